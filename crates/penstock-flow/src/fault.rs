@@ -1,0 +1,121 @@
+//! Errors as a flow sees them.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::value::Value;
+
+/// An error within a flow, in the shape of RFC 9457. A `try` task can catch it; uncaught, it faults the instance.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Fault {
+    /// A URI that names the kind of error: `type` in JSON.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// A status, with the meanings that HTTP gives them.
+    pub status: u16,
+    /// A short summary.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// What went wrong this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// The JSON Pointer of the failing task in the flow's definition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+    /// The least that a retry should wait, up to the `try` task's `maxDelay`.
+    #[serde(skip)]
+    pub retry_after: Option<Duration>,
+}
+
+impl Fault {
+    /// An error of this kind, which should be a URI, and this status.
+    pub fn new(kind: impl Into<String>, status: u16) -> Self {
+        Self { kind: kind.into(), status, title: None, detail: None, instance: None, retry_after: None }
+    }
+
+    /// Sets the title.
+    pub fn with_title(self, title: impl Into<String>) -> Self {
+        Self { title: Some(title.into()), ..self }
+    }
+
+    /// Sets the detail.
+    pub fn with_detail(self, detail: impl Into<String>) -> Self {
+        Self { detail: Some(detail.into()), ..self }
+    }
+
+    pub(crate) fn to_value(&self) -> Value {
+        let texts = [("title", &self.title), ("detail", &self.detail), ("instance", &self.instance)];
+        let texts = texts.into_iter().filter_map(|(key, text)| Some((key, text.as_deref()?.into())));
+        let always = [("type", self.kind.as_str().into()), ("status", u64::from(self.status).into())];
+        Value::object(always.into_iter().chain(texts))
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.title.as_ref().unwrap_or(&self.kind), self.status)?;
+        self.instance.iter().try_for_each(|instance| write!(f, " at {instance}"))?;
+        self.detail.iter().try_for_each(|detail| write!(f, ": {detail}"))
+    }
+}
+
+impl std::error::Error for Fault {}
+
+/// The DSL's standard errors that the engine raises.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standard {
+    Validation,
+    Expression,
+    Timeout,
+    Communication,
+    Runtime,
+}
+
+/// A detail may quote data or a reply of any size, and is stored with every task that it passes.
+const MAX_DETAIL: usize = 8 << 10;
+
+impl Standard {
+    pub fn fault(self, detail: impl Into<String>) -> Fault {
+        let (kind, status, title) = match self {
+            Self::Validation => ("validation", 400, "Validation failed"),
+            Self::Expression => ("expression", 400, "Expression failed"),
+            Self::Timeout => ("timeout", 408, "Timed out"),
+            Self::Communication => ("communication", 500, "Communication failed"),
+            Self::Runtime => ("runtime", 500, "Runtime error"),
+        };
+        let mut detail = detail.into();
+        if let Some((cut, _)) = detail.char_indices().nth(MAX_DETAIL) {
+            detail.replace_range(cut.., "...");
+        }
+        let kind = format!("https://open-workflow-specification.org/spec/1.0.0/errors/{kind}");
+        Fault::new(kind, status).with_title(title).with_detail(detail)
+    }
+}
+
+/// Whether two type URIs mean the same. The standard ones have been published under several hosts and paths.
+pub(crate) fn is_same_kind(a: &str, b: &str) -> bool {
+    a == b || standard_kind(a).is_some_and(|kind| standard_kind(b) == Some(kind))
+}
+
+pub(crate) const STANDARD_KINDS: [&str; 8] = [
+    "configuration",
+    "validation",
+    "expression",
+    "authentication",
+    "authorization",
+    "timeout",
+    "communication",
+    "runtime",
+];
+
+fn standard_kind(uri: &str) -> Option<&str> {
+    let hosts = ["https://open-workflow-specification.org/", "https://serverlessworkflow.io/"];
+    let (path, kind) = hosts.iter().find_map(|host| uri.strip_prefix(host))?.rsplit_once('/')?;
+    let patch = path.strip_prefix("spec/1.0.").and_then(|rest| rest.strip_suffix("/errors"));
+    let is_known = matches!(path, "dsl/errors/types" | "errors/types" | "errors")
+        || patch.is_some_and(|patch| patch.parse::<u32>().is_ok());
+    (is_known && STANDARD_KINDS.contains(&kind)).then_some(kind)
+}

@@ -1,0 +1,217 @@
+//! The built-in functions that depend on our value type, or where jaq's differ from jq's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jaq_core::native::{Filter, bome, unary, v};
+use jaq_core::{Error, RunPtr, ValR, ValT};
+
+use super::access::{bounds_in, position, slice_of};
+use super::meter::{self, admit};
+use super::{Jq, owned};
+use crate::value::{Array, Number, Object, Value};
+
+pub(super) fn all() -> Vec<Filter<RunPtr<Jq>>> {
+    let all: [Filter<RunPtr<Jq>>; _] = [
+        ("null", v(0), |_| bome(Ok(Value::Null))),
+        ("true", v(0), |_| bome(Ok(true.into()))),
+        ("false", v(0), |_| bome(Ok(false.into()))),
+        ("nan", v(0), |_| bome(Ok(f64::NAN.into()))),
+        ("infinite", v(0), |_| bome(Ok(f64::INFINITY.into()))),
+        ("now", v(0), |cv| bome(Ok((cv.0.data().now.as_micros() as f64 / 1e6).into()))),
+        ("type", v(0), |cv| bome(Ok(cv.1.type_name().into()))),
+        ("isnan", v(0), |cv| bome(Ok(cv.1.as_number().is_some_and(|it| it.as_f64().is_nan()).into()))),
+        ("length", v(0), |cv| bome(length(cv.1))),
+        ("add", v(0), |cv| bome(add(cv.1))),
+        ("tojson", v(0), |cv| bome(Ok(admit(cv.1.to_json())))),
+        ("fromjson", v(0), |cv| bome(from_json(&cv.1))),
+        ("tonumber", v(0), |cv| bome(to_number(cv.1))),
+        ("has", v(1), |cv| unary(cv, has)),
+        ("contains", v(1), |cv| unary(cv, contains)),
+        ("indices", v(1), |cv| unary(cv, indices)),
+        ("bsearch", v(1), |cv| unary(cv, bsearch)),
+        ("join", v(1), |cv| unary(cv, join)),
+        ("delpaths", v(1), |cv| unary(cv, delete_paths)),
+        ("range", v(3), |mut cv| {
+            let (by, to, from) = (cv.0.pop_var(), cv.0.pop_var(), cv.0.pop_var());
+            match (from.as_number(), to.as_number(), by.as_number()) {
+                (Some(from), Some(to), Some(by)) => Box::new(range(from, to, by).map(Ok)),
+                _ => bome(Err(Error::str("Range bounds must be numeric"))),
+            }
+        }),
+    ];
+    all.into()
+}
+
+fn refuse<T>(value: &Value, problem: &str) -> ValR<T, Value> {
+    Err(Error::str(format_args!("{} {problem}", value.describe())))
+}
+
+fn range(from: Number, to: Number, by: Number) -> impl Iterator<Item = Value> {
+    let direction = by.cmp(&Number::from_int(0));
+    std::iter::successors(Some(from), move |at| Some(at.combine(by, i128::checked_add, |a, b| a + b)))
+        .take_while(move |at| direction.is_ne() && to.cmp(at) == direction)
+        .inspect(|_| meter::charge(1))
+        .map(Value::Number)
+}
+
+fn length(value: Value) -> ValR<Value> {
+    match &value {
+        Value::Null => Ok(0i64.into()),
+        Value::Bool(_) => refuse(&value, "has no length"),
+        Value::Number(number) if number.as_f64() < 0.0 => -value,
+        Value::Number(_) => Ok(value),
+        Value::String(text) => {
+            meter::touch(text.len());
+            Ok(text.chars().count().into())
+        }
+        Value::Array(array) => Ok(array.len().into()),
+        Value::Object(object) => Ok(object.len().into()),
+    }
+}
+
+fn add(items: Value) -> ValR<Value> {
+    // Adding strings one by one would copy the sum each time.
+    if items.as_array().is_some_and(|items| !items.is_empty() && items.iter().all(|item| item.as_str().is_some())) {
+        return join(items, "".into());
+    }
+    items.values().try_fold(Value::Null, |sum, item| sum + item?)
+}
+
+fn from_json(text: &Value) -> ValR<Value> {
+    let Some(json) = text.as_str() else { return refuse(text, "is not a string, so it cannot be parsed") };
+    meter::charge(json.len() / 8);
+    Value::from_json(json.as_bytes()).or_else(|error| refuse(text, &format!("is not valid JSON: {error}")))
+}
+
+fn to_number(value: Value) -> ValR<Value> {
+    let parsed = value.as_str().and_then(|text| Number::parse(text.trim())).filter(|it| it.as_f64().is_finite());
+    value.as_number().or(parsed).map_or_else(|| refuse(&value, "cannot be parsed as a number"), |it| Ok(it.into()))
+}
+
+fn has(value: Value, key: Value) -> ValR<Value> {
+    match (&value, &key) {
+        (Value::Null, _) => Ok(false.into()),
+        (Value::Object(object), Value::String(key)) => Ok(object.contains_key(key).into()),
+        (Value::Array(array), Value::Number(at)) => Ok((0.0..array.len() as f64).contains(&at.as_f64()).into()),
+        _ => Err(Error::str(format_args!("Cannot check whether {} has a {} key", value.type_name(), key.type_name()))),
+    }
+}
+
+fn contains(whole: Value, part: Value) -> ValR<Value> {
+    fn holds(whole: &Value, part: &Value) -> bool {
+        meter::charge(1);
+        match (whole, part) {
+            (Value::String(whole), Value::String(part)) => {
+                meter::touch(whole.len());
+                whole.contains(&**part)
+            }
+            (Value::Array(whole), Value::Array(part)) => part.iter().all(|it| whole.iter().any(|item| holds(item, it))),
+            (Value::Object(whole), Value::Object(part)) => {
+                part.iter().all(|(key, it)| whole.get(key).is_some_and(|value| holds(value, it)))
+            }
+            _ => whole == part,
+        }
+    }
+    if whole.type_name() != part.type_name() {
+        return refuse(&whole, &format!("and {} cannot have their containment checked", part.describe()));
+    }
+    Ok(holds(&whole, &part).into())
+}
+
+pub(super) fn indices(whole: Value, part: Value) -> ValR<Value> {
+    fn find<T: PartialEq>(whole: &[T], part: &[T]) -> Value {
+        meter::charge(whole.len().saturating_mul(1 + part.len() / 64) / 8);
+        let windows = whole.windows(part.len().max(1)).enumerate();
+        windows.filter(|(_, window)| *window == part).map(|(at, _)| Value::from(at)).collect()
+    }
+    match (&whole, &part) {
+        (Value::Null, _) => Ok(Value::Null),
+        (Value::String(whole), Value::String(part)) => {
+            Ok(find(&Vec::from_iter(whole.chars()), &Vec::from_iter(part.chars())))
+        }
+        (Value::Array(whole), Value::Array(part)) => Ok(find(whole, part)),
+        (Value::Array(whole), _) => Ok(find(whole, &[part])),
+        _ => refuse(&whole, &format!("cannot be searched for {}", part.describe())),
+    }
+}
+
+fn bsearch(sorted: Value, target: Value) -> ValR<Value> {
+    let Some(items) = sorted.as_array() else { return refuse(&sorted, "cannot be searched") };
+    Ok(items.binary_search(&target).map_or_else(|gap| -1 - gap as isize, |at| at as isize).into())
+}
+
+fn join(items: Value, separator: Value) -> ValR<Value> {
+    let Some(separator) = separator.as_str() else { return refuse(&separator, "cannot be a separator") };
+    let mut joined = String::new();
+    for (at, item) in items.values().enumerate() {
+        if at > 0 {
+            joined += separator;
+        }
+        match item? {
+            Value::Null => {}
+            Value::String(text) => joined += &text,
+            nested @ (Value::Array(_) | Value::Object(_)) => return refuse(&nested, "cannot be joined"),
+            scalar => joined += &scalar.to_json(),
+        }
+        meter::fit(joined.len());
+    }
+    Ok(admit(joined))
+}
+
+/// Every path is read against the value as it was, so that one deletion does not shift the next.
+fn delete_paths(value: Value, paths: Value) -> ValR<Value> {
+    let listed = paths.as_array().and_then(|paths| paths.iter().map(Value::as_array).collect::<Option<Vec<_>>>());
+    let Some(listed) = listed else { return refuse(&paths, "is not an array of paths") };
+    Ok(delete(value, &listed)?.unwrap_or_default())
+}
+
+fn delete(value: Value, paths: &[&[Value]]) -> ValR<Option<Value>, Value> {
+    meter::charge(paths.len());
+    let Some(steps) = paths.iter().map(|path| path.split_first()).collect::<Option<Vec<_>>>() else { return Ok(None) };
+    Ok(Some(match value {
+        _ if paths.is_empty() => value,
+        Value::Null => value,
+        Value::Object(object) => delete_keys(object, steps)?.into(),
+        Value::Array(array) => delete_items(&array, steps)?,
+        _ => return refuse(&value, "has nothing to delete"),
+    }))
+}
+
+fn delete_keys(object: Arc<Object>, steps: Vec<(&Value, &[Value])>) -> ValR<Object, Value> {
+    let mut below = BTreeMap::<&str, Vec<&[Value]>>::new();
+    for (key, rest) in steps {
+        let Some(name) = key.as_str() else { return refuse(key, "cannot be deleted from an object") };
+        below.entry(name).or_default().push(rest);
+    }
+    let entries = owned(object, |object| object.len()).into_iter().filter_map(|(key, value)| {
+        let kept = delete(value, below.get(&*key).map_or(&[], Vec::as_slice));
+        kept.map(|kept| kept.map(|value| (key, value))).transpose()
+    });
+    entries.collect()
+}
+
+fn delete_items(array: &Array, steps: Vec<(&Value, &[Value])>) -> ValR<Value> {
+    let (mut below, mut sliced) = (BTreeMap::<usize, Vec<&[Value]>>::new(), BTreeSet::new());
+    for (mut key, mut rest) in steps {
+        let mut window = 0..array.len();
+        // An index after a slice counts within that slice.
+        while let Value::Object(slice) = key {
+            let inner = slice_of(bounds_in(slice), window.len())?;
+            window = window.start + inner.start..window.start + inner.end;
+            let Some(next) = rest.split_first() else { break };
+            (key, rest) = next;
+        }
+        match key {
+            Value::Object(_) => sliced.extend(window.inspect(|_| meter::charge(1))),
+            Value::Number(at) => {
+                if let Some(at) = position(*at, window.len()).filter(|at| *at < window.len()) {
+                    below.entry(window.start + at).or_default().push(rest);
+                }
+            }
+            _ => return refuse(key, "cannot be deleted from an array"),
+        }
+    }
+    let kept = array.iter().enumerate().filter(|(at, _)| !sliced.contains(at));
+    kept.filter_map(|(at, item)| delete(item.clone(), below.get(&at).map_or(&[], Vec::as_slice)).transpose()).collect()
+}

@@ -1,0 +1,96 @@
+//! Bounds an expression's work, stack and values, so that a mistake faults one instance and not the host.
+//!
+//! jaq's hooks cannot return an error, and jq's own `try` must not swallow a limit. So a limit unwinds
+//! the stack, and [`metered`] catches it.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use crate::value::{MAX_SIZE, Oversized, Value};
+
+#[cfg(panic = "abort")]
+compile_error!("Penstock needs `panic = \"unwind\"` to stop a runaway expression or a panicking function");
+
+const MAX_STEPS: usize = 50_000_000;
+/// Copying or comparing this many bytes counts as one step.
+const BYTES_PER_STEP: usize = 256;
+/// Kept free for built-ins, which recurse over a value without asking.
+const STACK_RESERVE: usize = 256 << 10;
+const LARGE_STACK: usize = 64 << 20;
+
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+pub(super) enum Stop {
+    #[error("it takes more than the limit of {MAX_STEPS} steps")]
+    Steps,
+    #[error("it recurses deeper than the limit of {} MiB of stack", LARGE_STACK >> 20)]
+    Stack,
+    #[error(transparent)]
+    Value(Oversized),
+    #[error("a built-in function failed on this data")]
+    Panic,
+}
+
+thread_local! {
+    /// The steps left, or `None` outside an expression.
+    static STEPS: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Runs `evaluate`, which must be free of side effects, within the limits.
+pub(super) fn metered<T>(evaluate: impl Fn() -> T) -> Result<T, Stop> {
+    let attempt = || {
+        STEPS.set(Some(MAX_STEPS));
+        let result = catch_unwind(AssertUnwindSafe(&evaluate));
+        STEPS.set(None);
+        result.map_err(|payload| payload.downcast_ref().copied().unwrap_or(Stop::Panic))
+    };
+    match attempt() {
+        // The result must not depend on how much stack the caller happened to have left.
+        Err(Stop::Stack) => stacker::grow(LARGE_STACK, attempt),
+        result => result,
+    }
+}
+
+fn stop(reason: Stop) {
+    if STEPS.get().is_some() {
+        resume_unwind(Box::new(reason));
+    }
+}
+
+pub(super) fn charge(steps: usize) {
+    match STEPS.get().map(|left| left.checked_sub(steps)) {
+        Some(None) => stop(Stop::Steps),
+        left => STEPS.set(left.flatten()),
+    }
+}
+
+/// Accounts for one term of the program.
+pub(super) fn step() {
+    charge(1);
+    if stacker::remaining_stack().is_some_and(|left| left < STACK_RESERVE) {
+        stop(Stop::Stack);
+    }
+}
+
+/// Accounts for reading or copying so many bytes.
+pub(super) fn touch(bytes: usize) {
+    charge(bytes / BYTES_PER_STEP);
+}
+
+/// Stops before a value of this size is built.
+pub(super) fn fit(size: usize) {
+    if size > MAX_SIZE {
+        stop(Stop::Value(Oversized::Size));
+    }
+}
+
+/// Passes a newly built value if it is within the limits.
+pub(super) fn admit(value: impl Into<Value>) -> Value {
+    let value = value.into();
+    if let Err(oversized) = value.check_limits() {
+        stop(Stop::Value(oversized));
+    }
+    if let Value::String(text) = &value {
+        touch(text.len());
+    }
+    value
+}

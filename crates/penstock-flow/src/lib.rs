@@ -1,0 +1,19 @@
+//! The flow language: values and jq, loading, and the machine that runs an instance.
+//!
+//! Nothing here does I/O or reads a clock. **This crate is internal to Penstock and has no stable API.**
+
+pub mod action;
+mod fault;
+pub mod jq;
+mod load;
+pub mod machine;
+mod model;
+pub mod suggest;
+pub mod time;
+pub mod value;
+
+pub use fault::{Fault, Standard};
+pub use load::{Diagnostic, Functions, InvalidFlow, MAX_SOURCE, Severity, load, render};
+pub use model::{Flow, Need, Priority};
+pub use time::Timestamp;
+pub use value::Value;

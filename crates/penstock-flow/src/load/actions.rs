@@ -1,0 +1,190 @@
+//! Loads `call` and `run`: the tasks that touch the world, and calls of a flow's own functions.
+
+use super::expressions::is_expression;
+use super::fields::Fields;
+use super::{Functions, Loader, Node};
+use crate::action::{HttpOutput, ShellOutput};
+use crate::model::{ActionCall, Authentication, HttpCall, Kind, Need, ShellCall, Template, Uri, UriPart};
+use crate::suggest::did_you_mean;
+
+const MISSING_CALLS: [&str; 7] = ["openapi", "asyncapi", "grpc", "a2a", "mcp", "sql", "persist"];
+const MISSING_PROCESSES: [&str; 3] = ["container", "script", "workflow"];
+const SCHEMES: [&str; 5] = ["basic", "bearer", "digest", "oauth2", "oidc"];
+const METHODS: [&str; 7] = ["get", "post", "put", "patch", "delete", "head", "options"];
+
+pub(super) fn is_built_in(call: &str) -> bool {
+    call == "http" || MISSING_CALLS.contains(&call)
+}
+
+impl<'a> Loader<'a> {
+    pub(super) fn call(&mut self, task: &Fields<'a>, node: &'a Node) -> Option<Kind> {
+        let name = self.text(node)?;
+        let own = self.declared.get("functions").map_or(&[][..], |functions| &functions.children);
+        if name == "http" {
+            let with = self.need(task, "with")?;
+            return self.action(|loader| loader.http(with).map(ActionCall::Http));
+        } else if is_built_in(name) {
+            self.unsupported(node.span(), format_args!("`call: {name}`"));
+            return None;
+        } else if own.iter().any(|function| &*function.key == name) {
+            return Some(Kind::Call { function: name.into(), with: self.arguments(task.get("with")) });
+        }
+        match self.functions {
+            Functions::Only(known) if known.contains(&name) => {}
+            _ if name.contains('@') || name.contains("://") => {
+                self.unsupported(node.span(), format_args!("a function from a catalog (`{name}`)"));
+            }
+            Functions::Only(known) => {
+                let all = own.iter().map(|it| &*it.key).chain(known.iter().copied()).chain(["http"]);
+                let hint = || "declare it in `use.functions`, or register it with the Rust library".to_owned();
+                let help = did_you_mean(name, all).unwrap_or_else(hint);
+                self.error(node.span(), format!("unknown function `{name}`")).help(help);
+            }
+            Functions::Any => {}
+        }
+        self.needs.insert(Need::Function(name.into()));
+        self.action(|loader| Some(ActionCall::Function { name: name.into(), with: loader.arguments(task.get("with")) }))
+    }
+
+    fn action(&mut self, load: impl FnOnce(&mut Self) -> Option<ActionCall>) -> Option<Kind> {
+        self.read_context = false;
+        let call = Box::new(load(self)?);
+        Some(Kind::Action { call, reads_context: self.read_context })
+    }
+
+    fn optional(&mut self, node: Option<&'a Node>, expected: &str) -> Template {
+        node.map(|node| self.template_of(node, expected)).unwrap_or_default()
+    }
+
+    fn http(&mut self, node: &'a Node) -> Option<HttpCall> {
+        let fields = self.fields(node, &["method", "endpoint", "headers", "query", "body", "output", "redirect"]);
+        let method = self.need(&fields, "method").map(|node| self.method(node));
+        let (mut uri, mut authentication) = (self.need(&fields, "endpoint"), None);
+        if let Some(endpoint) = uri.filter(|endpoint| endpoint.is_map()) {
+            let endpoint = self.fields(endpoint, &["uri", "authentication"]);
+            uri = self.need(&endpoint, "uri");
+            authentication = endpoint.get("authentication").and_then(|node| self.authentication(node));
+        }
+        let uri = uri.and_then(|node| self.uri(node));
+        for header in fields.get("headers").filter(|node| node.is_map()).map_or(&[][..], |node| &node.children) {
+            if http::HeaderName::from_bytes(header.key.as_bytes()).is_err() {
+                self.error(header.name_span(), format!("`{}` cannot be the name of a header", header.key));
+            }
+        }
+        let outputs = [("content", HttpOutput::Content), ("raw", HttpOutput::Raw), ("response", HttpOutput::Response)];
+        Some(HttpCall {
+            headers: self.optional(fields.get("headers"), "a map"),
+            query: self.optional(fields.get("query"), "a map"),
+            body: fields.get("body").map(|node| self.template(node)),
+            output: fields.get("output").and_then(|node| self.choice(node, &outputs)).unwrap_or(HttpOutput::Content),
+            redirect: self.flag(fields.get("redirect"), false),
+            authentication,
+            method: method?,
+            uri: uri?,
+        })
+    }
+
+    fn method(&mut self, node: &'a Node) -> Template {
+        if let Some(method) = node.value.as_str().filter(|_| !is_expression(node)) {
+            let help = did_you_mean(method, METHODS);
+            if http::Method::from_bytes(method.as_bytes()).is_err() {
+                self.error(node.span(), format!("`{method}` is not an HTTP method")).help(help);
+            } else if help.is_some() && !METHODS.contains(&method.to_lowercase().as_str()) {
+                self.advise(node.span(), format!("`{method}` is not a common HTTP method")).help(help);
+            }
+        }
+        self.template_of(node, "text")
+    }
+
+    fn uri(&mut self, node: &'a Node) -> Option<Uri> {
+        if is_expression(node) {
+            return Some(Uri::Computed(self.template(node)));
+        }
+        let text = self.text(node)?.trim();
+        let computed = "to compute it, write `${ \"https://example.com/\\(.path)\" }`".to_owned();
+        if !["http://", "https://"].iter().any(|scheme| text.to_ascii_lowercase().starts_with(scheme)) {
+            self.error(node.span(), "an endpoint must begin with http:// or https://").help(computed);
+            return None;
+        }
+        let mut pieces = text.split('{');
+        let mut parts = vec![UriPart::Text(pieces.next()?.to_owned())];
+        for piece in pieces {
+            let is_field =
+                |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+            let Some((name, rest)) = piece.split_once('}').filter(|(name, _)| is_field(name)) else {
+                let message = "in a URI, `{ }` holds the name of one top-level key of the input";
+                self.error(node.span(), message).help(computed);
+                return None;
+            };
+            parts.extend([UriPart::Field(name.to_owned()), UriPart::Text(rest.to_owned())]);
+        }
+        Some(Uri::Parts(parts))
+    }
+
+    fn authentication(&mut self, node: &'a Node) -> Option<Authentication> {
+        if node.child("use").is_none() {
+            return self.authentication_policy(node);
+        }
+        let name = self.fields(node, &["use"]).entry("use")?;
+        self.text(name)?;
+        let policy = self.resolve(name, "authentications")?;
+        self.authentication_policy(policy)
+    }
+
+    pub(super) fn authentication_policy(&mut self, node: &'a Node) -> Option<Authentication> {
+        let fields = self.fields(node, &SCHEMES);
+        let (scheme, node) = self.one_of(&fields, &SCHEMES)?;
+        if !matches!(scheme, "basic" | "bearer") {
+            self.unsupported(node.name_span(), format_args!("`{scheme}` authentication"));
+            return None;
+        }
+        if let Some(secret) = node.child("use") {
+            self.unsupported(secret.name_span(), "authentication from a secret");
+            return None;
+        }
+        let fields = self.fields(node, if scheme == "basic" { &["username", "password"] } else { &["token"] });
+        let mut text = |key| self.need(&fields, key).map(|node| self.template_of(node, "text")).unwrap_or_default();
+        Some(match scheme {
+            "basic" => Authentication::Basic { username: text("username"), password: text("password") },
+            _ => Authentication::Bearer { token: text("token") },
+        })
+    }
+
+    pub(super) fn run(&mut self, node: &'a Node) -> Option<Kind> {
+        let processes = [&["shell"][..], &MISSING_PROCESSES].concat();
+        let fields = self.fields(node, &[&processes[..], &["await", "return"]].concat());
+        self.refuse(&fields, "run.", &MISSING_PROCESSES);
+        let outputs = [
+            ("stdout", ShellOutput::Stdout),
+            ("stderr", ShellOutput::Stderr),
+            ("code", ShellOutput::Code),
+            ("all", ShellOutput::All),
+            ("none", ShellOutput::None),
+        ];
+        let output = fields.get("return").and_then(|node| self.choice(node, &outputs));
+        let is_awaited = self.flag(fields.get("await"), true);
+        if let Some(node) = fields.get("return").filter(|_| !is_awaited) {
+            self.advise(node.name_span(), "`return` has no effect with `await: false`");
+        }
+        let ("shell", shell) = self.one_of(&fields, &processes)? else { return None };
+        self.needs.insert(Need::Shell);
+        let output = is_awaited.then(|| output.unwrap_or(ShellOutput::Stdout));
+        self.action(|loader| loader.shell(shell, output).map(ActionCall::Shell))
+    }
+
+    fn shell(&mut self, node: &'a Node, output: Option<ShellOutput>) -> Option<ShellCall> {
+        let fields = self.fields(node, &["command", "arguments", "environment", "stdin"]);
+        let command = self.need(&fields, "command");
+        if let Some(command) = command.filter(|command| is_expression(command)) {
+            let help = "pass data in `arguments`, and read it as \"$1\"".to_owned();
+            self.advise(command.span(), "a computed command lets input become shell code").help(help);
+        }
+        Some(ShellCall {
+            arguments: self.optional(fields.get("arguments"), "a list"),
+            environment: self.optional(fields.get("environment"), "a map"),
+            stdin: fields.get("stdin").map(|node| self.template(node)),
+            command: self.template_of(command?, "text"),
+            output,
+        })
+    }
+}

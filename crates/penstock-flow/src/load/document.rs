@@ -1,0 +1,163 @@
+//! Loads the top level of a flow: its identity, its declarations and its settings.
+
+use std::collections::HashMap;
+
+use super::fields::Fields;
+use super::{Loader, Node};
+use crate::model::{Flow, Name, Priority, Task};
+use crate::suggest::closest;
+
+const TOP_LEVEL: &[&str] = &["document", "input", "use", "do", "timeout", "output", "schedule", "evaluate"];
+const DECLARATIONS: [&str; 5] = ["authentications", "errors", "functions", "retries", "timeouts"];
+const MISSING_DECLARATIONS: [&str; 3] = ["catalogs", "extensions", "secrets"];
+const MISSING_SETTINGS: [&str; 8] =
+    ["checkpoint", "timeToPersist", "timeToUnload", "onCompletion", "labels", "fairnessKey", "limit", "schedule"];
+
+#[derive(Default)]
+struct Document {
+    namespace: String,
+    name: String,
+    version: String,
+    priority: Option<Priority>,
+}
+
+impl<'a> Loader<'a> {
+    pub(super) fn flow(&mut self, root: &'a Node) -> Option<Flow> {
+        if !root.is_map() {
+            let help = "a flow is a map with the keys `document` and `do`".to_owned();
+            let found = if self.source.trim().is_empty() { "the file is empty" } else { "this is not a flow" };
+            self.error(root.span(), found).help(help);
+            return None;
+        }
+        let fields = self.fields(root, TOP_LEVEL);
+        self.refuse(&fields, "", &["schedule"]);
+        let document = self.need(&fields, "document").map(|node| self.document(node)).unwrap_or_default();
+        if let Some(node) = fields.get("evaluate") {
+            self.evaluate(node);
+        }
+        let functions = fields.get("use").map(|node| self.declarations(node)).unwrap_or_default();
+        Some(Flow {
+            namespace: document.namespace,
+            name: document.name,
+            version: document.version,
+            priority: document.priority,
+            definition: root.value.clone(),
+            input: self.stage(fields.get("input"), "from"),
+            output: self.stage(fields.get("output"), "as"),
+            timeout: fields.get("timeout").and_then(|node| self.timeout(node)),
+            tasks: self.need(&fields, "do").map(|node| self.tasks(node, "/do")).unwrap_or_default(),
+            functions,
+            needs: std::mem::take(&mut self.needs),
+            first_wait: self.first_wait.take(),
+            advice: Vec::new(),
+        })
+    }
+
+    fn document(&mut self, node: &'a Node) -> Document {
+        let fields =
+            self.fields(node, &["dsl", "namespace", "name", "version", "title", "summary", "tags", "metadata"]);
+        if let Some(node) = self.need(&fields, "dsl")
+            && let Some(dsl) = self.version(node).filter(|dsl| !dsl.starts_with("1.0."))
+        {
+            self.unsupported(node.span(), format_args!("DSL version {dsl}")).help("write `dsl: '1.0.3'`".to_owned());
+        }
+        for node in ["title", "summary"].iter().filter_map(|key| fields.get(key)) {
+            self.text(node);
+        }
+        if let Some(tags) = fields.get("tags") {
+            self.entries(tags);
+        }
+        let settings = self.settings(fields.get("metadata"), &["priority"], &MISSING_SETTINGS);
+        let levels = [("high", Priority::High), ("medium", Priority::Medium), ("low", Priority::Low)];
+        Document {
+            namespace: self.identifier(&fields, "namespace").unwrap_or_default(),
+            name: self.identifier(&fields, "name").unwrap_or_default(),
+            version: self.need(&fields, "version").and_then(|node| self.version(node)).unwrap_or_default().to_owned(),
+            priority: settings.and_then(|it| it.get("priority")).and_then(|node| self.choice(node, &levels)),
+        }
+    }
+
+    /// Our keys, under `metadata.penstock`. The rest of `metadata` belongs to the author.
+    pub(super) fn settings(
+        &mut self,
+        metadata: Option<&'a Node>,
+        known: &[&'static str],
+        missing: &[&'static str],
+    ) -> Option<Fields<'a>> {
+        let entries = self.entries(metadata?);
+        for entry in entries.iter().filter(|entry| &*entry.key != "penstock") {
+            let help = if closest(&entry.key, ["penstock"]).is_some() {
+                "did you mean `penstock`?".to_owned()
+            } else if known.contains(&&*entry.key) {
+                format!("Penstock reads `metadata.penstock.{}`", entry.key)
+            } else {
+                continue;
+            };
+            self.advise(entry.name_span(), format!("`metadata.{}` has no effect", entry.key)).help(help);
+        }
+        let fields = self.fields(metadata?.child("penstock")?, &[known, missing].concat());
+        self.refuse(&fields, "metadata.penstock.", missing);
+        Some(fields)
+    }
+
+    fn identifier(&mut self, fields: &Fields<'a>, key: &str) -> Option<String> {
+        let node = self.need(fields, key)?;
+        let text = self.text(node)?;
+        let is_valid = (1..=63).contains(&text.len())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+            && text.trim_matches('-') == text;
+        if !is_valid {
+            let help = "use up to 63 ASCII letters, digits and inner hyphens".to_owned();
+            self.error(node.span(), format!("`{text}` cannot be a {key}")).help(help);
+        }
+        Some(text.to_owned())
+    }
+
+    fn version(&mut self, node: &'a Node) -> Option<&'a str> {
+        let version = node.value.as_str().filter(|text| semver::Version::parse(text).is_ok());
+        if version.is_none() {
+            let message = format!("{} must be a semantic version of three numbers, like '1.0.0'", node.label());
+            self.error(node.span(), message);
+        }
+        version
+    }
+
+    fn evaluate(&mut self, node: &'a Node) {
+        let fields = self.fields(node, &["language", "mode"]);
+        if let Some(node) = fields.get("language")
+            && let Some(language) = self.text(node).filter(|language| !language.eq_ignore_ascii_case("jq"))
+        {
+            self.unsupported(node.span(), format_args!("the expression language `{language}`"));
+        }
+        if let Some(node) = fields.get("mode")
+            && self.choice(node, &[("strict", false), ("loose", true)]) == Some(true)
+        {
+            self.unsupported(node.span(), "`evaluate.mode: loose`");
+        }
+    }
+
+    /// Reads `use`, and gives its functions.
+    fn declarations(&mut self, node: &'a Node) -> HashMap<Name, Task> {
+        let fields = self.fields(node, &[&DECLARATIONS[..], &MISSING_DECLARATIONS].concat());
+        self.refuse(&fields, "use.", &MISSING_DECLARATIONS);
+        self.declared = DECLARATIONS.iter().filter_map(|section| Some((*section, fields.get(section)?))).collect();
+
+        // Each is checked here in case nothing names it, and again with the variables of each place that does.
+        let variables = self.variables.take();
+        for section in DECLARATIONS.into_iter().filter(|section| *section != "functions") {
+            for entry in fields.get(section).map_or(&[][..], |node| self.entries(node)) {
+                match section {
+                    _ if !entry.is_map() => self.wrong_type(entry, "a map"),
+                    "authentications" => drop(self.authentication_policy(entry)),
+                    "errors" => drop(self.error_template(entry)),
+                    "retries" => drop(self.retry(entry)),
+                    _ => drop(self.timeout(entry)),
+                }
+            }
+        }
+        self.variables = variables;
+
+        let functions = fields.get("functions").map_or(&[][..], |node| self.entries(node));
+        functions.iter().filter_map(|node| Some((node.key.clone(), self.function(node)?))).collect()
+    }
+}

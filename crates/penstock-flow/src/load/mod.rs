@@ -1,0 +1,140 @@
+//! Turns a YAML or JSON file into a compiled [`Flow`], or into all of its errors.
+//!
+//! After an error the loader carries on with a stand-in, so that one run reports everything.
+//! A flow that holds a stand-in is never returned.
+
+mod actions;
+mod diagnostic;
+mod document;
+mod errors;
+mod expressions;
+mod fields;
+mod node;
+mod tasks;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::Range;
+
+pub use diagnostic::{Diagnostic, InvalidFlow, Severity, render};
+use node::Node;
+
+use crate::model::{Flow, Name, Need};
+
+/// The largest file that is loaded, in bytes.
+pub const MAX_SOURCE: usize = 4 << 20;
+/// Past this many, more would not be read, and each costs a scan of the file.
+const MAX_DIAGNOSTICS: usize = 200;
+/// Loading recurses as deeply as the file nests, which is limited.
+const STACK: usize = 8 << 20;
+
+/// The Rust functions that `call` may name.
+#[derive(Clone, Copy)]
+pub enum Functions<'a> {
+    Only(&'a [&'a str]),
+    /// For a flow that was checked when it was deployed.
+    Any,
+}
+
+pub fn load(source: &str, functions: Functions<'_>) -> Result<Flow, InvalidFlow> {
+    let source = source.strip_prefix('\u{feff}').unwrap_or(source);
+    let refuse =
+        |span, message| InvalidFlow { diagnostics: vec![Diagnostic::new(source, span, Severity::Error, message)] };
+    if source.len() > MAX_SOURCE {
+        return Err(refuse(0..0, format!("the file is larger than the limit of {} MiB", MAX_SOURCE >> 20)));
+    }
+    stacker::maybe_grow(STACK, STACK, || {
+        let root = Node::parse(source).map_err(|(span, message)| refuse(span, format!("invalid YAML: {message}")))?;
+        let mut loader = Loader::new(source, functions);
+        loader.repeated_keys(&root);
+        let flow = loader.flow(&root);
+        let mut diagnostics = loader.diagnostics;
+        diagnostics.sort_by_key(|diagnostic| (diagnostic.line, diagnostic.column));
+        match flow {
+            Some(flow) if !loader.failed => Ok(Flow { advice: diagnostics, ..flow }),
+            _ => Err(InvalidFlow { diagnostics }),
+        }
+    })
+}
+
+struct Loader<'a> {
+    source: &'a str,
+    functions: Functions<'a>,
+    /// The sections of `use`, by name.
+    declared: HashMap<&'static str, &'a Node>,
+    /// The loop and error variables in scope. `None` allows any, for a declaration that is checked on its own.
+    variables: Option<Vec<Name>>,
+    task: Option<Name>,
+    /// Set when an expression that reads `$context` is compiled.
+    read_context: bool,
+    needs: BTreeSet<Need>,
+    first_wait: Option<Name>,
+    diagnostics: Vec<Diagnostic>,
+    reported: HashSet<(usize, String)>,
+    /// Takes the help of a diagnostic that is not kept.
+    discarded: Diagnostic,
+    failed: bool,
+}
+
+impl<'a> Loader<'a> {
+    fn new(source: &'a str, functions: Functions<'a>) -> Self {
+        Self {
+            source,
+            functions,
+            declared: HashMap::new(),
+            variables: Some(Vec::new()),
+            task: None,
+            read_context: false,
+            needs: BTreeSet::new(),
+            first_wait: None,
+            diagnostics: Vec::new(),
+            reported: HashSet::new(),
+            discarded: Diagnostic::new("", 0..0, Severity::Advice, String::new()),
+            failed: false,
+        }
+    }
+
+    fn report(&mut self, severity: Severity, span: Range<usize>, message: String) -> &mut Diagnostic {
+        let is_first_error = severity == Severity::Error && !std::mem::replace(&mut self.failed, true);
+        let has_room = self.diagnostics.len() < MAX_DIAGNOSTICS || is_first_error;
+        // A declaration is checked at every place that names it.
+        if !has_room || !self.reported.insert((span.start, message.clone())) {
+            return &mut self.discarded;
+        }
+        let mut diagnostic = Diagnostic::new(self.source, span, severity, message);
+        diagnostic.task = self.task.as_deref().map(str::to_owned);
+        let at = self.diagnostics.len();
+        self.diagnostics.push(diagnostic);
+        &mut self.diagnostics[at]
+    }
+
+    fn error(&mut self, span: Range<usize>, message: impl Into<String>) -> &mut Diagnostic {
+        self.report(Severity::Error, span, message.into())
+    }
+
+    fn advise(&mut self, span: Range<usize>, message: impl Into<String>) -> &mut Diagnostic {
+        self.report(Severity::Advice, span, message.into())
+    }
+
+    fn unsupported(&mut self, span: Range<usize>, feature: impl std::fmt::Display) -> &mut Diagnostic {
+        self.error(span, format!("{feature} is not supported"))
+    }
+
+    fn repeated_keys(&mut self, node: &Node) {
+        let mut seen = HashSet::new();
+        for child in &node.children {
+            if node.is_map() && !seen.insert(&child.key) {
+                self.error(child.name_span(), format!("the key `{}` is given twice", child.key));
+            }
+            self.repeated_keys(child);
+        }
+    }
+
+    /// Runs `load` with more variables in scope.
+    fn with_variables<T>(&mut self, names: &[&Name], load: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.variables.clone();
+        self.variables.iter_mut().for_each(|variables| variables.extend(names.iter().copied().cloned()));
+        let loaded = load(self);
+        self.variables = outer;
+        loaded
+    }
+}

@@ -1,0 +1,126 @@
+//! A file as a tree of values that remember where they were written. JSON is read as the YAML that it is.
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::{DuplicateKeyPolicy, Location, Spanned, UserMessageFormatter};
+
+use crate::model::Name;
+use crate::value::{MAX_DEPTH, Value};
+
+pub(super) struct Node {
+    pub value: Value,
+    /// The key that it stands under, or nothing in a list.
+    pub key: Name,
+    pub key_span: Option<Range<usize>>,
+    pub value_span: Range<usize>,
+    /// The items of a list, or the entries of a map with any repeated keys.
+    pub children: Vec<Node>,
+}
+
+impl Node {
+    pub fn parse(source: &str) -> Result<Self, (Range<usize>, String)> {
+        let options = serde_saphyr::options! {
+            strict_booleans: true,
+            allow_numeric_underscores: false,
+            null_as_string: true,
+            reject_unsupported_tags: true,
+            with_snippet: false,
+            duplicate_keys: DuplicateKeyPolicy::PassThrough,
+            budget: serde_saphyr::budget! { max_depth: MAX_DEPTH - 2, enforce_alias_anchor_ratio: false },
+        };
+        serde_saphyr::from_str_with_options(source, options).map_err(|error| {
+            use serde_saphyr::MessageFormatter;
+            let at = error.location().map_or(0, |location| location.span().offset() as usize);
+            let at = source.char_indices().nth(at).map_or(source.trim_end().len(), |(at, _)| at);
+            (at..at + 1, UserMessageFormatter.format_message(&error).into_owned())
+        })
+    }
+
+    /// Where to point at it: a scalar itself, and anything larger by its key.
+    pub fn span(&self) -> Range<usize> {
+        match self.value {
+            Value::Null | Value::Array(_) | Value::Object(_) => self.name_span(),
+            _ => self.value_span.clone(),
+        }
+    }
+
+    pub fn name_span(&self) -> Range<usize> {
+        self.key_span.clone().unwrap_or(self.value_span.clone())
+    }
+
+    /// How to call it in a message.
+    pub fn label(&self) -> String {
+        if self.key.is_empty() { "this".to_owned() } else { format!("`{}`", self.key) }
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.value, Value::Object(_))
+    }
+
+    pub fn child(&self, key: &str) -> Option<&Node> {
+        self.children.iter().find(|child| &*child.key == key)
+    }
+}
+
+fn span_of(location: Location) -> Range<usize> {
+    let start = location.span().byte_offset().unwrap_or(0) as usize;
+    start..start + location.span().byte_len().unwrap_or(0) as usize
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Spanned { value: Content(value, children), defined, .. } = Spanned::deserialize(deserializer)?;
+        Ok(Self { value, key: Name::default(), key_span: None, value_span: span_of(defined), children })
+    }
+}
+
+#[derive(Default)]
+struct Content(Value, Vec<Node>);
+
+impl<'de> Deserialize<'de> for Content {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Content::default())
+    }
+}
+
+macro_rules! scalars {
+    ($($visit:ident($type:ty)),*) => {$(
+        fn $visit<E>(self, scalar: $type) -> Result<Self, E> {
+            Ok(Self(scalar.into(), Vec::new()))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Content {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value that JSON can hold")
+    }
+
+    scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_none<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(item) = items.next_element()? {
+            self.1.push(item);
+        }
+        Ok(Self(Value::array(self.1.iter().map(|item| item.value.clone())), self.1))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((key, node)) = entries.next_entry::<Spanned<String>, Node>()? {
+            self.1.push(Node { key: key.value.into(), key_span: Some(span_of(key.defined)), ..node });
+        }
+        Ok(Self(Value::object(self.1.iter().map(|entry| (entry.key.clone(), entry.value.clone()))), self.1))
+    }
+}

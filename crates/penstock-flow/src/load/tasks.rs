@@ -1,0 +1,232 @@
+//! Loads lists of tasks, what all tasks share, and the tasks that steer a flow.
+
+use super::expressions::is_expression;
+use super::fields::Fields;
+use super::{Loader, Node};
+use crate::model::{Kind, Loop, Task, Tasks, Template, Then};
+use crate::suggest::{choices, closest};
+use crate::value::Value;
+
+const SHARED_KEYS: &[&str] = &["if", "input", "output", "export", "timeout", "then", "metadata"];
+
+/// The keys of each type of task, the first of which names it. `for` precedes `do`, which it contains.
+const TYPES: &[&[&str]] = &[
+    &["for", "while", "do"],
+    &["call", "with"],
+    &["try", "catch"],
+    &["listen", "foreach"],
+    &["emit"],
+    &["fork"],
+    &["raise"],
+    &["run"],
+    &["set"],
+    &["switch"],
+    &["wait"],
+    &["do"],
+];
+
+const MISSING_SETTINGS: [&str; 5] = ["persist", "transaction", "concurrency", "catchCancel", "limit"];
+
+/// Where a task may go next.
+#[derive(Clone, Copy)]
+pub(super) enum Targets<'s> {
+    Siblings(&'s [&'s str]),
+    /// None, because the task is this.
+    Alone(&'static str),
+}
+
+fn jumps_of(task: &Task) -> Vec<&Then> {
+    let own: Vec<_> = match &task.kind {
+        Kind::Switch { cases, default } => cases.iter().map(|case| &case.1).chain(default).collect(),
+        Kind::Try(guarded) => guarded.then.iter().collect(),
+        _ => Vec::new(),
+    };
+    own.into_iter().chain([&task.then]).collect()
+}
+
+impl<'a> Loader<'a> {
+    pub(super) fn tasks(&mut self, node: &'a Node, pointer: &str) -> Tasks {
+        self.list(node, pointer, None)
+    }
+
+    fn list(&mut self, node: &'a Node, pointer: &str, alone: Option<&'static str>) -> Tasks {
+        let named = self.named_items(node, "task");
+        let names: Vec<&str> = named.iter().map(|task| &*task.key).collect();
+        let targets = alone.map_or(Targets::Siblings(&names), Targets::Alone);
+        let mut tasks = Tasks::default();
+        for (index, node) in named.iter().enumerate() {
+            let pointer = format!("{pointer}/{index}/{}", node.key.replace('~', "~0").replace('/', "~1"));
+            if let Some(task) = self.task(node, &pointer, targets) {
+                let is_behind = |name: &str| name == &*task.name || tasks.by_name.contains_key(name);
+                tasks.jumps_back |= jumps_of(&task).iter().any(|then| matches!(then, Then::Goto(to) if is_behind(to)));
+                tasks.by_name.insert(task.name.clone(), task);
+            }
+        }
+        tasks
+    }
+
+    pub(super) fn function(&mut self, node: &'a Node) -> Option<Task> {
+        if super::actions::is_built_in(&node.key) {
+            self.advise(
+                node.name_span(),
+                format!("`call: {}` is built in, so this function is never called", node.key),
+            );
+        }
+        self.task(node, "", Targets::Alone("function"))
+    }
+
+    fn task(&mut self, node: &'a Node, pointer: &str, targets: Targets<'_>) -> Option<Task> {
+        let outer = self.task.replace(node.key.clone());
+        let task = self.task_type(node).and_then(|keys| self.typed_task(node, keys, pointer, targets));
+        self.task = outer;
+        task
+    }
+
+    fn task_type(&mut self, node: &'a Node) -> Option<&'static [&'static str]> {
+        if !node.is_map() {
+            self.wrong_type(node, "a map with the task's keys");
+            return None;
+        }
+        let keys = || node.children.iter().map(|child| &*child.key).filter(|key| !SHARED_KEYS.contains(key));
+        let is_known = |key: &str| TYPES.iter().any(|keys| keys.contains(&key));
+        let exact = |name: &str| node.child(name).is_some();
+        let misspelt = |name: &str| keys().any(|key| !is_known(key) && closest(key, [name]).is_some());
+        // A misspelt `for` would otherwise leave a well-formed `do`.
+        let found = (TYPES.iter().find(|keys| exact(keys[0]) && !(keys[0] == "do" && misspelt("for"))))
+            .or_else(|| TYPES.iter().find(|keys| misspelt(keys[0])));
+        if found.is_none() {
+            let mut names: Vec<_> = TYPES.iter().map(|keys| keys[0]).collect();
+            names.sort_unstable();
+            let given = keys().next().map(|key| format!(" (`{key}` is not one)")).unwrap_or_default();
+            self.error(node.name_span(), format!("the task `{}` has no type{given}", node.key))
+                .help(choices("", &names));
+        }
+        found.copied()
+    }
+
+    fn typed_task(
+        &mut self,
+        node: &'a Node,
+        keys: &[&'static str],
+        pointer: &str,
+        targets: Targets<'_>,
+    ) -> Option<Task> {
+        let fields = self.fields(node, &[keys, SHARED_KEYS].concat());
+        let own_settings: &[&str] = if keys[0] == "try" { &["maxDelay"] } else { &[] };
+        let settings = self.settings(fields.get("metadata"), own_settings, &MISSING_SETTINGS);
+        let body = fields.entry(keys[0])?;
+        let kind = match keys[0] {
+            "set" => Some(Kind::Set(self.template(body))),
+            "do" => Some(Kind::Do(self.tasks(body, &format!("{pointer}/do")))),
+            "for" => self.for_task(&fields, body, pointer),
+            "fork" => self.fork(body, pointer),
+            "switch" => Some(self.switch(body, targets)),
+            "try" => self.try_task(&fields, settings.and_then(|it| it.get("maxDelay")), pointer, targets),
+            "raise" => self.raise(body),
+            "emit" => self.emit(body),
+            "wait" => {
+                self.first_wait.get_or_insert(node.key.clone());
+                Some(Kind::Wait(self.duration(body)))
+            }
+            "call" => self.call(&fields, body),
+            "run" => self.run(body),
+            other => {
+                self.unsupported(body.name_span(), format_args!("`{other}`"));
+                None
+            }
+        };
+        Some(Task {
+            name: node.key.clone(),
+            pointer: pointer.into(),
+            definition: node.value.clone(),
+            condition: fields.entry("if").and_then(|node| self.expression(node)),
+            input: self.stage(fields.get("input"), "from"),
+            output: self.stage(fields.get("output"), "as"),
+            export: self.stage(fields.get("export"), "as"),
+            timeout: fields.get("timeout").and_then(|node| self.timeout(node)),
+            then: fields.get("then").map(|node| self.then(node, targets)).unwrap_or_default(),
+            kind: kind?,
+        })
+    }
+
+    pub(super) fn then(&mut self, node: &'a Node, targets: Targets<'_>) -> Then {
+        match (self.text(node), targets) {
+            (Some("continue") | None, _) => {}
+            (Some("exit"), _) => return Then::Exit,
+            (Some("end"), _) => return Then::End,
+            (Some(name), Targets::Siblings(names)) if names.contains(&name) => return Then::Goto(name.into()),
+            (Some(name), Targets::Siblings(names)) => {
+                let help = choices(name, &[names, &["continue", "exit", "end"]].concat());
+                self.error(node.span(), format!("there is no task `{name}` in this list")).help(help);
+            }
+            (Some(name), Targets::Alone(what)) => {
+                let help = "it may only `continue`, `exit` or `end`".to_owned();
+                self.error(node.span(), format!("a {what} cannot jump to `{name}`")).help(help);
+            }
+        }
+        Then::Continue
+    }
+
+    fn for_task(&mut self, task: &Fields<'a>, node: &'a Node, pointer: &str) -> Option<Kind> {
+        let fields = self.fields(node, &["each", "in", "at"]);
+        let (each, at) = (self.variable(fields.get("each"), "item"), self.variable(fields.get("at"), "index"));
+        if each == at {
+            self.error(node.span(), format!("the item and its index cannot both be named `{at}`"));
+        }
+        let items = self.need(&fields, "in").map(|items| match items.value {
+            Value::String(_) => self.transform(items),
+            _ => self.template_of(items, "a list"),
+        });
+        let (condition, tasks) = self.with_variables(&[&each, &at], |loader| {
+            let condition = task.entry("while").and_then(|node| loader.expression(node));
+            (condition, loader.need(task, "do").map(|node| loader.tasks(node, &format!("{pointer}/do"))))
+        });
+        Some(Kind::For(Loop { each, at, items: items?, condition, tasks: tasks? }))
+    }
+
+    fn fork(&mut self, node: &'a Node, pointer: &str) -> Option<Kind> {
+        let fields = self.fields(node, &["branches", "compete"]);
+        let compete = self.flag(fields.get("compete"), false);
+        let branches = self.need(&fields, "branches")?;
+        Some(Kind::Fork { branches: self.list(branches, &format!("{pointer}/fork/branches"), Some("branch")), compete })
+    }
+
+    fn switch(&mut self, node: &'a Node, targets: Targets<'_>) -> Kind {
+        if node.value.as_array().is_some_and(<[_]>::is_empty) {
+            self.error(node.span(), "`switch` needs at least one case");
+        }
+        let (mut cases, mut default) = (Vec::new(), None);
+        for case in self.named_items(node, "case") {
+            let fields = self.fields(case, &["when", "then"]);
+            let then = self.need(&fields, "then").map(|node| self.then(node, targets)).unwrap_or_default();
+            if let Some(when) = fields.entry("when") {
+                cases.extend(self.expression(when).map(|when| (when, then)));
+            } else if default.replace(then).is_some() {
+                let help = "only one case may go without `when`".to_owned();
+                self.error(case.name_span(), format!("`{}` is a second default case", case.key)).help(help);
+            }
+        }
+        Kind::Switch { cases, default }
+    }
+
+    fn emit(&mut self, node: &'a Node) -> Option<Kind> {
+        let fields = self.fields(node, &["event"]);
+        let event = self.need(&fields, "event")?;
+        let fields = self.fields(event, &["with"]);
+        let with = self.need(&fields, "with")?;
+        for attribute in self.entries(with) {
+            if crate::machine::TEXT_ATTRIBUTES.contains(&&*attribute.key) {
+                self.text(attribute);
+            }
+        }
+        if with.child("type").is_none() && !is_expression(with) {
+            self.error(with.span(), "an event needs the key `type`");
+        }
+        Some(Kind::Emit(self.template(with)))
+    }
+
+    /// The arguments of a function.
+    pub(super) fn arguments(&mut self, with: Option<&'a Node>) -> Template {
+        with.map_or(Template::Literal(Value::empty_object()), |with| self.template_of(with, "a map"))
+    }
+}

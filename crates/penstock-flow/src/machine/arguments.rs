@@ -1,0 +1,164 @@
+//! Evaluates what a task hands to the outside: an action's arguments, an event, or an error.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::TEXT_ATTRIBUTES;
+use super::scope::Scope;
+use crate::action::{Action, Authorization, HttpRequest, ShellCommand};
+use crate::fault::{Fault, Standard};
+use crate::model::{ActionCall, Authentication, HttpCall, ShellCall, Template, Uri, UriPart};
+use crate::value::{Object, Value};
+
+/// All but RFC 3986's unreserved characters.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+pub(super) fn unfit(what: &str, expected: &str, found: &Value) -> Fault {
+    Standard::Expression.fault(format!("{what} must be {expected}, but is {}", found.describe()))
+}
+
+impl Scope<'_> {
+    pub fn action(&self, call: &ActionCall) -> Result<Action, Fault> {
+        Ok(match call {
+            ActionCall::Http(http) => Action::Http(Box::new(self.http(http)?)),
+            ActionCall::Shell(shell) => Action::Shell(self.shell(shell)?),
+            ActionCall::Function { name, with } => Action::Function { name: name.clone(), input: self.value(with)? },
+        })
+    }
+
+    fn text(&self, template: &Template, what: &str) -> Result<String, Fault> {
+        match self.value(template)? {
+            text @ (Value::String(_) | Value::Number(_)) => Ok(text.to_text()),
+            other => Err(unfit(what, "text", &other)),
+        }
+    }
+
+    fn entries(&self, template: &Template, what: &str) -> Result<impl Iterator<Item = (String, Value)> + use<>, Fault> {
+        let object = match self.value(template)? {
+            Value::Null => Object::default(),
+            Value::Object(object) => std::sync::Arc::unwrap_or_clone(object),
+            other => return Err(unfit(what, "an object", &other)),
+        };
+        Ok(object.into_iter().map(|(key, value)| (key.to_string(), value)))
+    }
+
+    fn http(&self, call: &HttpCall) -> Result<HttpRequest, Fault> {
+        let method = self.text(&call.method, "`method`")?.to_ascii_uppercase();
+        Ok(HttpRequest {
+            method: method.parse().map_err(|_| unfit("`method`", "an HTTP method", &method.as_str().into()))?,
+            uri: self.uri(&call.uri)?,
+            query: crate::action::pairs(self.entries(&call.query, "`query`")?),
+            headers: crate::action::pairs(self.entries(&call.headers, "`headers`")?),
+            body: call.body.as_ref().map(|body| self.value(body)).transpose()?.filter(|body| *body != Value::Null),
+            authorization: self.authorization(call)?,
+            output: call.output,
+            redirect: call.redirect,
+            has_timeout: self.visit.is_some_and(|visit| visit.task.timeout.is_some()),
+        })
+    }
+
+    fn uri(&self, uri: &Uri) -> Result<String, Fault> {
+        let parts = match uri {
+            Uri::Computed(template) => return self.text(template, "the endpoint"),
+            Uri::Parts(parts) => parts,
+        };
+        let mut uri = String::new();
+        for part in parts {
+            match part {
+                UriPart::Text(text) => uri += text,
+                UriPart::Field(name) => match self.input.get(name).unwrap_or(&Value::Null) {
+                    Value::Null => {}
+                    nested @ (Value::Array(_) | Value::Object(_)) => {
+                        return Err(unfit(&format!("`{{{name}}}` in the URI"), "text or a number", nested));
+                    }
+                    // No encoding keeps these from being read as steps up the path.
+                    dots if matches!(dots.as_str(), Some("." | ".."))
+                        && !uri.contains('?')
+                        && uri.ends_with(['/', '.']) =>
+                    {
+                        return Err(unfit(&format!("`{{{name}}}` in the URI"), "a segment of a path", dots));
+                    }
+                    scalar => uri.extend(utf8_percent_encode(&scalar.to_text(), RESERVED)),
+                },
+            }
+        }
+        Ok(uri)
+    }
+
+    pub fn authorization(&self, call: &HttpCall) -> Result<Option<Authorization>, Fault> {
+        Ok(Some(match &call.authentication {
+            None => return Ok(None),
+            Some(Authentication::Basic { username, password }) => {
+                Authorization::basic(&self.text(username, "`username`")?, &self.text(password, "`password`")?)
+            }
+            Some(Authentication::Bearer { token }) => {
+                Authorization { scheme: "Bearer", parameter: self.text(token, "`token`")? }
+            }
+        }))
+    }
+
+    fn shell(&self, call: &ShellCall) -> Result<ShellCommand, Fault> {
+        let arguments = match self.value(&call.arguments)? {
+            Value::Null => Vec::new(),
+            Value::Array(arguments) => arguments.iter().map(Value::to_text).collect(),
+            other => return Err(unfit("`arguments`", "an array", &other)),
+        };
+        let environment = self.entries(&call.environment, "`environment`")?;
+        Ok(ShellCommand {
+            command: self.text(&call.command, "`command`")?,
+            arguments,
+            environment: environment.map(|(name, value)| (name, value.to_text())).collect(),
+            stdin: call
+                .stdin
+                .as_ref()
+                .map(|stdin| self.value(stdin))
+                .transpose()?
+                .map(|it| it.to_text())
+                .unwrap_or_default(),
+            output: call.output,
+        })
+    }
+
+    /// The CloudEvent that is the instance's `number`th.
+    pub fn event(&self, with: &Template, number: u64) -> Result<Value, Fault> {
+        let flow = self.turn.flow;
+        let defaults = [
+            ("specversion", "1.0".to_owned()),
+            ("id", format!("{}-{number}", self.turn.id)),
+            ("source", format!("/{}/{}/{}", flow.namespace, flow.name, flow.version)),
+            ("time", self.now.to_string()),
+        ];
+        let mut event: Object = defaults.into_iter().map(|(key, text)| (key.into(), text.into())).collect();
+        for (key, value) in self.entries(with, "the event")? {
+            let value = match value {
+                Value::Null if key != "data" => continue,
+                Value::Number(_) if TEXT_ATTRIBUTES.contains(&&*key) => value.to_text().into(),
+                _ if TEXT_ATTRIBUTES.contains(&&*key) && value.as_str().is_none_or(str::is_empty) => {
+                    return Err(unfit(&format!("the event's `{key}`"), "text that is not empty", &value));
+                }
+                _ => value,
+            };
+            event.insert(key.into(), value);
+        }
+        if !event.contains_key("type") {
+            return Err(unfit("the event's `type`", "text", &Value::Null));
+        }
+        Ok(event.into())
+    }
+
+    /// The error that a `raise` task describes.
+    pub fn error(&self, template: &Template) -> Result<Fault, Fault> {
+        let error = self.value(template)?;
+        let field = |key| error.get(key).unwrap_or(&Value::Null);
+        let text = |key| Some(field(key)).filter(|value| **value != Value::Null).map(Value::to_text);
+        let kind = field("type").as_str().ok_or_else(|| unfit("the error's `type`", "text", field("type")))?;
+        let status = field("status").as_number().and_then(|number| number.as_int()?.try_into().ok());
+        let status =
+            status.ok_or_else(|| unfit("the error's `status`", "a number from 0 to 65535", field("status")))?;
+        Ok(Fault {
+            title: text("title"),
+            detail: text("detail"),
+            instance: text("instance"),
+            ..Fault::new(kind, status)
+        })
+    }
+}

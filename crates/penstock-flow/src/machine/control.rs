@@ -1,0 +1,94 @@
+//! Runs tasks in sequence, in a loop, and side by side.
+
+use super::place::{Place, Step};
+use super::scope::{Scope, Visit};
+use super::state::{Branch, Cursor, Pass, Slot};
+use super::task::{Done, Finished, mismatch};
+use super::{Polled, Turn};
+use crate::model::{Loop, Name, Tasks, Then};
+use crate::value::Value;
+
+impl Turn<'_> {
+    /// The result's `then` is `End` if a task ended the flow, and otherwise `None`.
+    pub(super) fn poll_list(&mut self, tasks: &Tasks, cursor: &mut Cursor, place: &Place<'_>) -> Polled<Done> {
+        let mut then = None;
+        while let Some(name) = &cursor.task {
+            let (index, name, task) = tasks.by_name.get_full(name).ok_or_else(mismatch)?;
+            let visit = cursor.visits.get(name).copied().unwrap_or(0);
+            let place = place.inside(Step::Task { name, visit });
+            let Some(finished) = self.poll_task(task, &mut cursor.slot, &place)? else { return Ok(None) };
+            if tasks.jumps_back && !finished.skipped {
+                cursor.visits.insert(name.clone(), visit.saturating_add(1));
+            }
+            cursor.slot = Slot::new(finished.output);
+            cursor.task = match finished.then {
+                Then::Continue => tasks.by_name.get_index(index + 1).map(|next| next.0.clone()),
+                Then::Goto(name) => Some(name),
+                Then::Exit => None,
+                Then::End => {
+                    then = Some(Then::End);
+                    None
+                }
+            };
+        }
+        Ok(Some(Done { data: cursor.slot.input.clone(), then }))
+    }
+
+    pub(super) fn poll_for(&mut self, visit: Visit<'_>, input: &Value, each: &Loop, pass: &mut Pass) -> Polled<Done> {
+        let Pass { items, index, cursor } = pass;
+        while let Some(item) = items.as_array().ok_or_else(mismatch)?.get(*index) {
+            let place = visit.place.inside(Step::Pass { of: each, index: *index, item });
+            if cursor.task.is_none() {
+                if each.tasks.by_name.is_empty() && !self.spend() {
+                    return Ok(None);
+                }
+                let (scope, data) = (Scope { place: &place, ..Scope::of_task(self, visit, input) }, &cursor.slot.input);
+                if !each.condition.as_ref().map_or(Ok(true), |condition| scope.test(condition, data))? {
+                    break;
+                }
+                *cursor = Cursor::start(&each.tasks, data.clone());
+            }
+            match self.poll_list(&each.tasks, cursor, &place)? {
+                Some(Done { then: None, .. }) => *index += 1,
+                pending_or_ended => return Ok(pending_or_ended),
+            }
+        }
+        Ok(Some(cursor.slot.input.clone().into()))
+    }
+
+    pub(super) fn poll_fork(
+        &mut self,
+        visit: Visit<'_>,
+        input: &Value,
+        branches: &Tasks,
+        compete: bool,
+        states: &mut [(Name, Branch)],
+    ) -> Polled<Done> {
+        let inside = visit.place.inside(Step::Branch);
+        // Each branch has its own share of the budget, so that a busy one cannot shut out those after it.
+        let share = self.budget.div_ceil(states.len().max(1));
+        let mut decided = None;
+        for (name, state) in states.iter_mut() {
+            let Branch::Running(slot) = state else { continue };
+            let task = branches.by_name.get(name).ok_or_else(mismatch)?;
+            let budget = std::mem::replace(&mut self.budget, share);
+            let polled = self.poll_task(task, slot, &inside.inside(Step::Task { name, visit: 0 }));
+            self.budget = budget.saturating_sub(share - self.budget);
+            let Some(Finished { output, then, skipped }) = polled? else { continue };
+            *state = Branch::Done(output.clone());
+            if then == Then::End || (compete && !skipped) {
+                decided = Some(Done { data: output, then: (then == Then::End).then_some(then) });
+                break;
+            }
+        }
+        if decided.is_some() {
+            self.abandon_branches(branches, states, visit.place);
+            return Ok(decided);
+        }
+        let outputs =
+            states.iter().map(|(_, state)| if let Branch::Done(output) = state { Some(output) } else { None });
+        let outputs: Option<Vec<&Value>> = outputs.collect();
+        Ok(outputs
+            .map(|outputs| if compete { input.clone() } else { Value::array(outputs.into_iter().cloned()) }.into()))
+    }
+}

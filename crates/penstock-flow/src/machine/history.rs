@@ -1,0 +1,151 @@
+//! What an instance tells of itself: the tasks that have ended, and those that it waits for.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Turn;
+use super::place::{Place, pointer};
+use super::scope::Visit;
+use super::state::{Attempts, Body, Branch, Cursor, Frame, Pass, Pending, Phase, Slot};
+use crate::model::{Flow, Kind, Name, Task, Tasks};
+use crate::time::Timestamp;
+use crate::value::Value;
+
+/// The largest output that the history keeps, so that a loop over large data does not copy it at every task.
+const MAX_RECORDED: usize = 2 << 10;
+
+/// A task, or an attempt of a `try` task, that has ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Its JSON Pointer.
+    pub task: Arc<str>,
+    pub kind: Cow<'static, str>,
+    pub started_at: Timestamp,
+    pub finished_at: Timestamp,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// With an output that is kept.
+    Output(Value),
+    /// With an output that is large, or that comes from its subtasks.
+    Completed,
+    Skipped,
+    Faulted(Value),
+    Retrying {
+        at: Timestamp,
+        error: Value,
+    },
+    Cancelled,
+}
+
+impl Outcome {
+    pub(super) fn completed(task: &Task, output: &Value) -> Self {
+        let is_kept = !task.kind.has_subtasks() && output.size() <= MAX_RECORDED;
+        if is_kept { Self::Output(output.clone()) } else { Self::Completed }
+    }
+}
+
+/// A task at which an instance waits.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Activity {
+    pub task: Arc<str>,
+    pub awaited: Awaited,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Awaited {
+    Action,
+    Timer(Timestamp),
+    Retry(Timestamp),
+}
+
+pub(super) fn activities(flow: &Flow, cursor: &Cursor) -> Vec<Activity> {
+    let mut found = Vec::new();
+    let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
+        let awaited = match frame.body {
+            Body::Action(_) => Awaited::Action,
+            Body::Wait(until) => Awaited::Timer(until),
+            Body::Try(Attempts { phase: Phase::BackingOff { until }, .. }) => Awaited::Retry(until),
+            _ => return,
+        };
+        found.push(Activity { task: pointer(prefix, task), awaited });
+    };
+    Walk { flow, visit }.list(&flow.tasks, cursor, "");
+    found
+}
+
+impl Turn<'_> {
+    pub(super) fn record(&mut self, visit: Visit<'_>, outcome: Outcome) {
+        let (task, kind) = (visit.place.pointer(visit.task), visit.task.kind.label().into());
+        self.effects.history.push(Entry { task, kind, started_at: visit.started_at, finished_at: self.now, outcome });
+    }
+
+    /// Cancels what is under way in a list whose frames are about to be dropped.
+    pub(super) fn abandon_list(&mut self, tasks: &Tasks, cursor: &Cursor, place: &Place<'_>) {
+        self.abandon(|walk| walk.list(tasks, cursor, place.prefix()));
+    }
+
+    pub(super) fn abandon_branches(&mut self, branches: &Tasks, states: &[(Name, Branch)], place: &Place<'_>) {
+        self.abandon(|walk| walk.branches(branches, states, place.prefix()));
+    }
+
+    fn abandon(&mut self, frames: impl FnOnce(&mut Walk<'_>)) {
+        let (effects, now) = (&mut *self.effects, self.now);
+        let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
+            if let Body::Action(Pending { ticket: Some(ticket), .. }) = frame.body {
+                match effects.starts.iter().position(|request| request.ticket == ticket) {
+                    Some(unstarted) => _ = effects.starts.remove(unstarted),
+                    None => effects.cancels.push(ticket),
+                }
+            }
+            if !frame.failed {
+                let (task, kind, started_at) = (pointer(prefix, task), task.kind.label().into(), frame.started_at);
+                effects.history.push(Entry { task, kind, started_at, finished_at: now, outcome: Outcome::Cancelled });
+            }
+        };
+        frames(&mut Walk { flow: self.flow, visit });
+    }
+}
+
+/// Visits frames with their tasks and the prefixes of their pointers, the innermost first.
+struct Walk<'a> {
+    flow: &'a Flow,
+    visit: &'a mut dyn FnMut(&Task, &Frame, &str),
+}
+
+impl Walk<'_> {
+    fn list(&mut self, tasks: &Tasks, cursor: &Cursor, prefix: &str) {
+        self.slot(cursor.task.as_ref().and_then(|name| tasks.by_name.get(name)), &cursor.slot, prefix);
+    }
+
+    fn branches(&mut self, branches: &Tasks, states: &[(Name, Branch)], prefix: &str) {
+        for (name, state) in states {
+            if let Branch::Running(slot) = state {
+                self.slot(branches.by_name.get(name), slot, prefix);
+            }
+        }
+    }
+
+    fn slot(&mut self, task: Option<&Task>, slot: &Slot, prefix: &str) {
+        let (Some(task), Some(frame)) = (task, &slot.frame) else { return };
+        match (&task.kind, &frame.body) {
+            (Kind::Do(tasks), Body::Do(cursor)) => self.list(tasks, cursor, prefix),
+            (Kind::For(each), Body::For(Pass { cursor, .. })) => self.list(&each.tasks, cursor, prefix),
+            (Kind::Fork { branches, .. }, Body::Fork(states)) => self.branches(branches, states, prefix),
+            (Kind::Try(guarded), Body::Try(attempts)) => match (&attempts.phase, &guarded.handler) {
+                (Phase::Trying { cursor, .. }, _) => self.list(&guarded.tasks, cursor, prefix),
+                (Phase::Handling { cursor, .. }, Some(handler)) => self.list(handler, cursor, prefix),
+                _ => {}
+            },
+            (Kind::Call { function, .. }, Body::Call(slot)) => {
+                self.slot(self.flow.functions.get(function), slot, &pointer(prefix, task));
+            }
+            _ => {}
+        }
+        (self.visit)(task, frame, prefix);
+    }
+}

@@ -1,0 +1,174 @@
+//! Evaluates a flow's expressions with the variables of one place and stage.
+
+use std::time::Duration;
+
+use super::Turn;
+use super::place::Place;
+use crate::fault::{Fault, Standard};
+use crate::model::{ActionCall, Expr, Guard, Kind, Span, Stage, Task, Template};
+use crate::time::{Timestamp, duration_of};
+use crate::value::{Array, Object, Value};
+
+/// One run of a task.
+#[derive(Clone, Copy)]
+pub(super) struct Visit<'a> {
+    pub task: &'a Task,
+    pub place: &'a Place<'a>,
+    pub raw_input: &'a Value,
+    pub started_at: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Scope<'a> {
+    pub turn: &'a Turn<'a>,
+    pub visit: Option<Visit<'a>>,
+    pub place: &'a Place<'a>,
+    pub now: Timestamp,
+    pub context: &'a Value,
+    pub input: &'a Value,
+    pub output: Option<&'a Value>,
+    pub raw_output: Option<&'a Value>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn of_flow(turn: &'a Turn<'a>, input: &'a Value) -> Self {
+        let (now, context) = (turn.now, &*turn.context);
+        Self { turn, visit: None, place: &Place::ROOT, now, context, input, output: None, raw_output: None }
+    }
+
+    pub fn of_task(turn: &'a Turn<'a>, visit: Visit<'a>, input: &'a Value) -> Self {
+        Self { visit: Some(visit), place: visit.place, ..Self::of_flow(turn, input) }
+    }
+
+    fn variable(&self, name: &str) -> Result<Value, Fault> {
+        if let Some(value) = self.place.variable(name) {
+            return Ok(value);
+        }
+        Ok(match name {
+            "context" => self.context.clone(),
+            "input" => self.input.clone(),
+            "output" => self.output.cloned().unwrap_or_default(),
+            "task" => self.visit.map(|visit| self.task_descriptor(visit)).unwrap_or_default(),
+            "workflow" => Value::object([
+                ("id", self.turn.id.to_string().into()),
+                ("definition", self.turn.flow.definition.clone()),
+                ("input", self.turn.flow_input.clone()),
+                ("startedAt", self.turn.started_at.descriptor()),
+            ]),
+            "runtime" => Value::object([
+                ("name", "Penstock".into()),
+                ("version", env!("CARGO_PKG_VERSION").into()),
+                ("metadata", Value::empty_object()),
+            ]),
+            "authorization" => self.authorization_descriptor()?,
+            _ => Value::Null,
+        })
+    }
+
+    fn task_descriptor(&self, visit: Visit<'_>) -> Value {
+        Value::object([
+            ("name", visit.task.name.clone().into()),
+            ("reference", visit.place.pointer(visit.task).into()),
+            ("definition", visit.task.definition.clone()),
+            ("input", visit.raw_input.clone()),
+            ("output", self.raw_output.cloned().unwrap_or_default()),
+            ("startedAt", visit.started_at.descriptor()),
+        ])
+    }
+
+    fn authorization_descriptor(&self) -> Result<Value, Fault> {
+        let Some(Kind::Action { call, .. }) = self.visit.map(|visit| &visit.task.kind) else { return Ok(Value::Null) };
+        let ActionCall::Http(http) = &**call else { return Ok(Value::Null) };
+        // Without the visit, so that a policy which reads `$authorization` does not go round for ever.
+        let resolved = Self { visit: None, ..*self }.authorization(http)?;
+        let describe =
+            |it: crate::action::Authorization| [("scheme", it.scheme.into()), ("parameter", it.parameter.into())];
+        Ok(resolved.map(describe).map(Value::object).unwrap_or_default())
+    }
+
+    pub fn evaluate(&self, expr: &Expr, data: &Value) -> Result<Value, Fault> {
+        let variables = expr.program.variables().iter().map(|name| self.variable(name));
+        let result = expr.program.evaluate(data, &variables.collect::<Result<Vec<_>, _>>()?, self.now);
+        result.map_err(|problem| Standard::Expression.fault(format!("{problem}, in `{}`", expr.code)))
+    }
+
+    pub fn test(&self, condition: &Expr, data: &Value) -> Result<bool, Fault> {
+        Ok(self.evaluate(condition, data)?.is_truthy())
+    }
+
+    pub fn allows(&self, guard: &Guard, data: &Value) -> Result<bool, Fault> {
+        let test = |condition: &Option<Expr>, absent| condition.as_ref().map_or(Ok(absent), |it| self.test(it, data));
+        Ok(test(&guard.when, true)? && !test(&guard.except_when, false)?)
+    }
+
+    pub fn render(&self, template: &Template, data: &Value) -> Result<Value, Fault> {
+        let value = match template {
+            Template::Literal(value) => return Ok(value.clone()),
+            Template::Expr(expr) => return self.evaluate(expr, data),
+            Template::Array(items) => {
+                items.iter().map(|item| self.render(item, data)).collect::<Result<Array, _>>()?.into()
+            }
+            Template::Object(entries) => {
+                let entries = entries.iter().map(|(key, value)| Ok((key.clone(), self.render(value, data)?)));
+                entries.collect::<Result<Object, Fault>>()?.into()
+            }
+        };
+        within_limits(value)
+    }
+
+    /// Renders a template on the task's input.
+    pub fn value(&self, template: &Template) -> Result<Value, Fault> {
+        self.render(template, self.input)
+    }
+
+    pub fn duration(&self, span: &Span) -> Result<Duration, Fault> {
+        match span {
+            Span::Fixed(duration) => Ok(*duration),
+            Span::Computed(template) => {
+                duration_of(&self.value(template)?).map_err(|it| Standard::Expression.fault(it))
+            }
+        }
+    }
+
+    pub fn optional_duration(&self, span: &Option<Span>) -> Result<Option<Duration>, Fault> {
+        span.as_ref().map(|span| self.duration(span)).transpose()
+    }
+
+    /// `input`: the schema, then the transformation.
+    pub fn read_input(&self, stage: &Stage, raw: &Value) -> Result<Value, Fault> {
+        validate(stage, raw, "input")?;
+        self.transform(stage, raw)
+    }
+
+    /// `output`: the transformation, then the schema.
+    pub fn write_output(&self, stage: &Stage, raw: &Value) -> Result<Value, Fault> {
+        let output = self.transform(stage, raw)?;
+        validate(stage, &output, "output").map(|()| output)
+    }
+
+    /// `export`: the new context, if it changes.
+    pub fn export(&self, stage: &Stage, output: &Value) -> Result<Option<Value>, Fault> {
+        let context = stage.transform.as_ref().map(|transform| self.render(transform, output)).transpose()?;
+        validate(stage, context.as_ref().unwrap_or(self.context), "context").map(|()| context)
+    }
+
+    fn transform(&self, stage: &Stage, data: &Value) -> Result<Value, Fault> {
+        stage.transform.as_ref().map_or_else(|| Ok(data.clone()), |transform| self.render(transform, data))
+    }
+}
+
+pub(super) fn within_limits(value: Value) -> Result<Value, Fault> {
+    value.check_limits().map(|()| value).map_err(|oversized| Standard::Expression.fault(oversized.to_string()))
+}
+
+fn validate(stage: &Stage, data: &Value, what: &str) -> Result<(), Fault> {
+    let Some(schema) = &stage.schema else { return Ok(()) };
+    let json = serde_json::to_value(data).map_err(|error| Standard::Validation.fault(error.to_string()))?;
+    schema.validate(&json).map_err(|error| {
+        let path = error.instance_path().to_string();
+        let at = if path.is_empty() { "its root" } else { &path };
+        let quoted = serde::Deserialize::deserialize(&**error.instance()).map(|value: Value| value.preview());
+        let problem = error.masked_with(quoted.unwrap_or_default());
+        Standard::Validation.fault(format!("the {what} does not fit its schema at {at}: {problem}"))
+    })
+}

@@ -1,0 +1,191 @@
+//! The stages of one task: `if`, input, its body, output, export, and where the flow goes next.
+
+use super::arguments::unfit;
+use super::history::Outcome;
+use super::place::{Place, Step};
+use super::scope::{Scope, Visit, within_limits};
+use super::state::{Body, Branch, Cursor, Deadline, Frame, Pass, Pending, Slot};
+use super::{Polled, Request, Ticket, Turn};
+use crate::fault::{Fault, Standard};
+use crate::model::{ActionCall, Kind, ShellCall, Task, Then};
+use crate::value::Value;
+
+/// Only a function that calls itself can get here. The walk recurses, and so does the snapshot's decoder.
+const MAX_NESTING: usize = 64;
+
+/// A task that has ended.
+pub(super) struct Finished {
+    pub output: Value,
+    pub then: Then,
+    pub skipped: bool,
+}
+
+/// The raw output of a task's body.
+pub(super) struct Done {
+    pub data: Value,
+    /// Overrides the task's own `then`.
+    pub then: Option<Then>,
+}
+
+impl From<Value> for Done {
+    fn from(data: Value) -> Self {
+        Self { data, then: None }
+    }
+}
+
+enum Begun {
+    Done(Done),
+    Running(Body),
+}
+
+/// Only a damaged store can pair a snapshot with another definition.
+pub(super) fn mismatch() -> Fault {
+    Standard::Runtime.fault("the instance's saved state does not fit its definition")
+}
+
+impl Turn<'_> {
+    /// Moves the task in `slot` as far as it goes. `place` is that of the task itself.
+    pub(super) fn poll_task(&mut self, task: &Task, slot: &mut Slot, place: &Place<'_>) -> Polled<Finished> {
+        if slot.frame.is_none() && !self.spend() {
+            return Ok(None);
+        }
+        let started_at = slot.frame.as_ref().map_or(self.now, |frame| frame.started_at);
+        let visit = Visit { task, place, raw_input: &slot.input, started_at };
+        let mut polled = self.run_stages(visit, &mut slot.frame);
+        match &mut polled {
+            Ok(None) => {}
+            Ok(Some(Finished { skipped: true, .. })) => self.record(visit, Outcome::Skipped),
+            Ok(Some(finished)) => self.record(visit, Outcome::completed(task, &finished.output)),
+            Err(fault) => {
+                fault.instance.get_or_insert_with(|| place.pointer(task).to_string());
+                self.record(visit, Outcome::Faulted(fault.to_value()));
+            }
+        }
+        slot.frame.iter_mut().for_each(|frame| frame.failed = polled.is_err());
+        polled
+    }
+
+    fn run_stages(&mut self, visit: Visit<'_>, slot: &mut Option<Box<Frame>>) -> Polled<Finished> {
+        let Visit { task, raw_input, .. } = visit;
+        let frame = match slot {
+            Some(frame) => frame,
+            None => {
+                let scope = Scope::of_task(self, visit, raw_input);
+                if let Some(condition) = &task.condition
+                    && !scope.test(condition, raw_input)?
+                {
+                    return Ok(Some(Finished { output: raw_input.clone(), then: Then::Continue, skipped: true }));
+                }
+                let input = scope.read_input(&task.input, raw_input)?;
+                let scope = Scope::of_task(self, visit, &input);
+                let deadline = scope.optional_duration(&task.timeout)?.map(|span| Deadline::new(self.now, span));
+                match begin(&scope, task)? {
+                    Begun::Done(done) => return self.finish(visit, &input, done).map(Some),
+                    Begun::Running(body) => {
+                        slot.insert(Box::new(Frame { started_at: self.now, input, deadline, body, failed: false }))
+                    }
+                }
+            }
+        };
+        self.check_deadline(&mut frame.deadline, "the task")?;
+        let Some(done) = self.poll_body(visit, frame)? else { return Ok(None) };
+        let input = std::mem::take(&mut frame.input);
+        *slot = None;
+        self.finish(visit, &input, done).map(Some)
+    }
+
+    fn poll_body(&mut self, visit: Visit<'_>, frame: &mut Frame) -> Polled<Done> {
+        let input = &frame.input;
+        match (&visit.task.kind, &mut frame.body) {
+            (Kind::Wait(_), Body::Wait(until)) => Ok(self.is_over(*until).then(|| input.clone().into())),
+            (Kind::Action { call, .. }, Body::Action(pending)) => self.poll_action(visit, input, call, pending),
+            (Kind::Do(tasks), Body::Do(cursor)) => self.poll_list(tasks, cursor, visit.place),
+            (Kind::For(each), Body::For(pass)) => self.poll_for(visit, input, each, pass),
+            (Kind::Fork { branches, compete }, Body::Fork(states)) => {
+                self.poll_fork(visit, input, branches, *compete, states)
+            }
+            (Kind::Try(guarded), Body::Try(attempts)) => self.poll_try(visit, input, guarded, attempts),
+            (Kind::Call { function, .. }, Body::Call(slot)) => {
+                let function = self.flow.functions.get(function).ok_or_else(mismatch)?;
+                let pointer = visit.place.pointer(visit.task);
+                let call = visit.place.inside(Step::Call { pointer: &pointer });
+                let place = call.inside(Step::Task { name: &function.name, visit: 0 });
+                Ok(self.poll_task(function, slot, &place)?.map(|finished| finished.output.into()))
+            }
+            _ => Err(mismatch()),
+        }
+    }
+
+    fn poll_action(
+        &mut self,
+        visit: Visit<'_>,
+        input: &Value,
+        call: &ActionCall,
+        pending: &mut Pending,
+    ) -> Polled<Done> {
+        let Some(ticket) = pending.ticket.filter(|_| !self.refresh) else {
+            // The time and the context are those of its first request, so that one key has one set of arguments.
+            let scope = Scope::of_task(self, visit, input);
+            let context = pending.context.as_ref().unwrap_or(scope.context);
+            let action = Scope { now: visit.started_at, context, ..scope }.action(call)?;
+            *self.tickets += 1;
+            let ticket = *pending.ticket.insert(Ticket(*self.tickets));
+            self.effects.starts.push(Request { ticket, idempotency_key: visit.place.key(self.id), action });
+            return Ok(None);
+        };
+        let Some((_, result)) = self.result.take_if(|result| result.0 == ticket) else { return Ok(None) };
+        pending.ticket = None;
+        let output = result?;
+        let is_detached = matches!(call, ActionCall::Shell(ShellCall { output: None, .. }));
+        Ok(Some(if is_detached { input.clone() } else { output }.into()))
+    }
+
+    fn finish(&mut self, visit: Visit<'_>, input: &Value, done: Done) -> Result<Finished, Fault> {
+        let (task, raw) = (visit.task, within_limits(done.data)?);
+        if let Kind::Emit(_) = task.kind {
+            *self.emitted += 1;
+            self.effects.events.push(raw.clone());
+        }
+        let scope = Scope { output: Some(&raw), raw_output: Some(&raw), ..Scope::of_task(self, visit, input) };
+        let output = scope.write_output(&task.output, &raw)?;
+        if let Some(context) = (Scope { output: Some(&output), ..scope }).export(&task.export, &output)? {
+            *self.context = context;
+        }
+        Ok(Finished { output, then: done.then.unwrap_or_else(|| task.then.clone()), skipped: false })
+    }
+}
+
+/// Runs a task that ends at once, or makes the first state of one that does not.
+fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
+    let input = || scope.input.clone();
+    if task.kind.has_subtasks() && scope.place.depth() >= MAX_NESTING {
+        let detail = format!("tasks are nested deeper than the limit of {MAX_NESTING}; does a function call itself?");
+        return Err(Standard::Runtime.fault(detail));
+    }
+    Ok(Begun::Running(match &task.kind {
+        Kind::Set(template) => return Ok(Begun::Done(scope.value(template)?.into())),
+        Kind::Emit(with) => return Ok(Begun::Done(scope.event(with, *scope.turn.emitted + 1)?.into())),
+        Kind::Raise(error) => return Err(scope.error(error)?),
+        Kind::Switch { cases, default } => {
+            let matched = cases.iter().find_map(|(when, then)| {
+                scope.test(when, scope.input).map(|is_true| is_true.then_some(then)).transpose()
+            });
+            return Ok(Begun::Done(Done { data: input(), then: matched.transpose()?.or(default.as_ref()).cloned() }));
+        }
+        Kind::Wait(span) => Body::Wait(scope.now + scope.duration(span)?),
+        Kind::Do(tasks) => Body::Do(Cursor::start(tasks, input())),
+        Kind::For(each) => match scope.value(&each.items)? {
+            items @ Value::Array(_) => Body::For(Pass { items, index: 0, cursor: Cursor::ended(input()) }),
+            other => return Err(unfit("`for.in`", "an array", &other)),
+        },
+        Kind::Fork { branches, .. } => Body::Fork(
+            branches.by_name.keys().map(|name| (name.clone(), Branch::Running(Slot::new(input())))).collect(),
+        ),
+        Kind::Try(guarded) => Body::Try(super::recovery::begin(scope, guarded)?),
+        Kind::Call { with, .. } => Body::Call(Slot::new(scope.value(with)?)),
+        Kind::Action { reads_context, .. } => {
+            let context = (*reads_context && scope.place.is_in_branch()).then(|| scope.context.clone());
+            Body::Action(Pending { context, ticket: None })
+        }
+    }))
+}

@@ -1,0 +1,258 @@
+//! A compiled flow: names are resolved, and every expression and schema is ready to run.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use sha2::{Digest, Sha256};
+
+use crate::action::{HttpOutput, ShellOutput};
+use crate::jq::Program;
+use crate::load::Diagnostic;
+use crate::value::Value;
+
+pub(crate) type Name = Arc<str>;
+
+pub struct Flow {
+    pub namespace: String,
+    pub name: String,
+    pub version: String,
+    pub priority: Option<Priority>,
+    /// What a host must offer to run it.
+    pub needs: BTreeSet<Need>,
+    pub advice: Vec<Diagnostic>,
+    pub(crate) definition: Value,
+    pub(crate) input: Stage,
+    pub(crate) output: Stage,
+    pub(crate) timeout: Option<Span>,
+    pub(crate) tasks: Tasks,
+    pub(crate) functions: HashMap<Name, Task>,
+    pub(crate) first_wait: Option<Name>,
+}
+
+impl Flow {
+    /// Identifies its content, whatever the file's comments, layout and line endings.
+    pub fn digest(&self) -> [u8; 32] {
+        Sha256::digest(self.definition.to_json()).into()
+    }
+
+    /// The name of a task that leaves an instance idle, if it has one.
+    pub fn waits_at(&self) -> Option<&str> {
+        self.first_wait.as_deref()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    High,
+    Medium,
+    Low,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Shell,
+    Function(Arc<str>),
+}
+
+/// A list of tasks, in order and by name.
+#[derive(Default)]
+pub(crate) struct Tasks {
+    pub by_name: IndexMap<Name, Task>,
+    /// Some task can run twice in one pass, so visits must be counted.
+    pub jumps_back: bool,
+}
+
+pub(crate) struct Task {
+    pub name: Name,
+    /// Within a function, relative to that function.
+    pub pointer: Arc<str>,
+    pub definition: Value,
+    pub condition: Option<Expr>,
+    pub input: Stage,
+    pub output: Stage,
+    pub export: Stage,
+    pub timeout: Option<Span>,
+    pub then: Then,
+    pub kind: Kind,
+}
+
+/// `input`, `output` or `export`.
+#[derive(Default)]
+pub(crate) struct Stage {
+    pub schema: Option<Box<jsonschema::Validator>>,
+    pub transform: Option<Template>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) enum Then {
+    #[default]
+    Continue,
+    Exit,
+    End,
+    Goto(Name),
+}
+
+pub(crate) enum Kind {
+    Set(Template),
+    Switch {
+        cases: Vec<(Expr, Then)>,
+        default: Option<Then>,
+    },
+    Raise(Template),
+    Emit(Template),
+    Wait(Span),
+    Do(Tasks),
+    For(Loop),
+    Fork {
+        branches: Tasks,
+        compete: bool,
+    },
+    Try(Box<Try>),
+    /// A task of `use.functions`.
+    Call {
+        function: Name,
+        with: Template,
+    },
+    Action {
+        call: Box<ActionCall>,
+        reads_context: bool,
+    },
+}
+
+impl Kind {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Set(_) => "set",
+            Self::Switch { .. } => "switch",
+            Self::Raise(_) => "raise",
+            Self::Emit(_) => "emit",
+            Self::Wait(_) => "wait",
+            Self::Do(_) => "do",
+            Self::For(_) => "for",
+            Self::Fork { .. } => "fork",
+            Self::Try(_) => "try",
+            Self::Call { .. } => "call",
+            Self::Action { call, .. } => match **call {
+                ActionCall::Http(_) => "http",
+                ActionCall::Shell(_) => "shell",
+                ActionCall::Function { .. } => "function",
+            },
+        }
+    }
+
+    pub fn has_subtasks(&self) -> bool {
+        matches!(self, Self::Do(_) | Self::For(_) | Self::Fork { .. } | Self::Try(_) | Self::Call { .. })
+    }
+}
+
+pub(crate) struct Loop {
+    pub each: Name,
+    pub at: Name,
+    pub items: Template,
+    pub condition: Option<Expr>,
+    pub tasks: Tasks,
+}
+
+pub(crate) struct Try {
+    pub tasks: Tasks,
+    /// The fields that an error must have.
+    pub filter: Vec<(&'static str, Value)>,
+    pub variable: Name,
+    pub guard: Guard,
+    pub retry: Option<Retry>,
+    pub handler: Option<Tasks>,
+    pub then: Option<Then>,
+}
+
+#[derive(Default)]
+pub(crate) struct Guard {
+    pub when: Option<Expr>,
+    pub except_when: Option<Expr>,
+}
+
+#[derive(Default)]
+pub(crate) struct Retry {
+    pub guard: Guard,
+    pub delay: Option<Span>,
+    pub max_delay: Option<Span>,
+    pub backoff: Backoff,
+    pub jitter: Option<(Span, Span)>,
+    pub count: Option<u32>,
+    pub attempt_duration: Option<Span>,
+    pub duration: Option<Span>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Backoff {
+    #[default]
+    Constant,
+    Linear,
+    Exponential,
+}
+
+pub(crate) enum ActionCall {
+    Http(HttpCall),
+    Shell(ShellCall),
+    Function { name: Name, with: Template },
+}
+
+pub(crate) struct HttpCall {
+    pub method: Template,
+    pub uri: Uri,
+    pub authentication: Option<Authentication>,
+    pub headers: Template,
+    pub query: Template,
+    pub body: Option<Template>,
+    pub output: HttpOutput,
+    pub redirect: bool,
+}
+
+pub(crate) enum Uri {
+    Computed(Template),
+    Parts(Vec<UriPart>),
+}
+
+pub(crate) enum UriPart {
+    Text(String),
+    /// A top-level key of the task's input.
+    Field(String),
+}
+
+pub(crate) enum Authentication {
+    Basic { username: Template, password: Template },
+    Bearer { token: Template },
+}
+
+pub(crate) struct ShellCall {
+    pub command: Template,
+    pub arguments: Template,
+    pub environment: Template,
+    pub stdin: Option<Template>,
+    pub output: Option<ShellOutput>,
+}
+
+pub(crate) enum Span {
+    Fixed(Duration),
+    Computed(Template),
+}
+
+/// A value with expressions in it.
+pub(crate) enum Template {
+    Literal(Value),
+    Expr(Expr),
+    Array(Vec<Template>),
+    Object(Vec<(Name, Template)>),
+}
+
+impl Default for Template {
+    fn default() -> Self {
+        Self::Literal(Value::Null)
+    }
+}
+
+pub(crate) struct Expr {
+    pub code: String,
+    pub program: Program,
+}

@@ -1,0 +1,165 @@
+//! Points in time, and the ways in which people write a duration.
+
+use std::fmt;
+use std::ops::Add;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::suggest::choices;
+use crate::value::Value;
+
+/// Microseconds since the Unix epoch. This crate never reads a clock: it is handed these.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timestamp(i64);
+
+impl Timestamp {
+    pub const MIN: Self = Self(0);
+    /// The start of the year 9999. Sums stop here, so every timestamp has an RFC 3339 form.
+    pub const MAX: Self = Self(253_370_764_800_000_000);
+
+    pub fn from_micros(micros: i64) -> Self {
+        Self(micros).clamp(Self::MIN, Self::MAX)
+    }
+
+    pub fn as_micros(self) -> i64 {
+        self.0
+    }
+
+    /// Zero if `earlier` is not.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+
+    /// The DSL's date and time descriptor.
+    pub(crate) fn descriptor(self) -> Value {
+        let epoch = [("seconds", (self.0 / 1_000_000).into()), ("milliseconds", (self.0 / 1000).into())];
+        Value::object([("iso8601", self.to_string().into()), ("epoch", Value::object(epoch))])
+    }
+}
+
+impl Add<Duration> for Timestamp {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        let micros = duration.as_nanos().div_ceil(1000).try_into().unwrap_or(i64::MAX);
+        Self::from_micros(self.0.saturating_add(micros))
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self::MIN + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
+    }
+}
+
+impl From<Timestamp> for SystemTime {
+    fn from(time: Timestamp) -> Self {
+        Self::UNIX_EPOCH + time.since(Timestamp::MIN)
+    }
+}
+
+/// RFC 3339, in UTC and to the millisecond.
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.3}", jiff::Timestamp::from_microsecond(self.0).unwrap_or(jiff::Timestamp::MAX))
+    }
+}
+
+const SECOND: f64 = 1000.0;
+const MINUTE: f64 = 60.0 * SECOND;
+const HOUR: f64 = 60.0 * MINUTE;
+const DAY: f64 = 24.0 * HOUR;
+
+/// The fields of a duration written as an object, in milliseconds.
+const FIELDS: [(&str, f64); 5] =
+    [("days", DAY), ("hours", HOUR), ("minutes", MINUTE), ("seconds", SECOND), ("milliseconds", 1.0)];
+
+const NO_CALENDAR: &str = "years and months have no fixed length; use days";
+const NEGATIVE: &str = "a duration cannot be negative";
+
+/// Reads a duration from an object of units, or from text.
+pub(crate) fn duration_of(value: &Value) -> Result<Duration, String> {
+    match value {
+        Value::String(text) => parse_duration(text),
+        Value::Object(fields) if !fields.is_empty() => {
+            fields.iter().map(|(unit, amount)| field_millis(unit, amount)).sum::<Result<f64, _>>().map(from_millis)
+        }
+        _ => Err(format!("{} is not a duration; write it like PT30S or {{seconds: 30}}", value.describe())),
+    }
+}
+
+pub(crate) fn unit_millis(unit: &str) -> Result<f64, String> {
+    match FIELDS.iter().find(|field| field.0 == unit) {
+        Some(field) => Ok(field.1),
+        None if matches!(unit, "years" | "months") => Err(NO_CALENDAR.to_owned()),
+        None => Err(format!("unknown unit `{unit}`; {}", choices(unit, &FIELDS.map(|it| it.0)).unwrap_or_default())),
+    }
+}
+
+fn field_millis(unit: &str, amount: &Value) -> Result<f64, String> {
+    let millis = unit_millis(unit)?;
+    match amount.as_number().map(|number| number.as_f64()) {
+        Some(amount) if amount >= 0.0 => Ok(amount * millis),
+        Some(_) => Err(NEGATIVE.to_owned()),
+        None => Err(format!("`{unit}` must be a number, not {}", amount.describe())),
+    }
+}
+
+fn from_millis(millis: f64) -> Duration {
+    Duration::from_micros((millis * 1000.0).round() as u64)
+}
+
+/// Reads ISO 8601 (`PT1M30S`) or the short form (`90s`, `1h 30m`). A day is 24 hours.
+///
+/// Date libraries allow a fraction only on the last unit of the time, and the DSL allows it on any.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let lower = text.trim().to_ascii_lowercase();
+    if lower.starts_with('-') {
+        return Err(NEGATIVE.to_owned());
+    }
+    let millis = match lower.strip_prefix('p').map(|iso| iso.split_once('t').ok_or(iso)) {
+        Some(Ok((date, _)) | Err(date))
+            if date.starts_with(|c: char| c.is_ascii_digit()) && date.contains(['y', 'm']) =>
+        {
+            return Err(NO_CALENDAR.to_owned());
+        }
+        Some(Ok(("", time))) => sum(time, TIME_UNITS),
+        Some(Ok((date, time))) => sum(date, DATE_UNITS).zip(sum(time, TIME_UNITS)).map(|(date, time)| date + time),
+        Some(Err(date)) => sum(date, DATE_UNITS),
+        None => sum(&lower, SHORT_UNITS),
+    };
+    let text = Value::from(text).preview();
+    millis.map(from_millis).ok_or_else(|| format!("{text} is not a duration; write it like PT30S, 30s, 2m or 7d"))
+}
+
+type Units = &'static [(&'static str, f64)];
+const DATE_UNITS: Units = &[("w", 7.0 * DAY), ("d", DAY)];
+const TIME_UNITS: Units = &[("h", HOUR), ("m", MINUTE), ("s", SECOND)];
+const SHORT_UNITS: Units = &[("w", 7.0 * DAY), ("d", DAY), ("h", HOUR), ("m", MINUTE), ("s", SECOND), ("ms", 1.0)];
+
+/// Sums one or more pairs of an amount and a unit, which must come in the order of `units`.
+fn sum(mut text: &str, units: Units) -> Option<f64> {
+    let (mut units, mut total) = (units.iter(), None);
+    while !text.is_empty() {
+        let (amount, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+        let rest = rest.trim_start();
+        let (unit, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
+        *total.get_or_insert(0.0) += amount.parse::<f64>().ok()? * units.find(|known| known.0 == unit)?.1;
+        text = rest.trim_start();
+    }
+    total
+}
+
+/// The short form, which [`parse_duration`] reads back to the millisecond.
+pub fn format_duration(duration: Duration) -> String {
+    let (mut left, mut parts) = (duration.as_millis(), Vec::new());
+    for (unit, millis) in &SHORT_UNITS[1..] {
+        let millis = *millis as u128;
+        if left >= millis {
+            parts.push(format!("{}{unit}", left / millis));
+            left %= millis;
+        }
+    }
+    if parts.is_empty() { "0s".to_owned() } else { parts.join(" ") }
+}

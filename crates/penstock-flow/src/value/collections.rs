@@ -1,0 +1,233 @@
+//! Arrays and objects that keep their size and depth exact through every change.
+
+use std::cmp::Ordering;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::{NODE_SIZE, Value};
+
+/// The summed size and the greatest depth of a collection's contents.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Extent {
+    pub size: usize,
+    pub depth: usize,
+}
+
+impl Extent {
+    /// Far above any limit, and low enough that sums of shared parts cannot overflow.
+    const CEILING: usize = usize::MAX / 4;
+
+    fn of(value: &Value) -> Self {
+        Self { size: value.size(), depth: value.depth() }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.size = (self.size + other.size).min(Self::CEILING);
+        self.depth = self.depth.max(other.depth);
+    }
+
+    /// Accounts for `old` having left, where `now` is all that the collection holds.
+    fn remove<'a>(&mut self, old: Self, now: impl DoubleEndedIterator<Item = &'a Value>) {
+        self.size = self.size.saturating_sub(old.size);
+        if old.depth == self.depth {
+            self.depth = 0;
+            // From the end and with an early exit, so that rewriting the items in order stays linear.
+            for value in now.rev() {
+                self.depth = self.depth.max(value.depth());
+                if self.depth == old.depth {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn replace<'a>(&mut self, old: Self, new: Self, now: impl DoubleEndedIterator<Item = &'a Value>) {
+        if new.depth < old.depth {
+            self.remove(old, now);
+        } else {
+            self.size = self.size.saturating_sub(old.size);
+        }
+        self.add(new);
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Array {
+    items: Vec<Value>,
+    extent: Extent,
+}
+
+impl Array {
+    pub(super) fn extent(&self) -> Extent {
+        self.extent
+    }
+
+    /// The summed size of its items.
+    pub fn size(&self) -> usize {
+        self.extent.size
+    }
+
+    pub fn push(&mut self, item: Value) {
+        self.extent.add(Extent::of(&item));
+        self.items.push(item);
+    }
+
+    /// Replaces the item at `index` with what `change` makes of it, or removes it.
+    /// The item is moved out meanwhile, so that an unshared one can be changed in place.
+    pub fn update<E>(
+        mut self,
+        index: usize,
+        change: impl FnOnce(Value) -> Result<Option<Value>, E>,
+    ) -> Result<Self, E> {
+        while self.items.len() <= index {
+            self.push(Value::Null);
+        }
+        let old = Extent::of(&self.items[index]);
+        match change(std::mem::take(&mut self.items[index]))? {
+            Some(item) => {
+                let new = Extent::of(&item);
+                self.items[index] = item;
+                self.extent.replace(old, new, self.items.iter());
+            }
+            None => {
+                self.items.remove(index);
+                self.extent.remove(old, self.items.iter());
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl Deref for Array {
+    type Target = [Value];
+
+    fn deref(&self) -> &[Value] {
+        &self.items
+    }
+}
+
+impl FromIterator<Value> for Array {
+    fn from_iter<I: IntoIterator<Item = Value>>(items: I) -> Self {
+        let (items, mut extent) = (Vec::from_iter(items), Extent::default());
+        items.iter().for_each(|item| extent.add(Extent::of(item)));
+        Self { items, extent }
+    }
+}
+
+impl IntoIterator for Array {
+    type Item = Value;
+    type IntoIter = std::vec::IntoIter<Value>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.items.into_iter()
+    }
+}
+
+impl PartialEq for Array {
+    fn eq(&self, other: &Self) -> bool {
+        self.items == other.items
+    }
+}
+
+impl Eq for Array {}
+
+impl Ord for Array {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.items.cmp(&other.items)
+    }
+}
+
+impl PartialOrd for Array {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// Keeps its keys in the order of their first insertion, which equality ignores.
+#[derive(Clone, Default)]
+pub struct Object {
+    entries: IndexMap<Arc<str>, Value>,
+    extent: Extent,
+}
+
+impl Object {
+    pub(super) fn extent(&self) -> Extent {
+        self.extent
+    }
+
+    pub fn insert(&mut self, key: Arc<str>, value: Value) {
+        let (key_size, new) = (NODE_SIZE + key.len(), Extent::of(&value));
+        match self.entries.insert(key, value) {
+            Some(old) => self.extent.replace(Extent::of(&old), new, self.entries.values()),
+            None => self.extent.add(Extent { size: key_size + new.size, ..new }),
+        }
+    }
+
+    /// As [`Array::update`]. A missing key is read as null.
+    pub fn update<E>(
+        mut self,
+        key: &Arc<str>,
+        change: impl FnOnce(Value) -> Result<Option<Value>, E>,
+    ) -> Result<Self, E> {
+        let Some((index, _, slot)) = self.entries.get_full_mut(key) else {
+            if let Some(value) = change(Value::Null)? {
+                self.insert(key.clone(), value);
+            }
+            return Ok(self);
+        };
+        let old = Extent::of(slot);
+        match change(std::mem::take(slot))? {
+            Some(value) => {
+                let new = Extent::of(&value);
+                *slot = value;
+                self.extent.replace(old, new, self.entries.values());
+            }
+            None => {
+                self.entries.shift_remove_index(index);
+                self.extent.remove(Extent { size: NODE_SIZE + key.len() + old.size, ..old }, self.entries.values());
+            }
+        }
+        Ok(self)
+    }
+
+    pub(super) fn sorted(&self) -> Vec<(&Arc<str>, &Value)> {
+        let mut entries = Vec::from_iter(&self.entries);
+        entries.sort_unstable_by_key(|entry| entry.0);
+        entries
+    }
+}
+
+impl Deref for Object {
+    type Target = IndexMap<Arc<str>, Value>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.entries
+    }
+}
+
+impl FromIterator<(Arc<str>, Value)> for Object {
+    fn from_iter<I: IntoIterator<Item = (Arc<str>, Value)>>(entries: I) -> Self {
+        let mut object = Self::default();
+        entries.into_iter().for_each(|(key, value)| object.insert(key, value));
+        object
+    }
+}
+
+impl IntoIterator for Object {
+    type Item = (Arc<str>, Value);
+    type IntoIter = indexmap::map::IntoIter<Arc<str>, Value>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.entries.into_iter()
+    }
+}
+
+impl PartialEq for Object {
+    fn eq(&self, other: &Self) -> bool {
+        self.entries == other.entries
+    }
+}
+
+impl Eq for Object {}

@@ -1,0 +1,123 @@
+//! Values to and from JSON and other serde formats.
+
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Serialize, Serializer};
+
+use super::{Array, MAX_SIZE, Object, Oversized, Value};
+
+impl Value {
+    /// Parses JSON, within the limits on values. A byte order mark is ignored, as RFC 8259 permits.
+    pub fn from_json(json: &[u8]) -> Result<Self, serde_json::Error> {
+        let value: Self = serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json))?;
+        value.check_limits().map_err(de::Error::custom)?;
+        Ok(value)
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("keys are strings, so every value has a JSON form")
+    }
+
+    /// For messages: its JSON, cut short, at a cost that does not depend on its size.
+    pub fn preview(&self) -> String {
+        let mut buffer = [0; 48];
+        let mut rest = buffer.as_mut_slice();
+        let is_whole = serde_json::to_writer(&mut rest, self).is_ok();
+        let unused = rest.len();
+        let start = buffer[..buffer.len() - unused].utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        if is_whole { start.to_owned() } else { format!("{start}...") }
+    }
+
+    /// For messages, as jq puts it: `string ("abc")`.
+    pub fn describe(&self) -> String {
+        format!("{} ({})", self.type_name(), self.preview())
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.to_json())
+    }
+}
+
+impl fmt::Debug for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Null => serializer.serialize_unit(),
+            Self::Bool(flag) => serializer.serialize_bool(*flag),
+            Self::Number(number) => number.serialize(serializer),
+            Self::String(text) => serializer.serialize_str(text),
+            Self::Array(array) => serializer.collect_seq(array.iter()),
+            Self::Object(object) => serializer.collect_map(object.iter()),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ValueVisitor)
+    }
+}
+
+struct ValueVisitor;
+
+impl<'de> Visitor<'de> for ValueVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Value, E> {
+        Ok(flag.into())
+    }
+
+    fn visit_i64<E>(self, int: i64) -> Result<Value, E> {
+        Ok(int.into())
+    }
+
+    fn visit_u64<E>(self, int: u64) -> Result<Value, E> {
+        Ok(int.into())
+    }
+
+    fn visit_f64<E>(self, float: f64) -> Result<Value, E> {
+        Ok(float.into())
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(text.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let mut array = Array::default();
+        while let Some(item) = items.next_element()? {
+            array.push(item);
+            if array.size() > MAX_SIZE {
+                return Err(de::Error::custom(Oversized::Size));
+            }
+        }
+        Ok(array.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut object = Object::default();
+        while let Some((key, value)) = entries.next_entry()? {
+            object.insert(key, value);
+            if object.extent().size > MAX_SIZE {
+                return Err(de::Error::custom(Oversized::Size));
+            }
+        }
+        Ok(object.into())
+    }
+}

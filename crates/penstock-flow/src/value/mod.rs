@@ -1,0 +1,175 @@
+//! The one type for all data in a flow: JSON that is cheap to clone and knows its own size.
+//!
+//! Arrays and objects keep their size and depth up to date as they change, so an oversized value is
+//! refused while it is built, at no cost that depends on its contents.
+
+mod collections;
+mod json;
+mod number;
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+pub use collections::{Array, Object};
+pub use number::Number;
+
+/// The most that one value may weigh, counted as [`Value::size`] does.
+pub const MAX_SIZE: usize = 128 << 20;
+/// The deepest nesting. It leaves room for an envelope under the 128 levels that JSON parsers commonly accept.
+pub const MAX_DEPTH: usize = 100;
+
+/// What any value or key weighs before its contents.
+const NODE_SIZE: usize = size_of::<Value>();
+
+/// A JSON value. Its order is jq's, and so is the order of the variants.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Value {
+    #[default]
+    Null,
+    Bool(bool),
+    Number(Number),
+    String(Arc<str>),
+    Array(Arc<Array>),
+    Object(Arc<Object>),
+}
+
+/// A value is past [`MAX_SIZE`] or [`MAX_DEPTH`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Oversized {
+    #[error("a value is larger than the limit of {} MiB", MAX_SIZE >> 20)]
+    Size,
+    #[error("a value is nested deeper than the limit of {MAX_DEPTH} levels")]
+    Depth,
+}
+
+impl Value {
+    pub fn array(items: impl IntoIterator<Item = Value>) -> Self {
+        items.into_iter().collect::<Array>().into()
+    }
+
+    pub fn object<K: Into<Arc<str>>>(entries: impl IntoIterator<Item = (K, Value)>) -> Self {
+        entries.into_iter().map(|(key, value)| (key.into(), value)).collect::<Object>().into()
+    }
+
+    pub fn empty_object() -> Self {
+        Object::default().into()
+    }
+
+    /// Roughly the bytes that it would take in memory if none of its parts were shared.
+    pub fn size(&self) -> usize {
+        NODE_SIZE
+            + match self {
+                Self::String(text) => text.len(),
+                Self::Array(array) => array.extent().size,
+                Self::Object(object) => object.extent().size,
+                _ => 0,
+            }
+    }
+
+    pub fn depth(&self) -> usize {
+        match self {
+            Self::Array(array) => array.extent().depth + 1,
+            Self::Object(object) => object.extent().depth + 1,
+            _ => 0,
+        }
+    }
+
+    pub fn check_limits(&self) -> Result<(), Oversized> {
+        if self.size() > MAX_SIZE {
+            Err(Oversized::Size)
+        } else if self.depth() > MAX_DEPTH {
+            Err(Oversized::Depth)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn is_truthy(&self) -> bool {
+        !matches!(self, Self::Null | Self::Bool(false))
+    }
+
+    /// Where its contents live. Two values with one address are equal, which is known without reading them.
+    pub(crate) fn address(&self) -> Option<*const ()> {
+        match self {
+            Self::String(text) => Some(Arc::as_ptr(text).cast()),
+            Self::Array(array) => Some(Arc::as_ptr(array).cast()),
+            Self::Object(object) => Some(Arc::as_ptr(object).cast()),
+            _ => None,
+        }
+    }
+
+    pub fn type_name(&self) -> &'static str {
+        match self {
+            Self::Null => "null",
+            Self::Bool(_) => "boolean",
+            Self::Number(_) => "number",
+            Self::String(_) => "string",
+            Self::Array(_) => "array",
+            Self::Object(_) => "object",
+        }
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        if let Self::String(text) = self { Some(text) } else { None }
+    }
+
+    pub fn as_number(&self) -> Option<Number> {
+        if let Self::Number(number) = self { Some(*number) } else { None }
+    }
+
+    pub fn as_array(&self) -> Option<&[Value]> {
+        if let Self::Array(array) = self { Some(array) } else { None }
+    }
+
+    pub fn as_object(&self) -> Option<&Object> {
+        if let Self::Object(object) = self { Some(object) } else { None }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.as_object()?.get(key)
+    }
+
+    /// A string as it is, and anything else as compact JSON.
+    pub fn to_text(&self) -> String {
+        self.as_str().map_or_else(|| self.to_string(), str::to_owned)
+    }
+}
+
+impl Ord for Object {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let (ours, theirs) = (self.sorted(), other.sorted());
+        let by_keys = ours.iter().map(|entry| entry.0).cmp(theirs.iter().map(|entry| entry.0));
+        by_keys.then_with(|| ours.iter().map(|entry| entry.1).cmp(theirs.iter().map(|entry| entry.1)))
+    }
+}
+
+impl PartialOrd for Object {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+macro_rules! convert {
+    ($($from:ty => |$it:ident| $value:expr;)*) => {$(
+        impl From<$from> for Value {
+            fn from($it: $from) -> Self {
+                $value
+            }
+        }
+    )*};
+}
+
+convert! {
+    bool => |it| Self::Bool(it);
+    Number => |it| Self::Number(it);
+    i64 => |it| Self::Number(Number::from_int(it.into()));
+    u64 => |it| Self::Number(Number::from_int(it.into()));
+    isize => |it| Self::Number(Number::from_int(it as i128));
+    usize => |it| Self::Number(Number::from_int(it as i128));
+    f64 => |it| Self::Number(Number::from_float(it));
+    &str => |it| Self::String(it.into());
+    String => |it| Self::String(it.into());
+    Arc<str> => |it| Self::String(it);
+    Array => |it| Self::Array(Arc::new(it));
+    Object => |it| Self::Object(Arc::new(it));
+}

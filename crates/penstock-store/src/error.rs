@@ -1,0 +1,17 @@
+//! Why the store could not do what was asked.
+
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot open the store {}: {cause}", path.display())]
+    CannotOpen { path: PathBuf, cause: String },
+    #[error("{} is not a Penstock store: {cause}. It was left as it is; choose another path", path.display())]
+    Foreign { path: PathBuf, cause: &'static str },
+    #[error("the store has schema {found}, but this build supports up to {supported}; upgrade Penstock")]
+    SchemaTooNew { found: u32, supported: u32 },
+    #[error("this host's lease has ended, and its instances have passed to others")]
+    LeaseLost,
+    #[error("the store is unavailable: {0}")]
+    Unavailable(Box<dyn std::error::Error + Send + Sync>),
+}

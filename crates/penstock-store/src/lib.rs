@@ -1,0 +1,56 @@
+//! What the engine asks of a database, and the SQLite store. Snapshots and histories are opaque bytes here.
+//!
+//! Every change to an instance goes through [`Store::commit`], as part of a [`Group`].
+//! **This crate is internal to Penstock and has no stable API.**
+
+mod error;
+mod group;
+mod records;
+mod sqlite;
+
+use async_trait::async_trait;
+pub use error::StoreError;
+pub use group::*;
+pub use records::*;
+pub use sqlite::SqliteStore;
+use uuid::Uuid;
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Applies a group in one durable transaction. On an error, none of it was applied.
+    async fn commit(&self, group: std::sync::Arc<Group>) -> Result<Receipt>;
+
+    /// Gives a new host its lease.
+    async fn join(&self, host: NewHost) -> Result<HostId>;
+
+    /// Ends a host's lease and releases what it held. Repeating it does no harm.
+    async fn leave(&self, host: HostId) -> Result<()>;
+
+    /// Returns when another process may have written to the store, or died. It is only a hint.
+    async fn changed(&self);
+
+    async fn deploy(&self, definition: Definition, listing: Listing, now: Micros) -> Result<Deployed>;
+
+    async fn definition(&self, digest: Digest) -> Result<Option<Definition>>;
+
+    /// The deployed versions of one flow, or of all.
+    async fn catalog(&self, flow: Option<String>) -> Result<Catalog>;
+
+    async fn instance(&self, id: Uuid) -> Result<Option<Record>>;
+
+    async fn input(&self, id: Uuid) -> Result<Option<String>>;
+
+    /// The newest first.
+    async fn instances(&self, filter: Filter) -> Result<Vec<Record>>;
+
+    /// Up to `limit` pieces of an instance's history that come after the position `after`, each with its position.
+    async fn history(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<(i64, Vec<u8>)>>;
+
+    /// The emitted events, the newest first.
+    async fn events(&self, limit: usize) -> Result<Vec<Event>>;
+
+    /// Counts the whole queue, so it is for people and not for the scheduler.
+    async fn overview(&self) -> Result<Overview>;
+}

@@ -1,0 +1,217 @@
+//! What the store holds, as it is read.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// Microseconds since the Unix epoch.
+pub type Micros = i64;
+/// Identifies the content of a definition.
+pub type Digest = [u8; 32];
+/// Never used twice in one store.
+pub type HostId = i64;
+
+/// An enum of words that users type. Each has a fixed number in the store.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $number:literal $word:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case", try_from = "String")]
+        pub enum $name {
+            $($(#[$doc])* $variant = $number,)*
+        }
+
+        impl $name {
+            /// All of them.
+            pub const ALL: [Self; [$($number),*].len()] = [$(Self::$variant),*];
+
+            /// Its name, in lower case.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        /// Reads its name in any letter case.
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(word: &str) -> Result<Self, String> {
+                let found = Self::ALL.into_iter().find(|it| it.as_str().eq_ignore_ascii_case(word.trim()));
+                found.ok_or_else(|| format!("`{word}` is not one of: {}", [$($word),*].join(", ")))
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(word: String) -> Result<Self, String> {
+                word.parse()
+            }
+        }
+    };
+}
+
+words! {
+    /// How urgent an instance is.
+    Priority {
+        /// Someone is waiting for it.
+        High = 0 "high",
+        /// The default.
+        Medium = 1 "medium",
+        /// Bulk work.
+        Low = 2 "low",
+    }
+}
+
+words! {
+    /// Where an instance is in its life.
+    Status {
+        /// In the queue, for its first worker or its next.
+        Pending = 0 "pending",
+        /// It holds a worker.
+        Running = 1 "running",
+        /// Idle, and holding no worker.
+        Waiting = 2 "waiting",
+        /// Stopped until it is resumed.
+        Suspended = 3 "suspended",
+        /// Ended on request.
+        Cancelled = 4 "cancelled",
+        /// Ended by an error that nothing caught.
+        Faulted = 5 "faulted",
+        /// Ended with an output.
+        Completed = 6 "completed",
+    }
+}
+
+impl Status {
+    /// Whether it is cancelled, faulted or completed.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Cancelled | Self::Faulted | Self::Completed)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Record {
+    pub id: Uuid,
+    /// Its place in listings.
+    pub position: i64,
+    /// `namespace/name`.
+    pub flow: String,
+    pub version: String,
+    pub definition: Digest,
+    pub key: Option<String>,
+    pub status: Status,
+    pub priority: Priority,
+    /// The name of the host that has it loaded.
+    pub host: Option<String>,
+    /// As its last checkpoint gave it.
+    pub waiting_for: Vec<u8>,
+    pub preemptions: u32,
+    /// JSON: its output if it has completed, else the error that faulted or suspended it.
+    pub outcome: Option<String>,
+    pub created_at: Micros,
+    pub started_at: Option<Micros>,
+    pub finished_at: Option<Micros>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    pub flow: Option<String>,
+    pub version: Option<String>,
+    pub key: Option<String>,
+    pub status: Option<Status>,
+    pub priority: Option<Priority>,
+    /// Only instances before this position.
+    pub before: Option<i64>,
+    pub limit: usize,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Definition {
+    pub digest: Digest,
+    pub flow: String,
+    pub version: String,
+    pub source: String,
+    /// What a host must offer to take its instances, in order.
+    pub needs: Vec<String>,
+}
+
+/// Whether a definition can be found by its flow's name and version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Listing {
+    Unlisted,
+    /// Unless that version is listed with other content.
+    Add,
+    Replace,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Deployed {
+    Created,
+    Unchanged,
+    Replaced,
+    /// That version is listed with other content, and nothing was changed.
+    Conflict,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Catalog {
+    /// Grows with every change to the listed flows.
+    pub revision: i64,
+    pub versions: Vec<Version>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Version {
+    pub flow: String,
+    pub version: String,
+    pub digest: Digest,
+    pub deployed_at: Micros,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Event {
+    pub source: String,
+    pub id: String,
+    pub kind: String,
+    /// The whole CloudEvent.
+    pub json: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct NewHost {
+    pub name: String,
+    /// Its functions and permissions.
+    pub offers: Vec<String>,
+    /// How many of its workers take from the queue.
+    pub background_workers: usize,
+    /// How long its lease lasts from each renewal, by the database's clock.
+    pub lease: Duration,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Overview {
+    /// By priority, as a number.
+    pub levels: [Level; 3],
+    /// Of all hosts together.
+    pub background_workers: usize,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Level {
+    pub queued: u64,
+    pub running: u64,
+    /// When the longest-waiting instance joined the queue.
+    pub oldest: Option<Micros>,
+}

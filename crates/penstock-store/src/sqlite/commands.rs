@@ -1,0 +1,60 @@
+//! Applies a command: at once to an instance that no host holds, and otherwise as an order to its host.
+
+use rusqlite::{Connection, Result, params};
+use uuid::Uuid;
+
+use super::places::{self, Seq};
+use super::sql::{Sql, tuple};
+use crate::{Command, Commanded, Micros, Status, Stop};
+
+pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) -> Result<Commanded> {
+    let found = db.first(
+        "SELECT i.seq, i.status, c.owner IS NOT NULL, o.stop FROM ps_instances i
+         LEFT JOIN ps_checkpoints c ON c.instance = i.seq
+         LEFT JOIN ps_orders o ON o.instance = i.seq
+         WHERE i.id = ?1",
+        [id],
+        tuple,
+    )?;
+    let Some((seq, status, is_held, ordered)): Option<(Seq, Status, bool, Option<Stop>)> = found else {
+        return Ok(Commanded::NotFound);
+    };
+    let order = |stop: Option<Stop>| {
+        db.run("INSERT OR REPLACE INTO ps_orders (instance, stop) VALUES (?1, ?2)", params![seq, stop])?;
+        Ok(Commanded::Ordered)
+    };
+    match (command, status) {
+        (Command::Delete, _) if status.has_ended() => delete(db, seq)?,
+        (Command::Stop(Stop::Cancel), Status::Cancelled) => {}
+        (Command::Stop(Stop::Suspend) | Command::Resume, _) if ordered == Some(Stop::Cancel) => {
+            return Ok(Commanded::Refused(Status::Cancelled));
+        }
+        (Command::Stop(stop), _) if is_held => return order(Some(stop)),
+        (Command::Stop(stop), _) if !status.has_ended() => {
+            places::remove(db, seq)?;
+            places::stop(db, seq, stop, now)?;
+        }
+        (Command::Resume, _) if ordered.is_some() => return order(None),
+        (Command::Resume, Status::Suspended) | (Command::Retry, Status::Faulted) => {
+            db.run("UPDATE ps_instances SET outcome = NULL, finished_at = NULL WHERE seq = ?1", [seq])?;
+            places::make_ready(db, seq, now, false)?;
+        }
+        // A faulted instance may be given the level at which it is to be retried.
+        (Command::SetPriority(priority), _) if !status.has_ended() || status == Status::Faulted => {
+            db.run("UPDATE ps_instances SET priority = ?2 WHERE seq = ?1", params![seq, priority])?;
+            db.run("UPDATE ps_queue SET priority = ?2 WHERE instance = ?1", params![seq, priority])?;
+            if is_held {
+                return order(ordered);
+            }
+        }
+        _ => return Ok(Commanded::Refused(status)),
+    }
+    Ok(Commanded::Done)
+}
+
+fn delete(db: &Connection, seq: Seq) -> Result<()> {
+    db.run("DELETE FROM ps_history WHERE instance = ?1", [seq])?;
+    db.run("DELETE FROM ps_checkpoints WHERE instance = ?1", [seq])?;
+    db.run("DELETE FROM ps_inputs WHERE instance = ?1", [seq])?;
+    db.run("DELETE FROM ps_instances WHERE seq = ?1", [seq]).map(drop)
+}

@@ -1,0 +1,127 @@
+//! Applies a group. A change is checked before any of it is written, so a refusal needs no rollback.
+
+use std::path::Path;
+
+use rusqlite::{Connection, Result, params};
+
+use super::places::{self, Seq};
+use super::queue::{self, Queue};
+use super::sql::{Sql, only, tuple};
+use super::{catalog, commands, hosts};
+use crate::{Checkpoint, Event, Group, HostId, Line, Micros, Next, Receipt, Start, Started, Status, Stop};
+
+pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Result<Receipt> {
+    let Group { host, now, .. } = *group;
+    if let Some(host) = host {
+        hosts::check_lease(db, host, group.renew_lease)?;
+    }
+    if group.upkeep {
+        for dead in hosts::dead(db, store)?.into_iter().filter(|dead| Some(*dead) != host) {
+            hosts::revoke(db, store, dead, Some(now))?;
+        }
+        queue::fire_timers(db, now)?;
+    }
+    let catalog = if group.starts.is_empty() { 0 } else { catalog::revision(db)? };
+    let mut receipt = Receipt {
+        starts: group.starts.iter().map(|it| start(db, it, host, catalog)).collect::<Result<_>>()?,
+        checkpoints: group.checkpoints.iter().map(|it| checkpoint(db, it, host, now)).collect::<Result<_>>()?,
+        commands: group.commands.iter().map(|(id, it)| commands::apply(db, *id, *it, now)).collect::<Result<_>>()?,
+        ..Receipt::default()
+    };
+    publish(db, &group.events, now)?;
+    if group.survey.is_some() || !group.claims.is_empty() || !group.adoptions.is_empty() {
+        let queue = Queue::of(db, host.unwrap_or_default())?;
+        receipt.adoptions = group.adoptions.iter().map(|id| queue.adopt(*id, now)).collect::<Result<_>>()?;
+        receipt.claims = group.claims.iter().map(|claim| queue.claim(*claim, now)).collect::<Result<_>>()?;
+        receipt.survey = group.survey.map(|count| queue.survey(count)).transpose()?;
+    }
+    Ok(receipt)
+}
+
+fn start(db: &Connection, start: &Start, host: Option<HostId>, catalog: i64) -> Result<Started> {
+    let definition = db.first("SELECT id, flow FROM ps_definitions WHERE digest = ?1", [start.definition], tuple)?;
+    let Some((definition, flow)): Option<(i64, String)> = definition else { return Ok(Started::Stale) };
+    if start.catalog.is_some_and(|chosen_by| chosen_by != catalog) {
+        return Ok(Started::Stale);
+    }
+    let owner = host.filter(|_| start.claimed);
+    let status = if owner.is_some() { Status::Running } else { Status::Pending };
+    let inserted = db.run(
+        "INSERT OR IGNORE INTO ps_instances (id, definition, flow, key, status, priority, created_at, started_at)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+        params![
+            start.id,
+            definition,
+            flow,
+            start.key,
+            status,
+            start.priority,
+            start.created_at,
+            owner.and(Some(start.created_at))
+        ],
+    )?;
+    if inserted == 0 {
+        let sql = "SELECT id FROM ps_instances WHERE key = ?1 AND flow = ?2";
+        return Ok(Started::Exists(db.first(sql, params![start.key, flow], only)?.unwrap_or(start.id)));
+    }
+    let seq = db.last_insert_rowid();
+    db.run("INSERT INTO ps_inputs (instance, input) VALUES (?1, ?2)", params![seq, start.input])?;
+    match owner {
+        Some(owner) => {
+            _ = db.run("INSERT INTO ps_checkpoints (instance, owner, revision) VALUES (?1, ?2, 0)", [seq, owner])?
+        }
+        None => places::enqueue(db, seq, Line::New, 0, start.created_at)?,
+    }
+    Ok(Started::Created)
+}
+
+fn publish(db: &Connection, events: &[Event], now: Micros) -> Result<()> {
+    let sql = "INSERT OR IGNORE INTO ps_events (source, id, type, published_at, event) VALUES (?1, ?2, ?3, ?4, ?5)";
+    events
+        .iter()
+        .try_for_each(|event| db.run(sql, params![event.source, event.id, event.kind, now, event.json]).map(drop))
+}
+
+fn checkpoint(db: &Connection, checkpoint: &Checkpoint, host: Option<HostId>, now: Micros) -> Result<Option<Status>> {
+    let Checkpoint { id, revision, .. } = *checkpoint;
+    let found = db.first("SELECT seq, status FROM ps_instances WHERE id = ?1", [id], tuple)?;
+    let Some((seq, status)): Option<(Seq, Status)> = found else { return Ok(None) };
+    let is_held = match &checkpoint.state {
+        Some(state) => db.run(
+            "UPDATE ps_checkpoints SET revision = revision + 1, wake_at = ?4, waiting_for = ?5, snapshot = ?6
+             WHERE instance = ?1 AND owner = ?2 AND revision = ?3",
+            params![seq, host, revision, state.wake_at, state.waiting_for, state.snapshot],
+        ),
+        None => db.run(
+            "UPDATE ps_checkpoints SET revision = revision + 1 WHERE instance = ?1 AND owner = ?2 AND revision = ?3",
+            params![seq, host, revision],
+        ),
+    }? == 1;
+    if !is_held {
+        return Ok(None);
+    }
+    if let Some(entries) = &checkpoint.history {
+        db.run("INSERT INTO ps_history (instance, entries) VALUES (?1, ?2)", params![seq, entries])?;
+    }
+    publish(db, &checkpoint.events, now)?;
+    if let Some(priority) = checkpoint.priority {
+        db.run("UPDATE ps_instances SET priority = ?2 WHERE seq = ?1", params![seq, priority])?;
+    }
+    let halt = |status, error| match places::unlock(db, seq)? {
+        Some(Stop::Cancel) => places::stop(db, seq, Stop::Cancel, now),
+        _ => places::conclude(db, seq, status, Some(error), now),
+    };
+    match &checkpoint.next {
+        Next::Hold(held) if *held == status => Ok(status),
+        Next::Hold(held) => places::set_status(db, seq, *held),
+        Next::Release => places::release(db, seq, now, false),
+        Next::Preempt => {
+            db.run("UPDATE ps_instances SET preemptions = preemptions + 1 WHERE seq = ?1", [seq])?;
+            places::release(db, seq, now, true)
+        }
+        Next::Suspend { error } => halt(Status::Suspended, error),
+        Next::Fault { error } => halt(Status::Faulted, error),
+        Next::Complete { output } => places::conclude(db, seq, Status::Completed, Some(output), now),
+    }
+    .map(Some)
+}

@@ -1,0 +1,67 @@
+//! Hosts and their leases.
+//!
+//! Each host also locks a file of its own beside the store. The system drops that lock when the process
+//! dies, so the others need not wait for its lease to run out.
+
+use std::fs::{File, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rusqlite::{Connection, params};
+
+use super::places;
+use super::sql::{Sql, only, tuple};
+use crate::{HostId, Micros, NewHost, Result, StoreError};
+
+/// The database's clock: every host of one file is on one machine.
+fn clock() -> Micros {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as Micros)
+}
+
+fn lock_path(store: &Path, host: HostId) -> PathBuf {
+    let mut name = store.as_os_str().to_owned();
+    name.push(format!("-host-{host}"));
+    name.into()
+}
+
+/// Gives the lock too, which must be kept for as long as the host lives.
+pub(super) fn join(db: &Connection, store: &Path, host: &NewHost) -> Result<(HostId, File)> {
+    let lease = Micros::try_from(host.lease.as_micros()).unwrap_or(Micros::MAX).min(Micros::MAX / 2);
+    db.run(
+        "INSERT INTO ps_hosts (name, offers, workers, lease, expires_at) VALUES (?1, ?2, ?3, ?4, ?4 + ?5)",
+        params![host.name, super::json_array(&host.offers), host.background_workers, lease, clock()],
+    )?;
+    let (id, path) = (db.last_insert_rowid(), lock_path(store, db.last_insert_rowid()));
+    let lock = File::create(&path).and_then(|file| file.try_lock().map(|()| file).map_err(Into::into));
+    Ok((id, lock.map_err(|cause| StoreError::Unavailable(format!("cannot lock {}: {cause}", path.display()).into()))?))
+}
+
+/// A lease that has run out still stands until someone ends it, so nothing can have been taken over.
+pub(super) fn check_lease(db: &Connection, host: HostId, renew: bool) -> Result<()> {
+    let stands = if renew {
+        db.run("UPDATE ps_hosts SET expires_at = lease + ?2 WHERE id = ?1", [host, clock()])? == 1
+    } else {
+        db.one("SELECT EXISTS (SELECT 1 FROM ps_hosts WHERE id = ?1)", [host], only)?
+    };
+    if stands { Ok(()) } else { Err(StoreError::LeaseLost) }
+}
+
+pub(super) fn dead(db: &Connection, store: &Path) -> rusqlite::Result<Vec<HostId>> {
+    let has_exited = |host| match File::open(lock_path(store, host)) {
+        Ok(file) => !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock | TryLockError::Error(_))),
+        Err(error) => error.kind() == ErrorKind::NotFound,
+    };
+    let hosts: Vec<(HostId, bool)> = db.all("SELECT id, expires_at <= ?1 FROM ps_hosts", [clock()], tuple)?;
+    Ok(hosts.into_iter().filter(|(host, has_expired)| *has_expired || has_exited(*host)).map(|it| it.0).collect())
+}
+
+pub(super) fn revoke(db: &Connection, store: &Path, host: HostId, now: Option<Micros>) -> rusqlite::Result<()> {
+    db.run("DELETE FROM ps_hosts WHERE id = ?1", [host])?;
+    for instance in db.all("SELECT instance FROM ps_checkpoints WHERE owner = ?1", [host], only)? {
+        places::release(db, instance, now.unwrap_or_else(clock), false)?;
+    }
+    // A file that stays behind is empty, and its number is never used again.
+    _ = std::fs::remove_file(lock_path(store, host));
+    Ok(())
+}

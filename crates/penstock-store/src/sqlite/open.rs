@@ -1,0 +1,109 @@
+//! Opens a file as a store. Nothing is written until the file is known to be ours, or empty.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, TransactionBehavior};
+
+use super::sql::{Sql, tuple};
+use crate::{Result, StoreError};
+
+/// "PnSt"
+const APPLICATION_ID: u32 = 0x506e_5374;
+
+/// Each takes the schema from the version of its index to the next.
+const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
+
+/// SQLite's own handler sleeps for up to 100 ms, and would rarely find a gap between a busy host's commits.
+fn wait_for_lock(tries: i32) -> bool {
+    std::thread::sleep(Duration::from_micros(250));
+    tries < 20_000
+}
+
+fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    let db = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    db.busy_handler(Some(wait_for_lock))?;
+    db.set_prepared_statement_cache_capacity(128);
+    Ok(db)
+}
+
+pub(super) fn reader(path: &Path) -> rusqlite::Result<Connection> {
+    connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+}
+
+pub(super) fn writer(path: &Path) -> Result<Connection> {
+    let cannot_open = |cause: String| StoreError::CannotOpen { path: path.to_owned(), cause };
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
+    // SQLite says only "unable to open". Asking the system is safe only now: closing
+    // any handle on a file drops this process's locks on it, and it can hold none here.
+    let reason = |error: rusqlite::Error| {
+        let attempt = std::fs::File::options().append(true).create(true).open(path);
+        cannot_open(attempt.map_or_else(|cause| cause.to_string(), |_| error.to_string()))
+    };
+    let mut db = connect(path, flags).map_err(reason)?;
+    prepare(&mut db, path).map_err(|error| match error {
+        StoreError::Unavailable(cause) => match cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
+            Some(ErrorCode::NotADatabase) => StoreError::Foreign { path: path.to_owned(), cause: NOT_SQLITE },
+            Some(ErrorCode::DatabaseCorrupt) => cannot_open("the file is damaged; restore it from a backup".to_owned()),
+            Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen) => cannot_open(READ_ONLY.to_owned()),
+            _ => cannot_open(cause.to_string()),
+        },
+        other => other,
+    })?;
+    Ok(db)
+}
+
+const NOT_SQLITE: &str = "it is not a SQLite database";
+const READ_ONLY: &str = "the file or its directory is not writable";
+
+fn prepare(db: &mut Connection, path: &Path) -> Result<()> {
+    let has_bytes = path.metadata().is_ok_and(|file| file.len() > 0);
+    let version = schema_version(db, path, has_bytes)?;
+    if db.is_readonly(MAIN_DB)? {
+        return Err(StoreError::CannotOpen { path: path.to_owned(), cause: READ_ONLY.to_owned() });
+    }
+    // Two processes that switch a new file at once can be refused without a wait.
+    let mut tries = 0;
+    while let Err(error) = db.pragma_update(None, "journal_mode", "WAL") {
+        tries += 100;
+        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || !wait_for_lock(tries) {
+            return Err(error.into());
+        }
+    }
+    // macOS flushes the drive's cache only under `fullfsync`.
+    db.execute_batch(
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY;
+         PRAGMA journal_size_limit = 67108864",
+    )?;
+    if version < MIGRATIONS.len() {
+        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for migration in &MIGRATIONS[schema_version(&transaction, path, false)?..] {
+            transaction.execute_batch(migration)?;
+        }
+        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
+        transaction.commit()?;
+    }
+    Ok(())
+}
+
+fn schema_version(db: &Connection, path: &Path, has_bytes: bool) -> Result<usize> {
+    let (application, found, objects, pages): (i64, i64, u64, u64) = db.one(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema), page_count
+         FROM pragma_application_id, pragma_user_version, pragma_page_count",
+        [],
+        tuple,
+    )?;
+    let foreign = |cause| Err(StoreError::Foreign { path: path.to_owned(), cause });
+    let supported = MIGRATIONS.len() as u32;
+    match u32::try_from(found) {
+        // SQLite takes a file of one byte for an empty database.
+        _ if has_bytes && pages == 0 => foreign(NOT_SQLITE),
+        Ok(0) if application == 0 && objects == 0 => Ok(0),
+        Ok(found) if application == APPLICATION_ID.into() && found > supported => {
+            Err(StoreError::SchemaTooNew { found, supported })
+        }
+        Ok(found) if application == APPLICATION_ID.into() => Ok(found as usize),
+        _ => foreign("it is another program's SQLite database"),
+    }
+}
