@@ -53,4 +53,13 @@ pub trait Store: Send + Sync + 'static {
 
     /// Counts the whole queue, so it is for people and not for the scheduler.
     async fn overview(&self) -> Result<Overview>;
+
+    /// False if its name is taken.
+    async fn add_token(&self, token: Token) -> Result<bool>;
+
+    /// False if there is no such token.
+    async fn remove_token(&self, name: String) -> Result<bool>;
+
+    /// In the order of their names.
+    async fn tokens(&self) -> Result<Vec<Token>>;
 }

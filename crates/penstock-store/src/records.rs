@@ -94,6 +94,18 @@ words! {
     }
 }
 
+words! {
+    /// What the bearer of a token may do. Each role includes those before it.
+    Role {
+        /// Look, and change nothing.
+        Read = 0 "read",
+        /// Start flows and send events.
+        Run = 1 "run",
+        /// Everything, deployment included.
+        Admin = 2 "admin",
+    }
+}
+
 impl Status {
     /// Whether it is cancelled, faulted or completed.
     pub fn has_ended(self) -> bool {
@@ -198,6 +210,15 @@ pub struct NewHost {
     pub background_workers: usize,
     /// How long its lease lasts from each renewal, by the database's clock.
     pub lease: Duration,
+}
+
+/// An API token. Only the hash of its secret is stored.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Token {
+    pub name: String,
+    pub role: Role,
+    pub hash: Digest,
+    pub created_at: Micros,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

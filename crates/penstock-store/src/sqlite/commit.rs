@@ -25,10 +25,11 @@ pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Resu
     let mut receipt = Receipt {
         starts: group.starts.iter().map(|it| start(db, it, host, catalog)).collect::<Result<_>>()?,
         checkpoints: group.checkpoints.iter().map(|it| checkpoint(db, it, host, now)).collect::<Result<_>>()?,
-        commands: group.commands.iter().map(|(id, it)| commands::apply(db, *id, *it, now)).collect::<Result<_>>()?,
         ..Receipt::default()
     };
     publish(db, &group.events, now)?;
+    receipt.commands =
+        group.commands.iter().map(|(id, it)| commands::apply(db, *id, *it, now)).collect::<Result<_>>()?;
     if group.survey.is_some() || !group.claims.is_empty() || !group.adoptions.is_empty() {
         let queue = Queue::of(db, host.unwrap_or_default())?;
         receipt.adoptions = group.adoptions.iter().map(|id| queue.adopt(*id, now)).collect::<Result<_>>()?;

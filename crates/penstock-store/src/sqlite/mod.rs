@@ -9,6 +9,7 @@ mod places;
 mod queue;
 mod read;
 mod sql;
+mod tokens;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -25,7 +26,7 @@ use uuid::Uuid;
 
 use crate::{
     Catalog, Definition, Deployed, Digest, Event, Filter, Group, HostId, Listing, Micros, NewHost, Overview, Receipt,
-    Record, Result, Store, StoreError,
+    Record, Result, Store, StoreError, Token,
 };
 
 /// How often it looks for the writes and deaths of other processes.
@@ -193,5 +194,17 @@ impl Store for SqliteStore {
 
     async fn overview(&self) -> Result<Overview> {
         self.read(read::overview).await
+    }
+
+    async fn add_token(&self, token: Token) -> Result<bool> {
+        self.write(move |db, _| Ok(tokens::add(db, &token)?)).await
+    }
+
+    async fn remove_token(&self, name: String) -> Result<bool> {
+        self.write(move |db, _| Ok(tokens::remove(db, &name)?)).await
+    }
+
+    async fn tokens(&self) -> Result<Vec<Token>> {
+        self.read(tokens::list).await
     }
 }

@@ -21,7 +21,7 @@ fn wait_for_lock(tries: i32) -> bool {
 }
 
 fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
-    let db = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    let mut db = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     db.busy_handler(Some(wait_for_lock))?;
     db.set_prepared_statement_cache_capacity(128);
     Ok(db)
@@ -100,10 +100,10 @@ fn schema_version(db: &Connection, path: &Path, has_bytes: bool) -> Result<usize
         // SQLite takes a file of one byte for an empty database.
         _ if has_bytes && pages == 0 => foreign(NOT_SQLITE),
         Ok(0) if application == 0 && objects == 0 => Ok(0),
-        Ok(found) if application == APPLICATION_ID.into() && found > supported => {
+        Ok(found) if application == i64::from(APPLICATION_ID) && found > supported => {
             Err(StoreError::SchemaTooNew { found, supported })
         }
-        Ok(found) if application == APPLICATION_ID.into() => Ok(found as usize),
+        Ok(found) if application == i64::from(APPLICATION_ID) => Ok(found as usize),
         _ => foreign("it is another program's SQLite database"),
     }
 }

@@ -113,3 +113,10 @@ CREATE TABLE ps_events (
     event        TEXT    NOT NULL,
     UNIQUE (source, id)
 ) STRICT;
+
+CREATE TABLE ps_tokens (
+    name       TEXT PRIMARY KEY,
+    role       INTEGER NOT NULL,
+    hash       BLOB    NOT NULL,
+    created_at INTEGER NOT NULL
+) STRICT;

@@ -1,9 +1,9 @@
 //! Cached statements, and the contract's enums as columns.
 
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
+use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params, Result, Row, ToSql};
 
-use crate::{Line, Priority, Status, Stop, StoreError};
+use crate::{Line, Priority, Role, Status, Stop, StoreError};
 
 pub(super) trait Sql {
     fn run(&self, sql: &str, params: impl Params) -> Result<usize>;
@@ -50,8 +50,8 @@ impl From<rusqlite::Error> for StoreError {
 macro_rules! numbered {
     ($($name:ty = $all:expr;)*) => {$(
         impl ToSql for $name {
-            fn to_sql(&self) -> Result<ToSqlOutput<'_>> {
-                Ok((*self as i64).into())
+            fn to_sql(&self, target: Assign<'_>) -> Result<()> {
+                (*self as i64).to_sql(target)
             }
         }
 
@@ -67,6 +67,7 @@ macro_rules! numbered {
 numbered! {
     Priority = Priority::ALL;
     Status = Status::ALL;
+    Role = Role::ALL;
     Line = Line::ALL;
     Stop = [Stop::Suspend, Stop::Cancel];
 }
