@@ -175,7 +175,7 @@ pub struct Claimed {
 pub struct Survey {
     /// By priority and line, as numbers.
     pub backlog: [[usize; 2]; 3],
-    /// When the head of each level's resumed line took its place.
+    /// When the head of each level's resumed line took its place. For a preempted one, that is before every time.
     pub resumed_since: [Option<Micros>; 3],
     pub next_timer: Option<Micros>,
     pub orders: Vec<Order>,

@@ -26,6 +26,7 @@ pub trait Store: Send + Sync + 'static {
     async fn join(&self, host: NewHost) -> Result<HostId>;
 
     /// Ends a host's lease and releases what it held. Repeating it does no harm.
+    /// An instance with a wake time goes to its timer, even if that is due, and the next upkeep queues it.
     async fn leave(&self, host: HostId) -> Result<()>;
 
     /// Returns when another process may have written to the store, or died. It is only a hint.

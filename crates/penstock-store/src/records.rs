@@ -225,7 +225,7 @@ pub struct Token {
 pub struct Overview {
     /// By priority, as a number.
     pub levels: [Level; 3],
-    /// Of all hosts together.
+    /// Of all live hosts together.
     pub background_workers: usize,
 }
 

@@ -24,18 +24,19 @@ pub(super) fn deploy(db: &Connection, definition: &Definition, listing: Listing,
     };
     let needs = super::json_array(needs);
     db.run("INSERT OR IGNORE INTO ps_needs (names) VALUES (?1)", [&needs])?;
-    db.run(
+    let stored = db.run(
         "INSERT OR IGNORE INTO ps_definitions (digest, flow, version, needs, source)
          SELECT ?1, ?2, ?3, id, ?4 FROM ps_needs WHERE names = ?5",
         params![digest, flow, version, source, needs],
     )?;
-    if listing != Listing::Unlisted {
-        db.run(
-            "INSERT OR REPLACE INTO ps_catalog (flow, version, definition, deployed_at)
-             SELECT flow, version, id, ?2 FROM ps_definitions WHERE digest = ?1",
-            params![digest, now],
-        )?;
+    if listing == Listing::Unlisted {
+        return Ok(if stored == 0 { Deployed::Unchanged } else { Deployed::Created });
     }
+    db.run(
+        "INSERT OR REPLACE INTO ps_catalog (flow, version, definition, deployed_at)
+         SELECT flow, version, id, ?2 FROM ps_definitions WHERE digest = ?1",
+        params![digest, now],
+    )?;
     Ok(deployed)
 }
 

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, Result, params};
 use uuid::Uuid;
 
-use super::places::{self, Seq};
+use super::places::{self, Entry, Seq};
 use super::sql::{Sql, tuple};
 use crate::{Command, Commanded, Micros, Status, Stop};
 
@@ -37,7 +37,7 @@ pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) ->
         (Command::Resume, _) if ordered.is_some() => return order(None),
         (Command::Resume, Status::Suspended) | (Command::Retry, Status::Faulted) => {
             db.run("UPDATE ps_instances SET outcome = NULL, finished_at = NULL WHERE seq = ?1", [seq])?;
-            places::make_ready(db, seq, now, false)?;
+            places::make_ready(db, seq, now, Entry::InTurn)?;
         }
         // A faulted instance may be given the level at which it is to be retried.
         (Command::SetPriority(priority), _) if !status.has_ended() || status == Status::Faulted => {

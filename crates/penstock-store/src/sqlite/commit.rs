@@ -4,20 +4,23 @@ use std::path::Path;
 
 use rusqlite::{Connection, Result, params};
 
-use super::places::{self, Seq};
+use super::places::{self, Entry, Seq};
 use super::queue::{self, Queue};
 use super::sql::{Sql, only, tuple};
 use super::{catalog, commands, hosts};
 use crate::{Checkpoint, Event, Group, HostId, Line, Micros, Next, Receipt, Start, Started, Status, Stop};
 
-pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Result<Receipt> {
+/// Gives the hosts that it revoked too.
+pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Result<(Receipt, Vec<HostId>)> {
     let Group { host, now, .. } = *group;
     if let Some(host) = host {
         hosts::check_lease(db, host, group.renew_lease)?;
     }
+    let mut revoked = Vec::new();
     if group.upkeep {
         for dead in hosts::dead(db, store)?.into_iter().filter(|dead| Some(*dead) != host) {
-            hosts::revoke(db, store, dead, Some(now))?;
+            hosts::revoke(db, dead, Some(now))?;
+            revoked.push(dead);
         }
         queue::fire_timers(db, now)?;
     }
@@ -36,7 +39,7 @@ pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Resu
         receipt.claims = group.claims.iter().map(|claim| queue.claim(*claim, now)).collect::<Result<_>>()?;
         receipt.survey = group.survey.map(|count| queue.survey(count)).transpose()?;
     }
-    Ok(receipt)
+    Ok((receipt, revoked))
 }
 
 fn start(db: &Connection, start: &Start, host: Option<HostId>, catalog: i64) -> Result<Started> {
@@ -115,10 +118,10 @@ fn checkpoint(db: &Connection, checkpoint: &Checkpoint, host: Option<HostId>, no
     match &checkpoint.next {
         Next::Hold(held) if *held == status => Ok(status),
         Next::Hold(held) => places::set_status(db, seq, *held),
-        Next::Release => places::release(db, seq, now, false),
+        Next::Release => places::release(db, seq, now, Entry::InTurn),
         Next::Preempt => {
             db.run("UPDATE ps_instances SET preemptions = preemptions + 1 WHERE seq = ?1", [seq])?;
-            places::release(db, seq, now, true)
+            places::release(db, seq, now, Entry::AtHead)
         }
         Next::Suspend { error } => halt(Status::Suspended, error),
         Next::Fault { error } => halt(Status::Faulted, error),

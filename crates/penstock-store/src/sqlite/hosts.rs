@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use rusqlite::{Connection, params};
 
-use super::places;
+use super::places::{self, Entry};
 use super::sql::{Sql, only, tuple};
 use crate::{HostId, Micros, NewHost, Result, StoreError};
 
@@ -56,12 +56,27 @@ pub(super) fn dead(db: &Connection, store: &Path) -> rusqlite::Result<Vec<HostId
     Ok(hosts.into_iter().filter(|(host, has_expired)| *has_expired || has_exited(*host)).map(|it| it.0).collect())
 }
 
-pub(super) fn revoke(db: &Connection, store: &Path, host: HostId, now: Option<Micros>) -> rusqlite::Result<()> {
+/// The background workers of the hosts that are not dead, whether or not anyone has revoked those.
+pub(super) fn workers(db: &Connection, store: &Path) -> rusqlite::Result<usize> {
+    let hosts: Vec<(HostId, usize)> = db.all("SELECT id, workers FROM ps_hosts", [], tuple)?;
+    let dead = dead(db, store)?;
+    Ok(hosts.into_iter().filter(|(host, _)| !dead.contains(host)).map(|it| it.1).fold(0, usize::saturating_add))
+}
+
+/// Timers go by the hosts' time. Without that, `now`, none is taken to be due.
+pub(super) fn revoke(db: &Connection, host: HostId, now: Option<Micros>) -> rusqlite::Result<()> {
+    let (now, entry) = now.map_or_else(|| (clock(), Entry::ByTimer), |now| (now, Entry::InTurn));
     db.run("DELETE FROM ps_hosts WHERE id = ?1", [host])?;
     for instance in db.all("SELECT instance FROM ps_checkpoints WHERE owner = ?1", [host], only)? {
-        places::release(db, instance, now.unwrap_or_else(clock), false)?;
+        places::release(db, instance, now, entry)?;
     }
-    // A file that stays behind is empty, and its number is never used again.
-    _ = std::fs::remove_file(lock_path(store, host));
     Ok(())
+}
+
+/// Only once their revocation is committed, because a host without its file is taken for dead.
+pub(super) fn remove_locks(store: &Path, revoked: &[HostId]) {
+    for host in revoked {
+        // A file that stays behind is empty, and its number is never used again.
+        _ = std::fs::remove_file(lock_path(store, *host));
+    }
 }

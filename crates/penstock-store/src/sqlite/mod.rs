@@ -9,33 +9,34 @@ mod places;
 mod queue;
 mod read;
 mod sql;
+#[cfg(test)]
+mod tests;
 mod tokens;
+mod watch;
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior};
-use sql::{Sql, only};
 use tokio::sync::{Notify, Semaphore};
 use uuid::Uuid;
+use watch::Watcher;
 
 use crate::{
     Catalog, Definition, Deployed, Digest, Event, Filter, Group, HostId, Listing, Micros, NewHost, Overview, Receipt,
     Record, Result, Store, StoreError, Token,
 };
 
-/// How often it looks for the writes and deaths of other processes.
-const WATCH_PERIOD: Duration = Duration::from_millis(10);
 const MAX_READERS: usize = 8;
 
 pub struct SqliteStore {
     shared: Arc<Shared>,
     readers: Semaphore,
+    _watcher: Watcher,
 }
 
 struct Shared {
@@ -46,6 +47,16 @@ struct Shared {
     writer: Mutex<Connection>,
     locks: Mutex<HashMap<HostId, File>>,
     changed: Notify,
+}
+
+impl Shared {
+    fn write<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let mut db = self.writer.lock();
+        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let result = work(&transaction)?;
+        transaction.commit()?;
+        Ok(result)
+    }
 }
 
 fn json_array(names: &[String]) -> String {
@@ -60,12 +71,12 @@ impl SqliteStore {
     /// Opens the store at `path`, or makes one if there is no file or an empty one.
     pub async fn open(path: &Path) -> Result<Self> {
         let given = path.to_owned();
-        let shared = blocking(move || {
+        blocking(move || {
             let cannot_open =
                 |cause: std::io::Error| StoreError::CannotOpen { path: given.clone(), cause: cause.to_string() };
             // An absolute path cannot be taken for `:memory:` or a URI.
             let writer = open::writer(&std::path::absolute(&given).map_err(cannot_open)?)?;
-            let version = data_version(&writer)?;
+            let version = watch::data_version(&writer)?;
             let shared = Arc::new(Shared {
                 path: given.canonicalize().map_err(cannot_open)?,
                 idle_readers: Mutex::default(),
@@ -73,12 +84,10 @@ impl SqliteStore {
                 locks: Mutex::default(),
                 changed: Notify::new(),
             });
-            let watched = Arc::downgrade(&shared);
-            let watcher = std::thread::Builder::new().name("penstock-watch".to_owned());
-            watcher.spawn(move || watch(&watched, version)).map_err(cannot_open)?;
-            Ok(shared)
-        });
-        Ok(Self { shared: shared.await?, readers: Semaphore::new(MAX_READERS) })
+            let _watcher = Watcher::start(shared.clone(), version).map_err(cannot_open)?;
+            Ok(Self { shared, readers: Semaphore::new(MAX_READERS), _watcher })
+        })
+        .await
     }
 
     async fn write<T: Send + 'static>(
@@ -86,14 +95,7 @@ impl SqliteStore {
         work: impl FnOnce(&Connection, &Shared) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let shared = self.shared.clone();
-        blocking(move || {
-            let mut db = shared.writer.lock();
-            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let result = work(&transaction, &shared)?;
-            transaction.commit()?;
-            Ok(result)
-        })
-        .await
+        blocking(move || shared.write(|db| work(db, &shared))).await
     }
 
     async fn read<T: Send + 'static>(
@@ -113,36 +115,16 @@ impl SqliteStore {
     }
 }
 
-/// Changes only when another connection commits.
-fn data_version(db: &Connection) -> rusqlite::Result<i64> {
-    db.one("PRAGMA data_version", [], only)
-}
-
-fn watch(shared: &Weak<Shared>, mut seen: i64) {
-    let mut has_company = true;
-    loop {
-        std::thread::sleep(WATCH_PERIOD);
-        let Some(shared) = shared.upgrade() else { return };
-        let db = shared.writer.lock();
-        // A failure to read is for the next commit to report.
-        let version = data_version(&db).unwrap_or(seen);
-        let has_changed = std::mem::replace(&mut seen, version) != version;
-        let mut has_died = false;
-        if has_changed || has_company {
-            let ours = shared.locks.lock();
-            has_company = db.one("SELECT count(*) > ?1 FROM ps_hosts", [ours.len()], only).unwrap_or(true);
-            has_died = hosts::dead(&db, &shared.path).is_ok_and(|dead| dead.iter().any(|it| !ours.contains_key(it)));
-        }
-        if has_changed || has_died {
-            shared.changed.notify_one();
-        }
-    }
-}
-
 #[async_trait]
 impl Store for SqliteStore {
     async fn commit(&self, group: Arc<Group>) -> Result<Receipt> {
-        self.write(move |db, shared| commit::apply(db, &shared.path, &group)).await
+        let shared = self.shared.clone();
+        blocking(move || {
+            let (receipt, revoked) = shared.write(|db| commit::apply(db, &shared.path, &group))?;
+            hosts::remove_locks(&shared.path, &revoked);
+            Ok(receipt)
+        })
+        .await
     }
 
     async fn join(&self, host: NewHost) -> Result<HostId> {
@@ -152,8 +134,15 @@ impl Store for SqliteStore {
     }
 
     async fn leave(&self, host: HostId) -> Result<()> {
-        let _lock = self.shared.locks.lock().remove(&host);
-        self.write(move |db, shared| Ok(hosts::revoke(db, &shared.path, host, None)?)).await
+        let shared = self.shared.clone();
+        blocking(move || {
+            // Dropped even if the write fails, so that the others find the host dead.
+            let _lock = shared.locks.lock().remove(&host);
+            shared.write(|db| Ok(hosts::revoke(db, host, None)?))?;
+            hosts::remove_locks(&shared.path, &[host]);
+            Ok(())
+        })
+        .await
     }
 
     async fn changed(&self) {
@@ -193,7 +182,8 @@ impl Store for SqliteStore {
     }
 
     async fn overview(&self) -> Result<Overview> {
-        self.read(read::overview).await
+        let shared = self.shared.clone();
+        self.read(move |db| read::overview(db, &shared.path)).await
     }
 
     async fn add_token(&self, token: Token) -> Result<bool> {

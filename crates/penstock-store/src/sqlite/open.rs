@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, TransactionBehavior};
 
 use super::sql::{Sql, tuple};
@@ -23,6 +24,8 @@ fn wait_for_lock(tries: i32) -> bool {
 fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
     let mut db = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     db.busy_handler(Some(wait_for_lock))?;
+    // Otherwise SQLite plans by the bound values, and compiles a cached statement again whenever they are bound.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     db.set_prepared_statement_cache_capacity(128);
     Ok(db)
 }
@@ -33,6 +36,7 @@ pub(super) fn reader(path: &Path) -> rusqlite::Result<Connection> {
 
 pub(super) fn writer(path: &Path) -> Result<Connection> {
     let cannot_open = |cause: String| StoreError::CannotOpen { path: path.to_owned(), cause };
+    check_path(path).map_err(cannot_open)?;
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
     // SQLite says only "unable to open". Asking the system is safe only now: closing
     // any handle on a file drops this process's locks on it, and it can hold none here.
@@ -41,7 +45,7 @@ pub(super) fn writer(path: &Path) -> Result<Connection> {
         cannot_open(attempt.map_or_else(|cause| cause.to_string(), |_| error.to_string()))
     };
     let mut db = connect(path, flags).map_err(reason)?;
-    prepare(&mut db, path).map_err(|error| match error {
+    prepare(&mut db, path).inspect_err(|_| keep_log(&db)).map_err(|error| match error {
         StoreError::Unavailable(cause) => match cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
             Some(ErrorCode::NotADatabase) => StoreError::Foreign { path: path.to_owned(), cause: NOT_SQLITE },
             Some(ErrorCode::DatabaseCorrupt) => cannot_open("the file is damaged; restore it from a backup".to_owned()),
@@ -51,6 +55,24 @@ pub(super) fn writer(path: &Path) -> Result<Connection> {
         other => other,
     })?;
     Ok(db)
+}
+
+fn check_path(path: &Path) -> std::result::Result<(), String> {
+    match (path.metadata(), path.parent()) {
+        (Ok(found), _) if found.is_dir() => Err("it is a directory; name a file".to_owned()),
+        (Ok(found), _) if !found.is_file() => Err("it is not a regular file".to_owned()),
+        (Err(_), Some(parent)) if matches!(parent.try_exists(), Ok(false)) => {
+            Err(format!("there is no directory {}; create it first", parent.display()))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Closing would fold a log that a crash left behind into the refused file. An empty log is ours, and may go.
+fn keep_log(db: &Connection) {
+    let log = db.path().and_then(|path| std::fs::metadata(format!("{path}-wal")).ok());
+    // If this fails, the refusal is still the error to report.
+    _ = db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, log.is_none_or(|log| log.len() > 0));
 }
 
 const NOT_SQLITE: &str = "it is not a SQLite database";

@@ -11,6 +11,15 @@ pub(super) type Seq = i64;
 /// A place in line that is before every time.
 const HEAD: Micros = 0;
 
+/// How an instance that has run before returns to the queue.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Entry {
+    InTurn,
+    AtHead,
+    /// In turn, but if it has a timer, then only when that is fired.
+    ByTimer,
+}
+
 /// Takes it from the queue or from its timer.
 pub(super) fn remove(db: &Connection, seq: Seq) -> Result<()> {
     db.run("DELETE FROM ps_queue WHERE instance = ?1", [seq])?;
@@ -34,15 +43,17 @@ pub(super) fn enqueue(db: &Connection, seq: Seq, line: Line, place: Micros, now:
 }
 
 /// Puts an instance that is nowhere where it belongs: at its timer if it is idle, else in the queue.
-pub(super) fn make_ready(db: &Connection, seq: Seq, now: Micros, at_head: bool) -> Result<Status> {
+pub(super) fn make_ready(db: &Connection, seq: Seq, now: Micros, entry: Entry) -> Result<Status> {
     let wake_at: Option<Option<Micros>> =
         db.first("SELECT wake_at FROM ps_checkpoints WHERE instance = ?1", [seq], only)?;
     match wake_at {
-        Some(Some(due)) if due > now => {
+        Some(Some(due)) if due > now || entry == Entry::ByTimer => {
             db.run("INSERT INTO ps_timers (instance, due_at) VALUES (?1, ?2)", [seq, due])?;
             return set_status(db, seq, Status::Waiting);
         }
-        Some(due) => enqueue(db, seq, Line::Resumed, if at_head { HEAD } else { due.unwrap_or(now) }, now)?,
+        Some(due) => {
+            enqueue(db, seq, Line::Resumed, if entry == Entry::AtHead { HEAD } else { due.unwrap_or(now) }, now)?
+        }
         None => enqueue(db, seq, Line::New, HEAD, now)?,
     }
     set_status(db, seq, Status::Pending)
@@ -59,10 +70,10 @@ pub(super) fn unlock(db: &Connection, seq: Seq) -> Result<Option<Stop>> {
 }
 
 /// An order outlives the host that was to carry it out, because every release passes through here.
-pub(super) fn release(db: &Connection, seq: Seq, now: Micros, at_head: bool) -> Result<Status> {
+pub(super) fn release(db: &Connection, seq: Seq, now: Micros, entry: Entry) -> Result<Status> {
     match unlock(db, seq)? {
         Some(ordered) => stop(db, seq, ordered, now),
-        None => make_ready(db, seq, now, at_head),
+        None => make_ready(db, seq, now, entry),
     }
 }
 

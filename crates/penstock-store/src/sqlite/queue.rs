@@ -3,7 +3,7 @@
 use rusqlite::{Connection, Result, params};
 use uuid::Uuid;
 
-use super::places::{self, Seq};
+use super::places::{self, Entry, Seq};
 use super::sql::{Sql, only, tuple};
 use crate::{Claim, Claimed, HostId, Line, Micros, Order, Priority, Status, Survey};
 
@@ -11,10 +11,10 @@ use crate::{Claim, Claimed, HostId, Line, Micros, Order, Priority, Status, Surve
 const TIMERS_PER_GROUP: usize = 256;
 
 pub(super) fn fire_timers(db: &Connection, now: Micros) -> Result<()> {
-    let sql = "SELECT instance FROM ps_timers WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2";
-    for seq in db.all(sql, params![now, TIMERS_PER_GROUP], only)? {
+    let sql = "SELECT instance FROM ps_timers WHERE due_at <= ?1 ORDER BY due_at";
+    for seq in db.at_most(TIMERS_PER_GROUP, sql, [now], only)? {
         places::remove(db, seq)?;
-        places::make_ready(db, seq, now, false)?;
+        places::make_ready(db, seq, now, Entry::InTurn)?;
     }
     Ok(())
 }
@@ -43,11 +43,7 @@ impl<'a> Queue<'a> {
         for needs in &self.needs {
             let sql = "SELECT place, instance FROM ps_queue WHERE needs = ?1 AND priority = ?2 AND line = ?3
                        ORDER BY place, instance";
-            // A bound LIMIT would have SQLite plan the statement again for each new value.
-            let mut statement = self.db.prepare_cached(sql)?;
-            for head in statement.query_map(params![needs, priority, line], tuple)?.take(count) {
-                heads.push(head?);
-            }
+            heads.extend(self.db.at_most(count, sql, params![needs, priority, line], tuple::<(Micros, Seq)>)?);
         }
         heads.sort_unstable();
         heads.truncate(count);
@@ -80,8 +76,8 @@ impl<'a> Queue<'a> {
         };
         for priority in Priority::ALL {
             for line in Line::ALL {
-                let heads = self.heads(Claim { priority, line, count })?;
-                survey.backlog[priority as usize][line as usize] = heads.len();
+                let heads = self.heads(Claim { priority, line, count: count.max(1) })?;
+                survey.backlog[priority as usize][line as usize] = heads.len().min(count);
                 if line == Line::Resumed {
                     survey.resumed_since[priority as usize] = heads.first().map(|head| head.0);
                 }

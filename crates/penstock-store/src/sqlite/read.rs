@@ -1,5 +1,7 @@
 //! Reads instances and events for those who ask about them.
 
+use std::path::Path;
+
 use rusqlite::{Connection, Result, Row, ToSql, params};
 use uuid::Uuid;
 
@@ -42,12 +44,14 @@ pub(super) fn instances(db: &Connection, filter: &Filter) -> Result<Vec<Record>>
     fn given<T: ToSql>(value: &Option<T>) -> Option<&dyn ToSql> {
         value.as_ref().map(|value| value as &dyn ToSql)
     }
+    // The `+` keeps SQLite from walking a whole status in order when a key leads to a few rows.
+    let status = if filter.key.is_some() { "+i.status = ?" } else { "i.status = ?" };
     // Only the conditions in use are written, so that SQLite can choose an index by them.
     let conditions = [
         ("i.flow = ?", given(&filter.flow)),
         ("d.version = ?", given(&filter.version)),
         ("i.key = ?", given(&filter.key)),
-        ("i.status = ?", given(&filter.status)),
+        (status, given(&filter.status)),
         ("i.priority = ?", given(&filter.priority)),
         ("i.seq < ?", given(&filter.before)),
     ];
@@ -56,8 +60,7 @@ pub(super) fn instances(db: &Connection, filter: &Filter) -> Result<Vec<Record>>
         sql.extend([" AND ", condition]);
         values.push(value);
     }
-    values.push(&filter.limit);
-    db.all(&(sql + " ORDER BY i.seq DESC LIMIT ?"), values.as_slice(), record)
+    db.at_most(filter.limit, &(sql + " ORDER BY i.seq DESC"), values.as_slice(), record)
 }
 
 pub(super) fn input(db: &Connection, id: Uuid) -> Result<Option<String>> {
@@ -65,22 +68,23 @@ pub(super) fn input(db: &Connection, id: Uuid) -> Result<Option<String>> {
 }
 
 pub(super) fn history(db: &Connection, id: Uuid, after: i64, limit: usize) -> Result<Vec<(i64, Vec<u8>)>> {
-    db.all(
+    db.at_most(
+        limit,
         "SELECT position, entries FROM ps_history
-         WHERE instance = (SELECT seq FROM ps_instances WHERE id = ?1) AND position > ?2 ORDER BY position LIMIT ?3",
-        params![id, after, limit],
+         WHERE instance = (SELECT seq FROM ps_instances WHERE id = ?1) AND position > ?2 ORDER BY position",
+        params![id, after],
         tuple,
     )
 }
 
 pub(super) fn events(db: &Connection, limit: usize) -> Result<Vec<Event>> {
-    db.all("SELECT source, id, type, event FROM ps_events ORDER BY seq DESC LIMIT ?1", [limit], |row| {
+    db.at_most(limit, "SELECT source, id, type, event FROM ps_events ORDER BY seq DESC", [], |row| {
         tuple(row).map(|(source, id, kind, json)| Event { source, id, kind, json })
     })
 }
 
-pub(super) fn overview(db: &Connection) -> Result<Overview> {
-    let background_workers = db.one("SELECT coalesce(sum(workers), 0) FROM ps_hosts", [], only)?;
+pub(super) fn overview(db: &Connection, store: &Path) -> Result<Overview> {
+    let background_workers = super::hosts::workers(db, store)?;
     let mut overview = Overview { background_workers, ..Overview::default() };
     for priority in Priority::ALL {
         let level = &mut overview.levels[priority as usize];

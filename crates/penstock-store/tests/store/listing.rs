@@ -1,0 +1,77 @@
+//! Listings and the overview.
+
+use crate::support::*;
+
+async fn list(store: &impl Store, filter: Filter) -> Vec<Uuid> {
+    store.instances(filter).await.unwrap().iter().map(|record| record.id).collect()
+}
+
+async fn filters_select_alone_and_together(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let newer = deploy(store, definition(2, "shop/order", "2.0.0", &[])).await;
+    let refund = deploy(store, definition(3, "shop/refund", "1.0.0", &[])).await;
+    let a = host.create(keyed("k")).await;
+    let b = host.create(Start { definition: newer, priority: High, claimed: true, ..start() }).await;
+    let c = host.create(Start { definition: refund, priority: High, ..keyed("k") }).await;
+    let text = |text: &str| Some(text.to_owned());
+
+    assert_eq!(list(store, Filter { limit: usize::MAX, ..any() }).await, [c, b, a]);
+    assert_eq!(list(store, Filter { flow: text("shop/order"), ..any() }).await, [b, a]);
+    assert_eq!(list(store, Filter { version: text("1.0.0"), ..any() }).await, [c, a]);
+    assert_eq!(list(store, Filter { key: text("k"), ..any() }).await, [c, a]);
+    assert_eq!(list(store, Filter { status: Some(Running), ..any() }).await, [b]);
+    assert_eq!(list(store, Filter { priority: Some(High), ..any() }).await, [c, b]);
+    assert_eq!(list(store, Filter { flow: text("shop/order"), key: text("k"), ..any() }).await, [a]);
+    assert_eq!(list(store, Filter { status: Some(Pending), priority: Some(High), ..any() }).await, [c]);
+    assert!(list(store, Filter { flow: text("shop/%"), ..any() }).await.is_empty());
+}
+
+async fn paging_neither_skips_nor_repeats_while_instances_arrive(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let starts: Vec<_> = (0..7).map(|_| start()).collect();
+    let newest_first: Vec<_> = starts.iter().rev().map(|start| start.id).collect();
+    host.starts(starts).await;
+
+    let mut before = None;
+    for expected in newest_first.chunks(3) {
+        let page = store.instances(Filter { before, limit: 3, ..any() }).await.unwrap();
+        assert_eq!(page.iter().map(|record| record.id).collect::<Vec<_>>(), expected);
+        before = page.last().map(|record| record.position);
+        host.create(start()).await;
+    }
+
+    assert!(list(store, Filter { before, ..any() }).await.is_empty());
+}
+
+async fn the_overview_counts_each_level(store: &impl Store) {
+    assert_eq!(store.overview().await.unwrap(), Overview::default());
+    let host = Host::join(store, "a").await;
+    let beyond_the_host = deploy(store, definition(2, "shop/pack", "1.0.0", &["shell"])).await;
+    host.create(Start { priority: Low, created_at: 20, ..start() }).await;
+    host.create(Start { priority: Low, created_at: 10, definition: beyond_the_host, ..start() }).await;
+    for status in Status::ALL {
+        host.instance_that_is(status).await;
+    }
+
+    let medium = Level { queued: 1, running: 1, oldest: Some(NOW) };
+    let low = Level { queued: 2, running: 0, oldest: Some(10) };
+    assert_eq!(store.overview().await.unwrap().levels, [Level::default(), medium, low]);
+}
+
+async fn the_overview_counts_only_the_workers_of_live_hosts(store: &impl Store) {
+    let first = Host::join(store, "a").await;
+    Host::join_as(store, NewHost { background_workers: 3, ..new_host("b") }).await;
+    Host::join_expired(store, "c").await;
+    assert_eq!(store.overview().await.unwrap().background_workers, 7);
+
+    store.leave(first.id).await.unwrap();
+
+    assert_eq!(store.overview().await.unwrap().background_workers, 3);
+}
+
+contract!(
+    filters_select_alone_and_together,
+    paging_neither_skips_nor_repeats_while_instances_arrive,
+    the_overview_counts_each_level,
+    the_overview_counts_only_the_workers_of_live_hosts,
+);

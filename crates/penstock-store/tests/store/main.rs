@@ -1,0 +1,32 @@
+//! The promises of [`penstock_store::Store`], and what only the SQLite store promises.
+//!
+//! Each subject's tests take any empty store, and are listed at its end with `contract!`.
+//! To test another store, add a function to that macro.
+
+/// Runs each of the named functions on every store.
+macro_rules! contract {
+    ($($case:ident),* $(,)?) => {$(
+        mod $case {
+            #[tokio::test]
+            async fn sqlite() {
+                let (_directory, store) = crate::sqlite::fresh().await;
+                super::$case(&store).await;
+            }
+        }
+    )*};
+}
+
+mod catalog;
+mod checkpoints;
+mod commands;
+mod history;
+mod leases;
+mod listing;
+mod orders;
+mod queue;
+mod random;
+mod sqlite;
+mod starts;
+mod support;
+mod timers;
+mod tokens;

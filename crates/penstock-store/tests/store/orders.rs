@@ -1,0 +1,102 @@
+//! Commands to an instance that a host holds.
+
+use crate::support::*;
+
+async fn a_stop_is_repeated_to_the_holder_until_it_releases(store: &impl Store) {
+    let (holder, other) = (Host::join(store, "a").await, Host::join(store, "b").await);
+    for (stop, stopped) in [(Stop::Suspend, Suspended), (Stop::Cancel, Cancelled)] {
+        let id = holder.hold().await;
+        let order = [Order { id, stop: Some(stop), priority: Medium }];
+
+        assert_eq!(other.command(id, Command::Stop(stop)).await, Commanded::Ordered);
+
+        assert_eq!(other.survey().await.orders, []);
+        assert_eq!(holder.survey().await.orders, order);
+        assert_eq!(holder.save(checkpoint(id, 0, Next::Hold(Running))).await, Some(Running));
+        assert_eq!(holder.survey().await.orders, order);
+        assert_eq!(holder.save(checkpoint(id, 1, Next::Preempt)).await, Some(stopped));
+        let survey = holder.survey().await;
+        assert_eq!((survey.orders, survey.backlog), (vec![], [[0; 2]; 3]));
+    }
+}
+
+async fn a_new_priority_is_told_once(store: &impl Store) {
+    let (holder, other) = (Host::join(store, "a").await, Host::join(store, "b").await);
+    let id = holder.hold().await;
+
+    other.command(id, Command::SetPriority(High)).await;
+
+    assert_eq!(other.survey().await.orders, []);
+    assert_eq!(holder.survey().await.orders, [Order { id, stop: None, priority: High }]);
+    assert_eq!(holder.survey().await.orders, []);
+}
+
+async fn orders_outlive_the_holder(store: &impl Store) {
+    let other = Host::join(store, "other").await;
+    for leaves in [true, false] {
+        let holder = Host::join_expired(store, "holder").await;
+        let ids = [holder.hold().await, holder.hold().await, holder.hold().await];
+        let commands = ids.into_iter().zip([SUSPEND, CANCEL, Command::SetPriority(High)]).collect();
+        assert_eq!(other.commit(Group { commands, ..other.group() }).await.commands, [Commanded::Ordered; 3]);
+
+        if leaves {
+            store.leave(holder.id).await.unwrap()
+        } else {
+            other.upkeep(NOW).await
+        }
+
+        assert_eq!((status(store, ids[0]).await, status(store, ids[1]).await), (Suspended, Cancelled));
+        assert_eq!(other.claim(High, Line::Resumed, 9).await, [ids[2]]);
+        assert_eq!(other.survey().await.orders, []);
+    }
+}
+
+async fn resume_withdraws_an_order_to_suspend(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let id = host.hold().await;
+    host.command(id, SUSPEND).await;
+
+    assert_eq!(host.command(id, Command::Resume).await, Commanded::Ordered);
+
+    assert_eq!(host.survey().await.orders, [Order { id, stop: None, priority: Medium }]);
+    assert_eq!(host.save(checkpoint(id, 0, Next::Release)).await, Some(Pending));
+}
+
+async fn no_command_withdraws_an_order_to_cancel(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let id = host.hold().await;
+    host.command(id, SUSPEND).await;
+    host.command(id, CANCEL).await;
+
+    assert_eq!(host.command(id, SUSPEND).await, Commanded::Refused(Cancelled));
+    assert_eq!(host.command(id, Command::Resume).await, Commanded::Refused(Cancelled));
+    assert_eq!(host.command(id, Command::SetPriority(Low)).await, Commanded::Ordered);
+
+    assert_eq!(host.survey().await.orders, [Order { id, stop: Some(Stop::Cancel), priority: Low }]);
+}
+
+async fn a_cancel_yields_only_to_completion(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    for (command, next, expected) in [
+        (CANCEL, complete(), Completed),
+        (CANCEL, fault(), Cancelled),
+        (CANCEL, Next::Suspend { error: "1".into() }, Cancelled),
+        (SUSPEND, complete(), Completed),
+        (SUSPEND, fault(), Faulted),
+    ] {
+        let id = host.hold().await;
+        host.command(id, command).await;
+
+        assert_eq!(host.save(checkpoint(id, 0, next)).await, Some(expected));
+        assert_eq!(host.command(id, Command::Resume).await, Commanded::Refused(expected));
+    }
+}
+
+contract!(
+    a_stop_is_repeated_to_the_holder_until_it_releases,
+    a_new_priority_is_told_once,
+    orders_outlive_the_holder,
+    resume_withdraws_an_order_to_suspend,
+    no_command_withdraws_an_order_to_cancel,
+    a_cancel_yields_only_to_completion,
+);

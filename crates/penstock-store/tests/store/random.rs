@@ -1,0 +1,119 @@
+//! Random changes from a seed. After each, every instance that has not ended is in exactly one place.
+
+use std::collections::HashMap;
+
+use crate::support::*;
+
+/// A linear congruential generator, so that a seed means the same in every build.
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 33) as usize % bound
+    }
+
+    fn pick<T: Clone>(&mut self, from: &[T]) -> T {
+        from[self.below(from.len())].clone()
+    }
+}
+
+/// What the receipts have told the hosts.
+#[derive(Default)]
+struct Known {
+    ids: Vec<Uuid>,
+    /// The holder and its revision.
+    held: HashMap<Uuid, (HostId, u64)>,
+    wake_at: HashMap<Uuid, Option<Micros>>,
+}
+
+impl Known {
+    fn invent(&self, dice: &mut Dice, mut group: Group) -> Group {
+        group.upkeep = dice.below(3) == 0;
+        if self.ids.is_empty() || dice.below(3) == 0 {
+            group.starts.push(Start { priority: dice.pick(&Priority::ALL), claimed: dice.below(2) == 0, ..start() });
+            return group;
+        }
+        let recent = &self.ids[self.ids.len().saturating_sub(8)..];
+        for _ in 0..dice.below(4) {
+            let id = dice.pick(recent);
+            let revision = self.held.get(&id).map_or(0, |held| held.1);
+            let (hold, stuck) =
+                (Next::Hold(dice.pick(&[Pending, Running, Waiting])), Next::Suspend { error: "1".into() });
+            let next = dice.pick(&[hold, Next::Release, Next::Release, Next::Preempt, stuck, fault(), complete()]);
+            let state = dice.pick(&[None, state("busy", None), state("idle", Some(group.now + 5))]);
+            group.checkpoints.push(Checkpoint { state, ..checkpoint(id, revision, next) });
+        }
+        for _ in 0..dice.below(2) {
+            let level = Command::SetPriority(dice.pick(&Priority::ALL));
+            let command = dice.pick(&[SUSPEND, CANCEL, Command::Resume, Command::Retry, Command::Delete, level]);
+            group.commands.push((dice.pick(recent), command));
+        }
+        group.adoptions = (0..dice.below(2)).map(|_| dice.pick(recent)).collect();
+        group.claims = vec![Claim { priority: dice.pick(&Priority::ALL), line: dice.pick(&Line::ALL), count: 1 }];
+        group
+    }
+
+    fn learn(&mut self, host: HostId, group: &Group, receipt: &Receipt, at: &str) {
+        for start in &group.starts {
+            self.ids.push(start.id);
+            self.held.extend(start.claimed.then_some((start.id, (host, 0))));
+        }
+        for (Checkpoint { id, revision, state, next, .. }, answer) in group.checkpoints.iter().zip(&receipt.checkpoints)
+        {
+            assert_eq!(answer.is_some(), self.held.get(id) == Some(&(host, *revision)), "fencing, {at}");
+            if answer.is_some() {
+                self.wake_at.extend(state.as_ref().map(|state| (*id, state.wake_at)));
+                self.held.remove(id);
+                self.held.extend(matches!(next, Next::Hold(_)).then_some((*id, (host, revision + 1))));
+            }
+        }
+        for claimed in receipt.adoptions.iter().flatten().chain(receipt.claims.iter().flatten()) {
+            assert_eq!(self.held.insert(claimed.id, (host, claimed.revision)), None, "held twice, {at}");
+        }
+    }
+
+    async fn audit(&self, host: &Host<'_, impl Store>, at: &str) {
+        let (mut queued, mut timers) = ([0; 3], Vec::new());
+        for record in host.store.instances(any()).await.unwrap() {
+            assert_eq!(record.host.is_some(), self.held.contains_key(&record.id), "{record:?}, {at}");
+            assert_eq!(record.finished_at.is_some(), record.status.has_ended(), "{record:?}, {at}");
+            match (&record.host, record.status) {
+                (Some(_), status) => assert!(matches!(status, Pending | Running | Waiting), "{record:?}, {at}"),
+                (None, Pending) => queued[record.priority as usize] += 1,
+                (None, Waiting) => timers.push(self.wake_at[&record.id].expect(at)),
+                (None, status) => assert_ne!(status, Running, "{at}"),
+            }
+        }
+        let survey = host.survey().await;
+        assert_eq!(survey.backlog.map(|[resumed, new]| resumed + new), queued, "{at}");
+        assert_eq!(survey.next_timer, timers.into_iter().min(), "{at}");
+    }
+}
+
+/// `inspect` lets a store's own test look inside it after each step.
+pub async fn shuffle(store: &impl Store, seed: u64, inspect: impl Fn(&str)) {
+    let (mut dice, mut known) = (Dice(seed), Known::default());
+    let mut hosts = [Host::join(store, "a").await, Host::join(store, "b").await];
+    for step in 0..500 {
+        let at = format!("seed {seed}, step {step}");
+        let host = &mut hosts[dice.below(2)];
+        if dice.below(25) == 0 {
+            store.leave(host.id).await.unwrap();
+            known.held.retain(|_, held| held.0 != host.id);
+            *host = Host::join(store, "heir").await;
+        } else {
+            let group = known.invent(&mut dice, Group { now: NOW + step, ..host.group() });
+            let receipt = host.commit(group.clone()).await;
+            known.learn(host.id, &group, &receipt, &at);
+        }
+        inspect(&at);
+        known.audit(host, &at).await;
+    }
+}
+
+async fn an_instance_is_always_in_exactly_one_place(store: &impl Store) {
+    shuffle(store, 0, |_| {}).await;
+}
+
+contract!(an_instance_is_always_in_exactly_one_place);
