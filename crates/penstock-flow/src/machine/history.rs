@@ -93,14 +93,21 @@ impl Turn<'_> {
         self.abandon(|walk| walk.branches(branches, states, place.prefix()));
     }
 
+    /// Stops the actions of a faulted instance. Their frames stay, for a retry.
+    pub(super) fn cancel_actions(&mut self, root: &Cursor) {
+        let visit = &mut |_: &Task, frame: &Frame, _: &str| {
+            if let Body::Action(Pending { ticket: Some(ticket), .. }) = frame.body {
+                self.effects.cancel(ticket);
+            }
+        };
+        Walk { flow: self.flow, visit }.list(&self.flow.tasks, root, "");
+    }
+
     fn abandon(&mut self, frames: impl FnOnce(&mut Walk<'_>)) {
         let (effects, now) = (&mut *self.effects, self.now);
         let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
             if let Body::Action(Pending { ticket: Some(ticket), .. }) = frame.body {
-                match effects.starts.iter().position(|request| request.ticket == ticket) {
-                    Some(unstarted) => _ = effects.starts.remove(unstarted),
-                    None => effects.cancels.push(ticket),
-                }
+                effects.cancel(ticket);
             }
             if !frame.failed {
                 let (task, kind, started_at) = (pointer(prefix, task), task.kind.label().into(), frame.started_at);

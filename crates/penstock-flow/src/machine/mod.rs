@@ -27,7 +27,7 @@ use state::{Cursor, Deadline, Root, State};
 use uuid::Uuid;
 
 use crate::action::Action;
-use crate::fault::Fault;
+use crate::fault::{Fault, Standard};
 use crate::model::Flow;
 use crate::time::Timestamp;
 use crate::value::Value;
@@ -38,6 +38,9 @@ pub(crate) const STANDARD_VARIABLES: [&str; 7] =
 /// The attributes of a CloudEvent that are always text.
 pub(crate) const TEXT_ATTRIBUTES: [&str; 8] =
     ["id", "source", "type", "specversion", "time", "subject", "datacontenttype", "dataschema"];
+
+/// Only a function that calls itself in several branches can have so many tasks under way.
+const MAX_UNFINISHED: usize = 100_000;
 
 /// One instance of a flow.
 pub struct Machine {
@@ -72,6 +75,15 @@ pub struct Effects {
     pub history: Vec<Entry>,
 }
 
+impl Effects {
+    fn cancel(&mut self, ticket: Ticket) {
+        match self.starts.iter().position(|request| request.ticket == ticket) {
+            Some(unstarted) => _ = self.starts.remove(unstarted),
+            None => self.cancels.push(ticket),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Progress {
     /// The turn used up its budget. Something times out at the deadline, even in a turn with none.
@@ -83,6 +95,7 @@ pub enum Progress {
         until: Option<Timestamp>,
     },
     Completed(Value),
+    /// Its actions are withdrawn or cancelled. Another turn retries from the failed task.
     Faulted(Fault),
 }
 
@@ -103,14 +116,22 @@ struct Turn<'a> {
     effects: &'a mut Effects,
     /// How many more tasks may begin.
     budget: usize,
-    yielded: bool,
     /// The instance had faulted, so deadlines and retry counts start afresh.
     refresh: bool,
     /// Waits that end by this time are over. It moves from one wait to the next, so that
     /// after downtime they still end in their order.
     horizon: Option<Timestamp>,
-    next_wait: Option<Timestamp>,
-    next_deadline: Option<Timestamp>,
+    outlook: Outlook,
+}
+
+/// What a walk of the tree has left unfinished. A task that ends takes its part back,
+/// or the instance would be woken for a timer that no longer exists.
+#[derive(Clone, Copy, Default)]
+struct Outlook {
+    tasks: usize,
+    yielded: bool,
+    wait: Option<Timestamp>,
+    deadline: Option<Timestamp>,
 }
 
 impl Machine {
@@ -144,11 +165,9 @@ impl Machine {
             result,
             effects,
             budget,
-            yielded: false,
             refresh: std::mem::take(faulted),
             horizon: None,
-            next_wait: None,
-            next_deadline: None,
+            outlook: Outlook::default(),
         };
         loop {
             match turn.poll_flow(root) {
@@ -157,13 +176,14 @@ impl Machine {
                 Ok(None) => {}
                 Err(fault) => {
                     *faulted = true;
+                    root.iter().for_each(|root| turn.cancel_actions(&root.cursor));
                     return Progress::Faulted(fault);
                 }
             }
-            let (wait, deadline) = (turn.next_wait.take(), turn.next_deadline.take());
+            let Outlook { yielded, wait, deadline, .. } = std::mem::take(&mut turn.outlook);
             let due = wait.filter(|wait| *wait <= now);
             // One wait ends even in a spent turn, so that a busy branch cannot hold up its siblings' timers.
-            if turn.yielded && (due.is_none() || turn.horizon.is_some()) {
+            if yielded && (due.is_none() || turn.horizon.is_some()) {
                 return Progress::Runnable { deadline };
             } else if due.is_none() {
                 return Progress::Blocked { until: wait.into_iter().chain(deadline).min() };
@@ -194,7 +214,13 @@ impl Turn<'_> {
             }
         };
         self.check_deadline(&mut root.deadline, "the flow").map_err(|fault| at("/timeout", fault))?;
-        let Some(done) = self.poll_list(&flow.tasks, &mut root.cursor, &Place::ROOT)? else { return Ok(None) };
+        let Some(done) = self.poll_list(&flow.tasks, &mut root.cursor, &Place::ROOT)? else {
+            if self.outlook.tasks > MAX_UNFINISHED {
+                let detail = format!("more than {MAX_UNFINISHED} tasks are under way; does a function call itself?");
+                return Err(at("/do", Standard::Runtime.fault(detail)));
+            }
+            return Ok(None);
+        };
         let scope = Scope { output: Some(&done.data), ..Scope::of_flow(self, &root.input) };
         scope.write_output(&flow.output, &done.data).map(Some).map_err(|fault| at("/output", fault))
     }
@@ -203,14 +229,14 @@ impl Turn<'_> {
     fn spend(&mut self) -> bool {
         let left = self.budget.checked_sub(1);
         self.budget = left.unwrap_or(0);
-        self.yielded |= left.is_none();
+        self.outlook.yielded |= left.is_none();
         left.is_some()
     }
 
     fn is_over(&mut self, wait_until: Timestamp) -> bool {
         let is_over = self.horizon.is_some_and(|horizon| wait_until <= horizon);
         if !is_over {
-            self.next_wait = Some(self.next_wait.map_or(wait_until, |next| next.min(wait_until)));
+            self.outlook.wait = Some(self.outlook.wait.map_or(wait_until, |next| next.min(wait_until)));
         }
         is_over
     }
@@ -222,9 +248,9 @@ impl Turn<'_> {
         }
         if deadline.at <= self.now {
             let span = crate::time::format_duration(deadline.span);
-            return Err(crate::Standard::Timeout.fault(format!("{what} did not finish within {span}")));
+            return Err(Standard::Timeout.fault(format!("{what} did not finish within {span}")));
         }
-        self.next_deadline = Some(self.next_deadline.map_or(deadline.at, |next| next.min(deadline.at)));
+        self.outlook.deadline = Some(self.outlook.deadline.map_or(deadline.at, |next| next.min(deadline.at)));
         Ok(())
     }
 }

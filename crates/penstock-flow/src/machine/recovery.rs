@@ -91,11 +91,13 @@ impl Turn<'_> {
                     return Ok(done.map(|done| Done { then: done.then.or_else(|| guarded.then.clone()), ..done }));
                 }
                 Phase::Trying { cursor, deadline } => {
+                    let outlook = self.outlook;
                     let polled = self.check_deadline(deadline, "the attempt");
                     let mut fault = match polled.and_then(|()| self.poll_list(&guarded.tasks, cursor, visit.place)) {
                         Ok(done) => return Ok(done),
                         Err(fault) => fault,
                     };
+                    self.outlook = outlook;
                     fault.instance.get_or_insert_with(|| visit.place.pointer(visit.task).to_string());
                     let next = self.catch(visit, input, guarded, (state.retries, &state.pacing), fault)?;
                     self.abandon_list(&guarded.tasks, cursor, visit.place);

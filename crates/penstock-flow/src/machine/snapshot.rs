@@ -15,6 +15,8 @@ use crate::value::Value;
 
 /// Changes whenever the types of `state.rs` do.
 const VERSION: u8 = 1;
+/// The decoder allows 1,024 levels of nesting, which is more than a thread's usual stack holds.
+const DECODER_STACK: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SnapshotError {
@@ -47,15 +49,17 @@ impl Machine {
 
     /// `flow`, `id` and `input` are those that the instance began with.
     pub fn restore(flow: Arc<Flow>, id: Uuid, input: Value, snapshot: &[u8]) -> Result<Self, SnapshotError> {
-        let body = match snapshot {
+        let mut body = match snapshot {
             [VERSION, body @ ..] => body,
             [version, ..] if *version > VERSION => return Err(SnapshotError::TooNew(*version)),
             _ => return Err(SnapshotError::Damaged("it has no version".to_owned())),
         };
-        let decode = || rmp_serde::from_slice::<(Vec<Value>, State)>(body);
-        // The decoder allows 1,024 levels of nesting, which is more than a small stack holds.
-        let decoded = stacker::maybe_grow(1 << 20, 16 << 20, decode);
+        let decode = || rmp_serde::from_read::<_, (Vec<Value>, State)>(&mut body);
+        let decoded = stacker::maybe_grow(DECODER_STACK, DECODER_STACK, decode);
         let (mut table, mut state) = decoded.map_err(|error| SnapshotError::Damaged(error.to_string()))?;
+        if !body.is_empty() {
+            return Err(SnapshotError::Damaged("there are bytes after its end".to_owned()));
+        }
         table.insert(0, input.clone());
         let mut is_whole = true;
         state.values(&mut |value| {

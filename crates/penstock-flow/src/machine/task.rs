@@ -46,12 +46,17 @@ pub(super) fn mismatch() -> Fault {
 impl Turn<'_> {
     /// Moves the task in `slot` as far as it goes. `place` is that of the task itself.
     pub(super) fn poll_task(&mut self, task: &Task, slot: &mut Slot, place: &Place<'_>) -> Polled<Finished> {
+        let outlook = self.outlook;
+        self.outlook.tasks += 1;
         if slot.frame.is_none() && !self.spend() {
             return Ok(None);
         }
         let started_at = slot.frame.as_ref().map_or(self.now, |frame| frame.started_at);
         let visit = Visit { task, place, raw_input: &slot.input, started_at };
         let mut polled = self.run_stages(visit, &mut slot.frame);
+        if !matches!(polled, Ok(None)) {
+            self.outlook = outlook;
+        }
         match &mut polled {
             Ok(None) => {}
             Ok(Some(Finished { skipped: true, .. })) => self.record(visit, Outcome::Skipped),
@@ -143,7 +148,7 @@ impl Turn<'_> {
     fn finish(&mut self, visit: Visit<'_>, input: &Value, done: Done) -> Result<Finished, Fault> {
         let (task, raw) = (visit.task, within_limits(done.data)?);
         if let Kind::Emit(_) = task.kind {
-            *self.emitted += 1;
+            *self.emitted = self.emitted.saturating_add(1);
             self.effects.events.push(raw.clone());
         }
         let scope = Scope { output: Some(&raw), raw_output: Some(&raw), ..Scope::of_task(self, visit, input) };
@@ -164,7 +169,7 @@ fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
     }
     Ok(Begun::Running(match &task.kind {
         Kind::Set(template) => return Ok(Begun::Done(scope.value(template)?.into())),
-        Kind::Emit(with) => return Ok(Begun::Done(scope.event(with, *scope.turn.emitted + 1)?.into())),
+        Kind::Emit(with) => return Ok(Begun::Done(scope.event(with, scope.turn.emitted.saturating_add(1))?.into())),
         Kind::Raise(error) => return Err(scope.error(error)?),
         Kind::Switch { cases, default } => {
             let matched = cases.iter().find_map(|(when, then)| {
