@@ -11,6 +11,11 @@ use super::meter::{self, admit};
 use super::{Jq, owned};
 use crate::value::{Array, Number, Object, Value};
 
+/// jaq holds every match in memory before it returns the first.
+const MAX_SEARCHED: usize = 2 << 20;
+/// About what compiling a pattern costs.
+const REGEX_STEPS: usize = 50;
+
 pub(super) fn all() -> Vec<Filter<RunPtr<Jq>>> {
     let all: [Filter<RunPtr<Jq>>; _] = [
         ("null", v(0), |_| bome(Ok(Value::Null))),
@@ -32,6 +37,7 @@ pub(super) fn all() -> Vec<Filter<RunPtr<Jq>>> {
         ("bsearch", v(1), |cv| unary(cv, bsearch)),
         ("join", v(1), |cv| unary(cv, join)),
         ("delpaths", v(1), |cv| unary(cv, delete_paths)),
+        ("_regex_flags", v(1), |cv| unary(cv, regex_flags)),
         ("range", v(3), |mut cv| {
             let (by, to, from) = (cv.0.pop_var(), cv.0.pop_var(), cv.0.pop_var());
             match (from.as_number(), to.as_number(), by.as_number()) {
@@ -53,6 +59,18 @@ fn range(from: Number, to: Number, by: Number) -> impl Iterator<Item = Value> {
         .take_while(move |at| direction.is_ne() && to.cmp(at) == direction)
         .inspect(|_| meter::charge(1))
         .map(Value::Number)
+}
+
+/// Accounts for a search of `text`, which jaq runs to its end without asking.
+fn regex_flags(text: Value, flags: Value) -> ValR<Value> {
+    let Some(length) = text.as_str().map(str::len) else {
+        return refuse(&text, "cannot be matched, as it is not a string");
+    };
+    if length > MAX_SEARCHED && flags.as_str().is_some_and(|flags| flags.contains('g')) {
+        return refuse(&text, &format!("is over the limit of {} MiB for finding every match", MAX_SEARCHED >> 20));
+    }
+    meter::charge(REGEX_STEPS + length);
+    Value::from("") + flags
 }
 
 fn length(value: Value) -> ValR<Value> {

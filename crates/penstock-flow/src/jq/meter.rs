@@ -56,7 +56,7 @@ fn stop(reason: Stop) {
     }
 }
 
-pub(super) fn charge(steps: usize) {
+pub(crate) fn charge(steps: usize) {
     match STEPS.get().map(|left| left.checked_sub(steps)) {
         Some(None) => stop(Stop::Steps),
         left => STEPS.set(left.flatten()),
@@ -72,7 +72,7 @@ pub(super) fn step() {
 }
 
 /// Accounts for reading or copying so many bytes.
-pub(super) fn touch(bytes: usize) {
+pub(crate) fn touch(bytes: usize) {
     charge(bytes / BYTES_PER_STEP);
 }
 

@@ -3,7 +3,7 @@
 mod access;
 mod arithmetic;
 mod builtins;
-mod meter;
+pub(crate) mod meter;
 mod prelude;
 
 use std::ops::Range;
@@ -79,9 +79,9 @@ impl Program {
 
     fn compile_here(code: &str, in_scope: Option<&[&str]>) -> Result<Self, Vec<CompileError>> {
         let names = load::parse(code, |parser| parser.term()).map(|term| prelude::names_in(&term)).unwrap_or_default();
-        let is_bound = |name: &&str| {
-            let in_scope = |name| in_scope.is_none_or(|known| known.contains(&name));
-            name.strip_prefix('$').is_some_and(in_scope)
+        let is_bound = |name: &&str| match (name.strip_prefix('$'), in_scope) {
+            (Some(bare), Some(known)) => known.contains(&bare),
+            (bare, _) => bare.is_some() && !prelude::WITHHELD.contains(name),
         };
         let variables: Vec<&str> = names.iter().copied().filter(is_bound).collect();
         let (definitions, natives) = prelude::needed_by(&names);

@@ -1,4 +1,4 @@
-# Built-ins that jaq lacks or defines differently from jq. These come after jaq's, and so shadow them.
+# Built-ins that jaq lacks or defines differently from jq. Each replaces jaq's of the same name.
 
 def del(f): delpaths([path(f)]);
 def pick(f): . as $source | reduce path(f) as $path (null; setpath($path; $source | getpath($path)));
@@ -11,7 +11,11 @@ def index($part): indices($part) | .[0];
 def rindex($part): indices($part) | .[-1];
 def toarray: if isarray then . else [.] end;
 def transpose: . as $rows | [range([0, (.[] | length)] | max) as $column | $rows | map(.[$column])];
-def reverse: if isstring then explode | reverse_array | implode elif . == null then [] else reverse_array end;
+def reverse: if isstring then explode | _reverse | implode elif . == null then [] else _reverse end;
+def flatten($depth):
+  def items($left): .[] | if isarray and $left > 0 then items($left - 1) end;
+  if $depth < 0 then error("flatten depth must not be negative") else [items($depth)] end;
+def flatten: flatten(infinite);
 
 def toboolean:
   if isboolean then . elif . == "true" then true elif . == "false" then false
@@ -31,12 +35,59 @@ def IN(candidates): . as $wanted | any(candidates; . == $wanted);
 def IN(source; candidates): any(source; IN(candidates));
 def INDEX(rows; key): reduce rows as $row ({}; . + {($row | key | tostring): $row});
 def INDEX(key): INDEX(.[]; key);
+def JOIN($index; rows; key): rows | [., $index[key]];
+def JOIN($index; rows; key; combine): JOIN($index; rows; key) | combine;
+def JOIN($index; key): [JOIN($index; .[]; key)];
 
+def tostream:
+  def events($at):
+    if (isarray or isobject) and length > 0
+    then keys_unsorted as $keys | ($keys[] as $key | .[$key] | events($at + [$key])), [$at + $keys[-1:]]
+    else [$at, .] end;
+  events([]);
+def fromstream(events):
+  foreach events as $event ([];
+    (if length == 2 then null else .[0] end) as $partial
+    | if $event | length == 2 then [$partial | setpath($event[0]; $event[1])] else [$partial] end
+    | if ($event[0] | length) + ($event | length) == 2 then . + ["whole"] end;
+    select(length == 2) | .[0]);
+def truncate_stream(events): . as $levels | null | events | select(.[0] | length > $levels) | .[0] |= .[$levels:];
+
+# Flags may be null, and a lone argument may be `[pattern, flags]`.
+def _pattern: if isarray then . else [.] end;
+def _groups: map(select(.name) | {(.name): .string}) | add + {};
+def test($re; $flags): split_($re; _regex_flags($flags)) | length > 1;
+def match($re; $flags): matches($re; _regex_flags($flags))[] | .[0] + {captures: .[1:] | map(. + {name})};
+def capture($re; $flags): match($re; $flags) | .captures | _groups;
+def scan($re; $flags): match($re; "g" + $flags) | if .captures == [] then .string else .captures | map(.string) end;
+def split($re; $flags): split_($re; _regex_flags("g" + $flags));
+def splits($re; $flags): split($re; $flags)[];
+def sub($re; replacement; $flags):
+  [split_matches($re; _regex_flags($flags))[] | if isarray then [_groups | replacement] end] as $parts
+  | range([$parts[] | arrays | length] | max // 1) as $result
+  | $parts | map(if isarray then "" + .[$result] end) | join("");
+def gsub($re; replacement; $flags): sub($re; replacement; "g" + $flags);
+def test($re): ($re | _pattern) as [$re, $flags] | test($re; $flags);
+def match($re): ($re | _pattern) as [$re, $flags] | match($re; $flags);
+def capture($re): ($re | _pattern) as [$re, $flags] | capture($re; $flags);
+def scan($re): scan($re; null);
+def splits($re): splits($re; null);
+def sub($re; replacement): sub($re; replacement; null);
+def gsub($re; replacement): sub($re; replacement; "g");
+
+# jaq turns seconds into microseconds without checking for overflow.
+def _in_calendar: if isnumber and fabs > 1e12 then error("\(.) seconds is out of the range of dates") end;
+def gmtime: _in_calendar | _gmtime;
+def strftime($format): _in_calendar | _strftime($format);
+def todateiso8601: if isarray then mktime end | floor | _todateiso8601;
+def todate: todateiso8601;
 # The host's time zone must not change a result.
 def localtime: gmtime;
 def strflocaltime($format): strftime($format);
 
 def @json: tojson;
+def @html: tostring | escape_html | split("&apos;") | join("&#39;");
+def @base64d: tostring | . + "=" * (3 - (length + 3) % 4) | decode_base64;
 def @csv: map(if isstring then "\"\(split("\"") | join("\"\""))\"" end) | join(",");
 def @tsv:
   def escape($from; $to): split($from) | join($to);

@@ -14,17 +14,23 @@ use jaq_core::path::Part;
 use super::{Jq, builtins};
 
 /// Built-ins of jq that would reach the host, and so do not exist here.
-pub(super) const WITHHELD: &[&str] = &["env", "$ENV", "halt", "halt_error", "input", "inputs", "input_filename"];
+pub(super) const WITHHELD: &[&str] =
+    &["env", "$ENV", "halt", "halt_error", "input", "inputs", "input_filename", "input_line_number"];
+
+/// jaq's natives that the prelude corrects, under the names by which it calls them.
+const WRAPPED: &[&str] = &["_reverse", "_gmtime", "_strftime", "_todateiso8601"];
 
 /// The functions and variables that a term mentions.
 pub(super) type Names<'s> = BTreeSet<&'s str>;
 
 static DEFINITIONS: LazyLock<Vec<(Def, Names<'static>)>> = LazyLock::new(|| {
     let ours = jaq_core::load::parse(include_str!("prelude.jq"), |parser| parser.defs());
-    let natives = builtins::all();
-    let is_native = |def: &Def| natives.iter().any(|(name, args, _)| *name == def.name && args.len() == def.args.len());
-    (jaq_core::defs().chain(jaq_std::defs()).filter(|def| !is_native(def) && !WITHHELD.contains(&def.name)))
-        .chain(ours.expect("the prelude is fixed text, and the tests parse it"))
+    let ours = ours.expect("the prelude is fixed text, and the tests parse it");
+    let natives = builtins::all().into_iter().map(|(name, args, _)| (name, args.len()));
+    let replaced: BTreeSet<_> = natives.chain(ours.iter().map(|def| (def.name, def.args.len()))).collect();
+    let is_kept = |def: &Def| !replaced.contains(&(def.name, def.args.len())) && !WITHHELD.contains(&def.name);
+    (jaq_core::defs().chain(jaq_std::defs()).filter(is_kept))
+        .chain(ours)
         .map(|def| {
             let names = names_in(&def.body);
             (def, names)
@@ -35,7 +41,9 @@ static DEFINITIONS: LazyLock<Vec<(Def, Names<'static>)>> = LazyLock::new(|| {
 /// The first of a name and arity wins, so ours go first.
 fn natives() -> impl Iterator<Item = Fun<Jq>> {
     let theirs = jaq_core::funs().chain(jaq_std::funs()).filter(|(name, ..)| !WITHHELD.contains(name));
-    let theirs = theirs.map(|(name, args, run)| (if name == "reverse" { "reverse_array" } else { name }, args, run));
+    let theirs = theirs.map(|(name, args, run)| {
+        (WRAPPED.iter().copied().find(|wrapped| wrapped[1..] == *name).unwrap_or(name), args, run)
+    });
     builtins::all().into_iter().map(native::run::<Jq>).chain(theirs)
 }
 

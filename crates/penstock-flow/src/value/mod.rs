@@ -6,8 +6,8 @@
 mod collections;
 mod json;
 mod number;
+mod order;
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
 pub use collections::{Array, Object};
@@ -21,8 +21,8 @@ pub const MAX_DEPTH: usize = 100;
 /// What any value or key weighs before its contents.
 const NODE_SIZE: usize = size_of::<Value>();
 
-/// A JSON value. Its order is jq's, and so is the order of the variants.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// A JSON value. Its order is jq's.
+#[derive(Clone, Default)]
 pub enum Value {
     #[default]
     Null,
@@ -132,20 +132,6 @@ impl Value {
     /// A string as it is, and anything else as compact JSON.
     pub fn to_text(&self) -> String {
         self.as_str().map_or_else(|| self.to_string(), str::to_owned)
-    }
-}
-
-impl Ord for Object {
-    fn cmp(&self, other: &Self) -> Ordering {
-        let (ours, theirs) = (self.sorted(), other.sorted());
-        let by_keys = ours.iter().map(|entry| entry.0).cmp(theirs.iter().map(|entry| entry.0));
-        by_keys.then_with(|| ours.iter().map(|entry| entry.1).cmp(theirs.iter().map(|entry| entry.1)))
-    }
-}
-
-impl PartialOrd for Object {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
     }
 }
 
