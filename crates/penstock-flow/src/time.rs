@@ -89,16 +89,18 @@ pub(crate) fn duration_of(value: &Value) -> Result<Duration, String> {
     }
 }
 
-pub(crate) fn unit_millis(unit: &str) -> Result<f64, String> {
+/// For an unknown unit, gives the problem and its remedy.
+pub(crate) fn unit_millis(unit: &str) -> Result<f64, (String, Option<String>)> {
     match FIELDS.iter().find(|field| field.0 == unit) {
         Some(field) => Ok(field.1),
-        None if matches!(unit, "years" | "months") => Err(NO_CALENDAR.to_owned()),
-        None => Err(format!("unknown unit `{unit}`; {}", choices(unit, &FIELDS.map(|it| it.0)).unwrap_or_default())),
+        None if matches!(unit, "years" | "months") => Err((NO_CALENDAR.to_owned(), None)),
+        None => Err((format!("unknown unit `{unit}`"), choices(unit, &FIELDS.map(|it| it.0)))),
     }
 }
 
 fn field_millis(unit: &str, amount: &Value) -> Result<f64, String> {
-    let millis = unit_millis(unit)?;
+    let millis =
+        unit_millis(unit).map_err(|(problem, help)| problem + &help.map_or(String::new(), |it| format!("; {it}")))?;
     match amount.as_number().map(|number| number.as_f64()) {
         Some(amount) if amount >= 0.0 => Ok(amount * millis),
         Some(_) => Err(NEGATIVE.to_owned()),

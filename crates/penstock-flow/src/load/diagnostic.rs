@@ -80,12 +80,13 @@ pub fn render(diagnostic: &Diagnostic, file: &str, color: bool) -> String {
         Severity::Error => Level::ERROR,
         Severity::Advice => Level::WARNING.with_name("advice"),
     };
-    let origin = annotate_snippets::Origin::path(file).line(*line).char_column(*column);
-    let snippet = Snippet::source(excerpt).line_start(*line);
+    let snippet = Snippet::source(excerpt).path(file).line_start(*line).fold(false);
     let snippet = snippet.annotation(mark.label(diagnostic.task.as_ref().map(|task| format!("in task `{task}`"))));
-    let report = level.primary_title(&diagnostic.message).element(origin).element(snippet);
+    let report = level.primary_title(&diagnostic.message).element(snippet);
     let report = report.elements(diagnostic.help.iter().map(|help| Level::HELP.message(help)));
-    if color { Renderer::styled() } else { Renderer::plain() }.render(&[report])
+    let shown = if color { Renderer::styled() } else { Renderer::plain() }.render(&[report]);
+    // The renderer counts columns from the start of the excerpt, which may be cut.
+    shown.replacen(&format!("{file}:{line}:{}", start.saturating_add(1)), &format!("{file}:{line}:{column}"), 1)
 }
 
 /// A flow that cannot be loaded.

@@ -125,7 +125,9 @@ impl<'a> Loader<'a> {
         let unknown_units = node.children.iter().filter(|_| node.is_map());
         let unknown_units: Vec<_> = unknown_units.filter_map(|it| Some((it, unit_millis(&it.key).err()?))).collect();
         if !unknown_units.is_empty() {
-            unknown_units.into_iter().for_each(|(unit, problem)| _ = self.error(unit.name_span(), problem));
+            unknown_units
+                .into_iter()
+                .for_each(|(unit, (problem, help))| self.error(unit.name_span(), problem).help(help));
             return Span::Fixed(Default::default());
         }
         if is_expression(node) || (node.is_map() && node.children.iter().any(is_expression)) {

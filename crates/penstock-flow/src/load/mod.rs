@@ -22,7 +22,7 @@ use crate::model::{Flow, Name, Need};
 
 /// The largest file that is loaded, in bytes.
 pub const MAX_SOURCE: usize = 4 << 20;
-/// Past this many, more would not be read, and each costs a scan of the file.
+/// Past this many of one severity, more would not be read, and each costs a scan of the file.
 const MAX_DIAGNOSTICS: usize = 200;
 /// Loading recurses as deeply as the file nests, which is limited.
 const STACK: usize = 8 << 20;
@@ -37,13 +37,13 @@ pub enum Functions<'a> {
 
 pub fn load(source: &str, functions: Functions<'_>) -> Result<Flow, InvalidFlow> {
     let source = source.strip_prefix('\u{feff}').unwrap_or(source);
-    let refuse =
-        |span, message| InvalidFlow { diagnostics: vec![Diagnostic::new(source, span, Severity::Error, message)] };
+    let refuse = |diagnostic| InvalidFlow { diagnostics: vec![diagnostic] };
     if source.len() > MAX_SOURCE {
-        return Err(refuse(0..0, format!("the file is larger than the limit of {} MiB", MAX_SOURCE >> 20)));
+        let message = format!("the file is larger than the limit of {} MiB", MAX_SOURCE >> 20);
+        return Err(refuse(Diagnostic::new(source, 0..0, Severity::Error, message)));
     }
     stacker::maybe_grow(STACK, STACK, || {
-        let root = Node::parse(source).map_err(|(span, message)| refuse(span, format!("invalid YAML: {message}")))?;
+        let root = Node::parse(source).map_err(|diagnostic| refuse(*diagnostic))?;
         let mut loader = Loader::new(source, functions);
         loader.repeated_keys(&root);
         let flow = loader.flow(&root);
@@ -94,8 +94,8 @@ impl<'a> Loader<'a> {
     }
 
     fn report(&mut self, severity: Severity, span: Range<usize>, message: String) -> &mut Diagnostic {
-        let is_first_error = severity == Severity::Error && !std::mem::replace(&mut self.failed, true);
-        let has_room = self.diagnostics.len() < MAX_DIAGNOSTICS || is_first_error;
+        self.failed |= severity == Severity::Error;
+        let has_room = self.diagnostics.iter().filter(|it| it.severity == severity).count() < MAX_DIAGNOSTICS;
         // A declaration is checked at every place that names it.
         if !has_room || !self.reported.insert((span.start, message.clone())) {
             return &mut self.discarded;

@@ -4,10 +4,15 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::{DuplicateKeyPolicy, Location, Spanned, UserMessageFormatter};
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{DuplicateKeyPolicy, Error, Location, MessageFormatter, Spanned, UserMessageFormatter};
 
+use super::{Diagnostic, Severity};
 use crate::model::Name;
 use crate::value::{MAX_DEPTH, Value};
+
+/// Leaves room for the descriptors in which expressions see a definition.
+const MAX_NESTING: usize = MAX_DEPTH - 2;
 
 pub(super) struct Node {
     pub value: Value,
@@ -20,7 +25,7 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub fn parse(source: &str) -> Result<Self, (Range<usize>, String)> {
+    pub fn parse(source: &str) -> Result<Self, Box<Diagnostic>> {
         let options = serde_saphyr::options! {
             strict_booleans: true,
             allow_numeric_underscores: false,
@@ -28,14 +33,9 @@ impl Node {
             reject_unsupported_tags: true,
             with_snippet: false,
             duplicate_keys: DuplicateKeyPolicy::PassThrough,
-            budget: serde_saphyr::budget! { max_depth: MAX_DEPTH - 2, enforce_alias_anchor_ratio: false },
+            budget: serde_saphyr::budget! { max_depth: MAX_NESTING, enforce_alias_anchor_ratio: false },
         };
-        serde_saphyr::from_str_with_options(source, options).map_err(|error| {
-            use serde_saphyr::MessageFormatter;
-            let at = error.location().map_or(0, |location| location.span().offset() as usize);
-            let at = source.char_indices().nth(at).map_or(source.trim_end().len(), |(at, _)| at);
-            (at..at + 1, UserMessageFormatter.format_message(&error).into_owned())
-        })
+        serde_saphyr::from_str_with_options(source, options).map_err(|error| Box::new(explain(source, &error)))
     }
 
     /// Where to point at it: a scalar itself, and anything larger by its key.
@@ -62,6 +62,23 @@ impl Node {
     pub fn child(&self, key: &str) -> Option<&Node> {
         self.children.iter().find(|child| &*child.key == key)
     }
+}
+
+fn explain(source: &str, error: &Error) -> Diagnostic {
+    let at = error.location().map_or(0, |location| location.span().offset() as usize);
+    let at = source.char_indices().nth(at).map_or(source.trim_end().len(), |(at, _)| at);
+    let message = match error {
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+            format!("the file is nested deeper than the limit of {MAX_NESTING} levels")
+        }
+        Error::MultipleDocuments { .. } => "a file holds one document, and this is a second".to_owned(),
+        _ => format!("invalid YAML: {}", UserMessageFormatter.format_message(error)),
+    };
+    let mut diagnostic = Diagnostic::new(source, at..at + 1, Severity::Error, message);
+    if [": ${", "- ${", "[${", ", ${"].iter().any(|unquoted| diagnostic.excerpt.contains(unquoted)) {
+        diagnostic.help("put the expression in single quotes: '${ ... }'".to_owned());
+    }
+    diagnostic
 }
 
 fn span_of(location: Location) -> Range<usize> {
@@ -101,6 +118,14 @@ impl<'de> Visitor<'de> for Content {
     }
 
     scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_i128<E>(self, int: i128) -> Result<Self, E> {
+        Ok(Self((int as f64).into(), Vec::new()))
+    }
+
+    fn visit_u128<E>(self, int: u128) -> Result<Self, E> {
+        Ok(Self((int as f64).into(), Vec::new()))
+    }
 
     fn visit_unit<E>(self) -> Result<Self, E> {
         Ok(self)

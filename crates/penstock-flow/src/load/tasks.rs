@@ -1,6 +1,5 @@
 //! Loads lists of tasks, what all tasks share, and the tasks that steer a flow.
 
-use super::expressions::is_expression;
 use super::fields::Fields;
 use super::{Loader, Node};
 use crate::model::{Kind, Loop, Task, Tasks, Template, Then};
@@ -219,8 +218,10 @@ impl<'a> Loader<'a> {
                 self.text(attribute);
             }
         }
-        if with.child("type").is_none() && !is_expression(with) {
-            self.error(with.span(), "an event needs the key `type`");
+        if with.child("type").is_none() && (with.is_map() || with.value == Value::Null) {
+            let misspelt = with.children.iter().find(|attribute| closest(&attribute.key, ["type"]).is_some());
+            self.error(misspelt.map_or(with.span(), Node::name_span), "an event needs the key `type`")
+                .help(misspelt.map(|_| "did you mean `type`?".to_owned()));
         }
         Some(Kind::Emit(self.template(with)))
     }
