@@ -120,6 +120,8 @@ pub enum Command {
 pub enum Stop {
     Suspend = 0,
     Cancel = 1,
+    /// As `Cancel`, but its host does not wait for the actions in flight.
+    Abort = 2,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -55,6 +55,9 @@ pub trait Store: Send + Sync + 'static {
     /// Counts the whole queue, so it is for people and not for the scheduler.
     async fn overview(&self) -> Result<Overview>;
 
+    /// Those that live, as they joined, the oldest first.
+    async fn hosts(&self) -> Result<Vec<NewHost>>;
+
     /// False if its name is taken.
     async fn add_token(&self, token: Token) -> Result<bool>;
 

@@ -25,8 +25,9 @@ pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) ->
     };
     match (command, status) {
         (Command::Delete, _) if status.has_ended() => delete(db, seq)?,
-        (Command::Stop(Stop::Cancel), Status::Cancelled) => {}
-        (Command::Stop(Stop::Suspend) | Command::Resume, _) if ordered == Some(Stop::Cancel) => {
+        (Command::Stop(Stop::Cancel | Stop::Abort), Status::Cancelled) => {}
+        (Command::Stop(Stop::Cancel), _) if ordered == Some(Stop::Abort) => return Ok(Commanded::Ordered),
+        (Command::Stop(Stop::Suspend) | Command::Resume, _) if ordered.is_some_and(|stop| stop != Stop::Suspend) => {
             return Ok(Commanded::Refused(Status::Cancelled));
         }
         (Command::Stop(stop), _) if is_held => return order(Some(stop)),

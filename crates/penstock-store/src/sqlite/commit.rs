@@ -112,7 +112,7 @@ fn checkpoint(db: &Connection, checkpoint: &Checkpoint, host: Option<HostId>, no
         db.run("UPDATE ps_instances SET priority = ?2 WHERE seq = ?1", params![seq, priority])?;
     }
     let halt = |status, error| match places::unlock(db, seq)? {
-        Some(Stop::Cancel) => places::stop(db, seq, Stop::Cancel, now),
+        Some(Stop::Cancel | Stop::Abort) => places::stop(db, seq, Stop::Cancel, now),
         _ => places::conclude(db, seq, status, Some(error), now),
     };
     match &checkpoint.next {

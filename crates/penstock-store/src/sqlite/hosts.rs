@@ -6,7 +6,7 @@
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rusqlite::{Connection, params};
 
@@ -56,11 +56,17 @@ pub(super) fn dead(db: &Connection, store: &Path) -> rusqlite::Result<Vec<HostId
     Ok(hosts.into_iter().filter(|(host, has_expired)| *has_expired || has_exited(*host)).map(|it| it.0).collect())
 }
 
-/// The background workers of the hosts that are not dead, whether or not anyone has revoked those.
-pub(super) fn workers(db: &Connection, store: &Path) -> rusqlite::Result<usize> {
-    let hosts: Vec<(HostId, usize)> = db.all("SELECT id, workers FROM ps_hosts", [], tuple)?;
+/// The hosts that are not dead, whether or not anyone has revoked those.
+pub(super) fn alive(db: &Connection, store: &Path) -> rusqlite::Result<Vec<NewHost>> {
+    let sql = "SELECT id, name, offers, workers, lease FROM ps_hosts ORDER BY id";
+    let hosts: Vec<(HostId, String, String, usize, u64)> = db.all(sql, [], tuple)?;
     let dead = dead(db, store)?;
-    Ok(hosts.into_iter().filter(|(host, _)| !dead.contains(host)).map(|it| it.1).fold(0, usize::saturating_add))
+    let alive = hosts.into_iter().filter(|host| !dead.contains(&host.0));
+    let joined = |(_, name, offers, background_workers, lease): (_, _, String, _, _)| {
+        let offers = serde_json::from_str(&offers).unwrap_or_default();
+        NewHost { name, offers, background_workers, lease: Duration::from_micros(lease) }
+    };
+    Ok(alive.map(joined).collect())
 }
 
 /// Timers go by the hosts' time. Without that, `now`, none is taken to be due.

@@ -186,6 +186,11 @@ impl Store for SqliteStore {
         self.read(move |db| read::overview(db, &shared.path)).await
     }
 
+    async fn hosts(&self) -> Result<Vec<NewHost>> {
+        let shared = self.shared.clone();
+        self.read(move |db| hosts::alive(db, &shared.path)).await
+    }
+
     async fn add_token(&self, token: Token) -> Result<bool> {
         self.write(move |db, _| Ok(tokens::add(db, &token)?)).await
     }

@@ -81,7 +81,7 @@ pub(super) fn release(db: &Connection, seq: Seq, now: Micros, entry: Entry) -> R
 pub(super) fn stop(db: &Connection, seq: Seq, stop: Stop, now: Micros) -> Result<Status> {
     match stop {
         Stop::Suspend => set_status(db, seq, Status::Suspended),
-        Stop::Cancel => conclude(db, seq, Status::Cancelled, None, now),
+        Stop::Cancel | Stop::Abort => conclude(db, seq, Status::Cancelled, None, now),
     }
 }
 

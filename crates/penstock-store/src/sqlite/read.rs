@@ -84,7 +84,7 @@ pub(super) fn events(db: &Connection, limit: usize) -> Result<Vec<Event>> {
 }
 
 pub(super) fn overview(db: &Connection, store: &Path) -> Result<Overview> {
-    let background_workers = super::hosts::workers(db, store)?;
+    let background_workers = super::hosts::alive(db, store)?.iter().map(|host| host.background_workers).sum();
     let mut overview = Overview { background_workers, ..Overview::default() };
     for priority in Priority::ALL {
         let level = &mut overview.levels[priority as usize];

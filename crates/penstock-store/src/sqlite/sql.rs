@@ -86,5 +86,5 @@ numbered! {
     Status = Status::ALL;
     Role = Role::ALL;
     Line = Line::ALL;
-    Stop = [Stop::Suspend, Stop::Cancel];
+    Stop = [Stop::Suspend, Stop::Cancel, Stop::Abort];
 }

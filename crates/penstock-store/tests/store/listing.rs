@@ -67,6 +67,8 @@ async fn the_overview_counts_only_the_workers_of_live_hosts(store: &impl Store) 
     store.leave(first.id).await.unwrap();
 
     assert_eq!(store.overview().await.unwrap().background_workers, 3);
+    let hosts = store.hosts().await.unwrap();
+    assert_eq!(hosts.iter().map(|host| (host.name.as_str(), host.background_workers)).collect::<Vec<_>>(), [("b", 3)]);
 }
 
 contract!(

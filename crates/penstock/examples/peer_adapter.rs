@@ -1,0 +1,161 @@
+//! Lets a benchmark harness drive Penstock beside other engines, on the public API and with default durability.
+//!
+//! It reads one JSON request per line of stdin, serves them concurrently, and answers on stdout in any order.
+//! Its store is in `PEER_DATA`. `PEER_SLOTS`, unless it is 0, is the number of background workers, with no reserve.
+
+use std::collections::HashMap;
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use penstock::{BoxError, Engine, Handle, Priority};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const FLOW: &str = r#"
+document: { dsl: '1.0.3', namespace: bench, name: flow, version: '1.0.0' }
+do:
+  - nap:
+      if: .sleep_ms > 0
+      do:
+        - before: { set: '${ .began = now }' }
+        - sleep: { wait: '${ { milliseconds: .sleep_ms } }' }
+        - after: { set: '${ .state.slept_ms = (now - .began) * 1000 }' }
+  - steps:
+      for: { in: '[range(.steps) as $_ | .step_ms]', each: ms }
+      do:
+        - step:
+            call: step
+            with: { state: '${ .state }', ms: '${ $ms }' }
+output: { as: .state }
+"#;
+
+#[derive(Deserialize)]
+struct Request {
+    id: u64,
+    op: String,
+    flow: Option<Flow>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Flow {
+    #[serde(skip_serializing)]
+    key: String,
+    #[serde(skip_serializing)]
+    priority: Option<Priority>,
+    #[serde(skip_serializing)]
+    wait: bool,
+    state: State,
+    steps: u32,
+    step_ms: u64,
+    sleep_ms: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct State {
+    count: u64,
+    pad: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slept_ms: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Step {
+    state: State,
+    #[serde(skip_serializing)]
+    ms: u64,
+}
+
+#[derive(Default)]
+struct Bench {
+    is_open: watch::Sender<bool>,
+    steps: AtomicU64,
+    running: AtomicU64,
+    peak: AtomicU64,
+    started: Mutex<HashMap<String, Handle>>,
+}
+
+impl Bench {
+    async fn step(&self, mut step: Step) -> Result<Step, BoxError> {
+        self.peak.fetch_max(self.running.fetch_add(1, Relaxed) + 1, Relaxed);
+        if step.ms > 0 {
+            self.is_open.subscribe().wait_for(|is_open| *is_open).await?;
+            tokio::time::sleep(Duration::from_millis(step.ms)).await;
+        }
+        self.running.fetch_sub(1, Relaxed);
+        self.steps.fetch_add(1, Relaxed);
+        step.state.count += 1;
+        Ok(step)
+    }
+
+    async fn serve(&self, engine: &Engine, op: &str, flow: Option<Flow>) -> Result<Value, BoxError> {
+        let start = |flow: &Flow| {
+            engine.start("bench/flow", flow).key(&flow.key).priority(flow.priority.unwrap_or(Priority::Medium))
+        };
+        Ok(match (op, flow) {
+            ("open", _) => json!(self.is_open.send_replace(true)),
+            ("stats", _) => json!({ "steps": self.steps.load(Relaxed), "peak": self.peak.load(Relaxed), "parked": 0 }),
+            (_, Some(flow)) if flow.wait => return Err("waiting for a message is not supported".into()),
+            ("run", Some(flow)) => start(&flow).await?.output().await?,
+            ("start", Some(flow)) => {
+                let handle = start(&flow).await?;
+                self.started.lock().insert(flow.key, handle);
+                Value::Null
+            }
+            ("result", Some(flow)) => {
+                let handle = self.started.lock().remove(&flow.key).ok_or("no such flow was started")?;
+                handle.output().await?
+            }
+            _ => return Err(format!("`{op}` is not supported").into()),
+        })
+    }
+}
+
+#[tokio::main]
+async fn main() -> Result<(), BoxError> {
+    let bench = Arc::new(Bench::default());
+    let store = PathBuf::from(std::env::var("PEER_DATA")?).join("penstock.db");
+    let stepping = bench.clone();
+    let mut builder = Engine::builder(store).function("step", move |step, _| {
+        let bench = stepping.clone();
+        async move { bench.step(step).await }
+    });
+    if let Some(slots) = std::env::var("PEER_SLOTS").ok().filter(|slots| slots != "0") {
+        builder = builder.set("queue.workers", slots).set("queue.background_share", 1).set("queue.high_reserve", 0);
+    }
+    let engine = builder.open().await?;
+    engine.deploy(FLOW).await?;
+
+    let (replies, mut outgoing) = mpsc::unbounded_channel::<Value>();
+    std::thread::spawn(move || {
+        let mut stdout = BufWriter::new(std::io::stdout().lock());
+        while let Some(reply) = outgoing.blocking_recv() {
+            writeln!(stdout, "{reply}")?;
+            if outgoing.is_empty() {
+                stdout.flush()?;
+            }
+        }
+        Ok::<(), std::io::Error>(())
+    });
+    let reading = tokio::task::spawn_blocking(move || {
+        for line in std::io::stdin().lines() {
+            let Request { id, op, flow } = serde_json::from_str(&line?)?;
+            let (bench, engine, replies) = (bench.clone(), engine.clone(), replies.clone());
+            tokio::spawn(async move {
+                replies.send(match bench.serve(&engine, &op, flow).await {
+                    Ok(value) => json!({ "id": id, "value": value }),
+                    Err(error) => json!({ "id": id, "error": error.to_string() }),
+                })
+            });
+        }
+        Ok(())
+    });
+    reading.await?
+}

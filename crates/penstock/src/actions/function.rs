@@ -1,0 +1,62 @@
+//! Typed Rust functions as actions.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use penstock_flow::{Fault, Standard, Value};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use crate::error::BoxError;
+use crate::instance::InstanceId;
+
+/// What a registered function is told about its call.
+#[derive(Debug, Clone)]
+pub struct Context {
+    instance: InstanceId,
+    idempotency_key: Uuid,
+}
+
+impl Context {
+    pub(super) fn new(instance: InstanceId, idempotency_key: Uuid) -> Self {
+        Self { instance, idempotency_key }
+    }
+
+    /// The instance that calls.
+    pub fn instance_id(&self) -> InstanceId {
+        self.instance
+    }
+
+    /// The same when this call is repeated after a crash or by a retry, and different for every other call.
+    pub fn idempotency_key(&self) -> String {
+        self.idempotency_key.to_string()
+    }
+}
+
+pub(crate) type Function = Box<dyn Fn(Value, Context) -> BoxFuture<'static, Result<Value, Fault>> + Send + Sync>;
+
+pub(crate) fn erase<I, O, F, Fut>(name: &str, function: F) -> Function
+where
+    I: DeserializeOwned,
+    O: Serialize,
+    F: Fn(I, Context) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<O, BoxError>> + Send + 'static,
+{
+    let name = Arc::<str>::from(name);
+    Box::new(move |input, context| {
+        let call = crate::json::parse(&input.to_json()).map(|input| function(input, context));
+        let name = name.clone();
+        Box::pin(async move {
+            let unfit = |problem| Standard::Validation.fault(format!("the arguments do not fit `{name}`: {problem}"));
+            let output = call.map_err(unfit)?.await.map_err(|error| match error.downcast::<Fault>() {
+                Ok(fault) => *fault,
+                Err(error) => Standard::Runtime.fault(super::with_causes(&*error)),
+            })?;
+            let output = serde_json::to_vec(&output).and_then(|json| Value::from_json(&json));
+            output.map_err(|error| {
+                Standard::Runtime.fault(format!("the result of `{name}` cannot be serialised: {error}"))
+            })
+        })
+    })
+}

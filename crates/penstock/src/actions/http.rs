@@ -1,0 +1,212 @@
+//! `call: http`: builds the request, follows redirects, and reads the reply as a value.
+
+use std::time::{Duration, SystemTime};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::{Method, StatusCode};
+use penstock_flow::action::{HttpOutput, HttpRequest, pairs};
+use penstock_flow::time::format_duration;
+use penstock_flow::{Fault, Standard, Value};
+use reqwest::{Request, Response, Url};
+use tokio::sync::OnceCell;
+use uuid::Uuid;
+
+use super::{MAX_OUTPUT, with_causes};
+use crate::tls;
+
+const MAX_REDIRECTS: usize = 10;
+
+pub(super) struct Client {
+    /// Made on first use, because reading the system's certificates takes a while.
+    client: OnceCell<reqwest::Client>,
+    timeout: Duration,
+}
+
+impl Client {
+    pub fn new(timeout: Duration) -> Self {
+        Self { client: OnceCell::new(), timeout }
+    }
+
+    pub async fn call(&self, call: HttpRequest, key: Uuid) -> Result<Value, Fault> {
+        let client =
+            self.client.get_or_try_init(tls::client).await.map_err(|error| transport(&*error, "the client"))?;
+        if call.has_timeout {
+            return exchange(client, &call, key).await;
+        }
+        tokio::time::timeout(self.timeout, exchange(client, &call, key)).await.unwrap_or_else(|_| {
+            let limit = format_duration(self.timeout);
+            Err(Standard::Timeout
+                .fault(format!("the call took over {limit}; give the task a `timeout`, or set `http.timeout`")))
+        })
+    }
+}
+
+/// Names the origin and not the whole URL, which may hold a secret.
+fn transport(error: &(dyn std::error::Error + 'static), origin: &str) -> Fault {
+    Standard::Communication.fault(format!("{origin}: {}", with_causes(error)))
+}
+
+async fn exchange(client: &reqwest::Client, call: &HttpRequest, key: Uuid) -> Result<Value, Fault> {
+    let mut request = build(client, call, key)?;
+    let described = (call.output == HttpOutput::Response).then(|| {
+        let method = request.method().as_str().to_lowercase();
+        let headers = header_values(request.headers(), |name| !is_credential(name));
+        Value::object([("method", method.into()), ("uri", request.url().as_str().into()), ("headers", headers)])
+    });
+    let mut redirects_left = if call.redirect { MAX_REDIRECTS } else { 0 };
+    let (mut response, origin) = loop {
+        let again = if redirects_left > 0 { request.try_clone() } else { None };
+        let origin = request.url().origin().ascii_serialization();
+        let response = client.execute(request).await.map_err(|error| transport(&error.without_url(), &origin))?;
+        let Some(next) = again.and_then(|again| redirected(again, &response)) else { break (response, origin) };
+        (request, redirects_left) = (next, redirects_left - 1);
+    };
+
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| transport(&error.without_url(), &origin))? {
+        if body.len() + chunk.len() > MAX_OUTPUT {
+            let detail = format!("{origin}: the reply is larger than the limit of {} MiB", MAX_OUTPUT >> 20);
+            return Err(Standard::Communication.fault(detail));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    let (status, headers) = (response.status(), response.headers());
+    if !(status.is_success() || call.redirect && status.is_redirection()) {
+        return Err(refusal(status, headers, body).await);
+    }
+    if call.output == HttpOutput::Raw {
+        return Ok(BASE64_STANDARD.encode(body).into());
+    }
+    let content = content(headers, body).await?;
+    let Some(request) = described else { return Ok(content) };
+    let (status, headers) = (u64::from(status.as_u16()).into(), header_values(headers, |_| true));
+    Ok(Value::object([("request", request), ("statusCode", status), ("headers", headers), ("content", content)]))
+}
+
+fn build(client: &reqwest::Client, call: &HttpRequest, key: Uuid) -> Result<Request, Fault> {
+    let unfit = |problem: String| Standard::Expression.fault(problem);
+    let mut url = Url::parse(&call.uri).map_err(|error| unfit(format!("the endpoint is not a valid URL: {error}")))?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(unfit("the endpoint must begin with http:// or https://".to_owned()));
+    }
+    if !call.query.is_empty() {
+        url.query_pairs_mut().extend_pairs(&call.query);
+    }
+    let mut headers = HeaderMap::new();
+    let mut add = |name: &str, value: &str, replace: bool| {
+        let header = HeaderName::try_from(name).ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
+        let (name, value) =
+            header.ok_or_else(|| unfit(format!("the header `{name}` holds a character that is not allowed")))?;
+        if replace {
+            headers.remove(&name);
+        }
+        headers.try_append(name, value).map_err(|_| unfit("there are too many headers".to_owned()))
+    };
+    let is_given = |name: &str| call.headers.iter().any(|header| header.0.eq_ignore_ascii_case(name));
+    for (name, value) in &call.headers {
+        add(name, value, false)?;
+    }
+    if let Some(authorization) = &call.authorization {
+        add("authorization", &format!("{} {}", authorization.scheme, authorization.parameter), true)?;
+    }
+    if !is_given("idempotency-key") {
+        add("idempotency-key", &key.to_string(), true)?;
+    }
+    if let Some(body) = call.body.as_ref().filter(|_| !is_given("content-type")) {
+        add(
+            "content-type",
+            if body.as_str().is_some() { "text/plain; charset=utf-8" } else { "application/json" },
+            true,
+        )?;
+    }
+    let is_form = media_type(&headers) == "application/x-www-form-urlencoded";
+    let request = client.request(call.method.clone(), url).headers(headers);
+    let request = match &call.body {
+        Some(Value::Object(fields)) if is_form => {
+            request.form(&pairs(fields.iter().map(|(name, value)| (name.to_string(), value.clone()))))
+        }
+        Some(body) => request.body(body.to_text()),
+        // Some servers refuse a POST that does not state its length.
+        None if matches!(call.method, Method::POST | Method::PUT | Method::PATCH) && !is_given("content-length") => {
+            request.header(header::CONTENT_LENGTH, 0)
+        }
+        None => request,
+    };
+    request.build().map_err(|error| unfit(with_causes(&error.without_url())))
+}
+
+fn is_credential(name: &HeaderName) -> bool {
+    let marks = ["authorization", "cookie", "token", "secret", "password", "api-key", "apikey", "api_key"];
+    marks.iter().any(|mark| name.as_str().contains(mark))
+}
+
+/// The request that `response` redirects to, if it does.
+fn redirected(mut request: Request, response: &Response) -> Option<Request> {
+    let becomes_get = match response.status().as_u16() {
+        301 | 302 => request.method() == Method::POST,
+        303 => request.method() != Method::HEAD,
+        307 | 308 => false,
+        _ => return None,
+    };
+    let location = String::from_utf8_lossy(response.headers().get(header::LOCATION)?.as_bytes());
+    let url = request.url().join(&location).ok()?;
+    let leaves_origin = url.origin() != request.url().origin();
+    let is_dropped = |name: &&HeaderName| {
+        leaves_origin && (is_credential(name) || *name == header::HOST)
+            || becomes_get && name.as_str().starts_with("content-")
+    };
+    for name in Vec::from_iter(request.headers().keys().filter(is_dropped).cloned()) {
+        request.headers_mut().remove(name);
+    }
+    if becomes_get {
+        *request.method_mut() = Method::GET;
+        *request.body_mut() = None;
+    }
+    *request.url_mut() = url;
+    Some(request)
+}
+
+async fn refusal(status: StatusCode, headers: &HeaderMap, body: Vec<u8>) -> Fault {
+    let mut fault = Standard::Communication.fault(text(headers, body).await);
+    fault.status = status.as_u16();
+    fault.retry_after = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()).and_then(|value| {
+        let until = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
+        value.parse().ok().map(Duration::from_secs).or_else(until)
+    });
+    fault.with_title(status.canonical_reason().unwrap_or("Refused"))
+}
+
+fn media_type(headers: &HeaderMap) -> String {
+    let value = headers.get(header::CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    value.unwrap_or_default().split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+async fn content(headers: &HeaderMap, body: Vec<u8>) -> Result<Value, Fault> {
+    let media = media_type(headers);
+    if body.is_empty() {
+        Ok(Value::Null)
+    } else if media.ends_with("/json") || media.ends_with("+json") {
+        Value::from_json(&body)
+            .map_err(|error| Standard::Communication.fault(format!("cannot read the reply as JSON: {error}")))
+    } else if media.starts_with("text/") || media.ends_with("/xml") || media.ends_with("+xml") {
+        Ok(text(headers, body).await.into())
+    } else {
+        Ok(BASE64_STANDARD.encode(body).into())
+    }
+}
+
+/// Decodes a body by the charset that its headers name.
+async fn text(headers: &HeaderMap, body: Vec<u8>) -> String {
+    let mut response = http::Response::new(body);
+    *response.headers_mut() = headers.clone();
+    Response::from(response).text().await.unwrap_or_default()
+}
+
+fn header_values(headers: &HeaderMap, is_shown: impl Fn(&HeaderName) -> bool) -> Value {
+    Value::object(headers.keys().filter(|name| is_shown(name)).map(|name| {
+        let values: Vec<_> =
+            headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
+        (name.as_str(), values.join(", ").into())
+    }))
+}

@@ -1,0 +1,91 @@
+//! Carries out the machine's requests. Dropping an action's future cancels the action.
+
+mod function;
+mod http;
+mod shell;
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+pub use function::Context;
+pub(crate) use function::{Function, erase};
+use futures_util::FutureExt;
+use penstock_flow::action::Action;
+use penstock_flow::machine::Request;
+use penstock_flow::{Fault, Flow, Need, Standard, Value};
+
+use crate::error::Error;
+use crate::instance::InstanceId;
+
+/// The most that is read of a reply, or of one stream of a process.
+const MAX_OUTPUT: usize = 64 << 20;
+
+/// What one host can do.
+pub(crate) struct Actions {
+    functions: HashMap<String, Function>,
+    allows_shell: bool,
+    http: http::Client,
+}
+
+impl Actions {
+    pub fn new(functions: HashMap<String, Function>, allows_shell: bool, http_timeout: Duration) -> Self {
+        Self { functions, allows_shell, http: http::Client::new(http_timeout) }
+    }
+
+    pub fn function_names(&self) -> Vec<&str> {
+        self.functions.keys().map(String::as_str).collect()
+    }
+
+    pub fn offers(&self) -> Vec<Need> {
+        let functions = self.functions.keys().map(|name| Need::Function(name.as_str().into()));
+        functions.chain(self.allows_shell.then_some(Need::Shell)).collect()
+    }
+
+    pub fn meets(&self, need: &Need) -> bool {
+        match need {
+            Need::Shell => self.allows_shell,
+            Need::Function(name) => self.functions.contains_key(&**name),
+        }
+    }
+
+    /// Names the first thing that a flow needs and this host lacks.
+    pub fn check(&self, flow: &Flow) -> Result<(), Error> {
+        let lacking = match flow.needs.iter().find(|need| !self.meets(need)) {
+            None => return Ok(()),
+            Some(Need::Shell) => "runs shell commands, which this host does not allow (`--allow shell`)".to_owned(),
+            Some(Need::Function(name)) => format!("calls the function `{name}`, which this host does not have"),
+        };
+        Err(Error::NotAllowed(format!("{} {lacking}", crate::flows::name_of(flow))))
+    }
+
+    pub async fn run(&self, instance: InstanceId, request: Request) -> Result<Value, Fault> {
+        let key = request.idempotency_key;
+        let lacking = |what: &str| Standard::Runtime.fault(format!("this host cannot run {what}"));
+        let action = async {
+            match request.action {
+                // Boxed, so that a Rust function's future is not as large as these.
+                Action::Http(request) => Box::pin(self.http.call(*request, key)).await,
+                Action::Shell(_) if !self.allows_shell => Err(lacking("shell commands")),
+                Action::Shell(command) => Box::pin(shell::run(command, key)).await,
+                Action::Function { name, input } => {
+                    let function = self.functions.get(&*name).ok_or_else(|| lacking(&name))?;
+                    function(input, Context::new(instance, key)).await
+                }
+            }
+        };
+        AssertUnwindSafe(action).catch_unwind().await.unwrap_or_else(|panic| {
+            Err(Standard::Runtime.fault(format!("the action panicked: {}", panic_message(&*panic))))
+        })
+    }
+}
+
+pub(crate) fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
+    panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("no message")
+}
+
+/// An error with its causes.
+fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,92 @@
+//! `run.shell`: a command under `/bin/sh`, in a process group of its own.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+
+use penstock_flow::action::{ShellCommand, ShellOutput};
+use penstock_flow::{Fault, Standard, Value};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, ChildStdin, Command};
+use uuid::Uuid;
+
+use super::MAX_OUTPUT;
+
+/// How much of the end of stderr an error quotes, in characters.
+const QUOTED: usize = 4000;
+
+/// Kills the whole group, unless its leader has been waited for: until then its id cannot pass to another process.
+struct Group(Child);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
+pub(super) async fn run(shell: ShellCommand, key: Uuid) -> Result<Value, Fault> {
+    let failed = |error: io::Error| Standard::Runtime.fault(format!("cannot run the command: {error}"));
+    let mut child = spawn(&shell, key).map_err(failed)?;
+    let feeding = feed(child.stdin.take(), shell.stdin);
+    let Some(wanted) = shell.output else {
+        tokio::spawn(async move { tokio::join!(feeding, child.wait()) });
+        return Ok(Value::Null);
+    };
+    let (stdout, stderr) = (read(child.stdout.take()), read(child.stderr.take()));
+    let mut group = Group(child);
+    let ((), stdout, stderr) = tokio::try_join!(feeding, stdout, stderr).map_err(failed)?;
+    let status = group.0.wait().await.map_err(failed)?;
+    // As a shell reports a death by signal.
+    let code = i64::from(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)));
+    Ok(match wanted {
+        ShellOutput::Code => code.into(),
+        ShellOutput::All => {
+            Value::object([("code", code.into()), ("stdout", stdout.into()), ("stderr", stderr.into())])
+        }
+        _ if code != 0 => {
+            let tail = &stderr[stderr.char_indices().nth_back(QUOTED).map_or(0, |(at, _)| at)..];
+            let detail =
+                format!("the command exited with code {code}{}{tail}", if tail.is_empty() { "" } else { ": " });
+            return Err(Standard::Runtime.fault(detail).with_title("Command failed"));
+        }
+        ShellOutput::Stdout => stdout.into(),
+        ShellOutput::Stderr => stderr.into(),
+        ShellOutput::None => Value::Null,
+    })
+}
+
+fn spawn(shell: &ShellCommand, key: Uuid) -> io::Result<Child> {
+    if let Some((name, _)) = shell.environment.iter().find(|(name, _)| name.is_empty() || name.contains('=')) {
+        return Err(io::Error::other(format!("`{name}` cannot be the name of an environment variable")));
+    }
+    let mut command = Command::new("/bin/sh");
+    // The host's own settings may hold credentials.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PENSTOCK_")) {
+        command.env_remove(name);
+    }
+    let output = || if shell.output.is_some() { Stdio::piped() } else { Stdio::null() };
+    command.arg("-c").arg(&shell.command).arg("sh").args(&shell.arguments);
+    command.env("PENSTOCK_IDEMPOTENCY_KEY", key.to_string()).envs(shell.environment.iter().cloned());
+    command.stdin(Stdio::piped()).stdout(output()).stderr(output()).process_group(0).spawn()
+}
+
+async fn feed(stdin: Option<ChildStdin>, text: String) -> io::Result<()> {
+    let Some(mut stdin) = stdin else { return Ok(()) };
+    // A command is free not to read its input.
+    let written = stdin.write_all(text.as_bytes()).await;
+    written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+async fn read(stream: Option<impl AsyncRead + Unpin>) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if let Some(stream) = stream {
+        stream.take(MAX_OUTPUT as u64 + 1).read_to_end(&mut bytes).await?;
+    }
+    if bytes.len() > MAX_OUTPUT {
+        return Err(io::Error::other(format!("its output is larger than the limit of {} MiB", MAX_OUTPUT >> 20)));
+    }
+    Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\n').to_owned())
+}

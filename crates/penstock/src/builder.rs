@@ -1,0 +1,79 @@
+//! What an engine is told before it opens.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use penstock_store::SqliteStore;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::actions::{Actions, Context, Function, erase};
+use crate::clock::Clock;
+use crate::engine::Engine;
+use crate::error::{BoxError, Error};
+use crate::host::{Duty, Host};
+use crate::settings::Settings;
+
+/// The names that `call` gives a meaning of its own, now or in the DSL.
+const BUILT_IN: [&str; 8] = ["http", "openapi", "grpc", "asyncapi", "a2a", "mcp", "sql", "persist"];
+
+/// Sets up an [`Engine`].
+#[must_use]
+pub struct Builder {
+    store: PathBuf,
+    functions: HashMap<String, Function>,
+    allows_shell: bool,
+    settings: BTreeMap<String, String>,
+    pub(crate) duty: Duty,
+    pub(crate) clock: Clock,
+}
+
+impl Builder {
+    pub(crate) fn new(store: PathBuf) -> Self {
+        let (functions, settings) = Default::default();
+        Self { store, functions, allows_shell: false, settings, duty: Duty::Serve, clock: Clock::System }
+    }
+
+    /// Lets flows use `call: NAME`. The function gets the task's `with`, and its result is the task's output.
+    ///
+    /// An error or a panic faults the task; return a [`Fault`](crate::Fault) to choose its type and status.
+    /// The future is dropped if the task times out or its branch is cancelled. After a crash a call that was in
+    /// flight is made again, with the same [`Context::idempotency_key`].
+    pub fn function<I, O, F, Fut>(mut self, name: &str, function: F) -> Self
+    where
+        I: DeserializeOwned,
+        O: Serialize,
+        F: Fn(I, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<O, BoxError>> + Send + 'static,
+    {
+        self.functions.insert(name.to_owned(), erase(name, function));
+        self
+    }
+
+    /// Lets flows use `run.shell`. Whoever may deploy a flow can then run any command as this process's user.
+    pub fn allow_shell(self) -> Self {
+        Self { allows_shell: true, ..self }
+    }
+
+    /// Gives a setting its value, as in `set("queue.workers", 64)`. [`Self::open`] checks it.
+    pub fn set(mut self, name: &str, value: impl ToString) -> Self {
+        self.settings.insert(name.trim().to_ascii_lowercase(), value.to_string());
+        self
+    }
+
+    /// Opens the store, or makes it, and begins to run the instances that are queued there.
+    pub async fn open(self) -> Result<Engine, Error> {
+        let settings = Settings::resolve(&self.settings)?;
+        if let Some(name) = BUILT_IN.iter().find(|name| self.functions.contains_key(**name)) {
+            return Err(Error::InvalidRequest(format!("`{name}` is a built-in call; give the function another name")));
+        }
+        if let Some((scheme, _)) = self.store.to_str().and_then(|store| store.split_once("://")) {
+            let problem = format!("a `{scheme}://` store is not supported; give the path of a SQLite file");
+            return Err(Error::Setting { name: "store".to_owned(), problem });
+        }
+        let actions = Actions::new(self.functions, self.allows_shell, settings.http_timeout);
+        let store = Arc::new(SqliteStore::open(&self.store).await?);
+        Ok(Engine::new(Host::open(store, settings, actions, self.duty, self.clock).await?))
+    }
+}

@@ -1,0 +1,161 @@
+//! The library's front door.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use penstock_flow::Value;
+use penstock_flow::machine::Entry;
+use penstock_store::{Command, Listing, Priority, Stop};
+use serde::Serialize;
+
+use crate::builder::Builder;
+use crate::error::Error;
+use crate::flows::{Chosen, Deployment, compile};
+use crate::host::{Duty, Host, Target};
+use crate::instance::{HistoryEntry, Instance, InstanceId, Page, history_entry};
+use crate::query::{Query, position};
+use crate::start::{Handle, Start};
+
+/// How many checkpoints' worth of history one page holds.
+const HISTORY_PAGE: usize = 100;
+
+/// A host on one store. Its clones share it.
+///
+/// End it with [`Self::shutdown`]. Dropping the last clone drops the actions in flight, as a crash would: nothing
+/// that was acknowledged is lost, and they run again.
+#[derive(Clone)]
+pub struct Engine(Arc<Owner>);
+
+struct Owner(Arc<Host>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl std::fmt::Debug for Engine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Engine").field("host", &self.host().name).finish_non_exhaustive()
+    }
+}
+
+impl Engine {
+    /// Begins to set up an engine on the SQLite file at this path.
+    pub fn builder(store: impl Into<PathBuf>) -> Builder {
+        Builder::new(store.into())
+    }
+
+    pub(crate) fn new(host: Arc<Host>) -> Self {
+        Self(Arc::new(Owner(host)))
+    }
+
+    pub(crate) fn host(&self) -> &Arc<Host> {
+        &self.0.0
+    }
+
+    /// Checks a flow, in YAML or JSON, and stores it. Deploying the same content again does nothing.
+    pub async fn deploy(&self, source: &str) -> Result<Deployment, Error> {
+        Ok(self.define(source, Listing::Add).await?.1)
+    }
+
+    /// As [`Self::deploy`], even if this version is deployed with other content. Its instances keep theirs.
+    pub async fn replace(&self, source: &str) -> Result<Deployment, Error> {
+        Ok(self.define(source, Listing::Replace).await?.1)
+    }
+
+    pub(crate) async fn define(&self, source: &str, listing: Listing) -> Result<(Chosen, Deployment), Error> {
+        let host = self.host();
+        let functions = host.actions.function_names().into_iter().map(str::to_owned).collect();
+        let flow = compile(source.to_owned(), Some(functions)).await?;
+        if host.duty != Duty::Client {
+            host.actions.check(&flow)?;
+        }
+        host.flows.deploy(flow, source, listing, host.clock.now().as_micros()).await
+    }
+
+    /// Prepares a start of `namespace/name@version`, or of `namespace/name` at its highest version.
+    /// Awaiting it makes the start.
+    pub fn start(&self, flow: &str, input: impl Serialize) -> Start {
+        let input = serde_json::to_vec(&input).and_then(|json| Value::from_json(&json));
+        Start::new(self.host().clone(), Target::Named(flow.to_owned()), input)
+    }
+
+    /// A way to wait for a stored instance, whoever started it.
+    pub fn handle(&self, id: InstanceId) -> Handle {
+        Handle::stored(self.host().clone(), id)
+    }
+
+    /// An instance as it is stored.
+    pub async fn instance(&self, id: InstanceId) -> Result<Instance, Error> {
+        self.handle(id).instance().await
+    }
+
+    /// The stored instances that match, the newest first.
+    pub async fn instances(&self, query: Query) -> Result<Page<Instance>, Error> {
+        let mut filter = query.filter()?;
+        let limit = filter.limit;
+        filter.limit += 1;
+        let mut records = self.host().store.instances(filter).await?;
+        let has_more = records.len() > limit;
+        records.truncate(limit);
+        let next_cursor = records.last().filter(|_| has_more).map(|last| last.position.to_string());
+        Ok(Page { items: records.into_iter().map(Instance::from).collect(), next_cursor })
+    }
+
+    /// The tasks of an instance in the order that they ended, from the beginning or from a page's cursor.
+    /// Every page that has entries has a cursor, because more may come.
+    pub async fn history(&self, id: InstanceId, cursor: Option<&str>) -> Result<Page<HistoryEntry>, Error> {
+        let pieces = self.host().store.history(id.0, cursor.map_or(Ok(0), position)?, HISTORY_PAGE).await?;
+        if pieces.is_empty() {
+            self.instance(id).await?;
+        }
+        let mut items = Vec::new();
+        for (_, piece) in &pieces {
+            let damaged = |error| Error::Store(format!("the history of {id} is damaged: {error}").into());
+            items.extend(rmp_serde::from_slice::<Vec<Entry>>(piece).map_err(damaged)?.into_iter().map(history_entry));
+        }
+        Ok(Page { items, next_cursor: pieces.last().map(|last| last.0.to_string()) })
+    }
+
+    /// Stops an instance until it is resumed. Its actions in flight end first, which may be after this returns.
+    pub async fn suspend(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().command(id.0, Command::Stop(Stop::Suspend)).await
+    }
+
+    /// Lets a suspended instance go on.
+    pub async fn resume(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().command(id.0, Command::Resume).await
+    }
+
+    /// Ends an instance. Its actions in flight end first, which may be after this returns.
+    pub async fn cancel(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().command(id.0, Command::Stop(Stop::Cancel)).await
+    }
+
+    /// Ends an instance and drops its actions in flight.
+    pub async fn force_cancel(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().command(id.0, Command::Stop(Stop::Abort)).await
+    }
+
+    /// Continues a faulted instance at the task that failed, with fresh deadlines and retry counts.
+    pub async fn retry(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().command(id.0, Command::Retry).await
+    }
+
+    /// Moves an instance to another level, whether it is queued, running or waiting.
+    pub async fn set_priority(&self, id: InstanceId, priority: Priority) -> Result<(), Error> {
+        self.host().command(id.0, Command::SetPriority(priority)).await
+    }
+
+    /// Removes an instance that has ended, with its history, and frees its key.
+    pub async fn delete(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().command(id.0, Command::Delete).await
+    }
+
+    /// Starts no more actions, gives those in flight `shutdown_grace` to end, then checkpoints and unlocks
+    /// every instance.
+    pub async fn shutdown(&self) {
+        self.host().drain().await;
+    }
+}

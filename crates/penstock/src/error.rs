@@ -1,0 +1,72 @@
+//! Why a call to the engine failed.
+
+use penstock_flow::{Fault, InvalidFlow};
+use penstock_store::{Status, StoreError};
+
+use crate::instance::InstanceId;
+
+/// Any error, as a registered function returns it. A [`Fault`] reaches the flow as it is.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a call to the engine failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The flow does not load.
+    #[error(transparent)]
+    InvalidFlow(#[from] InvalidFlow),
+    /// A setting is unknown or makes no sense.
+    #[error("setting `{name}`: {problem}")]
+    #[non_exhaustive]
+    Setting {
+        /// Its name.
+        name: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The request cannot be carried out as it was made.
+    #[error("{0}")]
+    InvalidRequest(String),
+    /// The flow needs a permission or a function that this host lacks.
+    #[error("{0}")]
+    NotAllowed(String),
+    /// No such flow or version is deployed.
+    #[error("{0}")]
+    FlowNotFound(String),
+    /// No such instance is stored.
+    #[error("there is no instance {0}")]
+    InstanceNotFound(InstanceId),
+    /// This version of the flow is deployed with other content.
+    #[error("{0} is already deployed with other content; give it a new version, or replace it")]
+    VersionConflict(String),
+    /// The key belongs to this instance, which has another input.
+    #[error("the key belongs to instance {0}, which was started with another input")]
+    KeyConflict(InstanceId),
+    /// The command does not apply to an instance with this status.
+    #[error("that cannot be done to an instance that is {0}")]
+    WrongStatus(Status),
+    /// The start was refused for lack of room, and nothing was stored. It can be tried again.
+    #[error("{0}")]
+    Busy(String),
+    /// The instance ended with an error that nothing caught.
+    #[error("the instance faulted: {0}")]
+    Faulted(Box<Fault>),
+    /// The instance was cancelled.
+    #[error("the instance was cancelled")]
+    Cancelled,
+    /// JSON does not fit the Rust type that was asked for.
+    #[error("the data does not fit the type: {0}")]
+    WrongType(String),
+    /// The store cannot be opened, read or written.
+    #[error(transparent)]
+    Store(BoxError),
+    /// The engine has been shut down.
+    #[error("the engine has shut down")]
+    Closed,
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error.into())
+    }
+}

@@ -1,0 +1,184 @@
+//! Deploys flows, and finds their compiled definitions by name or by content.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+use penstock_flow::suggest::did_you_mean;
+use penstock_flow::{Diagnostic, Flow, Functions, Need};
+use penstock_store::{Definition, Deployed, Digest, Listing, Micros, Store, Version};
+
+use crate::error::Error;
+
+/// Past this many, compiled flows that no instance uses are dropped.
+const MAX_COMPILED: usize = 1024;
+
+/// A flow that has been deployed.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Deployment {
+    /// Its name, as `namespace/name`.
+    pub flow: String,
+    /// Its version.
+    pub version: String,
+    /// False if this version was already deployed with the same content.
+    pub changed: bool,
+    /// What the file may not do as its author meant.
+    pub advice: Vec<Diagnostic>,
+}
+
+/// A version of a flow in the catalog.
+#[derive(Debug, Clone)]
+pub struct Listed {
+    pub flow: String,
+    pub version: String,
+    pub deployed_at: SystemTime,
+    pub digest: Digest,
+}
+
+/// The definition that a start runs.
+#[derive(Clone)]
+pub(crate) struct Chosen {
+    pub flow: Arc<Flow>,
+    pub digest: Digest,
+    /// The revision of the catalog that gave it.
+    pub catalog: Option<i64>,
+}
+
+pub(crate) struct Flows {
+    store: Arc<dyn Store>,
+    compiled: Mutex<HashMap<Digest, Arc<Flow>>>,
+    /// The store refuses a start that a stale entry chose, so an entry may be used without asking.
+    by_name: Mutex<HashMap<String, Chosen>>,
+}
+
+/// A need, or an offer, as the store compares them.
+pub(crate) fn need_name(need: &Need) -> String {
+    match need {
+        Need::Shell => "shell".to_owned(),
+        Need::Function(name) => format!("function:{name}"),
+    }
+}
+
+pub(crate) fn name_of(flow: &Flow) -> String {
+    format!("{}/{}", flow.namespace, flow.name)
+}
+
+pub(crate) fn missing() -> Error {
+    Error::FlowNotFound("the definition is missing from the store".to_owned())
+}
+
+/// Compiling a large flow takes too long for an async thread.
+pub(crate) async fn compile(source: String, functions: Option<Vec<String>>) -> Result<Flow, Error> {
+    let compile = move || {
+        let names: Option<Vec<&str>> = functions.as_ref().map(|names| names.iter().map(String::as_str).collect());
+        penstock_flow::load(&source, names.as_deref().map_or(Functions::Any, Functions::Only))
+    };
+    let compiled = tokio::task::spawn_blocking(compile).await;
+    Ok(compiled.map_err(|error| Error::InvalidRequest(format!("the flow could not be compiled: {error}")))??)
+}
+
+impl Flows {
+    pub fn new(store: Arc<dyn Store>) -> Self {
+        Self { store, compiled: Mutex::default(), by_name: Mutex::default() }
+    }
+
+    pub async fn deploy(
+        &self,
+        flow: Flow,
+        source: &str,
+        listing: Listing,
+        now: Micros,
+    ) -> Result<(Chosen, Deployment), Error> {
+        let (digest, name, version) = (flow.digest(), name_of(&flow), flow.version.clone());
+        let needs = flow.needs.iter().map(need_name).collect();
+        let definition =
+            Definition { digest, flow: name.clone(), version: version.clone(), source: source.to_owned(), needs };
+        let deployed = self.store.deploy(definition, listing, now).await?;
+        if deployed == Deployed::Conflict {
+            return Err(Error::VersionConflict(format!("{name}@{version}")));
+        }
+        self.forget_before(i64::MAX);
+        let deployment =
+            Deployment { flow: name, version, changed: deployed != Deployed::Unchanged, advice: flow.advice.clone() };
+        Ok((Chosen { flow: self.keep(digest, flow), digest, catalog: None }, deployment))
+    }
+
+    fn keep(&self, digest: Digest, flow: Flow) -> Arc<Flow> {
+        let mut compiled = self.compiled.lock();
+        if compiled.len() >= MAX_COMPILED {
+            compiled.retain(|_, flow| Arc::strong_count(flow) > 1);
+        }
+        compiled.entry(digest).or_insert_with(|| Arc::new(flow)).clone()
+    }
+
+    /// Drops the names that an older revision of the catalog gave.
+    pub fn forget_before(&self, revision: i64) {
+        self.by_name.lock().retain(|_, chosen| chosen.catalog >= Some(revision));
+    }
+
+    pub async fn definition(&self, digest: Digest) -> Result<Definition, Error> {
+        self.store.definition(digest).await?.ok_or_else(missing)
+    }
+
+    pub async fn by_digest(&self, digest: Digest) -> Result<Arc<Flow>, Error> {
+        if let Some(flow) = self.compiled.lock().get(&digest) {
+            return Ok(flow.clone());
+        }
+        Ok(self.keep(digest, compile(self.definition(digest).await?.source, None).await?))
+    }
+
+    /// By flow, and then from the lowest version to the highest. Also gives the catalog's revision.
+    pub async fn list(&self, flow: Option<&str>) -> Result<(Vec<Listed>, i64), Error> {
+        let mut catalog = self.store.catalog(flow.map(str::to_owned)).await?;
+        catalog.versions.sort_by_cached_key(|it| (it.flow.clone(), semver::Version::parse(&it.version).ok()));
+        let listed = |Version { flow, version, digest, deployed_at }| Listed {
+            flow,
+            version,
+            digest,
+            deployed_at: crate::instance::time(deployed_at),
+        };
+        Ok((catalog.versions.into_iter().map(listed).collect(), catalog.revision))
+    }
+
+    /// `namespace/name@version`, or without a version the highest.
+    pub async fn by_name(&self, reference: &str) -> Result<Chosen, Error> {
+        if let Some(chosen) = self.by_name.lock().get(reference) {
+            return Ok(chosen.clone());
+        }
+        let (_, found, revision) = self.find(reference).await?;
+        let chosen =
+            Chosen { flow: self.by_digest(found.digest).await?, digest: found.digest, catalog: Some(revision) };
+        self.by_name.lock().insert(reference.to_owned(), chosen.clone());
+        Ok(chosen)
+    }
+
+    /// A flow's versions, the one that `reference` means, and the catalog's revision.
+    pub async fn find(&self, reference: &str) -> Result<(Vec<Listed>, Listed, i64), Error> {
+        let (name, version) =
+            reference.split_once('@').map_or((reference, None), |(name, version)| (name, Some(version)));
+        let (versions, revision) = self.list(Some(name)).await?;
+        let Some(found) = versions.iter().rfind(|it| version.is_none_or(|version| it.version == version)).cloned()
+        else {
+            return Err(self.not_found(name, reference, &versions).await);
+        };
+        Ok((versions, found, revision))
+    }
+
+    async fn not_found(&self, name: &str, reference: &str, versions: &[Listed]) -> Error {
+        let help = if versions.is_empty() {
+            let all = self.list(None).await.map(|all| all.0).unwrap_or_default();
+            let unqualified = all.iter().find(|it| it.flow.split('/').nth(1) == Some(name));
+            let unqualified = unqualified.map(|it| format!("did you mean `{}`?", it.flow));
+            unqualified.or_else(|| did_you_mean(name, all.iter().map(|it| it.flow.as_str())))
+        } else {
+            Some(format!(
+                "its versions are {}",
+                Vec::from_iter(versions.iter().map(|it| it.version.as_str())).join(", ")
+            ))
+        };
+        let help = help.map(|help| format!("; {help}")).unwrap_or_default();
+        Error::FlowNotFound(format!("no flow `{reference}` is deployed{help}"))
+    }
+}

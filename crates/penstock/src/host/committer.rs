@@ -1,0 +1,239 @@
+//! Carries changes to the store, one group at a time, and keeps the lease.
+//!
+//! A group leaves as soon as the last one has landed. So a lone change does not wait, and under load groups grow
+//! by themselves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_flow::Timestamp;
+use penstock_store::{Claimed, Command, Commanded, Group, Line, NewHost, Receipt, Stop, StoreError};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::core::{Core, Lease, Phase};
+use super::outbox::{AfterCheckpoint, Replies};
+use super::seat::Seat;
+use super::waiters::Ending;
+use super::{Duty, Host, driver};
+use crate::error::Error;
+use crate::flows::need_name;
+use crate::scheduler::Class;
+
+/// How many renewal periods a lease lasts.
+const LEASE_PERIODS: u32 = 3;
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+
+struct Committer {
+    host: Arc<Host>,
+    renew_at: Instant,
+    next_timer: Option<Timestamp>,
+}
+
+/// The first group lands before this returns, so that no start overtakes what was already queued.
+pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
+    let mut committer = Committer { host: host.clone(), renew_at: Instant::now(), next_timer: None };
+    host.update(|core| core.outbox.wants_upkeep = true);
+    committer.join().await?;
+    committer.send().await?;
+    let host = host.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            () = committer.run() => {}
+            () = notice_others(&host) => {}
+        }
+        let lease = host.update(|core| core.lease.take());
+        if let Some(Lease { host: id, .. }) = lease
+            && let Err(error) = host.store.leave(id).await
+        {
+            tracing::warn!("{error}; this host's instances will be free when its lease runs out");
+        }
+        host.has_left.send_replace(true);
+    });
+    Ok(())
+}
+
+async fn notice_others(host: &Host) {
+    loop {
+        host.store.changed().await;
+        host.elsewhere.send_replace(());
+        host.update(|core| core.outbox.wants_upkeep |= host.duty != Duty::Client);
+    }
+}
+
+impl Committer {
+    async fn run(&mut self) {
+        let mut delay = FIRST_RETRY;
+        loop {
+            self.wait_for_work().await;
+            let is_last = self.host.update(|core| core.phase == Phase::Closed && core.outbox.is_empty());
+            if is_last {
+                return;
+            }
+            // Starts and commands need no lease, so they go out even if it cannot join.
+            let joined = self.join().await;
+            let Err(error) = self.send().await.and(joined) else {
+                delay = FIRST_RETRY;
+                continue;
+            };
+            tracing::warn!("{error}");
+            if self.host.update(|core| core.phase == Phase::Closed) {
+                return self.host.update(|core| core.outbox = Default::default());
+            }
+            sleep(delay).await;
+            delay = LONGEST_RETRY.min(delay * 2);
+        }
+    }
+
+    async fn wait_for_work(&self) {
+        while !self.host.core.lock().has_work() {
+            tokio::select! {
+                biased;
+                () = self.host.work.notified() => {}
+                () = sleep_until(self.renew_at), if self.host.duty != Duty::Client => return,
+                () = self.host.clock.sleep_until(self.next_timer) => return,
+            }
+        }
+    }
+
+    async fn join(&mut self) -> Result<(), StoreError> {
+        let Host { duty, settings, .. } = &*self.host;
+        if *duty == Duty::Client || self.host.update(|core| core.lease.is_some() || core.phase > Phase::Open) {
+            return Ok(());
+        }
+        let (asked_at, lease) = (Instant::now(), settings.lock_renewal_period * LEASE_PERIODS);
+        let joining = NewHost {
+            name: self.host.name.clone(),
+            offers: self.host.actions.offers().iter().map(need_name).collect(),
+            background_workers: if *duty == Duty::Serve { settings.queue.background_workers } else { 0 },
+            lease,
+        };
+        let host = self.host.store.join(joining).await?;
+        self.renew_at = asked_at + settings.lock_renewal_period;
+        self.host.update(|core| core.lease = Some(Lease { host, until: asked_at + lease }));
+        Ok(())
+    }
+
+    fn gather(&self, core: &mut Core) -> (Group, Replies) {
+        let now = self.host.clock.now();
+        let (mut group, replies, changes_queue) = core.outbox.take(core.scheduler.has_urgent_work());
+        group.host = core.lease.map(|lease| lease.host);
+        group.now = now.as_micros();
+        group.renew_lease = self.renew_at <= Instant::now();
+        group.upkeep |= group.renew_lease && group.host.is_some() || self.next_timer.is_some_and(|due| due <= now);
+        group.claims = core.scheduler.take_claims();
+        if group.host.is_some() && (changes_queue || group.upkeep || !group.claims.is_empty()) {
+            group.survey = Some(if self.host.duty == Duty::Serve { core.scheduler.survey_depth() } else { 0 });
+            let is_missing = |id: &_| core.can_hold() && !core.loaded.contains_key(id);
+            group.adoptions = core.own.iter().copied().filter(is_missing).collect();
+        }
+        (group, replies)
+    }
+
+    async fn send(&mut self) -> Result<(), StoreError> {
+        let (host, sent_at) = (self.host.clone(), Instant::now());
+        let (group, replies) = self.gather(&mut host.core.lock());
+        let group = Arc::new(group);
+        let landed = host.store.commit(group.clone()).await;
+        let group = Arc::unwrap_or_clone(group);
+        let mut receipt = match landed {
+            Ok(receipt) => receipt,
+            Err(error) => {
+                host.update(|core| self.fail(core, group, replies, &error));
+                if let (StoreError::LeaseLost, Some(lease)) = (&error, self.lose_lease(&error)) {
+                    _ = host.store.leave(lease.host).await;
+                }
+                return Err(error);
+            }
+        };
+        let period = host.settings.lock_renewal_period;
+        if group.renew_lease {
+            self.renew_at = sent_at + period;
+        }
+        host.update(|core| {
+            if let Some(lease) = core.lease.as_mut().filter(|_| group.renew_lease) {
+                lease.until = sent_at + period * LEASE_PERIODS;
+            }
+            core.outbox.landed();
+            self.take_on(core, &group, &mut receipt);
+        });
+        answer(&host, group, replies, receipt);
+        Ok(())
+    }
+
+    fn lose_lease(&mut self, error: &StoreError) -> Option<Lease> {
+        let StoreError::LeaseLost = error else { return None };
+        self.next_timer = None;
+        self.host.update(|core| {
+            let lease = core.lease;
+            core.lose_lease(self.host.clock.now());
+            lease
+        })
+    }
+
+    fn fail(&self, core: &mut Core, group: Group, replies: Replies, error: &StoreError) {
+        let now = self.host.clock.now();
+        core.outbox.landed();
+        group.claims.iter().for_each(|claim| core.scheduler.claimed(*claim, [], now));
+        core.ignore_queue(now);
+        core.outbox.put_back(group, replies.checkpoints);
+        // Those who are left unanswered ask again.
+        if !matches!(error, StoreError::LeaseLost) {
+            let error = || Error::Store(error.to_string().into());
+            replies.starts.into_iter().for_each(|reply| _ = reply.send(Err(error())));
+            replies.commands.into_iter().for_each(|reply| _ = reply.send(Err(error())));
+        }
+    }
+
+    /// Loads what the group claimed, and learns what else there is to do.
+    fn take_on(&mut self, core: &mut Core, group: &Group, receipt: &mut Receipt) {
+        let now = self.host.clock.now();
+        for (claim, claimed) in group.claims.iter().zip(receipt.claims.drain(..)) {
+            core.scheduler.claimed(*claim, claimed.iter().map(|claimed| claimed.id), now);
+            claimed.into_iter().for_each(|claimed| self.load(core, claimed));
+        }
+        for claimed in receipt.adoptions.drain(..).flatten() {
+            core.scheduler.wait(claimed.id, claimed.priority, Class::Pinned, Line::Resumed, now);
+            self.load(core, claimed);
+        }
+        let Some(survey) = &receipt.survey else { return };
+        survey.orders.iter().for_each(|order| core.obey(*order, now));
+        self.host.flows.forget_before(survey.catalog);
+        self.next_timer = None;
+        if self.host.duty == Duty::Serve && core.can_hold() {
+            self.next_timer = survey.next_timer.map(Timestamp::from_micros);
+            core.scheduler.surveyed(survey, now);
+        }
+    }
+
+    fn load(&self, core: &mut Core, claimed: Claimed) {
+        // A closed host frees it as it leaves.
+        if core.phase < Phase::Closed {
+            let seat = Seat::stored(&self.host, core, claimed.id, claimed.priority, claimed.revision);
+            tokio::spawn(driver::resume(seat, claimed));
+        }
+    }
+}
+
+fn answer(host: &Host, group: Group, replies: Replies, receipt: Receipt) {
+    replies.starts.into_iter().zip(receipt.starts).for_each(|(reply, started)| _ = reply.send(Ok(started)));
+    let checkpoints = group.checkpoints.into_iter().zip(receipt.checkpoints).zip(replies.checkpoints);
+    for ((checkpoint, status), after) in checkpoints {
+        match (after, status) {
+            (AfterCheckpoint::Continue(driver), Some(_)) => _ = driver.send(()),
+            (AfterCheckpoint::Leave(starter), Some(status)) => {
+                if let Some(ending) = Ending::of(status, checkpoint.next) {
+                    host.announce(checkpoint.id, &ending);
+                    starter.map(|starter| starter.send(ending));
+                }
+            }
+            (_, None) => {}
+        }
+    }
+    for (((id, command), commanded), reply) in group.commands.into_iter().zip(receipt.commands).zip(replies.commands) {
+        if commanded == Commanded::Done && matches!(command, Command::Stop(stop) if stop != Stop::Suspend) {
+            host.announce(id, &Ending::Cancelled);
+        }
+        _ = reply.send(Ok(commanded));
+    }
+}

@@ -1,0 +1,152 @@
+//! What a host's tasks share: the loaded instances, the scheduler and the outbox.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use penstock_flow::Timestamp;
+use penstock_store::{HostId, Order, Priority, Stop, Survey};
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::outbox::Outbox;
+use super::waiters::Waiters;
+use crate::scheduler::Scheduler;
+use crate::settings::Queue;
+
+/// A host only ever moves down this list.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Open,
+    /// No action starts, and those in flight may end.
+    Draining,
+    /// Actions in flight are dropped.
+    Evicting,
+    Closed,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Lease {
+    pub host: HostId,
+    /// From this time another host may have ended it.
+    pub until: Instant,
+}
+
+pub(super) struct Loaded {
+    /// Wakes its driver. It also tells this load of the instance from an earlier one whose driver lingers.
+    pub bell: Arc<Notify>,
+    pub priority: Priority,
+    pub stop: Option<Stop>,
+    pub is_quick: bool,
+}
+
+pub(super) struct Core {
+    pub phase: Phase,
+    pub lease: Option<Lease>,
+    pub scheduler: Scheduler,
+    pub outbox: Outbox,
+    pub waiters: Waiters,
+    /// The instances that it takes whenever they are free.
+    pub own: HashSet<Uuid>,
+    pub loaded: HashMap<Uuid, Loaded>,
+    pub quick: usize,
+    /// Kept up only once the host drains.
+    is_empty: watch::Sender<bool>,
+}
+
+impl Core {
+    pub fn new(rules: Queue) -> Self {
+        Self {
+            phase: Phase::Open,
+            lease: None,
+            scheduler: Scheduler::new(rules),
+            outbox: Outbox::default(),
+            waiters: Waiters::default(),
+            own: HashSet::new(),
+            loaded: HashMap::new(),
+            quick: 0,
+            is_empty: watch::Sender::new(false),
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.outbox.is_empty() || self.scheduler.has_claims() || self.phase == Phase::Closed
+    }
+
+    /// By its own monotonic clock, and so even if the store cannot be reached.
+    pub fn has_lease(&self) -> bool {
+        self.lease.is_some_and(|lease| Instant::now() < lease.until)
+    }
+
+    /// Whether it may load more stored instances.
+    pub fn can_hold(&self) -> bool {
+        self.phase == Phase::Open && self.lease.is_some()
+    }
+
+    pub fn load(&mut self, id: Uuid, priority: Priority, is_quick: bool) -> Arc<Notify> {
+        let bell = Arc::new(Notify::new());
+        self.quick += usize::from(is_quick);
+        self.loaded.insert(id, Loaded { bell: bell.clone(), priority, stop: None, is_quick });
+        bell
+    }
+
+    /// Forgets an instance and frees its worker.
+    pub fn unload(&mut self, id: Uuid, now: Timestamp) {
+        if let Some(loaded) = self.loaded.remove(&id) {
+            self.quick -= usize::from(loaded.is_quick);
+            loaded.bell.notify_one();
+        }
+        self.scheduler.release(id, now);
+        if self.phase > Phase::Open {
+            self.is_empty.send_replace(self.loaded.is_empty());
+        }
+    }
+
+    pub fn wake_granted(&mut self) {
+        for id in self.scheduler.take_granted() {
+            self.loaded.get(&id).inspect(|loaded| loaded.bell.notify_one());
+        }
+    }
+
+    pub fn obey(&mut self, order: Order, now: Timestamp) {
+        let Some(loaded) = self.loaded.get_mut(&order.id) else { return };
+        loaded.priority = order.priority;
+        if std::mem::replace(&mut loaded.stop, order.stop) != order.stop {
+            loaded.bell.notify_one();
+        }
+        self.scheduler.set_level(order.id, order.priority, now);
+    }
+
+    /// Stops claiming, until a survey says otherwise.
+    pub fn ignore_queue(&mut self, now: Timestamp) {
+        for claim in self.scheduler.take_claims() {
+            self.scheduler.claimed(claim, [], now);
+        }
+        self.scheduler.surveyed(&Survey::default(), now);
+    }
+
+    /// Other hosts may now have its instances, so nothing that it did with them since counts.
+    pub fn lose_lease(&mut self, now: Timestamp) {
+        self.lease = None;
+        self.ignore_queue(now);
+        self.outbox.drop_checkpoints();
+        self.unload_all(|loaded| !loaded.is_quick, now);
+    }
+
+    fn unload_all(&mut self, which: impl Fn(&Loaded) -> bool, now: Timestamp) {
+        let ids: Vec<Uuid> = self.loaded.iter().filter(|(_, loaded)| which(loaded)).map(|(id, _)| *id).collect();
+        ids.into_iter().for_each(|id| self.unload(id, now));
+    }
+
+    /// Gives a way to wait until nothing is loaded.
+    pub fn enter(&mut self, phase: Phase, now: Timestamp) -> watch::Receiver<bool> {
+        self.phase = self.phase.max(phase);
+        self.ignore_queue(now);
+        if self.phase == Phase::Closed {
+            self.unload_all(|_| true, now);
+        }
+        self.loaded.values().for_each(|loaded| loaded.bell.notify_one());
+        self.is_empty.send_replace(self.loaded.is_empty());
+        self.is_empty.subscribe()
+    }
+}

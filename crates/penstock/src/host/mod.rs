@@ -1,0 +1,137 @@
+//! A process's share of the work: its lease, its workers and the instances that it has loaded.
+//!
+//! Each loaded instance has a task, its [`driver`], which turns the machine and runs the actions. One more task,
+//! the [`committer`], carries all changes to the store. They meet in the [`core`], under one lock that is never
+//! held across a wait.
+
+mod commands;
+mod committer;
+mod core;
+mod driver;
+mod flights;
+mod outbox;
+mod seat;
+mod starts;
+mod waiters;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use penstock_store::Store;
+pub(crate) use starts::{Accepted, Target, Terms};
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+pub(crate) use waiters::Ending;
+
+use self::core::{Core, Phase};
+use crate::actions::Actions;
+use crate::clock::Clock;
+use crate::error::Error;
+use crate::flows::Flows;
+use crate::settings::Settings;
+
+/// How long a shutdown waits for a store that does not answer.
+const LAST_WAIT: Duration = Duration::from_secs(10);
+
+/// Which instances a process runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Duty {
+    /// Any whose needs it meets.
+    Serve,
+    /// Only those that it starts, and it keeps them while it lives.
+    Own,
+    /// None, so it needs no lease.
+    Client,
+}
+
+pub(crate) struct Host {
+    pub store: Arc<dyn Store>,
+    pub settings: Settings,
+    pub clock: Clock,
+    pub duty: Duty,
+    pub name: String,
+    pub flows: Flows,
+    pub actions: Actions,
+    core: Mutex<Core>,
+    /// Tells the committer that the outbox or the scheduler has something for it.
+    work: Notify,
+    /// Changes when another process may have written.
+    elsewhere: watch::Sender<()>,
+    /// Becomes true when the committer has given up the lease.
+    has_left: watch::Sender<bool>,
+}
+
+impl Host {
+    pub async fn open(
+        store: Arc<dyn Store>,
+        mut settings: Settings,
+        actions: Actions,
+        duty: Duty,
+        clock: Clock,
+    ) -> Result<Arc<Self>, Error> {
+        if duty == Duty::Own {
+            // Settings meant for a server must not leave it without a worker.
+            settings.queue.workers = settings.queue.workers.max(1);
+            settings.queue.background_workers = settings.queue.background_workers.max(1);
+        }
+        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = Arc::new(Self {
+            flows: Flows::new(store.clone()),
+            core: Mutex::new(Core::new(settings.queue.clone())),
+            name: format!("{machine}:{}", std::process::id()),
+            work: Notify::new(),
+            elsewhere: watch::Sender::new(()),
+            has_left: watch::Sender::new(false),
+            store,
+            settings,
+            clock,
+            duty,
+            actions,
+        });
+        committer::start(&host).await?;
+        Ok(host)
+    }
+
+    /// Changes the core, and then wakes whoever the change concerns.
+    fn update<T>(&self, change: impl FnOnce(&mut Core) -> T) -> T {
+        let mut core = self.core.lock();
+        let result = change(&mut core);
+        core.wake_granted();
+        let has_work = core.has_work();
+        drop(core);
+        if has_work {
+            self.work.notify_one();
+        }
+        result
+    }
+
+    /// A lease that is being renewed shows that the store can be written.
+    pub fn readiness(&self) -> Result<(), Error> {
+        let core = self.core.lock();
+        match core.phase {
+            Phase::Open if core.has_lease() => Ok(()),
+            Phase::Open => Err(Error::Store("this host cannot renew its lease in the store".into())),
+            _ => Err(Error::Closed),
+        }
+    }
+
+    /// By priority, how many loaded instances wait for a worker. The store's queue does not hold these.
+    pub fn waiting_in_memory(&self) -> [usize; 3] {
+        self.core.lock().scheduler.waiting_in_memory()
+    }
+
+    pub async fn drain(&self) {
+        for (phase, limit) in [(Phase::Draining, self.settings.shutdown_grace), (Phase::Evicting, LAST_WAIT)] {
+            let mut is_empty = self.update(|core| core.enter(phase, self.clock.now()));
+            _ = timeout(limit, is_empty.wait_for(|is_empty| *is_empty)).await;
+        }
+        self.close();
+        _ = self.has_left.subscribe().wait_for(|has_left| *has_left).await;
+    }
+
+    /// Drops what is still loaded, as a crash would. Changes that were already handed in are committed.
+    pub fn close(&self) {
+        self.update(|core| core.enter(Phase::Closed, self.clock.now()));
+    }
+}

@@ -1,0 +1,122 @@
+//! Changes that wait for the next group, and those who wait for their answers.
+//!
+//! A group takes every checkpoint, since the workers bound their number. Starts and commands can come by the
+//! million, so they go in pieces, and urgent work waits for one small piece at the most.
+
+use std::collections::VecDeque;
+
+use penstock_store::{Checkpoint, Command, Commanded, Event, Group, Next, Priority, Start, Started};
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+use super::waiters::Ending;
+use crate::error::Error;
+
+const PIECE: usize = 64;
+/// While urgent work is under way, each of its commits would wait for a piece.
+const SMALL_PIECE: usize = 8;
+const PIECE_BYTES: usize = 256 << 10;
+
+/// Dropped unanswered, it means that the change was not made.
+pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
+
+pub(super) enum AfterCheckpoint {
+    /// The driver goes on, if it is told that the checkpoint stands.
+    Continue(oneshot::Sender<()>),
+    /// The driver is gone. If the instance has ended, whoever started it is told how.
+    Leave(Option<oneshot::Sender<Ending>>),
+}
+
+/// For each list of a group, who is told the answers.
+#[derive(Default)]
+pub(super) struct Replies {
+    pub starts: Vec<Reply<Started>>,
+    pub checkpoints: Vec<AfterCheckpoint>,
+    pub commands: Vec<Reply<Commanded>>,
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    pub wants_upkeep: bool,
+    pub events: Vec<Event>,
+    claimed: Vec<(Start, Reply<Started>)>,
+    /// By priority.
+    queued: [VecDeque<(Start, Reply<Started>)>; 3],
+    /// How many of each priority are in the group that is on its way.
+    queuing: [usize; 3],
+    checkpoints: Vec<(Checkpoint, AfterCheckpoint)>,
+    commands: VecDeque<((Uuid, Command), Reply<Commanded>)>,
+}
+
+impl Outbox {
+    pub fn is_empty(&self) -> bool {
+        let has_starts = !self.claimed.is_empty() || self.queued.iter().any(|starts| !starts.is_empty());
+        !(self.wants_upkeep || has_starts)
+            && self.checkpoints.is_empty()
+            && self.commands.is_empty()
+            && self.events.is_empty()
+    }
+
+    /// Whether starts of this level are on their way to the queue, so that a new one would overtake them.
+    pub fn is_queuing(&self, level: Priority) -> bool {
+        self.queued[level as usize].len() + self.queuing[level as usize] > 0
+    }
+
+    pub fn start(&mut self, start: Start, reply: Reply<Started>) {
+        if start.claimed {
+            self.claimed.push((start, reply));
+        } else {
+            self.queued[start.priority as usize].push_back((start, reply));
+        }
+    }
+
+    pub fn checkpoint(&mut self, checkpoint: Checkpoint, after: AfterCheckpoint) {
+        self.checkpoints.push((checkpoint, after));
+    }
+
+    pub fn command(&mut self, id: Uuid, command: Command, reply: Reply<Commanded>) {
+        self.commands.push_back(((id, command), reply));
+    }
+
+    /// With the starts that ride on them.
+    pub fn drop_checkpoints(&mut self) {
+        self.claimed.clear();
+        self.checkpoints.clear();
+    }
+
+    /// Also tells whether the group may change the queue. [`Self::landed`] must follow.
+    pub fn take(&mut self, is_urgent: bool) -> (Group, Replies, bool) {
+        let (mut group, mut replies) = (Group::default(), Replies::default());
+        (group.checkpoints, replies.checkpoints) = self.checkpoints.drain(..).unzip();
+        (group.starts, replies.starts) = self.claimed.drain(..).unzip();
+        let is_urgent = is_urgent || !self.queued[Priority::High as usize].is_empty();
+        let piece = if is_urgent { SMALL_PIECE } else { PIECE };
+        // Each level has a piece of its own, so that a flood at one does not keep the others out.
+        for (level, starts) in self.queued.iter_mut().enumerate() {
+            let (piece, mut bytes) = (if level == Priority::High as usize { PIECE } else { piece }, 0);
+            while self.queuing[level] < piece && bytes < PIECE_BYTES {
+                let Some((start, reply)) = starts.pop_front() else { break };
+                (self.queuing[level], bytes) = (self.queuing[level] + 1, bytes + start.input.len());
+                group.starts.push(start);
+                replies.starts.push(reply);
+            }
+        }
+        (group.commands, replies.commands) = self.commands.drain(..piece.min(self.commands.len())).unzip();
+        group.events = std::mem::take(&mut self.events);
+        group.upkeep = std::mem::take(&mut self.wants_upkeep);
+        let releases = group.checkpoints.iter().any(|it| matches!(it.next, Next::Release | Next::Preempt));
+        let changes_queue = releases || self.queuing != [0; 3] || !group.commands.is_empty();
+        (group, replies, changes_queue)
+    }
+
+    pub fn landed(&mut self) {
+        self.queuing = [0; 3];
+    }
+
+    /// After a failed commit. Checkpoints and events are sent again, because no one else has them.
+    pub fn put_back(&mut self, group: Group, checkpoints: Vec<AfterCheckpoint>) {
+        self.checkpoints.splice(..0, group.checkpoints.into_iter().zip(checkpoints));
+        self.events.splice(..0, group.events);
+        self.wants_upkeep = true;
+    }
+}

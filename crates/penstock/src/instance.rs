@@ -1,0 +1,178 @@
+//! What the engine tells of an instance.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::SystemTime;
+
+use penstock_flow::machine::{self, Activity, Awaited, Outcome};
+use penstock_flow::{Fault, Standard, Timestamp, Value};
+use penstock_store::{Micros, Priority, Record, Status};
+use uuid::Uuid;
+
+use crate::error::Error;
+use crate::json::Json;
+
+/// Identifies an instance. It is written as a UUID.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct InstanceId(pub(crate) Uuid);
+
+impl fmt::Display for InstanceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for InstanceId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        text.trim()
+            .parse()
+            .map(Self)
+            .map_err(|_| Error::InvalidRequest(format!("`{text}` is not the id of an instance")))
+    }
+}
+
+/// One run of a flow, as of its last checkpoint.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Instance {
+    /// Its id.
+    pub id: InstanceId,
+    /// Its flow, as `namespace/name`.
+    pub flow: String,
+    /// The version of its flow.
+    pub version: String,
+    /// The key that it was started with.
+    pub key: Option<String>,
+    /// Where it is in its life.
+    pub status: Status,
+    /// Its level as it now stands.
+    pub priority: Priority,
+    /// The host that has it loaded.
+    pub host: Option<String>,
+    /// The tasks at which it waits.
+    pub waiting_for: Vec<Wait>,
+    /// How often it was paused for more urgent work.
+    pub preemptions: u32,
+    /// Its result, once it has completed.
+    pub output: Option<Json>,
+    /// The error that faulted it, or for which the engine suspended it.
+    pub error: Option<Fault>,
+    /// When it was accepted.
+    pub created_at: SystemTime,
+    /// When it first got a worker.
+    pub started_at: Option<SystemTime>,
+    /// When it ended.
+    pub finished_at: Option<SystemTime>,
+    pub(crate) definition: penstock_store::Digest,
+}
+
+/// A task at which an instance waits.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Wait {
+    /// The task's JSON Pointer.
+    pub task: String,
+    /// `action`, `timer` or `retry`.
+    pub kind: &'static str,
+    /// When the timer or the next attempt is due.
+    pub until: Option<SystemTime>,
+}
+
+/// A task that has ended, or a failed attempt of a `try` task.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct HistoryEntry {
+    /// The task's JSON Pointer.
+    pub task: String,
+    /// The type of the task, such as `set`, `http`, `shell` or `function`.
+    pub kind: String,
+    /// `completed`, `skipped`, `faulted`, `cancelled` or `retrying`.
+    pub status: &'static str,
+    /// Kept only if it is small and the task has no subtasks.
+    pub output: Option<Json>,
+    /// Why it faulted, or is retrying.
+    pub error: Option<Fault>,
+    /// When the next attempt is due.
+    pub retry_at: Option<SystemTime>,
+    /// When the task began.
+    pub started_at: SystemTime,
+    /// When it, or this attempt, ended.
+    pub finished_at: SystemTime,
+}
+
+/// A part of a long list.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// Its items.
+    pub items: Vec<T>,
+    /// Where the next part begins, if there is one.
+    pub next_cursor: Option<String>,
+}
+
+pub(crate) fn time(micros: Micros) -> SystemTime {
+    Timestamp::from_micros(micros).into()
+}
+
+/// A stored error. One that cannot be read still shows as an error.
+pub(crate) fn fault(json: &str) -> Fault {
+    serde_json::from_str(json).unwrap_or_else(|_| Standard::Runtime.fault(json))
+}
+
+impl From<Record> for Instance {
+    fn from(record: Record) -> Self {
+        let is_completed = record.status == Status::Completed;
+        let activities: Vec<Activity> = rmp_serde::from_slice(&record.waiting_for).unwrap_or_default();
+        Self {
+            id: InstanceId(record.id),
+            flow: record.flow,
+            version: record.version,
+            key: record.key,
+            status: record.status,
+            priority: record.priority,
+            host: record.host,
+            waiting_for: activities.into_iter().map(wait).collect(),
+            preemptions: record.preemptions,
+            error: record.outcome.as_deref().filter(|_| !is_completed).map(fault),
+            output: record.outcome.filter(|_| is_completed).map(Json),
+            created_at: time(record.created_at),
+            started_at: record.started_at.map(time),
+            finished_at: record.finished_at.map(time),
+            definition: record.definition,
+        }
+    }
+}
+
+fn wait(activity: Activity) -> Wait {
+    let (kind, until) = match activity.awaited {
+        Awaited::Action => ("action", None),
+        Awaited::Timer(until) => ("timer", Some(until.into())),
+        Awaited::Retry(until) => ("retry", Some(until.into())),
+    };
+    Wait { task: activity.task.to_string(), kind, until }
+}
+
+pub(crate) fn history_entry(entry: machine::Entry) -> HistoryEntry {
+    let error = |error: Value| Some(fault(&error.to_json()));
+    let (status, output, error, retry_at) = match entry.outcome {
+        Outcome::Output(output) => ("completed", Some(Json(output.to_json())), None, None),
+        Outcome::Completed => ("completed", None, None, None),
+        Outcome::Skipped => ("skipped", None, None, None),
+        Outcome::Cancelled => ("cancelled", None, None, None),
+        Outcome::Faulted(cause) => ("faulted", None, error(cause), None),
+        Outcome::Retrying { at, error: cause } => ("retrying", None, error(cause), Some(at.into())),
+    };
+    let (started_at, finished_at) = (entry.started_at.into(), entry.finished_at.into());
+    HistoryEntry {
+        task: entry.task.to_string(),
+        kind: entry.kind.into(),
+        status,
+        output,
+        error,
+        retry_at,
+        started_at,
+        finished_at,
+    }
+}

@@ -1,0 +1,94 @@
+//! What the server and the command line need beyond the public API. **None of this is stable.**
+
+use std::sync::Arc;
+
+use penstock_flow::Value;
+use penstock_store::{Definition, Listing, Overview, Store};
+pub use penstock_store::{Role, Token};
+
+pub use crate::clock::Clock;
+pub use crate::flows::Listed;
+pub use crate::host::Duty;
+use crate::host::Target;
+pub use crate::settings::Settings;
+pub use crate::tls::client as http_client;
+use crate::{Builder, Engine, Error, Handle, Instance, Start};
+
+pub fn with_duty(mut builder: Builder, duty: Duty) -> Builder {
+    builder.duty = duty;
+    builder
+}
+
+pub fn with_clock(mut builder: Builder, clock: Clock) -> Builder {
+    builder.clock = clock;
+    builder
+}
+
+pub fn store(engine: &Engine) -> &Arc<dyn Store> {
+    &engine.host().store
+}
+
+pub fn settings(engine: &Engine) -> &Settings {
+    &engine.host().settings
+}
+
+pub fn readiness(engine: &Engine) -> Result<(), Error> {
+    engine.host().readiness()
+}
+
+pub fn start_named(engine: &Engine, flow: &str, input: &str) -> Start {
+    Start::new(engine.host().clone(), Target::Named(flow.to_owned()), Value::from_json(input.as_bytes()))
+}
+
+/// Refuses now what the start would be refused for, as far as that is known without making it.
+pub async fn checked(start: Start) -> Result<Start, Error> {
+    start.checked().await
+}
+
+pub fn is_quick(handle: &Handle) -> bool {
+    handle.is_quick()
+}
+
+/// A start of a flow that is not deployed, and that no other start can name.
+pub async fn start_unlisted(engine: &Engine, source: &str, input: &str) -> Result<Start, Error> {
+    let (chosen, _) = engine.define(source, Listing::Unlisted).await?;
+    Ok(Start::new(engine.host().clone(), Target::Given(chosen), Value::from_json(input.as_bytes())))
+}
+
+/// Without a read, if its start made it.
+pub async fn as_started(handle: &Handle) -> Result<Instance, Error> {
+    match handle.as_accepted() {
+        Some(instance) => Ok(instance),
+        None => handle.instance().await,
+    }
+}
+
+pub async fn current(handle: &Handle) -> Result<Instance, Error> {
+    handle.instance().await
+}
+
+/// Identifies the content of an instance's flow.
+pub fn definition(instance: &Instance) -> [u8; 32] {
+    instance.definition
+}
+
+/// Every deployed version, by flow and then from the lowest.
+pub async fn flows(engine: &Engine) -> Result<Vec<Listed>, Error> {
+    Ok(engine.host().flows.list(None).await?.0)
+}
+
+/// The versions of one flow, and the version that `reference` means.
+pub async fn flow(engine: &Engine, reference: &str) -> Result<(Vec<Listed>, Listed, Definition), Error> {
+    let flows = &engine.host().flows;
+    let (versions, found, _) = flows.find(reference).await?;
+    let definition = flows.definition(found.digest).await?;
+    Ok((versions, found, definition))
+}
+
+pub async fn overview(engine: &Engine) -> Result<Overview, Error> {
+    let mut overview = engine.host().store.overview().await?;
+    for (level, waiting) in overview.levels.iter_mut().zip(engine.host().waiting_in_memory()) {
+        level.queued += waiting as u64;
+    }
+    Ok(overview)
+}

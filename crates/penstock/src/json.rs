@@ -1,0 +1,46 @@
+//! Data on its way between a flow and a Rust type.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+
+use crate::error::Error;
+
+/// A value from a flow, as JSON text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Json(pub(crate) String);
+
+impl Json {
+    /// Its compact text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Reads it as a Rust type.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        parse(&self.0).map_err(Error::WrongType)
+    }
+}
+
+impl fmt::Display for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// With `serde_json`, it is written as the value that it holds.
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serde_json::from_str::<&RawValue>(&self.0).map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+/// An error names the field, and not a place in text that the user never saw.
+pub(crate) fn parse<T: DeserializeOwned>(json: &str) -> Result<T, String> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
+        let message = error.to_string();
+        message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message).to_owned()
+    })
+}

@@ -1,0 +1,50 @@
+//! Which instances to list.
+
+use penstock_store::{Filter, Priority, Status};
+
+use crate::error::Error;
+
+const DEFAULT_LIMIT: usize = 100;
+const MAX_LIMIT: usize = 1000;
+
+/// Which instances to list. Begin with the default, which matches all, and set the fields that matter.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Query {
+    /// As `namespace/name`, or `namespace/name@version`.
+    pub flow: Option<String>,
+    /// The version of the flow.
+    pub version: Option<String>,
+    /// The key that it was started with.
+    pub key: Option<String>,
+    /// Where it is in its life.
+    pub status: Option<Status>,
+    /// Its level as it now stands.
+    pub priority: Option<Priority>,
+    /// The most that a page holds: 100 by default, and up to 1,000.
+    pub limit: Option<usize>,
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+}
+
+pub(crate) fn position(cursor: &str) -> Result<i64, Error> {
+    cursor.parse().map_err(|_| Error::InvalidRequest(format!("`{cursor}` is not a cursor that a page gave")))
+}
+
+impl Query {
+    pub(crate) fn filter(self) -> Result<Filter, Error> {
+        let Self { mut flow, mut version, key, status, priority, limit, cursor } = self;
+        let limit = limit.unwrap_or(DEFAULT_LIMIT);
+        if !(1..=MAX_LIMIT).contains(&limit) {
+            return Err(Error::InvalidRequest(format!("`limit` must be from 1 to {MAX_LIMIT}")));
+        }
+        if let Some((name, given)) = flow.as_ref().and_then(|flow| flow.split_once('@')) {
+            if version.as_ref().is_some_and(|version| version != given) {
+                return Err(Error::InvalidRequest("`flow` and `version` name different versions".to_owned()));
+            }
+            (flow, version) = (Some(name.to_owned()), Some(given.to_owned()));
+        }
+        let before = cursor.as_deref().map(position).transpose()?;
+        Ok(Filter { flow, version, key, status, priority, before, limit })
+    }
+}

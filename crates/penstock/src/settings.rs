@@ -1,0 +1,203 @@
+//! A host's settings: their names, their defaults, and which values make sense.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use penstock_flow::suggest::did_you_mean;
+use penstock_flow::time::{format_duration, parse_duration};
+use penstock_store::Priority;
+
+use crate::error::Error;
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub(crate) queue: Queue,
+    pub(crate) lock_renewal_period: Duration,
+    /// `None` is never.
+    pub(crate) time_to_unload: Option<Duration>,
+    pub(crate) http_timeout: Duration,
+    pub shutdown_grace: Duration,
+    /// Every setting by name, as it now stands.
+    pub listing: Vec<(&'static str, String)>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Queue {
+    pub workers: usize,
+    pub background_workers: usize,
+    /// By priority, as a number.
+    pub weights: [u64; 3],
+    pub high_reserve: usize,
+    pub preempt: Preempt,
+    pub keep_priority: bool,
+    pub max_quick: usize,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Preempt {
+    pub enabled: bool,
+    /// The lowest level whose waiting pauses others.
+    pub down_to: Priority,
+    pub after: Duration,
+    pub quiet: Duration,
+    pub backlog: usize,
+}
+
+/// Names that the design reserves for features that do not exist yet, and sections of such names.
+const MISSING: &[&str] = &[
+    "queue.delegate_after",
+    "queue.delegated_order",
+    "persistence.scenario",
+    "persistence.checkpoint",
+    "persistence.time_to_persist",
+    "persistence.max_loaded",
+    "persistence.detection_period",
+    "persistence.locked_action",
+    "persistence.locked_timeout",
+    "persistence.encoding",
+    "persistence.on_completion",
+    "persistence.retain",
+    "persistence.retain_faulted",
+    "persistence.retain_events",
+    "persistence.transaction_timeout",
+    "secrets_dir",
+    "vars",
+    "limits",
+    "hooks",
+];
+
+const MAX_COUNT: usize = 1_000_000;
+const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+
+impl Settings {
+    /// Lays the given values over the defaults of their profile.
+    pub fn resolve(given: &BTreeMap<String, String>) -> Result<Self, Error> {
+        let mut reader = Reader { given, listing: Vec::new() };
+        let settings = Self {
+            queue: reader.queue()?,
+            lock_renewal_period: reader.duration("persistence.lock_renewal_period", "2s", 10)?,
+            time_to_unload: reader.read("persistence.time_to_unload", "10s", |text| {
+                (!text.eq_ignore_ascii_case("never")).then(|| duration(text, 0)).transpose()
+            })?,
+            http_timeout: reader.duration("http.timeout", "30s", 1)?,
+            shutdown_grace: reader.duration("shutdown_grace", "30s", 0)?,
+            listing: reader.listing,
+        };
+        let known = || settings.listing.iter().map(|setting| setting.0);
+        match given.keys().find(|name| known().all(|known| known != *name)) {
+            None => Ok(settings),
+            Some(name) => Err(Error::Setting { name: name.clone(), problem: unknown(name, known().collect()) }),
+        }
+    }
+
+    /// Every name that has a meaning, or will have.
+    pub fn names() -> Vec<&'static str> {
+        let listing = Self::resolve(&BTreeMap::new()).map(|defaults| defaults.listing).unwrap_or_default();
+        listing.into_iter().map(|setting| setting.0).chain(MISSING.iter().copied()).collect()
+    }
+}
+
+fn unknown(name: &str, known: Vec<&str>) -> String {
+    if MISSING
+        .iter()
+        .any(|missing| name.strip_prefix(missing).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')))
+    {
+        return "it is not supported".to_owned();
+    }
+    let in_section = known.iter().find(|known| known.ends_with(&format!(".{name}")));
+    let help = in_section.map(|known| format!("did you mean `{known}`?")).or_else(|| did_you_mean(name, known.clone()));
+    format!("there is no such setting{}", help.map(|help| format!("; {help}")).unwrap_or_default())
+}
+
+struct Reader<'a> {
+    given: &'a BTreeMap<String, String>,
+    listing: Vec<(&'static str, String)>,
+}
+
+impl Reader<'_> {
+    fn queue(&mut self) -> Result<Queue, Error> {
+        let is_classic = self.word("queue.profile", "responsive", &[("responsive", false), ("classic", true)])?;
+        let by_profile = |responsive, classic| if is_classic { classic } else { responsive };
+        let workers = self.count("queue.workers", 256, 0..=MAX_COUNT)?;
+        let share = self.read("queue.background_share", "0.5", |text| {
+            let share = text.parse::<f64>().ok().filter(|share| (0.0..=1.0).contains(share));
+            share.ok_or_else(|| format!("`{text}` is not a number from 0 to 1"))
+        })?;
+        // The nudge keeps 100 × 0.29 from rounding down to 28.
+        let background_workers = ((workers as f64 * share + 1e-9) as usize).max((share > 0.0).into()).min(workers);
+        let reserve = if is_classic || background_workers < 4 { 0 } else { (background_workers / 16).max(1) };
+        let mut weight = |name, default| self.count(name, default, 1..=1000).map(|weight| weight as u64);
+        Ok(Queue {
+            workers,
+            background_workers,
+            weights: [
+                weight("queue.weights.high", 16)?,
+                weight("queue.weights.medium", 4)?,
+                weight("queue.weights.low", 1)?,
+            ],
+            // Medium and low must keep a worker.
+            high_reserve: self.count("queue.high_reserve", reserve, 0..=background_workers.saturating_sub(1))?,
+            preempt: Preempt {
+                enabled: self.flag("queue.preempt.enabled", "true")?,
+                down_to: self.word(
+                    "queue.preempt.for",
+                    by_profile("medium", "high"),
+                    &[("high", Priority::High), ("medium", Priority::Medium)],
+                )?,
+                after: self.duration("queue.preempt.after", by_profile("50ms", "2m"), 0)?,
+                quiet: self.duration("queue.preempt.quiet", by_profile("0s", "5m"), 0)?,
+                backlog: self.count("queue.preempt.backlog", if is_classic { 100 } else { 1 }, 1..=10_000)?,
+            },
+            keep_priority: self.flag("queue.keep_priority", by_profile("true", "false"))?,
+            max_quick: self.count("queue.max_quick", 10_000, 0..=MAX_COUNT)?,
+        })
+    }
+
+    fn read<T>(
+        &mut self,
+        name: &'static str,
+        default: &str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<T, Error> {
+        let text = self.given.get(name).map_or(default, |given| given.trim());
+        self.listing.push((name, text.to_owned()));
+        parse(text).map_err(|problem| Error::Setting { name: name.to_owned(), problem })
+    }
+
+    fn word<T: Copy>(&mut self, name: &'static str, default: &str, words: &[(&str, T)]) -> Result<T, Error> {
+        self.read(name, default, |text| {
+            let found = words.iter().find(|word| word.0.eq_ignore_ascii_case(text)).map(|word| word.1);
+            found.ok_or_else(|| {
+                format!("`{text}` is not one of: {}", Vec::from_iter(words.iter().map(|it| it.0)).join(", "))
+            })
+        })
+    }
+
+    fn flag(&mut self, name: &'static str, default: &str) -> Result<bool, Error> {
+        self.word(name, default, &[("true", true), ("false", false)])
+    }
+
+    fn count(
+        &mut self,
+        name: &'static str,
+        default: usize,
+        range: std::ops::RangeInclusive<usize>,
+    ) -> Result<usize, Error> {
+        self.read(name, &default.to_string(), |text| {
+            let count = text.parse().ok().filter(|count| range.contains(count));
+            count.ok_or_else(|| format!("`{text}` is not a whole number from {} to {}", range.start(), range.end()))
+        })
+    }
+
+    fn duration(&mut self, name: &'static str, default: &str, least_millis: u64) -> Result<Duration, Error> {
+        self.read(name, default, |text| duration(text, least_millis))
+    }
+}
+
+fn duration(text: &str, least_millis: u64) -> Result<Duration, String> {
+    let range = Duration::from_millis(least_millis)..=MAX_DURATION;
+    match parse_duration(text)? {
+        duration if range.contains(&duration) => Ok(duration),
+        _ => Err(format!("it must be from {} to {}", format_duration(*range.start()), format_duration(*range.end()))),
+    }
+}

@@ -1,0 +1,175 @@
+//! Starting an instance, and waiting for it.
+
+use std::future::IntoFuture;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use penstock_flow::Value;
+use penstock_store::{Priority, Status};
+use serde::de::DeserializeOwned;
+
+use crate::error::Error;
+use crate::flows::name_of;
+use crate::host::{Accepted, Ending, Host, Target, Terms};
+use crate::instance::{Instance, InstanceId, fault};
+use crate::json::Json;
+
+/// A start that has not been made yet. Awaiting it gives a [`Handle`] once the start is on disk.
+#[must_use = "nothing starts until this is awaited"]
+pub struct Start {
+    host: Arc<Host>,
+    target: Target,
+    input: Result<Value, Error>,
+    terms: Terms,
+}
+
+impl Start {
+    pub(crate) fn new(host: Arc<Host>, target: Target, input: serde_json::Result<Value>) -> Self {
+        let input = input.map_err(|error| Error::InvalidRequest(format!("the input cannot be used: {error}")));
+        Self { host, target, input, terms: Terms::default() }
+    }
+
+    pub(crate) async fn checked(self) -> Result<Self, Error> {
+        self.host.choose(&self.target, &self.terms).await?;
+        Ok(Self { input: Ok(self.input?), ..self })
+    }
+
+    /// Makes the start safe to repeat. While an instance of this flow with this key is stored, the same input
+    /// gives that instance, and another input gives [`Error::KeyConflict`].
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.terms.key = Some(key.into());
+        self
+    }
+
+    /// Overrides the flow's own level.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.terms.priority = Some(priority);
+        self
+    }
+
+    /// Runs it at once, outside the queue, or fails with [`Error::Busy`] if no worker is free.
+    /// After a wait it continues in the background.
+    pub fn foreground(mut self) -> Self {
+        self.terms.is_foreground = true;
+        self
+    }
+
+    /// Stores nothing, so it is lost in a crash and only its [`Handle`] knows of it. The flow must not `wait`.
+    pub fn quick(mut self) -> Self {
+        self.terms.is_quick = true;
+        self
+    }
+}
+
+impl IntoFuture for Start {
+    type Output = Result<Handle, Error>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { host, target, input, terms } = self;
+        Box::pin(async move {
+            let accepted = host.start(&target, &input?, &terms).await?;
+            Ok(Handle { host, accepted, terms, ending: None })
+        })
+    }
+}
+
+/// A way to wait for an instance. Dropping it leaves the instance running.
+pub struct Handle {
+    host: Arc<Host>,
+    accepted: Accepted,
+    terms: Terms,
+    ending: Option<Ending>,
+}
+
+impl std::fmt::Debug for Handle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Handle").field("id", &self.accepted.id).finish_non_exhaustive()
+    }
+}
+
+impl Handle {
+    pub(crate) fn stored(host: Arc<Host>, id: InstanceId) -> Self {
+        Self { host, accepted: Accepted { id: id.0, new: None }, terms: Terms::default(), ending: None }
+    }
+
+    pub(crate) fn is_quick(&self) -> bool {
+        self.terms.is_quick
+    }
+
+    /// The instance's id.
+    pub fn id(&self) -> InstanceId {
+        InstanceId(self.accepted.id)
+    }
+
+    /// Whether its start made the instance, and did not find it by its key.
+    pub fn is_new(&self) -> bool {
+        self.accepted.new.is_some()
+    }
+
+    /// Waits until the instance ends, and reads its output as a Rust type.
+    pub async fn output<T: DeserializeOwned>(mut self) -> Result<T, Error> {
+        match self.ending().await? {
+            Ending::Completed(output) => Json(output).parse(),
+            Ending::Faulted(error) => Err(Error::Faulted(fault(&error).into())),
+            Ending::Cancelled => Err(Error::Cancelled),
+        }
+    }
+
+    /// Waits until the instance ends, in any way. It can be given up, by a timeout say, and called again.
+    pub async fn wait(&mut self) -> Result<Instance, Error> {
+        let ending = self.ending().await?;
+        self.ending = self.terms.is_quick.then_some(ending);
+        self.instance().await
+    }
+
+    async fn ending(&mut self) -> Result<Ending, Error> {
+        if let Some(new) = &mut self.accepted.new
+            && let Some(ending) = &mut new.ending
+        {
+            self.ending = ending.await.ok();
+            new.ending = None;
+        }
+        match self.ending.take() {
+            Some(ending) => Ok(ending),
+            None if self.terms.is_quick => Err(Error::Closed),
+            None => self.host.ending(self.accepted.id).await,
+        }
+    }
+
+    pub(crate) async fn instance(&self) -> Result<Instance, Error> {
+        if let Some(instance) = self.terms.is_quick.then(|| self.as_accepted()).flatten() {
+            return Ok(instance);
+        }
+        let record = self.host.store.instance(self.accepted.id).await?;
+        record.map(Instance::from).ok_or(Error::InstanceNotFound(self.id()))
+    }
+
+    /// A new instance, without asking the store.
+    pub(crate) fn as_accepted(&self) -> Option<Instance> {
+        let new = self.accepted.new.as_ref()?;
+        let (status, output, error) = match &self.ending {
+            Some(Ending::Completed(output)) => (Status::Completed, Some(Json(output.clone())), None),
+            Some(Ending::Faulted(error)) => (Status::Faulted, None, Some(fault(error))),
+            Some(Ending::Cancelled) => (Status::Cancelled, None, None),
+            None => (if new.has_worker { Status::Running } else { Status::Pending }, None, None),
+        };
+        Some(Instance {
+            id: self.id(),
+            flow: name_of(&new.chosen.flow),
+            version: new.chosen.flow.version.clone(),
+            key: self.terms.key.clone(),
+            status,
+            priority: new.priority,
+            host: (status == Status::Running).then(|| self.host.name.clone()),
+            waiting_for: Vec::new(),
+            preemptions: 0,
+            output,
+            error,
+            created_at: new.created_at.into(),
+            started_at: new.has_worker.then(|| new.created_at.into()),
+            finished_at: status.has_ended().then(|| self.host.clock.now().into()),
+            definition: new.chosen.digest,
+        })
+    }
+}
