@@ -1,1 +1,82 @@
+//! The HTTP API. The command line speaks it too, over the network or within its own process.
+//!
+//! **This crate is internal to Penstock and has no stable API.** The routes are stable.
 
+mod access;
+mod extract;
+mod flows;
+mod instances;
+mod problem;
+mod starts;
+mod status;
+mod tokens;
+pub mod wire;
+
+use std::sync::Arc;
+
+pub use access::Trust;
+use axum::http::{Method, StatusCode, Uri};
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+use penstock::Engine;
+use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{InfoBuilder, OpenApi};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::access::Gate;
+use crate::wire::Problem;
+
+/// The largest JSON body, in bytes.
+pub const MAX_BODY: usize = 64 << 20;
+/// The most starts in one batch.
+pub const MAX_BATCH: usize = 1000;
+
+#[derive(Clone)]
+struct App {
+    engine: Engine,
+    gate: Arc<Gate>,
+}
+
+pub fn router(engine: Engine, trust: Trust) -> Router {
+    let (router, api) = OpenApiRouter::new()
+        .routes(routes!(flows::deploy, flows::list))
+        .routes(routes!(flows::show))
+        .routes(routes!(starts::start, instances::list))
+        .routes(routes!(starts::batch))
+        .routes(routes!(instances::show, instances::change, instances::delete))
+        .routes(routes!(instances::history))
+        .routes(routes!(instances::suspend))
+        .routes(routes!(instances::resume))
+        .routes(routes!(instances::cancel))
+        .routes(routes!(instances::retry))
+        .routes(routes!(status::queue))
+        .routes(routes!(status::hosts))
+        .routes(routes!(status::config))
+        .routes(routes!(status::health))
+        .routes(routes!(status::readiness))
+        .routes(routes!(tokens::create, tokens::list))
+        .routes(routes!(tokens::revoke))
+        .split_for_parts();
+    let api = Arc::new(describe(api));
+    let app = App { engine, gate: Arc::new(Gate::new(trust)) };
+    router
+        .route("/openapi.json", get(async move || Json(api)))
+        .fallback(async |uri: Uri| {
+            Problem::new(StatusCode::NOT_FOUND, format!("there is no route {}; /openapi.json lists them", uri.path()))
+        })
+        .method_not_allowed_fallback(async |method: Method, uri: Uri| {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
+        })
+        .layer(middleware::from_fn_with_state(app.clone(), access::guard))
+        .with_state(app)
+}
+
+fn describe(mut api: OpenApi) -> OpenApi {
+    let about = "Errors are RFC 9457 problems. A token is needed unless the server listens on loopback.";
+    api.info = InfoBuilder::new().title("Penstock").version(env!("CARGO_PKG_VERSION")).description(Some(about)).build();
+    let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
+    api.components.get_or_insert_default().add_security_scheme("token", bearer);
+    api.security = Some(vec![SecurityRequirement::new("token", [""; 0]), SecurityRequirement::default()]);
+    api
+}

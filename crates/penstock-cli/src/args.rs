@@ -1,0 +1,227 @@
+//! The commands and their flags.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use penstock::internal::Role;
+use penstock::{Priority, Status};
+
+/// A durable workflow engine in which priority means something.
+#[derive(Parser)]
+#[command(name = "penstock", version, max_term_width = 120)]
+#[command(after_help = "Results go to stdout and progress to stderr. The exit code is 0 when done, 1 if the flow \
+    faulted or was cancelled or the request failed, and 2 for bad usage, settings, flow or input.")]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options for every command")]
+pub struct Common {
+    /// The SQLite file [default: ./penstock.db]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub store: Option<String>,
+    /// Speak to this server, and not to a store
+    #[arg(long, global = true, value_name = "URL")]
+    pub server: Option<String>,
+    /// The token for --server; PENSTOCK_TOKEN keeps it out of the process list
+    #[arg(long, global = true)]
+    pub token: Option<String>,
+    /// The settings file [default: ./penstock.toml, if there is one]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// A setting, as in queue.workers=64; `penstock config` lists them
+    #[arg(long, global = true, value_name = "NAME=VALUE")]
+    pub set: Vec<String>,
+    /// Print results and errors as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a flow's file to its end, and print its output
+    #[command(after_help = "Example:\n  penstock run order.yaml --input '{\"id\": 7}' --key order-7")]
+    Run(Run),
+    /// Show the errors and advice for flows, without running them
+    Check(Check),
+    /// Run a host with workers and the HTTP API
+    Serve(Serve),
+    /// Store flows, so that they can be started by name
+    Deploy(Deploy),
+    /// Start a deployed flow, and print the instance's id
+    #[command(after_help = "Examples:\n  penstock start shop/refund --input @refund.json --priority high --wait\n  \
+        penstock start shop/import --inputs rows.jsonl --priority low --key import-17")]
+    Start(Start),
+    /// List instances, the newest first
+    List(List),
+    /// Show an instance, what it waits for, and its history
+    Show { id: String },
+    /// Stop instances until they are resumed
+    Suspend(Selection),
+    /// Let suspended instances go on
+    Resume(Selection),
+    /// End instances
+    Cancel {
+        #[command(flatten)]
+        selection: Selection,
+        /// Drop the actions in flight, and do not wait for them
+        #[arg(long)]
+        force: bool,
+    },
+    /// Continue faulted instances at the task that failed
+    Retry(Selection),
+    /// Move instances to another level
+    #[command(override_usage = "penstock priority [OPTIONS] [ID]... <LEVEL>")]
+    #[command(after_help = "Examples:\n  penstock priority ID high\n  penstock priority --flow shop/import low")]
+    Priority(Selection),
+    /// Show what waits and what runs at each level
+    Queue,
+    /// Show every setting, and where its value came from
+    Config,
+    /// Manage the tokens of the HTTP API
+    #[command(subcommand)]
+    Token(Token),
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// The flow, in YAML or JSON
+    pub file: PathBuf,
+    /// JSON, or @FILE, or - for stdin [default: {}]
+    #[arg(long, allow_negative_numbers = true)]
+    pub input: Option<String>,
+    /// Names the run. With the same key and input, an interrupted run continues
+    #[arg(long, conflicts_with = "quick")]
+    pub key: Option<String>,
+    /// Store nothing
+    #[arg(long)]
+    pub quick: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// Files, or directories of .yaml, .yml and .json files
+    #[arg(required = true, value_name = "FILE|DIR")]
+    pub paths: Vec<PathBuf>,
+    /// Rust functions that your program registers, and that flows may call
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub function: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// Off loopback, every request needs a token [default: 127.0.0.1:7878]
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    pub listen: Option<String>,
+    /// Deploy the flows in this directory first, replacing versions that have changed
+    #[arg(long, value_name = "DIR")]
+    pub flows: Option<String>,
+    /// What flows may do beyond HTTP: shell
+    #[arg(long, value_name = "PERMISSION", value_delimiter = ',')]
+    pub allow: Vec<String>,
+    /// Demand tokens on loopback too, as behind a proxy
+    #[arg(long)]
+    pub require_tokens: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Deploy {
+    /// Files, or directories of .yaml, .yml and .json files
+    #[arg(required = true, value_name = "FILE|DIR")]
+    pub paths: Vec<PathBuf>,
+    /// Replace a version that is deployed with other content. Its instances keep theirs
+    #[arg(long)]
+    pub replace: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Start {
+    /// namespace/name, or namespace/name@version
+    pub flow: String,
+    /// JSON, or @FILE, or - for stdin [default: {}]
+    #[arg(long, allow_negative_numbers = true)]
+    pub input: Option<String>,
+    /// Start one instance for each line of JSON in this file, or - for stdin
+    #[arg(long, value_name = "FILE.jsonl", conflicts_with_all = ["input", "foreground"])]
+    pub inputs: Option<PathBuf>,
+    /// high, medium or low [default: the flow's own, else medium]
+    #[arg(long, value_name = "LEVEL")]
+    pub priority: Option<Priority>,
+    /// Makes the start safe to repeat. With --inputs, each line's key is KEY:LINE
+    #[arg(long, conflicts_with = "quick")]
+    pub key: Option<String>,
+    /// Run at once, outside the queue, and print the output
+    #[arg(long)]
+    pub foreground: bool,
+    /// Store nothing
+    #[arg(long)]
+    pub quick: bool,
+    /// Wait for the end, and print the output
+    #[arg(long)]
+    pub wait: bool,
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    pub filter: Filter,
+    /// The most to list, up to 1000
+    #[arg(long, default_value_t = 100)]
+    pub limit: usize,
+    /// Go on from where another list ended
+    #[arg(long)]
+    pub cursor: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// The instances, unless a filter selects them
+    #[arg(value_name = "ID")]
+    pub ids: Vec<String>,
+    #[command(flatten)]
+    pub filter: Filter,
+}
+
+#[derive(clap::Args, Clone, Default, PartialEq)]
+pub struct Filter {
+    /// Only instances of namespace/name[@version]
+    #[arg(long, value_parser = not_empty)]
+    pub flow: Option<String>,
+    /// Only pending, running, waiting, suspended, cancelled, faulted or completed
+    #[arg(long)]
+    pub status: Option<Status>,
+    /// Only high, medium or low
+    #[arg(long, value_name = "LEVEL")]
+    pub priority: Option<Priority>,
+    /// Only with this key
+    #[arg(long, value_parser = not_empty)]
+    pub key: Option<String>,
+    /// Only of this version of their flow
+    #[arg(long, value_parser = not_empty)]
+    pub version: Option<String>,
+}
+
+/// A shell variable that was never set must not widen a filter to everything.
+fn not_empty(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() { Err("it is empty") } else { Ok(text.to_owned()) }
+}
+
+#[derive(Subcommand)]
+pub enum Token {
+    /// Make a token, and print its secret this once
+    Create {
+        /// By which it is listed and revoked [default: the role and a random suffix]
+        name: Option<String>,
+        /// read; run, which also starts and commands instances; or admin, which also deploys
+        #[arg(long)]
+        role: Role,
+    },
+    /// List the tokens
+    List,
+    /// Make a token stop working
+    Revoke { name: String },
+}

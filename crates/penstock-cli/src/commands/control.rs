@@ -1,0 +1,120 @@
+//! `suspend`, `resume`, `cancel`, `retry` and `priority`, on ids or on a filter.
+
+use axum::http::Method;
+use futures_util::{StreamExt, stream};
+use penstock::{Priority, Status};
+use penstock_server::wire::{Change, Instance, Instances};
+
+use crate::args::{Filter, Selection};
+use crate::client::{Client, Refusal, Reply, instance_path, list_path};
+use crate::failure::{FAILED, Failure, Result};
+use crate::terminal::{count, note, say, say_json};
+
+const PAGE: usize = 1000;
+/// Commands that travel together share a commit.
+const AT_ONCE: usize = 64;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Verb {
+    Suspend,
+    Resume,
+    Cancel { force: bool },
+    Retry,
+    Priority(Priority),
+}
+
+impl Verb {
+    fn applies_to(self, status: Status) -> bool {
+        match self {
+            Self::Suspend => !status.has_ended() && status != Status::Suspended,
+            Self::Resume => status == Status::Suspended,
+            Self::Retry => status == Status::Faulted,
+            Self::Cancel { .. } => !status.has_ended(),
+            Self::Priority(_) => !status.has_ended() || status == Status::Faulted,
+        }
+    }
+
+    async fn send(self, client: &Client, path: &str) -> Reply<Instance> {
+        let action = match self {
+            Self::Priority(priority) => return Ok(client.send(Method::PATCH, path, &Change { priority }).await?.1),
+            Self::Suspend => "suspend",
+            Self::Resume => "resume",
+            Self::Cancel { force: false } => "cancel",
+            Self::Cancel { force: true } => "cancel?force=true",
+            Self::Retry => "retry",
+        };
+        Ok(client.call(Method::POST, &format!("{path}/{action}"), Vec::new()).await?.1)
+    }
+
+    fn report(self, instance: &Instance, is_json: bool) -> Result<()> {
+        let Instance { id, status, priority, .. } = instance;
+        match self {
+            _ if is_json => say_json(instance),
+            Self::Priority(_) => say(format_args!("{id} {priority}")),
+            Self::Suspend | Self::Cancel { .. } if *status == Status::Running => {
+                say(format_args!("{id} {status}; it stops when its actions in flight end"))
+            }
+            _ => say(format_args!("{id} {status}")),
+        }
+    }
+}
+
+/// The level stands among the ids.
+pub fn take_level(selection: &mut Selection) -> Result<Verb> {
+    let ids = &mut selection.ids;
+    let at = ids.iter().position(|word| word.parse::<penstock::InstanceId>().is_err());
+    let at = at.ok_or_else(|| Failure::usage("give the new level, as in `penstock priority ID high`"))?;
+    ids.remove(at).parse().map(Verb::Priority).map_err(Failure::usage)
+}
+
+pub async fn apply(client: &Client, verb: Verb, selection: Selection, is_json: bool) -> Result<()> {
+    match (selection.ids.as_slice(), selection.filter == Filter::default()) {
+        ([], true) => Err(Failure::usage("give the ids of instances, or a filter such as --flow or --status")),
+        ([], false) => by_filter(client, verb, selection.filter, is_json).await,
+        ([id], true) => verb.report(&verb.send(client, &instance_path(id)?).await?, is_json),
+        (ids, true) => by_ids(client, verb, ids, is_json).await,
+        (_, false) => Err(Failure::usage("give either ids or a filter, and not both")),
+    }
+}
+
+async fn by_ids(client: &Client, verb: Verb, ids: &[String], is_json: bool) -> Result<()> {
+    let paths = ids.iter().map(|id| instance_path(id)).collect::<Result<Vec<_>>>()?;
+    let mut replies = stream::iter(&paths).map(|path| verb.send(client, path)).buffered(AT_ONCE).zip(stream::iter(ids));
+    let mut done = Ok(());
+    while let Some((reply, id)) = replies.next().await {
+        match reply {
+            Ok(instance) => verb.report(&instance, is_json)?,
+            Err(refusal) => {
+                Failure::from(refusal).within(id).report(is_json);
+                done = Err(Failure::reported(FAILED));
+            }
+        }
+    }
+    done
+}
+
+async fn by_filter(client: &Client, verb: Verb, filter: Filter, is_json: bool) -> Result<()> {
+    let (mut cursor, mut changed, mut skipped) = (Some(String::new()), 0, 0);
+    while let Some(before) = cursor {
+        let page: Instances = client.get(&list_path(&filter, PAGE, Some(&before))).await?;
+        let chosen = page.instances.iter().filter(|it| verb.applies_to(it.status));
+        let paths = chosen.map(|it| instance_path(&it.id)).collect::<Result<Vec<_>>>()?;
+        skipped += page.instances.len() - paths.len();
+        let mut replies = stream::iter(&paths).map(|path| verb.send(client, path)).buffered(AT_ONCE);
+        while let Some(reply) = replies.next().await {
+            match reply {
+                Ok(instance) => {
+                    verb.report(&instance, is_json)?;
+                    changed += 1;
+                }
+                // It moved on after it was listed.
+                Err(Refusal::Problem(problem)) if matches!(problem.status, 404 | 409) => skipped += 1,
+                Err(refusal) => return Err(refusal.into()),
+            }
+        }
+        cursor = page.next_cursor;
+    }
+    let others = if skipped == 0 { String::new() } else { format!("; it does not apply to {skipped} more") };
+    note(format_args!("done for {}{others}", count(changed, "instance")));
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! `deploy`.
+
+use axum::http::Method;
+use penstock_server::wire::Deployment;
+use serde_json::json;
+
+use super::check::{self, Checked};
+use crate::args::Deploy;
+use crate::client::{Client, Refusal, Use};
+use crate::config::Config;
+use crate::failure::{Failure, Result};
+use crate::terminal::say;
+
+pub async fn send(client: &Client, checked: &Checked, replace: bool) -> Result<Deployment> {
+    let path = format!("/v1/flows?replace={replace}");
+    let deployed = client.call(Method::POST, &path, checked.source.clone().into_bytes()).await;
+    let failure = |mut refusal| {
+        if let Refusal::Problem(problem) = &mut refusal
+            && problem.status == 409
+        {
+            problem.detail.push_str(" with --replace");
+        }
+        Failure::from(refusal).within(&checked.file)
+    };
+    Ok(deployed.map_err(failure)?.1)
+}
+
+pub fn summary(it: &Deployment) -> String {
+    format!("{}@{} {}", it.flow, it.version, if it.changed { "deployed" } else { "unchanged" })
+}
+
+pub async fn deploy(config: &Config, deploy: Deploy, is_json: bool) -> Result<()> {
+    let flows = check::load_all(&deploy.paths)?;
+    super::with(config, Use::Add, async |client| {
+        let mut deployments = Vec::new();
+        for checked in &flows {
+            let deployment = send(client, checked, deploy.replace).await?;
+            if !is_json {
+                say(summary(&deployment))?;
+            }
+            deployments.push(deployment);
+        }
+        if is_json { say(json!({ "flows": deployments })) } else { Ok(()) }
+    })
+    .await
+}

@@ -1,0 +1,127 @@
+//! `list`, `show`, `queue` and `config`.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use penstock::Status;
+use penstock_server::wire::{self, History, HistoryEntry, Instance, Instances, Queue};
+use serde::Serialize;
+use serde_json::json;
+
+use super::progress::{describe_wait, task_name, trouble};
+use super::start::warn_if_stranded;
+use crate::args::List;
+use crate::client::{Client, Use, instance_path, list_path};
+use crate::config::Config;
+use crate::failure::Result;
+use crate::terminal::{between, count, headed, note, say, say_json, table};
+
+/// How many of the latest tasks `show` has, for people and as JSON.
+const SHOWN_TASKS: usize = 30;
+const JSON_TASKS: usize = 10_000;
+
+fn waits(instance: &Instance) -> Option<String> {
+    let waits: Vec<_> = instance.waiting_for.iter().map(describe_wait).collect();
+    (!waits.is_empty() && !instance.status.has_ended()).then(|| waits.join(", "))
+}
+
+pub async fn list(client: &Client, list: List, is_json: bool) -> Result<()> {
+    let page: Instances = client.get(&list_path(&list.filter, list.limit, list.cursor.as_deref())).await?;
+    if is_json {
+        return say_json(&page);
+    }
+    let row = |it: &Instance| {
+        let (flow, age) = (format!("{}@{}", it.flow, it.version), between(Some(&it.created_at), None));
+        let (key, at) = (it.key.clone().unwrap_or_default(), waits(it).unwrap_or_default());
+        [it.id.clone(), flow, it.status.to_string(), it.priority.to_string(), age, key, at]
+    };
+    headed(["ID", "FLOW", "STATUS", "PRIORITY", "AGE", "KEY", "AT"], page.instances.iter().map(row))?;
+    page.next_cursor.inspect(|cursor| note(format_args!("There are more; add --cursor {cursor}")));
+    Ok(())
+}
+
+#[derive(Serialize)]
+struct Shown {
+    #[serde(flatten)]
+    instance: Instance,
+    history: VecDeque<HistoryEntry>,
+    /// How many earlier tasks the history leaves out.
+    earlier_tasks: usize,
+}
+
+pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
+    let path = instance_path(id)?;
+    let mut shown = Shown { instance: client.get(&path).await?, history: VecDeque::new(), earlier_tasks: 0 };
+    let mut cursor = Some(String::new());
+    while let Some(after) = cursor {
+        let page: History = client.get(&format!("{path}/history?cursor={after}")).await?;
+        shown.history.extend(page.history);
+        let excess = shown.history.len().saturating_sub(if is_json { JSON_TASKS } else { SHOWN_TASKS });
+        shown.earlier_tasks += shown.history.drain(..excess).count();
+        cursor = page.next_cursor;
+    }
+    if is_json {
+        return say_json(&shown);
+    }
+    let it = &shown.instance;
+    let flow = format!("{}@{}", it.flow, it.version);
+    let facts = [
+        ("id", Some(it.id.clone())),
+        ("flow", Some(flow.clone())),
+        ("key", it.key.clone()),
+        ("status", Some(it.status.to_string())),
+        ("at", waits(it)),
+        ("priority", Some(it.priority.to_string())),
+        ("preemptions", Some(it.preemptions.to_string())),
+        ("host", it.host.clone()),
+        ("created", Some(it.created_at.clone())),
+        ("started", it.started_at.clone()),
+        ("finished", it.finished_at.clone()),
+        ("output", it.output.as_ref().map(ToString::to_string)),
+        ("error", it.error.as_ref().map(ToString::to_string)),
+    ];
+    table(facts.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])))?;
+    if !shown.history.is_empty() {
+        say("")?;
+        if shown.earlier_tasks > 0 {
+            say(format_args!("After {}:", count(shown.earlier_tasks, "earlier task")))?;
+        }
+        let row = |it: &HistoryEntry| {
+            let took = between(Some(&it.started_at), Some(&it.finished_at));
+            [task_name(&it.task), it.kind.clone(), it.status.clone(), took, trouble(it).unwrap_or_default()]
+        };
+        headed(["TASK", "TYPE", "STATUS", "TOOK", "ERROR"], shown.history.iter().map(row))?;
+    }
+    if it.status == Status::Pending {
+        warn_if_stranded(client, &flow).await;
+    }
+    Ok(())
+}
+
+pub async fn queue(client: &Client, is_json: bool) -> Result<()> {
+    let queue: Queue = client.get("/v1/queue").await?;
+    if is_json {
+        return say_json(&queue);
+    }
+    let row = |it: &wire::QueueLevel| {
+        let oldest = it.oldest_queued_at.as_deref().map(|since| between(Some(since), None));
+        [it.priority.to_string(), it.queued.to_string(), it.running.to_string(), oldest.unwrap_or_default()]
+    };
+    headed(["PRIORITY", "QUEUED", "RUNNING", "LONGEST WAIT"], queue.levels.iter().map(row))?;
+    say(format_args!("\n{}", count(queue.background_workers, "background worker")))
+}
+
+/// With a server, the settings that it runs with.
+pub async fn config(config: &Config, is_json: bool) -> Result<()> {
+    let listing = match config.server()? {
+        Some(server) => {
+            let theirs: wire::Config = Client::open(config, Use::Look).await?.get("/v1/config").await?;
+            theirs.settings.into_iter().map(|(name, value)| [name, value, server.to_owned()]).collect()
+        }
+        None => config.listing(),
+    };
+    if is_json {
+        let column = |column: usize| listing.iter().map(|row| (&row[0], &row[column])).collect::<BTreeMap<_, _>>();
+        return say(json!({ "settings": column(1), "origins": column(2) }));
+    }
+    headed(["SETTING", "VALUE", "FROM"], listing)
+}

@@ -1,0 +1,54 @@
+//! A module for each command, or for a few that are alike.
+
+mod bulk;
+mod check;
+mod control;
+mod deploy;
+mod inspect;
+mod outcome;
+mod progress;
+mod run;
+mod serve;
+mod start;
+mod token;
+
+use control::Verb;
+
+use crate::args::{self, Args, Command};
+use crate::client::{Client, Use};
+use crate::config::Config;
+use crate::failure::Result;
+
+pub async fn dispatch(args: Args) -> Result<()> {
+    let (config, json) = (&Config::gather(&args)?, args.common.json);
+    let control = async |verb, selection| {
+        with(config, Use::Look, async |client| control::apply(client, verb, selection, json).await).await
+    };
+    match args.command {
+        Command::Run(run) => run::run(config, run).await,
+        Command::Check(check) => check::check(&check, json),
+        Command::Serve(_) => serve::serve(config, json).await,
+        Command::Deploy(deploy) => deploy::deploy(config, deploy, json).await,
+        Command::Start(start) => start::start(config, start, json).await,
+        Command::List(list) => with(config, Use::Look, async |client| inspect::list(client, list, json).await).await,
+        Command::Show { id } => with(config, Use::Look, async |client| inspect::show(client, &id, json).await).await,
+        Command::Suspend(selection) => control(Verb::Suspend, selection).await,
+        Command::Resume(selection) => control(Verb::Resume, selection).await,
+        Command::Cancel { selection, force } => control(Verb::Cancel { force }, selection).await,
+        Command::Retry(selection) => control(Verb::Retry, selection).await,
+        Command::Priority(mut selection) => control(control::take_level(&mut selection)?, selection).await,
+        Command::Queue => with(config, Use::Look, async |client| inspect::queue(client, json).await).await,
+        Command::Config => inspect::config(config, json).await,
+        Command::Token(command) => {
+            let purpose = if matches!(command, args::Token::Create { .. }) { Use::Add } else { Use::Look };
+            with(config, purpose, async |client| token::token(client, command, json).await).await
+        }
+    }
+}
+
+async fn with(config: &Config, purpose: Use, work: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
+    let client = Client::open(config, purpose).await?;
+    let done = work(&client).await;
+    client.close().await;
+    done
+}

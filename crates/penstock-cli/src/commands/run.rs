@@ -1,0 +1,121 @@
+//! `run`: one flow's file, to its end.
+
+use axum::http::{Method, StatusCode};
+use penstock::Status;
+use penstock_server::wire::{self, Instance, Instances, hex};
+
+use super::check::{self, Checked};
+use super::outcome::{self, FOREVER};
+use super::progress::Progress;
+use crate::args::{Filter, Run};
+use crate::client::{Client, Use, list_path};
+use crate::config::Config;
+use crate::failure::{Failure, Result};
+use crate::files;
+use crate::signals::Signals;
+use crate::terminal::{is_watched, note, plain, say};
+
+/// Begins the key of a run that was given none, so that it too can be continued.
+const MADE_KEY: &str = "run-";
+/// How many of a flow's latest instances are searched for interrupted runs.
+const RECENT: usize = 10;
+
+pub async fn run(config: &Config, run: Run) -> Result<()> {
+    let checked = check::load(&run.file, &[])?;
+    let input = files::input(run.input.as_deref())?;
+    let made_key = || format!("{MADE_KEY}{}", hex(&uuid::Uuid::now_v7().as_bytes()[10..]));
+    let request = wire::Start {
+        definition: Some(checked.source.clone()),
+        input,
+        key: (!run.quick).then(|| run.key.clone().unwrap_or_else(made_key)),
+        quick: run.quick.then_some(true),
+        wait: run.quick.then(|| FOREVER.to_owned()),
+        ..wire::Start::default()
+    };
+    let mut signals = Signals::catch()?;
+    let client = Client::open(config, if run.quick { Use::RunQuick } else { Use::Run }).await?;
+    let done = tokio::select! {
+        done = follow(&client, &run, &checked, &request) => done,
+        code = signals.next() => {
+            note_interruption(&client, &run, request.key.as_deref());
+            Err(Failure::reported(code))
+        }
+    };
+    tokio::select! {
+        () = client.close() => {}
+        _ = signals.next() => {}
+        () = async {
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            note("Waiting for the action in flight, so that it need not run again. Ctrl-C ends it now.");
+            std::future::pending().await
+        } => {}
+    }
+    done
+}
+
+async fn follow(client: &Client, run: &Run, checked: &Checked, request: &wire::Start) -> Result<()> {
+    let (status, mut instance): (_, Instance) = client.send(Method::POST, "/v1/instances", request).await?;
+    if status == StatusCode::OK {
+        note_known(&instance, checked);
+    } else if run.key.is_none() && !run.quick {
+        note_interrupted_runs(client, &instance).await?;
+    }
+    if !run.quick && !instance.status.has_ended() {
+        instance = if is_watched() {
+            note(plain(&format!("{}@{}, key {}", instance.flow, instance.version, instance.key.unwrap_or_default())));
+            watch(client, &instance.id).await?
+        } else {
+            outcome::settled(client, &instance.id).await?
+        };
+    }
+    say(outcome::output(&instance)?)
+}
+
+async fn watch(client: &Client, id: &str) -> Result<Instance> {
+    let mut progress = Progress::new(client, id)?;
+    let instance = tokio::select! {
+        instance = outcome::settled(client, id) => instance?,
+        () = progress.follow() => outcome::settled(client, id).await?,
+    };
+    progress.show_history().await?;
+    Ok(instance)
+}
+
+fn note_known(instance: &Instance, checked: &Checked) {
+    let id = &instance.id;
+    match instance.status {
+        Status::Faulted => note(format_args!("This key's run has faulted. After `penstock retry {id}` it can go on.")),
+        status if status.has_ended() => note(format_args!("This key's run is already {status}, and is not run again.")),
+        _ => note(format_args!("Continuing instance {id}.")),
+    }
+    if instance.digest != hex(&checked.flow.digest()) {
+        note(format_args!(
+            "warning: {} has changed since this run began; the run keeps the flow as it was",
+            checked.file
+        ));
+    }
+}
+
+async fn note_interrupted_runs(client: &Client, new: &Instance) -> Result<()> {
+    let filter = Filter { flow: Some(new.flow.clone()), ..Filter::default() };
+    let recent: Instances = client.get(&list_path(&filter, RECENT, None)).await?;
+    let is_left = |it: &&Instance| it.host.is_none() && matches!(it.status, Status::Pending | Status::Waiting);
+    let keys = recent.instances.iter().filter(is_left).filter(|it| it.id != new.id).filter_map(|it| it.key.as_ref());
+    for key in keys.filter(|key| client.is_local() && key.starts_with(MADE_KEY)) {
+        note(plain(&format!("This is a new run. An earlier one was interrupted, and `--key {key}` continues it.")));
+    }
+    Ok(())
+}
+
+fn note_interruption(client: &Client, run: &Run, key: Option<&str>) {
+    let Some(key) = key else { return note("\nInterrupted. A quick run stores nothing, so it cannot be continued.") };
+    let mut words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    if run.key.is_none() {
+        let before_file = words.iter().position(|word| word == "--").unwrap_or(words.len());
+        words.splice(before_file..before_file, ["--key".to_owned(), key.to_owned()]);
+    }
+    let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
+    let what = if client.is_local() { "To continue this run" } else { "The run goes on at the server. To follow it" };
+    let stdin = if run.input.as_deref() == Some("-") { ", with the same input on stdin" } else { "" };
+    note(format_args!("\nInterrupted. {what}{stdin}:\n  {command}"));
+}

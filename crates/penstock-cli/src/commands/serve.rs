@@ -1,0 +1,82 @@
+//! `serve`: a host with workers and the HTTP API.
+
+use std::time::Duration;
+
+use axum::serve::ListenerExt;
+use penstock::Engine;
+use penstock::internal::{self, Duty};
+use penstock_server::Trust;
+use penstock_server::wire::Tokens;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+
+use super::check::{self, Checked};
+use super::deploy;
+use crate::client::Client;
+use crate::config::Config;
+use crate::failure::{Failure, Result};
+use crate::signals::Signals;
+use crate::terminal::{note, say};
+
+/// How long the last replies may take, once the engine has drained.
+const LAST_REPLIES: Duration = Duration::from_secs(2);
+
+pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
+    if config.is_on_command_line("server") {
+        return Err(config.refuse("server", "`serve` works on a store; its own address is --listen"));
+    }
+    let flows = config.get("flows").map(|flows| check::load_all(&[flows.into()])).transpose()?.unwrap_or_default();
+    let listener = bind(config).await?;
+    let address = listener.local_addr().map_err(Failure::failed)?;
+    let trust = if address.ip().is_loopback() && !config.requires_tokens()? { Trust::Loopback } else { Trust::Tokens };
+    let mut signals = Signals::catch()?;
+    let builder = config.builder(config.store(), Duty::Serve);
+    let builder = if config.allows_shell()? { builder.allow_shell() } else { builder };
+    let engine = builder.open().await.map_err(Failure::usage)?;
+    if let Err(failure) = prepare(&engine, &flows, trust).await {
+        engine.shutdown().await;
+        return Err(failure);
+    }
+
+    let (stop, stopped) = oneshot::channel::<()>();
+    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
+    let server = axum::serve(listener, penstock_server::router(engine.clone(), trust));
+    let server = tokio::spawn(server.with_graceful_shutdown(async { _ = stopped.await }).into_future());
+    note(format_args!("listening on http://{address}"));
+    if is_json {
+        say(json!({ "url": format!("http://{address}") }))?;
+    }
+
+    signals.next().await;
+    let grace = penstock_flow::time::format_duration(internal::settings(&engine).shutdown_grace);
+    note(format_args!("draining: actions in flight have up to {grace}; another signal stops at once"));
+    // The API stays up meanwhile: starts are queued for the next host, and /readyz says to go elsewhere.
+    tokio::select! {
+        () = engine.shutdown() => {}
+        code = signals.next() => return Err(Failure::reported(code)),
+    }
+    drop(stop);
+    _ = tokio::time::timeout(LAST_REPLIES, server).await;
+    Ok(())
+}
+
+async fn bind(config: &Config) -> Result<TcpListener> {
+    let address = config.get("listen").unwrap_or_default().trim();
+    TcpListener::bind(address).await.map_err(|error| {
+        let hint = if error.kind() == std::io::ErrorKind::InvalidInput { "; write it as 127.0.0.1:7878" } else { "" };
+        config.refuse("listen", &format!("cannot listen on `{address}`: {error}{hint}"))
+    })
+}
+
+async fn prepare(engine: &Engine, flows: &[Checked], trust: Trust) -> Result<()> {
+    let client = Client::local(engine.clone(), None);
+    for checked in flows {
+        let deployed = deploy::send(&client, checked, true).await;
+        note(deploy::summary(&deployed.map_err(|failure| Failure { code: crate::failure::USAGE, ..failure })?));
+    }
+    if trust == Trust::Tokens && client.get::<Tokens>("/v1/tokens").await?.tokens.is_empty() {
+        note("warning: every request needs a token, and there is none yet; run `penstock token create --role admin`");
+    }
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! `start`.
+
+use axum::http::Method;
+use penstock::Status;
+use penstock_server::wire::{self, Flow, Hosts, Instance, Mode};
+
+use super::bulk;
+use super::outcome::{self, FOREVER};
+use crate::args::Start;
+use crate::client::{Client, Use, escaped};
+use crate::config::Config;
+use crate::failure::{Failure, Result};
+use crate::files;
+use crate::terminal::{note, say, say_json};
+
+pub async fn start(config: &Config, start: Start, is_json: bool) -> Result<()> {
+    // With no server, the only host that can run these is this process, which must then stay to the end.
+    let runs_here = (start.quick || start.foreground) && config.server()?.is_none();
+    let wants_output = start.wait || start.foreground;
+    let request = wire::Start {
+        flow: Some(start.flow),
+        input: files::input(start.input.as_deref())?,
+        key: start.key,
+        priority: start.priority,
+        mode: start.foreground.then_some(Mode::Foreground),
+        quick: start.quick.then_some(true),
+        wait: (start.quick && (wants_output || runs_here)).then(|| FOREVER.to_owned()),
+        definition: None,
+    };
+    let inputs = start.inputs.as_deref().map(bulk::Inputs::check).transpose()?;
+    super::with(config, if runs_here { Use::Start } else { Use::Look }, async |client| match inputs {
+        Some(inputs) => bulk::start(client, inputs, &request, wants_output, is_json).await,
+        None => start_one(client, &request, wants_output, is_json).await,
+    })
+    .await
+}
+
+async fn start_one(client: &Client, request: &wire::Start, wants_output: bool, is_json: bool) -> Result<()> {
+    let (_, mut instance): (_, Instance) = client.send(Method::POST, "/v1/instances", request).await?;
+    if instance.status == Status::Pending && request.quick.is_none() {
+        warn_if_stranded(client, &format!("{}@{}", instance.flow, instance.version)).await;
+    }
+    if wants_output && !instance.status.has_ended() {
+        let lost = |failure: Failure| failure.within(format_args!("instance {} was started, but", instance.id));
+        instance = outcome::settled(client, &instance.id).await.map_err(lost)?;
+    }
+    if wants_output || request.wait.is_some() {
+        outcome::output(&instance)?;
+    }
+    match (is_json, wants_output) {
+        (_, true) => say(outcome::output(&instance)?),
+        (true, false) => say_json(&instance),
+        (false, false) => say(&instance.id),
+    }
+}
+
+fn flow_path(reference: &str) -> String {
+    let (namespace, name) = reference.split_once('/').unwrap_or((reference, ""));
+    format!("/v1/flows/{}/{}", escaped(namespace), escaped(name))
+}
+
+/// The start stands whatever this finds, so a failure to look is not reported.
+pub async fn warn_if_stranded(client: &Client, reference: &str) {
+    let Ok(Hosts { mut hosts }) = client.get("/v1/hosts").await else { return };
+    let Ok(flow) = client.get::<Flow>(&flow_path(reference)).await else { return };
+    hosts.retain(|host| host.background_workers > 0);
+    if hosts.is_empty() {
+        note("warning: no host has workers, so nothing will run until one does; start one with `penstock serve`");
+    } else if !hosts.iter().any(|host| flow.needs.iter().all(|need| host.offers.contains(need))) {
+        note(format_args!("warning: no host with workers offers all that the flow needs: {}", flow.needs.join(", ")));
+    }
+}

@@ -1,0 +1,97 @@
+//! Reads the files that commands are given.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use penstock_flow::{MAX_SOURCE, Value};
+use penstock_server::MAX_BODY;
+use serde_json::value::RawValue;
+
+use crate::failure::{Failure, Result};
+
+/// Leaves room in a request for a flow's text.
+pub const MAX_INPUT: usize = MAX_BODY / 2;
+
+pub fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Failure {
+    Failure::usage(format!("cannot read {}: {cause}", path.display()))
+}
+
+/// `-` is stdin.
+pub fn open(path: &Path) -> Result<Box<dyn Read>> {
+    if path == Path::new("-") {
+        return Ok(Box::new(std::io::stdin()));
+    }
+    Ok(Box::new(File::open(path).map_err(|error| unreadable(path, error))?))
+}
+
+pub fn without_bom(text: &str) -> &str {
+    text.strip_prefix('\u{feff}').unwrap_or(text)
+}
+
+pub fn text(path: &Path, limit: usize) -> Result<String> {
+    let mut bytes = Vec::new();
+    open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(|error| unreadable(path, error))?;
+    if bytes.len() > limit {
+        return Err(unreadable(path, format_args!("it is larger than the limit of {} MiB", limit >> 20)));
+    }
+    let text = str::from_utf8(&bytes).map_err(|error| unreadable(path, format_args!("save it as UTF-8 ({error})")))?;
+    Ok(without_bom(text).to_owned())
+}
+
+pub fn flow(path: &Path) -> Result<String> {
+    text(path, MAX_SOURCE)
+}
+
+/// Compact JSON, if the engine would take it.
+pub fn json(text: &str) -> serde_json::Result<Box<RawValue>> {
+    RawValue::from_string(Value::from_json(text.as_bytes())?.to_json())
+}
+
+/// The value of `--input`.
+pub fn input(argument: Option<&str>) -> Result<Option<Box<RawValue>>> {
+    let Some(argument) = argument else { return Ok(None) };
+    let path = argument.strip_prefix('@').or((argument == "-").then_some(argument));
+    let text = path.map_or_else(|| Ok(argument.to_owned()), |path| text(Path::new(path), MAX_INPUT))?;
+    json(&text).map(Some).map_err(|error| {
+        Failure::usage(match path {
+            Some("-") => format!("the input on stdin is not valid JSON: {error}"),
+            Some(path) => format!("the input in {path} is not valid JSON: {error}"),
+            None if Path::new(argument).is_file() => format!("--input takes JSON; for the file, write @{argument}"),
+            None => format!("--input is not valid JSON: {error}"),
+        })
+    })
+}
+
+/// Files as they are named, and the flows below directories, in order.
+pub fn flows(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for path in paths {
+        let before = found.len();
+        collect(path, &mut found)?;
+        if found.len() == before {
+            return Err(Failure::usage(format!("{} has no .yaml, .yml or .json files", path.display())));
+        }
+    }
+    Ok(found)
+}
+
+fn collect(path: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
+    if !path.is_dir() {
+        found.push(path.to_owned());
+        return Ok(());
+    }
+    let entries = path.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+    let mut entries = entries.map_err(|error| unreadable(path, error))?;
+    entries.sort_by_key(std::fs::DirEntry::file_name);
+    for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
+        let path = entry.path();
+        let is_flow =
+            path.extension().is_some_and(|it| ["yaml", "yml", "json"].iter().any(|kind| it.eq_ignore_ascii_case(kind)));
+        // Links to directories are not followed, because they can loop.
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) || (is_flow && !path.is_dir()) {
+            collect(&path, found)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! Reads the parts of a request, and names what is wrong with them in a problem.
+
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use serde::de::DeserializeOwned;
+
+use crate::MAX_BODY;
+use crate::problem::Result;
+use crate::wire::Problem;
+
+const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub(crate) fn wait(text: Option<&str>) -> Result<Option<Duration>> {
+    let wait = text.map(penstock_flow::time::parse_duration).transpose();
+    match wait.map_err(|problem| Problem::bad_request(format!("wait: {problem}")))? {
+        Some(wait) if wait > MAX_WAIT => Err(Problem::bad_request("wait: it must be at most 365d")),
+        wait => Ok(wait),
+    }
+}
+
+pub(crate) async fn bytes(request: Request, limit: usize) -> Result<Bytes> {
+    let too_large = || {
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than the limit of {} MiB", limit >> 20))
+    };
+    let length = request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    if length.is_some_and(|length: usize| length > limit) {
+        return Err(too_large());
+    }
+    // The only other failure is a connection that broke, which no reply reaches.
+    axum::body::to_bytes(request.into_body(), limit).await.map_err(|_| too_large())
+}
+
+/// A JSON body, whatever its `Content-Type`: `curl -d` sends another.
+pub(crate) struct Body<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let bytes = bytes(request, MAX_BODY).await?;
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        if !json.trim_ascii_start().starts_with(b"{") {
+            return Err(Problem::bad_request("the body must be a JSON object"));
+        }
+        let mut reader = serde_json::Deserializer::from_slice(json);
+        let invalid = |error: &dyn std::fmt::Display| Problem::bad_request(format!("the body is not valid: {error}"));
+        let body = serde_path_to_error::deserialize(&mut reader).map_err(|error| invalid(&error))?;
+        reader.end().map_err(|error| invalid(&error))?;
+        Ok(Self(body))
+    }
+}
+
+/// Wraps one of axum's extractors, whose refusals are plain text.
+macro_rules! with_problem {
+    ($($name:ident),*) => {$(
+        pub(crate) struct $name<T>(pub T);
+
+        impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for $name<T> {
+            type Rejection = Problem;
+
+            async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+                let extracted = axum::extract::$name::from_request_parts(parts, state).await;
+                extracted.map(|it| Self(it.0)).map_err(|refusal| Problem::bad_request(refusal.body_text()))
+            }
+        }
+    )*};
+}
+
+with_problem!(Path, Query);
+
+pub(crate) struct Id(pub penstock::InstanceId);
+
+impl<S: Send + Sync> FromRequestParts<S> for Id {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let Path(id) = Path::<String>::from_request_parts(parts, state).await?;
+        id.parse().map(Self).map_err(|error| Problem::new(StatusCode::NOT_FOUND, error.to_string()))
+    }
+}

@@ -1,0 +1,173 @@
+//! Routes that show instances and command them.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use penstock::{Error, Handle, InstanceId, internal};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use crate::App;
+use crate::extract::{self, Body, Id, Query};
+use crate::problem::Result;
+use crate::wire::{Change, History, Instance, Instances, Level, Phase, Problem};
+
+/// A parameter that is empty counts as left out.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Listing {
+    /// `namespace/name`, or `namespace/name@version`.
+    flow: Option<String>,
+    version: Option<String>,
+    #[param(inline, value_type = Option<Phase>)]
+    status: Option<String>,
+    #[param(inline, value_type = Option<Level>)]
+    priority: Option<String>,
+    key: Option<String>,
+    /// 100 by default.
+    #[param(value_type = Option<u16>, minimum = 1, maximum = 1000)]
+    limit: Option<String>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+    #[serde(flatten)]
+    #[param(ignore)]
+    others: std::collections::BTreeMap<String, String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Waiting {
+    /// Hold the reply until the instance ends or this much time is up, as in `30s`.
+    wait: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Paging {
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Cancelling {
+    /// Drop the actions in flight, and do not wait for them.
+    force: Option<bool>,
+}
+
+fn parameter<T: std::str::FromStr<Err: std::fmt::Display>>(name: &str, text: Option<String>) -> Result<Option<T>> {
+    let parsed = text.filter(|text| !text.is_empty()).map(|text| text.parse()).transpose();
+    parsed.map_err(|problem| Problem::bad_request(format!("{name}: {problem}")))
+}
+
+/// The instance when it ends, or as it is when the time is up or the host shuts down.
+pub(crate) async fn await_end(handle: &mut Handle, wait: Duration) -> Result<penstock::Instance> {
+    match tokio::time::timeout(wait, handle.wait()).await {
+        Ok(Err(Error::Closed)) if !internal::is_quick(handle) => Ok(internal::current(handle).await?),
+        Ok(ended) => Ok(ended?),
+        Err(_) => Ok(internal::current(handle).await?),
+    }
+}
+
+async fn current(app: &App, id: InstanceId) -> Result<Json<Instance>> {
+    Ok(Json(app.engine.instance(id).await?.into()))
+}
+
+/// Lists instances, the newest first.
+#[utoipa::path(get, path = "/v1/instances", operation_id = "list_instances", tag = "instances", params(Listing),
+    responses((status = 200, description = "A page of instances.", body = Instances), Problem))]
+pub(crate) async fn list(State(app): State<App>, Query(listing): Query<Listing>) -> Result<Json<Instances>> {
+    if let Some(name) = listing.others.keys().next() {
+        let known = "flow, version, status, priority, key, limit, cursor";
+        return Err(Problem::bad_request(format!("the parameter `{name}` is not supported; these are: {known}")));
+    }
+    let mut query = penstock::Query::default();
+    query.flow = parameter("flow", listing.flow)?;
+    query.version = parameter("version", listing.version)?;
+    query.status = parameter("status", listing.status)?;
+    query.priority = parameter("priority", listing.priority)?;
+    query.key = parameter("key", listing.key)?;
+    query.limit = parameter("limit", listing.limit)?;
+    query.cursor = parameter("cursor", listing.cursor)?;
+    let page = app.engine.instances(query).await?;
+    Ok(Json(Instances { instances: page.items.into_iter().map(Into::into).collect(), next_cursor: page.next_cursor }))
+}
+
+/// Shows an instance.
+#[utoipa::path(get, path = "/v1/instances/{id}", operation_id = "get_instance", tag = "instances",
+    params(("id" = String, Path), Waiting),
+    responses((status = 200, description = "The instance.", body = Instance), Problem))]
+pub(crate) async fn show(State(app): State<App>, Id(id): Id, Query(query): Query<Waiting>) -> Result<Json<Instance>> {
+    match extract::wait(query.wait.as_deref())? {
+        Some(wait) => Ok(Json(await_end(&mut app.engine.handle(id), wait).await?.into())),
+        None => current(&app, id).await,
+    }
+}
+
+/// Lists the tasks that an instance has ended.
+#[utoipa::path(get, path = "/v1/instances/{id}/history", operation_id = "get_history", tag = "instances",
+    params(("id" = String, Path), Paging),
+    responses((status = 200, description = "A page of the history.", body = History), Problem))]
+pub(crate) async fn history(State(app): State<App>, Id(id): Id, Query(query): Query<Paging>) -> Result<Json<History>> {
+    let page = app.engine.history(id, parameter::<String>("cursor", query.cursor)?.as_deref()).await?;
+    Ok(Json(History { history: page.items.into_iter().map(Into::into).collect(), next_cursor: page.next_cursor }))
+}
+
+/// Moves an instance to another level.
+#[utoipa::path(patch, path = "/v1/instances/{id}", operation_id = "change_instance", tag = "instances",
+    params(("id" = String, Path)), request_body = Change,
+    responses((status = 200, description = "The instance.", body = Instance), Problem))]
+pub(crate) async fn change(State(app): State<App>, Id(id): Id, Body(change): Body<Change>) -> Result<Json<Instance>> {
+    app.engine.set_priority(id, change.priority).await?;
+    current(&app, id).await
+}
+
+/// Removes an instance that has ended, and frees its key.
+#[utoipa::path(delete, path = "/v1/instances/{id}", operation_id = "delete_instance", tag = "instances",
+    params(("id" = String, Path)), responses((status = 204, description = "It is removed."), Problem))]
+pub(crate) async fn delete(State(app): State<App>, Id(id): Id) -> Result<StatusCode> {
+    app.engine.delete(id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Stops an instance until it is resumed. It stays `running` while an action is in flight.
+#[utoipa::path(post, path = "/v1/instances/{id}/suspend", operation_id = "suspend_instance", tag = "instances",
+    params(("id" = String, Path)), responses((status = 200, description = "The instance.", body = Instance), Problem))]
+pub(crate) async fn suspend(State(app): State<App>, Id(id): Id) -> Result<Json<Instance>> {
+    app.engine.suspend(id).await?;
+    current(&app, id).await
+}
+
+/// Lets a suspended instance go on.
+#[utoipa::path(post, path = "/v1/instances/{id}/resume", operation_id = "resume_instance", tag = "instances",
+    params(("id" = String, Path)), responses((status = 200, description = "The instance.", body = Instance), Problem))]
+pub(crate) async fn resume(State(app): State<App>, Id(id): Id) -> Result<Json<Instance>> {
+    app.engine.resume(id).await?;
+    current(&app, id).await
+}
+
+/// Ends an instance. Without `force` it stays `running` while an action is in flight.
+#[utoipa::path(post, path = "/v1/instances/{id}/cancel", operation_id = "cancel_instance", tag = "instances",
+    params(("id" = String, Path), Cancelling),
+    responses((status = 200, description = "The instance.", body = Instance), Problem))]
+pub(crate) async fn cancel(
+    State(app): State<App>,
+    Id(id): Id,
+    Query(query): Query<Cancelling>,
+) -> Result<Json<Instance>> {
+    if query.force == Some(true) { app.engine.force_cancel(id).await } else { app.engine.cancel(id).await }?;
+    current(&app, id).await
+}
+
+/// Continues a faulted instance at the task that failed.
+#[utoipa::path(post, path = "/v1/instances/{id}/retry", operation_id = "retry_instance", tag = "instances",
+    params(("id" = String, Path)), responses((status = 200, description = "The instance.", body = Instance), Problem))]
+pub(crate) async fn retry(State(app): State<App>, Id(id): Id) -> Result<Json<Instance>> {
+    app.engine.retry(id).await?;
+    current(&app, id).await
+}

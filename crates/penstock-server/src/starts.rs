@@ -1,0 +1,122 @@
+//! Routes that start instances.
+
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use futures_util::future::join_all;
+use penstock::Engine;
+use penstock::internal::{self, Role};
+use serde_json::value::RawValue;
+
+use crate::access::require;
+use crate::extract::{self, Body};
+use crate::instances::await_end;
+use crate::problem::Result;
+use crate::wire::{Batch, Instance, Mode, Problem, Start, Started};
+use crate::{App, MAX_BATCH};
+
+struct Prepared {
+    start: penstock::Start,
+    wait: Option<Duration>,
+}
+
+/// Finds whatever can be known to be wrong before anything is started.
+async fn prepare(engine: &Engine, role: Role, request: Start) -> Result<Prepared> {
+    let wait = extract::wait(request.wait.as_deref())?;
+    let input = request.input.as_deref().map_or("{}", RawValue::get);
+    let mut start = match (&request.flow, &request.definition) {
+        (Some(flow), None) => internal::start_named(engine, flow, input),
+        (None, Some(source)) => {
+            require(role, Role::Admin)?;
+            internal::start_unlisted(engine, source, input).await?
+        }
+        _ => return Err(Problem::bad_request("a start needs either `flow` or `definition`")),
+    };
+    if let Some(key) = request.key {
+        start = start.key(key);
+    }
+    if let Some(priority) = request.priority {
+        start = start.priority(priority);
+    }
+    if request.mode == Some(Mode::Foreground) {
+        start = start.foreground();
+    }
+    if request.quick == Some(true) {
+        start = start.quick();
+    }
+    Ok(Prepared { start: internal::checked(start).await?, wait })
+}
+
+/// Also tells whether the instance is new.
+async fn make(prepared: Prepared) -> Result<(Instance, bool)> {
+    let mut handle = prepared.start.await?;
+    let instance = match prepared.wait {
+        Some(wait) => await_end(&mut handle, wait).await?,
+        None => internal::as_started(&handle).await?,
+    };
+    Ok((instance.into(), handle.is_new()))
+}
+
+fn status(is_new: bool) -> StatusCode {
+    if is_new { StatusCode::CREATED } else { StatusCode::OK }
+}
+
+/// Starts an instance. Unless it is quick, it is on disk before the reply.
+#[utoipa::path(post, path = "/v1/instances", operation_id = "start_instance", tag = "instances", request_body = Start,
+    responses(
+        (status = 201, description = "The new instance.", body = Instance),
+        (status = 200, description = "The instance that has this key and input.", body = Instance),
+        (status = 429, description = "No worker is free for a foreground run, or no room for a quick one.",
+            body = Problem, content_type = "application/problem+json"),
+        Problem))]
+pub(crate) async fn start(
+    State(app): State<App>,
+    Extension(role): Extension<Role>,
+    Body(request): Body<Start>,
+) -> Result<impl IntoResponse> {
+    let (instance, is_new) = make(prepare(&app.engine, role, request).await?).await?;
+    Ok((status(is_new), [(header::LOCATION, format!("/v1/instances/{}", instance.id))], Json(instance)))
+}
+
+/// Starts up to 1,000 instances.
+///
+/// If one start is malformed or names an unknown flow, none is made. If one is refused later, for its key say,
+/// the others stand, and the problem lists them under `started`.
+#[utoipa::path(post, path = "/v1/instances/batch", operation_id = "start_instances", tag = "instances",
+    request_body = Batch,
+    responses(
+        (status = 201, description = "The instances.", body = Started),
+        (status = 200, description = "The instances, all of which were known by their keys.", body = Started),
+        Problem))]
+pub(crate) async fn batch(
+    State(app): State<App>,
+    Extension(role): Extension<Role>,
+    Body(Batch { starts }): Body<Batch>,
+) -> Result<(StatusCode, Json<Started>)> {
+    if starts.len() > MAX_BATCH {
+        let detail = format!("a batch holds up to {MAX_BATCH} starts, and this has {}; none was made", starts.len());
+        return Err(Problem::bad_request(detail));
+    }
+    let at = |index: usize, mut problem: Problem, started: Vec<Option<String>>| {
+        let others = if started.is_empty() { "none was made" } else { "`started` lists those that were made" };
+        problem.detail = format!("starts[{index}]: {}; {others}", problem.detail);
+        (problem.more.index, problem.more.started) = (Some(index), started);
+        problem
+    };
+    let mut prepared = Vec::with_capacity(starts.len());
+    for (index, request) in starts.into_iter().enumerate() {
+        prepared.push(prepare(&app.engine, role, request).await.map_err(|problem| at(index, problem, Vec::new()))?);
+        // A thousand at once would keep urgent requests off this thread.
+        tokio::task::consume_budget().await;
+    }
+    let mut made = join_all(prepared.into_iter().map(make)).await;
+    if let Some(index) = made.iter().position(Result::is_err) {
+        let started = made.iter().map(|made| made.as_ref().ok().map(|(instance, _)| instance.id.clone())).collect();
+        made.swap_remove(index).map_err(|problem| at(index, problem, started))?;
+    }
+    let (instances, are_new): (Vec<_>, Vec<bool>) = made.into_iter().flatten().unzip();
+    Ok((status(are_new.contains(&true)), Json(Started { instances })))
+}

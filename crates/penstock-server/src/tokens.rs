@@ -1,0 +1,61 @@
+//! Routes that make, list and revoke tokens. The store keeps only their hashes.
+
+use std::time::SystemTime;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use penstock::{Error, internal};
+use penstock_flow::Timestamp;
+
+use crate::App;
+use crate::access::hash;
+use crate::extract::{Body, Path};
+use crate::problem::Result;
+use crate::wire::{NewToken, Problem, Token, Tokens, hex, time};
+
+const MAX_NAME: usize = 64;
+
+fn shown(token: internal::Token, secret: Option<String>) -> Token {
+    let created_at = time(Timestamp::from_micros(token.created_at).into());
+    Token { name: token.name, role: token.role, created_at, token: secret }
+}
+
+/// Creates a token.
+#[utoipa::path(post, path = "/v1/tokens", operation_id = "create_token", tag = "tokens", request_body = NewToken,
+    responses((status = 201, description = "The token, with its secret.", body = Token), Problem))]
+pub(crate) async fn create(State(app): State<App>, Body(new): Body<NewToken>) -> Result<(StatusCode, Json<Token>)> {
+    let NewToken { name, role } = new;
+    let is_plain = name.chars().all(|it| it.is_alphanumeric() || "-_.@".contains(it));
+    if !is_plain || !name.starts_with(char::is_alphanumeric) || name.len() > MAX_NAME {
+        let rule = format!("up to {MAX_NAME} letters, digits and `-_.@`, beginning with a letter or digit");
+        return Err(Problem::bad_request(format!("a token's name must be {rule}")));
+    }
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    let (secret, created_at) = (format!("pst_{}", hex(&random)), Timestamp::from(SystemTime::now()).as_micros());
+    let token = internal::Token { name, role, hash: hash(&secret), created_at };
+    if !internal::store(&app.engine).add_token(token.clone()).await.map_err(Error::from)? {
+        return Err(Problem::new(StatusCode::CONFLICT, format!("there is already a token named `{}`", token.name)));
+    }
+    Ok((StatusCode::CREATED, Json(shown(token, Some(secret)))))
+}
+
+/// Lists the tokens.
+#[utoipa::path(get, path = "/v1/tokens", operation_id = "list_tokens", tag = "tokens",
+    responses((status = 200, description = "The tokens, without their secrets.", body = Tokens), Problem))]
+pub(crate) async fn list(State(app): State<App>) -> Result<Json<Tokens>> {
+    let tokens = internal::store(&app.engine).tokens().await.map_err(Error::from)?;
+    Ok(Json(Tokens { tokens: tokens.into_iter().map(|token| shown(token, None)).collect() }))
+}
+
+/// Revokes a token. Other hosts refuse it within a second.
+#[utoipa::path(delete, path = "/v1/tokens/{name}", operation_id = "revoke_token", tag = "tokens",
+    params(("name" = String, Path)), responses((status = 204, description = "It is revoked."), Problem))]
+pub(crate) async fn revoke(State(app): State<App>, Path(name): Path<String>) -> Result<StatusCode> {
+    if !internal::store(&app.engine).remove_token(name.clone()).await.map_err(Error::from)? {
+        return Err(Problem::new(StatusCode::NOT_FOUND, format!("there is no token named `{name}`")));
+    }
+    app.gate.forget_tokens().await;
+    Ok(StatusCode::NO_CONTENT)
+}
