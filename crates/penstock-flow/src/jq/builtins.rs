@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jaq_core::native::{Filter, bome, unary, v};
-use jaq_core::{Error, RunPtr, ValR, ValT};
+use jaq_core::box_iter::box_once;
+use jaq_core::native::{Filter, Fun, bome, unary, v};
+use jaq_core::{Error, Native, RunPtr, ValR, ValT};
 
 use super::access::{bounds_in, position, slice_of};
 use super::meter::{self, admit};
@@ -23,7 +24,7 @@ pub(super) fn all() -> Vec<Filter<RunPtr<Jq>>> {
         ("false", v(0), |_| bome(Ok(false.into()))),
         ("nan", v(0), |_| bome(Ok(f64::NAN.into()))),
         ("infinite", v(0), |_| bome(Ok(f64::INFINITY.into()))),
-        ("now", v(0), |cv| bome(Ok((cv.0.data().now.as_micros() as f64 / 1e6).into()))),
+        ("now", v(0), |cv| bome(Ok((cv.0.data().0.now.as_micros() as f64 / 1e6).into()))),
         ("type", v(0), |cv| bome(Ok(cv.1.type_name().into()))),
         ("isnan", v(0), |cv| bome(Ok(cv.1.as_number().is_some_and(|it| it.as_f64().is_nan()).into()))),
         ("length", v(0), |cv| bome(length(cv.1))),
@@ -47,6 +48,15 @@ pub(super) fn all() -> Vec<Filter<RunPtr<Jq>>> {
         }),
     ];
     all.into()
+}
+
+/// `_bounded` is `.`, but stops a path that has grown too long, as one that descends into null for ever does.
+pub(super) fn bounded() -> Fun<Jq> {
+    let native = Native::<Jq>::new(|cv| bome(Ok(cv.1))).with_update(|cv, change| change(cv.1)).with_paths(|cv| {
+        meter::follow(cv.1.1.iter().count());
+        box_once(Ok(cv.1))
+    });
+    ("_bounded", v(0), native)
 }
 
 fn refuse<T>(value: &Value, problem: &str) -> ValR<T, Value> {

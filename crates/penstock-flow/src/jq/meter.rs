@@ -6,24 +6,27 @@
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use crate::value::{MAX_SIZE, Oversized, Value};
+use crate::value::{MAX_DEPTH, MAX_SIZE, Oversized, Value};
 
 #[cfg(panic = "abort")]
 compile_error!("Penstock needs `panic = \"unwind\"` to stop a runaway expression or a panicking function");
 
 const MAX_STEPS: usize = 50_000_000;
+const MAX_WAITING: usize = 500_000;
 /// Copying or comparing this many bytes counts as one step.
 const BYTES_PER_STEP: usize = 256;
 /// Kept free for built-ins, which recurse over a value without asking.
 const STACK_RESERVE: usize = 256 << 10;
-const LARGE_STACK: usize = 64 << 20;
+const MAX_STACK: usize = 64 << 20;
 
 #[derive(Debug, Clone, Copy, thiserror::Error)]
 pub(super) enum Stop {
     #[error("it takes more than the limit of {MAX_STEPS} steps")]
     Steps,
-    #[error("it recurses deeper than the limit of {} MiB of stack", LARGE_STACK >> 20)]
+    #[error("it recurses deeper than the limit of {} MiB of stack", MAX_STACK >> 20)]
     Stack,
+    #[error("it recurses with more than the limit of {MAX_WAITING} calls unfinished")]
+    Waiting,
     #[error(transparent)]
     Value(Oversized),
     #[error("a built-in function failed on this data")]
@@ -33,19 +36,23 @@ pub(super) enum Stop {
 thread_local! {
     /// The steps left, or `None` outside an expression.
     static STEPS: Cell<Option<usize>> = const { Cell::new(None) };
+    /// How much stack must stay free.
+    static FLOOR: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Runs `evaluate`, which must be free of side effects, within the limits.
 pub(super) fn metered<T>(evaluate: impl Fn() -> T) -> Result<T, Stop> {
     let attempt = || {
         STEPS.set(Some(MAX_STEPS));
+        // Half is kept, because dropping what a deep recursion built recurses as deeply, from where it stopped.
+        FLOOR.set(STACK_RESERVE.max(stacker::remaining_stack().unwrap_or(0) / 2));
         let result = catch_unwind(AssertUnwindSafe(&evaluate));
         STEPS.set(None);
         result.map_err(|payload| payload.downcast_ref().copied().unwrap_or(Stop::Panic))
     };
     match attempt() {
         // The result must not depend on how much stack the caller happened to have left.
-        Err(Stop::Stack) => stacker::grow(LARGE_STACK, attempt),
+        Err(Stop::Stack) => stacker::grow(2 * MAX_STACK, attempt),
         result => result,
     }
 }
@@ -63,10 +70,13 @@ pub(crate) fn charge(steps: usize) {
     }
 }
 
-/// Accounts for one term of the program.
-pub(super) fn step() {
+/// Accounts for one term of the program, while so many others wait to be resumed.
+pub(super) fn step(waiting: usize) {
     charge(1);
-    if stacker::remaining_stack().is_some_and(|left| left < STACK_RESERVE) {
+    if waiting > MAX_WAITING {
+        stop(Stop::Waiting);
+    }
+    if stacker::remaining_stack().is_some_and(|left| left < FLOOR.get()) {
         stop(Stop::Stack);
     }
 }
@@ -80,6 +90,13 @@ pub(crate) fn touch(bytes: usize) {
 pub(super) fn fit(size: usize) {
     if size > MAX_SIZE {
         stop(Stop::Value(Oversized::Size));
+    }
+}
+
+/// Stops a path that no value could have. jaq drops a path by recursion, so a long one would overflow the stack.
+pub(super) fn follow(path_length: usize) {
+    if path_length > MAX_DEPTH {
+        stop(Stop::Value(Oversized::Depth));
     }
 }
 

@@ -5,7 +5,9 @@ mod arithmetic;
 mod builtins;
 pub(crate) mod meter;
 mod prelude;
+mod syntax;
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -26,19 +28,42 @@ struct Jq;
 
 impl DataT for Jq {
     type V<'a> = Value;
-    type Data<'a> = &'a Evaluation<'a>;
+    type Data<'a> = Handle<'a>;
 }
 
 struct Evaluation<'a> {
     lut: &'a Lut<Jq>,
     now: Timestamp,
+    handles: Cell<usize>,
 }
 
-impl<'a> HasLut<'a, Jq> for &'a Evaluation<'a> {
+/// jaq keeps one with all work that it has put off. Their count shows recursion that grows on the heap.
+struct Handle<'a>(&'a Evaluation<'a>);
+
+impl<'a> Handle<'a> {
+    fn new(evaluation: &'a Evaluation<'a>) -> Self {
+        evaluation.handles.update(|count| count + 1);
+        Self(evaluation)
+    }
+}
+
+impl Clone for Handle<'_> {
+    fn clone(&self) -> Self {
+        Self::new(self.0)
+    }
+}
+
+impl Drop for Handle<'_> {
+    fn drop(&mut self) {
+        self.0.handles.update(|count| count - 1);
+    }
+}
+
+impl<'a> HasLut<'a, Jq> for Handle<'a> {
     // jaq calls this for every term that it runs.
     fn lut(&self) -> &'a Lut<Jq> {
-        meter::step();
-        self.lut
+        meter::step(self.0.handles.get());
+        self.0.lut
     }
 }
 
@@ -74,17 +99,30 @@ impl Program {
             return Err(vec![CompileError { span: 0..0, message, help: None }]);
         }
         let stack = (code.len() + 16) * COMPILER_STACK_PER_BYTE;
-        stacker::maybe_grow(stack, stack, || Self::compile_here(code, in_scope))
+        stacker::maybe_grow(stack, stack, || {
+            let term = load::parse(code, |parser| parser.term());
+            let mut names = term.as_ref().map(syntax::names_in).unwrap_or_default();
+            // As written first, so that errors point into the author's text.
+            let program = Self::compile_here(code, &names, in_scope)?;
+            let Some(guarded) = term.and_then(|term| syntax::with_bounded_recursion(code, &term)) else {
+                return Ok(program);
+            };
+            names.insert("_bounded");
+            Self::compile_here(&guarded, &names, in_scope)
+        })
     }
 
-    fn compile_here(code: &str, in_scope: Option<&[&str]>) -> Result<Self, Vec<CompileError>> {
-        let names = load::parse(code, |parser| parser.term()).map(|term| prelude::names_in(&term)).unwrap_or_default();
+    fn compile_here(
+        code: &str,
+        names: &syntax::Names<'_>,
+        in_scope: Option<&[&str]>,
+    ) -> Result<Self, Vec<CompileError>> {
         let is_bound = |name: &&str| match (name.strip_prefix('$'), in_scope) {
             (Some(bare), Some(known)) => known.contains(&bare),
             (bare, _) => bare.is_some() && !prelude::WITHHELD.contains(name),
         };
         let variables: Vec<&str> = names.iter().copied().filter(is_bound).collect();
-        let (definitions, natives) = prelude::needed_by(&names);
+        let (definitions, natives) = prelude::needed_by(names);
 
         let arena = Arena::default();
         let modules = (Loader::new(definitions).load(&arena, File { code, path: () })).map_err(|files| {
@@ -113,8 +151,8 @@ impl Program {
         limit: usize,
     ) -> Result<Vec<Value>, String> {
         let evaluate = || {
-            let evaluation = Evaluation { lut: &self.filter.lut, now };
-            let context = Ctx::<Jq>::new(&evaluation, Vars::new(variables.iter().cloned()));
+            let evaluation = Evaluation { lut: &self.filter.lut, now, handles: Cell::new(0) };
+            let context = Ctx::<Jq>::new(Handle::new(&evaluation), Vars::new(variables.iter().cloned()));
             let results = self.filter.id.run((context, input.clone())).take(limit);
             results.collect::<Result<Vec<_>, _>>().map_err(|exception| match exception.get_err() {
                 Ok(error) => error.into_val().to_text(),

@@ -1,5 +1,13 @@
 # Built-ins that jaq lacks or defines differently from jq. Each replaces jaq's of the same name.
 
+def getpath($path): reduce $path[] as $step (.; .[$step] | _bounded);
+def setpath($path; $value): getpath($path) = $value;
+def recurse(f): def visit: ., (f | _bounded | visit); visit;
+def recurse(f; test): recurse(f | select(test));
+def recurse: ..;
+def while(test; next): def pass: select(test) | ., (next | _bounded | pass); pass;
+def until(test; next): def pass: if test then . else next | _bounded | pass end; pass;
+
 def del(f): delpaths([path(f)]);
 def pick(f): . as $source | reduce path(f) as $path (null; setpath($path; $source | getpath($path)));
 def walk(f): def visit: if isarray then map(visit) elif isobject then map_values(visit) end | f; visit;

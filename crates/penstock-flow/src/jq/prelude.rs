@@ -6,11 +6,10 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use jaq_core::load::lex::StrPart;
-use jaq_core::load::parse::{BinaryOp, Def, Pattern, Term};
+use jaq_core::load::parse::Def;
 use jaq_core::native::{self, Fun};
-use jaq_core::path::Part;
 
+use super::syntax::{Names, names_in};
 use super::{Jq, builtins};
 
 /// Built-ins of jq that would reach the host, and so do not exist here.
@@ -19,9 +18,6 @@ pub(super) const WITHHELD: &[&str] =
 
 /// jaq's natives that the prelude corrects, under the names by which it calls them.
 const WRAPPED: &[&str] = &["_reverse", "_gmtime", "_strftime", "_todateiso8601"];
-
-/// The functions and variables that a term mentions.
-pub(super) type Names<'s> = BTreeSet<&'s str>;
 
 static DEFINITIONS: LazyLock<Vec<(Def, Names<'static>)>> = LazyLock::new(|| {
     let ours = jaq_core::load::parse(include_str!("prelude.jq"), |parser| parser.defs());
@@ -44,7 +40,7 @@ fn natives() -> impl Iterator<Item = Fun<Jq>> {
     let theirs = theirs.map(|(name, args, run)| {
         (WRAPPED.iter().copied().find(|wrapped| wrapped[1..] == *name).unwrap_or(name), args, run)
     });
-    builtins::all().into_iter().map(native::run::<Jq>).chain(theirs)
+    builtins::all().into_iter().map(native::run::<Jq>).chain([builtins::bounded()]).chain(theirs)
 }
 
 /// The definitions and native functions that `names` can reach.
@@ -65,62 +61,4 @@ pub(super) fn needed_by(names: &Names<'_>) -> (Vec<Def>, Vec<Fun<Jq>>) {
 pub(super) fn signatures() -> BTreeSet<(&'static str, usize)> {
     let defined = DEFINITIONS.iter().map(|(def, _)| (def.name, def.args.len()));
     defined.chain(natives().map(|(name, args, _)| (name, args.len()))).collect()
-}
-
-pub(super) fn names_in<'s>(term: &Term<&'s str>) -> Names<'s> {
-    let (mut names, mut terms, mut patterns) = (Names::new(), vec![term], Vec::<&Pattern<&str>>::new());
-    loop {
-        while let Some(pattern) = patterns.pop() {
-            match pattern {
-                Pattern::Var(_) => {}
-                Pattern::Arr(items) => patterns.extend(items),
-                Pattern::Obj(entries) => entries.iter().for_each(|(key, pattern)| {
-                    terms.push(key);
-                    patterns.push(pattern);
-                }),
-            }
-        }
-        let Some(term) = terms.pop() else { return names };
-        match term {
-            Term::Id | Term::Recurse | Term::Num(_) | Term::Break(_) => {}
-            Term::Var(name) => names.extend([name]),
-            Term::Call(name, args) => {
-                names.insert(name);
-                terms.extend(args);
-            }
-            Term::Str(format, parts) => {
-                names.extend(format);
-                terms.extend(
-                    parts.iter().filter_map(|part| if let StrPart::Term(term) = part { Some(term) } else { None }),
-                );
-            }
-            Term::Arr(inner) => terms.extend(inner.as_deref()),
-            Term::Obj(entries) => terms.extend(entries.iter().flat_map(|(key, value)| value.iter().chain([key]))),
-            Term::Neg(inner) | Term::Label(_, inner) => terms.push(inner),
-            Term::BinOp(left, op, right) => {
-                terms.extend([&**left, &**right]);
-                if let BinaryOp::Pipe(Some(pattern)) = op {
-                    patterns.push(pattern);
-                }
-            }
-            Term::Fold(_, source, pattern, args) => {
-                terms.extend(args.iter().chain([&**source]));
-                patterns.push(pattern);
-            }
-            Term::TryCatch(body, handler) => terms.extend(handler.as_deref().into_iter().chain([&**body])),
-            Term::IfThenElse(arms, otherwise) => {
-                terms.extend(arms.iter().flat_map(|(test, then)| [test, then]).chain(otherwise.as_deref()));
-            }
-            Term::Def(defs, body) => terms.extend(defs.iter().map(|def| &def.body).chain([&**body])),
-            Term::Path(base, path) => {
-                terms.push(base);
-                for (part, _) in &path.0 {
-                    match part {
-                        Part::Index(index) => terms.push(index),
-                        Part::Range(from, to) => terms.extend(from.iter().chain(to)),
-                    }
-                }
-            }
-        }
-    }
 }
