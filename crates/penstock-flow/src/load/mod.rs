@@ -93,11 +93,14 @@ impl<'a> Loader<'a> {
         }
     }
 
+    fn has_room_for(&self, severity: Severity) -> bool {
+        self.diagnostics.iter().filter(|it| it.severity == severity).count() < MAX_DIAGNOSTICS
+    }
+
     fn report(&mut self, severity: Severity, span: Range<usize>, message: String) -> &mut Diagnostic {
         self.failed |= severity == Severity::Error;
-        let has_room = self.diagnostics.iter().filter(|it| it.severity == severity).count() < MAX_DIAGNOSTICS;
         // A declaration is checked at every place that names it.
-        if !has_room || !self.reported.insert((span.start, message.clone())) {
+        if !self.has_room_for(severity) || !self.reported.insert((span.start, message.clone())) {
             return &mut self.discarded;
         }
         let mut diagnostic = Diagnostic::new(self.source, span, severity, message);

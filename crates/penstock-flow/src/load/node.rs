@@ -13,6 +13,7 @@ use crate::value::{MAX_DEPTH, Value};
 
 /// Leaves room for the descriptors in which expressions see a definition.
 const MAX_NESTING: usize = MAX_DEPTH - 2;
+const MAX_NODES: usize = 250_000;
 
 pub(super) struct Node {
     pub value: Value,
@@ -33,7 +34,7 @@ impl Node {
             reject_unsupported_tags: true,
             with_snippet: false,
             duplicate_keys: DuplicateKeyPolicy::PassThrough,
-            budget: serde_saphyr::budget! { max_depth: MAX_NESTING, enforce_alias_anchor_ratio: false },
+            budget: serde_saphyr::budget! { max_depth: MAX_NESTING, max_nodes: MAX_NODES, enforce_alias_anchor_ratio: false },
         };
         serde_saphyr::from_str_with_options(source, options).map_err(|error| Box::new(explain(source, &error)))
     }
@@ -70,6 +71,9 @@ fn explain(source: &str, error: &Error) -> Diagnostic {
     let message = match error {
         Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
             format!("the file is nested deeper than the limit of {MAX_NESTING} levels")
+        }
+        Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
+            format!("the file is too large: with its aliases expanded, it has over {MAX_NODES} keys and values")
         }
         Error::MultipleDocuments { .. } => "a file holds one document, and this is a second".to_owned(),
         _ => format!("invalid YAML: {}", UserMessageFormatter.format_message(error)),

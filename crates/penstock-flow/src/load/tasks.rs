@@ -1,7 +1,7 @@
 //! Loads lists of tasks, what all tasks share, and the tasks that steer a flow.
 
 use super::fields::Fields;
-use super::{Loader, Node};
+use super::{Loader, Node, Severity};
 use crate::model::{Kind, Loop, Task, Tasks, Template, Then};
 use crate::suggest::{choices, closest};
 use crate::value::Value;
@@ -54,6 +54,10 @@ impl<'a> Loader<'a> {
         let targets = alone.map_or(Targets::Siblings(&names), Targets::Alone);
         let mut tasks = Tasks::default();
         for (index, node) in named.iter().enumerate() {
+            // Further errors would be dropped, and finding each one's suggestion takes a while.
+            if !self.has_room_for(Severity::Error) {
+                break;
+            }
             let pointer = format!("{pointer}/{index}/{}", node.key.replace('~', "~0").replace('/', "~1"));
             if let Some(task) = self.task(node, &pointer, targets) {
                 let is_behind = |name: &str| name == &*task.name || tasks.by_name.contains_key(name);
@@ -115,6 +119,10 @@ impl<'a> Loader<'a> {
         let settings = self.settings(fields.get("metadata"), own_settings, &MISSING_SETTINGS);
         let body = fields.entry(keys[0])?;
         let kind = match keys[0] {
+            "set" if body.value == Value::Null => {
+                self.wrong_type(body, "a map or an expression");
+                None
+            }
             "set" => Some(Kind::Set(self.template(body))),
             "do" => Some(Kind::Do(self.tasks(body, &format!("{pointer}/do")))),
             "for" => self.for_task(&fields, body, pointer),
