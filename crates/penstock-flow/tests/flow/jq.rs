@@ -1,0 +1,182 @@
+//! jq's behaviour where jaq's differs, and the bounds on an expression.
+
+use penstock_flow::Value;
+use penstock_flow::jq::Program;
+
+use crate::runner::{at, json, refused};
+
+pub fn results(code: &str, input: &Value) -> Result<Vec<Value>, String> {
+    let program = Program::compile(code, Some(&[])).map_err(|errors| errors[0].message.clone())?;
+    program.results(input, &[], at(0), 1000)
+}
+
+/// Compares JSON as text, so that the order of keys and the form of numbers count.
+#[track_caller]
+fn assert_all(cases: &[(&str, &str)]) {
+    let outcomes = cases.iter().map(|(code, expected)| (code, expected, results(code, &Value::Null)));
+    let wrong = outcomes
+        .filter(|(_, expected, got)| !got.as_ref().is_ok_and(|it| it.len() == 1 && it[0].to_json() == **expected));
+    assert_eq!(Vec::from_iter(wrong), []);
+}
+
+#[track_caller]
+fn assert_stopped(code: &str, words: &str) {
+    let problem = results(code, &Value::Null).map(|_| ()).expect_err(code);
+    assert!(problem.contains(words), "{code}: {problem}");
+}
+
+#[test]
+fn updates_behave_as_in_jq() {
+    assert_all(&[
+        ("{} | .a.b = 1", r#"{"a":{"b":1}}"#),
+        ("setpath([\"a\", 1]; 1)", r#"{"a":[null,1]}"#),
+        ("{} | .a[0].n += 1", r#"{"a":[{"n":1}]}"#),
+        ("[1, 2, 3, 4] | del(.[0, 2])", "[2,4]"),
+        ("[1, 2, 3, 4] | del(.[] | select(. > 1 and . < 4))", "[1,4]"),
+        ("{a: 1, b: 2, c: 3} | del(.a)", r#"{"b":2,"c":3}"#),
+        ("{} | del(.a.b)", "{}"),
+        ("{a: {b: 1, c: 2}} | pick(.a.c)", r#"{"a":{"c":2}}"#),
+    ]);
+}
+
+#[test]
+fn numbers_behave_as_in_jq() {
+    assert_all(&[("[5, 6, 7] | .[4 / 2]", "7"), ("[4 / 2, 1 / 4, 2.5 * 2, -7 % 3, 1e3]", "[2,0.25,5,-1,1000]")]);
+    assert_stopped("1 / 0", "divisor is zero");
+    assert_stopped("{(1): 2}", "keys must be strings");
+}
+
+#[test]
+fn integers_of_64_bits_stay_exact() {
+    for id in ["9007199254740993", "-9223372036854775808", "18446744073709551615"] {
+        let code = format!("[., {id}, (tostring | tonumber), (tojson | fromjson), . - 0, floor] | unique");
+        assert_eq!(results(&code, &json(id)).unwrap()[0].to_json(), format!("[{id}]"));
+    }
+    assert_all(&[("9007199254740993 == 9007199254740992", "false"), ("9007199254740993 + 2", "9007199254740995")]);
+}
+
+#[test]
+fn built_ins_behave_as_in_jq() {
+    assert_all(&[
+        ("[1, null, \"a\"] | join(\"-\")", r#""1--a""#),
+        ("[{name: \"a\", value: false}] | from_entries", r#"{"a":false}"#),
+        ("[] | flatten(1)", "[]"),
+        ("now + 0.5 | todate", r#""2030-01-01T00:00:00Z""#),
+        ("0 | localtime | strftime(\"%F %T\")", r#""1970-01-01 00:00:00""#),
+        ("\"2030-01-02\" | strptime(\"%Y-%m-%d\") | mktime - now", "86400"),
+        ("[\"YQ\", \"YWI\", \"YWJj\", \"YQ==\" | @base64d]", r#"["a","ab","abc","a"]"#),
+        ("\"<'\" | @html", r#""&lt;&#39;""#),
+        ("[\"a\\\"b\", 1, null] | @csv", r#""\"a\"\"b\",1,""#),
+        ("\"ba\" | test(\"(?:(a)|(b))+\"; null)", "true"),
+        ("\"a.b.c\" | [sub(\"[.]\"; \"-\"), gsub(\"[.]\"; \"\"), gsub(\"x\"; \"y\")]", r#"["a-b.c","abc","a.b.c"]"#),
+        ("[{id: 1}] | JOIN(INDEX(.id); .id | tostring)", r#"[[{"id":1},{"id":1}]]"#),
+        ("[{a: [1, {}], b: 2}, 3, [] | fromstream(tostream)]", r#"[{"a":[1,{}],"b":2},3,[]]"#),
+        (
+            "[{b: 1}, {a: 2}, {}, [], \"\", 0, true, false, null] | sort",
+            r#"[null,false,true,0,"",[],{},{"a":2},{"b":1}]"#,
+        ),
+    ]);
+    assert_stopped("1e15 | gmtime", "out of the range");
+}
+
+#[test]
+fn an_expression_cannot_reach_the_host() {
+    for code in ["env", "$ENV.HOME", "halt", "halt(1)", "halt_error", "input", "[inputs]", "input_filename"] {
+        refused(&format!("- a: {{set: '${{ {code} }}'}}"), "not supported");
+    }
+    for code in [r#"include "a"; ."#, r#"import "a" as a; ."#, r#"import "a" as $a; ."#] {
+        assert_stopped(code, "modules are not supported");
+    }
+    refused("use: {errors: {e: {type: '${ $ENV.HOME }', status: 500}}}\ndo: []", "not supported");
+}
+
+#[test]
+fn a_loop_without_end_is_stopped_and_try_cannot_hide_that() {
+    // Uses up nearly all of the steps at little cost, which keeps the test quick.
+    let spend = r#"("x" * 2560000 | range(4980) as $_ | select(. != .))"#;
+    assert_eq!(results(&format!("{spend}, 1"), &Value::Null), Ok(vec![json("1")]));
+    let loops = [
+        "last(repeat(1))",
+        "def f: f; f",
+        "last(range(infinite))",
+        "try until(false; .) catch 1",
+        "reduce range(1e18) as $n (0; . + 1)",
+        "[range(10000)] | until(. < .; .)",
+        "\"x\" * 10000 | until(test(\"y\"); .)",
+    ];
+    for code in loops {
+        assert_stopped(&format!("{spend}, ({code})"), "steps");
+    }
+}
+
+#[test]
+fn recursion_without_end_is_stopped_and_deep_recursion_is_not() {
+    assert_stopped("def f: 1 + f; f", "recurses");
+    for code in
+        ["def f: [f]; try f catch 1", "def f: f, 1; f", "def f(g): f(g + 1); f(0)", "def f(g): def h: f(g); h; f(0)"]
+    {
+        assert_stopped(code, "recurses");
+    }
+    assert_all(&[("def times(f; $n): if $n > 0 then f | times(f; $n - 1) end; 1 | times(. * 2; 10)", "1024")]);
+    assert_all(&[("def f: if . == 0 then 0 else 1 + (. - 1 | f) end; 2000 | f", "2000")]);
+}
+
+#[test]
+fn a_path_without_end_is_stopped() {
+    let endless =
+        ["recurse(.next) | select(.id == 9)", "until(.id; .next)", "def f: .[0] | f; f", "getpath([range(1e5)])"];
+    for path in endless {
+        assert_stopped(&format!("del({path})"), "nested deeper");
+    }
+    assert_all(&[("{next: {next: {}}} | (recurse(.next; . != null) | .seen) = 1 | [.. | numbers]", "[1,1,1]")]);
+}
+
+#[test]
+fn a_huge_value_is_refused_as_it_is_built() {
+    let huge = [
+        "[range(1e10)]",
+        r#""x" * 1e10"#,
+        r#""x" * 10000000000"#,
+        r#""x" | last(recurse(. + .))"#,
+        "last(recurse([., .]; true))",
+        ".[1e12] = 1",
+        r#""x" * 1e6 | [limit(1000; repeat(.))]"#,
+        r#""x" * 1e6 | . as $glue | [range(1000)] | join($glue)"#,
+    ];
+    for code in huge {
+        assert_stopped(code, "larger than the limit");
+    }
+    assert_stopped("last(recurse([.]; true))", "nested deeper");
+    assert_stopped("setpath([range(200)]; 1)", "nested deeper");
+    assert_stopped(r#""[" * 100000 | fromjson"#, "not valid JSON");
+    assert_stopped(r#""x" * 1e8 | gsub("x"; "y")"#, "over the limit");
+}
+
+#[test]
+fn collecting_in_a_loop_costs_no_more_than_what_is_collected() {
+    assert_all(&[
+        ("reduce range(40000) as $n ([]; . + [$n]) | length", "40000"),
+        ("reduce range(40000) as $n ({}; .[$n | tostring] = $n) | length", "40000"),
+        ("reduce range(40000) as $n ({}; .list += [$n]) | .list | length", "40000"),
+    ]);
+}
+
+#[test]
+fn the_most_deeply_nested_expression_does_not_overflow_the_stack() {
+    let limit = 16 << 10;
+    for opening in ["(", "[", "{a:", "\"\\(", "try ", "if "] {
+        assert_stopped(&opening.repeat(limit / opening.len()), "invalid jq");
+    }
+    let nested = |open: &str, close: &str| {
+        let levels = (limit - 1) / (open.len() + close.len());
+        format!("{}1{}", open.repeat(levels), close.repeat(levels))
+    };
+    assert_all(&[(&nested("(", ")"), "1"), (&nested(".|", ""), "1"), (&nested("", "*1"), "1")]);
+    // Whether this fits in the stack that an expression is allowed depends on the build.
+    match results(&nested("-", ""), &Value::Null) {
+        Ok(negated) => assert_eq!(negated, [json("-1")]),
+        Err(problem) => assert!(problem.contains("recurses")),
+    }
+    assert_stopped(&nested("[", "]"), "nested deeper");
+    assert_stopped(&"(".repeat(limit + 1), "longer than the limit");
+}

@@ -1,0 +1,15 @@
+//! The flow language, tested through the crate's public API. It is one binary, because linking is slow.
+
+mod arguments;
+mod control;
+mod data;
+mod durability;
+mod errors;
+mod generate;
+mod jq;
+mod loading;
+mod manual;
+mod published;
+mod reloading;
+mod runner;
+mod timing;

@@ -1,0 +1,85 @@
+//! Public test data: the examples of the DSL's specification and of jq's manual. They are read, and never copied.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use penstock_flow::{Severity, Value};
+
+use crate::jq::results;
+use crate::runner::load_file;
+
+/// Examples of jq's manual that give another result here: a part of the program, and why.
+const JQ_DIFFERENCES: &[(&str, &str)] = &[
+    ("have_decnum", "numbers are 64-bit integers or doubles, which is neither of jq's modes"),
+    ("$__loc__", "jaq does not have it"),
+    ("$ENV.PAGER", "the environment is withheld"),
+    ("env.PAGER", "the environment is withheld"),
+    ("?//", "jaq does not have it"),
+    ("(?<bar123>bar)?", "a group that takes no part in a match is left out of `captures`"),
+];
+
+fn spec(part: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/spec").join(part);
+    if !path.exists() {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "{} is missing", path.display());
+        // Not `eprintln!`, which the test harness captures.
+        writeln!(std::io::stderr(), "SKIPPED: ../shared/spec/{part} is not there").unwrap();
+    }
+    path.exists().then_some(path)
+}
+
+fn files(directory: &Path) -> Vec<(String, String)> {
+    let entries = std::fs::read_dir(directory).unwrap().map(Result::unwrap);
+    entries.map(|it| (it.file_name().into_string().unwrap(), std::fs::read_to_string(it.path()).unwrap())).collect()
+}
+
+#[test]
+fn the_examples_of_the_jq_manual_pass_but_for_the_known_differences() {
+    let Some(directory) = spec("jq") else { return };
+    let text =
+        ["man.test", "manonig.test"].map(|name| std::fs::read_to_string(directory.join(name)).unwrap()).join("\n\n");
+    let (mut passed, mut surprises, mut explained) = (0, Vec::new(), Vec::new());
+    for example in text.split("\n\n") {
+        let lines = Vec::from_iter(example.lines().filter(|line| !line.is_empty() && !line.starts_with('#')));
+        let [code, data @ ..] = &lines[..] else { continue };
+        let data: Result<Vec<_>, _> = data.iter().map(|line| Value::from_json(line.as_bytes())).collect();
+        let outcome = data.map_err(|error| error.to_string()).and_then(|data| {
+            results(code, &data[0]).and_then(|got| if got == data[1..] { Ok(()) } else { Err(format!("{got:?}")) })
+        });
+        match (outcome, JQ_DIFFERENCES.iter().find(|known| code.contains(known.0))) {
+            (Ok(()), _) => passed += 1,
+            (Err(_), Some(known)) => explained.push(known),
+            (Err(got), None) => surprises.push(format!("{example}\ngave {got}")),
+        }
+    }
+    assert!(surprises.is_empty(), "{}", surprises.join("\n\n"));
+    assert_eq!(JQ_DIFFERENCES.iter().find(|known| !explained.contains(known)), None, "this no longer differs");
+    assert_eq!((passed, explained.len()), (239, 11));
+}
+
+#[test]
+fn the_invalid_flows_of_the_specification_are_refused() {
+    let Some(directory) = spec("invalid") else { return };
+    let files = files(&directory);
+    assert!(!files.is_empty());
+    for (name, source) in files {
+        assert!(load_file(&source).is_err(), "{name}");
+    }
+}
+
+#[test]
+fn the_examples_of_the_specification_load_unless_they_use_a_missing_feature() {
+    let Some(directory) = spec("examples") else { return };
+    let (mut loaded, mut surprises) = (0, Vec::new());
+    for (name, source) in files(&directory) {
+        let Err(invalid) = load_file(&source) else {
+            loaded += 1;
+            continue;
+        };
+        let errors = invalid.diagnostics.iter().filter(|it| it.severity == Severity::Error);
+        let errors = errors.filter(|it| !it.message.ends_with("not supported"));
+        surprises.extend(errors.map(|it| penstock_flow::render(it, &name, false)));
+    }
+    assert!(surprises.is_empty(), "{}", surprises.join("\n"));
+    assert_eq!(loaded, 27);
+}

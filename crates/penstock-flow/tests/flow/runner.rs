@@ -1,0 +1,207 @@
+//! Drives a machine with a virtual clock and stub actions.
+//!
+//! The function `act` returns its arguments after `takes` milliseconds, but fails with status 503 the first
+//! `fails` times that it sees a key, asking for a pause of `retryAfter` milliseconds. Other actions return "reply".
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_flow::action::Action;
+use penstock_flow::machine::{Effects, Entry, Machine, Progress, Ticket};
+use penstock_flow::{Diagnostic, Fault, Flow, Functions, InvalidFlow, Timestamp, Value, load};
+use uuid::Uuid;
+
+pub const ID: Uuid = Uuid::from_u128(7);
+pub const DOCUMENT: &str = "document: {dsl: '1.0.3', namespace: test, name: sample, version: '0.1.0'}";
+/// 2030-01-01T00:00:00Z.
+const START_MICROS: i64 = 1_893_456_000_000_000;
+
+pub fn at(millis: u64) -> Timestamp {
+    Timestamp::from_micros(START_MICROS) + Duration::from_millis(millis)
+}
+
+#[track_caller]
+pub fn json(text: &str) -> Value {
+    Value::from_json(text.as_bytes()).unwrap_or_else(|error| panic!("{error} in {text}"))
+}
+
+/// A whole file from an indented list of tasks, or from top-level keys. `body` begins on line 3.
+pub fn source(body: &str) -> String {
+    let body = body.trim_start_matches('\n');
+    let indent = body.len() - body.trim_start().len();
+    let lines: Vec<_> = body.lines().map(|line| line.get(indent..).unwrap_or_default()).collect();
+    format!("{DOCUMENT}\n{}\n{}\n", if lines[0].starts_with('-') { "do:" } else { "" }, lines.join("\n"))
+}
+
+pub fn load_file(source: &str) -> Result<Flow, InvalidFlow> {
+    load(source, Functions::Only(&["act"]))
+}
+
+#[track_caller]
+pub fn flow(body: &str) -> Flow {
+    load_file(&source(body)).unwrap_or_else(|invalid| panic!("{invalid}"))
+}
+
+#[track_caller]
+pub fn diagnostics(source: &str) -> Vec<Diagnostic> {
+    load_file(source).err().unwrap_or_else(|| panic!("this loaded:\n{source}")).diagnostics
+}
+
+/// Asserts that the flow has one error, and that its message contains `words`.
+#[track_caller]
+pub fn refused(body: &str, words: &str) -> Diagnostic {
+    let mut found = diagnostics(&source(body));
+    assert!(found.len() == 1 && found[0].message.contains(words), "wanted only `{words}`, got {found:#?}");
+    found.remove(0)
+}
+
+#[track_caller]
+pub fn assert_output(body: &str, input: &str, expected: &str) -> Run {
+    let mut run = Run::new(body, input);
+    assert_eq!(run.finish(), Ok(json(expected)));
+    run
+}
+
+/// Asserts a standard error, of the kind that ends its URI.
+#[track_caller]
+pub fn assert_fault(body: &str, input: &str, kind: &str, instance: &str) -> Fault {
+    let fault = Run::new(body, input).finish().unwrap_err();
+    let status = [("timeout", 408), ("runtime", 500)].iter().find(|it| it.0 == kind).map_or(400, |it| it.1);
+    assert_eq!(fault.kind, format!("https://open-workflow-specification.org/spec/1.0.0/errors/{kind}"), "{fault}");
+    assert_eq!((fault.status, fault.instance.as_deref()), (status, Some(instance)), "{fault}");
+    assert!(fault.title.is_some() && fault.detail.is_some());
+    fault
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Call {
+    pub millis: u64,
+    pub key: Uuid,
+    pub action: Action,
+}
+
+/// All that the world sees of a run.
+#[derive(Debug, Default, PartialEq)]
+pub struct Seen {
+    pub calls: Vec<Call>,
+    pub cancelled: Vec<Uuid>,
+    pub events: Vec<Value>,
+    pub history: Vec<Entry>,
+}
+
+struct InFlight {
+    /// `None` from a reload until the machine asks for it again.
+    ticket: Option<Ticket>,
+    call: Call,
+    ends: u64,
+    result: Result<Value, Fault>,
+}
+
+pub struct Run {
+    pub machine: Machine,
+    pub id: Uuid,
+    pub millis: u64,
+    pub budget: usize,
+    pub seen: Seen,
+    input: Value,
+    in_flight: Vec<InFlight>,
+}
+
+impl Run {
+    #[track_caller]
+    pub fn new(body: &str, input: &str) -> Self {
+        Self::of(Arc::new(flow(body)), ID, json(input))
+    }
+
+    pub fn of(flow: Arc<Flow>, id: Uuid, input: Value) -> Self {
+        let machine = Machine::new(flow, id, input.clone());
+        Self { machine, id, millis: 0, budget: 1000, seen: Seen::default(), input, in_flight: Vec::new() }
+    }
+
+    pub fn call_times(&self) -> Vec<u64> {
+        self.seen.calls.iter().map(|call| call.millis).collect()
+    }
+
+    pub fn keys(&self) -> Vec<Uuid> {
+        self.seen.calls.iter().map(|call| call.key).collect()
+    }
+
+    pub fn actions_in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
+    /// Replaces the machine by one made from its snapshot. Actions carry on, and are found again by their keys.
+    pub fn reload(&mut self) {
+        let (flow, input) = (self.machine.flow().clone(), json(&self.input.to_json()));
+        self.machine = Machine::restore(flow, self.id, input, &self.machine.snapshot()).unwrap();
+        self.in_flight.iter_mut().for_each(|action| action.ticket = None);
+    }
+
+    /// Reloads, and loses the actions in flight.
+    pub fn crash(&mut self) {
+        self.reload();
+        self.in_flight.clear();
+    }
+
+    /// One turn, with a result if one is ready.
+    pub fn turn(&mut self) -> Progress {
+        let ready = self.in_flight.iter().position(|action| action.ends <= self.millis);
+        let result = ready.map(|at| self.in_flight.remove(at)).map(|it| (it.ticket.unwrap(), it.result));
+        self.advance(result, self.budget)
+    }
+
+    pub fn advance(&mut self, result: Option<(Ticket, Result<Value, Fault>)>, budget: usize) -> Progress {
+        let mut effects = Effects::default();
+        let progress = self.machine.advance(at(self.millis), result, budget, &mut effects);
+        for request in effects.starts {
+            let call = Call { millis: self.millis, key: request.idempotency_key, action: request.action };
+            match self.in_flight.iter_mut().find(|it| it.ticket.is_none() && it.call.key == call.key) {
+                Some(known) => {
+                    assert_eq!(known.call.action, call.action, "a reload changed an action's arguments");
+                    known.ticket = Some(request.ticket);
+                }
+                None => self.start(request.ticket, call),
+            }
+        }
+        let is_unwanted = |it: &mut InFlight| it.ticket.is_none_or(|ticket| effects.cancels.contains(&ticket));
+        self.seen.cancelled.extend(self.in_flight.extract_if(.., is_unwanted).map(|it| it.call.key));
+        self.seen.events.extend(effects.events);
+        self.seen.history.extend(effects.history);
+        progress
+    }
+
+    fn start(&mut self, ticket: Ticket, call: Call) {
+        let reply = if let Action::Function { input, .. } = &call.action { input.clone() } else { "reply".into() };
+        let number = |key| reply.get(key).and_then(Value::as_number).map(|number| number.as_f64() as u64);
+        let ends = self.millis + number("takes").unwrap_or(0);
+        let earlier = self.seen.calls.iter().filter(|it| it.key == call.key).count() as u64;
+        let mut busy = Fault::new("urn:busy", 503);
+        busy.retry_after = number("retryAfter").map(Duration::from_millis);
+        let result = if earlier < number("fails").unwrap_or(0) { Err(busy) } else { Ok(reply) };
+        self.seen.calls.push(call.clone());
+        self.in_flight.push(InFlight { ticket: Some(ticket), call, ends, result });
+    }
+
+    /// Gives the result if there is one, or else moves the clock to when something next happens.
+    pub fn follow(&mut self, progress: Progress) -> Option<Result<Value, Fault>> {
+        match progress {
+            Progress::Completed(output) => return Some(Ok(output)),
+            Progress::Faulted(fault) => return Some(Err(fault)),
+            Progress::Runnable { .. } => {}
+            Progress::Blocked { until } => {
+                let timer = until.map(|until| until.since(at(0)).as_micros().div_ceil(1000) as u64);
+                let next = self.in_flight.iter().map(|action| action.ends).chain(timer).min();
+                self.millis = self.millis.max(next.expect("the instance is blocked on nothing"));
+            }
+        }
+        None
+    }
+
+    pub fn finish(&mut self) -> Result<Value, Fault> {
+        let mut turns = (0..100_000).filter_map(|_| {
+            let progress = self.turn();
+            self.follow(progress)
+        });
+        turns.next().expect("the instance does not end")
+    }
+}
