@@ -116,7 +116,7 @@ pub(crate) enum Kind {
         with: Template,
     },
     Action {
-        call: Box<ActionCall>,
+        call: ActionCall,
         reads_context: bool,
     },
 }
@@ -134,7 +134,7 @@ impl Kind {
             Self::Fork { .. } => "fork",
             Self::Try(_) => "try",
             Self::Call { .. } => "call",
-            Self::Action { call, .. } => match **call {
+            Self::Action { call, .. } => match call {
                 ActionCall::Http(_) => "http",
                 ActionCall::Shell(_) => "shell",
                 ActionCall::Function { .. } => "function",
@@ -193,8 +193,8 @@ pub(crate) enum Backoff {
 }
 
 pub(crate) enum ActionCall {
-    Http(HttpCall),
-    Shell(ShellCall),
+    Http(Box<HttpCall>),
+    Shell(Box<ShellCall>),
     Function { name: Name, with: Template },
 }
 

@@ -22,7 +22,7 @@ impl<'a> Loader<'a> {
         let own = self.declared.get("functions").map_or(&[][..], |functions| &functions.children);
         if name == "http" {
             let with = self.need(task, "with")?;
-            return self.action(|loader| loader.http(with).map(ActionCall::Http));
+            return self.action(|loader| loader.http(with).map(Box::new).map(ActionCall::Http));
         } else if is_built_in(name) {
             self.unsupported(node.span(), format_args!("`call: {name}`"));
             return None;
@@ -48,7 +48,7 @@ impl<'a> Loader<'a> {
 
     fn action(&mut self, load: impl FnOnce(&mut Self) -> Option<ActionCall>) -> Option<Kind> {
         self.read_context = false;
-        let call = Box::new(load(self)?);
+        let call = load(self)?;
         Some(Kind::Action { call, reads_context: self.read_context })
     }
 
@@ -169,7 +169,7 @@ impl<'a> Loader<'a> {
         let ("shell", shell) = self.one_of(&fields, &processes)? else { return None };
         self.needs.insert(Need::Shell);
         let output = is_awaited.then(|| output.unwrap_or(ShellOutput::Stdout));
-        self.action(|loader| loader.shell(shell, output).map(ActionCall::Shell))
+        self.action(|loader| loader.shell(shell, output).map(Box::new).map(ActionCall::Shell))
     }
 
     fn shell(&mut self, node: &'a Node, output: Option<ShellOutput>) -> Option<ShellCall> {

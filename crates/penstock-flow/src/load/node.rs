@@ -34,7 +34,11 @@ impl Node {
             reject_unsupported_tags: true,
             with_snippet: false,
             duplicate_keys: DuplicateKeyPolicy::PassThrough,
-            budget: serde_saphyr::budget! { max_depth: MAX_NESTING, max_nodes: MAX_NODES, enforce_alias_anchor_ratio: false },
+            budget: serde_saphyr::budget! {
+                max_depth: MAX_NESTING,
+                max_nodes: MAX_NODES,
+                enforce_alias_anchor_ratio: false,
+            },
         };
         serde_saphyr::from_str_with_options(source, options).map_err(|error| Box::new(explain(source, &error)))
     }

@@ -78,7 +78,7 @@ impl<'a> Scope<'a> {
 
     fn authorization_descriptor(&self) -> Result<Value, Fault> {
         let Some(Kind::Action { call, .. }) = self.visit.map(|visit| &visit.task.kind) else { return Ok(Value::Null) };
-        let ActionCall::Http(http) = &**call else { return Ok(Value::Null) };
+        let ActionCall::Http(http) = call else { return Ok(Value::Null) };
         // Without the visit, so that a policy which reads `$authorization` does not go round for ever.
         let resolved = Self { visit: None, ..*self }.authorization(http)?;
         let describe =

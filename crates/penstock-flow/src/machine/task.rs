@@ -7,7 +7,7 @@ use super::scope::{Scope, Visit, within_limits};
 use super::state::{Body, Branch, Cursor, Deadline, Frame, Pass, Pending, Slot};
 use super::{Polled, Request, Ticket, Turn};
 use crate::fault::{Fault, Standard};
-use crate::model::{ActionCall, Kind, ShellCall, Task, Then};
+use crate::model::{ActionCall, Kind, Task, Then};
 use crate::value::Value;
 
 /// Only a function that calls itself can get here. The walk recurses, and so does the snapshot's decoder.
@@ -141,7 +141,7 @@ impl Turn<'_> {
         let Some((_, result)) = self.result.take_if(|result| result.0 == ticket) else { return Ok(None) };
         pending.ticket = None;
         let output = result?;
-        let is_detached = matches!(call, ActionCall::Shell(ShellCall { output: None, .. }));
+        let is_detached = matches!(call, ActionCall::Shell(shell) if shell.output.is_none());
         Ok(Some(if is_detached { input.clone() } else { output }.into()))
     }
 

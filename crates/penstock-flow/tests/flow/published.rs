@@ -23,7 +23,7 @@ fn spec(part: &str) -> Option<PathBuf> {
     if !path.exists() {
         assert!(std::env::var("CI").as_deref() != Ok("true"), "{} is missing", path.display());
         // Not `eprintln!`, which the test harness captures.
-        writeln!(std::io::stderr(), "SKIPPED: ../shared/spec/{part} is not there").unwrap();
+        _ = writeln!(std::io::stderr(), "SKIPPED: ../shared/spec/{part} is not there");
     }
     path.exists().then_some(path)
 }
