@@ -138,7 +138,7 @@ impl Gathering {
             ]);
         }
         for (name, value) in flags {
-            value.map(|value| self.put(name, value, Layer::Flag, &format!("--{name}")));
+            value.inspect(|value| self.put(name, value, Layer::Flag, &format!("--{name}")));
         }
         Ok(())
     }

@@ -51,6 +51,9 @@ pub(crate) struct Flows {
     compiled: Mutex<HashMap<Digest, Arc<Flow>>>,
     /// The store refuses a start that a stale entry chose, so an entry may be used without asking.
     by_name: Mutex<HashMap<String, Chosen>>,
+    /// Those who miss take turns, so that a burst reads and compiles a flow once, and keeps its order.
+    finding: tokio::sync::Mutex<()>,
+    compiling: tokio::sync::Mutex<()>,
 }
 
 /// A need, or an offer, as the store compares them.
@@ -81,7 +84,8 @@ pub(crate) async fn compile(source: String, functions: Option<Vec<String>>) -> R
 
 impl Flows {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, compiled: Mutex::default(), by_name: Mutex::default() }
+        let (compiled, by_name, finding, compiling) = Default::default();
+        Self { store, compiled, by_name, finding, compiling }
     }
 
     pub async fn deploy(
@@ -123,8 +127,10 @@ impl Flows {
     }
 
     pub async fn by_digest(&self, digest: Digest) -> Result<Arc<Flow>, Error> {
-        if let Some(flow) = self.compiled.lock().get(&digest) {
-            return Ok(flow.clone());
+        let known = || self.compiled.lock().get(&digest).cloned();
+        let _turn = if known().is_none() { Some(self.compiling.lock().await) } else { None };
+        if let Some(flow) = known() {
+            return Ok(flow);
         }
         Ok(self.keep(digest, compile(self.definition(digest).await?.source, None).await?))
     }
@@ -144,8 +150,10 @@ impl Flows {
 
     /// `namespace/name@version`, or without a version the highest.
     pub async fn by_name(&self, reference: &str) -> Result<Chosen, Error> {
-        if let Some(chosen) = self.by_name.lock().get(reference) {
-            return Ok(chosen.clone());
+        let known = || self.by_name.lock().get(reference).cloned();
+        let _turn = if known().is_none() { Some(self.finding.lock().await) } else { None };
+        if let Some(chosen) = known() {
+            return Ok(chosen);
         }
         let (_, found, revision) = self.find(reference).await?;
         let chosen =

@@ -1,1 +1,109 @@
+//! The scheduler's invariants, over random sequences of what can happen to it.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::settings::Settings;
+
+fn rules(settings: &[(&str, String)]) -> Queue {
+    let given: BTreeMap<_, _> = settings.iter().map(|(name, value)| (format!("queue.{name}"), value.clone())).collect();
+    Settings::resolve(&given).unwrap().queue
+}
+
+#[test]
+fn an_empty_level_builds_up_no_credit_and_keeps_its_debt() {
+    let mut stride = Stride::new([16, 4, 1]);
+    let mut round =
+        |levels: &[Priority], count| Vec::from_iter((0..count).flat_map(|_| stride.choose(levels.iter().copied())));
+    let lows = |round: Vec<Priority>| round.iter().filter(|level| **level == Priority::Low).count();
+    round(&[Priority::High], 1000);
+    assert_eq!(lows(round(&[Priority::High, Priority::Low], 34)), 2);
+    // Low comes and goes, as it would if it had one instance at a time.
+    let turns =
+        (0..170).flat_map(|_| [round(&[Priority::High], 1), round(&[Priority::High, Priority::Low], 1)].concat());
+    assert!((19..=21).contains(&lows(turns.collect())));
+}
+
+#[derive(Debug, Clone)]
+enum Happening {
+    Start(usize, bool),
+    Queue(usize),
+    End(prop::sample::Index),
+    SafePoint(prop::sample::Index),
+    Move(prop::sample::Index, usize),
+    Commit,
+}
+
+fn happening() -> impl Strategy<Value = Happening> {
+    prop_oneof![
+        (0..3usize, any::<bool>()).prop_map(|(level, is_foreground)| Happening::Start(level, is_foreground)),
+        (0..3usize).prop_map(Happening::Queue),
+        any::<prop::sample::Index>().prop_map(Happening::End),
+        any::<prop::sample::Index>().prop_map(Happening::SafePoint),
+        (any::<prop::sample::Index>(), 0..3usize).prop_map(|(which, level)| Happening::Move(which, level)),
+        Just(Happening::Commit),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn workers_are_never_overdrawn_and_never_idle_while_work_waits(
+        workers in 1..10usize,
+        share in 1..=10u8,
+        happenings in prop::collection::vec(happening(), 1..300),
+    ) {
+        let rules = rules(&[("workers", workers.to_string()), ("background_share", (f64::from(share) / 10.0).to_string())]);
+        let mut scheduler = Scheduler::new(rules.clone());
+        let (mut stored, mut ids, mut now) = (Survey::default(), Vec::new(), Timestamp::MIN);
+        let mut fresh = (0..).map(Uuid::from_u128);
+        for happening in happenings {
+            now = now + Duration::from_millis(20);
+            match happening {
+                Happening::Start(level, is_foreground) => {
+                    let (id, level) = (fresh.next().unwrap(), Priority::ALL[level]);
+                    let class = if is_foreground { Class::Foreground } else { Class::Background };
+                    if !scheduler.admit(id, level, class, now) {
+                        scheduler.wait(id, level, Class::Background, Line::Resumed, now);
+                    }
+                    ids.push(id);
+                }
+                Happening::Queue(level) => stored.backlog[level][Line::New as usize] += 1,
+                Happening::Commit => {
+                    for claim in scheduler.take_claims() {
+                        let backlog = &mut stored.backlog[claim.priority as usize][claim.line as usize];
+                        *backlog = backlog.checked_sub(claim.count).expect("no more are claimed than are stored");
+                        let claimed: Vec<_> = fresh.by_ref().take(claim.count).collect();
+                        scheduler.claimed(claim, claimed.clone(), now);
+                        ids.extend(claimed);
+                    }
+                    scheduler.surveyed(&stored, now);
+                }
+                _ if ids.is_empty() => {}
+                Happening::End(which) => scheduler.release(ids.swap_remove(which.index(ids.len())), now),
+                Happening::Move(which, level) => scheduler.set_level(*which.get(&ids), Priority::ALL[level], now),
+                Happening::SafePoint(which) => {
+                    let (id, level) = (*which.get(&ids), scheduler.members[which.get(&ids)].level as usize);
+                    let is_wanted = scheduler.lines[..level].iter().any(|lines| lines.len() > 0);
+                    if scheduler.preempt(id, now) {
+                        prop_assert!(is_wanted);
+                        ids.retain(|other| *other != id);
+                    }
+                }
+            }
+            let running = |class| ids.iter().filter(|id| scheduler.has_worker(**id) && scheduler.members[*id].class == class).count();
+            let background = running(Class::Background) + scheduler.unsent.as_flattened().iter().sum::<usize>();
+            prop_assert_eq!(background, scheduler.busy.iter().sum::<usize>());
+            prop_assert!(background <= rules.background_workers);
+            prop_assert!(background + running(Class::Foreground) <= workers);
+            for level in Priority::ALL {
+                prop_assert!(scheduler.lines[level as usize].len() == 0 || !scheduler.has_worker_for(level));
+            }
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The real binary, with real files, processes, signals and sockets.
+
+mod api;
+mod bad_input;
+mod bulk;
+mod commands;
+mod conformance;
+mod crashes;
+mod http_calls;
+mod settings;
+mod shell;
+mod support;
+mod trust;

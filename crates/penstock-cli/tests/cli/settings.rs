@@ -1,0 +1,78 @@
+//! Where settings come from.
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn a_flag_beats_set_which_beats_a_variable_which_beats_the_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "penstock.toml",
+        "\u{feff}store = 'file.db'\r\n[queue]\r\nworkers = 1\r\nweights = { low = 2 }\r\npreempt.after = '1m'\r\n",
+    );
+    let config = |flags: &str| {
+        let variables =
+            [("PENSTOCK_QUEUE_WORKERS", "2"), ("PENSTOCK_QUEUE_PREEMPT_AFTER", "2m"), ("PENSTOCK_TOKEN", "hush")];
+        Ran::of(sandbox.command(&format!("config --json {flags}")).envs(variables)).json()
+    };
+    let all = config("--set queue.workers=3 --set store=set.db --store flag.db");
+    let names = ["store", "queue.workers", "queue.preempt.after", "queue.weights.low", "queue.weights.high"];
+    assert_eq!(
+        names.map(|name| &all["settings"][name]),
+        ["flag.db", "3", "2m", "2", "16"].map(|it| json!(it)).each_ref()
+    );
+    let origins = ["--store", "--set", "PENSTOCK_QUEUE_PREEMPT_AFTER", "penstock.toml", "default"];
+    assert_eq!(names.map(|name| all["origins"][name].as_str().unwrap()), origins);
+    assert!(!all.to_string().contains("hush"));
+    assert_eq!(config("--set queue.profile=classic")["settings"]["queue.preempt.backlog"], "100");
+}
+
+#[tokio::test]
+async fn a_server_runs_with_the_settings_of_its_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("etc/flows/touch.yaml", flow("touch", "- it: { run: { shell: { command: echo hi } } }"));
+    sandbox.write("etc/host.toml", "store = 'host.db'\nflows = 'flows'\nallow = ['shell']\n[queue]\nworkers = 6");
+    let server = sandbox.serve("--config etc/host.toml").await;
+    let run = |arguments: &str| Ran::of(sandbox.command(arguments).env("PENSTOCK_SERVER", &server.url));
+    assert_eq!(run("start test/touch --wait").json(), "hi");
+    assert_eq!(run("queue --json").json()["background_workers"], 3);
+    assert_eq!(run("config --json").json()["settings"]["queue.workers"], "6");
+    assert!(sandbox.path("etc/host.db").exists());
+    run("queue --set queue.workers=1").fails(2, &["queue.workers", "no effect"]);
+    run("list --store other.db").fails(0, &["no store at other.db"]);
+}
+
+#[test]
+fn an_unknown_or_senseless_setting_is_refused_by_name_and_origin() {
+    let sandbox = Sandbox::new();
+    sandbox.run("config --set queue.wrokers=2").fails(2, &["`queue.wrokers` (from --set)", "`queue.workers`"]);
+    sandbox.run("config --set stroe=a").fails(2, &["did you mean `store`"]);
+    sandbox.run("config --set workers").fails(2, &["NAME=VALUE"]);
+    sandbox.run("list --store a.db --server http://127.0.0.1:1").fails(2, &["not both"]);
+    sandbox.run("serve --listen 7878").fails(2, &["listen", "127.0.0.1:7878"]);
+    sandbox.run("config --config missing.toml").fails(2, &["missing.toml"]);
+    let with = |name: &str, value: &str| Ran::of(sandbox.command("config").env(name, value));
+    with("PENSTOCK_QUEUE_WORKERS", "many").fails(2, &["PENSTOCK_QUEUE_WORKERS", "whole number"]);
+    with("PENSTOCK_QUEUE_WORKER", "2").fails(2, &["did you mean PENSTOCK_QUEUE_WORKERS"]);
+    with("PENSTOCK_DEPLOY_SCRIPT_DIR", "a").fails(0, &["ignored"]);
+    sandbox.write("penstock.toml", "[queue]\nbackground_share = 2");
+    sandbox.run("config").fails(2, &["`queue.background_share` (from penstock.toml)"]);
+    sandbox.write("penstock.toml", "[queue]\nworkers = ");
+    sandbox.run("config").fails(2, &["penstock.toml", "line 2"]);
+}
+
+#[test]
+fn the_manual_has_every_setting_and_command() {
+    let sandbox = Sandbox::new();
+    let manual = |page: &str| std::fs::read_to_string(root().join("docs").join(page)).unwrap();
+    let settings = manual("settings.md") + &manual("priority.md") + &manual("persistence.md");
+    for name in sandbox.run("config --json").json()["settings"].as_object().unwrap().keys() {
+        assert!(settings.contains(&format!("`{name}`")), "the manual lacks {name}");
+    }
+    let help = sandbox.run("--help").out;
+    let commands =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
+    let missing: Vec<_> = commands.filter(|name| !manual("commands.md").contains(&format!("`{name}"))).collect();
+    assert_eq!(missing, ["help"]);
+}

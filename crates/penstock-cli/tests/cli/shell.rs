@@ -1,0 +1,73 @@
+//! `run.shell`.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::*;
+
+/// Leaves a grandchild that would outlive its shell, and notes its id in `pid`.
+const LINGER: &str = "run: { shell: { command: '(sleep 600 & echo $! > pid; wait) & wait' } }";
+
+fn wait_for_grandchild(sandbox: &Sandbox) {
+    eventually(|| !sandbox.lines("pid").is_empty());
+}
+
+fn assert_grandchild_dies(sandbox: &Sandbox) {
+    let pid = sandbox.lines("pid").remove(0);
+    // It stays a zombie where nothing reaps orphans.
+    let state = || Ran::of(std::process::Command::new("ps").args(["-o", "stat=", "-p", &pid])).out;
+    eventually(|| matches!(state().trim().chars().next(), None | Some('Z')));
+}
+
+#[test]
+fn a_timeout_ends_the_whole_process_group() {
+    let sandbox = Sandbox::new();
+    sandbox.flow("slow", &format!("- slow: {{ {LINGER}, timeout: {{ after: PT2S }} }}"));
+    assert_eq!(sandbox.run("run slow.yaml --json").fails(1, &["/do/0/slow"]).error()["status"], 408);
+    assert_grandchild_dies(&sandbox);
+}
+
+#[test]
+fn so_does_losing_a_race() {
+    let sandbox = Sandbox::new();
+    let fast = "run: { shell: { command: 'until [ -s pid ]; do sleep 0.01; done; echo won' } }";
+    let branches = format!("[ {{ slow: {{ {LINGER} }} }}, {{ fast: {{ {fast} }} }} ]");
+    sandbox.flow("race", &format!("- race: {{ fork: {{ compete: true, branches: {branches} }} }}"));
+    assert_eq!(sandbox.run("run race.yaml").json(), json!("won"));
+    assert_grandchild_dies(&sandbox);
+}
+
+#[test]
+fn so_does_a_forced_cancel_from_another_process() {
+    let sandbox = Sandbox::new();
+    sandbox.flow("slow", &format!("- slow: {{ {LINGER} }}"));
+    let process = sandbox.spawn("run slow.yaml");
+    wait_for_grandchild(&sandbox);
+    sandbox.run("cancel --flow test/slow --force").ok();
+    process.wait().fails(1, &["cancelled"]);
+    assert_grandchild_dies(&sandbox);
+}
+
+#[test]
+fn so_does_a_second_ctrl_c() {
+    let sandbox = Sandbox::new();
+    sandbox.flow("slow", &format!("- slow: {{ {LINGER} }}"));
+    let process =
+        Process::spawn_logged(&mut sandbox.command("run slow.yaml --set shutdown_grace=1h"), &sandbox.path("stderr"));
+    wait_for_grandchild(&sandbox);
+    process.signal(Signal::INT);
+    eventually(|| !sandbox.lines("stderr").is_empty());
+    process.signal(Signal::INT);
+    assert_eq!(process.wait().code, 130);
+    assert_grandchild_dies(&sandbox);
+}
+
+#[test]
+fn input_stays_text_and_the_host_s_settings_stay_hidden() {
+    let sandbox = Sandbox::new();
+    let shell = r#"{ command: 'printf "%s|%s" "$1" "$PENSTOCK_TOKEN"', arguments: ['${ .text }'] }"#;
+    sandbox.flow("quote", &format!("- it: {{ run: {{ shell: {shell} }} }}"));
+    sandbox.write("input.json", json!({ "text": "$(touch made); `touch made` \"'" }).to_string());
+    let ran = Ran::of(sandbox.command("run quote.yaml --input @input.json").env("PENSTOCK_TOKEN", "hush"));
+    assert_eq!((ran.json(), sandbox.path("made").exists()), (json!("$(touch made); `touch made` \"'|"), false));
+}

@@ -1,0 +1,95 @@
+//! Permissions, tokens, and the checks on Host and Origin.
+
+use serde_json::json;
+
+use crate::support::*;
+
+const TOUCH: &str = "- it: { run: { shell: { command: touch made } } }";
+
+#[tokio::test]
+async fn a_server_runs_no_shell_unless_it_is_allowed_to() {
+    let sandbox = Sandbox::new();
+    sandbox.flow("touch", TOUCH);
+    sandbox.write("flows/touch.yaml", flow("touch", TOUCH));
+    sandbox.run("serve --listen 127.0.0.1:0 --flows flows").fails(2, &["touch.yaml", "--allow shell"]);
+    sandbox.run("serve --listen 127.0.0.1:0 --allow script").fails(2, &["`script` is not supported"]);
+    let server = sandbox.serve("").await;
+    assert_eq!(server.call("POST /v1/flows", flow("touch", TOUCH)).await.0, 403);
+    assert_eq!(server.call("POST /v1/instances", json!({ "definition": flow("touch", TOUCH) })).await.0, 403);
+    sandbox.run("deploy touch.yaml").ok();
+    assert_eq!(server.call("POST /v1/instances", json!({ "flow": "test/touch", "mode": "foreground" })).await.0, 403);
+    let started = sandbox.run("start test/touch");
+    let id = started.fails(0, &["offers all that the flow needs: shell"]).ok();
+    assert_eq!(server.get(&format!("/v1/instances/{id}?wait=200ms")).await["status"], "pending");
+    assert!(!sandbox.path("made").exists());
+    let _allowed = sandbox.serve("--allow shell").await;
+    assert_eq!(server.get(&format!("/v1/instances/{id}?wait=2m")).await["status"], "completed");
+    assert!(sandbox.path("made").exists());
+}
+
+#[tokio::test]
+async fn on_loopback_a_web_page_cannot_drive_it() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("").await;
+    server.deploy("echo", ECHO).await;
+    let port = server.url.rsplit(':').next().unwrap();
+    for (header, value, status) in [
+        ("origin", "https://evil.example".to_owned(), 403),
+        ("origin", "null".to_owned(), 403),
+        ("origin", "http://127.0.0.1:1".to_owned(), 403),
+        ("host", format!("evil.example:{port}"), 403),
+        ("host", format!("localhost.evil.example:{port}"), 403),
+        ("origin", server.url.clone(), 201),
+        ("host", format!("localhost:{port}"), 201),
+        ("host", format!("[::1]:{port}"), 201),
+    ] {
+        let request = server.request("POST /v1/instances", json!({ "flow": "test/echo" })).header(header, &value);
+        assert_eq!(answer(request).await.0, status, "{header}: {value}");
+    }
+    assert_eq!(sandbox.count("ps_instances"), 3);
+}
+
+#[tokio::test]
+async fn off_loopback_every_request_needs_a_token_with_its_role() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("--listen 0.0.0.0:0").await;
+    let tokens = ["read", "run", "admin"]
+        .map(|role| sandbox.run(&format!("token create {role}er --role {role}")).ok().to_owned());
+    let start = json!({ "flow": "test/echo" }).to_string();
+    for (route, body, least) in [
+        ("POST /v1/flows", flow("echo", ECHO), 2),
+        ("GET /v1/instances", String::new(), 0),
+        ("GET /openapi.json", String::new(), 0),
+        ("POST /v1/instances", start.clone(), 1),
+        ("POST /v1/instances/batch", format!(r#"{{"starts": [{start}]}}"#), 1),
+        ("POST /v1/instances", json!({ "definition": flow("own", ECHO) }).to_string(), 2),
+        ("POST /v1/instances/batch", json!({ "starts": [{ "definition": flow("own", ECHO) }] }).to_string(), 2),
+        ("GET /v1/tokens", String::new(), 2),
+        ("POST /v1/tokens", json!({ "name": "more", "role": "admin" }).to_string(), 2),
+    ] {
+        assert_eq!(server.call(route, &body).await.0, 401, "{route}");
+        assert_eq!(answer(server.request(route, &body).bearer_auth("pst_guess")).await.0, 401, "{route}");
+        for (role, token) in tokens.iter().enumerate() {
+            let status = answer(server.request(route, &body).bearer_auth(token)).await.0;
+            assert!(if role < least { status == 403 } else { status < 300 }, "{route} as {role}: {status}");
+        }
+    }
+    assert_eq!((server.call("GET /healthz", "").await.0, server.call("GET /readyz", "").await.0), (200, 200));
+
+    let list = format!("list --server {}", server.url);
+    sandbox.run(&list).fails(1, &["token"]);
+    Ran::of(sandbox.command(&list).env("PENSTOCK_TOKEN", &tokens[0])).ok();
+    sandbox.run(&format!("token revoke reader --server {} --token {}", server.url, tokens[2])).ok();
+    sandbox.run(&format!("{list} --token {}", tokens[0])).fails(1, &["revoked"]);
+    sandbox.run("token revoke runer").ok();
+    eventually(|| sandbox.run(&format!("{list} --token {}", tokens[1])).code == 1);
+    let stored = ["penstock.db", "penstock.db-wal"].map(|name| std::fs::read(sandbox.path(name)).unwrap()).concat();
+    assert!(!String::from_utf8_lossy(&stored).contains(&tokens[2][4..]));
+    assert!(!sandbox.run("token list --json").ok().contains(&tokens[2]));
+}
+
+#[tokio::test]
+async fn tokens_can_be_demanded_on_loopback_too() {
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.serve("--require-tokens").await.call("GET /v1/queue", "").await.0, 401);
+}

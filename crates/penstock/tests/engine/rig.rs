@@ -1,0 +1,170 @@
+//! An engine on a virtual clock, with a function `work` that takes a given time and keeps a log.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use penstock::internal::{self, Clock};
+use penstock::{Builder, Context, Engine, Handle, Instance, InstanceId, Priority, Start};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+/// Runs `steps` actions of `ms` each. With `nap`, it first waits that many milliseconds.
+const JOB: &str = r#"
+- nap: { if: .nap, wait: '${ { milliseconds: .nap } }' }
+- steps:
+    for: { in: '[range(.steps)]', each: step }
+    do:
+      - step:
+          call: work
+          with: { name: '${ .name }', step: '${ $step }', ms: '${ .ms }' }
+          output: { as: '. as $step | $input | .done += [$step]' }
+"#;
+
+const BLIP: &str = "- step: { call: work, with: { name: '${ .name }', step: 0, ms: '${ .ms }' } }";
+
+pub fn flow(name: &str, tasks: &str) -> String {
+    format!("document: {{ dsl: '1.0.3', namespace: test, name: {name}, version: '1.0.0' }}\ndo:\n{tasks}")
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Call {
+    pub name: String,
+    pub step: u64,
+    ms: u64,
+    /// Milliseconds since the rig was made.
+    #[serde(skip)]
+    pub at: u64,
+    #[serde(skip)]
+    pub key: String,
+}
+
+#[derive(Default)]
+pub struct Log {
+    pub calls: Vec<Call>,
+    pub running: usize,
+    pub peak: usize,
+}
+
+struct Running(Arc<Mutex<Log>>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.lock().running -= 1;
+    }
+}
+
+pub struct World {
+    directory: tempfile::TempDir,
+    began: Instant,
+    clock: Clock,
+    pub log: Arc<Mutex<Log>>,
+}
+
+impl World {
+    pub fn new() -> Self {
+        let began = Instant::now();
+        let clock = Clock::Virtual { began, at: SystemTime::now().into() };
+        Self { directory: tempfile::tempdir().unwrap(), began, clock, log: Arc::default() }
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.directory.path().join("test.db")
+    }
+
+    pub fn bare(&self, settings: &[&str]) -> Builder {
+        let settings = settings.iter().map(|setting| setting.split_once('=').unwrap());
+        let builder = settings.fold(Engine::builder(self.path()), |builder, (name, value)| builder.set(name, value));
+        internal::with_clock(builder, self.clock)
+    }
+
+    pub fn builder(&self, settings: &[&str]) -> Builder {
+        let (log, began) = (self.log.clone(), self.began);
+        self.bare(settings).function("work", move |call: Call, context: Context| {
+            let running = Running(log.clone());
+            let mut log = log.lock();
+            log.running += 1;
+            log.peak = log.peak.max(log.running);
+            let (at, key) = (began.elapsed().as_millis() as u64, context.idempotency_key());
+            log.calls.push(Call { at, key, ..call.clone() });
+            async move {
+                let _running = running;
+                tokio::time::sleep(Duration::from_millis(call.ms)).await;
+                Ok(call.step)
+            }
+        })
+    }
+
+    pub async fn open(&self, settings: &[&str]) -> Engine {
+        let engine = self.builder(settings).open().await.unwrap();
+        engine.deploy(&flow("job", JOB)).await.unwrap();
+        engine.deploy(&flow("blip", BLIP)).await.unwrap();
+        engine
+    }
+
+    pub fn now(&self) -> u64 {
+        self.began.elapsed().as_millis() as u64
+    }
+
+    pub async fn until(&self, ms: u64) {
+        tokio::time::sleep_until(self.began + Duration::from_millis(ms)).await;
+    }
+
+    pub fn calls(&self, name: &str) -> Vec<Call> {
+        self.log.lock().calls.iter().filter(|call| call.name == name).cloned().collect()
+    }
+
+    pub fn times(&self, name: &str) -> Vec<u64> {
+        self.calls(name).iter().map(|call| call.at).collect()
+    }
+
+    pub fn steps(&self, name: &str) -> Vec<u64> {
+        self.calls(name).iter().map(|call| call.step).collect()
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.log.lock().calls.iter().map(|call| call.name.clone()).collect()
+    }
+
+    pub fn sql(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path()).unwrap()
+    }
+}
+
+/// Settings for this many background workers, as many for the foreground, and no reserve.
+pub fn workers(count: usize) -> [&'static str; 2] {
+    [format!("queue.workers={}", count * 2).leak(), "queue.high_reserve=0"]
+}
+
+pub fn with(base: [&'static str; 2], more: &[&'static str]) -> Vec<&'static str> {
+    [&base, more].concat()
+}
+
+pub fn job(engine: &Engine, name: &str, steps: u64, ms: u64) -> Start {
+    engine.start("test/job", json!({ "name": name, "steps": steps, "ms": ms }))
+}
+
+pub fn napper(engine: &Engine, name: &str, nap: u64) -> Start {
+    engine.start("test/job", json!({ "name": name, "steps": 1, "ms": 10, "nap": nap }))
+}
+
+/// One action, and no `wait`, so it may be quick.
+pub fn blip(engine: &Engine, name: &str, ms: u64) -> Start {
+    engine.start("test/blip", json!({ "name": name, "ms": ms }))
+}
+
+/// Blips that are named after their level.
+pub async fn flood(engine: &Engine, level: Priority, count: usize, ms: u64) -> Vec<Handle> {
+    let starts = (0..count).map(|_| blip(engine, level.as_str(), ms).priority(level).into_future());
+    futures_util::future::try_join_all(starts).await.unwrap()
+}
+
+pub async fn output(handle: Handle) -> Value {
+    handle.output().await.unwrap()
+}
+
+pub async fn look(engine: &Engine, id: InstanceId) -> Instance {
+    engine.instance(id).await.unwrap()
+}
