@@ -116,7 +116,7 @@ impl Committer {
 
     fn gather(&self, core: &mut Core) -> (Group, Replies) {
         let now = self.host.clock.now();
-        let (mut group, replies, changes_queue) = core.outbox.take(core.scheduler.has_urgent_work());
+        let (mut group, replies, changes_queue) = core.outbox.take(core.scheduler.has_urgent_work(now));
         group.host = core.lease.map(|lease| lease.host);
         group.now = now.as_micros();
         group.renew_lease = self.renew_at <= Instant::now();

@@ -9,6 +9,7 @@ mod stride;
 mod tests;
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use lines::{Lines, Pick};
 use penstock_flow::Timestamp;
@@ -17,6 +18,8 @@ use stride::Stride;
 use uuid::Uuid;
 
 use crate::settings::Queue;
+
+const LATELY: Duration = Duration::from_secs(1);
 
 /// How an instance uses a worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,6 +55,7 @@ pub(crate) struct Scheduler {
     foreground: usize,
     /// When each level last gave up a background worker.
     last_ran: [Option<Timestamp>; 3],
+    last_foreground: Option<Timestamp>,
     /// Reserved workers whose claims the host has yet to take, by line.
     unsent: [[usize; 2]; 3],
     granted: Vec<Uuid>,
@@ -67,6 +71,7 @@ impl Scheduler {
             busy: [0; 3],
             foreground: 0,
             last_ran: [None; 3],
+            last_foreground: None,
             unsent: Default::default(),
             granted: Vec::new(),
         }
@@ -77,9 +82,10 @@ impl Scheduler {
         self.rules.background_workers + self.rules.preempt.backlog
     }
 
-    /// Whether someone is waiting for one of the instances that run.
-    pub fn has_urgent_work(&self) -> bool {
-        self.busy[Priority::High as usize] + self.foreground > 0
+    /// Whether high or foreground work runs, or ran so lately that more is likely to come.
+    pub fn has_urgent_work(&self, now: Timestamp) -> bool {
+        let last = self.last_ran[Priority::High as usize].max(self.last_foreground);
+        self.busy[Priority::High as usize] + self.foreground > 0 || last.is_some_and(|at| now.since(at) < LATELY)
     }
 
     pub fn waiting_in_memory(&self) -> [usize; 3] {
@@ -133,7 +139,10 @@ impl Scheduler {
     fn remove(&mut self, id: Uuid, now: Timestamp) {
         match self.members.remove(&id) {
             Some(Member { level, state: State::Waiting(line), .. }) => _ = self.lines[level as usize].remove(id, line),
-            Some(Member { class: Class::Foreground, .. }) => self.foreground -= 1,
+            Some(Member { class: Class::Foreground, .. }) => {
+                self.foreground -= 1;
+                self.last_foreground = Some(now);
+            }
             Some(Member { level, .. }) => {
                 self.busy[level as usize] -= 1;
                 self.last_ran[level as usize] = Some(now);

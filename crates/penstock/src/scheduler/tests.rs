@@ -1,7 +1,6 @@
 //! The scheduler's invariants, over random sequences of what can happen to it.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

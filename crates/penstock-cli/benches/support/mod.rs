@@ -1,0 +1,88 @@
+//! A real server in a scratch directory, and the figures that the benchmarks print.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use penstock::BoxError;
+use serde_json::Value;
+
+pub type Result<T> = std::result::Result<T, BoxError>;
+
+/// The large size: a million, or the first argument that is a number.
+pub fn many() -> usize {
+    std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(1_000_000)
+}
+
+pub fn flow(name: &str, tasks: &str) -> String {
+    format!("document: {{ dsl: '1.0.3', namespace: bench, name: {name}, version: '1.0.0' }}\ndo:\n{tasks}")
+}
+
+pub struct Server {
+    process: Child,
+    directory: PathBuf,
+    url: String,
+    http: reqwest::Client,
+}
+
+fn penstock(directory: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
+    command.current_dir(directory).stderr(Stdio::null());
+    command
+}
+
+impl Server {
+    pub async fn start(directory: &Path, settings: &[&str]) -> Result<Self> {
+        let http = penstock::internal::http_client().await?;
+        let mut command = penstock(directory);
+        command.args(["serve", "--json", "--listen", "127.0.0.1:0"]).args(settings.iter().flat_map(|it| ["--set", it]));
+        let (mut process, mut line) = (command.stdout(Stdio::piped()).spawn()?, String::new());
+        BufReader::new(process.stdout.as_mut().ok_or("no stdout")?).read_line(&mut line)?;
+        let url = serde_json::from_str::<Value>(&line)?["url"].as_str().ok_or("no address")?.to_owned();
+        Ok(Self { process, directory: directory.to_owned(), url, http })
+    }
+
+    pub async fn post(&self, path: &str, body: impl ToString) -> Result<Value> {
+        self.send(self.http.post(format!("{}{path}", self.url)).body(body.to_string())).await
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value> {
+        self.send(self.http.get(format!("{}{path}", self.url))).await
+    }
+
+    async fn send(&self, request: reqwest::RequestBuilder) -> Result<Value> {
+        Ok(serde_json::from_slice(&request.send().await?.error_for_status()?.bytes().await?)?)
+    }
+
+    /// Starts low instances with `penstock start --inputs`, each with about 100 bytes of input.
+    pub fn start_many(&self, flow: &str, numbers: std::ops::Range<usize>) -> Result<Child> {
+        let line = |number| format!("{{\"number\": {number}, \"pad\": \"{:080}\"}}\n", number);
+        std::fs::write(self.directory.join("inputs.jsonl"), numbers.map(line).collect::<String>())?;
+        let arguments = ["start", flow, "--inputs", "inputs.jsonl", "--priority", "low", "--server", &self.url];
+        Ok(penstock(&self.directory).args(arguments).stdout(Stdio::null()).spawn()?)
+    }
+
+    /// `VmRSS` now, or its peak `VmHWM`. Linux only.
+    pub fn mebibytes(&self, field: &str) -> Result<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
+        let line = status.lines().find(|line| line.starts_with(field)).ok_or("no such field")?;
+        Ok(line.split_whitespace().nth(1).unwrap_or_default().parse::<u64>()? / 1024)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = (self.process.kill(), self.process.wait());
+    }
+}
+
+pub fn finished(mut child: Child) -> Result<()> {
+    if child.wait()?.success() { Ok(()) } else { Err("the bulk start failed".into()) }
+}
+
+pub fn percentiles(mut samples: Vec<Duration>) -> String {
+    samples.sort();
+    let at = |percent: usize| samples[(samples.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0;
+    format!("p50 {:.2} ms, p99 {:.2} ms ({} samples)", at(50), at(99), samples.len())
+}
