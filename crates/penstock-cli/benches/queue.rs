@@ -89,8 +89,20 @@ async fn claims(path: &Path) -> Result<String> {
         let claimed = store.commit(Arc::new(group)).await?.claims.concat().pop().ok_or("nothing was claimed")?;
         samples.push(began.elapsed());
         let (id, revision, next) = (claimed.id, claimed.revision, Next::Complete { output: "null".to_owned() });
-        checkpoints =
-            vec![Checkpoint { id, revision, state: None, history: None, events: Vec::new(), priority: None, next }];
+        let (state, history, events, topics, mail_seen, consumed, declined, priority) = Default::default();
+        checkpoints = vec![Checkpoint {
+            id,
+            revision,
+            state,
+            history,
+            events,
+            topics,
+            mail_seen,
+            consumed,
+            declined,
+            priority,
+            next,
+        }];
     }
     Ok(percentiles(samples))
 }

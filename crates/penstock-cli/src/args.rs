@@ -56,6 +56,12 @@ pub enum Command {
     #[command(after_help = "Examples:\n  penstock start shop/refund --input @refund.json --priority high --wait\n  \
         penstock start shop/import --inputs rows.jsonl --priority low --key import-17")]
     Start(Start),
+    /// Publish an event, or send it to one instance, and print its id
+    #[command(after_help = "Examples:\n  penstock send com.example.paid --data '{\"order\": 7}' --id payment-81\n  \
+        penstock send com.example.approved --to ID --wait")]
+    Send(Send),
+    /// List events, the newest first, with the instances that each matched
+    Events(Events),
     /// List instances, the newest first
     List(List),
     /// Show an instance, what it waits for, and its history
@@ -78,6 +84,15 @@ pub enum Command {
     #[command(override_usage = "penstock priority [OPTIONS] [ID]... <LEVEL>")]
     #[command(after_help = "Examples:\n  penstock priority ID high\n  penstock priority --flow shop/import low")]
     Priority(Selection),
+    /// Delete instances that have ended, and free their keys
+    #[command(after_help = "Example:\n  penstock purge --flow shop/import --older-than 1d")]
+    Purge {
+        #[command(flatten)]
+        selection: Selection,
+        /// Only those that ended longer ago than this, as in 12h. Alone, it is filter enough
+        #[arg(long, value_name = "DURATION", value_parser = penstock_flow::time::parse_duration, conflicts_with = "ids")]
+        older_than: Option<std::time::Duration>,
+    },
     /// Show what waits and what runs at each level
     Queue,
     /// Show every setting, and where its value came from
@@ -120,7 +135,7 @@ pub struct Serve {
     /// Deploy the flows in this directory first, replacing versions that have changed
     #[arg(long, value_name = "DIR")]
     pub flows: Option<String>,
-    /// What flows may do beyond HTTP: shell
+    /// What flows may do beyond HTTP: shell, sql
     #[arg(long, value_name = "PERMISSION", value_delimiter = ',')]
     pub allow: Vec<String>,
     /// Demand tokens on loopback too, as behind a proxy
@@ -163,6 +178,50 @@ pub struct Start {
     /// Wait for the end, and print the output
     #[arg(long)]
     pub wait: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Send {
+    /// The event's type
+    #[arg(value_name = "TYPE")]
+    pub kind: String,
+    /// Its payload: JSON, or @FILE, or - for stdin
+    #[arg(long, allow_negative_numbers = true)]
+    pub data: Option<String>,
+    /// Put it in this instance's inbox, and do not publish it
+    #[arg(long, value_name = "ID")]
+    pub to: Option<String>,
+    /// Run that instance until it is next idle, and print where it waits, or its output
+    #[arg(long, requires = "to")]
+    pub wait: bool,
+    /// Makes it safe to repeat: an event with a known source and id is dropped [default: a new one]
+    #[arg(long)]
+    pub id: Option<String>,
+    /// Its source
+    #[arg(long, default_value = "/penstock")]
+    pub source: String,
+    /// Its subject
+    #[arg(long)]
+    pub subject: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Events {
+    /// Only of this type
+    #[arg(long = "type", value_name = "TYPE")]
+    pub kind: Option<String>,
+    /// Only from this source
+    #[arg(long)]
+    pub source: Option<String>,
+    /// Only with this id
+    #[arg(long)]
+    pub id: Option<String>,
+    /// The most to list, up to 1000
+    #[arg(long, default_value_t = 100)]
+    pub limit: usize,
+    /// Go on from where another list ended
+    #[arg(long)]
+    pub cursor: Option<String>,
 }
 
 #[derive(clap::Args)]

@@ -72,8 +72,12 @@ pub fn list_path(filter: &Filter, limit: usize, cursor: Option<&str>) -> String 
         ("priority", filter.priority.map(penstock::Priority::as_str)),
         ("cursor", cursor),
     ];
+    with_query("/v1/instances", limit, parameters)
+}
+
+pub fn with_query<const N: usize>(path: &str, limit: usize, parameters: [(&str, Option<&str>); N]) -> String {
     let given = parameters.into_iter().filter_map(|(name, value)| Some(format!("&{name}={}", escaped(value?))));
-    format!("/v1/instances?limit={limit}{}", given.collect::<String>())
+    format!("{path}?limit={limit}{}", given.collect::<String>())
 }
 
 impl Client {
@@ -93,8 +97,8 @@ impl Client {
         let store = scratch.as_ref().map_or(store.to_owned(), |directory| directory.path().join("scratch.db"));
         let builder = match purpose {
             Use::Look | Use::Add => config.builder(&store, Duty::Client),
-            Use::Start if !config.allows_shell()? => config.builder(&store, Duty::Own),
-            Use::Start | Use::Run | Use::RunQuick => config.builder(&store, Duty::Own).allow_shell(),
+            Use::Start => config.builder(&store, Duty::Own),
+            Use::Run | Use::RunQuick => config.builder(&store, Duty::Own).allow_shell().allow_sql(),
         };
         let engine = builder.open().await.map_err(Failure::usage)?;
         Ok(Self::local(engine, scratch))

@@ -43,6 +43,8 @@ struct Given {
     origin: String,
 }
 
+type Permission = fn(Builder) -> Builder;
+
 pub struct Config {
     given: BTreeMap<String, Given>,
     engine: Settings,
@@ -176,7 +178,7 @@ impl Config {
     }
 
     fn check(&self) -> Result<()> {
-        self.allows_shell()?;
+        self.permissions()?;
         self.requires_tokens()?;
         if self.get("store").is_none() {
             return Err(self.refuse("store", "it is empty"));
@@ -218,13 +220,15 @@ impl Config {
         }
     }
 
-    pub fn allows_shell(&self) -> Result<bool> {
+    fn permissions(&self) -> Result<Vec<Permission>> {
         let words = self.get("allow").unwrap_or_default().split(',').map(str::trim).filter(|word| !word.is_empty());
-        words.map(str::to_ascii_lowercase).try_fold(false, |_, word| match word.as_str() {
-            "shell" => Ok(true),
-            "script" | "sql" => Err(self.refuse("allow", &format!("`{word}` is not supported"))),
-            _ => Err(self.refuse("allow", &format!("`{word}` is not a permission; there is only `shell`"))),
-        })
+        let permission = |word: &str| match word.to_ascii_lowercase().as_str() {
+            "shell" => Ok(Builder::allow_shell as Permission),
+            "sql" => Ok(Builder::allow_sql as Permission),
+            "script" => Err(self.refuse("allow", "`script` is not supported")),
+            _ => Err(self.refuse("allow", &format!("`{word}` is not one of: shell, sql"))),
+        };
+        words.map(permission).collect()
     }
 
     pub fn requires_tokens(&self) -> Result<bool> {
@@ -248,6 +252,9 @@ impl Config {
     pub fn builder(&self, store: &Path, duty: Duty) -> Builder {
         let settings = self.given.iter().filter(|(name, _)| !is_own(name));
         let builder = settings.fold(Engine::builder(store), |builder, (name, given)| builder.set(name, &given.value));
-        internal::with_duty(builder, duty)
+        internal::with_duty(
+            self.permissions().into_iter().flatten().fold(builder, |builder, allow| allow(builder)),
+            duty,
+        )
     }
 }

@@ -48,17 +48,17 @@ pub fn json(text: &str) -> serde_json::Result<Box<RawValue>> {
     RawValue::from_string(Value::from_json(text.as_bytes())?.to_json())
 }
 
-/// The value of `--input`.
-pub fn input(argument: Option<&str>) -> Result<Option<Box<RawValue>>> {
+/// The value of `--input` or `--data`, as `what` names it.
+pub fn input(what: &str, argument: Option<&str>) -> Result<Option<Box<RawValue>>> {
     let Some(argument) = argument else { return Ok(None) };
     let path = argument.strip_prefix('@').or((argument == "-").then_some(argument));
     let text = path.map_or_else(|| Ok(argument.to_owned()), |path| text(Path::new(path), MAX_INPUT))?;
     json(&text).map(Some).map_err(|error| {
         Failure::usage(match path {
-            Some("-") => format!("the input on stdin is not valid JSON: {error}"),
-            Some(path) => format!("the input in {path} is not valid JSON: {error}"),
-            None if Path::new(argument).is_file() => format!("--input takes JSON; for the file, write @{argument}"),
-            None => format!("--input is not valid JSON: {error}"),
+            Some("-") => format!("the {what} on stdin is not valid JSON: {error}"),
+            Some(path) => format!("the {what} in {path} is not valid JSON: {error}"),
+            None if Path::new(argument).is_file() => format!("--{what} takes JSON; for the file, write @{argument}"),
+            None => format!("--{what} is not valid JSON: {error}"),
         })
     })
 }

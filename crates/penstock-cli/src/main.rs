@@ -12,6 +12,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::args::Args;
 use crate::failure::Failure;
@@ -22,10 +23,20 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// As much as a main thread has, for expressions that nest deeply.
 const STACK: usize = 8 << 20;
 
+/// Each action in flight takes up to four descriptors, and a shell's usual limit is too low for every worker.
+fn raise_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    // macOS refuses more than the last.
+    let wanted = [65_536, 10_240].map(|wanted| limit.maximum.map_or(wanted, |most| most.min(wanted)));
+    let mut higher = wanted.into_iter().filter(|wanted| limit.current.is_some_and(|current| current < *wanted));
+    higher.find(|wanted| setrlimit(Resource::Nofile, Rlimit { current: Some(*wanted), ..limit }).is_ok());
+}
+
 fn main() -> ExitCode {
     let args = Args::parse();
     let is_json = args.common.json;
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    raise_file_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK).build();
     // The runtime is dropped before the process ends, because that is what kills the commands still in flight.
     let done = runtime.map_err(Failure::failed).and_then(|runtime| runtime.block_on(commands::dispatch(args)));

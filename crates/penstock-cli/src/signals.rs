@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM.
+//! Ctrl-C, SIGTERM, and a terminal that is closed.
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -8,12 +8,15 @@ use crate::failure::{Failure, Result};
 pub struct Signals {
     interrupt: Signal,
     terminate: Signal,
+    hang_up: Option<Signal>,
 }
 
 impl Signals {
     pub fn catch() -> Result<Self> {
         let catch = |kind| signal(kind).map_err(Failure::failed);
-        Ok(Self { interrupt: catch(SignalKind::interrupt())?, terminate: catch(SignalKind::terminate())? })
+        // Only on a terminal, because catching it would undo `nohup`.
+        let hang_up = crate::terminal::is_watched().then(|| catch(SignalKind::hangup())).transpose()?;
+        Ok(Self { hang_up, interrupt: catch(SignalKind::interrupt())?, terminate: catch(SignalKind::terminate())? })
     }
 
     /// Gives the exit code by which a shell tells that signal.
@@ -21,6 +24,7 @@ impl Signals {
         tokio::select! {
             _ = self.interrupt.recv() => 130,
             _ = self.terminate.recv() => 143,
+            Some(()) = async { self.hang_up.as_mut()?.recv().await } => 129,
         }
     }
 }

@@ -15,6 +15,13 @@ pub enum Action {
         name: Arc<str>,
         input: Value,
     },
+    /// Opens a transaction. Its statements follow, until [`crate::machine::Machine::zone`] is another.
+    Begin,
+    /// Outside a transaction, it is one by itself.
+    Sql {
+        query: String,
+        params: Vec<Value>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq)]

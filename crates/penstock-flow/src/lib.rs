@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock. **This crate is internal to Penstock and has no stable API.**
 
 pub mod action;
+pub mod events;
 mod fault;
 pub mod jq;
 mod load;
@@ -14,6 +15,6 @@ pub mod value;
 
 pub use fault::{Fault, Standard};
 pub use load::{Diagnostic, Functions, InvalidFlow, MAX_SOURCE, Severity, load, render};
-pub use model::{Flow, Need, Priority};
+pub use model::{Flow, Need, Priority, Residency};
 pub use time::Timestamp;
 pub use value::Value;

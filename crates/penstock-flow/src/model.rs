@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use sha2::{Digest, Sha256};
 
 use crate::action::{HttpOutput, ShellOutput};
+use crate::events::{Pattern, Test};
 use crate::jq::Program;
 use crate::load::Diagnostic;
 use crate::value::Value;
@@ -21,6 +22,9 @@ pub struct Flow {
     pub priority: Option<Priority>,
     /// What a host must offer to run it.
     pub needs: BTreeSet<Need>,
+    pub residency: Residency,
+    /// Those of its `listen` filters, for a [`crate::events::Router`].
+    pub patterns: BTreeSet<String>,
     pub advice: Vec<Diagnostic>,
     pub(crate) definition: Value,
     pub(crate) input: Stage,
@@ -28,7 +32,7 @@ pub struct Flow {
     pub(crate) timeout: Option<Span>,
     pub(crate) tasks: Tasks,
     pub(crate) functions: HashMap<Name, Task>,
-    pub(crate) first_wait: Option<Name>,
+    pub(crate) first_stored: Option<Name>,
 }
 
 impl Flow {
@@ -37,10 +41,19 @@ impl Flow {
         Sha256::digest(self.definition.to_json()).into()
     }
 
-    /// The name of a task that leaves an instance idle, if it has one.
-    pub fn waits_at(&self) -> Option<&str> {
-        self.first_wait.as_deref()
+    /// The name of a task that waits or that needs a checkpoint, if it has one.
+    pub fn needs_store_at(&self) -> Option<&str> {
+        self.first_stored.as_deref()
     }
+}
+
+/// What a flow sets in place of its host's settings. A time of `Some(None)` is never.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Residency {
+    pub is_manual: Option<bool>,
+    pub time_to_persist: Option<Option<Duration>>,
+    pub time_to_unload: Option<Option<Duration>>,
+    pub deletes_on_completion: Option<bool>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,6 +66,7 @@ pub enum Priority {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     Shell,
+    Sql,
     Function(Arc<str>),
 }
 
@@ -103,7 +117,13 @@ pub(crate) enum Kind {
     Raise(Template),
     Emit(Template),
     Wait(Span),
+    Listen(Box<Listen>),
+    Persist,
     Do(Tasks),
+    Zone {
+        tasks: Tasks,
+        is_transaction: bool,
+    },
     For(Loop),
     Fork {
         branches: Tasks,
@@ -129,7 +149,11 @@ impl Kind {
             Self::Raise(_) => "raise",
             Self::Emit(_) => "emit",
             Self::Wait(_) => "wait",
+            Self::Listen(_) => "listen",
+            Self::Persist => "persist",
             Self::Do(_) => "do",
+            Self::Zone { is_transaction: false, .. } => "zone",
+            Self::Zone { .. } => "transaction",
             Self::For(_) => "for",
             Self::Fork { .. } => "fork",
             Self::Try(_) => "try",
@@ -137,13 +161,20 @@ impl Kind {
             Self::Action { call, .. } => match call {
                 ActionCall::Http(_) => "http",
                 ActionCall::Shell(_) => "shell",
+                ActionCall::Sql { .. } => "sql",
                 ActionCall::Function { .. } => "function",
             },
         }
     }
 
     pub fn has_subtasks(&self) -> bool {
-        matches!(self, Self::Do(_) | Self::For(_) | Self::Fork { .. } | Self::Try(_) | Self::Call { .. })
+        match self {
+            Self::Listen(listen) => !listen.each.tasks.by_name.is_empty(),
+            Self::Do(_) | Self::Zone { .. } | Self::For(_) | Self::Fork { .. } | Self::Try(_) | Self::Call { .. } => {
+                true
+            }
+            _ => false,
+        }
     }
 }
 
@@ -153,6 +184,55 @@ pub(crate) struct Loop {
     pub items: Template,
     pub condition: Option<Expr>,
     pub tasks: Tasks,
+}
+
+pub(crate) struct Listen {
+    /// Those whose events it outputs, and then those of an `until`.
+    pub filters: Vec<Filter>,
+    /// How many are of the first kind.
+    pub wanted: usize,
+    pub until: Until,
+    pub read: Read,
+    pub each: Each,
+}
+
+pub(crate) struct Filter {
+    pub pattern: Pattern,
+    /// The tests that read the instance's variables.
+    pub own: Vec<(Name, Test)>,
+    /// The correlation keys of the pattern, in its order.
+    pub expects: Vec<(Name, Template)>,
+    /// The other correlation keys, which the first event fixes.
+    pub shared: Vec<(Name, Expr)>,
+}
+
+/// When a `listen` ends.
+pub(crate) enum Until {
+    First,
+    /// Each filter has had an event.
+    All,
+    Condition(Expr),
+    Events {
+        needs_all: bool,
+    },
+    Never,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Read {
+    Data,
+    Envelope,
+    Raw,
+}
+
+/// `foreach`. Its default leaves each event as it is.
+#[derive(Default)]
+pub(crate) struct Each {
+    pub item: Name,
+    pub at: Name,
+    pub tasks: Tasks,
+    pub output: Stage,
+    pub export: Stage,
 }
 
 pub(crate) struct Try {
@@ -196,6 +276,7 @@ pub(crate) enum ActionCall {
     Http(Box<HttpCall>),
     Shell(Box<ShellCall>),
     Function { name: Name, with: Template },
+    Sql { query: Template, params: Template },
 }
 
 pub(crate) struct HttpCall {

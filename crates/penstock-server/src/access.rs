@@ -116,7 +116,7 @@ fn needed(method: &Method, path: &str) -> Role {
     match *method {
         _ if path.starts_with("/v1/tokens") => Role::Admin,
         Method::GET | Method::HEAD => Role::Read,
-        Method::POST | Method::PATCH if path.starts_with("/v1/instances") => Role::Run,
+        Method::POST | Method::PATCH if path.starts_with("/v1/instances") || path == "/v1/events" => Role::Run,
         _ => Role::Admin,
     }
 }

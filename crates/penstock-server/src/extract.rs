@@ -22,6 +22,15 @@ pub(crate) fn wait(text: Option<&str>) -> Result<Option<Duration>> {
     }
 }
 
+/// One that is empty counts as left out.
+pub(crate) fn parameter<T: std::str::FromStr<Err: std::fmt::Display>>(
+    name: &str,
+    text: Option<String>,
+) -> Result<Option<T>> {
+    let parsed = text.filter(|text| !text.is_empty()).map(|text| text.parse()).transpose();
+    parsed.map_err(|problem| Problem::bad_request(format!("{name}: {problem}")))
+}
+
 pub(crate) async fn bytes(request: Request, limit: usize) -> Result<Bytes> {
     let too_large = || {
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than the limit of {} MiB", limit >> 20))
@@ -71,6 +80,19 @@ macro_rules! with_problem {
 }
 
 with_problem!(Path, Query);
+
+/// Refuses any parameter, which would otherwise seem to have been heeded.
+pub(crate) struct NoQuery;
+
+impl<S: Sync> FromRequestParts<S> for NoQuery {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let Some(query) = parts.uri.query().filter(|query| !query.is_empty()) else { return Ok(Self) };
+        let hint = if parts.uri.path() == "/v1/instances" { "; a start's fields go in its body" } else { "" };
+        Err(Problem::bad_request(format!("this route takes no parameters, and was given `{query}`{hint}")))
+    }
+}
 
 pub(crate) struct Id(pub penstock::InstanceId);
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::App;
-use crate::extract::{self, Path, Query};
+use crate::extract::{self, NoQuery, Path, Query};
 use crate::problem::Result;
 use crate::wire::{Deployment, Flow, FlowVersion, Flows, Problem, hex, time};
 
@@ -56,7 +56,7 @@ pub(crate) async fn deploy(
 /// Lists every deployed version.
 #[utoipa::path(get, path = "/v1/flows", operation_id = "list_flows", tag = "flows",
     responses((status = 200, description = "By flow, and then from the lowest version.", body = Flows), Problem))]
-pub(crate) async fn list(State(app): State<App>) -> Result<Json<Flows>> {
+pub(crate) async fn list(State(app): State<App>, _: NoQuery) -> Result<Json<Flows>> {
     Ok(Json(Flows { flows: internal::flows(&app.engine).await?.into_iter().map(version).collect() }))
 }
 

@@ -5,12 +5,13 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use penstock::{Error, Handle, InstanceId, internal};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::App;
-use crate::extract::{self, Body, Id, Query};
+use crate::extract::{self, Body, Id, NoQuery, Query, parameter};
 use crate::problem::Result;
 use crate::wire::{Change, History, Instance, Instances, Level, Phase, Problem};
 
@@ -60,11 +61,6 @@ pub(crate) struct Cancelling {
     force: Option<bool>,
 }
 
-fn parameter<T: std::str::FromStr<Err: std::fmt::Display>>(name: &str, text: Option<String>) -> Result<Option<T>> {
-    let parsed = text.filter(|text| !text.is_empty()).map(|text| text.parse()).transpose();
-    parsed.map_err(|problem| Problem::bad_request(format!("{name}: {problem}")))
-}
-
 /// The instance when it ends, or as it is when the time is up or the host shuts down.
 pub(crate) async fn await_end(handle: &mut Handle, wait: Duration) -> Result<penstock::Instance> {
     match tokio::time::timeout(wait, handle.wait()).await {
@@ -74,8 +70,9 @@ pub(crate) async fn await_end(handle: &mut Handle, wait: Duration) -> Result<pen
     }
 }
 
+/// After a command, which may have let it complete and be deleted.
 async fn current(app: &App, id: InstanceId) -> Result<Json<Instance>> {
-    Ok(Json(app.engine.instance(id).await?.into()))
+    Ok(Json(internal::current(&app.engine.handle(id)).await?.into()))
 }
 
 /// Lists instances, the newest first.
@@ -105,7 +102,7 @@ pub(crate) async fn list(State(app): State<App>, Query(listing): Query<Listing>)
 pub(crate) async fn show(State(app): State<App>, Id(id): Id, Query(query): Query<Waiting>) -> Result<Json<Instance>> {
     match extract::wait(query.wait.as_deref())? {
         Some(wait) => Ok(Json(await_end(&mut app.engine.handle(id), wait).await?.into())),
-        None => current(&app, id).await,
+        None => Ok(Json(app.engine.instance(id).await?.into())),
     }
 }
 
@@ -122,7 +119,12 @@ pub(crate) async fn history(State(app): State<App>, Id(id): Id, Query(query): Qu
 #[utoipa::path(patch, path = "/v1/instances/{id}", operation_id = "change_instance", tag = "instances",
     params(("id" = String, Path)), request_body = Change,
     responses((status = 200, description = "The instance.", body = Instance), Problem))]
-pub(crate) async fn change(State(app): State<App>, Id(id): Id, Body(change): Body<Change>) -> Result<Json<Instance>> {
+pub(crate) async fn change(
+    State(app): State<App>,
+    Id(id): Id,
+    _: NoQuery,
+    Body(change): Body<Change>,
+) -> Result<Json<Instance>> {
     app.engine.set_priority(id, change.priority).await?;
     current(&app, id).await
 }
@@ -130,7 +132,7 @@ pub(crate) async fn change(State(app): State<App>, Id(id): Id, Body(change): Bod
 /// Removes an instance that has ended, and frees its key.
 #[utoipa::path(delete, path = "/v1/instances/{id}", operation_id = "delete_instance", tag = "instances",
     params(("id" = String, Path)), responses((status = 204, description = "It is removed."), Problem))]
-pub(crate) async fn delete(State(app): State<App>, Id(id): Id) -> Result<StatusCode> {
+pub(crate) async fn delete(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<StatusCode> {
     app.engine.delete(id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -138,7 +140,7 @@ pub(crate) async fn delete(State(app): State<App>, Id(id): Id) -> Result<StatusC
 /// Stops an instance until it is resumed. It stays `running` while an action is in flight.
 #[utoipa::path(post, path = "/v1/instances/{id}/suspend", operation_id = "suspend_instance", tag = "instances",
     params(("id" = String, Path)), responses((status = 200, description = "The instance.", body = Instance), Problem))]
-pub(crate) async fn suspend(State(app): State<App>, Id(id): Id) -> Result<Json<Instance>> {
+pub(crate) async fn suspend(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<Json<Instance>> {
     app.engine.suspend(id).await?;
     current(&app, id).await
 }
@@ -146,7 +148,7 @@ pub(crate) async fn suspend(State(app): State<App>, Id(id): Id) -> Result<Json<I
 /// Lets a suspended instance go on.
 #[utoipa::path(post, path = "/v1/instances/{id}/resume", operation_id = "resume_instance", tag = "instances",
     params(("id" = String, Path)), responses((status = 200, description = "The instance.", body = Instance), Problem))]
-pub(crate) async fn resume(State(app): State<App>, Id(id): Id) -> Result<Json<Instance>> {
+pub(crate) async fn resume(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<Json<Instance>> {
     app.engine.resume(id).await?;
     current(&app, id).await
 }
@@ -154,20 +156,20 @@ pub(crate) async fn resume(State(app): State<App>, Id(id): Id) -> Result<Json<In
 /// Ends an instance. Without `force` it stays `running` while an action is in flight.
 #[utoipa::path(post, path = "/v1/instances/{id}/cancel", operation_id = "cancel_instance", tag = "instances",
     params(("id" = String, Path), Cancelling),
-    responses((status = 200, description = "The instance.", body = Instance), Problem))]
-pub(crate) async fn cancel(
-    State(app): State<App>,
-    Id(id): Id,
-    Query(query): Query<Cancelling>,
-) -> Result<Json<Instance>> {
+    responses((status = 200, description = "The instance.", body = Instance),
+        (status = 204, description = "It was a quick run on this host, of which nothing is stored."), Problem))]
+pub(crate) async fn cancel(State(app): State<App>, Id(id): Id, Query(query): Query<Cancelling>) -> Result<Response> {
     if query.force == Some(true) { app.engine.force_cancel(id).await } else { app.engine.cancel(id).await }?;
-    current(&app, id).await
+    match current(&app, id).await {
+        Err(problem) if problem.status == StatusCode::NOT_FOUND => Ok(StatusCode::NO_CONTENT.into_response()),
+        instance => Ok(instance?.into_response()),
+    }
 }
 
 /// Continues a faulted instance at the task that failed.
 #[utoipa::path(post, path = "/v1/instances/{id}/retry", operation_id = "retry_instance", tag = "instances",
     params(("id" = String, Path)), responses((status = 200, description = "The instance.", body = Instance), Problem))]
-pub(crate) async fn retry(State(app): State<App>, Id(id): Id) -> Result<Json<Instance>> {
+pub(crate) async fn retry(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<Json<Instance>> {
     app.engine.retry(id).await?;
     current(&app, id).await
 }

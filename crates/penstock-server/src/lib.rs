@@ -3,6 +3,7 @@
 //! **This crate is internal to Penstock and has no stable API.** The routes are stable.
 
 mod access;
+mod events;
 mod extract;
 mod flows;
 mod instances;
@@ -29,7 +30,7 @@ use crate::wire::Problem;
 
 /// The largest JSON body, in bytes.
 pub const MAX_BODY: usize = 64 << 20;
-/// The most starts in one batch.
+/// The most starts or events in one batch.
 pub const MAX_BATCH: usize = 1000;
 
 #[derive(Clone)]
@@ -50,6 +51,8 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(instances::resume))
         .routes(routes!(instances::cancel))
         .routes(routes!(instances::retry))
+        .routes(routes!(events::publish, events::list))
+        .routes(routes!(events::send))
         .routes(routes!(status::queue))
         .routes(routes!(status::hosts))
         .routes(routes!(status::config))

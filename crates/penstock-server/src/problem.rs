@@ -38,6 +38,7 @@ impl From<Error> for Problem {
             Error::VersionConflict(_) => (409, "version-conflict", "The version has other content"),
             Error::KeyConflict(_) => (409, "key-conflict", "The key has another input"),
             Error::WrongStatus(_) => (409, "wrong-status", "The instance has another status"),
+            Error::Locked(_) => (423, "locked", "Another host holds the instance"),
             Error::Busy(_) => (429, "busy", "No room to run it now"),
             Error::Closed => (503, "draining", "The host is shutting down"),
             Error::Store(_) => (503, "store", "The store is unavailable"),

@@ -12,7 +12,7 @@ use penstock::internal::{self, Role};
 use serde_json::value::RawValue;
 
 use crate::access::require;
-use crate::extract::{self, Body};
+use crate::extract::{self, Body, NoQuery};
 use crate::instances::await_end;
 use crate::problem::Result;
 use crate::wire::{Batch, Instance, Mode, Problem, Start, Started};
@@ -75,6 +75,7 @@ fn status(is_new: bool) -> StatusCode {
 pub(crate) async fn start(
     State(app): State<App>,
     Extension(role): Extension<Role>,
+    _: NoQuery,
     Body(request): Body<Start>,
 ) -> Result<impl IntoResponse> {
     let (instance, is_new) = make(prepare(&app.engine, role, request).await?).await?;
@@ -94,6 +95,7 @@ pub(crate) async fn start(
 pub(crate) async fn batch(
     State(app): State<App>,
     Extension(role): Extension<Role>,
+    _: NoQuery,
     Body(Batch { starts }): Body<Batch>,
 ) -> Result<(StatusCode, Json<Started>)> {
     if starts.len() > MAX_BATCH {

@@ -6,13 +6,14 @@ use penstock::{Error, Priority, internal};
 use penstock_flow::Timestamp;
 
 use crate::App;
+use crate::extract::NoQuery;
 use crate::problem::Result;
 use crate::wire::{Config, Host, Hosts, Problem, Queue, QueueLevel, time};
 
 /// Counts what waits and what runs at each level.
 #[utoipa::path(get, path = "/v1/queue", operation_id = "get_queue", tag = "status",
     responses((status = 200, description = "The queue.", body = Queue), Problem))]
-pub(crate) async fn queue(State(app): State<App>) -> Result<Json<Queue>> {
+pub(crate) async fn queue(State(app): State<App>, _: NoQuery) -> Result<Json<Queue>> {
     let overview = internal::overview(&app.engine).await?;
     let levels = Priority::ALL.into_iter().zip(overview.levels).map(|(priority, level)| QueueLevel {
         priority,
@@ -26,7 +27,7 @@ pub(crate) async fn queue(State(app): State<App>) -> Result<Json<Queue>> {
 /// Lists the hosts that hold a lease.
 #[utoipa::path(get, path = "/v1/hosts", operation_id = "list_hosts", tag = "status",
     responses((status = 200, description = "The hosts.", body = Hosts), Problem))]
-pub(crate) async fn hosts(State(app): State<App>) -> Result<Json<Hosts>> {
+pub(crate) async fn hosts(State(app): State<App>, _: NoQuery) -> Result<Json<Hosts>> {
     let hosts = internal::store(&app.engine).hosts().await.map_err(Error::from)?.into_iter();
     let hosts = hosts.map(|it| Host { name: it.name, background_workers: it.background_workers, offers: it.offers });
     Ok(Json(Hosts { hosts: hosts.collect() }))
@@ -35,7 +36,7 @@ pub(crate) async fn hosts(State(app): State<App>) -> Result<Json<Hosts>> {
 /// Shows this host's settings.
 #[utoipa::path(get, path = "/v1/config", operation_id = "get_config", tag = "status",
     responses((status = 200, description = "The settings, by name.", body = Config), Problem))]
-pub(crate) async fn config(State(app): State<App>) -> Json<Config> {
+pub(crate) async fn config(State(app): State<App>, _: NoQuery) -> Json<Config> {
     let listing = internal::settings(&app.engine).listing.iter();
     Json(Config { settings: listing.map(|(name, value)| (name.to_string(), value.clone())).collect() })
 }

@@ -10,7 +10,7 @@ use penstock_flow::Timestamp;
 
 use crate::App;
 use crate::access::hash;
-use crate::extract::{Body, Path};
+use crate::extract::{Body, NoQuery, Path};
 use crate::problem::Result;
 use crate::wire::{NewToken, Problem, Token, Tokens, hex, time};
 
@@ -24,7 +24,11 @@ fn shown(token: internal::Token, secret: Option<String>) -> Token {
 /// Creates a token.
 #[utoipa::path(post, path = "/v1/tokens", operation_id = "create_token", tag = "tokens", request_body = NewToken,
     responses((status = 201, description = "The token, with its secret.", body = Token), Problem))]
-pub(crate) async fn create(State(app): State<App>, Body(new): Body<NewToken>) -> Result<(StatusCode, Json<Token>)> {
+pub(crate) async fn create(
+    State(app): State<App>,
+    _: NoQuery,
+    Body(new): Body<NewToken>,
+) -> Result<(StatusCode, Json<Token>)> {
     let NewToken { name, role } = new;
     let is_plain = name.chars().all(|it| it.is_alphanumeric() || "-_.@".contains(it));
     if !is_plain || !name.starts_with(char::is_alphanumeric) || name.len() > MAX_NAME {
@@ -44,7 +48,7 @@ pub(crate) async fn create(State(app): State<App>, Body(new): Body<NewToken>) ->
 /// Lists the tokens.
 #[utoipa::path(get, path = "/v1/tokens", operation_id = "list_tokens", tag = "tokens",
     responses((status = 200, description = "The tokens, without their secrets.", body = Tokens), Problem))]
-pub(crate) async fn list(State(app): State<App>) -> Result<Json<Tokens>> {
+pub(crate) async fn list(State(app): State<App>, _: NoQuery) -> Result<Json<Tokens>> {
     let tokens = internal::store(&app.engine).tokens().await.map_err(Error::from)?;
     Ok(Json(Tokens { tokens: tokens.into_iter().map(|token| shown(token, None)).collect() }))
 }
@@ -52,7 +56,7 @@ pub(crate) async fn list(State(app): State<App>) -> Result<Json<Tokens>> {
 /// Revokes a token. Other hosts refuse it within a second.
 #[utoipa::path(delete, path = "/v1/tokens/{name}", operation_id = "revoke_token", tag = "tokens",
     params(("name" = String, Path)), responses((status = 204, description = "It is revoked."), Problem))]
-pub(crate) async fn revoke(State(app): State<App>, Path(name): Path<String>) -> Result<StatusCode> {
+pub(crate) async fn revoke(State(app): State<App>, _: NoQuery, Path(name): Path<String>) -> Result<StatusCode> {
     if !internal::store(&app.engine).remove_token(name.clone()).await.map_err(Error::from)? {
         return Err(Problem::new(StatusCode::NOT_FOUND, format!("there is no token named `{name}`")));
     }

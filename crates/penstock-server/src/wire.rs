@@ -58,7 +58,7 @@ pub struct ProblemDetails {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<Object>)]
     pub diagnostics: Vec<Diagnostic>,
-    /// For a batch: the first start that was refused, counted from 0.
+    /// For a batch: the first start or event that was refused, counted from 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub index: Option<usize>,
     /// For a batch that was started in part: the id of each start, or null where it was refused.
@@ -158,7 +158,7 @@ pub struct Instance {
 pub struct Wait {
     /// The task's JSON Pointer.
     pub task: String,
-    /// `action`, `timer` or `retry`.
+    /// `action`, `event`, `timer` or `retry`.
     pub kind: String,
     pub until: Option<String>,
 }
@@ -244,6 +244,50 @@ impl From<penstock::HistoryEntry> for HistoryEntry {
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Accepted {
+    /// In the order that they were given.
+    pub events: Vec<AcceptedEvent>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct AcceptedEvent {
+    pub id: String,
+    pub source: String,
+    /// An event with its source and id came before, so it was dropped.
+    pub duplicate: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Events {
+    pub events: Vec<Event>,
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    pub id: String,
+    pub source: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub received_at: String,
+    /// False if it was only sent to instances.
+    pub published: bool,
+    /// The first 100 of the instances that it was delivered to.
+    pub matched: Vec<Delivery>,
+    pub more_matched: bool,
+    /// The whole CloudEvent.
+    #[schema(value_type = Object)]
+    pub event: Box<RawValue>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Delivery {
+    pub instance: String,
+    /// Whether a checkpoint includes its effect.
+    pub consumed: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Deployment {
     pub flow: String,
     pub version: String,
@@ -272,7 +316,7 @@ pub struct Flow {
     pub chosen: FlowVersion,
     /// From the lowest to the highest.
     pub versions: Vec<String>,
-    /// What a host must offer to run it: `shell`, or `function:NAME`.
+    /// What a host must offer to run it: `shell`, `sql` or `function:NAME`.
     pub needs: Vec<String>,
     /// The file as it was deployed.
     pub source: String,

@@ -3,9 +3,12 @@
 //! A group is a few lists, each of one kind of change, and no change needs the result of another to be
 //! written down. A store over the network can therefore send a whole group at once, a statement per list.
 
+use std::sync::Arc;
+
 use uuid::Uuid;
 
-use crate::records::{Digest, Event, HostId, Micros, Priority, Status};
+use crate::mail::{Event, Notice, Post, Posted, Router, Topic};
+use crate::records::{Digest, HostId, Micros, Priority, Status};
 
 /// Its parts are applied in the order of these fields. A refused change leaves the others standing.
 #[derive(Debug, Clone, Default)]
@@ -14,12 +17,16 @@ pub struct Group {
     pub host: Option<HostId>,
     pub now: Micros,
     pub renew_lease: bool,
-    /// End the leases of dead hosts, and queue the instances whose timers are due.
+    /// End the leases of dead hosts, queue the instances whose timers are due, and go on with broadcasts.
     pub upkeep: bool,
+    pub purge: Option<Purge>,
+    /// Without one, a published event reaches no listener.
+    pub router: Option<Arc<dyn Router>>,
     pub starts: Vec<Start>,
     pub checkpoints: Vec<Checkpoint>,
     /// Events of instances that have no checkpoints.
     pub events: Vec<Event>,
+    pub posts: Vec<Post>,
     pub commands: Vec<(Uuid, Command)>,
     /// Instances to claim out of turn, if they can run and no host holds them.
     pub adoptions: Vec<Uuid>,
@@ -34,10 +41,25 @@ pub struct Receipt {
     pub starts: Vec<Started>,
     /// The status that each instance now has, or `None` if its owner or revision did not match.
     pub checkpoints: Vec<Option<Status>>,
+    pub posts: Vec<Posted>,
     pub commands: Vec<Commanded>,
     pub adoptions: Vec<Option<Claimed>>,
     pub claims: Vec<Vec<Claimed>>,
     pub survey: Option<Survey>,
+    /// A dead host's instances were released, or stopped as had been ordered.
+    pub has_revoked: bool,
+    pub has_more_to_purge: bool,
+}
+
+/// Removes a piece of what ended or arrived before these times. `None` keeps for ever.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Purge {
+    /// For completed and cancelled instances.
+    pub ended: Option<Micros>,
+    pub faulted: Option<Micros>,
+    pub events: Option<Micros>,
+    /// About how many instances or events.
+    pub piece: usize,
 }
 
 #[derive(Debug, Clone)]
@@ -73,6 +95,16 @@ pub struct Checkpoint {
     pub state: Option<State>,
     pub history: Option<Vec<u8>>,
     pub events: Vec<Event>,
+    /// What it listens to, if that may have changed, and for each whether it takes events from before. With a
+    /// state these replace its subscriptions, and without one they are added.
+    pub topics: Option<Vec<(Topic, bool)>>,
+    /// The stored snapshot has no use for the letters up to this position. A later one keeps it from going idle.
+    /// It is [`i64::MAX`] for an instance that does not listen.
+    pub mail_seen: Option<i64>,
+    /// The positions of the letters whose effects it includes.
+    pub consumed: Vec<i64>,
+    /// Those of letters that turned out not to match.
+    pub declined: Vec<i64>,
     pub priority: Option<Priority>,
     pub next: Next,
 }
@@ -81,9 +113,17 @@ pub struct Checkpoint {
 pub struct State {
     pub snapshot: Vec<u8>,
     pub waiting_for: Vec<u8>,
-    /// When it next needs a worker, if it is idle.
+    /// When it next needs a worker, if it is idle: perhaps [`NEVER`].
     pub wake_at: Option<Micros>,
+    /// New parts of the snapshot, by their numbers.
+    pub parts: Vec<(u64, Vec<u8>)>,
+    pub dropped_parts: Vec<u64>,
+    /// Drop every stored part first.
+    pub drops_all_parts: bool,
 }
+
+/// Only an event wakes it.
+pub const NEVER: Micros = Micros::MAX;
 
 /// What becomes of an instance with its checkpoint.
 #[derive(Debug, Clone, PartialEq)]
@@ -104,6 +144,10 @@ pub enum Next {
     Complete {
         output: String,
     },
+    /// It completes and is deleted. For a minute, [`crate::Store::outcome`] has it.
+    Vanish {
+        output: String,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -114,6 +158,8 @@ pub enum Command {
     SetPriority(Priority),
     /// Only of an instance that has ended.
     Delete,
+    /// Asks its host, if it has one, to release it when it is idle.
+    HandOver,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -170,6 +216,9 @@ pub struct Claimed {
     pub input: String,
     /// `None` if it has never been checkpointed.
     pub snapshot: Option<Vec<u8>>,
+    /// In the order of their numbers.
+    pub parts: Vec<(u64, Vec<u8>)>,
+    pub has_mail: bool,
 }
 
 /// What there is for a host to do, once the rest of its group has been applied.
@@ -180,6 +229,9 @@ pub struct Survey {
     /// When the head of each level's resumed line took its place. For a preempted one, that is before every time.
     pub resumed_since: [Option<Micros>; 3],
     pub next_timer: Option<Micros>,
+    /// Some broadcast is unfinished, and upkeep goes on with it.
+    pub has_broadcasts: bool,
     pub orders: Vec<Order>,
+    pub notices: Vec<Notice>,
     pub catalog: i64,
 }

@@ -5,14 +5,18 @@
 
 mod error;
 mod group;
+mod mail;
 mod records;
 mod sqlite;
+mod transaction;
 
 use async_trait::async_trait;
 pub use error::StoreError;
 pub use group::*;
+pub use mail::*;
 pub use records::*;
 pub use sqlite::SqliteStore;
+pub use transaction::{SqlError, Transaction};
 use uuid::Uuid;
 
 pub type Result<T> = std::result::Result<T, StoreError>;
@@ -21,6 +25,9 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 pub trait Store: Send + Sync + 'static {
     /// Applies a group in one durable transaction. On an error, none of it was applied.
     async fn commit(&self, group: std::sync::Arc<Group>) -> Result<Receipt>;
+
+    /// Opens a transaction for a flow's SQL. It is rolled back once it has been open for `limit`.
+    async fn begin(&self, limit: std::time::Duration) -> Result<Box<dyn Transaction>>;
 
     /// Gives a new host its lease.
     async fn join(&self, host: NewHost) -> Result<HostId>;
@@ -34,12 +41,18 @@ pub trait Store: Send + Sync + 'static {
 
     async fn deploy(&self, definition: Definition, listing: Listing, now: Micros) -> Result<Deployed>;
 
+    /// Must come before the deploy of a flow that has them.
+    async fn add_patterns(&self, patterns: Vec<String>) -> Result<()>;
+
     async fn definition(&self, digest: Digest) -> Result<Option<Definition>>;
 
     /// The deployed versions of one flow, or of all.
     async fn catalog(&self, flow: Option<String>) -> Result<Catalog>;
 
     async fn instance(&self, id: Uuid) -> Result<Option<Record>>;
+
+    /// An instance that was lately deleted as it completed.
+    async fn outcome(&self, id: Uuid) -> Result<Option<Record>>;
 
     async fn input(&self, id: Uuid) -> Result<Option<String>>;
 
@@ -49,14 +62,20 @@ pub trait Store: Send + Sync + 'static {
     /// Up to `limit` pieces of an instance's history that come after the position `after`, each with its position.
     async fn history(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<(i64, Vec<u8>)>>;
 
-    /// The emitted events, the newest first.
-    async fn events(&self, limit: usize) -> Result<Vec<Event>>;
+    /// The first of an instance's letters after the position `after`: up to `limit`, and fewer if they are large.
+    async fn letters(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<Letter>>;
+
+    /// The newest first.
+    async fn events(&self, filter: EventFilter) -> Result<Vec<EventRecord>>;
 
     /// Counts the whole queue, so it is for people and not for the scheduler.
     async fn overview(&self) -> Result<Overview>;
 
     /// Those that live, as they joined, the oldest first.
     async fn hosts(&self) -> Result<Vec<NewHost>>;
+
+    /// Whether upkeep would end a lease.
+    async fn has_dead_hosts(&self) -> Result<bool>;
 
     /// False if its name is taken.
     async fn add_token(&self, token: Token) -> Result<bool>;

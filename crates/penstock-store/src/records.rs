@@ -129,6 +129,8 @@ pub struct Record {
     pub host: Option<String>,
     /// As its last checkpoint gave it.
     pub waiting_for: Vec<u8>,
+    /// As of its last checkpoint, it has dealt with the letters up to this position.
+    pub mail_seen: i64,
     pub preemptions: u32,
     /// JSON: its output if it has completed, else the error that faulted or suspended it.
     pub outcome: Option<String>,
@@ -190,15 +192,6 @@ pub struct Version {
     pub version: String,
     pub digest: Digest,
     pub deployed_at: Micros,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Event {
-    pub source: String,
-    pub id: String,
-    pub kind: String,
-    /// The whole CloudEvent.
-    pub json: String,
 }
 
 #[derive(Debug, Clone)]

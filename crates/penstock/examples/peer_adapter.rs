@@ -7,11 +7,11 @@ use std::collections::HashMap;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock::{BoxError, Engine, Handle, Priority};
+use penstock::{BoxError, Engine, Event, InstanceId, Priority, Query, Status};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
@@ -22,6 +22,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const FLOW: &str = r#"
 document: { dsl: '1.0.3', namespace: bench, name: flow, version: '1.0.0' }
 do:
+  - park:
+      if: .wait
+      listen: { to: { one: { with: { type: bench.wake } } } }
+      output: { as: '.[0] as $value | $input | .state.count += $value' }
   - nap:
       if: .sleep_ms > 0
       do:
@@ -50,7 +54,6 @@ struct Flow {
     key: String,
     #[serde(skip_serializing)]
     priority: Option<Priority>,
-    #[serde(skip_serializing)]
     wait: bool,
     state: State,
     steps: u32,
@@ -79,7 +82,8 @@ struct Bench {
     steps: AtomicU64,
     running: AtomicU64,
     peak: AtomicU64,
-    started: Mutex<HashMap<String, Handle>>,
+    started: Mutex<HashMap<String, InstanceId>>,
+    has_waiters: AtomicBool,
 }
 
 impl Bench {
@@ -99,22 +103,40 @@ impl Bench {
         let start = |flow: &Flow| {
             engine.start("bench/flow", flow).key(&flow.key).priority(flow.priority.unwrap_or(Priority::Medium))
         };
+        let started = |flow: &Flow| self.started.lock().remove(&flow.key).ok_or("no such flow was started");
         Ok(match (op, flow) {
             ("open", _) => json!(self.is_open.send_replace(true)),
-            ("stats", _) => json!({ "steps": self.steps.load(Relaxed), "peak": self.peak.load(Relaxed), "parked": 0 }),
-            (_, Some(flow)) if flow.wait => return Err("waiting for a message is not supported".into()),
+            ("stats", _) => {
+                let parked = if self.has_waiters.load(Relaxed) { count_waiting(engine).await? } else { 0 };
+                json!({ "steps": self.steps.load(Relaxed), "peak": self.peak.load(Relaxed), "parked": parked })
+            }
             ("run", Some(flow)) => start(&flow).await?.output().await?,
             ("start", Some(flow)) => {
-                let handle = start(&flow).await?;
-                self.started.lock().insert(flow.key, handle);
+                let id = start(&flow).await?.id();
+                self.has_waiters.fetch_or(flow.wait, Relaxed);
+                self.started.lock().insert(flow.key, id);
                 Value::Null
             }
-            ("result", Some(flow)) => {
-                let handle = self.started.lock().remove(&flow.key).ok_or("no such flow was started")?;
-                handle.output().await?
+            ("result", Some(flow)) => engine.handle(started(&flow)?).output().await?,
+            ("wake", Some(flow)) => {
+                let id = started(&flow)?;
+                engine.send(id, Event::new("bench.wake", 7)).await?;
+                engine.handle(id).output().await?
             }
             _ => return Err(format!("`{op}` is not supported").into()),
         })
+    }
+}
+
+async fn count_waiting(engine: &Engine) -> Result<usize, BoxError> {
+    let (mut query, mut count) = (Query::default(), 0);
+    (query.status, query.limit) = (Some(Status::Waiting), Some(1000));
+    loop {
+        let page = engine.instances(query.clone()).await?;
+        (count, query.cursor) = (count + page.items.len(), page.next_cursor);
+        if query.cursor.is_none() {
+            return Ok(count);
+        }
     }
 }
 

@@ -1,9 +1,10 @@
 //! What an engine is told before it opens.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use penstock_flow::Need;
 use penstock_store::SqliteStore;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,7 +24,7 @@ const BUILT_IN: [&str; 8] = ["http", "openapi", "grpc", "asyncapi", "a2a", "mcp"
 pub struct Builder {
     store: PathBuf,
     functions: HashMap<String, Function>,
-    allows_shell: bool,
+    permissions: BTreeSet<Need>,
     settings: BTreeMap<String, String>,
     pub(crate) duty: Duty,
     pub(crate) clock: Clock,
@@ -31,8 +32,8 @@ pub struct Builder {
 
 impl Builder {
     pub(crate) fn new(store: PathBuf) -> Self {
-        let (functions, settings) = Default::default();
-        Self { store, functions, allows_shell: false, settings, duty: Duty::Serve, clock: Clock::System }
+        let (functions, permissions, settings) = Default::default();
+        Self { store, functions, permissions, settings, duty: Duty::Serve, clock: Clock::System }
     }
 
     /// Lets flows use `call: NAME`. The function gets the task's `with`, and its result is the task's output.
@@ -52,8 +53,15 @@ impl Builder {
     }
 
     /// Lets flows use `run.shell`. Whoever may deploy a flow can then run any command as this process's user.
-    pub fn allow_shell(self) -> Self {
-        Self { allows_shell: true, ..self }
+    pub fn allow_shell(mut self) -> Self {
+        self.permissions.insert(Need::Shell);
+        self
+    }
+
+    /// Lets flows use `call: sql` on the store's own database, where they can reach all but the engine's tables.
+    pub fn allow_sql(mut self) -> Self {
+        self.permissions.insert(Need::Sql);
+        self
     }
 
     /// Gives a setting its value, as in `set("queue.workers", 64)`. [`Self::open`] checks it.
@@ -63,7 +71,13 @@ impl Builder {
     }
 
     /// Opens the store, or makes it, and begins to run the instances that are queued there.
-    pub async fn open(self) -> Result<Engine, Error> {
+    pub async fn open(mut self) -> Result<Engine, Error> {
+        if self.duty == Duty::Own {
+            // A passing command must not purge by defaults that the store's server may not share.
+            for name in ["retain", "retain_faulted", "retain_events"] {
+                self.settings.entry(format!("persistence.{name}")).or_insert_with(|| "forever".to_owned());
+            }
+        }
         let settings = Settings::resolve(&self.settings)?;
         if let Some(name) = BUILT_IN.iter().find(|name| self.functions.contains_key(**name)) {
             return Err(Error::InvalidRequest(format!("`{name}` is a built-in call; give the function another name")));
@@ -72,7 +86,7 @@ impl Builder {
             let problem = format!("a `{scheme}://` store is not supported; give the path of a SQLite file");
             return Err(Error::Setting { name: "store".to_owned(), problem });
         }
-        let actions = Actions::new(self.functions, self.allows_shell, settings.http_timeout);
+        let actions = Actions::new(self.functions, self.permissions, settings.http_timeout);
         let store = Arc::new(SqliteStore::open(&self.store).await?);
         Ok(Engine::new(Host::open(store, settings, actions, self.duty, self.clock).await?))
     }

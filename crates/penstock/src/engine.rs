@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use penstock_flow::Value;
 use penstock_flow::machine::Entry;
@@ -10,6 +11,7 @@ use serde::Serialize;
 
 use crate::builder::Builder;
 use crate::error::Error;
+use crate::event::Event;
 use crate::flows::{Chosen, Deployment, compile};
 use crate::host::{Duty, Host, Target};
 use crate::instance::{HistoryEntry, Instance, InstanceId, Page, history_entry};
@@ -81,6 +83,24 @@ impl Engine {
         Start::new(self.host().clone(), Target::Named(flow.to_owned()), input)
     }
 
+    /// Stores an event, and gives it to every `listen` that it matches. False if it is a duplicate.
+    pub async fn publish(&self, event: Event) -> Result<bool, Error> {
+        Ok(self.host().post(event.checked()?, None).await?.is_some())
+    }
+
+    /// Puts an event in one instance's inbox, where it waits until a `listen` takes it. False if it is a duplicate.
+    pub async fn send(&self, id: InstanceId, event: Event) -> Result<bool, Error> {
+        Ok(self.host().post(event.checked()?, Some(id.0)).await?.is_some())
+    }
+
+    /// As [`Self::send`], and then runs the instance here, in the foreground, until it is next idle or has ended.
+    /// Gives it as it is then, or after `limit`.
+    ///
+    /// If another host holds it and does not hand it over, this fails with [`Error::Locked`] and sends nothing.
+    pub async fn send_and_wait(&self, id: InstanceId, event: Event, limit: Duration) -> Result<Instance, Error> {
+        crate::internal::visit(self, event.checked()?, id, limit).await
+    }
+
     /// A way to wait for a stored instance, whoever started it.
     pub fn handle(&self, id: InstanceId) -> Handle {
         Handle::stored(self.host().clone(), id)
@@ -88,7 +108,7 @@ impl Engine {
 
     /// An instance as it is stored.
     pub async fn instance(&self, id: InstanceId) -> Result<Instance, Error> {
-        self.handle(id).instance().await
+        self.host().store.instance(id.0).await?.map(Instance::from).ok_or(Error::InstanceNotFound(id))
     }
 
     /// The stored instances that match, the newest first.

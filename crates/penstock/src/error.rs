@@ -45,9 +45,14 @@ pub enum Error {
     /// The command does not apply to an instance with this status.
     #[error("that cannot be done to an instance that is {0}")]
     WrongStatus(Status),
-    /// The start was refused for lack of room, and nothing was stored. It can be tried again.
+    /// The request was refused for lack of room, and nothing was stored. It can be tried again.
     #[error("{0}")]
     Busy(String),
+    /// This other host holds the instance, and did not hand it over. Nothing was changed.
+    #[error(
+        "the host {0} holds the instance and did not hand it over, so the event was not sent; an event that is not waited for needs no lock"
+    )]
+    Locked(String),
     /// The instance ended with an error that nothing caught.
     #[error("the instance faulted: {0}")]
     Faulted(Box<Fault>),

@@ -60,6 +60,7 @@ pub(crate) struct Flows {
 pub(crate) fn need_name(need: &Need) -> String {
     match need {
         Need::Shell => "shell".to_owned(),
+        Need::Sql => "sql".to_owned(),
         Need::Function(name) => format!("function:{name}"),
     }
 }
@@ -99,6 +100,9 @@ impl Flows {
         let needs = flow.needs.iter().map(need_name).collect();
         let definition =
             Definition { digest, flow: name.clone(), version: version.clone(), source: source.to_owned(), needs };
+        if !flow.patterns.is_empty() {
+            self.store.add_patterns(flow.patterns.iter().cloned().collect()).await?;
+        }
         let deployed = self.store.deploy(definition, listing, now).await?;
         if deployed == Deployed::Conflict {
             return Err(Error::VersionConflict(format!("{name}@{version}")));

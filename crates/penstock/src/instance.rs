@@ -74,7 +74,7 @@ pub struct Instance {
 pub struct Wait {
     /// The task's JSON Pointer.
     pub task: String,
-    /// `action`, `timer` or `retry`.
+    /// `action`, `event`, `timer` or `retry`.
     pub kind: &'static str,
     /// When the timer or the next attempt is due.
     pub until: Option<SystemTime>,
@@ -148,6 +148,7 @@ impl From<Record> for Instance {
 fn wait(activity: Activity) -> Wait {
     let (kind, until) = match activity.awaited {
         Awaited::Action => ("action", None),
+        Awaited::Event => ("event", None),
         Awaited::Timer(until) => ("timer", Some(until.into())),
         Awaited::Retry(until) => ("retry", Some(until.into())),
     };

@@ -1,18 +1,20 @@
 //! What the server and the command line need beyond the public API. **None of this is stable.**
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use penstock_flow::Value;
 use penstock_store::{Definition, Listing, Overview, Store};
-pub use penstock_store::{Role, Token};
+pub use penstock_store::{Event as StoredEvent, EventFilter, EventRecord, Role, Token};
 
 pub use crate::clock::Clock;
+pub use crate::event::MAX_EVENT;
 pub use crate::flows::Listed;
-pub use crate::host::Duty;
 use crate::host::Target;
+pub use crate::host::{Counts, Duty};
 pub use crate::settings::Settings;
 pub use crate::tls::client as http_client;
-use crate::{Builder, Engine, Error, Handle, Instance, Start};
+use crate::{Builder, Engine, Error, Event, Handle, Instance, InstanceId, Start};
 
 pub fn with_duty(mut builder: Builder, duty: Duty) -> Builder {
     builder.duty = duty;
@@ -86,9 +88,24 @@ pub async fn flow(engine: &Engine, reference: &str) -> Result<(Vec<Listed>, List
 }
 
 pub async fn overview(engine: &Engine) -> Result<Overview, Error> {
-    let mut overview = engine.host().store.overview().await?;
-    for (level, waiting) in overview.levels.iter_mut().zip(engine.host().waiting_in_memory()) {
-        level.queued += waiting as u64;
-    }
-    Ok(overview)
+    engine.host().overview().await
+}
+
+pub fn counts(engine: &Engine) -> Counts {
+    engine.host().counts()
+}
+
+/// An event as it came, if it is valid. `raw` is its payload, where the envelope does not give that exactly.
+pub fn event(envelope: Value, raw: Option<Vec<u8>>) -> Result<StoredEvent, Error> {
+    Event::of(envelope, raw).checked()
+}
+
+/// False for a duplicate.
+pub async fn post(engine: &Engine, event: StoredEvent, to: Option<InstanceId>) -> Result<bool, Error> {
+    Ok(engine.host().post(event, to.map(|id| id.0)).await?.is_some())
+}
+
+pub async fn visit(engine: &Engine, event: StoredEvent, id: InstanceId, limit: Duration) -> Result<Instance, Error> {
+    engine.host().visit(event, id.0, limit).await?;
+    engine.handle(id).instance().await
 }

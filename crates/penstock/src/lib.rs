@@ -30,8 +30,10 @@
 mod actions;
 mod builder;
 mod clock;
+mod encoding;
 mod engine;
 mod error;
+mod event;
 mod flows;
 mod host;
 mod instance;
@@ -48,6 +50,7 @@ pub use actions::Context;
 pub use builder::Builder;
 pub use engine::Engine;
 pub use error::{BoxError, Error};
+pub use event::Event;
 pub use flows::Deployment;
 pub use instance::{HistoryEntry, Instance, InstanceId, Page, Wait};
 pub use json::Json;

@@ -44,6 +44,11 @@ impl Query {
             }
             (flow, version) = (Some(name.to_owned()), Some(given.to_owned()));
         }
+        if let Some(name) = flow.as_ref().filter(|name| !name.contains('/')) {
+            return Err(Error::InvalidRequest(format!(
+                "a flow is named `namespace/name`, and `{name}` has no namespace"
+            )));
+        }
         let before = cursor.as_deref().map(position).transpose()?;
         Ok(Filter { flow, version, key, status, priority, before, limit })
     }

@@ -54,7 +54,8 @@ impl Start {
         self
     }
 
-    /// Stores nothing, so it is lost in a crash and only its [`Handle`] knows of it. The flow must not `wait`.
+    /// Stores nothing, so it is lost in a crash and only its [`Handle`] knows of it. The flow must not wait,
+    /// listen, or use the store.
     pub fn quick(mut self) -> Self {
         self.terms.is_quick = true;
         self
@@ -141,8 +142,7 @@ impl Handle {
         if let Some(instance) = self.terms.is_quick.then(|| self.as_accepted()).flatten() {
             return Ok(instance);
         }
-        let record = self.host.store.instance(self.accepted.id).await?;
-        record.map(Instance::from).ok_or(Error::InstanceNotFound(self.id()))
+        self.host.record(self.accepted.id).await.map(Instance::from)
     }
 
     /// A new instance, without asking the store.

@@ -1,5 +1,7 @@
 //! A real server in a scratch directory, and the figures that the benchmarks print.
 
+#![allow(dead_code, reason = "each benchmark uses a part of it")]
+
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -63,11 +65,20 @@ impl Server {
         Ok(penstock(&self.directory).args(arguments).stdout(Stdio::null()).spawn()?)
     }
 
+    /// What it has passed to `write`, in all.
+    pub fn bytes_written(&self) -> Result<u64> {
+        self.figure("io", "wchar")
+    }
+
     /// `VmRSS` now, or its peak `VmHWM`. Linux only.
     pub fn mebibytes(&self, field: &str) -> Result<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        let line = status.lines().find(|line| line.starts_with(field)).ok_or("no such field")?;
-        Ok(line.split_whitespace().nth(1).unwrap_or_default().parse::<u64>()? / 1024)
+        Ok(self.figure("status", field)? / 1024)
+    }
+
+    fn figure(&self, file: &str, field: &str) -> Result<u64> {
+        let text = std::fs::read_to_string(format!("/proc/{}/{file}", self.process.id()))?;
+        let line = text.lines().find(|line| line.starts_with(field)).ok_or("no such field")?;
+        Ok(line.split_whitespace().nth(1).unwrap_or_default().parse()?)
     }
 }
 

@@ -57,6 +57,10 @@ impl Inputs {
             return Err(Failure::usage(format!("{problem}; each line must be one whole JSON value")));
         }
         inputs.rewind()?;
+        if inputs.total == 1 && inputs.next()?.is_some_and(|input| input.is_ok_and(|it| it.get().starts_with('['))) {
+            note("warning: the file's one line is an array, which is one input; `jq -c '.[]'` gives each item a line");
+        }
+        inputs.rewind()?;
         Ok(inputs)
     }
 

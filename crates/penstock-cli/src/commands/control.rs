@@ -1,12 +1,15 @@
-//! `suspend`, `resume`, `cancel`, `retry` and `priority`, on ids or on a filter.
+//! `suspend`, `resume`, `cancel`, `retry`, `priority` and `purge`, on ids or on a filter.
+
+use std::time::Duration;
 
 use axum::http::Method;
 use futures_util::{StreamExt, stream};
 use penstock::{Priority, Status};
 use penstock_server::wire::{Change, Instance, Instances};
+use serde_json::json;
 
 use crate::args::{Filter, Selection};
-use crate::client::{Client, Refusal, Reply, instance_path, list_path};
+use crate::client::{Client, Refusal, Reply, escaped, instance_path, list_path};
 use crate::failure::{FAILED, Failure, Result};
 use crate::terminal::{count, note, say, say_json};
 
@@ -21,11 +24,17 @@ pub enum Verb {
     Cancel { force: bool },
     Retry,
     Priority(Priority),
+    Purge { older_than: Option<Duration> },
 }
 
 impl Verb {
-    fn applies_to(self, status: Status) -> bool {
+    fn applies_to(self, Instance { status, finished_at, .. }: &Instance) -> bool {
+        let status = *status;
         match self {
+            Self::Purge { older_than } => finished_at.as_ref().and_then(|time| time.parse().ok()).is_some_and(|time| {
+                jiff::Timestamp::now().duration_since(time).try_into().unwrap_or(Duration::ZERO)
+                    >= older_than.unwrap_or_default()
+            }),
             Self::Suspend => !status.has_ended() && status != Status::Suspended,
             Self::Resume => status == Status::Suspended,
             Self::Retry => status == Status::Faulted,
@@ -34,8 +43,11 @@ impl Verb {
         }
     }
 
-    async fn send(self, client: &Client, path: &str) -> Reply<Instance> {
+    /// `None` if nothing is left of the instance.
+    async fn send(self, client: &Client, id: &str) -> Reply<Option<Instance>> {
+        let path = &format!("/v1/instances/{}", escaped(id.trim()));
         let action = match self {
+            Self::Purge { .. } => return Ok(client.call(Method::DELETE, path, Vec::new()).await?.1),
             Self::Priority(priority) => return Ok(client.send(Method::PATCH, path, &Change { priority }).await?.1),
             Self::Suspend => "suspend",
             Self::Resume => "resume",
@@ -46,8 +58,12 @@ impl Verb {
         Ok(client.call(Method::POST, &format!("{path}/{action}"), Vec::new()).await?.1)
     }
 
-    fn report(self, instance: &Instance, is_json: bool) -> Result<()> {
-        let Instance { id, status, priority, .. } = instance;
+    fn report(self, id: &str, instance: Option<Instance>, is_json: bool) -> Result<()> {
+        let Some(instance) = &instance else {
+            let fate = if matches!(self, Self::Purge { .. }) { "purged" } else { "cancelled" };
+            return if is_json { say(json!({ "id": id, "status": fate })) } else { say(format_args!("{id} {fate}")) };
+        };
+        let Instance { status, priority, .. } = instance;
         match self {
             _ if is_json => say_json(instance),
             Self::Priority(_) => say(format_args!("{id} {priority}")),
@@ -68,22 +84,23 @@ pub fn take_level(selection: &mut Selection) -> Result<Verb> {
 }
 
 pub async fn apply(client: &Client, verb: Verb, selection: Selection, is_json: bool) -> Result<()> {
-    match (selection.ids.as_slice(), selection.filter == Filter::default()) {
+    selection.ids.iter().try_for_each(|id| instance_path(id).map(drop))?;
+    let is_unfiltered = selection.filter == Filter::default() && !matches!(verb, Verb::Purge { older_than: Some(_) });
+    match (selection.ids.as_slice(), is_unfiltered) {
         ([], true) => Err(Failure::usage("give the ids of instances, or a filter such as --flow or --status")),
         ([], false) => by_filter(client, verb, selection.filter, is_json).await,
-        ([id], true) => verb.report(&verb.send(client, &instance_path(id)?).await?, is_json),
+        ([id], true) => verb.report(id, verb.send(client, id).await?, is_json),
         (ids, true) => by_ids(client, verb, ids, is_json).await,
         (_, false) => Err(Failure::usage("give either ids or a filter, and not both")),
     }
 }
 
 async fn by_ids(client: &Client, verb: Verb, ids: &[String], is_json: bool) -> Result<()> {
-    let paths = ids.iter().map(|id| instance_path(id)).collect::<Result<Vec<_>>>()?;
-    let mut replies = stream::iter(&paths).map(|path| verb.send(client, path)).buffered(AT_ONCE).zip(stream::iter(ids));
+    let mut replies = stream::iter(ids).map(|id| verb.send(client, id)).buffered(AT_ONCE).zip(stream::iter(ids));
     let mut done = Ok(());
     while let Some((reply, id)) = replies.next().await {
         match reply {
-            Ok(instance) => verb.report(&instance, is_json)?,
+            Ok(instance) => verb.report(id, instance, is_json)?,
             Err(refusal) => {
                 Failure::from(refusal).within(id).report(is_json);
                 done = Err(Failure::reported(FAILED));
@@ -95,16 +112,16 @@ async fn by_ids(client: &Client, verb: Verb, ids: &[String], is_json: bool) -> R
 
 async fn by_filter(client: &Client, verb: Verb, filter: Filter, is_json: bool) -> Result<()> {
     let (mut cursor, mut changed, mut skipped) = (Some(String::new()), 0, 0);
-    while let Some(before) = cursor {
+    while let Some(before) = cursor.take() {
         let page: Instances = client.get(&list_path(&filter, PAGE, Some(&before))).await?;
-        let chosen = page.instances.iter().filter(|it| verb.applies_to(it.status));
-        let paths = chosen.map(|it| instance_path(&it.id)).collect::<Result<Vec<_>>>()?;
-        skipped += page.instances.len() - paths.len();
-        let mut replies = stream::iter(&paths).map(|path| verb.send(client, path)).buffered(AT_ONCE);
-        while let Some(reply) = replies.next().await {
+        let chosen = page.instances.iter().filter(|it| verb.applies_to(it));
+        let ids: Vec<&str> = chosen.map(|it| it.id.as_str()).collect();
+        skipped += page.instances.len() - ids.len();
+        let mut replies = stream::iter(&ids).map(|id| verb.send(client, id)).buffered(AT_ONCE).zip(stream::iter(&ids));
+        while let Some((reply, id)) = replies.next().await {
             match reply {
                 Ok(instance) => {
-                    verb.report(&instance, is_json)?;
+                    verb.report(id, instance, is_json)?;
                     changed += 1;
                 }
                 // It moved on after it was listed.
@@ -112,7 +129,7 @@ async fn by_filter(client: &Client, verb: Verb, filter: Filter, is_json: bool) -
                 Err(refusal) => return Err(refusal.into()),
             }
         }
-        cursor = page.next_cursor;
+        cursor.clone_from(&page.next_cursor);
     }
     let others = if skipped == 0 { String::new() } else { format!("; it does not apply to {skipped} more") };
     note(format_args!("done for {}{others}", count(changed, "instance")));

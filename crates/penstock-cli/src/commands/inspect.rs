@@ -19,7 +19,7 @@ use crate::terminal::{between, count, headed, note, say, say_json, table};
 const SHOWN_TASKS: usize = 30;
 const JSON_TASKS: usize = 10_000;
 
-fn waits(instance: &Instance) -> Option<String> {
+pub fn waits(instance: &Instance) -> Option<String> {
     let waits: Vec<_> = instance.waiting_for.iter().map(describe_wait).collect();
     (!waits.is_empty() && !instance.status.has_ended()).then(|| waits.join(", "))
 }

@@ -4,6 +4,7 @@ mod bulk;
 mod check;
 mod control;
 mod deploy;
+mod events;
 mod inspect;
 mod outcome;
 mod progress;
@@ -17,7 +18,9 @@ use control::Verb;
 use crate::args::{self, Args, Command};
 use crate::client::{Client, Use};
 use crate::config::Config;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
+use crate::signals::Signals;
+use crate::terminal::note;
 
 pub async fn dispatch(args: Args) -> Result<()> {
     let (config, json) = (&Config::gather(&args)?, args.common.json);
@@ -30,6 +33,8 @@ pub async fn dispatch(args: Args) -> Result<()> {
         Command::Serve(_) => serve::serve(config, json).await,
         Command::Deploy(deploy) => deploy::deploy(config, deploy, json).await,
         Command::Start(start) => start::start(config, start, json).await,
+        Command::Send(send) => events::send(config, send, json).await,
+        Command::Events(list) => with(config, Use::Look, async |client| events::list(client, list, json).await).await,
         Command::List(list) => with(config, Use::Look, async |client| inspect::list(client, list, json).await).await,
         Command::Show { id } => with(config, Use::Look, async |client| inspect::show(client, &id, json).await).await,
         Command::Suspend(selection) => control(Verb::Suspend, selection).await,
@@ -37,6 +42,7 @@ pub async fn dispatch(args: Args) -> Result<()> {
         Command::Cancel { selection, force } => control(Verb::Cancel { force }, selection).await,
         Command::Retry(selection) => control(Verb::Retry, selection).await,
         Command::Priority(mut selection) => control(control::take_level(&mut selection)?, selection).await,
+        Command::Purge { selection, older_than } => control(Verb::Purge { older_than }, selection).await,
         Command::Queue => with(config, Use::Look, async |client| inspect::queue(client, json).await).await,
         Command::Config => inspect::config(config, json).await,
         Command::Token(command) => {
@@ -51,4 +57,33 @@ async fn with(config: &Config, purpose: Use, work: impl AsyncFnOnce(&Client) -> 
     let done = work(&client).await;
     client.close().await;
     done
+}
+
+/// For a command that may be running an instance, which a signal must then leave in good order.
+async fn with_signals(config: &Config, purpose: Use, work: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
+    let mut signals = Signals::catch()?;
+    let client = Client::open(config, purpose).await?;
+    let done = tokio::select! {
+        done = work(&client) => done,
+        code = signals.next() => {
+            note("\nInterrupted. An instance that is stored stays, and goes on wherever a host has workers.");
+            Err(Failure::reported(code))
+        }
+    };
+    close(&client, &mut signals).await;
+    done
+}
+
+/// Waits for the actions in flight, unless another signal comes.
+async fn close(client: &Client, signals: &mut Signals) {
+    let explain = async {
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        note("Waiting for the action in flight, so that it need not run again. Ctrl-C ends it now.");
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = client.close() => {}
+        _ = signals.next() => {}
+        () = explain => {}
+    }
 }

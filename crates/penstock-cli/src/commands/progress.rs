@@ -26,6 +26,10 @@ pub fn task_name(pointer: &str) -> String {
 pub fn describe_wait(wait: &Wait) -> String {
     let task = task_name(&wait.task);
     match (wait.kind.as_str(), wait.until.as_deref()) {
+        ("event", _) => format!("{task} (for an event)"),
+        (_, Some(until)) if until.parse().is_ok_and(|until: jiff::Timestamp| until <= jiff::Timestamp::now()) => {
+            format!("{task} (due)")
+        }
         ("retry", until) => format!("{task} (next attempt in {})", between(None, until)),
         (_, until @ Some(_)) => format!("{task} ({} left)", between(None, until)),
         _ => task,

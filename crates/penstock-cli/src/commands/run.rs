@@ -22,7 +22,7 @@ const RECENT: usize = 10;
 
 pub async fn run(config: &Config, run: Run) -> Result<()> {
     let checked = check::load(&run.file, &[])?;
-    let input = files::input(run.input.as_deref())?;
+    let input = files::input("input", run.input.as_deref())?;
     let made_key = || format!("{MADE_KEY}{}", hex(&uuid::Uuid::now_v7().as_bytes()[10..]));
     let request = wire::Start {
         definition: Some(checked.source.clone()),
@@ -41,15 +41,7 @@ pub async fn run(config: &Config, run: Run) -> Result<()> {
             Err(Failure::reported(code))
         }
     };
-    tokio::select! {
-        () = client.close() => {}
-        _ = signals.next() => {}
-        () = async {
-            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
-            note("Waiting for the action in flight, so that it need not run again. Ctrl-C ends it now.");
-            std::future::pending().await
-        } => {}
-    }
+    super::close(&client, &mut signals).await;
     done
 }
 
@@ -77,7 +69,8 @@ async fn watch(client: &Client, id: &str) -> Result<Instance> {
         instance = outcome::settled(client, id) => instance?,
         () = progress.follow() => outcome::settled(client, id).await?,
     };
-    progress.show_history().await?;
+    // An instance that is deleted on completion has no history by now.
+    _ = progress.show_history().await;
     Ok(instance)
 }
 

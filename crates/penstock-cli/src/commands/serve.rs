@@ -31,9 +31,7 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     let address = listener.local_addr().map_err(Failure::failed)?;
     let trust = if address.ip().is_loopback() && !config.requires_tokens()? { Trust::Loopback } else { Trust::Tokens };
     let mut signals = Signals::catch()?;
-    let builder = config.builder(config.store(), Duty::Serve);
-    let builder = if config.allows_shell()? { builder.allow_shell() } else { builder };
-    let engine = builder.open().await.map_err(Failure::usage)?;
+    let engine = config.builder(config.store(), Duty::Serve).open().await.map_err(Failure::usage)?;
     if let Err(failure) = prepare(&engine, &flows, trust).await {
         engine.shutdown().await;
         return Err(failure);

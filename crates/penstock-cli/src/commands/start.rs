@@ -19,7 +19,7 @@ pub async fn start(config: &Config, start: Start, is_json: bool) -> Result<()> {
     let wants_output = start.wait || start.foreground;
     let request = wire::Start {
         flow: Some(start.flow),
-        input: files::input(start.input.as_deref())?,
+        input: files::input("input", start.input.as_deref())?,
         key: start.key,
         priority: start.priority,
         mode: start.foreground.then_some(Mode::Foreground),
@@ -28,11 +28,21 @@ pub async fn start(config: &Config, start: Start, is_json: bool) -> Result<()> {
         definition: None,
     };
     let inputs = start.inputs.as_deref().map(bulk::Inputs::check).transpose()?;
-    super::with(config, if runs_here { Use::Start } else { Use::Look }, async |client| match inputs {
-        Some(inputs) => bulk::start(client, inputs, &request, wants_output, is_json).await,
-        None => start_one(client, &request, wants_output, is_json).await,
-    })
-    .await
+    let purpose = if runs_here { Use::Start } else { Use::Look };
+    match inputs {
+        Some(inputs) => {
+            super::with(config, purpose, async |client| {
+                bulk::start(client, inputs, &request, wants_output, is_json).await
+            })
+            .await
+        }
+        None => {
+            super::with_signals(config, purpose, async |client| {
+                start_one(client, &request, wants_output, is_json).await
+            })
+            .await
+        }
+    }
 }
 
 async fn start_one(client: &Client, request: &wire::Start, wants_output: bool, is_json: bool) -> Result<()> {

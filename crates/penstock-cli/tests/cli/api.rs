@@ -120,6 +120,8 @@ async fn a_bad_request_gets_a_problem_that_names_the_cause() {
         ("GET /v1/instances?cursor=x", "", 400, "cursor"),
         ("GET /v1/instances?stauts=running", "", 400, "stauts"),
         ("GET /v1/instances/7", "", 404, "`7`"),
+        ("POST /v1/instances?wait=5s", r#"{"flow": "test/echo"}"#, 400, "in its body"),
+        ("GET /v1/instances?flow=echo", "", 400, "namespace"),
         ("GET /v2", "", 404, "/v2"),
         ("PUT /v1/queue", "", 405, "PUT"),
     ] {

@@ -159,4 +159,8 @@ fn the_examples_run_and_draw_no_advice() {
     let order = sandbox.run("run examples/order.yaml").json();
     assert_eq!((&order["payment"], &order["packed"]), (&json!("paid-7300"), &json!(["1 x kettle", "4 x mug"])));
     assert_eq!(sandbox.count("ps_events WHERE type = 'com.example.order.shipped'"), 1);
+    let approval = sandbox.spawn(r#"run examples/approval.yaml --input '{"id": "E-7", "cents": 4200}'"#);
+    eventually(|| sandbox.count("ps_subscriptions") == 1);
+    sandbox.run(r#"send com.example.expense.decided --subject E-7 --data '{"approved": true}'"#).ok();
+    assert_eq!((approval.wait().json()["approved"].take(), sandbox.count("expenses")), (json!(true), 1));
 }

@@ -6,6 +6,8 @@ mod bulk;
 mod commands;
 mod conformance;
 mod crashes;
+mod events;
+mod exactly_once;
 mod http_calls;
 mod settings;
 mod shell;

@@ -14,6 +14,10 @@ async fn a_server_runs_no_shell_unless_it_is_allowed_to() {
     sandbox.run("serve --listen 127.0.0.1:0 --flows flows").fails(2, &["touch.yaml", "--allow shell"]);
     sandbox.run("serve --listen 127.0.0.1:0 --allow script").fails(2, &["`script` is not supported"]);
     let server = sandbox.serve("").await;
+    assert_eq!(
+        server.call("POST /v1/flows", flow("sql", "- it: { call: sql, with: { query: select 1 } }")).await.0,
+        403
+    );
     assert_eq!(server.call("POST /v1/flows", flow("touch", TOUCH)).await.0, 403);
     assert_eq!(server.call("POST /v1/instances", json!({ "definition": flow("touch", TOUCH) })).await.0, 403);
     sandbox.run("deploy touch.yaml").ok();
@@ -64,6 +68,7 @@ async fn off_loopback_every_request_needs_a_token_with_its_role() {
         ("POST /v1/instances/batch", format!(r#"{{"starts": [{start}]}}"#), 1),
         ("POST /v1/instances", json!({ "definition": flow("own", ECHO) }).to_string(), 2),
         ("POST /v1/instances/batch", json!({ "starts": [{ "definition": flow("own", ECHO) }] }).to_string(), 2),
+        ("POST /v1/events", json!({ "type": "t", "source": "s", "id": "1" }).to_string(), 1),
         ("GET /v1/tokens", String::new(), 2),
         ("POST /v1/tokens", json!({ "name": "more", "role": "admin" }).to_string(), 2),
     ] {

@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::OnceLock;
 
 use crate::value::{MAX_DEPTH, MAX_SIZE, Oversized, Value};
 
@@ -12,6 +13,8 @@ use crate::value::{MAX_DEPTH, MAX_SIZE, Oversized, Value};
 compile_error!("Penstock needs `panic = \"unwind\"` to stop a runaway expression or a panicking function");
 
 const MAX_STEPS: usize = 50_000_000;
+/// An evaluation that takes more is begun again in the slow lane.
+const QUICK_STEPS: usize = 30_000;
 const MAX_WAITING: usize = 500_000;
 /// Copying or comparing this many bytes counts as one step.
 const BYTES_PER_STEP: usize = 256;
@@ -36,18 +39,42 @@ pub(super) enum Stop {
 thread_local! {
     /// The steps left, or `None` outside an expression.
     static STEPS: Cell<Option<usize>> = const { Cell::new(None) };
+    /// All the steps that this thread has taken.
+    static SPENT: Cell<usize> = const { Cell::new(0) };
     /// How much stack must stay free.
     static FLOOR: Cell<usize> = const { Cell::new(0) };
 }
 
+type Lane = fn(&mut dyn FnMut());
+
+static SLOW_LANE: OnceLock<Lane> = OnceLock::new();
+
+/// Has long evaluations run through `lane`, so that an async runtime can move its other work off their thread.
+pub fn set_slow_lane(lane: Lane) {
+    _ = SLOW_LANE.set(lane);
+}
+
+/// The steps taken on this thread since the last call.
+pub(crate) fn take_spent() -> usize {
+    SPENT.take()
+}
+
 /// Runs `evaluate`, which must be free of side effects, within the limits.
 pub(super) fn metered<T>(evaluate: impl Fn() -> T) -> Result<T, Stop> {
+    let mut result = within(QUICK_STEPS, &evaluate);
+    if let Err(Stop::Steps) = result {
+        SLOW_LANE.get().copied().unwrap_or(|work| work())(&mut || result = within(MAX_STEPS, &evaluate));
+    }
+    result
+}
+
+fn within<T>(steps: usize, evaluate: &impl Fn() -> T) -> Result<T, Stop> {
     let attempt = || {
-        STEPS.set(Some(MAX_STEPS));
+        STEPS.set(Some(steps));
         // Half is kept, because dropping what a deep recursion built recurses as deeply, from where it stopped.
         FLOOR.set(STACK_RESERVE.max(stacker::remaining_stack().unwrap_or(0) / 2));
-        let result = catch_unwind(AssertUnwindSafe(&evaluate));
-        STEPS.set(None);
+        let result = catch_unwind(AssertUnwindSafe(evaluate));
+        SPENT.set(SPENT.get().saturating_add(steps - STEPS.take().unwrap_or(0)));
         result.map_err(|payload| payload.downcast_ref().copied().unwrap_or(Stop::Panic))
     };
     match attempt() {

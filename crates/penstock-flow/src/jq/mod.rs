@@ -16,6 +16,8 @@ use jaq_core::data::HasLut;
 use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Ctx, DataT, Filter, Lut, Vars};
 
+pub use self::meter::set_slow_lane;
+pub(crate) use self::meter::take_spent;
 use crate::suggest::did_you_mean;
 use crate::time::Timestamp;
 use crate::value::Value;

@@ -7,13 +7,14 @@ use crate::action::{HttpOutput, ShellOutput};
 use crate::model::{ActionCall, Authentication, HttpCall, Kind, Need, ShellCall, Template, Uri, UriPart};
 use crate::suggest::did_you_mean;
 
-const MISSING_CALLS: [&str; 7] = ["openapi", "asyncapi", "grpc", "a2a", "mcp", "sql", "persist"];
+const CALLS: [&str; 3] = ["http", "sql", "persist"];
+const MISSING_CALLS: [&str; 5] = ["openapi", "asyncapi", "grpc", "a2a", "mcp"];
 const MISSING_PROCESSES: [&str; 3] = ["container", "script", "workflow"];
 const SCHEMES: [&str; 5] = ["basic", "bearer", "digest", "oauth2", "oidc"];
 const METHODS: [&str; 7] = ["get", "post", "put", "patch", "delete", "head", "options"];
 
 pub(super) fn is_built_in(call: &str) -> bool {
-    call == "http" || MISSING_CALLS.contains(&call)
+    CALLS.contains(&call) || MISSING_CALLS.contains(&call)
 }
 
 impl<'a> Loader<'a> {
@@ -23,6 +24,15 @@ impl<'a> Loader<'a> {
         if name == "http" {
             let with = self.need(task, "with")?;
             return self.action(|loader| loader.http(with).map(Box::new).map(ActionCall::Http));
+        } else if name == "sql" {
+            let with = self.need(task, "with")?;
+            self.needs.insert(Need::Sql);
+            return self.action(|loader| loader.sql(with));
+        } else if name == "persist" {
+            if let Some(with) = task.get("with").filter(|with| !with.is_map() || !with.children.is_empty()) {
+                self.error(with.name_span(), "`call: persist` takes no arguments");
+            }
+            return Some(Kind::Persist);
         } else if is_built_in(name) {
             self.unsupported(node.span(), format_args!("`call: {name}`"));
             return None;
@@ -35,7 +45,7 @@ impl<'a> Loader<'a> {
                 self.unsupported(node.span(), format_args!("a function from a catalog (`{name}`)"));
             }
             Functions::Only(known) => {
-                let all = own.iter().map(|it| &*it.key).chain(known.iter().copied()).chain(["http"]);
+                let all = own.iter().map(|it| &*it.key).chain(known.iter().copied()).chain(CALLS);
                 let hint = || "declare it in `use.functions`, or register it with the Rust library".to_owned();
                 let help = did_you_mean(name, all).unwrap_or_else(hint);
                 self.error(node.span(), format!("unknown function `{name}`")).help(help);
@@ -82,6 +92,17 @@ impl<'a> Loader<'a> {
             method: method?,
             uri: uri?,
         })
+    }
+
+    fn sql(&mut self, node: &'a Node) -> Option<ActionCall> {
+        let fields = self.fields(node, &["query", "params"]);
+        let params = self.optional(fields.get("params"), "a list");
+        let query = self.need(&fields, "query")?;
+        if is_expression(query) {
+            let help = "pass data in `params`, and read it as $1".to_owned();
+            self.advise(query.span(), "a computed query lets input become SQL").help(help);
+        }
+        Some(ActionCall::Sql { query: self.template_of(query, "text"), params })
     }
 
     fn method(&mut self, node: &'a Node) -> Template {

@@ -1,17 +1,18 @@
 //! Loads the top level of a flow: its identity, its declarations and its settings.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use super::fields::Fields;
 use super::{Loader, Node};
-use crate::model::{Flow, Name, Priority, Task};
+use crate::model::{Flow, Name, Priority, Residency, Task};
 use crate::suggest::closest;
 
 const TOP_LEVEL: &[&str] = &["document", "input", "use", "do", "timeout", "output", "schedule", "evaluate"];
 const DECLARATIONS: [&str; 5] = ["authentications", "errors", "functions", "retries", "timeouts"];
 const MISSING_DECLARATIONS: [&str; 3] = ["catalogs", "extensions", "secrets"];
-const MISSING_SETTINGS: [&str; 8] =
-    ["checkpoint", "timeToPersist", "timeToUnload", "onCompletion", "labels", "fairnessKey", "limit", "schedule"];
+const SETTINGS: [&str; 5] = ["priority", "checkpoint", "timeToPersist", "timeToUnload", "onCompletion"];
+const MISSING_SETTINGS: [&str; 4] = ["labels", "fairnessKey", "limit", "schedule"];
 
 #[derive(Default)]
 struct Document {
@@ -19,6 +20,7 @@ struct Document {
     name: String,
     version: String,
     priority: Option<Priority>,
+    residency: Residency,
 }
 
 impl<'a> Loader<'a> {
@@ -36,7 +38,9 @@ impl<'a> Loader<'a> {
             self.evaluate(node);
         }
         let functions = fields.get("use").map(|node| self.declarations(node)).unwrap_or_default();
+        self.check_zones(root);
         Some(Flow {
+            residency: document.residency,
             namespace: document.namespace,
             name: document.name,
             version: document.version,
@@ -48,7 +52,8 @@ impl<'a> Loader<'a> {
             tasks: self.need(&fields, "do").map(|node| self.tasks(node, "/do")).unwrap_or_default(),
             functions,
             needs: std::mem::take(&mut self.needs),
-            first_wait: self.first_wait.take(),
+            patterns: std::mem::take(&mut self.patterns),
+            first_stored: self.first_stored.take(),
             advice: Vec::new(),
         })
     }
@@ -67,14 +72,33 @@ impl<'a> Loader<'a> {
         if let Some(tags) = fields.get("tags") {
             self.entries(tags);
         }
-        let settings = self.settings(fields.get("metadata"), &["priority"], &MISSING_SETTINGS);
+        let settings = self.settings(fields.get("metadata"), &SETTINGS, &MISSING_SETTINGS);
         let levels = [("high", Priority::High), ("medium", Priority::Medium), ("low", Priority::Low)];
         Document {
             namespace: self.identifier(&fields, "namespace").unwrap_or_default(),
             name: self.identifier(&fields, "name").unwrap_or_default(),
             version: self.need(&fields, "version").and_then(|node| self.version(node)).unwrap_or_default().to_owned(),
+            residency: settings.as_ref().map(|settings| self.residency(settings)).unwrap_or_default(),
             priority: settings.and_then(|it| it.get("priority")).and_then(|node| self.choice(node, &levels)),
         }
+    }
+
+    fn residency(&mut self, settings: &Fields<'a>) -> Residency {
+        let (checkpoints, endings) = ([("actions", false), ("manual", true)], [("keep", false), ("delete", true)]);
+        Residency {
+            is_manual: settings.get("checkpoint").and_then(|node| self.choice(node, &checkpoints)),
+            time_to_persist: settings.get("timeToPersist").map(|node| self.time_or_never(node)),
+            time_to_unload: settings.get("timeToUnload").map(|node| self.time_or_never(node)),
+            deletes_on_completion: settings.get("onCompletion").and_then(|node| self.choice(node, &endings)),
+        }
+    }
+
+    fn time_or_never(&mut self, node: &Node) -> Option<Duration> {
+        if node.value.as_str().is_some_and(|word| word.trim().eq_ignore_ascii_case("never")) {
+            return None;
+        }
+        let help = || "write a duration, such as `10s`, or `never`".to_owned();
+        crate::time::duration_of(&node.value).map_err(|problem| self.error(node.span(), problem).help(help())).ok()
     }
 
     /// Our keys, under `metadata.penstock`. The rest of `metadata` belongs to the author.

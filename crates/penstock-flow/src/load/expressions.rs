@@ -10,7 +10,7 @@ use crate::time::{duration_of, unit_millis};
 use crate::value::Value;
 
 /// The code inside `${ }`, if that is the whole of `text`.
-pub(super) fn unwrapped(text: &str) -> Option<&str> {
+pub(crate) fn unwrapped(text: &str) -> Option<&str> {
     text.trim().strip_prefix("${")?.strip_suffix('}').map(str::trim)
 }
 

@@ -9,13 +9,16 @@ mod document;
 mod errors;
 mod expressions;
 mod fields;
+mod listen;
 mod node;
 mod tasks;
+mod zones;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 pub use diagnostic::{Diagnostic, InvalidFlow, Severity, render};
+pub(crate) use expressions::unwrapped;
 use node::Node;
 
 use crate::model::{Flow, Name, Need};
@@ -67,7 +70,8 @@ struct Loader<'a> {
     /// Set when an expression that reads `$context` is compiled.
     read_context: bool,
     needs: BTreeSet<Need>,
-    first_wait: Option<Name>,
+    patterns: BTreeSet<String>,
+    first_stored: Option<Name>,
     diagnostics: Vec<Diagnostic>,
     reported: HashSet<(usize, String)>,
     /// Takes the help of a diagnostic that is not kept.
@@ -85,7 +89,8 @@ impl<'a> Loader<'a> {
             task: None,
             read_context: false,
             needs: BTreeSet::new(),
-            first_wait: None,
+            patterns: BTreeSet::new(),
+            first_stored: None,
             diagnostics: Vec::new(),
             reported: HashSet::new(),
             discarded: Diagnostic::new("", 0..0, Severity::Advice, String::new()),

@@ -2,7 +2,7 @@
 
 use super::fields::Fields;
 use super::{Loader, Node, Severity};
-use crate::model::{Kind, Loop, Task, Tasks, Template, Then};
+use crate::model::{Kind, Loop, Need, Task, Tasks, Template, Then};
 use crate::suggest::{choices, closest};
 use crate::value::Value;
 
@@ -24,7 +24,7 @@ const TYPES: &[&[&str]] = &[
     &["do"],
 ];
 
-const MISSING_SETTINGS: [&str; 5] = ["persist", "transaction", "concurrency", "catchCancel", "limit"];
+const MISSING_SETTINGS: [&str; 3] = ["concurrency", "catchCancel", "limit"];
 
 /// Where a task may go next.
 #[derive(Clone, Copy)]
@@ -115,7 +115,11 @@ impl<'a> Loader<'a> {
         targets: Targets<'_>,
     ) -> Option<Task> {
         let fields = self.fields(node, &[keys, SHARED_KEYS].concat());
-        let own_settings: &[&str] = if keys[0] == "try" { &["maxDelay"] } else { &[] };
+        let own_settings: &[&str] = match keys[0] {
+            "try" => &["maxDelay"],
+            "do" => &["persist", "transaction"],
+            _ => &[],
+        };
         let settings = self.settings(fields.get("metadata"), own_settings, &MISSING_SETTINGS);
         let body = fields.entry(keys[0])?;
         let kind = match keys[0] {
@@ -124,24 +128,23 @@ impl<'a> Loader<'a> {
                 None
             }
             "set" => Some(Kind::Set(self.template(body))),
-            "do" => Some(Kind::Do(self.tasks(body, &format!("{pointer}/do")))),
+            "do" => Some(self.do_task(body, settings, pointer)),
             "for" => self.for_task(&fields, body, pointer),
             "fork" => self.fork(body, pointer),
             "switch" => Some(self.switch(body, targets)),
             "try" => self.try_task(&fields, settings.and_then(|it| it.get("maxDelay")), pointer, targets),
             "raise" => self.raise(body),
             "emit" => self.emit(body),
-            "wait" => {
-                self.first_wait.get_or_insert(node.key.clone());
-                Some(Kind::Wait(self.duration(body)))
-            }
+            "wait" => Some(Kind::Wait(self.duration(body))),
+            "listen" => self.listen(&fields, body, pointer),
             "call" => self.call(&fields, body),
-            "run" => self.run(body),
-            other => {
-                self.unsupported(body.name_span(), format_args!("`{other}`"));
-                None
-            }
+            _ => self.run(body),
         };
+        let needs_store =
+            kind.as_ref().is_some_and(|kind| matches!(kind.label(), "wait" | "listen" | "persist" | "sql"));
+        if needs_store {
+            self.first_stored.get_or_insert(node.key.clone());
+        }
         Some(Task {
             name: node.key.clone(),
             pointer: pointer.into(),
@@ -172,6 +175,22 @@ impl<'a> Loader<'a> {
             }
         }
         Then::Continue
+    }
+
+    fn do_task(&mut self, node: &'a Node, settings: Option<Fields<'a>>, pointer: &str) -> Kind {
+        let setting = |name| settings.as_ref()?.get(name);
+        let is_transaction = self.flag(setting("transaction"), false);
+        let persists = self.flag(setting("persist"), !is_transaction);
+        if let Some(node) = setting("persist").filter(|_| persists && is_transaction) {
+            self.error(node.span(), "a transaction is a no-persist zone, so `persist` cannot be true");
+        }
+        self.needs.extend(is_transaction.then_some(Need::Sql));
+        // So that a quick start names the block, and not a task inside it.
+        if is_transaction && self.first_stored.is_none() {
+            self.first_stored = self.task.clone();
+        }
+        let tasks = self.tasks(node, &format!("{pointer}/do"));
+        if persists { Kind::Do(tasks) } else { Kind::Zone { tasks, is_transaction } }
     }
 
     fn for_task(&mut self, task: &Fields<'a>, node: &'a Node, pointer: &str) -> Option<Kind> {

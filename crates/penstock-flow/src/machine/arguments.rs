@@ -22,7 +22,18 @@ impl Scope<'_> {
             ActionCall::Http(http) => Action::Http(Box::new(self.http(http)?)),
             ActionCall::Shell(shell) => Action::Shell(self.shell(shell)?),
             ActionCall::Function { name, with } => Action::Function { name: name.clone(), input: self.value(with)? },
+            ActionCall::Sql { query, params } => {
+                Action::Sql { query: self.text(query, "`query`")?, params: self.list(params, "`params`")? }
+            }
         })
+    }
+
+    fn list(&self, template: &Template, what: &str) -> Result<Vec<Value>, Fault> {
+        match self.value(template)? {
+            Value::Null => Ok(Vec::new()),
+            Value::Array(items) => Ok(items.to_vec()),
+            other => Err(unfit(what, "an array", &other)),
+        }
     }
 
     fn text(&self, template: &Template, what: &str) -> Result<String, Fault> {
@@ -97,11 +108,7 @@ impl Scope<'_> {
     }
 
     fn shell(&self, call: &ShellCall) -> Result<ShellCommand, Fault> {
-        let arguments = match self.value(&call.arguments)? {
-            Value::Null => Vec::new(),
-            Value::Array(arguments) => arguments.iter().map(Value::to_text).collect(),
-            other => return Err(unfit("`arguments`", "an array", &other)),
-        };
+        let arguments = self.list(&call.arguments, "`arguments`")?.iter().map(Value::to_text).collect();
         let environment = self.entries(&call.environment, "`environment`")?;
         Ok(ShellCommand {
             command: self.text(&call.command, "`command`")?,

@@ -37,7 +37,7 @@ impl Turn<'_> {
     pub(super) fn poll_for(&mut self, visit: Visit<'_>, input: &Value, each: &Loop, pass: &mut Pass) -> Polled<Done> {
         let Pass { items, index, cursor } = pass;
         while let Some(item) = items.as_array().ok_or_else(mismatch)?.get(*index) {
-            let place = visit.place.inside(Step::Pass { of: each, index: *index, item });
+            let place = visit.place.inside(Step::Pass { names: (&each.each, &each.at), index: *index, item });
             if cursor.task.is_none() {
                 if each.tasks.by_name.is_empty() && !self.spend() {
                     return Ok(None);
@@ -70,6 +70,9 @@ impl Turn<'_> {
         let mut decided = None;
         for (name, state) in states.iter_mut() {
             let Branch::Running(slot) = state else { continue };
+            if self.has_committed || self.focus().is_some_and(|zone| !slot.is_in(zone)) {
+                continue;
+            }
             let task = branches.by_name.get(name).ok_or_else(mismatch)?;
             let budget = std::mem::replace(&mut self.budget, share);
             let polled = self.poll_task(task, slot, &inside.inside(Step::Task { name, visit: 0 }));

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Turn;
 use super::place::{Place, pointer};
 use super::scope::Visit;
-use super::state::{Attempts, Body, Branch, Cursor, Frame, Pass, Pending, Phase, Slot};
+use super::state::{Attempts, Body, Branch, Cursor, Frame, Listening, Pass, Pending, Phase, Run, Slot};
+use super::{Ticket, Turn};
+use crate::events::Topic;
 use crate::model::{Flow, Kind, Name, Task, Tasks};
 use crate::time::Timestamp;
 use crate::value::Value;
@@ -61,6 +62,7 @@ pub enum Awaited {
     Action,
     Timer(Timestamp),
     Retry(Timestamp),
+    Event,
 }
 
 pub(super) fn activities(flow: &Flow, cursor: &Cursor) -> Vec<Activity> {
@@ -68,6 +70,7 @@ pub(super) fn activities(flow: &Flow, cursor: &Cursor) -> Vec<Activity> {
     let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
         let awaited = match frame.body {
             Body::Action(_) => Awaited::Action,
+            Body::Listen(Listening { handling: None, .. }) => Awaited::Event,
             Body::Wait(until) => Awaited::Timer(until),
             Body::Try(Attempts { phase: Phase::BackingOff { until }, .. }) => Awaited::Retry(until),
             _ => return,
@@ -76,6 +79,28 @@ pub(super) fn activities(flow: &Flow, cursor: &Cursor) -> Vec<Activity> {
     };
     Walk { flow, visit }.list(&flow.tasks, cursor, "");
     found
+}
+
+pub(super) fn topics(flow: &Flow, cursor: &Cursor) -> Vec<(Topic, bool)> {
+    let mut found = Vec::new();
+    let visit = &mut |task: &Task, frame: &Frame, _: &str| {
+        if let (Kind::Listen(listen), Body::Listen(state)) = (&task.kind, &frame.body) {
+            found.extend(super::listen::topics(listen, state));
+        }
+    };
+    Walk { flow, visit }.list(&flow.tasks, cursor, "");
+    found.sort_unstable();
+    found.dedup();
+    found
+}
+
+/// The ticket of the request that a frame waits on, if any.
+fn request(frame: &Frame) -> Option<Ticket> {
+    match frame.body {
+        Body::Action(Pending { ticket, .. }) => ticket,
+        Body::Zone { run: Some(Run { ticket, is_open: false, .. }) } => Some(ticket),
+        _ => None,
+    }
 }
 
 impl Turn<'_> {
@@ -96,7 +121,7 @@ impl Turn<'_> {
     /// Stops the actions of a faulted instance. Their frames stay, for a retry.
     pub(super) fn cancel_actions(&mut self, root: &Cursor) {
         let visit = &mut |_: &Task, frame: &Frame, _: &str| {
-            if let Body::Action(Pending { ticket: Some(ticket), .. }) = frame.body {
+            if let Some(ticket) = request(frame) {
                 self.effects.cancel(ticket);
             }
         };
@@ -106,7 +131,7 @@ impl Turn<'_> {
     fn abandon(&mut self, frames: impl FnOnce(&mut Walk<'_>)) {
         let (effects, now) = (&mut *self.effects, self.now);
         let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
-            if let Body::Action(Pending { ticket: Some(ticket), .. }) = frame.body {
+            if let Some(ticket) = request(frame) {
                 effects.cancel(ticket);
             }
             if !frame.failed {
@@ -141,6 +166,10 @@ impl Walk<'_> {
         let (Some(task), Some(frame)) = (task, &slot.frame) else { return };
         match (&task.kind, &frame.body) {
             (Kind::Do(tasks), Body::Do(cursor)) => self.list(tasks, cursor, prefix),
+            (Kind::Zone { tasks, .. }, Body::Zone { run: Some(run) }) => self.list(tasks, &run.cursor, prefix),
+            (Kind::Listen(listen), Body::Listen(Listening { handling: Some((_, cursor)), .. })) => {
+                self.list(&listen.each.tasks, cursor, prefix);
+            }
             (Kind::For(each), Body::For(Pass { cursor, .. })) => self.list(&each.tasks, cursor, prefix),
             (Kind::Fork { branches, .. }, Body::Fork(states)) => self.branches(branches, states, prefix),
             (Kind::Try(guarded), Body::Try(attempts)) => match (&attempts.phase, &guarded.handler) {

@@ -10,24 +10,33 @@
 mod arguments;
 mod control;
 mod history;
+mod inbox;
+mod listen;
+mod parts;
 mod place;
 mod recovery;
 mod scope;
 mod snapshot;
 mod state;
 mod task;
+mod turn;
+mod zone;
 
 use std::sync::Arc;
 
 pub use history::{Activity, Awaited, Entry, Outcome};
-use place::Place;
-use scope::Scope;
-pub use snapshot::SnapshotError;
-use state::{Cursor, Deadline, Root, State};
+use inbox::Inbox;
+pub use inbox::Letter;
+pub use parts::Ledger;
+pub use snapshot::{Snapshot, SnapshotError};
+use state::State;
+use turn::{Outlook, Polled, Turn};
 use uuid::Uuid;
+use zone::Mark;
 
 use crate::action::Action;
-use crate::fault::{Fault, Standard};
+use crate::events::Topic;
+use crate::fault::Fault;
 use crate::model::Flow;
 use crate::time::Timestamp;
 use crate::value::Value;
@@ -39,16 +48,16 @@ pub(crate) const STANDARD_VARIABLES: [&str; 7] =
 pub(crate) const TEXT_ATTRIBUTES: [&str; 8] =
     ["id", "source", "type", "specversion", "time", "subject", "datacontenttype", "dataschema"];
 
-/// Only a function that calls itself in several branches can have so many tasks under way.
-const MAX_UNFINISHED: usize = 100_000;
-
 /// One instance of a flow.
+#[derive(Clone)]
 pub struct Machine {
     flow: Arc<Flow>,
     id: Uuid,
     input: Value,
     state: State,
     tickets: u64,
+    inbox: Inbox,
+    zone: Option<Mark>,
 }
 
 /// Names one request, so that the result of an abandoned one is ignored. It does not outlive the [`Machine`].
@@ -65,7 +74,7 @@ pub struct Request {
 
 /// What the host must do. It commits the events and the history with the state, and only then starts the actions.
 /// Effects may be gathered over several turns.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Effects {
     pub starts: Vec<Request>,
     /// Actions in flight whose results are no longer wanted.
@@ -73,6 +82,14 @@ pub struct Effects {
     /// Emitted CloudEvents.
     pub events: Vec<Value>,
     pub history: Vec<Entry>,
+    /// The positions of letters that a `listen` took.
+    pub consumed: Vec<i64>,
+    /// Those of letters that came by a subscription, and that its `listen` turned down.
+    pub declined: Vec<i64>,
+    /// The flow asked for a checkpoint.
+    pub persists: bool,
+    /// A transaction has ended well, and the turn went no further. It must commit with this very state.
+    pub commits: bool,
 }
 
 impl Effects {
@@ -90,7 +107,7 @@ pub enum Progress {
     Runnable {
         deadline: Option<Timestamp>,
     },
-    /// Nothing moves until an action ends or this time comes.
+    /// Nothing moves until an action ends, a letter arrives or this time comes.
     Blocked {
         until: Option<Timestamp>,
     },
@@ -99,44 +116,9 @@ pub enum Progress {
     Faulted(Fault),
 }
 
-/// `None` while the work is not finished.
-type Polled<T> = Result<Option<T>, Fault>;
-
-/// What one turn reads and gathers.
-struct Turn<'a> {
-    flow: &'a Flow,
-    id: Uuid,
-    flow_input: &'a Value,
-    started_at: Timestamp,
-    now: Timestamp,
-    context: &'a mut Value,
-    emitted: &'a mut u64,
-    tickets: &'a mut u64,
-    result: Option<(Ticket, Result<Value, Fault>)>,
-    effects: &'a mut Effects,
-    /// How many more tasks may begin.
-    budget: usize,
-    /// The instance had faulted, so deadlines and retry counts start afresh.
-    refresh: bool,
-    /// Waits that end by this time are over. It moves from one wait to the next, so that
-    /// after downtime they still end in their order.
-    horizon: Option<Timestamp>,
-    outlook: Outlook,
-}
-
-/// What a walk of the tree has left unfinished. A task that ends takes its part back,
-/// or the instance would be woken for a timer that no longer exists.
-#[derive(Clone, Copy, Default)]
-struct Outlook {
-    tasks: usize,
-    yielded: bool,
-    wait: Option<Timestamp>,
-    deadline: Option<Timestamp>,
-}
-
 impl Machine {
     pub fn new(flow: Arc<Flow>, id: Uuid, input: Value) -> Self {
-        Self { flow, id, input, state: State::default(), tickets: 0 }
+        Self { flow, id, input, state: State::default(), tickets: 0, inbox: Inbox::default(), zone: None }
     }
 
     pub fn flow(&self) -> &Arc<Flow> {
@@ -162,95 +144,51 @@ impl Machine {
             context,
             emitted,
             tickets: &mut self.tickets,
+            zone: &mut self.zone,
             result,
             effects,
             budget,
             refresh: std::mem::take(faulted),
             horizon: None,
+            expiry: now,
+            offer: None,
+            rewinds: false,
+            has_committed: false,
             outlook: Outlook::default(),
         };
-        loop {
-            match turn.poll_flow(root) {
-                Ok(Some(_)) if budget == 0 => return Progress::Runnable { deadline: None },
-                Ok(Some(output)) => return Progress::Completed(output),
-                Ok(None) => {}
-                Err(fault) => {
-                    *faulted = true;
-                    root.iter().for_each(|root| turn.cancel_actions(&root.cursor));
-                    return Progress::Faulted(fault);
-                }
-            }
-            let Outlook { yielded, wait, deadline, .. } = std::mem::take(&mut turn.outlook);
-            let due = wait.filter(|wait| *wait <= now);
-            // One wait ends even in a spent turn, so that a busy branch cannot hold up its siblings' timers.
-            if yielded && (due.is_none() || turn.horizon.is_some()) {
-                return Progress::Runnable { deadline };
-            } else if due.is_none() {
-                return Progress::Blocked { until: wait.into_iter().chain(deadline).min() };
-            }
-            (turn.horizon, turn.refresh) = (due, false);
+        let progress = turn.run(root, &mut self.inbox);
+        turn.effects.commits |= turn.has_committed;
+        *faulted = matches!(progress, Progress::Faulted(_));
+        self.zone.take_if(|zone| root.as_ref().is_none_or(|root| !root.cursor.slot.is_in(zone.ticket)));
+        if let Some(zone) = self.zone.take_if(|_| *faulted) {
+            *context = zone.context;
         }
+        progress
     }
 
-    /// The actions and timers that it waits for.
+    /// Tells each entry into a zone or an open transaction from the others.
+    pub fn zone(&self) -> Option<Ticket> {
+        self.zone.as_ref().map(|zone| zone.ticket)
+    }
+
+    /// The actions, timers and events that it waits for.
     pub fn activities(&self) -> Vec<Activity> {
         self.state.root.as_ref().map(|root| history::activities(&self.flow, &root.cursor)).unwrap_or_default()
     }
-}
 
-impl Turn<'_> {
-    fn poll_flow(&mut self, root: &mut Option<Root>) -> Polled<Value> {
-        let at = |pointer: &str, fault: Fault| Fault { instance: Some(pointer.to_owned()), ..fault };
-        let flow = self.flow;
-        let root = match root {
-            Some(root) => root,
-            None => {
-                let scope = Scope::of_flow(self, self.flow_input);
-                let input = scope.read_input(&flow.input, self.flow_input).map_err(|fault| at("/input", fault))?;
-                let timeout = Scope::of_flow(self, &input).optional_duration(&flow.timeout);
-                let deadline =
-                    timeout.map_err(|fault| at("/timeout", fault))?.map(|span| Deadline::new(self.now, span));
-                root.insert(Root { cursor: Cursor::start(&flow.tasks, input.clone()), input, deadline })
-            }
-        };
-        self.check_deadline(&mut root.deadline, "the flow").map_err(|fault| at("/timeout", fault))?;
-        let Some(done) = self.poll_list(&flow.tasks, &mut root.cursor, &Place::ROOT)? else {
-            if self.outlook.tasks > MAX_UNFINISHED {
-                let detail = format!("more than {MAX_UNFINISHED} tasks are under way; does a function call itself?");
-                return Err(at("/do", Standard::Runtime.fault(detail)));
-            }
-            return Ok(None);
-        };
-        let scope = Scope { output: Some(&done.data), ..Scope::of_flow(self, &root.input) };
-        scope.write_output(&flow.output, &done.data).map(Some).map_err(|fault| at("/output", fault))
+    /// What it listens to, in order, and for each whether it also takes events that came before.
+    pub fn topics(&self) -> Vec<(Topic, bool)> {
+        let root = self.state.root.as_ref().filter(|_| !self.flow.patterns.is_empty());
+        root.map(|root| history::topics(&self.flow, &root.cursor)).unwrap_or_default()
     }
 
-    /// Takes one task from the budget, or notes that the turn must yield.
-    fn spend(&mut self) -> bool {
-        let left = self.budget.checked_sub(1);
-        self.budget = left.unwrap_or(0);
-        self.outlook.yielded |= left.is_none();
-        left.is_some()
+    /// Letters must come in the order of their positions.
+    pub fn receive(&mut self, letter: Letter) {
+        self.inbox.push(letter);
     }
 
-    fn is_over(&mut self, wait_until: Timestamp) -> bool {
-        let is_over = self.horizon.is_some_and(|horizon| wait_until <= horizon);
-        if !is_over {
-            self.outlook.wait = Some(self.outlook.wait.map_or(wait_until, |next| next.min(wait_until)));
-        }
-        is_over
-    }
-
-    fn check_deadline(&mut self, deadline: &mut Option<Deadline>, what: &str) -> Result<(), Fault> {
-        let Some(deadline) = deadline else { return Ok(()) };
-        if self.refresh {
-            *deadline = Deadline::new(self.now, deadline.span);
-        }
-        if deadline.at <= self.now {
-            let span = crate::time::format_duration(deadline.span);
-            return Err(Standard::Timeout.fault(format!("{what} did not finish within {span}")));
-        }
-        self.outlook.deadline = Some(self.outlook.deadline.map_or(deadline.at, |next| next.min(deadline.at)));
-        Ok(())
+    /// The position of the last letter, or 0, once it has looked at all that it has.
+    pub fn mail_seen(&self) -> Option<i64> {
+        self.inbox.next().is_none().then_some(self.inbox.last)
     }
 }

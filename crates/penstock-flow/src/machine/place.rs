@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use crate::model::{Loop, Task};
+use crate::model::Task;
 use crate::value::Value;
 
 #[derive(Clone, Copy)]
@@ -22,8 +22,10 @@ pub(super) enum Step<'a> {
         visit: u64,
     },
     Branch,
+    Zone,
     Pass {
-        of: &'a Loop,
+        /// Of the item and of its index.
+        names: (&'a str, &'a str),
         index: usize,
         item: &'a Value,
     },
@@ -58,11 +60,15 @@ impl<'a> Place<'a> {
         self.steps().any(|step| matches!(step, Step::Branch))
     }
 
+    pub fn is_in_zone(&self) -> bool {
+        self.steps().any(|step| matches!(step, Step::Zone))
+    }
+
     /// A loop or error variable. A function does not see its caller's.
     pub fn variable(&self, name: &str) -> Option<Value> {
         self.steps().take_while(|step| !matches!(step, Step::Call { .. })).find_map(|step| match step {
-            Step::Pass { of, item, .. } if &*of.each == name => Some(item.clone()),
-            Step::Pass { of, index, .. } if &*of.at == name => Some(index.into()),
+            Step::Pass { names, item, .. } if names.0 == name => Some(item.clone()),
+            Step::Pass { names, index, .. } if names.1 == name => Some(index.into()),
             Step::Handler { variable, error } if variable == name => Some(error.clone()),
             _ => None,
         })
@@ -86,7 +92,7 @@ impl<'a> Place<'a> {
                 Step::Task { name, visit } => (b't', visit, name),
                 Step::Pass { index, .. } => (b'p', index as u64, ""),
                 Step::Handler { .. } => (b'h', 0, ""),
-                Step::Root | Step::Branch | Step::Call { .. } => continue,
+                Step::Root | Step::Branch | Step::Zone | Step::Call { .. } => continue,
             };
             hash.update([tag]);
             hash.update(number.to_le_bytes());

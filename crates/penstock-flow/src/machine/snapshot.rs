@@ -1,22 +1,20 @@
 //! An instance's state as bytes: a version, then MessagePack of a table of values and the frames.
 //!
 //! Nested frames mostly hold the same data, so each value is written once and the frames hold its
-//! number. Number 0 is the instance's input, which the store already has.
+//! number. Large values are kept apart from it, as [`super::parts`].
 
 use std::collections::HashMap;
-use std::sync::Arc;
-
-use uuid::Uuid;
 
 use super::Machine;
+use super::parts::{Items, Ledger, Written};
 use super::state::State;
-use crate::model::Flow;
 use crate::value::Value;
 
 /// Changes whenever the types of `state.rs` do.
 const VERSION: u8 = 1;
 /// The decoder allows 1,024 levels of nesting, which is more than a thread's usual stack holds.
-const DECODER_STACK: usize = 16 << 20;
+const DECODER_STACK: usize = 1024 * STACK_PER_LEVEL;
+const STACK_PER_LEVEL: usize = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SnapshotError {
@@ -26,14 +24,25 @@ pub enum SnapshotError {
     Damaged(String),
 }
 
+pub struct Snapshot {
+    pub bytes: Vec<u8>,
+    /// The parts that the store does not have yet, by their numbers.
+    pub parts: Vec<(u64, Vec<u8>)>,
+    /// Those that it no longer needs.
+    pub dropped: Vec<u64>,
+}
+
 impl Machine {
-    pub fn snapshot(&self) -> Vec<u8> {
-        let (mut state, mut table) = (self.state.clone(), Vec::new());
-        let mut numbers: HashMap<_, _> = self.input.address().map(|address| (address, 0)).into_iter().collect();
+    /// Its state as it is to be saved, with each value replaced by its number in the table.
+    fn tabulate(&self) -> (Vec<Value>, State) {
+        let (mut state, mut table, mut numbers) = (self.state.clone(), Vec::new(), HashMap::new());
+        if let Some(zone) = &self.zone {
+            state.context = zone.context.clone();
+        }
         state.values(&mut |value| {
             let mut append = || {
                 table.push(value.clone());
-                table.len()
+                table.len() - 1
             };
             let number = match value.address() {
                 Some(address) => *numbers.entry(address).or_insert_with(append),
@@ -41,26 +50,45 @@ impl Machine {
             };
             *value = number.into();
         });
-        let mut bytes = Vec::with_capacity(512);
-        bytes.push(VERSION);
-        rmp_serde::encode::write(&mut bytes, &(table, state)).expect("plain data always encodes into memory");
-        bytes
+        (table, state)
     }
 
-    /// `flow`, `id` and `input` are those that the instance began with.
-    pub fn restore(flow: Arc<Flow>, id: Uuid, input: Value, snapshot: &[u8]) -> Result<Self, SnapshotError> {
+    /// Roughly the bytes of its data.
+    pub fn size(&self) -> usize {
+        let values = self.tabulate().0.into_iter().filter(|value| value.address() != self.input.address());
+        values.map(|value| value.size()).sum::<usize>() + self.input.size() + self.inbox.size()
+    }
+
+    /// The ledger takes it that the snapshot will be stored.
+    pub fn snapshot(&self, ledger: &mut Ledger) -> Snapshot {
+        let (table, state) = self.tabulate();
+        let Written { items, added, dropped } = ledger.write(&table, &self.input);
+        let mut bytes = Vec::with_capacity(512);
+        bytes.push(VERSION);
+        rmp_serde::encode::write(&mut bytes, &(items, state)).expect("plain data always encodes into memory");
+        Snapshot { bytes, parts: added, dropped }
+    }
+
+    /// Takes up a saved state, from a snapshot and all the stored parts in their order.
+    /// It must have the flow, the id and the input that the instance began with.
+    pub fn restore(&mut self, snapshot: &[u8], parts: &[(u64, Vec<u8>)]) -> Result<Ledger, SnapshotError> {
+        let damaged = |cause: &str| SnapshotError::Damaged(cause.to_owned());
         let mut body = match snapshot {
             [VERSION, body @ ..] => body,
             [version, ..] if *version > VERSION => return Err(SnapshotError::TooNew(*version)),
-            _ => return Err(SnapshotError::Damaged("it has no version".to_owned())),
+            _ => return Err(damaged("it has no version")),
         };
-        let decode = || rmp_serde::from_read::<_, (Vec<Value>, State)>(&mut body);
-        let decoded = stacker::maybe_grow(DECODER_STACK, DECODER_STACK, decode);
-        let (mut table, mut state) = decoded.map_err(|error| SnapshotError::Damaged(error.to_string()))?;
+        // Each level of nesting takes at least a byte.
+        let longest = parts.iter().map(|part| part.1.len()).fold(body.len(), usize::max);
+        let stack = DECODER_STACK.min(longest.saturating_mul(STACK_PER_LEVEL));
+        let (mut state, (ledger, table)) = stacker::maybe_grow(stack, stack, || {
+            let decoded = rmp_serde::from_read::<_, (Items, State)>(&mut body);
+            let (items, state) = decoded.map_err(|error| damaged(&error.to_string()))?;
+            Ok((state, Ledger::read(items, parts, &self.input).ok_or_else(|| damaged("a large value is not whole"))?))
+        })?;
         if !body.is_empty() {
-            return Err(SnapshotError::Damaged("there are bytes after its end".to_owned()));
+            return Err(damaged("there are bytes after its end"));
         }
-        table.insert(0, input.clone());
         let mut is_whole = true;
         state.values(&mut |value| {
             let found = value.as_number().and_then(|number| table.get(usize::try_from(number.as_int()?).ok()?));
@@ -68,8 +96,9 @@ impl Machine {
             *value = found.cloned().unwrap_or_default();
         });
         if !is_whole {
-            return Err(SnapshotError::Damaged("a value is missing".to_owned()));
+            return Err(damaged("a value is missing"));
         }
-        Ok(Self { flow, id, input, state, tickets: 0 })
+        self.state = state;
+        Ok(ledger)
     }
 }

@@ -83,7 +83,13 @@ pub(super) struct Frame {
 pub(super) enum Body {
     Wait(Timestamp),
     Action(Pending),
+    Listen(Listening),
     Do(Cursor),
+    /// A snapshot has nothing of it, so a restored zone begins again.
+    Zone {
+        #[serde(skip)]
+        run: Option<Run>,
+    },
     For(Pass),
     Fork(Vec<(Name, Branch)>),
     Try(Attempts),
@@ -97,6 +103,32 @@ pub(super) struct Pending {
     pub context: Option<Value>,
     #[serde(skip)]
     pub ticket: Option<Ticket>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Listening {
+    /// For each filter that still wants an event, an array of the values that it expects.
+    pub open: Vec<Option<Value>>,
+    /// The correlation keys that events have fixed.
+    pub fixed: Value,
+    pub results: Value,
+    /// How many events it has handled.
+    pub count: usize,
+    /// An event that it has taken, and its `foreach`.
+    pub handling: Option<(Value, Cursor)>,
+    pub is_done: bool,
+    /// It has been ready for an event ever since the inbox was last rewound.
+    #[serde(skip)]
+    pub is_waiting: bool,
+}
+
+/// One entry into a zone.
+#[derive(Clone)]
+pub(super) struct Run {
+    pub ticket: Ticket,
+    pub cursor: Cursor,
+    /// False while a transaction waits to begin.
+    pub is_open: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -162,12 +194,37 @@ impl State {
 }
 
 impl Slot {
+    /// Whether the zone with this ticket is under way in it.
+    pub fn is_in(&self, zone: Ticket) -> bool {
+        self.frame.as_ref().is_some_and(|frame| match &frame.body {
+            Body::Zone { run } => run.as_ref().is_some_and(|run| run.ticket == zone),
+            Body::Call(slot) => slot.is_in(zone),
+            Body::Do(cursor)
+            | Body::For(Pass { cursor, .. })
+            | Body::Listen(Listening { handling: Some((_, cursor)), .. })
+            | Body::Try(Attempts { phase: Phase::Trying { cursor, .. } | Phase::Handling { cursor, .. }, .. }) => {
+                cursor.slot.is_in(zone)
+            }
+            Body::Fork(branches) => {
+                branches.iter().any(|it| matches!(&it.1, Branch::Running(slot) if slot.is_in(zone)))
+            }
+            Body::Wait(_) | Body::Action(_) | Body::Listen(_) | Body::Try(_) => false,
+        })
+    }
+
     fn values(&mut self, visit: &mut impl FnMut(&mut Value)) {
         visit(&mut self.input);
         let Some(frame) = &mut self.frame else { return };
         visit(&mut frame.input);
         match &mut frame.body {
-            Body::Wait(_) | Body::Try(Attempts { phase: Phase::BackingOff { .. }, .. }) => {}
+            Body::Wait(_) | Body::Zone { .. } | Body::Try(Attempts { phase: Phase::BackingOff { .. }, .. }) => {}
+            Body::Listen(Listening { open, fixed, results, handling, .. }) => {
+                open.iter_mut().flatten().chain([fixed, results]).for_each(&mut *visit);
+                if let Some((item, cursor)) = handling {
+                    visit(item);
+                    cursor.slot.values(visit);
+                }
+            }
             Body::Action(pending) => pending.context.iter_mut().for_each(visit),
             Body::Call(slot) => slot.values(visit),
             Body::Do(cursor) | Body::Try(Attempts { phase: Phase::Trying { cursor, .. }, .. }) => {

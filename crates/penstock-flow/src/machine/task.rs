@@ -5,13 +5,16 @@ use super::history::Outcome;
 use super::place::{Place, Step};
 use super::scope::{Scope, Visit, within_limits};
 use super::state::{Body, Branch, Cursor, Deadline, Frame, Pass, Pending, Slot};
-use super::{Polled, Request, Ticket, Turn};
+use super::{Polled, Request, Turn};
 use crate::fault::{Fault, Standard};
 use crate::model::{ActionCall, Kind, Task, Then};
 use crate::value::Value;
 
 /// Only a function that calls itself can get here. The walk recurses, and so does the snapshot's decoder.
 const MAX_NESTING: usize = 64;
+
+/// So many steps of jq cost as much of a turn's budget as a task does.
+const STEPS_PER_TASK: usize = 256;
 
 /// A task that has ended.
 pub(super) struct Finished {
@@ -54,6 +57,7 @@ impl Turn<'_> {
         let started_at = slot.frame.as_ref().map_or(self.now, |frame| frame.started_at);
         let visit = Visit { task, place, raw_input: &slot.input, started_at };
         let mut polled = self.run_stages(visit, &mut slot.frame);
+        self.budget = self.budget.saturating_sub(crate::jq::take_spent() / STEPS_PER_TASK);
         if !matches!(polled, Ok(None)) {
             self.outlook = outlook;
         }
@@ -94,6 +98,12 @@ impl Turn<'_> {
         };
         self.check_deadline(&mut frame.deadline, "the task")?;
         let Some(done) = self.poll_body(visit, frame)? else { return Ok(None) };
+        // Its events cannot be had again, so it keeps them in case its `output` fails and is retried.
+        if let Body::Listen(_) = frame.body {
+            let finished = self.finish(visit, &frame.input, done)?;
+            *slot = None;
+            return Ok(Some(finished));
+        }
         let input = std::mem::take(&mut frame.input);
         *slot = None;
         self.finish(visit, &input, done).map(Some)
@@ -104,6 +114,10 @@ impl Turn<'_> {
         match (&visit.task.kind, &mut frame.body) {
             (Kind::Wait(_), Body::Wait(until)) => Ok(self.is_over(*until).then(|| input.clone().into())),
             (Kind::Action { call, .. }, Body::Action(pending)) => self.poll_action(visit, input, call, pending),
+            (Kind::Listen(listen), Body::Listen(state)) => self.poll_listen(visit, input, listen, state),
+            (Kind::Zone { tasks, is_transaction }, Body::Zone { run }) => {
+                self.poll_zone(visit, input, (tasks, *is_transaction), run)
+            }
             (Kind::Do(tasks), Body::Do(cursor)) => self.poll_list(tasks, cursor, visit.place),
             (Kind::For(each), Body::For(pass)) => self.poll_for(visit, input, each, pass),
             (Kind::Fork { branches, compete }, Body::Fork(states)) => {
@@ -133,8 +147,7 @@ impl Turn<'_> {
             let scope = Scope::of_task(self, visit, input);
             let context = pending.context.as_ref().unwrap_or(scope.context);
             let action = Scope { now: visit.started_at, context, ..scope }.action(call)?;
-            *self.tickets += 1;
-            let ticket = *pending.ticket.insert(Ticket(*self.tickets));
+            let ticket = *pending.ticket.insert(self.ticket());
             self.effects.starts.push(Request { ticket, idempotency_key: visit.place.key(self.id), action });
             return Ok(None);
         };
@@ -156,6 +169,12 @@ impl Turn<'_> {
         if let Some(context) = (Scope { output: Some(&output), ..scope }).export(&task.export, &output)? {
             *self.context = context;
         }
+        match task.kind {
+            Kind::Persist => self.effects.persists = true,
+            Kind::Zone { is_transaction: true, .. } => self.has_committed = true,
+            Kind::Action { call: ActionCall::Sql { .. }, .. } => self.has_committed |= !visit.place.is_in_zone(),
+            _ => {}
+        }
         Ok(Finished { output, then: done.then.unwrap_or_else(|| task.then.clone()), skipped: false })
     }
 }
@@ -170,6 +189,7 @@ fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
     Ok(Begun::Running(match &task.kind {
         Kind::Set(template) => return Ok(Begun::Done(scope.value(template)?.into())),
         Kind::Emit(with) => return Ok(Begun::Done(scope.event(with, scope.turn.emitted.saturating_add(1))?.into())),
+        Kind::Persist => return Ok(Begun::Done(input().into())),
         Kind::Raise(error) => return Err(scope.error(error)?),
         Kind::Switch { cases, default } => {
             let matched = cases.iter().find_map(|(when, then)| {
@@ -178,6 +198,8 @@ fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
             return Ok(Begun::Done(Done { data: input(), then: matched.transpose()?.or(default.as_ref()).cloned() }));
         }
         Kind::Wait(span) => Body::Wait(scope.now + scope.duration(span)?),
+        Kind::Listen(listen) => Body::Listen(super::listen::begin(scope, listen)?),
+        Kind::Zone { .. } => Body::Zone { run: None },
         Kind::Do(tasks) => Body::Do(Cursor::start(tasks, input())),
         Kind::For(each) => match scope.value(&each.items)? {
             items @ Value::Array(_) => Body::For(Pass { items, index: 0, cursor: Cursor::ended(input()) }),

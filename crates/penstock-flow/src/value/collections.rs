@@ -192,7 +192,7 @@ impl Object {
         Ok(self)
     }
 
-    pub(super) fn sorted(&self) -> Vec<(&Arc<str>, &Value)> {
+    pub(crate) fn sorted(&self) -> Vec<(&Arc<str>, &Value)> {
         let mut entries = Vec::from_iter(&self.entries);
         entries.sort_unstable_by_key(|entry| entry.0);
         entries

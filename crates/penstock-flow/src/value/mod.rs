@@ -89,11 +89,11 @@ impl Value {
     }
 
     /// Where its contents live. Two values with one address are equal, which is known without reading them.
-    pub(crate) fn address(&self) -> Option<*const ()> {
+    pub(crate) fn address(&self) -> Option<usize> {
         match self {
-            Self::String(text) => Some(Arc::as_ptr(text).cast()),
-            Self::Array(array) => Some(Arc::as_ptr(array).cast()),
-            Self::Object(object) => Some(Arc::as_ptr(object).cast()),
+            Self::String(text) => Some(Arc::as_ptr(text).addr()),
+            Self::Array(array) => Some(Arc::as_ptr(array).addr()),
+            Self::Object(object) => Some(Arc::as_ptr(object).addr()),
             _ => None,
         }
     }

@@ -113,5 +113,5 @@ fn a_command_that_is_not_awaited_outputs_its_input() {
 fn a_flow_knows_what_it_needs_from_a_host() {
     let flow = flow("- a: {run: {shell: {command: date}}}\n- b: {do: [c: {call: act}, nap: {wait: PT1S}]}");
     assert!(flow.needs.iter().eq(&[Need::Shell, Need::Function("act".into())]));
-    assert_eq!(flow.waits_at(), Some("nap"));
+    assert_eq!(flow.needs_store_at(), Some("nap"));
 }

@@ -41,9 +41,9 @@ fn a_directive_is_never_a_tasks_name() {
 fn jumping_back_does_not_grow_the_state() {
     let mut run = Run::new("- a: {set: '${ . }', then: a}", "{}");
     run.turn();
-    let early = run.machine.snapshot().len();
+    let early = run.machine.snapshot(&mut Default::default()).bytes.len();
     (0..20).for_each(|_| _ = run.turn());
-    assert_eq!(run.machine.snapshot().len(), early);
+    assert_eq!(run.machine.snapshot(&mut Default::default()).bytes.len(), early);
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn a_snapshot_does_not_hold_an_actions_evaluated_arguments() {
     let mut run = Run::new("- a: {call: act, with: {password: '${ \"hunter\" + \"two\" }'}}", "{}");
     run.turn();
     assert!(format!("{:?}", run.seen.calls).contains("huntertwo"));
-    assert!(!String::from_utf8_lossy(&run.machine.snapshot()).contains("hunter"));
+    assert!(!String::from_utf8_lossy(&run.machine.snapshot(&mut Default::default()).bytes).contains("hunter"));
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn data_that_nested_tasks_share_is_saved_once_and_the_input_not_at_all() {
         let mut run = Run::new(body, &format!("\"{}\"", "x".repeat(10_000)));
         run.turn();
         run.reload();
-        run.machine.snapshot().len()
+        run.save().len() + run.parts.values().map(Vec::len).sum::<usize>()
     };
     assert!(size(nested) < 500);
     assert!((10_000..10_500).contains(&size(&format!("- copy: {{set: '${{ . + \"y\" }}'}}\n{nested}"))));
@@ -154,6 +154,11 @@ fn a_faulted_instance_continues_with_fresh_deadlines_and_retry_counts() {
     assert_eq!(run.call_times(), [0, 0, 60_000, 60_000]);
 }
 
+fn restored(flow: std::sync::Arc<penstock_flow::Flow>, snapshot: &[u8]) -> Result<Machine, SnapshotError> {
+    let mut machine = Machine::new(flow, ID, json("{}"));
+    machine.restore(snapshot, &[]).map(|_| machine)
+}
+
 fn waiting_run() -> Run {
     let body = "
         - f:
@@ -169,17 +174,17 @@ fn waiting_run() -> Run {
 #[test]
 fn a_snapshot_from_a_newer_build_is_refused_as_such() {
     let run = waiting_run();
-    let mut snapshot = run.machine.snapshot();
+    let mut snapshot = run.machine.snapshot(&mut Default::default()).bytes;
     snapshot[0] += 1;
-    let restored = Machine::restore(run.machine.flow().clone(), ID, json("{}"), &snapshot);
-    assert!(matches!(restored, Err(SnapshotError::TooNew(version)) if version == snapshot[0]));
+    let outcome = restored(run.machine.flow().clone(), &snapshot);
+    assert!(matches!(outcome, Err(SnapshotError::TooNew(version)) if version == snapshot[0]));
 }
 
 #[test]
 fn a_damaged_snapshot_is_refused_or_runs_without_a_panic() {
     let run = waiting_run();
-    let snapshot = run.machine.snapshot();
-    let restore = |bytes: &[u8]| Machine::restore(run.machine.flow().clone(), ID, json("{}"), bytes);
+    let snapshot = run.machine.snapshot(&mut Default::default()).bytes;
+    let restore = |bytes: &[u8]| restored(run.machine.flow().clone(), bytes);
     let is_damaged = |bytes: &[u8]| matches!(restore(bytes), Err(SnapshotError::Damaged(_)));
     assert!((0..snapshot.len()).all(|length| is_damaged(&snapshot[..length])));
     assert!(is_damaged(&[&snapshot[..2], &[0x91; 100_000]].concat()));
@@ -197,7 +202,7 @@ fn a_damaged_snapshot_is_refused_or_runs_without_a_panic() {
 #[test]
 fn a_snapshot_of_another_flow_faults() {
     let other = Arc::new(flow("- f: {wait: PT1S}"));
-    let mut machine = Machine::restore(other, ID, json("{}"), &waiting_run().machine.snapshot()).unwrap();
+    let mut machine = restored(other, &waiting_run().save()).unwrap();
     let progress = machine.advance(at(0), None, 10, &mut Effects::default());
     assert!(matches!(progress, Progress::Faulted(fault) if fault.to_string().contains("does not fit")));
 }

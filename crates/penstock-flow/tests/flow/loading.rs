@@ -67,9 +67,9 @@ fn all_errors_come_at_once_in_the_order_of_the_file() {
           - a: {set: '${ .a | nope }', then: nowhere}
           - b: {wait: P1Y, if: $absent}
           - c:
-              listen: {}
+              call: grpc
         use: {retries: {r: {delya: PT1S}}}";
-    assert_eq!(places(&source(body)), [(4, 23), (4, 38), (5, 15), (5, 24), (7, 7), (8, 21)]);
+    assert_eq!(places(&source(body)), [(4, 23), (4, 38), (5, 15), (5, 24), (7, 13), (8, 21)]);
 }
 
 #[test]
@@ -86,13 +86,12 @@ fn a_missing_feature_is_refused_by_name() {
         )
     };
     let features = [
-        ("- a: {listen: {to: {any: []}}}", "listen"),
         ("- a: {call: openapi, with: {}}", "openapi"),
         ("- a: {call: 'log:1.0.0@default'}", "catalog"),
         ("- a: {run: {container: {image: a}}}", "container"),
         ("- a: {run: {workflow: {name: a}}}", "workflow"),
         ("- a: {set: '${ $secrets.a }'}", "$secrets"),
-        ("- a: {do: [], metadata: {penstock: {transaction: true}}}", "transaction"),
+        ("- a: {do: [], metadata: {penstock: {limit: api}}}", "limit"),
         ("- a: {set: {}, input: {schema: {format: avro, document: {}}}}", "avro"),
         ("- a: {set: {}, input: {schema: {resource: {endpoint: 'http://a.test'}}}}", "resource"),
         (&http("{oauth2: {}}"), "oauth2"),

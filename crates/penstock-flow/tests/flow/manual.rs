@@ -25,3 +25,17 @@ fn every_example_in_the_manual_works() {
         }
     }
 }
+
+#[test]
+fn the_examples_of_the_other_pages_load_without_advice() {
+    for page in ["events", "persistence"] {
+        let manual = std::fs::read_to_string(format!("{}/../../docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let examples = Vec::from_iter(manual.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()));
+        assert!(examples.len() > 1);
+        for example in examples {
+            let file = if example.starts_with("document:") { example.to_owned() } else { source(example) };
+            let flow = load(&file, Functions::Only(&["charge"])).unwrap_or_else(|invalid| panic!("{invalid}"));
+            assert_eq!(flow.advice, []);
+        }
+    }
+}

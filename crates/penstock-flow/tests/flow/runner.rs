@@ -3,11 +3,12 @@
 //! The function `act` returns its arguments after `takes` milliseconds, but fails with status 503 the first
 //! `fails` times that it sees a key, asking for a pause of `retryAfter` milliseconds. Other actions return "reply".
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_flow::action::Action;
-use penstock_flow::machine::{Effects, Entry, Machine, Progress, Ticket};
+use penstock_flow::machine::{Effects, Entry, Ledger, Letter, Machine, Progress, Ticket};
 use penstock_flow::{Diagnostic, Fault, Flow, Functions, InvalidFlow, Timestamp, Value, load};
 use uuid::Uuid;
 
@@ -103,6 +104,13 @@ pub struct Run {
     pub millis: u64,
     pub budget: usize,
     pub seen: Seen,
+    pub parts: BTreeMap<u64, Vec<u8>>,
+    /// The bytes of all its snapshots and parts.
+    pub written: usize,
+    /// The letters that are neither consumed nor declined.
+    pub mail: Vec<Letter>,
+    posted: i64,
+    ledger: Ledger,
     input: Value,
     in_flight: Vec<InFlight>,
 }
@@ -115,7 +123,8 @@ impl Run {
 
     pub fn of(flow: Arc<Flow>, id: Uuid, input: Value) -> Self {
         let machine = Machine::new(flow, id, input.clone());
-        Self { machine, id, millis: 0, budget: 1000, seen: Seen::default(), input, in_flight: Vec::new() }
+        let (seen, parts, written, mail, posted, ledger, in_flight) = Default::default();
+        Self { machine, id, millis: 0, budget: 1000, seen, parts, written, mail, posted, ledger, input, in_flight }
     }
 
     pub fn call_times(&self) -> Vec<u64> {
@@ -130,10 +139,30 @@ impl Run {
         self.in_flight.len()
     }
 
+    /// Gives the snapshot, and keeps its parts as a store would.
+    pub fn save(&mut self) -> Vec<u8> {
+        let snapshot = self.machine.snapshot(&mut self.ledger);
+        snapshot.dropped.iter().for_each(|number| assert!(self.parts.remove(number).is_some()));
+        self.written += snapshot.bytes.len() + snapshot.parts.iter().map(|part| part.1.len()).sum::<usize>();
+        snapshot.parts.into_iter().for_each(|(number, part)| assert!(self.parts.insert(number, part).is_none()));
+        snapshot.bytes
+    }
+
+    /// Delivers an event now.
+    pub fn post(&mut self, event: &str, is_direct: bool) {
+        self.posted += 1;
+        let letter = Letter { position: self.posted, event: json(event), raw: None, at: at(self.millis), is_direct };
+        self.mail.push(letter.clone());
+        self.machine.receive(letter);
+    }
+
     /// Replaces the machine by one made from its snapshot. Actions carry on, and are found again by their keys.
     pub fn reload(&mut self) {
         let (flow, input) = (self.machine.flow().clone(), json(&self.input.to_json()));
-        self.machine = Machine::restore(flow, self.id, input, &self.machine.snapshot()).unwrap();
+        let snapshot = self.save();
+        self.machine = Machine::new(flow, self.id, input);
+        self.ledger = self.machine.restore(&snapshot, &Vec::from_iter(self.parts.clone())).unwrap();
+        self.mail.iter().for_each(|letter| self.machine.receive(letter.clone()));
         self.in_flight.iter_mut().for_each(|action| action.ticket = None);
     }
 
@@ -165,6 +194,7 @@ impl Run {
         }
         let is_unwanted = |it: &mut InFlight| it.ticket.is_none_or(|ticket| effects.cancels.contains(&ticket));
         self.seen.cancelled.extend(self.in_flight.extract_if(.., is_unwanted).map(|it| it.call.key));
+        self.mail.retain(|it| !effects.consumed.contains(&it.position) && !effects.declined.contains(&it.position));
         self.seen.events.extend(effects.events);
         self.seen.history.extend(effects.history);
         progress

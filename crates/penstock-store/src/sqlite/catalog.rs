@@ -40,6 +40,10 @@ pub(super) fn deploy(db: &Connection, definition: &Definition, listing: Listing,
     Ok(deployed)
 }
 
+pub(super) fn add_patterns(db: &Connection, patterns: &[String]) -> Result<()> {
+    patterns.iter().try_for_each(|it| db.run("INSERT OR IGNORE INTO ps_patterns (pattern) VALUES (?1)", [it]).map(drop))
+}
+
 pub(super) fn definition(db: &Connection, digest: Digest) -> Result<Option<Definition>> {
     let found =
         db.first("SELECT flow, version, source, needs FROM ps_definitions WHERE digest = ?1", [digest], tuple)?;

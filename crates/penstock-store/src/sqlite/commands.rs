@@ -5,26 +5,32 @@ use uuid::Uuid;
 
 use super::places::{self, Entry, Seq};
 use super::sql::{Sql, tuple};
-use crate::{Command, Commanded, Micros, Status, Stop};
+use crate::{Command, Commanded, HostId, Micros, Status, Stop};
 
 pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) -> Result<Commanded> {
     let found = db.first(
-        "SELECT i.seq, i.status, c.owner IS NOT NULL, o.stop FROM ps_instances i
+        "SELECT i.seq, i.status, c.owner, o.stop FROM ps_instances i
          LEFT JOIN ps_checkpoints c ON c.instance = i.seq
          LEFT JOIN ps_orders o ON o.instance = i.seq
          WHERE i.id = ?1",
         [id],
         tuple,
     )?;
-    let Some((seq, status, is_held, ordered)): Option<(Seq, Status, bool, Option<Stop>)> = found else {
+    let Some((seq, status, owner, ordered)): Option<(Seq, Status, Option<HostId>, Option<Stop>)> = found else {
         return Ok(Commanded::NotFound);
     };
+    let is_held = owner.is_some();
     let order = |stop: Option<Stop>| {
         db.run("INSERT OR REPLACE INTO ps_orders (instance, stop) VALUES (?1, ?2)", params![seq, stop])?;
         Ok(Commanded::Ordered)
     };
     match (command, status) {
-        (Command::Delete, _) if status.has_ended() => delete(db, seq)?,
+        (Command::Delete, _) if status.has_ended() => super::purge::delete(db, seq)?,
+        (Command::HandOver, _) => {
+            if let Some(owner) = owner {
+                return super::mail::notify(db, owner, seq, false).map(|()| Commanded::Ordered);
+            }
+        }
         (Command::Stop(Stop::Cancel | Stop::Abort), Status::Cancelled) => {}
         (Command::Stop(Stop::Cancel), _) if ordered == Some(Stop::Abort) => return Ok(Commanded::Ordered),
         (Command::Stop(Stop::Suspend) | Command::Resume, _) if ordered.is_some_and(|stop| stop != Stop::Suspend) => {
@@ -51,11 +57,4 @@ pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) ->
         _ => return Ok(Commanded::Refused(status)),
     }
     Ok(Commanded::Done)
-}
-
-fn delete(db: &Connection, seq: Seq) -> Result<()> {
-    db.run("DELETE FROM ps_history WHERE instance = ?1", [seq])?;
-    db.run("DELETE FROM ps_checkpoints WHERE instance = ?1", [seq])?;
-    db.run("DELETE FROM ps_inputs WHERE instance = ?1", [seq])?;
-    db.run("DELETE FROM ps_instances WHERE seq = ?1", [seq]).map(drop)
 }

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use rusqlite::{Connection, Result, params};
 
+use super::mail::{self, Office};
 use super::places::{self, Entry, Seq};
 use super::queue::{self, Queue};
 use super::sql::{Sql, only, tuple};
-use super::{catalog, commands, hosts};
-use crate::{Checkpoint, Event, Group, HostId, Line, Micros, Next, Receipt, Start, Started, Status, Stop};
+use super::{catalog, commands, hosts, purge};
+use crate::{Checkpoint, Group, HostId, Line, Micros, Next, Receipt, Start, Started, State, Status, Stop};
 
 /// Gives the hosts that it revoked too.
 pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Result<(Receipt, Vec<HostId>)> {
@@ -16,21 +17,23 @@ pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Resu
     if let Some(host) = host {
         hosts::check_lease(db, host, group.renew_lease)?;
     }
-    let mut revoked = Vec::new();
+    let (mut revoked, mut office) = (Vec::new(), Office::new(db, group.router.as_deref(), now));
     if group.upkeep {
         for dead in hosts::dead(db, store)?.into_iter().filter(|dead| Some(*dead) != host) {
             hosts::revoke(db, dead, Some(now))?;
             revoked.push(dead);
         }
+        office.catch_up()?;
         queue::fire_timers(db, now)?;
     }
-    let catalog = if group.starts.is_empty() { 0 } else { catalog::revision(db)? };
-    let mut receipt = Receipt {
-        starts: group.starts.iter().map(|it| start(db, it, host, catalog)).collect::<Result<_>>()?,
-        checkpoints: group.checkpoints.iter().map(|it| checkpoint(db, it, host, now)).collect::<Result<_>>()?,
-        ..Receipt::default()
-    };
-    publish(db, &group.events, now)?;
+    let has_more_to_purge = group.purge.map_or(Ok(false), |it| purge::piece(db, &it, now))?;
+    let latest = if group.starts.is_empty() { (0, 0) } else { (catalog::revision(db)?, mail::last_event(db)?) };
+    let mut receipt = Receipt { has_revoked: !revoked.is_empty(), has_more_to_purge, ..Receipt::default() };
+    receipt.starts = group.starts.iter().map(|it| start(db, it, host, latest)).collect::<Result<_>>()?;
+    receipt.checkpoints =
+        group.checkpoints.iter().map(|it| checkpoint(db, it, host, now, &mut office)).collect::<Result<_>>()?;
+    group.events.iter().try_for_each(|event| office.publish(event).map(drop))?;
+    receipt.posts = group.posts.iter().map(|post| office.post(post)).collect::<Result<_>>()?;
     receipt.commands =
         group.commands.iter().map(|(id, it)| commands::apply(db, *id, *it, now)).collect::<Result<_>>()?;
     if group.survey.is_some() || !group.claims.is_empty() || !group.adoptions.is_empty() {
@@ -42,7 +45,7 @@ pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Resu
     Ok((receipt, revoked))
 }
 
-fn start(db: &Connection, start: &Start, host: Option<HostId>, catalog: i64) -> Result<Started> {
+fn start(db: &Connection, start: &Start, host: Option<HostId>, (catalog, last_event): (i64, i64)) -> Result<Started> {
     let definition = db.first("SELECT id, flow FROM ps_definitions WHERE digest = ?1", [start.definition], tuple)?;
     let Some((definition, flow)): Option<(i64, String)> = definition else { return Ok(Started::Stale) };
     if start.catalog.is_some_and(|chosen_by| chosen_by != catalog) {
@@ -51,8 +54,9 @@ fn start(db: &Connection, start: &Start, host: Option<HostId>, catalog: i64) -> 
     let owner = host.filter(|_| start.claimed);
     let status = if owner.is_some() { Status::Running } else { Status::Pending };
     let inserted = db.run(
-        "INSERT OR IGNORE INTO ps_instances (id, definition, flow, key, status, priority, created_at, started_at)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+        "INSERT OR IGNORE INTO ps_instances
+           (id, definition, flow, key, status, priority, created_at, started_at, after_event)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
         params![
             start.id,
             definition,
@@ -61,7 +65,8 @@ fn start(db: &Connection, start: &Start, host: Option<HostId>, catalog: i64) -> 
             status,
             start.priority,
             start.created_at,
-            owner.and(Some(start.created_at))
+            owner.and(Some(start.created_at)),
+            last_event
         ],
     )?;
     if inserted == 0 {
@@ -79,14 +84,24 @@ fn start(db: &Connection, start: &Start, host: Option<HostId>, catalog: i64) -> 
     Ok(Started::Created)
 }
 
-fn publish(db: &Connection, events: &[Event], now: Micros) -> Result<()> {
-    let sql = "INSERT OR IGNORE INTO ps_events (source, id, type, published_at, event) VALUES (?1, ?2, ?3, ?4, ?5)";
-    events
-        .iter()
-        .try_for_each(|event| db.run(sql, params![event.source, event.id, event.kind, now, event.json]).map(drop))
+fn save_parts(db: &Connection, seq: Seq, state: &State) -> Result<()> {
+    if state.drops_all_parts {
+        db.run("DELETE FROM ps_parts WHERE instance = ?1", [seq])?;
+    }
+    for number in &state.dropped_parts {
+        db.run("DELETE FROM ps_parts WHERE instance = ?1 AND number = ?2", params![seq, number])?;
+    }
+    let sql = "INSERT OR REPLACE INTO ps_parts (instance, number, part) VALUES (?1, ?2, ?3)";
+    state.parts.iter().try_for_each(|(number, part)| db.run(sql, params![seq, number, part]).map(drop))
 }
 
-fn checkpoint(db: &Connection, checkpoint: &Checkpoint, host: Option<HostId>, now: Micros) -> Result<Option<Status>> {
+fn checkpoint(
+    db: &Connection,
+    checkpoint: &Checkpoint,
+    host: Option<HostId>,
+    now: Micros,
+    office: &mut Office<'_>,
+) -> Result<Option<Status>> {
     let Checkpoint { id, revision, .. } = *checkpoint;
     let found = db.first("SELECT seq, status FROM ps_instances WHERE id = ?1", [id], tuple)?;
     let Some((seq, status)): Option<(Seq, Status)> = found else { return Ok(None) };
@@ -107,7 +122,17 @@ fn checkpoint(db: &Connection, checkpoint: &Checkpoint, host: Option<HostId>, no
     if let Some(entries) = &checkpoint.history {
         db.run("INSERT INTO ps_history (instance, entries) VALUES (?1, ?2)", params![seq, entries])?;
     }
-    publish(db, &checkpoint.events, now)?;
+    if let Some(state) = &checkpoint.state {
+        save_parts(db, seq, state)?;
+    }
+    mail::settle(db, seq, &checkpoint.consumed, &checkpoint.declined)?;
+    if let Some(position) = checkpoint.mail_seen {
+        db.run("UPDATE ps_checkpoints SET mail_seen = ?2 WHERE instance = ?1", [seq, position])?;
+    }
+    if let Some(topics) = &checkpoint.topics {
+        office.subscribe(seq, topics, checkpoint.state.is_some())?;
+    }
+    checkpoint.events.iter().try_for_each(|event| office.publish(event).map(drop))?;
     if let Some(priority) = checkpoint.priority {
         db.run("UPDATE ps_instances SET priority = ?2 WHERE seq = ?1", params![seq, priority])?;
     }
@@ -126,6 +151,7 @@ fn checkpoint(db: &Connection, checkpoint: &Checkpoint, host: Option<HostId>, no
         Next::Suspend { error } => halt(Status::Suspended, error),
         Next::Fault { error } => halt(Status::Faulted, error),
         Next::Complete { output } => places::conclude(db, seq, Status::Completed, Some(output), now),
+        Next::Vanish { output } => purge::vanish(db, seq, output, now),
     }
     .map(Some)
 }

@@ -73,6 +73,7 @@ pub(super) fn alive(db: &Connection, store: &Path) -> rusqlite::Result<Vec<NewHo
 pub(super) fn revoke(db: &Connection, host: HostId, now: Option<Micros>) -> rusqlite::Result<()> {
     let (now, entry) = now.map_or_else(|| (clock(), Entry::ByTimer), |now| (now, Entry::InTurn));
     db.run("DELETE FROM ps_hosts WHERE id = ?1", [host])?;
+    db.run("DELETE FROM ps_notices WHERE owner = ?1", [host])?;
     for instance in db.all("SELECT instance FROM ps_checkpoints WHERE owner = ?1", [host], only)? {
         places::release(db, instance, now, entry)?;
     }

@@ -4,20 +4,24 @@ mod catalog;
 mod commands;
 mod commit;
 mod hosts;
+mod mail;
 mod open;
 mod places;
+mod purge;
 mod queue;
 mod read;
 mod sql;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod transaction;
 mod watch;
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -27,8 +31,8 @@ use uuid::Uuid;
 use watch::Watcher;
 
 use crate::{
-    Catalog, Definition, Deployed, Digest, Event, Filter, Group, HostId, Listing, Micros, NewHost, Overview, Receipt,
-    Record, Result, Store, StoreError, Token,
+    Catalog, Definition, Deployed, Digest, EventFilter, EventRecord, Filter, Group, HostId, Letter, Listing, Micros,
+    NewHost, Overview, Receipt, Record, Result, Store, StoreError, Token, Transaction,
 };
 
 const MAX_READERS: usize = 8;
@@ -36,6 +40,8 @@ const MAX_READERS: usize = 8;
 pub struct SqliteStore {
     shared: Arc<Shared>,
     readers: Semaphore,
+    /// Only one transaction contends for the writer, so a group never waits behind many.
+    transactions: Arc<tokio::sync::Mutex<()>>,
     _watcher: Watcher,
 }
 
@@ -45,6 +51,7 @@ struct Shared {
     // Before the writer, so that the writer closes last and can fold the log into the file.
     idle_readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
+    watch: transaction::Watch,
     locks: Mutex<HashMap<HostId, File>>,
     changed: Notify,
 }
@@ -75,9 +82,10 @@ impl SqliteStore {
             let cannot_open =
                 |cause: std::io::Error| StoreError::CannotOpen { path: given.clone(), cause: cause.to_string() };
             // An absolute path cannot be taken for `:memory:` or a URI.
-            let writer = open::writer(&std::path::absolute(&given).map_err(cannot_open)?)?;
+            let mut writer = open::writer(&std::path::absolute(&given).map_err(cannot_open)?)?;
             let version = watch::data_version(&writer)?;
             let shared = Arc::new(Shared {
+                watch: transaction::guard(&mut writer)?,
                 path: given.canonicalize().map_err(cannot_open)?,
                 idle_readers: Mutex::default(),
                 writer: Mutex::new(writer),
@@ -85,7 +93,7 @@ impl SqliteStore {
                 changed: Notify::new(),
             });
             let _watcher = Watcher::start(shared.clone(), version).map_err(cannot_open)?;
-            Ok(Self { shared, readers: Semaphore::new(MAX_READERS), _watcher })
+            Ok(Self { shared, readers: Semaphore::new(MAX_READERS), transactions: Arc::default(), _watcher })
         })
         .await
     }
@@ -127,6 +135,10 @@ impl Store for SqliteStore {
         .await
     }
 
+    async fn begin(&self, limit: Duration) -> Result<Box<dyn Transaction>> {
+        transaction::begin(self.shared.clone(), self.transactions.clone().lock_owned().await, limit).await
+    }
+
     async fn join(&self, host: NewHost) -> Result<HostId> {
         let (id, lock) = self.write(move |db, shared| hosts::join(db, &shared.path, &host)).await?;
         self.shared.locks.lock().insert(id, lock);
@@ -153,6 +165,10 @@ impl Store for SqliteStore {
         self.write(move |db, _| Ok(catalog::deploy(db, &definition, listing, now)?)).await
     }
 
+    async fn add_patterns(&self, patterns: Vec<String>) -> Result<()> {
+        self.write(move |db, _| Ok(catalog::add_patterns(db, &patterns)?)).await
+    }
+
     async fn definition(&self, digest: Digest) -> Result<Option<Definition>> {
         self.read(move |db| catalog::definition(db, digest)).await
     }
@@ -163,6 +179,10 @@ impl Store for SqliteStore {
 
     async fn instance(&self, id: Uuid) -> Result<Option<Record>> {
         self.read(move |db| read::instance(db, id)).await
+    }
+
+    async fn outcome(&self, id: Uuid) -> Result<Option<Record>> {
+        self.read(move |db| read::outcome(db, id)).await
     }
 
     async fn input(&self, id: Uuid) -> Result<Option<String>> {
@@ -177,8 +197,12 @@ impl Store for SqliteStore {
         self.read(move |db| read::history(db, id, after, limit)).await
     }
 
-    async fn events(&self, limit: usize) -> Result<Vec<Event>> {
-        self.read(move |db| read::events(db, limit)).await
+    async fn letters(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<Letter>> {
+        self.read(move |db| mail::letters(db, id, after, limit)).await
+    }
+
+    async fn events(&self, filter: EventFilter) -> Result<Vec<EventRecord>> {
+        self.read(move |db| read::events(db, &filter)).await
     }
 
     async fn overview(&self) -> Result<Overview> {
@@ -189,6 +213,11 @@ impl Store for SqliteStore {
     async fn hosts(&self) -> Result<Vec<NewHost>> {
         let shared = self.shared.clone();
         self.read(move |db| hosts::alive(db, &shared.path)).await
+    }
+
+    async fn has_dead_hosts(&self) -> Result<bool> {
+        let shared = self.shared.clone();
+        self.read(move |db| Ok(!hosts::dead(db, &shared.path)?.is_empty())).await
     }
 
     async fn add_token(&self, token: Token) -> Result<bool> {

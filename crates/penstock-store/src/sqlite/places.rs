@@ -3,7 +3,7 @@
 use rusqlite::{Connection, Result, params};
 
 use super::sql::{Sql, only, tuple};
-use crate::{Claimed, HostId, Line, Micros, Status, Stop};
+use crate::{Claimed, HostId, Line, Micros, NEVER, Status, Stop};
 
 /// An instance's row number.
 pub(super) type Seq = i64;
@@ -44,9 +44,17 @@ pub(super) fn enqueue(db: &Connection, seq: Seq, line: Line, place: Micros, now:
 
 /// Puts an instance that is nowhere where it belongs: at its timer if it is idle, else in the queue.
 pub(super) fn make_ready(db: &Connection, seq: Seq, now: Micros, entry: Entry) -> Result<Status> {
-    let wake_at: Option<Option<Micros>> =
-        db.first("SELECT wake_at FROM ps_checkpoints WHERE instance = ?1", [seq], only)?;
+    // Mail may have landed since its host last looked, and it is then not idle.
+    let wake_at: Option<Option<Micros>> = db.first(
+        "SELECT iif(EXISTS (
+                  SELECT 1 FROM ps_letters INDEXED BY ps_letters_waiting
+                  WHERE instance = ?1 AND is_consumed = 0 AND position > mail_seen), NULL, wake_at)
+         FROM ps_checkpoints WHERE instance = ?1",
+        [seq],
+        only,
+    )?;
     match wake_at {
+        Some(Some(NEVER)) => return set_status(db, seq, Status::Waiting),
         Some(Some(due)) if due > now || entry == Entry::ByTimer => {
             db.run("INSERT INTO ps_timers (instance, due_at) VALUES (?1, ?2)", [seq, due])?;
             return set_status(db, seq, Status::Waiting);
@@ -94,14 +102,22 @@ pub(super) fn conclude(
     now: Micros,
 ) -> Result<Status> {
     if matches!(status, Status::Completed | Status::Cancelled) {
-        db.run("DELETE FROM ps_checkpoints WHERE instance = ?1", [seq])?;
-        db.run("DELETE FROM ps_orders WHERE instance = ?1", [seq])?;
+        drop_state(db, seq)?;
     }
     db.run(
         "UPDATE ps_instances SET status = ?2, outcome = ?3, finished_at = ?4 WHERE seq = ?1",
         params![seq, status, outcome, status.has_ended().then_some(now)],
     )?;
     Ok(status)
+}
+
+/// Removes all that only an instance that may go on has use for.
+pub(super) fn drop_state(db: &Connection, seq: Seq) -> Result<()> {
+    db.run("DELETE FROM ps_checkpoints WHERE instance = ?1", [seq])?;
+    db.run("DELETE FROM ps_parts WHERE instance = ?1", [seq])?;
+    db.run("DELETE FROM ps_subscriptions WHERE instance = ?1", [seq])?;
+    db.run("DELETE FROM ps_letters WHERE instance = ?1 AND is_consumed = 0", [seq])?;
+    db.run("DELETE FROM ps_orders WHERE instance = ?1", [seq]).map(drop)
 }
 
 /// Gives a host an instance that is queued or at its timer.
@@ -116,8 +132,9 @@ pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Resu
          ON CONFLICT DO UPDATE SET owner = ?2, revision = revision + 1",
         [seq, host],
     )?;
-    let (id, revision, definition, priority, input, snapshot) = db.one(
-        "SELECT i.id, c.revision, d.digest, i.priority, n.input, c.snapshot
+    let (id, revision, definition, priority, input, snapshot, has_mail) = db.one(
+        "SELECT i.id, c.revision, d.digest, i.priority, n.input, c.snapshot,
+                EXISTS (SELECT 1 FROM ps_letters INDEXED BY ps_letters_waiting WHERE instance = ?1 AND is_consumed = 0)
          FROM ps_instances i
          JOIN ps_checkpoints c ON c.instance = i.seq
          JOIN ps_inputs n ON n.instance = i.seq
@@ -126,5 +143,6 @@ pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Resu
         [seq],
         tuple,
     )?;
-    Ok(Claimed { id, revision, definition, priority, input, snapshot })
+    let parts = db.all("SELECT number, part FROM ps_parts WHERE instance = ?1 ORDER BY number", [seq], tuple)?;
+    Ok(Claimed { id, revision, definition, priority, input, snapshot, parts, has_mail })
 }

@@ -71,7 +71,9 @@ impl<'a> Queue<'a> {
         let mut survey = Survey {
             next_timer: self.db.one("SELECT min(due_at) FROM ps_timers", [], only)?,
             catalog: super::catalog::revision(self.db)?,
+            has_broadcasts: self.db.one("SELECT EXISTS (SELECT 1 FROM ps_broadcasts)", [], only)?,
             orders: self.orders()?,
+            notices: super::mail::take_notices(self.db, self.host)?,
             ..Survey::default()
         };
         for priority in Priority::ALL {

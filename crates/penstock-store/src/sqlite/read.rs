@@ -6,11 +6,11 @@ use rusqlite::{Connection, Result, Row, ToSql, params};
 use uuid::Uuid;
 
 use super::sql::{Sql, only, tuple};
-use crate::{Event, Filter, Overview, Priority, Record, Status};
+use crate::{Event, EventFilter, EventRecord, Filter, Overview, Priority, Record, Status};
 
 const RECORDS: &str = "
     SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority, h.name, c.waiting_for,
-           i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at
+           i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.mail_seen, 0)
     FROM ps_instances i
     CROSS JOIN ps_definitions d ON d.id = i.definition
     LEFT JOIN ps_checkpoints c ON c.instance = i.seq
@@ -33,6 +33,7 @@ fn record(row: &Row<'_>) -> Result<Record> {
         created_at: row.get(12)?,
         started_at: row.get(13)?,
         finished_at: row.get(14)?,
+        mail_seen: row.get(15)?,
     })
 }
 
@@ -40,13 +41,30 @@ pub(super) fn instance(db: &Connection, id: Uuid) -> Result<Option<Record>> {
     db.first(&format!("{RECORDS} WHERE i.id = ?1"), [id], record)
 }
 
+pub(super) fn outcome(db: &Connection, id: Uuid) -> Result<Option<Record>> {
+    db.first(
+        "SELECT o.id, 0, d.flow, d.version, d.digest, o.key, ?2, o.priority, NULL, NULL,
+                o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0
+         FROM ps_outcomes o CROSS JOIN ps_definitions d ON d.id = o.definition WHERE o.id = ?1",
+        params![id, Status::Completed],
+        record,
+    )
+}
+
+fn given<T: ToSql>(value: &Option<T>) -> Option<&dyn ToSql> {
+    value.as_ref().map(|value| value as &dyn ToSql)
+}
+
+/// Only the conditions in use are written, so that SQLite can choose an index by them.
+fn select<'a>(from: &str, conditions: &[(&str, Option<&'a dyn ToSql>)]) -> (String, Vec<&'a dyn ToSql>) {
+    let used = conditions.iter().filter_map(|(condition, value)| Some((format!(" AND {condition}"), (*value)?)));
+    let (conditions, values): (String, _) = used.unzip();
+    (format!("{from} WHERE true{conditions}"), values)
+}
+
 pub(super) fn instances(db: &Connection, filter: &Filter) -> Result<Vec<Record>> {
-    fn given<T: ToSql>(value: &Option<T>) -> Option<&dyn ToSql> {
-        value.as_ref().map(|value| value as &dyn ToSql)
-    }
     // The `+` keeps SQLite from walking a whole status in order when a key leads to a few rows.
     let status = if filter.key.is_some() { "+i.status = ?" } else { "i.status = ?" };
-    // Only the conditions in use are written, so that SQLite can choose an index by them.
     let conditions = [
         ("i.flow = ?", given(&filter.flow)),
         ("d.version = ?", given(&filter.version)),
@@ -55,11 +73,7 @@ pub(super) fn instances(db: &Connection, filter: &Filter) -> Result<Vec<Record>>
         ("i.priority = ?", given(&filter.priority)),
         ("i.seq < ?", given(&filter.before)),
     ];
-    let (mut sql, mut values) = (format!("{RECORDS} WHERE true"), Vec::new());
-    for (condition, value) in conditions.into_iter().filter_map(|(condition, value)| Some((condition, value?))) {
-        sql.extend([" AND ", condition]);
-        values.push(value);
-    }
+    let (sql, values) = select(RECORDS, &conditions);
     db.at_most(filter.limit, &(sql + " ORDER BY i.seq DESC"), values.as_slice(), record)
 }
 
@@ -77,9 +91,28 @@ pub(super) fn history(db: &Connection, id: Uuid, after: i64, limit: usize) -> Re
     )
 }
 
-pub(super) fn events(db: &Connection, limit: usize) -> Result<Vec<Event>> {
-    db.at_most(limit, "SELECT source, id, type, event FROM ps_events ORDER BY seq DESC", [], |row| {
-        tuple(row).map(|(source, id, kind, json)| Event { source, id, kind, json })
+pub(super) fn events(db: &Connection, filter: &EventFilter) -> Result<Vec<EventRecord>> {
+    let (sql, values) = select(
+        "SELECT seq, source, id, type, event, raw, received_at, is_published FROM ps_events",
+        &[
+            (if filter.id.is_some() { "+type = ?" } else { "type = ?" }, given(&filter.kind)),
+            ("source = ?", given(&filter.source)),
+            ("id = ?", given(&filter.id)),
+            ("seq < ?", given(&filter.before)),
+        ],
+    );
+    db.at_most(filter.limit, &(sql + " ORDER BY seq DESC"), values.as_slice(), |row| {
+        let (position, source, id, kind, json, raw, received_at, is_published) = tuple(row)?;
+        let sql = "SELECT i.id, l.is_consumed FROM ps_letters l CROSS JOIN ps_instances i ON i.seq = l.instance
+                   WHERE l.event = ?1";
+        let deliveries = db.at_most(filter.deliveries, sql, [position], tuple)?;
+        Ok(EventRecord {
+            position,
+            event: Event { source, id, kind, json, raw },
+            received_at,
+            is_published,
+            deliveries,
+        })
     })
 }
 

@@ -1,7 +1,7 @@
 -- An instance that has not ended is in exactly one of four places:
 --   held by a host      its checkpoint has an owner
 --   queued              a row in ps_queue
---   idle and unloaded   a row in ps_timers
+--   idle and unloaded   a row in ps_timers, unless it waits only for events
 --   suspended           none of these
 -- What changes at every step (ps_checkpoints) is kept apart from what is large or indexed
 -- (ps_inputs, ps_instances), so that a step dirties few pages.
@@ -49,6 +49,7 @@ CREATE TABLE ps_instances (
     status      INTEGER NOT NULL,
     priority    INTEGER NOT NULL,
     preemptions INTEGER NOT NULL DEFAULT 0,
+    after_event INTEGER NOT NULL,  -- the latest event when it was created
     created_at  INTEGER NOT NULL,
     started_at  INTEGER,
     finished_at INTEGER,
@@ -57,6 +58,22 @@ CREATE TABLE ps_instances (
 CREATE UNIQUE INDEX ps_instances_by_key ON ps_instances (key, flow) WHERE key IS NOT NULL;
 CREATE INDEX ps_instances_by_flow ON ps_instances (flow);
 CREATE INDEX ps_instances_by_status ON ps_instances (status);
+CREATE INDEX ps_instances_by_end ON ps_instances (status, finished_at) WHERE finished_at IS NOT NULL;
+
+-- For a minute, what is left of an instance that was deleted as it completed.
+CREATE TABLE ps_outcomes (
+    seq         INTEGER PRIMARY KEY,
+    id          BLOB    NOT NULL UNIQUE,
+    definition  INTEGER NOT NULL,
+    key         TEXT,
+    priority    INTEGER NOT NULL,
+    preemptions INTEGER NOT NULL,
+    created_at  INTEGER NOT NULL,
+    started_at  INTEGER,
+    finished_at INTEGER NOT NULL,
+    outcome     TEXT    NOT NULL
+) STRICT;
+CREATE INDEX ps_outcomes_by_end ON ps_outcomes (finished_at);
 
 CREATE TABLE ps_inputs (
     instance INTEGER PRIMARY KEY,
@@ -69,10 +86,19 @@ CREATE TABLE ps_checkpoints (
     owner       INTEGER,
     revision    INTEGER NOT NULL,
     wake_at     INTEGER,
+    mail_seen   INTEGER NOT NULL DEFAULT 0,  -- the snapshot has no use for the letters up to this position
     waiting_for BLOB,
     snapshot    BLOB
 ) STRICT;
 CREATE INDEX ps_checkpoints_by_owner ON ps_checkpoints (owner) WHERE owner IS NOT NULL;
+
+-- The large values that snapshots name.
+CREATE TABLE ps_parts (
+    instance INTEGER NOT NULL,
+    number   INTEGER NOT NULL,
+    part     BLOB    NOT NULL,
+    UNIQUE (instance, number)
+) STRICT;
 
 CREATE TABLE ps_queue (
     instance  INTEGER PRIMARY KEY,
@@ -105,14 +131,73 @@ CREATE TABLE ps_history (
 CREATE INDEX ps_history_by_instance ON ps_history (instance);
 
 CREATE TABLE ps_events (
-    seq          INTEGER PRIMARY KEY,
+    seq          INTEGER PRIMARY KEY AUTOINCREMENT,
     source       TEXT    NOT NULL,
     id           TEXT    NOT NULL,
     type         TEXT    NOT NULL,
-    published_at INTEGER NOT NULL,
+    is_published INTEGER NOT NULL,
+    received_at  INTEGER NOT NULL,
+    kept_from    INTEGER NOT NULL,  -- its retention counts from here
     event        TEXT    NOT NULL,
-    UNIQUE (source, id)
+    raw          BLOB,
+    UNIQUE (id, source)
 ) STRICT;
+CREATE INDEX ps_events_by_type ON ps_events (type);
+CREATE INDEX ps_events_by_age ON ps_events (kept_from);
+
+-- From these a router works out an event's topics.
+CREATE TABLE ps_patterns (
+    id      INTEGER PRIMARY KEY,
+    pattern TEXT NOT NULL UNIQUE
+) STRICT;
+
+CREATE TABLE ps_subscriptions (
+    topic    BLOB    NOT NULL,
+    instance INTEGER NOT NULL,
+    since    INTEGER NOT NULL,  -- the latest event when it was made
+    PRIMARY KEY (topic, instance)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX ps_subscriptions_by_instance ON ps_subscriptions (instance);
+
+-- The retained events that a later subscription may ask for.
+CREATE TABLE ps_topics (
+    topic BLOB    NOT NULL,
+    event INTEGER NOT NULL,
+    PRIMARY KEY (topic, event)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX ps_topics_by_event ON ps_topics (event);
+
+-- Events that have yet to reach all the listeners of a topic.
+CREATE TABLE ps_broadcasts (
+    seq     INTEGER PRIMARY KEY,
+    topic   BLOB    NOT NULL,
+    event   INTEGER NOT NULL,
+    horizon INTEGER NOT NULL,
+    at      INTEGER NOT NULL,
+    reached INTEGER NOT NULL  -- the last instance that it has been delivered to
+) STRICT;
+CREATE INDEX ps_broadcasts_by_topic ON ps_broadcasts (topic);
+
+-- Deliveries. One that is consumed stays for as long as its event, so that it is not made again.
+CREATE TABLE ps_letters (
+    position    INTEGER PRIMARY KEY AUTOINCREMENT,
+    instance    INTEGER NOT NULL,
+    event       INTEGER NOT NULL,
+    is_direct   INTEGER NOT NULL,
+    is_consumed INTEGER NOT NULL DEFAULT 0,
+    at          INTEGER NOT NULL,
+    UNIQUE (instance, event)
+) STRICT;
+CREATE INDEX ps_letters_waiting ON ps_letters (instance) WHERE is_consumed = 0;
+CREATE INDEX ps_letters_by_event ON ps_letters (event, is_consumed);
+
+-- What hosts have yet to be told of the instances that they hold.
+CREATE TABLE ps_notices (
+    owner    INTEGER NOT NULL,
+    instance INTEGER NOT NULL,
+    is_mail  INTEGER NOT NULL,  -- or else another host wants it
+    PRIMARY KEY (owner, instance, is_mail)
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE ps_tokens (
     name       TEXT PRIMARY KEY,

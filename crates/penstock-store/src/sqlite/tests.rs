@@ -33,10 +33,44 @@ fn start(priority: Priority, claimed: bool) -> Start {
     Start { id, definition: [1; 32], catalog: None, key: Some(id.into()), input, priority, created_at: NOW, claimed }
 }
 
+/// Its topic is its type.
+fn event(id: Uuid, topic: Uuid) -> Event {
+    Event { source: "shop".into(), id: id.into(), kind: topic.into(), json: "{}".into(), raw: None }
+}
+
+#[derive(Debug)]
+struct ByType;
+
+impl Router for ByType {
+    fn last_pattern(&self) -> i64 {
+        0
+    }
+
+    fn learn(&self, _: i64, _: String) {}
+
+    fn topics(&self, event: &Event, _: Micros) -> Vec<(Topic, bool)> {
+        vec![(event.kind.parse::<Uuid>().unwrap().into_bytes(), true)]
+    }
+}
+
 fn checkpoint(id: Uuid, wake_at: Option<Micros>, next: Next) -> Checkpoint {
-    let event = Event { source: "shop".into(), id: id.into(), kind: "paid".into(), json: "{}".into() };
+    let event = event(id, Uuid::nil());
     let state = Some(State { wake_at, ..State::default() });
-    Checkpoint { id, revision: 0, state, history: Some(vec![0]), events: vec![event], priority: None, next }
+    let (topics, history) = (Some(vec![(*id.as_bytes(), true)]), Some(vec![0]));
+    let (mail_seen, consumed, declined, priority) = Default::default();
+    Checkpoint {
+        id,
+        revision: 0,
+        state,
+        history,
+        events: vec![event],
+        topics,
+        mail_seen,
+        consumed,
+        declined,
+        priority,
+        next,
+    }
 }
 
 /// Adds `count` instances to each line of each level, to the timers, to the host and to those that have ended.
@@ -45,7 +79,7 @@ fn load(group: &mut Group, count: usize) {
         group.starts.push(start(priority, false));
         for (wake_at, next) in [
             (None, Next::Preempt),
-            (Some(Micros::MAX), Next::Release),
+            (Some(NEVER - 1), Next::Release),
             (None, Next::Hold(Status::Running)),
             (None, Next::Complete { output: "1".into() }),
         ] {
@@ -66,11 +100,15 @@ fn hot_groups(empty: &Group) -> Vec<(&'static str, Group)> {
     ];
     let claims = Line::ALL.map(|line| Claim { priority: Priority::Medium, line, count: 2 }).into();
     let commands = vec![(queued, Command::SetPriority(Priority::High)), (finisher, Command::Delete)];
+    let posts = [None, Some(sleeper)].map(|to| Post { event: event(Uuid::now_v7(), sleeper), to }).into();
+    let purge = Some(Purge { ended: Some(0), faulted: Some(0), events: Some(0), piece: 8 });
     vec![
         ("start", Group { starts: starts.clone(), ..empty.clone() }),
         ("known key", Group { starts: vec![Start { id: Uuid::nil(), ..starts[0].clone() }], ..empty.clone() }),
         ("checkpoint", Group { checkpoints, renew_lease: true, ..empty.clone() }),
         ("fire timers", Group { upkeep: true, now: NOW + 1, ..empty.clone() }),
+        ("post", Group { posts, ..empty.clone() }),
+        ("purge", Group { purge, ..empty.clone() }),
         ("claim", Group { claims, ..empty.clone() }),
         ("adopt", Group { adoptions: vec![queued], ..empty.clone() }),
         ("command", Group { commands, ..empty.clone() }),
@@ -93,7 +131,12 @@ async fn costs_behind(backlog: usize) -> Vec<Cost> {
     let definition = Definition { digest: [1; 32], flow, version, source: String::new(), needs: vec![] };
     store.deploy(definition, Listing::Add, NOW).await.unwrap();
     let host = NewHost { name: "a".into(), offers: vec![], background_workers: 1, lease: Duration::MAX };
-    let empty = Group { host: Some(store.join(host).await.unwrap()), now: NOW, ..Group::default() };
+    let empty = Group {
+        host: Some(store.join(host).await.unwrap()),
+        now: NOW,
+        router: Some(Arc::new(ByType)),
+        ..Group::default()
+    };
     let mut loading = empty.clone();
     load(&mut loading, backlog);
     store.commit(Arc::new(loading)).await.unwrap();

@@ -15,7 +15,16 @@ async fn a_claim_returns_the_last_snapshot(store: &impl Store) {
     assert_eq!(record(store, id).await.waiting_for, b"after two");
     assert_eq!(host.survey().await.backlog[Low as usize], [1, 0]);
     let snapshot = Some(b"two".into());
-    let expected = Claimed { id, revision: 4, definition: FLOW, priority: Low, input: "{}".into(), snapshot };
+    let expected = Claimed {
+        id,
+        revision: 4,
+        definition: FLOW,
+        priority: Low,
+        input: "{}".into(),
+        snapshot,
+        parts: vec![],
+        has_mail: false,
+    };
     assert_eq!(host.adopt(id).await, Some(expected));
 }
 
@@ -115,7 +124,7 @@ async fn a_refused_change_leaves_the_rest_of_its_group(store: &impl Store) {
         assert_eq!(status(store, id).await, expected);
     }
     assert_eq!(record(store, stale).await, untouched);
-    assert_eq!(store.events(9).await.unwrap(), []);
+    assert_eq!(events(store, 9).await, []);
 }
 
 async fn each_part_of_a_group_sees_those_before_it(store: &impl Store) {

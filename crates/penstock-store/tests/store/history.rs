@@ -25,8 +25,8 @@ async fn events_are_read_newest_first(store: &impl Store) {
 
     host.commit(Group { checkpoints: vec![emitting], events: vec![event("s", "a")], ..host.group() }).await;
 
-    assert_eq!(store.events(usize::MAX).await.unwrap(), ["a", "c", "b"].map(|id| event("s", id)));
-    assert_eq!(store.events(1).await.unwrap(), [event("s", "a")]);
+    assert_eq!(events(store, usize::MAX).await, ["a", "c", "b"].map(|id| event("s", id)));
+    assert_eq!(events(store, 1).await, [event("s", "a")]);
 }
 
 async fn an_event_is_stored_once_for_its_source_and_id(store: &impl Store) {
@@ -37,7 +37,7 @@ async fn an_event_is_stored_once_for_its_source_and_id(store: &impl Store) {
     host.commit(Group { events: vec![event("shop", "1"), repeat.clone(), event("bank", "1")], ..host.group() }).await;
     assert_eq!(host.save(Checkpoint { events: vec![repeat], ..checkpoint(id, 0, complete()) }).await, Some(Completed));
 
-    assert_eq!(store.events(9).await.unwrap(), [event("bank", "1"), event("shop", "1")]);
+    assert_eq!(events(store, 9).await, [event("bank", "1"), event("shop", "1")]);
 }
 
 contract!(

@@ -36,7 +36,16 @@ async fn the_first_claim_starts_an_instance(store: &impl Store) {
 
     let receipt = host.commit(Group { now: LATER, claims, ..host.group() }).await;
 
-    let claimed = Claimed { id, revision: 0, definition: FLOW, priority: Medium, input: "7".into(), snapshot: None };
+    let claimed = Claimed {
+        id,
+        revision: 0,
+        definition: FLOW,
+        priority: Medium,
+        input: "7".into(),
+        snapshot: None,
+        parts: vec![],
+        has_mail: false,
+    };
     assert_eq!(receipt.claims, [vec![claimed], vec![]]);
     release(&host, id, Next::Release, LATER).await;
     host.commit(Group { now: LATER + 1, adoptions: vec![id], ..host.group() }).await;

@@ -18,6 +18,7 @@ async fn a_start_is_stored_and_queued(store: &impl Store) {
         priority: Low,
         host: None,
         waiting_for: vec![],
+        mail_seen: 0,
         preemptions: 0,
         outcome: None,
         created_at: 7,

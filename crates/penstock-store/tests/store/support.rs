@@ -50,15 +50,38 @@ pub fn keyed(key: &str) -> Start {
 }
 
 pub fn checkpoint(id: Uuid, revision: u64, next: Next) -> Checkpoint {
-    Checkpoint { id, revision, state: None, history: None, events: vec![], priority: None, next }
+    Checkpoint {
+        id,
+        revision,
+        state: None,
+        history: None,
+        events: vec![],
+        topics: None,
+        mail_seen: None,
+        consumed: vec![],
+        declined: vec![],
+        priority: None,
+        next,
+    }
 }
 
 pub fn state(snapshot: &str, wake_at: Option<Micros>) -> Option<State> {
-    Some(State { snapshot: snapshot.into(), waiting_for: format!("after {snapshot}").into(), wake_at })
+    Some(State {
+        snapshot: snapshot.into(),
+        waiting_for: format!("after {snapshot}").into(),
+        wake_at,
+        ..State::default()
+    })
 }
 
 pub fn event(source: &str, id: &str) -> Event {
-    Event { source: source.into(), id: id.into(), kind: "shop.paid".into(), json: format!(r#"{{"id":"{id}"}}"#) }
+    Event {
+        source: source.into(),
+        id: id.into(),
+        kind: "shop.paid".into(),
+        json: format!(r#"{{"id":"{id}"}}"#),
+        raw: None,
+    }
 }
 
 /// A checkpoint that writes everything that one can.
@@ -96,6 +119,16 @@ pub fn any() -> Filter {
     Filter { limit: 10_000, ..Filter::default() }
 }
 
+pub async fn events(store: &impl Store, limit: usize) -> Vec<Event> {
+    store
+        .events(EventFilter { limit, ..EventFilter::default() })
+        .await
+        .unwrap()
+        .into_iter()
+        .map(|it| it.event)
+        .collect()
+}
+
 /// All that readers can see of instances and events.
 pub async fn contents(store: &impl Store) -> impl PartialEq + std::fmt::Debug {
     let records = store.instances(any()).await.unwrap();
@@ -103,7 +136,7 @@ pub async fn contents(store: &impl Store) -> impl PartialEq + std::fmt::Debug {
     for record in &records {
         histories.push(store.history(record.id, 0, 1000).await.unwrap());
     }
-    (records, histories, store.events(1000).await.unwrap(), store.overview().await.unwrap())
+    (records, histories, events(store, 1000).await, store.overview().await.unwrap())
 }
 
 pub struct Host<'a, S> {

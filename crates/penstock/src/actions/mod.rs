@@ -4,7 +4,7 @@ mod function;
 mod http;
 mod shell;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
@@ -24,13 +24,13 @@ const MAX_OUTPUT: usize = 64 << 20;
 /// What one host can do.
 pub(crate) struct Actions {
     functions: HashMap<String, Function>,
-    allows_shell: bool,
+    permissions: BTreeSet<Need>,
     http: http::Client,
 }
 
 impl Actions {
-    pub fn new(functions: HashMap<String, Function>, allows_shell: bool, http_timeout: Duration) -> Self {
-        Self { functions, allows_shell, http: http::Client::new(http_timeout) }
+    pub fn new(functions: HashMap<String, Function>, permissions: BTreeSet<Need>, http_timeout: Duration) -> Self {
+        Self { functions, permissions, http: http::Client::new(http_timeout) }
     }
 
     pub fn function_names(&self) -> Vec<&str> {
@@ -39,12 +39,12 @@ impl Actions {
 
     pub fn offers(&self) -> Vec<Need> {
         let functions = self.functions.keys().map(|name| Need::Function(name.as_str().into()));
-        functions.chain(self.allows_shell.then_some(Need::Shell)).collect()
+        functions.chain(self.permissions.iter().cloned()).collect()
     }
 
     pub fn meets(&self, need: &Need) -> bool {
         match need {
-            Need::Shell => self.allows_shell,
+            Need::Shell | Need::Sql => self.permissions.contains(need),
             Need::Function(name) => self.functions.contains_key(&**name),
         }
     }
@@ -54,6 +54,7 @@ impl Actions {
         let lacking = match flow.needs.iter().find(|need| !self.meets(need)) {
             None => return Ok(()),
             Some(Need::Shell) => "runs shell commands, which this host does not allow (`--allow shell`)".to_owned(),
+            Some(Need::Sql) => "runs SQL, which this host does not allow (`--allow sql`)".to_owned(),
             Some(Need::Function(name)) => format!("calls the function `{name}`, which this host does not have"),
         };
         Err(Error::NotAllowed(format!("{} {lacking}", crate::flows::name_of(flow))))
@@ -66,8 +67,9 @@ impl Actions {
             match request.action {
                 // Boxed, so that a Rust function's future is not as large as these.
                 Action::Http(request) => Box::pin(self.http.call(*request, key)).await,
-                Action::Shell(_) if !self.allows_shell => Err(lacking("shell commands")),
+                Action::Shell(_) if !self.meets(&Need::Shell) => Err(lacking("shell commands")),
                 Action::Shell(command) => Box::pin(shell::run(command, key)).await,
+                Action::Begin | Action::Sql { .. } => Err(lacking("SQL outside a transaction")),
                 Action::Function { name, input } => {
                     let function = self.functions.get(&*name).ok_or_else(|| lacking(&name))?;
                     function(input, Context::new(instance, key)).await

@@ -6,6 +6,7 @@ use std::process::Stdio;
 
 use penstock_flow::action::{ShellCommand, ShellOutput};
 use penstock_flow::{Fault, Standard, Value};
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStdin, Command};
@@ -15,6 +16,9 @@ use super::MAX_OUTPUT;
 
 /// How much of the end of stderr an error quotes, in characters.
 const QUOTED: usize = 4000;
+
+const SPAWN_TRIES: usize = 600;
+const SPAWN_GAP: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// Kills the whole group, unless its leader has been waited for: until then its id cannot pass to another process.
 struct Group(Child);
@@ -29,7 +33,7 @@ impl Drop for Group {
 
 pub(super) async fn run(shell: ShellCommand, key: Uuid) -> Result<Value, Fault> {
     let failed = |error: io::Error| Standard::Runtime.fault(format!("cannot run the command: {error}"));
-    let mut child = spawn(&shell, key).map_err(failed)?;
+    let mut child = spawn_when_able(&shell, key).await.map_err(failed)?;
     let feeding = feed(child.stdin.take(), shell.stdin);
     let Some(wanted) = shell.output else {
         tokio::spawn(async move { tokio::join!(feeding, child.wait()) });
@@ -56,6 +60,19 @@ pub(super) async fn run(shell: ShellCommand, key: Uuid) -> Result<Value, Fault> 
         ShellOutput::Stderr => stderr.into(),
         ShellOutput::None => Value::Null,
     })
+}
+
+/// A host that is out of files or processes is only busy, and that is no fault of the task's.
+async fn spawn_when_able(shell: &ShellCommand, key: Uuid) -> io::Result<Child> {
+    for _ in 0..SPAWN_TRIES {
+        match spawn(shell, key) {
+            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE | Errno::AGAIN)) => {
+                tokio::time::sleep(SPAWN_GAP).await;
+            }
+            spawned => return spawned,
+        }
+    }
+    spawn(shell, key)
 }
 
 fn spawn(shell: &ShellCommand, key: Uuid) -> io::Result<Child> {

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use penstock_store::{Command, Commanded};
+use penstock_store::{Command, Commanded, Stop};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::Host;
-use super::core::Phase;
+use super::core::{Core, Phase};
+use super::outbox::Reply;
 use crate::error::Error;
 use crate::instance::InstanceId;
 
@@ -15,20 +16,34 @@ use crate::instance::InstanceId;
 const LOOKS: u32 = 10;
 
 impl Host {
-    pub async fn command(&self, id: Uuid, command: Command) -> Result<(), Error> {
-        let commanded = loop {
+    /// Puts a request in the outbox, and again if the lease ended before it was written.
+    pub(super) async fn ask<T>(&self, request: impl Fn(&mut Core, Reply<T>)) -> Result<T, Error> {
+        loop {
             let (reply, answer) = oneshot::channel();
-            self.update(|core| {
-                if core.phase == Phase::Closed {
-                    return Err(Error::Closed);
-                }
-                core.outbox.command(id, command, reply);
-                Ok(())
-            })?;
-            if let Ok(commanded) = answer.await {
-                break commanded?;
+            self.update(|core| (core.phase < Phase::Closed).then(|| request(core, reply))).ok_or(Error::Closed)?;
+            if let Ok(answer) = answer.await {
+                return answer;
             }
+        }
+    }
+
+    /// `None` unless this host holds a quick run with that id.
+    fn command_quick(&self, id: Uuid, command: Command) -> Option<Result<(), Error>> {
+        let core = &mut *self.core.lock();
+        let loaded = core.loaded.get_mut(&id).filter(|loaded| loaded.is_quick)?;
+        let Command::Stop(stop @ (Stop::Cancel | Stop::Abort)) = command else {
+            return Some(Err(Error::InvalidRequest("a quick run can only be cancelled".to_owned())));
         };
+        loaded.stop = Some(stop);
+        core.ring(id);
+        Some(Ok(()))
+    }
+
+    pub async fn command(&self, id: Uuid, command: Command) -> Result<(), Error> {
+        if let Some(done) = self.command_quick(id, command) {
+            return done;
+        }
+        let commanded = self.ask(|core, reply| core.outbox.command(id, command, reply)).await?;
         match commanded {
             Commanded::Ordered if matches!(command, Command::Stop(_)) => self.let_stop(id).await,
             Commanded::Done | Commanded::Ordered => Ok(()),

@@ -7,17 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_flow::Timestamp;
-use penstock_store::{Claimed, Command, Commanded, Group, Line, NewHost, Receipt, Stop, StoreError};
+use penstock_store::{Claimed, Command, Commanded, Group, NewHost, Purge, Receipt, Stop, StoreError};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::core::{Core, Lease, Phase};
-use super::outbox::{AfterCheckpoint, Replies};
+use super::outbox::{AfterCheckpoint, Replies, piece};
 use super::seat::Seat;
 use super::waiters::Ending;
 use super::{Duty, Host, driver};
 use crate::error::Error;
 use crate::flows::need_name;
-use crate::scheduler::Class;
 
 /// How many renewal periods a lease lasts.
 const LEASE_PERIODS: u32 = 3;
@@ -27,15 +26,22 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 struct Committer {
     host: Arc<Host>,
     renew_at: Instant,
+    /// The latest that it next looks for due timers, and the earliest that it next purges.
+    poll_at: Instant,
+    purge_at: Instant,
     next_timer: Option<Timestamp>,
 }
 
 /// The first group lands before this returns, so that no start overtakes what was already queued.
 pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
-    let mut committer = Committer { host: host.clone(), renew_at: Instant::now(), next_timer: None };
-    host.update(|core| core.outbox.wants_upkeep = true);
-    committer.join().await?;
-    committer.send().await?;
+    let now = Instant::now();
+    let mut committer = Committer { host: host.clone(), renew_at: now, poll_at: now, purge_at: now, next_timer: None };
+    // A command that only reads should not wait for the store's writer.
+    if host.duty != Duty::Client || host.store.has_dead_hosts().await? {
+        host.update(|core| core.outbox.wants_upkeep = true);
+        committer.join().await?;
+        committer.send().await?;
+    }
     let host = host.clone();
     tokio::spawn(async move {
         tokio::select! {
@@ -90,7 +96,7 @@ impl Committer {
             tokio::select! {
                 biased;
                 () = self.host.work.notified() => {}
-                () = sleep_until(self.renew_at), if self.host.duty != Duty::Client => return,
+                () = sleep_until(self.renew_at.min(self.poll_at)), if self.host.duty != Duty::Client => return,
                 () = self.host.clock.sleep_until(self.next_timer) => return,
             }
         }
@@ -101,7 +107,7 @@ impl Committer {
         if *duty == Duty::Client || self.host.update(|core| core.lease.is_some() || core.phase > Phase::Open) {
             return Ok(());
         }
-        let (asked_at, lease) = (Instant::now(), settings.lock_renewal_period * LEASE_PERIODS);
+        let (asked_at, lease) = (Instant::now(), settings.persistence.lock_renewal_period * LEASE_PERIODS);
         let joining = NewHost {
             name: self.host.name.clone(),
             offers: self.host.actions.offers().iter().map(need_name).collect(),
@@ -109,23 +115,33 @@ impl Committer {
             lease,
         };
         let host = self.host.store.join(joining).await?;
-        self.renew_at = asked_at + settings.lock_renewal_period;
+        self.renew_at = asked_at + settings.persistence.lock_renewal_period;
         self.host.update(|core| core.lease = Some(Lease { host, until: asked_at + lease }));
         Ok(())
     }
 
     fn gather(&self, core: &mut Core) -> (Group, Replies) {
         let now = self.host.clock.now();
-        let (mut group, replies, changes_queue) = core.outbox.take(core.scheduler.has_urgent_work(now));
+        let is_urgent = core.scheduler.has_urgent_work(now);
+        let (mut group, replies, changes_queue) = core.outbox.take(is_urgent);
+        group.router = Some(self.host.router.clone());
         group.host = core.lease.map(|lease| lease.host);
         group.now = now.as_micros();
         group.renew_lease = self.renew_at <= Instant::now();
-        group.upkeep |= group.renew_lease && group.host.is_some() || self.next_timer.is_some_and(|due| due <= now);
+        let is_host = self.host.duty != Duty::Client;
+        group.upkeep |= is_host && self.poll_at <= Instant::now() || self.next_timer.is_some_and(|due| due <= now);
+        core.counts.polls += u64::from(group.upkeep);
+        if group.upkeep && is_host && self.purge_at <= Instant::now() {
+            let rules = &self.host.settings.persistence;
+            let before = |span: Option<Duration>| group.now.checked_sub(span?.as_micros().try_into().ok()?);
+            let [ended, faulted, events] = [rules.retain, rules.retain_faulted, rules.retain_events].map(before);
+            group.purge = Some(Purge { ended, faulted, events, piece: piece(is_urgent) });
+        }
         group.claims = core.scheduler.take_claims();
         if group.host.is_some() && (changes_queue || group.upkeep || !group.claims.is_empty()) {
             group.survey = Some(if self.host.duty == Duty::Serve { core.scheduler.survey_depth() } else { 0 });
             let is_missing = |id: &_| core.can_hold() && !core.loaded.contains_key(id);
-            group.adoptions = core.own.iter().copied().filter(is_missing).collect();
+            group.adoptions = core.own.iter().chain(core.visits.keys()).copied().filter(is_missing).collect();
         }
         (group, replies)
     }
@@ -146,11 +162,24 @@ impl Committer {
                 return Err(error);
             }
         };
-        let period = host.settings.lock_renewal_period;
+        let period = host.settings.persistence.lock_renewal_period;
         if group.renew_lease {
             self.renew_at = sent_at + period;
         }
+        let next_poll = sent_at + host.settings.persistence.detection_period;
+        if group.upkeep {
+            self.poll_at = next_poll;
+        }
+        if group.purge.is_some() && !receipt.has_more_to_purge {
+            self.purge_at = next_poll;
+        }
+        if receipt.has_revoked {
+            // A cancel that a dead host never carried out has now ended its instance.
+            host.elsewhere.send_replace(());
+        }
         host.update(|core| {
+            let is_behind = receipt.has_more_to_purge || receipt.survey.as_ref().is_some_and(|it| it.has_broadcasts);
+            core.outbox.wants_upkeep |= is_behind && core.phase == Phase::Open;
             if let Some(lease) = core.lease.as_mut().filter(|_| group.renew_lease) {
                 lease.until = sent_at + period * LEASE_PERIODS;
             }
@@ -181,6 +210,7 @@ impl Committer {
         if !matches!(error, StoreError::LeaseLost) {
             let error = || Error::Store(error.to_string().into());
             replies.starts.into_iter().for_each(|reply| _ = reply.send(Err(error())));
+            replies.posts.into_iter().for_each(|reply| _ = reply.send(Err(error())));
             replies.commands.into_iter().for_each(|reply| _ = reply.send(Err(error())));
         }
     }
@@ -192,12 +222,10 @@ impl Committer {
             core.scheduler.claimed(*claim, claimed.iter().map(|claimed| claimed.id), now);
             claimed.into_iter().for_each(|claimed| self.load(core, claimed));
         }
-        for claimed in receipt.adoptions.drain(..).flatten() {
-            core.scheduler.wait(claimed.id, claimed.priority, Class::Pinned, Line::Resumed, now);
-            self.load(core, claimed);
-        }
+        receipt.adoptions.drain(..).flatten().for_each(|claimed| self.load(core, claimed));
         let Some(survey) = &receipt.survey else { return };
         survey.orders.iter().for_each(|order| core.obey(*order, now));
+        survey.notices.iter().for_each(|notice| core.heed(*notice));
         self.host.flows.forget_before(survey.catalog);
         self.next_timer = None;
         if self.host.duty == Duty::Serve && core.can_hold() {
@@ -217,6 +245,7 @@ impl Committer {
 
 fn answer(host: &Host, group: Group, replies: Replies, receipt: Receipt) {
     replies.starts.into_iter().zip(receipt.starts).for_each(|(reply, started)| _ = reply.send(Ok(started)));
+    replies.posts.into_iter().zip(receipt.posts).for_each(|(reply, posted)| _ = reply.send(Ok(posted)));
     let checkpoints = group.checkpoints.into_iter().zip(receipt.checkpoints).zip(replies.checkpoints);
     for ((checkpoint, status), after) in checkpoints {
         match (after, status) {

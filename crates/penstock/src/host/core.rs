@@ -1,10 +1,10 @@
 //! What a host's tasks share: the loaded instances, the scheduler and the outbox.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use penstock_flow::Timestamp;
-use penstock_store::{HostId, Order, Priority, Stop, Survey};
+use penstock_store::{HostId, Notice, Order, Priority, Stop, Survey};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -38,7 +38,34 @@ pub(super) struct Loaded {
     pub priority: Priority,
     pub stop: Option<Stop>,
     pub is_quick: bool,
+    pub has_mail: bool,
+    /// Another host has asked for it.
+    pub is_wanted: bool,
+    /// Its memory is needed.
+    pub is_evicted: bool,
+    pub idle: Option<Idle>,
 }
+
+#[derive(Clone, Copy)]
+pub(super) struct Idle {
+    pub mail_seen: i64,
+    /// Its place among the sleepers.
+    place: u64,
+}
+
+/// What a host has done since it opened.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Snapshots written.
+    pub saves: u64,
+    /// Instances read from the store.
+    pub loads: u64,
+    /// Looks for due timers.
+    pub polls: u64,
+}
+
+/// What a loaded instance takes beside its data: its task, its frames and its places in these maps.
+const OVERHEAD: usize = 6 << 10;
 
 pub(super) struct Core {
     pub phase: Phase,
@@ -50,6 +77,13 @@ pub(super) struct Core {
     pub own: HashSet<Uuid>,
     pub loaded: HashMap<Uuid, Loaded>,
     pub quick: usize,
+    /// The instances for which callers wait with an event, and how to tell them of a change.
+    pub visits: HashMap<Uuid, Arc<Notify>>,
+    pub counts: Counts,
+    /// The idle instances that may be unloaded, the longest idle first, with their sizes.
+    sleepers: BTreeMap<u64, (Uuid, usize)>,
+    sleeping_bytes: usize,
+    dozes: u64,
     /// Kept up only once the host drains.
     is_empty: watch::Sender<bool>,
 }
@@ -65,6 +99,11 @@ impl Core {
             own: HashSet::new(),
             loaded: HashMap::new(),
             quick: 0,
+            visits: HashMap::new(),
+            counts: Counts::default(),
+            sleepers: BTreeMap::new(),
+            sleeping_bytes: 0,
+            dozes: 0,
             is_empty: watch::Sender::new(false),
         }
     }
@@ -86,12 +125,16 @@ impl Core {
     pub fn load(&mut self, id: Uuid, priority: Priority, is_quick: bool) -> Arc<Notify> {
         let bell = Arc::new(Notify::new());
         self.quick += usize::from(is_quick);
-        self.loaded.insert(id, Loaded { bell: bell.clone(), priority, stop: None, is_quick });
+        let (stop, idle, has_mail, is_wanted, is_evicted) = Default::default();
+        self.loaded
+            .insert(id, Loaded { bell: bell.clone(), priority, stop, is_quick, has_mail, is_wanted, is_evicted, idle });
         bell
     }
 
     /// Forgets an instance and frees its worker.
     pub fn unload(&mut self, id: Uuid, now: Timestamp) {
+        self.wake(id);
+        self.visits.get(&id).inspect(|visit| visit.notify_waiters());
         if let Some(loaded) = self.loaded.remove(&id) {
             self.quick -= usize::from(loaded.is_quick);
             loaded.bell.notify_one();
@@ -102,10 +145,44 @@ impl Core {
         }
     }
 
-    pub fn wake_granted(&mut self) {
-        for id in self.scheduler.take_granted() {
-            self.loaded.get(&id).inspect(|loaded| loaded.bell.notify_one());
+    /// Notes that an instance is idle, and asks the longest idle to leave while they take more than `max_bytes`.
+    pub fn doze(&mut self, id: Uuid, mail_seen: i64, size: Option<usize>, max_bytes: usize) {
+        self.dozes += 1;
+        self.loaded.entry(id).and_modify(|loaded| loaded.idle = Some(Idle { mail_seen, place: self.dozes }));
+        self.visits.get(&id).inspect(|visit| visit.notify_waiters());
+        if let Some(size) = size {
+            self.sleepers.insert(self.dozes, (id, size + OVERHEAD));
+            self.sleeping_bytes += size + OVERHEAD;
         }
+        while self.sleeping_bytes > max_bytes {
+            let Some((_, (id, size))) = self.sleepers.pop_first() else { break };
+            self.sleeping_bytes -= size;
+            self.loaded.entry(id).and_modify(|loaded| loaded.is_evicted = true);
+            self.ring(id);
+        }
+    }
+
+    /// Notes that an instance is no longer idle.
+    pub fn wake(&mut self, id: Uuid) {
+        let Some(loaded) = self.loaded.get_mut(&id) else { return };
+        loaded.is_evicted = false;
+        let sleeper = loaded.idle.take().and_then(|idle| self.sleepers.remove(&idle.place));
+        self.sleeping_bytes -= sleeper.map_or(0, |(_, size)| size);
+    }
+
+    pub fn ring(&self, id: Uuid) {
+        self.loaded.get(&id).inspect(|loaded| loaded.bell.notify_one());
+    }
+
+    pub fn wake_granted(&mut self) {
+        self.scheduler.take_granted().into_iter().for_each(|id| self.ring(id));
+    }
+
+    pub fn heed(&mut self, notice: Notice) {
+        let Some(loaded) = self.loaded.get_mut(&notice.id) else { return };
+        loaded.has_mail |= notice.has_mail;
+        loaded.is_wanted |= notice.is_wanted;
+        loaded.bell.notify_one();
     }
 
     pub fn obey(&mut self, order: Order, now: Timestamp) {

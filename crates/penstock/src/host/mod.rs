@@ -8,8 +8,8 @@ mod commands;
 mod committer;
 mod core;
 mod driver;
-mod flights;
 mod outbox;
+mod posts;
 mod seat;
 mod starts;
 mod waiters;
@@ -18,16 +18,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_store::Store;
+use penstock_store::{Overview, Store};
 pub(crate) use starts::{Accepted, Target, Terms};
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 pub(crate) use waiters::Ending;
 
+pub use self::core::Counts;
 use self::core::{Core, Phase};
 use crate::actions::Actions;
 use crate::clock::Clock;
 use crate::error::Error;
+use crate::event::Router;
 use crate::flows::Flows;
 use crate::settings::Settings;
 
@@ -53,6 +56,7 @@ pub(crate) struct Host {
     pub name: String,
     pub flows: Flows,
     pub actions: Actions,
+    router: Arc<Router>,
     core: Mutex<Core>,
     /// Tells the committer that the outbox or the scheduler has something for it.
     work: Notify,
@@ -60,6 +64,14 @@ pub(crate) struct Host {
     elsewhere: watch::Sender<()>,
     /// Becomes true when the committer has given up the lease.
     has_left: watch::Sender<bool>,
+}
+
+/// A long expression would otherwise keep the committer and the lease off this thread.
+fn make_way(work: &mut dyn FnMut()) {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
+    }
 }
 
 impl Host {
@@ -75,11 +87,13 @@ impl Host {
             settings.queue.workers = settings.queue.workers.max(1);
             settings.queue.background_workers = settings.queue.background_workers.max(1);
         }
+        penstock_flow::jq::set_slow_lane(make_way);
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let host = Arc::new(Self {
             flows: Flows::new(store.clone()),
             core: Mutex::new(Core::new(settings.queue.clone())),
             name: format!("{machine}:{}", std::process::id()),
+            router: Arc::default(),
             work: Notify::new(),
             elsewhere: watch::Sender::new(()),
             has_left: watch::Sender::new(false),
@@ -116,9 +130,22 @@ impl Host {
         }
     }
 
-    /// By priority, how many loaded instances wait for a worker. The store's queue does not hold these.
-    pub fn waiting_in_memory(&self) -> [usize; 3] {
-        self.core.lock().scheduler.waiting_in_memory()
+    /// With what the store does not know of: quick runs, and loaded instances that wait for a worker.
+    pub async fn overview(&self) -> Result<Overview, Error> {
+        let mut overview = self.store.overview().await?;
+        let core = self.core.lock();
+        for (level, waiting) in overview.levels.iter_mut().zip(core.scheduler.waiting_in_memory()) {
+            level.queued += waiting as u64;
+        }
+        let quick = core.loaded.iter().take_while(|_| core.quick > 0).filter(|(_, loaded)| loaded.is_quick);
+        for (_, loaded) in quick.filter(|(id, _)| core.scheduler.has_worker(**id)) {
+            overview.levels[loaded.priority as usize].running += 1;
+        }
+        Ok(overview)
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.core.lock().counts
     }
 
     pub async fn drain(&self) {

@@ -1,11 +1,11 @@
 //! Changes that wait for the next group, and those who wait for their answers.
 //!
-//! A group takes every checkpoint, since the workers bound their number. Starts and commands can come by the
+//! A group takes every checkpoint, since the workers bound their number. Starts, events and commands can come by the
 //! million, so they go in pieces, and urgent work waits for one small piece at the most.
 
 use std::collections::VecDeque;
 
-use penstock_store::{Checkpoint, Command, Commanded, Event, Group, Next, Priority, Start, Started};
+use penstock_store::{Checkpoint, Command, Commanded, Event, Group, Next, Post, Posted, Priority, Start, Started};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
@@ -16,6 +16,11 @@ const PIECE: usize = 64;
 /// While urgent work is under way, each of its commits would wait for a piece.
 const SMALL_PIECE: usize = 8;
 const PIECE_BYTES: usize = 256 << 10;
+
+/// How many changes of one bulk kind a group takes.
+pub(super) fn piece(is_urgent: bool) -> usize {
+    if is_urgent { SMALL_PIECE } else { PIECE }
+}
 
 /// Dropped unanswered, it means that the change was not made.
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
@@ -32,6 +37,7 @@ pub(super) enum AfterCheckpoint {
 pub(super) struct Replies {
     pub starts: Vec<Reply<Started>>,
     pub checkpoints: Vec<AfterCheckpoint>,
+    pub posts: Vec<Reply<Posted>>,
     pub commands: Vec<Reply<Commanded>>,
 }
 
@@ -45,6 +51,7 @@ pub(super) struct Outbox {
     /// How many of each priority are in the group that is on its way.
     queuing: [usize; 3],
     checkpoints: Vec<(Checkpoint, AfterCheckpoint)>,
+    posts: VecDeque<(Post, Reply<Posted>)>,
     commands: VecDeque<((Uuid, Command), Reply<Commanded>)>,
 }
 
@@ -53,6 +60,7 @@ impl Outbox {
         let has_starts = !self.claimed.is_empty() || self.queued.iter().any(|starts| !starts.is_empty());
         !(self.wants_upkeep || has_starts)
             && self.checkpoints.is_empty()
+            && self.posts.is_empty()
             && self.commands.is_empty()
             && self.events.is_empty()
     }
@@ -74,6 +82,10 @@ impl Outbox {
         self.checkpoints.push((checkpoint, after));
     }
 
+    pub fn post(&mut self, post: Post, reply: Reply<Posted>) {
+        self.posts.push_back((post, reply));
+    }
+
     pub fn command(&mut self, id: Uuid, command: Command, reply: Reply<Commanded>) {
         self.commands.push_back(((id, command), reply));
     }
@@ -84,13 +96,12 @@ impl Outbox {
         self.checkpoints.clear();
     }
 
-    /// Also tells whether the group may change the queue. [`Self::landed`] must follow.
+    /// Also tells whether the group may change the queue or bring mail. [`Self::landed`] must follow.
     pub fn take(&mut self, is_urgent: bool) -> (Group, Replies, bool) {
         let (mut group, mut replies) = (Group::default(), Replies::default());
         (group.checkpoints, replies.checkpoints) = self.checkpoints.drain(..).unzip();
         (group.starts, replies.starts) = self.claimed.drain(..).unzip();
-        let is_urgent = is_urgent || !self.queued[Priority::High as usize].is_empty();
-        let piece = if is_urgent { SMALL_PIECE } else { PIECE };
+        let piece = piece(is_urgent || !self.queued[Priority::High as usize].is_empty());
         // Each level has a piece of its own, so that a flood at one does not keep the others out.
         for (level, starts) in self.queued.iter_mut().enumerate() {
             let (piece, mut bytes) = (if level == Priority::High as usize { PIECE } else { piece }, 0);
@@ -102,10 +113,14 @@ impl Outbox {
             }
         }
         (group.commands, replies.commands) = self.commands.drain(..piece.min(self.commands.len())).unzip();
+        (group.posts, replies.posts) = self.posts.drain(..piece.min(self.posts.len())).unzip();
         group.events = std::mem::take(&mut self.events);
         group.upkeep = std::mem::take(&mut self.wants_upkeep);
-        let releases = group.checkpoints.iter().any(|it| matches!(it.next, Next::Release | Next::Preempt));
-        let changes_queue = releases || self.queuing != [0; 3] || !group.commands.is_empty();
+        let moves = |it: &Checkpoint| {
+            matches!(it.next, Next::Release | Next::Preempt) || it.topics.is_some() || !it.events.is_empty()
+        };
+        let has_requests = !(group.commands.is_empty() && group.posts.is_empty() && group.events.is_empty());
+        let changes_queue = has_requests || self.queuing != [0; 3] || group.checkpoints.iter().any(moves);
         (group, replies, changes_queue)
     }
 

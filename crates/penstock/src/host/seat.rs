@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
-use penstock_store::{Checkpoint, Event, Line, Next, Priority, Start, Started, State, Status, Stop};
+use penstock_store::{
+    Checkpoint, Event, Group, Line, Next, Priority, SqlError, Start, Started, State, Status, Stop, Topic, Transaction,
+};
 use tokio::sync::{Notify, oneshot};
 use uuid::Uuid;
 
@@ -13,19 +15,25 @@ use super::Host;
 use super::core::{Core, Loaded, Phase};
 use super::outbox::{AfterCheckpoint, Reply};
 use super::waiters::Ending;
+use crate::scheduler::Class;
 
 /// The instance is no longer this driver's.
 #[derive(Debug)]
 pub(super) struct Gone;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// Each is sterner than the one before. None but the first lets an action start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Verdict {
     Go,
-    /// Start no action, because the lease may have lapsed.
-    Hold,
-    /// Start no action, and pause when none is in flight.
+    /// Pause when no action is in flight.
     Yield,
+    /// The lease may have lapsed.
+    Hold,
     /// Leave when no action is in flight.
+    Drain,
+    /// As `Drain`, and begin no task.
+    Suspend,
+    /// As `Suspend`, even inside a zone.
     Stop,
     /// Leave now.
     Abort,
@@ -37,6 +45,10 @@ pub(super) struct Change {
     pub state: Option<State>,
     pub history: Option<Vec<u8>>,
     pub events: Vec<Event>,
+    pub topics: Option<Vec<(Topic, bool)>>,
+    pub mail_seen: Option<i64>,
+    pub consumed: Vec<i64>,
+    pub declined: Vec<i64>,
 }
 
 /// What an instance does after a checkpoint.
@@ -53,16 +65,18 @@ pub(super) struct Seat {
     pub id: Uuid,
     pub is_quick: bool,
     bell: Arc<Notify>,
+    /// As the store has them.
     revision: u64,
+    status: Status,
     /// Goes with the first checkpoint, so that the two cost one commit.
-    start: Option<(Start, Reply<Started>)>,
+    start: Option<Box<(Start, Reply<Started>)>>,
     starter: Option<oneshot::Sender<Ending>>,
 }
 
 impl Seat {
     fn new(host: &Arc<Host>, core: &mut Core, id: Uuid, priority: Priority, is_quick: bool) -> Self {
-        let bell = core.load(id, priority, is_quick);
-        Self { host: host.clone(), id, is_quick, bell, revision: 0, start: None, starter: None }
+        let (bell, status) = (core.load(id, priority, is_quick), Status::Running);
+        Self { host: host.clone(), id, is_quick, bell, revision: 0, status, start: None, starter: None }
     }
 
     pub fn quick(host: &Arc<Host>, core: &mut Core, id: Uuid, priority: Priority) -> Self {
@@ -70,12 +84,13 @@ impl Seat {
     }
 
     pub fn stored(host: &Arc<Host>, core: &mut Core, id: Uuid, priority: Priority, revision: u64) -> Self {
+        core.counts.loads += 1;
         Self { revision, ..Self::new(host, core, id, priority, false) }
     }
 
     pub fn starting(host: &Arc<Host>, core: &mut Core, start: Start, reply: Reply<Started>) -> Self {
         let seat = Self::new(host, core, start.id, start.priority, false);
-        Self { start: Some((start, reply)), ..seat }
+        Self { start: Some((start, reply).into()), ..seat }
     }
 
     pub fn ending(&mut self) -> oneshot::Receiver<Ending> {
@@ -88,7 +103,11 @@ impl Seat {
         self.start.is_some()
     }
 
-    /// Returns when the verdict or the worker may have changed.
+    pub fn is_shown_idle(&self) -> bool {
+        self.status == Status::Waiting
+    }
+
+    /// Returns when the verdict, the worker or the mail may have changed.
     pub async fn rung(&self) {
         self.bell.notified().await;
     }
@@ -97,60 +116,101 @@ impl Seat {
         core.loaded.get_mut(&self.id).filter(|loaded| Arc::ptr_eq(&loaded.bell, &self.bell)).ok_or(Gone)
     }
 
-    pub fn verdict(&self) -> Result<Verdict, Gone> {
+    /// Also tells whether the lease lets it act.
+    pub fn verdict(&self) -> Result<(Verdict, bool), Gone> {
         let core = &mut *self.host.core.lock();
-        Ok(match (self.loaded(core)?.stop, core.phase) {
+        let verdict = match (self.loaded(core)?.stop, core.phase) {
             (Some(Stop::Abort), _) | (_, Phase::Evicting | Phase::Closed) => Verdict::Abort,
-            (Some(_), _) | (_, Phase::Draining) => Verdict::Stop,
-            _ if !self.is_quick && !core.has_lease() => Verdict::Hold,
+            (Some(Stop::Cancel), _) | (Some(_), Phase::Draining) => Verdict::Stop,
+            (Some(Stop::Suspend), _) => Verdict::Suspend,
+            (None, Phase::Draining) => Verdict::Drain,
             _ if core.scheduler.wanted_by(self.id, self.host.clock.now()).is_some() => Verdict::Yield,
             _ => Verdict::Go,
-        })
+        };
+        Ok((verdict, self.is_quick || core.has_lease()))
     }
 
-    pub fn is_stopping(&self) -> Result<bool, Gone> {
-        Ok(matches!(self.verdict()?, Verdict::Stop | Verdict::Abort))
+    pub fn take_mail_notice(&self) -> bool {
+        self.loaded(&mut self.host.core.lock()).is_ok_and(|loaded| std::mem::take(&mut loaded.has_mail))
     }
 
-    /// Takes a place among those that resume.
-    pub fn ask_for_worker(&self) -> Result<(), Gone> {
+    /// A caller waits for it to deal with an event.
+    pub fn is_visited(&self) -> bool {
+        self.host.core.lock().visits.contains_key(&self.id)
+    }
+
+    /// Whether it should leave memory now that it is idle. `hands_over` unless its time to unload is never.
+    pub fn must_leave(&self, hands_over: bool, is_overdue: bool) -> bool {
+        let core = &mut *self.host.core.lock();
+        let is_asked = self.loaded(core).is_ok_and(|it| it.is_evicted || (it.is_wanted && hands_over));
+        (is_asked || is_overdue) && !core.visits.contains_key(&self.id)
+    }
+
+    /// Says that it is idle. With a size, it may be asked to leave for the sake of memory.
+    pub fn doze(&self, mail_seen: i64, size: Option<usize>) -> Result<(), Gone> {
+        let core = &mut *self.host.core.lock();
+        self.loaded(core)?;
+        core.doze(self.id, mail_seen, size, self.host.settings.persistence.max_loaded);
+        Ok(())
+    }
+
+    /// Tells whether it has one. If not, it has a place among those that resume, and is rung at its turn.
+    pub fn ask_for_worker(&self) -> Result<bool, Gone> {
         self.host.update(|core| {
-            let priority = self.loaded(core)?.priority;
-            let class = self.host.class(self.is_quick);
-            core.scheduler.wait(self.id, priority, class, Line::Resumed, self.host.clock.now());
-            Ok(())
-        })
-    }
-
-    /// False if it must stop first.
-    pub async fn worker(&self) -> Result<bool, Gone> {
-        while !self.is_stopping()? {
-            if self.host.core.lock().scheduler.has_worker(self.id) {
-                return Ok(true);
+            let (priority, now) = (self.loaded(core)?.priority, self.host.clock.now());
+            if !core.scheduler.knows(self.id) {
+                core.wake(self.id);
+                if !(core.visits.contains_key(&self.id)
+                    && core.scheduler.admit(self.id, priority, Class::Foreground, now))
+                {
+                    core.scheduler.wait(self.id, priority, self.host.class(self.is_quick), Line::Resumed, now);
+                }
             }
-            self.rung().await;
-        }
-        Ok(false)
+            Ok(core.scheduler.has_worker(self.id))
+        })
     }
 
     /// Returns when the change is on disk. An instance that is paused here is gone.
     pub async fn save(&mut self, change: Change, then: Then) -> Result<(), Gone> {
         let (host, (told, landed)) = (self.host.clone(), oneshot::channel());
-        let now = host.clock.now();
+        let (now, status) = (host.clock.now(), if then == Then::Idle { Status::Waiting } else { Status::Running });
         host.update(|core| {
             self.loaded(core)?;
             if then == Then::RunOrPause && core.scheduler.preempt(self.id, now) {
                 self.depart(core, change, Next::Preempt);
                 return Err(Gone);
             }
-            let status = if then == Then::Idle { Status::Waiting } else { Status::Running };
-            self.hand_in(core, change, Next::Hold(status), AfterCheckpoint::Continue(told));
+            let is_empty = matches!(change, Change { state: None, history: None, topics: None, .. }) && !self.is_quick;
+            if std::mem::replace(&mut self.status, status) == status && is_empty && host.settings.queue.keep_priority {
+                _ = told.send(());
+            } else {
+                self.hand_in(core, change, Next::Hold(status), AfterCheckpoint::Continue(told));
+            }
             if then == Then::Idle {
                 core.scheduler.release(self.id, now);
             }
             Ok(())
         })?;
         landed.await.map_err(|_| Gone)
+    }
+
+    /// Commits a transaction with its checkpoint, outside any other group.
+    pub async fn commit(&mut self, transaction: Box<dyn Transaction>, change: Change) -> Result<(), SqlError> {
+        let (host, may_bring_mail) = (self.host.clone(), change.topics.is_some() || !change.events.is_empty());
+        let group = Group {
+            host: host.core.lock().lease.map(|lease| lease.host),
+            now: host.clock.now().as_micros(),
+            router: Some(host.router.clone()),
+            checkpoints: vec![self.checkpoint(change, None, Next::Hold(Status::Running))],
+            ..Group::default()
+        };
+        transaction.commit(group).await?;
+        (self.revision, self.status) = (self.revision + 1, Status::Running);
+        host.update(|core| {
+            core.counts.saves += 1;
+            core.outbox.wants_upkeep |= may_bring_mail;
+        });
+        Ok(())
     }
 
     /// With no last change, it only forgets the instance.
@@ -168,18 +228,23 @@ impl Seat {
         core.unload(self.id, self.host.clock.now());
     }
 
+    fn checkpoint(&self, change: Change, priority: Option<Priority>, next: Next) -> Checkpoint {
+        let Change { state, history, events, topics, mail_seen, consumed, declined } = change;
+        let Self { id, revision, .. } = *self;
+        Checkpoint { id, revision, state, history, events, topics, mail_seen, consumed, declined, priority, next }
+    }
+
     fn hand_in(&mut self, core: &mut Core, change: Change, next: Next, after: AfterCheckpoint) {
-        let Change { state, history, events } = change;
         if self.is_quick {
-            core.outbox.events.extend(events);
-            return match (after, next) {
+            core.outbox.events.extend(change.events);
+            let ending = match next {
+                Next::Complete { output } => Some(Ending::Completed(output)),
+                Next::Fault { error } | Next::Suspend { error } => Some(Ending::Faulted(error)),
+                _ => self.loaded(core).ok().and_then(|loaded| loaded.stop).map(|_| Ending::Cancelled),
+            };
+            return match (after, ending) {
                 (AfterCheckpoint::Continue(driver), _) => _ = driver.send(()),
-                (AfterCheckpoint::Leave(Some(starter)), Next::Complete { output }) => {
-                    _ = starter.send(Ending::Completed(output));
-                }
-                (AfterCheckpoint::Leave(Some(starter)), Next::Fault { error } | Next::Suspend { error }) => {
-                    _ = starter.send(Ending::Faulted(error));
-                }
+                (AfterCheckpoint::Leave(Some(starter)), Some(ending)) => _ = starter.send(ending),
                 (AfterCheckpoint::Leave(_), _) => {}
             };
         }
@@ -188,11 +253,11 @@ impl Seat {
         if let (Some(priority), Ok(loaded)) = (priority, self.loaded(core)) {
             loaded.priority = priority;
         }
-        if let Some((start, reply)) = self.start.take() {
-            core.outbox.start(start, reply);
+        if let Some(start) = self.start.take() {
+            core.outbox.start(start.0, start.1);
         }
-        let checkpoint = Checkpoint { id: self.id, revision: self.revision, state, history, events, priority, next };
-        core.outbox.checkpoint(checkpoint, after);
+        core.counts.saves += u64::from(change.state.is_some());
+        core.outbox.checkpoint(self.checkpoint(change, priority, next), after);
         self.revision += 1;
     }
 }

@@ -62,7 +62,11 @@ impl Host {
             let Some(answer) = answer else { return Ok(Accepted { id, new: Some(new) }) };
             let accepted = match answer.await {
                 Ok(Ok(Started::Created)) => Accepted { id, new: Some(new) },
-                Ok(Ok(Started::Exists(id))) => self.existing(id, input).await?,
+                Ok(Ok(Started::Exists(id))) => match self.existing(id, input).await {
+                    // It has been deleted since, which frees its key.
+                    Err(Error::InstanceNotFound(_)) => continue,
+                    existing => existing?,
+                },
                 Ok(Ok(Started::Stale)) if chosen.catalog.is_some() => {
                     self.flows.forget_before(i64::MAX);
                     continue;
@@ -90,14 +94,15 @@ impl Host {
 
     fn check(&self, flow: &Flow, terms: &Terms) -> Result<(), Error> {
         let invalid = |problem: String| Err(Error::InvalidRequest(problem));
-        match (&terms.key, flow.waits_at()) {
+        match (&terms.key, flow.needs_store_at()) {
             (Some(key), _) if key.is_empty() || key.len() > MAX_KEY || key.contains('\0') => {
                 invalid(format!("a key must have from 1 to {MAX_KEY} bytes, and no NUL"))
             }
             (Some(_), _) if terms.is_quick => invalid("a quick run stores nothing, so it cannot have a key".to_owned()),
-            (_, Some(task)) if terms.is_quick => {
-                invalid(format!("{} cannot be a quick run, because its task `{task}` waits", name_of(flow)))
-            }
+            (_, Some(task)) if terms.is_quick => invalid(format!(
+                "{} cannot be a quick run, because its task `{task}` waits or needs the store",
+                name_of(flow)
+            )),
             _ if terms.is_quick || terms.is_foreground => self.actions.check(flow),
             _ => Ok(()),
         }
@@ -170,6 +175,8 @@ impl Host {
         let may_hold = can_run && (terms.is_quick || core.can_hold());
         if may_hold && may_skip_queue && core.scheduler.admit(id, priority, class, now) {
             return Ok(true);
+        } else if terms.is_foreground && can_run && !may_hold {
+            return Err(Error::Store("this host has lost its lease in the store; nothing was started".into()));
         } else if terms.is_foreground {
             return busy("no worker is free for a foreground run");
         } else if terms.is_quick && (!can_run || rules.background_workers == 0) {

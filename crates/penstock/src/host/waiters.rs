@@ -28,7 +28,7 @@ impl Ending {
     pub(super) fn of(status: Status, next: Next) -> Option<Self> {
         match (status, next) {
             (Status::Cancelled, _) => Some(Self::Cancelled),
-            (_, Next::Complete { output }) => Some(Self::Completed(output)),
+            (_, Next::Complete { output } | Next::Vanish { output }) => Some(Self::Completed(output)),
             (_, Next::Fault { error }) => Some(Self::Faulted(error)),
             _ => None,
         }
@@ -69,6 +69,14 @@ impl Host {
         waiters.map(|waiters| waiters.send(Some(ending.clone())));
     }
 
+    /// An instance as it is stored, or as it was if it has just been deleted on completion.
+    pub async fn record(&self, id: Uuid) -> Result<Record, Error> {
+        match self.store.instance(id).await? {
+            Some(record) => Ok(record),
+            None => self.store.outcome(id).await?.ok_or(Error::InstanceNotFound(InstanceId(id))),
+        }
+    }
+
     pub async fn ending(&self, id: Uuid) -> Result<Ending, Error> {
         // It listens before it reads, so that an ending between the two is not missed.
         let ending = self.core.lock().waiters.0.entry(id).or_default().subscribe();
@@ -78,7 +86,7 @@ impl Host {
         loop {
             let is_loaded = self.core.lock().loaded.contains_key(&id);
             if !is_loaded {
-                let record = self.store.instance(id).await?.ok_or(Error::InstanceNotFound(InstanceId(id)))?;
+                let record = self.record(id).await?;
                 if let Some(ending) = Ending::recorded(record) {
                     return Ok(ending);
                 }

@@ -22,6 +22,8 @@ pub(super) struct Lines {
     /// As of the last survey, less the claims made since. It may stop short of the true number.
     pub stored: [usize; 2],
     pub stored_resumed_since: Option<Timestamp>,
+    /// Since when some have been waiting without a break.
+    pub busy_since: Option<Timestamp>,
     resumed_in_a_row: u32,
     last_new_was_stored: bool,
 }

@@ -126,6 +126,11 @@ impl Scheduler {
         self.dispatch(now);
     }
 
+    /// Whether it holds a worker or waits for one.
+    pub fn knows(&self, id: Uuid) -> bool {
+        self.members.contains_key(&id)
+    }
+
     pub fn has_worker(&self, id: Uuid) -> bool {
         self.members.get(&id).is_some_and(|member| matches!(member.state, State::Running { .. }))
     }
@@ -180,8 +185,11 @@ impl Scheduler {
         loop {
             let ready = Priority::ALL.map(|level| self.lines[level as usize].len() > 0 && self.has_worker_for(level));
             let ready = Priority::ALL.into_iter().filter(|level| ready[*level as usize]);
-            let Some(level) = self.stride.choose(ready) else { return };
+            let Some(level) = self.stride.choose(ready) else { break };
             self.assign(level, now);
+        }
+        for lines in &mut self.lines {
+            lines.busy_since = (lines.len() > 0).then(|| lines.busy_since.unwrap_or(now));
         }
     }
 
@@ -243,9 +251,13 @@ impl Scheduler {
                 self.busy[level] == 0 && self.last_ran[level].is_none_or(|at| now.since(at) >= rules.quiet);
             let is_lower =
                 |other: &&Member| other.level as usize > member.level as usize && self.is_eligible(other, now);
+            // Lower instances get a head start, and no more: they may be in long actions.
+            let has_waited = self.lines[level].busy_since.is_some_and(|since| now.since(since) > rules.after);
             waiting >= rules.backlog
                 && (rules.quiet.is_zero() || has_been_quiet)
-                && (member.level == Priority::Low || waiting > self.members.values().filter(is_lower).count())
+                && (member.level == Priority::Low
+                    || has_waited
+                    || waiting > self.members.values().filter(is_lower).count())
         })
     }
 
@@ -254,7 +266,10 @@ impl Scheduler {
     pub fn preempt(&mut self, id: Uuid, now: Timestamp) -> bool {
         let Some(level) = self.wanted_by(id, now) else { return false };
         self.remove(id, now);
-        self.assign(level, now);
+        // A change of level can have left medium and low in the reserve.
+        if self.has_worker_for(level) {
+            self.assign(level, now);
+        }
         self.dispatch(now);
         true
     }

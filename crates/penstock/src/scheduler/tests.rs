@@ -63,6 +63,10 @@ proptest! {
         let mut fresh = (0..).map(Uuid::from_u128);
         for happening in happenings {
             now = now + Duration::from_millis(20);
+            let unreserved = |scheduler: &Scheduler| scheduler.busy[1] + scheduler.busy[2];
+            // Only a change of level can put medium or low in the reserve.
+            let allowed = unreserved(&scheduler).max(rules.background_workers - rules.high_reserve)
+                + usize::from(matches!(happening, Happening::Move(..)));
             match happening {
                 Happening::Start(level, is_foreground) => {
                     let (id, level) = (fresh.next().unwrap(), Priority::ALL[level]);
@@ -98,6 +102,7 @@ proptest! {
             let running = |class| ids.iter().filter(|id| scheduler.has_worker(**id) && scheduler.members[*id].class == class).count();
             let background = running(Class::Background) + scheduler.unsent.as_flattened().iter().sum::<usize>();
             prop_assert_eq!(background, scheduler.busy.iter().sum::<usize>());
+            prop_assert!(unreserved(&scheduler) <= allowed);
             prop_assert!(background <= rules.background_workers);
             prop_assert!(background + running(Class::Foreground) <= workers);
             for level in Priority::ALL {

@@ -71,23 +71,6 @@ async fn a_timer_is_never_early_and_fires_after_downtime() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_instance_unloads_once_it_has_been_idle_for_its_time() {
-    for (setting, is_loaded_at_4s, is_loaded_at_11s) in
-        [("10s", true, false), ("3s", false, false), ("never", true, true)]
-    {
-        let world = World::new();
-        let engine = world.open(&[&format!("persistence.time_to_unload={setting}")]).await;
-        let handle = napper(&engine, "job", 20_000).await.unwrap();
-        for (at, is_loaded) in [(4000, is_loaded_at_4s), (11_000, is_loaded_at_11s)] {
-            world.until(at).await;
-            assert_eq!(look(&engine, handle.id()).await.host.is_some(), is_loaded, "{setting} at {at}");
-        }
-        output(handle).await;
-        assert_eq!(world.times("job"), [20_000]);
-    }
-}
-
-#[tokio::test(start_paused = true)]
 async fn while_the_store_fails_no_action_starts_and_no_start_is_acknowledged() {
     let world = World::new();
     let engine = world.open(&[]).await;

@@ -3,10 +3,16 @@
 mod classic;
 mod commands;
 mod durability;
+mod events;
 mod functions;
+mod locks;
 mod modes;
 mod preemption;
+mod residency;
+mod retention;
 mod rig;
 mod selection;
 mod settings;
 mod starts;
+mod transactions;
+mod zones;

@@ -94,3 +94,13 @@ async fn what_cannot_be_quick_is_refused_with_the_reason() {
     assert!(blip(&engine, "a", 1).quick().key("k").await.unwrap_err().to_string().contains("key"));
     assert!(world.names().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_quick_run_is_counted_and_can_be_cancelled() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let stuck = blip(&engine, "stuck", 3_600_000).quick().await.unwrap();
+    assert_eq!(penstock::internal::overview(&engine).await.unwrap().levels[1].running, 1);
+    engine.force_cancel(stuck.id()).await.unwrap();
+    assert!(matches!(stuck.output::<()>().await, Err(Error::Cancelled)));
+}

@@ -136,3 +136,28 @@ async fn a_running_instance_follows_its_new_level() {
     output(waiting).await;
     assert_eq!(world.times("waiting"), [520]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn low_work_in_a_long_action_does_not_shield_medium_work() {
+    let world = World::new();
+    let engine = world.open(&workers(2)).await;
+    blip(&engine, "stuck", 60_000).priority(Low).await.unwrap();
+    job(&engine, "hog", 100, 20).await.unwrap();
+    world.until(105).await;
+    output(blip(&engine, "urgent", 1).priority(High).await.unwrap()).await;
+    assert_eq!(world.times("urgent"), [160]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_long_expression_does_not_hold_up_the_host() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let heavy = flow("heavy", "- sum: { set: '${ reduce range(400000) as $n (0; . + $n) }' }");
+    engine.deploy(&heavy).await.unwrap();
+    let mut heavy = engine.start("test/heavy", ()).quick().await.unwrap();
+    tokio::select! {
+        biased;
+        _ = heavy.wait() => panic!("the only thread was held"),
+        _ = async { output(blip(&engine, "light", 0).await.unwrap()).await } => {}
+    }
+}

@@ -82,7 +82,7 @@ impl World {
 
     pub fn builder(&self, settings: &[&str]) -> Builder {
         let (log, began) = (self.log.clone(), self.began);
-        self.bare(settings).function("work", move |call: Call, context: Context| {
+        self.bare(settings).allow_sql().function("work", move |call: Call, context: Context| {
             let running = Running(log.clone());
             let mut log = log.lock();
             log.running += 1;
@@ -128,6 +128,10 @@ impl World {
         self.log.lock().calls.iter().map(|call| call.name.clone()).collect()
     }
 
+    pub fn count(&self, rows: &str) -> usize {
+        self.sql().query_row(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0)).unwrap()
+    }
+
     pub fn sql(&self) -> rusqlite::Connection {
         rusqlite::Connection::open(self.path()).unwrap()
     }
@@ -163,6 +167,28 @@ pub async fn flood(engine: &Engine, level: Priority, count: usize, ms: u64) -> V
 
 pub async fn output(handle: Handle) -> Value {
     handle.output().await.unwrap()
+}
+
+/// Drops the engine as a crash would, and waits until the store is rid of it.
+pub async fn crash(engine: Engine) {
+    let store = internal::store(&engine).clone();
+    let before = store.hosts().await.unwrap().len();
+    drop(engine);
+    while store.hosts().await.unwrap().len() == before {}
+}
+
+/// Deploys a flow and starts it.
+pub async fn begin(engine: &Engine, source: &str, input: Value) -> Handle {
+    engine.start(&engine.replace(source).await.unwrap().flow, input).await.unwrap()
+}
+
+/// With keys under its `metadata.penstock`.
+pub fn flow_with(settings: &str, tasks: &str) -> String {
+    flow("own", tasks).replacen("version:", &format!("metadata: {{ penstock: {{ {settings} }} }}, version:"), 1)
+}
+
+pub fn work(name: &str, ms: u64) -> String {
+    format!("{{ call: work, with: {{ name: {name}, step: 0, ms: {ms} }} }}")
 }
 
 pub async fn look(engine: &Engine, id: InstanceId) -> Instance {

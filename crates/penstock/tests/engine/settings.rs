@@ -19,6 +19,9 @@ async fn a_bad_setting_is_refused_by_name_before_the_store_is_made() {
         ("queue.preempt.after=soon", "soon"),
         ("queue.profile=fast", "responsive, classic"),
         ("persistence.lock_renewal_period=0s", "from 10ms"),
+        ("persistence.max_loaded=lots", "256MiB"),
+        ("persistence.retain=never", "`forever`"),
+        ("persistence.scenario=fast", "long-idle"),
         ("queue.delegate_after=1s", "not supported"),
         ("limits.api.rate=5/s", "not supported"),
     ] {

@@ -136,11 +136,11 @@ async fn a_closed_store_is_one_file_that_holds_everything() {
     let host = Host::join(&store, "a").await;
     host.save(full_checkpoint(host.hold().await, 0)).await;
     store.leave(host.id).await.unwrap();
-    let (records, events) = (store.instances(any()).await.unwrap(), store.events(9).await.unwrap());
+    let (records, emitted) = (store.instances(any()).await.unwrap(), events(&store, 9).await);
 
     drop(store);
 
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
     let store = open(&directory).await;
-    assert_eq!((store.instances(any()).await.unwrap(), store.events(9).await.unwrap()), (records, events));
+    assert_eq!((store.instances(any()).await.unwrap(), events(&store, 9).await), (records, emitted));
 }

@@ -7,7 +7,7 @@ use penstock_flow::machine::{Request, Ticket};
 use penstock_flow::{Fault, Value};
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::Host;
+use crate::host::Host;
 use crate::instance::InstanceId;
 
 pub(super) type Landing = (Ticket, Result<Value, Fault>);

@@ -1,5 +1,7 @@
 //! A host's settings: their names, their defaults, and which values make sense.
 
+mod persistence;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -7,14 +9,13 @@ use penstock_flow::suggest::did_you_mean;
 use penstock_flow::time::{format_duration, parse_duration};
 use penstock_store::Priority;
 
+pub(crate) use self::persistence::{LockedAction, Persistence, Policy};
 use crate::error::Error;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub(crate) queue: Queue,
-    pub(crate) lock_renewal_period: Duration,
-    /// `None` is never.
-    pub(crate) time_to_unload: Option<Duration>,
+    pub(crate) persistence: Persistence,
     pub(crate) http_timeout: Duration,
     pub shutdown_grace: Duration,
     /// Every setting by name, as it now stands.
@@ -44,27 +45,7 @@ pub(crate) struct Preempt {
 }
 
 /// Names that the design reserves for features that do not exist yet, and sections of such names.
-const MISSING: &[&str] = &[
-    "queue.delegate_after",
-    "queue.delegated_order",
-    "persistence.scenario",
-    "persistence.checkpoint",
-    "persistence.time_to_persist",
-    "persistence.max_loaded",
-    "persistence.detection_period",
-    "persistence.locked_action",
-    "persistence.locked_timeout",
-    "persistence.encoding",
-    "persistence.on_completion",
-    "persistence.retain",
-    "persistence.retain_faulted",
-    "persistence.retain_events",
-    "persistence.transaction_timeout",
-    "secrets_dir",
-    "vars",
-    "limits",
-    "hooks",
-];
+const MISSING: &[&str] = &["queue.delegate_after", "queue.delegated_order", "secrets_dir", "vars", "limits", "hooks"];
 
 const MAX_COUNT: usize = 1_000_000;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -75,10 +56,7 @@ impl Settings {
         let mut reader = Reader { given, listing: Vec::new() };
         let settings = Self {
             queue: reader.queue()?,
-            lock_renewal_period: reader.duration("persistence.lock_renewal_period", "2s", 10)?,
-            time_to_unload: reader.read("persistence.time_to_unload", "10s", |text| {
-                (!text.eq_ignore_ascii_case("never")).then(|| duration(text, 0)).transpose()
-            })?,
+            persistence: reader.persistence()?,
             http_timeout: reader.duration("http.timeout", "30s", 1)?,
             shutdown_grace: reader.duration("shutdown_grace", "30s", 0)?,
             listing: reader.listing,

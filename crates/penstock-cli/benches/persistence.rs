@@ -1,0 +1,107 @@
+//! What do waiting instances and long loops cost? `cargo bench --workspace --bench persistence`
+
+mod support;
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use support::{Result, Server, finished, flow, many, percentiles};
+
+const FEW: usize = 1000;
+const WAKES: usize = 500;
+const STARTS: usize = 9;
+const LONG_IDLE: [&str; 1] = ["persistence.scenario=long-idle"];
+
+/// Waits for an event of its own, and has a timer too.
+const WAITER: &str = "
+- it:
+    listen: { to: { one: { with: { type: wake }, correlate: { number: { from: .data, expect: '${ .number }' } } } } }
+    timeout: { after: P90D }";
+
+async fn waiting(count: usize) -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let server = Server::start(directory.path(), &LONG_IDLE).await?;
+    server.post("/v1/flows", flow("waiter", WAITER)).await?;
+    finished(server.start_many("bench/waiter", 0..count)?)?;
+    for status in ["pending", "running"] {
+        while server.get(&format!("/v1/instances?limit=1&status={status}")).await?["instances"] != json!([]) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+    println!("{count} waiting");
+    println!(
+        "  RSS of the host that started them: {} MiB, at its peak {}",
+        server.mebibytes("VmRSS")?,
+        server.mebibytes("VmHWM")?
+    );
+    drop(server);
+
+    let store = rusqlite::Connection::open(directory.path().join("penstock.db"))?;
+    let bytes: usize =
+        store.query_row("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size", [], |row| {
+            row.get(0)
+        })?;
+    println!("  disk: {} bytes each", bytes / count);
+    let sql = "SELECT id, input ->> 'number' FROM ps_instances JOIN ps_inputs ON instance = seq WHERE seq % ?1 = 0";
+    let chosen: Vec<(uuid::Uuid, u64)> =
+        store.prepare(sql)?.query_map([count / WAKES], |row| row.try_into())?.collect::<rusqlite::Result<_>>()?;
+    drop(store);
+
+    let mut samples = Vec::new();
+    for _ in 0..STARTS {
+        let began = Instant::now();
+        Server::start(directory.path(), &LONG_IDLE).await?.get("/v1/hosts").await?;
+        samples.push(began.elapsed());
+    }
+    println!("  start-up, to the first reply: {}", percentiles(std::mem::take(&mut samples)));
+
+    let server = Server::start(directory.path(), &LONG_IDLE).await?;
+    for (id, number) in chosen {
+        let began = Instant::now();
+        server.post("/v1/events", json!({ "type": "wake", "source": "bench", "id": id, "data": number })).await?;
+        let instance = server.get(&format!("/v1/instances/{id}?wait=1m")).await?;
+        samples.push(began.elapsed());
+        if instance["output"] != json!([number]) {
+            return Err(instance.to_string().into());
+        }
+    }
+    println!("  wake, from the publish to the result: {}", percentiles(samples));
+    println!("  RSS of a restarted host, after those: {} MiB", server.mebibytes("VmRSS")?);
+    Ok(())
+}
+
+const COLLECTOR: &str = "
+- each:
+    for: { in: .items }
+    do:
+      - collect: { set: '${ .results += [{ id: $item.id, total: ($item.cents * 2) }] }' }
+      - save: { call: http, with: { method: get, endpoint: '${ .url }' }, output: { as: $input } }
+- count: { set: '${ .results | length }' }";
+
+async fn looping(count: usize) -> Result<()> {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("http://{}", listener.local_addr()?);
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(async || ())).into_future());
+    let directory = tempfile::tempdir()?;
+    let server = Server::start(directory.path(), &[]).await?;
+    server.post("/v1/flows", flow("collector", COLLECTOR)).await?;
+    let items: Vec<_> =
+        (0..count).map(|id| json!({ "id": id, "cents": id * 7, "name": format!("item {id}") })).collect();
+    let start = |items| json!({ "flow": "bench/collector", "input": { "items": items, "url": url }, "wait": "1h" });
+    server.post("/v1/instances", start(&items[..1])).await?;
+    let (began, before) = (Instant::now(), server.bytes_written()?);
+    let instance = server.post("/v1/instances", start(&items)).await?;
+    let (took, written) = (began.elapsed().as_secs_f64(), (server.bytes_written()? - before) as f64 / 1e6);
+    println!("  {} items: {took:.2} s, {written:.1} MB written", instance["output"]);
+    Ok(())
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    println!("A loop that makes a call and collects a result for each item");
+    for count in [FEW / 10, FEW, FEW * 10, FEW * 50] {
+        looping(count).await?;
+    }
+    waiting(FEW).await?;
+    waiting(many()).await
+}

@@ -1,0 +1,98 @@
+//! `send` and `events`.
+
+use axum::http::Method;
+use penstock::Status;
+use penstock_server::wire::{Accepted, Event, Events, Instance};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::inspect::waits;
+use super::outcome::{self, FOREVER};
+use crate::args;
+use crate::client::{Client, Use, instance_path, with_query};
+use crate::config::Config;
+use crate::failure::Result;
+use crate::files;
+use crate::terminal::{between, headed, note, plain, say, say_json};
+
+/// How many instances a row names.
+const MOST_NAMED: usize = 2;
+
+#[derive(Serialize)]
+struct Outgoing {
+    specversion: &'static str,
+    id: String,
+    source: String,
+    #[serde(rename = "type")]
+    kind: String,
+    time: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subject: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<Box<RawValue>>,
+}
+
+pub async fn send(config: &Config, send: args::Send, is_json: bool) -> Result<()> {
+    let event = Outgoing {
+        specversion: "1.0",
+        id: send.id.unwrap_or_else(|| uuid::Uuid::now_v7().to_string()),
+        source: send.source,
+        kind: send.kind,
+        time: format!("{:.6}", jiff::Timestamp::now()),
+        subject: send.subject,
+        data: files::input("data", send.data.as_deref())?,
+    };
+    let path = format!("{}/events", send.to.as_deref().map_or(Ok("/v1".to_owned()), instance_path)?);
+    if send.wait {
+        return super::with_signals(config, Use::Start, async |client| {
+            let (_, instance) = client.send(Method::POST, &format!("{path}?wait={FOREVER}"), &event).await?;
+            report(&instance, is_json)
+        })
+        .await;
+    }
+    super::with(config, Use::Look, async |client| {
+        let (_, accepted): (_, Accepted) = client.send(Method::POST, &path, &event).await?;
+        if accepted.events.iter().any(|event| event.duplicate) {
+            note("warning: an event with this source and id has been here before, so this one was dropped");
+        }
+        if is_json { say_json(&accepted.events.first()) } else { say(plain(&event.id)) }
+    })
+    .await
+}
+
+fn report(instance: &Instance, is_json: bool) -> Result<()> {
+    let output =
+        (instance.status.has_ended() || instance.status == Status::Suspended).then(|| outcome::output(instance));
+    match output.transpose()? {
+        _ if is_json => say_json(instance),
+        Some(output) => say(output),
+        None => say(plain(&format!("{} {} at {}", instance.id, instance.status, waits(instance).unwrap_or_default()))),
+    }
+}
+
+fn matched(event: &Event) -> String {
+    let name = |it: &penstock_server::wire::Delivery| {
+        format!("{}{}", it.instance, if it.consumed { "" } else { " (not taken yet)" })
+    };
+    let named: Vec<_> = event.matched.iter().take(MOST_NAMED).map(name).collect();
+    match (event.matched.len().saturating_sub(MOST_NAMED), event.more_matched) {
+        _ if named.is_empty() => "nothing".to_owned(),
+        (0, _) => named.join(", "),
+        (others, is_cut) => format!("{} and {}{others} more", named.join(", "), if is_cut { "over " } else { "" }),
+    }
+}
+
+pub async fn list(client: &Client, list: args::Events, is_json: bool) -> Result<()> {
+    let parameters = [("type", &list.kind), ("source", &list.source), ("id", &list.id), ("cursor", &list.cursor)];
+    let page: Events =
+        client.get(&with_query("/v1/events", list.limit, parameters.map(|it| (it.0, it.1.as_deref())))).await?;
+    if is_json {
+        return say_json(&page);
+    }
+    let row = |it: &Event| {
+        [between(Some(&it.received_at), None), it.kind.clone(), it.source.clone(), it.id.clone(), matched(it)]
+    };
+    headed(["AGE", "TYPE", "SOURCE", "ID", "MATCHED"], page.events.iter().map(row))?;
+    page.next_cursor.inspect(|cursor| note(format_args!("There are more; add --cursor {cursor}")));
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! Which events a `listen` filter matches, and the topics by which a store finds its listeners.
+//!
+//! A filter's *pattern* is the part that reads no variable, so it is the same for every instance. A *topic* is a
+//! hash of a pattern and the values that an instance expects. A listener and a publisher work out the same topic,
+//! each from what it knows, so delivery is a look-up however many instances wait.
+
+use std::collections::HashMap;
+
+use regex::Regex;
+use sha2::{Digest, Sha256};
+
+use crate::jq::Program;
+use crate::load::unwrapped;
+use crate::model::{Expr, Name};
+use crate::time::Timestamp;
+use crate::value::Value;
+
+pub type Topic = [u8; 16];
+
+/// Publishers choose the types, so what is remembered of them is bounded.
+const MAX_TYPES: usize = 4096;
+
+/// What a filter asks of one attribute.
+pub(crate) enum Test {
+    Equal(Value),
+    Text(Value, Regex),
+    Predicate(Expr),
+    Subset(Vec<(Name, Test)>),
+}
+
+/// An error counts as `None`, and so as no match.
+pub(crate) type Evaluate<'a> = &'a dyn Fn(&Expr, &Value) -> Option<Value>;
+
+fn expression(code: &str) -> Option<Expr> {
+    Some(Expr { code: code.to_owned(), program: Program::compile(code, None).ok()? })
+}
+
+impl Test {
+    /// `None` if an expression in it does not compile.
+    pub fn of(wanted: &Value) -> Option<Self> {
+        Some(match wanted {
+            Value::Object(fields) => {
+                Self::Subset(fields.iter().map(|(key, it)| Some((key.clone(), Self::of(it)?))).collect::<Option<_>>()?)
+            }
+            Value::String(text) => match unwrapped(text) {
+                Some(code) => Self::Predicate(expression(code)?),
+                // Alone first, or `a)(b` would pass.
+                None => match Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$"))) {
+                    Ok(regex) => Self::Text(wanted.clone(), regex),
+                    Err(_) => Self::Equal(wanted.clone()),
+                },
+            },
+            _ => Self::Equal(wanted.clone()),
+        })
+    }
+
+    pub fn reads_variables(&self) -> bool {
+        match self {
+            Self::Predicate(expr) => !expr.program.variables().is_empty(),
+            Self::Subset(tests) => tests.iter().any(|test| test.1.reads_variables()),
+            Self::Equal(_) | Self::Text(..) => false,
+        }
+    }
+
+    pub fn passes(&self, found: &Value, evaluate: Evaluate<'_>) -> bool {
+        match self {
+            Self::Equal(wanted) => wanted == found,
+            Self::Text(wanted, regex) => wanted == found || found.as_str().is_some_and(|text| regex.is_match(text)),
+            Self::Predicate(expr) => evaluate(expr, found).is_some_and(|result| result.is_truthy()),
+            Self::Subset(tests) => found.as_object().is_some_and(|found| {
+                tests.iter().all(|(key, test)| test.passes(found.get(key).unwrap_or(&Value::Null), evaluate))
+            }),
+        }
+    }
+}
+
+pub(crate) struct Pattern {
+    /// As the store keeps it: `{"with": {...}, "from": [...]}`.
+    pub text: String,
+    with: Test,
+    /// For each correlation key that has an `expect`.
+    from: Vec<Expr>,
+}
+
+impl Pattern {
+    pub fn new(with: Value, from: impl IntoIterator<Item = Value>) -> Option<Self> {
+        Self::parse(Value::object([("with", with), ("from", Value::array(from))]).to_json())
+    }
+
+    fn parse(text: String) -> Option<Self> {
+        let parts = Value::from_json(text.as_bytes()).ok()?;
+        let from = parts.get("from")?.as_array()?.iter().map(|code| expression(code.as_str()?));
+        Some(Self { with: Test::of(parts.get("with")?)?, from: from.collect::<Option<_>>()?, text })
+    }
+
+    /// Its listeners also take an event that came before them.
+    pub fn is_correlated(&self) -> bool {
+        !self.from.is_empty()
+    }
+
+    /// The event's correlation values, if it matches.
+    pub fn values(&self, event: &Value, now: Timestamp) -> Option<Vec<Value>> {
+        let evaluate = |expr: &Expr, data: &Value| expr.program.evaluate(data, &[], now).ok();
+        let values = self.from.iter().map(|from| evaluate(from, event).filter(|value| *value != Value::Null));
+        self.with.passes(event, &evaluate).then(|| values.collect())?
+    }
+
+    fn admits_type(&self, kind: &Value) -> bool {
+        let Test::Subset(tests) = &self.with else { return true };
+        tests.iter().filter(|test| &*test.0 == "type").all(|test| test.1.passes(kind, &|_, _| Some(true.into())))
+    }
+
+    /// Stores hold these hashes, so the derivation must never change.
+    pub fn topic(&self, values: &[Value]) -> Topic {
+        let mut hash = Sha256::new_with_prefix(&self.text);
+        values.iter().for_each(|value| absorb(&mut hash, value));
+        let digest = hash.finalize();
+        std::array::from_fn(|at| digest[at])
+    }
+}
+
+/// Equal values hash alike, whatever the order of their keys.
+fn absorb(hash: &mut Sha256, value: &Value) {
+    match value {
+        Value::Array(items) => {
+            hash.update("[");
+            items.iter().for_each(|item| absorb(hash, item));
+        }
+        Value::Object(object) => {
+            hash.update("{");
+            for (key, value) in object.sorted() {
+                absorb(hash, &key.clone().into());
+                absorb(hash, value);
+            }
+        }
+        scalar => hash.update(scalar.to_json()),
+    }
+    hash.update(";");
+}
+
+/// Works out an event's topics from the patterns of every stored flow.
+#[derive(Default)]
+pub struct Router {
+    patterns: Vec<Pattern>,
+    by_type: HashMap<String, Vec<usize>>,
+}
+
+impl Router {
+    /// A pattern that does not compile is of a flow that this build cannot load either.
+    pub fn learn(&mut self, pattern: String) {
+        self.patterns.extend(Pattern::parse(pattern));
+        self.by_type.clear();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.patterns.is_empty()
+    }
+
+    /// With each, whether it is correlated.
+    pub fn topics(&mut self, event: &Value, now: Timestamp) -> Vec<(Topic, bool)> {
+        if self.by_type.len() >= MAX_TYPES {
+            self.by_type.clear();
+        }
+        let (patterns, kind) = (&self.patterns, event.get("type").unwrap_or(&Value::Null));
+        let admitting = || (0..patterns.len()).filter(|at| patterns[*at].admits_type(kind)).collect();
+        let candidates = self.by_type.entry(kind.to_text()).or_insert_with(admitting).iter().map(|at| &patterns[*at]);
+        candidates.filter_map(|it| Some((it.topic(&it.values(event, now)?), it.is_correlated()))).collect()
+    }
+}

@@ -1,0 +1,169 @@
+//! Runs a `listen` task: takes the events that it is offered, one at a time, and handles each.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::inbox::{Answer, Letter};
+use super::place::Step;
+use super::scope::{Scope, Visit, within_limits};
+use super::state::{Cursor, Listening};
+use super::task::{Done, mismatch};
+use super::{Polled, Turn};
+use crate::events::Topic;
+use crate::fault::Fault;
+use crate::model::{Expr, Filter, Listen, Read, Until};
+use crate::value::{Object, Value};
+
+pub(super) fn begin(scope: &Scope<'_>, listen: &Listen) -> Result<Listening, Fault> {
+    let expected = |filter: &Filter| {
+        filter.expects.iter().map(|expect| scope.value(&expect.1)).collect::<Result<Vec<_>, _>>().map(Value::array)
+    };
+    Ok(Listening {
+        open: listen.filters.iter().map(|filter| expected(filter).map(Some)).collect::<Result<_, _>>()?,
+        fixed: Value::empty_object(),
+        results: Value::array([]),
+        count: 0,
+        handling: None,
+        is_done: false,
+        is_waiting: false,
+    })
+}
+
+/// The filters that still want an event, with their numbers and the values that they expect.
+fn open<'a>(listen: &'a Listen, state: &'a Listening) -> impl Iterator<Item = (usize, &'a Filter, &'a [Value])> {
+    let all = listen.filters.iter().zip(&state.open).enumerate().filter(|_| !state.is_done);
+    all.filter_map(|(number, (filter, expected))| Some((number, filter, expected.as_ref()?.as_array()?)))
+}
+
+pub(super) fn topics<'a>(listen: &'a Listen, state: &'a Listening) -> impl Iterator<Item = (Topic, bool)> {
+    open(listen, state).map(|(_, filter, expected)| (filter.pattern.topic(expected), filter.pattern.is_correlated()))
+}
+
+fn read(letter: &Letter, read: Read) -> Value {
+    let (data, encoded) = (letter.event.get("data"), letter.event.get("data_base64"));
+    let kind = letter.event.get("datacontenttype").and_then(Value::as_str);
+    let is_json = kind.is_none_or(|kind| kind.to_ascii_lowercase().contains("json"));
+    match (read, &letter.raw, data) {
+        (Read::Envelope, ..) => letter.event.clone(),
+        (Read::Raw, Some(raw), _) => BASE64_STANDARD.encode(raw).into(),
+        (Read::Raw, _, Some(data)) => {
+            BASE64_STANDARD.encode(if is_json { data.to_json() } else { data.to_text() }).into()
+        }
+        (Read::Raw, ..) => encoded.cloned().unwrap_or_else(|| "".into()),
+        (Read::Data, ..) => data.or(encoded).cloned().unwrap_or_default(),
+    }
+}
+
+/// The correlation keys as they would stand if the filter took the event, unless its own tests turn that down.
+fn accept(scope: &Scope<'_>, filter: &Filter, expected: &[Value], fixed: &Value, event: &Value) -> Option<Value> {
+    let evaluate = |expr: &Expr, data: &Value| scope.evaluate(expr, data).ok();
+    if !filter.own.iter().all(|(key, test)| test.passes(event.get(key).unwrap_or(&Value::Null), &evaluate)) {
+        return None;
+    }
+    let mut keys: Object = fixed.as_object()?.clone();
+    for (key, from) in &filter.shared {
+        let value =
+            evaluate(from, event).filter(|it| *it != Value::Null && keys.get(key).is_none_or(|first| first == it))?;
+        keys.insert(key.clone(), value);
+    }
+    for ((key, _), value) in filter.expects.iter().zip(expected).filter(|it| fixed.get(&it.0.0).is_none()) {
+        keys.insert(key.clone(), value.clone());
+    }
+    Some(keys.into())
+}
+
+impl Turn<'_> {
+    pub(super) fn poll_listen(
+        &mut self,
+        visit: Visit<'_>,
+        input: &Value,
+        listen: &Listen,
+        state: &mut Listening,
+    ) -> Polled<Done> {
+        loop {
+            if state.handling.is_some() {
+                match self.handle(visit, input, listen, state)? {
+                    Some(Done { then: None, .. }) => {}
+                    Some(ended) => return Ok(Some(ended)),
+                    None => {
+                        state.is_waiting = false;
+                        self.answer(Answer::Held);
+                        return Ok(None);
+                    }
+                }
+            }
+            if state.is_done {
+                return Ok(Some(state.results.clone().into()));
+            }
+            // It must be offered the oldest letter first.
+            self.rewinds |= !std::mem::replace(&mut state.is_waiting, true);
+            if self.rewinds || !self.take(visit, input, listen, state) {
+                self.outlook.is_listening = true;
+                return Ok(None);
+            }
+        }
+    }
+
+    fn answer(&mut self, answer: Answer) {
+        self.offer.iter_mut().for_each(|offer| offer.1 = offer.1.max(answer));
+    }
+
+    fn take(&mut self, visit: Visit<'_>, input: &Value, listen: &Listen, state: &mut Listening) -> bool {
+        let Some((letter, _)) = self.offer.as_ref().filter(|offer| offer.1 != Answer::Taken) else { return false };
+        let (scope, mut answer) = (Scope::of_task(self, visit, input), Answer::Ignored);
+        let (ending, wanted) = open(listen, state).partition::<Vec<_>, _>(|it| it.0 >= listen.wanted);
+        let taker = ending.into_iter().chain(wanted).find_map(|(number, filter, expected)| {
+            filter.pattern.values(&letter.event, self.now).filter(|values| values == expected)?;
+            // A correlated one stays, because a later `listen` may take an event that came before it.
+            answer = answer.max(if filter.pattern.is_correlated() { Answer::Held } else { Answer::Declined });
+            Some((number, accept(&scope, filter, expected, &state.fixed, &letter.event)?))
+        });
+        let Some((number, fixed)) = taker else {
+            self.answer(answer);
+            return false;
+        };
+        state.fixed = fixed;
+        if number >= listen.wanted || matches!(listen.until, Until::All) {
+            state.open[number] = None;
+        }
+        if number < listen.wanted {
+            let item = read(letter, listen.read);
+            state.handling = Some((item.clone(), Cursor::start(&listen.each.tasks, item)));
+        } else {
+            let is_any = matches!(listen.until, Until::Events { needs_all: false });
+            state.is_done = is_any || state.open[listen.wanted..].iter().all(Option::is_none);
+        }
+        self.answer(Answer::Taken);
+        true
+    }
+
+    /// An error leaves the state as it was, so that a retry has the event still.
+    fn handle(&mut self, visit: Visit<'_>, input: &Value, listen: &Listen, state: &mut Listening) -> Polled<Done> {
+        let (each, (item, cursor)) = (&listen.each, state.handling.as_mut().ok_or_else(mismatch)?);
+        let place = visit.place.inside(Step::Pass { names: (&each.item, &each.at), index: state.count, item });
+        let raw = match self.poll_list(&each.tasks, cursor, &place)? {
+            Some(Done { data, then: None }) => data,
+            pending_or_ended => return Ok(pending_or_ended),
+        };
+        let scope = Scope { place: &place, output: Some(&raw), ..Scope::of_task(self, visit, input) };
+        let output = scope.write_output(&each.output, &raw)?;
+        let context = Scope { output: Some(&output), ..scope }.export(&each.export, &output)?;
+        // One that never ends has no use for them, and would fill up.
+        let latest = (!matches!(listen.until, Until::Never)).then(|| output.clone());
+        let earlier = state.results.as_array().ok_or_else(mismatch)?;
+        let results = within_limits(Value::array(earlier.iter().cloned().chain(latest)))?;
+        let scope = Scope::of_task(self, visit, input);
+        state.is_done = match &listen.until {
+            Until::First => true,
+            Until::All => state.open.iter().all(Option::is_none),
+            Until::Condition(it) => {
+                Scope { context: context.as_ref().unwrap_or(scope.context), ..scope }.test(it, &results)?
+            }
+            Until::Events { .. } | Until::Never => false,
+        };
+        if let Some(context) = context {
+            *self.context = context;
+        }
+        (state.results, state.count, state.handling) = (results, state.count.saturating_add(1), None);
+        Ok(Some(output.into()))
+    }
+}

@@ -1,0 +1,170 @@
+//! One turn of the machine: its walks of the tree, and the time that passes in them.
+
+use uuid::Uuid;
+
+use super::inbox::{Answer, Inbox, Letter};
+use super::place::Place;
+use super::scope::Scope;
+use super::state::{Cursor, Deadline, Root};
+use super::zone::Mark;
+use super::{Effects, Progress, Ticket};
+use crate::fault::{Fault, Standard};
+use crate::model::Flow;
+use crate::time::Timestamp;
+use crate::value::Value;
+
+/// Only a function that calls itself in several branches can have so many tasks under way.
+const MAX_UNFINISHED: usize = 100_000;
+
+/// `None` while the work is not finished.
+pub(super) type Polled<T> = Result<Option<T>, Fault>;
+
+/// What one turn reads and gathers.
+pub(super) struct Turn<'a> {
+    pub flow: &'a Flow,
+    pub id: Uuid,
+    pub flow_input: &'a Value,
+    pub started_at: Timestamp,
+    pub now: Timestamp,
+    pub context: &'a mut Value,
+    pub emitted: &'a mut u64,
+    pub tickets: &'a mut u64,
+    pub zone: &'a mut Option<Mark>,
+    pub result: Option<(Ticket, Result<Value, Fault>)>,
+    pub effects: &'a mut Effects,
+    /// How many more tasks may begin.
+    pub budget: usize,
+    /// The instance had faulted, so deadlines and retry counts start afresh.
+    pub refresh: bool,
+    /// Waits that end by this time are over. It moves from one wait to the next, so that
+    /// after downtime they still end in their order.
+    pub horizon: Option<Timestamp>,
+    /// Deadlines count up to this time. It is that of the next letter, so that after downtime an event that
+    /// came in time still wins.
+    pub expiry: Timestamp,
+    pub offer: Option<(Letter, Answer)>,
+    /// A `listen` began to wait in this walk.
+    pub rewinds: bool,
+    /// A transaction has ended well, so nothing more may happen.
+    pub has_committed: bool,
+    pub outlook: Outlook,
+}
+
+/// What a walk of the tree has left unfinished. A task that ends takes its part back,
+/// or the instance would be woken for a timer that no longer exists.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Outlook {
+    pub tasks: usize,
+    pub yielded: bool,
+    pub is_listening: bool,
+    pub wait: Option<Timestamp>,
+    pub deadline: Option<Timestamp>,
+}
+
+impl Turn<'_> {
+    /// Walks the tree once for each wait that is over and each letter, in the order of their times.
+    pub fn run(&mut self, root: &mut Option<Root>, inbox: &mut Inbox) -> Progress {
+        let (now, is_stopping) = (self.now, self.budget == 0);
+        let next_letter = |inbox: &Inbox| inbox.next().map(|letter| letter.at.min(now));
+        let mut offers = self.budget;
+        // What the thread did before is not this turn's to pay for.
+        crate::jq::take_spent();
+        loop {
+            let was_in_transaction = self.focus().is_some();
+            self.expiry = next_letter(inbox).filter(|_| !was_in_transaction).unwrap_or(now);
+            let polled = self.poll_flow(root);
+            inbox.settle(self.offer.take(), std::mem::take(&mut self.rewinds), self.effects);
+            match polled {
+                Ok(Some(_)) if is_stopping || self.has_committed => return Progress::Runnable { deadline: None },
+                Ok(Some(output)) => return Progress::Completed(output),
+                Ok(None) => {}
+                Err(fault) => {
+                    root.iter().for_each(|root| self.cancel_actions(&root.cursor));
+                    return Progress::Faulted(fault);
+                }
+            }
+            let Outlook { yielded, is_listening, wait, deadline, .. } = std::mem::take(&mut self.outlook);
+            // The branches that stood still have not been looked at.
+            if was_in_transaction || self.focus().is_some() || self.has_committed {
+                return Progress::Runnable { deadline };
+            }
+            self.refresh = false;
+            let due = wait.filter(|wait| *wait <= next_letter(inbox).unwrap_or(now));
+            // One wait ends even in a spent turn, so that a busy branch cannot hold up its siblings' timers.
+            if due.is_some() && !(yielded && self.horizon.is_some()) {
+                self.horizon = due;
+            } else if let Some(letter) = inbox.next() {
+                if offers == 0 || due.is_some() {
+                    return Progress::Runnable { deadline: None };
+                } else if is_listening {
+                    (self.offer, offers) = (Some((letter.clone(), Answer::Ignored)), offers - 1);
+                } else {
+                    inbox.skip_all();
+                }
+            } else if self.expiry == now || deadline.is_none_or(|deadline| deadline > now) {
+                let until = wait.into_iter().chain(deadline).min();
+                return if yielded { Progress::Runnable { deadline } } else { Progress::Blocked { until } };
+            }
+        }
+    }
+
+    pub fn ticket(&mut self) -> Ticket {
+        *self.tickets += 1;
+        Ticket(*self.tickets)
+    }
+
+    fn poll_flow(&mut self, root: &mut Option<Root>) -> Polled<Value> {
+        let at = |pointer: &str, fault: Fault| Fault { instance: Some(pointer.to_owned()), ..fault };
+        let flow = self.flow;
+        let root = match root {
+            Some(root) => root,
+            None => {
+                let scope = Scope::of_flow(self, self.flow_input);
+                let input = scope.read_input(&flow.input, self.flow_input).map_err(|fault| at("/input", fault))?;
+                let timeout = Scope::of_flow(self, &input).optional_duration(&flow.timeout);
+                let deadline =
+                    timeout.map_err(|fault| at("/timeout", fault))?.map(|span| Deadline::new(self.now, span));
+                root.insert(Root { cursor: Cursor::start(&flow.tasks, input.clone()), input, deadline })
+            }
+        };
+        self.check_deadline(&mut root.deadline, "the flow").map_err(|fault| at("/timeout", fault))?;
+        let Some(done) = self.poll_list(&flow.tasks, &mut root.cursor, &Place::ROOT)? else {
+            if self.outlook.tasks > MAX_UNFINISHED {
+                let detail = format!("more than {MAX_UNFINISHED} tasks are under way; does a function call itself?");
+                return Err(at("/do", Standard::Runtime.fault(detail)));
+            }
+            return Ok(None);
+        };
+        let scope = Scope { output: Some(&done.data), ..Scope::of_flow(self, &root.input) };
+        scope.write_output(&flow.output, &done.data).map(Some).map_err(|fault| at("/output", fault))
+    }
+
+    /// Takes one task from the budget, or notes that the turn must yield.
+    pub fn spend(&mut self) -> bool {
+        let left = self.budget.checked_sub(1).filter(|_| !self.has_committed);
+        self.budget = left.unwrap_or(0);
+        self.outlook.yielded |= left.is_none();
+        left.is_some()
+    }
+
+    pub fn is_over(&mut self, wait_until: Timestamp) -> bool {
+        let is_over = self.horizon.is_some_and(|horizon| wait_until <= horizon);
+        if !is_over {
+            self.outlook.wait = Some(self.outlook.wait.map_or(wait_until, |next| next.min(wait_until)));
+        }
+        is_over
+    }
+
+    pub fn check_deadline(&mut self, deadline: &mut Option<Deadline>, what: &str) -> Result<(), Fault> {
+        let Some(deadline) = deadline else { return Ok(()) };
+        if self.refresh {
+            *deadline = Deadline::new(self.now, deadline.span);
+        }
+        if deadline.at <= self.expiry {
+            let span = crate::time::format_duration(deadline.span);
+            return Err(Standard::Timeout.fault(format!("{what} did not finish within {span}")));
+        }
+        self.outlook.deadline = Some(self.outlook.deadline.map_or(deadline.at, |next| next.min(deadline.at)));
+        Ok(())
+    }
+}

@@ -1,0 +1,231 @@
+//! `listen`: what it matches, when it ends, and what it outputs.
+
+use penstock_flow::events::Router;
+use penstock_flow::machine::Progress;
+
+use crate::runner::*;
+
+fn event(kind: &str, data: &str) -> String {
+    format!(r#"{{"id": "1", "source": "https://shop.test/till", "type": "{kind}", "data": {data}}}"#)
+}
+
+/// The output, or `None` if it still listens. It is the same if the state is reloaded after every event.
+#[track_caller]
+fn hear(task: &str, events: &[(&str, &str)]) -> Option<String> {
+    let outputs = [false, true].map(|reloads| {
+        let mut run = Run::new(&format!("- it: {task}"), r#"{"order": 7, "least": 10}"#);
+        let mut events = events.iter();
+        loop {
+            match run.turn() {
+                Progress::Blocked { until: None } if run.actions_in_flight() == 0 => {
+                    events.next().map(|(kind, data)| run.post(&event(kind, data), true))?;
+                }
+                other => {
+                    if let Some(result) = run.follow(other) {
+                        return Some(result.unwrap().to_json());
+                    }
+                }
+            }
+            if reloads {
+                run.reload();
+            }
+        }
+    });
+    assert_eq!(outputs[0], outputs[1]);
+    outputs[0].clone()
+}
+
+#[track_caller]
+fn assert_hears(task: &str, events: &[(&str, &str)], expected: &str) {
+    assert_eq!(hear(task, events).as_deref(), Some(expected));
+    assert_eq!(hear(task, &events[..events.len() - 1]), None, "it ended early");
+}
+
+#[test]
+fn the_output_is_an_array_in_the_order_of_arrival() {
+    assert_hears("{listen: {to: {one: {with: {type: a}}}}}", &[("b", "1"), ("a", "2")], "[2]");
+    assert_hears("{listen: {to: {any: [with: {type: a}, with: {type: b}]}}}", &[("c", "1"), ("b", "2")], "[2]");
+    assert_hears("{listen: {to: {any: []}}}", &[("c", "1")], "[1]");
+    assert_hears(
+        "{listen: {to: {all: [with: {type: a}, with: {type: b}]}}}",
+        &[("b", "1"), ("b", "2"), ("a", "3")],
+        "[1,3]",
+    );
+}
+
+#[test]
+fn all_needs_a_distinct_event_for_each_filter() {
+    assert_hears(
+        "{listen: {to: {all: [with: {type: '.*'}, with: {type: a}]}}}",
+        &[("a", "1"), ("b", "2"), ("a", "3")],
+        "[1,3]",
+    );
+}
+
+#[test]
+fn an_event_is_read_as_data_as_an_envelope_or_raw() {
+    let read =
+        |how: &str| hear(&format!("{{listen: {{to: {{any: []}}, read: {how}}}}}"), &[("a", r#"{"n":1}"#)]).unwrap();
+    assert_eq!(read("data"), r#"[{"n":1}]"#);
+    assert_eq!(json(&read("envelope")), json(&format!("[{}]", event("a", r#"{"n":1}"#))));
+    assert_eq!(read("raw"), r#"["eyJuIjoxfQ=="]"#);
+}
+
+#[test]
+fn text_matches_as_itself_or_as_a_regex_on_the_whole_value() {
+    let matches = |wanted: &str, kind| {
+        hear(&format!("{{listen: {{to: {{one: {{with: {{type: '{wanted}'}}}}}}}}}}"), &[(kind, "1")]).is_some()
+    };
+    assert!(
+        matches("a+b", "a+b") && matches("a+b", "aab") && matches("a(b", "a(b") && matches("x|shop\\..*", "shop.paid")
+    );
+    assert!(
+        !matches("paid", "shop.paid")
+            && !matches("shop|x", "shop.paid")
+            && !matches("Paid", "paid")
+            && !matches("a)|(b", "a")
+    );
+}
+
+#[test]
+fn a_predicate_tests_its_attribute_and_a_map_matches_as_a_subset() {
+    let events = [
+        ("a", r#""text""#),
+        ("a", r#"{"n": 5}"#),
+        ("a", r#"{"n": 11, "kind": "x"}"#),
+        ("a", r#"{"n": 12, "kind": "y"}"#),
+    ];
+    assert_hears(
+        "{listen: {to: {one: {with: {data: '${ .n > $input.least }'}}}}}",
+        &events[..3],
+        r#"[{"n":11,"kind":"x"}]"#,
+    );
+    assert_hears(
+        "{listen: {to: {one: {with: {data: {kind: y, n: '${ . > 10 }'}}}}}}",
+        &events,
+        r#"[{"n":12,"kind":"y"}]"#,
+    );
+}
+
+#[test]
+fn correlation_compares_json_and_the_first_event_fixes_a_key_with_no_expect() {
+    let expecting =
+        "{listen: {to: {one: {with: {type: a}, correlate: {order: {from: .data.id, expect: '${ .order }'}}}}}}";
+    assert_hears(expecting, &[("a", r#"{"id": "7"}"#), ("a", "{}"), ("a", r#"{"id": 7.0}"#)], r#"[{"id":7}]"#);
+    let filter = |kind| format!("{{with: {{type: {kind}}}, correlate: {{room: {{from: .data}}}}}}");
+    let paired = format!("{{listen: {{to: {{all: [{}, {}]}}}}}}", filter("a"), filter("b"));
+    assert_hears(&paired, &[("a", "null"), ("a", "1"), ("b", "2"), ("b", "1")], "[1,1]");
+}
+
+#[test]
+fn until_sees_the_results_so_far_or_waits_for_events_that_are_not_output() {
+    assert_hears("{listen: {to: {any: [], until: 'add > 5'}}}", &[("a", "2"), ("a", "3"), ("a", "4")], "[2,3,4]");
+    assert_hears("{listen: {to: {any: [], until: {one: {with: {type: z}}}}}}", &[("a", "1"), ("z", "2")], "[1]");
+    let both = "{listen: {to: {any: [with: {type: a}], until: {all: [with: {type: y}, with: {type: z}]}}}}";
+    assert_hears(both, &[("z", "1"), ("a", "2"), ("y", "3")], "[2]");
+}
+
+#[test]
+fn foreach_handles_one_event_at_a_time_and_those_before_the_ending_event_first() {
+    let body = "
+        - it:
+            listen: {to: {any: [with: {type: a}], until: {one: {with: {type: z}}}}}
+            foreach:
+              item: event
+              do:
+                - slow: {call: act, with: {takes: 100, n: '${ . + $event + $index }'}, then: exit}
+                - never: {set: '${ error }'}
+              output: {as: .n}
+              export: {as: '{last: .}'}
+            output: {as: '. + [$context.last]'}";
+    let mut run = Run::new(body, "{}");
+    run.turn();
+    [("a", "10"), ("a", "20"), ("z", "0"), ("a", "30")].iter().for_each(|it| run.post(&event(it.0, it.1), false));
+    assert_eq!((run.finish(), run.call_times()), (Ok(json("[20, 41, 41]")), vec![0, 100]));
+    assert_ne!(run.keys()[0], run.keys()[1]);
+}
+
+#[test]
+fn end_in_foreach_ends_the_flow() {
+    let task =
+        "{listen: {to: {any: [], until: 'false'}}, foreach: {do: [stop: {if: '. == 2', set: '${ . }', then: end}]}}";
+    assert_hears(task, &[("a", "1"), ("a", "2")], "2");
+}
+
+#[test]
+fn an_event_is_taken_once_and_one_that_is_not_wanted_yet_waits() {
+    let body = "
+        - both: {fork: {branches: [x: {listen: {to: {one: {with: {type: a}}}}}, y: {listen: {to: {one: {with: {type: a}}}}}]}}
+        - then: {listen: {to: {one: {with: {type: b}}}}, output: {as: '$input + [.]'}}";
+    let mut run = Run::new(body, "{}");
+    [("b", "0"), ("a", "1"), ("a", "2")].iter().for_each(|it| run.post(&event(it.0, it.1), true));
+    assert_eq!((run.finish(), run.mail.len()), (Ok(json("[[1], [2], [0]]")), 0));
+}
+
+#[test]
+fn a_published_event_that_the_instance_s_own_test_turns_down_is_dropped() {
+    let mut run = Run::new("- it: {listen: {to: {one: {with: {type: a, data: '${ . > $input }'}}}}}", "5");
+    run.post(&event("a", "1"), false);
+    run.post(&event("a", "2"), true);
+    run.turn();
+    assert_eq!(run.mail.iter().map(|letter| letter.position).collect::<Vec<_>>(), [2]);
+}
+
+#[test]
+fn after_downtime_an_event_wins_if_it_came_in_time_and_only_then() {
+    let listen = "listen: {to: {any: []}}";
+    let guarded = format!(
+        "- it: {{try: [a: {{{listen}, timeout: {{after: PT1S}}}}], catch: {{do: [late: {{set: '${{ 0 }}'}}]}}}}"
+    );
+    let raced = format!(
+        "- it: {{fork: {{compete: true, branches: [a: {{{listen}}}, b: {{wait: PT1S, output: {{as: '0'}}}}]}}}}"
+    );
+    for (body, arrives, expected) in
+        [(&guarded, 999, "[7]"), (&guarded, 1001, "0"), (&raced, 999, "[7]"), (&raced, 1001, "0")]
+    {
+        let mut run = Run::new(body, "{}");
+        run.turn();
+        run.millis = arrives;
+        run.post(&event("a", "7"), true);
+        run.millis = 60_000;
+        run.reload();
+        assert_eq!(run.finish(), Ok(json(expected)), "{body} at {arrives}");
+    }
+}
+
+#[test]
+fn a_stray_event_does_not_put_off_a_timeout() {
+    let mut run = Run::new("- it: {listen: {to: {one: {with: {type: a}}}}, timeout: {after: PT1S}}", "{}");
+    run.turn();
+    run.post(&event("b", "1"), true);
+    run.millis = 5000;
+    assert!(matches!(run.turn(), Progress::Faulted(fault) if fault.status == 408));
+}
+
+#[test]
+fn a_publisher_and_a_listener_arrive_at_the_same_topic() {
+    let body =
+        "- it: {listen: {to: {one: {with: {type: 'shop\\..*'}, correlate: {k: {from: .data, expect: '${ . }'}}}}}}";
+    let mut run = Run::new(body, r#"{"a": 1, "b": [2]}"#);
+    run.turn();
+    let mut router = Router::default();
+    run.machine.flow().patterns.iter().for_each(|pattern| router.learn(pattern.clone()));
+    let mut topics = |kind, data| router.topics(&json(&event(kind, data)), at(0));
+    assert_eq!(topics("shop.paid", r#"{"b": [2.0], "a": 1}"#), run.machine.topics());
+    assert_ne!(topics("shop.paid", r#"{"b": [2], "a": "1"}"#), run.machine.topics());
+    assert_eq!((topics("bank.paid", "1"), topics("shop.paid", "null")), (vec![], vec![]));
+}
+
+#[test]
+fn a_listen_that_makes_no_sense_is_refused() {
+    refused("- a: {listen: {to: {one: {with: {type: a}}, until: 'true'}}}", "`until` goes only with `any`");
+    refused("- a: {listen: {to: {all: []}}}", "at least one filter");
+    refused("- a: {listen: {to: {one: {with: {}}}}}", "at least one attribute");
+    refused("- a: {listen: {to: {one: {with: {type: '${ nope }'}}}}}", "nope");
+    refused(
+        "- a: {listen: {to: {one: {with: {type: a}, correlate: {k: {from: $input}}}}}}",
+        "`from` cannot read `$input`",
+    );
+    let advised = flow("- a: {listen: {to: {one: {with: {tpye: a}}}}}");
+    assert_eq!(advised.advice[0].help.as_deref(), Some("did you mean `type`?"));
+}

@@ -1,0 +1,194 @@
+//! Routes that take CloudEvents, in structured, batched or binary form, and list them.
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::future::join_all;
+use penstock::internal::{self, EventFilter, EventRecord, StoredEvent};
+use penstock::{Error, InstanceId};
+use penstock_flow::{Timestamp, Value};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use utoipa::IntoParams;
+
+use crate::extract::{self, Id, NoQuery, Query, parameter};
+use crate::problem::Result;
+use crate::wire::{Accepted, AcceptedEvent, Delivery, Event, Events, Instance, Problem, time};
+use crate::{App, MAX_BATCH, MAX_BODY};
+
+/// How many deliveries a listing shows for one event.
+const MAX_MATCHED: usize = 100;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Sending {
+    /// Run the instance here until it is next idle, or for this long at most, as in `30s`, and answer with it.
+    wait: Option<String>,
+}
+
+/// A parameter that is empty counts as left out.
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Listing {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    source: Option<String>,
+    id: Option<String>,
+    /// 100 by default.
+    #[param(value_type = Option<u16>, minimum = 1, maximum = 1000)]
+    limit: Option<String>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+}
+
+fn not_json(error: serde_json::Error) -> Problem {
+    Problem::bad_request(format!("the body is not valid JSON: {error}"))
+}
+
+/// The attributes are in `ce-` headers, and the body is the payload.
+fn binary(headers: &HeaderMap, media: &str, body: &[u8]) -> Result<StoredEvent> {
+    let mut attributes = Vec::new();
+    for (name, value) in headers {
+        let name =
+            if name == header::CONTENT_TYPE { Some("datacontenttype") } else { name.as_str().strip_prefix("ce-") };
+        let text = percent_encoding::percent_decode(value.as_bytes()).decode_utf8_lossy();
+        attributes.extend(name.map(|name| (name, Value::from(&*text))));
+    }
+    let is_text = media.starts_with("text/") || media.ends_with("xml") || media.ends_with("urlencoded");
+    let mut raw = None;
+    attributes.extend(match str::from_utf8(body) {
+        Ok("") => None,
+        _ if media.ends_with("json") => {
+            let data = Value::from_json(body).map_err(not_json)?;
+            raw = (data.to_json().as_bytes() != body).then(|| body.to_vec());
+            Some(("data", data))
+        }
+        Ok(text) if is_text => Some(("data", text.into())),
+        _ => Some(("data_base64", BASE64_STANDARD.encode(body).into())),
+    });
+    Ok(internal::event(Value::object(attributes), raw)?)
+}
+
+/// All the events of a request, or none if one is not valid.
+async fn read(request: Request) -> Result<Vec<StoredEvent>> {
+    let headers = request.headers().clone();
+    let kind = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+    let media = kind.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+    if !media.starts_with("application/cloudevents") && headers.keys().any(|name| name.as_str().starts_with("ce-")) {
+        return Ok(vec![binary(&headers, &media, &extract::bytes(request, internal::MAX_EVENT).await?)?]);
+    }
+    let body = Value::from_json(&extract::bytes(request, MAX_BODY).await?).map_err(not_json)?;
+    let Some(batch) = body.as_array() else { return Ok(vec![internal::event(body, None)?]) };
+    if batch.len() > MAX_BATCH {
+        return Err(Problem::bad_request(format!(
+            "a batch holds up to {MAX_BATCH} events, and this has {}",
+            batch.len()
+        )));
+    }
+    let check = |(index, event): (usize, &Value)| {
+        internal::event(event.clone(), None).map_err(|it| at(index, it, "none was taken"))
+    };
+    batch.iter().enumerate().map(check).collect()
+}
+
+fn at(index: usize, error: Error, others: &str) -> Problem {
+    let mut problem = Problem::from(error);
+    problem.detail = format!("event {index}: {}; {others}", problem.detail);
+    problem.more.index = Some(index);
+    problem
+}
+
+async fn post(app: &App, events: Vec<StoredEvent>, to: Option<InstanceId>) -> Result<(StatusCode, Json<Accepted>)> {
+    let is_batch = events.len() > 1;
+    let post = async |(index, event): (usize, StoredEvent)| {
+        let (id, source) = (event.id.clone(), event.source.clone());
+        match internal::post(&app.engine, event, to).await {
+            Ok(is_new) => Ok(AcceptedEvent { id, source, duplicate: !is_new }),
+            Err(error) if is_batch => {
+                Err(at(index, error, "others may have been taken, and it is safe to send all again"))
+            }
+            Err(error) => Err(error.into()),
+        }
+    };
+    let events = join_all(events.into_iter().enumerate().map(post)).await.into_iter().collect::<Result<_>>()?;
+    Ok((StatusCode::ACCEPTED, Json(Accepted { events })))
+}
+
+/// Publishes events to every `listen` that they match. They are on disk before the reply.
+#[utoipa::path(post, path = "/v1/events", operation_id = "publish_events", tag = "events",
+    request_body(description = "A CloudEvent or an array of them; or, with `ce-` headers, the payload of one.", content(
+        (Object = "application/cloudevents+json"), (Vec<Object> = "application/cloudevents-batch+json"), ("*/*"))),
+    responses((status = 202, description = "They are stored.", body = Accepted), Problem))]
+pub(crate) async fn publish(
+    State(app): State<App>,
+    _: NoQuery,
+    request: Request,
+) -> Result<(StatusCode, Json<Accepted>)> {
+    post(&app, read(request).await?, None).await
+}
+
+/// Puts events in one instance's inbox, where they wait until a `listen` takes them.
+#[utoipa::path(post, path = "/v1/instances/{id}/events", operation_id = "send_events", tag = "events",
+    params(("id" = String, Path), Sending),
+    request_body(description = "As for publishing. With `wait`, only one.", content(
+        (Object = "application/cloudevents+json"), (Vec<Object> = "application/cloudevents-batch+json"), ("*/*"))),
+    responses(
+        (status = 202, description = "They are stored.", body = Accepted),
+        (status = 200, description = "With `wait`: the instance.", body = Instance),
+        (status = 423, description = "With `wait`: another host holds the instance, and nothing was sent.",
+            body = Problem, content_type = "application/problem+json"),
+        Problem))]
+pub(crate) async fn send(
+    State(app): State<App>,
+    Id(id): Id,
+    Query(query): Query<Sending>,
+    request: Request,
+) -> Result<Response> {
+    let (wait, events) = (extract::wait(query.wait.as_deref())?, read(request).await?);
+    let Some(wait) = wait else { return Ok(post(&app, events, Some(id)).await?.into_response()) };
+    let [event] = events.try_into().map_err(|_| Problem::bad_request("with `wait`, send one event"))?;
+    Ok(Json(Instance::from(internal::visit(&app.engine, event, id, wait).await?)).into_response())
+}
+
+fn shown(mut record: EventRecord) -> Event {
+    let more_matched = record.deliveries.len() > MAX_MATCHED;
+    record.deliveries.truncate(MAX_MATCHED);
+    let matched = record.deliveries.into_iter().map(|(id, consumed)| Delivery { instance: id.to_string(), consumed });
+    Event {
+        id: record.event.id,
+        source: record.event.source,
+        kind: record.event.kind,
+        received_at: time(Timestamp::from_micros(record.received_at).into()),
+        published: record.is_published,
+        matched: matched.collect(),
+        more_matched,
+        event: RawValue::from_string(record.event.json).unwrap_or_default(),
+    }
+}
+
+/// Lists the retained events, the newest first, with the instances that each was delivered to.
+#[utoipa::path(get, path = "/v1/events", operation_id = "list_events", tag = "events", params(Listing),
+    responses((status = 200, description = "A page of events.", body = Events), Problem))]
+pub(crate) async fn list(State(app): State<App>, Query(listing): Query<Listing>) -> Result<Json<Events>> {
+    let limit = parameter("limit", listing.limit)?.unwrap_or(100);
+    if !(1..=MAX_BATCH).contains(&limit) {
+        return Err(Problem::bad_request(format!("`limit` must be from 1 to {MAX_BATCH}")));
+    }
+    let filter = EventFilter {
+        kind: parameter("type", listing.kind)?,
+        source: parameter("source", listing.source)?,
+        id: parameter("id", listing.id)?,
+        before: parameter("cursor", listing.cursor)?,
+        limit: limit + 1,
+        deliveries: MAX_MATCHED + 1,
+    };
+    let mut records = internal::store(&app.engine).events(filter).await.map_err(Error::from)?;
+    let has_more = records.len() > limit;
+    records.truncate(limit);
+    let next_cursor = records.last().filter(|_| has_more).map(|last| last.position.to_string());
+    Ok(Json(Events { events: records.into_iter().map(shown).collect(), next_cursor }))
+}

@@ -1,0 +1,103 @@
+//! Events, and their way to the instances that listen.
+
+use uuid::Uuid;
+
+use crate::records::{Micros, Status};
+
+/// What an instance subscribes to. To a store it is only a key.
+pub type Topic = [u8; 16];
+
+/// The most letters that may wait for one instance before an event sent to it is refused.
+pub const MAX_INBOX: usize = 10_000;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Event {
+    pub source: String,
+    pub id: String,
+    pub kind: String,
+    /// The whole CloudEvent.
+    pub json: String,
+    /// The payload as it came, where the JSON does not give it.
+    pub raw: Option<Vec<u8>>,
+}
+
+/// Works out an event's topics, from patterns that are opaque to the store.
+///
+/// The store calls it within a transaction, after telling it of any new pattern. So an event is routed by
+/// every flow that was deployed before it, whichever host deployed that.
+pub trait Router: Send + Sync + std::fmt::Debug {
+    /// The number of the last pattern that it has learnt, or 0.
+    fn last_pattern(&self) -> i64;
+
+    fn learn(&self, number: i64, pattern: String);
+
+    /// With each, whether a later subscription may ask for the event.
+    fn topics(&self, event: &Event, now: Micros) -> Vec<(Topic, bool)>;
+}
+
+/// An event for one instance's inbox, or with no instance for all that listen.
+#[derive(Debug, Clone)]
+pub struct Post {
+    pub event: Event,
+    pub to: Option<Uuid>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Posted {
+    Published {
+        is_duplicate: bool,
+    },
+    /// With the position of its letter.
+    Sent {
+        is_duplicate: bool,
+        position: i64,
+    },
+    /// The instance is completed or cancelled.
+    Refused(Status),
+    InboxFull,
+    NotFound,
+}
+
+/// A delivery that has not been consumed.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Letter {
+    /// Grows in the order of delivery, and is never used twice.
+    pub position: i64,
+    pub json: String,
+    pub raw: Option<Vec<u8>>,
+    pub at: Micros,
+    pub is_direct: bool,
+}
+
+/// News for the host that holds an instance. It is told once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Notice {
+    pub id: Uuid,
+    pub has_mail: bool,
+    /// Another host asks for it.
+    pub is_wanted: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct EventFilter {
+    pub kind: Option<String>,
+    pub source: Option<String>,
+    pub id: Option<String>,
+    /// Only events before this position.
+    pub before: Option<i64>,
+    pub limit: usize,
+    /// How many deliveries to give for each.
+    pub deliveries: usize,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct EventRecord {
+    /// Its place in listings.
+    pub position: i64,
+    pub event: Event,
+    pub received_at: Micros,
+    /// False if it was only sent to instances.
+    pub is_published: bool,
+    /// Each instance, and whether it has consumed the event.
+    pub deliveries: Vec<(Uuid, bool)>,
+}

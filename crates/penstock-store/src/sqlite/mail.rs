@@ -1,0 +1,245 @@
+//! Stores events, and delivers them to inboxes by topic.
+
+use rusqlite::{Connection, Result, params};
+use uuid::Uuid;
+
+use super::places::{self, Seq};
+use super::sql::{Sql, only, tuple};
+use crate::{Event, HostId, Letter, Line, MAX_INBOX, Micros, Notice, Post, Posted, Router, Status, Topic};
+
+/// How many deliveries one group makes to the listeners of broadcasts.
+const DELIVERIES_PER_GROUP: usize = 256;
+/// A page of mail ends once it has this many bytes.
+const PAGE_BYTES: usize = 4 << 20;
+
+/// Handles the events of one group.
+pub(super) struct Office<'a> {
+    db: &'a Connection,
+    router: Option<&'a dyn Router>,
+    now: Micros,
+    has_learnt: bool,
+    deliveries_left: usize,
+}
+
+/// The number of the latest event, even if that has been purged.
+pub(super) fn last_event(db: &Connection) -> Result<i64> {
+    Ok(db.first("SELECT seq FROM sqlite_sequence WHERE name = 'ps_events'", [], only)?.unwrap_or(0))
+}
+
+impl<'a> Office<'a> {
+    pub fn new(db: &'a Connection, router: Option<&'a dyn Router>, now: Micros) -> Self {
+        Self { db, router, now, has_learnt: false, deliveries_left: DELIVERIES_PER_GROUP }
+    }
+
+    fn find(&self, event: &Event) -> Result<Option<(i64, bool)>> {
+        self.db.first(
+            "SELECT seq, is_published FROM ps_events WHERE source = ?1 AND id = ?2",
+            [&event.source, &event.id],
+            tuple,
+        )
+    }
+
+    fn store(&self, event: &Event, is_published: bool) -> Result<i64> {
+        self.db.run(
+            "INSERT INTO ps_events (source, id, type, is_published, received_at, kept_from, event, raw)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7)",
+            params![event.source, event.id, event.kind, is_published, self.now, event.json, event.raw],
+        )?;
+        Ok(self.db.last_insert_rowid())
+    }
+
+    pub fn post(&mut self, Post { event, to }: &Post) -> Result<Posted> {
+        match to {
+            Some(to) => self.send(event, *to),
+            None => Ok(Posted::Published { is_duplicate: !self.publish(event)? }),
+        }
+    }
+
+    fn send(&self, event: &Event, to: Uuid) -> Result<Posted> {
+        let db = self.db;
+        let found = db.first("SELECT seq, status FROM ps_instances WHERE id = ?1", [to], tuple)?;
+        let Some((seq, status)): Option<(Seq, Status)> = found else { return Ok(Posted::NotFound) };
+        let known = self.find(event)?.map(|known| known.0);
+        let sql = "SELECT position FROM ps_letters WHERE instance = ?1 AND event = ?2";
+        if let Some(position) = db.first(sql, params![seq, known], only)? {
+            return Ok(Posted::Sent { is_duplicate: true, position });
+        } else if matches!(status, Status::Completed | Status::Cancelled) {
+            return Ok(Posted::Refused(status));
+        }
+        let sql =
+            "SELECT count(*) FROM ps_letters INDEXED BY ps_letters_waiting WHERE instance = ?1 AND is_consumed = 0";
+        if db.one(sql, [seq], only::<usize>)? >= MAX_INBOX {
+            return Ok(Posted::InboxFull);
+        }
+        let event = known.map_or_else(|| self.store(event, false), Ok)?;
+        let position = deliver(db, seq, event, true, (self.now, self.now))?.unwrap_or_default();
+        Ok(Posted::Sent { is_duplicate: false, position })
+    }
+
+    /// False for a duplicate.
+    pub fn publish(&mut self, event: &Event) -> Result<bool> {
+        let db = self.db;
+        let seq = match self.find(event)? {
+            Some((_, true)) => return Ok(false),
+            Some((seq, false)) => db.run("UPDATE ps_events SET is_published = 1 WHERE seq = ?1", [seq]).map(|_| seq)?,
+            None => self.store(event, true)?,
+        };
+        let Some(router) = self.router else { return Ok(true) };
+        if !std::mem::replace(&mut self.has_learnt, true) {
+            let sql = "SELECT id, pattern FROM ps_patterns WHERE id > ?1 ORDER BY id";
+            db.all(sql, [router.last_pattern()], tuple)?
+                .into_iter()
+                .for_each(|(id, pattern)| router.learn(id, pattern));
+        }
+        for (topic, is_retained) in router.topics(event, self.now) {
+            if is_retained {
+                db.run("INSERT OR IGNORE INTO ps_topics (topic, event) VALUES (?1, ?2)", params![topic, seq])?;
+            }
+            let broadcast = Broadcast { topic, event: seq, horizon: i64::MAX, at: self.now };
+            // It must not overtake an earlier event of its topic.
+            let is_behind = db.one("SELECT EXISTS (SELECT 1 FROM ps_broadcasts WHERE topic = ?1)", [topic], only)?;
+            if let Some(reached) = if is_behind { Some(0) } else { self.spread(broadcast, 0)? } {
+                db.run(
+                    "INSERT INTO ps_broadcasts (topic, event, horizon, at, reached) VALUES (?1, ?2, ?3, ?4, ?5)",
+                    params![topic, seq, last_event(db)?, self.now, reached],
+                )?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Delivers to the listeners after `reached`, and gives the last of them if there may be more.
+    fn spread(&mut self, broadcast: Broadcast, reached: Seq) -> Result<Option<Seq>> {
+        // Two more than its share, so that an event with a lone listener is never put off.
+        let most = self.deliveries_left + 2;
+        let sql = "SELECT instance, since FROM ps_subscriptions WHERE topic = ?1 AND instance > ?2 ORDER BY instance";
+        let listeners: Vec<(Seq, i64)> = self.db.at_most(most, sql, params![broadcast.topic, reached], tuple)?;
+        self.deliveries_left = self.deliveries_left.saturating_sub(listeners.len());
+        for (seq, _) in listeners.iter().filter(|(_, since)| *since < broadcast.horizon) {
+            deliver(self.db, *seq, broadcast.event, false, (broadcast.at, self.now))?;
+        }
+        Ok(listeners.last().filter(|_| listeners.len() == most).map(|last| last.0))
+    }
+
+    /// Goes on with the broadcasts that are unfinished, the oldest first.
+    pub fn catch_up(&mut self) -> Result<()> {
+        let sql = "SELECT seq, topic, event, horizon, at, reached FROM ps_broadcasts ORDER BY seq";
+        for (seq, topic, event, horizon, at, reached) in self.db.at_most(DELIVERIES_PER_GROUP, sql, [], tuple)? {
+            let seq: i64 = seq;
+            match self.spread(Broadcast { topic, event, horizon, at }, reached)? {
+                Some(reached) => {
+                    return self
+                        .db
+                        .run("UPDATE ps_broadcasts SET reached = ?2 WHERE seq = ?1", [seq, reached])
+                        .map(drop);
+                }
+                None => self.db.run("DELETE FROM ps_broadcasts WHERE seq = ?1", [seq])?,
+            };
+        }
+        Ok(())
+    }
+
+    /// Without `replaces` it only adds, because the stored snapshot may still need the others.
+    pub fn subscribe(&self, seq: Seq, topics: &[(Topic, bool)], replaces: bool) -> Result<()> {
+        let db = self.db;
+        let old: Vec<Topic> = db.all("SELECT topic FROM ps_subscriptions WHERE instance = ?1", [seq], only)?;
+        for topic in old.iter().filter(|old| replaces && topics.iter().all(|new| new.0 != **old)) {
+            db.run("DELETE FROM ps_subscriptions WHERE topic = ?1 AND instance = ?2", params![topic, seq])?;
+        }
+        let mut early = Vec::<i64>::new();
+        for (topic, takes_earlier) in topics.iter().filter(|new| !old.contains(&new.0)) {
+            let sql = "INSERT OR IGNORE INTO ps_subscriptions (topic, instance, since) VALUES (?1, ?2, ?3)";
+            db.run(sql, params![topic, seq, last_event(db)?])?;
+            if *takes_earlier {
+                let sql = "SELECT event FROM ps_topics
+                           WHERE topic = ?1 AND event > (SELECT after_event FROM ps_instances WHERE seq = ?2)";
+                early.extend(db.all(sql, params![topic, seq], only::<i64>)?);
+            }
+        }
+        early.sort_unstable();
+        early.into_iter().try_for_each(|event| deliver(db, seq, event, false, (self.now, self.now)).map(drop))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Broadcast {
+    topic: Topic,
+    event: i64,
+    /// It is for the subscriptions that are older than this event.
+    horizon: i64,
+    at: Micros,
+}
+
+/// Gives the letter's position, unless the instance has had this event.
+fn deliver(db: &Connection, seq: Seq, event: i64, is_direct: bool, (at, now): (Micros, Micros)) -> Result<Option<i64>> {
+    let sql = "INSERT OR IGNORE INTO ps_letters (instance, event, is_direct, at) VALUES (?1, ?2, ?3, ?4)";
+    if db.run(sql, params![seq, event, is_direct, at])? == 0 {
+        return Ok(None);
+    }
+    let position = db.last_insert_rowid();
+    let (status, owner, listens): (Status, Option<HostId>, bool) = db.one(
+        "SELECT i.status, c.owner, coalesce(c.mail_seen, 0) < ?2
+         FROM ps_instances i LEFT JOIN ps_checkpoints c ON c.instance = i.seq WHERE i.seq = ?1",
+        [seq, position],
+        tuple,
+    )?;
+    match owner {
+        Some(owner) => notify(db, owner, seq, true)?,
+        None if status == Status::Waiting && listens => {
+            places::remove(db, seq)?;
+            places::enqueue(db, seq, Line::Resumed, now, now)?;
+            places::set_status(db, seq, Status::Pending)?;
+        }
+        None => {}
+    }
+    Ok(Some(position))
+}
+
+/// Tells a host that an instance has mail, or else that it is wanted.
+pub(super) fn notify(db: &Connection, owner: HostId, seq: Seq, is_mail: bool) -> Result<()> {
+    db.run(
+        "INSERT OR IGNORE INTO ps_notices (owner, instance, is_mail) VALUES (?1, ?2, ?3)",
+        params![owner, seq, is_mail],
+    )
+    .map(drop)
+}
+
+pub(super) fn take_notices(db: &Connection, host: HostId) -> Result<Vec<Notice>> {
+    let sql =
+        "SELECT i.id, n.is_mail FROM ps_notices n LEFT JOIN ps_instances i ON i.seq = n.instance WHERE n.owner = ?1";
+    let notices: Vec<(Option<Uuid>, bool)> = db.all(sql, [host], tuple)?;
+    if !notices.is_empty() {
+        db.run("DELETE FROM ps_notices WHERE owner = ?1", [host])?;
+    }
+    Ok(notices
+        .into_iter()
+        .filter_map(|(id, is_mail)| Some(Notice { id: id?, has_mail: is_mail, is_wanted: !is_mail }))
+        .collect())
+}
+
+/// A consumed letter stays as a marker. A declined one goes, as if it had never matched.
+pub(super) fn settle(db: &Connection, seq: Seq, consumed: &[i64], declined: &[i64]) -> Result<()> {
+    for position in consumed {
+        db.run("UPDATE ps_letters SET is_consumed = 1 WHERE position = ?1 AND instance = ?2", [*position, seq])?;
+    }
+    for position in declined {
+        db.run("DELETE FROM ps_letters WHERE position = ?1 AND instance = ?2", [*position, seq])?;
+    }
+    Ok(())
+}
+
+pub(super) fn letters(db: &Connection, id: Uuid, after: i64, limit: usize) -> Result<Vec<Letter>> {
+    let mut statement = db.prepare_cached(
+        "SELECT l.position, e.event, e.raw, l.at, l.is_direct
+         FROM ps_letters l INDEXED BY ps_letters_waiting CROSS JOIN ps_events e ON e.seq = l.event
+         WHERE l.instance = (SELECT seq FROM ps_instances WHERE id = ?1) AND l.is_consumed = 0 AND l.position > ?2
+         ORDER BY l.position",
+    )?;
+    let (mut rows, mut letters, mut bytes) = (statement.query(params![id, after])?, Vec::new(), 0);
+    while let Some(row) = rows.next()?.filter(|_| letters.len() < limit && bytes < PAGE_BYTES) {
+        let (position, json, raw, at, is_direct): (_, String, _, _, _) = tuple(row)?;
+        bytes += json.len();
+        letters.push(Letter { position, json, raw, at, is_direct });
+    }
+    Ok(letters)
+}

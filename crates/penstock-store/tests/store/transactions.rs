@@ -1,0 +1,75 @@
+//! A flow's SQL, and the checkpoint that commits with it.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::support::*;
+
+const LONG: Duration = Duration::from_secs(600);
+
+async fn with_a_row(store: &impl Store) -> Box<dyn Transaction> {
+    let mut transaction = store.begin(LONG).await.unwrap();
+    transaction.execute("create table if not exists ledger (n integer unique)".into(), vec![]).await.unwrap();
+    transaction.execute("insert into ledger values ($1)".into(), vec![json!(1)]).await.unwrap();
+    transaction
+}
+
+async fn rows_and_the_checkpoint_commit_together_or_not_at_all(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let id = host.hold().await;
+    let group = |revision| Group { checkpoints: vec![checkpoint(id, revision, complete())], ..host.group() };
+
+    drop(with_a_row(store).await);
+    assert_eq!(with_a_row(store).await.commit(group(9)).await, Err(SqlError::NotHeld));
+    assert_eq!(status(store, id).await, Running);
+    with_a_row(store).await.commit(group(0)).await.unwrap();
+
+    assert_eq!(status(store, id).await, Completed);
+    let rows = store.begin(LONG).await.unwrap().execute("select n from ledger".into(), vec![]).await;
+    assert_eq!(rows.unwrap(), r#"{"rows":[{"n":1}],"affected":0}"#);
+}
+
+async fn a_statement_that_fails_leaves_nothing_and_the_transaction_goes_on(store: &impl Store) {
+    let mut transaction = with_a_row(store).await;
+    let failed = transaction.execute("insert into ledger values (2), (1)".into(), vec![]).await;
+    assert!(matches!(failed, Err(SqlError::Statement(_))), "{failed:?}");
+    let updated = transaction.execute("update ledger set n = $2 where n <= $1".into(), vec![json!(2), json!(5)]).await;
+    assert_eq!(updated.unwrap(), r#"{"rows":[],"affected":1}"#);
+}
+
+async fn sql_can_neither_end_the_transaction_nor_touch_the_engine(store: &impl Store) {
+    let mut transaction = with_a_row(store).await;
+    for query in [
+        "commit",
+        "rollback",
+        "savepoint a",
+        "select 1; commit",
+        "select count(*) from ps_instances",
+        "delete from PS_Tokens",
+        "update ps_hosts set workers = 0",
+        "drop table ps_queue",
+        "alter table ps_queue add column more integer",
+        "create index mine on ps_instances (key)",
+        "create table ps_mine (n integer)",
+    ] {
+        let refused = transaction.execute(query.into(), vec![]).await;
+        assert!(matches!(refused, Err(SqlError::Statement(_))), "{query}: {refused:?}");
+    }
+}
+
+async fn a_transaction_that_overstays_is_rolled_back_and_frees_the_store(store: &impl Store) {
+    let endless = "with recursive n(i) as (select 1 union all select i + 1 from n) select count(*) from n";
+    let mut busy = store.begin(Duration::from_millis(20)).await.unwrap();
+    assert_eq!(busy.execute(endless.into(), vec![]).await, Err(SqlError::TimedOut));
+    let idle = store.begin(Duration::from_millis(20)).await.unwrap();
+    let host = Host::join(store, "a").await;
+    assert_eq!(idle.commit(host.group()).await, Err(SqlError::TimedOut));
+}
+
+contract!(
+    rows_and_the_checkpoint_commit_together_or_not_at_all,
+    a_statement_that_fails_leaves_nothing_and_the_transaction_goes_on,
+    sql_can_neither_end_the_transaction_nor_touch_the_engine,
+    a_transaction_that_overstays_is_rolled_back_and_frees_the_store,
+);

@@ -1,0 +1,94 @@
+//! An instance that only waits: when it is checkpointed, when it leaves memory, and what wakes it.
+
+use std::time::Duration;
+
+use penstock_flow::machine::Letter;
+use penstock_flow::{Timestamp, Value};
+use penstock_store::Next;
+
+use super::{Driver, Halt, Last, STORE_RETRY};
+use crate::host::Duty;
+use crate::host::seat::{Change, Then, Verdict};
+
+const MAIL_PAGE: usize = 256;
+/// The store ends a page early only past this many bytes.
+const FULL_PAGE_BYTES: usize = 1 << 20;
+
+impl Driver<'_> {
+    pub(super) fn wants_mail(&mut self) -> bool {
+        self.has_mail |= !self.machine.flow().patterns.is_empty() && self.seat.take_mail_notice();
+        self.has_mail && self.is_listening()
+    }
+
+    /// Reads the next page of its letters, once it has looked at the last.
+    pub(super) async fn fetch_mail(&mut self) -> Result<(), Halt> {
+        let Some(after) = self.wants_mail().then(|| self.machine.mail_seen()).flatten() else { return Ok(()) };
+        let letters = loop {
+            match self.seat.host.store.letters(self.seat.id, after, MAIL_PAGE).await {
+                Ok(letters) => break letters,
+                Err(error) => tracing::warn!("{error}"),
+            }
+            tokio::time::sleep(STORE_RETRY).await;
+            self.seat.verdict()?;
+        };
+        self.has_mail =
+            letters.len() == MAIL_PAGE || letters.iter().map(|it| it.json.len()).sum::<usize>() > FULL_PAGE_BYTES;
+        for penstock_store::Letter { position, json, raw, at, is_direct } in letters {
+            // One that cannot be read matches nothing, and stays in the store.
+            let event = Value::from_json(json.as_bytes()).unwrap_or_default();
+            self.machine.receive(Letter {
+                position,
+                event,
+                raw: raw.map(Into::into),
+                at: Timestamp::from_micros(at),
+                is_direct,
+            });
+        }
+        Ok(())
+    }
+
+    fn unload(&mut self, until: Option<Timestamp>) -> Result<Option<Last>, Halt> {
+        let is_saved = !self.is_dirty && self.machine.zone().is_none();
+        Ok(Some((if is_saved { Change::default() } else { self.change(Some(until))? }, Next::Release)))
+    }
+
+    /// Waits without a worker. Gives its last change if it leaves memory before it has one again.
+    pub(super) async fn idle(&mut self, until: Option<Timestamp>) -> Result<Option<Last>, Halt> {
+        let (host, zone) = (self.seat.host.clone(), self.machine.zone());
+        let may_leave = host.duty == Duty::Serve && !self.seat.is_quick && zone.is_none();
+        let time_to_unload = self.policy.time_to_unload.filter(|_| may_leave);
+        if time_to_unload == Some(Duration::ZERO) && !self.seat.is_visited() {
+            return self.unload(until);
+        }
+        let is_due = self.is_dirty && self.policy.time_to_persist == Some(Duration::ZERO);
+        let change = if self.must_save() || is_due { self.change(Some(until))? } else { self.note() };
+        let since = host.clock.now();
+        self.seat.save(change, Then::Idle).await?;
+        (self.restored, self.has_advanced, self.entered_zone) = (None, false, zone);
+        let persist_at = self.policy.time_to_persist.map(|span| since + span);
+        let unload_at = time_to_unload.map(|span| since + span);
+        self.seat.doze(self.mail_seen(), may_leave.then(|| self.machine.size()))?;
+        loop {
+            let is_overdue = unload_at.is_some_and(|at| at <= host.clock.now());
+            let must_leave = may_leave && self.seat.must_leave(time_to_unload.is_some(), is_overdue);
+            if self.verdict()? >= Verdict::Drain {
+                return self.unload(until);
+            } else if self.wants_mail() {
+                break;
+            } else if must_leave {
+                return self.unload(until);
+            }
+            tokio::select! {
+                biased;
+                () = host.clock.sleep_until(until) => break,
+                () = host.clock.sleep_until(unload_at), if !is_overdue => {}
+                () = host.clock.sleep_until(persist_at), if self.is_dirty => {
+                    let change = self.change(Some(until))?;
+                    self.seat.save(change, Then::Idle).await?;
+                }
+                () = self.seat.rung() => {}
+            }
+        }
+        if self.worker().await? { Ok(None) } else { self.unload(until) }
+    }
+}

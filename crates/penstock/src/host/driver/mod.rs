@@ -1,0 +1,271 @@
+//! Runs one loaded instance: turn the machine, commit, act, and again.
+//!
+//! The commit comes before the actions. So a result is on disk before anything that follows from it acts, and
+//! after a crash only the actions in flight run again.
+
+mod flights;
+mod idling;
+mod saving;
+mod transacting;
+
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use flights::{Flights, Landing};
+use futures_util::FutureExt;
+use penstock_flow::machine::{Effects, Ledger, Machine, Progress, Ticket};
+use penstock_flow::{Fault, Standard, Timestamp, Value};
+use penstock_store::{Claimed, Next, Topic};
+use transacting::is_sql;
+
+use super::seat::{Change, Gone, Seat, Then, Verdict};
+use crate::actions::panic_message;
+use crate::encoding::unseal;
+use crate::error::Error;
+use crate::instance::InstanceId;
+use crate::settings::Policy;
+
+/// How many tasks begin in one turn. Between turns, a busy loop can be stopped or paused.
+const BUDGET: usize = 256;
+/// How often an instance that holds its actions back looks whether it still must.
+const HOLD_PERIOD: Duration = Duration::from_millis(10);
+const STORE_RETRY: Duration = Duration::from_secs(1);
+
+type Last = (Change, Next);
+
+/// Why a driver stops short.
+enum Halt {
+    Gone,
+    /// The instance cannot go on, and stays at its last checkpoint.
+    Broken(String),
+}
+
+impl From<Gone> for Halt {
+    fn from(_: Gone) -> Self {
+        Self::Gone
+    }
+}
+
+pub(super) async fn begin(mut seat: Seat, machine: Machine) {
+    let last = guarded(Driver::new(&mut seat, machine).run()).await;
+    seat.leave(last);
+}
+
+pub(super) async fn resume(mut seat: Seat, claimed: Claimed) {
+    let resuming = async {
+        let flow = match seat.host.flows.by_digest(claimed.definition).await {
+            Ok(flow) => flow,
+            Err(Error::Store(error)) => {
+                tracing::warn!("{error}");
+                tokio::time::sleep(STORE_RETRY).await;
+                return Ok((Change::default(), Next::Release));
+            }
+            Err(error) => return Err(Halt::Broken(error.to_string())),
+        };
+        let damaged = |error| Halt::Broken(format!("its input is damaged: {error}"));
+        let input = Value::from_json(claimed.input.as_bytes()).map_err(damaged)?;
+        let mut driver = Driver::new(&mut seat, Machine::new(flow, claimed.id, input));
+        driver.restore(claimed).map_err(Halt::Broken)?;
+        driver.run().await
+    };
+    let last = guarded(resuming).await;
+    seat.leave(last);
+}
+
+/// Whatever goes wrong with one instance suspends that instance alone.
+async fn guarded(work: impl Future<Output = Result<Last, Halt>>) -> Result<Last, Gone> {
+    let reason = match AssertUnwindSafe(work).catch_unwind().await {
+        Ok(Ok(last)) => return Ok(last),
+        Ok(Err(Halt::Gone)) => return Err(Gone),
+        Ok(Err(Halt::Broken(reason))) => reason,
+        Err(panic) => format!("the engine panicked: {}", panic_message(&*panic)),
+    };
+    let fault = Standard::Runtime.fault(reason).with_title("The instance cannot go on");
+    Ok((Change::default(), Next::Suspend { error: to_json(&fault) }))
+}
+
+fn to_json(fault: &Fault) -> String {
+    serde_json::to_string(fault).expect("a fault is only text and numbers")
+}
+
+struct Driver<'a> {
+    seat: &'a mut Seat,
+    policy: Policy,
+    machine: Machine,
+    effects: Effects,
+    flights: Flights,
+    /// What the store has of it: its parts, its subscriptions, and until the first checkpoint its snapshot.
+    ledger: Ledger,
+    subscribed: Vec<(Topic, bool)>,
+    restored: Option<Vec<u8>>,
+    /// The store may have parts, or subscriptions, beyond those.
+    has_stray_parts: bool,
+    has_stray_topics: bool,
+    /// The store may have letters that it has not read.
+    has_mail: bool,
+    /// Its state may differ from its snapshot.
+    is_dirty: bool,
+    /// A result was taken in, or an action was asked for, that must be on disk before it goes on.
+    has_unsaved_work: bool,
+    /// It has got somewhere since it got its worker. Until then it is not paused, or it might never advance.
+    has_advanced: bool,
+    /// A zone in which it has done something that a checkpoint would lose.
+    entered_zone: Option<Ticket>,
+}
+
+impl<'a> Driver<'a> {
+    fn new(seat: &'a mut Seat, machine: Machine) -> Self {
+        Self {
+            policy: seat.host.settings.persistence.policy_for(machine.flow().residency),
+            effects: Effects::default(),
+            flights: Flights::default(),
+            ledger: Ledger::default(),
+            subscribed: Vec::new(),
+            restored: None,
+            has_stray_parts: false,
+            has_stray_topics: false,
+            has_mail: false,
+            is_dirty: false,
+            has_unsaved_work: seat.is_unwritten(),
+            has_advanced: false,
+            entered_zone: None,
+            machine,
+            seat,
+        }
+    }
+
+    fn restore(&mut self, claimed: Claimed) -> Result<(), String> {
+        if let Some(snapshot) = &claimed.snapshot {
+            let parts = claimed.parts.iter().map(|(number, part)| Ok((*number, unseal(part)?)));
+            let parts = parts.collect::<Result<Vec<_>, String>>()?;
+            self.ledger = self.machine.restore(&unseal(snapshot)?, &parts).map_err(|error| error.to_string())?;
+            self.subscribed = self.machine.topics();
+        }
+        (self.restored, self.has_mail) = (claimed.snapshot, claimed.has_mail);
+        self.has_stray_topics = !self.machine.flow().patterns.is_empty();
+        Ok(())
+    }
+
+    async fn run(&mut self) -> Result<Last, Halt> {
+        if !self.worker().await? {
+            return Ok((Change::default(), Next::Release));
+        }
+        let (mut landing, mut ended) = (None, None);
+        loop {
+            self.fetch_mail().await?;
+            let verdict = self.verdict()?;
+            // A draining host still lets it finish what needs no action.
+            let budget = if verdict > Verdict::Drain { 0 } else { BUDGET };
+            let (is_runnable, until) = match ended.take().unwrap_or_else(|| self.turn(landing.take(), budget)) {
+                Progress::Completed(output) => return Ok(self.complete(&output)),
+                Progress::Faulted(fault) => return Ok((self.change(None)?, Next::Fault { error: to_json(&fault) })),
+                Progress::Runnable { deadline } => (true, deadline),
+                Progress::Blocked { until } => (false, until),
+            };
+            // The turn may have left a zone, or entered one.
+            let verdict = if self.entered_zone.is_some() { self.verdict()? } else { verdict };
+            let (is_leaving, is_safe_point) = (verdict >= Verdict::Drain, self.flights.is_empty());
+            // Results and letters that are already in share one checkpoint.
+            landing = self.flights.landed();
+            if landing.is_some() || (!is_runnable && !is_leaving && !self.must_save() && self.wants_mail()) {
+                continue;
+            }
+            let is_idle = is_safe_point && !is_runnable && self.effects.starts.is_empty();
+            if verdict == Verdict::Abort || (is_leaving && is_safe_point) {
+                return Ok((self.change(is_idle.then_some(until))?, Next::Release));
+            } else if is_idle {
+                match self.idle(until).await? {
+                    Some(last) => return Ok(last),
+                    None => continue,
+                }
+            }
+            let may_pause = is_safe_point && self.has_advanced && !self.is_bound();
+            let then = if may_pause { Then::RunOrPause } else { Then::Run };
+            self.save_running(is_runnable, then, may_pause && verdict == Verdict::Yield).await?;
+            if let Some(request) = self.launch()? {
+                // Boxed, so that instances with no transaction are not as large.
+                let progress = Box::pin(self.transact(request)).await?;
+                ended = progress.filter(|it| matches!(it, Progress::Completed(_) | Progress::Faulted(_)));
+            } else if is_runnable && !is_leaving {
+                tokio::task::yield_now().await;
+            } else if is_leaving || !self.wants_mail() {
+                landing = self.wait(until).await;
+            }
+        }
+    }
+
+    fn complete(&mut self, output: &Value) -> Last {
+        let output = output.to_json();
+        let deletes = self.policy.deletes_on_completion && !self.seat.is_quick;
+        (self.last(), if deletes { Next::Vanish { output } } else { Next::Complete { output } })
+    }
+
+    /// Whether it is inside a zone, and not just at its beginning.
+    fn is_bound(&self) -> bool {
+        self.entered_zone.is_some() && self.entered_zone == self.machine.zone()
+    }
+
+    fn verdict(&self) -> Result<Verdict, Gone> {
+        let (verdict, has_lease) = self.seat.verdict()?;
+        let is_put_off = match verdict {
+            Verdict::Yield => !self.has_advanced || self.is_bound(),
+            Verdict::Suspend => self.is_bound(),
+            _ => false,
+        };
+        Ok(if is_put_off { Verdict::Go } else { verdict }.max(if has_lease { Verdict::Go } else { Verdict::Hold }))
+    }
+
+    /// False if it must leave before it has one.
+    async fn worker(&mut self) -> Result<bool, Gone> {
+        while self.verdict()? < Verdict::Drain {
+            if self.seat.ask_for_worker()? {
+                return Ok(true);
+            }
+            self.seat.rung().await;
+        }
+        Ok(false)
+    }
+
+    fn turn(&mut self, landing: Option<Landing>, budget: usize) -> Progress {
+        // A transaction brings its own checkpoint.
+        let last_action = |effects: &Effects| effects.starts.iter().rfind(|it| !is_sql(it)).map(|it| it.ticket);
+        let (has_result, asked, zone) = (landing.is_some(), last_action(&self.effects), self.machine.zone());
+        let progress = self.machine.advance(self.seat.host.clock.now(), landing, budget, &mut self.effects);
+        self.effects.cancels.drain(..).for_each(|ticket| self.flights.cancel(ticket));
+        let is_running_on = matches!(progress, Progress::Runnable { .. }) && self.machine.zone().is_none();
+        self.has_advanced |= has_result || is_running_on;
+        if zone.is_none() || zone != self.machine.zone() {
+            self.is_dirty = true;
+            self.has_unsaved_work |= !self.policy.is_manual && (has_result || last_action(&self.effects) != asked);
+        } else if self.effects.starts.is_empty() {
+            self.entered_zone = zone;
+        }
+        progress
+    }
+
+    /// Starts the actions that it may, and gives the first request that opens a transaction.
+    fn launch(&mut self) -> Result<Option<penstock_flow::machine::Request>, Gone> {
+        if self.effects.starts.is_empty() || self.verdict()? != Verdict::Go {
+            return Ok(None);
+        }
+        let (host, id, starts) = (&self.seat.host, InstanceId(self.seat.id), &mut self.effects.starts);
+        starts.extract_if(.., |it| !is_sql(it)).for_each(|request| self.flights.launch(host, id, request));
+        self.entered_zone = self.machine.zone();
+        Ok((!starts.is_empty()).then(|| starts.remove(0)))
+    }
+
+    async fn wait(&mut self, until: Option<Timestamp>) -> Option<Landing> {
+        let is_holding = !self.effects.starts.is_empty();
+        if is_holding && self.flights.is_empty() && self.verdict().is_ok_and(|verdict| verdict == Verdict::Yield) {
+            // The demand came during the commit, and this is still a safe point.
+            return None;
+        }
+        tokio::select! {
+            biased;
+            landing = self.flights.next() => Some(landing),
+            () = self.seat.rung() => None,
+            () = self.seat.host.clock.sleep_until(until) => None,
+            () = async { tokio::time::sleep(HOLD_PERIOD).await }, if is_holding => None,
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Runs a transaction: its statements on the store's own database, and then its checkpoint in the same commit.
+
+use std::time::Instant;
+
+use penstock_flow::action::Action;
+use penstock_flow::machine::{Ledger, Progress, Request};
+use penstock_flow::time::format_duration;
+use penstock_flow::{Fault, Standard, Value};
+use penstock_store::{SqlError, Transaction};
+
+use super::{BUDGET, Driver, Halt, STORE_RETRY};
+
+pub(super) fn is_sql(request: &Request) -> bool {
+    matches!(request.action, Action::Begin | Action::Sql { .. })
+}
+
+fn failure(cause: String) -> Fault {
+    Standard::Runtime.fault(cause).with_title("SQL failed")
+}
+
+async fn execute(transaction: &mut dyn Transaction, action: Action) -> Result<Result<Value, Fault>, SqlError> {
+    let Action::Sql { query, params } = action else { return Ok(Ok(Value::Null)) };
+    let params = params.iter().map(|param| serde_json::to_value(param).unwrap_or_default());
+    match transaction.execute(query, params.collect()).await {
+        Ok(json) => Ok(Value::from_json(json.as_bytes()).map_err(|error| failure(error.to_string()))),
+        Err(SqlError::Statement(cause)) => Ok(Err(failure(cause))),
+        Err(fatal) => Err(fatal),
+    }
+}
+
+impl Driver<'_> {
+    /// `first` opens the transaction, or is its only statement. Gives the last turn's progress, if it began.
+    pub(super) async fn transact(&mut self, first: Request) -> Result<Option<Progress>, Halt> {
+        let host = self.seat.host.clone();
+        let (ticket, limit) = (first.ticket, host.settings.persistence.transaction_timeout);
+        let transaction = match host.store.begin(limit).await {
+            Ok(transaction) => transaction,
+            Err(error) => {
+                tracing::warn!("{error}");
+                self.effects.starts.push(first);
+                tokio::time::sleep(STORE_RETRY).await;
+                return Ok(None);
+            }
+        };
+        let mut others = std::mem::take(&mut self.effects.starts);
+        let before = (self.machine.clone(), self.effects.clone(), self.subscribed.clone());
+        (self.restored, self.has_advanced, self.is_dirty) = (None, true, true);
+        let fault = match self.run_to_end(transaction, first, Instant::now() + limit).await? {
+            Ok(progress) => {
+                others.retain(|request| !self.effects.cancels.contains(&request.ticket));
+                self.effects.starts.splice(..0, others);
+                self.effects.cancels.drain(..).for_each(|ticket| self.flights.cancel(ticket));
+                return Ok(Some(progress));
+            }
+            Err(SqlError::NotHeld) => return Err(Halt::Gone),
+            Err(SqlError::Statement(cause) | SqlError::RolledBack(cause)) => failure(cause),
+            Err(SqlError::TimedOut) => Standard::Timeout.fault(format!(
+                "the transaction took over {} (`persistence.transaction_timeout`), and was rolled back",
+                format_duration(limit)
+            )),
+        };
+        // The whole block fails, as if it could not begin. No `try` inside it can go on without its transaction.
+        (self.machine, self.effects, self.subscribed) = before;
+        self.effects.starts = others;
+        Ok(Some(self.turn(Some((ticket, Err(fault))), 0)))
+    }
+
+    async fn run_to_end(
+        &mut self,
+        mut transaction: Box<dyn Transaction>,
+        first: Request,
+        deadline: Instant,
+    ) -> Result<Result<Progress, SqlError>, Halt> {
+        // No task begins in the first turn, because the other branches do not stand still until it is over.
+        let (block, mut next, mut budget) = (first.ticket, Some(first), 0);
+        let progress = loop {
+            let mut landing = None;
+            if let Some(request) = next {
+                match execute(&mut *transaction, request.action).await {
+                    Ok(result) => landing = Some((request.ticket, result)),
+                    Err(fatal) => return Ok(Err(fatal)),
+                }
+            }
+            let progress = self.machine.advance(self.seat.host.clock.now(), landing, budget, &mut self.effects);
+            if std::mem::take(&mut self.effects.commits) {
+                break progress;
+            } else if self.machine.zone() != Some(block) {
+                self.has_unsaved_work |= !self.policy.is_manual;
+                return Ok(Ok(progress));
+            } else if Instant::now() >= deadline {
+                return Ok(Err(SqlError::TimedOut));
+            }
+            (next, budget) = ((!self.effects.starts.is_empty()).then(|| self.effects.starts.remove(0)), BUDGET);
+            tokio::task::consume_budget().await;
+        };
+        let change = self.change(None)?;
+        let committed = self.seat.commit(transaction, change).await;
+        if committed.is_err() {
+            // They were told of a snapshot that was never stored.
+            (self.ledger, self.has_stray_parts, self.has_stray_topics) = (Ledger::default(), true, true);
+        }
+        Ok(committed.map(|()| progress))
+    }
+}

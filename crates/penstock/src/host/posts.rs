@@ -1,0 +1,111 @@
+//! Events from callers. They travel through the store and need no lock, unless the caller waits for their effect.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_store::{Command, Commanded, Event, MAX_INBOX, Post, Posted, Status};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
+use uuid::Uuid;
+
+use super::Host;
+use crate::error::Error;
+use crate::instance::InstanceId;
+use crate::settings::LockedAction;
+
+const BASIC_GAP: Duration = Duration::from_millis(100);
+const FIRST_GAP: Duration = Duration::from_millis(5);
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+
+/// While there is one, this host takes the instance if it is free, runs it in the foreground, and keeps it loaded.
+struct Visit<'a> {
+    host: &'a Host,
+    id: Uuid,
+    /// Tells when the instance goes idle or leaves.
+    bell: Arc<Notify>,
+}
+
+impl Drop for Visit<'_> {
+    fn drop(&mut self) {
+        let core = &mut *self.host.core.lock();
+        // The other holder of the bell is the map itself.
+        if Arc::strong_count(&std::mem::take(&mut self.bell)) == 2 {
+            core.visits.remove(&self.id);
+            core.ring(self.id);
+        }
+    }
+}
+
+impl Host {
+    /// Gives the position of the event's letter, or 0 for one that is published. `None` is a duplicate.
+    pub async fn post(&self, event: Event, to: Option<Uuid>) -> Result<Option<i64>, Error> {
+        let post = Post { event, to };
+        match self.ask(|core, reply| core.outbox.post(post.clone(), reply)).await? {
+            Posted::Published { is_duplicate } => Ok((!is_duplicate).then_some(0)),
+            Posted::Sent { is_duplicate, position } => Ok((!is_duplicate).then_some(position)),
+            Posted::Refused(status) => Err(Error::WrongStatus(status)),
+            Posted::InboxFull => {
+                Err(Error::Busy(format!("the instance has {MAX_INBOX} events that it has yet to take")))
+            }
+            Posted::NotFound => Err(Error::InstanceNotFound(InstanceId(to.unwrap_or_default()))),
+        }
+    }
+
+    /// Sends an event, and returns when the instance is next idle or has stopped, or once `limit` is up.
+    pub async fn visit(&self, event: Event, id: Uuid, limit: Duration) -> Result<(), Error> {
+        let visit = Visit { host: self, id, bell: self.core.lock().visits.entry(id).or_default().clone() };
+        visit.acquire().await?;
+        let position = self.post(event, Some(id)).await?.unwrap_or(0);
+        timeout(limit, visit.settle(position)).await.unwrap_or(Ok(()))
+    }
+}
+
+impl Visit<'_> {
+    /// Returns once no other host holds the instance.
+    async fn acquire(&self) -> Result<(), Error> {
+        let (Self { host, id, .. }, rules) = (self, &self.host.settings.persistence);
+        let (deadline, mut gap) = (Instant::now() + rules.locked_timeout, FIRST_GAP);
+        let is_here = || host.core.lock().loaded.contains_key(id);
+        while !is_here() {
+            // The group that carries this also adopts the instance, if it is free.
+            let asked = host.ask(|core, reply| core.outbox.command(*id, Command::HandOver, reply)).await?;
+            if asked != Commanded::Ordered || is_here() {
+                break;
+            }
+            let left = deadline.saturating_duration_since(Instant::now());
+            if rules.locked_action == LockedAction::None || left.is_zero() {
+                let Some(holder) = host.store.instance(*id).await?.and_then(|record| record.host) else { continue };
+                return Err(Error::Locked(holder));
+            }
+            let jitter = 0.5 + f64::from(Uuid::now_v7().as_bytes()[15]) / 510.0;
+            sleep(left.min(if rules.locked_action == LockedAction::Basic { BASIC_GAP } else { gap.mul_f64(jitter) }))
+                .await;
+            gap = LONGEST_GAP.min(gap * 2);
+        }
+        Ok(())
+    }
+
+    async fn settle(&self, position: i64) -> Result<(), Error> {
+        let mut gap = Duration::from_millis(1);
+        loop {
+            let rung = self.bell.notified();
+            let seen = self.host.core.lock().loaded.get(&self.id).map(|loaded| loaded.idle.map(|idle| idle.mail_seen));
+            match seen {
+                Some(Some(seen)) if seen >= position => return Ok(()),
+                Some(_) => rung.await,
+                // Its last commit is on its way, or only another host can run it.
+                None => {
+                    let is_busy = self.host.store.instance(self.id).await?.is_some_and(|it| match it.status {
+                        Status::Waiting => it.mail_seen < position,
+                        status => matches!(status, Status::Pending | Status::Running),
+                    });
+                    if !is_busy || *self.host.has_left.borrow() {
+                        return Ok(());
+                    }
+                    sleep(gap).await;
+                    gap = BASIC_GAP.min(gap * 2);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Events on their way to a `listen`, whether its instance is loaded or not.
+
+use std::time::Duration;
+
+use penstock::internal::counts;
+use penstock::{Error, Event, Status};
+use serde_json::json;
+
+use crate::rig::*;
+
+const PAID: &str = "{ listen: { to: { one: { with: { type: paid }, correlate: { order: { from: .data.order, expect: '${ $workflow.input }' } } } } } }";
+const RESIDENCIES: [[&str; 1]; 2] = [["persistence.scenario=long-idle"], ["persistence.scenario=low-latency"]];
+
+fn paid(order: u64, cents: u64) -> Event {
+    Event::new("paid", json!({ "order": order, "cents": cents }))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_correlated_event_loads_only_its_instance() {
+    let world = World::new();
+    let engine = world.open(&RESIDENCIES[0]).await;
+    let mut handles = Vec::new();
+    for order in 0..20 {
+        handles.push(begin(&engine, &flow("own", &format!("- it: {PAID}")), json!(order)).await);
+    }
+    assert_eq!(look(&engine, handles[7].id()).await.waiting_for[0].kind, "event");
+    engine.publish(paid(7, 100)).await.unwrap();
+    assert_eq!(output(handles.remove(7)).await[0]["cents"], 100);
+    assert_eq!((counts(&engine).loads, world.count("ps_subscriptions")), (1, 19));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_callback_that_overtakes_its_listen_is_taken_and_only_once() {
+    for settings in RESIDENCIES {
+        let world = World::new();
+        let engine = world.open(&settings).await;
+        let tasks = format!(
+            "- each: {{ for: {{ in: [1, 2, 3] }}, do: [ act: {}, it: {PAID}, keep: {{ set: {{}}, export: {{ as: '{{got: ($context.got + [$input[0].cents])}}' }} }} ] }}\n- out: {{ set: '${{ $context.got }}' }}",
+            work("act", 100)
+        );
+        engine.deploy(&flow("own", &tasks)).await.unwrap();
+        engine.publish(paid(1, 0)).await.unwrap();
+        let handle = engine.start("test/own", 1).await.unwrap();
+        assert!(engine.publish(paid(1, 10).with("id", "same")).await.unwrap());
+        assert!(!engine.publish(paid(1, 11).with("id", "same")).await.unwrap());
+        engine.publish(paid(1, 20)).await.unwrap();
+        world.until(1000).await;
+        engine.publish(paid(1, 30)).await.unwrap();
+        assert_eq!(output(handle).await, json!([10, 20, 30]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_uncorrelated_listen_hears_only_what_comes_while_it_listens_but_an_inbox_keeps() {
+    for settings in RESIDENCIES {
+        let world = World::new();
+        let engine = world.open(&settings).await;
+        let tasks = "- nap: { wait: PT1S }\n- it: { listen: { to: { any: [], until: length == 2 } } }";
+        let handle = begin(&engine, &flow("own", tasks), json!({})).await;
+        engine.publish(Event::new("a", "missed")).await.unwrap();
+        engine.send(handle.id(), Event::new("a", "kept")).await.unwrap();
+        world.until(500).await;
+        assert_eq!(counts(&engine).loads, 0);
+        world.until(2000).await;
+        engine.publish(Event::new("a", "heard")).await.unwrap();
+        let id = handle.id();
+        assert_eq!(output(handle).await, json!(["kept", "heard"]));
+        assert!(matches!(engine.send(id, Event::new("a", ())).await, Err(Error::WrongStatus(Status::Completed))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_emit_reaches_every_listener_of_a_large_broadcast() {
+    for settings in RESIDENCIES {
+        let world = World::new();
+        let engine = world.open(&settings).await;
+        engine.deploy(&flow("ear", "- it: { listen: { to: { one: { with: { type: go } } } } }")).await.unwrap();
+        let starts = (0..600).map(|_| engine.start("test/ear", ()).into_future());
+        let ears = futures_util::future::try_join_all(starts).await.unwrap();
+        world.until(10).await;
+        begin(&engine, &flow("mouth", "- it: { emit: { event: { with: { type: go, data: 7 } } } }"), json!({})).await;
+        assert_eq!(futures_util::future::join_all(ears.into_iter().map(output)).await, vec![json!([7]); 600]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_backlog_is_handled_in_order_by_a_listener_that_waits_between_events() {
+    for settings in RESIDENCIES {
+        let world = World::new();
+        let engine = world.open(&settings).await;
+        let tasks =
+            "- it: { listen: { to: { any: [], until: length == 300 } }, foreach: { do: [ nap: { wait: PT1S } ] } }";
+        let handle = begin(&engine, &flow("own", tasks), json!({})).await;
+        futures_util::future::try_join_all((0..300).map(|number| engine.publish(Event::new("a", number))))
+            .await
+            .unwrap();
+        assert_eq!((output(handle).await, world.now()), (json!((0..300).collect::<Vec<_>>()), 300_000));
+        assert!(counts(&engine).loads <= 302);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_came_in_time_beats_a_timeout_that_passed_in_downtime() {
+    let world = World::new();
+    let idle = world.open(&["queue.workers=0"]).await;
+    let engine = world.open(&[]).await;
+    let id =
+        begin(&engine, &flow("own", "- it: { listen: { to: { any: [] } }, timeout: { after: PT10S } }"), json!({}))
+            .await
+            .id();
+    engine.shutdown().await;
+    idle.publish(Event::new("a", 7)).await.unwrap();
+    world.until(60_000).await;
+    assert_eq!(output(world.open(&[]).await.handle(id)).await, json!([7]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_waits_runs_the_instance_in_the_foreground_until_it_is_next_idle() {
+    for settings in RESIDENCIES {
+        let world = World::new();
+        let engine = world.open(&with(workers(1), &settings)).await;
+        let tasks = format!("- first: {PAID}\n- act: {}\n- second: {PAID}", work("act", 100));
+        let id = begin(&engine, &flow("own", &tasks), json!(1)).await.id();
+        blip(&engine, "block", 3_600_000).await.unwrap();
+        let send = async |event| engine.send_and_wait(id, event, Duration::from_secs(60)).await.unwrap();
+        assert_eq!(send(paid(2, 0)).await.waiting_for[0].task, "/do/0/first");
+        assert_eq!((send(paid(1, 10)).await.waiting_for[0].task.as_str(), world.now()), ("/do/2/second", 100));
+        assert_eq!(send(paid(1, 20)).await.status, Status::Completed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_is_not_valid_is_refused() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    for (event, cause) in [
+        (Event::new("", ()), "`type`"),
+        (paid(1, 1).with("id", 7), "`id`"),
+        (Event::new("a", "x".repeat(5 << 20)), "4 MiB"),
+    ] {
+        assert!(engine.publish(event).await.unwrap_err().to_string().contains(cause), "{cause}");
+    }
+}
