@@ -1,6 +1,9 @@
 # An expense waits up to 30 days for a decision, at the cost of a row. An approved one is booked exactly once.
 #
-#   penstock run examples/approval.yaml --input '{"id": "E-7", "cents": 4200}' &
+#   penstock run examples/approval.yaml --input '{"id": "E-7", "cents": 4200}'
+#
+# Then, in another terminal:
+#
 #   penstock send com.example.expense.decided --subject E-7 --data '{"approved": true}'
 document:
   dsl: '1.0.3'

@@ -99,7 +99,7 @@ async fn looping(count: usize) -> Result<()> {
 #[tokio::main]
 async fn main() -> Result<()> {
     println!("A loop that makes a call and collects a result for each item");
-    for count in [FEW / 10, FEW, FEW * 10, FEW * 50] {
+    for count in [FEW, FEW * 10, FEW * 100] {
         looping(count).await?;
     }
     waiting(FEW).await?;

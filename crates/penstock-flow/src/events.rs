@@ -17,6 +17,9 @@ use crate::value::Value;
 
 pub type Topic = [u8; 16];
 
+/// In bytes of JSON.
+pub const MAX_EVENT: usize = 4 << 20;
+
 /// Publishers choose the types, so what is remembered of them is bounded.
 const MAX_TYPES: usize = 4096;
 

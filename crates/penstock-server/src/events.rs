@@ -62,7 +62,7 @@ fn binary(headers: &HeaderMap, media: &str, body: &[u8]) -> Result<StoredEvent> 
     let mut raw = None;
     attributes.extend(match str::from_utf8(body) {
         Ok("") => None,
-        _ if media.ends_with("json") => {
+        _ if media.ends_with("/json") || media.ends_with("+json") => {
             let data = Value::from_json(body).map_err(not_json)?;
             raw = (data.to_json().as_bytes() != body).then(|| body.to_vec());
             Some(("data", data))
@@ -79,7 +79,7 @@ async fn read(request: Request) -> Result<Vec<StoredEvent>> {
     let kind = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
     let media = kind.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
     if !media.starts_with("application/cloudevents") && headers.keys().any(|name| name.as_str().starts_with("ce-")) {
-        return Ok(vec![binary(&headers, &media, &extract::bytes(request, internal::MAX_EVENT).await?)?]);
+        return Ok(vec![binary(&headers, &media, &extract::bytes(request, penstock_flow::events::MAX_EVENT).await?)?]);
     }
     let body = Value::from_json(&extract::bytes(request, MAX_BODY).await?).map_err(not_json)?;
     let Some(batch) = body.as_array() else { return Ok(vec![internal::event(body, None)?]) };

@@ -91,7 +91,8 @@ impl Bench {
         self.peak.fetch_max(self.running.fetch_add(1, Relaxed) + 1, Relaxed);
         if step.ms > 0 {
             self.is_open.subscribe().wait_for(|is_open| *is_open).await?;
-            tokio::time::sleep(Duration::from_millis(step.ms)).await;
+            // tokio's timer would round the step up by a millisecond or two.
+            tokio::task::spawn_blocking(move || std::thread::sleep(Duration::from_millis(step.ms))).await?;
         }
         self.running.fetch_sub(1, Relaxed);
         self.steps.fetch_add(1, Relaxed);

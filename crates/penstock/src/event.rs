@@ -2,6 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
+use penstock_flow::events::MAX_EVENT;
 use penstock_flow::{Timestamp, Value};
 use penstock_store::{Micros, Topic};
 use serde::Serialize;
@@ -9,8 +10,6 @@ use uuid::Uuid;
 
 use crate::error::Error;
 
-/// In bytes of JSON.
-pub const MAX_EVENT: usize = 4 << 20;
 /// `id`, `source` and `type` are indexed.
 const MAX_ATTRIBUTE: usize = 1024;
 
@@ -69,6 +68,15 @@ fn check(envelope: &Value) -> Result<(), String> {
         if text.is_none_or(|text| text.is_empty() || text.len() > MAX_ATTRIBUTE || text.contains('\0')) {
             return Err(format!("its `{name}` must be text of 1 to {MAX_ATTRIBUTE} bytes, with no NUL"));
         }
+    }
+    let given = |name: &str| attributes.get(name).filter(|value| **value != Value::Null);
+    for name in ["subject", "datacontenttype", "dataschema", "time"] {
+        if given(name).is_some_and(|value| value.as_str().is_none()) {
+            return Err(format!("its `{name}` must be text"));
+        }
+    }
+    if given("time").and_then(Value::as_str).is_some_and(|time| time.parse::<jiff::Timestamp>().is_err()) {
+        return Err("its `time` must be as in 2030-01-31T12:00:00Z".to_owned());
     }
     let is_base64 = |encoded: &Value| encoded.as_str().is_some_and(|text| BASE64_STANDARD.decode(text).is_ok());
     match (attributes.get("specversion"), attributes.get("data"), attributes.get("data_base64")) {

@@ -8,7 +8,6 @@ use penstock_store::{Definition, Listing, Overview, Store};
 pub use penstock_store::{Event as StoredEvent, EventFilter, EventRecord, Role, Token};
 
 pub use crate::clock::Clock;
-pub use crate::event::MAX_EVENT;
 pub use crate::flows::Listed;
 use crate::host::Target;
 pub use crate::host::{Counts, Duty};

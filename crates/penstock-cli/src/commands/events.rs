@@ -45,7 +45,11 @@ pub async fn send(config: &Config, send: args::Send, is_json: bool) -> Result<()
     let path = format!("{}/events", send.to.as_deref().map_or(Ok("/v1".to_owned()), instance_path)?);
     if send.wait {
         return super::with_signals(config, Use::Start, async |client| {
-            let (_, instance) = client.send(Method::POST, &format!("{path}?wait={FOREVER}"), &event).await?;
+            let waiting = format!("{path}?wait={FOREVER}");
+            let (_, instance) = tokio::select! {
+                reply = client.send(Method::POST, &waiting, &event) => reply?,
+                never = explain_delay(client, path.trim_end_matches("/events")) => match never {},
+            };
             report(&instance, is_json)
         })
         .await;
@@ -54,13 +58,33 @@ pub async fn send(config: &Config, send: args::Send, is_json: bool) -> Result<()
         let (_, accepted): (_, Accepted) = client.send(Method::POST, &path, &event).await?;
         if accepted.events.iter().any(|event| event.duplicate) {
             note("warning: an event with this source and id has been here before, so this one was dropped");
+        } else if send.to.is_none() && is_unheard(client, &event).await {
+            note("No instance listens for it now. One that already exists can still take it by `correlate.expect`.");
         }
         if is_json { say_json(&accepted.events.first()) } else { say(plain(&event.id)) }
     })
     .await
 }
 
+async fn explain_delay(client: &Client, instance: &str) -> std::convert::Infallible {
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    if let Ok(Instance { status: Status::Pending, flow, version, .. }) = client.get(instance).await {
+        note("The event is stored, and the instance is queued: this host may not run it, or has no worker free.");
+        super::start::warn_if_stranded(client, &format!("{flow}@{version}")).await;
+    }
+    std::future::pending().await
+}
+
+/// The event stands whatever this finds, so a failure to look is not reported.
+async fn is_unheard(client: &Client, event: &Outgoing) -> bool {
+    let path = with_query("/v1/events", 1, [("source", Some(&*event.source)), ("id", Some(&*event.id))]);
+    client.get::<Events>(&path).await.is_ok_and(|page| page.events.iter().any(|it| it.matched.is_empty()))
+}
+
 fn report(instance: &Instance, is_json: bool) -> Result<()> {
+    if matches!(instance.status, Status::Suspended | Status::Faulted) {
+        note(format_args!("The event is stored, and the instance is {}.", instance.status));
+    }
     let output =
         (instance.status.has_ended() || instance.status == Status::Suspended).then(|| outcome::output(instance));
     match output.transpose()? {

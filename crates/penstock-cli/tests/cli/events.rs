@@ -81,7 +81,7 @@ async fn send_reaches_a_run_and_with_wait_runs_an_unloaded_instance_itself() {
     sandbox.run("send b --data 4").ok();
     assert_eq!(run.wait().ok(), "[3,4]");
     assert!(sandbox.run("events --id once").ok().ends_with(held.as_str().unwrap()));
-    sandbox.run("send c").ok();
+    sandbox.run("send c").fails(0, &["No instance listens"]);
     assert!(sandbox.run("events --type c").ok().ends_with("nothing"));
 }
 
@@ -91,6 +91,10 @@ async fn a_caller_in_another_process_gets_the_output_of_an_instance_that_is_dele
     let server = sandbox.serve("--set persistence.on_completion=delete").await;
     server.deploy("echo", ECHO).await;
     assert_eq!((sandbox.run("start test/echo --input 7 --wait").ok(), sandbox.count("ps_instances")), ("7", 0));
+    server.deploy("ear", "- it: { listen: { to: { any: [] } } }").await;
+    let send =
+        format!("send a --data 8 --id once --wait --server {} --to {}", server.url, sandbox.run("start test/ear").ok());
+    assert_eq!([sandbox.run(&send).ok(), sandbox.run(&send).ok()], ["[8]"; 2]);
 }
 
 #[test]

@@ -27,7 +27,9 @@ impl Add for Value {
             (Self::Array(a), Self::Array(b)) => {
                 meter::fit(a.size().saturating_add(b.size()));
                 meter::charge(b.len());
-                let mut joined = owned(a, |array| array.len());
+                // What it copies is a small part of the array.
+                meter::charge(a.len() / 128);
+                let mut joined = a.reopened();
                 b.iter().for_each(|item| joined.push(item.clone()));
                 Ok(admit(joined))
             }

@@ -5,6 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use super::TEXT_ATTRIBUTES;
 use super::scope::Scope;
 use crate::action::{Action, Authorization, HttpRequest, ShellCommand};
+use crate::events::MAX_EVENT;
 use crate::fault::{Fault, Standard};
 use crate::model::{ActionCall, Authentication, HttpCall, ShellCall, Template, Uri, UriPart};
 use crate::value::{Object, Value};
@@ -149,7 +150,13 @@ impl Scope<'_> {
         if !event.contains_key("type") {
             return Err(unfit("the event's `type`", "text", &Value::Null));
         }
-        Ok(event.into())
+        let event = Value::from(event);
+        // No byte takes more than six in JSON.
+        if event.size() > MAX_EVENT / 6 && event.to_json().len() > MAX_EVENT {
+            let detail = format!("the event is larger than the limit of {} MiB", MAX_EVENT >> 20);
+            return Err(Standard::Expression.fault(detail));
+        }
+        Ok(event)
     }
 
     /// The error that a `raise` task describes.

@@ -40,6 +40,8 @@ pub(super) struct Inbox {
     offered: usize,
     /// The position of the last to arrive.
     pub last: i64,
+    /// The host has more, none of which came before this time.
+    pub more_from: Option<Timestamp>,
 }
 
 impl Inbox {

@@ -149,8 +149,10 @@ impl Turn<'_> {
         let context = Scope { output: Some(&output), ..scope }.export(&each.export, &output)?;
         // One that never ends has no use for them, and would fill up.
         let latest = (!matches!(listen.until, Until::Never)).then(|| output.clone());
-        let earlier = state.results.as_array().ok_or_else(mismatch)?;
-        let results = within_limits(Value::array(earlier.iter().cloned().chain(latest)))?;
+        let Value::Array(earlier) = &state.results else { return Err(mismatch()) };
+        let mut results = earlier.clone().reopened();
+        latest.into_iter().for_each(|latest| results.push(latest));
+        let results = within_limits(results.into())?;
         let scope = Scope::of_task(self, visit, input);
         state.is_done = match &listen.until {
             Until::First => true,

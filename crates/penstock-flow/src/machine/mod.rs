@@ -187,6 +187,12 @@ impl Machine {
         self.inbox.push(letter);
     }
 
+    /// Says that the host has more letters, none from before this time. Until it has them, a `listen` that waits
+    /// keeps later timers and deadlines from coming due.
+    pub fn expect_mail(&mut self, from: Option<Timestamp>) {
+        self.inbox.more_from = from;
+    }
+
     /// The position of the last letter, or 0, once it has looked at all that it has.
     pub fn mail_seen(&self) -> Option<i64> {
         self.inbox.next().is_none().then_some(self.inbox.last)

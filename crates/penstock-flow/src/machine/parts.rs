@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak, mpsc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::value::{Object, Value};
+use crate::value::{Array, Object, Value};
 
 /// From this size a value is a part, and a chunk is full.
 const LARGE: usize = 4 << 10;
@@ -41,6 +41,8 @@ enum Part {
         tail: Items,
     },
     Chunk(Items),
+    /// An array that is held in pieces: the array of its blocks, and then its other items.
+    Pieces(Items, Items),
 }
 
 /// A part that is stored.
@@ -143,7 +145,15 @@ impl Ledger {
         }
         let mut named = Vec::new();
         let part = match value {
-            Value::Array(items) => self.list(items, false, LARGE, input, &mut named),
+            Value::Array(array) => match array.pieces() {
+                Some((blocks, rest)) => {
+                    let rest = Value::array(rest.iter().cloned());
+                    let [blocks, rest] =
+                        [blocks, &rest].map(|it| self.items(std::slice::from_ref(it), input, &mut named));
+                    Part::Pieces(blocks, rest)
+                }
+                None => self.list(array, false, LARGE, input, &mut named),
+            },
             Value::Object(object) => {
                 let flat = object.iter().flat_map(|(key, value)| [key.clone().into(), value.clone()]);
                 self.list(&flat.collect::<Vec<_>>(), true, LARGE, input, &mut named)
@@ -233,6 +243,10 @@ impl Ledger {
             let values = match part {
                 Part::Text(text) => vec![text],
                 Part::Chunk(items) => resolve(items, &read, input, &mut named)?,
+                Part::Pieces(blocks, rest) => {
+                    let [blocks, rest] = [blocks, rest].map(|it| resolve(it, &read, input, &mut named)?.pop());
+                    vec![Array::from_pieces(blocks?, rest?.as_array()?.to_vec())?.into()]
+                }
                 Part::List { is_object, head, chunks, tail } => {
                     let mut all = resolve(head, &read, input, &mut named)?;
                     for number in resolve(chunks, &read, input, &mut named)?.first()?.as_array()? {

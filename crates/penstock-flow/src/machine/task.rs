@@ -56,6 +56,7 @@ impl Turn<'_> {
         }
         let started_at = slot.frame.as_ref().map_or(self.now, |frame| frame.started_at);
         let visit = Visit { task, place, raw_input: &slot.input, started_at };
+        let held_transaction = self.focus().is_some_and(|zone| slot.is_in(zone));
         let mut polled = self.run_stages(visit, &mut slot.frame);
         self.budget = self.budget.saturating_sub(crate::jq::take_spent() / STEPS_PER_TASK);
         if !matches!(polled, Ok(None)) {
@@ -66,6 +67,10 @@ impl Turn<'_> {
             Ok(Some(Finished { skipped: true, .. })) => self.record(visit, Outcome::Skipped),
             Ok(Some(finished)) => self.record(visit, Outcome::completed(task, &finished.output)),
             Err(fault) => {
+                // The error has left the block, so what it exported goes with its rows.
+                if let Some(zone) = self.zone.as_ref().filter(|_| held_transaction && !self.has_committed) {
+                    *self.context = zone.context.clone();
+                }
                 fault.instance.get_or_insert_with(|| place.pointer(task).to_string());
                 self.record(visit, Outcome::Faulted(fault.to_value()));
             }

@@ -65,13 +65,14 @@ impl Turn<'_> {
     /// Walks the tree once for each wait that is over and each letter, in the order of their times.
     pub fn run(&mut self, root: &mut Option<Root>, inbox: &mut Inbox) -> Progress {
         let (now, is_stopping) = (self.now, self.budget == 0);
-        let next_letter = |inbox: &Inbox| inbox.next().map(|letter| letter.at.min(now));
-        let mut offers = self.budget;
+        let next_letter =
+            |inbox: &Inbox, more: Option<Timestamp>| inbox.next().map(|it| it.at).or(more).map(|at| at.min(now));
+        let (mut offers, mut more) = (self.budget, inbox.more_from);
         // What the thread did before is not this turn's to pay for.
         crate::jq::take_spent();
         loop {
             let was_in_transaction = self.focus().is_some();
-            self.expiry = next_letter(inbox).filter(|_| !was_in_transaction).unwrap_or(now);
+            self.expiry = next_letter(inbox, more).filter(|_| !was_in_transaction).unwrap_or(now);
             let polled = self.poll_flow(root);
             inbox.settle(self.offer.take(), std::mem::take(&mut self.rewinds), self.effects);
             match polled {
@@ -89,7 +90,7 @@ impl Turn<'_> {
                 return Progress::Runnable { deadline };
             }
             self.refresh = false;
-            let due = wait.filter(|wait| *wait <= next_letter(inbox).unwrap_or(now));
+            let due = wait.filter(|wait| *wait <= next_letter(inbox, more).unwrap_or(now));
             // One wait ends even in a spent turn, so that a busy branch cannot hold up its siblings' timers.
             if due.is_some() && !(yielded && self.horizon.is_some()) {
                 self.horizon = due;
@@ -100,6 +101,10 @@ impl Turn<'_> {
                     (self.offer, offers) = (Some((letter.clone(), Answer::Ignored)), offers - 1);
                 } else {
                     inbox.skip_all();
+                }
+            } else if more.take().is_some() {
+                if is_listening {
+                    return Progress::Runnable { deadline: None };
                 }
             } else if self.expiry == now || deadline.is_none_or(|deadline| deadline > now) {
                 let until = wait.into_iter().chain(deadline).min();

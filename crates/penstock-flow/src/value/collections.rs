@@ -1,6 +1,5 @@
-//! Arrays and objects that keep their size and depth exact through every change.
+//! Objects, and the size and depth that they and arrays keep exact through every change.
 
-use std::cmp::Ordering;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -19,17 +18,17 @@ impl Extent {
     /// Far above any limit, and low enough that sums of shared parts cannot overflow.
     const CEILING: usize = usize::MAX / 4;
 
-    fn of(value: &Value) -> Self {
+    pub fn of(value: &Value) -> Self {
         Self { size: value.size(), depth: value.depth() }
     }
 
-    fn add(&mut self, other: Self) {
+    pub fn add(&mut self, other: Self) {
         self.size = (self.size + other.size).min(Self::CEILING);
         self.depth = self.depth.max(other.depth);
     }
 
     /// Accounts for `old` having left, where `now` is all that the collection holds.
-    fn remove<'a>(&mut self, old: Self, now: impl DoubleEndedIterator<Item = &'a Value>) {
+    pub fn remove<'a>(&mut self, old: Self, now: impl DoubleEndedIterator<Item = &'a Value>) {
         self.size = self.size.saturating_sub(old.size);
         if old.depth == self.depth {
             self.depth = 0;
@@ -43,105 +42,13 @@ impl Extent {
         }
     }
 
-    fn replace<'a>(&mut self, old: Self, new: Self, now: impl DoubleEndedIterator<Item = &'a Value>) {
+    pub fn replace<'a>(&mut self, old: Self, new: Self, now: impl DoubleEndedIterator<Item = &'a Value>) {
         if new.depth < old.depth {
             self.remove(old, now);
         } else {
             self.size = self.size.saturating_sub(old.size);
         }
         self.add(new);
-    }
-}
-
-#[derive(Clone, Default)]
-pub struct Array {
-    items: Vec<Value>,
-    extent: Extent,
-}
-
-impl Array {
-    pub(super) fn extent(&self) -> Extent {
-        self.extent
-    }
-
-    /// The summed size of its items.
-    pub fn size(&self) -> usize {
-        self.extent.size
-    }
-
-    pub fn push(&mut self, item: Value) {
-        self.extent.add(Extent::of(&item));
-        self.items.push(item);
-    }
-
-    /// Replaces the item at `index` with what `change` makes of it, or removes it.
-    /// The item is moved out meanwhile, so that an unshared one can be changed in place.
-    pub fn update<E>(
-        mut self,
-        index: usize,
-        change: impl FnOnce(Value) -> Result<Option<Value>, E>,
-    ) -> Result<Self, E> {
-        while self.items.len() <= index {
-            self.push(Value::Null);
-        }
-        let old = Extent::of(&self.items[index]);
-        match change(std::mem::take(&mut self.items[index]))? {
-            Some(item) => {
-                let new = Extent::of(&item);
-                self.items[index] = item;
-                self.extent.replace(old, new, self.items.iter());
-            }
-            None => {
-                self.items.remove(index);
-                self.extent.remove(old, self.items.iter());
-            }
-        }
-        Ok(self)
-    }
-}
-
-impl Deref for Array {
-    type Target = [Value];
-
-    fn deref(&self) -> &[Value] {
-        &self.items
-    }
-}
-
-impl FromIterator<Value> for Array {
-    fn from_iter<I: IntoIterator<Item = Value>>(items: I) -> Self {
-        let (items, mut extent) = (Vec::from_iter(items), Extent::default());
-        items.iter().for_each(|item| extent.add(Extent::of(item)));
-        Self { items, extent }
-    }
-}
-
-impl IntoIterator for Array {
-    type Item = Value;
-    type IntoIter = std::vec::IntoIter<Value>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.items.into_iter()
-    }
-}
-
-impl PartialEq for Array {
-    fn eq(&self, other: &Self) -> bool {
-        self.items == other.items
-    }
-}
-
-impl Eq for Array {}
-
-impl Ord for Array {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.items.cmp(&other.items)
-    }
-}
-
-impl PartialOrd for Array {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
     }
 }
 

@@ -3,6 +3,7 @@
 //! Arrays and objects keep their size and depth up to date as they change, so an oversized value is
 //! refused while it is built, at no cost that depends on its contents.
 
+mod array;
 mod collections;
 mod json;
 mod number;
@@ -10,7 +11,8 @@ mod order;
 
 use std::sync::Arc;
 
-pub use collections::{Array, Object};
+pub use array::Array;
+pub use collections::Object;
 pub use number::Number;
 
 /// The most that one value may weigh, counted as [`Value::size`] does.

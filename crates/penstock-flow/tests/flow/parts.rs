@@ -56,13 +56,24 @@ fn a_large_value_is_stored_once_and_goes_with_its_last_reference() {
     assert_eq!(run.parts.len(), 0);
 }
 
+#[test]
+fn an_array_that_was_collected_bit_by_bit_is_like_any_other() {
+    let uses = "[length, .[0], .[-1], .[250:253], . == [range(700)], . < [range(701)], add, (.[5] = 0 | add), (map(1) | add), (. + . | length), (del(.[0]) | length)]";
+    let body = format!(
+        "- make: {{set: {{all: []}}}}
+- each: {{for: {{in: '[range(700)]'}}, do: [step: {{call: act, output: {{as: '$input | .all += [$item] | .last = .all[-1]'}}}}]}}
+- use: {{set: '${{ .all | {uses} }}'}}"
+    );
+    assert_eq!(run(&body, "{}", 50).1, "[700,0,699,[250,251,252],true,true,244650,244645,700,1400,699]");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn large_data_that_changes_in_any_way_is_the_same_after_reloads(
         changes in prop::collection::vec(prop::sample::select(&[
-            ".items += .items[:150]", ".items |= .[37:]", ".items |= reverse", ".items[99] = .done", ".done = [range(400) | 0]",
+            ".items += .items[:150]", ".items |= .[37:]", ".items += [1]", ".done += [.items]", ".items |= reverse", ".items[99] = .done", ".done = [range(400) | 0]",
             ".done += [null, false, 0.5]", ".seen += (.items[:200] | map({key: tojson, value: 1}) | from_entries)",
             ".seen |= (to_entries | reverse | from_entries)", ".items[5] = \"y\" * 5000", "del(.items[40:60])", ".n = $workflow.input",
         ][..]), 1..10),

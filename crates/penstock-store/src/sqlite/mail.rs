@@ -31,12 +31,10 @@ impl<'a> Office<'a> {
         Self { db, router, now, has_learnt: false, deliveries_left: DELIVERIES_PER_GROUP }
     }
 
-    fn find(&self, event: &Event) -> Result<Option<(i64, bool)>> {
-        self.db.first(
-            "SELECT seq, is_published FROM ps_events WHERE source = ?1 AND id = ?2",
-            [&event.source, &event.id],
-            tuple,
-        )
+    /// The stored event with this source and id: its number, whether it is published, and whether it is this one.
+    fn find(&self, event: &Event) -> Result<Option<(i64, bool, bool)>> {
+        let sql = "SELECT seq, is_published, event = ?3 FROM ps_events WHERE source = ?1 AND id = ?2";
+        self.db.first(sql, [&event.source, &event.id, &event.json], tuple)
     }
 
     fn store(&self, event: &Event, is_published: bool) -> Result<i64> {
@@ -58,11 +56,21 @@ impl<'a> Office<'a> {
     fn send(&self, event: &Event, to: Uuid) -> Result<Posted> {
         let db = self.db;
         let found = db.first("SELECT seq, status FROM ps_instances WHERE id = ?1", [to], tuple)?;
-        let Some((seq, status)): Option<(Seq, Status)> = found else { return Ok(Posted::NotFound) };
-        let known = self.find(event)?.map(|known| known.0);
+        let (known, dropped) = (self.find(event)?, Posted::Sent { is_duplicate: true, position: 0 });
+        let Some((seq, status)): Option<(Seq, Status)> = found else {
+            return Ok(match db.one("SELECT EXISTS (SELECT 1 FROM ps_outcomes WHERE id = ?1)", [to], only)? {
+                true if known.is_some() => dropped,
+                true => Posted::Refused(Status::Completed),
+                false => Posted::NotFound,
+            });
+        };
+        // The very same event may go to another instance too.
+        let (known, is_another) = (known.map(|known| known.0), known.is_some_and(|known| !known.2));
         let sql = "SELECT position FROM ps_letters WHERE instance = ?1 AND event = ?2";
         if let Some(position) = db.first(sql, params![seq, known], only)? {
             return Ok(Posted::Sent { is_duplicate: true, position });
+        } else if is_another {
+            return Ok(dropped);
         } else if matches!(status, Status::Completed | Status::Cancelled) {
             return Ok(Posted::Refused(status));
         }
@@ -72,6 +80,7 @@ impl<'a> Office<'a> {
             return Ok(Posted::InboxFull);
         }
         let event = known.map_or_else(|| self.store(event, false), Ok)?;
+        hasten(db, seq, i64::MAX, self.now)?;
         let position = deliver(db, seq, event, true, (self.now, self.now))?.unwrap_or_default();
         Ok(Posted::Sent { is_duplicate: false, position })
     }
@@ -80,8 +89,8 @@ impl<'a> Office<'a> {
     pub fn publish(&mut self, event: &Event) -> Result<bool> {
         let db = self.db;
         let seq = match self.find(event)? {
-            Some((_, true)) => return Ok(false),
-            Some((seq, false)) => db.run("UPDATE ps_events SET is_published = 1 WHERE seq = ?1", [seq]).map(|_| seq)?,
+            Some((_, true, _) | (_, _, false)) => return Ok(false),
+            Some((seq, ..)) => db.run("UPDATE ps_events SET is_published = 1 WHERE seq = ?1", [seq]).map(|_| seq)?,
             None => self.store(event, true)?,
         };
         let Some(router) = self.router else { return Ok(true) };
@@ -116,6 +125,7 @@ impl<'a> Office<'a> {
         let listeners: Vec<(Seq, i64)> = self.db.at_most(most, sql, params![broadcast.topic, reached], tuple)?;
         self.deliveries_left = self.deliveries_left.saturating_sub(listeners.len());
         for (seq, _) in listeners.iter().filter(|(_, since)| *since < broadcast.horizon) {
+            hasten(self.db, *seq, broadcast.event, self.now)?;
             deliver(self.db, *seq, broadcast.event, false, (broadcast.at, self.now))?;
         }
         Ok(listeners.last().filter(|_| listeners.len() == most).map(|last| last.0))
@@ -143,6 +153,9 @@ impl<'a> Office<'a> {
     pub fn subscribe(&self, seq: Seq, topics: &[(Topic, bool)], replaces: bool) -> Result<()> {
         let db = self.db;
         let old: Vec<Topic> = db.all("SELECT topic FROM ps_subscriptions WHERE instance = ?1", [seq], only)?;
+        if !old.is_empty() {
+            hasten(db, seq, i64::MAX, self.now)?;
+        }
         for topic in old.iter().filter(|old| replaces && topics.iter().all(|new| new.0 != **old)) {
             db.run("DELETE FROM ps_subscriptions WHERE topic = ?1 AND instance = ?2", params![topic, seq])?;
         }
@@ -168,6 +181,16 @@ struct Broadcast {
     /// It is for the subscriptions that are older than this event.
     horizon: i64,
     at: Micros,
+}
+
+/// Delivers out of turn the broadcasts, of events before `event`, that have yet to reach an instance. It is done before
+/// anything else happens to it, so that no later event, timeout or end of a subscription overtakes them.
+pub(super) fn hasten(db: &Connection, seq: Seq, event: i64, now: Micros) -> Result<()> {
+    let sql = "SELECT b.event, b.at FROM ps_subscriptions s CROSS JOIN ps_broadcasts b ON b.topic = s.topic
+               WHERE s.instance = ?1 AND b.event < ?2 AND s.since < b.horizon AND b.reached < ?1";
+    let mut owed: Vec<(i64, Micros)> = db.all(sql, [seq, event], tuple)?;
+    owed.sort_unstable();
+    owed.into_iter().try_for_each(|(event, at)| deliver(db, seq, event, false, (at, now)).map(drop))
 }
 
 /// Gives the letter's position, unless the instance has had this event.

@@ -122,6 +122,7 @@ pub(super) fn drop_state(db: &Connection, seq: Seq) -> Result<()> {
 
 /// Gives a host an instance that is queued or at its timer.
 pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Result<Claimed> {
+    super::mail::hasten(db, seq, i64::MAX, now)?;
     remove(db, seq)?;
     db.run(
         "UPDATE ps_instances SET status = ?2, started_at = coalesce(started_at, ?3) WHERE seq = ?1",

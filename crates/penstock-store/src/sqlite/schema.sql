@@ -176,7 +176,7 @@ CREATE TABLE ps_broadcasts (
     at      INTEGER NOT NULL,
     reached INTEGER NOT NULL  -- the last instance that it has been delivered to
 ) STRICT;
-CREATE INDEX ps_broadcasts_by_topic ON ps_broadcasts (topic);
+CREATE INDEX ps_broadcasts_by_topic ON ps_broadcasts (topic, event);
 
 -- Deliveries. One that is consumed stays for as long as its event, so that it is not made again.
 CREATE TABLE ps_letters (

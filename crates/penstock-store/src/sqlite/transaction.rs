@@ -12,7 +12,7 @@ use rusqlite::{Connection, ErrorCode, Statement, TransactionBehavior};
 use serde_json::Value;
 use tokio::sync::{OwnedMutexGuard, oneshot};
 
-use super::sql::Sql;
+use super::sql::{Sql, only};
 use super::{Shared, commit};
 use crate::{Group, Receipt, SqlError, StoreError, Transaction};
 
@@ -108,7 +108,10 @@ fn serve(db: rusqlite::Transaction<'_>, shared: &Shared, limit: Duration, jobs: 
 fn atomically(db: &Connection, statement: impl FnOnce() -> Result<String, SqlError>) -> Result<String, SqlError> {
     let step = |sql| db.run(sql, []).map_err(|error| SqlError::RolledBack(error.to_string()));
     step("SAVEPOINT statement")?;
-    let result = match statement() {
+    let schema = || db.one("PRAGMA schema_version", [], only::<i64>);
+    let before = schema()?;
+    let checked = |output| if schema()? != before && refers_to_engine(db)? { Err(forbidden()) } else { Ok(output) };
+    let result = match statement().and_then(checked) {
         // As after `ON CONFLICT ROLLBACK`, or a full disk.
         Err(SqlError::Statement(cause)) if db.is_autocommit() => return Err(SqlError::RolledBack(cause)),
         Err(SqlError::Statement(cause)) => step("ROLLBACK TO statement").map(|_| Err(SqlError::Statement(cause)))?,
@@ -116,6 +119,17 @@ fn atomically(db: &Connection, statement: impl FnOnce() -> Result<String, SqlErr
     };
     step("RELEASE statement")?;
     result
+}
+
+/// The guard is not told of foreign keys, and one that names a table of ours could keep us from deleting.
+fn refers_to_engine(db: &Connection) -> rusqlite::Result<bool> {
+    let sql = r#"SELECT EXISTS (SELECT 1 FROM sqlite_schema s, pragma_foreign_key_list(s.name) k
+                 WHERE s.type = 'table' AND lower(k."table") GLOB 'ps_*')"#;
+    db.one(sql, [], only)
+}
+
+fn forbidden() -> SqlError {
+    SqlError::Statement(FORBIDDEN.to_owned())
 }
 
 struct Guarding<'a>(&'a Watch);
@@ -166,7 +180,7 @@ const FORBIDDEN: &str = "this is not allowed: a flow's SQL cannot touch the engi
 fn execute(db: &Connection, query: &str, params: &[Value]) -> Result<String, SqlError> {
     // It numbers our hosts and letters too. The guard must let SQLite itself reach it, for DROP TABLE.
     if query.to_ascii_lowercase().contains("sqlite_sequence") {
-        return Err(SqlError::Statement(FORBIDDEN.to_owned()));
+        return Err(forbidden());
     }
     let (mut statement, before) = (db.prepare(query)?, db.total_changes());
     bind(&mut statement, params)?;
@@ -212,6 +226,9 @@ fn column(param: &Value) -> Result<Column, SqlError> {
 /// As JSON objects with commas between them, and with their keys in the order of the columns.
 fn read(statement: &mut Statement<'_>) -> Result<String, SqlError> {
     let names: Vec<Value> = statement.column_names().map(Value::from).collect();
+    if let Some((_, twice)) = names.iter().enumerate().find(|(at, name)| names[..*at].contains(name)) {
+        return Err(SqlError::Statement(format!("two columns are named {twice}; rename one with AS")));
+    }
     let (mut rows, mut json) = (statement.raw_query(), String::new());
     while let Some(row) = rows.next()? {
         json.push_str(if json.is_empty() { "{" } else { ",{" });

@@ -151,6 +151,39 @@ async fn a_broadcast_goes_in_pieces_in_order_and_only_to_those_who_listened(stor
     assert_eq!(inbox(store, latecomer).await, [""; 0]);
 }
 
+async fn nothing_overtakes_a_broadcast_that_is_under_way(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let starts: Vec<_> = (0..400).map(|_| Start { claimed: true, ..start() }).collect();
+    let ids: Vec<_> = starts.iter().map(|start| start.id).collect();
+    let checkpoints = ids.iter().map(|id| listening(*id, 0, "a", Next::Hold(Waiting))).collect();
+    host.commit(Group { starts, checkpoints, ..host.group() }).await;
+    let [published, sent, loaded, deaf, ..] = ids[390..] else { unreachable!() };
+    host.save(listening(published, 1, "ab", Next::Release)).await;
+    host.save(checkpoint(loaded, 1, Next::Release)).await;
+
+    post(&host, "a", "1", None).await;
+    post(&host, "b", "2", None).await;
+    post(&host, "b", "3", Some(sent)).await;
+    host.save(listening(deaf, 1, "", Next::Release)).await;
+
+    assert!(host.adopt(loaded).await.unwrap().has_mail);
+    for (id, expected) in [(published, &["1", "2"][..]), (sent, &["1", "3"]), (deaf, &["1"]), (ids[399], &[])] {
+        assert_eq!(inbox(store, id).await, expected);
+    }
+}
+
+async fn another_event_with_a_known_id_is_dropped_wherever_it_goes(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let (first, second) = (host.hold().await, host.hold().await);
+    host.save(listening(second, 0, "a", Next::Release)).await;
+    post(&host, "a", "1", Some(first)).await;
+    let other = Event { kind: "a".into(), json: "other".into(), ..event("s", "1") };
+    let posts = [Some(second), None].map(|to| Post { event: other.clone(), to }).into();
+    let posted = host.commit(Group { posts, router: Some(Arc::new(ByType)), ..host.group() }).await.posts;
+    assert_eq!(posted, [Posted::Sent { is_duplicate: true, position: 0 }, Posted::Published { is_duplicate: true }]);
+    assert_eq!(inbox(store, second).await, [""; 0]);
+}
+
 async fn a_holder_is_told_that_another_host_wants_its_instance(store: &impl Store) {
     let (holder, other) = (Host::join(store, "a").await, Host::join(store, "b").await);
     let (held, free) = (holder.hold().await, holder.sleeper(LATER).await);
@@ -167,5 +200,7 @@ contract!(
     a_refused_checkpoint_consumes_nothing,
     an_event_is_sent_to_each_instance_once_and_not_to_one_that_is_over,
     a_broadcast_goes_in_pieces_in_order_and_only_to_those_who_listened,
+    nothing_overtakes_a_broadcast_that_is_under_way,
+    another_event_with_a_known_id_is_dropped_wherever_it_goes,
     a_holder_is_told_that_another_host_wants_its_instance,
 );

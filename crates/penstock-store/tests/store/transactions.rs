@@ -52,6 +52,7 @@ async fn sql_can_neither_end_the_transaction_nor_touch_the_engine(store: &impl S
         "alter table ps_queue add column more integer",
         "create index mine on ps_instances (key)",
         "create table ps_mine (n integer)",
+        "create table audit (k text references ps_instances (key))",
     ] {
         let refused = transaction.execute(query.into(), vec![]).await;
         assert!(matches!(refused, Err(SqlError::Statement(_))), "{query}: {refused:?}");

@@ -100,18 +100,21 @@ async fn a_long_backlog_is_handled_in_order_by_a_listener_that_waits_between_eve
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_event_that_came_in_time_beats_a_timeout_that_passed_in_downtime() {
+async fn events_that_came_in_time_beat_a_timeout_that_passed_in_downtime() {
     let world = World::new();
     let idle = world.open(&["queue.workers=0"]).await;
     let engine = world.open(&[]).await;
-    let id =
-        begin(&engine, &flow("own", "- it: { listen: { to: { any: [] } }, timeout: { after: PT10S } }"), json!({}))
-            .await
-            .id();
+    let id = begin(
+        &engine,
+        &flow("own", "- it: { listen: { to: { any: [], until: length == 600 } }, timeout: { after: PT10S } }"),
+        json!({}),
+    )
+    .await
+    .id();
     engine.shutdown().await;
-    idle.publish(Event::new("a", 7)).await.unwrap();
+    futures_util::future::try_join_all((0..600).map(|_| idle.publish(Event::new("a", 7)))).await.unwrap();
     world.until(60_000).await;
-    assert_eq!(output(world.open(&[]).await.handle(id)).await, json!([7]));
+    assert_eq!(output(world.open(&[]).await.handle(id)).await, json!(vec![7; 600]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -135,9 +138,12 @@ async fn an_event_that_is_not_valid_is_refused() {
     let engine = world.open(&[]).await;
     for (event, cause) in [
         (Event::new("", ()), "`type`"),
+        (paid(1, 1).with("time", "yesterday"), "`time`"),
         (paid(1, 1).with("id", 7), "`id`"),
         (Event::new("a", "x".repeat(5 << 20)), "4 MiB"),
     ] {
         assert!(engine.publish(event).await.unwrap_err().to_string().contains(cause), "{cause}");
     }
+    let huge = flow("own", "- it: { emit: { event: { with: { type: a, data: '${ \"x\" * 5000000 }' } } } }");
+    assert!(begin(&engine, &huge, json!({})).await.output::<()>().await.unwrap_err().to_string().contains("4 MiB"));
 }

@@ -154,3 +154,13 @@ async fn a_block_is_not_repeated_after_a_crash_even_under_manual_and_is_after_a_
     output(engine.handle(id)).await;
     assert_eq!(rows(&world), "12");
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_a_block_exported_is_rolled_back_with_its_rows() {
+    let (_world, engine) = ledger(&[]).await;
+    for (last, context) in [(sql("select 1 a, 2 a"), json!({})), (sql("select 1"), json!("booked"))] {
+        let block = format!("{{ {BLOCK}, do: [ a: {{ set: {{}}, export: {{ as: '\"booked\"' }} }}, b: {last} ] }}");
+        let tasks = format!("- guard: {{ try: [ it: {block} ], catch: {{}}, output: {{ as: $context }} }}");
+        assert_eq!(output(begin(&engine, &flow("own", &tasks), json!({})).await).await, context);
+    }
+}

@@ -33,6 +33,7 @@ impl Driver<'_> {
         };
         self.has_mail =
             letters.len() == MAIL_PAGE || letters.iter().map(|it| it.json.len()).sum::<usize>() > FULL_PAGE_BYTES;
+        self.machine.expect_mail(letters.last().filter(|_| self.has_mail).map(|last| Timestamp::from_micros(last.at)));
         for penstock_store::Letter { position, json, raw, at, is_direct } in letters {
             // One that cannot be read matches nothing, and stays in the store.
             let event = Value::from_json(json.as_bytes()).unwrap_or_default();
