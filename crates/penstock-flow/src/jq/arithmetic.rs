@@ -28,7 +28,7 @@ impl Add for Value {
                 meter::fit(a.size().saturating_add(b.size()));
                 meter::charge(b.len());
                 // What it copies is a small part of the array.
-                meter::charge(a.len() / 128);
+                meter::charge(a.len().div_ceil(128));
                 let mut joined = a.reopened();
                 b.iter().for_each(|item| joined.push(item.clone()));
                 Ok(admit(joined))
