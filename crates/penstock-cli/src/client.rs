@@ -39,6 +39,8 @@ pub enum Client {
 #[derive(Debug)]
 pub enum Refusal {
     Problem(Problem),
+    /// The server could not be reached, so it was not carried out.
+    NotSent(String),
     /// It may or may not have been carried out.
     NoReply(String),
 }
@@ -47,7 +49,7 @@ impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Problem(problem) => problem.into(),
-            Refusal::NoReply(cause) => Self::failed(cause),
+            Refusal::NotSent(cause) | Refusal::NoReply(cause) => Self::failed(cause),
         }
     }
 }
@@ -144,7 +146,11 @@ impl Client {
     pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Vec<u8>) -> Reply<(StatusCode, T)> {
         let (status, bytes) = self.exchange(method, path, body).await.map_err(|error| {
             let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
-            Refusal::NoReply(format!("no reply from {}: {}", self.name(), causes.last().unwrap_or(&*error)))
+            let (name, cause) = (self.name(), causes.last().unwrap_or(&*error));
+            if error.downcast_ref().is_some_and(reqwest::Error::is_connect) {
+                return Refusal::NotSent(format!("cannot reach {name}: {cause}"));
+            }
+            Refusal::NoReply(format!("no reply from {name}: {cause}"))
         })?;
         let strange = |_| Refusal::NoReply(format!("{} answered {status}, and not as Penstock does", self.name()));
         if !status.is_success() {

@@ -167,6 +167,7 @@ impl Bulk<'_> {
                 (None, _) => Refusal::NoReply("interrupted".to_owned()),
             };
             let state = match &refusal {
+                Refusal::NotSent(_) => rest,
                 Refusal::Problem(problem) if problem.more.started.is_empty() => rest,
                 Refusal::Problem(problem) => {
                     let lines = lines.iter().copied().zip(&problem.more.started);

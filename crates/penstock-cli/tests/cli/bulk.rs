@@ -46,3 +46,15 @@ async fn outputs_come_in_the_order_of_the_lines_however_the_file_was_saved() {
         assert!(matches!(lines[..], ["1", error, "3"] if error.starts_with(r#"{"error":"#)), "{lines:?}");
     }
 }
+
+#[tokio::test]
+async fn a_server_that_is_gone_has_started_nothing() {
+    let sandbox = deployed();
+    sandbox.write("inputs.jsonl", "2\n");
+    // Bound and not listening, so that no other test can take the port.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = socket.local_addr().unwrap();
+    let ran = sandbox.run(&format!("start test/half --inputs inputs.jsonl --server {url}"));
+    ran.fails(1, &["cannot reach", "line 1 and those after it were not started"]);
+}

@@ -67,14 +67,15 @@ impl Visit<'_> {
         let (deadline, mut gap) = (Instant::now() + rules.locked_timeout, FIRST_GAP);
         let is_here = || host.core.lock().loaded.contains_key(id);
         while !is_here() {
+            let left = deadline.saturating_duration_since(Instant::now());
+            // Read before it is asked, because it may then let go at any moment.
+            let gives_up = rules.locked_action == LockedAction::None || left.is_zero();
+            let holder = if gives_up { host.store.instance(*id).await?.and_then(|record| record.host) } else { None };
             // The group that carries this also adopts the instance, if it is free.
             let asked = host.ask(|core, reply| core.outbox.command(*id, Command::HandOver, reply)).await?;
             if asked != Commanded::Ordered || is_here() {
                 break;
-            }
-            let left = deadline.saturating_duration_since(Instant::now());
-            if rules.locked_action == LockedAction::None || left.is_zero() {
-                let Some(holder) = host.store.instance(*id).await?.and_then(|record| record.host) else { continue };
+            } else if let Some(holder) = holder {
                 return Err(Error::Locked(holder));
             }
             let jitter = 0.5 + f64::from(Uuid::now_v7().as_bytes()[15]) / 510.0;
