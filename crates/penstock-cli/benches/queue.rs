@@ -88,21 +88,8 @@ async fn claims(path: &Path) -> Result<String> {
         let began = Instant::now();
         let claimed = store.commit(Arc::new(group)).await?.claims.concat().pop().ok_or("nothing was claimed")?;
         samples.push(began.elapsed());
-        let (id, revision, next) = (claimed.id, claimed.revision, Next::Complete { output: "null".to_owned() });
-        let (state, history, events, topics, mail_seen, consumed, declined, priority) = Default::default();
-        checkpoints = vec![Checkpoint {
-            id,
-            revision,
-            state,
-            history,
-            events,
-            topics,
-            mail_seen,
-            consumed,
-            declined,
-            priority,
-            next,
-        }];
+        let next = Next::Complete { output: "null".to_owned() };
+        checkpoints = vec![Checkpoint::new(claimed.id, claimed.revision, next)];
     }
     Ok(percentiles(samples))
 }

@@ -40,11 +40,15 @@ impl Failure {
         Self { message: format!("{context}: {}", self.message), ..self }
     }
 
+    pub fn to_json(&self) -> Value {
+        json!({ "error": self.error.clone().unwrap_or_else(|| json!({ "detail": self.message })) })
+    }
+
     pub fn report(self, is_json: bool) -> ExitCode {
         if !self.message.is_empty() {
             note(format_args!("error: {}", plain(&self.message)));
             if is_json {
-                _ = say(json!({ "error": self.error.unwrap_or_else(|| json!({ "detail": self.message })) }));
+                _ = say(self.to_json());
             }
         }
         ExitCode::from(self.code)

@@ -174,10 +174,7 @@ fn shown(mut record: EventRecord) -> Event {
 #[utoipa::path(get, path = "/v1/events", operation_id = "list_events", tag = "events", params(Listing),
     responses((status = 200, description = "A page of events.", body = Events), Problem))]
 pub(crate) async fn list(State(app): State<App>, Query(listing): Query<Listing>) -> Result<Json<Events>> {
-    let limit = parameter("limit", listing.limit)?.unwrap_or(100);
-    if !(1..=MAX_BATCH).contains(&limit) {
-        return Err(Problem::bad_request(format!("`limit` must be from 1 to {MAX_BATCH}")));
-    }
+    let limit = internal::page_limit(parameter("limit", listing.limit)?)?;
     let filter = EventFilter {
         kind: parameter("type", listing.kind)?,
         source: parameter("source", listing.source)?,
@@ -186,9 +183,7 @@ pub(crate) async fn list(State(app): State<App>, Query(listing): Query<Listing>)
         limit: limit + 1,
         deliveries: MAX_MATCHED + 1,
     };
-    let mut records = internal::store(&app.engine).events(filter).await.map_err(Error::from)?;
-    let has_more = records.len() > limit;
-    records.truncate(limit);
-    let next_cursor = records.last().filter(|_| has_more).map(|last| last.position.to_string());
-    Ok(Json(Events { events: records.into_iter().map(shown).collect(), next_cursor }))
+    let records = internal::store(&app.engine).events(filter).await.map_err(Error::from)?;
+    let page = internal::page(records, limit, |it| it.position, shown);
+    Ok(Json(Events { events: page.items, next_cursor: page.next_cursor }))
 }

@@ -109,6 +109,14 @@ pub struct Checkpoint {
     pub next: Next,
 }
 
+impl Checkpoint {
+    /// One that saves nothing.
+    pub fn new(id: Uuid, revision: u64, next: Next) -> Self {
+        let (state, history, events, topics, mail_seen, consumed, declined, priority) = Default::default();
+        Self { id, revision, state, history, events, topics, mail_seen, consumed, declined, priority, next }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct State {
     pub snapshot: Vec<u8>,

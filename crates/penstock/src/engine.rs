@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_flow::Value;
 use penstock_flow::machine::Entry;
 use penstock_store::{Command, Listing, Priority, Stop};
 use serde::Serialize;
@@ -15,7 +14,8 @@ use crate::event::Event;
 use crate::flows::{Chosen, Deployment, compile};
 use crate::host::{Duty, Host, Target};
 use crate::instance::{HistoryEntry, Instance, InstanceId, Page, history_entry};
-use crate::query::{Query, position};
+use crate::json::to_value;
+use crate::query::{Query, page, position};
 use crate::start::{Handle, Start};
 
 /// How many checkpoints' worth of history one page holds.
@@ -79,8 +79,7 @@ impl Engine {
     /// Prepares a start of `namespace/name@version`, or of `namespace/name` at its highest version.
     /// Awaiting it makes the start.
     pub fn start(&self, flow: &str, input: impl Serialize) -> Start {
-        let input = serde_json::to_vec(&input).and_then(|json| Value::from_json(&json));
-        Start::new(self.host().clone(), Target::Named(flow.to_owned()), input)
+        Start::new(self.host().clone(), Target::Named(flow.to_owned()), to_value(&input))
     }
 
     /// Stores an event, and gives it to every `listen` that it matches. False if it is a duplicate.
@@ -116,11 +115,7 @@ impl Engine {
         let mut filter = query.filter()?;
         let limit = filter.limit;
         filter.limit += 1;
-        let mut records = self.host().store.instances(filter).await?;
-        let has_more = records.len() > limit;
-        records.truncate(limit);
-        let next_cursor = records.last().filter(|_| has_more).map(|last| last.position.to_string());
-        Ok(Page { items: records.into_iter().map(Instance::from).collect(), next_cursor })
+        Ok(page(self.host().store.instances(filter).await?, limit, |it| it.position, Instance::from))
     }
 
     /// The tasks of an instance in the order that they ended, from the beginning or from a page's cursor.

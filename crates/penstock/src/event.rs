@@ -21,10 +21,6 @@ pub struct Event {
     raw: Option<Vec<u8>>,
 }
 
-fn value(data: &impl Serialize) -> Result<Value, String> {
-    serde_json::to_vec(data).and_then(|json| Value::from_json(&json)).map_err(|error| error.to_string())
-}
-
 impl Event {
     /// An event of this type, with a new `id`, the `source` `/penstock` and the present `time`.
     pub fn new(kind: &str, data: impl Serialize) -> Self {
@@ -39,7 +35,7 @@ impl Event {
     pub fn with(mut self, attribute: &str, content: impl Serialize) -> Self {
         self.envelope = self.envelope.and_then(|envelope| {
             let mut attributes = envelope.as_object().cloned().unwrap_or_default();
-            attributes.insert(attribute.into(), value(&content)?);
+            attributes.insert(attribute.into(), crate::json::to_value(&content).map_err(|error| error.to_string())?);
             Ok(attributes.into())
         });
         self

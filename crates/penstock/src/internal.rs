@@ -11,6 +11,7 @@ pub use crate::clock::Clock;
 pub use crate::flows::Listed;
 use crate::host::Target;
 pub use crate::host::{Counts, Duty};
+pub use crate::query::{page, page_limit};
 pub use crate::settings::Settings;
 pub use crate::tls::client as http_client;
 use crate::{Builder, Engine, Error, Event, Handle, Instance, InstanceId, Start};

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use penstock_flow::Value;
 use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -43,4 +44,9 @@ pub(crate) fn parse<T: DeserializeOwned>(json: &str) -> Result<T, String> {
         let message = error.to_string();
         message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message).to_owned()
     })
+}
+
+/// Through JSON text, so that the limits on values apply.
+pub(crate) fn to_value(data: &impl Serialize) -> serde_json::Result<Value> {
+    Value::from_json(&serde_json::to_vec(data)?)
 }

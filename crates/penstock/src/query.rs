@@ -3,6 +3,7 @@
 use penstock_store::{Filter, Priority, Status};
 
 use crate::error::Error;
+use crate::instance::Page;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
@@ -31,13 +32,23 @@ pub(crate) fn position(cursor: &str) -> Result<i64, Error> {
     cursor.parse().map_err(|_| Error::InvalidRequest(format!("`{cursor}` is not a cursor that a page gave")))
 }
 
+pub fn page_limit(asked: Option<usize>) -> Result<usize, Error> {
+    let limit = Some(asked.unwrap_or(DEFAULT_LIMIT)).filter(|limit| (1..=MAX_LIMIT).contains(limit));
+    limit.ok_or_else(|| Error::InvalidRequest(format!("`limit` must be from 1 to {MAX_LIMIT}")))
+}
+
+/// `records` were read with a limit of one more, which tells whether there is a next page.
+pub fn page<R, T>(mut records: Vec<R>, limit: usize, position: fn(&R) -> i64, show: fn(R) -> T) -> Page<T> {
+    let has_more = records.len() > limit;
+    records.truncate(limit);
+    let next_cursor = records.last().filter(|_| has_more).map(|last| position(last).to_string());
+    Page { items: records.into_iter().map(show).collect(), next_cursor }
+}
+
 impl Query {
     pub(crate) fn filter(self) -> Result<Filter, Error> {
         let Self { mut flow, mut version, key, status, priority, limit, cursor } = self;
-        let limit = limit.unwrap_or(DEFAULT_LIMIT);
-        if !(1..=MAX_LIMIT).contains(&limit) {
-            return Err(Error::InvalidRequest(format!("`limit` must be from 1 to {MAX_LIMIT}")));
-        }
+        let limit = page_limit(limit)?;
         if let Some((name, given)) = flow.as_ref().and_then(|flow| flow.split_once('@')) {
             if version.as_ref().is_some_and(|version| version != given) {
                 return Err(Error::InvalidRequest("`flow` and `version` name different versions".to_owned()));

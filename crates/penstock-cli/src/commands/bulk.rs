@@ -216,7 +216,7 @@ impl Bulk<'_> {
         let output = outcome::output(instance).map(str::to_owned).unwrap_or_else(|failure| {
             self.failed += 1;
             self.bar.suspend(|| note(plain(&format!("error: line {line}: {}", failure.message))));
-            json!({ "error": failure.error.unwrap_or_else(|| json!({ "detail": failure.message })) }).to_string()
+            failure.to_json().to_string()
         });
         if self.wants_output { self.bar.suspend(|| say(output)) } else { Ok(()) }
     }

@@ -44,7 +44,7 @@ pub async fn send(config: &Config, send: args::Send, is_json: bool) -> Result<()
     };
     let path = format!("{}/events", send.to.as_deref().map_or(Ok("/v1".to_owned()), instance_path)?);
     if send.wait {
-        return super::with_signals(config, Use::Start, async |client| {
+        return super::with_signals(config, Use::Start, super::note_instance_stays, async |client| {
             let waiting = format!("{path}?wait={FOREVER}");
             let (_, instance) = tokio::select! {
                 reply = client.send(Method::POST, &waiting, &event) => reply?,

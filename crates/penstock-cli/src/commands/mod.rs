@@ -60,18 +60,27 @@ async fn with(config: &Config, purpose: Use, work: impl AsyncFnOnce(&Client) -> 
 }
 
 /// For a command that may be running an instance, which a signal must then leave in good order.
-async fn with_signals(config: &Config, purpose: Use, work: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
+async fn with_signals(
+    config: &Config,
+    purpose: Use,
+    on_signal: impl FnOnce(&Client),
+    work: impl AsyncFnOnce(&Client) -> Result<()>,
+) -> Result<()> {
     let mut signals = Signals::catch()?;
     let client = Client::open(config, purpose).await?;
     let done = tokio::select! {
         done = work(&client) => done,
         code = signals.next() => {
-            note("\nInterrupted. An instance that is stored stays, and goes on wherever a host has workers.");
+            on_signal(&client);
             Err(Failure::reported(code))
         }
     };
     close(&client, &mut signals).await;
     done
+}
+
+fn note_instance_stays(_: &Client) {
+    note("\nInterrupted. An instance that is stored stays, and goes on wherever a host has workers.");
 }
 
 /// Waits for the actions in flight, unless another signal comes.

@@ -10,9 +10,8 @@ use super::progress::Progress;
 use crate::args::{Filter, Run};
 use crate::client::{Client, Use, list_path};
 use crate::config::Config;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::files;
-use crate::signals::Signals;
 use crate::terminal::{is_watched, note, plain, say};
 
 /// Begins the key of a run that was given none, so that it too can be continued.
@@ -32,17 +31,9 @@ pub async fn run(config: &Config, run: Run) -> Result<()> {
         wait: run.quick.then(|| FOREVER.to_owned()),
         ..wire::Start::default()
     };
-    let mut signals = Signals::catch()?;
-    let client = Client::open(config, if run.quick { Use::RunQuick } else { Use::Run }).await?;
-    let done = tokio::select! {
-        done = follow(&client, &run, &checked, &request) => done,
-        code = signals.next() => {
-            note_interruption(&client, &run, request.key.as_deref());
-            Err(Failure::reported(code))
-        }
-    };
-    super::close(&client, &mut signals).await;
-    done
+    let purpose = if run.quick { Use::RunQuick } else { Use::Run };
+    let on_signal = |client: &Client| note_interruption(client, &run, request.key.as_deref());
+    super::with_signals(config, purpose, on_signal, async |client| follow(client, &run, &checked, &request).await).await
 }
 
 async fn follow(client: &Client, run: &Run, checked: &Checked, request: &wire::Start) -> Result<()> {

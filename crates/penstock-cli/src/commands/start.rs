@@ -37,7 +37,7 @@ pub async fn start(config: &Config, start: Start, is_json: bool) -> Result<()> {
             .await
         }
         None => {
-            super::with_signals(config, purpose, async |client| {
+            super::with_signals(config, purpose, super::note_instance_stays, async |client| {
                 start_one(client, &request, wants_output, is_json).await
             })
             .await

@@ -57,20 +57,7 @@ fn checkpoint(id: Uuid, wake_at: Option<Micros>, next: Next) -> Checkpoint {
     let event = event(id, Uuid::nil());
     let state = Some(State { wake_at, ..State::default() });
     let (topics, history) = (Some(vec![(*id.as_bytes(), true)]), Some(vec![0]));
-    let (mail_seen, consumed, declined, priority) = Default::default();
-    Checkpoint {
-        id,
-        revision: 0,
-        state,
-        history,
-        events: vec![event],
-        topics,
-        mail_seen,
-        consumed,
-        declined,
-        priority,
-        next,
-    }
+    Checkpoint { state, history, events: vec![event], topics, ..Checkpoint::new(id, 0, next) }
 }
 
 /// Adds `count` instances to each line of each level, to the timers, to the host and to those that have ended.

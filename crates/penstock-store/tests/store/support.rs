@@ -50,19 +50,7 @@ pub fn keyed(key: &str) -> Start {
 }
 
 pub fn checkpoint(id: Uuid, revision: u64, next: Next) -> Checkpoint {
-    Checkpoint {
-        id,
-        revision,
-        state: None,
-        history: None,
-        events: vec![],
-        topics: None,
-        mail_seen: None,
-        consumed: vec![],
-        declined: vec![],
-        priority: None,
-        next,
-    }
+    Checkpoint::new(id, revision, next)
 }
 
 pub fn state(snapshot: &str, wake_at: Option<Micros>) -> Option<State> {

@@ -53,7 +53,7 @@ where
                 Ok(fault) => *fault,
                 Err(error) => Standard::Runtime.fault(super::with_causes(&*error)),
             })?;
-            let output = serde_json::to_vec(&output).and_then(|json| Value::from_json(&json));
+            let output = crate::json::to_value(&output);
             output.map_err(|error| {
                 Standard::Runtime.fault(format!("the result of `{name}` cannot be serialised: {error}"))
             })

@@ -156,7 +156,9 @@ impl Committer {
             Ok(receipt) => receipt,
             Err(error) => {
                 host.update(|core| self.fail(core, group, replies, &error));
-                if let (StoreError::LeaseLost, Some(lease)) = (&error, self.lose_lease(&error)) {
+                if matches!(error, StoreError::LeaseLost)
+                    && let Some(lease) = self.lose_lease()
+                {
                     _ = host.store.leave(lease.host).await;
                 }
                 return Err(error);
@@ -190,8 +192,7 @@ impl Committer {
         Ok(())
     }
 
-    fn lose_lease(&mut self, error: &StoreError) -> Option<Lease> {
-        let StoreError::LeaseLost = error else { return None };
+    fn lose_lease(&mut self) -> Option<Lease> {
         self.next_timer = None;
         self.host.update(|core| {
             let lease = core.lease;
