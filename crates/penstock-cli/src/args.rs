@@ -21,8 +21,8 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options for every command")]
 pub struct Common {
-    /// The SQLite file [default: ./penstock.db]
-    #[arg(long, global = true, value_name = "PATH")]
+    /// A SQLite file, or a postgres:// URL [default: ./penstock.db]
+    #[arg(long, global = true, value_name = "PATH|URL")]
     pub store: Option<String>,
     /// Speak to this server, and not to a store
     #[arg(long, global = true, value_name = "URL")]
@@ -95,6 +95,8 @@ pub enum Command {
     },
     /// Show what waits and what runs at each level
     Queue,
+    /// List the hosts that hold a lease, and what each holds
+    Hosts,
     /// Show every setting, and where its value came from
     Config,
     /// Manage the tokens of the HTTP API

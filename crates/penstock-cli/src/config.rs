@@ -112,7 +112,7 @@ impl Gathering {
                     return refuse("it is not supported");
                 }
                 (_, Some(near)) => return refuse(&format!("there is no such setting; did you mean {PREFIX}{near}?")),
-                _ if ["QUEUE_", "PERSISTENCE_", "HTTP_"].iter().any(|it| rest.starts_with(it)) => {
+                _ if ["QUEUE_", "PERSISTENCE_", "POSTGRES_", "HTTP_"].iter().any(|it| rest.starts_with(it)) => {
                     return refuse("there is no such setting; `penstock config` lists them");
                 }
                 // The environment is shared with scripts, which have variables of their own.
@@ -238,11 +238,13 @@ impl Config {
 
     /// Each setting's name, value and origin.
     pub fn listing(&self) -> Vec<[String; 3]> {
-        let shown = |name| self.get(name).map(|value| if name == "token" { "(hidden)" } else { value });
+        let shown = |name| {
+            self.get(name).map(|value| if name == "token" { "(hidden)".to_owned() } else { internal::redacted(value) })
+        };
         let own = OWN.iter().map(|own| (own.0, shown(own.0).unwrap_or_default()));
-        let all = own.chain(self.engine.listing.iter().map(|(name, value)| (*name, value.as_str())));
+        let all = own.chain(self.engine.listing.iter().cloned());
         let origin = |name: &str| self.given.get(name).map_or("default", |given| &given.origin);
-        all.map(|(name, value)| [name, value, origin(name)].map(str::to_owned)).collect()
+        all.map(|(name, value)| [name, &value, origin(name)].map(str::to_owned)).collect()
     }
 
     pub fn store(&self) -> &Path {

@@ -6,6 +6,7 @@
 mod error;
 mod group;
 mod mail;
+mod options;
 mod records;
 mod sqlite;
 mod transaction;
@@ -14,6 +15,7 @@ use async_trait::async_trait;
 pub use error::StoreError;
 pub use group::*;
 pub use mail::*;
+pub use options::{PostgresOptions, redacted};
 pub use records::*;
 pub use sqlite::SqliteStore;
 pub use transaction::{SqlError, Transaction};

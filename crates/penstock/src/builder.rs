@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use penstock_flow::Need;
-use penstock_store::SqliteStore;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -15,6 +13,7 @@ use crate::engine::Engine;
 use crate::error::{BoxError, Error};
 use crate::host::{Duty, Host};
 use crate::settings::Settings;
+use crate::store::Location;
 
 /// The names that `call` gives a meaning of its own, now or in the DSL.
 const BUILT_IN: [&str; 8] = ["http", "openapi", "grpc", "asyncapi", "a2a", "mcp", "sql", "persist"];
@@ -22,7 +21,7 @@ const BUILT_IN: [&str; 8] = ["http", "openapi", "grpc", "asyncapi", "a2a", "mcp"
 /// Sets up an [`Engine`].
 #[must_use]
 pub struct Builder {
-    store: PathBuf,
+    pub(crate) store: Location,
     functions: HashMap<String, Function>,
     permissions: BTreeSet<Need>,
     settings: BTreeMap<String, String>,
@@ -33,7 +32,14 @@ pub struct Builder {
 impl Builder {
     pub(crate) fn new(store: PathBuf) -> Self {
         let (functions, permissions, settings) = Default::default();
-        Self { store, functions, permissions, settings, duty: Duty::Serve, clock: Clock::System }
+        Self {
+            store: Location::Named(store),
+            functions,
+            permissions,
+            settings,
+            duty: Duty::Serve,
+            clock: Clock::System,
+        }
     }
 
     /// Lets flows use `call: NAME`. The function gets the task's `with`, and its result is the task's output.
@@ -82,12 +88,8 @@ impl Builder {
         if let Some(name) = BUILT_IN.iter().find(|name| self.functions.contains_key(**name)) {
             return Err(Error::InvalidRequest(format!("`{name}` is a built-in call; give the function another name")));
         }
-        if let Some((scheme, _)) = self.store.to_str().and_then(|store| store.split_once("://")) {
-            let problem = format!("a `{scheme}://` store is not supported; give the path of a SQLite file");
-            return Err(Error::Setting { name: "store".to_owned(), problem });
-        }
         let actions = Actions::new(self.functions, self.permissions, settings.http_timeout);
-        let store = Arc::new(SqliteStore::open(&self.store).await?);
+        let store = self.store.open(&settings).await?;
         Ok(Engine::new(Host::open(store, settings, actions, self.duty, self.clock).await?))
     }
 }

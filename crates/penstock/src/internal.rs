@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use penstock_flow::Value;
 use penstock_store::{Definition, Listing, Overview, Store};
-pub use penstock_store::{Event as StoredEvent, EventFilter, EventRecord, Role, Token};
+pub use penstock_store::{Event as StoredEvent, EventFilter, EventRecord, Role, Token, redacted};
 
 pub use crate::clock::Clock;
 pub use crate::flows::Listed;
@@ -13,6 +13,7 @@ use crate::host::Target;
 pub use crate::host::{Counts, Duty};
 pub use crate::query::{page, page_limit};
 pub use crate::settings::Settings;
+use crate::store::Location;
 pub use crate::tls::client as http_client;
 use crate::{Builder, Engine, Error, Event, Handle, Instance, InstanceId, Start};
 
@@ -23,6 +24,12 @@ pub fn with_duty(mut builder: Builder, duty: Duty) -> Builder {
 
 pub fn with_clock(mut builder: Builder, clock: Clock) -> Builder {
     builder.clock = clock;
+    builder
+}
+
+/// A store that is already open, in place of the one that the builder names.
+pub fn with_store(mut builder: Builder, store: Arc<dyn Store>) -> Builder {
+    builder.store = Location::Open(store);
     builder
 }
 

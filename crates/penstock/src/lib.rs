@@ -44,6 +44,7 @@ mod query;
 mod scheduler;
 mod settings;
 mod start;
+mod store;
 mod tls;
 
 pub use actions::Context;

@@ -5,6 +5,7 @@ mod check;
 mod control;
 mod deploy;
 mod events;
+mod hosts;
 mod inspect;
 mod outcome;
 mod progress;
@@ -44,6 +45,7 @@ pub async fn dispatch(args: Args) -> Result<()> {
         Command::Priority(mut selection) => control(control::take_level(&mut selection)?, selection).await,
         Command::Purge { selection, older_than } => control(Verb::Purge { older_than }, selection).await,
         Command::Queue => with(config, Use::Look, async |client| inspect::queue(client, json).await).await,
+        Command::Hosts => with(config, Use::Look, async |client| hosts::hosts(client, json).await).await,
         Command::Config => inspect::config(config, json).await,
         Command::Token(command) => {
             let purpose = if matches!(command, args::Token::Create { .. }) { Use::Add } else { Use::Look };

@@ -6,14 +6,16 @@ mod shell;
 
 use std::collections::{BTreeSet, HashMap};
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use function::Context;
 pub(crate) use function::{Function, erase};
 use futures_util::FutureExt;
 use penstock_flow::action::Action;
-use penstock_flow::machine::Request;
+use penstock_flow::machine::{Machine, Request};
 use penstock_flow::{Fault, Flow, Need, Standard, Value};
+use uuid::Uuid;
 
 use crate::error::Error;
 use crate::instance::InstanceId;
@@ -31,6 +33,11 @@ pub(crate) struct Actions {
 impl Actions {
     pub fn new(functions: HashMap<String, Function>, permissions: BTreeSet<Need>, http_timeout: Duration) -> Self {
         Self { functions, permissions, http: http::Client::new(http_timeout) }
+    }
+
+    /// A new instance of a flow, as it runs on this host.
+    pub fn machine(&self, flow: Arc<Flow>, id: Uuid, input: Value) -> Machine {
+        Machine::new(flow, id, input)
     }
 
     pub fn function_names(&self) -> Vec<&str> {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use penstock_flow::machine::Machine;
 use penstock_flow::{Flow, Timestamp, Value};
 use penstock_store::{Filter, Line, Priority, Start, Started};
 use tokio::sync::oneshot;
@@ -145,7 +144,7 @@ impl Host {
         })?;
         let ending = seat.map(|mut seat| {
             let ending = seat.ending();
-            tokio::spawn(driver::begin(seat, Machine::new(chosen.flow.clone(), id, input.clone())));
+            tokio::spawn(driver::begin(seat, self.actions.machine(chosen.flow.clone(), id, input.clone())));
             ending
         });
         let new = New { chosen: chosen.clone(), priority, created_at: now, has_worker, ending };

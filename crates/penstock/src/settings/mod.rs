@@ -1,13 +1,14 @@
 //! A host's settings: their names, their defaults, and which values make sense.
 
 mod persistence;
+mod postgres;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::time::{format_duration, parse_duration};
-use penstock_store::Priority;
+use penstock_store::{PostgresOptions, Priority};
 
 pub(crate) use self::persistence::{LockedAction, Persistence, Policy};
 use crate::error::Error;
@@ -16,6 +17,7 @@ use crate::error::Error;
 pub struct Settings {
     pub(crate) queue: Queue,
     pub(crate) persistence: Persistence,
+    pub postgres: PostgresOptions,
     pub(crate) http_timeout: Duration,
     pub shutdown_grace: Duration,
     /// Every setting by name, as it now stands.
@@ -31,6 +33,9 @@ pub(crate) struct Queue {
     pub high_reserve: usize,
     pub preempt: Preempt,
     pub keep_priority: bool,
+    pub delegate_after: Duration,
+    /// Whether it takes other hosts' work oldest first, whatever its level.
+    pub takes_oldest: bool,
     pub max_quick: usize,
 }
 
@@ -45,7 +50,7 @@ pub(crate) struct Preempt {
 }
 
 /// Names that the design reserves for features that do not exist yet, and sections of such names.
-const MISSING: &[&str] = &["queue.delegate_after", "queue.delegated_order", "secrets_dir", "vars", "limits", "hooks"];
+const MISSING: &[&str] = &["secrets_dir", "vars", "limits", "hooks"];
 
 const MAX_COUNT: usize = 1_000_000;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -57,6 +62,7 @@ impl Settings {
         let settings = Self {
             queue: reader.queue()?,
             persistence: reader.persistence()?,
+            postgres: reader.postgres()?,
             http_timeout: reader.duration("http.timeout", "30s", 1)?,
             shutdown_grace: reader.duration("shutdown_grace", "30s", 0)?,
             listing: reader.listing,
@@ -127,6 +133,12 @@ impl Reader<'_> {
                 backlog: self.count("queue.preempt.backlog", if is_classic { 100 } else { 1 }, 1..=10_000)?,
             },
             keep_priority: self.flag("queue.keep_priority", by_profile("true", "false"))?,
+            delegate_after: self.duration("queue.delegate_after", by_profile("100ms", "1m"), 0)?,
+            takes_oldest: self.word(
+                "queue.delegated_order",
+                by_profile("priority", "oldest"),
+                &[("priority", false), ("oldest", true)],
+            )?,
             max_quick: self.count("queue.max_quick", 10_000, 0..=MAX_COUNT)?,
         })
     }

@@ -64,7 +64,8 @@ pub(super) async fn resume(mut seat: Seat, claimed: Claimed) {
         };
         let damaged = |error| Halt::Broken(format!("its input is damaged: {error}"));
         let input = Value::from_json(claimed.input.as_bytes()).map_err(damaged)?;
-        let mut driver = Driver::new(&mut seat, Machine::new(flow, claimed.id, input));
+        let machine = seat.host.actions.machine(flow, claimed.id, input);
+        let mut driver = Driver::new(&mut seat, machine);
         driver.restore(claimed).map_err(Halt::Broken)?;
         driver.run().await
     };
