@@ -149,6 +149,7 @@ fn wait(activity: Activity) -> Wait {
     let (kind, until) = match activity.awaited {
         Awaited::Action => ("action", None),
         Awaited::Event => ("event", None),
+        Awaited::Child(_) => ("child", None),
         Awaited::Timer(until) => ("timer", Some(until.into())),
         Awaited::Retry(until) => ("retry", Some(until.into())),
     };

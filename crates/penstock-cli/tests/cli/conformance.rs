@@ -121,7 +121,7 @@ async fn the_conformance_kit_passes_but_for_openapi() {
 }
 
 #[test]
-fn the_cases_pass_but_for_extensions() {
+fn the_cases_pass() {
     let Some(cases) = shared("cases") else { return };
     let files = files(&cases);
     for file in &files {
@@ -132,9 +132,7 @@ fn the_cases_pass_but_for_extensions() {
             lines.take_while(|line| line.starts_with(' ') || line.is_empty()).collect::<Vec<_>>().join("\n");
         let case = yaml(&text);
         let ran = run(&Sandbox::new(), &definition, case.get("input"));
-        if case["workflow"]["use"].get("extensions").is_some() {
-            ran.fails(2, &["extensions", "not supported"]);
-        } else if let Some(word) = case["invalid"].as_str() {
+        if let Some(word) = case["invalid"].as_str() {
             ran.fails(2, &[word]);
         } else if let Some(fault) = case["fault"].as_object() {
             let error = ran.fails(1, &[]).error();

@@ -3,13 +3,12 @@
 use super::expressions::is_expression;
 use super::fields::Fields;
 use super::{Functions, Loader, Node};
-use crate::action::{HttpOutput, ShellOutput};
-use crate::model::{ActionCall, Authentication, HttpCall, Kind, Need, ShellCall, Template, Uri, UriPart};
+use crate::action::HttpOutput;
+use crate::model::{ActionCall, Authentication, HttpCall, Kind, Need, Template, Uri, UriPart};
 use crate::suggest::did_you_mean;
 
 const CALLS: [&str; 3] = ["http", "sql", "persist"];
 const MISSING_CALLS: [&str; 5] = ["openapi", "asyncapi", "grpc", "a2a", "mcp"];
-const MISSING_PROCESSES: [&str; 3] = ["container", "script", "workflow"];
 const SCHEMES: [&str; 5] = ["basic", "bearer", "digest", "oauth2", "oidc"];
 const METHODS: [&str; 7] = ["get", "post", "put", "patch", "delete", "head", "options"];
 
@@ -56,13 +55,13 @@ impl<'a> Loader<'a> {
         self.action(|loader| Some(ActionCall::Function { name: name.into(), with: loader.arguments(task.get("with")) }))
     }
 
-    fn action(&mut self, load: impl FnOnce(&mut Self) -> Option<ActionCall>) -> Option<Kind> {
+    pub(super) fn action(&mut self, load: impl FnOnce(&mut Self) -> Option<ActionCall>) -> Option<Kind> {
         self.read_context = false;
         let call = load(self)?;
         Some(Kind::Action { call, reads_context: self.read_context })
     }
 
-    fn optional(&mut self, node: Option<&'a Node>, expected: &str) -> Template {
+    pub(super) fn optional(&mut self, node: Option<&'a Node>, expected: &str) -> Template {
         node.map(|node| self.template_of(node, expected)).unwrap_or_default()
     }
 
@@ -168,44 +167,6 @@ impl<'a> Loader<'a> {
         Some(match scheme {
             "basic" => Authentication::Basic { username: text("username"), password: text("password") },
             _ => Authentication::Bearer { token: text("token") },
-        })
-    }
-
-    pub(super) fn run(&mut self, node: &'a Node) -> Option<Kind> {
-        let processes = [&["shell"][..], &MISSING_PROCESSES].concat();
-        let fields = self.fields(node, &[&processes[..], &["await", "return"]].concat());
-        self.refuse(&fields, "run.", &MISSING_PROCESSES);
-        let outputs = [
-            ("stdout", ShellOutput::Stdout),
-            ("stderr", ShellOutput::Stderr),
-            ("code", ShellOutput::Code),
-            ("all", ShellOutput::All),
-            ("none", ShellOutput::None),
-        ];
-        let output = fields.get("return").and_then(|node| self.choice(node, &outputs));
-        let is_awaited = self.flag(fields.get("await"), true);
-        if let Some(node) = fields.get("return").filter(|_| !is_awaited) {
-            self.advise(node.name_span(), "`return` has no effect with `await: false`");
-        }
-        let ("shell", shell) = self.one_of(&fields, &processes)? else { return None };
-        self.needs.insert(Need::Shell);
-        let output = is_awaited.then(|| output.unwrap_or(ShellOutput::Stdout));
-        self.action(|loader| loader.shell(shell, output).map(Box::new).map(ActionCall::Shell))
-    }
-
-    fn shell(&mut self, node: &'a Node, output: Option<ShellOutput>) -> Option<ShellCall> {
-        let fields = self.fields(node, &["command", "arguments", "environment", "stdin"]);
-        let command = self.need(&fields, "command");
-        if let Some(command) = command.filter(|command| is_expression(command)) {
-            let help = "pass data in `arguments`, and read it as \"$1\"".to_owned();
-            self.advise(command.span(), "a computed command lets input become shell code").help(help);
-        }
-        Some(ShellCall {
-            arguments: self.optional(fields.get("arguments"), "a list"),
-            environment: self.optional(fields.get("environment"), "a map"),
-            stdin: fields.get("stdin").map(|node| self.template(node)),
-            command: self.template_of(command?, "text"),
-            output,
         })
     }
 }

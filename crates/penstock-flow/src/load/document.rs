@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::fields::Fields;
 use super::{Loader, Node};
-use crate::model::{Flow, Name, Priority, Residency, Task};
+use crate::model::{Extension, Flow, Name, Priority, Residency, Task};
 use crate::suggest::closest;
 
 const TOP_LEVEL: &[&str] = &["document", "input", "use", "do", "timeout", "output", "schedule", "evaluate"];
 const DECLARATIONS: [&str; 5] = ["authentications", "errors", "functions", "retries", "timeouts"];
-const MISSING_DECLARATIONS: [&str; 3] = ["catalogs", "extensions", "secrets"];
+const MISSING_DECLARATIONS: [&str; 2] = ["catalogs", "secrets"];
 const SETTINGS: [&str; 5] = ["priority", "checkpoint", "timeToPersist", "timeToUnload", "onCompletion"];
 const MISSING_SETTINGS: [&str; 4] = ["labels", "fairnessKey", "limit", "schedule"];
 
@@ -21,6 +21,13 @@ struct Document {
     version: String,
     priority: Option<Priority>,
     residency: Residency,
+}
+
+/// Whether it can be the name or the namespace of a flow.
+pub(crate) fn is_identifier(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+        && text.trim_matches('-') == text
 }
 
 impl<'a> Loader<'a> {
@@ -37,7 +44,7 @@ impl<'a> Loader<'a> {
         if let Some(node) = fields.get("evaluate") {
             self.evaluate(node);
         }
-        let functions = fields.get("use").map(|node| self.declarations(node)).unwrap_or_default();
+        let (functions, extensions) = fields.get("use").map(|node| self.declarations(node)).unwrap_or_default();
         self.check_zones(root);
         Some(Flow {
             residency: document.residency,
@@ -51,9 +58,12 @@ impl<'a> Loader<'a> {
             timeout: fields.get("timeout").and_then(|node| self.timeout(node)),
             tasks: self.need(&fields, "do").map(|node| self.tasks(node, "/do")).unwrap_or_default(),
             functions,
+            extensions,
             needs: std::mem::take(&mut self.needs),
             patterns: std::mem::take(&mut self.patterns),
             first_stored: self.first_stored.take(),
+            takes_mail: self.takes_mail,
+            catches_cancel: self.catches_cancel,
             advice: Vec::new(),
         })
     }
@@ -124,20 +134,17 @@ impl<'a> Loader<'a> {
         Some(fields)
     }
 
-    fn identifier(&mut self, fields: &Fields<'a>, key: &str) -> Option<String> {
+    pub(super) fn identifier(&mut self, fields: &Fields<'a>, key: &str) -> Option<String> {
         let node = self.need(fields, key)?;
         let text = self.text(node)?;
-        let is_valid = (1..=63).contains(&text.len())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
-            && text.trim_matches('-') == text;
-        if !is_valid {
+        if !is_identifier(text) {
             let help = "use up to 63 ASCII letters, digits and inner hyphens".to_owned();
             self.error(node.span(), format!("`{text}` cannot be a {key}")).help(help);
         }
         Some(text.to_owned())
     }
 
-    fn version(&mut self, node: &'a Node) -> Option<&'a str> {
+    pub(super) fn version(&mut self, node: &'a Node) -> Option<&'a str> {
         let version = node.value.as_str().filter(|text| semver::Version::parse(text).is_ok());
         if version.is_none() {
             let message = format!("{} must be a semantic version of three numbers, like '1.0.0'", node.label());
@@ -160,9 +167,9 @@ impl<'a> Loader<'a> {
         }
     }
 
-    /// Reads `use`, and gives its functions.
-    fn declarations(&mut self, node: &'a Node) -> HashMap<Name, Task> {
-        let fields = self.fields(node, &[&DECLARATIONS[..], &MISSING_DECLARATIONS].concat());
+    /// Reads `use`, and gives its functions and extensions.
+    fn declarations(&mut self, node: &'a Node) -> (HashMap<Name, Task>, Vec<Extension>) {
+        let fields = self.fields(node, &[&DECLARATIONS[..], &["extensions"], &MISSING_DECLARATIONS].concat());
         self.refuse(&fields, "use.", &MISSING_DECLARATIONS);
         self.declared = DECLARATIONS.iter().filter_map(|section| Some((*section, fields.get(section)?))).collect();
 
@@ -182,6 +189,7 @@ impl<'a> Loader<'a> {
         self.variables = variables;
 
         let functions = fields.get("functions").map_or(&[][..], |node| self.entries(node));
-        functions.iter().filter_map(|node| Some((node.key.clone(), self.function(node)?))).collect()
+        let functions = functions.iter().filter_map(|node| Some((node.key.clone(), self.function(node)?))).collect();
+        (functions, fields.get("extensions").map(|node| self.extensions(node)).unwrap_or_default())
     }
 }

@@ -38,7 +38,7 @@ impl<'a> Loader<'a> {
     pub(super) fn try_task(
         &mut self,
         task: &Fields<'a>,
-        max_delay: Option<&'a Node>,
+        settings: Option<Fields<'a>>,
         pointer: &str,
         targets: Targets<'_>,
     ) -> Option<Kind> {
@@ -51,7 +51,13 @@ impl<'a> Loader<'a> {
             let guard = self.with_variables(&[&variable], |loader| loader.guard(&fields));
             Retry { guard, ..self.pacing(&fields) }
         });
-        match (&mut retry, max_delay) {
+        let setting = |name| settings.as_ref()?.get(name);
+        let catches_cancel = self.flag(setting("catchCancel"), false);
+        self.catches_cancel |= catches_cancel;
+        if let Some(node) = setting("catchCancel").filter(|_| catches_cancel && catch.get("do").is_none()) {
+            self.error(node.name_span(), "`catchCancel` has no effect without `catch.do`");
+        }
+        match (&mut retry, setting("maxDelay")) {
             // Ours, so the short form needs no advice about portability.
             (Some(retry), Some(node)) => {
                 let fixed = crate::time::duration_of(&node.value).ok().map(Span::Fixed);
@@ -67,7 +73,7 @@ impl<'a> Loader<'a> {
         });
         let filter = catch.get("errors").map(|node| self.filter(node)).unwrap_or_default();
         let then = catch.get("then").map(|node| self.then(node, targets));
-        Some(Kind::Try(Box::new(Try { tasks, filter, variable, guard, retry, handler, then })))
+        Some(Kind::Try(Box::new(Try { tasks, filter, variable, guard, retry, handler, then, catches_cancel })))
     }
 
     fn filter(&mut self, node: &'a Node) -> Vec<(&'static str, Value)> {

@@ -105,9 +105,10 @@ impl<'a> Loader<'a> {
     pub(super) fn named_items(&mut self, node: &'a Node, what: &str) -> Vec<&'a Node> {
         let mut named = Vec::<&Node>::new();
         let mut seen = std::collections::HashSet::new();
+        let a = if what.starts_with('e') { "an" } else { "a" };
         for item in self.items(node) {
             let Some(first) = item.children.first().filter(|_| item.is_map()) else {
-                self.error(item.span(), format!("a {what} is written as `- itsName:`, with its keys indented below"));
+                self.error(item.span(), format!("{a} {what} is written as `- itsName:`, with its keys indented below"));
                 continue;
             };
             if let Some(second) = item.children.get(1) {
@@ -118,7 +119,10 @@ impl<'a> Loader<'a> {
                 }
             }
             if !seen.insert(&first.key) {
-                self.error(first.name_span(), format!("there is already a {what} named `{}` in this list", first.key));
+                self.error(
+                    first.name_span(),
+                    format!("there is already {a} {what} named `{}` in this list", first.key),
+                );
             }
             named.push(first);
         }

@@ -37,6 +37,7 @@ impl<'a> Loader<'a> {
                 condition => Until::Condition(condition),
             },
         };
+        self.takes_mail = true;
         self.patterns.extend(filters.iter().map(|filter| filter.pattern.text.clone()));
         Some(Kind::Listen(Box::new(Listen { filters, wanted, until, read, each })))
     }

@@ -8,9 +8,11 @@ mod diagnostic;
 mod document;
 mod errors;
 mod expressions;
+mod extensions;
 mod fields;
 mod listen;
 mod node;
+mod processes;
 mod tasks;
 mod zones;
 
@@ -18,6 +20,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 pub use diagnostic::{Diagnostic, InvalidFlow, Severity, render};
+pub(crate) use document::is_identifier;
 pub(crate) use expressions::unwrapped;
 use node::Node;
 
@@ -72,6 +75,8 @@ struct Loader<'a> {
     needs: BTreeSet<Need>,
     patterns: BTreeSet<String>,
     first_stored: Option<Name>,
+    takes_mail: bool,
+    catches_cancel: bool,
     diagnostics: Vec<Diagnostic>,
     reported: HashSet<(usize, String)>,
     /// Takes the help of a diagnostic that is not kept.
@@ -91,6 +96,8 @@ impl<'a> Loader<'a> {
             needs: BTreeSet::new(),
             patterns: BTreeSet::new(),
             first_stored: None,
+            takes_mail: false,
+            catches_cancel: false,
             diagnostics: Vec::new(),
             reported: HashSet::new(),
             discarded: Diagnostic::new("", 0..0, Severity::Advice, String::new()),

@@ -24,7 +24,18 @@ const TYPES: &[&[&str]] = &[
     &["do"],
 ];
 
-const MISSING_SETTINGS: [&str; 3] = ["concurrency", "catchCancel", "limit"];
+const MISSING_SETTINGS: [&str; 1] = ["limit"];
+/// Every turn and every snapshot visits each pass that is under way.
+const MAX_CONCURRENCY: usize = 1000;
+
+/// The key that names a task's type.
+pub(super) fn keyword_of(task: &Node) -> Option<&'static str> {
+    TYPES.iter().map(|keys| keys[0]).find(|keyword| task.child(keyword).is_some())
+}
+
+pub(super) fn pointer_to(list: &str, index: usize, name: &str) -> String {
+    format!("{list}/{index}/{}", name.replace('~', "~0").replace('/', "~1"))
+}
 
 /// Where a task may go next.
 #[derive(Clone, Copy)]
@@ -58,8 +69,7 @@ impl<'a> Loader<'a> {
             if !self.has_room_for(Severity::Error) {
                 break;
             }
-            let pointer = format!("{pointer}/{index}/{}", node.key.replace('~', "~0").replace('/', "~1"));
-            if let Some(task) = self.task(node, &pointer, targets) {
+            if let Some(task) = self.task(node, &pointer_to(pointer, index, &node.key), targets) {
                 let is_behind = |name: &str| name == &*task.name || tasks.by_name.contains_key(name);
                 tasks.jumps_back |= jumps_of(&task).iter().any(|then| matches!(then, Then::Goto(to) if is_behind(to)));
                 tasks.by_name.insert(task.name.clone(), task);
@@ -116,7 +126,8 @@ impl<'a> Loader<'a> {
     ) -> Option<Task> {
         let fields = self.fields(node, &[keys, SHARED_KEYS].concat());
         let own_settings: &[&str] = match keys[0] {
-            "try" => &["maxDelay"],
+            "try" => &["maxDelay", "catchCancel"],
+            "for" => &["concurrency"],
             "do" => &["persist", "transaction"],
             _ => &[],
         };
@@ -129,10 +140,10 @@ impl<'a> Loader<'a> {
             }
             "set" => Some(Kind::Set(self.template(body))),
             "do" => Some(self.do_task(body, settings, pointer)),
-            "for" => self.for_task(&fields, body, pointer),
+            "for" => self.for_task(&fields, settings.and_then(|it| it.get("concurrency")), pointer),
             "fork" => self.fork(body, pointer),
             "switch" => Some(self.switch(body, targets)),
-            "try" => self.try_task(&fields, settings.and_then(|it| it.get("maxDelay")), pointer, targets),
+            "try" => self.try_task(&fields, settings, pointer, targets),
             "raise" => self.raise(body),
             "emit" => self.emit(body),
             "wait" => Some(Kind::Wait(self.duration(body))),
@@ -140,8 +151,9 @@ impl<'a> Loader<'a> {
             "call" => self.call(&fields, body),
             _ => self.run(body),
         };
-        let needs_store =
-            kind.as_ref().is_some_and(|kind| matches!(kind.label(), "wait" | "listen" | "persist" | "sql"));
+        let needs_store = kind
+            .as_ref()
+            .is_some_and(|kind| matches!(kind.label(), "wait" | "listen" | "persist" | "sql" | "workflow"));
         if needs_store {
             self.first_stored.get_or_insert(node.key.clone());
         }
@@ -149,6 +161,7 @@ impl<'a> Loader<'a> {
             name: node.key.clone(),
             pointer: pointer.into(),
             definition: node.value.clone(),
+            keyword: keys[0],
             condition: fields.entry("if").and_then(|node| self.expression(node)),
             input: self.stage(fields.get("input"), "from"),
             output: self.stage(fields.get("output"), "as"),
@@ -193,7 +206,15 @@ impl<'a> Loader<'a> {
         if persists { Kind::Do(tasks) } else { Kind::Zone { tasks, is_transaction } }
     }
 
-    fn for_task(&mut self, task: &Fields<'a>, node: &'a Node, pointer: &str) -> Option<Kind> {
+    fn for_task(&mut self, task: &Fields<'a>, concurrency: Option<&'a Node>, pointer: &str) -> Option<Kind> {
+        let concurrency = concurrency.and_then(|node| {
+            let count = node.value.as_number().and_then(|number| usize::try_from(number.as_int()?).ok());
+            count.filter(|count| (1..=MAX_CONCURRENCY).contains(count)).or_else(|| {
+                self.wrong_type(node, &format!("a whole number from 1 to {MAX_CONCURRENCY}"));
+                None
+            })
+        });
+        let node = task.entry("for")?;
         let fields = self.fields(node, &["each", "in", "at"]);
         let (each, at) = (self.variable(fields.get("each"), "item"), self.variable(fields.get("at"), "index"));
         if each == at {
@@ -207,7 +228,7 @@ impl<'a> Loader<'a> {
             let condition = task.entry("while").and_then(|node| loader.expression(node));
             (condition, loader.need(task, "do").map(|node| loader.tasks(node, &format!("{pointer}/do"))))
         });
-        Some(Kind::For(Loop { each, at, items: items?, condition, tasks: tasks? }))
+        Some(Kind::For(Loop { each, at, items: items?, condition, tasks: tasks?, concurrency }))
     }
 
     fn fork(&mut self, node: &'a Node, pointer: &str) -> Option<Kind> {

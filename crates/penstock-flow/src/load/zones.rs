@@ -1,9 +1,11 @@
 //! What may stand in a no-persist zone or a transaction, and where those may stand.
 //!
-//! A function is judged from each kind of place that calls it, so this is a walk of its own.
+//! A function or an extension is judged from each kind of place that reaches it, so this is a walk of its own.
 
 use std::collections::HashSet;
 
+use super::extensions::FAMILIES;
+use super::tasks::keyword_of;
 use super::{Loader, Node};
 use crate::value::Value;
 
@@ -11,7 +13,9 @@ use crate::value::Value;
 struct Within {
     zone: bool,
     transaction: bool,
+    /// Or a parallel loop.
     fork: bool,
+    extension: bool,
 }
 
 fn setting<'a>(task: &'a Node, name: &str, value: bool) -> Option<&'a Node> {
@@ -22,10 +26,17 @@ fn tasks_of(list: Option<&Node>) -> impl Iterator<Item = &Node> {
     list.into_iter().flat_map(|list| &list.children).filter_map(|item| item.children.first())
 }
 
+fn extends(extension: &Node, task: &Node) -> bool {
+    let word = extension.child("extend").and_then(|word| word.value.as_str()).unwrap_or_default().trim();
+    let family = FAMILIES.iter().find(|family| family.0.eq_ignore_ascii_case(word));
+    family.zip(keyword_of(task)).is_some_and(|(family, keyword)| family.1.contains(&keyword))
+}
+
 impl<'a> Loader<'a> {
     pub(super) fn check_zones(&mut self, root: &'a Node) {
         let mut left: Vec<_> = tasks_of(root.child("do")).map(|task| (task, Within::default())).collect();
-        let mut called = HashSet::new();
+        let (mut called, mut extended) = (HashSet::new(), HashSet::new());
+        let extensions = root.child("use").and_then(|declared| declared.child("extensions"));
         while let Some((task, outer)) = left.pop() {
             self.task = Some(task.key.clone());
             let name = task.child("call").and_then(|call| call.value.as_str());
@@ -37,6 +48,15 @@ impl<'a> Loader<'a> {
                 Some(_) => {}
                 None => self.check_contents(task, name, outer),
             }
+            for extension in tasks_of(extensions).filter(|it| !outer.extension && extends(it, task)) {
+                if extended.insert((&extension.key, outer)) {
+                    let tasks = ["before", "after"].into_iter().flat_map(|list| tasks_of(extension.child(list)));
+                    left.extend(tasks.map(|task| (task, Within { extension: true, ..outer })));
+                }
+            }
+            let settings = task.child("metadata").and_then(|metadata| metadata.child("penstock"));
+            let inner =
+                Within { fork: inner.fork || settings.is_some_and(|it| it.child("concurrency").is_some()), ..inner };
             let below = |key, list| task.child(key).and_then(|node| node.child(list));
             let lists = [task.child("do"), task.child("try"), below("catch", "do"), below("foreach", "do")];
             left.extend(lists.into_iter().flat_map(tasks_of).map(|task| (task, inner)));
@@ -53,9 +73,9 @@ impl<'a> Loader<'a> {
             (Some(_), Within { zone: true, .. }) => {
                 Some("a transaction ends with a checkpoint, so a zone cannot hold one")
             }
-            (None, Within { fork: true, zone: false, .. }) => {
-                Some("a no-persist zone cannot stand under a fork, because the other branches need their checkpoints")
-            }
+            (None, Within { fork: true, zone: false, .. }) => Some(
+                "a no-persist zone cannot stand under a fork or a parallel loop, whose other branches need their checkpoints",
+            ),
             _ => None,
         };
         problem.map(|problem| self.error(node.name_span(), problem));
@@ -65,8 +85,12 @@ impl<'a> Loader<'a> {
     fn check_contents(&mut self, task: &'a Node, call: Option<&str>, within: Within) {
         let retry = task.child("catch").and_then(|catch| catch.child("retry"));
         let found = ["listen", "emit", "wait", "run", "call"].into_iter().find_map(|key| task.child(key)).or(retry);
-        let Some(node) = found.filter(|_| within.zone) else { return };
-        let what = call.map_or_else(|| format!("`{}`", node.key), |name| format!("`call: {name}`"));
+        let child = task.child("run").and_then(|run| run.child("workflow"));
+        let Some(node) = child.or(setting(task, "catchCancel", true)).or(found).filter(|_| within.zone) else { return };
+        let mut what = call.map_or_else(|| format!("`{}`", node.key), |name| format!("`call: {name}`"));
+        if within.extension {
+            what += ", which an extension adds,";
+        }
         match (&*node.key, call, within.transaction) {
             (_, Some("sql"), true) => {}
             (_, _, true) => {
@@ -74,7 +98,7 @@ impl<'a> Loader<'a> {
                     "a transaction holds the store's writer, so only `call: sql` may act in it, and nothing wait";
                 self.error(node.name_span(), format!("{what} cannot stand in a transaction")).help(help.to_owned());
             }
-            ("listen" | "emit", ..) | (_, Some("persist" | "sql"), _) => {
+            ("listen" | "emit" | "workflow" | "catchCancel", ..) | (_, Some("persist" | "sql"), _) => {
                 self.error(node.name_span(), format!("{what} cannot stand in a no-persist zone"))
                     .help("it needs a checkpoint, and a zone has none".to_owned());
             }

@@ -11,6 +11,12 @@ use crate::value::Value;
 impl Turn<'_> {
     /// The result's `then` is `End` if a task ended the flow, and otherwise `None`.
     pub(super) fn poll_list(&mut self, tasks: &Tasks, cursor: &mut Cursor, place: &Place<'_>) -> Polled<Done> {
+        let done = self.poll_list_to_exit(tasks, cursor, place)?;
+        Ok(done.map(|done| Done { then: done.then.filter(|then| *then == Then::End), ..done }))
+    }
+
+    /// As [`Self::poll_list`], but the result also tells of an `exit`.
+    pub(super) fn poll_list_to_exit(&mut self, tasks: &Tasks, cursor: &mut Cursor, place: &Place<'_>) -> Polled<Done> {
         let mut then = None;
         while let Some(name) = &cursor.task {
             let (index, name, task) = tasks.by_name.get_full(name).ok_or_else(mismatch)?;
@@ -24,9 +30,8 @@ impl Turn<'_> {
             cursor.task = match finished.then {
                 Then::Continue => tasks.by_name.get_index(index + 1).map(|next| next.0.clone()),
                 Then::Goto(name) => Some(name),
-                Then::Exit => None,
-                Then::End => {
-                    then = Some(Then::End);
+                Then::Exit | Then::End => {
+                    then = Some(finished.then);
                     None
                 }
             };
@@ -65,18 +70,16 @@ impl Turn<'_> {
         states: &mut [(Name, Branch)],
     ) -> Polled<Done> {
         let inside = visit.place.inside(Step::Branch);
-        // Each branch has its own share of the budget, so that a busy one cannot shut out those after it.
         let share = self.budget.div_ceil(states.len().max(1));
         let mut decided = None;
         for (name, state) in states.iter_mut() {
             let Branch::Running(slot) = state else { continue };
-            if self.has_committed || self.focus().is_some_and(|zone| !slot.is_in(zone)) {
+            if self.stands_still(&inside, Some(slot)) {
                 continue;
             }
             let task = branches.by_name.get(name).ok_or_else(mismatch)?;
-            let budget = std::mem::replace(&mut self.budget, share);
-            let polled = self.poll_task(task, slot, &inside.inside(Step::Task { name, visit: 0 }));
-            self.budget = budget.saturating_sub(share - self.budget);
+            let place = inside.inside(Step::Task { name, visit: 0 });
+            let polled = self.with_share(share, |turn| turn.poll_task(task, slot, &place));
             let Some(Finished { output, then, skipped }) = polled? else { continue };
             *state = Branch::Done(output.clone());
             if then == Then::End || (compete && !skipped) {

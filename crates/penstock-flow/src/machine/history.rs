@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::place::{Place, pointer};
 use super::scope::Visit;
-use super::state::{Attempts, Body, Branch, Cursor, Frame, Listening, Pass, Pending, Phase, Run, Slot};
-use super::{Ticket, Turn};
+use super::state::{Attempts, Body, Branch, Cursor, Frame, Listening, Offspring, Pass, Pending, Phase, Run, Slot};
+use super::{Effects, Ticket, Turn};
 use crate::events::Topic;
 use crate::model::{Flow, Kind, Name, Task, Tasks};
 use crate::time::Timestamp;
@@ -63,6 +64,7 @@ pub enum Awaited {
     Timer(Timestamp),
     Retry(Timestamp),
     Event,
+    Child(Uuid),
 }
 
 pub(super) fn activities(flow: &Flow, cursor: &Cursor) -> Vec<Activity> {
@@ -71,6 +73,7 @@ pub(super) fn activities(flow: &Flow, cursor: &Cursor) -> Vec<Activity> {
         let awaited = match frame.body {
             Body::Action(_) => Awaited::Action,
             Body::Listen(Listening { handling: None, .. }) => Awaited::Event,
+            Body::Child(Offspring::Running(id)) => Awaited::Child(id),
             Body::Wait(until) => Awaited::Timer(until),
             Body::Try(Attempts { phase: Phase::BackingOff { until }, .. }) => Awaited::Retry(until),
             _ => return,
@@ -103,6 +106,27 @@ fn request(frame: &Frame) -> Option<Ticket> {
     }
 }
 
+impl Effects {
+    fn cancel(&mut self, ticket: Ticket) {
+        match self.starts.iter().position(|request| request.ticket == ticket) {
+            Some(unstarted) => _ = self.starts.remove(unstarted),
+            None => self.cancels.push(ticket),
+        }
+    }
+
+    /// Gives up the action or the child of a frame that is about to be dropped.
+    pub(super) fn release(&mut self, frame: &Frame) {
+        if let Some(ticket) = request(frame) {
+            self.cancel(ticket);
+        } else if let Body::Child(Offspring::Running(id)) = frame.body {
+            match self.children.iter().position(|child| child.id == id) {
+                Some(unstarted) => _ = self.children.remove(unstarted),
+                None => self.abandoned.push(id),
+            }
+        }
+    }
+}
+
 impl Turn<'_> {
     pub(super) fn record(&mut self, visit: Visit<'_>, outcome: Outcome) {
         let (task, kind) = (visit.place.pointer(visit.task), visit.task.kind.label().into());
@@ -131,9 +155,7 @@ impl Turn<'_> {
     fn abandon(&mut self, frames: impl FnOnce(&mut Walk<'_>)) {
         let (effects, now) = (&mut *self.effects, self.now);
         let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
-            if let Some(ticket) = request(frame) {
-                effects.cancel(ticket);
-            }
+            effects.release(frame);
             if !frame.failed {
                 let (task, kind, started_at) = (pointer(prefix, task), task.kind.label().into(), frame.started_at);
                 effects.history.push(Entry { task, kind, started_at, finished_at: now, outcome: Outcome::Cancelled });
@@ -171,6 +193,12 @@ impl Walk<'_> {
                 self.list(&listen.each.tasks, cursor, prefix);
             }
             (Kind::For(each), Body::For(Pass { cursor, .. })) => self.list(&each.tasks, cursor, prefix),
+            (Kind::For(each), Body::Spread(spread)) => {
+                spread.passes.iter().for_each(|pass| self.list(&each.tasks, &pass.1, prefix));
+            }
+            (_, Body::Hooks(hooks)) => {
+                hooks.current(self.flow).into_iter().for_each(|(tasks, _)| self.list(tasks, &hooks.cursor, ""));
+            }
             (Kind::Fork { branches, .. }, Body::Fork(states)) => self.branches(branches, states, prefix),
             (Kind::Try(guarded), Body::Try(attempts)) => match (&attempts.phase, &guarded.handler) {
                 (Phase::Trying { cursor, .. }, _) => self.list(&guarded.tasks, cursor, prefix),

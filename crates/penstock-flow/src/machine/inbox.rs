@@ -58,8 +58,9 @@ impl Inbox {
         self.letters.iter().map(|letter| letter.event.size()).sum()
     }
 
-    pub fn skip_all(&mut self) {
-        self.offered = self.letters.len();
+    /// Passes over events, up to the next letter from a child.
+    pub fn skip_events(&mut self) {
+        self.offered += self.letters.range(self.offered..).take_while(|letter| !letter.is_from_child()).count();
     }
 
     /// `rewinds` if a `listen` began to wait, which has then seen none of them.

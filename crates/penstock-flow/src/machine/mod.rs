@@ -8,7 +8,10 @@
 //! does, the state still stands at the failed task, and another turn retries from there.
 
 mod arguments;
+mod cancel;
+mod child;
 mod control;
+mod extension;
 mod history;
 mod inbox;
 mod listen;
@@ -17,19 +20,22 @@ mod place;
 mod recovery;
 mod scope;
 mod snapshot;
+mod spread;
 mod state;
 mod task;
+mod tree;
 mod turn;
 mod zone;
 
 use std::sync::Arc;
 
+pub use child::{CHILD_ENDED, Child};
 pub use history::{Activity, Awaited, Entry, Outcome};
 use inbox::Inbox;
 pub use inbox::Letter;
 pub use parts::Ledger;
 pub use snapshot::{Snapshot, SnapshotError};
-use state::State;
+use state::{Attempts, Body, Phase, State};
 use turn::{Outlook, Polled, Turn};
 use uuid::Uuid;
 use zone::Mark;
@@ -69,11 +75,13 @@ pub struct Request {
     pub ticket: Ticket,
     /// The same whenever this visit of this task is repeated.
     pub idempotency_key: Uuid,
+    /// The JSON Pointer of its task.
+    pub task: Arc<str>,
     pub action: Action,
 }
 
-/// What the host must do. It commits the events and the history with the state, and only then starts the actions.
-/// Effects may be gathered over several turns.
+/// What the host must do. It commits the events, the children and the history with the state, and only then starts
+/// the actions. Effects may be gathered over several turns.
 #[derive(Debug, Clone, Default)]
 pub struct Effects {
     pub starts: Vec<Request>,
@@ -81,8 +89,11 @@ pub struct Effects {
     pub cancels: Vec<Ticket>,
     /// Emitted CloudEvents.
     pub events: Vec<Value>,
+    pub children: Vec<Child>,
+    /// Awaited children whose outcomes are no longer wanted.
+    pub abandoned: Vec<Uuid>,
     pub history: Vec<Entry>,
-    /// The positions of letters that a `listen` took.
+    /// The positions of letters that a `listen` took, or that came from a child.
     pub consumed: Vec<i64>,
     /// Those of letters that came by a subscription, and that its `listen` turned down.
     pub declined: Vec<i64>,
@@ -92,25 +103,13 @@ pub struct Effects {
     pub commits: bool,
 }
 
-impl Effects {
-    fn cancel(&mut self, ticket: Ticket) {
-        match self.starts.iter().position(|request| request.ticket == ticket) {
-            Some(unstarted) => _ = self.starts.remove(unstarted),
-            None => self.cancels.push(ticket),
-        }
-    }
-}
-
 #[derive(Debug, Clone, PartialEq)]
 pub enum Progress {
     /// The turn used up its budget. Something times out at the deadline, even in a turn with none.
-    Runnable {
-        deadline: Option<Timestamp>,
-    },
+    Runnable { deadline: Option<Timestamp> },
     /// Nothing moves until an action ends, a letter arrives or this time comes.
-    Blocked {
-        until: Option<Timestamp>,
-    },
+    Blocked { until: Option<Timestamp> },
+    /// With null, also the end of an instance that [is cancelling](Machine::is_cancelling).
     Completed(Value),
     /// Its actions are withdrawn or cancelled. Another turn retries from the failed task.
     Faulted(Fault),
@@ -134,7 +133,7 @@ impl Machine {
         budget: usize,
         effects: &mut Effects,
     ) -> Progress {
-        let State { started_at, context, emitted, faulted, root } = &mut self.state;
+        let State { started_at, context, emitted, faulted, root, children, is_cancelling } = &mut self.state;
         let mut turn = Turn {
             flow: &self.flow,
             id: self.id,
@@ -143,6 +142,8 @@ impl Machine {
             now,
             context,
             emitted,
+            children,
+            is_cancelling: *is_cancelling,
             tickets: &mut self.tickets,
             zone: &mut self.zone,
             result,
@@ -166,12 +167,39 @@ impl Machine {
         progress
     }
 
+    /// From now on, turns drop what is pending and run the handlers of `try` tasks that have `catchCancel`.
+    pub fn cancel(&mut self) {
+        self.state.is_cancelling = true;
+    }
+
+    pub fn is_cancelling(&self) -> bool {
+        self.state.is_cancelling
+    }
+
+    /// Makes every pause before a retry end at the next turn. False if there is none.
+    pub fn skip_backoff(&mut self) -> bool {
+        let (past, mut found) = (self.state.started_at.unwrap_or_default(), false);
+        let Some(root) = &mut self.state.root else { return false };
+        root.cursor.slot.bodies(&mut |body| {
+            if let Body::Try(Attempts { phase: Phase::BackingOff { until }, .. }) = body {
+                (*until, found) = (past, true);
+            }
+        });
+        found
+    }
+
+    /// Whether a letter could move it now.
+    pub fn awaits_mail(&self) -> bool {
+        let is_mail = |activity: &Activity| matches!(activity.awaited, Awaited::Event | Awaited::Child(_));
+        self.flow.takes_mail && self.activities().iter().any(is_mail)
+    }
+
     /// Tells each entry into a zone or an open transaction from the others.
     pub fn zone(&self) -> Option<Ticket> {
         self.zone.as_ref().map(|zone| zone.ticket)
     }
 
-    /// The actions, timers and events that it waits for.
+    /// The actions, timers, events and children that it waits for.
     pub fn activities(&self) -> Vec<Activity> {
         self.state.root.as_ref().map(|root| history::activities(&self.flow, &root.cursor)).unwrap_or_default()
     }
@@ -187,8 +215,8 @@ impl Machine {
         self.inbox.push(letter);
     }
 
-    /// Says that the host has more letters, none from before this time. Until it has them, a `listen` that waits
-    /// keeps later timers and deadlines from coming due.
+    /// Says that the host has more letters, none from before this time. Until it has them, a task that waits for
+    /// one keeps later timers and deadlines from coming due.
     pub fn expect_mail(&mut self, from: Option<Timestamp>) {
         self.inbox.more_from = from;
     }

@@ -37,6 +37,11 @@ pub(super) enum Step<'a> {
     Call {
         pointer: &'a str,
     },
+    /// Into a list of an extension.
+    Extension {
+        number: usize,
+        is_after: bool,
+    },
 }
 
 impl<'a> Place<'a> {
@@ -64,19 +69,30 @@ impl<'a> Place<'a> {
         self.steps().any(|step| matches!(step, Step::Zone))
     }
 
-    /// A loop or error variable. A function does not see its caller's.
+    pub fn is_in_extension(&self) -> bool {
+        self.steps().any(|step| matches!(step, Step::Extension { .. }))
+    }
+
+    /// A loop or error variable. A function does not see its caller's, nor an extension those of its task.
     pub fn variable(&self, name: &str) -> Option<Value> {
-        self.steps().take_while(|step| !matches!(step, Step::Call { .. })).find_map(|step| match step {
-            Step::Pass { names, item, .. } if names.0 == name => Some(item.clone()),
-            Step::Pass { names, index, .. } if names.1 == name => Some(index.into()),
-            Step::Handler { variable, error } if variable == name => Some(error.clone()),
-            _ => None,
+        self.steps().take_while(|step| !matches!(step, Step::Call { .. } | Step::Extension { .. })).find_map(|step| {
+            match step {
+                Step::Pass { names, item, .. } if names.0 == name => Some(item.clone()),
+                Step::Pass { names, index, .. } if names.1 == name => Some(index.into()),
+                Step::Handler { variable, error } if variable == name => Some(error.clone()),
+                _ => None,
+            }
         })
     }
 
     /// The pointer of the task that called the function around it, if any.
     pub fn prefix(&self) -> &'a str {
-        self.steps().find_map(|step| if let Step::Call { pointer } = step { Some(pointer) } else { None }).unwrap_or("")
+        let prefix = self.steps().find_map(|step| match step {
+            Step::Call { pointer } => Some(pointer),
+            Step::Extension { .. } => Some(""),
+            _ => None,
+        });
+        prefix.unwrap_or("")
     }
 
     pub fn pointer(&self, task: &Task) -> Arc<str> {
@@ -92,6 +108,7 @@ impl<'a> Place<'a> {
                 Step::Task { name, visit } => (b't', visit, name),
                 Step::Pass { index, .. } => (b'p', index as u64, ""),
                 Step::Handler { .. } => (b'h', 0, ""),
+                Step::Extension { number, is_after } => (if is_after { b'a' } else { b'b' }, number as u64, ""),
                 Step::Root | Step::Branch | Step::Zone | Step::Call { .. } => continue,
             };
             hash.update([tag]);

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::Ticket;
-use crate::model::{Name, Tasks};
+use crate::model::{Name, Tasks, Then};
 use crate::time::Timestamp;
 use crate::value::Value;
 
@@ -19,11 +20,17 @@ pub(super) struct State {
     pub faulted: bool,
     /// `None` until the flow's `input` has been applied.
     pub root: Option<Root>,
+    /// How many children it has started.
+    #[serde(default)]
+    pub children: u64,
+    #[serde(default)]
+    pub is_cancelling: bool,
 }
 
 impl Default for State {
     fn default() -> Self {
-        Self { started_at: None, context: Value::empty_object(), emitted: 0, faulted: false, root: None }
+        let (started_at, emitted, faulted, root, children, is_cancelling) = Default::default();
+        Self { started_at, context: Value::empty_object(), emitted, faulted, root, children, is_cancelling }
     }
 }
 
@@ -74,6 +81,9 @@ pub(super) struct Frame {
     pub input: Value,
     pub deadline: Option<Deadline>,
     pub body: Body,
+    /// The numbers of the extensions that apply to it.
+    #[serde(default)]
+    pub extensions: Vec<usize>,
     /// An error came out of it in this turn, so the history does not also call it cancelled.
     #[serde(skip)]
     pub failed: bool,
@@ -94,6 +104,38 @@ pub(super) enum Body {
     Fork(Vec<(Name, Branch)>),
     Try(Attempts),
     Call(Slot),
+    Spread(Spread),
+    Child(Offspring),
+    /// Stands in for an extended task's own body, before that begins and after it ends.
+    Hooks(Hooks),
+}
+
+/// A loop whose passes run side by side.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Spread {
+    pub items: Value,
+    /// The index of the next pass to begin.
+    pub next: usize,
+    pub passes: Vec<(usize, Cursor)>,
+    /// The outputs of the passes that have ended, as `spread.rs` arranges them.
+    pub gathered: Vec<Value>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Offspring {
+    Unstarted,
+    Running(Uuid),
+    /// With the data of the letter that said so.
+    Ended(Uuid, Value),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Hooks {
+    /// The extensions whose lists have yet to end. That of the last is under way.
+    pub left: Vec<usize>,
+    pub cursor: Cursor,
+    /// Once the body has ended: its raw output, and where it leads.
+    pub done: Option<(Value, Option<Then>)>,
 }
 
 /// An action's arguments are not kept: they may hold credentials, and the input gives them again.
@@ -179,66 +221,5 @@ pub(super) struct Deadline {
 impl Deadline {
     pub fn new(now: Timestamp, span: Duration) -> Self {
         Self { at: now + span, span }
-    }
-}
-
-impl State {
-    /// Visits every value that it holds.
-    pub fn values(&mut self, visit: &mut impl FnMut(&mut Value)) {
-        visit(&mut self.context);
-        if let Some(root) = &mut self.root {
-            visit(&mut root.input);
-            root.cursor.slot.values(visit);
-        }
-    }
-}
-
-impl Slot {
-    /// Whether the zone with this ticket is under way in it.
-    pub fn is_in(&self, zone: Ticket) -> bool {
-        self.frame.as_ref().is_some_and(|frame| match &frame.body {
-            Body::Zone { run } => run.as_ref().is_some_and(|run| run.ticket == zone),
-            Body::Call(slot) => slot.is_in(zone),
-            Body::Do(cursor)
-            | Body::For(Pass { cursor, .. })
-            | Body::Listen(Listening { handling: Some((_, cursor)), .. })
-            | Body::Try(Attempts { phase: Phase::Trying { cursor, .. } | Phase::Handling { cursor, .. }, .. }) => {
-                cursor.slot.is_in(zone)
-            }
-            Body::Fork(branches) => {
-                branches.iter().any(|it| matches!(&it.1, Branch::Running(slot) if slot.is_in(zone)))
-            }
-            Body::Wait(_) | Body::Action(_) | Body::Listen(_) | Body::Try(_) => false,
-        })
-    }
-
-    fn values(&mut self, visit: &mut impl FnMut(&mut Value)) {
-        visit(&mut self.input);
-        let Some(frame) = &mut self.frame else { return };
-        visit(&mut frame.input);
-        match &mut frame.body {
-            Body::Wait(_) | Body::Zone { .. } | Body::Try(Attempts { phase: Phase::BackingOff { .. }, .. }) => {}
-            Body::Listen(Listening { open, fixed, results, handling, .. }) => {
-                open.iter_mut().flatten().chain([fixed, results]).for_each(&mut *visit);
-                if let Some((item, cursor)) = handling {
-                    visit(item);
-                    cursor.slot.values(visit);
-                }
-            }
-            Body::Action(pending) => pending.context.iter_mut().for_each(visit),
-            Body::Call(slot) => slot.values(visit),
-            Body::Do(cursor) | Body::Try(Attempts { phase: Phase::Trying { cursor, .. }, .. }) => {
-                cursor.slot.values(visit)
-            }
-            Body::For(Pass { items: value, cursor, .. })
-            | Body::Try(Attempts { phase: Phase::Handling { cursor, error: value }, .. }) => {
-                visit(value);
-                cursor.slot.values(visit);
-            }
-            Body::Fork(branches) => branches.iter_mut().for_each(|(_, branch)| match branch {
-                Branch::Running(slot) => slot.values(visit),
-                Branch::Done(output) => visit(output),
-            }),
-        }
     }
 }

@@ -4,8 +4,9 @@ use super::arguments::unfit;
 use super::history::Outcome;
 use super::place::{Place, Step};
 use super::scope::{Scope, Visit, within_limits};
-use super::state::{Body, Branch, Cursor, Deadline, Frame, Pass, Pending, Slot};
-use super::{Polled, Request, Turn};
+use super::state::{Body, Branch, Cursor, Deadline, Frame, Hooks, Offspring, Pass, Pending, Slot, Spread};
+use super::{Polled, Request, Ticket, Turn};
+use crate::action::Action;
 use crate::fault::{Fault, Standard};
 use crate::model::{ActionCall, Kind, Task, Then};
 use crate::value::Value;
@@ -36,7 +37,7 @@ impl From<Value> for Done {
     }
 }
 
-enum Begun {
+pub(super) enum Begun {
     Done(Done),
     Running(Body),
 }
@@ -93,19 +94,29 @@ impl Turn<'_> {
                 let input = scope.read_input(&task.input, raw_input)?;
                 let scope = Scope::of_task(self, visit, &input);
                 let deadline = scope.optional_duration(&task.timeout)?.map(|span| Deadline::new(self.now, span));
-                match begin(&scope, task)? {
-                    Begun::Done(done) => return self.finish(visit, &input, done).map(Some),
-                    Begun::Running(body) => {
-                        slot.insert(Box::new(Frame { started_at: self.now, input, deadline, body, failed: false }))
+                let extensions = super::extension::applying(&scope, task)?;
+                let body = if extensions.is_empty() {
+                    match begin(&scope, task)? {
+                        Begun::Done(done) => return self.finish(visit, &input, done).map(Some),
+                        Begun::Running(body) => body,
                     }
-                }
+                } else {
+                    Body::Hooks(Hooks::before(self.flow, &extensions, &input))
+                };
+                slot.insert(Box::new(Frame { started_at: self.now, input, deadline, body, extensions, failed: false }))
             }
         };
         self.check_deadline(&mut frame.deadline, "the task")?;
-        let Some(done) = self.poll_body(visit, frame)? else { return Ok(None) };
-        // Its events cannot be had again, so it keeps them in case its `output` fails and is retried.
-        if let Body::Listen(_) = frame.body {
-            let finished = self.finish(visit, &frame.input, done)?;
+        let is_extended = !frame.extensions.is_empty();
+        let polled = match is_extended {
+            true => self.poll_extended(visit, frame),
+            false => self.poll_body(visit, &frame.input, &mut frame.body),
+        };
+        let Some(done) = polled? else { return Ok(None) };
+        // Events cannot be had again, and an extended body has had its effect. So these keep their results, in case
+        // `output` fails and is retried.
+        if is_extended || matches!(frame.body, Body::Listen(_)) {
+            let finished = self.conclude(visit, &frame.input, done)?;
             *slot = None;
             return Ok(Some(finished));
         }
@@ -114,9 +125,8 @@ impl Turn<'_> {
         self.finish(visit, &input, done).map(Some)
     }
 
-    fn poll_body(&mut self, visit: Visit<'_>, frame: &mut Frame) -> Polled<Done> {
-        let input = &frame.input;
-        match (&visit.task.kind, &mut frame.body) {
+    pub(super) fn poll_body(&mut self, visit: Visit<'_>, input: &Value, body: &mut Body) -> Polled<Done> {
+        match (&visit.task.kind, body) {
             (Kind::Wait(_), Body::Wait(until)) => Ok(self.is_over(*until).then(|| input.clone().into())),
             (Kind::Action { call, .. }, Body::Action(pending)) => self.poll_action(visit, input, call, pending),
             (Kind::Listen(listen), Body::Listen(state)) => self.poll_listen(visit, input, listen, state),
@@ -125,6 +135,8 @@ impl Turn<'_> {
             }
             (Kind::Do(tasks), Body::Do(cursor)) => self.poll_list(tasks, cursor, visit.place),
             (Kind::For(each), Body::For(pass)) => self.poll_for(visit, input, each, pass),
+            (Kind::For(each), Body::Spread(spread)) => self.poll_spread(visit, input, each, spread),
+            (Kind::Child(call), Body::Child(child)) => self.poll_child(visit, input, call, child),
             (Kind::Fork { branches, compete }, Body::Fork(states)) => {
                 self.poll_fork(visit, input, branches, *compete, states)
             }
@@ -153,7 +165,7 @@ impl Turn<'_> {
             let context = pending.context.as_ref().unwrap_or(scope.context);
             let action = Scope { now: visit.started_at, context, ..scope }.action(call)?;
             let ticket = *pending.ticket.insert(self.ticket());
-            self.effects.starts.push(Request { ticket, idempotency_key: visit.place.key(self.id), action });
+            self.request(visit, ticket, action);
             return Ok(None);
         };
         let Some((_, result)) = self.result.take_if(|result| result.0 == ticket) else { return Ok(None) };
@@ -163,29 +175,46 @@ impl Turn<'_> {
         Ok(Some(if is_detached { input.clone() } else { output }.into()))
     }
 
+    pub(super) fn request(&mut self, visit: Visit<'_>, ticket: Ticket, action: Action) {
+        let (idempotency_key, task) = (visit.place.key(self.id), visit.place.pointer(visit.task));
+        self.effects.starts.push(Request { ticket, idempotency_key, task, action });
+    }
+
     fn finish(&mut self, visit: Visit<'_>, input: &Value, done: Done) -> Result<Finished, Fault> {
-        let (task, raw) = (visit.task, within_limits(done.data)?);
+        self.publish(visit.task, &within_limits(done.data.clone())?);
+        self.conclude(visit, input, done).inspect(|_| self.ask_for_commit(visit))
+    }
+
+    pub(super) fn publish(&mut self, task: &Task, raw: &Value) {
         if let Kind::Emit(_) = task.kind {
             *self.emitted = self.emitted.saturating_add(1);
             self.effects.events.push(raw.clone());
         }
+    }
+
+    /// `output` and `export`.
+    fn conclude(&mut self, visit: Visit<'_>, input: &Value, done: Done) -> Result<Finished, Fault> {
+        let (task, raw) = (visit.task, within_limits(done.data)?);
         let scope = Scope { output: Some(&raw), raw_output: Some(&raw), ..Scope::of_task(self, visit, input) };
         let output = scope.write_output(&task.output, &raw)?;
         if let Some(context) = (Scope { output: Some(&output), ..scope }).export(&task.export, &output)? {
             *self.context = context;
         }
-        match task.kind {
+        Ok(Finished { output, then: done.then.unwrap_or_else(|| task.then.clone()), skipped: false })
+    }
+
+    pub(super) fn ask_for_commit(&mut self, visit: Visit<'_>) {
+        match visit.task.kind {
             Kind::Persist => self.effects.persists = true,
             Kind::Zone { is_transaction: true, .. } => self.has_committed = true,
             Kind::Action { call: ActionCall::Sql { .. }, .. } => self.has_committed |= !visit.place.is_in_zone(),
             _ => {}
         }
-        Ok(Finished { output, then: done.then.unwrap_or_else(|| task.then.clone()), skipped: false })
     }
 }
 
 /// Runs a task that ends at once, or makes the first state of one that does not.
-fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
+pub(super) fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
     let input = || scope.input.clone();
     if task.kind.has_subtasks() && scope.place.depth() >= MAX_NESTING {
         let detail = format!("tasks are nested deeper than the limit of {MAX_NESTING}; does a function call itself?");
@@ -204,9 +233,13 @@ fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
         }
         Kind::Wait(span) => Body::Wait(scope.now + scope.duration(span)?),
         Kind::Listen(listen) => Body::Listen(super::listen::begin(scope, listen)?),
+        Kind::Child(_) => Body::Child(Offspring::Unstarted),
         Kind::Zone { .. } => Body::Zone { run: None },
         Kind::Do(tasks) => Body::Do(Cursor::start(tasks, input())),
         Kind::For(each) => match scope.value(&each.items)? {
+            items @ Value::Array(_) if each.concurrency.is_some() => {
+                Body::Spread(Spread { items, next: 0, passes: Vec::new(), gathered: Vec::new() })
+            }
             items @ Value::Array(_) => Body::For(Pass { items, index: 0, cursor: Cursor::ended(input()) }),
             other => return Err(unfit("`for.in`", "an array", &other)),
         },

@@ -13,7 +13,7 @@ use crate::model::Flow;
 use crate::time::Timestamp;
 use crate::value::Value;
 
-/// Only a function that calls itself in several branches can have so many tasks under way.
+/// Only nested parallel loops, or a function that calls itself in several branches, can have so many tasks under way.
 const MAX_UNFINISHED: usize = 100_000;
 
 /// `None` while the work is not finished.
@@ -28,6 +28,8 @@ pub(super) struct Turn<'a> {
     pub now: Timestamp,
     pub context: &'a mut Value,
     pub emitted: &'a mut u64,
+    pub children: &'a mut u64,
+    pub is_cancelling: bool,
     pub tickets: &'a mut u64,
     pub zone: &'a mut Option<Mark>,
     pub result: Option<(Ticket, Result<Value, Fault>)>,
@@ -57,6 +59,7 @@ pub(super) struct Outlook {
     pub tasks: usize,
     pub yielded: bool,
     pub is_listening: bool,
+    pub awaits_child: bool,
     pub wait: Option<Timestamp>,
     pub deadline: Option<Timestamp>,
 }
@@ -84,7 +87,7 @@ impl Turn<'_> {
                     return Progress::Faulted(fault);
                 }
             }
-            let Outlook { yielded, is_listening, wait, deadline, .. } = std::mem::take(&mut self.outlook);
+            let Outlook { yielded, is_listening, awaits_child, wait, deadline, .. } = std::mem::take(&mut self.outlook);
             // The branches that stood still have not been looked at.
             if was_in_transaction || self.focus().is_some() || self.has_committed {
                 return Progress::Runnable { deadline };
@@ -97,13 +100,16 @@ impl Turn<'_> {
             } else if let Some(letter) = inbox.next() {
                 if offers == 0 || due.is_some() {
                     return Progress::Runnable { deadline: None };
+                } else if letter.is_from_child() {
+                    root.iter_mut().for_each(|root| super::child::deliver(root, letter));
+                    (self.offer, offers) = (Some((letter.clone(), Answer::Taken)), offers - 1);
                 } else if is_listening {
                     (self.offer, offers) = (Some((letter.clone(), Answer::Ignored)), offers - 1);
                 } else {
-                    inbox.skip_all();
+                    inbox.skip_events();
                 }
             } else if more.take().is_some() {
-                if is_listening {
+                if is_listening || awaits_child {
                     return Progress::Runnable { deadline: None };
                 }
             } else if self.expiry == now || deadline.is_none_or(|deadline| deadline > now) {
@@ -121,6 +127,10 @@ impl Turn<'_> {
     fn poll_flow(&mut self, root: &mut Option<Root>) -> Polled<Value> {
         let at = |pointer: &str, fault: Fault| Fault { instance: Some(pointer.to_owned()), ..fault };
         let flow = self.flow;
+        if self.is_cancelling {
+            let is_gone = root.as_mut().is_none_or(|it| self.unwind_list(&flow.tasks, &mut it.cursor, &Place::ROOT));
+            return Ok(is_gone.then_some(Value::Null));
+        }
         let root = match root {
             Some(root) => root,
             None => {
@@ -134,14 +144,23 @@ impl Turn<'_> {
         };
         self.check_deadline(&mut root.deadline, "the flow").map_err(|fault| at("/timeout", fault))?;
         let Some(done) = self.poll_list(&flow.tasks, &mut root.cursor, &Place::ROOT)? else {
-            if self.outlook.tasks > MAX_UNFINISHED {
-                let detail = format!("more than {MAX_UNFINISHED} tasks are under way; does a function call itself?");
-                return Err(at("/do", Standard::Runtime.fault(detail)));
-            }
-            return Ok(None);
+            return self.check_unfinished().map(|()| None).map_err(|fault| at("/do", fault));
         };
         let scope = Scope { output: Some(&done.data), ..Scope::of_flow(self, &root.input) };
         scope.write_output(&flow.output, &done.data).map(Some).map_err(|fault| at("/output", fault))
+    }
+
+    pub fn check_unfinished(&self) -> Result<(), Fault> {
+        let detail = || format!("more than {MAX_UNFINISHED} tasks are under way; does a function call itself?");
+        if self.outlook.tasks > MAX_UNFINISHED { Err(Standard::Runtime.fault(detail())) } else { Ok(()) }
+    }
+
+    /// Gives a branch its own share of the budget, so that a busy one cannot shut out those after it.
+    pub fn with_share<T>(&mut self, share: usize, poll: impl FnOnce(&mut Self) -> T) -> T {
+        let budget = std::mem::replace(&mut self.budget, share);
+        let polled = poll(self);
+        self.budget = budget.saturating_sub(share - self.budget);
+        polled
     }
 
     /// Takes one task from the budget, or notes that the turn must yield.

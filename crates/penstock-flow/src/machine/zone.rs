@@ -6,11 +6,11 @@
 //! A transaction begins as an action does: the host answers [`Action::Begin`] once it has the database. From then
 //! until the block's task ends, no other branch moves.
 
-use super::place::Step;
+use super::place::{Place, Step};
 use super::scope::Visit;
-use super::state::{Cursor, Run};
+use super::state::{Cursor, Run, Slot};
 use super::task::Done;
-use super::{Polled, Request, Ticket, Turn};
+use super::{Polled, Ticket, Turn};
 use crate::action::Action;
 use crate::model::Tasks;
 use crate::value::Value;
@@ -35,8 +35,7 @@ impl Turn<'_> {
         let run = run.get_or_insert_with(|| {
             let ticket = self.ticket();
             if is_transaction {
-                let idempotency_key = visit.place.key(self.id);
-                self.effects.starts.push(Request { ticket, idempotency_key, action: Action::Begin });
+                self.request(visit, ticket, Action::Begin);
             }
             Run { ticket, cursor: Cursor::start(tasks, input.clone()), is_open: false }
         });
@@ -51,6 +50,12 @@ impl Turn<'_> {
             }
         }
         self.poll_list(tasks, &mut run.cursor, &visit.place.inside(Step::Zone))
+    }
+
+    /// Whether a branch or a pass at this place must not move, because a transaction is under way beside it.
+    pub(super) fn stands_still(&self, place: &Place<'_>, slot: Option<&Slot>) -> bool {
+        let is_outside = |zone| !place.is_in_zone() && slot.is_none_or(|slot| !slot.is_in(zone));
+        self.has_committed || self.focus().is_some_and(is_outside)
     }
 
     /// The ticket of the transaction for which all else stands still.

@@ -23,7 +23,12 @@ fn leaf(may_call: bool) -> BoxedStrategy<Json> {
         |(takes, fails)| json!({"call": "act", "with": {"takes": takes * 10, "fails": fails, "n": mixed("")}}),
     );
     let call = json!({"call": if may_call { "helper" } else { "act" }, "with": {"n": mixed("")}});
+    let child = (0..4u64, select(vec![0, 0, 0, 1]), prop::bool::weighted(0.8)).prop_map(|(takes, fails, awaits)| {
+        let input = json!({"takes": takes * 10, "fails": fails, "n": mixed("")});
+        json!({"run": {"await": awaits, "workflow": {"namespace": "test", "name": "child", "input": input}}})
+    });
     prop_oneof![
+        3 => child,
         3 => Just(json!({"set": {"n": mixed("")}})),
         6 => action,
         3 => duration(4).prop_map(|wait| json!({"wait": wait})),
@@ -50,10 +55,12 @@ fn composite(task: BoxedStrategy<Json>) -> BoxedStrategy<Json> {
         list.insert(0, json!({"first": first}));
         list
     };
-    let looped = (list(task.clone()), 0..4u8, any::<bool>()).prop_map(move |(tasks, passes, is_tested)| {
+    let looped = (list(task.clone()), 0..4u8, any::<bool>(), weighted(0.5, 1..4u8));
+    let looped = looped.prop_map(move |(tasks, passes, is_tested, concurrency)| {
         let tasks = starting_with(json!({"set": mixed("+ $item + $index")}), tasks);
         let condition = if is_tested { mixed("% 5 > 0") } else { "true".to_owned() };
-        json!({"for": {"in": format!("[range({passes}) + 7]")}, "while": condition, "do": tasks})
+        let metadata = json!({"penstock": {"concurrency": concurrency}});
+        json!({"for": {"in": format!("[range({passes}) + 7]")}, "while": condition, "do": tasks, "metadata": metadata})
     });
     let forked = (vec(task.clone(), 2..4), any::<bool>())
         .prop_map(|(branches, compete)| json!({"fork": {"compete": compete, "branches": named(branches)}}));
@@ -61,9 +68,11 @@ fn composite(task: BoxedStrategy<Json>) -> BoxedStrategy<Json> {
         .prop_map(move |(tasks, retry, handler, exits)| {
             let last = json!({"last": {"set": mixed("+ $error.status")}});
             let handler = handler.map(|tasks| [tasks, vec![last]].concat());
-            json!({"try": tasks, "catch": {"retry": retry, "do": handler, "then": exits.then_some("exit")}})
+            let metadata = json!({"penstock": {"catchCancel": handler.as_ref().is_some_and(|tasks| tasks.len() != 3)}});
+            let catch = json!({"retry": retry, "do": handler, "then": exits.then_some("exit")});
+            json!({"try": tasks, "catch": catch, "metadata": metadata})
         });
-    prop_oneof![1 => list(task).prop_map(|tasks| json!({"do": tasks})), 2 => looped, 3 => forked, 4 => tried].boxed()
+    prop_oneof![1 => list(task).prop_map(|tasks| json!({"do": tasks})), 3 => looped, 3 => forked, 4 => tried].boxed()
 }
 
 fn task(depth: u8, may_call: bool) -> BoxedStrategy<Json> {
@@ -101,11 +110,20 @@ fn list(task: BoxedStrategy<Json>) -> impl Strategy<Value = Vec<Json>> {
     })
 }
 
+fn extension() -> impl Strategy<Value = Json> {
+    let hooks = || vec(task(0, true), 0..3).prop_map(named);
+    (select(vec!["all", "call", "composite", "emit", "run", "try"]), hooks(), hooks()).prop_map(|(extend, before, after)| {
+        json!({"extend": extend, "when": mixed("% 2 == 0"), "before": before, "after": after})
+    })
+}
+
 pub fn flow() -> impl Strategy<Value = String> {
-    (list(task(3, true)), task(1, false), weighted(0.1, duration(20))).prop_map(|(tasks, helper, after)| {
+    let extensions = weighted(0.3, vec(extension(), 1..3).prop_map(named));
+    let parts = (list(task(3, true)), task(1, false), weighted(0.1, duration(20)), extensions);
+    parts.prop_map(|(tasks, helper, after, extensions)| {
         let flow = json!({
             "document": {"dsl": "1.0.3", "namespace": "test", "name": "generated", "version": "0.1.0"},
-            "use": {"functions": {"helper": helper}},
+            "use": {"functions": {"helper": helper}, "extensions": extensions},
             "timeout": after.map(|after| json!({"after": after})),
             "output": {"as": "[., $context]"},
             "do": tasks,

@@ -89,7 +89,6 @@ fn a_missing_feature_is_refused_by_name() {
         ("- a: {call: openapi, with: {}}", "openapi"),
         ("- a: {call: 'log:1.0.0@default'}", "catalog"),
         ("- a: {run: {container: {image: a}}}", "container"),
-        ("- a: {run: {workflow: {name: a}}}", "workflow"),
         ("- a: {set: '${ $secrets.a }'}", "$secrets"),
         ("- a: {do: [], metadata: {penstock: {limit: api}}}", "limit"),
         ("- a: {set: {}, input: {schema: {format: avro, document: {}}}}", "avro"),
@@ -97,7 +96,7 @@ fn a_missing_feature_is_refused_by_name() {
         (&http("{oauth2: {}}"), "oauth2"),
         (&http("{bearer: {use: token}}"), "secret"),
         ("do: []\nschedule: {every: PT1S}", "schedule"),
-        ("do: []\nuse: {extensions: []}", "extensions"),
+        ("do: []\nuse: {catalogs: {}}", "catalogs"),
         ("do: []\nevaluate: {mode: loose}", "loose"),
         ("do: []\nevaluate: {language: js}", "js"),
     ];

@@ -1,15 +1,19 @@
 //! The flow language, tested through the crate's public API. It is one binary, because linking is slow.
 
 mod arguments;
+mod cancelling;
+mod children;
 mod control;
 mod data;
 mod durability;
 mod errors;
+mod extensions;
 mod generate;
 mod jq;
 mod listening;
 mod loading;
 mod manual;
+mod parallel;
 mod parts;
 mod published;
 mod reloading;

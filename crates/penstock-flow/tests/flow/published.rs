@@ -81,5 +81,5 @@ fn the_examples_of_the_specification_load_unless_they_use_a_missing_feature() {
         surprises.extend(errors.map(|it| penstock_flow::render(it, &name, false)));
     }
     assert!(surprises.is_empty(), "{}", surprises.join("\n"));
-    assert_eq!(loaded, 36);
+    assert_eq!(loaded, 38);
 }

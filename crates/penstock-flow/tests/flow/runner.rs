@@ -2,13 +2,14 @@
 //!
 //! The function `act` returns its arguments after `takes` milliseconds, but fails with status 503 the first
 //! `fails` times that it sees a key, asking for a pause of `retryAfter` milliseconds. Other actions return "reply".
+//! A child does the same with its input, and counts its failures by task.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_flow::action::Action;
-use penstock_flow::machine::{Effects, Entry, Ledger, Letter, Machine, Progress, Ticket};
+use penstock_flow::machine::{Child, Effects, Entry, Ledger, Letter, Machine, Progress, Ticket};
 use penstock_flow::{Diagnostic, Fault, Flow, Functions, InvalidFlow, Timestamp, Value, load};
 use uuid::Uuid;
 
@@ -87,6 +88,8 @@ pub struct Seen {
     pub calls: Vec<Call>,
     pub cancelled: Vec<Uuid>,
     pub events: Vec<Value>,
+    pub children: Vec<Child>,
+    pub abandoned: Vec<Uuid>,
     pub history: Vec<Entry>,
 }
 
@@ -113,6 +116,8 @@ pub struct Run {
     ledger: Ledger,
     input: Value,
     in_flight: Vec<InFlight>,
+    /// The awaited ones, with when and how each ends.
+    children: Vec<(Uuid, u64, String)>,
 }
 
 impl Run {
@@ -123,8 +128,22 @@ impl Run {
 
     pub fn of(flow: Arc<Flow>, id: Uuid, input: Value) -> Self {
         let machine = Machine::new(flow, id, input.clone());
-        let (seen, parts, written, mail, posted, ledger, in_flight) = Default::default();
-        Self { machine, id, millis: 0, budget: 1000, seen, parts, written, mail, posted, ledger, input, in_flight }
+        let (seen, parts, written, mail, posted, ledger, in_flight, children) = Default::default();
+        Self {
+            machine,
+            id,
+            millis: 0,
+            budget: 1000,
+            seen,
+            parts,
+            written,
+            mail,
+            posted,
+            ledger,
+            input,
+            in_flight,
+            children,
+        }
     }
 
     pub fn call_times(&self) -> Vec<u64> {
@@ -156,6 +175,13 @@ impl Run {
         self.machine.receive(letter);
     }
 
+    /// Tells it now how a child ended.
+    pub fn end_child(&mut self, id: Uuid, outcome: &str) {
+        self.children.retain(|child| child.0 != id);
+        let from = r#""type": "penstock.child.ended", "source": "/penstock/children""#;
+        self.post(&format!(r#"{{{from}, "id": "{id}", "subject": "{id}", "data": {outcome}}}"#), true);
+    }
+
     /// Replaces the machine by one made from its snapshot. Actions carry on, and are found again by their keys.
     pub fn reload(&mut self) {
         let (flow, input) = (self.machine.flow().clone(), json(&self.input.to_json()));
@@ -174,6 +200,9 @@ impl Run {
 
     /// One turn, with a result if one is ready.
     pub fn turn(&mut self) -> Progress {
+        while let Some((id, _, outcome)) = self.children.iter().find(|child| child.1 <= self.millis).cloned() {
+            self.end_child(id, &outcome);
+        }
         let ready = self.in_flight.iter().position(|action| action.ends <= self.millis);
         let result = ready.map(|at| self.in_flight.remove(at)).map(|it| (it.ticket.unwrap(), it.result));
         self.advance(result, self.budget)
@@ -195,19 +224,36 @@ impl Run {
         let is_unwanted = |it: &mut InFlight| it.ticket.is_none_or(|ticket| effects.cancels.contains(&ticket));
         self.seen.cancelled.extend(self.in_flight.extract_if(.., is_unwanted).map(|it| it.call.key));
         self.mail.retain(|it| !effects.consumed.contains(&it.position) && !effects.declined.contains(&it.position));
+        effects.children.into_iter().for_each(|child| self.start_child(child));
+        self.children.retain(|child| !effects.abandoned.contains(&child.0));
+        self.seen.abandoned.extend(effects.abandoned);
         self.seen.events.extend(effects.events);
         self.seen.history.extend(effects.history);
         progress
+    }
+
+    fn start_child(&mut self, child: Child) {
+        let number = |key| child.input.get(key).and_then(Value::as_number).map_or(0, |number| number.as_f64() as usize);
+        let earlier = self.seen.children.iter().filter(|it| it.task == child.task).take(number("fails")).count();
+        let outcome = match earlier < number("fails") {
+            true => {
+                r#"{"status": "faulted", "error": {"type": "urn:busy", "status": 503, "instance": "/do/0/x"}}"#.into()
+            }
+            false => format!(r#"{{"status": "completed", "output": {}}}"#, child.input),
+        };
+        self.children.extend(child.is_awaited.then_some((child.id, self.millis + number("takes") as u64, outcome)));
+        self.seen.children.push(child);
     }
 
     fn start(&mut self, ticket: Ticket, call: Call) {
         let reply = if let Action::Function { input, .. } = &call.action { input.clone() } else { "reply".into() };
         let number = |key| reply.get(key).and_then(Value::as_number).map(|number| number.as_f64() as u64);
         let ends = self.millis + number("takes").unwrap_or(0);
-        let earlier = self.seen.calls.iter().filter(|it| it.key == call.key).count() as u64;
+        let fails = number("fails").unwrap_or(0) as usize;
+        let earlier = self.seen.calls.iter().filter(|it| it.key == call.key).take(fails).count();
         let mut busy = Fault::new("urn:busy", 503);
         busy.retry_after = number("retryAfter").map(Duration::from_millis);
-        let result = if earlier < number("fails").unwrap_or(0) { Err(busy) } else { Ok(reply) };
+        let result = if earlier < fails { Err(busy) } else { Ok(reply) };
         self.seen.calls.push(call.clone());
         self.in_flight.push(InFlight { ticket: Some(ticket), call, ends, result });
     }
@@ -220,11 +266,48 @@ impl Run {
             Progress::Runnable { .. } => {}
             Progress::Blocked { until } => {
                 let timer = until.map(|until| until.since(at(0)).as_micros().div_ceil(1000) as u64);
-                let next = self.in_flight.iter().map(|action| action.ends).chain(timer).min();
+                let children = self.children.iter().map(|child| child.1);
+                let next = self.in_flight.iter().map(|action| action.ends).chain(children).chain(timer).min();
                 self.millis = self.millis.max(next.expect("the instance is blocked on nothing"));
             }
         }
         None
+    }
+
+    /// Takes turns until nothing more happens by this time, and then it is that time.
+    #[track_caller]
+    pub fn run_until(&mut self, millis: u64) {
+        while self.millis <= millis {
+            let progress = self.turn();
+            if progress == (Progress::Blocked { until: None }) && self.in_flight.is_empty() && self.children.is_empty()
+            {
+                break;
+            }
+            assert_eq!(self.follow(progress), None, "it ended early");
+        }
+        self.millis = millis;
+    }
+
+    /// Runs to the end with a snapshot after every turn. Gives its output, and the most that one snapshot wrote.
+    pub fn finish_saving(&mut self) -> (Value, usize) {
+        let mut most = 0;
+        loop {
+            let (progress, before) = (self.turn(), self.written);
+            if let Some(result) = self.follow(progress) {
+                return (result.unwrap(), most);
+            }
+            self.save();
+            most = most.max(if before == 0 { 0 } else { self.written - before });
+        }
+    }
+
+    /// The argument `n` of each call.
+    pub fn numbers(&self) -> Value {
+        let number = |call: &Call| match &call.action {
+            Action::Function { input, .. } => input.get("n").cloned(),
+            _ => None,
+        };
+        Value::array(self.seen.calls.iter().filter_map(number))
     }
 
     pub fn finish(&mut self) -> Result<Value, Fault> {

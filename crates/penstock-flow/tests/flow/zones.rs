@@ -1,5 +1,7 @@
 //! What zones and transactions may hold, and what a snapshot has of them.
 
+use penstock_flow::machine::{Effects, Progress};
+
 use crate::runner::*;
 
 const ZONE: &str = "metadata: {penstock: {persist: false}}";
@@ -63,4 +65,39 @@ fn a_transaction_may_stand_under_a_fork_and_a_zone_may_not() {
         &format!("use: {{functions: {{z: {{{ZONE}, do: []}}}}}}\ndo: [f: {{fork: {{branches: [a: {{call: z}}]}}}}]"),
         "under a fork",
     );
+}
+
+/// Answers requests as a host does, one at a time, and gives how many statements each commit had.
+fn commits(body: &str) -> Vec<usize> {
+    let (mut machine, mut effects) = (Run::new(body, "{}").machine, Effects::default());
+    let (mut commits, mut statements, mut waiting) = (Vec::new(), 0, Vec::new());
+    for _ in 0..100 {
+        if machine.zone().is_none() {
+            waiting.append(&mut effects.starts);
+        }
+        let request = if machine.zone().is_none() { waiting.pop() } else { effects.starts.pop() };
+        statements += usize::from(machine.zone().is_some() && request.is_some());
+        let budget = if machine.zone().is_none() && request.is_some() { 0 } else { 100 };
+        let progress = machine.advance(at(0), request.map(|it| (it.ticket, Ok(json("1")))), budget, &mut effects);
+        commits.extend(std::mem::take(&mut effects.commits).then(|| std::mem::take(&mut statements)));
+        if let Progress::Completed(_) = progress {
+            return commits;
+        }
+    }
+    panic!("it does not end");
+}
+
+#[test]
+fn transactions_under_a_parallel_loop_take_turns_and_one_may_hold_branches() {
+    let each = "metadata: {penstock: {concurrency: 2}}, for: {in: [1, 2, 3]}";
+    assert_eq!(commits(&format!("- l: {{{each}, do: [t: {{{TRANSACTION}, do: [a: {SQL}, b: {SQL}]}}]}}")), [2, 2, 2]);
+    let fork = format!("fork: {{branches: [a: {SQL}, b: {SQL}]}}");
+    assert_eq!(commits(&format!("- t: {{{TRANSACTION}, do: [l: {{{each}, do: [a: {SQL}]}}, f: {{{fork}}}]}}")), [5]);
+}
+
+#[test]
+fn an_extended_transaction_commits_before_its_after_list() {
+    let extension = format!("e: {{extend: composite, after: [t: {{{TRANSACTION}, do: [a: {SQL}]}}]}}");
+    let body = format!("use: {{extensions: [{extension}]}}\ndo: [t: {{{TRANSACTION}, do: [a: {SQL}, b: {SQL}]}}]");
+    assert_eq!(commits(&body), [2, 1]);
 }

@@ -1,13 +1,16 @@
 //! A compiled flow: names are resolved, and every expression and schema is ready to run.
 
+mod calls;
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use calls::*;
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::action::{HttpOutput, ShellOutput};
 use crate::events::{Pattern, Test};
 use crate::jq::Program;
 use crate::load::Diagnostic;
@@ -32,7 +35,10 @@ pub struct Flow {
     pub(crate) timeout: Option<Span>,
     pub(crate) tasks: Tasks,
     pub(crate) functions: HashMap<Name, Task>,
+    pub(crate) extensions: Vec<Extension>,
     pub(crate) first_stored: Option<Name>,
+    pub(crate) takes_mail: bool,
+    pub(crate) catches_cancel: bool,
 }
 
 impl Flow {
@@ -44,6 +50,16 @@ impl Flow {
     /// The name of a task that waits or that needs a checkpoint, if it has one.
     pub fn needs_store_at(&self) -> Option<&str> {
         self.first_stored.as_deref()
+    }
+
+    /// Whether it has a `listen` or an awaited child.
+    pub fn takes_mail(&self) -> bool {
+        self.takes_mail
+    }
+
+    /// Whether it has a `try` task with `catchCancel`.
+    pub fn catches_cancel(&self) -> bool {
+        self.catches_cancel
     }
 }
 
@@ -83,6 +99,8 @@ pub(crate) struct Task {
     /// Within a function, relative to that function.
     pub pointer: Arc<str>,
     pub definition: Value,
+    /// The key that names its type, such as `call`.
+    pub keyword: &'static str,
     pub condition: Option<Expr>,
     pub input: Stage,
     pub output: Stage,
@@ -92,6 +110,14 @@ pub(crate) struct Task {
     pub kind: Kind,
 }
 
+pub(crate) struct Extension {
+    /// The keywords of the tasks that it extends.
+    pub keywords: &'static [&'static str],
+    pub when: Option<Expr>,
+    pub before: Tasks,
+    pub after: Tasks,
+}
+
 /// `input`, `output` or `export`.
 #[derive(Default)]
 pub(crate) struct Stage {
@@ -99,7 +125,7 @@ pub(crate) struct Stage {
     pub transform: Option<Template>,
 }
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Then {
     #[default]
     Continue,
@@ -119,6 +145,7 @@ pub(crate) enum Kind {
     Wait(Span),
     Listen(Box<Listen>),
     Persist,
+    Child(Box<ChildCall>),
     Do(Tasks),
     Zone {
         tasks: Tasks,
@@ -151,6 +178,7 @@ impl Kind {
             Self::Wait(_) => "wait",
             Self::Listen(_) => "listen",
             Self::Persist => "persist",
+            Self::Child(_) => "workflow",
             Self::Do(_) => "do",
             Self::Zone { is_transaction: false, .. } => "zone",
             Self::Zone { .. } => "transaction",
@@ -184,6 +212,8 @@ pub(crate) struct Loop {
     pub items: Template,
     pub condition: Option<Expr>,
     pub tasks: Tasks,
+    /// With one, the passes run side by side.
+    pub concurrency: Option<usize>,
 }
 
 pub(crate) struct Listen {
@@ -244,6 +274,7 @@ pub(crate) struct Try {
     pub retry: Option<Retry>,
     pub handler: Option<Tasks>,
     pub then: Option<Then>,
+    pub catches_cancel: bool,
 }
 
 #[derive(Default)]
@@ -270,48 +301,6 @@ pub(crate) enum Backoff {
     Constant,
     Linear,
     Exponential,
-}
-
-pub(crate) enum ActionCall {
-    Http(Box<HttpCall>),
-    Shell(Box<ShellCall>),
-    Function { name: Name, with: Template },
-    Sql { query: Template, params: Template },
-}
-
-pub(crate) struct HttpCall {
-    pub method: Template,
-    pub uri: Uri,
-    pub authentication: Option<Authentication>,
-    pub headers: Template,
-    pub query: Template,
-    pub body: Option<Template>,
-    pub output: HttpOutput,
-    pub redirect: bool,
-}
-
-pub(crate) enum Uri {
-    Computed(Template),
-    Parts(Vec<UriPart>),
-}
-
-pub(crate) enum UriPart {
-    Text(String),
-    /// A top-level key of the task's input.
-    Field(String),
-}
-
-pub(crate) enum Authentication {
-    Basic { username: Template, password: Template },
-    Bearer { token: Template },
-}
-
-pub(crate) struct ShellCall {
-    pub command: Template,
-    pub arguments: Template,
-    pub environment: Template,
-    pub stdin: Option<Template>,
-    pub output: Option<ShellOutput>,
 }
 
 pub(crate) enum Span {

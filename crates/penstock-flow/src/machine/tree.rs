@@ -1,0 +1,96 @@
+//! Walks of the state that need no definition.
+
+use super::Ticket;
+use super::state::{Attempts, Body, Branch, Hooks, Listening, Offspring, Pass, Phase, Run, Slot, State};
+use crate::value::Value;
+
+impl State {
+    /// Visits every value that a snapshot holds.
+    pub fn values(&mut self, visit: &mut dyn FnMut(&mut Value)) {
+        visit(&mut self.context);
+        if let Some(root) = &mut self.root {
+            visit(&mut root.input);
+            root.cursor.slot.values(visit);
+        }
+    }
+}
+
+impl Slot {
+    /// Whether the zone with this ticket is under way in it.
+    pub fn is_in(&self, zone: Ticket) -> bool {
+        self.frame.as_ref().is_some_and(|frame| match &frame.body {
+            Body::Zone { run } => run.as_ref().is_some_and(|run| run.ticket == zone),
+            Body::Call(slot) => slot.is_in(zone),
+            Body::Do(cursor)
+            | Body::For(Pass { cursor, .. })
+            | Body::Hooks(Hooks { cursor, .. })
+            | Body::Listen(Listening { handling: Some((_, cursor)), .. })
+            | Body::Try(Attempts { phase: Phase::Trying { cursor, .. } | Phase::Handling { cursor, .. }, .. }) => {
+                cursor.slot.is_in(zone)
+            }
+            Body::Fork(branches) => {
+                branches.iter().any(|it| matches!(&it.1, Branch::Running(slot) if slot.is_in(zone)))
+            }
+            Body::Spread(spread) => spread.passes.iter().any(|pass| pass.1.slot.is_in(zone)),
+            Body::Wait(_) | Body::Action(_) | Body::Child(_) | Body::Listen(_) | Body::Try(_) => false,
+        })
+    }
+
+    /// Visits the body of every task that is under way in it.
+    pub fn bodies(&mut self, visit: &mut dyn FnMut(&mut Body)) {
+        if let Some(frame) = &mut self.frame {
+            visit(&mut frame.body);
+            frame.body.slots(&mut |slot| slot.bodies(visit));
+        }
+    }
+
+    fn values(&mut self, visit: &mut dyn FnMut(&mut Value)) {
+        visit(&mut self.input);
+        let Some(frame) = &mut self.frame else { return };
+        visit(&mut frame.input);
+        match &mut frame.body {
+            Body::Zone { .. } => return,
+            Body::Listen(Listening { open, fixed, results, handling, .. }) => {
+                let item = handling.iter_mut().map(|handling| &mut handling.0);
+                open.iter_mut().flatten().chain([fixed, results]).chain(item).for_each(&mut *visit);
+            }
+            Body::Action(pending) => pending.context.iter_mut().for_each(&mut *visit),
+            Body::For(Pass { items: value, .. })
+            | Body::Child(Offspring::Ended(_, value))
+            | Body::Hooks(Hooks { done: Some((value, _)), .. })
+            | Body::Try(Attempts { phase: Phase::Handling { error: value, .. }, .. }) => visit(value),
+            Body::Spread(spread) => spread.gathered.iter_mut().chain([&mut spread.items]).for_each(&mut *visit),
+            Body::Fork(branches) => branches.iter_mut().for_each(|(_, branch)| {
+                if let Branch::Done(output) = branch {
+                    visit(output);
+                }
+            }),
+            Body::Wait(_) | Body::Call(_) | Body::Do(_) | Body::Try(_) | Body::Child(_) | Body::Hooks(_) => {}
+        }
+        frame.body.slots(&mut |slot| slot.values(visit));
+    }
+}
+
+impl Body {
+    /// Visits the slots of its subtasks.
+    fn slots(&mut self, visit: &mut dyn FnMut(&mut Slot)) {
+        match self {
+            Self::Call(slot) => visit(slot),
+            Self::Do(cursor)
+            | Self::Zone { run: Some(Run { cursor, .. }) }
+            | Self::For(Pass { cursor, .. })
+            | Self::Hooks(Hooks { cursor, .. })
+            | Self::Listen(Listening { handling: Some((_, cursor)), .. })
+            | Self::Try(Attempts { phase: Phase::Trying { cursor, .. } | Phase::Handling { cursor, .. }, .. }) => {
+                visit(&mut cursor.slot);
+            }
+            Self::Fork(branches) => branches.iter_mut().for_each(|(_, branch)| {
+                if let Branch::Running(slot) = branch {
+                    visit(slot);
+                }
+            }),
+            Self::Spread(spread) => spread.passes.iter_mut().for_each(|pass| visit(&mut pass.1.slot)),
+            Self::Wait(_) | Self::Action(_) | Self::Child(_) | Self::Zone { .. } | Self::Listen(_) | Self::Try(_) => {}
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! `catchCancel`, and ending a back-off early.
+
+use penstock_flow::Value;
+use penstock_flow::machine::{Outcome, Progress};
+
+use crate::runner::*;
+
+const NAP: &str = "nap: {wait: PT1H}";
+
+fn guarded(tasks: &str, catch: &str) -> String {
+    format!("{{metadata: {{penstock: {{catchCancel: true}}}}, try: [{tasks}], catch: {{{catch}}}}}")
+}
+
+fn act(n: &str, takes: u64) -> String {
+    format!("act{takes}: {{call: act, with: {{n: '${{ {n} }}', takes: {takes}}}}}")
+}
+
+/// Cancels it at a time. All that is seen is the same if it is also reloaded after every turn.
+#[track_caller]
+fn cancelled(body: &str, millis: u64) -> Run {
+    let [plain, reloaded] = [false, true].map(|reloads| {
+        let mut run = Run::new(body, "{}");
+        run.run_until(millis);
+        run.machine.cancel();
+        loop {
+            if reloads {
+                run.reload();
+                run.advance(None, 0);
+            }
+            let progress = run.turn();
+            if let Some(result) = run.follow(progress) {
+                assert_eq!((result, run.machine.is_cancelling()), (Ok(Value::Null), true));
+                return run;
+            }
+        }
+    });
+    assert_eq!((plain.call_times(), plain.keys()), (reloaded.call_times(), reloaded.keys()));
+    assert_eq!(plain.seen.abandoned, reloaded.seen.abandoned);
+    plain
+}
+
+#[test]
+fn handlers_run_from_the_inside_out_across_branches_and_nothing_else_does() {
+    let branch = |n, takes| guarded(NAP, &format!("do: [{}]", act(n, takes)));
+    let child = "c: {run: {workflow: {namespace: a, name: b, input: {takes: 9999}}}}";
+    let plain = format!("d: {{try: [{NAP}], catch: {{do: [{}]}}}}", act("0", 0));
+    let fork = format!("f: {{fork: {{branches: [a: {}, b: {}, {child}, {plain}]}}}}", branch("1", 30), branch("2", 10));
+    let outer = guarded(&format!("{fork}, {}", act("0", 1)), &format!("do: [{}]", act("3", 0)));
+    let run = cancelled(&format!("- t: {outer}\n- {}", act("0", 2)), 100);
+    assert_eq!((run.numbers(), run.call_times()), (json("[1, 2, 3]"), vec![100, 100, 130]));
+    assert_eq!(run.seen.abandoned, [run.seen.children[0].id]);
+    assert!(run.machine.flow().catches_cancel() && !flow("- a: {set: 1}").catches_cancel());
+}
+
+#[test]
+fn a_handler_sees_the_cancel_its_variables_and_the_context_whatever_the_filter() {
+    let seen = act("[$error.type, $error.status, $item, $context, .]", 0);
+    let tasks = format!("mark: {{set: kept, export: {{as: .}}}}, {NAP}");
+    let inner = guarded(&tasks, &format!("errors: {{with: {{status: 503}}}}, when: 'false', do: [{seen}]"));
+    let expected = |item| format!(r#"["urn:penstock:cancelled", 499, {item}, "kept", {{}}]"#);
+    let each = format!("for: {{in: [7, 8, 9]}}, do: [t: {inner}]");
+    assert_eq!(cancelled(&format!("- each: {{{each}}}"), 5).numbers(), json(&format!("[{}]", expected(7))));
+    let run = cancelled(&format!("- each: {{{each}, metadata: {{penstock: {{concurrency: 2}}}}}}"), 5);
+    assert_eq!(run.numbers(), json(&format!("[{}, {}]", expected(7), expected(8))));
+}
+
+#[test]
+fn a_try_is_found_within_a_function_a_listen_and_an_extension() {
+    let inner = guarded(NAP, &format!("do: [{}]", act("1", 0)));
+    for body in [
+        format!("use: {{functions: {{f: {inner}}}}}\ndo: [a: {{call: f}}]"),
+        format!("use: {{extensions: [e: {{extend: set, after: [t: {inner}]}}]}}\ndo: [a: {{set: 1}}]"),
+    ] {
+        assert_eq!(cancelled(&body, 5).numbers(), json("[1]"));
+    }
+    let mut run =
+        Run::new(&format!("- l: {{listen: {{to: {{any: [], until: 'false'}}}}, foreach: {{do: [t: {inner}]}}}}"), "1");
+    run.post(r#"{"type": "a"}"#, true);
+    run.turn();
+    run.machine.cancel();
+    run.turn();
+    assert_eq!((run.numbers(), run.machine.topics()), (json("[1]"), vec![]));
+}
+
+#[test]
+fn a_handler_may_wait_retry_and_listen_past_every_timeout_around_it() {
+    let flaky = "r: {try: [a: {call: act, with: {fails: 1}}], catch: {retry: {delay: PT2S}}}";
+    let handler = format!("do: [w: {{wait: PT5S}}, {flaky}, l: {{listen: {{to: {{any: []}}}}}}, {}]", act(".", 0));
+    let body =
+        format!("timeout: {{after: PT1S}}\ndo: [d: {{timeout: {{after: PT1S}}, do: [t: {}]}}]", guarded(NAP, &handler));
+    let mut run = Run::new(&body, "{}");
+    run.turn();
+    run.machine.cancel();
+    run.run_until(9000);
+    run.reload();
+    run.machine.cancel();
+    assert!(run.machine.awaits_mail());
+    run.post(r#"{"type": "a", "data": 4}"#, true);
+    assert_eq!(
+        (run.finish(), run.call_times(), run.numbers()),
+        (Ok(Value::Null), vec![5000, 7000, 9000], json("[[4]]"))
+    );
+}
+
+#[test]
+fn a_handler_under_way_for_an_error_ends_once_and_only_if_its_try_catches_cancels() {
+    let (jam, handler) = ("r: {raise: {error: {type: 'urn:jam', status: 409}}}", act("$error.status", 0));
+    let body = format!("- t: {}\n- {}", guarded(jam, &format!("do: [w: {{wait: PT1S}}, {handler}]")), act("0", 1));
+    assert_eq!(cancelled(&body, 10).numbers(), json("[409]"));
+    assert_eq!(cancelled(&body.replace("catchCancel: true", ""), 10).numbers(), json("[]"));
+    let backing_off = format!("- t: {}", guarded(jam, &format!("retry: {{delay: PT1M}}, do: [{handler}]")));
+    assert_eq!(cancelled(&backing_off, 10).numbers(), json("[499]"));
+}
+
+#[test]
+fn a_handler_s_fault_is_in_the_history_and_does_not_stop_the_next() {
+    let failing = "do: [f: {fork: {branches: [w: {wait: PT1M}, a: {call: act, with: {n: 1, fails: 1}}]}}]";
+    let outer = guarded(&format!("t: {}", guarded(NAP, failing)), &format!("do: [{}]", act("2", 0)));
+    let run = cancelled(&format!("- t: {outer}"), 10);
+    assert_eq!((run.numbers(), run.millis), (json("[1, 2]"), 10));
+    let outcome = |task: &str| &run.seen.history.iter().find(|entry| &*entry.task == task).unwrap().outcome;
+    assert!(matches!(outcome("/do/0/t/try/0/t"), Outcome::Faulted(error) if error.get("status") == Some(&json("503"))));
+    assert_eq!([outcome("/do/0/t/try/0/t/try/0/nap"), outcome("/do/0/t")], [&Outcome::Cancelled; 2]);
+}
+
+#[test]
+fn an_instance_that_has_faulted_or_never_begun_can_be_cancelled() {
+    let catch = format!("errors: {{with: {{status: 404}}}}, do: [{}]", act("1", 0));
+    let body = format!("- t: {}", guarded("a: {call: act, with: {fails: 1}}", &catch));
+    let mut run = Run::new(&body, "{}");
+    run.finish().unwrap_err();
+    run.reload();
+    run.machine.cancel();
+    assert_eq!((run.finish(), run.seen.calls.len(), run.numbers()), (Ok(Value::Null), 2, json("[1]")));
+    let mut run = Run::new(&body, "{}");
+    run.machine.cancel();
+    assert_eq!((run.turn(), run.seen.calls.len()), (Progress::Completed(Value::Null), 0));
+}
+
+#[test]
+fn an_action_that_has_not_started_is_withdrawn() {
+    let mut run = Run::new(&format!("- t: {}", guarded(&act("1", 0), "do: []")), "{}");
+    let mut effects = Default::default();
+    run.machine.advance(at(0), None, 10, &mut effects);
+    run.machine.cancel();
+    assert_eq!(run.machine.advance(at(0), None, 10, &mut effects), Progress::Completed(Value::Null));
+    assert!(effects.starts.is_empty() && effects.cancels.is_empty());
+}
+
+#[test]
+fn catch_cancel_needs_a_handler_and_checkpoints() {
+    refused(&format!("- t: {}", guarded("", "")), "without `catch.do`");
+    refused(
+        &format!("- z: {{metadata: {{penstock: {{persist: false}}}}, do: [t: {}]}}", guarded("", "do: []")),
+        "zone",
+    );
+}
+
+#[test]
+fn skipping_a_back_off_brings_every_retry_forward_and_no_wait() {
+    let flaky = "{try: [a: {call: act, with: {fails: 1}}], catch: {retry: {delay: PT1M}}}";
+    let mut run = Run::new(&format!("- f: {{fork: {{branches: [a: {flaky}, b: {flaky}, c: {{wait: PT9S}}]}}}}"), "{}");
+    assert!(!run.machine.skip_backoff());
+    run.run_until(100);
+    assert!(run.machine.skip_backoff());
+    run.reload();
+    run.run_until(200);
+    assert!(!run.machine.skip_backoff() && run.finish().is_ok());
+    assert_eq!((run.call_times(), run.millis), (vec![0, 0, 100, 100], 9000));
+}
