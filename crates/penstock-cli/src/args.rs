@@ -48,6 +48,9 @@ pub enum Command {
     Run(Run),
     /// Show the errors and advice for flows, without running them
     Check(Check),
+    /// Run flows against stubbed actions, timed events and a virtual clock
+    #[command(after_help = "Example:\n  penstock test flows/")]
+    Test(Test),
     /// Run a host with workers and the HTTP API
     Serve(Serve),
     /// Store flows, so that they can be started by name
@@ -130,6 +133,13 @@ pub struct Check {
 }
 
 #[derive(clap::Args)]
+pub struct Test {
+    /// Files named NAME.test.yaml, or directories of them
+    #[arg(required = true, value_name = "FILE|DIR")]
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
 pub struct Serve {
     /// Off loopback, every request needs a token [default: 127.0.0.1:7878]
     #[arg(long, value_name = "ADDRESS:PORT")]
@@ -137,7 +147,7 @@ pub struct Serve {
     /// Deploy the flows in this directory first, replacing versions that have changed
     #[arg(long, value_name = "DIR")]
     pub flows: Option<String>,
-    /// What flows may do beyond HTTP: shell, sql
+    /// What flows may do beyond HTTP: shell, script, sql
     #[arg(long, value_name = "PERMISSION", value_delimiter = ',')]
     pub allow: Vec<String>,
     /// Demand tokens on loopback too, as behind a proxy

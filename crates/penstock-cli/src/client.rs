@@ -100,7 +100,7 @@ impl Client {
         let builder = match purpose {
             Use::Look | Use::Add => config.builder(&store, Duty::Client),
             Use::Start => config.builder(&store, Duty::Own),
-            Use::Run | Use::RunQuick => config.builder(&store, Duty::Own).allow_shell().allow_sql(),
+            Use::Run | Use::RunQuick => config.builder(&store, Duty::Own).allow_shell().allow_script().allow_sql(),
         };
         let engine = builder.open().await.map_err(Failure::usage)?;
         Ok(Self::local(engine, scratch))

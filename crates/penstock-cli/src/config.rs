@@ -1,23 +1,20 @@
-//! Gathers the settings from the file, the environment, `--set` and flags. Each overrides those before it.
+//! The settings of one command, checked, and the engine that they describe.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use penstock::internal::{self, Duty, Settings};
 use penstock::{Builder, Engine, Error};
-use penstock_flow::suggest::{closest, did_you_mean};
+use penstock_flow::suggest::did_you_mean;
 
-use crate::args::{Args, Command};
+use crate::args::Args;
 use crate::failure::{Failure, Result};
-use crate::files;
-use crate::terminal::note;
+use crate::gathering::{Gathering, Given, Layer};
 
 const DEFAULT_FILE: &str = "penstock.toml";
-const MAX_FILE: usize = 1 << 20;
-const PREFIX: &str = "PENSTOCK_";
 
 /// The settings of the command itself, with their defaults. The rest are the engine's.
-const OWN: [(&str, &str); 7] = [
+pub const OWN: [(&str, &str); 7] = [
     ("store", "./penstock.db"),
     ("server", ""),
     ("token", ""),
@@ -27,123 +24,12 @@ const OWN: [(&str, &str); 7] = [
     ("require_tokens", "false"),
 ];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Layer {
-    File,
-    Variable,
-    Set,
-    Flag,
-}
-
-#[derive(Debug, Clone)]
-struct Given {
-    value: String,
-    layer: Layer,
-    /// The file, variable or flag.
-    origin: String,
-}
-
 type Permission = fn(Builder) -> Builder;
 
 pub struct Config {
     given: BTreeMap<String, Given>,
+    secrets: Vec<(String, String)>,
     engine: Settings,
-}
-
-#[derive(Default)]
-struct Gathering(BTreeMap<String, Given>);
-
-impl Gathering {
-    fn put(&mut self, name: &str, value: impl Into<String>, layer: Layer, origin: &str) {
-        let name = name.trim().to_ascii_lowercase().replace('-', "_");
-        self.0.insert(name, Given { value: value.into(), layer, origin: origin.to_owned() });
-    }
-
-    fn file(&mut self, path: &Path) -> Result<()> {
-        let invalid = |error| Failure::usage(format!("{} is not valid: {error}", path.display()));
-        let table: toml::Table = files::text(path, MAX_FILE)?.parse().map_err(invalid)?;
-        self.table("", &table, path)?;
-        // A path in a file means the same from any directory.
-        for given in self.0.iter_mut().filter(|(name, _)| ["store", "flows"].contains(&name.as_str())).map(|it| it.1) {
-            if !given.value.is_empty() && !given.value.contains("://") {
-                given.value = path.with_file_name("").join(&given.value).to_string_lossy().into_owned();
-            }
-        }
-        Ok(())
-    }
-
-    fn table(&mut self, section: &str, table: &toml::Table, path: &Path) -> Result<()> {
-        for (key, value) in table {
-            let name = format!("{section}{key}");
-            let unfit = || Failure::usage(format!("setting `{name}` in {}: a list holds only text", path.display()));
-            let text = match value {
-                toml::Value::Table(table) => {
-                    self.table(&format!("{name}."), table, path)?;
-                    continue;
-                }
-                toml::Value::Array(items) => {
-                    items.iter().map(toml::Value::as_str).collect::<Option<Vec<_>>>().ok_or_else(unfit)?.join(",")
-                }
-                toml::Value::String(text) => text.clone(),
-                toml::Value::Integer(number) => number.to_string(),
-                toml::Value::Float(number) => number.to_string(),
-                toml::Value::Boolean(flag) => flag.to_string(),
-                toml::Value::Datetime(time) => time.to_string(),
-            };
-            self.put(&name, text, Layer::File, &path.to_string_lossy());
-        }
-        Ok(())
-    }
-
-    fn variables(&mut self) -> Result<()> {
-        let names = OWN.iter().map(|own| own.0).chain(Settings::names());
-        let known: BTreeMap<String, &str> = names.map(|name| (name.replace('.', "_").to_uppercase(), name)).collect();
-        for (variable, value) in std::env::vars_os() {
-            let (variable, value) = (variable.to_string_lossy(), value.to_string_lossy());
-            let Some(rest) = variable.strip_prefix(PREFIX).filter(|_| !value.is_empty()) else { continue };
-            let rest = rest.replace("__", "_").to_uppercase();
-            // Kubernetes adds these last two for a service named penstock.
-            let is_other = ["CONFIG", "IDEMPOTENCY_KEY", "SERVICE_", "PORT"].iter().any(|it| rest.starts_with(it));
-            let refuse = |problem: &str| Err(Failure::usage(format!("the variable {variable}: {problem}")));
-            match (known.get(&rest), closest(&rest, known.keys().map(String::as_str))) {
-                (Some(name), _) => self.put(name, value, Layer::Variable, &variable),
-                _ if is_other => {}
-                _ if ["SECRET_", "VARS_", "LIMITS_", "HOOKS_"].iter().any(|it| rest.starts_with(it)) => {
-                    return refuse("it is not supported");
-                }
-                (_, Some(near)) => return refuse(&format!("there is no such setting; did you mean {PREFIX}{near}?")),
-                _ if ["QUEUE_", "PERSISTENCE_", "POSTGRES_", "HTTP_"].iter().any(|it| rest.starts_with(it)) => {
-                    return refuse("there is no such setting; `penstock config` lists them");
-                }
-                // The environment is shared with scripts, which have variables of their own.
-                _ => note(format_args!("warning: the variable {variable} is not a setting, and is ignored")),
-            }
-        }
-        Ok(())
-    }
-
-    fn flags(&mut self, args: &Args) -> Result<()> {
-        for setting in &args.common.set {
-            let malformed = || Failure::usage(format!("--set {setting}: write it as NAME=VALUE"));
-            let (name, value) = setting.split_once('=').ok_or_else(malformed)?;
-            self.put(name, value, Layer::Set, "--set");
-        }
-        let common = &args.common;
-        let mut flags =
-            vec![("store", common.store.clone()), ("server", common.server.clone()), ("token", common.token.clone())];
-        if let Command::Serve(serve) = &args.command {
-            flags.extend([
-                ("listen", serve.listen.clone()),
-                ("flows", serve.flows.clone()),
-                ("allow", (!serve.allow.is_empty()).then(|| serve.allow.join(","))),
-                ("require-tokens", serve.require_tokens.then(|| "true".to_owned())),
-            ]);
-        }
-        for (name, value) in flags {
-            value.inspect(|value| self.put(name, value, Layer::Flag, &format!("--{name}")));
-        }
-        Ok(())
-    }
 }
 
 fn is_own(name: &str) -> bool {
@@ -163,7 +49,7 @@ impl Config {
         args.common.config.clone().or(named).or(found).map(|path| gathering.file(&path)).transpose()?;
         gathering.variables()?;
         gathering.flags(args)?;
-        let given = gathering.0;
+        let Gathering { given, secrets } = gathering;
         let engine = given.iter().filter(|it| !is_own(it.0)).map(|(name, it)| (name.clone(), it.value.clone()));
         let engine = Settings::resolve(&engine.collect()).map_err(|error| match error {
             Error::Setting { name, problem, .. } => {
@@ -172,7 +58,7 @@ impl Config {
             }
             other => other.into(),
         })?;
-        let config = Self { given, engine };
+        let config = Self { given, secrets, engine };
         config.check()?;
         Ok(config)
     }
@@ -224,9 +110,9 @@ impl Config {
         let words = self.get("allow").unwrap_or_default().split(',').map(str::trim).filter(|word| !word.is_empty());
         let permission = |word: &str| match word.to_ascii_lowercase().as_str() {
             "shell" => Ok(Builder::allow_shell as Permission),
+            "script" => Ok(Builder::allow_script as Permission),
             "sql" => Ok(Builder::allow_sql as Permission),
-            "script" => Err(self.refuse("allow", "`script` is not supported")),
-            _ => Err(self.refuse("allow", &format!("`{word}` is not one of: shell, sql"))),
+            _ => Err(self.refuse("allow", &format!("`{word}` is not one of: shell, script, sql"))),
         };
         words.map(permission).collect()
     }
@@ -242,7 +128,7 @@ impl Config {
             self.get(name).map(|value| if name == "token" { "(hidden)".to_owned() } else { internal::redacted(value) })
         };
         let own = OWN.iter().map(|own| (own.0, shown(own.0).unwrap_or_default()));
-        let all = own.chain(self.engine.listing.iter().cloned());
+        let all = own.chain(self.engine.listing.iter().map(|(name, value)| (name.as_str(), value.clone())));
         let origin = |name: &str| self.given.get(name).map_or("default", |given| &given.origin);
         all.map(|(name, value)| [name, &value, origin(name)].map(str::to_owned)).collect()
     }
@@ -254,6 +140,7 @@ impl Config {
     pub fn builder(&self, store: &Path, duty: Duty) -> Builder {
         let settings = self.given.iter().filter(|(name, _)| !is_own(name));
         let builder = settings.fold(Engine::builder(store), |builder, (name, given)| builder.set(name, &given.value));
+        let builder = self.secrets.iter().fold(builder, |builder, (name, text)| builder.secret(name, text));
         internal::with_duty(
             self.permissions().into_iter().flatten().fold(builder, |builder, allow| allow(builder)),
             duty,

@@ -13,6 +13,8 @@ use crate::failure::{Failure, Result};
 /// Leaves room in a request for a flow's text.
 pub const MAX_INPUT: usize = MAX_BODY / 2;
 
+pub const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
 pub fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Failure {
     Failure::usage(format!("cannot read {}: {cause}", path.display()))
 }
@@ -63,15 +65,31 @@ pub fn input(what: &str, argument: Option<&str>) -> Result<Option<Box<RawValue>>
     })
 }
 
+/// Whether it is named like `order.test.yaml`.
+pub fn is_test(path: &Path) -> bool {
+    path.file_stem().and_then(|stem| Path::new(stem).extension()).is_some_and(|it| it.eq_ignore_ascii_case("test"))
+}
+
 /// Files as they are named, and the flows below directories, in order.
 pub fn flows(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    find(paths, false, ".yaml, .yml or .json files with flows")
+}
+
+/// As [`flows`], for their tests.
+pub fn tests(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    find(paths, true, "files named NAME.test.yaml")
+}
+
+fn find(paths: &[PathBuf], wants_tests: bool, what: &str) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for path in paths {
-        let before = found.len();
-        collect(path, &mut found)?;
-        if found.len() == before {
-            return Err(Failure::usage(format!("{} has no .yaml, .yml or .json files", path.display())));
+        let mut below = Vec::new();
+        collect(path, &mut below)?;
+        below.retain(|file| file == path || is_test(file) == wants_tests);
+        if below.is_empty() {
+            return Err(Failure::usage(format!("{} has no {what}", path.display())));
         }
+        found.extend(below);
     }
     Ok(found)
 }
@@ -86,8 +104,7 @@ fn collect(path: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
     entries.sort_by_key(std::fs::DirEntry::file_name);
     for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
         let path = entry.path();
-        let is_flow =
-            path.extension().is_some_and(|it| ["yaml", "yml", "json"].iter().any(|kind| it.eq_ignore_ascii_case(kind)));
+        let is_flow = path.extension().is_some_and(|it| EXTENSIONS.iter().any(|kind| it.eq_ignore_ascii_case(kind)));
         // Links to directories are not followed, because they can loop.
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) || (is_flow && !path.is_dir()) {
             collect(&path, found)?;

@@ -6,6 +6,7 @@ mod commands;
 mod config;
 mod failure;
 mod files;
+mod gathering;
 mod signals;
 mod terminal;
 

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::value::Value;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
     Http(Box<HttpRequest>),
+    OpenApi(Box<OpenApiRequest>),
     Shell(ShellCommand),
+    Script(Box<Script>),
     /// A Rust function that was registered with the library.
     Function {
         name: Arc<str>,
@@ -24,7 +27,7 @@ pub enum Action {
     },
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct HttpRequest {
     pub method: http::Method,
     pub uri: String,
@@ -32,28 +35,40 @@ pub struct HttpRequest {
     pub headers: Vec<(String, String)>,
     pub body: Option<Value>,
     pub authorization: Option<Authorization>,
+    /// In place of `authorization`, where the host must work that out.
+    pub login: Option<Login>,
     pub output: HttpOutput,
     pub redirect: bool,
     /// The task has a timeout of its own, which replaces the host's.
     pub has_timeout: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
+pub struct OpenApiRequest {
+    pub document: HttpRequest,
+    pub operation: String,
+    pub parameters: Vec<(String, Value)>,
+    /// The call itself, without what the document gives it.
+    pub request: HttpRequest,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum HttpOutput {
+    #[default]
     Content,
     Raw,
     Response,
 }
 
 /// The two parts of an `Authorization` header.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Authorization {
     pub scheme: &'static str,
     pub parameter: String,
 }
 
 impl Authorization {
-    pub(crate) fn basic(username: &str, password: &str) -> Self {
+    pub fn basic(username: &str, password: &str) -> Self {
         Self { scheme: "Basic", parameter: BASE64_STANDARD.encode(format!("{username}:{password}")) }
     }
 }
@@ -62,6 +77,44 @@ impl std::fmt::Debug for Authorization {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} (hidden)", self.scheme)
     }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Login {
+    Digest { username: String, password: String },
+    OAuth(Box<TokenRequest>),
+}
+
+impl std::fmt::Debug for Login {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("(hidden)")
+    }
+}
+
+/// How to get an OAuth2 access token.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct TokenRequest {
+    pub uri: String,
+    /// `uri` is that of an OpenID configuration, which names the token endpoint.
+    pub is_discovered: bool,
+    pub authorization: Option<Authorization>,
+    pub fields: Vec<(&'static str, String)>,
+    /// The fields go as JSON, and not as a form.
+    pub is_json: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Script {
+    pub language: Language,
+    /// Where its code comes from. Without one, the code is the process's `command`.
+    pub source: Option<HttpRequest>,
+    pub process: ShellCommand,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Language {
+    JavaScript,
+    Python,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -81,6 +134,13 @@ pub enum ShellOutput {
     Code,
     All,
     None,
+}
+
+/// Text as one segment of a path, or one value in a query.
+pub fn encoded(text: &str) -> String {
+    /// All but RFC 3986's unreserved characters.
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 /// An object as a query, a form or headers: an array repeats its key, and null leaves it out.

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::Regex;
 use sha2::{Digest, Sha256};
 
@@ -22,6 +23,34 @@ pub const MAX_EVENT: usize = 4 << 20;
 
 /// Publishers choose the types, so what is remembered of them is bounded.
 const MAX_TYPES: usize = 4096;
+
+/// What a flow is given of an event.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Read {
+    Data,
+    Envelope,
+    Raw,
+}
+
+impl Read {
+    pub(crate) const WORDS: [(&str, Self); 3] =
+        [("data", Self::Data), ("envelope", Self::Envelope), ("raw", Self::Raw)];
+
+    pub(crate) fn of(self, event: &Value, raw: Option<&[u8]>) -> Value {
+        let (data, encoded) = (event.get("data"), event.get("data_base64"));
+        let kind = event.get("datacontenttype").and_then(Value::as_str);
+        let is_json = kind.is_none_or(|kind| kind.to_ascii_lowercase().contains("json"));
+        match (self, raw, data) {
+            (Self::Envelope, ..) => event.clone(),
+            (Self::Raw, Some(raw), _) => BASE64_STANDARD.encode(raw).into(),
+            (Self::Raw, _, Some(data)) => {
+                BASE64_STANDARD.encode(if is_json { data.to_json() } else { data.to_text() }).into()
+            }
+            (Self::Raw, ..) => encoded.cloned().unwrap_or_else(|| "".into()),
+            (Self::Data, ..) => data.or(encoded).cloned().unwrap_or_default(),
+        }
+    }
+}
 
 /// What a filter asks of one attribute.
 pub(crate) enum Test {

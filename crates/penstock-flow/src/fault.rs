@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::redact;
 use crate::value::Value;
 
 /// An error within a flow, in the shape of RFC 9457. A `try` task can catch it; uncaught, it faults the instance.
@@ -46,6 +47,12 @@ impl Fault {
         Self { detail: Some(detail.into()), ..self }
     }
 
+    /// For one that was made outside the machine, or from a flow's data.
+    pub(crate) fn redacted(self) -> Self {
+        let [title, detail] = [&self.title, &self.detail].map(|text| text.as_deref().map(redact::hide));
+        Self { title, detail, ..self }
+    }
+
     pub(crate) fn to_value(&self) -> Value {
         let texts = [("title", &self.title), ("detail", &self.detail), ("instance", &self.instance)];
         let texts = texts.into_iter().filter_map(|(key, text)| Some((key, text.as_deref()?.into())));
@@ -67,8 +74,11 @@ impl std::error::Error for Fault {}
 /// The DSL's standard errors that the engine raises.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Standard {
+    Configuration,
     Validation,
     Expression,
+    Authentication,
+    Authorization,
     Timeout,
     Communication,
     Runtime,
@@ -80,19 +90,26 @@ const MAX_DETAIL: usize = 8 << 10;
 impl Standard {
     pub fn fault(self, detail: impl Into<String>) -> Fault {
         let (kind, status, title) = match self {
+            Self::Configuration => ("configuration", 400, "Invalid configuration"),
             Self::Validation => ("validation", 400, "Validation failed"),
             Self::Expression => ("expression", 400, "Expression failed"),
+            Self::Authentication => ("authentication", 401, "Authentication failed"),
+            Self::Authorization => ("authorization", 403, "Not allowed"),
             Self::Timeout => ("timeout", 408, "Timed out"),
             Self::Communication => ("communication", 500, "Communication failed"),
             Self::Runtime => ("runtime", 500, "Runtime error"),
         };
-        let mut detail = detail.into();
-        if let Some((cut, _)) = detail.char_indices().nth(MAX_DETAIL) {
-            detail.replace_range(cut.., "...");
-        }
-        let kind = format!("https://open-workflow-specification.org/spec/1.0.0/errors/{kind}");
-        Fault::new(kind, status).with_title(title).with_detail(detail)
+        let detail = detail.into();
+        let detail = match detail.char_indices().nth(MAX_DETAIL) {
+            Some((cut, _)) => redact::excerpt(&detail, 0..cut) + "...",
+            None => redact::hide(&detail),
+        };
+        Fault::new(standard_uri(kind), status).with_title(title).with_detail(detail)
     }
+}
+
+pub(crate) fn standard_uri(kind: &str) -> String {
+    format!("https://open-workflow-specification.org/spec/1.0.0/errors/{kind}")
 }
 
 /// Whether two type URIs mean the same. The standard ones have been published under several hosts and paths.

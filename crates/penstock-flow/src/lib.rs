@@ -3,18 +3,24 @@
 //! Nothing here does I/O or reads a clock. **This crate is internal to Penstock and has no stable API.**
 
 pub mod action;
+mod environment;
 pub mod events;
 mod fault;
 pub mod jq;
 mod load;
 pub mod machine;
 mod model;
+pub mod redact;
+pub mod rehearsal;
+pub mod schedule;
 pub mod suggest;
 pub mod time;
 pub mod value;
 
+pub use environment::{Environment, secret_key};
 pub use fault::{Fault, Standard};
-pub use load::{Diagnostic, Functions, InvalidFlow, MAX_SOURCE, Severity, load, render};
+pub use load::{Diagnostic, Functions, InvalidFlow, MAX_SOURCE, Severity, load, parse_yaml, render};
 pub use model::{Flow, Need, Priority, Residency};
+pub use schedule::Schedule;
 pub use time::Timestamp;
 pub use value::Value;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
-use penstock_flow::Need;
+use penstock_flow::{Environment, Need};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -25,18 +25,20 @@ pub struct Builder {
     functions: HashMap<String, Function>,
     permissions: BTreeSet<Need>,
     settings: BTreeMap<String, String>,
+    secrets: Vec<(String, String)>,
     pub(crate) duty: Duty,
     pub(crate) clock: Clock,
 }
 
 impl Builder {
     pub(crate) fn new(store: PathBuf) -> Self {
-        let (functions, permissions, settings) = Default::default();
+        let (functions, permissions, settings, secrets) = Default::default();
         Self {
             store: Location::Named(store),
             functions,
             permissions,
             settings,
+            secrets,
             duty: Duty::Serve,
             clock: Clock::System,
         }
@@ -64,6 +66,13 @@ impl Builder {
         self
     }
 
+    /// Lets flows use `run.script`, with the `python3` and `node` on this process's path. That is as much trust as
+    /// [`Self::allow_shell`].
+    pub fn allow_script(mut self) -> Self {
+        self.permissions.insert(Need::Script);
+        self
+    }
+
     /// Lets flows use `call: sql` on the store's own database, where they can reach all but the engine's tables.
     pub fn allow_sql(mut self) -> Self {
         self.permissions.insert(Need::Sql);
@@ -72,7 +81,14 @@ impl Builder {
 
     /// Gives a setting its value, as in `set("queue.workers", 64)`. [`Self::open`] checks it.
     pub fn set(mut self, name: &str, value: impl ToString) -> Self {
-        self.settings.insert(name.trim().to_ascii_lowercase(), value.to_string());
+        self.settings.insert(Settings::normal_name(name), value.to_string());
+        self
+    }
+
+    /// Gives a secret to the flows that declare it in `use.secrets`. Text that is a JSON object is read as one.
+    /// It replaces a secret of the same name in `secrets_dir`.
+    pub fn secret(mut self, name: &str, text: impl Into<String>) -> Self {
+        self.secrets.push((name.to_owned(), text.into()));
         self
     }
 
@@ -88,7 +104,11 @@ impl Builder {
         if let Some(name) = BUILT_IN.iter().find(|name| self.functions.contains_key(**name)) {
             return Err(Error::InvalidRequest(format!("`{name}` is a built-in call; give the function another name")));
         }
-        let actions = Actions::new(self.functions, self.permissions, settings.http_timeout);
+        // A command that runs no flow need not be allowed to read them.
+        let directory = settings.secrets_dir.as_deref().filter(|_| self.duty != Duty::Client);
+        let secrets = directory.map(crate::secrets::read).transpose()?.into_iter().flatten().chain(self.secrets);
+        let environment = Environment::new(secrets, settings.vars.clone());
+        let actions = Actions::new(self.functions, self.permissions, settings.http_timeout, environment);
         let store = self.store.open(&settings).await?;
         Ok(Engine::new(Host::open(store, settings, actions, self.duty, self.clock).await?))
     }

@@ -60,6 +60,7 @@ pub(crate) struct Flows {
 pub(crate) fn need_name(need: &Need) -> String {
     match need {
         Need::Shell => "shell".to_owned(),
+        Need::Script => "script".to_owned(),
         Need::Sql => "sql".to_owned(),
         Need::Function(name) => format!("function:{name}"),
     }

@@ -12,7 +12,7 @@ pub use crate::flows::Listed;
 use crate::host::Target;
 pub use crate::host::{Counts, Duty};
 pub use crate::query::{page, page_limit};
-pub use crate::settings::Settings;
+pub use crate::settings::{Settings, var_value};
 use crate::store::Location;
 pub use crate::tls::client as http_client;
 use crate::{Builder, Engine, Error, Event, Handle, Instance, InstanceId, Start};
@@ -39,6 +39,11 @@ pub fn store(engine: &Engine) -> &Arc<dyn Store> {
 
 pub fn settings(engine: &Engine) -> &Settings {
     &engine.host().settings
+}
+
+/// One of the host's secrets, as text.
+pub fn secret(engine: &Engine, name: &str) -> Option<String> {
+    engine.host().actions.environment.secret(name).map(Value::to_text)
 }
 
 pub fn readiness(engine: &Engine) -> Result<(), Error> {

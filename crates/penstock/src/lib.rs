@@ -42,6 +42,7 @@ pub mod internal;
 mod json;
 mod query;
 mod scheduler;
+mod secrets;
 mod settings;
 mod start;
 mod store;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use penstock::{Diagnostic, Severity};
+use penstock::{Diagnostic, InvalidFlow, Severity};
 use penstock_flow::{Flow, Functions};
 use serde_json::{Value, json};
 
@@ -21,21 +21,23 @@ fn errors(diagnostics: &[Diagnostic]) -> String {
     count(diagnostics.iter().filter(|it| it.severity == Severity::Error).count(), "error")
 }
 
+/// Shows the errors of a file that does not load.
+pub fn refusal(file: &str, invalid: InvalidFlow) -> Failure {
+    note_diagnostics(file, &invalid.diagnostics);
+    let detail = format!("{file} has {}", errors(&invalid.diagnostics));
+    let error = json!({ "detail": detail, "file": file, "diagnostics": invalid.diagnostics });
+    Failure { error: Some(error), ..Failure::usage(detail) }
+}
+
 /// Shows the file's errors and advice.
 pub fn load(path: &Path, functions: &[&str]) -> Result<Checked> {
     let (file, source) = (path.display().to_string(), files::flow(path)?);
-    match penstock_flow::load(&source, Functions::Only(functions)) {
-        Ok(flow) => {
-            note_diagnostics(&file, &flow.advice);
-            Ok(Checked { file, source, flow })
-        }
-        Err(invalid) => {
-            note_diagnostics(&file, &invalid.diagnostics);
-            let detail = format!("{file} has {}", errors(&invalid.diagnostics));
-            let error = json!({ "detail": detail, "file": file, "diagnostics": invalid.diagnostics });
-            Err(Failure { error: Some(error), ..Failure::usage(detail) })
-        }
+    if files::is_test(path) {
+        return Err(Failure::usage(format!("{file} holds tests, and not a flow; run it with `penstock test`")));
     }
+    let flow = penstock_flow::load(&source, Functions::Only(functions)).map_err(|invalid| refusal(&file, invalid))?;
+    note_diagnostics(&file, &flow.advice);
+    Ok(Checked { file, source, flow })
 }
 
 /// All of them, or after showing the errors of all, none.

@@ -12,6 +12,7 @@ mod progress;
 mod run;
 mod serve;
 mod start;
+mod test;
 mod token;
 
 use control::Verb;
@@ -31,6 +32,7 @@ pub async fn dispatch(args: Args) -> Result<()> {
     match args.command {
         Command::Run(run) => run::run(config, run).await,
         Command::Check(check) => check::check(&check, json),
+        Command::Test(test) => test::test(&test, json),
         Command::Serve(_) => serve::serve(config, json).await,
         Command::Deploy(deploy) => deploy::deploy(config, deploy, json).await,
         Command::Start(start) => start::start(config, start, json).await,

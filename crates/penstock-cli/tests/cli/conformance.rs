@@ -46,7 +46,14 @@ async fn public_hosts() -> MockServer {
     let pet = |id: u64| json!({ "id": id, "name": "Milou", "status": "available" });
     let reply = |status, body: Value| ResponseTemplate::new(status).set_body_json(body);
     let login = path("/basic-auth/serverless-workflow/conformance-test");
+    let get = |id, name, place| json!({ "get": { "operationId": id, "parameters": [{ "name": name, "in": place }] } });
+    let paths = json!({
+        "/pet/findByStatus": get("findPetsByStatus", "status", "query"),
+        "/pet/{petId}": get("getPetById", "petId", "path"),
+    });
+    let swagger = json!({ "swagger": "2.0", "basePath": "/v2", "paths": paths });
     for mock in [
+        Mock::given(path("/v2/swagger.json")).respond_with(reply(200, swagger)),
         Mock::given(path("/v2/pet/findByStatus"))
             .and(query_param("status", "available"))
             .respond_with(reply(200, json!([pet(1)]))),
@@ -98,9 +105,9 @@ fn check(sandbox: &Sandbox, ran: &Ran, sentence: &str, text: &str) {
 }
 
 #[tokio::test]
-async fn the_conformance_kit_passes_but_for_openapi() {
+async fn the_conformance_kit_passes() {
     let Some(kit) = shared("spec/ctk") else { return };
-    let (hosts, mut passed, mut refused) = (public_hosts().await, 0, 0);
+    let (hosts, mut passed) = (public_hosts().await, 0);
     for steps in files(&kit).iter().flat_map(|file| scenarios(&std::fs::read_to_string(file).unwrap())) {
         let executed = steps.iter().position(|step| step.0 == "the workflow is executed").unwrap();
         let definition = steps[0]
@@ -109,15 +116,10 @@ async fn the_conformance_kit_passes_but_for_openapi() {
             .replace("https://httpbin.org", &hosts.uri());
         let sandbox = Sandbox::new();
         let ran = run(&sandbox, &definition, steps[1..executed].first().map(|step| yaml(&step.1)).as_ref());
-        if definition.contains("call: openapi") {
-            ran.fails(2, &["openapi", "not supported"]);
-            refused += 1;
-        } else {
-            steps[executed + 1..].iter().for_each(|(sentence, text)| check(&sandbox, &ran, sentence, text));
-            passed += 1;
-        }
+        steps[executed + 1..].iter().for_each(|(sentence, text)| check(&sandbox, &ran, sentence, text));
+        passed += 1;
     }
-    assert_eq!((passed, refused), (19, 2));
+    assert_eq!(passed, 21);
 }
 
 #[test]

@@ -146,3 +146,22 @@ async fn tls_works_with_a_trusted_certificate_and_only_with_one() {
     sandbox.write("trusted.pem", identity.cert.pem());
     assert_eq!(Ran::of(sandbox.command("run tls.yaml").env("SSL_CERT_FILE", "trusted.pem")).json(), json!("sealed"));
 }
+
+#[tokio::test]
+async fn retry_after_lengthens_a_pause_up_to_max_delay() {
+    let busy = |when: &str| ResponseTemplate::new(429).insert_header("retry-after", when);
+    let server = serving([("/seconds", busy("600")), ("/date", busy("Fri, 01 Jan 2100 00:00:00 GMT"))]).await;
+    let sandbox = Sandbox::new();
+    let host = sandbox.serve("").await;
+    let get = format!("{{ call: http, with: {{ method: get, endpoint: '{}/{{route}}' }} }}", server.uri());
+    let catch = "catch: { retry: { delay: PT1S } }, metadata: { penstock: { maxDelay: 20m } }";
+    host.deploy("busy", &format!("- t: {{ try: [ get: {get} ], {catch} }}")).await;
+    for (route, seconds) in [("seconds", 600), ("date", 1200)] {
+        let path = host.start(json!({ "flow": "test/busy", "input": { "route": route } })).await;
+        let retry = || sandbox.show(path.rsplit('/').next().unwrap())["history"][1].take();
+        eventually(|| !retry().is_null());
+        let [from, to] =
+            ["finished_at", "retry_at"].map(|key| retry()[key].as_str().unwrap().parse::<jiff::Timestamp>());
+        assert_eq!(to.unwrap().duration_since(from.unwrap()).as_secs(), seconds);
+    }
+}

@@ -76,3 +76,27 @@ fn the_manual_has_every_setting_and_command() {
     let missing: Vec<_> = commands.filter(|name| !manual("commands.md").contains(&format!("`{name}"))).collect();
     assert_eq!(missing, ["help"]);
 }
+
+#[test]
+fn variables_keep_their_types_and_letter_case_from_every_source() {
+    let sandbox = Sandbox::new();
+    sandbox.flow("vars", "- it: { set: '${ $vars }' }");
+    let file = "[vars]\nmaxTries = 3\nzip = '01'\nrate = 0.5\nday = 2030-01-31\nsizes = [1, 'a']\n'né-e' = true\n\
+        [vars.api]\nbaseUrl = 'a'\nport = 1\n[vars.hosts]\n'a.test' = 1\n[vars.gone]\nsoon = 1";
+    sandbox.write("penstock.toml", file);
+    let variables = [("API_BASE_URL", "b"), ("ZIP", "12345"), ("NEW_ONE", "1.10"), ("deep__Down", "[1]")];
+    let variables = variables.map(|(name, value)| (format!("PENSTOCK_VARS_{name}"), value));
+    let flags = "--set vars.api.port=2 --set VARS.Plain=007 --set vars.gone=null --set vars.empty=";
+    let run = |command: &str| Ran::of(sandbox.command(&format!("{command} {flags}")).envs(variables.clone())).json();
+    let expected = json!({
+        "maxTries": 3, "zip": "12345", "rate": 0.5, "day": "2030-01-31", "sizes": [1, "a"], "né-e": true,
+        "api": { "baseUrl": "b", "port": 2 }, "hosts": { "a.test": 1 }, "gone": null, "new_one": "1.10",
+        "deep": { "Down": [1] }, "Plain": "007", "empty": "",
+    });
+    assert_eq!(run("run vars.yaml"), expected);
+    assert_eq!(run("config --json")["origins"]["vars.api.baseUrl"], "PENSTOCK_VARS_API_BASE_URL");
+    sandbox.run("config --set vars.zip.code=1").fails(2, &["`vars.zip.code`", "not a table"]);
+    sandbox.run("config --set vars.=1").fails(2, &["empty"]);
+    sandbox.write("penstock.toml", "[vars]\n'a.b' = 1");
+    sandbox.run("config").fails(2, &["`vars.a.b`", "dot"]);
+}

@@ -71,3 +71,41 @@ fn input_stays_text_and_the_host_s_settings_stay_hidden() {
     let ran = Ran::of(sandbox.command("run quote.yaml --input @input.json").env("PENSTOCK_TOKEN", "hush"));
     assert_eq!((ran.json(), sandbox.path("made").exists()), (json!("$(touch made); `touch made` \"'|"), false));
 }
+
+fn script(language: &str, code: &str) -> String {
+    let data = "arguments: ['${ .text }', '-x'], stdin: { n: 1 }, environment: { WHO: é }";
+    format!("- it: {{ run: {{ script: {{ language: {language}, {code}, {data} }} }} }}")
+}
+
+#[test]
+fn a_script_gets_its_data_as_a_command_does() {
+    let python = "import os, sys; print(*sys.argv[1:], sys.stdin.read(), os.environ['WHO'])";
+    let printing = "console.log(`${process.argv.slice(2).join(' ')}`, fs.readFileSync(0, 'utf8'), process.env.WHO)";
+    let (module, common) =
+        (format!("import fs from 'node:fs'; {printing}"), format!("const fs = require('fs'); {printing}"));
+    let sandbox = Sandbox::new();
+    for (language, code) in [("Python", python), ("js", &module), ("JavaScript", &common)] {
+        sandbox.flow("script", &script(language, &format!("code: {}", json!(code))));
+        let ran = sandbox.run(r#"run script.yaml --input '{"text": "--help $(a)"}'"#);
+        assert_eq!((ran.json(), ran.err), (json!(r#"--help $(a) -x {"n":1} é"#), String::new()));
+    }
+    sandbox.flow("script", &script("python", "code: 1 / 0"));
+    sandbox.run("run script.yaml").fails(1, &["the script exited with code 1", "ZeroDivisionError"]);
+    Ran::of(sandbox.command("run script.yaml").env("PATH", sandbox.path(".")))
+        .fails(1, &["cannot run the script with python3"]);
+}
+
+#[tokio::test]
+async fn a_script_may_be_fetched_and_a_server_runs_one_only_if_allowed() {
+    let source = wiremock::MockServer::start().await;
+    let code =
+        wiremock::ResponseTemplate::new(200).set_body_raw("\u{feff}print('fetched')\r\n", "application/octet-stream");
+    wiremock::Mock::given(wiremock::matchers::path("/job.py")).respond_with(code).mount(&source).await;
+    let tasks = script("python", &format!("source: {{ endpoint: '{}/job.py' }}", source.uri()));
+    let sandbox = Sandbox::new();
+    let (status, problem) = sandbox.serve("--allow shell").await.call("POST /v1/flows", flow("job", &tasks)).await;
+    assert!(status == 403 && problem["detail"].as_str().unwrap().contains("--allow script"), "{problem}");
+    let server = sandbox.serve("--allow script").await;
+    server.deploy("job", &tasks).await;
+    assert_eq!(sandbox.run(&format!("start test/job --wait --server {}", server.url)).json(), "fetched");
+}

@@ -94,7 +94,9 @@ impl jaq_core::ValT for Value {
     fn index(self, index: &Self) -> ValR<Self> {
         match (&self, index) {
             (Self::Null, Self::String(_) | Self::Number(_) | Self::Object(_)) => Ok(Self::Null),
-            (Self::Object(object), Self::String(key)) => Ok(object.get(key).cloned().unwrap_or_default()),
+            (Self::Object(object), Self::String(key)) => {
+                Ok(object.get(key).cloned().unwrap_or_else(|| super::watch::miss(&self, key)))
+            }
             (Self::Array(array), Self::Number(at)) => {
                 Ok(position(*at, array.len()).and_then(|at| array.get(at)).cloned().unwrap_or_default())
             }

@@ -12,11 +12,6 @@ use super::meter::{self, admit};
 use super::{Jq, owned};
 use crate::value::{Array, Number, Object, Value};
 
-/// jaq holds every match in memory before it returns the first.
-const MAX_SEARCHED: usize = 2 << 20;
-/// About what compiling a pattern costs.
-const REGEX_STEPS: usize = 50;
-
 pub(super) fn all() -> Vec<Filter<RunPtr<Jq>>> {
     let all: [Filter<RunPtr<Jq>>; _] = [
         ("null", v(0), |_| bome(Ok(Value::Null))),
@@ -38,7 +33,13 @@ pub(super) fn all() -> Vec<Filter<RunPtr<Jq>>> {
         ("bsearch", v(1), |cv| unary(cv, bsearch)),
         ("join", v(1), |cv| unary(cv, join)),
         ("delpaths", v(1), |cv| unary(cv, delete_paths)),
-        ("_regex_flags", v(1), |cv| unary(cv, regex_flags)),
+        ("builtins", v(0), |_| bome(Ok(builtins()))),
+        ("@base32", v(0), |cv| bome(Ok(admit(data_encoding::BASE32.encode(cv.1.to_text().as_bytes()))))),
+        ("@base32d", v(0), |cv| bome(from_base32(&cv.1))),
+        ("_pieces", v(2), |mut cv| {
+            let (flags, pattern) = (cv.0.pop_var(), cv.0.pop_var());
+            bome(super::regex::pieces(&cv.1, pattern, flags))
+        }),
         ("range", v(3), |mut cv| {
             let (by, to, from) = (cv.0.pop_var(), cv.0.pop_var(), cv.0.pop_var());
             match (from.as_number(), to.as_number(), by.as_number()) {
@@ -59,7 +60,7 @@ pub(super) fn bounded() -> Fun<Jq> {
     ("_bounded", v(0), native)
 }
 
-fn refuse<T>(value: &Value, problem: &str) -> ValR<T, Value> {
+pub(super) fn refuse<T>(value: &Value, problem: &str) -> ValR<T, Value> {
     Err(Error::str(format_args!("{} {problem}", value.describe())))
 }
 
@@ -71,16 +72,14 @@ fn range(from: Number, to: Number, by: Number) -> impl Iterator<Item = Value> {
         .map(Value::Number)
 }
 
-/// Accounts for a search of `text`, which jaq runs to its end without asking.
-fn regex_flags(text: Value, flags: Value) -> ValR<Value> {
-    let Some(length) = text.as_str().map(str::len) else {
-        return refuse(&text, "cannot be matched, as it is not a string");
-    };
-    if length > MAX_SEARCHED && flags.as_str().is_some_and(|flags| flags.contains('g')) {
-        return refuse(&text, &format!("is over the limit of {} MiB for finding every match", MAX_SEARCHED >> 20));
-    }
-    meter::charge(REGEX_STEPS + length);
-    Value::from("") + flags
+fn from_base32(text: &Value) -> ValR<Value> {
+    let decoded = data_encoding::BASE32_NOPAD.decode(text.to_text().trim_end_matches('=').as_bytes());
+    decoded.map_or_else(|_| refuse(text, "is not valid base32"), |bytes| Ok(admit(&*String::from_utf8_lossy(&bytes))))
+}
+
+fn builtins() -> Value {
+    let public = super::prelude::signatures().into_iter().filter(|(name, _)| !name.starts_with(['_', '@', '!']));
+    public.map(|(name, arity)| Value::from(format!("{name}/{arity}"))).collect()
 }
 
 fn length(value: Value) -> ValR<Value> {

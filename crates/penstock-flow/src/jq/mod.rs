@@ -5,7 +5,9 @@ mod arithmetic;
 mod builtins;
 pub(crate) mod meter;
 mod prelude;
+mod regex;
 mod syntax;
+mod watch;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -18,6 +20,7 @@ use jaq_core::{Compiler, Ctx, DataT, Filter, Lut, Vars};
 
 pub use self::meter::set_slow_lane;
 pub(crate) use self::meter::take_spent;
+pub(crate) use self::watch::watching;
 use crate::suggest::did_you_mean;
 use crate::time::Timestamp;
 use crate::value::Value;

@@ -64,14 +64,14 @@ def truncate_stream(events): . as $levels | null | events | select(.[0] | length
 # Flags may be null, and a lone argument may be `[pattern, flags]`.
 def _pattern: if isarray then . else [.] end;
 def _groups: map(select(.name) | {(.name): .string}) | add + {};
-def test($re; $flags): split_($re; _regex_flags($flags)) | length > 1;
-def match($re; $flags): matches($re; _regex_flags($flags))[] | .[0] + {captures: .[1:] | map(. + {name})};
+def test($re; $flags): _pieces($re; $flags) | length > 1;
+def match($re; $flags): _pieces($re; $flags)[] | objects;
 def capture($re; $flags): match($re; $flags) | .captures | _groups;
 def scan($re; $flags): match($re; "g" + $flags) | if .captures == [] then .string else .captures | map(.string) end;
-def split($re; $flags): split_($re; _regex_flags("g" + $flags));
+def split($re; $flags): _pieces($re; "g" + $flags) | map(strings);
 def splits($re; $flags): split($re; $flags)[];
 def sub($re; replacement; $flags):
-  [split_matches($re; _regex_flags($flags))[] | if isarray then [_groups | replacement] end] as $parts
+  [_pieces($re; $flags)[] | if isobject then [.captures | _groups | replacement] end] as $parts
   | range([$parts[] | arrays | length] | max // 1) as $result
   | $parts | map(if isarray then "" + .[$result] end) | join("");
 def gsub($re; replacement; $flags): sub($re; replacement; "g" + $flags);
@@ -101,3 +101,9 @@ def @tsv:
   def escape($from; $to): split($from) | join($to);
   map(if isstring then escape("\\"; "\\\\") | escape("\t"; "\\t") | escape("\n"; "\\n") | escape("\r"; "\\r") end)
   | join("\t");
+def format($name):
+  if $name == "text" then @text elif $name == "json" then @json elif $name == "csv" then @csv
+  elif $name == "tsv" then @tsv elif $name == "html" then @html elif $name == "uri" then @uri
+  elif $name == "urid" then @urid elif $name == "sh" then @sh elif $name == "base64" then @base64
+  elif $name == "base64d" then @base64d elif $name == "base32" then @base32 elif $name == "base32d" then @base32d
+  else error("\($name) is not a valid format") end;

@@ -16,6 +16,9 @@ use super::{Jq, builtins};
 pub(super) const WITHHELD: &[&str] =
     &["env", "$ENV", "halt", "halt_error", "input", "inputs", "input_filename", "input_line_number"];
 
+/// jaq's regular expressions, which `regex.rs` replaces.
+const REPLACED: &[&str] = &["matches", "split_matches", "split_", "scan_"];
+
 /// jaq's natives that the prelude corrects, under the names by which it calls them.
 const WRAPPED: &[&str] = &["_reverse", "_gmtime", "_strftime", "_todateiso8601"];
 
@@ -24,7 +27,7 @@ static DEFINITIONS: LazyLock<Vec<(Def, Names<'static>)>> = LazyLock::new(|| {
     let ours = ours.expect("the prelude is fixed text, and the tests parse it");
     let natives = builtins::all().into_iter().map(|(name, args, _)| (name, args.len()));
     let replaced: BTreeSet<_> = natives.chain(ours.iter().map(|def| (def.name, def.args.len()))).collect();
-    let is_kept = |def: &Def| !replaced.contains(&(def.name, def.args.len())) && !WITHHELD.contains(&def.name);
+    let is_kept = |def: &Def| !replaced.contains(&(def.name, def.args.len())) && is_offered(def.name);
     (jaq_core::defs().chain(jaq_std::defs()).filter(is_kept))
         .chain(ours)
         .map(|def| {
@@ -34,9 +37,13 @@ static DEFINITIONS: LazyLock<Vec<(Def, Names<'static>)>> = LazyLock::new(|| {
         .collect()
 });
 
+fn is_offered(name: &str) -> bool {
+    !WITHHELD.contains(&name) && !REPLACED.contains(&name)
+}
+
 /// The first of a name and arity wins, so ours go first.
 fn natives() -> impl Iterator<Item = Fun<Jq>> {
-    let theirs = jaq_core::funs().chain(jaq_std::funs()).filter(|(name, ..)| !WITHHELD.contains(name));
+    let theirs = jaq_core::funs().chain(jaq_std::funs()).filter(|(name, ..)| is_offered(name));
     let theirs = theirs.map(|(name, args, run)| {
         (WRAPPED.iter().copied().find(|wrapped| wrapped[1..] == *name).unwrap_or(name), args, run)
     });

@@ -4,12 +4,11 @@ use super::expressions::is_expression;
 use super::fields::Fields;
 use super::{Functions, Loader, Node};
 use crate::action::HttpOutput;
-use crate::model::{ActionCall, Authentication, HttpCall, Kind, Need, Template, Uri, UriPart};
+use crate::model::{ActionCall, Endpoint, HttpCall, Kind, Need, OpenApiCall, Template, Uri, UriPart};
 use crate::suggest::did_you_mean;
 
-const CALLS: [&str; 3] = ["http", "sql", "persist"];
-const MISSING_CALLS: [&str; 5] = ["openapi", "asyncapi", "grpc", "a2a", "mcp"];
-const SCHEMES: [&str; 5] = ["basic", "bearer", "digest", "oauth2", "oidc"];
+const CALLS: [&str; 4] = ["http", "openapi", "sql", "persist"];
+const MISSING_CALLS: [&str; 4] = ["asyncapi", "grpc", "a2a", "mcp"];
 const METHODS: [&str; 7] = ["get", "post", "put", "patch", "delete", "head", "options"];
 
 pub(super) fn is_built_in(call: &str) -> bool {
@@ -23,6 +22,9 @@ impl<'a> Loader<'a> {
         if name == "http" {
             let with = self.need(task, "with")?;
             return self.action(|loader| loader.http(with).map(Box::new).map(ActionCall::Http));
+        } else if name == "openapi" {
+            let with = self.need(task, "with")?;
+            return self.action(|loader| loader.openapi(with).map(Box::new).map(ActionCall::OpenApi));
         } else if name == "sql" {
             let with = self.need(task, "with")?;
             self.needs.insert(Need::Sql);
@@ -68,28 +70,57 @@ impl<'a> Loader<'a> {
     fn http(&mut self, node: &'a Node) -> Option<HttpCall> {
         let fields = self.fields(node, &["method", "endpoint", "headers", "query", "body", "output", "redirect"]);
         let method = self.need(&fields, "method").map(|node| self.method(node));
-        let (mut uri, mut authentication) = (self.need(&fields, "endpoint"), None);
-        if let Some(endpoint) = uri.filter(|endpoint| endpoint.is_map()) {
-            let endpoint = self.fields(endpoint, &["uri", "authentication"]);
-            uri = self.need(&endpoint, "uri");
-            authentication = endpoint.get("authentication").and_then(|node| self.authentication(node));
-        }
-        let uri = uri.and_then(|node| self.uri(node));
+        let endpoint = self.need(&fields, "endpoint").and_then(|node| self.endpoint(node));
         for header in fields.get("headers").filter(|node| node.is_map()).map_or(&[][..], |node| &node.children) {
             if http::HeaderName::from_bytes(header.key.as_bytes()).is_err() {
                 self.error(header.name_span(), format!("`{}` cannot be the name of a header", header.key));
             }
         }
-        let outputs = [("content", HttpOutput::Content), ("raw", HttpOutput::Raw), ("response", HttpOutput::Response)];
         Some(HttpCall {
             headers: self.optional(fields.get("headers"), "a map"),
             query: self.optional(fields.get("query"), "a map"),
             body: fields.get("body").map(|node| self.template(node)),
-            output: fields.get("output").and_then(|node| self.choice(node, &outputs)).unwrap_or(HttpOutput::Content),
+            output: self.http_output(&fields),
             redirect: self.flag(fields.get("redirect"), false),
-            authentication,
             method: method?,
-            uri: uri?,
+            endpoint: endpoint?,
+        })
+    }
+
+    fn http_output(&mut self, fields: &Fields<'a>) -> HttpOutput {
+        let outputs = [("content", HttpOutput::Content), ("raw", HttpOutput::Raw), ("response", HttpOutput::Response)];
+        fields.get("output").and_then(|node| self.choice(node, &outputs)).unwrap_or_default()
+    }
+
+    fn endpoint(&mut self, node: &'a Node) -> Option<Endpoint> {
+        if !node.is_map() {
+            return Some(Endpoint { uri: self.uri(node)?, authentication: None });
+        }
+        let fields = self.fields(node, &["uri", "authentication"]);
+        let authentication = fields.get("authentication").and_then(|node| self.authentication(node));
+        let uri = self.need(&fields, "uri")?;
+        Some(Endpoint { uri: self.uri(uri)?, authentication })
+    }
+
+    /// A document that is fetched when its task runs.
+    pub(super) fn resource(&mut self, node: &'a Node) -> Option<Endpoint> {
+        let fields = self.fields(node, &["name", "endpoint"]);
+        let endpoint = self.need(&fields, "endpoint")?;
+        self.endpoint(endpoint)
+    }
+
+    fn openapi(&mut self, node: &'a Node) -> Option<OpenApiCall> {
+        let fields =
+            self.fields(node, &["document", "operationId", "parameters", "authentication", "output", "redirect"]);
+        let document = self.need(&fields, "document").and_then(|node| self.resource(node));
+        let operation = self.need(&fields, "operationId").map(|node| self.template_of(node, "text"));
+        Some(OpenApiCall {
+            parameters: self.optional(fields.get("parameters"), "a map"),
+            authentication: fields.get("authentication").and_then(|node| self.authentication(node)),
+            output: self.http_output(&fields),
+            redirect: self.flag(fields.get("redirect"), false),
+            document: document?,
+            operation: operation?,
         })
     }
 
@@ -116,7 +147,7 @@ impl<'a> Loader<'a> {
         self.template_of(node, "text")
     }
 
-    fn uri(&mut self, node: &'a Node) -> Option<Uri> {
+    pub(super) fn uri(&mut self, node: &'a Node) -> Option<Uri> {
         if is_expression(node) {
             return Some(Uri::Computed(self.template(node)));
         }
@@ -139,34 +170,5 @@ impl<'a> Loader<'a> {
             parts.extend([UriPart::Field(name.to_owned()), UriPart::Text(rest.to_owned())]);
         }
         Some(Uri::Parts(parts))
-    }
-
-    fn authentication(&mut self, node: &'a Node) -> Option<Authentication> {
-        if node.child("use").is_none() {
-            return self.authentication_policy(node);
-        }
-        let name = self.fields(node, &["use"]).entry("use")?;
-        self.text(name)?;
-        let policy = self.resolve(name, "authentications")?;
-        self.authentication_policy(policy)
-    }
-
-    pub(super) fn authentication_policy(&mut self, node: &'a Node) -> Option<Authentication> {
-        let fields = self.fields(node, &SCHEMES);
-        let (scheme, node) = self.one_of(&fields, &SCHEMES)?;
-        if !matches!(scheme, "basic" | "bearer") {
-            self.unsupported(node.name_span(), format_args!("`{scheme}` authentication"));
-            return None;
-        }
-        if let Some(secret) = node.child("use") {
-            self.unsupported(secret.name_span(), "authentication from a secret");
-            return None;
-        }
-        let fields = self.fields(node, if scheme == "basic" { &["username", "password"] } else { &["token"] });
-        let mut text = |key| self.need(&fields, key).map(|node| self.template_of(node, "text")).unwrap_or_default();
-        Some(match scheme {
-            "basic" => Authentication::Basic { username: text("username"), password: text("password") },
-            _ => Authentication::Bearer { token: text("token") },
-        })
     }
 }

@@ -68,6 +68,13 @@ impl Diagnostic {
     pub(super) fn help(&mut self, help: impl Into<Option<String>>) {
         self.help = help.into();
     }
+
+    /// Text that was copied from a page often has one, and it looks just like a space.
+    pub(super) fn blame_odd_space(&mut self) {
+        if self.severity == Severity::Error && self.excerpt.contains('\u{a0}') {
+            self.help("this line has a no-break space (U+00A0), which YAML and jq do not take for a space".to_owned());
+        }
+    }
 }
 
 /// Shows a diagnostic as a compiler would, with its excerpt.

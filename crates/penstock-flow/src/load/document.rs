@@ -10,17 +10,18 @@ use crate::suggest::closest;
 
 const TOP_LEVEL: &[&str] = &["document", "input", "use", "do", "timeout", "output", "schedule", "evaluate"];
 const DECLARATIONS: [&str; 5] = ["authentications", "errors", "functions", "retries", "timeouts"];
-const MISSING_DECLARATIONS: [&str; 2] = ["catalogs", "secrets"];
-const SETTINGS: [&str; 5] = ["priority", "checkpoint", "timeToPersist", "timeToUnload", "onCompletion"];
-const MISSING_SETTINGS: [&str; 4] = ["labels", "fairnessKey", "limit", "schedule"];
+const MISSING_DECLARATIONS: [&str; 1] = ["catalogs"];
+const SETTINGS: [&str; 6] = ["priority", "checkpoint", "timeToPersist", "timeToUnload", "onCompletion", "schedule"];
+const MISSING_SETTINGS: [&str; 3] = ["labels", "fairnessKey", "limit"];
 
 #[derive(Default)]
-struct Document {
+struct Document<'a> {
     namespace: String,
     name: String,
     version: String,
     priority: Option<Priority>,
     residency: Residency,
+    schedule: Option<&'a Node>,
 }
 
 /// Whether it can be the name or the namespace of a flow.
@@ -39,7 +40,6 @@ impl<'a> Loader<'a> {
             return None;
         }
         let fields = self.fields(root, TOP_LEVEL);
-        self.refuse(&fields, "", &["schedule"]);
         let document = self.need(&fields, "document").map(|node| self.document(node)).unwrap_or_default();
         if let Some(node) = fields.get("evaluate") {
             self.evaluate(node);
@@ -47,6 +47,7 @@ impl<'a> Loader<'a> {
         let (functions, extensions) = fields.get("use").map(|node| self.declarations(node)).unwrap_or_default();
         self.check_zones(root);
         Some(Flow {
+            schedule: self.schedule(fields.entry("schedule"), document.schedule),
             residency: document.residency,
             namespace: document.namespace,
             name: document.name,
@@ -62,13 +63,14 @@ impl<'a> Loader<'a> {
             needs: std::mem::take(&mut self.needs),
             patterns: std::mem::take(&mut self.patterns),
             first_stored: self.first_stored.take(),
+            secrets: std::mem::take(&mut self.secrets),
             takes_mail: self.takes_mail,
             catches_cancel: self.catches_cancel,
             advice: Vec::new(),
         })
     }
 
-    fn document(&mut self, node: &'a Node) -> Document {
+    fn document(&mut self, node: &'a Node) -> Document<'a> {
         let fields =
             self.fields(node, &["dsl", "namespace", "name", "version", "title", "summary", "tags", "metadata"]);
         if let Some(node) = self.need(&fields, "dsl")
@@ -89,6 +91,7 @@ impl<'a> Loader<'a> {
             name: self.identifier(&fields, "name").unwrap_or_default(),
             version: self.need(&fields, "version").and_then(|node| self.version(node)).unwrap_or_default().to_owned(),
             residency: settings.as_ref().map(|settings| self.residency(settings)).unwrap_or_default(),
+            schedule: settings.as_ref().and_then(|settings| settings.get("schedule")),
             priority: settings.and_then(|it| it.get("priority")).and_then(|node| self.choice(node, &levels)),
         }
     }
@@ -169,9 +172,12 @@ impl<'a> Loader<'a> {
 
     /// Reads `use`, and gives its functions and extensions.
     fn declarations(&mut self, node: &'a Node) -> (HashMap<Name, Task>, Vec<Extension>) {
-        let fields = self.fields(node, &[&DECLARATIONS[..], &["extensions"], &MISSING_DECLARATIONS].concat());
+        let fields =
+            self.fields(node, &[&DECLARATIONS[..], &["extensions", "secrets"], &MISSING_DECLARATIONS].concat());
         self.refuse(&fields, "use.", &MISSING_DECLARATIONS);
         self.declared = DECLARATIONS.iter().filter_map(|section| Some((*section, fields.get(section)?))).collect();
+        let secrets = fields.get("secrets").map_or(&[][..], |node| self.items(node));
+        self.secrets = secrets.iter().filter_map(|name| self.text(name)).map(Name::from).collect();
 
         // Each is checked here in case nothing names it, and again with the variables of each place that does.
         let variables = self.variables.take();

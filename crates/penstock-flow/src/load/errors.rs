@@ -7,8 +7,8 @@ use super::{Loader, Node};
 use crate::model::{Backoff, Guard, Kind, Retry, Span, Template, Try};
 use crate::value::Value;
 
-const ERROR_FIELDS: [&str; 5] = ["type", "status", "instance", "title", "detail"];
-const STATUS_RANGE: &str = "from 0 to 65535";
+pub(super) const ERROR_FIELDS: [&str; 5] = ["type", "status", "instance", "title", "detail"];
+pub(super) const STATUS_RANGE: &str = "from 0 to 65535";
 
 impl<'a> Loader<'a> {
     pub(super) fn raise(&mut self, node: &'a Node) -> Option<Kind> {
@@ -90,7 +90,7 @@ impl<'a> Loader<'a> {
             } else if let Some(kind) = self.text(field).filter(|_| key == "type")
                 && crate::fault::STANDARD_KINDS.contains(&kind)
             {
-                let help = format!("write https://open-workflow-specification.org/spec/1.0.0/errors/{kind}");
+                let help = format!("write {}", crate::fault::standard_uri(kind));
                 self.advise(field.span(), format!("the type `{kind}` matches no standard error")).help(help);
             }
             filter.push((if key == "details" { "detail" } else { key }, field.value.clone()));

@@ -6,6 +6,7 @@ use super::{Loader, Node};
 use crate::jq::Program;
 use crate::machine::STANDARD_VARIABLES;
 use crate::model::{Expr, Span, Stage, Template};
+use crate::suggest::did_you_mean;
 use crate::time::{duration_of, unit_millis};
 use crate::value::Value;
 
@@ -33,21 +34,30 @@ impl<'a> Loader<'a> {
         match Program::compile(code, in_scope.as_deref()) {
             Ok(program) => {
                 self.read_context |= program.variables().iter().any(|name| &**name == "context");
+                self.advise_on_secrets(node, code);
                 return Some(Expr { code: code.to_owned(), program });
             }
             Err(errors) => errors.into_iter().for_each(|error| {
                 let span = self.place_in(node, code, error.span.clone());
-                match code.get(error.span) {
-                    Some(name @ ("$secrets" | "$vars")) => _ = self.unsupported(span, format_args!("`{name}`")),
-                    _ if code.contains("${") => {
-                        let help = "a value holds one expression: to join text, write `${ \"a \\(.b) c\" }`";
-                        self.error(span, error.message).help(help.to_owned());
-                    }
-                    _ => self.error(span, error.message).help(error.help),
-                }
+                let help = "a value holds one expression: to join text, write `${ \"a \\(.b) c\" }`";
+                self.error(span, error.message).help(if code.contains("${") {
+                    Some(help.to_owned())
+                } else {
+                    error.help
+                });
             }),
         }
         None
+    }
+
+    fn advise_on_secrets(&mut self, node: &Node, code: &str) {
+        for rest in code.split("$secrets.").skip(1) {
+            let name = rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default();
+            if !name.is_empty() && !self.secrets.iter().any(|declared| &**declared == name) {
+                let help = did_you_mean(name, self.secrets.iter().map(|declared| &**declared));
+                self.advise(node.span(), format!("the secret `{name}` is not declared in `use.secrets`")).help(help);
+            }
+        }
     }
 
     /// Finds a part of an expression in the file, where YAML's quoting and folding may have changed the text.

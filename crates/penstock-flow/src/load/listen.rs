@@ -2,8 +2,8 @@
 
 use super::fields::Fields;
 use super::{Loader, Node};
-use crate::events::{Pattern, Test};
-use crate::model::{Each, Filter, Kind, Listen, Read, Until};
+use crate::events::{Pattern, Read, Test};
+use crate::model::{Each, Filter, Kind, Listen, Until};
 use crate::suggest::closest;
 use crate::value::Value;
 
@@ -12,8 +12,7 @@ const STRATEGIES: [&str; 3] = ["one", "any", "all"];
 impl<'a> Loader<'a> {
     pub(super) fn listen(&mut self, task: &Fields<'a>, node: &'a Node, pointer: &str) -> Option<Kind> {
         let fields = self.fields(node, &["to", "read"]);
-        let reads = [("data", Read::Data), ("envelope", Read::Envelope), ("raw", Read::Raw)];
-        let read = fields.get("read").and_then(|node| self.choice(node, &reads)).unwrap_or(Read::Data);
+        let read = fields.get("read").and_then(|node| self.choice(node, &Read::WORDS)).unwrap_or(Read::Data);
         let each = self.each_event(task.get("foreach"), pointer);
         let to = self.need(&fields, "to")?;
         let to = self.fields(to, &["one", "any", "all", "until"]);
@@ -42,7 +41,7 @@ impl<'a> Loader<'a> {
         Some(Kind::Listen(Box::new(Listen { filters, wanted, until, read, each })))
     }
 
-    fn strategy(&mut self, fields: &Fields<'a>) -> Option<(&'static str, Vec<Filter>)> {
+    pub(super) fn strategy(&mut self, fields: &Fields<'a>) -> Option<(&'static str, Vec<Filter>)> {
         let (strategy, node) = self.one_of(fields, &STRATEGIES)?;
         let nodes = if strategy == "one" { std::slice::from_ref(node) } else { self.items(node) };
         let mut filters: Vec<_> = nodes.iter().map(|node| self.event_filter(node)).collect();

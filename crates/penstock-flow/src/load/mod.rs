@@ -4,6 +4,7 @@
 //! A flow that holds a stand-in is never returned.
 
 mod actions;
+mod authentication;
 mod diagnostic;
 mod document;
 mod errors;
@@ -13,16 +14,21 @@ mod fields;
 mod listen;
 mod node;
 mod processes;
+mod rehearsal;
+mod schedule;
 mod tasks;
 mod zones;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
+pub(crate) use authentication::{CLIENT_METHODS, ENCODINGS, GRANTS, MISSING_OAUTH};
 pub use diagnostic::{Diagnostic, InvalidFlow, Severity, render};
 pub(crate) use document::is_identifier;
 pub(crate) use expressions::unwrapped;
 use node::Node;
+pub use node::parse_yaml;
+pub use rehearsal::{flow_of_tests, load_tests};
 
 use crate::model::{Flow, Name, Need};
 
@@ -42,22 +48,34 @@ pub enum Functions<'a> {
 }
 
 pub fn load(source: &str, functions: Functions<'_>) -> Result<Flow, InvalidFlow> {
+    read(source, functions, |loader, root| loader.flow(root)).map(|(flow, advice)| Flow { advice, ..flow })
+}
+
+/// What `load` makes of a file, and the advice on it.
+fn read<T>(
+    source: &str,
+    functions: Functions<'_>,
+    load: impl for<'a> FnOnce(&mut Loader<'a>, &'a Node) -> Option<T>,
+) -> Result<(T, Vec<Diagnostic>), InvalidFlow> {
     let source = source.strip_prefix('\u{feff}').unwrap_or(source);
-    let refuse = |diagnostic| InvalidFlow { diagnostics: vec![diagnostic] };
+    let refuse = |mut diagnostics: Vec<Diagnostic>| {
+        diagnostics.iter_mut().for_each(Diagnostic::blame_odd_space);
+        InvalidFlow { diagnostics }
+    };
     if source.len() > MAX_SOURCE {
         let message = format!("the file is larger than the limit of {} MiB", MAX_SOURCE >> 20);
-        return Err(refuse(Diagnostic::new(source, 0..0, Severity::Error, message)));
+        return Err(refuse(vec![Diagnostic::new(source, 0..0, Severity::Error, message)]));
     }
     stacker::maybe_grow(STACK, STACK, || {
-        let root = Node::parse(source).map_err(|diagnostic| refuse(*diagnostic))?;
+        let root = Node::parse(source).map_err(|diagnostic| refuse(vec![*diagnostic]))?;
         let mut loader = Loader::new(source, functions);
         loader.repeated_keys(&root);
-        let flow = loader.flow(&root);
+        let loaded = load(&mut loader, &root);
         let mut diagnostics = loader.diagnostics;
         diagnostics.sort_by_key(|diagnostic| (diagnostic.line, diagnostic.column));
-        match flow {
-            Some(flow) if !loader.failed => Ok(Flow { advice: diagnostics, ..flow }),
-            _ => Err(InvalidFlow { diagnostics }),
+        match loaded {
+            Some(loaded) if !loader.failed => Ok((loaded, diagnostics)),
+            _ => Err(refuse(diagnostics)),
         }
     })
 }
@@ -67,6 +85,7 @@ struct Loader<'a> {
     functions: Functions<'a>,
     /// The sections of `use`, by name.
     declared: HashMap<&'static str, &'a Node>,
+    secrets: Vec<Name>,
     /// The loop and error variables in scope. `None` allows any, for a declaration that is checked on its own.
     variables: Option<Vec<Name>>,
     task: Option<Name>,
@@ -90,6 +109,7 @@ impl<'a> Loader<'a> {
             source,
             functions,
             declared: HashMap::new(),
+            secrets: Vec::new(),
             variables: Some(Vec::new()),
             task: None,
             read_context: false,

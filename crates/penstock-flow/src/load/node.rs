@@ -27,6 +27,10 @@ pub(super) struct Node {
 
 impl Node {
     pub fn parse(source: &str) -> Result<Self, Box<Diagnostic>> {
+        Self::parse_up_to(source, MAX_NODES)
+    }
+
+    fn parse_up_to(source: &str, max_nodes: usize) -> Result<Self, Box<Diagnostic>> {
         let options = serde_saphyr::options! {
             strict_booleans: true,
             allow_numeric_underscores: false,
@@ -36,11 +40,13 @@ impl Node {
             duplicate_keys: DuplicateKeyPolicy::PassThrough,
             budget: serde_saphyr::budget! {
                 max_depth: MAX_NESTING,
-                max_nodes: MAX_NODES,
+                max_nodes: max_nodes,
+                max_events: 4 * max_nodes,
                 enforce_alias_anchor_ratio: false,
             },
         };
-        serde_saphyr::from_str_with_options(source, options).map_err(|error| Box::new(explain(source, &error)))
+        serde_saphyr::from_str_with_options(source, options)
+            .map_err(|error| Box::new(explain(source, max_nodes, &error)))
     }
 
     /// Where to point at it: a scalar itself, and anything larger by its key.
@@ -69,7 +75,14 @@ impl Node {
     }
 }
 
-fn explain(source: &str, error: &Error) -> Diagnostic {
+/// A document other than a flow, which may be much larger.
+pub fn parse_yaml(source: &str) -> Result<Value, String> {
+    let parse =
+        || Node::parse_up_to(source.strip_prefix('\u{feff}').unwrap_or(source), 8 * MAX_NODES).map(|it| it.value);
+    stacker::maybe_grow(super::STACK, super::STACK, parse).map_err(|it| format!("line {}: {}", it.line, it.message))
+}
+
+fn explain(source: &str, max_nodes: usize, error: &Error) -> Diagnostic {
     let at = error.location().map_or(0, |location| location.span().offset() as usize);
     let at = source.char_indices().nth(at).map_or(source.trim_end().len(), |(at, _)| at);
     let message = match error {
@@ -77,7 +90,7 @@ fn explain(source: &str, error: &Error) -> Diagnostic {
             format!("the file is nested deeper than the limit of {MAX_NESTING} levels")
         }
         Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
-            format!("the file is too large: with its aliases expanded, it has over {MAX_NODES} keys and values")
+            format!("the file is too large: with its aliases expanded, it has over {max_nodes} keys and values")
         }
         Error::MultipleDocuments { .. } => "a file holds one document, and this is a second".to_owned(),
         _ => format!("invalid YAML: {}", UserMessageFormatter.format_message(error)),

@@ -3,15 +3,15 @@
 use super::expressions::is_expression;
 use super::fields::Fields;
 use super::{Loader, Node};
-use crate::action::ShellOutput;
-use crate::model::{ActionCall, ChildCall, Kind, Need, ShellCall, Template};
+use crate::action::{Language, ShellOutput};
+use crate::model::{ActionCall, ChildCall, Kind, Need, ScriptCall, ShellCall, Template};
 use crate::value::Value;
 
-const MISSING_PROCESSES: [&str; 2] = ["container", "script"];
+const MISSING_PROCESSES: [&str; 1] = ["container"];
 
 impl<'a> Loader<'a> {
     pub(super) fn run(&mut self, node: &'a Node) -> Option<Kind> {
-        let processes = [&["shell", "workflow"][..], &MISSING_PROCESSES].concat();
+        let processes = [&["shell", "script", "workflow"][..], &MISSING_PROCESSES].concat();
         let fields = self.fields(node, &[&processes[..], &["await", "return"]].concat());
         self.refuse(&fields, "run.", &MISSING_PROCESSES);
         let outputs = [
@@ -26,14 +26,13 @@ impl<'a> Loader<'a> {
         if let Some(node) = fields.get("return").filter(|_| !is_awaited) {
             self.advise(node.name_span(), "`return` has no effect with `await: false`");
         }
-        let shell = match self.one_of(&fields, &processes)? {
-            ("shell", shell) => shell,
-            ("workflow", flow) => return self.child(&fields, flow, is_awaited),
-            _ => return None,
-        };
-        self.needs.insert(Need::Shell);
         let output = is_awaited.then(|| output.unwrap_or(ShellOutput::Stdout));
-        self.action(|loader| loader.shell(shell, output).map(Box::new).map(ActionCall::Shell))
+        match self.one_of(&fields, &processes)? {
+            ("shell", node) => self.action(|loader| loader.shell(node, output).map(Box::new).map(ActionCall::Shell)),
+            ("script", node) => self.action(|loader| loader.script(node, output).map(Box::new).map(ActionCall::Script)),
+            ("workflow", node) => self.child(&fields, node, is_awaited),
+            _ => None,
+        }
     }
 
     fn child(&mut self, run: &Fields<'a>, node: &'a Node, is_awaited: bool) -> Option<Kind> {
@@ -62,12 +61,46 @@ impl<'a> Loader<'a> {
             let help = "pass data in `arguments`, and read it as \"$1\"".to_owned();
             self.advise(command.span(), "a computed command lets input become shell code").help(help);
         }
-        Some(ShellCall {
+        self.needs.insert(Need::Shell);
+        let command = command.map(|node| self.template_of(node, "text")).unwrap_or_default();
+        Some(self.process(&fields, command, output))
+    }
+
+    fn script(&mut self, node: &'a Node, output: Option<ShellOutput>) -> Option<ScriptCall> {
+        let fields = self.fields(node, &["language", "code", "source", "arguments", "environment", "stdin"]);
+        self.needs.insert(Need::Script);
+        let (mut code, mut source) = (Template::Literal("".into()), None);
+        match self.one_of(&fields, &["code", "source"]) {
+            Some(("code", node)) if is_expression(node) => {
+                let help = "pass data in `arguments` or `stdin`".to_owned();
+                self.advise(node.span(), "computed `code` lets input become code").help(help);
+                code = self.template(node);
+            }
+            // `${ }` within it is JavaScript's.
+            Some(("code", node)) => code = Template::Literal(self.text(node).unwrap_or_default().into()),
+            Some((_, node)) => source = self.resource(node),
+            None => {}
+        }
+        let (process, node) = (self.process(&fields, code, output), self.need(&fields, "language")?);
+        let language = match self.text(node)?.trim().to_lowercase().as_str() {
+            "js" | "javascript" => Language::JavaScript,
+            "python" => Language::Python,
+            other => {
+                self.unsupported(node.span(), format_args!("the script language `{other}`"))
+                    .help("use `js` or `python`, or run it with `run.shell`".to_owned());
+                return None;
+            }
+        };
+        Some(ScriptCall { language, source, process })
+    }
+
+    fn process(&mut self, fields: &Fields<'a>, command: Template, output: Option<ShellOutput>) -> ShellCall {
+        ShellCall {
             arguments: self.optional(fields.get("arguments"), "a list"),
             environment: self.optional(fields.get("environment"), "a map"),
             stdin: fields.get("stdin").map(|node| self.template(node)),
-            command: self.template_of(command?, "text"),
+            command,
             output,
-        })
+        }
     }
 }

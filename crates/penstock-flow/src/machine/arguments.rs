@@ -1,17 +1,12 @@
 //! Evaluates what a task hands to the outside: an action's arguments, an event, or an error.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
 use super::TEXT_ATTRIBUTES;
 use super::scope::Scope;
-use crate::action::{Action, Authorization, HttpRequest, ShellCommand};
+use crate::action::{Action, HttpRequest, OpenApiRequest, Script, ShellCommand, encoded};
 use crate::events::MAX_EVENT;
 use crate::fault::{Fault, Standard};
-use crate::model::{ActionCall, Authentication, HttpCall, ShellCall, Template, Uri, UriPart};
+use crate::model::{ActionCall, Authentication, Endpoint, HttpCall, OpenApiCall, ShellCall, Template, Uri, UriPart};
 use crate::value::{Object, Value};
-
-/// All but RFC 3986's unreserved characters.
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub(super) fn unfit(what: &str, expected: &str, found: &Value) -> Fault {
     Standard::Expression.fault(format!("{what} must be {expected}, but is {}", found.describe()))
@@ -22,6 +17,12 @@ impl Scope<'_> {
         Ok(match call {
             ActionCall::Http(http) => Action::Http(Box::new(self.http(http)?)),
             ActionCall::Shell(shell) => Action::Shell(self.shell(shell)?),
+            ActionCall::OpenApi(call) => Action::OpenApi(Box::new(self.openapi(call)?)),
+            ActionCall::Script(script) => Action::Script(Box::new(Script {
+                language: script.language,
+                source: script.source.as_ref().map(|source| self.resource(source)).transpose()?,
+                process: self.shell(&script.process)?,
+            })),
             ActionCall::Function { name, with } => Action::Function { name: name.clone(), input: self.value(with)? },
             ActionCall::Sql { query, params } => {
                 Action::Sql { query: self.text(query, "`query`")?, params: self.list(params, "`params`")? }
@@ -53,22 +54,41 @@ impl Scope<'_> {
         Ok(object.into_iter().map(|(key, value)| (key.to_string(), value)))
     }
 
+    /// A GET, with nothing but these.
+    fn get(&self, uri: String, authentication: Option<&Authentication>) -> Result<HttpRequest, Fault> {
+        let (authorization, login) = authentication.map(|it| self.credentials(it)).transpose()?.unwrap_or_default();
+        let has_timeout = self.visit.is_some_and(|visit| visit.task.timeout.is_some());
+        Ok(HttpRequest { uri, authorization, login, has_timeout, ..HttpRequest::default() })
+    }
+
+    fn resource(&self, endpoint: &Endpoint) -> Result<HttpRequest, Fault> {
+        Ok(HttpRequest { redirect: true, ..self.get(self.uri(&endpoint.uri)?, endpoint.authentication.as_ref())? })
+    }
+
     fn http(&self, call: &HttpCall) -> Result<HttpRequest, Fault> {
         let method = self.text(&call.method, "`method`")?.to_ascii_uppercase();
         Ok(HttpRequest {
             method: method.parse().map_err(|_| unfit("`method`", "an HTTP method", &method.as_str().into()))?,
-            uri: self.uri(&call.uri)?,
             query: crate::action::pairs(self.entries(&call.query, "`query`")?),
             headers: crate::action::pairs(self.entries(&call.headers, "`headers`")?),
             body: call.body.as_ref().map(|body| self.value(body)).transpose()?.filter(|body| *body != Value::Null),
-            authorization: self.authorization(call)?,
             output: call.output,
             redirect: call.redirect,
-            has_timeout: self.visit.is_some_and(|visit| visit.task.timeout.is_some()),
+            ..self.resource(&call.endpoint)?
         })
     }
 
-    fn uri(&self, uri: &Uri) -> Result<String, Fault> {
+    fn openapi(&self, call: &OpenApiCall) -> Result<OpenApiRequest, Fault> {
+        let request = self.get(String::new(), call.authentication.as_ref())?;
+        Ok(OpenApiRequest {
+            document: self.resource(&call.document)?,
+            operation: self.text(&call.operation, "`operationId`")?,
+            parameters: self.entries(&call.parameters, "`parameters`")?.collect(),
+            request: HttpRequest { output: call.output, redirect: call.redirect, ..request },
+        })
+    }
+
+    pub fn uri(&self, uri: &Uri) -> Result<String, Fault> {
         let parts = match uri {
             Uri::Computed(template) => return self.text(template, "the endpoint"),
             Uri::Parts(parts) => parts,
@@ -89,23 +109,11 @@ impl Scope<'_> {
                     {
                         return Err(unfit(&format!("`{{{name}}}` in the URI"), "a segment of a path", dots));
                     }
-                    scalar => uri.extend(utf8_percent_encode(&scalar.to_text(), RESERVED)),
+                    scalar => uri += &encoded(&scalar.to_text()),
                 },
             }
         }
         Ok(uri)
-    }
-
-    pub fn authorization(&self, call: &HttpCall) -> Result<Option<Authorization>, Fault> {
-        Ok(Some(match &call.authentication {
-            None => return Ok(None),
-            Some(Authentication::Basic { username, password }) => {
-                Authorization::basic(&self.text(username, "`username`")?, &self.text(password, "`password`")?)
-            }
-            Some(Authentication::Bearer { token }) => {
-                Authorization { scheme: "Bearer", parameter: self.text(token, "`token`")? }
-            }
-        }))
     }
 
     fn shell(&self, call: &ShellCall) -> Result<ShellCommand, Fault> {

@@ -61,7 +61,7 @@ fn outcome(id: Uuid, data: &Value, pointer: &str) -> Result<Value, Fault> {
             let fault = error().unwrap_or_else(|| failed("ended with no outcome that can be read"));
             // As for a function, a pointer goes on from the calling task's.
             let instance = fault.instance.map(|it| if it.starts_with('/') { format!("{pointer}{it}") } else { it });
-            Err(Fault { instance, ..fault })
+            Err(Fault { instance, ..fault }.redacted())
         }
     }
 }

@@ -1,8 +1,6 @@
 //! Runs a `listen` task: takes the events that it is offered, one at a time, and handles each.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
-use super::inbox::{Answer, Letter};
+use super::inbox::Answer;
 use super::place::Step;
 use super::scope::{Scope, Visit, within_limits};
 use super::state::{Cursor, Listening};
@@ -10,7 +8,7 @@ use super::task::{Done, mismatch};
 use super::{Polled, Turn};
 use crate::events::Topic;
 use crate::fault::Fault;
-use crate::model::{Expr, Filter, Listen, Read, Until};
+use crate::model::{Expr, Filter, Listen, Until};
 use crate::value::{Object, Value};
 
 pub(super) fn begin(scope: &Scope<'_>, listen: &Listen) -> Result<Listening, Fault> {
@@ -36,21 +34,6 @@ fn open<'a>(listen: &'a Listen, state: &'a Listening) -> impl Iterator<Item = (u
 
 pub(super) fn topics<'a>(listen: &'a Listen, state: &'a Listening) -> impl Iterator<Item = (Topic, bool)> {
     open(listen, state).map(|(_, filter, expected)| (filter.pattern.topic(expected), filter.pattern.is_correlated()))
-}
-
-fn read(letter: &Letter, read: Read) -> Value {
-    let (data, encoded) = (letter.event.get("data"), letter.event.get("data_base64"));
-    let kind = letter.event.get("datacontenttype").and_then(Value::as_str);
-    let is_json = kind.is_none_or(|kind| kind.to_ascii_lowercase().contains("json"));
-    match (read, &letter.raw, data) {
-        (Read::Envelope, ..) => letter.event.clone(),
-        (Read::Raw, Some(raw), _) => BASE64_STANDARD.encode(raw).into(),
-        (Read::Raw, _, Some(data)) => {
-            BASE64_STANDARD.encode(if is_json { data.to_json() } else { data.to_text() }).into()
-        }
-        (Read::Raw, ..) => encoded.cloned().unwrap_or_else(|| "".into()),
-        (Read::Data, ..) => data.or(encoded).cloned().unwrap_or_default(),
-    }
 }
 
 /// The correlation keys as they would stand if the filter took the event, unless its own tests turn that down.
@@ -126,7 +109,7 @@ impl Turn<'_> {
             state.open[number] = None;
         }
         if number < listen.wanted {
-            let item = read(letter, listen.read);
+            let item = listen.read.of(&letter.event, letter.raw.as_deref());
             state.handling = Some((item.clone(), Cursor::start(&listen.each.tasks, item)));
         } else {
             let is_any = matches!(listen.until, Until::Events { needs_all: false });

@@ -8,6 +8,7 @@
 //! does, the state still stands at the failed task, and another turn retries from there.
 
 mod arguments;
+mod authentication;
 mod cancel;
 mod child;
 mod control;
@@ -41,14 +42,15 @@ use uuid::Uuid;
 use zone::Mark;
 
 use crate::action::Action;
+use crate::environment::Environment;
 use crate::events::Topic;
 use crate::fault::Fault;
 use crate::model::Flow;
 use crate::time::Timestamp;
 use crate::value::Value;
 
-pub(crate) const STANDARD_VARIABLES: [&str; 7] =
-    ["context", "input", "output", "task", "workflow", "runtime", "authorization"];
+pub(crate) const STANDARD_VARIABLES: [&str; 9] =
+    ["context", "input", "output", "task", "workflow", "runtime", "authorization", "secrets", "vars"];
 
 /// The attributes of a CloudEvent that are always text.
 pub(crate) const TEXT_ATTRIBUTES: [&str; 8] =
@@ -64,6 +66,7 @@ pub struct Machine {
     tickets: u64,
     inbox: Inbox,
     zone: Option<Mark>,
+    environment: Option<Arc<Environment>>,
 }
 
 /// Names one request, so that the result of an abandoned one is ignored. It does not outlive the [`Machine`].
@@ -117,7 +120,21 @@ pub enum Progress {
 
 impl Machine {
     pub fn new(flow: Arc<Flow>, id: Uuid, input: Value) -> Self {
-        Self { flow, id, input, state: State::default(), tickets: 0, inbox: Inbox::default(), zone: None }
+        Self {
+            flow,
+            id,
+            input,
+            state: State::default(),
+            tickets: 0,
+            inbox: Inbox::default(),
+            zone: None,
+            environment: None,
+        }
+    }
+
+    /// Gives it its host's secrets and variables.
+    pub fn with_environment(self, environment: Arc<Environment>) -> Self {
+        Self { environment: Some(environment), ..self }
     }
 
     pub fn flow(&self) -> &Arc<Flow> {
@@ -136,6 +153,7 @@ impl Machine {
         let State { started_at, context, emitted, faulted, root, children, is_cancelling } = &mut self.state;
         let mut turn = Turn {
             flow: &self.flow,
+            environment: self.environment.as_deref(),
             id: self.id,
             flow_input: &self.input,
             started_at: *started_at.get_or_insert(now),
@@ -157,7 +175,8 @@ impl Machine {
             has_committed: false,
             outlook: Outlook::default(),
         };
-        let progress = turn.run(root, &mut self.inbox);
+        let redactor = self.environment.as_ref().and_then(|environment| environment.redactor());
+        let progress = crate::redact::during(redactor, || turn.run(root, &mut self.inbox));
         turn.effects.commits |= turn.has_committed;
         *faulted = matches!(progress, Progress::Faulted(_));
         self.zone.take_if(|zone| root.as_ref().is_none_or(|root| !root.cursor.slot.is_in(zone.ticket)));
@@ -206,7 +225,7 @@ impl Machine {
 
     /// What it listens to, in order, and for each whether it also takes events that came before.
     pub fn topics(&self) -> Vec<(Topic, bool)> {
-        let root = self.state.root.as_ref().filter(|_| !self.flow.patterns.is_empty());
+        let root = self.state.root.as_ref().filter(|_| self.flow.takes_mail);
         root.map(|root| history::topics(&self.flow, &root.cursor)).unwrap_or_default()
     }
 

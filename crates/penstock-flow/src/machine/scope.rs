@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Turn;
 use super::place::Place;
 use crate::fault::{Fault, Standard};
-use crate::model::{ActionCall, Expr, Guard, Kind, Span, Stage, Task, Template};
+use crate::model::{Expr, Guard, Name, Span, Stage, Task, Template};
 use crate::time::{Timestamp, duration_of};
 use crate::value::{Array, Object, Value};
 
@@ -61,6 +61,8 @@ impl<'a> Scope<'a> {
                 ("metadata", Value::empty_object()),
             ]),
             "authorization" => self.authorization_descriptor()?,
+            "secrets" => self.secrets(),
+            "vars" => self.turn.environment.map_or_else(Value::empty_object, |environment| environment.vars.clone()),
             _ => Value::Null,
         })
     }
@@ -76,19 +78,36 @@ impl<'a> Scope<'a> {
         ])
     }
 
-    fn authorization_descriptor(&self) -> Result<Value, Fault> {
-        let Some(Kind::Action { call, .. }) = self.visit.map(|visit| &visit.task.kind) else { return Ok(Value::Null) };
-        let ActionCall::Http(http) = call else { return Ok(Value::Null) };
-        // Without the visit, so that a policy which reads `$authorization` does not go round for ever.
-        let resolved = Self { visit: None, ..*self }.authorization(http)?;
-        let describe =
-            |it: crate::action::Authorization| [("scheme", it.scheme.into()), ("parameter", it.parameter.into())];
-        Ok(resolved.map(describe).map(Value::object).unwrap_or_default())
+    /// The secret of a name in `use.secrets`.
+    pub fn secret(&self, name: &str) -> Result<Value, Fault> {
+        let is_declared = self.turn.flow.secrets.iter().any(|declared| &**declared == name);
+        let secret = self.turn.environment.and_then(|environment| environment.secret(name)).filter(|_| is_declared);
+        secret.cloned().ok_or_else(|| self.no_secret(name))
+    }
+
+    fn no_secret(&self, name: &str) -> Fault {
+        let is_declared = self.turn.flow.secrets.iter().any(|declared| &**declared == name);
+        let problem = if is_declared { "is not set on this host" } else { "is not declared in `use.secrets`" };
+        Standard::Authorization.fault(format!("the secret `{name}` {problem}"))
+    }
+
+    fn secrets(&self) -> Value {
+        let secret = |name: &Name| Some((name.clone(), self.turn.environment?.secret(name)?.clone()));
+        Value::object(self.turn.flow.secrets.iter().filter_map(secret))
     }
 
     pub fn evaluate(&self, expr: &Expr, data: &Value) -> Result<Value, Fault> {
-        let variables = expr.program.variables().iter().map(|name| self.variable(name));
-        let result = expr.program.evaluate(data, &variables.collect::<Result<Vec<_>, _>>()?, self.now);
+        let names = expr.program.variables();
+        let variables = names.iter().map(|name| self.variable(name)).collect::<Result<Vec<_>, _>>()?;
+        let evaluate = || expr.program.evaluate(data, &variables, self.now);
+        let is_secrets = |name: &Name| &**name == "secrets" && self.place.variable(name).is_none();
+        let result = match names.iter().position(is_secrets) {
+            Some(at) => match crate::jq::watching(&variables[at], evaluate) {
+                (_, Some(missed)) => return Err(self.no_secret(&missed)),
+                (result, None) => result,
+            },
+            None => evaluate(),
+        };
         result.map_err(|problem| Standard::Expression.fault(format!("{problem}, in `{}`", expr.code)))
     }
 

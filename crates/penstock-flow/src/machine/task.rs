@@ -170,8 +170,8 @@ impl Turn<'_> {
         };
         let Some((_, result)) = self.result.take_if(|result| result.0 == ticket) else { return Ok(None) };
         pending.ticket = None;
-        let output = result?;
-        let is_detached = matches!(call, ActionCall::Shell(shell) if shell.output.is_none());
+        let output = result.map_err(Fault::redacted)?;
+        let is_detached = call.process().is_some_and(|process| process.output.is_none());
         Ok(Some(if is_detached { input.clone() } else { output }.into()))
     }
 
@@ -224,7 +224,7 @@ pub(super) fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
         Kind::Set(template) => return Ok(Begun::Done(scope.value(template)?.into())),
         Kind::Emit(with) => return Ok(Begun::Done(scope.event(with, scope.turn.emitted.saturating_add(1))?.into())),
         Kind::Persist => return Ok(Begun::Done(input().into())),
-        Kind::Raise(error) => return Err(scope.error(error)?),
+        Kind::Raise(error) => return Err(scope.error(error)?.redacted()),
         Kind::Switch { cases, default } => {
             let matched = cases.iter().find_map(|(when, then)| {
                 scope.test(when, scope.input).map(|is_true| is_true.then_some(then)).transpose()

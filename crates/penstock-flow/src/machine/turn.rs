@@ -8,6 +8,7 @@ use super::scope::Scope;
 use super::state::{Cursor, Deadline, Root};
 use super::zone::Mark;
 use super::{Effects, Progress, Ticket};
+use crate::environment::Environment;
 use crate::fault::{Fault, Standard};
 use crate::model::Flow;
 use crate::time::Timestamp;
@@ -22,6 +23,7 @@ pub(super) type Polled<T> = Result<Option<T>, Fault>;
 /// What one turn reads and gathers.
 pub(super) struct Turn<'a> {
     pub flow: &'a Flow,
+    pub environment: Option<&'a Environment>,
     pub id: Uuid,
     pub flow_input: &'a Value,
     pub started_at: Timestamp,

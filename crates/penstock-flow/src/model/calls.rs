@@ -1,24 +1,49 @@
 //! The arguments of the tasks that reach outside their instance, before they are evaluated.
 
 use super::{Name, Template};
-use crate::action::{HttpOutput, ShellOutput};
+use crate::action::{HttpOutput, Language, ShellOutput};
 
 pub(crate) enum ActionCall {
     Http(Box<HttpCall>),
+    OpenApi(Box<OpenApiCall>),
     Shell(Box<ShellCall>),
+    Script(Box<ScriptCall>),
     Function { name: Name, with: Template },
     Sql { query: Template, params: Template },
 }
 
+impl ActionCall {
+    pub fn process(&self) -> Option<&ShellCall> {
+        match self {
+            Self::Shell(process) => Some(process),
+            Self::Script(script) => Some(&script.process),
+            _ => None,
+        }
+    }
+}
+
 pub(crate) struct HttpCall {
     pub method: Template,
-    pub uri: Uri,
-    pub authentication: Option<Authentication>,
+    pub endpoint: Endpoint,
     pub headers: Template,
     pub query: Template,
     pub body: Option<Template>,
     pub output: HttpOutput,
     pub redirect: bool,
+}
+
+pub(crate) struct OpenApiCall {
+    pub document: Endpoint,
+    pub operation: Template,
+    pub parameters: Template,
+    pub authentication: Option<Authentication>,
+    pub output: HttpOutput,
+    pub redirect: bool,
+}
+
+pub(crate) struct Endpoint {
+    pub uri: Uri,
+    pub authentication: Option<Authentication>,
 }
 
 pub(crate) enum Uri {
@@ -32,9 +57,19 @@ pub(crate) enum UriPart {
     Field(String),
 }
 
-pub(crate) enum Authentication {
-    Basic { username: Template, password: Template },
-    Bearer { token: Template },
+pub(crate) struct Authentication {
+    /// As the flow names it, such as `basic`.
+    pub scheme: &'static str,
+    pub credentials: Credentials,
+}
+
+pub(crate) enum Credentials {
+    /// The name of a secret that holds the same fields.
+    Secret(Name),
+    Inline {
+        fields: Template,
+        authority: Option<Uri>,
+    },
 }
 
 pub(crate) struct ShellCall {
@@ -43,6 +78,13 @@ pub(crate) struct ShellCall {
     pub environment: Template,
     pub stdin: Option<Template>,
     pub output: Option<ShellOutput>,
+}
+
+pub(crate) struct ScriptCall {
+    pub language: Language,
+    pub source: Option<Endpoint>,
+    /// Its `command` is the code.
+    pub process: ShellCall,
 }
 
 pub(crate) struct ChildCall {

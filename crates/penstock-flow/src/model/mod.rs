@@ -11,9 +11,10 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::events::{Pattern, Test};
+use crate::events::{Pattern, Read, Test};
 use crate::jq::Program;
 use crate::load::Diagnostic;
+use crate::schedule::Schedule;
 use crate::value::Value;
 
 pub(crate) type Name = Arc<str>;
@@ -26,7 +27,8 @@ pub struct Flow {
     /// What a host must offer to run it.
     pub needs: BTreeSet<Need>,
     pub residency: Residency,
-    /// Those of its `listen` filters, for a [`crate::events::Router`].
+    pub schedule: Option<Schedule>,
+    /// Those of the filters of its `listen` tasks and its schedule, for a [`crate::events::Router`].
     pub patterns: BTreeSet<String>,
     pub advice: Vec<Diagnostic>,
     pub(crate) definition: Value,
@@ -36,6 +38,8 @@ pub struct Flow {
     pub(crate) tasks: Tasks,
     pub(crate) functions: HashMap<Name, Task>,
     pub(crate) extensions: Vec<Extension>,
+    /// The names in `use.secrets`.
+    pub(crate) secrets: Vec<Name>,
     pub(crate) first_stored: Option<Name>,
     pub(crate) takes_mail: bool,
     pub(crate) catches_cancel: bool,
@@ -82,6 +86,7 @@ pub enum Priority {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     Shell,
+    Script,
     Sql,
     Function(Arc<str>),
 }
@@ -188,10 +193,25 @@ impl Kind {
             Self::Call { .. } => "call",
             Self::Action { call, .. } => match call {
                 ActionCall::Http(_) => "http",
+                ActionCall::OpenApi(_) => "openapi",
                 ActionCall::Shell(_) => "shell",
+                ActionCall::Script(_) => "script",
                 ActionCall::Sql { .. } => "sql",
                 ActionCall::Function { .. } => "function",
             },
+        }
+    }
+
+    /// The lists of tasks that are written inside it.
+    pub fn lists(&self) -> Vec<&Tasks> {
+        match self {
+            Self::Do(tasks)
+            | Self::Zone { tasks, .. }
+            | Self::For(Loop { tasks, .. })
+            | Self::Fork { branches: tasks, .. } => vec![tasks],
+            Self::Listen(listen) => vec![&listen.each.tasks],
+            Self::Try(guarded) => guarded.handler.iter().chain([&guarded.tasks]).collect(),
+            _ => Vec::new(),
         }
     }
 
@@ -246,13 +266,6 @@ pub(crate) enum Until {
         needs_all: bool,
     },
     Never,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Read {
-    Data,
-    Envelope,
-    Raw,
 }
 
 /// `foreach`. Its default leaves each event as it is.

@@ -6,6 +6,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Serialize, Serializer};
 
 use super::{Array, MAX_SIZE, Object, Oversized, Value};
+use crate::redact;
 
 impl Value {
     /// Parses JSON, within the limits on values. A byte order mark is ignored, as RFC 8259 permits.
@@ -21,12 +22,14 @@ impl Value {
 
     /// For messages: its JSON, cut short, at a cost that does not depend on its size.
     pub fn preview(&self) -> String {
-        let mut buffer = [0; 48];
+        const SHOWN: usize = 48;
+        let mut buffer = vec![0; SHOWN + redact::reach()];
         let mut rest = buffer.as_mut_slice();
-        let is_whole = serde_json::to_writer(&mut rest, self).is_ok();
+        let fits = serde_json::to_writer(&mut rest, self).is_ok();
         let unused = rest.len();
-        let start = buffer[..buffer.len() - unused].utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        if is_whole { start.to_owned() } else { format!("{start}...") }
+        let json = buffer[..buffer.len() - unused].utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let cut = (0..=SHOWN).rfind(|at| json.is_char_boundary(*at)).unwrap_or(0);
+        redact::excerpt(json, 0..cut) + if fits && cut == json.len() { "" } else { "..." }
     }
 
     /// For messages, as jq puts it: `string ("abc")`.

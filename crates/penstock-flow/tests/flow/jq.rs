@@ -180,3 +180,26 @@ fn the_most_deeply_nested_expression_does_not_overflow_the_stack() {
     assert_stopped(&nested("[", "]"), "nested deeper");
     assert_stopped(&"(".repeat(limit + 1), "longer than the limit");
 }
+
+#[test]
+fn regular_expressions_know_every_script_and_any_order_of_groups() {
+    assert_all(&[
+        (r#""ba" | match("(?:(a)|(b))+").captures | map([.offset, .string])"#, r#"[[1,"a"],[0,"b"]]"#),
+        (r#""é b" | [match("(x)?(?<n>\\w)"; "g") | .captures | map(.offset)]"#, "[[-1,0],[-1,2]]"),
+        (r#""b" | capture("(?<a>a)?(?<b>b)")"#, r#"{"a":null,"b":"b"}"#),
+        (r#""Ünïcode 日本" | [test("ü"; "i"), [scan("\\p{Han}")], gsub("\\w+"; "x")]"#, r#"[true,["日","本"],"x x"]"#),
+        (r#""aé" | [gsub(""; "-"), [match(""; "gn")], test("^\\w{1,255}$")]"#, r#"["-a-é-",[],true]"#),
+    ]);
+    assert_stopped(r#""a" | test("(?=a)")"#, "look-around");
+    assert_stopped(r#""a" | test("a"; "q")"#, "invalid regex flag: q");
+    assert_stopped(r#""a" | test(1)"#, "not a string");
+}
+
+#[test]
+fn formats_go_by_name_and_the_built_ins_list_themselves() {
+    assert_all(&[
+        (r#""é1" | [@base32, (@base32 | @base32d), format("uri")]"#, r#"["YOUTC===","é1","%C3%A91"]"#),
+        (r#"builtins | [any(. == "map/1"), any(startswith("_") or . == "env/0")]"#, "[true,false]"),
+    ]);
+    assert_stopped(r#"format("yaml")"#, "not a valid format");
+}

@@ -85,17 +85,21 @@ fn a_missing_feature_is_refused_by_name() {
             "- a: {{call: http, with: {{method: get, endpoint: {{uri: 'http://a.test', authentication: {policy}}}}}}}"
         )
     };
+    let oauth = |fields| http(format!("{{oauth2: {{authority: 'http://a.test', {fields}}}}}"));
     let features = [
-        ("- a: {call: openapi, with: {}}", "openapi"),
+        ("- a: {call: grpc, with: {}}", "grpc"),
+        ("- a: {call: asyncapi, with: {}}", "asyncapi"),
+        ("- a: {call: mcp, with: {}}", "mcp"),
+        ("- a: {call: a2a, with: {}}", "a2a"),
+        ("- a: {run: {script: {language: ruby, code: a}}}", "ruby"),
         ("- a: {call: 'log:1.0.0@default'}", "catalog"),
         ("- a: {run: {container: {image: a}}}", "container"),
-        ("- a: {set: '${ $secrets.a }'}", "$secrets"),
         ("- a: {do: [], metadata: {penstock: {limit: api}}}", "limit"),
         ("- a: {set: {}, input: {schema: {format: avro, document: {}}}}", "avro"),
         ("- a: {set: {}, input: {schema: {resource: {endpoint: 'http://a.test'}}}}", "resource"),
-        (&http("{oauth2: {}}"), "oauth2"),
-        (&http("{bearer: {use: token}}"), "secret"),
-        ("do: []\nschedule: {every: PT1S}", "schedule"),
+        (&oauth("grant: authorization_code, client: {id: a}"), "authorization_code"),
+        (&oauth("grant: client_credentials, client: {id: a, authentication: client_secret_jwt}"), "client_secret_jwt"),
+        (&oauth("grant: client_credentials, client: {id: a}, issuers: [a]"), "issuers"),
         ("do: []\nuse: {catalogs: {}}", "catalogs"),
         ("do: []\nevaluate: {mode: loose}", "loose"),
         ("do: []\nevaluate: {language: js}", "js"),
@@ -231,5 +235,13 @@ fn no_cut_or_gap_in_a_file_makes_the_loader_panic() {
                 assert!(render(found, "a.yaml", false).contains(&format!("a.yaml:{}:{}", found.line, found.column)));
             }
         }
+    }
+}
+
+#[test]
+fn the_settings_of_a_flow_that_are_missing_are_refused_by_name() {
+    for key in ["labels", "fairnessKey", "limit"] {
+        let file = source("do: []").replace("'0.1.0'}", &format!("'0.1.0', metadata: {{penstock: {{{key}: a}}}}}}"));
+        assert_eq!(diagnostics(&file)[0].message, format!("`metadata.penstock.{key}` is not supported"));
     }
 }

@@ -18,5 +18,7 @@ mod parts;
 mod published;
 mod reloading;
 mod runner;
+mod schedules;
+mod secrets;
 mod timing;
 mod zones;

@@ -15,7 +15,6 @@ const JQ_DIFFERENCES: &[(&str, &str)] = &[
     ("$ENV.PAGER", "the environment is withheld"),
     ("env.PAGER", "the environment is withheld"),
     ("?//", "jaq does not have it"),
-    ("(?<bar123>bar)?", "a group that takes no part in a match is left out of `captures`"),
 ];
 
 fn spec(part: &str) -> Option<PathBuf> {
@@ -54,7 +53,7 @@ fn the_examples_of_the_jq_manual_pass_but_for_the_known_differences() {
     }
     assert!(surprises.is_empty(), "{}", surprises.join("\n\n"));
     assert_eq!(JQ_DIFFERENCES.iter().find(|known| !explained.contains(known)), None, "this no longer differs");
-    assert_eq!((passed, explained.len()), (239, 11));
+    assert_eq!((passed, explained.len()), (240, 10));
 }
 
 #[test]
@@ -70,16 +69,17 @@ fn the_invalid_flows_of_the_specification_are_refused() {
 #[test]
 fn the_examples_of_the_specification_load_unless_they_use_a_missing_feature() {
     let Some(directory) = spec("examples") else { return };
-    let (mut loaded, mut surprises) = (0, Vec::new());
+    let (mut loaded, mut refused, mut surprises) = (0, 0, Vec::new());
     for (name, source) in files(&directory) {
         let Err(invalid) = load_file(&source) else {
             loaded += 1;
             continue;
         };
+        refused += 1;
         let errors = invalid.diagnostics.iter().filter(|it| it.severity == Severity::Error);
         let errors = errors.filter(|it| !it.message.ends_with("not supported"));
         surprises.extend(errors.map(|it| penstock_flow::render(it, &name, false)));
     }
     assert!(surprises.is_empty(), "{}", surprises.join("\n"));
-    assert_eq!(loaded, 38);
+    assert_eq!((loaded, refused), (50, 18));
 }

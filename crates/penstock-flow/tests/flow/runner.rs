@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use penstock_flow::action::Action;
 use penstock_flow::machine::{Child, Effects, Entry, Ledger, Letter, Machine, Progress, Ticket};
-use penstock_flow::{Diagnostic, Fault, Flow, Functions, InvalidFlow, Timestamp, Value, load};
+use penstock_flow::{Diagnostic, Environment, Fault, Flow, Functions, InvalidFlow, Timestamp, Value, load};
 use uuid::Uuid;
 
 pub const ID: Uuid = Uuid::from_u128(7);
@@ -144,6 +144,13 @@ impl Run {
             in_flight,
             children,
         }
+    }
+
+    /// Gives its machine a host's secrets and variables.
+    pub fn with(mut self, secrets: &[(&str, &str)], vars: &str) -> Self {
+        let secrets = secrets.iter().map(|(name, text)| (name.to_string(), text.to_string()));
+        self.machine = self.machine.with_environment(Arc::new(Environment::new(secrets, json(vars))));
+        self
     }
 
     pub fn call_times(&self) -> Vec<u64> {

@@ -5,40 +5,91 @@ use std::time::{Duration, SystemTime};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
-use penstock_flow::action::{HttpOutput, HttpRequest, pairs};
+use penstock_flow::action::{Authorization, HttpOutput, HttpRequest, Login, TokenRequest, pairs};
+use penstock_flow::redact::hide;
 use penstock_flow::time::format_duration;
 use penstock_flow::{Fault, Standard, Value};
 use reqwest::{Request, Response, Url};
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-use super::{MAX_OUTPUT, with_causes};
+use super::cache::Cache;
+use super::{MAX_OUTPUT, login, with_causes};
 use crate::tls;
 
 const MAX_REDIRECTS: usize = 10;
+const MAX_TOKENS: usize = 1024;
 
 pub(super) struct Client {
     /// Made on first use, because reading the system's certificates takes a while.
     client: OnceCell<reqwest::Client>,
     timeout: Duration,
+    tokens: Cache<TokenRequest, String>,
+}
+
+/// One whose status is accepted.
+pub(super) struct Reply {
+    /// Where it came from, after any redirects.
+    pub url: Url,
+    pub body: Vec<u8>,
+    status: StatusCode,
+    headers: HeaderMap,
+    /// For `output: response`.
+    request: Option<Value>,
 }
 
 impl Client {
     pub fn new(timeout: Duration) -> Self {
-        Self { client: OnceCell::new(), timeout }
+        Self { client: OnceCell::new(), timeout, tokens: Cache::new(MAX_TOKENS) }
     }
 
     pub async fn call(&self, call: HttpRequest, key: Uuid) -> Result<Value, Fault> {
-        let client =
-            self.client.get_or_try_init(tls::client).await.map_err(|error| transport(&*error, "the client"))?;
-        if call.has_timeout {
-            return exchange(client, &call, key).await;
+        let output = call.output;
+        let Reply { status, headers, body, request, .. } = self.fetch(call, key).await?;
+        if output == HttpOutput::Raw {
+            return Ok(BASE64_STANDARD.encode(body).into());
         }
-        tokio::time::timeout(self.timeout, exchange(client, &call, key)).await.unwrap_or_else(|_| {
+        let content = content(&headers, body).await?;
+        let Some(request) = request else { return Ok(content) };
+        let (status, headers) = (u64::from(status.as_u16()).into(), header_values(&headers, |_| true));
+        Ok(Value::object([("request", request), ("statusCode", status), ("headers", headers), ("content", content)]))
+    }
+
+    pub async fn fetch(&self, call: HttpRequest, key: Uuid) -> Result<Reply, Fault> {
+        self.in_time(call.has_timeout, self.authenticated(call, key)).await
+    }
+
+    /// Applies the host's timeout, unless the task has its own.
+    pub async fn in_time<T>(
+        &self,
+        has_timeout: bool,
+        work: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        if has_timeout {
+            return work.await;
+        }
+        tokio::time::timeout(self.timeout, work).await.unwrap_or_else(|_| {
             let limit = format_duration(self.timeout);
             Err(Standard::Timeout
                 .fault(format!("the call took over {limit}; give the task a `timeout`, or set `http.timeout`")))
         })
+    }
+
+    async fn authenticated(&self, mut call: HttpRequest, key: Uuid) -> Result<Reply, Fault> {
+        let client =
+            self.client.get_or_try_init(tls::client).await.map_err(|error| transport(&*error, "the client"))?;
+        let Some(Login::OAuth(request)) = call.login.clone() else { return exchange(client, &call, key).await };
+        loop {
+            let refused = call.authorization.take().map(|it| it.parameter);
+            let is_usable = |token: &String| Some(token) != refused.as_ref();
+            let token =
+                self.tokens.get((*request).clone(), is_usable, Box::pin(login::token(client, &request))).await?;
+            call.authorization = Some(Authorization { scheme: "Bearer", parameter: token });
+            match exchange(client, &call, key).await {
+                Err(fault) if fault.status == 401 && refused.is_none() => {}
+                reply => return reply,
+            }
+        }
     }
 }
 
@@ -47,20 +98,33 @@ fn transport(error: &(dyn std::error::Error + 'static), origin: &str) -> Fault {
     Standard::Communication.fault(format!("{origin}: {}", with_causes(error)))
 }
 
-async fn exchange(client: &reqwest::Client, call: &HttpRequest, key: Uuid) -> Result<Value, Fault> {
+pub(super) async fn exchange(client: &reqwest::Client, call: &HttpRequest, key: Uuid) -> Result<Reply, Fault> {
     let mut request = build(client, call, key)?;
     let described = (call.output == HttpOutput::Response).then(|| {
-        let method = request.method().as_str().to_lowercase();
+        let (method, uri) = (request.method().as_str().to_lowercase(), hide(request.url().as_str()));
         let headers = header_values(request.headers(), |name| !is_credential(name));
-        Value::object([("method", method.into()), ("uri", request.url().as_str().into()), ("headers", headers)])
+        Value::object([("method", method.into()), ("uri", uri.into()), ("headers", headers)])
     });
-    let mut redirects_left = if call.redirect { MAX_REDIRECTS } else { 0 };
+    let (mut redirects_left, home) = (if call.redirect { MAX_REDIRECTS } else { 0 }, request.url().origin());
+    let mut has_answered = false;
     let (mut response, origin) = loop {
-        let again = if redirects_left > 0 { request.try_clone() } else { None };
+        let may_answer = !has_answered && request.url().origin() == home;
+        let digest = call.login.as_ref().filter(|login| may_answer && matches!(login, Login::Digest { .. }));
+        let again = if redirects_left > 0 || digest.is_some() { request.try_clone() } else { None };
         let origin = request.url().origin().ascii_serialization();
         let response = client.execute(request).await.map_err(|error| transport(&error.without_url(), &origin))?;
-        let Some(next) = again.and_then(|again| redirected(again, &response)) else { break (response, origin) };
-        (request, redirects_left) = (next, redirects_left - 1);
+        has_answered = response.status() == StatusCode::UNAUTHORIZED;
+        let next = again.and_then(|again| match digest {
+            Some(Login::Digest { username, password }) if has_answered => {
+                login::answered(again, &response, username, password)
+            }
+            _ => {
+                redirects_left = redirects_left.checked_sub(1)?;
+                redirected(again, &response)
+            }
+        });
+        let Some(next) = next else { break (response, origin) };
+        request = next;
     };
 
     let mut body = Vec::new();
@@ -73,15 +137,15 @@ async fn exchange(client: &reqwest::Client, call: &HttpRequest, key: Uuid) -> Re
     }
     let (status, headers) = (response.status(), response.headers());
     if !(status.is_success() || call.redirect && status.is_redirection()) {
-        return Err(refusal(status, headers, body).await);
+        return Err(refusal(call, status, headers, body).await);
     }
-    if call.output == HttpOutput::Raw {
-        return Ok(BASE64_STANDARD.encode(body).into());
-    }
-    let content = content(headers, body).await?;
-    let Some(request) = described else { return Ok(content) };
-    let (status, headers) = (u64::from(status.as_u16()).into(), header_values(headers, |_| true));
-    Ok(Value::object([("request", request), ("statusCode", status), ("headers", headers), ("content", content)]))
+    Ok(Reply {
+        url: response.url().clone(),
+        body,
+        status,
+        headers: std::mem::take(response.headers_mut()),
+        request: described,
+    })
 }
 
 fn build(client: &reqwest::Client, call: &HttpRequest, key: Uuid) -> Result<Request, Fault> {
@@ -167,8 +231,9 @@ fn redirected(mut request: Request, response: &Response) -> Option<Request> {
     Some(request)
 }
 
-async fn refusal(status: StatusCode, headers: &HeaderMap, body: Vec<u8>) -> Fault {
-    let mut fault = Standard::Communication.fault(text(headers, body).await);
+async fn refusal(call: &HttpRequest, status: StatusCode, headers: &HeaderMap, body: Vec<u8>) -> Fault {
+    let text = text(headers, body).await;
+    let mut fault = Standard::Communication.fault(login::credentials(call).excerpt(&text, 0..text.len()));
     fault.status = status.as_u16();
     fault.retry_after = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()).and_then(|value| {
         let until = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
@@ -207,6 +272,6 @@ fn header_values(headers: &HeaderMap, is_shown: impl Fn(&HeaderName) -> bool) ->
     Value::object(headers.keys().filter(|name| is_shown(name)).map(|name| {
         let values: Vec<_> =
             headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
-        (name.as_str(), values.join(", ").into())
+        (name.as_str(), hide(&values.join(", ")).into())
     }))
 }

@@ -1,7 +1,10 @@
 //! Carries out the machine's requests. Dropping an action's future cancels the action.
 
+mod cache;
 mod function;
 mod http;
+mod login;
+mod openapi;
 mod shell;
 
 use std::collections::{BTreeSet, HashMap};
@@ -12,9 +15,9 @@ use std::time::Duration;
 pub use function::Context;
 pub(crate) use function::{Function, erase};
 use futures_util::FutureExt;
-use penstock_flow::action::Action;
+use penstock_flow::action::{Action, Script};
 use penstock_flow::machine::{Machine, Request};
-use penstock_flow::{Fault, Flow, Need, Standard, Value};
+use penstock_flow::{Environment, Fault, Flow, Need, Standard, Value, redact};
 use uuid::Uuid;
 
 use crate::error::Error;
@@ -28,16 +31,24 @@ pub(crate) struct Actions {
     functions: HashMap<String, Function>,
     permissions: BTreeSet<Need>,
     http: http::Client,
+    documents: openapi::Documents,
+    pub environment: Arc<Environment>,
 }
 
 impl Actions {
-    pub fn new(functions: HashMap<String, Function>, permissions: BTreeSet<Need>, http_timeout: Duration) -> Self {
-        Self { functions, permissions, http: http::Client::new(http_timeout) }
+    pub fn new(
+        functions: HashMap<String, Function>,
+        permissions: BTreeSet<Need>,
+        http_timeout: Duration,
+        environment: Environment,
+    ) -> Self {
+        let (http, documents) = (http::Client::new(http_timeout), openapi::Documents::new());
+        Self { functions, permissions, http, documents, environment: Arc::new(environment) }
     }
 
     /// A new instance of a flow, as it runs on this host.
     pub fn machine(&self, flow: Arc<Flow>, id: Uuid, input: Value) -> Machine {
-        Machine::new(flow, id, input)
+        Machine::new(flow, id, input).with_environment(self.environment.clone())
     }
 
     pub fn function_names(&self) -> Vec<&str> {
@@ -51,7 +62,7 @@ impl Actions {
 
     pub fn meets(&self, need: &Need) -> bool {
         match need {
-            Need::Shell | Need::Sql => self.permissions.contains(need),
+            Need::Shell | Need::Script | Need::Sql => self.permissions.contains(need),
             Need::Function(name) => self.functions.contains_key(&**name),
         }
     }
@@ -61,6 +72,7 @@ impl Actions {
         let lacking = match flow.needs.iter().find(|need| !self.meets(need)) {
             None => return Ok(()),
             Some(Need::Shell) => "runs shell commands, which this host does not allow (`--allow shell`)".to_owned(),
+            Some(Need::Script) => "runs scripts, which this host does not allow (`--allow script`)".to_owned(),
             Some(Need::Sql) => "runs SQL, which this host does not allow (`--allow sql`)".to_owned(),
             Some(Need::Function(name)) => format!("calls the function `{name}`, which this host does not have"),
         };
@@ -74,8 +86,11 @@ impl Actions {
             match request.action {
                 // Boxed, so that a Rust function's future is not as large as these.
                 Action::Http(request) => Box::pin(self.http.call(*request, key)).await,
+                Action::OpenApi(call) => Box::pin(self.documents.call(&self.http, *call, key)).await,
                 Action::Shell(_) if !self.meets(&Need::Shell) => Err(lacking("shell commands")),
-                Action::Shell(command) => Box::pin(shell::run(command, key)).await,
+                Action::Shell(command) => Box::pin(shell::run(command, None, key)).await,
+                Action::Script(_) if !self.meets(&Need::Script) => Err(lacking("scripts")),
+                Action::Script(script) => Box::pin(self.script(*script, key)).await,
                 Action::Begin | Action::Sql { .. } => Err(lacking("SQL outside a transaction")),
                 Action::Function { name, input } => {
                     let function = self.functions.get(&*name).ok_or_else(|| lacking(&name))?;
@@ -83,9 +98,20 @@ impl Actions {
                 }
             }
         };
-        AssertUnwindSafe(action).catch_unwind().await.unwrap_or_else(|panic| {
+        let mut action = std::pin::pin!(action);
+        let redacting =
+            std::future::poll_fn(|task| redact::during(self.environment.redactor(), || action.as_mut().poll(task)));
+        AssertUnwindSafe(redacting).catch_unwind().await.unwrap_or_else(|panic| {
             Err(Standard::Runtime.fault(format!("the action panicked: {}", panic_message(&*panic))))
         })
+    }
+
+    async fn script(&self, Script { language, source, mut process }: Script, key: Uuid) -> Result<Value, Fault> {
+        if let Some(source) = source {
+            let code = self.http.fetch(source, Uuid::now_v7()).await?.body;
+            process.command = String::from_utf8_lossy(&code).trim_start_matches('\u{feff}').to_owned();
+        }
+        shell::run(process, Some(language), key).await
     }
 }
 

@@ -1,10 +1,11 @@
-//! `run.shell`: a command under `/bin/sh`, in a process group of its own.
+//! `run.shell` and `run.script`: code under `/bin/sh` or an interpreter, in a process group of its own.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
-use penstock_flow::action::{ShellCommand, ShellOutput};
+use penstock_flow::action::{Language, ShellCommand, ShellOutput};
+use penstock_flow::redact::{excerpt, hide};
 use penstock_flow::{Fault, Standard, Value};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -31,9 +32,22 @@ impl Drop for Group {
     }
 }
 
-pub(super) async fn run(shell: ShellCommand, key: Uuid) -> Result<Value, Fault> {
-    let failed = |error: io::Error| Standard::Runtime.fault(format!("cannot run the command: {error}"));
-    let mut child = spawn_when_able(&shell, key).await.map_err(failed)?;
+/// The program, and the arguments that come before the task's own.
+fn invocation(language: Option<Language>, code: &str) -> (&'static str, Vec<String>) {
+    match language {
+        None => ("/bin/sh", vec!["-c".into(), code.into(), "sh".into()]),
+        Some(Language::Python) => ("python3", vec!["-c".into(), code.into()]),
+        // The name stands where a file's would, so that `process.argv` is as usual.
+        Some(Language::JavaScript) => ("node", vec![format!("--eval={code}\n"), "--".into(), "script".into()]),
+    }
+}
+
+/// With a language, the command is code in that language.
+pub(super) async fn run(shell: ShellCommand, language: Option<Language>, key: Uuid) -> Result<Value, Fault> {
+    let (program, lead) = invocation(language, &shell.command);
+    let what = if language.is_some() { "script" } else { "command" };
+    let failed = |error: io::Error| Standard::Runtime.fault(format!("cannot run the {what} with {program}: {error}"));
+    let mut child = spawn_when_able(|| spawn(program, &lead, &shell, key)).await.map_err(failed)?;
     let feeding = feed(child.stdin.take(), shell.stdin);
     let Some(wanted) = shell.output else {
         tokio::spawn(async move { tokio::join!(feeding, child.wait()) });
@@ -48,12 +62,12 @@ pub(super) async fn run(shell: ShellCommand, key: Uuid) -> Result<Value, Fault> 
     Ok(match wanted {
         ShellOutput::Code => code.into(),
         ShellOutput::All => {
+            let [stdout, stderr] = [stdout, stderr].map(|text| if code == 0 { text } else { hide(&text) });
             Value::object([("code", code.into()), ("stdout", stdout.into()), ("stderr", stderr.into())])
         }
         _ if code != 0 => {
-            let tail = &stderr[stderr.char_indices().nth_back(QUOTED).map_or(0, |(at, _)| at)..];
-            let detail =
-                format!("the command exited with code {code}{}{tail}", if tail.is_empty() { "" } else { ": " });
+            let tail = excerpt(&stderr, stderr.char_indices().nth_back(QUOTED).map_or(0, |(at, _)| at)..stderr.len());
+            let detail = format!("the {what} exited with code {code}{}{tail}", if tail.is_empty() { "" } else { ": " });
             return Err(Standard::Runtime.fault(detail).with_title("Command failed"));
         }
         ShellOutput::Stdout => stdout.into(),
@@ -63,29 +77,30 @@ pub(super) async fn run(shell: ShellCommand, key: Uuid) -> Result<Value, Fault> 
 }
 
 /// A host that is out of files or processes is only busy, and that is no fault of the task's.
-async fn spawn_when_able(shell: &ShellCommand, key: Uuid) -> io::Result<Child> {
+async fn spawn_when_able(spawn: impl Fn() -> io::Result<Child>) -> io::Result<Child> {
     for _ in 0..SPAWN_TRIES {
-        match spawn(shell, key) {
+        match spawn() {
             Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE | Errno::AGAIN)) => {
                 tokio::time::sleep(SPAWN_GAP).await;
             }
             spawned => return spawned,
         }
     }
-    spawn(shell, key)
+    spawn()
 }
 
-fn spawn(shell: &ShellCommand, key: Uuid) -> io::Result<Child> {
+fn spawn(program: &str, lead: &[String], shell: &ShellCommand, key: Uuid) -> io::Result<Child> {
     if let Some((name, _)) = shell.environment.iter().find(|(name, _)| name.is_empty() || name.contains('=')) {
         return Err(io::Error::other(format!("`{name}` cannot be the name of an environment variable")));
     }
-    let mut command = Command::new("/bin/sh");
+    let mut command = Command::new(program);
     // The host's own settings may hold credentials.
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PENSTOCK_")) {
         command.env_remove(name);
     }
+    command.env_remove("PGPASSWORD");
     let output = || if shell.output.is_some() { Stdio::piped() } else { Stdio::null() };
-    command.arg("-c").arg(&shell.command).arg("sh").args(&shell.arguments);
+    command.args(lead).args(&shell.arguments);
     command.env("PENSTOCK_IDEMPOTENCY_KEY", key.to_string()).envs(shell.environment.iter().cloned());
     command.stdin(Stdio::piped()).stdout(output()).stderr(output()).process_group(0).spawn()
 }

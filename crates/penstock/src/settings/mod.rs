@@ -2,15 +2,19 @@
 
 mod persistence;
 mod postgres;
+mod vars;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use penstock_flow::Value;
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::time::{format_duration, parse_duration};
 use penstock_store::{PostgresOptions, Priority};
 
 pub(crate) use self::persistence::{LockedAction, Persistence, Policy};
+pub use self::vars::var_value;
 use crate::error::Error;
 
 #[derive(Debug, Clone)]
@@ -20,8 +24,10 @@ pub struct Settings {
     pub postgres: PostgresOptions,
     pub(crate) http_timeout: Duration,
     pub shutdown_grace: Duration,
+    pub(crate) secrets_dir: Option<PathBuf>,
+    pub(crate) vars: Value,
     /// Every setting by name, as it now stands.
-    pub listing: Vec<(&'static str, String)>,
+    pub listing: Vec<(String, String)>,
 }
 
 #[derive(Debug, Clone)]
@@ -50,7 +56,7 @@ pub(crate) struct Preempt {
 }
 
 /// Names that the design reserves for features that do not exist yet, and sections of such names.
-const MISSING: &[&str] = &["secrets_dir", "vars", "limits", "hooks"];
+const MISSING: &[&str] = &["limits", "hooks"];
 
 const MAX_COUNT: usize = 1_000_000;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -65,9 +71,11 @@ impl Settings {
             postgres: reader.postgres()?,
             http_timeout: reader.duration("http.timeout", "30s", 1)?,
             shutdown_grace: reader.duration("shutdown_grace", "30s", 0)?,
+            secrets_dir: reader.read("secrets_dir", "", |path| Ok((!path.is_empty()).then(|| path.into())))?,
+            vars: reader.vars()?,
             listing: reader.listing,
         };
-        let known = || settings.listing.iter().map(|setting| setting.0);
+        let known = || settings.listing.iter().map(|setting| setting.0.as_str());
         match given.keys().find(|name| known().all(|known| known != *name)) {
             None => Ok(settings),
             Some(name) => Err(Error::Setting { name: name.clone(), problem: unknown(name, known().collect()) }),
@@ -75,9 +83,17 @@ impl Settings {
     }
 
     /// Every name that has a meaning, or will have.
-    pub fn names() -> Vec<&'static str> {
+    pub fn names() -> Vec<String> {
         let listing = Self::resolve(&BTreeMap::new()).map(|defaults| defaults.listing).unwrap_or_default();
-        listing.into_iter().map(|setting| setting.0).chain(MISSING.iter().copied()).collect()
+        listing.into_iter().map(|setting| setting.0).chain(MISSING.iter().map(|name| name.to_string())).collect()
+    }
+
+    /// Letter case counts only in the name of a variable.
+    pub fn normal_name(name: &str) -> String {
+        match name.trim().split_at_checked(vars::SECTION.len()) {
+            Some((section, own)) if section.eq_ignore_ascii_case(vars::SECTION) => format!("{}{own}", vars::SECTION),
+            _ => name.trim().to_ascii_lowercase(),
+        }
     }
 }
 
@@ -88,6 +104,10 @@ fn unknown(name: &str, known: Vec<&str>) -> String {
     {
         return "it is not supported".to_owned();
     }
+    if name.starts_with("secrets.") {
+        return "a secret is no setting; give it in a PENSTOCK_SECRET_* variable, or a file in `secrets_dir`"
+            .to_owned();
+    }
     let in_section = known.iter().find(|known| known.ends_with(&format!(".{name}")));
     let help = in_section.map(|known| format!("did you mean `{known}`?")).or_else(|| did_you_mean(name, known.clone()));
     format!("there is no such setting{}", help.map(|help| format!("; {help}")).unwrap_or_default())
@@ -95,7 +115,7 @@ fn unknown(name: &str, known: Vec<&str>) -> String {
 
 struct Reader<'a> {
     given: &'a BTreeMap<String, String>,
-    listing: Vec<(&'static str, String)>,
+    listing: Vec<(String, String)>,
 }
 
 impl Reader<'_> {
@@ -150,7 +170,7 @@ impl Reader<'_> {
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Result<T, Error> {
         let text = self.given.get(name).map_or(default, |given| given.trim());
-        self.listing.push((name, text.to_owned()));
+        self.listing.push((name.to_owned(), text.to_owned()));
         parse(text).map_err(|problem| Error::Setting { name: name.to_owned(), problem })
     }
 

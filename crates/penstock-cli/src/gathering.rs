@@ -1,0 +1,184 @@
+//! Gathers the settings from the file, the environment, `--set` and flags. Each overrides those before it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use penstock::internal::{Settings, var_value};
+use penstock_flow::suggest::closest;
+use penstock_flow::{Value, secret_key};
+
+use crate::args::{Args, Command};
+use crate::config::OWN;
+use crate::failure::{Failure, Result};
+use crate::files;
+use crate::terminal::note;
+
+const MAX_FILE: usize = 1 << 20;
+const PREFIX: &str = "PENSTOCK_";
+const VARS: &str = "vars.";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Layer {
+    File,
+    Variable,
+    Set,
+    Flag,
+}
+
+#[derive(Debug, Clone)]
+pub struct Given {
+    pub value: String,
+    pub layer: Layer,
+    /// The file, variable or flag.
+    pub origin: String,
+}
+
+#[derive(Default)]
+pub struct Gathering {
+    pub given: BTreeMap<String, Given>,
+    /// Apart from the settings, so that nothing lists them.
+    pub secrets: Vec<(String, String)>,
+}
+
+/// `None` for a float that JSON cannot hold.
+fn to_json(value: &toml::Value) -> Option<Value> {
+    Some(match value {
+        toml::Value::String(text) => text.as_str().into(),
+        toml::Value::Integer(number) => (*number).into(),
+        toml::Value::Float(number) => number.is_finite().then_some(*number)?.into(),
+        toml::Value::Boolean(flag) => (*flag).into(),
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Array(items) => Value::array(items.iter().map(to_json).collect::<Option<Vec<_>>>()?),
+        toml::Value::Table(table) => {
+            Value::object(table.iter().map(|(key, it)| Some((key.as_str(), to_json(it)?))).collect::<Option<Vec<_>>>()?)
+        }
+    })
+}
+
+impl Gathering {
+    fn put(&mut self, name: &str, value: impl Into<String>, layer: Layer, origin: &str) {
+        let (mut name, mut value) = (Settings::normal_name(name), value.into());
+        if name.starts_with(VARS) {
+            // What was text stays text, even if it now looks like a number.
+            let is_text = |text: &str| var_value(text).as_str().is_some();
+            if self.given.get(&name).is_some_and(|it| it.layer == Layer::File && is_text(&it.value)) && !is_text(&value)
+            {
+                value = Value::from(value).to_json();
+            }
+            self.given.retain(|other, _| !other.strip_prefix(&name).is_some_and(|rest| rest.starts_with('.')));
+        } else {
+            name = name.replace('-', "_");
+        }
+        self.given.insert(name, Given { value, layer, origin: origin.to_owned() });
+    }
+
+    pub fn file(&mut self, path: &Path) -> Result<()> {
+        let invalid = |error| Failure::usage(format!("{} is not valid: {error}", path.display()));
+        let table: toml::Table = files::text(path, MAX_FILE)?.parse().map_err(invalid)?;
+        self.table("", &table, path)?;
+        // A path in a file means the same from any directory.
+        let is_path = |name: &str| ["store", "flows", "secrets_dir"].contains(&name);
+        for (_, given) in self.given.iter_mut().filter(|(name, _)| is_path(name)) {
+            if !given.value.is_empty() && !given.value.contains("://") {
+                given.value = path.with_file_name("").join(&given.value).to_string_lossy().into_owned();
+            }
+        }
+        Ok(())
+    }
+
+    fn table(&mut self, section: &str, table: &toml::Table, path: &Path) -> Result<()> {
+        for (key, value) in table {
+            let name = format!("{section}{key}");
+            let refuse = |problem| Failure::usage(format!("setting `{name}` in {}: {problem}", path.display()));
+            let unfit = || refuse("a list holds only text");
+            let is_var = Settings::normal_name(&name).starts_with(VARS);
+            // Each key of a table is a setting of its own, unless its name would not tell it from a path.
+            let is_whole =
+                |table: &toml::Table| table.is_empty() || table.keys().any(|it| it.is_empty() || it.contains('.'));
+            let text = match value {
+                _ if is_var && key.contains('.') => return Err(refuse("the name of a variable cannot hold a dot")),
+                _ if is_var && value.as_table().is_none_or(is_whole) => {
+                    to_json(value).ok_or_else(|| refuse("JSON has no such number"))?.to_json()
+                }
+                toml::Value::Table(table) => {
+                    self.table(&format!("{name}."), table, path)?;
+                    continue;
+                }
+                toml::Value::Array(items) => {
+                    items.iter().map(toml::Value::as_str).collect::<Option<Vec<_>>>().ok_or_else(unfit)?.join(",")
+                }
+                toml::Value::String(text) => text.clone(),
+                toml::Value::Integer(number) => number.to_string(),
+                toml::Value::Float(number) => number.to_string(),
+                toml::Value::Boolean(flag) => flag.to_string(),
+                toml::Value::Datetime(time) => time.to_string(),
+            };
+            self.put(&name, text, Layer::File, &path.to_string_lossy());
+        }
+        Ok(())
+    }
+
+    pub fn variables(&mut self) -> Result<()> {
+        let names = OWN.iter().map(|own| own.0.to_owned()).chain(Settings::names());
+        let known: BTreeMap<String, String> = names.map(|name| (name.replace('.', "_").to_uppercase(), name)).collect();
+        for (variable, value) in BTreeMap::from_iter(std::env::vars_os()) {
+            let (variable, value) = (variable.to_string_lossy(), value.to_string_lossy());
+            let Some(rest) = variable.strip_prefix(PREFIX).filter(|_| !value.is_empty()) else { continue };
+            if let Some(name) = rest.strip_prefix("SECRET_") {
+                self.secrets.push((name.to_owned(), value.trim_end_matches(['\r', '\n']).to_owned()));
+                continue;
+            } else if let Some(name) = rest.strip_prefix("VARS_") {
+                self.put(&self.var_name(name), value, Layer::Variable, &variable);
+                continue;
+            }
+            let rest = rest.replace("__", "_").to_uppercase();
+            // Kubernetes adds these last two for a service named penstock.
+            let is_other = ["CONFIG", "IDEMPOTENCY_KEY", "SERVICE_", "PORT"].iter().any(|it| rest.starts_with(it));
+            let refuse = |problem: &str| Err(Failure::usage(format!("the variable {variable}: {problem}")));
+            match (known.get(&rest), closest(&rest, known.keys().map(String::as_str))) {
+                (Some(name), _) => self.put(name, value, Layer::Variable, &variable),
+                _ if is_other => {}
+                _ if ["LIMITS_", "HOOKS_"].iter().any(|it| rest.starts_with(it)) => {
+                    return refuse("it is not supported");
+                }
+                (_, Some(near)) => return refuse(&format!("there is no such setting; did you mean {PREFIX}{near}?")),
+                _ if ["QUEUE_", "PERSISTENCE_", "POSTGRES_", "HTTP_"].iter().any(|it| rest.starts_with(it)) => {
+                    return refuse("there is no such setting; `penstock config` lists them");
+                }
+                // The environment is shared with scripts, which have variables of their own.
+                _ => note(format_args!("warning: the variable {variable} is not a setting, and is ignored")),
+            }
+        }
+        Ok(())
+    }
+
+    /// What `PENSTOCK_VARS_<name>` sets: the file's variable that is spelt like it, or else a new one.
+    fn var_name(&self, name: &str) -> String {
+        let is_alike = |known: &&String| known.strip_prefix(VARS).is_some_and(|it| secret_key(it) == secret_key(name));
+        let own = if name.chars().any(char::is_lowercase) { name.to_owned() } else { name.to_lowercase() };
+        self.given.keys().find(is_alike).cloned().unwrap_or_else(|| format!("{VARS}{}", own.replace("__", ".")))
+    }
+
+    pub fn flags(&mut self, args: &Args) -> Result<()> {
+        for setting in &args.common.set {
+            let malformed = || Failure::usage(format!("--set {setting}: write it as NAME=VALUE"));
+            let (name, value) = setting.split_once('=').ok_or_else(malformed)?;
+            self.put(name, value, Layer::Set, "--set");
+        }
+        let common = &args.common;
+        let mut flags =
+            vec![("store", common.store.clone()), ("server", common.server.clone()), ("token", common.token.clone())];
+        if let Command::Serve(serve) = &args.command {
+            flags.extend([
+                ("listen", serve.listen.clone()),
+                ("flows", serve.flows.clone()),
+                ("allow", (!serve.allow.is_empty()).then(|| serve.allow.join(","))),
+                ("require-tokens", serve.require_tokens.then(|| "true".to_owned())),
+            ]);
+        }
+        for (name, value) in flags {
+            value.inspect(|value| self.put(name, value, Layer::Flag, &format!("--{name}")));
+        }
+        Ok(())
+    }
+}

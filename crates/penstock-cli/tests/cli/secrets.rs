@@ -1,0 +1,120 @@
+//! Where secrets come from, and where they must never go.
+
+use serde_json::json;
+use wiremock::matchers::any;
+use wiremock::{Mock, MockServer, Request, ResponseTemplate};
+
+use crate::support::*;
+
+/// Its letters survive every escaping, and both ends are looked for, because a message may be cut.
+const PLANTED: &str = "zqheadzq p@ss/\"é+0123456789abcdefghijklmnopqrstuvwxyz zqtailzq";
+
+fn with_secrets(names: &str, tasks: &str) -> String {
+    format!("{}\nuse: {{ secrets: [{names}] }}", flow("hush", tasks))
+}
+
+#[test]
+fn secrets_come_from_a_directory_and_from_variables_which_win() {
+    let sandbox = Sandbox::new();
+    sandbox.write("hush.yaml", with_secrets("apiKey, db, smtp-password", "- it: { set: '${ $secrets }' }"));
+    sandbox.write("etc/host.toml", "secrets_dir = 'secrets'");
+    sandbox.write("etc/secrets/api_key", "from the file");
+    sandbox.write("etc/secrets/db", "{\"port\": 5432}\n");
+    sandbox.write("etc/secrets/smtp-password", "\u{feff}0071 \r\n");
+    sandbox.write("etc/secrets/..data/db", "hidden");
+    let run = |arguments| Ran::of(sandbox.command(arguments).env("PENSTOCK_SECRET_API_KEY", "from a variable"));
+    let expected = json!({ "apiKey": "from a variable", "db": { "port": 5432 }, "smtp-password": "0071 " });
+    assert_eq!(run("run hush.yaml --config etc/host.toml").json(), expected);
+    assert!(!run("config --config etc/host.toml").ok().contains("from "));
+    run("run hush.yaml --set secrets_dir=absent").fails(2, &["secrets_dir", "cannot read absent"]);
+    run("list --set secrets_dir=absent").ok();
+    assert!(!run("config --set secrets.a=hush").fails(2, &["PENSTOCK_SECRET_"]).err.contains("hush"));
+    sandbox.write("etc/secrets/apiKey", "again");
+    run("run hush.yaml --config etc/host.toml").fails(2, &["name the same secret"]);
+}
+
+#[test]
+fn a_process_inherits_no_credential_of_its_host() {
+    let sandbox = Sandbox::new();
+    sandbox.flow("env", "- it: { run: { shell: { command: env } } }");
+    let names = ["PENSTOCK_SECRET_A", "PENSTOCK_STORE", "PENSTOCK_TOKEN", "PGPASSWORD"];
+    let ran = Ran::of(sandbox.command("run env.yaml").envs(names.map(|name| (name, "hush"))).env("OTHER", "kept"));
+    assert!(ran.ok().contains("OTHER=kept") && !ran.out.contains("hush"), "{ran:?}");
+}
+
+/// Refuses with all that it was sent, far enough in that a cut falls within it. `/token` gives a token.
+fn echo(request: &Request) -> ResponseTemplate {
+    let headers = Vec::from_iter(request.headers.values().map(|value| String::from_utf8_lossy(value.as_bytes())));
+    let sent = format!("{} {} {}", json!(headers), request.url, String::from_utf8_lossy(&request.body));
+    match request.url.path() {
+        "/token" => ResponseTemplate::new(200).set_body_json(json!({ "access_token": "zqtokenzq" })),
+        "/fine" => ResponseTemplate::new(204),
+        "/long" => ResponseTemplate::new(500).set_body_string(format!("{}{PLANTED}", "x".repeat(8170))),
+        _ => ResponseTemplate::new(400).set_body_string(sent),
+    }
+}
+
+#[tokio::test]
+async fn a_planted_secret_is_nowhere_in_the_store_the_logs_or_a_reply() {
+    let service = MockServer::start().await;
+    Mock::given(any()).respond_with(echo).mount(&service).await;
+    let (uri, key) = (service.uri(), "'${ $secrets.key }'");
+    let http = |path: &str, policy: &str, more: &str| {
+        let endpoint = format!("{{ uri: '{uri}/{path}', authentication: {policy} }}");
+        format!("{{ call: http, with: {{ method: post, endpoint: {endpoint}, {more} }} }}")
+    };
+    let everywhere = format!("query: {{ k: {key} }}, headers: {{ x-k: {key} }}, body: {{ k: {key} }}");
+    let oauth = |token| {
+        let client = format!("grant: client_credentials, client: {{ id: a, secret: {key} }}");
+        format!("{{ oauth2: {{ authority: '{uri}', endpoints: {{ token: {token} }}, {client} }} }}")
+    };
+    let shell = |command: &str, wanted: &str| {
+        format!("{{ run: {{ return: {wanted}, shell: {{ command: '{command} >&2; exit 3', arguments: [{key}] }} }} }}")
+    };
+    let tasks = [
+        http("echo", &format!("{{ basic: {{ username: ab, password: {key} }} }}"), &everywhere),
+        http("echo", &oauth("token"), ""),
+        http("echo", &oauth("echo"), ""),
+        http("long", "null", ""),
+        http("fine", "null", &format!("{everywhere}, output: response")),
+        shell(r#"printf "%s%3980s" "$1" ."#, "stdout"),
+        shell(r#"echo "$1""#, "all"),
+        "{ set: '${ $secrets.key | tonumber }' }".to_owned(),
+    ];
+    let caught = tasks.iter().enumerate().map(|(at, task)| {
+        format!("t{at}: {{ try: [ it: {task} ], catch: {{ do: [ save: {{ call: persist }}, keep: {{ set: '${{ $error }}' }} ] }} }}")
+    });
+    let all =
+        format!("- all: {{ fork: {{ branches: [{}] }} }}\n- last: {}", Vec::from_iter(caught).join(", "), tasks[0]);
+    let sandbox = Sandbox::new();
+    sandbox.write("secrets/key", PLANTED);
+    sandbox.write("flows/hush.yaml", with_secrets("key", &all));
+    let server =
+        sandbox.serve("--flows flows --allow shell --set secrets_dir=secrets --set persistence.encoding=none").await;
+    let path = server.start(json!({ "flow": "test/hush", "wait": "60s" })).await;
+    let (instance, history) = (server.get(&path).await, server.get(&format!("{path}/history")).await);
+    assert_eq!(instance["error"]["instance"], "/do/1/last");
+    for at in 0..tasks.len() {
+        let pointer = format!("/do/0/all/fork/branches/{at}/t{at}/try/0/it");
+        let entry = history["history"].as_array().unwrap().iter().find(|it| it["task"] == *pointer).unwrap();
+        assert!(entry.to_string().contains("***"), "{entry}");
+    }
+    let sent = service.received_requests().await.unwrap();
+    let basic =
+        sent.iter().filter_map(|it| it.headers.get("authorization")?.to_str().ok()?.strip_prefix("Basic ")).next();
+    assert!(sent.iter().any(|it| it.url.query_pairs().any(|pair| pair.1 == PLANTED)));
+
+    let mut seen = vec![instance.to_string(), history.to_string()];
+    for route in ["/v1/config", "/v1/instances", "/v1/flows/test/hush", "/v1/events"] {
+        seen.push(server.get(route).await.to_string());
+    }
+    let stored = ["penstock.db", "penstock.db-wal"].map(|name| std::fs::read(sandbox.path(name)).unwrap()).concat();
+    server.process.signal(rustix::process::Signal::TERM);
+    seen.extend([String::from_utf8_lossy(&stored).into_owned(), format!("{:?}", server.process.wait())]);
+    assert!(seen[6].contains("cannot be parsed as a number"), "the store was not read as text");
+    for (place, text) in seen.iter().enumerate() {
+        for part in ["zqheadzq", "zqtailzq", "zqtokenzq", &basic.unwrap()[8..24]] {
+            assert!(!text.contains(part), "{part} is in place {place}");
+        }
+    }
+}

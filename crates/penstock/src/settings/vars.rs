@@ -1,0 +1,41 @@
+//! The settings under `[vars]`, which flows read as `$vars`.
+
+use penstock_flow::Value;
+use penstock_flow::value::MAX_DEPTH;
+
+use super::Reader;
+use crate::error::Error;
+
+pub(super) const SECTION: &str = "vars.";
+
+/// JSON where that loses nothing, so `5` is a number while `1.10` and `007` stay text.
+pub fn var_value(text: &str) -> Value {
+    let json = Value::from_json(text.as_bytes()).ok();
+    json.filter(|json| json.as_number().is_none() || json.to_json() == text.trim()).unwrap_or_else(|| text.into())
+}
+
+fn with(outer: &Value, path: &[&str], value: Value) -> Option<Value> {
+    let Some((key, rest)) = path.split_first() else { return Some(value) };
+    let mut object = outer.as_object()?.clone();
+    object.insert((*key).into(), with(outer.get(key).unwrap_or(&Value::empty_object()), rest, value)?);
+    Some(object.into())
+}
+
+impl Reader<'_> {
+    pub(super) fn vars(&mut self) -> Result<Value, Error> {
+        let mut vars = Value::empty_object();
+        for (name, text) in self.given {
+            let Some(path) = name.strip_prefix(SECTION).map(|path| Vec::from_iter(path.split('.'))) else { continue };
+            let refuse = |problem: &str| Error::Setting { name: name.clone(), problem: problem.to_owned() };
+            let value = var_value(text);
+            if path.contains(&"") {
+                return Err(refuse("a part of its name is empty"));
+            } else if path.len() + value.depth() > MAX_DEPTH {
+                return Err(refuse("it is nested too deeply"));
+            }
+            self.listing.push((name.clone(), value.to_json()));
+            vars = with(&vars, &path, value).ok_or_else(|| refuse("it is inside a variable that is not a table"))?;
+        }
+        Ok(vars)
+    }
+}
