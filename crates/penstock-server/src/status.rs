@@ -29,7 +29,14 @@ pub(crate) async fn queue(State(app): State<App>, _: NoQuery) -> Result<Json<Que
     responses((status = 200, description = "The hosts.", body = Hosts), Problem))]
 pub(crate) async fn hosts(State(app): State<App>, _: NoQuery) -> Result<Json<Hosts>> {
     let hosts = internal::store(&app.engine).hosts().await.map_err(Error::from)?.into_iter();
-    let hosts = hosts.map(|it| Host { name: it.name, background_workers: it.background_workers, offers: it.offers });
+    let hosts = hosts.map(|it| Host {
+        name: it.name,
+        background_workers: it.background_workers,
+        offers: it.offers,
+        loaded: it.loaded,
+        joined_at: time(Timestamp::from_micros(it.joined_at).into()),
+        lease_expires_at: time(Timestamp::from_micros(it.expires_at).into()),
+    });
     Ok(Json(Hosts { hosts: hosts.collect() }))
 }
 

@@ -351,6 +351,11 @@ pub struct Host {
     /// How many of its workers take from the queue.
     pub background_workers: usize,
     pub offers: Vec<String>,
+    /// How many instances it holds.
+    pub loaded: u64,
+    pub joined_at: String,
+    /// When it is taken for dead, unless it renews its lease.
+    pub lease_expires_at: String,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -8,10 +8,14 @@ pub enum StoreError {
     CannotOpen { path: PathBuf, cause: String },
     #[error("{} is not a Penstock store: {cause}. It was left as it is; choose another path", path.display())]
     Foreign { path: PathBuf, cause: &'static str },
+    #[error("cannot open the store {url}: {cause}")]
+    CannotConnect { url: String, cause: String },
     #[error("the store has schema {found}, but this build supports up to {supported}; upgrade Penstock")]
     SchemaTooNew { found: u32, supported: u32 },
     #[error("this host's lease has ended, and its instances have passed to others")]
     LeaseLost,
     #[error("the store is unavailable: {0}")]
     Unavailable(Box<dyn std::error::Error + Send + Sync>),
+    #[error("the store did not answer, so the change may or may not have been made: {0}")]
+    InDoubt(Box<dyn std::error::Error + Send + Sync>),
 }

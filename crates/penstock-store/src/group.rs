@@ -4,6 +4,7 @@
 //! written down. A store over the network can therefore send a whole group at once, a statement per list.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use uuid::Uuid;
 
@@ -15,14 +16,19 @@ use crate::records::{Digest, HostId, Micros, Priority, Status};
 pub struct Group {
     /// The whole group fails if this host's lease has ended. Without a host, a group can hold nothing.
     pub host: Option<HostId>,
+    /// Grows with each of its host's groups. Only one that has a number can be settled.
+    pub number: Option<i64>,
     pub now: Micros,
     pub renew_lease: bool,
     /// End the leases of dead hosts, queue the instances whose timers are due, and go on with broadcasts.
     pub upkeep: bool,
+    /// Keeps upkeep from ending leases.
+    pub spares_hosts: bool,
     pub purge: Option<Purge>,
     /// Without one, a published event reaches no listener.
     pub router: Option<Arc<dyn Router>>,
     pub starts: Vec<Start>,
+    /// At most one for each instance.
     pub checkpoints: Vec<Checkpoint>,
     /// Events of instances that have no checkpoints.
     pub events: Vec<Event>,
@@ -114,6 +120,15 @@ impl Checkpoint {
     pub fn new(id: Uuid, revision: u64, next: Next) -> Self {
         let (state, history, events, topics, mail_seen, consumed, declined, priority) = Default::default();
         Self { id, revision, state, history, events, topics, mail_seen, consumed, declined, priority, next }
+    }
+
+    /// About how many bytes it writes.
+    pub fn size(&self) -> usize {
+        let state = self.state.iter().flat_map(|it| it.parts.iter().map(|part| &part.1).chain([&it.snapshot]));
+        let output =
+            if let Next::Complete { output } | Next::Vanish { output } = &self.next { output.len() } else { 0 };
+        state.chain(&self.history).map(Vec::len).chain(self.events.iter().map(|it| it.json.len())).sum::<usize>()
+            + output
     }
 }
 
@@ -207,7 +222,8 @@ impl Line {
     pub const ALL: [Self; 2] = [Self::Resumed, Self::New];
 }
 
-/// Takes from the head of a line, among the instances whose needs the host meets.
+/// Takes from the head of a line, among the instances whose needs the host meets and that no other host keeps.
+/// What is delegated may come at another priority than that of the claim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Claim {
     pub priority: Priority,
@@ -237,8 +253,12 @@ pub struct Survey {
     /// When the head of each level's resumed line took its place. For a preempted one, that is before every time.
     pub resumed_since: [Option<Micros>; 3],
     pub next_timer: Option<Micros>,
-    /// Some broadcast is unfinished, and upkeep goes on with it.
-    pub has_broadcasts: bool,
+    /// When work that another host keeps is next delegated.
+    pub next_delegation: Option<Micros>,
+    /// How soon the first of the other hosts' leases runs out, unless it is renewed. `None` if it is alone.
+    pub next_lapse: Option<Duration>,
+    /// There is more than one group could do or tell, such as an unfinished broadcast. Upkeep goes on with it.
+    pub is_behind: bool,
     pub orders: Vec<Order>,
     pub notices: Vec<Notice>,
     pub catalog: i64,

@@ -1,4 +1,5 @@
-//! What the engine asks of a database, and the SQLite store. Snapshots and histories are opaque bytes here.
+//! What the engine asks of a database, and the stores for SQLite and PostgreSQL.
+//! Snapshots and histories are opaque bytes here.
 //!
 //! Every change to an instance goes through [`Store::commit`], as part of a [`Group`].
 //! **This crate is internal to Penstock and has no stable API.**
@@ -7,15 +8,21 @@ mod error;
 mod group;
 mod mail;
 mod options;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod records;
 mod sqlite;
 mod transaction;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use error::StoreError;
 pub use group::*;
 pub use mail::*;
 pub use options::{PostgresOptions, redacted};
+#[cfg(feature = "postgres")]
+pub use postgres::PostgresStore;
 pub use records::*;
 pub use sqlite::SqliteStore;
 pub use transaction::{SqlError, Transaction};
@@ -25,8 +32,13 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
-    /// Applies a group in one durable transaction. On an error, none of it was applied.
-    async fn commit(&self, group: std::sync::Arc<Group>) -> Result<Receipt>;
+    /// Applies a group in one durable transaction. On an error none of it was applied, unless that is
+    /// [`StoreError::InDoubt`].
+    async fn commit(&self, group: Arc<Group>) -> Result<Receipt>;
+
+    /// For a host's last group, whose commit was in doubt: its receipt, or `None` if it was not applied and now
+    /// never will be.
+    async fn settle(&self, group: Arc<Group>) -> Result<Option<Receipt>>;
 
     /// Opens a transaction for a flow's SQL. It is rolled back once it has been open for `limit`.
     async fn begin(&self, limit: std::time::Duration) -> Result<Box<dyn Transaction>>;
@@ -38,7 +50,7 @@ pub trait Store: Send + Sync + 'static {
     /// An instance with a wake time goes to its timer, even if that is due, and the next upkeep queues it.
     async fn leave(&self, host: HostId) -> Result<()>;
 
-    /// Returns when another process may have written to the store, or died. It is only a hint.
+    /// Returns when another process may have left this one something to do, or died. It is only a hint.
     async fn changed(&self);
 
     async fn deploy(&self, definition: Definition, listing: Listing, now: Micros) -> Result<Deployed>;
@@ -55,6 +67,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// An instance that was lately deleted as it completed.
     async fn outcome(&self, id: Uuid) -> Result<Option<Record>>;
+
+    /// Those that have ended or are not stored.
+    async fn ended(&self, ids: Vec<Uuid>) -> Result<Vec<Uuid>>;
 
     async fn input(&self, id: Uuid) -> Result<Option<String>>;
 
@@ -73,8 +88,8 @@ pub trait Store: Send + Sync + 'static {
     /// Counts the whole queue, so it is for people and not for the scheduler.
     async fn overview(&self) -> Result<Overview>;
 
-    /// Those that live, as they joined, the oldest first.
-    async fn hosts(&self) -> Result<Vec<NewHost>>;
+    /// Those that live, the oldest first.
+    async fn hosts(&self) -> Result<Vec<HostRecord>>;
 
     /// Whether upkeep would end a lease.
     async fn has_dead_hosts(&self) -> Result<bool>;

@@ -9,6 +9,8 @@ pub type Topic = [u8; 16];
 
 /// The most letters that may wait for one instance before an event sent to it is refused.
 pub const MAX_INBOX: usize = 10_000;
+/// A page of mail ends once it has this many bytes.
+pub(crate) const PAGE_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Event {
@@ -23,8 +25,8 @@ pub struct Event {
 
 /// Works out an event's topics, from patterns that are opaque to the store.
 ///
-/// The store calls it within a transaction, after telling it of any new pattern. So an event is routed by
-/// every flow that was deployed before it, whichever host deployed that.
+/// The store tells it of every new pattern first. So an event is routed by every flow that was deployed before it,
+/// whichever host deployed that.
 pub trait Router: Send + Sync + std::fmt::Debug {
     /// The number of the last pattern that it has learnt, or 0.
     fn last_pattern(&self) -> i64;

@@ -203,6 +203,43 @@ pub struct NewHost {
     pub background_workers: usize,
     /// How long its lease lasts from each renewal, by the database's clock.
     pub lease: Duration,
+    pub delegation: Delegation,
+}
+
+/// A start that a host accepts and queues is that host's. It is delegated when another takes it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Delegation {
+    /// How long it keeps its own, if it lives and can run them.
+    pub after: Duration,
+    /// It finds those of others in its medium line, oldest first, whatever their level.
+    pub takes_oldest: bool,
+    /// It makes them medium as it takes them.
+    pub demotes: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct HostRecord {
+    pub name: String,
+    pub offers: Vec<String>,
+    pub background_workers: usize,
+    /// By the database's clock, as is the next.
+    pub joined_at: Micros,
+    pub expires_at: Micros,
+    /// How many instances it holds.
+    pub loaded: u64,
+}
+
+/// An instance is suspended when this many hosts in a row have died running it, with no snapshot saved in between.
+pub(crate) const MAX_CRASHES: i32 = 3;
+pub(crate) const DEADLY: &str = concat!(
+    r#"{"type":"https://open-workflow-specification.org/spec/1.0.0/errors/runtime","status":500,"#,
+    r#""title":"The instance may be killing its hosts","#,
+    r#""detail":"three hosts in a row died while it was running, and it made no progress; `resume` lets it try again"}"#
+);
+
+/// Short enough that a time can be added to it.
+pub(crate) fn micros(span: Duration) -> Micros {
+    Micros::try_from(span.as_micros()).unwrap_or(Micros::MAX).min(Micros::MAX / 4)
 }
 
 /// An API token. Only the hash of its secret is stored.

@@ -1,6 +1,7 @@
 //! A flow's own SQL, which commits together with its checkpoint.
 
 use async_trait::async_trait;
+use serde_json::Value;
 
 use crate::{Group, Receipt};
 
@@ -9,7 +10,7 @@ use crate::{Group, Receipt};
 pub trait Transaction: Send {
     /// Runs one statement, and gives `{"rows": [...], "affected": N}`.
     /// It can neither end the transaction nor touch the engine's tables.
-    async fn execute(&mut self, query: String, params: Vec<serde_json::Value>) -> Result<String, SqlError>;
+    async fn execute(&mut self, query: String, params: Vec<Value>) -> Result<String, SqlError>;
 
     /// Applies the group too. If one of its checkpoints is refused, nothing is committed.
     async fn commit(self: Box<Self>, group: Group) -> Result<Receipt, SqlError>;
@@ -25,4 +26,54 @@ pub enum SqlError {
     TimedOut,
     /// It is rolled back, because the host no longer holds the instance.
     NotHeld,
+    /// It is rolled back through no fault of its own, such as a lost connection, and may be run again.
+    Interrupted(String),
+    /// Its commit got no answer. The revision of its instance tells whether it took place.
+    InDoubt(String),
+}
+
+/// The most that one statement's rows may take, as JSON.
+pub(crate) const MAX_RESULT: usize = 64 << 20;
+
+/// A statement's output as it is built, with each row's keys in the order of the columns.
+pub(crate) struct Rows {
+    names: Vec<Value>,
+    json: String,
+}
+
+impl Rows {
+    pub fn new<'a>(names: impl Iterator<Item = &'a str>) -> Result<Self, SqlError> {
+        let names: Vec<Value> = names.map(Value::from).collect();
+        if let Some((_, twice)) = names.iter().enumerate().find(|(at, name)| names[..*at].contains(name)) {
+            return Err(SqlError::Statement(format!("two columns are named {twice}; rename one with AS")));
+        }
+        Ok(Self { names, json: String::new() })
+    }
+
+    /// Each of its cells is JSON.
+    pub fn push(&mut self, cells: impl IntoIterator<Item = impl std::fmt::Display>) -> Result<(), SqlError> {
+        let entries: Vec<String> = self.names.iter().zip(cells).map(|(name, cell)| format!("{name}:{cell}")).collect();
+        self.json += &format!("{}{{{}}}", if self.json.is_empty() { "" } else { "," }, entries.join(","));
+        if self.json.len() > MAX_RESULT { Err(too_large()) } else { Ok(()) }
+    }
+
+    pub fn finish(self, affected: u64) -> String {
+        format!(r#"{{"rows":[{}],"affected":{affected}}}"#, self.json)
+    }
+}
+
+pub(crate) fn too_large() -> SqlError {
+    SqlError::Statement(format!("the rows are larger than the limit of {} MiB", MAX_RESULT >> 20))
+}
+
+pub(crate) fn several_statements() -> SqlError {
+    SqlError::Statement("a query is one statement; give each a task of its own".to_owned())
+}
+
+pub(crate) fn check_count(given: usize, used: usize) -> Result<(), SqlError> {
+    if given == used {
+        Ok(())
+    } else {
+        Err(SqlError::Statement(format!("`params` has {given}, and the query uses {used}")))
+    }
 }

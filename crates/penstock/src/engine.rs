@@ -43,7 +43,7 @@ impl std::fmt::Debug for Engine {
 }
 
 impl Engine {
-    /// Begins to set up an engine on the SQLite file at this path.
+    /// Begins to set up an engine on the SQLite file at this path, or on PostgreSQL at a `postgres://` URL.
     pub fn builder(store: impl Into<PathBuf>) -> Builder {
         Builder::new(store.into())
     }

@@ -14,15 +14,28 @@ pub(crate) enum Location {
 }
 
 impl Location {
-    pub async fn open(self, _settings: &Settings) -> Result<Arc<dyn Store>, Error> {
+    pub async fn open(self, settings: &Settings) -> Result<Arc<dyn Store>, Error> {
         let name = match self {
             Self::Open(store) => return Ok(store),
             Self::Named(name) => name,
         };
-        if let Some((scheme, _)) = name.to_str().and_then(|store| store.split_once("://")) {
-            let problem = format!("a `{scheme}://` store is not supported; give the path of a SQLite file");
-            return Err(Error::Setting { name: "store".to_owned(), problem });
-        }
-        Ok(Arc::new(SqliteStore::open(&name).await?))
+        let text = name.to_string_lossy();
+        let problem = match text.trim().split_once("://").map(|url| url.0.to_ascii_lowercase()).as_deref() {
+            #[cfg(feature = "postgres")]
+            Some("postgres" | "postgresql") => {
+                return Ok(Arc::new(penstock_store::PostgresStore::open(&text, &settings.postgres).await?));
+            }
+            #[cfg(not(feature = "postgres"))]
+            Some("postgres" | "postgresql") => {
+                format!("the schema `{}` needs the crate's `postgres` feature", settings.postgres.schema)
+            }
+            Some(scheme) => format!("a `{scheme}://` store is not supported; give a SQLite file or a postgres:// URL"),
+            // It would otherwise become a file with a password in its name.
+            None if text.starts_with("postgres:") || text.contains("dbname=") || text.starts_with("host=") => {
+                "write it as postgres://USER@HOST/DATABASE".to_owned()
+            }
+            None => return Ok(Arc::new(SqliteStore::open(&name).await?)),
+        };
+        Err(Error::Setting { name: "store".to_owned(), problem })
     }
 }

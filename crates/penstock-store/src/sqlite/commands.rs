@@ -44,6 +44,7 @@ pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) ->
         (Command::Resume, _) if ordered.is_some() => return order(None),
         (Command::Resume, Status::Suspended) | (Command::Retry, Status::Faulted) => {
             db.run("UPDATE ps_instances SET outcome = NULL, finished_at = NULL WHERE seq = ?1", [seq])?;
+            db.run("UPDATE ps_checkpoints SET crashes = 0 WHERE instance = ?1", [seq])?;
             places::make_ready(db, seq, now, Entry::InTurn)?;
         }
         // A faulted instance may be given the level at which it is to be retried.

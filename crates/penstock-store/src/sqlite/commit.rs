@@ -9,7 +9,7 @@ use super::places::{self, Entry, Seq};
 use super::queue::{self, Queue};
 use super::sql::{Sql, only, tuple};
 use super::{catalog, commands, hosts, purge};
-use crate::{Checkpoint, Group, HostId, Line, Micros, Next, Receipt, Start, Started, State, Status, Stop};
+use crate::{Checkpoint, Group, HostId, Line, Micros, Next, Receipt, Start, Started, State, Status};
 
 /// Gives the hosts that it revoked too.
 pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Result<(Receipt, Vec<HostId>)> {
@@ -19,7 +19,7 @@ pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Resu
     }
     let (mut revoked, mut office) = (Vec::new(), Office::new(db, group.router.as_deref(), now));
     if group.upkeep {
-        for dead in hosts::dead(db, store)?.into_iter().filter(|dead| Some(*dead) != host) {
+        for dead in hosts::dead(db, store)?.into_iter().filter(|dead| Some(*dead) != host && !group.spares_hosts) {
             hosts::revoke(db, dead, Some(now))?;
             revoked.push(dead);
         }
@@ -40,7 +40,7 @@ pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Resu
         let queue = Queue::of(db, host.unwrap_or_default())?;
         receipt.adoptions = group.adoptions.iter().map(|id| queue.adopt(*id, now)).collect::<Result<_>>()?;
         receipt.claims = group.claims.iter().map(|claim| queue.claim(*claim, now)).collect::<Result<_>>()?;
-        receipt.survey = group.survey.map(|count| queue.survey(count)).transpose()?;
+        receipt.survey = group.survey.map(|count| queue.survey(count, now)).transpose()?;
     }
     Ok((receipt, revoked))
 }
@@ -79,7 +79,7 @@ fn start(db: &Connection, start: &Start, host: Option<HostId>, (catalog, last_ev
         Some(owner) => {
             _ = db.run("INSERT INTO ps_checkpoints (instance, owner, revision) VALUES (?1, ?2, 0)", [seq, owner])?
         }
-        None => places::enqueue(db, seq, Line::New, 0, start.created_at)?,
+        None => places::enqueue(db, seq, host, Line::New, 0, start.created_at)?,
     }
     Ok(Started::Created)
 }
@@ -107,7 +107,7 @@ fn checkpoint(
     let Some((seq, status)): Option<(Seq, Status)> = found else { return Ok(None) };
     let is_held = match &checkpoint.state {
         Some(state) => db.run(
-            "UPDATE ps_checkpoints SET revision = revision + 1, wake_at = ?4, waiting_for = ?5, snapshot = ?6
+            "UPDATE ps_checkpoints SET revision = revision + 1, crashes = 0, wake_at = ?4, waiting_for = ?5, snapshot = ?6
              WHERE instance = ?1 AND owner = ?2 AND revision = ?3",
             params![seq, host, revision, state.wake_at, state.waiting_for, state.snapshot],
         ),
@@ -136,10 +136,6 @@ fn checkpoint(
     if let Some(priority) = checkpoint.priority {
         db.run("UPDATE ps_instances SET priority = ?2 WHERE seq = ?1", params![seq, priority])?;
     }
-    let halt = |status, error| match places::unlock(db, seq)? {
-        Some(Stop::Cancel | Stop::Abort) => places::stop(db, seq, Stop::Cancel, now),
-        _ => places::conclude(db, seq, status, Some(error), now),
-    };
     match &checkpoint.next {
         Next::Hold(held) if *held == status => Ok(status),
         Next::Hold(held) => places::set_status(db, seq, *held),
@@ -148,8 +144,8 @@ fn checkpoint(
             db.run("UPDATE ps_instances SET preemptions = preemptions + 1 WHERE seq = ?1", [seq])?;
             places::release(db, seq, now, Entry::AtHead)
         }
-        Next::Suspend { error } => halt(Status::Suspended, error),
-        Next::Fault { error } => halt(Status::Faulted, error),
+        Next::Suspend { error } => places::halt(db, seq, Status::Suspended, error, now),
+        Next::Fault { error } => places::halt(db, seq, Status::Faulted, error, now),
         Next::Complete { output } => places::conclude(db, seq, Status::Completed, Some(output), now),
         Next::Vanish { output } => purge::vanish(db, seq, output, now),
     }

@@ -12,7 +12,7 @@ use rusqlite::{Connection, params};
 
 use super::places::{self, Entry};
 use super::sql::{Sql, only, tuple};
-use crate::{HostId, Micros, NewHost, Result, StoreError};
+use crate::{DEADLY, Delegation, HostId, HostRecord, MAX_CRASHES, Micros, NewHost, Result, Status, StoreError, micros};
 
 /// The database's clock: every host of one file is on one machine.
 fn clock() -> Micros {
@@ -27,10 +27,12 @@ fn lock_path(store: &Path, host: HostId) -> PathBuf {
 
 /// Gives the lock too, which must be kept for as long as the host lives.
 pub(super) fn join(db: &Connection, store: &Path, host: &NewHost) -> Result<(HostId, File)> {
-    let lease = Micros::try_from(host.lease.as_micros()).unwrap_or(Micros::MAX).min(Micros::MAX / 2);
+    let Delegation { after, takes_oldest, demotes } = host.delegation;
+    let (offers, lease) = (super::json_array(&host.offers), micros(host.lease));
     db.run(
-        "INSERT INTO ps_hosts (name, offers, workers, lease, expires_at) VALUES (?1, ?2, ?3, ?4, ?4 + ?5)",
-        params![host.name, super::json_array(&host.offers), host.background_workers, lease, clock()],
+        "INSERT INTO ps_hosts (name, offers, workers, lease, joined_at, expires_at, delegate_after, takes_oldest, demotes)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?4 + ?5, ?6, ?7, ?8)",
+        params![host.name, offers, host.background_workers, lease, clock(), micros(after), takes_oldest, demotes],
     )?;
     let (id, path) = (db.last_insert_rowid(), lock_path(store, db.last_insert_rowid()));
     let lock = File::create(&path).and_then(|file| file.try_lock().map(|()| file).map_err(Into::into));
@@ -57,25 +59,38 @@ pub(super) fn dead(db: &Connection, store: &Path) -> rusqlite::Result<Vec<HostId
 }
 
 /// The hosts that are not dead, whether or not anyone has revoked those.
-pub(super) fn alive(db: &Connection, store: &Path) -> rusqlite::Result<Vec<NewHost>> {
-    let sql = "SELECT id, name, offers, workers, lease FROM ps_hosts ORDER BY id";
-    let hosts: Vec<(HostId, String, String, usize, u64)> = db.all(sql, [], tuple)?;
-    let dead = dead(db, store)?;
-    let alive = hosts.into_iter().filter(|host| !dead.contains(&host.0));
-    let joined = |(_, name, offers, background_workers, lease): (_, _, String, _, _)| {
+pub(super) fn alive(db: &Connection, store: &Path) -> rusqlite::Result<Vec<HostRecord>> {
+    let sql = "SELECT id, name, offers, workers, joined_at, expires_at,
+                      (SELECT count(*) FROM ps_checkpoints WHERE owner = h.id)
+               FROM ps_hosts h ORDER BY id";
+    let hosts = db.all(sql, [], |row| {
+        let (id, name, offers, background_workers, joined_at, expires_at, loaded): (_, _, String, _, _, _, _) =
+            tuple(row)?;
         let offers = serde_json::from_str(&offers).unwrap_or_default();
-        NewHost { name, offers, background_workers, lease: Duration::from_micros(lease) }
-    };
-    Ok(alive.map(joined).collect())
+        Ok((id, HostRecord { name, offers, background_workers, joined_at, expires_at, loaded }))
+    })?;
+    let dead = dead(db, store)?;
+    Ok(hosts.into_iter().filter(|host| !dead.contains(&host.0)).map(|host| host.1).collect())
 }
 
-/// Timers go by the hosts' time. Without that, `now`, none is taken to be due.
-pub(super) fn revoke(db: &Connection, host: HostId, now: Option<Micros>) -> rusqlite::Result<()> {
-    let (now, entry) = now.map_or_else(|| (clock(), Entry::ByTimer), |now| (now, Entry::InTurn));
+pub(super) fn next_lapse(db: &Connection, host: HostId) -> rusqlite::Result<Option<Duration>> {
+    let sql = "SELECT max(0, min(expires_at) - ?2) FROM ps_hosts WHERE id <> ?1";
+    Ok(db.one(sql, [host, clock()], only::<Option<u64>>)?.map(Duration::from_micros))
+}
+
+/// `found_dead` is the time of the host that found it so. Timers go by hosts' time, so without it none is due.
+pub(super) fn revoke(db: &Connection, host: HostId, found_dead: Option<Micros>) -> rusqlite::Result<()> {
+    let (now, entry) = found_dead.map_or_else(|| (clock(), Entry::ByTimer), |now| (now, Entry::InTurn));
     db.run("DELETE FROM ps_hosts WHERE id = ?1", [host])?;
     db.run("DELETE FROM ps_notices WHERE owner = ?1", [host])?;
-    for instance in db.all("SELECT instance FROM ps_checkpoints WHERE owner = ?1", [host], only)? {
-        places::release(db, instance, now, entry)?;
+    let sql = "UPDATE ps_checkpoints
+               SET crashes = crashes + (?2 AND (SELECT status FROM ps_instances WHERE seq = instance) = ?3)
+               WHERE owner = ?1 RETURNING instance, crashes >= ?4";
+    for (seq, is_deadly) in db.all(sql, params![host, found_dead.is_some(), Status::Running, MAX_CRASHES], tuple)? {
+        match is_deadly {
+            true => places::halt(db, seq, Status::Suspended, DEADLY, now)?,
+            false => places::release(db, seq, now, entry)?,
+        };
     }
     Ok(())
 }

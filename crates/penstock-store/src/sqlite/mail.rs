@@ -5,12 +5,10 @@ use uuid::Uuid;
 
 use super::places::{self, Seq};
 use super::sql::{Sql, only, tuple};
-use crate::{Event, HostId, Letter, Line, MAX_INBOX, Micros, Notice, Post, Posted, Router, Status, Topic};
+use crate::{Event, HostId, Letter, Line, MAX_INBOX, Micros, Notice, PAGE_BYTES, Post, Posted, Router, Status, Topic};
 
 /// How many deliveries one group makes to the listeners of broadcasts.
 const DELIVERIES_PER_GROUP: usize = 256;
-/// A page of mail ends once it has this many bytes.
-const PAGE_BYTES: usize = 4 << 20;
 
 /// Handles the events of one group.
 pub(super) struct Office<'a> {
@@ -210,7 +208,7 @@ fn deliver(db: &Connection, seq: Seq, event: i64, is_direct: bool, (at, now): (M
         Some(owner) => notify(db, owner, seq, true)?,
         None if status == Status::Waiting && listens => {
             places::remove(db, seq)?;
-            places::enqueue(db, seq, Line::Resumed, now, now)?;
+            places::enqueue(db, seq, None, Line::Resumed, now, now)?;
             places::set_status(db, seq, Status::Pending)?;
         }
         None => {}

@@ -31,8 +31,8 @@ use uuid::Uuid;
 use watch::Watcher;
 
 use crate::{
-    Catalog, Definition, Deployed, Digest, EventFilter, EventRecord, Filter, Group, HostId, Letter, Listing, Micros,
-    NewHost, Overview, Receipt, Record, Result, Store, StoreError, Token, Transaction,
+    Catalog, Definition, Deployed, Digest, EventFilter, EventRecord, Filter, Group, HostId, HostRecord, Letter,
+    Listing, Micros, NewHost, Overview, Receipt, Record, Result, Store, StoreError, Token, Transaction,
 };
 
 const MAX_READERS: usize = 8;
@@ -135,6 +135,11 @@ impl Store for SqliteStore {
         .await
     }
 
+    /// No commit is ever in doubt.
+    async fn settle(&self, _: Arc<Group>) -> Result<Option<Receipt>> {
+        Ok(None)
+    }
+
     async fn begin(&self, limit: Duration) -> Result<Box<dyn Transaction>> {
         transaction::begin(self.shared.clone(), self.transactions.clone().lock_owned().await, limit).await
     }
@@ -185,6 +190,10 @@ impl Store for SqliteStore {
         self.read(move |db| read::outcome(db, id)).await
     }
 
+    async fn ended(&self, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
+        self.read(move |db| read::ended(db, ids)).await
+    }
+
     async fn input(&self, id: Uuid) -> Result<Option<String>> {
         self.read(move |db| read::input(db, id)).await
     }
@@ -210,7 +219,7 @@ impl Store for SqliteStore {
         self.read(move |db| read::overview(db, &shared.path)).await
     }
 
-    async fn hosts(&self) -> Result<Vec<NewHost>> {
+    async fn hosts(&self) -> Result<Vec<HostRecord>> {
         let shared = self.shared.clone();
         self.read(move |db| hosts::alive(db, &shared.path)).await
     }

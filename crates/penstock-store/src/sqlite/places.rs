@@ -32,12 +32,19 @@ pub(super) fn set_status(db: &Connection, seq: Seq, status: Status) -> Result<St
 }
 
 /// `place` orders its line. Instances with the same place go in the order of their starts.
-pub(super) fn enqueue(db: &Connection, seq: Seq, line: Line, place: Micros, now: Micros) -> Result<()> {
+pub(super) fn enqueue(
+    db: &Connection,
+    seq: Seq,
+    home: Option<HostId>,
+    line: Line,
+    place: Micros,
+    now: Micros,
+) -> Result<()> {
     db.run(
-        "INSERT INTO ps_queue (instance, needs, priority, line, place, queued_at)
-         SELECT i.seq, d.needs, i.priority, ?2, ?3, ?4
+        "INSERT INTO ps_queue (instance, needs, home, priority, line, place, queued_at)
+         SELECT i.seq, d.needs, ?5, i.priority, ?2, ?3, ?4
          FROM ps_instances i JOIN ps_definitions d ON d.id = i.definition WHERE i.seq = ?1",
-        params![seq, line, place, now],
+        params![seq, line, place, now, home.unwrap_or(0)],
     )
     .map(drop)
 }
@@ -60,9 +67,9 @@ pub(super) fn make_ready(db: &Connection, seq: Seq, now: Micros, entry: Entry) -
             return set_status(db, seq, Status::Waiting);
         }
         Some(due) => {
-            enqueue(db, seq, Line::Resumed, if entry == Entry::AtHead { HEAD } else { due.unwrap_or(now) }, now)?
+            enqueue(db, seq, None, Line::Resumed, if entry == Entry::AtHead { HEAD } else { due.unwrap_or(now) }, now)?
         }
-        None => enqueue(db, seq, Line::New, HEAD, now)?,
+        None => enqueue(db, seq, None, Line::New, HEAD, now)?,
     }
     set_status(db, seq, Status::Pending)
 }
@@ -82,6 +89,14 @@ pub(super) fn release(db: &Connection, seq: Seq, now: Micros, entry: Entry) -> R
     match unlock(db, seq)? {
         Some(ordered) => stop(db, seq, ordered, now),
         None => make_ready(db, seq, now, entry),
+    }
+}
+
+/// Takes it from its host, faulted or suspended, unless its cancellation was ordered.
+pub(super) fn halt(db: &Connection, seq: Seq, status: Status, error: &str, now: Micros) -> Result<Status> {
+    match unlock(db, seq)? {
+        Some(Stop::Cancel | Stop::Abort) => stop(db, seq, Stop::Cancel, now),
+        _ => conclude(db, seq, status, Some(error), now),
     }
 }
 

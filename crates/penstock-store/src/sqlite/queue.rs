@@ -24,34 +24,82 @@ pub(super) struct Queue<'a> {
     db: &'a Connection,
     host: HostId,
     needs: Vec<i64>,
+    lanes: Vec<Lane>,
+}
+
+/// A lane that is not empty, as one host sees it.
+struct Lane {
+    key: (i64, HostId, Priority, Line),
+    /// The level at which the host finds it.
+    level: Priority,
+    is_demoted: bool,
+    /// For how long another host keeps its instances.
+    kept_for: Option<Micros>,
+}
+
+/// The place and number of an instance, and whether taking it makes it medium.
+type Head = (Micros, Seq, bool);
+
+fn needs_met(db: &Connection, host: HostId) -> Result<Vec<i64>> {
+    let sql = "SELECT n.id FROM ps_needs n, ps_hosts h WHERE h.id = ?1 AND NOT EXISTS
+                 (SELECT 1 FROM json_each(n.names) WHERE value NOT IN (SELECT value FROM json_each(h.offers)))";
+    db.all(sql, [host], only)
 }
 
 impl<'a> Queue<'a> {
     pub fn of(db: &'a Connection, host: HostId) -> Result<Self> {
-        let needs = db.all(
-            "SELECT n.id FROM ps_needs n, ps_hosts h WHERE h.id = ?1 AND NOT EXISTS
-               (SELECT 1 FROM json_each(n.names) WHERE value NOT IN (SELECT value FROM json_each(h.offers)))",
-            [host],
-            only,
-        )?;
-        Ok(Self { db, host, needs })
+        let mut queue = Self { db, host, needs: needs_met(db, host)?, lanes: Vec::new() };
+        let sql =
+            "SELECT needs, home, priority, line FROM ps_queue WHERE (needs, home, priority, line) >= (?1, ?2, ?3, ?4)
+                   ORDER BY needs, home, priority, line";
+        let mut from = [0; 4];
+        while let Some(key) = db.first(sql, from, tuple::<(i64, HostId, Priority, Line)>)? {
+            from = [key.0, key.1, key.2 as i64, key.3 as i64 + 1];
+            if queue.needs.contains(&key.0) {
+                queue.lanes.push(queue.lane(key)?);
+            }
+        }
+        Ok(queue)
     }
 
-    /// The first `count` of a line, with their places.
-    fn heads(&self, Claim { priority, line, count }: Claim) -> Result<Vec<(Micros, Seq)>> {
-        let mut heads = Vec::new();
-        for needs in &self.needs {
-            let sql = "SELECT place, instance FROM ps_queue WHERE needs = ?1 AND priority = ?2 AND line = ?3
-                       ORDER BY place, instance";
-            heads.extend(self.db.at_most(count, sql, params![needs, priority, line], tuple::<(Micros, Seq)>)?);
+    fn lane(&self, key @ (needs, home, priority, _): (i64, HostId, Priority, Line)) -> Result<Lane> {
+        if home == 0 || home == self.host {
+            return Ok(Lane { key, level: priority, is_demoted: false, kept_for: None });
+        }
+        let sql = "SELECT takes_oldest, demotes, (SELECT delegate_after FROM ps_hosts WHERE id = ?2 AND workers > 0)
+                   FROM ps_hosts WHERE id = ?1";
+        let (takes_oldest, is_demoted, kept_for): (_, _, Option<_>) = self.db.one(sql, [self.host, home], tuple)?;
+        let can_run = kept_for.is_some() && needs_met(self.db, home)?.contains(&needs);
+        let level = if takes_oldest { Priority::Medium } else { priority };
+        Ok(Lane { key, level, is_demoted, kept_for: kept_for.filter(|_| can_run) })
+    }
+
+    /// The first `count` of a line, and when next a lane that is wholly kept begins to be delegated.
+    fn heads(&self, Claim { priority, line, count }: Claim, now: Micros) -> Result<(Vec<Head>, Option<Micros>)> {
+        let (mut heads, mut delegations) = (Vec::new(), Vec::new());
+        for lane in self.lanes.iter().filter(|lane| lane.level == priority && lane.key.3 == line) {
+            let sql = "SELECT place, instance, queued_at FROM ps_queue
+                       WHERE needs = ?1 AND home = ?2 AND priority = ?3 AND line = ?4 ORDER BY place, instance";
+            let rows: Vec<(Micros, Seq, Micros)> = self.db.at_most(count, sql, lane.key, tuple)?;
+            let (free_at, before) = (|queued_at| lane.kept_for.map(|span| queued_at + span), heads.len());
+            heads.extend(rows.iter().filter(|it| free_at(it.2) <= Some(now)).map(|it| (it.0, it.1, lane.is_demoted)));
+            if heads.len() == before {
+                delegations.extend(rows.iter().filter_map(|it| free_at(it.2)));
+            }
         }
         heads.sort_unstable();
         heads.truncate(count);
-        Ok(heads)
+        Ok((heads, delegations.into_iter().min()))
     }
 
     pub fn claim(&self, claim: Claim, now: Micros) -> Result<Vec<Claimed>> {
-        self.heads(claim)?.into_iter().map(|(_, seq)| places::lock(self.db, seq, self.host, now)).collect()
+        let take = |(_, seq, is_demoted)| {
+            if is_demoted {
+                self.db.run("UPDATE ps_instances SET priority = ?2 WHERE seq = ?1", params![seq, Priority::Medium])?;
+            }
+            places::lock(self.db, seq, self.host, now)
+        };
+        self.heads(claim, now)?.0.into_iter().map(take).collect()
     }
 
     pub fn adopt(&self, id: Uuid, now: Micros) -> Result<Option<Claimed>> {
@@ -67,18 +115,20 @@ impl<'a> Queue<'a> {
         runnable.map(|(seq, _)| places::lock(self.db, seq, self.host, now)).transpose()
     }
 
-    pub fn survey(&self, count: usize) -> Result<Survey> {
+    pub fn survey(&self, count: usize, now: Micros) -> Result<Survey> {
         let mut survey = Survey {
             next_timer: self.db.one("SELECT min(due_at) FROM ps_timers", [], only)?,
+            next_lapse: super::hosts::next_lapse(self.db, self.host)?,
             catalog: super::catalog::revision(self.db)?,
-            has_broadcasts: self.db.one("SELECT EXISTS (SELECT 1 FROM ps_broadcasts)", [], only)?,
+            is_behind: self.db.one("SELECT EXISTS (SELECT 1 FROM ps_broadcasts)", [], only)?,
             orders: self.orders()?,
             notices: super::mail::take_notices(self.db, self.host)?,
             ..Survey::default()
         };
         for priority in Priority::ALL {
             for line in Line::ALL {
-                let heads = self.heads(Claim { priority, line, count: count.max(1) })?;
+                let (heads, delegation) = self.heads(Claim { priority, line, count: count.max(1) }, now)?;
+                survey.next_delegation = survey.next_delegation.into_iter().chain(delegation).min();
                 survey.backlog[priority as usize][line as usize] = heads.len().min(count);
                 if line == Line::Resumed {
                     survey.resumed_since[priority as usize] = heads.first().map(|head| head.0);

@@ -77,6 +77,12 @@ pub(super) fn instances(db: &Connection, filter: &Filter) -> Result<Vec<Record>>
     db.at_most(filter.limit, &(sql + " ORDER BY i.seq DESC"), values.as_slice(), record)
 }
 
+pub(super) fn ended(db: &Connection, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
+    let status = |id| db.first("SELECT status FROM ps_instances WHERE id = ?1", [id], only);
+    let ended = |id| status(id).map(|status| status.is_none_or(Status::has_ended).then_some(id)).transpose();
+    ids.into_iter().filter_map(ended).collect()
+}
+
 pub(super) fn input(db: &Connection, id: Uuid) -> Result<Option<String>> {
     db.first("SELECT input FROM ps_inputs WHERE instance = (SELECT seq FROM ps_instances WHERE id = ?1)", [id], only)
 }
@@ -121,8 +127,7 @@ pub(super) fn overview(db: &Connection, store: &Path) -> Result<Overview> {
     let mut overview = Overview { background_workers, ..Overview::default() };
     for priority in Priority::ALL {
         let level = &mut overview.levels[priority as usize];
-        let sql =
-            "SELECT count(*), min(queued_at) FROM ps_queue WHERE needs IN (SELECT id FROM ps_needs) AND priority = ?1";
+        let sql = "SELECT count(*), min(queued_at) FROM ps_queue WHERE priority = ?1";
         (level.queued, level.oldest) = db.one(sql, [priority], tuple)?;
         let sql = "SELECT count(*) FROM ps_instances WHERE status = ?1 AND priority = ?2";
         level.running = db.one(sql, params![Status::Running, priority], only)?;

@@ -8,12 +8,16 @@
 -- Times are microseconds since the Unix epoch. Statuses, priorities, lines and stops are their enums' numbers.
 
 CREATE TABLE ps_hosts (
-    id         INTEGER PRIMARY KEY AUTOINCREMENT,
-    name       TEXT    NOT NULL,
-    offers     TEXT    NOT NULL,  -- a JSON array of names
-    workers    INTEGER NOT NULL,
-    lease      INTEGER NOT NULL,
-    expires_at INTEGER NOT NULL
+    id             INTEGER PRIMARY KEY AUTOINCREMENT,
+    name           TEXT    NOT NULL,
+    offers         TEXT    NOT NULL,  -- a JSON array of names
+    workers        INTEGER NOT NULL,
+    lease          INTEGER NOT NULL,
+    delegate_after INTEGER NOT NULL,
+    takes_oldest   INTEGER NOT NULL,
+    demotes        INTEGER NOT NULL,
+    joined_at      INTEGER NOT NULL,
+    expires_at     INTEGER NOT NULL
 ) STRICT;
 
 -- Each distinct set of functions and permissions that some definition needs.
@@ -85,6 +89,7 @@ CREATE TABLE ps_checkpoints (
     instance    INTEGER PRIMARY KEY,
     owner       INTEGER,
     revision    INTEGER NOT NULL,
+    crashes     INTEGER NOT NULL DEFAULT 0,  -- hosts that have died running it since its last snapshot
     wake_at     INTEGER,
     mail_seen   INTEGER NOT NULL DEFAULT 0,  -- the snapshot has no use for the letters up to this position
     waiting_for BLOB,
@@ -100,15 +105,17 @@ CREATE TABLE ps_parts (
     UNIQUE (instance, number)
 ) STRICT;
 
+-- The rows that agree in needs, home, priority and line are a lane.
 CREATE TABLE ps_queue (
     instance  INTEGER PRIMARY KEY,
     needs     INTEGER NOT NULL,
+    home      INTEGER NOT NULL,  -- the host that accepted the start, or 0
     priority  INTEGER NOT NULL,
     line      INTEGER NOT NULL,
     place     INTEGER NOT NULL,
     queued_at INTEGER NOT NULL
 ) STRICT;
-CREATE INDEX ps_queue_in_order ON ps_queue (needs, priority, line, place);
+CREATE INDEX ps_queue_in_order ON ps_queue (needs, home, priority, line, place);
 
 CREATE TABLE ps_timers (
     instance INTEGER PRIMARY KEY,

@@ -117,7 +117,8 @@ async fn costs_behind(backlog: usize) -> Vec<Cost> {
     let (flow, version) = ("shop/order".into(), "1.0.0".into());
     let definition = Definition { digest: [1; 32], flow, version, source: String::new(), needs: vec![] };
     store.deploy(definition, Listing::Add, NOW).await.unwrap();
-    let host = NewHost { name: "a".into(), offers: vec![], background_workers: 1, lease: Duration::MAX };
+    let delegation = Delegation::default();
+    let host = NewHost { name: "a".into(), offers: vec![], background_workers: 1, lease: Duration::MAX, delegation };
     let empty = Group {
         host: Some(store.join(host).await.unwrap()),
         now: NOW,

@@ -14,9 +14,9 @@ use tokio::sync::{OwnedMutexGuard, oneshot};
 
 use super::sql::{Sql, only};
 use super::{Shared, commit};
+use crate::transaction::{MAX_RESULT, Rows, check_count, several_statements, too_large};
 use crate::{Group, Receipt, SqlError, StoreError, Transaction};
 
-const MAX_RESULT: usize = 64 << 20;
 /// How many of SQLite's steps pass between two looks at the clock.
 const STEPS: i32 = 1000;
 
@@ -165,9 +165,7 @@ impl From<rusqlite::Error> for SqlError {
         Self::Statement(match (code, error) {
             (Some(ErrorCode::OperationInterrupted), _) => return Self::TimedOut,
             (Some(ErrorCode::AuthorizationForStatementDenied), _) => FORBIDDEN.to_owned(),
-            (_, rusqlite::Error::MultipleStatement) => {
-                "a query is one statement; give each a task of its own".to_owned()
-            }
+            (_, rusqlite::Error::MultipleStatement) => return several_statements(),
             (_, rusqlite::Error::SqlInputError { msg, .. }) => msg,
             (_, other) => other.to_string(),
         })
@@ -186,7 +184,7 @@ fn execute(db: &Connection, query: &str, params: &[Value]) -> Result<String, Sql
     bind(&mut statement, params)?;
     let rows = read(&mut statement)?;
     let affected = if db.total_changes() == before { 0 } else { db.changes() };
-    Ok(format!(r#"{{"rows":[{rows}],"affected":{affected}}}"#))
+    Ok(rows.finish(affected))
 }
 
 /// SQLite numbers `$2` by where it first stands, and a flow means the second parameter.
@@ -203,10 +201,7 @@ fn bind(statement: &mut Statement<'_>, params: &[Value]) -> Result<(), SqlError>
         highest = highest.max(number);
         statement.raw_bind_parameter(index, column(param)?)?;
     }
-    if highest < params.len() {
-        return Err(SqlError::Statement(format!("`params` has {}, and the query uses {highest}", params.len())));
-    }
-    Ok(())
+    check_count(params.len(), highest)
 }
 
 fn column(param: &Value) -> Result<Column, SqlError> {
@@ -223,38 +218,23 @@ fn column(param: &Value) -> Result<Column, SqlError> {
     })
 }
 
-/// As JSON objects with commas between them, and with their keys in the order of the columns.
-fn read(statement: &mut Statement<'_>) -> Result<String, SqlError> {
-    let names: Vec<Value> = statement.column_names().map(Value::from).collect();
-    if let Some((_, twice)) = names.iter().enumerate().find(|(at, name)| names[..*at].contains(name)) {
-        return Err(SqlError::Statement(format!("two columns are named {twice}; rename one with AS")));
-    }
-    let (mut rows, mut json) = (statement.raw_query(), String::new());
+fn read(statement: &mut Statement<'_>) -> Result<Rows, SqlError> {
+    let (mut output, columns) = (Rows::new(statement.column_names())?, statement.column_count());
+    let mut rows = statement.raw_query();
     while let Some(row) = rows.next()? {
-        json.push_str(if json.is_empty() { "{" } else { ",{" });
-        for (index, name) in names.iter().enumerate() {
-            let value: Value = match row.get_ref(index)? {
-                ValueRef::Text(bytes) | ValueRef::Blob(bytes) if json.len() + bytes.len() > MAX_RESULT => {
-                    return too_large();
-                }
+        let cell = |index| {
+            Ok(match row.get_ref(index)? {
+                ValueRef::Text(bytes) | ValueRef::Blob(bytes) if bytes.len() > MAX_RESULT => return Err(too_large()),
                 ValueRef::Null => Value::Null,
                 ValueRef::Integer(int) => int.into(),
                 ValueRef::Real(float) => float.into(),
                 ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
                 ValueRef::Blob(bytes) => BASE64_STANDARD.encode(bytes).into(),
-            };
-            json.push_str(&format!("{}{name}:{value}", if index == 0 { "" } else { "," }));
-        }
-        json.push('}');
-        if json.len() > MAX_RESULT {
-            return too_large();
-        }
+            })
+        };
+        output.push((0..columns).map(cell).collect::<Result<Vec<Value>, _>>()?)?;
     }
-    Ok(json)
-}
-
-fn too_large() -> Result<String, SqlError> {
-    Err(SqlError::Statement(format!("the rows are larger than the limit of {} MiB", MAX_RESULT >> 20)))
+    Ok(output)
 }
 
 impl Open {

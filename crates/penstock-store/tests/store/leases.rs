@@ -79,7 +79,53 @@ async fn leaving_again_does_not_harm_a_later_host(store: &impl Store) {
     assert_eq!(second.save(checkpoint(id, 0, complete())).await, Some(Completed));
 }
 
+async fn upkeep_can_spare_hosts_and_a_survey_says_when_a_lease_runs_out(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    assert_eq!(host.survey().await.next_lapse, None);
+    Host::join(store, "live").await;
+    assert!(host.survey().await.next_lapse.unwrap().as_secs() > 80_000);
+    let expired = Host::join_expired(store, "expired").await;
+
+    host.commit(Group { upkeep: true, spares_hosts: true, ..host.group() }).await;
+
+    assert!(!expired.has_lost_its_lease().await);
+    assert!(host.survey().await.next_lapse.unwrap().is_zero());
+    host.hold().await;
+    let listed: Vec<_> = store.hosts().await.unwrap().into_iter().map(|it| (it.name, it.loaded)).collect();
+    assert_eq!(listed, [("a".into(), 1), ("live".into(), 0)]);
+}
+
+async fn an_instance_that_runs_on_three_dying_hosts_in_a_row_is_suspended(store: &impl Store) {
+    let survivor = Host::join(store, "survivor").await;
+    let (stuck, advancing, idle) =
+        (survivor.create(start()).await, survivor.create(start()).await, survivor.sleeper(LATER).await);
+    let die = async || {
+        let doomed = Host::join_expired(store, "doomed").await;
+        doomed.adopt(stuck).await.unwrap();
+        let (one, two) = (doomed.adopt(advancing).await.unwrap(), doomed.adopt(idle).await.unwrap());
+        doomed
+            .save(Checkpoint { state: state("on", None), ..checkpoint(advancing, one.revision, Next::Hold(Running)) })
+            .await;
+        doomed.save(checkpoint(idle, two.revision, Next::Hold(Waiting))).await;
+        survivor.upkeep(NOW).await;
+        [status(store, stuck).await, status(store, advancing).await, status(store, idle).await]
+    };
+    // A host that leaves in good order does not count.
+    let leaver = Host::join(store, "leaver").await;
+    leaver.adopt(stuck).await.unwrap();
+    store.leave(leaver.id).await.unwrap();
+
+    assert_eq!([die().await, die().await], [[Pending, Pending, Waiting]; 2]);
+    assert_eq!(die().await, [Suspended, Pending, Waiting]);
+
+    assert!(record(store, stuck).await.outcome.unwrap().contains("three hosts in a row"));
+    survivor.command(stuck, Command::Resume).await;
+    assert_eq!(die().await[0], Pending);
+}
+
 contract!(
+    upkeep_can_spare_hosts_and_a_survey_says_when_a_lease_runs_out,
+    an_instance_that_runs_on_three_dying_hosts_in_a_row_is_suspended,
     a_host_that_lost_its_lease_commits_nothing,
     upkeep_ends_only_the_leases_that_ran_out,
     a_lease_that_ran_out_stands_until_another_host_ends_it,

@@ -141,7 +141,7 @@ async fn a_broadcast_goes_in_pieces_in_order_and_only_to_those_who_listened(stor
     let latecomer = host.hold().await;
     host.save(listening(latecomer, 0, "a", Next::Release)).await;
     assert_eq!(status(store, ids[699]).await, Waiting);
-    while host.survey().await.has_broadcasts {
+    while host.survey().await.is_behind {
         host.upkeep(NOW).await;
     }
 

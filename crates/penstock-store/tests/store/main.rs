@@ -1,7 +1,6 @@
-//! The promises of [`penstock_store::Store`], and what only the SQLite store promises.
+//! The promises of [`penstock_store::Store`], and what only one of the stores promises.
 //!
 //! Each subject's tests take any empty store, and are listed at its end with `contract!`.
-//! To test another store, add a function to that macro.
 
 /// Runs each of the named functions on every store.
 macro_rules! contract {
@@ -12,6 +11,13 @@ macro_rules! contract {
                 let (_directory, store) = crate::sqlite::fresh().await;
                 super::$case(&store).await;
             }
+
+            #[cfg(feature = "postgres")]
+            #[tokio::test]
+            async fn postgres() {
+                let (_database, store) = crate::postgres::fresh().await;
+                super::$case(&store).await;
+            }
         }
     )*};
 }
@@ -19,11 +25,14 @@ macro_rules! contract {
 mod catalog;
 mod checkpoints;
 mod commands;
+mod delegation;
 mod history;
 mod leases;
 mod listing;
 mod mail;
 mod orders;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod purge;
 mod queue;
 mod random;

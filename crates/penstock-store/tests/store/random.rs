@@ -37,6 +37,9 @@ impl Known {
         let recent = &self.ids[self.ids.len().saturating_sub(8)..];
         for _ in 0..dice.below(4) {
             let id = dice.pick(recent);
+            if group.checkpoints.iter().any(|it| it.id == id) {
+                continue;
+            }
             let revision = self.held.get(&id).map_or(0, |held| held.1);
             let (hold, stuck) =
                 (Next::Hold(dice.pick(&[Pending, Running, Waiting])), Next::Suspend { error: "1".into() });
@@ -89,6 +92,27 @@ impl Known {
         assert_eq!(survey.backlog.map(|[resumed, new]| resumed + new), queued, "{at}");
         assert_eq!(survey.next_timer, timers.into_iter().min(), "{at}");
     }
+}
+
+/// The instances whose rows disagree about where they are, and the rows that have no instance, in any store's SQL.
+pub fn misplaced() -> String {
+    let orphans = ["inputs", "checkpoints", "queue", "timers", "orders"].map(|table| {
+        format!(" UNION ALL SELECT instance FROM ps_{table} WHERE instance NOT IN (SELECT seq FROM ps_instances)")
+    });
+    format!(
+        "(SELECT seq FROM ps_instances i
+          LEFT JOIN ps_checkpoints c ON c.instance = i.seq
+          LEFT JOIN ps_queue q ON q.instance = i.seq
+          LEFT JOIN ps_timers t ON t.instance = i.seq
+          WHERE CAST(c.owner NOTNULL AS int) + CAST(q.instance NOTNULL AS int) + CAST(t.instance NOTNULL AS int)
+                <> CAST(i.status <= 2 AS int)
+             OR (q.instance NOTNULL AND (i.status <> 0 OR q.priority <> i.priority))
+             OR (t.instance NOTNULL AND (i.status <> 2 OR t.due_at IS DISTINCT FROM c.wake_at))
+             OR (c.instance NOTNULL AND i.status IN (4, 6))
+             OR (c.owner NOTNULL AND c.owner NOT IN (SELECT id FROM ps_hosts))
+             OR (c.owner ISNULL AND i.seq IN (SELECT instance FROM ps_orders)){}) wrong",
+        orphans.concat()
+    )
 }
 
 /// `inspect` lets a store's own test look inside it after each step.

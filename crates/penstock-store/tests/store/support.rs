@@ -92,7 +92,8 @@ pub fn fault() -> Next {
 }
 
 pub fn new_host(name: &str) -> NewHost {
-    NewHost { name: name.into(), offers: vec![], background_workers: 4, lease: Duration::from_secs(86_400) }
+    let (lease, delegation) = (Duration::from_secs(86_400), Delegation::default());
+    NewHost { name: name.into(), offers: vec![], background_workers: 4, lease, delegation }
 }
 
 pub async fn record(store: &impl Store, id: Uuid) -> Record {

@@ -20,7 +20,10 @@ impl Host {
     pub(super) async fn ask<T>(&self, request: impl Fn(&mut Core, Reply<T>)) -> Result<T, Error> {
         loop {
             let (reply, answer) = oneshot::channel();
-            self.update(|core| (core.phase < Phase::Closed).then(|| request(core, reply))).ok_or(Error::Closed)?;
+            self.update(|core| match core.phase {
+                Phase::Closed => Err(Error::Closed),
+                _ => core.check_store().map(|()| request(core, reply)),
+            })?;
             if let Ok(answer) = answer.await {
                 return answer;
             }

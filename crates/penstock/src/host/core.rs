@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use super::outbox::Outbox;
 use super::waiters::Waiters;
+use crate::error::Error;
 use crate::scheduler::Scheduler;
 use crate::settings::Queue;
 
@@ -70,6 +71,10 @@ const OVERHEAD: usize = 6 << 10;
 pub(super) struct Core {
     pub phase: Phase,
     pub lease: Option<Lease>,
+    /// Why the last group failed, if it did.
+    pub outage: Option<String>,
+    /// Other hosts may be running what callers here wait for.
+    pub has_company: bool,
     pub scheduler: Scheduler,
     pub outbox: Outbox,
     pub waiters: Waiters,
@@ -93,6 +98,8 @@ impl Core {
         Self {
             phase: Phase::Open,
             lease: None,
+            outage: None,
+            has_company: true,
             scheduler: Scheduler::new(rules),
             outbox: Outbox::default(),
             waiters: Waiters::default(),
@@ -115,6 +122,12 @@ impl Core {
     /// By its own monotonic clock, and so even if the store cannot be reached.
     pub fn has_lease(&self) -> bool {
         self.lease.is_some_and(|lease| Instant::now() < lease.until)
+    }
+
+    /// Refuses a request at once if the store has been out for a whole lease. It might otherwise wait for a timeout.
+    pub fn check_store(&self) -> Result<(), Error> {
+        let outage = self.outage.as_ref().filter(|_| self.lease.is_some() && !self.has_lease());
+        outage.map_or(Ok(()), |cause| Err(Error::Store(cause.clone().into())))
     }
 
     /// Whether it may load more stored instances.

@@ -62,6 +62,8 @@ pub(crate) struct Host {
     work: Notify,
     /// Changes when another process may have written.
     elsewhere: watch::Sender<()>,
+    /// Tells that a waiter wants the store asked about its instance.
+    has_questions: Notify,
     /// Becomes true when the committer has given up the lease.
     has_left: watch::Sender<bool>,
 }
@@ -95,6 +97,7 @@ impl Host {
             name: format!("{machine}:{}", std::process::id()),
             router: Arc::default(),
             work: Notify::new(),
+            has_questions: Notify::new(),
             elsewhere: watch::Sender::new(()),
             has_left: watch::Sender::new(false),
             store,
@@ -123,9 +126,11 @@ impl Host {
     /// A lease that is being renewed shows that the store can be written.
     pub fn readiness(&self) -> Result<(), Error> {
         let core = self.core.lock();
-        match core.phase {
-            Phase::Open if core.has_lease() => Ok(()),
-            Phase::Open => Err(Error::Store("this host cannot renew its lease in the store".into())),
+        match (core.phase, &core.outage) {
+            // Anyone may ask, so the cause is left to the log.
+            (Phase::Open, Some(_)) => Err(Error::Store("this host cannot write to the store".into())),
+            (Phase::Open, None) if core.has_lease() => Ok(()),
+            (Phase::Open, None) => Err(Error::Store("this host cannot renew its lease in the store".into())),
             _ => Err(Error::Closed),
         }
     }

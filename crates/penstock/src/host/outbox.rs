@@ -1,11 +1,13 @@
 //! Changes that wait for the next group, and those who wait for their answers.
 //!
-//! A group takes every checkpoint, since the workers bound their number. Starts, events and commands can come by the
+//! A group takes every checkpoint that fits, since the workers bound their number. Starts, events and commands can come by the
 //! million, so they go in pieces, and urgent work waits for one small piece at the most.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
-use penstock_store::{Checkpoint, Command, Commanded, Event, Group, Next, Post, Posted, Priority, Start, Started};
+use penstock_store::{
+    Checkpoint, Command, Commanded, Event, Group, Next, Post, Posted, Priority, Start, Started, StoreError,
+};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
@@ -16,6 +18,8 @@ const PIECE: usize = 64;
 /// While urgent work is under way, each of its commits would wait for a piece.
 const SMALL_PIECE: usize = 8;
 const PIECE_BYTES: usize = 256 << 10;
+/// PostgreSQL takes no message of over 1 GB.
+const GROUP_BYTES: usize = 64 << 20;
 
 /// How many changes of one bulk kind a group takes.
 pub(super) fn piece(is_urgent: bool) -> usize {
@@ -30,6 +34,8 @@ pub(super) enum AfterCheckpoint {
     Continue(oneshot::Sender<()>),
     /// The driver is gone. If the instance has ended, whoever started it is told how.
     Leave(Option<oneshot::Sender<Ending>>),
+    /// The driver is told whether the checkpoint stands.
+    Probe(oneshot::Sender<bool>),
 }
 
 /// For each list of a group, who is told the answers.
@@ -39,6 +45,19 @@ pub(super) struct Replies {
     pub checkpoints: Vec<AfterCheckpoint>,
     pub posts: Vec<Reply<Posted>>,
     pub commands: Vec<Reply<Commanded>>,
+}
+
+fn refuse<T>(replies: impl IntoIterator<Item = Reply<T>>, error: &StoreError) {
+    replies.into_iter().for_each(|reply| _ = reply.send(Err(Error::Store(error.to_string().into()))));
+}
+
+impl Replies {
+    /// Answers the callers, and leaves the drivers waiting.
+    pub fn refuse(&mut self, error: &StoreError) {
+        refuse(self.starts.drain(..), error);
+        refuse(self.posts.drain(..), error);
+        refuse(self.commands.drain(..), error);
+    }
 }
 
 #[derive(Default)]
@@ -96,11 +115,23 @@ impl Outbox {
         self.checkpoints.clear();
     }
 
+    /// Answers all the callers whose requests wait here.
+    pub fn refuse(&mut self, error: &StoreError) {
+        let unmade: HashSet<Uuid> = self.claimed.iter().map(|it| it.0.id).collect();
+        self.checkpoints.retain(|it| !unmade.contains(&it.0.id));
+        refuse(self.claimed.drain(..).chain(self.queued.iter_mut().flat_map(std::mem::take)).map(|it| it.1), error);
+        refuse(self.posts.drain(..).map(|it| it.1), error);
+        refuse(self.commands.drain(..).map(|it| it.1), error);
+    }
+
     /// Also tells whether the group may change the queue or bring mail. [`Self::landed`] must follow.
     pub fn take(&mut self, is_urgent: bool) -> (Group, Replies, bool) {
         let (mut group, mut replies) = (Group::default(), Replies::default());
-        (group.checkpoints, replies.checkpoints) = self.checkpoints.drain(..).unzip();
-        (group.starts, replies.starts) = self.claimed.drain(..).unzip();
+        let before = self.checkpoints.iter().scan(0, |sum, it| Some(std::mem::replace(sum, *sum + it.0.size())));
+        let fitting = before.take_while(|bytes| *bytes < GROUP_BYTES).count();
+        (group.checkpoints, replies.checkpoints) = self.checkpoints.drain(..fitting).unzip();
+        let is_left = |start: &Start| self.checkpoints.iter().any(|it| it.0.id == start.id);
+        (group.starts, replies.starts) = self.claimed.extract_if(.., |it| !is_left(&it.0)).unzip();
         let piece = piece(is_urgent || !self.queued[Priority::High as usize].is_empty());
         // Each level has a piece of its own, so that a flood at one does not keep the others out.
         for (level, starts) in self.queued.iter_mut().enumerate() {
@@ -130,7 +161,9 @@ impl Outbox {
 
     /// After a failed commit. Checkpoints and events are sent again, because no one else has them.
     pub fn put_back(&mut self, group: Group, checkpoints: Vec<AfterCheckpoint>) {
-        self.checkpoints.splice(..0, group.checkpoints.into_iter().zip(checkpoints));
+        let unmade: HashSet<Uuid> = group.starts.iter().map(|start| start.id).collect();
+        let checkpoints = group.checkpoints.into_iter().zip(checkpoints);
+        self.checkpoints.splice(..0, checkpoints.filter(|it| !unmade.contains(&it.0.id)));
         self.events.splice(..0, group.events);
         self.wants_upkeep = true;
     }

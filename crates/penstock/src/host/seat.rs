@@ -204,13 +204,29 @@ impl Seat {
             checkpoints: vec![self.checkpoint(change, None, Next::Hold(Status::Running))],
             ..Group::default()
         };
-        transaction.commit(group).await?;
+        match transaction.commit(group).await {
+            Err(SqlError::InDoubt(cause)) if self.is_unmoved().await? => return Err(SqlError::Interrupted(cause)),
+            Ok(_) | Err(SqlError::InDoubt(_)) => {}
+            Err(error) => return Err(error),
+        }
         (self.revision, self.status) = (self.revision + 1, Status::Running);
         host.update(|core| {
             core.counts.saves += 1;
             core.outbox.wants_upkeep |= may_bring_mail;
         });
         Ok(())
+    }
+
+    /// Settles a transaction's commit by an empty checkpoint at the same revision. Only one of the two can stand.
+    async fn is_unmoved(&mut self) -> Result<bool, SqlError> {
+        let (told, stands) = oneshot::channel();
+        let probe = self.checkpoint(Change::default(), None, Next::Hold(self.status));
+        self.host.update(|core| {
+            self.loaded(core).is_ok().then(|| core.outbox.checkpoint(probe, AfterCheckpoint::Probe(told)))
+        });
+        let stands = stands.await.map_err(|_| SqlError::NotHeld)?;
+        self.revision += u64::from(stands);
+        Ok(stands)
     }
 
     /// With no last change, it only forgets the instance.
@@ -245,7 +261,7 @@ impl Seat {
             return match (after, ending) {
                 (AfterCheckpoint::Continue(driver), _) => _ = driver.send(()),
                 (AfterCheckpoint::Leave(Some(starter)), Some(ending)) => _ = starter.send(ending),
-                (AfterCheckpoint::Leave(_), _) => {}
+                _ => {}
             };
         }
         let pauses = matches!(next, Next::Hold(Status::Waiting) | Next::Release | Next::Preempt);

@@ -169,6 +169,9 @@ impl Host {
         } else if terms.is_quick && core.quick >= rules.max_quick {
             return busy(&format!("this host already holds {} quick runs (`queue.max_quick`)", rules.max_quick));
         }
+        if !terms.is_quick {
+            core.check_store()?;
+        }
         let class = if terms.is_foreground { Class::Foreground } else { self.class(terms.is_quick) };
         let may_skip_queue = runs_here || !core.outbox.is_queuing(priority);
         let may_hold = can_run && (terms.is_quick || core.can_hold());

@@ -1,10 +1,10 @@
 //! Callers who wait for an instance to end. This host's own commits tell them; what other hosts do, they read.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use penstock_store::{Next, Record, Status};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use uuid::Uuid;
 
 use super::Host;
@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::instance::InstanceId;
 
 /// The gaps between a waiter's reads while other hosts write. They grow, so that long waits cost little.
-const FIRST_GAP: Duration = Duration::from_millis(1);
+const FIRST_GAP: Duration = Duration::from_millis(2);
 const LONGEST_GAP: Duration = Duration::from_millis(250);
 
 /// The output and the error are JSON.
@@ -45,7 +45,11 @@ impl Ending {
 }
 
 #[derive(Default)]
-pub(super) struct Waiters(HashMap<Uuid, watch::Sender<Option<Ending>>>);
+pub(super) struct Waiters {
+    endings: HashMap<Uuid, watch::Sender<Option<Ending>>>,
+    /// Whether these have ended. They are put to the store together, so thousands of waiters cost few reads.
+    questions: Vec<(Uuid, oneshot::Sender<()>)>,
+}
 
 struct Waiter<'a> {
     host: &'a Host,
@@ -55,7 +59,7 @@ struct Waiter<'a> {
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        let waiters = &mut self.host.core.lock().waiters.0;
+        let waiters = &mut self.host.core.lock().waiters.endings;
         self.ending = None;
         if waiters.get(&self.id).is_some_and(watch::Sender::is_closed) {
             waiters.remove(&self.id);
@@ -65,7 +69,7 @@ impl Drop for Waiter<'_> {
 
 impl Host {
     pub(super) fn announce(&self, id: Uuid, ending: &Ending) {
-        let waiters = self.core.lock().waiters.0.remove(&id);
+        let waiters = self.core.lock().waiters.endings.remove(&id);
         waiters.map(|waiters| waiters.send(Some(ending.clone())));
     }
 
@@ -79,28 +83,57 @@ impl Host {
 
     pub async fn ending(&self, id: Uuid) -> Result<Ending, Error> {
         // It listens before it reads, so that an ending between the two is not missed.
-        let ending = self.core.lock().waiters.0.entry(id).or_default().subscribe();
+        let ending = self.core.lock().waiters.endings.entry(id).or_default().subscribe();
         let mut waiter = Waiter { host: self, id, ending: None };
         let ending = waiter.ending.insert(ending);
         let (mut elsewhere, mut has_left, mut gap) = (self.elsewhere.subscribe(), self.has_left.subscribe(), FIRST_GAP);
+        let mut may_have_ended = !self.core.lock().loaded.contains_key(&id);
         loop {
-            let is_loaded = self.core.lock().loaded.contains_key(&id);
-            if !is_loaded {
-                let record = self.record(id).await?;
-                if let Some(ending) = Ending::recorded(record) {
-                    return Ok(ending);
-                }
+            if may_have_ended && let Some(ending) = Ending::recorded(self.record(id).await?) {
+                return Ok(ending);
             }
-            tokio::select! {
+            may_have_ended = tokio::select! {
                 biased;
                 _ = ending.changed() => return ending.borrow().clone().ok_or(Error::Closed),
                 _ = has_left.wait_for(|has_left| *has_left) => return Err(Error::Closed),
-                () = async {
-                    _ = elsewhere.changed().await;
+                has_ended = async {
+                    if !self.core.lock().has_company {
+                        _ = elsewhere.changed().await;
+                    }
                     tokio::time::sleep(gap).await;
                     elsewhere.mark_unchanged();
-                } => gap = LONGEST_GAP.min(gap * 2),
+                    self.has_ended_elsewhere(id).await
+                } => has_ended,
+            };
+            gap = LONGEST_GAP.min(gap * 5 / 4);
+        }
+    }
+
+    async fn has_ended_elsewhere(&self, id: Uuid) -> bool {
+        let (question, answer) = oneshot::channel();
+        {
+            let core = &mut *self.core.lock();
+            if core.loaded.contains_key(&id) {
+                return false;
             }
+            core.waiters.questions.push((id, question));
+        }
+        self.has_questions.notify_one();
+        answer.await.is_ok()
+    }
+
+    /// Answers waiters' questions for as long as the host lives. In an outage they go on waiting.
+    pub(super) async fn look_for_endings(&self) {
+        loop {
+            self.has_questions.notified().await;
+            let questions = std::mem::take(&mut self.core.lock().waiters.questions);
+            if questions.is_empty() {
+                continue;
+            }
+            let ended = self.store.ended(questions.iter().map(|it| it.0).collect()).await;
+            let ended: HashSet<Uuid> = ended.into_iter().flatten().collect();
+            questions.into_iter().filter(|it| ended.contains(&it.0)).for_each(|it| _ = it.1.send(()));
+            tokio::time::sleep(FIRST_GAP).await;
         }
     }
 }

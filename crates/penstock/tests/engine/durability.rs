@@ -76,15 +76,21 @@ async fn while_the_store_fails_no_action_starts_and_no_start_is_acknowledged() {
     let engine = world.open(&[]).await;
     let handle = job(&engine, "job", 3, 100).await.unwrap();
     world.until(50).await;
-    let failing = "CREATE TRIGGER full BEFORE UPDATE ON ps_checkpoints BEGIN SELECT RAISE(ABORT, 'disk full'); END";
-    world.sql().execute_batch(failing).unwrap();
+    let failing = either(
+        "CREATE TRIGGER broken BEFORE UPDATE ON ps_checkpoints BEGIN SELECT RAISE(ABORT, 'disk full'); END",
+        "CREATE FUNCTION broken() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'disk full'; END $$;
+         CREATE TRIGGER broken BEFORE UPDATE ON ps_checkpoints FOR EACH ROW EXECUTE FUNCTION broken()",
+    );
+    world.sql(failing);
     world.until(1000).await;
     let refused = blip(&engine, "refused", 1).await.unwrap_err();
     assert!(matches!(&refused, Error::Store(cause) if cause.to_string().contains("disk full")), "{refused}");
     assert_eq!(world.names(), ["job"]);
-    world.sql().execute_batch("DROP TRIGGER full").unwrap();
+    assert!(penstock::internal::readiness(&engine).is_err());
+    world.sql(either("DROP TRIGGER broken", "DROP FUNCTION broken CASCADE"));
     assert_eq!(output(handle).await["done"], json!([0, 1, 2]));
     assert_eq!(world.names(), ["job"; 3]);
+    assert!(penstock::internal::readiness(&engine).is_ok());
 }
 
 #[tokio::test(start_paused = true)]
@@ -93,8 +99,7 @@ async fn a_host_that_lost_its_lease_drops_its_work_and_joins_again() {
     let engine = world.open(&["persistence.lock_renewal_period=1s"]).await;
     let handle = job(&engine, "job", 2, 10_000).await.unwrap();
     world.until(50).await;
-    let sql = world.sql();
-    let host: i64 = sql.query_row("SELECT id FROM ps_hosts", [], |row| row.get(0)).unwrap();
+    let host = world.value("SELECT id FROM ps_hosts").parse().unwrap();
     penstock::internal::store(&engine).leave(host).await.unwrap();
     world.until(1500).await;
     assert_eq!((world.steps("job"), world.log.lock().running), (vec![0, 0], 1));
@@ -108,18 +113,18 @@ async fn a_damaged_snapshot_suspends_that_instance_alone_and_is_kept() {
     let (damaged, sound) =
         (napper(&engine, "damaged", 100).await.unwrap().id(), napper(&engine, "sound", 100).await.unwrap().id());
     engine.shutdown().await;
-    world.sql().execute("UPDATE ps_checkpoints SET snapshot = x'01c1' WHERE instance = 1", []).unwrap();
+    let garbage = either("x'01c1'", r"'\x01c1'");
+    world.sql(&format!("UPDATE ps_checkpoints SET snapshot = {garbage} WHERE instance = 1"));
     let engine = world.open(&[]).await;
     output(engine.handle(sound)).await;
     let damaged = look(&engine, damaged).await;
     assert_eq!(damaged.status, Status::Suspended);
     assert!(damaged.error.unwrap().detail.unwrap().contains("snapshot is damaged"));
-    let kept: Vec<u8> = world.sql().query_row("SELECT snapshot FROM ps_checkpoints", [], |row| row.get(0)).unwrap();
-    assert_eq!(kept, [0x01, 0xc1]);
+    assert_eq!(world.count(&format!("ps_checkpoints WHERE snapshot = {garbage}")), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn two_hosts_on_one_file_run_each_action_once_and_see_each_other_s_endings() {
+async fn two_hosts_on_one_store_run_each_action_once_and_see_each_other_s_endings() {
     let world = World::new();
     let hosts = [world.open(&workers(2)).await, world.open(&workers(2)).await];
     let mut handles = Vec::new();
@@ -129,4 +134,15 @@ async fn two_hosts_on_one_file_run_each_action_once_and_see_each_other_s_endings
     }
     futures_util::future::join_all(handles.into_iter().map(output)).await;
     (0..60).for_each(|number| assert_eq!(world.steps(&number.to_string()), [0, 1, 2]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_whose_store_went_back_in_time_goes_on_from_what_the_store_has() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let handle = job(&engine, "job", 2, 100).await.unwrap();
+    world.until(50).await;
+    world.sql("UPDATE ps_checkpoints SET revision = revision - 1");
+    assert_eq!(output(handle).await["done"], json!([0, 1]));
+    assert_eq!(world.steps("job"), [0, 0, 1]);
 }

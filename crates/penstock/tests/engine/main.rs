@@ -1,7 +1,8 @@
-//! The engine through its public API, on a real store. Time is virtual, so minutes pass at once and exactly.
+// The engine through its public API, on a real store. Time is virtual, so minutes pass at once and exactly.
 
 mod classic;
 mod commands;
+mod delegation;
 mod durability;
 mod events;
 mod functions;
@@ -15,4 +16,6 @@ mod selection;
 mod settings;
 mod starts;
 mod transactions;
+#[cfg(feature = "postgres")]
+mod waited;
 mod zones;

@@ -140,7 +140,8 @@ async fn a_store_with_mixed_encodings_opens() {
         engine.shutdown().await;
     }
     for (instance, encoding) in [(1, "01"), (2, "02"), (3, "00")] {
-        assert!(world.count(&format!("ps_parts WHERE instance = {instance} AND hex(part) LIKE '{encoding}%'")) > 0);
+        let hex = either("hex(part)", "encode(part, 'hex')");
+        assert!(world.count(&format!("ps_parts WHERE instance = {instance} AND {hex} LIKE '{encoding}%'")) > 0);
     }
     let engine = world.open(&[]).await;
     for id in ids {
@@ -151,15 +152,17 @@ async fn a_store_with_mixed_encodings_opens() {
 
 #[tokio::test(start_paused = true)]
 async fn one_flipped_letter_or_a_missing_part_is_noticed() {
-    for damage in
-        ["UPDATE ps_checkpoints SET snapshot = CAST(replace(snapshot, 'owes', 'owns') AS BLOB)", "DELETE FROM ps_parts"]
-    {
+    let flipped = either(
+        "CAST(replace(snapshot, 'owes', 'owns') AS BLOB)",
+        "overlay(snapshot PLACING 'owns' FROM position('owes' IN snapshot))",
+    );
+    for damage in [&format!("UPDATE ps_checkpoints SET snapshot = {flipped}"), "DELETE FROM ps_parts"] {
         let world = World::new();
         let engine = world.open(&[]).await;
         let tasks = "- make: { set: [ '${ \"x\" * 9000 }' ], export: { as: '\"owes\"' } }\n- nap: { wait: PT1S }";
         let id = begin(&engine, &flow("own", tasks), json!({})).await.id();
         engine.shutdown().await;
-        world.sql().execute_batch(damage).unwrap();
+        world.sql(damage);
         let engine = world.open(&[]).await;
         world.until(2000).await;
         assert!(look(&engine, id).await.error.unwrap().detail.unwrap().contains("damaged"), "{damage}");

@@ -48,7 +48,10 @@ async fn the_space_of_purged_instances_is_used_again() {
         futures_util::future::try_join_all(starts).await.unwrap();
         world.until(world.now() + 10_000).await;
         assert_eq!(world.count("ps_instances"), 0);
-        pages.push(world.sql().query_row("PRAGMA page_count", [], |row| row.get::<_, u64>(0)).unwrap());
+        world.sql(either("", "VACUUM (TRUNCATE false)"));
+        let sql =
+            either("SELECT page_count FROM pragma_page_count", "SELECT pg_database_size(current_database()) / 8192");
+        pages.push(world.value(sql).parse::<u64>().unwrap());
     }
     assert!(pages[0] > 200 && pages[2] < pages[0] * 11 / 10, "{pages:?}");
 }

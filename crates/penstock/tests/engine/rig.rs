@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use penstock::internal::{self, Clock};
 use penstock::{Builder, Context, Engine, Handle, Instance, InstanceId, Priority, Start};
+use penstock_testing::{Database, Postgres};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -56,7 +57,15 @@ impl Drop for Running {
     }
 }
 
+pub const ON_POSTGRES: bool = matches!(env!("CARGO_CRATE_NAME").as_bytes(), b"engine_on_postgres");
+
+/// Where the stores' own SQL differs.
+pub fn either<T>(sqlite: T, postgres: T) -> T {
+    if ON_POSTGRES { postgres } else { sqlite }
+}
+
 pub struct World {
+    database: Option<Database>,
     directory: tempfile::TempDir,
     began: Instant,
     clock: Clock,
@@ -67,7 +76,8 @@ impl World {
     pub fn new() -> Self {
         let began = Instant::now();
         let clock = Clock::Virtual { began, at: SystemTime::now().into() };
-        Self { directory: tempfile::tempdir().unwrap(), began, clock, log: Arc::default() }
+        let database = ON_POSTGRES.then(|| Postgres::shared().database());
+        Self { database, directory: tempfile::tempdir().unwrap(), began, clock, log: Arc::default() }
     }
 
     pub fn path(&self) -> PathBuf {
@@ -77,6 +87,11 @@ impl World {
     pub fn bare(&self, settings: &[&str]) -> Builder {
         let settings = settings.iter().map(|setting| setting.split_once('=').unwrap());
         let builder = settings.fold(Engine::builder(self.path()), |builder, (name, value)| builder.set(name, value));
+        #[cfg(feature = "postgres")]
+        if let Some(database) = &self.database {
+            let store = Arc::new(crate::waited::Waited::open(&database.url()));
+            return internal::with_clock(internal::with_store(builder, store), self.clock);
+        }
         internal::with_clock(builder, self.clock)
     }
 
@@ -129,10 +144,23 @@ impl World {
     }
 
     pub fn count(&self, rows: &str) -> usize {
-        self.sql().query_row(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0)).unwrap()
+        self.value(&format!("SELECT count(*) FROM {rows}")).parse().unwrap()
     }
 
-    pub fn sql(&self) -> rusqlite::Connection {
+    pub fn value(&self, query: &str) -> String {
+        let sqlite =
+            || self.file().query_row(&format!("SELECT CAST(({query}) AS text)"), [], |row| row.get(0)).unwrap();
+        self.database.as_ref().map_or_else(sqlite, |database| database.sql(query))
+    }
+
+    pub fn sql(&self, statements: &str) {
+        match &self.database {
+            Some(database) => drop(database.sql(statements)),
+            None => self.file().execute_batch(statements).unwrap(),
+        }
+    }
+
+    fn file(&self) -> rusqlite::Connection {
         rusqlite::Connection::open(self.path()).unwrap()
     }
 }

@@ -22,7 +22,9 @@ async fn a_bad_setting_is_refused_by_name_before_the_store_is_made() {
         ("persistence.max_loaded=lots", "256MiB"),
         ("persistence.retain=never", "`forever`"),
         ("persistence.scenario=fast", "long-idle"),
-        ("queue.delegate_after=1s", "not supported"),
+        ("queue.delegated_order=newest", "priority, oldest"),
+        ("postgres.schema=a\"b", "letters, digits"),
+        ("postgres.schema=Public", "a schema to itself"),
         ("limits.api.rate=5/s", "not supported"),
     ] {
         let error = world.bare(&[setting]).open().await.unwrap_err();

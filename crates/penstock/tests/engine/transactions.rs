@@ -18,12 +18,12 @@ fn insert(number: u64) -> String {
 async fn ledger(settings: &[&str]) -> (World, Engine) {
     let world = World::new();
     let engine = world.open(settings).await;
-    world.sql().execute_batch("CREATE TABLE ledger (n UNIQUE)").unwrap();
+    world.sql(either("CREATE TABLE ledger (n UNIQUE)", "CREATE TABLE ledger (n text UNIQUE)"));
     (world, engine)
 }
 
 fn rows(world: &World) -> String {
-    world.sql().query_row("SELECT coalesce(group_concat(n, ''), '') FROM ledger", [], |row| row.get(0)).unwrap()
+    world.value("SELECT coalesce(string_agg(n, ''), '') FROM ledger")
 }
 
 /// The output of a task, or its error.
@@ -36,13 +36,15 @@ async fn attempt(engine: &Engine, task: &str, input: Value) -> Value {
 async fn parameters_are_bound_by_their_numbers_and_never_spliced() {
     let (world, engine) = ledger(&[]).await;
     let text = "'); drop table ledger; --";
-    let task = "{ call: sql, with: { query: 'insert into ledger values ($2) returning n, $1 as a, $3 as b, $4 as c', params: '${ . }' } }";
+    let task = "{ call: sql, with: { query: 'insert into ledger values ($2) returning n, cast($1 as bigint) as a, $3 as b, $4 as c', params: '${ . }' } }";
     let returned = json!({ "rows": [{ "n": text, "a": i64::MAX, "b": "{\"k\":1}", "c": null }], "affected": 1 });
     assert_eq!(attempt(&engine, task, json!([i64::MAX, text, { "k": 1 }, null])).await, returned);
     assert_eq!(rows(&world), text);
-    for (params, cause) in
-        [(json!([1]), "`params` has 1"), (json!([1, 2, 3, 4, 5]), "uses 4"), (json!([u64::MAX, 2, 3, 4]), "too large")]
-    {
+    for (params, cause) in [
+        (json!([1]), "`params` has 1"),
+        (json!([1, 2, 3, 4, 5]), "uses 4"),
+        (json!([u64::MAX, 2, 3, 4]), either("too large", "out of range")),
+    ] {
         assert!(attempt(&engine, task, params).await["detail"].as_str().unwrap().contains(cause), "{cause}");
     }
 }
@@ -50,7 +52,7 @@ async fn parameters_are_bound_by_their_numbers_and_never_spliced() {
 #[tokio::test(start_paused = true)]
 async fn a_fault_rolls_the_block_back_unless_it_is_caught_inside() {
     let (world, engine) = ledger(&[]).await;
-    let clash = format!("clash: {}", sql("insert or fail into ledger values (9), (1)"));
+    let clash = format!("clash: {}", sql(&format!("insert {} into ledger values (9), (1)", either("or fail", ""))));
     let error = attempt(&engine, &format!("{{ {BLOCK}, do: [ {}, {clash} ] }}", insert(1)), json!({})).await;
     assert_eq!((&error["instance"], rows(&world)), (&json!("/do/0/guard/try/0/it/do/1/clash"), String::new()));
     attempt(&engine, &format!("{{ {BLOCK}, do: [ {} ], output: {{ as: error }} }}", insert(1)), json!({})).await;
@@ -68,11 +70,8 @@ async fn a_fault_rolls_the_block_back_unless_it_is_caught_inside() {
 async fn what_ends_the_transaction_fails_the_whole_block_past_any_try_inside() {
     let (world, engine) = ledger(&["persistence.transaction_timeout=300ms"]).await;
     let endless = sql("with recursive n(i) as (select 1 union all select i + 1 from n) select count(*) from n");
-    for (fatal, status) in [
-        (endless.as_str(), 408),
-        ("{ set: {}, then: fatal }", 408),
-        (&sql("insert or rollback into ledger values (1)"), 500),
-    ] {
+    let rolls_back = either(Some((sql("insert or rollback into ledger values (1)"), 500)), None);
+    for (fatal, status) in [(endless, 408), ("{ set: {}, then: fatal }".into(), 408)].into_iter().chain(rolls_back) {
         let block = format!(
             "{{ {BLOCK}, do: [ {}, t: {{ try: [ fatal: {fatal} ], catch: {{}} }}, {} ] }}",
             insert(1),
@@ -89,7 +88,7 @@ async fn what_ends_the_transaction_fails_the_whole_block_past_any_try_inside() {
 #[tokio::test(start_paused = true)]
 async fn a_commit_that_fails_faults_the_block_and_the_instance_is_still_saved_whole() {
     let (world, engine) = ledger(&["persistence.scenario=long-idle"]).await;
-    world.sql().execute_batch("CREATE TABLE child (n REFERENCES ledger (n) DEFERRABLE INITIALLY DEFERRED)").unwrap();
+    world.sql("CREATE TABLE child (n text REFERENCES ledger (n) DEFERRABLE INITIALLY DEFERRED)");
     let orphan = format!(
         "{{ {BLOCK}, do: [ a: {}, b: {{ set: '${{ \"y\" * 9000 }}' }} ] }}",
         sql("insert into child values (1)")
@@ -105,7 +104,8 @@ async fn a_commit_that_fails_faults_the_block_and_the_instance_is_still_saved_wh
 async fn the_engine_s_tables_cannot_be_reached_by_a_trick() {
     let (_world, engine) = ledger(&[]).await;
     let trigger = sql("create trigger spy after insert on ledger begin delete from ps_hosts; end");
-    for task in [
+    let on_postgres = vec![sql("select * from penstock.ps_tokens"), sql("set synchronous_commit = off")];
+    let on_sqlite = vec![
         format!("{{ {BLOCK}, do: [ a: {trigger}, {} ] }}", insert(1)),
         format!(
             "{{ {BLOCK}, do: [ a: {}, b: {} ] }}",
@@ -116,7 +116,8 @@ async fn the_engine_s_tables_cannot_be_reached_by_a_trick() {
         sql("pragma synchronous = off"),
         sql("attach ':memory:' as other"),
         sql("delete from sqlite_sequence"),
-    ] {
+    ];
+    for task in either(on_sqlite, on_postgres) {
         let error = attempt(&engine, &task, json!({})).await;
         assert!(error["detail"].as_str().is_some_and(|detail| detail.contains("not allowed")), "{task}: {error}");
     }
@@ -148,8 +149,19 @@ async fn a_block_is_not_repeated_after_a_crash_even_under_manual_and_is_after_a_
     world.until(50).await;
     crash(engine).await;
     let engine = world.open(&[]).await;
-    assert!(engine.handle(id).wait().await.unwrap().error.unwrap().detail.unwrap().contains("no such table: late"));
-    world.sql().execute_batch("CREATE TABLE late (n)").unwrap();
+    assert!(
+        engine
+            .handle(id)
+            .wait()
+            .await
+            .unwrap()
+            .error
+            .unwrap()
+            .detail
+            .unwrap()
+            .contains(either("no such table: late", "\"late\" does not exist"))
+    );
+    world.sql("CREATE TABLE late (n text)");
     engine.retry(id).await.unwrap();
     output(engine.handle(id)).await;
     assert_eq!(rows(&world), "12");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rusqlite::Connection;
 
 use super::{fresh, path};
-use crate::random::shuffle;
+use crate::random::{misplaced, shuffle};
 use crate::support::*;
 
 fn count(db: &Connection, sql: &str) -> i64 {
@@ -67,28 +67,29 @@ async fn a_late_renewal_saves_a_host_whose_takeover_failed() {
 
 #[tokio::test]
 async fn random_changes_keep_each_row_in_its_place() {
-    const MISPLACED: &str = "
-        SELECT count(*) FROM ps_instances i
-        LEFT JOIN ps_checkpoints c ON c.instance = i.seq
-        LEFT JOIN ps_queue q ON q.instance = i.seq
-        LEFT JOIN ps_timers t ON t.instance = i.seq
-        WHERE (c.owner NOTNULL) + (q.instance NOTNULL) + (t.instance NOTNULL) <> (i.status <= 2)
-           OR (q.instance NOTNULL AND (i.status <> 0 OR q.priority <> i.priority))
-           OR (t.instance NOTNULL AND (i.status <> 2 OR t.due_at IS NOT c.wake_at))
-           OR (c.instance NOTNULL AND i.status IN (4, 6))
-           OR (c.owner NOTNULL AND c.owner NOT IN (SELECT id FROM ps_hosts))
-           OR (c.owner ISNULL AND i.seq IN (SELECT instance FROM ps_orders))";
     for seed in 1..=3 {
         let (directory, store) = fresh().await;
         let db = Connection::open(path(&directory)).unwrap();
-        shuffle(&store, seed, |at| {
-            assert_eq!(count(&db, MISPLACED), 0, "{at}");
-            for table in ["inputs", "checkpoints", "queue", "timers", "orders"] {
-                let orphans =
-                    format!("SELECT count(*) FROM ps_{table} WHERE instance NOT IN (SELECT seq FROM ps_instances)");
-                assert_eq!(count(&db, &orphans), 0, "{table}, {at}");
-            }
-        })
-        .await;
+        shuffle(&store, seed, |at| assert_eq!(count(&db, &format!("SELECT count(*) FROM {}", misplaced())), 0, "{at}"))
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn a_flow_s_sql_cannot_touch_the_engine() {
+    let (_directory, store) = fresh().await;
+    let mut transaction = store.begin(std::time::Duration::from_secs(600)).await.unwrap();
+    for query in [
+        "select count(*) from ps_instances",
+        "delete from PS_Tokens",
+        "update ps_hosts set workers = 0",
+        "drop table ps_queue",
+        "alter table ps_queue add column more integer",
+        "create index mine on ps_instances (key)",
+        "create table ps_mine (n integer)",
+        "create table audit (k text references ps_instances (key))",
+    ] {
+        let refused = transaction.execute(query.into(), vec![]).await;
+        assert!(matches!(refused, Err(SqlError::Statement(_))), "{query}: {refused:?}");
     }
 }

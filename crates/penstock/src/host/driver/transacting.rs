@@ -1,6 +1,6 @@
 //! Runs a transaction: its statements on the store's own database, and then its checkpoint in the same commit.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use penstock_flow::action::Action;
 use penstock_flow::machine::{Ledger, Progress, Request};
@@ -9,6 +9,8 @@ use penstock_flow::{Fault, Standard, Value};
 use penstock_store::{SqlError, Transaction};
 
 use super::{BUDGET, Driver, Halt, STORE_RETRY};
+
+const RERUN_GAP: Duration = Duration::from_millis(100);
 
 pub(super) fn is_sql(request: &Request) -> bool {
     matches!(request.action, Action::Begin | Action::Sql { .. })
@@ -45,6 +47,7 @@ impl Driver<'_> {
         let mut others = std::mem::take(&mut self.effects.starts);
         let before = (self.machine.clone(), self.effects.clone(), self.subscribed.clone());
         (self.restored, self.has_advanced, self.is_dirty) = (None, true, true);
+        let again = first.clone();
         let fault = match self.run_to_end(transaction, first, Instant::now() + limit).await? {
             Ok(progress) => {
                 others.retain(|request| !self.effects.cancels.contains(&request.ticket));
@@ -53,6 +56,14 @@ impl Driver<'_> {
                 return Ok(Some(progress));
             }
             Err(SqlError::NotHeld) => return Err(Halt::Gone),
+            Err(SqlError::Interrupted(cause) | SqlError::InDoubt(cause)) => {
+                tracing::warn!("a transaction is run again: {cause}");
+                (self.machine, self.effects, self.subscribed) = before;
+                self.effects.starts = others;
+                self.effects.starts.push(again);
+                tokio::time::sleep(RERUN_GAP).await;
+                return Ok(None);
+            }
             Err(SqlError::Statement(cause) | SqlError::RolledBack(cause)) => failure(cause),
             Err(SqlError::TimedOut) => Standard::Timeout.fault(format!(
                 "the transaction took over {} (`persistence.transaction_timeout`), and was rolled back",

@@ -1,0 +1,217 @@
+//! The store in a schema of a PostgreSQL database, 14 or later. Hosts on several machines share it.
+//!
+//! Its logic runs in the server, as the functions under `sql/`, and each change is one call of one of them.
+
+mod connect;
+mod listen;
+mod open;
+mod pool;
+mod read;
+mod receipt;
+mod statement;
+mod tls;
+mod transaction;
+mod values;
+mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use connect::Connector;
+use listen::Listener;
+use pool::{Pool, param};
+use receipt::Answer;
+use tokio_postgres::error::SqlState;
+use uuid::Uuid;
+use wire::Wire;
+
+use crate::{
+    Catalog, Definition, Delegation, Deployed, Digest, EventFilter, EventRecord, Filter, Group, HostId, HostRecord,
+    Letter, Listing, Micros, NewHost, Overview, PostgresOptions, Receipt, Record, Result, Store, StoreError, Token,
+    Transaction, micros, redacted,
+};
+
+pub struct PostgresStore {
+    /// One connection, which no reader can keep from a group or from a lease's renewal.
+    writer: Pool,
+    readers: Pool,
+    /// Apart, because a flow's SQL is slow and may leave its session in any state.
+    flows: Pool,
+    listener: Listener,
+    notifies: bool,
+}
+
+fn bytes(texts: &[String]) -> Vec<&[u8]> {
+    texts.iter().map(String::as_bytes).collect()
+}
+
+impl PostgresStore {
+    /// Opens the store in its schema, or makes one if that is missing or empty.
+    pub async fn open(url: &str, options: &PostgresOptions) -> Result<Self> {
+        let cannot_open = |cause| StoreError::CannotConnect { url: redacted(url), cause };
+        let connector = Connector::new(url, options.timeout).await.map_err(cannot_open)?;
+        let pool = |size| Pool::new(&connector, options, size);
+        let (writer, readers, flows) = (pool(1)?, pool(options.pool_size)?, pool(options.pool_size)?);
+        open::prepare(&writer).await.map_err(|error| match error {
+            StoreError::Unavailable(cause) | StoreError::InDoubt(cause) => cannot_open(cause.to_string()),
+            other => other,
+        })?;
+        let listener = Listener::new(connector, options);
+        Ok(Self { writer, readers, flows, listener, notifies: options.notifies })
+    }
+
+    async fn receipt(&self, answer: Answer, group: &Group) -> Result<Receipt> {
+        let raw = answer.into_receipt()?;
+        // The group stands, and only its receipt can tell the host what it now holds.
+        let claimed = read::claimed(&self.writer, raw.claimed()).await.map_err(pool::doubt)?;
+        Ok(raw.complete(group, claimed))
+    }
+}
+
+#[async_trait]
+impl Store for PostgresStore {
+    async fn commit(&self, group: Arc<Group>) -> Result<Receipt> {
+        loop {
+            let wire = Wire::new(&group, self.notifies);
+            let answer = match self.writer.call(wire::COMMIT, &wire.params(), wire.size()).await {
+                // Groups that share their turn can meet in a purge.
+                Err(error) if pool::is(&error, &SqlState::T_R_DEADLOCK_DETECTED) => continue,
+                other => Answer::read(&other?)?,
+            };
+            match answer {
+                Some(Answer::NewPatterns) => read::patterns(&self.writer, &group).await?,
+                Some(answer) => return self.receipt(answer, &group).await,
+                None => return Err(StoreError::InDoubt("the answer is empty".into())),
+            }
+        }
+    }
+
+    async fn settle(&self, group: Arc<Group>) -> Result<Option<Receipt>> {
+        let row = self.writer.call("SELECT ps_settle($1, $2)", &[param(&group.host), param(&group.number)], 0).await?;
+        match Answer::read(&row)? {
+            Some(answer) => self.receipt(answer, &group).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn begin(&self, limit: Duration) -> Result<Box<dyn Transaction>> {
+        transaction::begin(self.flows.clone(), self.readers.clone(), limit, self.notifies).await
+    }
+
+    async fn join(&self, host: NewHost) -> Result<HostId> {
+        let Delegation { after, takes_oldest, demotes } = host.delegation;
+        let (workers, lease, after) = (host.background_workers as i64, micros(host.lease), micros(after));
+        let offers = bytes(&host.offers);
+        let params = [
+            param(&self.notifies),
+            param(&host.name),
+            param(&offers),
+            param(&workers),
+            param(&lease),
+            param(&after),
+            param(&takes_oldest),
+            param(&demotes),
+        ];
+        let id = self.writer.value("SELECT ps_join($1, $2, $3, $4, $5, $6, $7, $8)", &params).await?;
+        self.listener.listen_for(id);
+        Ok(id)
+    }
+
+    async fn leave(&self, host: HostId) -> Result<()> {
+        self.listener.forget(host);
+        self.writer.call("SELECT ps_leave($1, $2)", &[param(&host), param(&self.notifies)], 0).await.map(drop)
+    }
+
+    async fn changed(&self) {
+        self.listener.woken().await;
+    }
+
+    async fn deploy(&self, definition: Definition, listing: Listing, now: Micros) -> Result<Deployed> {
+        let Definition { digest, flow, version, source, needs } = &definition;
+        let (digest, source, needs) = (&digest[..], source.as_bytes(), bytes(needs));
+        let listing = match listing {
+            Listing::Unlisted => "unlisted",
+            Listing::Add => "add",
+            Listing::Replace => "replace",
+        };
+        let params =
+            [param(&digest), param(flow), param(version), param(&source), param(&needs), param(&listing), param(&now)];
+        Ok(match &*self.readers.value::<String>("SELECT ps_deploy($1, $2, $3, $4, $5, $6, $7)", &params).await? {
+            "created" => Deployed::Created,
+            "unchanged" => Deployed::Unchanged,
+            "replaced" => Deployed::Replaced,
+            _ => Deployed::Conflict,
+        })
+    }
+
+    async fn add_patterns(&self, patterns: Vec<String>) -> Result<()> {
+        self.readers.call("SELECT ps_add_patterns($1)", &[param(&bytes(&patterns))], 0).await.map(drop)
+    }
+
+    async fn definition(&self, digest: Digest) -> Result<Option<Definition>> {
+        read::definition(&self.readers, digest).await
+    }
+
+    async fn catalog(&self, flow: Option<String>) -> Result<Catalog> {
+        read::catalog(&self.readers, flow).await
+    }
+
+    async fn instance(&self, id: Uuid) -> Result<Option<Record>> {
+        read::instance(&self.readers, id).await
+    }
+
+    async fn outcome(&self, id: Uuid) -> Result<Option<Record>> {
+        read::outcome(&self.readers, id).await
+    }
+
+    async fn ended(&self, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
+        read::ended(&self.readers, ids).await
+    }
+
+    async fn input(&self, id: Uuid) -> Result<Option<String>> {
+        read::input(&self.readers, id).await
+    }
+
+    async fn instances(&self, filter: Filter) -> Result<Vec<Record>> {
+        read::instances(&self.readers, &filter).await
+    }
+
+    async fn history(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<(i64, Vec<u8>)>> {
+        read::history(&self.readers, id, after, limit).await
+    }
+
+    async fn letters(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<Letter>> {
+        read::letters(&self.readers, id, after, limit).await
+    }
+
+    async fn events(&self, filter: EventFilter) -> Result<Vec<EventRecord>> {
+        read::events(&self.readers, &filter).await
+    }
+
+    async fn overview(&self) -> Result<Overview> {
+        read::overview(&self.readers).await
+    }
+
+    async fn hosts(&self) -> Result<Vec<HostRecord>> {
+        read::hosts(&self.readers).await
+    }
+
+    async fn has_dead_hosts(&self) -> Result<bool> {
+        self.readers.one("SELECT EXISTS (SELECT FROM ps_hosts WHERE expires_at <= ps_clock())").await
+    }
+
+    async fn add_token(&self, token: Token) -> Result<bool> {
+        let (name, role, hash) = (token.name.as_bytes(), token.role as i16, &token.hash[..]);
+        let params = [param(&name), param(&role), param(&hash), param(&token.created_at)];
+        self.readers.value("SELECT ps_add_token($1, $2, $3, $4)", &params).await
+    }
+
+    async fn remove_token(&self, name: String) -> Result<bool> {
+        self.readers.value("SELECT ps_remove_token($1)", &[param(&name.as_bytes())]).await
+    }
+
+    async fn tokens(&self) -> Result<Vec<Token>> {
+        read::tokens(&self.readers).await
+    }
+}

@@ -1,0 +1,120 @@
+//! Checks the server, and makes or migrates the schema. Nothing is written unless the schema is ours, or empty.
+
+use tokio_postgres::Client;
+
+use super::pool::Pool;
+use crate::{DEADLY, MAX_CRASHES, MAX_INBOX, Result, StoreError};
+
+/// Each takes the tables from the version of its index to the next. A change to the routines needs one too, if empty.
+const MIGRATIONS: &[&str] = &[include_str!("sql/schema.sql")];
+pub(super) const VERSION: u32 = MIGRATIONS.len() as u32;
+
+/// Dropped and made again by every migration.
+const ROUTINES: &[&str] = &[
+    include_str!("sql/types.sql"),
+    include_str!("sql/hosts.sql"),
+    include_str!("sql/places.sql"),
+    include_str!("sql/queue.sql"),
+    include_str!("sql/mail.sql"),
+    include_str!("sql/commands.sql"),
+    include_str!("sql/purge.sql"),
+    include_str!("sql/commit.sql"),
+    include_str!("sql/entries.sql"),
+];
+
+const DROP_ROUTINES: &str = "
+    DO $$
+    DECLARE
+        it text;
+    BEGIN
+        FOR it IN
+            SELECT 'FUNCTION ' || oid::regprocedure FROM pg_proc WHERE pronamespace = current_schema::regnamespace
+            UNION ALL
+            SELECT 'TYPE IF EXISTS ' || reltype::regtype || ' CASCADE' FROM pg_class
+            WHERE relnamespace = current_schema::regnamespace AND relkind = 'c'
+        LOOP
+            EXECUTE 'DROP ' || it;
+        END LOOP;
+    END $$";
+
+fn refuse<T>(cause: String) -> Result<T> {
+    Err(StoreError::Unavailable(cause.into()))
+}
+
+pub(super) async fn prepare(pool: &Pool) -> Result<()> {
+    let client = pool.get().await?;
+    let check = async {
+        let sql = "SELECT current_setting('server_version_num')::int, current_setting('server_version')";
+        let server = client.query_typed_one(sql, &[]).await?;
+        if server.try_get::<_, i32>(0)? < 140_000 {
+            return refuse(format!(
+                "PostgreSQL {} is not supported; it takes 14 or later",
+                server.try_get::<_, &str>(1)?
+            ));
+        }
+        version(&client, pool).await
+    };
+    let found =
+        tokio::time::timeout(pool.timeout, check).await.or_else(|_| refuse("it does not answer".to_owned()))??;
+    if found != Some(VERSION) {
+        // Hosts that start together take turns, and all but the first find nothing left to do.
+        client
+            .batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1349407604, 0)")
+            .await?;
+        let migrated = migrate(&client, pool).await;
+        client.batch_execute(if migrated.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
+        migrated?;
+    }
+    Ok(())
+}
+
+/// 0 for an empty schema, and `None` for one that is missing.
+async fn version(client: &Client, pool: &Pool) -> Result<Option<u32>> {
+    let schema = &pool.schema;
+    let sql = format!(
+        "SELECT count(c.oid), count(*) FILTER (WHERE c.relname = 'ps_version')
+         FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid WHERE n.nspname = '{schema}' GROUP BY n.oid"
+    );
+    let Some(row) = client.query_typed_opt(&sql, &[]).await? else { return Ok(None) };
+    match (row.try_get::<_, i64>(0)?, row.try_get::<_, i64>(1)?) {
+        (0, _) => return Ok(Some(0)),
+        (_, 0) => {
+            let remedy = "It was left as it is; set `postgres.schema` to another name";
+            return refuse(format!("the schema `{schema}` has another program's tables. {remedy}"));
+        }
+        _ => {}
+    }
+    let found: i32 = client.query_typed_one(&pool.qualify("SELECT version FROM ps_version"), &[]).await?.try_get(0)?;
+    match found.unsigned_abs() {
+        found if found > VERSION => Err(StoreError::SchemaTooNew { found, supported: VERSION }),
+        found => Ok(Some(found)),
+    }
+}
+
+async fn migrate(client: &Client, pool: &Pool) -> Result<()> {
+    let (schema, found) = (&pool.schema, version(client, pool).await?);
+    let mut script = match found {
+        Some(VERSION) => return Ok(()),
+        // `IF NOT EXISTS` would need the right to create schemas even where one was made for us.
+        None => vec![format!("CREATE SCHEMA \"{schema}\"")],
+        Some(_) => Vec::new(),
+    };
+    script.push(format!("SET LOCAL search_path = \"{schema}\"; SET LOCAL statement_timeout = 0"));
+    if found > Some(0) {
+        // Older hosts finish their groups first, and are refused from then on.
+        script.extend(["SELECT ps_take_turn(true)", DROP_ROUTINES].map(str::to_owned));
+    }
+    script.extend(MIGRATIONS[found.unwrap_or(0) as usize..].iter().map(|it| it.to_string()));
+    for (name, kind, value) in [
+        ("schema_version", "int", VERSION.to_string()),
+        ("max_inbox", "int", MAX_INBOX.to_string()),
+        ("max_crashes", "int", MAX_CRASHES.to_string()),
+        ("deadly", "bytea", format!("convert_to('{DEADLY}', 'UTF8')")),
+    ] {
+        script
+            .push(format!("CREATE FUNCTION ps_{name}() RETURNS {kind} LANGUAGE sql IMMUTABLE AS $$ SELECT {value} $$"));
+    }
+    script.extend(ROUTINES.iter().map(|it| it.to_string()));
+    script.push(format!("UPDATE ps_version SET version = {VERSION}"));
+    Ok(client.batch_execute(&script.join(";\n")).await?)
+}

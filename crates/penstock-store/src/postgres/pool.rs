@@ -1,0 +1,148 @@
+//! Connections, and statements that leave nothing in a session: each is unnamed, typed, and names its schema.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deadpool_postgres::{Manager, ManagerConfig, Object, PoolError, Runtime};
+use tokio_postgres::Row;
+use tokio_postgres::error::{Severity, SqlState};
+use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
+
+use super::connect::Connector;
+use crate::{PostgresOptions, Result, StoreError};
+
+/// How much longer a statement may take for each byte that it sends: a second for each megabyte.
+const TIME_PER_BYTE: Duration = Duration::from_micros(1);
+
+pub(super) type Param<'a> = (&'a (dyn ToSql + Sync), Type);
+
+pub(super) fn param<T: ToSql + Sync>(value: &T) -> Param<'_> {
+    let scalars = [Type::BOOL, Type::INT2, Type::INT8, Type::TEXT, Type::BYTEA, Type::UUID];
+    let mut types = scalars.into_iter().chain([Type::INT8_ARRAY, Type::BYTEA_ARRAY, Type::UUID_ARRAY]);
+    (value, types.find(T::accepts).unwrap_or(Type::UNKNOWN))
+}
+
+/// A driver's error as one line. Its own text says only "db error" or "error connecting to server".
+#[derive(Debug)]
+pub(super) struct Failure(pub tokio_postgres::Error);
+
+impl Error for Failure {}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.0.as_db_error(), self.0.source()) {
+            (Some(error), _) => {
+                let parts = [Some(error.message()), error.detail(), error.hint()];
+                f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
+            }
+            (None, Some(cause)) => write!(f, "{}: {cause}", self.0),
+            (None, None) => self.0.fmt(f),
+        }
+    }
+}
+
+impl Failure {
+    /// Whether the server itself refused the statement, and the connection lives. Poolers use class 08.
+    pub fn is_refusal(&self) -> bool {
+        let error = self.0.as_db_error();
+        error.is_some_and(|it| it.parsed_severity() == Some(Severity::Error) && !it.code().code().starts_with("08"))
+    }
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::Unavailable(Failure(error).into())
+    }
+}
+
+pub(super) fn is(error: &StoreError, state: &SqlState) -> bool {
+    matches!(error, StoreError::Unavailable(cause) if cause.downcast_ref().is_some_and(|it: &Failure| it.0.code() == Some(state)))
+}
+
+pub(super) fn doubt(error: StoreError) -> StoreError {
+    match error {
+        StoreError::Unavailable(cause) => StoreError::InDoubt(cause),
+        other => other,
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Pool {
+    connections: deadpool_postgres::Pool,
+    pub schema: Arc<str>,
+    pub timeout: Duration,
+}
+
+impl Pool {
+    pub fn new(connector: &Connector, options: &PostgresOptions, size: usize) -> Result<Self> {
+        let manager = Manager::from_connect(Default::default(), connector.clone(), ManagerConfig::default());
+        let connections = deadpool_postgres::Pool::builder(manager).max_size(size).runtime(Runtime::Tokio1);
+        let connections = connections.wait_timeout(Some(options.timeout)).create_timeout(Some(connector.patience()));
+        let connections = connections.build().map_err(|error| StoreError::Unavailable(error.into()))?;
+        Ok(Self { connections, schema: options.schema.as_str().into(), timeout: options.timeout })
+    }
+
+    pub async fn get(&self) -> Result<Object> {
+        self.connections.get().await.map_err(|error| match error {
+            PoolError::Backend(error) => error.into(),
+            PoolError::Timeout(_) => StoreError::Unavailable("no connection could be had in time".into()),
+            other => StoreError::Unavailable(other.into()),
+        })
+    }
+
+    /// Puts the schema before each of our names.
+    pub fn qualify(&self, sql: &str) -> String {
+        sql.replace(" ps_", &format!(" \"{}\".ps_", self.schema))
+    }
+
+    /// In doubt if it was sent and no answer came.
+    async fn send(&self, sql: &str, params: &[Param<'_>], size: usize) -> Result<Vec<Row>> {
+        let (client, sql) = (self.get().await?, self.qualify(sql));
+        let limit = self.timeout + TIME_PER_BYTE * u32::try_from(size).unwrap_or(u32::MAX);
+        let cause = match tokio::time::timeout(limit, client.query_typed(&sql, params)).await {
+            Ok(Ok(rows)) => return Ok(rows),
+            Ok(Err(error)) => match Failure(error) {
+                failure if failure.is_refusal() && !failure.0.code().is_some_and(is_demoted) => {
+                    return Err(StoreError::Unavailable(failure.into()));
+                }
+                failure => failure.into(),
+            },
+            Err(_) => format!("no answer in {limit:.1?} (`postgres.timeout`)").into(),
+        };
+        // What ended one connection has most likely ended the idle ones too.
+        drop(Object::take(client));
+        self.connections.retain(|_, _| false);
+        Err(StoreError::InDoubt(cause))
+    }
+
+    /// Calls a function that may change the store. `size` is about how many bytes it sends.
+    pub async fn call(&self, sql: &str, params: &[Param<'_>], size: usize) -> Result<Row> {
+        self.send(sql, params, size).await?.pop().ok_or_else(|| StoreError::InDoubt("the answer has no row".into()))
+    }
+
+    pub async fn value<T: FromSqlOwned>(&self, sql: &str, params: &[Param<'_>]) -> Result<T> {
+        Ok(self.call(sql, params, 0).await?.try_get(0)?)
+    }
+
+    pub async fn read<T>(&self, sql: &str, params: &[Param<'_>], read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
+        self.send(sql, params, 0).await.map_err(changed_nothing)?.iter().map(read).collect()
+    }
+
+    /// Reads one value.
+    pub async fn one<T: FromSqlOwned>(&self, sql: &str) -> Result<T> {
+        self.value(sql, &[]).await.map_err(changed_nothing)
+    }
+}
+
+fn changed_nothing(error: StoreError) -> StoreError {
+    match error {
+        StoreError::InDoubt(cause) => StoreError::Unavailable(cause),
+        other => other,
+    }
+}
+
+/// After a failover, a connection may lead to a server that is now a standby.
+fn is_demoted(state: &SqlState) -> bool {
+    *state == SqlState::READ_ONLY_SQL_TRANSACTION
+}

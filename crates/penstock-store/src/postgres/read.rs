@@ -1,0 +1,264 @@
+//! Reads, each of one statement and with no lock.
+
+use std::collections::HashMap;
+
+use tokio_postgres::Row;
+use tokio_postgres::types::ToSql;
+use uuid::Uuid;
+
+use super::pool::{Param, Pool, param};
+use super::values::{Hash, Number, Text};
+use super::wire::count;
+use crate::{
+    Catalog, Claimed, Definition, Digest, Event, EventFilter, EventRecord, Filter, Group, HostRecord, Letter, Level,
+    Overview, PAGE_BYTES, Priority, Record, Result, Role, Status, Token, Version,
+};
+
+const RECORDS: &str = "
+    SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority,
+           (SELECT name FROM ps_hosts WHERE id = c.owner), c.waiting_for,
+           i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.mail_seen, 0)
+    FROM ps_instances i
+    CROSS JOIN LATERAL (SELECT version, digest FROM ps_definitions WHERE id = i.definition LIMIT 1) d
+    LEFT JOIN LATERAL (SELECT owner, waiting_for, mail_seen FROM ps_checkpoints WHERE instance = i.seq LIMIT 1) c ON true";
+
+fn text(row: &Row, index: usize) -> Result<String> {
+    Ok(row.try_get::<_, Text>(index)?.0)
+}
+
+fn texts(row: &Row, index: usize) -> Result<Vec<String>> {
+    Ok(row.try_get::<_, Vec<Text>>(index)?.into_iter().map(|text| text.0).collect())
+}
+
+fn record(row: &Row) -> Result<Record> {
+    Ok(Record {
+        id: row.try_get(0)?,
+        position: row.try_get(1)?,
+        flow: row.try_get(2)?,
+        version: row.try_get(3)?,
+        definition: row.try_get::<_, Hash>(4)?.0,
+        key: row.try_get::<_, Option<Text>>(5)?.map(|key| key.0),
+        status: row.try_get::<_, Number<Status>>(6)?.0,
+        priority: row.try_get::<_, Number<Priority>>(7)?.0,
+        host: row.try_get(8)?,
+        waiting_for: row.try_get::<_, Option<_>>(9)?.unwrap_or_default(),
+        preemptions: row.try_get::<_, i32>(10)?.unsigned_abs(),
+        outcome: row.try_get::<_, Option<Text>>(11)?.map(|outcome| outcome.0),
+        created_at: row.try_get(12)?,
+        started_at: row.try_get(13)?,
+        finished_at: row.try_get(14)?,
+        mail_seen: row.try_get(15)?,
+    })
+}
+
+pub(super) async fn instance(pool: &Pool, id: Uuid) -> Result<Option<Record>> {
+    Ok(pool.read(&format!("{RECORDS} WHERE i.id = $1"), &[param(&id)], record).await?.pop())
+}
+
+pub(super) async fn outcome(pool: &Pool, id: Uuid) -> Result<Option<Record>> {
+    let sql = "SELECT o.id, 0::bigint, d.flow, d.version, d.digest, o.key, 6::smallint, o.priority, NULL, NULL::bytea,
+                      o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0::bigint
+               FROM ps_outcomes o JOIN ps_definitions d ON d.id = o.definition WHERE o.id = $1";
+    Ok(pool.read(sql, &[param(&id)], record).await?.pop())
+}
+
+fn given<T: ToSql + Sync>(value: &Option<T>) -> Option<Param<'_>> {
+    value.as_ref().map(param)
+}
+
+/// Only the conditions in use are written, so that the planner can choose an index by them.
+fn select<'a>(from: &str, conditions: Vec<(&str, Option<Param<'a>>)>) -> (String, Vec<Param<'a>>) {
+    let used = conditions.into_iter().filter_map(|(condition, value)| Some((condition, value?)));
+    let numbered =
+        used.zip(1..).map(|((it, value), number)| (format!(" AND {}", it.replace('?', &format!("${number}"))), value));
+    let (conditions, values): (String, _) = numbered.unzip();
+    (format!("{from} WHERE true{conditions}"), values)
+}
+
+/// No flow or version has a NUL, and the server would refuse to look for one.
+fn has_nul(name: &Option<String>) -> bool {
+    name.as_ref().is_some_and(|name| name.contains('\0'))
+}
+
+pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record>> {
+    if has_nul(&filter.flow) || has_nul(&filter.version) {
+        return Ok(Vec::new());
+    }
+    let key = filter.key.as_ref().map(String::as_bytes);
+    let (status, priority) = (filter.status.map(|it| it as i16), filter.priority.map(|it| it as i16));
+    let seq = if filter.flow.is_some() || status.is_some() { "i.seq + 0" } else { "i.seq" };
+    let before = format!("{seq} < ?");
+    let conditions = vec![
+        ("i.flow = ?", given(&filter.flow)),
+        ("d.version = ?", given(&filter.version)),
+        ("i.key = ?", given(&key)),
+        ("i.status = ?", given(&status)),
+        ("i.priority = ?", given(&priority)),
+        (&before, given(&filter.before)),
+    ];
+    let (sql, values) = select(RECORDS, conditions);
+    pool.read(&format!("{sql} ORDER BY {seq} DESC LIMIT {}", count(filter.limit)), &values, record).await
+}
+
+pub(super) async fn ended(pool: &Pool, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
+    let sql = "SELECT x FROM unnest($1) x WHERE ((SELECT status FROM ps_instances WHERE id = x) < 4) IS NOT TRUE";
+    pool.read(sql, &[param(&ids)], |row| Ok(row.try_get(0)?)).await
+}
+
+pub(super) async fn input(pool: &Pool, id: Uuid) -> Result<Option<String>> {
+    let sql = "SELECT input FROM ps_inputs WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1)";
+    Ok(pool.read(sql, &[param(&id)], |row| text(row, 0)).await?.pop())
+}
+
+/// An instance that another host has taken over since is still given. Its checkpoints will be refused.
+pub(super) async fn claimed(pool: &Pool, seqs: Vec<i64>) -> Result<HashMap<i64, Claimed>> {
+    if seqs.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let sql = "SELECT seq, id, c.revision, (SELECT digest FROM ps_definitions d WHERE d.id = definition), priority,
+                      (SELECT input FROM ps_inputs WHERE instance = seq), c.snapshot,
+                      ARRAY(SELECT number FROM ps_parts WHERE instance = seq ORDER BY number),
+                      ARRAY(SELECT part FROM ps_parts WHERE instance = seq ORDER BY number),
+                      EXISTS (SELECT FROM ps_letters WHERE instance = seq AND NOT is_consumed OFFSET 0)
+               FROM ps_instances, LATERAL (SELECT * FROM ps_checkpoints WHERE instance = seq LIMIT 1) c
+               WHERE seq = ANY ($1)";
+    let read = |row: &Row| {
+        let numbers = row.try_get::<_, Vec<i64>>(7)?.into_iter().map(i64::unsigned_abs);
+        let claimed = Claimed {
+            id: row.try_get(1)?,
+            revision: row.try_get::<_, i64>(2)?.unsigned_abs(),
+            definition: row.try_get::<_, Hash>(3)?.0,
+            priority: row.try_get::<_, Number<Priority>>(4)?.0,
+            input: text(row, 5)?,
+            snapshot: row.try_get(6)?,
+            parts: numbers.zip(row.try_get::<_, Vec<Vec<u8>>>(8)?).collect(),
+            has_mail: row.try_get(9)?,
+        };
+        Ok((row.try_get(0)?, claimed))
+    };
+    Ok(pool.read(sql, &[param(&seqs)], read).await?.into_iter().collect())
+}
+
+pub(super) async fn history(pool: &Pool, id: Uuid, after: i64, limit: usize) -> Result<Vec<(i64, Vec<u8>)>> {
+    let sql = "SELECT position, entries FROM ps_history
+               WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1) AND position > $2 ORDER BY position LIMIT $3";
+    pool.read(sql, &[param(&id), param(&after), param(&count(limit))], |row| Ok((row.try_get(0)?, row.try_get(1)?)))
+        .await
+}
+
+pub(super) async fn letters(pool: &Pool, id: Uuid, after: i64, limit: usize) -> Result<Vec<Letter>> {
+    let sql = "SELECT position, event, raw, at, is_direct FROM (
+                   SELECT l.position, e.event, e.raw, l.at, l.is_direct,
+                          sum(length(e.event)) OVER (ORDER BY l.position) - length(e.event) AS bytes_before
+                   FROM (SELECT * FROM ps_letters
+                         WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1) AND NOT is_consumed AND position > $2
+                         ORDER BY position LIMIT $3) l,
+                        LATERAL (SELECT event, raw FROM ps_events WHERE seq = l.event LIMIT 1) e) page
+               WHERE bytes_before < $4 ORDER BY position";
+    let read = |row: &Row| {
+        let (position, json, raw) = (row.try_get(0)?, text(row, 1)?, row.try_get(2)?);
+        Ok(Letter { position, json, raw, at: row.try_get(3)?, is_direct: row.try_get(4)? })
+    };
+    pool.read(sql, &[param(&id), param(&after), param(&count(limit)), param(&count(PAGE_BYTES))], read).await
+}
+
+/// Tells a group's router of the patterns that it lacks.
+pub(super) async fn patterns(pool: &Pool, group: &Group) -> Result<()> {
+    let Some(router) = &group.router else { return Ok(()) };
+    let learn = |row: &Row| text(row, 1).and_then(|pattern| Ok(router.learn(row.try_get(0)?, pattern)));
+    let sql = "SELECT id, pattern FROM ps_patterns WHERE id > $1 ORDER BY id";
+    pool.read(sql, &[param(&router.last_pattern())], learn).await.map(drop)
+}
+
+pub(super) async fn events(pool: &Pool, filter: &EventFilter) -> Result<Vec<EventRecord>> {
+    let [kind, source, id] = [&filter.kind, &filter.source, &filter.id].map(|it| it.as_ref().map(String::as_bytes));
+    let from = format!(
+        "SELECT seq, source, id, type, event, raw, received_at, is_published, d.ids, d.consumed
+         FROM ps_events e, LATERAL (
+             SELECT coalesce(array_agg(id), '{{}}') AS ids, coalesce(array_agg(is_consumed), '{{}}') AS consumed FROM (
+                 SELECT (SELECT id FROM ps_instances WHERE seq = l.instance), is_consumed
+                 FROM ps_letters l WHERE l.event + 0 = e.seq LIMIT {}) deliveries) d",
+        count(filter.deliveries)
+    );
+    let seq = if kind.is_some() { "seq + 0" } else { "seq" };
+    let before = format!("{seq} < ?");
+    let conditions = vec![
+        ("sha256(type) = sha256(?)", given(&kind)),
+        ("sha256(source) = sha256(?)", given(&source)),
+        ("sha256(id) = sha256(?)", given(&id)),
+        (&before, given(&filter.before)),
+    ];
+    let (sql, values) = select(&from, conditions);
+    let read = |row: &Row| {
+        let (source, id, kind, json) = (text(row, 1)?, text(row, 2)?, text(row, 3)?, text(row, 4)?);
+        Ok(EventRecord {
+            position: row.try_get(0)?,
+            event: Event { source, id, kind, json, raw: row.try_get(5)? },
+            received_at: row.try_get(6)?,
+            is_published: row.try_get(7)?,
+            deliveries: row.try_get::<_, Vec<Uuid>>(8)?.into_iter().zip(row.try_get::<_, Vec<bool>>(9)?).collect(),
+        })
+    };
+    pool.read(&format!("{sql} ORDER BY {seq} DESC LIMIT {}", count(filter.limit)), &values, read).await
+}
+
+pub(super) async fn definition(pool: &Pool, digest: Digest) -> Result<Option<Definition>> {
+    let sql =
+        "SELECT flow, version, source, names FROM ps_definitions d JOIN ps_needs n ON n.id = d.needs WHERE digest = $1";
+    let read = |row: &Row| {
+        let (flow, version) = (row.try_get(0)?, row.try_get(1)?);
+        Ok(Definition { digest, flow, version, source: text(row, 2)?, needs: texts(row, 3)? })
+    };
+    Ok(pool.read(sql, &[param(&&digest[..])], read).await?.pop())
+}
+
+pub(super) async fn catalog(pool: &Pool, flow: Option<String>) -> Result<Catalog> {
+    // Read first: a revision that is older than the list only costs a start one more try.
+    let revision = pool.one("SELECT coalesce(max(revision), 0) FROM ps_catalog").await?;
+    let sql = "SELECT c.flow, c.version, d.digest, c.deployed_at FROM ps_catalog c JOIN ps_definitions d ON d.id = c.definition
+               WHERE $1 IS NULL OR c.flow = $1 ORDER BY c.flow, c.revision";
+    let read = |row: &Row| {
+        let (flow, version) = (row.try_get(0)?, row.try_get(1)?);
+        Ok(Version { flow, version, digest: row.try_get::<_, Hash>(2)?.0, deployed_at: row.try_get(3)? })
+    };
+    let versions = if has_nul(&flow) { Vec::new() } else { pool.read(sql, &[param(&flow)], read).await? };
+    Ok(Catalog { revision, versions })
+}
+
+pub(super) async fn overview(pool: &Pool) -> Result<Overview> {
+    let background_workers = hosts(pool).await?.iter().map(|host| host.background_workers).sum();
+    let sql = "SELECT coalesce(q.count, 0), coalesce(r.count, 0), q.min FROM generate_series(0, 2) level
+               LEFT JOIN (SELECT priority, count(*), min(queued_at) FROM ps_queue GROUP BY 1) q ON q.priority = level
+               LEFT JOIN (SELECT priority, count(*) FROM ps_instances WHERE status = 1 GROUP BY 1) r ON r.priority = level
+               ORDER BY level";
+    let read = |row: &Row| {
+        let [queued, running] = [row.try_get(0)?, row.try_get(1)?].map(i64::unsigned_abs);
+        Ok(Level { queued, running, oldest: row.try_get(2)? })
+    };
+    Ok(Overview { levels: pool.read(sql, &[], read).await?.try_into().unwrap_or_default(), background_workers })
+}
+
+pub(super) async fn hosts(pool: &Pool) -> Result<Vec<HostRecord>> {
+    let sql =
+        "SELECT name, offers, workers, joined_at, expires_at, (SELECT count(*) FROM ps_checkpoints WHERE owner = id)
+               FROM ps_hosts WHERE expires_at > ps_clock() ORDER BY id";
+    let read = |row: &Row| {
+        Ok(HostRecord {
+            name: row.try_get(0)?,
+            offers: texts(row, 1)?,
+            background_workers: row.try_get::<_, i64>(2)? as usize,
+            joined_at: row.try_get(3)?,
+            expires_at: row.try_get(4)?,
+            loaded: row.try_get::<_, i64>(5)?.unsigned_abs(),
+        })
+    };
+    pool.read(sql, &[], read).await
+}
+
+pub(super) async fn tokens(pool: &Pool) -> Result<Vec<Token>> {
+    let read = |row: &Row| {
+        let (role, hash) = (row.try_get::<_, Number<Role>>(1)?.0, row.try_get::<_, Hash>(2)?.0);
+        Ok(Token { name: text(row, 0)?, role, hash, created_at: row.try_get(3)? })
+    };
+    pool.read("SELECT name, role, hash, created_at FROM ps_tokens ORDER BY name", &[], read).await
+}

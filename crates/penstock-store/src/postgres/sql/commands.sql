@@ -1,0 +1,63 @@
+-- Applies a command: at once to an instance that no host holds, and otherwise as an order to its host.
+
+CREATE FUNCTION ps_order(a ps_actor, seq bigint, owner bigint, ordered smallint) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO ps_orders VALUES (seq, ordered) ON CONFLICT (instance) DO UPDATE SET stop = ordered;
+    PERFORM ps_wake(a, owner);
+    RETURN '"ordered"';
+END $$;
+
+-- `argument` is a stop or a priority.
+CREATE FUNCTION ps_command(a ps_actor, target uuid, verb text, argument smallint) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    it record;
+    seqs bigint[];
+BEGIN
+    SELECT seq, status, status >= 4 AS has_ended, (SELECT owner FROM ps_checkpoints WHERE instance = seq) AS owner,
+           (SELECT stop FROM ps_orders WHERE instance = seq) AS ordered
+    INTO it FROM ps_instances WHERE id = target;
+    seqs := ARRAY[it.seq];
+    IF NOT FOUND THEN
+        RETURN '"not_found"';
+    ELSIF verb = 'delete' AND it.has_ended THEN
+        PERFORM ps_delete(seqs);
+    ELSIF verb = 'hand_over' THEN
+        IF it.owner IS NOT NULL THEN
+            PERFORM ps_notify(a, it.owner, seqs, false);
+            RETURN '"ordered"';
+        END IF;
+    ELSIF verb = 'stop' AND argument > 0 AND it.status = 4 THEN
+        NULL;
+    ELSIF verb = 'stop' AND argument = 1 AND it.ordered = 2 THEN
+        RETURN '"ordered"';
+    ELSIF ((verb = 'stop' AND argument = 0) OR verb = 'resume') AND it.ordered > 0 THEN
+        RETURN '{"refused": 4}';
+    ELSIF verb = 'stop' AND it.owner IS NOT NULL THEN
+        RETURN ps_order(a, it.seq, it.owner, argument);
+    ELSIF verb = 'stop' AND NOT it.has_ended THEN
+        PERFORM ps_remove(seqs);
+        IF argument = 0 THEN
+            UPDATE ps_instances SET status = 3 WHERE seq = it.seq;
+        ELSE
+            PERFORM ps_conclude(a, seqs, 4, NULL);
+            PERFORM ps_wake(a, NULL);
+        END IF;
+    ELSIF verb = 'resume' AND it.ordered IS NOT NULL THEN
+        RETURN ps_order(a, it.seq, it.owner, NULL);
+    ELSIF (verb = 'resume' AND it.status = 3) OR (verb = 'retry' AND it.status = 5) THEN
+        UPDATE ps_instances SET outcome = NULL, finished_at = NULL WHERE seq = it.seq;
+        UPDATE ps_checkpoints SET crashes = 0 WHERE instance = it.seq;
+        PERFORM ps_make_ready(a, seqs, 'in turn');
+        PERFORM ps_wake(a, NULL);
+    ELSIF verb = 'set_priority' AND it.status NOT IN (4, 6) THEN
+        UPDATE ps_instances SET priority = argument WHERE seq = it.seq;
+        UPDATE ps_queue SET priority = argument WHERE instance = it.seq;
+        IF it.owner IS NOT NULL THEN
+            RETURN ps_order(a, it.seq, it.owner, it.ordered);
+        END IF;
+        PERFORM ps_wake(a, NULL);
+    ELSE
+        RETURN json_build_object('refused', it.status);
+    END IF;
+    RETURN '"done"';
+END $$;

@@ -1,0 +1,266 @@
+-- Applies a group in one call, so a host that stalls or dies holds no lock, and a pooler needs no session.
+--
+-- One advisory lock orders the groups of all hosts. A group that touches only what its host holds, or what it can take
+-- with SKIP LOCKED, shares that lock. One that reaches instances which others may hold (an event, a command, a
+-- takeover) has it alone. Every statement after the lock sees all that was committed before it, so a publish and a
+-- subscription cannot miss each other, and letters and events commit in the order of their numbers.
+--
+-- Plans are made once, perhaps while the tables are empty, and must hold when they are full. So a join is written as
+-- LATERAL with a LIMIT, or as `= ANY (ARRAY[x])`: either leaves the planner only a look-up for each row.
+
+CREATE FUNCTION ps_take_turn(alone bool) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        RAISE 'Penstock needs READ COMMITTED; run: ALTER ROLE % SET default_transaction_isolation = ''read committed''',
+            quote_ident(session_user);
+    ELSIF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    IF alone THEN
+        PERFORM pg_advisory_xact_lock(1349407604, 'ps_version'::regclass::oid::int);
+    ELSE
+        PERFORM pg_advisory_xact_lock_shared(1349407604, 'ps_version'::regclass::oid::int);
+    END IF;
+END $$;
+
+-- Gives for each start true if it was created, the id that has its key, or null if it is stale.
+CREATE FUNCTION ps_start(a ps_actor, starts ps_start[], blobs bytea[]) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    latest_catalog bigint := ps_catalog_revision();
+    latest_event bigint := ps_last_event();
+    created bigint[];
+    has_queued bool;
+    answers json;
+BEGIN
+    WITH given AS MATERIALIZED (
+        SELECT s.*, nextval('ps_instance_numbers') AS seq, d.id AS definition_id, d.flow, d.needs,
+               s.claimed AND a.host IS NOT NULL AS is_held
+        FROM unnest(starts) WITH ORDINALITY s,
+             LATERAL (SELECT id, flow, needs FROM ps_definitions WHERE digest = blobs[s.definition] LIMIT 1) d
+        WHERE s.catalog IS NULL OR s.catalog = latest_catalog
+    ), inserted AS (
+        -- In the order of their keys, so that two hosts cannot each wait for a key of the other's.
+        INSERT INTO ps_instances (seq, id, definition, needs, flow, key, status, priority, created_at, started_at, after_event)
+        SELECT seq, id, definition_id, needs, flow, blobs[key], is_held::int, priority, created_at,
+               CASE WHEN is_held THEN created_at END, latest_event
+        FROM given ORDER BY blobs[key], flow, seq
+        ON CONFLICT DO NOTHING RETURNING seq
+    ), new AS MATERIALIZED (
+        SELECT * FROM given WHERE seq = ANY (ARRAY(SELECT seq FROM inserted))
+    ), inputs AS (
+        INSERT INTO ps_inputs SELECT seq, blobs[input] FROM new
+    ), held AS (
+        INSERT INTO ps_checkpoints (instance, owner, revision) SELECT seq, a.host, 0 FROM new WHERE is_held
+    ), queued AS (
+        INSERT INTO ps_queue (instance, needs, home, priority, line, place, queued_at)
+        SELECT seq, needs, coalesce(a.host, 0), priority, 1, 0, created_at FROM new WHERE NOT is_held
+    )
+    SELECT array_agg(ordinality), bool_or(NOT is_held) INTO created, has_queued FROM new;
+    IF has_queued THEN
+        PERFORM ps_wake(a, NULL);
+    END IF;
+    -- A statement of its own, to see a key that another host committed meanwhile.
+    SELECT json_agg(CASE
+        WHEN s.ordinality = ANY (created) THEN to_json(true)
+        WHEN s.catalog IS NULL OR s.catalog = latest_catalog THEN (
+            SELECT to_json(coalesce((SELECT id FROM ps_instances WHERE key = blobs[s.key] AND flow || '' = d.flow), s.id))
+            FROM ps_definitions d WHERE d.digest = blobs[s.definition])
+        END) INTO answers
+    FROM unnest(starts) WITH ORDINALITY s;
+    RETURN answers;
+END $$;
+
+-- Gives for each checkpoint the number of its instance, or null if its owner or revision did not match.
+CREATE FUNCTION ps_save(a ps_actor, checkpoints ps_checkpoint[], blobs bytea[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE
+    seqs bigint[];
+BEGIN
+    WITH given AS MATERIALIZED (
+        SELECT x.*, i.seq, CASE WHEN x.next = 'hold' AND x.status <> i.status THEN x.status END AS new_status
+        FROM unnest(checkpoints) WITH ORDINALITY x,
+             LATERAL (SELECT seq, status FROM ps_instances WHERE id = x.id LIMIT 1) i
+    ), saved AS (
+        UPDATE ps_checkpoints c
+        SET revision = c.revision + 1,
+            snapshot = coalesce(blobs[x.snapshot], c.snapshot),
+            waiting_for = coalesce(blobs[x.waiting_for], c.waiting_for),
+            wake_at = CASE WHEN x.snapshot IS NULL THEN c.wake_at ELSE x.wake_at END,
+            crashes = CASE WHEN x.snapshot IS NULL THEN c.crashes ELSE 0 END,
+            mail_seen = coalesce(x.mail_seen, c.mail_seen)
+        FROM given x
+        WHERE c.instance = ANY (ARRAY[x.seq]) AND (c.owner = a.host) IS TRUE AND c.revision = x.revision
+        RETURNING x.ordinality, x.seq, c.revision, x.history, x.priority, x.new_status, x.next
+    ), history AS (
+        INSERT INTO ps_history SELECT seq, revision, blobs[history] FROM saved WHERE history IS NOT NULL
+    ), changed AS (
+        UPDATE ps_instances i
+        SET status = coalesce(x.new_status, i.status), priority = coalesce(x.priority, i.priority),
+            preemptions = i.preemptions + (x.next = 'preempt')::int
+        FROM saved x
+        WHERE i.seq = ANY (ARRAY[x.seq]) AND (x.new_status IS NOT NULL OR x.priority IS NOT NULL OR x.next = 'preempt')
+    )
+    SELECT array_agg(seq ORDER BY ordinality) INTO seqs FROM (
+        SELECT ordinality, max(seq) AS seq
+        FROM (SELECT ordinality, seq FROM saved UNION ALL SELECT generate_subscripts(checkpoints, 1), NULL) both_kinds
+        GROUP BY ordinality) each_one;
+    RETURN seqs;
+END $$;
+
+CREATE FUNCTION ps_save_extra(a ps_actor, seq bigint, x ps_extra, blobs bytea[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF x.drops_all_parts THEN
+        DELETE FROM ps_parts WHERE instance = seq;
+    ELSIF x.dropped_parts <> '{}' THEN
+        DELETE FROM ps_parts WHERE instance = seq AND number = ANY (x.dropped_parts);
+    END IF;
+    IF x.parts <> '{}' THEN
+        INSERT INTO ps_parts SELECT seq, p.number, blobs[p.part] FROM unnest(x.numbers, x.parts) p (number, part)
+        ON CONFLICT (instance, number) DO UPDATE SET part = excluded.part;
+    END IF;
+    IF x.consumed <> '{}' THEN
+        UPDATE ps_letters SET is_consumed = true WHERE instance = seq AND NOT is_consumed AND position = ANY (x.consumed);
+    END IF;
+    IF x.declined <> '{}' THEN
+        DELETE FROM ps_letters WHERE instance = seq AND NOT is_consumed AND position = ANY (x.declined);
+    END IF;
+    IF x.topics IS NOT NULL THEN
+        PERFORM ps_subscribe(a, seq, x.topics, x.takes_earlier, x.replaces);
+    END IF;
+END $$;
+
+-- Moves each saved instance to its next place, and gives for each checkpoint the status that came of it.
+CREATE FUNCTION ps_move_on(a ps_actor, checkpoints ps_checkpoint[], seqs bigint[], blobs bytea[]) RETURNS json
+LANGUAGE plpgsql AS $$
+DECLARE
+    kind record;
+BEGIN
+    FOR kind IN
+        SELECT x.next, x.status, array_agg(seqs[x.ordinality]) AS seqs, array_agg(blobs[x.outcome]) AS outcomes
+        FROM unnest(checkpoints) WITH ORDINALITY x
+        WHERE x.next <> 'hold' AND seqs[x.ordinality] IS NOT NULL GROUP BY 1, 2
+    LOOP
+        CASE kind.next
+            WHEN 'release' THEN PERFORM ps_release(a, kind.seqs, 'in turn');
+            WHEN 'preempt' THEN PERFORM ps_release(a, kind.seqs, 'at head');
+            WHEN 'halt' THEN PERFORM ps_halt(a, kind.seqs, kind.status, kind.outcomes);
+            WHEN 'complete' THEN PERFORM ps_conclude(a, kind.seqs, 6, kind.outcomes);
+            WHEN 'vanish' THEN PERFORM ps_vanish(a, kind.seqs, kind.outcomes);
+        END CASE;
+    END LOOP;
+    RETURN (
+        SELECT json_agg(CASE
+            WHEN seqs[x.ordinality] IS NULL THEN NULL
+            WHEN x.next IN ('hold', 'complete', 'vanish') THEN x.status
+            ELSE (SELECT status FROM ps_instances WHERE seq = seqs[x.ordinality]) END)
+        FROM unnest(checkpoints) WITH ORDINALITY x);
+END $$;
+
+-- The receipt stays small, with only the numbers of what was claimed. The server sends it before it commits, and must
+-- not be left waiting, with its lock, for a host that has stopped reading.
+CREATE FUNCTION ps_commit(wire jsonb, blobs bytea[]) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    g ps_group := jsonb_populate_record(NULL::ps_group, wire);
+    a ps_actor := g.actor;
+    me ps_hosts;
+    alone bool := g.posts <> '{}' OR g.commands <> '{}' OR g.adoptions <> '{}';
+    deliveries_left int := 256;
+    extra ps_extra;
+    post ps_post;
+    seqs bigint[];
+    lanes ps_lane[];
+    has_revoked bool := false;
+    has_more_to_purge bool := false;
+    answer json;
+    posts json[];
+    starts json; checkpoints json; commands json; adoptions json; claims json; survey json;
+    receipt text;
+BEGIN
+    IF g.upkeep AND NOT alone THEN
+        alone := EXISTS (SELECT FROM ps_broadcasts) OR (NOT g.spares_hosts AND ps_dead_hosts(a.host) <> '{}');
+    END IF;
+    PERFORM ps_take_turn(alone);
+    SELECT * INTO me FROM ps_hosts WHERE id = a.host;
+    IF ps_schema_version() > g.version THEN
+        RETURN json_build_object('too_new', ps_schema_version());
+    ELSIF a.host IS NOT NULL AND me.id IS NULL THEN
+        RETURN to_json('lease_lost'::text);
+    ELSIF g.number <= me.settled THEN
+        RAISE 'this group was given up';
+    ELSIF g.last_pattern IS NOT NULL THEN
+        IF EXISTS (SELECT FROM ps_patterns WHERE id > g.last_pattern) THEN
+            RETURN to_json('new_patterns'::text);
+        END IF;
+    END IF;
+
+    IF g.renews THEN
+        UPDATE ps_hosts SET expires_at = ps_clock() + lease WHERE id = a.host;
+        DELETE FROM ps_receipts WHERE host = a.host AND number < g.number;
+    END IF;
+    IF g.upkeep THEN
+        IF alone THEN
+            has_revoked := NOT g.spares_hosts AND ps_revoke(a, ps_dead_hosts(a.host), true);
+            deliveries_left := ps_catch_up(a, deliveries_left);
+        END IF;
+        PERFORM ps_fire_timers(a);
+    END IF;
+    IF (g.purge).piece IS NOT NULL THEN
+        has_more_to_purge := ps_purge(a, g.purge);
+    END IF;
+    IF g.starts <> '{}' THEN
+        starts := ps_start(a, g.starts, blobs);
+    END IF;
+    IF g.checkpoints <> '{}' THEN
+        seqs := ps_save(a, g.checkpoints, blobs);
+    END IF;
+    FOREACH extra IN ARRAY g.extras LOOP
+        CONTINUE WHEN seqs[extra.checkpoint] IS NULL;
+        PERFORM ps_save_extra(a, seqs[extra.checkpoint], extra, blobs);
+    END LOOP;
+    IF g.checkpoints <> '{}' THEN
+        checkpoints := ps_move_on(a, g.checkpoints, seqs, blobs);
+    END IF;
+    FOREACH post IN ARRAY g.posts LOOP
+        IF post.addressee IS NOT NULL THEN
+            answer := ps_send(a, post, blobs);
+        ELSIF post.checkpoint IS NULL OR seqs[post.checkpoint] IS NOT NULL THEN
+            SELECT * INTO answer, deliveries_left FROM ps_publish(a, post, blobs, deliveries_left);
+        END IF;
+        IF post.checkpoint IS NULL THEN
+            posts := posts || answer;
+        END IF;
+    END LOOP;
+    IF g.commands <> '{}' THEN
+        SELECT json_agg(ps_command(a, c.id, c.verb, c.argument)) INTO commands FROM unnest(g.commands) c;
+    END IF;
+    IF g.adoptions <> '{}' THEN
+        SELECT json_agg(ps_adopt(a, me, id)) INTO adoptions FROM unnest(g.adoptions) id;
+    END IF;
+    IF g.claims <> '{}' OR g.survey IS NOT NULL THEN
+        lanes := ps_lanes(me);
+        SELECT json_agg(ps_claim(a, lanes, c.priority, c.line, c.count)) INTO claims FROM unnest(g.claims) c;
+    END IF;
+    IF g.survey IS NOT NULL THEN
+        survey := ps_survey(a, lanes, g.survey);
+    END IF;
+
+    receipt := json_build_object('receipt', json_build_object(
+        'starts', starts, 'checkpoints', checkpoints, 'posts', posts, 'commands', commands, 'adoptions', adoptions,
+        'claims', claims, 'survey', survey, 'has_revoked', has_revoked, 'has_more_to_purge', has_more_to_purge));
+    -- A group that wrote nothing needs no flush, and is as good as never sent.
+    IF g.number IS NOT NULL AND a.host IS NOT NULL AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
+        INSERT INTO ps_receipts VALUES (a.host, g.number, receipt);
+    END IF;
+    RETURN receipt;
+END $$;
+
+-- A group whose sender gave up on it may still be on its way. Once this has had its turn, that one has committed or
+-- never will.
+CREATE FUNCTION ps_settle(sender bigint, doubted bigint) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM ps_take_turn(true);
+    UPDATE ps_hosts SET settled = greatest(settled, doubted) WHERE id = sender;
+    IF NOT FOUND THEN
+        RETURN to_json('lease_lost'::text);
+    END IF;
+    RETURN (SELECT receipt FROM ps_receipts WHERE host = sender AND number = doubted);
+END $$;

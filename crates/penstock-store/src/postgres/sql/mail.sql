@@ -1,0 +1,211 @@
+-- Stores events, and delivers them to inboxes by topic.
+
+-- The number of the latest event, even if that has been purged.
+CREATE FUNCTION ps_last_event() RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT last_value * is_called::int FROM ps_event_numbers);
+END $$;
+
+-- Tells a host that an instance has mail, or else that it is wanted.
+CREATE FUNCTION ps_notify(a ps_actor, owner bigint, seqs bigint[], is_mail bool) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO ps_notices SELECT owner, unnest(seqs), is_mail ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        PERFORM ps_wake(a, owner);
+    END IF;
+END $$;
+
+-- Gives the position of the last letter, unless the instances have had this event.
+CREATE FUNCTION ps_deliver(a ps_actor, seqs bigint[], delivered bigint, direct bool, sent_at bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    holder record;
+    last bigint;
+BEGIN
+    FOR holder IN
+        WITH letters AS (
+            INSERT INTO ps_letters (instance, event, is_direct, at) SELECT unnest(seqs), delivered, direct, sent_at
+            ON CONFLICT DO NOTHING RETURNING instance, position
+        )
+        SELECT c.owner, max(l.position) AS last, array_agg(l.instance) FILTER (
+            WHERE c.owner IS NOT NULL
+               OR (c.mail_seen < l.position AND (SELECT status FROM ps_instances WHERE seq = l.instance) = 2)) AS seqs
+        FROM letters l
+        LEFT JOIN LATERAL (SELECT owner, mail_seen FROM ps_checkpoints WHERE instance = l.instance LIMIT 1) c ON true
+        GROUP BY 1
+    LOOP
+        last := greatest(last, holder.last);
+        IF holder.owner IS NOT NULL THEN
+            PERFORM ps_notify(a, holder.owner, holder.seqs, true);
+        ELSIF holder.seqs IS NOT NULL THEN
+            DELETE FROM ps_timers WHERE instance = ANY (holder.seqs);
+            PERFORM ps_make_ready(a, holder.seqs, 'in turn');
+        END IF;
+    END LOOP;
+    RETURN last;
+END $$;
+
+-- Delivers out of turn the broadcasts, of events before `before`, that have yet to reach these instances. It is done
+-- before anything else happens to them, so that no later event, timeout or end of a subscription overtakes those.
+CREATE FUNCTION ps_hasten(a ps_actor, seqs bigint[], before bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    owed record;
+BEGIN
+    IF NOT EXISTS (SELECT FROM ps_broadcasts) THEN
+        RETURN;
+    END IF;
+    FOR owed IN
+        SELECT b.event, b.at, array_agg(s.instance) AS seqs
+        FROM ps_subscriptions s, LATERAL (SELECT * FROM ps_broadcasts WHERE topic = s.topic OFFSET 0) b
+        WHERE s.instance + 0 = ANY (seqs) AND (b.event >= before) IS NOT TRUE AND s.since < b.horizon AND b.reached < s.instance
+        GROUP BY 1, 2 ORDER BY 1
+    LOOP
+        PERFORM ps_deliver(a, owed.seqs, owed.event, false, owed.at);
+    END LOOP;
+END $$;
+
+-- Delivers to the listeners after `b.reached`, and gives the last of them if there may be more. It takes two more
+-- than its share, so that an event with a lone listener is never put off.
+CREATE FUNCTION ps_spread(a ps_actor, b ps_broadcasts, INOUT deliveries_left int, OUT reached bigint)
+LANGUAGE plpgsql AS $$
+DECLARE
+    listeners int;
+    seqs bigint[];
+BEGIN
+    SELECT count(*), CASE WHEN count(*) = deliveries_left + 2 THEN max(instance) END,
+           array_agg(instance) FILTER (WHERE (since >= b.horizon) IS NOT TRUE)
+    INTO listeners, reached, seqs
+    FROM (SELECT instance, since FROM ps_subscriptions
+          WHERE (topic, instance) > (b.topic, b.reached) AND topic <= b.topic
+          ORDER BY topic, instance LIMIT deliveries_left + 2) next_ones;
+    deliveries_left := greatest(0, deliveries_left - listeners);
+    IF seqs IS NOT NULL THEN
+        PERFORM ps_hasten(a, seqs, b.event);
+        PERFORM ps_deliver(a, seqs, b.event, false, b.at);
+    END IF;
+END $$;
+
+-- Goes on with the broadcasts that are unfinished, the oldest first.
+CREATE FUNCTION ps_catch_up(a ps_actor, INOUT deliveries_left int) LANGUAGE plpgsql AS $$
+DECLARE
+    b ps_broadcasts;
+    last bigint;
+BEGIN
+    FOR b IN SELECT * FROM ps_broadcasts ORDER BY seq LIMIT deliveries_left LOOP
+        SELECT * INTO deliveries_left, last FROM ps_spread(a, b, deliveries_left);
+        IF last IS NOT NULL THEN
+            UPDATE ps_broadcasts SET reached = last WHERE seq = b.seq;
+            RETURN;
+        END IF;
+        DELETE FROM ps_broadcasts WHERE seq = b.seq;
+    END LOOP;
+END $$;
+
+-- The stored event with this source and id: its number, whether it is published, and whether it is this one.
+CREATE FUNCTION ps_find_event(p ps_post, blobs bytea[], OUT number bigint, OUT was_published bool, OUT is_same bool)
+LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT seq, is_published, event = blobs[p.event] INTO number, was_published, is_same
+    FROM ps_events WHERE sha256(id) = sha256(blobs[p.id]) AND sha256(source) = sha256(blobs[p.source]);
+END $$;
+
+CREATE FUNCTION ps_store_event(a ps_actor, p ps_post, blobs bytea[], OUT number bigint) LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO ps_events (source, id, type, is_published, received_at, kept_from, event, raw)
+    VALUES (blobs[p.source], blobs[p.id], blobs[p.type], p.addressee IS NULL, a.now, a.now, blobs[p.event], blobs[p.raw])
+    RETURNING seq INTO number;
+END $$;
+
+CREATE FUNCTION ps_publish(a ps_actor, p ps_post, blobs bytea[], OUT answer json, INOUT deliveries_left int)
+LANGUAGE plpgsql AS $$
+DECLARE
+    known record := ps_find_event(p, blobs);
+    b ps_broadcasts;
+    this_topic uuid;
+    last bigint;
+BEGIN
+    answer := json_build_object('published', (known.was_published OR NOT known.is_same) IS TRUE);
+    IF known.was_published OR NOT known.is_same THEN
+        RETURN;
+    ELSIF known.number IS NOT NULL THEN
+        UPDATE ps_events SET is_published = true WHERE seq = known.number;
+    END IF;
+    b.event := coalesce(known.number, ps_store_event(a, p, blobs));
+    b.at := a.now;
+    b.reached := 0;
+    IF p.retained <> '{}' THEN
+        INSERT INTO ps_topics SELECT unnest(p.retained), b.event ON CONFLICT DO NOTHING;
+    END IF;
+    FOREACH this_topic IN ARRAY p.topics LOOP
+        b.topic := this_topic;
+        -- It must not overtake an earlier event of its topic.
+        IF EXISTS (SELECT FROM ps_broadcasts WHERE topic = this_topic) THEN
+            last := 0;
+        ELSE
+            SELECT * INTO deliveries_left, last FROM ps_spread(a, b, deliveries_left);
+        END IF;
+        IF last IS NOT NULL THEN
+            INSERT INTO ps_broadcasts (topic, event, horizon, at, reached)
+            VALUES (this_topic, b.event, ps_last_event(), a.now, last);
+            PERFORM ps_wake(a, NULL);
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION ps_send(a ps_actor, p ps_post, blobs bytea[]) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    known record := ps_find_event(p, blobs);
+    target record;
+    letter bigint;
+BEGIN
+    SELECT seq, status INTO target FROM ps_instances WHERE id = p.addressee;
+    IF NOT FOUND THEN
+        IF NOT EXISTS (SELECT FROM ps_outcomes WHERE id = p.addressee) THEN
+            RETURN to_json('not_found'::text);
+        END IF;
+        RETURN CASE WHEN known.number IS NULL THEN '{"refused": 6}' ELSE '{"sent": [true, 0]}' END;
+    END IF;
+    -- The very same event may go to another instance too.
+    SELECT position INTO letter FROM ps_letters WHERE instance = target.seq AND event = known.number;
+    IF FOUND OR NOT known.is_same THEN
+        RETURN json_build_object('sent', json_build_array(true, coalesce(letter, 0)));
+    ELSIF target.status IN (4, 6) THEN
+        RETURN json_build_object('refused', target.status);
+    ELSIF (SELECT count(*) FROM ps_letters WHERE instance = target.seq AND NOT is_consumed) >= ps_max_inbox() THEN
+        RETURN to_json('inbox_full'::text);
+    END IF;
+    known.number := coalesce(known.number, ps_store_event(a, p, blobs));
+    PERFORM ps_hasten(a, ARRAY[target.seq], NULL);
+    letter := ps_deliver(a, ARRAY[target.seq], known.number, true, a.now);
+    RETURN json_build_object('sent', json_build_array(false, coalesce(letter, 0)));
+END $$;
+
+-- Without `replaces` it only adds, because the stored snapshot may still need the others.
+CREATE FUNCTION ps_subscribe(a ps_actor, listener bigint, topics uuid[], takes_earlier uuid[], replaces bool) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    old uuid[] := ARRAY(SELECT topic FROM ps_subscriptions WHERE instance + 0 = listener);
+    early bigint;
+BEGIN
+    IF old <> '{}' THEN
+        PERFORM ps_hasten(a, ARRAY[listener], NULL);
+        DELETE FROM ps_subscriptions WHERE replaces AND instance + 0 = listener AND topic <> ALL (topics);
+    END IF;
+    IF topics <@ old THEN
+        RETURN;
+    END IF;
+    INSERT INTO ps_subscriptions SELECT unnest(topics), listener, ps_last_event() ON CONFLICT DO NOTHING;
+    FOR early IN
+        SELECT t.event FROM unnest(takes_earlier) new (topic), LATERAL (
+            SELECT event FROM ps_topics
+            WHERE (topic, event) > (new.topic, (SELECT after_event FROM ps_instances WHERE seq = listener))
+              AND topic <= new.topic OFFSET 0) t
+        WHERE new.topic <> ALL (old) ORDER BY 1
+    LOOP
+        -- The lock keeps a purge, which shares our turn, from removing the event meanwhile.
+        PERFORM FROM ps_events WHERE seq = early FOR KEY SHARE;
+        IF FOUND THEN
+            PERFORM ps_deliver(a, ARRAY[listener], early, false, a.now);
+        END IF;
+    END LOOP;
+END $$;

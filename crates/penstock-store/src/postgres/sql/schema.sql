@@ -1,0 +1,235 @@
+-- The tables mean what those of the SQLite store do, and its schema.sql explains them. What differs:
+--   Text that a user may have written is bytea, because text cannot hold NUL.
+--   Text of any length is indexed by its hash, because an index entry must fit in a third of a page.
+--   A step updates no indexed column of ps_checkpoints, and that table's pages are left partly empty. So the new row
+--   goes on the same page (a HOT update), the indexes are not touched, and the old row is reclaimed without a vacuum.
+--   Tables that rows only pass through are vacuumed after a number of changes, however large they are.
+--   A column that is in two indexes is `x + 0` in the second, and a statement chooses between them by its spelling. On
+--   an empty table the planner finds both as cheap, and might go on reading the whole of the wrong one.
+-- Statuses: 0 pending, 1 running, 2 waiting, 3 suspended, 4 cancelled, 5 faulted, 6 completed.
+-- Priorities: 0 high, 1 medium, 2 low. Lines: 0 resumed, 1 new. Stops: 0 suspend, 1 cancel, 2 abort.
+
+CREATE TABLE ps_version (version int NOT NULL);
+INSERT INTO ps_version VALUES (0);
+
+CREATE TABLE ps_hosts (
+    id             bigint  PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    name           text    NOT NULL,
+    offers         bytea[] NOT NULL,
+    workers        bigint  NOT NULL,
+    lease          bigint  NOT NULL,
+    delegate_after bigint  NOT NULL,
+    takes_oldest   bool    NOT NULL,
+    demotes        bool    NOT NULL,
+    joined_at      bigint  NOT NULL,
+    expires_at     bigint  NOT NULL,
+    settled        bigint  NOT NULL DEFAULT 0  -- no group up to this number may commit any more
+) WITH (fillfactor = 20);
+
+-- The answers to a host's groups since its last renewal, in case one did not reach it.
+CREATE TABLE ps_receipts (
+    host    bigint NOT NULL,
+    number  bigint NOT NULL,
+    receipt text   NOT NULL,
+    PRIMARY KEY (host, number)
+);
+
+CREATE TABLE ps_needs (
+    id    int     PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    names bytea[] NOT NULL
+);
+
+CREATE TABLE ps_definitions (
+    id      int   PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    digest  bytea NOT NULL UNIQUE,
+    flow    text  NOT NULL COLLATE "C",
+    version text  NOT NULL COLLATE "C",
+    needs   int   NOT NULL,
+    source  bytea NOT NULL
+);
+
+CREATE TABLE ps_catalog (
+    revision    bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    flow        text   NOT NULL COLLATE "C",
+    version     text   NOT NULL COLLATE "C",
+    definition  int    NOT NULL,
+    deployed_at bigint NOT NULL
+);
+CREATE INDEX ps_catalog_by_flow ON ps_catalog (flow);
+
+CREATE SEQUENCE ps_instance_numbers;
+CREATE TABLE ps_instances (
+    seq         bigint   PRIMARY KEY,
+    id          uuid     NOT NULL UNIQUE,
+    after_event bigint   NOT NULL,
+    created_at  bigint   NOT NULL,
+    started_at  bigint,
+    finished_at bigint,
+    definition  int      NOT NULL,
+    needs       int      NOT NULL,
+    preemptions int      NOT NULL DEFAULT 0,
+    status      smallint NOT NULL,
+    priority    smallint NOT NULL,
+    flow        text     NOT NULL COLLATE "C",
+    key         bytea,
+    outcome     bytea
+) WITH (autovacuum_vacuum_scale_factor = 0.05);
+CREATE UNIQUE INDEX ps_instances_by_key ON ps_instances (key, flow) WHERE key IS NOT NULL;
+CREATE INDEX ps_instances_by_flow ON ps_instances (flow, (seq + 0));
+CREATE INDEX ps_instances_by_status ON ps_instances (status, (seq + 0));
+CREATE INDEX ps_instances_by_end ON ps_instances (((status = 5)::int), finished_at) WHERE finished_at IS NOT NULL;
+
+CREATE TABLE ps_outcomes (
+    id          uuid     PRIMARY KEY,
+    created_at  bigint   NOT NULL,
+    started_at  bigint,
+    finished_at bigint   NOT NULL,
+    definition  int      NOT NULL,
+    preemptions int      NOT NULL,
+    priority    smallint NOT NULL,
+    key         bytea,
+    outcome     bytea    NOT NULL
+);
+CREATE INDEX ps_outcomes_by_end ON ps_outcomes (finished_at);
+
+CREATE TABLE ps_inputs (
+    instance bigint PRIMARY KEY,
+    input    bytea  NOT NULL
+);
+
+CREATE TABLE ps_checkpoints (
+    instance    bigint PRIMARY KEY,
+    owner       bigint,
+    revision    bigint NOT NULL,
+    wake_at     bigint,
+    mail_seen   bigint NOT NULL DEFAULT 0,
+    crashes     int    NOT NULL DEFAULT 0,
+    waiting_for bytea,
+    snapshot    bytea
+) WITH (fillfactor = 50);
+CREATE INDEX ps_checkpoints_by_owner ON ps_checkpoints (owner) WHERE owner IS NOT NULL;
+
+CREATE TABLE ps_parts (
+    instance bigint NOT NULL,
+    number   bigint NOT NULL,
+    part     bytea  NOT NULL,
+    PRIMARY KEY (instance, number)
+);
+
+CREATE TABLE ps_queue (
+    instance  bigint   PRIMARY KEY,
+    home      bigint   NOT NULL,
+    place     bigint   NOT NULL,
+    queued_at bigint   NOT NULL,
+    needs     int      NOT NULL,
+    priority  smallint NOT NULL,
+    line      smallint NOT NULL
+);
+CREATE INDEX ps_queue_in_order ON ps_queue (needs, home, priority, line, place, (instance + 0));
+
+CREATE TABLE ps_timers (
+    instance bigint PRIMARY KEY,
+    due_at   bigint NOT NULL
+);
+CREATE INDEX ps_timers_in_order ON ps_timers (due_at);
+
+CREATE TABLE ps_orders (
+    instance bigint PRIMARY KEY,
+    stop     smallint
+);
+
+CREATE TABLE ps_history (
+    instance bigint NOT NULL,
+    position bigint NOT NULL,  -- the revision that its checkpoint made
+    entries  bytea  NOT NULL,
+    PRIMARY KEY (instance, position)
+);
+
+CREATE SEQUENCE ps_event_numbers;
+CREATE TABLE ps_events (
+    seq          bigint PRIMARY KEY DEFAULT nextval('ps_event_numbers'),
+    received_at  bigint NOT NULL,
+    kept_from    bigint NOT NULL,
+    is_published bool   NOT NULL,
+    source       bytea  NOT NULL,
+    id           bytea  NOT NULL,
+    type         bytea  NOT NULL,
+    event        bytea  NOT NULL,
+    raw          bytea
+);
+CREATE UNIQUE INDEX ps_events_by_id ON ps_events (sha256(id), sha256(source));
+CREATE INDEX ps_events_by_type ON ps_events (sha256(type), (seq + 0));
+CREATE INDEX ps_events_by_age ON ps_events (kept_from);
+
+CREATE TABLE ps_patterns (
+    id      bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    pattern bytea  NOT NULL
+);
+CREATE UNIQUE INDEX ps_patterns_once ON ps_patterns (sha256(pattern));
+
+CREATE TABLE ps_subscriptions (
+    topic    uuid   NOT NULL,
+    instance bigint NOT NULL,
+    since    bigint NOT NULL,
+    PRIMARY KEY (topic, instance)
+);
+CREATE INDEX ps_subscriptions_by_instance ON ps_subscriptions ((instance + 0));
+
+CREATE TABLE ps_topics (
+    topic uuid   NOT NULL,
+    event bigint NOT NULL,
+    PRIMARY KEY (topic, event)
+);
+CREATE INDEX ps_topics_by_event ON ps_topics ((event + 0));
+
+CREATE TABLE ps_broadcasts (
+    seq     bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    topic   uuid   NOT NULL,
+    event   bigint NOT NULL,
+    horizon bigint NOT NULL,
+    at      bigint NOT NULL,
+    reached bigint NOT NULL
+);
+CREATE INDEX ps_broadcasts_by_topic ON ps_broadcasts (topic, event);
+
+CREATE TABLE ps_letters (
+    position    bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
+    instance    bigint NOT NULL,
+    event       bigint NOT NULL,
+    at          bigint NOT NULL,
+    is_direct   bool   NOT NULL,
+    is_consumed bool   NOT NULL DEFAULT false,
+    PRIMARY KEY (instance, event)
+);
+CREATE INDEX ps_letters_waiting ON ps_letters (instance, position) WHERE NOT is_consumed;
+CREATE INDEX ps_letters_by_event ON ps_letters ((event + 0), (is_consumed::int));
+
+CREATE TABLE ps_notices (
+    owner    bigint NOT NULL,
+    instance bigint NOT NULL,
+    is_mail  bool   NOT NULL,
+    PRIMARY KEY (owner, instance, is_mail)
+);
+
+CREATE TABLE ps_tokens (
+    name       bytea    PRIMARY KEY,
+    role       smallint NOT NULL,
+    hash       bytea    NOT NULL,
+    created_at bigint   NOT NULL
+);
+
+-- Snapshots and parts come compressed.
+ALTER TABLE ps_checkpoints ALTER snapshot SET STORAGE EXTERNAL;
+ALTER TABLE ps_parts ALTER part SET STORAGE EXTERNAL;
+
+-- Truncating a table would lock it, and so stop every host for a moment.
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY '{receipts, checkpoints, queue, timers, orders, notices, subscriptions, broadcasts}'::text[] LOOP
+        EXECUTE format(
+            'ALTER TABLE %I SET (autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_scale_factor = 0,
+                                 vacuum_index_cleanup = on, vacuum_truncate = false)', 'ps_' || name);
+    END LOOP;
+END $$;

@@ -1,0 +1,175 @@
+//! One statement of a flow: which kinds may run, and its parameters and rows as JSON.
+
+use std::error::Error;
+use std::pin::pin;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::BytesMut;
+use futures_util::TryStreamExt;
+use serde_json::Value;
+use tokio_postgres::Client;
+use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
+
+use crate::SqlError;
+use crate::transaction::{MAX_RESULT, Rows, check_count, too_large};
+
+type Coded<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
+/// The first words of the statements that can neither end a transaction nor outlast it in the session.
+const KINDS: &str = "select insert update delete merge with values table create alter drop truncate call do lock \
+    notify comment analyze explain refresh grant revoke";
+/// How many cells the server is asked to turn into JSON at once. A row has at most 1,664 columns.
+const CELLS: usize = 1000;
+
+pub(super) fn forbidden() -> SqlError {
+    SqlError::Statement(
+        "this is not allowed: a flow's SQL cannot touch the engine's schema, control the transaction, or change \
+         the session (as SET, PREPARE, LISTEN and COPY do)"
+            .to_owned(),
+    )
+}
+
+/// What follows the comments, spaces and brackets at its beginning.
+fn skip_to_word(mut query: &str) -> &str {
+    let mut depth = 0;
+    loop {
+        query = match query.as_bytes() {
+            [b'/', b'*', ..] | [b'*', b'/', ..] if depth > 0 || query.starts_with('/') => {
+                depth += if query.starts_with('/') { 1 } else { -1 };
+                &query[2..]
+            }
+            [b'-', b'-', ..] if depth == 0 => query.split_once(['\n', '\r']).map_or("", |line| line.1),
+            [first, ..] if depth > 0 || first.is_ascii_whitespace() || *first == b'(' => {
+                &query[query.chars().next().map_or(1, char::len_utf8)..]
+            }
+            _ => return query,
+        };
+    }
+}
+
+fn first_word(query: &str) -> String {
+    skip_to_word(query).chars().take_while(char::is_ascii_alphabetic).collect::<String>().to_ascii_lowercase()
+}
+
+pub(super) fn check(query: &str) -> Result<(), SqlError> {
+    const CONTROL: &str = "begin start commit end rollback abort savepoint release prepare execute deallocate set reset \
+        discard listen unlisten copy declare fetch move close load";
+    match first_word(query) {
+        _ if query.contains('\0') => Err(SqlError::Statement("the query has a NUL character".to_owned())),
+        word if KINDS.split(' ').any(|kind| kind == word) => Ok(()),
+        word if CONTROL.split(' ').any(|kind| kind == word) => Err(forbidden()),
+        word => Err(SqlError::Statement(format!("a query cannot begin with `{word}`; it may with: {KINDS}"))),
+    }
+}
+
+/// As text, which the server reads as whatever type the query gives it.
+#[derive(Debug)]
+struct Untyped<'a>(&'a Value);
+
+impl ToSql for Untyped<'_> {
+    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Coded<IsNull> {
+        match self.0 {
+            Value::Null => return Ok(IsNull::Yes),
+            Value::String(text) => out.extend_from_slice(text.as_bytes()),
+            Value::Array(items) if matches!(kind.kind(), tokio_postgres::types::Kind::Array(_)) => {
+                let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+                let item = |item: &Value| match item {
+                    Value::Null => "NULL".to_owned(),
+                    Value::String(text) => quoted(text),
+                    other => quoted(&other.to_string()),
+                };
+                out.extend_from_slice(format!("{{{}}}", Vec::from_iter(items.iter().map(item)).join(",")).as_bytes());
+            }
+            other => out.extend_from_slice(other.to_string().as_bytes()),
+        }
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
+}
+
+/// A cell of any type, in the server's binary form.
+#[derive(Debug)]
+struct Binary<'a>(&'a [u8]);
+
+impl<'a> FromSql<'a> for Binary<'a> {
+    fn from_sql(_: &Type, raw: &'a [u8]) -> Coded<Self> {
+        Ok(Self(raw))
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+}
+
+impl ToSql for Binary<'_> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Coded<IsNull> {
+        out.extend_from_slice(self.0);
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
+
+/// `None` for a type that is left to the server.
+fn plain(kind: &Type, raw: &[u8]) -> Option<Value> {
+    Some(match *kind {
+        Type::BOOL => bool::from_sql(kind, raw).ok()?.into(),
+        Type::INT4 => i32::from_sql(kind, raw).ok()?.into(),
+        Type::INT8 => i64::from_sql(kind, raw).ok()?.into(),
+        Type::TEXT | Type::VARCHAR => String::from_utf8_lossy(raw).into(),
+        Type::BYTEA => BASE64_STANDARD.encode(raw).into(),
+        Type::VOID => Value::Null,
+        _ => return None,
+    })
+}
+
+pub(super) async fn run(client: &Client, query: &str, params: &[Value]) -> Result<String, SqlError> {
+    let statement = client.prepare(query).await?;
+    check_count(params.len(), statement.params().len())?;
+    let (columns, mut rows, mut size) = (statement.columns(), Vec::new(), 0);
+    let mut output = Rows::new(columns.iter().map(|column| column.name()))?;
+    let mut stream = pin!(client.query_raw(&statement, params.iter().map(Untyped)).await?);
+    while let Some(row) = stream.try_next().await? {
+        size += row.raw_size_bytes() + 8;
+        rows.push(row);
+        if size > MAX_RESULT {
+            return Err(too_large());
+        }
+    }
+    let (mut cells, mut unusual) = (Vec::new(), Vec::new());
+    for (row, (index, column)) in rows.iter().flat_map(|row| std::iter::repeat(row).zip(columns.iter().enumerate())) {
+        let raw = row.try_get::<_, Option<Binary<'_>>>(index)?;
+        let cell = raw.as_ref().map_or(Some(Value::Null), |raw| plain(column.type_(), raw.0));
+        unusual.extend(raw.filter(|_| cell.is_none()).map(|raw| (cells.len(), raw, column.type_())));
+        cells.push(cell.unwrap_or_default().to_string());
+    }
+    // The driver takes rows only in binary, and only the server can read every type's.
+    for chunk in unusual.chunks(CELLS) {
+        let list = Vec::from_iter((1..=chunk.len()).map(|number| format!("to_json(${number})::text"))).join(",");
+        let params = Vec::from_iter(chunk.iter().map(|(_, raw, kind)| (raw as _, (*kind).clone())));
+        let row = client.query_typed_one(&format!("SELECT {list}"), &params).await?;
+        for (index, (cell, ..)) in chunk.iter().enumerate() {
+            cells[*cell] = row.try_get(index)?;
+        }
+    }
+    cells.chunks(columns.len().max(1)).try_for_each(|row| output.push(row))?;
+    let changes_rows = match &*first_word(query) {
+        "insert" | "update" | "delete" | "merge" => true,
+        "with" => columns.is_empty(),
+        _ => false,
+    };
+    Ok(output.finish(stream.rows_affected().filter(|_| changes_rows).unwrap_or(0)))
+}

@@ -1,0 +1,193 @@
+//! Runs a flow's SQL on a connection of its own, and commits it together with a group.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use deadpool_postgres::Object;
+use serde_json::Value;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Oid;
+
+use super::pool::{Failure, Pool};
+use super::receipt::Answer;
+use super::wire::{self, Wire};
+use super::{read, statement};
+use crate::transaction::several_statements;
+use crate::{Group, Receipt, SqlError, StoreError, Transaction};
+
+/// A role that is named as our schema would have that on its path, and a flow's tables would be made there.
+const PATH_WITHOUT_OURS: &str = "
+    SELECT set_config('search_path', array_to_string(ARRAY(
+        SELECT quote_ident(name) FROM unnest(current_schemas(false)) name WHERE name <> '{schema}'), ','), true)";
+
+/// Whatever a statement reads, writes or refers to, however indirectly, it holds a lock on afterwards.
+const HAS_TOUCHED_OURS: &str = "
+    SELECT EXISTS (SELECT FROM pg_locks WHERE pid = pg_backend_pid() AND (relation = ANY ($1) OR objid = ANY ($1)))
+        OR to_regnamespace('\"{schema}\"') IS NULL";
+
+const OURS: &str = "
+    SELECT ARRAY(SELECT '\"{schema}\"'::regnamespace::oid UNION ALL
+                 SELECT objid FROM pg_depend
+                 WHERE refclassid = 'pg_namespace'::regclass AND refobjid = '\"{schema}\"'::regnamespace UNION ALL
+                 SELECT oid FROM pg_class WHERE relnamespace = '\"{schema}\"'::regnamespace AND relkind = 'i')";
+
+struct Open {
+    /// `None` once the transaction has ended.
+    client: Option<Object>,
+    readers: Pool,
+    /// Our schema, and all that is in it.
+    ours: Vec<Oid>,
+    deadline: Instant,
+    notifies: bool,
+}
+
+/// The time limit counts from when it has a connection.
+pub(super) async fn begin(
+    flows: Pool,
+    readers: Pool,
+    limit: Duration,
+    notifies: bool,
+) -> crate::Result<Box<dyn Transaction>> {
+    let client = flows.get().await?;
+    let mut open = Open { client: Some(client), readers, ours: Vec::new(), deadline: Instant::now(), notifies };
+    // The server ends it too, in case this host stalls or dies with a flow's rows locked.
+    let limit_ms = limit.as_millis().clamp(1, i32::MAX as u128 / 2) + 100;
+    let start = format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = {limit_ms}; {}",
+        open.named(PATH_WITHOUT_OURS)
+    );
+    if let Some(client) = &open.client {
+        let ours = open.named(OURS);
+        let begun = timeout(flows.timeout, async {
+            tokio::try_join!(client.batch_execute(&start), client.query_typed_one(&ours, &[]))
+        });
+        open.ours = begun.await.map_err(|_| StoreError::Unavailable("it does not answer".into()))??.1.try_get(0)?;
+    }
+    open.deadline = Instant::now() + limit;
+    Ok(Box::new(open))
+}
+
+impl From<tokio_postgres::Error> for SqlError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let failure = Failure(error);
+        match failure.0.code() {
+            Some(&SqlState::QUERY_CANCELED | &SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT) => Self::TimedOut,
+            Some(&SqlState::T_R_DEADLOCK_DETECTED) => Self::Interrupted(failure.to_string()),
+            Some(&SqlState::SYNTAX_ERROR) if failure.to_string().contains("multiple commands") => several_statements(),
+            _ if failure.is_refusal() => Self::Statement(failure.to_string()),
+            _ => Self::Interrupted(failure.to_string()),
+        }
+    }
+}
+
+impl Open {
+    fn named(&self, sql: &str) -> String {
+        sql.replace("{schema}", &self.readers.schema)
+    }
+
+    fn time_left(&self) -> Result<(&Client, u128), SqlError> {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        let client = self.client.as_ref().filter(|_| !left.is_zero()).ok_or(SqlError::TimedOut)?;
+        Ok((client, left.as_millis().clamp(1, i32::MAX as u128)))
+    }
+
+    /// A statement that fails, or that has touched the engine's tables, leaves nothing.
+    async fn atomically(&self, query: &str, params: &[Value]) -> Result<String, SqlError> {
+        let (client, left) = self.time_left()?;
+        statement::check(query)?;
+        client.batch_execute(&format!("SET LOCAL statement_timeout = {left}; SAVEPOINT statement")).await?;
+        let guarded = async {
+            let output = statement::run(client, query, params).await?;
+            let ours = [(&self.ours as _, tokio_postgres::types::Type::OID_ARRAY)];
+            let has_touched = client.query_typed_one(&self.named(HAS_TOUCHED_OURS), &ours).await?.try_get(0)?;
+            if has_touched { Err(statement::forbidden()) } else { Ok(output) }
+        };
+        let result = guarded.await;
+        match &result {
+            Ok(_) => client.batch_execute("RELEASE statement").await?,
+            Err(SqlError::Statement(_)) => client.batch_execute("ROLLBACK TO statement; RELEASE statement").await?,
+            Err(_) => {}
+        }
+        result
+    }
+
+    async fn apply(&self, client: &Client, group: &Group) -> Result<Receipt, SqlError> {
+        let interrupted = |error: StoreError| SqlError::Interrupted(error.to_string());
+        let sql = self.readers.qualify(wire::COMMIT);
+        loop {
+            let row = client.query_typed_one(&sql, &Wire::new(group, self.notifies).params()).await;
+            let receipt = match row.map_err(StoreError::from).and_then(|row| Answer::read(&row)).map_err(interrupted)? {
+                Some(Answer::NewPatterns) => {
+                    read::patterns(&self.readers, group).await.map_err(interrupted)?;
+                    continue;
+                }
+                None | Some(Answer::LeaseLost) => return Err(SqlError::NotHeld),
+                Some(answer) => answer.into_receipt().map_err(interrupted)?.complete(group, Default::default()),
+            };
+            return if receipt.checkpoints.contains(&None) { Err(SqlError::NotHeld) } else { Ok(receipt) };
+        }
+    }
+}
+
+#[async_trait]
+impl Transaction for Open {
+    async fn execute(&mut self, query: String, params: Vec<Value>) -> Result<String, SqlError> {
+        let result =
+            timeout_at(self.deadline, self.atomically(&query, &params)).await.unwrap_or(Err(SqlError::TimedOut));
+        if !matches!(result, Ok(_) | Err(SqlError::Statement(_))) {
+            self.client.take().map(Object::take);
+        }
+        result
+    }
+
+    async fn commit(mut self: Box<Self>, group: Group) -> Result<Receipt, SqlError> {
+        let (client, left) = self.time_left()?;
+        // Deferred checks may wait for others, so they come before the group takes its turn. From then on the whole
+        // cluster may be waiting for this host, and the server gives it a second.
+        let last_checks = format!(
+            "SET LOCAL statement_timeout = {left}; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL statement_timeout = 0;
+             SET LOCAL idle_in_transaction_session_timeout = 1000"
+        );
+        match timeout_at(self.deadline, client.batch_execute(&last_checks)).await.map_err(|_| SqlError::TimedOut)? {
+            Err(error) => match error.into() {
+                SqlError::Statement(cause) => return Err(SqlError::RolledBack(cause)),
+                other => return Err(other),
+            },
+            Ok(()) => {}
+        }
+        let (limit, silence) = (self.readers.timeout, || "the server does not answer".to_owned());
+        let receipt =
+            timeout(limit, self.apply(client, &group)).await.map_err(|_| SqlError::Interrupted(silence()))??;
+        let committed =
+            timeout(limit, client.batch_execute("COMMIT")).await.map_err(|_| SqlError::InDoubt(silence()))?;
+        committed.map_err(|error| SqlError::InDoubt(Failure(error).to_string()))?;
+        self.client = None;
+        Ok(receipt)
+    }
+}
+
+/// A connection goes back to its pool only once it is out of the transaction. If it does not, closing it rolls back.
+struct Unclean(Option<Object>);
+
+impl Drop for Unclean {
+    fn drop(&mut self) {
+        self.0.take().map(Object::take);
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        let (mut unclean, limit) = (Unclean(self.client.take()), self.readers.timeout);
+        let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| unclean.0.is_some()) else { return };
+        runtime.spawn(async move {
+            if let Some(client) = &unclean.0
+                && let Ok(Ok(())) = timeout(limit, client.batch_execute("ROLLBACK")).await
+            {
+                drop(unclean.0.take());
+            }
+            drop(unclean);
+        });
+    }
+}

@@ -1,0 +1,61 @@
+//! The contract's enums, digests and texts as the server gives them.
+
+use std::error::Error;
+
+use serde::{Deserialize, Deserializer};
+use tokio_postgres::types::{FromSql, Type};
+
+use crate::{Digest, Line, Priority, Role, Status, Stop};
+
+type Decoded<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
+/// An enum that is stored as its number.
+pub(super) struct Number<T>(pub T);
+
+/// Text that is stored as `bytea`.
+pub(super) struct Text(pub String);
+
+pub(super) struct Hash(pub Digest);
+
+macro_rules! from_sql {
+    ($name:ty, $stored:ty, $convert:expr) => {
+        impl<'a> FromSql<'a> for $name {
+            fn from_sql(kind: &Type, raw: &'a [u8]) -> Decoded<Self> {
+                Ok(Self($convert(<$stored>::from_sql(kind, raw)?)?))
+            }
+
+            fn accepts(kind: &Type) -> bool {
+                <$stored>::accepts(kind)
+            }
+        }
+    };
+}
+
+from_sql!(Text, Vec<u8>, String::from_utf8);
+from_sql!(Hash, &[u8], Digest::try_from);
+
+macro_rules! numbered {
+    ($($name:ty = $all:expr;)*) => {$(
+        impl Number<$name> {
+            fn find(number: i16) -> Result<$name, String> {
+                $all.into_iter().find(|it| *it as i16 == number).ok_or_else(|| format!("{number} is out of range"))
+            }
+        }
+
+        from_sql!(Number<$name>, i16, Self::find);
+
+        impl<'de> Deserialize<'de> for Number<$name> {
+            fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                Self::find(i16::deserialize(from)?).map(Self).map_err(serde::de::Error::custom)
+            }
+        }
+    )*};
+}
+
+numbered! {
+    Priority = Priority::ALL;
+    Status = Status::ALL;
+    Role = Role::ALL;
+    Line = Line::ALL;
+    Stop = [Stop::Suspend, Stop::Cancel, Stop::Abort];
+}

@@ -1,0 +1,218 @@
+//! A group as the two arguments of `ps_commit`: its shape as JSON, and its bytes as a list of blobs.
+//!
+//! `sql/types.sql` mirrors it. A field that is left out is null.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::open::VERSION;
+use super::pool::{Param, param};
+use crate::{Checkpoint, Command, Event, Group, Micros, Next, Start, Status, Topic};
+
+pub(super) const COMMIT: &str = "SELECT ps_commit($1::jsonb, $2)";
+
+pub(super) struct Wire<'a> {
+    json: String,
+    blobs: Vec<&'a [u8]>,
+}
+
+/// A place among the blobs, from 1.
+type Blob = usize;
+
+// These two come by the hundred, so they are written out with no JSON value in between.
+#[derive(Serialize)]
+struct WireStart {
+    id: Uuid,
+    definition: Blob,
+    catalog: Option<i64>,
+    key: Option<Blob>,
+    input: Blob,
+    priority: u8,
+    created_at: Micros,
+    claimed: bool,
+}
+
+#[derive(Serialize)]
+struct WireCheckpoint {
+    id: Uuid,
+    revision: u64,
+    snapshot: Option<Blob>,
+    waiting_for: Option<Blob>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wake_at: Option<Micros>,
+    history: Option<Blob>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mail_seen: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority: Option<u8>,
+    next: &'static str,
+    status: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outcome: Option<Blob>,
+}
+
+#[derive(Serialize)]
+struct WireGroup {
+    starts: Vec<WireStart>,
+    checkpoints: Vec<WireCheckpoint>,
+    #[serde(flatten)]
+    rest: Value,
+}
+
+/// Room is left to add to it.
+pub(super) fn count(count: usize) -> i64 {
+    count.min(1 << 62) as i64
+}
+
+/// All of them, and those that are marked.
+fn topics(topics: &[(Topic, bool)]) -> (Vec<Uuid>, Vec<Uuid>) {
+    let list =
+        |only_marked: bool| topics.iter().filter(move |it| it.1 || !only_marked).map(|it| Uuid::from_bytes(it.0));
+    (list(false).collect(), list(true).collect())
+}
+
+impl<'a> Wire<'a> {
+    pub fn new(group: &'a Group, notifies: bool) -> Self {
+        let mut wire = Self { json: String::new(), blobs: Vec::new() };
+        // Read before any event is routed, so that it claims no more than the routing knew.
+        let last_pattern = group.router.as_ref().map(|router| router.last_pattern());
+        let (mut extras, mut posts) = (Vec::new(), Vec::new());
+        for (number, checkpoint) in (1..).zip(&group.checkpoints) {
+            extras.extend(wire.extra(number, checkpoint));
+            posts.extend(checkpoint.events.iter().map(|event| wire.post(group, event, Some(number), None)));
+        }
+        posts.extend(group.events.iter().map(|event| wire.post(group, event, None, None)));
+        posts.extend(group.posts.iter().map(|post| wire.post(group, &post.event, None, post.to)));
+        let claims = group.claims.iter();
+        let claims =
+            claims.map(|it| json!({ "priority": it.priority as u8, "line": it.line as u8, "count": count(it.count) }));
+        let rest = json!({
+            "version": VERSION,
+            "actor": { "host": group.host, "now": group.now, "notifies": notifies },
+            "number": group.number,
+            "renews": group.renew_lease,
+            "upkeep": group.upkeep,
+            "spares_hosts": group.spares_hosts,
+            "purge": group.purge.map(|it| {
+                json!({ "ended": it.ended, "faulted": it.faulted, "events": it.events, "piece": it.piece.min(1 << 20) })
+            }),
+            "last_pattern": last_pattern.filter(|_| !posts.is_empty()),
+            "extras": extras,
+            "posts": posts,
+            "commands": Vec::from_iter(group.commands.iter().map(|(id, it)| command(*id, *it))),
+            "adoptions": group.adoptions,
+            "claims": Vec::from_iter(claims),
+            "survey": group.survey.map(count),
+        });
+        let starts = group.starts.iter().map(|start| wire.start(start)).collect();
+        let checkpoints = group.checkpoints.iter().map(|checkpoint| wire.checkpoint(checkpoint)).collect();
+        wire.json =
+            serde_json::to_string(&WireGroup { starts, checkpoints, rest }).expect("it is only numbers and words");
+        wire
+    }
+
+    pub fn params(&self) -> [Param<'_>; 2] {
+        [param(&self.json), param(&self.blobs)]
+    }
+
+    pub fn size(&self) -> usize {
+        self.json.len() + self.blobs.iter().map(|blob| blob.len()).sum::<usize>()
+    }
+
+    fn blob(&mut self, bytes: &'a (impl AsRef<[u8]> + ?Sized)) -> Blob {
+        self.blobs.push(bytes.as_ref());
+        self.blobs.len()
+    }
+
+    fn start(&mut self, start: &'a Start) -> WireStart {
+        WireStart {
+            id: start.id,
+            definition: self.blob(&start.definition),
+            catalog: start.catalog,
+            key: start.key.as_ref().map(|key| self.blob(key)),
+            input: self.blob(&start.input),
+            priority: start.priority as u8,
+            created_at: start.created_at,
+            claimed: start.claimed,
+        }
+    }
+
+    fn checkpoint(&mut self, checkpoint: &'a Checkpoint) -> WireCheckpoint {
+        let (next, status, outcome) = match &checkpoint.next {
+            Next::Hold(status) => ("hold", Some(*status), None),
+            Next::Release => ("release", None, None),
+            Next::Preempt => ("preempt", None, None),
+            Next::Suspend { error } => ("halt", Some(Status::Suspended), Some(error)),
+            Next::Fault { error } => ("halt", Some(Status::Faulted), Some(error)),
+            Next::Complete { output } => ("complete", Some(Status::Completed), Some(output)),
+            Next::Vanish { output } => ("vanish", Some(Status::Completed), Some(output)),
+        };
+        let state = checkpoint.state.as_ref();
+        WireCheckpoint {
+            id: checkpoint.id,
+            revision: checkpoint.revision,
+            snapshot: state.map(|state| self.blob(&state.snapshot)),
+            waiting_for: state.map(|state| self.blob(&state.waiting_for)),
+            wake_at: state.and_then(|state| state.wake_at),
+            history: checkpoint.history.as_ref().map(|history| self.blob(history)),
+            mail_seen: checkpoint.mail_seen,
+            priority: checkpoint.priority.map(|priority| priority as u8),
+            next,
+            status: status.map(|status| status as u8),
+            outcome: outcome.map(|outcome| self.blob(outcome)),
+        }
+    }
+
+    fn extra(&mut self, number: usize, checkpoint: &'a Checkpoint) -> Option<Value> {
+        let Checkpoint { state, consumed, declined, topics: wanted, .. } = checkpoint;
+        let parts =
+            state.as_ref().filter(|it| it.drops_all_parts || !it.parts.is_empty() || !it.dropped_parts.is_empty());
+        if parts.is_none() && wanted.is_none() && consumed.is_empty() && declined.is_empty() {
+            return None;
+        }
+        let (all, takes_earlier) = wanted.as_deref().map(topics).unzip();
+        let new = parts.iter().flat_map(|state| &state.parts);
+        let (numbers, blobs): (Vec<u64>, Vec<Blob>) = new.map(|(number, part)| (*number, self.blob(part))).unzip();
+        Some(json!({
+            "checkpoint": number,
+            "drops_all_parts": parts.map(|state| state.drops_all_parts),
+            "dropped_parts": parts.map(|state| &state.dropped_parts),
+            "numbers": numbers,
+            "parts": blobs,
+            "consumed": consumed,
+            "declined": declined,
+            "topics": all,
+            "takes_earlier": takes_earlier,
+            "replaces": state.is_some(),
+        }))
+    }
+
+    fn post(&mut self, group: &Group, event: &'a Event, checkpoint: Option<usize>, to: Option<Uuid>) -> Value {
+        let router = group.router.as_ref().filter(|_| to.is_none());
+        let (all, retained) = topics(&router.map(|router| router.topics(event, group.now)).unwrap_or_default());
+        json!({
+            "checkpoint": checkpoint,
+            "addressee": to,
+            "source": self.blob(&event.source),
+            "id": self.blob(&event.id),
+            "type": self.blob(&event.kind),
+            "event": self.blob(&event.json),
+            "raw": event.raw.as_ref().map(|raw| self.blob(raw)),
+            "topics": all,
+            "retained": retained,
+        })
+    }
+}
+
+fn command(id: Uuid, command: Command) -> Value {
+    let (verb, argument) = match command {
+        Command::Stop(stop) => ("stop", Some(stop as u8)),
+        Command::Resume => ("resume", None),
+        Command::Retry => ("retry", None),
+        Command::SetPriority(priority) => ("set_priority", Some(priority as u8)),
+        Command::Delete => ("delete", None),
+        Command::HandOver => ("hand_over", None),
+    };
+    json!({ "id": id, "verb": verb, "argument": argument })
+}

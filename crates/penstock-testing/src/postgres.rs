@@ -1,0 +1,159 @@
+//! A server made from the machine's PostgreSQL programs. It ends with the process that started it, however that ends.
+
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// `nobody`. The server refuses to run as root.
+const UNPRIVILEGED: u32 = 65534;
+
+pub struct Postgres {
+    pub port: u16,
+    directory: PathBuf,
+    /// Stops the server and removes its files once its stdin is closed.
+    warden: Child,
+    databases: AtomicU32,
+}
+
+/// An empty database, owned by the role `penstock`, which is no superuser.
+#[derive(Clone)]
+pub struct Database {
+    pub port: u16,
+    pub name: String,
+}
+
+/// `PG_BIN`, or else where `pg_config` or Debian has them.
+fn programs() -> &'static Path {
+    static FOUND: OnceLock<PathBuf> = OnceLock::new();
+    FOUND.get_or_init(|| {
+        let configured = Command::new("pg_config").arg("--bindir").output().ok();
+        let configured = configured.map(|it| PathBuf::from(String::from_utf8_lossy(&it.stdout).trim()));
+        let debian = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+        let places = std::env::var_os("PG_BIN").map(PathBuf::from).into_iter().chain(configured);
+        let found = places.chain(debian.map(|it| it.path().join("bin"))).find(|it| it.join("initdb").exists());
+        found.expect("these tests need PostgreSQL's server programs; install them, or name their directory in PG_BIN")
+    })
+}
+
+#[track_caller]
+fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+impl Postgres {
+    /// One for all the tests of a process, each of which takes a database.
+    pub fn shared() -> &'static Self {
+        static SHARED: OnceLock<Postgres> = OnceLock::new();
+        SHARED.get_or_init(|| Self::start(&[]))
+    }
+
+    /// `files` go into its data directory. A `postgresql.conf` among them is added to the usual one.
+    pub fn start(files: &[(&str, &str)]) -> Self {
+        let directory = tempfile::Builder::new().prefix("penstock-postgres-").tempdir().unwrap().keep();
+        let script = r#"read _; "$0" stop -s -m immediate -D "$1/data"; rm -rf "$1""#;
+        let mut warden = Self::unprivileged("sh", &directory);
+        warden.arg("-c").arg(script).arg(programs().join("pg_ctl")).arg(&directory).process_group(0);
+        let warden = warden.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let server = Self { port, directory, warden, databases: AtomicU32::new(0) };
+        run(server.program("initdb").args([
+            "-D",
+            "data",
+            "-U",
+            "postgres",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-locale",
+            "--no-sync",
+        ]));
+        // No test cuts the machine's power, so the system's cache is as good as its disk.
+        let own = format!("port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\nfsync = off\n");
+        let given = files.iter().find(|file| file.0 == "postgresql.conf").map_or("", |file| file.1);
+        files.iter().for_each(|(name, content)| server.write(&format!("data/{name}"), content));
+        server.write("data/postgresql.conf", &format!("{own}max_connections = 400\n{given}"));
+        server.resume();
+        server.sql("CREATE ROLE penstock LOGIN");
+        server
+    }
+
+    /// A command that runs as the server's user, in its directory.
+    pub fn unprivileged(program: impl AsRef<Path>, directory: &Path) -> Command {
+        let mut command = Command::new(program.as_ref());
+        if rustix::process::geteuid().is_root() {
+            std::os::unix::fs::chown(directory, Some(UNPRIVILEGED), Some(UNPRIVILEGED)).unwrap();
+            command.uid(UNPRIVILEGED).gid(UNPRIVILEGED);
+        }
+        command.current_dir(directory).env("LC_ALL", "C");
+        command
+    }
+
+    fn program(&self, name: &str) -> Command {
+        Self::unprivileged(programs().join(name), &self.directory)
+    }
+
+    fn write(&self, name: &str, content: &str) {
+        let path = self.directory.join(name);
+        std::fs::write(&path, content).unwrap();
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).unwrap();
+        if rustix::process::geteuid().is_root() {
+            std::os::unix::fs::chown(&path, Some(UNPRIVILEGED), Some(UNPRIVILEGED)).unwrap();
+        }
+    }
+
+    /// Stops it with no checkpoint, as a crash would.
+    pub fn crash(&self) {
+        run(self.program("pg_ctl").args(["stop", "-m", "immediate", "-D", "data"]));
+    }
+
+    pub fn resume(&self) {
+        run(self.program("pg_ctl").args(["start", "-D", "data", "-l", "log"]));
+    }
+
+    /// As its superuser.
+    #[track_caller]
+    pub fn sql(&self, sql: &str) -> String {
+        psql(&format!("postgres://postgres@127.0.0.1:{}/postgres", self.port), sql)
+    }
+
+    pub fn database(&self) -> Database {
+        let name = format!("test_{}", self.databases.fetch_add(1, Ordering::Relaxed));
+        self.sql(&format!("CREATE DATABASE {name} OWNER penstock"));
+        Database { port: self.port, name }
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        _ = self.warden.wait();
+    }
+}
+
+#[track_caller]
+fn psql(url: &str, sql: &str) -> String {
+    run(Command::new(programs().join("psql")).args(["-XqAt", "-v", "ON_ERROR_STOP=1", "-d", url, "-c", sql]))
+}
+
+impl Database {
+    pub fn url(&self) -> String {
+        format!("postgres://penstock@127.0.0.1:{}/{}", self.port, self.name)
+    }
+
+    /// Gives a line for each row, with `|` between its columns. It finds the engine's tables, and makes none there.
+    #[track_caller]
+    pub fn sql(&self, sql: &str) -> String {
+        psql(&format!("{}?options=-csearch_path%3Dpublic,penstock", self.url()), sql)
+    }
+
+    #[track_caller]
+    pub fn count(&self, rows: &str) -> usize {
+        self.sql(&format!("SELECT count(*) FROM {rows}")).parse().unwrap()
+    }
+}

@@ -1,0 +1,107 @@
+//! A store that fails, cannot be reached, or leaves a commit in doubt.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_store::{Group, Receipt, StoreError};
+use tokio::time::{Instant, sleep};
+
+use super::{Committer, LEASE_PERIODS};
+use crate::host::core::Phase;
+use crate::host::outbox::Replies;
+
+const FIRST_RETRY: Duration = Duration::from_millis(5);
+const LONGEST_RETRY: Duration = Duration::from_millis(500);
+
+impl Committer {
+    /// Nothing else is sent until the store has said what became of the group. Callers are not kept waiting for that.
+    pub(super) async fn settle(
+        &mut self,
+        group: &Arc<Group>,
+        replies: &mut Replies,
+        doubt: StoreError,
+    ) -> Result<Receipt, StoreError> {
+        loop {
+            let error = match (self.host.store.settle(group.clone()).await, &doubt) {
+                (Ok(Some(receipt)), _) => return Ok(receipt),
+                (Ok(None), StoreError::InDoubt(cause)) => {
+                    return Err(StoreError::Unavailable(cause.to_string().into()));
+                }
+                (settled, _) => settled.err().unwrap_or(StoreError::LeaseLost),
+            };
+            replies.refuse(&doubt);
+            if matches!(error, StoreError::LeaseLost) {
+                return Err(error);
+            }
+            let error = if let StoreError::InDoubt(cause) = error { StoreError::Unavailable(cause) } else { error };
+            self.host.update(|core| core.outbox.refuse(&error));
+            if !self.back_off(&error).await {
+                return Err(error);
+            }
+        }
+    }
+
+    /// For a group that was not applied.
+    pub(super) async fn fail(&mut self, group: Group, mut replies: Replies, error: StoreError) -> StoreError {
+        let (now, has_lost_lease) = (self.host.clock.now(), matches!(error, StoreError::LeaseLost));
+        // Those who are left unanswered ask again.
+        if !has_lost_lease {
+            replies.refuse(&error);
+        }
+        self.host.update(|core| {
+            core.outbox.landed();
+            group.claims.iter().for_each(|claim| core.scheduler.claimed(*claim, [], now));
+            core.ignore_queue(now);
+            core.outbox.put_back(group, replies.checkpoints);
+        });
+        if has_lost_lease {
+            self.resign().await;
+        }
+        error
+    }
+
+    /// Gives up its lease and all that it holds. It joins again with its next group.
+    pub(super) async fn resign(&mut self) {
+        self.next_timer = None;
+        let lease = self.host.update(|core| {
+            let lease = core.lease;
+            core.lose_lease(self.host.clock.now());
+            core.outbox.wants_upkeep = true;
+            lease
+        });
+        if let Some(lease) = lease {
+            // If this fails, the lease runs out.
+            _ = self.host.store.leave(lease.host).await;
+        }
+    }
+
+    /// False if the host has closed, and tries no more.
+    pub(super) async fn back_off(&mut self, error: &StoreError) -> bool {
+        let (has_lost_lease, period) =
+            (matches!(error, StoreError::LeaseLost), self.host.settings.persistence.lock_renewal_period);
+        let (is_news, is_closed, has_lapsed) = self.host.update(|core| {
+            let outage = (!has_lost_lease).then(|| error.to_string());
+            let is_news = has_lost_lease || core.outage != outage;
+            core.outage = outage;
+            (is_news, core.phase == Phase::Closed, !core.has_lease())
+        });
+        if is_news {
+            tracing::warn!("{error}");
+        }
+        // An outage lets every lease run out. The first host back must not take the others for dead.
+        if has_lapsed && !has_lost_lease {
+            self.spare_until = Instant::now() + period * (LEASE_PERIODS + 1);
+        }
+        self.failures += 1;
+        if !is_closed {
+            sleep((FIRST_RETRY * (1 << self.failures.min(10))).min(LONGEST_RETRY).min(period / 2)).await;
+        }
+        !is_closed
+    }
+
+    pub(super) fn recover(&mut self) {
+        if std::mem::take(&mut self.failures) > 0 && self.host.core.lock().outage.take().is_some() {
+            tracing::info!("the store is available again");
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Carries changes to the store, one group at a time, and keeps the lease.
+//!
+//! A group leaves as soon as the last one has landed. So a lone change does not wait, and under load groups grow
+//! by themselves.
+
+mod failure;
+mod landing;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_flow::Timestamp;
+use penstock_store::{Delegation, Group, NewHost, Purge, StoreError};
+use tokio::time::{Instant, sleep_until};
+
+use super::core::{Core, Lease, Phase};
+use super::outbox::{Replies, piece};
+use super::{Duty, Host};
+use crate::flows::need_name;
+
+/// How many renewal periods a lease lasts.
+const LEASE_PERIODS: u32 = 3;
+
+struct Committer {
+    host: Arc<Host>,
+    renew_at: Instant,
+    /// The latest that it next looks for due timers, and the earliest that it next purges.
+    poll_at: Instant,
+    purge_at: Instant,
+    next_timer: Option<Timestamp>,
+    /// When another host's lease may have run out.
+    lapse_at: Option<Instant>,
+    /// Until then it ends no lease.
+    spare_until: Instant,
+    groups: i64,
+    /// How many times in a row the store has failed.
+    failures: u32,
+}
+
+/// The first group lands before this returns, so that no start overtakes what was already queued.
+pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
+    let now = Instant::now();
+    let mut committer = Committer {
+        host: host.clone(),
+        renew_at: now,
+        poll_at: now,
+        purge_at: now,
+        next_timer: None,
+        lapse_at: None,
+        spare_until: now,
+        groups: 0,
+        failures: 0,
+    };
+    // A command that only reads should not wait for the store's writer.
+    if host.duty != Duty::Client || host.store.has_dead_hosts().await? {
+        host.update(|core| core.outbox.wants_upkeep = true);
+        committer.join().await?;
+        committer.send().await?;
+    }
+    let host = host.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            () = committer.run() => {}
+            () = notice_others(&host) => {}
+            () = host.look_for_endings() => {}
+        }
+        let lease = host.update(|core| core.lease.take());
+        if let Some(Lease { host: id, .. }) = lease
+            && let Err(error) = host.store.leave(id).await
+        {
+            tracing::warn!("{error}; this host's instances will be free when its lease runs out");
+        }
+        host.has_left.send_replace(true);
+    });
+    Ok(())
+}
+
+async fn notice_others(host: &Host) {
+    loop {
+        host.store.changed().await;
+        host.elsewhere.send_replace(());
+        host.update(|core| core.outbox.wants_upkeep |= host.duty != Duty::Client);
+    }
+}
+
+impl Committer {
+    async fn run(&mut self) {
+        loop {
+            self.wait_for_work().await;
+            let is_last = self.host.update(|core| core.phase == Phase::Closed && core.outbox.is_empty());
+            if is_last {
+                return;
+            }
+            // Starts and commands need no lease, so they go out even if it cannot join.
+            let joined = self.join().await;
+            match self.send().await.and(joined) {
+                Ok(()) => self.recover(),
+                Err(error) if self.back_off(&error).await => {}
+                Err(_) => return self.host.update(|core| core.outbox = Default::default()),
+            }
+        }
+    }
+
+    fn upkeep_at(&self) -> Instant {
+        self.lapse_at.map_or(self.poll_at, |lapse| lapse.min(self.poll_at))
+    }
+
+    async fn wait_for_work(&self) {
+        while !self.host.core.lock().has_work() {
+            tokio::select! {
+                biased;
+                () = self.host.work.notified() => {}
+                () = sleep_until(self.renew_at.min(self.upkeep_at())), if self.host.duty != Duty::Client => return,
+                () = self.host.clock.sleep_until(self.next_timer) => return,
+            }
+        }
+    }
+
+    async fn join(&mut self) -> Result<(), StoreError> {
+        let Host { duty, settings, .. } = &*self.host;
+        if *duty == Duty::Client || self.host.update(|core| core.lease.is_some() || core.phase > Phase::Open) {
+            return Ok(());
+        }
+        let (asked_at, lease) = (Instant::now(), settings.persistence.lock_renewal_period * LEASE_PERIODS);
+        let joining = NewHost {
+            name: self.host.name.clone(),
+            offers: self.host.actions.offers().iter().map(need_name).collect(),
+            background_workers: if *duty == Duty::Serve { settings.queue.background_workers } else { 0 },
+            lease,
+            delegation: Delegation {
+                after: settings.queue.delegate_after,
+                takes_oldest: settings.queue.takes_oldest,
+                demotes: !settings.queue.keep_priority,
+            },
+        };
+        let host = self.host.store.join(joining).await?;
+        self.renew_at = asked_at + settings.persistence.lock_renewal_period;
+        self.host.update(|core| core.lease = Some(Lease { host, until: asked_at + lease }));
+        Ok(())
+    }
+
+    fn gather(&self, core: &mut Core) -> (Group, Replies) {
+        let now = self.host.clock.now();
+        let is_urgent = core.scheduler.has_urgent_work(now);
+        let (mut group, replies, changes_queue) = core.outbox.take(is_urgent);
+        group.router = Some(self.host.router.clone());
+        group.host = core.lease.map(|lease| lease.host);
+        group.number = Some(self.groups);
+        group.spares_hosts = Instant::now() < self.spare_until;
+        group.now = now.as_micros();
+        group.renew_lease = self.renew_at <= Instant::now();
+        let is_host = self.host.duty != Duty::Client;
+        group.upkeep |= is_host && self.upkeep_at() <= Instant::now() || self.next_timer.is_some_and(|due| due <= now);
+        core.counts.polls += u64::from(group.upkeep);
+        if group.upkeep && is_host && self.purge_at <= Instant::now() {
+            let rules = &self.host.settings.persistence;
+            let before = |span: Option<Duration>| group.now.checked_sub(span?.as_micros().try_into().ok()?);
+            let [ended, faulted, events] = [rules.retain, rules.retain_faulted, rules.retain_events].map(before);
+            group.purge = Some(Purge { ended, faulted, events, piece: piece(is_urgent) });
+        }
+        group.claims = core.scheduler.take_claims();
+        if group.host.is_some() && (changes_queue || group.upkeep || group.renew_lease || !group.claims.is_empty()) {
+            group.survey = Some(if self.host.duty == Duty::Serve { core.scheduler.survey_depth() } else { 0 });
+            let is_missing = |id: &_| core.can_hold() && !core.loaded.contains_key(id);
+            group.adoptions = core.own.iter().chain(core.visits.keys()).copied().filter(is_missing).collect();
+        }
+        (group, replies)
+    }
+
+    async fn send(&mut self) -> Result<(), StoreError> {
+        let (host, sent_at) = (self.host.clone(), Instant::now());
+        self.groups += 1;
+        let (group, mut replies) = self.gather(&mut host.core.lock());
+        let group = Arc::new(group);
+        let landed = match host.store.commit(group.clone()).await {
+            Err(doubt @ StoreError::InDoubt(_)) if group.host.is_some() => {
+                self.settle(&group, &mut replies, doubt).await
+            }
+            landed => landed,
+        };
+        let group = Arc::unwrap_or_clone(group);
+        match landed {
+            Ok(receipt) => self.land(group, replies, receipt, sent_at).await,
+            Err(error) => return Err(self.fail(group, replies, error).await),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! A PostgreSQL store that a paused clock waits for.
+//!
+//! Tokio moves a paused clock on whenever it has nothing to do but wait for a socket, and not while a blocking task
+//! runs. So each call is made from a blocking task, on a runtime with a real clock.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use penstock_store::*;
+use tokio::runtime::Runtime;
+use uuid::Uuid;
+
+static REAL: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+async fn waited<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    tokio::task::spawn_blocking(|| REAL.block_on(work)).await.unwrap()
+}
+
+pub struct Waited {
+    store: Arc<PostgresStore>,
+    has_joined: AtomicBool,
+}
+
+impl Waited {
+    pub fn open(url: &str) -> Self {
+        let options = PostgresOptions {
+            schema: "penstock".into(),
+            pool_size: 2,
+            notifies: true,
+            timeout: Duration::from_secs(60),
+        };
+        let store =
+            std::thread::scope(|scope| scope.spawn(|| REAL.block_on(PostgresStore::open(url, &options))).join());
+        Self { store: Arc::new(store.unwrap().unwrap()), has_joined: AtomicBool::new(false) }
+    }
+}
+
+macro_rules! store {
+    ($($name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)*) => {
+        #[async_trait]
+        impl Store for Waited {
+            $(async fn $name(&self, $($argument: $kind),*) -> Result<$output> {
+                let store = self.store.clone();
+                waited(async move { store.$name($($argument),*).await }).await
+            })*
+
+            /// It is woken once as it begins to listen, which would otherwise come at any virtual time.
+            async fn join(&self, host: NewHost) -> Result<HostId> {
+                let (store, has_joined) = (self.store.clone(), self.has_joined.swap(true, Ordering::Relaxed));
+                waited(async move {
+                    let id = store.join(host).await?;
+                    if !has_joined {
+                        store.changed().await;
+                    }
+                    Ok(id)
+                })
+                .await
+            }
+
+            async fn begin(&self, limit: Duration) -> Result<Box<dyn Transaction>> {
+                let store = self.store.clone();
+                Ok(Box::new(Open(Some(waited(async move { store.begin(limit).await }).await?))))
+            }
+
+            async fn changed(&self) {
+                self.store.changed().await;
+            }
+        }
+    };
+}
+
+store! {
+    commit(group: Arc<Group>) -> Receipt;
+    settle(group: Arc<Group>) -> Option<Receipt>;
+    leave(host: HostId) -> ();
+    deploy(definition: Definition, listing: Listing, now: Micros) -> Deployed;
+    add_patterns(patterns: Vec<String>) -> ();
+    definition(digest: Digest) -> Option<Definition>;
+    catalog(flow: Option<String>) -> Catalog;
+    instance(id: Uuid) -> Option<Record>;
+    outcome(id: Uuid) -> Option<Record>;
+    ended(ids: Vec<Uuid>) -> Vec<Uuid>;
+    input(id: Uuid) -> Option<String>;
+    instances(filter: Filter) -> Vec<Record>;
+    history(id: Uuid, after: i64, limit: usize) -> Vec<(i64, Vec<u8>)>;
+    letters(id: Uuid, after: i64, limit: usize) -> Vec<Letter>;
+    events(filter: EventFilter) -> Vec<EventRecord>;
+    overview() -> Overview;
+    hosts() -> Vec<HostRecord>;
+    has_dead_hosts() -> bool;
+    add_token(token: Token) -> bool;
+    remove_token(name: String) -> bool;
+    tokens() -> Vec<Token>;
+}
+
+struct Open(Option<Box<dyn Transaction>>);
+
+#[async_trait]
+impl Transaction for Open {
+    async fn execute(
+        &mut self,
+        query: String,
+        params: Vec<serde_json::Value>,
+    ) -> std::result::Result<String, SqlError> {
+        let mut transaction = self.0.take().unwrap();
+        let (result, transaction) =
+            waited(async move { (transaction.execute(query, params).await, transaction) }).await;
+        self.0 = Some(transaction);
+        result
+    }
+
+    async fn commit(mut self: Box<Self>, group: Group) -> std::result::Result<Receipt, SqlError> {
+        waited(self.0.take().unwrap().commit(group)).await
+    }
+}
