@@ -144,7 +144,8 @@ async fn count_waiting(engine: &Engine) -> Result<usize, BoxError> {
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let bench = Arc::new(Bench::default());
-    let store = PathBuf::from(std::env::var("PEER_DATA")?).join("penstock.db");
+    let file = PathBuf::from(std::env::var("PEER_DATA")?).join("penstock.db");
+    let store = std::env::var_os("DATABASE_URL").map_or(file, PathBuf::from);
     let stepping = bench.clone();
     let mut builder = Engine::builder(store).function("step", move |step, _| {
         let bench = stepping.clone();
