@@ -1,84 +1,79 @@
-# An order is priced; stock is reserved while the card is charged; then it is packed and shipped.
-# Shell commands stand in for the services, so it needs no network.
+# An order reserves stock, is charged, and waits up to three days for the payment provider's signed webhook.
+# On any failure, and on `penstock cancel`, the stock is released.
 #
-#   penstock run examples/order.yaml --key order-1
+#   penstock test examples/order.test.yaml
 #
-# Kill it halfway and run the same command again: it carries on where it was.
+# A host needs the variables `stockUrl` and `payUrl`, the secret `payKey`, and a `[hooks.NAME]` that turns the
+# provider's webhook, `{"id": "evt-1", "charge": "ch-1", "status": "succeeded"}`, into a com.example.payment event.
 document:
   dsl: '1.0.3'
   namespace: examples
   name: order
   version: '1.0.0'
-  metadata:
-    penstock:
-      priority: high
+use:
+  secrets: [payKey]
+  retries:
+    whileDown:
+      when: .status == 408 or .status == 429 or .status >= 500
+      delay: { seconds: 1 }
+      backoff: { exponential: {} }
+      limit: { attempt: { count: 8 } }
 input:
-  from: |
-    { id: "A-1001", items: [{ sku: "kettle", cents: 3900, quantity: 1 }, { sku: "mug", cents: 850, quantity: 4 }] } + .
-timeout:
-  after: { hours: 24 }
+  schema:
+    document: { type: object, required: [id, items, cents] }
+  from: '. + { reservation: "\($vars.stockUrl)/reservations/\(.id | @uri)" }'
 do:
-  - price:
-      set: '${ . + { cents: ([.items[] | .cents * .quantity] | add) } }'
-  - refuseEmpty:
-      if: (.cents // 0) <= 0
-      raise:
-        error:
-          type: https://example.com/errors/empty-order
-          status: 422
-          title: The order has nothing to pay for
-  - secure:
-      fork:
-        branches:
-          - reserve:
-              run:
-                shell:
-                  command: sleep 1; echo "hold-$1"
-                  arguments: ['${ .id }']
-          - pay:
+  - fulfil:
+      metadata: { penstock: { catchCancel: true } }
+      try:
+        # A retry repeats both calls with their idempotency keys, so neither takes effect twice.
+        - secure:
+            try:
+              - reserve:
+                  call: http
+                  with:
+                    method: put
+                    endpoint: ${ .reservation }
+                    body: { items: '${ .items }' }
+                  output: { as: $input }
+              - charge:
+                  call: http
+                  with:
+                    method: post
+                    endpoint:
+                      uri: ${ $vars.payUrl + "/charges" }
+                      authentication: { bearer: { use: payKey } }
+                    body: { order: '${ .id }', cents: '${ .cents }' }
+                  output: { as: '{ order: $input.id, charge: .id }' }
+            catch: { retry: whileDown }
+        - awaitPayment:
+            listen:
+              to:
+                one:
+                  with: { type: com.example.payment }
+                  correlate:
+                    charge: { from: .data.charge, expect: '${ .charge }' }
+            timeout: { after: { days: 3 } }
+            output: { as: '$input + { status: .[0].status }' }
+        - refuseUnpaid:
+            if: .status != "succeeded"
+            raise:
+              error: { type: 'https://example.com/errors/unpaid', status: 402, title: The payment failed }
+      catch:
+        do:
+          - undo:
               try:
-                # The provider is busy at first. The key is the same for every attempt, and after a crash,
-                # so a provider that honours it charges once.
-                - charge:
-                    run:
-                      shell:
-                        command: |
-                          sleep 0.3
-                          seen="${TMPDIR:-/tmp}/penstock-example-$PENSTOCK_IDEMPOTENCY_KEY"
-                          if mkdir "$seen" 2>/dev/null; then echo "the provider is busy" >&2; exit 75; fi
-                          rmdir "$seen"
-                          echo "paid-$1"
-                        arguments: ['${ .cents }']
-              catch:
-                errors:
-                  with: { status: 500 }
-                retry:
-                  delay: { milliseconds: 500 }
-                  backoff: { exponential: {} }
-                  limit:
-                    attempt: { count: 4 }
-      output:
-        as: '$input + { reservation: .[0], payment: .[1] }'
-  - pack:
-      for: { each: item, in: .items }
-      do:
-        - pick:
-            run:
-              shell:
-                command: sleep 1; echo "$2 x $1"
-                arguments: ['${ $item.sku }', '${ $item.quantity }']
-            output:
-              as: '. as $line | $input | .packed += [$line]'
-  - awaitCourier:
-      wait: { seconds: 2 }
-  - announce:
-      emit:
-        event:
-          with:
-            source: https://example.com/shop
-            type: com.example.order.shipped
-            data: { order: '${ .id }' }
-      output:
-        as: $input
-output:
-  as: '{ id, cents, reservation, payment, packed, status: "shipped" }'
+                - release:
+                    call: http
+                    with: { method: delete, endpoint: '${ .reservation }' }
+              catch: { retry: whileDown }
+          # Without this the error would count as handled, and the order as completed.
+          - fail:
+              if: $error.type != "urn:penstock:cancelled"
+              raise:
+                error:
+                  type: ${ $error.type }
+                  status: ${ $error.status }
+                  title: ${ $error.title }
+                  detail: ${ $error.detail }
+                  instance: ${ $error.instance }

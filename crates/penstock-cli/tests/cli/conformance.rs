@@ -155,8 +155,9 @@ fn the_examples_run_and_draw_no_advice() {
     let sandbox = Sandbox::new();
     std::os::unix::fs::symlink(root().join("examples"), sandbox.path("examples")).unwrap();
     assert_eq!(sandbox.run("check examples").fails(0, &[]).err, "");
+    assert_eq!(sandbox.run("test examples --json").json()["passed"], 17);
     assert_eq!(sandbox.run("run examples/hello.yaml").json()["greeting"], "Hello, world!");
-    let order = sandbox.run("run examples/order.yaml").json();
+    let order = sandbox.run("run examples/packing.yaml").json();
     assert_eq!((&order["payment"], &order["packed"]), (&json!("paid-7300"), &json!(["1 x kettle", "4 x mug"])));
     assert_eq!(sandbox.count("ps_events WHERE type = 'com.example.order.shipped'"), 1);
     let approval = sandbox.spawn(r#"run examples/approval.yaml --input '{"id": "E-7", "cents": 4200}'"#);

@@ -21,14 +21,17 @@ fn every_example_in_the_manual_works() {
         let output = run.finish().unwrap_or_else(|fault| panic!("{fault} in\n{example}"));
         match stated("# output: ") {
             Some(expected) => assert_eq!(output, expected),
-            None => assert_eq!(run.seen.calls.len(), 1, "an example with no output shows an action:\n{example}"),
+            None => {
+                let started = run.seen.calls.len() + run.seen.children.len();
+                assert_eq!(started, 1, "an example with no output shows an action or a child:\n{example}");
+            }
         }
     }
 }
 
 #[test]
 fn the_examples_of_the_other_pages_load_without_advice() {
-    for page in ["events", "persistence"] {
+    for page in ["events", "persistence", "secrets"] {
         let manual = std::fs::read_to_string(format!("{}/../../docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let examples = Vec::from_iter(manual.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()));
         assert!(examples.len() > 1);
