@@ -82,7 +82,7 @@ fn a_store_that_cannot_be_used_is_named_and_left_as_it_was() {
         ("missing/a.db", "missing/a.db"),
         ("echo.yaml/a.db", "echo.yaml/a.db"),
         (".", "directory"),
-        ("postgres://user:hush@localhost/db", "not supported"),
+        ("mysql://user:hush@localhost/db", "not supported"),
     ] {
         let before = std::fs::read(sandbox.path(store)).ok();
         assert!(!sandbox.run(&format!("run echo.yaml --store {store}")).fails(2, &[cause]).err.contains("hush"));
