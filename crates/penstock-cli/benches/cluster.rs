@@ -48,7 +48,8 @@ async fn measure(server: &Postgres, notifies: bool) -> Result<()> {
     );
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let call = format!("- hang: {{ call: http, with: {{ method: get, endpoint: 'http://{}' }} }}", listener.local_addr()?);
+    let call =
+        format!("- hang: {{ call: http, with: {{ method: get, endpoint: 'http://{}' }} }}", listener.local_addr()?);
     let hang = async |State(called): State<Arc<Notify>>| {
         called.notify_one();
         std::future::pending::<()>().await;
