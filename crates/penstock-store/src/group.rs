@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+use crate::chores::Chore;
+use crate::limits::{Adjustment, Permits};
 use crate::mail::{Event, Notice, Post, Posted, Router, Topic};
-use crate::records::{Digest, HostId, Micros, Priority, Status};
+use crate::records::{Digest, HostId, Lineage, Micros, Priority, Status};
 
 /// Its parts are applied in the order of these fields. A refused change leaves the others standing.
 #[derive(Debug, Clone, Default)]
@@ -34,6 +36,11 @@ pub struct Group {
     pub events: Vec<Event>,
     pub posts: Vec<Post>,
     pub commands: Vec<(Uuid, Command)>,
+    pub chores: Vec<Chore>,
+    pub pauses: Vec<Pause>,
+    pub adjustments: Vec<(String, Adjustment)>,
+    /// By priority, as a number: the levels' shares of each limit's permits.
+    pub weights: [u64; 3],
     /// Instances to claim out of turn, if they can run and no host holds them.
     pub adoptions: Vec<Uuid>,
     pub claims: Vec<Claim>,
@@ -55,6 +62,19 @@ pub struct Receipt {
     /// A dead host's instances were released, or stopped as had been ordered.
     pub has_revoked: bool,
     pub has_more_to_purge: bool,
+    /// The permits that its checkpoints took.
+    pub taken: Vec<(Uuid, u64)>,
+    /// When there is next a chore. For an errand, that is before every time.
+    pub next_chore: Option<Micros>,
+}
+
+/// Pauses a flow's schedule, or lets it go on.
+#[derive(Debug, Clone)]
+pub struct Pause {
+    pub flow: String,
+    pub is_paused: bool,
+    /// For one that was paused, and is due at set times: the next of them.
+    pub due_at: Option<Micros>,
 }
 
 /// Removes a piece of what ended or arrived before these times. `None` keeps for ever.
@@ -81,6 +101,26 @@ pub struct Start {
     pub created_at: Micros,
     /// Held by the group's host at revision 0, and not queued.
     pub claimed: bool,
+    pub lineage: Lineage,
+    /// With distinct names.
+    pub labels: Vec<(String, String)>,
+}
+
+impl Start {
+    /// An awaited child goes on with work that has begun, unless its key must take turns.
+    pub(crate) fn line(&self) -> Line {
+        match self.lineage {
+            Lineage { fairness_key: Some(_), .. } => Line::Keyed,
+            Lineage { is_awaited: true, .. } => Line::Resumed,
+            _ => Line::New,
+        }
+    }
+
+    /// As a JSON object, if it has any.
+    pub(crate) fn labels_as_json(&self) -> Option<String> {
+        let labels = self.labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        (!self.labels.is_empty()).then(|| serde_json::Value::from_iter(labels).to_string())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -92,7 +132,7 @@ pub enum Started {
     Stale,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Checkpoint {
     pub id: Uuid,
     /// The revision that the host holds. The checkpoint adds one to it, and so does every claim.
@@ -111,15 +151,21 @@ pub struct Checkpoint {
     pub consumed: Vec<i64>,
     /// Those of letters that turned out not to match.
     pub declined: Vec<i64>,
+    pub children: Vec<Start>,
+    /// Its awaited children to cancel.
+    pub abandoned: Vec<Uuid>,
+    /// Without a state, this also makes the stored one not idle, since that may count on a permit that is gone.
+    pub permits: Option<Permits>,
     pub priority: Option<Priority>,
     pub next: Next,
+    /// It may reach other instances: its parent, its children, or those in a limit's line.
+    pub is_entangled: bool,
 }
 
 impl Checkpoint {
     /// One that saves nothing.
     pub fn new(id: Uuid, revision: u64, next: Next) -> Self {
-        let (state, history, events, topics, mail_seen, consumed, declined, priority) = Default::default();
-        Self { id, revision, state, history, events, topics, mail_seen, consumed, declined, priority, next }
+        Self { id, revision, next, ..Self::default() }
     }
 
     /// About how many bytes it writes.
@@ -127,8 +173,8 @@ impl Checkpoint {
         let state = self.state.iter().flat_map(|it| it.parts.iter().map(|part| &part.1).chain([&it.snapshot]));
         let output =
             if let Next::Complete { output } | Next::Vanish { output } = &self.next { output.len() } else { 0 };
-        state.chain(&self.history).map(Vec::len).chain(self.events.iter().map(|it| it.json.len())).sum::<usize>()
-            + output
+        let texts = self.events.iter().map(|it| &it.json).chain(self.children.iter().map(|it| &it.input));
+        state.chain(&self.history).map(Vec::len).chain(texts.map(String::len)).sum::<usize>() + output
     }
 }
 
@@ -143,17 +189,20 @@ pub struct State {
     pub dropped_parts: Vec<u64>,
     /// Drop every stored part first.
     pub drops_all_parts: bool,
+    /// A cancel must let it run, for it has a handler for that.
+    pub catches_cancel: bool,
 }
 
 /// Only an event wakes it.
 pub const NEVER: Micros = Micros::MAX;
 
 /// What becomes of an instance with its checkpoint.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub enum Next {
     /// It stays loaded, with this status.
     Hold(Status),
     /// It goes to the queue or to its timer, unless an [`Order`] stops it.
+    #[default]
     Release,
     /// As `Release`, but counted and to the head of its line.
     Preempt,
@@ -167,6 +216,8 @@ pub enum Next {
     Complete {
         output: String,
     },
+    /// Its handlers for a cancel have ended.
+    Cancel,
     /// It completes and is deleted. For a minute, [`crate::Store::outcome`] has it.
     Vanish {
         output: String,
@@ -189,14 +240,14 @@ pub enum Command {
 pub enum Stop {
     Suspend = 0,
     Cancel = 1,
-    /// As `Cancel`, but its host does not wait for the actions in flight.
+    /// As `Cancel`, but its host does not wait for the actions in flight, and no handler runs.
     Abort = 2,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Commanded {
     Done,
-    /// A host holds the instance, and gets an [`Order`].
+    /// A host holds the instance, and gets an [`Order`]; or it has yet to run its handlers for a cancel.
     Ordered,
     /// It does not apply to an instance with this status.
     Refused(Status),
@@ -211,15 +262,17 @@ pub struct Order {
     pub priority: Priority,
 }
 
-/// Each level has two lines.
+/// Each level has three lines.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Line {
     Resumed = 0,
     New = 1,
+    /// New, with a fairness key. The keys take turns.
+    Keyed = 2,
 }
 
 impl Line {
-    pub const ALL: [Self; 2] = [Self::Resumed, Self::New];
+    pub const ALL: [Self; 3] = [Self::Resumed, Self::New, Self::Keyed];
 }
 
 /// Takes from the head of a line, among the instances whose needs the host meets and that no other host keeps.
@@ -243,16 +296,22 @@ pub struct Claimed {
     /// In the order of their numbers.
     pub parts: Vec<(u64, Vec<u8>)>,
     pub has_mail: bool,
+    pub lineage: Lineage,
+    pub is_cancelling: bool,
+    /// The numbers of its permits, and whether it holds each.
+    pub permits: Vec<(u64, bool)>,
 }
 
 /// What there is for a host to do, once the rest of its group has been applied.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Survey {
     /// By priority and line, as numbers.
-    pub backlog: [[usize; 2]; 3],
+    pub backlog: [[usize; 3]; 3],
     /// When the head of each level's resumed line took its place. For a preempted one, that is before every time.
     pub resumed_since: [Option<Micros>; 3],
     pub next_timer: Option<Micros>,
+    /// When a limit next has room for one that waits.
+    pub next_call: Option<Micros>,
     /// When work that another host keeps is next delegated.
     pub next_delegation: Option<Micros>,
     /// How soon the first of the other hosts' leases runs out, unless it is renewed. `None` if it is alone.

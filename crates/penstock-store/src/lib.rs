@@ -4,8 +4,10 @@
 //! Every change to an instance goes through [`Store::commit`], as part of a [`Group`].
 //! **This crate is internal to Penstock and has no stable API.**
 
+mod chores;
 mod error;
 mod group;
+mod limits;
 mod mail;
 mod options;
 #[cfg(feature = "postgres")]
@@ -17,8 +19,10 @@ mod transaction;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use chores::*;
 pub use error::StoreError;
 pub use group::*;
+pub use limits::*;
 pub use mail::*;
 pub use options::{PostgresOptions, redacted};
 #[cfg(feature = "postgres")]
@@ -53,7 +57,7 @@ pub trait Store: Send + Sync + 'static {
     /// Returns when another process may have left this one something to do, or died. It is only a hint.
     async fn changed(&self);
 
-    async fn deploy(&self, definition: Definition, listing: Listing, now: Micros) -> Result<Deployed>;
+    async fn deploy(&self, definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Result<Deployed>;
 
     /// Must come before the deploy of a flow that has them.
     async fn add_patterns(&self, patterns: Vec<String>) -> Result<()>;
@@ -87,6 +91,15 @@ pub trait Store: Send + Sync + 'static {
 
     /// Counts the whole queue, so it is for people and not for the scheduler.
     async fn overview(&self) -> Result<Overview>;
+
+    /// In the order of their names. It counts their lines only if `counts`.
+    async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>>;
+
+    /// In the order of their flows.
+    async fn schedules(&self) -> Result<Vec<ScheduleRecord>>;
+
+    /// The oldest: up to `limit`, and fewer if they are large.
+    async fn errands(&self, limit: usize) -> Result<Vec<Errand>>;
 
     /// Those that live, the oldest first.
     async fn hosts(&self) -> Result<Vec<HostRecord>>;

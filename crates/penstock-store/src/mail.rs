@@ -75,10 +75,25 @@ pub struct Letter {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Notice {
     pub id: Uuid,
-    pub has_mail: bool,
-    /// Another host asks for it.
-    pub is_wanted: bool,
+    pub news: News,
 }
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum News {
+    /// Another host asks for it.
+    Wanted = 0,
+    Mail = 1,
+    /// One of its permits is.
+    Called = 2,
+}
+
+impl News {
+    pub const ALL: [Self; 3] = [Self::Wanted, Self::Mail, Self::Called];
+}
+
+/// The `type` and `source` of the letter that tells a parent how its child ended. Its `id` and `subject` are the
+/// child's id, and its `data` has the `status`, and the `output` or the `error`.
+pub const CHILD_ENDED: (&str, &str) = ("penstock.child.ended", "/penstock/engine");
 
 #[derive(Debug, Clone, Default)]
 pub struct EventFilter {

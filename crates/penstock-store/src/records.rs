@@ -7,6 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::limits::Backlog;
+
 /// Microseconds since the Unix epoch.
 pub type Micros = i64;
 /// Identifies the content of a definition.
@@ -113,6 +115,20 @@ impl Status {
     }
 }
 
+/// Where an instance comes from, and what it hands down to its children.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Lineage {
+    pub parent: Option<Uuid>,
+    /// How many ancestors it has.
+    pub depth: u16,
+    /// Its parent has yet to be told how it ended.
+    pub is_awaited: bool,
+    /// Its milestones leave no errands.
+    pub is_quiet: bool,
+    /// Not empty.
+    pub fairness_key: Option<String>,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Record {
     pub id: Uuid,
@@ -137,6 +153,12 @@ pub struct Record {
     pub created_at: Micros,
     pub started_at: Option<Micros>,
     pub finished_at: Option<Micros>,
+    pub parent: Option<Uuid>,
+    pub fairness_key: Option<String>,
+    /// A JSON object.
+    pub labels: Option<String>,
+    /// It was cancelled, and its handlers have yet to end.
+    pub is_cancelling: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -146,6 +168,8 @@ pub struct Filter {
     pub key: Option<String>,
     pub status: Option<Status>,
     pub priority: Option<Priority>,
+    /// It must have them all.
+    pub labels: Vec<(String, String)>,
     /// Only instances before this position.
     pub before: Option<i64>,
     pub limit: usize,
@@ -257,6 +281,8 @@ pub struct Overview {
     pub levels: [Level; 3],
     /// Of all live hosts together.
     pub background_workers: usize,
+    /// The fairness keys with the most in the queue.
+    pub deepest: Vec<Backlog>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

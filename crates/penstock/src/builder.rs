@@ -108,6 +108,9 @@ impl Builder {
         let directory = settings.secrets_dir.as_deref().filter(|_| self.duty != Duty::Client);
         let secrets = directory.map(crate::secrets::read).transpose()?.into_iter().flatten().chain(self.secrets);
         let environment = Environment::new(secrets, settings.vars.clone());
+        if self.duty == Duty::Serve {
+            settings.hooks.iter().try_for_each(|(name, hook)| hook.check_secret(name, &environment))?;
+        }
         let actions = Actions::new(self.functions, self.permissions, settings.http_timeout, environment);
         let store = self.store.open(&settings).await?;
         Ok(Engine::new(Host::open(store, settings, actions, self.duty, self.clock).await?))

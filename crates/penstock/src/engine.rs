@@ -73,7 +73,13 @@ impl Engine {
         if host.duty != Duty::Client {
             host.actions.check(&flow)?;
         }
-        host.flows.deploy(flow, source, listing, host.clock.now().as_micros()).await
+        host.check_limits(&flow).await?;
+        let is_scheduled = flow.schedule.is_some();
+        let deployed = host.flows.deploy(flow, source, listing, host.clock.now()).await?;
+        if is_scheduled {
+            host.look_again();
+        }
+        Ok(deployed)
     }
 
     /// Prepares a start of `namespace/name@version`, or of `namespace/name` at its highest version.
@@ -143,12 +149,13 @@ impl Engine {
         self.host().command(id.0, Command::Resume).await
     }
 
-    /// Ends an instance. Its actions in flight end first, which may be after this returns.
+    /// Ends an instance and the children that it awaits. Its actions in flight end first, and then its `catchCancel`
+    /// handlers run, which may be after this returns.
     pub async fn cancel(&self, id: InstanceId) -> Result<(), Error> {
         self.host().command(id.0, Command::Stop(Stop::Cancel)).await
     }
 
-    /// Ends an instance and drops its actions in flight.
+    /// Ends an instance and the children that it awaits, drops their actions in flight, and runs no handler.
     pub async fn force_cancel(&self, id: InstanceId) -> Result<(), Error> {
         self.host().command(id.0, Command::Stop(Stop::Abort)).await
     }
@@ -158,7 +165,13 @@ impl Engine {
         self.host().command(id.0, Command::Retry).await
     }
 
-    /// Moves an instance to another level, whether it is queued, running or waiting.
+    /// As [`Self::retry`], and for an instance that pauses before a retry of its own, ends that pause.
+    pub async fn retry_now(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().retry_now(id.0).await
+    }
+
+    /// Moves an instance to another level, whether it is queued, running or waiting. Awaited children that are
+    /// lower go with it.
     pub async fn set_priority(&self, id: InstanceId, priority: Priority) -> Result<(), Error> {
         self.host().command(id.0, Command::SetPriority(priority)).await
     }

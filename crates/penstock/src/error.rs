@@ -33,6 +33,9 @@ pub enum Error {
     /// No such flow or version is deployed.
     #[error("{0}")]
     FlowNotFound(String),
+    /// There is no such limit or schedule.
+    #[error("{0}")]
+    NotFound(String),
     /// No such instance is stored.
     #[error("there is no instance {0}")]
     InstanceNotFound(InstanceId),

@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use penstock_flow::events::MAX_EVENT;
+use penstock_flow::machine::OWN_SOURCE;
 use penstock_flow::{Timestamp, Value};
 use penstock_store::{Micros, Topic};
 use serde::Serialize;
@@ -64,6 +65,9 @@ fn check(envelope: &Value) -> Result<(), String> {
         if text.is_none_or(|text| text.is_empty() || text.len() > MAX_ATTRIBUTE || text.contains('\0')) {
             return Err(format!("its `{name}` must be text of 1 to {MAX_ATTRIBUTE} bytes, with no NUL"));
         }
+    }
+    if attributes.get("source").and_then(Value::as_str) == Some(OWN_SOURCE) {
+        return Err(format!("the `source` {OWN_SOURCE} is kept for the engine's own events"));
     }
     let given = |name: &str| attributes.get(name).filter(|value| **value != Value::Null);
     for name in ["subject", "datacontenttype", "dataschema", "time"] {

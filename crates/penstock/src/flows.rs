@@ -6,8 +6,8 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use penstock_flow::suggest::did_you_mean;
-use penstock_flow::{Diagnostic, Flow, Functions, Need};
-use penstock_store::{Definition, Deployed, Digest, Listing, Micros, Store, Version};
+use penstock_flow::{Diagnostic, Flow, Functions, Need, Timestamp};
+use penstock_store::{Definition, Deployed, Digest, Listing, Store, Version};
 
 use crate::error::Error;
 
@@ -95,7 +95,7 @@ impl Flows {
         flow: Flow,
         source: &str,
         listing: Listing,
-        now: Micros,
+        now: Timestamp,
     ) -> Result<(Chosen, Deployment), Error> {
         let (digest, name, version) = (flow.digest(), name_of(&flow), flow.version.clone());
         let needs = flow.needs.iter().map(need_name).collect();
@@ -104,7 +104,7 @@ impl Flows {
         if !flow.patterns.is_empty() {
             self.store.add_patterns(flow.patterns.iter().cloned().collect()).await?;
         }
-        let deployed = self.store.deploy(definition, listing, now).await?;
+        let deployed = self.store.deploy(definition, listing, crate::plan::plan(&flow, now), now.as_micros()).await?;
         if deployed == Deployed::Conflict {
             return Err(Error::VersionConflict(format!("{name}@{version}")));
         }

@@ -1,5 +1,6 @@
 //! What the engine tells of an instance.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::time::SystemTime;
@@ -65,6 +66,14 @@ pub struct Instance {
     pub started_at: Option<SystemTime>,
     /// When it ended.
     pub finished_at: Option<SystemTime>,
+    /// The instance that started it as a child.
+    pub parent: Option<InstanceId>,
+    /// The key under which it takes turns with others.
+    pub fairness_key: Option<String>,
+    /// As its flow worked them out from its input.
+    pub labels: BTreeMap<String, String>,
+    /// It was cancelled, and its `catchCancel` handlers have yet to end.
+    pub is_cancelling: bool,
     pub(crate) definition: penstock_store::Digest,
 }
 
@@ -72,12 +81,16 @@ pub struct Instance {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Wait {
-    /// The task's JSON Pointer.
+    /// The task's JSON Pointer. It is empty for the limit of the whole flow.
     pub task: String,
-    /// `action`, `event`, `timer` or `retry`.
+    /// `action`, `event`, `timer`, `retry`, `child` or `limit`.
     pub kind: &'static str,
     /// When the timer or the next attempt is due.
     pub until: Option<SystemTime>,
+    /// The child that it awaits.
+    pub child: Option<InstanceId>,
+    /// The limit whose permit it awaits.
+    pub limit: Option<String>,
 }
 
 /// A task that has ended, or a failed attempt of a `try` task.
@@ -140,20 +153,25 @@ impl From<Record> for Instance {
             created_at: time(record.created_at),
             started_at: record.started_at.map(time),
             finished_at: record.finished_at.map(time),
+            parent: record.parent.map(InstanceId),
+            fairness_key: record.fairness_key,
+            labels: record.labels.and_then(|labels| serde_json::from_str(&labels).ok()).unwrap_or_default(),
+            is_cancelling: record.is_cancelling,
             definition: record.definition,
         }
     }
 }
 
 fn wait(activity: Activity) -> Wait {
-    let (kind, until) = match activity.awaited {
-        Awaited::Action => ("action", None),
-        Awaited::Event => ("event", None),
-        Awaited::Child(_) => ("child", None),
-        Awaited::Timer(until) => ("timer", Some(until.into())),
-        Awaited::Retry(until) => ("retry", Some(until.into())),
-    };
-    Wait { task: activity.task.to_string(), kind, until }
+    let wait = |kind| Wait { task: activity.task.to_string(), kind, until: None, child: None, limit: None };
+    match activity.awaited {
+        Awaited::Action => wait("action"),
+        Awaited::Event => wait("event"),
+        Awaited::Child(id) => Wait { child: Some(InstanceId(id)), ..wait("child") },
+        Awaited::Limit(name) => Wait { limit: Some(name.to_string()), ..wait("limit") },
+        Awaited::Timer(until) => Wait { until: Some(until.into()), ..wait("timer") },
+        Awaited::Retry(until) => Wait { until: Some(until.into()), ..wait("retry") },
+    }
 }
 
 pub(crate) fn history_entry(entry: machine::Entry) -> HistoryEntry {

@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_flow::Value;
+pub use penstock_store::{
+    Backlog, Event as StoredEvent, EventFilter, EventRecord, LimitRecord, Rate, Role, Rule, ScheduleRecord, Token,
+    redacted,
+};
 use penstock_store::{Definition, Listing, Overview, Store};
-pub use penstock_store::{Event as StoredEvent, EventFilter, EventRecord, Role, Token, redacted};
 
 pub use crate::clock::Clock;
 pub use crate::flows::Listed;
 use crate::host::Target;
 pub use crate::host::{Counts, Duty};
 pub use crate::query::{page, page_limit};
-pub use crate::settings::{Settings, var_value};
+pub use crate::settings::{Hook, Scheme, Settings, format_rate, parse_concurrency, parse_rate, var_value};
 use crate::store::Location;
 pub use crate::tls::client as http_client;
 use crate::{Builder, Engine, Error, Event, Handle, Instance, InstanceId, Start};
@@ -101,6 +104,23 @@ pub async fn flow(engine: &Engine, reference: &str) -> Result<(Vec<Listed>, List
 
 pub async fn overview(engine: &Engine) -> Result<Overview, Error> {
     engine.host().overview().await
+}
+
+pub async fn limits(engine: &Engine) -> Result<Vec<LimitRecord>, Error> {
+    engine.host().limits(true).await
+}
+
+/// Makes the limit if there is none.
+pub async fn set_limit(engine: &Engine, name: &str, change: impl FnOnce(&mut Rule)) -> Result<(), Error> {
+    engine.host().set_limit(name, change).await
+}
+
+pub async fn pause_limit(engine: &Engine, name: &str, is_paused: bool) -> Result<(), Error> {
+    engine.host().pause_limit(name, is_paused).await
+}
+
+pub async fn pause_schedule(engine: &Engine, flow: &str, is_paused: bool) -> Result<(), Error> {
+    engine.host().pause_schedule(flow, is_paused).await
 }
 
 pub fn counts(engine: &Engine) -> Counts {

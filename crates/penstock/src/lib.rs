@@ -40,6 +40,7 @@ mod instance;
 #[doc(hidden)]
 pub mod internal;
 mod json;
+mod plan;
 mod query;
 mod scheduler;
 mod secrets;

@@ -22,6 +22,8 @@ pub struct Query {
     pub status: Option<Status>,
     /// Its level as it now stands.
     pub priority: Option<Priority>,
+    /// Names and values of labels, all of which it must have.
+    pub labels: Vec<(String, String)>,
     /// The most that a page holds: 100 by default, and up to 1,000.
     pub limit: Option<usize>,
     /// The `next_cursor` of the page before.
@@ -47,7 +49,7 @@ pub fn page<R, T>(mut records: Vec<R>, limit: usize, position: fn(&R) -> i64, sh
 
 impl Query {
     pub(crate) fn filter(self) -> Result<Filter, Error> {
-        let Self { mut flow, mut version, key, status, priority, limit, cursor } = self;
+        let Self { mut flow, mut version, key, status, priority, labels, limit, cursor } = self;
         let limit = page_limit(limit)?;
         if let Some((name, given)) = flow.as_ref().and_then(|flow| flow.split_once('@')) {
             if version.as_ref().is_some_and(|version| version != given) {
@@ -60,7 +62,8 @@ impl Query {
                 "a flow is named `namespace/name`, and `{name}` has no namespace"
             )));
         }
+        labels.iter().try_for_each(|label| penstock_flow::check_label(&label.0)).map_err(Error::InvalidRequest)?;
         let before = cursor.as_deref().map(position).transpose()?;
-        Ok(Filter { flow, version, key, status, priority, before, limit })
+        Ok(Filter { flow, version, key, status, priority, labels, before, limit })
     }
 }

@@ -30,8 +30,9 @@ impl Start {
     }
 
     pub(crate) async fn checked(self) -> Result<Self, Error> {
-        self.host.choose(&self.target, &self.terms).await?;
-        Ok(Self { input: Ok(self.input?), ..self })
+        let (chosen, input) = (self.host.choose(&self.target, &self.terms).await?, self.input?);
+        self.host.tags(&chosen.flow, &input, &self.terms)?;
+        Ok(Self { input: Ok(input), ..self })
     }
 
     /// Makes the start safe to repeat. While an instance of this flow with this key is stored, the same input
@@ -44,6 +45,12 @@ impl Start {
     /// Overrides the flow's own level.
     pub fn priority(mut self, priority: Priority) -> Self {
         self.terms.priority = Some(priority);
+        self
+    }
+
+    /// Overrides the flow's own `fairnessKey`. Instances with different keys take turns, in the queue and at limits.
+    pub fn fairness_key(mut self, key: impl Into<String>) -> Self {
+        self.terms.fairness_key = Some(key.into());
         self
     }
 
@@ -169,6 +176,10 @@ impl Handle {
             created_at: new.created_at.into(),
             started_at: new.has_worker.then(|| new.created_at.into()),
             finished_at: status.has_ended().then(|| self.host.clock.now().into()),
+            parent: None,
+            fairness_key: new.tags.fairness_key.clone(),
+            labels: new.tags.labels.iter().cloned().collect(),
+            is_cancelling: false,
             definition: new.chosen.digest,
         })
     }

@@ -5,14 +5,23 @@ use std::time::Duration;
 
 use super::fields::Fields;
 use super::{Loader, Node};
-use crate::model::{Extension, Flow, Name, Priority, Residency, Task};
+use crate::model::{Extension, Flow, Name, Priority, Residency, Task, Template};
 use crate::suggest::closest;
 
 const TOP_LEVEL: &[&str] = &["document", "input", "use", "do", "timeout", "output", "schedule", "evaluate"];
 const DECLARATIONS: [&str; 5] = ["authentications", "errors", "functions", "retries", "timeouts"];
 const MISSING_DECLARATIONS: [&str; 1] = ["catalogs"];
-const SETTINGS: [&str; 6] = ["priority", "checkpoint", "timeToPersist", "timeToUnload", "onCompletion", "schedule"];
-const MISSING_SETTINGS: [&str; 3] = ["labels", "fairnessKey", "limit"];
+const SETTINGS: [&str; 9] = [
+    "priority",
+    "checkpoint",
+    "timeToPersist",
+    "timeToUnload",
+    "onCompletion",
+    "schedule",
+    "labels",
+    "fairnessKey",
+    "limit",
+];
 
 #[derive(Default)]
 struct Document<'a> {
@@ -22,6 +31,9 @@ struct Document<'a> {
     priority: Option<Priority>,
     residency: Residency,
     schedule: Option<&'a Node>,
+    limit: Option<Name>,
+    fairness_key: Option<Template>,
+    labels: Vec<(Name, Template)>,
 }
 
 /// Whether it can be the name or the namespace of a flow.
@@ -64,7 +76,13 @@ impl<'a> Loader<'a> {
             patterns: std::mem::take(&mut self.patterns),
             first_stored: self.first_stored.take(),
             secrets: std::mem::take(&mut self.secrets),
-            takes_mail: self.takes_mail,
+            limits: self.limits.keys().cloned().collect(),
+            watches: std::mem::take(&mut self.watches),
+            limit: document.limit,
+            fairness_key: document.fairness_key,
+            labels: document.labels,
+            takes_mail: self.takes_mail || self.awaits_children,
+            awaits_children: self.awaits_children,
             catches_cancel: self.catches_cancel,
             advice: Vec::new(),
         })
@@ -84,15 +102,19 @@ impl<'a> Loader<'a> {
         if let Some(tags) = fields.get("tags") {
             self.entries(tags);
         }
-        let settings = self.settings(fields.get("metadata"), &SETTINGS, &MISSING_SETTINGS);
+        let settings = self.settings(fields.get("metadata"), &SETTINGS);
+        let setting = |name| settings.as_ref()?.get(name);
         let levels = [("high", Priority::High), ("medium", Priority::Medium), ("low", Priority::Low)];
         Document {
             namespace: self.identifier(&fields, "namespace").unwrap_or_default(),
             name: self.identifier(&fields, "name").unwrap_or_default(),
             version: self.need(&fields, "version").and_then(|node| self.version(node)).unwrap_or_default().to_owned(),
             residency: settings.as_ref().map(|settings| self.residency(settings)).unwrap_or_default(),
-            schedule: settings.as_ref().and_then(|settings| settings.get("schedule")),
-            priority: settings.and_then(|it| it.get("priority")).and_then(|node| self.choice(node, &levels)),
+            schedule: setting("schedule"),
+            limit: setting("limit").and_then(|node| self.limit(node)),
+            fairness_key: setting("fairnessKey").map(|node| self.tag(node)),
+            labels: setting("labels").map(|node| self.labels(node)).unwrap_or_default(),
+            priority: setting("priority").and_then(|node| self.choice(node, &levels)),
         }
     }
 
@@ -115,12 +137,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Our keys, under `metadata.penstock`. The rest of `metadata` belongs to the author.
-    pub(super) fn settings(
-        &mut self,
-        metadata: Option<&'a Node>,
-        known: &[&'static str],
-        missing: &[&'static str],
-    ) -> Option<Fields<'a>> {
+    pub(super) fn settings(&mut self, metadata: Option<&'a Node>, known: &[&'static str]) -> Option<Fields<'a>> {
         let entries = self.entries(metadata?);
         for entry in entries.iter().filter(|entry| &*entry.key != "penstock") {
             let help = if closest(&entry.key, ["penstock"]).is_some() {
@@ -132,9 +149,7 @@ impl<'a> Loader<'a> {
             };
             self.advise(entry.name_span(), format!("`metadata.{}` has no effect", entry.key)).help(help);
         }
-        let fields = self.fields(metadata?.child("penstock")?, &[known, missing].concat());
-        self.refuse(&fields, "metadata.penstock.", missing);
-        Some(fields)
+        Some(self.fields(metadata?.child("penstock")?, known))
     }
 
     pub(super) fn identifier(&mut self, fields: &Fields<'a>, key: &str) -> Option<String> {

@@ -54,6 +54,10 @@ impl<'a> Loader<'a> {
         let setting = |name| settings.as_ref()?.get(name);
         let catches_cancel = self.flag(setting("catchCancel"), false);
         self.catches_cancel |= catches_cancel;
+        self.takes_mail |= catch.get("retry").is_some();
+        if catches_cancel {
+            self.first_stored = self.first_stored.take().or_else(|| self.task.clone());
+        }
         if let Some(node) = setting("catchCancel").filter(|_| catches_cancel && catch.get("do").is_none()) {
             self.error(node.name_span(), "`catchCancel` has no effect without `catch.do`");
         }

@@ -3,8 +3,10 @@
 use super::fields::Fields;
 use super::{Loader, Node};
 use crate::events::{Pattern, Read, Test};
-use crate::model::{Each, Filter, Kind, Listen, Until};
+use crate::lifecycle::{FAMILY, TYPES};
+use crate::model::{Each, Expr, Filter, Kind, Listen, Until};
 use crate::suggest::closest;
+use crate::time::Timestamp;
 use crate::value::Value;
 
 const STRATEGIES: [&str; 3] = ["one", "any", "all"];
@@ -86,6 +88,9 @@ impl<'a> Loader<'a> {
                 self.advise(attribute.name_span(), format!("`{}` is taken for an extension attribute", attribute.key))
                     .help(format!("did you mean `{meant}`?"));
             }
+            if &*attribute.key == "type" {
+                self.watch(attribute);
+            }
             match Test::of(&attribute.value) {
                 Some(test) if test.reads_variables() => own.push((attribute.key.clone(), test)),
                 _ => common.push((attribute.key.clone(), attribute.value.clone())),
@@ -95,6 +100,18 @@ impl<'a> Loader<'a> {
             self.error(with.span(), "a filter needs at least one attribute, such as `type`");
         }
         Some(Filter { pattern: Pattern::new(Value::object(common), from)?, own, expects, shared })
+    }
+
+    /// Notes the lifecycle events that a filter's `type` admits. They are published only for such a filter.
+    fn watch(&mut self, kind: &Node) {
+        let Some(test) = Test::of(&kind.value).filter(|test| !test.reads_variables()) else { return };
+        let evaluate = |expr: &Expr, data: &Value| expr.program.evaluate(data, &[], Timestamp::default()).ok();
+        let admitted = Vec::from_iter((0..TYPES.len()).filter(|at| test.passes(&TYPES[*at].into(), &evaluate)));
+        if let Some(text) = kind.value.as_str().filter(|text| text.starts_with(FAMILY) && admitted.is_empty()) {
+            self.unsupported(kind.span(), format_args!("the lifecycle event `{text}`"))
+                .help(format!("these are published: {}", TYPES.join(", ")));
+        }
+        self.watches.extend(admitted);
     }
 
     fn each_event(&mut self, node: Option<&'a Node>, pointer: &str) -> Each {

@@ -11,21 +11,24 @@ mod errors;
 mod expressions;
 mod extensions;
 mod fields;
+mod limits;
 mod listen;
 mod node;
 mod processes;
 mod rehearsal;
 mod schedule;
+mod tags;
 mod tasks;
 mod zones;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 pub(crate) use authentication::{CLIENT_METHODS, ENCODINGS, GRANTS, MISSING_OAUTH};
 pub use diagnostic::{Diagnostic, InvalidFlow, Severity, render};
 pub(crate) use document::is_identifier;
 pub(crate) use expressions::unwrapped;
+pub use limits::check_limit_name;
 use node::Node;
 pub use node::parse_yaml;
 pub use rehearsal::{flow_of_tests, load_tests};
@@ -48,7 +51,8 @@ pub enum Functions<'a> {
 }
 
 pub fn load(source: &str, functions: Functions<'_>) -> Result<Flow, InvalidFlow> {
-    read(source, functions, |loader, root| loader.flow(root)).map(|(flow, advice)| Flow { advice, ..flow })
+    read(source, functions, |loader, root| loader.flow(root).inspect(|flow| loader.check_nesting(flow)))
+        .map(|(flow, advice)| Flow { advice, ..flow })
 }
 
 /// What `load` makes of a file, and the advice on it.
@@ -94,7 +98,11 @@ struct Loader<'a> {
     needs: BTreeSet<Need>,
     patterns: BTreeSet<String>,
     first_stored: Option<Name>,
+    /// With where each is first named.
+    limits: BTreeMap<Name, Range<usize>>,
+    watches: BTreeSet<usize>,
     takes_mail: bool,
+    awaits_children: bool,
     catches_cancel: bool,
     diagnostics: Vec<Diagnostic>,
     reported: HashSet<(usize, String)>,
@@ -116,7 +124,10 @@ impl<'a> Loader<'a> {
             needs: BTreeSet::new(),
             patterns: BTreeSet::new(),
             first_stored: None,
+            limits: BTreeMap::new(),
+            watches: BTreeSet::new(),
             takes_mail: false,
+            awaits_children: false,
             catches_cancel: false,
             diagnostics: Vec::new(),
             reported: HashSet::new(),

@@ -40,7 +40,7 @@ impl<'a> Loader<'a> {
             let help = "the task outputs what the child does; reshape that with `output.as`".to_owned();
             self.error(node.name_span(), "`return` does not go with `run.workflow`").help(help);
         }
-        self.takes_mail |= is_awaited;
+        self.awaits_children |= is_awaited;
         let fields = self.fields(node, &["namespace", "name", "version", "input"]);
         let [namespace, name] = ["namespace", "name"].map(|key| match fields.get(key) {
             Some(node) if is_expression(node) => Some(self.template(node)),

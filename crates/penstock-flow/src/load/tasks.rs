@@ -24,7 +24,6 @@ const TYPES: &[&[&str]] = &[
     &["do"],
 ];
 
-const MISSING_SETTINGS: [&str; 1] = ["limit"];
 /// Every turn and every snapshot visits each pass that is under way.
 const MAX_CONCURRENCY: usize = 1000;
 
@@ -131,7 +130,8 @@ impl<'a> Loader<'a> {
             "do" => &["persist", "transaction"],
             _ => &[],
         };
-        let settings = self.settings(fields.get("metadata"), own_settings, &MISSING_SETTINGS);
+        let settings = self.settings(fields.get("metadata"), &[own_settings, &["limit"]].concat());
+        let limit = settings.as_ref().and_then(|it| it.get("limit")).and_then(|node| self.limit(node));
         let body = fields.entry(keys[0])?;
         let kind = match keys[0] {
             "set" if body.value == Value::Null => {
@@ -168,6 +168,7 @@ impl<'a> Loader<'a> {
             export: self.stage(fields.get("export"), "as"),
             timeout: fields.get("timeout").and_then(|node| self.timeout(node)),
             then: fields.get("then").map(|node| self.then(node, targets)).unwrap_or_default(),
+            limit,
             kind: kind?,
         })
     }

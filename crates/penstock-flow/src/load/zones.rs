@@ -43,6 +43,11 @@ impl<'a> Loader<'a> {
             let declared = |name| self.declared.get("functions")?.child(name);
             let function = name.filter(|name| !super::actions::is_built_in(name)).and_then(declared);
             let inner = self.enter(task, outer);
+            let settings = task.child("metadata").and_then(|metadata| metadata.child("penstock"));
+            if let Some(limit) = settings.and_then(|it| it.child("limit")).filter(|_| outer.transaction) {
+                self.error(limit.name_span(), "`limit` cannot stand in a transaction, where nothing may wait")
+                    .help("put it on the transaction's own task".to_owned());
+            }
             match function {
                 Some(function) if called.insert((&function.key, inner)) => left.push((function, inner)),
                 Some(_) => {}
@@ -54,7 +59,6 @@ impl<'a> Loader<'a> {
                     left.extend(tasks.map(|task| (task, Within { extension: true, ..outer })));
                 }
             }
-            let settings = task.child("metadata").and_then(|metadata| metadata.child("penstock"));
             let inner =
                 Within { fork: inner.fork || settings.is_some_and(|it| it.child("concurrency").is_some()), ..inner };
             let below = |key, list| task.child(key).and_then(|node| node.child(list));

@@ -27,6 +27,7 @@ impl Turn<'_> {
     fn unwind_task(&mut self, task: &Task, slot: &mut Slot, place: &Place<'_>) -> bool {
         let Some(frame) = &mut slot.frame else { return true };
         let visit = Visit { task, place, raw_input: &slot.input, started_at: frame.started_at };
+        self.waive(&mut frame.permit);
         let outcome = match self.unwind_body(visit, frame) {
             Ok(false) => return false,
             Ok(true) => Outcome::Cancelled,
@@ -79,6 +80,7 @@ impl Turn<'_> {
                     self.unwind_task(function, slot, &call.inside(Step::Task { name: &function.name, visit: 0 }))
                 })
             }
+            (Kind::Child(call), Body::Child(child)) if call.is_awaited => self.unwind_child(child),
             _ => true,
         })
     }

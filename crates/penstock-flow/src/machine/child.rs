@@ -6,18 +6,14 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::arguments::unfit;
-use super::inbox::Letter;
 use super::scope::{Scope, Visit};
-use super::state::{Body, Offspring, Root};
+use super::state::{Body, Offspring};
 use super::task::Done;
-use super::{Polled, Turn};
+use super::{Machine, Polled, Turn};
 use crate::fault::{Fault, Standard};
 use crate::load::is_identifier;
 use crate::model::{ChildCall, Template};
 use crate::value::Value;
-
-/// The `type` and `source` of the event by which a host tells a parent how its child ended.
-pub const CHILD_ENDED: (&str, &str) = ("penstock.child.ended", "/penstock/children");
 
 /// An instance for the host to start, in the commit of the next snapshot.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,22 +29,25 @@ pub struct Child {
     pub task: Arc<str>,
 }
 
-impl Letter {
-    pub(super) fn is_from_child(&self) -> bool {
-        let text = |key| self.event.get(key).and_then(Value::as_str);
-        self.is_direct && text("type").zip(text("source")) == Some(CHILD_ENDED)
+impl Offspring {
+    /// If this is that child.
+    pub fn end(&mut self, child: Uuid, data: impl FnOnce() -> Value) {
+        if matches!(*self, Self::Running(id) | Self::Cancelling(id) if id == child) {
+            *self = Self::Ended(child, data());
+        }
     }
 }
 
-/// Puts a child's outcome straight into the frame that waits for it, so that it is safe even if no walk gets there.
-pub(super) fn deliver(root: &mut Root, letter: &Letter) {
-    let child = letter.event.get("subject").and_then(|subject| subject.as_str()?.parse().ok());
-    root.cursor.slot.bodies(&mut |body| match *body {
-        Body::Child(Offspring::Running(id)) if Some(id) == child => {
-            *body = Body::Child(Offspring::Ended(id, letter.event.get("data").cloned().unwrap_or_default()));
-        }
-        _ => {}
-    });
+impl Machine {
+    /// For a child that the host cannot start. Its task raises the error at the next turn.
+    pub fn refuse_child(&mut self, child: Uuid, fault: &Fault) {
+        let Some(root) = &mut self.state.root else { return };
+        root.cursor.slot.bodies(&mut |body| {
+            if let Body::Child(offspring) = body {
+                offspring.end(child, || Value::object([("status", "faulted".into()), ("error", fault.to_value())]));
+            }
+        });
+    }
 }
 
 fn outcome(id: Uuid, data: &Value, pointer: &str) -> Result<Value, Fault> {
@@ -97,7 +96,7 @@ impl Turn<'_> {
                 (*state, *self.children) = (Offspring::Running(child.id), self.children.saturating_add(1));
                 self.effects.children.push(child);
             }
-            Offspring::Running(_) => {}
+            Offspring::Running(_) | Offspring::Cancelling(_) => {}
             Offspring::Ended(id, data) => {
                 let outcome = outcome(*id, data, &visit.place.pointer(visit.task));
                 // If this faults the instance, a retry starts another child.
@@ -105,8 +104,27 @@ impl Turn<'_> {
                 return Ok(Some(outcome?.into()));
             }
         }
+        // Until the host has taken it, it may be refused.
+        let is_taken =
+            || !self.effects.children.iter().any(|child| matches!(*state, Offspring::Running(id) if id == child.id));
+        let is_done = !call.is_awaited && is_taken();
+        self.outlook.yielded |= !call.is_awaited && !is_done;
         self.outlook.awaits_child |= call.is_awaited;
-        Ok((!call.is_awaited).then(|| input.clone().into()))
+        Ok(is_done.then(|| input.clone().into()))
+    }
+
+    /// Tells whether it is gone. It is waited for, so that its handlers for the cancel run before its parent's.
+    pub(super) fn unwind_child(&mut self, state: &mut Offspring) -> bool {
+        match *state {
+            Offspring::Running(id) if self.effects.children.iter().all(|child| child.id != id) => {
+                self.effects.abandoned.push(id);
+                *state = Offspring::Cancelling(id);
+            }
+            Offspring::Cancelling(_) => {}
+            _ => return true,
+        }
+        self.outlook.awaits_child = true;
+        false
     }
 
     fn child(&self, visit: Visit<'_>, input: &Value, call: &ChildCall) -> Result<Child, Fault> {

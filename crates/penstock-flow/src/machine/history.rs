@@ -1,6 +1,7 @@
 //! What an instance tells of itself: the tasks that have ended, and those that it waits for.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -8,8 +9,10 @@ use uuid::Uuid;
 
 use super::place::{Place, pointer};
 use super::scope::Visit;
-use super::state::{Attempts, Body, Branch, Cursor, Frame, Listening, Offspring, Pass, Pending, Phase, Run, Slot};
-use super::{Effects, Ticket, Turn};
+use super::state::{
+    Attempts, Body, Branch, Cursor, Frame, Listening, Offspring, Pass, Pending, Phase, Root, Run, Slot,
+};
+use super::{Effects, Permit, Ticket, Turn};
 use crate::events::Topic;
 use crate::model::{Flow, Kind, Name, Task, Tasks};
 use crate::time::Timestamp;
@@ -58,27 +61,42 @@ pub struct Activity {
     pub awaited: Awaited,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Awaited {
     Action,
     Timer(Timestamp),
     Retry(Timestamp),
     Event,
     Child(Uuid),
+    /// A permit of this limit.
+    Limit(Arc<str>),
 }
 
-pub(super) fn activities(flow: &Flow, cursor: &Cursor) -> Vec<Activity> {
-    let mut found = Vec::new();
+pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<Activity> {
+    let lacking = |permit: &Option<Permit>| {
+        permit.as_ref().filter(|it| !held.contains(&it.number)).map(|it| Awaited::Limit(it.limit.clone()))
+    };
+    let mut found = Vec::from_iter(lacking(&root.permit).map(|awaited| Activity { task: "".into(), awaited }));
     let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
-        let awaited = match frame.body {
-            Body::Action(_) => Awaited::Action,
-            Body::Listen(Listening { handling: None, .. }) => Awaited::Event,
-            Body::Child(Offspring::Running(id)) => Awaited::Child(id),
-            Body::Wait(until) => Awaited::Timer(until),
-            Body::Try(Attempts { phase: Phase::BackingOff { until }, .. }) => Awaited::Retry(until),
+        let awaited = match (lacking(&frame.permit), &frame.body) {
+            (Some(permit), _) => permit,
+            (_, Body::Action(_)) => Awaited::Action,
+            (_, Body::Listen(Listening { handling: None, .. })) => Awaited::Event,
+            (_, Body::Child(Offspring::Running(id) | Offspring::Cancelling(id))) => Awaited::Child(*id),
+            (_, Body::Wait(until)) => Awaited::Timer(*until),
+            (_, Body::Try(Attempts { phase: Phase::BackingOff { until }, .. })) => Awaited::Retry(*until),
             _ => return,
         };
         found.push(Activity { task: pointer(prefix, task), awaited });
+    };
+    Walk { flow, visit }.list(&flow.tasks, &root.cursor, "");
+    found
+}
+
+pub(super) fn catches_cancel(flow: &Flow, cursor: &Cursor) -> bool {
+    let mut found = false;
+    let visit = &mut |task: &Task, frame: &Frame, _: &str| {
+        found |= matches!((&task.kind, &frame.body), (Kind::Try(guarded), Body::Try(_)) if guarded.catches_cancel);
     };
     Walk { flow, visit }.list(&flow.tasks, cursor, "");
     found

@@ -6,8 +6,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Effects;
+use super::state::{Attempts, Body, Phase, Root};
 use crate::time::Timestamp;
 use crate::value::Value;
+
+/// The `source` of the engine's own events. No caller may use it.
+pub const OWN_SOURCE: &str = "/penstock/engine";
+/// The `type` of the letter that tells a parent how its child ended.
+pub const CHILD_ENDED: &str = "penstock.child.ended";
+/// The `type` of the letter that ends the pauses before retries that are due up to its `data`, in microseconds.
+pub const HURRY: &str = "penstock.retry.hurried";
 
 #[derive(Debug, Clone)]
 pub struct Letter {
@@ -20,6 +28,27 @@ pub struct Letter {
     pub at: Timestamp,
     /// Sent to this instance, and not found by a subscription.
     pub is_direct: bool,
+}
+
+impl Letter {
+    pub(super) fn is_from_engine(&self) -> bool {
+        self.is_direct && self.event.get("source").and_then(Value::as_str) == Some(OWN_SOURCE)
+    }
+
+    /// Puts one from the engine straight into the frames that it is for, so that it is safe even if no walk gets there.
+    pub(super) fn deliver(&self, root: &mut Root) {
+        let data = || self.event.get("data").cloned().unwrap_or_default();
+        let of_type = |kind| (self.event.get("type").and_then(Value::as_str) == Some(kind)).then_some(());
+        let child = of_type(CHILD_ENDED).and_then(|()| self.event.get("subject")?.as_str()?.parse().ok());
+        let hurried = of_type(HURRY).and_then(|()| i64::try_from(data().as_number()?.as_int()?).ok());
+        root.cursor.slot.bodies(&mut |body| match body {
+            Body::Child(offspring) => child.into_iter().for_each(|id| offspring.end(id, data)),
+            Body::Try(Attempts { phase: Phase::BackingOff { until }, .. }) if Some(until.as_micros()) <= hurried => {
+                *until = self.at.min(*until);
+            }
+            _ => {}
+        });
+    }
 }
 
 /// What the `listen` tasks made of a letter in one walk of the tree. A later answer overrides a lesser one.
@@ -58,9 +87,9 @@ impl Inbox {
         self.letters.iter().map(|letter| letter.event.size()).sum()
     }
 
-    /// Passes over events, up to the next letter from a child.
+    /// Passes over events, up to the next letter from the engine.
     pub fn skip_events(&mut self) {
-        self.offered += self.letters.range(self.offered..).take_while(|letter| !letter.is_from_child()).count();
+        self.offered += self.letters.range(self.offered..).take_while(|letter| !letter.is_from_engine()).count();
     }
 
     /// `rewinds` if a `listen` began to wait, which has then seen none of them.

@@ -17,6 +17,7 @@ mod history;
 mod inbox;
 mod listen;
 mod parts;
+mod permit;
 mod place;
 mod recovery;
 mod scope;
@@ -28,15 +29,17 @@ mod tree;
 mod turn;
 mod zone;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-pub use child::{CHILD_ENDED, Child};
+pub use child::Child;
 pub use history::{Activity, Awaited, Entry, Outcome};
 use inbox::Inbox;
-pub use inbox::Letter;
+pub use inbox::{CHILD_ENDED, HURRY, Letter, OWN_SOURCE};
 pub use parts::Ledger;
+pub use permit::Permit;
 pub use snapshot::{Snapshot, SnapshotError};
-use state::{Attempts, Body, Phase, State};
+use state::State;
 use turn::{Outlook, Polled, Turn};
 use uuid::Uuid;
 use zone::Mark;
@@ -66,6 +69,8 @@ pub struct Machine {
     tickets: u64,
     inbox: Inbox,
     zone: Option<Mark>,
+    /// The numbers of the permits that it holds. The store knows that, and so no snapshot does.
+    held: HashSet<u64>,
     environment: Option<Arc<Environment>>,
 }
 
@@ -92,8 +97,9 @@ pub struct Effects {
     pub cancels: Vec<Ticket>,
     /// Emitted CloudEvents.
     pub events: Vec<Value>,
+    /// The host takes these before the next turn, and may [refuse](Machine::refuse_child) them.
     pub children: Vec<Child>,
-    /// Awaited children whose outcomes are no longer wanted.
+    /// Awaited children to cancel.
     pub abandoned: Vec<Uuid>,
     pub history: Vec<Entry>,
     /// The positions of letters that a `listen` took, or that came from a child.
@@ -128,6 +134,7 @@ impl Machine {
             tickets: 0,
             inbox: Inbox::default(),
             zone: None,
+            held: HashSet::new(),
             environment: None,
         }
     }
@@ -150,7 +157,7 @@ impl Machine {
         budget: usize,
         effects: &mut Effects,
     ) -> Progress {
-        let State { started_at, context, emitted, faulted, root, children, is_cancelling } = &mut self.state;
+        let State { started_at, context, emitted, faulted, root, children, permits, is_cancelling } = &mut self.state;
         let mut turn = Turn {
             flow: &self.flow,
             environment: self.environment.as_deref(),
@@ -161,6 +168,8 @@ impl Machine {
             context,
             emitted,
             children,
+            permits,
+            held: &self.held,
             is_cancelling: *is_cancelling,
             tickets: &mut self.tickets,
             zone: &mut self.zone,
@@ -195,21 +204,15 @@ impl Machine {
         self.state.is_cancelling
     }
 
-    /// Makes every pause before a retry end at the next turn. False if there is none.
-    pub fn skip_backoff(&mut self) -> bool {
-        let (past, mut found) = (self.state.started_at.unwrap_or_default(), false);
-        let Some(root) = &mut self.state.root else { return false };
-        root.cursor.slot.bodies(&mut |body| {
-            if let Body::Try(Attempts { phase: Phase::BackingOff { until }, .. }) = body {
-                (*until, found) = (past, true);
-            }
-        });
-        found
+    /// Whether a cancel would have a handler to run, or is running one.
+    pub fn catches_cancel(&self) -> bool {
+        let root = self.state.root.as_ref().filter(|_| self.flow.catches_cancel);
+        self.state.is_cancelling || root.is_some_and(|root| history::catches_cancel(&self.flow, &root.cursor))
     }
 
     /// Whether a letter could move it now.
     pub fn awaits_mail(&self) -> bool {
-        let is_mail = |activity: &Activity| matches!(activity.awaited, Awaited::Event | Awaited::Child(_));
+        let is_mail = |it: &Activity| matches!(it.awaited, Awaited::Event | Awaited::Child(_) | Awaited::Retry(_));
         self.flow.takes_mail && self.activities().iter().any(is_mail)
     }
 
@@ -218,14 +221,14 @@ impl Machine {
         self.zone.as_ref().map(|zone| zone.ticket)
     }
 
-    /// The actions, timers, events and children that it waits for.
+    /// The actions, timers, events, children and permits that it waits for.
     pub fn activities(&self) -> Vec<Activity> {
-        self.state.root.as_ref().map(|root| history::activities(&self.flow, &root.cursor)).unwrap_or_default()
+        self.state.root.as_ref().map(|root| history::activities(&self.flow, root, &self.held)).unwrap_or_default()
     }
 
     /// What it listens to, in order, and for each whether it also takes events that came before.
     pub fn topics(&self) -> Vec<(Topic, bool)> {
-        let root = self.state.root.as_ref().filter(|_| self.flow.takes_mail);
+        let root = self.state.root.as_ref().filter(|_| !self.flow.patterns.is_empty());
         root.map(|root| history::topics(&self.flow, &root.cursor)).unwrap_or_default()
     }
 

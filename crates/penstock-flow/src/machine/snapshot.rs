@@ -10,8 +10,8 @@ use super::parts::{Items, Ledger, Written};
 use super::state::State;
 use crate::value::Value;
 
-/// Changes whenever the types of `state.rs` do. So far they have only grown, so every older format still reads.
-const VERSION: u8 = 2;
+/// Changes whenever the types of `state.rs` do.
+const VERSION: u8 = 1;
 /// The decoder allows 1,024 levels of nesting, which is more than a thread's usual stack holds.
 const DECODER_STACK: usize = 1024 * STACK_PER_LEVEL;
 const STACK_PER_LEVEL: usize = 16 << 10;
@@ -74,7 +74,7 @@ impl Machine {
     pub fn restore(&mut self, snapshot: &[u8], parts: &[(u64, Vec<u8>)]) -> Result<Ledger, SnapshotError> {
         let damaged = |cause: &str| SnapshotError::Damaged(cause.to_owned());
         let mut body = match snapshot {
-            [1..=VERSION, body @ ..] => body,
+            [VERSION, body @ ..] => body,
             [version, ..] if *version > VERSION => return Err(SnapshotError::TooNew(*version)),
             _ => return Err(damaged("it has no version")),
         };

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Ticket;
+use super::permit::Permit;
 use crate::model::{Name, Tasks, Then};
 use crate::time::Timestamp;
 use crate::value::Value;
@@ -21,16 +22,16 @@ pub(super) struct State {
     /// `None` until the flow's `input` has been applied.
     pub root: Option<Root>,
     /// How many children it has started.
-    #[serde(default)]
     pub children: u64,
-    #[serde(default)]
+    /// The number of its last permit.
+    pub permits: u64,
     pub is_cancelling: bool,
 }
 
 impl Default for State {
     fn default() -> Self {
-        let (started_at, emitted, faulted, root, children, is_cancelling) = Default::default();
-        Self { started_at, context: Value::empty_object(), emitted, faulted, root, children, is_cancelling }
+        let (started_at, emitted, faulted, root, children, permits, is_cancelling) = Default::default();
+        Self { started_at, context: Value::empty_object(), emitted, faulted, root, children, permits, is_cancelling }
     }
 }
 
@@ -38,6 +39,7 @@ impl Default for State {
 pub(super) struct Root {
     pub input: Value,
     pub deadline: Option<Deadline>,
+    pub permit: Option<Permit>,
     pub cursor: Cursor,
 }
 
@@ -82,8 +84,8 @@ pub(super) struct Frame {
     pub deadline: Option<Deadline>,
     pub body: Body,
     /// The numbers of the extensions that apply to it.
-    #[serde(default)]
     pub extensions: Vec<usize>,
+    pub permit: Option<Permit>,
     /// An error came out of it in this turn, so the history does not also call it cancelled.
     #[serde(skip)]
     pub failed: bool,
@@ -108,6 +110,8 @@ pub(super) enum Body {
     Child(Offspring),
     /// Stands in for an extended task's own body, before that begins and after it ends.
     Hooks(Hooks),
+    /// It has never held its permit.
+    Unbegun,
 }
 
 /// A loop whose passes run side by side.
@@ -125,6 +129,8 @@ pub(super) struct Spread {
 pub(super) enum Offspring {
     Unstarted,
     Running(Uuid),
+    /// The host has been asked to cancel it.
+    Cancelling(Uuid),
     /// With the data of the letter that said so.
     Ended(Uuid, Value),
 }

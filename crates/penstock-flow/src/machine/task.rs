@@ -94,24 +94,42 @@ impl Turn<'_> {
                 let input = scope.read_input(&task.input, raw_input)?;
                 let scope = Scope::of_task(self, visit, &input);
                 let deadline = scope.optional_duration(&task.timeout)?.map(|span| Deadline::new(self.now, span));
-                let extensions = super::extension::applying(&scope, task)?;
-                let body = if extensions.is_empty() {
-                    match begin(&scope, task)? {
-                        Begun::Done(done) => return self.finish(visit, &input, done).map(Some),
-                        Begun::Running(body) => body,
-                    }
+                let opened = if task.limit.is_some() {
+                    (Begun::Running(Body::Unbegun), Vec::new())
                 } else {
-                    Body::Hooks(Hooks::before(self.flow, &extensions, &input))
+                    open(&scope, task)?
                 };
-                slot.insert(Box::new(Frame { started_at: self.now, input, deadline, body, extensions, failed: false }))
+                let (body, extensions) = match opened {
+                    (Begun::Done(done), _) => return self.finish(visit, &input, done).map(Some),
+                    (Begun::Running(body), extensions) => (body, extensions),
+                };
+                let (started_at, permit) =
+                    (self.now, self.permit(&task.limit, matches!(task.kind, Kind::Action { .. })));
+                slot.insert(Box::new(Frame { started_at, input, deadline, body, extensions, permit, failed: false }))
             }
         };
         self.check_deadline(&mut frame.deadline, "the task")?;
-        let is_extended = !frame.extensions.is_empty();
-        let polled = match is_extended {
-            true => self.poll_extended(visit, frame),
-            false => self.poll_body(visit, &frame.input, &mut frame.body),
+        let Some(refresh) = self.admit(&mut frame.permit) else { return Ok(None) };
+        let mut done = None;
+        if let Body::Unbegun = frame.body {
+            if !self.spend() {
+                return Ok(None);
+            }
+            // An action's arguments read the time of its start, which must not be from before the wait.
+            frame.started_at = self.now;
+            match open(&Scope::of_task(self, Visit { started_at: self.now, ..visit }, &frame.input), task)? {
+                (Begun::Done(at_once), _) => done = Some(at_once),
+                (Begun::Running(body), extensions) => (frame.body, frame.extensions) = (body, extensions),
+            }
+        }
+        let (visit, is_extended) = (Visit { started_at: frame.started_at, ..visit }, !frame.extensions.is_empty());
+        let outer = std::mem::replace(&mut self.refresh, refresh);
+        let polled = match done {
+            Some(done) => Ok(Some(done)),
+            None if is_extended => self.poll_extended(visit, frame),
+            None => self.poll_body(visit, &frame.input, &mut frame.body),
         };
+        self.refresh = outer;
         let Some(done) = polled? else { return Ok(None) };
         // Events cannot be had again, and an extended body has had its effect. So these keep their results, in case
         // `output` fails and is retried.
@@ -211,6 +229,16 @@ impl Turn<'_> {
             _ => {}
         }
     }
+}
+
+/// As [`begin`], unless extensions come first. Also gives their numbers.
+fn open(scope: &Scope<'_>, task: &Task) -> Result<(Begun, Vec<usize>), Fault> {
+    let extensions = super::extension::applying(scope, task)?;
+    let begun = match extensions.is_empty() {
+        true => begin(scope, task)?,
+        false => Begun::Running(Body::Hooks(Hooks::before(scope.turn.flow, &extensions, scope.input))),
+    };
+    Ok((begun, extensions))
 }
 
 /// Runs a task that ends at once, or makes the first state of one that does not.

@@ -32,7 +32,7 @@ impl Slot {
                 branches.iter().any(|it| matches!(&it.1, Branch::Running(slot) if slot.is_in(zone)))
             }
             Body::Spread(spread) => spread.passes.iter().any(|pass| pass.1.slot.is_in(zone)),
-            Body::Wait(_) | Body::Action(_) | Body::Child(_) | Body::Listen(_) | Body::Try(_) => false,
+            Body::Wait(_) | Body::Action(_) | Body::Child(_) | Body::Listen(_) | Body::Try(_) | Body::Unbegun => false,
         })
     }
 
@@ -66,6 +66,7 @@ impl Slot {
                 }
             }),
             Body::Wait(_) | Body::Call(_) | Body::Do(_) | Body::Try(_) | Body::Child(_) | Body::Hooks(_) => {}
+            Body::Unbegun => {}
         }
         frame.body.slots(&mut |slot| slot.values(visit));
     }
@@ -73,7 +74,7 @@ impl Slot {
 
 impl Body {
     /// Visits the slots of its subtasks.
-    fn slots(&mut self, visit: &mut dyn FnMut(&mut Slot)) {
+    pub fn slots(&mut self, visit: &mut dyn FnMut(&mut Slot)) {
         match self {
             Self::Call(slot) => visit(slot),
             Self::Do(cursor)
@@ -91,6 +92,7 @@ impl Body {
             }),
             Self::Spread(spread) => spread.passes.iter_mut().for_each(|pass| visit(&mut pass.1.slot)),
             Self::Wait(_) | Self::Action(_) | Self::Child(_) | Self::Zone { .. } | Self::Listen(_) | Self::Try(_) => {}
+            Self::Unbegun => {}
         }
     }
 }

@@ -1,5 +1,7 @@
 //! One turn of the machine: its walks of the tree, and the time that passes in them.
 
+use std::collections::HashSet;
+
 use uuid::Uuid;
 
 use super::inbox::{Answer, Inbox, Letter};
@@ -31,6 +33,8 @@ pub(super) struct Turn<'a> {
     pub context: &'a mut Value,
     pub emitted: &'a mut u64,
     pub children: &'a mut u64,
+    pub permits: &'a mut u64,
+    pub held: &'a HashSet<u64>,
     pub is_cancelling: bool,
     pub tickets: &'a mut u64,
     pub zone: &'a mut Option<Mark>,
@@ -102,8 +106,8 @@ impl Turn<'_> {
             } else if let Some(letter) = inbox.next() {
                 if offers == 0 || due.is_some() {
                     return Progress::Runnable { deadline: None };
-                } else if letter.is_from_child() {
-                    root.iter_mut().for_each(|root| super::child::deliver(root, letter));
+                } else if letter.is_from_engine() {
+                    root.iter_mut().for_each(|root| letter.deliver(root));
                     (self.offer, offers) = (Some((letter.clone(), Answer::Taken)), offers - 1);
                 } else if is_listening {
                     (self.offer, offers) = (Some((letter.clone(), Answer::Ignored)), offers - 1);
@@ -130,6 +134,7 @@ impl Turn<'_> {
         let at = |pointer: &str, fault: Fault| Fault { instance: Some(pointer.to_owned()), ..fault };
         let flow = self.flow;
         if self.is_cancelling {
+            root.iter_mut().for_each(|root| self.waive(&mut root.permit));
             let is_gone = root.as_mut().is_none_or(|it| self.unwind_list(&flow.tasks, &mut it.cursor, &Place::ROOT));
             return Ok(is_gone.then_some(Value::Null));
         }
@@ -141,10 +146,13 @@ impl Turn<'_> {
                 let timeout = Scope::of_flow(self, &input).optional_duration(&flow.timeout);
                 let deadline =
                     timeout.map_err(|fault| at("/timeout", fault))?.map(|span| Deadline::new(self.now, span));
-                root.insert(Root { cursor: Cursor::start(&flow.tasks, input.clone()), input, deadline })
+                let permit = self.permit(&flow.limit, false);
+                root.insert(Root { cursor: Cursor::start(&flow.tasks, input.clone()), input, deadline, permit })
             }
         };
         self.check_deadline(&mut root.deadline, "the flow").map_err(|fault| at("/timeout", fault))?;
+        let Some(refresh) = self.admit(&mut root.permit) else { return Ok(None) };
+        self.refresh = refresh;
         let Some(done) = self.poll_list(&flow.tasks, &mut root.cursor, &Place::ROOT)? else {
             return self.check_unfinished().map(|()| None).map_err(|fault| at("/do", fault));
         };

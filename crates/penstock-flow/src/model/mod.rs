@@ -30,7 +30,14 @@ pub struct Flow {
     pub schedule: Option<Schedule>,
     /// Those of the filters of its `listen` tasks and its schedule, for a [`crate::events::Router`].
     pub patterns: BTreeSet<String>,
+    /// The limits that it or its tasks name.
+    pub limits: BTreeSet<Arc<str>>,
+    /// By their places in [`crate::lifecycle::TYPES`], the lifecycle events that its filters name.
+    pub watches: BTreeSet<usize>,
     pub advice: Vec<Diagnostic>,
+    pub(crate) limit: Option<Name>,
+    pub(crate) fairness_key: Option<Template>,
+    pub(crate) labels: Vec<(Name, Template)>,
     pub(crate) definition: Value,
     pub(crate) input: Stage,
     pub(crate) output: Stage,
@@ -42,6 +49,7 @@ pub struct Flow {
     pub(crate) secrets: Vec<Name>,
     pub(crate) first_stored: Option<Name>,
     pub(crate) takes_mail: bool,
+    pub(crate) awaits_children: bool,
     pub(crate) catches_cancel: bool,
 }
 
@@ -56,14 +64,13 @@ impl Flow {
         self.first_stored.as_deref()
     }
 
-    /// Whether it has a `listen` or an awaited child.
+    /// Whether it has a `listen`, an awaited child, or a retry that can be hurried.
     pub fn takes_mail(&self) -> bool {
         self.takes_mail
     }
 
-    /// Whether it has a `try` task with `catchCancel`.
-    pub fn catches_cancel(&self) -> bool {
-        self.catches_cancel
+    pub fn awaits_children(&self) -> bool {
+        self.awaits_children
     }
 }
 
@@ -111,6 +118,7 @@ pub(crate) struct Task {
     pub output: Stage,
     pub export: Stage,
     pub timeout: Option<Span>,
+    pub limit: Option<Name>,
     pub then: Then,
     pub kind: Kind,
 }

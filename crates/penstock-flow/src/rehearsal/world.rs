@@ -11,7 +11,7 @@ use super::{Arrival, Call, Case, Stub};
 use crate::action::Action;
 use crate::events::{Router, Topic};
 use crate::fault::{Fault, Standard};
-use crate::machine::{CHILD_ENDED, Child, Effects, Letter, Machine, Progress, Request, Ticket};
+use crate::machine::{CHILD_ENDED, Child, Effects, Letter, Machine, OWN_SOURCE, Progress, Request, Ticket};
 use crate::model::{Flow, Name};
 use crate::time::{Timestamp, format_duration};
 use crate::value::Value;
@@ -105,13 +105,13 @@ impl<'a> World<'a> {
             }
             let progress = self.turn();
             steps += 1 + std::mem::take(&mut self.effects.history).len();
-            let has_mail = self.absorb()?;
+            let has_news = self.absorb()? | self.grant_permits();
             let until = match progress {
                 Progress::Completed(_) if self.machine.is_cancelling() => return Ok(Ending::Cancelled),
                 Progress::Completed(output) => return Ok(Ending::Completed(output)),
                 Progress::Faulted(fault) if !self.is_settling() => return Ok(Ending::Faulted(fault)),
                 Progress::Runnable { deadline } if self.is_settling() && !self.flights.is_empty() => deadline,
-                Progress::Blocked { until } if !has_mail && !(self.is_settling() && self.flights.is_empty()) => until,
+                Progress::Blocked { until } if !has_news && !(self.is_settling() && self.flights.is_empty()) => until,
                 _ => continue,
             };
             if !self.step(until.map(|until| until.since(self.case.start))) {
@@ -144,7 +144,7 @@ impl<'a> World<'a> {
             return true;
         } else if let Some(at) = self.children.iter().position(|child| child.0 <= now) {
             let (_, id, data) = self.children.remove(at);
-            let texts = [("type", CHILD_ENDED.0), ("source", CHILD_ENDED.1), ("subject", &id.to_string())];
+            let texts = [("type", CHILD_ENDED), ("source", OWN_SOURCE), ("subject", &id.to_string())];
             let texts = texts.map(|(key, text)| (key, Value::from(text)));
             self.deliver(Value::object(texts.into_iter().chain([("data", data)])), true);
         } else if let Some(arrival) = self.arrivals.front().copied().filter(|it| it.at <= now) {
@@ -167,7 +167,9 @@ impl<'a> World<'a> {
     fn absorb(&mut self) -> Result<bool, String> {
         let (letters, effects) = (self.letters, std::mem::take(&mut self.effects));
         self.flights.retain(|flight| !effects.cancels.contains(&flight.ticket));
-        self.children.retain(|child| !effects.abandoned.contains(&child.1));
+        for child in self.children.iter_mut().filter(|child| effects.abandoned.contains(&child.1)) {
+            (child.0, child.2) = (self.elapsed, Value::object([("status", "cancelled".into())]));
+        }
         effects.children.into_iter().try_for_each(|child| self.start_child(child))?;
         if self.is_settling() {
             self.effects.starts = effects.starts;
@@ -184,6 +186,11 @@ impl<'a> World<'a> {
             self.deliver(found.event, false);
         }
         Ok(self.letters > letters)
+    }
+
+    /// A test is alone at every limit. True if that gave it a permit.
+    fn grant_permits(&mut self) -> bool {
+        self.machine.permits().into_iter().filter(|permit| self.machine.hold(permit.number)).count() > 0
     }
 
     /// Notes a call, and gives its stub. Only a task that waits for a result needs one.

@@ -9,6 +9,7 @@ mod pool;
 mod read;
 mod receipt;
 mod statement;
+mod status;
 mod tls;
 mod transaction;
 mod values;
@@ -27,9 +28,9 @@ use uuid::Uuid;
 use wire::Wire;
 
 use crate::{
-    Catalog, Definition, Delegation, Deployed, Digest, EventFilter, EventRecord, Filter, Group, HostId, HostRecord,
-    Letter, Listing, Micros, NewHost, Overview, PostgresOptions, Receipt, Record, Result, Store, StoreError, Token,
-    Transaction, micros, redacted,
+    Catalog, Definition, Delegation, Deployed, Digest, Errand, EventFilter, EventRecord, Filter, Group, HostId,
+    HostRecord, Letter, LimitRecord, Listing, Micros, NewHost, Overview, Plan, PostgresOptions, Receipt, Record,
+    Result, ScheduleRecord, Store, StoreError, Token, Transaction, micros, redacted,
 };
 
 pub struct PostgresStore {
@@ -127,7 +128,7 @@ impl Store for PostgresStore {
         self.listener.woken().await;
     }
 
-    async fn deploy(&self, definition: Definition, listing: Listing, now: Micros) -> Result<Deployed> {
+    async fn deploy(&self, definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Result<Deployed> {
         let Definition { digest, flow, version, source, needs } = &definition;
         let (digest, source, needs) = (&digest[..], source.as_bytes(), bytes(needs));
         let listing = match listing {
@@ -135,9 +136,30 @@ impl Store for PostgresStore {
             Listing::Add => "add",
             Listing::Replace => "replace",
         };
-        let params =
-            [param(&digest), param(flow), param(version), param(&source), param(&needs), param(&listing), param(&now)];
-        Ok(match &*self.readers.value::<String>("SELECT ps_deploy($1, $2, $3, $4, $5, $6, $7)", &params).await? {
+        let (schedule, watches) = (plan.schedule.as_ref(), Vec::from_iter(plan.watches.iter().map(|it| *it as i16)));
+        let (trigger, first_at, rest) = (
+            schedule.map(|it| it.trigger.as_bytes()),
+            schedule.and_then(|it| it.first_at),
+            schedule.and_then(|it| it.rest),
+        );
+        let topics = Vec::from_iter(schedule.iter().flat_map(|it| &it.topics).copied().map(Uuid::from_bytes));
+        let params = [
+            param(&digest),
+            param(flow),
+            param(version),
+            param(&source),
+            param(&needs),
+            param(&listing),
+            param(&now),
+            param(&plan.rank),
+            param(&watches),
+            param(&trigger),
+            param(&first_at),
+            param(&rest),
+            param(&topics),
+        ];
+        let sql = "SELECT ps_deploy($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
+        Ok(match &*self.readers.value::<String>(sql, &params).await? {
             "created" => Deployed::Created,
             "unchanged" => Deployed::Unchanged,
             "replaced" => Deployed::Replaced,
@@ -190,11 +212,23 @@ impl Store for PostgresStore {
     }
 
     async fn overview(&self) -> Result<Overview> {
-        read::overview(&self.readers).await
+        status::overview(&self.readers).await
+    }
+
+    async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {
+        status::limits(&self.readers, counts).await
+    }
+
+    async fn schedules(&self) -> Result<Vec<ScheduleRecord>> {
+        status::schedules(&self.readers).await
+    }
+
+    async fn errands(&self, limit: usize) -> Result<Vec<Errand>> {
+        status::errands(&self.readers, limit).await
     }
 
     async fn hosts(&self) -> Result<Vec<HostRecord>> {
-        read::hosts(&self.readers).await
+        status::hosts(&self.readers).await
     }
 
     async fn has_dead_hosts(&self) -> Result<bool> {

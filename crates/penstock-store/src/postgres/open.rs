@@ -3,7 +3,7 @@
 use tokio_postgres::Client;
 
 use super::pool::Pool;
-use crate::{DEADLY, MAX_CRASHES, MAX_INBOX, Result, StoreError};
+use crate::{CALLS_PER_GROUP, CHILD_ENDED, DEADLY, LEEWAY, MAX_CRASHES, MAX_INBOX, RESERVATION, Result, StoreError};
 
 /// Each takes the tables from the version of its index to the next. A change to the routines needs one too, if empty.
 const MIGRATIONS: &[&str] = &[include_str!("sql/schema.sql")];
@@ -15,7 +15,12 @@ const ROUTINES: &[&str] = &[
     include_str!("sql/hosts.sql"),
     include_str!("sql/places.sql"),
     include_str!("sql/queue.sql"),
+    include_str!("sql/starts.sql"),
     include_str!("sql/mail.sql"),
+    include_str!("sql/kin.sql"),
+    include_str!("sql/chores.sql"),
+    include_str!("sql/permits.sql"),
+    include_str!("sql/limits.sql"),
     include_str!("sql/commands.sql"),
     include_str!("sql/purge.sql"),
     include_str!("sql/commit.sql"),
@@ -109,6 +114,12 @@ async fn migrate(client: &Client, pool: &Pool) -> Result<()> {
         ("schema_version", "int", VERSION.to_string()),
         ("max_inbox", "int", MAX_INBOX.to_string()),
         ("max_crashes", "int", MAX_CRASHES.to_string()),
+        ("held", "bigint", i64::MAX.to_string()),
+        ("reservation", "int", RESERVATION.to_string()),
+        ("leeway", "int", LEEWAY.to_string()),
+        ("calls_per_group", "int", CALLS_PER_GROUP.to_string()),
+        ("child_ended", "text", format!("'{}'", CHILD_ENDED.0)),
+        ("own_source", "text", format!("'{}'", CHILD_ENDED.1)),
         ("deadly", "bytea", format!("convert_to('{DEADLY}', 'UTF8')")),
     ] {
         script

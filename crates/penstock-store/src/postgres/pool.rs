@@ -19,7 +19,8 @@ pub(super) type Param<'a> = (&'a (dyn ToSql + Sync), Type);
 
 pub(super) fn param<T: ToSql + Sync>(value: &T) -> Param<'_> {
     let scalars = [Type::BOOL, Type::INT2, Type::INT8, Type::TEXT, Type::BYTEA, Type::UUID];
-    let mut types = scalars.into_iter().chain([Type::INT8_ARRAY, Type::BYTEA_ARRAY, Type::UUID_ARRAY]);
+    let mut types =
+        scalars.into_iter().chain([Type::INT2_ARRAY, Type::INT8_ARRAY, Type::BYTEA_ARRAY, Type::UUID_ARRAY]);
     (value, types.find(T::accepts).unwrap_or(Type::UNKNOWN))
 }
 

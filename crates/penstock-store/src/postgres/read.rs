@@ -10,23 +10,29 @@ use super::pool::{Param, Pool, param};
 use super::values::{Hash, Number, Text};
 use super::wire::count;
 use crate::{
-    Catalog, Claimed, Definition, Digest, Event, EventFilter, EventRecord, Filter, Group, HostRecord, Letter, Level,
-    Overview, PAGE_BYTES, Priority, Record, Result, Role, Status, Token, Version,
+    Catalog, Claimed, Definition, Digest, Event, EventFilter, EventRecord, Filter, Group, Letter, Lineage, PAGE_BYTES,
+    Priority, Record, Result, Role, Status, Token, Version,
 };
 
-const RECORDS: &str = "
+const COLUMNS: &str = "
     SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority,
            (SELECT name FROM ps_hosts WHERE id = c.owner), c.waiting_for,
-           i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.mail_seen, 0)
-    FROM ps_instances i
+           i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.mail_seen, 0),
+           i.parent, i.fairness, i.labels, c.cancelling IS TRUE";
+const JOINS: &str = "
     CROSS JOIN LATERAL (SELECT version, digest FROM ps_definitions WHERE id = i.definition LIMIT 1) d
-    LEFT JOIN LATERAL (SELECT owner, waiting_for, mail_seen FROM ps_checkpoints WHERE instance = i.seq LIMIT 1) c ON true";
+    LEFT JOIN LATERAL (SELECT owner, waiting_for, mail_seen, cancelling FROM ps_checkpoints
+                       WHERE instance = i.seq LIMIT 1) c ON true";
 
-fn text(row: &Row, index: usize) -> Result<String> {
+fn optional_text(row: &Row, index: usize) -> Result<Option<String>> {
+    Ok(row.try_get::<_, Option<Text>>(index)?.map(|text| text.0))
+}
+
+pub(super) fn text(row: &Row, index: usize) -> Result<String> {
     Ok(row.try_get::<_, Text>(index)?.0)
 }
 
-fn texts(row: &Row, index: usize) -> Result<Vec<String>> {
+pub(super) fn texts(row: &Row, index: usize) -> Result<Vec<String>> {
     Ok(row.try_get::<_, Vec<Text>>(index)?.into_iter().map(|text| text.0).collect())
 }
 
@@ -37,27 +43,32 @@ fn record(row: &Row) -> Result<Record> {
         flow: row.try_get(2)?,
         version: row.try_get(3)?,
         definition: row.try_get::<_, Hash>(4)?.0,
-        key: row.try_get::<_, Option<Text>>(5)?.map(|key| key.0),
+        key: optional_text(row, 5)?,
         status: row.try_get::<_, Number<Status>>(6)?.0,
         priority: row.try_get::<_, Number<Priority>>(7)?.0,
         host: row.try_get(8)?,
         waiting_for: row.try_get::<_, Option<_>>(9)?.unwrap_or_default(),
         preemptions: row.try_get::<_, i32>(10)?.unsigned_abs(),
-        outcome: row.try_get::<_, Option<Text>>(11)?.map(|outcome| outcome.0),
+        outcome: optional_text(row, 11)?,
         created_at: row.try_get(12)?,
         started_at: row.try_get(13)?,
         finished_at: row.try_get(14)?,
         mail_seen: row.try_get(15)?,
+        parent: row.try_get(16)?,
+        fairness_key: optional_text(row, 17)?,
+        labels: optional_text(row, 18)?,
+        is_cancelling: row.try_get(19)?,
     })
 }
 
 pub(super) async fn instance(pool: &Pool, id: Uuid) -> Result<Option<Record>> {
-    Ok(pool.read(&format!("{RECORDS} WHERE i.id = $1"), &[param(&id)], record).await?.pop())
+    Ok(pool.read(&format!("{COLUMNS} FROM ps_instances i {JOINS} WHERE i.id = $1"), &[param(&id)], record).await?.pop())
 }
 
 pub(super) async fn outcome(pool: &Pool, id: Uuid) -> Result<Option<Record>> {
     let sql = "SELECT o.id, 0::bigint, d.flow, d.version, d.digest, o.key, 6::smallint, o.priority, NULL, NULL::bytea,
-                      o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0::bigint
+                      o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0::bigint,
+                      NULL::uuid, NULL::bytea, NULL::bytea, false
                FROM ps_outcomes o JOIN ps_definitions d ON d.id = o.definition WHERE o.id = $1";
     Ok(pool.read(sql, &[param(&id)], record).await?.pop())
 }
@@ -86,9 +97,18 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
     }
     let key = filter.key.as_ref().map(String::as_bytes);
     let (status, priority) = (filter.status.map(|it| it as i16), filter.priority.map(|it| it as i16));
-    let seq = if filter.flow.is_some() || status.is_some() { "i.seq + 0" } else { "i.seq" };
+    let labels = Vec::from_iter(filter.labels.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
+    let (from, seq) = match labels.is_empty() {
+        // The first label's index has its instances in order.
+        false => (
+            "ps_labels l CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = l.instance LIMIT 1) i",
+            "l.instance",
+        ),
+        true if filter.flow.is_some() || status.is_some() => ("ps_instances i", "i.seq + 0"),
+        true => ("ps_instances i", "i.seq"),
+    };
     let before = format!("{seq} < ?");
-    let conditions = vec![
+    let mut conditions = vec![
         ("i.flow = ?", given(&filter.flow)),
         ("d.version = ?", given(&filter.version)),
         ("i.key = ?", given(&key)),
@@ -96,7 +116,12 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
         ("i.priority = ?", given(&priority)),
         (&before, given(&filter.before)),
     ];
-    let (sql, values) = select(RECORDS, conditions);
+    for (at, label) in labels.iter().enumerate() {
+        let further = ["EXISTS (SELECT FROM ps_labels WHERE instance = i.seq AND name = ?", "value = ?)"];
+        let halves = if at == 0 { ["l.name = ?", "l.value = ?"] } else { further };
+        conditions.extend(halves.into_iter().zip(label.each_ref().map(|text| Some(param(text)))));
+    }
+    let (sql, values) = select(&format!("{COLUMNS} FROM {from} {JOINS}"), conditions);
     pool.read(&format!("{sql} ORDER BY {seq} DESC LIMIT {}", count(filter.limit)), &values, record).await
 }
 
@@ -119,11 +144,15 @@ pub(super) async fn claimed(pool: &Pool, seqs: Vec<i64>) -> Result<HashMap<i64, 
                       (SELECT input FROM ps_inputs WHERE instance = seq), c.snapshot,
                       ARRAY(SELECT number FROM ps_parts WHERE instance = seq ORDER BY number),
                       ARRAY(SELECT part FROM ps_parts WHERE instance = seq ORDER BY number),
-                      EXISTS (SELECT FROM ps_letters WHERE instance = seq AND NOT is_consumed OFFSET 0)
+                      EXISTS (SELECT FROM ps_letters WHERE instance = seq AND NOT is_consumed OFFSET 0),
+                      parent, depth, is_awaited, is_quiet, fairness, c.cancelling,
+                      ARRAY(SELECT number FROM ps_permits WHERE instance = seq ORDER BY number),
+                      ARRAY(SELECT called_at IS NOT DISTINCT FROM ps_held() FROM ps_permits WHERE instance = seq ORDER BY number)
                FROM ps_instances, LATERAL (SELECT * FROM ps_checkpoints WHERE instance = seq LIMIT 1) c
                WHERE seq = ANY ($1)";
     let read = |row: &Row| {
         let numbers = row.try_get::<_, Vec<i64>>(7)?.into_iter().map(i64::unsigned_abs);
+        let permits = row.try_get::<_, Vec<i64>>(16)?.into_iter().map(i64::unsigned_abs);
         let claimed = Claimed {
             id: row.try_get(1)?,
             revision: row.try_get::<_, i64>(2)?.unsigned_abs(),
@@ -133,6 +162,15 @@ pub(super) async fn claimed(pool: &Pool, seqs: Vec<i64>) -> Result<HashMap<i64, 
             snapshot: row.try_get(6)?,
             parts: numbers.zip(row.try_get::<_, Vec<Vec<u8>>>(8)?).collect(),
             has_mail: row.try_get(9)?,
+            lineage: Lineage {
+                parent: row.try_get(10)?,
+                depth: row.try_get::<_, i16>(11)?.unsigned_abs(),
+                is_awaited: row.try_get(12)?,
+                is_quiet: row.try_get(13)?,
+                fairness_key: optional_text(row, 14)?,
+            },
+            is_cancelling: row.try_get(15)?,
+            permits: permits.zip(row.try_get::<_, Vec<bool>>(17)?).collect(),
         };
         Ok((row.try_get(0)?, claimed))
     };
@@ -223,36 +261,6 @@ pub(super) async fn catalog(pool: &Pool, flow: Option<String>) -> Result<Catalog
     };
     let versions = if has_nul(&flow) { Vec::new() } else { pool.read(sql, &[param(&flow)], read).await? };
     Ok(Catalog { revision, versions })
-}
-
-pub(super) async fn overview(pool: &Pool) -> Result<Overview> {
-    let background_workers = hosts(pool).await?.iter().map(|host| host.background_workers).sum();
-    let sql = "SELECT coalesce(q.count, 0), coalesce(r.count, 0), q.min FROM generate_series(0, 2) level
-               LEFT JOIN (SELECT priority, count(*), min(queued_at) FROM ps_queue GROUP BY 1) q ON q.priority = level
-               LEFT JOIN (SELECT priority, count(*) FROM ps_instances WHERE status = 1 GROUP BY 1) r ON r.priority = level
-               ORDER BY level";
-    let read = |row: &Row| {
-        let [queued, running] = [row.try_get(0)?, row.try_get(1)?].map(i64::unsigned_abs);
-        Ok(Level { queued, running, oldest: row.try_get(2)? })
-    };
-    Ok(Overview { levels: pool.read(sql, &[], read).await?.try_into().unwrap_or_default(), background_workers })
-}
-
-pub(super) async fn hosts(pool: &Pool) -> Result<Vec<HostRecord>> {
-    let sql =
-        "SELECT name, offers, workers, joined_at, expires_at, (SELECT count(*) FROM ps_checkpoints WHERE owner = id)
-               FROM ps_hosts WHERE expires_at > ps_clock() ORDER BY id";
-    let read = |row: &Row| {
-        Ok(HostRecord {
-            name: row.try_get(0)?,
-            offers: texts(row, 1)?,
-            background_workers: row.try_get::<_, i64>(2)? as usize,
-            joined_at: row.try_get(3)?,
-            expires_at: row.try_get(4)?,
-            loaded: row.try_get::<_, i64>(5)?.unsigned_abs(),
-        })
-    };
-    pool.read(sql, &[], read).await
 }
 
 pub(super) async fn tokens(pool: &Pool) -> Result<Vec<Token>> {

@@ -10,8 +10,8 @@ use uuid::Uuid;
 use super::open::VERSION;
 use super::values::Number;
 use crate::{
-    Claimed, Commanded, Group, Line, Micros, Notice, Order, Posted, Priority, Receipt, Result, Started, Status, Stop,
-    StoreError, Survey,
+    Claimed, Commanded, Group, Line, Micros, News, Notice, Order, Posted, Priority, Receipt, Result, Started, Status,
+    Stop, StoreError, Survey,
 };
 
 /// The server gives null for an empty list.
@@ -41,6 +41,9 @@ pub(super) struct Raw {
     survey: Option<RawSurvey>,
     has_revoked: bool,
     has_more_to_purge: bool,
+    /// With the number of each checkpoint, from 1.
+    taken: List<(usize, Vec<u64>)>,
+    next_chore: Option<Micros>,
 }
 
 #[derive(Deserialize)]
@@ -77,9 +80,10 @@ struct Head(Number<Priority>, Number<Line>, usize, Option<Micros>, Option<Micros
 struct RawSurvey {
     heads: List<Head>,
     orders: List<(Uuid, Option<Number<Stop>>, Number<Priority>)>,
-    notices: List<(Option<Uuid>, bool)>,
+    notices: List<(Option<Uuid>, Number<News>)>,
     catalog: i64,
     next_timer: Option<Micros>,
+    next_call: Option<Micros>,
     next_lapse: Option<Micros>,
     is_behind: bool,
 }
@@ -118,6 +122,8 @@ impl Raw {
             RawPosted::NotFound => Posted::NotFound,
         });
         posts.drain(..group.events.len().min(posts.len()));
+        let taken = self.taken.into_iter().flatten();
+        let taken = taken.filter_map(|(at, numbers)| Some((group.checkpoints.get(at.checked_sub(1)?)?.id, numbers)));
         Receipt {
             starts: each(self.starts, |started| match started {
                 Some(RawStarted::Created(_)) => Started::Created,
@@ -137,16 +143,18 @@ impl Raw {
             survey: self.survey.map(|survey| survey.complete(group.survey.unwrap_or_default())),
             has_revoked: self.has_revoked,
             has_more_to_purge: self.has_more_to_purge,
+            taken: taken.flat_map(|(id, numbers)| numbers.into_iter().map(move |number| (id, number))).collect(),
+            next_chore: self.next_chore,
         }
     }
 }
 
 impl RawSurvey {
     fn complete(self, depth: usize) -> Survey {
-        let notice =
-            |(id, is_mail): (Option<Uuid>, bool)| Some(Notice { id: id?, has_mail: is_mail, is_wanted: !is_mail });
+        let notice = |(id, Number(news)): (Option<Uuid>, _)| Some(Notice { id: id?, news });
         let mut survey = Survey {
             next_timer: self.next_timer,
+            next_call: self.next_call,
             next_lapse: self.next_lapse.map(|left| Duration::from_micros(left.try_into().unwrap_or(0))),
             is_behind: self.is_behind,
             orders: each(self.orders, |(id, stop, level)| Order { id, stop: stop.map(|it| it.0), priority: level.0 }),

@@ -2,19 +2,21 @@
 //!
 //! `sql/types.sql` mirrors it. A field that is left out is null.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::open::VERSION;
 use super::pool::{Param, param};
-use crate::{Checkpoint, Command, Event, Group, Micros, Next, Start, Status, Topic};
+use crate::{Adjustment, Cause, Checkpoint, Chore, Command, Event, Group, Lineage, Micros, Next, Start, Status, Topic};
 
 pub(super) const COMMIT: &str = "SELECT ps_commit($1::jsonb, $2)";
 
 pub(super) struct Wire<'a> {
     json: String,
-    blobs: Vec<&'a [u8]>,
+    blobs: Vec<Cow<'a, [u8]>>,
 }
 
 /// A place among the blobs, from 1.
@@ -31,6 +33,9 @@ struct WireStart {
     priority: u8,
     created_at: Micros,
     claimed: bool,
+    line: u8,
+    #[serde(flatten)]
+    rare: Option<Value>,
 }
 
 #[derive(Serialize)]
@@ -50,6 +55,8 @@ struct WireCheckpoint {
     status: Option<u8>,
     #[serde(skip_serializing_if = "Option::is_none")]
     outcome: Option<Blob>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    catches: bool,
 }
 
 #[derive(Serialize)]
@@ -84,6 +91,11 @@ impl<'a> Wire<'a> {
         }
         posts.extend(group.events.iter().map(|event| wire.post(group, event, None, None)));
         posts.extend(group.posts.iter().map(|post| wire.post(group, &post.event, None, post.to)));
+        let chores = Vec::from_iter(group.chores.iter().map(|chore| wire.chore(group, chore)));
+        let pauses = group.pauses.iter();
+        let pauses = pauses.map(|it| json!({ "flow": it.flow, "is_paused": it.is_paused, "due_at": it.due_at }));
+        let is_entangled = |it: &Checkpoint| it.is_entangled || it.permits.is_some() || !it.abandoned.is_empty();
+        let has_requests = !(group.chores.is_empty() && group.pauses.is_empty() && group.adjustments.is_empty());
         let claims = group.claims.iter();
         let claims =
             claims.map(|it| json!({ "priority": it.priority as u8, "line": it.line as u8, "count": count(it.count) }));
@@ -97,10 +109,15 @@ impl<'a> Wire<'a> {
             "purge": group.purge.map(|it| {
                 json!({ "ended": it.ended, "faulted": it.faulted, "events": it.events, "piece": it.piece.min(1 << 20) })
             }),
-            "last_pattern": last_pattern.filter(|_| !posts.is_empty()),
+            "last_pattern": last_pattern.filter(|_| !(posts.is_empty() && chores.is_empty())),
             "extras": extras,
             "posts": posts,
             "commands": Vec::from_iter(group.commands.iter().map(|(id, it)| command(*id, *it))),
+            "chores": chores,
+            "pauses": Vec::from_iter(pauses),
+            "adjustments": Vec::from_iter(group.adjustments.iter().map(|(name, it)| adjustment(name, *it))),
+            "weights": group.weights.map(|weight| weight.max(1)),
+            "is_entangled": has_requests || group.checkpoints.iter().any(is_entangled),
             "adoptions": group.adoptions,
             "claims": Vec::from_iter(claims),
             "survey": group.survey.map(count),
@@ -121,12 +138,33 @@ impl<'a> Wire<'a> {
     }
 
     fn blob(&mut self, bytes: &'a (impl AsRef<[u8]> + ?Sized)) -> Blob {
-        self.blobs.push(bytes.as_ref());
+        self.blobs.push(bytes.as_ref().into());
         self.blobs.len()
     }
 
     fn start(&mut self, start: &'a Start) -> WireStart {
+        let Lineage { parent, depth, is_awaited, is_quiet, fairness_key } = &start.lineage;
+        let rare = (start.lineage != Lineage::default() || !start.labels.is_empty()).then(|| {
+            let labels = start.labels_as_json().map(|labels| {
+                self.blobs.push(labels.into_bytes().into());
+                self.blobs.len()
+            });
+            let (names, values): (Vec<_>, Vec<_>) =
+                start.labels.iter().map(|(name, value)| (self.blob(name), self.blob(value))).unzip();
+            json!({
+                "parent": parent,
+                "depth": depth,
+                "is_awaited": is_awaited,
+                "is_quiet": is_quiet,
+                "fairness": fairness_key.as_ref().map(|key| self.blob(key)),
+                "labels": labels,
+                "label_names": names,
+                "label_values": values,
+            })
+        });
         WireStart {
+            rare,
+            line: start.line() as u8,
             id: start.id,
             definition: self.blob(&start.definition),
             catalog: start.catalog,
@@ -145,7 +183,8 @@ impl<'a> Wire<'a> {
             Next::Preempt => ("preempt", None, None),
             Next::Suspend { error } => ("halt", Some(Status::Suspended), Some(error)),
             Next::Fault { error } => ("halt", Some(Status::Faulted), Some(error)),
-            Next::Complete { output } => ("complete", Some(Status::Completed), Some(output)),
+            Next::Complete { output } => ("conclude", Some(Status::Completed), Some(output)),
+            Next::Cancel => ("conclude", Some(Status::Cancelled), None),
             Next::Vanish { output } => ("vanish", Some(Status::Completed), Some(output)),
         };
         let state = checkpoint.state.as_ref();
@@ -161,19 +200,23 @@ impl<'a> Wire<'a> {
             next,
             status: status.map(|status| status as u8),
             outcome: outcome.map(|outcome| self.blob(outcome)),
+            catches: state.is_some_and(|state| state.catches_cancel),
         }
     }
 
     fn extra(&mut self, number: usize, checkpoint: &'a Checkpoint) -> Option<Value> {
-        let Checkpoint { state, consumed, declined, topics: wanted, .. } = checkpoint;
+        let Checkpoint { state, consumed, declined, topics: wanted, children, abandoned, permits, .. } = checkpoint;
         let parts =
             state.as_ref().filter(|it| it.drops_all_parts || !it.parts.is_empty() || !it.dropped_parts.is_empty());
-        if parts.is_none() && wanted.is_none() && consumed.is_empty() && declined.is_empty() {
+        let has_mail = wanted.is_some() || !consumed.is_empty() || !declined.is_empty();
+        if parts.is_none() && !has_mail && children.is_empty() && abandoned.is_empty() && permits.is_none() {
             return None;
         }
         let (all, takes_earlier) = wanted.as_deref().map(topics).unzip();
         let new = parts.iter().flat_map(|state| &state.parts);
         let (numbers, blobs): (Vec<u64>, Vec<Blob>) = new.map(|(number, part)| (*number, self.blob(part))).unzip();
+        let added = permits.iter().flat_map(|permits| &permits.added);
+        let added = added.map(|it| json!({ "number": it.number, "name": it.limit, "is_brief": it.is_brief }));
         Some(json!({
             "checkpoint": number,
             "drops_all_parts": parts.map(|state| state.drops_all_parts),
@@ -184,8 +227,27 @@ impl<'a> Wire<'a> {
             "declined": declined,
             "topics": all,
             "takes_earlier": takes_earlier,
-            "replaces": state.is_some(),
+            "has_state": state.is_some(),
+            "children": Vec::from_iter(children.iter().map(|child| self.start(child))),
+            "abandoned": abandoned,
+            "added": Vec::from_iter(added),
+            "dropped": permits.as_ref().map(|permits| &permits.dropped),
+            "takes": permits.as_ref().map(|permits| permits.takes),
         }))
+    }
+
+    fn chore(&mut self, group: &Group, chore: &'a Chore) -> Value {
+        let mut wire = match &chore.cause {
+            Cause::Errand(number) => json!({ "errand": number }),
+            Cause::Due { definition, at, next_at } => {
+                json!({ "definition": self.blob(definition), "due_at": at, "next_at": next_at })
+            }
+        };
+        wire["flow"] = json!(chore.flow);
+        wire["post"] = json!(chore.event.as_ref().map(|event| self.post(group, event, None, None)));
+        wire["start"] = json!(chore.start.as_ref().map(|start| self.start(start)));
+        wire["overlap"] = json!(chore.overlap as u8);
+        wire
     }
 
     fn post(&mut self, group: &Group, event: &'a Event, checkpoint: Option<usize>, to: Option<Uuid>) -> Value {
@@ -215,4 +277,20 @@ fn command(id: Uuid, command: Command) -> Value {
         Command::HandOver => ("hand_over", None),
     };
     json!({ "id": id, "verb": verb, "argument": argument })
+}
+
+fn adjustment(name: &str, adjustment: Adjustment) -> Value {
+    let (rule, configured) = match adjustment {
+        Adjustment::Pause(is_paused) => return json!({ "name": name, "is_paused": is_paused }),
+        Adjustment::Set(rule) => (rule, None),
+        Adjustment::Configure(rule) | Adjustment::Introduce(rule) => (rule, Some(rule.signature())),
+    };
+    json!({
+        "name": name,
+        "concurrency": rule.concurrency,
+        "rate_count": rule.rate.map(|rate| rate.count),
+        "rate_per": rule.rate.map(|rate| rate.per),
+        "configured": configured,
+        "replaces": !matches!(adjustment, Adjustment::Introduce(_)),
+    })
 }

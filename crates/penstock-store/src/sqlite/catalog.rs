@@ -3,13 +3,19 @@
 use rusqlite::{Connection, Result, params};
 
 use super::sql::{Sql, only, tuple};
-use crate::{Catalog, Definition, Deployed, Digest, Listing, Micros, Version};
+use crate::{Catalog, Definition, Deployed, Digest, Listing, Micros, Plan, Version};
 
 pub(super) fn revision(db: &Connection) -> Result<i64> {
     db.one("SELECT coalesce(max(revision), 0) FROM ps_catalog", [], only)
 }
 
-pub(super) fn deploy(db: &Connection, definition: &Definition, listing: Listing, now: Micros) -> Result<Deployed> {
+pub(super) fn deploy(
+    db: &Connection,
+    definition: &Definition,
+    listing: Listing,
+    plan: &Plan,
+    now: Micros,
+) -> Result<Deployed> {
     let Definition { digest, flow, version, source, needs } = definition;
     let listed: Option<Digest> = db.first(
         "SELECT d.digest FROM ps_catalog c JOIN ps_definitions d ON d.id = c.definition WHERE c.flow = ?1 AND c.version = ?2",
@@ -29,14 +35,19 @@ pub(super) fn deploy(db: &Connection, definition: &Definition, listing: Listing,
          SELECT ?1, ?2, ?3, id, ?4 FROM ps_needs WHERE names = ?5",
         params![digest, flow, version, source, needs],
     )?;
+    plan.watches.iter().try_for_each(|it| db.run("INSERT OR IGNORE INTO ps_watched VALUES (?1)", [it]).map(drop))?;
     if listing == Listing::Unlisted {
         return Ok(if stored == 0 { Deployed::Unchanged } else { Deployed::Created });
     }
     db.run(
-        "INSERT OR REPLACE INTO ps_catalog (flow, version, definition, deployed_at)
-         SELECT flow, version, id, ?2 FROM ps_definitions WHERE digest = ?1",
-        params![digest, now],
+        "INSERT OR REPLACE INTO ps_catalog (flow, version, definition, deployed_at, rank)
+         SELECT flow, version, id, ?2, ?3 FROM ps_definitions WHERE digest = ?1",
+        params![digest, now, plan.rank],
     )?;
+    let sql = "SELECT NOT EXISTS (SELECT 1 FROM ps_catalog WHERE flow = ?1 AND rank > ?2)";
+    if db.one(sql, params![flow, plan.rank], only)? {
+        super::chores::set_schedule(db, definition, plan.schedule.as_ref(), now)?;
+    }
     Ok(deployed)
 }
 

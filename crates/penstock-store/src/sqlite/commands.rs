@@ -5,18 +5,21 @@ use uuid::Uuid;
 
 use super::places::{self, Entry, Seq};
 use super::sql::{Sql, tuple};
-use crate::{Command, Commanded, HostId, Micros, Status, Stop};
+use super::{chores, kin, permits};
+use crate::{Command, Commanded, HostId, Micros, Milestone, News, Status, Stop};
 
 pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) -> Result<Commanded> {
     let found = db.first(
-        "SELECT i.seq, i.status, c.owner, o.stop FROM ps_instances i
+        "SELECT i.seq, i.status, c.owner, o.stop, c.cancelling IS 1 FROM ps_instances i
          LEFT JOIN ps_checkpoints c ON c.instance = i.seq
          LEFT JOIN ps_orders o ON o.instance = i.seq
          WHERE i.id = ?1",
         [id],
         tuple,
     )?;
-    let Some((seq, status, owner, ordered)): Option<(Seq, Status, Option<HostId>, Option<Stop>)> = found else {
+    let Some((seq, status, owner, ordered, is_cancelling)): Option<(Seq, Status, Option<HostId>, Option<Stop>, _)> =
+        found
+    else {
         return Ok(Commanded::NotFound);
     };
     let is_held = owner.is_some();
@@ -28,29 +31,38 @@ pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) ->
         (Command::Delete, _) if status.has_ended() => super::purge::delete(db, seq)?,
         (Command::HandOver, _) => {
             if let Some(owner) = owner {
-                return super::mail::notify(db, owner, seq, false).map(|()| Commanded::Ordered);
+                return super::mail::notify(db, owner, seq, News::Wanted).map(|()| Commanded::Ordered);
             }
         }
         (Command::Stop(Stop::Cancel | Stop::Abort), Status::Cancelled) => {}
         (Command::Stop(Stop::Cancel), _) if ordered == Some(Stop::Abort) => return Ok(Commanded::Ordered),
+        (Command::Stop(Stop::Cancel), _) if is_cancelling && status != Status::Suspended && ordered.is_none() => {
+            return Ok(Commanded::Ordered);
+        }
         (Command::Stop(Stop::Suspend) | Command::Resume, _) if ordered.is_some_and(|stop| stop != Stop::Suspend) => {
             return Ok(Commanded::Refused(Status::Cancelled));
         }
         (Command::Stop(stop), _) if is_held => return order(Some(stop)),
+        (Command::Stop(Stop::Suspend), Status::Suspended) => {}
         (Command::Stop(stop), _) if !status.has_ended() => {
             places::remove(db, seq)?;
-            places::stop(db, seq, stop, now)?;
+            if places::stop(db, seq, stop, now)? == Status::Pending {
+                return Ok(Commanded::Ordered);
+            }
         }
         (Command::Resume, _) if ordered.is_some() => return order(None),
         (Command::Resume, Status::Suspended) | (Command::Retry, Status::Faulted) => {
             db.run("UPDATE ps_instances SET outcome = NULL, finished_at = NULL WHERE seq = ?1", [seq])?;
             db.run("UPDATE ps_checkpoints SET crashes = 0 WHERE instance = ?1", [seq])?;
+            chores::note(db, seq, Milestone::Resumed, now)?;
             places::make_ready(db, seq, now, Entry::InTurn)?;
         }
         // A faulted instance may be given the level at which it is to be retried.
         (Command::SetPriority(priority), _) if !status.has_ended() || status == Status::Faulted => {
             db.run("UPDATE ps_instances SET priority = ?2 WHERE seq = ?1", params![seq, priority])?;
-            db.run("UPDATE ps_queue SET priority = ?2 WHERE instance = ?1", params![seq, priority])?;
+            places::change_level(db, seq, priority)?;
+            permits::change_level(db, seq, priority)?;
+            kin::raise_children(db, id, priority, now)?;
             if is_held {
                 return order(ordered);
             }

@@ -8,8 +8,9 @@ use super::mail::{self, Office};
 use super::places::{self, Entry, Seq};
 use super::queue::{self, Queue};
 use super::sql::{Sql, only, tuple};
-use super::{catalog, commands, hosts, purge};
-use crate::{Checkpoint, Group, HostId, Line, Micros, Next, Receipt, Start, Started, State, Status};
+use super::starts::Intake;
+use super::{chores, commands, hosts, kin, limits, permits, purge};
+use crate::{Checkpoint, Group, HostId, Micros, Next, Receipt, State, Status};
 
 /// Gives the hosts that it revoked too.
 pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Result<(Receipt, Vec<HostId>)> {
@@ -27,15 +28,26 @@ pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Resu
         queue::fire_timers(db, now)?;
     }
     let has_more_to_purge = group.purge.map_or(Ok(false), |it| purge::piece(db, &it, now))?;
-    let latest = if group.starts.is_empty() { (0, 0) } else { (catalog::revision(db)?, mail::last_event(db)?) };
+    let mut intake = Intake::new(db);
     let mut receipt = Receipt { has_revoked: !revoked.is_empty(), has_more_to_purge, ..Receipt::default() };
-    receipt.starts = group.starts.iter().map(|it| start(db, it, host, latest)).collect::<Result<_>>()?;
+    receipt.starts = group.starts.iter().map(|it| intake.start(it, host)).collect::<Result<_>>()?;
     receipt.checkpoints =
         group.checkpoints.iter().map(|it| checkpoint(db, it, host, now, &mut office)).collect::<Result<_>>()?;
     group.events.iter().try_for_each(|event| office.publish(event).map(drop))?;
     receipt.posts = group.posts.iter().map(|post| office.post(post)).collect::<Result<_>>()?;
     receipt.commands =
         group.commands.iter().map(|(id, it)| commands::apply(db, *id, *it, now)).collect::<Result<_>>()?;
+    group.chores.iter().try_for_each(|chore| chores::apply(db, chore, &mut office, now))?;
+    group.pauses.iter().try_for_each(|pause| chores::pause(db, pause))?;
+    group.adjustments.iter().try_for_each(|(name, it)| limits::adjust(db, name, *it))?;
+    limits::call(db, group.weights, now)?;
+    for (checkpoint, status) in group.checkpoints.iter().zip(&receipt.checkpoints) {
+        if status.is_some() && checkpoint.permits.as_ref().is_some_and(|it| it.takes) {
+            receipt.taken.extend(limits::take(db, checkpoint.id, now)?.into_iter().map(|it| (checkpoint.id, it)));
+            limits::call(db, group.weights, now)?;
+        }
+    }
+    receipt.next_chore = chores::next(db)?;
     if group.survey.is_some() || !group.claims.is_empty() || !group.adoptions.is_empty() {
         let queue = Queue::of(db, host.unwrap_or_default())?;
         receipt.adoptions = group.adoptions.iter().map(|id| queue.adopt(*id, now)).collect::<Result<_>>()?;
@@ -43,45 +55,6 @@ pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Resu
         receipt.survey = group.survey.map(|count| queue.survey(count, now)).transpose()?;
     }
     Ok((receipt, revoked))
-}
-
-fn start(db: &Connection, start: &Start, host: Option<HostId>, (catalog, last_event): (i64, i64)) -> Result<Started> {
-    let definition = db.first("SELECT id, flow FROM ps_definitions WHERE digest = ?1", [start.definition], tuple)?;
-    let Some((definition, flow)): Option<(i64, String)> = definition else { return Ok(Started::Stale) };
-    if start.catalog.is_some_and(|chosen_by| chosen_by != catalog) {
-        return Ok(Started::Stale);
-    }
-    let owner = host.filter(|_| start.claimed);
-    let status = if owner.is_some() { Status::Running } else { Status::Pending };
-    let inserted = db.run(
-        "INSERT OR IGNORE INTO ps_instances
-           (id, definition, flow, key, status, priority, created_at, started_at, after_event)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
-        params![
-            start.id,
-            definition,
-            flow,
-            start.key,
-            status,
-            start.priority,
-            start.created_at,
-            owner.and(Some(start.created_at)),
-            last_event
-        ],
-    )?;
-    if inserted == 0 {
-        let sql = "SELECT id FROM ps_instances WHERE key = ?1 AND flow = ?2";
-        return Ok(Started::Exists(db.first(sql, params![start.key, flow], only)?.unwrap_or(start.id)));
-    }
-    let seq = db.last_insert_rowid();
-    db.run("INSERT INTO ps_inputs (instance, input) VALUES (?1, ?2)", params![seq, start.input])?;
-    match owner {
-        Some(owner) => {
-            _ = db.run("INSERT INTO ps_checkpoints (instance, owner, revision) VALUES (?1, ?2, 0)", [seq, owner])?
-        }
-        None => places::enqueue(db, seq, host, Line::New, 0, start.created_at)?,
-    }
-    Ok(Started::Created)
 }
 
 fn save_parts(db: &Connection, seq: Seq, state: &State) -> Result<()> {
@@ -107,9 +80,10 @@ fn checkpoint(
     let Some((seq, status)): Option<(Seq, Status)> = found else { return Ok(None) };
     let is_held = match &checkpoint.state {
         Some(state) => db.run(
-            "UPDATE ps_checkpoints SET revision = revision + 1, crashes = 0, wake_at = ?4, waiting_for = ?5, snapshot = ?6
+            "UPDATE ps_checkpoints SET revision = revision + 1, crashes = 0, wake_at = ?4, waiting_for = ?5, snapshot = ?6,
+                                       catches = ?7
              WHERE instance = ?1 AND owner = ?2 AND revision = ?3",
-            params![seq, host, revision, state.wake_at, state.waiting_for, state.snapshot],
+            params![seq, host, revision, state.wake_at, state.waiting_for, state.snapshot, state.catches_cancel],
         ),
         None => db.run(
             "UPDATE ps_checkpoints SET revision = revision + 1 WHERE instance = ?1 AND owner = ?2 AND revision = ?3",
@@ -136,6 +110,12 @@ fn checkpoint(
     if let Some(priority) = checkpoint.priority {
         db.run("UPDATE ps_instances SET priority = ?2 WHERE seq = ?1", params![seq, priority])?;
     }
+    let mut intake = Intake::new(db);
+    checkpoint.children.iter().try_for_each(|child| intake.start(child, None).map(drop))?;
+    checkpoint.abandoned.iter().try_for_each(|child| kin::abandon(db, id, *child, now))?;
+    if let Some(change) = &checkpoint.permits {
+        permits::change(db, seq, change, checkpoint.state.is_some(), now)?;
+    }
     match &checkpoint.next {
         Next::Hold(held) if *held == status => Ok(status),
         Next::Hold(held) => places::set_status(db, seq, *held),
@@ -147,6 +127,7 @@ fn checkpoint(
         Next::Suspend { error } => places::halt(db, seq, Status::Suspended, error, now),
         Next::Fault { error } => places::halt(db, seq, Status::Faulted, error, now),
         Next::Complete { output } => places::conclude(db, seq, Status::Completed, Some(output), now),
+        Next::Cancel => places::conclude(db, seq, Status::Cancelled, None, now),
         Next::Vanish { output } => purge::vanish(db, seq, output, now),
     }
     .map(Some)

@@ -82,7 +82,6 @@ pub(super) fn next_lapse(db: &Connection, host: HostId) -> rusqlite::Result<Opti
 pub(super) fn revoke(db: &Connection, host: HostId, found_dead: Option<Micros>) -> rusqlite::Result<()> {
     let (now, entry) = found_dead.map_or_else(|| (clock(), Entry::ByTimer), |now| (now, Entry::InTurn));
     db.run("DELETE FROM ps_hosts WHERE id = ?1", [host])?;
-    db.run("DELETE FROM ps_notices WHERE owner = ?1", [host])?;
     let sql = "UPDATE ps_checkpoints
                SET crashes = crashes + (?2 AND (SELECT status FROM ps_instances WHERE seq = instance) = ?3)
                WHERE owner = ?1 RETURNING instance, crashes >= ?4";
@@ -92,7 +91,7 @@ pub(super) fn revoke(db: &Connection, host: HostId, found_dead: Option<Micros>) 
             false => places::release(db, seq, now, entry)?,
         };
     }
-    Ok(())
+    db.run("DELETE FROM ps_notices WHERE owner = ?1", [host]).map(drop)
 }
 
 /// Only once their revocation is committed, because a host without its file is taken for dead.

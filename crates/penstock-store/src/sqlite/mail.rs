@@ -5,7 +5,9 @@ use uuid::Uuid;
 
 use super::places::{self, Seq};
 use super::sql::{Sql, only, tuple};
-use crate::{Event, HostId, Letter, Line, MAX_INBOX, Micros, Notice, PAGE_BYTES, Post, Posted, Router, Status, Topic};
+use crate::{
+    Event, HostId, Letter, Line, MAX_INBOX, Micros, News, Notice, PAGE_BYTES, Post, Posted, Router, Status, Topic,
+};
 
 /// How many deliveries one group makes to the listeners of broadcasts.
 const DELIVERIES_PER_GROUP: usize = 256;
@@ -35,7 +37,7 @@ impl<'a> Office<'a> {
         self.db.first(sql, [&event.source, &event.id, &event.json], tuple)
     }
 
-    fn store(&self, event: &Event, is_published: bool) -> Result<i64> {
+    pub fn store(&self, event: &Event, is_published: bool) -> Result<i64> {
         self.db.run(
             "INSERT INTO ps_events (source, id, type, is_published, received_at, kept_from, event, raw)
              VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7)",
@@ -77,10 +79,14 @@ impl<'a> Office<'a> {
         if db.one(sql, [seq], only::<usize>)? >= MAX_INBOX {
             return Ok(Posted::InboxFull);
         }
-        let event = known.map_or_else(|| self.store(event, false), Ok)?;
-        hasten(db, seq, i64::MAX, self.now)?;
-        let position = deliver(db, seq, event, true, (self.now, self.now))?.unwrap_or_default();
+        let position = self.hand(seq, known.map_or_else(|| self.store(event, false), Ok)?)?;
         Ok(Posted::Sent { is_duplicate: false, position })
+    }
+
+    /// Puts a stored event in one instance's inbox, and gives the letter's position.
+    pub fn hand(&self, seq: Seq, event: i64) -> Result<i64> {
+        hasten(self.db, seq, i64::MAX, self.now)?;
+        Ok(deliver(self.db, seq, event, true, (self.now, self.now))?.unwrap_or_default())
     }
 
     /// False for a duplicate.
@@ -98,7 +104,9 @@ impl<'a> Office<'a> {
                 .into_iter()
                 .for_each(|(id, pattern)| router.learn(id, pattern));
         }
-        for (topic, is_retained) in router.topics(event, self.now) {
+        let topics = router.topics(event, self.now);
+        super::chores::trigger(db, event, topics.iter().map(|topic| topic.0), self.now)?;
+        for (topic, is_retained) in topics {
             if is_retained {
                 db.run("INSERT OR IGNORE INTO ps_topics (topic, event) VALUES (?1, ?2)", params![topic, seq])?;
             }
@@ -205,7 +213,7 @@ fn deliver(db: &Connection, seq: Seq, event: i64, is_direct: bool, (at, now): (M
         tuple,
     )?;
     match owner {
-        Some(owner) => notify(db, owner, seq, true)?,
+        Some(owner) => notify(db, owner, seq, News::Mail)?,
         None if status == Status::Waiting && listens => {
             places::remove(db, seq)?;
             places::enqueue(db, seq, None, Line::Resumed, now, now)?;
@@ -216,26 +224,18 @@ fn deliver(db: &Connection, seq: Seq, event: i64, is_direct: bool, (at, now): (M
     Ok(Some(position))
 }
 
-/// Tells a host that an instance has mail, or else that it is wanted.
-pub(super) fn notify(db: &Connection, owner: HostId, seq: Seq, is_mail: bool) -> Result<()> {
-    db.run(
-        "INSERT OR IGNORE INTO ps_notices (owner, instance, is_mail) VALUES (?1, ?2, ?3)",
-        params![owner, seq, is_mail],
-    )
-    .map(drop)
+pub(super) fn notify(db: &Connection, owner: HostId, seq: Seq, news: News) -> Result<()> {
+    let sql = "INSERT OR IGNORE INTO ps_notices (owner, instance, news) VALUES (?1, ?2, ?3)";
+    db.run(sql, params![owner, seq, news]).map(drop)
 }
 
 pub(super) fn take_notices(db: &Connection, host: HostId) -> Result<Vec<Notice>> {
-    let sql =
-        "SELECT i.id, n.is_mail FROM ps_notices n LEFT JOIN ps_instances i ON i.seq = n.instance WHERE n.owner = ?1";
-    let notices: Vec<(Option<Uuid>, bool)> = db.all(sql, [host], tuple)?;
+    let sql = "SELECT i.id, n.news FROM ps_notices n LEFT JOIN ps_instances i ON i.seq = n.instance WHERE n.owner = ?1";
+    let notices: Vec<(Option<Uuid>, News)> = db.all(sql, [host], tuple)?;
     if !notices.is_empty() {
         db.run("DELETE FROM ps_notices WHERE owner = ?1", [host])?;
     }
-    Ok(notices
-        .into_iter()
-        .filter_map(|(id, is_mail)| Some(Notice { id: id?, has_mail: is_mail, is_wanted: !is_mail }))
-        .collect())
+    Ok(notices.into_iter().filter_map(|(id, news)| Some(Notice { id: id?, news })).collect())
 }
 
 /// A consumed letter stays as a marker. A declined one goes, as if it had never matched.

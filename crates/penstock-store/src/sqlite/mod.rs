@@ -1,16 +1,21 @@
 //! The store in one SQLite file, in WAL mode with a sync at every commit. Several processes may share it.
 
 mod catalog;
+mod chores;
 mod commands;
 mod commit;
 mod hosts;
+mod kin;
+mod limits;
 mod mail;
 mod open;
+mod permits;
 mod places;
 mod purge;
 mod queue;
 mod read;
 mod sql;
+mod starts;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -31,8 +36,9 @@ use uuid::Uuid;
 use watch::Watcher;
 
 use crate::{
-    Catalog, Definition, Deployed, Digest, EventFilter, EventRecord, Filter, Group, HostId, HostRecord, Letter,
-    Listing, Micros, NewHost, Overview, Receipt, Record, Result, Store, StoreError, Token, Transaction,
+    Catalog, Definition, Deployed, Digest, Errand, EventFilter, EventRecord, Filter, Group, HostId, HostRecord, Letter,
+    LimitRecord, Listing, Micros, NewHost, Overview, Plan, Receipt, Record, Result, ScheduleRecord, Store, StoreError,
+    Token, Transaction,
 };
 
 const MAX_READERS: usize = 8;
@@ -166,8 +172,8 @@ impl Store for SqliteStore {
         self.shared.changed.notified().await;
     }
 
-    async fn deploy(&self, definition: Definition, listing: Listing, now: Micros) -> Result<Deployed> {
-        self.write(move |db, _| Ok(catalog::deploy(db, &definition, listing, now)?)).await
+    async fn deploy(&self, definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Result<Deployed> {
+        self.write(move |db, _| Ok(catalog::deploy(db, &definition, listing, &plan, now)?)).await
     }
 
     async fn add_patterns(&self, patterns: Vec<String>) -> Result<()> {
@@ -217,6 +223,18 @@ impl Store for SqliteStore {
     async fn overview(&self) -> Result<Overview> {
         let shared = self.shared.clone();
         self.read(move |db| read::overview(db, &shared.path)).await
+    }
+
+    async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {
+        self.read(move |db| limits::list(db, counts)).await
+    }
+
+    async fn schedules(&self) -> Result<Vec<ScheduleRecord>> {
+        self.read(chores::schedules).await
+    }
+
+    async fn errands(&self, limit: usize) -> Result<Vec<Errand>> {
+        self.read(move |db| chores::errands(db, limit)).await
     }
 
     async fn hosts(&self) -> Result<Vec<HostRecord>> {

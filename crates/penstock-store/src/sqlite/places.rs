@@ -3,7 +3,8 @@
 use rusqlite::{Connection, Result, params};
 
 use super::sql::{Sql, only, tuple};
-use crate::{Claimed, HostId, Line, Micros, NEVER, Status, Stop};
+use super::{chores, kin, permits, queue};
+use crate::{Claimed, HostId, Line, Lineage, Micros, Milestone, NEVER, Priority, Status, Stop};
 
 /// An instance's row number.
 pub(super) type Seq = i64;
@@ -31,7 +32,7 @@ pub(super) fn set_status(db: &Connection, seq: Seq, status: Status) -> Result<St
     Ok(status)
 }
 
-/// `place` orders its line. Instances with the same place go in the order of their starts.
+/// `place` orders its line, but the keyed line chooses its own. Those with one place go in the order of their starts.
 pub(super) fn enqueue(
     db: &Connection,
     seq: Seq,
@@ -40,24 +41,34 @@ pub(super) fn enqueue(
     place: Micros,
     now: Micros,
 ) -> Result<()> {
+    let place = if line == Line::Keyed { queue::next_turn(db, seq)? } else { place };
     db.run(
-        "INSERT INTO ps_queue (instance, needs, home, priority, line, place, queued_at)
-         SELECT i.seq, d.needs, ?5, i.priority, ?2, ?3, ?4
+        "INSERT INTO ps_queue (instance, needs, home, priority, line, place, queued_at, fairness, is_child)
+         SELECT i.seq, d.needs, ?5, i.priority, ?2, ?3, ?4, iif(?6, i.fairness, NULL), i.is_awaited
          FROM ps_instances i JOIN ps_definitions d ON d.id = i.definition WHERE i.seq = ?1",
-        params![seq, line, place, now, home.unwrap_or(0)],
+        params![seq, line, place, now, home.unwrap_or(0), line == Line::Keyed],
     )
     .map(drop)
 }
 
+/// Moves it within the queue, if it is there. The instance must already have the new level.
+pub(super) fn change_level(db: &Connection, seq: Seq, priority: Priority) -> Result<()> {
+    let sql = "SELECT line, place FROM ps_queue WHERE instance = ?1 AND priority <> ?2";
+    let Some((line, place)): Option<(Line, _)> = db.first(sql, params![seq, priority], tuple)? else { return Ok(()) };
+    let place = if line == Line::Keyed { queue::next_turn(db, seq)? } else { place };
+    db.run("UPDATE ps_queue SET priority = ?2, place = ?3 WHERE instance = ?1", params![seq, priority, place]).map(drop)
+}
+
 /// Puts an instance that is nowhere where it belongs: at its timer if it is idle, else in the queue.
 pub(super) fn make_ready(db: &Connection, seq: Seq, now: Micros, entry: Entry) -> Result<Status> {
-    // Mail may have landed since its host last looked, and it is then not idle.
+    // Mail may have landed, or a permit been called, since its host last looked, and it is then not idle.
     let wake_at: Option<Option<Micros>> = db.first(
         "SELECT iif(EXISTS (
                   SELECT 1 FROM ps_letters INDEXED BY ps_letters_waiting
-                  WHERE instance = ?1 AND is_consumed = 0 AND position > mail_seen), NULL, wake_at)
+                  WHERE instance = ?1 AND is_consumed = 0 AND position > mail_seen
+                ) OR EXISTS (SELECT 1 FROM ps_permits WHERE instance = ?1 AND called_at < ?2), NULL, wake_at)
          FROM ps_checkpoints WHERE instance = ?1",
-        [seq],
+        [seq, permits::HELD],
         only,
     )?;
     match wake_at {
@@ -69,7 +80,10 @@ pub(super) fn make_ready(db: &Connection, seq: Seq, now: Micros, entry: Entry) -
         Some(due) => {
             enqueue(db, seq, None, Line::Resumed, if entry == Entry::AtHead { HEAD } else { due.unwrap_or(now) }, now)?
         }
-        None => enqueue(db, seq, None, Line::New, HEAD, now)?,
+        None => {
+            let is_keyed = db.one("SELECT fairness IS NOT NULL FROM ps_instances WHERE seq = ?1", [seq], only)?;
+            enqueue(db, seq, None, if is_keyed { Line::Keyed } else { Line::New }, HEAD, now)?
+        }
     }
     set_status(db, seq, Status::Pending)
 }
@@ -77,6 +91,7 @@ pub(super) fn make_ready(db: &Connection, seq: Seq, now: Micros, entry: Entry) -
 /// Takes it from its host, and gives the stop that was ordered, if any.
 pub(super) fn unlock(db: &Connection, seq: Seq) -> Result<Option<Stop>> {
     db.run("UPDATE ps_checkpoints SET owner = NULL WHERE instance = ?1", [seq])?;
+    permits::give_back(db, seq, permits::Which::HeldBriefly)?;
     let stop = db.first("SELECT stop FROM ps_orders WHERE instance = ?1", [seq], only)?;
     if stop.is_some() {
         db.run("DELETE FROM ps_orders WHERE instance = ?1", [seq])?;
@@ -95,20 +110,28 @@ pub(super) fn release(db: &Connection, seq: Seq, now: Micros, entry: Entry) -> R
 /// Takes it from its host, faulted or suspended, unless its cancellation was ordered.
 pub(super) fn halt(db: &Connection, seq: Seq, status: Status, error: &str, now: Micros) -> Result<Status> {
     match unlock(db, seq)? {
-        Some(Stop::Cancel | Stop::Abort) => stop(db, seq, Stop::Cancel, now),
+        Some(ordered @ (Stop::Cancel | Stop::Abort)) => stop(db, seq, ordered, now),
         _ => conclude(db, seq, status, Some(error), now),
     }
 }
 
-/// Stops an instance that is nowhere.
+/// Stops an instance that is nowhere. One that has a handler for a cancel is queued to run that.
 pub(super) fn stop(db: &Connection, seq: Seq, stop: Stop, now: Micros) -> Result<Status> {
+    let sql = "UPDATE ps_checkpoints SET cancelling = 1, wake_at = NULL, crashes = 0 WHERE instance = ?1 AND catches";
     match stop {
-        Stop::Suspend => set_status(db, seq, Status::Suspended),
-        Stop::Cancel | Stop::Abort => conclude(db, seq, Status::Cancelled, None, now),
+        Stop::Suspend => conclude(db, seq, Status::Suspended, None, now),
+        Stop::Cancel if db.run(sql, [seq])? == 1 => {
+            db.run("UPDATE ps_instances SET outcome = NULL WHERE seq = ?1", [seq])?;
+            make_ready(db, seq, now, Entry::InTurn)
+        }
+        Stop::Cancel | Stop::Abort => {
+            kin::stop_children(db, seq, stop, now)?;
+            conclude(db, seq, Status::Cancelled, None, now)
+        }
     }
 }
 
-/// Gives an instance its outcome, and drops its state unless it may yet go on.
+/// Gives an instance its outcome, tells whom it concerns, and drops its state unless it may yet go on.
 pub(super) fn conclude(
     db: &Connection,
     seq: Seq,
@@ -116,13 +139,21 @@ pub(super) fn conclude(
     outcome: Option<&str>,
     now: Micros,
 ) -> Result<Status> {
-    if matches!(status, Status::Completed | Status::Cancelled) {
-        drop_state(db, seq)?;
-    }
     db.run(
         "UPDATE ps_instances SET status = ?2, outcome = ?3, finished_at = ?4 WHERE seq = ?1",
         params![seq, status, outcome, status.has_ended().then_some(now)],
     )?;
+    let milestone = match status {
+        Status::Suspended => permits::give_back(db, seq, permits::Which::NotHeld).map(|()| Milestone::Suspended),
+        Status::Faulted => permits::give_back(db, seq, permits::Which::All).map(|()| Milestone::Faulted),
+        Status::Cancelled => drop_state(db, seq).map(|()| Milestone::Cancelled),
+        _ => drop_state(db, seq).map(|()| Milestone::Completed),
+    }?;
+    chores::note(db, seq, milestone, now)?;
+    if status.has_ended() {
+        chores::end_run(db, seq, now)?;
+        kin::tell_parent(db, seq, status, outcome, now)?;
+    }
     Ok(status)
 }
 
@@ -130,6 +161,7 @@ pub(super) fn conclude(
 pub(super) fn drop_state(db: &Connection, seq: Seq) -> Result<()> {
     db.run("DELETE FROM ps_checkpoints WHERE instance = ?1", [seq])?;
     db.run("DELETE FROM ps_parts WHERE instance = ?1", [seq])?;
+    permits::give_back(db, seq, permits::Which::All)?;
     db.run("DELETE FROM ps_subscriptions WHERE instance = ?1", [seq])?;
     db.run("DELETE FROM ps_letters WHERE instance = ?1 AND is_consumed = 0", [seq])?;
     db.run("DELETE FROM ps_orders WHERE instance = ?1", [seq]).map(drop)
@@ -139,6 +171,7 @@ pub(super) fn drop_state(db: &Connection, seq: Seq) -> Result<()> {
 pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Result<Claimed> {
     super::mail::hasten(db, seq, i64::MAX, now)?;
     remove(db, seq)?;
+    chores::note(db, seq, Milestone::Started, now)?;
     db.run(
         "UPDATE ps_instances SET status = ?2, started_at = coalesce(started_at, ?3) WHERE seq = ?1",
         params![seq, Status::Running, now],
@@ -148,8 +181,8 @@ pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Resu
          ON CONFLICT DO UPDATE SET owner = ?2, revision = revision + 1",
         [seq, host],
     )?;
-    let (id, revision, definition, priority, input, snapshot, has_mail) = db.one(
-        "SELECT i.id, c.revision, d.digest, i.priority, n.input, c.snapshot,
+    let (id, revision, definition, priority, input, snapshot, is_cancelling, has_mail) = db.one(
+        "SELECT i.id, c.revision, d.digest, i.priority, n.input, c.snapshot, c.cancelling,
                 EXISTS (SELECT 1 FROM ps_letters INDEXED BY ps_letters_waiting WHERE instance = ?1 AND is_consumed = 0)
          FROM ps_instances i
          JOIN ps_checkpoints c ON c.instance = i.seq
@@ -160,5 +193,21 @@ pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Resu
         tuple,
     )?;
     let parts = db.all("SELECT number, part FROM ps_parts WHERE instance = ?1 ORDER BY number", [seq], tuple)?;
-    Ok(Claimed { id, revision, definition, priority, input, snapshot, parts, has_mail })
+    let sql = "SELECT parent, depth, is_awaited, is_quiet, fairness FROM ps_instances WHERE seq = ?1";
+    let (parent, depth, is_awaited, is_quiet, fairness_key) = db.one(sql, [seq], tuple)?;
+    let lineage = Lineage { parent, depth, is_awaited, is_quiet, fairness_key };
+    let permits = permits::of(db, seq)?;
+    Ok(Claimed {
+        id,
+        revision,
+        definition,
+        priority,
+        input,
+        snapshot,
+        parts,
+        has_mail,
+        lineage,
+        is_cancelling,
+        permits,
+    })
 }

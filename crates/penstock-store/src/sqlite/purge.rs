@@ -15,12 +15,14 @@ pub(super) fn delete(db: &Connection, seq: Seq) -> Result<()> {
     places::drop_state(db, seq)?;
     db.run("DELETE FROM ps_letters WHERE instance = ?1", [seq])?;
     db.run("DELETE FROM ps_history WHERE instance = ?1", [seq])?;
+    db.run("DELETE FROM ps_labels WHERE instance = ?1", [seq])?;
     db.run("DELETE FROM ps_inputs WHERE instance = ?1", [seq])?;
     db.run("DELETE FROM ps_instances WHERE seq = ?1", [seq]).map(drop)
 }
 
 /// Deletes an instance as it completes, and leaves its outcome for those who wait on other hosts.
 pub(super) fn vanish(db: &Connection, seq: Seq, output: &str, now: Micros) -> Result<Status> {
+    places::conclude(db, seq, Status::Completed, Some(output), now)?;
     db.run(
         "INSERT INTO ps_outcomes (id, definition, key, priority, preemptions, created_at, started_at, finished_at, outcome)
          SELECT id, definition, key, priority, preemptions, created_at, started_at, ?2, ?3 FROM ps_instances WHERE seq = ?1",

@@ -19,6 +19,36 @@ pub(super) fn fire_timers(db: &Connection, now: Micros) -> Result<()> {
     Ok(())
 }
 
+/// The lanes that are not empty.
+fn lanes(db: &Connection) -> Result<Vec<LaneKey>> {
+    let sql = "SELECT needs, home, priority, line FROM ps_queue WHERE (needs, home, priority, line) >= (?1, ?2, ?3, ?4)
+               ORDER BY needs, home, priority, line";
+    let (mut lanes, mut from) = (Vec::new(), [0; 4]);
+    while let Some(key) = db.first(sql, from, tuple::<LaneKey>)? {
+        from = [key.0, key.1, key.2 as i64, key.3 as i64 + 1];
+        lanes.push(key);
+    }
+    Ok(lanes)
+}
+
+/// An instance's place in the keyed line: the round after its key's last, or after the one that is being served.
+/// That is the first among those with its needs, since a lane that no host can run falls ever further behind.
+pub(super) fn next_turn(db: &Connection, seq: Seq) -> Result<i64> {
+    let (needs, priority, last): (i64, Priority, Option<i64>) = db.one(
+        "SELECT d.needs, i.priority, (SELECT max(place) FROM ps_queue
+                                      WHERE fairness = i.fairness AND priority = i.priority AND is_child = i.is_awaited)
+         FROM ps_instances i JOIN ps_definitions d ON d.id = i.definition WHERE i.seq = ?1",
+        [seq],
+        tuple,
+    )?;
+    let (mut alike, mut others) = (Vec::new(), Vec::new());
+    for lane in lanes(db)?.into_iter().filter(|lane| (lane.2, lane.3) == (priority, Line::Keyed)) {
+        let sql = "SELECT min(place) FROM ps_queue WHERE needs = ?1 AND home = ?2 AND priority = ?3 AND line = ?4";
+        if lane.0 == needs { &mut alike } else { &mut others }.push(db.one(sql, lane, only::<i64>)?);
+    }
+    Ok(alike.into_iter().min().or(others.into_iter().max()).max(last).unwrap_or(0) + 1)
+}
+
 /// The part of the queue that one host can run.
 pub(super) struct Queue<'a> {
     db: &'a Connection,
@@ -27,9 +57,12 @@ pub(super) struct Queue<'a> {
     lanes: Vec<Lane>,
 }
 
+/// Its needs and its home come first.
+type LaneKey = (i64, HostId, Priority, Line);
+
 /// A lane that is not empty, as one host sees it.
 struct Lane {
-    key: (i64, HostId, Priority, Line),
+    key: LaneKey,
     /// The level at which the host finds it.
     level: Priority,
     is_demoted: bool,
@@ -49,12 +82,7 @@ fn needs_met(db: &Connection, host: HostId) -> Result<Vec<i64>> {
 impl<'a> Queue<'a> {
     pub fn of(db: &'a Connection, host: HostId) -> Result<Self> {
         let mut queue = Self { db, host, needs: needs_met(db, host)?, lanes: Vec::new() };
-        let sql =
-            "SELECT needs, home, priority, line FROM ps_queue WHERE (needs, home, priority, line) >= (?1, ?2, ?3, ?4)
-                   ORDER BY needs, home, priority, line";
-        let mut from = [0; 4];
-        while let Some(key) = db.first(sql, from, tuple::<(i64, HostId, Priority, Line)>)? {
-            from = [key.0, key.1, key.2 as i64, key.3 as i64 + 1];
+        for key in lanes(db)? {
             if queue.needs.contains(&key.0) {
                 queue.lanes.push(queue.lane(key)?);
             }
@@ -62,7 +90,7 @@ impl<'a> Queue<'a> {
         Ok(queue)
     }
 
-    fn lane(&self, key @ (needs, home, priority, _): (i64, HostId, Priority, Line)) -> Result<Lane> {
+    fn lane(&self, key @ (needs, home, priority, _): LaneKey) -> Result<Lane> {
         if home == 0 || home == self.host {
             return Ok(Lane { key, level: priority, is_demoted: false, kept_for: None });
         }
@@ -118,6 +146,7 @@ impl<'a> Queue<'a> {
     pub fn survey(&self, count: usize, now: Micros) -> Result<Survey> {
         let mut survey = Survey {
             next_timer: self.db.one("SELECT min(due_at) FROM ps_timers", [], only)?,
+            next_call: self.db.one("SELECT min(call_at) FROM ps_limits", [], only)?,
             next_lapse: super::hosts::next_lapse(self.db, self.host)?,
             catalog: super::catalog::revision(self.db)?,
             is_behind: self.db.one("SELECT EXISTS (SELECT 1 FROM ps_broadcasts)", [], only)?,

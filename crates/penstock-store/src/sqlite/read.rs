@@ -6,12 +6,13 @@ use rusqlite::{Connection, Result, Row, ToSql, params};
 use uuid::Uuid;
 
 use super::sql::{Sql, only, tuple};
-use crate::{Event, EventFilter, EventRecord, Filter, Overview, Priority, Record, Status};
+use crate::{Backlog, Event, EventFilter, EventRecord, Filter, Overview, Priority, Record, SHOWN, Status};
 
-const RECORDS: &str = "
+const COLUMNS: &str = "
     SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority, h.name, c.waiting_for,
-           i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.mail_seen, 0)
-    FROM ps_instances i
+           i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.mail_seen, 0),
+           i.parent, i.fairness, i.labels, c.cancelling IS 1";
+const JOINS: &str = "
     CROSS JOIN ps_definitions d ON d.id = i.definition
     LEFT JOIN ps_checkpoints c ON c.instance = i.seq
     LEFT JOIN ps_hosts h ON h.id = c.owner";
@@ -34,17 +35,21 @@ fn record(row: &Row<'_>) -> Result<Record> {
         started_at: row.get(13)?,
         finished_at: row.get(14)?,
         mail_seen: row.get(15)?,
+        parent: row.get(16)?,
+        fairness_key: row.get(17)?,
+        labels: row.get(18)?,
+        is_cancelling: row.get(19)?,
     })
 }
 
 pub(super) fn instance(db: &Connection, id: Uuid) -> Result<Option<Record>> {
-    db.first(&format!("{RECORDS} WHERE i.id = ?1"), [id], record)
+    db.first(&format!("{COLUMNS} FROM ps_instances i {JOINS} WHERE i.id = ?1"), [id], record)
 }
 
 pub(super) fn outcome(db: &Connection, id: Uuid) -> Result<Option<Record>> {
     db.first(
         "SELECT o.id, 0, d.flow, d.version, d.digest, o.key, ?2, o.priority, NULL, NULL,
-                o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0
+                o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0, NULL, NULL, NULL, 0
          FROM ps_outcomes o CROSS JOIN ps_definitions d ON d.id = o.definition WHERE o.id = ?1",
         params![id, Status::Completed],
         record,
@@ -65,16 +70,27 @@ fn select<'a>(from: &str, conditions: &[(&str, Option<&'a dyn ToSql>)]) -> (Stri
 pub(super) fn instances(db: &Connection, filter: &Filter) -> Result<Vec<Record>> {
     // The `+` keeps SQLite from walking a whole status in order when a key leads to a few rows.
     let status = if filter.key.is_some() { "+i.status = ?" } else { "i.status = ?" };
-    let conditions = [
+    // The first label's index has its instances in order.
+    let (from, seq) = match filter.labels.is_empty() {
+        true => ("ps_instances i", "i.seq"),
+        false => ("ps_labels l CROSS JOIN ps_instances i ON i.seq = l.instance", "l.instance"),
+    };
+    let before = format!("{seq} < ?");
+    let mut conditions = vec![
         ("i.flow = ?", given(&filter.flow)),
         ("d.version = ?", given(&filter.version)),
         ("i.key = ?", given(&filter.key)),
         (status, given(&filter.status)),
         ("i.priority = ?", given(&filter.priority)),
-        ("i.seq < ?", given(&filter.before)),
+        (&before, given(&filter.before)),
     ];
-    let (sql, values) = select(RECORDS, &conditions);
-    db.at_most(filter.limit, &(sql + " ORDER BY i.seq DESC"), values.as_slice(), record)
+    for (at, (name, value)) in filter.labels.iter().enumerate() {
+        let further = ["EXISTS (SELECT 1 FROM ps_labels WHERE instance = i.seq AND name = ?", "value = ?)"];
+        let halves = if at == 0 { ["l.name = ?", "l.value = ?"] } else { further };
+        conditions.extend(halves.into_iter().zip([name, value].map(|text| Some(text as &dyn ToSql))));
+    }
+    let (sql, values) = select(&format!("{COLUMNS} FROM {from} {JOINS}"), &conditions);
+    db.at_most(filter.limit, &format!("{sql} ORDER BY {seq} DESC"), values.as_slice(), record)
 }
 
 pub(super) fn ended(db: &Connection, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
@@ -122,9 +138,15 @@ pub(super) fn events(db: &Connection, filter: &EventFilter) -> Result<Vec<EventR
     })
 }
 
+pub(super) fn backlog(row: &Row<'_>) -> Result<Backlog> {
+    tuple(row).map(|(fairness_key, count)| Backlog { fairness_key, count })
+}
+
 pub(super) fn overview(db: &Connection, store: &Path) -> Result<Overview> {
     let background_workers = super::hosts::alive(db, store)?.iter().map(|host| host.background_workers).sum();
-    let mut overview = Overview { background_workers, ..Overview::default() };
+    let sql = "SELECT fairness, count(*) FROM ps_queue WHERE fairness IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1";
+    let deepest = db.at_most(SHOWN, sql, [], backlog)?;
+    let mut overview = Overview { background_workers, deepest, ..Overview::default() };
     for priority in Priority::ALL {
         let level = &mut overview.levels[priority as usize];
         let sql = "SELECT count(*), min(queued_at) FROM ps_queue WHERE priority = ?1";

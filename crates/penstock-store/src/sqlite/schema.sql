@@ -1,11 +1,11 @@
 -- An instance that has not ended is in exactly one of four places:
 --   held by a host      its checkpoint has an owner
 --   queued              a row in ps_queue
---   idle and unloaded   a row in ps_timers, unless it waits only for events
+--   idle and unloaded   a row in ps_timers, unless it waits only for events, children or permits
 --   suspended           none of these
 -- What changes at every step (ps_checkpoints) is kept apart from what is large or indexed
 -- (ps_inputs, ps_instances), so that a step dirties few pages.
--- Times are microseconds since the Unix epoch. Statuses, priorities, lines and stops are their enums' numbers.
+-- Times are microseconds since the Unix epoch. Statuses, priorities, lines, stops and the like are their enums' numbers.
 
 CREATE TABLE ps_hosts (
     id             INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -39,6 +39,7 @@ CREATE TABLE ps_catalog (
     revision    INTEGER PRIMARY KEY AUTOINCREMENT,
     flow        TEXT    NOT NULL,
     version     TEXT    NOT NULL,
+    rank        BLOB    NOT NULL,  -- sorts as its version does
     definition  INTEGER NOT NULL,
     deployed_at INTEGER NOT NULL,
     UNIQUE (flow, version)
@@ -57,12 +58,27 @@ CREATE TABLE ps_instances (
     created_at  INTEGER NOT NULL,
     started_at  INTEGER,
     finished_at INTEGER,
+    parent      BLOB,
+    depth       INTEGER NOT NULL,
+    is_awaited  INTEGER NOT NULL,  -- until its parent is told how it ended
+    is_quiet    INTEGER NOT NULL,
+    fairness    TEXT,
+    labels      TEXT,              -- a JSON object
     outcome     TEXT
 ) STRICT;
+CREATE INDEX ps_instances_by_parent ON ps_instances (parent) WHERE is_awaited;
 CREATE UNIQUE INDEX ps_instances_by_key ON ps_instances (key, flow) WHERE key IS NOT NULL;
 CREATE INDEX ps_instances_by_flow ON ps_instances (flow);
 CREATE INDEX ps_instances_by_status ON ps_instances (status);
 CREATE INDEX ps_instances_by_end ON ps_instances (status, finished_at) WHERE finished_at IS NOT NULL;
+
+CREATE TABLE ps_labels (
+    name     TEXT    NOT NULL,
+    value    TEXT    NOT NULL,
+    instance INTEGER NOT NULL,
+    PRIMARY KEY (name, value, instance)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX ps_labels_by_instance ON ps_labels (instance);
 
 -- For a minute, what is left of an instance that was deleted as it completed.
 CREATE TABLE ps_outcomes (
@@ -92,6 +108,8 @@ CREATE TABLE ps_checkpoints (
     crashes     INTEGER NOT NULL DEFAULT 0,  -- hosts that have died running it since its last snapshot
     wake_at     INTEGER,
     mail_seen   INTEGER NOT NULL DEFAULT 0,  -- the snapshot has no use for the letters up to this position
+    catches     INTEGER NOT NULL DEFAULT 0,  -- the snapshot has a handler for a cancel
+    cancelling  INTEGER NOT NULL DEFAULT 0,
     waiting_for BLOB,
     snapshot    BLOB
 ) STRICT;
@@ -113,8 +131,11 @@ CREATE TABLE ps_queue (
     priority  INTEGER NOT NULL,
     line      INTEGER NOT NULL,
     place     INTEGER NOT NULL,
-    queued_at INTEGER NOT NULL
+    queued_at INTEGER NOT NULL,
+    fairness  TEXT,              -- in the keyed line
+    is_child  INTEGER NOT NULL   -- a key's awaited children take turns with its other starts
 ) STRICT;
+CREATE INDEX ps_queue_by_fairness ON ps_queue (fairness, priority, is_child, place) WHERE fairness IS NOT NULL;
 CREATE INDEX ps_queue_in_order ON ps_queue (needs, home, priority, line, place);
 
 CREATE TABLE ps_timers (
@@ -202,9 +223,76 @@ CREATE INDEX ps_letters_by_event ON ps_letters (event, is_consumed);
 CREATE TABLE ps_notices (
     owner    INTEGER NOT NULL,
     instance INTEGER NOT NULL,
-    is_mail  INTEGER NOT NULL,  -- or else another host wants it
-    PRIMARY KEY (owner, instance, is_mail)
+    news     INTEGER NOT NULL,
+    PRIMARY KEY (owner, instance, news)
 ) STRICT, WITHOUT ROWID;
+
+-- Of the highest version of each flow, if that has one.
+CREATE TABLE ps_schedules (
+    flow       TEXT PRIMARY KEY,
+    definition INTEGER NOT NULL,
+    trigger    TEXT    NOT NULL,
+    rest       INTEGER,
+    since      INTEGER NOT NULL,
+    due_at     INTEGER,
+    is_paused  INTEGER NOT NULL DEFAULT 0,
+    is_put_off INTEGER NOT NULL DEFAULT 0,
+    running    BLOB,  -- its last run, until that has ended
+    last_run   BLOB,
+    last_at    INTEGER,
+    skipped    INTEGER NOT NULL DEFAULT 0
+) STRICT;
+CREATE INDEX ps_schedules_in_order ON ps_schedules (due_at) WHERE NOT is_paused AND NOT is_put_off;
+CREATE INDEX ps_schedules_by_run ON ps_schedules (running);
+
+CREATE TABLE ps_triggers (
+    topic BLOB NOT NULL,
+    flow  TEXT NOT NULL,
+    PRIMARY KEY (topic, flow)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE ps_watched (milestone INTEGER PRIMARY KEY) STRICT;
+
+-- With a milestone, one to announce, and the body is its error. Without, the body is an event that starts the flow.
+CREATE TABLE ps_errands (
+    number     INTEGER PRIMARY KEY AUTOINCREMENT,
+    at         INTEGER NOT NULL,
+    definition INTEGER NOT NULL,
+    milestone  INTEGER,
+    instance   BLOB,
+    key        TEXT,
+    body       TEXT,
+    raw        BLOB
+) STRICT;
+
+CREATE TABLE ps_limits (
+    name        TEXT PRIMARY KEY,
+    concurrency INTEGER,
+    rate_count  INTEGER,
+    rate_per    INTEGER,
+    configured  TEXT,                        -- the rule that settings last gave it
+    is_paused   INTEGER NOT NULL DEFAULT 0,
+    paced_to    INTEGER NOT NULL DEFAULT 0,  -- its rate is spent up to this time
+    debts       TEXT    NOT NULL DEFAULT '[0,0,0]',  -- how far each level is ahead of its share
+    call_at     INTEGER                      -- when it may next have room for a waiter
+) STRICT;
+CREATE INDEX ps_limits_in_order ON ps_limits (call_at);
+
+CREATE TABLE ps_permits (
+    instance  INTEGER NOT NULL,
+    number    INTEGER NOT NULL,
+    name      TEXT    NOT NULL,
+    is_brief  INTEGER NOT NULL,
+    priority  INTEGER NOT NULL,
+    fairness  TEXT    NOT NULL,
+    place     INTEGER NOT NULL,
+    asked_at  INTEGER NOT NULL,
+    called_at INTEGER,  -- null while it waits, and the greatest number once it is held
+    PRIMARY KEY (instance, number)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX ps_permits_in_order ON ps_permits (name, priority, place) WHERE called_at IS NULL;
+CREATE INDEX ps_permits_by_fairness ON ps_permits (name, fairness, priority, place) WHERE called_at IS NULL;
+CREATE INDEX ps_permits_called ON ps_permits (name, called_at) WHERE called_at IS NOT NULL;
 
 CREATE TABLE ps_tokens (
     name       TEXT PRIMARY KEY,

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use penstock_flow::machine::{HURRY, OWN_SOURCE};
+use penstock_flow::{Timestamp, Value};
 use penstock_store::{Command, Commanded, Stop};
 use tokio::sync::oneshot;
 use uuid::Uuid;
@@ -10,7 +12,7 @@ use super::Host;
 use super::core::{Core, Phase};
 use super::outbox::Reply;
 use crate::error::Error;
-use crate::instance::InstanceId;
+use crate::instance::{Instance, InstanceId};
 
 /// How many times a stop is looked in on, at gaps that double from a millisecond: about a second in all.
 const LOOKS: u32 = 10;
@@ -55,11 +57,25 @@ impl Host {
         }
     }
 
+    /// A letter carries it, so that it reaches the instance wherever that is, and survives a crash.
+    pub async fn retry_now(&self, id: Uuid) -> Result<(), Error> {
+        let instance = Instance::from(self.record(id).await?);
+        let pauses = instance.waiting_for.iter().filter(|wait| wait.kind == "retry").filter_map(|wait| wait.until);
+        let Some(until) = pauses.max().filter(|_| !instance.status.has_ended()) else {
+            return self.command(id, Command::Retry).await;
+        };
+        let texts =
+            [("specversion", "1.0"), ("id", &Uuid::now_v7().to_string()), ("source", OWN_SOURCE), ("type", HURRY)];
+        let attributes = texts.map(|(name, text)| (name, Value::from(text))).into_iter();
+        let event = Value::object(attributes.chain([("data", Timestamp::from(until).as_micros().into())]));
+        self.post(crate::event::stored(&event), Some(id)).await.map(drop)
+    }
+
     /// The order is already durable. Most take effect at once, and the caller would like to see that.
     async fn let_stop(&self, id: Uuid) -> Result<(), Error> {
         for look in 0..LOOKS {
             tokio::time::sleep(Duration::from_millis(1 << look)).await;
-            if self.store.instance(id).await?.is_none_or(|record| record.host.is_none()) {
+            if self.store.instance(id).await?.is_none_or(|record| record.host.is_none() || record.is_cancelling) {
                 break;
             }
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use penstock_flow::Timestamp;
-use penstock_store::{HostId, Notice, Order, Priority, Stop, Survey};
+use penstock_store::{HostId, News, Notice, Order, Priority, Stop, Survey};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -42,6 +42,10 @@ pub(super) struct Loaded {
     pub has_mail: bool,
     /// Another host has asked for it.
     pub is_wanted: bool,
+    /// One of its permits is called.
+    pub is_called: bool,
+    /// The permits that its last checkpoint took.
+    pub taken: Vec<u64>,
     /// Its memory is needed.
     pub is_evicted: bool,
     pub idle: Option<Idle>,
@@ -138,9 +142,20 @@ impl Core {
     pub fn load(&mut self, id: Uuid, priority: Priority, is_quick: bool) -> Arc<Notify> {
         let bell = Arc::new(Notify::new());
         self.quick += usize::from(is_quick);
-        let (stop, idle, has_mail, is_wanted, is_evicted) = Default::default();
-        self.loaded
-            .insert(id, Loaded { bell: bell.clone(), priority, stop, is_quick, has_mail, is_wanted, is_evicted, idle });
+        let (stop, idle, has_mail, is_wanted, is_called, taken, is_evicted) = Default::default();
+        let loaded = Loaded {
+            bell: bell.clone(),
+            priority,
+            stop,
+            is_quick,
+            has_mail,
+            is_wanted,
+            is_called,
+            taken,
+            is_evicted,
+            idle,
+        };
+        self.loaded.insert(id, loaded);
         bell
     }
 
@@ -193,8 +208,11 @@ impl Core {
 
     pub fn heed(&mut self, notice: Notice) {
         let Some(loaded) = self.loaded.get_mut(&notice.id) else { return };
-        loaded.has_mail |= notice.has_mail;
-        loaded.is_wanted |= notice.is_wanted;
+        match notice.news {
+            News::Mail => loaded.has_mail = true,
+            News::Wanted => loaded.is_wanted = true,
+            News::Called => loaded.is_called = true,
+        }
         loaded.bell.notify_one();
     }
 

@@ -4,12 +4,15 @@
 //! the [`committer`], carries all changes to the store. They meet in the [`core`], under one lock that is never
 //! held across a wait.
 
+mod clerk;
 mod commands;
 mod committer;
 mod core;
 mod driver;
+mod limits;
 mod outbox;
 mod posts;
+mod schedules;
 mod seat;
 mod starts;
 mod waiters;
@@ -18,7 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_store::{Overview, Store};
+use penstock_store::{Group, Micros, Overview, Store};
 pub(crate) use starts::{Accepted, Target, Terms};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Notify, watch};
@@ -64,6 +67,8 @@ pub(crate) struct Host {
     elsewhere: watch::Sender<()>,
     /// Tells that a waiter wants the store asked about its instance.
     has_questions: Notify,
+    /// When the store next has a chore, as of the last group.
+    next_chore: watch::Sender<Option<Micros>>,
     /// Becomes true when the committer has given up the lease.
     has_left: watch::Sender<bool>,
 }
@@ -99,6 +104,7 @@ impl Host {
             work: Notify::new(),
             has_questions: Notify::new(),
             elsewhere: watch::Sender::new(()),
+            next_chore: watch::Sender::new(None),
             has_left: watch::Sender::new(false),
             store,
             settings,
@@ -106,6 +112,9 @@ impl Host {
             duty,
             actions,
         });
+        if duty != Duty::Client {
+            host.configure_limits().await?;
+        }
         committer::start(&host).await?;
         Ok(host)
     }
@@ -121,6 +130,21 @@ impl Host {
             self.work.notify_one();
         }
         result
+    }
+
+    /// For a change that needs no lease, is rare, and is safe to repeat. It goes beside the committer's groups.
+    async fn commit_aside(&self, group: Group) -> Result<(), Error> {
+        let (now, weights) = (self.clock.now().as_micros(), self.settings.queue.weights);
+        let receipt =
+            self.store.commit(Group { now, weights, router: Some(self.router.clone()), ..group }.into()).await?;
+        self.next_chore.send_replace(receipt.next_chore);
+        self.look_again();
+        Ok(())
+    }
+
+    /// After a change to the store that its committer did not make.
+    pub fn look_again(&self) {
+        self.update(|core| core.outbox.wants_upkeep |= self.duty != Duty::Client);
     }
 
     /// A lease that is being renewed shows that the store can be written.

@@ -6,15 +6,15 @@
 use std::sync::Arc;
 
 use penstock_store::{
-    Checkpoint, Event, Group, Line, Next, Priority, SqlError, Start, Started, State, Status, Stop, Topic, Transaction,
+    Checkpoint, Claimed, Group, Line, Lineage, Next, Priority, SqlError, Start, Started, Status, Stop, Transaction,
 };
 use tokio::sync::{Notify, oneshot};
 use uuid::Uuid;
 
-use super::Host;
 use super::core::{Core, Loaded, Phase};
 use super::outbox::{AfterCheckpoint, Reply};
 use super::waiters::Ending;
+use super::{Duty, Host};
 use crate::scheduler::Class;
 
 /// The instance is no longer this driver's.
@@ -39,17 +39,8 @@ pub(super) enum Verdict {
     Abort,
 }
 
-/// What a checkpoint saves.
-#[derive(Default)]
-pub(super) struct Change {
-    pub state: Option<State>,
-    pub history: Option<Vec<u8>>,
-    pub events: Vec<Event>,
-    pub topics: Option<Vec<(Topic, bool)>>,
-    pub mail_seen: Option<i64>,
-    pub consumed: Vec<i64>,
-    pub declined: Vec<i64>,
-}
+/// What a checkpoint saves. The seat says whose it is, and what comes next.
+pub(super) type Change = Checkpoint;
 
 /// What an instance does after a checkpoint.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,6 +55,9 @@ pub(super) struct Seat {
     pub host: Arc<Host>,
     pub id: Uuid,
     pub is_quick: bool,
+    pub lineage: Lineage,
+    /// Its leaving may reach other instances. That is assumed until its flow is known.
+    pub is_entangled: bool,
     bell: Arc<Notify>,
     /// As the store has them.
     revision: u64,
@@ -76,21 +70,34 @@ pub(super) struct Seat {
 impl Seat {
     fn new(host: &Arc<Host>, core: &mut Core, id: Uuid, priority: Priority, is_quick: bool) -> Self {
         let (bell, status) = (core.load(id, priority, is_quick), Status::Running);
-        Self { host: host.clone(), id, is_quick, bell, revision: 0, status, start: None, starter: None }
+        let (lineage, start, starter) = Default::default();
+        Self {
+            host: host.clone(),
+            id,
+            is_quick,
+            lineage,
+            is_entangled: true,
+            bell,
+            revision: 0,
+            status,
+            start,
+            starter,
+        }
     }
 
     pub fn quick(host: &Arc<Host>, core: &mut Core, id: Uuid, priority: Priority) -> Self {
         Self::new(host, core, id, priority, true)
     }
 
-    pub fn stored(host: &Arc<Host>, core: &mut Core, id: Uuid, priority: Priority, revision: u64) -> Self {
+    pub fn stored(host: &Arc<Host>, core: &mut Core, claimed: &Claimed) -> Self {
         core.counts.loads += 1;
-        Self { revision, ..Self::new(host, core, id, priority, false) }
+        let seat = Self::new(host, core, claimed.id, claimed.priority, false);
+        Self { revision: claimed.revision, lineage: claimed.lineage.clone(), ..seat }
     }
 
     pub fn starting(host: &Arc<Host>, core: &mut Core, start: Start, reply: Reply<Started>) -> Self {
         let seat = Self::new(host, core, start.id, start.priority, false);
-        Self { start: Some((start, reply).into()), ..seat }
+        Self { lineage: start.lineage.clone(), start: Some((start, reply).into()), ..seat }
     }
 
     pub fn ending(&mut self) -> oneshot::Receiver<Ending> {
@@ -130,8 +137,20 @@ impl Seat {
         Ok((verdict, self.is_quick || core.has_lease()))
     }
 
-    pub fn take_mail_notice(&self) -> bool {
-        self.loaded(&mut self.host.core.lock()).is_ok_and(|loaded| std::mem::take(&mut loaded.has_mail))
+    /// Takes what the host has noted for it since it last looked.
+    pub fn take<T: Default>(&self, news: fn(&mut Loaded) -> &mut T) -> T {
+        self.loaded(&mut self.host.core.lock()).map(|loaded| std::mem::take(news(loaded))).unwrap_or_default()
+    }
+
+    pub fn priority(&self) -> Result<Priority, Gone> {
+        Ok(self.loaded(&mut self.host.core.lock())?.priority)
+    }
+
+    /// A host that runs only what it started runs their children too.
+    pub fn own(&self, children: impl Iterator<Item = Uuid>) {
+        if self.host.duty == Duty::Own {
+            self.host.update(|core| children.for_each(|child| core.outbox.wants_upkeep |= core.own.insert(child)));
+        }
     }
 
     /// A caller waits for it to deal with an event.
@@ -180,7 +199,8 @@ impl Seat {
                 self.depart(core, change, Next::Preempt);
                 return Err(Gone);
             }
-            let is_empty = matches!(change, Change { state: None, history: None, topics: None, .. }) && !self.is_quick;
+            let is_empty = matches!(change, Change { state: None, history: None, topics: None, permits: None, .. })
+                && !self.is_quick;
             if std::mem::replace(&mut self.status, status) == status && is_empty && host.settings.queue.keep_priority {
                 _ = told.send(());
             } else {
@@ -196,11 +216,13 @@ impl Seat {
 
     /// Commits a transaction with its checkpoint, outside any other group.
     pub async fn commit(&mut self, transaction: Box<dyn Transaction>, change: Change) -> Result<(), SqlError> {
-        let (host, may_bring_mail) = (self.host.clone(), change.topics.is_some() || !change.events.is_empty());
+        let (host, may_bring_mail) =
+            (self.host.clone(), change.topics.is_some() || !change.events.is_empty() || self.is_entangled);
         let group = Group {
             host: host.core.lock().lease.map(|lease| lease.host),
             now: host.clock.now().as_micros(),
             router: Some(host.router.clone()),
+            weights: host.settings.queue.weights,
             checkpoints: vec![self.checkpoint(change, None, Next::Hold(Status::Running))],
             ..Group::default()
         };
@@ -245,9 +267,8 @@ impl Seat {
     }
 
     fn checkpoint(&self, change: Change, priority: Option<Priority>, next: Next) -> Checkpoint {
-        let Change { state, history, events, topics, mail_seen, consumed, declined } = change;
-        let Self { id, revision, .. } = *self;
-        Checkpoint { id, revision, state, history, events, topics, mail_seen, consumed, declined, priority, next }
+        let is_entangled = self.is_entangled && !matches!(next, Next::Hold(_));
+        Checkpoint { id: self.id, revision: self.revision, priority, next, is_entangled, ..change }
     }
 
     fn hand_in(&mut self, core: &mut Core, change: Change, next: Next, after: AfterCheckpoint) {

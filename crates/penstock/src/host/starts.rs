@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use penstock_flow::{Flow, Timestamp, Value};
-use penstock_store::{Filter, Line, Priority, Start, Started};
+use penstock_flow::{Flow, Tags, Timestamp, Value};
+use penstock_store::{Filter, Line, Lineage, Priority, Start, Started};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
@@ -29,6 +29,7 @@ pub(crate) enum Target {
 pub(crate) struct Terms {
     pub key: Option<String>,
     pub priority: Option<Priority>,
+    pub fairness_key: Option<String>,
     pub is_foreground: bool,
     pub is_quick: bool,
 }
@@ -44,6 +45,7 @@ pub(crate) struct New {
     pub priority: Priority,
     pub created_at: Timestamp,
     pub has_worker: bool,
+    pub tags: Tags,
     /// Answered only if the instance ends without ever leaving this host.
     pub ending: Option<oneshot::Receiver<Ending>>,
 }
@@ -93,7 +95,11 @@ impl Host {
 
     fn check(&self, flow: &Flow, terms: &Terms) -> Result<(), Error> {
         let invalid = |problem: String| Err(Error::InvalidRequest(problem));
+        terms.fairness_key.as_deref().map_or(Ok(()), penstock_flow::check_fairness_key).or_else(invalid)?;
         match (&terms.key, flow.needs_store_at()) {
+            _ if terms.is_quick && terms.fairness_key.is_some() => {
+                invalid("a quick run does not wait in the store's queue, so it cannot have a fairness key".to_owned())
+            }
             (Some(key), _) if key.is_empty() || key.len() > MAX_KEY || key.contains('\0') => {
                 invalid(format!("a key must have from 1 to {MAX_KEY} bytes, and no NUL"))
             }
@@ -105,6 +111,11 @@ impl Host {
             _ if terms.is_quick || terms.is_foreground => self.actions.check(flow),
             _ => Ok(()),
         }
+    }
+
+    pub fn tags(&self, flow: &Flow, input: &Value, terms: &Terms) -> Result<Tags, Error> {
+        let tags = flow.tags(terms.fairness_key.clone(), input, &self.settings.vars, self.clock.now());
+        tags.map_err(Error::InvalidRequest)
     }
 
     /// Hands the start to a driver or to the outbox. A quick start has no answer to wait for.
@@ -119,15 +130,13 @@ impl Host {
         let priority = asked.filter(|_| self.settings.queue.keep_priority || !terms.is_quick);
         let priority = priority.unwrap_or(Priority::Medium);
         let (reply, answer) = oneshot::channel();
+        let tags = self.tags(&chosen.flow, input, terms)?;
         let start = (!terms.is_quick).then(|| Start {
             id,
-            definition: chosen.digest,
             catalog: chosen.catalog,
             key: terms.key.clone(),
-            input: input.to_json(),
             priority,
-            created_at: now.as_micros(),
-            claimed: false,
+            ..queued(chosen, input, tags.clone(), now)
         });
         let can_run = self.duty != Duty::Client && chosen.flow.needs.iter().all(|need| self.actions.meets(need));
         let (seat, has_worker) = self.update(|core| {
@@ -147,7 +156,7 @@ impl Host {
             tokio::spawn(driver::begin(seat, self.actions.machine(chosen.flow.clone(), id, input.clone())));
             ending
         });
-        let new = New { chosen: chosen.clone(), priority, created_at: now, has_worker, ending };
+        let new = New { chosen: chosen.clone(), priority, created_at: now, has_worker, tags, ending };
         Ok((id, new, (!terms.is_quick).then_some(answer)))
     }
 
@@ -215,7 +224,23 @@ impl Host {
     }
 }
 
-fn level(priority: penstock_flow::Priority) -> Priority {
+/// A start with a new id, at its flow's own level.
+pub(super) fn queued(chosen: &Chosen, input: &Value, Tags { fairness_key, labels }: Tags, now: Timestamp) -> Start {
+    Start {
+        id: Uuid::now_v7(),
+        definition: chosen.digest,
+        catalog: None,
+        key: None,
+        input: input.to_json(),
+        priority: chosen.flow.priority.map_or(Priority::Medium, level),
+        created_at: now.as_micros(),
+        claimed: false,
+        lineage: Lineage { fairness_key, ..Lineage::default() },
+        labels,
+    }
+}
+
+pub(super) fn level(priority: penstock_flow::Priority) -> Priority {
     match priority {
         penstock_flow::Priority::High => Priority::High,
         penstock_flow::Priority::Medium => Priority::Medium,

@@ -29,7 +29,7 @@ impl Ending {
         match (status, next) {
             (Status::Cancelled, _) => Some(Self::Cancelled),
             (_, Next::Complete { output } | Next::Vanish { output }) => Some(Self::Completed(output)),
-            (_, Next::Fault { error }) => Some(Self::Faulted(error)),
+            (Status::Faulted, Next::Fault { error }) => Some(Self::Faulted(error)),
             _ => None,
         }
     }
@@ -69,7 +69,9 @@ impl Drop for Waiter<'_> {
 
 impl Host {
     pub(super) fn announce(&self, id: Uuid, ending: &Ending) {
-        let waiters = self.core.lock().waiters.endings.remove(&id);
+        let core = &mut *self.core.lock();
+        core.own.remove(&id);
+        let waiters = core.waiters.endings.remove(&id);
         waiters.map(|waiters| waiters.send(Some(ending.clone())));
     }
 

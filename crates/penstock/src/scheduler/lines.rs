@@ -18,14 +18,15 @@ pub(super) enum Pick {
 /// Each array is by line, as a number.
 #[derive(Default)]
 pub(super) struct Lines {
-    pub loaded: [VecDeque<(Uuid, Timestamp)>; 2],
+    pub loaded: [VecDeque<(Uuid, Timestamp)>; 3],
     /// As of the last survey, less the claims made since. It may stop short of the true number.
-    pub stored: [usize; 2],
+    pub stored: [usize; 3],
     pub stored_resumed_since: Option<Timestamp>,
     /// Since when some have been waiting without a break.
     pub busy_since: Option<Timestamp>,
     resumed_in_a_row: u32,
     last_new_was_stored: bool,
+    last_new_was_keyed: bool,
 }
 
 impl Lines {
@@ -34,7 +35,7 @@ impl Lines {
     }
 
     pub fn len(&self) -> usize {
-        self.len_of(Line::Resumed) + self.len_of(Line::New)
+        Line::ALL.into_iter().map(|line| self.len_of(line)).sum()
     }
 
     /// Takes a loaded instance out of its line.
@@ -45,18 +46,23 @@ impl Lines {
 
     pub fn pop(&mut self) -> Option<Pick> {
         let is_turn_of_new = self.resumed_in_a_row + 1 >= NEW_ONE_IN;
-        let order = if is_turn_of_new { [Line::New, Line::Resumed] } else { [Line::Resumed, Line::New] };
+        // Instances with no fairness key take every other turn.
+        let [new, other] = if self.last_new_was_keyed { [Line::New, Line::Keyed] } else { [Line::Keyed, Line::New] };
+        let order = if is_turn_of_new { [new, other, Line::Resumed] } else { [Line::Resumed, new, other] };
         let line = order.into_iter().find(|line| self.len_of(*line) > 0)?;
         let is_stored = match (self.loaded[line as usize].front(), line) {
             (None, _) => true,
             _ if self.stored[line as usize] == 0 => false,
             (Some((_, since)), Line::Resumed) => self.stored_resumed_since.is_none_or(|stored| stored <= *since),
             // Quick instances take turns with stored ones: memory cannot hold them until a backlog is through.
-            (Some(_), Line::New) => !self.last_new_was_stored,
+            (Some(_), Line::New | Line::Keyed) => !self.last_new_was_stored,
         };
         match line {
             Line::Resumed => self.resumed_in_a_row = self.resumed_in_a_row.saturating_add(1).min(NEW_ONE_IN),
-            Line::New => (self.resumed_in_a_row, self.last_new_was_stored) = (0, is_stored),
+            Line::New => {
+                (self.resumed_in_a_row, self.last_new_was_keyed, self.last_new_was_stored) = (0, false, is_stored)
+            }
+            Line::Keyed => (self.resumed_in_a_row, self.last_new_was_keyed) = (0, true),
         }
         if is_stored {
             self.stored[line as usize] -= 1;

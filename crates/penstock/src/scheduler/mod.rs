@@ -57,7 +57,7 @@ pub(crate) struct Scheduler {
     last_ran: [Option<Timestamp>; 3],
     last_foreground: Option<Timestamp>,
     /// Reserved workers whose claims the host has yet to take, by line.
-    unsent: [[usize; 2]; 3],
+    unsent: [[usize; 3]; 3],
     granted: Vec<Uuid>,
 }
 
@@ -212,7 +212,7 @@ impl Scheduler {
     }
 
     pub fn has_claims(&self) -> bool {
-        self.unsent != [[0; 2]; 3]
+        self.unsent != [[0; 3]; 3]
     }
 
     /// The claims to send. Each must be answered with [`Self::claimed`].

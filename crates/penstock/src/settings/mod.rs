@@ -1,18 +1,22 @@
 //! A host's settings: their names, their defaults, and which values make sense.
 
+mod hooks;
+mod limits;
 mod persistence;
 mod postgres;
 mod vars;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use penstock_flow::Value;
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::time::{format_duration, parse_duration};
-use penstock_store::{PostgresOptions, Priority};
+use penstock_store::{PostgresOptions, Priority, Rule};
 
+pub use self::hooks::{Hook, Scheme};
+pub use self::limits::{format_rate, parse_concurrency, parse_rate};
 pub(crate) use self::persistence::{LockedAction, Persistence, Policy};
 pub use self::vars::var_value;
 use crate::error::Error;
@@ -26,6 +30,8 @@ pub struct Settings {
     pub shutdown_grace: Duration,
     pub(crate) secrets_dir: Option<PathBuf>,
     pub(crate) vars: Value,
+    pub(crate) limits: BTreeMap<String, Rule>,
+    pub hooks: BTreeMap<String, Hook>,
     /// Every setting by name, as it now stands.
     pub listing: Vec<(String, String)>,
 }
@@ -55,9 +61,6 @@ pub(crate) struct Preempt {
     pub backlog: usize,
 }
 
-/// Names that the design reserves for features that do not exist yet, and sections of such names.
-const MISSING: &[&str] = &["limits", "hooks"];
-
 const MAX_COUNT: usize = 1_000_000;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -73,6 +76,8 @@ impl Settings {
             shutdown_grace: reader.duration("shutdown_grace", "30s", 0)?,
             secrets_dir: reader.read("secrets_dir", "", |path| Ok((!path.is_empty()).then(|| path.into())))?,
             vars: reader.vars()?,
+            limits: reader.limits()?,
+            hooks: reader.hooks()?,
             listing: reader.listing,
         };
         let known = || settings.listing.iter().map(|setting| setting.0.as_str());
@@ -82,10 +87,10 @@ impl Settings {
         }
     }
 
-    /// Every name that has a meaning, or will have.
+    /// Every name, but for those with a part that the user chooses.
     pub fn names() -> Vec<String> {
         let listing = Self::resolve(&BTreeMap::new()).map(|defaults| defaults.listing).unwrap_or_default();
-        listing.into_iter().map(|setting| setting.0).chain(MISSING.iter().map(|name| name.to_string())).collect()
+        listing.into_iter().map(|setting| setting.0).collect()
     }
 
     /// Letter case counts only in the name of a variable.
@@ -98,12 +103,6 @@ impl Settings {
 }
 
 fn unknown(name: &str, known: Vec<&str>) -> String {
-    if MISSING
-        .iter()
-        .any(|missing| name.strip_prefix(missing).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')))
-    {
-        return "it is not supported".to_owned();
-    }
     if name.starts_with("secrets.") {
         return "a secret is no setting; give it in a PENSTOCK_SECRET_* variable, or a file in `secrets_dir`"
             .to_owned();
@@ -163,18 +162,25 @@ impl Reader<'_> {
         })
     }
 
-    fn read<T>(
-        &mut self,
-        name: &'static str,
-        default: &str,
-        parse: impl Fn(&str) -> Result<T, String>,
-    ) -> Result<T, Error> {
+    /// The names that the user has chosen in a section such as `[limits.NAME]`, whose members have these keys.
+    fn members(&self, section: &str, keys: &[&str]) -> Result<BTreeSet<String>, Error> {
+        let member = |name: &String| match Vec::from_iter(name.split('.'))[..] {
+            [_, member, key] if keys.contains(&key) => Ok(member.to_owned()),
+            _ => {
+                let problem = format!("there is no such setting; `[{section}.NAME]` has {}", keys.join(", "));
+                Err(Error::Setting { name: name.clone(), problem })
+            }
+        };
+        self.given.keys().filter(|name| name.split('.').next() == Some(section)).map(member).collect()
+    }
+
+    fn read<T>(&mut self, name: &str, default: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, Error> {
         let text = self.given.get(name).map_or(default, |given| given.trim());
         self.listing.push((name.to_owned(), text.to_owned()));
         parse(text).map_err(|problem| Error::Setting { name: name.to_owned(), problem })
     }
 
-    fn word<T: Copy>(&mut self, name: &'static str, default: &str, words: &[(&str, T)]) -> Result<T, Error> {
+    fn word<T: Copy>(&mut self, name: &str, default: &str, words: &[(&str, T)]) -> Result<T, Error> {
         self.read(name, default, |text| {
             let found = words.iter().find(|word| word.0.eq_ignore_ascii_case(text)).map(|word| word.1);
             found.ok_or_else(|| {

@@ -14,7 +14,8 @@ DECLARE
     seqs bigint[];
 BEGIN
     SELECT seq, status, status >= 4 AS has_ended, (SELECT owner FROM ps_checkpoints WHERE instance = seq) AS owner,
-           (SELECT stop FROM ps_orders WHERE instance = seq) AS ordered
+           (SELECT stop FROM ps_orders WHERE instance = seq) AS ordered,
+           (SELECT cancelling FROM ps_checkpoints WHERE instance = seq) AS is_cancelling
     INTO it FROM ps_instances WHERE id = target;
     seqs := ARRAY[it.seq];
     IF NOT FOUND THEN
@@ -23,35 +24,40 @@ BEGIN
         PERFORM ps_delete(seqs);
     ELSIF verb = 'hand_over' THEN
         IF it.owner IS NOT NULL THEN
-            PERFORM ps_notify(a, it.owner, seqs, false);
+            PERFORM ps_notify(a, it.owner, seqs, 0);
             RETURN '"ordered"';
         END IF;
     ELSIF verb = 'stop' AND argument > 0 AND it.status = 4 THEN
         NULL;
-    ELSIF verb = 'stop' AND argument = 1 AND it.ordered = 2 THEN
+    ELSIF verb = 'stop' AND argument = 1 AND (it.ordered = 2 OR (it.is_cancelling AND it.status <> 3 AND it.ordered IS NULL)) THEN
         RETURN '"ordered"';
     ELSIF ((verb = 'stop' AND argument = 0) OR verb = 'resume') AND it.ordered > 0 THEN
         RETURN '{"refused": 4}';
     ELSIF verb = 'stop' AND it.owner IS NOT NULL THEN
         RETURN ps_order(a, it.seq, it.owner, argument);
+    ELSIF verb = 'stop' AND argument = 0 AND it.status = 3 THEN
+        NULL;
     ELSIF verb = 'stop' AND NOT it.has_ended THEN
         PERFORM ps_remove(seqs);
-        IF argument = 0 THEN
-            UPDATE ps_instances SET status = 3 WHERE seq = it.seq;
-        ELSE
-            PERFORM ps_conclude(a, seqs, 4, NULL);
-            PERFORM ps_wake(a, NULL);
+        IF NOT ps_stop(a, it.seq, argument) THEN
+            RETURN '"ordered"';
         END IF;
     ELSIF verb = 'resume' AND it.ordered IS NOT NULL THEN
         RETURN ps_order(a, it.seq, it.owner, NULL);
     ELSIF (verb = 'resume' AND it.status = 3) OR (verb = 'retry' AND it.status = 5) THEN
         UPDATE ps_instances SET outcome = NULL, finished_at = NULL WHERE seq = it.seq;
         UPDATE ps_checkpoints SET crashes = 0 WHERE instance = it.seq;
+        PERFORM ps_note(a, seqs, 1);
         PERFORM ps_make_ready(a, seqs, 'in turn');
         PERFORM ps_wake(a, NULL);
     ELSIF verb = 'set_priority' AND it.status NOT IN (4, 6) THEN
         UPDATE ps_instances SET priority = argument WHERE seq = it.seq;
-        UPDATE ps_queue SET priority = argument WHERE instance = it.seq;
+        UPDATE ps_queue
+        SET priority = argument,
+            place = CASE WHEN line = 2 THEN ps_next_turn(ps_round(needs, argument), fairness, argument, is_child) ELSE place END
+        WHERE instance = it.seq AND priority <> argument;
+        PERFORM ps_move_permits(it.seq, argument);
+        PERFORM ps_raise_children(a, target, argument);
         IF it.owner IS NOT NULL THEN
             RETURN ps_order(a, it.seq, it.owner, it.ordered);
         END IF;

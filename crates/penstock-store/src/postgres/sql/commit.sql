@@ -2,7 +2,7 @@
 --
 -- One advisory lock orders the groups of all hosts. A group that touches only what its host holds, or what it can take
 -- with SKIP LOCKED, shares that lock. One that reaches instances which others may hold (an event, a command, a
--- takeover) has it alone. Every statement after the lock sees all that was committed before it, so a publish and a
+-- child's end, a permit, a takeover) has it alone. Every statement after the lock sees all that was committed before it, so a publish and a
 -- subscription cannot miss each other, and letters and events commit in the order of their numbers.
 --
 -- Plans are made once, perhaps while the tables are empty, and must hold when they are full. So a join is written as
@@ -23,53 +23,6 @@ BEGIN
     END IF;
 END $$;
 
--- Gives for each start true if it was created, the id that has its key, or null if it is stale.
-CREATE FUNCTION ps_start(a ps_actor, starts ps_start[], blobs bytea[]) RETURNS json LANGUAGE plpgsql AS $$
-DECLARE
-    latest_catalog bigint := ps_catalog_revision();
-    latest_event bigint := ps_last_event();
-    created bigint[];
-    has_queued bool;
-    answers json;
-BEGIN
-    WITH given AS MATERIALIZED (
-        SELECT s.*, nextval('ps_instance_numbers') AS seq, d.id AS definition_id, d.flow, d.needs,
-               s.claimed AND a.host IS NOT NULL AS is_held
-        FROM unnest(starts) WITH ORDINALITY s,
-             LATERAL (SELECT id, flow, needs FROM ps_definitions WHERE digest = blobs[s.definition] LIMIT 1) d
-        WHERE s.catalog IS NULL OR s.catalog = latest_catalog
-    ), inserted AS (
-        -- In the order of their keys, so that two hosts cannot each wait for a key of the other's.
-        INSERT INTO ps_instances (seq, id, definition, needs, flow, key, status, priority, created_at, started_at, after_event)
-        SELECT seq, id, definition_id, needs, flow, blobs[key], is_held::int, priority, created_at,
-               CASE WHEN is_held THEN created_at END, latest_event
-        FROM given ORDER BY blobs[key], flow, seq
-        ON CONFLICT DO NOTHING RETURNING seq
-    ), new AS MATERIALIZED (
-        SELECT * FROM given WHERE seq = ANY (ARRAY(SELECT seq FROM inserted))
-    ), inputs AS (
-        INSERT INTO ps_inputs SELECT seq, blobs[input] FROM new
-    ), held AS (
-        INSERT INTO ps_checkpoints (instance, owner, revision) SELECT seq, a.host, 0 FROM new WHERE is_held
-    ), queued AS (
-        INSERT INTO ps_queue (instance, needs, home, priority, line, place, queued_at)
-        SELECT seq, needs, coalesce(a.host, 0), priority, 1, 0, created_at FROM new WHERE NOT is_held
-    )
-    SELECT array_agg(ordinality), bool_or(NOT is_held) INTO created, has_queued FROM new;
-    IF has_queued THEN
-        PERFORM ps_wake(a, NULL);
-    END IF;
-    -- A statement of its own, to see a key that another host committed meanwhile.
-    SELECT json_agg(CASE
-        WHEN s.ordinality = ANY (created) THEN to_json(true)
-        WHEN s.catalog IS NULL OR s.catalog = latest_catalog THEN (
-            SELECT to_json(coalesce((SELECT id FROM ps_instances WHERE key = blobs[s.key] AND flow || '' = d.flow), s.id))
-            FROM ps_definitions d WHERE d.digest = blobs[s.definition])
-        END) INTO answers
-    FROM unnest(starts) WITH ORDINALITY s;
-    RETURN answers;
-END $$;
-
 -- Gives for each checkpoint the number of its instance, or null if its owner or revision did not match.
 CREATE FUNCTION ps_save(a ps_actor, checkpoints ps_checkpoint[], blobs bytea[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
@@ -85,6 +38,7 @@ BEGIN
             snapshot = coalesce(blobs[x.snapshot], c.snapshot),
             waiting_for = coalesce(blobs[x.waiting_for], c.waiting_for),
             wake_at = CASE WHEN x.snapshot IS NULL THEN c.wake_at ELSE x.wake_at END,
+            catches = CASE WHEN x.snapshot IS NULL THEN c.catches ELSE x.catches IS TRUE END,
             crashes = CASE WHEN x.snapshot IS NULL THEN c.crashes ELSE 0 END,
             mail_seen = coalesce(x.mail_seen, c.mail_seen)
         FROM given x
@@ -124,7 +78,16 @@ BEGIN
         DELETE FROM ps_letters WHERE instance = seq AND NOT is_consumed AND position = ANY (x.declined);
     END IF;
     IF x.topics IS NOT NULL THEN
-        PERFORM ps_subscribe(a, seq, x.topics, x.takes_earlier, x.replaces);
+        PERFORM ps_subscribe(a, seq, x.topics, x.takes_earlier, x.has_state);
+    END IF;
+    IF x.children <> '{}' THEN
+        PERFORM ps_start((NULL, a.now, a.notifies), x.children, blobs);
+    END IF;
+    IF x.abandoned <> '{}' THEN
+        PERFORM ps_abandon(a, seq, x.abandoned);
+    END IF;
+    IF x.takes IS NOT NULL THEN
+        PERFORM ps_change_permits(a, seq, x.added, x.dropped, x.has_state);
     END IF;
 END $$;
 
@@ -143,14 +106,14 @@ BEGIN
             WHEN 'release' THEN PERFORM ps_release(a, kind.seqs, 'in turn');
             WHEN 'preempt' THEN PERFORM ps_release(a, kind.seqs, 'at head');
             WHEN 'halt' THEN PERFORM ps_halt(a, kind.seqs, kind.status, kind.outcomes);
-            WHEN 'complete' THEN PERFORM ps_conclude(a, kind.seqs, 6, kind.outcomes);
+            WHEN 'conclude' THEN PERFORM ps_conclude(a, kind.seqs, kind.status, kind.outcomes);
             WHEN 'vanish' THEN PERFORM ps_vanish(a, kind.seqs, kind.outcomes);
         END CASE;
     END LOOP;
     RETURN (
         SELECT json_agg(CASE
             WHEN seqs[x.ordinality] IS NULL THEN NULL
-            WHEN x.next IN ('hold', 'complete', 'vanish') THEN x.status
+            WHEN x.next IN ('hold', 'conclude', 'vanish') THEN x.status
             ELSE (SELECT status FROM ps_instances WHERE seq = seqs[x.ordinality]) END)
         FROM unnest(checkpoints) WITH ORDINALITY x);
 END $$;
@@ -162,10 +125,12 @@ DECLARE
     g ps_group := jsonb_populate_record(NULL::ps_group, wire);
     a ps_actor := g.actor;
     me ps_hosts;
-    alone bool := g.posts <> '{}' OR g.commands <> '{}' OR g.adoptions <> '{}';
+    alone bool := g.posts <> '{}' OR g.commands <> '{}' OR g.adoptions <> '{}' OR g.is_entangled;
     deliveries_left int := 256;
     extra ps_extra;
     post ps_post;
+    chore ps_chore;
+    taken json[];
     seqs bigint[];
     lanes ps_lane[];
     has_revoked bool := false;
@@ -176,7 +141,8 @@ DECLARE
     receipt text;
 BEGIN
     IF g.upkeep AND NOT alone THEN
-        alone := EXISTS (SELECT FROM ps_broadcasts) OR (NOT g.spares_hosts AND ps_dead_hosts(a.host) <> '{}');
+        alone := EXISTS (SELECT FROM ps_broadcasts) OR EXISTS (SELECT FROM ps_limits WHERE call_at <= a.now)
+              OR (NOT g.spares_hosts AND ps_dead_hosts(a.host) <> '{}');
     END IF;
     PERFORM ps_take_turn(alone);
     SELECT * INTO me FROM ps_hosts WHERE id = a.host;
@@ -232,6 +198,21 @@ BEGIN
     IF g.commands <> '{}' THEN
         SELECT json_agg(ps_command(a, c.id, c.verb, c.argument)) INTO commands FROM unnest(g.commands) c;
     END IF;
+    IF alone THEN
+        FOREACH chore IN ARRAY g.chores LOOP
+            deliveries_left := ps_do_chore(a, chore, blobs, deliveries_left);
+        END LOOP;
+        PERFORM ps_pause(a, it) FROM unnest(g.pauses) it;
+        PERFORM ps_adjust(a, it) FROM unnest(g.adjustments) it;
+        PERFORM ps_call(a, g.weights);
+        FOREACH extra IN ARRAY g.extras LOOP
+            CONTINUE WHEN extra.takes IS NOT TRUE OR seqs[extra.checkpoint] IS NULL;
+            taken := taken || json_build_array(extra.checkpoint, ps_take(a, seqs[extra.checkpoint]));
+        END LOOP;
+        IF taken IS NOT NULL THEN
+            PERFORM ps_call(a, g.weights);
+        END IF;
+    END IF;
     IF g.adoptions <> '{}' THEN
         SELECT json_agg(ps_adopt(a, me, id)) INTO adoptions FROM unnest(g.adoptions) id;
     END IF;
@@ -245,7 +226,8 @@ BEGIN
 
     receipt := json_build_object('receipt', json_build_object(
         'starts', starts, 'checkpoints', checkpoints, 'posts', posts, 'commands', commands, 'adoptions', adoptions,
-        'claims', claims, 'survey', survey, 'has_revoked', has_revoked, 'has_more_to_purge', has_more_to_purge));
+        'claims', claims, 'survey', survey, 'has_revoked', has_revoked, 'has_more_to_purge', has_more_to_purge,
+        'taken', taken, 'next_chore', ps_next_chore()));
     -- A group that wrote nothing needs no flush, and is as good as never sent.
     IF g.number IS NOT NULL AND a.host IS NOT NULL AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
         INSERT INTO ps_receipts VALUES (a.host, g.number, receipt);

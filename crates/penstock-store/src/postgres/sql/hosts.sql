@@ -44,7 +44,6 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    DELETE FROM ps_notices WHERE owner = ANY (hosts);
     DELETE FROM ps_receipts WHERE host = ANY (hosts);
     UPDATE ps_checkpoints SET crashes = crashes + 1
     WHERE have_died AND owner = ANY (hosts) AND (SELECT status FROM ps_instances WHERE seq = instance) = 1;
@@ -53,6 +52,7 @@ BEGIN
     INTO deadly, others FROM ps_checkpoints WHERE owner = ANY (hosts);
     PERFORM ps_halt(a, deadly, 3, ARRAY(SELECT ps_deadly() FROM unnest(deadly)));
     PERFORM ps_release(a, others, CASE WHEN have_died THEN 'in turn' ELSE 'by timer' END);
+    DELETE FROM ps_notices WHERE owner = ANY (hosts);
     PERFORM ps_wake(a, NULL);
     RETURN true;
 END $$;
@@ -69,10 +69,12 @@ BEGIN
 END $$;
 
 CREATE FUNCTION ps_deploy(
-    new_digest bytea, new_flow text, new_version text, new_source bytea, new_needs bytea[], listing text, now bigint)
+    new_digest bytea, new_flow text, new_version text, new_source bytea, new_needs bytea[], listing text, now bigint,
+    new_rank bytea, watches smallint[], new_trigger bytea, first_at bigint, new_rest bigint, topics uuid[])
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     listed bytea;
+    is_new bool;
 BEGIN
     PERFORM ps_take_turn(true);
     SELECT (SELECT digest FROM ps_definitions WHERE id = c.definition) INTO listed
@@ -86,12 +88,17 @@ BEGIN
     INSERT INTO ps_definitions (digest, flow, version, needs, source)
     SELECT new_digest, new_flow, new_version, id, new_source FROM ps_needs
     WHERE names = new_needs AND NOT EXISTS (SELECT FROM ps_definitions WHERE digest = new_digest);
+    is_new := FOUND;
+    INSERT INTO ps_watched SELECT unnest(watches) ON CONFLICT DO NOTHING;
     IF listing = 'unlisted' THEN
-        RETURN CASE WHEN FOUND THEN 'created' ELSE 'unchanged' END;
+        RETURN CASE WHEN is_new THEN 'created' ELSE 'unchanged' END;
     END IF;
     DELETE FROM ps_catalog WHERE flow = new_flow AND version = new_version;
-    INSERT INTO ps_catalog (flow, version, definition, deployed_at)
-    SELECT flow, version, id, now FROM ps_definitions WHERE digest = new_digest;
+    INSERT INTO ps_catalog (flow, version, definition, deployed_at, rank)
+    SELECT flow, version, id, now, new_rank FROM ps_definitions WHERE digest = new_digest;
+    IF NOT EXISTS (SELECT FROM ps_catalog WHERE flow = new_flow AND rank > new_rank) THEN
+        PERFORM ps_set_schedule(new_flow, new_digest, new_trigger, first_at, new_rest, topics, now);
+    END IF;
     RETURN CASE WHEN listed IS NULL THEN 'created' ELSE 'replaced' END;
 END $$;
 

@@ -6,10 +6,9 @@ BEGIN
     RETURN (SELECT last_value * is_called::int FROM ps_event_numbers);
 END $$;
 
--- Tells a host that an instance has mail, or else that it is wanted.
-CREATE FUNCTION ps_notify(a ps_actor, owner bigint, seqs bigint[], is_mail bool) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_notify(a ps_actor, owner bigint, seqs bigint[], news int) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO ps_notices SELECT owner, unnest(seqs), is_mail ON CONFLICT DO NOTHING;
+    INSERT INTO ps_notices SELECT owner, unnest(seqs), news ON CONFLICT DO NOTHING;
     IF FOUND THEN
         PERFORM ps_wake(a, owner);
     END IF;
@@ -36,7 +35,7 @@ BEGIN
     LOOP
         last := greatest(last, holder.last);
         IF holder.owner IS NOT NULL THEN
-            PERFORM ps_notify(a, holder.owner, holder.seqs, true);
+            PERFORM ps_notify(a, holder.owner, holder.seqs, 1);
         ELSIF holder.seqs IS NOT NULL THEN
             DELETE FROM ps_timers WHERE instance = ANY (holder.seqs);
             PERFORM ps_make_ready(a, holder.seqs, 'in turn');
@@ -136,6 +135,7 @@ BEGIN
     IF p.retained <> '{}' THEN
         INSERT INTO ps_topics SELECT unnest(p.retained), b.event ON CONFLICT DO NOTHING;
     END IF;
+    PERFORM ps_trigger(a, p, blobs);
     FOREACH this_topic IN ARRAY p.topics LOOP
         b.topic := this_topic;
         -- It must not overtake an earlier event of its topic.

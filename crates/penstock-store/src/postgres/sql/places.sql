@@ -13,77 +13,115 @@ CREATE FUNCTION ps_make_ready(a ps_actor, seqs bigint[], entry text) RETURNS voi
 DECLARE
     never CONSTANT bigint := 9223372036854775807;
     has_queued bool;
+    keyed bigint[];
 BEGIN
     WITH ready AS MATERIALIZED (
         SELECT i.seq, i.needs, i.priority, i.status, c.due, c.instance IS NULL AS is_new,
+               c.instance IS NULL AND i.fairness IS NOT NULL AS is_keyed,
                (c.due = never OR c.due > a.now OR (entry = 'by timer' AND c.due IS NOT NULL)) IS TRUE AS sleeps
         FROM ps_instances i LEFT JOIN LATERAL (
-            -- Mail may have landed since its host last looked, and it is then not idle.
+            -- Mail may have landed, or a permit been called, since its host last looked, and it is then not idle.
             SELECT instance, CASE WHEN NOT EXISTS (
                 SELECT FROM ps_letters l WHERE l.instance = i.seq AND NOT l.is_consumed AND l.position > mail_seen OFFSET 0
+            ) AND NOT EXISTS (
+                SELECT FROM ps_permits p WHERE p.instance = i.seq AND p.called_at + 0 < ps_held() OFFSET 0
             ) THEN wake_at END AS due
             FROM ps_checkpoints WHERE instance = i.seq LIMIT 1) c ON true
         WHERE i.seq = ANY (seqs)
     ), timed AS (
         INSERT INTO ps_timers SELECT seq, due FROM ready WHERE sleeps AND due <> never
     ), queued AS (
-        INSERT INTO ps_queue (instance, needs, home, priority, line, place, queued_at)
+        INSERT INTO ps_queue (instance, needs, home, priority, line, place, queued_at, is_child)
         SELECT seq, needs, 0, priority, is_new::int,
-               CASE WHEN is_new OR entry = 'at head' THEN 0 ELSE coalesce(due, a.now) END, a.now
-        FROM ready WHERE NOT sleeps
+               CASE WHEN is_new OR entry = 'at head' THEN 0 ELSE coalesce(due, a.now) END, a.now, false
+        FROM ready WHERE NOT sleeps AND NOT is_keyed
     ), shown AS (
         UPDATE ps_instances i SET status = 2 * r.sleeps::int FROM ready r
         WHERE i.seq = ANY (ARRAY[r.seq]) AND r.status <> 2 * r.sleeps::int
     )
-    SELECT bool_or(NOT sleeps) INTO has_queued FROM ready;
+    SELECT bool_or(NOT sleeps), array_agg(seq) FILTER (WHERE is_keyed) INTO has_queued, keyed FROM ready;
     IF has_queued THEN
+        PERFORM ps_enqueue_keyed(a, 0, keyed);
         PERFORM ps_wake(a, NULL);
     END IF;
 END $$;
 
--- Takes them from their host, and gives those for which a stop was ordered.
-CREATE FUNCTION ps_unlock(seqs bigint[], OUT suspended bigint[], OUT cancelled bigint[]) LANGUAGE plpgsql AS $$
+-- Takes them from their host, and carries out the stops, from `least_stop` up, that were ordered. Gives the others.
+CREATE FUNCTION ps_unlock(a ps_actor, seqs bigint[], least_stop int) RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE
+    ordered ps_orders;
 BEGIN
-    UPDATE ps_checkpoints SET owner = NULL WHERE instance = ANY (seqs);
-    WITH orders AS (DELETE FROM ps_orders WHERE instance = ANY (seqs) RETURNING *)
-    SELECT array_agg(instance) FILTER (WHERE stop = 0), array_agg(instance) FILTER (WHERE stop > 0)
-    INTO suspended, cancelled FROM orders;
+    PERFORM ps_give_back(seqs, 'held briefly');
+    -- One at a time, because a parent's cancel leaves orders for its children, which may be among these.
+    LOOP
+        DELETE FROM ps_orders WHERE instance = (SELECT instance FROM ps_orders WHERE instance = ANY (seqs) LIMIT 1)
+        RETURNING * INTO ordered;
+        EXIT WHEN NOT FOUND;
+        CONTINUE WHEN (ordered.stop >= least_stop) IS NOT TRUE;
+        UPDATE ps_checkpoints SET owner = NULL WHERE instance = ordered.instance;
+        PERFORM ps_stop(a, ordered.instance, ordered.stop);
+        seqs := array_remove(seqs, ordered.instance);
+    END LOOP;
+    RETURN seqs;
 END $$;
 
 -- An order outlives the host that was to carry it out, because every release passes through here.
 CREATE FUNCTION ps_release(a ps_actor, seqs bigint[], entry text) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    ordered record := ps_unlock(seqs);
 BEGIN
-    IF ordered.suspended || ordered.cancelled IS NOT NULL THEN
-        UPDATE ps_instances SET status = 3 WHERE seq = ANY (ordered.suspended);
-        PERFORM ps_conclude(a, ordered.cancelled, 4, NULL);
-        seqs := ARRAY(SELECT unnest(seqs) EXCEPT SELECT unnest(ordered.suspended || ordered.cancelled));
-    END IF;
+    seqs := ps_unlock(a, seqs, 0);
+    UPDATE ps_checkpoints SET owner = NULL WHERE instance = ANY (seqs);
     PERFORM ps_make_ready(a, seqs, entry);
 END $$;
 
 -- Takes them from their host, faulted or suspended, unless their cancellation was ordered.
 CREATE FUNCTION ps_halt(a ps_actor, seqs bigint[], status int, errors bytea[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    ordered record := ps_unlock(seqs);
+    others bigint[] := ps_unlock(a, seqs, 1);
 BEGIN
-    IF ordered.cancelled IS NOT NULL THEN
-        PERFORM ps_conclude(a, ordered.cancelled, 4, NULL);
-        SELECT array_agg(x.seq), array_agg(x.error) INTO seqs, errors
-        FROM unnest(seqs, errors) x (seq, error) WHERE x.seq <> ALL (ordered.cancelled);
-    END IF;
+    UPDATE ps_checkpoints SET owner = NULL WHERE instance = ANY (others);
+    SELECT array_agg(x.seq), array_agg(x.error) INTO seqs, errors
+    FROM unnest(seqs, errors) x (seq, error) WHERE x.seq = ANY (others);
     PERFORM ps_conclude(a, seqs, status, errors);
 END $$;
 
--- Gives them their outcomes, and drops their state unless they may yet go on.
+-- Stops an instance that is nowhere. One that has a handler for a cancel is queued to run that, and gives false.
+CREATE FUNCTION ps_stop(a ps_actor, stopped bigint, stop smallint) RETURNS bool LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE ps_checkpoints SET cancelling = true, wake_at = NULL, crashes = 0 WHERE instance = stopped AND catches AND stop = 1;
+    IF FOUND THEN
+        UPDATE ps_instances SET outcome = NULL WHERE seq = stopped;
+        PERFORM ps_make_ready(a, ARRAY[stopped], 'in turn');
+        RETURN false;
+    ELSIF stop > 0 THEN
+        PERFORM ps_stop_children(a, stopped, stop);
+        PERFORM ps_wake(a, NULL);
+    END IF;
+    PERFORM ps_conclude(a, ARRAY[stopped], CASE WHEN stop = 0 THEN 3 ELSE 4 END, NULL);
+    RETURN true;
+END $$;
+
+-- Gives them their outcomes, tells whom it concerns, and drops their state unless they may yet go on.
 CREATE FUNCTION ps_conclude(a ps_actor, seqs bigint[], ending int, outcomes bytea[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    ids uuid[];
+    awaited bigint[];
 BEGIN
     IF ending IN (4, 6) THEN
         PERFORM ps_drop_state(seqs);
+    ELSE
+        PERFORM ps_give_back(seqs, CASE WHEN ending = 3 THEN 'not held' ELSE 'all' END);
     END IF;
-    UPDATE ps_instances i SET status = ending, outcome = x.outcome, finished_at = CASE WHEN ending >= 4 THEN a.now END
-    FROM unnest(seqs, outcomes) x (seq, outcome) WHERE i.seq = ANY (ARRAY[x.seq]);
+    WITH concluded AS (
+        UPDATE ps_instances i SET status = ending, outcome = x.outcome, finished_at = CASE WHEN ending >= 4 THEN a.now END
+        FROM unnest(seqs, outcomes) x (seq, outcome) WHERE i.seq = ANY (ARRAY[x.seq]) RETURNING i.seq, id, is_awaited
+    )
+    SELECT array_agg(id), array_agg(seq) FILTER (WHERE is_awaited) INTO ids, awaited FROM concluded;
+    PERFORM ps_note(a, seqs, ending);
+    IF ending >= 4 THEN
+        UPDATE ps_schedules SET running = NULL, is_put_off = false, due_at = coalesce(a.now + rest, due_at)
+        WHERE running = ANY (ids);
+        PERFORM ps_tell_parent(a, it) FROM unnest(awaited) it;
+    END IF;
 END $$;
 
 -- Removes all that only an instance that may go on has use for.
@@ -91,6 +129,7 @@ CREATE FUNCTION ps_drop_state(seqs bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM ps_checkpoints WHERE instance = ANY (seqs);
     DELETE FROM ps_parts WHERE instance = ANY (seqs);
+    PERFORM ps_give_back(seqs, 'all');
     DELETE FROM ps_subscriptions WHERE instance + 0 = ANY (seqs);
     DELETE FROM ps_letters WHERE instance = ANY (seqs) AND NOT is_consumed;
     DELETE FROM ps_orders WHERE instance = ANY (seqs);
@@ -101,6 +140,7 @@ CREATE FUNCTION ps_lock(a ps_actor, seqs bigint[], demoted bigint[]) RETURNS voi
 BEGIN
     PERFORM ps_hasten(a, seqs, NULL);
     PERFORM ps_remove(seqs);
+    PERFORM ps_note(a, seqs, 0);
     UPDATE ps_instances
     SET status = 1, started_at = coalesce(started_at, a.now), priority = CASE WHEN seq = ANY (demoted) THEN 1 ELSE priority END
     WHERE seq = ANY (seqs);

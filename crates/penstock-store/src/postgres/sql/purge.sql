@@ -5,6 +5,7 @@ BEGIN
     PERFORM ps_drop_state(seqs);
     DELETE FROM ps_letters WHERE instance = ANY (seqs);
     DELETE FROM ps_history WHERE instance = ANY (seqs);
+    DELETE FROM ps_labels WHERE instance + 0 = ANY (seqs);
     DELETE FROM ps_inputs WHERE instance = ANY (seqs);
     DELETE FROM ps_instances WHERE seq = ANY (seqs);
 END $$;
@@ -12,6 +13,7 @@ END $$;
 -- Deletes instances as they complete, and leaves their outcomes for those who wait on other hosts.
 CREATE FUNCTION ps_vanish(a ps_actor, seqs bigint[], outputs bytea[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM ps_conclude(a, seqs, 6, outputs);
     INSERT INTO ps_outcomes (id, definition, key, priority, preemptions, created_at, started_at, finished_at, outcome)
     SELECT id, definition, key, priority, preemptions, created_at, started_at, a.now, x.output
     FROM unnest(seqs, outputs) x (seq, output), LATERAL (SELECT * FROM ps_instances WHERE seq = x.seq LIMIT 1) i;

@@ -39,6 +39,53 @@ BEGIN
     RETURN lanes;
 END $$;
 
+-- The round of the keyed line that is being served: the first among those with these needs, since a lane that no host
+-- can run falls ever further behind.
+CREATE FUNCTION ps_round(wanted_needs int, level smallint) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    lane record;
+    alike bigint;
+    others bigint;
+BEGIN
+    SELECT 0 AS needs, 0::bigint AS home, 0::smallint AS priority, -1::smallint AS line, 0::bigint AS place INTO lane;
+    LOOP
+        SELECT q.needs, q.home, q.priority, q.line, q.place INTO lane FROM ps_queue q
+        WHERE (q.needs, q.home, q.priority, q.line) >= (lane.needs, lane.home, lane.priority, (lane.line + 1)::smallint)
+        ORDER BY q.needs, q.home, q.priority, q.line, q.place LIMIT 1;
+        EXIT WHEN NOT FOUND;
+        CONTINUE WHEN lane.priority <> level OR lane.line <> 2;
+        alike := least(alike, CASE WHEN lane.needs = wanted_needs THEN lane.place END);
+        others := greatest(others, lane.place);
+    END LOOP;
+    RETURN coalesce(alike, others, 0);
+END $$;
+
+-- A place in the keyed line: the round after its key's last, or after the one that is being served.
+CREATE FUNCTION ps_next_turn(round bigint, key bytea, level smallint, of_child bool) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN 1 + greatest(round, (
+        SELECT place + 0 FROM ps_queue WHERE fairness = key AND priority + 0 = level AND is_child = of_child
+        ORDER BY place + 0 DESC LIMIT 1));
+END $$;
+
+CREATE FUNCTION ps_enqueue_keyed(a ps_actor, at_home bigint, seqs bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF seqs IS NULL THEN
+        RETURN;
+    END IF;
+    WITH new AS MATERIALIZED (
+        SELECT seq, needs, priority, fairness, is_awaited FROM ps_instances WHERE seq = ANY (seqs)
+    ), turns AS MATERIALIZED (
+        SELECT priority, fairness, is_awaited, array_agg(seq ORDER BY seq) AS members, array_agg(needs ORDER BY seq) AS needs,
+               ps_next_turn(round, fairness, priority, is_awaited) AS first
+        FROM (SELECT priority AS level, ps_round(min(needs), priority) AS round FROM new GROUP BY 1) rounds
+        JOIN new ON priority = level GROUP BY 1, 2, 3, round
+    )
+    INSERT INTO ps_queue (instance, needs, home, priority, line, place, queued_at, fairness, is_child)
+    SELECT it.seq, it.needs, at_home, priority, 2, first + it.at - 1, a.now, fairness, is_awaited
+    FROM turns, unnest(members, turns.needs) WITH ORDINALITY it (seq, needs, at);
+END $$;
+
 CREATE FUNCTION ps_claim(a ps_actor, lanes ps_lane[], wanted_level int, wanted_line int, wanted bigint) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -103,12 +150,13 @@ BEGIN
     INTO orders FROM mine;
     WITH told AS (
         DELETE FROM ps_notices WHERE ctid = ANY (ARRAY(SELECT ctid FROM ps_notices WHERE owner = a.host LIMIT 512))
-        RETURNING instance, is_mail
+        RETURNING instance, news
     )
-    SELECT json_agg(json_build_array((SELECT id FROM ps_instances WHERE seq = instance), is_mail)) INTO notices FROM told;
+    SELECT json_agg(json_build_array((SELECT id FROM ps_instances WHERE seq = instance), news)) INTO notices FROM told;
     RETURN json_build_object(
         'heads', heads, 'orders', orders, 'notices', notices, 'catalog', ps_catalog_revision(),
         'next_timer', (SELECT due_at FROM ps_timers ORDER BY due_at LIMIT 1),
+        'next_call', (SELECT min(call_at) FROM ps_limits),
         'next_lapse', (SELECT min(expires_at) - ps_clock() FROM ps_hosts WHERE id <> a.host),
         'is_behind', EXISTS (SELECT FROM ps_broadcasts) OR json_array_length(notices) = 512 IS TRUE);
 END $$;

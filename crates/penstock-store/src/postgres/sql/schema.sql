@@ -7,7 +7,8 @@
 --   A column that is in two indexes is `x + 0` in the second, and a statement chooses between them by its spelling. On
 --   an empty table the planner finds both as cheap, and might go on reading the whole of the wrong one.
 -- Statuses: 0 pending, 1 running, 2 waiting, 3 suspended, 4 cancelled, 5 faulted, 6 completed.
--- Priorities: 0 high, 1 medium, 2 low. Lines: 0 resumed, 1 new. Stops: 0 suspend, 1 cancel, 2 abort.
+-- Priorities: 0 high, 1 medium, 2 low. Lines: 0 resumed, 1 new, 2 keyed. Stops: 0 suspend, 1 cancel, 2 abort.
+-- News: 0 wanted, 1 mail, 2 called. Milestones: 0 started, 1 resumed, and from 3 as the statuses.
 
 CREATE TABLE ps_version (version int NOT NULL);
 INSERT INTO ps_version VALUES (0);
@@ -52,6 +53,7 @@ CREATE TABLE ps_catalog (
     revision    bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     flow        text   NOT NULL COLLATE "C",
     version     text   NOT NULL COLLATE "C",
+    rank        bytea  NOT NULL,
     definition  int    NOT NULL,
     deployed_at bigint NOT NULL
 );
@@ -70,14 +72,29 @@ CREATE TABLE ps_instances (
     preemptions int      NOT NULL DEFAULT 0,
     status      smallint NOT NULL,
     priority    smallint NOT NULL,
+    depth       smallint NOT NULL,
+    is_awaited  bool     NOT NULL,
+    is_quiet    bool     NOT NULL,
+    parent      uuid,
     flow        text     NOT NULL COLLATE "C",
     key         bytea,
+    fairness    bytea,
+    labels      bytea,
     outcome     bytea
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
+CREATE INDEX ps_instances_by_parent ON ps_instances (parent) WHERE is_awaited;
 CREATE UNIQUE INDEX ps_instances_by_key ON ps_instances (key, flow) WHERE key IS NOT NULL;
 CREATE INDEX ps_instances_by_flow ON ps_instances (flow, (seq + 0));
 CREATE INDEX ps_instances_by_status ON ps_instances (status, (seq + 0));
 CREATE INDEX ps_instances_by_end ON ps_instances (((status = 5)::int), finished_at) WHERE finished_at IS NOT NULL;
+
+CREATE TABLE ps_labels (
+    instance bigint NOT NULL,
+    name     bytea  NOT NULL,
+    value    bytea  NOT NULL,
+    PRIMARY KEY (name, value, instance)
+);
+CREATE INDEX ps_labels_by_instance ON ps_labels ((instance + 0));
 
 CREATE TABLE ps_outcomes (
     id          uuid     PRIMARY KEY,
@@ -104,6 +121,8 @@ CREATE TABLE ps_checkpoints (
     wake_at     bigint,
     mail_seen   bigint NOT NULL DEFAULT 0,
     crashes     int    NOT NULL DEFAULT 0,
+    catches     bool   NOT NULL DEFAULT false,
+    cancelling  bool   NOT NULL DEFAULT false,
     waiting_for bytea,
     snapshot    bytea
 ) WITH (fillfactor = 50);
@@ -123,8 +142,11 @@ CREATE TABLE ps_queue (
     queued_at bigint   NOT NULL,
     needs     int      NOT NULL,
     priority  smallint NOT NULL,
-    line      smallint NOT NULL
+    line      smallint NOT NULL,
+    is_child  bool     NOT NULL,
+    fairness  bytea
 );
+CREATE INDEX ps_queue_by_fairness ON ps_queue (fairness, (priority + 0), is_child, (place + 0)) WHERE fairness IS NOT NULL;
 CREATE INDEX ps_queue_in_order ON ps_queue (needs, home, priority, line, place, (instance + 0));
 
 CREATE TABLE ps_timers (
@@ -205,11 +227,75 @@ CREATE INDEX ps_letters_waiting ON ps_letters (instance, position) WHERE NOT is_
 CREATE INDEX ps_letters_by_event ON ps_letters ((event + 0), (is_consumed::int));
 
 CREATE TABLE ps_notices (
-    owner    bigint NOT NULL,
-    instance bigint NOT NULL,
-    is_mail  bool   NOT NULL,
-    PRIMARY KEY (owner, instance, is_mail)
+    owner    bigint   NOT NULL,
+    instance bigint   NOT NULL,
+    news     smallint NOT NULL,
+    PRIMARY KEY (owner, instance, news)
 );
+
+CREATE TABLE ps_schedules (
+    flow       text   PRIMARY KEY COLLATE "C",
+    definition int    NOT NULL,
+    trigger    bytea  NOT NULL,
+    rest       bigint,
+    since      bigint NOT NULL,
+    due_at     bigint,
+    is_paused  bool   NOT NULL DEFAULT false,
+    is_put_off bool   NOT NULL DEFAULT false,
+    running    uuid,
+    last_run   uuid,
+    last_at    bigint,
+    skipped    bigint NOT NULL DEFAULT 0
+);
+CREATE INDEX ps_schedules_in_order ON ps_schedules (due_at) WHERE NOT is_paused AND NOT is_put_off;
+CREATE INDEX ps_schedules_by_run ON ps_schedules (running);
+
+CREATE TABLE ps_triggers (
+    topic uuid NOT NULL,
+    flow  text NOT NULL COLLATE "C",
+    PRIMARY KEY (topic, flow)
+);
+
+CREATE TABLE ps_watched (milestone smallint PRIMARY KEY);
+
+CREATE TABLE ps_errands (
+    number     bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    at         bigint NOT NULL,
+    definition int    NOT NULL,
+    milestone  smallint,
+    instance   uuid,
+    key        bytea,
+    body       bytea,
+    raw        bytea
+);
+
+CREATE TABLE ps_limits (
+    name        text     PRIMARY KEY COLLATE "C",
+    concurrency bigint,
+    rate_count  bigint,
+    rate_per    bigint,
+    configured  text,
+    is_paused   bool     NOT NULL DEFAULT false,
+    paced_to    bigint   NOT NULL DEFAULT 0,
+    debts       bigint[] NOT NULL DEFAULT '{0, 0, 0}',
+    call_at     bigint   -- not indexed, since it changes at every permit and the rows are few
+) WITH (fillfactor = 20);
+
+CREATE TABLE ps_permits (
+    instance  bigint   NOT NULL,
+    number    bigint   NOT NULL,
+    place     bigint   NOT NULL,
+    asked_at  bigint   NOT NULL,
+    called_at bigint,
+    priority  smallint NOT NULL,
+    is_brief  bool     NOT NULL,
+    name      text     NOT NULL COLLATE "C",
+    fairness  bytea    NOT NULL,
+    PRIMARY KEY (instance, number)
+);
+CREATE INDEX ps_permits_in_order ON ps_permits (name, priority, place, (instance + 0), (number + 0)) WHERE called_at IS NULL;
+CREATE INDEX ps_permits_by_fairness ON ps_permits ((name || ''), fairness, (priority + 0), (place + 0)) WHERE called_at IS NULL;
+CREATE INDEX ps_permits_called ON ps_permits (name, called_at) WHERE called_at IS NOT NULL;
 
 CREATE TABLE ps_tokens (
     name       bytea    PRIMARY KEY,
@@ -227,7 +313,9 @@ DO $$
 DECLARE
     name text;
 BEGIN
-    FOREACH name IN ARRAY '{receipts, checkpoints, queue, timers, orders, notices, subscriptions, broadcasts}'::text[] LOOP
+    FOREACH name IN ARRAY
+        '{receipts, checkpoints, queue, timers, orders, notices, subscriptions, broadcasts, errands, permits}'::text[]
+    LOOP
         EXECUTE format(
             'ALTER TABLE %I SET (autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_scale_factor = 0,
                                  vacuum_index_cleanup = on, vacuum_truncate = false)', 'ps_' || name);

@@ -47,6 +47,7 @@ impl Committer {
         if may_have_ended {
             host.elsewhere.send_replace(());
         }
+        host.next_chore.send_if_modified(|known| std::mem::replace(known, receipt.next_chore) != receipt.next_chore);
         let is_astray = is_astray(&group, &replies, &receipt);
         answer(&host, group, replies, receipt);
         if is_astray {
@@ -67,6 +68,9 @@ impl Committer {
         }
         moved.into_iter().for_each(|(id, level)| core.scheduler.set_level(id, level, now));
         receipt.adoptions.drain(..).flatten().for_each(|claimed| self.load(core, claimed));
+        for (id, permit) in receipt.taken.drain(..) {
+            core.loaded.entry(id).and_modify(|loaded| loaded.taken.push(permit));
+        }
         let Some(survey) = &receipt.survey else { return };
         survey.orders.iter().for_each(|order| core.obey(*order, now));
         survey.notices.iter().for_each(|notice| core.heed(*notice));
@@ -74,18 +78,18 @@ impl Committer {
         core.has_company = survey.next_lapse.is_some();
         // Upkeep ends a lease that has run out, unless it still spares hosts.
         self.lapse_at = survey.next_lapse.map(|left| (Instant::now() + left + LAPSE_MARGIN).max(self.spare_until));
-        self.next_timer = None;
+        let mut times = [survey.next_call, None, None];
         if self.host.duty == Duty::Serve && core.can_hold() {
-            self.next_timer =
-                survey.next_timer.into_iter().chain(survey.next_delegation).min().map(Timestamp::from_micros);
+            times = [survey.next_call, survey.next_timer, survey.next_delegation];
             core.scheduler.surveyed(survey, now);
         }
+        self.next_timer = times.into_iter().flatten().min().map(Timestamp::from_micros);
     }
 
     fn load(&self, core: &mut Core, claimed: Claimed) {
         // A closed host frees it as it leaves.
         if core.phase < Phase::Closed {
-            let seat = Seat::stored(&self.host, core, claimed.id, claimed.priority, claimed.revision);
+            let seat = Seat::stored(&self.host, core, &claimed);
             tokio::spawn(driver::resume(seat, claimed));
         }
     }

@@ -63,6 +63,7 @@ pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
             () = committer.run() => {}
             () = notice_others(&host) => {}
             () = host.look_for_endings() => {}
+            () = host.do_chores(), if host.duty == Duty::Serve => {}
         }
         let lease = host.update(|core| core.lease.take());
         if let Some(Lease { host: id, .. }) = lease
@@ -79,7 +80,7 @@ async fn notice_others(host: &Host) {
     loop {
         host.store.changed().await;
         host.elsewhere.send_replace(());
-        host.update(|core| core.outbox.wants_upkeep |= host.duty != Duty::Client);
+        host.look_again();
     }
 }
 
@@ -145,6 +146,7 @@ impl Committer {
         let (mut group, replies, changes_queue) = core.outbox.take(is_urgent);
         group.router = Some(self.host.router.clone());
         group.host = core.lease.map(|lease| lease.host);
+        group.weights = self.host.settings.queue.weights;
         group.number = Some(self.groups);
         group.spares_hosts = Instant::now() < self.spare_until;
         group.now = now.as_micros();

@@ -16,8 +16,8 @@ const FULL_PAGE_BYTES: usize = 1 << 20;
 
 impl Driver<'_> {
     pub(super) fn wants_mail(&mut self) -> bool {
-        self.has_mail |= !self.machine.flow().patterns.is_empty() && self.seat.take_mail_notice();
-        self.has_mail && self.is_listening()
+        self.has_mail |= self.machine.flow().takes_mail() && self.seat.take(|loaded| &mut loaded.has_mail);
+        self.has_mail && self.machine.awaits_mail()
     }
 
     /// Reads the next page of its letters, once it has looked at the last.
@@ -35,8 +35,9 @@ impl Driver<'_> {
             letters.len() == MAIL_PAGE || letters.iter().map(|it| it.json.len()).sum::<usize>() > FULL_PAGE_BYTES;
         self.machine.expect_mail(letters.last().filter(|_| self.has_mail).map(|last| Timestamp::from_micros(last.at)));
         for penstock_store::Letter { position, json, raw, at, is_direct } in letters {
-            // One that cannot be read matches nothing, and stays in the store.
-            let event = Value::from_json(json.as_bytes()).unwrap_or_default();
+            // One that cannot be read matches nothing, and stays in the store. A child's output may be at the limits
+            // of a value, so its envelope is not held to them.
+            let event: Value = serde_json::from_str(&json).unwrap_or_default();
             self.machine.receive(Letter {
                 position,
                 event,
@@ -74,7 +75,7 @@ impl Driver<'_> {
             let must_leave = may_leave && self.seat.must_leave(time_to_unload.is_some(), is_overdue);
             if self.verdict()? >= Verdict::Drain {
                 return self.unload(until);
-            } else if self.wants_mail() {
+            } else if self.wants_mail() || self.is_called() {
                 break;
             } else if must_leave {
                 return self.unload(until);

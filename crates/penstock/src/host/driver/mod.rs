@@ -3,11 +3,14 @@
 //! The commit comes before the actions. So a result is on disk before anything that follows from it acts, and
 //! after a crash only the actions in flight run again.
 
+mod children;
 mod flights;
 mod idling;
+mod permits;
 mod saving;
 mod transacting;
 
+use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
@@ -15,7 +18,7 @@ use flights::{Flights, Landing};
 use futures_util::FutureExt;
 use penstock_flow::machine::{Effects, Ledger, Machine, Progress, Ticket};
 use penstock_flow::{Fault, Standard, Timestamp, Value};
-use penstock_store::{Claimed, Next, Topic};
+use penstock_store::{Claimed, Next, Start, Topic};
 use transacting::is_sql;
 
 use super::seat::{Change, Gone, Seat, Then, Verdict};
@@ -95,6 +98,11 @@ struct Driver<'a> {
     machine: Machine,
     effects: Effects,
     flights: Flights,
+    /// Those that go with its next snapshot.
+    children: Vec<Start>,
+    /// The numbers of the permits that the store has for it, and whether one of them may be called.
+    permits: BTreeSet<u64>,
+    is_called: bool,
     /// What the store has of it: its parts, its subscriptions, and until the first checkpoint its snapshot.
     ledger: Ledger,
     subscribed: Vec<(Topic, bool)>,
@@ -116,10 +124,15 @@ struct Driver<'a> {
 
 impl<'a> Driver<'a> {
     fn new(seat: &'a mut Seat, machine: Machine) -> Self {
+        let flow = machine.flow();
+        seat.is_entangled = seat.lineage.is_awaited || flow.awaits_children() || !flow.limits.is_empty();
         Self {
             policy: seat.host.settings.persistence.policy_for(machine.flow().residency),
             effects: Effects::default(),
             flights: Flights::default(),
+            children: Vec::new(),
+            permits: BTreeSet::new(),
+            is_called: false,
             ledger: Ledger::default(),
             subscribed: Vec::new(),
             restored: None,
@@ -141,6 +154,11 @@ impl<'a> Driver<'a> {
             let parts = parts.collect::<Result<Vec<_>, String>>()?;
             self.ledger = self.machine.restore(&unseal(snapshot)?, &parts).map_err(|error| error.to_string())?;
             self.subscribed = self.machine.topics();
+            self.own_children();
+        }
+        self.recall_permits(&claimed.permits);
+        if claimed.is_cancelling {
+            self.machine.cancel();
         }
         (self.restored, self.has_mail) = (claimed.snapshot, claimed.has_mail);
         self.has_stray_topics = !self.machine.flow().patterns.is_empty();
@@ -157,9 +175,14 @@ impl<'a> Driver<'a> {
             let verdict = self.verdict()?;
             // A draining host still lets it finish what needs no action.
             let budget = if verdict > Verdict::Drain { 0 } else { BUDGET };
-            let (is_runnable, until) = match ended.take().unwrap_or_else(|| self.turn(landing.take(), budget)) {
+            let progress = ended.take().unwrap_or_else(|| self.turn(landing.take(), budget));
+            // Boxed, as is all that most instances never do, so that they are not as large.
+            let has_refused = !self.effects.children.is_empty() && Box::pin(self.prepare_children()).await?;
+            let (is_runnable, until) = match progress {
+                Progress::Completed(_) if self.machine.is_cancelling() => return Ok((self.last(), Next::Cancel)),
                 Progress::Completed(output) => return Ok(self.complete(&output)),
                 Progress::Faulted(fault) => return Ok((self.change(None)?, Next::Fault { error: to_json(&fault) })),
+                _ if has_refused => continue,
                 Progress::Runnable { deadline } => (true, deadline),
                 Progress::Blocked { until } => (false, until),
             };
@@ -169,6 +192,10 @@ impl<'a> Driver<'a> {
             // Results and letters that are already in share one checkpoint.
             landing = self.flights.landed();
             if landing.is_some() || (!is_runnable && !is_leaving && !self.must_save() && self.wants_mail()) {
+                continue;
+            }
+            if matches!(verdict, Verdict::Go | Verdict::Hold) && self.may_take_permits() {
+                Box::pin(self.take_permits()).await?;
                 continue;
             }
             let is_idle = is_safe_point && !is_runnable && self.effects.starts.is_empty();
@@ -184,12 +211,11 @@ impl<'a> Driver<'a> {
             let then = if may_pause { Then::RunOrPause } else { Then::Run };
             self.save_running(is_runnable, then, may_pause && verdict == Verdict::Yield).await?;
             if let Some(request) = self.launch()? {
-                // Boxed, so that instances with no transaction are not as large.
                 let progress = Box::pin(self.transact(request)).await?;
                 ended = progress.filter(|it| matches!(it, Progress::Completed(_) | Progress::Faulted(_)));
             } else if is_runnable && !is_leaving {
                 tokio::task::yield_now().await;
-            } else if is_leaving || !self.wants_mail() {
+            } else if is_leaving || !(self.wants_mail() || verdict == Verdict::Go && self.is_called()) {
                 landing = self.wait(until).await;
             }
         }
@@ -256,7 +282,7 @@ impl<'a> Driver<'a> {
     }
 
     async fn wait(&mut self, until: Option<Timestamp>) -> Option<Landing> {
-        let is_holding = !self.effects.starts.is_empty();
+        let is_holding = !self.effects.starts.is_empty() || self.is_called;
         if is_holding && self.flights.is_empty() && self.verdict().is_ok_and(|verdict| verdict == Verdict::Yield) {
             // The demand came during the commit, and this is still a safe point.
             return None;

@@ -1,7 +1,9 @@
 //! When a driver writes a checkpoint, and what goes into it.
 
+use std::mem::take;
+
 use penstock_flow::Timestamp;
-use penstock_flow::machine::{Awaited, Effects, Snapshot};
+use penstock_flow::machine::{Effects, Snapshot};
 use penstock_store::{NEVER, State};
 use serde::Serialize;
 
@@ -17,19 +19,15 @@ fn encode(data: &impl Serialize) -> Vec<u8> {
 }
 
 impl Driver<'_> {
-    pub(super) fn is_listening(&self) -> bool {
-        !self.machine.flow().patterns.is_empty()
-            && self.machine.activities().iter().any(|it| it.awaited == Awaited::Event)
-    }
-
     /// The position up to which letters are of no use to it.
     pub(super) fn mail_seen(&self) -> i64 {
-        if self.is_listening() { self.machine.mail_seen().unwrap_or(0) } else { i64::MAX }
+        if self.machine.awaits_mail() { self.machine.mail_seen().unwrap_or(0) } else { i64::MAX }
     }
 
     /// Whether a snapshot is due whatever else happens.
     pub(super) fn must_save(&self) -> bool {
-        self.has_unsaved_work || self.effects.persists || !self.effects.events.is_empty()
+        let has_kin = !(self.children.is_empty() && self.effects.abandoned.is_empty());
+        self.has_unsaved_work || self.effects.persists || !self.effects.events.is_empty() || has_kin
     }
 
     fn has_new_topics(&self) -> bool {
@@ -39,13 +37,14 @@ impl Driver<'_> {
     /// Between turns, while it holds a worker: saves what must be on disk before it goes on.
     pub(super) async fn save_running(&mut self, is_runnable: bool, then: Then, is_wanted: bool) -> Result<(), Halt> {
         let tasks = self.effects.history.len();
-        let has_news = tasks >= MAX_UNSAVED || self.has_new_topics();
+        let has_news = tasks >= MAX_UNSAVED || self.has_new_topics() || self.has_permit_news();
         let is_due = self.is_dirty && !self.policy.is_manual && (has_news || (tasks > 0 && !is_runnable));
         if self.must_save() || is_due || is_wanted {
             let change = self.change(None)?;
             // An instance that was paused before an action comes back asking for just that action.
             let is_stored = self.restored.take().is_some_and(|stored| {
                 change.history.is_none()
+                    && change.permits.is_none()
                     && change.state.as_ref().is_some_and(|it| it.snapshot == stored && it.parts.is_empty())
             });
             if !is_stored || then != Then::Run {
@@ -70,13 +69,13 @@ impl Driver<'_> {
         }
     }
 
-    /// What cannot wait for a snapshot: new subscriptions, and a history that has grown long.
+    /// What cannot wait for a snapshot: new subscriptions, permits, and a history that has grown long.
     pub(super) fn note(&mut self) -> Change {
         let mut topics = self.machine.topics();
         topics.retain(|topic| !self.subscribed.contains(topic));
         self.subscribed.extend(&topics);
         let change = if self.effects.history.len() >= MAX_UNSAVED { self.record() } else { Change::default() };
-        Change { topics: (!topics.is_empty()).then_some(topics), ..change }
+        Change { topics: (!topics.is_empty()).then_some(topics), permits: self.permit_change(), ..change }
     }
 
     /// Everything, with a snapshot. `idle_until` is `Some` if nothing is left for it to do but wait.
@@ -85,7 +84,7 @@ impl Driver<'_> {
         if self.seat.is_quick {
             return Ok(self.record());
         }
-        let drops_all_parts = std::mem::take(&mut self.has_stray_parts);
+        let drops_all_parts = take(&mut self.has_stray_parts);
         let Snapshot { bytes, parts, dropped } = self.machine.snapshot(&mut self.ledger);
         if bytes.len() + parts.iter().map(|part| part.1.len()).sum::<usize>() > MAX_SNAPSHOT {
             return Err(Halt::Broken(format!("its state is larger than the limit of {} MiB", MAX_SNAPSHOT >> 20)));
@@ -100,18 +99,20 @@ impl Driver<'_> {
             parts: parts.into_iter().map(|(number, part)| (number, encoding.seal(&part))).collect(),
             dropped_parts: dropped,
             drops_all_parts,
+            catches_cancel: self.machine.catches_cancel(),
         };
         let topics = self.machine.topics();
-        let has_changed = std::mem::take(&mut self.has_stray_topics) || topics != self.subscribed;
+        let has_changed = take(&mut self.has_stray_topics) || topics != self.subscribed;
         self.subscribed.clone_from(&topics);
         let mail_seen = idle_until.map(|_| self.mail_seen());
-        Ok(Change { state: Some(state), topics: has_changed.then_some(topics), mail_seen, ..self.last() })
+        let permits = self.permit_change();
+        Ok(Change { state: Some(state), topics: has_changed.then_some(topics), mail_seen, permits, ..self.last() })
     }
 
-    /// With the letters that it has dealt with, which only a snapshot or its end may settle.
+    /// With its children, and the letters that it has dealt with, which only a snapshot or its end may settle.
     pub(super) fn last(&mut self) -> Change {
-        let (consumed, declined) =
-            (std::mem::take(&mut self.effects.consumed), std::mem::take(&mut self.effects.declined));
-        Change { consumed, declined, ..self.record() }
+        let Effects { consumed, declined, abandoned, .. } = &mut self.effects;
+        let (consumed, declined, abandoned) = (take(consumed), take(declined), take(abandoned));
+        Change { consumed, declined, abandoned, children: take(&mut self.children), ..self.record() }
     }
 }

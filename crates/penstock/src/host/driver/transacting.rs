@@ -45,7 +45,7 @@ impl Driver<'_> {
             }
         };
         let mut others = std::mem::take(&mut self.effects.starts);
-        let before = (self.machine.clone(), self.effects.clone(), self.subscribed.clone());
+        let before = (self.machine.clone(), self.effects.clone(), self.subscribed.clone(), self.permits.clone());
         (self.restored, self.has_advanced, self.is_dirty) = (None, true, true);
         let again = first.clone();
         let fault = match self.run_to_end(transaction, first, Instant::now() + limit).await? {
@@ -58,7 +58,7 @@ impl Driver<'_> {
             Err(SqlError::NotHeld) => return Err(Halt::Gone),
             Err(SqlError::Interrupted(cause) | SqlError::InDoubt(cause)) => {
                 tracing::warn!("a transaction is run again: {cause}");
-                (self.machine, self.effects, self.subscribed) = before;
+                (self.machine, self.effects, self.subscribed, self.permits) = before;
                 self.effects.starts = others;
                 self.effects.starts.push(again);
                 tokio::time::sleep(RERUN_GAP).await;
@@ -71,7 +71,7 @@ impl Driver<'_> {
             )),
         };
         // The whole block fails, as if it could not begin. No `try` inside it can go on without its transaction.
-        (self.machine, self.effects, self.subscribed) = before;
+        (self.machine, self.effects, self.subscribed, self.permits) = before;
         self.effects.starts = others;
         Ok(Some(self.turn(Some((ticket, Err(fault))), 0)))
     }

@@ -1,0 +1,114 @@
+//! What a store cannot do by itself, and keeps for a host: schedules that come due, and errands.
+
+use uuid::Uuid;
+
+use crate::group::Start;
+use crate::mail::{Event, Topic};
+use crate::records::{Digest, Micros};
+
+/// What a deploy sets up beside its definition.
+#[derive(Debug, Clone, Default)]
+pub struct Plan {
+    /// Orders the versions of a flow. Only the highest sets its schedule.
+    pub rank: Vec<u8>,
+    pub schedule: Option<Timetable>,
+    /// From now on each of these leaves an errand.
+    pub watches: Vec<Milestone>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Timetable {
+    /// In words. While it stays the same, a new version keeps the time that is due.
+    pub trigger: String,
+    pub first_at: Option<Micros>,
+    /// It is due this long after each run has ended.
+    pub rest: Option<Micros>,
+    /// An event of any of these leaves an errand.
+    pub topics: Vec<Topic>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ScheduleRecord {
+    pub flow: String,
+    pub version: String,
+    pub definition: Digest,
+    pub trigger: String,
+    pub is_paused: bool,
+    /// When it got this trigger.
+    pub since: Micros,
+    pub due_at: Option<Micros>,
+    /// It is not due until its last run has ended.
+    pub is_put_off: bool,
+    pub last_run: Option<(Uuid, Micros)>,
+    /// How many runs it has left out because the last had not ended.
+    pub skipped: u64,
+}
+
+/// A step in an instance's life that flows can listen for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Milestone {
+    Started = 0,
+    Resumed = 1,
+    // These have the numbers of their statuses.
+    Suspended = 3,
+    Cancelled = 4,
+    Faulted = 5,
+    Completed = 6,
+}
+
+impl Milestone {
+    pub const ALL: [Self; 6] =
+        [Self::Started, Self::Resumed, Self::Suspended, Self::Cancelled, Self::Faulted, Self::Completed];
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Errand {
+    /// Never used twice.
+    pub number: i64,
+    pub at: Micros,
+    pub flow: String,
+    pub version: String,
+    pub definition: Digest,
+    pub purpose: Purpose,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Purpose {
+    /// Publish that an instance of the flow has come this far. The error is JSON.
+    Announce { milestone: Milestone, instance: Uuid, key: Option<String>, error: Option<String> },
+    /// Start the flow for this event.
+    Start { event: String, raw: Option<Vec<u8>> },
+}
+
+/// A chore, done. Hosts may race, because it takes effect only while its cause stands.
+#[derive(Debug, Clone)]
+pub struct Chore {
+    pub cause: Cause,
+    /// The flow whose schedule starts it.
+    pub flow: String,
+    pub event: Option<Event>,
+    pub start: Option<Start>,
+    pub overlap: Overlap,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Errand(i64),
+    /// The schedule has this definition, and is due at this time.
+    Due {
+        definition: Digest,
+        at: Micros,
+        next_at: Option<Micros>,
+    },
+}
+
+/// What a start does if its schedule's last run has not ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Overlap {
+    Allow = 0,
+    Skip = 1,
+    /// That run.
+    Cancel = 2,
+    /// The schedule stays due, and is put off.
+    Wait = 3,
+}

@@ -1,0 +1,97 @@
+//! Named limits, and the permits by which instances share them.
+//!
+//! A permit waits in its limit's line, is *called* when there is room for it, and is *held* once its instance has a
+//! worker and takes it. Room is checked again, and the rate charged, only then. So instances that were slow to get a
+//! worker cannot start all at once.
+
+use uuid::Uuid;
+
+use crate::records::Micros;
+
+/// How long room is kept for a permit that was called. After that it may still be taken, if there is room.
+pub(crate) const RESERVATION: Micros = 250_000;
+/// How far ahead of its pace a rate may be taken, so that the way from a call to a take costs it nothing.
+pub(crate) const LEEWAY: Micros = 100_000;
+/// How many permits of one limit a group calls.
+pub(crate) const CALLS_PER_GROUP: i64 = 256;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Rule {
+    pub concurrency: Option<u32>,
+    pub rate: Option<Rate>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Rate {
+    /// Not 0.
+    pub count: u32,
+    pub per: Micros,
+}
+
+impl Rate {
+    /// Between two permits. It is rounded up, so the rate is never exceeded.
+    pub(crate) fn gap(self) -> Micros {
+        let count = Micros::from(self.count.max(1));
+        ((self.per + count - 1) / count).max(1)
+    }
+}
+
+impl Rule {
+    /// Tells one host's settings from another's.
+    pub(crate) fn signature(self) -> String {
+        let Rate { count, per } = self.rate.unwrap_or(Rate { count: 0, per: 0 });
+        format!("{} {count}/{per}", self.concurrency.unwrap_or(0))
+    }
+}
+
+/// All but a pause make the limit if there is none.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Adjustment {
+    /// From settings. It replaces the rule only if the settings have changed, so a `Set` outlives a restart.
+    Configure(Rule),
+    /// As `Configure`, but it leaves a limit that exists alone.
+    Introduce(Rule),
+    Set(Rule),
+    Pause(bool),
+}
+
+/// How a checkpoint changes an instance's permits. Their numbers are the instance's own.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Permits {
+    pub added: Vec<Permit>,
+    pub dropped: Vec<u64>,
+    /// It has a worker, and takes those that are called.
+    pub takes: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Permit {
+    pub number: u64,
+    pub limit: String,
+    /// It is for one action, and so comes back whenever the instance leaves its host.
+    pub is_brief: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct LimitRecord {
+    pub name: String,
+    pub rule: Rule,
+    pub is_paused: bool,
+    pub held: u64,
+    /// By priority, as a number.
+    pub waiting: [u64; 3],
+    pub oldest: Option<Micros>,
+    /// The first [`SHOWN`] in its line, by level.
+    pub waiters: Vec<Uuid>,
+    pub deepest: Vec<Backlog>,
+}
+
+/// How many waiters, or fairness keys, an overview names.
+pub(crate) const SHOWN: usize = 10;
+
+/// How many wait under one fairness key.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Backlog {
+    pub fairness_key: String,
+    pub count: u64,
+}

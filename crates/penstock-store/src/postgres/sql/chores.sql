@@ -1,0 +1,85 @@
+-- Schedules and errands: how they come about, and how a host's answer to one is applied.
+
+-- With no trigger, the flow has no schedule.
+CREATE FUNCTION ps_set_schedule(
+    of_flow text, of_digest bytea, new_trigger bytea, first_at bigint, new_rest bigint, topics uuid[], now bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM ps_triggers WHERE flow = of_flow;
+    IF new_trigger IS NULL THEN
+        DELETE FROM ps_schedules WHERE flow = of_flow;
+        RETURN;
+    END IF;
+    INSERT INTO ps_schedules AS s (flow, definition, trigger, rest, since, due_at)
+    SELECT flow, id, new_trigger, new_rest, now, first_at FROM ps_definitions WHERE digest = of_digest
+    ON CONFLICT (flow) DO UPDATE
+    SET definition = excluded.definition, trigger = new_trigger, rest = new_rest, is_put_off = false,
+        since = CASE WHEN s.trigger = new_trigger THEN s.since ELSE now END,
+        due_at = CASE WHEN s.trigger = new_trigger THEN s.due_at ELSE first_at END;
+    INSERT INTO ps_triggers SELECT unnest(topics), of_flow ON CONFLICT DO NOTHING;
+END $$;
+
+CREATE FUNCTION ps_pause(a ps_actor, p ps_pause) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE ps_schedules SET is_paused = p.is_paused, due_at = coalesce(p.due_at, due_at), is_put_off = false
+    WHERE flow = p.flow AND is_paused <> p.is_paused;
+    PERFORM ps_wake(a, NULL);
+END $$;
+
+-- Leaves errands if some flow listens for the milestone. An instance starts only while it has no `started_at`.
+CREATE FUNCTION ps_note(a ps_actor, seqs bigint[], reached int) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM ps_watched WHERE milestone = reached) THEN
+        INSERT INTO ps_errands (at, definition, milestone, instance, key, body)
+        SELECT a.now, definition, reached, id, key, CASE WHEN status <> 6 THEN outcome END FROM ps_instances
+        WHERE seq = ANY (seqs) AND NOT is_quiet AND (reached > 0 OR started_at IS NULL);
+    END IF;
+END $$;
+
+-- Leaves an errand for each flow that the event starts.
+CREATE FUNCTION ps_trigger(a ps_actor, p ps_post, blobs bytea[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO ps_errands (at, definition, body, raw)
+    SELECT a.now, s.definition, blobs[p.event], blobs[p.raw]
+    FROM (SELECT DISTINCT flow FROM ps_triggers WHERE topic = ANY (p.topics)) t,
+         LATERAL (SELECT definition FROM ps_schedules WHERE flow = t.flow AND NOT is_paused LIMIT 1) s;
+    IF FOUND THEN
+        PERFORM ps_wake(a, NULL);
+    END IF;
+END $$;
+
+CREATE FUNCTION ps_do_chore(a ps_actor, c ps_chore, blobs bytea[], INOUT deliveries_left int) LANGUAGE plpgsql AS $$
+DECLARE
+    last uuid := (SELECT running FROM ps_schedules WHERE flow = c.flow);
+    puts_off bool := last IS NOT NULL AND c.overlap = 3;
+BEGIN
+    IF c.errand IS NOT NULL THEN
+        DELETE FROM ps_errands WHERE number = c.errand;
+    ELSE
+        UPDATE ps_schedules SET due_at = CASE WHEN puts_off THEN due_at ELSE c.next_at END, is_put_off = puts_off
+        WHERE flow = c.flow AND definition = (SELECT id FROM ps_definitions WHERE digest = blobs[c.definition])
+          AND due_at + 0 = c.due_at AND NOT is_paused;
+    END IF;
+    IF NOT FOUND OR puts_off THEN
+        RETURN;
+    ELSIF (c.post).event IS NOT NULL THEN
+        deliveries_left := (ps_publish(a, c.post, blobs, deliveries_left)).deliveries_left;
+    END IF;
+    IF (c.start).id IS NULL THEN
+        RETURN;
+    ELSIF last IS NOT NULL AND c.overlap = 1 THEN
+        UPDATE ps_schedules SET skipped = skipped + 1 WHERE flow = c.flow;
+        RETURN;
+    ELSIF last IS NOT NULL AND c.overlap = 2 THEN
+        PERFORM ps_command(a, last, 'stop', 1::smallint);
+    END IF;
+    PERFORM ps_start((NULL, a.now, a.notifies), ARRAY[c.start], blobs);
+    UPDATE ps_schedules SET running = (c.start).id, last_run = (c.start).id, last_at = a.now WHERE flow = c.flow;
+END $$;
+
+CREATE FUNCTION ps_next_chore() RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN least(
+        (SELECT 0 FROM ps_errands ORDER BY number LIMIT 1),
+        (SELECT due_at FROM ps_schedules WHERE NOT is_paused AND NOT is_put_off ORDER BY due_at LIMIT 1));
+END $$;

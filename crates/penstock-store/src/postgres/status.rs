@@ -1,0 +1,130 @@
+//! Reads how the queue, the hosts, the limits and the schedules stand.
+
+use tokio_postgres::Row;
+
+use super::pool::{Pool, param};
+use super::read::{text, texts};
+use super::values::{Hash, Number, Text};
+use super::wire::count;
+use crate::{
+    Backlog, Errand, HostRecord, Level, LimitRecord, Milestone, Overview, PAGE_BYTES, Priority, Purpose, Rate, Result,
+    Rule, SHOWN, ScheduleRecord,
+};
+
+const DEEPEST: &str = "GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT";
+
+fn backlog(row: &Row) -> Result<Backlog> {
+    Ok(Backlog { fairness_key: text(row, 0)?, count: row.try_get::<_, i64>(1)?.unsigned_abs() })
+}
+
+pub(super) async fn overview(pool: &Pool) -> Result<Overview> {
+    let background_workers = hosts(pool).await?.iter().map(|host| host.background_workers).sum();
+    let sql = "SELECT coalesce(q.count, 0), coalesce(r.count, 0), q.min FROM generate_series(0, 2) level
+               LEFT JOIN (SELECT priority, count(*), min(queued_at) FROM ps_queue GROUP BY 1) q ON q.priority = level
+               LEFT JOIN (SELECT priority, count(*) FROM ps_instances WHERE status = 1 GROUP BY 1) r ON r.priority = level
+               ORDER BY level";
+    let read = |row: &Row| {
+        let [queued, running] = [row.try_get(0)?, row.try_get(1)?].map(i64::unsigned_abs);
+        Ok(Level { queued, running, oldest: row.try_get(2)? })
+    };
+    let levels = pool.read(sql, &[], read).await?.try_into().unwrap_or_default();
+    let sql = format!("SELECT fairness, count(*) FROM ps_queue WHERE fairness IS NOT NULL {DEEPEST} {SHOWN}");
+    Ok(Overview { levels, background_workers, deepest: pool.read(&sql, &[], backlog).await? })
+}
+
+pub(super) async fn hosts(pool: &Pool) -> Result<Vec<HostRecord>> {
+    let sql =
+        "SELECT name, offers, workers, joined_at, expires_at, (SELECT count(*) FROM ps_checkpoints WHERE owner = id)
+               FROM ps_hosts WHERE expires_at > ps_clock() ORDER BY id";
+    let read = |row: &Row| {
+        Ok(HostRecord {
+            name: row.try_get(0)?,
+            offers: texts(row, 1)?,
+            background_workers: row.try_get::<_, i64>(2)? as usize,
+            joined_at: row.try_get(3)?,
+            expires_at: row.try_get(4)?,
+            loaded: row.try_get::<_, i64>(5)?.unsigned_abs(),
+        })
+    };
+    pool.read(sql, &[], read).await
+}
+
+pub(super) async fn limits(pool: &Pool, counts: bool) -> Result<Vec<LimitRecord>> {
+    let read = |row: &Row| {
+        let number = |at| Ok::<_, tokio_postgres::Error>(row.try_get::<_, Option<i64>>(at)?.map(|it| it as u32));
+        let rate = number(2)?.zip(row.try_get(3)?).map(|(count, per)| Rate { count, per });
+        let (name, rule, is_paused) = (row.try_get(0)?, Rule { concurrency: number(1)?, rate }, row.try_get(4)?);
+        let (held, waiting, oldest, waiters, deepest) = Default::default();
+        Ok(LimitRecord { name, rule, is_paused, held, waiting, oldest, waiters, deepest })
+    };
+    let sql = "SELECT name, concurrency, rate_count, rate_per, is_paused FROM ps_limits ORDER BY name";
+    let mut limits = pool.read(sql, &[], read).await?;
+    for limit in limits.iter_mut().filter(|_| counts) {
+        count_line(pool, limit).await?;
+    }
+    Ok(limits)
+}
+
+async fn count_line(pool: &Pool, limit: &mut LimitRecord) -> Result<()> {
+    let name = [param(&limit.name)];
+    let sql = "SELECT called_at IS NOT DISTINCT FROM ps_held(), priority, count(*), min(asked_at) FROM ps_permits
+               WHERE name = $1 GROUP BY 1, 2";
+    let read = |row: &Row| Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?));
+    for (is_held, Number(level), count, oldest) in pool.read::<(_, Number<Priority>, i64, _)>(sql, &name, read).await? {
+        if is_held {
+            limit.held += count.unsigned_abs();
+        } else {
+            limit.waiting[level as usize] = count.unsigned_abs();
+            limit.oldest = limit.oldest.into_iter().chain([oldest]).min();
+        }
+    }
+    let sql = format!(
+        "SELECT (SELECT id FROM ps_instances WHERE seq = instance) FROM ps_permits
+         WHERE name = $1 AND called_at IS NULL ORDER BY priority, place, instance + 0 LIMIT {SHOWN}"
+    );
+    limit.waiters = pool.read(&sql, &name, |row| Ok(row.try_get(0)?)).await?;
+    let sql = format!(
+        "SELECT fairness, count(*) FROM ps_permits WHERE name = $1 AND called_at IS NULL AND fairness > '' {DEEPEST} {SHOWN}"
+    );
+    limit.deepest = pool.read(&sql, &name, backlog).await?;
+    Ok(())
+}
+
+pub(super) async fn schedules(pool: &Pool) -> Result<Vec<ScheduleRecord>> {
+    let sql =
+        "SELECT s.flow, version, digest, trigger, is_paused, since, due_at, is_put_off, last_run, last_at, skipped
+               FROM ps_schedules s JOIN ps_definitions d ON d.id = definition ORDER BY 1";
+    let read = |row: &Row| {
+        Ok(ScheduleRecord {
+            flow: row.try_get(0)?,
+            version: row.try_get(1)?,
+            definition: row.try_get::<_, Hash>(2)?.0,
+            trigger: text(row, 3)?,
+            is_paused: row.try_get(4)?,
+            since: row.try_get(5)?,
+            due_at: row.try_get(6)?,
+            is_put_off: row.try_get(7)?,
+            last_run: Option::zip(row.try_get(8)?, row.try_get(9)?),
+            skipped: row.try_get::<_, i64>(10)?.unsigned_abs(),
+        })
+    };
+    pool.read(sql, &[], read).await
+}
+
+pub(super) async fn errands(pool: &Pool, limit: usize) -> Result<Vec<Errand>> {
+    let sql = "SELECT number, at, flow, version, digest, milestone, instance, key, body, raw FROM (
+                   SELECT *, sum(length(body)) OVER (ORDER BY number) - length(body) AS bytes_before
+                   FROM (SELECT * FROM ps_errands ORDER BY number LIMIT $1) first_rows) e,
+                   LATERAL (SELECT flow, version, digest FROM ps_definitions WHERE id = e.definition LIMIT 1) d
+               WHERE (bytes_before >= $2) IS NOT TRUE ORDER BY number";
+    let read = |row: &Row| {
+        let [key, body] = [row.try_get(7)?, row.try_get(8)?].map(|text: Option<Text>| text.map(|text| text.0));
+        let purpose = match row.try_get::<_, Option<Number<Milestone>>>(5)? {
+            Some(Number(milestone)) => Purpose::Announce { milestone, instance: row.try_get(6)?, key, error: body },
+            None => Purpose::Start { event: body.unwrap_or_default(), raw: row.try_get(9)? },
+        };
+        let (number, at, flow, version) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
+        Ok(Errand { number, at, flow, version, definition: row.try_get::<_, Hash>(4)?.0, purpose })
+    };
+    pool.read(sql, &[param(&count(limit)), param(&count(PAGE_BYTES))], read).await
+}

@@ -1,0 +1,147 @@
+//! Schedules and errands: how they come about, and how a host's answer to one is applied.
+
+use std::collections::BTreeSet;
+
+use rusqlite::{Connection, Result, params};
+use uuid::Uuid;
+
+use super::commands;
+use super::mail::Office;
+use super::places::Seq;
+use super::sql::{Sql, only, tuple};
+use super::starts::Intake;
+use crate::{
+    Cause, Chore, Command, Definition, Errand, Event, Micros, Milestone, Overlap, PAGE_BYTES, Pause, Purpose,
+    ScheduleRecord, Status, Stop, Timetable, Topic,
+};
+
+pub(super) fn set_schedule(db: &Connection, of: &Definition, timetable: Option<&Timetable>, now: Micros) -> Result<()> {
+    db.run("DELETE FROM ps_triggers WHERE flow = ?1", [&of.flow])?;
+    let Some(Timetable { trigger, first_at, rest, topics }) = timetable else {
+        return db.run("DELETE FROM ps_schedules WHERE flow = ?1", [&of.flow]).map(drop);
+    };
+    db.run(
+        "INSERT INTO ps_schedules (flow, definition, trigger, rest, since, due_at)
+         SELECT flow, id, ?2, ?3, ?4, ?5 FROM ps_definitions WHERE digest = ?1
+         ON CONFLICT DO UPDATE SET definition = excluded.definition, trigger = ?2, rest = ?3,
+             since = iif(trigger = ?2, since, ?4), due_at = iif(trigger = ?2, due_at, ?5), is_put_off = 0",
+        params![of.digest, trigger, rest, now, first_at],
+    )?;
+    let sql = "INSERT OR IGNORE INTO ps_triggers (topic, flow) VALUES (?1, ?2)";
+    topics.iter().try_for_each(|topic| db.run(sql, params![topic, of.flow]).map(drop))
+}
+
+pub(super) fn pause(db: &Connection, pause: &Pause) -> Result<()> {
+    let sql = "UPDATE ps_schedules SET is_paused = ?2, due_at = coalesce(?3, due_at), is_put_off = 0
+               WHERE flow = ?1 AND is_paused <> ?2";
+    db.run(sql, params![pause.flow, pause.is_paused, pause.due_at]).map(drop)
+}
+
+/// Leaves an errand if some flow listens for the milestone. An instance starts only while it has no `started_at`.
+pub(super) fn note(db: &Connection, seq: Seq, milestone: Milestone, now: Micros) -> Result<()> {
+    if !db.one("SELECT EXISTS (SELECT 1 FROM ps_watched WHERE milestone = ?1)", [milestone], only::<bool>)? {
+        return Ok(());
+    }
+    db.run(
+        "INSERT INTO ps_errands (at, definition, milestone, instance, key, body)
+         SELECT ?3, definition, ?2, id, key, iif(status = ?4, NULL, outcome) FROM ps_instances
+         WHERE seq = ?1 AND NOT is_quiet AND (?2 <> ?5 OR started_at IS NULL)",
+        params![seq, milestone, now, Status::Completed, Milestone::Started],
+    )
+    .map(drop)
+}
+
+/// Leaves an errand for each flow that the event starts.
+pub(super) fn trigger(db: &Connection, event: &Event, topics: impl Iterator<Item = Topic>, now: Micros) -> Result<()> {
+    let mut definitions = BTreeSet::<i64>::new();
+    for topic in topics {
+        let sql =
+            "SELECT definition FROM ps_triggers JOIN ps_schedules USING (flow) WHERE topic = ?1 AND NOT is_paused";
+        definitions.extend(db.all(sql, [topic], only::<i64>)?);
+    }
+    let sql = "INSERT INTO ps_errands (at, definition, body, raw) VALUES (?1, ?2, ?3, ?4)";
+    definitions.into_iter().try_for_each(|it| db.run(sql, params![now, it, event.json, event.raw]).map(drop))
+}
+
+/// For an instance that has ended, and may have been a schedule's last run.
+pub(super) fn end_run(db: &Connection, seq: Seq, now: Micros) -> Result<()> {
+    let sql = "UPDATE ps_schedules SET running = NULL, is_put_off = 0, due_at = coalesce(?2 + rest, due_at)
+               WHERE running = (SELECT id FROM ps_instances WHERE seq = ?1)";
+    db.run(sql, [seq, now]).map(drop)
+}
+
+pub(super) fn apply(db: &Connection, chore: &Chore, office: &mut Office<'_>, now: Micros) -> Result<()> {
+    let Chore { cause, flow, event, start, overlap } = chore;
+    let running = db.first("SELECT running FROM ps_schedules WHERE flow = ?1", [flow], only::<Option<Uuid>>)?.flatten();
+    let is_put_off = running.is_some() && *overlap == Overlap::Wait;
+    let stands = match *cause {
+        Cause::Errand(number) => db.run("DELETE FROM ps_errands WHERE number = ?1", [number]),
+        Cause::Due { definition, at, next_at } => db.run(
+            "UPDATE ps_schedules SET due_at = iif(?5, due_at, ?4), is_put_off = ?5
+             WHERE flow = ?1 AND definition = (SELECT id FROM ps_definitions WHERE digest = ?2) AND due_at = ?3
+               AND NOT is_paused",
+            params![flow, definition, at, next_at, is_put_off],
+        ),
+    }? == 1;
+    if !stands || is_put_off {
+        return Ok(());
+    }
+    event.iter().try_for_each(|event| office.publish(event).map(drop))?;
+    let Some(start) = start else { return Ok(()) };
+    match (running, overlap) {
+        (Some(_), Overlap::Skip) => {
+            return db.run("UPDATE ps_schedules SET skipped = skipped + 1 WHERE flow = ?1", [flow]).map(drop);
+        }
+        (Some(last), Overlap::Cancel) => _ = commands::apply(db, last, Command::Stop(Stop::Cancel), now)?,
+        _ => {}
+    }
+    Intake::new(db).start(start, None)?;
+    let sql = "UPDATE ps_schedules SET running = ?2, last_run = ?2, last_at = ?3 WHERE flow = ?1";
+    db.run(sql, params![flow, start.id, now]).map(drop)
+}
+
+pub(super) fn next(db: &Connection) -> Result<Option<Micros>> {
+    let sql = "SELECT iif(EXISTS (SELECT 1 FROM ps_errands), 0,
+                          (SELECT min(due_at) FROM ps_schedules WHERE NOT is_paused AND NOT is_put_off))";
+    db.one(sql, [], only)
+}
+
+pub(super) fn schedules(db: &Connection) -> Result<Vec<ScheduleRecord>> {
+    let sql =
+        "SELECT s.flow, version, digest, trigger, is_paused, since, due_at, is_put_off, last_run, last_at, skipped
+               FROM ps_schedules s JOIN ps_definitions d ON d.id = definition ORDER BY 1";
+    db.all(sql, [], |row| {
+        let (flow, version, definition, trigger, is_paused, since, due_at, is_put_off, run, at, skipped) = tuple(row)?;
+        let last_run = Option::zip(run, at);
+        Ok(ScheduleRecord {
+            flow,
+            version,
+            definition,
+            trigger,
+            is_paused,
+            since,
+            due_at,
+            is_put_off,
+            last_run,
+            skipped,
+        })
+    })
+}
+
+pub(super) fn errands(db: &Connection, limit: usize) -> Result<Vec<Errand>> {
+    let mut statement = db.prepare_cached(
+        "SELECT number, at, flow, version, digest, milestone, instance, key, body, raw
+         FROM ps_errands CROSS JOIN ps_definitions d ON d.id = definition ORDER BY number",
+    )?;
+    let (mut rows, mut errands, mut bytes) = (statement.query([])?, Vec::new(), 0);
+    while let Some(row) = rows.next()?.filter(|_| errands.len() < limit && bytes < PAGE_BYTES) {
+        let (number, at, flow, version, definition, milestone, instance, key, body, raw) = tuple(row)?;
+        bytes += Option::as_ref(&body).map_or(0, String::len);
+        let purpose = match Option::zip(milestone, instance) {
+            Some((milestone, instance)) => Purpose::Announce { milestone, instance, key, error: body },
+            None => Purpose::Start { event: body.unwrap_or_default(), raw },
+        };
+        errands.push(Errand { number, at, flow, version, definition, purpose });
+    }
+    Ok(errands)
+}

@@ -1,0 +1,78 @@
+//! Stores new instances.
+
+use rusqlite::{Connection, Result, params};
+
+use super::sql::{Sql, only, tuple};
+use super::{catalog, chores, mail, places};
+use crate::{HostId, Line, Lineage, Milestone, Start, Started, Status};
+
+/// Takes a run of starts, between which no flow is deployed and no event stored.
+pub(super) struct Intake<'a> {
+    db: &'a Connection,
+    /// The catalog's revision and the last event, once they are needed.
+    latest: Option<(i64, i64)>,
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(db: &'a Connection) -> Self {
+        Self { db, latest: None }
+    }
+
+    pub fn start(&mut self, start: &Start, host: Option<HostId>) -> Result<Started> {
+        let db = self.db;
+        let (catalog, last_event) = match self.latest {
+            Some(latest) => latest,
+            None => *self.latest.insert((catalog::revision(db)?, mail::last_event(db)?)),
+        };
+        let definition =
+            db.first("SELECT id, flow FROM ps_definitions WHERE digest = ?1", [start.definition], tuple)?;
+        let Some((definition, flow)): Option<(i64, String)> = definition else { return Ok(Started::Stale) };
+        if start.catalog.is_some_and(|chosen_by| chosen_by != catalog) {
+            return Ok(Started::Stale);
+        }
+        let owner = host.filter(|_| start.claimed);
+        let status = if owner.is_some() { Status::Running } else { Status::Pending };
+        let Start { id, key, priority, created_at, .. } = start;
+        let Lineage { parent, depth, is_awaited, is_quiet, fairness_key } = &start.lineage;
+        let labels = start.labels_as_json();
+        let inserted = db.run(
+            "INSERT OR IGNORE INTO ps_instances (id, definition, flow, key, status, priority, created_at, after_event,
+                                                 parent, depth, is_awaited, is_quiet, fairness, labels)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)",
+            params![
+                id,
+                definition,
+                flow,
+                key,
+                status,
+                priority,
+                created_at,
+                last_event,
+                parent,
+                depth,
+                is_awaited,
+                is_quiet,
+                fairness_key,
+                labels
+            ],
+        )?;
+        if inserted == 0 {
+            let sql = "SELECT id FROM ps_instances WHERE key = ?1 AND flow = ?2";
+            return Ok(Started::Exists(db.first(sql, params![key, flow], only)?.unwrap_or(*id)));
+        }
+        let seq = db.last_insert_rowid();
+        db.run("INSERT INTO ps_inputs (instance, input) VALUES (?1, ?2)", params![seq, start.input])?;
+        for (name, value) in &start.labels {
+            db.run("INSERT INTO ps_labels (name, value, instance) VALUES (?1, ?2, ?3)", params![name, value, seq])?;
+        }
+        if let Some(owner) = owner {
+            chores::note(db, seq, Milestone::Started, *created_at)?;
+            db.run("UPDATE ps_instances SET started_at = created_at WHERE seq = ?1", [seq])?;
+            db.run("INSERT INTO ps_checkpoints (instance, owner, revision) VALUES (?1, ?2, 0)", [seq, owner])?;
+        } else {
+            let place = if start.line() == Line::Resumed { *created_at } else { 0 };
+            places::enqueue(db, seq, host, start.line(), place, *created_at)?;
+        }
+        Ok(Started::Created)
+    }
+}

@@ -1,0 +1,111 @@
+//! Does the store's chores: starts flows whose schedules are due, and runs errands. It needs no worker.
+//!
+//! Every serving host has a clerk. They may all answer the same chore, and the store takes the first answer.
+
+use std::time::Duration;
+
+use penstock_flow::lifecycle::{Announcement, TYPES};
+use penstock_flow::machine::OWN_SOURCE;
+use penstock_flow::{Timestamp, Value};
+use penstock_store::{Cause, Chore, Digest, Errand, Group, Overlap, Purpose, ScheduleRecord, Start};
+
+use super::core::Phase;
+use super::starts::queued;
+use super::{Host, Terms, schedules};
+use crate::error::Error;
+use crate::flows::{Chosen, name_of};
+
+const ERRANDS_PER_GROUP: usize = 64;
+const RETRY: Duration = Duration::from_secs(1);
+
+impl Host {
+    pub(super) async fn do_chores(&self) {
+        let (mut next_chore, up_since) = (self.next_chore.subscribe(), self.clock.now());
+        loop {
+            let due = next_chore.borrow_and_update().map(Timestamp::from_micros);
+            tokio::select! {
+                biased;
+                _ = next_chore.changed() => continue,
+                () = self.clock.sleep_until(due.filter(|_| self.core.lock().phase == Phase::Open)) => {}
+            }
+            if let Err(error) = self.do_round(up_since).await {
+                // The committer reports an outage.
+                if self.core.lock().outage.is_none() {
+                    tracing::warn!("schedules and lifecycle events must wait: {error}");
+                }
+                tokio::time::sleep(RETRY).await;
+            }
+        }
+    }
+
+    /// A chore that fails stays for the next round, and does not hold up the others.
+    async fn do_round(&self, up_since: Timestamp) -> Result<(), Error> {
+        let mut answers = Vec::new();
+        for record in self.store.schedules().await? {
+            let is_due = |due: &_| *due <= self.clock.now().as_micros() && !record.is_paused && !record.is_put_off;
+            if let Some(due) = record.due_at.filter(is_due) {
+                answers.push(self.fire(record, Timestamp::from_micros(due), up_since).await);
+            }
+        }
+        for errand in self.store.errands(ERRANDS_PER_GROUP).await? {
+            answers.push(self.run_errand(errand).await);
+        }
+        let mut failure = Ok(());
+        let chores =
+            answers.into_iter().filter_map(|answer| answer.map_err(|error| failure = Err(error)).ok()).collect();
+        self.commit_aside(Group { chores, ..Group::default() }).await.and(failure)
+    }
+
+    async fn scheduled(&self, digest: Digest) -> Result<(Chosen, penstock_flow::Schedule), Error> {
+        let flow = self.flows.by_digest(digest).await?;
+        let schedule = flow.schedule.clone().ok_or_else(crate::flows::missing)?;
+        Ok((Chosen { flow, digest, catalog: None }, schedule))
+    }
+
+    /// No caller is there to be refused, so the run is made even if its tags fail.
+    fn run_of(&self, chosen: &Chosen, input: &Value) -> Start {
+        let tags = self.tags(&chosen.flow, input, &Terms::default());
+        let tags =
+            tags.inspect_err(|error| tracing::warn!("{} starts with no key or labels: {error}", name_of(&chosen.flow)));
+        queued(chosen, input, tags.unwrap_or_default(), self.clock.now())
+    }
+
+    async fn fire(&self, record: ScheduleRecord, due: Timestamp, up_since: Timestamp) -> Result<Chore, Error> {
+        let ScheduleRecord { flow, definition, since, .. } = record;
+        let (chosen, schedule) = self.scheduled(definition).await?;
+        let firing = schedules::fire(&schedule, Timestamp::from_micros(since), due, up_since, self.clock.now());
+        Ok(Chore {
+            cause: Cause::Due { definition, at: due.as_micros(), next_at: firing.next_at.map(Timestamp::as_micros) },
+            flow,
+            event: None,
+            start: firing.runs.then(|| self.run_of(&chosen, &schedule.input)),
+            overlap: firing.overlap,
+        })
+    }
+
+    async fn run_errand(
+        &self,
+        Errand { number, at, flow, version, definition, purpose }: Errand,
+    ) -> Result<Chore, Error> {
+        let read = |json: String| Value::from_json(json.as_bytes()).unwrap_or_default();
+        let (event, start, overlap) = match purpose {
+            Purpose::Announce { milestone, instance, key, error } => {
+                let (kind, at, instance) =
+                    (crate::plan::type_of(milestone), Timestamp::from_micros(at), instance.to_string());
+                let error = error.map(read);
+                let announcement =
+                    Announcement { kind, number, at, flow: &flow, version: &version, instance, key, error };
+                (Some(crate::event::stored(&announcement.into_event())), None, Overlap::Allow)
+            }
+            Purpose::Start { event, raw } => {
+                let ((chosen, schedule), event) = (self.scheduled(definition).await?, read(event));
+                let mut start = self.run_of(&chosen, &schedule.input_for(&event, raw.as_deref()));
+                // Or a flow that reacts to faults would start itself for ever, once it faulted.
+                let text = |name| event.get(name).and_then(Value::as_str).unwrap_or_default();
+                start.lineage.is_quiet = text("source") == OWN_SOURCE && TYPES.contains(&text("type"));
+                (None, Some(start), schedules::overlap(&schedule))
+            }
+        };
+        Ok(Chore { cause: Cause::Errand(number), flow, event, start, overlap })
+    }
+}

@@ -1,0 +1,71 @@
+//! Turns the children that the machine asks for into starts, which go with the parent's next snapshot.
+
+use penstock_flow::machine::{Awaited, Child};
+use penstock_flow::{Fault, Standard};
+use penstock_store::{Lineage, Start};
+
+use super::{Driver, Halt, STORE_RETRY};
+use crate::error::Error;
+use crate::host::starts::{level, queued};
+use crate::host::{Duty, Terms};
+
+/// A flow that starts itself would otherwise fill the store.
+const MAX_DEPTH: u16 = 32;
+
+impl Driver<'_> {
+    /// Tells whether it refused any.
+    pub(super) async fn prepare_children(&mut self) -> Result<bool, Halt> {
+        let mut has_refused = false;
+        for child in std::mem::take(&mut self.effects.children) {
+            match self.prepare(&child).await? {
+                Ok(start) => {
+                    self.seat.own([start.id].into_iter());
+                    self.children.push(start);
+                }
+                Err(fault) => {
+                    self.machine.refuse_child(child.id, &fault);
+                    has_refused = true;
+                }
+            }
+        }
+        Ok(has_refused)
+    }
+
+    async fn prepare(&self, child: &Child) -> Result<Result<Start, Fault>, Halt> {
+        let (host, own) = (&self.seat.host, &self.seat.lineage);
+        let refuse = |kind: Standard, detail: String| Ok(Err(kind.fault(detail).with_title("Child not started")));
+        if own.depth >= MAX_DEPTH {
+            let detail = format!("children are nested deeper than the limit of {MAX_DEPTH}; does a flow start itself?");
+            return refuse(Standard::Runtime, detail);
+        }
+        let reference =
+            child.version.as_ref().map_or(child.flow.clone(), |version| format!("{}@{version}", child.flow));
+        let chosen = loop {
+            match host.flows.by_name(&reference).await {
+                Ok(chosen) => break chosen,
+                Err(Error::Store(error)) => tracing::warn!("{error}"),
+                Err(error) => return refuse(Standard::Configuration, error.to_string()),
+            }
+            tokio::time::sleep(STORE_RETRY).await;
+            self.seat.verdict()?;
+        };
+        let terms = Terms { fairness_key: own.fairness_key.clone(), ..Terms::default() };
+        let start = match host.tags(&chosen.flow, &child.input, &terms) {
+            Ok(tags) => queued(&chosen, &child.input, tags, host.clock.now()),
+            Err(error) => return refuse(Standard::Expression, error.to_string()),
+        };
+        let (inherited, declared) = (self.seat.priority()?, chosen.flow.priority.map(level));
+        let declared = declared.filter(|level| !child.is_awaited || (*level as u8) < inherited as u8);
+        let (parent, depth, is_quiet) = (Some(self.seat.id), own.depth + 1, own.is_quiet);
+        let lineage = Lineage { parent, depth, is_awaited: child.is_awaited, is_quiet, ..start.lineage };
+        Ok(Ok(Start { id: child.id, priority: declared.unwrap_or(inherited), lineage, ..start }))
+    }
+
+    /// After a load.
+    pub(super) fn own_children(&self) {
+        if self.seat.host.duty == Duty::Own {
+            let child = |awaited| if let Awaited::Child(id) = awaited { Some(id) } else { None };
+            self.seat.own(self.machine.activities().into_iter().filter_map(|it| child(it.awaited)));
+        }
+    }
+}

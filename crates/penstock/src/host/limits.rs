@@ -1,0 +1,70 @@
+//! Limits as people see and change them. They live in the store, and settings only put them there.
+
+use penstock_flow::nesting::deadlock;
+use penstock_flow::suggest::did_you_mean;
+use penstock_flow::{Flow, check_limit_name};
+use penstock_store::{Adjustment, Group, LimitRecord, Rule};
+
+use super::{Duty, Host};
+use crate::error::Error;
+use crate::flows::name_of;
+
+fn unknown(name: &str, known: &[LimitRecord]) -> String {
+    let help = did_you_mean(name, known.iter().map(|limit| limit.name.as_str()));
+    let remedy = || format!("add `[limits.{name}]` to the settings, or run `penstock limits set {name}`");
+    format!("there is no limit `{name}`; {}", help.unwrap_or_else(remedy))
+}
+
+impl Host {
+    async fn adjust(&self, adjustments: Vec<(String, Adjustment)>) -> Result<(), Error> {
+        if adjustments.is_empty() { Ok(()) } else { self.commit_aside(Group { adjustments, ..Group::default() }).await }
+    }
+
+    /// A passing command may have other settings than the store's servers, so it only adds what is missing.
+    pub(super) async fn configure_limits(&self) -> Result<(), Error> {
+        let adjustment = if self.duty == Duty::Serve { Adjustment::Configure } else { Adjustment::Introduce };
+        self.adjust(self.settings.limits.iter().map(|(name, rule)| (name.clone(), adjustment(*rule))).collect()).await
+    }
+
+    pub async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>, Error> {
+        if self.duty == Duty::Client {
+            self.configure_limits().await?;
+        }
+        Ok(self.store.limits(counts).await?)
+    }
+
+    pub async fn set_limit(&self, name: &str, change: impl FnOnce(&mut Rule)) -> Result<(), Error> {
+        let name = check_limit_name(name).map_err(Error::InvalidRequest)?;
+        let known = self.limits(false).await?.into_iter().find(|limit| limit.name == name);
+        let mut rule = known.map(|limit| limit.rule).unwrap_or_default();
+        change(&mut rule);
+        self.adjust(vec![(name, Adjustment::Set(rule))]).await
+    }
+
+    pub async fn pause_limit(&self, name: &str, is_paused: bool) -> Result<(), Error> {
+        let (name, known) = (name.to_ascii_lowercase(), self.limits(false).await?);
+        if known.iter().all(|limit| limit.name != name) {
+            return Err(Error::NotFound(unknown(&name, &known)));
+        }
+        self.adjust(vec![(name, Adjustment::Pause(is_paused))]).await
+    }
+
+    /// Refuses a flow that names an unknown limit, or that could deadlock with the highest versions of the others.
+    pub async fn check_limits(&self, flow: &Flow) -> Result<(), Error> {
+        let mut nestings = flow.nestings();
+        if nestings.is_empty() {
+            return Ok(());
+        }
+        let known = self.limits(false).await?;
+        if let Some(name) = flow.limits.iter().find(|name| known.iter().all(|limit| limit.name != ***name)) {
+            return Err(Error::InvalidRequest(unknown(name, &known)));
+        }
+        let listed = if known.is_empty() { Vec::new() } else { self.flows.list(None).await?.0 };
+        let highest = listed.chunk_by(|a, b| a.flow == b.flow).filter_map(<[_]>::last);
+        for other in highest.filter(|other| other.flow != name_of(flow)) {
+            nestings.extend(self.flows.by_digest(other.digest).await?.nestings());
+        }
+        let refuse = |found| Err(Error::InvalidRequest(format!("with the flows that are deployed, {found}")));
+        deadlock(&nestings).map_or(Ok(()), refuse)
+    }
+}

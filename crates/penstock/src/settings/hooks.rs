@@ -1,0 +1,111 @@
+//! The settings under `[hooks.NAME]`, by which a plain webhook becomes an event.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use penstock_flow::jq::Program;
+use penstock_flow::{Environment, Timestamp, Value};
+
+use super::Reader;
+use crate::error::Error;
+
+#[derive(Clone)]
+pub struct Hook {
+    kind: Attribute,
+    id: Option<Attribute>,
+    /// The name of the secret by which it is signed.
+    pub secret: Option<String>,
+    pub scheme: Scheme,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scheme {
+    GitHub,
+    Stripe,
+}
+
+#[derive(Clone)]
+enum Attribute {
+    Fixed(String),
+    Computed(Arc<Program>),
+}
+
+impl std::fmt::Debug for Hook {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Hook").finish_non_exhaustive()
+    }
+}
+
+fn unwrapped(text: &str) -> Option<&str> {
+    text.strip_prefix("${")?.strip_suffix('}')
+}
+
+fn computed(code: &str) -> Result<Attribute, String> {
+    let problem = |errors: Vec<penstock_flow::jq::CompileError>| {
+        Vec::from_iter(errors.into_iter().map(|error| error.message)).join("; ")
+    };
+    Ok(Attribute::Computed(Program::compile(code, Some(&["headers"])).map_err(problem)?.into()))
+}
+
+impl Attribute {
+    fn of(&self, name: &str, body: &Value, headers: &Value, now: Timestamp) -> Result<String, String> {
+        let program = match self {
+            Self::Fixed(text) => return Ok(text.clone()),
+            Self::Computed(program) => program,
+        };
+        match program.evaluate(body, &vec![headers.clone(); program.variables().len()], now) {
+            Ok(value @ (Value::String(_) | Value::Number(_))) => Ok(value.to_text()),
+            Ok(other) => Err(format!("the hook's `{name}` must give text or a number, and gave {}", other.type_name())),
+            Err(cause) => Err(format!("the hook's `{name}` fails on this body: {cause}")),
+        }
+    }
+}
+
+impl Hook {
+    /// The event's `type`, and its `id` if the hook has one.
+    pub fn identify(&self, body: &Value, headers: &Value, now: Timestamp) -> Result<(String, Option<String>), String> {
+        let id = self.id.as_ref().map(|id| id.of("id", body, headers, now)).transpose()?;
+        Ok((self.kind.of("type", body, headers, now)?, id))
+    }
+
+    /// The setting is not repeated, since it may be the secret itself.
+    pub(crate) fn check_secret(&self, name: &str, environment: &Environment) -> Result<(), Error> {
+        let is_usable = |secret: &str| environment.secret(secret).is_some_and(|it| !it.to_text().is_empty());
+        if self.secret.as_deref().is_none_or(is_usable) {
+            return Ok(());
+        }
+        let problem = "it must name a secret that this host has, from PENSTOCK_SECRET_* or `secrets_dir`".to_owned();
+        Err(Error::Setting { name: format!("hooks.{name}.secret"), problem })
+    }
+}
+
+impl Reader<'_> {
+    pub(super) fn hooks(&mut self) -> Result<BTreeMap<String, Hook>, Error> {
+        let names = self.members("hooks", &["type", "id", "secret", "scheme"])?;
+        names.into_iter().map(|name| Ok((name.clone(), self.hook(&name)?))).collect()
+    }
+
+    fn hook(&mut self, name: &str) -> Result<Hook, Error> {
+        let setting = |key| format!("hooks.{name}.{key}");
+        let refuse = |name, problem: &str| Err(Error::Setting { name, problem: problem.to_owned() });
+        if name.is_empty() || !name.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it)) {
+            return refuse(format!("hooks.{name}"), "a hook's name has only ASCII letters, digits, `-` and `_`");
+        }
+        let secret = self.given.get(&setting("secret")).map(|text| text.trim().to_owned());
+        self.listing.push((setting("secret"), secret.as_ref().map_or("", |_| "(hidden)").to_owned()));
+        if secret.is_none() && self.given.contains_key(&setting("scheme")) {
+            return refuse(setting("scheme"), "it has no effect without a `secret`");
+        }
+        let kind = self.read(&setting("type"), "", |text| match unwrapped(text) {
+            Some(code) => computed(code),
+            None if text.is_empty() => Err("a hook needs the `type` of its events".to_owned()),
+            None => Ok(Attribute::Fixed(text.to_owned())),
+        })?;
+        let id = self.read(&setting("id"), "", |text| {
+            (!text.is_empty()).then(|| computed(unwrapped(text).unwrap_or(text))).transpose()
+        })?;
+        let scheme =
+            self.word(&setting("scheme"), "github", &[("github", Scheme::GitHub), ("stripe", Scheme::Stripe)])?;
+        Ok(Hook { kind, id, secret, scheme })
+    }
+}
