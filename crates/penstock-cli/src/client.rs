@@ -89,7 +89,7 @@ impl Client {
         }
         let store = config.store();
         let is_missing = matches!(purpose, Use::Look | Use::Start)
-            && !store.to_string_lossy().contains("://")
+            && internal::is_file(&store.to_string_lossy())
             && store.try_exists().is_ok_and(|exists| !exists);
         if is_missing {
             note(format_args!("warning: there is no store at {}", store.display()));

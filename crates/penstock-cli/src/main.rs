@@ -13,6 +13,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::args::Args;
 use crate::failure::Failure;
@@ -35,7 +37,9 @@ fn raise_file_limit() {
 fn main() -> ExitCode {
     let args = Args::parse();
     let is_json = args.common.json;
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    // A library's warning would only repeat the engine's, in other words.
+    let ours = Targets::new().with_default(LevelFilter::ERROR).with_target("penstock", LevelFilter::INFO);
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).finish().with(ours).init();
     raise_file_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK).build();
     // The runtime is dropped before the process ends, because that is what kills the commands still in flight.

@@ -16,12 +16,13 @@ pub struct PostgresOptions {
 
 /// A store's path or URL, with no password in it.
 pub fn redacted(store: &str) -> String {
-    let Some((scheme, rest)) = store.split_once("://") else { return store.to_owned() };
+    let in_field = store.to_ascii_lowercase().find("password=");
+    let store = in_field.map_or_else(|| store.to_owned(), |at| format!("{}password=(hidden)", &store[..at]));
     // The last `@`, so that a password which should have been percent-encoded is hidden whole.
-    let rest = match rest.rsplit_once('@').and_then(|(login, after)| Some((login.split_once(':')?.0, after))) {
-        Some((user, after)) => format!("{user}:(hidden)@{after}"),
-        None => rest.to_owned(),
+    let hide = || {
+        let (login, address) = store.rsplit_once('@')?;
+        let (scheme, login) = login.split_once(':')?;
+        Some(format!("{scheme}:{}:(hidden)@{address}", login.split_once(':')?.0))
     };
-    let before = rest.to_ascii_lowercase().find("password=").map(|at| format!("{}password=(hidden)", &rest[..at]));
-    format!("{scheme}://{}", before.unwrap_or(rest))
+    hide().unwrap_or(store)
 }

@@ -113,6 +113,12 @@ impl Postgres {
         run(self.program("pg_ctl").args(["stop", "-m", "immediate", "-D", "data"]));
     }
 
+    /// Sends `STOP` or `CONT` to the server and all its processes.
+    pub fn signal(&self, name: &str) {
+        let script = r#"pid=$(head -n 1 data/postmaster.pid); kill -$0 $pid $(pgrep -P $pid)"#;
+        _ = Self::unprivileged("sh", &self.directory).args(["-c", script, name]).status();
+    }
+
     pub fn resume(&self) {
         run(self.program("pg_ctl").args(["start", "-D", "data", "-l", "log"]));
     }

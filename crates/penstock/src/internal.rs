@@ -14,6 +14,7 @@ pub use crate::host::{Counts, Duty};
 pub use crate::query::{page, page_limit};
 pub use crate::settings::Settings;
 use crate::store::Location;
+pub use crate::store::is_file;
 pub use crate::tls::client as http_client;
 use crate::{Builder, Engine, Error, Event, Handle, Instance, InstanceId, Start};
 

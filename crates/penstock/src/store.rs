@@ -13,6 +13,13 @@ pub(crate) enum Location {
     Open(Arc<dyn Store>),
 }
 
+/// Whether it is meant as a path, and not as a URL or as libpq's keywords.
+pub fn is_file(name: &str) -> bool {
+    let name = name.trim().to_ascii_lowercase();
+    !["://", "dbname=", "password="].iter().any(|it| name.contains(it))
+        && !["postgres:", "postgresql:", "host="].iter().any(|it| name.starts_with(it))
+}
+
 impl Location {
     pub async fn open(self, settings: &Settings) -> Result<Arc<dyn Store>, Error> {
         let name = match self {
@@ -31,9 +38,7 @@ impl Location {
             }
             Some(scheme) => format!("a `{scheme}://` store is not supported; give a SQLite file or a postgres:// URL"),
             // It would otherwise become a file with a password in its name.
-            None if text.starts_with("postgres:") || text.contains("dbname=") || text.starts_with("host=") => {
-                "write it as postgres://USER@HOST/DATABASE".to_owned()
-            }
+            None if !is_file(&text) => "write it as postgres://USER@HOST/DATABASE".to_owned(),
             None => return Ok(Arc::new(SqliteStore::open(&name).await?)),
         };
         Err(Error::Setting { name: "store".to_owned(), problem })

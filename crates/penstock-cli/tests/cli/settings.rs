@@ -76,3 +76,15 @@ fn the_manual_has_every_setting_and_command() {
     let missing: Vec<_> = commands.filter(|name| !manual("commands.md").contains(&format!("`{name}"))).collect();
     assert_eq!(missing, ["help"]);
 }
+
+#[test]
+fn a_password_in_a_mistyped_store_is_never_shown() {
+    let sandbox = Sandbox::new();
+    for store in ["'host=127.0.0.1 password=hunter2'", "postgres:/me:hunter2@127.0.0.1/x"] {
+        let refused = sandbox.run(&format!("hosts --store {store}"));
+        assert!(refused.code == 2 && !refused.err.contains("hunter2"), "{}", refused.err);
+    }
+    for store in ["postgres:/me:hunter2@127.0.0.1/x", "postgres://me@127.0.0.1:1/x?password=a@hunter2"] {
+        assert!(!sandbox.run(&format!("config --store {store}")).ok().contains("hunter2"));
+    }
+}

@@ -105,6 +105,34 @@ async fn through_cut_connections_and_a_crash_of_the_database_nothing_is_lost_or_
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn after_a_stall_or_a_restart_of_the_database_no_host_is_taken_for_dead() {
+    let server = Postgres::start(&[]);
+    let database = server.database();
+    let cluster = Cluster::start(database.clone(), &database.url(), &[""; 3]).await;
+    cluster.ledger.is_open.send_replace(false);
+    cluster.load("test/steps", 0..9).await;
+    let all_have_renewed = async || database.count("ps_hosts WHERE expires_at > ps_clock() + 2000000") == 3;
+
+    server.signal("STOP");
+    tokio::time::sleep(Duration::from_millis(3500)).await;
+    server.signal("CONT");
+    until(all_have_renewed).await;
+
+    // A command is the first to be back, and knows nothing of the outage.
+    cluster.hosts.iter().for_each(|host| host.process.signal(Signal::STOP));
+    server.crash();
+    tokio::time::sleep(Duration::from_millis(3500)).await;
+    server.resume();
+    cluster.sandbox.run(&format!("hosts --store {}", database.url())).ok();
+    cluster.hosts.iter().for_each(|host| host.process.signal(Signal::CONT));
+
+    cluster.ledger.is_open.send_replace(true);
+    cluster.until_completed(9).await;
+    assert!(cluster.ledger.repeaters(9).is_empty());
+    assert_eq!(database.sql("SELECT count(*), max(id) FROM ps_hosts"), "3|3");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_instance_that_kills_three_hosts_is_suspended_and_spares_the_fourth() {
     let database = Postgres::shared().database();
     let cluster = Cluster::start(database.clone(), &database.url(), &[""; 4]).await;

@@ -54,7 +54,9 @@ impl PostgresStore {
         let pool = |size| Pool::new(&connector, options, size);
         let (writer, readers, flows) = (pool(1)?, pool(options.pool_size)?, pool(options.pool_size)?);
         open::prepare(&writer).await.map_err(|error| match error {
-            StoreError::Unavailable(cause) | StoreError::InDoubt(cause) => cannot_open(cause.to_string()),
+            StoreError::Unavailable(cause) | StoreError::InDoubt(cause) => {
+                cannot_open(cause.to_string().replace("password missing", "give the password in PGPASSWORD or the URL"))
+            }
             other => other,
         })?;
         let listener = Listener::new(connector, options);

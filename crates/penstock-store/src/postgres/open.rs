@@ -28,10 +28,11 @@ const DROP_ROUTINES: &str = "
         it text;
     BEGIN
         FOR it IN
-            SELECT 'FUNCTION ' || oid::regprocedure FROM pg_proc WHERE pronamespace = current_schema::regnamespace
+            SELECT 'FUNCTION ' || oid::regprocedure FROM pg_proc
+            WHERE pronamespace = current_schema::regnamespace AND starts_with(proname, 'ps_')
             UNION ALL
             SELECT 'TYPE IF EXISTS ' || reltype::regtype || ' CASCADE' FROM pg_class
-            WHERE relnamespace = current_schema::regnamespace AND relkind = 'c'
+            WHERE relnamespace = current_schema::regnamespace AND relkind = 'c' AND starts_with(relname, 'ps_')
         LOOP
             EXECUTE 'DROP ' || it;
         END LOOP;

@@ -54,7 +54,10 @@ impl Host {
     /// Sends an event, and returns when the instance is next idle or has stopped, or once `limit` is up.
     pub async fn visit(&self, event: Event, id: Uuid, limit: Duration) -> Result<(), Error> {
         let visit = Visit { host: self, id, bell: self.core.lock().visits.entry(id).or_default().clone() };
-        visit.acquire().await?;
+        // With no workers it can only wait for the host that has the instance.
+        if self.settings.queue.workers > 0 {
+            visit.acquire().await?;
+        }
         let position = self.post(event, Some(id)).await?.unwrap_or(0);
         timeout(limit, visit.settle(position)).await.unwrap_or(Ok(()))
     }

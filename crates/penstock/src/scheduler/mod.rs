@@ -96,6 +96,10 @@ impl Scheduler {
         self.busy.iter().sum::<usize>() + self.foreground < self.rules.workers
     }
 
+    pub fn can_serve_a_visit(&self) -> bool {
+        self.rules.background_workers > 0 || self.has_free_worker()
+    }
+
     fn has_worker_for(&self, level: Priority) -> bool {
         let [high, medium, low] = self.busy;
         let Queue { background_workers, high_reserve, .. } = self.rules;

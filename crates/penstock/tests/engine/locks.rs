@@ -39,3 +39,16 @@ async fn a_holder_that_never_unloads_is_waited_for_until_the_timeout() {
     assert!(matches!(answer, Err(Error::Locked(_))));
     assert_eq!(began.elapsed().as_secs(), 7);
 }
+
+#[tokio::test]
+async fn a_host_with_no_workers_waits_for_the_holder_to_run_it() {
+    let asker = ["queue.workers=0", "persistence.lock_renewal_period=1h"];
+    assert_eq!(ask("persistence.time_to_unload=0s", &asker).await.0.unwrap().status, Status::Completed);
+}
+
+#[tokio::test]
+async fn a_host_with_only_foreground_workers_passes_on_what_wakes_later() {
+    let world = World::new();
+    let (_other, front) = (world.open(&[]).await, world.open(&["queue.background_share=0"]).await);
+    assert_eq!(output(napper(&front, "a", 20).foreground().await.unwrap()).await["done"], json!([0]));
+}

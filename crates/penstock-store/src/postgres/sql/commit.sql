@@ -192,16 +192,16 @@ BEGIN
         END IF;
     END IF;
 
-    IF g.renews THEN
-        UPDATE ps_hosts SET expires_at = ps_clock() + lease WHERE id = a.host;
-        DELETE FROM ps_receipts WHERE host = a.host AND number < g.number;
-    END IF;
     IF g.upkeep THEN
         IF alone THEN
             has_revoked := NOT g.spares_hosts AND ps_revoke(a, ps_dead_hosts(a.host), true);
             deliveries_left := ps_catch_up(a, deliveries_left);
         END IF;
         PERFORM ps_fire_timers(a);
+    END IF;
+    IF g.renews THEN
+        UPDATE ps_hosts SET expires_at = ps_clock() + lease WHERE id = a.host;
+        DELETE FROM ps_receipts WHERE host = a.host AND number < g.number;
     END IF;
     IF (g.purge).piece IS NOT NULL THEN
         has_more_to_purge := ps_purge(a, g.purge);

@@ -29,9 +29,17 @@ BEGIN
     RETURN joined;
 END $$;
 
+-- No host could renew while the server was down, so each has a whole lease from its start.
+CREATE FUNCTION ps_lapses_at(host ps_hosts) RETURNS bigint LANGUAGE sql AS $$
+    SELECT greatest(host.expires_at, (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint + host.lease)
+$$;
+
+-- An asker that has itself missed a renewal finds none: the server may have stalled, and kept them all from theirs.
 CREATE FUNCTION ps_dead_hosts(asker bigint) RETURNS bigint[] LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN ARRAY(SELECT id FROM ps_hosts WHERE expires_at <= ps_clock() AND id IS DISTINCT FROM asker);
+    RETURN ARRAY(
+        SELECT id FROM ps_hosts h WHERE ps_lapses_at(h) <= ps_clock() AND id IS DISTINCT FROM asker
+           AND NOT EXISTS (SELECT FROM ps_hosts WHERE id = asker AND expires_at - lease / 3 < ps_clock()));
 END $$;
 
 -- Tells whether there was any. Timers go by the time of a host that finds others dead; for one that leaves, none is due.

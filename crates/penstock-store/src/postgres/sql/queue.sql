@@ -109,6 +109,6 @@ BEGIN
     RETURN json_build_object(
         'heads', heads, 'orders', orders, 'notices', notices, 'catalog', ps_catalog_revision(),
         'next_timer', (SELECT due_at FROM ps_timers ORDER BY due_at LIMIT 1),
-        'next_lapse', (SELECT min(expires_at) - ps_clock() FROM ps_hosts WHERE id <> a.host),
+        'next_lapse', (SELECT min(ps_lapses_at(h)) - ps_clock() FROM ps_hosts h WHERE id <> a.host),
         'is_behind', EXISTS (SELECT FROM ps_broadcasts) OR json_array_length(notices) = 512 IS TRUE);
 END $$;

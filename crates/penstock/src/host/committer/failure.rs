@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_store::{Group, Receipt, StoreError};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use super::{Committer, LEASE_PERIODS};
+use super::Committer;
 use crate::host::core::Phase;
 use crate::host::outbox::Replies;
 
@@ -79,18 +79,14 @@ impl Committer {
     pub(super) async fn back_off(&mut self, error: &StoreError) -> bool {
         let (has_lost_lease, period) =
             (matches!(error, StoreError::LeaseLost), self.host.settings.persistence.lock_renewal_period);
-        let (is_news, is_closed, has_lapsed) = self.host.update(|core| {
+        let (is_news, is_closed) = self.host.update(|core| {
             let outage = (!has_lost_lease).then(|| error.to_string());
             let is_news = has_lost_lease || core.outage != outage;
             core.outage = outage;
-            (is_news, core.phase == Phase::Closed, !core.has_lease())
+            (is_news, core.phase == Phase::Closed)
         });
         if is_news {
             tracing::warn!("{error}");
-        }
-        // An outage lets every lease run out. The first host back must not take the others for dead.
-        if has_lapsed && !has_lost_lease {
-            self.spare_until = Instant::now() + period * (LEASE_PERIODS + 1);
         }
         self.failures += 1;
         if !is_closed {

@@ -36,6 +36,10 @@ impl Committer {
         host.update(|core| {
             let is_behind = receipt.has_more_to_purge || receipt.survey.as_ref().is_some_and(|it| it.is_behind);
             core.outbox.wants_upkeep |= is_behind && core.phase == Phase::Open;
+            // What kept this host from a renewal may have kept the others from theirs.
+            if core.lease.is_some_and(|lease| lease.until < Instant::now() + period) {
+                self.spare_until = Instant::now() + period * (LEASE_PERIODS + 1);
+            }
             if let Some(lease) = core.lease.as_mut().filter(|_| group.renew_lease) {
                 lease.until = sent_at + period * LEASE_PERIODS;
             }

@@ -162,7 +162,8 @@ impl Committer {
         if group.host.is_some() && (changes_queue || group.upkeep || group.renew_lease || !group.claims.is_empty()) {
             group.survey = Some(if self.host.duty == Duty::Serve { core.scheduler.survey_depth() } else { 0 });
             let is_missing = |id: &_| core.can_hold() && !core.loaded.contains_key(id);
-            group.adoptions = core.own.iter().chain(core.visits.keys()).copied().filter(is_missing).collect();
+            let visits = core.visits.keys().filter(|_| core.scheduler.can_serve_a_visit());
+            group.adoptions = core.own.iter().chain(visits).copied().filter(is_missing).collect();
         }
         (group, replies)
     }

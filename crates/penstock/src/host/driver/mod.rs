@@ -221,6 +221,8 @@ impl<'a> Driver<'a> {
         while self.verdict()? < Verdict::Drain {
             if self.seat.ask_for_worker()? {
                 return Ok(true);
+            } else if self.seat.host.settings.queue.background_workers == 0 {
+                break;
             }
             self.seat.rung().await;
         }
