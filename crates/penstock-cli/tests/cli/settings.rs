@@ -66,7 +66,7 @@ fn an_unknown_or_senseless_setting_is_refused_by_name_and_origin() {
 fn the_manual_has_every_setting_and_command() {
     let sandbox = Sandbox::new();
     let manual = |page: &str| std::fs::read_to_string(root().join("docs").join(page)).unwrap();
-    let settings = manual("settings.md") + &manual("priority.md") + &manual("persistence.md");
+    let settings = ["settings.md", "priority.md", "persistence.md", "cluster.md"].map(manual).concat();
     for name in sandbox.run("config --json").json()["settings"].as_object().unwrap().keys() {
         assert!(settings.contains(&format!("`{name}`")), "the manual lacks {name}");
     }
@@ -99,4 +99,16 @@ fn variables_keep_their_types_and_letter_case_from_every_source() {
     sandbox.run("config --set vars.=1").fails(2, &["empty"]);
     sandbox.write("penstock.toml", "[vars]\n'a.b' = 1");
     sandbox.run("config").fails(2, &["`vars.a.b`", "dot"]);
+}
+
+#[test]
+fn a_password_in_a_mistyped_store_is_never_shown() {
+    let sandbox = Sandbox::new();
+    for store in ["'host=127.0.0.1 password=hunter2'", "postgres:/me:hunter2@127.0.0.1/x"] {
+        let refused = sandbox.run(&format!("hosts --store {store}"));
+        assert!(refused.code == 2 && !refused.err.contains("hunter2"), "{}", refused.err);
+    }
+    for store in ["postgres:/me:hunter2@127.0.0.1/x", "postgres://me@127.0.0.1:1/x?password=a@hunter2"] {
+        assert!(!sandbox.run(&format!("config --store {store}")).ok().contains("hunter2"));
+    }
 }

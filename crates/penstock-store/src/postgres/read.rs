@@ -203,7 +203,10 @@ pub(super) async fn letters(pool: &Pool, id: Uuid, after: i64, limit: usize) -> 
 /// Tells a group's router of the patterns that it lacks.
 pub(super) async fn patterns(pool: &Pool, group: &Group) -> Result<()> {
     let Some(router) = &group.router else { return Ok(()) };
-    let learn = |row: &Row| text(row, 1).and_then(|pattern| Ok(router.learn(row.try_get(0)?, pattern)));
+    let learn = |row: &Row| {
+        router.learn(row.try_get(0)?, text(row, 1)?);
+        Ok(())
+    };
     let sql = "SELECT id, pattern FROM ps_patterns WHERE id > $1 ORDER BY id";
     pool.read(sql, &[param(&router.last_pattern())], learn).await.map(drop)
 }

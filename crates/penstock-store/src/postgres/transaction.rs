@@ -150,13 +150,11 @@ impl Transaction for Open {
             "SET LOCAL statement_timeout = {left}; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL statement_timeout = 0;
              SET LOCAL idle_in_transaction_session_timeout = 1000"
         );
-        match timeout_at(self.deadline, client.batch_execute(&last_checks)).await.map_err(|_| SqlError::TimedOut)? {
-            Err(error) => match error.into() {
-                SqlError::Statement(cause) => return Err(SqlError::RolledBack(cause)),
-                other => return Err(other),
-            },
-            Ok(()) => {}
-        }
+        let checked = timeout_at(self.deadline, client.batch_execute(&last_checks)).await;
+        checked.map_err(|_| SqlError::TimedOut)?.map_err(|error| match error.into() {
+            SqlError::Statement(cause) => SqlError::RolledBack(cause),
+            other => other,
+        })?;
         let (limit, silence) = (self.readers.timeout, || "the server does not answer".to_owned());
         let receipt =
             timeout(limit, self.apply(client, &group)).await.map_err(|_| SqlError::Interrupted(silence()))??;

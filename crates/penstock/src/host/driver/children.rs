@@ -31,7 +31,7 @@ impl Driver<'_> {
         Ok(has_refused)
     }
 
-    async fn prepare(&self, child: &Child) -> Result<Result<Start, Fault>, Halt> {
+    async fn prepare(&mut self, child: &Child) -> Result<Result<Start, Fault>, Halt> {
         let (host, own) = (&self.seat.host, &self.seat.lineage);
         let refuse = |kind: Standard, detail: String| Ok(Err(kind.fault(detail).with_title("Child not started")));
         if own.depth >= MAX_DEPTH {
