@@ -77,12 +77,18 @@ pub enum Command {
     Cancel {
         #[command(flatten)]
         selection: Selection,
-        /// Drop the actions in flight, and do not wait for them
+        /// Drop the actions in flight, and run no catchCancel handler
         #[arg(long)]
         force: bool,
     },
     /// Continue faulted instances at the task that failed
-    Retry(Selection),
+    Retry {
+        #[command(flatten)]
+        selection: Selection,
+        /// Also end the pause of those that wait to retry by themselves
+        #[arg(long)]
+        now: bool,
+    },
     /// Move instances to another level
     #[command(override_usage = "penstock priority [OPTIONS] [ID]... <LEVEL>")]
     #[command(after_help = "Examples:\n  penstock priority ID high\n  penstock priority --flow shop/import low")]
@@ -100,6 +106,19 @@ pub enum Command {
     Queue,
     /// List the hosts that hold a lease, and what each holds
     Hosts,
+    /// List the limits and who waits for them, or change one
+    #[command(after_help = "Examples:\n  penstock limits set vendor --concurrency 10 --rate 50/s\n  \
+        penstock limits pause vendor")]
+    Limits {
+        #[command(subcommand)]
+        command: Option<Limits>,
+    },
+    /// List the schedules, or pause one
+    #[command(after_help = "Example:\n  penstock schedules pause shop/import")]
+    Schedules {
+        #[command(subcommand)]
+        command: Option<Schedules>,
+    },
     /// Show every setting, and where its value came from
     Config,
     /// Manage the tokens of the HTTP API
@@ -181,6 +200,9 @@ pub struct Start {
     /// Makes the start safe to repeat. With --inputs, each line's key is KEY:LINE
     #[arg(long, conflicts_with = "quick")]
     pub key: Option<String>,
+    /// Instances that differ in it take turns [default: the flow's own]
+    #[arg(long, value_name = "KEY", value_parser = not_empty, conflicts_with = "quick")]
+    pub fairness_key: Option<String>,
     /// Run at once, outside the queue, and print the output
     #[arg(long)]
     pub foreground: bool,
@@ -274,11 +296,49 @@ pub struct Filter {
     /// Only of this version of their flow
     #[arg(long, value_parser = not_empty)]
     pub version: Option<String>,
+    /// Only with this label; it can be given several times
+    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+    pub label: Vec<(String, String)>,
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((not_empty(name)?, not_empty(value)?))
 }
 
 /// A shell variable that was never set must not widen a filter to everything.
 fn not_empty(text: &str) -> Result<String, &'static str> {
     if text.is_empty() { Err("it is empty") } else { Ok(text.to_owned()) }
+}
+
+#[derive(Subcommand)]
+pub enum Limits {
+    /// List them, as with no command
+    List,
+    /// Change a limit on all hosts, or make it
+    Set {
+        name: String,
+        /// The most permits in use at once, or none
+        #[arg(long, value_name = "N", required_unless_present = "rate")]
+        concurrency: Option<String>,
+        /// As in 50/s, 600/m or 5/10s, or none
+        #[arg(long)]
+        rate: Option<String>,
+    },
+    /// Give out no more permits
+    Pause { name: String },
+    /// Give out permits again
+    Resume { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum Schedules {
+    /// List them, as with no command
+    List,
+    /// Start no more runs of namespace/name
+    Pause { flow: String },
+    /// Start runs again, from now on
+    Resume { flow: String },
 }
 
 #[derive(Subcommand)]

@@ -65,6 +65,12 @@ pub fn instance_path(id: &str) -> Result<String> {
     Ok(format!("/v1/instances/{}", id.parse::<penstock::InstanceId>()?))
 }
 
+/// `namespace/name` as two segments.
+pub fn flow_path(reference: &str) -> String {
+    let (namespace, name) = reference.split_once('/').unwrap_or((reference, ""));
+    format!("{}/{}", escaped(namespace), escaped(name))
+}
+
 pub fn list_path(filter: &Filter, limit: usize, cursor: Option<&str>) -> String {
     let parameters = [
         ("flow", filter.flow.as_deref()),
@@ -74,7 +80,8 @@ pub fn list_path(filter: &Filter, limit: usize, cursor: Option<&str>) -> String 
         ("priority", filter.priority.map(penstock::Priority::as_str)),
         ("cursor", cursor),
     ];
-    with_query("/v1/instances", limit, parameters)
+    let labels = filter.label.iter().map(|(name, value)| format!("&label.{}={}", escaped(name), escaped(value)));
+    with_query("/v1/instances", limit, parameters) + &labels.collect::<String>()
 }
 
 pub fn with_query<const N: usize>(path: &str, limit: usize, parameters: [(&str, Option<&str>); N]) -> String {

@@ -16,6 +16,8 @@ use crate::terminal::note;
 const MAX_FILE: usize = 1 << 20;
 const PREFIX: &str = "PENSTOCK_";
 const VARS: &str = "vars.";
+/// The sections whose members the user names.
+const NAMED: [&str; 2] = ["limits.", "hooks."];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Layer {
@@ -66,7 +68,7 @@ impl Gathering {
                 value = Value::from(value).to_json();
             }
             self.given.retain(|other, _| !other.strip_prefix(&name).is_some_and(|rest| rest.starts_with('.')));
-        } else {
+        } else if !NAMED.iter().any(|section| name.starts_with(section)) {
             name = name.replace('-', "_");
         }
         self.given.insert(name, Given { value, layer, origin: origin.to_owned() });
@@ -130,6 +132,9 @@ impl Gathering {
             } else if let Some(name) = rest.strip_prefix("VARS_") {
                 self.put(&self.var_name(name), value, Layer::Variable, &variable);
                 continue;
+            } else if let Some(name) = self.member_name(rest) {
+                self.put(&name, value, Layer::Variable, &variable);
+                continue;
             }
             let rest = rest.replace("__", "_").to_uppercase();
             // Kubernetes adds these last two for a service named penstock.
@@ -138,9 +143,6 @@ impl Gathering {
             match (known.get(&rest), closest(&rest, known.keys().map(String::as_str))) {
                 (Some(name), _) => self.put(name, value, Layer::Variable, &variable),
                 _ if is_other => {}
-                _ if ["LIMITS_", "HOOKS_"].iter().any(|it| rest.starts_with(it)) => {
-                    return refuse("it is not supported");
-                }
                 (_, Some(near)) => return refuse(&format!("there is no such setting; did you mean {PREFIX}{near}?")),
                 _ if ["QUEUE_", "PERSISTENCE_", "POSTGRES_", "HTTP_"].iter().any(|it| rest.starts_with(it)) => {
                     return refuse("there is no such setting; `penstock config` lists them");
@@ -157,6 +159,16 @@ impl Gathering {
         let is_alike = |known: &&String| known.strip_prefix(VARS).is_some_and(|it| secret_key(it) == secret_key(name));
         let own = if name.chars().any(char::is_lowercase) { name.to_owned() } else { name.to_lowercase() };
         self.given.keys().find(is_alike).cloned().unwrap_or_else(|| format!("{VARS}{}", own.replace("__", ".")))
+    }
+
+    /// What `PENSTOCK_<name>` sets in a section of named members. `_` stands for a `-` that the file has.
+    fn member_name(&self, name: &str) -> Option<String> {
+        let name = name.to_lowercase().replace("__", "_");
+        let (section, rest) = name.split_once('_').filter(|it| NAMED.contains(&format!("{}.", it.0).as_str()))?;
+        let (member, key) = rest.rsplit_once('_').unwrap_or((rest, ""));
+        let members = self.given.keys().filter_map(|known| known.strip_prefix(section)?.split('.').nth(1));
+        let known = members.into_iter().find(|known| known.replace('-', "_") == member);
+        Some(format!("{section}.{}.{key}", known.unwrap_or(member)))
     }
 
     pub fn flags(&mut self, args: &Args) -> Result<()> {

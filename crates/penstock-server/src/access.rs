@@ -16,9 +16,9 @@ use penstock::{Engine, Error};
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
-use crate::App;
 use crate::problem::Result;
 use crate::wire::Problem;
+use crate::{App, hooks};
 
 /// How long a token that another process revoked can still work here.
 const FRESH: Duration = Duration::from_secs(1);
@@ -117,13 +117,15 @@ fn needed(method: &Method, path: &str) -> Role {
         _ if path.starts_with("/v1/tokens") => Role::Admin,
         Method::GET | Method::HEAD => Role::Read,
         Method::POST | Method::PATCH if path.starts_with("/v1/instances") || path == "/v1/events" => Role::Run,
+        Method::POST if path.starts_with("/v1/hooks/") => Role::Run,
         _ => Role::Admin,
     }
 }
 
 pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Result<Response> {
     let is_probe = matches!(request.uri().path(), "/healthz" | "/readyz");
-    if !(is_probe && app.gate.trust == Trust::Tokens) {
+    let is_open = (is_probe && app.gate.trust == Trust::Tokens) || hooks::is_signed(&app.engine, request.uri().path());
+    if !is_open {
         let role = app.gate.role(&app.engine, request.headers()).await?;
         require(role, needed(request.method(), request.uri().path()))?;
         request.extensions_mut().insert(role);

@@ -8,14 +8,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
 use penstock::internal::{self, EventFilter, EventRecord, StoredEvent};
 use penstock::{Error, InstanceId};
-use penstock_flow::{Timestamp, Value};
+use penstock_flow::Value;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::IntoParams;
 
 use crate::extract::{self, Id, NoQuery, Query, parameter};
 use crate::problem::Result;
-use crate::wire::{Accepted, AcceptedEvent, Delivery, Event, Events, Instance, Problem, time};
+use crate::wire::{Accepted, AcceptedEvent, Delivery, Event, Events, Instance, Problem, stored_time};
 use crate::{App, MAX_BATCH, MAX_BODY};
 
 /// How many deliveries a listing shows for one event.
@@ -102,7 +102,11 @@ fn at(index: usize, error: Error, others: &str) -> Problem {
     problem
 }
 
-async fn post(app: &App, events: Vec<StoredEvent>, to: Option<InstanceId>) -> Result<(StatusCode, Json<Accepted>)> {
+pub(crate) async fn post(
+    app: &App,
+    events: Vec<StoredEvent>,
+    to: Option<InstanceId>,
+) -> Result<(StatusCode, Json<Accepted>)> {
     let is_batch = events.len() > 1;
     let post = async |(index, event): (usize, StoredEvent)| {
         let (id, source) = (event.id.clone(), event.source.clone());
@@ -162,7 +166,7 @@ fn shown(mut record: EventRecord) -> Event {
         id: record.event.id,
         source: record.event.source,
         kind: record.event.kind,
-        received_at: time(Timestamp::from_micros(record.received_at).into()),
+        received_at: stored_time(record.received_at),
         published: record.is_published,
         matched: matched.collect(),
         more_matched,

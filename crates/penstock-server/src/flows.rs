@@ -10,7 +10,7 @@ use utoipa::IntoParams;
 use crate::App;
 use crate::extract::{self, NoQuery, Path, Query};
 use crate::problem::Result;
-use crate::wire::{Deployment, Flow, FlowVersion, Flows, Problem, hex, time};
+use crate::wire::{Deployment, Flow, FlowVersion, Flows, Problem, time};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -29,7 +29,12 @@ pub(crate) struct Choosing {
 }
 
 fn version(it: Listed) -> FlowVersion {
-    FlowVersion { flow: it.flow, version: it.version, digest: hex(&it.digest), deployed_at: time(it.deployed_at) }
+    FlowVersion {
+        flow: it.flow,
+        version: it.version,
+        digest: hex::encode(it.digest),
+        deployed_at: time(it.deployed_at),
+    }
 }
 
 /// Deploys a flow.

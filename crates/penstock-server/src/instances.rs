@@ -57,8 +57,16 @@ pub(crate) struct Paging {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Cancelling {
-    /// Drop the actions in flight, and do not wait for them.
+    /// Drop the actions in flight, and run no `catchCancel` handler.
     force: Option<bool>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Retrying {
+    /// Also end the pause of an instance that waits to retry by itself.
+    now: Option<bool>,
 }
 
 /// The instance when it ends, or as it is when the time is up or the host shuts down.
@@ -76,14 +84,18 @@ async fn current(app: &App, id: InstanceId) -> Result<Json<Instance>> {
 }
 
 /// Lists instances, the newest first.
+///
+/// `label.NAME=VALUE` keeps those that have this label.
 #[utoipa::path(get, path = "/v1/instances", operation_id = "list_instances", tag = "instances", params(Listing),
     responses((status = 200, description = "A page of instances.", body = Instances), Problem))]
 pub(crate) async fn list(State(app): State<App>, Query(listing): Query<Listing>) -> Result<Json<Instances>> {
-    if let Some(name) = listing.others.keys().next() {
-        let known = "flow, version, status, priority, key, limit, cursor";
-        return Err(Problem::bad_request(format!("the parameter `{name}` is not supported; these are: {known}")));
-    }
     let mut query = penstock::Query::default();
+    for (name, value) in listing.others {
+        let known = "flow, version, status, priority, key, label.NAME, limit, cursor";
+        let unknown = || Problem::bad_request(format!("the parameter `{name}` is not supported; these are: {known}"));
+        let label = name.strip_prefix("label.").ok_or_else(unknown)?;
+        query.labels.extend((!value.is_empty()).then(|| (label.to_owned(), value)));
+    }
     query.flow = parameter("flow", listing.flow)?;
     query.version = parameter("version", listing.version)?;
     query.status = parameter("status", listing.status)?;
@@ -168,8 +180,9 @@ pub(crate) async fn cancel(State(app): State<App>, Id(id): Id, Query(query): Que
 
 /// Continues a faulted instance at the task that failed.
 #[utoipa::path(post, path = "/v1/instances/{id}/retry", operation_id = "retry_instance", tag = "instances",
-    params(("id" = String, Path)), responses((status = 200, description = "The instance.", body = Instance), Problem))]
-pub(crate) async fn retry(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<Json<Instance>> {
-    app.engine.retry(id).await?;
+    params(("id" = String, Path), Retrying),
+    responses((status = 200, description = "The instance.", body = Instance), Problem))]
+pub(crate) async fn retry(State(app): State<App>, Id(id): Id, Query(query): Query<Retrying>) -> Result<Json<Instance>> {
+    if query.now == Some(true) { app.engine.retry_now(id).await } else { app.engine.retry(id).await }?;
     current(&app, id).await
 }

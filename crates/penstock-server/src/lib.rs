@@ -6,8 +6,11 @@ mod access;
 mod events;
 mod extract;
 mod flows;
+mod hooks;
 mod instances;
+mod limits;
 mod problem;
+mod schedules;
 mod starts;
 mod status;
 mod tokens;
@@ -53,6 +56,14 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(instances::retry))
         .routes(routes!(events::publish, events::list))
         .routes(routes!(events::send))
+        .routes(routes!(hooks::receive))
+        .routes(routes!(limits::list))
+        .routes(routes!(limits::set))
+        .routes(routes!(limits::pause))
+        .routes(routes!(limits::resume))
+        .routes(routes!(schedules::list))
+        .routes(routes!(schedules::pause))
+        .routes(routes!(schedules::resume))
         .routes(routes!(status::queue))
         .routes(routes!(status::hosts))
         .routes(routes!(status::config))

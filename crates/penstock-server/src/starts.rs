@@ -41,6 +41,9 @@ async fn prepare(engine: &Engine, role: Role, request: Start) -> Result<Prepared
     if let Some(priority) = request.priority {
         start = start.priority(priority);
     }
+    if let Some(key) = request.fairness_key {
+        start = start.fairness_key(key);
+    }
     if request.mode == Some(Mode::Foreground) {
         start = start.foreground();
     }

@@ -3,12 +3,11 @@
 use axum::Json;
 use axum::extract::State;
 use penstock::{Error, Priority, internal};
-use penstock_flow::Timestamp;
 
 use crate::App;
 use crate::extract::NoQuery;
 use crate::problem::Result;
-use crate::wire::{Config, Host, Hosts, Problem, Queue, QueueLevel, time};
+use crate::wire::{Config, Host, Hosts, Limit, Problem, Queue, QueueLevel, stored_time};
 
 /// Counts what waits and what runs at each level.
 #[utoipa::path(get, path = "/v1/queue", operation_id = "get_queue", tag = "status",
@@ -19,9 +18,15 @@ pub(crate) async fn queue(State(app): State<App>, _: NoQuery) -> Result<Json<Que
         priority,
         queued: level.queued,
         running: level.running,
-        oldest_queued_at: level.oldest.map(|oldest| time(Timestamp::from_micros(oldest).into())),
+        oldest_queued_at: level.oldest.map(stored_time),
     });
-    Ok(Json(Queue { levels: levels.collect(), background_workers: overview.background_workers }))
+    let limits = internal::limits(&app.engine).await?.into_iter().map(Limit::from);
+    Ok(Json(Queue {
+        levels: levels.collect(),
+        background_workers: overview.background_workers,
+        deepest: overview.deepest.into_iter().map(Into::into).collect(),
+        limits: limits.filter(|limit| limit.waiting.total() > 0).collect(),
+    }))
 }
 
 /// Lists the hosts that hold a lease.
@@ -34,8 +39,8 @@ pub(crate) async fn hosts(State(app): State<App>, _: NoQuery) -> Result<Json<Hos
         background_workers: it.background_workers,
         offers: it.offers,
         loaded: it.loaded,
-        joined_at: time(Timestamp::from_micros(it.joined_at).into()),
-        lease_expires_at: time(Timestamp::from_micros(it.expires_at).into()),
+        joined_at: stored_time(it.joined_at),
+        lease_expires_at: stored_time(it.expires_at),
     });
     Ok(Json(Hosts { hosts: hosts.collect() }))
 }

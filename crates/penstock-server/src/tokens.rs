@@ -12,7 +12,7 @@ use crate::App;
 use crate::access::hash;
 use crate::extract::{Body, NoQuery, Path};
 use crate::problem::Result;
-use crate::wire::{NewToken, Problem, Token, Tokens, hex, time};
+use crate::wire::{NewToken, Problem, Token, Tokens, time};
 
 const MAX_NAME: usize = 64;
 
@@ -37,7 +37,7 @@ pub(crate) async fn create(
     }
     let mut random = [0; 32];
     getrandom::fill(&mut random).map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    let (secret, created_at) = (format!("pst_{}", hex(&random)), Timestamp::from(SystemTime::now()).as_micros());
+    let (secret, created_at) = (format!("pst_{}", hex::encode(random)), Timestamp::from(SystemTime::now()).as_micros());
     let token = internal::Token { name, role, hash: hash(&secret), created_at };
     if !internal::store(&app.engine).add_token(token.clone()).await.map_err(Error::from)? {
         return Err(Problem::new(StatusCode::CONFLICT, format!("there is already a token named `{}`", token.name)));

@@ -22,13 +22,13 @@ pub enum Verb {
     Suspend,
     Resume,
     Cancel { force: bool },
-    Retry,
+    Retry { now: bool },
     Priority(Priority),
     Purge { older_than: Option<Duration> },
 }
 
 impl Verb {
-    fn applies_to(self, Instance { status, finished_at, .. }: &Instance) -> bool {
+    fn applies_to(self, Instance { status, finished_at, waiting_for, .. }: &Instance) -> bool {
         let status = *status;
         match self {
             Self::Purge { older_than } => finished_at.as_ref().and_then(|time| time.parse().ok()).is_some_and(|time| {
@@ -37,7 +37,10 @@ impl Verb {
             }),
             Self::Suspend => !status.has_ended() && status != Status::Suspended,
             Self::Resume => status == Status::Suspended,
-            Self::Retry => status == Status::Faulted,
+            Self::Retry { now } => {
+                status == Status::Faulted
+                    || (now && !status.has_ended() && waiting_for.iter().any(|it| it.kind == "retry"))
+            }
             Self::Cancel { .. } => !status.has_ended(),
             Self::Priority(_) => !status.has_ended() || status == Status::Faulted,
         }
@@ -53,7 +56,8 @@ impl Verb {
             Self::Resume => "resume",
             Self::Cancel { force: false } => "cancel",
             Self::Cancel { force: true } => "cancel?force=true",
-            Self::Retry => "retry",
+            Self::Retry { now: false } => "retry",
+            Self::Retry { now: true } => "retry?now=true",
         };
         Ok(client.call(Method::POST, &format!("{path}/{action}"), Vec::new()).await?.1)
     }
@@ -67,6 +71,9 @@ impl Verb {
         match self {
             _ if is_json => say_json(instance),
             Self::Priority(_) => say(format_args!("{id} {priority}")),
+            Self::Cancel { .. } if instance.cancelling && !status.has_ended() => {
+                say(format_args!("{id} {status}; it ends when its children and catchCancel handlers have"))
+            }
             Self::Suspend | Self::Cancel { .. } if *status == Status::Running => {
                 say(format_args!("{id} {status}; it stops when its actions in flight end"))
             }

@@ -7,13 +7,14 @@ use penstock_server::wire::{self, History, HistoryEntry, Instance, Instances, Qu
 use serde::Serialize;
 use serde_json::json;
 
+use super::limits;
 use super::progress::{describe_wait, task_name, trouble};
 use super::start::warn_if_stranded;
 use crate::args::List;
 use crate::client::{Client, Use, instance_path, list_path};
 use crate::config::Config;
 use crate::failure::Result;
-use crate::terminal::{between, count, headed, note, say, say_json, table};
+use crate::terminal::{between, count, headed, note, plain, say, say_json, table};
 
 /// How many of the latest tasks `show` has, for people and as JSON.
 const SHOWN_TASKS: usize = 30;
@@ -64,11 +65,16 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
     }
     let it = &shown.instance;
     let flow = format!("{}@{}", it.flow, it.version);
+    let labels = Vec::from_iter(it.labels.iter().map(|(name, value)| format!("{name}={value}")));
+    let cancelling = if it.cancelling && !it.status.has_ended() { ", and being cancelled" } else { "" };
     let facts = [
         ("id", Some(it.id.clone())),
         ("flow", Some(flow.clone())),
         ("key", it.key.clone()),
-        ("status", Some(it.status.to_string())),
+        ("parent", it.parent.clone()),
+        ("labels", (!labels.is_empty()).then(|| labels.join(", "))),
+        ("fairness key", it.fairness_key.clone()),
+        ("status", Some(format!("{}{cancelling}", it.status))),
         ("at", waits(it)),
         ("priority", Some(it.priority.to_string())),
         ("preemptions", Some(it.preemptions.to_string())),
@@ -107,7 +113,15 @@ pub async fn queue(client: &Client, is_json: bool) -> Result<()> {
         [it.priority.to_string(), it.queued.to_string(), it.running.to_string(), oldest.unwrap_or_default()]
     };
     headed(["PRIORITY", "QUEUED", "RUNNING", "LONGEST WAIT"], queue.levels.iter().map(row))?;
-    say(format_args!("\n{}", count(queue.background_workers, "background worker")))
+    say(format_args!("\n{}", count(queue.background_workers, "background worker")))?;
+    if !queue.deepest.is_empty() {
+        say(plain(&format!("Deepest fairness keys: {}", limits::backlogs(&queue.deepest))))?;
+    }
+    if !queue.limits.is_empty() {
+        say("")?;
+        limits::show(&queue.limits)?;
+    }
+    Ok(())
 }
 
 /// With a server, the settings that it runs with.

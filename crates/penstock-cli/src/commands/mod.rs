@@ -7,9 +7,11 @@ mod deploy;
 mod events;
 mod hosts;
 mod inspect;
+mod limits;
 mod outcome;
 mod progress;
 mod run;
+mod schedules;
 mod serve;
 mod start;
 mod test;
@@ -43,11 +45,18 @@ pub async fn dispatch(args: Args) -> Result<()> {
         Command::Suspend(selection) => control(Verb::Suspend, selection).await,
         Command::Resume(selection) => control(Verb::Resume, selection).await,
         Command::Cancel { selection, force } => control(Verb::Cancel { force }, selection).await,
-        Command::Retry(selection) => control(Verb::Retry, selection).await,
+        Command::Retry { selection, now } => control(Verb::Retry { now }, selection).await,
         Command::Priority(mut selection) => control(control::take_level(&mut selection)?, selection).await,
         Command::Purge { selection, older_than } => control(Verb::Purge { older_than }, selection).await,
         Command::Queue => with(config, Use::Look, async |client| inspect::queue(client, json).await).await,
         Command::Hosts => with(config, Use::Look, async |client| hosts::hosts(client, json).await).await,
+        Command::Limits { command } => {
+            let purpose = if matches!(command, Some(args::Limits::Set { .. })) { Use::Add } else { Use::Look };
+            with(config, purpose, async |client| limits::limits(client, command, json).await).await
+        }
+        Command::Schedules { command } => {
+            with(config, Use::Look, async |client| schedules::schedules(client, command, json).await).await
+        }
         Command::Config => inspect::config(config, json).await,
         Command::Token(command) => {
             let purpose = if matches!(command, args::Token::Create { .. }) { Use::Add } else { Use::Look };

@@ -26,6 +26,11 @@ pub fn task_name(pointer: &str) -> String {
 pub fn describe_wait(wait: &Wait) -> String {
     let task = task_name(&wait.task);
     match (wait.kind.as_str(), wait.until.as_deref()) {
+        ("limit", _) => {
+            let task = if task.is_empty() { "its start" } else { &task };
+            format!("{task} (for the limit {})", wait.limit.as_deref().unwrap_or_default())
+        }
+        ("child", _) => format!("{task} (for the child {})", wait.child.as_deref().unwrap_or_default()),
         ("event", _) => format!("{task} (for an event)"),
         (_, Some(until)) if until.parse().is_ok_and(|until: jiff::Timestamp| until <= jiff::Timestamp::now()) => {
             format!("{task} (due)")

@@ -2,7 +2,7 @@
 
 use axum::http::{Method, StatusCode};
 use penstock::Status;
-use penstock_server::wire::{self, Instance, Instances, hex};
+use penstock_server::wire::{self, Instance, Instances};
 
 use super::check::{self, Checked};
 use super::outcome::{self, FOREVER};
@@ -22,7 +22,7 @@ const RECENT: usize = 10;
 pub async fn run(config: &Config, run: Run) -> Result<()> {
     let checked = check::load(&run.file, &[])?;
     let input = files::input("input", run.input.as_deref())?;
-    let made_key = || format!("{MADE_KEY}{}", hex(&uuid::Uuid::now_v7().as_bytes()[10..]));
+    let made_key = || format!("{MADE_KEY}{}", hex::encode(&uuid::Uuid::now_v7().as_bytes()[10..]));
     let request = wire::Start {
         definition: Some(checked.source.clone()),
         input,
@@ -72,7 +72,7 @@ fn note_known(instance: &Instance, checked: &Checked) {
         status if status.has_ended() => note(format_args!("This key's run is already {status}, and is not run again.")),
         _ => note(format_args!("Continuing instance {id}.")),
     }
-    if instance.digest != hex(&checked.flow.digest()) {
+    if instance.digest != hex::encode(checked.flow.digest()) {
         note(format_args!(
             "warning: {} has changed since this run began; the run keeps the flow as it was",
             checked.file

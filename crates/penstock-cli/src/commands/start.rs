@@ -7,7 +7,7 @@ use penstock_server::wire::{self, Flow, Hosts, Instance, Mode};
 use super::bulk;
 use super::outcome::{self, FOREVER};
 use crate::args::Start;
-use crate::client::{Client, Use, escaped};
+use crate::client::{Client, Use, flow_path};
 use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::files;
@@ -22,6 +22,7 @@ pub async fn start(config: &Config, start: Start, is_json: bool) -> Result<()> {
         input: files::input("input", start.input.as_deref())?,
         key: start.key,
         priority: start.priority,
+        fairness_key: start.fairness_key,
         mode: start.foreground.then_some(Mode::Foreground),
         quick: start.quick.then_some(true),
         wait: (start.quick && (wants_output || runs_here)).then(|| FOREVER.to_owned()),
@@ -64,15 +65,10 @@ async fn start_one(client: &Client, request: &wire::Start, wants_output: bool, i
     }
 }
 
-fn flow_path(reference: &str) -> String {
-    let (namespace, name) = reference.split_once('/').unwrap_or((reference, ""));
-    format!("/v1/flows/{}/{}", escaped(namespace), escaped(name))
-}
-
 /// The start stands whatever this finds, so a failure to look is not reported.
 pub async fn warn_if_stranded(client: &Client, reference: &str) {
     let Ok(Hosts { mut hosts }) = client.get("/v1/hosts").await else { return };
-    let Ok(flow) = client.get::<Flow>(&flow_path(reference)).await else { return };
+    let Ok(flow) = client.get::<Flow>(&format!("/v1/flows/{}", flow_path(reference))).await else { return };
     hosts.retain(|host| host.background_workers > 0);
     if hosts.is_empty() {
         note("warning: no host has workers, so nothing will run until one does; start one with `penstock serve`");

@@ -1,7 +1,7 @@
 //! `token create`, `token list` and `token revoke`.
 
 use axum::http::Method;
-use penstock_server::wire::{self, NewToken, Tokens, hex};
+use penstock_server::wire::{self, NewToken, Tokens};
 use serde_json::json;
 
 use crate::args::Token;
@@ -12,7 +12,8 @@ use crate::terminal::{headed, note, say, say_json};
 pub async fn token(client: &Client, command: Token, is_json: bool) -> Result<()> {
     match command {
         Token::Create { name, role } => {
-            let name = name.unwrap_or_else(|| format!("{role}-{}", hex(&uuid::Uuid::now_v7().as_bytes()[13..])));
+            let name =
+                name.unwrap_or_else(|| format!("{role}-{}", hex::encode(&uuid::Uuid::now_v7().as_bytes()[13..])));
             let (_, made): (_, wire::Token) = client.send(Method::POST, "/v1/tokens", &NewToken { name, role }).await?;
             note(format_args!("The token `{}` has the role `{role}`. Its secret is shown only now.", made.name));
             if is_json { say_json(&made) } else { say(made.token.unwrap_or_default()) }

@@ -1,7 +1,7 @@
 //! `catchCancel`, and ending a back-off early.
 
 use penstock_flow::Value;
-use penstock_flow::machine::{Outcome, Progress};
+use penstock_flow::machine::{HURRY, OWN_SOURCE, Outcome, Progress};
 
 use crate::runner::*;
 
@@ -49,7 +49,6 @@ fn handlers_run_from_the_inside_out_across_branches_and_nothing_else_does() {
     let run = cancelled(&format!("- t: {outer}\n- {}", act("0", 2)), 100);
     assert_eq!((run.numbers(), run.call_times()), (json("[1, 2, 3]"), vec![100, 100, 130]));
     assert_eq!(run.seen.abandoned, [run.seen.children[0].id]);
-    assert!(run.machine.flow().catches_cancel() && !flow("- a: {set: 1}").catches_cancel());
 }
 
 #[test]
@@ -160,11 +159,10 @@ fn catch_cancel_needs_a_handler_and_checkpoints() {
 fn skipping_a_back_off_brings_every_retry_forward_and_no_wait() {
     let flaky = "{try: [a: {call: act, with: {fails: 1}}], catch: {retry: {delay: PT1M}}}";
     let mut run = Run::new(&format!("- f: {{fork: {{branches: [a: {flaky}, b: {flaky}, c: {{wait: PT9S}}]}}}}"), "{}");
-    assert!(!run.machine.skip_backoff());
     run.run_until(100);
-    assert!(run.machine.skip_backoff());
+    let hurry = format!(r#"{{"type": "{HURRY}", "source": "{OWN_SOURCE}", "data": {}}}"#, at(60_000).as_micros());
+    run.post(&hurry, true);
     run.reload();
-    run.run_until(200);
-    assert!(!run.machine.skip_backoff() && run.finish().is_ok());
+    assert!(run.finish().is_ok());
     assert_eq!((run.call_times(), run.millis), (vec![0, 0, 100, 100], 9000));
 }

@@ -185,7 +185,7 @@ impl Run {
     /// Tells it now how a child ended.
     pub fn end_child(&mut self, id: Uuid, outcome: &str) {
         self.children.retain(|child| child.0 != id);
-        let from = r#""type": "penstock.child.ended", "source": "/penstock/children""#;
+        let from = r#""type": "penstock.child.ended", "source": "/penstock/engine""#;
         self.post(&format!(r#"{{{from}, "id": "{id}", "subject": "{id}", "data": {outcome}}}"#), true);
     }
 
@@ -232,7 +232,9 @@ impl Run {
         self.seen.cancelled.extend(self.in_flight.extract_if(.., is_unwanted).map(|it| it.call.key));
         self.mail.retain(|it| !effects.consumed.contains(&it.position) && !effects.declined.contains(&it.position));
         effects.children.into_iter().for_each(|child| self.start_child(child));
-        self.children.retain(|child| !effects.abandoned.contains(&child.0));
+        for child in self.children.iter_mut().filter(|child| effects.abandoned.contains(&child.0)) {
+            (child.1, child.2) = (self.millis, r#"{"status": "cancelled"}"#.into());
+        }
         self.seen.abandoned.extend(effects.abandoned);
         self.seen.events.extend(effects.events);
         self.seen.history.extend(effects.history);

@@ -7,7 +7,7 @@ use rusqlite::{Connection, Result, params};
 use super::mail::{self, Office};
 use super::places::{self, Entry, Seq};
 use super::queue::{self, Queue};
-use super::sql::{Sql, only, tuple};
+use super::sql::{Sql, tuple};
 use super::starts::Intake;
 use super::{chores, commands, hosts, kin, limits, permits, purge};
 use crate::{Checkpoint, Group, HostId, Micros, Next, Receipt, State, Status};

@@ -29,8 +29,9 @@ async fn every_commit_is_synced_to_the_log() {
 }
 
 fn start(priority: Priority, claimed: bool) -> Start {
-    let (id, input) = (Uuid::now_v7(), "{}".into());
-    Start { id, definition: [1; 32], catalog: None, key: Some(id.into()), input, priority, created_at: NOW, claimed }
+    let (id, input, (catalog, lineage, labels)) = (Uuid::now_v7(), "{}".into(), Default::default());
+    let key = Some(id.into());
+    Start { id, definition: [1; 32], catalog, key, input, priority, created_at: NOW, claimed, lineage, labels }
 }
 
 /// Its topic is its type.
@@ -116,7 +117,7 @@ async fn costs_behind(backlog: usize) -> Vec<Cost> {
     let store = SqliteStore::open(&directory.path().join("a.db")).await.unwrap();
     let (flow, version) = ("shop/order".into(), "1.0.0".into());
     let definition = Definition { digest: [1; 32], flow, version, source: String::new(), needs: vec![] };
-    store.deploy(definition, Listing::Add, NOW).await.unwrap();
+    store.deploy(definition, Listing::Add, Plan::default(), NOW).await.unwrap();
     let delegation = Delegation::default();
     let host = NewHost { name: "a".into(), offers: vec![], background_workers: 1, lease: Duration::MAX, delegation };
     let empty = Group {

@@ -10,7 +10,7 @@ async fn a_definition_reads_back_as_it_was_deployed(store: &impl Store) {
     assert_eq!(store.definition([1; 32]).await.unwrap(), None);
     let empty = store.catalog(None).await.unwrap();
 
-    assert_eq!(store.deploy(order(1), Listing::Add, NOW).await.unwrap(), Deployed::Created);
+    assert_eq!(store.deploy(order(1), Listing::Add, Plan::default(), NOW).await.unwrap(), Deployed::Created);
 
     assert_eq!(store.definition([1; 32]).await.unwrap(), Some(order(1)));
     let catalog = store.catalog(None).await.unwrap();
@@ -24,9 +24,9 @@ async fn a_repeated_or_conflicting_deployment_changes_nothing(store: &impl Store
     let before = store.catalog(None).await.unwrap();
 
     for listing in [Listing::Unlisted, Listing::Add, Listing::Replace] {
-        assert_eq!(store.deploy(order(1), listing, LATER).await.unwrap(), Deployed::Unchanged);
+        assert_eq!(store.deploy(order(1), listing, Plan::default(), LATER).await.unwrap(), Deployed::Unchanged);
     }
-    assert_eq!(store.deploy(order(2), Listing::Add, LATER).await.unwrap(), Deployed::Conflict);
+    assert_eq!(store.deploy(order(2), Listing::Add, Plan::default(), LATER).await.unwrap(), Deployed::Conflict);
 
     assert_eq!(store.catalog(None).await.unwrap(), before);
     assert_eq!(store.definition([2; 32]).await.unwrap(), None);
@@ -37,7 +37,7 @@ async fn a_replacement_leaves_instances_their_definition(store: &impl Store) {
     let id = host.create(start()).await;
     let before = store.catalog(None).await.unwrap();
 
-    assert_eq!(store.deploy(order(2), Listing::Replace, LATER).await.unwrap(), Deployed::Replaced);
+    assert_eq!(store.deploy(order(2), Listing::Replace, Plan::default(), LATER).await.unwrap(), Deployed::Replaced);
 
     let after = store.catalog(None).await.unwrap();
     assert!(after.revision > before.revision);
@@ -50,12 +50,12 @@ async fn an_unlisted_definition_runs_without_entering_the_catalog(store: &impl S
     let host = Host::join(store, "a").await;
     let before = store.catalog(None).await.unwrap();
 
-    assert_eq!(store.deploy(order(2), Listing::Unlisted, NOW).await.unwrap(), Deployed::Created);
-    assert_eq!(store.deploy(order(2), Listing::Unlisted, NOW).await.unwrap(), Deployed::Unchanged);
+    assert_eq!(store.deploy(order(2), Listing::Unlisted, Plan::default(), NOW).await.unwrap(), Deployed::Created);
+    assert_eq!(store.deploy(order(2), Listing::Unlisted, Plan::default(), NOW).await.unwrap(), Deployed::Unchanged);
 
     assert_eq!(store.catalog(None).await.unwrap(), before);
     assert_eq!(host.starts(vec![Start { definition: [2; 32], ..start() }]).await, [Started::Created]);
-    assert_eq!(store.deploy(order(2), Listing::Replace, NOW).await.unwrap(), Deployed::Replaced);
+    assert_eq!(store.deploy(order(2), Listing::Replace, Plan::default(), NOW).await.unwrap(), Deployed::Replaced);
 }
 
 async fn the_catalog_can_be_read_for_one_flow(store: &impl Store) {

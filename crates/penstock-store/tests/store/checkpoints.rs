@@ -13,7 +13,7 @@ async fn a_claim_returns_the_last_snapshot(store: &impl Store) {
     assert_eq!(host.save(Checkpoint { priority: Some(Low), ..checkpoint(id, 2, Next::Release) }).await, Some(Pending));
 
     assert_eq!(record(store, id).await.waiting_for, b"after two");
-    assert_eq!(host.survey().await.backlog[Low as usize], [1, 0]);
+    assert_eq!(host.survey().await.backlog[Low as usize], [1, 0, 0]);
     let snapshot = Some(b"two".into());
     let expected = Claimed {
         id,
@@ -24,6 +24,9 @@ async fn a_claim_returns_the_last_snapshot(store: &impl Store) {
         snapshot,
         parts: vec![],
         has_mail: false,
+        lineage: Lineage::default(),
+        is_cancelling: false,
+        permits: vec![],
     };
     assert_eq!(host.adopt(id).await, Some(expected));
 }
@@ -80,7 +83,7 @@ async fn a_held_instance_is_out_of_reach_whatever_its_status(store: &impl Store)
 
         let (found, survey) = (record(store, id).await, other.survey().await);
         assert_eq!((found.status, found.host.as_deref()), (held, Some("a")));
-        assert_eq!((survey.backlog, survey.next_timer), ([[0; 2]; 3], None));
+        assert_eq!((survey.backlog, survey.next_timer), ([[0; 3]; 3], None));
         assert_eq!(other.adopt(id).await, None);
     }
 }
@@ -148,7 +151,7 @@ async fn each_part_of_a_group_sees_those_before_it(store: &impl Store) {
     assert_eq!((receipt.checkpoints, receipt.commands), (vec![Some(Faulted)], vec![Commanded::Done]));
     assert_eq!(receipt.adoptions[0].as_ref().map(|claimed| claimed.id), Some(id));
     assert_eq!(receipt.claims[0].iter().map(|claimed| claimed.id).collect::<Vec<_>>(), [woken]);
-    assert_eq!(receipt.survey.unwrap().backlog, [[0; 2]; 3]);
+    assert_eq!(receipt.survey.unwrap().backlog, [[0; 3]; 3]);
 }
 
 contract!(

@@ -93,7 +93,7 @@ async fn a_stopped_instance_leaves_the_queue_and_its_timer(store: &impl Store) {
     }
 
     let survey = host.survey().await;
-    assert_eq!((survey.backlog, survey.next_timer), ([[0; 2]; 3], None));
+    assert_eq!((survey.backlog, survey.next_timer), ([[0; 3]; 3], None));
 }
 
 async fn resume_and_retry_clear_the_error_and_keep_the_snapshot(store: &impl Store) {

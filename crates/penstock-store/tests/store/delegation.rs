@@ -23,7 +23,7 @@ async fn a_host_keeps_what_it_accepted_for_its_time(store: &impl Store) {
 
     let survey = other.survey().await;
 
-    assert_eq!((survey.backlog, survey.next_delegation), ([[0; 2]; 3], Some(LATER)));
+    assert_eq!((survey.backlog, survey.next_delegation), ([[0; 3]; 3], Some(LATER)));
     assert_eq!(take(&other, High, LATER - 1).await, []);
     assert_eq!(take(&other, High, LATER).await, [(old, High)]);
     assert_eq!(take(&home, High, NOW).await, [(new, High)]);
@@ -57,7 +57,7 @@ async fn delegated_work_can_go_oldest_first_and_lose_its_level(store: &impl Stor
 
         let survey = taker.commit(Group { now: LATER, survey: Some(9), ..taker.group() }).await.survey.unwrap();
 
-        assert_eq!(survey.backlog, [[0, 1], [0, 4], [0, 0]]);
+        assert_eq!(survey.backlog, [[0, 1, 0], [0, 4, 0], [0, 0, 0]]);
         assert_eq!(take(&taker, High, LATER).await, [(own, High)]);
         assert_eq!(take(&taker, Medium, LATER).await, expected);
     }

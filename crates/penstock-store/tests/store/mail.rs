@@ -189,7 +189,7 @@ async fn a_holder_is_told_that_another_host_wants_its_instance(store: &impl Stor
     let (held, free) = (holder.hold().await, holder.sleeper(LATER).await);
     assert_eq!(other.command(held, Command::HandOver).await, Commanded::Ordered);
     assert_eq!(other.command(free, Command::HandOver).await, Commanded::Done);
-    assert_eq!(holder.survey().await.notices, [Notice { id: held, has_mail: false, is_wanted: true }]);
+    assert_eq!(holder.survey().await.notices, [Notice { id: held, news: News::Wanted }]);
 }
 
 contract!(

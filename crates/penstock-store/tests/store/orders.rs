@@ -16,7 +16,7 @@ async fn a_stop_is_repeated_to_the_holder_until_it_releases(store: &impl Store) 
         assert_eq!(holder.survey().await.orders, order);
         assert_eq!(holder.save(checkpoint(id, 1, Next::Preempt)).await, Some(stopped));
         let survey = holder.survey().await;
-        assert_eq!((survey.orders, survey.backlog), (vec![], [[0; 2]; 3]));
+        assert_eq!((survey.orders, survey.backlog), (vec![], [[0; 3]; 3]));
     }
 }
 

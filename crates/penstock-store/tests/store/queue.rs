@@ -45,6 +45,9 @@ async fn the_first_claim_starts_an_instance(store: &impl Store) {
         snapshot: None,
         parts: vec![],
         has_mail: false,
+        lineage: Lineage::default(),
+        is_cancelling: false,
+        permits: vec![],
     };
     assert_eq!(receipt.claims, [vec![claimed], vec![]]);
     release(&host, id, Next::Release, LATER).await;
@@ -103,8 +106,8 @@ async fn a_host_takes_only_instances_whose_needs_it_meets(store: &impl Store) {
         ids.push(some.create(Start { definition, ..start() }).await);
     }
 
-    assert_eq!(offering(store, &[]).await.survey().await.backlog[Medium as usize], [0, 1]);
-    assert_eq!(some.survey().await.backlog[Medium as usize], [0, 3]);
+    assert_eq!(offering(store, &[]).await.survey().await.backlog[Medium as usize], [0, 1, 0]);
+    assert_eq!(some.survey().await.backlog[Medium as usize], [0, 3, 0]);
     assert_eq!(some.adopt(ids[0]).await, None);
     assert_eq!(some.claim(Medium, Line::New, 2).await, [ids[1], ids[2]]);
     assert_eq!(all.claim(Medium, Line::New, 9).await, [ids[0], ids[3]]);
@@ -116,7 +119,9 @@ async fn a_survey_counts_only_as_far_as_asked(store: &impl Store) {
     release(&host, host.hold().await, Next::Release, NOW).await;
     let catalog = store.catalog(None).await.unwrap().revision;
 
-    for (depth, backlog) in [(0, [[0; 2]; 3]), (2, [[0, 1], [1, 0], [0, 2]]), (usize::MAX, [[0, 1], [1, 0], [0, 3]])] {
+    for (depth, backlog) in
+        [(0, [[0; 3]; 3]), (2, [[0, 1, 0], [1, 0, 0], [0, 2, 0]]), (usize::MAX, [[0, 1, 0], [1, 0, 0], [0, 3, 0]])]
+    {
         let expected = Survey { backlog, resumed_since: [None, Some(NOW), None], catalog, ..Survey::default() };
         assert_eq!(host.commit(Group { survey: Some(depth), ..host.group() }).await.survey, Some(expected));
     }
@@ -134,7 +139,7 @@ async fn only_an_instance_that_can_run_is_adopted(store: &impl Store) {
     }
     assert_eq!(other.adopt(Uuid::nil()).await, None);
     let survey = host.survey().await;
-    assert_eq!((survey.backlog, survey.next_timer), ([[0; 2]; 3], None));
+    assert_eq!((survey.backlog, survey.next_timer), ([[0; 3]; 3], None));
 }
 
 async fn an_adoption_goes_out_of_turn_and_only_once(store: &impl Store) {

@@ -89,7 +89,7 @@ impl Known {
             }
         }
         let survey = host.survey().await;
-        assert_eq!(survey.backlog.map(|[resumed, new]| resumed + new), queued, "{at}");
+        assert_eq!(survey.backlog.map(|lines| lines.iter().sum::<usize>()), queued, "{at}");
         assert_eq!(survey.next_timer, timers.into_iter().min(), "{at}");
     }
 }

@@ -24,10 +24,14 @@ async fn a_start_is_stored_and_queued(store: &impl Store) {
         created_at: 7,
         started_at: None,
         finished_at: None,
+        parent: None,
+        fairness_key: None,
+        labels: None,
+        is_cancelling: false,
     };
     assert_eq!(found, expected);
     assert_eq!(store.input(id).await.unwrap().as_deref(), Some("[1]"));
-    assert_eq!(host.survey().await.backlog, [[0, 0], [0, 0], [0, 1]]);
+    assert_eq!(host.survey().await.backlog, [[0, 0, 0], [0, 0, 0], [0, 1, 0]]);
 }
 
 async fn a_claimed_start_is_held_and_not_queued(store: &impl Store) {
@@ -36,7 +40,7 @@ async fn a_claimed_start_is_held_and_not_queued(store: &impl Store) {
 
     let found = record(store, id).await;
     assert_eq!((found.status, found.host.as_deref(), found.started_at), (Running, Some("a"), Some(NOW)));
-    assert_eq!(host.survey().await.backlog, [[0; 2]; 3]);
+    assert_eq!(host.survey().await.backlog, [[0; 3]; 3]);
     assert_eq!(host.save(checkpoint(id, 0, complete())).await, Some(Completed));
 }
 
@@ -88,7 +92,7 @@ async fn duplicates_within_a_group_start_once(store: &impl Store) {
     let expected = [Started::Created, Started::Exists(first.id), Started::Created, Started::Exists(plain.id)];
 
     assert_eq!(host.starts(vec![first, keyed("k"), plain.clone(), plain]).await, expected);
-    assert_eq!(host.survey().await.backlog[Medium as usize], [0, 2]);
+    assert_eq!(host.survey().await.backlog[Medium as usize], [0, 2, 0]);
 }
 
 async fn a_key_lasts_until_its_instance_is_deleted(store: &impl Store) {

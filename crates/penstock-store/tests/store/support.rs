@@ -28,7 +28,7 @@ pub fn definition(number: u8, flow: &str, version: &str, needs: &[&str]) -> Defi
 
 pub async fn deploy(store: &impl Store, definition: Definition) -> Digest {
     let digest = definition.digest;
-    assert_ne!(store.deploy(definition, Listing::Add, NOW).await.unwrap(), Deployed::Conflict);
+    assert_ne!(store.deploy(definition, Listing::Add, Plan::default(), NOW).await.unwrap(), Deployed::Conflict);
     digest
 }
 
@@ -42,6 +42,8 @@ pub fn start() -> Start {
         priority: Medium,
         created_at: NOW,
         claimed: false,
+        lineage: Lineage::default(),
+        labels: vec![],
     }
 }
 

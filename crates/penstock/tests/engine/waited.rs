@@ -75,7 +75,7 @@ store! {
     commit(group: Arc<Group>) -> Receipt;
     settle(group: Arc<Group>) -> Option<Receipt>;
     leave(host: HostId) -> ();
-    deploy(definition: Definition, listing: Listing, now: Micros) -> Deployed;
+    deploy(definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Deployed;
     add_patterns(patterns: Vec<String>) -> ();
     definition(digest: Digest) -> Option<Definition>;
     catalog(flow: Option<String>) -> Catalog;
@@ -88,6 +88,9 @@ store! {
     letters(id: Uuid, after: i64, limit: usize) -> Vec<Letter>;
     events(filter: EventFilter) -> Vec<EventRecord>;
     overview() -> Overview;
+    limits(counts: bool) -> Vec<LimitRecord>;
+    schedules() -> Vec<ScheduleRecord>;
+    errands(limit: usize) -> Vec<Errand>;
     hosts() -> Vec<HostRecord>;
     has_dead_hosts() -> bool;
     add_token(token: Token) -> bool;

@@ -1,0 +1,102 @@
+//! The route that turns a plain webhook into an event, once its signature is checked.
+
+use std::time::SystemTime;
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use hmac::{Hmac, KeyInit, Mac};
+use penstock::Engine;
+use penstock::internal::{self, Hook, Scheme};
+use penstock_flow::events::MAX_EVENT;
+use penstock_flow::{Timestamp, Value};
+use sha2::{Digest, Sha256};
+
+use crate::App;
+use crate::events::post;
+use crate::extract::{self, Path};
+use crate::problem::Result;
+use crate::wire::{Accepted, Problem};
+
+/// How many seconds the time in Stripe's signature may be from ours. It bounds the replay of a captured request.
+const TOLERANCE: u64 = 300;
+
+fn hook<'a>(engine: &'a Engine, name: &str) -> Option<&'a Hook> {
+    internal::settings(engine).hooks.get(&name.to_ascii_lowercase())
+}
+
+/// Whether this is the path of a hook whose signature stands in for a token.
+pub(crate) fn is_signed(engine: &Engine, path: &str) -> bool {
+    path.strip_prefix("/v1/hooks/").and_then(|name| hook(engine, name)).is_some_and(|hook| hook.secret.is_some())
+}
+
+fn signs(signature: &str, secret: &str, message: &[&[u8]]) -> bool {
+    let (Ok(mut mac), Ok(signature)) = (Hmac::<Sha256>::new_from_slice(secret.as_bytes()), hex::decode(signature))
+    else {
+        return false;
+    };
+    message.iter().for_each(|part| mac.update(part));
+    mac.verify_slice(&signature).is_ok()
+}
+
+fn verify(scheme: Scheme, secret: &str, headers: &HeaderMap, body: &[u8], now: Timestamp) -> Result<()> {
+    let refuse = |detail: String| Err(Problem::new(StatusCode::FORBIDDEN, detail));
+    let name = if scheme == Scheme::GitHub { "X-Hub-Signature-256" } else { "Stripe-Signature" };
+    let Some(given) = headers.get(name).and_then(|value| value.to_str().ok()) else {
+        return refuse(format!("the request has no {name} header"));
+    };
+    let fields = |key| given.split(',').filter_map(move |field| field.trim().strip_prefix(key));
+    let time = fields("t=").next().unwrap_or_default();
+    let is_signed = match scheme {
+        Scheme::GitHub => fields("sha256=").next().is_some_and(|it| signs(it, secret, &[body])),
+        // While a secret is being replaced there are several.
+        Scheme::Stripe => fields("v1=").take(8).any(|it| signs(it, secret, &[time.as_bytes(), b".", body])),
+    };
+    let is_fresh = time.parse().is_ok_and(|time: i64| time.abs_diff(now.as_micros() / 1_000_000) <= TOLERANCE);
+    match (is_signed, scheme) {
+        (false, _) => refuse(format!("{name} is not the signature of this body with the hook's secret")),
+        (true, Scheme::Stripe) if !is_fresh => refuse(format!("the time in {name} is over {TOLERANCE}s from now")),
+        _ => Ok(()),
+    }
+}
+
+/// Publishes a webhook's JSON body as the `data` of an event, as `[hooks.NAME]` in the settings describes.
+///
+/// A hook that has a secret needs a signature and no token.
+#[utoipa::path(post, path = "/v1/hooks/{name}", operation_id = "receive_webhook", tag = "events",
+    params(("name" = String, Path)), request_body(content = Object, content_type = "application/json"),
+    responses((status = 202, description = "It is stored.", body = Accepted), Problem))]
+pub(crate) async fn receive(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    request: Request,
+) -> Result<(StatusCode, Json<Accepted>)> {
+    let unknown = || Problem::new(StatusCode::NOT_FOUND, format!("this host's settings have no `[hooks.{name}]`"));
+    let hook = hook(&app.engine, &name).ok_or_else(unknown)?;
+    let mut headers = request.headers().clone();
+    let body = extract::bytes(request, MAX_EVENT).await?;
+    let now = Timestamp::from(SystemTime::now());
+    if let Some(secret) = &hook.secret {
+        let secret = internal::secret(&app.engine, secret).ok_or_else(unknown)?;
+        verify(hook.scheme, &secret, &headers, &body, now)?;
+    }
+    let not_json =
+        |error| Problem::bad_request(format!("the body is not JSON: {error}; have the sender use application/json"));
+    let data = Value::from_json(&body).map_err(not_json)?;
+    headers.remove(header::AUTHORIZATION);
+    let headers =
+        headers.iter().map(|(name, it)| (name.as_str(), Value::from(&*String::from_utf8_lossy(it.as_bytes()))));
+    let (kind, id) = hook.identify(&data, &Value::object(headers), now).map_err(Problem::bad_request)?;
+    let attributes = [
+        ("specversion", "1.0".to_owned()),
+        ("id", id.unwrap_or_else(|| hex::encode(Sha256::digest(&body)))),
+        ("source", format!("/hooks/{}", name.to_ascii_lowercase())),
+        ("type", kind),
+        ("time", now.to_string()),
+        ("datacontenttype", "application/json".to_owned()),
+    ];
+    let raw = (data.to_json().as_bytes() != body).then(|| body.to_vec());
+    let envelope =
+        Value::object(attributes.map(|(name, text)| (name, text.into())).into_iter().chain([("data", data)]));
+    post(&app, vec![internal::event(envelope, raw)?], None).await
+}

@@ -1,0 +1,52 @@
+//! Routes that show schedules and pause them.
+
+use axum::Json;
+use axum::extract::State;
+use penstock::{Error, internal};
+
+use crate::App;
+use crate::extract::{NoQuery, Path};
+use crate::problem::Result;
+use crate::wire::{Problem, Schedule, Schedules};
+
+async fn all(app: &App) -> Result<Vec<Schedule>> {
+    Ok(internal::store(&app.engine).schedules().await.map_err(Error::from)?.into_iter().map(Into::into).collect())
+}
+
+async fn set_paused(app: &App, (namespace, name): (String, String), is_paused: bool) -> Result<Json<Schedule>> {
+    let flow = format!("{namespace}/{name}");
+    internal::pause_schedule(&app.engine, &flow, is_paused).await?;
+    let found = all(app).await?.into_iter().find(|it| it.flow == flow);
+    Ok(Json(found.ok_or_else(|| Error::NotFound(format!("{flow} no longer has a schedule")))?))
+}
+
+/// Lists the schedules of deployed flows.
+#[utoipa::path(get, path = "/v1/schedules", operation_id = "list_schedules", tag = "schedules",
+    responses((status = 200, description = "By flow.", body = Schedules), Problem))]
+pub(crate) async fn list(State(app): State<App>, _: NoQuery) -> Result<Json<Schedules>> {
+    Ok(Json(Schedules { schedules: all(&app).await? }))
+}
+
+/// Keeps a schedule from starting runs.
+#[utoipa::path(post, path = "/v1/schedules/{namespace}/{name}/pause", operation_id = "pause_schedule", tag = "schedules",
+    params(("namespace" = String, Path), ("name" = String, Path)),
+    responses((status = 200, description = "The schedule.", body = Schedule), Problem))]
+pub(crate) async fn pause(
+    State(app): State<App>,
+    Path(flow): Path<(String, String)>,
+    _: NoQuery,
+) -> Result<Json<Schedule>> {
+    set_paused(&app, flow, true).await
+}
+
+/// Lets a schedule go on from now. What came due during the pause is not made up for.
+#[utoipa::path(post, path = "/v1/schedules/{namespace}/{name}/resume", operation_id = "resume_schedule",
+    tag = "schedules", params(("namespace" = String, Path), ("name" = String, Path)),
+    responses((status = 200, description = "The schedule.", body = Schedule), Problem))]
+pub(crate) async fn resume(
+    State(app): State<App>,
+    Path(flow): Path<(String, String)>,
+    _: NoQuery,
+) -> Result<Json<Schedule>> {
+    set_paused(&app, flow, false).await
+}

@@ -1,0 +1,122 @@
+//! Limits and schedules, which an operator can pause.
+
+use penstock::internal::{self, LimitRecord, ScheduleRecord, format_rate};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{given, stored_time};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Limits {
+    pub limits: Vec<Limit>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Limit {
+    pub name: String,
+    pub concurrency: Option<u32>,
+    /// As in `50/s`.
+    pub rate: Option<String>,
+    pub paused: bool,
+    /// How many permits are in use.
+    pub held: u64,
+    /// How many are waited for.
+    pub waiting: Waiting,
+    pub oldest_waiting_at: Option<String>,
+    /// The ids of the first ten instances in its line, by level.
+    pub waiters: Vec<String>,
+    /// The ten fairness keys with the most in its line.
+    pub deepest: Vec<Backlog>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Waiting {
+    pub high: u64,
+    pub medium: u64,
+    pub low: u64,
+}
+
+impl Waiting {
+    pub fn total(&self) -> u64 {
+        self.high + self.medium + self.low
+    }
+}
+
+impl From<LimitRecord> for Limit {
+    fn from(it: LimitRecord) -> Self {
+        let [high, medium, low] = it.waiting;
+        Self {
+            name: it.name,
+            concurrency: it.rule.concurrency,
+            rate: it.rule.rate.map(format_rate),
+            paused: it.is_paused,
+            held: it.held,
+            waiting: Waiting { high, medium, low },
+            oldest_waiting_at: it.oldest.map(stored_time),
+            waiters: it.waiters.iter().map(ToString::to_string).collect(),
+            deepest: it.deepest.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Backlog {
+    pub fairness_key: String,
+    pub count: u64,
+}
+
+impl From<internal::Backlog> for Backlog {
+    fn from(it: internal::Backlog) -> Self {
+        Self { fairness_key: it.fairness_key, count: it.count }
+    }
+}
+
+/// A field that is left out stays as it is, and `null` lifts it.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LimitChange {
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    pub concurrency: Option<Option<u32>>,
+    /// As in `50/s`, `600/m` or `5/10s`.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub rate: Option<Option<String>>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Schedules {
+    pub schedules: Vec<Schedule>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Schedule {
+    pub flow: String,
+    /// The highest, which is the one that it starts.
+    pub version: String,
+    /// In words.
+    pub trigger: String,
+    pub paused: bool,
+    /// Null while it is paused, or waits for an event or for the end of its last run.
+    pub next_at: Option<String>,
+    /// The id of the instance that it started last.
+    pub last_instance: Option<String>,
+    pub last_at: Option<String>,
+    /// How many runs it has left out because the last had not ended.
+    pub skipped: u64,
+}
+
+impl From<ScheduleRecord> for Schedule {
+    fn from(it: ScheduleRecord) -> Self {
+        Self {
+            flow: it.flow,
+            version: it.version,
+            trigger: it.trigger,
+            paused: it.is_paused,
+            next_at: it.due_at.filter(|_| !it.is_paused && !it.is_put_off).map(stored_time),
+            last_instance: it.last_run.map(|run| run.0.to_string()),
+            last_at: it.last_run.map(|run| stored_time(run.1)),
+            skipped: it.skipped,
+        }
+    }
+}

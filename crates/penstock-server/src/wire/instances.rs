@@ -1,0 +1,211 @@
+//! Starts, instances and their histories.
+
+use std::collections::BTreeMap;
+
+use penstock::{Fault, Priority, Status};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use super::{Level, Phase, given, time};
+
+fn raw(json: penstock::Json) -> Option<Box<RawValue>> {
+    RawValue::from_string(json.to_string()).ok()
+}
+
+#[derive(Debug, Default, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Start {
+    /// `namespace/name`, for its highest version, or `namespace/name@version`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flow: Option<String>,
+    /// Instead of `flow`: the text of a flow to run without deploying it. Needs the `admin` role.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub definition: Option<String>,
+    /// Any JSON value. Left out, it is `{}`.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Value)]
+    pub input: Option<Box<RawValue>>,
+    /// With the same key and input, a repeated start gives the same instance.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Level>)]
+    pub priority: Option<Priority>,
+    /// Instances that differ in it take turns. It replaces the flow's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fairness_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<Mode>,
+    /// Store nothing. The reply is then all that is ever told of the instance.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quick: Option<bool>,
+    /// Hold the reply until the instance ends or this much time is up, as in `30s`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case", try_from = "String")]
+pub enum Mode {
+    Background,
+    Foreground,
+}
+
+impl TryFrom<String> for Mode {
+    type Error = String;
+
+    fn try_from(word: String) -> Result<Self, String> {
+        match word.trim().to_ascii_lowercase().as_str() {
+            "background" => Ok(Self::Background),
+            "foreground" => Ok(Self::Foreground),
+            _ => Err(format!("`{word}` is not one of: background, foreground")),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Batch {
+    #[schema(max_items = 1000)]
+    pub starts: Vec<Start>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Change {
+    #[schema(value_type = Level)]
+    pub priority: Priority,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Instance {
+    pub id: String,
+    /// `namespace/name`.
+    pub flow: String,
+    pub version: String,
+    /// The SHA-256 of its flow's content, in hex.
+    pub digest: String,
+    pub key: Option<String>,
+    #[schema(value_type = Phase)]
+    pub status: Status,
+    #[schema(value_type = Level)]
+    pub priority: Priority,
+    /// Null unless a host has it loaded.
+    pub host: Option<String>,
+    pub waiting_for: Vec<Wait>,
+    pub preemptions: u32,
+    #[schema(value_type = Value)]
+    pub output: Option<Box<RawValue>>,
+    #[schema(value_type = Option<Object>)]
+    pub error: Option<Fault>,
+    pub created_at: String,
+    pub started_at: Option<String>,
+    pub finished_at: Option<String>,
+    /// The instance that started it as a child.
+    pub parent: Option<String>,
+    pub fairness_key: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// It was cancelled, and its `catchCancel` handlers have yet to end.
+    pub cancelling: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Wait {
+    /// The task's JSON Pointer. It is empty for the limit of the whole flow.
+    pub task: String,
+    /// `action`, `event`, `timer`, `retry`, `child` or `limit`.
+    pub kind: String,
+    pub until: Option<String>,
+    /// The id of the child that it awaits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub child: Option<String>,
+    /// The limit whose permit it awaits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<String>,
+}
+
+impl From<penstock::Wait> for Wait {
+    fn from(it: penstock::Wait) -> Self {
+        let (until, child) = (it.until.map(time), it.child.map(|id| id.to_string()));
+        Self { task: it.task, kind: it.kind.to_owned(), until, child, limit: it.limit }
+    }
+}
+
+impl From<penstock::Instance> for Instance {
+    fn from(it: penstock::Instance) -> Self {
+        Self {
+            id: it.id.to_string(),
+            digest: hex::encode(penstock::internal::definition(&it)),
+            flow: it.flow,
+            version: it.version,
+            key: it.key,
+            status: it.status,
+            priority: it.priority,
+            host: it.host,
+            waiting_for: it.waiting_for.into_iter().map(Into::into).collect(),
+            preemptions: it.preemptions,
+            output: it.output.and_then(raw),
+            error: it.error,
+            created_at: time(it.created_at),
+            started_at: it.started_at.map(time),
+            finished_at: it.finished_at.map(time),
+            parent: it.parent.map(|id| id.to_string()),
+            fairness_key: it.fairness_key,
+            labels: it.labels,
+            cancelling: it.is_cancelling,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Started {
+    /// In the order of the starts.
+    pub instances: Vec<Instance>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Instances {
+    pub instances: Vec<Instance>,
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct History {
+    /// In the order that the tasks ended.
+    pub history: Vec<HistoryEntry>,
+    /// Null once a page is empty.
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct HistoryEntry {
+    /// The task's JSON Pointer.
+    pub task: String,
+    pub kind: String,
+    /// `completed`, `skipped`, `faulted`, `cancelled` or `retrying`.
+    pub status: String,
+    /// Kept only if it is small and the task has no subtasks.
+    #[schema(value_type = Value)]
+    pub output: Option<Box<RawValue>>,
+    #[schema(value_type = Option<Object>)]
+    pub error: Option<Fault>,
+    pub retry_at: Option<String>,
+    pub started_at: String,
+    pub finished_at: String,
+}
+
+impl From<penstock::HistoryEntry> for HistoryEntry {
+    fn from(it: penstock::HistoryEntry) -> Self {
+        Self {
+            task: it.task,
+            kind: it.kind,
+            status: it.status.to_owned(),
+            output: it.output.and_then(raw),
+            error: it.error,
+            retry_at: it.retry_at.map(time),
+            started_at: time(it.started_at),
+            finished_at: time(it.finished_at),
+        }
+    }
+}
