@@ -78,9 +78,10 @@ async fn latency(title: &str, settings: &[&str], bulk: &str, high: &str) -> Resu
 /// What a busy host commits for each instance: one completion, one claim and a survey.
 async fn claims(path: &Path) -> Result<String> {
     let store = SqliteStore::open(path).await?;
-    let lease = Duration::from_secs(3600);
-    let host =
-        store.join(NewHost { name: "bench".to_owned(), offers: Vec::new(), background_workers: 1, lease }).await?;
+    let (lease, delegation) = (Duration::from_secs(3600), Default::default());
+    let host = store
+        .join(NewHost { name: "bench".to_owned(), offers: Vec::new(), background_workers: 1, lease, delegation })
+        .await?;
     let (mut samples, mut checkpoints) = (Vec::new(), Vec::new());
     for _ in 0..SAMPLES {
         let claims = vec![Claim { priority: Priority::Low, line: Line::New, count: 1 }];

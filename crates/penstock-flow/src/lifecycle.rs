@@ -4,8 +4,8 @@ use crate::machine::OWN_SOURCE;
 use crate::time::Timestamp;
 use crate::value::Value;
 
-/// Begins the types of all the DSL's lifecycle events, those that are not published too.
-pub(crate) const FAMILY: &str = "io.serverlessworkflow.";
+/// Begin the types of all the DSL's lifecycle events, those that are not published too.
+pub(crate) const FAMILIES: [&str; 2] = ["io.serverlessworkflow.workflow.", "io.serverlessworkflow.task."];
 
 pub const TYPES: [&str; 6] = [
     "io.serverlessworkflow.workflow.started.v1",

@@ -158,7 +158,7 @@ async fn retry_after_lengthens_a_pause_up_to_max_delay() {
     host.deploy("busy", &format!("- t: {{ try: [ get: {get} ], {catch} }}")).await;
     for (route, seconds) in [("seconds", 600), ("date", 1200)] {
         let path = host.start(json!({ "flow": "test/busy", "input": { "route": route } })).await;
-        let retry = || sandbox.show(path.rsplit('/').next().unwrap())["history"][1].take();
+        let retry = || sandbox.show(path.rsplit('/').next().unwrap())["history"][1].clone();
         eventually(|| !retry().is_null());
         let [from, to] =
             ["finished_at", "retry_at"].map(|key| retry()[key].as_str().unwrap().parse::<jiff::Timestamp>());

@@ -12,7 +12,7 @@ async fn a_server_runs_no_shell_unless_it_is_allowed_to() {
     sandbox.flow("touch", TOUCH);
     sandbox.write("flows/touch.yaml", flow("touch", TOUCH));
     sandbox.run("serve --listen 127.0.0.1:0 --flows flows").fails(2, &["touch.yaml", "--allow shell"]);
-    sandbox.run("serve --listen 127.0.0.1:0 --allow script").fails(2, &["`script` is not supported"]);
+    sandbox.run("serve --listen 127.0.0.1:0 --allow docker").fails(2, &["`docker` is not one of"]);
     let server = sandbox.serve("").await;
     assert_eq!(
         server.call("POST /v1/flows", flow("sql", "- it: { call: sql, with: { query: select 1 } }")).await.0,

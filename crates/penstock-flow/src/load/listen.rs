@@ -3,7 +3,7 @@
 use super::fields::Fields;
 use super::{Loader, Node};
 use crate::events::{Pattern, Read, Test};
-use crate::lifecycle::{FAMILY, TYPES};
+use crate::lifecycle::{FAMILIES, TYPES};
 use crate::model::{Each, Expr, Filter, Kind, Listen, Until};
 use crate::suggest::closest;
 use crate::time::Timestamp;
@@ -107,7 +107,8 @@ impl<'a> Loader<'a> {
         let Some(test) = Test::of(&kind.value).filter(|test| !test.reads_variables()) else { return };
         let evaluate = |expr: &Expr, data: &Value| expr.program.evaluate(data, &[], Timestamp::default()).ok();
         let admitted = Vec::from_iter((0..TYPES.len()).filter(|at| test.passes(&TYPES[*at].into(), &evaluate)));
-        if let Some(text) = kind.value.as_str().filter(|text| text.starts_with(FAMILY) && admitted.is_empty()) {
+        let is_lifecycle = |text: &str| FAMILIES.iter().any(|family| text.starts_with(family));
+        if let Some(text) = kind.value.as_str().filter(|text| is_lifecycle(text) && admitted.is_empty()) {
             self.unsupported(kind.span(), format_args!("the lifecycle event `{text}`"))
                 .help(format!("these are published: {}", TYPES.join(", ")));
         }

@@ -111,7 +111,7 @@ impl<'a> World<'a> {
                 Progress::Completed(output) => return Ok(Ending::Completed(output)),
                 Progress::Faulted(fault) if !self.is_settling() => return Ok(Ending::Faulted(fault)),
                 Progress::Runnable { deadline } if self.is_settling() && !self.flights.is_empty() => deadline,
-                Progress::Blocked { until } if !has_news && !(self.is_settling() && self.flights.is_empty()) => until,
+                Progress::Blocked { until } if !(has_news || self.is_settling() && self.flights.is_empty()) => until,
                 _ => continue,
             };
             if !self.step(until.map(|until| until.since(self.case.start))) {

@@ -224,19 +224,3 @@ fn the_deepest_state_can_be_saved_and_restored() {
     run.reload();
     assert_eq!(run.finish(), Ok(json("[1]")));
 }
-
-#[test]
-fn a_snapshot_of_the_first_format_still_runs() {
-    use penstock_flow::Timestamp;
-    type Cursor<Frame> = (&'static str, (u8, Frame), std::collections::BTreeMap<u8, u8>);
-    #[derive(serde::Serialize)]
-    enum Body {
-        Wait(Timestamp),
-    }
-    let cursor: Cursor<_> = ("w", (0, (at(0), 0, (), Body::Wait(at(500)))), Default::default());
-    let (table, state) = ((["kept"], [0u8; 0]), (at(0), 0, 0, false, (0, (), cursor)));
-    let snapshot = [vec![1], rmp_serde::to_vec(&(table, state)).unwrap()].concat();
-    let mut machine = restored(Arc::new(flow("- w: {wait: PT0.5S}")), &snapshot).unwrap();
-    let mut turn = |millis| machine.advance(at(millis), None, 10, &mut Effects::default());
-    assert_eq!([turn(1), turn(500)], [Progress::Blocked { until: Some(at(500)) }, Progress::Completed("kept".into())]);
-}

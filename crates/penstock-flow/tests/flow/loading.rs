@@ -94,7 +94,8 @@ fn a_missing_feature_is_refused_by_name() {
         ("- a: {run: {script: {language: ruby, code: a}}}", "ruby"),
         ("- a: {call: 'log:1.0.0@default'}", "catalog"),
         ("- a: {run: {container: {image: a}}}", "container"),
-        ("- a: {do: [], metadata: {penstock: {limit: api}}}", "limit"),
+        ("- a: {do: [], metadata: {penstock: {limit: '${ .api }'}}}", "limit"),
+        ("- a: {listen: {to: {one: {with: {type: io.serverlessworkflow.task.started.v1}}}}}", "lifecycle"),
         ("- a: {set: {}, input: {schema: {format: avro, document: {}}}}", "avro"),
         ("- a: {set: {}, input: {schema: {resource: {endpoint: 'http://a.test'}}}}", "resource"),
         (&oauth("grant: authorization_code, client: {id: a}"), "authorization_code"),
@@ -239,9 +240,14 @@ fn no_cut_or_gap_in_a_file_makes_the_loader_panic() {
 }
 
 #[test]
-fn the_settings_of_a_flow_that_are_missing_are_refused_by_name() {
-    for key in ["labels", "fairnessKey", "limit"] {
-        let file = source("do: []").replace("'0.1.0'}", &format!("'0.1.0', metadata: {{penstock: {{{key}: a}}}}}}"));
-        assert_eq!(diagnostics(&file)[0].message, format!("`metadata.penstock.{key}` is not supported"));
-    }
+fn limits_that_could_deadlock_are_refused() {
+    let under = |limit: &str, tasks: &str| format!("{{metadata: {{penstock: {{limit: {limit}}}}}, do: [{tasks}]}}");
+    let nest = |outer, inner| under(outer, &format!("in: {}", under(inner, "")));
+    flow(&format!("- a: {}\n- b: {}", nest("x", "y"), nest("y", "z")));
+    refused(&format!("- a: {}", nest("x", "X")), "`x` waits for `x`");
+    refused(&format!("- a: {}\n- b: {}", nest("x", "y"), nest("y", "x")), "`x` waits for `y`, which waits for `x`");
+    let through_a_function =
+        format!("use: {{functions: {{f: {}}}}}\ndo: [a: {}]", under("x", ""), under("x", "c: {call: f}"));
+    refused(&through_a_function, "deadlock");
+    refused(&format!("- a: {}", under("x", "c: {run: {workflow: {namespace: test, name: sample}}}")), "deadlock");
 }

@@ -89,7 +89,7 @@ fn a_secret_is_found_in_each_way_that_a_service_may_echo_it() {
         assert!(hidden.contains("***") && hidden.len() <= 12, "{hidden}");
     }
     let text = format!("12{secret}34");
-    assert_eq!([redactor.excerpt(&text, 1..9), redactor.excerpt(&text, 8..text.len())], ["2***", "***34"]);
+    assert_eq!([redactor.excerpt(&text, 1..8), redactor.excerpt(&text, 8..text.len())], ["2***", "***34"]);
 }
 
 fn request(policy: &str, secret: &str) -> Result<HttpRequest, Fault> {

@@ -25,7 +25,10 @@ async fn a_bad_setting_is_refused_by_name_before_the_store_is_made() {
         ("queue.delegated_order=newest", "priority, oldest"),
         ("postgres.schema=a\"b", "letters, digits"),
         ("postgres.schema=Public", "a schema to itself"),
-        ("limits.api.rate=5/s", "not supported"),
+        ("limits.api.rate=5", "`50/s`"),
+        ("limits.api.concurrency=0", "from 1 to"),
+        ("limits.api.burst=5", "concurrency, rate"),
+        ("hooks.pay.type=${ .a + }", ""),
     ] {
         let error = world.bare(&[setting]).open().await.unwrap_err();
         let is_named = matches!(&error, Error::Setting { name, .. } if setting.starts_with(name));

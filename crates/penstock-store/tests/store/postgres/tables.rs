@@ -38,7 +38,8 @@ async fn hosts_that_start_the_same_keys_at_once_agree() {
         let starts = || (0..50).map(|key| keyed(&format!("{round} {key}")));
         let (ours, mut theirs): (Vec<_>, Vec<_>) = (starts().collect(), starts().rev().collect());
         let (first, mut second) = tokio::join!(a.starts(ours.clone()), b.starts(theirs.clone()));
-        (theirs.reverse(), second.reverse());
+        theirs.reverse();
+        second.reverse();
         for ((ours, theirs), answers) in ours.iter().zip(theirs).zip(first.into_iter().zip(second)) {
             let (won, lost) =
                 ((Started::Created, Started::Exists(ours.id)), (Started::Exists(theirs.id), Started::Created));
