@@ -5,13 +5,11 @@
 
 mod support;
 
-use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use penstock_store::{Checkpoint, Claim, Group, Line, NewHost, Next, Priority, SqliteStore, Store};
+use penstock_store::Line;
 use serde_json::json;
-use support::{Result, Server, finished, flow, many, percentiles};
+use support::{Result, Server, claims, finished, flow, many, percentiles};
 
 const FEW: usize = 1000;
 const SAMPLES: usize = 500;
@@ -75,26 +73,6 @@ async fn latency(title: &str, settings: &[&str], bulk: &str, high: &str) -> Resu
     Ok(())
 }
 
-/// What a busy host commits for each instance: one completion, one claim and a survey.
-async fn claims(path: &Path) -> Result<String> {
-    let store = SqliteStore::open(path).await?;
-    let (lease, delegation) = (Duration::from_secs(3600), Default::default());
-    let host = store
-        .join(NewHost { name: "bench".to_owned(), offers: Vec::new(), background_workers: 1, lease, delegation })
-        .await?;
-    let (mut samples, mut checkpoints) = (Vec::new(), Vec::new());
-    for _ in 0..SAMPLES {
-        let claims = vec![Claim { priority: Priority::Low, line: Line::New, count: 1 }];
-        let group = Group { host: Some(host), checkpoints, claims, survey: Some(129), ..Group::default() };
-        let began = Instant::now();
-        let claimed = store.commit(Arc::new(group)).await?.claims.concat().pop().ok_or("nothing was claimed")?;
-        samples.push(began.elapsed());
-        let next = Next::Complete { output: "null".to_owned() };
-        checkpoints = vec![Checkpoint::new(claimed.id, claimed.revision, next)];
-    }
-    Ok(percentiles(samples))
-}
-
 #[tokio::main]
 async fn main() -> Result<()> {
     let mock = mock().await?;
@@ -116,7 +94,7 @@ async fn main() -> Result<()> {
         server.post("/v1/flows", flow("bulk", &call(0))).await?;
         finished(server.start_many("bench/bulk", 0..count)?)?;
         drop(server);
-        println!("  {count} queued: {}", claims(&directory.path().join("penstock.db")).await?);
+        println!("  {count} queued: {}", claims(&directory.path().join("penstock.db"), Line::New).await?);
     }
     Ok(())
 }

@@ -5,9 +5,11 @@
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use penstock::BoxError;
+use penstock_store::{Checkpoint, Claim, Group, Line, NewHost, Next, Priority, SqliteStore, Store};
 use serde_json::Value;
 
 pub type Result<T> = std::result::Result<T, BoxError>;
@@ -96,4 +98,24 @@ pub fn percentiles(mut samples: Vec<Duration>) -> String {
     samples.sort();
     let at = |percent: usize| samples[(samples.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0;
     format!("p50 {:.2} ms, p99 {:.2} ms ({} samples)", at(50), at(99), samples.len())
+}
+
+/// What a busy host commits for each instance: one completion, one claim and a survey.
+pub async fn claims(path: &Path, line: Line) -> Result<String> {
+    let store = SqliteStore::open(path).await?;
+    let (lease, delegation) = (Duration::from_secs(3600), Default::default());
+    let host = store
+        .join(NewHost { name: "bench".to_owned(), offers: Vec::new(), background_workers: 1, lease, delegation })
+        .await?;
+    let (mut samples, mut checkpoints) = (Vec::new(), Vec::new());
+    for _ in 0..500 {
+        let claims = vec![Claim { priority: Priority::Low, line, count: 1 }];
+        let group = Group { host: Some(host), checkpoints, claims, survey: Some(129), ..Group::default() };
+        let began = Instant::now();
+        let claimed = store.commit(Arc::new(group)).await?.claims.concat().pop().ok_or("nothing was claimed")?;
+        samples.push(began.elapsed());
+        let next = Next::Complete { output: "null".to_owned() };
+        checkpoints = vec![Checkpoint::new(claimed.id, claimed.revision, next)];
+    }
+    Ok(percentiles(samples))
 }

@@ -1,6 +1,7 @@
 //! Several real processes on one PostgreSQL database, checked against a ledger of their actions that is kept outside.
 
 mod failures;
+mod limits;
 mod rig;
 mod sharing;
 #[allow(dead_code, reason = "it serves the tests of the command line too")]

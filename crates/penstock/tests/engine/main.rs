@@ -1,17 +1,21 @@
 // The engine through its public API, on a real store. Time is virtual, so minutes pass at once and exactly.
 
+mod children;
 mod classic;
 mod commands;
 mod delegation;
 mod durability;
 mod events;
+mod fairness;
 mod functions;
+mod limits;
 mod locks;
 mod modes;
 mod preemption;
 mod residency;
 mod retention;
 mod rig;
+mod schedules;
 mod selection;
 mod settings;
 mod starts;

@@ -1,0 +1,131 @@
+//! Flows that start by themselves: at times, on events, and when other instances end.
+
+use penstock::{Event, Priority, Query, internal};
+use serde_json::json;
+
+use crate::rig::*;
+
+fn scheduled(trigger: &str, options: &str, ms: u64) -> String {
+    let tasks = format!("- it: {}\nschedule: {{ {trigger} }}", work("run", ms));
+    flow_with(&format!("schedule: {{ {options} }}"), &tasks)
+}
+
+fn seconds(world: &World) -> Vec<u64> {
+    world.times("run").iter().map(|ms| ms / 1000).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_schedule_fires_once_among_hosts_and_only_for_its_highest_version() {
+    let world = World::new();
+    let hosts = [world.open(&[]).await, world.open(&[]).await];
+    let source = scheduled("every: PT10S", "", 1);
+    hosts[0].deploy(&source.replace("1.0.0", "1.10.0")).await.unwrap();
+    hosts[1].deploy(&source.replace("1.0.0", "1.9.0").replace("name: run", "name: old")).await.unwrap();
+    world.until(35_000).await;
+    assert_eq!((seconds(&world), world.names().len()), (vec![10, 20, 30], 3));
+    hosts[1].deploy(&flow("own", "- it: { set: {} }").replace("1.0.0", "2.0.0")).await.unwrap();
+    world.until(100_000).await;
+    assert_eq!((world.names().len(), world.count("ps_schedules")), (3, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn overlap_decides_what_happens_while_the_last_run_goes_on() {
+    for (trigger, options, expected, cancelled) in [
+        ("every: PT10S", "", vec![10, 30, 50], 0),
+        ("every: PT10S", "overlap: allow", vec![10, 20, 30, 40, 50], 0),
+        ("every: PT10S", "overlap: cancel", vec![10, 20, 30, 40, 50], 3),
+        ("after: PT10S", "", vec![0, 25, 50], 0),
+    ] {
+        let world = World::new();
+        let engine = world.open(&[]).await;
+        engine.deploy(&scheduled(trigger, options, 15_000)).await.unwrap();
+        world.until(54_000).await;
+        assert_eq!((seconds(&world), world.count("ps_instances WHERE status = 4")), (expected, cancelled), "{options}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn catch_up_decides_which_missed_runs_are_made() {
+    for (rule, expected) in [("latest", vec![10, 45, 50]), ("all", vec![10, 45, 46, 47, 50]), ("none", vec![10, 50])] {
+        let world = World::new();
+        let engine = world.open(&[]).await;
+        engine.deploy(&scheduled("every: PT10S", &format!("catchUp: {rule}"), 1000)).await.unwrap();
+        world.until(15_000).await;
+        engine.shutdown().await;
+        world.until(45_000).await;
+        let _engine = world.open(&[]).await;
+        world.until(55_000).await;
+        assert_eq!(seconds(&world), expected, "{rule}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_outlives_a_deploy_and_is_not_made_up_for() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let source = scheduled("every: PT10S", "catchUp: all", 1);
+    engine.deploy(&source).await.unwrap();
+    internal::pause_schedule(&engine, "test/own", true).await.unwrap();
+    engine.deploy(&source.replace("1.0.0", "1.0.1")).await.unwrap();
+    world.until(35_000).await;
+    internal::pause_schedule(&engine, "test/own", false).await.unwrap();
+    world.until(55_000).await;
+    assert_eq!(seconds(&world), [40, 50]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_starts_a_flow_once_even_if_no_host_serves_at_the_time() {
+    let world = World::new();
+    let client = internal::with_duty(world.builder(&[]), internal::Duty::Client).open().await.unwrap();
+    let tasks = "- it: { call: work, with: { name: '${ .[0].who }', step: 0, ms: 1 } }\n\
+        schedule: { on: { one: { with: { type: paid, data: '${ .who != \"nobody\" }' } } } }";
+    client.deploy(&flow_with("priority: high", tasks)).await.unwrap();
+    for (kind, who) in [("paid", "a"), ("paid", "a"), ("paid", "nobody"), ("other", "c"), ("paid", "b")] {
+        client.publish(Event::new(kind, json!({ "who": who })).with("id", who)).await.unwrap();
+    }
+    let hosts = [world.open(&[]).await, world.open(&[]).await];
+    world.until(10_000).await;
+    let mut names = world.names();
+    names.sort();
+    assert_eq!(names, ["a", "b"]);
+    assert!(hosts[0].instances(Query::default()).await.unwrap().items.iter().all(|it| it.priority == Priority::High));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_starts_a_flow_whose_own_fault_starts_nothing() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let fail = "- fail: { raise: { error: { type: 'urn:jam', status: 409 } } }";
+    begin(&engine, &flow("own", fail), json!({})).await.wait().await.unwrap();
+    assert_eq!(world.count("ps_events") + world.count("ps_errands"), 0);
+    let tasks = format!(
+        "- tell: {{ call: work, with: {{ name: '${{ .[0].instance }}', step: '${{ .[0].error.status }}', ms: 1 }} }}\n{fail}\n\
+         schedule: {{ on: {{ one: {{ with: {{ type: io.serverlessworkflow.workflow.faulted.v1 }} }} }} }}"
+    );
+    engine.deploy(&flow("alarm", &tasks)).await.unwrap();
+    output(blip(&engine, "fine", 1).await.unwrap()).await;
+    let failed = engine.start("test/own", json!({})).await.unwrap().id().to_string();
+    world.until(60_000).await;
+    assert_eq!((world.steps(&failed), world.names().len(), world.count("ps_events")), (vec![409], 2, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_listener_hears_each_step_of_another_instance_s_life() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let tasks = r#"- hear:
+    listen:
+      read: envelope
+      to:
+        any: [{ with: { type: 'io\.serverlessworkflow\.workflow\..*', data: { flow: test/job } } }]
+        until: length == 4
+    output: { as: 'map(.type | split(".")[3])' }"#;
+    let listener = begin(&engine, &flow("own", tasks), json!({})).await;
+    world.until(10).await;
+    let id = napper(&engine, "job", 5000).await.unwrap().id();
+    engine.suspend(id).await.unwrap();
+    engine.resume(id).await.unwrap();
+    assert_eq!(output(listener).await, json!(["started", "suspended", "resumed", "completed"]));
+    let forged = Event::new("io.serverlessworkflow.workflow.faulted.v1", json!({})).with("source", "/penstock/engine");
+    assert!(engine.publish(forged).await.unwrap_err().to_string().contains("engine's own"));
+}
