@@ -83,14 +83,19 @@ async fn a_crash_starts_no_second_child_and_loses_no_outcome() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_child_that_times_out_is_cancelled() {
+async fn a_child_is_cancelled_by_a_timeout_that_is_caught_and_kept_for_a_retry_by_one_that_is_not() {
     let world = World::new();
     let engine = world.open(&[]).await;
-    let slow =
-        child("job", "{ name: child, steps: 1, ms: 1, nap: 60000 }").replacen('{', "{ timeout: { after: 1s },", 1);
-    begin(&engine, &flow("own", &format!("- c: {slow}")), json!({})).await.output::<Value>().await.unwrap_err();
+    let slow = child("job", "{ name: child, steps: 1, ms: 1, nap: 60000 }");
+    let slow = slow.replacen('{', "{ timeout: { after: 1s },", 1);
+    output(begin(&engine, &flow("own", &format!("- t: {{ try: [c: {slow}], catch: {{}} }}")), json!({})).await).await;
     world.until(100_000).await;
     assert_eq!((instances_of(&engine, "job").await[0].status, world.names()), (Status::Cancelled, vec![]));
+
+    let faulted = begin(&engine, &flow("own", &format!("- c: {slow}")), json!({})).await.wait().await.unwrap();
+    world.until(200_000).await;
+    engine.retry(faulted.id).await.unwrap();
+    assert_eq!((output(engine.handle(faulted.id)).await["done"].take(), world.names().len()), (json!([0]), 1));
 }
 
 #[tokio::test(start_paused = true)]

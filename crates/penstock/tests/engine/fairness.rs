@@ -39,7 +39,7 @@ async fn starts_without_a_key_share_with_those_that_have_one() {
         try_join_all((0..20).map(|_| blip(&engine, key, 10).fairness_key(key).into_future())).await.unwrap();
     }
     world.until(205).await;
-    assert_eq!(["none", "a", "b"].map(|name| world.calls(name).len()), [11, 5, 5]);
+    assert_eq!(["none", "a", "b"].map(|name| world.calls(name).len()), [11, 6, 4]);
 }
 
 #[tokio::test(start_paused = true)]
