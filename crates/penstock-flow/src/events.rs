@@ -137,6 +137,16 @@ impl Pattern {
         self.with.passes(event, &evaluate).then(|| values.collect())?
     }
 
+    /// The `type` that it asks for, as that is written.
+    pub fn kind(&self) -> Option<String> {
+        let Test::Subset(tests) = &self.with else { return None };
+        match &tests.iter().find(|test| &*test.0 == "type")?.1 {
+            Test::Equal(wanted) | Test::Text(wanted, _) => Some(wanted.to_text()),
+            Test::Predicate(expr) => Some(format!("${{ {} }}", expr.code.trim())),
+            Test::Subset(_) => None,
+        }
+    }
+
     fn admits_type(&self, kind: &Value) -> bool {
         let Test::Subset(tests) = &self.with else { return true };
         tests.iter().filter(|test| &*test.0 == "type").all(|test| test.1.passes(kind, &|_, _| Some(true.into())))

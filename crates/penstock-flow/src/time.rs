@@ -165,3 +165,9 @@ pub fn format_duration(duration: Duration) -> String {
     }
     if parts.is_empty() { "0s".to_owned() } else { parts.join(" ") }
 }
+
+/// For people: its two largest units, and no less than a millisecond.
+pub fn roughly(duration: Duration) -> String {
+    let duration = if duration.as_secs() > 0 { Duration::from_secs(duration.as_secs()) } else { duration };
+    Vec::from_iter(format_duration(duration).split(' ').take(2)).join(" ")
+}

@@ -27,6 +27,8 @@ pub(crate) struct Listing {
     #[param(inline, value_type = Option<Level>)]
     priority: Option<String>,
     key: Option<String>,
+    /// A task at which it now waits: its name, the names that lead to it as in `pay/charge`, or its JSON Pointer.
+    task: Option<String>,
     /// 100 by default.
     #[param(value_type = Option<u16>, minimum = 1, maximum = 1000)]
     limit: Option<String>,
@@ -91,7 +93,7 @@ async fn current(app: &App, id: InstanceId) -> Result<Json<Instance>> {
 pub(crate) async fn list(State(app): State<App>, Query(listing): Query<Listing>) -> Result<Json<Instances>> {
     let mut query = penstock::Query::default();
     for (name, value) in listing.others {
-        let known = "flow, version, status, priority, key, label.NAME, limit, cursor";
+        let known = "flow, version, status, priority, key, task, label.NAME, limit, cursor";
         let unknown = || Problem::bad_request(format!("the parameter `{name}` is not supported; these are: {known}"));
         let label = name.strip_prefix("label.").ok_or_else(unknown)?;
         query.labels.extend((!value.is_empty()).then(|| (label.to_owned(), value)));
@@ -101,6 +103,7 @@ pub(crate) async fn list(State(app): State<App>, Query(listing): Query<Listing>)
     query.status = parameter("status", listing.status)?;
     query.priority = parameter("priority", listing.priority)?;
     query.key = parameter("key", listing.key)?;
+    query.task = parameter("task", listing.task)?;
     query.limit = parameter("limit", listing.limit)?;
     query.cursor = parameter("cursor", listing.cursor)?;
     let page = app.engine.instances(query).await?;

@@ -4,11 +4,14 @@
 
 mod access;
 mod events;
+mod explanation;
 mod extract;
 mod flows;
 mod hooks;
+mod insight;
 mod instances;
 mod limits;
+mod metrics;
 mod problem;
 mod schedules;
 mod starts;
@@ -16,13 +19,14 @@ mod status;
 mod tokens;
 pub mod wire;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use access::Trust;
 use axum::http::{Method, StatusCode, Uri};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use penstock::Engine;
+use penstock::internal::Monitor;
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{InfoBuilder, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
@@ -40,6 +44,13 @@ pub const MAX_BATCH: usize = 1000;
 struct App {
     engine: Engine,
     gate: Arc<Gate>,
+    monitor: Arc<OnceLock<Monitor>>,
+}
+
+impl App {
+    fn monitor(&self) -> &Monitor {
+        self.monitor.get_or_init(|| Monitor::start(&self.engine))
+    }
 }
 
 pub fn router(engine: Engine, trust: Trust) -> Router {
@@ -50,6 +61,8 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(starts::batch))
         .routes(routes!(instances::show, instances::change, instances::delete))
         .routes(routes!(instances::history))
+        .routes(routes!(insight::explanation))
+        .routes(routes!(insight::timeline))
         .routes(routes!(instances::suspend))
         .routes(routes!(instances::resume))
         .routes(routes!(instances::cancel))
@@ -65,6 +78,8 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(schedules::pause))
         .routes(routes!(schedules::resume))
         .routes(routes!(status::queue))
+        .routes(routes!(insight::activity))
+        .routes(routes!(metrics::metrics))
         .routes(routes!(status::hosts))
         .routes(routes!(status::config))
         .routes(routes!(status::health))
@@ -73,7 +88,11 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(tokens::revoke))
         .split_for_parts();
     let api = Arc::new(describe(api));
-    let app = App { engine, gate: Arc::new(Gate::new(trust)) };
+    let app = App { engine, gate: Arc::new(Gate::new(trust)), monitor: Arc::default() };
+    // A passing command has no use for samples.
+    if trust != Trust::Process {
+        app.monitor();
+    }
     router
         .route("/openapi.json", get(async move || Json(api)))
         .fallback(async |uri: Uri| {

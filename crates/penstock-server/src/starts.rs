@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use futures_util::future::join_all;
@@ -24,7 +24,7 @@ struct Prepared {
 }
 
 /// Finds whatever can be known to be wrong before anything is started.
-async fn prepare(engine: &Engine, role: Role, request: Start) -> Result<Prepared> {
+async fn prepare(engine: &Engine, role: Role, headers: &HeaderMap, request: Start) -> Result<Prepared> {
     let wait = extract::wait(request.wait.as_deref())?;
     let input = request.input.as_deref().map_or("{}", RawValue::get);
     let mut start = match (&request.flow, &request.definition) {
@@ -43,6 +43,18 @@ async fn prepare(engine: &Engine, role: Role, request: Start) -> Result<Prepared
     }
     if let Some(key) = request.fairness_key {
         start = start.fairness_key(key);
+    }
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    match (request.traceparent.as_deref(), header("traceparent")) {
+        (Some(given), _) if !internal::is_traceparent(given) => {
+            return Err(Problem::bad_request(
+                "traceparent: write it as 00-TRACE-SPAN-FLAGS, of 32, 16 and 2 hex digits",
+            ));
+        }
+        (Some(given), _) => start = start.trace(given, None),
+        // The standard has a header that is not valid ignored.
+        (None, Some(given)) => start = start.trace(given, header("tracestate")),
+        (None, None) => {}
     }
     if request.mode == Some(Mode::Foreground) {
         start = start.foreground();
@@ -79,9 +91,10 @@ pub(crate) async fn start(
     State(app): State<App>,
     Extension(role): Extension<Role>,
     _: NoQuery,
+    headers: HeaderMap,
     Body(request): Body<Start>,
 ) -> Result<impl IntoResponse> {
-    let (instance, is_new) = make(prepare(&app.engine, role, request).await?).await?;
+    let (instance, is_new) = make(prepare(&app.engine, role, &headers, request).await?).await?;
     Ok((status(is_new), [(header::LOCATION, format!("/v1/instances/{}", instance.id))], Json(instance)))
 }
 
@@ -99,6 +112,7 @@ pub(crate) async fn batch(
     State(app): State<App>,
     Extension(role): Extension<Role>,
     _: NoQuery,
+    headers: HeaderMap,
     Body(Batch { starts }): Body<Batch>,
 ) -> Result<(StatusCode, Json<Started>)> {
     if starts.len() > MAX_BATCH {
@@ -113,7 +127,9 @@ pub(crate) async fn batch(
     };
     let mut prepared = Vec::with_capacity(starts.len());
     for (index, request) in starts.into_iter().enumerate() {
-        prepared.push(prepare(&app.engine, role, request).await.map_err(|problem| at(index, problem, Vec::new()))?);
+        prepared.push(
+            prepare(&app.engine, role, &headers, request).await.map_err(|problem| at(index, problem, Vec::new()))?,
+        );
         // A thousand at once would keep urgent requests off this thread.
         tokio::task::consume_budget().await;
     }

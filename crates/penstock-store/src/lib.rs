@@ -7,6 +7,7 @@
 mod chores;
 mod error;
 mod group;
+mod insight;
 mod limits;
 mod mail;
 mod options;
@@ -22,6 +23,7 @@ use async_trait::async_trait;
 pub use chores::*;
 pub use error::StoreError;
 pub use group::*;
+pub use insight::*;
 pub use limits::*;
 pub use mail::*;
 pub use options::{PostgresOptions, redacted};
@@ -91,6 +93,15 @@ pub trait Store: Send + Sync + 'static {
 
     /// Counts the whole queue, so it is for people and not for the scheduler.
     async fn overview(&self) -> Result<Overview>;
+
+    /// By priority, as a number. It counts each level's queue only up to `cap`, and finds the oldest among its heads.
+    async fn depths(&self, cap: u32) -> Result<[Level; 3]>;
+
+    /// It counts what is ahead only up to `cap`.
+    async fn standing(&self, id: Uuid, cap: u32) -> Result<Standing>;
+
+    /// The newest instances, of all or of one status.
+    async fn sketches(&self, status: Option<Status>, limit: usize) -> Result<Vec<Sketch>>;
 
     /// In the order of their names. It counts their lines only if `counts`.
     async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>>;

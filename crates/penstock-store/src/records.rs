@@ -127,6 +127,8 @@ pub struct Lineage {
     pub is_quiet: bool,
     /// Not empty.
     pub fairness_key: Option<String>,
+    /// The trace context that it was started in, in ASCII.
+    pub trace: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -170,6 +172,8 @@ pub struct Filter {
     pub priority: Option<Priority>,
     /// It must have them all.
     pub labels: Vec<(String, String)>,
+    /// What it waits for must hold these bytes. No index helps: this looks through all that have a checkpoint.
+    pub waits_with: Option<Vec<u8>>,
     /// Only instances before this position.
     pub before: Option<i64>,
     pub limit: usize,

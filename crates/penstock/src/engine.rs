@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_flow::machine::Entry;
 use penstock_store::{Command, Listing, Priority, Stop};
 use serde::Serialize;
 
@@ -13,9 +12,10 @@ use crate::error::Error;
 use crate::event::Event;
 use crate::flows::{Chosen, Deployment, compile};
 use crate::host::{Duty, Host, Target};
+use crate::insight::marks;
 use crate::instance::{HistoryEntry, Instance, InstanceId, Page, history_entry};
 use crate::json::to_value;
-use crate::query::{Query, page, position};
+use crate::query::{Query, page, position, waits_at};
 use crate::start::{Handle, Start};
 
 /// How many checkpoints' worth of history one page holds.
@@ -118,25 +118,37 @@ impl Engine {
 
     /// The stored instances that match, the newest first.
     pub async fn instances(&self, query: Query) -> Result<Page<Instance>, Error> {
-        let mut filter = query.filter()?;
-        let limit = filter.limit;
+        let (task, mut filter) = (query.task.clone(), query.filter()?);
+        let (limit, status, mut found) = (filter.limit, filter.status, Vec::new());
         filter.limit += 1;
-        Ok(page(self.host().store.instances(filter).await?, limit, |it| it.position, Instance::from))
+        // The store only narrows a search by task down.
+        loop {
+            let records = self.host().store.instances(filter.clone()).await?;
+            filter.before = records.get(limit).map(|last| last.position);
+            found.extend(records.into_iter().filter(|it| task.as_ref().is_none_or(|task| waits_at(it, task, status))));
+            if found.len() > limit || filter.before.is_none() {
+                return Ok(page(found, limit, |it| it.position, Instance::from));
+            }
+        }
     }
 
     /// The tasks of an instance in the order that they ended, from the beginning or from a page's cursor.
     /// Every page that has entries has a cursor, because more may come.
     pub async fn history(&self, id: InstanceId, cursor: Option<&str>) -> Result<Page<HistoryEntry>, Error> {
-        let pieces = self.host().store.history(id.0, cursor.map_or(Ok(0), position)?, HISTORY_PAGE).await?;
-        if pieces.is_empty() {
-            self.instance(id).await?;
+        let (mut after, mut items) = (cursor.map_or(Ok(0), position)?, Vec::new());
+        // A piece may hold only marks.
+        while items.is_empty() {
+            let pieces = self.host().store.history(id.0, after, HISTORY_PAGE).await?;
+            if pieces.is_empty() {
+                return self.instance(id).await.map(|_| Page { items, next_cursor: None });
+            }
+            for (position, piece) in pieces {
+                let damaged = |error| Error::Store(format!("the history of {id} is damaged: {error}").into());
+                items.extend(marks::entries(&piece).map_err(damaged)?.into_iter().map(history_entry));
+                after = position;
+            }
         }
-        let mut items = Vec::new();
-        for (_, piece) in &pieces {
-            let damaged = |error| Error::Store(format!("the history of {id} is damaged: {error}").into());
-            items.extend(rmp_serde::from_slice::<Vec<Entry>>(piece).map_err(damaged)?.into_iter().map(history_entry));
-        }
-        Ok(Page { items, next_cursor: pieces.last().map(|last| last.0.to_string()) })
+        Ok(Page { items, next_cursor: Some(after.to_string()) })
     }
 
     /// Stops an instance until it is resumed. Its actions in flight end first, which may be after this returns.

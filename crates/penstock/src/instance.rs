@@ -125,6 +125,15 @@ pub struct Page<T> {
     pub next_cursor: Option<String>,
 }
 
+/// The names in a task's pointer: `/do/1/pay/try/0/charge` is `pay/charge`.
+pub fn task_name(pointer: &str) -> String {
+    let (mut names, mut parts) = (Vec::new(), pointer.split('/'));
+    while parts.any(|part| part.parse::<usize>().is_ok()) {
+        names.extend(parts.next().map(|name| name.replace("~1", "/").replace("~0", "~")));
+    }
+    names.join("/")
+}
+
 pub(crate) fn time(micros: Micros) -> SystemTime {
     Timestamp::from_micros(micros).into()
 }

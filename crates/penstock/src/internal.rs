@@ -13,12 +13,17 @@ use penstock_store::{Definition, Listing, Overview, Store};
 pub use crate::clock::Clock;
 pub use crate::flows::Listed;
 use crate::host::Target;
-pub use crate::host::{Counts, Duty};
+pub use crate::host::{Counts, Done, Duty, Histogram, Usage};
+pub use crate::insight::monitor::{LONGEST_WINDOW, Monitor, Point, Reading, Sample};
+pub use crate::insight::timeline::{Span, SpanKind};
+pub use crate::insight::{COUNT_CAP, Situation, situation, timeline};
+pub use crate::instance::task_name;
 pub use crate::query::{page, page_limit};
 pub use crate::settings::{Hook, Scheme, Settings, format_rate, parse_concurrency, parse_rate, var_value};
 use crate::store::Location;
 pub use crate::store::is_file;
 pub use crate::tls::client as http_client;
+pub use crate::trace::is_traceparent;
 use crate::{Builder, Engine, Error, Event, Handle, Instance, InstanceId, Start};
 
 pub fn with_duty(mut builder: Builder, duty: Duty) -> Builder {

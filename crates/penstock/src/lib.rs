@@ -36,6 +36,7 @@ mod error;
 mod event;
 mod flows;
 mod host;
+mod insight;
 mod instance;
 #[doc(hidden)]
 pub mod internal;
@@ -48,6 +49,7 @@ mod settings;
 mod start;
 mod store;
 mod tls;
+mod trace;
 
 pub use actions::Context;
 pub use builder::Builder;

@@ -1,9 +1,10 @@
 //! Which instances to list.
 
-use penstock_store::{Filter, Priority, Status};
+use penstock_flow::machine::Activity;
+use penstock_store::{Filter, Priority, Record, Status};
 
 use crate::error::Error;
-use crate::instance::Page;
+use crate::instance::{Page, task_name};
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
@@ -24,6 +25,9 @@ pub struct Query {
     pub priority: Option<Priority>,
     /// Names and values of labels, all of which it must have.
     pub labels: Vec<(String, String)>,
+    /// A task at which it now waits: its name, the names that lead to it as in `pay/charge`, or its JSON Pointer.
+    /// With the status `Faulted`, the action at which it stopped. No index helps, so this reads every live instance.
+    pub task: Option<String>,
     /// The most that a page holds: 100 by default, and up to 1,000.
     pub limit: Option<usize>,
     /// The `next_cursor` of the page before.
@@ -47,9 +51,16 @@ pub fn page<R, T>(mut records: Vec<R>, limit: usize, position: fn(&R) -> i64, sh
     Page { items: records.into_iter().map(show).collect(), next_cursor }
 }
 
+pub(crate) fn waits_at(record: &Record, task: &str, status: Option<Status>) -> bool {
+    let activities: Vec<Activity> = rmp_serde::from_slice(&record.waiting_for).unwrap_or_default();
+    let is_named = |name: String| name.strip_suffix(task).is_some_and(|outer| outer.is_empty() || outer.ends_with('/'));
+    (status.is_some() || !record.status.has_ended())
+        && activities.iter().any(|it| *it.task == *task || is_named(task_name(&it.task)))
+}
+
 impl Query {
     pub(crate) fn filter(self) -> Result<Filter, Error> {
-        let Self { mut flow, mut version, key, status, priority, labels, limit, cursor } = self;
+        let Self { mut flow, mut version, key, status, priority, labels, task, limit, cursor } = self;
         let limit = page_limit(limit)?;
         if let Some((name, given)) = flow.as_ref().and_then(|flow| flow.split_once('@')) {
             if version.as_ref().is_some_and(|version| version != given) {
@@ -64,6 +75,9 @@ impl Query {
         }
         labels.iter().try_for_each(|label| penstock_flow::check_label(&label.0)).map_err(Error::InvalidRequest)?;
         let before = cursor.as_deref().map(position).transpose()?;
-        Ok(Filter { flow, version, key, status, priority, labels, before, limit })
+        // A pointer has `~` escaped.
+        let waits_with =
+            task.as_ref().and_then(|task| task.rsplit(['/', '~']).next()).map(|end| end.as_bytes().to_vec());
+        Ok(Filter { flow, version, key, status, priority, labels, waits_with, before, limit })
     }
 }

@@ -54,6 +54,12 @@ impl Start {
         self
     }
 
+    /// Puts it in a W3C trace: its HTTP calls, and its children's, carry these headers. One that is not valid is ignored.
+    pub fn trace(mut self, traceparent: &str, tracestate: Option<&str>) -> Self {
+        self.terms.trace = crate::trace::context(traceparent, tracestate);
+        self
+    }
+
     /// Runs it at once, outside the queue, or fails with [`Error::Busy`] if no worker is free.
     /// After a wait it continues in the background.
     pub fn foreground(mut self) -> Self {

@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use penstock::Status;
-use penstock_server::wire::{self, History, HistoryEntry, Instance, Instances, Queue};
+use penstock_server::wire::{self, Explanation, History, HistoryEntry, Instance, Instances, Queue};
 use serde::Serialize;
 use serde_json::json;
 
 use super::limits;
 use super::progress::{describe_wait, task_name, trouble};
-use super::start::warn_if_stranded;
 use crate::args::List;
 use crate::client::{Client, Use, instance_path, list_path};
 use crate::config::Config;
@@ -44,6 +42,7 @@ pub async fn list(client: &Client, list: List, is_json: bool) -> Result<()> {
 struct Shown {
     #[serde(flatten)]
     instance: Instance,
+    explanation: Explanation,
     history: VecDeque<HistoryEntry>,
     /// How many earlier tasks the history leaves out.
     earlier_tasks: usize,
@@ -51,7 +50,8 @@ struct Shown {
 
 pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
     let path = instance_path(id)?;
-    let mut shown = Shown { instance: client.get(&path).await?, history: VecDeque::new(), earlier_tasks: 0 };
+    let (instance, explanation) = (client.get(&path).await?, client.get(&format!("{path}/explanation")).await?);
+    let mut shown = Shown { instance, explanation, history: VecDeque::new(), earlier_tasks: 0 };
     let mut cursor = Some(String::new());
     while let Some(after) = cursor {
         let page: History = client.get(&format!("{path}/history?cursor={after}")).await?;
@@ -64,12 +64,11 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
         return say_json(&shown);
     }
     let it = &shown.instance;
-    let flow = format!("{}@{}", it.flow, it.version);
     let labels = Vec::from_iter(it.labels.iter().map(|(name, value)| format!("{name}={value}")));
     let cancelling = if it.cancelling && !it.status.has_ended() { ", and being cancelled" } else { "" };
     let facts = [
         ("id", Some(it.id.clone())),
-        ("flow", Some(flow.clone())),
+        ("flow", Some(format!("{}@{}", it.flow, it.version))),
         ("key", it.key.clone()),
         ("parent", it.parent.clone()),
         ("labels", (!labels.is_empty()).then(|| labels.join(", "))),
@@ -86,6 +85,10 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
         ("error", it.error.as_ref().map(ToString::to_string)),
     ];
     table(facts.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])))?;
+    if !shown.explanation.reasons.is_empty() {
+        say("")?;
+        shown.explanation.reasons.iter().try_for_each(|reason| say(plain(&reason.text)))?;
+    }
     if !shown.history.is_empty() {
         say("")?;
         if shown.earlier_tasks > 0 {
@@ -96,9 +99,6 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
             [task_name(&it.task), it.kind.clone(), it.status.clone(), took, trouble(it).unwrap_or_default()]
         };
         headed(["TASK", "TYPE", "STATUS", "TOOK", "ERROR"], shown.history.iter().map(row))?;
-    }
-    if it.status == Status::Pending {
-        warn_if_stranded(client, &flow).await;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
+pub use penstock::internal::task_name;
 use penstock_server::wire::{History, HistoryEntry, Instance, Wait};
 
 use crate::client::{Client, instance_path};
@@ -13,15 +14,6 @@ const PERIOD: Duration = Duration::from_millis(80);
 /// Of a loop that outruns the eye, only the latest tasks are shown.
 const MOST_AT_ONCE: usize = 30;
 const MAX_DETAIL: usize = 100;
-
-/// The names in a task's pointer: `/do/1/pay/try/0/charge` is `pay/charge`.
-pub fn task_name(pointer: &str) -> String {
-    let (mut names, mut parts) = (Vec::new(), pointer.split('/'));
-    while parts.any(|part| part.parse::<usize>().is_ok()) {
-        names.extend(parts.next().map(|name| name.replace("~1", "/").replace("~0", "~")));
-    }
-    names.join("/")
-}
 
 pub fn describe_wait(wait: &Wait) -> String {
     let task = task_name(&wait.task);

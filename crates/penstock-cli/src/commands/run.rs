@@ -29,6 +29,7 @@ pub async fn run(config: &Config, run: Run) -> Result<()> {
         key: (!run.quick).then(|| run.key.clone().unwrap_or_else(made_key)),
         quick: run.quick.then_some(true),
         wait: run.quick.then(|| FOREVER.to_owned()),
+        traceparent: super::start::traceparent(),
         ..wire::Start::default()
     };
     let purpose = if run.quick { Use::RunQuick } else { Use::Run };

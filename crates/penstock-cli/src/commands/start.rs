@@ -27,6 +27,7 @@ pub async fn start(config: &Config, start: Start, is_json: bool) -> Result<()> {
         quick: start.quick.then_some(true),
         wait: (start.quick && (wants_output || runs_here)).then(|| FOREVER.to_owned()),
         definition: None,
+        traceparent: traceparent(),
     };
     let inputs = start.inputs.as_deref().map(bulk::Inputs::check).transpose()?;
     let purpose = if runs_here { Use::Start } else { Use::Look };
@@ -44,6 +45,11 @@ pub async fn start(config: &Config, start: Start, is_json: bool) -> Result<()> {
             .await
         }
     }
+}
+
+/// From the variable by which OpenTelemetry passes a trace to a process.
+pub fn traceparent() -> Option<String> {
+    std::env::var("TRACEPARENT").ok().filter(|text| penstock::internal::is_traceparent(text))
 }
 
 async fn start_one(client: &Client, request: &wire::Start, wants_output: bool, is_json: bool) -> Result<()> {

@@ -15,6 +15,7 @@ use super::state::{
 use super::{Effects, Permit, Ticket, Turn};
 use crate::events::Topic;
 use crate::model::{Flow, Kind, Name, Task, Tasks};
+use crate::redact::hide;
 use crate::time::Timestamp;
 use crate::value::Value;
 
@@ -59,6 +60,35 @@ impl Outcome {
 pub struct Activity {
     pub task: Arc<str>,
     pub awaited: Awaited,
+    /// Of the nearest `try` task that retries, counted from 1: the one under way, or due next.
+    pub attempt: Option<u32>,
+    /// Of the task's own `timeout`.
+    pub deadline: Option<Timestamp>,
+    pub events: Vec<Expected>,
+}
+
+impl Activity {
+    pub fn new(task: Arc<str>, awaited: Awaited) -> Self {
+        Self { task, awaited, attempt: None, deadline: None, events: Vec::new() }
+    }
+}
+
+/// An event that a `listen` still wants, as people are shown it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Expected {
+    pub kind: Option<String>,
+    pub correlations: Vec<(Arc<str>, Value)>,
+}
+
+impl Expected {
+    /// A value that is large, or that holds a secret, is replaced by text about it.
+    pub(super) fn new<'a>(kind: Option<String>, values: impl Iterator<Item = (&'a Name, &'a Value)>) -> Self {
+        let shown = |value: &Value| match (value.size() <= MAX_RECORDED).then(|| value.to_text()) {
+            Some(text) => Some(hide(&text)).filter(|hidden| *hidden != text).map_or(value.clone(), Value::from),
+            None => "(too large to show)".into(),
+        };
+        Self { kind, correlations: values.map(|(name, value)| (name.clone(), shown(value))).collect() }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -76,18 +106,39 @@ pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<A
     let lacking = |permit: &Option<Permit>| {
         permit.as_ref().filter(|it| !held.contains(&it.number)).map(|it| Awaited::Limit(it.limit.clone()))
     };
-    let mut found = Vec::from_iter(lacking(&root.permit).map(|awaited| Activity { task: "".into(), awaited }));
+    let mut found = Vec::from_iter(lacking(&root.permit).map(|awaited| Activity::new("".into(), awaited)));
     let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
         let awaited = match (lacking(&frame.permit), &frame.body) {
-            (Some(permit), _) => permit,
-            (_, Body::Action(_)) => Awaited::Action,
-            (_, Body::Listen(Listening { handling: None, .. })) => Awaited::Event,
-            (_, Body::Child(Offspring::Running(id) | Offspring::Cancelling(id))) => Awaited::Child(*id),
-            (_, Body::Wait(until)) => Awaited::Timer(*until),
-            (_, Body::Try(Attempts { phase: Phase::BackingOff { until }, .. })) => Awaited::Retry(*until),
-            _ => return,
+            (Some(permit), _) => Some(permit),
+            (_, Body::Action(_)) => Some(Awaited::Action),
+            (_, Body::Listen(Listening { handling: None, .. })) => Some(Awaited::Event),
+            (_, Body::Child(Offspring::Running(id) | Offspring::Cancelling(id))) => Some(Awaited::Child(*id)),
+            (_, Body::Wait(until)) => Some(Awaited::Timer(*until)),
+            (_, Body::Try(Attempts { phase: Phase::BackingOff { until }, .. })) => Some(Awaited::Retry(*until)),
+            _ => None,
         };
-        found.push(Activity { task: pointer(prefix, task), awaited });
+        found.extend(awaited.map(|awaited| {
+            let events = match (&task.kind, &frame.body) {
+                (Kind::Listen(listen), Body::Listen(state)) => super::listen::expected(listen, state),
+                _ => Vec::new(),
+            };
+            Activity {
+                deadline: frame.deadline.map(|it| it.at),
+                events,
+                ..Activity::new(pointer(prefix, task), awaited)
+            }
+        }));
+        if let (Kind::Try(guarded), Body::Try(Attempts { retries, phase, .. })) = (&task.kind, &frame.body)
+            && guarded.retry.is_some()
+            && !matches!(phase, Phase::Handling { .. })
+        {
+            // Its subtasks were visited just before it.
+            let own = pointer(prefix, task);
+            let is_inside =
+                |it: &&mut Activity| it.task.strip_prefix(&*own).is_some_and(|it| it.is_empty() || it.starts_with('/'));
+            let inside = found.iter_mut().rev().take_while(is_inside);
+            inside.take_while(|it| it.attempt.is_none()).for_each(|it| it.attempt = Some(retries.saturating_add(1)));
+        }
     };
     Walk { flow, visit }.list(&flow.tasks, &root.cursor, "");
     found

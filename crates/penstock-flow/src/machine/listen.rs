@@ -1,5 +1,6 @@
 //! Runs a `listen` task: takes the events that it is offered, one at a time, and handles each.
 
+use super::history::Expected;
 use super::inbox::Answer;
 use super::place::Step;
 use super::scope::{Scope, Visit, within_limits};
@@ -34,6 +35,15 @@ fn open<'a>(listen: &'a Listen, state: &'a Listening) -> impl Iterator<Item = (u
 
 pub(super) fn topics<'a>(listen: &'a Listen, state: &'a Listening) -> impl Iterator<Item = (Topic, bool)> {
     open(listen, state).map(|(_, filter, expected)| (filter.pattern.topic(expected), filter.pattern.is_correlated()))
+}
+
+pub(super) fn expected(listen: &Listen, state: &Listening) -> Vec<Expected> {
+    let describe = |(_, filter, expected): (_, &Filter, &[Value])| {
+        let given = filter.expects.iter().map(|expect| &expect.0).zip(expected);
+        let fixed = filter.shared.iter().filter_map(|(key, _)| Some((key, state.fixed.get(key)?)));
+        Expected::new(filter.pattern.kind(), given.chain(fixed))
+    };
+    open(listen, state).map(describe).collect()
 }
 
 /// The correlation keys as they would stand if the filter took the event, unless its own tests turn that down.

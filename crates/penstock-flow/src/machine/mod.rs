@@ -33,7 +33,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 pub use child::Child;
-pub use history::{Activity, Awaited, Entry, Outcome};
+pub use history::{Activity, Awaited, Entry, Expected, Outcome};
 use inbox::Inbox;
 pub use inbox::{CHILD_ENDED, HURRY, Letter, OWN_SOURCE};
 pub use parts::Ledger;
@@ -223,7 +223,9 @@ impl Machine {
 
     /// The actions, timers, events, children and permits that it waits for.
     pub fn activities(&self) -> Vec<Activity> {
-        self.state.root.as_ref().map(|root| history::activities(&self.flow, root, &self.held)).unwrap_or_default()
+        let redactor = self.environment.as_ref().and_then(|environment| environment.redactor());
+        let of = |root| crate::redact::during(redactor, || history::activities(&self.flow, root, &self.held));
+        self.state.root.as_ref().map(of).unwrap_or_default()
     }
 
     /// What it listens to, in order, and for each whether it also takes events that came before.

@@ -36,7 +36,7 @@ fn a_wait_never_ends_early_however_long_it_is() {
     run.turn();
     run.millis = 999;
     assert_eq!(run.turn(), Progress::Blocked { until: Some(at(1000)) });
-    assert_eq!(run.machine.activities(), [Activity { task: "/do/0/w".into(), awaited: Awaited::Timer(at(1000)) }]);
+    assert_eq!(run.machine.activities(), [Activity::new("/do/0/w".into(), Awaited::Timer(at(1000)))]);
     let endless = Run::new("- w: {wait: {days: 1e300}}", "{}").turn();
     assert_eq!(endless, Progress::Blocked { until: Some(penstock_flow::Timestamp::MAX) });
 }

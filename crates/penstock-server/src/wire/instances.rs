@@ -43,6 +43,9 @@ pub struct Start {
     /// Hold the reply until the instance ends or this much time is up, as in `30s`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<String>,
+    /// The W3C trace that its HTTP calls are part of. It replaces the request's header of this name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -3,6 +3,7 @@
 mod control;
 mod events;
 mod flows;
+mod insight;
 mod instances;
 mod status;
 
@@ -17,6 +18,7 @@ use utoipa::{PartialSchema, ToSchema};
 pub use self::control::*;
 pub use self::events::*;
 pub use self::flows::*;
+pub use self::insight::*;
 pub use self::instances::*;
 pub use self::status::*;
 

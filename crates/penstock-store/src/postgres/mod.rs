@@ -3,6 +3,7 @@
 //! Its logic runs in the server, as the functions under `sql/`, and each change is one call of one of them.
 
 mod connect;
+mod insight;
 mod listen;
 mod open;
 mod pool;
@@ -29,8 +30,8 @@ use wire::Wire;
 
 use crate::{
     Catalog, Definition, Delegation, Deployed, Digest, Errand, EventFilter, EventRecord, Filter, Group, HostId,
-    HostRecord, Letter, LimitRecord, Listing, Micros, NewHost, Overview, Plan, PostgresOptions, Receipt, Record,
-    Result, ScheduleRecord, Store, StoreError, Token, Transaction, micros, redacted,
+    HostRecord, Letter, Level, LimitRecord, Listing, Micros, NewHost, Overview, Plan, PostgresOptions, Receipt, Record,
+    Result, ScheduleRecord, Sketch, Standing, Status, Store, StoreError, Token, Transaction, micros, redacted,
 };
 
 pub struct PostgresStore {
@@ -215,6 +216,18 @@ impl Store for PostgresStore {
 
     async fn overview(&self) -> Result<Overview> {
         status::overview(&self.readers).await
+    }
+
+    async fn depths(&self, cap: u32) -> Result<[Level; 3]> {
+        insight::depths(&self.readers, cap).await
+    }
+
+    async fn standing(&self, id: Uuid, cap: u32) -> Result<Standing> {
+        insight::standing(&self.readers, id, cap).await
+    }
+
+    async fn sketches(&self, status: Option<Status>, limit: usize) -> Result<Vec<Sketch>> {
+        insight::sketches(&self.readers, status, limit).await
     }
 
     async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {

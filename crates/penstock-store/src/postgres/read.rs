@@ -104,11 +104,17 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
             "ps_labels l CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = l.instance LIMIT 1) i",
             "l.instance",
         ),
+        true if filter.waits_with.is_some() && key.is_none() => (
+            "ps_checkpoints w CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = w.instance LIMIT 1) i",
+            "w.instance",
+        ),
         true if filter.flow.is_some() || status.is_some() => ("ps_instances i", "i.seq + 0"),
         true => ("ps_instances i", "i.seq"),
     };
     let before = format!("{seq} < ?");
+    let waits = format!("position(? IN {}.waiting_for) > 0", if seq == "w.instance" { "w" } else { "c" });
     let mut conditions = vec![
+        (&*waits, given(&filter.waits_with)),
         ("i.flow = ?", given(&filter.flow)),
         ("d.version = ?", given(&filter.version)),
         ("i.key = ?", given(&key)),
@@ -147,7 +153,8 @@ pub(super) async fn claimed(pool: &Pool, seqs: Vec<i64>) -> Result<HashMap<i64, 
                       EXISTS (SELECT FROM ps_letters WHERE instance = seq AND NOT is_consumed OFFSET 0),
                       parent, depth, is_awaited, is_quiet, fairness, c.cancelling,
                       ARRAY(SELECT number FROM ps_permits WHERE instance = seq ORDER BY number),
-                      ARRAY(SELECT called_at IS NOT DISTINCT FROM ps_held() FROM ps_permits WHERE instance = seq ORDER BY number)
+                      ARRAY(SELECT called_at IS NOT DISTINCT FROM ps_held() FROM ps_permits WHERE instance = seq ORDER BY number),
+                      trace
                FROM ps_instances, LATERAL (SELECT * FROM ps_checkpoints WHERE instance = seq LIMIT 1) c
                WHERE seq = ANY ($1)";
     let read = |row: &Row| {
@@ -168,6 +175,7 @@ pub(super) async fn claimed(pool: &Pool, seqs: Vec<i64>) -> Result<HashMap<i64, 
                 is_awaited: row.try_get(12)?,
                 is_quiet: row.try_get(13)?,
                 fairness_key: optional_text(row, 14)?,
+                trace: row.try_get(18)?,
             },
             is_cancelling: row.try_get(15)?,
             permits: permits.zip(row.try_get::<_, Vec<bool>>(17)?).collect(),

@@ -143,7 +143,7 @@ impl<'a> Wire<'a> {
     }
 
     fn start(&mut self, start: &'a Start) -> WireStart {
-        let Lineage { parent, depth, is_awaited, is_quiet, fairness_key } = &start.lineage;
+        let Lineage { parent, depth, is_awaited, is_quiet, fairness_key, trace } = &start.lineage;
         let rare = (start.lineage != Lineage::default() || !start.labels.is_empty()).then(|| {
             let labels = start.labels_as_json().map(|labels| {
                 self.blobs.push(labels.into_bytes().into());
@@ -157,6 +157,7 @@ impl<'a> Wire<'a> {
                 "is_awaited": is_awaited,
                 "is_quiet": is_quiet,
                 "fairness": fairness_key.as_ref().map(|key| self.blob(key)),
+                "trace": trace,
                 "labels": labels,
                 "label_names": names,
                 "label_values": values,

@@ -52,7 +52,9 @@ pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) ->
         }
         (Command::Resume, _) if ordered.is_some() => return order(None),
         (Command::Resume, Status::Suspended) | (Command::Retry, Status::Faulted) => {
-            db.run("UPDATE ps_instances SET outcome = NULL, finished_at = NULL WHERE seq = ?1", [seq])?;
+            let sql = "UPDATE ps_instances SET outcome = NULL, finished_at = NULL, halts = concat(halts, '0:', ?2, ' ')
+                       WHERE seq = ?1";
+            db.run(sql, [seq, now])?;
             db.run("UPDATE ps_checkpoints SET crashes = 0 WHERE instance = ?1", [seq])?;
             chores::note(db, seq, Milestone::Resumed, now)?;
             places::make_ready(db, seq, now, Entry::InTurn)?;

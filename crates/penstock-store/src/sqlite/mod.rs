@@ -5,6 +5,7 @@ mod chores;
 mod commands;
 mod commit;
 mod hosts;
+mod insight;
 mod kin;
 mod limits;
 mod mail;
@@ -37,8 +38,8 @@ use watch::Watcher;
 
 use crate::{
     Catalog, Definition, Deployed, Digest, Errand, EventFilter, EventRecord, Filter, Group, HostId, HostRecord, Letter,
-    LimitRecord, Listing, Micros, NewHost, Overview, Plan, Receipt, Record, Result, ScheduleRecord, Store, StoreError,
-    Token, Transaction,
+    Level, LimitRecord, Listing, Micros, NewHost, Overview, Plan, Receipt, Record, Result, ScheduleRecord, Sketch,
+    Standing, Status, Store, StoreError, Token, Transaction,
 };
 
 const MAX_READERS: usize = 8;
@@ -223,6 +224,18 @@ impl Store for SqliteStore {
     async fn overview(&self) -> Result<Overview> {
         let shared = self.shared.clone();
         self.read(move |db| read::overview(db, &shared.path)).await
+    }
+
+    async fn depths(&self, cap: u32) -> Result<[Level; 3]> {
+        self.read(move |db| insight::depths(db, cap)).await
+    }
+
+    async fn standing(&self, id: Uuid, cap: u32) -> Result<Standing> {
+        self.read(move |db| insight::standing(db, id, cap)).await
+    }
+
+    async fn sketches(&self, status: Option<Status>, limit: usize) -> Result<Vec<Sketch>> {
+        self.read(move |db| insight::sketches(db, status, limit)).await
     }
 
     async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {

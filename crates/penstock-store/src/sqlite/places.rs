@@ -140,8 +140,9 @@ pub(super) fn conclude(
     now: Micros,
 ) -> Result<Status> {
     db.run(
-        "UPDATE ps_instances SET status = ?2, outcome = ?3, finished_at = ?4 WHERE seq = ?1",
-        params![seq, status, outcome, status.has_ended().then_some(now)],
+        "UPDATE ps_instances SET status = ?2, outcome = ?3, finished_at = ?4,
+                                 halts = iif(?2 IN (3, 5), concat(halts, ?2, ':', ?5, ' '), halts) WHERE seq = ?1",
+        params![seq, status, outcome, status.has_ended().then_some(now), now],
     )?;
     let milestone = match status {
         Status::Suspended => permits::give_back(db, seq, permits::Which::NotHeld).map(|()| Milestone::Suspended),
@@ -193,9 +194,9 @@ pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Resu
         tuple,
     )?;
     let parts = db.all("SELECT number, part FROM ps_parts WHERE instance = ?1 ORDER BY number", [seq], tuple)?;
-    let sql = "SELECT parent, depth, is_awaited, is_quiet, fairness FROM ps_instances WHERE seq = ?1";
-    let (parent, depth, is_awaited, is_quiet, fairness_key) = db.one(sql, [seq], tuple)?;
-    let lineage = Lineage { parent, depth, is_awaited, is_quiet, fairness_key };
+    let sql = "SELECT parent, depth, is_awaited, is_quiet, fairness, trace FROM ps_instances WHERE seq = ?1";
+    let (parent, depth, is_awaited, is_quiet, fairness_key, trace) = db.one(sql, [seq], tuple)?;
+    let lineage = Lineage { parent, depth, is_awaited, is_quiet, fairness_key, trace };
     let permits = permits::of(db, seq)?;
     Ok(Claimed {
         id,

@@ -20,7 +20,7 @@ pub(super) fn fire_timers(db: &Connection, now: Micros) -> Result<()> {
 }
 
 /// The lanes that are not empty.
-fn lanes(db: &Connection) -> Result<Vec<LaneKey>> {
+pub(super) fn lanes(db: &Connection) -> Result<Vec<LaneKey>> {
     let sql = "SELECT needs, home, priority, line FROM ps_queue WHERE (needs, home, priority, line) >= (?1, ?2, ?3, ?4)
                ORDER BY needs, home, priority, line";
     let (mut lanes, mut from) = (Vec::new(), [0; 4]);

@@ -72,16 +72,21 @@ pub(super) fn instances(db: &Connection, filter: &Filter) -> Result<Vec<Record>>
     let status = if filter.key.is_some() { "+i.status = ?" } else { "i.status = ?" };
     // The first label's index has its instances in order.
     let (from, seq) = match filter.labels.is_empty() {
+        true if filter.waits_with.is_some() && filter.key.is_none() => {
+            ("ps_checkpoints w CROSS JOIN ps_instances i ON i.seq = w.instance", "w.instance")
+        }
         true => ("ps_instances i", "i.seq"),
         false => ("ps_labels l CROSS JOIN ps_instances i ON i.seq = l.instance", "l.instance"),
     };
     let before = format!("{seq} < ?");
+    let waits = if seq == "w.instance" { "instr(w.waiting_for, ?)" } else { "instr(c.waiting_for, ?)" };
     let mut conditions = vec![
         ("i.flow = ?", given(&filter.flow)),
         ("d.version = ?", given(&filter.version)),
         ("i.key = ?", given(&filter.key)),
         (status, given(&filter.status)),
         ("i.priority = ?", given(&filter.priority)),
+        (waits, given(&filter.waits_with)),
         (&before, given(&filter.before)),
     ];
     for (at, (name, value)) in filter.labels.iter().enumerate() {

@@ -64,6 +64,8 @@ CREATE TABLE ps_instances (
     is_quiet    INTEGER NOT NULL,
     fairness    TEXT,
     labels      TEXT,              -- a JSON object
+    trace       TEXT,
+    halts       TEXT,              -- `status:time ` for each suspension or fault, and `0:time ` when that ended
     outcome     TEXT
 ) STRICT;
 CREATE INDEX ps_instances_by_parent ON ps_instances (parent) WHERE is_awaited;

@@ -33,12 +33,12 @@ impl<'a> Intake<'a> {
         let owner = host.filter(|_| start.claimed);
         let status = if owner.is_some() { Status::Running } else { Status::Pending };
         let Start { id, key, priority, created_at, .. } = start;
-        let Lineage { parent, depth, is_awaited, is_quiet, fairness_key } = &start.lineage;
+        let Lineage { parent, depth, is_awaited, is_quiet, fairness_key, trace } = &start.lineage;
         let labels = start.labels_as_json();
         let inserted = db.run(
             "INSERT OR IGNORE INTO ps_instances (id, definition, flow, key, status, priority, created_at, after_event,
-                                                 parent, depth, is_awaited, is_quiet, fairness, labels)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)",
+                                                 parent, depth, is_awaited, is_quiet, fairness, labels, trace)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)",
             params![
                 id,
                 definition,
@@ -53,7 +53,8 @@ impl<'a> Intake<'a> {
                 is_awaited,
                 is_quiet,
                 fairness_key,
-                labels
+                labels,
+                trace
             ],
         )?;
         if inserted == 0 {

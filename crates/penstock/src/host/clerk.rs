@@ -103,6 +103,7 @@ impl Host {
                 // Or a flow that reacts to faults would start itself for ever, once it faulted.
                 let text = |name| event.get(name).and_then(Value::as_str).unwrap_or_default();
                 start.lineage.is_quiet = text("source") == OWN_SOURCE && TYPES.contains(&text("type"));
+                start.lineage.trace = crate::trace::context(text("traceparent"), Some(text("tracestate")));
                 (None, Some(start), schedules::overlap(&schedule))
             }
         };

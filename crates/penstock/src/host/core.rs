@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::outbox::Outbox;
+use super::tally::Tally;
 use super::waiters::Waiters;
 use crate::error::Error;
 use crate::scheduler::Scheduler;
@@ -89,6 +90,7 @@ pub(super) struct Core {
     /// The instances for which callers wait with an event, and how to tell them of a change.
     pub visits: HashMap<Uuid, Arc<Notify>>,
     pub counts: Counts,
+    pub tally: Tally,
     /// The idle instances that may be unloaded, the longest idle first, with their sizes.
     sleepers: BTreeMap<u64, (Uuid, usize)>,
     sleeping_bytes: usize,
@@ -112,6 +114,7 @@ impl Core {
             quick: 0,
             visits: HashMap::new(),
             counts: Counts::default(),
+            tally: Tally::default(),
             sleepers: BTreeMap::new(),
             sleeping_bytes: 0,
             dozes: 0,

@@ -15,13 +15,14 @@ mod posts;
 mod schedules;
 mod seat;
 mod starts;
+mod tally;
 mod waiters;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_store::{Group, Micros, Overview, Store};
+use penstock_store::{Group, Level, Micros, Overview, Store};
 pub(crate) use starts::{Accepted, Target, Terms};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Notify, watch};
@@ -30,6 +31,7 @@ pub(crate) use waiters::Ending;
 
 pub use self::core::Counts;
 use self::core::{Core, Phase};
+pub use self::tally::{Done, Histogram, Usage};
 use crate::actions::Actions;
 use crate::clock::Clock;
 use crate::error::Error;
@@ -159,18 +161,22 @@ impl Host {
         }
     }
 
-    /// With what the store does not know of: quick runs, and loaded instances that wait for a worker.
     pub async fn overview(&self) -> Result<Overview, Error> {
         let mut overview = self.store.overview().await?;
+        self.add_unstored(&mut overview.levels);
+        Ok(overview)
+    }
+
+    /// Adds what the store does not know of: quick runs, and loaded instances that wait for a worker.
+    pub fn add_unstored(&self, levels: &mut [Level; 3]) {
         let core = self.core.lock();
-        for (level, waiting) in overview.levels.iter_mut().zip(core.scheduler.waiting_in_memory()) {
+        for (level, waiting) in levels.iter_mut().zip(core.scheduler.waiting_in_memory()) {
             level.queued += waiting as u64;
         }
         let quick = core.loaded.iter().take_while(|_| core.quick > 0).filter(|(_, loaded)| loaded.is_quick);
         for (_, loaded) in quick.filter(|(id, _)| core.scheduler.has_worker(**id)) {
-            overview.levels[loaded.priority as usize].running += 1;
+            levels[loaded.priority as usize].running += 1;
         }
-        Ok(overview)
     }
 
     pub fn counts(&self) -> Counts {

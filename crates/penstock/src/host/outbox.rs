@@ -32,8 +32,8 @@ pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 pub(super) enum AfterCheckpoint {
     /// The driver goes on, if it is told that the checkpoint stands.
     Continue(oneshot::Sender<()>),
-    /// The driver is gone. If the instance has ended, whoever started it is told how.
-    Leave(Option<oneshot::Sender<Ending>>),
+    /// The driver is gone. If the instance has ended, whoever started it is told how. It is counted at this level.
+    Leave(Option<oneshot::Sender<Ending>>, Priority),
     /// The driver is told whether the checkpoint stands.
     Probe(oneshot::Sender<bool>),
 }

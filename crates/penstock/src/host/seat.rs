@@ -5,8 +5,10 @@
 
 use std::sync::Arc;
 
+use penstock_flow::Timestamp;
 use penstock_store::{
-    Checkpoint, Claimed, Group, Line, Lineage, Next, Priority, SqlError, Start, Started, Status, Stop, Transaction,
+    Checkpoint, Claimed, Group, Line, Lineage, NEVER, Next, Priority, SqlError, Start, Started, Status, Stop,
+    Transaction,
 };
 use tokio::sync::{Notify, oneshot};
 use uuid::Uuid;
@@ -15,6 +17,7 @@ use super::core::{Core, Loaded, Phase};
 use super::outbox::{AfterCheckpoint, Reply};
 use super::waiters::Ending;
 use super::{Duty, Host};
+use crate::insight::marks::{Marks, Turning};
 use crate::scheduler::Class;
 
 /// The instance is no longer this driver's.
@@ -59,6 +62,9 @@ pub(super) struct Seat {
     /// Its leaving may reach other instances. That is assumed until its flow is known.
     pub is_entangled: bool,
     bell: Arc<Notify>,
+    marks: Marks,
+    /// A quick run that has yet to get its first worker.
+    is_unstarted: bool,
     /// As the store has them.
     revision: u64,
     status: Status,
@@ -78,6 +84,8 @@ impl Seat {
             lineage,
             is_entangled: true,
             bell,
+            marks: Marks::default(),
+            is_unstarted: is_quick,
             revision: 0,
             status,
             start,
@@ -85,19 +93,28 @@ impl Seat {
         }
     }
 
-    pub fn quick(host: &Arc<Host>, core: &mut Core, id: Uuid, priority: Priority) -> Self {
-        Self::new(host, core, id, priority, true)
+    pub fn quick(host: &Arc<Host>, core: &mut Core, id: Uuid, priority: Priority, lineage: Lineage) -> Self {
+        Self { lineage, ..Self::new(host, core, id, priority, true) }
     }
 
     pub fn stored(host: &Arc<Host>, core: &mut Core, claimed: &Claimed) -> Self {
         core.counts.loads += 1;
-        let seat = Self::new(host, core, claimed.id, claimed.priority, false);
+        let mut seat = Self::new(host, core, claimed.id, claimed.priority, false);
+        if claimed.revision > 0 {
+            seat.mark(Turning::Loaded);
+        }
         Self { revision: claimed.revision, lineage: claimed.lineage.clone(), ..seat }
     }
 
     pub fn starting(host: &Arc<Host>, core: &mut Core, start: Start, reply: Reply<Started>) -> Self {
         let seat = Self::new(host, core, start.id, start.priority, false);
         Self { lineage: start.lineage.clone(), start: Some((start, reply).into()), ..seat }
+    }
+
+    fn mark(&mut self, turning: Turning) {
+        if !self.is_quick {
+            self.marks.note(self.host.clock.now(), turning);
+        }
     }
 
     pub fn ending(&mut self) -> oneshot::Receiver<Ending> {
@@ -174,8 +191,8 @@ impl Seat {
     }
 
     /// Tells whether it has one. If not, it has a place among those that resume, and is rung at its turn.
-    pub fn ask_for_worker(&self) -> Result<bool, Gone> {
-        self.host.update(|core| {
+    pub fn ask_for_worker(&mut self) -> Result<bool, Gone> {
+        self.host.clone().update(|core| {
             let (priority, now) = (self.loaded(core)?.priority, self.host.clock.now());
             if !core.scheduler.knows(self.id) {
                 core.wake(self.id);
@@ -185,7 +202,14 @@ impl Seat {
                     core.scheduler.wait(self.id, priority, self.host.class(self.is_quick), Line::Resumed, now);
                 }
             }
-            Ok(core.scheduler.has_worker(self.id))
+            let has_worker = core.scheduler.has_worker(self.id);
+            if !(has_worker && self.marks.has_worker()) {
+                self.mark(if has_worker { Turning::Woken } else { Turning::Queued });
+            }
+            if has_worker && std::mem::take(&mut self.is_unstarted) {
+                core.tally.start_late(priority, self.id, now);
+            }
+            Ok(has_worker)
         })
     }
 
@@ -202,6 +226,9 @@ impl Seat {
             let is_empty = matches!(change, Change { state: None, history: None, topics: None, permits: None, .. })
                 && !self.is_quick;
             if std::mem::replace(&mut self.status, status) == status && is_empty && host.settings.queue.keep_priority {
+                if then == Then::Idle && self.marks.has_worker() {
+                    self.mark(Turning::Idle(None));
+                }
                 _ = told.send(());
             } else {
                 self.hand_in(core, change, Next::Hold(status), AfterCheckpoint::Continue(told));
@@ -261,7 +288,11 @@ impl Seat {
     }
 
     fn depart(&mut self, core: &mut Core, change: Change, next: Next) {
-        let after = AfterCheckpoint::Leave(self.starter.take());
+        let level = self.loaded(core).map_or(Priority::Medium, |loaded| loaded.priority);
+        if self.is_quick {
+            core.tally.leave(level, &next);
+        }
+        let after = AfterCheckpoint::Leave(self.starter.take(), level);
         self.hand_in(core, change, next, after);
         core.unload(self.id, self.host.clock.now());
     }
@@ -271,7 +302,25 @@ impl Seat {
         Checkpoint { id: self.id, revision: self.revision, priority, next, is_entangled, ..change }
     }
 
-    fn hand_in(&mut self, core: &mut Core, change: Change, next: Next, after: AfterCheckpoint) {
+    /// Marks go with a checkpoint that saves something, or that is its last on this host.
+    fn add_marks(&mut self, core: &mut Core, change: &mut Change, next: &Next) {
+        let wake_at = change.state.as_ref().and_then(|state| state.wake_at);
+        let until = wake_at.filter(|at| *at != NEVER).map(Timestamp::from_micros);
+        match next {
+            _ if !self.marks.has_worker() => {}
+            Next::Preempt => self.mark(Turning::Preempted),
+            Next::Hold(Status::Waiting) => self.mark(Turning::Idle(until)),
+            Next::Release if wake_at.is_some() => self.mark(Turning::Idle(until)),
+            // The store notes when it carries out a stop.
+            Next::Release if self.loaded(core).is_ok_and(|loaded| loaded.stop.is_none()) => self.mark(Turning::Queued),
+            _ => {}
+        }
+        if change.history.is_some() || change.state.is_some() || !matches!(next, Next::Hold(_)) {
+            self.marks.append_to(&mut change.history);
+        }
+    }
+
+    fn hand_in(&mut self, core: &mut Core, mut change: Change, next: Next, after: AfterCheckpoint) {
         if self.is_quick {
             core.outbox.events.extend(change.events);
             let ending = match next {
@@ -281,10 +330,11 @@ impl Seat {
             };
             return match (after, ending) {
                 (AfterCheckpoint::Continue(driver), _) => _ = driver.send(()),
-                (AfterCheckpoint::Leave(Some(starter)), Some(ending)) => _ = starter.send(ending),
+                (AfterCheckpoint::Leave(Some(starter), _), Some(ending)) => _ = starter.send(ending),
                 _ => {}
             };
         }
+        self.add_marks(core, &mut change, &next);
         let pauses = matches!(next, Next::Hold(Status::Waiting) | Next::Release | Next::Preempt);
         let priority = (pauses && !self.host.settings.queue.keep_priority).then_some(Priority::Medium);
         if let (Some(priority), Ok(loaded)) = (priority, self.loaded(core)) {

@@ -30,6 +30,7 @@ pub(crate) struct Terms {
     pub key: Option<String>,
     pub priority: Option<Priority>,
     pub fairness_key: Option<String>,
+    pub trace: Option<String>,
     pub is_foreground: bool,
     pub is_quick: bool,
 }
@@ -131,7 +132,10 @@ impl Host {
         let priority = priority.unwrap_or(Priority::Medium);
         let (reply, answer) = oneshot::channel();
         let tags = self.tags(&chosen.flow, input, terms)?;
+        let lineage =
+            Lineage { fairness_key: tags.fairness_key.clone(), trace: terms.trace.clone(), ..Lineage::default() };
         let start = (!terms.is_quick).then(|| Start {
+            lineage: lineage.clone(),
             id,
             catalog: chosen.catalog,
             key: terms.key.clone(),
@@ -142,7 +146,7 @@ impl Host {
         let (seat, has_worker) = self.update(|core| {
             let has_worker = self.admit(core, id, priority, terms, can_run, now)?;
             let seat = match start {
-                None => Some(Seat::quick(self, core, id, priority)),
+                None => Some(Seat::quick(self, core, id, priority, lineage)),
                 Some(start) if has_worker => Some(Seat::starting(self, core, Start { claimed: true, ..start }, reply)),
                 Some(start) => {
                     core.outbox.start(start, reply);

@@ -139,6 +139,15 @@ impl Scheduler {
         self.members.get(&id).is_some_and(|member| matches!(member.state, State::Running { .. }))
     }
 
+    pub fn running_since(&self, id: Uuid) -> Option<Timestamp> {
+        if let State::Running { since } = self.members.get(&id)?.state { Some(since) } else { None }
+    }
+
+    /// The workers in use for the background, and for the foreground.
+    pub fn busy(&self) -> (usize, usize) {
+        (self.busy.iter().sum(), self.foreground)
+    }
+
     /// Frees an instance's worker, or its place in line.
     pub fn release(&mut self, id: Uuid, now: Timestamp) {
         self.remove(id, now);

@@ -23,7 +23,7 @@ async fn each_kind_is_kept_for_its_own_time_and_a_key_for_as_long_as_its_instanc
         world.until(seconds * 1000).await;
         assert_eq!((world.count("ps_instances"), world.count("ps_events")), (instances, events), "at {seconds}s");
     }
-    assert_eq!((world.count("ps_inputs"), world.count("ps_checkpoints"), world.count("ps_history")), (1, 1, 0));
+    assert_eq!((world.count("ps_inputs"), world.count("ps_checkpoints"), world.count("ps_history")), (1, 1, 1));
     assert!(blip(&engine, "other", 1).key("k").await.unwrap().is_new() && engine.publish(event).await.unwrap());
 }
 

@@ -88,6 +88,9 @@ store! {
     letters(id: Uuid, after: i64, limit: usize) -> Vec<Letter>;
     events(filter: EventFilter) -> Vec<EventRecord>;
     overview() -> Overview;
+    depths(cap: u32) -> [penstock_store::Level; 3];
+    standing(id: Uuid, cap: u32) -> penstock_store::Standing;
+    sketches(status: Option<penstock::Status>, limit: usize) -> Vec<penstock_store::Sketch>;
     limits(counts: bool) -> Vec<LimitRecord>;
     schedules() -> Vec<ScheduleRecord>;
     errands(limit: usize) -> Vec<Errand>;

@@ -45,7 +45,7 @@ BEGIN
     ELSIF verb = 'resume' AND it.ordered IS NOT NULL THEN
         RETURN ps_order(a, it.seq, it.owner, NULL);
     ELSIF (verb = 'resume' AND it.status = 3) OR (verb = 'retry' AND it.status = 5) THEN
-        UPDATE ps_instances SET outcome = NULL, finished_at = NULL WHERE seq = it.seq;
+        UPDATE ps_instances SET outcome = NULL, finished_at = NULL, halts = concat(halts, '0:', a.now, ' ') WHERE seq = it.seq;
         UPDATE ps_checkpoints SET crashes = 0 WHERE instance = it.seq;
         PERFORM ps_note(a, seqs, 1);
         PERFORM ps_make_ready(a, seqs, 'in turn');

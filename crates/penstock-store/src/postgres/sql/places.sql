@@ -112,7 +112,8 @@ BEGIN
         PERFORM ps_give_back(seqs, CASE WHEN ending = 3 THEN 'not held' ELSE 'all' END);
     END IF;
     WITH concluded AS (
-        UPDATE ps_instances i SET status = ending, outcome = x.outcome, finished_at = CASE WHEN ending >= 4 THEN a.now END
+        UPDATE ps_instances i SET status = ending, outcome = x.outcome, finished_at = CASE WHEN ending >= 4 THEN a.now END,
+                                  halts = CASE WHEN ending IN (3, 5) THEN concat(halts, ending, ':', a.now, ' ') ELSE halts END
         FROM unnest(seqs, outcomes) x (seq, outcome) WHERE i.seq = ANY (ARRAY[x.seq]) RETURNING i.seq, id, is_awaited
     )
     SELECT array_agg(id), array_agg(seq) FILTER (WHERE is_awaited) INTO ids, awaited FROM concluded;

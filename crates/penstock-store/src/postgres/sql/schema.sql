@@ -80,6 +80,8 @@ CREATE TABLE ps_instances (
     key         bytea,
     fairness    bytea,
     labels      bytea,
+    trace       text,
+    halts       text,
     outcome     bytea
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX ps_instances_by_parent ON ps_instances (parent) WHERE is_awaited;

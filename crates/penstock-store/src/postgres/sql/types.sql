@@ -2,7 +2,7 @@
 CREATE TYPE ps_start AS (
     id uuid, definition int, catalog bigint, key int, input int, priority smallint, created_at bigint, claimed bool,
     line smallint, parent uuid, depth smallint, is_awaited bool, is_quiet bool, fairness int, labels int,
-    label_names int[], label_values int[]);
+    label_names int[], label_values int[], trace text);
 CREATE TYPE ps_checkpoint AS (
     id uuid, revision bigint, snapshot int, waiting_for int, wake_at bigint, history int, mail_seen bigint,
     priority smallint, next text, status smallint, outcome int, catches bool);

@@ -44,6 +44,7 @@ impl Committer {
                 lease.until = sent_at + period * LEASE_PERIODS;
             }
             core.outbox.landed();
+            core.tally.land(&group, &replies, &receipt, sent_at.elapsed());
             let had_company = core.has_company;
             self.take_on(core, &group, &mut receipt);
             may_have_ended |= core.has_company != had_company;
@@ -106,7 +107,7 @@ fn answer(host: &Host, group: Group, replies: Replies, receipt: Receipt) {
     for ((checkpoint, status), after) in checkpoints {
         match (after, status) {
             (AfterCheckpoint::Continue(driver), Some(_)) => _ = driver.send(()),
-            (AfterCheckpoint::Leave(starter), Some(status)) => {
+            (AfterCheckpoint::Leave(starter, _), Some(status)) => {
                 if let Some(ending) = Ending::of(status, checkpoint.next) {
                     host.announce(checkpoint.id, &ending);
                     starter.map(|starter| starter.send(ending));

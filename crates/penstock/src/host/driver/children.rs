@@ -57,7 +57,14 @@ impl Driver<'_> {
         let (inherited, declared) = (self.seat.priority()?, chosen.flow.priority.map(level));
         let declared = declared.filter(|level| !child.is_awaited || (*level as u8) < inherited as u8);
         let (parent, depth, is_quiet) = (Some(self.seat.id), own.depth + 1, own.is_quiet);
-        let lineage = Lineage { parent, depth, is_awaited: child.is_awaited, is_quiet, ..start.lineage };
+        let lineage = Lineage {
+            parent,
+            depth,
+            is_awaited: child.is_awaited,
+            is_quiet,
+            trace: own.trace.clone(),
+            ..start.lineage
+        };
         Ok(Ok(Start { id: child.id, priority: declared.unwrap_or(inherited), lineage, ..start }))
     }
 

@@ -6,6 +6,7 @@
 mod children;
 mod flights;
 mod idling;
+mod logging;
 mod permits;
 mod saving;
 mod transacting;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use flights::{Flights, Landing};
 use futures_util::FutureExt;
+use logging::log_leaving;
 use penstock_flow::machine::{Effects, Ledger, Machine, Progress, Ticket};
 use penstock_flow::{Fault, Standard, Timestamp, Value};
 use penstock_store::{Claimed, Next, Start, Topic};
@@ -50,11 +52,14 @@ impl From<Gone> for Halt {
 }
 
 pub(super) async fn begin(mut seat: Seat, machine: Machine) {
+    let flow = machine.flow().clone();
     let last = guarded(Driver::new(&mut seat, machine).run()).await;
+    log_leaving(&seat, Some(&flow), &last);
     seat.leave(last);
 }
 
 pub(super) async fn resume(mut seat: Seat, claimed: Claimed) {
+    let mut known = None;
     let resuming = async {
         let flow = match seat.host.flows.by_digest(claimed.definition).await {
             Ok(flow) => flow,
@@ -65,6 +70,7 @@ pub(super) async fn resume(mut seat: Seat, claimed: Claimed) {
             }
             Err(error) => return Err(Halt::Broken(error.to_string())),
         };
+        known = Some(flow.clone());
         let damaged = |error| Halt::Broken(format!("its input is damaged: {error}"));
         let input = Value::from_json(claimed.input.as_bytes()).map_err(damaged)?;
         let machine = seat.host.actions.machine(flow, claimed.id, input);
@@ -73,6 +79,7 @@ pub(super) async fn resume(mut seat: Seat, claimed: Claimed) {
         driver.run().await
     };
     let last = guarded(resuming).await;
+    log_leaving(&seat, known.as_deref(), &last);
     seat.leave(last);
 }
 
@@ -278,7 +285,10 @@ impl<'a> Driver<'a> {
             return Ok(None);
         }
         let (host, id, starts) = (&self.seat.host, InstanceId(self.seat.id), &mut self.effects.starts);
-        starts.extract_if(.., |it| !is_sql(it)).for_each(|request| self.flights.launch(host, id, request));
+        for mut request in starts.extract_if(.., |it| !is_sql(it)) {
+            self.seat.lineage.trace.iter().for_each(|context| crate::trace::pass_on(context, &mut request.action));
+            self.flights.launch(host, id, request);
+        }
         self.entered_zone = self.machine.zone();
         Ok((!starts.is_empty()).then(|| starts.remove(0)))
     }

@@ -1,0 +1,171 @@
+//! Says why an instance is not moving. The API, `show` and the console all give these words.
+
+use std::time::Duration;
+
+use penstock::internal::{COUNT_CAP, Situation, task_name};
+use penstock::{Fault, Status};
+use penstock_flow::Timestamp;
+use penstock_flow::machine::{Activity, Awaited, Expected};
+use penstock_flow::time::roughly;
+
+use crate::wire::{ExpectedEvent, Explanation, Reason, time};
+
+/// A parallel loop may wait at a thousand tasks.
+const MOST_TASKS: usize = 50;
+const MAX_ERROR: usize = 200;
+
+pub(crate) fn explain(it: &Situation) -> Explanation {
+    let (instance, mut reasons) = (&it.instance, Vec::new());
+    let whole = |kind: &str, text: &str| Reason { kind: kind.into(), text: text.into(), ..Reason::default() };
+    let can_move = matches!(instance.status, Status::Running | Status::Waiting);
+    let tasks = it.activities.iter().filter(|_| can_move);
+    match instance.status {
+        Status::Completed => return Explanation { summary: "It has completed.".into(), reasons },
+        Status::Cancelled => return Explanation { summary: "It was cancelled.".into(), reasons },
+        Status::Faulted | Status::Suspended => reasons.push(halted(it)),
+        Status::Pending => reasons.push(queued(it)),
+        Status::Running if it.activities.is_empty() => reasons.push(whole("running", "It is running.")),
+        Status::Waiting if it.activities.is_empty() => {
+            reasons.push(whole("waiting", "It is idle in its host's memory, and no checkpoint says at which task."));
+        }
+        Status::Running | Status::Waiting => {}
+    }
+    reasons.extend(tasks.clone().take(MOST_TASKS).map(|activity| at_task(it, activity)));
+    // A task that has failed before is the likeliest reason.
+    reasons.sort_by_key(|reason| reason.last_error.is_none());
+    let mut summary = reasons.first().map(|first| first.text.clone()).unwrap_or_default();
+    if let others @ 1.. = tasks.count().saturating_sub(1) {
+        summary += &format!(" It also waits at {others} other {}.", if others == 1 { "task" } else { "tasks" });
+    }
+    if instance.is_cancelling && !instance.status.has_ended() {
+        reasons.push(whole("cancelling", "It was cancelled, and its `catchCancel` handlers have yet to end."));
+    }
+    if let Some(lack) = lack(it).filter(|_| instance.status == Status::Waiting && instance.host.is_none()) {
+        summary += &format!(" {lack}");
+        reasons.push(Reason { runnable: Some(false), ..whole("no_host", &lack) });
+    }
+    Explanation { summary, reasons }
+}
+
+/// Why no host can run it, if none can.
+fn lack(it: &Situation) -> Option<String> {
+    if it.offers.is_empty() {
+        return Some("No host has workers, so it cannot run until one does: start `penstock serve`.".to_owned());
+    }
+    let can_run = it.offers.iter().any(|offers| it.needs.iter().all(|need| offers.contains(need)));
+    (!can_run).then(|| format!("No host with workers offers all that its flow needs: {}.", it.needs.join(", ")))
+}
+
+/// Its first line, without the pointer.
+fn brief(error: &Fault) -> String {
+    let title = error.title.as_ref().unwrap_or(&error.kind);
+    let text = format!("{title} ({}): {}", error.status, error.detail.as_deref().unwrap_or_default());
+    let line = text.lines().next().unwrap_or_default();
+    let kept: String = line.chars().take(MAX_ERROR).collect();
+    if kept.len() < line.len() { kept + "…" } else { kept.trim_end_matches([' ', ':', '.']).to_owned() }
+}
+
+fn halted(it: &Situation) -> Reason {
+    let error = it.instance.error.as_ref();
+    let task = error.and_then(|error| error.instance.clone()).filter(|task| task.starts_with('/')).unwrap_or_default();
+    let name = Some(task_name(&task)).filter(|name| !name.is_empty()).unwrap_or_else(|| task.clone());
+    let at = if name.is_empty() { name } else { format!(" at `{name}`") };
+    let text = match (it.instance.status, error.map(brief)) {
+        (Status::Faulted, cause) => format!("It faulted{at}: {}. A retry continues there.", cause.unwrap_or_default()),
+        (_, Some(cause)) => format!("The engine suspended it: {cause}. It stays so until it is resumed."),
+        (_, None) => "It was suspended, and stays so until it is resumed.".to_owned(),
+    };
+    Reason { kind: it.instance.status.to_string(), task, text, last_error: error.cloned(), ..Reason::default() }
+}
+
+fn queued(it: &Situation) -> Reason {
+    let (level, lack) = (it.instance.priority, lack(it));
+    let number = |count: u64| if count < COUNT_CAP.into() { count.to_string() } else { format!("at least {count}") };
+    let waited = roughly(it.queued_at.map_or(Duration::ZERO, |since| it.now.since(since)));
+    let mut text = format!("It has waited {waited} for a worker at {level} priority, ");
+    text +=
+        &if it.ahead == 0 { "first in its line".into() } else { format!("behind {} at that level", number(it.ahead)) };
+    text += &if it.above == 0 { ".".into() } else { format!(", with {} queued at higher levels.", number(it.above)) };
+    match it.instance.preemptions {
+        0 => {}
+        1 => text += " It was paused once for more urgent work.",
+        times => text += &format!(" It was paused {times} times for more urgent work."),
+    }
+    Reason {
+        kind: "queued".to_owned(),
+        task: it.activities.first().map(|first| first.task.to_string()).unwrap_or_default(),
+        runnable: Some(lack.is_none()),
+        text: lack.map_or(text.clone(), |lack| format!("{lack} {text}")),
+        level: Some(level),
+        ahead: Some(it.ahead),
+        above: Some(it.above),
+        ..Reason::default()
+    }
+}
+
+/// The error that the attempt before this one ended with, if the latest history has it.
+fn last_error(it: &Situation, activity: &Activity) -> Option<Fault> {
+    let encloses =
+        |outer: &str| activity.task.strip_prefix(outer).is_some_and(|it| it.is_empty() || it.starts_with('/'));
+    let mut retries = it.latest.iter().filter(|entry| entry.retry_at.is_some() && encloses(&entry.task));
+    let latest = retries.clone().next().filter(|_| activity.attempt > Some(1));
+    // The passes of a parallel loop share their pointers, but not their times.
+    let own = retries.find(|entry| entry.retry_at.is_some_and(|at| activity.awaited == Awaited::Retry(at.into())));
+    own.or(latest)?.error.clone()
+}
+
+fn describe(event: &Expected) -> String {
+    let values = Vec::from_iter(event.correlations.iter().map(|(name, value)| format!("{name} = {}", value.to_json())));
+    let kind = event.kind.as_ref().map_or("an event of any type".to_owned(), |kind| format!("the event {kind}"));
+    if values.is_empty() { kind } else { format!("{kind} with {}", values.join(" and ")) }
+}
+
+fn at_task(it: &Situation, activity: &Activity) -> Reason {
+    let name = Some(task_name(&activity.task)).filter(|name| !name.is_empty());
+    let name = name.map_or("Its start".to_owned(), |name| format!("`{name}`"));
+    let (attempt, last_error) = (activity.attempt, last_error(it, activity));
+    let when = |due: Timestamp| match due > it.now {
+        true => format!("due in {}", roughly(due.since(it.now))),
+        false => format!("overdue by {}", roughly(it.now.since(due))),
+    };
+    let mut reason = Reason { task: activity.task.to_string(), attempt, ..Reason::default() };
+    let (kind, mut text) = match &activity.awaited {
+        Awaited::Action => {
+            let host = it.instance.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+            ("action", format!("{name} is running{host}."))
+        }
+        Awaited::Retry(due) => {
+            ("retry", format!("{name} failed, and attempt {} is {}.", attempt.unwrap_or(2), when(*due)))
+        }
+        Awaited::Timer(due) => ("timer", format!("{name} waits for its timer, which is {}.", when(*due))),
+        Awaited::Event => {
+            let events = Vec::from_iter(activity.events.iter().map(describe));
+            ("event", format!("{name} waits for {}.", events.join(", and for ")))
+        }
+        Awaited::Child(id) => {
+            reason.child = Some(id.to_string());
+            ("child", format!("{name} waits for its child {id}."))
+        }
+        Awaited::Limit(limit) => {
+            reason.limit = Some(limit.to_string());
+            let paused = if it.paused_limits.iter().any(|it| *it == **limit) { ", which is paused" } else { "" };
+            ("limit", format!("{name} waits for a permit of the limit {limit}{paused}."))
+        }
+    };
+    let due = match activity.awaited {
+        Awaited::Retry(due) | Awaited::Timer(due) => Some(due),
+        _ => activity.deadline.inspect(|due| text += &format!(" Its timeout is {}.", when(*due))),
+    };
+    if let Some(attempt) = attempt.filter(|attempt| *attempt > 1 && kind != "retry") {
+        text += &format!(" This is attempt {attempt}.");
+    }
+    text.extend(last_error.as_ref().map(|error| format!(" Last error: {}.", brief(error))));
+    let event = |it: &Expected| ExpectedEvent {
+        kind: it.kind.clone(),
+        correlations: (it.correlations.iter())
+            .map(|(name, value)| (name.to_string(), serde_json::to_value(value).unwrap_or_default()))
+            .collect(),
+    };
+    let (events, due_at) = (activity.events.iter().map(event).collect(), due.map(|due| time(due.into())));
+    Reason { kind: kind.to_owned(), text, last_error, events, due_at, ..reason }
+}

@@ -1,0 +1,66 @@
+//! Measures the queue and samples instances, reading a bounded number of rows.
+
+use rusqlite::{Connection, Result, params};
+use uuid::Uuid;
+
+use super::places::Seq;
+use super::queue::lanes;
+use super::sql::{Sql, only, tuple};
+use crate::{HEADS, LAST_PIECES, Level, Line, Micros, Priority, Sketch, Standing, Status};
+
+const LANE: &str =
+    "FROM ps_queue WHERE needs = ?1 AND home = ?2 AND priority = ?3 AND line = ?4 ORDER BY place, instance LIMIT ?5";
+
+pub(super) fn depths(db: &Connection, cap: u32) -> Result<[Level; 3]> {
+    let mut levels = [Level::default(); 3];
+    for (needs, home, priority, line) in lanes(db)? {
+        let level = &mut levels[priority as usize];
+        let sql = format!("SELECT count(*) FROM (SELECT 1 {LANE})");
+        level.queued +=
+            db.one(&sql, params![needs, home, priority, line, u64::from(cap) - level.queued], only::<u64>)?;
+        let sql = format!("SELECT min(queued_at) FROM (SELECT queued_at {LANE})");
+        let oldest: Option<Micros> = db.one(&sql, params![needs, home, priority, line, HEADS], only)?;
+        level.oldest = level.oldest.into_iter().chain(oldest).min();
+    }
+    let sql = "SELECT priority, count(*) FROM ps_instances WHERE status = ?1 GROUP BY 1";
+    for (priority, running) in db.all(sql, [Status::Running], tuple::<(Priority, _)>)? {
+        levels[priority as usize].running = running;
+    }
+    Ok(levels)
+}
+
+pub(super) fn standing(db: &Connection, id: Uuid, cap: u32) -> Result<Standing> {
+    let found = db.first("SELECT seq, halts FROM ps_instances WHERE id = ?1", [id], tuple)?;
+    let Some((seq, halts)): Option<(Seq, _)> = found else { return Ok(Standing::default()) };
+    let sql = "SELECT entries FROM ps_history WHERE instance = ?1 ORDER BY position DESC";
+    let last_pieces = db.at_most(LAST_PIECES, sql, [seq], only)?;
+    let mut standing = Standing { halts: crate::halts(halts), last_pieces, ..Standing::default() };
+    let queued = db.first("SELECT priority, line, place, queued_at FROM ps_queue WHERE instance = ?1", [seq], tuple)?;
+    let Some((level, own_line, place, queued_at)): Option<(Priority, Line, i64, _)> = queued else {
+        return Ok(standing);
+    };
+    standing.queued_at = Some(queued_at);
+    for (needs, home, priority, line) in lanes(db)? {
+        if priority == level && [own_line, Line::Resumed].contains(&line) {
+            let sql =
+                format!("SELECT count(*) FROM (SELECT place, instance {LANE}) WHERE (place, instance) < (?6, ?7)");
+            let (left, place) = (u64::from(cap) - standing.ahead, if line == own_line { place } else { i64::MAX });
+            standing.ahead += db.one(&sql, params![needs, home, priority, line, left, place, seq], only::<u64>)?;
+        }
+    }
+    Ok(standing)
+}
+
+pub(super) fn sketches(db: &Connection, status: Option<Status>, count: usize) -> Result<Vec<Sketch>> {
+    let sql = format!(
+        "SELECT id, flow, status, priority, preemptions, created_at, finished_at,
+                coalesce((SELECT length(snapshot) FROM ps_checkpoints WHERE instance = seq), 0)
+                + coalesce((SELECT sum(length(part)) FROM ps_parts WHERE instance = seq), 0)
+         FROM ps_instances {} ORDER BY seq DESC",
+        status.map(|status| format!("WHERE status = {}", status as u8)).unwrap_or_default()
+    );
+    db.at_most(count, &sql, [], |row| {
+        let (id, flow, status, priority, preemptions, created_at, finished_at, bytes) = tuple(row)?;
+        Ok(Sketch { id, flow, status, priority, preemptions, created_at, finished_at, bytes })
+    })
+}

@@ -1,0 +1,98 @@
+//! What an operator is shown: where an instance stands, what it went through, and how the queue fares.
+
+pub(crate) mod marks;
+pub(crate) mod monitor;
+mod rationed;
+pub(crate) mod timeline;
+
+use penstock_flow::Timestamp;
+use penstock_flow::machine::Activity;
+use penstock_store::{Record, Status};
+
+use self::marks::{Mark, Turning};
+use self::timeline::Span;
+use crate::error::Error;
+use crate::flows::need_name;
+use crate::host::Host;
+use crate::instance::{HistoryEntry, Instance, InstanceId, history_entry};
+use crate::{Engine, Priority};
+
+/// Instances in the queue are counted up to this many, so that asking costs the same behind any backlog.
+pub const COUNT_CAP: u32 = 10_000;
+/// How many checkpoints a timeline covers, and how many it reads at once.
+const TIMELINE_PIECES: usize = 10_000;
+const PAGE: usize = 250;
+
+/// All that bears on why an instance is not moving.
+#[derive(Debug, Clone)]
+pub struct Situation {
+    pub now: Timestamp,
+    pub instance: Instance,
+    pub activities: Vec<Activity>,
+    /// Of its last few checkpoints, the newest first.
+    pub latest: Vec<HistoryEntry>,
+    pub queued_at: Option<Timestamp>,
+    /// In the queue at its own level, and at those above. Each stops at [`COUNT_CAP`].
+    pub ahead: u64,
+    pub above: u64,
+    /// What a host must offer to run it.
+    pub needs: Vec<String>,
+    /// What each host that has background workers offers.
+    pub offers: Vec<Vec<String>>,
+    pub paused_limits: Vec<String>,
+}
+
+async fn record(host: &Host, id: InstanceId) -> Result<Record, Error> {
+    host.store.instance(id.0).await?.ok_or(Error::InstanceNotFound(id))
+}
+
+pub async fn situation(engine: &Engine, id: InstanceId) -> Result<Situation, Error> {
+    let host = engine.host();
+    let (record, standing) = (record(host, id).await?, host.store.standing(id.0, COUNT_CAP).await?);
+    let is_queued = standing.queued_at.is_some() && record.priority != Priority::High;
+    let depths = if is_queued { host.store.depths(COUNT_CAP).await? } else { Default::default() };
+    let above: u64 = depths[..record.priority as usize].iter().map(|level| level.queued).sum();
+    // One whose flow no longer loads is explained all the same.
+    let flow = host.flows.by_digest(record.definition).await.ok();
+    let hosts = host.store.hosts().await?.into_iter().filter(|it| it.background_workers > 0);
+    let limits = host.store.limits(false).await?.into_iter().filter(|it| it.is_paused);
+    let pieces = standing.last_pieces.iter().filter_map(|piece| marks::entries(piece).ok());
+    Ok(Situation {
+        now: host.clock.now(),
+        activities: rmp_serde::from_slice(&record.waiting_for).unwrap_or_default(),
+        instance: record.into(),
+        latest: pieces.flat_map(|entries| entries.into_iter().rev().map(history_entry)).collect(),
+        queued_at: standing.queued_at.map(Timestamp::from_micros),
+        ahead: standing.ahead,
+        above: above.min(COUNT_CAP.into()),
+        needs: flow.iter().flat_map(|flow| &flow.needs).map(need_name).collect(),
+        offers: hosts.map(|it| it.offers).collect(),
+        paused_limits: limits.map(|it| it.name).collect(),
+    })
+}
+
+/// Also tells whether it is whole. That of a very long history stops early.
+pub async fn timeline(engine: &Engine, id: InstanceId) -> Result<(Vec<Span>, bool), Error> {
+    let host = engine.host();
+    let (mut marks, mut after, mut is_whole) = (Vec::<Mark>::new(), 0, false);
+    for _ in 0..TIMELINE_PIECES / PAGE {
+        let pieces = host.store.history(id.0, after, PAGE).await?;
+        marks.extend(pieces.iter().flat_map(|piece| marks::marks(&piece.1)));
+        (after, is_whole) = (pieces.last().map_or(after, |last| last.0), pieces.len() < PAGE);
+        if is_whole {
+            break;
+        }
+    }
+    let (standing, record) = (host.store.standing(id.0, 0).await?, record(host, id).await?);
+    if !is_whole {
+        let end = marks.last().map_or_else(|| host.clock.now(), |last| last.0);
+        let mut spans = timeline::spans(&record, &standing.halts, marks, host.clock.now());
+        spans.retain(|span| span.from <= end);
+        spans.pop_if(|last| last.from == end);
+        return Ok((spans, false));
+    }
+    // These two reach its history only with its next checkpoint, if at all.
+    marks.extend(standing.queued_at.map(|at| (Timestamp::from_micros(at), Turning::Queued)));
+    marks.extend(host.running_since(id.0).filter(|_| record.status == Status::Running).map(|at| (at, Turning::Woken)));
+    Ok((timeline::spans(&record, &standing.halts, marks, host.clock.now()), true))
+}
