@@ -70,8 +70,12 @@ async fn a_timeline_has_suspensions_and_a_gap_from_a_fault_to_its_retry() {
     world.until(3000).await;
     engine.retry(id).await.unwrap();
     world.until(4000).await;
-    let expected =
-        [(Suspended, 200, Some(500)), (Waiting, 500, Some(1000)), (Running, 1000, Some(1000)), (Running, 3000, Some(3000))];
+    let expected = [
+        (Suspended, 200, Some(500)),
+        (Waiting, 500, Some(1000)),
+        (Running, 1000, Some(1000)),
+        (Running, 3000, Some(3000)),
+    ];
     assert_eq!(spans(&engine, id).await[2..], expected);
 }
 

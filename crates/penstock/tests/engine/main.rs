@@ -8,6 +8,7 @@ mod durability;
 mod events;
 mod fairness;
 mod functions;
+mod insight;
 mod limits;
 mod locks;
 mod modes;
