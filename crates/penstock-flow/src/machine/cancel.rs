@@ -12,9 +12,12 @@ use crate::fault::Fault;
 use crate::model::{Kind, Loop, Name, Task, Tasks, Try};
 use crate::value::Value;
 
-fn cancellation(pointer: &str) -> Value {
+/// The phase in which a `try` begins to handle a cancel.
+pub(super) fn handling(visit: Visit<'_>, input: &Value, handler: &Tasks) -> Phase {
     let fault = Fault::new("urn:penstock:cancelled", 499).with_title("Cancelled");
-    Fault { instance: Some(pointer.to_owned()), ..fault.with_detail("the instance was cancelled") }.to_value()
+    let instance = Some(visit.place.pointer(visit.task).to_string());
+    let error = Fault { instance, ..fault.with_detail("the instance was cancelled") }.to_value();
+    Phase::Handling { cursor: Cursor::start(handler, input.clone()), error }
 }
 
 impl Turn<'_> {
@@ -118,8 +121,7 @@ impl Turn<'_> {
         }
         let Some(handler) = &guarded.handler else { return Ok(true) };
         if guarded.catches_cancel && !matches!(phase, Phase::Handling { .. }) {
-            let error = cancellation(&visit.place.pointer(visit.task));
-            *phase = Phase::Handling { cursor: Cursor::start(handler, input.clone()), error };
+            *phase = handling(visit, input, handler);
         }
         let Phase::Handling { cursor, error } = phase else { return Ok(true) };
         let place = visit.place.inside(Step::Handler { variable: &guarded.variable, error });

@@ -72,6 +72,7 @@ pub struct Machine {
     /// The numbers of the permits that it holds. The store knows that, and so no snapshot does.
     held: HashSet<u64>,
     environment: Option<Arc<Environment>>,
+    is_settling: bool,
 }
 
 /// Names one request, so that the result of an abandoned one is ignored. It does not outlive the [`Machine`].
@@ -136,6 +137,7 @@ impl Machine {
             zone: None,
             held: HashSet::new(),
             environment: None,
+            is_settling: false,
         }
     }
 
@@ -171,6 +173,7 @@ impl Machine {
             permits,
             held: &self.held,
             is_cancelling: *is_cancelling,
+            is_settling: self.is_settling && !*is_cancelling,
             tickets: &mut self.tickets,
             zone: &mut self.zone,
             result,
@@ -193,6 +196,11 @@ impl Machine {
             *context = zone.context;
         }
         progress
+    }
+
+    /// A cancel waits for the actions in flight. Their results must not take it out of a `try` that catches cancels.
+    pub fn expect_cancel(&mut self) {
+        self.is_settling = true;
     }
 
     /// From now on, turns drop what is pending and run the handlers of `try` tasks that have `catchCancel`.

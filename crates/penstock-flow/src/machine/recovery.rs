@@ -5,6 +5,7 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
+use super::cancel::handling;
 use super::history::Outcome;
 use super::place::Step;
 use super::scope::{Scope, Visit};
@@ -93,7 +94,15 @@ impl Turn<'_> {
                 Phase::Trying { cursor, deadline } => {
                     let outlook = self.outlook;
                     let polled = self.check_deadline(deadline, "the attempt");
-                    let mut fault = match polled.and_then(|()| self.poll_list(&guarded.tasks, cursor, visit.place)) {
+                    let polled = polled.and_then(|()| self.poll_list(&guarded.tasks, cursor, visit.place));
+                    let is_held_back = self.is_settling && guarded.catches_cancel && !matches!(polled, Ok(None));
+                    if let Some(handler) = guarded.handler.as_ref().filter(|_| is_held_back) {
+                        self.outlook = outlook;
+                        self.abandon_list(&guarded.tasks, cursor, visit.place);
+                        state.phase = handling(visit, input, handler);
+                        continue;
+                    }
+                    let mut fault = match polled {
                         Ok(done) => return Ok(done),
                         Err(fault) => fault,
                     };

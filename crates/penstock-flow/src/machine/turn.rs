@@ -36,6 +36,8 @@ pub(super) struct Turn<'a> {
     pub permits: &'a mut u64,
     pub held: &'a HashSet<u64>,
     pub is_cancelling: bool,
+    /// It is about to be cancelled.
+    pub is_settling: bool,
     pub tickets: &'a mut u64,
     pub zone: &'a mut Option<Mark>,
     pub result: Option<(Ticket, Result<Value, Fault>)>,

@@ -102,6 +102,8 @@ impl<'a> World<'a> {
         while steps < MAX_STEPS {
             if self.is_settling() && self.flights.is_empty() {
                 self.machine.cancel();
+            } else if self.is_settling() {
+                self.machine.expect_cancel();
             }
             let progress = self.turn();
             steps += 1 + std::mem::take(&mut self.effects.history).len();

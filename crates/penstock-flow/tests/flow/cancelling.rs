@@ -147,6 +147,23 @@ fn an_action_that_has_not_started_is_withdrawn() {
 }
 
 #[test]
+fn an_action_that_settles_takes_it_out_of_no_try_however_it_ends() {
+    let jam = penstock_flow::Fault::new("urn:jam", 409);
+    for result in [Ok(json("1")), Err(jam)] {
+        let catch = format!("errors: {{with: {{status: 404}}}}, do: [{}]", act("$error.status", 0));
+        let mut run = Run::new(&format!("- t: {}\n- {}", guarded(&act("1", 5), &catch), act("0", 1)), "{}");
+        let mut effects = Default::default();
+        run.machine.advance(at(0), None, 10, &mut effects);
+        let ticket = effects.starts.remove(0).ticket;
+        run.machine.expect_cancel();
+        run.machine.advance(at(0), Some((ticket, result)), 0, &mut effects);
+        run.reload();
+        run.machine.cancel();
+        assert_eq!((run.finish(), run.numbers()), (Ok(Value::Null), json("[499]")));
+    }
+}
+
+#[test]
 fn catch_cancel_needs_a_handler_and_checkpoints() {
     refused(&format!("- t: {}", guarded("", "")), "without `catch.do`");
     refused(

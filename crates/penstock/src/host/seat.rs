@@ -38,6 +38,8 @@ pub(super) enum Verdict {
     Suspend,
     /// As `Suspend`, even inside a zone.
     Stop,
+    /// As `Stop`, to be cancelled.
+    Cancel,
     /// Leave now.
     Abort,
 }
@@ -145,7 +147,8 @@ impl Seat {
         let core = &mut *self.host.core.lock();
         let verdict = match (self.loaded(core)?.stop, core.phase) {
             (Some(Stop::Abort), _) | (_, Phase::Evicting | Phase::Closed) => Verdict::Abort,
-            (Some(Stop::Cancel), _) | (Some(_), Phase::Draining) => Verdict::Stop,
+            (Some(Stop::Cancel), _) => Verdict::Cancel,
+            (Some(_), Phase::Draining) => Verdict::Stop,
             (Some(Stop::Suspend), _) => Verdict::Suspend,
             (None, Phase::Draining) => Verdict::Drain,
             _ if core.scheduler.wanted_by(self.id, self.host.clock.now()).is_some() => Verdict::Yield,

@@ -180,6 +180,9 @@ impl<'a> Driver<'a> {
         loop {
             self.fetch_mail().await?;
             let verdict = self.verdict()?;
+            if verdict == Verdict::Cancel {
+                self.machine.expect_cancel();
+            }
             // A draining host still lets it finish what needs no action.
             let budget = if verdict > Verdict::Drain { 0 } else { BUDGET };
             let progress = ended.take().unwrap_or_else(|| self.turn(landing.take(), budget));
