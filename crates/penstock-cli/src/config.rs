@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use penstock::internal::{self, Duty, Settings};
 use penstock::{Builder, Engine, Error};
+use penstock_flow::bounds::Bounds;
 use penstock_flow::suggest::did_you_mean;
 
-use crate::args::Args;
+use crate::args::{Args, Command};
 use crate::failure::{Failure, Result};
 use crate::gathering::{Gathering, Given, Layer};
 
@@ -60,6 +61,10 @@ impl Config {
         })?;
         let config = Self { given, secrets, engine };
         config.check()?;
+        // For the files that this thread reads. What is sent to a server is judged by the server's limits.
+        let is_local = matches!(args.command, Command::Check(_) | Command::Test(_) | Command::Serve(_));
+        let is_remote = !is_local && config.get("server").is_some() && config.layer("server") >= config.layer("store");
+        if is_remote { Bounds::HIGHEST } else { config.engine.max.bounds }.adopt();
         Ok(config)
     }
 

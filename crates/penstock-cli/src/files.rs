@@ -4,14 +4,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use penstock_flow::{MAX_SOURCE, Value};
-use penstock_server::MAX_BODY;
+use penstock_flow::Value;
+use penstock_flow::bounds::{Bounds, format_size};
 use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Result};
-
-/// Leaves room in a request for a flow's text.
-pub const MAX_INPUT: usize = MAX_BODY / 2;
 
 pub const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
@@ -32,17 +29,21 @@ pub fn without_bom(text: &str) -> &str {
 }
 
 pub fn text(path: &Path, limit: usize) -> Result<String> {
+    text_within(path, limit, "")
+}
+
+fn text_within(path: &Path, limit: usize, setting: &str) -> Result<String> {
     let mut bytes = Vec::new();
     open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(|error| unreadable(path, error))?;
     if bytes.len() > limit {
-        return Err(unreadable(path, format_args!("it is larger than the limit of {} MiB", limit >> 20)));
+        return Err(unreadable(path, format_args!("it is larger than the limit of {}{setting}", format_size(limit))));
     }
     let text = str::from_utf8(&bytes).map_err(|error| unreadable(path, format_args!("save it as UTF-8 ({error})")))?;
     Ok(without_bom(text).to_owned())
 }
 
 pub fn flow(path: &Path) -> Result<String> {
-    text(path, MAX_SOURCE)
+    text_within(path, Bounds::current().flow, " (`max.flow`)")
 }
 
 /// Compact JSON, if the engine would take it.
@@ -54,7 +55,8 @@ pub fn json(text: &str) -> serde_json::Result<Box<RawValue>> {
 pub fn input(what: &str, argument: Option<&str>) -> Result<Option<Box<RawValue>>> {
     let Some(argument) = argument else { return Ok(None) };
     let path = argument.strip_prefix('@').or((argument == "-").then_some(argument));
-    let text = path.map_or_else(|| Ok(argument.to_owned()), |path| text(Path::new(path), MAX_INPUT))?;
+    let read = |path| text_within(Path::new(path), Bounds::current().input, " (`max.input`)");
+    let text = path.map_or_else(|| Ok(argument.to_owned()), read)?;
     json(&text).map(Some).map_err(|error| {
         Failure::usage(match path {
             Some("-") => format!("the {what} on stdin is not valid JSON: {error}"),

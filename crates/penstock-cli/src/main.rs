@@ -4,6 +4,7 @@ mod args;
 mod client;
 mod commands;
 mod config;
+mod connections;
 mod failure;
 mod files;
 mod gathering;
@@ -26,7 +27,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// As much as a main thread has, for expressions that nest deeply.
 const STACK: usize = 8 << 20;
 
-/// Each action in flight takes up to four descriptors, and a shell's usual limit is too low for every worker.
+/// An instance keeps a thread while it waits for its turn at a long expression, and the store must still get one.
+const THREADS: usize = 16_384;
+
+/// Each action in flight takes up to six descriptors, and a shell's usual limit is too low for every worker.
 fn raise_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     // macOS refuses more than the last.
@@ -42,7 +46,8 @@ fn main() -> ExitCode {
     let ours = Targets::new().with_default(LevelFilter::ERROR).with_target("penstock", LevelFilter::INFO);
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).finish().with(ours).init();
     raise_file_limit();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK).build();
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.enable_all().thread_stack_size(STACK).max_blocking_threads(THREADS).build();
     // The runtime is dropped before the process ends, because that is what kills the commands still in flight.
     let done = runtime.map_err(Failure::failed).and_then(|runtime| runtime.block_on(commands::dispatch(args)));
     done.map_or_else(|failure| failure.report(is_json), |()| ExitCode::SUCCESS)

@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::Regex;
 use sha2::{Digest, Sha256};
 
+use crate::bounds::Bounds;
 use crate::jq::Program;
 use crate::load::unwrapped;
 use crate::model::{Expr, Name};
@@ -18,8 +19,8 @@ use crate::value::Value;
 
 pub type Topic = [u8; 16];
 
-/// In bytes of JSON.
-pub const MAX_EVENT: usize = 4 << 20;
+/// A listener and a publisher must agree, whatever their hosts' settings.
+const BOUNDS: Bounds = Bounds { value: Bounds::HIGHEST.value, nesting: Bounds::HIGHEST.nesting + 4, ..Bounds::DEFAULT };
 
 /// Publishers choose the types, so what is remembered of them is bounded.
 const MAX_TYPES: usize = 4096;
@@ -120,7 +121,7 @@ impl Pattern {
     }
 
     fn parse(text: String) -> Option<Self> {
-        let parts = Value::from_json(text.as_bytes()).ok()?;
+        let parts = Value::from_stored(&text).ok()?;
         let from = parts.get("from")?.as_array()?.iter().map(|code| expression(code.as_str()?));
         Some(Self { with: Test::of(parts.get("with")?)?, from: from.collect::<Option<_>>()?, text })
     }
@@ -132,7 +133,7 @@ impl Pattern {
 
     /// The event's correlation values, if it matches.
     pub fn values(&self, event: &Value, now: Timestamp) -> Option<Vec<Value>> {
-        let evaluate = |expr: &Expr, data: &Value| expr.program.evaluate(data, &[], now).ok();
+        let evaluate = |expr: &Expr, data: &Value| BOUNDS.during(|| expr.program.evaluate_briefly(data, &[], now).ok());
         let values = self.from.iter().map(|from| evaluate(from, event).filter(|value| *value != Value::Null));
         self.with.passes(event, &evaluate).then(|| values.collect())?
     }

@@ -3,6 +3,8 @@
 //! Nothing here does I/O or reads a clock. **This crate is internal to Penstock and has no stable API.**
 
 pub mod action;
+pub mod bounds;
+pub mod envelope;
 mod environment;
 pub mod events;
 mod fault;
@@ -12,6 +14,7 @@ mod load;
 pub mod machine;
 mod model;
 pub mod nesting;
+pub mod pace;
 pub mod redact;
 pub mod rehearsal;
 pub mod schedule;
@@ -22,7 +25,7 @@ pub mod value;
 
 pub use environment::{Environment, secret_key};
 pub use fault::{Fault, Standard};
-pub use load::{Diagnostic, Functions, InvalidFlow, MAX_SOURCE, Severity, check_limit_name, load, parse_yaml, render};
+pub use load::{Diagnostic, Functions, InvalidFlow, Severity, check_limit_name, load, parse_yaml, render};
 pub use model::{Flow, Need, Priority, Residency};
 pub use schedule::Schedule;
 pub use tags::{Tags, check_fairness_key, check_label};

@@ -39,7 +39,7 @@ fn tag(what: &str, template: &Template, input: &Value, vars: &Value, now: Timest
             let variable = |name: &str| if name == "vars" { vars.clone() } else { input.clone() };
             let variables = Vec::from_iter(expr.program.variables().iter().map(|name| variable(name)));
             expr.program
-                .evaluate(input, &variables, now)
+                .evaluate_briefly(input, &variables, now)
                 .map_err(|cause| format!("{what} fails on this input: {cause}"))?
         }
         Template::Literal(value) => value.clone(),

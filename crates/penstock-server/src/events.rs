@@ -16,7 +16,7 @@ use utoipa::IntoParams;
 use crate::extract::{self, Id, NoQuery, Query, parameter};
 use crate::problem::Result;
 use crate::wire::{Accepted, AcceptedEvent, Delivery, Event, Events, Instance, Problem, stored_time};
-use crate::{App, MAX_BATCH, MAX_BODY};
+use crate::{App, MAX_BATCH};
 
 /// How many deliveries a listing shows for one event.
 const MAX_MATCHED: usize = 100;
@@ -79,9 +79,9 @@ async fn read(request: Request) -> Result<Vec<StoredEvent>> {
     let kind = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
     let media = kind.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
     if !media.starts_with("application/cloudevents") && headers.keys().any(|name| name.as_str().starts_with("ce-")) {
-        return Ok(vec![binary(&headers, &media, &extract::bytes(request, penstock_flow::events::MAX_EVENT).await?)?]);
+        return Ok(vec![binary(&headers, &media, &extract::bytes(request, extract::Holds::Event).await?)?]);
     }
-    let body = Value::from_json(&extract::bytes(request, MAX_BODY).await?).map_err(not_json)?;
+    let body = Value::from_json(&extract::bytes(request, extract::Holds::Anything).await?).map_err(not_json)?;
     let Some(batch) = body.as_array() else { return Ok(vec![internal::event(body, None)?]) };
     if batch.len() > MAX_BATCH {
         return Err(Problem::bad_request(format!(

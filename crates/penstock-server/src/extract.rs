@@ -1,14 +1,21 @@
 //! Reads the parts of a request, and names what is wrong with them in a problem.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::extract::{FromRequest, FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use futures_util::StreamExt;
+use penstock::Engine;
+use penstock::internal::{self, Buffers, Room};
+use penstock_flow::bounds::too_large;
+use penstock_flow::time::format_duration;
 use serde::de::DeserializeOwned;
 
-use crate::MAX_BODY;
 use crate::problem::Result;
 use crate::wire::Problem;
 
@@ -31,16 +38,69 @@ pub(crate) fn parameter<T: std::str::FromStr<Err: std::fmt::Display>>(
     parsed.map_err(|problem| Problem::bad_request(format!("{name}: {problem}")))
 }
 
-pub(crate) async fn bytes(request: Request, limit: usize) -> Result<Bytes> {
-    let too_large = || {
-        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than the limit of {} MiB", limit >> 20))
+/// What all requests' bodies are read with.
+pub(crate) struct Intake {
+    engine: Engine,
+    buffers: Buffers,
+}
+
+impl Intake {
+    pub fn new(engine: &Engine) -> Arc<Self> {
+        Arc::new(Self { engine: engine.clone(), buffers: Buffers::new(internal::settings(engine).max.buffers) })
+    }
+}
+
+pub(crate) async fn within_limits(State(intake): State<Arc<Intake>>, mut request: Request, next: Next) -> Response {
+    request.extensions_mut().insert(intake.clone());
+    internal::paced(&intake.engine, next.run(request)).await
+}
+
+/// What a body holds, which decides how large it may be.
+pub(crate) enum Holds {
+    Flow,
+    Event,
+    Anything,
+}
+
+/// A body keeps its room for as long as it is in memory.
+struct Read(Vec<u8>, Room);
+
+impl AsRef<[u8]> for Read {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+pub(crate) async fn bytes(request: Request, holds: Holds) -> Result<Bytes> {
+    let intake = request.extensions().get::<Arc<Intake>>().cloned();
+    let intake = intake.ok_or_else(|| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "the route has no limits"))?;
+    let max = &internal::settings(&intake.engine).max;
+    let (name, limit) = match holds {
+        Holds::Flow => ("flow", max.bounds.flow),
+        Holds::Event => ("event", max.bounds.event),
+        Holds::Anything => ("request", max.request),
     };
+    let refuse = || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is {}", too_large(name, limit)));
     let length = request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     if length.is_some_and(|length: usize| length > limit) {
-        return Err(too_large());
+        return Err(refuse());
     }
-    // The only other failure is a connection that broke, which no reply reaches.
-    axum::body::to_bytes(request.into_body(), limit).await.map_err(|_| too_large())
+    let reading = async {
+        let (mut chunks, mut read) = (request.into_body().into_data_stream(), Read(Vec::new(), intake.buffers.room()));
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(|error| Problem::bad_request(format!("the body cannot be read: {error}")))?;
+            if read.0.len() + chunk.len() > limit {
+                return Err(refuse());
+            }
+            read.1.grow_to(read.0.len() + chunk.len()).await;
+            read.0.extend_from_slice(&chunk);
+        }
+        Ok(Bytes::from_owner(read))
+    };
+    tokio::time::timeout(max.request_time, reading).await.unwrap_or_else(|_| {
+        let detail = format!("the body took over {} to arrive (`max.request_time`)", format_duration(max.request_time));
+        Err(Problem::new(StatusCode::REQUEST_TIMEOUT, detail))
+    })
 }
 
 /// A JSON body, whatever its `Content-Type`: `curl -d` sends another.
@@ -50,14 +110,15 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let bytes = bytes(request, MAX_BODY).await?;
+        let bytes = bytes(request, Holds::Anything).await?;
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         if !json.trim_ascii_start().starts_with(b"{") {
             return Err(Problem::bad_request("the body must be a JSON object"));
         }
         let mut reader = serde_json::Deserializer::from_slice(json);
         let invalid = |error: &dyn std::fmt::Display| Problem::bad_request(format!("the body is not valid: {error}"));
-        let body = serde_path_to_error::deserialize(&mut reader).map_err(|error| invalid(&error))?;
+        let body = penstock_flow::pace::heavy(json.len(), || serde_path_to_error::deserialize(&mut reader));
+        let body = body.map_err(|error| invalid(&error))?;
         reader.end().map_err(|error| invalid(&error))?;
         Ok(Self(body))
     }

@@ -49,7 +49,7 @@ pub(crate) async fn deploy(
     Query(query): Query<Deploying>,
     request: Request,
 ) -> Result<(StatusCode, Json<Deployment>)> {
-    let body = extract::bytes(request, penstock_flow::MAX_SOURCE).await?;
+    let body = extract::bytes(request, extract::Holds::Flow).await?;
     let source =
         str::from_utf8(&body).map_err(|error| Problem::bad_request(format!("the flow is not UTF-8: {error}")))?;
     let it =

@@ -8,7 +8,6 @@ use axum::http::{HeaderMap, StatusCode, header};
 use hmac::{Hmac, KeyInit, Mac};
 use penstock::Engine;
 use penstock::internal::{self, Hook, Scheme};
-use penstock_flow::events::MAX_EVENT;
 use penstock_flow::{Timestamp, Value};
 use sha2::{Digest, Sha256};
 
@@ -74,7 +73,7 @@ pub(crate) async fn receive(
     let unknown = || Problem::new(StatusCode::NOT_FOUND, format!("this host's settings have no `[hooks.{name}]`"));
     let hook = hook(&app.engine, &name).ok_or_else(unknown)?;
     let mut headers = request.headers().clone();
-    let body = extract::bytes(request, MAX_EVENT).await?;
+    let body = extract::bytes(request, extract::Holds::Event).await?;
     let now = Timestamp::from(SystemTime::now());
     if let Some(secret) = &hook.secret {
         let secret = internal::secret(&app.engine, secret).ok_or_else(unknown)?;

@@ -35,8 +35,6 @@ use utoipa_axum::routes;
 use crate::access::Gate;
 use crate::wire::Problem;
 
-/// The largest JSON body, in bytes.
-pub const MAX_BODY: usize = 64 << 20;
 /// The most starts or events in one batch.
 pub const MAX_BATCH: usize = 1000;
 
@@ -102,7 +100,14 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
         })
         .layer(middleware::from_fn_with_state(app.clone(), access::guard))
+        .layer(middleware::from_fn_with_state(extract::Intake::new(&app.engine), extract::within_limits))
         .with_state(app)
+}
+
+/// Answers a connection that is past the limit on their number.
+pub fn overloaded(connections: usize) -> Router {
+    let detail = format!("the server has its limit of {connections} connections (`max.connections`)");
+    Router::new().fallback(async || Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail))
 }
 
 fn describe(mut api: OpenApi) -> OpenApi {

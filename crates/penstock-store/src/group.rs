@@ -35,6 +35,8 @@ pub struct Group {
     /// Events of instances that have no checkpoints.
     pub events: Vec<Event>,
     pub posts: Vec<Post>,
+    /// The most letters that may wait for an instance that a post is sent to. By default [`crate::MAX_INBOX`].
+    pub max_inbox: Option<usize>,
     pub commands: Vec<(Uuid, Command)>,
     pub chores: Vec<Chore>,
     pub pauses: Vec<Pause>,
@@ -140,6 +142,8 @@ pub struct Checkpoint {
     /// `None` keeps the stored snapshot and what it waits for.
     pub state: Option<State>,
     pub history: Option<Vec<u8>>,
+    /// With `history`: drops some of the pieces that have this many bytes after them, more than it adds.
+    pub max_history: Option<usize>,
     pub events: Vec<Event>,
     /// What it listens to, if that may have changed, and for each whether it takes events from before. With a
     /// state these replace its subscriptions, and without one they are added.

@@ -7,7 +7,7 @@ use crate::records::{Micros, Status};
 /// What an instance subscribes to. To a store it is only a key.
 pub type Topic = [u8; 16];
 
-/// The most letters that may wait for one instance before an event sent to it is refused.
+/// The usual number of letters that may wait for one instance before an event sent to it is refused.
 pub const MAX_INBOX: usize = 10_000;
 /// A page of mail ends once it has this many bytes.
 pub(crate) const PAGE_BYTES: usize = 4 << 20;

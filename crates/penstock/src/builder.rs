@@ -111,7 +111,7 @@ impl Builder {
         if self.duty == Duty::Serve {
             settings.hooks.iter().try_for_each(|(name, hook)| hook.check_secret(name, &environment))?;
         }
-        let actions = Actions::new(self.functions, self.permissions, settings.http_timeout, environment);
+        let actions = Actions::new(self.functions, self.permissions, &settings, environment);
         let store = self.store.open(&settings).await?;
         Ok(Engine::new(Host::open(store, settings, actions, self.duty, self.clock).await?))
     }

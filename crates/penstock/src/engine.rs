@@ -14,7 +14,6 @@ use crate::flows::{Chosen, Deployment, compile};
 use crate::host::{Duty, Host, Target};
 use crate::insight::marks;
 use crate::instance::{HistoryEntry, Instance, InstanceId, Page, history_entry};
-use crate::json::to_value;
 use crate::query::{Query, page, position, waits_at};
 use crate::start::{Handle, Start};
 
@@ -69,7 +68,7 @@ impl Engine {
     pub(crate) async fn define(&self, source: &str, listing: Listing) -> Result<(Chosen, Deployment), Error> {
         let host = self.host();
         let functions = host.actions.function_names().into_iter().map(str::to_owned).collect();
-        let flow = compile(source.to_owned(), Some(functions)).await?;
+        let flow = compile(source.to_owned(), Some(functions), host.settings.max.bounds).await?;
         if host.duty != Duty::Client {
             host.actions.check(&flow)?;
         }
@@ -85,17 +84,17 @@ impl Engine {
     /// Prepares a start of `namespace/name@version`, or of `namespace/name` at its highest version.
     /// Awaiting it makes the start.
     pub fn start(&self, flow: &str, input: impl Serialize) -> Start {
-        Start::new(self.host().clone(), Target::Named(flow.to_owned()), to_value(&input))
+        Start::new(self.host().clone(), Target::Named(flow.to_owned()), serde_json::to_vec(&input))
     }
 
     /// Stores an event, and gives it to every `listen` that it matches. False if it is a duplicate.
     pub async fn publish(&self, event: Event) -> Result<bool, Error> {
-        Ok(self.host().post(event.checked()?, None).await?.is_some())
+        Ok(self.host().post(event.checked(self.host().settings.max.bounds)?, None).await?.is_some())
     }
 
     /// Puts an event in one instance's inbox, where it waits until a `listen` takes it. False if it is a duplicate.
     pub async fn send(&self, id: InstanceId, event: Event) -> Result<bool, Error> {
-        Ok(self.host().post(event.checked()?, Some(id.0)).await?.is_some())
+        Ok(self.host().post(event.checked(self.host().settings.max.bounds)?, Some(id.0)).await?.is_some())
     }
 
     /// As [`Self::send`], and then runs the instance here, in the foreground, until it is next idle or has ended.
@@ -103,7 +102,7 @@ impl Engine {
     ///
     /// If another host holds it and does not hand it over, this fails with [`Error::Locked`] and sends nothing.
     pub async fn send_and_wait(&self, id: InstanceId, event: Event, limit: Duration) -> Result<Instance, Error> {
-        crate::internal::visit(self, event.checked()?, id, limit).await
+        crate::internal::visit(self, event.checked(self.host().settings.max.bounds)?, id, limit).await
     }
 
     /// A way to wait for a stored instance, whoever started it.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
+use penstock_flow::bounds::Bounds;
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::{Diagnostic, Flow, Functions, Need, Timestamp};
 use penstock_store::{Definition, Deployed, Digest, Listing, Store, Version};
@@ -75,12 +76,12 @@ pub(crate) fn missing() -> Error {
 }
 
 /// Compiling a large flow takes too long for an async thread.
-pub(crate) async fn compile(source: String, functions: Option<Vec<String>>) -> Result<Flow, Error> {
+pub(crate) async fn compile(source: String, functions: Option<Vec<String>>, bounds: Bounds) -> Result<Flow, Error> {
     let compile = move || {
         let names: Option<Vec<&str>> = functions.as_ref().map(|names| names.iter().map(String::as_str).collect());
         penstock_flow::load(&source, names.as_deref().map_or(Functions::Any, Functions::Only))
     };
-    let compiled = tokio::task::spawn_blocking(compile).await;
+    let compiled = tokio::task::spawn_blocking(move || bounds.during(compile)).await;
     Ok(compiled.map_err(|error| Error::InvalidRequest(format!("the flow could not be compiled: {error}")))??)
 }
 
@@ -137,7 +138,7 @@ impl Flows {
         if let Some(flow) = known() {
             return Ok(flow);
         }
-        Ok(self.keep(digest, compile(self.definition(digest).await?.source, None).await?))
+        Ok(self.keep(digest, compile(self.definition(digest).await?.source, None, Bounds::HIGHEST).await?))
     }
 
     /// By flow, and then from the lowest version to the highest. Also gives the catalog's revision.

@@ -10,6 +10,7 @@ pub use penstock_store::{
 };
 use penstock_store::{Definition, Listing, Overview, Store};
 
+pub use crate::buffers::{Buffers, Room};
 pub use crate::clock::Clock;
 pub use crate::flows::Listed;
 use crate::host::Target;
@@ -19,7 +20,7 @@ pub use crate::insight::timeline::{Span, SpanKind};
 pub use crate::insight::{COUNT_CAP, Situation, situation, timeline};
 pub use crate::instance::task_name;
 pub use crate::query::{page, page_limit};
-pub use crate::settings::{Hook, Scheme, Settings, format_rate, parse_concurrency, parse_rate, var_value};
+pub use crate::settings::{Hook, Max, Scheme, Settings, format_rate, parse_concurrency, parse_rate, var_value};
 use crate::store::Location;
 pub use crate::store::is_file;
 pub use crate::tls::client as http_client;
@@ -55,12 +56,17 @@ pub fn secret(engine: &Engine, name: &str) -> Option<String> {
     engine.host().actions.environment.secret(name).map(Value::to_text)
 }
 
+/// Runs a request within the engine's limits, and with its long work off the async threads.
+pub async fn paced<T>(engine: &Engine, work: impl Future<Output = T>) -> T {
+    engine.host().paced(work).await
+}
+
 pub fn readiness(engine: &Engine) -> Result<(), Error> {
     engine.host().readiness()
 }
 
 pub fn start_named(engine: &Engine, flow: &str, input: &str) -> Start {
-    Start::new(engine.host().clone(), Target::Named(flow.to_owned()), Value::from_json(input.as_bytes()))
+    Start::new(engine.host().clone(), Target::Named(flow.to_owned()), Ok(input))
 }
 
 /// Refuses now what the start would be refused for, as far as that is known without making it.
@@ -75,7 +81,7 @@ pub fn is_quick(handle: &Handle) -> bool {
 /// A start of a flow that is not deployed, and that no other start can name.
 pub async fn start_unlisted(engine: &Engine, source: &str, input: &str) -> Result<Start, Error> {
     let (chosen, _) = engine.define(source, Listing::Unlisted).await?;
-    Ok(Start::new(engine.host().clone(), Target::Given(chosen), Value::from_json(input.as_bytes())))
+    Ok(Start::new(engine.host().clone(), Target::Given(chosen), Ok(input)))
 }
 
 /// Without a read, if its start made it.
@@ -135,7 +141,7 @@ pub fn counts(engine: &Engine) -> Counts {
 
 /// An event as it came, if it is valid. `raw` is its payload, where the envelope does not give that exactly.
 pub fn event(envelope: Value, raw: Option<Vec<u8>>) -> Result<StoredEvent, Error> {
-    Event::of(envelope, raw).checked()
+    Event::of(envelope, raw).checked(penstock_flow::bounds::Bounds::current())
 }
 
 /// False for a duplicate.

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use penstock_flow::Value;
+use penstock_flow::bounds::too_large;
 use penstock_store::{Priority, Status};
 use serde::de::DeserializeOwned;
 
@@ -24,7 +25,12 @@ pub struct Start {
 }
 
 impl Start {
-    pub(crate) fn new(host: Arc<Host>, target: Target, input: serde_json::Result<Value>) -> Self {
+    pub(crate) fn new(host: Arc<Host>, target: Target, json: serde_json::Result<impl AsRef<[u8]>>) -> Self {
+        let bounds = host.settings.max.bounds;
+        let input = json.map_err(|error| error.to_string()).and_then(|json| match json.as_ref() {
+            json if json.len() > bounds.input => Err(format!("it is {}", too_large("input", bounds.input))),
+            json => bounds.during(|| Value::from_json(json)).map_err(|error| error.to_string()),
+        });
         let input = input.map_err(|error| Error::InvalidRequest(format!("the input cannot be used: {error}")));
         Self { host, target, input, terms: Terms::default() }
     }

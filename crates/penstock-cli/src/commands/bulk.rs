@@ -19,7 +19,7 @@ use super::outcome;
 use super::start::warn_if_stranded;
 use crate::client::{Client, Refusal};
 use crate::failure::{FAILED, Failure, Result};
-use crate::files::{self, MAX_INPUT, unreadable};
+use crate::files::{self, unreadable};
 use crate::signals::Signals;
 use crate::terminal::{count, note, plain, say};
 
@@ -72,13 +72,13 @@ impl Inputs {
     /// The next line that is not blank, or what is wrong with it.
     fn next(&mut self) -> Result<Option<std::result::Result<Box<RawValue>, String>>> {
         loop {
-            let mut bytes = Vec::new();
-            let read = (&mut self.reader).take(MAX_INPUT as u64 + 1).read_until(b'\n', &mut bytes);
+            let (mut bytes, most) = (Vec::new(), penstock_flow::bounds::Bounds::current().input);
+            let read = (&mut self.reader).take(most as u64 + 1).read_until(b'\n', &mut bytes);
             self.line += 1;
             match read.map_err(|error| unreadable(&self.path, error))? {
                 0 => return Ok(None),
-                length if length > MAX_INPUT => {
-                    let problem = format!("line {} is longer than the limit of {} MiB", self.line, MAX_INPUT >> 20);
+                length if length > most => {
+                    let problem = format!("line {} is {}", self.line, penstock_flow::bounds::too_large("input", most));
                     return Err(unreadable(&self.path, problem));
                 }
                 _ => {}

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 use penstock::Engine;
 use penstock::internal::{self, Duty};
 use penstock_server::Trust;
@@ -38,9 +37,8 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     }
 
     let (stop, stopped) = oneshot::channel::<()>();
-    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
-    let server = axum::serve(listener, penstock_server::router(engine.clone(), trust));
-    let server = tokio::spawn(server.with_graceful_shutdown(async { _ = stopped.await }).into_future());
+    let (router, max) = (penstock_server::router(engine.clone(), trust), internal::settings(&engine).max.clone());
+    let server = tokio::spawn(crate::connections::serve(listener, router, max, stopped));
     note(format_args!("listening on http://{address}"));
     if is_json {
         say(json!({ "url": format!("http://{address}") }))?;

@@ -63,6 +63,24 @@ fn so_does_a_second_ctrl_c() {
 }
 
 #[test]
+fn so_does_a_kill_of_the_host_which_spares_what_a_finished_command_left() {
+    let sandbox = Sandbox::new();
+    let daemon = "(until [ -e go ] || [ ! -e slow.yaml ]; do sleep 0.01; done; echo > lived) > /dev/null 2>&1 &";
+    sandbox
+        .flow("slow", &format!("- first: {{ run: {{ shell: {{ command: '{daemon}' }} }} }}\n- slow: {{ {LINGER} }}"));
+    let process = sandbox.spawn("run slow.yaml");
+    wait_for_grandchild(&sandbox);
+    // Its command begins a moment before the watchdog does.
+    let group = Ran::of(std::process::Command::new("ps").args(["-o", "pgid=", "-p", &sandbox.lines("pid")[0]])).out;
+    let all = || Ran::of(std::process::Command::new("ps").args(["-A", "-o", "pgid=,args="])).out;
+    eventually(|| all().lines().any(|it| it.split_whitespace().next() == Some(group.trim()) && it.contains("read")));
+    drop(process);
+    assert_grandchild_dies(&sandbox);
+    sandbox.write("go", "");
+    eventually(|| sandbox.path("lived").exists());
+}
+
+#[test]
 fn input_stays_text_and_the_host_s_settings_stay_hidden() {
     let sandbox = Sandbox::new();
     let shell = r#"{ command: 'printf "%s|%s" "$1" "$PENSTOCK_TOKEN"', arguments: ['${ .text }'] }"#;

@@ -94,8 +94,12 @@ impl Process {
         Self(Some(command.stdout(Stdio::piped()).stderr(std::fs::File::create(log).unwrap()).spawn().unwrap()))
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(self.0.as_ref().unwrap())
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
     }
 
     pub fn wait(mut self) -> Ran {
@@ -162,8 +166,13 @@ impl Sandbox {
     }
 
     pub async fn serve(&self, arguments: &str) -> Server {
+        self.serve_with(arguments, &[]).await
+    }
+
+    pub async fn serve_with(&self, arguments: &str, variables: &[(&str, &str)]) -> Server {
         let listen = if arguments.contains("--listen") { "" } else { "--listen 127.0.0.1:0" };
-        let mut process = self.spawn(&format!("serve --json {listen} {arguments}"));
+        let mut process =
+            Process::spawn(self.command(&format!("serve --json {listen} {arguments}")).envs(variables.to_vec()));
         let mut line = String::new();
         BufReader::new(process.0.as_mut().unwrap().stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let Ok(announced) = serde_json::from_str::<Value>(&line) else { panic!("{:#?}", process.wait()) };

@@ -50,12 +50,14 @@ impl From<Bounds<Value>> for Value {
 
 impl FromIterator<Value> for Value {
     fn from_iter<I: IntoIterator<Item = Value>>(items: I) -> Self {
-        let mut array = Array::default();
+        let (mut array, mut filling) = (Array::default(), super::held::Filling::default());
         for item in items {
+            filling.add(&item);
             array.push(item);
             meter::charge(1);
             meter::fit(array.size());
         }
+        drop(filling);
         admit(array)
     }
 }
@@ -95,6 +97,7 @@ impl jaq_core::ValT for Value {
         match (&self, index) {
             (Self::Null, Self::String(_) | Self::Number(_) | Self::Object(_)) => Ok(Self::Null),
             (Self::Object(object), Self::String(key)) => {
+                meter::touch(key.len());
                 Ok(object.get(key).cloned().unwrap_or_else(|| super::watch::miss(&self, key)))
             }
             (Self::Array(array), Self::Number(at)) => {
@@ -113,7 +116,7 @@ impl jaq_core::ValT for Value {
             Self::String(text) => {
                 meter::touch(text.len());
                 let slice = slice_of(bounds, text.chars().count())?;
-                Ok(text.chars().skip(slice.start).take(slice.len()).collect::<String>().into())
+                Ok(admit(text.chars().skip(slice.start).take(slice.len()).collect::<String>()))
             }
             _ => Err(cannot_index(&self, &Self::empty_object())),
         }
@@ -180,7 +183,7 @@ impl jaq_core::ValT for Value {
     }
 
     fn into_string(self) -> Self {
-        if let Self::String(_) = self { self } else { admit(self.to_json()) }
+        if let Self::String(_) = self { self } else { super::builtins::to_json(&self) }
     }
 }
 
@@ -192,7 +195,10 @@ fn counted(len: usize) -> impl Iterator<Item = usize> {
 impl jaq_std::ValT for Value {
     fn into_seq<S: FromIterator<Self>>(self) -> Result<S, Self> {
         match self {
-            Self::Array(array) => Ok(owned(array, |array| array.len()).into_iter().collect()),
+            Self::Array(array) => {
+                meter::charge(array.len());
+                Ok(owned(array, |array| array.len()).into_iter().collect())
+            }
             _ => Err(self),
         }
     }
@@ -214,7 +220,7 @@ impl jaq_std::ValT for Value {
     }
 
     fn as_bytes(&self) -> Option<&[u8]> {
-        self.as_str().map(str::as_bytes)
+        self.as_str().map(str::as_bytes).inspect(|bytes| meter::touch(bytes.len()))
     }
 
     fn as_sub_str(&self, part: &[u8]) -> Self {

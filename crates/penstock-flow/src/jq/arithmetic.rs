@@ -23,7 +23,7 @@ impl Add for Value {
         match (self, other) {
             (Self::Null, value) | (value, Self::Null) => Ok(value),
             (Self::Number(a), Self::Number(b)) => Ok(a.combine(b, i128::checked_add, Add::add).into()),
-            (Self::String(a), Self::String(b)) => Ok(admit([&*a, &*b].concat())),
+            (Self::String(a), Self::String(b)) => Ok(meter::text(a.len() + b.len(), || [&*a, &*b].concat())),
             (Self::Array(a), Self::Array(b)) => {
                 meter::fit(a.size().saturating_add(b.size()));
                 meter::charge(b.len());
@@ -80,8 +80,7 @@ fn repeat(text: &str, times: Number) -> Value {
         return Value::Null;
     }
     let times = times.as_f64() as usize;
-    meter::fit(text.len().saturating_mul(times));
-    admit(text.repeat(times))
+    meter::text(text.len().saturating_mul(times), || text.repeat(times))
 }
 
 fn merge_deeply(base: Arc<Object>, over: &Object) -> Object {
@@ -119,7 +118,7 @@ fn split(text: &str, separator: &str) -> Value {
     if text.is_empty() || separator.is_empty() {
         text.chars().map(|letter| Value::from(letter.to_string())).collect()
     } else {
-        text.split(separator).map(Value::from).collect()
+        text.split(separator).map(admit).collect()
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) fn all() -> Vec<Filter<RunPtr<Jq>>> {
         ("isnan", v(0), |cv| bome(Ok(cv.1.as_number().is_some_and(|it| it.as_f64().is_nan()).into()))),
         ("length", v(0), |cv| bome(length(cv.1))),
         ("add", v(0), |cv| bome(add(cv.1))),
-        ("tojson", v(0), |cv| bome(Ok(admit(cv.1.to_json())))),
+        ("tojson", v(0), |cv| bome(Ok(to_json(&cv.1)))),
         ("fromjson", v(0), |cv| bome(from_json(&cv.1))),
         ("tonumber", v(0), |cv| bome(to_number(cv.1))),
         ("has", v(1), |cv| unary(cv, has)),
@@ -34,7 +34,7 @@ pub(super) fn all() -> Vec<Filter<RunPtr<Jq>>> {
         ("join", v(1), |cv| unary(cv, join)),
         ("delpaths", v(1), |cv| unary(cv, delete_paths)),
         ("builtins", v(0), |_| bome(Ok(builtins()))),
-        ("@base32", v(0), |cv| bome(Ok(admit(data_encoding::BASE32.encode(cv.1.to_text().as_bytes()))))),
+        ("@base32", v(0), |cv| bome(Ok(to_base32(&cv.1)))),
         ("@base32d", v(0), |cv| bome(from_base32(&cv.1))),
         ("_pieces", v(2), |mut cv| {
             let (flags, pattern) = (cv.0.pop_var(), cv.0.pop_var());
@@ -72,7 +72,16 @@ fn range(from: Number, to: Number, by: Number) -> impl Iterator<Item = Value> {
         .map(Value::Number)
 }
 
+pub(super) fn to_json(value: &Value) -> Value {
+    meter::text(value.size(), || value.to_json())
+}
+
+fn to_base32(value: &Value) -> Value {
+    meter::text(value.size(), || data_encoding::BASE32.encode(value.to_text().as_bytes()))
+}
+
 fn from_base32(text: &Value) -> ValR<Value> {
+    meter::touch(text.size());
     let decoded = data_encoding::BASE32_NOPAD.decode(text.to_text().trim_end_matches('=').as_bytes());
     decoded.map_or_else(|_| refuse(text, "is not valid base32"), |bytes| Ok(admit(&*String::from_utf8_lossy(&bytes))))
 }
@@ -108,15 +117,17 @@ fn add(items: Value) -> ValR<Value> {
 fn from_json(text: &Value) -> ValR<Value> {
     let Some(json) = text.as_str() else { return refuse(text, "is not a string, so it cannot be parsed") };
     meter::charge(json.len() / 8);
-    Value::from_json(json.as_bytes()).or_else(|error| refuse(text, &format!("is not valid JSON: {error}")))
+    Value::from_json(json.as_bytes()).map(admit).or_else(|error| refuse(text, &format!("is not valid JSON: {error}")))
 }
 
 fn to_number(value: Value) -> ValR<Value> {
+    meter::touch(value.size());
     let parsed = value.as_str().and_then(|text| Number::parse(text.trim())).filter(|it| it.as_f64().is_finite());
     value.as_number().or(parsed).map_or_else(|| refuse(&value, "cannot be parsed as a number"), |it| Ok(it.into()))
 }
 
 fn has(value: Value, key: Value) -> ValR<Value> {
+    meter::touch(key.size());
     match (&value, &key) {
         (Value::Null, _) => Ok(false.into()),
         (Value::Object(object), Value::String(key)) => Ok(object.contains_key(key).into()),
@@ -135,7 +146,8 @@ fn contains(whole: Value, part: Value) -> ValR<Value> {
             }
             (Value::Array(whole), Value::Array(part)) => part.iter().all(|it| whole.iter().any(|item| holds(item, it))),
             (Value::Object(whole), Value::Object(part)) => {
-                part.iter().all(|(key, it)| whole.get(key).is_some_and(|value| holds(value, it)))
+                let mut entries = part.iter().inspect(|(key, _)| meter::touch(key.len()));
+                entries.all(|(key, it)| whole.get(key).is_some_and(|value| holds(value, it)))
             }
             _ => whole == part,
         }
@@ -155,6 +167,7 @@ pub(super) fn indices(whole: Value, part: Value) -> ValR<Value> {
     match (&whole, &part) {
         (Value::Null, _) => Ok(Value::Null),
         (Value::String(whole), Value::String(part)) => {
+            meter::touch(size_of::<char>() * (whole.len() + part.len()));
             Ok(find(&Vec::from_iter(whole.chars()), &Vec::from_iter(part.chars())))
         }
         (Value::Array(whole), Value::Array(part)) => Ok(find(whole, part)),
@@ -172,10 +185,12 @@ fn join(items: Value, separator: Value) -> ValR<Value> {
     let Some(separator) = separator.as_str() else { return refuse(&separator, "cannot be a separator") };
     let mut joined = String::new();
     for (at, item) in items.values().enumerate() {
+        let item = item?;
+        meter::touch(separator.len() + item.size());
         if at > 0 {
             joined += separator;
         }
-        match item? {
+        match item {
             Value::Null => {}
             Value::String(text) => joined += &text,
             nested @ (Value::Array(_) | Value::Object(_)) => return refuse(&nested, "cannot be joined"),
@@ -190,7 +205,8 @@ fn join(items: Value, separator: Value) -> ValR<Value> {
 fn delete_paths(value: Value, paths: Value) -> ValR<Value> {
     let listed = paths.as_array().and_then(|paths| paths.iter().map(Value::as_array).collect::<Option<Vec<_>>>());
     let Some(listed) = listed else { return refuse(&paths, "is not an array of paths") };
-    Ok(delete(value, &listed)?.unwrap_or_default())
+    meter::touch(paths.size());
+    Ok(admit(delete(value, &listed)?.unwrap_or_default()))
 }
 
 fn delete(value: Value, paths: &[&[Value]]) -> ValR<Option<Value>, Value> {

@@ -1,35 +1,47 @@
-//! Bounds an expression's work, stack and values, so that a mistake faults one instance and not the host.
+//! Bounds an expression's work, stack and memory, so that a mistake faults one instance and not the host.
 //!
 //! jaq's hooks cannot return an error, and jq's own `try` must not swallow a limit. So a limit unwinds
 //! the stack, and [`metered`] catches it.
+//!
+//! An evaluation begins with few steps, on its caller's thread. If it runs out it begins again with more, in the
+//! host's [lane](crate::pace). So one that waits for its turn holds no memory, and a short one waits for no long one.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::OnceLock;
 
-use crate::value::{MAX_DEPTH, MAX_SIZE, Oversized, Value};
+use super::held;
+use crate::bounds::{Bounds, format_size};
+use crate::pace::{self, Abandoned};
+use crate::value::{Oversized, Value};
 
 #[cfg(panic = "abort")]
 compile_error!("Penstock needs `panic = \"unwind\"` to stop a runaway expression or a panicking function");
 
-const MAX_STEPS: usize = 50_000_000;
-/// An evaluation that takes more is begun again in the slow lane.
-const QUICK_STEPS: usize = 30_000;
-const MAX_WAITING: usize = 500_000;
+pub(super) const QUICK_STEPS: usize = 30_000;
+const SHORT_STEPS: usize = 1_000_000;
+/// Past this many in one stretch, no evaluation counts as quick.
+const STRETCH_STEPS: u64 = 200_000;
+/// What a brief evaluation may take, beside two steps for each byte of its input.
+const BRIEF_STEPS: usize = 100_000;
+/// How often the lane is asked whether the result is still wanted.
+const LOOK_STEPS: u64 = 1 << 16;
 /// Copying or comparing this many bytes counts as one step.
-const BYTES_PER_STEP: usize = 256;
+pub(crate) const BYTES_PER_STEP: usize = 256;
+/// A call that waits on the heap counts as this much stack.
+const BYTES_PER_CALL: usize = 128;
 /// Kept free for built-ins, which recurse over a value without asking.
 const STACK_RESERVE: usize = 256 << 10;
-const MAX_STACK: usize = 64 << 20;
 
 #[derive(Debug, Clone, Copy, thiserror::Error)]
 pub(super) enum Stop {
-    #[error("it takes more than the limit of {MAX_STEPS} steps")]
-    Steps,
-    #[error("it recurses deeper than the limit of {} MiB of stack", MAX_STACK >> 20)]
-    Stack,
-    #[error("it recurses with more than the limit of {MAX_WAITING} calls unfinished")]
-    Waiting,
+    #[error("it takes more than the limit of {0} steps (`max.expression_steps`)")]
+    Steps(usize),
+    #[error("it takes more than the limit of {0} steps for a filter, label, key or hook on data of this size")]
+    NotBrief(usize),
+    #[error("it recurses deeper than the limit of {} (`max.expression_stack`)", format_size(*.0))]
+    Stack(usize),
+    #[error("it holds more than the limit of {} (`max.expression_memory`)", format_size(*.0))]
+    Memory(usize),
     #[error(transparent)]
     Value(Oversized),
     #[error("a built-in function failed on this data")]
@@ -37,74 +49,135 @@ pub(super) enum Stop {
 }
 
 thread_local! {
-    /// The steps left, or `None` outside an expression.
-    static STEPS: Cell<Option<usize>> = const { Cell::new(None) };
-    /// All the steps that this thread has taken.
-    static SPENT: Cell<usize> = const { Cell::new(0) };
+    /// All the steps that this thread has taken. The next five are points on that count.
+    static TAKEN: Cell<u64> = const { Cell::new(0) };
+    /// `None` outside an expression.
+    static UNTIL: Cell<Option<u64>> = const { Cell::new(None) };
+    static PAID: Cell<u64> = const { Cell::new(0) };
+    static STRETCH: Cell<u64> = const { Cell::new(0) };
+    static WEIGHED: Cell<u64> = const { Cell::new(0) };
+    static LOOKED: Cell<u64> = const { Cell::new(0) };
+    /// The bytes that were held when they were last weighed.
+    static HELD: Cell<usize> = const { Cell::new(0) };
     /// How much stack must stay free.
     static FLOOR: Cell<usize> = const { Cell::new(0) };
 }
 
-type Lane = fn(&mut dyn FnMut());
-
-static SLOW_LANE: OnceLock<Lane> = OnceLock::new();
-
-/// Has long evaluations run through `lane`, so that an async runtime can move its other work off their thread.
-pub fn set_slow_lane(lane: Lane) {
-    _ = SLOW_LANE.set(lane);
+pub(crate) fn taken() -> u64 {
+    TAKEN.get()
 }
 
 /// The steps taken on this thread since the last call.
 pub(crate) fn take_spent() -> usize {
-    SPENT.take()
+    (TAKEN.get() - PAID.replace(TAKEN.get())).try_into().unwrap_or(usize::MAX)
+}
+
+/// What was made so far is no longer counted.
+pub(crate) fn begin_afresh() {
+    if STRETCH.replace(TAKEN.get()) != TAKEN.get() {
+        WEIGHED.set(TAKEN.get());
+        HELD.set(0);
+        held::forget();
+    }
 }
 
 /// Runs `evaluate`, which must be free of side effects, within the limits.
 pub(super) fn metered<T>(evaluate: impl Fn() -> T) -> Result<T, Stop> {
-    let mut result = within(QUICK_STEPS, &evaluate);
-    if let Err(Stop::Steps) = result {
-        SLOW_LANE.get().copied().unwrap_or(|work| work())(&mut || result = within(MAX_STEPS, &evaluate));
+    let (most, lane) = (Bounds::current().expression_steps, pace::lane());
+    let Some(lane) = lane else { return alone(most, &evaluate) };
+    let mut result = Err(Stop::Steps(0));
+    if TAKEN.get() - STRETCH.get() < STRETCH_STEPS {
+        result = within(QUICK_STEPS.min(most), &evaluate);
+    }
+    if let Err(Stop::Steps(_) | Stop::Stack(_)) = result {
+        lane.in_turn(false, &mut || result = with_stack(SHORT_STEPS.min(most), &evaluate));
+    }
+    if matches!(result, Err(Stop::Steps(steps)) if steps < most) {
+        lane.in_turn(true, &mut || result = with_stack(most, &evaluate));
     }
     result
 }
 
-fn within<T>(steps: usize, evaluate: &impl Fn() -> T) -> Result<T, Stop> {
-    let attempt = || {
-        STEPS.set(Some(steps));
-        // Half is kept, because dropping what a deep recursion built recurses as deeply, from where it stopped.
-        FLOOR.set(STACK_RESERVE.max(stacker::remaining_stack().unwrap_or(0) / 2));
-        let result = catch_unwind(AssertUnwindSafe(evaluate));
-        SPENT.set(SPENT.get().saturating_add(steps - STEPS.take().unwrap_or(0)));
-        result.map_err(|payload| payload.downcast_ref().copied().unwrap_or(Stop::Panic))
-    };
-    match attempt() {
+/// For an evaluation that others wait for, and that so cannot wait for a turn. The size of its input bounds it.
+pub(super) fn metered_briefly<T>(size: usize, evaluate: impl Fn() -> T) -> Result<T, Stop> {
+    let steps = size.saturating_mul(2).saturating_add(BRIEF_STEPS);
+    let result = pace::heavy(size, || alone(steps.min(Bounds::current().expression_steps), &evaluate));
+    result.map_err(|stop| if matches!(stop, Stop::Steps(at) if at == steps) { Stop::NotBrief(steps) } else { stop })
+}
+
+fn alone<T>(steps: usize, evaluate: &impl Fn() -> T) -> Result<T, Stop> {
+    let result = with_stack(steps, evaluate);
+    if pace::lane().is_none() {
+        begin_afresh();
+    }
+    result
+}
+
+fn with_stack<T>(steps: usize, evaluate: &impl Fn() -> T) -> Result<T, Stop> {
+    match within(steps, evaluate) {
         // The result must not depend on how much stack the caller happened to have left.
-        Err(Stop::Stack) => stacker::grow(2 * MAX_STACK, attempt),
+        Err(Stop::Stack(most)) => stacker::grow(2 * (most + STACK_RESERVE), || within(steps, evaluate)),
         result => result,
     }
 }
 
+fn within<T>(steps: usize, evaluate: &impl Fn() -> T) -> Result<T, Stop> {
+    let (left, until) = (stacker::remaining_stack().unwrap_or(0), TAKEN.get() + steps as u64);
+    // Half is kept, because dropping what a deep recursion built recurses as deeply, from where it stopped.
+    FLOOR.set(STACK_RESERVE.max(left / 2).max(left.saturating_sub(Bounds::current().expression_stack)));
+    LOOKED.set(TAKEN.get());
+    UNTIL.set(Some(until));
+    let result = catch_unwind(AssertUnwindSafe(evaluate));
+    UNTIL.set(None);
+    result.map_err(|payload| match payload.downcast_ref() {
+        Some(Stop::Steps(_)) => Stop::Steps(steps),
+        Some(stop) => *stop,
+        None if payload.is::<Abandoned>() => resume_unwind(payload),
+        None => Stop::Panic,
+    })
+}
+
 fn stop(reason: Stop) {
-    if STEPS.get().is_some() {
+    if UNTIL.get().is_some() {
         resume_unwind(Box::new(reason));
     }
 }
 
 pub(crate) fn charge(steps: usize) {
-    match STEPS.get().map(|left| left.checked_sub(steps)) {
-        Some(None) => stop(Stop::Steps),
-        left => STEPS.set(left.flatten()),
+    let Some(until) = UNTIL.get() else { return };
+    let taken = TAKEN.get().saturating_add(steps as u64);
+    TAKEN.set(taken.min(until));
+    if taken > until {
+        stop(Stop::Steps(0));
     }
 }
 
 /// Accounts for one term of the program, while so many others wait to be resumed.
 pub(super) fn step(waiting: usize) {
     charge(1);
-    if waiting > MAX_WAITING {
-        stop(Stop::Waiting);
+    let most = Bounds::current().expression_stack;
+    if waiting > most / BYTES_PER_CALL || stacker::remaining_stack().is_some_and(|left| left < FLOOR.get()) {
+        stop(Stop::Stack(most));
     }
-    if stacker::remaining_stack().is_some_and(|left| left < FLOOR.get()) {
-        stop(Stop::Stack);
+    if TAKEN.get() - LOOKED.get() > LOOK_STEPS {
+        LOOKED.set(TAKEN.get());
+        if pace::lane().is_some_and(|lane| lane.is_unwanted()) {
+            pace::abandon();
+        }
+        weigh();
+    }
+}
+
+/// Only when the steps since the last time could have passed the limit, or have made a quarter of it.
+fn weigh() {
+    let most = Bounds::current().expression_memory;
+    let room = most.saturating_sub(HELD.get()).max(most / 4);
+    if TAKEN.get() - WEIGHED.get() > (room / BYTES_PER_STEP) as u64 {
+        WEIGHED.set(TAKEN.get());
+        HELD.set(held::total());
+        if HELD.get() > most {
+            stop(Stop::Memory(most));
+        }
     }
 }
 
@@ -115,26 +188,45 @@ pub(crate) fn touch(bytes: usize) {
 
 /// Stops before a value of this size is built.
 pub(super) fn fit(size: usize) {
-    if size > MAX_SIZE {
-        stop(Stop::Value(Oversized::Size));
+    let most = Bounds::current().value;
+    if size > most {
+        stop(Stop::Value(Oversized::Size(most)));
     }
+}
+
+/// Makes a string of about this length, if it fits. It is paid for first, so that a long one is made in the lane.
+pub(super) fn text(length: usize, make: impl FnOnce() -> String) -> Value {
+    fit(length);
+    touch(length);
+    let text = make();
+    fit(text.len());
+    touch(text.len().saturating_sub(length));
+    keep(text.into())
 }
 
 /// Stops a path that no value could have. jaq drops a path by recursion, so a long one would overflow the stack.
 pub(super) fn follow(path_length: usize) {
-    if path_length > MAX_DEPTH {
-        stop(Stop::Value(Oversized::Depth));
+    let most = Bounds::current().nesting;
+    if path_length > most {
+        stop(Stop::Value(Oversized::Depth(most)));
     }
 }
 
 /// Passes a newly built value if it is within the limits.
 pub(super) fn admit(value: impl Into<Value>) -> Value {
     let value = value.into();
+    if let Value::String(text) = &value {
+        touch(text.len());
+    }
+    keep(value)
+}
+
+fn keep(value: Value) -> Value {
     if let Err(oversized) = value.check_limits() {
         stop(Stop::Value(oversized));
     }
-    if let Value::String(text) = &value {
-        touch(text.len());
+    if UNTIL.get().is_some() && held::note(&value) {
+        weigh();
     }
     value
 }

@@ -3,6 +3,7 @@
 mod access;
 mod arithmetic;
 mod builtins;
+mod held;
 pub(crate) mod meter;
 mod prelude;
 mod regex;
@@ -18,7 +19,6 @@ use jaq_core::data::HasLut;
 use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Ctx, DataT, Filter, Lut, Vars};
 
-pub use self::meter::set_slow_lane;
 pub(crate) use self::meter::take_spent;
 pub(crate) use self::watch::watching;
 use crate::suggest::did_you_mean;
@@ -155,26 +155,37 @@ impl Program {
         now: Timestamp,
         limit: usize,
     ) -> Result<Vec<Value>, String> {
-        let evaluate = || {
-            let evaluation = Evaluation { lut: &self.filter.lut, now, handles: Cell::new(0) };
-            let context = Ctx::<Jq>::new(Handle::new(&evaluation), Vars::new(variables.iter().cloned()));
-            let results = self.filter.id.run((context, input.clone())).take(limit);
-            results.collect::<Result<Vec<_>, _>>().map_err(|exception| match exception.get_err() {
-                Ok(error) => error.into_val().to_text(),
-                Err(_) => "it broke out of a label that had ended".to_owned(),
-            })
-        };
-        meter::metered(evaluate).unwrap_or_else(|stop| Err(stop.to_string()))
+        meter::metered(|| self.run(input, variables, now, limit)).unwrap_or_else(|stop| Err(stop.to_string()))
     }
 
     /// Its one result, or null if it has none.
     pub fn evaluate(&self, input: &Value, variables: &[Value], now: Timestamp) -> Result<Value, String> {
-        let mut results = self.results(input, variables, now, 2)?;
-        if results.len() > 1 {
-            return Err("it gave more than one result; wrap it in [ ] to collect them".to_owned());
-        }
-        Ok(results.pop().unwrap_or_default())
+        only(self.results(input, variables, now, 2)?)
     }
+
+    /// As [`Self::evaluate`], with only as many steps as its input warrants. It is for the expressions that run on no
+    /// worker, while a request or a commit waits.
+    pub fn evaluate_briefly(&self, input: &Value, variables: &[Value], now: Timestamp) -> Result<Value, String> {
+        let results = meter::metered_briefly(input.size(), || self.run(input, variables, now, 2));
+        only(results.unwrap_or_else(|stop| Err(stop.to_string()))?)
+    }
+
+    fn run(&self, input: &Value, variables: &[Value], now: Timestamp, limit: usize) -> Result<Vec<Value>, String> {
+        let evaluation = Evaluation { lut: &self.filter.lut, now, handles: Cell::new(0) };
+        let context = Ctx::<Jq>::new(Handle::new(&evaluation), Vars::new(variables.iter().cloned()));
+        let results = self.filter.id.run((context, input.clone())).take(limit);
+        results.collect::<Result<Vec<_>, _>>().map_err(|exception| match exception.get_err() {
+            Ok(error) => error.into_val().to_text(),
+            Err(_) => "it broke out of a label that had ended".to_owned(),
+        })
+    }
+}
+
+fn only(mut results: Vec<Value>) -> Result<Value, String> {
+    if results.len() > 1 {
+        return Err("it gave more than one result; wrap it in [ ] to collect them".to_owned());
+    }
+    Ok(results.pop().unwrap_or_default())
 }
 
 /// Where `part` lies in `code`. jaq reports positions as slices of its input.

@@ -14,7 +14,10 @@ use crate::value::Value;
 /// Every match is held in memory before the first is returned.
 const MAX_SEARCHED: usize = 2 << 20;
 const MAX_COMPILED: usize = 32 << 20;
+/// A pattern that compiles to more than this is made in the lane, and few such are kept.
+const LARGE: usize = 1 << 20;
 const MAX_KEPT: usize = 32;
+const MAX_KEPT_WITH_LARGE: usize = 4;
 /// About what compiling a pattern costs, and what a search does before it reads anything.
 const COMPILE_STEPS: usize = 2000;
 const SEARCH_STEPS: usize = 50;
@@ -29,8 +32,8 @@ fn compile(source: Source) -> ValR<Arc<Regex>, Value> {
     if let Some(regex) = KEPT.with_borrow(|kept| kept.get(&source).cloned()) {
         return Ok(regex);
     }
-    meter::charge(COMPILE_STEPS);
     let (pattern, flags) = &source;
+    meter::charge(COMPILE_STEPS + pattern.len().saturating_mul(8));
     if let Some(flag) = flags.chars().find(|flag| !"gnimsplx".contains(*flag)) {
         return Err(Error::str(format_args!("invalid regex flag: {flag}")));
     }
@@ -40,12 +43,17 @@ fn compile(source: Source) -> ValR<Arc<Regex>, Value> {
         .ignore_whitespace(flags.contains('x'))
         .swap_greed(flags.contains('l'));
     builder.multi_line(flags.contains(['m', 'p'])).dot_matches_new_line(flags.contains(['s', 'p']));
-    let regex = Arc::new(builder.size_limit(MAX_COMPILED).build().map_err(|error| {
+    let (mut built, mut most_kept) = (builder.size_limit(LARGE).build(), MAX_KEPT);
+    if let Err(regex::Error::CompiledTooBig(_)) = built {
+        meter::charge(meter::QUICK_STEPS);
+        (built, most_kept) = (builder.size_limit(MAX_COMPILED).build(), MAX_KEPT_WITH_LARGE);
+    }
+    let regex = Arc::new(built.map_err(|error| {
         let cause = error.to_string();
         Error::str(format_args!("invalid regex: {}", cause.rsplit("error: ").next().unwrap_or_default()))
     })?);
     KEPT.with_borrow_mut(|kept| {
-        if kept.len() >= MAX_KEPT {
+        if kept.len() >= most_kept {
             kept.clear();
         }
         kept.insert(source, regex.clone());
@@ -63,6 +71,7 @@ pub(super) fn pieces(subject: &Value, pattern: Value, flags: Value) -> ValR<Valu
     if is_global && text.len() > MAX_SEARCHED {
         return refuse(subject, &format!("is over the limit of {} MiB for finding every match", MAX_SEARCHED >> 20));
     }
+    meter::touch(pattern.len() + flags.len());
     meter::charge(SEARCH_STEPS + text.len());
     let regex = compile((pattern, flags))?;
     let matches = regex.captures_iter(text).filter_map(|groups| Some((groups.get(0)?, groups)));

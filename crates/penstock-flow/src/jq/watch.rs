@@ -12,6 +12,8 @@ thread_local! {
 
 /// Also gives the first key that `evaluate` missed.
 pub(crate) fn watching<T>(object: &Value, evaluate: impl FnOnce() -> T) -> (T, Option<Arc<str>>) {
+    // An evaluation that was abandoned may have left one.
+    MISSED.take();
     WATCHED.set(object.address());
     let result = evaluate();
     WATCHED.set(None);

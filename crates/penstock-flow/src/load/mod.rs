@@ -33,10 +33,9 @@ use node::Node;
 pub use node::parse_yaml;
 pub use rehearsal::{flow_of_tests, load_tests};
 
+use crate::bounds::{Bounds, too_large};
 use crate::model::{Flow, Name, Need};
 
-/// The largest file that is loaded, in bytes.
-pub const MAX_SOURCE: usize = 4 << 20;
 /// Past this many of one severity, more would not be read, and each costs a scan of the file.
 const MAX_DIAGNOSTICS: usize = 200;
 /// Loading recurses as deeply as the file nests, which is limited.
@@ -66,8 +65,8 @@ fn read<T>(
         diagnostics.iter_mut().for_each(Diagnostic::blame_odd_space);
         InvalidFlow { diagnostics }
     };
-    if source.len() > MAX_SOURCE {
-        let message = format!("the file is larger than the limit of {} MiB", MAX_SOURCE >> 20);
+    if source.len() > Bounds::current().flow {
+        let message = format!("the file is {}", too_large("flow", Bounds::current().flow));
         return Err(refuse(vec![Diagnostic::new(source, 0..0, Severity::Error, message)]));
     }
     stacker::maybe_grow(STACK, STACK, || {

@@ -8,11 +8,16 @@ use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{DuplicateKeyPolicy, Error, Location, MessageFormatter, Spanned, UserMessageFormatter};
 
 use super::{Diagnostic, Severity};
+use crate::bounds::Bounds;
 use crate::model::Name;
-use crate::value::{MAX_DEPTH, Value};
+use crate::value::Value;
 
 /// Leaves room for the descriptors in which expressions see a definition.
-const MAX_NESTING: usize = MAX_DEPTH - 2;
+fn max_nesting() -> usize {
+    Bounds::current().nesting - 2
+}
+
+/// For each usual `max.flow`, or part of one.
 const MAX_NODES: usize = 250_000;
 
 pub(super) struct Node {
@@ -27,7 +32,7 @@ pub(super) struct Node {
 
 impl Node {
     pub fn parse(source: &str) -> Result<Self, Box<Diagnostic>> {
-        Self::parse_up_to(source, MAX_NODES)
+        Self::parse_up_to(source, MAX_NODES * Bounds::current().flow.div_ceil(Bounds::DEFAULT.flow))
     }
 
     fn parse_up_to(source: &str, max_nodes: usize) -> Result<Self, Box<Diagnostic>> {
@@ -39,7 +44,7 @@ impl Node {
             with_snippet: false,
             duplicate_keys: DuplicateKeyPolicy::PassThrough,
             budget: serde_saphyr::budget! {
-                max_depth: MAX_NESTING,
+                max_depth: max_nesting(),
                 max_nodes: max_nodes,
                 max_events: 4 * max_nodes,
                 enforce_alias_anchor_ratio: false,
@@ -87,10 +92,12 @@ fn explain(source: &str, max_nodes: usize, error: &Error) -> Diagnostic {
     let at = source.char_indices().nth(at).map_or(source.trim_end().len(), |(at, _)| at);
     let message = match error {
         Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
-            format!("the file is nested deeper than the limit of {MAX_NESTING} levels")
+            format!("the file is nested deeper than the limit of {} levels (`max.nesting`, less two)", max_nesting())
         }
         Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
-            format!("the file is too large: with its aliases expanded, it has over {max_nodes} keys and values")
+            format!(
+                "the file is too large: with its aliases expanded, it has over {max_nodes} keys and values (`max.flow`)"
+            )
         }
         Error::MultipleDocuments { .. } => "a file holds one document, and this is a second".to_owned(),
         _ => format!("invalid YAML: {}", UserMessageFormatter.format_message(error)),

@@ -3,7 +3,7 @@
 use super::TEXT_ATTRIBUTES;
 use super::scope::Scope;
 use crate::action::{Action, HttpRequest, OpenApiRequest, Script, ShellCommand, encoded};
-use crate::events::MAX_EVENT;
+use crate::bounds::{Bounds, too_large};
 use crate::fault::{Fault, Standard};
 use crate::model::{ActionCall, Authentication, Endpoint, HttpCall, OpenApiCall, ShellCall, Template, Uri, UriPart};
 use crate::value::{Object, Value};
@@ -160,9 +160,9 @@ impl Scope<'_> {
         }
         let event = Value::from(event);
         // No byte takes more than six in JSON.
-        if event.size() > MAX_EVENT / 6 && event.to_json().len() > MAX_EVENT {
-            let detail = format!("the event is larger than the limit of {} MiB", MAX_EVENT >> 20);
-            return Err(Standard::Expression.fault(detail));
+        let most = Bounds::current().event;
+        if event.size() > most / 6 && event.to_json().len() > most {
+            return Err(Standard::Expression.fault(format!("the event is {}", too_large("event", most))));
         }
         Ok(event)
     }

@@ -66,7 +66,7 @@ pub(super) enum Answer {
 pub(super) struct Inbox {
     letters: VecDeque<Letter>,
     /// How many of them every `listen` that waits has been offered.
-    offered: usize,
+    pub offered: usize,
     /// The position of the last to arrive.
     pub last: i64,
     /// The host has more, none of which came before this time.

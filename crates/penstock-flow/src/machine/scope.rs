@@ -182,6 +182,11 @@ pub(super) fn within_limits(value: Value) -> Result<Value, Fault> {
 
 fn validate(stage: &Stage, data: &Value, what: &str) -> Result<(), Fault> {
     let Some(schema) = &stage.schema else { return Ok(()) };
+    // A copy in another form, and then a walk of it, cost more than a plain read.
+    crate::pace::heavy(data.size().saturating_mul(4), || check(schema, data, what))
+}
+
+fn check(schema: &jsonschema::Validator, data: &Value, what: &str) -> Result<(), Fault> {
     let json = serde_json::to_value(data).map_err(|error| Standard::Validation.fault(error.to_string()))?;
     schema.validate(&json).map_err(|error| {
         let path = error.instance_path().to_string();

@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use super::Machine;
 use super::parts::{Items, Ledger, Written};
 use super::state::State;
-use crate::value::Value;
+use crate::pace;
+use crate::value::{Value, weight};
 
 /// Changes whenever the types of `state.rs` do.
 const VERSION: u8 = 1;
@@ -59,10 +60,24 @@ impl Machine {
         values.map(|value| value.size()).sum::<usize>() + self.input.size() + self.inbox.size()
     }
 
+    /// Whether its data and its letters take more than this, where what they share counts once.
+    pub fn is_larger_than(&self, limit: usize) -> bool {
+        let size = self.size();
+        let values = || self.tabulate().0.into_iter().chain([self.input.clone()]).collect::<Vec<_>>();
+        size > limit && pace::heavy(size, || weight(&values())) + self.inbox.size() > limit
+    }
+
+    /// How many letters it has been given and has not taken.
+    pub fn letters_passed_over(&self) -> usize {
+        self.inbox.offered
+    }
+
     /// The ledger takes it that the snapshot will be stored.
     pub fn snapshot(&self, ledger: &mut Ledger) -> Snapshot {
         let (table, state) = self.tabulate();
-        let Written { items, added, dropped } = ledger.write(&table, &self.input);
+        // Most of it is usually stored already, and is not read.
+        let size = table.iter().filter(|it| it.address() != self.input.address()).map(|it| it.size() / 16).sum();
+        let Written { items, added, dropped } = pace::heavy(size, || ledger.write(&table, &self.input));
         let mut bytes = Vec::with_capacity(512);
         bytes.push(VERSION);
         rmp_serde::encode::write(&mut bytes, &(items, state)).expect("plain data always encodes into memory");

@@ -9,16 +9,18 @@ use super::scope::{Scope, Visit};
 use super::state::{Cursor, Spread};
 use super::task::{Done, mismatch};
 use super::{Polled, Turn};
+use crate::bounds::Bounds;
 use crate::fault::{Fault, Standard};
 use crate::model::Loop;
-use crate::value::{MAX_SIZE, Oversized, Value};
+use crate::value::{Oversized, Value};
 
 /// Even, so that an index and its output stay together.
 const FULL: usize = 32;
 
 fn gather(levels: &mut Vec<Value>, index: usize, output: Value) -> Result<(), Fault> {
-    if levels.iter().map(Value::size).sum::<usize>() + output.size() > MAX_SIZE {
-        return Err(Standard::Expression.fault(format!("{}; let each pass output less", Oversized::Size)));
+    let most = Bounds::current().value;
+    if levels.iter().map(Value::size).sum::<usize>() + output.size() > most {
+        return Err(Standard::Expression.fault(format!("{}; let each pass output less", Oversized::Size(most))));
     }
     let mut carried = vec![index.into(), output];
     for level in levels.iter_mut() {

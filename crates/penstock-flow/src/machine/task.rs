@@ -177,6 +177,7 @@ impl Turn<'_> {
         call: &ActionCall,
         pending: &mut Pending,
     ) -> Polled<Done> {
+        self.outlook.actions += 1;
         let Some(ticket) = pending.ticket.filter(|_| !self.refresh) else {
             // The time and the context are those of its first request, so that one key has one set of arguments.
             let scope = Scope::of_task(self, visit, input);
@@ -187,7 +188,7 @@ impl Turn<'_> {
             return Ok(None);
         };
         let Some((_, result)) = self.result.take_if(|result| result.0 == ticket) else { return Ok(None) };
-        pending.ticket = None;
+        (pending.ticket, self.outlook.actions) = (None, self.outlook.actions - 1);
         let output = result.map_err(Fault::redacted)?;
         let is_detached = call.process().is_some_and(|process| process.output.is_none());
         Ok(Some(if is_detached { input.clone() } else { output }.into()))

@@ -10,14 +10,12 @@ use super::scope::Scope;
 use super::state::{Cursor, Deadline, Root};
 use super::zone::Mark;
 use super::{Effects, Progress, Ticket};
+use crate::bounds::Bounds;
 use crate::environment::Environment;
 use crate::fault::{Fault, Standard};
 use crate::model::Flow;
 use crate::time::Timestamp;
 use crate::value::Value;
-
-/// Only nested parallel loops, or a function that calls itself in several branches, can have so many tasks under way.
-const MAX_UNFINISHED: usize = 100_000;
 
 /// `None` while the work is not finished.
 pub(super) type Polled<T> = Result<Option<T>, Fault>;
@@ -65,6 +63,7 @@ pub(super) struct Turn<'a> {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Outlook {
     pub tasks: usize,
+    pub actions: usize,
     pub yielded: bool,
     pub is_listening: bool,
     pub awaits_child: bool,
@@ -162,9 +161,17 @@ impl Turn<'_> {
         scope.write_output(&flow.output, &done.data).map(Some).map_err(|fault| at("/output", fault))
     }
 
+    /// Only nested parallel loops, or a function that calls itself in several branches, can have too many.
     pub fn check_unfinished(&self) -> Result<(), Fault> {
-        let detail = || format!("more than {MAX_UNFINISHED} tasks are under way; does a function call itself?");
-        if self.outlook.tasks > MAX_UNFINISHED { Err(Standard::Runtime.fault(detail())) } else { Ok(()) }
+        let Bounds { tasks, actions, .. } = Bounds::current();
+        let detail = if self.outlook.tasks > tasks {
+            format!("more than {tasks} tasks are under way (`max.tasks`); does a function call itself?")
+        } else if self.outlook.actions > actions {
+            format!("more than {actions} actions would be in flight (`max.actions`); lower a loop's `concurrency`")
+        } else {
+            return Ok(());
+        };
+        Err(Standard::Runtime.fault(detail))
     }
 
     /// Gives a branch its own share of the budget, so that a busy one cannot shut out those after it.

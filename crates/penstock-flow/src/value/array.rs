@@ -132,6 +132,7 @@ impl Deref for Array {
     fn deref(&self) -> &[Value] {
         let Some(blocks) = &self.blocks else { return &self.items };
         self.joined.get_or_init(|| {
+            crate::jq::meter::charge(self.len() / 8);
             let arrays = blocks.arrays.as_array().unwrap_or_default().iter().filter_map(Value::as_array);
             arrays.flatten().chain(&self.items).cloned().collect()
         })

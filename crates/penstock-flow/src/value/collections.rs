@@ -6,6 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::{NODE_SIZE, Value};
+use crate::jq::meter;
 
 /// The summed size and the greatest depth of a collection's contents.
 #[derive(Clone, Copy, Default)]
@@ -65,6 +66,7 @@ impl Object {
     }
 
     pub fn insert(&mut self, key: Arc<str>, value: Value) {
+        meter::touch(key.len());
         let (key_size, new) = (NODE_SIZE + key.len(), Extent::of(&value));
         match self.entries.insert(key, value) {
             Some(old) => self.extent.replace(Extent::of(&old), new, self.entries.values()),
@@ -78,6 +80,7 @@ impl Object {
         key: &Arc<str>,
         change: impl FnOnce(Value) -> Result<Option<Value>, E>,
     ) -> Result<Self, E> {
+        meter::touch(key.len());
         let Some((index, _, slot)) = self.entries.get_full_mut(key) else {
             if let Some(value) = change(Value::Null)? {
                 self.insert(key.clone(), value);
@@ -99,7 +102,12 @@ impl Object {
         Ok(self)
     }
 
+    fn touch_keys(&self) {
+        meter::touch(self.entries.keys().map(|key| key.len()).sum());
+    }
+
     pub(crate) fn sorted(&self) -> Vec<(&Arc<str>, &Value)> {
+        self.touch_keys();
         let mut entries = Vec::from_iter(&self.entries);
         entries.sort_unstable_by_key(|entry| entry.0);
         entries
@@ -133,6 +141,9 @@ impl IntoIterator for Object {
 
 impl PartialEq for Object {
     fn eq(&self, other: &Self) -> bool {
+        if self.len() == other.len() {
+            self.touch_keys();
+        }
         self.entries == other.entries
     }
 }

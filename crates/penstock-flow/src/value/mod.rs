@@ -8,17 +8,16 @@ mod collections;
 mod json;
 mod number;
 mod order;
+mod weight;
 
 use std::sync::Arc;
 
 pub use array::Array;
 pub use collections::Object;
 pub use number::Number;
+pub(crate) use weight::weight;
 
-/// The most that one value may weigh, counted as [`Value::size`] does.
-pub const MAX_SIZE: usize = 128 << 20;
-/// The deepest nesting. It leaves room for an envelope under the 128 levels that JSON parsers commonly accept.
-pub const MAX_DEPTH: usize = 100;
+use crate::bounds::{Bounds, too_large};
 
 /// What any value or key weighs before its contents.
 const NODE_SIZE: usize = size_of::<Value>();
@@ -35,13 +34,13 @@ pub enum Value {
     Object(Arc<Object>),
 }
 
-/// A value is past [`MAX_SIZE`] or [`MAX_DEPTH`].
+/// A value is past this limit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Oversized {
-    #[error("a value is larger than the limit of {} MiB", MAX_SIZE >> 20)]
-    Size,
-    #[error("a value is nested deeper than the limit of {MAX_DEPTH} levels")]
-    Depth,
+    #[error("a value is {}", too_large("value", *.0))]
+    Size(usize),
+    #[error("a value is nested deeper than the limit of {0} levels (`max.nesting`)")]
+    Depth(usize),
 }
 
 impl Value {
@@ -77,10 +76,11 @@ impl Value {
     }
 
     pub fn check_limits(&self) -> Result<(), Oversized> {
-        if self.size() > MAX_SIZE {
-            Err(Oversized::Size)
-        } else if self.depth() > MAX_DEPTH {
-            Err(Oversized::Depth)
+        let Bounds { value, nesting, .. } = Bounds::current();
+        if self.size() > value {
+            Err(Oversized::Size(value))
+        } else if self.depth() > nesting {
+            Err(Oversized::Depth(nesting))
         } else {
             Ok(())
         }

@@ -1,6 +1,7 @@
 //! Reading a file, and what its author is told when it is wrong.
 
-use penstock_flow::{MAX_SOURCE, Severity, render};
+use penstock_flow::bounds::Bounds;
+use penstock_flow::{Severity, render};
 
 use crate::runner::{DOCUMENT, assert_output, diagnostics, flow, load_file, refused, source};
 
@@ -197,7 +198,7 @@ fn a_file_that_is_not_a_flow_says_so() {
 
 #[test]
 fn a_file_past_a_limit_is_refused() {
-    assert!(diagnostics(&" ".repeat(MAX_SOURCE + 1))[0].message.contains("4 MiB"));
+    assert!(diagnostics(&" ".repeat(Bounds::DEFAULT.flow + 1))[0].message.contains("4 MiB"));
     refused(&format!("- a: {{set: {}{}}}", "[".repeat(120), "]".repeat(120)), "nested deeper");
     refused(&format!("- a: {{set: {}}}", "[".repeat(100_000)), "");
     let doubling = (1..40).map(|n| format!("- t{n}: {{set: &a{n} [*a{0}, *a{0}]}}\n", n - 1));

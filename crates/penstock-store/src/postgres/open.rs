@@ -3,7 +3,7 @@
 use tokio_postgres::Client;
 
 use super::pool::Pool;
-use crate::{CALLS_PER_GROUP, CHILD_ENDED, DEADLY, LEEWAY, MAX_CRASHES, MAX_INBOX, RESERVATION, Result, StoreError};
+use crate::{CALLS_PER_GROUP, CHILD_ENDED, DEADLY, LEEWAY, MAX_CRASHES, RESERVATION, Result, StoreError};
 
 /// Each takes the tables from the version of its index to the next. A change to the routines needs one too, if empty.
 const MIGRATIONS: &[&str] = &[include_str!("sql/schema.sql")];
@@ -113,7 +113,6 @@ async fn migrate(client: &Client, pool: &Pool) -> Result<()> {
     script.extend(MIGRATIONS[found.unwrap_or(0) as usize..].iter().map(|it| it.to_string()));
     for (name, kind, value) in [
         ("schema_version", "int", VERSION.to_string()),
-        ("max_inbox", "int", MAX_INBOX.to_string()),
         ("max_crashes", "int", MAX_CRASHES.to_string()),
         ("held", "bigint", i64::MAX.to_string()),
         ("reservation", "int", RESERVATION.to_string()),

@@ -48,6 +48,8 @@ struct WireCheckpoint {
     wake_at: Option<Micros>,
     history: Option<Blob>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    max_history: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     mail_seen: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     priority: Option<u8>,
@@ -112,6 +114,7 @@ impl<'a> Wire<'a> {
             "last_pattern": last_pattern.filter(|_| !(posts.is_empty() && chores.is_empty())),
             "extras": extras,
             "posts": posts,
+            "max_inbox": count(group.max_inbox.unwrap_or(crate::MAX_INBOX)),
             "commands": Vec::from_iter(group.commands.iter().map(|(id, it)| command(*id, *it))),
             "chores": chores,
             "pauses": Vec::from_iter(pauses),
@@ -196,6 +199,7 @@ impl<'a> Wire<'a> {
             waiting_for: state.map(|state| self.blob(&state.waiting_for)),
             wake_at: state.and_then(|state| state.wake_at),
             history: checkpoint.history.as_ref().map(|history| self.blob(history)),
+            max_history: checkpoint.max_history.map(count),
             mail_seen: checkpoint.mail_seen,
             priority: checkpoint.priority.map(|priority| priority as u8),
             next,

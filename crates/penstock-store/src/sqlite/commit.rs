@@ -7,7 +7,7 @@ use rusqlite::{Connection, Result, params};
 use super::mail::{self, Office};
 use super::places::{self, Entry, Seq};
 use super::queue::{self, Queue};
-use super::sql::{Sql, tuple};
+use super::sql::{Sql, only, tuple};
 use super::starts::Intake;
 use super::{chores, commands, hosts, kin, limits, permits, purge};
 use crate::{Checkpoint, Group, HostId, Micros, Next, Receipt, State, Status};
@@ -34,7 +34,8 @@ pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Resu
     receipt.checkpoints =
         group.checkpoints.iter().map(|it| checkpoint(db, it, host, now, &mut office)).collect::<Result<_>>()?;
     group.events.iter().try_for_each(|event| office.publish(event).map(drop))?;
-    receipt.posts = group.posts.iter().map(|post| office.post(post)).collect::<Result<_>>()?;
+    let max_inbox = group.max_inbox.unwrap_or(crate::MAX_INBOX);
+    receipt.posts = group.posts.iter().map(|post| office.post(post, max_inbox)).collect::<Result<_>>()?;
     receipt.commands =
         group.commands.iter().map(|(id, it)| commands::apply(db, *id, *it, now)).collect::<Result<_>>()?;
     group.chores.iter().try_for_each(|chore| chores::apply(db, chore, &mut office, now))?;
@@ -55,6 +56,18 @@ pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Resu
         receipt.survey = group.survey.map(|count| queue.survey(count, now)).transpose()?;
     }
     Ok((receipt, revoked))
+}
+
+fn add_history(db: &Connection, seq: Seq, entries: &[u8], most: Option<usize>) -> Result<()> {
+    let sql = "SELECT upto FROM ps_history WHERE instance = ?1 ORDER BY position DESC LIMIT 1";
+    let upto = db.first(sql, [seq], only::<usize>)?.unwrap_or(0) + entries.len();
+    db.run("INSERT INTO ps_history (instance, upto, entries) VALUES (?1, ?2, ?3)", params![seq, upto, entries])?;
+    let Some(dropped) = most.and_then(|most| upto.checked_sub(most)) else { return Ok(()) };
+    // No piece is under 32 bytes.
+    let sql = "SELECT position, upto FROM ps_history WHERE instance = ?1 ORDER BY position";
+    let oldest: Vec<(i64, usize)> = db.at_most(2 + entries.len() / 32, sql, [seq], tuple)?;
+    let Some((last, _)) = oldest.into_iter().rfind(|piece| piece.1 <= dropped) else { return Ok(()) };
+    db.run("DELETE FROM ps_history WHERE instance = ?1 AND position <= ?2", [seq, last]).map(drop)
 }
 
 fn save_parts(db: &Connection, seq: Seq, state: &State) -> Result<()> {
@@ -94,7 +107,7 @@ fn checkpoint(
         return Ok(None);
     }
     if let Some(entries) = &checkpoint.history {
-        db.run("INSERT INTO ps_history (instance, entries) VALUES (?1, ?2)", params![seq, entries])?;
+        add_history(db, seq, entries, checkpoint.max_history)?;
     }
     if let Some(state) = &checkpoint.state {
         save_parts(db, seq, state)?;

@@ -5,9 +5,7 @@ use uuid::Uuid;
 
 use super::places::{self, Seq};
 use super::sql::{Sql, only, tuple};
-use crate::{
-    Event, HostId, Letter, Line, MAX_INBOX, Micros, News, Notice, PAGE_BYTES, Post, Posted, Router, Status, Topic,
-};
+use crate::{Event, HostId, Letter, Line, Micros, News, Notice, PAGE_BYTES, Post, Posted, Router, Status, Topic};
 
 /// How many deliveries one group makes to the listeners of broadcasts.
 const DELIVERIES_PER_GROUP: usize = 256;
@@ -46,14 +44,14 @@ impl<'a> Office<'a> {
         Ok(self.db.last_insert_rowid())
     }
 
-    pub fn post(&mut self, Post { event, to }: &Post) -> Result<Posted> {
+    pub fn post(&mut self, Post { event, to }: &Post, max_inbox: usize) -> Result<Posted> {
         match to {
-            Some(to) => self.send(event, *to),
+            Some(to) => self.send(event, *to, max_inbox),
             None => Ok(Posted::Published { is_duplicate: !self.publish(event)? }),
         }
     }
 
-    fn send(&self, event: &Event, to: Uuid) -> Result<Posted> {
+    fn send(&self, event: &Event, to: Uuid, max_inbox: usize) -> Result<Posted> {
         let db = self.db;
         let found = db.first("SELECT seq, status FROM ps_instances WHERE id = ?1", [to], tuple)?;
         let (known, dropped) = (self.find(event)?, Posted::Sent { is_duplicate: true, position: 0 });
@@ -76,7 +74,7 @@ impl<'a> Office<'a> {
         }
         let sql =
             "SELECT count(*) FROM ps_letters INDEXED BY ps_letters_waiting WHERE instance = ?1 AND is_consumed = 0";
-        if db.one(sql, [seq], only::<usize>)? >= MAX_INBOX {
+        if db.one(sql, [seq], only::<usize>)? >= max_inbox {
             return Ok(Posted::InboxFull);
         }
         let position = self.hand(seq, known.map_or_else(|| self.store(event, false), Ok)?)?;

@@ -156,6 +156,7 @@ CREATE TABLE ps_orders (
 CREATE TABLE ps_history (
     position INTEGER PRIMARY KEY,
     instance INTEGER NOT NULL,
+    upto     INTEGER NOT NULL,  -- the bytes of all its instance's pieces, up to its own end
     entries  BLOB    NOT NULL
 ) STRICT;
 CREATE INDEX ps_history_by_instance ON ps_history (instance);

@@ -18,6 +18,25 @@ async fn history_is_read_in_order_by_pages_and_outlasts_the_run(store: &impl Sto
     assert_eq!(store.history(id, all[2].0, 2).await.unwrap(), []);
 }
 
+async fn past_its_limit_an_instance_s_oldest_history_is_dropped(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let (id, other) = (host.hold().await, host.hold().await);
+    host.save(Checkpoint { history: Some(vec![9; 100]), ..checkpoint(other, 0, Next::Hold(Running)) }).await;
+    let kept = async |id| Vec::from_iter(store.history(id, 0, 99).await.unwrap().iter().map(|piece| piece.1[0]));
+    let add = async |revision: u8, size| {
+        let (history, empty) = (Some(vec![revision; size]), checkpoint(id, revision.into(), Next::Hold(Running)));
+        host.save(Checkpoint { history, max_history: Some(300), ..empty }).await;
+    };
+
+    for revision in 0..6 {
+        add(revision, 100).await;
+    }
+    assert_eq!(kept(id).await, [3, 4, 5]);
+    add(6, 1000).await;
+
+    assert_eq!((kept(id).await, kept(other).await), (vec![6], vec![9]));
+}
+
 async fn events_are_read_newest_first(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let id = host.hold().await;
@@ -42,6 +61,7 @@ async fn an_event_is_stored_once_for_its_source_and_id(store: &impl Store) {
 
 contract!(
     history_is_read_in_order_by_pages_and_outlasts_the_run,
+    past_its_limit_an_instance_s_oldest_history_is_dropped,
     events_are_read_newest_first,
     an_event_is_stored_once_for_its_source_and_id,
 );

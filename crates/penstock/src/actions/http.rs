@@ -10,19 +10,17 @@ use penstock_flow::redact::hide;
 use penstock_flow::time::format_duration;
 use penstock_flow::{Fault, Standard, Value};
 use reqwest::{Request, Response, Url};
-use tokio::sync::OnceCell;
 use uuid::Uuid;
 
 use super::cache::Cache;
-use super::{MAX_OUTPUT, login, with_causes};
-use crate::tls;
+use super::transport::Transport;
+use super::{login, with_causes};
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_TOKENS: usize = 1024;
 
 pub(super) struct Client {
-    /// Made on first use, because reading the system's certificates takes a while.
-    client: OnceCell<reqwest::Client>,
+    transport: Transport,
     timeout: Duration,
     tokens: Cache<TokenRequest, String>,
 }
@@ -39,15 +37,15 @@ pub(super) struct Reply {
 }
 
 impl Client {
-    pub fn new(timeout: Duration) -> Self {
-        Self { client: OnceCell::new(), timeout, tokens: Cache::new(MAX_TOKENS) }
+    pub fn new(transport: Transport, timeout: Duration) -> Self {
+        Self { transport, timeout, tokens: Cache::new(MAX_TOKENS) }
     }
 
     pub async fn call(&self, call: HttpRequest, key: Uuid) -> Result<Value, Fault> {
         let output = call.output;
         let Reply { status, headers, body, request, .. } = self.fetch(call, key).await?;
         if output == HttpOutput::Raw {
-            return Ok(BASE64_STANDARD.encode(body).into());
+            return Ok(encoded(&body));
         }
         let content = content(&headers, body).await?;
         let Some(request) = request else { return Ok(content) };
@@ -76,8 +74,7 @@ impl Client {
     }
 
     async fn authenticated(&self, mut call: HttpRequest, key: Uuid) -> Result<Reply, Fault> {
-        let client =
-            self.client.get_or_try_init(tls::client).await.map_err(|error| transport(&*error, "the client"))?;
+        let client = &self.transport;
         let Some(Login::OAuth(request)) = call.login.clone() else { return exchange(client, &call, key).await };
         loop {
             let refused = call.authorization.take().map(|it| it.parameter);
@@ -93,13 +90,8 @@ impl Client {
     }
 }
 
-/// Names the origin and not the whole URL, which may hold a secret.
-fn transport(error: &(dyn std::error::Error + 'static), origin: &str) -> Fault {
-    Standard::Communication.fault(format!("{origin}: {}", with_causes(error)))
-}
-
-pub(super) async fn exchange(client: &reqwest::Client, call: &HttpRequest, key: Uuid) -> Result<Reply, Fault> {
-    let mut request = build(client, call, key)?;
+pub(super) async fn exchange(client: &Transport, call: &HttpRequest, key: Uuid) -> Result<Reply, Fault> {
+    let mut request = build(client.client(false).await?, call, key)?;
     let described = (call.output == HttpOutput::Response).then(|| {
         let (method, uri) = (request.method().as_str().to_lowercase(), hide(request.url().as_str()));
         let headers = header_values(request.headers(), |name| !is_credential(name));
@@ -107,12 +99,11 @@ pub(super) async fn exchange(client: &reqwest::Client, call: &HttpRequest, key: 
     });
     let (mut redirects_left, home) = (if call.redirect { MAX_REDIRECTS } else { 0 }, request.url().origin());
     let mut has_answered = false;
-    let (mut response, origin) = loop {
+    let mut response = loop {
         let may_answer = !has_answered && request.url().origin() == home;
         let digest = call.login.as_ref().filter(|login| may_answer && matches!(login, Login::Digest { .. }));
         let again = if redirects_left > 0 || digest.is_some() { request.try_clone() } else { None };
-        let origin = request.url().origin().ascii_serialization();
-        let response = client.execute(request).await.map_err(|error| transport(&error.without_url(), &origin))?;
+        let response = client.send(request).await?;
         has_answered = response.status() == StatusCode::UNAUTHORIZED;
         let next = again.and_then(|again| match digest {
             Some(Login::Digest { username, password }) if has_answered => {
@@ -123,18 +114,11 @@ pub(super) async fn exchange(client: &reqwest::Client, call: &HttpRequest, key: 
                 redirected(again, &response)
             }
         });
-        let Some(next) = next else { break (response, origin) };
+        let Some(next) = next else { break response };
         request = next;
     };
 
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| transport(&error.without_url(), &origin))? {
-        if body.len() + chunk.len() > MAX_OUTPUT {
-            let detail = format!("{origin}: the reply is larger than the limit of {} MiB", MAX_OUTPUT >> 20);
-            return Err(Standard::Communication.fault(detail));
-        }
-        body.extend_from_slice(&chunk);
-    }
+    let body = client.read(&mut response).await?;
     let (status, headers) = (response.status(), response.headers());
     if !(status.is_success() || call.redirect && status.is_redirection()) {
         return Err(refusal(call, status, headers, body).await);
@@ -233,7 +217,8 @@ fn redirected(mut request: Request, response: &Response) -> Option<Request> {
 
 async fn refusal(call: &HttpRequest, status: StatusCode, headers: &HeaderMap, body: Vec<u8>) -> Fault {
     let text = text(headers, body).await;
-    let mut fault = Standard::Communication.fault(login::credentials(call).excerpt(&text, 0..text.len()));
+    let detail = penstock_flow::pace::heavy(text.len(), || login::credentials(call).excerpt(&text, 0..text.len()));
+    let mut fault = Standard::Communication.fault(detail);
     fault.status = status.as_u16();
     fault.retry_after = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()).and_then(|value| {
         let until = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
@@ -257,8 +242,12 @@ async fn content(headers: &HeaderMap, body: Vec<u8>) -> Result<Value, Fault> {
     } else if media.starts_with("text/") || media.ends_with("/xml") || media.ends_with("+xml") {
         Ok(text(headers, body).await.into())
     } else {
-        Ok(BASE64_STANDARD.encode(body).into())
+        Ok(encoded(&body))
     }
+}
+
+fn encoded(body: &[u8]) -> Value {
+    penstock_flow::pace::heavy(body.len(), || BASE64_STANDARD.encode(body).into())
 }
 
 /// Decodes a body by the charset that its headers name.

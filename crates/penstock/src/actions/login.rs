@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::http::exchange;
+use super::transport::Transport;
 
 /// A token is replaced this long before it expires, or after half its life if that is later.
 const MARGIN: Duration = Duration::from_secs(30);
@@ -32,7 +33,7 @@ pub(super) fn credentials(call: &HttpRequest) -> Redactor {
     Redactor::new(texts)
 }
 
-async fn json(client: &reqwest::Client, call: &HttpRequest, what: &str) -> Result<Value, Fault> {
+async fn json(client: &Transport, call: &HttpRequest, what: &str) -> Result<Value, Fault> {
     // A key of its own, or a server that honours it would give the old token again.
     let reply = exchange(client, call, Uuid::now_v7()).await.map_err(|fault| {
         let detail = format!("cannot get {what}: {}", fault.detail.as_deref().unwrap_or_default());
@@ -45,7 +46,7 @@ async fn json(client: &reqwest::Client, call: &HttpRequest, what: &str) -> Resul
 }
 
 /// A new token, and until when it may be used.
-pub(super) async fn token(client: &reqwest::Client, request: &TokenRequest) -> Result<(String, Instant), Fault> {
+pub(super) async fn token(client: &Transport, request: &TokenRequest) -> Result<(String, Instant), Fault> {
     let text = |reply: &Value, key: &str| {
         let lacking = || Standard::Authentication.fault(format!("the authority's reply is not JSON with `{key}`"));
         reply.get(key).and_then(Value::as_str).map(str::to_owned).ok_or_else(lacking)

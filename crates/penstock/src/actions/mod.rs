@@ -5,12 +5,13 @@ mod function;
 mod http;
 mod login;
 mod openapi;
+mod reach;
 mod shell;
+mod transport;
 
 use std::collections::{BTreeSet, HashMap};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use function::Context;
 pub(crate) use function::{Function, erase};
@@ -18,13 +19,14 @@ use futures_util::FutureExt;
 use penstock_flow::action::{Action, Script};
 use penstock_flow::machine::{Machine, Request};
 use penstock_flow::{Environment, Fault, Flow, Need, Standard, Value, redact};
+pub(crate) use reach::Reach;
+use transport::Transport;
 use uuid::Uuid;
 
+use crate::buffers::Buffers;
 use crate::error::Error;
 use crate::instance::InstanceId;
-
-/// The most that is read of a reply, or of one stream of a process.
-const MAX_OUTPUT: usize = 64 << 20;
+use crate::settings::Settings;
 
 /// What one host can do.
 pub(crate) struct Actions {
@@ -32,6 +34,7 @@ pub(crate) struct Actions {
     permissions: BTreeSet<Need>,
     http: http::Client,
     documents: openapi::Documents,
+    shell: shell::Runner,
     pub environment: Arc<Environment>,
 }
 
@@ -39,11 +42,14 @@ impl Actions {
     pub fn new(
         functions: HashMap<String, Function>,
         permissions: BTreeSet<Need>,
-        http_timeout: Duration,
+        settings: &Settings,
         environment: Environment,
     ) -> Self {
-        let (http, documents) = (http::Client::new(http_timeout), openapi::Documents::new());
-        Self { functions, permissions, http, documents, environment: Arc::new(environment) }
+        let (max, buffers) = (&settings.max, Buffers::new(settings.max.buffers));
+        let transport = Transport::new(settings.http_allow.clone(), max.http_reply, buffers.clone());
+        let (http, documents) = (http::Client::new(transport, settings.http_timeout), openapi::Documents::new());
+        let shell = shell::Runner { max_output: max.process_output, buffers };
+        Self { functions, permissions, http, documents, shell, environment: Arc::new(environment) }
     }
 
     /// A new instance of a flow, as it runs on this host.
@@ -88,7 +94,7 @@ impl Actions {
                 Action::Http(request) => Box::pin(self.http.call(*request, key)).await,
                 Action::OpenApi(call) => Box::pin(self.documents.call(&self.http, *call, key)).await,
                 Action::Shell(_) if !self.meets(&Need::Shell) => Err(lacking("shell commands")),
-                Action::Shell(command) => Box::pin(shell::run(command, None, key)).await,
+                Action::Shell(command) => Box::pin(shell::run(&self.shell, command, None, key)).await,
                 Action::Script(_) if !self.meets(&Need::Script) => Err(lacking("scripts")),
                 Action::Script(script) => Box::pin(self.script(*script, key)).await,
                 Action::Begin | Action::Sql { .. } => Err(lacking("SQL outside a transaction")),
@@ -111,7 +117,7 @@ impl Actions {
             let code = self.http.fetch(source, Uuid::now_v7()).await?.body;
             process.command = String::from_utf8_lossy(&code).trim_start_matches('\u{feff}').to_owned();
         }
-        shell::run(process, Some(language), key).await
+        shell::run(&self.shell, process, Some(language), key).await
     }
 }
 

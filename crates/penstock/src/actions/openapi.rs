@@ -60,9 +60,9 @@ async fn fetch(http: &Client, source: HttpRequest) -> Result<(Document, Instant)
         let detail = format!("cannot get the OpenAPI document: {}", fault.detail.as_deref().unwrap_or_default());
         fault.with_detail(detail)
     })?;
-    let (url, body) = (reply.url, reply.body);
+    let (url, body, bounds) = (reply.url, reply.body, penstock_flow::bounds::Bounds::current());
     let parse = move || Value::from_json(&body).or_else(|_| penstock_flow::parse_yaml(&String::from_utf8_lossy(&body)));
-    let root = tokio::task::spawn_blocking(parse).await.map_err(faulty)?;
+    let root = tokio::task::spawn_blocking(move || bounds.during(parse)).await.map_err(faulty)?;
     let root = root.map_err(|problem| faulty(format_args!("is neither JSON nor YAML: {problem}")))?;
     if root.get("swagger").or(root.get("openapi")).is_none() {
         return Err(faulty("has no key `openapi` or `swagger`"));

@@ -5,21 +5,28 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use penstock_flow::action::{Language, ShellCommand, ShellOutput};
+use penstock_flow::bounds::too_large;
 use penstock_flow::redact::{excerpt, hide};
 use penstock_flow::{Fault, Standard, Value};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, ChildStdin, Command};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use uuid::Uuid;
 
-use super::MAX_OUTPUT;
+use crate::buffers::Buffers;
 
 /// How much of the end of stderr an error quotes, in characters.
 const QUOTED: usize = 4000;
 
 const SPAWN_TRIES: usize = 600;
 const SPAWN_GAP: std::time::Duration = std::time::Duration::from_millis(100);
+
+pub(super) struct Runner {
+    /// The most that is read of one stream.
+    pub max_output: usize,
+    pub buffers: Buffers,
+}
 
 /// Kills the whole group, unless its leader has been waited for: until then its id cannot pass to another process.
 struct Group(Child);
@@ -30,6 +37,16 @@ impl Drop for Group {
             _ = kill_process_group(leader, Signal::KILL);
         }
     }
+}
+
+/// A process in a command's group that kills the group once its stdin closes, as that does however the host ends.
+fn watchdog(leader: &Child) -> Option<(Child, Option<ChildStdin>)> {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", "read line; kill -s KILL 0"]).env_clear().process_group(leader.id()?.try_into().ok()?);
+    let mut dog = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()?;
+    // Waiting for a child would close it.
+    let leash = dog.stdin.take();
+    Some((dog, leash))
 }
 
 /// The program, and the arguments that come before the task's own.
@@ -43,7 +60,12 @@ fn invocation(language: Option<Language>, code: &str) -> (&'static str, Vec<Stri
 }
 
 /// With a language, the command is code in that language.
-pub(super) async fn run(shell: ShellCommand, language: Option<Language>, key: Uuid) -> Result<Value, Fault> {
+pub(super) async fn run(
+    runner: &Runner,
+    shell: ShellCommand,
+    language: Option<Language>,
+    key: Uuid,
+) -> Result<Value, Fault> {
     let (program, lead) = invocation(language, &shell.command);
     let what = if language.is_some() { "script" } else { "command" };
     let failed = |error: io::Error| Standard::Runtime.fault(format!("cannot run the {what} with {program}: {error}"));
@@ -53,10 +75,14 @@ pub(super) async fn run(shell: ShellCommand, language: Option<Language>, key: Uu
         tokio::spawn(async move { tokio::join!(feeding, child.wait()) });
         return Ok(Value::Null);
     };
-    let (stdout, stderr) = (read(child.stdout.take()), read(child.stderr.take()));
-    let mut group = Group(child);
-    let ((), stdout, stderr) = tokio::try_join!(feeding, stdout, stderr).map_err(failed)?;
+    let reading = read(runner, child.stdout.take().zip(child.stderr.take()));
+    let (watchdog, mut group) = (watchdog(&child), Group(child));
+    let ((), [stdout, stderr]) = tokio::try_join!(feeding, reading).map_err(failed)?;
     let status = group.0.wait().await.map_err(failed)?;
+    // What the command left in the background on purpose lives on.
+    if let Some((mut dog, _leash)) = watchdog {
+        _ = dog.kill().await;
+    }
     // As a shell reports a death by signal.
     let code = i64::from(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)));
     Ok(match wanted {
@@ -112,13 +138,22 @@ async fn feed(stdin: Option<ChildStdin>, text: String) -> io::Result<()> {
     written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
-async fn read(stream: Option<impl AsyncRead + Unpin>) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    if let Some(stream) = stream {
-        stream.take(MAX_OUTPUT as u64 + 1).read_to_end(&mut bytes).await?;
+/// Both streams share their room, or each could wait for the other's.
+async fn read(runner: &Runner, streams: Option<(ChildStdout, ChildStderr)>) -> io::Result<[String; 2]> {
+    let Some((mut stdout, mut stderr)) = streams else { return Ok(Default::default()) };
+    let (mut read, mut is_open, mut room) = ([Vec::new(), Vec::new()], [true; 2], runner.buffers.room());
+    loop {
+        let [out, err] = &mut read;
+        tokio::select! {
+            count = stdout.read_buf(out), if is_open[0] => is_open[0] = count? > 0,
+            count = stderr.read_buf(err), if is_open[1] => is_open[1] = count? > 0,
+            else => break,
+        }
+        if out.len().max(err.len()) > runner.max_output {
+            return Err(io::Error::other(format!("its output is {}", too_large("process_output", runner.max_output))));
+        }
+        room.grow_to(out.len() + err.len()).await;
     }
-    if bytes.len() > MAX_OUTPUT {
-        return Err(io::Error::other(format!("its output is larger than the limit of {} MiB", MAX_OUTPUT >> 20)));
-    }
-    Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\n').to_owned())
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\n').to_owned();
+    Ok(read.map(|bytes| penstock_flow::pace::heavy(bytes.len(), || text(&bytes))))
 }

@@ -87,7 +87,7 @@ impl Host {
         &self,
         Errand { number, at, flow, version, definition, purpose }: Errand,
     ) -> Result<Chore, Error> {
-        let read = |json: String| Value::from_json(json.as_bytes()).unwrap_or_default();
+        let read = |json: String| Value::from_stored(&json).unwrap_or_default();
         let (event, start, overlap) = match purpose {
             Purpose::Announce { milestone, instance, key, error } => {
                 let (kind, at, instance) =

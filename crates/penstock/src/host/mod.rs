@@ -9,6 +9,7 @@ mod commands;
 mod committer;
 mod core;
 mod driver;
+mod lanes;
 mod limits;
 mod outbox;
 mod posts;
@@ -24,7 +25,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use penstock_store::{Group, Level, Micros, Overview, Store};
 pub(crate) use starts::{Accepted, Target, Terms};
-use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 pub(crate) use waiters::Ending;
@@ -62,6 +62,7 @@ pub(crate) struct Host {
     pub flows: Flows,
     pub actions: Actions,
     router: Arc<Router>,
+    lanes: lanes::Lanes,
     core: Mutex<Core>,
     /// Tells the committer that the outbox or the scheduler has something for it.
     work: Notify,
@@ -73,14 +74,6 @@ pub(crate) struct Host {
     next_chore: watch::Sender<Option<Micros>>,
     /// Becomes true when the committer has given up the lease.
     has_left: watch::Sender<bool>,
-}
-
-/// A long expression would otherwise keep the committer and the lease off this thread.
-fn make_way(work: &mut dyn FnMut()) {
-    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
-        _ => work(),
-    }
 }
 
 impl Host {
@@ -96,13 +89,13 @@ impl Host {
             settings.queue.workers = settings.queue.workers.max(1);
             settings.queue.background_workers = settings.queue.background_workers.max(1);
         }
-        penstock_flow::jq::set_slow_lane(make_way);
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let host = Arc::new(Self {
             flows: Flows::new(store.clone()),
             core: Mutex::new(Core::new(settings.queue.clone())),
             name: format!("{machine}:{}", std::process::id()),
             router: Arc::default(),
+            lanes: lanes::Lanes::new(),
             work: Notify::new(),
             has_questions: Notify::new(),
             elsewhere: watch::Sender::new(()),

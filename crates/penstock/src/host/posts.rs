@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_store::{Command, Commanded, Event, MAX_INBOX, Post, Posted, Status};
+use penstock_store::{Command, Commanded, Event, Post, Posted, Status};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
@@ -45,7 +45,8 @@ impl Host {
             Posted::Sent { is_duplicate, position } => Ok((!is_duplicate).then_some(position)),
             Posted::Refused(status) => Err(Error::WrongStatus(status)),
             Posted::InboxFull => {
-                Err(Error::Busy(format!("the instance has {MAX_INBOX} events that it has yet to take")))
+                let most = self.settings.max.inbox;
+                Err(Error::Busy(format!("the instance has {most} events that it has yet to take (`max.inbox`)")))
             }
             Posted::NotFound => Err(Error::InstanceNotFound(InstanceId(to.unwrap_or_default()))),
         }

@@ -4,16 +4,18 @@
 //! the same group.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use penstock_flow::Timestamp;
 use penstock_store::{
     Checkpoint, Claimed, Group, Line, Lineage, NEVER, Next, Priority, SqlError, Start, Started, Status, Stop,
     Transaction,
 };
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::core::{Core, Loaded, Phase};
+use super::lanes::OwnLane;
 use super::outbox::{AfterCheckpoint, Reply};
 use super::waiters::Ending;
 use super::{Duty, Host};
@@ -63,7 +65,7 @@ pub(super) struct Seat {
     pub lineage: Lineage,
     /// Its leaving may reach other instances. That is assumed until its flow is known.
     pub is_entangled: bool,
-    bell: Arc<Notify>,
+    pub lane: Arc<OwnLane>,
     marks: Marks,
     /// A quick run that has yet to get its first worker.
     is_unstarted: bool,
@@ -85,7 +87,7 @@ impl Seat {
             is_quick,
             lineage,
             is_entangled: true,
-            bell,
+            lane: OwnLane { host: host.clone(), id, bell, is_unwritten: false.into() }.into(),
             marks: Marks::default(),
             is_unstarted: is_quick,
             revision: 0,
@@ -110,6 +112,7 @@ impl Seat {
 
     pub fn starting(host: &Arc<Host>, core: &mut Core, start: Start, reply: Reply<Started>) -> Self {
         let seat = Self::new(host, core, start.id, start.priority, false);
+        seat.lane.is_unwritten.store(true, Ordering::Relaxed);
         Self { lineage: start.lineage.clone(), start: Some((start, reply).into()), ..seat }
     }
 
@@ -135,11 +138,11 @@ impl Seat {
 
     /// Returns when the verdict, the worker or the mail may have changed.
     pub async fn rung(&self) {
-        self.bell.notified().await;
+        self.lane.bell.notified().await;
     }
 
     fn loaded<'a>(&self, core: &'a mut Core) -> Result<&'a mut Loaded, Gone> {
-        core.loaded.get_mut(&self.id).filter(|loaded| Arc::ptr_eq(&loaded.bell, &self.bell)).ok_or(Gone)
+        core.loaded.get_mut(&self.id).filter(|loaded| Arc::ptr_eq(&loaded.bell, &self.lane.bell)).ok_or(Gone)
     }
 
     /// Also tells whether the lease lets it act.
@@ -227,7 +230,7 @@ impl Seat {
                 return Err(Gone);
             }
             let is_empty = matches!(change, Change { state: None, history: None, topics: None, permits: None, .. })
-                && !self.is_quick;
+                && !(self.is_quick || self.is_unwritten());
             if std::mem::replace(&mut self.status, status) == status && is_empty && host.settings.queue.keep_priority {
                 if then == Then::Idle && self.marks.has_worker() {
                     self.mark(Turning::Idle(None));
@@ -344,6 +347,7 @@ impl Seat {
             loaded.priority = priority;
         }
         if let Some(start) = self.start.take() {
+            self.lane.is_unwritten.store(false, Ordering::Relaxed);
             core.outbox.start(start.0, start.1);
         }
         core.counts.saves += u64::from(change.state.is_some());

@@ -115,8 +115,8 @@ impl Host {
     }
 
     pub fn tags(&self, flow: &Flow, input: &Value, terms: &Terms) -> Result<Tags, Error> {
-        let tags = flow.tags(terms.fairness_key.clone(), input, &self.settings.vars, self.clock.now());
-        tags.map_err(Error::InvalidRequest)
+        let tags = || flow.tags(terms.fairness_key.clone(), input, &self.settings.vars, self.clock.now());
+        self.settings.max.bounds.during(tags).map_err(Error::InvalidRequest)
     }
 
     /// Hands the start to a driver or to the outbox. A quick start has no answer to wait for.
@@ -157,7 +157,11 @@ impl Host {
         })?;
         let ending = seat.map(|mut seat| {
             let ending = seat.ending();
-            tokio::spawn(driver::begin(seat, self.actions.machine(chosen.flow.clone(), id, input.clone())));
+            tokio::spawn(
+                seat.lane
+                    .clone()
+                    .paced(driver::begin(seat, self.actions.machine(chosen.flow.clone(), id, input.clone()))),
+            );
             ending
         });
         let new = New { chosen: chosen.clone(), priority, created_at: now, has_worker, tags, ending };
@@ -220,7 +224,7 @@ impl Host {
     /// Inputs are compared as values, so the order of keys does not matter.
     async fn existing(&self, id: Uuid, input: &Value) -> Result<Accepted, Error> {
         let stored = self.store.input(id).await?.ok_or(Error::InstanceNotFound(InstanceId(id)))?;
-        if Value::from_json(stored.as_bytes()).is_ok_and(|stored| stored == *input) {
+        if Value::from_stored(&stored).is_ok_and(|stored| stored == *input) {
             Ok(Accepted { id, new: None })
         } else {
             Err(Error::KeyConflict(InstanceId(id)))

@@ -53,7 +53,7 @@ impl Attribute {
             Self::Fixed(text) => return Ok(text.clone()),
             Self::Computed(program) => program,
         };
-        match program.evaluate(body, &vec![headers.clone(); program.variables().len()], now) {
+        match program.evaluate_briefly(body, &vec![headers.clone(); program.variables().len()], now) {
             Ok(value @ (Value::String(_) | Value::Number(_))) => Ok(value.to_text()),
             Ok(other) => Err(format!("the hook's `{name}` must give text or a number, and gave {}", other.type_name())),
             Err(cause) => Err(format!("the hook's `{name}` fails on this body: {cause}")),

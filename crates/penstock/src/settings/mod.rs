@@ -2,6 +2,7 @@
 
 mod hooks;
 mod limits;
+mod max;
 mod persistence;
 mod postgres;
 mod vars;
@@ -17,8 +18,10 @@ use penstock_store::{PostgresOptions, Priority, Rule};
 
 pub use self::hooks::{Hook, Scheme};
 pub use self::limits::{format_rate, parse_concurrency, parse_rate};
+pub use self::max::Max;
 pub(crate) use self::persistence::{LockedAction, Persistence, Policy};
 pub use self::vars::var_value;
+use crate::actions::Reach;
 use crate::error::Error;
 
 #[derive(Debug, Clone)]
@@ -26,7 +29,9 @@ pub struct Settings {
     pub(crate) queue: Queue,
     pub(crate) persistence: Persistence,
     pub postgres: PostgresOptions,
+    pub max: Max,
     pub(crate) http_timeout: Duration,
+    pub(crate) http_allow: Reach,
     pub shutdown_grace: Duration,
     pub(crate) secrets_dir: Option<PathBuf>,
     pub(crate) vars: Value,
@@ -72,7 +77,9 @@ impl Settings {
             queue: reader.queue()?,
             persistence: reader.persistence()?,
             postgres: reader.postgres()?,
+            max: reader.max()?,
             http_timeout: reader.duration("http.timeout", "30s", 1)?,
+            http_allow: reader.read("http.allow", "*", Reach::parse)?,
             shutdown_grace: reader.duration("shutdown_grace", "30s", 0)?,
             secrets_dir: reader.read("secrets_dir", "", |path| Ok((!path.is_empty()).then(|| path.into())))?,
             vars: reader.vars()?,

@@ -75,7 +75,7 @@ const UNITS: [(&str, usize); 8] = [
     ("gib", 1 << 30),
 ];
 
-fn size(text: &str) -> Result<usize, String> {
+pub(super) fn size(text: &str) -> Result<usize, String> {
     let (digits, unit) = text.split_at(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()));
     let unit = UNITS.iter().find(|known| known.0.eq_ignore_ascii_case(unit.trim()));
     let size = unit.and_then(|unit| digits.parse::<usize>().ok()?.checked_mul(unit.1));

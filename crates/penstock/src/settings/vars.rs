@@ -1,7 +1,7 @@
 //! The settings under `[vars]`, which flows read as `$vars`.
 
 use penstock_flow::Value;
-use penstock_flow::value::MAX_DEPTH;
+use penstock_flow::bounds::Bounds;
 
 use super::Reader;
 use crate::error::Error;
@@ -30,7 +30,7 @@ impl Reader<'_> {
             let value = var_value(text);
             if path.contains(&"") {
                 return Err(refuse("a part of its name is empty"));
-            } else if path.len() + value.depth() > MAX_DEPTH {
+            } else if path.len() + value.depth() > Bounds::DEFAULT.nesting {
                 return Err(refuse("it is nested too deeply"));
             }
             self.listing.push((name.clone(), value.to_json()));

@@ -11,6 +11,7 @@ mod functions;
 mod insight;
 mod limits;
 mod locks;
+mod max;
 mod modes;
 mod preemption;
 mod residency;

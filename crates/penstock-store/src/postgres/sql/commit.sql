@@ -40,12 +40,20 @@ BEGIN
             wake_at = CASE WHEN x.snapshot IS NULL THEN c.wake_at ELSE x.wake_at END,
             catches = CASE WHEN x.snapshot IS NULL THEN c.catches ELSE x.catches IS TRUE END,
             crashes = CASE WHEN x.snapshot IS NULL THEN c.crashes ELSE 0 END,
-            mail_seen = coalesce(x.mail_seen, c.mail_seen)
+            mail_seen = coalesce(x.mail_seen, c.mail_seen),
+            recorded = c.recorded + coalesce(length(blobs[x.history]), 0)
         FROM given x
         WHERE c.instance = ANY (ARRAY[x.seq]) AND (c.owner = a.host) IS TRUE AND c.revision = x.revision
-        RETURNING x.ordinality, x.seq, c.revision, x.history, x.priority, x.new_status, x.next
+        RETURNING x.ordinality, x.seq, c.revision, c.recorded, x.history, x.max_history, x.priority, x.new_status, x.next
     ), history AS (
-        INSERT INTO ps_history SELECT seq, revision, blobs[history] FROM saved WHERE history IS NOT NULL
+        INSERT INTO ps_history SELECT seq, revision, recorded, blobs[history] FROM saved WHERE history IS NOT NULL
+    ), trimmed AS (
+        -- No piece is under 32 bytes.
+        DELETE FROM ps_history WHERE ctid = ANY (ARRAY(
+            SELECT h.ctid FROM saved x, LATERAL (
+                SELECT ctid, upto FROM ps_history WHERE instance = x.seq
+                ORDER BY position LIMIT 2 + length(blobs[x.history]) / 32) h
+            WHERE x.history IS NOT NULL AND x.recorded > x.max_history AND h.upto <= x.recorded - x.max_history))
     ), changed AS (
         UPDATE ps_instances i
         SET status = coalesce(x.new_status, i.status), priority = coalesce(x.priority, i.priority),
@@ -187,7 +195,7 @@ BEGIN
     END IF;
     FOREACH post IN ARRAY g.posts LOOP
         IF post.addressee IS NOT NULL THEN
-            answer := ps_send(a, post, blobs);
+            answer := ps_send(a, post, blobs, g.max_inbox);
         ELSIF post.checkpoint IS NULL OR seqs[post.checkpoint] IS NOT NULL THEN
             SELECT * INTO answer, deliveries_left FROM ps_publish(a, post, blobs, deliveries_left);
         END IF;

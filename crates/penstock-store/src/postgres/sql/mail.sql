@@ -152,7 +152,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION ps_send(a ps_actor, p ps_post, blobs bytea[]) RETURNS json LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_send(a ps_actor, p ps_post, blobs bytea[], max_inbox bigint) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     known record := ps_find_event(p, blobs);
     target record;
@@ -171,7 +171,7 @@ BEGIN
         RETURN json_build_object('sent', json_build_array(true, coalesce(letter, 0)));
     ELSIF target.status IN (4, 6) THEN
         RETURN json_build_object('refused', target.status);
-    ELSIF (SELECT count(*) FROM ps_letters WHERE instance = target.seq AND NOT is_consumed) >= ps_max_inbox() THEN
+    ELSIF (SELECT count(*) FROM ps_letters WHERE instance = target.seq AND NOT is_consumed) >= max_inbox THEN
         RETURN to_json('inbox_full'::text);
     END IF;
     known.number := coalesce(known.number, ps_store_event(a, p, blobs));

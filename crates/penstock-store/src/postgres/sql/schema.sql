@@ -122,6 +122,7 @@ CREATE TABLE ps_checkpoints (
     revision    bigint NOT NULL,
     wake_at     bigint,
     mail_seen   bigint NOT NULL DEFAULT 0,
+    recorded    bigint NOT NULL DEFAULT 0,  -- the bytes of all the history that it has had
     crashes     int    NOT NULL DEFAULT 0,
     catches     bool   NOT NULL DEFAULT false,
     cancelling  bool   NOT NULL DEFAULT false,
@@ -165,6 +166,7 @@ CREATE TABLE ps_orders (
 CREATE TABLE ps_history (
     instance bigint NOT NULL,
     position bigint NOT NULL,  -- the revision that its checkpoint made
+    upto     bigint NOT NULL,  -- what its checkpoint made `recorded`
     entries  bytea  NOT NULL,
     PRIMARY KEY (instance, position)
 );

@@ -5,7 +5,7 @@ CREATE TYPE ps_start AS (
     label_names int[], label_values int[], trace text);
 CREATE TYPE ps_checkpoint AS (
     id uuid, revision bigint, snapshot int, waiting_for int, wake_at bigint, history int, mail_seen bigint,
-    priority smallint, next text, status smallint, outcome int, catches bool);
+    priority smallint, next text, status smallint, outcome int, max_history bigint, catches bool);
 CREATE TYPE ps_permit AS (number bigint, name text, is_brief bool);
 -- What few checkpoints have. `checkpoint` counts from 1.
 CREATE TYPE ps_extra AS (
@@ -29,4 +29,4 @@ CREATE TYPE ps_group AS (
     version int, actor ps_actor, number bigint, renews bool, upkeep bool, spares_hosts bool, purge ps_purge,
     last_pattern bigint, starts ps_start[], checkpoints ps_checkpoint[], extras ps_extra[], posts ps_post[],
     commands ps_command[], chores ps_chore[], pauses ps_pause[], adjustments ps_adjustment[], weights bigint[],
-    is_entangled bool, adoptions uuid[], claims ps_claim[], survey bigint);
+    is_entangled bool, adoptions uuid[], claims ps_claim[], max_inbox bigint, survey bigint);

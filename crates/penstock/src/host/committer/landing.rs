@@ -95,7 +95,7 @@ impl Committer {
         // A closed host frees it as it leaves.
         if core.phase < Phase::Closed {
             let seat = Seat::stored(&self.host, core, &claimed);
-            tokio::spawn(driver::resume(seat, claimed));
+            tokio::spawn(seat.lane.clone().paced(driver::resume(seat, claimed)));
         }
     }
 }

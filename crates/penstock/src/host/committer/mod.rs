@@ -147,6 +147,7 @@ impl Committer {
         group.router = Some(self.host.router.clone());
         group.host = core.lease.map(|lease| lease.host);
         group.weights = self.host.settings.queue.weights;
+        group.max_inbox = Some(self.host.settings.max.inbox);
         group.number = Some(self.groups);
         group.spares_hosts = Instant::now() < self.spare_until;
         group.now = now.as_micros();

@@ -26,7 +26,7 @@ impl Flights {
 
     pub fn launch(&mut self, host: &Arc<Host>, instance: InstanceId, request: Request) {
         let (host, ticket) = (host.clone(), request.ticket);
-        let task = self.tasks.spawn(async move { (ticket, host.actions.run(instance, request).await) });
+        let task = self.tasks.spawn(async move { (ticket, host.paced(host.actions.run(instance, request)).await) });
         self.wanted.insert(ticket, task);
     }
 

@@ -35,9 +35,9 @@ impl Driver<'_> {
             letters.len() == MAIL_PAGE || letters.iter().map(|it| it.json.len()).sum::<usize>() > FULL_PAGE_BYTES;
         self.machine.expect_mail(letters.last().filter(|_| self.has_mail).map(|last| Timestamp::from_micros(last.at)));
         for penstock_store::Letter { position, json, raw, at, is_direct } in letters {
-            // One that cannot be read matches nothing, and stays in the store. A child's output may be at the limits
-            // of a value, so its envelope is not held to them.
-            let event: Value = serde_json::from_str(&json).unwrap_or_default();
+            // One that cannot be read matches nothing, and stays in the store.
+            let event = Value::from_stored(&json).unwrap_or_default();
+            self.growth = self.growth.saturating_add(event.size());
             self.machine.receive(Letter {
                 position,
                 event,

@@ -3,6 +3,7 @@
 //! The commit comes before the actions. So a result is on disk before anything that follows from it acts, and
 //! after a crash only the actions in flight run again.
 
+mod bounding;
 mod children;
 mod flights;
 mod idling;
@@ -19,6 +20,7 @@ use flights::{Flights, Landing};
 use futures_util::FutureExt;
 use logging::log_leaving;
 use penstock_flow::machine::{Effects, Ledger, Machine, Progress, Ticket};
+use penstock_flow::pace::{self, Abandoned};
 use penstock_flow::{Fault, Standard, Timestamp, Value};
 use penstock_store::{Claimed, Next, Start, Topic};
 use transacting::is_sql;
@@ -43,6 +45,8 @@ enum Halt {
     Gone,
     /// The instance cannot go on, and stays at its last checkpoint.
     Broken(String),
+    /// It is past a limit, and faults at its last checkpoint.
+    Excess(String),
 }
 
 impl From<Gone> for Halt {
@@ -53,7 +57,15 @@ impl From<Gone> for Halt {
 
 pub(super) async fn begin(mut seat: Seat, machine: Machine) {
     let flow = machine.flow().clone();
-    let last = guarded(Driver::new(&mut seat, machine).run()).await;
+    let last = loop {
+        let last = guarded(Driver::new(&mut seat, machine.clone()).run()).await;
+        // A first turn that would take long is abandoned, so that its caller is answered. It has done nothing yet.
+        if !(seat.is_unwritten() && matches!(last, Ok((Change { state: None, .. }, Next::Release)))) {
+            break last;
+        } else if let Err(gone) = seat.save(Change::default(), Then::Run).await {
+            break Err(gone);
+        }
+    };
     log_leaving(&seat, Some(&flow), &last);
     seat.leave(last);
 }
@@ -72,10 +84,12 @@ pub(super) async fn resume(mut seat: Seat, claimed: Claimed) {
         };
         known = Some(flow.clone());
         let damaged = |error| Halt::Broken(format!("its input is damaged: {error}"));
-        let input = Value::from_json(claimed.input.as_bytes()).map_err(damaged)?;
+        let input = Value::from_stored(&claimed.input).map_err(damaged)?;
         let machine = seat.host.actions.machine(flow, claimed.id, input);
         let mut driver = Driver::new(&mut seat, machine);
-        driver.restore(claimed).map_err(Halt::Broken)?;
+        // It is compressed.
+        let size = claimed.parts.iter().map(|part| 8 * part.1.len()).sum();
+        pace::heavy(size, || driver.restore(claimed)).map_err(Halt::Broken)?;
         driver.run().await
     };
     let last = guarded(resuming).await;
@@ -89,6 +103,10 @@ async fn guarded(work: impl Future<Output = Result<Last, Halt>>) -> Result<Last,
         Ok(Ok(last)) => return Ok(last),
         Ok(Err(Halt::Gone)) => return Err(Gone),
         Ok(Err(Halt::Broken(reason))) => reason,
+        Ok(Err(Halt::Excess(detail))) => {
+            return Ok((Change::default(), Next::Fault { error: to_json(&Standard::Runtime.fault(detail)) }));
+        }
+        Err(panic) if panic.is::<Abandoned>() => return Ok((Change::default(), Next::Release)),
         Err(panic) => format!("the engine panicked: {}", panic_message(&*panic)),
     };
     let fault = Standard::Runtime.fault(reason).with_title("The instance cannot go on");
@@ -127,6 +145,8 @@ struct Driver<'a> {
     has_advanced: bool,
     /// A zone in which it has done something that a checkpoint would lose.
     entered_zone: Option<Ticket>,
+    /// The most bytes that it can have gained since it was last weighed.
+    growth: usize,
 }
 
 impl<'a> Driver<'a> {
@@ -150,6 +170,7 @@ impl<'a> Driver<'a> {
             has_unsaved_work: seat.is_unwritten(),
             has_advanced: false,
             entered_zone: None,
+            growth: 0,
             machine,
             seat,
         }
@@ -160,7 +181,7 @@ impl<'a> Driver<'a> {
             let parts = claimed.parts.iter().map(|(number, part)| Ok((*number, unseal(part)?)));
             let parts = parts.collect::<Result<Vec<_>, String>>()?;
             self.ledger = self.machine.restore(&unseal(snapshot)?, &parts).map_err(|error| error.to_string())?;
-            self.subscribed = self.machine.topics();
+            (self.subscribed, self.growth) = (self.machine.topics(), self.machine.size());
             self.own_children();
         }
         self.recall_permits(&claimed.permits);
@@ -186,6 +207,9 @@ impl<'a> Driver<'a> {
             // A draining host still lets it finish what needs no action.
             let budget = if verdict > Verdict::Drain { 0 } else { BUDGET };
             let progress = ended.take().unwrap_or_else(|| self.turn(landing.take(), budget));
+            if !matches!(progress, Progress::Completed(_)) {
+                self.check_limits()?;
+            }
             // Boxed, as is all that most instances never do, so that they are not as large.
             let has_refused = !self.effects.children.is_empty() && Box::pin(self.prepare_children()).await?;
             let (is_runnable, until) = match progress {
@@ -224,7 +248,7 @@ impl<'a> Driver<'a> {
                 let progress = Box::pin(self.transact(request)).await?;
                 ended = progress.filter(|it| matches!(it, Progress::Completed(_) | Progress::Faulted(_)));
             } else if is_runnable && !is_leaving {
-                tokio::task::yield_now().await;
+                self.seat.host.lanes.give_way(self.seat.priority()?).await;
             } else if is_leaving || !(self.wants_mail() || verdict == Verdict::Go && self.is_called()) {
                 landing = self.wait(until).await;
             }
@@ -269,7 +293,7 @@ impl<'a> Driver<'a> {
         // A transaction brings its own checkpoint.
         let last_action = |effects: &Effects| effects.starts.iter().rfind(|it| !is_sql(it)).map(|it| it.ticket);
         let (has_result, asked, zone) = (landing.is_some(), last_action(&self.effects), self.machine.zone());
-        let progress = self.machine.advance(self.seat.host.clock.now(), landing, budget, &mut self.effects);
+        let progress = self.advance(landing, budget);
         self.effects.cancels.drain(..).for_each(|ticket| self.flights.cancel(ticket));
         let is_running_on = matches!(progress, Progress::Runnable { .. }) && self.machine.zone().is_none();
         self.has_advanced |= has_result || is_running_on;

@@ -4,6 +4,7 @@ use std::mem::take;
 
 use penstock_flow::Timestamp;
 use penstock_flow::machine::{Effects, Snapshot};
+use penstock_flow::pace::heavy;
 use penstock_store::{NEVER, State};
 use serde::Serialize;
 
@@ -12,7 +13,6 @@ use crate::host::seat::{Change, Then};
 
 /// A loop that never acts is checkpointed after this many tasks, so that its history does not pile up in memory.
 const MAX_UNSAVED: usize = 4096;
-const MAX_SNAPSHOT: usize = 256 << 20;
 
 fn encode(data: &impl Serialize) -> Vec<u8> {
     rmp_serde::to_vec(data).expect("plain data always encodes into memory")
@@ -63,6 +63,7 @@ impl Driver<'_> {
         let entries = (!history.is_empty() && !self.seat.is_quick).then(|| encode(history));
         history.clear();
         Change {
+            max_history: entries.is_some().then_some(self.seat.host.settings.max.history),
             history: entries,
             events: events.drain(..).map(|it| crate::event::stored(&it)).collect(),
             ..Change::default()
@@ -86,8 +87,9 @@ impl Driver<'_> {
         }
         let drops_all_parts = take(&mut self.has_stray_parts);
         let Snapshot { bytes, parts, dropped } = self.machine.snapshot(&mut self.ledger);
-        if bytes.len() + parts.iter().map(|part| part.1.len()).sum::<usize>() > MAX_SNAPSHOT {
-            return Err(Halt::Broken(format!("its state is larger than the limit of {} MiB", MAX_SNAPSHOT >> 20)));
+        let size = bytes.len() + parts.iter().map(|part| part.1.len()).sum::<usize>();
+        if size > self.seat.host.settings.max.instance {
+            return Err(self.too_large());
         }
         let encoding = self.seat.host.settings.persistence.encoding;
         // A snapshot shows a zone at its beginning, which is not idle.
@@ -96,7 +98,7 @@ impl Driver<'_> {
             snapshot: encoding.seal(&bytes),
             waiting_for: encode(&self.machine.activities()),
             wake_at: idle_until.map(|until| until.map_or(NEVER, Timestamp::as_micros)),
-            parts: parts.into_iter().map(|(number, part)| (number, encoding.seal(&part))).collect(),
+            parts: heavy(size, || parts.into_iter().map(|(number, part)| (number, encoding.seal(&part))).collect()),
             dropped_parts: dropped,
             drops_all_parts,
             catches_cancel: self.machine.catches_cancel(),

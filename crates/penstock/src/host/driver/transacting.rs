@@ -92,7 +92,7 @@ impl Driver<'_> {
                     Err(fatal) => return Ok(Err(fatal)),
                 }
             }
-            let progress = self.machine.advance(self.seat.host.clock.now(), landing, budget, &mut self.effects);
+            let progress = self.advance(landing, budget);
             if std::mem::take(&mut self.effects.commits) {
                 break progress;
             } else if self.machine.zone() != Some(block) {

@@ -1,0 +1,41 @@
+//! What a CloudEvent from outside must be like.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::machine::OWN_SOURCE;
+use crate::value::Value;
+
+/// `id`, `source` and `type` are indexed.
+const MAX_ATTRIBUTE: usize = 1024;
+
+pub fn check(envelope: &Value) -> Result<(), String> {
+    envelope.check_limits().map_err(|oversized| oversized.to_string())?;
+    let attributes = envelope.as_object().ok_or("it must be a JSON object")?;
+    for name in ["type", "source", "id"] {
+        let text = attributes.get(name).ok_or_else(|| format!("it has no `{name}`"))?.as_str();
+        if text.is_none_or(|text| text.is_empty() || text.len() > MAX_ATTRIBUTE || text.contains('\0')) {
+            return Err(format!("its `{name}` must be text of 1 to {MAX_ATTRIBUTE} bytes, with no NUL"));
+        }
+    }
+    if attributes.get("source").and_then(Value::as_str) == Some(OWN_SOURCE) {
+        return Err(format!("the `source` {OWN_SOURCE} is kept for the engine's own events"));
+    }
+    let given = |name: &str| attributes.get(name).filter(|value| **value != Value::Null);
+    for name in ["subject", "datacontenttype", "dataschema", "time"] {
+        if given(name).is_some_and(|value| value.as_str().is_none()) {
+            return Err(format!("its `{name}` must be text"));
+        }
+    }
+    if given("time").and_then(Value::as_str).is_some_and(|time| time.parse::<jiff::Timestamp>().is_err()) {
+        return Err("its `time` must be as in 2030-01-31T12:00:00Z".to_owned());
+    }
+    let is_base64 = |encoded: &Value| encoded.as_str().is_some_and(|text| BASE64_STANDARD.decode(text).is_ok());
+    match (attributes.get("specversion"), attributes.get("data"), attributes.get("data_base64")) {
+        (Some(version), ..) if version.as_str() != Some("1.0") => {
+            Err(format!("its `specversion` is {version}, and must be \"1.0\""))
+        }
+        (_, Some(_), Some(_)) => Err("it has both `data` and `data_base64`".to_owned()),
+        (_, _, Some(encoded)) if !is_base64(encoded) => Err("its `data_base64` is not base64".to_owned()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,5 @@
+#![no_main]
+
+use penstock_fuzz::{sow, targets};
+
+libfuzzer_sys::fuzz_target!(init: sow("duration"), |data: &[u8]| _ = targets::duration(data));
