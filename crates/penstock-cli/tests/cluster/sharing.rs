@@ -26,6 +26,12 @@ async fn a_publish_on_one_host_never_misses_a_listen_on_another() {
         let cluster = cluster(&[&stays, &format!("{stays} {unloads}"), &stays]).await;
         // The start is answered after its first checkpoint, so the event races with the second, which subscribes.
         cluster.hosts[0].deploy("race", &format!("- first: {{ call: persist }}\n- then: {LISTEN}")).await;
+        // Some subscriptions linger between their look at the events and their commit, where a publish could slip by.
+        cluster.database.sql(
+            "CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.03); RETURN NULL; END';
+             CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON ps_subscriptions INITIALLY DEFERRED
+             FOR EACH ROW WHEN (NEW.instance % 25 = 0) EXECUTE FUNCTION linger()",
+        );
         let race = async |n: u64| {
             cluster.hosts[n as usize % 3].start(json!({ "flow": "test/race", "input": { "n": n } })).await;
             assert_eq!(post(&cluster.hosts[(n as usize + 1) % 3], "/v1/events", event("go", n)).await.0, 202);
