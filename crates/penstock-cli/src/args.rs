@@ -47,13 +47,17 @@ pub enum Command {
     #[command(after_help = "Example:\n  penstock run order.yaml --input '{\"id\": 7}' --key order-7")]
     Run(Run),
     /// Show the errors and advice for flows, without running them
+    #[command(after_help = "Example:\n  penstock check flows/")]
     Check(Check),
     /// Run flows against stubbed actions, timed events and a virtual clock
     #[command(after_help = "Example:\n  penstock test flows/")]
     Test(Test),
-    /// Run a host with workers and the HTTP API
+    /// Run a host with workers, the HTTP API and the console
+    #[command(after_help = "Examples:\n  penstock serve --flows flows/ --allow shell\n  \
+        penstock serve --store postgres://db.example.com/shop --listen 0.0.0.0:7878")]
     Serve(Serve),
     /// Store flows, so that they can be started by name
+    #[command(after_help = "Example:\n  penstock deploy flows/ --server http://127.0.0.1:7878")]
     Deploy(Deploy),
     /// Start a deployed flow, and print the instance's id
     #[command(after_help = "Examples:\n  penstock start shop/refund --input @refund.json --priority high --wait\n  \
@@ -64,16 +68,23 @@ pub enum Command {
         penstock send com.example.approved --to ID --wait")]
     Send(Send),
     /// List events, the newest first, with the instances that each matched
+    #[command(after_help = "Example:\n  penstock events --type com.example.paid")]
     Events(Events),
     /// List instances, the newest first
+    #[command(after_help = "Examples:\n  penstock list --status faulted\n  \
+        penstock list --flow shop/order --label customer=c-7")]
     List(List),
-    /// Show an instance, what it waits for, and its history
+    /// Show an instance, why it is not moving, and its history
     Show { id: String },
     /// Stop instances until they are resumed
+    #[command(after_help = "Example:\n  penstock suspend --flow shop/import")]
     Suspend(Selection),
     /// Let suspended instances go on
+    #[command(after_help = "Example:\n  penstock resume --flow shop/import")]
     Resume(Selection),
     /// End instances
+    #[command(after_help = "Examples:\n  penstock cancel ID\n  \
+        penstock cancel --flow shop/import --status pending")]
     Cancel {
         #[command(flatten)]
         selection: Selection,
@@ -82,6 +93,8 @@ pub enum Command {
         force: bool,
     },
     /// Continue faulted instances at the task that failed
+    #[command(after_help = "Examples:\n  penstock retry --flow shop/order --status faulted\n  \
+        penstock retry --now ID")]
     Retry {
         #[command(flatten)]
         selection: Selection,
@@ -122,8 +135,30 @@ pub enum Command {
     /// Show every setting, and where its value came from
     Config,
     /// Manage the tokens of the HTTP API
+    #[command(after_help = "Example:\n  penstock token create deployer --role admin")]
     #[command(subcommand)]
     Token(Token),
+    /// Say what the settings, the deployed flows and the recent load call for
+    #[command(after_help = "Example:\n  penstock doctor --server http://127.0.0.1:7878")]
+    Doctor,
+    /// Copy a SQLite store, even while it is in use
+    #[command(after_help = "Example:\n  penstock backup backups/monday.db")]
+    Backup {
+        /// A new file, which is a store like any other
+        file: PathBuf,
+    },
+    /// Serve a made-up shop on a temporary store, to see priorities at work in the console
+    Demo {
+        /// [default: 127.0.0.1:7878]
+        #[arg(long, value_name = "ADDRESS:PORT")]
+        listen: Option<String>,
+    },
+    /// Print the script by which a shell completes these commands
+    #[command(after_help = "Example:\n  source <(penstock completions bash)")]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(clap::Args)]
@@ -296,6 +331,9 @@ pub struct Filter {
     /// Only of this version of their flow
     #[arg(long, value_parser = not_empty)]
     pub version: Option<String>,
+    /// Only those that wait at the task with this name
+    #[arg(long, value_name = "NAME", value_parser = not_empty)]
+    pub task: Option<String>,
     /// Only with this label; it can be given several times
     #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
     pub label: Vec<(String, String)>,

@@ -78,6 +78,7 @@ pub fn list_path(filter: &Filter, limit: usize, cursor: Option<&str>) -> String 
         ("key", filter.key.as_deref()),
         ("status", filter.status.map(penstock::Status::as_str)),
         ("priority", filter.priority.map(penstock::Priority::as_str)),
+        ("task", filter.task.as_deref()),
         ("cursor", cursor),
     ];
     let labels = filter.label.iter().map(|(name, value)| format!("&label.{}={}", escaped(name), escaped(value)));

@@ -15,7 +15,7 @@ use crate::gathering::{Gathering, Given, Layer};
 const DEFAULT_FILE: &str = "penstock.toml";
 
 /// The settings of the command itself, with their defaults. The rest are the engine's.
-pub const OWN: [(&str, &str); 7] = [
+pub const OWN: [(&str, &str); 9] = [
     ("store", "./penstock.db"),
     ("server", ""),
     ("token", ""),
@@ -23,6 +23,8 @@ pub const OWN: [(&str, &str); 7] = [
     ("flows", ""),
     ("allow", ""),
     ("require_tokens", "false"),
+    ("log.level", "info"),
+    ("log.format", "text"),
 ];
 
 type Permission = fn(Builder) -> Builder;
@@ -136,6 +138,10 @@ impl Config {
         let all = own.chain(self.engine.listing.iter().map(|(name, value)| (name.as_str(), value.clone())));
         let origin = |name: &str| self.given.get(name).map_or("default", |given| &given.origin);
         all.map(|(name, value)| [name, &value, origin(name)].map(str::to_owned)).collect()
+    }
+
+    pub fn silences(&self, code: &str) -> bool {
+        self.engine.silenced.iter().any(|it| it.as_str() == code)
     }
 
     pub fn store(&self) -> &Path {

@@ -102,6 +102,11 @@ impl Gathering {
                 _ if is_var && value.as_table().is_none_or(is_whole) => {
                     to_json(value).ok_or_else(|| refuse("JSON has no such number"))?.to_json()
                 }
+                // A limit with no rule can still be paused.
+                toml::Value::Table(table) if table.is_empty() && section.eq_ignore_ascii_case("limits.") => {
+                    self.put(&format!("{name}.concurrency"), "none", Layer::File, &path.to_string_lossy());
+                    continue;
+                }
                 toml::Value::Table(table) => {
                     self.table(&format!("{name}."), table, path)?;
                     continue;
@@ -187,6 +192,9 @@ impl Gathering {
                 ("allow", (!serve.allow.is_empty()).then(|| serve.allow.join(","))),
                 ("require-tokens", serve.require_tokens.then(|| "true".to_owned())),
             ]);
+        }
+        if let Command::Demo { listen } = &args.command {
+            flags.push(("listen", listen.clone()));
         }
         for (name, value) in flags {
             value.inspect(|value| self.put(name, value, Layer::Flag, &format!("--{name}")));

@@ -8,6 +8,7 @@ mod connections;
 mod failure;
 mod files;
 mod gathering;
+mod logging;
 mod signals;
 mod terminal;
 
@@ -15,8 +16,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 use crate::args::Args;
 use crate::failure::Failure;
@@ -42,9 +41,6 @@ fn raise_file_limit() {
 fn main() -> ExitCode {
     let args = Args::parse();
     let is_json = args.common.json;
-    // A library's warning would only repeat the engine's, in other words.
-    let ours = Targets::new().with_default(LevelFilter::ERROR).with_target("penstock", LevelFilter::INFO);
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).finish().with(ours).init();
     raise_file_limit();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.enable_all().thread_stack_size(STACK).max_blocking_threads(THREADS).build();

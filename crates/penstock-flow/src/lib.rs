@@ -3,17 +3,20 @@
 //! Nothing here does I/O or reads a clock. **This crate is internal to Penstock and has no stable API.**
 
 pub mod action;
+pub mod advice;
 pub mod bounds;
 pub mod envelope;
 mod environment;
 pub mod events;
 mod fault;
+mod habits;
 pub mod jq;
 pub mod lifecycle;
 mod load;
 pub mod machine;
 mod model;
 pub mod nesting;
+pub mod outline;
 pub mod pace;
 pub mod redact;
 pub mod rehearsal;

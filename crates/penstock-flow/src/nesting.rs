@@ -1,6 +1,6 @@
 //! Which limits are held while others are awaited, and whether that could deadlock.
 //!
-//! A *holder* is a limit, or a flow by its `namespace/name`. A flow stands between a task that awaits it as a child
+//! A *holder* is a limit, or a flow by its `namespace/name@version`. A name alone stands for its latest version. A flow stands between a task that awaits it as a child
 //! and the limits that it names.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
@@ -33,15 +33,23 @@ fn child_of(task: &Task) -> Option<String> {
     let Kind::Child(call) = &task.kind else { return None };
     match (&call.namespace, &call.name) {
         (Template::Literal(namespace), Template::Literal(name)) if call.is_awaited => {
-            Some(format!("{}/{}", namespace.as_str()?, name.as_str()?))
+            let name = format!("{}/{}", namespace.as_str()?, name.as_str()?);
+            let version = if let Template::Literal(version) = &call.version { version.as_str() } else { None };
+            let pinned = version.filter(|version| semver::Version::parse(version).is_ok());
+            Some(pinned.map(|version| latest(&name, version).1).unwrap_or(name))
         }
         _ => None,
     }
 }
 
+/// Says which version a flow's name alone means.
+pub fn latest(name: &str, version: &str) -> (String, String) {
+    (name.to_owned(), format!("{name}@{version}"))
+}
+
 impl Flow {
     pub fn nestings(&self) -> Nestings {
-        let (own, mut nestings) = (format!("{}/{}", self.namespace, self.name), Nestings::new());
+        let (own, mut nestings) = (format!("{}/{}@{}", self.namespace, self.name, self.version), Nestings::new());
         if self.limits.is_empty() && !self.awaits_children {
             return nestings;
         }
@@ -84,6 +92,7 @@ pub fn deadlock(nestings: &Nestings) -> Option<Deadlock> {
         }
         let back = std::iter::successors(Some(*reached_from.get(limit)?), |at| reached_from.get(at).copied());
         let mut through = Vec::from_iter(back.take_while(|at| *at != limit).map(str::to_owned));
+        through.retain(|holder| is_limit(holder) || holder.contains('@'));
         through.reverse();
         Some(Deadlock { limit: limit.to_owned(), through })
     })

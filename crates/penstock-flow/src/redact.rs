@@ -16,7 +16,7 @@ const SHORTEST: usize = 4;
 /// The most bytes that one byte of a secret takes in a value's JSON, after any one encoding.
 const GROWTH: usize = 8;
 
-/// Finds secrets as they are, escaped for a URL, JSON or HTML, and within base64.
+/// Finds secrets as they are, escaped for a URL, JSON, HTML or a string of bytes, and within base64.
 pub struct Redactor {
     secrets: Vec<String>,
     /// Made at the first error. `None` if it would be too large.
@@ -32,7 +32,7 @@ fn spellings(letter: char) -> String {
     if letter.is_ascii_alphanumeric() {
         return letter.to_string();
     }
-    let percent = String::from_iter(letter.to_string().bytes().map(|byte| format!("%(?:25)?{byte:02x}")));
+    let percent = String::from_iter(letter.to_string().bytes().map(|byte| format!(r"(?:%(?:25)?|\\+x){byte:02x}")));
     let unicode = String::from_iter(letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!(r"\\+u{unit:04x}")));
     let short = match letter {
         ' ' => r"|\+",

@@ -11,13 +11,17 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use axum::{Extension, Json};
 use penstock::internal::{self, Role, Token};
 use penstock::{Engine, Error};
+use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
+use utoipa::ToSchema;
 
+use crate::extract::NoQuery;
 use crate::problem::Result;
-use crate::wire::Problem;
+use crate::wire::{Problem, TokenRole};
 use crate::{App, hooks};
 
 /// How long a token that another process revoked can still work here.
@@ -131,4 +135,17 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
         request.extensions_mut().insert(role);
     }
     Ok(next.run(request).await)
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Caller {
+    #[schema(value_type = TokenRole)]
+    role: Role,
+}
+
+/// Tells the caller its role.
+#[utoipa::path(get, path = "/v1/caller", operation_id = "get_caller", tag = "tokens",
+    responses((status = 200, description = "The caller.", body = Caller), Problem))]
+pub(crate) async fn caller(Extension(role): Extension<Role>, _: NoQuery) -> Json<Caller> {
+    Json(Caller { role })
 }

@@ -1,16 +1,18 @@
-//! Routes that deploy flows and show them.
+//! Routes that deploy flows, and show them and what an instance was started with.
 
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use penstock::Error;
 use penstock::internal::{self, Listed};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use utoipa::IntoParams;
 
 use crate::App;
-use crate::extract::{self, NoQuery, Path, Query};
+use crate::extract::{self, Id, NoQuery, Path, Query};
 use crate::problem::Result;
-use crate::wire::{Deployment, Flow, FlowVersion, Flows, Problem, time};
+use crate::wire::{Definition, Deployment, Flow, FlowVersion, Flows, Problem, time};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -78,4 +80,32 @@ pub(crate) async fn show(
     let (versions, chosen, definition) = internal::flow(&app.engine, &format!("{namespace}/{name}{at}")).await?;
     let versions = versions.into_iter().map(|it| it.version).collect();
     Ok(Json(Flow { chosen: version(chosen), versions, needs: definition.needs, source: definition.source }))
+}
+
+/// Shows the graph of a flow by its content, which may have been replaced or never deployed.
+#[utoipa::path(get, path = "/v1/definitions/{digest}", operation_id = "get_definition", tag = "flows",
+    params(("digest" = String, Path, description = "That of an instance or of a version.")),
+    responses((status = 200, description = "The definition.", body = Definition), Problem))]
+pub(crate) async fn definition(
+    State(app): State<App>,
+    Path(digest): Path<String>,
+    _: NoQuery,
+) -> Result<Json<Definition>> {
+    let digest = hex::FromHex::from_hex(&digest)
+        .map_err(|_| Problem::bad_request(format!("a digest is 64 hex digits, and `{digest}` is not")))?;
+    let flow = internal::compiled(&app.engine, digest).await?;
+    Ok(Json(Definition {
+        flow: format!("{}/{}", flow.namespace, flow.name),
+        version: flow.version.clone(),
+        input_schema: flow.input_schema().and_then(|json| RawValue::from_string(json).ok()),
+        tasks: flow.outline(),
+    }))
+}
+
+/// Gives the input that an instance was started with.
+#[utoipa::path(get, path = "/v1/instances/{id}/input", operation_id = "get_input", tag = "instances",
+    params(("id" = String, Path)), responses((status = 200, description = "Any JSON value.", body = Value), Problem))]
+pub(crate) async fn input(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<Json<Box<RawValue>>> {
+    let input = RawValue::from_string(internal::input(&app.engine, id).await?);
+    Ok(Json(input.map_err(|damage| Error::Store(damage.into()))?))
 }

@@ -1,4 +1,4 @@
-//! Routes that tell why an instance is not moving, and how the queue has fared.
+//! Routes that tell why an instance is not moving, how the queue has fared, and what to change.
 
 use std::time::Duration;
 
@@ -13,7 +13,9 @@ use crate::App;
 use crate::explanation::explain;
 use crate::extract::{Id, NoQuery, Query};
 use crate::problem::Result;
-use crate::wire::{Activity, Explanation, Point, Problem, Reading, Readings, Span, Timeline, Workers, time};
+use crate::wire::{
+    Activity, Advice, Explanation, Point, Problem, Reading, Readings, Report, Span, Timeline, Workers, time,
+};
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(15 * 60);
 
@@ -86,4 +88,20 @@ pub(crate) async fn activity(State(app): State<App>, Query(query): Query<Window>
             background_busy: usage.background_busy,
         },
     }))
+}
+
+/// Says what this host's settings, the deployed flows and the recent load call for.
+#[utoipa::path(get, path = "/v1/advice", operation_id = "get_advice", tag = "status",
+    responses((status = 200, description = "At most a minute old.", body = Report), Problem))]
+pub(crate) async fn advice(State(app): State<App>, _: NoQuery) -> Result<Json<Report>> {
+    let report = app.adviser.report(&app.engine).await?;
+    let piece = |internal::Advice { code, title, evidence, remedy, flow }| Advice {
+        code: code.to_string(),
+        title,
+        evidence,
+        remedy,
+        flow,
+    };
+    let silenced = report.silenced.iter().map(ToString::to_string).collect();
+    Ok(Json(Report { advice: report.advice.into_iter().map(piece).collect(), silenced }))
 }

@@ -3,6 +3,7 @@
 //! **This crate is internal to Penstock and has no stable API.** The routes are stable.
 
 mod access;
+mod console;
 mod events;
 mod explanation;
 mod extract;
@@ -26,7 +27,7 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use penstock::Engine;
-use penstock::internal::Monitor;
+use penstock::internal::{Adviser, Monitor};
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{InfoBuilder, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
@@ -43,6 +44,7 @@ struct App {
     engine: Engine,
     gate: Arc<Gate>,
     monitor: Arc<OnceLock<Monitor>>,
+    adviser: Arc<Adviser>,
 }
 
 impl App {
@@ -55,10 +57,12 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
     let (router, api) = OpenApiRouter::new()
         .routes(routes!(flows::deploy, flows::list))
         .routes(routes!(flows::show))
+        .routes(routes!(flows::definition))
         .routes(routes!(starts::start, instances::list))
         .routes(routes!(starts::batch))
         .routes(routes!(instances::show, instances::change, instances::delete))
         .routes(routes!(instances::history))
+        .routes(routes!(flows::input))
         .routes(routes!(insight::explanation))
         .routes(routes!(insight::timeline))
         .routes(routes!(instances::suspend))
@@ -77,6 +81,7 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(schedules::resume))
         .routes(routes!(status::queue))
         .routes(routes!(insight::activity))
+        .routes(routes!(insight::advice))
         .routes(routes!(metrics::metrics))
         .routes(routes!(status::hosts))
         .routes(routes!(status::config))
@@ -84,9 +89,10 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(status::readiness))
         .routes(routes!(tokens::create, tokens::list))
         .routes(routes!(tokens::revoke))
+        .routes(routes!(access::caller))
         .split_for_parts();
     let api = Arc::new(describe(api));
-    let app = App { engine, gate: Arc::new(Gate::new(trust)), monitor: Arc::default() };
+    let app = App { engine, gate: Arc::new(Gate::new(trust)), monitor: Arc::default(), adviser: Arc::default() };
     // A passing command has no use for samples.
     if trust != Trust::Process {
         app.monitor();
@@ -102,6 +108,7 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .layer(middleware::from_fn_with_state(app.clone(), access::guard))
         .layer(middleware::from_fn_with_state(extract::Intake::new(&app.engine), extract::within_limits))
         .with_state(app)
+        .merge(console::router())
 }
 
 /// Answers a connection that is past the limit on their number.

@@ -30,7 +30,7 @@ pub use options::{PostgresOptions, redacted};
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresStore;
 pub use records::*;
-pub use sqlite::SqliteStore;
+pub use sqlite::{SqliteStore, backup};
 pub use transaction::{SqlError, Transaction};
 use uuid::Uuid;
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-const PIECE: usize = 256 << 10;
+/// Each of thousands of readers has one, and a few times as much in its connection.
+const PIECE: usize = 32 << 10;
 
 #[derive(Clone)]
 pub struct Buffers {

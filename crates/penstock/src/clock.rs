@@ -1,9 +1,11 @@
 //! The engine's time of day.
 
+use std::cell::Cell;
 use std::time::{Duration, SystemTime};
 
 use penstock_flow::Timestamp;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 /// Sleeps count monotonic time, which misses a suspended machine and a corrected clock. So long ones are cut up.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -24,6 +26,17 @@ impl Clock {
             Self::System => SystemTime::now().into(),
             Self::Virtual { began, at } => at + began.elapsed(),
         }
+    }
+
+    /// It tells the time at which it was made. A virtual clock's are the same in each run, which has its own thread.
+    pub(crate) fn new_id(self) -> Uuid {
+        thread_local!(static MADE: Cell<u128> = const { Cell::new(0) });
+        if matches!(self, Self::System) {
+            return Uuid::now_v7();
+        }
+        let [.., a, b, c, d, e, f, g, h, i, j] = MADE.replace(MADE.get() + 1).to_be_bytes();
+        let millis = self.now().since(Timestamp::MIN).as_millis() as u64;
+        uuid::Builder::from_unix_timestamp_millis(millis, &[a, b, c, d, e, f, g, h, i, j]).into_uuid()
     }
 
     /// Never returns early, and with no time never returns.

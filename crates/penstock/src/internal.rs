@@ -6,10 +6,11 @@ use std::time::Duration;
 use penstock_flow::Value;
 pub use penstock_store::{
     Backlog, Event as StoredEvent, EventFilter, EventRecord, LimitRecord, Rate, Role, Rule, ScheduleRecord, Token,
-    redacted,
+    backup, redacted,
 };
 use penstock_store::{Definition, Listing, Overview, Store};
 
+pub use crate::advice::{Advice, Adviser, Report};
 pub use crate::buffers::{Buffers, Room};
 pub use crate::clock::Clock;
 pub use crate::flows::Listed;
@@ -112,6 +113,14 @@ pub async fn flow(engine: &Engine, reference: &str) -> Result<(Vec<Listed>, List
     let (versions, found, _) = flows.find(reference).await?;
     let definition = flows.definition(found.digest).await?;
     Ok((versions, found, definition))
+}
+
+pub async fn compiled(engine: &Engine, digest: [u8; 32]) -> Result<Arc<penstock_flow::Flow>, Error> {
+    engine.host().flows.by_digest(digest).await
+}
+
+pub async fn input(engine: &Engine, id: InstanceId) -> Result<String, Error> {
+    engine.host().store.input(id.0).await?.ok_or(Error::InstanceNotFound(id))
 }
 
 pub async fn overview(engine: &Engine) -> Result<Overview, Error> {

@@ -28,6 +28,7 @@
 //! The engine runs on the caller's tokio runtime, and needs `panic = "unwind"`, the default.
 
 mod actions;
+mod advice;
 mod buffers;
 mod builder;
 mod clock;

@@ -28,7 +28,7 @@ pub enum Verb {
 }
 
 impl Verb {
-    fn applies_to(self, Instance { status, finished_at, waiting_for, .. }: &Instance) -> bool {
+    fn applies_to(self, filter: &Filter, Instance { status, finished_at, waiting_for, .. }: &Instance) -> bool {
         let status = *status;
         match self {
             Self::Purge { older_than } => finished_at.as_ref().and_then(|time| time.parse().ok()).is_some_and(|time| {
@@ -41,7 +41,8 @@ impl Verb {
                 status == Status::Faulted
                     || (now && !status.has_ended() && waiting_for.iter().any(|it| it.kind == "retry"))
             }
-            Self::Cancel { .. } => !status.has_ended(),
+            // It cannot be retried afterwards, so it must be asked for.
+            Self::Cancel { .. } => !status.has_ended() || filter.status == Some(Status::Faulted),
             Self::Priority(_) => !status.has_ended() || status == Status::Faulted,
         }
     }
@@ -121,7 +122,7 @@ async fn by_filter(client: &Client, verb: Verb, filter: Filter, is_json: bool) -
     let (mut cursor, mut changed, mut skipped) = (Some(String::new()), 0, 0);
     while let Some(before) = cursor.take() {
         let page: Instances = client.get(&list_path(&filter, PAGE, Some(&before))).await?;
-        let chosen = page.instances.iter().filter(|it| verb.applies_to(it));
+        let chosen = page.instances.iter().filter(|it| verb.applies_to(&filter, it));
         let ids: Vec<&str> = chosen.map(|it| it.id.as_str()).collect();
         skipped += page.instances.len() - ids.len();
         let mut replies = stream::iter(&ids).map(|id| verb.send(client, id)).buffered(AT_ONCE).zip(stream::iter(&ids));

@@ -30,7 +30,7 @@ pub fn summary(it: &Deployment) -> String {
 }
 
 pub async fn deploy(config: &Config, deploy: Deploy, is_json: bool) -> Result<()> {
-    let flows = check::load_all(&deploy.paths)?;
+    let flows = check::load_all(config, &deploy.paths)?;
     super::with(config, Use::Add, async |client| {
         let mut deployments = Vec::new();
         for checked in &flows {

@@ -1,9 +1,12 @@
 //! A module for each command, or for a few that are alike.
 
+mod backup;
 mod bulk;
 mod check;
 mod control;
+mod demo;
 mod deploy;
+mod doctor;
 mod events;
 mod hosts;
 mod inspect;
@@ -17,6 +20,7 @@ mod start;
 mod test;
 mod token;
 
+use clap::CommandFactory;
 use control::Verb;
 
 use crate::args::{self, Args, Command};
@@ -24,16 +28,17 @@ use crate::client::{Client, Use};
 use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
-use crate::terminal::note;
+use crate::terminal::{note, say};
 
 pub async fn dispatch(args: Args) -> Result<()> {
     let (config, json) = (&Config::gather(&args)?, args.common.json);
+    crate::logging::start(config)?;
     let control = async |verb, selection| {
         with(config, Use::Look, async |client| control::apply(client, verb, selection, json).await).await
     };
     match args.command {
         Command::Run(run) => run::run(config, run).await,
-        Command::Check(check) => check::check(&check, json),
+        Command::Check(check) => check::check(config, &check, json),
         Command::Test(test) => test::test(&test, json),
         Command::Serve(_) => serve::serve(config, json).await,
         Command::Deploy(deploy) => deploy::deploy(config, deploy, json).await,
@@ -56,6 +61,14 @@ pub async fn dispatch(args: Args) -> Result<()> {
         }
         Command::Schedules { command } => {
             with(config, Use::Look, async |client| schedules::schedules(client, command, json).await).await
+        }
+        Command::Doctor => with(config, Use::Look, async |client| doctor::doctor(client, json).await).await,
+        Command::Backup { file } => backup::backup(config, &file, json),
+        Command::Demo { .. } => demo::demo(config, json).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "penstock", &mut script);
+            say(String::from_utf8_lossy(&script))
         }
         Command::Config => inspect::config(config, json).await,
         Command::Token(command) => {

@@ -20,7 +20,7 @@ const MADE_KEY: &str = "run-";
 const RECENT: usize = 10;
 
 pub async fn run(config: &Config, run: Run) -> Result<()> {
-    let checked = check::load(&run.file, &[])?;
+    let checked = check::load(config, &run.file, &[])?;
     let input = files::input("input", run.input.as_deref())?;
     let made_key = || format!("{MADE_KEY}{}", hex::encode(&uuid::Uuid::now_v7().as_bytes()[10..]));
     let request = wire::Start {

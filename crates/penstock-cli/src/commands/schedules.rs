@@ -17,7 +17,7 @@ pub async fn schedules(client: &Client, command: Option<args::Schedules>, is_jso
     if !flow.contains('/') {
         return Err(Failure::usage(format!("a flow is named `namespace/name`, and `{flow}` has no namespace")));
     }
-    let path = format!("/v1/schedules/{}/{action}", flow_path(&flow));
+    let path = format!("/v1/schedules/{}/{action}", flow_path(flow.split('@').next().unwrap_or_default()));
     let (_, schedule): (_, Schedule) = client.call(Method::POST, &path, Vec::new()).await?;
     if is_json { say_json(&schedule) } else { show(&[schedule]) }
 }

@@ -16,7 +16,7 @@ use crate::client::Client;
 use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
-use crate::terminal::{note, say};
+use crate::terminal::say;
 
 /// How long the last replies may take, once the engine has drained.
 const LAST_REPLIES: Duration = Duration::from_secs(2);
@@ -25,7 +25,8 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     if config.is_on_command_line("server") {
         return Err(config.refuse("server", "`serve` works on a store; its own address is --listen"));
     }
-    let flows = config.get("flows").map(|flows| check::load_all(&[flows.into()])).transpose()?.unwrap_or_default();
+    let flows =
+        config.get("flows").map(|flows| check::load_all(config, &[flows.into()])).transpose()?.unwrap_or_default();
     let listener = bind(config).await?;
     let address = listener.local_addr().map_err(Failure::failed)?;
     let trust = if address.ip().is_loopback() && !config.requires_tokens()? { Trust::Loopback } else { Trust::Tokens };
@@ -39,14 +40,14 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     let (stop, stopped) = oneshot::channel::<()>();
     let (router, max) = (penstock_server::router(engine.clone(), trust), internal::settings(&engine).max.clone());
     let server = tokio::spawn(crate::connections::serve(listener, router, max, stopped));
-    note(format_args!("listening on http://{address}"));
+    tracing::info!("listening on http://{address}");
     if is_json {
         say(json!({ "url": format!("http://{address}") }))?;
     }
 
     signals.next().await;
     let grace = penstock_flow::time::format_duration(internal::settings(&engine).shutdown_grace);
-    note(format_args!("draining: actions in flight have up to {grace}; another signal stops at once"));
+    tracing::info!("draining: actions in flight have up to {grace}; another signal stops at once");
     // The API stays up meanwhile: starts are queued for the next host, and /readyz says to go elsewhere.
     tokio::select! {
         () = engine.shutdown() => {}
@@ -57,7 +58,7 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     Ok(())
 }
 
-async fn bind(config: &Config) -> Result<TcpListener> {
+pub async fn bind(config: &Config) -> Result<TcpListener> {
     let address = config.get("listen").unwrap_or_default().trim();
     TcpListener::bind(address).await.map_err(|error| {
         let hint = if error.kind() == std::io::ErrorKind::InvalidInput { "; write it as 127.0.0.1:7878" } else { "" };
@@ -69,10 +70,11 @@ async fn prepare(engine: &Engine, flows: &[Checked], trust: Trust) -> Result<()>
     let client = Client::local(engine.clone(), None);
     for checked in flows {
         let deployed = deploy::send(&client, checked, true).await;
-        note(deploy::summary(&deployed.map_err(|failure| Failure { code: crate::failure::USAGE, ..failure })?));
+        let deployed = deployed.map_err(|failure| Failure { code: crate::failure::USAGE, ..failure })?;
+        tracing::info!("{}", deploy::summary(&deployed));
     }
     if trust == Trust::Tokens && client.get::<Tokens>("/v1/tokens").await?.tokens.is_empty() {
-        note("warning: every request needs a token, and there is none yet; run `penstock token create --role admin`");
+        tracing::warn!("every request needs a token, and there is none yet; run `penstock token create --role admin`");
     }
     Ok(())
 }

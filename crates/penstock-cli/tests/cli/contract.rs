@@ -141,6 +141,7 @@ async fn keeps_to_its_document(store: &str) {
     sandbox.write("penstock.toml", "limits.it.concurrency = 5\nhooks.it.type = 'hooked'");
     let server = sandbox.serve(&format!("--store {store}")).await;
     let document = server.get("/openapi.json").await;
+    let digest = server.call("POST /v1/instances", json!({ "definition": flow("own", ECHO) })).await.1["digest"].take();
     let known = [
         ("flow", json!(["test/it", "test/it@1.0.0"])),
         ("namespace", json!(["test"])),
@@ -149,6 +150,8 @@ async fn keeps_to_its_document(store: &str) {
         ("definition", json!([flow("other", ECHO), flow("other", "- nap: { wait: PT1S }")])),
         ("wait", json!(["1ms", "0s"])),
         ("cursor", json!(["1"])),
+        ("window", json!(["5m"])),
+        ("digest", json!([digest])),
         ("rate", json!(["50/s"])),
         ("time", json!(["2030-01-01T00:00:00Z"])),
     ];

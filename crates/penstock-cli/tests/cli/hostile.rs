@@ -132,7 +132,7 @@ async fn each_faults_alone(rig: Rig, text: usize) {
 #[tokio::test]
 async fn each_runaway_faults_its_own_instance_and_names_its_limit() {
     let limits = "expression_steps = 1200000\nexpression_stack = '16MiB'\nexpression_memory = '32MiB'\nvalue = '4MiB'
-        instance = '16MiB'\nhttp_reply = '16MiB'\nprocess_output = '4MiB'\nbuffers = '16MiB'";
+        instance = '16MiB'\nhttp_reply = '16MiB'\nprocess_output = '4MiB'\nbuffers = '16MiB'\nactions = 1000";
     let rig = Rig::new(limits, 2 << 30, 300).await;
     tokio::time::timeout(PATIENCE, each_faults_alone(rig, 3_000_000)).await.unwrap();
 }

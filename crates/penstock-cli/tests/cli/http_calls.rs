@@ -82,10 +82,11 @@ async fn a_redirect_is_followed_only_on_request_and_without_credentials_to_anoth
             "{{ uri: '{}{route}', authentication: {{ basic: {{ username: a, password: b }} }} }}",
             server.uri()
         );
-        call(&format!("method: get, endpoint: {endpoint}, redirect: {redirect}"), "")
+        call(&format!("method: get, endpoint: {endpoint}, redirect: {redirect}, headers: {{ X-Pass: c }}"), "")
     };
     assert_eq!((get("/round", true), server.received_requests().await.unwrap().len()), (json!(null), 11));
     assert_eq!((get("/away", false)["status"].take(), get("/away", true)), (json!(307), json!("arrived")));
+    assert!(!other.received_requests().await.unwrap()[0].headers.contains_key("x-pass"));
     assert!(!other.received_requests().await.unwrap()[0].headers.contains_key("authorization"));
 }
 

@@ -37,3 +37,12 @@ async fn an_operator_sees_who_waits_for_a_limit_and_can_pause_and_change_it() {
     sandbox.run("limits resume pay-api").ok();
     assert_eq!(server.get(&format!("/v1/instances/{}?wait=2m", ids[1])).await["status"], "completed");
 }
+
+#[test]
+fn a_limit_with_no_rule_can_be_declared_and_paused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("penstock.toml", "[limits.bare]");
+    sandbox.flow("it", "- it: { metadata: { penstock: { limit: bare } }, set: {} }");
+    sandbox.run("deploy it.yaml").ok();
+    assert_eq!(sandbox.run("limits pause bare --json").json()["paused"], true);
+}

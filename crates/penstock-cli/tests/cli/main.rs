@@ -1,6 +1,8 @@
 //! The real binary, with real files, processes, signals and sockets.
 
+mod advice;
 mod api;
+mod backup;
 mod bad_input;
 mod bulk;
 mod commands;
@@ -18,6 +20,7 @@ mod limits;
 mod logins;
 mod max;
 mod openapi;
+mod operations;
 mod reach;
 mod secrets;
 mod settings;

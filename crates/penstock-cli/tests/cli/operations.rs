@@ -35,7 +35,10 @@ async fn an_explanation_names_the_task_and_what_it_lacks() {
     let raise = "charge: { raise: { error: { type: 'urn:busy', status: 503, title: Busy, detail: try later } } }";
     let retrying = start("retry", &format!("- pay: {{ try: [ {raise} ], catch: {{ retry: {{ delay: 1h }} }} }}")).await;
     let it = reason(&server, &retrying, "retry").await;
-    assert_eq!((&it["task"], &it["attempt"], &it["last_error"]["status"]), (&json!("/do/0/pay"), &json!(2), &json!(503)));
+    assert_eq!(
+        (&it["task"], &it["attempt"], &it["last_error"]["status"]),
+        (&json!("/do/0/pay"), &json!(2), &json!(503))
+    );
     assert_eq!(it["due_at"], server.get(&retrying).await["waiting_for"][0]["until"]);
     let shown = sandbox.run(&format!("show {}", id(&retrying)));
     assert!(shown.ok().contains("`pay` failed, and attempt 2 is due in 59m"), "{shown:?}");
@@ -51,7 +54,8 @@ async fn an_explanation_names_the_task_and_what_it_lacks() {
     reason(&server, &listening, "suspended").await;
     assert_eq!(server.get(&retrying).await["status"], "waiting");
 
-    let parent = start("parent", "- sub: { run: { workflow: { namespace: test, name: retry, version: latest } } }").await;
+    let parent =
+        start("parent", "- sub: { run: { workflow: { namespace: test, name: retry, version: latest } } }").await;
     let child = reason(&server, &parent, "child").await["child"].take();
     assert_eq!(server.get(&format!("/v1/instances/{}", child.as_str().unwrap())).await["parent"], id(&parent));
 
@@ -103,7 +107,8 @@ async fn metrics_and_activity_count_by_priority() {
         server.start(json!({ "flow": "test/it", "priority": level, "input": { "n": n }, "wait": "60s" })).await;
     }
     let mut activity = Value::Null;
-    let faulted = |it: &Value| it["points"].as_array().is_some_and(|it| it.iter().any(|it| it["levels"]["low"]["faulted"] == 1));
+    let faulted =
+        |it: &Value| it["points"].as_array().is_some_and(|it| it.iter().any(|it| it["levels"]["low"]["faulted"] == 1));
     for _ in 0..600 {
         activity = server.get("/v1/activity?window=5m").await;
         if faulted(&activity) {
@@ -113,7 +118,8 @@ async fn metrics_and_activity_count_by_priority() {
     }
     assert!(faulted(&activity) && activity["step_seconds"] == 2 && activity["workers"]["total"] == 8, "{activity}");
     let metrics = server.get("/metrics").await;
-    let (metrics, manual) = (metrics.as_str().unwrap(), std::fs::read_to_string(root().join("docs/operations.md")).unwrap());
+    let (metrics, manual) =
+        (metrics.as_str().unwrap(), std::fs::read_to_string(root().join("docs/operations.md")).unwrap());
     for line in [
         "penstock_instances_completed_total{priority=\"high\"} 2",
         "penstock_instances_faulted_total{priority=\"low\"} 1",
@@ -156,14 +162,16 @@ async fn a_trace_reaches_the_calls_of_an_instance_and_its_children_after_unloadi
         Vec::from_iter(requests.iter().map(context))
     };
     let start = async |body: Value, header: &str| {
-        answer(server.request("POST /v1/instances", body).header("traceparent", header).header("tracestate", "a=1")).await
+        answer(server.request("POST /v1/instances", body).header("traceparent", header).header("tracestate", "a=1"))
+            .await
     };
     start(json!({ "flow": "test/parent", "wait": "60s" }), &trace).await;
     let both = format!("{trace} a=1");
     assert_eq!(seen().await, [&both, &both, "mine", &both]);
     start(json!({ "flow": "test/child", "wait": "60s", "quick": true }), &trace).await;
     start(json!({ "flow": "test/child", "wait": "60s" }), "nonsense").await;
-    Ran::of(sandbox.command(&format!("start test/child --wait --server {}", server.url)).env("TRACEPARENT", &trace)).ok();
+    Ran::of(sandbox.command(&format!("start test/child --wait --server {}", server.url)).env("TRACEPARENT", &trace))
+        .ok();
     assert_eq!(seen().await, [&both, "", &trace]);
     assert_eq!(start(json!({ "flow": "test/child", "traceparent": "nonsense" }), "").await.0, 400);
 }

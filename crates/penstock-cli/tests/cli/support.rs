@@ -109,8 +109,13 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if let Some(child) = &mut self.0 {
-            _ = (child.kill(), child.wait());
+        let Some(mut child) = self.0.take() else { return };
+        match child.try_wait() {
+            Ok(Some(status)) if std::thread::panicking() => {
+                let log = child.stderr.and_then(|it| std::io::read_to_string(it).ok()).unwrap_or_default();
+                eprintln!("a process had already ended, with {status}:\n{log}");
+            }
+            _ => _ = (child.kill(), child.wait()),
         }
     }
 }

@@ -4,6 +4,7 @@ use super::expressions::is_expression;
 use super::fields::Fields;
 use super::{Functions, Loader, Node};
 use crate::action::HttpOutput;
+use crate::advice::Code;
 use crate::model::{ActionCall, Endpoint, HttpCall, Kind, Need, OpenApiCall, Template, Uri, UriPart};
 use crate::suggest::did_you_mean;
 
@@ -130,7 +131,7 @@ impl<'a> Loader<'a> {
         let query = self.need(&fields, "query")?;
         if is_expression(query) {
             let help = "pass data in `params`, and read it as $1".to_owned();
-            self.advise(query.span(), "a computed query lets input become SQL").help(help);
+            self.advise(Code::Injection, query.span(), "a computed query lets input become SQL").help(help);
         }
         Some(ActionCall::Sql { query: self.template_of(query, "text"), params })
     }
@@ -141,7 +142,8 @@ impl<'a> Loader<'a> {
             if http::Method::from_bytes(method.as_bytes()).is_err() {
                 self.error(node.span(), format!("`{method}` is not an HTTP method")).help(help);
             } else if help.is_some() && !METHODS.contains(&method.to_lowercase().as_str()) {
-                self.advise(node.span(), format!("`{method}` is not a common HTTP method")).help(help);
+                self.advise(Code::LikelyTypo, node.span(), format!("`{method}` is not a common HTTP method"))
+                    .help(help);
             }
         }
         self.template_of(node, "text")

@@ -3,6 +3,7 @@
 use super::expressions::is_expression;
 use super::fields::Fields;
 use super::{Loader, Node};
+use crate::advice::Code;
 use crate::model::{Authentication, Credentials, Name, Template};
 use crate::suggest::did_you_mean;
 
@@ -77,7 +78,11 @@ impl<'a> Loader<'a> {
             let endpoints = self.fields(endpoints, &["token", "revocation", "introspection"]);
             self.texts(&endpoints, &["token"], 0);
             for node in ["revocation", "introspection"].iter().filter_map(|key| endpoints.get(key)) {
-                self.advise(node.name_span(), format!("`{}` has no effect: tokens are only fetched", node.key));
+                self.advise(
+                    Code::NoEffect,
+                    node.name_span(),
+                    format!("`{}` has no effect: tokens are only fetched", node.key),
+                );
             }
         }
         let authority = self.need(&fields, "authority").and_then(|node| self.uri(node));

@@ -1,10 +1,13 @@
 //! Errors and advice about a flow's file, and how they are shown.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::{Deserialize, Serialize};
+
+use crate::advice::Code;
 
 /// Whether a [`Diagnostic`] stops a flow from loading.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +26,8 @@ pub enum Severity {
 pub struct Diagnostic {
     /// Whether it stops the flow from loading.
     pub severity: Severity,
+    /// For advice: the code by which it can be silenced.
+    pub code: Option<String>,
     /// What is wrong.
     pub message: String,
     /// What to do about it.
@@ -54,6 +59,7 @@ impl Diagnostic {
         let breaks = before.matches(['\n', '\r']).count() - before.matches("\r\n").count();
         Self {
             severity,
+            code: None,
             message,
             help: None,
             task: None,
@@ -63,6 +69,10 @@ impl Diagnostic {
             excerpt: lead.chars().skip(hidden).chain(rest.chars().take(REACH)).collect(),
             excerpt_column: hidden + 1,
         }
+    }
+
+    pub(super) fn is_one_of(&self, codes: &BTreeSet<Code>) -> bool {
+        codes.iter().any(|code| self.code.as_deref() == Some(code.as_str()))
     }
 
     pub(super) fn help(&mut self, help: impl Into<Option<String>>) {
@@ -89,7 +99,8 @@ pub fn render(diagnostic: &Diagnostic, file: &str, color: bool) -> String {
     };
     let snippet = Snippet::source(excerpt).path(file).line_start(*line).fold(false);
     let snippet = snippet.annotation(mark.label(diagnostic.task.as_ref().map(|task| format!("in task `{task}`"))));
-    let report = level.primary_title(&diagnostic.message).element(snippet);
+    let title = diagnostic.code.iter().fold(level.primary_title(&diagnostic.message), |title, code| title.id(code));
+    let report = title.element(snippet);
     let report = report.elements(diagnostic.help.iter().map(|help| Level::HELP.message(help)));
     let shown = if color { Renderer::styled() } else { Renderer::plain() }.render(&[report]);
     // The renderer counts columns from the start of the excerpt, which may be cut.

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use super::fields::Fields;
 use super::{Loader, Node};
+use crate::advice::Code;
 use crate::model::{Extension, Flow, Name, Priority, Residency, Task, Template};
 use crate::suggest::closest;
 
 const TOP_LEVEL: &[&str] = &["document", "input", "use", "do", "timeout", "output", "schedule", "evaluate"];
 const DECLARATIONS: [&str; 5] = ["authentications", "errors", "functions", "retries", "timeouts"];
 const MISSING_DECLARATIONS: [&str; 1] = ["catalogs"];
-const SETTINGS: [&str; 9] = [
+const SETTINGS: [&str; 10] = [
     "priority",
     "checkpoint",
     "timeToPersist",
@@ -21,6 +22,7 @@ const SETTINGS: [&str; 9] = [
     "labels",
     "fairnessKey",
     "limit",
+    "silence",
 ];
 
 #[derive(Default)]
@@ -84,6 +86,7 @@ impl<'a> Loader<'a> {
             takes_mail: self.takes_mail || self.awaits_children,
             awaits_children: self.awaits_children,
             catches_cancel: self.catches_cancel,
+            silenced: std::mem::take(&mut self.silenced),
             advice: Vec::new(),
         })
     }
@@ -104,6 +107,7 @@ impl<'a> Loader<'a> {
         }
         let settings = self.settings(fields.get("metadata"), &SETTINGS);
         let setting = |name| settings.as_ref()?.get(name);
+        setting("silence").inspect(|node| self.silence(node));
         let levels = [("high", Priority::High), ("medium", Priority::Medium), ("low", Priority::Low)];
         Document {
             namespace: self.identifier(&fields, "namespace").unwrap_or_default(),
@@ -147,7 +151,8 @@ impl<'a> Loader<'a> {
             } else {
                 continue;
             };
-            self.advise(entry.name_span(), format!("`metadata.{}` has no effect", entry.key)).help(help);
+            self.advise(Code::NoEffect, entry.name_span(), format!("`metadata.{}` has no effect", entry.key))
+                .help(help);
         }
         Some(self.fields(metadata?.child("penstock")?, known))
     }

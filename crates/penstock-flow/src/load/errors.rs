@@ -4,6 +4,7 @@ use super::expressions::is_expression;
 use super::fields::Fields;
 use super::tasks::Targets;
 use super::{Loader, Node};
+use crate::advice::Code;
 use crate::model::{Backoff, Guard, Kind, Retry, Span, Template, Try};
 use crate::value::Value;
 
@@ -95,7 +96,8 @@ impl<'a> Loader<'a> {
                 && crate::fault::STANDARD_KINDS.contains(&kind)
             {
                 let help = format!("write {}", crate::fault::standard_uri(kind));
-                self.advise(field.span(), format!("the type `{kind}` matches no standard error")).help(help);
+                self.advise(Code::LikelyTypo, field.span(), format!("the type `{kind}` matches no standard error"))
+                    .help(help);
             }
             filter.push((if key == "details" { "detail" } else { key }, field.value.clone()));
         }
@@ -147,7 +149,7 @@ impl<'a> Loader<'a> {
         let (kind, options) = self.one_of(&fields, &kinds)?;
         for option in self.entries(options) {
             let help = "a back-off is set by `delay` and `metadata.penstock.maxDelay`".to_owned();
-            self.advise(option.name_span(), format!("`{}` has no effect", option.key)).help(help);
+            self.advise(Code::NoEffect, option.name_span(), format!("`{}` has no effect", option.key)).help(help);
         }
         Some(match kind {
             "linear" => Backoff::Linear,

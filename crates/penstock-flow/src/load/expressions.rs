@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{Loader, Node};
+use crate::advice::Code;
 use crate::jq::Program;
 use crate::machine::STANDARD_VARIABLES;
 use crate::model::{Expr, Span, Stage, Template};
@@ -55,7 +56,12 @@ impl<'a> Loader<'a> {
             let name = rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default();
             if !name.is_empty() && !self.secrets.iter().any(|declared| &**declared == name) {
                 let help = did_you_mean(name, self.secrets.iter().map(|declared| &**declared));
-                self.advise(node.span(), format!("the secret `{name}` is not declared in `use.secrets`")).help(help);
+                self.advise(
+                    Code::UndeclaredSecret,
+                    node.span(),
+                    format!("the secret `{name}` is not declared in `use.secrets`"),
+                )
+                .help(help);
             }
         }
     }
@@ -101,9 +107,10 @@ impl<'a> Loader<'a> {
     pub(super) fn advise_on_literal(&mut self, node: &Node, text: &str) {
         if ["${ .", "${ $", "${.", "${$"].iter().any(|start| text.contains(start)) {
             let help = "only a whole value is an expression: write `${ \"text \\(.field)\" }`".to_owned();
-            self.advise(node.span(), "this is plain text, and the `${ }` inside it is not evaluated").help(help);
+            self.advise(Code::PlainText, node.span(), "this is plain text, and the `${ }` inside it is not evaluated")
+                .help(help);
         } else if looks_like_path(text) {
-            self.advise(node.span(), format!("`{text}` is plain text here"))
+            self.advise(Code::PlainText, node.span(), format!("`{text}` is plain text here"))
                 .help(format!("to read it, write `${{ {text} }}`"));
         }
     }
@@ -148,7 +155,8 @@ impl<'a> Loader<'a> {
             && !text.trim_start().starts_with(['P', 'p'])
         {
             let help = format!("ISO 8601 works everywhere: PT{}S", duration.as_secs_f64());
-            self.advise(node.span(), format!("`{text}` is not portable to other runtimes")).help(help);
+            self.advise(Code::NotPortable, node.span(), format!("`{text}` is not portable to other runtimes"))
+                .help(help);
         }
         Span::Fixed(duration.unwrap_or_default())
     }

@@ -3,7 +3,7 @@
 use super::expressions::is_expression;
 use super::{Loader, Node};
 use crate::model::{Flow, Name};
-use crate::nesting::deadlock;
+use crate::nesting::{deadlock, latest};
 
 /// Gives it in lower case, as settings have it.
 pub fn check_limit_name(name: &str) -> Result<String, String> {
@@ -28,7 +28,9 @@ impl<'a> Loader<'a> {
     }
 
     pub(super) fn check_nesting(&mut self, flow: &Flow) {
-        if let Some(found) = deadlock(&flow.nestings()) {
+        let mut nestings = flow.nestings();
+        nestings.insert(latest(&format!("{}/{}", flow.namespace, flow.name), &flow.version));
+        if let Some(found) = deadlock(&nestings) {
             let span = self.limits.get(&*found.limit).cloned().unwrap_or_default();
             self.error(span, found.to_string()).help("nest limits in one order, and none within itself".to_owned());
         }

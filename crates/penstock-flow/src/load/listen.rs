@@ -2,6 +2,7 @@
 
 use super::fields::Fields;
 use super::{Loader, Node};
+use crate::advice::Code;
 use crate::events::{Pattern, Read, Test};
 use crate::lifecycle::{FAMILIES, TYPES};
 use crate::model::{Each, Expr, Filter, Kind, Listen, Until};
@@ -85,8 +86,12 @@ impl<'a> Loader<'a> {
             if let Some(meant) =
                 closest(&attribute.key, standard()).filter(|_| standard().all(|it| it != &*attribute.key))
             {
-                self.advise(attribute.name_span(), format!("`{}` is taken for an extension attribute", attribute.key))
-                    .help(format!("did you mean `{meant}`?"));
+                self.advise(
+                    Code::LikelyTypo,
+                    attribute.name_span(),
+                    format!("`{}` is taken for an extension attribute", attribute.key),
+                )
+                .help(format!("did you mean `{meant}`?"));
             }
             if &*attribute.key == "type" {
                 self.watch(attribute);

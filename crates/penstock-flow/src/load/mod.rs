@@ -14,6 +14,7 @@ mod fields;
 mod limits;
 mod listen;
 mod node;
+mod practice;
 mod processes;
 mod rehearsal;
 mod schedule;
@@ -33,6 +34,7 @@ use node::Node;
 pub use node::parse_yaml;
 pub use rehearsal::{flow_of_tests, load_tests};
 
+use crate::advice::Code;
 use crate::bounds::{Bounds, too_large};
 use crate::model::{Flow, Name, Need};
 
@@ -50,8 +52,14 @@ pub enum Functions<'a> {
 }
 
 pub fn load(source: &str, functions: Functions<'_>) -> Result<Flow, InvalidFlow> {
-    read(source, functions, |loader, root| loader.flow(root).inspect(|flow| loader.check_nesting(flow)))
-        .map(|(flow, advice)| Flow { advice, ..flow })
+    let (flow, mut advice) = read(source, functions, |loader, root| {
+        let flow = loader.flow(root)?;
+        loader.check_nesting(&flow);
+        loader.advise_on_practice(&flow, root);
+        Some(flow)
+    })?;
+    advice.retain(|it| !it.is_one_of(&flow.silenced));
+    Ok(Flow { advice, ..flow })
 }
 
 /// What `load` makes of a file, and the advice on it.
@@ -103,6 +111,7 @@ struct Loader<'a> {
     takes_mail: bool,
     awaits_children: bool,
     catches_cancel: bool,
+    silenced: BTreeSet<Code>,
     diagnostics: Vec<Diagnostic>,
     reported: HashSet<(usize, String)>,
     /// Takes the help of a diagnostic that is not kept.
@@ -128,6 +137,7 @@ impl<'a> Loader<'a> {
             takes_mail: false,
             awaits_children: false,
             catches_cancel: false,
+            silenced: BTreeSet::new(),
             diagnostics: Vec::new(),
             reported: HashSet::new(),
             discarded: Diagnostic::new("", 0..0, Severity::Advice, String::new()),
@@ -156,8 +166,10 @@ impl<'a> Loader<'a> {
         self.report(Severity::Error, span, message.into())
     }
 
-    fn advise(&mut self, span: Range<usize>, message: impl Into<String>) -> &mut Diagnostic {
-        self.report(Severity::Advice, span, message.into())
+    fn advise(&mut self, code: Code, span: Range<usize>, message: impl Into<String>) -> &mut Diagnostic {
+        let advice = self.report(Severity::Advice, span, message.into());
+        advice.code = Some(code.to_string());
+        advice
     }
 
     fn unsupported(&mut self, span: Range<usize>, feature: impl std::fmt::Display) -> &mut Diagnostic {

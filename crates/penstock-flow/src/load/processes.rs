@@ -4,6 +4,7 @@ use super::expressions::is_expression;
 use super::fields::Fields;
 use super::{Loader, Node};
 use crate::action::{Language, ShellOutput};
+use crate::advice::Code;
 use crate::model::{ActionCall, ChildCall, Kind, Need, ScriptCall, ShellCall, Template};
 use crate::value::Value;
 
@@ -24,7 +25,7 @@ impl<'a> Loader<'a> {
         let output = fields.get("return").and_then(|node| self.choice(node, &outputs));
         let is_awaited = self.flag(fields.get("await"), true);
         if let Some(node) = fields.get("return").filter(|_| !is_awaited) {
-            self.advise(node.name_span(), "`return` has no effect with `await: false`");
+            self.advise(Code::NoEffect, node.name_span(), "`return` has no effect with `await: false`");
         }
         let output = is_awaited.then(|| output.unwrap_or(ShellOutput::Stdout));
         match self.one_of(&fields, &processes)? {
@@ -59,7 +60,7 @@ impl<'a> Loader<'a> {
         let command = self.need(&fields, "command");
         if let Some(command) = command.filter(|command| is_expression(command)) {
             let help = "pass data in `arguments`, and read it as \"$1\"".to_owned();
-            self.advise(command.span(), "a computed command lets input become shell code").help(help);
+            self.advise(Code::Injection, command.span(), "a computed command lets input become shell code").help(help);
         }
         self.needs.insert(Need::Shell);
         let command = command.map(|node| self.template_of(node, "text")).unwrap_or_default();
@@ -73,7 +74,7 @@ impl<'a> Loader<'a> {
         match self.one_of(&fields, &["code", "source"]) {
             Some(("code", node)) if is_expression(node) => {
                 let help = "pass data in `arguments` or `stdin`".to_owned();
-                self.advise(node.span(), "computed `code` lets input become code").help(help);
+                self.advise(Code::Injection, node.span(), "computed `code` lets input become code").help(help);
                 code = self.template(node);
             }
             // `${ }` within it is JavaScript's.

@@ -2,6 +2,7 @@
 
 use super::fields::Fields;
 use super::{Loader, Node, Severity};
+use crate::advice::Code;
 use crate::model::{Kind, Loop, Need, Task, Tasks, Template, Then};
 use crate::suggest::{choices, closest};
 use crate::value::Value;
@@ -80,6 +81,7 @@ impl<'a> Loader<'a> {
     pub(super) fn function(&mut self, node: &'a Node) -> Option<Task> {
         if super::actions::is_built_in(&node.key) {
             self.advise(
+                Code::NoEffect,
                 node.name_span(),
                 format!("`call: {}` is built in, so this function is never called", node.key),
             );

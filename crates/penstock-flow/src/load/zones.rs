@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use super::extensions::FAMILIES;
 use super::tasks::keyword_of;
 use super::{Loader, Node};
+use crate::advice::Code;
 use crate::value::Value;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -107,8 +108,12 @@ impl<'a> Loader<'a> {
                     .help("it needs a checkpoint, and a zone has none".to_owned());
             }
             ("wait", ..) => {
-                self.advise(node.name_span(), "a `wait` in a no-persist zone keeps the instance in memory")
-                    .help("after a crash or a shutdown, the zone begins again".to_owned());
+                self.advise(
+                    Code::WaitInZone,
+                    node.name_span(),
+                    "a `wait` in a no-persist zone keeps the instance in memory",
+                )
+                .help("after a crash or a shutdown, the zone begins again".to_owned());
             }
             _ => {}
         }

@@ -11,6 +11,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::advice::Code;
 use crate::events::{Pattern, Read, Test};
 use crate::jq::Program;
 use crate::load::Diagnostic;
@@ -35,6 +36,8 @@ pub struct Flow {
     /// By their places in [`crate::lifecycle::TYPES`], the lifecycle events that its filters name.
     pub watches: BTreeSet<usize>,
     pub advice: Vec<Diagnostic>,
+    /// The advice that its author does not want.
+    pub silenced: BTreeSet<Code>,
     pub(crate) limit: Option<Name>,
     pub(crate) fairness_key: Option<Template>,
     pub(crate) labels: Vec<(Name, Template)>,

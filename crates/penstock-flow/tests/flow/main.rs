@@ -1,5 +1,6 @@
 //! The flow language, tested through the crate's public API. It is one binary, because linking is slow.
 
+mod advice;
 mod arguments;
 mod cancelling;
 mod children;

@@ -78,6 +78,7 @@ fn a_secret_is_found_in_each_way_that_a_service_may_echo_it() {
         "p%40ss%20w%C3%B6rd%2F%2B%22%F0%9F%98%80%3F%3E%3E%3F~",
         "p%2540ss+w%c3%b6rd/%2b%22%f0%9f%98%80%3f%3e%3e%3f%7e",
         r#"p@ss w\u00f6rd\/+\\\"\ud83d\ude00?\u003e\u003e?~"#,
+        r#"p@ss w\xc3\xb6rd/+"\xf0\x9f\x98\x80?>>?~"#,
         "p@ss w&ouml;rd/+&quot;😀?&gt;&#62;?~",
     ] {
         assert_eq!(hide(&format!("abc <{echo}>")), "abc <***>");

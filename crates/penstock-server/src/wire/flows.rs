@@ -1,7 +1,9 @@
 //! Deployed flows.
 
 use penstock::Diagnostic;
+use penstock_flow::outline::Node;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -37,4 +39,15 @@ pub struct Flow {
     pub needs: Vec<String>,
     /// The file as it was deployed.
     pub source: String,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Definition {
+    pub flow: String,
+    pub version: String,
+    #[schema(value_type = Option<Object>)]
+    pub input_schema: Option<Box<RawValue>>,
+    /// Each is `{task, name, kind, detail, condition, lists: [{role, tasks}], edges: [{to, label}]}`.
+    #[schema(value_type = Vec<Object>)]
+    pub tasks: Vec<Node>,
 }

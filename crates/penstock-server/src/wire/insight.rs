@@ -124,3 +124,20 @@ pub struct Workers {
     pub background: usize,
     pub background_busy: usize,
 }
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Report {
+    pub advice: Vec<Advice>,
+    /// The codes of what would have been given, if it were not silenced.
+    pub silenced: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Advice {
+    pub code: String,
+    pub title: String,
+    pub evidence: String,
+    pub remedy: String,
+    /// Null if it concerns no one flow.
+    pub flow: Option<String>,
+}

@@ -36,7 +36,9 @@ pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) ->
         }
         (Command::Stop(Stop::Cancel | Stop::Abort), Status::Cancelled) => {}
         (Command::Stop(Stop::Cancel), _) if ordered == Some(Stop::Abort) => return Ok(Commanded::Ordered),
-        (Command::Stop(Stop::Cancel), _) if is_cancelling && status != Status::Suspended && ordered.is_none() => {
+        (Command::Stop(Stop::Cancel), _)
+            if is_cancelling && !matches!(status, Status::Suspended | Status::Faulted) && ordered.is_none() =>
+        {
             return Ok(Commanded::Ordered);
         }
         (Command::Stop(Stop::Suspend) | Command::Resume, _) if ordered.is_some_and(|stop| stop != Stop::Suspend) => {
@@ -44,6 +46,14 @@ pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) ->
         }
         (Command::Stop(stop), _) if is_held => return order(Some(stop)),
         (Command::Stop(Stop::Suspend), Status::Suspended) => {}
+        // A faulted instance can be given up, and may have handlers to run and children that go on.
+        (Command::Stop(stop @ (Stop::Cancel | Stop::Abort)), Status::Faulted) => {
+            let sql = "UPDATE ps_instances SET finished_at = NULL, halts = concat(halts, '0:', ?2, ' ') WHERE seq = ?1";
+            db.run(sql, [seq, now])?;
+            if places::stop(db, seq, stop, now)? == Status::Pending {
+                return Ok(Commanded::Ordered);
+            }
+        }
         (Command::Stop(stop), _) if !status.has_ended() => {
             places::remove(db, seq)?;
             if places::stop(db, seq, stop, now)? == Status::Pending {

@@ -1,5 +1,6 @@
 //! The store in one SQLite file, in WAL mode with a sync at every commit. Several processes may share it.
 
+mod backup;
 mod catalog;
 mod chores;
 mod commands;
@@ -30,6 +31,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use backup::backup;
 use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::{Notify, Semaphore};

@@ -34,6 +34,16 @@ pub(super) fn reader(path: &Path) -> rusqlite::Result<Connection> {
     connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
 }
 
+/// A reader of a store that no one in this process has opened.
+pub(super) fn existing(path: &Path) -> Result<Connection> {
+    let cannot_open = |cause: String| StoreError::CannotOpen { path: path.to_owned(), cause };
+    let db = reader(&path.canonicalize().map_err(|cause| cannot_open(cause.to_string()))?)?;
+    match schema_version(&db, path, true) {
+        Err(StoreError::Unavailable(cause)) => Err(cannot_open(cause.to_string())),
+        checked => checked.map(|_| db),
+    }
+}
+
 pub(super) fn writer(path: &Path) -> Result<Connection> {
     let cannot_open = |cause: String| StoreError::CannotOpen { path: path.to_owned(), cause };
     check_path(path).map_err(cannot_open)?;

@@ -31,10 +31,10 @@ async fn suspend_applies_until_the_end(store: &impl Store) {
     .await;
 }
 
-async fn cancel_applies_until_the_end_and_can_be_repeated(store: &impl Store) {
+async fn cancel_applies_to_all_but_the_completed_and_can_be_repeated(store: &impl Store) {
     in_each_status(store, CANCEL, |from| match from {
         Running => Some(Running),
-        Faulted | Completed => None,
+        Completed => None,
         _ => Some(Cancelled),
     })
     .await;
@@ -122,7 +122,7 @@ async fn a_new_instance_keeps_its_turn_through_commands(store: &impl Store) {
 
 contract!(
     suspend_applies_until_the_end,
-    cancel_applies_until_the_end_and_can_be_repeated,
+    cancel_applies_to_all_but_the_completed_and_can_be_repeated,
     resume_applies_only_to_the_suspended,
     retry_applies_only_to_the_faulted,
     a_priority_can_be_set_while_an_instance_may_yet_run,

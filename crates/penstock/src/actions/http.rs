@@ -189,6 +189,12 @@ fn is_credential(name: &HeaderName) -> bool {
     marks.iter().any(|mark| name.as_str().contains(mark))
 }
 
+/// A credential may go by any name, so only these follow a redirect to another origin.
+fn may_leave_origin(name: &HeaderName) -> bool {
+    let harmless = ["accept", "content-", "user-agent", "range", "idempotency-key", "traceparent", "tracestate"];
+    harmless.iter().any(|beginning| name.as_str().starts_with(beginning))
+}
+
 /// The request that `response` redirects to, if it does.
 fn redirected(mut request: Request, response: &Response) -> Option<Request> {
     let becomes_get = match response.status().as_u16() {
@@ -201,8 +207,7 @@ fn redirected(mut request: Request, response: &Response) -> Option<Request> {
     let url = request.url().join(&location).ok()?;
     let leaves_origin = url.origin() != request.url().origin();
     let is_dropped = |name: &&HeaderName| {
-        leaves_origin && (is_credential(name) || *name == header::HOST)
-            || becomes_get && name.as_str().starts_with("content-")
+        leaves_origin && !may_leave_origin(name) || becomes_get && name.as_str().starts_with("content-")
     };
     for name in Vec::from_iter(request.headers().keys().filter(is_dropped).cloned()) {
         request.headers_mut().remove(name);

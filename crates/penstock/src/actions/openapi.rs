@@ -167,6 +167,10 @@ impl Document {
         let body = operation.get("requestBody").map(|body| self.resolve(body)).transpose()?;
         match (body, &given[..]) {
             (Some(_), [(name, whole)]) if name == "body" => call.body = Some(whole.clone()),
+            (Some(_), [_, ..]) if given.iter().any(|it| it.0 == "body") => {
+                let stray = given.iter().find(|it| it.0 != "body").map_or("", |it| it.0.as_str());
+                return Err(unfit(format!("has no parameter `{stray}`; with `body`, its fields go inside that")));
+            }
             (Some(_), [_, ..]) => call.body = Some(Value::object(given)),
             (Some(body), []) if body.get("required").is_some_and(Value::is_truthy) => {
                 return Err(unfit("needs a request body; give it as the parameter `body`".to_owned()));

@@ -68,7 +68,11 @@ pub(super) async fn run(
 ) -> Result<Value, Fault> {
     let (program, lead) = invocation(language, &shell.command);
     let what = if language.is_some() { "script" } else { "command" };
-    let failed = |error: io::Error| Standard::Runtime.fault(format!("cannot run the {what} with {program}: {error}"));
+    let failed = |error: io::Error| {
+        let is_long = error.kind() == io::ErrorKind::ArgumentListTooLong;
+        let help = if is_long { "; the code and each argument may have 128 KiB, so use a file or `stdin`" } else { "" };
+        Standard::Runtime.fault(format!("cannot run the {what} with {program}: {error}{help}"))
+    };
     let mut child = spawn_when_able(|| spawn(program, &lead, &shell, key)).await.map_err(failed)?;
     let feeding = feed(child.stdin.take(), shell.stdin);
     let Some(wanted) = shell.output else {

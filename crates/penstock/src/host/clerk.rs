@@ -67,7 +67,7 @@ impl Host {
         let tags = self.tags(&chosen.flow, input, &Terms::default());
         let tags =
             tags.inspect_err(|error| tracing::warn!("{} starts with no key or labels: {error}", name_of(&chosen.flow)));
-        queued(chosen, input, tags.unwrap_or_default(), self.clock.now())
+        queued(self.clock.new_id(), chosen, input, tags.unwrap_or_default(), self.clock.now())
     }
 
     async fn fire(&self, record: ScheduleRecord, due: Timestamp, up_since: Timestamp) -> Result<Chore, Error> {

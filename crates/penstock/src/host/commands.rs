@@ -65,7 +65,7 @@ impl Host {
             return self.command(id, Command::Retry).await;
         };
         let texts =
-            [("specversion", "1.0"), ("id", &Uuid::now_v7().to_string()), ("source", OWN_SOURCE), ("type", HURRY)];
+            [("specversion", "1.0"), ("id", &self.clock.new_id().to_string()), ("source", OWN_SOURCE), ("type", HURRY)];
         let attributes = texts.map(|(name, text)| (name, Value::from(text))).into_iter();
         let event = Value::object(attributes.chain([("data", Timestamp::from(until).as_micros().into())]));
         self.post(crate::event::stored(&event), Some(id)).await.map(drop)

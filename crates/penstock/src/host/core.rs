@@ -1,6 +1,7 @@
 //! What a host's tasks share: the loaded instances, the scheduler and the outbox.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use penstock_flow::Timestamp;
@@ -84,11 +85,12 @@ pub(super) struct Core {
     pub outbox: Outbox,
     pub waiters: Waiters,
     /// The instances that it takes whenever they are free.
-    pub own: HashSet<Uuid>,
-    pub loaded: HashMap<Uuid, Loaded>,
+    pub own: BTreeSet<Uuid>,
+    /// With a fixed hasher, so that a simulation can be repeated. No caller chooses an id.
+    pub loaded: HashMap<Uuid, Loaded, BuildHasherDefault<DefaultHasher>>,
     pub quick: usize,
     /// The instances for which callers wait with an event, and how to tell them of a change.
-    pub visits: HashMap<Uuid, Arc<Notify>>,
+    pub visits: BTreeMap<Uuid, Arc<Notify>>,
     pub counts: Counts,
     pub tally: Tally,
     /// The idle instances that may be unloaded, the longest idle first, with their sizes.
@@ -109,10 +111,10 @@ impl Core {
             scheduler: Scheduler::new(rules),
             outbox: Outbox::default(),
             waiters: Waiters::default(),
-            own: HashSet::new(),
-            loaded: HashMap::new(),
+            own: BTreeSet::new(),
+            loaded: HashMap::default(),
             quick: 0,
-            visits: HashMap::new(),
+            visits: BTreeMap::new(),
             counts: Counts::default(),
             tally: Tally::default(),
             sleepers: BTreeMap::new(),

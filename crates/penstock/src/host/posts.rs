@@ -82,7 +82,7 @@ impl Visit<'_> {
             } else if let Some(holder) = holder {
                 return Err(Error::Locked(holder));
             }
-            let jitter = 0.5 + f64::from(Uuid::now_v7().as_bytes()[15]) / 510.0;
+            let jitter = 0.5 + f64::from(host.clock.new_id().as_bytes()[15]) / 510.0;
             sleep(left.min(if rules.locked_action == LockedAction::Basic { BASIC_GAP } else { gap.mul_f64(jitter) }))
                 .await;
             gap = LONGEST_GAP.min(gap * 2);

@@ -126,7 +126,7 @@ impl Host {
         input: &Value,
         terms: &Terms,
     ) -> Result<(Uuid, New, Option<Answer>), Error> {
-        let (id, now) = (Uuid::now_v7(), self.clock.now());
+        let (id, now) = (self.clock.new_id(), self.clock.now());
         let asked = terms.priority.or(chosen.flow.priority.map(level));
         let priority = asked.filter(|_| self.settings.queue.keep_priority || !terms.is_quick);
         let priority = priority.unwrap_or(Priority::Medium);
@@ -136,11 +136,10 @@ impl Host {
             Lineage { fairness_key: tags.fairness_key.clone(), trace: terms.trace.clone(), ..Lineage::default() };
         let start = (!terms.is_quick).then(|| Start {
             lineage: lineage.clone(),
-            id,
             catalog: chosen.catalog,
             key: terms.key.clone(),
             priority,
-            ..queued(chosen, input, tags.clone(), now)
+            ..queued(id, chosen, input, tags.clone(), now)
         });
         let can_run = self.duty != Duty::Client && chosen.flow.needs.iter().all(|need| self.actions.meets(need));
         let (seat, has_worker) = self.update(|core| {
@@ -232,10 +231,16 @@ impl Host {
     }
 }
 
-/// A start with a new id, at its flow's own level.
-pub(super) fn queued(chosen: &Chosen, input: &Value, Tags { fairness_key, labels }: Tags, now: Timestamp) -> Start {
+/// A start at its flow's own level.
+pub(super) fn queued(
+    id: Uuid,
+    chosen: &Chosen,
+    input: &Value,
+    Tags { fairness_key, labels }: Tags,
+    now: Timestamp,
+) -> Start {
     Start {
-        id: Uuid::now_v7(),
+        id,
         definition: chosen.digest,
         catalog: None,
         key: None,

@@ -2,7 +2,7 @@
 
 pub(crate) mod marks;
 pub(crate) mod monitor;
-mod rationed;
+pub(crate) mod rationed;
 pub(crate) mod timeline;
 
 use penstock_flow::Timestamp;

@@ -7,7 +7,7 @@ use crate::error::Error;
 /// After a read, its answer stands for this many times as long as it took.
 const REST: u32 = 200;
 
-pub(super) struct Rationed<T>(Option<(T, Instant)>);
+pub(crate) struct Rationed<T>(Option<(T, Instant)>);
 
 impl<T> Default for Rationed<T> {
     fn default() -> Self {

@@ -49,7 +49,7 @@ impl Spans {
 }
 
 /// Between a fault and its retry there is a gap.
-pub(super) fn spans(record: &Record, halts: &[(Status, Micros)], marks: Vec<Mark>, now: Timestamp) -> Vec<Span> {
+pub(crate) fn spans(record: &Record, halts: &[(Status, Micros)], marks: Vec<Mark>, now: Timestamp) -> Vec<Span> {
     let time = Timestamp::from_micros;
     let mut changes = vec![(time(record.created_at), Change::Turned(Turning::Queued))];
     changes.extend(record.started_at.map(|at| (time(at), Change::Turned(Turning::Loaded))));

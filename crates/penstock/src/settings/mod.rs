@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use penstock_flow::Value;
+use penstock_flow::advice::Code;
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::time::{format_duration, parse_duration};
 use penstock_store::{PostgresOptions, Priority, Rule};
@@ -37,6 +38,7 @@ pub struct Settings {
     pub(crate) vars: Value,
     pub(crate) limits: BTreeMap<String, Rule>,
     pub hooks: BTreeMap<String, Hook>,
+    pub silenced: BTreeSet<Code>,
     /// Every setting by name, as it now stands.
     pub listing: Vec<(String, String)>,
 }
@@ -85,6 +87,9 @@ impl Settings {
             vars: reader.vars()?,
             limits: reader.limits()?,
             hooks: reader.hooks()?,
+            silenced: reader.read("advice.silence", "", |list| {
+                list.split(',').map(str::trim).filter(|code| !code.is_empty()).map(Code::parse).collect()
+            })?,
             listing: reader.listing,
         };
         let known = || settings.listing.iter().map(|setting| setting.0.as_str());

@@ -134,6 +134,20 @@ async fn a_handler_waits_for_the_action_in_flight_and_survives_a_crash() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn cancelling_a_faulted_instance_runs_its_handlers_and_ends_its_child() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    engine.deploy(&flow("sleeper", "- nap: { wait: P1D }")).await.unwrap();
+    let tasks = format!("{}\ntimeout: {{ after: PT1S }}", guarded(&child("sleeper", "{}"), "undo"));
+    let id = begin(&engine, &flow("own", &tasks), json!({})).await.id();
+    assert_eq!(engine.handle(id).wait().await.unwrap().status, Status::Faulted);
+    engine.cancel(id).await.unwrap();
+    world.until(5000).await;
+    let statuses = [look(&engine, id).await.status, instances_of(&engine, "sleeper").await[0].status];
+    assert_eq!((statuses, world.names()), ([Status::Cancelled; 2], vec!["undo".to_owned()]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn retry_now_ends_a_back_off_loaded_or_not() {
     for unload in ["persistence.time_to_unload=0s", "persistence.time_to_unload=never"] {
         let world = World::new();

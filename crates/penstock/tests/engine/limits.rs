@@ -202,6 +202,35 @@ async fn a_deploy_refuses_an_unknown_limit_and_a_circle_through_other_flows() {
     let refusal = async |source: String| engine.deploy(&source).await.unwrap_err().to_string();
     assert!(refusal(flow_with("limit: apy", "- it: { set: {} }")).await.contains("did you mean `api`"));
     let parent = flow_with("limit: api", "- it: { run: { workflow: { namespace: test, name: call } } }");
-    assert!(refusal(parent).await.contains("`api` waits for `test/call`, which waits for `api`"));
+    assert!(refusal(parent).await.contains("`api` waits for `test/call@1.0.0`, which waits for `api`"));
     assert!(call(&engine, "quick", 1).quick().await.unwrap_err().to_string().contains("cannot be a quick run"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_older_version_counts_towards_a_deadlock_while_it_runs_or_is_pinned() {
+    let engine = World::new();
+    let engine = engine.open(&["limits.a.concurrency=1", "limits.b.concurrency=1"]).await;
+    let under = |limit: &str, task: &str| format!("it: {{ metadata: {{ penstock: {{ limit: {limit} }} }}, {task} }}");
+    let nested = |outer, inner| format!("- {}", under(outer, &format!("do: [ {} ]", under(inner, "wait: PT1H"))));
+    let second = |name: &str, tasks: &str| flow(name, tasks).replace("1.0.0", "2.0.0");
+    let is_refused =
+        async |source: String| engine.deploy(&source).await.is_err_and(|it| it.to_string().contains("deadlock"));
+
+    let running = begin(&engine, &flow("own", &nested("a", "b")), json!({})).await;
+    assert!(is_refused(second("own", &nested("b", "a"))).await);
+    engine.force_cancel(running.id()).await.unwrap();
+    assert!(!is_refused(second("own", &nested("b", "a"))).await);
+
+    engine.deploy(&flow("kid", &format!("- {}", under("a", "wait: PT1S")))).await.unwrap();
+    engine.deploy(&second("kid", "- it: { set: {} }")).await.unwrap();
+    let parent = |version: &str| {
+        flow(
+            "parent",
+            &format!(
+                "- {}",
+                under("a", &format!("run: {{ workflow: {{ namespace: test, name: kid, version: {version} }} }}"))
+            ),
+        )
+    };
+    assert!(is_refused(parent("'1.0.0'")).await && !is_refused(parent("latest")).await);
 }

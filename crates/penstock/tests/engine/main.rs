@@ -1,5 +1,6 @@
 // The engine through its public API, on a real store. Time is virtual, so minutes pass at once and exactly.
 
+mod advice;
 mod children;
 mod classic;
 mod commands;

@@ -3,6 +3,9 @@
 //! Tokio moves a paused clock on whenever it has nothing to do but wait for a socket, and not while a blocking task
 //! runs. So each call is made from a blocking task, on a runtime with a real clock.
 
+#[path = "store_calls.rs"]
+mod store_calls;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -71,34 +74,11 @@ macro_rules! store {
     };
 }
 
-store! {
+store_calls::plain_calls! {
+    store
     commit(group: Arc<Group>) -> Receipt;
     settle(group: Arc<Group>) -> Option<Receipt>;
     leave(host: HostId) -> ();
-    deploy(definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Deployed;
-    add_patterns(patterns: Vec<String>) -> ();
-    definition(digest: Digest) -> Option<Definition>;
-    catalog(flow: Option<String>) -> Catalog;
-    instance(id: Uuid) -> Option<Record>;
-    outcome(id: Uuid) -> Option<Record>;
-    ended(ids: Vec<Uuid>) -> Vec<Uuid>;
-    input(id: Uuid) -> Option<String>;
-    instances(filter: Filter) -> Vec<Record>;
-    history(id: Uuid, after: i64, limit: usize) -> Vec<(i64, Vec<u8>)>;
-    letters(id: Uuid, after: i64, limit: usize) -> Vec<Letter>;
-    events(filter: EventFilter) -> Vec<EventRecord>;
-    overview() -> Overview;
-    depths(cap: u32) -> [penstock_store::Level; 3];
-    standing(id: Uuid, cap: u32) -> penstock_store::Standing;
-    sketches(status: Option<penstock::Status>, limit: usize) -> Vec<penstock_store::Sketch>;
-    limits(counts: bool) -> Vec<LimitRecord>;
-    schedules() -> Vec<ScheduleRecord>;
-    errands(limit: usize) -> Vec<Errand>;
-    hosts() -> Vec<HostRecord>;
-    has_dead_hosts() -> bool;
-    add_token(token: Token) -> bool;
-    remove_token(name: String) -> bool;
-    tokens() -> Vec<Token>;
 }
 
 struct Open(Option<Box<dyn Transaction>>);

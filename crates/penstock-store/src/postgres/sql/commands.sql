@@ -29,7 +29,7 @@ BEGIN
         END IF;
     ELSIF verb = 'stop' AND argument > 0 AND it.status = 4 THEN
         NULL;
-    ELSIF verb = 'stop' AND argument = 1 AND (it.ordered = 2 OR (it.is_cancelling AND it.status <> 3 AND it.ordered IS NULL)) THEN
+    ELSIF verb = 'stop' AND argument = 1 AND (it.ordered = 2 OR (it.is_cancelling AND it.status NOT IN (3, 5) AND it.ordered IS NULL)) THEN
         RETURN '"ordered"';
     ELSIF ((verb = 'stop' AND argument = 0) OR verb = 'resume') AND it.ordered > 0 THEN
         RETURN '{"refused": 4}';
@@ -37,7 +37,9 @@ BEGIN
         RETURN ps_order(a, it.seq, it.owner, argument);
     ELSIF verb = 'stop' AND argument = 0 AND it.status = 3 THEN
         NULL;
-    ELSIF verb = 'stop' AND NOT it.has_ended THEN
+    ELSIF verb = 'stop' AND (NOT it.has_ended OR (argument > 0 AND it.status = 5)) THEN
+        -- A faulted instance can be given up, and may have handlers to run and children that go on.
+        UPDATE ps_instances SET finished_at = NULL, halts = concat(halts, '0:', a.now, ' ') WHERE seq = it.seq AND status = 5;
         PERFORM ps_remove(seqs);
         IF NOT ps_stop(a, it.seq, argument) THEN
             RETURN '"ordered"';

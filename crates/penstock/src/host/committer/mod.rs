@@ -60,6 +60,7 @@ pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
     let host = host.clone();
     tokio::spawn(async move {
         tokio::select! {
+            biased;
             () = committer.run() => {}
             () = notice_others(&host) => {}
             () = host.look_for_endings() => {}

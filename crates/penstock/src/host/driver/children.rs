@@ -51,7 +51,7 @@ impl Driver<'_> {
         };
         let terms = Terms { fairness_key: own.fairness_key.clone(), ..Terms::default() };
         let start = match host.tags(&chosen.flow, &child.input, &terms) {
-            Ok(tags) => queued(&chosen, &child.input, tags, host.clock.now()),
+            Ok(tags) => queued(child.id, &chosen, &child.input, tags, host.clock.now()),
             Err(error) => return refuse(Standard::Expression, error.to_string()),
         };
         let (inherited, declared) = (self.seat.priority()?, chosen.flow.priority.map(level));

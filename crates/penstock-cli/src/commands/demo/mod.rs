@@ -1,0 +1,71 @@
+//! `demo`: a server on a temporary store, with a made-up shop to keep it busy.
+
+mod shop;
+
+use axum::http::Method;
+use penstock::Engine;
+use penstock::internal::{self, Duty, Role};
+use penstock_server::Trust;
+use penstock_server::wire::{NewToken, Token};
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use crate::client::Client;
+use crate::config::Config;
+use crate::failure::{Failure, Result};
+use crate::signals::Signals;
+use crate::terminal::{note, say};
+
+/// Few workers, so that a light load makes a queue; and a store that stays small.
+const SETTINGS: [(&str, &str); 4] = [
+    ("queue.workers", "32"),
+    ("limits.carrier.concurrency", "4"),
+    ("persistence.retain", "1h"),
+    ("persistence.retain_events", "1h"),
+];
+
+pub async fn demo(config: &Config, is_json: bool) -> Result<()> {
+    if let Some(name) = ["store", "server"].into_iter().find(|name| config.is_on_command_line(name)) {
+        return Err(config.refuse(name, "`demo` makes a temporary store of its own; its address is --listen"));
+    }
+    let listener = super::serve::bind(config).await?;
+    let mut signals = Signals::catch()?;
+    let directory = tempfile::tempdir().map_err(|it| Failure::failed(it).within("cannot make a temporary store"))?;
+    let settings = SETTINGS.into_iter().filter(|(name, _)| !config.is_on_command_line(name));
+    let builder = shop::with_services(config.builder(&directory.path().join("demo.db"), Duty::Serve));
+    let builder = settings.fold(builder, |builder, (name, value)| builder.set(name, value));
+    let engine = builder.open().await.map_err(Failure::usage)?;
+    let done = tokio::select! {
+        done = show(&engine, listener, config, is_json) => done,
+        _ = signals.next() => Ok(()),
+    };
+    engine.shutdown().await;
+    done
+}
+
+async fn show(engine: &Engine, listener: TcpListener, config: &Config, is_json: bool) -> Result<()> {
+    shop::deploy(engine).await?;
+    let address = listener.local_addr().map_err(Failure::failed)?;
+    let trust = if address.ip().is_loopback() && !config.requires_tokens()? { Trust::Loopback } else { Trust::Tokens };
+    note(format_args!(
+        "The console is at http://{address}\n\n\
+         A made-up shop takes orders (high) and ships them (medium), while waves of reindexing (low) fill the queue.\n\
+         Watch the orders overtake them. A few shipments fault, and complete if you retry them.\n\n\
+         Ctrl-C ends the demo, and removes its store."
+    ));
+    let mut token = None;
+    if trust == Trust::Tokens {
+        let wanted = NewToken { name: "demo".to_owned(), role: Role::Admin };
+        let (_, made): (_, Token) =
+            Client::local(engine.clone(), None).send(Method::POST, "/v1/tokens", &wanted).await?;
+        token = made.token.inspect(|token| note(format_args!("Sign in with {token}")));
+    }
+    if is_json {
+        say(json!({ "url": format!("http://{address}"), "token": token }))?;
+    }
+    let (router, max) = (penstock_server::router(engine.clone(), trust), internal::settings(engine).max.clone());
+    tokio::select! {
+        () = crate::connections::serve(listener, router, max, std::future::pending::<()>()) => Ok(()),
+        traded = shop::trade(engine) => Ok(traded?),
+    }
+}

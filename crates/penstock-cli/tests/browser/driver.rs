@@ -1,0 +1,128 @@
+//! Chromium, driven as a person would: by what a page says, with clicks and keys. It speaks WebDriver.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, geteuid, kill_process_group};
+use serde_json::{Value, json};
+
+pub const ENTER: &str = "\u{e007}";
+const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+    --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1400,1000";
+
+pub struct Browser {
+    driver: Child,
+    session: String,
+    http: reqwest::Client,
+    _profile: tempfile::TempDir,
+}
+
+impl Browser {
+    /// None if `chromedriver` is not on the path, unless `CI=true`.
+    pub async fn start() -> Option<Self> {
+        let profile = tempfile::tempdir().unwrap();
+        let mut command = Command::new("chromedriver");
+        command.arg("--port=0").env("TMPDIR", profile.path()).process_group(0);
+        let Ok(mut driver) = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn() else {
+            assert!(std::env::var("CI").as_deref() != Ok("true"), "chromedriver is missing");
+            _ = writeln!(std::io::stderr(), "SKIPPED: chromedriver is missing");
+            return None;
+        };
+        let mut lines = BufReader::new(driver.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        let port = lines.find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', ""))).unwrap();
+        let mut flags = Vec::from_iter(FLAGS.split_whitespace());
+        // Chromium refuses to start as root with its sandbox on.
+        flags.extend(geteuid().is_root().then_some("--no-sandbox"));
+        let wanted = json!({ "goog:chromeOptions": { "args": flags }, "goog:loggingPrefs": { "browser": "SEVERE" } });
+        let (session, http) =
+            (format!("http://127.0.0.1:{port}/session"), penstock::internal::http_client().await.unwrap());
+        let mut browser = Self { driver, session, http, _profile: profile };
+        let made = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } })).await.unwrap();
+        browser.session += &format!("/{}", made["sessionId"].as_str().unwrap());
+        Some(browser)
+    }
+
+    async fn post(&self, path: &str, body: Value) -> Result<Value, String> {
+        let reply = self.http.post(format!("{}{path}", self.session)).body(body.to_string()).send().await.unwrap();
+        let is_done = reply.status().is_success();
+        let value = serde_json::from_slice::<Value>(&reply.bytes().await.unwrap()).unwrap()["value"].take();
+        if is_done { Ok(value) } else { Err(value["message"].to_string()) }
+    }
+
+    /// The limit only keeps a broken test from hanging.
+    async fn until(&self, what: &str, attempt: impl AsyncFn() -> Result<Value, String>) {
+        let began = Instant::now();
+        while let Err(problem) = attempt().await {
+            if began.elapsed() > Duration::from_secs(60) {
+                let (page, errors) = (self.run("document.body.innerText").await, self.errors().await);
+                panic!("{what}: {problem}\n{errors:?}\n{}", page.as_str().unwrap());
+            }
+            tokio::time::sleep(Duration::from_millis(40)).await;
+        }
+    }
+
+    async fn act(&self, xpath: &str, verb: &str, body: &Value) -> Result<Value, String> {
+        let found = self.post("/element", json!({ "using": "xpath", "value": xpath })).await?;
+        let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+        self.post(&format!("/element/{id}/{verb}"), body.clone()).await
+    }
+
+    pub async fn open(&self, url: &str) {
+        self.post("/url", json!({ "url": url })).await.unwrap();
+    }
+
+    pub async fn reload(&self) {
+        self.post("/refresh", json!({})).await.unwrap();
+    }
+
+    /// The value of a JavaScript expression.
+    pub async fn run(&self, expression: &str) -> Value {
+        self.post("/execute/sync", json!({ "script": format!("return {expression}"), "args": [] })).await.unwrap()
+    }
+
+    pub async fn count(&self, selector: &str) -> u64 {
+        self.run(&format!("document.querySelectorAll({}).length", json!(selector))).await.as_u64().unwrap()
+    }
+
+    /// Waits until an element that matches the selector has this text in it.
+    pub async fn see(&self, selector: &str, text: &str) {
+        let (all, wanted) = (format!("[...document.querySelectorAll({})]", json!(selector)), json!(text));
+        let test = format!("{all}.some(it => it.textContent.includes({wanted}))");
+        let look = async || Some(self.run(&test).await).filter(|it| it == true).ok_or("it is not there".to_owned());
+        self.until(&format!("{text} in {selector}"), look).await;
+    }
+
+    /// The last control with this text or label, so one in a dialog goes before those behind it.
+    pub async fn click(&self, name: &str) {
+        let controls = "//*[self::a or self::button or self::input or self::option or self::summary]";
+        let xpath = format!("({controls}[normalize-space() = '{name}' or @aria-label = '{name}'])[last()]");
+        self.until(name, async || self.act(&xpath, "click", &json!({})).await).await;
+    }
+
+    pub async fn fill(&self, name: &str, text: &str) {
+        let xpath = format!("//*[@name = '{name}']");
+        self.until(name, async || self.act(&xpath, "clear", &json!({})).await).await;
+        self.act(&xpath, "value", &json!({ "text": text })).await.unwrap();
+    }
+
+    /// Types into whatever has the focus.
+    pub async fn press(&self, keys: &str) {
+        let strokes = keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|it| json!({ "type": it, "value": key })));
+        let keyboard = json!({ "type": "key", "id": "keyboard", "actions": Vec::from_iter(strokes) });
+        self.post("/actions", json!({ "actions": [keyboard] })).await.unwrap();
+    }
+
+    /// Since the last call: exceptions, failed requests, and whatever the content security policy has blocked.
+    pub async fn errors(&self) -> Vec<String> {
+        let entries = self.post("/se/log", json!({ "type": "browser" })).await.unwrap();
+        entries.as_array().unwrap().iter().map(|entry| entry["message"].to_string()).collect()
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        _ = (kill_process_group(Pid::from_child(&self.driver), Signal::KILL), self.driver.wait());
+    }
+}

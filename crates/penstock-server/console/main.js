@@ -1,0 +1,56 @@
+// @ts-check
+// Opens the page that the address names.
+
+import { patch } from './dom.js';
+import { listenToKeys } from './keys.js';
+import { live, open } from './live.js';
+import { eventsPage } from './pages/events.js';
+import { flowPage } from './pages/flow.js';
+import { flowsPage } from './pages/flows.js';
+import { instancePage } from './pages/instance.js';
+import { instancesPage } from './pages/instances.js';
+import { limitsPage } from './pages/limits.js';
+import { overviewPage } from './pages/overview.js';
+import { schedulesPage } from './pages/schedules.js';
+import { signInForm } from './pages/sign-in.js';
+import { empty } from './parts/basics.js';
+import { revealCurrent } from './parts/graph.js';
+import { here, href } from './place.js';
+import { shell } from './shell.js';
+/** @import { Page } from './live.js' */
+/** @import { Place } from './place.js' */
+
+/** @param {Place} place @returns {Page} */
+function pageAt({ section, rest, query }) {
+  switch (section) {
+    case '': return overviewPage(query);
+    case 'instances': return rest ? instancePage(rest) : instancesPage(query);
+    case 'flows': return rest ? flowPage(rest, query) : flowsPage();
+    case 'schedules': return schedulesPage();
+    case 'events': return eventsPage(query);
+    case 'limits': return limitsPage();
+    default: return { title: 'No such page', load: async () => () => empty('There is no such page.') };
+  }
+}
+
+const app = /** @type {HTMLElement} */ (document.getElementById('app'));
+let path = '';
+
+async function navigate() {
+  const place = here();
+  const page = pageAt(place);
+  document.title = `${page.title} · Penstock`;
+  await open(page);
+  const [before, after] = [path, (path = `${place.section}/${place.rest}`)];
+  if (before !== after || place.query.cursor) scrollTo(0, 0);
+  if (before && before !== after) document.querySelector('main')?.focus({ preventScroll: true });
+  revealCurrent();
+}
+
+live.redraw = () => patch(app, live.needsToken ? signInForm() : shell());
+addEventListener('hashchange', navigate);
+listenToKeys(() => {
+  history.pushState(null, '', href('instances'));
+  return navigate();
+});
+navigate();

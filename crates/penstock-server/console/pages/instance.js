@@ -1,0 +1,115 @@
+// @ts-check
+// Why is this order stuck? One instance: its explanation, its graph, its timeline and its data.
+
+import { get } from '../api.js';
+import { h } from '../dom.js';
+import { capital, number, shortId } from '../format.js';
+import { json } from '../json.js';
+import { live, seldom } from '../live.js';
+import { badge, card, command, facts, flowLink, heading, instanceLink, labels, level, time } from '../parts/basics.js';
+import { askForPriority, askToCancel, RESUME, RETRY, RETRY_NOW, SUSPEND, UNDER_WAY } from '../parts/commands.js';
+import { report } from '../parts/dialog.js';
+import { explained } from '../parts/explanation.js';
+import { graph, marks } from '../parts/graph.js';
+import { timeline } from '../parts/timeline.js';
+/** @import { Page } from '../live.js' */
+/** @import { Order } from '../parts/commands.js' */
+/** @import { Definition, Entry, Explanation, History, Instance, Timeline } from '../wire.js' */
+
+/** A long history is read over several refreshes. */
+const PAGES_AT_ONCE = 10;
+const ROWS_AT_ONCE = 100;
+
+/** @param {Instance} instance */
+function commands({ id, status, waiting_for }) {
+  const give = (/** @type {Order} */ order) => report(`${capital(order.done)}.`, order.send(id));
+  /** @param {string} verb @param {Order} order @param {string} [style] */
+  const button = (verb, order, style) => order.fits.includes(status) && command('run', verb, () => give(order), { class: style });
+  const isOpen = UNDER_WAY.includes(status) || status === 'faulted';
+  return [
+    button('Retry', RETRY, 'primary'),
+    waiting_for.some((wait) => wait.kind === 'retry') && button('Retry now', RETRY_NOW, 'primary'),
+    button('Resume', RESUME, 'primary'),
+    button('Suspend', SUSPEND),
+    isOpen && command('run', 'Priority…', () => askForPriority('this instance', give)),
+    isOpen && command('run', 'Cancel…', () => askToCancel('this instance', give)),
+  ];
+}
+
+/** @param {Instance} it */
+const details = (it) =>
+  h('section.card', {}, facts([
+    ['Priority', level(it.priority)],
+    ['Created', time(it.created_at)],
+    ['Started', time(it.started_at)],
+    ['Ended', it.finished_at && time(it.finished_at)],
+    ['Preemptions', number(it.preemptions)],
+    ['Host', it.host ?? h('span.faint', {}, 'Not loaded')],
+    ['Parent', it.parent && instanceLink(it.parent)],
+    ['Fairness key', it.fairness_key],
+    ['Labels', Object.keys(it.labels).length > 0 && labels(it.labels)],
+  ]));
+
+/** @param {string} id @returns {Page} */
+export function instancePage(id) {
+  const path = `instances/${encodeURIComponent(id)}`;
+  const getInput = seldom(() => get(`${path}/input`).then(json), Infinity);
+  /** @type {Definition | undefined} */
+  let known;
+  let read = { history: /** @type {Entry[]} */ ([]), cursor: '', isWhole: false };
+  let rows = ROWS_AT_ONCE;
+
+  /** Goes on from where the last refresh stopped. */
+  async function getHistory() {
+    let { history, cursor } = read;
+    let isWhole = false;
+    for (let pages = 0; pages < PAGES_AT_ONCE && !isWhole; pages++) {
+      /** @type {History} */
+      const page = await get(`${path}/history`, { cursor });
+      [history, cursor, isWhole] = [history.concat(page.history), page.next_cursor ?? cursor, !page.next_cursor];
+    }
+    return (read = { history, cursor, isWhole });
+  }
+
+  const showMore = () => {
+    rows *= 2;
+    live.redraw();
+  };
+
+  return {
+    title: `Instance ${shortId(id)}`,
+    async load() {
+      /** @type {Instance} */
+      const instance = await get(path);
+      /** @type {[Definition, Explanation, Timeline]} */
+      const [definition, explanation, { spans, truncated }] = await Promise.all([
+        known ?? get(`definitions/${instance.digest}`),
+        get(`${path}/explanation`),
+        get(`${path}/timeline`),
+      ]);
+      const [{ history, isWhole }, input] = await Promise.all([getHistory(), getInput()]);
+      const { key, flow, version, status, cancelling } = instance;
+      known = definition;
+      return () => {
+        const skipped = Math.max(0, history.length - rows);
+        const more = isWhole
+          ? skipped > 0 && h('button.link', { onclick: showMore }, `Show earlier tasks (${number(skipped)})`)
+          : h('span.faint', {}, 'Reading more of the history…');
+        return [
+          heading(
+            [key ?? flow, ' ', badge(status, cancelling ? 'Cancelling' : undefined)],
+            [flowLink(flow, version), ` ${version} · `, h('code.whole', {}, instance.id)],
+            commands(instance)),
+          status !== 'completed' && explained(instance, explanation),
+          details(instance),
+          h('div.columns.split', {},
+            h('div.stack', {},
+              card('Timeline', [more, truncated && h('span.faint', {}, 'Too long to show every state')], timeline(instance, spans, history.slice(skipped), skipped)),
+              card('Input', null, input),
+              status === 'completed' && card('Output', null, json(instance.output))),
+            card('Graph', null, graph(definition.tasks, marks(instance, history)))),
+        ];
+      };
+    },
+  };
+}

@@ -1,0 +1,43 @@
+// @ts-check
+// Why an instance is not moving, as the server explains it.
+
+import { h } from '../dom.js';
+import { capital, exact, faultText, taskName } from '../format.js';
+import { href } from '../place.js';
+import { facts, instanceLink, time } from './basics.js';
+/** @import { Explanation, Fault, Instance, Reason } from '../wire.js' */
+
+/** The server marks names and commands with backticks. @param {string} text */
+export const prose = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h('code', {}, part) : part));
+
+/** @param {Fault} it */
+export const fault = (it) => h('div.fault', {}, h('p', {}, faultText(it)), h('code.faint', {}, `${it.status} · ${it.type}`));
+
+/** @param {NonNullable<Reason['events']>[number]} event */
+const expected = ({ type, correlations }) =>
+  h('div', {},
+    type ? h('a', { href: href('events', { type }) }, h('code', {}, type)) : 'Any type',
+    Object.entries(correlations).map(([name, value]) => [' ', h('code.chip', {}, `${name} = ${JSON.stringify(value)}`)]));
+
+/** @param {Reason} it @param {string} summary */
+const reason = (it, summary) =>
+  h('div.reason', {},
+    !summary.includes(it.text) && h('p', {}, prose(capital(it.text))),
+    facts([
+      ['Task', it.task && h('code', { title: it.task }, taskName(it.task))],
+      ['Attempt', it.attempt],
+      ['Due', it.due_at && [time(it.due_at), h('span.faint', {}, ` · ${exact(it.due_at)}`)]],
+      ['Expects', it.events?.length ? it.events.map(expected) : null],
+      ['Child', it.child && instanceLink(it.child)],
+      ['Limit', it.limit && h('a', { href: href('limits') }, it.limit)],
+      ['In line with', it.level && h('a', { href: href('instances', { status: 'pending', priority: it.level }) }, `other ${it.level} instances`)],
+      ['Last error', it.last_error && fault(it.last_error)],
+    ], 'pairs'));
+
+/** @param {Instance} instance @param {Explanation} explanation */
+export function explained({ status, error }, { summary, reasons }) {
+  return h('section.why', { class: reasons.some((it) => it.runnable === false) ? 'faulted' : status, 'aria-label': 'Explanation' },
+    h('h2', {}, prose(capital(summary))),
+    reasons.map((it) => reason(it, summary)),
+    error && !reasons.some((it) => it.last_error) && fault(error));
+}

@@ -1,0 +1,82 @@
+// @ts-check
+// Where an instance's time went: a lane for its state, and a row for each task and each failed attempt.
+
+import { h } from '../dom.js';
+import { capital, clock, duration, exact, taskName } from '../format.js';
+import { json } from '../json.js';
+import { badge, facts } from './basics.js';
+import { fault } from './explanation.js';
+/** @import { Entry, Instance, Span } from '../wire.js' */
+
+const KINDS = ['queued', 'running', 'waiting', 'preempted', 'suspended'];
+
+/** How many tasks enclose one. Each adds its index to the pointer. @param {string} pointer */
+const depth = (pointer) => (pointer.match(/\/\d+\//g)?.length ?? 1) - 1;
+
+/** The tasks that have yet to end. The store does not tell when they began. @param {Instance} instance @param {Entry[]} history */
+function unended({ status, waiting_for, started_at, created_at, finished_at }, history) {
+  const since = history.at(-1)?.finished_at ?? started_at ?? created_at;
+  /** @type {Entry[]} */
+  const entries = waiting_for.filter((wait) => wait.task && !finished_at).map(({ task, kind }) => ({
+    task, kind, status: status === 'running' && kind !== 'action' ? 'waiting' : status,
+    output: null, error: null, retry_at: null, started_at: since, finished_at: '',
+  }));
+  return entries;
+}
+
+/** @param {Entry} entry */
+const particulars = (entry) =>
+  h('div.particulars', {},
+    facts([
+      ['Status', badge(entry.status)],
+      [entry.finished_at ? 'Began' : 'Last progress', exact(entry.started_at)],
+      ['Next attempt', entry.retry_at && exact(entry.retry_at)],
+      ['Task', h('code', {}, entry.task)],
+    ], 'pairs'),
+    entry.error && fault(entry.error),
+    entry.output !== null && json(entry.output));
+
+/** @param {Instance} instance @param {Span[]} spans @param {Entry[]} history @param {number} skipped How many earlier entries are left out. */
+export function timeline(instance, spans, history, skipped) {
+  const first = Date.parse(instance.created_at);
+  // The browser's clock may be behind the server's.
+  const known = [history.at(-1)?.finished_at, spans.at(-1)?.from].map((at) => (at ? Date.parse(at) : 0));
+  const last = Math.max(instance.finished_at ? Date.parse(instance.finished_at) : Date.now(), ...known);
+  const ms = (/** @type {string | null} */ at) => (at ? Date.parse(at) : last);
+  const share = (/** @type {number} */ length) => `${(100 * length) / (last - first || 1)}%`;
+  /** @param {string} kind @param {string} from @param {string | null} to */
+  const bar = (kind, from, to) =>
+    h('span.bar', {
+      class: kind,
+      title: `${capital(kind)} for ${duration(ms(to) - ms(from))}, from ${clock(from)}`,
+      style: { left: share(ms(from) - first), width: share(Math.min(ms(to), last) - ms(from)) },
+    });
+
+  const totals = KINDS.map((kind) => {
+    const own = spans.filter((span) => span.kind === kind);
+    const total = own.reduce((sum, span) => sum + ms(span.to) - ms(span.from), 0);
+    return own.length > 0 && h('span', { class: kind }, h('span.dot'), `${capital(kind)} `, h('b', {}, duration(total)));
+  });
+  const entries = [...history, ...unended(instance, history)].map((entry, at) => ({ entry, key: `${skipped + at} ${entry.task}` }));
+  entries.sort(({ entry: a }, { entry: b }) => a.started_at.localeCompare(b.started_at) || depth(a.task) - depth(b.task));
+  const rows = entries.map(({ entry, key }) =>
+    h('details', { key },
+      h('summary.lane', {},
+        h('span.what', { style: { paddingLeft: `${12 * Math.min(depth(entry.task), 5)}px` } },
+          h('span.dot', { class: entry.status }),
+          h('span.clip', {}, taskName(entry.task), ' ', h('span.faint', {}, entry.status === 'completed' ? entry.kind : entry.status))),
+        h('span.track', {},
+          bar(entry.status, entry.started_at, entry.finished_at),
+          entry.retry_at && bar('pause', entry.finished_at, entry.retry_at)),
+        h('span.number.faint', {}, duration(ms(entry.finished_at) - ms(entry.started_at)))),
+      particulars(entry)));
+
+  return h('div.timeline', {},
+    h('div.legend', {}, totals),
+    h('div.lane', {}, h('span'), h('span.axis', {}, h('span', {}, clock(first)), h('span', {}, clock(last)))),
+    h('div.lane.whole', {},
+      h('b', {}, 'Instance'),
+      h('span.track', {}, spans.map((span) => bar(span.kind, span.from, span.to))),
+      h('b.number', {}, duration(last - first))),
+    h('div', { 'data-rows': true }, rows));
+}

@@ -1,0 +1,68 @@
+// @ts-check
+// What surrounds every page: the navigation, the state of the connection, and who is signed in.
+
+import { caller, hasStatus, signOut } from './api.js';
+import { h } from './dom.js';
+import { message } from './format.js';
+import { showKeys } from './keys.js';
+import { live, refresh } from './live.js';
+import { brand, empty, icon } from './parts/basics.js';
+import { notice } from './parts/dialog.js';
+import { here, href } from './place.js';
+import { isDark, switchTheme } from './theme.js';
+
+/** Each with its icon. */
+const SECTIONS = [
+  ['', 'Overview', 'M2 8h3l2-5 2.5 10L11 8h3'],
+  ['instances', 'Instances', 'M2.5 4h.01M2.5 8h.01M2.5 12h.01M6 4h8M6 8h8M6 12h8'],
+  ['flows', 'Flows', 'M6 2h4v3H6zM2 11h4v3H2zM10 11h4v3h-4zM8 5v3M4 11V8h8v3'],
+  ['schedules', 'Schedules', 'M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2M8 5v3l2 1.5'],
+  ['events', 'Events', 'M9 2 3 9h4.5L7 14l6-7H8.5z'],
+  ['limits', 'Limits', 'M3.5 13a6 6 0 1 1 9 0M8 9l2.5-3'],
+];
+
+/** @param {string} label @param {string} path @param {() => void} onclick */
+const tool = (label, path, onclick) => h('button.tool', { title: label, 'aria-label': label, onclick }, icon(path));
+
+function pulse() {
+  const isOffline = hasStatus(live.error, 0);
+  const state = isOffline ? 'Offline' : live.isPaused ? 'Paused' : live.page?.isHeld?.() ? 'Held' : 'Live';
+  const onclick = () => {
+    live.isPaused = !live.isPaused;
+    live.redraw();
+  };
+  const title = live.isPaused ? 'Resume refreshing' : 'Pause refreshing';
+  return h('button.tool.pulse', { class: state.toLowerCase(), title, onclick }, h('span.dot'), state);
+}
+
+function tools() {
+  const theme = () => {
+    switchTheme();
+    live.redraw();
+  };
+  const leave = () => {
+    signOut();
+    refresh();
+  };
+  return h('div.tools', {},
+    pulse(),
+    tool(isDark() ? 'Use the light theme' : 'Use the dark theme', 'M13.5 9.5a6 6 0 1 1-7-7 5 5 0 0 0 7 7', theme),
+    tool('Keyboard shortcuts', 'M1.5 4h13v8h-13zM4.5 7h.01M8 7h.01M11.5 7h.01M5.5 9.5h5', showKeys),
+    caller.token && h('div.caller', {}, h('span.faint', {}, `Role: ${caller.role}`), h('button.link', { onclick: leave }, 'Sign out')));
+}
+
+export function shell() {
+  const { section } = here();
+  const link = (/** @type {string[]} */ [path, name, drawing]) =>
+    h('a', { href: href(path), 'aria-current': path === section && 'page' }, icon(drawing), name);
+  const problem = live.error !== null && message(live.error);
+  return h('div.shell', {},
+    h('button.skip', { onclick: () => document.querySelector('main')?.focus() }, 'Skip to the content'),
+    h('aside', {}, brand(), h('nav.sections', { 'aria-label': 'Pages' }, SECTIONS.map(link)), tools()),
+    h('main', { tabindex: -1 },
+      problem && live.view && h('p.banner', { role: 'alert' }, `${problem}. What you see may be out of date.`),
+      live.view
+        ? h('div.page', {}, live.view())
+        : problem && h('section.card', { role: 'alert' }, empty(`${problem}.`, h('a', { href: href(section) }, 'Start over')))),
+    notice());
+}

@@ -1,0 +1,73 @@
+// The API's replies, as far as the console reads them. `src/wire/` defines them.
+
+export type Level = 'high' | 'medium' | 'low';
+export type Role = 'read' | 'run' | 'admin';
+export type Status = 'pending' | 'running' | 'waiting' | 'suspended' | 'cancelled' | 'faulted' | 'completed';
+
+export interface Fault { type: string; status: number; title?: string; detail?: string; instance?: string }
+export interface Wait { task: string; kind: string; until: string | null; child?: string; limit?: string }
+
+export interface Instance {
+  id: string; flow: string; version: string; digest: string; key: string | null;
+  status: Status; priority: Level; host: string | null; waiting_for: Wait[]; preemptions: number;
+  output: unknown; error: Fault | null; cancelling: boolean;
+  created_at: string; started_at: string | null; finished_at: string | null;
+  parent: string | null; fairness_key: string | null; labels: Record<string, string>;
+}
+export interface Instances { instances: Instance[]; next_cursor: string | null }
+
+export interface Entry {
+  task: string; kind: string; status: string; output: unknown; error: Fault | null;
+  retry_at: string | null; started_at: string; finished_at: string;
+}
+export interface History { history: Entry[]; next_cursor: string | null }
+export interface Span { kind: string; from: string; to: string | null }
+export interface Timeline { spans: Span[]; truncated: boolean }
+
+export interface Reason {
+  kind: string; task: string | null; text: string; attempt?: number; last_error?: Fault; due_at?: string;
+  events?: { type: string | null; correlations: Record<string, unknown> }[];
+  child?: string; limit?: string; level?: Level; runnable?: boolean;
+}
+export interface Explanation { summary: string; reasons: Reason[] }
+
+export interface Task {
+  task: string; name: string; kind: string; detail: string | null; condition: string | null;
+  lists: { role: string; tasks: Task[] }[];
+  edges: { to: string; label: string | null }[];
+}
+export interface Schema {
+  type?: string | string[]; required?: string[]; properties?: Record<string, Schema>; default?: unknown; enum?: unknown[];
+}
+export interface Definition { flow: string; version: string; input_schema: Schema | null; tasks: Task[] }
+export interface Version { flow: string; version: string; digest: string; deployed_at: string }
+export interface Flow extends Version { versions: string[]; needs: string[]; source: string }
+
+export interface Load {
+  queued: number; running: number; oldest_wait_seconds: number;
+  started: number; completed: number; faulted: number; preemptions: number;
+}
+export interface Point { at: string; levels: Record<Level, Load> }
+export interface Activity {
+  step_seconds: number; points: Point[]; latest: Point | null;
+  workers: { total: number; busy: number; background: number; background_busy: number };
+}
+export interface Advice {
+  advice: { code: string; title: string; evidence: string; remedy: string; flow?: string | null }[];
+  silenced: string[];
+}
+export interface Host { name: string; background_workers: number; offers: string[]; loaded: number; joined_at: string }
+
+export interface Limit {
+  name: string; concurrency: number | null; rate: string | null; paused: boolean; held: number;
+  waiting: Record<Level, number>; oldest_waiting_at: string | null; waiters: string[];
+}
+export interface Schedule {
+  flow: string; version: string; trigger: string; paused: boolean;
+  next_at: string | null; last_instance: string | null; last_at: string | null; skipped: number;
+}
+export interface Event {
+  id: string; source: string; type: string; received_at: string; published: boolean;
+  matched: { instance: string; consumed: boolean }[]; more_matched: boolean; event: { subject?: string };
+}
+export interface Events { events: Event[]; next_cursor: string | null }

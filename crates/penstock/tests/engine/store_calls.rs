@@ -1,0 +1,36 @@
+//! The calls of a store that a test's wrapper only passes on.
+
+/// Gives their signatures, after any others, to a macro.
+macro_rules! plain_calls {
+    ($to:ident $($others:tt)*) => {
+        $to! {
+            $($others)*
+            deploy(definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Deployed;
+            add_patterns(patterns: Vec<String>) -> ();
+            definition(digest: Digest) -> Option<Definition>;
+            catalog(flow: Option<String>) -> Catalog;
+            instance(id: Uuid) -> Option<Record>;
+            outcome(id: Uuid) -> Option<Record>;
+            ended(ids: Vec<Uuid>) -> Vec<Uuid>;
+            input(id: Uuid) -> Option<String>;
+            instances(filter: Filter) -> Vec<Record>;
+            history(id: Uuid, after: i64, limit: usize) -> Vec<(i64, Vec<u8>)>;
+            letters(id: Uuid, after: i64, limit: usize) -> Vec<Letter>;
+            events(filter: EventFilter) -> Vec<EventRecord>;
+            overview() -> Overview;
+            depths(cap: u32) -> [Level; 3];
+            standing(id: Uuid, cap: u32) -> Standing;
+            sketches(status: Option<Status>, limit: usize) -> Vec<Sketch>;
+            limits(counts: bool) -> Vec<LimitRecord>;
+            schedules() -> Vec<ScheduleRecord>;
+            errands(limit: usize) -> Vec<Errand>;
+            hosts() -> Vec<HostRecord>;
+            has_dead_hosts() -> bool;
+            add_token(token: Token) -> bool;
+            remove_token(name: String) -> bool;
+            tokens() -> Vec<Token>;
+        }
+    };
+}
+
+pub(crate) use plain_calls;
