@@ -1,0 +1,296 @@
+//! One process's way to the store, on which calls are slow, are refused, lose their replies, or never return.
+//!
+//! The store counts leases in real time, so they are made to last, and are ended here when they are virtually over.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use penstock_store::*;
+use tokio::sync::{Notify, OwnedMutexGuard};
+use tokio::time::{Instant, sleep, sleep_until};
+use uuid::Uuid;
+
+use crate::database::{Database, Kind, at_once};
+use crate::dice::Dice;
+use crate::ledger::Ledger;
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// How often each thing goes wrong, in percent.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Weather {
+    pub refusals: u64,
+    pub lost_replies: u64,
+    pub lost_notifications: u64,
+    pub slow_calls: u64,
+}
+
+pub struct Lease {
+    span: Duration,
+    until: Instant,
+    has_run_out: bool,
+}
+
+/// What all processes share.
+pub struct Network {
+    pub seed: u64,
+    pub began: Instant,
+    pub database: Database,
+    pub ledger: Mutex<Ledger>,
+    pub weather: Mutex<Weather>,
+    pub leases: Mutex<BTreeMap<HostId, Lease>>,
+    pub bells: Mutex<BTreeMap<u64, Arc<Notify>>>,
+}
+
+impl Network {
+    fn let_leases_run_out(&self, renewing: Option<HostId>) {
+        for (host, lease) in self.leases.lock().iter_mut() {
+            let is_over = lease.until <= Instant::now() && renewing != Some(*host);
+            if std::mem::replace(&mut lease.has_run_out, is_over) != is_over {
+                let span = if is_over { 0 } else { DAY.as_micros() };
+                self.database.sql(&format!("UPDATE ps_hosts SET expires_at = 0, lease = {span} WHERE id = {host}"));
+            }
+        }
+    }
+
+    fn forget_ended_leases(&self) {
+        let standing = self.database.sql("SELECT CAST(id AS text) FROM ps_hosts");
+        self.leases.lock().retain(|host, _| standing.contains(&host.to_string()));
+        self.ledger.lock().leases.retain(|host, _| standing.contains(&host.to_string()));
+    }
+}
+
+pub struct Process {
+    pub number: u64,
+    pub network: Arc<Network>,
+    pub is_dead: AtomicBool,
+    pub is_draining: AtomicBool,
+    /// Nothing reaches it or leaves it before this time.
+    pub stalled_until: Mutex<Instant>,
+    /// What became of its last group, if it was told that this is in doubt.
+    doubted: Mutex<Option<Receipt>>,
+    bell: Arc<Notify>,
+}
+
+fn refusal() -> StoreError {
+    StoreError::Unavailable("a simulated refusal".into())
+}
+
+impl Process {
+    pub fn new(network: &Arc<Network>) -> Arc<Self> {
+        let (mut bells, bell) = (network.bells.lock(), Arc::new(Notify::new()));
+        let (number, (is_dead, is_draining, doubted)) = (bells.len() as u64, Default::default());
+        bells.insert(number, bell.clone());
+        let (network, stalled_until) = (network.clone(), Instant::now().into());
+        Arc::new(Self { number, network, is_dead, is_draining, stalled_until, doubted, bell })
+    }
+
+    /// They depend on the time, and not on how many calls came before.
+    fn dice(&self, purpose: &str) -> Dice {
+        Dice::of((self.network.seed, self.number, self.network.began.elapsed(), purpose))
+    }
+
+    pub fn note(&self, what: &'static str) {
+        self.network.ledger.lock().note(what, format_args!("process {}", self.number));
+    }
+
+    /// Returns when it is awake, and never if it is dead.
+    pub async fn awake(&self) {
+        while let Some(until) = { Some(*self.stalled_until.lock()) }.filter(|until| *until > Instant::now()) {
+            sleep_until(until).await;
+        }
+        if self.is_dead.load(Relaxed) {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    async fn travel(&self) {
+        let (mut dice, weather) = (self.dice("travel"), *self.network.weather.lock());
+        let longest = if dice.percent(weather.slow_calls) { 400 } else { 4 };
+        sleep(Duration::from_millis(dice.within(1..longest))).await;
+        self.awake().await;
+    }
+
+    async fn reach(&self) -> Result<OwnedMutexGuard<()>> {
+        self.travel().await;
+        if self.dice("refusal").percent(self.network.weather.lock().refusals) {
+            return Err(refusal());
+        }
+        Ok(self.network.database.turn.clone().lock_owned().await)
+    }
+
+    async fn call<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+        let result = self.reach().await.and_then(|_turn| at_once(work));
+        self.travel().await;
+        result
+    }
+
+    fn loses_reply(&self) -> bool {
+        let is_lost = self.dice("reply").percent(self.network.weather.lock().lost_replies);
+        is_lost.then(|| self.note("lost reply")).is_some()
+    }
+
+    fn applied(&self, group: &Group, receipt: &mut Receipt) {
+        let network = &self.network;
+        network.ledger.lock().commit(group, receipt);
+        if receipt.has_revoked {
+            network.forget_ended_leases();
+        }
+        if let Some(lease) = network.leases.lock().get_mut(&group.host.filter(|_| group.renew_lease).unwrap_or(0)) {
+            lease.until = Instant::now() + lease.span;
+        }
+        self.correct(group, receipt);
+        let has_news = [group.starts.len(), group.checkpoints.len(), group.posts.len(), group.commands.len()] != [0; 4];
+        if has_news || receipt.has_revoked {
+            self.notify();
+        }
+    }
+
+    fn correct(&self, group: &Group, receipt: &mut Receipt) {
+        let leases = self.network.leases.lock();
+        let first = leases.iter().filter(|lease| Some(*lease.0) != group.host).map(|lease| lease.1.until).min();
+        receipt.survey.iter_mut().for_each(|it| it.next_lapse = first.map(|until| until - Instant::now()));
+    }
+
+    fn notify(&self) {
+        let (mut dice, lost) = (self.dice("notify"), self.network.weather.lock().lost_notifications);
+        let bells = self.network.bells.lock();
+        bells.iter().filter(|bell| *bell.0 != self.number && !dice.percent(lost)).for_each(|bell| bell.1.notify_one());
+    }
+}
+
+pub struct Link(pub Arc<Process>);
+
+macro_rules! link {
+    ($($name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)*) => {
+        #[async_trait]
+        impl Store for Link {
+            $(async fn $name(&self, $($argument: $kind),*) -> Result<$output> {
+                let store = self.store();
+                self.0.call(async move { store.$name($($argument),*).await }).await
+            })*
+
+            async fn commit(&self, group: Arc<Group>) -> Result<Receipt> {
+                self.send(group).await
+            }
+
+            async fn settle(&self, group: Arc<Group>) -> Result<Option<Receipt>> {
+                self.ask_about(group).await
+            }
+
+            async fn join(&self, host: NewHost) -> Result<HostId> {
+                self.take_lease(host).await
+            }
+
+            async fn leave(&self, host: HostId) -> Result<()> {
+                let (store, _turn) = (self.store(), self.0.reach().await?);
+                at_once(async move { store.leave(host).await })?;
+                self.0.network.forget_ended_leases();
+                self.0.notify();
+                Ok(())
+            }
+
+            async fn begin(&self, _: Duration) -> Result<Box<dyn Transaction>> {
+                let (store, turn) = (self.store(), self.0.reach().await?);
+                let transaction = Some(at_once(async move { store.begin(DAY).await })?);
+                Ok(Box::new(Open { transaction, process: self.0.clone(), turn }))
+            }
+
+            async fn changed(&self) {
+                self.0.bell.notified().await;
+                self.0.awake().await;
+            }
+        }
+    };
+}
+
+crate::store_calls::plain_calls!(link);
+
+impl Link {
+    fn store(&self) -> Arc<dyn Store> {
+        self.0.network.database.store.clone()
+    }
+
+    async fn take_lease(&self, host: NewHost) -> Result<HostId> {
+        let (store, network, span, turn) = (self.store(), &self.0.network, host.lease, self.0.reach().await?);
+        let id = at_once(async move { store.join(NewHost { lease: DAY, ..host }).await })?;
+        network.leases.lock().insert(id, Lease { span, until: Instant::now() + span, has_run_out: false });
+        network.ledger.lock().leases.insert(id, self.0.number);
+        network.ledger.lock().note("lease", format_args!("{id} for process {}", self.0.number));
+        self.0.notify();
+        drop(turn);
+        self.0.travel().await;
+        if self.0.loses_reply() { Err(refusal()) } else { Ok(id) }
+    }
+
+    async fn send(&self, group: Arc<Group>) -> Result<Receipt> {
+        let (store, sent) = (self.store(), group.clone());
+        let mut result = self.0.reach().await.and_then(|_turn| {
+            self.0.network.let_leases_run_out(group.host.filter(|_| group.renew_lease));
+            at_once(async move { store.commit(sent).await })
+        });
+        result.iter_mut().for_each(|receipt| self.0.applied(&group, receipt));
+        self.0.travel().await;
+        if !self.0.loses_reply() {
+            return result;
+        } else if group.number.is_some() {
+            *self.0.doubted.lock() = result.ok();
+        }
+        Err(StoreError::InDoubt("a simulated loss".into()))
+    }
+
+    /// SQLite never leaves a commit in doubt, so this answers for it as PostgreSQL does.
+    async fn ask_about(&self, group: Arc<Group>) -> Result<Option<Receipt>> {
+        let (store, asked) = (self.store(), group.clone());
+        let mut receipt = self.0.call(async move { store.settle(asked).await }).await?;
+        if self.0.network.database.kind == Kind::Sqlite {
+            group.host.filter(|host| self.0.network.leases.lock().contains_key(host)).ok_or(StoreError::LeaseLost)?;
+            receipt = self.0.doubted.lock().take();
+        }
+        receipt.iter_mut().for_each(|receipt| self.0.correct(&group, receipt));
+        Ok(receipt)
+    }
+}
+
+struct Open {
+    transaction: Option<Box<dyn Transaction>>,
+    process: Arc<Process>,
+    turn: OwnedMutexGuard<()>,
+}
+
+#[async_trait]
+impl Transaction for Open {
+    async fn execute(
+        &mut self,
+        query: String,
+        params: Vec<serde_json::Value>,
+    ) -> std::result::Result<String, SqlError> {
+        let mut open = self.transaction.take().unwrap();
+        let (result, open) = at_once(async move { (open.execute(query, params).await, open) });
+        self.transaction = Some(open);
+        result
+    }
+
+    async fn commit(self: Box<Self>, group: Group) -> std::result::Result<Receipt, SqlError> {
+        let (Self { transaction, process, turn }, sent) = (*self, group.clone());
+        let is_cut = process.dice("cut").percent(process.network.weather.lock().refusals);
+        let mut result = at_once(async move {
+            if is_cut {
+                Err(SqlError::Interrupted("a simulated cut".into()))
+            } else {
+                transaction.unwrap().commit(sent).await
+            }
+        });
+        drop(turn);
+        if let Ok(receipt) = &mut result {
+            process.note("transaction");
+            process.applied(&group, receipt);
+        }
+        process.travel().await;
+        if process.loses_reply() { Err(SqlError::InDoubt("a simulated loss".into())) } else { result }
+    }
+}

@@ -1,0 +1,83 @@
+//! A seeded simulation of several hosts on a real store, which checks every promise while things go wrong.
+//!
+//! `SEEDS=0..10000 cargo test --release --workspace --test simulation sqlite` runs more, and `TRACE=1` tells all
+//! that happens.
+
+mod callers;
+mod cluster;
+mod database;
+mod dice;
+mod flows;
+mod ledger;
+mod link;
+mod run;
+#[path = "../engine/store_calls.rs"]
+mod store_calls;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use database::Kind;
+use ledger::Summary;
+use parking_lot::Mutex;
+
+fn seeds(default: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("SEEDS") else { return default };
+    let number = |text: &str| text.parse::<u64>().expect("SEEDS is a number, or as in 0..1000");
+    text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
+}
+
+/// On a thread of its own, since a virtual clock numbers ids by thread.
+fn simulate(seed: u64, kind: Kind) -> Result<Summary, String> {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let ran = std::thread::spawn(move || runtime().block_on(run::run(seed, kind))).join();
+    ran.unwrap_or_else(|_| Err("it panicked".to_owned()))
+}
+
+/// Stops at the first seed that breaks a promise.
+fn explore(kind: Kind, default: Range<u64>) {
+    let (seeds, failures, total) = (seeds(default), Mutex::new(Vec::new()), Mutex::new(Summary::default()));
+    let next = AtomicU64::new(seeds.start);
+    let work = || {
+        while let Some(seed) =
+            Some(next.fetch_add(1, Relaxed)).filter(|it| *it < seeds.end && failures.lock().is_empty())
+        {
+            match simulate(seed, kind) {
+                Ok(summary) => total.lock().add(&summary),
+                Err(broken) => failures.lock().push((seed, broken)),
+            }
+        }
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
+    if let Some((seed, broken)) = failures.into_inner().into_iter().min() {
+        let name = format!("{kind:?}").to_lowercase();
+        panic!("{broken}\nTo see it again: SEEDS={seed} TRACE=1 cargo test --workspace --test simulation {name}");
+    }
+    let counts = total.into_inner().counts;
+    println!("{kind:?}, seeds {seeds:?}: {counts:?}");
+    // Or the checks would pass for want of anything to check.
+    for what in
+        ["crash", "takeover", "lost reply", "repeated action", "event taken", "transaction", "handler", "preemption"]
+    {
+        assert!(seeds.end - seeds.start < 100 || counts.get(what) > Some(&10), "too few of: {what}");
+    }
+}
+
+#[test]
+fn on_sqlite_no_promise_is_broken() {
+    explore(Kind::Sqlite, 0..200);
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn on_postgres_no_promise_is_broken() {
+    explore(Kind::Postgres, 0..10);
+}
+
+#[test]
+fn a_seed_gives_the_same_run_each_time() {
+    for seed in 0..5 {
+        assert_eq!(simulate(seed, Kind::Sqlite), simulate(seed, Kind::Sqlite), "seed {seed}");
+    }
+}

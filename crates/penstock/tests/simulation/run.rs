@@ -1,0 +1,206 @@
+//! One run: a storm, a calm in which everything must end, and a look at what is left.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use penstock::{Event, Instance, Query, Status};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::callers::{self, Family};
+use crate::cluster::{Cluster, ms};
+use crate::database::{Database, Kind};
+use crate::dice::Dice;
+use crate::flows::{self, Script};
+use crate::ledger::{Ledger, Summary};
+use crate::link::{Network, Weather};
+
+const STORM: Duration = Duration::from_secs(8);
+const PATIENCE: Duration = Duration::from_secs(900);
+
+/// What only an instance that has not ended has use for.
+const STATE: [&str; 11] = [
+    "ps_checkpoints",
+    "ps_queue",
+    "ps_timers",
+    "ps_subscriptions",
+    "ps_permits",
+    "ps_parts",
+    "ps_orders",
+    "ps_errands",
+    "ps_broadcasts",
+    "ps_letters WHERE NOT is_consumed",
+    "ps_instances WHERE is_awaited",
+];
+const RECORDS: [&str; 9] = [
+    "ps_instances",
+    "ps_inputs",
+    "ps_labels",
+    "ps_history",
+    "ps_letters",
+    "ps_events",
+    "ps_topics",
+    "ps_notices",
+    "ps_hosts",
+];
+
+struct Run {
+    cluster: Cluster,
+    scripts: Vec<Script>,
+    dice: Dice,
+}
+
+pub async fn run(seed: u64, kind: Kind) -> Result<Summary, String> {
+    let (began, mut dice) = (Instant::now(), Dice::of(seed));
+    let mut ledger = Ledger::default();
+    (ledger.began, ledger.is_traced) = (Some(began), std::env::var_os("TRACE").is_some());
+    let ((weather, leases, bells), database) = (Default::default(), Database::new(kind));
+    let network = Arc::new(Network { seed, began, database, ledger: ledger.into(), weather, leases, bells });
+    let scripts = [("child", None), ("a", Some("child")), ("b", Some("child"))];
+    let scripts = scripts.map(|(name, child)| flows::script(&mut dice, name, child)).into();
+    let mut run = Run { cluster: Cluster::new(network.clone()), scripts, dice };
+    let broken = async {
+        while network.ledger.lock().broken.is_none() {
+            sleep(ms(500)).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = broken => {}
+        ended = timeout(PATIENCE * 2, run.play()) => network.ledger.lock().require(ended.is_ok(), "every request is answered", String::new),
+    }
+    let ledger = network.ledger.lock();
+    ledger.broken.clone().map_or(Ok(ledger.summary.clone()), Err)
+}
+
+impl Run {
+    fn require(&self, is_kept: bool, promise: &str, detail: impl FnOnce() -> String) {
+        self.cluster.network.ledger.lock().require(is_kept, promise, detail);
+    }
+
+    async fn play(&mut self) {
+        let (network, machines) = (self.cluster.network.clone(), 0..self.cluster.hosts.lock().len());
+        network.database.sql("CREATE TABLE booked (instance text, site text)");
+        join_all(machines.clone().map(|machine| self.cluster.boot(machine))).await;
+        network.ledger.lock().note("settings", format_args!("{:?}", self.cluster.settings));
+        for script in &self.scripts {
+            network.ledger.lock().note("flow", &script.source);
+            self.cluster.ask(&mut self.dice, async |engine| engine.deploy(&script.source).await).await.unwrap();
+        }
+        let mut chance = |choices: &[u64]| self.dice.pick(choices);
+        let (refusals, lost_replies, slow_calls) = (chance(&[0, 2, 15]), chance(&[0, 2, 15]), chance(&[0, 0, 5]));
+        *network.weather.lock() =
+            Weather { refusals, lost_replies, slow_calls, lost_notifications: chance(&[0, 30, 100]) };
+        let until = Instant::now() + STORM;
+        let storm = async {
+            join_all(machines.map(|machine| self.cluster.torment(machine, until))).await;
+            tokio::time::sleep_until(until).await;
+            *network.weather.lock() = Weather::default();
+            network.ledger.lock().note("calm", "");
+        };
+        let families = (0..self.dice.within(2..9)).map(|number| callers::family(&self.cluster, &self.scripts, number));
+        let ((), families) = futures_util::join!(storm, join_all(families));
+        self.check_suspensions(&families).await;
+        let instances = self.let_all_end(&families).await;
+        self.check_endings(&families, &instances).await;
+        self.check_leftovers().await;
+    }
+
+    async fn instances(&mut self) -> Vec<Instance> {
+        let mut query = Query::default();
+        query.limit = Some(1000);
+        self.cluster.ask(&mut self.dice, async |engine| engine.instances(query.clone()).await).await.unwrap().items
+    }
+
+    async fn check_suspensions(&mut self, families: &[Family]) {
+        // Long enough for a dead holder's lease to be ended, by a host that spared it for a while.
+        sleep(ms(8000)).await;
+        let instances = self.instances().await;
+        for Family { id, commands, .. } in families {
+            let status = instances.iter().find(|it| it.id == *id).map(|it| it.status);
+            self.require(status.is_some(), "1, an acknowledged start is on disk", || id.to_string());
+            let has_stopped = status.is_some_and(|status| status == Status::Suspended || status.has_ended());
+            let must_have = commands.is_suspended && !commands.may_be_cancelled;
+            self.require(has_stopped || !must_have, "1, an acknowledged suspension holds", || {
+                format!("{id} {status:?}")
+            });
+        }
+    }
+
+    /// As an operator would, it resumes and retries whatever has stopped.
+    async fn let_all_end(&mut self, families: &[Family]) -> Vec<Instance> {
+        for Family { id, .. } in families.iter().filter(|it| self.scripts[it.script].is_gated) {
+            let gate = Event::new("gate", ()).with("id", id.to_string());
+            _ = self.cluster.ask(&mut self.dice, async |engine| engine.send(*id, gate.clone()).await).await;
+        }
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let instances = self.instances().await;
+            let mut left =
+                instances.iter().filter(|it| !matches!(it.status, Status::Completed | Status::Cancelled)).peekable();
+            let Some(first) = left.peek() else { return instances };
+            self.require(Instant::now() < deadline, "4 and 6, every instance ends", || format!("{first:#?}"));
+            for Instance { id, status, error, .. } in left {
+                let is_expected =
+                    error.as_ref().is_none_or(|it| it.status == 503 || it.to_string().contains("hosts in a row"));
+                self.require(is_expected, "only actions fail", || format!("{id}: {error:?}"));
+                let help = async |engine: &penstock::Engine| match status {
+                    Status::Faulted => engine.retry(*id).await,
+                    Status::Suspended => engine.resume(*id).await,
+                    _ => Ok(()),
+                };
+                _ = self.cluster.ask(&mut self.dice, help).await;
+            }
+            sleep(ms(1000)).await;
+        }
+    }
+
+    async fn check_endings(&mut self, families: &[Family], instances: &[Instance]) {
+        let network = self.cluster.network.clone();
+        let rows = network.database.sql("SELECT instance || ' ' || site FROM booked");
+        let booked = HashSet::<&String>::from_iter(&rows);
+        self.require(booked.len() == rows.len(), "5, a transaction takes effect once", || format!("{rows:?}"));
+        let roots = instances.iter().filter(|it| it.parent.is_none()).count();
+        self.require(roots == families.len(), "a key names one instance", || roots.to_string());
+        for Instance { id, status, flow, labels, parent, .. } in instances {
+            let script = self.scripts.iter().find(|it| flow.ends_with(&format!("/{}", it.name))).unwrap();
+            let commands = &families.iter().find(|it| it.number.to_string() == labels["family"]).unwrap().commands;
+            let (ledger, at) = (&mut *network.ledger.lock(), |site: &str| format!("{id} {site}"));
+            if *status == Status::Completed {
+                ledger
+                    .require(!(script.is_gated && commands.is_cancelled), "1, an acknowledged cancel holds", || at(""));
+                for site in &script.actions {
+                    ledger.require(ledger.has_called(*id, site), "no action is left out", || at(site));
+                }
+                for site in &script.transactions {
+                    ledger.require(booked.contains(&at(site)), "5, a transaction takes effect", || at(site));
+                }
+                continue;
+            }
+            ledger.require(parent.is_some() || commands.may_be_cancelled, "only a cancel cancels", || at(""));
+            for guard in script.guards.iter().filter(|_| !commands.is_forced) {
+                let [entered, left, undone] =
+                    ["enter", "leave", "undo"].map(|it| ledger.has_called(*id, &format!("{it} {guard}")));
+                ledger.require(!entered || left || undone, "a cancel runs its handlers", || at(guard));
+            }
+        }
+        for Family { id, .. } in families {
+            let waited = self.cluster.ask(&mut self.dice, async |engine| engine.handle(*id).wait().await).await;
+            self.require(waited.is_ok(), "whoever waits is told the end", || id.to_string());
+        }
+    }
+
+    async fn check_leftovers(&mut self) {
+        let database = &self.cluster.network.database;
+        let left = database.not_empty(&STATE);
+        self.require(left.is_empty(), "nothing is left behind", || format!("{left:?}"));
+        let hosts = std::mem::take(&mut *self.cluster.hosts.lock());
+        join_all(hosts.iter().flatten().map(|host| host.0.shutdown())).await;
+        let (later, _) = self.cluster.open(Duration::from_secs(100 * 86_400)).await;
+        sleep(ms(3000)).await;
+        later.shutdown().await;
+        let left = database.not_empty(&RECORDS);
+        self.require(left.is_empty(), "all is purged in the end", || format!("{left:?}"));
+    }
+}
