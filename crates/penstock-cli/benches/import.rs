@@ -34,7 +34,7 @@ async fn mock(rows: usize) -> Result<(String, Arc<AtomicUsize>)> {
 async fn import(rows: usize, is_disturbed: bool) -> Result<()> {
     let ((url, written), directory) = (mock(rows).await?, tempfile::tempdir()?);
     let (source, catalog) = (format!("vars.sourceUrl={url}"), format!("vars.catalogUrl={url}"));
-    let settings = [&source, &catalog, if is_disturbed { "queue.workers=2" } else { "queue.workers=256" }];
+    let settings = [source.as_str(), &catalog, if is_disturbed { "queue.workers=2" } else { "queue.workers=256" }];
     let mut server = Server::start(directory.path(), &settings).await?;
     server.post("/v1/flows", include_str!("../../../examples/import.yaml")).await?;
     server.post("/v1/flows", flow("urgent", "- it: { set: { a: 1 } }")).await?;

@@ -179,6 +179,13 @@ pub struct Filter {
     pub limit: usize,
 }
 
+impl Filter {
+    /// Whether it asks for a kind of instance: a status, a priority, a definition, or several of those.
+    pub(crate) fn has_kind(&self) -> bool {
+        self.flow.is_some() || self.version.is_some() || self.status.is_some() || self.priority.is_some()
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Definition {
     pub digest: Digest,

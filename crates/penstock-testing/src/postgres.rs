@@ -158,6 +158,12 @@ impl Database {
         psql(&format!("{}?options=-csearch_path%3Dpublic,penstock", self.url()), sql)
     }
 
+    /// As SQL, without the commands that only a recent `psql` knows.
+    pub fn dump(&self) -> String {
+        let dump = run(Command::new(programs().join("pg_dump")).args(["--no-owner", "--inserts", &self.url()]));
+        Vec::from_iter(dump.lines().filter(|line| !line.starts_with('\\'))).join("\n")
+    }
+
     #[track_caller]
     pub fn count(&self, rows: &str) -> usize {
         self.sql(&format!("SELECT count(*) FROM {rows}")).parse().unwrap()

@@ -12,6 +12,7 @@ mod crashes;
 mod events;
 mod exactly_once;
 mod examples;
+mod frozen;
 mod hooks;
 #[cfg(target_os = "linux")]
 mod hostile;

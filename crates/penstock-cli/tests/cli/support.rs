@@ -176,13 +176,7 @@ impl Sandbox {
 
     pub async fn serve_with(&self, arguments: &str, variables: &[(&str, &str)]) -> Server {
         let listen = if arguments.contains("--listen") { "" } else { "--listen 127.0.0.1:0" };
-        let mut process =
-            Process::spawn(self.command(&format!("serve --json {listen} {arguments}")).envs(variables.to_vec()));
-        let mut line = String::new();
-        BufReader::new(process.0.as_mut().unwrap().stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        let Ok(announced) = serde_json::from_str::<Value>(&line) else { panic!("{:#?}", process.wait()) };
-        let url = announced["url"].as_str().expect(&line).replace("0.0.0.0", "127.0.0.1");
-        Server { process, url, http: penstock::internal::http_client().await.unwrap() }
+        Server::of(self.command(&format!("serve --json {listen} {arguments}")).envs(variables.to_vec())).await
     }
 }
 
@@ -193,6 +187,15 @@ pub struct Server {
 }
 
 impl Server {
+    /// The command is a `serve --json`.
+    pub async fn of(command: &mut Command) -> Self {
+        let (mut process, mut line) = (Process::spawn(command), String::new());
+        BufReader::new(process.0.as_mut().unwrap().stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        let Ok(announced) = serde_json::from_str::<Value>(&line) else { panic!("{:#?}", process.wait()) };
+        let url = announced["url"].as_str().expect(&line).replace("0.0.0.0", "127.0.0.1");
+        Self { process, url, http: penstock::internal::http_client().await.unwrap() }
+    }
+
     /// `route` is a method and a path, as in `GET /healthz`.
     pub fn request(&self, route: &str, body: impl ToString) -> reqwest::RequestBuilder {
         let (method, path) = route.split_once(' ').unwrap();

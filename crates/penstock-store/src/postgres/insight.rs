@@ -56,12 +56,13 @@ pub(super) async fn standing(pool: &Pool, id: Uuid, cap: u32) -> Result<Standing
 }
 
 pub(super) async fn sketches(pool: &Pool, status: Option<Status>, limit: usize) -> Result<Vec<Sketch>> {
-    let newest = status.map_or("ORDER BY seq".to_owned(), |it| format!("WHERE status = {} ORDER BY seq + 0", it as u8));
+    let of_status = |it: Status| super::read::newest(&format!("NULL, NULL, {}::smallint, NULL, NULL", it as u8), limit);
+    let instances = status.map_or("ps_instances".to_owned(), of_status);
     let sql = format!(
         "SELECT id, flow, status, priority, preemptions, created_at, finished_at,
                 coalesce((SELECT length(snapshot) FROM ps_checkpoints WHERE instance = seq), 0)
                 + coalesce((SELECT sum(length(part)) FROM ps_parts WHERE instance = seq), 0)
-         FROM ps_instances {newest} DESC LIMIT {}",
+         FROM {instances} ORDER BY seq DESC LIMIT {}",
         count(limit)
     );
     let read = |row: &Row| {

@@ -23,6 +23,7 @@ const ROUTINES: &[&str] = &[
     include_str!("sql/limits.sql"),
     include_str!("sql/commands.sql"),
     include_str!("sql/purge.sql"),
+    include_str!("sql/listing.sql"),
     include_str!("sql/commit.sql"),
     include_str!("sql/entries.sql"),
 ];

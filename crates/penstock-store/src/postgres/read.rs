@@ -91,6 +91,14 @@ fn has_nul(name: &Option<String>) -> bool {
     name.as_ref().is_some_and(|name| name.contains('\0'))
 }
 
+/// The instances `i`, numbered `n`, that `ps_newest` finds.
+pub(super) fn newest(arguments: &str, limit: usize) -> String {
+    format!(
+        "unnest(ps_newest({arguments}, {})) n CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = n LIMIT 1) i",
+        count(limit)
+    )
+}
+
 pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record>> {
     if has_nul(&filter.flow) || has_nul(&filter.version) {
         return Ok(Vec::new());
@@ -108,7 +116,12 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
             "ps_checkpoints w CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = w.instance LIMIT 1) i",
             "w.instance",
         ),
-        true if filter.flow.is_some() || status.is_some() => ("ps_instances i", "i.seq + 0"),
+        true if filter.has_kind() && key.is_none() => {
+            let Filter { flow, version, before, .. } = filter;
+            let sql = format!("{COLUMNS} FROM {} {JOINS} ORDER BY n DESC", newest("$1, $2, $3, $4, $5", filter.limit));
+            let values = [param(flow), param(version), param(&status), param(&priority), param(before)];
+            return pool.read(&sql, &values, record).await;
+        }
         true => ("ps_instances i", "i.seq"),
     };
     let before = format!("{seq} < ?");

@@ -9,6 +9,7 @@ mod hosts;
 mod insight;
 mod kin;
 mod limits;
+mod listing;
 mod mail;
 mod open;
 mod permits;

@@ -68,34 +68,8 @@ fn select<'a>(from: &str, conditions: &[(&str, Option<&'a dyn ToSql>)]) -> (Stri
 }
 
 pub(super) fn instances(db: &Connection, filter: &Filter) -> Result<Vec<Record>> {
-    // The `+` keeps SQLite from walking a whole status in order when a key leads to a few rows.
-    let status = if filter.key.is_some() { "+i.status = ?" } else { "i.status = ?" };
-    // The first label's index has its instances in order.
-    let (from, seq) = match filter.labels.is_empty() {
-        true if filter.waits_with.is_some() && filter.key.is_none() => {
-            ("ps_checkpoints w CROSS JOIN ps_instances i ON i.seq = w.instance", "w.instance")
-        }
-        true => ("ps_instances i", "i.seq"),
-        false => ("ps_labels l CROSS JOIN ps_instances i ON i.seq = l.instance", "l.instance"),
-    };
-    let before = format!("{seq} < ?");
-    let waits = if seq == "w.instance" { "instr(w.waiting_for, ?)" } else { "instr(c.waiting_for, ?)" };
-    let mut conditions = vec![
-        ("i.flow = ?", given(&filter.flow)),
-        ("d.version = ?", given(&filter.version)),
-        ("i.key = ?", given(&filter.key)),
-        (status, given(&filter.status)),
-        ("i.priority = ?", given(&filter.priority)),
-        (waits, given(&filter.waits_with)),
-        (&before, given(&filter.before)),
-    ];
-    for (at, (name, value)) in filter.labels.iter().enumerate() {
-        let further = ["EXISTS (SELECT 1 FROM ps_labels WHERE instance = i.seq AND name = ?", "value = ?)"];
-        let halves = if at == 0 { ["l.name = ?", "l.value = ?"] } else { further };
-        conditions.extend(halves.into_iter().zip([name, value].map(|text| Some(text as &dyn ToSql))));
-    }
-    let (sql, values) = select(&format!("{COLUMNS} FROM {from} {JOINS}"), &conditions);
-    db.at_most(filter.limit, &format!("{sql} ORDER BY {seq} DESC"), values.as_slice(), record)
+    let (db, sql) = (db.unchecked_transaction()?, format!("{COLUMNS} FROM ps_instances i {JOINS} WHERE i.seq = ?1"));
+    super::listing::newest(&db, filter)?.into_iter().map(|seq| db.one(&sql, [seq], record)).collect()
 }
 
 pub(super) fn ended(db: &Connection, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {

@@ -70,8 +70,7 @@ CREATE TABLE ps_instances (
 ) STRICT;
 CREATE INDEX ps_instances_by_parent ON ps_instances (parent) WHERE is_awaited;
 CREATE UNIQUE INDEX ps_instances_by_key ON ps_instances (key, flow) WHERE key IS NOT NULL;
-CREATE INDEX ps_instances_by_flow ON ps_instances (flow);
-CREATE INDEX ps_instances_by_status ON ps_instances (status);
+CREATE INDEX ps_instances_by_kind ON ps_instances (status, priority, definition);
 CREATE INDEX ps_instances_by_end ON ps_instances (status, finished_at) WHERE finished_at IS NOT NULL;
 
 CREATE TABLE ps_labels (

@@ -43,6 +43,40 @@ async fn paging_neither_skips_nor_repeats_while_instances_arrive(store: &impl St
     assert!(list(store, Filter { before, ..any() }).await.is_empty());
 }
 
+async fn every_mix_of_conditions_pages_through_just_what_matches(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let definitions = [start().definition, deploy(store, definition(2, "shop/refund", "1.0.0", &[])).await];
+    let label = |name: &str, value: usize| (name.to_owned(), value.to_string());
+    let starts = Vec::from_iter((0..120).map(|n| Start {
+        definition: definitions[n % 2],
+        priority: [High, Medium, Low][n % 3],
+        claimed: n % 5 == 0,
+        labels: vec![label("day", n % 7), label("half", n / 60)],
+        ..start()
+    }));
+    host.starts(starts.clone()).await;
+
+    for mix in 0..32 {
+        let has = |bit: u32| mix >> bit & 1 == 1;
+        let labels = [(3, label("day", 1)), (4, label("half", 0))].into_iter().filter(|it| has(it.0));
+        let mut filter = Filter {
+            flow: has(0).then(|| "shop/refund".to_owned()),
+            priority: has(1).then_some(Medium),
+            status: has(2).then_some(Pending),
+            labels: labels.map(|it| it.1).collect(),
+            limit: 7,
+            ..any()
+        };
+        let holds = |n: usize| [n % 2 == 1, n % 3 == 1, !n.is_multiple_of(5), n % 7 == 1, n < 60];
+        let matching = (0..120).rev().filter(|n| (0..5).all(|bit| !has(bit) || holds(*n)[bit as usize]));
+        for expected in Vec::from_iter(matching.map(|n| starts[n].id)).chunks(7).chain([&[][..]]) {
+            let page = store.instances(filter.clone()).await.unwrap();
+            assert_eq!(Vec::from_iter(page.iter().map(|record| record.id)), expected, "{filter:?}");
+            filter.before = page.last().map(|record| record.position);
+        }
+    }
+}
+
 async fn the_overview_counts_each_level(store: &impl Store) {
     assert_eq!(store.overview().await.unwrap(), Overview::default());
     let host = Host::join(store, "a").await;
@@ -74,6 +108,7 @@ async fn the_overview_counts_only_the_workers_of_live_hosts(store: &impl Store) 
 contract!(
     filters_select_alone_and_together,
     paging_neither_skips_nor_repeats_while_instances_arrive,
+    every_mix_of_conditions_pages_through_just_what_matches,
     the_overview_counts_each_level,
     the_overview_counts_only_the_workers_of_live_hosts,
 );

@@ -86,8 +86,7 @@ CREATE TABLE ps_instances (
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX ps_instances_by_parent ON ps_instances (parent) WHERE is_awaited;
 CREATE UNIQUE INDEX ps_instances_by_key ON ps_instances (key, flow) WHERE key IS NOT NULL;
-CREATE INDEX ps_instances_by_flow ON ps_instances (flow, (seq + 0));
-CREATE INDEX ps_instances_by_status ON ps_instances (status, (seq + 0));
+CREATE INDEX ps_instances_by_kind ON ps_instances (status, priority, definition, (seq + 0));
 CREATE INDEX ps_instances_by_end ON ps_instances (((status = 5)::int), finished_at) WHERE finished_at IS NOT NULL;
 
 CREATE TABLE ps_labels (

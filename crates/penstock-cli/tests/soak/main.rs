@@ -1,0 +1,10 @@
+//! Real processes under load, killed at random or run out of disk.
+//!
+//! `KILLS=100 cargo test --release --workspace --test soak -- --nocapture` runs for longer.
+
+#[cfg(target_os = "linux")]
+mod full_disk;
+mod kills;
+#[allow(dead_code, reason = "the tests of the command line use the rest")]
+#[path = "../cli/support.rs"]
+mod support;

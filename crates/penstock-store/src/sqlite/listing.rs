@@ -1,0 +1,90 @@
+//! Finds the newest instances that match a filter, without reading those that do not.
+//!
+//! Each condition can seek, in an index, its newest instance at or before a given one. They seek in turn until all
+//! agree, so the rarest sets the pace. SQLite's planner has no statistics here, and could not tell which that is.
+
+use std::collections::{BinaryHeap, HashSet};
+
+use rusqlite::types::Value;
+use rusqlite::{Connection, Result, params, params_from_iter};
+
+use super::places::Seq;
+use super::sql::{Sql, only, tuple};
+use crate::Filter;
+
+const ALL: &str = "SELECT max(seq) FROM ps_instances WHERE seq <= ?";
+const BY_KEY: &str = "SELECT max(+seq) FROM ps_instances WHERE +seq <= ? AND key = ?";
+const BY_LABEL: &str = "SELECT max(instance) FROM ps_labels WHERE instance <= ? AND name = ? AND value = ?";
+const BY_WAIT: &str = "SELECT max(instance) FROM ps_checkpoints WHERE instance <= ? AND instr(waiting_for, ?)";
+const BY_KIND: &str = "SELECT max(seq) FROM ps_instances INDEXED BY ps_instances_by_kind
+                       WHERE seq <= ? AND status = ? AND priority = ? AND definition = ?";
+
+/// It holds for an instance that its statement finds with any one of its lists of values.
+struct Condition {
+    sql: &'static str,
+    values: Vec<Vec<Value>>,
+    /// What each list last found.
+    found: BinaryHeap<(Seq, usize)>,
+}
+
+impl Condition {
+    fn new(sql: &'static str, values: Vec<Vec<Value>>) -> Self {
+        Self { sql, found: (0..values.len()).map(|list| (Seq::MAX, list)).collect(), values }
+    }
+
+    fn seek(&mut self, db: &Connection, from: Seq) -> Result<Option<Seq>> {
+        while let Some(&(_, list)) = self.found.peek().filter(|found| found.0 > from) {
+            self.found.pop();
+            let newest = Value::from(from);
+            let values = params_from_iter([&newest].into_iter().chain(&self.values[list]));
+            self.found.extend(db.one(self.sql, values, only::<Option<Seq>>)?.map(|seq| (seq, list)));
+        }
+        Ok(self.found.peek().map(|found| found.0))
+    }
+}
+
+/// The combinations of status, priority and definition that are stored, and that the filter allows.
+fn kinds(db: &Connection, filter: &Filter) -> Result<Vec<Vec<Value>>> {
+    let sql = "SELECT id FROM ps_definitions WHERE flow = coalesce(?1, flow) AND version = coalesce(?2, version)";
+    let definitions = HashSet::<i64>::from_iter(db.all(sql, params![filter.flow, filter.version], only)?);
+    let next = "SELECT status, priority, definition FROM ps_instances INDEXED BY ps_instances_by_kind
+                WHERE (status, priority, definition) >= (?1, ?2, ?3) ORDER BY 1, 2, 3";
+    let (mut kinds, mut from) = (Vec::new(), [0; 3]);
+    while let Some((status, priority, definition)) = db.first(next, from, tuple)? {
+        if filter.status.is_none_or(|it| it as i64 == status)
+            && filter.priority.is_none_or(|it| it as i64 == priority)
+            && definitions.contains(&definition)
+        {
+            kinds.push([status, priority, definition].map(Value::Integer).into());
+        }
+        from = [status, priority, definition + 1];
+    }
+    Ok(kinds)
+}
+
+pub(super) fn newest(db: &Connection, filter: &Filter) -> Result<Vec<Seq>> {
+    let one = |sql, values| Condition::new(sql, vec![values]);
+    let mut conditions = Vec::from_iter(filter.key.clone().map(|key| one(BY_KEY, vec![key.into()])));
+    let labels = filter.labels.iter().cloned();
+    conditions.extend(labels.map(|(name, value)| one(BY_LABEL, vec![name.into(), value.into()])));
+    if filter.has_kind() {
+        conditions.push(Condition::new(BY_KIND, kinds(db, filter)?));
+    }
+    conditions.extend(filter.waits_with.clone().map(|bytes| one(BY_WAIT, vec![bytes.into()])));
+    if conditions.is_empty() {
+        conditions.push(one(ALL, Vec::new()));
+    }
+    let (mut matches, mut from) = (Vec::new(), filter.before.unwrap_or(Seq::MAX).saturating_sub(1));
+    while matches.len() < filter.limit {
+        let candidate = from;
+        for condition in &mut conditions {
+            let Some(seq) = condition.seek(db, from)? else { return Ok(matches) };
+            from = seq;
+        }
+        if from == candidate {
+            matches.push(from);
+            from -= 1;
+        }
+    }
+    Ok(matches)
+}
