@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 use rusqlite::Connection;
 use serde_json::{Value, json};
-use support::{Result, Server, finished, flow, many};
+use support::{Result, Server, finished, flow, many, median};
 
 const SAMPLES: usize = 100;
 const ROUNDS: usize = 7;
@@ -119,11 +119,6 @@ async fn seed(directory: &Path, count: usize) -> Result<Value> {
 
 async fn fetch(server: &Server, paths: &[String]) -> Result<Vec<Value>> {
     try_join_all(paths.iter().map(async |path| server.get(&format!("/v1/{path}")).await)).await
-}
-
-fn median(mut samples: Vec<f64>) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
 }
 
 async fn compare(title: &str, sides: [(&Server, &[String]); 2]) -> Result<()> {

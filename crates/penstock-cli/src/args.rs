@@ -153,6 +153,10 @@ pub enum Command {
         #[arg(long, value_name = "ADDRESS:PORT")]
         listen: Option<String>,
     },
+    /// Measure speed beside your store: on its disk or in its database, and never in it
+    #[command(after_help = "Examples:\n  penstock bench\n  \
+        penstock bench steps http --store postgres://db.example.com/shop --duration 30s")]
+    Bench(Bench),
     /// Print the script by which a shell completes these commands
     #[command(after_help = "Example:\n  source <(penstock completions bash)")]
     Completions {
@@ -207,6 +211,29 @@ pub struct Serve {
     /// Demand tokens on loopback too, as behind a proxy
     #[arg(long)]
     pub require_tokens: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Bench {
+    /// [default: all]
+    #[arg(value_name = "WORKLOAD", ignore_case = true)]
+    pub workloads: Vec<Workload>,
+    /// How long each is measured, after a warm-up of a fifth as long
+    #[arg(long, default_value = "5s", value_parser = penstock_flow::time::parse_duration)]
+    pub duration: std::time::Duration,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Workload {
+    /// Flows of 10 calls to a Rust function, 64 at a time
+    Steps,
+    /// The same, started over HTTP, and each step an HTTP call to a mock
+    Http,
+    /// Flows of 3 calls, one at a time
+    Latency,
+    /// The same at high priority, while low flows fill the workers and the queue
+    Priority,
 }
 
 #[derive(clap::Args)]

@@ -26,6 +26,8 @@ pub struct Group {
     pub upkeep: bool,
     /// Keeps upkeep from ending leases.
     pub spares_hosts: bool,
+    /// Its sender is a spawned task with nothing else to do, so the store may work on that task's thread.
+    pub may_block: bool,
     pub purge: Option<Purge>,
     /// Without one, a published event reaches no listener.
     pub router: Option<Arc<dyn Router>>,

@@ -48,6 +48,12 @@ pub fn store(engine: &Engine) -> &Arc<dyn Store> {
     &engine.host().store
 }
 
+/// Removes the schema of an engine that has shut down.
+#[cfg(feature = "postgres")]
+pub async fn destroy_schema(engine: &Engine, url: &str) -> Result<(), Error> {
+    Ok(penstock_store::PostgresStore::open(url, &settings(engine).postgres).await?.destroy().await?)
+}
+
 pub fn settings(engine: &Engine) -> &Settings {
     &engine.host().settings
 }
@@ -142,6 +148,10 @@ pub async fn pause_limit(engine: &Engine, name: &str, is_paused: bool) -> Result
 
 pub async fn pause_schedule(engine: &Engine, flow: &str, is_paused: bool) -> Result<(), Error> {
     engine.host().pause_schedule(flow, is_paused).await
+}
+
+pub fn usage(engine: &Engine) -> Usage {
+    engine.host().usage()
 }
 
 pub fn counts(engine: &Engine) -> Counts {

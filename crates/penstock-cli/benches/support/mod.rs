@@ -94,6 +94,11 @@ pub fn finished(mut child: Child) -> Result<()> {
     if child.wait()?.success() { Ok(()) } else { Err("the bulk start failed".into()) }
 }
 
+pub fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
 pub fn percentiles(mut samples: Vec<Duration>) -> String {
     samples.sort();
     let at = |percent: usize| samples[(samples.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0;

@@ -1,6 +1,7 @@
 //! A module for each command, or for a few that are alike.
 
 mod backup;
+mod bench;
 mod bulk;
 mod check;
 mod control;
@@ -64,6 +65,7 @@ pub async fn dispatch(args: Args) -> Result<()> {
         }
         Command::Doctor => with(config, Use::Look, async |client| doctor::doctor(client, json).await).await,
         Command::Backup { file } => backup::backup(config, &file, json),
+        Command::Bench(args) => bench::bench(config, args, json).await,
         Command::Demo { .. } => demo::demo(config, json).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -16,7 +16,7 @@ pub fn root() -> PathBuf {
 pub fn shared(suite: &str) -> Option<PathBuf> {
     let path = root().join("../shared").join(suite);
     if !path.exists() {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "../shared/{suite} is missing");
+        assert!(std::env::var("PENSTOCK_NEEDS_SHARED").as_deref() != Ok("true"), "../shared/{suite} is missing");
         // Not `eprintln!`, which the test harness hides.
         _ = writeln!(std::io::stderr(), "SKIPPED: ../shared/{suite} is missing");
     }

@@ -20,7 +20,7 @@ const JQ_DIFFERENCES: &[(&str, &str)] = &[
 fn spec(part: &str) -> Option<PathBuf> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/spec").join(part);
     if !path.exists() {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "{} is missing", path.display());
+        assert!(std::env::var("PENSTOCK_NEEDS_SHARED").as_deref() != Ok("true"), "{} is missing", path.display());
         // Not `eprintln!`, which the test harness captures.
         _ = writeln!(std::io::stderr(), "SKIPPED: ../shared/spec/{part} is not there");
     }

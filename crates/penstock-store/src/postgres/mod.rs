@@ -65,6 +65,11 @@ impl PostgresStore {
         Ok(Self { writer, readers, flows, listener, notifies: options.notifies })
     }
 
+    /// Removes its schema, with all that is in it.
+    pub async fn destroy(self) -> Result<()> {
+        Ok(self.writer.get().await?.batch_execute(&format!("DROP SCHEMA \"{}\" CASCADE", self.writer.schema)).await?)
+    }
+
     async fn receipt(&self, answer: Answer, group: &Group) -> Result<Receipt> {
         let raw = answer.into_receipt()?;
         // The group stands, and only its receipt can tell the host what it now holds.

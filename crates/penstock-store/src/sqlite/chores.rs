@@ -37,7 +37,7 @@ pub(super) fn pause(db: &Connection, pause: &Pause) -> Result<()> {
     db.run(sql, params![pause.flow, pause.is_paused, pause.due_at]).map(drop)
 }
 
-/// Leaves an errand if some flow listens for the milestone. An instance starts only while it has no `started_at`.
+/// Leaves an errand if some flow listens for the milestone.
 pub(super) fn note(db: &Connection, seq: Seq, milestone: Milestone, now: Micros) -> Result<()> {
     if !db.one("SELECT EXISTS (SELECT 1 FROM ps_watched WHERE milestone = ?1)", [milestone], only::<bool>)? {
         return Ok(());
@@ -45,8 +45,8 @@ pub(super) fn note(db: &Connection, seq: Seq, milestone: Milestone, now: Micros)
     db.run(
         "INSERT INTO ps_errands (at, definition, milestone, instance, key, body)
          SELECT ?3, definition, ?2, id, key, iif(status = ?4, NULL, outcome) FROM ps_instances
-         WHERE seq = ?1 AND NOT is_quiet AND (?2 <> ?5 OR started_at IS NULL)",
-        params![seq, milestone, now, Status::Completed, Milestone::Started],
+         WHERE seq = ?1 AND NOT is_quiet",
+        params![seq, milestone, now, Status::Completed],
     )
     .map(drop)
 }

@@ -7,7 +7,7 @@ use rusqlite::{Connection, Result, params};
 use super::mail::{self, Office};
 use super::places::{self, Entry, Seq};
 use super::queue::{self, Queue};
-use super::sql::{Sql, only, tuple};
+use super::sql::{Sql, tuple};
 use super::starts::Intake;
 use super::{chores, commands, hosts, kin, limits, permits, purge};
 use crate::{Checkpoint, Group, HostId, Micros, Next, Receipt, State, Status};
@@ -58,9 +58,7 @@ pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Resu
     Ok((receipt, revoked))
 }
 
-fn add_history(db: &Connection, seq: Seq, entries: &[u8], most: Option<usize>) -> Result<()> {
-    let sql = "SELECT upto FROM ps_history WHERE instance = ?1 ORDER BY position DESC LIMIT 1";
-    let upto = db.first(sql, [seq], only::<usize>)?.unwrap_or(0) + entries.len();
+fn add_history(db: &Connection, seq: Seq, entries: &[u8], upto: usize, most: Option<usize>) -> Result<()> {
     db.run("INSERT INTO ps_history (instance, upto, entries) VALUES (?1, ?2, ?3)", params![seq, upto, entries])?;
     let Some(dropped) = most.and_then(|most| upto.checked_sub(most)) else { return Ok(()) };
     // No piece is under 32 bytes.
@@ -89,25 +87,25 @@ fn checkpoint(
     office: &mut Office<'_>,
 ) -> Result<Option<Status>> {
     let Checkpoint { id, revision, .. } = *checkpoint;
-    let found = db.first("SELECT seq, status FROM ps_instances WHERE id = ?1", [id], tuple)?;
-    let Some((seq, status)): Option<(Seq, Status)> = found else { return Ok(None) };
-    let is_held = match &checkpoint.state {
+    let sql = "SELECT seq, status, recorded FROM ps_instances CROSS JOIN ps_checkpoints ON instance = seq
+               WHERE id = ?1 AND owner = ?2 AND revision = ?3";
+    let held: Option<(Seq, Status, usize)> = db.first(sql, params![id, host, revision], tuple)?;
+    let Some((seq, status, recorded)) = held else { return Ok(None) };
+    let recorded = recorded + checkpoint.history.as_ref().map_or(0, Vec::len);
+    match &checkpoint.state {
         Some(state) => db.run(
-            "UPDATE ps_checkpoints SET revision = revision + 1, crashes = 0, wake_at = ?4, waiting_for = ?5, snapshot = ?6,
-                                       catches = ?7
-             WHERE instance = ?1 AND owner = ?2 AND revision = ?3",
-            params![seq, host, revision, state.wake_at, state.waiting_for, state.snapshot, state.catches_cancel],
+            "UPDATE ps_checkpoints SET revision = revision + 1, recorded = ?2, crashes = 0, wake_at = ?3, waiting_for = ?4,
+                                       snapshot = ?5, catches = ?6
+             WHERE instance = ?1",
+            params![seq, recorded, state.wake_at, state.waiting_for, state.snapshot, state.catches_cancel],
         ),
         None => db.run(
-            "UPDATE ps_checkpoints SET revision = revision + 1 WHERE instance = ?1 AND owner = ?2 AND revision = ?3",
-            params![seq, host, revision],
+            "UPDATE ps_checkpoints SET revision = revision + 1, recorded = ?2 WHERE instance = ?1",
+            params![seq, recorded],
         ),
-    }? == 1;
-    if !is_held {
-        return Ok(None);
-    }
+    }?;
     if let Some(entries) = &checkpoint.history {
-        add_history(db, seq, entries, checkpoint.max_history)?;
+        add_history(db, seq, entries, recorded, checkpoint.max_history)?;
     }
     if let Some(state) = &checkpoint.state {
         save_parts(db, seq, state)?;

@@ -35,6 +35,7 @@ use async_trait::async_trait;
 pub use backup::backup;
 use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior};
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Notify, Semaphore};
 use uuid::Uuid;
 use watch::Watcher;
@@ -136,13 +137,17 @@ impl SqliteStore {
 #[async_trait]
 impl Store for SqliteStore {
     async fn commit(&self, group: Arc<Group>) -> Result<Receipt> {
-        let shared = self.shared.clone();
-        blocking(move || {
+        let (shared, may_block) = (self.shared.clone(), group.may_block);
+        let commit = move || {
             let (receipt, revoked) = shared.write(|db| commit::apply(db, &shared.path, &group))?;
             hosts::remove_locks(&shared.path, &revoked);
             Ok(receipt)
-        })
-        .await
+        };
+        // In place, one group follows another with no wait for a thread to wake.
+        match Handle::current().runtime_flavor() {
+            RuntimeFlavor::MultiThread if may_block => tokio::task::block_in_place(commit),
+            _ => blocking(commit).await,
+        }
     }
 
     /// No commit is ever in doubt.

@@ -102,10 +102,11 @@ fn prepare(db: &mut Connection, path: &Path) -> Result<()> {
             return Err(error.into());
         }
     }
-    // macOS flushes the drive's cache only under `fullfsync`.
+    // macOS flushes the drive's cache only under `fullfsync`. In a longer log, more of the pages are
+    // versions of the same few, of which only the last is copied to the file.
     db.execute_batch(
-        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY;
-         PRAGMA journal_size_limit = 67108864",
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -8192; PRAGMA temp_store = MEMORY;
+         PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 4000",
     )?;
     if version < MIGRATIONS.len() {
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;

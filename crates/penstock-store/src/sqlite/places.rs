@@ -172,7 +172,9 @@ pub(super) fn drop_state(db: &Connection, seq: Seq) -> Result<()> {
 pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Result<Claimed> {
     super::mail::hasten(db, seq, i64::MAX, now)?;
     remove(db, seq)?;
-    chores::note(db, seq, Milestone::Started, now)?;
+    if db.one("SELECT started_at IS NULL FROM ps_instances WHERE seq = ?1", [seq], only)? {
+        chores::note(db, seq, Milestone::Started, now)?;
+    }
     db.run(
         "UPDATE ps_instances SET status = ?2, started_at = coalesce(started_at, ?3) WHERE seq = ?1",
         params![seq, Status::Running, now],

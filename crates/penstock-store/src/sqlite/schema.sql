@@ -107,6 +107,7 @@ CREATE TABLE ps_checkpoints (
     owner       INTEGER,
     revision    INTEGER NOT NULL,
     crashes     INTEGER NOT NULL DEFAULT 0,  -- hosts that have died running it since its last snapshot
+    recorded    INTEGER NOT NULL DEFAULT 0,  -- the bytes of all the history that it has had
     wake_at     INTEGER,
     mail_seen   INTEGER NOT NULL DEFAULT 0,  -- the snapshot has no use for the letters up to this position
     catches     INTEGER NOT NULL DEFAULT 0,  -- the snapshot has a handler for a cancel

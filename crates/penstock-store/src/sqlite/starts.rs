@@ -37,8 +37,8 @@ impl<'a> Intake<'a> {
         let labels = start.labels_as_json();
         let inserted = db.run(
             "INSERT OR IGNORE INTO ps_instances (id, definition, flow, key, status, priority, created_at, after_event,
-                                                 parent, depth, is_awaited, is_quiet, fairness, labels, trace)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)",
+                                                 parent, depth, is_awaited, is_quiet, fairness, labels, trace, started_at)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)",
             params![
                 id,
                 definition,
@@ -54,7 +54,8 @@ impl<'a> Intake<'a> {
                 is_quiet,
                 fairness_key,
                 labels,
-                trace
+                trace,
+                owner.map(|_| created_at)
             ],
         )?;
         if inserted == 0 {
@@ -68,7 +69,6 @@ impl<'a> Intake<'a> {
         }
         if let Some(owner) = owner {
             chores::note(db, seq, Milestone::Started, *created_at)?;
-            db.run("UPDATE ps_instances SET started_at = created_at WHERE seq = ?1", [seq])?;
             db.run("INSERT INTO ps_checkpoints (instance, owner, revision) VALUES (?1, ?2, 0)", [seq, owner])?;
         } else {
             let place = if start.line() == Line::Resumed { *created_at } else { 0 };

@@ -89,6 +89,10 @@ impl Outbox {
         self.queued[level as usize].len() + self.queuing[level as usize] > 0
     }
 
+    pub fn checkpoints(&self) -> usize {
+        self.checkpoints.len()
+    }
+
     pub fn start(&mut self, start: Start, reply: Reply<Started>) {
         if start.claimed {
             self.claimed.push((start, reply));

@@ -75,7 +75,9 @@ async fn by_key(server: &Server) -> BTreeMap<String, Value> {
 async fn fill(sandbox: &Sandbox, store: &str) {
     let run = |command: &str| sandbox.run(&format!("{command} --store {store}"));
     let server = sandbox.serve(&format!("--store {store} --allow shell --set persistence.time_to_unload=0s")).await;
-    for command in ["limits set gate --concurrency 1", "limits pause gate", "token create keeper --role read"] { run(command).ok(); }
+    for command in ["limits set gate --concurrency 1", "limits pause gate", "token create keeper --role read"] {
+        run(command).ok();
+    }
     server.deploy("states", STATES_FLOW).await;
     server.deploy("queued", QUEUED_FLOW).await;
     for (key, _) in STATES {
@@ -84,7 +86,9 @@ async fn fill(sandbox: &Sandbox, store: &str) {
         server.start(start).await;
     }
     eventually(|| run("list --task hear --json").json()["instances"].as_array().unwrap().len() == 5);
-    for command in ["suspend --key suspended", "cancel --key cancelled", "cancel --key undoing"] { run(command).ok(); }
+    for command in ["suspend --key suspended", "cancel --key cancelled", "cancel --key undoing"] {
+        run(command).ok();
+    }
     run(r#"send go --id early --data '"suspended"'"#).ok();
     eventually(|| {
         let has = |(key, status)| run(&format!("list --key {key} --status {status}")).ok().contains("test/");

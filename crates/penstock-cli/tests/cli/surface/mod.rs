@@ -3,7 +3,6 @@
 mod library;
 
 use std::collections::BTreeSet;
-use std::io::Write;
 
 use serde_json::Value;
 
@@ -83,13 +82,17 @@ fn commands(sandbox: &Sandbox, command: &str, facts: &mut Facts) {
     inner.iter().for_each(|command| commands(sandbox, command, facts));
 }
 
-#[tokio::test]
-async fn nothing_recorded_of_the_library_routes_commands_or_settings_has_gone_or_changed() {
+pub async fn facts() -> Facts {
     let (sandbox, mut facts) = (Sandbox::new(), library::facts());
     routes(&sandbox.serve("").await.get("/openapi.json").await, &mut facts);
     commands(&sandbox, "", &mut facts);
     facts.extend(entries(&sandbox.run("config --json").json()["settings"]).map(|it| format!("setting {}", it.0)));
+    facts
+}
 
+#[tokio::test]
+async fn nothing_recorded_of_the_library_routes_commands_or_settings_has_gone_or_changed() {
+    let facts = facts().await;
     let path = root().join("crates/penstock-cli/tests/cli/surface/recorded.txt");
     let recorded = Facts::from_iter(std::fs::read_to_string(&path).unwrap().lines().map(str::to_owned));
     let lines = |facts: &mut dyn Iterator<Item = &String>| String::from_iter(facts.map(|fact| format!("{fact}\n")));
@@ -102,8 +105,7 @@ async fn nothing_recorded_of_the_library_routes_commands_or_settings_has_gone_or
     );
     if std::env::var_os("PENSTOCK_RECORD_SURFACE").is_some() {
         std::fs::write(&path, lines(&mut facts.iter())).unwrap();
-    } else if !new.is_empty() {
-        // Not `eprintln!`, which the test harness hides.
-        _ = writeln!(std::io::stderr(), "NOTE: {} additions are not guarded yet; run\n{RECORD}", new.lines().count());
+    } else {
+        assert!(new.is_empty(), "these additions are not guarded yet:\n{new}\nRun\n{RECORD}");
     }
 }

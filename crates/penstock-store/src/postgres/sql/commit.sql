@@ -27,9 +27,11 @@ END $$;
 CREATE FUNCTION ps_save(a ps_actor, checkpoints ps_checkpoint[], blobs bytea[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     seqs bigint[];
+    any_changed bool;
+    any_long bool;
 BEGIN
     WITH given AS MATERIALIZED (
-        SELECT x.*, i.seq, CASE WHEN x.next = 'hold' AND x.status <> i.status THEN x.status END AS new_status
+        SELECT x.*, i.seq, (x.next = 'hold' AND x.status <> i.status) OR x.priority IS NOT NULL OR x.next = 'preempt' AS is_changed
         FROM unnest(checkpoints) WITH ORDINALITY x,
              LATERAL (SELECT seq, status FROM ps_instances WHERE id = x.id LIMIT 1) i
     ), saved AS (
@@ -44,27 +46,33 @@ BEGIN
             recorded = c.recorded + coalesce(length(blobs[x.history]), 0)
         FROM given x
         WHERE c.instance = ANY (ARRAY[x.seq]) AND (c.owner = a.host) IS TRUE AND c.revision = x.revision
-        RETURNING x.ordinality, x.seq, c.revision, c.recorded, x.history, x.max_history, x.priority, x.new_status, x.next
+        RETURNING x.ordinality, x.seq, c.revision, c.recorded, x.history, x.is_changed, c.recorded > x.max_history AS is_long
     ), history AS (
         INSERT INTO ps_history SELECT seq, revision, recorded, blobs[history] FROM saved WHERE history IS NOT NULL
-    ), trimmed AS (
+    )
+    SELECT array_agg(seq ORDER BY ordinality), bool_or(is_changed), bool_or(is_long) INTO seqs, any_changed, any_long FROM (
+        SELECT DISTINCT ON (ordinality) * FROM (
+            SELECT ordinality, seq, is_changed, is_long FROM saved
+            UNION ALL SELECT generate_subscripts(checkpoints, 1), NULL, NULL, NULL) both_kinds
+        ORDER BY ordinality, seq) each_one;
+    -- These are rare, and a statement costs much to set up even if it touches no row.
+    IF any_long THEN
         -- No piece is under 32 bytes.
         DELETE FROM ps_history WHERE ctid = ANY (ARRAY(
-            SELECT h.ctid FROM saved x, LATERAL (
-                SELECT ctid, upto FROM ps_history WHERE instance = x.seq
-                ORDER BY position LIMIT 2 + length(blobs[x.history]) / 32) h
-            WHERE x.history IS NOT NULL AND x.recorded > x.max_history AND h.upto <= x.recorded - x.max_history))
-    ), changed AS (
+            SELECT h.ctid FROM unnest(checkpoints) WITH ORDINALITY x,
+                LATERAL (SELECT instance, recorded FROM ps_checkpoints WHERE instance = seqs[x.ordinality] LIMIT 1) c,
+                LATERAL (SELECT ctid, upto FROM ps_history WHERE instance = c.instance
+                         ORDER BY position LIMIT 2 + length(blobs[x.history]) / 32) h
+            WHERE x.history IS NOT NULL AND c.recorded > x.max_history AND h.upto <= c.recorded - x.max_history));
+    END IF;
+    IF any_changed THEN
         UPDATE ps_instances i
-        SET status = coalesce(x.new_status, i.status), priority = coalesce(x.priority, i.priority),
+        SET status = CASE WHEN x.next = 'hold' THEN x.status ELSE i.status END, priority = coalesce(x.priority, i.priority),
             preemptions = i.preemptions + (x.next = 'preempt')::int
-        FROM saved x
-        WHERE i.seq = ANY (ARRAY[x.seq]) AND (x.new_status IS NOT NULL OR x.priority IS NOT NULL OR x.next = 'preempt')
-    )
-    SELECT array_agg(seq ORDER BY ordinality) INTO seqs FROM (
-        SELECT ordinality, max(seq) AS seq
-        FROM (SELECT ordinality, seq FROM saved UNION ALL SELECT generate_subscripts(checkpoints, 1), NULL) both_kinds
-        GROUP BY ordinality) each_one;
+        FROM unnest(checkpoints) WITH ORDINALITY x
+        WHERE i.seq = ANY (ARRAY[seqs[x.ordinality]])
+          AND ((x.next = 'hold' AND x.status <> i.status) OR x.priority IS NOT NULL OR x.next = 'preempt');
+    END IF;
     RETURN seqs;
 END $$;
 

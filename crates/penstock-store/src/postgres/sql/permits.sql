@@ -39,6 +39,9 @@ DECLARE
     names text[];
     waiters bigint[];
 BEGIN
+    IF NOT EXISTS (SELECT FROM ps_permits WHERE instance = ANY (seqs)) THEN
+        RETURN;
+    END IF;
     WITH gone AS (
         DELETE FROM ps_permits
         WHERE instance = ANY (seqs) AND CASE which

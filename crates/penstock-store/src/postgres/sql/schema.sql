@@ -121,7 +121,7 @@ CREATE TABLE ps_checkpoints (
     revision    bigint NOT NULL,
     wake_at     bigint,
     mail_seen   bigint NOT NULL DEFAULT 0,
-    recorded    bigint NOT NULL DEFAULT 0,  -- the bytes of all the history that it has had
+    recorded    bigint NOT NULL DEFAULT 0,
     crashes     int    NOT NULL DEFAULT 0,
     catches     bool   NOT NULL DEFAULT false,
     cancelling  bool   NOT NULL DEFAULT false,

@@ -27,14 +27,12 @@ impl Committer {
         if group.upkeep {
             self.poll_at = next_poll;
         }
-        if group.purge.is_some() && !receipt.has_more_to_purge {
-            self.purge_at = next_poll;
-        }
+        self.purging.land(&group, receipt.has_more_to_purge, Instant::now(), next_poll);
         // A revocation can end instances, by a cancel that the dead host never carried out. At each renewal, callers
         // who wait look for whatever else no one has told this host of.
         let mut may_have_ended = receipt.has_revoked || group.renew_lease;
         host.update(|core| {
-            let is_behind = receipt.has_more_to_purge || receipt.survey.as_ref().is_some_and(|it| it.is_behind);
+            let is_behind = receipt.survey.as_ref().is_some_and(|it| it.is_behind);
             core.outbox.wants_upkeep |= is_behind && core.phase == Phase::Open;
             // What kept this host from a renewal may have kept the others from theirs.
             if core.lease.is_some_and(|lease| lease.until < Instant::now() + period) {

@@ -5,12 +5,15 @@
 
 mod failure;
 mod landing;
+mod purging;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_flow::Timestamp;
 use penstock_store::{Delegation, Group, NewHost, Purge, StoreError};
+use purging::Purging;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::core::{Core, Lease, Phase};
@@ -20,19 +23,23 @@ use crate::flows::need_name;
 
 /// How many renewal periods a lease lasts.
 const LEASE_PERIODS: u32 = 3;
+/// A commit that takes this long costs more than the turns that could run beside it.
+const DEAR: Duration = Duration::from_millis(2);
 
 struct Committer {
     host: Arc<Host>,
     renew_at: Instant,
-    /// The latest that it next looks for due timers, and the earliest that it next purges.
+    /// The latest that it next looks for due timers.
     poll_at: Instant,
-    purge_at: Instant,
+    purging: Purging,
     next_timer: Option<Timestamp>,
     /// When another host's lease may have run out.
     lapse_at: Option<Instant>,
     /// Until then it ends no lease.
     spare_until: Instant,
     groups: i64,
+    /// Whether it runs in a task of its own yet.
+    is_detached: bool,
     /// How many times in a row the store has failed.
     failures: u32,
 }
@@ -44,11 +51,12 @@ pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
         host: host.clone(),
         renew_at: now,
         poll_at: now,
-        purge_at: now,
+        purging: Purging::new(now),
         next_timer: None,
         lapse_at: None,
         spare_until: now,
         groups: 0,
+        is_detached: false,
         failures: 0,
     };
     // A command that only reads should not wait for the store's writer.
@@ -59,13 +67,12 @@ pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
     }
     let host = host.clone();
     tokio::spawn(async move {
-        tokio::select! {
-            biased;
-            () = committer.run() => {}
-            () = notice_others(&host) => {}
-            () = host.look_for_endings() => {}
-            () = host.do_chores(), if host.duty == Duty::Serve => {}
-        }
+        // In a task of their own, since a commit may keep this one's thread.
+        let mut watchers = JoinSet::new();
+        watchers.spawn(watch(host.clone()));
+        committer.is_detached = true;
+        committer.run().await;
+        watchers.shutdown().await;
         let lease = host.update(|core| core.lease.take());
         if let Some(Lease { host: id, .. }) = lease
             && let Err(error) = host.store.leave(id).await
@@ -75,6 +82,15 @@ pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
         host.has_left.send_replace(true);
     });
     Ok(())
+}
+
+async fn watch(host: Arc<Host>) {
+    tokio::select! {
+        biased;
+        () = notice_others(&host) => {}
+        () = host.look_for_endings() => {}
+        () = host.do_chores(), if host.duty == Duty::Serve => {}
+    }
 }
 
 async fn notice_others(host: &Host) {
@@ -104,7 +120,7 @@ impl Committer {
     }
 
     fn upkeep_at(&self) -> Instant {
-        self.lapse_at.map_or(self.poll_at, |lapse| lapse.min(self.poll_at))
+        [self.lapse_at, self.purging.wake_at()].into_iter().flatten().fold(self.poll_at, Instant::min)
     }
 
     async fn wait_for_work(&self) {
@@ -150,13 +166,14 @@ impl Committer {
         group.weights = self.host.settings.queue.weights;
         group.max_inbox = Some(self.host.settings.max.inbox);
         group.number = Some(self.groups);
+        group.may_block = self.is_detached;
         group.spares_hosts = Instant::now() < self.spare_until;
         group.now = now.as_micros();
         group.renew_lease = self.renew_at <= Instant::now();
         let is_host = self.host.duty != Duty::Client;
         group.upkeep |= is_host && self.upkeep_at() <= Instant::now() || self.next_timer.is_some_and(|due| due <= now);
         core.counts.polls += u64::from(group.upkeep);
-        if group.upkeep && is_host && self.purge_at <= Instant::now() {
+        if group.upkeep && is_host && self.purging.is_due(Instant::now()) {
             let rules = &self.host.settings.persistence;
             let before = |span: Option<Duration>| group.now.checked_sub(span?.as_micros().try_into().ok()?);
             let [ended, faulted, events] = [rules.retain, rules.retain_faulted, rules.retain_events].map(before);
@@ -184,10 +201,30 @@ impl Committer {
             landed => landed,
         };
         let group = Arc::unwrap_or_clone(group);
+        let (took, is_crowded) = (sent_at.elapsed(), group.checkpoints.len() > 1);
         match landed {
             Ok(receipt) => self.land(group, replies, receipt, sent_at).await,
             Err(error) => return Err(self.fail(group, replies, error).await),
         }
+        if is_crowded && took > DEAR {
+            self.let_them_turn(Instant::now() + took / 2).await;
+        }
         Ok(())
+    }
+
+    /// Lets the instances that were just answered hand in their next checkpoints, for as long as they keep coming.
+    /// They would otherwise split into two groups that take turns, and pay for twice the commits.
+    async fn let_them_turn(&self, until: Instant) {
+        let mut seen = None;
+        while Instant::now() < until {
+            let handed_in = {
+                let core = self.host.core.lock();
+                (!core.scheduler.has_urgent_work(self.host.clock.now())).then(|| core.outbox.checkpoints())
+            };
+            if handed_in <= std::mem::replace(&mut seen, handed_in) {
+                break;
+            }
+            tokio::task::yield_now().await;
+        }
     }
 }
