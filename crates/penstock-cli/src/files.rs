@@ -77,6 +77,10 @@ pub fn flows(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     find(paths, false, ".yaml, .yml or .json files with flows")
 }
 
+pub fn is_empty_directory(path: &Path) -> bool {
+    path.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+}
+
 /// As [`flows`], for their tests.
 pub fn tests(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     find(paths, true, "files named NAME.test.yaml")

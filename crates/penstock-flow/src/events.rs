@@ -87,6 +87,15 @@ impl Test {
         })
     }
 
+    /// As a flow has it.
+    pub fn written(&self) -> Value {
+        match self {
+            Self::Equal(wanted) | Self::Text(wanted, _) => wanted.clone(),
+            Self::Predicate(expr) => format!("${{ {} }}", expr.code.trim()).into(),
+            Self::Subset(tests) => Value::object(tests.iter().map(|(key, test)| (&**key, test.written()))),
+        }
+    }
+
     pub fn reads_variables(&self) -> bool {
         match self {
             Self::Predicate(expr) => !expr.program.variables().is_empty(),
@@ -138,14 +147,9 @@ impl Pattern {
         self.with.passes(event, &evaluate).then(|| values.collect())?
     }
 
-    /// The `type` that it asks for, as that is written.
-    pub fn kind(&self) -> Option<String> {
-        let Test::Subset(tests) = &self.with else { return None };
-        match &tests.iter().find(|test| &*test.0 == "type")?.1 {
-            Test::Equal(wanted) | Test::Text(wanted, _) => Some(wanted.to_text()),
-            Test::Predicate(expr) => Some(format!("${{ {} }}", expr.code.trim())),
-            Test::Subset(_) => None,
-        }
+    /// By attribute.
+    pub fn tests(&self) -> &[(Name, Test)] {
+        if let Test::Subset(tests) = &self.with { tests } else { &[] }
     }
 
     fn admits_type(&self, kind: &Value) -> bool {

@@ -44,6 +44,7 @@ async function navigate() {
   const [before, after] = [path, (path = `${place.section}/${place.rest}`)];
   if (before !== after || place.query.cursor) scrollTo(0, 0);
   if (before && before !== after) document.querySelector('main')?.focus({ preventScroll: true });
+  if (live.needsToken) document.querySelector('input')?.focus();
   revealCurrent();
 }
 

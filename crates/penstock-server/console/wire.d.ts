@@ -26,7 +26,7 @@ export interface Timeline { spans: Span[]; truncated: boolean }
 
 export interface Reason {
   kind: string; task: string | null; text: string; attempt?: number; last_error?: Fault; due_at?: string;
-  events?: { type: string | null; correlations: Record<string, unknown> }[];
+  events?: { type: string | null; attributes?: Record<string, unknown>; correlations: Record<string, unknown> }[];
   child?: string; limit?: string; level?: Level; runnable?: boolean;
 }
 export interface Explanation { summary: string; reasons: Reason[] }

@@ -1,12 +1,13 @@
 //! Says why an instance is not moving. The API, `show` and the console all give these words.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use penstock::internal::{COUNT_CAP, Situation, task_name};
 use penstock::{Fault, Status};
-use penstock_flow::Timestamp;
 use penstock_flow::machine::{Activity, Awaited, Expected};
 use penstock_flow::time::roughly;
+use penstock_flow::{Timestamp, Value};
 
 use crate::wire::{ExpectedEvent, Explanation, Reason, time};
 
@@ -115,7 +116,9 @@ fn last_error(it: &Situation, activity: &Activity) -> Option<Fault> {
 }
 
 fn describe(event: &Expected) -> String {
-    let values = Vec::from_iter(event.correlations.iter().map(|(name, value)| format!("{name} = {}", value.to_json())));
+    let values = Vec::from_iter(
+        event.attributes.iter().chain(&event.correlations).map(|(name, value)| format!("{name} = {}", value.to_json())),
+    );
     let kind = event.kind.as_ref().map_or("an event of any type".to_owned(), |kind| format!("the event {kind}"));
     if values.is_empty() { kind } else { format!("{kind} with {}", values.join(" and ")) }
 }
@@ -139,8 +142,11 @@ fn at_task(it: &Situation, activity: &Activity) -> Reason {
         }
         Awaited::Timer(due) => ("timer", format!("{name} waits for its timer, which is {}.", when(*due))),
         Awaited::Event => {
-            let events = Vec::from_iter(activity.events.iter().map(describe));
-            ("event", format!("{name} waits for {}.", events.join(", and for ")))
+            let link =
+                |at, event: &Expected| [", or for ", ", and for ", ""][if at == 0 { 2 } else { event.is_also.into() }];
+            let events =
+                activity.events.iter().enumerate().map(|(at, event)| link(at, event).to_owned() + &describe(event));
+            ("event", format!("{name} waits for {}.", String::from_iter(events)))
         }
         Awaited::Child(id) => {
             reason.child = Some(id.to_string());
@@ -159,12 +165,17 @@ fn at_task(it: &Situation, activity: &Activity) -> Reason {
     if let Some(attempt) = attempt.filter(|attempt| *attempt > 1 && kind != "retry") {
         text += &format!(" This is attempt {attempt}.");
     }
+    let failed_at = last_error.as_ref().and_then(|error| error.instance.as_deref()).filter(|it| *it != &*activity.task);
+    let failed_at = failed_at.map(task_name).filter(|name| !name.is_empty());
     text.extend(last_error.as_ref().map(|error| format!(" Last error: {}.", brief(error))));
+    text.extend(failed_at.map(|name| format!(" It came from `{name}`.")));
+    let fields = |values: &[(Arc<str>, Value)]| {
+        values.iter().map(|(name, value)| (name.to_string(), serde_json::to_value(value).unwrap_or_default())).collect()
+    };
     let event = |it: &Expected| ExpectedEvent {
         kind: it.kind.clone(),
-        correlations: (it.correlations.iter())
-            .map(|(name, value)| (name.to_string(), serde_json::to_value(value).unwrap_or_default()))
-            .collect(),
+        attributes: fields(&it.attributes),
+        correlations: fields(&it.correlations),
     };
     let (events, due_at) = (activity.events.iter().map(event).collect(), due.map(|due| time(due.into())));
     Reason { kind: kind.to_owned(), text, last_error, events, due_at, ..reason }

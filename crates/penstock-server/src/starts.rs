@@ -53,7 +53,11 @@ async fn prepare(engine: &Engine, role: Role, headers: &HeaderMap, request: Star
         }
         (Some(given), _) => start = start.trace(given, None),
         // The standard has a header that is not valid ignored.
-        (None, Some(given)) => start = start.trace(given, header("tracestate")),
+        (None, Some(given)) => {
+            let states =
+                Vec::from_iter(headers.get_all("tracestate").iter().filter_map(|it| it.to_str().ok())).join(",");
+            start = start.trace(given, Some(states.as_str()).filter(|it| !it.is_empty()));
+        }
         (None, None) => {}
     }
     if request.mode == Some(Mode::Foreground) {

@@ -328,3 +328,9 @@ pub struct Survey {
     pub notices: Vec<Notice>,
     pub catalog: i64,
 }
+
+impl Purge {
+    /// A piece is this many rows for each item. An instance or an event counts as that many, and each of its pieces of
+    /// history or its letters as one more.
+    pub const ROWS_PER_ITEM: usize = 16;
+}

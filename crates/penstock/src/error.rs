@@ -33,7 +33,8 @@ pub enum Error {
     /// No such flow or version is deployed.
     #[error("{0}")]
     FlowNotFound(String),
-    /// There is no such limit or schedule.
+    /// There is no such limit or schedule, which only the server asks for.
+    #[doc(hidden)]
     #[error("{0}")]
     NotFound(String),
     /// No such instance is stored.
@@ -65,7 +66,8 @@ pub enum Error {
     /// JSON does not fit the Rust type that was asked for.
     #[error("the data does not fit the type: {0}")]
     WrongType(String),
-    /// The store cannot be opened, read or written.
+    /// The store cannot be opened, read or written. A change may have been made even so: give a start a key, and an
+    /// event an id, and it is safe to repeat.
     #[error(transparent)]
     Store(BoxError),
     /// The engine has been shut down.

@@ -14,7 +14,8 @@ use crate::error::Error;
 use crate::json::Json;
 
 /// Identifies an instance. It is written as a UUID.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(transparent)]
 pub struct InstanceId(pub(crate) Uuid);
 
 impl fmt::Display for InstanceId {

@@ -20,6 +20,7 @@ pub fn backup(config: &Config, file: &Path, is_json: bool) -> Result<()> {
     let failed = |error: std::io::Error| Failure::failed(error).within(format_args!("cannot write {}", file.display()));
     let whole = std::path::absolute(file).map_err(failed)?;
     let directory = whole.parent().unwrap_or(&whole);
+    std::fs::create_dir_all(directory).map_err(failed)?;
     // It gets its name only once it is whole.
     let copy = tempfile::Builder::new().prefix(".penstock-backup-").tempfile_in(directory).map_err(failed)?;
     internal::backup(config.store(), copy.path()).map_err(Failure::failed)?;

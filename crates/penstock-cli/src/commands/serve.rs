@@ -25,8 +25,8 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     if config.is_on_command_line("server") {
         return Err(config.refuse("server", "`serve` works on a store; its own address is --listen"));
     }
-    let flows =
-        config.get("flows").map(|flows| check::load_all(config, &[flows.into()])).transpose()?.unwrap_or_default();
+    let flows = config.get("flows").filter(|flows| !crate::files::is_empty_directory(flows.as_ref()));
+    let flows = flows.map(|flows| check::load_all(config, &[flows.into()])).transpose()?.unwrap_or_default();
     let listener = bind(config).await?;
     let address = listener.local_addr().map_err(Failure::failed)?;
     let trust = if address.ip().is_loopback() && !config.requires_tokens()? { Trust::Loopback } else { Trust::Tokens };

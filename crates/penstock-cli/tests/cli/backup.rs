@@ -4,6 +4,14 @@ use serde_json::json;
 
 use crate::support::*;
 
+#[tokio::test]
+async fn a_new_service_has_no_flows_yet_and_no_directory_for_backups() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("flows")).unwrap();
+    let _server = sandbox.serve("--flows flows").await;
+    assert_eq!(sandbox.run("backup backups/monday.db").ok(), "backups/monday.db");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_backup_taken_under_load_has_all_that_was_acknowledged_and_finishes_it() {
     let (sandbox, elsewhere) = (Sandbox::new(), Sandbox::new());

@@ -1,5 +1,6 @@
 //! The manual agrees with the binary.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use crate::support::*;
@@ -77,9 +78,10 @@ fn every_flow_loads_and_every_link_leads_somewhere() {
 async fn every_command_flag_setting_and_route_is_in_the_manual() {
     let (commands, routes) = (page("docs/commands.md"), page("docs/api.md"));
     let manual = String::from_iter(pages().iter().map(|name| page(name)));
+    let words = BTreeSet::from_iter(manual.split(|it: char| !it.is_alphanumeric() && !"-_.".contains(it)));
     let is_missing = |fact: &&String| match Vec::from_iter(fact.split(' '))[..] {
         ["command", name] if !name.starts_with('-') => !commands.contains(&format!("`{name}")),
-        ["command", .., flag] | ["command", .., flag, "VALUE"] if flag.starts_with("--") => !manual.contains(flag),
+        ["command", .., flag] | ["command", .., flag, "VALUE"] if flag.starts_with("--") => !words.contains(flag),
         ["route", path, method, ..] => !routes.contains(&format!("`{method} {path}`")),
         // A table of one section leaves out its name.
         ["setting", name] => {
@@ -97,6 +99,12 @@ async fn every_command_flag_setting_and_route_is_in_the_manual() {
     let listed = routes.split('`').filter_map(|code| code.split_once(" /v1/")).filter(|it| !it.0.contains(' '));
     for (method, path) in listed.filter(|it| it.0.chars().all(|it| it.is_ascii_uppercase()) && !it.1.contains('?')) {
         assert!(facts.iter().any(|it| it.starts_with(&format!("route /v1/{path} {method} "))), "{method} {path}");
+    }
+    let is_setting =
+        |word: &&&str| ["queue.", "persistence.", "max.", "postgres.", "log."].iter().any(|it| word.starts_with(it));
+    for word in words.iter().filter(is_setting).filter(|word| !word.ends_with(".md") && !word.ends_with(".rs")) {
+        let setting = format!("setting {}", word.trim_end_matches('.'));
+        assert!(facts.iter().any(|it| it.starts_with(&setting)), "{word}");
     }
     for row in commands.split("| Command | Does |").nth(1).unwrap().lines().filter_map(|it| it.strip_prefix("| `")) {
         let name = row.split([' ', '`']).next().unwrap();

@@ -6,6 +6,40 @@ use wiremock::{Mock, MockServer, ResponseTemplate};
 
 use crate::support::*;
 
+#[tokio::test]
+async fn an_explanation_has_the_whole_filter_and_tells_any_from_all() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("").await;
+    for (mode, link) in [("any", "or"), ("all", "and")] {
+        let filters = "[ with: { type: approved, subject: E-7 }, with: { type: rejected, data: '${ .sum > 9 }' } ]";
+        server.deploy(mode, &format!("- hear: {{ listen: {{ to: {{ {mode}: {filters} }} }} }}")).await;
+        let id = sandbox.run(&format!("start test/{mode}")).ok().to_owned();
+        let text =
+            format!(r#"approved with subject = "E-7", {link} for the event rejected with data = "${{ .sum > 9 }}""#);
+        eventually(|| sandbox.show(&id)["status"] == "waiting");
+        let shown = sandbox.run(&format!("show {id}"));
+        assert!(shown.ok().contains(&text), "{shown:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_fault_s_data_is_not_logged_and_its_retry_is_timed_from_the_retry() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("--allow shell").await;
+    server.deploy("it", "- pay: { run: { shell: { command: 'echo card-4111 >&2; test -e fixed' } } }").await;
+    let path = server.start(serde_json::json!({ "flow": "test/it", "wait": "1m" })).await;
+    sandbox.write("fixed", "");
+    server.call(&format!("POST {path}/retry"), "").await;
+    server.get(&format!("{path}?wait=1m")).await;
+
+    let history = server.get(&format!("{path}/history")).await["history"].take();
+    assert!(history[0]["error"].to_string().contains("card-4111"), "{history}");
+    assert!(history[1]["started_at"].as_str() >= history[0]["finished_at"].as_str(), "{history}");
+    server.process.signal(rustix::process::Signal::TERM);
+    let log = server.process.wait().err;
+    assert!(log.contains("/do/0/pay") && !log.contains("card-4111"), "{log}");
+}
+
 /// Its first reason, once that is of this kind.
 async fn reason(server: &Server, instance: &str, kind: &str) -> Value {
     let mut last = Value::Null;

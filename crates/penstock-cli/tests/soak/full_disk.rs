@@ -20,6 +20,7 @@ async fn a_full_disk_gives_errors_and_no_false_acknowledgement_until_there_is_ro
     };
     std::fs::create_dir(sandbox.path("disk")).unwrap();
     if !mounted("true").output().is_ok_and(|it| it.status.success()) {
+        // Even in CI, where a container may forbid it and nothing can be installed to allow it.
         writeln!(std::io::stderr(), "SKIPPED: this user cannot mount a file system in a namespace").unwrap();
         return;
     }

@@ -37,12 +37,13 @@ const TASKS: &str = r#"
       - unwrap: { set: '${ .receipt }' }
 output: { as: $context.heard }"#;
 
-/// By instance and step: the idempotency key of each call, and the receipt that it brought.
-type Calls = BTreeMap<(u64, u64), Vec<(String, u64)>>;
+/// By instance and step: the idempotency key of each call, the receipt that it brought, and the kills so far.
+type Calls = BTreeMap<(u64, u64), Vec<(String, u64, u64)>>;
 
 #[derive(Default)]
 struct Ledger {
     calls: Mutex<Calls>,
+    kills: AtomicU64,
     receipts: AtomicU64,
 }
 
@@ -52,7 +53,7 @@ async fn note(
     headers: HeaderMap,
 ) -> axum::Json<u64> {
     let key = headers["idempotency-key"].to_str().unwrap().to_owned();
-    it.calls.lock().unwrap().entry((n, step)).or_default().push((key, after));
+    it.calls.lock().unwrap().entry((n, step)).or_default().push((key, after, it.kills.load(Relaxed)));
     sleep(Duration::from_millis(30)).await;
     axum::Json(it.receipts.fetch_add(1, Relaxed) + 1)
 }
@@ -65,9 +66,12 @@ fn chance(below: u64) -> u64 {
 async fn insist(hosts: &RwLock<Vec<Server>>, route: &str, body: &Value) -> Value {
     loop {
         let request = hosts.read().unwrap()[chance(2) as usize].request(route, body);
-        if let Ok(reply) = request.send().await.and_then(reqwest::Response::error_for_status)
+        if let Ok(reply) = request.send().await
+            && let status = reply.status()
+            && status != 503
             && let Ok(bytes) = reply.bytes().await
         {
+            assert!(status.is_success(), "{status} {bytes:?}");
             return serde_json::from_slice(&bytes).unwrap();
         }
         sleep(Duration::from_millis(20)).await;
@@ -98,6 +102,7 @@ async fn soak(store: &str, sql: impl Fn(&str) -> String) {
             sleep(Duration::from_millis(100 + chance(1200))).await;
             let machine = chance(2) as usize;
             hosts.read().unwrap()[machine].process.signal(rustix::process::Signal::KILL);
+            ledger.kills.fetch_add(1, Relaxed);
             let host = boot(machine).await;
             hosts.write().unwrap()[machine] = host;
         }
@@ -141,12 +146,17 @@ async fn soak(store: &str, sql: impl Fn(&str) -> String) {
     }
     for (site, calls) in &calls {
         assert!(
-            calls.iter().all(|call| *call == calls[0]),
+            calls.iter().all(|call| (&call.0, call.1) == (&calls[0].0, calls[0].1)),
             "a repeat has its key, and follows from the same result: {site:?} {calls:?}"
         );
     }
     assert_eq!(BTreeSet::from_iter(calls.values().map(|calls| &calls[0].0)).len() as u64, count * STEPS);
     let repeats = calls.values().map(|calls| calls.len() - 1).sum::<usize>();
+    // A call may land just after the kill of its host, but no kill accounts for two repeats of it.
+    let is_explained =
+        |calls: &Vec<(String, u64, u64)>| calls.len() as u64 <= 2 + calls[calls.len() - 1].2 - calls[0].2;
+    assert!(calls.values().all(is_explained) && repeats <= calls.len() / 2, "{calls:?}");
+    assert!(kills < 50 || repeats > 0, "no kill met a call in flight");
     println!("{kills} kills, {count} instances, {repeats} repeated calls");
 }
 

@@ -77,18 +77,20 @@ impl Activity {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Expected {
     pub kind: Option<String>,
+    /// What else its filter asks of the event, by attribute.
+    pub attributes: Vec<(Arc<str>, Value)>,
     pub correlations: Vec<(Arc<str>, Value)>,
+    /// It is needed besides those before it, and not in their place.
+    pub is_also: bool,
 }
 
-impl Expected {
-    /// A value that is large, or that holds a secret, is replaced by text about it.
-    pub(super) fn new<'a>(kind: Option<String>, values: impl Iterator<Item = (&'a Name, &'a Value)>) -> Self {
-        let shown = |value: &Value| match (value.size() <= MAX_RECORDED).then(|| value.to_text()) {
-            Some(text) => Some(hide(&text)).filter(|hidden| *hidden != text).map_or(value.clone(), Value::from),
-            None => "(too large to show)".into(),
-        };
-        Self { kind, correlations: values.map(|(name, value)| (name.clone(), shown(value))).collect() }
-    }
+/// A value that is large, or that holds a secret, is replaced by text about it.
+pub(super) fn shown(name: &Name, value: &Value) -> (Name, Value) {
+    let value = match (value.size() <= MAX_RECORDED).then(|| value.to_text()) {
+        Some(text) => Some(hide(&text)).filter(|hidden| *hidden != text).map_or(value.clone(), Value::from),
+        None => "(too large to show)".into(),
+    };
+    (name.clone(), value)
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

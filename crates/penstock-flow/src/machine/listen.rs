@@ -1,6 +1,6 @@
 //! Runs a `listen` task: takes the events that it is offered, one at a time, and handles each.
 
-use super::history::Expected;
+use super::history::{Expected, shown};
 use super::inbox::Answer;
 use super::place::Step;
 use super::scope::{Scope, Visit, within_limits};
@@ -38,10 +38,23 @@ pub(super) fn topics<'a>(listen: &'a Listen, state: &'a Listening) -> impl Itera
 }
 
 pub(super) fn expected(listen: &Listen, state: &Listening) -> Vec<Expected> {
-    let describe = |(_, filter, expected): (_, &Filter, &[Value])| {
+    let describe = |(number, filter, expected): (usize, &Filter, &[Value])| {
         let given = filter.expects.iter().map(|expect| &expect.0).zip(expected);
         let fixed = filter.shared.iter().filter_map(|(key, _)| Some((key, state.fixed.get(key)?)));
-        Expected::new(filter.pattern.kind(), given.chain(fixed))
+        let tests = filter.pattern.tests().iter().chain(&filter.own);
+        let (kind, others) =
+            tests.map(|(name, test)| shown(name, &test.written())).partition::<Vec<_>, _>(|it| &*it.0 == "type");
+        let is_also = match listen.until {
+            Until::All => true,
+            Until::Events { needs_all } => needs_all && number > listen.wanted,
+            _ => false,
+        };
+        Expected {
+            kind: kind.first().map(|it| it.1.to_text()),
+            attributes: others,
+            correlations: given.chain(fixed).map(|(name, value)| shown(name, value)).collect(),
+            is_also,
+        }
     };
     open(listen, state).map(describe).collect()
 }

@@ -86,6 +86,8 @@ pub(super) struct Frame {
     /// The numbers of the extensions that apply to it.
     pub extensions: Vec<usize>,
     pub permit: Option<Permit>,
+    /// When `retry` made its action begin again. Its arguments still read the time of its start.
+    pub retried_at: Option<Timestamp>,
     /// An error came out of it in this turn, so the history does not also call it cancelled.
     #[serde(skip)]
     pub failed: bool,

@@ -58,7 +58,12 @@ impl Turn<'_> {
         let started_at = slot.frame.as_ref().map_or(self.now, |frame| frame.started_at);
         let visit = Visit { task, place, raw_input: &slot.input, started_at };
         let held_transaction = self.focus().is_some_and(|zone| slot.is_in(zone));
+        if let Some(frame) = slot.frame.as_mut().filter(|it| self.refresh && matches!(it.body, Body::Action(_))) {
+            frame.retried_at = Some(self.now);
+        }
+        let retried_at = slot.frame.as_ref().and_then(|frame| frame.retried_at);
         let mut polled = self.run_stages(visit, &mut slot.frame);
+        let visit = Visit { started_at: retried_at.unwrap_or(started_at), ..visit };
         self.budget = self.budget.saturating_sub(crate::jq::take_spent() / STEPS_PER_TASK);
         if !matches!(polled, Ok(None)) {
             self.outlook = outlook;
@@ -105,7 +110,16 @@ impl Turn<'_> {
                 };
                 let (started_at, permit) =
                     (self.now, self.permit(&task.limit, matches!(task.kind, Kind::Action { .. })));
-                slot.insert(Box::new(Frame { started_at, input, deadline, body, extensions, permit, failed: false }))
+                slot.insert(Box::new(Frame {
+                    started_at,
+                    input,
+                    deadline,
+                    body,
+                    extensions,
+                    permit,
+                    retried_at: None,
+                    failed: false,
+                }))
             }
         };
         self.check_deadline(&mut frame.deadline, "the task")?;

@@ -14,10 +14,10 @@ export const prose = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2
 export const fault = (it) => h('div.fault', {}, h('p', {}, faultText(it)), h('code.faint', {}, `${it.status} · ${it.type}`));
 
 /** @param {NonNullable<Reason['events']>[number]} event */
-const expected = ({ type, correlations }) =>
+const expected = ({ type, attributes, correlations }) =>
   h('div', {},
     type ? h('a', { href: href('events', { type }) }, h('code', {}, type)) : 'Any type',
-    Object.entries(correlations).map(([name, value]) => [' ', h('code.chip', {}, `${name} = ${JSON.stringify(value)}`)]));
+    [...Object.entries(attributes ?? {}), ...Object.entries(correlations)].map(([name, value]) => [' ', h('code.chip', {}, `${name} = ${JSON.stringify(value)}`)]));
 
 /** @param {Reason} it @param {string} summary */
 const reason = (it, summary) =>

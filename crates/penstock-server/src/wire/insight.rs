@@ -59,6 +59,10 @@ pub struct ExpectedEvent {
     /// As the filter has it. Null if it takes any type.
     #[serde(rename = "type")]
     pub kind: Option<String>,
+    /// What else the filter asks of it, such as its `source` or `subject`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = Object)]
+    pub attributes: BTreeMap<String, serde_json::Value>,
     #[schema(value_type = Object)]
     pub correlations: BTreeMap<String, serde_json::Value>,
 }

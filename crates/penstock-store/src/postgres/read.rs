@@ -94,7 +94,8 @@ fn has_nul(name: &Option<String>) -> bool {
 /// The instances `i`, numbered `n`, that `ps_newest` finds.
 pub(super) fn newest(arguments: &str, limit: usize) -> String {
     format!(
-        "unnest(ps_newest({arguments}, {})) n CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = n LIMIT 1) i",
+        "(SELECT unnest(it) FROM ps_newest({arguments}, {}) it) numbers (n)
+         CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = n LIMIT 1) i",
         count(limit)
     )
 }

@@ -27,6 +27,7 @@ mod watch;
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -145,7 +146,10 @@ impl Store for SqliteStore {
         };
         // In place, one group follows another with no wait for a thread to wake.
         match Handle::current().runtime_flavor() {
-            RuntimeFlavor::MultiThread if may_block => tokio::task::block_in_place(commit),
+            RuntimeFlavor::MultiThread if may_block => tokio::task::block_in_place(|| {
+                catch_unwind(AssertUnwindSafe(commit))
+                    .unwrap_or_else(|_| Err(StoreError::Unavailable("it panicked".into())))
+            }),
             _ => blocking(commit).await,
         }
     }

@@ -8,8 +8,7 @@ use crate::{Micros, Purge, Status};
 
 /// How long a caller has to read the outcome of an instance that was deleted as it completed.
 const OUTCOME_LIFE: Micros = 60_000_000;
-/// One instance's history, or one event's letters, can be very many rows.
-const ROWS_PER_ITEM: usize = 16;
+const ROWS_PER_ITEM: usize = Purge::ROWS_PER_ITEM;
 
 pub(super) fn delete(db: &Connection, seq: Seq) -> Result<()> {
     places::drop_state(db, seq)?;

@@ -75,12 +75,14 @@ impl Transport {
     }
 
     pub async fn read(&self, response: &mut Response) -> Result<Vec<u8>, Fault> {
-        let (origin, mut room) = (response.url().origin().ascii_serialization(), self.buffers.room());
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| failure(&error.without_url(), &origin))? {
+        let origin = |response: &Response| response.url().origin().ascii_serialization();
+        let (mut body, mut room) = (Vec::new(), self.buffers.room());
+        while let Some(chunk) =
+            response.chunk().await.map_err(|error| failure(&error.without_url(), &origin(response)))?
+        {
             if body.len() + chunk.len() > self.max_reply {
                 let problem = too_large("http_reply", self.max_reply);
-                return Err(Standard::Communication.fault(format!("{origin}: the reply is {problem}")));
+                return Err(Standard::Communication.fault(format!("{}: the reply is {problem}", origin(response))));
             }
             room.grow_to(body.len() + chunk.len()).await;
             body.extend_from_slice(&chunk);

@@ -16,6 +16,8 @@ pub struct Script {
     /// The sites of the actions that a completed instance has called, and of the transactions that it has made.
     pub actions: Vec<String>,
     pub transactions: Vec<String>,
+    /// The sites at which a completed instance has started a child, and whether it awaited that.
+    pub children: Vec<(String, bool)>,
     /// The type of each event that it needs, and whether that is sent to it and not published.
     pub events: Vec<(String, bool)>,
     /// The `try` tasks whose handlers a cancel must run.
@@ -119,9 +121,11 @@ impl Writer<'_> {
                 )
             }
             7 if self.child.is_some() => {
-                let input = json!({ "family": "${ $workflow.input.family }" });
+                let (name, is_awaited) = (self.name(), self.dice.percent(80));
+                self.script.children.extend(place.certain_sites(&name).into_iter().map(|site| (site, is_awaited)));
+                let input = json!({ "family": "${ $workflow.input.family }", "site": place.site(&name) });
                 let workflow = json!({ "namespace": "sim", "name": self.child, "input": input });
-                json!({ "run": { "workflow": workflow, "await": self.dice.percent(80) }, "output": { "as": "$input" } })
+                json!({ "run": { "workflow": workflow, "await": is_awaited }, "output": { "as": "$input" } })
             }
             8 if !place.is_parallel => {
                 let inside = Place { is_loose: true, ..place.clone() };
@@ -197,7 +201,7 @@ impl Writer<'_> {
 
 pub fn script(dice: &mut Dice, name: &str, child: Option<&str>) -> Script {
     let (is_manual, is_gated) = (dice.percent(10), child.is_some() && dice.percent(30));
-    let mut settings = json!({ "labels": { "family": "${ .family }" } });
+    let mut settings = json!({ "labels": { "family": "${ .family }", "site": "${ .site // 0 }" } });
     for (key, value, is_set) in [
         ("checkpoint", "manual", is_manual),
         ("priority", dice.pick(&["high", "low"]), dice.percent(40)),

@@ -1,6 +1,6 @@
 //! One run: a storm, a calm in which everything must end, and a look at what is left.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -163,6 +163,10 @@ impl Run {
         self.require(booked.len() == rows.len(), "5, a transaction takes effect once", || format!("{rows:?}"));
         let roots = instances.iter().filter(|it| it.parent.is_none()).count();
         self.require(roots == families.len(), "a key names one instance", || roots.to_string());
+        let by_site =
+            instances.iter().filter_map(|it| Some((format!("{} {}", it.parent?, it.labels["site"]), it.status)));
+        let children = HashMap::<String, Status>::from_iter(by_site);
+        self.require(roots + children.len() == instances.len(), "a child is started once", || format!("{children:?}"));
         for Instance { id, status, flow, labels, parent, .. } in instances {
             let script = self.scripts.iter().find(|it| flow.ends_with(&format!("/{}", it.name))).unwrap();
             let commands = &families.iter().find(|it| it.number.to_string() == labels["family"]).unwrap().commands;
@@ -172,6 +176,10 @@ impl Run {
                     .require(!(script.is_gated && commands.is_cancelled), "1, an acknowledged cancel holds", || at(""));
                 for site in &script.actions {
                     ledger.require(ledger.has_called(*id, site), "no action is left out", || at(site));
+                }
+                for (site, is_awaited) in &script.children {
+                    let is_kept = children.get(&at(site)).is_some_and(|it| *it == Status::Completed);
+                    ledger.require(is_kept, "a child completes", || format!("{}, awaited: {is_awaited}", at(site)));
                 }
                 for site in &script.transactions {
                     ledger.require(booked.contains(&at(site)), "5, a transaction takes effect", || at(site));

@@ -17,6 +17,8 @@ use crate::failure::{Failure, Result};
 use crate::signals::Signals;
 use crate::terminal::{headed, note, say};
 
+/// For the last flows to end.
+const PATIENCE: Duration = Duration::from_secs(60);
 const LONGEST: Duration = Duration::from_secs(3600);
 
 fn name(workload: Workload) -> String {
@@ -56,6 +58,9 @@ async fn in_scratch(config: &Config, workload: Workload, span: Duration, signals
     let engine = workloads::prepare(builder).open().await.map_err(Failure::usage)?;
     let measured = tokio::select! {
         measured = workloads::run(&engine, workload, span) => measured,
+        () = tokio::time::sleep(span * 2 + PATIENCE) => {
+            Err(Failure::failed(format!("`{}` timed out: these settings may keep its flows waiting", name(workload))))
+        }
         code = signals.next() => Err(Failure::reported(code)),
     };
     engine.shutdown().await;

@@ -57,12 +57,12 @@ pub fn prepare(builder: Builder) -> Builder {
         })
 }
 
-/// Serves on loopback for as long as `servers` lives, and gives the URL.
-async fn serve(engine: &Engine, router: axum::Router, servers: &mut JoinSet<()>) -> Result<String> {
+/// Serves on loopback for as long as `helpers` lives, and gives the URL.
+async fn serve(engine: &Engine, router: axum::Router, helpers: &mut JoinSet<()>) -> Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0").await.map_err(Failure::failed)?;
     let url = format!("http://{}", listener.local_addr().map_err(Failure::failed)?);
     let max = internal::settings(engine).max.clone();
-    servers.spawn(crate::connections::serve(listener, router, max, std::future::pending::<()>()));
+    helpers.spawn(crate::connections::serve(listener, router, max, std::future::pending::<()>()));
     Ok(url)
 }
 
@@ -71,25 +71,35 @@ async fn mock_step(body: Bytes) -> impl axum::response::IntoResponse {
     ([(header::CONTENT_TYPE, "application/json")], json!(state.ok()).to_string())
 }
 
+async fn toil(engine: &Engine) -> std::result::Result<(), penstock::Error> {
+    engine.start("bench/bulk", ()).priority(Priority::Low).await?.output().await
+}
+
 pub async fn run(engine: &Engine, workload: Workload, span: Duration) -> Result<Measured> {
     if internal::usage(engine).background_workers == 0 {
         return Err(Failure::usage("`bench` needs background workers, and `queue.background_share` leaves none"));
     }
     let (steps, callers) = if matches!(workload, Workload::Steps | Workload::Http) { (10, IN_FLIGHT) } else { (3, 1) };
-    let (mut call, mut client, mut servers) =
+    let (mut call, mut client, mut helpers) =
         ("call: step, with: { count: '${ .count }', pad: '${ .pad }' }".to_owned(), None, JoinSet::new());
     if workload == Workload::Http {
-        let mock = serve(engine, axum::Router::new().fallback(mock_step), &mut servers).await?;
+        let mock = serve(engine, axum::Router::new().fallback(mock_step), &mut helpers).await?;
         call = format!("call: http, with: {{ method: post, endpoint: '{mock}', body: '${{ . }}' }}");
-        let url = serve(engine, penstock_server::router(engine.clone(), Trust::Loopback), &mut servers).await?;
+        let url = serve(engine, penstock_server::router(engine.clone(), Trust::Loopback), &mut helpers).await?;
         client =
             Some(Client::Remote { http: internal::http_client().await.map_err(Failure::failed)?, url, token: None });
     }
     engine.deploy(&flow("timed", steps, &call)).await?;
     if workload == Workload::Priority {
-        engine.deploy(&flow("bulk", 100_000, "call: toil")).await?;
-        try_join_all((0..BACKLOG).map(|_| engine.start("bench/bulk", ()).priority(Priority::Low).into_future()))
-            .await?;
+        // They end in time for a profile that pauses none of them so soon.
+        engine.deploy(&flow("bulk", 250, "call: toil")).await?;
+        for _ in 0..BACKLOG {
+            let engine = engine.clone();
+            helpers.spawn(async move { while toil(&engine).await.is_ok() {} });
+        }
+        while internal::usage(engine).background_busy == 0 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
     let (level, input) = (
         if workload == Workload::Priority { Priority::High } else { Priority::Medium },

@@ -106,8 +106,11 @@ fn describe(item: &Item, name: &str) -> Vec<String> {
             [members(name, fields(&it.fields, false), is_closed), derived(name, &it.attrs)].concat()
         }
         Item::Enum(it) if it.ident == name && is_public(&it.vis) => {
-            let variants =
-                it.variants.iter().map(|it| format!("{}({})", it.ident, fields(&it.fields, true).join(", ")));
+            let open = |attributes| if is_exhaustive(attributes) { "" } else { ", .." };
+            let variants = it
+                .variants
+                .iter()
+                .map(|it| format!("{}({}{})", it.ident, fields(&it.fields, true).join(", "), open(&it.attrs)));
             [members(name, variants.collect(), is_exhaustive(&it.attrs)), derived(name, &it.attrs)].concat()
         }
         Item::Type(it) if it.ident == name && is_public(&it.vis) => vec![format!("{name} = {}", text(&it.ty))],

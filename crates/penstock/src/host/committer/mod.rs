@@ -157,7 +157,7 @@ impl Committer {
         Ok(())
     }
 
-    fn gather(&self, core: &mut Core) -> (Group, Replies) {
+    fn gather(&mut self, core: &mut Core) -> (Group, Replies) {
         let now = self.host.clock.now();
         let is_urgent = core.scheduler.has_urgent_work(now);
         let (mut group, replies, changes_queue) = core.outbox.take(is_urgent);
@@ -173,11 +173,11 @@ impl Committer {
         let is_host = self.host.duty != Duty::Client;
         group.upkeep |= is_host && self.upkeep_at() <= Instant::now() || self.next_timer.is_some_and(|due| due <= now);
         core.counts.polls += u64::from(group.upkeep);
-        if group.upkeep && is_host && self.purging.is_due(Instant::now()) {
+        if let Some(piece) = self.purging.piece(Instant::now(), piece(is_urgent)).filter(|_| group.upkeep && is_host) {
             let rules = &self.host.settings.persistence;
             let before = |span: Option<Duration>| group.now.checked_sub(span?.as_micros().try_into().ok()?);
             let [ended, faulted, events] = [rules.retain, rules.retain_faulted, rules.retain_events].map(before);
-            group.purge = Some(Purge { ended, faulted, events, piece: piece(is_urgent) });
+            group.purge = Some(Purge { ended, faulted, events, piece });
         }
         group.claims = core.scheduler.take_claims();
         if group.host.is_some() && (changes_queue || group.upkeep || group.renew_lease || !group.claims.is_empty()) {

@@ -3,20 +3,38 @@
 
 use std::time::Duration;
 
-use penstock_store::{Checkpoint, Group, Next};
+use penstock_store::{Checkpoint, Group, Next, Purge};
 use tokio::time::Instant;
 
 /// The longest gap between the pieces of a backlog.
 const GAP: Duration = Duration::from_millis(50);
-/// How many are purged from a backlog for each that is added.
-const GAIN: f64 = 1.125;
 
 pub(super) struct Purging {
     /// The earliest time for the next piece.
     at: Instant,
     busy_until: Instant,
-    /// While there is a backlog: the size of the last piece, and how many it has yet to make up for.
-    backlog: Option<(f64, f64)>,
+    backlog: Option<Backlog>,
+}
+
+/// In rows, as a store counts them.
+#[derive(Clone, Copy, Default)]
+struct Backlog {
+    /// What it has yet to make up for.
+    owed: usize,
+    /// What is worth a piece.
+    least: usize,
+}
+
+/// The rows that a group adds, and that will have to be purged.
+fn rows(group: &Group) -> usize {
+    let of_checkpoint = |it: &Checkpoint| {
+        let has_ended = !matches!(it.next, Next::Hold(_) | Next::Release | Next::Preempt);
+        (it.events.len() + usize::from(has_ended)) * Purge::ROWS_PER_ITEM
+            + usize::from(it.history.is_some())
+            + it.consumed.len()
+    };
+    group.checkpoints.iter().map(of_checkpoint).sum::<usize>()
+        + (group.posts.len() + group.events.len()) * Purge::ROWS_PER_ITEM
 }
 
 impl Purging {
@@ -24,8 +42,11 @@ impl Purging {
         Self { at: now, busy_until: now, backlog: None }
     }
 
-    pub fn is_due(&self, now: Instant) -> bool {
-        self.at <= now
+    /// The size of the piece that is due, if one is.
+    pub fn piece(&mut self, now: Instant, least: usize) -> Option<usize> {
+        let Some(backlog) = &mut self.backlog else { return (self.at <= now).then_some(least) };
+        backlog.least = least * Purge::ROWS_PER_ITEM;
+        (self.at <= now).then(|| least.max(backlog.owed / Purge::ROWS_PER_ITEM))
     }
 
     /// When a backlog calls for a group of its own.
@@ -38,15 +59,14 @@ impl Purging {
             self.busy_until = now + GAP;
         }
         if let Some(purge) = group.purge {
-            let (piece, owed) = (purge.piece as f64, self.backlog.map_or(0.0, |it| it.1));
-            self.backlog = has_more.then_some((piece, (owed - piece).max(0.0)));
+            let purged = purge.piece * Purge::ROWS_PER_ITEM;
+            let Backlog { owed, least } = self.backlog.unwrap_or(Backlog { owed: 0, least: purged });
+            self.backlog = has_more.then_some(Backlog { owed: owed.saturating_sub(purged), least });
             self.at = if has_more { self.busy_until } else { next_poll };
         }
-        if let Some((piece, owed)) = &mut self.backlog {
-            let has_ended = |it: &Checkpoint| !matches!(it.next, Next::Hold(_) | Next::Release | Next::Preempt);
-            let added = group.checkpoints.iter().map(|it| it.events.len() + usize::from(has_ended(it)));
-            *owed += GAIN * (added.sum::<usize>() + group.posts.len() + group.events.len()) as f64;
-            if owed >= piece {
+        if let Some(backlog) = &mut self.backlog {
+            backlog.owed += (rows(group) * 9).div_ceil(8);
+            if backlog.owed >= backlog.least {
                 self.at = now;
             }
         }
@@ -55,28 +75,28 @@ impl Purging {
 
 #[cfg(test)]
 mod tests {
-    use penstock_store::Purge;
-
     use super::*;
 
-    /// How many of an endless backlog go in a second, with a group each millisecond.
-    fn purged_beside(endings: usize) -> usize {
+    /// The rows of an endless backlog that go in a second, beside a group of so many steps each millisecond.
+    fn purged_beside(steps: usize, least: usize) -> usize {
         let (began, mut purged) = (Instant::now(), 0);
         let mut purging = Purging::new(began);
+        let step = Checkpoint { history: Some(Vec::new()), ..Checkpoint::new(uuid::Uuid::nil(), 0, Next::Release) };
         for now in (0..1000).map(|ms| began + Duration::from_millis(ms)) {
-            let purge = purging.is_due(now).then_some(Purge { ended: None, faulted: None, events: None, piece: 64 });
-            let checkpoints = vec![Checkpoint::new(uuid::Uuid::nil(), 0, Next::Cancel); endings];
-            purging.land(&Group { purge, checkpoints, ..Group::default() }, true, now, now + Duration::from_secs(5));
-            purged += purge.map_or(0, |it| it.piece);
+            let purge =
+                purging.piece(now, least).map(|piece| Purge { ended: None, faulted: None, events: None, piece });
+            let group = Group { purge, checkpoints: vec![step.clone(); steps], ..Group::default() };
+            purging.land(&group, true, now, now + Duration::from_secs(5));
+            purged += purge.map_or(0, |it| it.piece * Purge::ROWS_PER_ITEM);
         }
         purged
     }
 
     #[test]
     fn a_backlog_shrinks_under_any_load_and_goes_at_full_speed_under_none() {
-        assert_eq!(purged_beside(0), 64_000);
-        for endings in [1, 4, 40] {
-            assert!((1100 * endings..=1300 * endings).contains(&purged_beside(endings)), "{endings}");
+        assert_eq!(purged_beside(0, 64), 1000 * 64 * Purge::ROWS_PER_ITEM);
+        for (steps, least) in [(40, 64), (40, 8), (4000, 8)] {
+            assert!((1100 * steps..=1200 * steps).contains(&purged_beside(steps, least)), "{steps}");
         }
     }
 }

@@ -1,6 +1,6 @@
-//! What a serving host logs of an instance that leaves it. No input or output is logged, and errors are redacted.
+//! What a serving host logs of an instance that leaves it. A fault's title and detail may quote its data, so they stay out.
 
-use penstock_flow::Flow;
+use penstock_flow::{Fault, Flow};
 use penstock_store::Next;
 
 use super::Last;
@@ -16,13 +16,20 @@ pub(super) fn log_leaving(seat: &Seat, flow: Option<&Flow>, last: &Result<Last, 
     let (Ok((_, next)), Duty::Serve) = (last, seat.host.duty) else { return };
     let trace_id = seat.lineage.trace.as_deref().and_then(|context| context.split('-').nth(1));
     let brief = |error: &str| fault(error).to_string().chars().take(MAX_ERROR).collect::<String>();
+    let outline = |error: &str| {
+        let Fault { kind, status, instance, .. } = fault(error);
+        format!("{kind} ({status}) at {}", instance.as_deref().unwrap_or("/"))
+            .chars()
+            .take(MAX_ERROR)
+            .collect::<String>()
+    };
     macro_rules! log {
         ($level:ident, $($rest:tt)*) => {
             tracing::$level!(instance = %seat.id, flow = flow.map(name_of), trace_id, $($rest)*)
         };
     }
     match next {
-        Next::Fault { error } => log!(warn, error = brief(error), "an instance faulted"),
+        Next::Fault { error } => log!(warn, error = outline(error), "an instance faulted"),
         Next::Suspend { error } => log!(error, error = brief(error), "an instance cannot go on, and is suspended"),
         Next::Complete { .. } | Next::Vanish { .. } => log!(debug, "an instance completed"),
         _ => log!(debug, "an instance was unloaded"),
