@@ -16,8 +16,8 @@ pub struct Script {
     /// The sites of the actions that a completed instance has called, and of the transactions that it has made.
     pub actions: Vec<String>,
     pub transactions: Vec<String>,
-    /// The sites at which a completed instance has started a child, and whether it awaited that.
-    pub children: Vec<(String, bool)>,
+    /// The sites at which a completed instance has started a child.
+    pub children: Vec<String>,
     /// The type of each event that it needs, and whether that is sent to it and not published.
     pub events: Vec<(String, bool)>,
     /// The `try` tasks whose handlers a cancel must run.
@@ -122,7 +122,7 @@ impl Writer<'_> {
             }
             7 if self.child.is_some() => {
                 let (name, is_awaited) = (self.name(), self.dice.percent(80));
-                self.script.children.extend(place.certain_sites(&name).into_iter().map(|site| (site, is_awaited)));
+                self.script.children.extend(place.certain_sites(&name));
                 let input = json!({ "family": "${ $workflow.input.family }", "site": place.site(&name) });
                 let workflow = json!({ "namespace": "sim", "name": self.child, "input": input });
                 json!({ "run": { "workflow": workflow, "await": is_awaited }, "output": { "as": "$input" } })

@@ -1,6 +1,6 @@
 //! What the world outside has seen, and the promises that can be checked as it happens.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -72,6 +72,8 @@ pub struct Ledger {
     pub broken: Option<String>,
     /// The leases that stand, each with its process.
     pub leases: BTreeMap<HostId, u64>,
+    /// The instances that have faulted at some time.
+    pub faulted: HashSet<String>,
     holders: HashMap<Uuid, HostId>,
     sites: HashMap<Site, Visits>,
     keys: HashMap<String, Site>,
@@ -165,6 +167,7 @@ impl Ledger {
             let id = checkpoint.id;
             self.require(!has_secret(checkpoint), "7, no secret is stored", || id.to_string());
             let Some(status) = status else { continue };
+            self.faulted.extend((*status == penstock::Status::Faulted).then(|| id.to_string()));
             self.require(self.holders.get(&id) == Some(&host), "3, only the holder commits", || id.to_string());
             let what = if checkpoint.next == Next::Preempt { "preemption" } else { "checkpoint" };
             self.note(what, format_args!("{id} is {status} under lease {host}"));

@@ -1,6 +1,6 @@
 //! One run: a storm, a calm in which everything must end, and a look at what is left.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -163,10 +163,14 @@ impl Run {
         self.require(booked.len() == rows.len(), "5, a transaction takes effect once", || format!("{rows:?}"));
         let roots = instances.iter().filter(|it| it.parent.is_none()).count();
         self.require(roots == families.len(), "a key names one instance", || roots.to_string());
-        let by_site =
-            instances.iter().filter_map(|it| Some((format!("{} {}", it.parent?, it.labels["site"]), it.status)));
-        let children = HashMap::<String, Status>::from_iter(by_site);
-        self.require(roots + children.len() == instances.len(), "a child is started once", || format!("{children:?}"));
+        let (mut sound, mut completed) = (HashSet::new(), HashSet::new());
+        for child in instances {
+            let Some(site) = child.parent.map(|parent| format!("{parent} {}", child.labels["site"])) else { continue };
+            // A parent's retry starts a new child in place of one that faulted.
+            let has_faulted = network.ledger.lock().faulted.contains(&child.id.to_string());
+            self.require(has_faulted || sound.insert(site.clone()), "a child is started once", || site.clone());
+            completed.extend((child.status == Status::Completed).then_some(site));
+        }
         for Instance { id, status, flow, labels, parent, .. } in instances {
             let script = self.scripts.iter().find(|it| flow.ends_with(&format!("/{}", it.name))).unwrap();
             let commands = &families.iter().find(|it| it.number.to_string() == labels["family"]).unwrap().commands;
@@ -177,9 +181,8 @@ impl Run {
                 for site in &script.actions {
                     ledger.require(ledger.has_called(*id, site), "no action is left out", || at(site));
                 }
-                for (site, is_awaited) in &script.children {
-                    let is_kept = children.get(&at(site)).is_some_and(|it| *it == Status::Completed);
-                    ledger.require(is_kept, "a child completes", || format!("{}, awaited: {is_awaited}", at(site)));
+                for site in &script.children {
+                    ledger.require(completed.contains(&at(site)), "a child completes", || at(site));
                 }
                 for site in &script.transactions {
                     ledger.require(booked.contains(&at(site)), "5, a transaction takes effect", || at(site));

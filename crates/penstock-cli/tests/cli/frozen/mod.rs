@@ -79,11 +79,11 @@ async fn fill(sandbox: &Sandbox, store: &str) {
         run(command).ok();
     }
     server.deploy("states", STATES_FLOW).await;
-    server.deploy("queued", QUEUED_FLOW).await;
+    sandbox.flow("queued", QUEUED_FLOW);
+    run("deploy queued.yaml").ok();
     for (key, _) in STATES {
         let flow = if key == "queued" { "test/queued" } else { "test/states" };
-        let start = json!({ "flow": flow, "key": key, "input": key, "priority": "low", "fairness_key": "acme" });
-        server.start(start).await;
+        run(&format!(r#"start {flow} --key {key} --input '"{key}"' --priority low --fairness-key acme"#)).ok();
     }
     eventually(|| run("list --task hear --json").json()["instances"].as_array().unwrap().len() == 5);
     for command in ["suspend --key suspended", "cancel --key cancelled", "cancel --key undoing"] {
