@@ -1,7 +1,7 @@
 //! Carries changes to the store, one group at a time, and keeps the lease.
 //!
-//! A group leaves as soon as the last one has landed. So a lone change does not wait, and under load groups grow
-//! by themselves.
+//! No timer holds a group back: a lone change leaves at once, and under load groups grow by themselves. Only after a
+//! slow commit, and with no urgent work, does a group wait for the checkpoints that are still coming in.
 
 mod failure;
 mod landing;
