@@ -16,7 +16,7 @@ use crate::ledger::{Call, Caller, SECRET};
 use crate::link::{Link, Network, Process};
 
 /// 2030-01-01, in microseconds.
-const EPOCH: i64 = 1_893_456_000_000_000;
+pub const EPOCH: i64 = 1_893_456_000_000_000;
 const SCENARIOS: [&str; 6] =
     ["balanced", "low-latency", "long-idle", "bursts-one-host", "bursts-many-hosts", "short-delays"];
 

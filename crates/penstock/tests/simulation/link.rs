@@ -14,6 +14,7 @@ use tokio::sync::{Notify, OwnedMutexGuard};
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
+use crate::cluster::EPOCH;
 use crate::database::{Database, Kind, at_once};
 use crate::dice::Dice;
 use crate::ledger::Ledger;
@@ -55,6 +56,14 @@ impl Network {
                 self.database.sql(&format!("UPDATE ps_hosts SET expires_at = 0, lease = {span} WHERE id = {host}"));
             }
         }
+    }
+
+    /// What a leaving host was ordered to cancel is dated by the store's real clock, and would seem ripe for purging.
+    fn date_endings_virtually(&self) {
+        let (now, last) = (EPOCH + self.began.elapsed().as_micros() as i64, EPOCH + DAY.as_micros() as i64);
+        self.database.sql(&format!(
+            "UPDATE ps_instances SET finished_at = {now} WHERE finished_at NOT BETWEEN {EPOCH} AND {last}"
+        ));
     }
 
     fn forget_ended_leases(&self) {
@@ -189,6 +198,7 @@ macro_rules! link {
             async fn leave(&self, host: HostId) -> Result<()> {
                 let (store, _turn) = (self.store(), self.0.reach().await?);
                 at_once(async move { store.leave(host).await })?;
+                self.0.network.date_endings_virtually();
                 self.0.network.forget_ended_leases();
                 self.0.notify();
                 Ok(())
