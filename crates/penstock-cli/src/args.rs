@@ -381,10 +381,11 @@ pub enum Limits {
     /// List them, as with no command
     List,
     /// Change a limit on all hosts, or make it
+    #[command(group = clap::ArgGroup::new("rule").args(["concurrency", "rate"]).required(true).multiple(true))]
     Set {
         name: String,
         /// The most permits in use at once, or none
-        #[arg(long, value_name = "N", required_unless_present = "rate")]
+        #[arg(long, value_name = "N")]
         concurrency: Option<String>,
         /// As in 50/s, 600/m or 5/10s, or none
         #[arg(long)]

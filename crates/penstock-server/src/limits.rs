@@ -35,10 +35,7 @@ pub(crate) async fn set(
     let concurrency = concurrency.transpose().map_err(|it| Problem::bad_request(format!("concurrency: {it}")))?;
     let rate = change.rate.map(|it| it.map_or(Ok(None), |text| internal::parse_rate(&text)));
     let rate = rate.transpose().map_err(|it| Problem::bad_request(format!("rate: {it}")))?;
-    internal::set_limit(&app.engine, &name, |rule| {
-        (rule.concurrency, rule.rate) = (concurrency.unwrap_or(rule.concurrency), rate.unwrap_or(rule.rate));
-    })
-    .await?;
+    internal::set_limit(&app.engine, &name, internal::RuleChange { concurrency, rate }).await?;
     current(&app, &name).await
 }
 

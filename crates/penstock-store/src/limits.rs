@@ -44,6 +44,19 @@ impl Rule {
     }
 }
 
+/// What is `None` stays as the store has it, so that two changes at once cannot undo each other.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RuleChange {
+    pub concurrency: Option<Option<u32>>,
+    pub rate: Option<Option<Rate>>,
+}
+
+impl From<Rule> for RuleChange {
+    fn from(rule: Rule) -> Self {
+        Self { concurrency: Some(rule.concurrency), rate: Some(rule.rate) }
+    }
+}
+
 /// All but a pause make the limit if there is none.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Adjustment {
@@ -51,7 +64,7 @@ pub enum Adjustment {
     Configure(Rule),
     /// As `Configure`, but it leaves a limit that exists alone.
     Introduce(Rule),
-    Set(Rule),
+    Set(RuleChange),
     Pause(bool),
 }
 

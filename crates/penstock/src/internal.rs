@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use penstock_flow::Value;
 pub use penstock_store::{
-    Backlog, Event as StoredEvent, EventFilter, EventRecord, LimitRecord, Rate, Role, Rule, ScheduleRecord, Token,
-    backup, redacted,
+    Backlog, Event as StoredEvent, EventFilter, EventRecord, LimitRecord, Rate, Role, Rule, RuleChange, ScheduleRecord,
+    Token, backup, redacted,
 };
 use penstock_store::{Definition, Listing, Overview, Store};
 
@@ -138,7 +138,7 @@ pub async fn limits(engine: &Engine) -> Result<Vec<LimitRecord>, Error> {
 }
 
 /// Makes the limit if there is none.
-pub async fn set_limit(engine: &Engine, name: &str, change: impl FnOnce(&mut Rule)) -> Result<(), Error> {
+pub async fn set_limit(engine: &Engine, name: &str, change: RuleChange) -> Result<(), Error> {
     engine.host().set_limit(name, change).await
 }
 

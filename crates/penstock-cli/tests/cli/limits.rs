@@ -31,6 +31,7 @@ async fn an_operator_sees_who_waits_for_a_limit_and_can_pause_and_change_it() {
     assert_eq!(sandbox.run("cancel --label 'shop=a&b=zed'").ok(), format!("{} cancelled", ids[2]));
 
     sandbox.run("limits set pay-api --rate fast").fails(2, &["`50/s`"]);
+    sandbox.run("limits set pay-api").fails(2, &["--concurrency <N>|--rate"]);
     sandbox.run("limits resume payapi").fails(1, &["did you mean `pay-api`"]);
     let changed = sandbox.run("limits set pay-api --rate none --json").json();
     assert_eq!([&changed["concurrency"], &changed["rate"]], [&json!(2), &json!(null)]);

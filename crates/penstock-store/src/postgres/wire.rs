@@ -285,16 +285,18 @@ fn command(id: Uuid, command: Command) -> Value {
 }
 
 fn adjustment(name: &str, adjustment: Adjustment) -> Value {
-    let (rule, configured) = match adjustment {
+    let (change, configured) = match adjustment {
         Adjustment::Pause(is_paused) => return json!({ "name": name, "is_paused": is_paused }),
-        Adjustment::Set(rule) => (rule, None),
-        Adjustment::Configure(rule) | Adjustment::Introduce(rule) => (rule, Some(rule.signature())),
+        Adjustment::Set(change) => (change, None),
+        Adjustment::Configure(rule) | Adjustment::Introduce(rule) => (rule.into(), Some(rule.signature())),
     };
     json!({
         "name": name,
-        "concurrency": rule.concurrency,
-        "rate_count": rule.rate.map(|rate| rate.count),
-        "rate_per": rule.rate.map(|rate| rate.per),
+        "sets_concurrency": change.concurrency.is_some(),
+        "concurrency": change.concurrency.flatten(),
+        "sets_rate": change.rate.is_some(),
+        "rate_count": change.rate.flatten().map(|rate| rate.count),
+        "rate_per": change.rate.flatten().map(|rate| rate.per),
         "configured": configured,
         "replaces": !matches!(adjustment, Adjustment::Introduce(_)),
     })

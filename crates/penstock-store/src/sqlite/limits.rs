@@ -39,21 +39,29 @@ impl Limit {
 }
 
 pub(super) fn adjust(db: &Connection, name: &str, adjustment: Adjustment) -> Result<()> {
-    let (rule, configured) = match adjustment {
+    let (change, configured) = match adjustment {
         Adjustment::Pause(is_paused) => {
             let sql = "UPDATE ps_limits SET is_paused = ?2, call_at = 0 WHERE name = ?1";
             return db.run(sql, params![name, is_paused]).map(drop);
         }
-        Adjustment::Set(rule) => (rule, None),
-        Adjustment::Configure(rule) | Adjustment::Introduce(rule) => (rule, Some(rule.signature())),
+        Adjustment::Set(change) => (change, None),
+        Adjustment::Configure(rule) | Adjustment::Introduce(rule) => (rule.into(), Some(rule.signature())),
     };
-    let (count, per) = rule.rate.map(|rate| (rate.count, rate.per)).unzip();
+    let is_new = db.run("INSERT OR IGNORE INTO ps_limits (name) VALUES (?1)", [name])? > 0;
+    if !is_new && matches!(adjustment, Adjustment::Introduce(_)) {
+        return Ok(());
+    }
+    let Limit { rule, paced_to, .. } = limit(db, name)?;
+    let (concurrency, rate) = (change.concurrency.unwrap_or(rule.concurrency), change.rate.unwrap_or(rule.rate));
+    // A new rate counts from the last permit, so that a change gives out none of its own.
+    let paced_to =
+        rule.rate.zip(rate).filter(|_| paced_to > 0).map_or(0, |(old, new)| paced_to - old.gap() + new.gap());
+    let (count, per) = rate.map(|rate| (rate.count, rate.per)).unzip();
     db.run(
-        "INSERT INTO ps_limits (name, concurrency, rate_count, rate_per, configured) VALUES (?1, ?2, ?3, ?4, ?5)
-         ON CONFLICT DO UPDATE SET concurrency = ?2, rate_count = ?3, rate_per = ?4, call_at = 0,
-             configured = coalesce(?5, configured), paced_to = iif(rate_count IS ?3 AND rate_per IS ?4, paced_to, 0)
-         WHERE ?6 AND (?5 IS NULL OR configured IS NOT ?5)",
-        params![name, rule.concurrency, count, per, configured, !matches!(adjustment, Adjustment::Introduce(_))],
+        "UPDATE ps_limits SET concurrency = ?2, rate_count = ?3, rate_per = ?4, configured = coalesce(?5, configured),
+             paced_to = ?6, call_at = 0
+         WHERE name = ?1 AND (?5 IS NULL OR configured IS NOT ?5)",
+        params![name, concurrency, count, per, configured, paced_to],
     )
     .map(drop)
 }

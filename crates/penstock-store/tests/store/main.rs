@@ -28,6 +28,7 @@ mod commands;
 mod delegation;
 mod history;
 mod leases;
+mod limits;
 mod listing;
 mod mail;
 mod orders;

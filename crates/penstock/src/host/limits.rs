@@ -3,7 +3,7 @@
 use penstock_flow::nesting::{deadlock, latest};
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::{Flow, check_limit_name};
-use penstock_store::{Adjustment, Filter, Group, LimitRecord, Rule, Status};
+use penstock_store::{Adjustment, Filter, Group, LimitRecord, RuleChange, Status};
 
 use super::{Duty, Host};
 use crate::error::Error;
@@ -34,12 +34,12 @@ impl Host {
         Ok(self.store.limits(counts).await?)
     }
 
-    pub async fn set_limit(&self, name: &str, change: impl FnOnce(&mut Rule)) -> Result<(), Error> {
+    pub async fn set_limit(&self, name: &str, change: RuleChange) -> Result<(), Error> {
         let name = check_limit_name(name).map_err(Error::InvalidRequest)?;
-        let known = self.limits(false).await?.into_iter().find(|limit| limit.name == name);
-        let mut rule = known.map(|limit| limit.rule).unwrap_or_default();
-        change(&mut rule);
-        self.adjust(vec![(name, Adjustment::Set(rule))]).await
+        if self.duty == Duty::Client {
+            self.configure_limits().await?;
+        }
+        self.adjust(vec![(name, Adjustment::Set(change))]).await
     }
 
     pub async fn pause_limit(&self, name: &str, is_paused: bool) -> Result<(), Error> {

@@ -183,7 +183,7 @@ async fn a_pause_and_a_new_rule_outlive_a_restart_until_the_settings_change() {
     let world = World::new();
     let engine = open(&world, &[ONE]).await;
     internal::pause_limit(&engine, "api", true).await.unwrap();
-    internal::set_limit(&engine, "API", |rule| rule.concurrency = Some(2)).await.unwrap();
+    internal::set_limit(&engine, "API", internal::RuleChange { concurrency: Some(Some(2)), rate: None }).await.unwrap();
     many(4, || call(&engine, "call", 1000)).await;
     engine.shutdown().await;
     let engine = open(&world, &[ONE]).await;
@@ -193,6 +193,17 @@ async fn a_pause_and_a_new_rule_outlive_a_restart_until_the_settings_change() {
     assert_eq!(world.times("call"), [5000, 5000, 6000, 6000]);
     let changed = open(&world, &["limits.api.concurrency=5"]).await;
     assert_eq!(internal::limits(&changed).await.unwrap()[0].rule.concurrency, Some(5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_changes_at_once_both_hold() {
+    let world = World::new();
+    let engine = open(&world, &[ONE]).await;
+    let (concurrency, rate) = (Some(7), internal::parse_rate("9/s").unwrap());
+    let changes = [(Some(concurrency), None), (None, Some(rate))];
+    let set = |(concurrency, rate)| internal::set_limit(&engine, "api", internal::RuleChange { concurrency, rate });
+    try_join_all(changes.map(set)).await.unwrap();
+    assert_eq!(internal::limits(&engine).await.unwrap()[0].rule, internal::Rule { concurrency, rate });
 }
 
 #[tokio::test(start_paused = true)]

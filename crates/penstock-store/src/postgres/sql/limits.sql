@@ -17,17 +17,32 @@ BEGIN
 END $$;
 
 CREATE FUNCTION ps_adjust(a ps_actor, x ps_adjustment) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    was ps_limits;
+    l ps_limits;
 BEGIN
     IF x.is_paused IS NOT NULL THEN
         UPDATE ps_limits SET is_paused = x.is_paused, call_at = 0 WHERE name = x.name;
     ELSE
-        INSERT INTO ps_limits AS l (name, concurrency, rate_count, rate_per, configured)
-        VALUES (x.name, x.concurrency, x.rate_count, x.rate_per, x.configured)
-        ON CONFLICT (name) DO UPDATE
-        SET concurrency = x.concurrency, rate_count = x.rate_count, rate_per = x.rate_per, call_at = 0,
-            configured = coalesce(x.configured, l.configured),
-            paced_to = CASE WHEN (l.rate_count, l.rate_per) = (x.rate_count, x.rate_per) THEN l.paced_to ELSE 0 END
-        WHERE x.replaces AND (x.configured = l.configured) IS NOT TRUE;
+        INSERT INTO ps_limits (name) VALUES (x.name) ON CONFLICT DO NOTHING;
+        IF NOT (FOUND OR x.replaces) THEN
+            RETURN;
+        END IF;
+        SELECT * INTO was FROM ps_limits WHERE name = x.name;
+        l := was;
+        IF x.sets_concurrency THEN
+            l.concurrency := x.concurrency;
+        END IF;
+        IF x.sets_rate THEN
+            l.rate_count := x.rate_count;
+            l.rate_per := x.rate_per;
+        END IF;
+        UPDATE ps_limits
+        SET concurrency = l.concurrency, rate_count = l.rate_count, rate_per = l.rate_per, call_at = 0,
+            configured = coalesce(x.configured, was.configured),
+            -- A new rate counts from the last permit, so that a change gives out none of its own.
+            paced_to = coalesce(nullif(was.paced_to, 0) - ps_gap(was) + ps_gap(l), 0)
+        WHERE name = x.name AND (x.configured = was.configured) IS NOT TRUE;
     END IF;
     IF FOUND THEN
         PERFORM ps_wake(a, NULL);

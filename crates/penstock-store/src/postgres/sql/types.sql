@@ -20,7 +20,8 @@ CREATE TYPE ps_chore AS (
     errand bigint, definition int, due_at bigint, next_at bigint, flow text, post ps_post, start ps_start, overlap smallint);
 CREATE TYPE ps_pause AS (flow text, is_paused bool, due_at bigint);
 CREATE TYPE ps_adjustment AS (
-    name text, is_paused bool, concurrency bigint, rate_count bigint, rate_per bigint, configured text, replaces bool);
+    name text, is_paused bool, sets_concurrency bool, concurrency bigint, sets_rate bool, rate_count bigint, rate_per bigint,
+    configured text, replaces bool);
 CREATE TYPE ps_claim AS (priority smallint, line smallint, count bigint);
 CREATE TYPE ps_purge AS (ended bigint, faulted bigint, events bigint, piece int);
 -- Who is at work, by which clock, and whether it wakes others.

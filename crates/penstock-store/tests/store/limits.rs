@@ -1,0 +1,67 @@
+//! Changes to a limit's rules.
+
+use crate::support::*;
+
+const SECOND: Micros = 1_000_000;
+
+fn every(seconds: Micros) -> Option<Rate> {
+    Some(Rate { count: 1, per: seconds * SECOND })
+}
+
+async fn adjust(host: &Host<'_, impl Store>, adjustment: Adjustment) -> Rule {
+    host.commit(Group { adjustments: vec![("api".into(), adjustment)], ..host.group() }).await;
+    host.store.limits(false).await.unwrap()[0].rule
+}
+
+fn set_rate(rate: Option<Rate>) -> Adjustment {
+    Adjustment::Set(RuleChange { rate: Some(rate), concurrency: None })
+}
+
+/// Whether a new instance that asks at that time gets a permit. If not, it leaves the line.
+async fn gets_a_permit(host: &Host<'_, impl Store>, now: Micros) -> bool {
+    let id = host.hold().await;
+    let added = vec![Permit { number: 1, limit: "api".into(), is_brief: true }];
+    let mut asking = checkpoint(id, 0, Next::Hold(Running));
+    asking.permits = Some(Permits { added, dropped: vec![], takes: true });
+    let taken = host.commit(Group { checkpoints: vec![asking], now, ..host.group() }).await.taken;
+    assert_eq!(host.save(checkpoint(id, 1, complete())).await, Some(Completed));
+    taken == [(id, 1)]
+}
+
+async fn a_change_leaves_the_rule_that_it_does_not_name(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let set_concurrency = |it| Adjustment::Set(RuleChange { concurrency: Some(it), rate: None });
+    assert_eq!(adjust(&host, set_concurrency(Some(2))).await, Rule { concurrency: Some(2), rate: None });
+    assert_eq!(adjust(&host, set_rate(every(1))).await, Rule { concurrency: Some(2), rate: every(1) });
+    assert_eq!(adjust(&host, set_concurrency(None)).await, Rule { concurrency: None, rate: every(1) });
+    assert_eq!(adjust(&host, set_rate(None)).await, Rule::default());
+}
+
+async fn settings_replace_both_rules_and_only_when_they_have_changed(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let (first, second) = (Rule { concurrency: Some(2), rate: None }, Rule { concurrency: None, rate: every(9) });
+    assert_eq!(adjust(&host, Adjustment::Introduce(first)).await, first);
+    let changed = adjust(&host, set_rate(every(1))).await;
+    assert_eq!(adjust(&host, Adjustment::Configure(first)).await, changed);
+    assert_eq!(adjust(&host, Adjustment::Introduce(second)).await, changed);
+    assert_eq!(adjust(&host, Adjustment::Configure(second)).await, second);
+}
+
+async fn a_new_rate_counts_from_the_last_permit(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    adjust(&host, set_rate(every(1))).await;
+    adjust(&host, set_rate(every(60))).await;
+    assert!(gets_a_permit(&host, NOW).await, "there has been none to count from");
+    adjust(&host, set_rate(every(10))).await;
+    assert!(!gets_a_permit(&host, NOW + 9 * SECOND).await);
+    assert!(gets_a_permit(&host, NOW + 10 * SECOND).await);
+    adjust(&host, set_rate(every(30))).await;
+    assert!(!gets_a_permit(&host, NOW + 39 * SECOND).await);
+    assert!(gets_a_permit(&host, NOW + 40 * SECOND).await);
+}
+
+contract!(
+    a_change_leaves_the_rule_that_it_does_not_name,
+    settings_replace_both_rules_and_only_when_they_have_changed,
+    a_new_rate_counts_from_the_last_permit,
+);
