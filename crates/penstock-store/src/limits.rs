@@ -45,7 +45,7 @@ impl Rule {
 }
 
 /// What is `None` stays as the store has it, so that two changes at once cannot undo each other.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RuleChange {
     pub concurrency: Option<Option<u32>>,
     pub rate: Option<Option<Rate>>,

@@ -27,18 +27,19 @@ impl Host {
         self.adjust(self.settings.limits.iter().map(|(name, rule)| (name.clone(), adjustment(*rule))).collect()).await
     }
 
+    /// A client does not add its settings' limits as it opens, but when it needs them.
+    async fn ensure_configured(&self) -> Result<(), Error> {
+        if self.duty == Duty::Client { self.configure_limits().await } else { Ok(()) }
+    }
+
     pub async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>, Error> {
-        if self.duty == Duty::Client {
-            self.configure_limits().await?;
-        }
+        self.ensure_configured().await?;
         Ok(self.store.limits(counts).await?)
     }
 
     pub async fn set_limit(&self, name: &str, change: RuleChange) -> Result<(), Error> {
         let name = check_limit_name(name).map_err(Error::InvalidRequest)?;
-        if self.duty == Duty::Client {
-            self.configure_limits().await?;
-        }
+        self.ensure_configured().await?;
         self.adjust(vec![(name, Adjustment::Set(change))]).await
     }
 
