@@ -126,7 +126,7 @@ pub(crate) struct Pattern {
 
 impl Pattern {
     pub fn new(with: Value, from: impl IntoIterator<Item = Value>) -> Option<Self> {
-        Self::parse(Value::object([("with", with), ("from", Value::array(from))]).to_json())
+        Self::parse(Value::object([("with", with), ("from", Value::array(from))]).to_canonical_json())
     }
 
     fn parse(text: String) -> Option<Self> {
@@ -160,29 +160,10 @@ impl Pattern {
     /// Stores hold these hashes, so the derivation must never change.
     pub fn topic(&self, values: &[Value]) -> Topic {
         let mut hash = Sha256::new_with_prefix(&self.text);
-        values.iter().for_each(|value| absorb(&mut hash, value));
+        values.iter().for_each(|value| value.hash_into(&mut hash));
         let digest = hash.finalize();
         std::array::from_fn(|at| digest[at])
     }
-}
-
-/// Equal values hash alike, whatever the order of their keys.
-fn absorb(hash: &mut Sha256, value: &Value) {
-    match value {
-        Value::Array(items) => {
-            hash.update("[");
-            items.iter().for_each(|item| absorb(hash, item));
-        }
-        Value::Object(object) => {
-            hash.update("{");
-            for (key, value) in object.sorted() {
-                absorb(hash, &key.clone().into());
-                absorb(hash, value);
-            }
-        }
-        scalar => hash.update(scalar.to_json()),
-    }
-    hash.update(";");
 }
 
 /// Works out an event's topics from the patterns of every stored flow.

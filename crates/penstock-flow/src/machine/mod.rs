@@ -20,6 +20,7 @@ mod parts;
 mod permit;
 mod place;
 mod recovery;
+mod schema;
 mod scope;
 mod snapshot;
 mod spread;

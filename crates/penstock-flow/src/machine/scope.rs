@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Turn;
 use super::place::Place;
+use super::schema::validate;
 use crate::fault::{Fault, Standard};
 use crate::model::{Expr, Guard, Name, Span, Stage, Task, Template};
 use crate::time::{Timestamp, duration_of};
@@ -178,21 +179,4 @@ impl<'a> Scope<'a> {
 
 pub(super) fn within_limits(value: Value) -> Result<Value, Fault> {
     value.check_limits().map(|()| value).map_err(|oversized| Standard::Expression.fault(oversized.to_string()))
-}
-
-fn validate(stage: &Stage, data: &Value, what: &str) -> Result<(), Fault> {
-    let Some(schema) = &stage.schema else { return Ok(()) };
-    // A copy in another form, and then a walk of it, cost more than a plain read.
-    crate::pace::heavy(data.size().saturating_mul(4), || check(schema, data, what))
-}
-
-fn check(schema: &jsonschema::Validator, data: &Value, what: &str) -> Result<(), Fault> {
-    let json = serde_json::to_value(data).map_err(|error| Standard::Validation.fault(error.to_string()))?;
-    schema.validate(&json).map_err(|error| {
-        let path = error.instance_path().to_string();
-        let at = if path.is_empty() { "its root" } else { &path };
-        let quoted = serde::Deserialize::deserialize(&**error.instance()).map(|value: Value| value.preview());
-        let problem = error.masked_with(quoted.unwrap_or_default());
-        Standard::Validation.fault(format!("the {what} does not fit its schema at {at}: {problem}"))
-    })
 }

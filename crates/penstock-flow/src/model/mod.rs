@@ -59,7 +59,7 @@ pub struct Flow {
 impl Flow {
     /// Identifies its content, whatever the file's comments, layout and line endings.
     pub fn digest(&self) -> [u8; 32] {
-        Sha256::digest(self.definition.to_json()).into()
+        Sha256::digest(self.definition.to_canonical_json()).into()
     }
 
     /// The name of a task that waits or that needs a checkpoint, if it has one.

@@ -4,6 +4,7 @@
 //! refused while it is built, at no cost that depends on its contents.
 
 mod array;
+mod canonical;
 mod collections;
 mod json;
 mod number;
