@@ -26,16 +26,11 @@ pub struct Database {
     pub name: String,
 }
 
-/// `PG_BIN`, or else where `pg_config` or Debian has them.
 fn programs() -> &'static Path {
     static FOUND: OnceLock<PathBuf> = OnceLock::new();
     FOUND.get_or_init(|| {
-        let configured = Command::new("pg_config").arg("--bindir").output().ok();
-        let configured = configured.map(|it| PathBuf::from(String::from_utf8_lossy(&it.stdout).trim()));
-        let debian = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-        let places = std::env::var_os("PG_BIN").map(PathBuf::from).into_iter().chain(configured);
-        let found = places.chain(debian.map(|it| it.path().join("bin"))).find(|it| it.join("initdb").exists());
-        found.expect("these tests need PostgreSQL's server programs; install them, or name their directory in PG_BIN")
+        crate::places::postgres_programs()
+            .expect("this test needs PostgreSQL's server programs; install them, or name their directory in PG_BIN")
     })
 }
 

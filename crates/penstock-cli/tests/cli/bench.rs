@@ -1,6 +1,6 @@
 //! `bench` works in a scratch store, and leaves nothing.
 
-use penstock_testing::Postgres;
+use penstock_testing::{Postgres, needs};
 
 use crate::support::*;
 
@@ -19,6 +19,7 @@ fn every_workload_runs_beside_the_store_and_never_in_it() {
     sandbox.run("bench --set queue.background_share=0").fails(2, &["background workers"]);
 }
 
+#[needs(postgres)]
 #[test]
 fn on_postgresql_its_schema_is_dropped() {
     let database = Postgres::shared().database();

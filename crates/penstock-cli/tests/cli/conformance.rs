@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use penstock_testing::{needs, shared};
 use serde_json::{Value, json};
 use wiremock::matchers::{basic_auth, path, path_regex, query_param};
 use wiremock::{Mock, MockServer, ResponseTemplate};
@@ -104,9 +105,10 @@ fn check(sandbox: &Sandbox, ran: &Ran, sentence: &str, text: &str) {
     }
 }
 
+#[needs(shared)]
 #[tokio::test]
 async fn the_conformance_kit_passes() {
-    let Some(kit) = shared("spec/ctk") else { return };
+    let kit = shared().join("spec/ctk");
     let (hosts, mut passed) = (public_hosts().await, 0);
     for steps in files(&kit).iter().flat_map(|file| scenarios(&std::fs::read_to_string(file).unwrap())) {
         let executed = steps.iter().position(|step| step.0 == "the workflow is executed").unwrap();
@@ -122,10 +124,10 @@ async fn the_conformance_kit_passes() {
     assert_eq!(passed, 21);
 }
 
+#[needs(shared)]
 #[test]
 fn the_cases_pass() {
-    let Some(cases) = shared("cases") else { return };
-    let files = files(&cases);
+    let files = files(&shared().join("cases"));
     for file in &files {
         let text = std::fs::read_to_string(file).unwrap();
         // The flow is cut from the text, so that its keys keep their order.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use jsonschema::Validator;
-use penstock_testing::Postgres;
+use penstock_testing::{Postgres, needs};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
@@ -206,6 +206,7 @@ async fn on_sqlite_every_reply_is_as_described_and_none_is_a_server_error() {
     keeps_to_its_document("penstock.db").await;
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn so_it_is_on_postgresql() {
     let database = Postgres::shared().database();

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use penstock_testing::Postgres;
+use penstock_testing::{Postgres, needs};
 
 use crate::rig::*;
 
@@ -45,6 +45,7 @@ async fn calls_under(settings: &str, count: u64) -> Vec<(Instant, usize)> {
     vendor.calls.lock().unwrap().clone()
 }
 
+#[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_service_sees_no_more_than_the_concurrency_through_kills_and_no_permit_leaks() {
     for notifications in NOTIFICATIONS {
@@ -54,6 +55,7 @@ async fn a_service_sees_no_more_than_the_concurrency_through_kills_and_no_permit
     }
 }
 
+#[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_service_sees_no_more_than_the_rate_and_its_burst_through_kills() {
     let began = Instant::now();

@@ -1,10 +1,9 @@
 //! Events, commands, callers and queued work, whichever host is asked.
 
-use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 
 use futures_util::{StreamExt, stream};
-use penstock_testing::{Database, Postgres};
+use penstock_testing::{Database, Postgres, needs};
 use serde_json::json;
 
 use crate::rig::*;
@@ -18,6 +17,7 @@ async fn cluster(hosts: &[&str]) -> Cluster {
     Cluster::start(database.clone(), &database.url(), hosts).await
 }
 
+#[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_publish_on_one_host_never_misses_a_listen_on_another() {
     for notifications in NOTIFICATIONS {
@@ -44,6 +44,7 @@ async fn a_publish_on_one_host_never_misses_a_listen_on_another() {
     }
 }
 
+#[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn commands_timers_and_callers_work_whichever_host_is_asked() {
     for notifications in NOTIFICATIONS {
@@ -63,6 +64,7 @@ async fn commands_timers_and_callers_work_whichever_host_is_asked() {
     }
 }
 
+#[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_busy_host_s_work_moves_to_a_free_one_and_keeps_its_priority() {
     let cluster = cluster(&["--set queue.workers=2", ""]).await;
@@ -78,6 +80,7 @@ async fn a_busy_host_s_work_moves_to_a_free_one_and_keeps_its_priority() {
     assert_eq!(cluster.ledger.calls().len(), 1);
 }
 
+#[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn none_gives_423_and_the_other_locked_actions_succeed_once_the_holder_lets_go() {
     for notifications in NOTIFICATIONS {
@@ -95,14 +98,10 @@ async fn none_gives_423_and_the_other_locked_actions_succeed_once_the_holder_let
     }
 }
 
+#[needs(postgres, pgbouncer)]
 #[tokio::test(flavor = "multi_thread")]
 async fn hosts_work_through_a_pooler_in_transaction_mode() {
-    let Some(program) =
-        ["/usr/sbin/pgbouncer", "/usr/bin/pgbouncer"].into_iter().find(|it| std::fs::exists(it).unwrap())
-    else {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "PgBouncer is missing");
-        return drop(writeln!(std::io::stderr(), "SKIPPED: PgBouncer is missing"));
-    };
+    let program = penstock_testing::program("pgbouncer").unwrap();
     let (database, files) = (Postgres::shared().database(), Sandbox::new());
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let settings = format!(
@@ -127,6 +126,7 @@ async fn hosts_work_through_a_pooler_in_transaction_mode() {
     assert_eq!((database.count("booked"), cluster.ledger.repeaters(60).len()), (300, 0));
 }
 
+#[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_store_s_settings_take_effect_and_its_password_is_not_shown() {
     let (database, sandbox) = (Postgres::shared().database(), Sandbox::new());

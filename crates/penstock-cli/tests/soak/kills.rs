@@ -9,7 +9,7 @@ use std::time::Duration;
 use axum::extract::{Path, State};
 use axum::http::HeaderMap;
 use futures_util::future::join_all;
-use penstock_testing::Postgres;
+use penstock_testing::{Postgres, needs};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -169,6 +169,7 @@ async fn on_sqlite_kills_lose_nothing_and_repeat_only_what_was_in_flight() {
     soak(path.to_str().unwrap(), sql).await;
 }
 
+#[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn on_postgresql_too() {
     let database = Postgres::shared().database();

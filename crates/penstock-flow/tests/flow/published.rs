@@ -1,9 +1,9 @@
 //! Public test data: the examples of the DSL's specification and of jq's manual. They are read, and never copied.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use penstock_flow::{Severity, Value};
+use penstock_testing::{needs, shared};
 
 use crate::jq::results;
 use crate::runner::load_file;
@@ -17,14 +17,8 @@ const JQ_DIFFERENCES: &[(&str, &str)] = &[
     ("?//", "jaq does not have it"),
 ];
 
-fn spec(part: &str) -> Option<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/spec").join(part);
-    if !path.exists() {
-        assert!(std::env::var("PENSTOCK_NEEDS_SHARED").as_deref() != Ok("true"), "{} is missing", path.display());
-        // Not `eprintln!`, which the test harness captures.
-        _ = writeln!(std::io::stderr(), "SKIPPED: ../shared/spec/{part} is not there");
-    }
-    path.exists().then_some(path)
+fn spec(part: &str) -> PathBuf {
+    shared().join("spec").join(part)
 }
 
 fn files(directory: &Path) -> Vec<(String, String)> {
@@ -32,9 +26,10 @@ fn files(directory: &Path) -> Vec<(String, String)> {
     entries.map(|it| (it.file_name().into_string().unwrap(), std::fs::read_to_string(it.path()).unwrap())).collect()
 }
 
+#[needs(shared)]
 #[test]
 fn the_examples_of_the_jq_manual_pass_but_for_the_known_differences() {
-    let Some(directory) = spec("jq") else { return };
+    let directory = spec("jq");
     let text =
         ["man.test", "manonig.test"].map(|name| std::fs::read_to_string(directory.join(name)).unwrap()).join("\n\n");
     let (mut passed, mut surprises, mut explained) = (0, Vec::new(), Vec::new());
@@ -56,9 +51,10 @@ fn the_examples_of_the_jq_manual_pass_but_for_the_known_differences() {
     assert_eq!((passed, explained.len()), (240, 10));
 }
 
+#[needs(shared)]
 #[test]
 fn the_invalid_flows_of_the_specification_are_refused() {
-    let Some(directory) = spec("invalid") else { return };
+    let directory = spec("invalid");
     let files = files(&directory);
     assert!(!files.is_empty());
     for (name, source) in files {
@@ -66,9 +62,10 @@ fn the_invalid_flows_of_the_specification_are_refused() {
     }
 }
 
+#[needs(shared)]
 #[test]
 fn the_examples_of_the_specification_load_unless_they_use_a_missing_feature() {
-    let Some(directory) = spec("examples") else { return };
+    let directory = spec("examples");
     let (mut loaded, mut refused, mut surprises) = (0, 0, Vec::new());
     for (name, source) in files(&directory) {
         let Err(invalid) = load_file(&source) else {

@@ -13,6 +13,7 @@ macro_rules! contract {
             }
 
             #[cfg(feature = "postgres")]
+            #[penstock_testing::needs(postgres)]
             #[tokio::test]
             async fn postgres() {
                 let (_database, store) = crate::postgres::fresh().await;

@@ -70,6 +70,7 @@ fn on_sqlite_no_promise_is_broken() {
 }
 
 #[cfg(feature = "postgres")]
+#[penstock_testing::needs(postgres)]
 #[test]
 fn on_postgres_no_promise_is_broken() {
     explore(Kind::Postgres, 0..10);

@@ -9,7 +9,7 @@ use std::io::{Read, Write};
 use std::path::PathBuf;
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use penstock_testing::Postgres;
+use penstock_testing::{Postgres, needs};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -159,6 +159,7 @@ async fn every_sqlite_format_opens_and_its_instances_finish() {
     }
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn every_postgresql_format_too() {
     for format in FORMATS {

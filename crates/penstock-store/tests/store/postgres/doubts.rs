@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_testing::{Cut, Database, Postgres, Proxy};
+use penstock_testing::{Cut, Database, Postgres, Proxy, needs};
 
 use super::{open, options};
 use crate::support::*;
@@ -29,6 +29,7 @@ async fn doubted(host: &Host<'_, PostgresStore>, proxy: &Proxy, text: &'static s
     (group, queued)
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn a_group_whose_reply_was_lost_is_settled_with_its_receipt_and_its_claims() {
     for text in ["ps_commit", "ps_inputs"] {
@@ -44,6 +45,7 @@ async fn a_group_whose_reply_was_lost_is_settled_with_its_receipt_and_its_claims
     }
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn a_group_that_was_settled_as_lost_cannot_arrive_late() {
     let (database, proxy, store) = behind_a_proxy().await;
@@ -62,6 +64,7 @@ async fn a_group_that_was_settled_as_lost_cannot_arrive_late() {
     assert_eq!(host.commit(again).await.checkpoints, [Some(Completed)]);
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn receipts_go_with_a_renewal_and_with_their_host() {
     let (database, _proxy, store) = behind_a_proxy().await;
@@ -79,6 +82,7 @@ async fn receipts_go_with_a_renewal_and_with_their_host() {
     assert!(matches!(store.settle(Arc::new(renewal)).await, Err(StoreError::LeaseLost)));
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn a_cut_transaction_is_interrupted_or_in_doubt_and_its_revision_tells_which_way() {
     for (text, cut, rows) in [
@@ -109,6 +113,7 @@ async fn a_cut_transaction_is_interrupted_or_in_doubt_and_its_revision_tells_whi
     }
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn a_server_that_does_not_answer_is_given_up_on() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();

@@ -1,6 +1,6 @@
 //! Making, finding and refusing a schema.
 
-use penstock_testing::Postgres;
+use penstock_testing::{Postgres, needs};
 
 use super::{fresh, open, options};
 use crate::support::*;
@@ -9,6 +9,7 @@ async fn refusal(url: &str) -> String {
     PostgresStore::open(url, &options()).await.err().expect(url).to_string()
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn hosts_that_start_at_once_make_one_schema() {
     let database = Postgres::shared().database();
@@ -20,6 +21,7 @@ async fn hosts_that_start_at_once_make_one_schema() {
     assert_eq!(database.count("ps_version"), 1);
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn stores_in_two_schemas_of_one_database_are_apart() {
     let (database, one) = fresh().await;
@@ -30,6 +32,7 @@ async fn stores_in_two_schemas_of_one_database_are_apart() {
     assert_eq!((one.instance(id).await.unwrap(), status(&two, id).await), (None, Running));
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn a_newer_or_foreign_schema_is_refused_untouched() {
     let (newer, store) = fresh().await;
@@ -49,6 +52,7 @@ async fn a_newer_or_foreign_schema_is_refused_untouched() {
     assert_eq!(foreign.count("pg_tables WHERE schemaname = 'penstock'"), 1);
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
     let port = Postgres::shared().port;
@@ -66,6 +70,7 @@ async fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
     }
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn a_role_s_defaults_cannot_weaken_a_commit() {
     let database = Postgres::shared().database();

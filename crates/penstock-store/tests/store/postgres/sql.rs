@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use penstock_testing::needs;
 use serde_json::{Value, json};
 
 use super::fresh;
@@ -9,6 +10,7 @@ use crate::support::*;
 
 const LONG: Duration = Duration::from_secs(600);
 
+#[needs(postgres)]
 #[tokio::test]
 async fn a_flow_s_sql_cannot_touch_the_engine_however_indirectly() {
     let (database, store) = fresh().await;
@@ -36,6 +38,7 @@ async fn a_flow_s_sql_cannot_touch_the_engine_however_indirectly() {
     assert_eq!(database.count("public.mine"), 0);
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn parameters_take_the_types_of_the_query_and_rows_come_as_json() {
     let (database, store) = fresh().await;
@@ -71,6 +74,7 @@ async fn parameters_take_the_types_of_the_query_and_rows_come_as_json() {
     }
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn of_two_transactions_that_deadlock_one_may_run_again() {
     let (database, store) = fresh().await;

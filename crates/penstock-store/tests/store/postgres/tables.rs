@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use penstock_testing::{Database, Postgres};
+use penstock_testing::{Database, Postgres, needs};
 
 use super::{fresh, open, options};
 use crate::random::{misplaced, shuffle};
 use crate::support::*;
 
+#[needs(postgres)]
 #[tokio::test]
 async fn random_changes_keep_each_row_in_its_place() {
     let (database, store) = fresh().await;
@@ -15,6 +16,7 @@ async fn random_changes_keep_each_row_in_its_place() {
     shuffle(&store, 1, |at| assert!(!at.ends_with('9') || database.count(&misplaced()) == 0, "{at}")).await;
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn text_may_be_long_and_have_nul_in_it() {
     let (_database, store) = fresh().await;
@@ -29,6 +31,7 @@ async fn text_may_be_long_and_have_nul_in_it() {
     assert_eq!(store.catalog(Some("a\0".into())).await.unwrap().versions, []);
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn hosts_that_start_the_same_keys_at_once_agree() {
     let (database, one) = fresh().await;
@@ -48,6 +51,7 @@ async fn hosts_that_start_the_same_keys_at_once_agree() {
     }
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn a_host_is_woken_only_for_what_concerns_it_and_only_if_notifications_are_on() {
     let (database, one) = fresh().await;
@@ -93,6 +97,7 @@ async fn counted(database: &Database, store: PostgresStore, sql: &str) -> i64 {
     database.sql(sql).parse().unwrap()
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn steps_reuse_their_pages_and_leave_the_indexes_alone() {
     // A transaction in any database of the server can keep old rows from being reclaimed.
@@ -170,6 +175,7 @@ async fn work(host: &Host<'_, PostgresStore>, count: usize) {
     .await;
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn plans_made_on_empty_tables_read_no_more_behind_a_backlog() {
     let server = Postgres::start(&[("postgresql.conf", "autovacuum = off")]);

@@ -1,6 +1,6 @@
 //! Each `sslmode`, against a server that takes both TLS and plain connections.
 
-use penstock_testing::Postgres;
+use penstock_testing::{Postgres, needs};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use super::options;
@@ -19,6 +19,7 @@ fn issue(authority: &CertifiedIssuer<'_, KeyPair>, name: &str) -> (String, Strin
     (params.signed_by(&key, authority).unwrap().pem(), key.serialize_pem())
 }
 
+#[needs(postgres)]
 #[tokio::test]
 async fn each_sslmode_means_what_it_does_to_libpq() {
     let (ours, directory) = (authority("ours"), tempfile::tempdir().unwrap());
