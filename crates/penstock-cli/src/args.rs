@@ -27,7 +27,7 @@ pub struct Common {
     /// Speak to this server, and not to a store
     #[arg(long, global = true, value_name = "URL")]
     pub server: Option<String>,
-    /// The token for --server; PENSTOCK_TOKEN keeps it out of the process list
+    /// The token for --server; PENSTOCK_TOKEN keeps it out of the process list [default: the one that server saved]
     #[arg(long, global = true)]
     pub token: Option<String>,
     /// The settings file [default: ./penstock.toml, if there is one]
@@ -135,7 +135,8 @@ pub enum Command {
     /// Show every setting, and where its value came from
     Config,
     /// Manage the tokens of the HTTP API
-    #[command(after_help = "Example:\n  penstock token create deployer --role admin")]
+    #[command(after_help = "Examples:\n  penstock token create deployer --role admin\n  \
+        curl --oauth2-bearer \"$(penstock token show)\" http://127.0.0.1:7878/v1/queue")]
     #[command(subcommand)]
     Token(Token),
     /// Say what the settings, the deployed flows and the recent load call for
@@ -199,7 +200,7 @@ pub struct Test {
 
 #[derive(clap::Args)]
 pub struct Serve {
-    /// Off loopback, every request needs a token [default: 127.0.0.1:7878]
+    /// Where the API and the console are served [default: 127.0.0.1:7878]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub listen: Option<String>,
     /// Deploy the flows in this directory first, replacing versions that have changed
@@ -208,9 +209,12 @@ pub struct Serve {
     /// What flows may do beyond HTTP: shell, script, sql
     #[arg(long, value_name = "PERMISSION", value_delimiter = ',')]
     pub allow: Vec<String>,
-    /// Demand tokens on loopback too, as behind a proxy
+    /// Demand a token of every request, whatever the settings say. This is the default
     #[arg(long)]
     pub require_tokens: bool,
+    /// Demand no token, so that every program on this machine is an admin. Only on loopback
+    #[arg(long, conflicts_with = "require_tokens")]
+    pub no_auth: bool,
 }
 
 #[derive(clap::Args)]
@@ -416,6 +420,12 @@ pub enum Token {
         /// read; run, which also starts and commands instances; or admin, which also deploys
         #[arg(long)]
         role: Role,
+    },
+    /// Print the admin token that `serve` saved on this machine
+    Show {
+        /// Print a link that signs in to the console with it
+        #[arg(long)]
+        link: bool,
     },
     /// List the tokens
     List,

@@ -1,11 +1,11 @@
 //! Speaks the HTTP API: to a server, or else to the same router in this process.
 
 use axum::Router;
-use axum::http::{Method, Request, StatusCode, header};
+use axum::body::Body;
+use axum::http::{Method, Request, StatusCode};
 use penstock::Engine;
 use penstock::internal::{self, Duty};
 use penstock_server::Trust;
-use penstock_server::wire::Problem;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -15,6 +15,10 @@ use tower::ServiceExt;
 use crate::args::Filter;
 use crate::config::Config;
 use crate::failure::{Failure, Result};
+use crate::remote::{Credentials, Remote};
+pub use crate::reply::{Refusal, Reply};
+use crate::reply::{decode, read};
+use crate::saved::Saved;
 use crate::terminal::note;
 
 /// What a command does with a store.
@@ -32,29 +36,8 @@ pub enum Use {
 
 pub enum Client {
     Local { engine: Engine, router: Router, _scratch: Option<TempDir> },
-    Remote { http: reqwest::Client, url: String, token: Option<String> },
+    Remote(Box<Remote>),
 }
-
-/// A request that failed.
-#[derive(Debug)]
-pub enum Refusal {
-    Problem(Problem),
-    /// The server could not be reached, so it was not carried out.
-    NotSent(String),
-    /// It may or may not have been carried out.
-    NoReply(String),
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Problem(problem) => problem.into(),
-            Refusal::NotSent(cause) | Refusal::NoReply(cause) => Self::failed(cause),
-        }
-    }
-}
-
-pub type Reply<T> = std::result::Result<T, Refusal>;
 
 /// For a segment of a path, or a value in a query.
 pub fn escaped(text: &str) -> String {
@@ -122,9 +105,9 @@ impl Client {
         let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
         let url = reqwest::Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| config.refuse("server", "it must be a URL, such as http://127.0.0.1:7878"))?;
-        let http = internal::http_client().await.map_err(Failure::failed)?;
         let token = config.get("token").map(|token| token.trim().to_owned());
-        Ok(Self::Remote { http, url: url.as_str().trim_end_matches('/').to_owned(), token })
+        let credentials = token.map_or_else(|| Credentials::Saved(Saved::new(config)), Credentials::Given);
+        Ok(Self::Remote(Box::new(Remote::new(url, credentials).await?)))
     }
 
     pub fn is_local(&self) -> bool {
@@ -152,50 +135,15 @@ impl Client {
     }
 
     pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Vec<u8>) -> Reply<(StatusCode, T)> {
-        let (status, bytes) = self.exchange(method, path, body).await.map_err(|error| {
-            let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
-            let (name, cause) = (self.name(), causes.last().unwrap_or(&*error));
-            if error.downcast_ref().is_some_and(reqwest::Error::is_connect) {
-                return Refusal::NotSent(format!("cannot reach {name}: {cause}"));
-            }
-            Refusal::NoReply(format!("no reply from {name}: {cause}"))
-        })?;
-        let strange = |_| Refusal::NoReply(format!("{} answered {status}, and not as Penstock does", self.name()));
-        if !status.is_success() {
-            return Err(serde_json::from_slice(&bytes).map_or_else(strange, Refusal::Problem));
-        }
-        let json: &[u8] = if bytes.is_empty() { b"null" } else { &bytes };
-        Ok((status, serde_json::from_slice(json).map_err(strange)?))
-    }
-
-    fn name(&self) -> &str {
-        match self {
-            Self::Local { .. } => "the engine",
-            Self::Remote { url, .. } => url,
-        }
-    }
-
-    async fn exchange(
-        &self,
-        method: Method,
-        path: &str,
-        body: Vec<u8>,
-    ) -> std::result::Result<(StatusCode, axum::body::Bytes), penstock::BoxError> {
         match self {
             Self::Local { router, .. } => {
-                let request = Request::builder().method(method).uri(path).body(axum::body::Body::from(body))?;
-                let response = router.clone().oneshot(request).await?;
-                Ok((response.status(), axum::body::to_bytes(response.into_body(), usize::MAX).await?))
+                let exchange = async {
+                    let request = Request::builder().method(method).uri(path).body(Body::from(body))?;
+                    read(router.clone().oneshot(request).await?).await
+                };
+                decode("the engine", exchange.await)
             }
-            Self::Remote { http, url, token } => {
-                let kind = if path.starts_with("/v1/flows") { "application/yaml" } else { "application/json" };
-                let mut request = http.request(method, format!("{url}{path}")).header(header::CONTENT_TYPE, kind);
-                if let Some(token) = token {
-                    request = request.bearer_auth(token);
-                }
-                let response = request.body(body).send().await?;
-                Ok((response.status(), response.bytes().await?))
-            }
+            Self::Remote(remote) => remote.call(method, path, body.into()).await,
         }
     }
 }

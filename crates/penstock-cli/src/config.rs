@@ -22,7 +22,7 @@ pub const OWN: [(&str, &str); 9] = [
     ("listen", "127.0.0.1:7878"),
     ("flows", ""),
     ("allow", ""),
-    ("require_tokens", "false"),
+    ("require_tokens", "true"),
     ("log.level", "info"),
     ("log.format", "text"),
 ];

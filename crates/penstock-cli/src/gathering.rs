@@ -192,6 +192,9 @@ impl Gathering {
                 ("allow", (!serve.allow.is_empty()).then(|| serve.allow.join(","))),
                 ("require-tokens", serve.require_tokens.then(|| "true".to_owned())),
             ]);
+            if serve.no_auth {
+                self.put("require_tokens", "false", Layer::Flag, "--no-auth");
+            }
         }
         if let Command::Demo { listen } = &args.command {
             flags.push(("listen", listen.clone()));

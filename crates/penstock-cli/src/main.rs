@@ -9,6 +9,9 @@ mod failure;
 mod files;
 mod gathering;
 mod logging;
+mod remote;
+mod reply;
+mod saved;
 mod signals;
 mod terminal;
 

@@ -12,7 +12,7 @@ import { instancesPage } from './pages/instances.js';
 import { limitsPage } from './pages/limits.js';
 import { overviewPage } from './pages/overview.js';
 import { schedulesPage } from './pages/schedules.js';
-import { signInForm } from './pages/sign-in.js';
+import { isSignInLink, signInForm, signInFromLink } from './pages/sign-in.js';
 import { empty } from './parts/basics.js';
 import { revealCurrent } from './parts/graph.js';
 import { here, href } from './place.js';
@@ -37,6 +37,7 @@ const app = /** @type {HTMLElement} */ (document.getElementById('app'));
 let path = '';
 
 async function navigate() {
+  if (isSignInLink()) await signInFromLink();
   const place = here();
   const page = pageAt(place);
   document.title = `${page.title} · Penstock`;

@@ -1,10 +1,11 @@
 //! Who may do what.
 //!
-//! On loopback any local program is trusted, but a web page is not: it cannot choose its `Origin`, and a name that
-//! it has rebound to loopback shows in `Host`. Anywhere else a request needs a token.
+//! A request needs a token, on loopback too: a proxy's requests come from there, and so do a flow's own HTTP calls.
+//!
+//! Under `--no-auth` any local program is trusted, but a web page is not: it cannot choose its `Origin`, and a name
+//! that it has rebound to loopback shows in `Host`.
 
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
@@ -12,79 +13,54 @@ use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use axum::{Extension, Json};
-use penstock::internal::{self, Role, Token};
-use penstock::{Engine, Error};
+use penstock::internal::Role;
 use serde::Serialize;
-use sha2::{Digest, Sha256};
-use tokio::sync::Mutex;
 use utoipa::ToSchema;
 
 use crate::extract::NoQuery;
 use crate::problem::Result;
+use crate::token_cache::FRESH;
 use crate::wire::{Problem, TokenRole};
 use crate::{App, hooks};
 
-/// How long a token that another process revoked can still work here.
-const FRESH: Duration = Duration::from_secs(1);
+const NO_TOKEN: &str = "this needs a token, sent as `Authorization: Bearer TOKEN`. On the server's machine, \
+    `penstock token show` prints the one that the server saved, and `penstock token create --role ROLE` makes another";
 
 /// Who is let in without a token.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Trust {
     /// Everyone, because the router is within the caller's process.
     Process,
+    /// Programs on this machine, as under `--no-auth`.
     Loopback,
+    /// No one.
     Tokens,
 }
 
-pub(crate) struct Gate {
-    trust: Trust,
-    tokens: Mutex<Option<(Instant, Vec<Token>)>>,
+async fn role(app: &App, path: &str, headers: &HeaderMap) -> Result<Role> {
+    let unauthorized = |detail: &str| Problem::new(StatusCode::UNAUTHORIZED, detail);
+    let credentials = headers.get(header::AUTHORIZATION).map(|value| value.to_str().unwrap_or_default());
+    match (app.trust, credentials) {
+        (Trust::Process, _) => Ok(Role::Admin),
+        (Trust::Loopback, None) => check_local(headers).map(|()| Role::Admin),
+        (Trust::Tokens, None) => Err(unauthorized(NO_TOKEN)),
+        (_, Some(credentials)) => {
+            let bearer = credentials.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+            let (_, secret) = bearer.ok_or_else(|| unauthorized("`Authorization` must be `Bearer TOKEN`"))?;
+            role_of_token(app, path, secret.trim())
+                .await?
+                .ok_or_else(|| unauthorized("the token is unknown or revoked"))
+        }
+    }
 }
 
-/// The secrets are random and long, so a fast hash is enough.
-pub(crate) fn hash(secret: &str) -> [u8; 32] {
-    Sha256::digest(secret).into()
-}
-
-impl Gate {
-    pub fn new(trust: Trust) -> Self {
-        Self { trust, tokens: Mutex::default() }
-    }
-
-    pub async fn forget_tokens(&self) {
-        *self.tokens.lock().await = None;
-    }
-
-    async fn role_of(&self, engine: &Engine, secret: &str) -> Result<Option<Role>> {
-        let hash = hash(secret);
-        let find = |tokens: &[Token]| tokens.iter().find(|token| token.hash == hash).map(|token| token.role);
-        let cached = self.tokens.lock().await.as_ref().filter(|it| it.0.elapsed() < FRESH).and_then(|it| find(&it.1));
-        if cached.is_some() {
-            return Ok(cached);
-        }
-        // Held during the read, so that a revocation cannot be overwritten by an older list.
-        let mut cache = self.tokens.lock().await;
-        let tokens = internal::store(engine).tokens().await.map_err(Error::from)?;
-        Ok(find(&cache.insert((Instant::now(), tokens)).1))
-    }
-
-    async fn role(&self, engine: &Engine, headers: &HeaderMap) -> Result<Role> {
-        let unauthorized = |detail: &str| Problem::new(StatusCode::UNAUTHORIZED, detail);
-        let credentials = headers.get(header::AUTHORIZATION).map(|value| value.to_str().unwrap_or_default());
-        match (self.trust, credentials) {
-            (Trust::Process, _) => Ok(Role::Admin),
-            (Trust::Loopback, None) => check_local(headers).map(|()| Role::Admin),
-            (Trust::Tokens, None) => {
-                Err(unauthorized("send `Authorization: Bearer TOKEN`; see `penstock token create`"))
-            }
-            (_, Some(credentials)) => {
-                let bearer = credentials.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-                let (_, secret) = bearer.ok_or_else(|| unauthorized("`Authorization` must be `Bearer TOKEN`"))?;
-                self.role_of(engine, secret.trim())
-                    .await?
-                    .ok_or_else(|| unauthorized("the token is unknown or revoked"))
-            }
-        }
+/// The metrics matter most while the store is down or stalled, so then the tokens that were last read still open them.
+async fn role_of_token(app: &App, path: &str, secret: &str) -> Result<Option<Role>> {
+    let last = if path == "/metrics" { app.tokens.last_role_of(secret).await } else { None };
+    let current = app.tokens.role_of(&app.engine, secret);
+    match last {
+        Some(last) => Ok(tokio::time::timeout(FRESH, current).await.ok().and_then(Result::ok).unwrap_or(Some(last))),
+        None => current.await,
     }
 }
 
@@ -128,9 +104,9 @@ fn needed(method: &Method, path: &str) -> Role {
 
 pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Result<Response> {
     let is_probe = matches!(request.uri().path(), "/healthz" | "/readyz");
-    let is_open = (is_probe && app.gate.trust == Trust::Tokens) || hooks::is_signed(&app.engine, request.uri().path());
+    let is_open = (is_probe && app.trust == Trust::Tokens) || hooks::is_signed(&app.engine, request.uri().path());
     if !is_open {
-        let role = app.gate.role(&app.engine, request.headers()).await?;
+        let role = role(&app, request.uri().path(), request.headers()).await?;
         require(role, needed(request.method(), request.uri().path()))?;
         request.extensions_mut().insert(role);
     }

@@ -17,7 +17,8 @@ mod problem;
 mod schedules;
 mod starts;
 mod status;
-mod tokens;
+mod token_cache;
+pub mod tokens;
 pub mod wire;
 
 use std::sync::{Arc, OnceLock};
@@ -33,7 +34,7 @@ use utoipa::openapi::{InfoBuilder, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::access::Gate;
+use crate::token_cache::TokenCache;
 use crate::wire::Problem;
 
 /// The most starts or events in one batch.
@@ -42,7 +43,8 @@ pub const MAX_BATCH: usize = 1000;
 #[derive(Clone)]
 struct App {
     engine: Engine,
-    gate: Arc<Gate>,
+    trust: Trust,
+    tokens: Arc<TokenCache>,
     monitor: Arc<OnceLock<Monitor>>,
     adviser: Arc<Adviser>,
 }
@@ -92,7 +94,7 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(access::caller))
         .split_for_parts();
     let api = Arc::new(describe(api));
-    let app = App { engine, gate: Arc::new(Gate::new(trust)), monitor: Arc::default(), adviser: Arc::default() };
+    let app = App { engine, trust, tokens: Arc::default(), monitor: Arc::default(), adviser: Arc::default() };
     // A passing command has no use for samples.
     if trust != Trust::Process {
         app.monitor();
@@ -118,10 +120,11 @@ pub fn overloaded(connections: usize) -> Router {
 }
 
 fn describe(mut api: OpenApi) -> OpenApi {
-    let about = "Errors are RFC 9457 problems. A token is needed unless the server listens on loopback.";
+    let about = "Errors are RFC 9457 problems. Every route needs a token, except /healthz, /readyz and hooks that are \
+        signed. On the server's machine, `penstock token show` prints the admin token that the server saved.";
     api.info = InfoBuilder::new().title("Penstock").version(env!("CARGO_PKG_VERSION")).description(Some(about)).build();
     let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
     api.components.get_or_insert_default().add_security_scheme("token", bearer);
-    api.security = Some(vec![SecurityRequirement::new("token", [""; 0]), SecurityRequirement::default()]);
+    api.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
     api
 }

@@ -1,20 +1,39 @@
-//! Routes that make, list and revoke tokens. The store keeps only their hashes.
+//! Makes, lists and revokes tokens. The store keeps only the hashes of their secrets.
 
 use std::time::SystemTime;
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use penstock::{Error, internal};
+use penstock::internal::{self, Role};
+use penstock::{Engine, Error};
 use penstock_flow::Timestamp;
+use sha2::{Digest, Sha256};
 
 use crate::App;
-use crate::access::hash;
 use crate::extract::{Body, NoQuery, Path};
 use crate::problem::Result;
 use crate::wire::{NewToken, Problem, Token, Tokens, time};
 
 const MAX_NAME: usize = 64;
+
+/// The secrets are random and long, so a fast hash is enough.
+pub fn hash(secret: &str) -> [u8; 32] {
+    Sha256::digest(secret).into()
+}
+
+pub fn new_secret() -> Result<String> {
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    Ok(format!("pst_{}", hex::encode(random)))
+}
+
+/// Stores a token with this secret. `None` if the name is taken.
+pub async fn add(engine: &Engine, name: &str, role: Role, secret: &str) -> Result<Option<internal::Token>> {
+    let created_at = Timestamp::from(SystemTime::now()).as_micros();
+    let token = internal::Token { name: name.to_owned(), role, hash: hash(secret), created_at };
+    Ok(internal::store(engine).add_token(token.clone()).await.map_err(Error::from)?.then_some(token))
+}
 
 fn shown(token: internal::Token, secret: Option<String>) -> Token {
     let created_at = time(Timestamp::from_micros(token.created_at).into());
@@ -35,13 +54,9 @@ pub(crate) async fn create(
         let rule = format!("up to {MAX_NAME} letters, digits and `-_.@`, beginning with a letter or digit");
         return Err(Problem::bad_request(format!("a token's name must be {rule}")));
     }
-    let mut random = [0; 32];
-    getrandom::fill(&mut random).map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    let (secret, created_at) = (format!("pst_{}", hex::encode(random)), Timestamp::from(SystemTime::now()).as_micros());
-    let token = internal::Token { name, role, hash: hash(&secret), created_at };
-    if !internal::store(&app.engine).add_token(token.clone()).await.map_err(Error::from)? {
-        return Err(Problem::new(StatusCode::CONFLICT, format!("there is already a token named `{}`", token.name)));
-    }
+    let secret = new_secret()?;
+    let taken = || Problem::new(StatusCode::CONFLICT, format!("there is already a token named `{name}`"));
+    let token = add(&app.engine, &name, role, &secret).await?.ok_or_else(taken)?;
     Ok((StatusCode::CREATED, Json(shown(token, Some(secret)))))
 }
 
@@ -60,6 +75,6 @@ pub(crate) async fn revoke(State(app): State<App>, _: NoQuery, Path(name): Path<
     if !internal::store(&app.engine).remove_token(name.clone()).await.map_err(Error::from)? {
         return Err(Problem::new(StatusCode::NOT_FOUND, format!("there is no token named `{name}`")));
     }
-    app.gate.forget_tokens().await;
+    app.tokens.remove(&name).await;
     Ok(StatusCode::NO_CONTENT)
 }

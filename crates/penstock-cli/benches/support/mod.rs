@@ -27,12 +27,13 @@ pub struct Server {
     process: Child,
     directory: PathBuf,
     url: String,
+    token: String,
     http: reqwest::Client,
 }
 
 fn penstock(directory: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
-    command.current_dir(directory).stderr(Stdio::null());
+    command.current_dir(directory).env("XDG_STATE_HOME", directory).stderr(Stdio::null());
     command
 }
 
@@ -43,8 +44,10 @@ impl Server {
         command.args(["serve", "--json", "--listen", "127.0.0.1:0"]).args(settings.iter().flat_map(|it| ["--set", it]));
         let (mut process, mut line) = (command.stdout(Stdio::piped()).spawn()?, String::new());
         BufReader::new(process.stdout.as_mut().ok_or("no stdout")?).read_line(&mut line)?;
-        let url = serde_json::from_str::<Value>(&line)?["url"].as_str().ok_or("no address")?.to_owned();
-        Ok(Self { process, directory: directory.to_owned(), url, http })
+        let announced = serde_json::from_str::<Value>(&line)?;
+        let url = announced["url"].as_str().ok_or("no address")?.to_owned();
+        let token = std::fs::read_to_string(announced["token_file"].as_str().ok_or("no token")?)?.trim().to_owned();
+        Ok(Self { process, directory: directory.to_owned(), url, token, http })
     }
 
     pub async fn post(&self, path: &str, body: impl ToString) -> Result<Value> {
@@ -56,7 +59,7 @@ impl Server {
     }
 
     async fn send(&self, request: reqwest::RequestBuilder) -> Result<Value> {
-        Ok(serde_json::from_slice(&request.send().await?.error_for_status()?.bytes().await?)?)
+        Ok(serde_json::from_slice(&request.bearer_auth(&self.token).send().await?.error_for_status()?.bytes().await?)?)
     }
 
     /// Starts low instances with `penstock start --inputs`, each with about 100 bytes of input.

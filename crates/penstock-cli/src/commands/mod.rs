@@ -17,6 +17,7 @@ mod progress;
 mod run;
 mod schedules;
 mod serve;
+mod sign_in;
 mod start;
 mod test;
 mod token;
@@ -75,7 +76,7 @@ pub async fn dispatch(args: Args) -> Result<()> {
         Command::Config => inspect::config(config, json).await,
         Command::Token(command) => {
             let purpose = if matches!(command, args::Token::Create { .. }) { Use::Add } else { Use::Look };
-            with(config, purpose, async |client| token::token(client, command, json).await).await
+            with(config, purpose, async |client| token::token(config, client, command, json).await).await
         }
     }
 }

@@ -4,19 +4,16 @@ use std::time::Duration;
 
 use penstock::Engine;
 use penstock::internal::{self, Duty};
-use penstock_server::Trust;
-use penstock_server::wire::Tokens;
-use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
 use super::check::{self, Checked};
 use super::deploy;
+use super::sign_in::{self, SignIn};
 use crate::client::Client;
 use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
-use crate::terminal::say;
 
 /// How long the last replies may take, once the engine has drained.
 const LAST_REPLIES: Duration = Duration::from_secs(2);
@@ -29,21 +26,26 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     let flows = flows.map(|flows| check::load_all(config, &[flows.into()])).transpose()?.unwrap_or_default();
     let listener = bind(config).await?;
     let address = listener.local_addr().map_err(Failure::failed)?;
-    let trust = if address.ip().is_loopback() && !config.requires_tokens()? { Trust::Loopback } else { Trust::Tokens };
+    let trust = sign_in::trust(config, address)?;
     let mut signals = Signals::catch()?;
     let engine = config.builder(config.store(), Duty::Serve).open().await.map_err(Failure::usage)?;
-    if let Err(failure) = prepare(&engine, &flows, trust).await {
-        engine.shutdown().await;
-        return Err(failure);
-    }
+    let prepared = async {
+        deploy_all(&engine, &flows).await?;
+        SignIn::prepare(config, &engine, address, trust).await
+    };
+    let sign_in = match prepared.await {
+        Ok(sign_in) => sign_in,
+        Err(failure) => {
+            engine.shutdown().await;
+            return Err(failure);
+        }
+    };
 
     let (stop, stopped) = oneshot::channel::<()>();
     let (router, max) = (penstock_server::router(engine.clone(), trust), internal::settings(&engine).max.clone());
     let server = tokio::spawn(crate::connections::serve(listener, router, max, stopped));
     tracing::info!("listening on http://{address}");
-    if is_json {
-        say(json!({ "url": format!("http://{address}") }))?;
-    }
+    sign_in.print(address, is_json)?;
 
     signals.next().await;
     let grace = penstock_flow::time::format_duration(internal::settings(&engine).shutdown_grace);
@@ -53,6 +55,8 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
         () = engine.shutdown() => {}
         code = signals.next() => return Err(Failure::reported(code)),
     }
+    // Commands must stop sending the token to this address before another program can listen on it.
+    drop(sign_in);
     drop(stop);
     _ = tokio::time::timeout(LAST_REPLIES, server).await;
     Ok(())
@@ -66,15 +70,12 @@ pub async fn bind(config: &Config) -> Result<TcpListener> {
     })
 }
 
-async fn prepare(engine: &Engine, flows: &[Checked], trust: Trust) -> Result<()> {
+async fn deploy_all(engine: &Engine, flows: &[Checked]) -> Result<()> {
     let client = Client::local(engine.clone(), None);
     for checked in flows {
         let deployed = deploy::send(&client, checked, true).await;
         let deployed = deployed.map_err(|failure| Failure { code: crate::failure::USAGE, ..failure })?;
         tracing::info!("{}", deploy::summary(&deployed));
-    }
-    if trust == Trust::Tokens && client.get::<Tokens>("/v1/tokens").await?.tokens.is_empty() {
-        tracing::warn!("every request needs a token, and there is none yet; run `penstock token create --role admin`");
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! `token create`, `token list` and `token revoke`.
+//! `token create`, `token show`, `token list` and `token revoke`.
 
 use axum::http::Method;
 use penstock_server::wire::{self, NewToken, Tokens};
@@ -6,10 +6,12 @@ use serde_json::json;
 
 use crate::args::Token;
 use crate::client::{Client, escaped};
-use crate::failure::Result;
+use crate::config::Config;
+use crate::failure::{Failure, Result};
+use crate::saved::{Saved, console_link};
 use crate::terminal::{headed, note, say, say_json};
 
-pub async fn token(client: &Client, command: Token, is_json: bool) -> Result<()> {
+pub async fn token(config: &Config, client: &Client, command: Token, is_json: bool) -> Result<()> {
     match command {
         Token::Create { name, role } => {
             let name =
@@ -18,6 +20,7 @@ pub async fn token(client: &Client, command: Token, is_json: bool) -> Result<()>
             note(format_args!("The token `{}` has the role `{role}`. Its secret is shown only now.", made.name));
             if is_json { say_json(&made) } else { say(made.token.unwrap_or_default()) }
         }
+        Token::Show { link } => show(config, client, link, is_json).await,
         Token::List => {
             let all: Tokens = client.get("/v1/tokens").await?;
             let row = |it: &wire::Token| [it.name.clone(), it.role.to_string(), it.created_at.clone()];
@@ -27,5 +30,34 @@ pub async fn token(client: &Client, command: Token, is_json: bool) -> Result<()>
             client.call::<()>(Method::DELETE, &format!("/v1/tokens/{}", escaped(&name)), Vec::new()).await?;
             if is_json { say(json!({ "revoked": name })) } else { say(format_args!("{name} revoked")) }
         }
+    }
+}
+
+async fn show(config: &Config, client: &Client, as_link: bool, is_json: bool) -> Result<()> {
+    let saved = Saved::new(config);
+    let (secret, server) = match client {
+        Client::Local { engine, .. } => {
+            let secret = saved.token_of(engine).await?.ok_or_else(|| {
+                Failure::failed(
+                    "this user has no saved token that the store accepts. Name the server's store with --store or the \
+                     server with --server, or make a token with `penstock token create --role admin`",
+                )
+            })?;
+            let server = saved.running_servers().into_iter().find(|server| server.token == secret);
+            (secret, server)
+        }
+        Client::Remote(remote) => {
+            let server = remote.saved_sign_in(&saved).await?;
+            (server.token.clone(), Some(server))
+        }
+    };
+    let link = server.map(|server| console_link(server.address, &secret));
+    if as_link && link.is_none() {
+        return Err(Failure::failed("no server of this store is running on this machine, so there is no link to give"));
+    }
+    if is_json {
+        say(json!({ "token": secret, "link": link }))
+    } else {
+        say(link.filter(|_| as_link).unwrap_or(secret))
     }
 }

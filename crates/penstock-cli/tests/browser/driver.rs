@@ -1,12 +1,14 @@
 //! Chromium, driven as a person would: by what a page says, with clicks and keys. It speaks WebDriver.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use serde_json::{Value, json};
+
+use crate::support::Server;
 
 pub const ENTER: &str = "\u{e007}";
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
@@ -20,18 +22,18 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// None if `chromedriver` is not on the path, unless `CI=true`.
-    pub async fn start() -> Option<Self> {
+    pub async fn start() -> Self {
         let profile = tempfile::tempdir().unwrap();
         let mut command = Command::new("chromedriver");
         command.arg("--port=0").env("TMPDIR", profile.path()).process_group(0);
-        let Ok(mut driver) = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn() else {
-            assert!(std::env::var("CI").as_deref() != Ok("true"), "chromedriver is missing");
-            _ = writeln!(std::io::stderr(), "SKIPPED: chromedriver is missing");
-            return None;
-        };
+        let mut driver = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().expect("chromedriver starts");
         let mut lines = BufReader::new(driver.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
-        let port = lines.find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', ""))).unwrap();
+        let mut printed = Vec::new();
+        let port = lines.find_map(|line| {
+            printed.push(line.clone());
+            Some(line.split_once("successfully on port ")?.1.replace('.', ""))
+        });
+        let port = port.unwrap_or_else(|| panic!("chromedriver did not start: {printed:#?}"));
         let mut flags = Vec::from_iter(FLAGS.split_whitespace());
         // Chromium refuses to start as root with its sandbox on.
         flags.extend(geteuid().is_root().then_some("--no-sandbox"));
@@ -41,7 +43,7 @@ impl Browser {
         let mut browser = Self { driver, session, http, _profile: profile };
         let made = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } })).await.unwrap();
         browser.session += &format!("/{}", made["sessionId"].as_str().unwrap());
-        Some(browser)
+        browser
     }
 
     async fn post(&self, path: &str, body: Value) -> Result<Value, String> {
@@ -71,6 +73,12 @@ impl Browser {
 
     pub async fn open(&self, url: &str) {
         self.post("/url", json!({ "url": url })).await.unwrap();
+    }
+
+    /// Opens the console by the server's sign-in link.
+    pub async fn sign_in(&self, server: &Server) {
+        self.open(&format!("{}/#token={}", server.url, server.token.as_ref().unwrap())).await;
+        self.see("h1", "Overview").await;
     }
 
     pub async fn reload(&self) {

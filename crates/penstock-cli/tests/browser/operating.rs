@@ -1,5 +1,6 @@
 //! What an operator does in the console.
 
+use penstock_testing::needs;
 use serde_json::json;
 
 use crate::driver::{Browser, ENTER};
@@ -7,9 +8,10 @@ use crate::support::{ECHO, Sandbox, flow};
 
 const NO_ERRORS: [&str; 0] = [];
 
+#[needs(chromedriver)]
 #[tokio::test]
 async fn a_faulted_instance_is_found_explained_and_retried_to_its_end() {
-    let Some(browser) = Browser::start().await else { return };
+    let browser = Browser::start().await;
     let sandbox = Sandbox::new();
     let server = sandbox.serve("--allow shell").await;
     let tasks = "
@@ -22,7 +24,7 @@ async fn a_faulted_instance_is_found_explained_and_retried_to_its_end() {
         server.start(json!({ "flow": "test/ship", "key": "order-7", "input": { "to": "Oslo" }, "wait": "1m" })).await;
     server.start(json!({ "flow": "test/echo", "key": "fine", "wait": "1m" })).await;
 
-    browser.open(&server.url).await;
+    browser.sign_in(&server).await;
     browser.click("Instances").await;
     browser.see("tbody", "fine").await;
     browser.click("Faulted").await;
@@ -46,9 +48,10 @@ async fn a_faulted_instance_is_found_explained_and_retried_to_its_end() {
     assert_eq!(browser.errors().await, NO_ERRORS);
 }
 
+#[needs(chromedriver)]
 #[tokio::test]
 async fn many_instances_are_commanded_by_keyboard_and_by_filter() {
-    let Some(browser) = Browser::start().await else { return };
+    let browser = Browser::start().await;
     let sandbox = Sandbox::new();
     let server = sandbox.serve("--set queue.workers=0").await;
     server.deploy("echo", ECHO).await;
@@ -56,7 +59,7 @@ async fn many_instances_are_commanded_by_keyboard_and_by_filter() {
     let start = |number| json!({ "flow": "test/echo", "key": format!("k-{number}") });
     server.call("POST /v1/instances/batch", json!({ "starts": Vec::from_iter((0..60).map(start)) })).await;
 
-    browser.open(&server.url).await;
+    browser.sign_in(&server).await;
     browser.see("h1", "Overview").await;
     browser.press("2").await;
     browser.see("tbody", "k-59").await;
@@ -92,9 +95,10 @@ async fn many_instances_are_commanded_by_keyboard_and_by_filter() {
     assert_eq!(browser.errors().await, NO_ERRORS);
 }
 
+#[needs(chromedriver)]
 #[tokio::test]
 async fn a_flow_is_started_from_its_form_and_drawn_as_it_was_then() {
-    let Some(browser) = Browser::start().await else { return };
+    let browser = Browser::start().await;
     let sandbox = Sandbox::new();
     let server = sandbox.serve("").await;
     let tasks = "
@@ -104,6 +108,7 @@ async fn a_flow_is_started_from_its_form_and_drawn_as_it_was_then() {
     listen: { to: { one: { with: { type: decided }, correlate: { order: { from: .subject, expect: o-1 } } } } }";
     server.deploy("review", tasks).await;
 
+    browser.sign_in(&server).await;
     browser.open(&format!("{}/#/flows/test/review", server.url)).await;
     browser.see(".graph .caption", "large").await;
     browser.click("Start…").await;

@@ -1,5 +1,6 @@
 //! Users' text stays text, and a role is a bound.
 
+use penstock_testing::needs;
 use serde_json::json;
 
 use crate::driver::{Browser, ENTER};
@@ -7,9 +8,10 @@ use crate::support::{Sandbox, flow};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><u>\"&amp;#?%";
 
+#[needs(chromedriver)]
 #[tokio::test]
 async fn markup_in_names_keys_labels_and_errors_stays_text() {
-    let Some(browser) = Browser::start().await else { return };
+    let browser = Browser::start().await;
     let sandbox = Sandbox::new();
     let server = sandbox.serve("").await;
     let source = json!({
@@ -29,6 +31,7 @@ async fn markup_in_names_keys_labels_and_errors_stays_text() {
         assert_eq!(browser.count("main :is(img, u, script)").await, 0);
     };
 
+    browser.sign_in(&server).await;
     browser.open(&format!("{}/#/instances", server.url)).await;
     shows_as_text(&["td a", "td .chip", "td .alarm"]).await;
     browser.fill("label", &format!("who={MARKUP}{ENTER}")).await;
@@ -48,9 +51,10 @@ async fn markup_in_names_keys_labels_and_errors_stays_text() {
     assert_eq!(browser.run(attempt).await, "TypeError");
 }
 
+#[needs(chromedriver)]
 #[tokio::test]
 async fn a_read_token_sees_everything_and_changes_nothing() {
-    let Some(browser) = Browser::start().await else { return };
+    let browser = Browser::start().await;
     let sandbox = Sandbox::new();
     let token = |role: &str| sandbox.run(&format!("token create {role} --role {role}")).ok().to_owned();
     let (reader, admin) = (token("read"), token("admin"));
@@ -103,4 +107,27 @@ async fn a_read_token_sees_everything_and_changes_nothing() {
     browser.click("Sign out").await;
     browser.reload().await;
     browser.see("h1", "Sign in").await;
+}
+
+#[needs(chromedriver)]
+#[tokio::test]
+async fn a_sign_in_link_signs_in_and_leaves_no_token_in_the_address() {
+    let (browser, sandbox) = (Browser::start().await, Sandbox::new());
+    let server = sandbox.serve("").await;
+    let address = format!("{}/#/", server.url);
+
+    browser.open(&format!("{}/#token=pst_wrong", server.url)).await;
+    browser.see("[role=alert]", "unknown or revoked").await;
+    assert_eq!(browser.run("location.href").await, address);
+
+    // Only the fragment differs from the open page's address, so the page is not loaded again.
+    browser.open(sandbox.run("token show --link").ok()).await;
+    browser.see(".caller", "Role: admin").await;
+    assert_eq!(browser.run("location.href").await, address);
+    browser.reload().await;
+    browser.see(".caller", "Role: admin").await;
+
+    browser.run("history.back()").await;
+    browser.see("h1", "Overview").await;
+    assert_eq!(browser.run("location.href").await, address);
 }

@@ -28,6 +28,7 @@ mod reach;
 mod secrets;
 mod settings;
 mod shell;
+mod sign_in;
 mod support;
 mod surface;
 mod testing;

@@ -33,7 +33,8 @@ fn the_tutorial_runs_as_written_and_prints_what_it_says() {
     let binary = std::path::Path::new(env!("CARGO_BIN_EXE_penstock")).parent().unwrap();
     let mut shell = Command::new("timeout");
     shell.args(["180", "bash", "-ec", &format!("exec 2>&1; trap 'kill $! 2>&- || true' EXIT\n{script}")]);
-    shell.current_dir(sandbox.path("")).env_clear().env("PENSTOCK_LISTEN", format!("127.0.0.1:{port}"));
+    shell.current_dir(sandbox.path("")).env_clear().env("HOME", sandbox.home());
+    shell.env("PENSTOCK_LISTEN", format!("127.0.0.1:{port}"));
     let ran = Ran::of(shell.env("PATH", format!("{}:{}", binary.display(), std::env::var("PATH").unwrap())));
 
     let mut rest = ran.ok();

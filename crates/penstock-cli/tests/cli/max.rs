@@ -99,7 +99,7 @@ fn is_served(server: &Server) -> bool {
 #[tokio::test]
 async fn a_connection_that_is_silent_slow_or_idle_is_closed_and_one_that_waits_for_an_instance_is_not() {
     let sandbox = Sandbox::new();
-    let server = sandbox.serve("--set max.connection_idle=500ms --set max.request_time=500ms").await;
+    let server = sandbox.serve("--no-auth --set max.connection_idle=500ms --set max.request_time=500ms").await;
     let body = "POST /v1/instances HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9\r\n\r\n{";
     let [silent, slow, idle, unfinished] = ["", "GET /healthz HT", HEALTH, body].map(|sent| connect(&server, sent));
     sandbox.flow("nap", "- nap: { wait: PT1.5S }");
@@ -124,7 +124,7 @@ async fn a_connection_past_the_limit_is_refused_until_there_is_room() {
 #[tokio::test]
 async fn a_client_that_does_not_read_its_reply_loses_its_place() {
     let sandbox = Sandbox::new();
-    let server = sandbox.serve("--set max.connections=1 --set max.connection_idle=500ms").await;
+    let server = sandbox.serve("--no-auth --set max.connections=1 --set max.connection_idle=500ms").await;
     let start = json!({ "definition": flow("big", r#"- it: { set: '${ "x" * 2e7 }' }"#), "quick": true, "wait": "1m" });
     let start = start.to_string();
     let head = format!("POST /v1/instances HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n", start.len());

@@ -1,8 +1,9 @@
 //! A directory to run the binary in, and a server in it.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -10,17 +11,6 @@ use serde_json::Value;
 
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
-
-/// The public test files, which are not part of the project.
-pub fn shared(suite: &str) -> Option<PathBuf> {
-    let path = root().join("../shared").join(suite);
-    if !path.exists() {
-        assert!(std::env::var("PENSTOCK_NEEDS_SHARED").as_deref() != Ok("true"), "../shared/{suite} is missing");
-        // Not `eprintln!`, which the test harness hides.
-        _ = writeln!(std::io::stderr(), "SKIPPED: ../shared/{suite} is missing");
-    }
-    path.exists().then_some(path)
 }
 
 pub fn flow(name: &str, tasks: &str) -> String {
@@ -120,15 +110,25 @@ impl Drop for Process {
     }
 }
 
-pub struct Sandbox(tempfile::TempDir);
+pub struct Sandbox {
+    directory: tempfile::TempDir,
+    home: tempfile::TempDir,
+    /// Given to every command, once a server here has had no token to save.
+    token: OnceLock<String>,
+}
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self { directory: tempfile::tempdir().unwrap(), home: tempfile::tempdir().unwrap(), token: OnceLock::new() }
+    }
+
+    /// The `HOME` of its commands, which is outside its directory.
+    pub fn home(&self) -> &Path {
+        self.home.path()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.directory.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -148,8 +148,9 @@ impl Sandbox {
     /// The arguments are split as a shell would.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
-        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("TMPDIR", self.0.path());
-        command.current_dir(self.0.path()).stdin(Stdio::null()).args(shlex::split(arguments).unwrap());
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("TMPDIR", self.directory.path());
+        command.env("HOME", self.home()).envs(self.token.get().map(|token| ("PENSTOCK_TOKEN", token)));
+        command.current_dir(self.directory.path()).stdin(Stdio::null()).args(shlex::split(arguments).unwrap());
         command
     }
 
@@ -170,19 +171,36 @@ impl Sandbox {
         store.query_row(&format!("SELECT count(*) FROM {query}"), [], |row| row.get(0)).unwrap()
     }
 
+    /// The server's requests carry an admin token. With `--require-tokens` or `--no-auth` among the arguments they
+    /// carry none, because such a test is about access and chooses its own.
     pub async fn serve(&self, arguments: &str) -> Server {
         self.serve_with(arguments, &[]).await
     }
 
     pub async fn serve_with(&self, arguments: &str, variables: &[(&str, &str)]) -> Server {
         let listen = if arguments.contains("--listen") { "" } else { "--listen 127.0.0.1:0" };
-        Server::of(self.command(&format!("serve --json {listen} {arguments}")).envs(variables.to_vec())).await
+        let mut command = self.command(&format!("serve --json {listen} {arguments}"));
+        let mut server = Server::of(command.envs(variables.to_vec())).await;
+        if arguments.contains("--require-tokens") || arguments.contains("--no-auth") {
+            server.token = None;
+        } else if server.token.is_none() {
+            server.token = Some(self.token.get_or_init(|| self.create_admin_token(arguments)).clone());
+        }
+        server
+    }
+
+    /// What the operator of a store that came with tokens does, such as a backup that was restored.
+    fn create_admin_token(&self, serve_arguments: &str) -> String {
+        let store = serve_arguments.split_whitespace().skip_while(|word| *word != "--store").take(2);
+        self.run(&format!("token create --role admin {}", Vec::from_iter(store).join(" "))).ok().to_owned()
     }
 }
 
 pub struct Server {
     pub process: Process,
     pub url: String,
+    /// What its requests carry. At first, the one that it saved.
+    pub token: Option<String>,
     http: reqwest::Client,
 }
 
@@ -193,13 +211,19 @@ impl Server {
         BufReader::new(process.0.as_mut().unwrap().stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let Ok(announced) = serde_json::from_str::<Value>(&line) else { panic!("{:#?}", process.wait()) };
         let url = announced["url"].as_str().expect(&line).replace("0.0.0.0", "127.0.0.1");
-        Self { process, url, http: penstock::internal::http_client().await.unwrap() }
+        let token =
+            announced["token_file"].as_str().map(|file| std::fs::read_to_string(file).unwrap().trim().to_owned());
+        Self { process, url, token, http: penstock::internal::http_client().await.unwrap() }
     }
 
     /// `route` is a method and a path, as in `GET /healthz`.
     pub fn request(&self, route: &str, body: impl ToString) -> reqwest::RequestBuilder {
         let (method, path) = route.split_once(' ').unwrap();
-        self.http.request(method.parse().unwrap(), format!("{}{path}", self.url)).body(body.to_string())
+        let request = self.http.request(method.parse().unwrap(), format!("{}{path}", self.url)).body(body.to_string());
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
     }
 
     pub async fn call(&self, route: &str, body: impl ToString) -> (u16, Value) {

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::support::*;
 
+const LISTEN: (&str, &str) = ("PENSTOCK_LISTEN", "127.0.0.1:0");
 const TOUCH: &str = "- it: { run: { shell: { command: touch made } } }";
 
 #[tokio::test]
@@ -32,9 +33,9 @@ async fn a_server_runs_no_shell_unless_it_is_allowed_to() {
 }
 
 #[tokio::test]
-async fn on_loopback_a_web_page_cannot_drive_it() {
+async fn with_no_auth_a_web_page_cannot_drive_it() {
     let sandbox = Sandbox::new();
-    let server = sandbox.serve("").await;
+    let server = sandbox.serve("--no-auth").await;
     server.deploy("echo", ECHO).await;
     let port = server.url.rsplit(':').next().unwrap();
     for (header, value, status) in [
@@ -50,13 +51,14 @@ async fn on_loopback_a_web_page_cannot_drive_it() {
         let request = server.request("POST /v1/instances", json!({ "flow": "test/echo" })).header(header, &value);
         assert_eq!(answer(request).await.0, status, "{header}: {value}");
     }
-    assert_eq!(sandbox.count("ps_instances"), 3);
+    assert_eq!((sandbox.count("ps_instances"), sandbox.count("ps_tokens")), (3, 0));
 }
 
 #[tokio::test]
-async fn off_loopback_every_request_needs_a_token_with_its_role() {
+async fn every_request_needs_a_token_with_its_role() {
     let sandbox = Sandbox::new();
-    let server = sandbox.serve("--listen 0.0.0.0:0").await;
+    let mut server = sandbox.serve("").await;
+    server.token = None;
     let tokens = ["read", "run", "admin"]
         .map(|role| sandbox.run(&format!("token create {role}er --role {role}")).ok().to_owned());
     let start = json!({ "flow": "test/echo" }).to_string();
@@ -79,10 +81,11 @@ async fn off_loopback_every_request_needs_a_token_with_its_role() {
             assert!(if role < least { status == 403 } else { status < 300 }, "{route} as {role}: {status}");
         }
     }
-    assert_eq!((server.call("GET /healthz", "").await.0, server.call("GET /readyz", "").await.0), (200, 200));
+    for open in ["/healthz", "/readyz", "/", "/console/main.js"] {
+        assert_eq!(server.call(&format!("GET {open}"), "").await.0, 200, "{open}");
+    }
 
     let list = format!("list --server {}", server.url);
-    sandbox.run(&list).fails(1, &["token"]);
     Ran::of(sandbox.command(&list).env("PENSTOCK_TOKEN", &tokens[0])).ok();
     sandbox.run(&format!("token revoke reader --server {} --token {}", server.url, tokens[2])).ok();
     sandbox.run(&format!("{list} --token {}", tokens[0])).fails(1, &["revoked"]);
@@ -94,7 +97,38 @@ async fn off_loopback_every_request_needs_a_token_with_its_role() {
 }
 
 #[tokio::test]
-async fn tokens_can_be_demanded_on_loopback_too() {
+async fn the_setting_turns_tokens_off_and_the_flag_turns_them_on_again() {
     let sandbox = Sandbox::new();
-    assert_eq!(sandbox.serve("--require-tokens").await.call("GET /v1/queue", "").await.0, 401);
+    sandbox.write("penstock.toml", "require_tokens = false");
+    for (flag, status) in [("", 200), ("--require-tokens", 401), ("--listen 0.0.0.0:0 --require-tokens", 401)] {
+        let mut server = Server::of(sandbox.command(&format!("serve --json {flag}")).env(LISTEN.0, LISTEN.1)).await;
+        server.token = None;
+        assert_eq!(server.call("GET /v1/queue", "").await.0, status, "{flag}");
+    }
+}
+
+#[test]
+fn tokens_cannot_be_turned_off_where_other_machines_can_connect() {
+    let sandbox = Sandbox::new();
+    sandbox.run("serve --listen 0.0.0.0:0 --no-auth").fails(2, &["--no-auth", "only on loopback"]);
+    sandbox.run("serve --listen 0.0.0.0:0 --set require_tokens=false").fails(2, &["only on loopback"]);
+    sandbox.run("demo --listen 0.0.0.0:0 --set require_tokens=false").fails(2, &["only on loopback"]);
+    sandbox.run("serve --no-auth --require-tokens").fails(2, &["cannot be used with"]);
+    assert!(!sandbox.path("penstock.db").exists());
+}
+
+#[tokio::test]
+async fn a_flow_has_no_token_for_its_own_host() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("--allow shell").await;
+    server.deploy("fetch", "- it: { call: http, with: { method: get, endpoint: '${ .url }' } }").await;
+    server.deploy("environment", "- it: { run: { shell: { command: env } } }").await;
+
+    let input = json!({ "url": format!("{}/v1/tokens", server.url) });
+    let fetched = server.start(json!({ "flow": "test/fetch", "input": input, "wait": "1m" })).await;
+    let listed = server.start(json!({ "flow": "test/environment", "wait": "1m" })).await;
+
+    assert_eq!(server.get(&fetched).await["error"]["status"], 401);
+    let environment = server.get(&listed).await["output"].to_string();
+    assert!(environment.contains("PATH=") && !environment.contains("pst_"), "{environment}");
 }

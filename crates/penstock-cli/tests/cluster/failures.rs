@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use penstock_testing::{Cut, Database, Postgres, Proxy};
+use penstock_testing::{Cut, Database, Postgres, Proxy, needs};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -15,6 +15,7 @@ async fn three(settings: &str) -> Cluster {
     Cluster::start(database.clone(), &database.url(), &[settings.as_str(); 3]).await
 }
 
+#[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_killed_host_s_instances_finish_and_only_its_actions_in_flight_repeat() {
     for notifications in NOTIFICATIONS {
@@ -34,6 +35,7 @@ async fn a_killed_host_s_instances_finish_and_only_its_actions_in_flight_repeat(
     }
 }
 
+#[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_host_that_was_stopped_past_its_lease_commits_nothing_and_starts_nothing() {
     for notifications in NOTIFICATIONS {
@@ -59,6 +61,7 @@ async fn a_host_that_was_stopped_past_its_lease_commits_nothing_and_starts_nothi
     }
 }
 
+#[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn through_cut_connections_and_a_crash_of_the_database_nothing_is_lost_or_applied_twice() {
     for notifications in NOTIFICATIONS {
@@ -92,6 +95,7 @@ async fn through_cut_connections_and_a_crash_of_the_database_nothing_is_lost_or_
         }
         // Every lease runs out meanwhile.
         tokio::time::sleep(Duration::from_secs(4)).await;
+        assert_eq!(cluster.hosts[0].call("GET /metrics", "").await.0, 200, "a known token still opens the metrics");
         server.resume();
         assert_eq!(database.count("ps_instances"), 60);
         cluster.load("test/booking", 60..120).await;
@@ -104,6 +108,7 @@ async fn through_cut_connections_and_a_crash_of_the_database_nothing_is_lost_or_
     }
 }
 
+#[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn after_a_stall_or_a_restart_of_the_database_no_host_is_taken_for_dead() {
     let server = Postgres::start(&[]);
@@ -132,6 +137,7 @@ async fn after_a_stall_or_a_restart_of_the_database_no_host_is_taken_for_dead() 
     assert_eq!(database.sql("SELECT count(*), max(id) FROM ps_hosts"), "3|3");
 }
 
+#[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn an_instance_that_kills_three_hosts_is_suspended_and_spares_the_fourth() {
     let database = Postgres::shared().database();

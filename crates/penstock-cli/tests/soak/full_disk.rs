@@ -1,12 +1,13 @@
 //! A store on a small file system of its own, which fills.
 
-use std::io::Write;
 use std::process::Command;
 
+use penstock_testing::needs;
 use serde_json::json;
 
 use crate::support::*;
 
+#[needs(user_namespaces)]
 #[tokio::test]
 async fn a_full_disk_gives_errors_and_no_false_acknowledgement_until_there_is_room() {
     let sandbox = Sandbox::new();
@@ -15,15 +16,10 @@ async fn a_full_disk_gives_errors_and_no_false_acknowledgement_until_there_is_ro
             format!("mount -t tmpfs -o size=24m none disk && head -c 20m /dev/zero > disk/ballast && exec {program}");
         let mut command = Command::new("unshare");
         command.args(["--map-root-user", "--mount", "sh", "-c", &script, env!("CARGO_BIN_EXE_penstock")]);
-        command.current_dir(sandbox.path(""));
+        command.current_dir(sandbox.path("")).env("HOME", sandbox.home()).env_remove("XDG_STATE_HOME");
         command
     };
     std::fs::create_dir(sandbox.path("disk")).unwrap();
-    if !mounted("true").output().is_ok_and(|it| it.status.success()) {
-        // Even in CI, where a container may forbid it and nothing can be installed to allow it.
-        writeln!(std::io::stderr(), "SKIPPED: this user cannot mount a file system in a namespace").unwrap();
-        return;
-    }
     let server = Server::of(&mut mounted("\"$0\" serve --json --listen 127.0.0.1:0 --store disk/it.db")).await;
     let disk = format!("/proc/{}/cwd/disk", server.process.pid().as_raw_nonzero());
     server.deploy("it", "- nap: { wait: PT0.05S }\n- save: { call: persist }\n- tell: { set: '${ .n }' }").await;

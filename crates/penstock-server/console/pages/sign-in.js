@@ -1,5 +1,5 @@
 // @ts-check
-// Asks for a token.
+// Asks for a token, or takes it from a sign-in link.
 
 import { caller, signIn } from '../api.js';
 import { h, submitted } from '../dom.js';
@@ -7,8 +7,21 @@ import { message } from '../format.js';
 import { live, refresh } from '../live.js';
 import { brand } from '../parts/basics.js';
 import { field, option } from '../parts/dialog.js';
+import { href } from '../place.js';
 
 let problem = '';
+
+/** A sign-in link ends in `#token=TOKEN`. A browser sends that part to no server, so it is in no proxy's log. */
+const LINK = '#token=';
+
+export const isSignInLink = () => location.hash.startsWith(LINK);
+
+/** Takes the token out of the address bar, so that it is not bookmarked or shared with a view. */
+export async function signInFromLink() {
+  const token = location.hash.slice(LINK.length);
+  history.replaceState(null, '', href(''));
+  problem = await signIn(token, false).then(() => '', message);
+}
 
 const onsubmit = submitted(async ({ token, keep }) => {
   try {
@@ -31,5 +44,6 @@ export function signInForm() {
       option('keep', 'Stay signed in on this browser'),
       refusal && h('p.banner', { role: 'alert' }, `${refusal}.`),
       h('button.button.primary', {}, 'Sign in'),
-      h('p.faint', {}, 'To make one, on the server: ', h('code', {}, 'penstock token create --role read'))));
+      h('p.faint', {}, 'On the server, ', h('code', {}, 'penstock token show'), ' prints the admin token, and ',
+        h('code', {}, 'penstock token create --role read'), ' makes one that only reads.')));
 }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use axum::body::Bytes;
 use axum::http::{Method, header};
 use futures_util::future::try_join_all;
-use penstock::internal;
+use penstock::internal::{self, Role};
 use penstock::{Builder, Engine, Priority};
-use penstock_server::Trust;
+use penstock_server::{Trust, tokens};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 use crate::args::Workload;
 use crate::client::Client;
 use crate::failure::{Failure, Result};
+use crate::remote::{Credentials, Remote};
 
 const IN_FLIGHT: usize = 64;
 const BACKLOG: usize = 2000;
@@ -85,9 +86,11 @@ pub async fn run(engine: &Engine, workload: Workload, span: Duration) -> Result<
     if workload == Workload::Http {
         let mock = serve(engine, axum::Router::new().fallback(mock_step), &mut helpers).await?;
         call = format!("call: http, with: {{ method: post, endpoint: '{mock}', body: '${{ . }}' }}");
-        let url = serve(engine, penstock_server::router(engine.clone(), Trust::Loopback), &mut helpers).await?;
-        client =
-            Some(Client::Remote { http: internal::http_client().await.map_err(Failure::failed)?, url, token: None });
+        let url = serve(engine, penstock_server::router(engine.clone(), Trust::Tokens), &mut helpers).await?;
+        let secret = tokens::new_secret()?;
+        tokens::add(engine, "bench", Role::Run, &secret).await?;
+        let remote = Remote::new(url.parse().map_err(Failure::failed)?, Credentials::Given(secret)).await?;
+        client = Some(Client::Remote(Box::new(remote)));
     }
     engine.deploy(&flow("timed", steps, &call)).await?;
     if workload == Workload::Priority {

@@ -2,17 +2,15 @@
 
 mod shop;
 
-use axum::http::Method;
 use penstock::Engine;
 use penstock::internal::{self, Duty, Role};
-use penstock_server::Trust;
-use penstock_server::wire::{NewToken, Token};
+use penstock_server::{Trust, tokens};
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use crate::client::Client;
 use crate::config::Config;
 use crate::failure::{Failure, Result};
+use crate::saved::{Saved, console_link, local_url};
 use crate::signals::Signals;
 use crate::terminal::{note, say};
 
@@ -46,20 +44,23 @@ pub async fn demo(config: &Config, is_json: bool) -> Result<()> {
 async fn show(engine: &Engine, listener: TcpListener, config: &Config, is_json: bool) -> Result<()> {
     shop::deploy(engine).await?;
     let address = listener.local_addr().map_err(Failure::failed)?;
-    let trust = if address.ip().is_loopback() && !config.requires_tokens()? { Trust::Loopback } else { Trust::Tokens };
-    note(format_args!(
-        "The console is at http://{address}\n\n\
-         A made-up shop takes orders (high) and ships them (medium), while waves of reindexing (low) fill the queue.\n\
-         Watch the orders overtake them. A few shipments fault, and complete if you retry them.\n\n\
-         Ctrl-C ends the demo, and removes its store."
-    ));
-    let mut token = None;
-    if trust == Trust::Tokens {
-        let wanted = NewToken { name: "demo".to_owned(), role: Role::Admin };
-        let (_, made): (_, Token) =
-            Client::local(engine.clone(), None).send(Method::POST, "/v1/tokens", &wanted).await?;
-        token = made.token.inspect(|token| note(format_args!("Sign in with {token}")));
+    let trust = super::sign_in::trust(config, address)?;
+    let token = (trust == Trust::Tokens).then(tokens::new_secret).transpose()?;
+    let (mut link, mut _registration) = (local_url(address), None);
+    if let Some(secret) = &token {
+        tokens::add(engine, "demo", Role::Admin, secret).await?;
+        // The token ends with the temporary store, so it may be shown.
+        link = console_link(address, secret);
+        _registration = Some(Saved::for_user().register_server(address, secret));
     }
+    note(format_args!(
+        "The console is at {link}\n\n\
+         A made-up shop takes orders (high) and ships them (medium), while waves of reindexing (low) fill the queue.\n\
+         Watch the orders overtake them. A few shipments fault, and complete if you retry them.\n\
+         Commands work too: penstock queue --server {}\n\n\
+         Ctrl-C ends the demo, and removes its store.",
+        local_url(address)
+    ));
     if is_json {
         say(json!({ "url": format!("http://{address}"), "token": token }))?;
     }

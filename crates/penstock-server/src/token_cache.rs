@@ -1,0 +1,95 @@
+//! The store's tokens, kept in memory for a moment so that most requests need no read.
+//!
+//! Requests that arrive together share one read of the store, and a request with a known token does not wait for the
+//! reads that unknown tokens cause.
+
+use std::time::{Duration, Instant};
+
+use penstock::internal::{self, Role, Token};
+use penstock::{Engine, Error};
+use tokio::sync::{Mutex, RwLock};
+
+use crate::problem::Result;
+use crate::tokens::hash;
+use crate::wire::Problem;
+
+/// How long a token that another process revoked can still work here.
+pub(crate) const FRESH: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct TokenCache {
+    listing: RwLock<Option<Listing>>,
+    /// Locked during a read of the store. It holds the last read that failed.
+    reading: Mutex<Option<FailedRead>>,
+}
+
+struct Listing {
+    read_began: Instant,
+    tokens: Vec<Token>,
+}
+
+struct FailedRead {
+    ended: Instant,
+    problem: Problem,
+}
+
+impl TokenCache {
+    /// `None` if the store has no token with this secret.
+    pub async fn role_of(&self, engine: &Engine, secret: &str) -> Result<Option<Role>> {
+        let (asked, hash) = (Instant::now(), hash(secret));
+        if let Some(answer) = self.answer_from_memory(hash, asked).await {
+            return Ok(answer);
+        }
+        let mut failed_read = self.reading.lock().await;
+        if let Some(answer) = self.answer_from_memory(hash, asked).await {
+            return Ok(answer);
+        }
+        // Without this, the requests that queue behind a stalled store would each wait out a timeout in turn.
+        if let Some(FailedRead { problem, .. }) = failed_read.as_ref().filter(|read| read.ended >= asked) {
+            return Err(problem.without_details());
+        }
+        let read_began = Instant::now();
+        match internal::store(engine).tokens().await {
+            Ok(tokens) => Ok(self.listing.write().await.insert(Listing { read_began, tokens }).role_of(hash)),
+            Err(error) => {
+                let read = FailedRead { ended: Instant::now(), problem: Error::from(error).into() };
+                Err(failed_read.insert(read).problem.without_details())
+            }
+        }
+    }
+
+    /// The role that the token had when the store was last read, however long ago that was.
+    pub async fn last_role_of(&self, secret: &str) -> Option<Role> {
+        self.listing.read().await.as_ref()?.role_of(hash(secret))
+    }
+
+    /// Drops a token that was just revoked.
+    pub async fn remove(&self, name: &str) {
+        // A read that is under way may still list the token, so it has to end first.
+        let _reading = self.reading.lock().await;
+        if let Some(listing) = self.listing.write().await.as_mut() {
+            listing.tokens.retain(|token| token.name != name);
+        }
+    }
+
+    /// A token may have been created a moment ago, so only a read that began after the request can refuse it.
+    async fn answer_from_memory(&self, hash: [u8; 32], asked: Instant) -> Option<Option<Role>> {
+        let listing = self.listing.read().await;
+        let listing = listing.as_ref()?;
+        let (role, age) = (listing.role_of(hash), asked.saturating_duration_since(listing.read_began));
+        (listing.read_began > asked || (role.is_some() && age < FRESH)).then_some(role)
+    }
+}
+
+impl Listing {
+    fn role_of(&self, hash: [u8; 32]) -> Option<Role> {
+        self.tokens.iter().find(|token| token.hash == hash).map(|token| token.role)
+    }
+}
+
+impl Problem {
+    fn without_details(&self) -> Self {
+        let (kind, title, detail) = (self.kind.clone(), self.title.clone(), self.detail.clone());
+        Self { kind, title, status: self.status, detail, more: Box::default() }
+    }
+}
