@@ -21,6 +21,3 @@ jobs:
       - name: Let a test mount a small file system, and the browser use its sandbox
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
-        env:
-          # The public test files are not in the repository, so the suites that read them skip.
-          PENSTOCK_NEEDS_SHARED: "false"
