@@ -2,4 +2,6 @@
 
 use penstock_fuzz::{sow, targets};
 
-libfuzzer_sys::fuzz_target!(init: sow("duration"), |data: &[u8]| _ = targets::duration(data));
+libfuzzer_sys::fuzz_target!(init: sow("duration"), |data: &[u8]| {
+    targets::duration(data);
+});

@@ -2,4 +2,6 @@
 
 use penstock_fuzz::{sow, targets};
 
-libfuzzer_sys::fuzz_target!(init: sow("event"), |data: &[u8]| _ = targets::event(data));
+libfuzzer_sys::fuzz_target!(init: sow("event"), |data: &[u8]| {
+    targets::event(data);
+});

@@ -2,4 +2,6 @@
 
 use penstock_fuzz::{sow, targets};
 
-libfuzzer_sys::fuzz_target!(init: sow("flow"), |data: &[u8]| _ = targets::flow(data));
+libfuzzer_sys::fuzz_target!(init: sow("flow"), |data: &[u8]| {
+    targets::flow(data);
+});

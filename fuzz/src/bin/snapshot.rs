@@ -2,4 +2,6 @@
 
 use penstock_fuzz::{sow, targets};
 
-libfuzzer_sys::fuzz_target!(init: sow("snapshot"), |data: &[u8]| _ = targets::snapshot(data));
+libfuzzer_sys::fuzz_target!(init: sow("snapshot"), |data: &[u8]| {
+    targets::snapshot(data);
+});
