@@ -2,9 +2,10 @@
 #
 #   penstock test examples/job.test.yaml
 #
-# A host needs the variables `jobsUrl` and `penstockUrl`. The service needs no SDK. In Python, it ends a job with:
+# A host needs the variables `jobsUrl` and `penstockUrl`. The service needs no SDK, only a token from
+# `penstock token create jobs --role run`. In Python, it ends a job with:
 #
-#   requests.post(job["callback"], json={
+#   requests.post(job["callback"], headers={"Authorization": f"Bearer {token}"}, json={
 #       "type": "com.example.job.ended", "source": "/jobs", "id": job["id"], "subject": job["id"],
 #       "data": {"status": "done", "result": result},
 #   })

@@ -8,21 +8,25 @@ tests:
   - is paid two days later:
       input: &order { id: A-7, items: [{ sku: kettle, quantity: 1 }], cents: 3900 }
       events:
-        - { at: 1d, type: com.example.payment, data: { charge: ch-9, status: failed } }
-        - { at: 2d, type: com.example.payment, data: { charge: ch-1, status: succeeded } }
+        - { at: 1d, type: com.example.payment, source: /hooks/pay, data: { charge: ch-9, status: failed } }
+        - { at: 2d, type: com.example.payment, source: /hooks/pay, data: { charge: ch-1, status: succeeded } }
       expect:
         output: { order: A-7, charge: ch-1, status: succeeded }
         elapsed: 2d
         calls:
           - reserve: { with: { method: put, endpoint: 'https://stock.example/reservations/A-7' } }
           - charge: { with: { body: { cents: 3900 }, authorization: Bearer test-key } }
+  - ignores a payment that no hook has published:
+      input: *order
+      events: [{ at: 1h, type: com.example.payment, data: { charge: ch-1, status: succeeded } }]
+      expect: { error: { type: timeout } }
   - waits as long as a busy provider asks:
       input: *order
       stubs:
         charge:
           - error: { status: 429, retryAfter: 1m }
           - output: { id: ch-1 }
-      events: [{ at: 1h, type: com.example.payment, data: { charge: ch-1, status: succeeded } }]
+      events: [{ at: 1h, type: com.example.payment, source: /hooks/pay, data: { charge: ch-1, status: succeeded } }]
       expect:
         calls: [reserve, charge, reserve, charge: { at: 1m }]
   - releases the stock when the card is refused:
@@ -33,7 +37,7 @@ tests:
         calls: [reserve, charge, release: { with: { method: delete } }]
   - releases the stock when the payment fails:
       input: *order
-      events: [{ at: 1h, type: com.example.payment, data: { charge: ch-1, status: failed } }]
+      events: [{ at: 1h, type: com.example.payment, source: /hooks/pay, data: { charge: ch-1, status: failed } }]
       expect:
         error: { type: 'https://example.com/errors/unpaid', status: 402 }
         calls: [reserve, charge, release: { at: 1h }]

@@ -37,6 +37,8 @@ do:
                     body: { items: '${ .items }' }
                   output: { as: $input }
               - charge:
+                  # With this key, even a second instance for the same order cannot charge again.
+                  metadata: { penstock: { idempotencyKey: '${ "charge-\(.id)" }' } }
                   call: http
                   with:
                     method: post
@@ -50,7 +52,8 @@ do:
             listen:
               to:
                 one:
-                  with: { type: com.example.payment }
+                  # Only a hook can publish under this source, so no other caller can say that the order is paid.
+                  with: { type: com.example.payment, source: '/hooks/.*' }
                   correlate:
                     charge: { from: .data.charge, expect: '${ .charge }' }
             timeout: { after: { days: 3 } }
@@ -69,11 +72,4 @@ do:
               catch: { retry: whileDown }
           # Without this the error would count as handled, and the order as completed.
           - fail:
-              if: $error.type != "urn:penstock:cancelled"
-              raise:
-                error:
-                  type: ${ $error.type }
-                  status: ${ $error.status }
-                  title: ${ $error.title }
-                  detail: ${ $error.detail }
-                  instance: ${ $error.instance }
+              raise: { error: '${ $error }' }

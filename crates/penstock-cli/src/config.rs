@@ -32,7 +32,7 @@ type Permission = fn(Builder) -> Builder;
 pub struct Config {
     given: BTreeMap<String, Given>,
     secrets: Vec<(String, String)>,
-    engine: Settings,
+    pub engine: Settings,
 }
 
 fn is_own(name: &str) -> bool {

@@ -39,7 +39,7 @@ pub struct HttpRequest {
     pub login: Option<Login>,
     pub output: HttpOutput,
     pub redirect: bool,
-    /// The task has a timeout of its own, which replaces the host's.
+    /// The flow states a time limit on or around the task, which replaces the host's.
     pub has_timeout: bool,
 }
 
@@ -141,6 +141,15 @@ pub fn encoded(text: &str) -> String {
     /// All but RFC 3986's unreserved characters.
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
     utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// Whether the segment of a URI's path at this offset is empty, `.` or `..`. The URI then names another resource than
+/// its template does, such as the whole collection, and no encoding can prevent that.
+pub fn leaves_its_segment(uri: &str, at: usize) -> bool {
+    let path = uri.split(['?', '#']).next().unwrap_or_default();
+    let Some((before, after)) = path.split_at_checked(at) else { return false };
+    let segment = [before.rsplit('/').next(), after.split('/').next()].map(Option::unwrap_or_default).concat();
+    matches!(&*segment, "" | "." | "..")
 }
 
 /// An object as a query, a form or headers: an array repeats its key, and null leaves it out.

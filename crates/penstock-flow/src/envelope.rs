@@ -1,4 +1,4 @@
-//! What a CloudEvent from outside must be like.
+//! What every CloudEvent must be like, whether a caller, a flow or a hook publishes it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -8,7 +8,18 @@ use crate::value::Value;
 /// `id`, `source` and `type` are indexed.
 const MAX_ATTRIBUTE: usize = 1024;
 
-pub fn check(envelope: &Value) -> Result<(), String> {
+/// Begins the `source` of each event that a hook publishes.
+pub const HOOK_SOURCES: &str = "/hooks/";
+
+/// Who publishes an event. Flows trust an event by its `source`, so each may use only its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Sender {
+    /// A client of the API or the library, or a flow.
+    Caller,
+    Hook,
+}
+
+pub fn check(envelope: &Value, sender: Sender) -> Result<(), String> {
     envelope.check_limits().map_err(|oversized| oversized.to_string())?;
     let attributes = envelope.as_object().ok_or("it must be a JSON object")?;
     for name in ["type", "source", "id"] {
@@ -17,8 +28,11 @@ pub fn check(envelope: &Value) -> Result<(), String> {
             return Err(format!("its `{name}` must be text of 1 to {MAX_ATTRIBUTE} bytes, with no NUL"));
         }
     }
-    if attributes.get("source").and_then(Value::as_str) == Some(OWN_SOURCE) {
+    let source = attributes.get("source").and_then(Value::as_str).unwrap_or_default();
+    if source == OWN_SOURCE {
         return Err(format!("the `source` {OWN_SOURCE} is kept for the engine's own events"));
+    } else if source.starts_with(HOOK_SOURCES) && sender != Sender::Hook {
+        return Err(format!("a `source` that begins with {HOOK_SOURCES} is kept for the events of webhooks"));
     }
     let given = |name: &str| attributes.get(name).filter(|value| **value != Value::Null);
     for name in ["subject", "datacontenttype", "dataschema", "time"] {

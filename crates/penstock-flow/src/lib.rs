@@ -24,6 +24,7 @@ pub mod schedule;
 pub mod suggest;
 mod tags;
 pub mod time;
+pub mod timeouts;
 pub mod value;
 
 pub use environment::{Environment, secret_key};

@@ -78,15 +78,28 @@ const FIELDS: [(&str, f64); 5] =
 const NO_CALENDAR: &str = "years and months have no fixed length; use days";
 const NEGATIVE: &str = "a duration cannot be negative";
 
-/// Reads a duration from an object of units, or from text.
+/// Reads a duration that is written out, from an object of units or from text.
 pub(crate) fn duration_of(value: &Value) -> Result<Duration, String> {
+    not_negative(millis_of(value)?)
+}
+
+/// Reads a duration that an expression gave. A negative one is the time until a moment that has passed, and so zero.
+pub(crate) fn computed_duration(value: &Value) -> Result<Duration, String> {
+    Ok(from_millis(millis_of(value)?.into_iter().sum()))
+}
+
+/// The milliseconds of each of a duration's parts.
+fn millis_of(value: &Value) -> Result<Vec<f64>, String> {
     match value {
-        Value::String(text) => parse_duration(text),
-        Value::Object(fields) if !fields.is_empty() => {
-            fields.iter().map(|(unit, amount)| field_millis(unit, amount)).sum::<Result<f64, _>>().map(from_millis)
-        }
+        Value::String(text) => parts_of(text),
+        Value::Object(fields) if !fields.is_empty() => fields.iter().map(|(unit, it)| field_millis(unit, it)).collect(),
         _ => Err(format!("{} is not a duration; write it like PT30S or {{seconds: 30}}", value.describe())),
     }
+}
+
+fn not_negative(parts: Vec<f64>) -> Result<Duration, String> {
+    let is_negative = parts.iter().any(|part| *part < 0.0);
+    if is_negative { Err(NEGATIVE.to_owned()) } else { Ok(from_millis(parts.into_iter().sum())) }
 }
 
 /// For an unknown unit, gives the problem and its remedy.
@@ -102,12 +115,12 @@ fn field_millis(unit: &str, amount: &Value) -> Result<f64, String> {
     let millis =
         unit_millis(unit).map_err(|(problem, help)| problem + &help.map_or(String::new(), |it| format!("; {it}")))?;
     match amount.as_number().map(|number| number.as_f64()) {
-        Some(amount) if amount >= 0.0 => Ok(amount * millis),
-        Some(_) => Err(NEGATIVE.to_owned()),
-        None => Err(format!("`{unit}` must be a number, not {}", amount.describe())),
+        Some(amount) if !amount.is_nan() => Ok(amount * millis),
+        _ => Err(format!("`{unit}` must be a number, not {}", amount.describe())),
     }
 }
 
+/// The cast makes a negative number zero.
 fn from_millis(millis: f64) -> Duration {
     Duration::from_micros((millis * 1000.0).round() as u64)
 }
@@ -116,23 +129,28 @@ fn from_millis(millis: f64) -> Duration {
 ///
 /// Date libraries allow a fraction only on the last unit of the time, and the DSL allows it on any.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    not_negative(parts_of(text)?)
+}
+
+fn parts_of(text: &str) -> Result<Vec<f64>, String> {
     let lower = text.trim().to_ascii_lowercase();
-    if lower.starts_with('-') {
-        return Err(NEGATIVE.to_owned());
-    }
-    let millis = match lower.strip_prefix('p').map(|iso| iso.split_once('t').ok_or(iso)) {
+    let (sign, lower) = lower.strip_prefix('-').map_or((1.0, &*lower), |rest| (-1.0, rest));
+    let parts = match lower.strip_prefix('p').map(|iso| iso.split_once('t').ok_or(iso)) {
         Some(Ok((date, _)) | Err(date))
             if date.starts_with(|c: char| c.is_ascii_digit()) && date.contains(['y', 'm']) =>
         {
             return Err(NO_CALENDAR.to_owned());
         }
-        Some(Ok(("", time))) => sum(time, TIME_UNITS),
-        Some(Ok((date, time))) => sum(date, DATE_UNITS).zip(sum(time, TIME_UNITS)).map(|(date, time)| date + time),
-        Some(Err(date)) => sum(date, DATE_UNITS),
-        None => sum(&lower, SHORT_UNITS),
+        Some(Ok(("", time))) => amounts(time, TIME_UNITS),
+        Some(Ok((date, time))) => {
+            amounts(date, DATE_UNITS).zip(amounts(time, TIME_UNITS)).map(|it| [it.0, it.1].concat())
+        }
+        Some(Err(date)) => amounts(date, DATE_UNITS),
+        None => amounts(lower, SHORT_UNITS),
     };
-    let text = Value::from(text).preview();
-    millis.map(from_millis).ok_or_else(|| format!("{text} is not a duration; write it like PT30S, 30s, 2m or 7d"))
+    let unreadable =
+        || format!("{} is not a duration; write it like PT30S, 30s, 2m or 7d", Value::from(text).preview());
+    Ok(parts.ok_or_else(unreadable)?.into_iter().map(|part| sign * part).collect())
 }
 
 type Units = &'static [(&'static str, f64)];
@@ -140,17 +158,18 @@ const DATE_UNITS: Units = &[("w", 7.0 * DAY), ("d", DAY)];
 const TIME_UNITS: Units = &[("h", HOUR), ("m", MINUTE), ("s", SECOND)];
 const SHORT_UNITS: Units = &[("w", 7.0 * DAY), ("d", DAY), ("h", HOUR), ("m", MINUTE), ("s", SECOND), ("ms", 1.0)];
 
-/// Sums one or more pairs of an amount and a unit, which must come in the order of `units`.
-fn sum(mut text: &str, units: Units) -> Option<f64> {
-    let (mut units, mut total) = (units.iter(), None);
+/// The milliseconds of one or more pairs of an amount and a unit, which must come in the order of `units`.
+fn amounts(mut text: &str, units: Units) -> Option<Vec<f64>> {
+    let (mut units, mut parts) = (units.iter(), Vec::new());
     while !text.is_empty() {
-        let (amount, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+        // jq prints a very small number with an exponent, and no unit begins with `e`.
+        let (amount, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && !".-e".contains(c))?);
         let rest = rest.trim_start();
         let (unit, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
-        *total.get_or_insert(0.0) += amount.parse::<f64>().ok()? * units.find(|known| known.0 == unit)?.1;
+        parts.push(amount.parse::<f64>().ok()? * units.find(|known| known.0 == unit)?.1);
         text = rest.trim_start();
     }
-    total
+    (!parts.is_empty()).then_some(parts)
 }
 
 /// The short form, which [`parse_duration`] reads back to the millisecond.

@@ -10,14 +10,14 @@ export interface Wait { task: string; kind: string; until: string | null; child?
 export interface Instance {
   id: string; flow: string; version: string; digest: string; key: string | null;
   status: Status; priority: Level; host: string | null; waiting_for: Wait[]; preemptions: number;
-  output: unknown; error: Fault | null; cancelling: boolean;
+  output: unknown; error: Fault | null; cancelling: boolean; suspending: boolean;
   created_at: string; started_at: string | null; finished_at: string | null;
   parent: string | null; fairness_key: string | null; labels: Record<string, string>;
 }
 export interface Instances { instances: Instance[]; next_cursor: string | null }
 
 export interface Entry {
-  task: string; kind: string; status: string; output: unknown; error: Fault | null;
+  task: string; kind: string; status: string; output?: unknown; output_omitted?: boolean; error: Fault | null;
   retry_at: string | null; started_at: string; finished_at: string;
 }
 export interface History { history: Entry[]; next_cursor: string | null }
@@ -68,6 +68,6 @@ export interface Schedule {
 }
 export interface Event {
   id: string; source: string; type: string; received_at: string; published: boolean;
-  matched: { instance: string; consumed: boolean }[]; more_matched: boolean; event: { subject?: string };
+  matched: { instance: string; consumed: boolean; started: boolean }[]; more_matched: boolean; event: { subject?: string };
 }
 export interface Events { events: Event[]; next_cursor: string | null }

@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use penstock::internal::{self, EventFilter, EventRecord, StoredEvent};
 use penstock::{Error, InstanceId};
 use penstock_flow::Value;
+use penstock_flow::envelope::Sender;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::IntoParams;
@@ -70,7 +71,7 @@ fn binary(headers: &HeaderMap, media: &str, body: &[u8]) -> Result<StoredEvent> 
         Ok(text) if is_text => Some(("data", text.into())),
         _ => Some(("data_base64", BASE64_STANDARD.encode(body).into())),
     });
-    Ok(internal::event(Value::object(attributes), raw)?)
+    Ok(internal::event(Value::object(attributes), raw, Sender::Caller)?)
 }
 
 /// All the events of a request, or none if one is not valid.
@@ -82,7 +83,7 @@ async fn read(request: Request) -> Result<Vec<StoredEvent>> {
         return Ok(vec![binary(&headers, &media, &extract::bytes(request, extract::Holds::Event).await?)?]);
     }
     let body = Value::from_json(&extract::bytes(request, extract::Holds::Anything).await?).map_err(not_json)?;
-    let Some(batch) = body.as_array() else { return Ok(vec![internal::event(body, None)?]) };
+    let Some(batch) = body.as_array() else { return Ok(vec![internal::event(body, None, Sender::Caller)?]) };
     if batch.len() > MAX_BATCH {
         return Err(Problem::bad_request(format!(
             "a batch holds up to {MAX_BATCH} events, and this has {}",
@@ -90,7 +91,7 @@ async fn read(request: Request) -> Result<Vec<StoredEvent>> {
         )));
     }
     let check = |(index, event): (usize, &Value)| {
-        internal::event(event.clone(), None).map_err(|it| at(index, it, "none was taken"))
+        internal::event(event.clone(), None, Sender::Caller).map_err(|it| at(index, it, "none was taken"))
     };
     batch.iter().enumerate().map(check).collect()
 }
@@ -161,7 +162,11 @@ pub(crate) async fn send(
 fn shown(mut record: EventRecord) -> Event {
     let more_matched = record.deliveries.len() > MAX_MATCHED;
     record.deliveries.truncate(MAX_MATCHED);
-    let matched = record.deliveries.into_iter().map(|(id, consumed)| Delivery { instance: id.to_string(), consumed });
+    let matched = record.deliveries.into_iter().map(|it| Delivery {
+        instance: it.instance.to_string(),
+        consumed: it.is_consumed,
+        started: it.is_start,
+    });
     Event {
         id: record.event.id,
         source: record.event.source,
@@ -170,11 +175,12 @@ fn shown(mut record: EventRecord) -> Event {
         published: record.is_published,
         matched: matched.collect(),
         more_matched,
+        starting: record.starting,
         event: RawValue::from_string(record.event.json).unwrap_or_default(),
     }
 }
 
-/// Lists the retained events, the newest first, with the instances that each was delivered to.
+/// Lists the retained events, the newest first, with the instances that each started or was delivered to.
 #[utoipa::path(get, path = "/v1/events", operation_id = "list_events", tag = "events", params(Listing),
     responses((status = 200, description = "A page of events.", body = Events), Problem))]
 pub(crate) async fn list(State(app): State<App>, Query(listing): Query<Listing>) -> Result<Json<Events>> {

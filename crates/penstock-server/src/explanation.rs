@@ -19,7 +19,7 @@ pub(crate) fn explain(it: &Situation) -> Explanation {
     let (instance, mut reasons) = (&it.instance, Vec::new());
     let whole = |kind: &str, text: &str| Reason { kind: kind.into(), text: text.into(), ..Reason::default() };
     let can_move = matches!(instance.status, Status::Running | Status::Waiting);
-    let tasks = it.activities.iter().filter(|_| can_move);
+    let tasks = it.activities.iter().filter(|activity| can_move && activity.awaited != Awaited::Raise);
     match instance.status {
         Status::Completed => return Explanation { summary: "It has completed.".into(), reasons },
         Status::Cancelled => return Explanation { summary: "It was cancelled.".into(), reasons },
@@ -38,8 +38,20 @@ pub(crate) fn explain(it: &Situation) -> Explanation {
     if let others @ 1.. = tasks.count().saturating_sub(1) {
         summary += &format!(" It also waits at {others} other {}.", if others == 1 { "task" } else { "tasks" });
     }
-    if instance.is_cancelling && !instance.status.has_ended() {
-        reasons.push(whole("cancelling", "It was cancelled, and its `catchCancel` handlers have yet to end."));
+    let stop = match instance.status {
+        status if status.has_ended() => None,
+        _ if instance.is_cancelling => Some((
+            "cancelling",
+            "It was cancelled, and ends when its actions in flight, its children and its `catchCancel` handlers have.",
+        )),
+        _ if instance.is_suspending => {
+            Some(("suspending", "It was suspended, and stops when its actions in flight have ended."))
+        }
+        _ => None,
+    };
+    if let Some((kind, text)) = stop {
+        summary += &format!(" {text}");
+        reasons.push(whole(kind, text));
     }
     if let Some(lack) = lack(it).filter(|_| instance.status == Status::Waiting && instance.host.is_none()) {
         summary += &format!(" {lack}");
@@ -72,11 +84,33 @@ fn halted(it: &Situation) -> Reason {
     let name = Some(task_name(&task)).filter(|name| !name.is_empty()).unwrap_or_else(|| task.clone());
     let at = if name.is_empty() { name } else { format!(" at `{name}`") };
     let text = match (it.instance.status, error.map(brief)) {
-        (Status::Faulted, cause) => format!("It faulted{at}: {}. A retry continues there.", cause.unwrap_or_default()),
+        (Status::Faulted, cause) => {
+            format!("It faulted{at}: {}. {}", cause.unwrap_or_default(), after_retry(it, &task))
+        }
         (_, Some(cause)) => format!("The engine suspended it: {cause}. It stays so until it is resumed."),
         (_, None) => "It was suspended, and stays so until it is resumed.".to_owned(),
     };
     Reason { kind: it.instance.status.to_string(), task, text, last_error: error.cloned(), ..Reason::default() }
+}
+
+/// What a retry would do for an instance whose error names `task`.
+fn after_retry(it: &Situation, task: &str) -> String {
+    let raise = it.activities.iter().find(|activity| activity.awaited == Awaited::Raise);
+    let child = it.activities.iter().find_map(|activity| match activity.awaited {
+        Awaited::Child(id) if task.strip_prefix(&*activity.task).is_some_and(|rest| rest.starts_with('/')) => Some(id),
+        _ => None,
+    });
+    match (raise.map(|raise| task_name(&raise.task)), child) {
+        (Some(name), _) if it.instance.is_cancelling => {
+            format!("Its clean-up stands at `{name}`, which raised this error; `cancel --force` gives the clean-up up.")
+        }
+        (Some(name), _) => {
+            format!("It stands at `{name}`, which raised this error, so a retry would only raise it again.")
+        }
+        _ if it.instance.is_cancelling => "It was being cancelled, and a retry goes on with the clean-up.".to_owned(),
+        (_, Some(child)) => format!("A retry continues its child {child}."),
+        (None, None) => "A retry continues there.".to_owned(),
+    }
 }
 
 fn queued(it: &Situation) -> Reason {
@@ -148,6 +182,7 @@ fn at_task(it: &Situation, activity: &Activity) -> Reason {
                 activity.events.iter().enumerate().map(|(at, event)| link(at, event).to_owned() + &describe(event));
             ("event", format!("{name} waits for {}.", String::from_iter(events)))
         }
+        Awaited::Raise => ("faulted", format!("{name} has raised an error.")),
         Awaited::Child(id) => {
             reason.child = Some(id.to_string());
             ("child", format!("{name} waits for its child {id}."))

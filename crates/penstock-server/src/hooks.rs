@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use hmac::{Hmac, KeyInit, Mac};
 use penstock::Engine;
 use penstock::internal::{self, Hook, Scheme};
+use penstock_flow::envelope::{HOOK_SOURCES, Sender};
 use penstock_flow::{Timestamp, Value};
 use sha2::{Digest, Sha256};
 
@@ -89,7 +90,7 @@ pub(crate) async fn receive(
     let attributes = [
         ("specversion", "1.0".to_owned()),
         ("id", id.unwrap_or_else(|| hex::encode(Sha256::digest(&body)))),
-        ("source", format!("/hooks/{}", name.to_ascii_lowercase())),
+        ("source", format!("{HOOK_SOURCES}{}", name.to_ascii_lowercase())),
         ("type", kind),
         ("time", now.to_string()),
         ("datacontenttype", "application/json".to_owned()),
@@ -97,5 +98,5 @@ pub(crate) async fn receive(
     let raw = (data.to_json().as_bytes() != body).then(|| body.to_vec());
     let envelope =
         Value::object(attributes.map(|(name, text)| (name, text.into())).into_iter().chain([("data", data)]));
-    post(&app, vec![internal::event(envelope, raw)?], None).await
+    post(&app, vec![internal::event(envelope, raw, Sender::Hook)?], None).await
 }

@@ -29,6 +29,9 @@ pub(crate) struct Listing {
     key: Option<String>,
     /// A task at which it now waits: its name, the names that lead to it as in `pay/charge`, or its JSON Pointer.
     task: Option<String>,
+    /// With `true`, only those that were suspended and have yet to stop.
+    #[param(value_type = Option<bool>)]
+    suspending: Option<String>,
     /// 100 by default.
     #[param(value_type = Option<u16>, minimum = 1, maximum = 1000)]
     limit: Option<String>,
@@ -104,6 +107,7 @@ pub(crate) async fn list(State(app): State<App>, Query(listing): Query<Listing>)
     query.priority = parameter("priority", listing.priority)?;
     query.key = parameter("key", listing.key)?;
     query.task = parameter("task", listing.task)?;
+    query.is_suspending = parameter("suspending", listing.suspending)?.unwrap_or(false);
     query.limit = parameter("limit", listing.limit)?;
     query.cursor = parameter("cursor", listing.cursor)?;
     let page = app.engine.instances(query).await?;

@@ -106,6 +106,8 @@ pub struct Start {
     /// Held by the group's host at revision 0, and not queued.
     pub claimed: bool,
     pub lineage: Lineage,
+    /// It may ask for events that came before its subscriptions, which are then kept for as long as it lives.
+    pub looks_back: bool,
     /// With distinct names.
     pub labels: Vec<(String, String)>,
 }
@@ -158,14 +160,25 @@ pub struct Checkpoint {
     /// Those of letters that turned out not to match.
     pub declined: Vec<i64>,
     pub children: Vec<Start>,
-    /// Its awaited children to cancel.
-    pub abandoned: Vec<Uuid>,
+    /// What it asks of its children. Each child then sends it a letter when it ends, or at once if it has.
+    pub child_commands: Vec<(Uuid, ChildCommand)>,
+    /// Replaces that of its [`Lineage`].
+    pub origin: Option<String>,
     /// Without a state, this also makes the stored one not idle, since that may count on a permit that is gone.
     pub permits: Option<Permits>,
     pub priority: Option<Priority>,
     pub next: Next,
     /// It may reach other instances: its parent, its children, or those in a limit's line.
     pub is_entangled: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ChildCommand {
+    /// Retries it, if it has faulted.
+    Continue = 0,
+    Cancel = 1,
+    /// As `Cancel`, but unless the child has a handler to run, its letter does not wait for its actions in flight.
+    CancelOverdue = 2,
 }
 
 impl Checkpoint {
@@ -257,6 +270,8 @@ pub enum Commanded {
     Ordered,
     /// It does not apply to an instance with this status.
     Refused(Status),
+    /// A retry would run beside this other run of its schedule, which allows only one.
+    Overlaps(Uuid),
     NotFound,
 }
 

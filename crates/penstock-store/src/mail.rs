@@ -91,8 +91,9 @@ impl News {
     pub const ALL: [Self; 3] = [Self::Wanted, Self::Mail, Self::Called];
 }
 
-/// The `type` and `source` of the letter that tells a parent how its child ended. Its `id` and `subject` are the
-/// child's id, and its `data` has the `status`, and the `output` or the `error`.
+/// The `type` and `source` of the letter that tells a parent how its child ended. Its `subject` is the child's
+/// id. Its `data` has the `status`, which is `missing` for a child that is no longer stored; the `output` or the
+/// `error`; the child's `origin`; and `cancelling`, if the child faulted in its handlers for a cancel.
 pub const CHILD_ENDED: (&str, &str) = ("penstock.child.ended", "/penstock/engine");
 
 #[derive(Debug, Clone, Default)]
@@ -115,6 +116,16 @@ pub struct EventRecord {
     pub received_at: Micros,
     /// False if it was only sent to instances.
     pub is_published: bool,
-    /// Each instance, and whether it has consumed the event.
-    pub deliveries: Vec<(Uuid, bool)>,
+    pub deliveries: Vec<Delivery>,
+    /// The flows that it is yet to start.
+    pub starting: Vec<String>,
+}
+
+/// An instance that an event has reached.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Delivery {
+    pub instance: Uuid,
+    pub is_consumed: bool,
+    /// The event started the instance.
+    pub is_start: bool,
 }

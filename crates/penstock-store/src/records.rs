@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::group::Stop;
 use crate::limits::Backlog;
 
 /// Microseconds since the Unix epoch.
@@ -129,6 +130,8 @@ pub struct Lineage {
     pub fairness_key: Option<String>,
     /// The trace context that it was started in, in ASCII.
     pub trace: Option<String>,
+    /// JSON that only the engine reads. The letter that tells a parent how its child ended has the child's.
+    pub origin: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -161,6 +164,8 @@ pub struct Record {
     pub labels: Option<String>,
     /// It was cancelled, and its handlers have yet to end.
     pub is_cancelling: bool,
+    /// The stop that its host has been ordered to carry out, and has yet to.
+    pub ordered: Option<Stop>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -174,6 +179,8 @@ pub struct Filter {
     pub labels: Vec<(String, String)>,
     /// What it waits for must hold these bytes. No index helps: this looks through all that have a checkpoint.
     pub waits_with: Option<Vec<u8>>,
+    /// Only those whose host has yet to carry out a suspend.
+    pub is_suspending: bool,
     /// Only instances before this position.
     pub before: Option<i64>,
     pub limit: usize,

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use penstock_flow::envelope::Sender;
 use penstock_store::{Command, Listing, Priority, Stop};
 use serde::Serialize;
 
@@ -87,14 +88,18 @@ impl Engine {
         Start::new(self.host().clone(), Target::Named(flow.to_owned()), serde_json::to_vec(&input))
     }
 
+    fn checked(&self, event: Event) -> Result<penstock_store::Event, Error> {
+        event.checked(self.host().settings.max.bounds, Sender::Caller)
+    }
+
     /// Stores an event, and gives it to every `listen` that it matches. False if it is a duplicate.
     pub async fn publish(&self, event: Event) -> Result<bool, Error> {
-        Ok(self.host().post(event.checked(self.host().settings.max.bounds)?, None).await?.is_some())
+        Ok(self.host().post(self.checked(event)?, None).await?.is_some())
     }
 
     /// Puts an event in one instance's inbox, where it waits until a `listen` takes it. False if it is a duplicate.
     pub async fn send(&self, id: InstanceId, event: Event) -> Result<bool, Error> {
-        Ok(self.host().post(event.checked(self.host().settings.max.bounds)?, Some(id.0)).await?.is_some())
+        Ok(self.host().post(self.checked(event)?, Some(id.0)).await?.is_some())
     }
 
     /// As [`Self::send`], and then runs the instance here, in the foreground, until it is next idle or has ended.
@@ -102,7 +107,7 @@ impl Engine {
     ///
     /// If another host holds it and does not hand it over, this fails with [`Error::Locked`] and sends nothing.
     pub async fn send_and_wait(&self, id: InstanceId, event: Event, limit: Duration) -> Result<Instance, Error> {
-        crate::internal::visit(self, event.checked(self.host().settings.max.bounds)?, id, limit).await
+        crate::internal::visit(self, self.checked(event)?, id, limit).await
     }
 
     /// A way to wait for a stored instance, whoever started it.
@@ -171,7 +176,8 @@ impl Engine {
         self.host().command(id.0, Command::Stop(Stop::Abort)).await
     }
 
-    /// Continues a faulted instance at the task that failed, with fresh deadlines and retry counts.
+    /// Continues a faulted instance at the task that failed, with fresh deadlines and retry counts. If it failed
+    /// at a child, that child is continued too.
     pub async fn retry(&self, id: InstanceId) -> Result<(), Error> {
         self.host().command(id.0, Command::Retry).await
     }

@@ -49,6 +49,11 @@ pub enum Error {
     /// The command does not apply to an instance with this status.
     #[error("that cannot be done to an instance that is {0}")]
     WrongStatus(Status),
+    /// A scheduled run was not retried, because its schedule allows one run at a time and this other is under way.
+    #[error(
+        "its schedule's `overlap` allows one run at a time, and {0} is under way; retry it when that has ended, and pause the schedule if runs leave no gap"
+    )]
+    Overlap(InstanceId),
     /// The request was refused for lack of room, and nothing was stored. It can be tried again.
     #[error("{0}")]
     Busy(String),

@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 use penstock_flow::bounds::{Bounds, too_large};
-use penstock_flow::envelope::check;
+use penstock_flow::envelope::{Sender, check};
 use penstock_flow::{Timestamp, Value};
 use penstock_store::{Micros, Topic};
 use serde::Serialize;
@@ -44,8 +44,9 @@ impl Event {
         Self { envelope: Ok(envelope), raw }
     }
 
-    pub(crate) fn checked(self, bounds: Bounds) -> Result<penstock_store::Event, Error> {
-        let event = self.envelope.and_then(|envelope| bounds.during(|| check(&envelope)).map(|()| stored(&envelope)));
+    pub(crate) fn checked(self, bounds: Bounds, sender: Sender) -> Result<penstock_store::Event, Error> {
+        let event =
+            self.envelope.and_then(|envelope| bounds.during(|| check(&envelope, sender)).map(|()| stored(&envelope)));
         match event.map_err(|problem| Error::InvalidRequest(format!("the event is not valid: {problem}")))? {
             event if event.json.len() > bounds.event => {
                 Err(Error::InvalidRequest(format!("the event is {}", too_large("event", bounds.event))))

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use penstock_flow::machine::{self, Activity, Awaited, Outcome};
 use penstock_flow::{Fault, Standard, Timestamp, Value};
-use penstock_store::{Micros, Priority, Record, Status};
+use penstock_store::{Micros, Priority, Record, Status, Stop};
 use uuid::Uuid;
 
 use crate::error::Error;
@@ -73,8 +73,10 @@ pub struct Instance {
     pub fairness_key: Option<String>,
     /// As its flow worked them out from its input.
     pub labels: BTreeMap<String, String>,
-    /// It was cancelled, and its `catchCancel` handlers have yet to end.
+    /// It was cancelled, and its actions in flight or its `catchCancel` handlers have yet to end.
     pub is_cancelling: bool,
+    /// It was suspended, and its actions in flight or its no-persist zone have yet to end.
+    pub is_suspending: bool,
     pub(crate) definition: penstock_store::Digest,
 }
 
@@ -104,7 +106,7 @@ pub struct HistoryEntry {
     pub kind: String,
     /// `completed`, `skipped`, `faulted`, `cancelled` or `retrying`.
     pub status: &'static str,
-    /// Kept only if it is small and the task has no subtasks.
+    /// `None` unless it completed, and also if the output was not kept: it is large, or that of a subtask.
     pub output: Option<Json>,
     /// Why it faulted, or is retrying.
     pub error: Option<Fault>,
@@ -156,7 +158,7 @@ impl From<Record> for Instance {
             status: record.status,
             priority: record.priority,
             host: record.host,
-            waiting_for: activities.into_iter().map(wait).collect(),
+            waiting_for: activities.into_iter().filter_map(wait).collect(),
             preemptions: record.preemptions,
             error: record.outcome.as_deref().filter(|_| !is_completed).map(fault),
             output: record.outcome.filter(|_| is_completed).map(Json),
@@ -166,22 +168,24 @@ impl From<Record> for Instance {
             parent: record.parent.map(InstanceId),
             fairness_key: record.fairness_key,
             labels: record.labels.and_then(|labels| serde_json::from_str(&labels).ok()).unwrap_or_default(),
-            is_cancelling: record.is_cancelling,
+            is_cancelling: record.is_cancelling || matches!(record.ordered, Some(Stop::Cancel | Stop::Abort)),
+            is_suspending: record.ordered == Some(Stop::Suspend),
             definition: record.definition,
         }
     }
 }
 
-fn wait(activity: Activity) -> Wait {
+fn wait(activity: Activity) -> Option<Wait> {
     let wait = |kind| Wait { task: activity.task.to_string(), kind, until: None, child: None, limit: None };
-    match activity.awaited {
+    Some(match activity.awaited {
+        Awaited::Raise => return None,
         Awaited::Action => wait("action"),
         Awaited::Event => wait("event"),
         Awaited::Child(id) => Wait { child: Some(InstanceId(id)), ..wait("child") },
         Awaited::Limit(name) => Wait { limit: Some(name.to_string()), ..wait("limit") },
         Awaited::Timer(until) => Wait { until: Some(until.into()), ..wait("timer") },
         Awaited::Retry(until) => Wait { until: Some(until.into()), ..wait("retry") },
-    }
+    })
 }
 
 pub(crate) fn history_entry(entry: machine::Entry) -> HistoryEntry {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_flow::Value;
+use penstock_flow::envelope::Sender;
 pub use penstock_store::{
     Backlog, Event as StoredEvent, EventFilter, EventRecord, LimitRecord, Rate, Role, Rule, RuleChange, ScheduleRecord,
     Token, backup, redacted,
@@ -159,8 +160,8 @@ pub fn counts(engine: &Engine) -> Counts {
 }
 
 /// An event as it came, if it is valid. `raw` is its payload, where the envelope does not give that exactly.
-pub fn event(envelope: Value, raw: Option<Vec<u8>>) -> Result<StoredEvent, Error> {
-    Event::of(envelope, raw).checked(penstock_flow::bounds::Bounds::current())
+pub fn event(envelope: Value, raw: Option<Vec<u8>>, sender: Sender) -> Result<StoredEvent, Error> {
+    Event::of(envelope, raw).checked(penstock_flow::bounds::Bounds::current(), sender)
 }
 
 /// False for a duplicate.

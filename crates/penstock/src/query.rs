@@ -28,6 +28,8 @@ pub struct Query {
     /// A task at which it now waits: its name, the names that lead to it as in `pay/charge`, or its JSON Pointer.
     /// With the status `Faulted`, the action at which it stopped. No index helps, so this reads every live instance.
     pub task: Option<String>,
+    /// Only those that were suspended, and have yet to stop.
+    pub is_suspending: bool,
     /// The most that a page holds: 100 by default, and up to 1,000.
     pub limit: Option<usize>,
     /// The `next_cursor` of the page before.
@@ -60,7 +62,7 @@ pub(crate) fn waits_at(record: &Record, task: &str, status: Option<Status>) -> b
 
 impl Query {
     pub(crate) fn filter(self) -> Result<Filter, Error> {
-        let Self { mut flow, mut version, key, status, priority, labels, task, limit, cursor } = self;
+        let Self { mut flow, mut version, key, status, priority, labels, task, is_suspending, limit, cursor } = self;
         let limit = page_limit(limit)?;
         if let Some((name, given)) = flow.as_ref().and_then(|flow| flow.split_once('@')) {
             if version.as_ref().is_some_and(|version| version != given) {
@@ -78,6 +80,6 @@ impl Query {
         // A pointer has `~` escaped.
         let waits_with =
             task.as_ref().and_then(|task| task.rsplit(['/', '~']).next()).map(|end| end.as_bytes().to_vec());
-        Ok(Filter { flow, version, key, status, priority, labels, waits_with, before, limit })
+        Ok(Filter { flow, version, key, status, priority, labels, waits_with, is_suspending, before, limit })
     }
 }

@@ -192,6 +192,7 @@ impl Handle {
             fairness_key: new.tags.fairness_key.clone(),
             labels: new.tags.labels.iter().cloned().collect(),
             is_cancelling: false,
+            is_suspending: false,
             definition: new.chosen.digest,
         })
     }

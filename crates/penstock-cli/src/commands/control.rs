@@ -28,7 +28,11 @@ pub enum Verb {
 }
 
 impl Verb {
-    fn applies_to(self, filter: &Filter, Instance { status, finished_at, waiting_for, .. }: &Instance) -> bool {
+    fn applies_to(
+        self,
+        filter: &Filter,
+        Instance { status, finished_at, waiting_for, suspending, .. }: &Instance,
+    ) -> bool {
         let status = *status;
         match self {
             Self::Purge { older_than } => finished_at.as_ref().and_then(|time| time.parse().ok()).is_some_and(|time| {
@@ -36,7 +40,7 @@ impl Verb {
                     >= older_than.unwrap_or_default()
             }),
             Self::Suspend => !status.has_ended() && status != Status::Suspended,
-            Self::Resume => status == Status::Suspended,
+            Self::Resume => status == Status::Suspended || *suspending,
             Self::Retry { now } => {
                 status == Status::Faulted
                     || (now && !status.has_ended() && waiting_for.iter().any(|it| it.kind == "retry"))
@@ -72,10 +76,10 @@ impl Verb {
         match self {
             _ if is_json => say_json(instance),
             Self::Priority(_) => say(format_args!("{id} {priority}")),
-            Self::Cancel { .. } if instance.cancelling && !status.has_ended() => {
-                say(format_args!("{id} {status}; it ends when its children and catchCancel handlers have"))
-            }
-            Self::Suspend | Self::Cancel { .. } if *status == Status::Running => {
+            Self::Cancel { .. } if instance.cancelling && !status.has_ended() => say(format_args!(
+                "{id} {status}; it ends when its actions in flight, children and catchCancel handlers have"
+            )),
+            Self::Suspend if instance.suspending => {
                 say(format_args!("{id} {status}; it stops when its actions in flight end"))
             }
             _ => say(format_args!("{id} {status}")),
@@ -119,27 +123,57 @@ async fn by_ids(client: &Client, verb: Verb, ids: &[String], is_json: bool) -> R
 }
 
 async fn by_filter(client: &Client, verb: Verb, filter: Filter, is_json: bool) -> Result<()> {
-    let (mut cursor, mut changed, mut skipped) = (Some(String::new()), 0, 0);
+    let mut tally = Tally::default();
+    // An instance whose suspend is pending does not have that status yet. These go first, because they soon will.
+    if matches!(verb, Verb::Resume) && filter.status == Some(Status::Suspended) {
+        let any_status = Filter { status: None, ..filter.clone() };
+        by_listing(client, verb, (&any_status, "&suspending=true"), &mut tally, is_json).await?;
+    }
+    by_listing(client, verb, (&filter, ""), &mut tally, is_json).await?;
+    let Tally { changed, skipped } = tally;
+    let others = if skipped == 0 { String::new() } else { format!("; it does not apply to {skipped} more") };
+    note(format_args!("done for {}{others}", count(changed, "instance")));
+    Ok(())
+}
+
+#[derive(Default)]
+struct Tally {
+    changed: usize,
+    skipped: usize,
+}
+
+/// `more` has further parameters of the listing.
+async fn by_listing(
+    client: &Client,
+    verb: Verb,
+    (filter, more): (&Filter, &str),
+    tally: &mut Tally,
+    is_json: bool,
+) -> Result<()> {
+    let mut cursor = Some(String::new());
     while let Some(before) = cursor.take() {
-        let page: Instances = client.get(&list_path(&filter, PAGE, Some(&before))).await?;
-        let chosen = page.instances.iter().filter(|it| verb.applies_to(&filter, it));
+        let page: Instances = client.get(&(list_path(filter, PAGE, Some(&before)) + more)).await?;
+        let chosen = page.instances.iter().filter(|it| verb.applies_to(filter, it));
         let ids: Vec<&str> = chosen.map(|it| it.id.as_str()).collect();
-        skipped += page.instances.len() - ids.len();
+        tally.skipped += page.instances.len() - ids.len();
         let mut replies = stream::iter(&ids).map(|id| verb.send(client, id)).buffered(AT_ONCE).zip(stream::iter(&ids));
         while let Some((reply, id)) = replies.next().await {
             match reply {
                 Ok(instance) => {
                     verb.report(id, instance, is_json)?;
-                    changed += 1;
+                    tally.changed += 1;
                 }
-                // It moved on after it was listed.
-                Err(Refusal::Problem(problem)) if matches!(problem.status, 404 | 409) => skipped += 1,
+                Err(Refusal::Problem(problem)) if matches!(problem.status, 404 | 409) => {
+                    // Otherwise it moved on after it was listed.
+                    if problem.kind.ends_with("overlap") {
+                        note(format_args!("{id} is not retried: {}", problem.detail));
+                    }
+                    tally.skipped += 1;
+                }
                 Err(refusal) => return Err(refusal.into()),
             }
         }
         cursor.clone_from(&page.next_cursor);
     }
-    let others = if skipped == 0 { String::new() } else { format!("; it does not apply to {skipped} more") };
-    note(format_args!("done for {}{others}", count(changed, "instance")));
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use axum::http::Method;
 use penstock::Status;
-use penstock_server::wire::{Accepted, Event, Events, Instance};
+use penstock_server::wire::{Accepted, Delivery, Event, Events, Instance};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -78,7 +78,10 @@ async fn explain_delay(client: &Client, instance: &str) -> std::convert::Infalli
 /// The event stands whatever this finds, so a failure to look is not reported.
 async fn is_unheard(client: &Client, event: &Outgoing) -> bool {
     let path = with_query("/v1/events", 1, [("source", Some(&*event.source)), ("id", Some(&*event.id))]);
-    client.get::<Events>(&path).await.is_ok_and(|page| page.events.iter().any(|it| it.matched.is_empty()))
+    client
+        .get::<Events>(&path)
+        .await
+        .is_ok_and(|page| page.events.iter().any(|it| it.matched.is_empty() && it.starting.is_empty()))
 }
 
 fn report(instance: &Instance, is_json: bool) -> Result<()> {
@@ -95,10 +98,16 @@ fn report(instance: &Instance, is_json: bool) -> Result<()> {
 }
 
 fn matched(event: &Event) -> String {
-    let name = |it: &penstock_server::wire::Delivery| {
-        format!("{}{}", it.instance, if it.consumed { "" } else { " (not taken yet)" })
+    let name = |it: &Delivery| {
+        let remark = match it {
+            Delivery { started: true, .. } => " (started)",
+            Delivery { consumed: false, .. } => " (not taken yet)",
+            _ => "",
+        };
+        format!("{}{remark}", it.instance)
     };
-    let named: Vec<_> = event.matched.iter().take(MOST_NAMED).map(name).collect();
+    let starting = event.starting.iter().map(|flow| format!("{flow} (to be started)"));
+    let named: Vec<_> = starting.chain(event.matched.iter().take(MOST_NAMED).map(name)).collect();
     match (event.matched.len().saturating_sub(MOST_NAMED), event.more_matched) {
         _ if named.is_empty() => "nothing".to_owned(),
         (0, _) => named.join(", "),

@@ -23,6 +23,15 @@ pub fn waits(instance: &Instance) -> Option<String> {
     (!waits.is_empty() && !instance.status.has_ended()).then(|| waits.join(", "))
 }
 
+/// With the cancel or the suspend that is still to take effect, if any.
+fn status(instance: &Instance) -> String {
+    match instance {
+        Instance { status, cancelling: true, .. } => format!("{status} (cancelling)"),
+        Instance { status, suspending: true, .. } => format!("{status} (suspending)"),
+        Instance { status, .. } => status.to_string(),
+    }
+}
+
 pub async fn list(client: &Client, list: List, is_json: bool) -> Result<()> {
     let page: Instances = client.get(&list_path(&list.filter, list.limit, list.cursor.as_deref())).await?;
     if is_json {
@@ -31,7 +40,7 @@ pub async fn list(client: &Client, list: List, is_json: bool) -> Result<()> {
     let row = |it: &Instance| {
         let (flow, age) = (format!("{}@{}", it.flow, it.version), between(Some(&it.created_at), None));
         let (key, at) = (it.key.clone().unwrap_or_default(), waits(it).unwrap_or_default());
-        [it.id.clone(), flow, it.status.to_string(), it.priority.to_string(), age, key, at]
+        [it.id.clone(), flow, status(it), it.priority.to_string(), age, key, at]
     };
     headed(["ID", "FLOW", "STATUS", "PRIORITY", "AGE", "KEY", "AT"], page.instances.iter().map(row))?;
     page.next_cursor.inspect(|cursor| note(format_args!("There are more; add --cursor {cursor}")));
@@ -65,7 +74,6 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
     }
     let it = &shown.instance;
     let labels = Vec::from_iter(it.labels.iter().map(|(name, value)| format!("{name}={value}")));
-    let cancelling = if it.cancelling && !it.status.has_ended() { ", and being cancelled" } else { "" };
     let facts = [
         ("id", Some(it.id.clone())),
         ("flow", Some(format!("{}@{}", it.flow, it.version))),
@@ -73,7 +81,7 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
         ("parent", it.parent.clone()),
         ("labels", (!labels.is_empty()).then(|| labels.join(", "))),
         ("fairness key", it.fairness_key.clone()),
-        ("status", Some(format!("{}{cancelling}", it.status))),
+        ("status", Some(status(it))),
         ("at", waits(it)),
         ("priority", Some(it.priority.to_string())),
         ("preemptions", Some(it.preemptions.to_string())),

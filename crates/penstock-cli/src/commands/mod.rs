@@ -41,7 +41,7 @@ pub async fn dispatch(args: Args) -> Result<()> {
     match args.command {
         Command::Run(run) => run::run(config, run).await,
         Command::Check(check) => check::check(config, &check, json),
-        Command::Test(test) => test::test(&test, json),
+        Command::Test(test) => test::test(&config.engine, &test, json),
         Command::Serve(_) => serve::serve(config, json).await,
         Command::Deploy(deploy) => deploy::deploy(config, deploy, json).await,
         Command::Start(start) => start::start(config, start, json).await,

@@ -1,6 +1,6 @@
 //! `start`.
 
-use axum::http::Method;
+use axum::http::{Method, StatusCode};
 use penstock::Status;
 use penstock_server::wire::{self, Flow, Hosts, Instance, Mode};
 
@@ -53,7 +53,13 @@ pub fn traceparent() -> Option<String> {
 }
 
 async fn start_one(client: &Client, request: &wire::Start, wants_output: bool, is_json: bool) -> Result<()> {
-    let (_, mut instance): (_, Instance) = client.send(Method::POST, "/v1/instances", request).await?;
+    let (reply, mut instance): (_, Instance) = client.send(Method::POST, "/v1/instances", request).await?;
+    if reply == StatusCode::OK && request.key.is_some() {
+        note(format_args!(
+            "Nothing new was started: the key already names instance {}, which is {}.",
+            instance.id, instance.status
+        ));
+    }
     if instance.status == Status::Pending && request.quick.is_none() {
         warn_if_stranded(client, &format!("{}@{}", instance.flow, instance.version)).await;
     }

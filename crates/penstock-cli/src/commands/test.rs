@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use penstock::internal::Settings;
 use penstock_flow::rehearsal::{Case, Verdict, flow_of_tests, load_tests};
 use penstock_flow::time::format_duration;
+use penstock_flow::timeouts::Timeouts;
 use penstock_flow::{Flow, Functions, Value};
 use serde_json::json;
 
@@ -65,13 +67,18 @@ fn report(file: &str, case: &Case, verdict: &Verdict) -> String {
     lines.join("\n        ")
 }
 
-pub fn test(test: &Test, is_json: bool) -> Result<()> {
+/// Under the limits and timeouts that a host with these settings would apply.
+pub fn test(settings: &Settings, test: &Test, is_json: bool) -> Result<()> {
+    settings.max.bounds.during(|| run(settings.timeouts(), test, is_json))
+}
+
+fn run(timeouts: Timeouts, test: &Test, is_json: bool) -> Result<()> {
     // The errors of every file are shown, and then none is run.
     let suites = Vec::from_iter(files::tests(&test.paths)?.iter().map(|path| load(path)));
     let (mut reports, mut failed) = (Vec::new(), 0);
     for Suite { file, flow, cases } in suites.into_iter().collect::<Result<Vec<_>>>()? {
         for case in cases {
-            let verdict = case.run(&flow);
+            let verdict = case.run(&flow, timeouts);
             failed += usize::from(!verdict.has_passed());
             if !is_json {
                 say(plain(&report(&file, &case, &verdict)))?;

@@ -33,4 +33,5 @@ mod support;
 mod surface;
 mod testing;
 mod trust;
+mod truthful;
 mod typed_by_people;

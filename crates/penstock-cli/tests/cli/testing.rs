@@ -172,3 +172,51 @@ fn a_mistake_in_a_file_of_tests_is_shown_at_its_place_and_nothing_runs() {
     sandbox.write("far/away.test.yaml", "flow: ../it.yaml\ntests: [one: { expect: }]");
     sandbox.run("test far").ok();
 }
+
+#[test]
+fn a_test_applies_the_timeouts_and_limits_that_a_host_would() {
+    let (call, sql) = (
+        "{ call: http, with: { method: get, endpoint: 'http://shop.test' } }",
+        "{ call: sql, with: { query: select 1 } }",
+    );
+    let block = format!("{{ metadata: {{ penstock: {{ transaction: true }} }}, do: [a: {sql}, b: {sql}] }}");
+    for (tasks, stubs, setting, elapsed) in [
+        (format!("- a: {call}"), "a: { takes: 45s }", "http.timeout=1m", "30s"),
+        (format!("- a: {sql}"), "a: { takes: 2s }", "persistence.transaction_timeout=3s", "1s"),
+        (
+            format!("- t: {block}"),
+            "a: { takes: 600ms }, b: { takes: 600ms }",
+            "persistence.transaction_timeout=3s",
+            "1s",
+        ),
+    ] {
+        assert_passes(
+            &tasks,
+            &format!("stubs: {{ {stubs} }}, expect: {{ error: {{ type: timeout }}, elapsed: {elapsed} }}"),
+        );
+        let sandbox = sandbox(&tasks, &format!("tests:\n- one: {{ stubs: {{ {stubs} }}, expect: {{}} }}"));
+        sandbox.run(&format!("test it.test.yaml --set {setting}")).ok();
+    }
+    assert_passes(
+        &format!("- d: {{ timeout: {{ after: PT1M }}, do: [a: {call}] }}"),
+        "stubs: { a: { takes: 45s } }, expect: {}",
+    );
+    let sandbox =
+        sandbox("- a: { set: '${ [range(1000)] }' }", "tests:\n- one: { expect: { error: { type: expression } } }");
+    sandbox.run("test it.test.yaml --set max.value=8KiB").ok();
+}
+
+#[test]
+fn a_test_s_events_are_checked_and_dropped_as_duplicates_as_on_a_host() {
+    let tasks = "- l: { listen: { to: { any: [], until: length == 2 } } }";
+    assert_passes(tasks, "events: [{ type: a, id: x }, { type: a, id: x }], expect: { status: waiting }");
+    let forged = sandbox(tasks, "tests:\n- one: { events: [{ type: a, source: /penstock/engine }], expect: {} }");
+    forged.run("test it.test.yaml").fails(2, &["a host would refuse this event"]);
+}
+
+#[test]
+fn a_test_may_say_which_time_a_scheduled_run_stands_for() {
+    let tasks = "- it: { set: '${ $workflow.scheduledAt.iso8601 }' }\nschedule: { every: P1D }";
+    assert_passes(tasks, "expect: { output: '2030-01-01T00:00:00.000Z' }");
+    assert_passes(tasks, "scheduledAt: '2029-12-30T00:00:00Z', expect: { output: '2029-12-30T00:00:00.000Z' }");
+}

@@ -151,6 +151,7 @@ impl<'a> Loader<'a> {
 
     pub(super) fn uri(&mut self, node: &'a Node) -> Option<Uri> {
         if is_expression(node) {
+            self.advise_on_template_in(node);
             return Some(Uri::Computed(self.template(node)));
         }
         let text = self.text(node)?.trim();
@@ -162,8 +163,6 @@ impl<'a> Loader<'a> {
         let mut pieces = text.split('{');
         let mut parts = vec![UriPart::Text(pieces.next()?.to_owned())];
         for piece in pieces {
-            let is_field =
-                |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
             let Some((name, rest)) = piece.split_once('}').filter(|(name, _)| is_field(name)) else {
                 let message = "in a URI, `{ }` holds the name of one top-level key of the input";
                 self.error(node.span(), message).help(computed);
@@ -173,4 +172,18 @@ impl<'a> Loader<'a> {
         }
         Some(Uri::Parts(parts))
     }
+
+    /// `{name}` is filled in only in a URI that is written out, and would otherwise be sent as it is.
+    fn advise_on_template_in(&mut self, node: &Node) {
+        let texts = node.value.as_str().unwrap_or_default().split('"').skip(1).step_by(2);
+        let mut names = texts.flat_map(|text| text.split('{').skip(1)).filter_map(|rest| Some(rest.split_once('}')?.0));
+        if let Some(name) = names.find(|name| is_field(name)) {
+            self.advise(Code::PlainText, node.span(), format!("`{{{name}}}` is not filled in within an expression"))
+                .help(format!("write `\\(.{name} | @uri)`"));
+        }
+    }
+}
+
+fn is_field(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
 }

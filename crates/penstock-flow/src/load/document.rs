@@ -84,6 +84,7 @@ impl<'a> Loader<'a> {
             fairness_key: document.fairness_key,
             labels: document.labels,
             takes_mail: self.takes_mail || self.awaits_children,
+            looks_back: self.looks_back,
             awaits_children: self.awaits_children,
             catches_cancel: self.catches_cancel,
             silenced: std::mem::take(&mut self.silenced),

@@ -15,6 +15,9 @@ impl<'a> Loader<'a> {
     pub(super) fn raise(&mut self, node: &'a Node) -> Option<Kind> {
         let fields = self.fields(node, &["error"]);
         let error = self.need(&fields, "error")?;
+        if is_expression(error) {
+            return Some(Kind::Raise(self.template(error)));
+        }
         let error = self.resolve(error, "errors")?;
         Some(Kind::Raise(self.error_template(error)))
     }
@@ -124,7 +127,7 @@ impl<'a> Loader<'a> {
     fn pacing(&mut self, fields: &Fields<'a>) -> Retry {
         let mut retry = Retry {
             delay: fields.get("delay").map(|node| self.duration(node)),
-            backoff: fields.get("backoff").and_then(|node| self.backoff(node)).unwrap_or_default(),
+            backoff: fields.get("backoff").and_then(|node| self.backoff(node)),
             jitter: fields.get("jitter").and_then(|node| self.jitter(node)),
             ..Retry::default()
         };

@@ -40,6 +40,7 @@ impl<'a> Loader<'a> {
             },
         };
         self.takes_mail = true;
+        self.looks_back |= filters.iter().any(|filter| filter.pattern.is_correlated());
         self.patterns.extend(filters.iter().map(|filter| filter.pattern.text.clone()));
         Some(Kind::Listen(Box::new(Listen { filters, wanted, until, read, each })))
     }
@@ -96,7 +97,7 @@ impl<'a> Loader<'a> {
             if &*attribute.key == "type" {
                 self.watch(attribute);
             }
-            match Test::of(&attribute.value) {
+            match Test::of_attribute(&attribute.key, &attribute.value) {
                 Some(test) if test.reads_variables() => own.push((attribute.key.clone(), test)),
                 _ => common.push((attribute.key.clone(), attribute.value.clone())),
             }
@@ -109,7 +110,7 @@ impl<'a> Loader<'a> {
 
     /// Notes the lifecycle events that a filter's `type` admits. They are published only for such a filter.
     fn watch(&mut self, kind: &Node) {
-        let Some(test) = Test::of(&kind.value).filter(|test| !test.reads_variables()) else { return };
+        let Some(test) = Test::of_attribute("type", &kind.value).filter(|test| !test.reads_variables()) else { return };
         let evaluate = |expr: &Expr, data: &Value| expr.program.evaluate(data, &[], Timestamp::default()).ok();
         let admitted = Vec::from_iter((0..TYPES.len()).filter(|at| test.passes(&TYPES[*at].into(), &evaluate)));
         let is_lifecycle = |text: &str| FAMILIES.iter().any(|family| text.starts_with(family));

@@ -7,17 +7,19 @@ use std::time::Duration;
 use super::errors::{ERROR_FIELDS, STATUS_RANGE};
 use super::fields::Fields;
 use super::{Diagnostic, Functions, InvalidFlow, Loader, Node, Severity};
+use crate::envelope::{self, Sender};
 use crate::environment::Environment;
 use crate::fault::{Fault, STANDARD_KINDS, standard_uri};
 use crate::model::{Flow, Kind, Name, Task, Tasks};
 use crate::rehearsal::{Arrival, Call, Case, Expected, Stub};
+use crate::schedule::Trigger;
 use crate::suggest::{choices, did_you_mean};
 use crate::time::{Timestamp, duration_of};
 use crate::value::Value;
 
 /// What a file gives to all its tests, and each may add to.
 const SHARED: [&str; 3] = ["stubs", "secrets", "vars"];
-const OWN: [&str; 6] = ["input", "now", "events", "cancelAt", "stopAt", "expect"];
+const OWN: [&str; 7] = ["input", "now", "scheduledAt", "events", "cancelAt", "stopAt", "expect"];
 /// 2030-01-01T00:00:00Z.
 const START_MICROS: i64 = 1_893_456_000_000_000;
 
@@ -88,6 +90,8 @@ impl<'a> Loader<'a> {
         let vars = Value::object(vars.iter().map(|var| (var.key.clone(), var.value.clone())));
         let start =
             fields.get("now").and_then(|node| self.moment(node)).unwrap_or(Timestamp::from_micros(START_MICROS));
+        let is_timed = flow.schedule.as_ref().is_some_and(|it| !matches!(it.trigger, Trigger::On { .. }));
+        let scheduled_at = fields.get("scheduledAt").and_then(|node| self.moment(node)).or(is_timed.then_some(start));
         let events = fields.get("events").map_or(&[][..], |node| self.items(node)).iter().enumerate();
         let mut events = Vec::from_iter(events.filter_map(|(at, node)| self.arrival(node, at + 1, start)));
         events.sort_by_key(|arrival| arrival.at);
@@ -96,6 +100,7 @@ impl<'a> Loader<'a> {
             line: Diagnostic::new(self.source, node.name_span(), Severity::Advice, String::new()).line,
             input: fields.entry("input").map_or_else(Value::empty_object, |node| node.value.clone()),
             start,
+            scheduled_at,
             environment: Arc::new(Environment::new(secrets, vars)),
             stubs: HashMap::from_iter(stubs.into_iter().map(|node| self.stubs(node, names))),
             events,
@@ -112,7 +117,10 @@ impl<'a> Loader<'a> {
     fn moment(&mut self, node: &'a Node) -> Option<Timestamp> {
         let time = self.text(node)?.trim().parse::<jiff::Timestamp>().ok().map(|time| time.as_microsecond());
         if time.is_none_or(|micros| micros < 0) {
-            self.error(node.span(), "`now` must be a time since 1970 with its offset, like 2030-01-31T09:00:00Z");
+            self.error(
+                node.span(),
+                format!("`{}` must be a time since 1970 with its offset, like 2030-01-31T09:00:00Z", node.key),
+            );
         }
         time.map(Timestamp::from_micros)
     }
@@ -165,7 +173,12 @@ impl<'a> Loader<'a> {
         let given = Vec::from_iter(texts.chain(fields.entry("data")));
         let others = fields.get("attributes").map_or(&[][..], |node| self.entries(node));
         event.extend(others.iter().chain(given).map(|node| (node.key.clone(), node.value.clone())));
-        Some(Arrival { at, event: Value::object(event), is_direct: self.flag(fields.get("direct"), false) })
+        let event = Value::object(event);
+        // A test may stand in for a webhook.
+        if let Some(Err(problem)) = event.get("type").map(|_| envelope::check(&event, Sender::Hook)) {
+            self.error(node.span(), format!("a host would refuse this event: {problem}"));
+        }
+        Some(Arrival { at, event, is_direct: self.flag(fields.get("direct"), false) })
     }
 
     fn expected(&mut self, node: &'a Node, names: &[&str]) -> Expected {

@@ -132,10 +132,11 @@ impl<'a> Loader<'a> {
             "do" => &["persist", "transaction"],
             _ => &[],
         };
-        let settings = self.settings(fields.get("metadata"), &[own_settings, &["limit"]].concat());
+        let settings = self.settings(fields.get("metadata"), &[own_settings, &["limit", "idempotencyKey"]].concat());
+        let key = settings.as_ref().and_then(|it| it.get("idempotencyKey"));
         let limit = settings.as_ref().and_then(|it| it.get("limit")).and_then(|node| self.limit(node));
         let body = fields.entry(keys[0])?;
-        let kind = match keys[0] {
+        let mut kind = match keys[0] {
             "set" if body.value == Value::Null => {
                 self.wrong_type(body, "a map or an expression");
                 None
@@ -159,6 +160,7 @@ impl<'a> Loader<'a> {
         if needs_store {
             self.first_stored.get_or_insert(node.key.clone());
         }
+        let key = key.zip(kind.as_mut()).and_then(|(node, kind)| self.idempotency_key(node, kind));
         Some(Task {
             name: node.key.clone(),
             pointer: pointer.into(),
@@ -171,8 +173,26 @@ impl<'a> Loader<'a> {
             timeout: fields.get("timeout").and_then(|node| self.timeout(node)),
             then: fields.get("then").map(|node| self.then(node, targets)).unwrap_or_default(),
             limit,
+            key,
             kind: kind?,
         })
+    }
+
+    fn idempotency_key(&mut self, node: &'a Node, kind: &mut Kind) -> Option<Template> {
+        let acts = kind.has_subtasks() || matches!(kind, Kind::Action { .. } | Kind::Child(_));
+        if !acts || kind.label() == "sql" || kind.label() == "transaction" {
+            self.error(node.name_span(), format!("`idempotencyKey` has no effect on a `{}` task", kind.label()));
+            return None;
+        } else if !super::expressions::is_expression(node) {
+            let help = "compute it from what tells this action from others, as in `${ \"pay-\\(.id)\" }`".to_owned();
+            self.error(node.span(), "a fixed `idempotencyKey` would be shared by every instance").help(help);
+            return None;
+        }
+        let key = self.template(node);
+        if let (Kind::Action { reads_context, .. }, Template::Expr(expr)) = (kind, &key) {
+            *reads_context |= expr.program.variables().iter().any(|name| &**name == "context");
+        }
+        Some(key)
     }
 
     pub(super) fn then(&mut self, node: &'a Node, targets: Targets<'_>) -> Then {

@@ -2,8 +2,9 @@
 
 use super::TEXT_ATTRIBUTES;
 use super::scope::Scope;
-use crate::action::{Action, HttpRequest, OpenApiRequest, Script, ShellCommand, encoded};
+use crate::action::{Action, HttpRequest, OpenApiRequest, Script, ShellCommand, encoded, leaves_its_segment};
 use crate::bounds::{Bounds, too_large};
+use crate::envelope::{self, Sender};
 use crate::fault::{Fault, Standard};
 use crate::model::{ActionCall, Authentication, Endpoint, HttpCall, OpenApiCall, ShellCall, Template, Uri, UriPart};
 use crate::value::{Object, Value};
@@ -57,8 +58,7 @@ impl Scope<'_> {
     /// A GET, with nothing but these.
     fn get(&self, uri: String, authentication: Option<&Authentication>) -> Result<HttpRequest, Fault> {
         let (authorization, login) = authentication.map(|it| self.credentials(it)).transpose()?.unwrap_or_default();
-        let has_timeout = self.visit.is_some_and(|visit| visit.task.timeout.is_some());
-        Ok(HttpRequest { uri, authorization, login, has_timeout, ..HttpRequest::default() })
+        Ok(HttpRequest { uri, authorization, login, has_timeout: self.turn.is_timed, ..HttpRequest::default() })
     }
 
     fn resource(&self, endpoint: &Endpoint) -> Result<HttpRequest, Fault> {
@@ -93,27 +93,27 @@ impl Scope<'_> {
             Uri::Computed(template) => return self.text(template, "the endpoint"),
             Uri::Parts(parts) => parts,
         };
-        let mut uri = String::new();
+        let (mut uri, mut inserted) = (String::new(), Vec::new());
         for part in parts {
             match part {
                 UriPart::Text(text) => uri += text,
-                UriPart::Field(name) => match self.input.get(name).unwrap_or(&Value::Null) {
-                    Value::Null => {}
-                    nested @ (Value::Array(_) | Value::Object(_)) => {
-                        return Err(unfit(&format!("`{{{name}}}` in the URI"), "text or a number", nested));
+                UriPart::Field(name) => match self.input.get(name) {
+                    Some(value @ (Value::String(_) | Value::Number(_) | Value::Bool(_))) => {
+                        inserted.push((name, value, uri.len()));
+                        uri += &encoded(&value.to_text());
                     }
-                    // No encoding keeps these from being read as steps up the path.
-                    dots if matches!(dots.as_str(), Some("." | ".."))
-                        && !uri.contains('?')
-                        && uri.ends_with(['/', '.']) =>
-                    {
-                        return Err(unfit(&format!("`{{{name}}}` in the URI"), "a segment of a path", dots));
+                    Some(other) => return Err(unfit(&format!("`{{{name}}}` in the URI"), "text or a number", other)),
+                    None => {
+                        let detail = format!("the URI has `{{{name}}}`, but the task's input has no field `{name}`");
+                        return Err(Standard::Expression.fault(detail));
                     }
-                    scalar => uri += &encoded(&scalar.to_text()),
                 },
             }
         }
-        Ok(uri)
+        match inserted.into_iter().find(|(_, _, at)| leaves_its_segment(&uri, *at)) {
+            Some((name, value, _)) => Err(unfit(&format!("`{{{name}}}` in the URI"), "a segment of a path", value)),
+            None => Ok(uri),
+        }
     }
 
     fn shell(&self, call: &ShellCall) -> Result<ShellCommand, Fault> {
@@ -159,6 +159,8 @@ impl Scope<'_> {
             return Err(unfit("the event's `type`", "text", &Value::Null));
         }
         let event = Value::from(event);
+        envelope::check(&event, Sender::Caller)
+            .map_err(|problem| Standard::Expression.fault(format!("the event is not valid: {problem}")))?;
         // No byte takes more than six in JSON.
         let most = Bounds::current().event;
         if event.size() > most / 6 && event.to_json().len() > most {
@@ -170,6 +172,9 @@ impl Scope<'_> {
     /// The error that a `raise` task describes.
     pub fn error(&self, template: &Template) -> Result<Fault, Fault> {
         let error = self.value(template)?;
+        if error.as_object().is_none() {
+            return Err(unfit("the `error` to raise", "an object with a `type` and a `status`", &error));
+        }
         let field = |key| error.get(key).unwrap_or(&Value::Null);
         let text = |key| Some(field(key)).filter(|value| **value != Value::Null).map(Value::to_text);
         let kind = field("type").as_str().ok_or_else(|| unfit("the error's `type`", "text", field("type")))?;

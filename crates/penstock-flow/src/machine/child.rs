@@ -6,6 +6,8 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::arguments::unfit;
+use super::cleanup::{Abandonment, Unwound};
+use super::keys::Origin;
 use super::scope::{Scope, Visit};
 use super::state::{Body, Offspring};
 use super::task::Done;
@@ -13,6 +15,7 @@ use super::{Machine, Polled, Turn};
 use crate::fault::{Fault, Standard};
 use crate::load::is_identifier;
 use crate::model::{ChildCall, Template};
+use crate::time::Timestamp;
 use crate::value::Value;
 
 /// An instance for the host to start, in the commit of the next snapshot.
@@ -27,15 +30,35 @@ pub struct Child {
     pub is_awaited: bool,
     /// The JSON Pointer of the task that starts it.
     pub task: Arc<str>,
+    pub origin: Origin,
 }
 
 impl Offspring {
-    /// If this is that child.
-    pub fn end(&mut self, child: Uuid, data: impl FnOnce() -> Value) {
-        if matches!(*self, Self::Running(id) | Self::Cancelling(id) if id == child) {
-            *self = Self::Ended(child, data());
+    /// The child whose next letter it wants.
+    pub fn awaited(&self) -> Option<Uuid> {
+        match *self {
+            Self::Running(id) | Self::Cancelling(id) | Self::Faulted(id) | Self::Retried(id, _) => Some(id),
+            Self::Unstarted | Self::Ended(..) => None,
         }
     }
+
+    /// Takes in a letter of this time, if it is from this child.
+    pub fn end(&mut self, child: Uuid, at: Timestamp, data: impl FnOnce() -> Value) {
+        if self.awaited() == Some(child) {
+            let (data, is_before_retry) = (data(), matches!(*self, Self::Retried(_, retried_at) if at <= retried_at));
+            *self = if is_before_retry && status(&data) == "faulted" {
+                Self::Faulted(child)
+            } else {
+                Self::Ended(child, data)
+            };
+        }
+    }
+}
+
+/// How a letter says that a child ended: `completed`, `faulted` or `cancelled`; `missing` if the store no longer has
+/// the child, and `refused` if the host did not start it.
+fn status(data: &Value) -> &str {
+    data.get("status").and_then(Value::as_str).unwrap_or_default()
 }
 
 impl Machine {
@@ -44,7 +67,8 @@ impl Machine {
         let Some(root) = &mut self.state.root else { return };
         root.cursor.slot.bodies(&mut |body| {
             if let Body::Child(offspring) = body {
-                offspring.end(child, || Value::object([("status", "faulted".into()), ("error", fault.to_value())]));
+                let data = || Value::object([("status", "refused".into()), ("error", fault.to_value())]);
+                offspring.end(child, Timestamp::MAX, data);
             }
         });
     }
@@ -53,9 +77,9 @@ impl Machine {
 fn outcome(id: Uuid, data: &Value, pointer: &str) -> Result<Value, Fault> {
     let error = || serde_json::from_str::<Fault>(&data.get("error")?.to_json()).ok();
     let failed = |how: &str| Standard::Runtime.fault(format!("the child instance {id} {how}"));
-    match data.get("status").and_then(Value::as_str) {
-        Some("completed") => Ok(data.get("output").cloned().unwrap_or_default()),
-        Some("cancelled") => Err(failed("was cancelled").with_title("Child cancelled")),
+    match status(data) {
+        "completed" => Ok(data.get("output").cloned().unwrap_or_default()),
+        "cancelled" => Err(failed("was cancelled").with_title("Child cancelled")),
         _ => {
             let fault = error().unwrap_or_else(|| failed("ended with no outcome that can be read"));
             // As for a function, a pointer goes on from the calling task's.
@@ -90,19 +114,29 @@ impl Turn<'_> {
         call: &ChildCall,
         state: &mut Offspring,
     ) -> Polled<Done> {
-        match state {
+        if let Offspring::Ended(id, data) = &*state {
+            let (id, data) = (*id, data.clone());
+            self.remember_child(visit, id, &data);
+            let has_faulted = status(&data) == "faulted";
+            *state = if has_faulted { Offspring::Faulted(id) } else { Offspring::Unstarted };
+            if !(has_faulted && self.refresh) && status(&data) != "missing" {
+                return Ok(Some(outcome(id, &data, &visit.place.pointer(visit.task))?.into()));
+            }
+        }
+        match *state {
             Offspring::Unstarted => {
                 let child = self.child(visit, input, call)?;
                 (*state, *self.children) = (Offspring::Running(child.id), self.children.saturating_add(1));
                 self.effects.children.push(child);
             }
-            Offspring::Running(_) | Offspring::Cancelling(_) => {}
-            Offspring::Ended(id, data) => {
-                let outcome = outcome(*id, data, &visit.place.pointer(visit.task));
-                // If this faults the instance, a retry starts another child.
-                *state = Offspring::Unstarted;
-                return Ok(Some(outcome?.into()));
+            Offspring::Faulted(id) => {
+                self.effects.continued.push(id);
+                *state = Offspring::Running(id);
             }
+            Offspring::Running(id) | Offspring::Retried(id, _) if self.refresh => {
+                *state = Offspring::Retried(id, self.now)
+            }
+            _ => {}
         }
         // Until the host has taken it, it may be refused.
         let is_taken =
@@ -113,26 +147,76 @@ impl Turn<'_> {
         Ok(is_done.then(|| input.clone().into()))
     }
 
-    /// Tells whether it is gone. It is waited for, so that its handlers for the cancel run before its parent's.
-    pub(super) fn unwind_child(&mut self, state: &mut Offspring) -> bool {
-        match *state {
-            Offspring::Running(id) if self.effects.children.iter().all(|child| child.id != id) => {
-                self.effects.abandoned.push(id);
-                *state = Offspring::Cancelling(id);
-            }
-            Offspring::Cancelling(_) => {}
-            _ => return true,
+    /// Notes what an ended child has undone, for the keys of a child that takes its place.
+    fn remember_child(&mut self, visit: Visit<'_>, id: Uuid, data: &Value) {
+        // An operator's retry replaces a cancelled child too.
+        if !self.is_repeatable(visit.place) && status(data) != "cancelled" {
+            return;
         }
-        self.outlook.awaits_child = true;
-        false
+        let origin = data.get("origin").and_then(|origin| serde_json::from_str::<Origin>(&origin.to_json()).ok());
+        if let Some(origin) = origin.filter(|origin| origin.has_cleanups() || origin.key_seed.is_none()) {
+            let origin = Origin { key_seed: origin.key_seed.or(Some(id)), ..origin };
+            self.origin.children.insert(self.key(visit.place), origin);
+        }
+    }
+
+    /// Cancels a child that is no longer wanted. Where something follows that must not overtake the child's own
+    /// clean-up, the child is waited for, and a failure of that clean-up is its parent's too.
+    pub(super) fn unwind_child(
+        &mut self,
+        visit: Visit<'_>,
+        call: &ChildCall,
+        state: &mut Offspring,
+        how: Abandonment,
+    ) -> Result<Unwound, Fault> {
+        let unstarted = self.effects.children.iter().position(|child| Some(child.id) == state.awaited());
+        let id = match (state.clone(), unstarted) {
+            (_, Some(unstarted)) => {
+                self.effects.children.remove(unstarted);
+                return Ok(Unwound::Dropped);
+            }
+            _ if !call.is_awaited => return Ok(Unwound::Dropped),
+            (Offspring::Running(id) | Offspring::Retried(id, _), _) => id,
+            // Otherwise it is the child's error that was caught, and the child stays as it is for an operator to see.
+            (Offspring::Faulted(id), _) if how.is_cancel => id,
+            (Offspring::Unstarted | Offspring::Faulted(_), _) => return Ok(Unwound::Dropped),
+            (Offspring::Cancelling(_), _) => {
+                self.outlook.awaits_child = true;
+                return Ok(Unwound::Pending);
+            }
+            (Offspring::Ended(id, data), _) => {
+                self.remember_child(visit, id, &data);
+                if status(&data) != "faulted" {
+                    return Ok(Unwound::Dropped);
+                } else if data.get("cancelling").is_some_and(Value::is_truthy) {
+                    (*state, self.has_failed_cleanup) = (Offspring::Running(id), true);
+                    return outcome(id, &data, &visit.place.pointer(visit.task)).map(Unwound::Completed);
+                }
+                id
+            }
+        };
+        self.effects.continued.retain(|continued| *continued != id);
+        self.effects.abandoned.push(id);
+        if !how.awaits_children {
+            return Ok(Unwound::Dropped);
+        } else if how.is_overdue {
+            self.effects.overdue.push(id);
+        }
+        (*state, self.outlook.awaits_child) = (Offspring::Cancelling(id), true);
+        Ok(Unwound::Pending)
     }
 
     fn child(&self, visit: Visit<'_>, input: &Value, call: &ChildCall) -> Result<Child, Fault> {
         let scope = Scope::of_task(self, visit, input);
         let (namespace, name) =
             (scope.identifier(&call.namespace, "`namespace`")?, scope.identifier(&call.name, "`name`")?);
-        // The key alone is the same on a retry.
-        let hash = Sha256::new_with_prefix(visit.place.key(self.id)).chain_update(self.children.to_le_bytes());
+        let (key, hash) = (
+            self.key(visit.place),
+            Sha256::new_with_prefix(self.id)
+                .chain_update(self.children.to_le_bytes())
+                .chain_update(visit.place.pointer(visit.task).as_bytes()),
+        );
+        let first = || Origin { key_seed: Some(key), is_repeatable: call.is_awaited, ..Origin::default() };
         let (hash, millis) = (hash.finalize(), self.now.as_micros().unsigned_abs() / 1000);
         Ok(Child {
             id: uuid::Builder::from_unix_timestamp_millis(millis, &std::array::from_fn(|at| hash[at])).into_uuid(),
@@ -141,6 +225,7 @@ impl Turn<'_> {
             input: scope.value(&call.input)?,
             is_awaited: call.is_awaited,
             task: visit.place.pointer(visit.task),
+            origin: self.origin.children.get(&key).cloned().unwrap_or_else(first),
         })
     }
 }

@@ -40,9 +40,10 @@ impl Turn<'_> {
     }
 
     pub(super) fn poll_for(&mut self, visit: Visit<'_>, input: &Value, each: &Loop, pass: &mut Pass) -> Polled<Done> {
-        let Pass { items, index, cursor } = pass;
-        while let Some(item) = items.as_array().ok_or_else(mismatch)?.get(*index) {
-            let place = visit.place.inside(Step::Pass { names: (&each.each, &each.at), index: *index, item });
+        let Pass { items, index, cursor, ids } = pass;
+        items.as_array().ok_or_else(mismatch)?;
+        while let Some(pass) = Step::pass(each, items, ids, *index) {
+            let place = visit.place.inside(pass);
             if cursor.task.is_none() {
                 if each.tasks.by_name.is_empty() && !self.spend() {
                     return Ok(None);
@@ -71,7 +72,6 @@ impl Turn<'_> {
     ) -> Polled<Done> {
         let inside = visit.place.inside(Step::Branch);
         let share = self.budget.div_ceil(states.len().max(1));
-        let mut decided = None;
         for (name, state) in states.iter_mut() {
             let Branch::Running(slot) = state else { continue };
             if self.stands_still(&inside, Some(slot)) {
@@ -83,13 +83,8 @@ impl Turn<'_> {
             let Some(Finished { output, then, skipped }) = polled? else { continue };
             *state = Branch::Done(output.clone());
             if then == Then::End || (compete && !skipped) {
-                decided = Some(Done { data: output, then: (then == Then::End).then_some(then) });
-                break;
+                return Ok(Some(Done { data: output, then: (then == Then::End).then_some(then) }));
             }
-        }
-        if decided.is_some() {
-            self.abandon_branches(branches, states, visit.place);
-            return Ok(decided);
         }
         let outputs =
             states.iter().map(|(_, state)| if let Branch::Done(output) = state { Some(output) } else { None });

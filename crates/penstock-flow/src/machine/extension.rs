@@ -3,7 +3,7 @@
 use super::place::Step;
 use super::scope::{Scope, Visit, within_limits};
 use super::state::{Body, Cursor, Frame, Hooks};
-use super::task::{Begun, Done, begin, mismatch};
+use super::task::{Begun, Done, mismatch};
 use super::{Polled, Turn};
 use crate::fault::Fault;
 use crate::model::{Extension, Flow, Task, Tasks, Then};
@@ -51,8 +51,9 @@ impl Hooks {
 
 impl Turn<'_> {
     pub(super) fn poll_extended(&mut self, visit: Visit<'_>, frame: &mut Frame) -> Polled<Done> {
-        let (flow, Frame { input, body, extensions, .. }) = (self.flow, frame);
+        let flow = self.flow;
         loop {
+            let Frame { input, body, extensions, .. } = &mut *frame;
             let done = match &mut *body {
                 Body::Hooks(hooks) if !hooks.left.is_empty() => {
                     let (tasks, step) = hooks.current(flow).ok_or_else(mismatch)?;
@@ -73,14 +74,14 @@ impl Turn<'_> {
                     return Ok(Some(Done { data: data.clone(), then: then.clone() }));
                 }
                 Body::Hooks(_) if !self.spend() => return Ok(None),
-                Body::Hooks(_) => match begin(&Scope::of_task(self, visit, input), visit.task)? {
+                Body::Hooks(_) => match self.begin(visit, input)? {
                     Begun::Done(done) => done,
                     Begun::Running(own) => {
                         *body = own;
                         continue;
                     }
                 },
-                own => match self.poll_body(visit, input, own)? {
+                _ => match self.poll_body(visit, frame)? {
                     Some(done) => done,
                     None => return Ok(None),
                 },
@@ -89,7 +90,7 @@ impl Turn<'_> {
             self.publish(visit.task, &within_limits(done.data.clone())?);
             self.ask_for_commit(visit);
             let has_ended = done.then == Some(Then::End) && visit.task.kind.has_subtasks();
-            *body = Body::Hooks(Hooks::after(flow, if has_ended { &[] } else { extensions }, done));
+            frame.body = Body::Hooks(Hooks::after(flow, if has_ended { &[] } else { &frame.extensions }, done));
         }
     }
 }

@@ -7,20 +7,23 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::place::{Place, pointer};
+use super::place::pointer;
 use super::scope::Visit;
-use super::state::{
-    Attempts, Body, Branch, Cursor, Frame, Listening, Offspring, Pass, Pending, Phase, Root, Run, Slot,
-};
-use super::{Effects, Permit, Ticket, Turn};
+use super::state::{Attempts, Body, Branch, Cursor, Frame, Listening, Pass, Pending, Phase, Root, Run, Slot};
+use super::{Effects, Permit, Turn};
 use crate::events::Topic;
+use crate::fault::Fault;
 use crate::model::{Flow, Kind, Name, Task, Tasks};
 use crate::redact::hide;
 use crate::time::Timestamp;
 use crate::value::Value;
 
-/// The largest output that the history keeps, so that a loop over large data does not copy it at every task.
-const MAX_RECORDED: usize = 2 << 10;
+/// The largest output that the history keeps of a task that reaches outside, such as a call's reply.
+const MAX_RESULT: usize = 64 << 10;
+/// The same for other tasks, which pass data on. It keeps a loop over large data from copying that at every task.
+const MAX_COPY: usize = 8 << 10;
+/// The largest value that is shown of what a `listen` expects.
+const MAX_SHOWN: usize = 2 << 10;
 
 /// A task, or an attempt of a `try` task, that has ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -50,7 +53,10 @@ pub enum Outcome {
 
 impl Outcome {
     pub(super) fn completed(task: &Task, output: &Value) -> Self {
-        let is_kept = !task.kind.has_subtasks() && output.size() <= MAX_RECORDED;
+        let is_result = matches!(task.kind, Kind::Action { .. } | Kind::Listen(_) | Kind::Child(_));
+        // A task that outputs its input, or a part of it, makes a copy like any other.
+        let most = if is_result && task.output.transform.is_none() { MAX_RESULT } else { MAX_COPY };
+        let is_kept = !task.kind.has_subtasks() && output.size() <= most;
         if is_kept { Self::Output(output.clone()) } else { Self::Completed }
     }
 }
@@ -86,7 +92,7 @@ pub struct Expected {
 
 /// A value that is large, or that holds a secret, is replaced by text about it.
 pub(super) fn shown(name: &Name, value: &Value) -> (Name, Value) {
-    let value = match (value.size() <= MAX_RECORDED).then(|| value.to_text()) {
+    let value = match (value.size() <= MAX_SHOWN).then(|| value.to_text()) {
         Some(text) => Some(hide(&text)).filter(|hidden| *hidden != text).map_or(value.clone(), Value::from),
         None => "(too large to show)".into(),
     };
@@ -102,6 +108,8 @@ pub enum Awaited {
     Child(Uuid),
     /// A permit of this limit.
     Limit(Arc<str>),
+    /// Nothing: the instance has faulted at this `raise` task, and a retry would run only that again.
+    Raise,
 }
 
 pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<Activity> {
@@ -114,7 +122,7 @@ pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<A
             (Some(permit), _) => Some(permit),
             (_, Body::Action(_)) => Some(Awaited::Action),
             (_, Body::Listen(Listening { handling: None, .. })) => Some(Awaited::Event),
-            (_, Body::Child(Offspring::Running(id) | Offspring::Cancelling(id))) => Some(Awaited::Child(*id)),
+            (_, Body::Child(child)) => child.awaited().map(Awaited::Child),
             (_, Body::Wait(until)) => Some(Awaited::Timer(*until)),
             (_, Body::Try(Attempts { phase: Phase::BackingOff { until }, .. })) => Some(Awaited::Retry(*until)),
             _ => None,
@@ -130,27 +138,26 @@ pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<A
                 ..Activity::new(pointer(prefix, task), awaited)
             }
         }));
-        if let (Kind::Try(guarded), Body::Try(Attempts { retries, phase, .. })) = (&task.kind, &frame.body)
+        if let (Kind::Try(guarded), Body::Try(state)) = (&task.kind, &frame.body)
             && guarded.retry.is_some()
-            && !matches!(phase, Phase::Handling { .. })
+            && !matches!(state.phase, Phase::Handling { .. })
         {
             // Its subtasks were visited just before it.
             let own = pointer(prefix, task);
             let is_inside =
                 |it: &&mut Activity| it.task.strip_prefix(&*own).is_some_and(|it| it.is_empty() || it.starts_with('/'));
             let inside = found.iter_mut().rev().take_while(is_inside);
-            inside.take_while(|it| it.attempt.is_none()).for_each(|it| it.attempt = Some(retries.saturating_add(1)));
+            inside.take_while(|it| it.attempt.is_none()).for_each(|it| it.attempt = Some(state.number()));
         }
     };
     Walk { flow, visit }.list(&flow.tasks, &root.cursor, "");
     found
 }
 
-pub(super) fn catches_cancel(flow: &Flow, cursor: &Cursor) -> bool {
+/// Whether any task under way passes the test.
+pub(super) fn any_task(flow: &Flow, cursor: &Cursor, test: impl Fn(&Kind, &Body) -> bool) -> bool {
     let mut found = false;
-    let visit = &mut |task: &Task, frame: &Frame, _: &str| {
-        found |= matches!((&task.kind, &frame.body), (Kind::Try(guarded), Body::Try(_)) if guarded.catches_cancel);
-    };
+    let visit = &mut |task: &Task, frame: &Frame, _: &str| found |= test(&task.kind, &frame.body);
     Walk { flow, visit }.list(&flow.tasks, cursor, "");
     found
 }
@@ -168,32 +175,17 @@ pub(super) fn topics(flow: &Flow, cursor: &Cursor) -> Vec<(Topic, bool)> {
     found
 }
 
-/// The ticket of the request that a frame waits on, if any.
-fn request(frame: &Frame) -> Option<Ticket> {
-    match frame.body {
-        Body::Action(Pending { ticket, .. }) => ticket,
-        Body::Zone { run: Some(Run { ticket, is_open: false, .. }) } => Some(ticket),
-        _ => None,
-    }
-}
-
 impl Effects {
-    fn cancel(&mut self, ticket: Ticket) {
+    /// Withdraws or cancels the request that a frame waits on, if any.
+    pub(super) fn cancel_request(&mut self, frame: &Frame) {
+        let (Body::Action(Pending { ticket: Some(ticket), .. })
+        | Body::Zone { run: Some(Run { ticket, is_open: false, .. }) }) = frame.body
+        else {
+            return;
+        };
         match self.starts.iter().position(|request| request.ticket == ticket) {
             Some(unstarted) => _ = self.starts.remove(unstarted),
             None => self.cancels.push(ticket),
-        }
-    }
-
-    /// Gives up the action or the child of a frame that is about to be dropped.
-    pub(super) fn release(&mut self, frame: &Frame) {
-        if let Some(ticket) = request(frame) {
-            self.cancel(ticket);
-        } else if let Body::Child(Offspring::Running(id)) = frame.body {
-            match self.children.iter().position(|child| child.id == id) {
-                Some(unstarted) => _ = self.children.remove(unstarted),
-                None => self.abandoned.push(id),
-            }
         }
     }
 }
@@ -204,35 +196,16 @@ impl Turn<'_> {
         self.effects.history.push(Entry { task, kind, started_at: visit.started_at, finished_at: self.now, outcome });
     }
 
-    /// Cancels what is under way in a list whose frames are about to be dropped.
-    pub(super) fn abandon_list(&mut self, tasks: &Tasks, cursor: &Cursor, place: &Place<'_>) {
-        self.abandon(|walk| walk.list(tasks, cursor, place.prefix()));
-    }
-
-    pub(super) fn abandon_branches(&mut self, branches: &Tasks, states: &[(Name, Branch)], place: &Place<'_>) {
-        self.abandon(|walk| walk.branches(branches, states, place.prefix()));
+    /// An error that names no task yet is this one's.
+    pub(super) fn record_fault(&mut self, visit: Visit<'_>, fault: &mut Fault) {
+        fault.instance.get_or_insert_with(|| visit.place.pointer(visit.task).to_string());
+        self.record(visit, Outcome::Faulted(fault.to_value()));
     }
 
     /// Stops the actions of a faulted instance. Their frames stay, for a retry.
     pub(super) fn cancel_actions(&mut self, root: &Cursor) {
-        let visit = &mut |_: &Task, frame: &Frame, _: &str| {
-            if let Some(ticket) = request(frame) {
-                self.effects.cancel(ticket);
-            }
-        };
+        let visit = &mut |_: &Task, frame: &Frame, _: &str| self.effects.cancel_request(frame);
         Walk { flow: self.flow, visit }.list(&self.flow.tasks, root, "");
-    }
-
-    fn abandon(&mut self, frames: impl FnOnce(&mut Walk<'_>)) {
-        let (effects, now) = (&mut *self.effects, self.now);
-        let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
-            effects.release(frame);
-            if !frame.failed {
-                let (task, kind, started_at) = (pointer(prefix, task), task.kind.label().into(), frame.started_at);
-                effects.history.push(Entry { task, kind, started_at, finished_at: now, outcome: Outcome::Cancelled });
-            }
-        };
-        frames(&mut Walk { flow: self.flow, visit });
     }
 }
 

@@ -42,7 +42,7 @@ impl Letter {
         let child = of_type(CHILD_ENDED).and_then(|()| self.event.get("subject")?.as_str()?.parse().ok());
         let hurried = of_type(HURRY).and_then(|()| i64::try_from(data().as_number()?.as_int()?).ok());
         root.cursor.slot.bodies(&mut |body| match body {
-            Body::Child(offspring) => child.into_iter().for_each(|id| offspring.end(id, data)),
+            Body::Child(offspring) => child.into_iter().for_each(|id| offspring.end(id, self.at, data)),
             Body::Try(Attempts { phase: Phase::BackingOff { until }, .. }) if Some(until.as_micros()) <= hurried => {
                 *until = self.at.min(*until);
             }

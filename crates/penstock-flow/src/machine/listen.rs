@@ -2,6 +2,7 @@
 
 use super::history::{Expected, shown};
 use super::inbox::Answer;
+use super::keys::{PassId, event_id};
 use super::place::Step;
 use super::scope::{Scope, Visit, within_limits};
 use super::state::{Cursor, Listening};
@@ -24,7 +25,16 @@ pub(super) fn begin(scope: &Scope<'_>, listen: &Listen) -> Result<Listening, Fau
         handling: None,
         is_done: false,
         is_waiting: false,
+        event_id: None,
     })
+}
+
+impl Listening {
+    /// The step into the `foreach` that is under way, if one is, and its cursor.
+    pub fn pass<'a>(&'a mut self, listen: &'a Listen) -> Option<(Step<'a>, &'a mut Cursor)> {
+        let ((item, cursor), names) = (self.handling.as_mut()?, (&*listen.each.item, &*listen.each.at));
+        Some((Step::Pass { names, index: self.count, item, id: PassId::Event(self.event_id) }, cursor))
+    }
 }
 
 /// The filters that still want an event, with their numbers and the values that they expect.
@@ -134,6 +144,7 @@ impl Turn<'_> {
         if number < listen.wanted {
             let item = listen.read.of(&letter.event, letter.raw.as_deref());
             state.handling = Some((item.clone(), Cursor::start(&listen.each.tasks, item)));
+            state.event_id = listen.each.tasks.by_name.first().map(|_| event_id(&letter.event));
         } else {
             let is_any = matches!(listen.until, Until::Events { needs_all: false });
             state.is_done = is_any || state.open[listen.wanted..].iter().all(Option::is_none);
@@ -144,8 +155,8 @@ impl Turn<'_> {
 
     /// An error leaves the state as it was, so that a retry has the event still.
     fn handle(&mut self, visit: Visit<'_>, input: &Value, listen: &Listen, state: &mut Listening) -> Polled<Done> {
-        let (each, (item, cursor)) = (&listen.each, state.handling.as_mut().ok_or_else(mismatch)?);
-        let place = visit.place.inside(Step::Pass { names: (&each.item, &each.at), index: state.count, item });
+        let (each, (pass, cursor)) = (&listen.each, state.pass(listen).ok_or_else(mismatch)?);
+        let place = visit.place.inside(pass);
         let raw = match self.poll_list(&each.tasks, cursor, &place)? {
             Some(Done { data, then: None }) => data,
             pending_or_ended => return Ok(pending_or_ended),

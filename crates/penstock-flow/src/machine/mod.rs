@@ -4,17 +4,18 @@
 //! root and moves whatever can move, much as a future is polled. So a restored instance needs no path of
 //! its own: its pending actions have no ticket, and the next turn asks for them again.
 //!
-//! An error travels up without changing the tree. A `try` that catches it drops the frames below; if none
+//! An error travels up without changing the tree. A `try` that catches it unwinds the frames below; if none
 //! does, the state still stands at the failed task, and another turn retries from there.
 
 mod arguments;
 mod authentication;
-mod cancel;
 mod child;
+mod cleanup;
 mod control;
 mod extension;
 mod history;
 mod inbox;
+mod keys;
 mod listen;
 mod parts;
 mod permit;
@@ -37,10 +38,11 @@ pub use child::Child;
 pub use history::{Activity, Awaited, Entry, Expected, Outcome};
 use inbox::Inbox;
 pub use inbox::{CHILD_ENDED, HURRY, Letter, OWN_SOURCE};
+pub use keys::Origin;
 pub use parts::Ledger;
 pub use permit::Permit;
 pub use snapshot::{Snapshot, SnapshotError};
-use state::State;
+use state::{Body, Offspring, State};
 use turn::{Outlook, Polled, Turn};
 use uuid::Uuid;
 use zone::Mark;
@@ -49,7 +51,7 @@ use crate::action::Action;
 use crate::environment::Environment;
 use crate::events::Topic;
 use crate::fault::Fault;
-use crate::model::Flow;
+use crate::model::{Flow, Kind};
 use crate::time::Timestamp;
 use crate::value::Value;
 
@@ -74,6 +76,8 @@ pub struct Machine {
     held: HashSet<u64>,
     environment: Option<Arc<Environment>>,
     is_settling: bool,
+    /// The `raise` task at which the last turn faulted, if a retry would only run that again.
+    raised_at: Option<Arc<str>>,
 }
 
 /// Names one request, so that the result of an abandoned one is ignored. It does not outlive the [`Machine`].
@@ -85,6 +89,7 @@ pub struct Request {
     pub ticket: Ticket,
     /// The same whenever this visit of this task is repeated.
     pub idempotency_key: Uuid,
+    pub stated_key: Option<String>,
     /// The JSON Pointer of its task.
     pub task: Arc<str>,
     pub action: Action,
@@ -103,6 +108,10 @@ pub struct Effects {
     pub children: Vec<Child>,
     /// Awaited children to cancel.
     pub abandoned: Vec<Uuid>,
+    /// Those of them that ran out of time. One that has nothing to clean up counts as cancelled at once.
+    pub overdue: Vec<Uuid>,
+    /// Children whose faults an operator's retry is to continue.
+    pub continued: Vec<Uuid>,
     pub history: Vec<Entry>,
     /// The positions of letters that a `listen` took, or that came from a child.
     pub consumed: Vec<i64>,
@@ -139,12 +148,23 @@ impl Machine {
             held: HashSet::new(),
             environment: None,
             is_settling: false,
+            raised_at: None,
         }
     }
 
     /// Gives it its host's secrets and variables.
     pub fn with_environment(self, environment: Arc<Environment>) -> Self {
         Self { environment: Some(environment), ..self }
+    }
+
+    /// A snapshot that is restored afterwards replaces it.
+    pub fn with_origin(mut self, origin: Origin) -> Self {
+        self.state.origin = origin;
+        self
+    }
+
+    pub fn origin(&self) -> &Origin {
+        &self.state.origin
     }
 
     pub fn flow(&self) -> &Arc<Flow> {
@@ -160,7 +180,8 @@ impl Machine {
         budget: usize,
         effects: &mut Effects,
     ) -> Progress {
-        let State { started_at, context, emitted, faulted, root, children, permits, is_cancelling } = &mut self.state;
+        let State { started_at, context, emitted, faulted, root, children, permits, is_cancelling, origin } =
+            &mut self.state;
         let mut turn = Turn {
             flow: &self.flow,
             environment: self.environment.as_deref(),
@@ -172,6 +193,7 @@ impl Machine {
             emitted,
             children,
             permits,
+            origin,
             held: &self.held,
             is_cancelling: *is_cancelling,
             is_settling: self.is_settling && !*is_cancelling,
@@ -186,17 +208,37 @@ impl Machine {
             offer: None,
             rewinds: false,
             has_committed: false,
+            is_timed: false,
+            has_failed_cleanup: false,
+            raised_at: None,
             outlook: Outlook::default(),
         };
         let redactor = self.environment.as_ref().and_then(|environment| environment.redactor());
         let progress = crate::redact::during(redactor, || turn.run(root, &mut self.inbox));
         turn.effects.commits |= turn.has_committed;
+        self.raised_at = turn.raised_at;
         *faulted = matches!(progress, Progress::Faulted(_));
         self.zone.take_if(|zone| root.as_ref().is_none_or(|root| !root.cursor.slot.is_in(zone.ticket)));
         if let Some(zone) = self.zone.take_if(|_| *faulted) {
             *context = zone.context;
         }
+        self.forget_cleanups();
         progress
+    }
+
+    /// What was undone matters only while a task is under way that may run it again.
+    fn forget_cleanups(&mut self) {
+        let repeats = |kind: &Kind, _: &Body| match kind {
+            Kind::Try(guarded) => guarded.retry.is_some(),
+            other => matches!(other, Kind::Child(_)),
+        };
+        if self.state.origin.has_cleanups() && !self.state.origin.is_repeatable && !self.has_task(repeats) {
+            (self.state.origin.cleanups, self.state.origin.children) = Default::default();
+        }
+    }
+
+    fn has_task(&self, test: impl Fn(&Kind, &Body) -> bool) -> bool {
+        self.state.root.as_ref().is_some_and(|root| history::any_task(&self.flow, &root.cursor, test))
     }
 
     /// A cancel waits for the actions in flight. Their results must not take it out of a `try` that catches cancels.
@@ -213,10 +255,17 @@ impl Machine {
         self.state.is_cancelling
     }
 
-    /// Whether a cancel would have a handler to run, or is running one.
+    /// Whether a cancel would have a handler to run or a faulted child to cancel, or is under way.
     pub fn catches_cancel(&self) -> bool {
-        let root = self.state.root.as_ref().filter(|_| self.flow.catches_cancel);
-        self.state.is_cancelling || root.is_some_and(|root| history::catches_cancel(&self.flow, &root.cursor))
+        let has_cleanup = |kind: &Kind, body: &Body| match (kind, body) {
+            (Kind::Try(guarded), Body::Try(_)) => guarded.catches_cancel,
+            // The store no longer has a child that has faulted as awaited, and would not cancel it.
+            (_, Body::Child(Offspring::Faulted(_) | Offspring::Retried(..))) => true,
+            (_, Body::Child(Offspring::Running(_) | Offspring::Ended(..))) => self.state.faulted,
+            _ => false,
+        };
+        self.state.is_cancelling
+            || ((self.flow.catches_cancel || self.flow.awaits_children) && self.has_task(has_cleanup))
     }
 
     /// Whether a letter could move it now.
@@ -234,7 +283,9 @@ impl Machine {
     pub fn activities(&self) -> Vec<Activity> {
         let redactor = self.environment.as_ref().and_then(|environment| environment.redactor());
         let of = |root| crate::redact::during(redactor, || history::activities(&self.flow, root, &self.held));
-        self.state.root.as_ref().map(of).unwrap_or_default()
+        let mut activities = self.state.root.as_ref().map(of).unwrap_or_default();
+        activities.extend(self.raised_at.clone().map(|task| Activity::new(task, Awaited::Raise)));
+        activities
     }
 
     /// What it listens to, in order, and for each whether it also takes events that came before.

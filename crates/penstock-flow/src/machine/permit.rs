@@ -30,7 +30,7 @@ impl Turn<'_> {
         Some(Permit { number: *self.permits, limit, is_brief, owes_refresh: false })
     }
 
-    /// A cancel does not wait for the permit of what it unwinds.
+    /// Abandoned work does not wait for its permit.
     pub(super) fn waive(&self, permit: &mut Option<Permit>) {
         permit.take_if(|permit| !self.held.contains(&permit.number));
     }
@@ -53,6 +53,15 @@ fn gather_within(slot: &mut Slot, held: &HashSet<u64>, wanted: &mut Vec<Permit>)
     if let Some(frame) = slot.frame.as_mut().filter(|frame| gather(&frame.permit, held, wanted)) {
         frame.body.slots(&mut |slot| gather_within(slot, held, wanted));
     }
+}
+
+/// The limit of the first permit that is wanted and not held, by a task with `permit` or by those in `slot`.
+pub(super) fn awaited_limit(permit: &Option<Permit>, slot: &mut Slot, held: &HashSet<u64>) -> Option<Arc<str>> {
+    let mut wanted = Vec::new();
+    if gather(permit, held, &mut wanted) {
+        gather_within(slot, held, &mut wanted);
+    }
+    wanted.into_iter().find(|permit| !held.contains(&permit.number)).map(|permit| permit.limit)
 }
 
 impl Machine {

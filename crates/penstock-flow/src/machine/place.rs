@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use crate::model::Task;
+use super::keys::{ItemIds, PassId};
+use crate::model::{Loop, Task};
 use crate::value::Value;
 
 #[derive(Clone, Copy)]
@@ -28,7 +28,17 @@ pub(super) enum Step<'a> {
         names: (&'a str, &'a str),
         index: usize,
         item: &'a Value,
+        id: PassId<'a>,
     },
+    /// Into a `try` task's list or its handler.
+    Try {
+        /// Counted from 1, within a list that may be retried.
+        attempt: Option<u32>,
+        /// How often its `catchCancel` handler had run before this visit.
+        cleanups: u32,
+    },
+    /// Into the body of a task, with the seed that its `idempotencyKey` gives, if it has one.
+    Keyed(Option<Uuid>),
     Handler {
         variable: &'a str,
         error: &'a Value,
@@ -44,6 +54,14 @@ pub(super) enum Step<'a> {
     },
 }
 
+impl<'a> Step<'a> {
+    /// `None` past the last item.
+    pub fn pass(each: &'a Loop, items: &'a Value, ids: &'a ItemIds, index: usize) -> Option<Self> {
+        let items = items.as_array()?;
+        Some(Self::Pass { names: (&each.each, &each.at), index, item: items.get(index)?, id: PassId::Item(ids, items) })
+    }
+}
+
 impl<'a> Place<'a> {
     pub const ROOT: Place<'static> = Place { parent: None, step: Step::Root };
 
@@ -52,7 +70,7 @@ impl<'a> Place<'a> {
     }
 
     /// From the innermost outward.
-    fn steps(&self) -> impl Iterator<Item = Step<'a>> {
+    pub fn steps(&self) -> impl Iterator<Item = Step<'a>> {
         std::iter::successors(Some(*self), |place| place.parent.copied()).map(|place| place.step)
     }
 
@@ -71,6 +89,11 @@ impl<'a> Place<'a> {
 
     pub fn is_in_extension(&self) -> bool {
         self.steps().any(|step| matches!(step, Step::Extension { .. }))
+    }
+
+    /// Of the nearest `try` task around it that retries.
+    pub fn attempt(&self) -> Option<u32> {
+        self.steps().find_map(|step| if let Step::Try { attempt, .. } = step { attempt } else { None })
     }
 
     /// A loop or error variable. A function does not see its caller's, nor an extension those of its task.
@@ -97,27 +120,6 @@ impl<'a> Place<'a> {
 
     pub fn pointer(&self, task: &Task) -> Arc<str> {
         pointer(self.prefix(), task)
-    }
-
-    /// Differs for each pass of a loop and each jump back, and not for a retry.
-    /// Services have seen these keys, so the derivation must never change.
-    pub fn key(&self, instance: Uuid) -> Uuid {
-        let mut hash = Sha256::new_with_prefix(instance.as_bytes());
-        for step in self.steps() {
-            let (tag, number, name) = match step {
-                Step::Task { name, visit } => (b't', visit, name),
-                Step::Pass { index, .. } => (b'p', index as u64, ""),
-                Step::Handler { .. } => (b'h', 0, ""),
-                Step::Extension { number, is_after } => (if is_after { b'a' } else { b'b' }, number as u64, ""),
-                Step::Root | Step::Branch | Step::Zone | Step::Call { .. } => continue,
-            };
-            hash.update([tag]);
-            hash.update(number.to_le_bytes());
-            hash.update((name.len() as u64).to_le_bytes());
-            hash.update(name);
-        }
-        let digest = hash.finalize();
-        uuid::Builder::from_custom_bytes(std::array::from_fn(|at| digest[at])).into_uuid()
     }
 }
 

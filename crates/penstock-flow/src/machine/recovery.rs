@@ -5,23 +5,47 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use super::cancel::handling;
+use super::cleanup::{Abandonment, cancellation};
 use super::history::Outcome;
 use super::place::Step;
 use super::scope::{Scope, Visit};
-use super::state::{Attempts, Cursor, Deadline, Pacing, Phase};
+use super::state::{Attempts, Cursor, Deadline, Exit, Pacing, Phase, Sequel};
 use super::task::{Done, mismatch};
 use super::{Polled, Turn};
 use crate::fault::{Fault, is_same_kind};
-use crate::model::{Backoff, Retry, Try};
+use crate::model::{Backoff, Retry, Span, Try};
 use crate::time::Timestamp;
 use crate::value::Value;
 
 const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(3600);
+/// The `delay` of a policy that has a `backoff` and states none.
+const DEFAULT_DELAY: Duration = Duration::from_secs(1);
+/// A policy with neither waits this long at first, and doubles that up to the second of these.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub(super) fn begin(scope: &Scope<'_>, guarded: &Try) -> Result<Attempts, Fault> {
     let pacing = guarded.retry.as_ref().map(|retry| pacing(scope, retry)).transpose()?.unwrap_or_default();
-    Ok(Attempts { retries: 0, phase: attempt(guarded, scope.input, &pacing, scope.now), pacing })
+    let earlier = &scope.turn.origin.cleanups;
+    let key = (guarded.catches_cancel && !earlier.is_empty()).then(|| scope.turn.key(scope.place));
+    let cleanups = key.and_then(|key| earlier.get(&key).copied()).unwrap_or(0);
+    let phase = attempt(guarded, scope.input, &pacing, scope.now);
+    Ok(Attempts { retries: 0, phase, pacing, earlier_retries: 0, cleanups, sequel: None, exit: None })
+}
+
+impl Attempts {
+    /// That of the attempt under way, or due next, counted from 1.
+    pub fn number(&self) -> u32 {
+        self.retries.saturating_add(self.earlier_retries).saturating_add(1)
+    }
+
+    pub fn attempt_step(&self, guarded: &Try) -> Step<'static> {
+        Step::Try { attempt: guarded.retry.is_some().then(|| self.number()), cleanups: self.cleanups }
+    }
+
+    pub fn handler_step(&self) -> Step<'static> {
+        Step::Try { attempt: None, cleanups: self.cleanups }
+    }
 }
 
 fn pacing(scope: &Scope<'_>, retry: &Retry) -> Result<Pacing, Fault> {
@@ -48,14 +72,23 @@ fn matches(filter: &[(&str, Value)], error: &Value) -> bool {
     })
 }
 
-/// The pause before retry `number`, counted from 1.
-fn pause(backoff: Backoff, pacing: &Pacing, number: u32, asked: Option<Duration>, seed: Uuid) -> Duration {
-    let factor = match backoff {
-        Backoff::Constant => 1,
-        Backoff::Linear => number,
-        Backoff::Exponential => 2u32.saturating_pow(number - 1),
+/// What a policy's `delay` and `backoff` give before retry `number`, counted from 1. Only a `delay` that is written as
+/// zero gives none, or a failing service would be called as fast as it can answer.
+fn back_off(retry: &Retry, delay: Duration, number: u32) -> Duration {
+    let doubled = 2u32.saturating_pow(number - 1);
+    let has_delay = !delay.is_zero() || matches!(retry.delay, Some(Span::Fixed(_)));
+    let factor = match retry.backoff {
+        None if !has_delay => return FIRST_PAUSE.saturating_mul(doubled).min(LONGEST_PAUSE),
+        None | Some(Backoff::Constant) => 1,
+        Some(Backoff::Linear) => number,
+        Some(Backoff::Exponential) => doubled,
     };
-    let pause = pacing.delay.saturating_mul(factor).max(asked.unwrap_or_default()).min(pacing.max_delay);
+    if has_delay { delay } else { DEFAULT_DELAY }.saturating_mul(factor)
+}
+
+/// The pause before retry `number`, counted from 1.
+fn pause(retry: &Retry, pacing: &Pacing, number: u32, asked: Option<Duration>, seed: Uuid) -> Duration {
+    let pause = back_off(retry, pacing.delay, number).max(asked.unwrap_or_default()).min(pacing.max_delay);
     let Some((from, to)) = pacing.jitter else { return pause };
     // The machine has no source of chance, and a hash spreads instances just as evenly.
     let hash = Sha256::new_with_prefix(seed.as_bytes()).chain_update(number.to_le_bytes()).finalize();
@@ -73,10 +106,32 @@ impl Turn<'_> {
         state: &mut Attempts,
     ) -> Polled<Done> {
         if self.refresh {
-            state.retries = 0;
+            state.earlier_retries = state.earlier_retries.saturating_add(std::mem::take(&mut state.retries));
             state.pacing.window = state.pacing.window.map(|window| Deadline::new(self.now, window.span));
         }
+        let polled = self.run_attempts(visit, input, guarded, state);
+        state.exit = (polled.is_err() && !self.has_failed_cleanup).then_some(Exit::Raised);
+        polled
+    }
+
+    fn run_attempts(&mut self, visit: Visit<'_>, input: &Value, guarded: &Try, state: &mut Attempts) -> Polled<Done> {
         loop {
+            if let Some(sequel) = &state.sequel {
+                let awaits_children = matches!(sequel, Sequel::Retry { .. });
+                let how = Abandonment { awaits_children, ..Abandonment::default() }.inside_try(guarded.catches_cancel);
+                if self.unwind_attempt(visit, guarded, state, how)?.is_pending() {
+                    return Ok(None);
+                }
+            }
+            match state.sequel.take() {
+                Some(Sequel::Retry { at }) => {
+                    (state.retries, state.phase) = (state.retries.saturating_add(1), Phase::BackingOff { until: at });
+                }
+                Some(Sequel::Handle { error }) => self.begin_handler(visit, input, guarded, state, error),
+                Some(Sequel::Finish) => return Ok(Some(Done { data: input.clone(), then: guarded.then.clone() })),
+                None => {}
+            }
+            let (in_attempt, in_handler) = (state.attempt_step(guarded), state.handler_step());
             match &mut state.phase {
                 Phase::BackingOff { until } if !self.is_over(*until) => return Ok(None),
                 Phase::BackingOff { .. } => {
@@ -87,66 +142,78 @@ impl Turn<'_> {
                     state.phase = attempt(guarded, input, &state.pacing, self.now);
                 }
                 Phase::Handling { cursor, error } => {
-                    let place = visit.place.inside(Step::Handler { variable: &guarded.variable, error });
+                    let inside = visit.place.inside(in_handler);
+                    let place = inside.inside(Step::Handler { variable: &guarded.variable, error });
                     let done = self.poll_list(guarded.handler.as_ref().ok_or_else(mismatch)?, cursor, &place)?;
                     return Ok(done.map(|done| Done { then: done.then.or_else(|| guarded.then.clone()), ..done }));
                 }
                 Phase::Trying { cursor, deadline } => {
-                    let outlook = self.outlook;
-                    let polled = self.check_deadline(deadline, "the attempt");
-                    let polled = polled.and_then(|()| self.poll_list(&guarded.tasks, cursor, visit.place));
-                    let is_held_back = self.is_settling && guarded.catches_cancel && !matches!(polled, Ok(None));
-                    if let Some(handler) = guarded.handler.as_ref().filter(|_| is_held_back) {
-                        self.outlook = outlook;
-                        self.abandon_list(&guarded.tasks, cursor, visit.place);
-                        state.phase = handling(visit, input, handler);
-                        continue;
-                    }
-                    let mut fault = match polled {
+                    let (outlook, was_timed) = (self.outlook, self.is_timed);
+                    let polled = match self.is_past(deadline) {
+                        true => Err(self.timed_out("the attempt", deadline, &None, &mut cursor.slot)),
+                        false => self.poll_list(&guarded.tasks, cursor, &visit.place.inside(in_attempt)),
+                    };
+                    self.is_timed = was_timed;
+                    let is_held_back = self.is_settling && guarded.catches_cancel;
+                    state.sequel = Some(match polled {
+                        Ok(None) => return Ok(None),
+                        Err(fault) if self.has_failed_cleanup => return Err(fault),
+                        _ if is_held_back => Sequel::Handle { error: cancellation(visit, true) },
                         Ok(done) => return Ok(done),
-                        Err(fault) => fault,
-                    };
-                    self.outlook = outlook;
-                    fault.instance.get_or_insert_with(|| visit.place.pointer(visit.task).to_string());
-                    let next = self.catch(visit, input, guarded, (state.retries, &state.pacing), fault)?;
-                    self.abandon_list(&guarded.tasks, cursor, visit.place);
-                    let Some(next) = next else {
-                        return Ok(Some(Done { data: input.clone(), then: guarded.then.clone() }));
-                    };
-                    state.retries = state.retries.saturating_add(matches!(next, Phase::BackingOff { .. }).into());
-                    state.phase = next;
+                        Err(fault) => self.catch(visit, input, guarded, state, fault)?,
+                    });
+                    (self.outlook, self.raised_at) = (outlook, None);
                 }
             }
         }
     }
 
-    /// Gives the phase that follows an error, `None` if it is caught with no more to do, or the error if it is not caught.
+    pub(super) fn begin_handler(
+        &mut self,
+        visit: Visit<'_>,
+        input: &Value,
+        guarded: &Try,
+        state: &mut Attempts,
+        error: Value,
+    ) {
+        if guarded.catches_cancel && self.is_repeatable(visit.place) {
+            self.origin.cleanups.insert(self.key(visit.place), state.cleanups.saturating_add(1));
+        }
+        let start = |tasks| Cursor::start(tasks, input.clone());
+        let cursor = guarded.handler.as_ref().map_or_else(|| Cursor::ended(input.clone()), start);
+        state.phase = Phase::Handling { cursor, error };
+    }
+
+    /// Gives what follows an error, or the error if it is not caught.
     fn catch(
         &mut self,
         visit: Visit<'_>,
         input: &Value,
         guarded: &Try,
-        (retries, pacing): (u32, &Pacing),
-        fault: Fault,
-    ) -> Result<Option<Phase>, Fault> {
-        let error = fault.to_value();
-        let place = visit.place.inside(Step::Handler { variable: &guarded.variable, error: &error });
+        state: &Attempts,
+        mut fault: Fault,
+    ) -> Result<Sequel, Fault> {
+        fault.instance.get_or_insert_with(|| visit.place.pointer(visit.task).to_string());
+        let (error, inside) = (fault.to_value(), visit.place.inside(state.attempt_step(guarded)));
+        let place = inside.inside(Step::Handler { variable: &guarded.variable, error: &error });
         let scope = Scope { place: &place, ..Scope::of_task(self, visit, input) };
         if !matches(&guarded.filter, &error) || !scope.allows(&guarded.guard, &error)? {
             return Err(fault);
         }
         if let Some(retry) = &guarded.retry {
-            let seed = visit.place.key(self.id);
-            let until = self.now + pause(retry.backoff, pacing, retries.saturating_add(1), fault.retry_after, seed);
-            let is_within_limits = retry.count.is_none_or(|count| retries < count)
-                && pacing.window.is_none_or(|window| until <= window.at);
+            let (Attempts { retries, pacing, .. }, seed) = (state, self.key(visit.place));
+            let at = self.now + pause(retry, pacing, retries.saturating_add(1), fault.retry_after, seed);
+            let is_within_limits =
+                retry.count.is_none_or(|count| *retries < count) && pacing.window.is_none_or(|window| at <= window.at);
             if is_within_limits && scope.allows(&retry.guard, &error)? {
-                self.record(visit, Outcome::Retrying { at: until, error });
-                return Ok(Some(Phase::BackingOff { until }));
+                self.record(visit, Outcome::Retrying { at, error });
+                return Ok(Sequel::Retry { at });
             } else if guarded.handler.is_none() && guarded.then.is_none() {
+                // An operator's retry renews the limits, and so runs this list again.
+                self.raised_at.take_if(|_| !is_within_limits && *retries > 0);
                 return Err(fault);
             }
         }
-        Ok(guarded.handler.as_ref().map(|tasks| Phase::Handling { cursor: Cursor::start(tasks, input.clone()), error }))
+        Ok(if guarded.handler.is_some() { Sequel::Handle { error } } else { Sequel::Finish })
     }
 }

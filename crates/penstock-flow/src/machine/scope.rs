@@ -7,7 +7,7 @@ use super::place::Place;
 use super::schema::validate;
 use crate::fault::{Fault, Standard};
 use crate::model::{Expr, Guard, Name, Span, Stage, Task, Template};
-use crate::time::{Timestamp, duration_of};
+use crate::time::{Timestamp, computed_duration};
 use crate::value::{Array, Object, Value};
 
 /// One run of a task.
@@ -55,6 +55,7 @@ impl<'a> Scope<'a> {
                 ("definition", self.turn.flow.definition.clone()),
                 ("input", self.turn.flow_input.clone()),
                 ("startedAt", self.turn.started_at.descriptor()),
+                ("scheduledAt", self.turn.origin.scheduled_at.map(Timestamp::descriptor).unwrap_or_default()),
             ]),
             "runtime" => Value::object([
                 ("name", "Penstock".into()),
@@ -76,6 +77,7 @@ impl<'a> Scope<'a> {
             ("input", visit.raw_input.clone()),
             ("output", self.raw_output.cloned().unwrap_or_default()),
             ("startedAt", visit.started_at.descriptor()),
+            ("attempt", u64::from(self.place.attempt().unwrap_or(1)).into()),
         ])
     }
 
@@ -145,7 +147,7 @@ impl<'a> Scope<'a> {
         match span {
             Span::Fixed(duration) => Ok(*duration),
             Span::Computed(template) => {
-                duration_of(&self.value(template)?).map_err(|it| Standard::Expression.fault(it))
+                computed_duration(&self.value(template)?).map_err(|it| Standard::Expression.fault(it))
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::pace;
 use crate::value::{Value, weight};
 
 /// Changes whenever the types of `state.rs` do.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 /// The decoder allows 1,024 levels of nesting, which is more than a thread's usual stack holds.
 const DECODER_STACK: usize = 1024 * STACK_PER_LEVEL;
 const STACK_PER_LEVEL: usize = 16 << 10;
@@ -88,8 +88,8 @@ impl Machine {
     /// It must have the flow, the id and the input that the instance began with.
     pub fn restore(&mut self, snapshot: &[u8], parts: &[(u64, Vec<u8>)]) -> Result<Ledger, SnapshotError> {
         let damaged = |cause: &str| SnapshotError::Damaged(cause.to_owned());
-        let mut body = match snapshot {
-            [VERSION, body @ ..] => body,
+        let (version, mut body) = match snapshot {
+            [version @ 1..=VERSION, body @ ..] => (*version, body),
             [version, ..] if *version > VERSION => return Err(SnapshotError::TooNew(*version)),
             _ => return Err(damaged("it has no version")),
         };
@@ -112,6 +112,9 @@ impl Machine {
         });
         if !is_whole {
             return Err(damaged("a value is missing"));
+        }
+        if version == 1 {
+            state.origin = super::Origin { keys_by_position: true, ..self.state.origin.clone() };
         }
         self.state = state;
         Ok(ledger)

@@ -54,13 +54,11 @@ impl Turn<'_> {
         each: &Loop,
         state: &mut Spread,
     ) -> Polled<Done> {
-        let Spread { items, next, passes, gathered } = state;
-        let (items, most) = items.as_array().zip(each.concurrency).ok_or_else(mismatch)?;
+        let Spread { items: all, next, passes, gathered, ids } = state;
+        let (all, ids) = (&*all, &*ids);
+        let (items, most) = all.as_array().zip(each.concurrency).ok_or_else(mismatch)?;
         let inside = visit.place.inside(Step::Branch);
-        let place_of = |index: usize| {
-            let item = items.get(index).ok_or_else(mismatch)?;
-            Ok::<_, Fault>(inside.inside(Step::Pass { names: (&each.each, &each.at), index, item }))
-        };
+        let place_of = |index| Step::pass(each, all, ids, index).map(|pass| inside.inside(pass)).ok_or_else(mismatch);
         let share = self.budget.div_ceil(most.min(passes.len() + items.len().saturating_sub(*next)).max(1));
         let mut at = 0;
         loop {
@@ -83,10 +81,7 @@ impl Turn<'_> {
                     gather(gathered, *index, data)?;
                     passes.remove(at);
                 }
-                ended => {
-                    passes.iter().for_each(|pass| self.abandon_list(&each.tasks, &pass.1, visit.place));
-                    return Ok(ended);
-                }
+                ended => return Ok(ended),
             }
         }
         Ok((passes.is_empty() && *next >= items.len()).then(|| in_order(gathered).into()))

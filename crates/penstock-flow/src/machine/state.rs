@@ -1,4 +1,6 @@
 //! An instance's state, as plain data. Its layout is the snapshot format: see `snapshot::VERSION`.
+//!
+//! A field with `serde(default)` is one that snapshots of format 1 lack, and comes after those that they have.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Ticket;
+use super::keys::{ItemIds, Origin};
 use super::permit::Permit;
 use crate::model::{Name, Tasks, Then};
 use crate::time::Timestamp;
@@ -26,12 +29,15 @@ pub(super) struct State {
     /// The number of its last permit.
     pub permits: u64,
     pub is_cancelling: bool,
+    #[serde(default)]
+    pub origin: Origin,
 }
 
 impl Default for State {
     fn default() -> Self {
-        let (started_at, emitted, faulted, root, children, permits, is_cancelling) = Default::default();
-        Self { started_at, context: Value::empty_object(), emitted, faulted, root, children, permits, is_cancelling }
+        let (started_at, emitted, faulted, root, children, permits, is_cancelling, origin) = Default::default();
+        let context = Value::empty_object();
+        Self { started_at, context, emitted, faulted, root, children, permits, is_cancelling, origin }
     }
 }
 
@@ -88,9 +94,15 @@ pub(super) struct Frame {
     pub permit: Option<Permit>,
     /// When `retry` made its action begin again. Its arguments still read the time of its start.
     pub retried_at: Option<Timestamp>,
-    /// An error came out of it in this turn, so the history does not also call it cancelled.
-    #[serde(skip)]
+    /// An error came out of it when it was last polled, so the history does not also call it cancelled.
+    #[serde(default)]
     pub failed: bool,
+    /// The result of a fork or a parallel loop whose other branches have yet to clean up.
+    #[serde(default)]
+    pub decided: Option<(Value, Option<Then>)>,
+    /// From its `idempotencyKey`, unless it is itself an action.
+    #[serde(default)]
+    pub key_seed: Option<Uuid>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -125,6 +137,8 @@ pub(super) struct Spread {
     pub passes: Vec<(usize, Cursor)>,
     /// The outputs of the passes that have ended, as `spread.rs` arranges them.
     pub gathered: Vec<Value>,
+    #[serde(skip)]
+    pub ids: ItemIds,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -135,6 +149,11 @@ pub(super) enum Offspring {
     Cancelling(Uuid),
     /// With the data of the letter that said so.
     Ended(Uuid, Value),
+    /// The task has raised this child's error. An operator's retry continues the child.
+    Faulted(Uuid),
+    /// It was running when its parent faulted, and the parent was retried at this time. If the child had faulted too
+    /// by then, that retry continues it.
+    Retried(Uuid, Timestamp),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -153,6 +172,13 @@ pub(super) struct Pending {
     pub context: Option<Value>,
     #[serde(skip)]
     pub ticket: Option<Ticket>,
+    /// It was in a snapshot that has been restored, so a host may have sent it before this machine had a ticket for it.
+    #[serde(skip, default = "restored")]
+    pub is_restored: bool,
+}
+
+fn restored() -> bool {
+    true
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -170,6 +196,9 @@ pub(super) struct Listening {
     /// It has been ready for an event ever since the inbox was last rewound.
     #[serde(skip)]
     pub is_waiting: bool,
+    /// Identifies the event of `handling`.
+    #[serde(default)]
+    pub event_id: Option<Uuid>,
 }
 
 /// One entry into a zone.
@@ -187,6 +216,8 @@ pub(super) struct Pass {
     pub index: usize,
     /// Ended between two passes.
     pub cursor: Cursor,
+    #[serde(skip)]
+    pub ids: ItemIds,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -200,6 +231,38 @@ pub(super) struct Attempts {
     pub retries: u32,
     pub pacing: Pacing,
     pub phase: Phase,
+    /// The retries from before an operator's retry, which no longer count against the limit.
+    #[serde(default)]
+    pub earlier_retries: u32,
+    /// How often its `catchCancel` handler had run before this visit.
+    #[serde(default)]
+    pub cleanups: u32,
+    /// Once an error is caught: what follows when the failed attempt has cleaned up.
+    #[serde(default)]
+    pub sequel: Option<Sequel>,
+    #[serde(default)]
+    pub exit: Option<Exit>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Sequel {
+    Retry {
+        at: Timestamp,
+    },
+    Handle {
+        error: Value,
+    },
+    /// There is no handler, so the task outputs its input.
+    Finish,
+}
+
+/// How a `try` task has ended whose frame still stands.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Exit {
+    /// It let an error pass, or its handler raised one. It was not abandoned, so only a cancel runs its handler.
+    Raised,
+    /// Its handler has cleaned up, and ended by raising its error again.
+    CleanedUp,
 }
 
 /// A retry policy's durations, evaluated.

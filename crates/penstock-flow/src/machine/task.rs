@@ -1,6 +1,9 @@
 //! The stages of one task: `if`, input, its body, output, export, and where the flow goes next.
 
+use uuid::Uuid;
+
 use super::arguments::unfit;
+use super::cleanup::Abandonment;
 use super::history::Outcome;
 use super::place::{Place, Step};
 use super::scope::{Scope, Visit, within_limits};
@@ -62,7 +65,9 @@ impl Turn<'_> {
             frame.retried_at = Some(self.now);
         }
         let retried_at = slot.frame.as_ref().and_then(|frame| frame.retried_at);
+        let was_timed = self.is_timed;
         let mut polled = self.run_stages(visit, &mut slot.frame);
+        self.is_timed = was_timed;
         let visit = Visit { started_at: retried_at.unwrap_or(started_at), ..visit };
         self.budget = self.budget.saturating_sub(crate::jq::take_spent() / STEPS_PER_TASK);
         if !matches!(polled, Ok(None)) {
@@ -77,8 +82,7 @@ impl Turn<'_> {
                 if let Some(zone) = self.zone.as_ref().filter(|_| held_transaction && !self.has_committed) {
                     *self.context = zone.context.clone();
                 }
-                fault.instance.get_or_insert_with(|| place.pointer(task).to_string());
-                self.record(visit, Outcome::Faulted(fault.to_value()));
+                self.record_fault(visit, fault);
             }
         }
         slot.frame.iter_mut().for_each(|frame| frame.failed = polled.is_err());
@@ -99,10 +103,12 @@ impl Turn<'_> {
                 let input = scope.read_input(&task.input, raw_input)?;
                 let scope = Scope::of_task(self, visit, &input);
                 let deadline = scope.optional_duration(&task.timeout)?.map(|span| Deadline::new(self.now, span));
+                let stated_key = task.key.as_ref().filter(|_| !matches!(task.kind, Kind::Action { .. }));
+                let key_seed = stated_key.map(|template| scope.key_seed(task, template)).transpose()?;
                 let opened = if task.limit.is_some() {
                     (Begun::Running(Body::Unbegun), Vec::new())
                 } else {
-                    open(&scope, task)?
+                    self.open(visit, &input, key_seed)?
                 };
                 let (body, extensions) = match opened {
                     (Begun::Done(done), _) => return self.finish(visit, &input, done).map(Some),
@@ -119,10 +125,17 @@ impl Turn<'_> {
                     permit,
                     retried_at: None,
                     failed: false,
+                    decided: None,
+                    key_seed,
                 }))
             }
         };
-        self.check_deadline(&mut frame.deadline, "the task")?;
+        if self.is_past(&mut frame.deadline) {
+            let (deadline, mut own) = (frame.deadline, Slot { input: Value::Null, frame: slot.take() });
+            let fault = self.timed_out("the task", &deadline, &None, &mut own);
+            *slot = own.frame;
+            return Err(fault);
+        }
         let Some(refresh) = self.admit(&mut frame.permit) else { return Ok(None) };
         let mut done = None;
         if let Body::Unbegun = frame.body {
@@ -131,17 +144,19 @@ impl Turn<'_> {
             }
             // An action's arguments read the time of its start, which must not be from before the wait.
             frame.started_at = self.now;
-            match open(&Scope::of_task(self, Visit { started_at: self.now, ..visit }, &frame.input), task)? {
+            match self.open(Visit { started_at: self.now, ..visit }, &frame.input, frame.key_seed)? {
                 (Begun::Done(at_once), _) => done = Some(at_once),
                 (Begun::Running(body), extensions) => (frame.body, frame.extensions) = (body, extensions),
             }
         }
-        let (visit, is_extended) = (Visit { started_at: frame.started_at, ..visit }, !frame.extensions.is_empty());
+        let place = &visit.place.inside(Step::Keyed(frame.key_seed));
+        let (visit, is_extended) =
+            (Visit { started_at: frame.started_at, place, ..visit }, !frame.extensions.is_empty());
         let outer = std::mem::replace(&mut self.refresh, refresh);
         let polled = match done {
             Some(done) => Ok(Some(done)),
             None if is_extended => self.poll_extended(visit, frame),
-            None => self.poll_body(visit, &frame.input, &mut frame.body),
+            None => self.poll_body(visit, frame),
         };
         self.refresh = outer;
         let Some(done) = polled? else { return Ok(None) };
@@ -157,7 +172,42 @@ impl Turn<'_> {
         self.finish(visit, &input, done).map(Some)
     }
 
-    pub(super) fn poll_body(&mut self, visit: Visit<'_>, input: &Value, body: &mut Body) -> Polled<Done> {
+    /// As [`Self::begin`], unless extensions come first. Also gives their numbers.
+    fn open(&mut self, visit: Visit<'_>, input: &Value, key_seed: Option<Uuid>) -> Result<(Begun, Vec<usize>), Fault> {
+        let visit = Visit { place: &visit.place.inside(Step::Keyed(key_seed)), ..visit };
+        let extensions = super::extension::applying(&Scope::of_task(self, visit, input), visit.task)?;
+        let begun = match extensions.is_empty() {
+            true => self.begin(visit, input)?,
+            false => Begun::Running(Body::Hooks(Hooks::before(self.flow, &extensions, input))),
+        };
+        Ok((begun, extensions))
+    }
+
+    /// Runs a task that ends at once, or makes the first state of one that does not.
+    pub(super) fn begin(&mut self, visit: Visit<'_>, input: &Value) -> Result<Begun, Fault> {
+        let begun = begin(&Scope::of_task(self, visit, input), visit.task);
+        if matches!(visit.task.kind, Kind::Raise(_)) {
+            self.raised_at = Some(visit.place.pointer(visit.task));
+        }
+        begun
+    }
+
+    /// A fork or a parallel loop that ends early gives its result once its other branches have cleaned up.
+    pub(super) fn poll_body(&mut self, visit: Visit<'_>, frame: &mut Frame) -> Polled<Done> {
+        if frame.decided.is_none() {
+            let outlook = self.outlook;
+            match self.poll_kind(visit, &frame.input, &mut frame.body)? {
+                Some(done) if matches!(frame.body, Body::Fork(_) | Body::Spread(_)) => {
+                    (self.outlook, frame.decided) = (outlook, Some((done.data, done.then)));
+                }
+                polled => return Ok(polled),
+            }
+        }
+        let is_pending = self.unwind_branches(visit, &mut frame.body, Abandonment::default())?.is_pending();
+        Ok(frame.decided.take_if(|_| !is_pending).map(|(data, then)| Done { data, then }))
+    }
+
+    fn poll_kind(&mut self, visit: Visit<'_>, input: &Value, body: &mut Body) -> Polled<Done> {
         match (&visit.task.kind, body) {
             (Kind::Wait(_), Body::Wait(until)) => Ok(self.is_over(*until).then(|| input.clone().into())),
             (Kind::Action { call, .. }, Body::Action(pending)) => self.poll_action(visit, input, call, pending),
@@ -184,7 +234,7 @@ impl Turn<'_> {
         }
     }
 
-    fn poll_action(
+    pub(super) fn poll_action(
         &mut self,
         visit: Visit<'_>,
         input: &Value,
@@ -196,21 +246,23 @@ impl Turn<'_> {
             // The time and the context are those of its first request, so that one key has one set of arguments.
             let scope = Scope::of_task(self, visit, input);
             let context = pending.context.as_ref().unwrap_or(scope.context);
-            let action = Scope { now: visit.started_at, context, ..scope }.action(call)?;
+            let scope = Scope { now: visit.started_at, context, ..scope };
+            let action = scope.action(call)?;
+            let stated_key = visit.task.key.as_ref().map(|template| scope.stated_key(template)).transpose()?;
             let ticket = *pending.ticket.insert(self.ticket());
-            self.request(visit, ticket, action);
+            self.request(visit, ticket, action, stated_key);
             return Ok(None);
         };
         let Some((_, result)) = self.result.take_if(|result| result.0 == ticket) else { return Ok(None) };
-        (pending.ticket, self.outlook.actions) = (None, self.outlook.actions - 1);
+        (pending.ticket, pending.is_restored, self.outlook.actions) = (None, false, self.outlook.actions - 1);
         let output = result.map_err(Fault::redacted)?;
         let is_detached = call.process().is_some_and(|process| process.output.is_none());
         Ok(Some(if is_detached { input.clone() } else { output }.into()))
     }
 
-    pub(super) fn request(&mut self, visit: Visit<'_>, ticket: Ticket, action: Action) {
-        let (idempotency_key, task) = (visit.place.key(self.id), visit.place.pointer(visit.task));
-        self.effects.starts.push(Request { ticket, idempotency_key, task, action });
+    pub(super) fn request(&mut self, visit: Visit<'_>, ticket: Ticket, action: Action, stated_key: Option<String>) {
+        let (idempotency_key, task) = (self.key(visit.place), visit.place.pointer(visit.task));
+        self.effects.starts.push(Request { ticket, idempotency_key, stated_key, task, action });
     }
 
     fn finish(&mut self, visit: Visit<'_>, input: &Value, done: Done) -> Result<Finished, Fault> {
@@ -226,7 +278,7 @@ impl Turn<'_> {
     }
 
     /// `output` and `export`.
-    fn conclude(&mut self, visit: Visit<'_>, input: &Value, done: Done) -> Result<Finished, Fault> {
+    pub(super) fn conclude(&mut self, visit: Visit<'_>, input: &Value, done: Done) -> Result<Finished, Fault> {
         let (task, raw) = (visit.task, within_limits(done.data)?);
         let scope = Scope { output: Some(&raw), raw_output: Some(&raw), ..Scope::of_task(self, visit, input) };
         let output = scope.write_output(&task.output, &raw)?;
@@ -246,18 +298,7 @@ impl Turn<'_> {
     }
 }
 
-/// As [`begin`], unless extensions come first. Also gives their numbers.
-fn open(scope: &Scope<'_>, task: &Task) -> Result<(Begun, Vec<usize>), Fault> {
-    let extensions = super::extension::applying(scope, task)?;
-    let begun = match extensions.is_empty() {
-        true => begin(scope, task)?,
-        false => Begun::Running(Body::Hooks(Hooks::before(scope.turn.flow, &extensions, scope.input))),
-    };
-    Ok((begun, extensions))
-}
-
-/// Runs a task that ends at once, or makes the first state of one that does not.
-pub(super) fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
+fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
     let input = || scope.input.clone();
     if task.kind.has_subtasks() && scope.place.depth() >= MAX_NESTING {
         let detail = format!("tasks are nested deeper than the limit of {MAX_NESTING}; does a function call itself?");
@@ -280,10 +321,16 @@ pub(super) fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
         Kind::Zone { .. } => Body::Zone { run: None },
         Kind::Do(tasks) => Body::Do(Cursor::start(tasks, input())),
         Kind::For(each) => match scope.value(&each.items)? {
-            items @ Value::Array(_) if each.concurrency.is_some() => {
-                Body::Spread(Spread { items, next: 0, passes: Vec::new(), gathered: Vec::new() })
+            items @ Value::Array(_) if each.concurrency.is_some() => Body::Spread(Spread {
+                items,
+                next: 0,
+                passes: Vec::new(),
+                gathered: Vec::new(),
+                ids: Default::default(),
+            }),
+            items @ Value::Array(_) => {
+                Body::For(Pass { items, index: 0, cursor: Cursor::ended(input()), ids: Default::default() })
             }
-            items @ Value::Array(_) => Body::For(Pass { items, index: 0, cursor: Cursor::ended(input()) }),
             other => return Err(unfit("`for.in`", "an array", &other)),
         },
         Kind::Fork { branches, .. } => Body::Fork(
@@ -293,7 +340,7 @@ pub(super) fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
         Kind::Call { with, .. } => Body::Call(Slot::new(scope.value(with)?)),
         Kind::Action { reads_context, .. } => {
             let context = (*reads_context && scope.place.is_in_branch()).then(|| scope.context.clone());
-            Body::Action(Pending { context, ticket: None })
+            Body::Action(Pending { context, ticket: None, is_restored: false })
         }
     }))
 }

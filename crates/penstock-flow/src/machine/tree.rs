@@ -1,7 +1,7 @@
 //! Walks of the state that need no definition.
 
 use super::Ticket;
-use super::state::{Attempts, Body, Branch, Hooks, Listening, Offspring, Pass, Phase, Run, Slot, State};
+use super::state::{Attempts, Body, Branch, Hooks, Listening, Offspring, Pass, Phase, Run, Sequel, Slot, State};
 use crate::value::Value;
 
 impl State {
@@ -48,6 +48,9 @@ impl Slot {
         visit(&mut self.input);
         let Some(frame) = &mut self.frame else { return };
         visit(&mut frame.input);
+        if let Some((output, _)) = &mut frame.decided {
+            visit(output);
+        }
         match &mut frame.body {
             Body::Zone { .. } => return,
             Body::Listen(Listening { open, fixed, results, handling, .. }) => {
@@ -58,6 +61,7 @@ impl Slot {
             Body::For(Pass { items: value, .. })
             | Body::Child(Offspring::Ended(_, value))
             | Body::Hooks(Hooks { done: Some((value, _)), .. })
+            | Body::Try(Attempts { sequel: Some(Sequel::Handle { error: value }), .. })
             | Body::Try(Attempts { phase: Phase::Handling { error: value, .. }, .. }) => visit(value),
             Body::Spread(spread) => spread.gathered.iter_mut().chain([&mut spread.items]).for_each(&mut *visit),
             Body::Fork(branches) => branches.iter_mut().for_each(|(_, branch)| {

@@ -1,13 +1,17 @@
 //! One turn of the machine: its walks of the tree, and the time that passes in them.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::cleanup::Abandonment;
 use super::inbox::{Answer, Inbox, Letter};
+use super::keys::Origin;
+use super::permit::{Permit, awaited_limit};
 use super::place::Place;
 use super::scope::Scope;
-use super::state::{Cursor, Deadline, Root};
+use super::state::{Cursor, Deadline, Root, Slot};
 use super::zone::Mark;
 use super::{Effects, Progress, Ticket};
 use crate::bounds::Bounds;
@@ -32,6 +36,7 @@ pub(super) struct Turn<'a> {
     pub emitted: &'a mut u64,
     pub children: &'a mut u64,
     pub permits: &'a mut u64,
+    pub origin: &'a mut Origin,
     pub held: &'a HashSet<u64>,
     pub is_cancelling: bool,
     /// It is about to be cancelled.
@@ -55,6 +60,12 @@ pub(super) struct Turn<'a> {
     pub rewinds: bool,
     /// A transaction has ended well, so nothing more may happen.
     pub has_committed: bool,
+    /// The walk is inside a time limit that the flow states.
+    pub is_timed: bool,
+    /// The error under way is that of a clean-up, which no `try` may catch.
+    pub has_failed_cleanup: bool,
+    /// The `raise` task that the error under way comes from, if an operator's retry would only run that task again.
+    pub raised_at: Option<Arc<str>>,
     pub outlook: Outlook,
 }
 
@@ -83,6 +94,7 @@ impl Turn<'_> {
         loop {
             let was_in_transaction = self.focus().is_some();
             self.expiry = next_letter(inbox, more).filter(|_| !was_in_transaction).unwrap_or(now);
+            self.is_timed = false;
             let polled = self.poll_flow(root);
             inbox.settle(self.offer.take(), std::mem::take(&mut self.rewinds), self.effects);
             match polled {
@@ -135,9 +147,10 @@ impl Turn<'_> {
         let at = |pointer: &str, fault: Fault| Fault { instance: Some(pointer.to_owned()), ..fault };
         let flow = self.flow;
         if self.is_cancelling {
-            root.iter_mut().for_each(|root| self.waive(&mut root.permit));
-            let is_gone = root.as_mut().is_none_or(|it| self.unwind_list(&flow.tasks, &mut it.cursor, &Place::ROOT));
-            return Ok(is_gone.then_some(Value::Null));
+            let Some(root) = root else { return Ok(Some(Value::Null)) };
+            self.waive(&mut root.permit);
+            let unwound = self.unwind_list(&flow.tasks, &mut root.cursor, &Place::ROOT, Abandonment::CANCEL)?;
+            return Ok((!unwound.is_pending()).then_some(Value::Null));
         }
         let root = match root {
             Some(root) => root,
@@ -151,7 +164,12 @@ impl Turn<'_> {
                 root.insert(Root { cursor: Cursor::start(&flow.tasks, input.clone()), input, deadline, permit })
             }
         };
-        self.check_deadline(&mut root.deadline, "the flow").map_err(|fault| at("/timeout", fault))?;
+        if self.is_past(&mut root.deadline) {
+            return Err(at(
+                "/timeout",
+                self.timed_out("the flow", &root.deadline, &root.permit, &mut root.cursor.slot),
+            ));
+        }
         let Some(refresh) = self.admit(&mut root.permit) else { return Ok(None) };
         self.refresh = refresh;
         let Some(done) = self.poll_list(&flow.tasks, &mut root.cursor, &Place::ROOT)? else {
@@ -198,16 +216,31 @@ impl Turn<'_> {
         is_over
     }
 
-    pub fn check_deadline(&mut self, deadline: &mut Option<Deadline>, what: &str) -> Result<(), Fault> {
-        let Some(deadline) = deadline else { return Ok(()) };
+    /// Whether a time limit has run out. If it has not, the walk is now inside it, and its caller restores `is_timed`.
+    pub fn is_past(&mut self, deadline: &mut Option<Deadline>) -> bool {
+        let Some(deadline) = deadline else { return false };
         if self.refresh {
             *deadline = Deadline::new(self.now, deadline.span);
         }
         if deadline.at <= self.expiry {
-            let span = crate::time::format_duration(deadline.span);
-            return Err(Standard::Timeout.fault(format!("{what} did not finish within {span}")));
+            return true;
         }
         self.outlook.deadline = Some(self.outlook.deadline.map_or(deadline.at, |next| next.min(deadline.at)));
-        Ok(())
+        self.is_timed = true;
+        false
+    }
+
+    /// The error of `what`, which needs `permit` and whose subtasks are in `slot`.
+    pub fn timed_out(
+        &self,
+        what: &str,
+        deadline: &Option<Deadline>,
+        permit: &Option<Permit>,
+        slot: &mut Slot,
+    ) -> Fault {
+        let span = crate::time::format_duration(deadline.map(|deadline| deadline.span).unwrap_or_default());
+        let cause = awaited_limit(permit, slot, self.held)
+            .map(|limit| format!(": it was still waiting for a permit of the limit `{limit}`"));
+        Standard::Timeout.fault(format!("{what} did not finish within {span}{}", cause.unwrap_or_default()))
     }
 }

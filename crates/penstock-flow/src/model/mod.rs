@@ -52,6 +52,7 @@ pub struct Flow {
     pub(crate) secrets: Vec<Name>,
     pub(crate) first_stored: Option<Name>,
     pub(crate) takes_mail: bool,
+    pub(crate) looks_back: bool,
     pub(crate) awaits_children: bool,
     pub(crate) catches_cancel: bool,
 }
@@ -70,6 +71,11 @@ impl Flow {
     /// Whether it has a `listen`, an awaited child, or a retry that can be hurried.
     pub fn takes_mail(&self) -> bool {
         self.takes_mail
+    }
+
+    /// Whether it has a `listen` that also takes events from before that task began.
+    pub fn looks_back(&self) -> bool {
+        self.looks_back
     }
 
     pub fn awaits_children(&self) -> bool {
@@ -122,6 +128,8 @@ pub(crate) struct Task {
     pub export: Stage,
     pub timeout: Option<Span>,
     pub limit: Option<Name>,
+    /// Its `idempotencyKey`.
+    pub key: Option<Template>,
     pub then: Then,
     pub kind: Kind,
 }
@@ -312,16 +320,15 @@ pub(crate) struct Retry {
     pub guard: Guard,
     pub delay: Option<Span>,
     pub max_delay: Option<Span>,
-    pub backoff: Backoff,
+    pub backoff: Option<Backoff>,
     pub jitter: Option<(Span, Span)>,
     pub count: Option<u32>,
     pub attempt_duration: Option<Span>,
     pub duration: Option<Span>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) enum Backoff {
-    #[default]
     Constant,
     Linear,
     Exponential,

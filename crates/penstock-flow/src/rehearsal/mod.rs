@@ -15,6 +15,7 @@ use crate::fault::Fault;
 pub use crate::load::{flow_of_tests, load_tests};
 use crate::model::{Flow, Name};
 use crate::time::Timestamp;
+use crate::timeouts::Timeouts;
 use crate::value::Value;
 
 pub struct Case {
@@ -23,6 +24,7 @@ pub struct Case {
     pub line: usize,
     pub(crate) input: Value,
     pub(crate) start: Timestamp,
+    pub(crate) scheduled_at: Option<Timestamp>,
     pub(crate) environment: Arc<Environment>,
     /// By task name: what each call gets in turn. The last is repeated.
     pub(crate) stubs: HashMap<Name, Vec<Stub>>,
@@ -82,8 +84,8 @@ impl Verdict {
 }
 
 impl Case {
-    pub fn run(&self, flow: &Arc<Flow>) -> Verdict {
-        let mut world = world::World::new(self, flow);
+    pub fn run(&self, flow: &Arc<Flow>, timeouts: Timeouts) -> Verdict {
+        let mut world = world::World::new(self, flow, timeouts);
         let (problem, differences) = match world.run() {
             Ok(ending) => (None, compare::all(&self.expected, &ending, &world)),
             Err(problem) => (Some(problem), Vec::new()),

@@ -1,6 +1,6 @@
 //! Plays the host of one instance. The clock jumps to whatever happens next.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,9 +11,10 @@ use super::{Arrival, Call, Case, Stub};
 use crate::action::Action;
 use crate::events::{Router, Topic};
 use crate::fault::{Fault, Standard};
-use crate::machine::{CHILD_ENDED, Child, Effects, Letter, Machine, OWN_SOURCE, Progress, Request, Ticket};
+use crate::machine::{CHILD_ENDED, Child, Effects, Letter, Machine, OWN_SOURCE, Origin, Progress, Request, Ticket};
 use crate::model::{Flow, Name};
 use crate::time::{Timestamp, format_duration};
+use crate::timeouts::{Timeouts, http_timed_out, transaction_timed_out};
 use crate::value::Value;
 
 const ID: Uuid = Uuid::from_u128(0x7000_8000_0000_0000_0001);
@@ -37,6 +38,14 @@ struct Flight {
     block: Option<Ticket>,
 }
 
+/// A transaction that is open. No result from outside it is taken in until it ends.
+struct Block {
+    ticket: Ticket,
+    /// The instance as it was before, to which a rollback returns.
+    before: Machine,
+    deadline: Duration,
+}
+
 /// A published event that has not been delivered. A correlated `listen` may still take it.
 struct Retained {
     event: Value,
@@ -51,12 +60,14 @@ pub(super) struct World<'a> {
     router: Router,
     effects: Effects,
     flights: Vec<Flight>,
-    /// The transaction that is open, outside of which nothing lands.
-    block: Option<Ticket>,
+    timeouts: Timeouts,
+    block: Option<Block>,
     /// Each with when it ends, and how.
     children: Vec<(Duration, Uuid, Value)>,
     arrivals: VecDeque<&'a Arrival>,
     retained: Vec<Retained>,
+    /// The `source` and `id` of each event so far. As on a host, a second event with those is dropped.
+    known_events: HashSet<[String; 2]>,
     /// Until it has come.
     cancel_at: Option<Duration>,
     letters: i64,
@@ -67,8 +78,10 @@ pub(super) struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    pub fn new(case: &'a Case, flow: &Arc<Flow>) -> Self {
-        let machine = Machine::new(flow.clone(), ID, case.input.clone()).with_environment(case.environment.clone());
+    pub fn new(case: &'a Case, flow: &Arc<Flow>, timeouts: Timeouts) -> Self {
+        let machine = Machine::new(flow.clone(), ID, case.input.clone())
+            .with_environment(case.environment.clone())
+            .with_origin(case.scheduled_at.map(Origin::scheduled).unwrap_or_default());
         let mut router = Router::default();
         flow.patterns.iter().for_each(|pattern| router.learn(pattern.clone()));
         let (effects, flights, block, children, retained, letters, counts, elapsed, calls, emitted) =
@@ -80,6 +93,8 @@ impl<'a> World<'a> {
             router,
             effects,
             flights,
+            timeouts,
+            known_events: HashSet::new(),
             block,
             children,
             arrivals,
@@ -108,6 +123,12 @@ impl<'a> World<'a> {
             let progress = self.turn();
             steps += 1 + std::mem::take(&mut self.effects.history).len();
             let has_news = self.absorb()? | self.grant_permits();
+            // Nothing else happens to an instance while a statement of its transaction runs.
+            if let Some((block, statement)) = self.block.as_ref().zip(self.flights.iter().find(|it| it.block.is_some()))
+            {
+                self.elapsed = self.elapsed.max(statement.ends.min(block.deadline));
+                continue;
+            }
             let until = match progress {
                 Progress::Completed(_) if self.machine.is_cancelling() => return Ok(Ending::Cancelled),
                 Progress::Completed(output) => return Ok(Ending::Completed(output)),
@@ -128,14 +149,28 @@ impl<'a> World<'a> {
         self.cancel_at.is_none() && self.case.cancel_at.is_some() && !self.machine.is_cancelling()
     }
 
+    fn open_block(&self) -> Option<Ticket> {
+        self.block.as_ref().map(|block| block.ticket)
+    }
+
     fn turn(&mut self) -> Progress {
-        let is_ready = |it: &Flight| it.block == self.block && it.ends <= self.elapsed;
+        if let Some(Block { ticket, before, .. }) = self.block.take_if(|block| block.deadline <= self.elapsed) {
+            self.flights.retain(|flight| flight.block.is_none());
+            self.machine = before;
+            let rolled_back = Some((ticket, Err(transaction_timed_out(self.timeouts.transaction))));
+            return self.machine.advance(self.now(), rolled_back, 0, &mut self.effects);
+        }
+        let is_ready = |it: &Flight| it.block == self.open_block() && it.ends <= self.elapsed;
         let flight = self.flights.iter().position(is_ready).map(|at| self.flights.remove(at));
         let begun = flight.as_ref().filter(|it| it.is_begin).map(|it| it.ticket);
+        if let Some(ticket) = begun {
+            let deadline = self.elapsed.saturating_add(self.timeouts.transaction);
+            self.block = Some(Block { ticket, before: self.machine.clone(), deadline });
+        }
         let budget = if self.is_settling() || begun.is_some() { 0 } else { BUDGET };
         let landing = flight.map(|it| (it.ticket, it.result));
         let progress = self.machine.advance(self.now(), landing, budget, &mut self.effects);
-        self.block = begun.or(self.block).filter(|block| self.machine.zone() == Some(*block));
+        self.block.take_if(|block| self.machine.zone() != Some(block.ticket));
         progress
     }
 
@@ -152,6 +187,7 @@ impl<'a> World<'a> {
         } else if let Some(arrival) = self.arrivals.front().copied().filter(|it| it.at <= now) {
             self.arrivals.pop_front();
             match arrival.is_direct {
+                _ if !self.is_new(&arrival.event) => {}
                 true => self.deliver(arrival.event.clone(), true),
                 false => self.publish(arrival.event.clone(), Some(arrival.at)),
             }
@@ -169,9 +205,9 @@ impl<'a> World<'a> {
     fn absorb(&mut self) -> Result<bool, String> {
         let (letters, effects) = (self.letters, std::mem::take(&mut self.effects));
         self.flights.retain(|flight| !effects.cancels.contains(&flight.ticket));
-        for child in self.children.iter_mut().filter(|child| effects.abandoned.contains(&child.1)) {
-            (child.0, child.2) = (self.elapsed, Value::object([("status", "cancelled".into())]));
-        }
+        self.children.retain(|child| !effects.abandoned.contains(&child.1));
+        let cancelled = Value::object([("status", "cancelled".into())]);
+        self.children.extend(effects.abandoned.iter().map(|id| (self.elapsed, *id, cancelled.clone())));
         effects.children.into_iter().try_for_each(|child| self.start_child(child))?;
         if self.is_settling() {
             self.effects.starts = effects.starts;
@@ -180,7 +216,9 @@ impl<'a> World<'a> {
         }
         for event in effects.events {
             self.emitted.push(event.clone());
-            self.publish(event, None);
+            if self.is_new(&event) {
+                self.publish(event, None);
+            }
         }
         let wanted = if self.retained.is_empty() { Vec::new() } else { self.machine.topics() };
         let is_wanted = |it: &mut Retained| it.topics.iter().any(|topic| wanted.contains(&(*topic, true)));
@@ -220,20 +258,32 @@ impl<'a> World<'a> {
             Action::Script(script) => (Standard::Runtime, script.process.output.is_some()),
             _ => (Standard::Runtime, true),
         };
-        let (is_begin, block) = (action == Action::Begin, self.block);
-        let Stub { result, takes } = match is_begin {
+        let (is_begin, block) = (action == Action::Begin, self.open_block());
+        let stub = match is_begin {
             true => Stub { result: Ok(Value::Null), takes: Duration::ZERO },
             false => self.stub(&task, arguments(&action), usual, is_awaited)?,
         };
         if let Some(call) = self.calls.last_mut().filter(|_| !is_begin) {
             call.sends_text = matches!(action, Action::Http(_) | Action::Shell(_) | Action::Script(_));
         }
-        let ends = if block.is_some() { self.elapsed } else { self.elapsed.saturating_add(takes) };
-        self.flights.push(Flight { ticket, ends, result, is_begin, block });
+        let Stub { result, takes } = self.within_time_limit(&action, stub);
+        self.flights.push(Flight { ticket, ends: self.elapsed.saturating_add(takes), result, is_begin, block });
         Ok(())
     }
 
-    fn start_child(&mut self, Child { id, flow, version, input, is_awaited, task }: Child) -> Result<(), String> {
+    /// The stub, or the error with which a host would cut its action short.
+    fn within_time_limit(&self, action: &Action, stub: Stub) -> Stub {
+        let Timeouts { http, transaction } = self.timeouts;
+        let (limit, fault): (_, fn(Duration) -> Fault) = match action {
+            Action::Http(call) if !call.has_timeout => (http, http_timed_out),
+            Action::OpenApi(call) if !call.request.has_timeout => (http, http_timed_out),
+            Action::Sql { .. } if self.block.is_none() => (transaction, transaction_timed_out),
+            _ => return stub,
+        };
+        if stub.takes > limit { Stub { result: Err(fault(limit)), takes: limit } } else { stub }
+    }
+
+    fn start_child(&mut self, Child { id, flow, version, input, is_awaited, task, .. }: Child) -> Result<(), String> {
         let version = version.unwrap_or_else(|| "latest".to_owned()).into();
         let with = Value::object([("flow", flow.into()), ("version", version), ("input", input)]);
         let Stub { result, takes } = self.stub(&task, with, Standard::Runtime, is_awaited)?;
@@ -243,6 +293,10 @@ impl<'a> World<'a> {
         });
         self.children.extend(is_awaited.then_some((self.elapsed.saturating_add(takes), id, data)));
         Ok(())
+    }
+
+    fn is_new(&mut self, event: &Value) -> bool {
+        self.known_events.insert(["source", "id"].map(|name| event.get(name).map(Value::to_text).unwrap_or_default()))
     }
 
     fn deliver(&mut self, event: Value, is_direct: bool) {

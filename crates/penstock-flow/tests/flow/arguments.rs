@@ -22,11 +22,11 @@ fn pairs(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
 
 #[test]
 fn a_uri_template_takes_top_level_keys_and_encodes_them() {
-    let body = get("'http://shop.test/{name}/{id}?a={absent}&b={none}'");
-    let input = r#"{"name": "a/b é?", "id": 9007199254740993, "none": null}"#;
-    assert_eq!(request(&body, input).uri, "http://shop.test/a%2Fb%20%C3%A9%3F/9007199254740993?a=&b=");
+    let body = get("'http://shop.test/{name}/{id}?a={empty}&b={flag}'");
+    let input = r#"{"name": "a/b é?", "id": 9007199254740993, "empty": "", "flag": false}"#;
+    assert_eq!(request(&body, input).uri, "http://shop.test/a%2Fb%20%C3%A9%3F/9007199254740993?a=&b=false");
     for unfit in ["[]", "{}", r#""..""#] {
-        assert_fault(&body, &format!(r#"{{"name": {unfit}}}"#), "expression", "/do/0/a");
+        assert_fault(&body, &format!(r#"{{"name": {unfit}, "id": 1, "empty": "", "flag": true}}"#), "expression", "/do/0/a");
     }
     refused(&get("'http://shop.test/{a.b}'"), "top-level key");
 }
@@ -114,4 +114,49 @@ fn a_flow_knows_what_it_needs_from_a_host() {
     let flow = flow("- a: {run: {shell: {command: date}}}\n- b: {do: [c: {call: act}, nap: {wait: PT1S}]}");
     assert!(flow.needs.iter().eq(&[Need::Shell, Need::Function("act".into())]));
     assert_eq!(flow.needs_store_at(), Some("nap"));
+}
+
+#[test]
+fn a_uri_that_would_name_another_resource_is_not_sent() {
+    let body = |path: &str| format!("- a: {{call: http, with: {{method: delete, endpoint: 'http://a.test{path}'}}}}");
+    for (path, input) in [
+        ("/holds/{id}", "{}"),
+        ("/holds/{id}", "7"),
+        ("/holds/{id}", r#"{"id": null}"#),
+        ("/holds/{id}", r#"{"id": ""}"#),
+        ("/holds/{id}/lines", r#"{"id": ""}"#),
+        ("/holds/{id}?all=1", r#"{"id": ".."}"#),
+        ("/holds/{id}{id}", r#"{"id": "."}"#),
+        ("/holds?id={id}", "{}"),
+    ] {
+        assert_fault(&body(path), input, "expression", "/do/0/a");
+    }
+    for (path, input) in
+        [("/holds?id={id}", r#"{"id": ""}"#), ("/holds{id}", r#"{"id": ""}"#), ("/{id}x", r#"{"id": ".."}"#)]
+    {
+        assert!(Run::new(&body(path), input).finish().is_ok(), "{path}");
+    }
+    let computed = flow(r#"- a: {call: http, with: {method: get, endpoint: '${ $vars.url + "/holds/{id}" }'}}"#);
+    assert_eq!(computed.advice[0].message, "`{id}` is not filled in within an expression");
+}
+
+#[test]
+fn an_emitted_event_passes_the_checks_of_a_published_one() {
+    for (attributes, cause) in [
+        (r#"{"source": "/penstock/engine"}"#, "engine's own"),
+        (r#"{"source": "/hooks/payments"}"#, "webhooks"),
+        (r#"{"time": "yesterday"}"#, "`time`"),
+        (r#"{"id": "a\u0000b"}"#, "NUL"),
+        (r#"{"specversion": "0.3"}"#, "specversion"),
+    ] {
+        let with =
+            "type: a, source: '${ .source }', time: '${ .time }', id: '${ .id }', specversion: '${ .specversion }'";
+        let fault = assert_fault(
+            &format!("- e: {{emit: {{event: {{with: {{{with}}}}}}}}}"),
+            attributes,
+            "expression",
+            "/do/0/e",
+        );
+        assert!(fault.detail.as_ref().unwrap().contains(cause), "{fault}");
+    }
 }

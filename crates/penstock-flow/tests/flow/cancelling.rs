@@ -5,13 +5,13 @@ use penstock_flow::machine::{HURRY, OWN_SOURCE, Outcome, Progress};
 
 use crate::runner::*;
 
-const NAP: &str = "nap: {wait: PT1H}";
+pub const NAP: &str = "nap: {wait: PT1H}";
 
-fn guarded(tasks: &str, catch: &str) -> String {
+pub fn guarded(tasks: &str, catch: &str) -> String {
     format!("{{metadata: {{penstock: {{catchCancel: true}}}}, try: [{tasks}], catch: {{{catch}}}}}")
 }
 
-fn act(n: &str, takes: u64) -> String {
+pub fn act(n: &str, takes: u64) -> String {
     format!("act{takes}: {{call: act, with: {{n: '${{ {n} }}', takes: {takes}}}}}")
 }
 
@@ -112,14 +112,39 @@ fn a_handler_under_way_for_an_error_ends_once_and_only_if_its_try_catches_cancel
 }
 
 #[test]
-fn a_handler_s_fault_is_in_the_history_and_does_not_stop_the_next() {
-    let failing = "do: [f: {fork: {branches: [w: {wait: PT1M}, a: {call: act, with: {n: 1, fails: 1}}]}}]";
-    let outer = guarded(&format!("t: {}", guarded(NAP, failing)), &format!("do: [{}]", act("2", 0)));
-    let run = cancelled(&format!("- t: {outer}"), 10);
-    assert_eq!((run.numbers(), run.millis), (json("[1, 2]"), 10));
-    let outcome = |task: &str| &run.seen.history.iter().find(|entry| &*entry.task == task).unwrap().outcome;
-    assert!(matches!(outcome("/do/0/t/try/0/t"), Outcome::Faulted(error) if error.get("status") == Some(&json("503"))));
+fn a_handler_that_fails_faults_the_instance_and_a_retry_goes_on_with_the_clean_up() {
+    let failing = format!("do: [{}, a: {{call: act, with: {{n: 2, fails: 1}}}}, {}]", act("1", 0), act("3", 1));
+    let outer = guarded(&format!("t: {}", guarded(NAP, &failing)), &format!("do: [{}]", act("4", 0)));
+    let mut run = Run::new(&format!("- t: {outer}"), "{}");
+    run.run_until(10);
+    run.machine.cancel();
+    let fault = run.finish().unwrap_err();
+    assert_eq!((fault.status, fault.instance.as_deref()), (503, Some("/do/0/t/try/0/t/catch/do/1/a")));
+    assert_eq!(run.numbers(), json("[1, 2]"));
+    run.reload();
+    assert_eq!((run.finish(), run.numbers()), (Ok(Value::Null), json("[1, 2, 2, 3, 4]")));
+    assert_eq!(run.keys()[1], run.keys()[2]);
+    let outcome = |task: &str| &run.seen.history.iter().rfind(|entry| &*entry.task == task).unwrap().outcome;
     assert_eq!([outcome("/do/0/t/try/0/t/try/0/nap"), outcome("/do/0/t")], [&Outcome::Cancelled; 2]);
+}
+
+#[test]
+fn a_handler_that_raises_its_error_again_has_not_failed() {
+    let again = format!("do: [{}, again: {{raise: {{error: '${{ $error }}'}}}}]", act("$error.status", 0));
+    let outer = guarded(&format!("t: {}", guarded(NAP, &again)), &again);
+    assert_eq!(cancelled(&format!("- t: {outer}"), 10).numbers(), json("[499, 499]"));
+}
+
+#[test]
+fn an_instance_that_faulted_at_its_handler_s_raise_can_be_cancelled() {
+    for error in ["'${ $error }'", "{type: 'urn:other', status: 400}"] {
+        let handler = format!("do: [{}, r: {{raise: {{error: {error}}}}}]", act("1", 0));
+        let mut run = Run::new(&format!("- t: {}", guarded("a: {call: act, with: {fails: 1}}", &handler)), "{}");
+        run.finish().unwrap_err();
+        run.reload();
+        run.machine.cancel();
+        assert_eq!((run.finish(), run.numbers()), (Ok(Value::Null), json("[1]")));
+    }
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn one_that_is_not_awaited_leaves_the_input_as_it_was() {
 }
 
 #[test]
-fn a_child_s_error_is_the_task_s_and_every_retry_starts_another() {
+fn a_child_s_error_is_the_task_s_and_a_policy_s_retry_starts_another_while_an_operator_s_continues_it() {
     let body = format!(
         "- t: {{try: [a: {{{}}}], catch: {{retry: {{limit: {{attempt: {{count: 1}}}}}}}}}}",
         child("{fails: 2}")
@@ -52,8 +52,8 @@ fn a_child_s_error_is_the_task_s_and_every_retry_starts_another() {
     let fault = run.finish().unwrap_err();
     assert_eq!((fault.kind.as_str(), fault.instance.as_deref()), ("urn:busy", Some("/do/0/t/try/0/a/do/0/x")));
     run.reload();
-    assert_eq!((run.finish(), run.millis), (Ok(json(r#"{"fails": 2}"#)), 0));
-    assert_eq!(BTreeSet::from_iter(run.seen.children.iter().map(|child| child.id)).len(), 3);
+    assert_eq!((run.finish(), run.millis), (Ok(json(r#""continued""#)), 100));
+    assert_eq!(BTreeSet::from_iter(run.seen.children.iter().map(|child| child.id)).len(), 2);
     assert!(run.seen.abandoned.is_empty());
 }
 

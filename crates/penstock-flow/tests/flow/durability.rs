@@ -103,7 +103,7 @@ fn an_events_id_is_new_for_each_execution_and_the_same_when_one_is_repeated() {
 
 #[test]
 fn the_result_of_an_abandoned_attempt_is_ignored() {
-    let body = "- t: {try: [a: {call: act}], catch: {retry: {limit: {attempt: {duration: PT1S}}}}}";
+    let body = "- t: {try: [a: {call: act}], catch: {retry: {delay: PT0S, limit: {attempt: {duration: PT1S}}}}}";
     let (mut machine, mut first, mut second) =
         (Machine::new(Arc::new(flow(body)), ID, Value::Null), Effects::default(), Effects::default());
     machine.advance(at(0), None, 10, &mut first);
@@ -151,7 +151,7 @@ fn a_faulted_instance_continues_with_fresh_deadlines_and_retry_counts() {
     run.crash();
     run.millis = 60_000;
     assert_eq!(run.finish(), Ok(json(r#"{"fails": 3}"#)));
-    assert_eq!(run.call_times(), [0, 0, 60_000, 60_000]);
+    assert_eq!(run.call_times(), [0, 100, 60_000, 60_100]);
 }
 
 fn restored(flow: std::sync::Arc<penstock_flow::Flow>, snapshot: &[u8]) -> Result<Machine, SnapshotError> {

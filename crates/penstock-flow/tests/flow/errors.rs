@@ -192,10 +192,49 @@ fn an_attempt_that_overruns_is_cancelled_and_offered_to_its_own_catch() {
               retry: {limit: {attempt: {count: 1, duration: PT0.02S}}}
               do: [h: {set: '${ [$error.status, $error.instance] }'}]";
     let run = assert_output(body, "{}", r#"[408, "/do/0/t"]"#);
-    assert_eq!((run.call_times(), run.seen.cancelled.len(), run.millis), (vec![0, 20], 2, 40));
+    assert_eq!((run.call_times(), run.seen.cancelled.len(), run.millis), (vec![0, 120], 2, 140));
 }
 
 #[test]
 fn no_retry_begins_after_the_overall_duration_and_no_run_is_cut_short_by_it() {
     assert_eq!(attempts("delay: PT0.01S, limit: {duration: PT0.1S}", "takes: 35", ""), [0, 45, 90]);
+}
+
+#[test]
+fn a_retry_pauses_unless_its_delay_is_written_as_zero() {
+    let times = |policy: &str, fails: u32| {
+        let mut run = Run::new(
+            &format!("- t: {{try: [a: {{call: act, with: {{fails: {fails}}}}}], catch: {{retry: {policy}}}}}"),
+            "{}",
+        );
+        run.finish().unwrap();
+        Vec::from_iter(run.call_times().windows(2).map(|pair| pair[1] - pair[0]))
+    };
+    assert_eq!(times("{}", 12), [100, 200, 400, 800, 1600, 3200, 6400, 12_800, 25_600, 51_200, 60_000, 60_000]);
+    assert_eq!(times("{limit: {attempt: {count: 5}}}", 2), [100, 200]);
+    assert_eq!(times("{delay: '${ {seconds: -1} }'}", 2), [100, 200]);
+    assert_eq!(times("{backoff: {constant: {}}}", 3), [1000, 1000, 1000]);
+    assert_eq!(times("{backoff: {linear: {}}}", 3), [1000, 2000, 3000]);
+    assert_eq!(times("{backoff: {exponential: {}}}", 3), [1000, 2000, 4000]);
+    assert_eq!(times("{delay: PT0S}", 2), [0, 0]);
+}
+
+#[test]
+fn an_error_that_is_raised_again_stays_whole_and_a_retry_is_known_to_be_of_no_use() {
+    let error = "{type: 'urn:jam', status: 409, title: Jam, detail: stuck}";
+    let body = format!(
+        "- t: {{try: [r: {{raise: {{error: {error}}}}}], catch: {{do: [again: {{raise: {{error: '${{ $error }}'}}}}]}}}}"
+    );
+    let mut run = Run::new(&body, "{}");
+    assert_eq!(run.finish().unwrap_err().to_string(), "Jam (409) at /do/0/t/try/0/r: stuck");
+    let stands_at = |run: &Run| Vec::from_iter(run.machine.activities().into_iter().map(|it| it.task.to_string()));
+    assert_eq!(stands_at(&run), ["/do/0/t/catch/do/0/again"]);
+
+    let retried = format!(
+        "- t: {{try: [r: {{raise: {{error: {error}}}}}], catch: {{retry: {{limit: {{attempt: {{count: 1}}}}}}}}}}"
+    );
+    let mut run = Run::new(&retried, "{}");
+    run.finish().unwrap_err();
+    assert_eq!(stands_at(&run), [""; 0], "an operator's retry runs the list again");
+    assert_fault("- r: {raise: {error: '${ .missing }'}}", "{}", "expression", "/do/0/r");
 }

@@ -140,7 +140,9 @@ fn foreach_handles_one_event_at_a_time_and_those_before_the_ending_event_first()
             output: {as: '. + [$context.last]'}";
     let mut run = Run::new(body, "{}");
     run.turn();
-    [("a", "10"), ("a", "20"), ("z", "0"), ("a", "30")].iter().for_each(|it| run.post(&event(it.0, it.1), false));
+    for (kind, data) in [("a", "10"), ("a", "20"), ("z", "0"), ("a", "30")] {
+        run.post(&event(kind, data).replace(r#""id": "1""#, &format!(r#""id": "{data}""#)), false);
+    }
     assert_eq!((run.finish(), run.call_times()), (Ok(json("[20, 41, 41]")), vec![0, 100]));
     assert_ne!(run.keys()[0], run.keys()[1]);
 }
@@ -228,4 +230,36 @@ fn a_listen_that_makes_no_sense_is_refused() {
     );
     let advised = flow("- a: {listen: {to: {one: {with: {tpye: a}}}}}");
     assert_eq!(advised.advice[0].help.as_deref(), Some("did you mean `type`?"));
+}
+
+#[test]
+fn an_expression_in_a_filter_decides_if_it_is_boolean_and_is_otherwise_compared() {
+    let event = r#"{"type": "a", "subject": "7", "tenant": 7, "data": {"order": "o-1", "n": 0, "paid": false}}"#;
+    for (with, matches) in [
+        ("subject: '${ $input.id | tostring }'", true),
+        ("subject: '${ $input.id }'", true),
+        ("subject: 7", true),
+        ("subject: '${ $input.order }'", false),
+        ("subject: '${ \"8\" }'", false),
+        ("subject: '${ \".*\" }'", false),
+        ("subject: '${ length == 1 }'", true),
+        ("subject: '${ length }'", false),
+        ("dataschema: '${ $input.missing }'", false),
+        ("tenant: '${ $input.id }'", true),
+        ("tenant: '${ $input.id + 1 }'", false),
+        ("data: '${ .order }'", true),
+        ("data: '${ .paid }'", false),
+        ("data: '${ $input.id as $id | .n }'", true),
+        ("data: '${ $input | {order} }'", false),
+        ("data: {order: '${ $input.order }'}", true),
+        ("data: {order: '${ $input | .order | ascii_upcase }'}", false),
+        ("data: {order: '${ \"o-\\($input.id)\" }'}", false),
+        ("data: {order: '${ length }'}", true),
+        ("data: {n: '${ $input.id }'}", false),
+    ] {
+        let body = format!("- l: {{listen: {{to: {{one: {{with: {{type: a, {with}}}}}}}}}}}");
+        let mut run = Run::new(&body, r#"{"id": 7, "order": "o-1"}"#);
+        run.post(event, true);
+        assert_eq!(matches!(run.turn(), penstock_flow::machine::Progress::Completed(_)), matches, "{with}");
+    }
 }

@@ -1,5 +1,6 @@
 //! The flow language, tested through the crate's public API. It is one binary, because linking is slow.
 
+mod abandoning;
 mod advice;
 mod arguments;
 mod cancelling;
@@ -12,6 +13,7 @@ mod extensions;
 mod fuzzing;
 mod generate;
 mod jq;
+mod keys;
 mod listening;
 mod loading;
 mod manual;

@@ -2,7 +2,7 @@
 //!
 //! The function `act` returns its arguments after `takes` milliseconds, but fails with status 503 the first
 //! `fails` times that it sees a key, asking for a pause of `retryAfter` milliseconds. Other actions return "reply".
-//! A child does the same with its input, and counts its failures by task.
+//! A child does the same with its input, and counts its failures by task. One that is continued completes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -232,9 +232,11 @@ impl Run {
         self.seen.cancelled.extend(self.in_flight.extract_if(.., is_unwanted).map(|it| it.call.key));
         self.mail.retain(|it| !effects.consumed.contains(&it.position) && !effects.declined.contains(&it.position));
         effects.children.into_iter().for_each(|child| self.start_child(child));
-        for child in self.children.iter_mut().filter(|child| effects.abandoned.contains(&child.0)) {
-            (child.1, child.2) = (self.millis, r#"{"status": "cancelled"}"#.into());
-        }
+        self.children.retain(|child| !effects.abandoned.contains(&child.0));
+        self.children
+            .extend(effects.abandoned.iter().map(|id| (*id, self.millis, r#"{"status": "cancelled"}"#.into())));
+        let continued = r#"{"status": "completed", "output": "continued"}"#;
+        self.children.extend(effects.continued.iter().map(|id| (*id, self.millis, continued.into())));
         self.seen.abandoned.extend(effects.abandoned);
         self.seen.events.extend(effects.events);
         self.seen.history.extend(effects.history);

@@ -144,7 +144,7 @@ pub fn event(data: &[u8]) -> bool {
     let Ok(event) = Value::from_json(data) else { return false };
     assert_eq!(event.check_limits(), Ok(()));
     assert_eq!(Value::from_stored(&event.to_json()).unwrap(), event);
-    if envelope::check(&event).is_err() {
+    if envelope::check(&event, envelope::Sender::Caller).is_err() {
         return false;
     }
     let mut router = Router::default();

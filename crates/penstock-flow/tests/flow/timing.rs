@@ -23,8 +23,8 @@ fn a_duration_may_be_written_in_every_form() {
 }
 
 #[test]
-fn calendar_units_and_negative_durations_are_refused() {
-    for form in [r#""P1Y""#, r#""P2M""#, r#"{"months": 1}"#, r#""-PT1S""#, r#"{"seconds": -1}"#, r#""PT""#, "5"] {
+fn calendar_units_and_malformed_durations_are_refused() {
+    for form in [r#""P1Y""#, r#""P2M""#, r#"{"months": 1}"#, r#""PT1-2S""#, r#""PT""#, "5"] {
         refused(&format!("- w: {{wait: {form}}}"), "");
         assert_fault("- w: {wait: '${ . }'}", form, "expression", "/do/0/w");
     }
@@ -110,7 +110,7 @@ fn every_kind_of_busy_loop_yields_within_its_budget() {
         "wait: PT0S, then: busy",
         "for: {in: '[range(1000)]'}, do: []",
         "for: {in: '[range(1000)]'}, do: [a: {if: 'false', set: {}}]",
-        "try: [a: {set: '${ error }'}], catch: {retry: {}}",
+        "try: [a: {set: '${ error }'}], catch: {retry: {delay: PT0S}}",
         "try: [], catch: {retry: {limit: {attempt: {duration: PT0S}}}}",
     ];
     for task in loops {
@@ -155,4 +155,61 @@ fn a_turn_with_no_budget_takes_in_a_result_and_goes_no_further() {
         run.crash();
     }
     assert_eq!(run.advance(None, 1), Progress::Completed(json("{}")));
+}
+
+#[test]
+fn a_computed_wait_for_a_moment_that_has_passed_ends_at_once() {
+    for (span, millis) in [
+        ("{seconds: -0.2}", 0),
+        ("{minutes: 1, seconds: -45}", 15_000),
+        (r#""PT-3S""#, 0),
+        (r#""-PT3S""#, 0),
+        (r#""-3s""#, 0),
+        (r#""PT-1.5e-05S""#, 0),
+    ] {
+        assert_eq!(assert_output(&format!("- w: {{wait: '${{ {span} }}'}}"), "1", "1").millis, millis, "{span}");
+    }
+    for literal in ["{seconds: -1}", "PT-3S", "-3s"] {
+        refused(&format!("- w: {{wait: {literal}}}"), "negative");
+    }
+}
+
+#[test]
+fn any_time_limit_around_a_call_replaces_the_host_s_but_not_in_a_clean_up() {
+    let (call, limit) = ("{call: http, with: {method: get, endpoint: 'http://a.test'}}", "timeout: {after: PT5M}");
+    let loser = format!(
+        "{{metadata: {{penstock: {{catchCancel: true}}}}, try: [w: {{wait: PT9S}}], catch: {{do: [a: {call}]}}}}"
+    );
+    for (body, has_timeout) in [
+        (format!("- a: {call}"), false),
+        (format!("- d: {{{limit}, do: [a: {call}]}}"), true),
+        (format!("- d: {{{limit}, do: []}}\n- a: {call}"), false),
+        (format!("{limit}\ndo: [a: {call}]"), true),
+        (format!("use: {{functions: {{f: {call}}}}}\ndo: [a: {{call: f, {limit}}}]"), true),
+        (format!("- t: {{try: [a: {call}], catch: {{retry: {{limit: {{attempt: {{duration: PT5M}}}}}}}}}}"), true),
+        (format!("- t: {{try: [a: {call}], catch: {{retry: {{limit: {{duration: PT5M}}}}}}}}"), false),
+        (format!("- f: {{fork: {{branches: [w: {{wait: PT1S, {limit}}}, a: {call}]}}}}"), false),
+        (format!("- f: {{{limit}, fork: {{compete: true, branches: [l: {loser}, w: {{wait: PT1S}}]}}}}"), false),
+    ] {
+        let mut run = Run::new(&body, "{}");
+        run.finish().unwrap();
+        let penstock_flow::action::Action::Http(request) = &run.seen.calls[0].action else { panic!("{body}") };
+        assert_eq!(request.has_timeout, has_timeout, "{body}");
+    }
+}
+
+#[test]
+fn a_timeout_that_is_spent_waiting_for_a_permit_says_so() {
+    let (limited, limit) = ("metadata: {penstock: {limit: vendor}}, call: act", "timeout: {after: PT1S}");
+    for body in [
+        format!("- a: {{{limited}, {limit}}}"),
+        format!("- d: {{{limit}, do: [a: {{{limited}}}]}}"),
+        format!("{limit}\ndo: [a: {{{limited}}}]"),
+        format!(
+            "- t: {{try: [a: {{{limited}}}], catch: {{retry: {{limit: {{attempt: {{count: 0, duration: PT1S}}}}}}}}}}"
+        ),
+    ] {
+        let detail = Run::new(&body, "{}").finish().unwrap_err().detail.unwrap();
+        assert!(detail.ends_with("within 1s: it was still waiting for a permit of the limit `vendor`"), "{detail}");
+    }
 }

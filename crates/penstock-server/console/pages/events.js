@@ -16,8 +16,8 @@ const FILTERS = [['type', 'Type'], ['source', 'Source'], ['id', 'Id']];
 
 /** @param {Event} it */
 function row(it) {
-  const reached = it.matched.map(({ instance, consumed }) =>
-    h('div', {}, instanceLink(instance), h('span.faint', {}, consumed ? ' took it' : ' has yet to take it')));
+  const reached = it.matched.map(({ instance, consumed, started }) =>
+    h('div', {}, instanceLink(instance), h('span.faint', {}, started ? ' was started by it' : consumed ? ' took it' : ' has yet to take it')));
   return h('details', { key: JSON.stringify([it.source, it.id]) },
     h('summary.event', {},
       h('code.clip', {}, it.type),

@@ -6,7 +6,7 @@ import { h } from '../dom.js';
 import { capital, number, shortId } from '../format.js';
 import { json } from '../json.js';
 import { live, seldom } from '../live.js';
-import { badge, card, command, facts, flowLink, heading, instanceLink, labels, level, time } from '../parts/basics.js';
+import { card, command, facts, flowLink, heading, instanceLink, labels, level, statusBadge, time } from '../parts/basics.js';
 import { askForPriority, askToCancel, RESUME, RETRY, RETRY_NOW, SUSPEND, UNDER_WAY } from '../parts/commands.js';
 import { report } from '../parts/dialog.js';
 import { explained } from '../parts/explanation.js';
@@ -88,7 +88,7 @@ export function instancePage(id) {
         get(`${path}/timeline`),
       ]);
       const [{ history, isWhole }, input] = await Promise.all([getHistory(), getInput()]);
-      const { key, flow, version, status, cancelling } = instance;
+      const { key, flow, version, status } = instance;
       known = definition;
       return () => {
         const skipped = Math.max(0, history.length - rows);
@@ -97,7 +97,7 @@ export function instancePage(id) {
           : h('span.faint', {}, 'Reading more of the history…');
         return [
           heading(
-            [key ?? flow, ' ', badge(status, cancelling ? 'Cancelling' : undefined)],
+            [key ?? flow, ' ', statusBadge(instance)],
             [flowLink(flow, version), ` ${version} · `, h('code.whole', {}, instance.id)],
             commands(instance)),
           status !== 'completed' && explained(instance, explanation),

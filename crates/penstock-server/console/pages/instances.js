@@ -5,7 +5,7 @@ import { get, hasStatus, may } from '../api.js';
 import { h } from '../dom.js';
 import { count, duration, faultText, relative, taskName } from '../format.js';
 import { isAtRows, live, seldom } from '../live.js';
-import { badge, command, empty, heading, instanceLink, labels, level, nothing, pager, time } from '../parts/basics.js';
+import { command, empty, heading, instanceLink, labels, level, nothing, pager, statusBadge, time } from '../parts/basics.js';
 import { askForPriority, askToCancel, giveToAll, matching, RESUME, RETRY, SUSPEND } from '../parts/commands.js';
 import { ask } from '../parts/dialog.js';
 import { filters } from '../parts/filters.js';
@@ -99,7 +99,7 @@ export function instancesPage(query) {
       h('td.pick', {}, checkbox(`Select ${it.key ?? it.id}`, [it])),
       h('td.clip', {}, instanceLink(it.id, it.key)),
       h('td.clip', {}, it.flow, h('span.faint', {}, ` ${it.version}`)),
-      h('td', {}, badge(it.status, it.cancelling ? 'Cancelling' : undefined)),
+      h('td', {}, statusBadge(it)),
       h('td', {}, level(it.priority)),
       h('td.clip', {}, it.finished_at && !it.error ? h('span.faint', {}, `took ${took(it)}`) : whereabouts(it)),
       h('td.clip', {}, labels(it.labels)),

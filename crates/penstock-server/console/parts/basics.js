@@ -6,7 +6,7 @@ import { changed, h } from '../dom.js';
 import { capital, exact, relative, shortId } from '../format.js';
 import { href, refined } from '../place.js';
 /** @import { Child, Children, Props } from '../dom.js' */
-/** @import { Level, Role } from '../wire.js' */
+/** @import { Instance, Level, Role } from '../wire.js' */
 
 /** @type {Level[]} */
 export const LEVELS = ['high', 'medium', 'low'];
@@ -29,6 +29,10 @@ export const empty = (text, ...help) => h('div.empty', {}, h('p', {}, text), h('
 
 /** @param {string} status @param {string} [text] */
 export const badge = (status, text) => h('span.badge', { class: status }, h('span.dot'), text ?? capital(status));
+
+/** An instance's status, or the cancel or suspend that is still to take effect. @param {Instance} instance */
+export const statusBadge = ({ status, cancelling, suspending }) =>
+  badge(status, status === 'faulted' ? undefined : cancelling ? 'Cancelling' : suspending ? 'Suspending' : undefined);
 
 /** @param {Level} name */
 export const level = (name) => h('span.level', { class: name }, h('span.bars', {}, h('i'), h('i'), h('i')), capital(name));

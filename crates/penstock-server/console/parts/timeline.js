@@ -34,7 +34,9 @@ const particulars = (entry) =>
       ['Task', h('code', {}, entry.task)],
     ], 'pairs'),
     entry.error && fault(entry.error),
-    entry.output !== null && json(entry.output));
+    entry.output_omitted
+      ? h('p.faint', {}, 'The history does not keep this output: it is large, or that of a subtask.')
+      : entry.output !== null && json(entry.output));
 
 /** @param {Instance} instance @param {Span[]} spans @param {Entry[]} history @param {number} skipped How many earlier entries are left out. */
 export function timeline(instance, spans, history, skipped) {

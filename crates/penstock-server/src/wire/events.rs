@@ -33,9 +33,11 @@ pub struct Event {
     pub received_at: String,
     /// False if it was only sent to instances.
     pub published: bool,
-    /// The first 100 of the instances that it was delivered to.
+    /// The first 100 of the instances that it started or was delivered to.
     pub matched: Vec<Delivery>,
     pub more_matched: bool,
+    /// The flows that it is yet to start, once a host gets to it.
+    pub starting: Vec<String>,
     /// The whole CloudEvent.
     #[schema(value_type = Object)]
     pub event: Box<RawValue>,
@@ -46,4 +48,6 @@ pub struct Delivery {
     pub instance: String,
     /// Whether a checkpoint includes its effect.
     pub consumed: bool,
+    /// The event started the instance.
+    pub started: bool,
 }

@@ -109,8 +109,10 @@ pub struct Instance {
     pub parent: Option<String>,
     pub fairness_key: Option<String>,
     pub labels: BTreeMap<String, String>,
-    /// It was cancelled, and its `catchCancel` handlers have yet to end.
+    /// It was cancelled, and its actions in flight or its `catchCancel` handlers have yet to end.
     pub cancelling: bool,
+    /// It was suspended, and its actions in flight or its no-persist zone have yet to end.
+    pub suspending: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -157,6 +159,7 @@ impl From<penstock::Instance> for Instance {
             fairness_key: it.fairness_key,
             labels: it.labels,
             cancelling: it.is_cancelling,
+            suspending: it.is_suspending,
         }
     }
 }
@@ -188,9 +191,12 @@ pub struct HistoryEntry {
     pub kind: String,
     /// `completed`, `skipped`, `faulted`, `cancelled` or `retrying`.
     pub status: String,
-    /// Kept only if it is small and the task has no subtasks.
-    #[schema(value_type = Value)]
+    /// Null unless the task completed. Left out if it was not kept.
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Value, required = false)]
     pub output: Option<Box<RawValue>>,
+    /// The task had an output that the history does not keep: it is large, or that of a subtask.
+    pub output_omitted: bool,
     #[schema(value_type = Option<Object>)]
     pub error: Option<Fault>,
     pub retry_at: Option<String>,
@@ -200,11 +206,13 @@ pub struct HistoryEntry {
 
 impl From<penstock::HistoryEntry> for HistoryEntry {
     fn from(it: penstock::HistoryEntry) -> Self {
+        let is_completed = it.status == "completed";
         Self {
             task: it.task,
             kind: it.kind,
             status: it.status.to_owned(),
-            output: it.output.and_then(raw),
+            output_omitted: is_completed && it.output.is_none(),
+            output: if is_completed { it.output.and_then(raw) } else { Some(RawValue::NULL.to_owned()) },
             error: it.error,
             retry_at: it.retry_at.map(time),
             started_at: time(it.started_at),

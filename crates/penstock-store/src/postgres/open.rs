@@ -6,7 +6,7 @@ use super::pool::Pool;
 use crate::{CALLS_PER_GROUP, CHILD_ENDED, DEADLY, LEEWAY, MAX_CRASHES, RESERVATION, Result, StoreError};
 
 /// Each takes the tables from the version of its index to the next. A change to the routines needs one too, if empty.
-const MIGRATIONS: &[&str] = &[include_str!("sql/schema.sql"), ""];
+const MIGRATIONS: &[&str] = &[include_str!("sql/schema.sql"), "", include_str!("sql/schema-3.sql")];
 pub(super) const VERSION: u32 = MIGRATIONS.len() as u32;
 
 /// Dropped and made again by every migration.

@@ -10,15 +10,15 @@ use super::pool::{Param, Pool, param};
 use super::values::{Hash, Number, Text};
 use super::wire::count;
 use crate::{
-    Catalog, Claimed, Definition, Digest, Event, EventFilter, EventRecord, Filter, Group, Letter, Lineage, PAGE_BYTES,
-    Priority, Record, Result, Role, Status, Token, Version,
+    Catalog, Claimed, Definition, Delivery, Digest, Event, EventFilter, EventRecord, Filter, Group, Letter, Lineage,
+    PAGE_BYTES, Priority, Record, Result, Role, Status, Stop, Token, Version,
 };
 
 const COLUMNS: &str = "
     SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority,
            (SELECT name FROM ps_hosts WHERE id = c.owner), c.waiting_for,
            i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.mail_seen, 0),
-           i.parent, i.fairness, i.labels, c.cancelling IS TRUE";
+           i.parent, i.fairness, i.labels, c.cancelling IS TRUE, (SELECT stop FROM ps_orders WHERE instance = i.seq)";
 const JOINS: &str = "
     CROSS JOIN LATERAL (SELECT version, digest FROM ps_definitions WHERE id = i.definition LIMIT 1) d
     LEFT JOIN LATERAL (SELECT owner, waiting_for, mail_seen, cancelling FROM ps_checkpoints
@@ -58,6 +58,7 @@ fn record(row: &Row) -> Result<Record> {
         fairness_key: optional_text(row, 17)?,
         labels: optional_text(row, 18)?,
         is_cancelling: row.try_get(19)?,
+        ordered: row.try_get::<_, Option<Number<Stop>>>(20)?.map(|stop| stop.0),
     })
 }
 
@@ -68,7 +69,7 @@ pub(super) async fn instance(pool: &Pool, id: Uuid) -> Result<Option<Record>> {
 pub(super) async fn outcome(pool: &Pool, id: Uuid) -> Result<Option<Record>> {
     let sql = "SELECT o.id, 0::bigint, d.flow, d.version, d.digest, o.key, 6::smallint, o.priority, NULL, NULL::bytea,
                       o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0::bigint,
-                      NULL::uuid, NULL::bytea, NULL::bytea, false
+                      NULL::uuid, NULL::bytea, NULL::bytea, false, NULL::smallint
                FROM ps_outcomes o JOIN ps_definitions d ON d.id = o.definition WHERE o.id = $1";
     Ok(pool.read(sql, &[param(&id)], record).await?.pop())
 }
@@ -113,6 +114,10 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
             "ps_labels l CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = l.instance LIMIT 1) i",
             "l.instance",
         ),
+        true if filter.is_suspending && key.is_none() => (
+            "ps_orders o CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = o.instance LIMIT 1) i",
+            "o.instance",
+        ),
         true if filter.waits_with.is_some() && key.is_none() => (
             "ps_checkpoints w CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = w.instance LIMIT 1) i",
             "w.instance",
@@ -127,7 +132,9 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
     };
     let before = format!("{seq} < ?");
     let waits = format!("position(? IN {}.waiting_for) > 0", if seq == "w.instance" { "w" } else { "c" });
+    let stop = filter.is_suspending.then_some(Stop::Suspend as i16);
     let mut conditions = vec![
+        ("(SELECT stop FROM ps_orders WHERE instance = i.seq) = ?", given(&stop)),
         (&*waits, given(&filter.waits_with)),
         ("i.flow = ?", given(&filter.flow)),
         ("d.version = ?", given(&filter.version)),
@@ -168,7 +175,7 @@ pub(super) async fn claimed(pool: &Pool, seqs: Vec<i64>) -> Result<HashMap<i64, 
                       parent, depth, is_awaited, is_quiet, fairness, c.cancelling,
                       ARRAY(SELECT number FROM ps_permits WHERE instance = seq ORDER BY number),
                       ARRAY(SELECT called_at IS NOT DISTINCT FROM ps_held() FROM ps_permits WHERE instance = seq ORDER BY number),
-                      trace
+                      trace, origin
                FROM ps_instances, LATERAL (SELECT * FROM ps_checkpoints WHERE instance = seq LIMIT 1) c
                WHERE seq = ANY ($1)";
     let read = |row: &Row| {
@@ -190,6 +197,7 @@ pub(super) async fn claimed(pool: &Pool, seqs: Vec<i64>) -> Result<HashMap<i64, 
                 is_quiet: row.try_get(13)?,
                 fairness_key: optional_text(row, 14)?,
                 trace: row.try_get(18)?,
+                origin: optional_text(row, 19)?,
             },
             is_cancelling: row.try_get(15)?,
             permits: permits.zip(row.try_get::<_, Vec<bool>>(17)?).collect(),
@@ -236,10 +244,12 @@ pub(super) async fn patterns(pool: &Pool, group: &Group) -> Result<()> {
 pub(super) async fn events(pool: &Pool, filter: &EventFilter) -> Result<Vec<EventRecord>> {
     let [kind, source, id] = [&filter.kind, &filter.source, &filter.id].map(|it| it.as_ref().map(String::as_bytes));
     let from = format!(
-        "SELECT seq, source, id, type, event, raw, received_at, is_published, d.ids, d.consumed
+        "SELECT seq, source, id, type, event, raw, received_at, is_published, d.ids, d.consumed, d.starts,
+                ARRAY(SELECT (SELECT flow FROM ps_definitions WHERE id = definition) FROM ps_errands r WHERE r.event = e.seq)
          FROM ps_events e, LATERAL (
-             SELECT coalesce(array_agg(id), '{{}}') AS ids, coalesce(array_agg(is_consumed), '{{}}') AS consumed FROM (
-                 SELECT (SELECT id FROM ps_instances WHERE seq = l.instance), is_consumed
+             SELECT coalesce(array_agg(id), '{{}}') AS ids, coalesce(array_agg(is_consumed), '{{}}') AS consumed,
+                    coalesce(array_agg(is_start), '{{}}') AS starts FROM (
+                 SELECT (SELECT id FROM ps_instances WHERE seq = l.instance), is_consumed, is_start
                  FROM ps_letters l WHERE l.event + 0 = e.seq LIMIT {}) deliveries) d",
         count(filter.deliveries)
     );
@@ -254,12 +264,16 @@ pub(super) async fn events(pool: &Pool, filter: &EventFilter) -> Result<Vec<Even
     let (sql, values) = select(&from, conditions);
     let read = |row: &Row| {
         let (source, id, kind, json) = (text(row, 1)?, text(row, 2)?, text(row, 3)?, text(row, 4)?);
+        let flags = row.try_get::<_, Vec<bool>>(9)?.into_iter().zip(row.try_get::<_, Vec<bool>>(10)?);
+        let deliveries = row.try_get::<_, Vec<Uuid>>(8)?.into_iter().zip(flags);
+        let delivery = |(instance, (is_consumed, is_start))| Delivery { instance, is_consumed, is_start };
         Ok(EventRecord {
             position: row.try_get(0)?,
             event: Event { source, id, kind, json, raw: row.try_get(5)? },
             received_at: row.try_get(6)?,
             is_published: row.try_get(7)?,
-            deliveries: row.try_get::<_, Vec<Uuid>>(8)?.into_iter().zip(row.try_get::<_, Vec<bool>>(9)?).collect(),
+            deliveries: deliveries.map(delivery).collect(),
+            starting: row.try_get(11)?,
         })
     };
     pool.read(&format!("{sql} ORDER BY {seq} DESC LIMIT {}", count(filter.limit)), &values, read).await

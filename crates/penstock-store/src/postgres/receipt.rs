@@ -69,6 +69,7 @@ enum RawCommanded {
     Done,
     Ordered,
     Refused(Number<Status>),
+    Overlaps(Uuid),
     NotFound,
 }
 
@@ -136,6 +137,7 @@ impl Raw {
                 RawCommanded::Done => Commanded::Done,
                 RawCommanded::Ordered => Commanded::Ordered,
                 RawCommanded::Refused(status) => Commanded::Refused(status.0),
+                RawCommanded::Overlaps(other) => Commanded::Overlaps(other),
                 RawCommanded::NotFound => Commanded::NotFound,
             }),
             adoptions: each(self.adoptions, |seq| claimed.remove(&seq?)),

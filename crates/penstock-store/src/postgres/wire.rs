@@ -34,6 +34,8 @@ struct WireStart {
     created_at: Micros,
     claimed: bool,
     line: u8,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    looks_back: bool,
     #[serde(flatten)]
     rare: Option<Value>,
 }
@@ -96,7 +98,7 @@ impl<'a> Wire<'a> {
         let chores = Vec::from_iter(group.chores.iter().map(|chore| wire.chore(group, chore)));
         let pauses = group.pauses.iter();
         let pauses = pauses.map(|it| json!({ "flow": it.flow, "is_paused": it.is_paused, "due_at": it.due_at }));
-        let is_entangled = |it: &Checkpoint| it.is_entangled || it.permits.is_some() || !it.abandoned.is_empty();
+        let is_entangled = |it: &Checkpoint| it.is_entangled || it.permits.is_some() || !it.child_commands.is_empty();
         let has_requests = !(group.chores.is_empty() && group.pauses.is_empty() && group.adjustments.is_empty());
         let claims = group.claims.iter();
         let claims =
@@ -146,7 +148,7 @@ impl<'a> Wire<'a> {
     }
 
     fn start(&mut self, start: &'a Start) -> WireStart {
-        let Lineage { parent, depth, is_awaited, is_quiet, fairness_key, trace } = &start.lineage;
+        let Lineage { parent, depth, is_awaited, is_quiet, fairness_key, trace, origin } = &start.lineage;
         let rare = (start.lineage != Lineage::default() || !start.labels.is_empty()).then(|| {
             let labels = start.labels_as_json().map(|labels| {
                 self.blobs.push(labels.into_bytes().into());
@@ -161,6 +163,7 @@ impl<'a> Wire<'a> {
                 "is_quiet": is_quiet,
                 "fairness": fairness_key.as_ref().map(|key| self.blob(key)),
                 "trace": trace,
+                "origin": origin.as_ref().map(|origin| self.blob(origin)),
                 "labels": labels,
                 "label_names": names,
                 "label_values": values,
@@ -177,6 +180,7 @@ impl<'a> Wire<'a> {
             priority: start.priority as u8,
             created_at: start.created_at,
             claimed: start.claimed,
+            looks_back: start.looks_back,
         }
     }
 
@@ -210,11 +214,13 @@ impl<'a> Wire<'a> {
     }
 
     fn extra(&mut self, number: usize, checkpoint: &'a Checkpoint) -> Option<Value> {
-        let Checkpoint { state, consumed, declined, topics: wanted, children, abandoned, permits, .. } = checkpoint;
+        let Checkpoint { state, consumed, declined, topics: wanted, children, child_commands, origin, permits, .. } =
+            checkpoint;
         let parts =
             state.as_ref().filter(|it| it.drops_all_parts || !it.parts.is_empty() || !it.dropped_parts.is_empty());
         let has_mail = wanted.is_some() || !consumed.is_empty() || !declined.is_empty();
-        if parts.is_none() && !has_mail && children.is_empty() && abandoned.is_empty() && permits.is_none() {
+        let has_kin = !children.is_empty() || !child_commands.is_empty() || origin.is_some();
+        if parts.is_none() && !has_mail && !has_kin && permits.is_none() {
             return None;
         }
         let (all, takes_earlier) = wanted.as_deref().map(topics).unzip();
@@ -234,7 +240,8 @@ impl<'a> Wire<'a> {
             "takes_earlier": takes_earlier,
             "has_state": state.is_some(),
             "children": Vec::from_iter(children.iter().map(|child| self.start(child))),
-            "abandoned": abandoned,
+            "child_commands": Vec::from_iter(child_commands.iter().map(|(id, it)| json!({ "id": id, "command": *it as u8 }))),
+            "origin": origin.as_ref().map(|origin| self.blob(origin)),
             "added": Vec::from_iter(added),
             "dropped": permits.as_ref().map(|permits| &permits.dropped),
             "takes": permits.as_ref().map(|permits| permits.takes),

@@ -52,15 +52,20 @@ pub(super) fn note(db: &Connection, seq: Seq, milestone: Milestone, now: Micros)
 }
 
 /// Leaves an errand for each flow that the event starts.
-pub(super) fn trigger(db: &Connection, event: &Event, topics: impl Iterator<Item = Topic>, now: Micros) -> Result<()> {
+pub(super) fn trigger(
+    db: &Connection,
+    (seq, event): (i64, &Event),
+    topics: impl Iterator<Item = Topic>,
+    now: Micros,
+) -> Result<()> {
     let mut definitions = BTreeSet::<i64>::new();
     for topic in topics {
         let sql =
             "SELECT definition FROM ps_triggers JOIN ps_schedules USING (flow) WHERE topic = ?1 AND NOT is_paused";
         definitions.extend(db.all(sql, [topic], only::<i64>)?);
     }
-    let sql = "INSERT INTO ps_errands (at, definition, body, raw) VALUES (?1, ?2, ?3, ?4)";
-    definitions.into_iter().try_for_each(|it| db.run(sql, params![now, it, event.json, event.raw]).map(drop))
+    let sql = "INSERT INTO ps_errands (at, definition, body, raw, event) VALUES (?1, ?2, ?3, ?4, ?5)";
+    definitions.into_iter().try_for_each(|it| db.run(sql, params![now, it, event.json, event.raw, seq]).map(drop))
 }
 
 /// For an instance that has ended, and may have been a schedule's last run.
@@ -70,12 +75,27 @@ pub(super) fn end_run(db: &Connection, seq: Seq, now: Micros) -> Result<()> {
     db.run(sql, [seq, now]).map(drop)
 }
 
+/// For a faulted instance that is about to be retried. If its schedule allows one run at a time, this makes it that
+/// run, or gives the other that is under way.
+pub(super) fn resume_run(db: &Connection, seq: Seq) -> Result<Option<Uuid>> {
+    let sql = "UPDATE ps_schedules SET running = coalesce(running, (SELECT id FROM ps_instances WHERE seq = ?1))
+               WHERE flow = (SELECT flow FROM ps_instances WHERE seq = ?1 AND is_exclusive)
+               RETURNING nullif(running, (SELECT id FROM ps_instances WHERE seq = ?1))";
+    Ok(db.first(sql, [seq], only)?.flatten())
+}
+
 pub(super) fn apply(db: &Connection, chore: &Chore, office: &mut Office<'_>, now: Micros) -> Result<()> {
     let Chore { cause, flow, event, start, overlap } = chore;
     let running = db.first("SELECT running FROM ps_schedules WHERE flow = ?1", [flow], only::<Option<Uuid>>)?.flatten();
     let is_put_off = running.is_some() && *overlap == Overlap::Wait;
+    let mut started_by = None;
     let stands = match *cause {
-        Cause::Errand(number) => db.run("DELETE FROM ps_errands WHERE number = ?1", [number]),
+        Cause::Errand(number) => {
+            let sql = "DELETE FROM ps_errands WHERE number = ?1 RETURNING event";
+            let errand = db.first(sql, [number], only::<Option<i64>>)?;
+            started_by = errand.flatten();
+            Ok(errand.iter().len())
+        }
         Cause::Due { definition, at, next_at } => db.run(
             "UPDATE ps_schedules SET due_at = iif(?5, due_at, ?4), is_put_off = ?5
              WHERE flow = ?1 AND definition = (SELECT id FROM ps_definitions WHERE digest = ?2) AND due_at = ?3
@@ -96,6 +116,14 @@ pub(super) fn apply(db: &Connection, chore: &Chore, office: &mut Office<'_>, now
         _ => {}
     }
     Intake::new(db).start(start, None)?;
+    // The events that followed the one that started it count as if it had existed since.
+    let sql = "UPDATE ps_instances SET after_event = coalesce(?2, after_event), is_exclusive = ?3 WHERE id = ?1";
+    db.run(sql, params![start.id, started_by, *overlap != Overlap::Allow])?;
+    db.run(
+        "INSERT INTO ps_letters (instance, event, is_direct, is_consumed, is_start, at)
+         SELECT i.seq, e.seq, 0, 1, 1, ?3 FROM ps_instances i, ps_events e WHERE i.id = ?1 AND e.seq = ?2",
+        params![start.id, started_by, now],
+    )?;
     let sql = "UPDATE ps_schedules SET running = ?2, last_run = ?2, last_at = ?3 WHERE flow = ?1";
     db.run(sql, params![flow, start.id, now]).map(drop)
 }

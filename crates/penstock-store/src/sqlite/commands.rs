@@ -62,6 +62,11 @@ pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) ->
         }
         (Command::Resume, _) if ordered.is_some() => return order(None),
         (Command::Resume, Status::Suspended) | (Command::Retry, Status::Faulted) => {
+            if command == Command::Retry
+                && let Some(other) = chores::resume_run(db, seq)?
+            {
+                return Ok(Commanded::Overlaps(other));
+            }
             let sql = "UPDATE ps_instances SET outcome = NULL, finished_at = NULL, halts = concat(halts, '0:', ?2, ' ')
                        WHERE seq = ?1";
             db.run(sql, [seq, now])?;

@@ -123,7 +123,12 @@ fn checkpoint(
     }
     let mut intake = Intake::new(db);
     checkpoint.children.iter().try_for_each(|child| intake.start(child, None).map(drop))?;
-    checkpoint.abandoned.iter().try_for_each(|child| kin::abandon(db, id, *child, now))?;
+    for (child, command) in &checkpoint.child_commands {
+        kin::command_child(db, id, *child, *command, now)?;
+    }
+    if let Some(origin) = &checkpoint.origin {
+        db.run("UPDATE ps_instances SET origin = ?2 WHERE seq = ?1", params![seq, origin])?;
+    }
     if let Some(change) = &checkpoint.permits {
         permits::change(db, seq, change, checkpoint.state.is_some(), now)?;
     }

@@ -4,31 +4,70 @@ use rusqlite::{Connection, Result, params};
 use uuid::Uuid;
 
 use super::commands;
-use super::mail::Office;
+use super::mail::{Office, last_event};
 use super::places::Seq;
 use super::sql::{Sql, only, tuple};
-use crate::{CHILD_ENDED, Command, Event, Micros, Priority, Status, Stop};
+use crate::{CHILD_ENDED, ChildCommand, Command, Event, Micros, Priority, Status, Stop};
 
-/// Only once, even if the child is retried.
-pub(super) fn tell_parent(db: &Connection, seq: Seq, status: Status, outcome: Option<&str>, now: Micros) -> Result<()> {
-    let sql = "SELECT id, (SELECT seq FROM ps_instances WHERE id = i.parent AND status NOT IN (?2, ?3))
-               FROM ps_instances i WHERE seq = ?1 AND is_awaited";
-    let found = db.first(sql, params![seq, Status::Completed, Status::Cancelled], tuple)?;
-    let Some((id, parent)): Option<(Uuid, Option<Seq>)> = found else { return Ok(()) };
-    db.run("UPDATE ps_instances SET is_awaited = 0 WHERE seq = ?1", [seq])?;
-    let Some(parent) = parent else { return Ok(()) };
-    let ((kind, source), outcome) = (CHILD_ENDED, outcome.unwrap_or("null"));
+/// A parent is told of a fault once, unless it asks again. One that has faulted is also told when the child then ends
+/// well, since the child may be deleted before the parent is retried.
+pub(super) fn tell_parent(db: &Connection, seq: Seq, now: Micros) -> Result<()> {
+    let sql = "SELECT 1 FROM ps_instances i WHERE seq = ?1 AND (is_awaited OR (status <> ?2 AND instr(halts, '5:')
+                   AND (SELECT status FROM ps_instances WHERE id = i.parent) = ?2))";
+    match db.first(sql, params![seq, Status::Faulted], only::<bool>)? {
+        Some(_) => report(db, seq, None, now),
+        None => Ok(()),
+    }
+}
+
+/// Tells a child's parent how the child stands, or that it has the status `told`.
+fn report(db: &Connection, seq: Seq, told: Option<Status>, now: Micros) -> Result<()> {
+    let sql = "UPDATE ps_instances SET is_awaited = 0 WHERE seq = ?1
+               RETURNING id, parent, status, coalesce(outcome, 'null'), coalesce(origin, 'null'),
+                         (SELECT cancelling FROM ps_checkpoints WHERE instance = ?1) IS 1";
+    let (id, parent, status, outcome, origin, is_cancelling): (_, _, Status, String, String, bool) =
+        db.one(sql, [seq], tuple)?;
+    let status = told.unwrap_or(status);
     let field = if status == Status::Completed { "output" } else { "error" };
-    let head = format!(r#""specversion":"1.0","type":"{kind}","source":"{source}","id":"{id}","subject":"{id}""#);
-    let json = format!(r#"{{{head},"data":{{"status":"{status}","{field}":{outcome}}}}}"#);
-    let event = Event { source: source.to_owned(), id: id.to_string(), kind: kind.to_owned(), json, raw: None };
+    let data = format!(r#"{{"status":"{status}","{field}":{outcome},"origin":{origin},"cancelling":{is_cancelling}}}"#);
+    send(db, parent, id, &data, now)
+}
+
+fn send(db: &Connection, parent: Uuid, child: Uuid, data: &str, now: Micros) -> Result<()> {
+    let sql = "SELECT seq FROM ps_instances WHERE id = ?1 AND status NOT IN (?2, ?3)";
+    let Some(parent) = db.first(sql, params![parent, Status::Completed, Status::Cancelled], only)? else {
+        return Ok(());
+    };
+    let ((kind, source), id) = (CHILD_ENDED, format!("{child}-end-{}", last_event(db)?));
+    let head = format!(r#""specversion":"1.0","type":"{kind}","source":"{source}","id":"{id}","subject":"{child}""#);
+    let json = format!(r#"{{{head},"data":{data}}}"#);
+    let event = Event { source: source.to_owned(), id, kind: kind.to_owned(), json, raw: None };
     let office = Office::new(db, None, now);
     office.hand(parent, office.store(&event, false)?).map(drop)
 }
 
-pub(super) fn abandon(db: &Connection, parent: Uuid, child: Uuid, now: Micros) -> Result<()> {
-    let sql = "SELECT id FROM ps_instances WHERE id = ?1 AND +parent = ?2 AND is_awaited";
-    command(db, db.all(sql, [child, parent], only)?, Command::Stop(Stop::Cancel), now)
+pub(super) fn command_child(
+    db: &Connection,
+    parent: Uuid,
+    child: Uuid,
+    asked: ChildCommand,
+    now: Micros,
+) -> Result<()> {
+    let sql = "UPDATE ps_instances SET is_awaited = 1 WHERE id = ?1 AND +parent = ?2 RETURNING seq, status";
+    let Some((seq, status)) = db.first(sql, [child, parent], tuple)? else {
+        return send(db, parent, child, r#"{"status":"missing"}"#, now);
+    };
+    match (asked, status) {
+        (_, Status::Completed | Status::Cancelled) => return report(db, seq, None, now),
+        (ChildCommand::Continue, Status::Faulted) => _ = commands::apply(db, child, Command::Retry, now)?,
+        (ChildCommand::Continue, _) => {}
+        _ => _ = commands::apply(db, child, Command::Stop(Stop::Cancel), now)?,
+    }
+    let sql = "SELECT EXISTS (SELECT 1 FROM ps_checkpoints WHERE instance = ?1 AND NOT catches)";
+    if asked == ChildCommand::CancelOverdue && db.one(sql, [seq], only)? {
+        report(db, seq, Some(Status::Cancelled), now)?;
+    }
+    Ok(())
 }
 
 /// For a parent that is about to be cancelled, and that no letter of theirs must wake.

@@ -16,6 +16,7 @@ const ALL: &str = "SELECT max(seq) FROM ps_instances WHERE seq <= ?";
 const BY_KEY: &str = "SELECT max(+seq) FROM ps_instances WHERE +seq <= ? AND key = ?";
 const BY_LABEL: &str = "SELECT max(instance) FROM ps_labels WHERE instance <= ? AND name = ? AND value = ?";
 const BY_WAIT: &str = "SELECT max(instance) FROM ps_checkpoints WHERE instance <= ? AND instr(waiting_for, ?)";
+const SUSPENDING: &str = "SELECT max(instance) FROM ps_orders WHERE instance <= ? AND stop = 0";
 const BY_KIND: &str = "SELECT max(seq) FROM ps_instances INDEXED BY ps_instances_by_kind
                        WHERE seq <= ? AND status = ? AND priority = ? AND definition = ?";
 
@@ -67,6 +68,7 @@ pub(super) fn newest(db: &Connection, filter: &Filter) -> Result<Vec<Seq>> {
     let mut conditions = Vec::from_iter(filter.key.clone().map(|key| one(BY_KEY, vec![key.into()])));
     let labels = filter.labels.iter().cloned();
     conditions.extend(labels.map(|(name, value)| one(BY_LABEL, vec![name.into(), value.into()])));
+    conditions.extend(filter.is_suspending.then(|| one(SUSPENDING, Vec::new())));
     if filter.has_kind() {
         conditions.push(Condition::new(BY_KIND, kinds(db, filter)?));
     }

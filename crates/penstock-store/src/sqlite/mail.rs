@@ -103,7 +103,7 @@ impl<'a> Office<'a> {
                 .for_each(|(id, pattern)| router.learn(id, pattern));
         }
         let topics = router.topics(event, self.now);
-        super::chores::trigger(db, event, topics.iter().map(|topic| topic.0), self.now)?;
+        super::chores::trigger(db, (seq, event), topics.iter().map(|topic| topic.0), self.now)?;
         for (topic, is_retained) in topics {
             if is_retained {
                 db.run("INSERT OR IGNORE INTO ps_topics (topic, event) VALUES (?1, ?2)", params![topic, seq])?;

@@ -13,7 +13,7 @@ use crate::{Result, StoreError};
 const APPLICATION_ID: u32 = 0x506e_5374;
 
 /// Each takes the schema from the version of its index to the next.
-const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema.sql"), include_str!("schema-2.sql")];
 
 /// SQLite's own handler sleeps for up to 100 ms, and would rarely find a gap between a busy host's commits.
 fn wait_for_lock(tries: i32) -> bool {

@@ -153,7 +153,7 @@ pub(super) fn conclude(
     chores::note(db, seq, milestone, now)?;
     if status.has_ended() {
         chores::end_run(db, seq, now)?;
-        kin::tell_parent(db, seq, status, outcome, now)?;
+        kin::tell_parent(db, seq, now)?;
     }
     Ok(status)
 }
@@ -196,9 +196,9 @@ pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Resu
         tuple,
     )?;
     let parts = db.all("SELECT number, part FROM ps_parts WHERE instance = ?1 ORDER BY number", [seq], tuple)?;
-    let sql = "SELECT parent, depth, is_awaited, is_quiet, fairness, trace FROM ps_instances WHERE seq = ?1";
-    let (parent, depth, is_awaited, is_quiet, fairness_key, trace) = db.one(sql, [seq], tuple)?;
-    let lineage = Lineage { parent, depth, is_awaited, is_quiet, fairness_key, trace };
+    let sql = "SELECT parent, depth, is_awaited, is_quiet, fairness, trace, origin FROM ps_instances WHERE seq = ?1";
+    let (parent, depth, is_awaited, is_quiet, fairness_key, trace, origin) = db.one(sql, [seq], tuple)?;
+    let lineage = Lineage { parent, depth, is_awaited, is_quiet, fairness_key, trace, origin };
     let permits = permits::of(db, seq)?;
     Ok(Claimed {
         id,

@@ -69,9 +69,19 @@ impl Sweep<'_> {
         Ok(self.rows_left > 0)
     }
 
-    /// An event that an instance has yet to take stays, and is looked at again after as long again.
+    /// An event stays that an instance has yet to take, or may yet ask for. It is looked at again after as long again.
     fn event(&mut self, seq: i64, now: Micros) -> Result<()> {
-        self.db.run("DELETE FROM ps_topics WHERE event = ?1", [seq])?;
+        let is_wanted = self.db.one(
+            "SELECT EXISTS (SELECT 1 FROM ps_topics WHERE event = ?1)
+                AND (EXISTS (SELECT 1 FROM ps_errands WHERE event < ?1)
+                     OR EXISTS (SELECT 1 FROM ps_instances INDEXED BY ps_instances_looking_back
+                                WHERE looks_back AND status NOT IN (4, 6) AND after_event < ?1))",
+            [seq],
+            only::<bool>,
+        )?;
+        if !is_wanted {
+            self.db.run("DELETE FROM ps_topics WHERE event = ?1", [seq])?;
+        }
         let is_awaited = self.db.one(
             "SELECT EXISTS (SELECT 1 FROM ps_letters WHERE event = ?1 AND is_consumed = 0)
                  OR EXISTS (SELECT 1 FROM ps_broadcasts WHERE event = ?1)",
@@ -79,7 +89,7 @@ impl Sweep<'_> {
             only,
         )?;
         let markers = "SELECT position FROM ps_letters WHERE event = ?1";
-        if is_awaited {
+        if is_wanted || is_awaited {
             self.db.run("UPDATE ps_events SET kept_from = ?2 WHERE seq = ?1", [seq, now])?;
         } else if self.rows(markers, "DELETE FROM ps_letters WHERE position = ?1", seq)? {
             self.db.run("DELETE FROM ps_events WHERE seq = ?1", [seq])?;

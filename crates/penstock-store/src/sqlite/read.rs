@@ -6,12 +6,12 @@ use rusqlite::{Connection, Result, Row, ToSql, params};
 use uuid::Uuid;
 
 use super::sql::{Sql, only, tuple};
-use crate::{Backlog, Event, EventFilter, EventRecord, Filter, Overview, Priority, Record, SHOWN, Status};
+use crate::{Backlog, Delivery, Event, EventFilter, EventRecord, Filter, Overview, Priority, Record, SHOWN, Status};
 
 const COLUMNS: &str = "
     SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority, h.name, c.waiting_for,
            i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.mail_seen, 0),
-           i.parent, i.fairness, i.labels, c.cancelling IS 1";
+           i.parent, i.fairness, i.labels, c.cancelling IS 1, (SELECT stop FROM ps_orders WHERE instance = i.seq)";
 const JOINS: &str = "
     CROSS JOIN ps_definitions d ON d.id = i.definition
     LEFT JOIN ps_checkpoints c ON c.instance = i.seq
@@ -39,6 +39,7 @@ fn record(row: &Row<'_>) -> Result<Record> {
         fairness_key: row.get(17)?,
         labels: row.get(18)?,
         is_cancelling: row.get(19)?,
+        ordered: row.get(20)?,
     })
 }
 
@@ -49,7 +50,7 @@ pub(super) fn instance(db: &Connection, id: Uuid) -> Result<Option<Record>> {
 pub(super) fn outcome(db: &Connection, id: Uuid) -> Result<Option<Record>> {
     db.first(
         "SELECT o.id, 0, d.flow, d.version, d.digest, o.key, ?2, o.priority, NULL, NULL,
-                o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0, NULL, NULL, NULL, 0
+                o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0, NULL, NULL, NULL, 0, NULL
          FROM ps_outcomes o CROSS JOIN ps_definitions d ON d.id = o.definition WHERE o.id = ?1",
         params![id, Status::Completed],
         record,
@@ -104,15 +105,19 @@ pub(super) fn events(db: &Connection, filter: &EventFilter) -> Result<Vec<EventR
     );
     db.at_most(filter.limit, &(sql + " ORDER BY seq DESC"), values.as_slice(), |row| {
         let (position, source, id, kind, json, raw, received_at, is_published) = tuple(row)?;
-        let sql = "SELECT i.id, l.is_consumed FROM ps_letters l CROSS JOIN ps_instances i ON i.seq = l.instance
+        let sql =
+            "SELECT i.id, l.is_consumed, l.is_start FROM ps_letters l CROSS JOIN ps_instances i ON i.seq = l.instance
                    WHERE l.event = ?1";
-        let deliveries = db.at_most(filter.deliveries, sql, [position], tuple)?;
+        let delivery = |(instance, is_consumed, is_start)| Delivery { instance, is_consumed, is_start };
+        let deliveries = db.at_most(filter.deliveries, sql, [position], |row| tuple(row).map(delivery))?;
+        let sql = "SELECT flow FROM ps_errands CROSS JOIN ps_definitions d ON d.id = definition WHERE event = ?1";
         Ok(EventRecord {
             position,
             event: Event { source, id, kind, json, raw },
             received_at,
             is_published,
             deliveries,
+            starting: db.all(sql, [position], only)?,
         })
     })
 }

@@ -33,12 +33,13 @@ impl<'a> Intake<'a> {
         let owner = host.filter(|_| start.claimed);
         let status = if owner.is_some() { Status::Running } else { Status::Pending };
         let Start { id, key, priority, created_at, .. } = start;
-        let Lineage { parent, depth, is_awaited, is_quiet, fairness_key, trace } = &start.lineage;
+        let Lineage { parent, depth, is_awaited, is_quiet, fairness_key, trace, origin } = &start.lineage;
         let labels = start.labels_as_json();
         let inserted = db.run(
             "INSERT OR IGNORE INTO ps_instances (id, definition, flow, key, status, priority, created_at, after_event,
-                                                 parent, depth, is_awaited, is_quiet, fairness, labels, trace, started_at)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)",
+                                                 parent, depth, is_awaited, is_quiet, fairness, labels, trace, started_at,
+                                                 origin, looks_back)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18)",
             params![
                 id,
                 definition,
@@ -55,7 +56,9 @@ impl<'a> Intake<'a> {
                 fairness_key,
                 labels,
                 trace,
-                owner.map(|_| created_at)
+                owner.map(|_| created_at),
+                origin,
+                start.looks_back
             ],
         )?;
         if inserted == 0 {

@@ -31,7 +31,19 @@ async fn every_commit_is_synced_to_the_log() {
 fn start(priority: Priority, claimed: bool) -> Start {
     let (id, input, (catalog, lineage, labels)) = (Uuid::now_v7(), "{}".into(), Default::default());
     let key = Some(id.into());
-    Start { id, definition: [1; 32], catalog, key, input, priority, created_at: NOW, claimed, lineage, labels }
+    Start {
+        id,
+        definition: [1; 32],
+        catalog,
+        key,
+        input,
+        priority,
+        created_at: NOW,
+        claimed,
+        lineage,
+        looks_back: false,
+        labels,
+    }
 }
 
 /// Its topic is its type.

@@ -126,7 +126,9 @@ async fn an_event_is_sent_to_each_instance_once_and_not_to_one_that_is_over(stor
     assert_eq!(post(&host, "a", "1", Some(over)).await, Posted::Refused(Completed));
     assert_eq!(post(&host, "a", "1", Some(Uuid::nil())).await, Posted::NotFound);
     let listed = store.events(EventFilter { limit: 9, deliveries: 9, ..EventFilter::default() }).await.unwrap();
-    assert_eq!((listed.len(), &listed[0].deliveries), (1, &vec![(first, false), (second, false)]));
+    let waiting =
+        [first, second].map(|instance| penstock_store::Delivery { instance, is_consumed: false, is_start: false });
+    assert_eq!((listed.len(), &listed[0].deliveries[..]), (1, &waiting[..]));
 }
 
 async fn a_broadcast_goes_in_pieces_in_order_and_only_to_those_who_listened(store: &impl Store) {

@@ -28,6 +28,7 @@ async fn a_start_is_stored_and_queued(store: &impl Store) {
         fairness_key: None,
         labels: None,
         is_cancelling: false,
+        ordered: None,
     };
     assert_eq!(found, expected);
     assert_eq!(store.input(id).await.unwrap().as_deref(), Some("[1]"));

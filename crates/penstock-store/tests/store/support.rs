@@ -43,6 +43,7 @@ pub fn start() -> Start {
         created_at: NOW,
         claimed: false,
         lineage: Lineage::default(),
+        looks_back: false,
         labels: vec![],
     }
 }

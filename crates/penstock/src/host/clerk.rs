@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use penstock_flow::lifecycle::{Announcement, TYPES};
-use penstock_flow::machine::OWN_SOURCE;
+use penstock_flow::machine::{OWN_SOURCE, Origin};
 use penstock_flow::{Timestamp, Value};
 use penstock_store::{Cause, Chore, Digest, Errand, Group, Overlap, Purpose, ScheduleRecord, Start};
 
@@ -78,7 +78,11 @@ impl Host {
             cause: Cause::Due { definition, at: due.as_micros(), next_at: firing.next_at.map(Timestamp::as_micros) },
             flow,
             event: None,
-            start: firing.runs.then(|| self.run_of(&chosen, &schedule.input)),
+            start: firing.run_for.map(|time| {
+                let mut start = self.run_of(&chosen, &schedule.input);
+                start.lineage.origin = Some(Origin::scheduled(time).to_json());
+                start
+            }),
             overlap: firing.overlap,
         })
     }

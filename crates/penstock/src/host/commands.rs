@@ -53,6 +53,7 @@ impl Host {
             Commanded::Ordered if matches!(command, Command::Stop(_)) => self.let_stop(id).await,
             Commanded::Done | Commanded::Ordered => Ok(()),
             Commanded::Refused(status) => Err(Error::WrongStatus(status)),
+            Commanded::Overlaps(other) => Err(Error::Overlap(InstanceId(other))),
             Commanded::NotFound => Err(Error::InstanceNotFound(InstanceId(id))),
         }
     }

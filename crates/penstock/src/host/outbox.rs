@@ -152,7 +152,7 @@ impl Outbox {
         group.events = std::mem::take(&mut self.events);
         group.upkeep = std::mem::take(&mut self.wants_upkeep);
         let moves = |it: &Checkpoint| {
-            let reaches_others = it.is_entangled || it.permits.is_some() || !it.abandoned.is_empty();
+            let reaches_others = it.is_entangled || it.permits.is_some() || !it.child_commands.is_empty();
             let adds = !(it.events.is_empty() && it.children.is_empty());
             matches!(it.next, Next::Release | Next::Preempt) || it.topics.is_some() || adds || reaches_others
         };

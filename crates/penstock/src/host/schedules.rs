@@ -14,7 +14,8 @@ use crate::error::Error;
 const MAX_LATENESS: Duration = Duration::from_secs(60);
 
 pub(super) struct Firing {
-    pub runs: bool,
+    /// The time that its run stands for, if it makes one.
+    pub run_for: Option<Timestamp>,
     pub next_at: Option<Timestamp>,
     pub overlap: Overlap,
 }
@@ -37,17 +38,17 @@ pub(super) fn fire(
 ) -> Firing {
     let is_missed = |time: Timestamp| time < up_since || now.since(time) > MAX_LATENESS;
     let (next_after, overlap) = (|time| schedule.next_after(anchor, time), overlap(schedule));
+    let latest = || schedule.latest_until(anchor, due, now).unwrap_or(due);
     match (&schedule.trigger, schedule.catch_up) {
-        (Trigger::After(_), _) => Firing { runs: true, next_at: None, overlap: Overlap::Wait },
+        (Trigger::After(_), _) => Firing { run_for: Some(due), next_at: None, overlap: Overlap::Wait },
         // Missed runs are made one after another, or all but the first would be skipped.
         (_, CatchUp::All) if overlap == Overlap::Skip && is_missed(due) => {
-            Firing { runs: true, next_at: next_after(due), overlap: Overlap::Wait }
+            Firing { run_for: Some(due), next_at: next_after(due), overlap: Overlap::Wait }
         }
-        (_, CatchUp::All) => Firing { runs: true, next_at: next_after(due), overlap },
-        (_, CatchUp::Latest) => Firing { runs: true, next_at: next_after(now), overlap },
+        (_, CatchUp::All) => Firing { run_for: Some(due), next_at: next_after(due), overlap },
+        (_, CatchUp::Latest) => Firing { run_for: Some(latest()), next_at: next_after(now), overlap },
         (_, CatchUp::None) => {
-            let latest = schedule.latest_until(anchor, due, now).unwrap_or(due);
-            Firing { runs: !is_missed(latest), next_at: next_after(now), overlap }
+            Firing { run_for: Some(latest()).filter(|latest| !is_missed(*latest)), next_at: next_after(now), overlap }
         }
     }
 }

@@ -249,6 +249,7 @@ pub(super) fn queued(
         created_at: now.as_micros(),
         claimed: false,
         lineage: Lineage { fairness_key, ..Lineage::default() },
+        looks_back: chosen.flow.looks_back(),
         labels,
     }
 }

@@ -99,6 +99,10 @@ impl Settings {
         }
     }
 
+    pub fn timeouts(&self) -> penstock_flow::timeouts::Timeouts {
+        penstock_flow::timeouts::Timeouts { http: self.http_timeout, transaction: self.persistence.transaction_timeout }
+    }
+
     /// Every name, but for those with a part that the user chooses.
     pub fn names() -> Vec<String> {
         let listing = Self::resolve(&BTreeMap::new()).map(|defaults| defaults.listing).unwrap_or_default();

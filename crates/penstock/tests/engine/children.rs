@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::rig::*;
 
-fn child(name: &str, input: &str) -> String {
+pub fn child(name: &str, input: &str) -> String {
     format!("{{ run: {{ workflow: {{ namespace: test, name: {name}, input: {input} }} }} }}")
 }
 
@@ -16,7 +16,7 @@ fn guarded(task: &str, handler: &str) -> String {
     )
 }
 
-async fn instances_of(engine: &Engine, flow: &str) -> Vec<Instance> {
+pub async fn instances_of(engine: &Engine, flow: &str) -> Vec<Instance> {
     let mut query = Query::default();
     query.flow = Some(format!("test/{flow}"));
     engine.instances(query).await.unwrap().items

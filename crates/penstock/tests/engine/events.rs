@@ -147,3 +147,33 @@ async fn an_event_that_is_not_valid_is_refused() {
     let huge = flow("own", "- it: { emit: { event: { with: { type: a, data: '${ \"x\" * 5000000 }' } } } }");
     assert!(begin(&engine, &huge, json!({})).await.output::<()>().await.unwrap_err().to_string().contains("4 MiB"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_event_outlives_its_retention_for_as_long_as_a_live_instance_could_take_it() {
+    let world = World::new();
+    let engine = world.open(&["persistence.retain_events=10s"]).await;
+    let source = flow("own", &format!("- nap: {{ wait: PT1M }}\n- it: {PAID}"));
+    engine.deploy(&source).await.unwrap();
+    napper(&engine, "listens for nothing", 3_600_000).await.unwrap();
+    engine.publish(paid(7, 1)).await.unwrap();
+    let handle = begin(&engine, &source, json!(7)).await;
+    engine.publish(paid(7, 2)).await.unwrap();
+    world.until(50_000).await;
+    assert_eq!(world.count("ps_events"), 1);
+    assert_eq!(output(handle).await[0]["cents"], 2);
+    world.until(100_000).await;
+    assert_eq!((world.count("ps_events"), world.count("ps_topics")), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_caller_publishes_under_the_source_of_a_hook_or_of_the_engine() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let id = napper(&engine, "it", 1000).await.unwrap().id();
+    for source in ["/hooks/payments", "/penstock/engine"] {
+        let event = || paid(7, 1).with("source", source);
+        assert!(matches!(engine.publish(event()).await, Err(Error::InvalidRequest(_))));
+        assert!(matches!(engine.send(id, event()).await, Err(Error::InvalidRequest(_))));
+    }
+    assert_eq!(world.count("ps_events"), 0);
+}

@@ -15,6 +15,7 @@ mod locks;
 mod max;
 mod modes;
 mod preemption;
+mod recovery;
 mod residency;
 mod retention;
 mod rig;

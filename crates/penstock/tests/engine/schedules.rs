@@ -129,3 +129,72 @@ async fn a_listener_hears_each_step_of_another_instance_s_life() {
     let forged = Event::new("io.serverlessworkflow.workflow.faulted.v1", json!({})).with("source", "/penstock/engine");
     assert!(engine.publish(forged).await.unwrap_err().to_string().contains("engine's own"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_is_made_up_for_knows_the_time_that_it_stands_for() {
+    for (rule, expected) in [("all", vec![0, 10, 20, 30]), ("latest", vec![0, 30])] {
+        let world = World::new();
+        let engine = world.open(&[]).await;
+        let tasks = "- it: { set: '${ $workflow.scheduledAt.epoch.milliseconds }' }\nschedule: { every: PT10S }";
+        engine.deploy(&flow_with(&format!("schedule: {{ catchUp: {rule} }}"), tasks)).await.unwrap();
+        assert_eq!(output(engine.start("test/own", json!({})).await.unwrap()).await, json!(null));
+        world.until(15_000).await;
+        engine.shutdown().await;
+        world.until(45_000).await;
+        let engine = world.open(&[]).await;
+        world.until(49_000).await;
+        let runs = engine.instances(Query::default()).await.unwrap().items;
+        let times =
+            Vec::from_iter(runs.iter().rev().skip(1).map(|it| it.output.as_ref().unwrap().parse::<u64>().unwrap()));
+        assert_eq!(Vec::from_iter(times.iter().map(|time| (time - times[0]) / 1000)), expected, "{rule}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retried_run_obeys_overlap() {
+    for (overlap, is_refused, expected) in
+        [("skip", true, vec![10, 20, 27, 40]), ("allow", false, vec![10, 20, 22, 27, 30, 40])]
+    {
+        let world = World::new();
+        let engine = world.open(&[]).await;
+        let tasks = format!(
+            "- it: {}\nschedule: {{ every: PT10S }}",
+            work("run", 60_000).replacen('{', "{ timeout: { after: PT4S },", 1)
+        );
+        engine.deploy(&flow_with(&format!("schedule: {{ overlap: {overlap} }}"), &tasks)).await.unwrap();
+        world.until(22_000).await;
+        let first = engine.instances(Query::default()).await.unwrap().items.pop().unwrap().id;
+        assert_eq!(matches!(engine.retry(first).await, Err(penstock::Error::Overlap(_))), is_refused);
+        world.until(27_000).await;
+        engine.retry(first).await.unwrap();
+        world.until(41_000).await;
+        assert_eq!(seconds(&world), expected, "{overlap}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flow_that_an_event_starts_takes_the_events_that_followed_that_one_and_no_earlier_ones() {
+    let paid = "{ with: { type: paid }, correlate: { n: { from: .data.n, expect: '${ .[0].n }' } } }";
+    let tasks = format!(
+        "- it: {{ listen: {{ to: {{ one: {paid} }} }} }}\nschedule: {{ on: {{ one: {{ with: {{ type: placed }} }} }} }}"
+    );
+    let world = World::new();
+    // A client only stores events, as a command does while no host is up.
+    let client = internal::with_duty(world.builder(&[]), internal::Duty::Client).open().await.unwrap();
+    client.deploy(&flow("own", &tasks)).await.unwrap();
+    for (kind, cents) in [("paid", 1), ("placed", 0), ("paid", 2)] {
+        client.publish(Event::new(kind, json!({ "n": 7, "cents": cents }))).await.unwrap();
+    }
+    let placed = async || {
+        let filter =
+            internal::EventFilter { kind: Some("placed".into()), limit: 1, deliveries: 9, ..Default::default() };
+        internal::store(&client).events(filter).await.unwrap().remove(0)
+    };
+    assert_eq!(placed().await.starting, ["test/own"]);
+    let engine = world.open(&[]).await;
+    world.until(1000).await;
+    let (instance, placed) = (engine.instances(Query::default()).await.unwrap().items.remove(0), placed().await);
+    assert_eq!(instance.output.unwrap().parse::<serde_json::Value>().unwrap()[0]["cents"], 2);
+    let started = Vec::from_iter(placed.deliveries.iter().map(|it| (it.instance.to_string(), it.is_start)));
+    assert_eq!((started, placed.starting), (vec![(instance.id.to_string(), true)], vec![]));
+}

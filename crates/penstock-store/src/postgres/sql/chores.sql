@@ -37,10 +37,10 @@ BEGIN
 END $$;
 
 -- Leaves an errand for each flow that the event starts.
-CREATE FUNCTION ps_trigger(a ps_actor, p ps_post, blobs bytea[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_trigger(a ps_actor, p ps_post, blobs bytea[], event_number bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO ps_errands (at, definition, body, raw)
-    SELECT a.now, s.definition, blobs[p.event], blobs[p.raw]
+    INSERT INTO ps_errands (at, definition, body, raw, event)
+    SELECT a.now, s.definition, blobs[p.event], blobs[p.raw], event_number
     FROM (SELECT DISTINCT flow FROM ps_triggers WHERE topic = ANY (p.topics)) t,
          LATERAL (SELECT definition FROM ps_schedules WHERE flow = t.flow AND NOT is_paused LIMIT 1) s;
     IF FOUND THEN
@@ -48,13 +48,24 @@ BEGIN
     END IF;
 END $$;
 
+-- For a faulted instance that is about to be retried. If its schedule allows one run at a time, this makes it that run,
+-- or gives the other that is under way.
+CREATE FUNCTION ps_resume_run(retried uuid, OUT other uuid) LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE ps_schedules SET running = coalesce(running, retried)
+    WHERE flow = (SELECT flow FROM ps_instances WHERE id = retried AND is_exclusive)
+    RETURNING nullif(running, retried) INTO other;
+END $$;
+
 CREATE FUNCTION ps_do_chore(a ps_actor, c ps_chore, blobs bytea[], INOUT deliveries_left int) LANGUAGE plpgsql AS $$
 DECLARE
     last uuid := (SELECT running FROM ps_schedules WHERE flow = c.flow);
     puts_off bool := last IS NOT NULL AND c.overlap = 3;
+    started_by bigint;
+    started bigint;
 BEGIN
     IF c.errand IS NOT NULL THEN
-        DELETE FROM ps_errands WHERE number = c.errand;
+        DELETE FROM ps_errands WHERE number = c.errand RETURNING event INTO started_by;
     ELSE
         UPDATE ps_schedules SET due_at = CASE WHEN puts_off THEN due_at ELSE c.next_at END, is_put_off = puts_off
         WHERE flow = c.flow AND definition = (SELECT id FROM ps_definitions WHERE digest = blobs[c.definition])
@@ -74,6 +85,11 @@ BEGIN
         PERFORM ps_command(a, last, 'stop', 1::smallint);
     END IF;
     PERFORM ps_start((NULL, a.now, a.notifies), ARRAY[c.start], blobs);
+    -- The events that followed the one that started it count as if it had existed since.
+    UPDATE ps_instances SET after_event = coalesce(started_by, after_event), is_exclusive = c.overlap <> 0
+    WHERE id = (c.start).id RETURNING seq INTO started;
+    INSERT INTO ps_letters (instance, event, is_direct, is_consumed, is_start, at)
+    SELECT started, seq, false, true, true, a.now FROM ps_events WHERE seq = started_by AND started IS NOT NULL;
     UPDATE ps_schedules SET running = (c.start).id, last_run = (c.start).id, last_at = a.now WHERE flow = c.flow;
 END $$;
 

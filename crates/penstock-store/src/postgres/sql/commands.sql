@@ -12,6 +12,7 @@ CREATE FUNCTION ps_command(a ps_actor, target uuid, verb text, argument smallint
 DECLARE
     it record;
     seqs bigint[];
+    other_run uuid;
 BEGIN
     SELECT seq, status, status >= 4 AS has_ended, (SELECT owner FROM ps_checkpoints WHERE instance = seq) AS owner,
            (SELECT stop FROM ps_orders WHERE instance = seq) AS ordered,
@@ -47,6 +48,10 @@ BEGIN
     ELSIF verb = 'resume' AND it.ordered IS NOT NULL THEN
         RETURN ps_order(a, it.seq, it.owner, NULL);
     ELSIF (verb = 'resume' AND it.status = 3) OR (verb = 'retry' AND it.status = 5) THEN
+        other_run := CASE WHEN verb = 'retry' THEN ps_resume_run(target) END;
+        IF other_run IS NOT NULL THEN
+            RETURN json_build_object('overlaps', other_run);
+        END IF;
         UPDATE ps_instances SET outcome = NULL, finished_at = NULL, halts = concat(halts, '0:', a.now, ' ') WHERE seq = it.seq;
         UPDATE ps_checkpoints SET crashes = 0 WHERE instance = it.seq;
         PERFORM ps_note(a, seqs, 1);

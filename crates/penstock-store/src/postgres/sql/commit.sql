@@ -77,6 +77,8 @@ BEGIN
 END $$;
 
 CREATE FUNCTION ps_save_extra(a ps_actor, seq bigint, x ps_extra, blobs bytea[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    asked ps_child_command;
 BEGIN
     IF x.drops_all_parts THEN
         DELETE FROM ps_parts WHERE instance = seq;
@@ -99,8 +101,11 @@ BEGIN
     IF x.children <> '{}' THEN
         PERFORM ps_start((NULL, a.now, a.notifies), x.children, blobs);
     END IF;
-    IF x.abandoned <> '{}' THEN
-        PERFORM ps_abandon(a, seq, x.abandoned);
+    FOREACH asked IN ARRAY x.child_commands LOOP
+        PERFORM ps_command_child(a, seq, asked);
+    END LOOP;
+    IF x.origin IS NOT NULL THEN
+        UPDATE ps_instances i SET origin = blobs[x.origin] WHERE i.seq = ps_save_extra.seq;
     END IF;
     IF x.takes IS NOT NULL THEN
         PERFORM ps_change_permits(a, seq, x.added, x.dropped, x.has_state);

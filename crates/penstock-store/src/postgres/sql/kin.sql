@@ -1,27 +1,36 @@
 -- What passes between a parent and the children that it awaits. The depth of children bounds the recursion.
 
--- Only once, even if the child is retried.
-CREATE FUNCTION ps_tell_parent(a ps_actor, child bigint) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_send_to_parent(a ps_actor, parent_id uuid, child_id uuid, data bytea) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    it ps_instances;
-    addressee bigint;
-    envelope bytea;
+    addressee bigint := (SELECT seq FROM ps_instances WHERE id = parent_id AND status + 0 NOT IN (4, 6));
+    event_id text := child_id || '-end-' || ps_last_event();
     stored bigint;
 BEGIN
-    UPDATE ps_instances SET is_awaited = false WHERE seq = child RETURNING * INTO it;
-    SELECT seq INTO addressee FROM ps_instances WHERE id = it.parent AND status + 0 NOT IN (4, 6);
-    IF NOT FOUND THEN
+    IF addressee IS NULL THEN
         RETURN;
     END IF;
-    envelope := convert_to(format(
-        '{"specversion":"1.0","type":"%1$s","source":"%2$s","id":"%3$s","subject":"%3$s","data":{"status":"%4$s","%5$s":',
-        ps_child_ended(), ps_own_source(), it.id, ('{cancelled, faulted, completed}'::text[])[it.status - 3],
-        CASE WHEN it.status = 6 THEN 'output' ELSE 'error' END), 'UTF8') || coalesce(it.outcome, 'null') || '}}'::bytea;
     INSERT INTO ps_events (source, id, type, is_published, received_at, kept_from, event)
-    VALUES (ps_own_source()::bytea, it.id::text::bytea, ps_child_ended()::bytea, false, a.now, a.now, envelope)
+    VALUES (ps_own_source()::bytea, event_id::bytea, ps_child_ended()::bytea, false, a.now, a.now, convert_to(format(
+        '{"specversion":"1.0","type":"%s","source":"%s","id":"%s","subject":"%s","data":',
+        ps_child_ended(), ps_own_source(), event_id, child_id), 'UTF8') || data || '}'::bytea)
     RETURNING seq INTO stored;
     PERFORM ps_hasten(a, ARRAY[addressee], NULL);
     PERFORM ps_deliver(a, ARRAY[addressee], stored, true, a.now);
+END $$;
+
+-- Tells a child's parent how the child stands, or that it has the status `told`.
+CREATE FUNCTION ps_report(a ps_actor, child bigint, told int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    it ps_instances;
+    is_cancelling bool := (SELECT cancelling FROM ps_checkpoints WHERE instance = child) IS TRUE;
+BEGIN
+    UPDATE ps_instances SET is_awaited = false WHERE seq = child RETURNING * INTO it;
+    told := coalesce(told, it.status);
+    PERFORM ps_send_to_parent(a, it.parent, it.id,
+        convert_to(format('{"status":"%s","%s":', ('{cancelled, faulted, completed}'::text[])[told - 3],
+                          CASE WHEN told = 6 THEN 'output' ELSE 'error' END), 'UTF8')
+        || coalesce(it.outcome, 'null') || ',"origin":'::bytea || coalesce(it.origin, 'null')
+        || convert_to(format(',"cancelling":%s}', is_cancelling::text), 'UTF8'));
 END $$;
 
 CREATE FUNCTION ps_command_all(a ps_actor, children uuid[], verb text, argument smallint) RETURNS void LANGUAGE plpgsql AS $$
@@ -33,13 +42,24 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION ps_abandon(a ps_actor, of_parent bigint, children uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_command_child(a ps_actor, of_parent bigint, asked ps_child_command) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     own_id uuid := (SELECT id FROM ps_instances WHERE seq = of_parent);
+    child record;
 BEGIN
-    children := ARRAY(
-        SELECT child FROM unnest(children) child WHERE (SELECT is_awaited AND parent = own_id FROM ps_instances WHERE id = child));
-    PERFORM ps_command_all(a, children, 'stop', 1::smallint);
+    UPDATE ps_instances SET is_awaited = true WHERE id = asked.id AND (parent = own_id) IS TRUE RETURNING seq, status INTO child;
+    IF NOT FOUND THEN
+        PERFORM ps_send_to_parent(a, own_id, asked.id, '{"status":"missing"}');
+    ELSIF child.status IN (4, 6) THEN
+        PERFORM ps_report(a, child.seq, NULL);
+    ELSIF asked.command > 0 THEN
+        PERFORM ps_command(a, asked.id, 'stop', 1::smallint);
+        IF asked.command = 2 AND (SELECT NOT catches FROM ps_checkpoints WHERE instance = child.seq) THEN
+            PERFORM ps_report(a, child.seq, 4);
+        END IF;
+    ELSIF child.status = 5 THEN
+        PERFORM ps_command(a, asked.id, 'retry', NULL);
+    END IF;
 END $$;
 
 -- For a parent that is about to be cancelled, and that no letter of theirs must wake.

@@ -135,7 +135,7 @@ BEGIN
     IF p.retained <> '{}' THEN
         INSERT INTO ps_topics SELECT unnest(p.retained), b.event ON CONFLICT DO NOTHING;
     END IF;
-    PERFORM ps_trigger(a, p, blobs);
+    PERFORM ps_trigger(a, p, blobs, b.event);
     FOREACH this_topic IN ARRAY p.topics LOOP
         b.topic := this_topic;
         -- It must not overtake an earlier event of its topic.

@@ -114,14 +114,18 @@ BEGIN
     WITH concluded AS (
         UPDATE ps_instances i SET status = ending, outcome = x.outcome, finished_at = CASE WHEN ending >= 4 THEN a.now END,
                                   halts = CASE WHEN ending IN (3, 5) THEN concat(halts, ending, ':', a.now, ' ') ELSE halts END
-        FROM unnest(seqs, outcomes) x (seq, outcome) WHERE i.seq = ANY (ARRAY[x.seq]) RETURNING i.seq, id, is_awaited
+        FROM unnest(seqs, outcomes) x (seq, outcome) WHERE i.seq = ANY (ARRAY[x.seq]) RETURNING i.seq, id, is_awaited, parent, halts
     )
-    SELECT array_agg(id), array_agg(seq) FILTER (WHERE is_awaited) INTO ids, awaited FROM concluded;
+    -- A parent is told of a fault once, unless it asks again. One that has faulted is also told when the child then
+    -- ends well, since the child may be deleted before the parent is retried.
+    SELECT array_agg(id), array_agg(seq) FILTER (WHERE is_awaited OR (
+        ending <> 5 AND strpos(halts, '5:') > 0 AND (SELECT status FROM ps_instances WHERE id = concluded.parent) = 5))
+    INTO ids, awaited FROM concluded;
     PERFORM ps_note(a, seqs, ending);
     IF ending >= 4 THEN
         UPDATE ps_schedules SET running = NULL, is_put_off = false, due_at = coalesce(a.now + rest, due_at)
         WHERE running = ANY (ids);
-        PERFORM ps_tell_parent(a, it) FROM unnest(awaited) it;
+        PERFORM ps_report(a, it, NULL) FROM unnest(awaited) it;
     END IF;
 END $$;
 

@@ -29,6 +29,7 @@ DECLARE
     is_faulted bool;
     seqs bigint[];
     awaited bigint[];
+    wanted_after bigint;
 BEGIN
     IF NOT pg_try_advisory_xact_lock(1349407605, 'ps_version'::regclass::oid::int) THEN
         RETURN false;
@@ -55,11 +56,15 @@ BEGIN
         SELECT seq FROM ps_events WHERE kept_from < p.events ORDER BY kept_from LIMIT (rows_left + 15) / 16
         FOR UPDATE SKIP LOCKED);
     IF seqs <> '{}' THEN
-        DELETE FROM ps_topics WHERE event + 0 = ANY (seqs);
-        -- An event that an instance has yet to take stays, and is looked at again after as long again.
+        wanted_after := least(
+            (SELECT event FROM ps_errands WHERE event IS NOT NULL ORDER BY event LIMIT 1),
+            (SELECT after_event FROM ps_instances WHERE looks_back AND status NOT IN (4, 6) ORDER BY after_event LIMIT 1));
+        DELETE FROM ps_topics WHERE event + 0 = ANY (seqs) AND (event > wanted_after) IS NOT TRUE;
+        -- An event stays that an instance has yet to take, or may yet ask for. It is looked at again after as long again.
         awaited := ARRAY(
             SELECT s FROM unnest(seqs) s
             WHERE EXISTS (SELECT FROM ps_letters WHERE event + 0 = s AND is_consumed::int = 0 OFFSET 0)
+               OR EXISTS (SELECT FROM ps_topics WHERE event + 0 = s OFFSET 0)
                OR EXISTS (SELECT FROM ps_broadcasts WHERE event = s));
         UPDATE ps_events SET kept_from = a.now WHERE seq = ANY (awaited);
         DELETE FROM ps_letters WHERE ctid = ANY (ARRAY(

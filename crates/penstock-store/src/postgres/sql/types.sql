@@ -2,16 +2,18 @@
 CREATE TYPE ps_start AS (
     id uuid, definition int, catalog bigint, key int, input int, priority smallint, created_at bigint, claimed bool,
     line smallint, parent uuid, depth smallint, is_awaited bool, is_quiet bool, fairness int, labels int,
-    label_names int[], label_values int[], trace text);
+    label_names int[], label_values int[], trace text, origin int, looks_back bool);
 CREATE TYPE ps_checkpoint AS (
     id uuid, revision bigint, snapshot int, waiting_for int, wake_at bigint, history int, mail_seen bigint,
     priority smallint, next text, status smallint, outcome int, max_history bigint, catches bool);
 CREATE TYPE ps_permit AS (number bigint, name text, is_brief bool);
+-- A child's command is 0 continue, 1 cancel or 2 cancel as overdue.
+CREATE TYPE ps_child_command AS (id uuid, command smallint);
 -- What few checkpoints have. `checkpoint` counts from 1.
 CREATE TYPE ps_extra AS (
     checkpoint int, drops_all_parts bool, dropped_parts bigint[], numbers bigint[], parts int[],
     consumed bigint[], declined bigint[], topics uuid[], takes_earlier uuid[], has_state bool,
-    children ps_start[], abandoned uuid[], added ps_permit[], dropped bigint[], takes bool);
+    children ps_start[], child_commands ps_child_command[], origin int, added ps_permit[], dropped bigint[], takes bool);
 CREATE TYPE ps_post AS (
     checkpoint int, addressee uuid, source int, id int, type int, event int, raw int, topics uuid[], retained uuid[]);
 CREATE TYPE ps_command AS (id uuid, verb text, argument smallint);

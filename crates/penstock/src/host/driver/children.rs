@@ -1,8 +1,11 @@
 //! Turns the children that the machine asks for into starts, which go with the parent's next snapshot.
 
-use penstock_flow::machine::{Awaited, Child};
+use std::collections::HashSet;
+
+use penstock_flow::machine::{Awaited, Child, Effects};
 use penstock_flow::{Fault, Standard};
-use penstock_store::{Lineage, Start};
+use penstock_store::{ChildCommand, Lineage, Start};
+use uuid::Uuid;
 
 use super::{Driver, Halt, STORE_RETRY};
 use crate::error::Error;
@@ -63,9 +66,25 @@ impl Driver<'_> {
             is_awaited: child.is_awaited,
             is_quiet,
             trace: own.trace.clone(),
+            origin: Some(child.origin.to_json()),
             ..start.lineage
         };
         Ok(Ok(Start { id: child.id, priority: declared.unwrap_or(inherited), lineage, ..start }))
+    }
+
+    /// Takes what the machine has asked of its children, for its next snapshot.
+    pub(super) fn child_commands(&mut self) -> Vec<(Uuid, ChildCommand)> {
+        let Effects { continued, abandoned, overdue, .. } = &mut self.effects;
+        let overdue = HashSet::<Uuid>::from_iter(overdue.drain(..));
+        let cancel = |id| (id, if overdue.contains(&id) { ChildCommand::CancelOverdue } else { ChildCommand::Cancel });
+        let commands = continued.drain(..).map(|id| (id, ChildCommand::Continue));
+        commands.chain(abandoned.drain(..).map(cancel)).collect()
+    }
+
+    /// What it has undone, which its parent needs for the keys of a child that takes its place.
+    pub(super) fn origin_for_parent(&self) -> Option<String> {
+        let origin = self.machine.origin();
+        (self.seat.lineage.parent.is_some() && origin.has_cleanups()).then(|| origin.to_json())
     }
 
     /// After a load.

@@ -85,7 +85,9 @@ pub(super) async fn resume(mut seat: Seat, claimed: Claimed) {
         known = Some(flow.clone());
         let damaged = |error| Halt::Broken(format!("its input is damaged: {error}"));
         let input = Value::from_stored(&claimed.input).map_err(damaged)?;
-        let machine = seat.host.actions.machine(flow, claimed.id, input);
+        let origin = claimed.lineage.origin.as_deref().map(serde_json::from_str).transpose();
+        let origin = origin.map_err(|error| Halt::Broken(format!("its origin is damaged: {error}")))?;
+        let machine = seat.host.actions.machine(flow, claimed.id, input).with_origin(origin.unwrap_or_default());
         let mut driver = Driver::new(&mut seat, machine);
         // It is compressed.
         let size = claimed.parts.iter().map(|part| 8 * part.1.len()).sum();
@@ -152,7 +154,9 @@ struct Driver<'a> {
 impl<'a> Driver<'a> {
     fn new(seat: &'a mut Seat, machine: Machine) -> Self {
         let flow = machine.flow();
-        seat.is_entangled = seat.lineage.is_awaited || flow.awaits_children() || !flow.limits.is_empty();
+        // A parent that has been told of its fault may await it again.
+        let may_be_awaited = seat.lineage.parent.is_some() && machine.origin().is_repeatable();
+        seat.is_entangled = may_be_awaited || flow.awaits_children() || !flow.limits.is_empty();
         Self {
             policy: seat.host.settings.persistence.policy_for(machine.flow().residency),
             effects: Effects::default(),

@@ -26,7 +26,8 @@ impl Driver<'_> {
 
     /// Whether a snapshot is due whatever else happens.
     pub(super) fn must_save(&self) -> bool {
-        let has_kin = !(self.children.is_empty() && self.effects.abandoned.is_empty());
+        let has_kin =
+            !(self.children.is_empty() && self.effects.abandoned.is_empty() && self.effects.continued.is_empty());
         self.has_unsaved_work || self.effects.persists || !self.effects.events.is_empty() || has_kin
     }
 
@@ -113,8 +114,9 @@ impl Driver<'_> {
 
     /// With its children, and the letters that it has dealt with, which only a snapshot or its end may settle.
     pub(super) fn last(&mut self) -> Change {
-        let Effects { consumed, declined, abandoned, .. } = &mut self.effects;
-        let (consumed, declined, abandoned) = (take(consumed), take(declined), take(abandoned));
-        Change { consumed, declined, abandoned, children: take(&mut self.children), ..self.record() }
+        let (consumed, declined) = (take(&mut self.effects.consumed), take(&mut self.effects.declined));
+        let (children, child_commands, origin) =
+            (take(&mut self.children), self.child_commands(), self.origin_for_parent());
+        Change { consumed, declined, children, child_commands, origin, ..self.record() }
     }
 }

@@ -4,15 +4,16 @@
 //! hash of a pattern and the values that an instance expects. A listener and a publisher work out the same topic,
 //! each from what it knows, so delivery is a look-up however many instances wait.
 
+mod filter;
+
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use regex::Regex;
+pub(crate) use filter::Test;
+use filter::expression;
 use sha2::{Digest, Sha256};
 
 use crate::bounds::Bounds;
-use crate::jq::Program;
-use crate::load::unwrapped;
 use crate::model::{Expr, Name};
 use crate::time::Timestamp;
 use crate::value::Value;
@@ -53,69 +54,6 @@ impl Read {
     }
 }
 
-/// What a filter asks of one attribute.
-pub(crate) enum Test {
-    Equal(Value),
-    Text(Value, Regex),
-    Predicate(Expr),
-    Subset(Vec<(Name, Test)>),
-}
-
-/// An error counts as `None`, and so as no match.
-pub(crate) type Evaluate<'a> = &'a dyn Fn(&Expr, &Value) -> Option<Value>;
-
-fn expression(code: &str) -> Option<Expr> {
-    Some(Expr { code: code.to_owned(), program: Program::compile(code, None).ok()? })
-}
-
-impl Test {
-    /// `None` if an expression in it does not compile.
-    pub fn of(wanted: &Value) -> Option<Self> {
-        Some(match wanted {
-            Value::Object(fields) => {
-                Self::Subset(fields.iter().map(|(key, it)| Some((key.clone(), Self::of(it)?))).collect::<Option<_>>()?)
-            }
-            Value::String(text) => match unwrapped(text) {
-                Some(code) => Self::Predicate(expression(code)?),
-                // Alone first, or `a)(b` would pass.
-                None => match Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$"))) {
-                    Ok(regex) => Self::Text(wanted.clone(), regex),
-                    Err(_) => Self::Equal(wanted.clone()),
-                },
-            },
-            _ => Self::Equal(wanted.clone()),
-        })
-    }
-
-    /// As a flow has it.
-    pub fn written(&self) -> Value {
-        match self {
-            Self::Equal(wanted) | Self::Text(wanted, _) => wanted.clone(),
-            Self::Predicate(expr) => format!("${{ {} }}", expr.code.trim()).into(),
-            Self::Subset(tests) => Value::object(tests.iter().map(|(key, test)| (&**key, test.written()))),
-        }
-    }
-
-    pub fn reads_variables(&self) -> bool {
-        match self {
-            Self::Predicate(expr) => !expr.program.variables().is_empty(),
-            Self::Subset(tests) => tests.iter().any(|test| test.1.reads_variables()),
-            Self::Equal(_) | Self::Text(..) => false,
-        }
-    }
-
-    pub fn passes(&self, found: &Value, evaluate: Evaluate<'_>) -> bool {
-        match self {
-            Self::Equal(wanted) => wanted == found,
-            Self::Text(wanted, regex) => wanted == found || found.as_str().is_some_and(|text| regex.is_match(text)),
-            Self::Predicate(expr) => evaluate(expr, found).is_some_and(|result| result.is_truthy()),
-            Self::Subset(tests) => found.as_object().is_some_and(|found| {
-                tests.iter().all(|(key, test)| test.passes(found.get(key).unwrap_or(&Value::Null), evaluate))
-            }),
-        }
-    }
-}
-
 pub(crate) struct Pattern {
     /// As the store keeps it: `{"with": {...}, "from": [...]}`.
     pub text: String,
@@ -132,7 +70,7 @@ impl Pattern {
     fn parse(text: String) -> Option<Self> {
         let parts = Value::from_stored(&text).ok()?;
         let from = parts.get("from")?.as_array()?.iter().map(|code| expression(code.as_str()?));
-        Some(Self { with: Test::of(parts.get("with")?)?, from: from.collect::<Option<_>>()?, text })
+        Some(Self { with: Test::of_event(parts.get("with")?)?, from: from.collect::<Option<_>>()?, text })
     }
 
     /// Its listeners also take an event that came before them.

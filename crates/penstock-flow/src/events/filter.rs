@@ -1,0 +1,162 @@
+//! What a filter asks of an event's attributes.
+
+use jaq_core::load::lex::StrPart;
+use jaq_core::load::parse::{BinaryOp, Term};
+use jaq_core::path::Part;
+use regex::Regex;
+
+use crate::jq::Program;
+use crate::load::unwrapped;
+use crate::machine::TEXT_ATTRIBUTES;
+use crate::model::{Expr, Name};
+use crate::value::Value;
+
+/// What a filter asks of one attribute, or of one field of its data.
+pub(crate) enum Test {
+    Equal(Value, Reading),
+    Text(Value, Regex),
+    Computed(Expr, Reading),
+    Subset(Vec<(Name, Test)>),
+}
+
+/// How a value that is not a boolean is held against what the event has.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reading {
+    Json,
+    /// The attribute is always text, so a number stands for its digits.
+    Text,
+    /// The expression reads the event's data, and is a condition like an `if`.
+    Condition,
+}
+
+/// An error counts as `None`, and so as no match.
+pub(crate) type Evaluate<'a> = &'a dyn Fn(&Expr, &Value) -> Option<Value>;
+
+pub(super) fn expression(code: &str) -> Option<Expr> {
+    Some(Expr { code: code.to_owned(), program: Program::compile(code, None).ok()? })
+}
+
+impl Reading {
+    fn is_same(self, wanted: &Value, found: &Value) -> bool {
+        match (self, wanted) {
+            (Self::Text, Value::Number(_)) => found.as_str() == Some(&wanted.to_text()),
+            _ => wanted == found,
+        }
+    }
+}
+
+impl Test {
+    /// For all of a filter's `with`. `None` if an expression in it does not compile.
+    pub fn of_event(with: &Value) -> Option<Self> {
+        let tests = with.as_object()?.iter().map(|(name, it)| Some((name.clone(), Self::of_attribute(name, it)?)));
+        tests.collect::<Option<_>>().map(Self::Subset)
+    }
+
+    pub fn of_attribute(name: &str, wanted: &Value) -> Option<Self> {
+        let reading = if TEXT_ATTRIBUTES.contains(&name) { Reading::Text } else { Reading::Json };
+        Some(match wanted {
+            Value::Object(fields) => {
+                let tests = fields.iter().map(|(key, it)| Some((key.clone(), Self::of_attribute(name, it)?)));
+                Self::Subset(tests.collect::<Option<_>>()?)
+            }
+            Value::String(text) => match unwrapped(text) {
+                Some(code) => {
+                    let expr = expression(code)?;
+                    Self::Computed(expr, if name == "data" && reads_input(code) { Reading::Condition } else { reading })
+                }
+                // Alone first, or `a)(b` would pass.
+                None => match Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$"))) {
+                    Ok(regex) => Self::Text(wanted.clone(), regex),
+                    Err(_) => Self::Equal(wanted.clone(), reading),
+                },
+            },
+            _ => Self::Equal(wanted.clone(), reading),
+        })
+    }
+
+    /// As a flow has it.
+    pub fn written(&self) -> Value {
+        match self {
+            Self::Equal(wanted, _) | Self::Text(wanted, _) => wanted.clone(),
+            Self::Computed(expr, _) => format!("${{ {} }}", expr.code.trim()).into(),
+            Self::Subset(tests) => Value::object(tests.iter().map(|(key, test)| (&**key, test.written()))),
+        }
+    }
+
+    pub fn reads_variables(&self) -> bool {
+        match self {
+            Self::Computed(expr, _) => !expr.program.variables().is_empty(),
+            Self::Subset(tests) => tests.iter().any(|test| test.1.reads_variables()),
+            Self::Equal(..) | Self::Text(..) => false,
+        }
+    }
+
+    pub fn passes(&self, found: &Value, evaluate: Evaluate<'_>) -> bool {
+        match self {
+            Self::Equal(wanted, reading) => reading.is_same(wanted, found),
+            Self::Text(wanted, regex) => wanted == found || found.as_str().is_some_and(|text| regex.is_match(text)),
+            Self::Computed(expr, reading) => match evaluate(expr, found) {
+                // An id that the instance lacks must not match every event that lacks it too.
+                None | Some(Value::Null) => false,
+                Some(Value::Bool(verdict)) => verdict,
+                Some(result) => *reading == Reading::Condition || reading.is_same(&result, found),
+            },
+            Self::Subset(tests) => found.as_object().is_some_and(|found| {
+                tests.iter().all(|(key, test)| test.passes(found.get(key).unwrap_or(&Value::Null), evaluate))
+            }),
+        }
+    }
+}
+
+/// Whether an expression that compiles reads its own input: `.a` does, and `$input | .a` does not.
+fn reads_input(code: &str) -> bool {
+    const CONSTANTS: [&str; 7] = ["null", "true", "false", "empty", "now", "nan", "infinite"];
+    let stack = (code.len() + 16) * (16 << 10);
+    stacker::maybe_grow(stack, stack, || {
+        let whole = jaq_core::load::parse(code, |parser| parser.term());
+        // The terms that are given the expression's own input.
+        let mut terms = Vec::from_iter(&whole);
+        while let Some(term) = terms.pop() {
+            match term {
+                Term::Num(_) | Term::Var(_) | Term::Break(_) => {}
+                Term::Call(name, args) if args.is_empty() && CONSTANTS.contains(name) => {}
+                Term::Id | Term::Recurse | Term::Call(..) => return true,
+                Term::Str(_, parts) => {
+                    terms
+                        .extend(parts.iter().filter_map(|it| if let StrPart::Term(it) = it { Some(it) } else { None }));
+                }
+                Term::Arr(inner) => terms.extend(inner.as_deref()),
+                Term::Obj(entries) => {
+                    for (key, value) in entries {
+                        // `{a}` is short for `{a: .a}`.
+                        if value.is_none() && !matches!(key, Term::Var(_)) {
+                            return true;
+                        }
+                        terms.extend(value.iter().chain([key]));
+                    }
+                }
+                Term::Neg(inner)
+                | Term::Label(_, inner)
+                | Term::Def(_, inner)
+                | Term::TryCatch(inner, _)
+                | Term::BinOp(inner, BinaryOp::Pipe(None), _) => terms.push(inner),
+                Term::BinOp(left, _, right) => terms.extend([&**left, &**right]),
+                Term::Fold(_, source, _, args) => terms.extend(args.first().into_iter().chain([&**source])),
+                Term::IfThenElse(_, None) => return true,
+                Term::IfThenElse(arms, Some(otherwise)) => {
+                    terms.extend(arms.iter().flat_map(|(test, then)| [test, then]).chain([&**otherwise]));
+                }
+                Term::Path(base, path) => {
+                    terms.push(base);
+                    for (part, _) in &path.0 {
+                        match part {
+                            Part::Index(index) => terms.push(index),
+                            Part::Range(from, to) => terms.extend(from.iter().chain(to)),
+                        }
+                    }
+                }
+            }
+        }
+        false
+    })
+}

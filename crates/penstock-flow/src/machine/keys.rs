@@ -1,0 +1,169 @@
+//! Idempotency keys: repeating an action repeats its key, and a different action never reuses one.
+//!
+//! A key is a hash of the instance and of the way from the root to the task. Services have seen these keys, so the
+//! derivation must never change.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+use super::Turn;
+use super::arguments::unfit;
+use super::place::{Place, Step};
+use super::scope::Scope;
+use crate::fault::Fault;
+use crate::model::{Task, Template};
+use crate::time::Timestamp;
+use crate::value::Value;
+
+/// The longest `idempotencyKey`, in bytes. Payment services commonly take no more.
+const MAX_STATED_KEY: usize = 255;
+
+/// What an instance is started with besides its input. A store keeps it as JSON, and hands a child's back to its
+/// parent, which starts the child's replacement from it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    /// The time that a scheduled run stands for.
+    pub(super) scheduled_at: Option<Timestamp>,
+    /// Stands in for the instance's id in its keys, so that a child's replacement repeats them.
+    pub(super) key_seed: Option<Uuid>,
+    /// Passes of loops are told apart by position, as they were when an instance of format 1 began to act.
+    pub(super) keys_by_position: bool,
+    /// A parent may start this instance again, and then needs to know what it has undone.
+    pub(super) is_repeatable: bool,
+    /// By the key of a `catchCancel` try: how often its handler has run. Work that was undone gets new keys.
+    pub(super) cleanups: BTreeMap<Uuid, u32>,
+    /// By the key of a task that starts a child: what its last child ended with, if that bears on the next one's keys.
+    pub(super) children: BTreeMap<Uuid, Origin>,
+}
+
+impl Origin {
+    pub fn scheduled(at: Timestamp) -> Self {
+        Self { scheduled_at: Some(at), ..Self::default() }
+    }
+
+    /// Whether a parent awaits this instance, or once did.
+    pub fn is_repeatable(&self) -> bool {
+        self.is_repeatable
+    }
+
+    /// Whether a replacement of this instance must not repeat all its keys.
+    pub fn has_cleanups(&self) -> bool {
+        !(self.cleanups.is_empty() && self.children.is_empty())
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("its maps have only ids for keys")
+    }
+}
+
+/// Tells a pass of a loop from the others.
+#[derive(Clone, Copy)]
+pub(super) enum PassId<'a> {
+    Item(&'a ItemIds, &'a [Value]),
+    /// Of the event that a `foreach` handles. A snapshot of format 1 has none.
+    Event(Option<Uuid>),
+}
+
+/// For each item of a loop, a hash of its value and of its count among equal items. A list that is fetched again may
+/// have lost or gained items, so a position would give one item another's key.
+#[derive(Clone, Default)]
+pub(super) struct ItemIds(Arc<OnceLock<Vec<Uuid>>>);
+
+impl ItemIds {
+    fn get(&self, items: &[Value], index: usize) -> Option<Uuid> {
+        let hash_all = || {
+            let mut counts = HashMap::<Uuid, u64>::new();
+            let id_of = |item: &Value| {
+                let mut hash = Sha256::new();
+                item.hash_into(&mut hash);
+                let count = counts.entry(finish(hash.clone())).or_default();
+                *count += 1;
+                finish(hash.chain_update(count.to_le_bytes()))
+            };
+            items.iter().map(id_of).collect()
+        };
+        self.0.get_or_init(|| crate::pace::heavy(items.iter().map(Value::size).sum(), hash_all)).get(index).copied()
+    }
+}
+
+fn finish(hash: Sha256) -> Uuid {
+    let digest = hash.finalize();
+    uuid::Builder::from_custom_bytes(std::array::from_fn(|at| digest[at])).into_uuid()
+}
+
+fn hash_of(parts: impl IntoIterator<Item = Value>) -> Uuid {
+    let mut hash = Sha256::new();
+    Value::array(parts).hash_into(&mut hash);
+    finish(hash)
+}
+
+pub(super) fn event_id(event: &Value) -> Uuid {
+    hash_of(["source", "id"].map(|name| event.get(name).cloned().unwrap_or_default()))
+}
+
+impl Turn<'_> {
+    pub(super) fn key(&self, place: &Place<'_>) -> Uuid {
+        let stated = place.steps().find_map(|step| if let Step::Keyed(seed) = step { seed } else { None });
+        let mut hash = Sha256::new_with_prefix(stated.or(self.origin.key_seed).unwrap_or(self.id));
+        let mut add = |tag: u8, number: u64, name: &[u8]| {
+            hash.update([tag]);
+            hash.update(number.to_le_bytes());
+            hash.update((name.len() as u64).to_le_bytes());
+            hash.update(name);
+        };
+        for step in place.steps() {
+            match step {
+                Step::Task { name, visit } => add(b't', visit, name.as_bytes()),
+                Step::Pass { index, id, .. } => match self.pass_id(id, index) {
+                    Some(id) => add(b'i', 0, id.as_bytes()),
+                    None => add(b'p', index as u64, &[]),
+                },
+                Step::Try { cleanups: count @ 1.., .. } => add(b'c', count.into(), &[]),
+                Step::Handler { .. } => add(b'h', 0, &[]),
+                Step::Extension { number, is_after } => add(if is_after { b'a' } else { b'b' }, number as u64, &[]),
+                Step::Keyed(Some(_)) => break,
+                Step::Root | Step::Branch | Step::Zone | Step::Call { .. } | Step::Try { .. } | Step::Keyed(None) => {}
+            }
+        }
+        finish(hash)
+    }
+
+    fn pass_id(&self, pass: PassId<'_>, index: usize) -> Option<Uuid> {
+        match pass {
+            _ if self.origin.keys_by_position => None,
+            PassId::Item(ids, items) => ids.get(items, index),
+            PassId::Event(id) => id,
+        }
+    }
+
+    /// Whether the task at this place may be run again from its beginning, under the same key.
+    pub(super) fn is_repeatable(&self, place: &Place<'_>) -> bool {
+        self.origin.is_repeatable || place.attempt().is_some()
+    }
+}
+
+impl Scope<'_> {
+    /// The value of a task's `idempotencyKey`.
+    pub fn stated_key(&self, template: &Template) -> Result<String, Fault> {
+        let value = self.value(template)?;
+        let text = matches!(value, Value::String(_) | Value::Number(_)).then(|| value.to_text());
+        // A server strips the spaces around a header's value, which would make two keys one.
+        let is_fit = |text: &String| {
+            (1..=MAX_STATED_KEY).contains(&text.len()) && !text.contains(char::is_control) && text.trim() == text
+        };
+        let expected = format!("text of 1 to {MAX_STATED_KEY} bytes, on one line and with no space at either end");
+        text.filter(is_fit).ok_or_else(|| unfit("`idempotencyKey`", &expected, &value))
+    }
+
+    /// What the keys of all actions within a task derive from, if that task states a key. The names keep two tasks
+    /// apart that state the same one, such as an order's id.
+    pub fn key_seed(&self, task: &Task, template: &Template) -> Result<Uuid, Fault> {
+        let flow = self.turn.flow;
+        Ok(hash_of([&*flow.namespace, &flow.name, &task.name, &self.stated_key(template)?].map(Value::from)))
+    }
+}

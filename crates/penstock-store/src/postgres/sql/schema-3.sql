@@ -1,0 +1,13 @@
+-- From schema 2 to schema 3. The SQLite store's schema-2.sql explains the columns.
+
+ALTER TABLE ps_instances
+    ADD origin       bytea DEFAULT '{"keys_by_position":true,"is_repeatable":true}',
+    ADD looks_back   bool NOT NULL DEFAULT true,
+    ADD is_exclusive bool NOT NULL DEFAULT false;
+CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);
+
+ALTER TABLE ps_letters ADD is_start bool NOT NULL DEFAULT false;
+
+ALTER TABLE ps_errands ADD event bigint;
+UPDATE ps_errands SET event = (SELECT min(seq) FROM ps_events e WHERE e.kept_from = at AND e.event = body) WHERE milestone IS NULL;
+CREATE INDEX ps_errands_by_event ON ps_errands (event) WHERE event IS NOT NULL;
