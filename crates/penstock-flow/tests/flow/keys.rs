@@ -135,3 +135,21 @@ fn a_stated_key_that_would_be_shared_or_cannot_be_sent_is_refused() {
         assert_fault(&task("${ .id }", "call: act"), &format!(r#"{{"id": {id}}}"#), "expression", "/do/0/a");
     }
 }
+
+/// The release of format 1 wrote the snapshot during this flow's first action, and sent these two keys.
+#[test]
+fn an_instance_of_format_1_keeps_its_keys() {
+    let pay = "t: {try: [pay: {run: {shell: {command: pay}}}], catch: {retry: {}}}";
+    let compiled = Arc::new(flow(&format!("- each: {{for: {{in: [5, 6]}}, do: [{pay}]}}")));
+    let instance = || Run::of(compiled.clone(), Uuid::from_u128(0x01a2_c448_2828_7196_bdb4_4f68_bc5b_5e18), json("{}"));
+    let (mut restored, mut queued) = (instance(), instance());
+    restored.machine.restore(include_bytes!("format-1.snapshot"), &[]).unwrap();
+    // As the stores' migrations mark it.
+    queued.machine = queued.machine.with_origin(serde_json::from_str(r#"{"keys_by_position": true}"#).unwrap());
+    for mut run in [restored, queued] {
+        run.reload();
+        run.finish().unwrap();
+        let keys = Vec::from_iter(run.keys().iter().map(ToString::to_string));
+        assert_eq!(keys, ["cf3a3ccc-0344-88d5-853a-83e759f4054c", "92649b86-90be-851e-b470-2747e243851b"]);
+    }
+}
