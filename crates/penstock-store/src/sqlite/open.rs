@@ -47,6 +47,7 @@ pub(super) fn existing(path: &Path) -> Result<Connection> {
 pub(super) fn writer(path: &Path) -> Result<Connection> {
     let cannot_open = |cause: String| StoreError::CannotOpen { path: path.to_owned(), cause };
     check_path(path).map_err(cannot_open)?;
+    create_private(path);
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
     // SQLite says only "unable to open". Asking the system is safe only now: closing
     // any handle on a file drops this process's locks on it, and it can hold none here.
@@ -65,6 +66,15 @@ pub(super) fn writer(path: &Path) -> Result<Connection> {
         other => other,
     })?;
     Ok(db)
+}
+
+/// Whoever can read the file needs no token, so a new one is its user's alone. SQLite gives its logs the same mode.
+fn create_private(path: &Path) {
+    let mut options = std::fs::File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    // If it exists, it keeps its mode. Any other failure is reported when SQLite meets it too.
+    _ = options.write(true).create_new(true).open(path);
 }
 
 fn check_path(path: &Path) -> std::result::Result<(), String> {

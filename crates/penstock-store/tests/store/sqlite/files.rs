@@ -144,3 +144,13 @@ async fn a_closed_store_is_one_file_that_holds_everything() {
     let store = open(&directory).await;
     assert_eq!((store.instances(any()).await.unwrap(), events(&store, 9).await), (records, emitted));
 }
+
+#[tokio::test]
+async fn a_new_store_and_its_log_are_for_their_user_alone() {
+    use std::os::unix::fs::MetadataExt;
+    let directory = tempfile::tempdir().unwrap();
+    let _store = SqliteStore::open(directory.path().join("new.db")).await.unwrap();
+    for name in ["new.db", "new.db-wal"] {
+        assert_eq!(directory.path().join(name).metadata().unwrap().mode() & 0o777, 0o600);
+    }
+}
