@@ -17,15 +17,6 @@ pub fn secret_key(name: &str) -> String {
     name.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-fn leaves(value: &Value, found: &mut Vec<String>) {
-    match value {
-        Value::Array(items) => items.iter().for_each(|item| leaves(item, found)),
-        Value::Object(fields) => fields.values().for_each(|field| leaves(field, found)),
-        Value::String(_) | Value::Number(_) => found.push(value.to_text()),
-        Value::Null | Value::Bool(_) => {}
-    }
-}
-
 impl Environment {
     /// A secret whose text is a JSON object is that object. Of two with one key, the later counts.
     pub fn new(secrets: impl IntoIterator<Item = (String, String)>, vars: Value) -> Self {
@@ -33,9 +24,8 @@ impl Environment {
             Value::from_json(text.as_bytes()).ok().filter(|it| it.as_object().is_some()).unwrap_or_else(|| text.into())
         };
         let secrets = HashMap::from_iter(secrets.into_iter().map(|(name, text)| (secret_key(&name), read(text))));
-        let mut texts = Vec::new();
-        secrets.values().for_each(|secret| leaves(secret, &mut texts));
-        Self { secrets, vars, redactor: Arc::new(Redactor::new(texts)) }
+        let redactor = Arc::new(Redactor::of_values(secrets.values()));
+        Self { secrets, vars, redactor }
     }
 
     pub fn secret(&self, name: &str) -> Option<&Value> {

@@ -50,7 +50,10 @@ impl Fault {
     /// For one that was made outside the machine, or from a flow's data.
     pub(crate) fn redacted(self) -> Self {
         let [title, detail] = [&self.title, &self.detail].map(|text| text.as_deref().map(redact::hide));
-        Self { title, detail, ..self }
+        // The standard types and the pointers to tasks are the engine's own text, even where a secret resembles them.
+        let kind = if standard_kind(&self.kind).is_some() { self.kind } else { redact::hide_in_identifier(&self.kind) };
+        let instance = self.instance.map(|it| if is_task_pointer(&it) { it } else { redact::hide_in_identifier(&it) });
+        Self { kind, title, detail, instance, ..self }
     }
 
     pub(crate) fn to_value(&self) -> Value {
@@ -108,13 +111,21 @@ impl Standard {
     }
 }
 
+fn is_task_pointer(instance: &str) -> bool {
+    let position = instance.strip_prefix("/do/").and_then(|rest| rest.split_once('/'));
+    position.is_some_and(|(position, _)| position.parse::<u16>().is_ok())
+}
+
 pub(crate) fn standard_uri(kind: &str) -> String {
     format!("https://open-workflow-specification.org/spec/1.0.0/errors/{kind}")
 }
 
 /// Whether two type URIs mean the same. The standard ones have been published under several hosts and paths.
 pub(crate) fn is_same_kind(a: &str, b: &str) -> bool {
-    a == b || standard_kind(a).is_some_and(|kind| standard_kind(b) == Some(kind))
+    // A filter must still catch an error whose type had a secret hidden in it.
+    let is_masked =
+        |masked: &str, plain: &str| masked.contains(redact::MASK) && masked == redact::hide_in_identifier(plain);
+    a == b || standard_kind(a).is_some_and(|kind| standard_kind(b) == Some(kind)) || is_masked(a, b) || is_masked(b, a)
 }
 
 pub(crate) const STANDARD_KINDS: [&str; 8] = [

@@ -118,3 +118,56 @@ async fn a_planted_secret_is_nowhere_in_the_store_the_logs_or_a_reply() {
         }
     }
 }
+
+#[test]
+fn a_secret_is_hidden_however_a_shell_or_python_echoes_it() {
+    let secret = "Kx9!it's^a\"b c$7Qm/é\nAAAAB3NzaC1lineone\nAAAAB3NzaC1linetwo";
+    let sandbox = Sandbox::new();
+    for command in [
+        "echo $V",
+        "echo \"$V\" | tail -n 1",
+        "echo \"$V\" | cut -c 1-19",
+        "echo \"$V\" | base64",
+        "bash -xc 'test \"$V\" = x'",
+        "LC_ALL=C bash -c 'printf %q \"$V\"'",
+        "python3 -c 'import os; int(os.environ[\"V\"])'",
+        "python3 -c 'import os, shlex; print(shlex.quote(os.environ[\"V\"]), os.environb[b\"V\"])'",
+        "python3 -c 'import os, urllib.parse as u; print(u.quote_plus(os.environ[\"V\"][:-3]))'",
+    ] {
+        let shell =
+            json!({ "command": format!("({command}) >&2; exit 1"), "environment": { "V": "${ $secrets.key }" } });
+        sandbox.write("hush.yaml", with_secrets("key", &format!("- it: {{ run: {{ shell: {shell} }} }}")));
+        let ran = Ran::of(sandbox.command("run hush.yaml").env("PENSTOCK_SECRET_KEY", secret));
+        let shown = &ran.fails(1, &["***"]).err;
+        assert!(["Kx9", "7Qm", "NzaC", "1line", "S3g5"].iter().all(|part| !shown.contains(part)), "{command}: {shown}");
+    }
+}
+
+#[tokio::test]
+async fn masking_spares_the_data_that_a_flow_goes_on_with() {
+    let service = MockServer::start().await;
+    let created = ResponseTemplate::new(201).insert_header("location", "/orders/154321/hunter22");
+    Mock::given(any()).respond_with(created).mount(&service).await;
+    let (uri, password) = (format!("{}/orders/5432", service.uri()), "'${ $secrets.db.password }'");
+    let with = format!("method: post, endpoint: '{uri}', query: {{ p: {password} }}, output: response");
+    let fails = |command: &str, argument: &str| {
+        format!("{{ run: {{ return: all, shell: {{ command: '{command}; exit 1', arguments: [{argument}] }} }} }}")
+    };
+    let branches = [
+        format!("a: {{ call: http, with: {{ {with} }}, output: {{ as: '[.request.uri, .headers.location]' }} }}"),
+        format!("b: {}", fails("echo 154321 hunter$((22)); echo order 5432 >&2", "")),
+        format!("c: {}", fails("echo 154321 $1; echo no $1 >&2", password)),
+    ];
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "hush.yaml",
+        with_secrets("db", &format!("- all: {{ fork: {{ branches: [{}] }} }}", branches.join(", "))),
+    );
+    let secret = r#"{"host": "127.0.0.1", "port": 5432, "password": "hunter22-Zq81"}"#;
+    let expected = json!([
+        [format!("{uri}?p=***"), "/orders/154321/hunter22"],
+        { "code": 1, "stdout": "154321 hunter22", "stderr": "order 5432" },
+        { "code": 1, "stdout": "154321 ***", "stderr": "no ***" },
+    ]);
+    assert_eq!(Ran::of(sandbox.command("run hush.yaml").env("PENSTOCK_SECRET_DB", secret)).json(), expected);
+}

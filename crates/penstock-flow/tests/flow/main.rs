@@ -15,6 +15,7 @@ mod jq;
 mod listening;
 mod loading;
 mod manual;
+mod masking;
 mod parallel;
 mod parts;
 mod published;

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 use penstock_flow::action::{Authorization, HttpOutput, HttpRequest, Login, TokenRequest, pairs};
-use penstock_flow::redact::hide;
+use penstock_flow::redact::hide_in_data;
 use penstock_flow::time::format_duration;
 use penstock_flow::{Fault, Standard, Value};
 use reqwest::{Request, Response, Url};
@@ -17,6 +17,8 @@ use super::transport::Transport;
 use super::{login, with_causes};
 
 const MAX_REDIRECTS: usize = 10;
+/// How much of a refusal is searched for credentials, in characters. It is well over what an error keeps.
+const MAX_QUOTED: usize = 64 << 10;
 const MAX_TOKENS: usize = 1024;
 
 pub(super) struct Client {
@@ -49,7 +51,7 @@ impl Client {
         }
         let content = content(&headers, body).await?;
         let Some(request) = request else { return Ok(content) };
-        let (status, headers) = (u64::from(status.as_u16()).into(), header_values(&headers, |_| true));
+        let (status, headers) = (u64::from(status.as_u16()).into(), header_values(&headers, |_, text| Some(text)));
         Ok(Value::object([("request", request), ("statusCode", status), ("headers", headers), ("content", content)]))
     }
 
@@ -93,8 +95,10 @@ impl Client {
 pub(super) async fn exchange(client: &Transport, call: &HttpRequest, key: Uuid) -> Result<Reply, Fault> {
     let mut request = build(client.client(false).await?, call, key)?;
     let described = (call.output == HttpOutput::Response).then(|| {
-        let (method, uri) = (request.method().as_str().to_lowercase(), hide(request.url().as_str()));
-        let headers = header_values(request.headers(), |name| !is_credential(name));
+        // The output is stored, and the flow did not ask for a copy of the secrets that it sent.
+        let (method, uri) = (request.method().as_str().to_lowercase(), hide_in_data(request.url().as_str()));
+        let headers =
+            header_values(request.headers(), |name, text| (!is_credential(name)).then(|| hide_in_data(&text)));
         Value::object([("method", method.into()), ("uri", uri.into()), ("headers", headers)])
     });
     let (mut redirects_left, home) = (if call.redirect { MAX_REDIRECTS } else { 0 }, request.url().origin());
@@ -222,7 +226,8 @@ fn redirected(mut request: Request, response: &Response) -> Option<Request> {
 
 async fn refusal(call: &HttpRequest, status: StatusCode, headers: &HeaderMap, body: Vec<u8>) -> Fault {
     let text = text(headers, body).await;
-    let detail = penstock_flow::pace::heavy(text.len(), || login::credentials(call).excerpt(&text, 0..text.len()));
+    let quoted = text.char_indices().nth(MAX_QUOTED).map_or(text.len(), |(at, _)| at);
+    let detail = login::credentials(call).excerpt(&text, 0..quoted);
     let mut fault = Standard::Communication.fault(detail);
     fault.status = status.as_u16();
     fault.retry_after = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()).and_then(|value| {
@@ -262,10 +267,11 @@ async fn text(headers: &HeaderMap, body: Vec<u8>) -> String {
     Response::from(response).text().await.unwrap_or_default()
 }
 
-fn header_values(headers: &HeaderMap, is_shown: impl Fn(&HeaderName) -> bool) -> Value {
-    Value::object(headers.keys().filter(|name| is_shown(name)).map(|name| {
+/// `shown` gives the text for a header, or leaves it out.
+fn header_values(headers: &HeaderMap, shown: impl Fn(&HeaderName, String) -> Option<String>) -> Value {
+    Value::object(headers.keys().filter_map(|name| {
         let values: Vec<_> =
             headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
-        (name.as_str(), hide(&values.join(", ")).into())
+        Some((name.as_str(), shown(name, values.join(", "))?.into()))
     }))
 }

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use penstock_flow::action::{Language, ShellCommand, ShellOutput};
 use penstock_flow::bounds::too_large;
-use penstock_flow::redact::{excerpt, hide};
+use penstock_flow::redact::{excerpt, hide, hide_in_data};
 use penstock_flow::{Fault, Standard, Value};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -74,11 +74,13 @@ pub(super) async fn run(
         Standard::Runtime.fault(format!("cannot run the {what} with {program}: {error}{help}"))
     };
     let mut child = spawn_when_able(|| spawn(program, &lead, &shell, key)).await.map_err(failed)?;
-    let feeding = feed(child.stdin.take(), shell.stdin);
     let Some(wanted) = shell.output else {
+        let stdin = child.stdin.take();
+        let feeding = async move { feed(stdin, &shell.stdin).await };
         tokio::spawn(async move { tokio::join!(feeding, child.wait()) });
         return Ok(Value::Null);
     };
+    let feeding = feed(child.stdin.take(), &shell.stdin);
     let reading = read(runner, child.stdout.take().zip(child.stderr.take()));
     let (watchdog, mut group) = (watchdog(&child), Group(child));
     let ((), [stdout, stderr]) = tokio::try_join!(feeding, reading).map_err(failed)?;
@@ -92,7 +94,9 @@ pub(super) async fn run(
     Ok(match wanted {
         ShellOutput::Code => code.into(),
         ShellOutput::All => {
-            let [stdout, stderr] = [stdout, stderr].map(|text| if code == 0 { text } else { hide(&text) });
+            // What a failed command writes to stderr is an error's message. Its stdout is still data, as `diff`'s is.
+            let stderr = if code == 0 { stderr } else { hide(&stderr) };
+            let stdout = if code != 0 && is_given_secret(&shell) { hide_in_data(&stdout) } else { stdout };
             Value::object([("code", code.into()), ("stdout", stdout.into()), ("stderr", stderr.into())])
         }
         _ if code != 0 => {
@@ -104,6 +108,12 @@ pub(super) async fn run(
         ShellOutput::Stderr => stderr.into(),
         ShellOutput::None => Value::Null,
     })
+}
+
+fn is_given_secret(shell: &ShellCommand) -> bool {
+    let variables = shell.environment.iter().map(|(_, text)| text);
+    let mut given = [&shell.command, &shell.stdin].into_iter().chain(&shell.arguments).chain(variables);
+    given.any(|text| hide_in_data(text) != *text)
 }
 
 /// A host that is out of files or processes is only busy, and that is no fault of the task's.
@@ -135,7 +145,7 @@ fn spawn(program: &str, lead: &[String], shell: &ShellCommand, key: Uuid) -> io:
     command.stdin(Stdio::piped()).stdout(output()).stderr(output()).process_group(0).spawn()
 }
 
-async fn feed(stdin: Option<ChildStdin>, text: String) -> io::Result<()> {
+async fn feed(stdin: Option<ChildStdin>, text: &str) -> io::Result<()> {
     let Some(mut stdin) = stdin else { return Ok(()) };
     // A command is free not to read its input.
     let written = stdin.write_all(text.as_bytes()).await;
