@@ -40,7 +40,7 @@ export async function send(method, path, body) {
     throw new Problem(0, 'the server does not answer');
   });
   const isJson = reply.headers.get('content-type')?.includes('json');
-  const value = isJson ? parse(await reply.text()) : null;
+  const value = isJson ? parse(await reply.text(), reply.ok && /^instances\/[^/]+\/input$/.test(path)) : null;
   if (reply.status === 401) caller.role = null;
   if (!reply.ok) throw new Problem(reply.status, value?.detail ?? `the server answered ${reply.status}`);
   return value;

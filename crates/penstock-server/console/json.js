@@ -1,5 +1,5 @@
 // @ts-check
-// Reads JSON without rounding large integers, where the browser can, and shows it.
+// Reads JSON without changing the digits of a flow's numbers, where the browser can, and shows it.
 
 import { h } from './dom.js';
 
@@ -8,14 +8,33 @@ const TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.eE+-]*|true|false|null)/;
 /** @type {((source: string) => unknown) | undefined} */
 const verbatim = Reflect.get(JSON, 'rawJSON');
 
-/** @param {string} text */
-export function parse(text) {
+/** The API's fields that hold a flow's own data. The console shows their numbers, and never computes with them. */
+const DATA = new Set(['input', 'output', 'event', 'attributes', 'correlations']);
+
+/** A number that JavaScript would print with other digits than it was written with. */
+class Written {
+  /** @param {number} value @param {string} source */
+  constructor(value, source) {
+    this.value = value;
+    this.source = source;
+  }
+}
+
+/** @param {any} value @param {boolean} isData @returns {unknown} */
+function resolve(value, isData) {
+  if (value instanceof Written) return isData && verbatim ? verbatim(value.source) : value.value;
+  if (typeof value === 'object' && value !== null) {
+    for (const name of Object.keys(value)) value[name] = resolve(value[name], isData || DATA.has(name));
+  }
+  return value;
+}
+
+/** @param {string} text @param {boolean} isData Whether all of it is a flow's own data. */
+export function parse(text, isData) {
   /** @type {(name: string, value: unknown, context?: { source: string }) => unknown} */
-  const exact = (_, value, context) =>
-    typeof value === 'number' && Math.abs(value) > Number.MAX_SAFE_INTEGER && verbatim && context
-      ? verbatim(context.source)
-      : value;
-  return JSON.parse(text, /\d{16}/.test(text) ? exact : undefined);
+  const note = (_, value, context) =>
+    typeof value === 'number' && context && context.source !== String(value) ? new Written(value, context.source) : value;
+  return resolve(JSON.parse(text, note), isData);
 }
 
 /** @param {unknown} value */

@@ -31,7 +31,7 @@ pub use options::{PostgresOptions, redacted};
 pub use postgres::PostgresStore;
 pub use records::*;
 pub use sqlite::{SqliteStore, backup};
-pub use transaction::{SqlError, Transaction};
+pub use transaction::{Param, SqlError, Transaction};
 use uuid::Uuid;
 
 pub type Result<T> = std::result::Result<T, StoreError>;

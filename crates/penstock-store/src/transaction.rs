@@ -10,10 +10,36 @@ use crate::{Group, Receipt};
 pub trait Transaction: Send {
     /// Runs one statement, and gives `{"rows": [...], "affected": N}`.
     /// It can neither end the transaction nor touch the engine's tables.
-    async fn execute(&mut self, query: String, params: Vec<Value>) -> Result<String, SqlError>;
+    async fn execute(&mut self, query: String, params: Vec<Param>) -> Result<String, SqlError>;
 
     /// Applies the group too. If one of its checkpoints is refused, nothing is committed.
     async fn commit(self: Box<Self>, group: Group) -> Result<Receipt, SqlError>;
+}
+
+/// A statement's parameter.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Param {
+    Null,
+    Bool(bool),
+    /// Its digits as they were written, and its value as an integer or else as a double, if that is exact.
+    Number {
+        text: String,
+        int: Option<i64>,
+        float: Option<f64>,
+    },
+    Text(String),
+    Array {
+        json: String,
+        items: Vec<Param>,
+    },
+    /// An object, or an array within an array.
+    Json(String),
+}
+
+impl From<i64> for Param {
+    fn from(int: i64) -> Self {
+        Self::Number { text: int.to_string(), int: Some(int), float: None }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

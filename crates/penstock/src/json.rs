@@ -3,6 +3,7 @@
 use std::fmt;
 
 use penstock_flow::Value;
+use penstock_flow::value::Number;
 use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -38,8 +39,16 @@ impl Serialize for Json {
     }
 }
 
-/// An error names the field, and not a place in text that the user never saw.
+/// A type gets each number as it was written, unless it needs an integer where the data has `1.0` or `1e3`.
 pub(crate) fn parse<T: DeserializeOwned>(json: &str) -> Result<T, String> {
+    parse_as_written(json).or_else(|problem| {
+        let respelt = Value::from_stored(json).map(|value| value.map_numbers(&Number::with_integer_spelling).to_json());
+        respelt.ok().filter(|respelt| respelt != json).map_or(Err(problem), |respelt| parse_as_written(&respelt))
+    })
+}
+
+/// An error names the field, and not a place in text that the user never saw.
+fn parse_as_written<T: DeserializeOwned>(json: &str) -> Result<T, String> {
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
         let message = error.to_string();
         message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message).to_owned()

@@ -22,6 +22,7 @@ mod limits;
 mod logins;
 mod manual;
 mod max;
+mod numbers;
 mod openapi;
 mod operations;
 mod reach;

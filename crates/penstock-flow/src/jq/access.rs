@@ -21,7 +21,7 @@ fn cannot_iterate(value: &Value) -> Error<Value> {
 }
 
 /// Counts a negative index from the end. `None` is before the start.
-pub(super) fn position(index: Number, len: usize) -> Option<usize> {
+pub(super) fn position(index: &Number, len: usize) -> Option<usize> {
     let index = index.as_f64().floor();
     let index = if index < 0.0 { index + len as f64 } else { index };
     (index >= 0.0).then_some(index as usize)
@@ -30,7 +30,7 @@ pub(super) fn position(index: Number, len: usize) -> Option<usize> {
 pub(super) fn slice_of(bounds: Bounds<&Value>, len: usize) -> ValR<Range<usize>, Value> {
     let bound = |bound: Option<&Value>, default: usize, round: fn(f64) -> f64| match bound {
         None | Some(Value::Null) => Ok(default),
-        Some(Value::Number(at)) => Ok(position(Number::from_float(round(at.as_f64())), len).unwrap_or(0).min(len)),
+        Some(Value::Number(at)) => Ok(position(&Number::from_float(round(at.as_f64())), len).unwrap_or(0).min(len)),
         Some(_) => Err(Error::str("Start and end indices of an array slice must be numbers")),
     };
     let start = bound(bounds.start, 0, f64::floor)?;
@@ -64,7 +64,7 @@ impl FromIterator<Value> for Value {
 
 impl jaq_core::ValT for Value {
     fn from_num(text: &str) -> ValR<Self> {
-        Number::parse(text).map(Self::Number).ok_or_else(|| Error::str(format_args!("Invalid number {text}")))
+        Number::parse(text).map(admit).ok_or_else(|| Error::str(format_args!("Invalid number {text}")))
     }
 
     fn from_map<I: IntoIterator<Item = (Self, Self)>>(entries: I) -> ValR<Self> {
@@ -101,7 +101,7 @@ impl jaq_core::ValT for Value {
                 Ok(object.get(key).cloned().unwrap_or_else(|| super::watch::miss(&self, key)))
             }
             (Self::Array(array), Self::Number(at)) => {
-                Ok(position(*at, array.len()).and_then(|at| array.get(at)).cloned().unwrap_or_default())
+                Ok(position(at, array.len()).and_then(|at| array.get(at)).cloned().unwrap_or_default())
             }
             (Self::Array(_), Self::Array(_)) => super::builtins::indices(self, index.clone()),
             (Self::Array(_) | Self::String(_), Self::Object(slice)) => self.range(bounds_in(slice)),
@@ -146,7 +146,7 @@ impl jaq_core::ValT for Value {
             (Self::Null, Self::Number(_)) => Self::array([]).map_index(index, opt, f),
             (Self::Object(object), Self::String(key)) => owned(object, |it| it.len()).update(key, change).map(admit),
             (Self::Array(array), Self::Number(at)) => {
-                let at = position(*at, array.len()).ok_or_else(|| Error::str("Out of bounds negative array index"))?;
+                let at = position(at, array.len()).ok_or_else(|| Error::str("Out of bounds negative array index"))?;
                 if at < array.len() {
                     return owned(array, |array| array.len()).update(at, change).map(admit);
                 }
@@ -204,7 +204,8 @@ impl jaq_std::ValT for Value {
     }
 
     fn is_int(&self) -> bool {
-        self.as_number().and_then(Number::as_int).is_some()
+        // jaq's `floor`, `round` and `ceil` return such a number as it is, and they must turn `1.0` into `1`.
+        matches!(self, Self::Number(number) if number.is_plain_integer())
     }
 
     fn as_isize(&self) -> Option<isize> {
@@ -212,7 +213,7 @@ impl jaq_std::ValT for Value {
     }
 
     fn as_f64(&self) -> Option<f64> {
-        self.as_number().map(Number::as_f64)
+        self.as_number().map(|number| number.as_f64())
     }
 
     fn is_utf8_str(&self) -> bool {

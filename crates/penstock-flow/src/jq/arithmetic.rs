@@ -22,7 +22,7 @@ impl Add for Value {
     fn add(self, other: Self) -> ValR<Self> {
         match (self, other) {
             (Self::Null, value) | (value, Self::Null) => Ok(value),
-            (Self::Number(a), Self::Number(b)) => Ok(a.combine(b, i128::checked_add, Add::add).into()),
+            (Self::Number(a), Self::Number(b)) => Ok(a.combine(&b, i128::checked_add, Add::add).into()),
             (Self::String(a), Self::String(b)) => Ok(meter::text(a.len() + b.len(), || [&*a, &*b].concat())),
             (Self::Array(a), Self::Array(b)) => {
                 meter::fit(a.size().saturating_add(b.size()));
@@ -49,7 +49,7 @@ impl Sub for Value {
 
     fn sub(self, other: Self) -> ValR<Self> {
         match (&self, &other) {
-            (Self::Number(a), Self::Number(b)) => Ok(a.combine(*b, i128::checked_sub, Sub::sub).into()),
+            (Self::Number(a), Self::Number(b)) => Ok(a.combine(b, i128::checked_sub, Sub::sub).into()),
             (Self::Array(a), Self::Array(b)) => {
                 meter::charge(a.len().saturating_add(b.len()));
                 let unwanted = BTreeSet::from_iter(b.iter());
@@ -65,7 +65,7 @@ impl Mul for Value {
 
     fn mul(self, other: Self) -> ValR<Self> {
         match (self, other) {
-            (Self::Number(a), Self::Number(b)) => Ok(a.combine(b, i128::checked_mul, Mul::mul).into()),
+            (Self::Number(a), Self::Number(b)) => Ok(a.combine(&b, i128::checked_mul, Mul::mul).into()),
             (Self::String(text), Self::Number(times)) | (Self::Number(times), Self::String(text)) => {
                 Ok(repeat(&text, times))
             }
@@ -101,8 +101,8 @@ impl Div for Value {
 
     fn div(self, other: Self) -> ValR<Self> {
         match (&self, &other) {
-            (Self::Number(_), Self::Number(b)) if b.as_int() == Some(0) => refuse(&self, &other, BY_ZERO),
-            (Self::Number(a), Self::Number(b)) => Ok(a.combine(*b, divide_exactly, Div::div).into()),
+            (Self::Number(_), Self::Number(b)) if b.as_f64() == 0.0 => refuse(&self, &other, BY_ZERO),
+            (Self::Number(a), Self::Number(b)) => Ok(a.combine(b, divide_exactly, Div::div).into()),
             (Self::String(text), Self::String(separator)) => Ok(split(text, separator)),
             _ => refuse(&self, &other, "divided"),
         }
@@ -141,7 +141,7 @@ impl Neg for Value {
 
     fn neg(self) -> ValR<Self> {
         match self {
-            Self::Number(_) => Self::from(0i64) - self,
+            Self::Number(number) => Ok(admit(number.negated())),
             _ => Err(Error::str(format_args!("{} cannot be negated", self.describe()))),
         }
     }

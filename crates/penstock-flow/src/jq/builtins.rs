@@ -66,7 +66,7 @@ pub(super) fn refuse<T>(value: &Value, problem: &str) -> ValR<T, Value> {
 
 fn range(from: Number, to: Number, by: Number) -> impl Iterator<Item = Value> {
     let direction = by.cmp(&Number::from_int(0));
-    std::iter::successors(Some(from), move |at| Some(at.combine(by, i128::checked_add, |a, b| a + b)))
+    std::iter::successors(Some(from), move |at| Some(at.combine(&by, i128::checked_add, |a, b| a + b)))
         .take_while(move |at| direction.is_ne() && to.cmp(at) == direction)
         .inspect(|_| meter::charge(1))
         .map(Value::Number)
@@ -95,7 +95,7 @@ fn length(value: Value) -> ValR<Value> {
     match &value {
         Value::Null => Ok(0i64.into()),
         Value::Bool(_) => refuse(&value, "has no length"),
-        Value::Number(number) if number.as_f64() < 0.0 => -value,
+        Value::Number(number) if number.as_f64().is_sign_negative() => -value,
         Value::Number(_) => Ok(value),
         Value::String(text) => {
             meter::touch(text.len());
@@ -122,8 +122,8 @@ fn from_json(text: &Value) -> ValR<Value> {
 
 fn to_number(value: Value) -> ValR<Value> {
     meter::touch(value.size());
-    let parsed = value.as_str().and_then(|text| Number::parse(text.trim())).filter(|it| it.as_f64().is_finite());
-    value.as_number().or(parsed).map_or_else(|| refuse(&value, "cannot be parsed as a number"), |it| Ok(it.into()))
+    let parsed = value.as_str().and_then(|text| Number::parse(text.trim()));
+    value.as_number().or(parsed).map_or_else(|| refuse(&value, "cannot be parsed as a number"), |it| Ok(admit(it)))
 }
 
 fn has(value: Value, key: Value) -> ValR<Value> {
@@ -248,7 +248,7 @@ fn delete_items(array: &Array, steps: Vec<(&Value, &[Value])>) -> ValR<Value> {
         match key {
             Value::Object(_) => sliced.extend(window.inspect(|_| meter::charge(1))),
             Value::Number(at) => {
-                if let Some(at) = position(*at, window.len()).filter(|at| *at < window.len()) {
+                if let Some(at) = position(at, window.len()).filter(|at| *at < window.len()) {
                     below.entry(window.start + at).or_default().push(rest);
                 }
             }

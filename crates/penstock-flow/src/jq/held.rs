@@ -6,12 +6,13 @@
 use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Weak};
 
-use crate::value::{Array, Object, Value, weight};
+use crate::value::{Array, Literal, Object, Value, weight};
 
 /// A smaller value counts only as a part of a larger one.
 const NOTED: usize = 512;
 
 enum Made {
+    Number(Weak<Literal>),
     Text(Weak<str>),
     Array(Weak<Array>),
     Object(Weak<Object>),
@@ -20,6 +21,7 @@ enum Made {
 impl Made {
     fn value(&self) -> Option<Value> {
         match self {
+            Self::Number(literal) => literal.upgrade().map(|literal| Value::Number(literal.into())),
             Self::Text(text) => text.upgrade().map(Value::String),
             Self::Array(array) => array.upgrade().map(Value::Array),
             Self::Object(object) => object.upgrade().map(Value::Object),
@@ -44,6 +46,10 @@ thread_local! {
 pub(super) fn note(value: &Value) -> bool {
     let (made, pinned) = match value {
         _ if value.size() < NOTED => return false,
+        Value::Number(number) => match number.as_literal() {
+            Some(literal) => (Made::Number(Arc::downgrade(literal)), NOTED),
+            None => return false,
+        },
         Value::String(text) => (Made::Text(Arc::downgrade(text)), text.len()),
         Value::Array(array) => (Made::Array(Arc::downgrade(array)), NOTED),
         Value::Object(object) => (Made::Object(Arc::downgrade(object)), NOTED),

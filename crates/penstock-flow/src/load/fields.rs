@@ -3,7 +3,7 @@
 use super::{Loader, Node};
 use crate::model::Name;
 use crate::suggest::{choices, closest, did_you_mean};
-use crate::value::{Number, Value};
+use crate::value::Value;
 
 /// The known entries of a map. A misspelt key stands in for the one that it resembles,
 /// so that it is not reported a second time as missing, and the errors under it are found too.
@@ -146,7 +146,7 @@ impl<'a> Loader<'a> {
     }
 
     pub(super) fn whole_number<T: TryFrom<i128>>(&mut self, node: &Node, range: &str) -> Option<T> {
-        let number = node.value.as_number().and_then(Number::as_int).and_then(|int| int.try_into().ok());
+        let number = node.value.as_number().and_then(|number| number.as_int()?.try_into().ok());
         if number.is_none() {
             self.wrong_type(node, &format!("a whole number {range}"));
         }

@@ -5,12 +5,14 @@ use std::ops::Range;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::budget::BudgetBreach;
-use serde_saphyr::{DuplicateKeyPolicy, Error, Location, MessageFormatter, Spanned, UserMessageFormatter};
+use serde_saphyr::{
+    DuplicateKeyPolicy, Error, Location, MessageFormatter, NonFiniteFloatPolicy, Spanned, UserMessageFormatter,
+};
 
 use super::{Diagnostic, Severity};
 use crate::bounds::Bounds;
 use crate::model::Name;
-use crate::value::Value;
+use crate::value::{Number, Value};
 
 /// Leaves room for the descriptors in which expressions see a definition.
 fn max_nesting() -> usize {
@@ -41,6 +43,7 @@ impl Node {
             allow_numeric_underscores: false,
             null_as_string: true,
             reject_unsupported_tags: true,
+            non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
             with_snippet: false,
             duplicate_keys: DuplicateKeyPolicy::PassThrough,
             budget: serde_saphyr::budget! {
@@ -50,8 +53,34 @@ impl Node {
                 enforce_alias_anchor_ratio: false,
             },
         };
-        serde_saphyr::from_str_with_options(source, options)
-            .map_err(|error| Box::new(explain(source, max_nodes, &error)))
+        let mut root: Self = serde_saphyr::from_str_with_options(source, options)
+            .map_err(|error| Box::new(explain(source, max_nodes, &error)))?;
+        root.finish(source)?;
+        Ok(root)
+    }
+
+    /// Reads each number again from the source, because the parser rounds it, and then fills in the collections.
+    fn finish(&mut self, source: &str) -> Result<(), Box<Diagnostic>> {
+        self.children.iter_mut().try_for_each(|child| child.finish(source))?;
+        let children = self.children.iter();
+        self.value = match &self.value {
+            Value::Array(_) => Value::array(children.map(|item| item.value.clone())),
+            Value::Object(_) => Value::object(children.map(|entry| (entry.key.clone(), entry.value.clone()))),
+            Value::Number(parsed) => {
+                // A tag, as in `!!float "1.10"`, makes a number of quoted text.
+                let text = source.get(self.value_span.clone()).unwrap_or_default().trim_matches(['"', '\'']).trim();
+                match Number::parse(text).filter(|written| written.as_f64() == parsed.as_f64()) {
+                    Some(written) => written.into(),
+                    None if parsed.as_f64().is_finite() => return Ok(()),
+                    None => {
+                        let message = format!("invalid YAML: JSON has no such number as `{text}`");
+                        return Err(Box::new(Diagnostic::new(source, self.span(), Severity::Error, message)));
+                    }
+                }
+            }
+            _ => return Ok(()),
+        };
+        Ok(())
     }
 
     /// Where to point at it: a scalar itself, and anything larger by its key.
@@ -121,6 +150,7 @@ impl<'de> Deserialize<'de> for Node {
     }
 }
 
+/// A collection's value is empty until [`Node::finish`].
 #[derive(Default)]
 struct Content(Value, Vec<Node>);
 
@@ -148,11 +178,11 @@ impl<'de> Visitor<'de> for Content {
     scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
 
     fn visit_i128<E>(self, int: i128) -> Result<Self, E> {
-        Ok(Self((int as f64).into(), Vec::new()))
+        Ok(Self(Number::from_int(int).into(), Vec::new()))
     }
 
     fn visit_u128<E>(self, int: u128) -> Result<Self, E> {
-        Ok(Self((int as f64).into(), Vec::new()))
+        Ok(Self(Number::parse(&int.to_string()).map(Value::Number).unwrap_or_default(), Vec::new()))
     }
 
     fn visit_unit<E>(self) -> Result<Self, E> {
@@ -167,13 +197,13 @@ impl<'de> Visitor<'de> for Content {
         while let Some(item) = items.next_element()? {
             self.1.push(item);
         }
-        Ok(Self(Value::array(self.1.iter().map(|item| item.value.clone())), self.1))
+        Ok(Self(Value::array([]), self.1))
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
         while let Some((key, node)) = entries.next_entry::<Spanned<String>, Node>()? {
             self.1.push(Node { key: key.value.into(), key_span: Some(span_of(key.defined)), ..node });
         }
-        Ok(Self(Value::object(self.1.iter().map(|entry| (entry.key.clone(), entry.value.clone()))), self.1))
+        Ok(Self(Value::empty_object(), self.1))
     }
 }

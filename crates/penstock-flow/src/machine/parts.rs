@@ -32,6 +32,7 @@ pub(super) struct Items {
 
 #[derive(Serialize, Deserialize)]
 enum Part {
+    /// A string, or a number with very many digits.
     Text(Value),
     /// An object is a list of keys and values in turn. The ends are here, because they change most.
     List {
@@ -60,7 +61,7 @@ impl Drop for Kept {
     }
 }
 
-/// Values with one identity are the same, down to the order of their keys.
+/// Values with one identity are the same, down to the order of their keys and the spelling of their numbers.
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
     Address(usize),
@@ -73,7 +74,9 @@ fn identity(value: &Value) -> Identity {
     match value {
         Value::Null => Identity::Word(None),
         Value::Bool(flag) => Identity::Word(Some(*flag)),
-        Value::Number(number) => number.as_int().map_or(Identity::Bits(number.as_f64().to_bits()), Identity::Int),
+        Value::Number(number) if number.as_literal().is_none() => {
+            number.as_int().map_or(Identity::Bits(number.as_f64().to_bits()), Identity::Int)
+        }
         shared => Identity::Address(shared.address().unwrap_or_default()),
     }
 }

@@ -1,26 +1,28 @@
 //! Values to and from JSON and other serde formats.
 
-use std::cell::Cell;
 use std::fmt;
 
-use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Serialize, Serializer};
 
-use super::{Array, NODE_SIZE, Object, Oversized, Value};
+use super::parse::parse;
+use super::{Array, Number, Object, Value};
 use crate::bounds::Bounds;
 use crate::{pace, redact};
+
+/// Room for the deepest value that any host allows, and an envelope around it.
+const MAX_STORED_DEPTH: usize = Bounds::HIGHEST.nesting + 8;
 
 impl Value {
     /// Parses JSON, within the limits on values. A byte order mark is ignored, as RFC 8259 permits.
     pub fn from_json(json: &[u8]) -> Result<Self, serde_json::Error> {
-        let mut parser = serde_json::Deserializer::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json));
-        let reader = Reader { bounds: &Bounds::current(), size: &Cell::new(0), depth: 0 };
-        pace::heavy(json.len(), || reader.deserialize(&mut parser).and_then(|value| parser.end().map(|()| value)))
+        let (json, bounds) = (json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json), Bounds::current());
+        pace::heavy(json.len(), || parse(json, bounds.value, bounds.nesting))
     }
 
     /// Parses JSON that was within some host's limits, which may be higher than this one's.
     pub fn from_stored(json: &str) -> Result<Self, serde_json::Error> {
-        pace::heavy(json.len(), || serde_json::from_str(json))
+        pace::heavy(json.len(), || parse(json.as_bytes(), usize::MAX, MAX_STORED_DEPTH))
     }
 
     pub fn to_json(&self) -> String {
@@ -71,44 +73,17 @@ impl Serialize for Value {
     }
 }
 
-/// With no limits but the format's own, so that what is stored stays readable.
+/// For stored MessagePack, with no limits but the format's own. JSON text goes through [`Value::from_json`], because
+/// `serde_json` rounds numbers before it hands them over.
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        const NONE: Bounds = Bounds { value: usize::MAX, nesting: usize::MAX, ..Bounds::DEFAULT };
-        Reader { bounds: &NONE, size: &Cell::new(0), depth: 0 }.deserialize(deserializer)
+        deserializer.deserialize_any(Reader)
     }
 }
 
-/// Stops as soon as what it has read is past a limit.
-#[derive(Clone, Copy)]
-struct Reader<'a> {
-    bounds: &'a Bounds,
-    size: &'a Cell<usize>,
-    depth: usize,
-}
+struct Reader;
 
-impl Reader<'_> {
-    fn count<E: de::Error>(self, bytes: usize) -> Result<(), E> {
-        self.size.set(self.size.get().saturating_add(bytes));
-        if self.size.get() > self.bounds.value { Err(E::custom(Oversized::Size(self.bounds.value))) } else { Ok(()) }
-    }
-
-    fn inner<E: de::Error>(self) -> Result<Self, E> {
-        let inner = (self.depth < self.bounds.nesting).then_some(Self { depth: self.depth + 1, ..self });
-        inner.ok_or_else(|| E::custom(Oversized::Depth(self.bounds.nesting)))
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Reader<'_> {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        self.count(NODE_SIZE)?;
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Reader<'_> {
+impl<'de> Visitor<'de> for Reader {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -135,23 +110,27 @@ impl<'de> Visitor<'de> for Reader<'_> {
         Ok(float.into())
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
-        self.count(text.len()).map(|()| text.into())
+    fn visit_bytes<E: de::Error>(self, digits: &[u8]) -> Result<Value, E> {
+        let number = str::from_utf8(digits).ok().and_then(Number::parse);
+        number.map(Value::Number).ok_or_else(|| E::custom("a number is not readable"))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(text.into())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        let (mut array, inner) = (Array::default(), self.inner()?);
-        while let Some(item) = items.next_element_seed(inner)? {
+        let mut array = Array::default();
+        while let Some(item) = items.next_element()? {
             array.push(item);
         }
         Ok(array.into())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let (mut object, inner) = (Object::default(), self.inner()?);
-        while let Some(key) = entries.next_key::<std::sync::Arc<str>>()? {
-            self.count(NODE_SIZE + key.len())?;
-            object.insert(key, entries.next_value_seed(inner)?);
+        let mut object = Object::default();
+        while let Some((key, value)) = entries.next_entry()? {
+            object.insert(key, value);
         }
         Ok(object.into())
     }

@@ -6,15 +6,18 @@
 mod array;
 mod canonical;
 mod collections;
+mod decimal;
 mod json;
 mod number;
 mod order;
+mod parse;
 mod weight;
 
 use std::sync::Arc;
 
 pub use array::Array;
 pub use collections::Object;
+pub(crate) use number::Literal;
 pub use number::Number;
 pub(crate) use weight::weight;
 
@@ -22,6 +25,7 @@ use crate::bounds::{Bounds, too_large};
 
 /// What any value or key weighs before its contents.
 const NODE_SIZE: usize = size_of::<Value>();
+const _: () = assert!(NODE_SIZE <= 24, "a larger value would slow every flow, and lower `max.value` in effect");
 
 /// A JSON value. Its order is jq's.
 #[derive(Clone, Default)]
@@ -61,6 +65,7 @@ impl Value {
     pub fn size(&self) -> usize {
         NODE_SIZE
             + match self {
+                Self::Number(number) => number.as_literal().map_or(0, |literal| literal.text().len()),
                 Self::String(text) => text.len(),
                 Self::Array(array) => array.extent().size,
                 Self::Object(object) => object.extent().size,
@@ -94,6 +99,7 @@ impl Value {
     /// Where its contents live. Two values with one address are equal, which is known without reading them.
     pub(crate) fn address(&self) -> Option<usize> {
         match self {
+            Self::Number(number) => number.as_literal().map(|literal| Arc::as_ptr(literal).addr()),
             Self::String(text) => Some(Arc::as_ptr(text).addr()),
             Self::Array(array) => Some(Arc::as_ptr(array).addr()),
             Self::Object(object) => Some(Arc::as_ptr(object).addr()),
@@ -117,7 +123,7 @@ impl Value {
     }
 
     pub fn as_number(&self) -> Option<Number> {
-        if let Self::Number(number) = self { Some(*number) } else { None }
+        if let Self::Number(number) = self { Some(number.clone()) } else { None }
     }
 
     pub fn as_array(&self) -> Option<&[Value]> {
@@ -130,6 +136,16 @@ impl Value {
 
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.as_object()?.get(key)
+    }
+
+    /// A copy in which each number is replaced.
+    pub fn map_numbers(&self, replace: &impl Fn(&Number) -> Number) -> Self {
+        match self {
+            Self::Number(number) => replace(number).into(),
+            Self::Array(items) => Self::array(items.iter().map(|item| item.map_numbers(replace))),
+            Self::Object(fields) => Self::object(fields.iter().map(|(key, it)| (key.clone(), it.map_numbers(replace)))),
+            other => other.clone(),
+        }
     }
 
     /// A string as it is, and anything else as compact JSON.

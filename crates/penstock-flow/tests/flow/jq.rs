@@ -41,7 +41,7 @@ fn updates_behave_as_in_jq() {
 
 #[test]
 fn numbers_behave_as_in_jq() {
-    assert_all(&[("[5, 6, 7] | .[4 / 2]", "7"), ("[4 / 2, 1 / 4, 2.5 * 2, -7 % 3, 1e3]", "[2,0.25,5,-1,1000]")]);
+    assert_all(&[("[5, 6, 7] | .[4 / 2]", "7"), ("[4 / 2, 1 / 4, 2.5 * 2, -7 % 3, 1e3 + 0]", "[2,0.25,5,-1,1000]")]);
     assert_stopped("1 / 0", "divisor is zero");
     assert_stopped("{(1): 2}", "keys must be strings");
 }

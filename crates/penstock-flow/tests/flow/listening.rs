@@ -111,7 +111,7 @@ fn a_predicate_tests_its_attribute_and_a_map_matches_as_a_subset() {
 fn correlation_compares_json_and_the_first_event_fixes_a_key_with_no_expect() {
     let expecting =
         "{listen: {to: {one: {with: {type: a}, correlate: {order: {from: .data.id, expect: '${ .order }'}}}}}}";
-    assert_hears(expecting, &[("a", r#"{"id": "7"}"#), ("a", "{}"), ("a", r#"{"id": 7.0}"#)], r#"[{"id":7}]"#);
+    assert_hears(expecting, &[("a", r#"{"id": "7"}"#), ("a", "{}"), ("a", r#"{"id": 7.0}"#)], r#"[{"id":7.0}]"#);
     let filter = |kind| format!("{{with: {{type: {kind}}}, correlate: {{room: {{from: .data}}}}}}");
     let paired = format!("{{listen: {{to: {{all: [{}, {}]}}}}}}", filter("a"), filter("b"));
     assert_hears(&paired, &[("a", "null"), ("a", "1"), ("b", "2"), ("b", "1")], "[1,1]");

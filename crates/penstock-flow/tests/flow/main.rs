@@ -16,6 +16,7 @@ mod listening;
 mod loading;
 mod manual;
 mod masking;
+mod numbers;
 mod parallel;
 mod parts;
 mod published;

@@ -1,5 +1,6 @@
 //! One statement of a flow: which kinds may run, and its parameters and rows as JSON.
 
+use std::borrow::Cow;
 use std::error::Error;
 use std::pin::pin;
 
@@ -8,10 +9,10 @@ use bytes::BytesMut;
 use futures_util::TryStreamExt;
 use serde_json::Value;
 use tokio_postgres::Client;
-use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::types::{Format, FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};
 
-use crate::SqlError;
 use crate::transaction::{MAX_RESULT, Rows, check_count, too_large};
+use crate::{Param, SqlError};
 
 type Coded<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -64,24 +65,33 @@ pub(super) fn check(query: &str) -> Result<(), SqlError> {
 
 /// As text, which the server reads as whatever type the query gives it.
 #[derive(Debug)]
-struct Untyped<'a>(&'a Value);
+struct Untyped<'a>(&'a Param);
+
+/// `None` for null.
+fn text_for<'a>(param: &'a Param, kind: &Type) -> Option<Cow<'a, str>> {
+    Some(match (param, kind.kind()) {
+        (_, Kind::Domain(base)) => return text_for(param, base),
+        (Param::Null, _) => return None,
+        (Param::Bool(flag), _) => flag.to_string().into(),
+        // The integer types do not read `1.0`.
+        (Param::Number { int: Some(int), .. }, _) if [Type::INT2, Type::INT4, Type::INT8, Type::OID].contains(kind) => {
+            int.to_string().into()
+        }
+        (Param::Array { items, .. }, Kind::Array(element)) => {
+            let quoted = |text: Cow<'_, str>| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+            let items = items.iter().map(|item| text_for(item, element).map_or_else(|| "NULL".to_owned(), quoted));
+            format!("{{{}}}", Vec::from_iter(items).join(",")).into()
+        }
+        (Param::Number { text, .. } | Param::Text(text) | Param::Array { json: text, .. } | Param::Json(text), _) => {
+            text.into()
+        }
+    })
+}
 
 impl ToSql for Untyped<'_> {
     fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Coded<IsNull> {
-        match self.0 {
-            Value::Null => return Ok(IsNull::Yes),
-            Value::String(text) => out.extend_from_slice(text.as_bytes()),
-            Value::Array(items) if matches!(kind.kind(), tokio_postgres::types::Kind::Array(_)) => {
-                let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-                let item = |item: &Value| match item {
-                    Value::Null => "NULL".to_owned(),
-                    Value::String(text) => quoted(text),
-                    other => quoted(&other.to_string()),
-                };
-                out.extend_from_slice(format!("{{{}}}", Vec::from_iter(items.iter().map(item)).join(",")).as_bytes());
-            }
-            other => out.extend_from_slice(other.to_string().as_bytes()),
-        }
+        let Some(text) = text_for(self.0, kind) else { return Ok(IsNull::Yes) };
+        out.extend_from_slice(text.as_bytes());
         Ok(IsNull::No)
     }
 
@@ -136,7 +146,7 @@ fn plain(kind: &Type, raw: &[u8]) -> Option<Value> {
     })
 }
 
-pub(super) async fn run(client: &Client, query: &str, params: &[Value]) -> Result<String, SqlError> {
+pub(super) async fn run(client: &Client, query: &str, params: &[Param]) -> Result<String, SqlError> {
     let statement = client.prepare(query).await?;
     check_count(params.len(), statement.params().len())?;
     let (columns, mut rows, mut size) = (statement.columns(), Vec::new(), 0);

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use deadpool_postgres::Object;
-use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
@@ -15,7 +14,7 @@ use super::receipt::Answer;
 use super::wire::{self, Wire};
 use super::{read, statement};
 use crate::transaction::several_statements;
-use crate::{Group, Receipt, SqlError, StoreError, Transaction};
+use crate::{Group, Param, Receipt, SqlError, StoreError, Transaction};
 
 /// A role that is named as our schema would have that on its path, and a flow's tables would be made there.
 const PATH_WITHOUT_OURS: &str = "
@@ -94,7 +93,7 @@ impl Open {
     }
 
     /// A statement that fails, or that has touched the engine's tables, leaves nothing.
-    async fn atomically(&self, query: &str, params: &[Value]) -> Result<String, SqlError> {
+    async fn atomically(&self, query: &str, params: &[Param]) -> Result<String, SqlError> {
         let (client, left) = self.time_left()?;
         statement::check(query)?;
         client.batch_execute(&format!("SET LOCAL statement_timeout = {left}; SAVEPOINT statement")).await?;
@@ -133,7 +132,7 @@ impl Open {
 
 #[async_trait]
 impl Transaction for Open {
-    async fn execute(&mut self, query: String, params: Vec<Value>) -> Result<String, SqlError> {
+    async fn execute(&mut self, query: String, params: Vec<Param>) -> Result<String, SqlError> {
         let result =
             timeout_at(self.deadline, self.atomically(&query, &params)).await.unwrap_or(Err(SqlError::TimedOut));
         if !matches!(result, Ok(_) | Err(SqlError::Statement(_))) {

@@ -15,7 +15,7 @@ use tokio::sync::{OwnedMutexGuard, oneshot};
 use super::sql::{Sql, only};
 use super::{Shared, commit};
 use crate::transaction::{MAX_RESULT, Rows, check_count, several_statements, too_large};
-use crate::{Group, Receipt, SqlError, StoreError, Transaction};
+use crate::{Group, Param, Receipt, SqlError, StoreError, Transaction};
 
 /// How many of SQLite's steps pass between two looks at the clock.
 const STEPS: i32 = 1000;
@@ -23,7 +23,7 @@ const STEPS: i32 = 1000;
 type Reply<T> = oneshot::Sender<Result<T, SqlError>>;
 
 enum Job {
-    Execute(String, Vec<Value>, Reply<String>),
+    Execute(String, Vec<Param>, Reply<String>),
     Commit(Box<Group>, Reply<Receipt>),
 }
 
@@ -175,7 +175,7 @@ impl From<rusqlite::Error> for SqlError {
 const FORBIDDEN: &str = "this is not allowed: a flow's SQL cannot touch the engine's tables (`ps_*`), control the \
     transaction, or use PRAGMA, ATTACH, or temporary or virtual tables";
 
-fn execute(db: &Connection, query: &str, params: &[Value]) -> Result<String, SqlError> {
+fn execute(db: &Connection, query: &str, params: &[Param]) -> Result<String, SqlError> {
     // It numbers our hosts and letters too. The guard must let SQLite itself reach it, for DROP TABLE.
     if query.to_ascii_lowercase().contains("sqlite_sequence") {
         return Err(forbidden());
@@ -188,7 +188,7 @@ fn execute(db: &Connection, query: &str, params: &[Value]) -> Result<String, Sql
 }
 
 /// SQLite numbers `$2` by where it first stands, and a flow means the second parameter.
-fn bind(statement: &mut Statement<'_>, params: &[Value]) -> Result<(), SqlError> {
+fn bind(statement: &mut Statement<'_>, params: &[Param]) -> Result<(), SqlError> {
     let mut highest = 0;
     for index in 1..=statement.parameter_count() {
         let name = statement.parameter_name(index).map_or_else(|| format!("?{index}"), str::to_owned);
@@ -204,17 +204,20 @@ fn bind(statement: &mut Statement<'_>, params: &[Value]) -> Result<(), SqlError>
     check_count(params.len(), highest)
 }
 
-fn column(param: &Value) -> Result<Column, SqlError> {
+fn column(param: &Param) -> Result<Column, SqlError> {
     Ok(match param {
-        Value::Null => Column::Null,
-        Value::Bool(flag) => (*flag).into(),
-        Value::Number(number) => match (number.as_i64(), number.as_f64().filter(|_| number.is_f64())) {
-            (Some(int), _) => int.into(),
-            (_, Some(float)) => float.into(),
-            _ => return Err(SqlError::Statement(format!("{number} is too large for SQLite; pass it as text"))),
-        },
-        Value::String(text) => text.clone().into(),
-        nested => nested.to_string().into(),
+        Param::Null => Column::Null,
+        Param::Bool(flag) => (*flag).into(),
+        Param::Number { int: Some(int), .. } => (*int).into(),
+        Param::Number { float: Some(float), .. } => (*float).into(),
+        // Binding its text would not help: a column with a numeric type rounds that too.
+        Param::Number { text, .. } => {
+            return Err(SqlError::Statement(format!(
+                "SQLite would round a number that is too large or has too many digits; pass it with `tostring`, \
+                 for a TEXT column: {text}"
+            )));
+        }
+        Param::Text(text) | Param::Array { json: text, .. } | Param::Json(text) => text.clone().into(),
     })
 }
 
@@ -227,6 +230,8 @@ fn read(statement: &mut Statement<'_>) -> Result<Rows, SqlError> {
                 ValueRef::Text(bytes) | ValueRef::Blob(bytes) if bytes.len() > MAX_RESULT => return Err(too_large()),
                 ValueRef::Null => Value::Null,
                 ValueRef::Integer(int) => int.into(),
+                // As PostgreSQL gives a double that is whole: `2`, and not `2.0`.
+                ValueRef::Real(float) if float.fract() == 0.0 && float.abs() < 1e15 => (float as i64).into(),
                 ValueRef::Real(float) => float.into(),
                 ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
                 ValueRef::Blob(bytes) => BASE64_STANDARD.encode(bytes).into(),
@@ -248,7 +253,7 @@ impl Open {
 
 #[async_trait]
 impl Transaction for Open {
-    async fn execute(&mut self, query: String, params: Vec<Value>) -> Result<String, SqlError> {
+    async fn execute(&mut self, query: String, params: Vec<Param>) -> Result<String, SqlError> {
         self.ask(|reply| Job::Execute(query, params, reply)).await
     }
 

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde_json::json;
-
 use crate::support::*;
 
 const LONG: Duration = Duration::from_secs(600);
@@ -11,7 +9,7 @@ const LONG: Duration = Duration::from_secs(600);
 async fn with_a_row(store: &impl Store) -> Box<dyn Transaction> {
     let mut transaction = store.begin(LONG).await.unwrap();
     transaction.execute("create table if not exists ledger (n integer unique)".into(), vec![]).await.unwrap();
-    transaction.execute("insert into ledger values ($1)".into(), vec![json!(1)]).await.unwrap();
+    transaction.execute("insert into ledger values ($1)".into(), vec![1.into()]).await.unwrap();
     transaction
 }
 
@@ -34,7 +32,7 @@ async fn a_statement_that_fails_leaves_nothing_and_the_transaction_goes_on(store
     let mut transaction = with_a_row(store).await;
     let failed = transaction.execute("insert into ledger values (2), (1)".into(), vec![]).await;
     assert!(matches!(failed, Err(SqlError::Statement(_))), "{failed:?}");
-    let updated = transaction.execute("update ledger set n = $2 where n <= $1".into(), vec![json!(2), json!(5)]).await;
+    let updated = transaction.execute("update ledger set n = $2 where n <= $1".into(), vec![2.into(), 5.into()]).await;
     assert_eq!(updated.unwrap(), r#"{"rows":[],"affected":1}"#);
 }
 

@@ -2,16 +2,19 @@
 
 use penstock_flow::Value;
 use penstock_flow::bounds::Bounds;
+use penstock_flow::value::Number;
 
 use super::Reader;
 use crate::error::Error;
 
 pub(super) const SECTION: &str = "vars.";
 
-/// JSON where that loses nothing, so `5` is a number while `1.10` and `007` stay text.
+/// JSON, except for a number with needless digits, which is more likely a version or a code. So `5` is a number, while
+/// `1.10`, `007` and `12e4` stay text.
 pub fn var_value(text: &str) -> Value {
+    let is_plain = |number: Number| number.is_plain_integer() || number.canonical().to_string() == text.trim();
     let json = Value::from_json(text.as_bytes()).ok();
-    json.filter(|json| json.as_number().is_none() || json.to_json() == text.trim()).unwrap_or_else(|| text.into())
+    json.filter(|json| json.as_number().is_none_or(is_plain)).unwrap_or_else(|| text.into())
 }
 
 fn with(outer: &Value, path: &[&str], value: Value) -> Option<Value> {

@@ -14,6 +14,7 @@ mod limits;
 mod locks;
 mod max;
 mod modes;
+mod numbers;
 mod preemption;
 mod residency;
 mod retention;

@@ -85,11 +85,7 @@ struct Open(Option<Box<dyn Transaction>>);
 
 #[async_trait]
 impl Transaction for Open {
-    async fn execute(
-        &mut self,
-        query: String,
-        params: Vec<serde_json::Value>,
-    ) -> std::result::Result<String, SqlError> {
+    async fn execute(&mut self, query: String, params: Vec<Param>) -> std::result::Result<String, SqlError> {
         let mut transaction = self.0.take().unwrap();
         let (result, transaction) =
             waited(async move { (transaction.execute(query, params).await, transaction) }).await;

@@ -277,7 +277,7 @@ impl Transaction for Open {
     async fn execute(
         &mut self,
         query: String,
-        params: Vec<serde_json::Value>,
+        params: Vec<penstock_store::Param>,
     ) -> std::result::Result<String, SqlError> {
         let mut open = self.transaction.take().unwrap();
         let (result, open) = at_once(async move { (open.execute(query, params).await, open) });

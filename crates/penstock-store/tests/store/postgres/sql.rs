@@ -41,18 +41,20 @@ async fn parameters_take_the_types_of_the_query_and_rows_come_as_json() {
     let (database, store) = fresh().await;
     database.sql("CREATE TYPE mood AS ENUM ('glad')");
     let mut transaction = store.begin(LONG).await.unwrap();
+    let text = |text: &str| Param::Text(text.to_owned());
+    let array = Param::Array { json: String::new(), items: vec![text("a\"\\,"), Param::Null] };
     for (kind, param, expected) in [
-        ("smallint", json!(7), json!(7)),
-        ("bigint", json!(i64::MAX), json!(i64::MAX)),
-        ("numeric", json!("12.50"), json!(12.5)),
-        ("bool", json!(true), json!(true)),
-        ("text", json!("'); -- é"), json!("'); -- é")),
-        ("text", json!(null), json!(null)),
-        ("date", json!("2030-01-31"), json!("2030-01-31")),
-        ("jsonb", json!({ "k": [1] }), json!({ "k": [1] })),
-        ("text[]", json!(["a\"\\,", null]), json!(["a\"\\,", null])),
-        ("bytea", json!("ab"), json!("YWI=")),
-        ("mood", json!("glad"), json!("glad")),
+        ("smallint", 7.into(), json!(7)),
+        ("bigint", i64::MAX.into(), json!(i64::MAX)),
+        ("numeric", text("12.50"), json!(12.5)),
+        ("bool", Param::Bool(true), json!(true)),
+        ("text", text("'); -- é"), json!("'); -- é")),
+        ("text", Param::Null, json!(null)),
+        ("date", text("2030-01-31"), json!("2030-01-31")),
+        ("jsonb", Param::Json(r#"{"k":[1]}"#.to_owned()), json!({ "k": [1] })),
+        ("text[]", array, json!(["a\"\\,", null])),
+        ("bytea", text("ab"), json!("YWI=")),
+        ("mood", text("glad"), json!("glad")),
     ] {
         let output =
             transaction.execute(format!("select $1::{kind} as it from generate_series(1, 1001)"), vec![param]).await;
@@ -60,8 +62,8 @@ async fn parameters_take_the_types_of_the_query_and_rows_come_as_json() {
         assert_eq!(output, json!({ "rows": vec![json!({ "it": expected }); 1001], "affected": 0 }), "{kind}");
     }
     for (query, params, cause) in [
-        ("select $1::text", vec![json!("a\0")], "0x00"),
-        ("select $1::int", vec![json!("many")], "invalid input"),
+        ("select $1::text", vec![text("a\0")], "0x00"),
+        ("select $1::int", vec![text("many")], "invalid input"),
         ("select $1::int", vec![], "`params` has 0"),
         ("selct 1", vec![], "cannot begin with `selct`"),
         ("select repeat('x', 1000000) from generate_series(1, 70)", vec![], "64 MiB"),

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use penstock_flow::action::Action;
 use penstock_flow::machine::{Ledger, Progress, Request};
 use penstock_flow::time::format_duration;
-use penstock_flow::{Fault, Standard, Value};
-use penstock_store::{SqlError, Transaction};
+use penstock_flow::{Fault, Standard, Value, redact};
+use penstock_store::{Param, SqlError, Transaction};
 
 use super::{BUDGET, Driver, Halt, STORE_RETRY};
 
@@ -20,9 +20,28 @@ fn failure(cause: String) -> Fault {
     Standard::Runtime.fault(cause).with_title("SQL failed")
 }
 
+fn param(value: &Value) -> Param {
+    match value {
+        Value::Null => Param::Null,
+        Value::Bool(flag) => Param::Bool(*flag),
+        Value::Number(number) if number.as_f64().is_nan() => Param::Null,
+        Value::Number(number) => {
+            // A long id that happens to equal a double is treated like the ids next to it.
+            let is_double = !number.is_plain_integer() && number.rounded() == *number;
+            let int = number.as_int().and_then(|int| int.try_into().ok());
+            Param::Number { text: number.to_string(), int, float: is_double.then(|| number.as_f64()) }
+        }
+        Value::String(text) => Param::Text(text.to_string()),
+        Value::Array(_) | Value::Object(_) => Param::Json(value.to_json()),
+    }
+}
+
 async fn execute(transaction: &mut dyn Transaction, action: Action) -> Result<Result<Value, Fault>, SqlError> {
     let Action::Sql { query, params } = action else { return Ok(Ok(Value::Null)) };
-    let params = params.iter().map(|param| serde_json::to_value(param).unwrap_or_default());
+    let params = params.iter().map(|value| match value.as_array() {
+        Some(items) => Param::Array { json: value.to_json(), items: items.iter().map(param).collect() },
+        None => param(value),
+    });
     match transaction.execute(query, params.collect()).await {
         Ok(json) => Ok(Value::from_json(json.as_bytes()).map_err(|error| failure(error.to_string()))),
         Err(SqlError::Statement(cause)) => Ok(Err(failure(cause))),
@@ -57,6 +76,7 @@ impl Driver<'_> {
             }
             Err(SqlError::NotHeld) => return Err(Halt::Gone),
             Err(SqlError::Interrupted(cause) | SqlError::InDoubt(cause)) => {
+                let cause = redact::during(host.actions.environment.redactor(), || redact::hide(&cause));
                 tracing::warn!("a transaction is run again: {cause}");
                 (self.machine, self.effects, self.subscribed, self.permits) = before;
                 self.effects.starts = others;
@@ -64,7 +84,9 @@ impl Driver<'_> {
                 tokio::time::sleep(RERUN_GAP).await;
                 return Ok(None);
             }
-            Err(SqlError::Statement(cause) | SqlError::RolledBack(cause)) => failure(cause),
+            Err(SqlError::Statement(cause) | SqlError::RolledBack(cause)) => {
+                redact::during(host.actions.environment.redactor(), || failure(cause))
+            }
             Err(SqlError::TimedOut) => Standard::Timeout.fault(format!(
                 "the transaction took over {} (`persistence.transaction_timeout`), and was rolled back",
                 format_duration(limit)
