@@ -20,7 +20,7 @@ class Written {
   }
 }
 
-/** @param {any} value @param {boolean} isData @returns {unknown} */
+/** @param {any} value @param {boolean} isData @returns {any} */
 function resolve(value, isData) {
   if (value instanceof Written) return isData && verbatim ? verbatim(value.source) : value.value;
   if (typeof value === 'object' && value !== null) {

@@ -2,6 +2,7 @@
 
 mod demo;
 mod driver;
+mod numbers;
 mod operating;
 mod safety;
 #[allow(dead_code, reason = "the tests of the command line use the rest")]

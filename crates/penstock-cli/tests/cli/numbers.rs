@@ -19,7 +19,7 @@ fn commands_print_the_digits_that_they_were_given() {
     }
     sandbox.write("inputs", format!("{DATA}\n{ID}\n"));
     sandbox.run("deploy echo.yaml").ok();
-    assert_eq!(sandbox.run("start test/echo --inputs inputs --foreground").ok().trim(), format!("{DATA}\n{ID}"));
+    assert_eq!(sandbox.run("start test/echo --inputs inputs --quick --wait").ok().trim(), format!("{DATA}\n{ID}"));
 }
 
 #[test]

@@ -155,7 +155,7 @@ async fn masking_spares_the_data_that_a_flow_goes_on_with() {
     };
     let branches = [
         format!("a: {{ call: http, with: {{ {with} }}, output: {{ as: '[.request.uri, .headers.location]' }} }}"),
-        format!("b: {}", fails("echo 154321 hunter$((22)); echo order 5432 >&2", "")),
+        format!("b: {}", fails("echo 154321 hunter$((21 + 1)); echo order 5432 >&2", "")),
         format!("c: {}", fails("echo 154321 $1; echo no $1 >&2", password)),
     ];
     let sandbox = Sandbox::new();
