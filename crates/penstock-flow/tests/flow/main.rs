@@ -17,6 +17,8 @@ mod keys;
 mod listening;
 mod loading;
 mod manual;
+mod masking;
+mod numbers;
 mod parallel;
 mod parts;
 mod published;
