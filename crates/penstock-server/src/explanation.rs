@@ -205,7 +205,10 @@ fn at_task(it: &Situation, activity: &Activity) -> Reason {
     text.extend(last_error.as_ref().map(|error| format!(" Last error: {}.", brief(error))));
     text.extend(failed_at.map(|name| format!(" It came from `{name}`.")));
     let fields = |values: &[(Arc<str>, Value)]| {
-        values.iter().map(|(name, value)| (name.to_string(), serde_json::to_value(value).unwrap_or_default())).collect()
+        values
+            .iter()
+            .map(|(name, value)| (name.to_string(), serde_json::value::to_raw_value(value).unwrap_or_default()))
+            .collect()
     };
     let event = |it: &Expected| ExpectedEvent {
         kind: it.kind.clone(),

@@ -107,7 +107,15 @@ impl Flows {
         }
         let deployed = self.store.deploy(definition, listing, crate::plan::plan(&flow, now), now.as_micros()).await?;
         if deployed == Deployed::Conflict {
-            return Err(Error::VersionConflict(format!("{name}@{version}")));
+            // A store of format 1 lists a flow under the digest of its rounded numbers.
+            let reference = format!("{name}@{version}");
+            let listed = self.find(&reference).await?.1.digest;
+            let stored = self.by_digest(listed).await?;
+            if stored.digest() != digest {
+                return Err(Error::VersionConflict(reference));
+            }
+            let deployment = Deployment { flow: name, version, changed: false, advice: flow.advice };
+            return Ok((Chosen { flow: stored, digest: listed, catalog: None }, deployment));
         }
         self.forget_before(i64::MAX);
         let deployment =
@@ -138,7 +146,12 @@ impl Flows {
         if let Some(flow) = known() {
             return Ok(flow);
         }
-        Ok(self.keep(digest, compile(self.definition(digest).await?.source, None, Bounds::HIGHEST).await?))
+        let flow = compile(self.definition(digest).await?.source, None, Bounds::HIGHEST).await?;
+        // A store of format 1 has the patterns of such a flow only with their numbers rounded.
+        if flow.digest() != digest && !flow.patterns.is_empty() {
+            self.store.add_patterns(flow.patterns.iter().cloned().collect()).await?;
+        }
+        Ok(self.keep(digest, flow))
     }
 
     /// By flow, and then from the lowest version to the highest. Also gives the catalog's revision.

@@ -4,17 +4,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use penstock::internal::Settings;
-use penstock_flow::rehearsal::{Case, Verdict, flow_of_tests, load_tests};
+use penstock_flow::rehearsal::{Case, Difference, Verdict, flow_of_tests, load_tests};
 use penstock_flow::time::format_duration;
 use penstock_flow::timeouts::Timeouts;
 use penstock_flow::{Flow, Functions, Value};
-use serde_json::json;
+use serde::Serialize;
 
 use super::check::refusal;
 use crate::args::Test;
 use crate::failure::{FAILED, Failure, Result};
 use crate::files;
-use crate::terminal::{count, plain, say};
+use crate::terminal::{count, plain, say, say_json};
 
 /// Of one value in a diff, in characters.
 const SHOWN: usize = 2000;
@@ -67,6 +67,25 @@ fn report(file: &str, case: &Case, verdict: &Verdict) -> String {
     lines.join("\n        ")
 }
 
+/// It is written straight to text, because `json!` would round the numbers of a difference.
+#[derive(Serialize)]
+struct Report {
+    file: String,
+    line: usize,
+    name: String,
+    passed: bool,
+    problem: Option<String>,
+    differences: Vec<Difference>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Reports<'a> {
+    tests: &'a [Report],
+    passed: usize,
+    failed: usize,
+}
+
 /// Under the limits and timeouts that a host with these settings would apply.
 pub fn test(settings: &Settings, test: &Test, is_json: bool) -> Result<()> {
     settings.max.bounds.during(|| run(settings.timeouts(), test, is_json))
@@ -83,15 +102,14 @@ fn run(timeouts: Timeouts, test: &Test, is_json: bool) -> Result<()> {
             if !is_json {
                 say(plain(&report(&file, &case, &verdict)))?;
             }
-            reports.push(json!({
-                "file": file, "line": case.line, "name": case.name, "passed": verdict.has_passed(),
-                "problem": verdict.problem, "differences": verdict.differences, "notes": verdict.notes,
-            }));
+            let (passed, Verdict { problem, differences, notes, .. }) = (verdict.has_passed(), verdict);
+            let (file, line, name) = (file.clone(), case.line, case.name.to_string());
+            reports.push(Report { file, line, name, passed, problem, differences, notes });
         }
     }
     let passed = reports.len() - failed;
     match is_json {
-        true => say(json!({ "tests": reports, "passed": passed, "failed": failed }))?,
+        true => say_json(&Reports { tests: &reports, passed, failed })?,
         false => say(format_args!("\n{}: {passed} passed, {failed} failed", count(reports.len(), "test")))?,
     }
     if failed == 0 { Ok(()) } else { Err(Failure::reported(FAILED)) }

@@ -5,7 +5,7 @@ use jaq_core::load::parse::{BinaryOp, Term};
 use jaq_core::path::Part;
 use regex::Regex;
 
-use crate::jq::Program;
+use crate::jq::{Program, with_parser_stack};
 use crate::load::unwrapped;
 use crate::machine::TEXT_ATTRIBUTES;
 use crate::model::{Expr, Name};
@@ -111,8 +111,7 @@ impl Test {
 /// Whether an expression that compiles reads its own input: `.a` does, and `$input | .a` does not.
 fn reads_input(code: &str) -> bool {
     const CONSTANTS: [&str; 7] = ["null", "true", "false", "empty", "now", "nan", "infinite"];
-    let stack = (code.len() + 16) * (16 << 10);
-    stacker::maybe_grow(stack, stack, || {
+    with_parser_stack(code, || {
         let whole = jaq_core::load::parse(code, |parser| parser.term());
         // The terms that are given the expression's own input.
         let mut terms = Vec::from_iter(&whole);

@@ -97,8 +97,18 @@ impl Pattern {
 
     /// Stores hold these hashes, so the derivation must never change.
     pub fn topic(&self, values: &[Value]) -> Topic {
+        self.topic_by(Value::hash_into, values)
+    }
+
+    /// An event's topics. Instances from a store of format 1 are subscribed by their rounded numbers.
+    fn published_topics(&self, values: &[Value]) -> impl Iterator<Item = Topic> + use<> {
+        let (exact, rounded) = (self.topic(values), self.topic_by(Value::hash_rounded_into, values));
+        std::iter::once(exact).chain((rounded != exact).then_some(rounded))
+    }
+
+    fn topic_by(&self, hash_into: fn(&Value, &mut Sha256), values: &[Value]) -> Topic {
         let mut hash = Sha256::new_with_prefix(&self.text);
-        values.iter().for_each(|value| value.hash_into(&mut hash));
+        values.iter().for_each(|value| hash_into(value, &mut hash));
         let digest = hash.finalize();
         std::array::from_fn(|at| digest[at])
     }
@@ -130,6 +140,9 @@ impl Router {
         let (patterns, kind) = (&self.patterns, event.get("type").unwrap_or(&Value::Null));
         let admitting = || (0..patterns.len()).filter(|at| patterns[*at].admits_type(kind)).collect();
         let candidates = self.by_type.entry(kind.to_text()).or_insert_with(admitting).iter().map(|at| &patterns[*at]);
-        candidates.filter_map(|it| Some((it.topic(&it.values(event, now)?), it.is_correlated()))).collect()
+        let matching = candidates.filter_map(|it| Some((it, it.values(event, now)?)));
+        matching
+            .flat_map(|(it, values)| it.published_topics(&values).map(|topic| (topic, it.is_correlated())))
+            .collect()
     }
 }

@@ -80,6 +80,12 @@ fn owned<T: Clone>(shared: Arc<T>, len: fn(&T) -> usize) -> T {
     })
 }
 
+/// Runs work that parses `code` on a stack that is deep enough for it.
+pub(crate) fn with_parser_stack<T>(code: &str, work: impl FnOnce() -> T) -> T {
+    let stack = (code.len() + 16) * COMPILER_STACK_PER_BYTE;
+    stacker::maybe_grow(stack, stack, work)
+}
+
 /// Why an expression does not compile.
 #[derive(Debug, Clone)]
 pub struct CompileError {
@@ -103,8 +109,7 @@ impl Program {
             let message = format!("the expression is longer than the limit of {} KiB", MAX_LENGTH >> 10);
             return Err(vec![CompileError { span: 0..0, message, help: None }]);
         }
-        let stack = (code.len() + 16) * COMPILER_STACK_PER_BYTE;
-        stacker::maybe_grow(stack, stack, || {
+        with_parser_stack(code, || {
             let term = load::parse(code, |parser| parser.term());
             let mut names = term.as_ref().map(syntax::names_in).unwrap_or_default();
             // As written first, so that errors point into the author's text.

@@ -187,7 +187,7 @@ impl<'a> Loader<'a> {
         }
         self.refuse(&fields, "schema.", &["resource"]);
         let ("document", document) = self.one_of(&fields, &["document", "resource"])? else { return None };
-        let schema = serde_json::to_value(&document.value).ok()?;
+        let schema = serde_json::to_value(document.value.map_numbers(&crate::value::Number::rounded)).ok()?;
         let validator = jsonschema::options().with_retriever(NoFetching).build(&schema);
         let report = |error: jsonschema::ValidationError<'_>| {
             let path = error.instance_path().to_string();

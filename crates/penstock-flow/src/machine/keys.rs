@@ -31,8 +31,8 @@ pub struct Origin {
     pub(super) scheduled_at: Option<Timestamp>,
     /// Stands in for the instance's id in its keys, so that a child's replacement repeats them.
     pub(super) key_seed: Option<Uuid>,
-    /// Passes of loops are told apart by position, as they were when an instance of format 1 began to act.
-    pub(super) keys_by_position: bool,
+    /// It was stored in format 1. Its keys tell the passes of loops apart by position, and its long numbers were rounded.
+    pub(super) is_from_format_1: bool,
     /// A parent may start this instance again, and then needs to know what it has undone.
     pub(super) is_repeatable: bool,
     /// By the key of a `catchCancel` try: how often its handler has run. Work that was undone gets new keys.
@@ -135,7 +135,7 @@ impl Turn<'_> {
 
     fn pass_id(&self, pass: PassId<'_>, index: usize) -> Option<Uuid> {
         match pass {
-            _ if self.origin.keys_by_position => None,
+            _ if self.origin.is_from_format_1 => None,
             PassId::Item(ids, items) => ids.get(items, index),
             PassId::Event(id) => id,
         }

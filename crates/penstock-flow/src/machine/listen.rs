@@ -128,7 +128,9 @@ impl Turn<'_> {
         let (scope, mut answer) = (Scope::of_task(self, visit, input), Answer::Ignored);
         let (ending, wanted) = open(listen, state).partition::<Vec<_>, _>(|it| it.0 >= listen.wanted);
         let taker = ending.into_iter().chain(wanted).find_map(|(number, filter, expected)| {
-            filter.pattern.values(&letter.event, self.now).filter(|values| values == expected)?;
+            let values = filter.pattern.values(&letter.event, self.now)?;
+            let is_same = if self.origin.is_from_format_1 { Value::correlates_with } else { Value::eq };
+            expected.iter().zip(&values).all(|(expected, found)| is_same(expected, found)).then_some(())?;
             // A correlated one stays, because a later `listen` may take an event that came before it.
             answer = answer.max(if filter.pattern.is_correlated() { Answer::Held } else { Answer::Declined });
             Some((number, accept(&scope, filter, expected, &state.fixed, &letter.event)?))

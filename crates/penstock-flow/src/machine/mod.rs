@@ -88,8 +88,7 @@ pub struct Ticket(u64);
 pub struct Request {
     pub ticket: Ticket,
     /// The same whenever this visit of this task is repeated.
-    pub idempotency_key: Uuid,
-    pub stated_key: Option<String>,
+    pub idempotency_key: String,
     /// The JSON Pointer of its task.
     pub task: Arc<str>,
     pub action: Action,

@@ -114,7 +114,7 @@ impl Machine {
             return Err(damaged("a value is missing"));
         }
         if version == 1 {
-            state.origin = super::Origin { keys_by_position: true, ..self.state.origin.clone() };
+            state.origin = super::Origin { is_from_format_1: true, ..self.state.origin.clone() };
         }
         self.state = state;
         Ok(ledger)

@@ -261,8 +261,8 @@ impl Turn<'_> {
     }
 
     pub(super) fn request(&mut self, visit: Visit<'_>, ticket: Ticket, action: Action, stated_key: Option<String>) {
-        let (idempotency_key, task) = (self.key(visit.place), visit.place.pointer(visit.task));
-        self.effects.starts.push(Request { ticket, idempotency_key, stated_key, task, action });
+        let idempotency_key = stated_key.unwrap_or_else(|| self.key(visit.place).to_string());
+        self.effects.starts.push(Request { ticket, idempotency_key, task: visit.place.pointer(visit.task), action });
     }
 
     fn finish(&mut self, visit: Visit<'_>, input: &Value, done: Done) -> Result<Finished, Fault> {

@@ -64,7 +64,7 @@ impl Value {
         hash.update(";");
     }
 
-    /// Whether an instance that expects this correlation value takes an event with `found`.
+    /// Whether an instance of format 1 that expects this correlation value takes an event with `found`.
     ///
     /// They must be equal, unless the instance holds an id that was rounded before it was stored. No event has that
     /// id, so the instance takes one that rounds to it, as it would have when it was stored.

@@ -117,7 +117,10 @@ fn an_action_that_a_crash_cut_off_is_repeated_before_its_handler() {
     run.crash();
     run.millis = 200;
     run.finish().unwrap();
-    assert_eq!((run.numbers(), run.call_times(), run.keys()[0]), (json("[1, 1, 2]"), vec![0, 200, 500], run.keys()[1]));
+    assert_eq!(
+        (run.numbers(), run.call_times(), &run.keys()[0]),
+        (json("[1, 1, 2]"), vec![0, 200, 500], &run.keys()[1])
+    );
 }
 
 #[test]

@@ -26,7 +26,12 @@ fn a_uri_template_takes_top_level_keys_and_encodes_them() {
     let input = r#"{"name": "a/b é?", "id": 9007199254740993, "empty": "", "flag": false}"#;
     assert_eq!(request(&body, input).uri, "http://shop.test/a%2Fb%20%C3%A9%3F/9007199254740993?a=&b=false");
     for unfit in ["[]", "{}", r#""..""#] {
-        assert_fault(&body, &format!(r#"{{"name": {unfit}, "id": 1, "empty": "", "flag": true}}"#), "expression", "/do/0/a");
+        assert_fault(
+            &body,
+            &format!(r#"{{"name": {unfit}, "id": 1, "empty": "", "flag": true}}"#),
+            "expression",
+            "/do/0/a",
+        );
     }
     refused(&get("'http://shop.test/{a.b}'"), "top-level key");
 }

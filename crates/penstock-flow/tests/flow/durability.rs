@@ -15,7 +15,7 @@ fn a_key_is_the_same_on_a_retry_and_after_a_crash() {
     run.turn();
     run.crash();
     run.finish().unwrap();
-    assert_eq!(run.keys(), [run.keys()[0]; 3]);
+    assert_eq!(run.keys(), [&*run.keys()[0]; 3]);
 }
 
 #[test]

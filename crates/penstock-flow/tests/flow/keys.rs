@@ -23,7 +23,7 @@ fn keys_by_number(run: &Run) -> HashMap<String, Vec<String>> {
     let mut keys = HashMap::<_, Vec<_>>::new();
     for call in &run.seen.calls {
         let Action::Function { input, .. } = &call.action else { continue };
-        keys.entry(input.get("n").unwrap().to_text()).or_default().push(call.key.to_string());
+        keys.entry(input.get("n").unwrap().to_text()).or_default().push(call.key.clone());
     }
     keys
 }
@@ -120,7 +120,7 @@ fn a_stated_key_is_an_action_s_own_and_the_seed_of_the_keys_within_any_other_tas
     let keys = |instance, id| {
         let mut run = Run::of(Arc::new(flow(&body)), Uuid::from_u128(instance), json(&format!(r#"{{"id": {id}}}"#)));
         run.finish().unwrap();
-        Vec::from_iter(run.keys().iter().map(ToString::to_string))
+        run.keys()
     };
     assert_eq!((&*keys(1, 7)[0], keys(1, 7)), ("pay-7", keys(2, 7)));
     assert_eq!(distinct(&[keys(1, 7), keys(1, 8)].concat()), 10);
@@ -145,11 +145,11 @@ fn an_instance_of_format_1_keeps_its_keys() {
     let (mut restored, mut queued) = (instance(), instance());
     restored.machine.restore(include_bytes!("format-1.snapshot"), &[]).unwrap();
     // As the stores' migrations mark it.
-    queued.machine = queued.machine.with_origin(serde_json::from_str(r#"{"keys_by_position": true}"#).unwrap());
+    queued.machine = queued.machine.with_origin(serde_json::from_str(r#"{"is_from_format_1": true}"#).unwrap());
     for mut run in [restored, queued] {
         run.reload();
         run.finish().unwrap();
-        let keys = Vec::from_iter(run.keys().iter().map(ToString::to_string));
+        let keys = run.keys();
         assert_eq!(keys, ["cf3a3ccc-0344-88d5-853a-83e759f4054c", "92649b86-90be-851e-b470-2747e243851b"]);
     }
 }

@@ -194,3 +194,19 @@ proptest! {
         prop_assert!(ours == theirs || theirs.is_none() && serde_json::from_str::<f64>(&text).is_err_and(|it| it.to_string().contains("range")));
     }
 }
+
+#[test]
+fn only_an_instance_of_format_1_takes_an_event_whose_id_rounds_to_the_one_that_it_holds() {
+    let body = "- l: {listen: {to: {one: {with: {type: a}, correlate: {id: {from: .data, expect: '${ . + 0.5 }'}}}}}}";
+    let event = r#"{"type": "a", "data": 20261229101500123401}"#;
+    for (origin, takes) in [("{}", false), (r#"{"is_from_format_1": true}"#, true)] {
+        let mut run = Run::new(body, "20261229101500123401");
+        run.machine = run.machine.with_origin(serde_json::from_str(origin).unwrap());
+        run.turn();
+        let mut router = penstock_flow::events::Router::default();
+        run.machine.flow().patterns.iter().for_each(|pattern| router.learn(pattern.clone()));
+        assert!(router.topics(&json(event), at(0)).contains(&run.machine.topics()[0]));
+        run.post(event, false);
+        assert_eq!(matches!(run.turn(), penstock_flow::machine::Progress::Completed(_)), takes);
+    }
+}

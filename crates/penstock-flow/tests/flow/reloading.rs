@@ -88,7 +88,7 @@ fn note_ended(results: &[Result<Value, Fault>], seen: &Seen, shapes: &mut Shapes
         ("continued after a fault", results.get(1).is_some_and(Result::is_ok)),
         ("cancelled an action", !seen.cancelled.is_empty()),
         ("abandoned a child", !seen.abandoned.is_empty()),
-        ("repeated a key", BTreeSet::from_iter(seen.calls.iter().map(|call| call.key)).len() < seen.calls.len()),
+        ("repeated a key", BTreeSet::from_iter(seen.calls.iter().map(|call| &call.key)).len() < seen.calls.len()),
         (
             "timed out",
             outcomes().any(|it| matches!(it, Outcome::Faulted(it) if it.get("status") == Some(&json("408")))),

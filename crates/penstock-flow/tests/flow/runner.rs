@@ -78,7 +78,7 @@ pub fn assert_fault(body: &str, input: &str, kind: &str, instance: &str) -> Faul
 #[derive(Debug, Clone, PartialEq)]
 pub struct Call {
     pub millis: u64,
-    pub key: Uuid,
+    pub key: String,
     pub action: Action,
 }
 
@@ -86,7 +86,7 @@ pub struct Call {
 #[derive(Debug, Default, PartialEq)]
 pub struct Seen {
     pub calls: Vec<Call>,
-    pub cancelled: Vec<Uuid>,
+    pub cancelled: Vec<String>,
     pub events: Vec<Value>,
     pub children: Vec<Child>,
     pub abandoned: Vec<Uuid>,
@@ -157,8 +157,8 @@ impl Run {
         self.seen.calls.iter().map(|call| call.millis).collect()
     }
 
-    pub fn keys(&self) -> Vec<Uuid> {
-        self.seen.calls.iter().map(|call| call.key).collect()
+    pub fn keys(&self) -> Vec<String> {
+        self.seen.calls.iter().map(|call| call.key.clone()).collect()
     }
 
     pub fn actions_in_flight(&self) -> usize {

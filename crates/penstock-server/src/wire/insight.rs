@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use penstock::{Fault, Priority};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::Level;
@@ -62,9 +63,9 @@ pub struct ExpectedEvent {
     /// What else the filter asks of it, such as its `source` or `subject`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(value_type = Object)]
-    pub attributes: BTreeMap<String, serde_json::Value>,
+    pub attributes: BTreeMap<String, Box<RawValue>>,
     #[schema(value_type = Object)]
-    pub correlations: BTreeMap<String, serde_json::Value>,
+    pub correlations: BTreeMap<String, Box<RawValue>>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

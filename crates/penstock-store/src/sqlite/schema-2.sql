@@ -1,7 +1,7 @@
 -- From schema 1 to schema 2. Each default is what the rows of schema 1 need; new rows state their own values.
 
 -- `origin` is JSON that only the engine reads. An older instance keeps the idempotency keys that it has.
-ALTER TABLE ps_instances ADD origin TEXT DEFAULT '{"keys_by_position":true,"is_repeatable":true}';
+ALTER TABLE ps_instances ADD origin TEXT DEFAULT '{"is_from_format_1":true,"is_repeatable":true}';
 -- It may take an event from before its `listen`, so those after `after_event` are kept while it lives.
 ALTER TABLE ps_instances ADD looks_back INTEGER NOT NULL DEFAULT 1;
 CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);

@@ -6,7 +6,6 @@ use futures_util::future::BoxFuture;
 use penstock_flow::{Fault, Standard, Value};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use uuid::Uuid;
 
 use crate::error::BoxError;
 use crate::instance::InstanceId;
@@ -15,11 +14,11 @@ use crate::instance::InstanceId;
 #[derive(Debug, Clone)]
 pub struct Context {
     instance: InstanceId,
-    idempotency_key: Uuid,
+    idempotency_key: String,
 }
 
 impl Context {
-    pub(super) fn new(instance: InstanceId, idempotency_key: Uuid) -> Self {
+    pub(super) fn new(instance: InstanceId, idempotency_key: String) -> Self {
         Self { instance, idempotency_key }
     }
 
@@ -29,8 +28,9 @@ impl Context {
     }
 
     /// The same when this call is repeated after a crash or by a retry, and different for every other call.
+    /// It is a UUID, unless the task states its own `idempotencyKey`.
     pub fn idempotency_key(&self) -> String {
-        self.idempotency_key.to_string()
+        self.idempotency_key.clone()
     }
 }
 

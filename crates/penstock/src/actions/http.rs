@@ -7,10 +7,9 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 use penstock_flow::action::{Authorization, HttpOutput, HttpRequest, Login, TokenRequest, pairs};
 use penstock_flow::redact::hide_in_data;
-use penstock_flow::time::format_duration;
+use penstock_flow::timeouts::http_timed_out;
 use penstock_flow::{Fault, Standard, Value};
 use reqwest::{Request, Response, Url};
-use uuid::Uuid;
 
 use super::cache::Cache;
 use super::transport::Transport;
@@ -43,7 +42,7 @@ impl Client {
         Self { transport, timeout, tokens: Cache::new(MAX_TOKENS) }
     }
 
-    pub async fn call(&self, call: HttpRequest, key: Uuid) -> Result<Value, Fault> {
+    pub async fn call(&self, call: HttpRequest, key: &str) -> Result<Value, Fault> {
         let output = call.output;
         let Reply { status, headers, body, request, .. } = self.fetch(call, key).await?;
         if output == HttpOutput::Raw {
@@ -55,11 +54,11 @@ impl Client {
         Ok(Value::object([("request", request), ("statusCode", status), ("headers", headers), ("content", content)]))
     }
 
-    pub async fn fetch(&self, call: HttpRequest, key: Uuid) -> Result<Reply, Fault> {
+    pub async fn fetch(&self, call: HttpRequest, key: &str) -> Result<Reply, Fault> {
         self.in_time(call.has_timeout, self.authenticated(call, key)).await
     }
 
-    /// Applies the host's timeout, unless the task has its own.
+    /// Applies the host's timeout, unless the flow states one.
     pub async fn in_time<T>(
         &self,
         has_timeout: bool,
@@ -68,14 +67,10 @@ impl Client {
         if has_timeout {
             return work.await;
         }
-        tokio::time::timeout(self.timeout, work).await.unwrap_or_else(|_| {
-            let limit = format_duration(self.timeout);
-            Err(Standard::Timeout
-                .fault(format!("the call took over {limit}; give the task a `timeout`, or set `http.timeout`")))
-        })
+        tokio::time::timeout(self.timeout, work).await.unwrap_or_else(|_| Err(http_timed_out(self.timeout)))
     }
 
-    async fn authenticated(&self, mut call: HttpRequest, key: Uuid) -> Result<Reply, Fault> {
+    async fn authenticated(&self, mut call: HttpRequest, key: &str) -> Result<Reply, Fault> {
         let client = &self.transport;
         let Some(Login::OAuth(request)) = call.login.clone() else { return exchange(client, &call, key).await };
         loop {
@@ -92,7 +87,7 @@ impl Client {
     }
 }
 
-pub(super) async fn exchange(client: &Transport, call: &HttpRequest, key: Uuid) -> Result<Reply, Fault> {
+pub(super) async fn exchange(client: &Transport, call: &HttpRequest, key: &str) -> Result<Reply, Fault> {
     let mut request = build(client.client(false).await?, call, key)?;
     let described = (call.output == HttpOutput::Response).then(|| {
         // The output is stored, and the flow did not ask for a copy of the secrets that it sent.
@@ -136,7 +131,7 @@ pub(super) async fn exchange(client: &Transport, call: &HttpRequest, key: Uuid) 
     })
 }
 
-fn build(client: &reqwest::Client, call: &HttpRequest, key: Uuid) -> Result<Request, Fault> {
+fn build(client: &reqwest::Client, call: &HttpRequest, key: &str) -> Result<Request, Fault> {
     let unfit = |problem: String| Standard::Expression.fault(problem);
     let mut url = Url::parse(&call.uri).map_err(|error| unfit(format!("the endpoint is not a valid URL: {error}")))?;
     if !matches!(url.scheme(), "http" | "https") {
@@ -163,7 +158,7 @@ fn build(client: &reqwest::Client, call: &HttpRequest, key: Uuid) -> Result<Requ
         add("authorization", &format!("{} {}", authorization.scheme, authorization.parameter), true)?;
     }
     if !is_given("idempotency-key") {
-        add("idempotency-key", &key.to_string(), true)?;
+        add("idempotency-key", key, true)?;
     }
     if let Some(body) = call.body.as_ref().filter(|_| !is_given("content-type")) {
         add(

@@ -35,7 +35,7 @@ pub(super) fn credentials(call: &HttpRequest) -> Redactor {
 
 async fn json(client: &Transport, call: &HttpRequest, what: &str) -> Result<Value, Fault> {
     // A key of its own, or a server that honours it would give the old token again.
-    let reply = exchange(client, call, Uuid::now_v7()).await.map_err(|fault| {
+    let reply = exchange(client, call, &Uuid::now_v7().to_string()).await.map_err(|fault| {
         let detail = format!("cannot get {what}: {}", fault.detail.as_deref().unwrap_or_default());
         match fault.status {
             400 | 401 | 403 => Standard::Authentication.fault(detail),

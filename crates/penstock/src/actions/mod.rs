@@ -86,7 +86,7 @@ impl Actions {
     }
 
     pub async fn run(&self, instance: InstanceId, request: Request) -> Result<Value, Fault> {
-        let key = request.idempotency_key;
+        let key = &*request.idempotency_key;
         let lacking = |what: &str| Standard::Runtime.fault(format!("this host cannot run {what}"));
         let action = async {
             match request.action {
@@ -100,7 +100,7 @@ impl Actions {
                 Action::Begin | Action::Sql { .. } => Err(lacking("SQL outside a transaction")),
                 Action::Function { name, input } => {
                     let function = self.functions.get(&*name).ok_or_else(|| lacking(&name))?;
-                    function(input, Context::new(instance, key)).await
+                    function(input, Context::new(instance, key.to_owned())).await
                 }
             }
         };
@@ -112,9 +112,9 @@ impl Actions {
         })
     }
 
-    async fn script(&self, Script { language, source, mut process }: Script, key: Uuid) -> Result<Value, Fault> {
+    async fn script(&self, Script { language, source, mut process }: Script, key: &str) -> Result<Value, Fault> {
         if let Some(source) = source {
-            let code = self.http.fetch(source, Uuid::now_v7()).await?.body;
+            let code = self.http.fetch(source, &Uuid::now_v7().to_string()).await?.body;
             process.command = String::from_utf8_lossy(&code).trim_start_matches('\u{feff}').to_owned();
         }
         shell::run(&self.shell, process, Some(language), key).await

@@ -47,7 +47,7 @@ impl Documents {
         Self(Cache::new(MAX_KEPT))
     }
 
-    pub async fn call(&self, http: &Client, call: OpenApiRequest, key: Uuid) -> Result<Value, Fault> {
+    pub async fn call(&self, http: &Client, call: OpenApiRequest, key: &str) -> Result<Value, Fault> {
         let OpenApiRequest { document: source, operation, parameters, request } = call;
         let name = (source.uri.clone(), source.authorization.clone(), source.login.clone());
         let document = http.in_time(request.has_timeout, self.0.get(name, |_| true, fetch(http, source))).await?;
@@ -56,7 +56,7 @@ impl Documents {
 }
 
 async fn fetch(http: &Client, source: HttpRequest) -> Result<(Document, Instant), Fault> {
-    let reply = http.fetch(source, Uuid::now_v7()).await.map_err(|fault| {
+    let reply = http.fetch(source, &Uuid::now_v7().to_string()).await.map_err(|fault| {
         let detail = format!("cannot get the OpenAPI document: {}", fault.detail.as_deref().unwrap_or_default());
         fault.with_detail(detail)
     })?;

@@ -12,7 +12,6 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
-use uuid::Uuid;
 
 use crate::buffers::Buffers;
 
@@ -64,7 +63,7 @@ pub(super) async fn run(
     runner: &Runner,
     shell: ShellCommand,
     language: Option<Language>,
-    key: Uuid,
+    key: &str,
 ) -> Result<Value, Fault> {
     let (program, lead) = invocation(language, &shell.command);
     let what = if language.is_some() { "script" } else { "command" };
@@ -129,7 +128,7 @@ async fn spawn_when_able(spawn: impl Fn() -> io::Result<Child>) -> io::Result<Ch
     spawn()
 }
 
-fn spawn(program: &str, lead: &[String], shell: &ShellCommand, key: Uuid) -> io::Result<Child> {
+fn spawn(program: &str, lead: &[String], shell: &ShellCommand, key: &str) -> io::Result<Child> {
     if let Some((name, _)) = shell.environment.iter().find(|(name, _)| name.is_empty() || name.contains('=')) {
         return Err(io::Error::other(format!("`{name}` cannot be the name of an environment variable")));
     }
@@ -141,7 +140,7 @@ fn spawn(program: &str, lead: &[String], shell: &ShellCommand, key: Uuid) -> io:
     command.env_remove("PGPASSWORD");
     let output = || if shell.output.is_some() { Stdio::piped() } else { Stdio::null() };
     command.args(lead).args(&shell.arguments);
-    command.env("PENSTOCK_IDEMPOTENCY_KEY", key.to_string()).envs(shell.environment.iter().cloned());
+    command.env("PENSTOCK_IDEMPOTENCY_KEY", key).envs(shell.environment.iter().cloned());
     command.stdin(Stdio::piped()).stdout(output()).stderr(output()).process_group(0).spawn()
 }
 

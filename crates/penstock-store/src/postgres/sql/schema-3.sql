@@ -1,7 +1,7 @@
 -- From schema 2 to schema 3. The SQLite store's schema-2.sql explains the columns.
 
 ALTER TABLE ps_instances
-    ADD origin       bytea DEFAULT '{"keys_by_position":true,"is_repeatable":true}',
+    ADD origin       bytea DEFAULT '{"is_from_format_1":true,"is_repeatable":true}',
     ADD looks_back   bool NOT NULL DEFAULT true,
     ADD is_exclusive bool NOT NULL DEFAULT false;
 CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use penstock_flow::action::Action;
 use penstock_flow::machine::{Ledger, Progress, Request};
-use penstock_flow::time::format_duration;
+use penstock_flow::timeouts::transaction_timed_out;
 use penstock_flow::{Fault, Standard, Value, redact};
 use penstock_store::{Param, SqlError, Transaction};
 
@@ -87,10 +87,7 @@ impl Driver<'_> {
             Err(SqlError::Statement(cause) | SqlError::RolledBack(cause)) => {
                 redact::during(host.actions.environment.redactor(), || failure(cause))
             }
-            Err(SqlError::TimedOut) => Standard::Timeout.fault(format!(
-                "the transaction took over {} (`persistence.transaction_timeout`), and was rolled back",
-                format_duration(limit)
-            )),
+            Err(SqlError::TimedOut) => transaction_timed_out(limit),
         };
         // The whole block fails, as if it could not begin. No `try` inside it can go on without its transaction.
         (self.machine, self.effects, self.subscribed, self.permits) = before;
