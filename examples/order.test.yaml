@@ -4,6 +4,7 @@ stubs:
   reserve: {}
   charge: { output: { id: ch-1 } }
   release: {}
+  refund: {}
 tests:
   - is paid two days later:
       input: &order { id: A-7, items: [{ sku: kettle, quantity: 1 }], cents: 3900 }
@@ -41,11 +42,11 @@ tests:
       expect:
         error: { type: 'https://example.com/errors/unpaid', status: 402 }
         calls: [reserve, charge, release: { at: 1h }]
-  - releases the stock after three days of silence:
+  - releases the stock and refunds after three days of silence:
       input: *order
       expect:
         error: { type: timeout, instance: /do/0/fulfil/try/1/awaitPayment }
-        calls: [reserve, charge, release: { at: 3d }]
+        calls: [reserve, charge, release: { at: 3d }, refund: { with: { body: { charge: ch-1 } } }]
   - releases the stock on a cancel, even if that takes a retry:
       input: *order
       cancelAt: 1d
@@ -53,4 +54,4 @@ tests:
         release: [error: { status: 503 }, {}]
       expect:
         status: cancelled
-        calls: [reserve, charge, release: { at: 1d }, release]
+        calls: [reserve, charge, release: { at: 1d }, release, refund]

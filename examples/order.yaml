@@ -1,5 +1,6 @@
 # An order reserves stock, is charged, and waits up to three days for the payment provider's signed webhook.
-# On any failure, and on `penstock cancel`, the stock is released.
+# On any failure, and on `penstock cancel`, the stock is released and any charge is refunded.
+# Start it with the order's id as its `--key`, so that one order has one instance.
 #
 #   penstock test examples/order.test.yaml
 #
@@ -37,8 +38,6 @@ do:
                     body: { items: '${ .items }' }
                   output: { as: $input }
               - charge:
-                  # With this key, even a second instance for the same order cannot charge again.
-                  metadata: { penstock: { idempotencyKey: '${ "charge-\(.id)" }' } }
                   call: http
                   with:
                     method: post
@@ -47,6 +46,7 @@ do:
                       authentication: { bearer: { use: payKey } }
                     body: { order: '${ .id }', cents: '${ .cents }' }
                   output: { as: '{ order: $input.id, charge: .id }' }
+                  export: { as: '{ charge }' }
             catch: { retry: whileDown }
         - awaitPayment:
             listen:
@@ -69,6 +69,15 @@ do:
                 - release:
                     call: http
                     with: { method: delete, endpoint: '${ .reservation }' }
+                - refund:
+                    if: $context.charge and $error.type != "https://example.com/errors/unpaid"
+                    call: http
+                    with:
+                      method: post
+                      endpoint:
+                        uri: ${ $vars.payUrl + "/refunds" }
+                        authentication: { bearer: { use: payKey } }
+                      body: { charge: '${ $context.charge }' }
               catch: { retry: whileDown }
           # Without this the error would count as handled, and the order as completed.
           - fail:

@@ -101,14 +101,17 @@ fn after_retry(it: &Situation, task: &str) -> String {
         _ => None,
     });
     match (raise.map(|raise| task_name(&raise.task)), child) {
+        _ if it.is_replaced => "Its parent has started another child in its place, so it cannot be retried.".to_owned(),
         (Some(name), _) if it.instance.is_cancelling => {
-            format!("Its clean-up stands at `{name}`, which raised this error; `cancel --force` gives the clean-up up.")
+            format!(
+                "Its clean-up stands at `{name}`. A retry leaves out the rest of that handler, and goes on with the others."
+            )
         }
         (Some(name), _) => {
             format!("It stands at `{name}`, which raised this error, so a retry would only raise it again.")
         }
         _ if it.instance.is_cancelling => "It was being cancelled, and a retry goes on with the clean-up.".to_owned(),
-        (_, Some(child)) => format!("A retry continues its child {child}."),
+        (_, Some(child)) => format!("A retry is passed on to its child {child}; `show` that to see what it would do."),
         (None, None) => "A retry continues there.".to_owned(),
     }
 }

@@ -40,6 +40,7 @@ impl From<Error> for Problem {
             Error::KeyConflict(_) => (409, "key-conflict", "The key has another input"),
             Error::WrongStatus(_) => (409, "wrong-status", "The instance has another status"),
             Error::Overlap(_) => (409, "overlap", "Another run of the schedule is under way"),
+            Error::Replaced => (409, "replaced", "Another instance has taken its place"),
             Error::Locked(_) => (423, "locked", "Another host holds the instance"),
             Error::Busy(_) => (429, "busy", "No room to run it now"),
             Error::Closed => (503, "draining", "The host is shutting down"),

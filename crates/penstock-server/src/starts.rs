@@ -143,5 +143,6 @@ pub(crate) async fn batch(
         made.swap_remove(index).map_err(|problem| at(index, problem, started))?;
     }
     let (instances, are_new): (Vec<_>, Vec<bool>) = made.into_iter().flatten().unzip();
-    Ok((status(are_new.contains(&true)), Json(Started { instances })))
+    let known = Vec::from_iter((0..are_new.len()).filter(|index| !are_new[*index]));
+    Ok((status(are_new.contains(&true)), Json(Started { instances, known })))
 }

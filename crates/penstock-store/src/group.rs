@@ -108,6 +108,8 @@ pub struct Start {
     pub lineage: Lineage,
     /// It may ask for events that came before its subscriptions, which are then kept for as long as it lives.
     pub looks_back: bool,
+    /// Of a child. It replaces each faulted instance that has this for its own seed, or for its id.
+    pub key_seed: Option<Uuid>,
     /// With distinct names.
     pub labels: Vec<(String, String)>,
 }
@@ -178,7 +180,7 @@ pub enum ChildCommand {
     Continue = 0,
     Cancel = 1,
     /// As `Cancel`, but unless the child has a handler to run, its letter does not wait for its actions in flight.
-    CancelOverdue = 2,
+    CancelPromptly = 2,
 }
 
 impl Checkpoint {
@@ -272,6 +274,8 @@ pub enum Commanded {
     Refused(Status),
     /// A retry would run beside this other run of its schedule, which allows only one.
     Overlaps(Uuid),
+    /// It cannot be retried, because another child has taken its place.
+    Replaced,
     NotFound,
 }
 

@@ -166,6 +166,8 @@ pub struct Record {
     pub is_cancelling: bool,
     /// The stop that its host has been ordered to carry out, and has yet to.
     pub ordered: Option<Stop>,
+    /// It is a faulted child, and its parent has started another in its place.
+    pub is_replaced: bool,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -54,6 +54,9 @@ pub enum Error {
         "its schedule's `overlap` allows one run at a time, and {0} is under way; retry it when that has ended, and pause the schedule if runs leave no gap"
     )]
     Overlap(InstanceId),
+    /// A faulted child was not retried, because its parent has started another in its place.
+    #[error("its parent has started another child in its place, so a retry would repeat that one's work")]
+    Replaced,
     /// The request was refused for lack of room, and nothing was stored. It can be tried again.
     #[error("{0}")]
     Busy(String),

@@ -112,6 +112,8 @@ struct Bulk<'a> {
     is_json: bool,
     bar: ProgressBar,
     started: usize,
+    /// How many of those their keys found, and did not make.
+    known: usize,
     failed: usize,
     /// By line, the instances whose outputs are still to be printed.
     awaited: Vec<(usize, String)>,
@@ -126,11 +128,17 @@ pub async fn start(
 ) -> Result<()> {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len}, {eta} left");
     let bar = ProgressBar::new(inputs.total as u64).with_style(style.unwrap_or(ProgressStyle::default_bar()));
-    let mut bulk = Bulk { client, wants_output, is_json, bar, started: 0, failed: 0, awaited: Vec::new() };
+    let mut bulk = Bulk { client, wants_output, is_json, bar, started: 0, known: 0, failed: 0, awaited: Vec::new() };
     let mut signals = Signals::catch()?;
     let sent = bulk.send_all(&mut inputs, like, &mut signals).await;
     bulk.bar.finish_and_clear();
     note(format_args!("started {} of {}", bulk.started, count(inputs.total, "instance")));
+    if bulk.known > 0 {
+        note(format_args!(
+            "{} of those had been started before, under the same keys, and did not start again",
+            bulk.known
+        ));
+    }
     sent?;
     tokio::select! {
         waited = bulk.wait_for_all() => waited?,
@@ -153,7 +161,8 @@ impl Bulk<'_> {
             let rest = format!("line {first} and those after it were not started");
             let sending = self.client.send::<Started>(Method::POST, "/v1/instances/batch", &batch);
             let refusal = match finish(sending, signals).await {
-                (Some(Ok((_, Started { instances }))), interruption) => {
+                (Some(Ok((_, Started { instances, known }))), interruption) => {
+                    self.known += known.len();
                     if let Some(it) = instances.iter().find(|it| !has_looked && it.status == Status::Pending) {
                         has_looked = true;
                         warn_if_stranded(self.client, &format!("{}@{}", it.flow, it.version)).await;

@@ -165,7 +165,7 @@ async fn by_listing(
                 }
                 Err(Refusal::Problem(problem)) if matches!(problem.status, 404 | 409) => {
                     // Otherwise it moved on after it was listed.
-                    if problem.kind.ends_with("overlap") {
+                    if problem.kind.ends_with("overlap") || problem.kind.ends_with("replaced") {
                         note(format_args!("{id} is not retried: {}", problem.detail));
                     }
                     tally.skipped += 1;

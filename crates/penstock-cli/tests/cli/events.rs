@@ -35,7 +35,10 @@ async fn events_come_structured_batched_or_binary() {
     let output = server.get(&format!("{instance}?wait=2m")).await["output"].take();
     assert_eq!(output, json!([[1, 2, { "n": 3 }], ["WyA0IF0=", "Zml2ZQ==", "AP8="]]));
     let listed = server.get("/v1/events?type=data&limit=2").await;
-    assert_eq!(listed["events"][0]["matched"], json!([{ "instance": instance.rsplit('/').next(), "consumed": true }]));
+    assert_eq!(
+        listed["events"][0]["matched"],
+        json!([{ "instance": instance.rsplit('/').next(), "consumed": true, "started": false }])
+    );
     let cursor = listed["next_cursor"].as_str().unwrap();
     assert_eq!(server.get(&format!("/v1/events?type=data&cursor={cursor}")).await["events"][0]["event"], event("1", 1));
 }

@@ -90,6 +90,9 @@ async fn an_order_is_paid_by_a_signed_webhook_and_releases_its_stock_on_a_failur
     let mut released = Vec::from_iter(stage.calls("DELETE", "/").await.iter().map(|it| it.url.path().to_owned()));
     released.sort();
     assert_eq!(released, ["/reservations/2", "/reservations/3"]);
+    let refunds =
+        Vec::from_iter(stage.calls("POST", "/refunds").await.iter().map(|it| it.body_json::<Value>().unwrap()));
+    assert_eq!(refunds, [json!({ "charge": "ch-3" })]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

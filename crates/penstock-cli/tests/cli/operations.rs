@@ -99,7 +99,8 @@ async fn an_explanation_names_the_task_and_what_it_lacks() {
     assert_eq!(reason(&server, &limited, "limit").await["text"], text);
 
     let faulted = start("fault", &format!("- {raise}")).await;
-    let text = "It faulted at `charge`: Busy (503): try later. A retry continues there.";
+    let text = "It faulted at `charge`: Busy (503): try later. \
+        It stands at `charge`, which raised this error, so a retry would only raise it again.";
     assert_eq!(reason(&server, &faulted, "faulted").await["text"], text);
     let unknown = "GET /v1/instances/00000000-0000-0000-0000-000000000000";
     for route in ["explanation", "timeline"] {

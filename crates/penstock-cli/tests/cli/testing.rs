@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 const CALL: &str =
-    "{ call: http, with: { method: post, endpoint: 'http://shop.test/{id}', query: { n: 2 }, body: '${ . }' } }";
+    "{ call: http, with: { method: post, endpoint: 'http://shop.test/orders', query: { n: 2 }, body: '${ . }' } }";
 
 fn sandbox(tasks: &str, tests: &str) -> Sandbox {
     let sandbox = Sandbox::new();
@@ -219,4 +219,20 @@ fn a_test_may_say_which_time_a_scheduled_run_stands_for() {
     let tasks = "- it: { set: '${ $workflow.scheduledAt.iso8601 }' }\nschedule: { every: P1D }";
     assert_passes(tasks, "expect: { output: '2030-01-01T00:00:00.000Z' }");
     assert_passes(tasks, "scheduledAt: '2029-12-30T00:00:00Z', expect: { output: '2029-12-30T00:00:00.000Z' }");
+}
+
+#[test]
+fn a_test_sees_idempotency_keys_and_may_cancel_a_flow_that_has_faulted() {
+    let keyed = CALL.replacen('{', "{ metadata: { penstock: { idempotencyKey: '${ \"pay-\\(.id)\" }' } },", 1);
+    let catch = format!("errors: {{ with: {{ status: 404 }} }}, do: [undo: {CALL}]");
+    let tasks = format!(
+        "- t: {{ metadata: {{ penstock: {{ catchCancel: true }} }}, try: [pay: {keyed}], catch: {{ {catch} }} }}"
+    );
+    let expected = "status: cancelled, calls: [pay: { with: { idempotencyKey: pay-7 } }, undo: { at: 1h }]";
+    assert_passes(
+        &tasks,
+        &format!(
+            "input: {{ id: 7 }}, stubs: {{ pay: {{ error: {{}} }}, undo: {{}} }}, cancelAt: 1h, expect: {{ {expected} }}"
+        ),
+    );
 }

@@ -14,8 +14,8 @@ async fn the_history_has_an_output_or_says_that_it_was_left_out() {
             &format!("- a: {}\n- b: {}\n- c: {{ do: [d: {{ set: '${{ null }}' }}] }}", text(3000), text(100_000)),
         )
         .await;
-    let id = server.start(json!({ "flow": "test/it", "wait": "1m" })).await;
-    let history = server.get(&format!("/v1/instances/{id}/history")).await;
+    let instance = server.start(json!({ "flow": "test/it", "wait": "1m" })).await;
+    let history = server.get(&format!("{instance}/history")).await;
     let shown = history["history"]
         .as_array()
         .unwrap()
@@ -41,9 +41,10 @@ async fn the_explanation_says_what_a_retry_would_do() {
     for (flow, advice) in [
         ("plain", "A retry continues there."),
         ("again", "It stands at `t/up`, which raised this error, so a retry would only raise it again."),
-        ("parent", "A retry continues its child "),
+        ("parent", "A retry is passed on to its child "),
     ] {
-        let id = server.start(json!({ "flow": format!("test/{flow}"), "wait": "1m" })).await;
+        let instance = server.start(json!({ "flow": format!("test/{flow}"), "wait": "1m" })).await;
+        let id = instance.rsplit('/').next().unwrap();
         let shown = sandbox.run(&format!("show {id}"));
         assert!(shown.ok().contains(advice), "{}", shown.out);
     }
@@ -54,7 +55,8 @@ async fn a_pending_stop_is_shown_and_a_filter_resumes_it() {
     let sandbox = Sandbox::new();
     let server = sandbox.serve("--allow shell").await;
     server.deploy("it", "- a: { run: { shell: { command: 'touch began; until test -e go; do sleep 0.02; done' } } }\n- b: { wait: P1D }").await;
-    let id = server.start(json!({ "flow": "test/it" })).await;
+    let instance = server.start(json!({ "flow": "test/it" })).await;
+    let id = instance.rsplit('/').next().unwrap().to_owned();
     eventually(|| sandbox.path("began").exists());
     for filter in ["--flow test/it", "--status suspended"] {
         sandbox.run(&format!("suspend {id}")).ok();
@@ -77,6 +79,10 @@ fn a_start_says_when_its_key_was_known() {
     let [first, second] = [(); 2].map(|()| sandbox.run("start test/it --key k"));
     assert_eq!(first.ok(), second.ok());
     assert!(!first.err.contains("Nothing new") && second.err.contains("Nothing new was started"), "{}", second.err);
+    sandbox.write("rows.jsonl", "1\n2\n");
+    sandbox.run("start test/it --key rows --inputs rows.jsonl").ok();
+    sandbox.write("rows.jsonl", "1\n2\n3\n");
+    sandbox.run("start test/it --key rows --inputs rows.jsonl").fails(0, &["2 of those had been started before"]);
 }
 
 #[tokio::test]

@@ -110,7 +110,6 @@ impl Test {
 
 /// Whether an expression that compiles reads its own input: `.a` does, and `$input | .a` does not.
 fn reads_input(code: &str) -> bool {
-    const CONSTANTS: [&str; 7] = ["null", "true", "false", "empty", "now", "nan", "infinite"];
     with_parser_stack(code, || {
         let whole = jaq_core::load::parse(code, |parser| parser.term());
         // The terms that are given the expression's own input.
@@ -118,8 +117,17 @@ fn reads_input(code: &str) -> bool {
         while let Some(term) = terms.pop() {
             match term {
                 Term::Num(_) | Term::Var(_) | Term::Break(_) => {}
-                Term::Call(name, args) if args.is_empty() && CONSTANTS.contains(name) => {}
-                Term::Id | Term::Recurse | Term::Call(..) => return true,
+                Term::Id | Term::Recurse => return true,
+                Term::Call(name, args) => match (*name, args.len()) {
+                    ("null" | "true" | "false" | "empty" | "now" | "nan" | "infinite", 0) => {}
+                    // These give their input to their arguments, and do not read it themselves.
+                    ("error" | "first" | "last" | "add" | "isempty" | "fromstream" | "range", 1)
+                    | ("limit" | "skip" | "nth" | "IN" | "pow" | "fmin" | "fmax" | "fmod" | "range", 2)
+                    | ("range", 3) => terms.extend(args),
+                    // The second argument is given the results of the first.
+                    ("any" | "all" | "INDEX", 2) => terms.extend(args.first()),
+                    _ => return true,
+                },
                 Term::Str(_, parts) => {
                     terms
                         .extend(parts.iter().filter_map(|it| if let StrPart::Term(it) = it { Some(it) } else { None }));

@@ -149,8 +149,8 @@ impl Turn<'_> {
 
     /// Notes what an ended child has undone, for the keys of a child that takes its place.
     fn remember_child(&mut self, visit: Visit<'_>, id: Uuid, data: &Value) {
-        // An operator's retry replaces a cancelled child too.
-        if !self.is_repeatable(visit.place) && status(data) != "cancelled" {
+        // An operator's retry replaces a child too, if that is cancelled or has been deleted.
+        if !self.is_repeatable(visit.place) && status(data) == "completed" {
             return;
         }
         let origin = data.get("origin").and_then(|origin| serde_json::from_str::<Origin>(&origin.to_json()).ok());
@@ -160,8 +160,8 @@ impl Turn<'_> {
         }
     }
 
-    /// Cancels a child that is no longer wanted. Where something follows that must not overtake the child's own
-    /// clean-up, the child is waited for, and a failure of that clean-up is its parent's too.
+    /// Cancels a child that is no longer wanted. Nothing that follows may overtake the child's own clean-up, so that is
+    /// waited for, and its failure is the parent's too.
     pub(super) fn unwind_child(
         &mut self,
         visit: Visit<'_>,
@@ -186,7 +186,9 @@ impl Turn<'_> {
             }
             (Offspring::Ended(id, data), _) => {
                 self.remember_child(visit, id, &data);
-                if status(&data) != "faulted" {
+                if status(&data) == "completed" && how.precedes_handler {
+                    return Ok(Unwound::Completed(data.get("output").cloned().unwrap_or_default()));
+                } else if status(&data) != "faulted" {
                     return Ok(Unwound::Dropped);
                 } else if data.get("cancelling").is_some_and(Value::is_truthy) {
                     (*state, self.has_failed_cleanup) = (Offspring::Running(id), true);
@@ -197,10 +199,8 @@ impl Turn<'_> {
         };
         self.effects.continued.retain(|continued| *continued != id);
         self.effects.abandoned.push(id);
-        if !how.awaits_children {
-            return Ok(Unwound::Dropped);
-        } else if how.is_overdue {
-            self.effects.overdue.push(id);
+        if how.is_overdue || !(how.precedes_handler || how.is_cancel) {
+            self.effects.hurried.push(id);
         }
         (*state, self.outlook.awaits_child) = (Offspring::Cancelling(id), true);
         Ok(Unwound::Pending)

@@ -9,33 +9,28 @@ use super::Turn;
 use super::history::Outcome;
 use super::place::{Place, Step};
 use super::scope::Visit;
-use super::state::{Attempts, Body, Branch, Cursor, Deadline, Exit, Frame, Pass, Pending, Phase, Sequel, Slot, Spread};
+use super::state::{
+    AfterCleanup, Attempts, Body, Branch, Cursor, Deadline, Exit, Frame, Pass, Pending, Phase, Slot, Spread,
+};
 use crate::fault::Fault;
 use crate::model::{ActionCall, Kind, Task, Tasks, Then, Try};
 use crate::value::Value;
 
-const CANCELLED: &str = "urn:penstock:cancelled";
-
 /// How the frames at hand are abandoned. The default is for a lost race.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Abandonment {
-    /// The whole instance is cancelled. Its host has already let the actions in flight end.
+    /// The whole instance is cancelled.
     pub is_cancel: bool,
-    /// A handler or a retry follows that must not overtake the children's own clean-up.
-    pub awaits_children: bool,
-    /// A `catchCancel` handler follows, which must see what the actions in flight have done.
-    pub awaits_actions: bool,
+    /// A `catchCancel` handler follows, which must see what the actions and children in flight have done.
+    pub precedes_handler: bool,
     /// A time limit around the frames has run out, so their actions are dropped at once.
     pub is_overdue: bool,
 }
 
 impl Abandonment {
-    pub const CANCEL: Self = Self { is_cancel: true, awaits_children: true, awaits_actions: false, is_overdue: false };
-
     /// For what is inside a `try`, if that goes on to clean up.
     pub fn inside_try(self, cleans_up: bool) -> Self {
-        let awaits_actions = self.awaits_actions || (cleans_up && !self.is_cancel);
-        Self { awaits_children: self.awaits_children || cleans_up, awaits_actions, ..self }
+        Self { precedes_handler: self.precedes_handler || cleans_up, ..self }
     }
 }
 
@@ -65,7 +60,7 @@ type Unwinding = Result<Unwound, Fault>;
 /// The `$error` of a handler whose `try` is abandoned.
 pub(super) fn cancellation(visit: Visit<'_>, is_cancel: bool) -> Value {
     let detail = if is_cancel { "the instance was cancelled" } else { "the flow went on without this task" };
-    let fault = Fault::new(CANCELLED, 499).with_title("Cancelled").with_detail(detail);
+    let fault = Fault::new("urn:penstock:cancelled", 499).with_title("Cancelled").with_detail(detail);
     Fault { instance: Some(visit.place.pointer(visit.task).to_string()), ..fault }.to_value()
 }
 
@@ -120,16 +115,16 @@ impl Turn<'_> {
     }
 
     /// A time limit still bounds the wait for the actions inside it.
-    fn under_deadline(&mut self, how: Abandonment, deadline: &mut Option<Deadline>) -> Abandonment {
-        let is_overdue = how.is_overdue || (!how.is_cancel && self.is_past(deadline));
+    pub(super) fn under_deadline(&mut self, how: Abandonment, deadline: &mut Option<Deadline>) -> Abandonment {
+        let is_overdue = how.is_overdue || self.is_past(deadline);
         Abandonment { is_overdue, ..how }
     }
 
     fn unwind_body(&mut self, visit: Visit<'_>, frame: &mut Frame, how: Abandonment) -> Unwinding {
-        let (place, Frame { input, body, permit, .. }) = (visit.place, frame);
+        let (place, Frame { input, body, permit, failed, .. }) = (visit.place, frame);
         if let (Kind::Action { call, .. }, Body::Action(pending)) = (&visit.task.kind, &mut *body)
-            && how.awaits_actions
-            && !how.is_overdue
+            && how.precedes_handler
+            && !(how.is_overdue || *failed)
             && self.may_be_in_flight(call, pending)
         {
             let Some(refresh) = self.admit(permit).filter(|_| !self.stands_still(place, None)) else {
@@ -144,12 +139,16 @@ impl Turn<'_> {
         }
         self.waive(permit);
         match (&visit.task.kind, body) {
-            (_, Body::Hooks(hooks)) => match hooks.current(self.flow) {
-                Some((tasks, step)) => {
-                    self.unwind_list(tasks, &mut hooks.cursor, &place.inside(step), how).map(Unwound::without_output)
+            (_, Body::Hooks(hooks)) => {
+                if let Some((tasks, step)) = hooks.current(self.flow)
+                    && self.unwind_list(tasks, &mut hooks.cursor, &place.inside(step), how)?.is_pending()
+                {
+                    return Ok(Unwound::Pending);
                 }
-                None => Ok(Unwound::Dropped),
-            },
+                // The task's own body may have ended before the lists of its extensions.
+                let done = hooks.done.take().filter(|_| how.precedes_handler && !*failed);
+                Ok(done.map_or(Unwound::Dropped, |(output, _)| Unwound::Completed(output)))
+            }
             (Kind::Try(guarded), Body::Try(state)) => self.unwind_try(visit, input, guarded, state, how),
             (Kind::Do(tasks), Body::Do(cursor)) => self.unwind_list(tasks, cursor, place, how),
             (Kind::Zone { tasks, .. }, Body::Zone { run: Some(run) }) => {
@@ -157,7 +156,6 @@ impl Turn<'_> {
                 if let Some(zone) = zone.filter(|zone| zone.is_transaction) {
                     *self.context = zone.context;
                 }
-                let how = Abandonment { awaits_actions: false, ..how };
                 self.unwind_list(tasks, &mut run.cursor, &place.inside(Step::Zone), how)
             }
             (Kind::For(each), Body::For(Pass { items, index, cursor, ids })) => {
@@ -182,8 +180,8 @@ impl Turn<'_> {
 
     /// SQL commits with a checkpoint, so it has either ended or done nothing.
     fn may_be_in_flight(&self, call: &ActionCall, pending: &Pending) -> bool {
-        let has_started = |ticket| self.effects.starts.iter().all(|request| request.ticket != ticket);
-        !matches!(call, ActionCall::Sql { .. }) && (pending.is_restored || pending.ticket.is_some_and(has_started))
+        let is_unstarted = || self.effects.starts.iter().any(|request| Some(request.ticket) == pending.ticket);
+        !matches!(call, ActionCall::Sql { .. }) && pending.may_be_sent && !(pending.is_first_request && is_unstarted())
     }
 
     /// Unwinds the branches of a fork, or the passes of a parallel loop, side by side.
@@ -252,16 +250,17 @@ impl Turn<'_> {
         how: Abandonment,
     ) -> Unwinding {
         let cleans_up = guarded.catches_cancel && state.exit.is_none_or(|exit| exit == Exit::Raised && how.is_cancel);
-        if !matches!(state.phase, Phase::Handling { .. }) {
+        let was_handling = matches!(state.phase, Phase::Handling { .. });
+        if !was_handling {
             let unwound = self.unwind_attempt(visit, guarded, state, how.inside_try(cleans_up))?;
             if unwound.is_pending() || !cleans_up {
-                return Ok(if state.sequel.is_some() { unwound.without_output() } else { unwound });
+                return Ok(if state.after_cleanup.is_some() { unwound.without_output() } else { unwound });
             }
-            let error = match state.sequel.take() {
-                Some(Sequel::Handle { error }) => error,
+            let error = match state.after_cleanup.take() {
+                Some(AfterCleanup::Handle { error }) => error,
                 _ => cancellation(visit, how.is_cancel),
             };
-            self.begin_handler(visit, input, guarded, state, error);
+            state.begin_handler(guarded, input, error);
         }
         let inside = visit.place.inside(state.handler_step());
         let (Some(handler), Phase::Handling { cursor, error }) = (&guarded.handler, &mut state.phase) else {
@@ -271,19 +270,26 @@ impl Turn<'_> {
         if cleans_up {
             let outlook = self.outlook;
             match self.poll_cleanup(handler, cursor, &place) {
-                Err(fault) if self.is_end_of_handler(&fault, error) => {
-                    (self.outlook, self.raised_at, state.exit) = (outlook, None, Some(Exit::CleanedUp));
+                Ok(Unwound::Pending) => return Ok(Unwound::Pending),
+                Ok(_) => {}
+                // An operator who sends the instance on from a `raise` has seen its error, and it would only come again.
+                Err(fault)
+                    if self.is_raised() && (self.is_same_error(&fault, error) || (was_handling && self.refresh)) =>
+                {
+                    (self.outlook, self.raising_task) = (outlook, None);
                 }
-                polled => {
-                    self.has_failed_cleanup |= polled.is_err();
-                    return polled;
+                Err(fault) => {
+                    self.has_failed_cleanup = true;
+                    return Err(fault);
                 }
             }
+            state.exit = Some(Exit::CleanedUp);
+            self.note_cleanup(visit, state.cleanups);
         }
         self.unwind_list(handler, cursor, &place, how).map(Unwound::without_output)
     }
 
-    /// No time limit around a clean-up applies to it, and a cancel does not interrupt it.
+    /// Neither the abandoned tasks' time limits nor a cancel interrupt a handler, so its calls need the host's limit.
     fn poll_cleanup(&mut self, handler: &Tasks, cursor: &mut Cursor, place: &Place<'_>) -> Unwinding {
         if self.stands_still(place, Some(&cursor.slot)) {
             return Ok(Unwound::Pending);
@@ -296,11 +302,23 @@ impl Turn<'_> {
         Ok(if done.is_some() { Unwound::Dropped } else { Unwound::Pending })
     }
 
-    /// A handler that raises its own error again has not failed. Nor has one for an error, if an operator sends the
-    /// instance on from the `raise` at which it faulted.
-    fn is_end_of_handler(&self, fault: &Fault, error: &Value) -> bool {
-        let kind = error.get("type").and_then(Value::as_str);
-        let is_own = kind == Some(&fault.kind) && error.get("status") == Some(&u64::from(fault.status).into());
-        self.raised_at.is_some() && !self.has_failed_cleanup && (is_own || (self.refresh && kind != Some(CANCELLED)))
+    /// Whether the error under way comes from a `raise` task, and so is what the author meant to happen.
+    pub(super) fn is_raised(&self) -> bool {
+        self.raising_task.is_some() && !self.has_failed_cleanup
+    }
+
+    /// Whether a `raise` task has raised a handler's `$error` again, whole or from its type and status.
+    fn is_same_error(&self, fault: &Fault, error: &Value) -> bool {
+        let (text, instance) = (|name| error.get(name).and_then(Value::as_str), fault.instance.as_deref());
+        text("type") == Some(&fault.kind)
+            && error.get("status") == Some(&u64::from(fault.status).into())
+            && (instance == text("instance") || instance == self.raising_task.as_deref())
+    }
+
+    /// A `catchCancel` handler has ended, so a repeat of its `try` is new work. `earlier` counts its runs before this.
+    pub(super) fn note_cleanup(&mut self, visit: Visit<'_>, earlier: u32) {
+        if self.is_repeatable(visit.place) {
+            self.origin.cleanups.insert(self.key(visit.place), earlier.saturating_add(1));
+        }
     }
 }

@@ -46,6 +46,11 @@ impl Origin {
         Self { scheduled_at: Some(at), ..Self::default() }
     }
 
+    /// What a child shares with those that it replaces, and with those that replace it.
+    pub fn key_seed(&self) -> Option<Uuid> {
+        self.key_seed
+    }
+
     /// Whether a parent awaits this instance, or once did.
     pub fn is_repeatable(&self) -> bool {
         self.is_repeatable

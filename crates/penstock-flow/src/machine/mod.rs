@@ -77,7 +77,7 @@ pub struct Machine {
     environment: Option<Arc<Environment>>,
     is_settling: bool,
     /// The `raise` task at which the last turn faulted, if a retry would only run that again.
-    raised_at: Option<Arc<str>>,
+    raising_task: Option<Arc<str>>,
 }
 
 /// Names one request, so that the result of an abandoned one is ignored. It does not outlive the [`Machine`].
@@ -107,8 +107,8 @@ pub struct Effects {
     pub children: Vec<Child>,
     /// Awaited children to cancel.
     pub abandoned: Vec<Uuid>,
-    /// Those of them that ran out of time. One that has nothing to clean up counts as cancelled at once.
-    pub overdue: Vec<Uuid>,
+    /// Those of them whose actions in flight are not waited for, unless they have something to clean up.
+    pub hurried: Vec<Uuid>,
     /// Children whose faults an operator's retry is to continue.
     pub continued: Vec<Uuid>,
     pub history: Vec<Entry>,
@@ -147,7 +147,7 @@ impl Machine {
             held: HashSet::new(),
             environment: None,
             is_settling: false,
-            raised_at: None,
+            raising_task: None,
         }
     }
 
@@ -209,13 +209,13 @@ impl Machine {
             has_committed: false,
             is_timed: false,
             has_failed_cleanup: false,
-            raised_at: None,
+            raising_task: None,
             outlook: Outlook::default(),
         };
         let redactor = self.environment.as_ref().and_then(|environment| environment.redactor());
         let progress = crate::redact::during(redactor, || turn.run(root, &mut self.inbox));
         turn.effects.commits |= turn.has_committed;
-        self.raised_at = turn.raised_at;
+        self.raising_task = turn.raising_task;
         *faulted = matches!(progress, Progress::Faulted(_));
         self.zone.take_if(|zone| root.as_ref().is_none_or(|root| !root.cursor.slot.is_in(zone.ticket)));
         if let Some(zone) = self.zone.take_if(|_| *faulted) {
@@ -238,6 +238,13 @@ impl Machine {
 
     fn has_task(&self, test: impl Fn(&Kind, &Body) -> bool) -> bool {
         self.state.root.as_ref().is_some_and(|root| history::any_task(&self.flow, &root.cursor, test))
+    }
+
+    /// Says, for the next snapshot, whether the host is going to start the actions in `effects` or leaves without them.
+    /// A later clean-up then knows that it need not see them to their end. Tells whether that made a difference.
+    pub fn mark_requests(&mut self, effects: &Effects, will_start: bool) -> bool {
+        let root = self.state.root.as_mut().filter(|_| self.flow.catches_cancel && !effects.starts.is_empty());
+        root.is_some_and(|root| root.cursor.slot.mark_requests(&effects.starts, will_start))
     }
 
     /// A cancel waits for the actions in flight. Their results must not take it out of a `try` that catches cancels.
@@ -283,7 +290,7 @@ impl Machine {
         let redactor = self.environment.as_ref().and_then(|environment| environment.redactor());
         let of = |root| crate::redact::during(redactor, || history::activities(&self.flow, root, &self.held));
         let mut activities = self.state.root.as_ref().map(of).unwrap_or_default();
-        activities.extend(self.raised_at.clone().map(|task| Activity::new(task, Awaited::Raise)));
+        activities.extend(self.raising_task.clone().map(|task| Activity::new(task, Awaited::Raise)));
         activities
     }
 

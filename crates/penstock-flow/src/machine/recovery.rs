@@ -9,7 +9,7 @@ use super::cleanup::{Abandonment, cancellation};
 use super::history::Outcome;
 use super::place::Step;
 use super::scope::{Scope, Visit};
-use super::state::{Attempts, Cursor, Deadline, Exit, Pacing, Phase, Sequel};
+use super::state::{AfterCleanup, Attempts, Cursor, Deadline, Exit, Pacing, Phase};
 use super::task::{Done, mismatch};
 use super::{Polled, Turn};
 use crate::fault::{Fault, is_same_kind};
@@ -30,7 +30,7 @@ pub(super) fn begin(scope: &Scope<'_>, guarded: &Try) -> Result<Attempts, Fault>
     let key = (guarded.catches_cancel && !earlier.is_empty()).then(|| scope.turn.key(scope.place));
     let cleanups = key.and_then(|key| earlier.get(&key).copied()).unwrap_or(0);
     let phase = attempt(guarded, scope.input, &pacing, scope.now);
-    Ok(Attempts { retries: 0, phase, pacing, earlier_retries: 0, cleanups, sequel: None, exit: None })
+    Ok(Attempts { retries: 0, phase, pacing, earlier_retries: 0, cleanups, after_cleanup: None, exit: None })
 }
 
 impl Attempts {
@@ -41,6 +41,12 @@ impl Attempts {
 
     pub fn attempt_step(&self, guarded: &Try) -> Step<'static> {
         Step::Try { attempt: guarded.retry.is_some().then(|| self.number()), cleanups: self.cleanups }
+    }
+
+    pub fn begin_handler(&mut self, guarded: &Try, input: &Value, error: Value) {
+        let start = |tasks| Cursor::start(tasks, input.clone());
+        let cursor = guarded.handler.as_ref().map_or_else(|| Cursor::ended(input.clone()), start);
+        self.phase = Phase::Handling { cursor, error };
     }
 
     pub fn handler_step(&self) -> Step<'static> {
@@ -110,25 +116,27 @@ impl Turn<'_> {
             state.pacing.window = state.pacing.window.map(|window| Deadline::new(self.now, window.span));
         }
         let polled = self.run_attempts(visit, input, guarded, state);
-        state.exit = (polled.is_err() && !self.has_failed_cleanup).then_some(Exit::Raised);
+        // An attempt that has run out of time is cut off like any other abandoned work.
+        let is_cut_off =
+            matches!(state.phase, Phase::Trying { deadline: Some(deadline), .. } if deadline.at <= self.expiry);
+        state.exit = (polled.is_err() && !self.has_failed_cleanup && !is_cut_off).then_some(Exit::Raised);
         polled
     }
 
     fn run_attempts(&mut self, visit: Visit<'_>, input: &Value, guarded: &Try, state: &mut Attempts) -> Polled<Done> {
         loop {
-            if let Some(sequel) = &state.sequel {
-                let awaits_children = matches!(sequel, Sequel::Retry { .. });
-                let how = Abandonment { awaits_children, ..Abandonment::default() }.inside_try(guarded.catches_cancel);
-                if self.unwind_attempt(visit, guarded, state, how)?.is_pending() {
-                    return Ok(None);
-                }
+            let how = Abandonment::default().inside_try(guarded.catches_cancel);
+            if state.after_cleanup.is_some() && self.unwind_attempt(visit, guarded, state, how)?.is_pending() {
+                return Ok(None);
             }
-            match state.sequel.take() {
-                Some(Sequel::Retry { at }) => {
+            match state.after_cleanup.take() {
+                Some(AfterCleanup::Retry { at }) => {
                     (state.retries, state.phase) = (state.retries.saturating_add(1), Phase::BackingOff { until: at });
                 }
-                Some(Sequel::Handle { error }) => self.begin_handler(visit, input, guarded, state, error),
-                Some(Sequel::Finish) => return Ok(Some(Done { data: input.clone(), then: guarded.then.clone() })),
+                Some(AfterCleanup::Handle { error }) => state.begin_handler(guarded, input, error),
+                Some(AfterCleanup::Finish) => {
+                    return Ok(Some(Done { data: input.clone(), then: guarded.then.clone() }));
+                }
                 None => {}
             }
             let (in_attempt, in_handler) = (state.attempt_step(guarded), state.handler_step());
@@ -144,8 +152,17 @@ impl Turn<'_> {
                 Phase::Handling { cursor, error } => {
                     let inside = visit.place.inside(in_handler);
                     let place = inside.inside(Step::Handler { variable: &guarded.variable, error });
-                    let done = self.poll_list(guarded.handler.as_ref().ok_or_else(mismatch)?, cursor, &place)?;
-                    return Ok(done.map(|done| Done { then: done.then.or_else(|| guarded.then.clone()), ..done }));
+                    // If its `try` is abandoned, a clean-up outlasts the time limits around it, so its calls need the host's.
+                    self.is_timed &= !guarded.catches_cancel;
+                    let polled = self.poll_list(guarded.handler.as_ref().ok_or_else(mismatch)?, cursor, &place);
+                    match &polled {
+                        _ if !guarded.catches_cancel => {}
+                        Ok(None) => {}
+                        // With the work partly undone, a retry around it could neither repeat its keys nor take new ones.
+                        Err(_) if !self.is_raised() => self.has_failed_cleanup |= visit.place.attempt().is_some(),
+                        Ok(Some(_)) | Err(_) => self.note_cleanup(visit, state.cleanups),
+                    }
+                    return Ok(polled?.map(|done| Done { then: done.then.or_else(|| guarded.then.clone()), ..done }));
                 }
                 Phase::Trying { cursor, deadline } => {
                     let (outlook, was_timed) = (self.outlook, self.is_timed);
@@ -155,33 +172,17 @@ impl Turn<'_> {
                     };
                     self.is_timed = was_timed;
                     let is_held_back = self.is_settling && guarded.catches_cancel;
-                    state.sequel = Some(match polled {
+                    state.after_cleanup = Some(match polled {
                         Ok(None) => return Ok(None),
                         Err(fault) if self.has_failed_cleanup => return Err(fault),
-                        _ if is_held_back => Sequel::Handle { error: cancellation(visit, true) },
+                        _ if is_held_back => AfterCleanup::Handle { error: cancellation(visit, true) },
                         Ok(done) => return Ok(done),
                         Err(fault) => self.catch(visit, input, guarded, state, fault)?,
                     });
-                    (self.outlook, self.raised_at) = (outlook, None);
+                    (self.outlook, self.raising_task) = (outlook, None);
                 }
             }
         }
-    }
-
-    pub(super) fn begin_handler(
-        &mut self,
-        visit: Visit<'_>,
-        input: &Value,
-        guarded: &Try,
-        state: &mut Attempts,
-        error: Value,
-    ) {
-        if guarded.catches_cancel && self.is_repeatable(visit.place) {
-            self.origin.cleanups.insert(self.key(visit.place), state.cleanups.saturating_add(1));
-        }
-        let start = |tasks| Cursor::start(tasks, input.clone());
-        let cursor = guarded.handler.as_ref().map_or_else(|| Cursor::ended(input.clone()), start);
-        state.phase = Phase::Handling { cursor, error };
     }
 
     /// Gives what follows an error, or the error if it is not caught.
@@ -192,7 +193,7 @@ impl Turn<'_> {
         guarded: &Try,
         state: &Attempts,
         mut fault: Fault,
-    ) -> Result<Sequel, Fault> {
+    ) -> Result<AfterCleanup, Fault> {
         fault.instance.get_or_insert_with(|| visit.place.pointer(visit.task).to_string());
         let (error, inside) = (fault.to_value(), visit.place.inside(state.attempt_step(guarded)));
         let place = inside.inside(Step::Handler { variable: &guarded.variable, error: &error });
@@ -207,13 +208,13 @@ impl Turn<'_> {
                 retry.count.is_none_or(|count| *retries < count) && pacing.window.is_none_or(|window| at <= window.at);
             if is_within_limits && scope.allows(&retry.guard, &error)? {
                 self.record(visit, Outcome::Retrying { at, error });
-                return Ok(Sequel::Retry { at });
+                return Ok(AfterCleanup::Retry { at });
             } else if guarded.handler.is_none() && guarded.then.is_none() {
                 // An operator's retry renews the limits, and so runs this list again.
-                self.raised_at.take_if(|_| !is_within_limits && *retries > 0);
+                self.raising_task.take_if(|_| !is_within_limits && *retries > 0);
                 return Err(fault);
             }
         }
-        Ok(if guarded.handler.is_some() { Sequel::Handle { error } } else { Sequel::Finish })
+        Ok(if guarded.handler.is_some() { AfterCleanup::Handle { error } } else { AfterCleanup::Finish })
     }
 }

@@ -172,13 +172,12 @@ pub(super) struct Pending {
     pub context: Option<Value>,
     #[serde(skip)]
     pub ticket: Option<Ticket>,
-    /// It was in a snapshot that has been restored, so a host may have sent it before this machine had a ticket for it.
-    #[serde(skip, default = "restored")]
-    pub is_restored: bool,
-}
-
-fn restored() -> bool {
-    true
+    /// A request may have gone out whose result is not known. Before a clean-up, such an action is seen to its end.
+    #[serde(default)]
+    pub may_be_sent: bool,
+    /// No request had gone out before the one with `ticket`.
+    #[serde(skip)]
+    pub is_first_request: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -239,13 +238,13 @@ pub(super) struct Attempts {
     pub cleanups: u32,
     /// Once an error is caught: what follows when the failed attempt has cleaned up.
     #[serde(default)]
-    pub sequel: Option<Sequel>,
+    pub after_cleanup: Option<AfterCleanup>,
     #[serde(default)]
     pub exit: Option<Exit>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Sequel {
+pub(super) enum AfterCleanup {
     Retry {
         at: Timestamp,
     },
@@ -261,7 +260,7 @@ pub(super) enum Sequel {
 pub(super) enum Exit {
     /// It let an error pass, or its handler raised one. It was not abandoned, so only a cancel runs its handler.
     Raised,
-    /// Its handler has cleaned up, and ended by raising its error again.
+    /// It was abandoned, and its handler has ended.
     CleanedUp,
 }
 

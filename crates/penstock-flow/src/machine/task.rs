@@ -130,7 +130,8 @@ impl Turn<'_> {
                 }))
             }
         };
-        if self.is_past(&mut frame.deadline) {
+        // A fork that was decided in time is not late because its other branches clean up.
+        if self.is_past(&mut frame.deadline) && frame.decided.is_none() {
             let (deadline, mut own) = (frame.deadline, Slot { input: Value::Null, frame: slot.take() });
             let fault = self.timed_out("the task", &deadline, &None, &mut own);
             *slot = own.frame;
@@ -187,7 +188,7 @@ impl Turn<'_> {
     pub(super) fn begin(&mut self, visit: Visit<'_>, input: &Value) -> Result<Begun, Fault> {
         let begun = begin(&Scope::of_task(self, visit, input), visit.task);
         if matches!(visit.task.kind, Kind::Raise(_)) {
-            self.raised_at = Some(visit.place.pointer(visit.task));
+            self.raising_task = Some(visit.place.pointer(visit.task));
         }
         begun
     }
@@ -203,7 +204,8 @@ impl Turn<'_> {
                 polled => return Ok(polled),
             }
         }
-        let is_pending = self.unwind_branches(visit, &mut frame.body, Abandonment::default())?.is_pending();
+        let how = self.under_deadline(Abandonment::default(), &mut frame.deadline);
+        let is_pending = self.unwind_branches(visit, &mut frame.body, how)?.is_pending();
         Ok(frame.decided.take_if(|_| !is_pending).map(|(data, then)| Done { data, then }))
     }
 
@@ -250,11 +252,12 @@ impl Turn<'_> {
             let action = scope.action(call)?;
             let stated_key = visit.task.key.as_ref().map(|template| scope.stated_key(template)).transpose()?;
             let ticket = *pending.ticket.insert(self.ticket());
+            pending.is_first_request = !std::mem::replace(&mut pending.may_be_sent, true);
             self.request(visit, ticket, action, stated_key);
             return Ok(None);
         };
         let Some((_, result)) = self.result.take_if(|result| result.0 == ticket) else { return Ok(None) };
-        (pending.ticket, pending.is_restored, self.outlook.actions) = (None, false, self.outlook.actions - 1);
+        (pending.ticket, pending.may_be_sent, self.outlook.actions) = (None, false, self.outlook.actions - 1);
         let output = result.map_err(Fault::redacted)?;
         let is_detached = call.process().is_some_and(|process| process.output.is_none());
         Ok(Some(if is_detached { input.clone() } else { output }.into()))
@@ -340,7 +343,7 @@ fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
         Kind::Call { with, .. } => Body::Call(Slot::new(scope.value(with)?)),
         Kind::Action { reads_context, .. } => {
             let context = (*reads_context && scope.place.is_in_branch()).then(|| scope.context.clone());
-            Body::Action(Pending { context, ticket: None, is_restored: false })
+            Body::Action(Pending { context, ticket: None, may_be_sent: false, is_first_request: false })
         }
     }))
 }

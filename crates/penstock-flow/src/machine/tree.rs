@@ -1,7 +1,11 @@
 //! Walks of the state that need no definition.
 
-use super::Ticket;
-use super::state::{Attempts, Body, Branch, Hooks, Listening, Offspring, Pass, Phase, Run, Sequel, Slot, State};
+use std::collections::HashSet;
+
+use super::state::{
+    AfterCleanup, Attempts, Body, Branch, Hooks, Listening, Offspring, Pass, Pending, Phase, Run, Slot, State,
+};
+use super::{Request, Ticket};
 use crate::value::Value;
 
 impl State {
@@ -44,6 +48,19 @@ impl Slot {
         }
     }
 
+    /// Says whether these requests, which have yet to start, are going to. Tells whether any is its action's first.
+    pub fn mark_requests(&mut self, requests: &[Request], will_start: bool) -> bool {
+        let (tickets, mut has_marked) = (HashSet::<Ticket>::from_iter(requests.iter().map(|it| it.ticket)), false);
+        self.bodies(&mut |body| {
+            if let Body::Action(Pending { ticket: Some(ticket), is_first_request: true, may_be_sent, .. }) = body
+                && tickets.contains(ticket)
+            {
+                (*may_be_sent, has_marked) = (will_start, true);
+            }
+        });
+        has_marked
+    }
+
     fn values(&mut self, visit: &mut dyn FnMut(&mut Value)) {
         visit(&mut self.input);
         let Some(frame) = &mut self.frame else { return };
@@ -61,7 +78,7 @@ impl Slot {
             Body::For(Pass { items: value, .. })
             | Body::Child(Offspring::Ended(_, value))
             | Body::Hooks(Hooks { done: Some((value, _)), .. })
-            | Body::Try(Attempts { sequel: Some(Sequel::Handle { error: value }), .. })
+            | Body::Try(Attempts { after_cleanup: Some(AfterCleanup::Handle { error: value }), .. })
             | Body::Try(Attempts { phase: Phase::Handling { error: value, .. }, .. }) => visit(value),
             Body::Spread(spread) => spread.gathered.iter_mut().chain([&mut spread.items]).for_each(&mut *visit),
             Body::Fork(branches) => branches.iter_mut().for_each(|(_, branch)| {

@@ -65,7 +65,7 @@ pub(super) struct Turn<'a> {
     /// The error under way is that of a clean-up, which no `try` may catch.
     pub has_failed_cleanup: bool,
     /// The `raise` task that the error under way comes from, if an operator's retry would only run that task again.
-    pub raised_at: Option<Arc<str>>,
+    pub raising_task: Option<Arc<str>>,
     pub outlook: Outlook,
 }
 
@@ -102,7 +102,10 @@ impl Turn<'_> {
                 Ok(Some(output)) => return Progress::Completed(output),
                 Ok(None) => {}
                 Err(fault) => {
-                    root.iter().for_each(|root| self.cancel_actions(&root.cursor));
+                    if let Some(root) = root {
+                        root.cursor.slot.mark_requests(&self.effects.starts, false);
+                        self.cancel_actions(&root.cursor);
+                    }
                     return Progress::Faulted(fault);
                 }
             }
@@ -149,7 +152,9 @@ impl Turn<'_> {
         if self.is_cancelling {
             let Some(root) = root else { return Ok(Some(Value::Null)) };
             self.waive(&mut root.permit);
-            let unwound = self.unwind_list(&flow.tasks, &mut root.cursor, &Place::ROOT, Abandonment::CANCEL)?;
+            let how =
+                self.under_deadline(Abandonment { is_cancel: true, ..Abandonment::default() }, &mut root.deadline);
+            let unwound = self.unwind_list(&flow.tasks, &mut root.cursor, &Place::ROOT, how)?;
             return Ok((!unwound.is_pending()).then_some(Value::Null));
         }
         let root = match root {

@@ -26,7 +26,7 @@ fn process(code: &'static str, it: &ShellCommand) -> Value {
 }
 
 /// Under the keys that the flow gives them.
-pub(super) fn arguments(action: &Action) -> Value {
+pub(super) fn arguments(action: &Action, idempotency_key: String) -> Value {
     match action {
         Action::Http(call) => Value::object([
             ("method", call.method.as_str().to_lowercase().into()),
@@ -35,12 +35,14 @@ pub(super) fn arguments(action: &Action) -> Value {
             ("headers", fields(&call.headers)),
             ("body", call.body.clone().unwrap_or_default()),
             authorization(call),
+            ("idempotencyKey", idempotency_key.into()),
         ]),
         Action::OpenApi(call) => Value::object([
             ("document", call.document.uri.as_str().into()),
             ("operationId", call.operation.as_str().into()),
             ("parameters", Value::object(call.parameters.iter().cloned())),
             authorization(&call.request),
+            ("idempotencyKey", idempotency_key.into()),
         ]),
         Action::Shell(shell) => process("command", shell),
         Action::Script(script) => process("code", &script.process),

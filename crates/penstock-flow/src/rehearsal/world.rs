@@ -132,7 +132,14 @@ impl<'a> World<'a> {
             let until = match progress {
                 Progress::Completed(_) if self.machine.is_cancelling() => return Ok(Ending::Cancelled),
                 Progress::Completed(output) => return Ok(Ending::Completed(output)),
-                Progress::Faulted(fault) if !self.is_settling() => return Ok(Ending::Faulted(fault)),
+                Progress::Faulted(fault) if !self.is_settling() => {
+                    // As on a host, a faulted instance can still be cancelled.
+                    let Some(at) = self.cancel_at.take_if(|at| self.case.stop_at.is_none_or(|stop| *at <= stop)) else {
+                        return Ok(Ending::Faulted(fault));
+                    };
+                    self.elapsed = self.elapsed.max(at);
+                    continue;
+                }
                 Progress::Runnable { deadline } if self.is_settling() && !self.flights.is_empty() => deadline,
                 Progress::Blocked { until } if !(has_news || self.is_settling() && self.flights.is_empty()) => until,
                 _ => continue,
@@ -251,7 +258,7 @@ impl<'a> World<'a> {
         Ok(stub)
     }
 
-    fn start(&mut self, Request { ticket, task, action, .. }: Request) -> Result<(), String> {
+    fn start(&mut self, Request { ticket, task, action, idempotency_key }: Request) -> Result<(), String> {
         let (usual, is_awaited) = match &action {
             Action::Http(_) | Action::OpenApi(_) => (Standard::Communication, true),
             Action::Shell(process) => (Standard::Runtime, process.output.is_some()),
@@ -261,7 +268,7 @@ impl<'a> World<'a> {
         let (is_begin, block) = (action == Action::Begin, self.open_block());
         let stub = match is_begin {
             true => Stub { result: Ok(Value::Null), takes: Duration::ZERO },
-            false => self.stub(&task, arguments(&action), usual, is_awaited)?,
+            false => self.stub(&task, arguments(&action, idempotency_key), usual, is_awaited)?,
         };
         if let Some(call) = self.calls.last_mut().filter(|_| !is_begin) {
             call.sends_text = matches!(action, Action::Http(_) | Action::Shell(_) | Action::Script(_));

@@ -172,3 +172,84 @@ fn a_loser_s_listen_takes_no_more_events() {
     assert!(matches!(run.turn(), Progress::Blocked { .. }));
     assert_eq!((run.machine.topics(), run.mail.len()), (vec![], 1));
 }
+
+#[test]
+fn a_cancel_first_repeats_an_action_that_a_crash_or_a_fault_cut_off_but_not_one_that_never_started() {
+    let book = "book: {call: act, with: {n: 7, takes: 300}, export: {as: '{hold: .n}'}}";
+    let leg = guarded(book, &format!("do: [{}]", act("[$context.hold]", 0)));
+    let mut crashed = Run::new(&format!("- t: {leg}"), "{}");
+    crashed.run_until(100);
+    let beside = |tasks: &str| format!("- f: {{fork: {{branches: [a: {leg}, b: {{do: [{tasks}]}}]}}}}");
+    let [mut cut_off, mut unstarted] =
+        [format!("w: {{wait: PT0.1S}}, {JAM}"), JAM.to_owned()].map(|it| Run::new(&beside(&it), "{}"));
+    assert!(cut_off.finish().is_err() && unstarted.finish().is_err());
+    let (mut left, mut effects) = (Run::new(&format!("- t: {leg}"), "{}"), Default::default());
+    left.machine.advance(at(0), None, 10, &mut effects);
+    assert!(left.machine.mark_requests(&effects, false));
+    for (mut run, calls) in
+        [(crashed, "[7, 7, [7]]"), (cut_off, "[7, 7, [7]]"), (unstarted, "[[null]]"), (left, "[[null]]")]
+    {
+        run.crash();
+        run.machine.cancel();
+        assert_eq!((run.finish(), run.numbers()), (Ok(Value::Null), json(calls)));
+    }
+}
+
+#[test]
+fn a_handler_sees_the_export_of_a_child_or_an_extended_action_that_has_ended() {
+    let (export, handler) = ("export: {as: '{hold: .n}'}", format!("do: [{}]", act("[$context.hold]", 0)));
+    let extension = "use: {extensions: [e: {extend: call, when: '$task.name == \"book\"', after: [w: {wait: PT1S}]}]}";
+    let loser = guarded(&format!("book: {{call: act, with: {{n: 7}}, {export}}}"), &handler);
+    assert_eq!(finished(&format!("{extension}\ndo: [r: {}]", race(&loser, 100))).1.numbers(), json("[7, [7]]"));
+
+    let child = format!("c: {{run: {{workflow: {{namespace: a, name: b, input: {{takes: 9000}}}}}}, {export}}}");
+    let mut run = Run::new(&format!("- t: {}", guarded(&child, &handler)), "{}");
+    run.run_until(100);
+    run.end_child(run.seen.children[0].id, r#"{"status": "completed", "output": {"n": 7}}"#);
+    run.machine.cancel();
+    assert_eq!((run.finish(), run.numbers()), (Ok(Value::Null), json("[[7]]")));
+}
+
+#[test]
+fn a_retry_goes_past_a_handler_s_own_raise_to_the_handlers_around_it() {
+    let inner = guarded(NAP, &format!("do: [{}, {JAM}]", act("1", 0)));
+    let loser = guarded(&format!("t: {inner}"), &format!("do: [{}]", act("2", 0)));
+    let (result, mut run) = finished(&format!("- r: {}", race(&loser, 100)));
+    assert_eq!(result.unwrap_err().status, 409);
+    run.reload();
+    assert_eq!((run.finish().is_ok(), run.numbers()), (true, json("[1, 2]")));
+}
+
+#[test]
+fn a_handler_that_raises_its_undo_s_error_has_failed_even_if_that_is_like_its_own() {
+    let again = "catch: {do: [r: {raise: {error: '${ $error }'}}]}";
+    let handler = format!("do: [w: {{wait: PT1S}}, u: {{try: [undo: {{call: act, with: {{fails: 1}}}}], {again}}}]");
+    let loser = guarded("book: {call: act, with: {fails: 1}}", &handler);
+    assert_eq!(finished(&format!("- r: {}", race(&loser, 100))).0.unwrap_err().status, 503);
+}
+
+#[test]
+fn an_undo_that_fails_is_not_retried_around_as_if_it_had_worked() {
+    let leg = guarded(&format!("{}, {JAM}", act("1", 0)), "do: [undo: {call: act, with: {n: 2, fails: 1}}]");
+    let (result, run) = finished(&format!("- all: {{try: [t: {leg}], catch: {{retry: {{}}}}}}"));
+    assert_eq!((result.unwrap_err().status, run.numbers()), (503, json("[1, 2]")));
+}
+
+#[test]
+fn an_attempt_s_timeout_that_is_caught_further_out_runs_the_handler_whatever_its_filter() {
+    let catch = format!(
+        "errors: {{with: {{status: 503}}}}, retry: {{limit: {{attempt: {{duration: PT1S}}}}}}, do: [{}]",
+        act("1", 0)
+    );
+    assert_eq!(
+        finished(&format!("- outer: {{try: [t: {}], catch: {{}}}}", guarded(NAP, &catch))).1.call_times(),
+        [1000]
+    );
+}
+
+#[test]
+fn a_race_that_was_won_in_time_does_not_time_out_while_its_loser_cleans_up() {
+    let slow = guarded(NAP, &format!("do: [w: {{wait: PT2S}}, {}]", act("1", 0)));
+    let (result, run) = finished(&format!("- r: {}", race(&slow, 100).replacen('{', "{timeout: {after: PT1S}, ", 1)));
+    assert_eq!((result.is_ok(), run.call_times()), (true, vec![2100]));
+}

@@ -255,6 +255,9 @@ fn an_expression_in_a_filter_decides_if_it_is_boolean_and_is_otherwise_compared(
         ("data: {order: '${ $input | .order | ascii_upcase }'}", false),
         ("data: {order: '${ \"o-\\($input.id)\" }'}", false),
         ("data: {order: '${ length }'}", true),
+        ("data: {order: '${ $input.other // error(\"none\") }'}", false),
+        ("data: {n: '${ $input.order // error(\"none\") }'}", false),
+        ("data: {n: '${ first($input.order) }'}", false),
         ("data: {n: '${ $input.id }'}", false),
     ] {
         let body = format!("- l: {{listen: {{to: {{one: {{with: {{type: a, {with}}}}}}}}}}}");

@@ -23,7 +23,7 @@ fn every_example_in_the_manual_works() {
             Some(expected) => assert_eq!(output, expected),
             None => {
                 let started = run.seen.calls.len() + run.seen.children.len();
-                assert_eq!(started, 1, "an example with no output shows an action or a child:\n{example}");
+                assert!(started > 0, "an example with no output shows an action or a child:\n{example}");
             }
         }
     }

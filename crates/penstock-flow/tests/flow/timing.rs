@@ -111,7 +111,7 @@ fn every_kind_of_busy_loop_yields_within_its_budget() {
         "for: {in: '[range(1000)]'}, do: []",
         "for: {in: '[range(1000)]'}, do: [a: {if: 'false', set: {}}]",
         "try: [a: {set: '${ error }'}], catch: {retry: {delay: PT0S}}",
-        "try: [], catch: {retry: {limit: {attempt: {duration: PT0S}}}}",
+        "try: [], catch: {retry: {delay: PT0S, limit: {attempt: {duration: PT0S}}}}",
     ];
     for task in loops {
         let mut run = Run::new(&format!("- busy: {{{task}}}"), "{}");
@@ -183,6 +183,7 @@ fn any_time_limit_around_a_call_replaces_the_host_s_but_not_in_a_clean_up() {
     for (body, has_timeout) in [
         (format!("- a: {call}"), false),
         (format!("- d: {{{limit}, do: [a: {call}]}}"), true),
+        (format!("- d: {{{limit}, do: [t: {}]}}", loser.replace("wait: PT9S", "set: '${ error }'")), false),
         (format!("- d: {{{limit}, do: []}}\n- a: {call}"), false),
         (format!("{limit}\ndo: [a: {call}]"), true),
         (format!("use: {{functions: {{f: {call}}}}}\ndo: [a: {{call: f, {limit}}}]"), true),

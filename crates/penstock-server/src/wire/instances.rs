@@ -168,6 +168,8 @@ impl From<penstock::Instance> for Instance {
 pub struct Started {
     /// In the order of the starts.
     pub instances: Vec<Instance>,
+    /// The starts, counted from 0, whose keys named an instance already, so that they made none.
+    pub known: Vec<usize>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -18,7 +18,8 @@ const COLUMNS: &str = "
     SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority,
            (SELECT name FROM ps_hosts WHERE id = c.owner), c.waiting_for,
            i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.mail_seen, 0),
-           i.parent, i.fairness, i.labels, c.cancelling IS TRUE, (SELECT stop FROM ps_orders WHERE instance = i.seq)";
+           i.parent, i.fairness, i.labels, c.cancelling IS TRUE, (SELECT stop FROM ps_orders WHERE instance = i.seq),
+           i.is_replaced";
 const JOINS: &str = "
     CROSS JOIN LATERAL (SELECT version, digest FROM ps_definitions WHERE id = i.definition LIMIT 1) d
     LEFT JOIN LATERAL (SELECT owner, waiting_for, mail_seen, cancelling FROM ps_checkpoints
@@ -59,6 +60,7 @@ fn record(row: &Row) -> Result<Record> {
         labels: optional_text(row, 18)?,
         is_cancelling: row.try_get(19)?,
         ordered: row.try_get::<_, Option<Number<Stop>>>(20)?.map(|stop| stop.0),
+        is_replaced: row.try_get(21)?,
     })
 }
 
@@ -69,7 +71,7 @@ pub(super) async fn instance(pool: &Pool, id: Uuid) -> Result<Option<Record>> {
 pub(super) async fn outcome(pool: &Pool, id: Uuid) -> Result<Option<Record>> {
     let sql = "SELECT o.id, 0::bigint, d.flow, d.version, d.digest, o.key, 6::smallint, o.priority, NULL, NULL::bytea,
                       o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0::bigint,
-                      NULL::uuid, NULL::bytea, NULL::bytea, false, NULL::smallint
+                      NULL::uuid, NULL::bytea, NULL::bytea, false, NULL::smallint, false
                FROM ps_outcomes o JOIN ps_definitions d ON d.id = o.definition WHERE o.id = $1";
     Ok(pool.read(sql, &[param(&id)], record).await?.pop())
 }

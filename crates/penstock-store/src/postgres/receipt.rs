@@ -70,6 +70,7 @@ enum RawCommanded {
     Ordered,
     Refused(Number<Status>),
     Overlaps(Uuid),
+    Replaced,
     NotFound,
 }
 
@@ -138,6 +139,7 @@ impl Raw {
                 RawCommanded::Ordered => Commanded::Ordered,
                 RawCommanded::Refused(status) => Commanded::Refused(status.0),
                 RawCommanded::Overlaps(other) => Commanded::Overlaps(other),
+                RawCommanded::Replaced => Commanded::Replaced,
                 RawCommanded::NotFound => Commanded::NotFound,
             }),
             adoptions: each(self.adoptions, |seq| claimed.remove(&seq?)),

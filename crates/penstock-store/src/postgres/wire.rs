@@ -163,6 +163,7 @@ impl<'a> Wire<'a> {
                 "is_quiet": is_quiet,
                 "fairness": fairness_key.as_ref().map(|key| self.blob(key)),
                 "trace": trace,
+                "key_seed": start.key_seed,
                 "origin": origin.as_ref().map(|origin| self.blob(origin)),
                 "labels": labels,
                 "label_names": names,
@@ -219,8 +220,8 @@ impl<'a> Wire<'a> {
         let parts =
             state.as_ref().filter(|it| it.drops_all_parts || !it.parts.is_empty() || !it.dropped_parts.is_empty());
         let has_mail = wanted.is_some() || !consumed.is_empty() || !declined.is_empty();
-        let has_kin = !children.is_empty() || !child_commands.is_empty() || origin.is_some();
-        if parts.is_none() && !has_mail && !has_kin && permits.is_none() {
+        let has_relatives = !children.is_empty() || !child_commands.is_empty() || origin.is_some();
+        if parts.is_none() && !has_mail && !has_relatives && permits.is_none() {
             return None;
         }
         let (all, takes_earlier) = wanted.as_deref().map(topics).unzip();

@@ -4,7 +4,7 @@ use rusqlite::{Connection, Result, params};
 use uuid::Uuid;
 
 use super::places::{self, Entry, Seq};
-use super::sql::{Sql, tuple};
+use super::sql::{Sql, only, tuple};
 use super::{chores, kin, permits};
 use crate::{Command, Commanded, HostId, Micros, Milestone, News, Status, Stop};
 
@@ -23,6 +23,14 @@ pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) ->
         return Ok(Commanded::NotFound);
     };
     let is_held = owner.is_some();
+    let is_replaced =
+        status == Status::Faulted && db.one("SELECT is_replaced FROM ps_instances WHERE seq = ?1", [seq], only)?;
+    let command = match command {
+        Command::Retry if is_replaced => return Ok(Commanded::Replaced),
+        // Its handlers would undo what its replacement has taken over.
+        Command::Stop(Stop::Cancel) if is_replaced => Command::Stop(Stop::Abort),
+        other => other,
+    };
     let order = |stop: Option<Stop>| {
         db.run("INSERT OR REPLACE INTO ps_orders (instance, stop) VALUES (?1, ?2)", params![seq, stop])?;
         Ok(Commanded::Ordered)

@@ -9,20 +9,31 @@ use super::places::Seq;
 use super::sql::{Sql, only, tuple};
 use crate::{CHILD_ENDED, ChildCommand, Command, Event, Micros, Priority, Status, Stop};
 
-/// A parent is told of a fault once, unless it asks again. One that has faulted is also told when the child then ends
-/// well, since the child may be deleted before the parent is retried.
+/// A parent is told of a fault once, unless it asks again. It is also told when that child later completes or is
+/// cancelled, since the child may be deleted before the parent asks.
 pub(super) fn tell_parent(db: &Connection, seq: Seq, now: Micros) -> Result<()> {
-    let sql = "SELECT 1 FROM ps_instances i WHERE seq = ?1 AND (is_awaited OR (status <> ?2 AND instr(halts, '5:')
-                   AND (SELECT status FROM ps_instances WHERE id = i.parent) = ?2))";
-    match db.first(sql, params![seq, Status::Faulted], only::<bool>)? {
-        Some(_) => report(db, seq, None, now),
-        None => Ok(()),
-    }
+    let sql = "SELECT is_awaited OR (has_reported_fault AND status <> ?2) FROM ps_instances WHERE seq = ?1";
+    if db.one(sql, params![seq, Status::Faulted], only)? { report(db, seq, None, now) } else { Ok(()) }
+}
+
+/// Whether a cancel must run the instance: it or a child that it awaits, at any depth, has a handler for that, or has
+/// yet to read how a child of its own ended.
+pub(super) fn has_cleanup(db: &Connection, seq: Seq) -> Result<bool> {
+    db.one(
+        "WITH RECURSIVE family (seq, id) AS (
+             SELECT seq, id FROM ps_instances WHERE seq = ?1
+             UNION ALL SELECT c.seq, c.id FROM family f CROSS JOIN ps_instances c WHERE c.parent = f.id AND c.is_awaited)
+         SELECT EXISTS (SELECT 1 FROM family f CROSS JOIN ps_checkpoints ON instance = f.seq WHERE catches OR EXISTS (
+             SELECT 1 FROM ps_letters l INDEXED BY ps_letters_waiting CROSS JOIN ps_events e ON e.seq = l.event
+             WHERE l.instance = f.seq AND is_consumed = 0 AND is_direct AND e.type = ?2 AND e.source = ?3))",
+        params![seq, CHILD_ENDED.0, CHILD_ENDED.1],
+        only,
+    )
 }
 
 /// Tells a child's parent how the child stands, or that it has the status `told`.
 fn report(db: &Connection, seq: Seq, told: Option<Status>, now: Micros) -> Result<()> {
-    let sql = "UPDATE ps_instances SET is_awaited = 0 WHERE seq = ?1
+    let sql = "UPDATE ps_instances SET is_awaited = 0, has_reported_fault = status = 5 WHERE seq = ?1
                RETURNING id, parent, status, coalesce(outcome, 'null'), coalesce(origin, 'null'),
                          (SELECT cancelling FROM ps_checkpoints WHERE instance = ?1) IS 1";
     let (id, parent, status, outcome, origin, is_cancelling): (_, _, Status, String, String, bool) =
@@ -53,7 +64,7 @@ pub(super) fn command_child(
     asked: ChildCommand,
     now: Micros,
 ) -> Result<()> {
-    let sql = "UPDATE ps_instances SET is_awaited = 1 WHERE id = ?1 AND +parent = ?2 RETURNING seq, status";
+    let sql = "UPDATE ps_instances SET is_awaited = 1 WHERE id = ?1 AND +parent = ?2 AND NOT is_replaced RETURNING seq, status";
     let Some((seq, status)) = db.first(sql, [child, parent], tuple)? else {
         return send(db, parent, child, r#"{"status":"missing"}"#, now);
     };
@@ -63,14 +74,14 @@ pub(super) fn command_child(
         (ChildCommand::Continue, _) => {}
         _ => _ = commands::apply(db, child, Command::Stop(Stop::Cancel), now)?,
     }
-    let sql = "SELECT EXISTS (SELECT 1 FROM ps_checkpoints WHERE instance = ?1 AND NOT catches)";
-    if asked == ChildCommand::CancelOverdue && db.one(sql, [seq], only)? {
+    let is_awaited = || db.one("SELECT is_awaited FROM ps_instances WHERE seq = ?1", [seq], only);
+    if asked == ChildCommand::CancelPromptly && is_awaited()? && !has_cleanup(db, seq)? {
         report(db, seq, Some(Status::Cancelled), now)?;
     }
     Ok(())
 }
 
-/// For a parent that is about to be cancelled, and that no letter of theirs must wake.
+/// For a parent that has been cancelled without running.
 pub(super) fn stop_children(db: &Connection, seq: Seq, stop: Stop, now: Micros) -> Result<()> {
     let sql = "UPDATE ps_instances SET is_awaited = 0
                WHERE parent = (SELECT id FROM ps_instances WHERE seq = ?1) AND is_awaited RETURNING id";

@@ -115,18 +115,20 @@ pub(super) fn halt(db: &Connection, seq: Seq, status: Status, error: &str, now: 
     }
 }
 
-/// Stops an instance that is nowhere. One that has a handler for a cancel is queued to run that.
+/// Stops an instance that is nowhere. One that has something to clean up is queued for that.
 pub(super) fn stop(db: &Connection, seq: Seq, stop: Stop, now: Micros) -> Result<Status> {
-    let sql = "UPDATE ps_checkpoints SET cancelling = 1, wake_at = NULL, crashes = 0 WHERE instance = ?1 AND catches";
+    let sql = "UPDATE ps_checkpoints SET cancelling = 1, wake_at = NULL, crashes = 0 WHERE instance = ?1";
     match stop {
         Stop::Suspend => conclude(db, seq, Status::Suspended, None, now),
-        Stop::Cancel if db.run(sql, [seq])? == 1 => {
+        Stop::Cancel if kin::has_cleanup(db, seq)? => {
+            db.run(sql, [seq])?;
             db.run("UPDATE ps_instances SET outcome = NULL WHERE seq = ?1", [seq])?;
             make_ready(db, seq, now, Entry::InTurn)
         }
         Stop::Cancel | Stop::Abort => {
-            kin::stop_children(db, seq, stop, now)?;
-            conclude(db, seq, Status::Cancelled, None, now)
+            // It ends first, so that no letter of its children wakes it.
+            conclude(db, seq, Status::Cancelled, None, now)?;
+            kin::stop_children(db, seq, stop, now).map(|()| Status::Cancelled)
         }
     }
 }

@@ -11,7 +11,8 @@ use crate::{Backlog, Delivery, Event, EventFilter, EventRecord, Filter, Overview
 const COLUMNS: &str = "
     SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority, h.name, c.waiting_for,
            i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.mail_seen, 0),
-           i.parent, i.fairness, i.labels, c.cancelling IS 1, (SELECT stop FROM ps_orders WHERE instance = i.seq)";
+           i.parent, i.fairness, i.labels, c.cancelling IS 1, (SELECT stop FROM ps_orders WHERE instance = i.seq),
+           i.is_replaced";
 const JOINS: &str = "
     CROSS JOIN ps_definitions d ON d.id = i.definition
     LEFT JOIN ps_checkpoints c ON c.instance = i.seq
@@ -40,6 +41,7 @@ fn record(row: &Row<'_>) -> Result<Record> {
         labels: row.get(18)?,
         is_cancelling: row.get(19)?,
         ordered: row.get(20)?,
+        is_replaced: row.get(21)?,
     })
 }
 
@@ -50,7 +52,7 @@ pub(super) fn instance(db: &Connection, id: Uuid) -> Result<Option<Record>> {
 pub(super) fn outcome(db: &Connection, id: Uuid) -> Result<Option<Record>> {
     db.first(
         "SELECT o.id, 0, d.flow, d.version, d.digest, o.key, ?2, o.priority, NULL, NULL,
-                o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0, NULL, NULL, NULL, 0, NULL
+                o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0, NULL, NULL, NULL, 0, NULL, 0
          FROM ps_outcomes o CROSS JOIN ps_definitions d ON d.id = o.definition WHERE o.id = ?1",
         params![id, Status::Completed],
         record,

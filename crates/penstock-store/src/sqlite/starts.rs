@@ -38,8 +38,8 @@ impl<'a> Intake<'a> {
         let inserted = db.run(
             "INSERT OR IGNORE INTO ps_instances (id, definition, flow, key, status, priority, created_at, after_event,
                                                  parent, depth, is_awaited, is_quiet, fairness, labels, trace, started_at,
-                                                 origin, looks_back)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18)",
+                                                 origin, looks_back, key_seed)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19)",
             params![
                 id,
                 definition,
@@ -58,7 +58,8 @@ impl<'a> Intake<'a> {
                 trace,
                 owner.map(|_| created_at),
                 origin,
-                start.looks_back
+                start.looks_back,
+                start.key_seed
             ],
         )?;
         if inserted == 0 {
@@ -67,6 +68,14 @@ impl<'a> Intake<'a> {
         }
         let seq = db.last_insert_rowid();
         db.run("INSERT INTO ps_inputs (instance, input) VALUES (?1, ?2)", params![seq, start.input])?;
+        if let Some(seed) = start.key_seed {
+            db.run(
+                "UPDATE ps_instances INDEXED BY ps_instances_replaceable SET is_replaced = 1
+                 WHERE key_seed = ?1 AND status = 5",
+                [seed],
+            )?;
+            db.run("UPDATE ps_instances SET is_replaced = 1 WHERE id = ?1 AND +status = 5", [seed])?;
+        }
         for (name, value) in &start.labels {
             db.run("INSERT INTO ps_labels (name, value, instance) VALUES (?1, ?2, ?3)", params![name, value, seq])?;
         }

@@ -42,6 +42,7 @@ fn start(priority: Priority, claimed: bool) -> Start {
         claimed,
         lineage,
         looks_back: false,
+        key_seed: None,
         labels,
     }
 }

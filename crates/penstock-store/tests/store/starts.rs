@@ -29,6 +29,7 @@ async fn a_start_is_stored_and_queued(store: &impl Store) {
         labels: None,
         is_cancelling: false,
         ordered: None,
+        is_replaced: false,
     };
     assert_eq!(found, expected);
     assert_eq!(store.input(id).await.unwrap().as_deref(), Some("[1]"));

@@ -44,6 +44,7 @@ pub fn start() -> Start {
         claimed: false,
         lineage: Lineage::default(),
         looks_back: false,
+        key_seed: None,
         labels: vec![],
     }
 }

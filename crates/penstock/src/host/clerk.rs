@@ -71,9 +71,11 @@ impl Host {
     }
 
     async fn fire(&self, record: ScheduleRecord, due: Timestamp, up_since: Timestamp) -> Result<Chore, Error> {
-        let ScheduleRecord { flow, definition, since, .. } = record;
+        let ScheduleRecord { flow, definition, since, last_run, .. } = record;
+        let last_run_at = last_run.map(|(_, at)| Timestamp::from_micros(at));
         let (chosen, schedule) = self.scheduled(definition).await?;
-        let firing = schedules::fire(&schedule, Timestamp::from_micros(since), due, up_since, self.clock.now());
+        let firing =
+            schedules::fire(&schedule, Timestamp::from_micros(since), due, last_run_at, up_since, self.clock.now());
         Ok(Chore {
             cause: Cause::Due { definition, at: due.as_micros(), next_at: firing.next_at.map(Timestamp::as_micros) },
             flow,

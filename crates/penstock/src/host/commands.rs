@@ -54,6 +54,7 @@ impl Host {
             Commanded::Done | Commanded::Ordered => Ok(()),
             Commanded::Refused(status) => Err(Error::WrongStatus(status)),
             Commanded::Overlaps(other) => Err(Error::Overlap(InstanceId(other))),
+            Commanded::Replaced => Err(Error::Replaced),
             Commanded::NotFound => Err(Error::InstanceNotFound(InstanceId(id))),
         }
     }

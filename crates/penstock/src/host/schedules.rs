@@ -33,6 +33,7 @@ pub(super) fn fire(
     schedule: &Schedule,
     anchor: Timestamp,
     due: Timestamp,
+    last_run_at: Option<Timestamp>,
     up_since: Timestamp,
     now: Timestamp,
 ) -> Firing {
@@ -41,8 +42,9 @@ pub(super) fn fire(
     let latest = || schedule.latest_until(anchor, due, now).unwrap_or(due);
     match (&schedule.trigger, schedule.catch_up) {
         (Trigger::After(_), _) => Firing { run_for: Some(due), next_at: None, overlap: Overlap::Wait },
-        // Missed runs are made one after another, or all but the first would be skipped.
-        (_, CatchUp::All) if overlap == Overlap::Skip && is_missed(due) => {
+        // Missed runs are made one after another, or all but the first would be skipped. So are those that came due
+        // while earlier ones were being made up for.
+        (_, CatchUp::All) if overlap == Overlap::Skip && (is_missed(due) || last_run_at >= Some(due)) => {
             Firing { run_for: Some(due), next_at: next_after(due), overlap: Overlap::Wait }
         }
         (_, CatchUp::All) => Firing { run_for: Some(due), next_at: next_after(due), overlap },

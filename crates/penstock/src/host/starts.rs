@@ -250,6 +250,7 @@ pub(super) fn queued(
         claimed: false,
         lineage: Lineage { fairness_key, ..Lineage::default() },
         looks_back: chosen.flow.looks_back(),
+        key_seed: None,
         labels,
     }
 }

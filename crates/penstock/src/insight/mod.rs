@@ -28,6 +28,8 @@ const PAGE: usize = 250;
 pub struct Situation {
     pub now: Timestamp,
     pub instance: Instance,
+    /// It is a faulted child, and its parent has started another in its place.
+    pub is_replaced: bool,
     pub activities: Vec<Activity>,
     /// Of its last few checkpoints, the newest first.
     pub latest: Vec<HistoryEntry>,
@@ -60,6 +62,7 @@ pub async fn situation(engine: &Engine, id: InstanceId) -> Result<Situation, Err
     Ok(Situation {
         now: host.clock.now(),
         activities: rmp_serde::from_slice(&record.waiting_for).unwrap_or_default(),
+        is_replaced: record.is_replaced,
         instance: record.into(),
         latest: pieces.flat_map(|entries| entries.into_iter().rev().map(history_entry)).collect(),
         queued_at: standing.queued_at.map(Timestamp::from_micros),

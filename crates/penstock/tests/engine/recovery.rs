@@ -224,3 +224,81 @@ async fn a_stop_shows_while_it_waits_for_an_action_and_a_listing_finds_a_pending
     engine.resume(ids[0]).await.unwrap();
     assert_eq!(shown(ids[0]).await, running(false, false));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_parent_waits_for_the_clean_up_of_a_child_at_any_depth_however_it_drops_it() {
+    let next = format!("- {}", call("next"));
+    for dropped in ["order", "middle"].map(|name| child(name, "{}")) {
+        for tasks in [
+            format!("- r: {{ fork: {{ compete: true, branches: [c: {dropped}, w: {{ wait: PT1S }}] }} }}\n{next}"),
+            format!("- t: {{ try: [d: {{ timeout: {{ after: PT1S }}, do: [c: {dropped}] }}], catch: {{}} }}\n{next}"),
+            format!("- c: {dropped}"),
+        ] {
+            let rig = Rig::new(&[], &["undo"]).await;
+            rig.engine
+                .deploy(&flow("order", &with_cleanup("nap: { wait: P1D }", &format!("do: [{}]", call("undo")))))
+                .await
+                .unwrap();
+            rig.engine.deploy(&flow("middle", &format!("- c: {}", child("order", "{}")))).await.unwrap();
+            let (parent, goes_on) = (rig.start(&tasks).await, tasks.contains("next"));
+            if !goes_on {
+                rig.engine.cancel(parent).await.unwrap();
+                rig.pass_time().await;
+            }
+            assert_eq!((rig.status(parent).await, rig.count("next").0), (Status::Faulted, 0), "{tasks}");
+            rig.mend();
+            rig.engine.retry(parent).await.unwrap();
+            rig.pass_time().await;
+            let ended = if goes_on { Status::Completed } else { Status::Cancelled };
+            assert_eq!((rig.status(parent).await, rig.count("undo")), (ended, (2, 1)), "{tasks}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn cancelling_a_parent_that_has_yet_to_hear_of_its_child_s_fault_cleans_up_after_that_child() {
+    let rig = Rig::new(&[], &["ship"]).await;
+    let handler = format!("errors: {{ with: {{ status: 404 }} }}, do: [{}]", call("undo"));
+    let tasks = with_cleanup(&format!("nap: {{ wait: PT30S }}, {}", call("ship")), &handler);
+    rig.engine.deploy(&flow("order", &tasks)).await.unwrap();
+    let parent = rig.start(&format!("- c: {}", child("order", "{}"))).await;
+    rig.engine.suspend(parent).await.unwrap();
+    rig.pass_time().await;
+    rig.engine.cancel(parent).await.unwrap();
+    rig.pass_time().await;
+    assert_eq!((rig.status(parent).await, rig.count("undo")), (Status::Cancelled, (1, 1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_that_another_has_replaced_is_not_retried_and_undoes_nothing() {
+    let rig = Rig::new(&[], &["ship"]).await;
+    let handler = format!("errors: {{ with: {{ status: 404 }} }}, do: [{}]", call("undo"));
+    rig.engine.deploy(&flow("order", &with_cleanup(&call("ship"), &handler))).await.unwrap();
+    rig.engine.deploy(&flow("middle", &format!("- c: {}", child("order", "{}")))).await.unwrap();
+    let retry = "retry: { limit: { attempt: { count: 2 } } }";
+    let parent = rig.start(&format!("- t: {{ try: [c: {}], catch: {{ {retry} }} }}", child("middle", "{}"))).await;
+    rig.mend();
+    let children = rig.children().await;
+    for (replaced, _) in &children[..2] {
+        assert!(matches!(rig.engine.retry(*replaced).await, Err(penstock::Error::Replaced)));
+        rig.engine.cancel(*replaced).await.unwrap();
+    }
+    rig.engine.retry(children[2].0).await.unwrap();
+    rig.engine.retry(parent).await.unwrap();
+    output(rig.engine.handle(parent)).await;
+    assert_eq!((rig.count("ship"), rig.count("undo").0), ((4, 1), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_does_not_start_an_action_that_was_waiting_for_a_worker() {
+    let world = World::new();
+    let engine = world.open(&workers(1)).await;
+    let steps = format!("a: {}, b: {}", work("first", 100), work("second", 100));
+    engine.deploy(&flow("own", &with_cleanup(&steps, &format!("do: [u: {}]", work("undo", 1))))).await.unwrap();
+    let low = engine.start("test/own", json!({})).priority(penstock::Priority::Low).await.unwrap();
+    blip(&engine, "urgent", 5000).priority(penstock::Priority::High).await.unwrap();
+    world.until(1000).await;
+    engine.cancel(low.id()).await.unwrap();
+    world.until(10_000).await;
+    assert_eq!(world.names(), ["first", "urgent", "undo"]);
+}

@@ -198,3 +198,15 @@ async fn a_flow_that_an_event_starts_takes_the_events_that_followed_that_one_and
     let started = Vec::from_iter(placed.deliveries.iter().map(|it| (it.instance.to_string(), it.is_start)));
     assert_eq!((started, placed.starting), (vec![(instance.id.to_string(), true)], vec![]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn runs_that_come_due_while_others_are_made_up_for_are_made_too() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    engine.deploy(&scheduled("every: PT10S", "catchUp: all", 4200)).await.unwrap();
+    engine.shutdown().await;
+    world.until(55_000).await;
+    let _engine = world.open(&[]).await;
+    world.until(85_000).await;
+    assert_eq!(seconds(&world), [55, 59, 63, 67, 71, 76, 80, 84]);
+}

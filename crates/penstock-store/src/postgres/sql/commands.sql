@@ -14,13 +14,20 @@ DECLARE
     seqs bigint[];
     other_run uuid;
 BEGIN
-    SELECT seq, status, status >= 4 AS has_ended, (SELECT owner FROM ps_checkpoints WHERE instance = seq) AS owner,
+    SELECT seq, status, status >= 4 AS has_ended, status = 5 AND is_replaced AS is_replaced,
+           (SELECT owner FROM ps_checkpoints WHERE instance = seq) AS owner,
            (SELECT stop FROM ps_orders WHERE instance = seq) AS ordered,
            (SELECT cancelling FROM ps_checkpoints WHERE instance = seq) AS is_cancelling
     INTO it FROM ps_instances WHERE id = target;
     seqs := ARRAY[it.seq];
+    IF it.is_replaced AND verb = 'stop' AND argument = 1 THEN
+        -- Its handlers would undo what its replacement has taken over.
+        argument := 2;
+    END IF;
     IF NOT FOUND THEN
         RETURN '"not_found"';
+    ELSIF verb = 'retry' AND it.is_replaced THEN
+        RETURN '"replaced"';
     ELSIF verb = 'delete' AND it.has_ended THEN
         PERFORM ps_delete(seqs);
     ELSIF verb = 'hand_over' THEN

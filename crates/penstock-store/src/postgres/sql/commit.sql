@@ -79,6 +79,7 @@ END $$;
 CREATE FUNCTION ps_save_extra(a ps_actor, seq bigint, x ps_extra, blobs bytea[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     asked ps_child_command;
+    seeds uuid[];
 BEGIN
     IF x.drops_all_parts THEN
         DELETE FROM ps_parts WHERE instance = seq;
@@ -100,6 +101,9 @@ BEGIN
     END IF;
     IF x.children <> '{}' THEN
         PERFORM ps_start((NULL, a.now, a.notifies), x.children, blobs);
+        seeds := ARRAY(SELECT key_seed FROM unnest(x.children));
+        UPDATE ps_instances SET is_replaced = true WHERE key_seed = ANY (seeds) AND status + 0 = 5;
+        UPDATE ps_instances SET is_replaced = true WHERE id = ANY (seeds) AND status + 0 = 5;
     END IF;
     FOREACH asked IN ARRAY x.child_commands LOOP
         PERFORM ps_command_child(a, seq, asked);

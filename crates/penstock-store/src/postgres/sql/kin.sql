@@ -24,13 +24,29 @@ DECLARE
     it ps_instances;
     is_cancelling bool := (SELECT cancelling FROM ps_checkpoints WHERE instance = child) IS TRUE;
 BEGIN
-    UPDATE ps_instances SET is_awaited = false WHERE seq = child RETURNING * INTO it;
+    UPDATE ps_instances SET is_awaited = false, has_reported_fault = status = 5 WHERE seq = child RETURNING * INTO it;
     told := coalesce(told, it.status);
     PERFORM ps_send_to_parent(a, it.parent, it.id,
         convert_to(format('{"status":"%s","%s":', ('{cancelled, faulted, completed}'::text[])[told - 3],
                           CASE WHEN told = 6 THEN 'output' ELSE 'error' END), 'UTF8')
         || coalesce(it.outcome, 'null') || ',"origin":'::bytea || coalesce(it.origin, 'null')
         || convert_to(format(',"cancelling":%s}', is_cancelling::text), 'UTF8'));
+END $$;
+
+-- Whether a cancel must run the instance: it or a child that it awaits, at any depth, has a handler for that, or has yet
+-- to read how a child of its own ended.
+CREATE FUNCTION ps_has_cleanup(root bigint) RETURNS bool LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (
+        WITH RECURSIVE family AS (
+            SELECT seq, id FROM ps_instances WHERE seq = root
+            UNION ALL
+            SELECT c.* FROM family f, LATERAL (SELECT seq, id FROM ps_instances WHERE parent = f.id AND is_awaited OFFSET 0) c)
+        SELECT FROM family f, LATERAL (SELECT catches FROM ps_checkpoints WHERE instance = f.seq LIMIT 1) saved
+        WHERE catches OR EXISTS (
+            SELECT FROM ps_letters l WHERE l.instance = f.seq AND NOT is_consumed AND is_direct AND (
+                SELECT type = ps_child_ended()::bytea AND source = ps_own_source()::bytea FROM ps_events WHERE seq = l.event)
+            OFFSET 0));
 END $$;
 
 CREATE FUNCTION ps_command_all(a ps_actor, children uuid[], verb text, argument smallint) RETURNS void LANGUAGE plpgsql AS $$
@@ -47,14 +63,15 @@ DECLARE
     own_id uuid := (SELECT id FROM ps_instances WHERE seq = of_parent);
     child record;
 BEGIN
-    UPDATE ps_instances SET is_awaited = true WHERE id = asked.id AND (parent = own_id) IS TRUE RETURNING seq, status INTO child;
+    UPDATE ps_instances SET is_awaited = true WHERE id = asked.id AND (parent = own_id) IS TRUE AND NOT is_replaced
+    RETURNING seq, status INTO child;
     IF NOT FOUND THEN
         PERFORM ps_send_to_parent(a, own_id, asked.id, '{"status":"missing"}');
     ELSIF child.status IN (4, 6) THEN
         PERFORM ps_report(a, child.seq, NULL);
     ELSIF asked.command > 0 THEN
         PERFORM ps_command(a, asked.id, 'stop', 1::smallint);
-        IF asked.command = 2 AND (SELECT NOT catches FROM ps_checkpoints WHERE instance = child.seq) THEN
+        IF asked.command = 2 AND (SELECT is_awaited FROM ps_instances WHERE seq = child.seq) AND NOT ps_has_cleanup(child.seq) THEN
             PERFORM ps_report(a, child.seq, 4);
         END IF;
     ELSIF child.status = 5 THEN
@@ -62,7 +79,7 @@ BEGIN
     END IF;
 END $$;
 
--- For a parent that is about to be cancelled, and that no letter of theirs must wake.
+-- For a parent that has been cancelled without running.
 CREATE FUNCTION ps_stop_children(a ps_actor, of_parent bigint, stop smallint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     own_id uuid := (SELECT id FROM ps_instances WHERE seq = of_parent);

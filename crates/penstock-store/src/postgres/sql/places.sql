@@ -84,19 +84,21 @@ BEGIN
     PERFORM ps_conclude(a, seqs, status, errors);
 END $$;
 
--- Stops an instance that is nowhere. One that has a handler for a cancel is queued to run that, and gives false.
+-- Stops an instance that is nowhere. One that has something to clean up is queued for that, and gives false.
 CREATE FUNCTION ps_stop(a ps_actor, stopped bigint, stop smallint) RETURNS bool LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE ps_checkpoints SET cancelling = true, wake_at = NULL, crashes = 0 WHERE instance = stopped AND catches AND stop = 1;
-    IF FOUND THEN
+    IF stop = 1 AND ps_has_cleanup(stopped) THEN
+        UPDATE ps_checkpoints SET cancelling = true, wake_at = NULL, crashes = 0 WHERE instance = stopped;
         UPDATE ps_instances SET outcome = NULL WHERE seq = stopped;
         PERFORM ps_make_ready(a, ARRAY[stopped], 'in turn');
         RETURN false;
-    ELSIF stop > 0 THEN
+    END IF;
+    -- It ends first, so that no letter of its children wakes it.
+    PERFORM ps_conclude(a, ARRAY[stopped], CASE WHEN stop = 0 THEN 3 ELSE 4 END, NULL);
+    IF stop > 0 THEN
         PERFORM ps_stop_children(a, stopped, stop);
         PERFORM ps_wake(a, NULL);
     END IF;
-    PERFORM ps_conclude(a, ARRAY[stopped], CASE WHEN stop = 0 THEN 3 ELSE 4 END, NULL);
     RETURN true;
 END $$;
 
@@ -114,12 +116,11 @@ BEGIN
     WITH concluded AS (
         UPDATE ps_instances i SET status = ending, outcome = x.outcome, finished_at = CASE WHEN ending >= 4 THEN a.now END,
                                   halts = CASE WHEN ending IN (3, 5) THEN concat(halts, ending, ':', a.now, ' ') ELSE halts END
-        FROM unnest(seqs, outcomes) x (seq, outcome) WHERE i.seq = ANY (ARRAY[x.seq]) RETURNING i.seq, id, is_awaited, parent, halts
+        FROM unnest(seqs, outcomes) x (seq, outcome) WHERE i.seq = ANY (ARRAY[x.seq]) RETURNING i.seq, id, is_awaited, has_reported_fault
     )
-    -- A parent is told of a fault once, unless it asks again. One that has faulted is also told when the child then
-    -- ends well, since the child may be deleted before the parent is retried.
-    SELECT array_agg(id), array_agg(seq) FILTER (WHERE is_awaited OR (
-        ending <> 5 AND strpos(halts, '5:') > 0 AND (SELECT status FROM ps_instances WHERE id = concluded.parent) = 5))
+    -- A parent is told of a fault once, unless it asks again. It is also told when that child later completes or is
+    -- cancelled, since the child may be deleted before the parent asks.
+    SELECT array_agg(id), array_agg(seq) FILTER (WHERE is_awaited OR (has_reported_fault AND ending <> 5))
     INTO ids, awaited FROM concluded;
     PERFORM ps_note(a, seqs, ending);
     IF ending >= 4 THEN

@@ -19,11 +19,11 @@ BEGIN
     ), inserted AS (
         -- In the order of their keys, so that two hosts cannot each wait for a key of the other's.
         INSERT INTO ps_instances (seq, id, definition, needs, flow, key, status, priority, created_at, started_at, after_event,
-                                  parent, depth, is_awaited, is_quiet, fairness, labels, trace, origin, looks_back)
+                                  parent, depth, is_awaited, is_quiet, fairness, labels, trace, origin, looks_back, key_seed)
         SELECT seq, id, definition_id, needs, flow, blobs[key], is_held::int, priority, created_at,
                CASE WHEN is_held THEN created_at END, latest_event,
                parent, coalesce(depth, 0), is_awaited IS TRUE, is_quiet IS TRUE, blobs[fairness], blobs[labels], trace,
-               blobs[origin], looks_back IS TRUE
+               blobs[origin], looks_back IS TRUE, key_seed
         FROM given ORDER BY blobs[key], flow, seq
         ON CONFLICT DO NOTHING RETURNING seq
     ), new AS MATERIALIZED (

@@ -2,12 +2,12 @@
 CREATE TYPE ps_start AS (
     id uuid, definition int, catalog bigint, key int, input int, priority smallint, created_at bigint, claimed bool,
     line smallint, parent uuid, depth smallint, is_awaited bool, is_quiet bool, fairness int, labels int,
-    label_names int[], label_values int[], trace text, origin int, looks_back bool);
+    label_names int[], label_values int[], trace text, origin int, looks_back bool, key_seed uuid);
 CREATE TYPE ps_checkpoint AS (
     id uuid, revision bigint, snapshot int, waiting_for int, wake_at bigint, history int, mail_seen bigint,
     priority smallint, next text, status smallint, outcome int, max_history bigint, catches bool);
 CREATE TYPE ps_permit AS (number bigint, name text, is_brief bool);
--- A child's command is 0 continue, 1 cancel or 2 cancel as overdue.
+-- A child's command is 0 continue, 1 cancel or 2 cancel promptly.
 CREATE TYPE ps_child_command AS (id uuid, command smallint);
 -- What few checkpoints have. `checkpoint` counts from 1.
 CREATE TYPE ps_extra AS (

@@ -149,7 +149,7 @@ async fn a_closed_store_is_one_file_that_holds_everything() {
 async fn a_new_store_and_its_log_are_for_their_user_alone() {
     use std::os::unix::fs::MetadataExt;
     let directory = tempfile::tempdir().unwrap();
-    let _store = SqliteStore::open(directory.path().join("new.db")).await.unwrap();
+    let _store = SqliteStore::open(&directory.path().join("new.db")).await.unwrap();
     for name in ["new.db", "new.db-wal"] {
         assert_eq!(directory.path().join(name).metadata().unwrap().mode() & 0o777, 0o600);
     }

@@ -69,14 +69,20 @@ impl Driver<'_> {
             origin: Some(child.origin.to_json()),
             ..start.lineage
         };
-        Ok(Ok(Start { id: child.id, priority: declared.unwrap_or(inherited), lineage, ..start }))
+        Ok(Ok(Start {
+            id: child.id,
+            priority: declared.unwrap_or(inherited),
+            lineage,
+            key_seed: child.origin.key_seed(),
+            ..start
+        }))
     }
 
     /// Takes what the machine has asked of its children, for its next snapshot.
     pub(super) fn child_commands(&mut self) -> Vec<(Uuid, ChildCommand)> {
-        let Effects { continued, abandoned, overdue, .. } = &mut self.effects;
-        let overdue = HashSet::<Uuid>::from_iter(overdue.drain(..));
-        let cancel = |id| (id, if overdue.contains(&id) { ChildCommand::CancelOverdue } else { ChildCommand::Cancel });
+        let Effects { continued, abandoned, hurried, .. } = &mut self.effects;
+        let hurried = HashSet::<Uuid>::from_iter(hurried.drain(..));
+        let cancel = |id| (id, if hurried.contains(&id) { ChildCommand::CancelPromptly } else { ChildCommand::Cancel });
         let commands = continued.drain(..).map(|id| (id, ChildCommand::Continue));
         commands.chain(abandoned.drain(..).map(cancel)).collect()
     }

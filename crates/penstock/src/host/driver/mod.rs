@@ -238,6 +238,7 @@ impl<'a> Driver<'a> {
             }
             let is_idle = is_safe_point && !is_runnable && self.effects.starts.is_empty();
             if verdict == Verdict::Abort || (is_leaving && is_safe_point) {
+                self.machine.mark_requests(&self.effects, false);
                 return Ok((self.change(is_idle.then_some(until))?, Next::Release));
             } else if is_idle {
                 match self.idle(until).await? {
@@ -247,7 +248,9 @@ impl<'a> Driver<'a> {
             }
             let may_pause = is_safe_point && self.has_advanced && !self.is_bound();
             let then = if may_pause { Then::RunOrPause } else { Then::Run };
-            self.save_running(is_runnable, then, may_pause && verdict == Verdict::Yield).await?;
+            // The verdict is read again, because a demand for the worker is put off until the instance has advanced.
+            let is_wanted = may_pause && self.verdict()? == Verdict::Yield;
+            self.save_running(is_runnable, then, is_wanted).await?;
             if let Some(request) = self.launch()? {
                 let progress = Box::pin(self.transact(request)).await?;
                 ended = progress.filter(|it| matches!(it, Progress::Completed(_) | Progress::Faulted(_)));

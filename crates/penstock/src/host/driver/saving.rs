@@ -26,9 +26,9 @@ impl Driver<'_> {
 
     /// Whether a snapshot is due whatever else happens.
     pub(super) fn must_save(&self) -> bool {
-        let has_kin =
+        let reaches_children =
             !(self.children.is_empty() && self.effects.abandoned.is_empty() && self.effects.continued.is_empty());
-        self.has_unsaved_work || self.effects.persists || !self.effects.events.is_empty() || has_kin
+        self.has_unsaved_work || self.effects.persists || !self.effects.events.is_empty() || reaches_children
     }
 
     fn has_new_topics(&self) -> bool {
@@ -36,7 +36,19 @@ impl Driver<'_> {
     }
 
     /// Between turns, while it holds a worker: saves what must be on disk before it goes on.
-    pub(super) async fn save_running(&mut self, is_runnable: bool, then: Then, is_wanted: bool) -> Result<(), Halt> {
+    pub(super) async fn save_running(
+        &mut self,
+        is_runnable: bool,
+        mut then: Then,
+        is_wanted: bool,
+    ) -> Result<(), Halt> {
+        // If it is paused here, its next actions never start. If it is not, the store must learn that they may.
+        if is_wanted && self.machine.mark_requests(&self.effects, false) {
+            let change = self.change(None)?;
+            self.seat.save(change, then).await?;
+            self.machine.mark_requests(&self.effects, true);
+            (self.restored, then) = (None, Then::Run);
+        }
         let tasks = self.effects.history.len();
         let has_news = tasks >= MAX_UNSAVED || self.has_new_topics() || self.has_permit_news();
         let is_due = self.is_dirty && !self.policy.is_manual && (has_news || (tasks > 0 && !is_runnable));
