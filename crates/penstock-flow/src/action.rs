@@ -5,6 +5,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::shell_syntax::{ArgumentUse, argument_use};
 use crate::value::Value;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -125,6 +126,17 @@ pub struct ShellCommand {
     pub stdin: String,
     /// `None` starts the process and does not wait for it.
     pub output: Option<ShellOutput>,
+}
+
+impl ShellCommand {
+    /// What `/bin/sh` is to run. A simple command that reads none of its arguments gets them at its end.
+    pub fn shell_code(&self) -> String {
+        if !self.arguments.is_empty() && argument_use(&self.command) == ArgumentUse::Appended {
+            format!("{} \"$@\"", self.command.trim_end())
+        } else {
+            self.command.clone()
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

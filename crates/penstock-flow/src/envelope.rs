@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::machine::OWN_SOURCE;
+use crate::media::{Content, MediaType};
 use crate::value::Value;
 
 /// `id`, `source` and `type` are indexed.
@@ -52,4 +53,18 @@ pub fn check(envelope: &Value, sender: Sender) -> Result<(), String> {
         (_, _, Some(encoded)) if !is_base64(encoded) => Err("its `data_base64` is not base64".to_owned()),
         _ => Ok(()),
     }
+}
+
+/// If an event has JSON in `data_base64`: the event with that as its `data`, where filters look, and the payload's bytes.
+pub fn with_json_as_data(envelope: &Value) -> Option<(Value, Vec<u8>)> {
+    let encoded = envelope.get("data_base64")?.as_str()?;
+    let media = MediaType::parse(envelope.get("datacontenttype").and_then(Value::as_str).unwrap_or_default());
+    let is_declared = media.content() == Content::Json;
+    let payload = (is_declared || media.essence.is_empty()).then(|| BASE64_STANDARD.decode(encoded).ok())??;
+    // A few arbitrary bytes may happen to spell a number.
+    let data =
+        media.json(&payload).ok().filter(|it| is_declared || matches!(it, Value::Object(_) | Value::Array(_)))?;
+    let others = envelope.as_object()?.iter().filter(|(name, _)| &***name != "data_base64");
+    let others = others.map(|(name, value)| (name.clone(), value.clone()));
+    Some((Value::object(others.chain([("data".into(), data)])), payload))
 }

@@ -68,7 +68,8 @@ impl Cron {
         let names_hours = fields.iter().nth_back(3).is_some_and(|hours| !hours.contains('*'));
         let rule = if names_hours { FixedTimeRule::All } else { FixedTimeRule::NoWildcard };
         let parser = CronParser::builder().year(Year::Disallowed).sloppy_ranges(true).fixed_time_rule(rule).build();
-        let cron = Self { text: fields.join(" "), pattern: parser.parse(text).map_err(|it| it.to_string())?, zone };
+        let pattern = parser.parse(&crate::cron_ranges::unwrapped(&fields)).map_err(|it| it.to_string())?;
+        let cron = Self { text: fields.join(" "), pattern, zone };
         cron.next_after(Timestamp::MIN).map(|_| cron).ok_or_else(|| "no such time ever comes".to_owned())
     }
 

@@ -21,7 +21,7 @@ use crate::extract::NoQuery;
 use crate::problem::Result;
 use crate::token_cache::FRESH;
 use crate::wire::{Problem, TokenRole};
-use crate::{App, hooks};
+use crate::{App, cloudevents, hooks};
 
 const NO_TOKEN: &str = "this needs a token, sent as `Authorization: Bearer TOKEN`. On the server's machine, \
     `penstock token show` prints the one that the server saved, and `penstock token create --role ROLE` makes another";
@@ -107,7 +107,8 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
     let is_open = (is_probe && app.trust == Trust::Tokens) || hooks::is_signed(&app.engine, request.uri().path());
     if !is_open {
         let role = role(&app, request.uri().path(), request.headers()).await?;
-        require(role, needed(request.method(), request.uri().path()))?;
+        let method = if cloudevents::is_handshake(&request) { &Method::POST } else { request.method() };
+        require(role, needed(method, request.uri().path()))?;
         request.extensions_mut().insert(role);
     }
     Ok(next.run(request).await)

@@ -1,23 +1,21 @@
-//! Routes that take CloudEvents, in structured, batched or binary form, and list them.
+//! Routes that take events, and list them.
 
 use axum::Json;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
 use penstock::internal::{self, EventFilter, EventRecord, StoredEvent};
 use penstock::{Error, InstanceId};
-use penstock_flow::Value;
-use penstock_flow::envelope::Sender;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::IntoParams;
 
+use crate::App;
+use crate::cloudevents::{in_batch, read};
 use crate::extract::{self, Id, NoQuery, Query, parameter};
 use crate::problem::Result;
 use crate::wire::{Accepted, AcceptedEvent, Delivery, Event, Events, Instance, Problem, stored_time};
-use crate::{App, MAX_BATCH};
 
 /// How many deliveries a listing shows for one event.
 const MAX_MATCHED: usize = 100;
@@ -46,63 +44,6 @@ pub(crate) struct Listing {
     cursor: Option<String>,
 }
 
-fn not_json(error: serde_json::Error) -> Problem {
-    Problem::bad_request(format!("the body is not valid JSON: {error}"))
-}
-
-/// The attributes are in `ce-` headers, and the body is the payload.
-fn binary(headers: &HeaderMap, media: &str, body: &[u8]) -> Result<StoredEvent> {
-    let mut attributes = Vec::new();
-    for (name, value) in headers {
-        let name =
-            if name == header::CONTENT_TYPE { Some("datacontenttype") } else { name.as_str().strip_prefix("ce-") };
-        let text = percent_encoding::percent_decode(value.as_bytes()).decode_utf8_lossy();
-        attributes.extend(name.map(|name| (name, Value::from(&*text))));
-    }
-    let is_text = media.starts_with("text/") || media.ends_with("xml") || media.ends_with("urlencoded");
-    let mut raw = None;
-    attributes.extend(match str::from_utf8(body) {
-        Ok("") => None,
-        _ if media.ends_with("/json") || media.ends_with("+json") => {
-            let data = Value::from_json(body).map_err(not_json)?;
-            raw = (data.to_json().as_bytes() != body).then(|| body.to_vec());
-            Some(("data", data))
-        }
-        Ok(text) if is_text => Some(("data", text.into())),
-        _ => Some(("data_base64", BASE64_STANDARD.encode(body).into())),
-    });
-    Ok(internal::event(Value::object(attributes), raw, Sender::Caller)?)
-}
-
-/// All the events of a request, or none if one is not valid.
-async fn read(request: Request) -> Result<Vec<StoredEvent>> {
-    let headers = request.headers().clone();
-    let kind = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-    let media = kind.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
-    if !media.starts_with("application/cloudevents") && headers.keys().any(|name| name.as_str().starts_with("ce-")) {
-        return Ok(vec![binary(&headers, &media, &extract::bytes(request, extract::Holds::Event).await?)?]);
-    }
-    let body = Value::from_json(&extract::bytes(request, extract::Holds::Anything).await?).map_err(not_json)?;
-    let Some(batch) = body.as_array() else { return Ok(vec![internal::event(body, None, Sender::Caller)?]) };
-    if batch.len() > MAX_BATCH {
-        return Err(Problem::bad_request(format!(
-            "a batch holds up to {MAX_BATCH} events, and this has {}",
-            batch.len()
-        )));
-    }
-    let check = |(index, event): (usize, &Value)| {
-        internal::event(event.clone(), None, Sender::Caller).map_err(|it| at(index, it, "none was taken"))
-    };
-    batch.iter().enumerate().map(check).collect()
-}
-
-fn at(index: usize, error: Error, others: &str) -> Problem {
-    let mut problem = Problem::from(error);
-    problem.detail = format!("event {index}: {}; {others}", problem.detail);
-    problem.more.index = Some(index);
-    problem
-}
-
 pub(crate) async fn post(
     app: &App,
     events: Vec<StoredEvent>,
@@ -114,7 +55,7 @@ pub(crate) async fn post(
         match internal::post(&app.engine, event, to).await {
             Ok(is_new) => Ok(AcceptedEvent { id, source, duplicate: !is_new }),
             Err(error) if is_batch => {
-                Err(at(index, error, "others may have been taken, and it is safe to send all again"))
+                Err(in_batch(index, error, "others may have been taken, and it is safe to send all again"))
             }
             Err(error) => Err(error.into()),
         }

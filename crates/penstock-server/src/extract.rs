@@ -11,7 +11,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::StreamExt;
 use penstock::Engine;
-use penstock::internal::{self, Buffers, Room};
+use penstock::internal::{self, Buffers, Room, UnpackError};
 use penstock_flow::bounds::too_large;
 use penstock_flow::time::format_duration;
 use serde::de::DeserializeOwned;
@@ -71,6 +71,7 @@ impl AsRef<[u8]> for Read {
     }
 }
 
+/// The body, unpacked if it has a `Content-Encoding`.
 pub(crate) async fn bytes(request: Request, holds: Holds) -> Result<Bytes> {
     let intake = request.extensions().get::<Arc<Intake>>().cloned();
     let intake = intake.ok_or_else(|| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "the route has no limits"))?;
@@ -86,7 +87,8 @@ pub(crate) async fn bytes(request: Request, holds: Holds) -> Result<Bytes> {
         return Err(refuse());
     }
     let reading = async {
-        let (mut chunks, mut read) = (request.into_body().into_data_stream(), Read(Vec::new(), intake.buffers.room()));
+        let (Parts { headers, .. }, body) = request.into_parts();
+        let (mut chunks, mut read) = (body.into_data_stream(), Read(Vec::new(), intake.buffers.room()));
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.map_err(|error| Problem::bad_request(format!("the body cannot be read: {error}")))?;
             if read.0.len() + chunk.len() > limit {
@@ -95,6 +97,12 @@ pub(crate) async fn bytes(request: Request, holds: Holds) -> Result<Bytes> {
             read.1.grow_to(read.0.len() + chunk.len()).await;
             read.0.extend_from_slice(&chunk);
         }
+        let unreadable = |status, error| Problem::new(status, format!("the body cannot be read: {error}"));
+        read.0 = internal::unpack(&headers, read.0, limit, &mut read.1).await.map_err(|error| match error {
+            UnpackError::TooLarge => refuse(),
+            UnpackError::Unsupported(_) => unreadable(StatusCode::UNSUPPORTED_MEDIA_TYPE, error),
+            UnpackError::Damaged(_) => unreadable(StatusCode::BAD_REQUEST, error),
+        })?;
         Ok(Bytes::from_owner(read))
     };
     tokio::time::timeout(max.request_time, reading).await.unwrap_or_else(|_| {

@@ -9,6 +9,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use penstock::Engine;
 use penstock::internal::{self, Hook, Scheme};
 use penstock_flow::envelope::{HOOK_SOURCES, Sender};
+use penstock_flow::media::MediaType;
 use penstock_flow::{Timestamp, Value};
 use sha2::{Digest, Sha256};
 
@@ -82,14 +83,16 @@ pub(crate) async fn receive(
     }
     let not_json =
         |error| Problem::bad_request(format!("the body is not JSON: {error}; have the sender use application/json"));
-    let data = Value::from_json(&body).map_err(not_json)?;
+    let data = MediaType::of(&headers).json(&body).map_err(not_json)?;
     headers.remove(header::AUTHORIZATION);
     let headers =
         headers.iter().map(|(name, it)| (name.as_str(), Value::from(&*String::from_utf8_lossy(it.as_bytes()))));
     let (kind, id) = hook.identify(&data, &Value::object(headers), now).map_err(Problem::bad_request)?;
+    // Where the type comes from a header, two events may well have the same body.
+    let digest = || hex::encode(Sha256::new_with_prefix(&kind).chain_update([0]).chain_update(&body).finalize());
     let attributes = [
         ("specversion", "1.0".to_owned()),
-        ("id", id.unwrap_or_else(|| hex::encode(Sha256::digest(&body)))),
+        ("id", id.unwrap_or_else(digest)),
         ("source", format!("{HOOK_SOURCES}{}", name.to_ascii_lowercase())),
         ("type", kind),
         ("time", now.to_string()),

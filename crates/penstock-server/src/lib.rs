@@ -3,6 +3,7 @@
 //! **This crate is internal to Penstock and has no stable API.** The routes are stable.
 
 mod access;
+mod cloudevents;
 mod console;
 mod events;
 mod explanation;
@@ -107,6 +108,7 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .method_not_allowed_fallback(async |method: Method, uri: Uri| {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
         })
+        .layer(middleware::from_fn(cloudevents::answer_handshake))
         .layer(middleware::from_fn_with_state(app.clone(), access::guard))
         .layer(middleware::from_fn_with_state(extract::Intake::new(&app.engine), extract::within_limits))
         .with_state(app)

@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 use penstock_flow::bounds::{Bounds, too_large};
-use penstock_flow::envelope::{Sender, check};
+use penstock_flow::envelope::{Sender, check, with_json_as_data};
 use penstock_flow::{Timestamp, Value};
 use penstock_store::{Micros, Topic};
 use serde::Serialize;
@@ -46,12 +46,12 @@ impl Event {
 
     pub(crate) fn checked(self, bounds: Bounds, sender: Sender) -> Result<penstock_store::Event, Error> {
         let event =
-            self.envelope.and_then(|envelope| bounds.during(|| check(&envelope, sender)).map(|()| stored(&envelope)));
+            self.envelope.and_then(|envelope| bounds.during(|| check(&envelope, sender).map(|()| stored(&envelope))));
         match event.map_err(|problem| Error::InvalidRequest(format!("the event is not valid: {problem}")))? {
             event if event.json.len() > bounds.event => {
                 Err(Error::InvalidRequest(format!("the event is {}", too_large("event", bounds.event))))
             }
-            event => Ok(penstock_store::Event { raw: self.raw, ..event }),
+            event => Ok(penstock_store::Event { raw: self.raw.or(event.raw), ..event }),
         }
     }
 }
@@ -59,7 +59,8 @@ impl Event {
 pub(crate) fn stored(envelope: &Value) -> penstock_store::Event {
     let attribute = |name| envelope.get(name).map(Value::to_text).unwrap_or_default();
     let (source, id, kind) = (attribute("source"), attribute("id"), attribute("type"));
-    penstock_store::Event { source, id, kind, json: envelope.to_json(), raw: None }
+    let (parsed, raw) = with_json_as_data(envelope).unzip();
+    penstock_store::Event { source, id, kind, json: parsed.as_ref().unwrap_or(envelope).to_json(), raw }
 }
 
 /// With the number of the last pattern that it has learnt.

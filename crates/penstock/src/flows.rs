@@ -75,11 +75,11 @@ pub(crate) fn missing() -> Error {
     Error::FlowNotFound("the definition is missing from the store".to_owned())
 }
 
-/// Compiling a large flow takes too long for an async thread.
+/// Compiling a large flow takes too long for an async thread. `functions` is `None` for a flow from the store.
 pub(crate) async fn compile(source: String, functions: Option<Vec<String>>, bounds: Bounds) -> Result<Flow, Error> {
-    let compile = move || {
-        let names: Option<Vec<&str>> = functions.as_ref().map(|names| names.iter().map(String::as_str).collect());
-        penstock_flow::load(&source, names.as_deref().map_or(Functions::Any, Functions::Only))
+    let compile = move || match &functions {
+        Some(names) => penstock_flow::load(&source, Functions::Only(&Vec::from_iter(names.iter().map(String::as_str)))),
+        None => penstock_flow::load_stored(&source),
     };
     let compiled = tokio::task::spawn_blocking(move || bounds.during(compile)).await;
     Ok(compiled.map_err(|error| Error::InvalidRequest(format!("the flow could not be compiled: {error}")))??)

@@ -14,6 +14,7 @@ use penstock_store::{Definition, Listing, Overview, Store};
 pub use crate::advice::{Advice, Adviser, Report};
 pub use crate::buffers::{Buffers, Room};
 pub use crate::clock::Clock;
+pub use crate::content_encoding::{UnpackError, unpack};
 pub use crate::flows::Listed;
 use crate::host::Target;
 pub use crate::host::{Counts, Done, Duty, Histogram, Usage};

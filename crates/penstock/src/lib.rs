@@ -32,6 +32,7 @@ mod advice;
 mod buffers;
 mod builder;
 mod clock;
+mod content_encoding;
 mod encoding;
 mod engine;
 mod error;

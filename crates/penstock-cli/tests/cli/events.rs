@@ -114,3 +114,45 @@ fn purge_deletes_what_has_ended_and_frees_its_key() {
     sandbox.run("purge --flow test/echo").fails(0, &["1 instance;"]);
     assert_eq!((sandbox.run("run echo.yaml --key k --input 2").ok(), sandbox.count("ps_instances")), ("2", 2));
 }
+
+#[tokio::test]
+async fn json_is_data_however_it_comes_and_headers_are_decoded_as_the_binding_says() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("").await;
+    let newest = async || server.get("/v1/events?limit=1").await["events"][0]["event"].take();
+    let binary = async |id: &str, body: &'static [u8]| {
+        let request = server.request("POST /v1/events", "").body(body).header("ce-type", "a").header("ce-source", "/a");
+        answer(request.header("ce-id", id)).await.0
+    };
+    assert_eq!(binary(r#""a \"b\" %C3%A9%2541""#, b"{\"n\": 1}").await, 202);
+    assert_eq!(newest().await, json!({ "type": "a", "source": "/a", "id": "a \"b\" é%41", "data": { "n": 1 } }));
+    assert_eq!((binary("bytes", b"\xff{").await, newest().await["data_base64"].take()), (202, json!("/3s=")));
+    assert_eq!(binary("%C0%A0", b"").await, 400);
+    for (id, (kind, encoded, data)) in [
+        (json!("application/json"), "MTIz", json!(123)),
+        (json!(null), "WzFd", json!([1])),
+        (json!(null), "MTIz", json!(null)),
+        (json!("image/png"), "WzFd", json!(null)),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let event = json!({ "type": "a", "source": "/a", "id": id.to_string(), "datacontenttype": kind, "data_base64": encoded });
+        assert_eq!(server.call("POST /v1/events", event).await.0, 202);
+        let stored = newest().await;
+        assert_eq!((&stored["data"], stored["data_base64"].is_null()), (&data, !data.is_null()));
+    }
+}
+
+#[tokio::test]
+async fn the_webhook_handshake_is_answered_for_a_sender_that_may_publish() {
+    let sandbox = Sandbox::new();
+    let mut server = sandbox.serve("").await;
+    for (role, status) in [("read", 403), ("run", 200)] {
+        server.token = Some(sandbox.run(&format!("token create --role {role} --store penstock.db")).ok().to_owned());
+        let request = server.request("OPTIONS /v1/events", "").header("WebHook-Request-Origin", "grid.example");
+        let reply = request.send().await.unwrap();
+        let allowed = reply.headers().get("webhook-allowed-origin").is_some_and(|it| it == "grid.example");
+        assert_eq!((reply.status().as_u16(), allowed), (status, status == 200));
+    }
+}

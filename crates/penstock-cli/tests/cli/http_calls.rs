@@ -45,13 +45,44 @@ async fn a_reply_is_read_by_its_type_and_a_refusal_keeps_its_status() {
     assert_eq!(get("/json", ""), json!({ "id": 9_007_199_254_740_993_u64 }));
     assert_eq!([get("/text", ""), get("/bytes", ""), get("/empty", "")], [json!("café"), json!("AP8="), json!(null)]);
     assert_eq!(get("/broken", ", output: raw"), json!("ew=="));
-    assert_eq!(get("/broken", "")["status"], 500);
+    let broken = get("/broken", "");
+    assert!(broken["status"] == 422 && broken["type"].as_str().unwrap().ends_with("/validation"), "{broken}");
     let denied = get("/denied", "");
     assert_eq!(
         [&denied["status"], &denied["title"], &denied["detail"]],
         [&json!(403), &json!("Forbidden"), &json!("not you")]
     );
     assert!(denied["type"].as_str().unwrap().ends_with("/communication"));
+}
+
+#[tokio::test]
+async fn a_reply_that_is_too_large_is_unreadable_and_a_refusal_that_is_too_large_keeps_its_status() {
+    let large = |status| reply(status, &[b'x'; 2 << 20], "text/plain");
+    let server = serving([("/created", large(201)), ("/busy", large(503))]).await;
+    for (route, status) in [("/created", 422), ("/busy", 503)] {
+        let error = call(&format!("method: post, endpoint: '{}{route}'", server.uri()), "--set max.http_reply=1MiB");
+        assert!(error["status"] == status && error["detail"].as_str().unwrap().contains("max.http_reply"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_document_or_a_script_that_cannot_be_had_is_not_the_answer_of_the_service() {
+    let round = ResponseTemplate::new(302).insert_header("location", "/round");
+    let server = serving([("/round", round), ("/nowhere", ResponseTemplate::new(300))]).await;
+    let sandbox = Sandbox::new();
+    for (route, cause) in [("/gone", "status 404"), ("/nowhere", "status 300"), ("/round", "over 10 redirects")] {
+        let source = format!("{{ endpoint: '{}{route}' }}", server.uri());
+        for (task, what) in [
+            (format!("call: openapi, with: {{ document: {source}, operationId: a }}"), "the OpenAPI document"),
+            (format!("run: {{ script: {{ language: python, source: {source} }} }}"), "the script"),
+        ] {
+            sandbox.flow("it", &format!("- it: {{ {task} }}"));
+            let error = sandbox.run("run it.yaml --json").error();
+            let detail = error["detail"].as_str().unwrap();
+            assert!(detail.starts_with(&format!("cannot get {what}: ")) && detail.ends_with(cause), "{error}");
+            assert_eq!(error["status"], 500);
+        }
+    }
 }
 
 #[tokio::test]
@@ -84,7 +115,9 @@ async fn a_redirect_is_followed_only_on_request_and_without_credentials_to_anoth
         );
         call(&format!("method: get, endpoint: {endpoint}, redirect: {redirect}, headers: {{ X-Pass: c }}"), "")
     };
-    assert_eq!((get("/round", true), server.received_requests().await.unwrap().len()), (json!(null), 11));
+    let endless = get("/round", true);
+    assert_eq!((&endless["status"], server.received_requests().await.unwrap().len()), (&json!(500), 11));
+    assert!(endless["detail"].as_str().unwrap().ends_with("over 10 redirects"), "{endless}");
     assert_eq!((get("/away", false)["status"].take(), get("/away", true)), (json!(307), json!("arrived")));
     assert!(!other.received_requests().await.unwrap()[0].headers.contains_key("x-pass"));
     assert!(!other.received_requests().await.unwrap()[0].headers.contains_key("authorization"));

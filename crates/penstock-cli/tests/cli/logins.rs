@@ -85,9 +85,10 @@ async fn openid_connect_finds_its_token_endpoint() {
 #[tokio::test]
 async fn an_authority_that_gives_no_token_is_told_from_one_that_is_down() {
     for (status, body, kind, expected, detail) in [
-        (400, "invalid_client a%26b%3Dc", "authentication", 401, "cannot get a token: invalid_client ***"),
+        (400, "invalid_client a%26b%3Dc", "authentication", 401, "cannot get a token: status 400: invalid_client ***"),
         (200, "<html>", "authentication", 401, "the authority's reply is not JSON with `access_token`"),
-        (503, "later", "communication", 503, "cannot get a token: later"),
+        (503, "later", "communication", 500, "cannot get a token: status 503: later"),
+        (404, "", "communication", 500, "cannot get a token: status 404"),
     ] {
         let server = MockServer::start().await;
         refuse(&server, "/realm/oauth2/token", ResponseTemplate::new(status).set_body_string(body)).await;
@@ -109,7 +110,7 @@ fn guarded(request: &Request) -> ResponseTemplate {
     {
         return ResponseTemplate::new(200).set_body_string("welcome");
     }
-    let challenge = r#"Basic realm="shop", Digest realm="shop", nonce="n1", qop="auth", algorithm=SHA-256"#;
+    let challenge = r#"Basic realm="shop", Digest realm="shop", nonce="n1", qop="auth", algorithm=sha-256"#;
     ResponseTemplate::new(401).insert_header("www-authenticate", challenge)
 }
 

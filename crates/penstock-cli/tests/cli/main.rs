@@ -17,6 +17,7 @@ mod frozen;
 mod hooks;
 #[cfg(target_os = "linux")]
 mod hostile;
+mod http_bodies;
 mod http_calls;
 mod limits;
 mod logins;

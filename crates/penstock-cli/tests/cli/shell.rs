@@ -28,7 +28,7 @@ fn a_timeout_ends_the_whole_process_group() {
 }
 
 #[test]
-fn so_does_losing_a_race() {
+fn losing_a_race_ends_the_whole_process_group() {
     let sandbox = Sandbox::new();
     let fast = "run: { shell: { command: 'until [ -s pid ]; do sleep 0.01; done; echo won' } }";
     let branches = format!("[ {{ slow: {{ {LINGER} }} }}, {{ fast: {{ {fast} }} }} ]");
@@ -38,7 +38,7 @@ fn so_does_losing_a_race() {
 }
 
 #[test]
-fn so_does_a_forced_cancel_from_another_process() {
+fn a_forced_cancel_from_another_process_ends_the_whole_process_group() {
     let sandbox = Sandbox::new();
     sandbox.flow("slow", &format!("- slow: {{ {LINGER} }}"));
     let process = sandbox.spawn("run slow.yaml");
@@ -49,7 +49,7 @@ fn so_does_a_forced_cancel_from_another_process() {
 }
 
 #[test]
-fn so_does_a_second_ctrl_c() {
+fn a_second_ctrl_c_ends_the_whole_process_group() {
     let sandbox = Sandbox::new();
     sandbox.flow("slow", &format!("- slow: {{ {LINGER} }}"));
     let process =
@@ -63,7 +63,7 @@ fn so_does_a_second_ctrl_c() {
 }
 
 #[test]
-fn so_does_a_kill_of_the_host_which_spares_what_a_finished_command_left() {
+fn a_kill_of_the_host_ends_a_command_and_spares_what_a_finished_one_left() {
     let sandbox = Sandbox::new();
     let daemon = "(until [ -e go ] || [ ! -e slow.yaml ]; do sleep 0.01; done; echo > lived) > /dev/null 2>&1 &";
     sandbox
@@ -78,6 +78,101 @@ fn so_does_a_kill_of_the_host_which_spares_what_a_finished_command_left() {
     assert_grandchild_dies(&sandbox);
     sandbox.write("go", "");
     eventually(|| sandbox.path("lived").exists());
+}
+
+fn shell_task(command: &str, more: &str) -> String {
+    format!("run: {{ shell: {{ command: {}, {more} }} }}", json!(command))
+}
+
+#[track_caller]
+fn assert_done_after_a_timeout_and_a_retry(command: &str) {
+    let attempt = format!("a: {{ {}, timeout: {{ after: PT3S }} }}", shell_task(command, ""));
+    let sandbox = Sandbox::new();
+    sandbox.flow(
+        "it",
+        &format!("- t: {{ try: [{attempt}], catch: {{ retry: {{ limit: {{ attempt: {{ count: 1 }} }} }} }} }}"),
+    );
+    assert_eq!(sandbox.run("run it.yaml").json(), "done");
+}
+
+#[test]
+fn a_command_that_times_out_cleans_up_before_its_retry_begins() {
+    let command = "mkdir lock || exit 3; trap 'echo stopping; sleep 0.5; rmdir lock; exit 1' TERM
+        if [ -e tried ]; then echo done; else touch tried; sleep 600 & wait; fi";
+    assert_done_after_a_timeout_and_a_retry(command);
+}
+
+#[test]
+fn a_process_that_ignores_sigterm_is_killed_even_after_its_host_has_exited() {
+    let task = shell_task("trap '' TERM; sleep 600 & echo $! > pid; wait", "");
+    let sandbox = Sandbox::new();
+    sandbox.flow("it", &format!("- a: {{ {task}, timeout: {{ after: PT2S }} }}"));
+    assert_eq!(sandbox.run("run it.yaml --json").error()["status"], 408);
+    assert_grandchild_dies(&sandbox);
+}
+
+#[test]
+fn a_stopped_process_group_is_ended_by_a_timeout_and_does_not_hold_up_the_retry() {
+    let command = "if [ -e tried ]; then echo done; else touch tried; sleep 0.3; kill -s STOP 0; sleep 600; fi";
+    assert_done_after_a_timeout_and_a_retry(command);
+}
+
+#[tokio::test]
+async fn a_task_ends_with_its_command_and_has_all_its_output_while_a_background_process_goes_on() {
+    let daemon = "(until [ -e go ] || [ ! -e alive ]; do sleep 0.01; done; echo late; echo > lived) <&3 &";
+    let task = shell_task(&format!("exec 3<&0; touch alive; {daemon} seq 50000"), r#"stdin: '${ "x" * 200000 }'"#);
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("--allow shell").await;
+    server.deploy("it", &format!("- a: {{ {task} }}")).await;
+    let instance = server.start(json!({ "flow": "test/it", "wait": "1m" })).await;
+    let expected = Vec::from_iter((1..=50_000).map(|n| n.to_string())).join("\n");
+    assert!(server.get(&instance).await["output"] == expected);
+    sandbox.write("go", "");
+    eventually(|| sandbox.path("lived").exists());
+}
+
+#[test]
+fn arguments_reach_a_command_once_or_check_says_that_they_do_not() {
+    let (sandbox, given) = (Sandbox::new(), "arguments: ['touch', 'a  $(b)']");
+    for (command, output, is_ignored) in [
+        ("echo", "touch a  $(b)", false),
+        ("printf '<%s>' \\\n  x\n", "<x><touch><a  $(b)>", false),
+        ("LC_ALL=C echo '$1;' \"$(echo x | tr x y)\" 2>&1", "$1; y touch a  $(b)", false),
+        ("echo \\$1 a#b ${NONE:-a;b}", "$1 a#b a;b touch a  $(b)", false),
+        ("echo \"it's $1\"", "it's touch", false),
+        ("echo ${#1} `echo $#`", "5 2", false),
+        ("for word; do echo \"$word\"; done", "touch\na  $(b)", false),
+        ("# it's this\necho $1", "touch", false),
+        ("cat <<END\nit's $1\nEND", "it's touch", false),
+        ("echo x | cat", "x", true),
+        ("echo x; echo y", "x\ny", true),
+        ("echo x # y", "x", true),
+        ("NAME=\"a b\"", "", true),
+        ("> /dev/null", "", true),
+        ("$UNSET_TOOL", "", true),
+        ("$(true)", "", true),
+        ("exec 2>&1", "", true),
+        ("A=b> /dev/null", "", true),
+        ("eval echo", "", true),
+        ("exec echo", "touch a  $(b)", false),
+    ] {
+        sandbox.flow("it", &format!("- a: {{ {} }}", shell_task(command, given)));
+        let ran = sandbox.run("run it.yaml");
+        assert_eq!((ran.json(), ran.err.contains("never reads")), (json!(output), is_ignored), "{command}");
+    }
+    assert!(!sandbox.path("a  $(b)").exists());
+}
+
+#[test]
+fn a_map_of_arguments_gives_each_key_and_then_its_value() {
+    let sandbox = Sandbox::new();
+    for (arguments, output) in [
+        ("{ --zone: '${ .zone }', -v: null, '${ .zone }': , -n: 1, -e: '' }", "<--zone><a b><-v><a b><-n><1><-e><>"),
+        ("'${ { z: .zone, a: null } }'", "<z><a b><a>"),
+    ] {
+        sandbox.flow("it", &format!("- a: {{ {} }}", shell_task("printf '<%s>'", &format!("arguments: {arguments}"))));
+        assert_eq!(sandbox.run(r#"run it.yaml --input '{"zone": "a b"}'"#).json(), output);
+    }
 }
 
 #[test]

@@ -242,7 +242,12 @@ fn undefined(code: &str, name: &str, what: &Undefined, in_scope: &[&str]) -> Com
             if arities.is_empty() {
                 let help = did_you_mean(name, signatures.iter().map(|it| it.0));
                 let hint = || format!("write `.{name}` for a field, or `\"{name}\"` for text");
-                (format!("unknown jq function `{name}`"), help.or_else(|| Some(hint())))
+                // A lone word is far more often a field without its dot than a misspelt function.
+                let help = match help {
+                    Some(guess) if code == name => format!("{guess} If not, {}", hint()),
+                    guess => guess.unwrap_or_else(hint),
+                };
+                (format!("unknown jq function `{name}`"), Some(help))
             } else {
                 let help = "arguments are separated by `;`".to_owned();
                 (format!("jq's `{name}` takes {} argument(s), not {given}", arities.join(" or ")), Some(help))

@@ -104,6 +104,14 @@ impl<'a> Loader<'a> {
         }
     }
 
+    /// The key that a node stands under, which may be an expression.
+    pub(super) fn key_template(&mut self, node: &Node) -> Template {
+        match unwrapped(&node.key) {
+            Some(code) => self.compile(node, code).map(Template::Expr).unwrap_or_default(),
+            None => Template::Literal((&*node.key).into()),
+        }
+    }
+
     pub(super) fn advise_on_literal(&mut self, node: &Node, text: &str) {
         if ["${ .", "${ $", "${.", "${$"].iter().any(|start| text.contains(start)) {
             let help = "only a whole value is an expression: write `${ \"text \\(.field)\" }`".to_owned();

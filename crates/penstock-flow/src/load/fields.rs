@@ -57,7 +57,12 @@ impl<'a> Loader<'a> {
                 entries.push((*key, entry));
                 continue;
             }
-            self.error(entry.name_span(), format!("unknown key `{}`", entry.key)).help(choices(&entry.key, known));
+            let diagnostic = self.error(entry.name_span(), format!("unknown key `{}`", entry.key));
+            if &*entry.key == "description" && known.contains(&"summary") {
+                diagnostic.help("a flow's description goes under `summary`".to_owned());
+                continue;
+            }
+            diagnostic.help(choices(&entry.key, known));
             let meant = closest(&entry.key, known.iter().copied()).filter(|meant| node.child(meant).is_none());
             entries.extend(meant.map(|meant| (meant, entry)));
         }

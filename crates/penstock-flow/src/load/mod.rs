@@ -47,12 +47,28 @@ const STACK: usize = 8 << 20;
 #[derive(Clone, Copy)]
 pub enum Functions<'a> {
     Only(&'a [&'a str]),
-    /// For a flow that was checked when it was deployed.
     Any,
 }
 
 pub fn load(source: &str, functions: Functions<'_>) -> Result<Flow, InvalidFlow> {
+    load_flow(source, functions, false)
+}
+
+/// Loads a flow that was checked when it was deployed, perhaps by a release that refused less.
+pub fn load_stored(source: &str) -> Result<Flow, InvalidFlow> {
+    load_flow(source, Functions::Any, true)
+}
+
+fn load_flow(source: &str, functions: Functions<'_>, is_stored: bool) -> Result<Flow, InvalidFlow> {
     let (flow, mut advice) = read(source, functions, |loader, root| {
+        loader.is_stored = is_stored;
+        if !is_stored {
+            loader.no_break_spaces(root);
+        }
+        // Once such a space has changed the file's shape, further errors would only mislead.
+        if loader.failed && loader.source.contains('\u{a0}') {
+            return None;
+        }
         let flow = loader.flow(root)?;
         loader.check_nesting(&flow);
         loader.advise_on_practice(&flow, root);
@@ -94,6 +110,8 @@ fn read<T>(
 struct Loader<'a> {
     source: &'a str,
     functions: Functions<'a>,
+    /// The flow comes from a store, and may have instances. No check that is newer than format 1 may refuse it.
+    is_stored: bool,
     /// The sections of `use`, by name.
     declared: HashMap<&'static str, &'a Node>,
     secrets: Vec<Name>,
@@ -125,6 +143,7 @@ impl<'a> Loader<'a> {
         Self {
             source,
             functions,
+            is_stored: false,
             declared: HashMap::new(),
             secrets: Vec::new(),
             variables: Some(Vec::new()),
@@ -185,6 +204,29 @@ impl<'a> Loader<'a> {
                 self.error(child.name_span(), format!("the key `{}` is given twice", child.key));
             }
             self.repeated_keys(child);
+        }
+    }
+
+    /// Where a no-break space stands for indentation, or after a `:` or a `-`, YAML reads it as part of a key or a text.
+    fn no_break_spaces(&mut self, node: &Node) {
+        let written = |span: Option<Range<usize>>| span.and_then(|it| self.source.get(it)).unwrap_or_default();
+        let is_misread = |text: &str| {
+            let is_plain = !text.starts_with(['"', '\'']);
+            let follows_key = text.split_once(":\u{a0}").is_some_and(|(key, _)| !key.contains(char::is_whitespace));
+            is_plain && (text.trim_start_matches('-').starts_with('\u{a0}') || follows_key)
+        };
+        // A block of text ends with a newline or has been unindented, so it differs from what is written.
+        let value = node.value.as_str().filter(|text| *text == written(Some(node.value_span.clone())));
+        let key = written(node.key_span.clone());
+        if is_misread(key) || value.is_some_and(|text| is_misread(text) && !text.ends_with('\n')) {
+            let span = if is_misread(key) { node.name_span() } else { node.span() };
+            self.error(
+                span,
+                "a no-break space stands where YAML needs a plain one; if it is meant, put the text in quotes",
+            );
+        }
+        for child in &node.children {
+            self.no_break_spaces(child);
         }
     }
 

@@ -132,7 +132,9 @@ fn explain(source: &str, max_nodes: usize, error: &Error) -> Diagnostic {
         _ => format!("invalid YAML: {}", UserMessageFormatter.format_message(error)),
     };
     let mut diagnostic = Diagnostic::new(source, at..at + 1, Severity::Error, message);
-    if [": ${", "- ${", "[${", ", ${"].iter().any(|unquoted| diagnostic.excerpt.contains(unquoted)) {
+    if diagnostic.excerpt.trim_start().starts_with("```") {
+        diagnostic.help("this line is a Markdown fence; remove the lines that begin with ```".to_owned());
+    } else if [": ${", "- ${", "[${", ", ${"].iter().any(|unquoted| diagnostic.excerpt.contains(unquoted)) {
         diagnostic.help("put the expression in single quotes: '${ ... }'".to_owned());
     }
     diagnostic

@@ -5,7 +5,8 @@ use super::fields::Fields;
 use super::{Loader, Node};
 use crate::action::{Language, ShellOutput};
 use crate::advice::Code;
-use crate::model::{ActionCall, ChildCall, Kind, Need, ScriptCall, ShellCall, Template};
+use crate::model::{ActionCall, Arguments, ChildCall, Kind, Need, ScriptCall, ShellCall, Template};
+use crate::shell_syntax::{ArgumentUse, argument_use};
 use crate::value::Value;
 
 const MISSING_PROCESSES: [&str; 1] = ["container"];
@@ -62,6 +63,16 @@ impl<'a> Loader<'a> {
             let help = "pass data in `arguments`, and read it as \"$1\"".to_owned();
             self.advise(Code::Injection, command.span(), "a computed command lets input become shell code").help(help);
         }
+        let has_arguments = |node: &&Node| is_expression(node) || !node.children.is_empty();
+        if let Some(arguments) = fields.get("arguments").filter(has_arguments)
+            && let Some(text) = command.filter(|it| !is_expression(it)).and_then(|it| it.value.as_str())
+            && argument_use(text) == ArgumentUse::Ignored
+        {
+            let help =
+                "write \"$1\" or \"$@\" where they belong; only one simple command gets them at its end".to_owned();
+            self.advise(Code::NoEffect, arguments.name_span(), "the command never reads its `arguments`").help(help);
+        }
+        self.refuse_blank(command);
         self.needs.insert(Need::Shell);
         let command = command.map(|node| self.template_of(node, "text")).unwrap_or_default();
         Some(self.process(&fields, command, output))
@@ -82,6 +93,7 @@ impl<'a> Loader<'a> {
             Some((_, node)) => source = self.resource(node),
             None => {}
         }
+        self.refuse_blank(fields.get("code"));
         let (process, node) = (self.process(&fields, code, output), self.need(&fields, "language")?);
         let language = match self.text(node)?.trim().to_lowercase().as_str() {
             "js" | "javascript" => Language::JavaScript,
@@ -95,9 +107,23 @@ impl<'a> Loader<'a> {
         Some(ScriptCall { language, source, process })
     }
 
+    /// Blank code would succeed, having done nothing.
+    fn refuse_blank(&mut self, code: Option<&Node>) {
+        let is_blank = |node: &&Node| node.value.as_str().is_some_and(|text| text.trim().is_empty());
+        if let Some(node) = code.filter(is_blank).filter(|_| !self.is_stored) {
+            self.error(node.name_span(), format!("`{}` is empty, so there is nothing to run", node.key));
+        }
+    }
+
     fn process(&mut self, fields: &Fields<'a>, command: Template, output: Option<ShellOutput>) -> ShellCall {
+        let arguments = match fields.get("arguments") {
+            Some(map) if map.is_map() => {
+                Arguments::Pairs(map.children.iter().map(|it| (self.key_template(it), self.template(it))).collect())
+            }
+            other => Arguments::Whole(self.optional(other, "a list")),
+        };
         ShellCall {
-            arguments: self.optional(fields.get("arguments"), "a list"),
+            arguments,
             environment: self.optional(fields.get("environment"), "a map"),
             stdin: fields.get("stdin").map(|node| self.template(node)),
             command,

@@ -6,7 +6,9 @@ use crate::action::{Action, HttpRequest, OpenApiRequest, Script, ShellCommand, e
 use crate::bounds::{Bounds, too_large};
 use crate::envelope::{self, Sender};
 use crate::fault::{Fault, Standard};
-use crate::model::{ActionCall, Authentication, Endpoint, HttpCall, OpenApiCall, ShellCall, Template, Uri, UriPart};
+use crate::model::{
+    ActionCall, Arguments, Authentication, Endpoint, HttpCall, OpenApiCall, ShellCall, Template, Uri, UriPart,
+};
 use crate::value::{Object, Value};
 
 pub(super) fn unfit(what: &str, expected: &str, found: &Value) -> Fault {
@@ -116,12 +118,32 @@ impl Scope<'_> {
         }
     }
 
+    fn process_arguments(&self, arguments: &Arguments) -> Result<Vec<String>, Fault> {
+        let pairs: Vec<(Value, Value)> = match arguments {
+            Arguments::Whole(template) => match self.value(template)? {
+                Value::Null => Vec::new(),
+                Value::Array(items) => return Ok(items.iter().map(Value::to_text).collect()),
+                Value::Object(map) => map.iter().map(|(key, value)| ((&**key).into(), value.clone())).collect(),
+                other => return Err(unfit("`arguments`", "an array or an object", &other)),
+            },
+            Arguments::Pairs(pairs) => {
+                let evaluated = pairs.iter().map(|(key, value)| Ok((self.value(key)?, self.value(value)?)));
+                evaluated.collect::<Result<_, Fault>>()?
+            }
+        };
+        let words = |(key, value): (Value, Value)| [Some(key), (!matches!(value, Value::Null)).then_some(value)];
+        Ok(pairs.into_iter().flat_map(words).flatten().map(|word| word.to_text()).collect())
+    }
+
     fn shell(&self, call: &ShellCall) -> Result<ShellCommand, Fault> {
-        let arguments = self.list(&call.arguments, "`arguments`")?.iter().map(Value::to_text).collect();
+        let command = self.text(&call.command, "`command`")?;
+        if matches!(call.command, Template::Expr(_)) && command.trim().is_empty() {
+            return Err(Standard::Expression.fault("the expression gives nothing to run"));
+        }
         let environment = self.entries(&call.environment, "`environment`")?;
         Ok(ShellCommand {
-            command: self.text(&call.command, "`command`")?,
-            arguments,
+            command,
+            arguments: self.process_arguments(&call.arguments)?,
             environment: environment.map(|(name, value)| (name, value.to_text())).collect(),
             stdin: call
                 .stdin

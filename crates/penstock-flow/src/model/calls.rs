@@ -72,9 +72,16 @@ pub(crate) enum Credentials {
     },
 }
 
+pub(crate) enum Arguments {
+    /// A list, or an expression that gives a list or a map.
+    Whole(Template),
+    /// The keys and values of a map, as DSL 1.0.0 writes them. Unlike those of other maps, a key may be an expression.
+    Pairs(Vec<(Template, Template)>),
+}
+
 pub(crate) struct ShellCall {
     pub command: Template,
-    pub arguments: Template,
+    pub arguments: Arguments,
     pub environment: Template,
     pub stdin: Option<Template>,
     pub output: Option<ShellOutput>,

@@ -308,11 +308,15 @@ impl<'a> World<'a> {
 
     fn deliver(&mut self, event: Value, is_direct: bool) {
         self.letters += 1;
-        self.machine.receive(Letter { position: self.letters, event, raw: None, at: self.now(), is_direct });
+        let (event, raw) =
+            crate::envelope::with_json_as_data(&event).map_or((event, None), |it| (it.0, Some(it.1.into())));
+        self.machine.receive(Letter { position: self.letters, event, raw, at: self.now(), is_direct });
     }
 
     fn publish(&mut self, event: Value, given_at: Option<Duration>) {
-        let (topics, wanted) = (self.router.topics(&event, self.now()), self.machine.topics());
+        let parsed = crate::envelope::with_json_as_data(&event).map(|it| it.0);
+        let (topics, wanted) =
+            (self.router.topics(parsed.as_ref().unwrap_or(&event), self.now()), self.machine.topics());
         if topics.iter().any(|topic| wanted.contains(topic)) {
             self.deliver(event, false);
         } else if given_at.is_some() || topics.iter().any(|topic| topic.1) {

@@ -3,7 +3,7 @@
 use penstock_flow::Need;
 use penstock_flow::action::{Action, HttpOutput, HttpRequest, ShellCommand, ShellOutput};
 
-use crate::runner::{Run, assert_fault, assert_output, flow, json, refused};
+use crate::runner::{Run, assert_fault, assert_output, flow, json, refused, source};
 
 fn get(endpoint: &str) -> String {
     format!("- a: {{call: http, with: {{method: get, endpoint: {endpoint}}}}}")
@@ -83,6 +83,17 @@ fn credentials_come_from_an_inline_or_a_declared_policy_and_are_not_printed() {
               with: {method: get, endpoint: {uri: 'http://shop.test/', authentication: {use: shop}}}
               output: {as: $authorization}";
     assert_output(body, r#""t""#, r#"{"scheme": "Bearer", "parameter": "t"}"#);
+}
+
+#[test]
+fn blank_code_is_refused_unless_the_flow_is_already_stored() {
+    for process in ["shell: {command: ' '}", "script: {language: js, code: ''}"] {
+        let file = source(&format!("- a: {{run: {{{process}}}}}"));
+        let refusal = penstock_flow::load(&file, penstock_flow::Functions::Any).err().unwrap().to_string();
+        assert!(refusal.contains("nothing to run") && penstock_flow::load_stored(&file).is_ok(), "{refusal}");
+    }
+    let fault = Run::new("- a: {run: {shell: {command: '${ .code }'}}}", r#"{"code": ""}"#).finish().unwrap_err();
+    assert_eq!(fault.detail.as_deref(), Some("the expression gives nothing to run"));
 }
 
 #[test]

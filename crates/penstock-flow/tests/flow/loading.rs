@@ -44,7 +44,7 @@ fn a_misspelt_key_or_name_gets_one_error_and_a_suggestion() {
         ("- a: {call: http, with: {method: get, endpiont: 'http://shop.test'}}", "endpoint"),
         ("- a: {run: {shell: {command: date}, return: stdot}}", "stdout"),
         ("- a: {set: '${ $contxt }'}", "$context"),
-        ("- a: {set: '${ lenght }'}", "length"),
+        ("- a: {set: '${ .a | lenght }'}", "length"),
         ("- a: {wait: {second: 1}}", "seconds"),
         ("- a: {emit: {event: {with: {tpye: t}}}}", "type"),
         ("- a: {try: [], catch: {retry: {}}, metadata: {penstock: {maxdelay: 1s}}}", "maxDelay"),
@@ -251,4 +251,21 @@ fn limits_that_could_deadlock_are_refused() {
         format!("use: {{functions: {{f: {}}}}}\ndo: [a: {}]", under("x", ""), under("x", "c: {call: f}"));
     refused(&through_a_function, "deadlock");
     refused(&format!("- a: {}", under("x", "c: {run: {workflow: {namespace: test, name: sample}}}")), "deadlock");
+}
+
+#[test]
+fn a_file_that_was_pasted_from_a_page_or_written_from_memory_is_told_the_cause() {
+    let said = |file: &str| load_file(file).err().unwrap_or_else(|| panic!("it loads: {file}")).to_string();
+    let valid = source("- a: {set: {}}");
+    assert!(said(&format!("```yaml\n{valid}\n```\n")).contains("Markdown fence"));
+    assert!(said(&valid.replace("'0.1.0'", "'0.1.0', description: a")).contains("under `summary`"));
+    let listen = "- a: {listen: {to: {one: {with: {type: a}, correlate: {id: {from: subject}}}}}}";
+    assert!(said(&source(listen)).contains("write `.subject` for a field"));
+    for set in ["x:\u{a0}1", "x:\n      \u{a0}\u{a0}y: 1", "x:\n        -\u{a0}1", "x: \u{a0}1"] {
+        let file = source(&format!("- a:\n    set:\n      {set}"));
+        assert!(said(&file).contains("no-break space") && penstock_flow::load_stored(&file).is_ok(), "{set}");
+    }
+    for set in ["x: '\u{a0}a:\u{a0}1'", "x: 10\u{a0}kg", "x: |\n        a:\u{a0}1\n", "x: |-\n        a:\u{a0}1"] {
+        assert!(load_file(&source(&format!("- a:\n    set:\n      {set}"))).is_ok(), "{set}");
+    }
 }

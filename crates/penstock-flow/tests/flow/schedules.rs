@@ -30,6 +30,27 @@ fn due(cron: &str, zone: &str, from: &str, count: usize) -> String {
 }
 
 #[test]
+fn a_range_may_wrap_around_and_a_day_matches_by_its_date_or_its_weekday() {
+    // The first of January 2030 is a Tuesday.
+    for (cron, expected) in [
+        ("0 9 * * fri-mon", "04T09:00 05T09:00 06T09:00 07T09:00 11T09:00"),
+        ("0 9 * * 6-0,3", "02T09:00 05T09:00 06T09:00 09T09:00 12T09:00"),
+        ("0 9 * * 7-1", "06T09:00 07T09:00 13T09:00 14T09:00 20T09:00"),
+        ("0 21-3/2 * * *", "01T01:00 01T03:00 01T21:00 01T23:00 02T01:00"),
+        ("0 58-1 9 * * *", "01T09:00 01T09:01 01T09:58 01T09:59 02T09:00"),
+        ("0 9 30-1 DEC-feb *", "01T09:00 30T09:00 31T09:00 01T09:00 01T09:00"),
+        ("0 9 13 * fri", "04T09:00 11T09:00 13T09:00 18T09:00 25T09:00"),
+        ("0 9 */10 * fri", "01T09:00 04T09:00 11T09:00 18T09:00 21T09:00"),
+        ("0 9 1-7 * +sat-mon", "05T09:00 06T09:00 07T09:00 02T09:00 03T09:00"),
+    ] {
+        assert_eq!(due(cron, "UTC", "2030-01-01T00:00:00", 5), expected, "{cron}");
+    }
+    for cron in ["0 24-2 * * *", "0 9 * * 8-1", "0 22-2/0 * * *", "0 9 5-0 * *"] {
+        assert!(load_file(&file(&format!("cron: '{cron}'"), "")).is_err(), "{cron}");
+    }
+}
+
+#[test]
 fn cron_is_read_in_its_zone_and_is_never_due_at_the_time_given() {
     assert_eq!(due("0 9 * * mon-FRI", "asia/kolkata", "2030-01-04T03:30:00", 2), "07T03:30 08T03:30");
     assert_eq!(due("0 9 * * *", "UTC", "2030-01-04T08:59:59.999", 1), "04T09:00");

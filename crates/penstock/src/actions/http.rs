@@ -5,15 +5,17 @@ use std::time::{Duration, SystemTime};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
-use penstock_flow::action::{Authorization, HttpOutput, HttpRequest, Login, TokenRequest, pairs};
+use penstock_flow::action::{Authorization, HttpOutput, HttpRequest, Login, TokenRequest};
+use penstock_flow::media::{Content, MediaType};
 use penstock_flow::redact::hide_in_data;
 use penstock_flow::timeouts::http_timed_out;
 use penstock_flow::{Fault, Standard, Value};
 use reqwest::{Request, Response, Url};
+use uuid::Uuid;
 
 use super::cache::Cache;
-use super::transport::Transport;
-use super::{login, with_causes};
+use super::transport::{Transport, Unread};
+use super::{login, request_body, with_causes};
 
 const MAX_REDIRECTS: usize = 10;
 /// How much of a refusal is searched for credentials, in characters. It is well over what an error keeps.
@@ -48,13 +50,23 @@ impl Client {
         if output == HttpOutput::Raw {
             return Ok(encoded(&body));
         }
-        let content = content(&headers, body).await?;
+        let content = content(&headers, &body)?;
         let Some(request) = request else { return Ok(content) };
         let (status, headers) = (u64::from(status.as_u16()).into(), header_values(&headers, |_, text| Some(text)));
         Ok(Value::object([("request", request), ("statusCode", status), ("headers", headers), ("content", content)]))
     }
 
-    pub async fn fetch(&self, call: HttpRequest, key: &str) -> Result<Reply, Fault> {
+    /// Gets something that an action needs before it can act, such as a script or an OpenAPI document.
+    pub async fn fetch_resource(&self, source: HttpRequest, what: &str) -> Result<Reply, Fault> {
+        let key = Uuid::now_v7().to_string();
+        let reply = self.fetch(source, &key).await.map_err(|fault| cannot_get(what, fault))?;
+        if !reply.status.is_success() {
+            return Err(Standard::Communication.fault(format!("cannot get {what}: status {}", reply.status.as_u16())));
+        }
+        Ok(reply)
+    }
+
+    async fn fetch(&self, call: HttpRequest, key: &str) -> Result<Reply, Fault> {
         self.in_time(call.has_timeout, self.authenticated(call, key)).await
     }
 
@@ -87,8 +99,32 @@ impl Client {
     }
 }
 
+/// The error of a request that only prepares an action. Its status goes into the text, or a `catch` would take it for
+/// the answer of the service, which has not been called.
+pub(super) fn cannot_get(what: &str, fault: Fault) -> Fault {
+    let cause = fault.detail.as_deref().unwrap_or_default();
+    let general = Standard::Communication.fault(format!("cannot get {what}: {cause}"));
+    if fault.kind == unreadable("").kind {
+        general
+    } else if fault.kind == general.kind && fault.status != general.status {
+        let separator = if cause.is_empty() { "" } else { ": " };
+        let mut general = general.with_detail(format!("cannot get {what}: status {}{separator}{cause}", fault.status));
+        general.retry_after = fault.retry_after;
+        general
+    } else {
+        fault.with_detail(general.detail.unwrap_or_default())
+    }
+}
+
+/// The call took effect, so its error must not look like a server's failure, which flows retry.
+fn unreadable(problem: impl Into<String>) -> Fault {
+    let mut fault = Standard::Validation.fault(problem).with_title("Unreadable reply");
+    fault.status = StatusCode::UNPROCESSABLE_ENTITY.as_u16();
+    fault
+}
+
 pub(super) async fn exchange(client: &Transport, call: &HttpRequest, key: &str) -> Result<Reply, Fault> {
-    let mut request = build(client.client(false).await?, call, key)?;
+    let mut request = build(client.client(false).await?, call, key).await?;
     let described = (call.output == HttpOutput::Response).then(|| {
         // The output is stored, and the flow did not ask for a copy of the secrets that it sent.
         let (method, uri) = (request.method().as_str().to_lowercase(), hide_in_data(request.url().as_str()));
@@ -96,32 +132,40 @@ pub(super) async fn exchange(client: &Transport, call: &HttpRequest, key: &str) 
             header_values(request.headers(), |name, text| (!is_credential(name)).then(|| hide_in_data(&text)));
         Value::object([("method", method.into()), ("uri", uri.into()), ("headers", headers)])
     });
-    let (mut redirects_left, home) = (if call.redirect { MAX_REDIRECTS } else { 0 }, request.url().origin());
+    let (mut redirects_left, home) = (MAX_REDIRECTS, request.url().origin());
     let mut has_answered = false;
     let mut response = loop {
         let may_answer = !has_answered && request.url().origin() == home;
         let digest = call.login.as_ref().filter(|login| may_answer && matches!(login, Login::Digest { .. }));
-        let again = if redirects_left > 0 || digest.is_some() { request.try_clone() } else { None };
+        let again = if call.redirect || digest.is_some() { request.try_clone() } else { None };
         let response = client.send(request).await?;
         has_answered = response.status() == StatusCode::UNAUTHORIZED;
         let next = again.and_then(|again| match digest {
             Some(Login::Digest { username, password }) if has_answered => {
                 login::answered(again, &response, username, password)
             }
-            _ => {
-                redirects_left = redirects_left.checked_sub(1)?;
-                redirected(again, &response)
-            }
+            _ if call.redirect => redirected(again, &response),
+            _ => None,
         });
         let Some(next) = next else { break response };
+        if !has_answered {
+            let endless = || format!("{}: over {MAX_REDIRECTS} redirects", home.ascii_serialization());
+            redirects_left = redirects_left.checked_sub(1).ok_or_else(|| Standard::Communication.fault(endless()))?;
+        }
         request = next;
     };
 
-    let body = client.read(&mut response).await?;
+    let body = client.read(&mut response).await;
     let (status, headers) = (response.status(), response.headers());
     if !(status.is_success() || call.redirect && status.is_redirection()) {
-        return Err(refusal(call, status, headers, body).await);
+        let body = body.unwrap_or_else(|unread| unread.problem.into_bytes());
+        return Err(refusal(call, status, headers, &body));
     }
+    // A call that only reads has had no effect, so a broken connection is worth a retry.
+    let body = body.map_err(|Unread { problem, is_cut_off }| match is_cut_off && call.method.is_safe() {
+        true => Standard::Communication.fault(problem),
+        false => unreadable(problem),
+    })?;
     Ok(Reply {
         url: response.url().clone(),
         body,
@@ -131,7 +175,7 @@ pub(super) async fn exchange(client: &Transport, call: &HttpRequest, key: &str) 
     })
 }
 
-fn build(client: &reqwest::Client, call: &HttpRequest, key: &str) -> Result<Request, Fault> {
+async fn build(client: &reqwest::Client, call: &HttpRequest, key: &str) -> Result<Request, Fault> {
     let unfit = |problem: String| Standard::Expression.fault(problem);
     let mut url = Url::parse(&call.uri).map_err(|error| unfit(format!("the endpoint is not a valid URL: {error}")))?;
     if !matches!(url.scheme(), "http" | "https") {
@@ -160,25 +204,16 @@ fn build(client: &reqwest::Client, call: &HttpRequest, key: &str) -> Result<Requ
     if !is_given("idempotency-key") {
         add("idempotency-key", key, true)?;
     }
-    if let Some(body) = call.body.as_ref().filter(|_| !is_given("content-type")) {
-        add(
-            "content-type",
-            if body.as_str().is_some() { "text/plain; charset=utf-8" } else { "application/json" },
-            true,
-        )?;
-    }
-    let is_form = media_type(&headers) == "application/x-www-form-urlencoded";
-    let request = client.request(call.method.clone(), url).headers(headers);
+    let request = client.request(call.method.clone(), url);
     let request = match &call.body {
-        Some(Value::Object(fields)) if is_form => {
-            request.form(&pairs(fields.iter().map(|(name, value)| (name.to_string(), value.clone()))))
+        Some(body) => {
+            request_body::attach(request, headers, body).await.map_err(|it| unfit(format!("`body`: {it}")))?
         }
-        Some(body) => request.body(body.to_text()),
         // Some servers refuse a POST that does not state its length.
         None if matches!(call.method, Method::POST | Method::PUT | Method::PATCH) && !is_given("content-length") => {
-            request.header(header::CONTENT_LENGTH, 0)
+            request.headers(headers).header(header::CONTENT_LENGTH, 0)
         }
-        None => request,
+        None => request.headers(headers),
     };
     request.build().map_err(|error| unfit(with_causes(&error.without_url())))
 }
@@ -219,35 +254,41 @@ fn redirected(mut request: Request, response: &Response) -> Option<Request> {
     Some(request)
 }
 
-async fn refusal(call: &HttpRequest, status: StatusCode, headers: &HeaderMap, body: Vec<u8>) -> Fault {
-    let text = text(headers, body).await;
+fn refusal(call: &HttpRequest, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
+    let text = MediaType::of(headers).text(body).unwrap_or_else(|_| String::from_utf8_lossy(body));
     let quoted = text.char_indices().nth(MAX_QUOTED).map_or(text.len(), |(at, _)| at);
     let detail = login::credentials(call).excerpt(&text, 0..quoted);
     let mut fault = Standard::Communication.fault(detail);
     fault.status = status.as_u16();
-    fault.retry_after = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()).and_then(|value| {
-        let until = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
-        value.parse().ok().map(Duration::from_secs).or_else(until)
-    });
+    fault.retry_after = headers.get(header::RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
     fault.with_title(status.canonical_reason().unwrap_or("Refused"))
 }
 
-fn media_type(headers: &HeaderMap) -> String {
-    let value = headers.get(header::CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
-    value.unwrap_or_default().split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+/// Beside the standard's whole seconds and HTTP dates, services write fractions, and dates as in mail or in RFC 3339.
+fn retry_after(text: &str) -> Option<Duration> {
+    let text = text.trim();
+    if let Ok(seconds) = text.parse::<f64>() {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    let other_date = || {
+        let date = jiff::fmt::rfc2822::parse(text).map(|it| it.timestamp()).or_else(|_| text.parse()).ok()?;
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(date.as_second().try_into().ok()?))
+    };
+    let date = httpdate::parse_http_date(text).ok().or_else(other_date)?;
+    date.duration_since(SystemTime::now()).ok()
 }
 
-async fn content(headers: &HeaderMap, body: Vec<u8>) -> Result<Value, Fault> {
-    let media = media_type(headers);
-    if body.is_empty() {
-        Ok(Value::Null)
-    } else if media.ends_with("/json") || media.ends_with("+json") {
-        Value::from_json(&body)
-            .map_err(|error| Standard::Communication.fault(format!("cannot read the reply as JSON: {error}")))
-    } else if media.starts_with("text/") || media.ends_with("/xml") || media.ends_with("+xml") {
-        Ok(text(headers, body).await.into())
-    } else {
-        Ok(encoded(&body))
+fn content(headers: &HeaderMap, body: &[u8]) -> Result<Value, Fault> {
+    let media = MediaType::of(headers);
+    match media.content() {
+        _ if body.is_empty() => Ok(Value::Null),
+        Content::Json => {
+            media.json(body).map_err(|error| unreadable(format!("cannot read the reply as JSON: {error}")))
+        }
+        Content::Text => media.text(body).map(|text| (&*text).into()).map_err(|problem| {
+            unreadable(format!("cannot read the reply as text: {problem}; `output: raw` gives its bytes"))
+        }),
+        Content::Binary => Ok(encoded(body)),
     }
 }
 
@@ -255,18 +296,29 @@ fn encoded(body: &[u8]) -> Value {
     penstock_flow::pace::heavy(body.len(), || BASE64_STANDARD.encode(body).into())
 }
 
-/// Decodes a body by the charset that its headers name.
-async fn text(headers: &HeaderMap, body: Vec<u8>) -> String {
-    let mut response = http::Response::new(body);
-    *response.headers_mut() = headers.clone();
-    Response::from(response).text().await.unwrap_or_default()
-}
-
 /// `shown` gives the text for a header, or leaves it out.
 fn header_values(headers: &HeaderMap, shown: impl Fn(&HeaderName, String) -> Option<String>) -> Value {
     Value::object(headers.keys().filter_map(|name| {
         let values: Vec<_> =
             headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
-        Some((name.as_str(), shown(name, values.join(", "))?.into()))
+        // A cookie's date has a comma of its own.
+        let separator = if name == header::SET_COOKIE { "\n" } else { ", " };
+        Some((name.as_str(), shown(name, values.join(separator))?.into()))
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_read_as_seconds_or_as_a_date() {
+        assert_eq!([" 120", "0.25"].map(retry_after), [120_000, 250].map(|it| Some(Duration::from_millis(it))));
+        assert_eq!(["-1", "soon", "NaN", "Thu, 01 Jan 2015 00:00:00 GMT"].map(retry_after), [None; 4]);
+        let start_of_2100 = SystemTime::UNIX_EPOCH + Duration::from_secs(4_102_444_800);
+        for date in ["Fri, 01 Jan 2100 00:00:00 GMT", "Fri, 1 Jan 2100 02:00:00 +0200", "2100-01-01T00:00:00.000Z"] {
+            let (before, wait, after) = (SystemTime::now(), retry_after(date).unwrap(), SystemTime::now());
+            assert!((before + wait..=after + wait).contains(&start_of_2100), "{date}");
+        }
+    }
 }

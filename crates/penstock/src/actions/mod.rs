@@ -5,7 +5,9 @@ mod function;
 mod http;
 mod login;
 mod openapi;
+mod process_group;
 mod reach;
+mod request_body;
 mod shell;
 mod transport;
 
@@ -19,6 +21,7 @@ use futures_util::FutureExt;
 use penstock_flow::action::{Action, Script};
 use penstock_flow::machine::{Machine, Request};
 use penstock_flow::{Environment, Fault, Flow, Need, Standard, Value, redact};
+use process_group::Supervisor;
 pub(crate) use reach::Reach;
 use transport::Transport;
 use uuid::Uuid;
@@ -34,7 +37,7 @@ pub(crate) struct Actions {
     permissions: BTreeSet<Need>,
     http: http::Client,
     documents: openapi::Documents,
-    shell: shell::Runner,
+    processes: Supervisor,
     pub environment: Arc<Environment>,
 }
 
@@ -48,8 +51,8 @@ impl Actions {
         let (max, buffers) = (&settings.max, Buffers::new(settings.max.buffers));
         let transport = Transport::new(settings.http_allow.clone(), max.http_reply, buffers.clone());
         let (http, documents) = (http::Client::new(transport, settings.http_timeout), openapi::Documents::new());
-        let shell = shell::Runner { max_output: max.process_output, buffers };
-        Self { functions, permissions, http, documents, shell, environment: Arc::new(environment) }
+        let processes = Supervisor::new(max.process_output, buffers);
+        Self { functions, permissions, http, documents, processes, environment: Arc::new(environment) }
     }
 
     /// A new instance of a flow, as it runs on this host.
@@ -94,7 +97,7 @@ impl Actions {
                 Action::Http(request) => Box::pin(self.http.call(*request, key)).await,
                 Action::OpenApi(call) => Box::pin(self.documents.call(&self.http, *call, key)).await,
                 Action::Shell(_) if !self.meets(&Need::Shell) => Err(lacking("shell commands")),
-                Action::Shell(command) => Box::pin(shell::run(&self.shell, command, None, key)).await,
+                Action::Shell(command) => Box::pin(shell::run(&self.processes, command, None, key)).await,
                 Action::Script(_) if !self.meets(&Need::Script) => Err(lacking("scripts")),
                 Action::Script(script) => Box::pin(self.script(*script, key)).await,
                 Action::Begin | Action::Sql { .. } => Err(lacking("SQL outside a transaction")),
@@ -114,10 +117,10 @@ impl Actions {
 
     async fn script(&self, Script { language, source, mut process }: Script, key: &str) -> Result<Value, Fault> {
         if let Some(source) = source {
-            let code = self.http.fetch(source, &Uuid::now_v7().to_string()).await?.body;
+            let code = self.http.fetch_resource(source, "the script").await?.body;
             process.command = String::from_utf8_lossy(&code).trim_start_matches('\u{feff}').to_owned();
         }
-        shell::run(&self.shell, process, Some(language), key).await
+        shell::run(&self.processes, process, Some(language), key).await
     }
 }
 

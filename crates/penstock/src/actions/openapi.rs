@@ -7,7 +7,6 @@ use penstock_flow::suggest::{choices, did_you_mean};
 use penstock_flow::{Fault, Standard, Value};
 use reqwest::Url;
 use tokio::time::Instant;
-use uuid::Uuid;
 
 use super::cache::Cache;
 use super::http::Client;
@@ -56,10 +55,7 @@ impl Documents {
 }
 
 async fn fetch(http: &Client, source: HttpRequest) -> Result<(Document, Instant), Fault> {
-    let reply = http.fetch(source, &Uuid::now_v7().to_string()).await.map_err(|fault| {
-        let detail = format!("cannot get the OpenAPI document: {}", fault.detail.as_deref().unwrap_or_default());
-        fault.with_detail(detail)
-    })?;
+    let reply = http.fetch_resource(source, "the OpenAPI document").await?;
     let (url, body, bounds) = (reply.url, reply.body, penstock_flow::bounds::Bounds::current());
     let parse = move || Value::from_json(&body).or_else(|_| penstock_flow::parse_yaml(&String::from_utf8_lossy(&body)));
     let root = tokio::task::spawn_blocking(move || bounds.during(parse)).await.map_err(faulty)?;

@@ -13,6 +13,7 @@ use tokio::sync::OnceCell;
 use super::reach::{Reach, Refusal};
 use super::with_causes;
 use crate::buffers::Buffers;
+use crate::content_encoding::{UnpackError, unpack};
 use crate::tls;
 
 pub(super) struct Transport {
@@ -23,6 +24,13 @@ pub(super) struct Transport {
     proxied: OnceCell<reqwest::Client>,
     max_reply: usize,
     buffers: Buffers,
+}
+
+/// Why the body of a reply is of no use.
+pub(super) struct Unread {
+    pub problem: String,
+    /// The connection failed before its end.
+    pub is_cut_off: bool,
 }
 
 /// The client connects only to what this gives, so a name cannot change its address after the check.
@@ -74,19 +82,23 @@ impl Transport {
         self.client(is_proxied).await?.execute(request).await.map_err(|error| failure(&error.without_url(), &origin))
     }
 
-    pub async fn read(&self, response: &mut Response) -> Result<Vec<u8>, Fault> {
-        let origin = |response: &Response| response.url().origin().ascii_serialization();
+    pub async fn read(&self, response: &mut Response) -> Result<Vec<u8>, Unread> {
+        let origin = response.url().origin().ascii_serialization();
+        let unread = |problem: String, is_cut_off| Unread { problem: format!("{origin}: {problem}"), is_cut_off };
+        let past_limit = || unread(format!("the reply is {}", too_large("http_reply", self.max_reply)), false);
         let (mut body, mut room) = (Vec::new(), self.buffers.room());
         while let Some(chunk) =
-            response.chunk().await.map_err(|error| failure(&error.without_url(), &origin(response)))?
+            response.chunk().await.map_err(|error| unread(with_causes(&error.without_url()), true))?
         {
             if body.len() + chunk.len() > self.max_reply {
-                let problem = too_large("http_reply", self.max_reply);
-                return Err(Standard::Communication.fault(format!("{}: the reply is {problem}", origin(response))));
+                return Err(past_limit());
             }
             room.grow_to(body.len() + chunk.len()).await;
             body.extend_from_slice(&chunk);
         }
-        Ok(body)
+        unpack(response.headers(), body, self.max_reply, &mut room).await.map_err(|error| match error {
+            UnpackError::TooLarge => past_limit(),
+            other => unread(format!("cannot read the reply: {other}"), false),
+        })
     }
 }
