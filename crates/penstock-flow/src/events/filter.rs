@@ -1,10 +1,9 @@
 //! What a filter asks of an event's attributes.
 
-use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Term};
-use jaq_core::path::Part;
 use regex::Regex;
 
+use crate::jq::syntax::{interpolations, subscripts};
 use crate::jq::{Program, with_parser_stack};
 use crate::load::unwrapped;
 use crate::machine::TEXT_ATTRIBUTES;
@@ -128,10 +127,7 @@ fn reads_input(code: &str) -> bool {
                     ("any" | "all" | "INDEX", 2) => terms.extend(args.first()),
                     _ => return true,
                 },
-                Term::Str(_, parts) => {
-                    terms
-                        .extend(parts.iter().filter_map(|it| if let StrPart::Term(it) = it { Some(it) } else { None }));
-                }
+                Term::Str(_, parts) => terms.extend(interpolations(parts)),
                 Term::Arr(inner) => terms.extend(inner.as_deref()),
                 Term::Obj(entries) => {
                     for (key, value) in entries {
@@ -153,15 +149,7 @@ fn reads_input(code: &str) -> bool {
                 Term::IfThenElse(arms, Some(otherwise)) => {
                     terms.extend(arms.iter().flat_map(|(test, then)| [test, then]).chain([&**otherwise]));
                 }
-                Term::Path(base, path) => {
-                    terms.push(base);
-                    for (part, _) in &path.0 {
-                        match part {
-                            Part::Index(index) => terms.push(index),
-                            Part::Range(from, to) => terms.extend(from.iter().chain(to)),
-                        }
-                    }
-                }
+                Term::Path(base, path) => terms.extend(std::iter::once(&**base).chain(subscripts(path))),
             }
         }
         false

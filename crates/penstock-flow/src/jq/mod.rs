@@ -7,7 +7,7 @@ mod held;
 pub(crate) mod meter;
 mod prelude;
 mod regex;
-mod syntax;
+pub(crate) mod syntax;
 mod watch;
 
 use std::cell::Cell;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Def, Pattern, Term};
-use jaq_core::path::Part;
+use jaq_core::path::{Part, Path};
 
 use super::span_of;
 
@@ -56,11 +56,7 @@ fn terms_in<'t, 's>(term: &'t Term<&'s str>) -> Vec<&'t Term<&'s str>> {
         match term {
             Term::Id | Term::Recurse | Term::Num(_) | Term::Break(_) | Term::Var(_) => {}
             Term::Call(_, args) => terms.extend(args),
-            Term::Str(_, parts) => {
-                terms.extend(
-                    parts.iter().filter_map(|part| if let StrPart::Term(term) = part { Some(term) } else { None }),
-                );
-            }
+            Term::Str(_, parts) => terms.extend(interpolations(parts)),
             Term::Arr(inner) => terms.extend(inner.as_deref()),
             Term::Obj(entries) => terms.extend(entries.iter().flat_map(|(key, value)| value.iter().chain([key]))),
             Term::Neg(inner) | Term::Label(_, inner) => terms.push(inner),
@@ -79,15 +75,21 @@ fn terms_in<'t, 's>(term: &'t Term<&'s str>) -> Vec<&'t Term<&'s str>> {
                 terms.extend(arms.iter().flat_map(|(test, then)| [test, then]).chain(otherwise.as_deref()));
             }
             Term::Def(defs, body) => terms.extend(defs.iter().map(|def| &def.body).chain([&**body])),
-            Term::Path(base, path) => {
-                terms.push(base);
-                for (part, _) in &path.0 {
-                    match part {
-                        Part::Index(index) => terms.push(index),
-                        Part::Range(from, to) => terms.extend(from.iter().chain(to)),
-                    }
-                }
-            }
+            Term::Path(base, path) => terms.extend(std::iter::once(&**base).chain(subscripts(path))),
         }
     }
+}
+
+/// The terms within the `\(…)` of a string.
+pub(crate) fn interpolations<S, T>(parts: &[StrPart<S, T>]) -> impl Iterator<Item = &T> {
+    parts.iter().filter_map(|part| if let StrPart::Term(term) = part { Some(term) } else { None })
+}
+
+/// The terms that give a path's indices and the bounds of its slices.
+pub(crate) fn subscripts<T>(path: &Path<T>) -> impl Iterator<Item = &T> {
+    let terms = path.0.iter().flat_map(|(part, _)| match part {
+        Part::Index(index) => [Some(index), None],
+        Part::Range(from, to) => [from.as_ref(), to.as_ref()],
+    });
+    terms.flatten()
 }
