@@ -15,6 +15,7 @@ mod options;
 mod postgres;
 mod records;
 mod sqlite;
+pub mod tls;
 mod transaction;
 
 use std::sync::Arc;

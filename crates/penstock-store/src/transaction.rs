@@ -1,6 +1,7 @@
 //! A flow's own SQL, which commits together with its checkpoint.
 
 use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::{Group, Receipt};
@@ -86,6 +87,12 @@ impl Rows {
     pub fn finish(self, affected: u64) -> String {
         format!(r#"{{"rows":[{}],"affected":{affected}}}"#, self.json)
     }
+}
+
+/// A flow holds a blob as base64, which is how rows give one.
+pub(crate) fn blob(text: &str) -> Result<Vec<u8>, SqlError> {
+    let problem = "a parameter for a blob must be in base64; to store a text's bytes, pass it through `@base64`";
+    BASE64_STANDARD.decode(text).map_err(|_| SqlError::Statement(problem.to_owned()))
 }
 
 pub(crate) fn too_large() -> SqlError {

@@ -70,13 +70,26 @@ impl Postgres {
             "--no-sync",
         ]));
         // No test cuts the machine's power, so the system's cache is as good as its disk.
-        let own = format!("port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\nfsync = off\n");
+        let sockets = format!("unix_socket_directories = '{}'", server.directory.display());
+        let own = format!("port = {port}\nlisten_addresses = '127.0.0.1'\n{sockets}\nfsync = off\n");
         let given = files.iter().find(|file| file.0 == "postgresql.conf").map_or("", |file| file.1);
         files.iter().for_each(|(name, content)| server.write(&format!("data/{name}"), content));
         server.write("data/postgresql.conf", &format!("{own}max_connections = 400\n{given}"));
         server.resume();
         server.sql("CREATE ROLE penstock LOGIN");
         server
+    }
+
+    /// psql, with nothing of this process's environment.
+    pub fn psql() -> Command {
+        let mut command = Command::new(programs().join("psql"));
+        command.env_clear().args(["-XqAtw", "-v", "ON_ERROR_STOP=1"]);
+        command
+    }
+
+    /// Where its socket is.
+    pub fn directory(&self) -> &Path {
+        &self.directory
     }
 
     /// A command that runs as the server's user, in its directory.
@@ -139,7 +152,7 @@ impl Drop for Postgres {
 
 #[track_caller]
 fn psql(url: &str, sql: &str) -> String {
-    run(Command::new(programs().join("psql")).args(["-XqAt", "-v", "ON_ERROR_STOP=1", "-d", url, "-c", sql]))
+    run(Postgres::psql().args(["-d", url, "-c", sql]))
 }
 
 impl Database {

@@ -115,15 +115,34 @@ async fn hosts_work_through_a_pooler_in_transaction_mode() {
     until(async || TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
     let cluster =
         Cluster::start(database.clone(), &Database { port, ..database.clone() }.url(), &[NOTIFICATIONS[1]; 3]).await;
-    database.sql("CREATE TABLE booked (n int)");
-    let book =
-        "{ call: sql, with: { query: 'insert into booked values ($1) returning now()', params: '${ [$step] }' } }";
+    // Each step meets another enum, which the driver looks up by statements that it has prepared before.
+    let enums = (0..5).map(|n| format!("CREATE TYPE mood{n} AS ENUM ('glad');"));
+    database.sql(&format!("{} CREATE TABLE booked (n int, tenant text)", String::from_iter(enums)));
+    let query = "insert into booked values ($1, current_setting('app.tenant', true)) \
+                 returning set_config('app.tenant', 'acme', false), 'glad'::mood";
+    let book = format!(
+        r#"{{ call: sql, with: {{ query: "${{ \"{query}\" + ($step % 5 | tostring) }}", params: '${{ [$step] }}' }} }}"#
+    );
     cluster.hosts[0].deploy("booking", &steps(&format!("book: {book}, call: {}", cluster.call))).await;
 
     cluster.load("test/booking", 0..60).await;
 
     cluster.until_completed(60).await;
     assert_eq!((database.count("booked"), cluster.ledger.repeaters(60).len()), (300, 0));
+    assert_eq!(database.count("booked WHERE tenant <> ''"), 0);
+}
+
+#[needs(postgres)]
+#[test]
+fn a_statement_that_always_ends_its_connection_reaches_catch() {
+    let (database, sandbox) = (Postgres::shared().database(), Sandbox::new());
+    let end = "{ call: sql, with: { query: 'select pg_terminate_backend(pg_backend_pid())' } }";
+    sandbox.flow(
+        "end",
+        &format!("- it: {{ try: [end: {end}], catch: {{ do: [tell: {{ set: '${{ $error.detail }}' }}] }} }}"),
+    );
+    let output = sandbox.run(&format!("run end.yaml --store {}", database.url()));
+    assert!(output.ok().contains("interrupted 10 times in a row"), "{output:?}");
 }
 
 #[needs(postgres)]

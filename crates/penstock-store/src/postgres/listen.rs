@@ -21,7 +21,7 @@ pub(super) struct Listener {
 }
 
 struct Shared {
-    connector: Connector,
+    connector: Arc<Connector>,
     /// `None` if notifications are off.
     channel: Option<String>,
     hosts: Mutex<HashSet<HostId>>,
@@ -29,7 +29,7 @@ struct Shared {
 }
 
 impl Listener {
-    pub fn new(connector: Connector, options: &PostgresOptions) -> Self {
+    pub fn new(connector: Arc<Connector>, options: &PostgresOptions) -> Self {
         let channel = options.notifies.then(|| options.schema.clone());
         let shared = Shared { connector, channel, hosts: Mutex::default(), woken: Notify::new() };
         Self { shared: Arc::new(shared), task: Mutex::default() }
@@ -60,8 +60,7 @@ impl Listener {
 impl Shared {
     /// Returns when the connection is lost. An outage is for the next commit to report.
     async fn listen(&self, channel: &str) {
-        let opening = tokio::time::timeout(self.connector.patience(), self.connector.open());
-        let Ok(Ok((client, mut connection))) = opening.await else { return };
+        let Ok((client, mut connection)) = self.connector.open().await else { return };
         let subscribe = async {
             if client.batch_execute(&format!("LISTEN \"{channel}\"")).await.is_ok() {
                 // For what was sent while no one listened.

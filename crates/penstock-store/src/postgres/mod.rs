@@ -9,9 +9,9 @@ mod open;
 mod pool;
 mod read;
 mod receipt;
+mod session;
 mod statement;
 mod status;
-mod tls;
 mod transaction;
 mod values;
 mod wire;
@@ -38,7 +38,7 @@ pub struct PostgresStore {
     /// One connection, which no reader can keep from a group or from a lease's renewal.
     writer: Pool,
     readers: Pool,
-    /// Apart, because a flow's SQL is slow and may leave its session in any state.
+    /// Apart, because a flow's SQL is slow.
     flows: Pool,
     listener: Listener,
     notifies: bool,
@@ -56,9 +56,7 @@ impl PostgresStore {
         let pool = |size| Pool::new(&connector, options, size);
         let (writer, readers, flows) = (pool(1)?, pool(options.pool_size)?, pool(options.pool_size)?);
         open::prepare(&writer).await.map_err(|error| match error {
-            StoreError::Unavailable(cause) | StoreError::InDoubt(cause) => {
-                cannot_open(cause.to_string().replace("password missing", "give the password in PGPASSWORD or the URL"))
-            }
+            StoreError::Unavailable(cause) | StoreError::InDoubt(cause) => cannot_open(cause.to_string()),
             other => other,
         })?;
         let listener = Listener::new(connector, options);

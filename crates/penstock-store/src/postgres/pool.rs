@@ -4,16 +4,21 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deadpool_postgres::{Manager, ManagerConfig, Object, PoolError, Runtime};
+use deadpool::Runtime;
+use deadpool::managed::PoolError;
 use tokio_postgres::Row;
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
 
 use super::connect::Connector;
+use super::session::Sessions;
 use crate::{PostgresOptions, Result, StoreError};
 
 /// How much longer a statement may take for each byte that it sends: a second for each megabyte.
 const TIME_PER_BYTE: Duration = Duration::from_micros(1);
+
+/// A session that goes back to its pool when it is dropped.
+pub(super) type Object = deadpool::managed::Object<Sessions>;
 
 pub(super) type Param<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -44,10 +49,14 @@ impl std::fmt::Display for Failure {
 }
 
 impl Failure {
-    /// Whether the server itself refused the statement, and the connection lives. Poolers use class 08.
+    /// Whether the answer was an error that ends a statement, and not one that ends the connection.
+    pub fn is_statement_error(&self) -> bool {
+        self.0.as_db_error().is_some_and(|it| it.parsed_severity() == Some(Severity::Error))
+    }
+
+    /// Whether the server itself refused a statement of the engine's. A pooler that has lost it uses class 08.
     pub fn is_refusal(&self) -> bool {
-        let error = self.0.as_db_error();
-        error.is_some_and(|it| it.parsed_severity() == Some(Severity::Error) && !it.code().code().starts_with("08"))
+        self.is_statement_error() && !self.0.code().is_some_and(|state| state.code().starts_with("08"))
     }
 }
 
@@ -70,25 +79,24 @@ pub(super) fn doubt(error: StoreError) -> StoreError {
 
 #[derive(Clone)]
 pub(super) struct Pool {
-    connections: deadpool_postgres::Pool,
+    connections: deadpool::managed::Pool<Sessions>,
     pub schema: Arc<str>,
     pub timeout: Duration,
 }
 
 impl Pool {
-    pub fn new(connector: &Connector, options: &PostgresOptions, size: usize) -> Result<Self> {
-        let manager = Manager::from_connect(Default::default(), connector.clone(), ManagerConfig::default());
-        let connections = deadpool_postgres::Pool::builder(manager).max_size(size).runtime(Runtime::Tokio1);
-        let connections = connections.wait_timeout(Some(options.timeout)).create_timeout(Some(connector.patience()));
+    pub fn new(connector: &Arc<Connector>, options: &PostgresOptions, size: usize) -> Result<Self> {
+        let connections = deadpool::managed::Pool::builder(Sessions(connector.clone())).max_size(size);
+        let connections = connections.runtime(Runtime::Tokio1).wait_timeout(Some(options.timeout));
         let connections = connections.build().map_err(|error| StoreError::Unavailable(error.into()))?;
         Ok(Self { connections, schema: options.schema.as_str().into(), timeout: options.timeout })
     }
 
     pub async fn get(&self) -> Result<Object> {
         self.connections.get().await.map_err(|error| match error {
-            PoolError::Backend(error) => error.into(),
+            PoolError::Backend(cause) => StoreError::Unavailable(cause.into()),
             PoolError::Timeout(_) => StoreError::Unavailable("no connection could be had in time".into()),
-            other => StoreError::Unavailable(other.into()),
+            other => StoreError::Unavailable(other.to_string().into()),
         })
     }
 

@@ -11,12 +11,12 @@ use serde_json::Value;
 use tokio_postgres::Client;
 use tokio_postgres::types::{Format, FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};
 
-use crate::transaction::{MAX_RESULT, Rows, check_count, too_large};
+use crate::transaction::{MAX_RESULT, Rows, blob, check_count, too_large};
 use crate::{Param, SqlError};
 
 type Coded<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
-/// The first words of the statements that can neither end a transaction nor outlast it in the session.
+/// The first words of the statements that neither end a transaction nor are meant to outlast it in the session.
 const KINDS: &str = "select insert update delete merge with values table create alter drop truncate call do lock \
     notify comment analyze explain refresh grant revoke";
 /// How many cells the server is asked to turn into JSON at once. A row has at most 1,664 columns.
@@ -63,34 +63,41 @@ pub(super) fn check(query: &str) -> Result<(), SqlError> {
     }
 }
 
-/// As text, which the server reads as whatever type the query gives it.
+/// A parameter as text, which the server reads as whatever type the query gives it. `None` is null.
 #[derive(Debug)]
-struct Untyped<'a>(&'a Param);
+struct Untyped<'a>(Option<Cow<'a, str>>);
 
-/// `None` for null.
-fn text_for<'a>(param: &'a Param, kind: &Type) -> Option<Cow<'a, str>> {
-    Some(match (param, kind.kind()) {
+fn text_for<'a>(param: &'a Param, kind: &Type) -> Result<Option<Cow<'a, str>>, SqlError> {
+    Ok(Some(match (param, kind.kind()) {
         (_, Kind::Domain(base)) => return text_for(param, base),
-        (Param::Null, _) => return None,
+        (Param::Null, _) => return Ok(None),
         (Param::Bool(flag), _) => flag.to_string().into(),
         // The integer types do not read `1.0`.
         (Param::Number { int: Some(int), .. }, _) if [Type::INT2, Type::INT4, Type::INT8, Type::OID].contains(kind) => {
             int.to_string().into()
         }
+        (Param::Text(text), _) if [Type::JSON, Type::JSONB].contains(kind) => Value::from(&**text).to_string().into(),
+        // The server writes a blob inside an array or a record as `\x…`, and that is never base64.
+        (Param::Text(text), _) if *kind == Type::BYTEA && !text.starts_with("\\x") => hex_form(&blob(text)?).into(),
+        (Param::Array { json, .. } | Param::Json(json), _) if *kind == Type::BYTEA => hex_form(json.as_bytes()).into(),
         (Param::Array { items, .. }, Kind::Array(element)) => {
             let quoted = |text: Cow<'_, str>| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-            let items = items.iter().map(|item| text_for(item, element).map_or_else(|| "NULL".to_owned(), quoted));
-            format!("{{{}}}", Vec::from_iter(items).join(",")).into()
+            let items = items.iter().map(|item| Ok(text_for(item, element)?.map_or_else(|| "NULL".to_owned(), quoted)));
+            format!("{{{}}}", items.collect::<Result<Vec<_>, SqlError>>()?.join(",")).into()
         }
         (Param::Number { text, .. } | Param::Text(text) | Param::Array { json: text, .. } | Param::Json(text), _) => {
             text.into()
         }
-    })
+    }))
+}
+
+fn hex_form(bytes: &[u8]) -> String {
+    format!("\\x{}", hex::encode(bytes))
 }
 
 impl ToSql for Untyped<'_> {
-    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Coded<IsNull> {
-        let Some(text) = text_for(self.0, kind) else { return Ok(IsNull::Yes) };
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Coded<IsNull> {
+        let Some(text) = &self.0 else { return Ok(IsNull::Yes) };
         out.extend_from_slice(text.as_bytes());
         Ok(IsNull::No)
     }
@@ -151,7 +158,8 @@ pub(super) async fn run(client: &Client, query: &str, params: &[Param]) -> Resul
     check_count(params.len(), statement.params().len())?;
     let (columns, mut rows, mut size) = (statement.columns(), Vec::new(), 0);
     let mut output = Rows::new(columns.iter().map(|column| column.name()))?;
-    let mut stream = pin!(client.query_raw(&statement, params.iter().map(Untyped)).await?);
+    let params = params.iter().zip(statement.params()).map(|(param, kind)| text_for(param, kind).map(Untyped));
+    let mut stream = pin!(client.query_raw(&statement, params.collect::<Result<Vec<_>, _>>()?).await?);
     while let Some(row) = stream.try_next().await? {
         size += row.raw_size_bytes() + 8;
         rows.push(row);

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use deadpool_postgres::Object;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Oid;
 
-use super::pool::{Failure, Pool};
+use super::pool::{Failure, Object, Pool};
 use super::receipt::Answer;
+use super::session::Session;
 use super::wire::{self, Wire};
 use super::{read, statement};
 use crate::transaction::several_statements;
@@ -23,7 +23,8 @@ const PATH_WITHOUT_OURS: &str = "
 
 /// Whatever a statement reads, writes or refers to, however indirectly, it holds a lock on afterwards.
 const HAS_TOUCHED_OURS: &str = "
-    SELECT EXISTS (SELECT FROM pg_locks WHERE pid = pg_backend_pid() AND (relation = ANY ($1) OR objid = ANY ($1)))
+    SELECT EXISTS (SELECT FROM pg_catalog.pg_locks
+                   WHERE pid = pg_backend_pid() AND locktype <> 'advisory' AND (relation = ANY ($1) OR objid = ANY ($1)))
         OR to_regnamespace('\"{schema}\"') IS NULL";
 
 const OURS: &str = "
@@ -53,11 +54,12 @@ pub(super) async fn begin(
     let mut open = Open { client: Some(client), readers, ours: Vec::new(), deadline: Instant::now(), notifies };
     // The server ends it too, in case this host stalls or dies with a flow's rows locked.
     let limit_ms = limit.as_millis().clamp(1, i32::MAX as u128 / 2) + 100;
-    let start = format!(
-        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = {limit_ms}; {}",
-        open.named(PATH_WITHOUT_OURS)
-    );
     if let Some(client) = &open.client {
+        let start = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = {limit_ms}; {}; {}",
+            open.named(PATH_WITHOUT_OURS),
+            client.restoring_sql()
+        );
         let ours = open.named(OURS);
         let begun = timeout(flows.timeout, async {
             tokio::try_join!(client.batch_execute(&start), client.query_typed_one(&ours, &[]))
@@ -75,9 +77,19 @@ impl From<tokio_postgres::Error> for SqlError {
             Some(&SqlState::QUERY_CANCELED | &SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT) => Self::TimedOut,
             Some(&SqlState::T_R_DEADLOCK_DETECTED) => Self::Interrupted(failure.to_string()),
             Some(&SqlState::SYNTAX_ERROR) if failure.to_string().contains("multiple commands") => several_statements(),
-            _ if failure.is_refusal() => Self::Statement(failure.to_string()),
+            // A foreign server's lost connection has the same code as a pooler's. Only after the first does the
+            // server take the rollback that follows.
+            _ if failure.is_statement_error() => Self::Statement(failure.to_string()),
             _ => Self::Interrupted(failure.to_string()),
         }
+    }
+}
+
+/// For a statement of the engine's own, whose failure is not the flow's.
+fn interrupted(error: tokio_postgres::Error) -> SqlError {
+    match error.into() {
+        SqlError::Statement(cause) => SqlError::Interrupted(cause),
+        other => other,
     }
 }
 
@@ -96,7 +108,10 @@ impl Open {
     async fn atomically(&self, query: &str, params: &[Param]) -> Result<String, SqlError> {
         let (client, left) = self.time_left()?;
         statement::check(query)?;
-        client.batch_execute(&format!("SET LOCAL statement_timeout = {left}; SAVEPOINT statement")).await?;
+        client
+            .batch_execute(&format!("SET LOCAL statement_timeout = {left}; SAVEPOINT statement"))
+            .await
+            .map_err(interrupted)?;
         let guarded = async {
             let output = statement::run(client, query, params).await?;
             let ours = [(&self.ours as _, tokio_postgres::types::Type::OID_ARRAY)];
@@ -105,11 +120,19 @@ impl Open {
         };
         let result = guarded.await;
         match &result {
-            Ok(_) => client.batch_execute("RELEASE statement").await?,
-            Err(SqlError::Statement(_)) => client.batch_execute("ROLLBACK TO statement; RELEASE statement").await?,
+            Ok(_) => client.batch_execute("RELEASE statement").await.map_err(interrupted)?,
+            Err(SqlError::Statement(_)) => {
+                client.batch_execute("ROLLBACK TO statement; RELEASE statement").await.map_err(interrupted)?
+            }
             Err(_) => {}
         }
         result
+    }
+
+    /// A pooler that has lost its server reports an error too, and then closes the connection.
+    async fn is_connected(&self) -> bool {
+        let Some(client) = &self.client else { return false };
+        matches!(timeout(self.readers.timeout, client.batch_execute("")).await, Ok(Ok(())))
     }
 
     async fn apply(&self, client: &Client, group: &Group) -> Result<Receipt, SqlError> {
@@ -142,24 +165,31 @@ impl Transaction for Open {
     }
 
     async fn commit(mut self: Box<Self>, group: Group) -> Result<Receipt, SqlError> {
-        let (client, left) = self.time_left()?;
+        let (left, deadline) = (self.time_left()?.1, self.deadline);
+        let (limit, silence) = (self.readers.timeout, || "the server does not answer".to_owned());
         // Deferred checks may wait for others, so they come before the group takes its turn. From then on the whole
         // cluster may be waiting for this host, and the server gives it a second.
-        let last_checks = format!(
-            "SET LOCAL statement_timeout = {left}; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL statement_timeout = 0;
-             SET LOCAL idle_in_transaction_session_timeout = 1000"
-        );
-        let checked = timeout_at(self.deadline, client.batch_execute(&last_checks)).await;
-        checked.map_err(|_| SqlError::TimedOut)?.map_err(|error| match error.into() {
-            SqlError::Statement(cause) => SqlError::RolledBack(cause),
-            other => other,
-        })?;
-        let (limit, silence) = (self.readers.timeout, || "the server does not answer".to_owned());
+        let checks = format!("SET LOCAL statement_timeout = {left}; SET CONSTRAINTS ALL IMMEDIATE");
+        let limits = "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 1000";
+        let session = self.client.as_mut().ok_or(SqlError::TimedOut)?;
+        let checked = timeout_at(deadline, session.reset(&checks, limits)).await.map_err(|_| SqlError::TimedOut)?;
+        match checked.map_err(SqlError::from) {
+            Err(SqlError::Statement(cause)) if self.is_connected().await => return Err(SqlError::RolledBack(cause)),
+            Err(SqlError::Statement(cause)) => return Err(SqlError::Interrupted(cause)),
+            other => other?,
+        }
+
+        let client = self.client.as_ref().ok_or(SqlError::TimedOut)?;
         let receipt =
             timeout(limit, self.apply(client, &group)).await.map_err(|_| SqlError::Interrupted(silence()))??;
         let committed =
             timeout(limit, client.batch_execute("COMMIT")).await.map_err(|_| SqlError::InDoubt(silence()))?;
-        committed.map_err(|error| SqlError::InDoubt(Failure(error).to_string()))?;
+        if let Err(failure) = committed.map_err(Failure) {
+            // A foreign server commits first, and may refuse.
+            let is_refused = failure.is_statement_error() && self.is_connected().await;
+            let cause = failure.to_string();
+            return Err(if is_refused { SqlError::RolledBack(cause) } else { SqlError::InDoubt(cause) });
+        }
         self.client = None;
         Ok(receipt)
     }
@@ -174,13 +204,20 @@ impl Drop for Unclean {
     }
 }
 
+/// A rollback leaves advisory locks and prepared statements. The chained transaction keeps a pooler on the same session
+/// until those are gone too.
+async fn roll_back(session: &mut Session) -> Result<(), tokio_postgres::Error> {
+    session.reset("ROLLBACK AND CHAIN", "").await?;
+    session.batch_execute("ROLLBACK").await
+}
+
 impl Drop for Open {
     fn drop(&mut self) {
         let (mut unclean, limit) = (Unclean(self.client.take()), self.readers.timeout);
         let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| unclean.0.is_some()) else { return };
         runtime.spawn(async move {
-            if let Some(client) = &unclean.0
-                && let Ok(Ok(())) = timeout(limit, client.batch_execute("ROLLBACK")).await
+            if let Some(session) = &mut unclean.0
+                && let Ok(Ok(())) = timeout(limit, roll_back(session)).await
             {
                 drop(unclean.0.take());
             }

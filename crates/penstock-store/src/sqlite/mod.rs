@@ -1,10 +1,12 @@
 //! The store in one SQLite file, in WAL mode with a sync at every commit. Several processes may share it.
 
 mod backup;
+mod blobs;
 mod catalog;
 mod chores;
 mod commands;
 mod commit;
+mod guard;
 mod hosts;
 mod insight;
 mod kin;
@@ -63,7 +65,7 @@ struct Shared {
     // Before the writer, so that the writer closes last and can fold the log into the file.
     idle_readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
-    watch: transaction::Watch,
+    guard: guard::Guard,
     locks: Mutex<HashMap<HostId, File>>,
     changed: Notify,
 }
@@ -97,7 +99,7 @@ impl SqliteStore {
             let mut writer = open::writer(&std::path::absolute(&given).map_err(cannot_open)?)?;
             let version = watch::data_version(&writer)?;
             let shared = Arc::new(Shared {
-                watch: transaction::guard(&mut writer)?,
+                guard: guard::Guard::install(&mut writer)?,
                 path: given.canonicalize().map_err(cannot_open)?,
                 idle_readers: Mutex::default(),
                 writer: Mutex::new(writer),

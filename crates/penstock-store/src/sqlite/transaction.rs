@@ -5,20 +5,16 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use parking_lot::Mutex;
-use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::types::{Value as Column, ValueRef};
 use rusqlite::{Connection, ErrorCode, Statement, TransactionBehavior};
 use serde_json::Value;
 use tokio::sync::{OwnedMutexGuard, oneshot};
 
-use super::sql::{Sql, only};
-use super::{Shared, commit};
-use crate::transaction::{MAX_RESULT, Rows, check_count, several_statements, too_large};
+use super::guard::{Guard, forbidden};
+use super::sql::Sql;
+use super::{Shared, blobs, commit};
+use crate::transaction::{MAX_RESULT, Rows, blob, check_count, several_statements, too_large};
 use crate::{Group, Param, Receipt, SqlError, StoreError, Transaction};
-
-/// How many of SQLite's steps pass between two looks at the clock.
-const STEPS: i32 = 1000;
 
 type Reply<T> = oneshot::Sender<Result<T, SqlError>>;
 
@@ -28,46 +24,6 @@ enum Job {
 }
 
 struct Open(mpsc::Sender<Job>);
-
-/// While a flow's statement runs, its deadline.
-pub(super) type Watch = Arc<Mutex<Option<Instant>>>;
-
-/// Installed for good and switched by the watch, because installing it discards every compiled statement.
-pub(super) fn guard(db: &mut Connection) -> rusqlite::Result<Watch> {
-    let watch = Watch::default();
-    let (for_time, for_rights) = (watch.clone(), watch.clone());
-    db.progress_handler(STEPS, Some(move || for_time.lock().is_some_and(|deadline| Instant::now() >= deadline)))?;
-    db.authorizer(Some(move |context: AuthContext<'_>| {
-        if for_rights.lock().is_none() || is_allowed(&context) { Authorization::Allow } else { Authorization::Deny }
-    }))?;
-    Ok(watch)
-}
-
-fn is_allowed(context: &AuthContext<'_>) -> bool {
-    use AuthAction::*;
-    let is_theirs = |name: &str| !name.to_ascii_lowercase().starts_with("ps_");
-    match context.action {
-        Select | Recursive | Function { .. } => true,
-        Read { table_name: name, .. } => is_theirs(name),
-        // A temporary table could stand in for one of ours.
-        _ if context.database_name == Some("temp") => false,
-        Insert { table_name: name }
-        | Update { table_name: name, .. }
-        | Delete { table_name: name }
-        | CreateTable { table_name: name }
-        | DropTable { table_name: name }
-        | AlterTable { table_name: name, .. }
-        | CreateView { view_name: name }
-        | DropView { view_name: name }
-        | Analyze { table_name: name }
-        | Reindex { index_name: name } => is_theirs(name),
-        CreateIndex { index_name: name, table_name }
-        | DropIndex { index_name: name, table_name }
-        | CreateTrigger { trigger_name: name, table_name }
-        | DropTrigger { trigger_name: name, table_name } => is_theirs(name) && is_theirs(table_name),
-        _ => false,
-    }
-}
 
 /// The time limit counts from when it has the writer.
 pub(super) async fn begin(
@@ -94,7 +50,7 @@ fn serve(db: rusqlite::Transaction<'_>, shared: &Shared, limit: Duration, jobs: 
             _ if Instant::now() >= deadline => return,
             Job::Commit(group, reply) => return drop(reply.send(finish(db, shared, &group))),
             Job::Execute(query, params, reply) => {
-                let result = atomically(&db, || guarded(&shared.watch, deadline, || execute(&db, &query, &params)));
+                let result = atomically(&db, || execute(&db, &shared.guard, deadline, &query, &params));
                 let goes_on = matches!(result, Ok(_) | Err(SqlError::Statement(_)));
                 if reply.send(result).is_err() || !goes_on {
                     return;
@@ -108,10 +64,7 @@ fn serve(db: rusqlite::Transaction<'_>, shared: &Shared, limit: Duration, jobs: 
 fn atomically(db: &Connection, statement: impl FnOnce() -> Result<String, SqlError>) -> Result<String, SqlError> {
     let step = |sql| db.run(sql, []).map_err(|error| SqlError::RolledBack(error.to_string()));
     step("SAVEPOINT statement")?;
-    let schema = || db.one("PRAGMA schema_version", [], only::<i64>);
-    let before = schema()?;
-    let checked = |output| if schema()? != before && refers_to_engine(db)? { Err(forbidden()) } else { Ok(output) };
-    let result = match statement().and_then(checked) {
+    let result = match statement() {
         // As after `ON CONFLICT ROLLBACK`, or a full disk.
         Err(SqlError::Statement(cause)) if db.is_autocommit() => return Err(SqlError::RolledBack(cause)),
         Err(SqlError::Statement(cause)) => step("ROLLBACK TO statement").map(|_| Err(SqlError::Statement(cause)))?,
@@ -119,31 +72,6 @@ fn atomically(db: &Connection, statement: impl FnOnce() -> Result<String, SqlErr
     };
     step("RELEASE statement")?;
     result
-}
-
-/// The guard is not told of foreign keys, and one that names a table of ours could keep us from deleting.
-fn refers_to_engine(db: &Connection) -> rusqlite::Result<bool> {
-    let sql = r#"SELECT EXISTS (SELECT 1 FROM sqlite_schema s, pragma_foreign_key_list(s.name) k
-                 WHERE s.type = 'table' AND lower(k."table") GLOB 'ps_*')"#;
-    db.one(sql, [], only)
-}
-
-fn forbidden() -> SqlError {
-    SqlError::Statement(FORBIDDEN.to_owned())
-}
-
-struct Guarding<'a>(&'a Watch);
-
-impl Drop for Guarding<'_> {
-    fn drop(&mut self) {
-        *self.0.lock() = None;
-    }
-}
-
-fn guarded<T>(watch: &Watch, deadline: Instant, work: impl FnOnce() -> T) -> T {
-    *watch.lock() = Some(deadline);
-    let _guarding = Guarding(watch);
-    work()
 }
 
 fn finish(db: rusqlite::Transaction<'_>, shared: &Shared, group: &Group) -> Result<Receipt, SqlError> {
@@ -164,7 +92,7 @@ impl From<rusqlite::Error> for SqlError {
         };
         Self::Statement(match (code, error) {
             (Some(ErrorCode::OperationInterrupted), _) => return Self::TimedOut,
-            (Some(ErrorCode::AuthorizationForStatementDenied), _) => FORBIDDEN.to_owned(),
+            (Some(ErrorCode::AuthorizationForStatementDenied), _) => return forbidden(),
             (_, rusqlite::Error::MultipleStatement) => return several_statements(),
             (_, rusqlite::Error::SqlInputError { msg, .. }) => msg,
             (_, other) => other.to_string(),
@@ -172,34 +100,41 @@ impl From<rusqlite::Error> for SqlError {
     }
 }
 
-const FORBIDDEN: &str = "this is not allowed: a flow's SQL cannot touch the engine's tables (`ps_*`), control the \
-    transaction, or use PRAGMA, ATTACH, or temporary or virtual tables";
-
-fn execute(db: &Connection, query: &str, params: &[Param]) -> Result<String, SqlError> {
-    // It numbers our hosts and letters too. The guard must let SQLite itself reach it, for DROP TABLE.
-    if query.to_ascii_lowercase().contains("sqlite_sequence") {
-        return Err(forbidden());
-    }
-    let (mut statement, before) = (db.prepare(query)?, db.total_changes());
-    bind(&mut statement, params)?;
-    let rows = read(&mut statement)?;
-    let affected = if db.total_changes() == before { 0 } else { db.changes() };
-    Ok(rows.finish(affected))
+fn execute(
+    db: &Connection,
+    guard: &Guard,
+    deadline: Instant,
+    query: &str,
+    params: &[Param],
+) -> Result<String, SqlError> {
+    let has_text = params.iter().any(|param| matches!(param, Param::Text(_)));
+    let blobs = if has_text { blobs::parameters(db, query)? } else { Vec::new() };
+    guard.run(db, deadline, || {
+        let (mut statement, before) = (db.prepare(query)?, db.total_changes());
+        bind(&mut statement, params, &blobs)?;
+        let rows = read(&mut statement)?;
+        let affected = if db.total_changes() == before { 0 } else { db.changes() };
+        Ok(rows.finish(affected))
+    })
 }
 
 /// SQLite numbers `$2` by where it first stands, and a flow means the second parameter.
-fn bind(statement: &mut Statement<'_>, params: &[Param]) -> Result<(), SqlError> {
+fn bind(statement: &mut Statement<'_>, params: &[Param], blobs: &[usize]) -> Result<(), SqlError> {
     let mut highest = 0;
     for index in 1..=statement.parameter_count() {
         let name = statement.parameter_name(index).map_or_else(|| format!("?{index}"), str::to_owned);
-        let number = name.strip_prefix(['$', '?']).and_then(|digits| digits.parse::<usize>().ok());
+        let number = blobs::number(&name);
         let Some((number, param)) = number.and_then(|number| Some((number, params.get(number.checked_sub(1)?)?)))
         else {
             let problem = format!("the query uses `{name}`, and `params` has {}; write $1, $2 and so on", params.len());
             return Err(SqlError::Statement(problem));
         };
         highest = highest.max(number);
-        statement.raw_bind_parameter(index, column(param)?)?;
+        let value = match param {
+            Param::Text(text) if blobs.contains(&number) => blob(text)?.into(),
+            other => column(other)?,
+        };
+        statement.raw_bind_parameter(index, value)?;
     }
     check_count(params.len(), highest)
 }

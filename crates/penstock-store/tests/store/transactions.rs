@@ -56,7 +56,50 @@ async fn a_transaction_that_overstays_is_rolled_back_and_frees_the_store(store: 
     assert_eq!(idle.commit(host.group()).await, Err(SqlError::TimedOut));
 }
 
+async fn a_blob_goes_in_as_the_base64_that_it_comes_out_as(store: &impl Store) {
+    let mut transaction = store.begin(LONG).await.unwrap();
+    let blob = || Param::Text("AP8Q".to_owned());
+    transaction.execute("create table files (name text, \"data\" bytea)".into(), vec![]).await.unwrap();
+    for (query, count, affected) in [
+        ("insert into files values ('a, $2', $1), ('b', $1)", 1, 2),
+        ("INSERT INTO Files AS f (\"data\", name) /* values */ VALUES ($2, $1)", 2, 1),
+        ("insert into files (name, data) values (substr('d', 1, 1), $1)", 1, 1),
+        ("update files set data=$1 where name = 'b'", 1, 1),
+        ("update files set name = name where files.data = $1 and $2 = files.data and data in ($3)", 3, 4),
+    ] {
+        let output = transaction.execute(query.into(), vec![blob(); count]).await;
+        assert_eq!(output, Ok(format!(r#"{{"rows":[],"affected":{affected}}}"#)), "{query}");
+    }
+    let read = "select data, length(data) as bytes, length(name) as letters from files where name = $1";
+    let output = transaction.execute(read.into(), vec![blob()]).await;
+    assert_eq!(output.unwrap(), r#"{"rows":[{"data":"AP8Q","bytes":3,"letters":4}],"affected":0}"#);
+    let refused = transaction.execute("update files set data = $1".into(), vec![Param::Text("a b".into())]).await;
+    assert!(matches!(&refused, Err(SqlError::Statement(it)) if it.contains("base64")), "{refused:?}");
+}
+
+async fn a_flow_may_change_its_own_tables(store: &impl Store) {
+    let mut transaction = with_a_row(store).await;
+    for query in [
+        "create view latest as select max(n) as n from ledger",
+        "alter table ledger add column note text not null default '' check (note <> 'x')",
+        "alter table ledger rename column note to remark",
+        "create index by_remark on ledger (remark)",
+        "alter table ledger rename to journal",
+        "update journal set remark = 'sqlite_sequence, ps_queue'",
+        "analyze journal",
+        "drop index by_remark",
+        "alter table journal drop column remark",
+        "create table line (n integer references journal (n))",
+        "drop table line",
+        "drop view latest",
+    ] {
+        transaction.execute(query.into(), vec![]).await.expect(query);
+    }
+}
+
 contract!(
+    a_blob_goes_in_as_the_base64_that_it_comes_out_as,
+    a_flow_may_change_its_own_tables,
     rows_and_the_checkpoint_commit_together_or_not_at_all,
     a_statement_that_fails_leaves_nothing_and_the_transaction_goes_on,
     sql_cannot_end_the_transaction,

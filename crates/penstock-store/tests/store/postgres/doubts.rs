@@ -119,5 +119,5 @@ async fn a_server_that_does_not_answer_is_given_up_on() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("postgres://penstock@{}/x", silent.local_addr().unwrap());
     let error = PostgresStore::open(&url, &PostgresOptions { timeout: Duration::from_millis(100), ..options() }).await;
-    assert!(error.err().unwrap().to_string().contains("in time"));
+    assert!(error.err().unwrap().to_string().contains("no answer in 100.0ms"));
 }

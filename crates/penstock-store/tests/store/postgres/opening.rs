@@ -63,7 +63,7 @@ async fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
         (format!("penstock@127.0.0.1:{port}/x?sslmode=maybe"), "verify-full"),
         (format!("penstock@127.0.0.1:{port}/x?sslmode=require"), "TLS"),
         (format!("penstock@127.0.0.1:{port}/postgres"), "permission denied"),
-        ("penstock:hunter2@/x".to_owned(), "no host"),
+        (format!("penstock:x/hunter2@127.0.0.1:{port}/x"), "%2F"),
     ] {
         let refusal = refusal(&format!("postgres://{rest}")).await;
         assert!(refusal.contains(cause) && !refusal.contains("hunter2"), "{refusal}");

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use penstock_testing::needs;
+use penstock_store::PostgresOptions;
+use penstock_testing::{Postgres, needs};
 use serde_json::{Value, json};
 
-use super::fresh;
+use super::{fresh, options};
 use crate::support::*;
 
 const LONG: Duration = Duration::from_secs(600);
@@ -56,7 +57,10 @@ async fn parameters_take_the_types_of_the_query_and_rows_come_as_json() {
         ("date", text("2030-01-31"), json!("2030-01-31")),
         ("jsonb", Param::Json(r#"{"k":[1]}"#.to_owned()), json!({ "k": [1] })),
         ("text[]", array, json!(["a\"\\,", null])),
-        ("bytea", text("ab"), json!("YWI=")),
+        ("jsonb", text("123"), json!("123")),
+        ("json", text("say \"no\""), json!("say \"no\"")),
+        ("jsonb[]", Param::Array { json: String::new(), items: vec![text("true"), 1.into()] }, json!(["true", 1])),
+        ("bytea", text("\\x00ff"), json!("AP8=")),
         ("mood", text("glad"), json!("glad")),
     ] {
         let output =
@@ -86,4 +90,83 @@ async fn of_two_transactions_that_deadlock_one_may_run_again() {
     tokio::try_join!(a.execute(lock(1), vec![]), b.execute(lock(2), vec![])).unwrap();
     let outcomes: [_; 2] = tokio::join!(a.execute(lock(2), vec![]), b.execute(lock(1), vec![])).into();
     assert!(matches!(outcomes, [Ok(_), Err(SqlError::Interrupted(_))] | [Err(SqlError::Interrupted(_)), Ok(_)]));
+}
+
+async fn ask(transaction: &mut dyn Transaction, query: &str) -> Value {
+    let output = transaction.execute(query.into(), vec![]).await.expect(query);
+    serde_json::from_str::<Value>(&output).unwrap()["rows"][0].clone()
+}
+
+#[needs(postgres)]
+#[tokio::test]
+async fn nothing_of_a_session_outlasts_its_transaction() {
+    let (server, one) = (Postgres::shared(), PostgresOptions { pool_size: 1, ..options() });
+    let database = server.database();
+    server.sql("CREATE ROLE tenant; GRANT tenant TO penstock");
+    database.sql("CREATE SEQUENCE numbers; CREATE TYPE mood AS ENUM ('glad')");
+    let store = PostgresStore::open(&database.url(), &one).await.unwrap();
+    let host = Host::join(&store, "a").await;
+    let state = "select pg_backend_pid(), current_user, current_setting('work_mem') as memory,
+        coalesce(current_setting('app.tenant', true), '') as tenant, to_regclass('scratch') as scratch,
+        (select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()) as locks,
+        (select count(*) from pg_cursors where name = 'mine') as cursors, to_json(array(select pg_listening_channels())),
+        (select count(*) from pg_prepared_statements where name = 'mine') as prepared";
+    let fresh = ask(&mut *store.begin(LONG).await.unwrap(), state).await;
+
+    for commits in [true, false] {
+        let mut transaction = store.begin(LONG).await.unwrap();
+        for query in [
+            "select set_config('app.tenant', 'acme', false), set_config('work_mem', '9MB', false) as b, 'glad'::mood",
+            "create temp table scratch (n int)",
+            "select nextval('numbers'), pg_advisory_lock(-7), pg_advisory_lock_shared(-1, 2) as shared",
+            "do $$ begin listen mine; execute 'prepare mine as select 1';
+                execute 'declare mine cursor with hold for select 1'; end $$",
+            "select set_config('role', 'tenant', false)",
+        ] {
+            ask(&mut *transaction, query).await;
+        }
+        assert_eq!(ask(&mut *transaction, state).await["tenant"], "acme");
+        if commits {
+            transaction.commit(host.group()).await.unwrap();
+        } else {
+            drop(transaction);
+        }
+
+        let mut next = store.begin(LONG).await.unwrap();
+        assert_eq!(ask(&mut *next, state).await, fresh, "{commits}");
+        assert!(next.execute("select lastval()".into(), vec![]).await.is_err());
+    }
+}
+
+#[needs(postgres)]
+#[tokio::test]
+async fn a_foreign_server_s_failure_is_the_flow_s_own_error() {
+    let server = Postgres::shared();
+    let (database, store) = fresh().await;
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let setup = format!(
+        "CREATE EXTENSION postgres_fdw;
+         CREATE SERVER gone FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '{closed}');
+         CREATE SERVER near FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '{}', dbname '{}');
+         CREATE USER MAPPING FOR penstock SERVER gone OPTIONS (password_required 'false');
+         CREATE USER MAPPING FOR penstock SERVER near OPTIONS (user 'penstock', password_required 'false');
+         CREATE TABLE once (n int UNIQUE INITIALLY DEFERRED);
+         CREATE FOREIGN TABLE far (n int) SERVER gone;
+         CREATE FOREIGN TABLE remote (n int) SERVER near OPTIONS (table_name 'once');
+         GRANT ALL ON far, remote, once TO penstock",
+        server.port, database.name
+    );
+    let url = database.url().replace("penstock@", "postgres@");
+    assert!(Postgres::psql().args(["-d", &url, "-c", &setup]).status().unwrap().success());
+    let mut transaction = store.begin(LONG).await.unwrap();
+
+    let unreachable = transaction.execute("select * from far".into(), vec![]).await;
+    ask(&mut *transaction, "insert into remote values (1), (1)").await;
+    let refused = transaction.commit(Group::default()).await;
+
+    assert!(
+        matches!(&unreachable, Err(SqlError::Statement(it)) if it.contains("could not connect")),
+        "{unreachable:?}"
+    );
+    assert!(matches!(&refused, Err(SqlError::RolledBack(it)) if it.contains("duplicate key")), "{refused:?}");
 }

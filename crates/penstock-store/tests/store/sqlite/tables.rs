@@ -78,8 +78,24 @@ async fn random_changes_keep_each_row_in_its_place() {
 #[tokio::test]
 async fn a_flow_s_sql_cannot_touch_the_engine() {
     let (_directory, store) = fresh().await;
+    Host::join(&store, "a").await;
     let mut transaction = store.begin(std::time::Duration::from_secs(600)).await.unwrap();
     for query in [
+        "create table mine (n integer primary key autoincrement)",
+        "create trigger kept after delete on mine begin select 1; end",
+        "insert into mine default values",
+        "delete from sqlite_sequence where name = 'mine'",
+        "select name from pragma_table_info('mine')",
+        "reindex",
+        "analyze",
+    ] {
+        transaction.execute(query.into(), vec![]).await.expect(query);
+    }
+    for query in [
+        "delete from sqlite_sequence",
+        "alter table mine rename to ps_mine",
+        "create temp table scratch (n integer)",
+        "pragma synchronous = off",
         "select count(*) from ps_instances",
         "delete from PS_Tokens",
         "update ps_hosts set workers = 0",
@@ -92,4 +108,13 @@ async fn a_flow_s_sql_cannot_touch_the_engine() {
         let refused = transaction.execute(query.into(), vec![]).await;
         assert!(matches!(refused, Err(SqlError::Statement(_))), "{query}: {refused:?}");
     }
+}
+
+#[tokio::test]
+async fn a_parameter_that_is_cast_to_a_blob_is_read_as_base64() {
+    let (_directory, store) = fresh().await;
+    let mut transaction = store.begin(std::time::Duration::from_secs(600)).await.unwrap();
+    let output =
+        transaction.execute("select hex(cast(? as BLOB)) as it".into(), vec![Param::Text("AP8=".into())]).await;
+    assert_eq!(output.unwrap(), r#"{"rows":[{"it":"00FF"}],"affected":0}"#);
 }

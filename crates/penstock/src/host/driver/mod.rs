@@ -137,6 +137,8 @@ struct Driver<'a> {
     /// The store may have parts, or subscriptions, beyond those.
     has_stray_parts: bool,
     has_stray_topics: bool,
+    /// How many times in a row a statement of its transaction was interrupted.
+    interruptions: u8,
     /// The store may have letters that it has not read.
     has_mail: bool,
     /// Its state may differ from its snapshot.
@@ -169,6 +171,7 @@ impl<'a> Driver<'a> {
             restored: None,
             has_stray_parts: false,
             has_stray_topics: false,
+            interruptions: 0,
             has_mail: false,
             is_dirty: false,
             has_unsaved_work: seat.is_unwritten(),

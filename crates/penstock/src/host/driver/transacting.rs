@@ -11,6 +11,9 @@ use penstock_store::{Param, SqlError, Transaction};
 use super::{BUDGET, Driver, Halt, STORE_RETRY};
 
 const RERUN_GAP: Duration = Duration::from_millis(100);
+/// So many times in a row, a transaction begins and then loses its connection, or deadlocks, in a statement of the
+/// flow's. The statement is then taken to be the cause, since an outage would also keep it from beginning.
+const MAX_INTERRUPTIONS: u8 = 10;
 
 pub(super) fn is_sql(request: &Request) -> bool {
     matches!(request.action, Action::Begin | Action::Sql { .. })
@@ -103,11 +106,20 @@ impl Driver<'_> {
     ) -> Result<Result<Progress, SqlError>, Halt> {
         // No task begins in the first turn, because the other branches do not stand still until it is over.
         let (block, mut next, mut budget) = (first.ticket, Some(first), 0);
+        let interruptions = std::mem::take(&mut self.interruptions);
         let progress = loop {
             let mut landing = None;
             if let Some(request) = next {
                 match execute(&mut *transaction, request.action).await {
                     Ok(result) => landing = Some((request.ticket, result)),
+                    Err(SqlError::Interrupted(cause)) if interruptions + 1 >= MAX_INTERRUPTIONS => {
+                        let cause = format!("a statement was interrupted {MAX_INTERRUPTIONS} times in a row: {cause}");
+                        return Ok(Err(SqlError::RolledBack(cause)));
+                    }
+                    Err(interrupted @ SqlError::Interrupted(_)) => {
+                        self.interruptions = interruptions + 1;
+                        return Ok(Err(interrupted));
+                    }
                     Err(fatal) => return Ok(Err(fatal)),
                 }
             }
@@ -126,7 +138,7 @@ impl Driver<'_> {
         let change = self.change(None)?;
         let committed = self.seat.commit(transaction, change).await;
         if committed.is_err() {
-            // They were told of a snapshot that was never stored.
+            // The commit failed, so our record of what is stored is wrong. Reset it.
             (self.ledger, self.has_stray_parts, self.has_stray_topics) = (Ledger::default(), true, true);
         }
         Ok(committed.map(|()| progress))
