@@ -1,5 +1,6 @@
 //! The route that turns a plain webhook into an event, once its signature is checked.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use axum::Json;
@@ -9,7 +10,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use penstock::Engine;
 use penstock::internal::{self, Hook, Scheme};
 use penstock_flow::envelope::{HOOK_SOURCES, Sender};
-use penstock_flow::media::MediaType;
+use penstock_flow::media::{Content, MediaType};
 use penstock_flow::{Timestamp, Value};
 use sha2::{Digest, Sha256};
 
@@ -61,7 +62,33 @@ fn verify(scheme: Scheme, secret: &str, headers: &HeaderMap, body: &[u8], now: T
     }
 }
 
-/// Publishes a webhook's JSON body as the `data` of an event, as `[hooks.NAME]` in the settings describes.
+/// A form's fields. A name that is repeated has a list.
+fn form(text: &str) -> Value {
+    let mut fields = BTreeMap::<_, Vec<Value>>::new();
+    for (name, value) in form_urlencoded::parse(text.as_bytes()) {
+        fields.entry(name).or_default().push(Value::from(&*value));
+    }
+    let field = |mut values: Vec<Value>| if values.len() == 1 { values.remove(0) } else { Value::array(values) };
+    let form = Value::object(fields.iter().map(|(name, values)| (&**name, field(values.clone()))));
+    // GitHub by default, and Slack for its buttons, send their JSON as the only field of a form.
+    let payload = form.get("payload").and_then(Value::as_str).filter(|_| fields.len() == 1);
+    payload.and_then(|json| Value::from_json(json.as_bytes()).ok()).unwrap_or(form)
+}
+
+/// The event's `data` and `datacontenttype`. JSON is read as such under any type, since `curl -d` declares a form.
+fn data(media: MediaType, body: &[u8]) -> std::result::Result<(Value, String), String> {
+    let (text, json) = (media.text(body)?, "application/json".to_owned());
+    match Value::from_json(text.as_bytes()) {
+        Ok(data) => Ok((data, json)),
+        Err(error) if media.content() != Content::Text || text.trim_start().starts_with('{') => {
+            Err(format!("it is not JSON: {error}; a hook takes JSON, a form or text, as its Content-Type says"))
+        }
+        Err(_) if media.essence == "application/x-www-form-urlencoded" => Ok((form(&text), json)),
+        Err(_) => Ok((Value::from(&*text), media.essence)),
+    }
+}
+
+/// Publishes a webhook's body as the `data` of an event, as `[hooks.NAME]` in the settings describes.
 ///
 /// A hook that has a secret needs a signature and no token.
 #[utoipa::path(post, path = "/v1/hooks/{name}", operation_id = "receive_webhook", tag = "events",
@@ -81,9 +108,8 @@ pub(crate) async fn receive(
         let secret = internal::secret(&app.engine, secret).ok_or_else(unknown)?;
         verify(hook.scheme, &secret, &headers, &body, now)?;
     }
-    let not_json =
-        |error| Problem::bad_request(format!("the body is not JSON: {error}; have the sender use application/json"));
-    let data = MediaType::of(&headers).json(&body).map_err(not_json)?;
+    let unreadable = |cause| Problem::bad_request(format!("the body cannot be read: {cause}"));
+    let (data, content_type) = data(MediaType::of(&headers), &body).map_err(unreadable)?;
     headers.remove(header::AUTHORIZATION);
     let headers =
         headers.iter().map(|(name, it)| (name.as_str(), Value::from(&*String::from_utf8_lossy(it.as_bytes()))));
@@ -96,7 +122,7 @@ pub(crate) async fn receive(
         ("source", format!("{HOOK_SOURCES}{}", name.to_ascii_lowercase())),
         ("type", kind),
         ("time", now.to_string()),
-        ("datacontenttype", "application/json".to_owned()),
+        ("datacontenttype", content_type),
     ];
     let raw = (data.to_json().as_bytes() != body).then(|| body.to_vec());
     let envelope =

@@ -19,8 +19,18 @@ pub fn program(name: &str) -> Option<PathBuf> {
     directories.map(|directory| directory.join(name)).find(|program| program.is_file())
 }
 
+fn workspace() -> &'static Path {
+    let mut ancestors = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    ancestors.find(|it| it.join("Cargo.lock").exists()).expect("this crate is in a workspace")
+}
+
+/// Where `scripts/test` installs the official CloudEvents SDKs: Python's in `python/`, and JavaScript's in `node_modules/`.
+pub fn cloudevents_sdks() -> Option<PathBuf> {
+    let directory = workspace().join("target/tools/cloudevents");
+    ["python", "node_modules"].iter().all(|it| directory.join(it).join("cloudevents").exists()).then_some(directory)
+}
+
 /// The public test files. They are not part of the project, and are looked for beside its checkout.
 pub fn shared() -> PathBuf {
-    let mut ancestors = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
-    ancestors.find(|it| it.join("Cargo.lock").exists()).expect("this crate is in a workspace").join("../shared")
+    workspace().join("../shared")
 }

@@ -64,7 +64,7 @@ fn server_with(sandbox: &Sandbox, name: &str, settings: &str) -> Postgres {
     server
 }
 
-#[needs(postgres)]
+#[needs(postgres, openssl)]
 #[test]
 fn a_database_s_certificate_is_trusted_where_psql_trusts_it() {
     let sandbox = with_certificates();
@@ -115,7 +115,7 @@ fn a_database_s_certificate_is_trusted_where_psql_trusts_it() {
     }
 }
 
-#[needs(postgres)]
+#[needs(postgres, openssl)]
 #[test]
 fn a_failed_handshake_never_leads_to_plain_text() {
     let sandbox = with_certificates();
@@ -125,6 +125,7 @@ fn a_failed_handshake_never_leads_to_plain_text() {
     assert!(ours.as_ref().is_err_and(|it| it.contains("certificate")), "{ours:?}");
 }
 
+#[needs(openssl)]
 #[test]
 fn a_service_s_certificate_is_trusted_where_curl_trusts_it() {
     let sandbox = with_certificates();

@@ -79,7 +79,7 @@ async fn a_signature_stands_in_for_a_token_and_only_the_right_one() {
 async fn a_body_or_a_setting_that_does_not_fit_names_the_cause() {
     let sandbox = Sandbox::new();
     let server = serve(&sandbox).await;
-    for (body, cause) in [("payload=%7B%7D", "application/json"), ("{}", "`id`")] {
+    for (body, cause) in [("payload=%7B%7D", "Content-Type"), ("{}", "`id`")] {
         let (status, problem) = post(&server, "pay", ("Stripe-Signature", &stripe_signature(body, 0)), body).await;
         assert!(status == 400 && problem["detail"].as_str().unwrap().contains(cause), "{problem}");
     }
@@ -91,4 +91,31 @@ async fn a_body_or_a_setting_that_does_not_fit_names_the_cause() {
     assert!(!refused.fails(2, &["hooks.pay.secret", "must name a secret"]).err.contains("whsec"));
     let config = Ran::of(sandbox.command("config --json").env("PENSTOCK_HOOKS_MY_REPO_TYPE", "other")).json();
     assert_eq!(config["settings"]["hooks.my-repo.type"], "other");
+}
+
+#[tokio::test]
+async fn a_hook_reads_forms_and_text_as_their_type_says() {
+    let sandbox = Sandbox::new();
+    sandbox.write("penstock.toml", "hooks.plain = { type = 'plain' }");
+    let server = sandbox.serve("").await;
+    let post =
+        |kind, body: &'static [u8]| server.request("POST /v1/hooks/plain", "").header("content-type", kind).body(body);
+    let form = "application/x-www-form-urlencoded";
+    for (kind, body, data) in [
+        (
+            form,
+            &b"From=%2B1555&Body=Zo%C3%AB+1&tag=a&tag=b"[..],
+            json!({ "From": "+1555", "Body": "Zoë 1", "tag": ["a", "b"] }),
+        ),
+        (form, b"payload=%7B%22id%22%3A7%7D", json!({ "id": 7 })),
+        (form, br#"{"id": "a+b"}"#, json!({ "id": "a+b" })),
+        ("text/csv; charset=windows-1252", b"name\r\nZo\xeb", json!("name\r\nZoë")),
+        ("application/xml", b"<paid/>", json!("<paid/>")),
+    ] {
+        assert_eq!(answer(post(kind, body)).await.0, 202);
+        assert_eq!(server.get("/v1/events?limit=1").await["events"][0]["event"]["data"], data);
+    }
+    for (kind, body) in [(form, &b"{'id': 7}"[..]), ("application/json", b"paid"), ("image/png", b"\x89PNG")] {
+        assert_eq!(answer(post(kind, body)).await.0, 400, "{kind}");
+    }
 }

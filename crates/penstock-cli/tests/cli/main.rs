@@ -12,6 +12,7 @@ mod conformance;
 mod connecting;
 mod contract;
 mod crashes;
+mod event_sdks;
 mod events;
 mod exactly_once;
 mod examples;
