@@ -32,7 +32,9 @@ pub struct Group {
     /// Without one, a published event reaches no listener.
     pub router: Option<Arc<dyn Router>>,
     pub starts: Vec<Start>,
-    /// At most one for each instance.
+    /// At most one for each instance. They are applied in stages, each in the order of this list: all are saved; they
+    /// subscribe; they publish; they start and command children, and change permits; and they move on, one kind of
+    /// [`Next`] after another. So an instance's events come before its children's starts, and before its own end.
     pub checkpoints: Vec<Checkpoint>,
     /// Events of instances that have no checkpoints.
     pub events: Vec<Event>,
@@ -50,6 +52,17 @@ pub struct Group {
     pub claims: Vec<Claim>,
     /// Ask for a [`Survey`] that counts each line of the queue up to this many.
     pub survey: Option<usize>,
+}
+
+impl Group {
+    /// Whether it may change instances that its host does not hold. Only such a group, or upkeep, grants permits.
+    pub fn reaches_others(&self) -> bool {
+        let has_requests = !(self.commands.is_empty() && self.adoptions.is_empty() && self.chores.is_empty());
+        let has_rules = !(self.pauses.is_empty() && self.adjustments.is_empty());
+        let has_events = !(self.events.is_empty() && self.posts.is_empty());
+        let reaches = |it: &Checkpoint| it.reaches_others() || !it.events.is_empty();
+        has_requests || has_rules || has_events || self.checkpoints.iter().any(reaches)
+    }
 }
 
 /// The answers to a group's lists, in their order.
@@ -187,6 +200,11 @@ impl Checkpoint {
     /// One that saves nothing.
     pub fn new(id: Uuid, revision: u64, next: Next) -> Self {
         Self { id, revision, next, ..Self::default() }
+    }
+
+    /// Whether applying it may change another instance, other than by an event or a new child.
+    pub fn reaches_others(&self) -> bool {
+        self.is_entangled || self.permits.is_some() || !self.child_commands.is_empty()
     }
 
     /// About how many bytes it writes.

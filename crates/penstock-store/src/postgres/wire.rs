@@ -88,18 +88,16 @@ impl<'a> Wire<'a> {
         let mut wire = Self { json: String::new(), blobs: Vec::new() };
         // Read before any event is routed, so that it claims no more than the routing knew.
         let last_pattern = group.router.as_ref().map(|router| router.last_pattern());
-        let (mut extras, mut posts) = (Vec::new(), Vec::new());
+        let (mut extras, mut emits) = (Vec::new(), Vec::new());
         for (number, checkpoint) in (1..).zip(&group.checkpoints) {
             extras.extend(wire.extra(number, checkpoint));
-            posts.extend(checkpoint.events.iter().map(|event| wire.post(group, event, Some(number), None)));
+            emits.extend(checkpoint.events.iter().map(|event| wire.post(group, event, Some(number), None)));
         }
-        posts.extend(group.events.iter().map(|event| wire.post(group, event, None, None)));
+        let mut posts = Vec::from_iter(group.events.iter().map(|event| wire.post(group, event, None, None)));
         posts.extend(group.posts.iter().map(|post| wire.post(group, &post.event, None, post.to)));
         let chores = Vec::from_iter(group.chores.iter().map(|chore| wire.chore(group, chore)));
         let pauses = group.pauses.iter();
         let pauses = pauses.map(|it| json!({ "flow": it.flow, "is_paused": it.is_paused, "due_at": it.due_at }));
-        let is_entangled = |it: &Checkpoint| it.is_entangled || it.permits.is_some() || !it.child_commands.is_empty();
-        let has_requests = !(group.chores.is_empty() && group.pauses.is_empty() && group.adjustments.is_empty());
         let claims = group.claims.iter();
         let claims =
             claims.map(|it| json!({ "priority": it.priority as u8, "line": it.line as u8, "count": count(it.count) }));
@@ -113,8 +111,9 @@ impl<'a> Wire<'a> {
             "purge": group.purge.map(|it| {
                 json!({ "ended": it.ended, "faulted": it.faulted, "events": it.events, "piece": it.piece.min(1 << 20) })
             }),
-            "last_pattern": last_pattern.filter(|_| !(posts.is_empty() && chores.is_empty())),
+            "last_pattern": last_pattern.filter(|_| !(emits.is_empty() && posts.is_empty() && chores.is_empty())),
             "extras": extras,
+            "emits": emits,
             "posts": posts,
             "max_inbox": count(group.max_inbox.unwrap_or(crate::MAX_INBOX)),
             "commands": Vec::from_iter(group.commands.iter().map(|(id, it)| command(*id, *it))),
@@ -122,7 +121,7 @@ impl<'a> Wire<'a> {
             "pauses": Vec::from_iter(pauses),
             "adjustments": Vec::from_iter(group.adjustments.iter().map(|(name, it)| adjustment(name, *it))),
             "weights": group.weights.map(|weight| weight.max(1)),
-            "is_entangled": has_requests || group.checkpoints.iter().any(is_entangled),
+            "reaches_others": group.reaches_others(),
             "adoptions": group.adoptions,
             "claims": Vec::from_iter(claims),
             "survey": group.survey.map(count),

@@ -9,7 +9,6 @@ use super::commands;
 use super::mail::Office;
 use super::places::Seq;
 use super::sql::{Sql, only, tuple};
-use super::starts::Intake;
 use crate::{
     Cause, Chore, Command, Definition, Errand, Event, Micros, Milestone, Overlap, PAGE_BYTES, Pause, Purpose,
     ScheduleRecord, Status, Stop, Timetable, Topic,
@@ -115,7 +114,7 @@ pub(super) fn apply(db: &Connection, chore: &Chore, office: &mut Office<'_>, now
         (Some(last), Overlap::Cancel) => _ = commands::apply(db, last, Command::Stop(Stop::Cancel), now)?,
         _ => {}
     }
-    Intake::new(db).start(start, None)?;
+    super::starts::insert(db, std::slice::from_ref(start), None)?;
     // The events that followed the one that started it count as if it had existed since.
     let sql = "UPDATE ps_instances SET after_event = coalesce(?2, after_event), is_exclusive = ?3 WHERE id = ?1";
     db.run(sql, params![start.id, started_by, *overlap != Overlap::Allow])?;

@@ -85,7 +85,9 @@ pub(super) fn revoke(db: &Connection, host: HostId, found_dead: Option<Micros>) 
     let sql = "UPDATE ps_checkpoints
                SET crashes = crashes + (?2 AND (SELECT status FROM ps_instances WHERE seq = instance) = ?3)
                WHERE owner = ?1 RETURNING instance, crashes >= ?4";
-    for (seq, is_deadly) in db.all(sql, params![host, found_dead.is_some(), Status::Running, MAX_CRASHES], tuple)? {
+    let mut held = db.all(sql, params![host, found_dead.is_some(), Status::Running, MAX_CRASHES], tuple)?;
+    held.sort_unstable_by_key(|&(seq, is_deadly): &(_, bool)| (!is_deadly, seq));
+    for (seq, is_deadly) in held {
         match is_deadly {
             true => places::halt(db, seq, Status::Suspended, DEADLY, now)?,
             false => places::release(db, seq, now, entry)?,

@@ -84,12 +84,14 @@ pub(super) fn command_child(
 /// For a parent that has been cancelled without running.
 pub(super) fn stop_children(db: &Connection, seq: Seq, stop: Stop, now: Micros) -> Result<()> {
     let sql = "UPDATE ps_instances SET is_awaited = 0
-               WHERE parent = (SELECT id FROM ps_instances WHERE seq = ?1) AND is_awaited RETURNING id";
-    command(db, db.all(sql, [seq], only)?, Command::Stop(stop), now)
+               WHERE parent = (SELECT id FROM ps_instances WHERE seq = ?1) AND is_awaited RETURNING seq, id";
+    let mut children: Vec<(Seq, Uuid)> = db.all(sql, [seq], tuple)?;
+    children.sort_unstable();
+    command(db, children.into_iter().map(|child| child.1).collect(), Command::Stop(stop), now)
 }
 
 pub(super) fn raise_children(db: &Connection, parent: Uuid, priority: Priority, now: Micros) -> Result<()> {
-    let sql = "SELECT id FROM ps_instances WHERE parent = ?1 AND is_awaited AND priority > ?2";
+    let sql = "SELECT id FROM ps_instances WHERE parent = ?1 AND is_awaited AND priority > ?2 ORDER BY seq";
     command(db, db.all(sql, params![parent, priority], only)?, Command::SetPriority(priority), now)
 }
 

@@ -3,6 +3,7 @@
 mod backup;
 mod blobs;
 mod catalog;
+mod checkpoints;
 mod chores;
 mod commands;
 mod commit;

@@ -32,7 +32,7 @@ pub(super) fn set_status(db: &Connection, seq: Seq, status: Status) -> Result<St
     Ok(status)
 }
 
-/// `place` orders its line, but the keyed line chooses its own. Those with one place go in the order of their starts.
+/// `place` orders its line. Those with one place go in the order of their starts.
 pub(super) fn enqueue(
     db: &Connection,
     seq: Seq,
@@ -41,7 +41,6 @@ pub(super) fn enqueue(
     place: Micros,
     now: Micros,
 ) -> Result<()> {
-    let place = if line == Line::Keyed { queue::next_turn(db, seq)? } else { place };
     db.run(
         "INSERT INTO ps_queue (instance, needs, home, priority, line, place, queued_at, fairness, is_child)
          SELECT i.seq, d.needs, ?5, i.priority, ?2, ?3, ?4, iif(?6, i.fairness, NULL), i.is_awaited
@@ -82,7 +81,8 @@ pub(super) fn make_ready(db: &Connection, seq: Seq, now: Micros, entry: Entry) -
         }
         None => {
             let is_keyed = db.one("SELECT fairness IS NOT NULL FROM ps_instances WHERE seq = ?1", [seq], only)?;
-            enqueue(db, seq, None, if is_keyed { Line::Keyed } else { Line::New }, HEAD, now)?
+            let (line, place) = if is_keyed { (Line::Keyed, queue::next_turn(db, seq)?) } else { (Line::New, HEAD) };
+            enqueue(db, seq, None, line, place, now)?
         }
     }
     set_status(db, seq, Status::Pending)

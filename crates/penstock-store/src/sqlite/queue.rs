@@ -1,5 +1,7 @@
 //! Takes from the queue and looks at its heads. Each read stops after a few rows of an index, however long the queue.
 
+use std::collections::HashMap;
+
 use rusqlite::{Connection, Result, params};
 use uuid::Uuid;
 
@@ -31,22 +33,37 @@ pub(super) fn lanes(db: &Connection) -> Result<Vec<LaneKey>> {
     Ok(lanes)
 }
 
-/// An instance's place in the keyed line: the round after its key's last, or after the one that is being served.
-/// That is the first among those with its needs, since a lane that no host can run falls ever further behind.
-pub(super) fn next_turn(db: &Connection, seq: Seq) -> Result<i64> {
-    let (needs, priority, last): (i64, Priority, Option<i64>) = db.one(
-        "SELECT d.needs, i.priority, (SELECT max(place) FROM ps_queue
-                                      WHERE fairness = i.fairness AND priority = i.priority AND is_child = i.is_awaited)
-         FROM ps_instances i JOIN ps_definitions d ON d.id = i.definition WHERE i.seq = ?1",
-        [seq],
-        tuple,
-    )?;
-    let (mut alike, mut others) = (Vec::new(), Vec::new());
-    for lane in lanes(db)?.into_iter().filter(|lane| (lane.2, lane.3) == (priority, Line::Keyed)) {
-        let sql = "SELECT min(place) FROM ps_queue WHERE needs = ?1 AND home = ?2 AND priority = ?3 AND line = ?4";
-        if lane.0 == needs { &mut alike } else { &mut others }.push(db.one(sql, lane, only::<i64>)?);
+/// The round of the keyed line that is being served, by needs and level, as each was when it was first asked for.
+#[derive(Default)]
+pub(super) struct Rounds(HashMap<(i64, Priority), i64>);
+
+impl Rounds {
+    /// That is the first among those with the instance's needs, since a lane that no host can run falls ever further behind.
+    pub fn of(&mut self, db: &Connection, seq: Seq) -> Result<i64> {
+        let sql = "SELECT d.needs, i.priority FROM ps_instances i JOIN ps_definitions d ON d.id = i.definition WHERE i.seq = ?1";
+        let key @ (needs, priority) = db.one(sql, [seq], tuple)?;
+        if let Some(round) = self.0.get(&key) {
+            return Ok(*round);
+        }
+        let (mut alike, mut others) = (Vec::new(), Vec::new());
+        for lane in lanes(db)?.into_iter().filter(|lane| (lane.2, lane.3) == (priority, Line::Keyed)) {
+            let sql = "SELECT min(place) FROM ps_queue WHERE needs = ?1 AND home = ?2 AND priority = ?3 AND line = ?4";
+            if lane.0 == needs { &mut alike } else { &mut others }.push(db.one(sql, lane, only::<i64>)?);
+        }
+        Ok(*self.0.entry(key).or_insert(alike.into_iter().min().or(others.into_iter().max()).unwrap_or(0)))
     }
-    Ok(alike.into_iter().min().or(others.into_iter().max()).max(last).unwrap_or(0) + 1)
+}
+
+/// An instance's place in the keyed line: the round after its key's last, or after `round`.
+pub(super) fn turn_after(db: &Connection, seq: Seq, round: i64) -> Result<i64> {
+    let sql = "SELECT (SELECT max(place) FROM ps_queue
+                       WHERE fairness = i.fairness AND priority = i.priority AND is_child = i.is_awaited)
+               FROM ps_instances i WHERE i.seq = ?1";
+    Ok(db.one(sql, [seq], only::<Option<i64>>)?.unwrap_or(0).max(round) + 1)
+}
+
+pub(super) fn next_turn(db: &Connection, seq: Seq) -> Result<i64> {
+    turn_after(db, seq, Rounds::default().of(db, seq)?)
 }
 
 /// The part of the queue that one host can run.

@@ -6,7 +6,7 @@ use crate::support::*;
 
 /// An event's topic is the first byte of its type. Upper case ones are retained.
 #[derive(Debug)]
-struct ByType;
+pub struct ByType;
 
 impl Router for ByType {
     fn last_pattern(&self) -> i64 {
@@ -20,7 +20,7 @@ impl Router for ByType {
     }
 }
 
-fn topics(letters: &str) -> Option<Vec<(Topic, bool)>> {
+pub fn topics(letters: &str) -> Option<Vec<(Topic, bool)>> {
     Some(letters.bytes().map(|letter| ([letter; 16], letter.is_ascii_uppercase())).collect())
 }
 

@@ -27,6 +27,8 @@ mod catalog;
 mod checkpoints;
 mod commands;
 mod delegation;
+#[cfg(feature = "postgres")]
+mod differential;
 mod history;
 mod leases;
 mod limits;

@@ -4,20 +4,6 @@ use std::collections::HashMap;
 
 use crate::support::*;
 
-/// A linear congruential generator, so that a seed means the same in every build.
-struct Dice(u64);
-
-impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 33) as usize % bound
-    }
-
-    fn pick<T: Clone>(&mut self, from: &[T]) -> T {
-        from[self.below(from.len())].clone()
-    }
-}
-
 /// What the receipts have told the hosts.
 #[derive(Default)]
 struct Known {

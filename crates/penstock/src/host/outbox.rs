@@ -152,9 +152,8 @@ impl Outbox {
         group.events = std::mem::take(&mut self.events);
         group.upkeep = std::mem::take(&mut self.wants_upkeep);
         let moves = |it: &Checkpoint| {
-            let reaches_others = it.is_entangled || it.permits.is_some() || !it.child_commands.is_empty();
             let adds = !(it.events.is_empty() && it.children.is_empty());
-            matches!(it.next, Next::Release | Next::Preempt) || it.topics.is_some() || adds || reaches_others
+            matches!(it.next, Next::Release | Next::Preempt) || it.topics.is_some() || adds || it.reaches_others()
         };
         let has_requests = !(group.commands.is_empty() && group.posts.is_empty() && group.events.is_empty());
         let changes_queue = has_requests || self.queuing != [0; 3] || group.checkpoints.iter().any(moves);

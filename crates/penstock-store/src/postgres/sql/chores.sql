@@ -31,8 +31,9 @@ CREATE FUNCTION ps_note(a ps_actor, seqs bigint[], reached int) RETURNS void LAN
 BEGIN
     IF EXISTS (SELECT FROM ps_watched WHERE milestone = reached) THEN
         INSERT INTO ps_errands (at, definition, milestone, instance, key, body)
-        SELECT a.now, definition, reached, id, key, CASE WHEN status <> 6 THEN outcome END FROM ps_instances
-        WHERE seq = ANY (seqs) AND NOT is_quiet AND (reached > 0 OR started_at IS NULL);
+        SELECT a.now, definition, reached, id, key, CASE WHEN status <> 6 THEN outcome END
+        FROM unnest(seqs) WITH ORDINALITY x (seq, at), LATERAL (SELECT * FROM ps_instances WHERE seq = x.seq LIMIT 1) i
+        WHERE NOT is_quiet AND (reached > 0 OR started_at IS NULL) ORDER BY x.at;
     END IF;
 END $$;
 
@@ -42,7 +43,8 @@ BEGIN
     INSERT INTO ps_errands (at, definition, body, raw, event)
     SELECT a.now, s.definition, blobs[p.event], blobs[p.raw], event_number
     FROM (SELECT DISTINCT flow FROM ps_triggers WHERE topic = ANY (p.topics)) t,
-         LATERAL (SELECT definition FROM ps_schedules WHERE flow = t.flow AND NOT is_paused LIMIT 1) s;
+         LATERAL (SELECT definition FROM ps_schedules WHERE flow = t.flow AND NOT is_paused LIMIT 1) s
+    ORDER BY s.definition;
     IF FOUND THEN
         PERFORM ps_wake(a, NULL);
     END IF;

@@ -76,10 +76,8 @@ BEGIN
     RETURN seqs;
 END $$;
 
+-- Its parts, its inbox and its subscriptions.
 CREATE FUNCTION ps_save_extra(a ps_actor, seq bigint, x ps_extra, blobs bytea[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    asked ps_child_command;
-    seeds uuid[];
 BEGIN
     IF x.drops_all_parts THEN
         DELETE FROM ps_parts WHERE instance = seq;
@@ -99,6 +97,14 @@ BEGIN
     IF x.topics IS NOT NULL THEN
         PERFORM ps_subscribe(a, seq, x.topics, x.takes_earlier, x.has_state);
     END IF;
+END $$;
+
+-- Its children and its permits.
+CREATE FUNCTION ps_reach_others(a ps_actor, seq bigint, x ps_extra, blobs bytea[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    asked ps_child_command;
+    seeds uuid[];
+BEGIN
     IF x.children <> '{}' THEN
         PERFORM ps_start((NULL, a.now, a.notifies), x.children, blobs);
         seeds := ARRAY(SELECT key_seed FROM unnest(x.children));
@@ -109,11 +115,41 @@ BEGIN
         PERFORM ps_command_child(a, seq, asked);
     END LOOP;
     IF x.origin IS NOT NULL THEN
-        UPDATE ps_instances i SET origin = blobs[x.origin] WHERE i.seq = ps_save_extra.seq;
+        UPDATE ps_instances i SET origin = blobs[x.origin] WHERE i.seq = ps_reach_others.seq;
     END IF;
     IF x.takes IS NOT NULL THEN
         PERFORM ps_change_permits(a, seq, x.added, x.dropped, x.has_state);
     END IF;
+END $$;
+
+-- Moves instances that a host holds to one kind of next place, and gives the status of each. Those that can affect each
+-- other, through a stop that was ordered or as parent and child, go one at a time.
+CREATE FUNCTION ps_move(a ps_actor, seqs bigint[], next text, ending int, outcomes bytea[]) RETURNS smallint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    statuses smallint[];
+BEGIN
+    IF cardinality(seqs) > 1 AND (
+        EXISTS (SELECT FROM ps_orders WHERE instance = ANY (seqs) AND stop IS NOT NULL)
+        OR ending >= 4 AND (SELECT array_agg(id) && array_agg(parent) FROM ps_instances WHERE seq = ANY (seqs)))
+    THEN
+        FOR at IN 1..cardinality(seqs) LOOP
+            statuses := statuses || ps_move(a, seqs[at:at], next, ending, outcomes[at:at]);
+        END LOOP;
+        RETURN statuses;
+    END IF;
+    CASE next
+        WHEN 'release' THEN PERFORM ps_release(a, seqs, 'in turn');
+        WHEN 'preempt' THEN PERFORM ps_release(a, seqs, 'at head');
+        WHEN 'leave' THEN PERFORM ps_release(a, seqs, 'by timer');
+        WHEN 'halt' THEN PERFORM ps_halt(a, seqs, ending, outcomes);
+        WHEN 'conclude' THEN PERFORM ps_conclude(a, seqs, ending, outcomes);
+        WHEN 'vanish' THEN PERFORM ps_vanish(a, seqs, outcomes);
+    END CASE;
+    IF next IN ('conclude', 'vanish') THEN
+        RETURN array_fill(ending, ARRAY[cardinality(seqs)]);
+    END IF;
+    RETURN ARRAY(SELECT (SELECT status FROM ps_instances WHERE seq = moved) FROM unnest(seqs) moved);
 END $$;
 
 -- Moves each saved instance to its next place, and gives for each checkpoint the status that came of it.
@@ -121,26 +157,23 @@ CREATE FUNCTION ps_move_on(a ps_actor, checkpoints ps_checkpoint[], seqs bigint[
 LANGUAGE plpgsql AS $$
 DECLARE
     kind record;
+    moved smallint[];
+    statuses smallint[] := ARRAY(
+        SELECT CASE WHEN seqs[x.ordinality] IS NOT NULL THEN x.status END FROM unnest(checkpoints) WITH ORDINALITY x);
 BEGIN
     FOR kind IN
-        SELECT x.next, x.status, array_agg(seqs[x.ordinality]) AS seqs, array_agg(blobs[x.outcome]) AS outcomes
+        SELECT x.next, x.status, array_agg(x.ordinality ORDER BY x.ordinality) AS numbers,
+               array_agg(seqs[x.ordinality] ORDER BY x.ordinality) AS seqs,
+               array_agg(blobs[x.outcome] ORDER BY x.ordinality) AS outcomes
         FROM unnest(checkpoints) WITH ORDINALITY x
-        WHERE x.next <> 'hold' AND seqs[x.ordinality] IS NOT NULL GROUP BY 1, 2
+        WHERE x.next <> 'hold' AND seqs[x.ordinality] IS NOT NULL GROUP BY 1, 2 ORDER BY min(x.ordinality)
     LOOP
-        CASE kind.next
-            WHEN 'release' THEN PERFORM ps_release(a, kind.seqs, 'in turn');
-            WHEN 'preempt' THEN PERFORM ps_release(a, kind.seqs, 'at head');
-            WHEN 'halt' THEN PERFORM ps_halt(a, kind.seqs, kind.status, kind.outcomes);
-            WHEN 'conclude' THEN PERFORM ps_conclude(a, kind.seqs, kind.status, kind.outcomes);
-            WHEN 'vanish' THEN PERFORM ps_vanish(a, kind.seqs, kind.outcomes);
-        END CASE;
+        moved := ps_move(a, kind.seqs, kind.next, kind.status, kind.outcomes);
+        FOR at IN 1..cardinality(moved) LOOP
+            statuses[kind.numbers[at]] := moved[at];
+        END LOOP;
     END LOOP;
-    RETURN (
-        SELECT json_agg(CASE
-            WHEN seqs[x.ordinality] IS NULL THEN NULL
-            WHEN x.next IN ('hold', 'conclude', 'vanish') THEN x.status
-            ELSE (SELECT status FROM ps_instances WHERE seq = seqs[x.ordinality]) END)
-        FROM unnest(checkpoints) WITH ORDINALITY x);
+    RETURN to_json(statuses);
 END $$;
 
 -- The receipt stays small, with only the numbers of what was claimed. The server sends it before it commits, and must
@@ -150,7 +183,7 @@ DECLARE
     g ps_group := jsonb_populate_record(NULL::ps_group, wire);
     a ps_actor := g.actor;
     me ps_hosts;
-    alone bool := g.posts <> '{}' OR g.commands <> '{}' OR g.adoptions <> '{}' OR g.is_entangled;
+    alone bool := g.reaches_others;
     deliveries_left int := 256;
     extra ps_extra;
     post ps_post;
@@ -207,18 +240,24 @@ BEGIN
         CONTINUE WHEN seqs[extra.checkpoint] IS NULL;
         PERFORM ps_save_extra(a, seqs[extra.checkpoint], extra, blobs);
     END LOOP;
+    FOREACH post IN ARRAY g.emits LOOP
+        CONTINUE WHEN seqs[post.checkpoint] IS NULL;
+        SELECT * INTO answer, deliveries_left FROM ps_publish(a, post, blobs, deliveries_left);
+    END LOOP;
+    FOREACH extra IN ARRAY g.extras LOOP
+        CONTINUE WHEN seqs[extra.checkpoint] IS NULL;
+        PERFORM ps_reach_others(a, seqs[extra.checkpoint], extra, blobs);
+    END LOOP;
     IF g.checkpoints <> '{}' THEN
         checkpoints := ps_move_on(a, g.checkpoints, seqs, blobs);
     END IF;
     FOREACH post IN ARRAY g.posts LOOP
         IF post.addressee IS NOT NULL THEN
             answer := ps_send(a, post, blobs, g.max_inbox);
-        ELSIF post.checkpoint IS NULL OR seqs[post.checkpoint] IS NOT NULL THEN
+        ELSE
             SELECT * INTO answer, deliveries_left FROM ps_publish(a, post, blobs, deliveries_left);
         END IF;
-        IF post.checkpoint IS NULL THEN
-            posts := posts || answer;
-        END IF;
+        posts := posts || answer;
     END LOOP;
     IF g.commands <> '{}' THEN
         SELECT json_agg(ps_command(a, c.id, c.verb, c.argument)) INTO commands FROM unnest(g.commands) c;

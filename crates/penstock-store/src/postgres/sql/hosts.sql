@@ -55,11 +55,11 @@ BEGIN
     DELETE FROM ps_receipts WHERE host = ANY (hosts);
     UPDATE ps_checkpoints SET crashes = crashes + 1
     WHERE have_died AND owner = ANY (hosts) AND (SELECT status FROM ps_instances WHERE seq = instance) = 1;
-    SELECT array_agg(instance) FILTER (WHERE crashes >= ps_max_crashes()),
-           array_agg(instance) FILTER (WHERE crashes < ps_max_crashes())
+    SELECT array_agg(instance ORDER BY instance) FILTER (WHERE crashes >= ps_max_crashes()),
+           array_agg(instance ORDER BY instance) FILTER (WHERE crashes < ps_max_crashes())
     INTO deadly, others FROM ps_checkpoints WHERE owner = ANY (hosts);
-    PERFORM ps_halt(a, deadly, 3, ARRAY(SELECT ps_deadly() FROM unnest(deadly)));
-    PERFORM ps_release(a, others, CASE WHEN have_died THEN 'in turn' ELSE 'by timer' END);
+    PERFORM ps_move(a, deadly, 'halt', 3, ARRAY(SELECT ps_deadly() FROM unnest(deadly)));
+    PERFORM ps_move(a, others, CASE WHEN have_died THEN 'release' ELSE 'leave' END, NULL, NULL);
     DELETE FROM ps_notices WHERE owner = ANY (hosts);
     PERFORM ps_wake(a, NULL);
     RETURN true;

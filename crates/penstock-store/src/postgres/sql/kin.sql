@@ -85,14 +85,14 @@ DECLARE
     own_id uuid := (SELECT id FROM ps_instances WHERE seq = of_parent);
     children uuid[];
 BEGIN
-    WITH let_go AS (UPDATE ps_instances SET is_awaited = false WHERE parent = own_id AND is_awaited RETURNING id)
-    SELECT array_agg(id) INTO children FROM let_go;
+    WITH let_go AS (UPDATE ps_instances SET is_awaited = false WHERE parent = own_id AND is_awaited RETURNING seq, id)
+    SELECT array_agg(id ORDER BY seq) INTO children FROM let_go;
     PERFORM ps_command_all(a, children, 'stop', stop);
 END $$;
 
 CREATE FUNCTION ps_raise_children(a ps_actor, own_id uuid, level smallint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    children uuid[] := ARRAY(SELECT id FROM ps_instances WHERE parent = own_id AND is_awaited AND priority > level);
+    children uuid[] := ARRAY(SELECT id FROM ps_instances WHERE parent = own_id AND is_awaited AND priority > level ORDER BY seq + 0);
 BEGIN
     PERFORM ps_command_all(a, children, 'set_priority', level);
 END $$;

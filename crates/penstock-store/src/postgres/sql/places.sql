@@ -41,7 +41,7 @@ BEGIN
     )
     SELECT bool_or(NOT sleeps), array_agg(seq) FILTER (WHERE is_keyed) INTO has_queued, keyed FROM ready;
     IF has_queued THEN
-        PERFORM ps_enqueue_keyed(a, 0, keyed);
+        PERFORM ps_enqueue_keyed(0, keyed, a.now);
         PERFORM ps_wake(a, NULL);
     END IF;
 END $$;
@@ -52,11 +52,7 @@ DECLARE
     ordered ps_orders;
 BEGIN
     PERFORM ps_give_back(seqs, 'held briefly');
-    -- One at a time, because a parent's cancel leaves orders for its children, which may be among these.
-    LOOP
-        DELETE FROM ps_orders WHERE instance = (SELECT instance FROM ps_orders WHERE instance = ANY (seqs) LIMIT 1)
-        RETURNING * INTO ordered;
-        EXIT WHEN NOT FOUND;
+    FOR ordered IN DELETE FROM ps_orders WHERE instance = ANY (seqs) RETURNING * LOOP
         CONTINUE WHEN (ordered.stop >= least_stop) IS NOT TRUE;
         UPDATE ps_checkpoints SET owner = NULL WHERE instance = ordered.instance;
         PERFORM ps_stop(a, ordered.instance, ordered.stop);
@@ -116,11 +112,12 @@ BEGIN
     WITH concluded AS (
         UPDATE ps_instances i SET status = ending, outcome = x.outcome, finished_at = CASE WHEN ending >= 4 THEN a.now END,
                                   halts = CASE WHEN ending IN (3, 5) THEN concat(halts, ending, ':', a.now, ' ') ELSE halts END
-        FROM unnest(seqs, outcomes) x (seq, outcome) WHERE i.seq = ANY (ARRAY[x.seq]) RETURNING i.seq, id, is_awaited, has_reported_fault
+        FROM unnest(seqs, outcomes) WITH ORDINALITY x (seq, outcome, at) WHERE i.seq = ANY (ARRAY[x.seq])
+        RETURNING i.seq, x.at, id, is_awaited, has_reported_fault
     )
     -- A parent is told of a fault once, unless it asks again. It is also told when that child later completes or is
     -- cancelled, since the child may be deleted before the parent asks.
-    SELECT array_agg(id), array_agg(seq) FILTER (WHERE is_awaited OR (has_reported_fault AND ending <> 5))
+    SELECT array_agg(id), array_agg(seq ORDER BY at) FILTER (WHERE is_awaited OR (has_reported_fault AND ending <> 5))
     INTO ids, awaited FROM concluded;
     PERFORM ps_note(a, seqs, ending);
     IF ending >= 4 THEN

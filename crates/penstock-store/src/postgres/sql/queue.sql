@@ -68,22 +68,27 @@ BEGIN
         ORDER BY place + 0 DESC LIMIT 1));
 END $$;
 
-CREATE FUNCTION ps_enqueue_keyed(a ps_actor, at_home bigint, seqs bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+-- They all find the same round being served. With no time given, each has been queued since it was created.
+CREATE FUNCTION ps_enqueue_keyed(at_home bigint, seqs bigint[], since bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF seqs IS NULL THEN
         RETURN;
     END IF;
     WITH new AS MATERIALIZED (
-        SELECT seq, needs, priority, fairness, is_awaited FROM ps_instances WHERE seq = ANY (seqs)
+        SELECT seq, needs, priority, fairness, is_awaited, created_at,
+               row_number() OVER (PARTITION BY priority, fairness, is_awaited ORDER BY seq) - 1 AS before
+        FROM ps_instances WHERE seq = ANY (seqs)
+    ), rounds AS MATERIALIZED (
+        SELECT needs, priority, ps_round(needs, priority) AS round FROM new GROUP BY 1, 2
     ), turns AS MATERIALIZED (
-        SELECT priority, fairness, is_awaited, array_agg(seq ORDER BY seq) AS members, array_agg(needs ORDER BY seq) AS needs,
-               ps_next_turn(round, fairness, priority, is_awaited) AS first
-        FROM (SELECT priority AS level, ps_round(min(needs), priority) AS round FROM new GROUP BY 1) rounds
-        JOIN new ON priority = level GROUP BY 1, 2, 3, round
+        SELECT new.*, CASE WHEN before = 0 THEN ps_next_turn(round, fairness, priority, is_awaited) ELSE round + 1 END AS earliest
+        FROM new JOIN rounds USING (needs, priority)
     )
     INSERT INTO ps_queue (instance, needs, home, priority, line, place, queued_at, fairness, is_child)
-    SELECT it.seq, it.needs, at_home, priority, 2, first + it.at - 1, a.now, fairness, is_awaited
-    FROM turns, unnest(members, turns.needs) WITH ORDINALITY it (seq, needs, at);
+    SELECT seq, needs, at_home, priority, 2,
+           before + max(earliest - before) OVER (PARTITION BY priority, fairness, is_awaited ORDER BY seq),
+           coalesce(since, created_at), fairness, is_awaited
+    FROM turns;
 END $$;
 
 CREATE FUNCTION ps_claim(a ps_actor, lanes ps_lane[], wanted_level int, wanted_line int, wanted bigint) RETURNS bigint[]

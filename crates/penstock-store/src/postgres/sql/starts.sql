@@ -35,7 +35,7 @@ BEGIN
     ), announced AS (
         INSERT INTO ps_errands (at, definition, milestone, instance, key)
         SELECT created_at, definition_id, 0, id, blobs[key] FROM new
-        WHERE is_held AND is_quiet IS NOT TRUE AND EXISTS (SELECT FROM ps_watched WHERE milestone = 0)
+        WHERE is_held AND is_quiet IS NOT TRUE AND EXISTS (SELECT FROM ps_watched WHERE milestone = 0) ORDER BY seq
     ), locked AS (
         INSERT INTO ps_checkpoints (instance, owner, revision) SELECT seq, a.host, 0 FROM new WHERE is_held
     ), queued AS (
@@ -46,7 +46,7 @@ BEGIN
     SELECT array_agg(ordinality), bool_or(NOT is_held), array_agg(seq) FILTER (WHERE NOT is_held AND line = 2)
     INTO created, has_queued, keyed FROM new;
     IF has_queued THEN
-        PERFORM ps_enqueue_keyed(a, coalesce(a.host, 0), keyed);
+        PERFORM ps_enqueue_keyed(coalesce(a.host, 0), keyed, NULL);
         PERFORM ps_wake(a, NULL);
     END IF;
     -- A statement of its own, to see a key that another host committed meanwhile.

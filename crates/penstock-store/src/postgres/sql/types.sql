@@ -30,6 +30,7 @@ CREATE TYPE ps_purge AS (ended bigint, faulted bigint, events bigint, piece int)
 CREATE TYPE ps_actor AS (host bigint, now bigint, notifies bool);
 CREATE TYPE ps_group AS (
     version int, actor ps_actor, number bigint, renews bool, upkeep bool, spares_hosts bool, purge ps_purge,
-    last_pattern bigint, starts ps_start[], checkpoints ps_checkpoint[], extras ps_extra[], posts ps_post[],
+    last_pattern bigint, starts ps_start[], checkpoints ps_checkpoint[], extras ps_extra[], emits ps_post[],
+    posts ps_post[],
     commands ps_command[], chores ps_chore[], pauses ps_pause[], adjustments ps_adjustment[], weights bigint[],
-    is_entangled bool, adoptions uuid[], claims ps_claim[], max_inbox bigint, survey bigint);
+    reaches_others bool, adoptions uuid[], claims ps_claim[], max_inbox bigint, survey bigint);
