@@ -35,6 +35,10 @@ pub struct HttpRequest {
     pub query: Vec<(String, String)>,
     pub headers: Vec<(String, String)>,
     pub body: Option<Value>,
+    /// In place of `body`, where an OpenAPI document has said how to write it.
+    pub encoded_body: Option<Vec<u8>>,
+    /// The values in the query and the headers that an OpenAPI document marks as credentials.
+    pub api_keys: Vec<String>,
     pub authorization: Option<Authorization>,
     /// In place of `authorization`, where the host must work that out.
     pub login: Option<Login>,

@@ -1,5 +1,11 @@
 //! `call: openapi`, against mocks on loopback.
 
+mod bodies;
+mod keys_and_servers;
+mod recorder;
+mod services;
+mod styles;
+
 use serde_json::{Value, json};
 use wiremock::matchers::{any, path};
 use wiremock::{Mock, MockServer, Request, ResponseTemplate};
@@ -23,7 +29,7 @@ paths:
         - { name: session, in: cookie }
     put: { operationId: putOrder, parameters: [{ name: tags, in: query }], requestBody: { $ref: '#/components/requestBodies/order' } }
   /login: { post: { operationId: login, requestBody: { content: { application/x-www-form-urlencoded: {} } } } }
-  /upload: { post: { operationId: upload, requestBody: { content: { multipart/form-data: {} } } } }
+  /upload: { post: { operationId: upload, requestBody: { content: { application/xml: {} } } } }
   /far: { get: { operationId: far, parameters: [$ref: 'other.yaml#/a'] } }
   /round: { get: { operationId: round, parameters: [$ref: '#/paths/~1round/get/parameters/0'] } }
 components:
@@ -85,7 +91,7 @@ async fn parameters_and_bodies_go_where_the_document_says() {
     for (with, line) in [
         (
             &*format!("getOrder, parameters: {{ {all} }}, authentication: {{ bearer: {{ token: t }} }}"),
-            "GET /live/orders/a%2F%C3%A9?tags=x&tags=y&sizes=1%2C2&range%5Bmin%5D=1 Bearer t p,q session=a%3B%20b",
+            "GET /live/orders/a%2F%C3%A9?tags=x&tags=y&sizes=1,2&range%5Bmin%5D=1 Bearer t p,q session=a%3B%20b",
         ),
         ("getOrder, parameters: { id: 7, tags: null }", "GET /live/orders/7"),
         ("putOrder, parameters: { id: 7, body: [1] }", "PUT /live/orders/7 application/json [1]"),
@@ -98,7 +104,7 @@ async fn parameters_and_bodies_go_where_the_document_says() {
     for (with, line) in [
         (
             "addPet, parameters: { a: [1, 2], b: [3, 4], pet: { n: 1 } }",
-            r#"POST /v2/pet?a=1%2C2&b=3&b=4 application/json {"n":1}"#,
+            r#"POST /v2/pet?a=1,2&b=3&b=4 application/json {"n":1}"#,
         ),
         ("rename, parameters: { name: é }", "POST /v2/name application/x-www-form-urlencoded name=%C3%A9"),
     ] {
@@ -115,7 +121,7 @@ async fn a_call_that_does_not_fit_its_document_names_the_cause_and_is_not_made()
         ("getOrder, parameters: { id: '..' }", "for `id` in its path"),
         ("getOrder, parameters: { id: 1, tag: a }", "no parameter `tag`; did you mean `tags`?"),
         ("putOrder, parameters: { id: 1 }", "needs a request body"),
-        ("upload, parameters: { a: 1 }", "`multipart/form-data`, which is not supported"),
+        ("upload, parameters: { a: 1 }", "`application/xml`, which is not supported"),
         ("far", "`other.yaml#/a`), which is not supported"),
         ("round", "leads back to itself"),
     ] {

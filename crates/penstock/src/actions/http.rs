@@ -10,6 +10,7 @@ use penstock_flow::media::{Content, MediaType};
 use penstock_flow::redact::hide_in_data;
 use penstock_flow::timeouts::http_timed_out;
 use penstock_flow::{Fault, Standard, Value};
+use percent_encoding::percent_decode_str;
 use reqwest::{Request, Response, Url};
 use uuid::Uuid;
 
@@ -124,12 +125,14 @@ fn unreadable(problem: impl Into<String>) -> Fault {
 }
 
 pub(super) async fn exchange(client: &Transport, call: &HttpRequest, key: &str) -> Result<Reply, Fault> {
-    let mut request = build(client.client(false).await?, call, key).await?;
+    let mut request = build(client.client(false).await?, call, key)?;
     let described = (call.output == HttpOutput::Response).then(|| {
         // The output is stored, and the flow did not ask for a copy of the secrets that it sent.
-        let (method, uri) = (request.method().as_str().to_lowercase(), hide_in_data(request.url().as_str()));
-        let headers =
-            header_values(request.headers(), |name, text| (!is_credential(name)).then(|| hide_in_data(&text)));
+        let method = request.method().as_str().to_lowercase();
+        let uri = hide_in_data(without_api_keys(request.url().clone(), &call.api_keys).as_str());
+        let headers = header_values(request.headers(), |name, text| {
+            (!is_credential(name) && !call.api_keys.contains(&text)).then(|| hide_in_data(&text))
+        });
         Value::object([("method", method.into()), ("uri", uri.into()), ("headers", headers)])
     });
     let (mut redirects_left, home) = (MAX_REDIRECTS, request.url().origin());
@@ -144,7 +147,7 @@ pub(super) async fn exchange(client: &Transport, call: &HttpRequest, key: &str) 
             Some(Login::Digest { username, password }) if has_answered => {
                 login::answered(again, &response, username, password)
             }
-            _ if call.redirect => redirected(again, &response),
+            _ if call.redirect => redirected(again, &response, &call.api_keys),
             _ => None,
         });
         let Some(next) = next else { break response };
@@ -175,7 +178,7 @@ pub(super) async fn exchange(client: &Transport, call: &HttpRequest, key: &str) 
     })
 }
 
-async fn build(client: &reqwest::Client, call: &HttpRequest, key: &str) -> Result<Request, Fault> {
+fn build(client: &reqwest::Client, call: &HttpRequest, key: &str) -> Result<Request, Fault> {
     let unfit = |problem: String| Standard::Expression.fault(problem);
     let mut url = Url::parse(&call.uri).map_err(|error| unfit(format!("the endpoint is not a valid URL: {error}")))?;
     if !matches!(url.scheme(), "http" | "https") {
@@ -205,15 +208,14 @@ async fn build(client: &reqwest::Client, call: &HttpRequest, key: &str) -> Resul
         add("idempotency-key", key, true)?;
     }
     let request = client.request(call.method.clone(), url);
-    let request = match &call.body {
-        Some(body) => {
-            request_body::attach(request, headers, body).await.map_err(|it| unfit(format!("`body`: {it}")))?
-        }
+    let request = match (&call.encoded_body, &call.body) {
+        (Some(bytes), _) if !bytes.is_empty() => request.headers(headers).body(bytes.clone()),
+        (_, Some(body)) => request_body::attach(request, headers, body).map_err(|it| unfit(format!("`body`: {it}")))?,
         // Some servers refuse a POST that does not state its length.
-        None if matches!(call.method, Method::POST | Method::PUT | Method::PATCH) && !is_given("content-length") => {
+        _ if matches!(call.method, Method::POST | Method::PUT | Method::PATCH) && !is_given("content-length") => {
             request.headers(headers).header(header::CONTENT_LENGTH, 0)
         }
-        None => request.headers(headers),
+        _ => request.headers(headers),
     };
     request.build().map_err(|error| unfit(with_causes(&error.without_url())))
 }
@@ -229,8 +231,21 @@ fn may_leave_origin(name: &HeaderName) -> bool {
     harmless.iter().any(|beginning| name.as_str().starts_with(beginning))
 }
 
+fn without_api_keys(mut url: Url, api_keys: &[String]) -> Url {
+    let is_key = |pair: &&str| {
+        let value = pair.split_once('=').map(|(_, value)| percent_decode_str(value).decode_utf8_lossy());
+        value.is_some_and(|value| api_keys.iter().any(|key| *key == value))
+    };
+    let (keys, others): (Vec<_>, Vec<_>) = url.query().unwrap_or_default().split('&').partition(is_key);
+    if !keys.is_empty() {
+        let query = others.join("&");
+        url.set_query(Some(query.as_str()).filter(|query| !query.is_empty()));
+    }
+    url
+}
+
 /// The request that `response` redirects to, if it does.
-fn redirected(mut request: Request, response: &Response) -> Option<Request> {
+fn redirected(mut request: Request, response: &Response, api_keys: &[String]) -> Option<Request> {
     let becomes_get = match response.status().as_u16() {
         301 | 302 => request.method() == Method::POST,
         303 => request.method() != Method::HEAD,
@@ -240,8 +255,10 @@ fn redirected(mut request: Request, response: &Response) -> Option<Request> {
     let location = String::from_utf8_lossy(response.headers().get(header::LOCATION)?.as_bytes());
     let url = request.url().join(&location).ok()?;
     let leaves_origin = url.origin() != request.url().origin();
+    let is_key = |name: &HeaderName| api_keys.iter().any(|key| request.headers()[name] == key.as_str());
     let is_dropped = |name: &&HeaderName| {
-        leaves_origin && !may_leave_origin(name) || becomes_get && name.as_str().starts_with("content-")
+        leaves_origin && (!may_leave_origin(name) || is_key(name))
+            || becomes_get && name.as_str().starts_with("content-")
     };
     for name in Vec::from_iter(request.headers().keys().filter(is_dropped).cloned()) {
         request.headers_mut().remove(name);
@@ -250,7 +267,8 @@ fn redirected(mut request: Request, response: &Response) -> Option<Request> {
         *request.method_mut() = Method::GET;
         *request.body_mut() = None;
     }
-    *request.url_mut() = url;
+    // A redirect often repeats the query that it was sent.
+    *request.url_mut() = if leaves_origin { without_api_keys(url, api_keys) } else { url };
     Some(request)
 }
 

@@ -23,7 +23,8 @@ const DIGEST_ALGORITHMS: [&str; 6] = ["MD5", "MD5-sess", "SHA-256", "SHA-256-ses
 
 /// A refusal may echo them, and they need not be among the host's secrets.
 pub(super) fn credentials(call: &HttpRequest) -> Redactor {
-    let mut texts = Vec::from_iter(call.authorization.iter().map(|it| it.parameter.clone()));
+    let mut texts = call.api_keys.clone();
+    texts.extend(call.authorization.iter().map(|it| it.parameter.clone()));
     match &call.login {
         Some(Login::Digest { password, .. }) => texts.push(password.clone()),
         Some(Login::OAuth(request)) => {

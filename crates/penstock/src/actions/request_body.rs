@@ -1,43 +1,45 @@
 //! Turns the `body` of a call into bytes, as its `Content-Type` says.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures_util::TryStreamExt;
+use futures_util::{FutureExt, TryStreamExt};
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use penstock_flow::Value;
 use penstock_flow::media::{Content, MediaType};
 use reqwest::RequestBuilder;
 use reqwest::multipart::{Form, Part};
+use sha2::{Digest, Sha256};
 
+pub(super) const JSON: &str = "application/json";
+pub(super) const FORM: &str = "application/x-www-form-urlencoded";
+pub(super) const MULTIPART: &str = "multipart/form-data";
+pub(super) const BYTES: &str = "application/octet-stream";
+/// In hexadecimal this stays under the 70 characters that a boundary may have.
+const BOUNDARY_BYTES: usize = 24;
 const FILE_KEYS: [&str; 3] = ["content", "filename", "contentType"];
 
 /// Gives a request its headers and its body. The body is in memory, so that a redirect or a login can send it again.
-pub(super) async fn attach(
-    request: RequestBuilder,
-    mut headers: HeaderMap,
-    body: &Value,
-) -> Result<RequestBuilder, String> {
-    let usual = if body.as_str().is_some() { "text/plain; charset=utf-8" } else { "application/json" };
+pub(super) fn attach(request: RequestBuilder, mut headers: HeaderMap, body: &Value) -> Result<RequestBuilder, String> {
+    let usual = if body.as_str().is_some() { "text/plain; charset=utf-8" } else { JSON };
     headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(usual));
     let media = MediaType::of(&headers);
     match (body, media.essence.as_str()) {
-        (Value::Object(fields), "application/x-www-form-urlencoded") => {
+        (Value::Object(fields), FORM) => {
             let mut pairs = Vec::new();
             for (name, value) in fields.iter() {
                 add_form_field(name, value, &mut pairs);
             }
             Ok(request.headers(headers).form(&pairs))
         }
-        (Value::Object(fields), "multipart/form-data") => {
-            let mut form = Form::new().percent_encode_noop();
+        (Value::Object(fields), MULTIPART) => {
+            let mut parts = Vec::new();
             for (name, value) in fields.iter() {
                 let values = value.as_array().unwrap_or(std::slice::from_ref(value));
                 for value in values.iter().filter(|it| **it != Value::Null) {
-                    form = form.part(quotable(name), part(value).map_err(|it| format!("in `{name}`, {it}"))?);
+                    parts.push((name.to_string(), part(value, BYTES).map_err(|it| format!("in `{name}`, {it}"))?));
                 }
             }
-            let content_type = format!("multipart/form-data; boundary={}", form.boundary());
+            let (content_type, bytes) = multipart(parts)?;
             headers.insert(CONTENT_TYPE, content_type.try_into().map_err(|_| "the boundary is not valid")?);
-            let bytes = form.into_stream().map_ok(Vec::from).try_concat().await.map_err(|error| error.to_string())?;
             Ok(request.headers(headers).body(bytes))
         }
         (Value::Object(_) | Value::Array(_), other) if other.starts_with("multipart/") => {
@@ -48,7 +50,7 @@ pub(super) async fn attach(
 }
 
 /// The reverse of reading a reply of that type, so that what was downloaded can be uploaded.
-fn bytes(body: &Value, media: &MediaType) -> Result<Vec<u8>, String> {
+pub(super) fn bytes(body: &Value, media: &MediaType) -> Result<Vec<u8>, String> {
     // Base64 has no hyphen, so this is a multipart body that the author has written out.
     let is_written_out = |text: &str| media.essence.starts_with("multipart/") && text.contains("--");
     match body.as_str() {
@@ -62,7 +64,7 @@ fn bytes(body: &Value, media: &MediaType) -> Result<Vec<u8>, String> {
 }
 
 /// Names nested fields as Rails, PHP and Stripe read them: `lines[0][sku]`. A top-level list of scalars repeats its name.
-fn add_form_field(name: &str, value: &Value, pairs: &mut Vec<(String, String)>) {
+pub(super) fn add_form_field(name: &str, value: &Value, pairs: &mut Vec<(String, String)>) {
     let is_scalar = |value: &Value| !matches!(value, Value::Array(_) | Value::Object(_));
     match value {
         Value::Null => {}
@@ -81,18 +83,54 @@ fn add_form_field(name: &str, value: &Value, pairs: &mut Vec<(String, String)>) 
     }
 }
 
-fn part(value: &Value) -> Result<Part, String> {
-    let typed = |part: Part, kind: &str| part.mime_str(kind).map_err(|_| format!("`{kind}` is not a media type"));
-    let is_file = |fields: &&penstock_flow::value::Object| fields.keys().all(|key| FILE_KEYS.contains(&&**key));
-    let file = value.as_object().filter(is_file).and_then(|it| it.get("content").zip(it.get("filename")));
-    match (file, value) {
+/// The `Content-Type` and the bytes of a multipart body.
+///
+/// A service may compare the bodies of two requests that have one idempotency key, and the library's boundary is random.
+/// It is therefore replaced by a hash of the parts, which is the same on every try and which no part can contain.
+pub(super) fn multipart(parts: Vec<(String, Part)>) -> Result<(String, Vec<u8>), String> {
+    let add = |form: Form, (name, part): (String, Part)| form.part(quotable(&name), part);
+    let form = parts.into_iter().fold(Form::new().percent_encode_noop(), add);
+    let random = format!("--{}", form.boundary());
+    let chunks = form.into_stream().try_collect::<Vec<_>>().now_or_never().ok_or("a part is not in memory")?;
+    let chunks = chunks.map_err(|error| error.to_string())?;
+    Ok(penstock_flow::pace::heavy(chunks.iter().map(|chunk| chunk.len()).sum(), || {
+        let contents = chunks.iter().filter(|chunk| !chunk.starts_with(random.as_bytes()));
+        let hash = contents.fold(Sha256::new(), |hash, chunk| hash.chain_update(chunk)).finalize();
+        let boundary = hex::encode(&hash[..BOUNDARY_BYTES]);
+        let mut bytes = if chunks.is_empty() { format!("--{boundary}--\r\n").into_bytes() } else { Vec::new() };
+        for chunk in &chunks {
+            match chunk.strip_prefix(random.as_bytes()) {
+                Some(ending) => bytes.extend([b"--", boundary.as_bytes(), ending].concat()),
+                None => bytes.extend_from_slice(chunk),
+            }
+        }
+        (format!("{MULTIPART}; boundary={boundary}"), bytes)
+    }))
+}
+
+pub(super) fn is_file(value: &Value) -> bool {
+    let has_only_file_keys = value.as_object().is_some_and(|it| it.keys().all(|key| FILE_KEYS.contains(&&**key)));
+    has_only_file_keys && value.get("content").is_some() && value.get("filename").is_some()
+}
+
+/// `file_type` is for a file that states no `contentType`.
+pub(super) fn part(value: &Value, file_type: &str) -> Result<Part, String> {
+    match (value.get("content").zip(value.get("filename")).filter(|_| is_file(value)), value) {
         (Some((content, filename)), _) => {
-            let kind = value.get("contentType").and_then(Value::as_str).unwrap_or("application/octet-stream");
+            let kind = value.get("contentType").and_then(Value::as_str).unwrap_or(file_type);
             typed(Part::bytes(bytes(content, &MediaType::parse(kind))?).file_name(quotable(&filename.to_text())), kind)
         }
-        (None, Value::Object(_) | Value::Array(_)) => typed(Part::text(value.to_json()), "application/json"),
+        (None, Value::Object(_) | Value::Array(_)) => text_part(&value.to_json(), JSON),
         (None, scalar) => Ok(Part::text(scalar.to_text())),
     }
+}
+
+pub(super) fn text_part(text: &str, kind: &str) -> Result<Part, String> {
+    typed(Part::bytes(MediaType::parse(kind).encode(text)?), kind)
+}
+
+fn typed(part: Part, kind: &str) -> Result<Part, String> {
+    part.mime_str(kind).map_err(|_| format!("`{kind}` is not a media type"))
 }
 
 /// A name as browsers and curl put it between the quotes of a part's header.
