@@ -106,6 +106,8 @@ pub struct TokenRequest {
     pub fields: Vec<(&'static str, String)>,
     /// The fields go as JSON, and not as a form.
     pub is_json: bool,
+    /// Unless this is empty, a token from any other issuer is refused.
+    pub issuers: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -84,9 +84,12 @@ async fn openid_connect_finds_its_token_endpoint() {
 
 #[tokio::test]
 async fn an_authority_that_gives_no_token_is_told_from_one_that_is_down() {
+    let described = r#"{"error": "invalid_client", "error_description": "a\u0026b=c is \"wrong\"", "trace_id": 7}"#;
     for (status, body, kind, expected, detail) in [
         (400, "invalid_client a%26b%3Dc", "authentication", 401, "cannot get a token: status 400: invalid_client ***"),
         (200, "<html>", "authentication", 401, "the authority's reply is not JSON with `access_token`"),
+        (401, described, "authentication", 401, "cannot get a token: status 401: invalid_client: *** is \"wrong\""),
+        (200, described, "authentication", 401, "cannot get a token: invalid_client: *** is \"wrong\""),
         (503, "later", "communication", 500, "cannot get a token: status 503: later"),
         (404, "", "communication", 500, "cannot get a token: status 404"),
     ] {
@@ -96,6 +99,80 @@ async fn an_authority_that_gives_no_token_is_told_from_one_that_is_down() {
         assert!(error["type"].as_str().unwrap().ends_with(kind), "{error}");
         assert_eq!((&error["status"], &error["detail"]), (&json!(expected), &json!(detail)));
     }
+}
+
+/// One call under `scheme`, whose fields are `CLIENT` and these.
+fn call_with(server: &MockServer, scheme: &str, fields: &str) -> Ran {
+    let policy = format!("{{ {scheme}: {{ {}, {CLIENT} }} }}", fields.replace("HOST", &server.uri()));
+    let sandbox = Sandbox::new();
+    sandbox.flow("it", &format!("- it: {}", get(&format!("{}/api", server.uri()), &policy)));
+    sandbox.run(r#"run it.yaml --json --input '{"realm": "realm"}'"#)
+}
+
+async fn discoverable_authority() -> MockServer {
+    let server = authority(json!(3600)).await;
+    let configuration =
+        json!({ "issuer": "https://id.test", "token_endpoint": format!("{}/realm/oauth2/token", server.uri()) });
+    let reply = ResponseTemplate::new(200).set_body_json(configuration);
+    refuse(&server, "/realm/.well-known/openid-configuration", reply).await;
+    server
+}
+
+#[tokio::test]
+async fn an_authority_may_be_an_issuer_its_configuration_or_its_token_endpoint() {
+    for (scheme, authority, first_asked) in [
+        ("oidc", "/realm/", "/realm/.well-known/openid-configuration"),
+        ("oidc", "/realm?p=b2c", "/realm/.well-known/openid-configuration?p=b2c"),
+        ("oidc", "/realm/.well-known/openid-configuration", "/realm/.well-known/openid-configuration"),
+        ("oauth2", "/realm/.well-known/openid-configuration", "/realm/.well-known/openid-configuration"),
+        ("oidc", "/realm/oauth2/token", "/realm/oauth2/token"),
+    ] {
+        let server = discoverable_authority().await;
+        assert_eq!(call_with(&server, scheme, &format!("authority: 'HOST{authority}'")).json(), "Bearer t1");
+        let first = server.received_requests().await.unwrap().remove(0);
+        assert!(first.url.as_str().ends_with(first_asked), "{}", first.url);
+    }
+}
+
+#[tokio::test]
+async fn a_token_from_an_issuer_that_is_not_listed_is_never_sent() {
+    let server = authority(json!(3600)).await;
+    // Its claims are {"iss":"https://id.test/realm"}.
+    let token = "e30.eyJpc3MiOiJodHRwczovL2lkLnRlc3QvcmVhbG0ifQ.c2ln";
+    let reply = ResponseTemplate::new(200).set_body_json(json!({ "access_token": token }));
+    refuse(&server, "/realm/oauth2/token", reply).await;
+    let call = |issuers: &str| call_with(&server, "oauth2", &format!("authority: 'HOST/realm', issuers: {issuers}"));
+    for others in ["['https://id.test']", "['HOST/realm']", r#"'${ ["other"] }'"#] {
+        let error = call(others).error();
+        assert_eq!(error["detail"], "the token is from `https://id.test/realm`, which is not among `issuers`");
+        assert_eq!(error["status"], 401);
+    }
+    call("'${ .missing }'").fails(1, &["`issuers` must be a list of text"]);
+    assert!(server.received_requests().await.unwrap().iter().all(|it| it.url.path() != "/api"));
+    for listed in ["[other, 'https://id.test/{realm}']", r#"'${ ["https://id.test/realm"] }'"#, "[]"] {
+        assert_eq!(call(listed).json(), format!("Bearer {token}"));
+    }
+}
+
+#[tokio::test]
+async fn an_opaque_token_has_the_issuer_of_its_authority() {
+    let server = discoverable_authority().await;
+    let call =
+        |scheme, issuer: &str| call_with(&server, scheme, &format!("authority: 'HOST/realm', issuers: ['{issuer}']"));
+    call("oidc", "https://id.test").ok();
+    call("oidc", "HOST/realm").fails(1, &["is from `https://id.test`"]);
+    call("oauth2", "HOST/realm").ok();
+    call("oauth2", "HOST/rea").fails(1, &["names no issuer"]);
+}
+
+#[tokio::test]
+async fn a_client_secret_that_went_in_a_header_is_hidden_in_a_refusal() {
+    let (server, sandbox) = (MockServer::start().await, Sandbox::new());
+    refuse(&server, "/oauth2/token", ResponseTemplate::new(401).set_body_string("not a&b=c")).await;
+    let client = "client: { id: shop, secret: 'a&b=c', authentication: client_secret_basic }";
+    let policy = format!("{{ oauth2: {{ authority: '{}', grant: client_credentials, {client} }} }}", server.uri());
+    sandbox.flow("it", &format!("- it: {}", get(&server.uri(), &policy)));
+    assert_eq!(sandbox.run("run it.yaml --json").error()["detail"], "cannot get a token: status 401: not ***");
 }
 
 /// Checks an answer as RFC 7616 says, for the user `ada` and the password `lovelace`.

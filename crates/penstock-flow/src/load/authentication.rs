@@ -4,12 +4,13 @@ use super::expressions::is_expression;
 use super::fields::Fields;
 use super::{Loader, Node};
 use crate::advice::Code;
-use crate::model::{Authentication, Credentials, Name, Template};
+use crate::model::{Authentication, Credentials, Name, Template, Uri, UriPart};
 use crate::suggest::did_you_mean;
 
 const SCHEMES: [&str; 5] = ["basic", "bearer", "digest", "oauth2", "oidc"];
-const OAUTH: [&str; 8] = ["authority", "grant", "client", "request", "scopes", "audiences", "username", "password"];
-pub(crate) const MISSING_OAUTH: [&str; 3] = ["issuers", "subject", "actor"];
+const OAUTH: [&str; 9] =
+    ["authority", "grant", "client", "request", "issuers", "scopes", "audiences", "username", "password"];
+pub(crate) const MISSING_OAUTH: [&str; 2] = ["subject", "actor"];
 pub(crate) const GRANTS: [&str; 2] = ["client_credentials", "password"];
 const MISSING_GRANTS: [&str; 3] =
     ["authorization_code", "refresh_token", "urn:ietf:params:oauth:grant-type:token-exchange"];
@@ -42,6 +43,7 @@ impl<'a> Loader<'a> {
                 Credentials::Inline {
                     fields: Template::Object(keys.iter().filter_map(|key| text(key)).collect()),
                     authority: None,
+                    issuers: Vec::new(),
                 }
             }
         };
@@ -64,6 +66,10 @@ impl<'a> Loader<'a> {
         self.refuse(&fields, "", &MISSING_OAUTH);
         let grant = self.need(&fields, "grant").and_then(|node| self.oauth_word(node, &GRANTS, &MISSING_GRANTS));
         self.texts(&fields, &["username", "password"], if grant == Some("password") { 2 } else { 0 });
+        if let Some(grant @ "client_credentials") = grant {
+            self.refuse_unused(&fields, &["username", "password"], &format!("`grant: {grant}`"));
+        }
+        let issuers = fields.entry("issuers").map(|node| self.issuers(node)).unwrap_or_default();
         for node in ["scopes", "audiences"].iter().filter_map(|key| fields.get(key)) {
             self.template_of(node, "a list");
         }
@@ -86,7 +92,34 @@ impl<'a> Loader<'a> {
             }
         }
         let authority = self.need(&fields, "authority").and_then(|node| self.uri(node));
-        Some(Credentials::Inline { fields: self.template(node), authority: Some(authority?) })
+        Some(Credentials::Inline { fields: self.template(node), authority: Some(authority?), issuers })
+    }
+
+    fn issuers(&mut self, node: &'a Node) -> Vec<Uri> {
+        if is_expression(node) {
+            return Vec::new();
+        }
+        let mut issuers = Vec::new();
+        for item in self.items(node) {
+            // An issuer is usually a URL, but may be any name.
+            match self.text(item) {
+                Some(text) if is_expression(item) || text.starts_with("http://") || text.starts_with("https://") => {
+                    issuers.extend(self.uri(item));
+                }
+                name => issuers.extend(name.map(|name| Uri::Parts(vec![UriPart::Text(name.to_owned())]))),
+            }
+        }
+        issuers
+    }
+
+    /// A credential that is never sent shows that the author meant another kind of login.
+    fn refuse_unused(&mut self, fields: &Fields<'a>, keys: &[&str], choice: &str) {
+        if self.is_stored {
+            return;
+        }
+        for node in keys.iter().filter_map(|key| fields.get(key)) {
+            self.error(node.name_span(), format!("`{}` is not used with {choice}", node.key));
+        }
     }
 
     fn oauth_client(&mut self, node: &'a Node) {
@@ -99,6 +132,9 @@ impl<'a> Loader<'a> {
             Some("client_secret_basic") => self.texts(&client, &["id", "secret"], 2),
             Some("private_key_jwt") => self.texts(&client, &["id", "assertion"], 2),
             _ => self.texts(&client, &["id"], 0),
+        }
+        if let Some(method @ ("private_key_jwt" | "none")) = method {
+            self.refuse_unused(&client, &["secret"], &format!("`authentication: {method}`"));
         }
         if let Some(node) = client.get("assertion").filter(|_| method.is_some_and(|it| it != "private_key_jwt")) {
             self.error(node.name_span(), "`assertion` needs `authentication: private_key_jwt`");

@@ -50,15 +50,37 @@ impl Policy<'_> {
         (!texts.is_empty()).then(|| texts.join(" "))
     }
 
-    fn token_request(&self, authority: &str, is_discovered: bool) -> Result<TokenRequest, Fault> {
+    /// An expression's null is refused, so that a missing field does not turn the check off.
+    fn issuers(&self) -> Result<Vec<String>, Fault> {
+        let given = self.fields.get("issuers").filter(|given| self.secret.is_none() || **given != Value::Null);
+        let Some(given) = given else { return Ok(Vec::new()) };
+        let items = given.as_array().unwrap_or(std::slice::from_ref(given));
+        let texts: Option<_> = items.iter().map(|item| item.as_str().map(str::to_owned)).collect();
+        texts.ok_or_else(|| self.problem("issuers", "must be a list of text"))
+    }
+
+    /// Where to ask first, and whether that is a configuration which names the token endpoint.
+    fn endpoint(&self, authority: &str, is_oidc: bool) -> Result<(String, bool), Fault> {
+        let (base, query) = authority.split_at(authority.find('?').unwrap_or(authority.len()));
+        let base = base.trim_end_matches('/');
+        let below = |path: &str| format!("{base}/{}{query}", path.trim_start_matches('/'));
+        let has_token_path = base.split('/').skip(3).last() == Some("token");
+        Ok(match self.optional("endpoints.token")?.filter(|_| !is_oidc) {
+            Some(url) if url.contains("://") => (url, false),
+            Some(path) => (below(&path), false),
+            None if base.contains("/.well-known/") => (format!("{base}{query}"), true),
+            // Flows that were written for the Java SDK name the token endpoint itself.
+            None if is_oidc && has_token_path => (authority.to_owned(), false),
+            None if is_oidc => (below(".well-known/openid-configuration"), true),
+            None => (below("oauth2/token"), false),
+        })
+    }
+
+    fn token_request(&self, authority: &str, is_oidc: bool, issuers: Vec<String>) -> Result<TokenRequest, Fault> {
         if let Some(missing) = MISSING_OAUTH.iter().find(|key| *self.at(key) != Value::Null) {
             return Err(self.problem(missing, "is not supported"));
         }
-        let path = match is_discovered {
-            true => ".well-known/openid-configuration".to_owned(),
-            false => self.optional("endpoints.token")?.unwrap_or_else(|| "oauth2/token".to_owned()),
-        };
-        let relative = format!("{}/{}", authority.trim_end_matches('/'), path.trim_start_matches('/'));
+        let (uri, is_discovered) = self.endpoint(authority, is_oidc)?;
         let grant = self.word("grant", &GRANTS)?;
         let (mut fields, mut authorization) = (vec![("grant_type", grant.to_owned())], None);
         if grant == "password" {
@@ -81,18 +103,17 @@ impl Policy<'_> {
         fields.extend(self.joined("scopes").map(|scopes| ("scope", scopes)));
         fields.extend(self.joined("audiences").map(|audiences| ("audience", audiences)));
         let is_json = self.word("request.encoding", &ENCODINGS)? == "application/json";
-        let uri = if path.contains("://") { path } else { relative };
-        Ok(TokenRequest { uri, is_discovered, authorization, fields, is_json })
+        Ok(TokenRequest { uri, is_discovered, authorization, fields, is_json, issuers })
     }
 }
 
 impl Scope<'_> {
     pub fn credentials(&self, policy: &Authentication) -> Result<(Option<Authorization>, Option<Login>), Fault> {
         let scheme = policy.scheme;
-        let (policy, authority) = match &policy.credentials {
-            Credentials::Secret(name) => (Policy { fields: self.secret(name)?, secret: Some(name) }, &None),
-            Credentials::Inline { fields, authority } => {
-                (Policy { fields: self.value(fields)?, secret: None }, authority)
+        let (policy, authority, issuers) = match &policy.credentials {
+            Credentials::Secret(name) => (Policy { fields: self.secret(name)?, secret: Some(name) }, &None, &[][..]),
+            Credentials::Inline { fields, authority, issuers } => {
+                (Policy { fields: self.value(fields)?, secret: None }, authority, &issuers[..])
             }
         };
         let user = || Ok::<_, Fault>((policy.text("username")?, policy.text("password")?));
@@ -105,7 +126,11 @@ impl Scope<'_> {
             "digest" => (None, Some(user().map(|(username, password)| Login::Digest { username, password })?)),
             _ => {
                 let authority = authority.as_ref().map_or_else(|| policy.text("authority"), |uri| self.uri(uri))?;
-                (None, Some(Login::OAuth(Box::new(policy.token_request(&authority, scheme == "oidc")?))))
+                let issuers = match issuers {
+                    [] => policy.issuers()?,
+                    written => written.iter().map(|uri| self.uri(uri)).collect::<Result<_, _>>()?,
+                };
+                (None, Some(Login::OAuth(Box::new(policy.token_request(&authority, scheme == "oidc", issuers)?))))
             }
         })
     }

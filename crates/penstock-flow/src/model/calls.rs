@@ -69,6 +69,8 @@ pub(crate) enum Credentials {
     Inline {
         fields: Template,
         authority: Option<Uri>,
+        /// Those that are written out as a list. Otherwise `fields` has them.
+        issuers: Vec<Uri>,
     },
 }
 

@@ -101,7 +101,7 @@ fn a_missing_feature_is_refused_by_name() {
         ("- a: {set: {}, input: {schema: {resource: {endpoint: 'http://a.test'}}}}", "resource"),
         (&oauth("grant: authorization_code, client: {id: a}"), "authorization_code"),
         (&oauth("grant: client_credentials, client: {id: a, authentication: client_secret_jwt}"), "client_secret_jwt"),
-        (&oauth("grant: client_credentials, client: {id: a}, issuers: [a]"), "issuers"),
+        (&oauth("grant: client_credentials, client: {id: a}, subject: {token: a, type: b}"), "subject"),
         ("do: []\nuse: {catalogs: {}}", "catalogs"),
         ("do: []\nevaluate: {mode: loose}", "loose"),
         ("do: []\nevaluate: {language: js}", "js"),

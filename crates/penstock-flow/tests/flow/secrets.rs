@@ -148,3 +148,18 @@ fn a_token_request_has_what_its_grant_and_its_client_need() {
     assert!(signed.1.ends_with("jwt-bearer&client_assertion=j"));
     assert_eq!(asked("grant: client_credentials, client: {authentication: none}").1, "grant_type=client_credentials");
 }
+
+#[test]
+fn a_credential_that_a_login_would_not_send_is_refused_unless_the_flow_is_stored() {
+    for (fields, cause) in [
+        ("client: {id: a}, username: u", "`username` is not used with `grant: client_credentials`"),
+        ("client: {id: a}, password: p", "`password` is not used with `grant: client_credentials`"),
+        ("client: {secret: s, authentication: none}", "`secret` is not used with `authentication: none`"),
+        ("client: {id: a, assertion: j, secret: s, authentication: private_key_jwt}", "`secret` is not used"),
+    ] {
+        let policy = format!("{{oauth2: {{authority: 'http://id.test', grant: client_credentials, {fields}}}}}");
+        let body = format!("use: {{authentications: {{a: {policy}}}}}\ndo: []");
+        refused(&body, cause);
+        assert!(penstock_flow::load_stored(&source(&body)).is_ok(), "{fields}");
+    }
+}

@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use http::Method;
 use http::header::{self, HeaderValue};
 use http_auth::{ChallengeRef, ParamValue, PasswordClient, PasswordParams};
-use penstock_flow::action::{HttpRequest, Login, TokenRequest};
+use penstock_flow::action::{Authorization, HttpRequest, Login, TokenRequest};
 use penstock_flow::redact::Redactor;
 use penstock_flow::{Fault, Standard, Value};
+use percent_encoding::percent_decode_str;
 use reqwest::{Request, Response};
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::http::{cannot_get, exchange};
+use super::request_body::{FORM, JSON};
 use super::transport::Transport;
 
 /// A token is replaced this long before it expires, or after half its life if that is later.
@@ -29,40 +32,61 @@ pub(super) fn credentials(call: &HttpRequest) -> Redactor {
         Some(Login::Digest { password, .. }) => texts.push(password.clone()),
         Some(Login::OAuth(request)) => {
             texts.extend(request.fields.iter().filter(|it| CREDENTIAL_FIELDS.contains(&it.0)).map(|it| it.1.clone()));
+            texts.extend(request.authorization.as_ref().and_then(client_secret_in));
         }
         None => {}
     }
     Redactor::new(texts)
 }
 
-async fn json(client: &Transport, call: &HttpRequest, what: &str) -> Result<Value, Fault> {
+fn client_secret_in(basic: &Authorization) -> Option<String> {
+    let pair = String::from_utf8(BASE64_STANDARD.decode(&basic.parameter).ok()?).ok()?;
+    Some(percent_decode_str(pair.split_once(':')?.1).decode_utf8_lossy().into_owned())
+}
+
+/// What a reply in the form of RFC 6749's errors says.
+fn stated_error(reply: &Value, call: &HttpRequest) -> Option<String> {
+    let stated = ["error", "error_description", "error_uri"].iter().filter_map(|key| reply.get(key)?.as_str());
+    let stated = Vec::from_iter(stated).join(": ");
+    (!stated.is_empty()).then(|| credentials(call).excerpt(&stated, 0..stated.len()))
+}
+
+/// The authority's reply, and the text that it must have under `key`.
+async fn ask(client: &Transport, call: &HttpRequest, what: &str, key: &str) -> Result<(Value, String), Fault> {
     // A key of its own, or a server that honours it would give the old token again.
-    let reply = exchange(client, call, &Uuid::now_v7().to_string()).await.map_err(|fault| {
+    let reply = exchange(client, call, &Uuid::now_v7().to_string()).await.map_err(|mut fault| {
         let is_refused =
             fault.kind == Standard::Communication.fault("").kind && matches!(fault.status, 400 | 401 | 403);
+        let body = Value::from_json(fault.detail.as_deref().unwrap_or_default().as_bytes()).unwrap_or_default();
+        // Without a description, the cause may be in any other field of the body.
+        if body.get("error_description").is_some() {
+            fault.detail = stated_error(&body, call).or(fault.detail.take());
+        }
         let fault = cannot_get(what, fault);
         if is_refused { Standard::Authentication.fault(fault.detail.unwrap_or_default()) } else { fault }
     })?;
-    Ok(Value::from_json(&reply.body).unwrap_or_default())
+    let reply = Value::from_json(&reply.body).unwrap_or_default();
+    match reply.get(key).and_then(Value::as_str).map(str::to_owned) {
+        Some(text) => Ok((reply, text)),
+        // Some authorities refuse with status 200.
+        None => Err(Standard::Authentication.fault(match stated_error(&reply, call) {
+            Some(error) => format!("cannot get {what}: {error}"),
+            None => format!("the authority's reply is not JSON with `{key}`"),
+        })),
+    }
 }
 
 /// A new token, and until when it may be used.
 pub(super) async fn token(client: &Transport, request: &TokenRequest) -> Result<(String, Instant), Fault> {
-    let text = |reply: &Value, key: &str| {
-        let lacking = || Standard::Authentication.fault(format!("the authority's reply is not JSON with `{key}`"));
-        reply.get(key).and_then(Value::as_str).map(str::to_owned).ok_or_else(lacking)
-    };
     let header = |name: &str, value: &str| (name.to_owned(), value.to_owned());
-    let mut call = HttpRequest {
-        uri: request.uri.clone(),
-        headers: vec![header("accept", "application/json")],
-        ..Default::default()
-    };
+    let mut call =
+        HttpRequest { uri: request.uri.clone(), headers: vec![header("accept", JSON)], ..Default::default() };
+    let mut configuration = Value::Null;
     if request.is_discovered {
         let discovery = HttpRequest { redirect: true, ..call.clone() };
-        call.uri = text(&json(client, &discovery, "the OpenID configuration").await?, "token_endpoint")?;
+        (configuration, call.uri) = ask(client, &discovery, "the OpenID configuration", "token_endpoint").await?;
     }
-    call.headers.extend((!request.is_json).then(|| header("content-type", "application/x-www-form-urlencoded")));
+    call.headers.extend((!request.is_json).then(|| header("content-type", FORM)));
     let call = HttpRequest {
         method: Method::POST,
         body: Some(Value::object(request.fields.iter().map(|(name, text)| (*name, text.as_str().into())))),
@@ -71,11 +95,33 @@ pub(super) async fn token(client: &Transport, request: &TokenRequest) -> Result<
         ..call
     };
     let asked_at = Instant::now();
-    let reply = json(client, &call, "a token").await?;
+    let (reply, token) = ask(client, &call, "a token", "access_token").await?;
+    check_issuer(request, &token, &configuration)?;
     // Some authorities give the number as text.
     let seconds = reply.get("expires_in").and_then(|seconds| seconds.to_text().parse().ok());
     let life = seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).unwrap_or(LONGEST_KEPT).min(LONGEST_KEPT);
-    Ok((text(&reply, "access_token")?, asked_at + (life - MARGIN.min(life / 2))))
+    Ok((token, asked_at + (life - MARGIN.min(life / 2))))
+}
+
+/// A token's issuer is the one that it names. For a token that names none, it is the one that the OpenID configuration
+/// names, or else any whose URL the token endpoint is under.
+fn check_issuer(request: &TokenRequest, token: &str, configuration: &Value) -> Result<(), Fault> {
+    let claims = jwt_claims(token).unwrap_or_default();
+    let is_above_endpoint = |issuer: &String| request.uri.starts_with(&format!("{}/", issuer.trim_end_matches('/')));
+    let problem = match claims.get("iss").or(configuration.get("issuer")).map(Value::to_text) {
+        _ if request.issuers.is_empty() => return Ok(()),
+        Some(issuer) if request.issuers.contains(&issuer) => return Ok(()),
+        Some(issuer) => format!("the token is from `{issuer}`, which is not among `issuers`"),
+        None if request.issuers.iter().any(is_above_endpoint) => return Ok(()),
+        None => "the token names no issuer, and its endpoint is under none of `issuers`".to_owned(),
+    };
+    Err(Standard::Authentication.fault(problem))
+}
+
+/// The signature is not checked, because the token has come straight from the authority.
+fn jwt_claims(token: &str) -> Option<Value> {
+    let [_, claims, _] = Vec::from_iter(token.split('.'))[..] else { return None };
+    Value::from_json(&BASE64_URL_SAFE_NO_PAD.decode(claims.trim_end_matches('=')).ok()?).ok()
 }
 
 /// An algorithm's name may come in any case, and the library knows only one.
