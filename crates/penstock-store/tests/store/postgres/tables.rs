@@ -187,6 +187,8 @@ async fn plans_made_on_empty_tables_read_no_more_behind_a_backlog() {
         let host = Host::join(&store, "a").await;
         work(&host, 1).await;
         work(&host, backlog).await;
+        // Its events have left notices, which are told a page at a time.
+        while host.survey().await.is_behind {}
         for _ in 0..rounds {
             work(&host, 1).await;
         }
