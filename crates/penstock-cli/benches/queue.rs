@@ -77,7 +77,7 @@ async fn latency(title: &str, settings: &[&str], bulk: &str, high: &str) -> Resu
 async fn main() -> Result<()> {
     let mock = mock().await?;
     let call = |ms: u64| format!("- it: {{ call: http, with: {{ method: get, endpoint: '{mock}/{ms}' }} }}");
-    let tight = ["queue.workers=8", "queue.high_reserve=0"];
+    let tight = ["queue.workers=8", "queue.high_reserve=0", "queue.high_borrow=0"];
     latency("4 background workers, no reserve; every flow is a call of 20 ms", &tight, &call(20), &call(20)).await?;
     latency(
         "Defaults; a low flow is a call of 2 s, a high one does nothing",

@@ -89,7 +89,10 @@ pub(crate) async fn bytes(request: Request, holds: Holds) -> Result<Bytes> {
     let reading = async {
         let (Parts { headers, .. }, body) = request.into_parts();
         let (mut chunks, mut read) = (body.into_data_stream(), Read(Vec::new(), intake.buffers.room()));
-        while let Some(chunk) = chunks.next().await {
+        let stalled = || {
+            Problem::new(StatusCode::REQUEST_TIMEOUT, "the body stalled while others waited for memory (`max.buffers`)")
+        };
+        while let Some(chunk) = read.1.unless_stalled(chunks.next()).await.ok_or_else(stalled)? {
             let chunk = chunk.map_err(|error| Problem::bad_request(format!("the body cannot be read: {error}")))?;
             if read.0.len() + chunk.len() > limit {
                 return Err(refuse());

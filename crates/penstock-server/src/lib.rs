@@ -15,6 +15,7 @@ mod instances;
 mod limits;
 mod metrics;
 mod problem;
+mod replies;
 mod schedules;
 mod starts;
 mod status;
@@ -29,7 +30,7 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use penstock::Engine;
-use penstock::internal::{Adviser, Monitor};
+use penstock::internal::{self, Adviser, Buffers, Monitor};
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{InfoBuilder, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
@@ -96,6 +97,7 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .split_for_parts();
     let api = Arc::new(describe(api));
     let app = App { engine, trust, tokens: Arc::default(), monitor: Arc::default(), adviser: Arc::default() };
+    let replies = Buffers::new(internal::settings(&app.engine).max.buffers);
     // A passing command has no use for samples.
     if trust != Trust::Process {
         app.monitor();
@@ -109,6 +111,7 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
         })
         .layer(middleware::from_fn(cloudevents::answer_handshake))
+        .layer(middleware::from_fn_with_state(replies, replies::within_buffers))
         .layer(middleware::from_fn_with_state(app.clone(), access::guard))
         .layer(middleware::from_fn_with_state(extract::Intake::new(&app.engine), extract::within_limits))
         .with_state(app)

@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use crate::group::Start;
 use crate::mail::{Event, Topic};
-use crate::records::{Digest, Micros};
+use crate::records::{Digest, Micros, Priority};
 
 /// What a deploy sets up beside its definition.
 #[derive(Debug, Clone, Default)]
@@ -16,8 +16,10 @@ pub struct Plan {
     pub watches: Vec<Milestone>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Timetable {
+    /// Of its runs, and so of the errands that start them.
+    pub priority: Priority,
     /// In words. While it stays the same, a new version keeps the time that is due.
     pub trigger: String,
     pub first_at: Option<Micros>,

@@ -16,6 +16,14 @@ pub enum StoreError {
     LeaseLost,
     #[error("the store is unavailable: {0}")]
     Unavailable(Box<dyn std::error::Error + Send + Sync>),
+    /// Something in the group itself is at fault, so sending it again would not help.
+    #[error("the store refused the change: {0}")]
+    Refused(Box<dyn std::error::Error + Send + Sync>),
+    #[error(
+        "the store has an older format, and the host {host} still runs on it. Stop the hosts of the older version first, \
+         or use that version's binary"
+    )]
+    OlderHost { host: String },
     #[error("the store did not answer, so the change may or may not have been made: {0}")]
     InDoubt(Box<dyn std::error::Error + Send + Sync>),
 }

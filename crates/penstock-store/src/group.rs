@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+use crate::budget::Budget;
 use crate::chores::Chore;
 use crate::limits::{Adjustment, Permits};
 use crate::mail::{Event, Notice, Post, Posted, Router, Topic};
@@ -45,8 +46,10 @@ pub struct Group {
     pub chores: Vec<Chore>,
     pub pauses: Vec<Pause>,
     pub adjustments: Vec<(String, Adjustment)>,
-    /// By priority, as a number: the levels' shares of each limit's permits.
+    /// By priority, as a number: the levels' shares of each limit's permits, of due timers, and of deliveries.
     pub weights: [u64; 3],
+    /// Urgent work waits for this group, so it works off less of any backlog.
+    pub is_urgent: bool,
     /// Instances to claim out of turn, if they can run and no host holds them.
     pub adoptions: Vec<Uuid>,
     pub claims: Vec<Claim>,
@@ -55,6 +58,11 @@ pub struct Group {
 }
 
 impl Group {
+    /// For due timers, and again for deliveries to the listeners of broadcasts.
+    pub(crate) fn budget(&self) -> Budget {
+        Budget::new(if self.is_urgent { 64 } else { 256 }, self.weights)
+    }
+
     /// Whether it may change instances that its host does not hold. Only such a group, or upkeep, grants permits.
     pub fn reaches_others(&self) -> bool {
         let has_requests = !(self.commands.is_empty() && self.adoptions.is_empty() && self.chores.is_empty());

@@ -4,6 +4,7 @@
 //! Every change to an instance goes through [`Store::commit`], as part of a [`Group`].
 //! **This crate is internal to Penstock and has no stable API.**
 
+mod budget;
 mod chores;
 mod error;
 mod group;
@@ -21,6 +22,7 @@ mod transaction;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use budget::Budget;
 pub use chores::*;
 pub use error::StoreError;
 pub use group::*;
@@ -110,8 +112,8 @@ pub trait Store: Send + Sync + 'static {
     /// In the order of their flows.
     async fn schedules(&self) -> Result<Vec<ScheduleRecord>>;
 
-    /// The oldest: up to `limit`, and fewer if they are large.
-    async fn errands(&self, limit: usize) -> Result<Vec<Errand>>;
+    /// The oldest of a level: up to `limit`, and fewer if they are large.
+    async fn errands(&self, level: Priority, limit: usize) -> Result<Vec<Errand>>;
 
     /// Those that live, the oldest first.
     async fn hosts(&self) -> Result<Vec<HostRecord>>;

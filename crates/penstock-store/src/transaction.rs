@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::{Group, Receipt};
+use crate::{Group, Receipt, StoreError};
 
 /// Dropping it rolls it back.
 #[async_trait]
@@ -57,6 +57,17 @@ pub enum SqlError {
     Interrupted(String),
     /// Its commit got no answer. The revision of its instance tells whether it took place.
     InDoubt(String),
+}
+
+/// For the group that commits with a transaction.
+impl From<StoreError> for SqlError {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::LeaseLost => Self::NotHeld,
+            StoreError::Refused(_) => Self::RolledBack(error.to_string()),
+            _ => Self::Interrupted(error.to_string()),
+        }
+    }
 }
 
 /// The most that one statement's rows may take, as JSON.

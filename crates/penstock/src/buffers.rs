@@ -4,16 +4,21 @@
 //! reader always ends. Every reader's first piece is free, so small ones never wait.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 /// Each of thousands of readers has one, and a few times as much in its connection.
 const PIECE: usize = 32 << 10;
+/// How long a peer may move no byte while others wait for the room that it takes.
+const STALL: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Buffers {
     pieces: Arc<Semaphore>,
     overdraft: Arc<Semaphore>,
+    /// Has a receiver for each reader that waits.
+    waiting: watch::Sender<()>,
 }
 
 /// One reader's room, which is given back when this is dropped.
@@ -25,7 +30,11 @@ pub struct Room {
 
 impl Buffers {
     pub fn new(bytes: usize) -> Self {
-        Self { pieces: Semaphore::new(bytes / PIECE).into(), overdraft: Semaphore::new(1).into() }
+        Self {
+            pieces: Semaphore::new(bytes / PIECE).into(),
+            overdraft: Semaphore::new(1).into(),
+            waiting: watch::Sender::new(()),
+        }
     }
 
     pub fn room(&self) -> Room {
@@ -37,7 +46,8 @@ impl Room {
     /// Returns when it may hold so many bytes in all.
     pub async fn grow_to(&mut self, bytes: usize) {
         while self.bytes < bytes {
-            let Buffers { pieces, overdraft } = self.buffers.clone();
+            let Buffers { pieces, overdraft, waiting } = self.buffers.clone();
+            let _waiting = waiting.subscribe();
             let (permit, more) = tokio::select! {
                 biased;
                 piece = pieces.acquire_owned() => (piece, PIECE),
@@ -45,6 +55,18 @@ impl Room {
             };
             self.held.extend(permit);
             self.bytes = self.bytes.saturating_add(more);
+        }
+    }
+
+    /// Waits for a peer to send or to read. `None` if it stalls while others wait for room.
+    pub async fn unless_stalled<T>(&self, progress: impl Future<Output = T>) -> Option<T> {
+        let mut progress = std::pin::pin!(progress);
+        loop {
+            match tokio::time::timeout(STALL, &mut progress).await {
+                Ok(done) => return Some(done),
+                Err(_) if !self.held.is_empty() && self.buffers.waiting.receiver_count() > 0 => return None,
+                Err(_) => {}
+            }
         }
     }
 }

@@ -166,8 +166,13 @@ pub fn event(envelope: Value, raw: Option<Vec<u8>>, sender: Sender) -> Result<St
 }
 
 /// False for a duplicate.
-pub async fn post(engine: &Engine, event: StoredEvent, to: Option<InstanceId>) -> Result<bool, Error> {
-    Ok(engine.host().post(event, to.map(|id| id.0)).await?.is_some())
+pub async fn post(
+    engine: &Engine,
+    event: StoredEvent,
+    to: Option<InstanceId>,
+    is_of_batch: bool,
+) -> Result<bool, Error> {
+    Ok(engine.host().submit(penstock_store::Post { event, to: to.map(|id| id.0) }, is_of_batch).await?.is_some())
 }
 
 pub async fn visit(engine: &Engine, event: StoredEvent, id: InstanceId, limit: Duration) -> Result<Instance, Error> {

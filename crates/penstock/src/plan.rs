@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use penstock_flow::schedule::Trigger;
 use penstock_flow::{Flow, Schedule, Timestamp};
-use penstock_store::{Micros, Milestone, Plan, Timetable};
+use penstock_store::{Micros, Milestone, Plan, Priority, Timetable};
+
+use crate::host::level_of;
 
 pub(crate) fn plan(flow: &Flow, now: Timestamp) -> Plan {
     Plan {
         rank: semver::Version::parse(&flow.version).map(|version| rank(&version)).unwrap_or_default(),
-        schedule: flow.schedule.as_ref().map(|schedule| timetable(schedule, now)),
+        schedule: flow.schedule.as_ref().map(|schedule| timetable(schedule, level_of(flow), now)),
         watches: flow.watches.iter().map(|at| Milestone::ALL[*at]).collect(),
     }
 }
@@ -20,11 +22,11 @@ pub(crate) fn type_of(milestone: Milestone) -> &'static str {
     penstock_flow::lifecycle::TYPES[at.unwrap_or_default()]
 }
 
-fn timetable(schedule: &Schedule, now: Timestamp) -> Timetable {
+fn timetable(schedule: &Schedule, priority: Priority, now: Timestamp) -> Timetable {
     let micros = |span: Duration| -> Micros { (now + span).as_micros() - now.as_micros() };
     let rest = if let Trigger::After(rest) = schedule.trigger { Some(micros(rest)) } else { None };
     let first_at = rest.map(|_| now).or_else(|| schedule.next_after(now, now)).map(Timestamp::as_micros);
-    Timetable { trigger: schedule.to_string(), first_at, rest, topics: schedule.topics() }
+    Timetable { priority, trigger: schedule.to_string(), first_at, rest, topics: schedule.topics() }
 }
 
 /// Bytes that sort as versions do.

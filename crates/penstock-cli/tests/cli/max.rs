@@ -133,3 +133,31 @@ async fn a_client_that_does_not_read_its_reply_loses_its_place() {
     let reply = rest(stalled);
     assert!(reply.starts_with("HTTP/1.1 201") && reply.len() < 20_000_000);
 }
+
+#[tokio::test]
+async fn a_client_that_stalls_loses_its_room_to_one_that_does_not() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("--no-auth --set max.buffers=64KiB").await;
+    server.deploy("echo", ECHO).await;
+    let large = json!({ "flow": "test/echo", "input": "x".repeat(16 << 20), "wait": "1m" });
+    let path = server.start(large.clone()).await;
+    let connect = |head: String| {
+        let mut stream = TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
+        stream.write_all(format!("{head}\r\nHost: 127.0.0.1\r\n\r\n").as_bytes()).unwrap();
+        stream
+    };
+    let (mut reader, mut status) = (connect(format!("GET {path} HTTP/1.1")), [0; 12]);
+    reader.read_exact(&mut status).unwrap();
+    // More than a connection's own buffers hold, so the host has taken room for it by the time that it is written.
+    let mut writer = connect("POST /v1/instances HTTP/1.1\r\nContent-Length: 40000000".to_owned());
+    writer.write_all(&vec![b' '; 32 << 20]).unwrap();
+
+    assert_eq!(server.get(&path).await["output"].as_str().unwrap().len(), 16 << 20);
+    server.start(large).await;
+
+    let mut rest = Vec::new();
+    _ = reader.read_to_end(&mut rest);
+    assert!(rest.len() < 16 << 20);
+    writer.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 408");
+}

@@ -83,6 +83,7 @@ impl<'a> Loader<'a> {
             limit: document.limit,
             fairness_key: document.fairness_key,
             labels: document.labels,
+            emits: self.emits,
             takes_mail: self.takes_mail || self.awaits_children,
             looks_back: self.looks_back,
             awaits_children: self.awaits_children,

@@ -294,6 +294,7 @@ impl<'a> Loader<'a> {
             self.error(misspelt.map_or(with.span(), Node::name_span), "an event needs the key `type`")
                 .help(misspelt.map(|_| "did you mean `type`?".to_owned()));
         }
+        self.emits = true;
         Some(Kind::Emit(self.template(with)))
     }
 

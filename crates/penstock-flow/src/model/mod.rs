@@ -52,6 +52,7 @@ pub struct Flow {
     pub(crate) secrets: Vec<Name>,
     pub(crate) first_stored: Option<Name>,
     pub(crate) takes_mail: bool,
+    pub(crate) emits: bool,
     pub(crate) looks_back: bool,
     pub(crate) awaits_children: bool,
     pub(crate) catches_cancel: bool,
@@ -76,6 +77,11 @@ impl Flow {
     /// Whether it has a `listen` that also takes events from before that task began.
     pub fn looks_back(&self) -> bool {
         self.looks_back
+    }
+
+    /// Whether it has an `emit` task.
+    pub fn emits(&self) -> bool {
+        self.emits
     }
 
     pub fn awaits_children(&self) -> bool {

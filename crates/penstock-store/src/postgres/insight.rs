@@ -56,7 +56,9 @@ pub(super) async fn standing(pool: &Pool, id: Uuid, cap: u32) -> Result<Standing
 }
 
 pub(super) async fn sketches(pool: &Pool, status: Option<Status>, limit: usize) -> Result<Vec<Sketch>> {
-    let of_status = |it: Status| super::read::newest(&format!("NULL, NULL, {}::smallint, NULL, NULL", it as u8), limit);
+    let of_status = |it: Status| {
+        super::read::newest("ps_newest", &format!("NULL, NULL, {}::smallint, NULL, NULL", it as u8), limit)
+    };
     let instances = status.map_or("ps_instances".to_owned(), of_status);
     let sql = format!(
         "SELECT id, flow, status, priority, preemptions, created_at, finished_at,

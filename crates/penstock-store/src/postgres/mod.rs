@@ -30,8 +30,9 @@ use wire::Wire;
 
 use crate::{
     Catalog, Definition, Delegation, Deployed, Digest, Errand, EventFilter, EventRecord, Filter, Group, HostId,
-    HostRecord, Letter, Level, LimitRecord, Listing, Micros, NewHost, Overview, Plan, PostgresOptions, Receipt, Record,
-    Result, ScheduleRecord, Sketch, Standing, Status, Store, StoreError, Token, Transaction, micros, redacted,
+    HostRecord, Letter, Level, LimitRecord, Listing, Micros, NewHost, Overview, Plan, PostgresOptions, Priority,
+    Receipt, Record, Result, ScheduleRecord, Sketch, Standing, Status, Store, StoreError, Token, Transaction, micros,
+    redacted,
 };
 
 pub struct PostgresStore {
@@ -84,7 +85,7 @@ impl Store for PostgresStore {
             let answer = match self.writer.call(wire::COMMIT, &wire.params(), wire.size()).await {
                 // Groups that share their turn can meet in a purge.
                 Err(error) if pool::is(&error, &SqlState::T_R_DEADLOCK_DETECTED) => continue,
-                other => Answer::read(&other?)?,
+                other => Answer::read(&other.map_err(pool::of_group)?)?,
             };
             match answer {
                 Some(Answer::NewPatterns) => read::patterns(&self.writer, &group).await?,
@@ -149,6 +150,7 @@ impl Store for PostgresStore {
             schedule.and_then(|it| it.rest),
         );
         let topics = Vec::from_iter(schedule.iter().flat_map(|it| &it.topics).copied().map(Uuid::from_bytes));
+        let priority = schedule.map(|it| it.priority as i16);
         let params = [
             param(&digest),
             param(flow),
@@ -163,8 +165,9 @@ impl Store for PostgresStore {
             param(&first_at),
             param(&rest),
             param(&topics),
+            param(&priority),
         ];
-        let sql = "SELECT ps_deploy($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
+        let sql = "SELECT ps_deploy($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
         Ok(match &*self.readers.value::<String>(sql, &params).await? {
             "created" => Deployed::Created,
             "unchanged" => Deployed::Unchanged,
@@ -241,8 +244,8 @@ impl Store for PostgresStore {
         status::schedules(&self.readers).await
     }
 
-    async fn errands(&self, limit: usize) -> Result<Vec<Errand>> {
-        status::errands(&self.readers, limit).await
+    async fn errands(&self, level: Priority, limit: usize) -> Result<Vec<Errand>> {
+        status::errands(&self.readers, level, limit).await
     }
 
     async fn hosts(&self) -> Result<Vec<HostRecord>> {

@@ -1,5 +1,7 @@
 //! Checks the server, and makes or migrates the schema. Nothing is written unless the schema is ours, or empty.
 
+use std::time::Duration;
+
 use tokio_postgres::Client;
 
 use super::pool::Pool;
@@ -64,6 +66,9 @@ pub(super) async fn prepare(pool: &Pool) -> Result<()> {
     let found =
         tokio::time::timeout(pool.timeout, check).await.or_else(|_| refuse("it does not answer".to_owned()))??;
     if found != Some(VERSION) {
+        if found > Some(0) {
+            outlast_leases(&client, pool).await?;
+        }
         // Hosts that start together take turns, and all but the first find nothing left to do.
         client
             .batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1349407604, 0)")
@@ -71,6 +76,22 @@ pub(super) async fn prepare(pool: &Pool) -> Result<()> {
         let migrated = migrate(&client, pool).await;
         client.batch_execute(if migrated.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
         migrated?;
+    }
+    Ok(())
+}
+
+/// The name of a host that has a lease, and for how many more microseconds the longest of those lasts.
+async fn leases(client: &Client, pool: &Pool) -> Result<Option<(String, i64)>> {
+    let sql =
+        "SELECT name, expires_at - ps_clock() FROM ps_hosts WHERE expires_at > ps_clock() ORDER BY 2 DESC LIMIT 1";
+    let row = client.query_typed_opt(&pool.qualify(sql), &[]).await?;
+    row.map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).transpose()
+}
+
+/// Waits until the present leases would have run out, so that a host that was just killed is not taken for a live one.
+async fn outlast_leases(client: &Client, pool: &Pool) -> Result<()> {
+    if let Some((_, left)) = leases(client, pool).await? {
+        tokio::time::sleep(Duration::from_micros(left.unsigned_abs()).min(pool.timeout)).await;
     }
     Ok(())
 }
@@ -106,9 +127,14 @@ async fn migrate(client: &Client, pool: &Pool) -> Result<()> {
         None => vec![format!("CREATE SCHEMA \"{schema}\"")],
         Some(_) => Vec::new(),
     };
+    if found > Some(0)
+        && let Some((host, _)) = leases(client, pool).await?
+    {
+        return Err(StoreError::OlderHost { host });
+    }
     script.push(format!("SET LOCAL search_path = \"{schema}\"; SET LOCAL statement_timeout = 0"));
     if found > Some(0) {
-        // Older hosts finish their groups first, and are refused from then on.
+        // An older process that has no lease finishes its group first, and is refused from then on.
         script.extend(["SELECT ps_take_turn(true)", DROP_ROUTINES].map(str::to_owned));
     }
     script.extend(MIGRATIONS[found.unwrap_or(0) as usize..].iter().map(|it| it.to_string()));

@@ -94,10 +94,10 @@ fn has_nul(name: &Option<String>) -> bool {
     name.as_ref().is_some_and(|name| name.contains('\0'))
 }
 
-/// The instances `i`, numbered `n`, that `ps_newest` finds.
-pub(super) fn newest(arguments: &str, limit: usize) -> String {
+/// The instances `i`, numbered `n`, that a function of `listing.sql` finds.
+pub(super) fn newest(function: &str, arguments: &str, limit: usize) -> String {
     format!(
-        "(SELECT unnest(it) FROM ps_newest({arguments}, {}) it) numbers (n)
+        "(SELECT unnest(it) FROM {function}({arguments}, {}) it) numbers (n)
          CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = n LIMIT 1) i",
         count(limit)
     )
@@ -110,27 +110,31 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
     let key = filter.key.as_ref().map(String::as_bytes);
     let (status, priority) = (filter.status.map(|it| it as i16), filter.priority.map(|it| it as i16));
     let labels = Vec::from_iter(filter.labels.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
-    let (from, seq) = match labels.is_empty() {
-        // The first label's index has its instances in order.
-        false => (
-            "ps_labels l CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = l.instance LIMIT 1) i",
-            "l.instance",
-        ),
-        true if filter.is_suspending && key.is_none() => (
-            "ps_orders o CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = o.instance LIMIT 1) i",
-            "o.instance",
-        ),
-        true if filter.waits_with.is_some() && key.is_none() => (
+    // The index to read by, and the column that it has in order.
+    let (from, seq) = if key.is_some() {
+        ("ps_instances i", "i.seq + 0")
+    } else if filter.is_suspending {
+        ("ps_orders o CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = o.instance LIMIT 1) i", "o.instance")
+    } else if filter.waits_with.is_some() && !labels.is_empty() {
+        ("ps_labels l CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = l.instance LIMIT 1) i", "l.instance")
+    } else if filter.waits_with.is_some() {
+        (
             "ps_checkpoints w CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = w.instance LIMIT 1) i",
             "w.instance",
-        ),
-        true if filter.has_kind() && key.is_none() => {
-            let Filter { flow, version, before, .. } = filter;
-            let sql = format!("{COLUMNS} FROM {} {JOINS} ORDER BY n DESC", newest("$1, $2, $3, $4, $5", filter.limit));
-            let values = [param(flow), param(version), param(&status), param(&priority), param(before)];
-            return pool.read(&sql, &values, record).await;
-        }
-        true => ("ps_instances i", "i.seq"),
+        )
+    } else if filter.has_kind() || !labels.is_empty() {
+        let Filter { flow, version, before, .. } = filter;
+        let (names, values): (Vec<_>, Vec<_>) = labels.iter().map(|[name, value]| (*name, *value)).unzip();
+        let mut params = vec![param(flow), param(version), param(&status), param(&priority), param(before)];
+        let found = if labels.is_empty() {
+            newest("ps_newest", "$1, $2, $3, $4, $5", filter.limit)
+        } else {
+            params.extend([param(&names), param(&values)]);
+            newest("ps_newest_labelled", "$1, $2, $3, $4, $5, $6, $7", filter.limit)
+        };
+        return pool.read(&format!("{COLUMNS} FROM {found} {JOINS} ORDER BY n DESC"), &params, record).await;
+    } else {
+        ("ps_instances i", "i.seq")
     };
     let before = format!("{seq} < ?");
     let waits = format!("position(? IN {}.waiting_for) > 0", if seq == "w.instance" { "w" } else { "c" });
@@ -147,7 +151,7 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
     ];
     for (at, label) in labels.iter().enumerate() {
         let further = ["EXISTS (SELECT FROM ps_labels WHERE instance = i.seq AND name = ?", "value = ?)"];
-        let halves = if at == 0 { ["l.name = ?", "l.value = ?"] } else { further };
+        let halves = if at == 0 && seq == "l.instance" { ["l.name = ?", "l.value = ?"] } else { further };
         conditions.extend(halves.into_iter().zip(label.each_ref().map(|text| Some(param(text)))));
     }
     let (sql, values) = select(&format!("{COLUMNS} FROM {from} {JOINS}"), conditions);

@@ -8,7 +8,7 @@ use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Oid;
 
-use super::pool::{Failure, Object, Pool};
+use super::pool::{self, Failure, Object, Pool};
 use super::receipt::Answer;
 use super::session::Session;
 use super::wire::{self, Wire};
@@ -136,17 +136,16 @@ impl Open {
     }
 
     async fn apply(&self, client: &Client, group: &Group) -> Result<Receipt, SqlError> {
-        let interrupted = |error: StoreError| SqlError::Interrupted(error.to_string());
         let sql = self.readers.qualify(wire::COMMIT);
         loop {
             let row = client.query_typed_one(&sql, &Wire::new(group, self.notifies).params()).await;
-            let receipt = match row.map_err(StoreError::from).and_then(|row| Answer::read(&row)).map_err(interrupted)? {
+            let receipt = match Answer::read(&row.map_err(|error| pool::of_group(error.into()))?)? {
                 Some(Answer::NewPatterns) => {
-                    read::patterns(&self.readers, group).await.map_err(interrupted)?;
+                    read::patterns(&self.readers, group).await?;
                     continue;
                 }
                 None | Some(Answer::LeaseLost) => return Err(SqlError::NotHeld),
-                Some(answer) => answer.into_receipt().map_err(interrupted)?.complete(group, Default::default()),
+                Some(answer) => answer.into_receipt()?.complete(group, Default::default()),
             };
             return if receipt.checkpoints.contains(&None) { Err(SqlError::NotHeld) } else { Ok(receipt) };
         }

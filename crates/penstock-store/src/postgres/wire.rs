@@ -121,6 +121,7 @@ impl<'a> Wire<'a> {
             "pauses": Vec::from_iter(pauses),
             "adjustments": Vec::from_iter(group.adjustments.iter().map(|(name, it)| adjustment(name, *it))),
             "weights": group.weights.map(|weight| weight.max(1)),
+            "budget": { "total": group.budget().left, "kept": group.budget().kept },
             "reaches_others": group.reaches_others(),
             "adoptions": group.adoptions,
             "claims": Vec::from_iter(claims),

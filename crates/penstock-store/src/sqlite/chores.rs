@@ -10,21 +10,21 @@ use super::mail::Office;
 use super::places::Seq;
 use super::sql::{Sql, only, tuple};
 use crate::{
-    Cause, Chore, Command, Definition, Errand, Event, Micros, Milestone, Overlap, PAGE_BYTES, Pause, Purpose,
+    Cause, Chore, Command, Definition, Errand, Event, Micros, Milestone, Overlap, PAGE_BYTES, Pause, Priority, Purpose,
     ScheduleRecord, Status, Stop, Timetable, Topic,
 };
 
 pub(super) fn set_schedule(db: &Connection, of: &Definition, timetable: Option<&Timetable>, now: Micros) -> Result<()> {
     db.run("DELETE FROM ps_triggers WHERE flow = ?1", [&of.flow])?;
-    let Some(Timetable { trigger, first_at, rest, topics }) = timetable else {
+    let Some(Timetable { priority, trigger, first_at, rest, topics }) = timetable else {
         return db.run("DELETE FROM ps_schedules WHERE flow = ?1", [&of.flow]).map(drop);
     };
     db.run(
-        "INSERT INTO ps_schedules (flow, definition, trigger, rest, since, due_at)
-         SELECT flow, id, ?2, ?3, ?4, ?5 FROM ps_definitions WHERE digest = ?1
-         ON CONFLICT DO UPDATE SET definition = excluded.definition, trigger = ?2, rest = ?3,
+        "INSERT INTO ps_schedules (flow, definition, trigger, rest, since, due_at, priority)
+         SELECT flow, id, ?2, ?3, ?4, ?5, ?6 FROM ps_definitions WHERE digest = ?1
+         ON CONFLICT DO UPDATE SET definition = excluded.definition, trigger = ?2, rest = ?3, priority = ?6,
              since = iif(trigger = ?2, since, ?4), due_at = iif(trigger = ?2, due_at, ?5), is_put_off = 0",
-        params![of.digest, trigger, rest, now, first_at],
+        params![of.digest, trigger, rest, now, first_at, priority],
     )?;
     let sql = "INSERT OR IGNORE INTO ps_triggers (topic, flow) VALUES (?1, ?2)";
     topics.iter().try_for_each(|topic| db.run(sql, params![topic, of.flow]).map(drop))
@@ -36,15 +36,17 @@ pub(super) fn pause(db: &Connection, pause: &Pause) -> Result<()> {
     db.run(sql, params![pause.flow, pause.is_paused, pause.due_at]).map(drop)
 }
 
-/// Leaves an errand if some flow listens for the milestone.
+/// Leaves an errand if some flow listens for the milestone. It joins the instance's earlier ones at their level, so
+/// that a change of level cannot reorder them.
 pub(super) fn note(db: &Connection, seq: Seq, milestone: Milestone, now: Micros) -> Result<()> {
     if !db.one("SELECT EXISTS (SELECT 1 FROM ps_watched WHERE milestone = ?1)", [milestone], only::<bool>)? {
         return Ok(());
     }
     db.run(
-        "INSERT INTO ps_errands (at, definition, milestone, instance, key, body)
-         SELECT ?3, definition, ?2, id, key, iif(status = ?4, NULL, outcome) FROM ps_instances
-         WHERE seq = ?1 AND NOT is_quiet",
+        "INSERT INTO ps_errands (at, definition, milestone, instance, key, body, priority)
+         SELECT ?3, definition, ?2, id, key, iif(status = ?4, NULL, outcome),
+                coalesce((SELECT priority FROM ps_errands WHERE instance = i.id), priority)
+         FROM ps_instances i WHERE seq = ?1 AND NOT is_quiet",
         params![seq, milestone, now, Status::Completed],
     )
     .map(drop)
@@ -57,14 +59,16 @@ pub(super) fn trigger(
     topics: impl Iterator<Item = Topic>,
     now: Micros,
 ) -> Result<()> {
-    let mut definitions = BTreeSet::<i64>::new();
+    let mut definitions = BTreeSet::<(i64, i64)>::new();
     for topic in topics {
-        let sql =
-            "SELECT definition FROM ps_triggers JOIN ps_schedules USING (flow) WHERE topic = ?1 AND NOT is_paused";
-        definitions.extend(db.all(sql, [topic], only::<i64>)?);
+        let sql = "SELECT definition, priority FROM ps_triggers JOIN ps_schedules USING (flow) WHERE topic = ?1 AND NOT is_paused";
+        definitions.extend(db.all(sql, [topic], tuple::<(i64, i64)>)?);
     }
-    let sql = "INSERT INTO ps_errands (at, definition, body, raw, event) VALUES (?1, ?2, ?3, ?4, ?5)";
-    definitions.into_iter().try_for_each(|it| db.run(sql, params![now, it, event.json, event.raw, seq]).map(drop))
+    let sql = "INSERT INTO ps_errands (at, definition, priority, body, raw, event) VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+    for (definition, priority) in definitions {
+        db.run(sql, params![now, definition, priority, event.json, event.raw, seq])?;
+    }
+    Ok(())
 }
 
 /// For an instance that has ended, and may have been a schedule's last run.
@@ -123,8 +127,10 @@ pub(super) fn apply(db: &Connection, chore: &Chore, office: &mut Office<'_>, now
          SELECT i.seq, e.seq, 0, 1, 1, ?3 FROM ps_instances i, ps_events e WHERE i.id = ?1 AND e.seq = ?2",
         params![start.id, started_by, now],
     )?;
-    let sql = "UPDATE ps_schedules SET running = ?2, last_run = ?2, last_at = ?3 WHERE flow = ?1";
-    db.run(sql, params![flow, start.id, now]).map(drop)
+    let sql = "UPDATE ps_schedules SET running = ?2, last_run = ?2, last_at = ?3,
+                   priority = iif(definition = (SELECT id FROM ps_definitions WHERE digest = ?4), ?5, priority)
+               WHERE flow = ?1";
+    db.run(sql, params![flow, start.id, now, start.definition, start.priority]).map(drop)
 }
 
 pub(super) fn next(db: &Connection) -> Result<Option<Micros>> {
@@ -155,12 +161,12 @@ pub(super) fn schedules(db: &Connection) -> Result<Vec<ScheduleRecord>> {
     })
 }
 
-pub(super) fn errands(db: &Connection, limit: usize) -> Result<Vec<Errand>> {
+pub(super) fn errands(db: &Connection, level: Priority, limit: usize) -> Result<Vec<Errand>> {
     let mut statement = db.prepare_cached(
         "SELECT number, at, flow, version, digest, milestone, instance, key, body, raw
-         FROM ps_errands CROSS JOIN ps_definitions d ON d.id = definition ORDER BY number",
+         FROM ps_errands CROSS JOIN ps_definitions d ON d.id = definition WHERE priority = ?1 ORDER BY number",
     )?;
-    let (mut rows, mut errands, mut bytes) = (statement.query([])?, Vec::new(), 0);
+    let (mut rows, mut errands, mut bytes) = (statement.query([level])?, Vec::new(), 0);
     while let Some(row) = rows.next()?.filter(|_| errands.len() < limit && bytes < PAGE_BYTES) {
         let (number, at, flow, version, definition, milestone, instance, key, body, raw) = tuple(row)?;
         bytes += Option::as_ref(&body).map_or(0, String::len);

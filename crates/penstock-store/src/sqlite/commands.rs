@@ -87,6 +87,7 @@ pub(super) fn apply(db: &Connection, id: Uuid, command: Command, now: Micros) ->
             db.run("UPDATE ps_instances SET priority = ?2 WHERE seq = ?1", params![seq, priority])?;
             places::change_level(db, seq, priority)?;
             permits::change_level(db, seq, priority)?;
+            super::mail::change_level(db, seq, priority, now)?;
             kin::raise_children(db, id, priority, now)?;
             if is_held {
                 return order(ordered);

@@ -2,27 +2,44 @@
 
 use std::path::Path;
 
-use rusqlite::{Connection, Result};
+use rusqlite::{Connection, ErrorCode, Result};
 
 use super::mail::Office;
 use super::queue::{self, Queue};
 use super::{checkpoints, chores, commands, hosts, limits, purge, starts};
-use crate::{Group, HostId, Receipt};
+use crate::{Group, HostId, Receipt, StoreError};
 
 /// Gives the hosts that it revoked too.
 pub(super) fn apply(db: &Connection, store: &Path, group: &Group) -> crate::Result<(Receipt, Vec<HostId>)> {
+    write(db, store, group).map_err(|error| match error {
+        StoreError::Unavailable(cause) if cause.downcast_ref().is_some_and(is_permanent) => StoreError::Refused(cause),
+        other => other,
+    })
+}
+
+/// Whether the data is at fault, and not the disk, a lock or the file.
+fn is_permanent(error: &rusqlite::Error) -> bool {
+    use rusqlite::Error::{FromSqlConversionFailure, IntegralValueOutOfRange, ToSqlConversionFailure};
+    matches!(error, FromSqlConversionFailure(..) | IntegralValueOutOfRange(..) | ToSqlConversionFailure(_))
+        || matches!(
+            error.sqlite_error_code(),
+            Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig | ErrorCode::TypeMismatch)
+        )
+}
+
+fn write(db: &Connection, store: &Path, group: &Group) -> crate::Result<(Receipt, Vec<HostId>)> {
     let Group { host, now, .. } = *group;
     if let Some(host) = host {
         hosts::check_lease(db, host, group.renew_lease)?;
     }
-    let (mut revoked, mut office) = (Vec::new(), Office::new(db, group.router.as_deref(), now));
+    let (mut revoked, mut office) = (Vec::new(), Office::new(db, group.router.as_deref(), group.budget(), now));
     if group.upkeep {
         for dead in hosts::dead(db, store)?.into_iter().filter(|dead| Some(*dead) != host && !group.spares_hosts) {
             hosts::revoke(db, dead, Some(now))?;
             revoked.push(dead);
         }
         office.catch_up()?;
-        queue::fire_timers(db, now)?;
+        queue::fire_timers(db, group.budget(), now)?;
     }
     let has_more_to_purge = group.purge.map_or(Ok(false), |it| purge::piece(db, &it, now))?;
     let mut receipt = Receipt { has_revoked: !revoked.is_empty(), has_more_to_purge, ..Receipt::default() };

@@ -4,7 +4,7 @@ use rusqlite::{Connection, Result, params};
 use uuid::Uuid;
 
 use super::commands;
-use super::mail::{Office, last_event};
+use super::mail::{self, last_event};
 use super::places::Seq;
 use super::sql::{Sql, only, tuple};
 use crate::{CHILD_ENDED, ChildCommand, Command, Event, Micros, Priority, Status, Stop};
@@ -53,8 +53,7 @@ fn send(db: &Connection, parent: Uuid, child: Uuid, data: &str, now: Micros) -> 
     let head = format!(r#""specversion":"1.0","type":"{kind}","source":"{source}","id":"{id}","subject":"{child}""#);
     let json = format!(r#"{{{head},"data":{data}}}"#);
     let event = Event { source: source.to_owned(), id, kind: kind.to_owned(), json, raw: None };
-    let office = Office::new(db, None, now);
-    office.hand(parent, office.store(&event, false)?).map(drop)
+    mail::hand(db, parent, mail::store(db, &event, false, now)?, now).map(drop)
 }
 
 pub(super) fn command_child(

@@ -5,10 +5,10 @@ use uuid::Uuid;
 
 use super::places::{self, Seq};
 use super::sql::{Sql, only, tuple};
-use crate::{Event, HostId, Letter, Line, Micros, News, Notice, PAGE_BYTES, Post, Posted, Router, Status, Topic};
-
-/// How many deliveries one group makes to the listeners of broadcasts.
-const DELIVERIES_PER_GROUP: usize = 256;
+use crate::{
+    Budget, Event, HostId, Letter, Line, Micros, News, Notice, PAGE_BYTES, Post, Posted, Priority, Router, Status,
+    Topic,
+};
 
 /// Handles the events of one group.
 pub(super) struct Office<'a> {
@@ -16,7 +16,9 @@ pub(super) struct Office<'a> {
     router: Option<&'a dyn Router>,
     now: Micros,
     has_learnt: bool,
-    deliveries_left: usize,
+    budget: Budget,
+    /// By priority, as a number: how many more listeners the group's own events may reach at once.
+    deliveries_left: [usize; 3],
 }
 
 /// The number of the latest event, even if that has been purged.
@@ -25,23 +27,14 @@ pub(super) fn last_event(db: &Connection) -> Result<i64> {
 }
 
 impl<'a> Office<'a> {
-    pub fn new(db: &'a Connection, router: Option<&'a dyn Router>, now: Micros) -> Self {
-        Self { db, router, now, has_learnt: false, deliveries_left: DELIVERIES_PER_GROUP }
+    pub fn new(db: &'a Connection, router: Option<&'a dyn Router>, budget: Budget, now: Micros) -> Self {
+        Self { db, router, now, has_learnt: false, budget, deliveries_left: [budget.left; 3] }
     }
 
     /// The stored event with this source and id: its number, whether it is published, and whether it is this one.
     fn find(&self, event: &Event) -> Result<Option<(i64, bool, bool)>> {
         let sql = "SELECT seq, is_published, event = ?3 FROM ps_events WHERE source = ?1 AND id = ?2";
         self.db.first(sql, [&event.source, &event.id, &event.json], tuple)
-    }
-
-    pub fn store(&self, event: &Event, is_published: bool) -> Result<i64> {
-        self.db.run(
-            "INSERT INTO ps_events (source, id, type, is_published, received_at, kept_from, event, raw)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7)",
-            params![event.source, event.id, event.kind, is_published, self.now, event.json, event.raw],
-        )?;
-        Ok(self.db.last_insert_rowid())
     }
 
     pub fn post(&mut self, Post { event, to }: &Post, max_inbox: usize) -> Result<Posted> {
@@ -77,14 +70,8 @@ impl<'a> Office<'a> {
         if db.one(sql, [seq], only::<usize>)? >= max_inbox {
             return Ok(Posted::InboxFull);
         }
-        let position = self.hand(seq, known.map_or_else(|| self.store(event, false), Ok)?)?;
+        let position = hand(db, seq, known.map_or_else(|| store(db, event, false, self.now), Ok)?, self.now)?;
         Ok(Posted::Sent { is_duplicate: false, position })
-    }
-
-    /// Puts a stored event in one instance's inbox, and gives the letter's position.
-    pub fn hand(&self, seq: Seq, event: i64) -> Result<i64> {
-        hasten(self.db, seq, i64::MAX, self.now)?;
-        Ok(deliver(self.db, seq, event, true, (self.now, self.now))?.unwrap_or_default())
     }
 
     /// False for a duplicate.
@@ -93,7 +80,7 @@ impl<'a> Office<'a> {
         let seq = match self.find(event)? {
             Some((_, true, _) | (_, _, false)) => return Ok(false),
             Some((seq, ..)) => db.run("UPDATE ps_events SET is_published = 1 WHERE seq = ?1", [seq]).map(|_| seq)?,
-            None => self.store(event, true)?,
+            None => store(db, event, true, self.now)?,
         };
         let Some(router) = self.router else { return Ok(true) };
         if !std::mem::replace(&mut self.has_learnt, true) {
@@ -108,26 +95,39 @@ impl<'a> Office<'a> {
             if is_retained {
                 db.run("INSERT OR IGNORE INTO ps_topics (topic, event) VALUES (?1, ?2)", params![topic, seq])?;
             }
-            let broadcast = Broadcast { topic, event: seq, horizon: i64::MAX, at: self.now };
-            // It must not overtake an earlier event of its topic.
-            let is_behind = db.one("SELECT EXISTS (SELECT 1 FROM ps_broadcasts WHERE topic = ?1)", [topic], only)?;
-            if let Some(reached) = if is_behind { Some(0) } else { self.spread(broadcast, 0)? } {
-                db.run(
-                    "INSERT INTO ps_broadcasts (topic, event, horizon, at, reached) VALUES (?1, ?2, ?3, ?4, ?5)",
-                    params![topic, seq, last_event(db)?, self.now, reached],
-                )?;
+            let sql = "SELECT column1 FROM (VALUES (0), (1), (2))
+                       WHERE EXISTS (SELECT 1 FROM ps_subscriptions WHERE topic = ?1 AND priority = column1)";
+            for level in db.all(sql, [topic], only)? {
+                self.begin(Broadcast { topic, level, event: seq, horizon: i64::MAX, at: self.now })?;
             }
         }
         Ok(true)
     }
 
+    /// Delivers what the group has room for, and stores the broadcast if that is not all.
+    fn begin(&mut self, broadcast @ Broadcast { topic, level, event, .. }: Broadcast) -> Result<()> {
+        // It must not overtake an earlier event of its topic.
+        let sql = "SELECT EXISTS (SELECT 1 FROM ps_broadcasts WHERE topic = ?1 AND priority = ?2)";
+        let reached = match self.db.one(sql, params![topic, level], only)? {
+            true => Some(0),
+            false => self.spread(broadcast, 0, self.deliveries_left[level as usize])?,
+        };
+        let Some(reached) = reached else { return Ok(()) };
+        let sql =
+            "INSERT INTO ps_broadcasts (topic, priority, event, horizon, at, reached) VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+        self.db.run(sql, params![topic, level, event, last_event(self.db)?, self.now, reached]).map(drop)
+    }
+
     /// Delivers to the listeners after `reached`, and gives the last of them if there may be more.
-    fn spread(&mut self, broadcast: Broadcast, reached: Seq) -> Result<Option<Seq>> {
-        // Two more than its share, so that an event with a lone listener is never put off.
-        let most = self.deliveries_left + 2;
-        let sql = "SELECT instance, since FROM ps_subscriptions WHERE topic = ?1 AND instance > ?2 ORDER BY instance";
-        let listeners: Vec<(Seq, i64)> = self.db.at_most(most, sql, params![broadcast.topic, reached], tuple)?;
-        self.deliveries_left = self.deliveries_left.saturating_sub(listeners.len());
+    fn spread(&mut self, broadcast: Broadcast, reached: Seq, allowance: usize) -> Result<Option<Seq>> {
+        // Two more than it is allowed, so that an event with a lone listener is never put off.
+        let (most, level) = (allowance + 2, broadcast.level);
+        let sql = "SELECT instance, since FROM ps_subscriptions
+                   WHERE topic = ?1 AND priority = ?2 AND instance > ?3 ORDER BY instance";
+        let listeners: Vec<(Seq, i64)> = self.db.at_most(most, sql, params![broadcast.topic, level, reached], tuple)?;
+        let left = &mut self.deliveries_left[level as usize];
+        *left = left.saturating_sub(listeners.len());
+        self.budget.spend(listeners.len().clamp(1, allowance.max(1)));
         for (seq, _) in listeners.iter().filter(|(_, since)| *since < broadcast.horizon) {
             hasten(self.db, *seq, broadcast.event, self.now)?;
             deliver(self.db, *seq, broadcast.event, false, (broadcast.at, self.now))?;
@@ -135,20 +135,20 @@ impl<'a> Office<'a> {
         Ok(listeners.last().filter(|_| listeners.len() == most).map(|last| last.0))
     }
 
-    /// Goes on with the broadcasts that are unfinished, the oldest first.
+    /// Goes on with the broadcasts that are unfinished, within each level the oldest first.
     pub fn catch_up(&mut self) -> Result<()> {
-        let sql = "SELECT seq, topic, event, horizon, at, reached FROM ps_broadcasts ORDER BY seq";
-        for (seq, topic, event, horizon, at, reached) in self.db.at_most(DELIVERIES_PER_GROUP, sql, [], tuple)? {
-            let seq: i64 = seq;
-            match self.spread(Broadcast { topic, event, horizon, at }, reached)? {
-                Some(reached) => {
-                    return self
-                        .db
-                        .run("UPDATE ps_broadcasts SET reached = ?2 WHERE seq = ?1", [seq, reached])
-                        .map(drop);
-                }
-                None => self.db.run("DELETE FROM ps_broadcasts WHERE seq = ?1", [seq])?,
-            };
+        let sql = "SELECT seq, topic, event, horizon, at, reached FROM ps_broadcasts WHERE priority = ?1 ORDER BY seq";
+        for level in Priority::ALL {
+            while let allowance @ 1.. = self.budget.allowance(level)
+                && let Some((seq, topic, event, horizon, at, reached)) = self.db.first(sql, [level], tuple)?
+            {
+                match self.spread(Broadcast { topic, level, event, horizon, at }, reached, allowance)? {
+                    Some(reached) => {
+                        self.db.run("UPDATE ps_broadcasts SET reached = ?2 WHERE seq = ?1", [seq, reached])
+                    }
+                    None => self.db.run("DELETE FROM ps_broadcasts WHERE seq = ?1", [seq]),
+                }?;
+            }
         }
         Ok(())
     }
@@ -165,7 +165,8 @@ impl<'a> Office<'a> {
         }
         let mut early = Vec::<i64>::new();
         for (topic, takes_earlier) in topics.iter().filter(|new| !old.contains(&new.0)) {
-            let sql = "INSERT OR IGNORE INTO ps_subscriptions (topic, instance, since) VALUES (?1, ?2, ?3)";
+            let sql = "INSERT OR IGNORE INTO ps_subscriptions (topic, instance, since, priority)
+                       SELECT ?1, seq, ?3, priority FROM ps_instances WHERE seq = ?2";
             db.run(sql, params![topic, seq, last_event(db)?])?;
             if *takes_earlier {
                 let sql = "SELECT event FROM ps_topics
@@ -178,9 +179,32 @@ impl<'a> Office<'a> {
     }
 }
 
+pub(super) fn store(db: &Connection, event: &Event, is_published: bool, now: Micros) -> Result<i64> {
+    db.run(
+        "INSERT INTO ps_events (source, id, type, is_published, received_at, kept_from, event, raw)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7)",
+        params![event.source, event.id, event.kind, is_published, now, event.json, event.raw],
+    )?;
+    Ok(db.last_insert_rowid())
+}
+
+/// Puts a stored event in one instance's inbox, and gives the letter's position.
+pub(super) fn hand(db: &Connection, seq: Seq, event: i64, now: Micros) -> Result<i64> {
+    hasten(db, seq, i64::MAX, now)?;
+    Ok(deliver(db, seq, event, true, (now, now))?.unwrap_or_default())
+}
+
+/// Moves its subscriptions to another level, whose broadcasts may already have passed it.
+pub(super) fn change_level(db: &Connection, seq: Seq, priority: Priority, now: Micros) -> Result<()> {
+    hasten(db, seq, i64::MAX, now)?;
+    db.run("UPDATE ps_subscriptions SET priority = ?2 WHERE instance = ?1", params![seq, priority]).map(drop)
+}
+
+/// An event on its way to the listeners of one topic and level.
 #[derive(Clone, Copy)]
 struct Broadcast {
     topic: Topic,
+    level: Priority,
     event: i64,
     /// It is for the subscriptions that are older than this event.
     horizon: i64,
@@ -190,7 +214,8 @@ struct Broadcast {
 /// Delivers out of turn the broadcasts, of events before `event`, that have yet to reach an instance. It is done before
 /// anything else happens to it, so that no later event, timeout or end of a subscription overtakes them.
 pub(super) fn hasten(db: &Connection, seq: Seq, event: i64, now: Micros) -> Result<()> {
-    let sql = "SELECT b.event, b.at FROM ps_subscriptions s CROSS JOIN ps_broadcasts b ON b.topic = s.topic
+    let sql = "SELECT b.event, b.at FROM ps_subscriptions s
+               CROSS JOIN ps_broadcasts b INDEXED BY ps_broadcasts_by_topic ON b.topic = s.topic AND b.priority = s.priority
                WHERE s.instance = ?1 AND b.event < ?2 AND s.since < b.horizon AND b.reached < ?1";
     let mut owed: Vec<(i64, Micros)> = db.all(sql, [seq, event], tuple)?;
     owed.sort_unstable();

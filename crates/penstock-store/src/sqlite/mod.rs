@@ -46,8 +46,8 @@ use watch::Watcher;
 
 use crate::{
     Catalog, Definition, Deployed, Digest, Errand, EventFilter, EventRecord, Filter, Group, HostId, HostRecord, Letter,
-    Level, LimitRecord, Listing, Micros, NewHost, Overview, Plan, Receipt, Record, Result, ScheduleRecord, Sketch,
-    Standing, Status, Store, StoreError, Token, Transaction,
+    Level, LimitRecord, Listing, Micros, NewHost, Overview, Plan, Priority, Receipt, Record, Result, ScheduleRecord,
+    Sketch, Standing, Status, Store, StoreError, Token, Transaction,
 };
 
 const MAX_READERS: usize = 8;
@@ -151,7 +151,7 @@ impl Store for SqliteStore {
         match Handle::current().runtime_flavor() {
             RuntimeFlavor::MultiThread if may_block => tokio::task::block_in_place(|| {
                 catch_unwind(AssertUnwindSafe(commit))
-                    .unwrap_or_else(|_| Err(StoreError::Unavailable("it panicked".into())))
+                    .unwrap_or_else(|_| Err(StoreError::Refused("it panicked".into())))
             }),
             _ => blocking(commit).await,
         }
@@ -261,8 +261,8 @@ impl Store for SqliteStore {
         self.read(chores::schedules).await
     }
 
-    async fn errands(&self, limit: usize) -> Result<Vec<Errand>> {
-        self.read(move |db| chores::errands(db, limit)).await
+    async fn errands(&self, level: Priority, limit: usize) -> Result<Vec<Errand>> {
+        self.read(move |db| chores::errands(db, level, limit)).await
     }
 
     async fn hosts(&self) -> Result<Vec<HostRecord>> {

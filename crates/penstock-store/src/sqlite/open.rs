@@ -120,7 +120,14 @@ fn prepare(db: &mut Connection, path: &Path) -> Result<()> {
     )?;
     if version < MIGRATIONS.len() {
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        for migration in &MIGRATIONS[schema_version(&transaction, path, false)?..] {
+        let version = schema_version(&transaction, path, false)?;
+        if (1..MIGRATIONS.len()).contains(&version)
+            && let Some(host) =
+                super::hosts::alive(&transaction, &path.canonicalize().unwrap_or(path.to_owned()))?.pop()
+        {
+            return Err(StoreError::OlderHost { host: host.name });
+        }
+        for migration in &MIGRATIONS[version..] {
             transaction.execute_batch(migration)?;
         }
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;

@@ -50,8 +50,9 @@ pub(super) fn enqueue(
     .map(drop)
 }
 
-/// Moves it within the queue, if it is there. The instance must already have the new level.
+/// Moves it among the timers or within the queue, if it is there. The instance must already have the new level.
 pub(super) fn change_level(db: &Connection, seq: Seq, priority: Priority) -> Result<()> {
+    db.run("UPDATE ps_timers SET priority = ?2 WHERE instance = ?1", params![seq, priority])?;
     let sql = "SELECT line, place FROM ps_queue WHERE instance = ?1 AND priority <> ?2";
     let Some((line, place)): Option<(Line, _)> = db.first(sql, params![seq, priority], tuple)? else { return Ok(()) };
     let place = if line == Line::Keyed { queue::next_turn(db, seq)? } else { place };
@@ -73,7 +74,8 @@ pub(super) fn make_ready(db: &Connection, seq: Seq, now: Micros, entry: Entry) -
     match wake_at {
         Some(Some(NEVER)) => return set_status(db, seq, Status::Waiting),
         Some(Some(due)) if due > now || entry == Entry::ByTimer => {
-            db.run("INSERT INTO ps_timers (instance, due_at) VALUES (?1, ?2)", [seq, due])?;
+            let sql = "INSERT INTO ps_timers (instance, due_at, priority) SELECT seq, ?2, priority FROM ps_instances WHERE seq = ?1";
+            db.run(sql, [seq, due])?;
             return set_status(db, seq, Status::Waiting);
         }
         Some(due) => {

@@ -7,19 +7,23 @@ use uuid::Uuid;
 
 use super::places::{self, Entry, Seq};
 use super::sql::{Sql, only, tuple};
-use crate::{Claim, Claimed, HostId, Line, Micros, Order, Priority, Status, Survey};
+use crate::{Budget, Claim, Claimed, HostId, Line, Micros, Order, Priority, Status, Survey};
 
-/// How many due timers one group queues, so that a backlog after downtime does not hold up other changes.
-const TIMERS_PER_GROUP: usize = 256;
-
-pub(super) fn fire_timers(db: &Connection, now: Micros) -> Result<()> {
-    let sql = "SELECT instance FROM ps_timers WHERE due_at <= ?1 ORDER BY due_at";
-    for seq in db.at_most(TIMERS_PER_GROUP, sql, [now], only)? {
-        places::remove(db, seq)?;
-        places::make_ready(db, seq, now, Entry::InTurn)?;
+/// Only so many, so that a backlog after downtime does not hold up other changes.
+pub(super) fn fire_timers(db: &Connection, mut budget: Budget, now: Micros) -> Result<()> {
+    let sql = "SELECT instance FROM ps_timers WHERE priority = ?1 AND due_at <= ?2 ORDER BY due_at, instance";
+    for level in Priority::ALL {
+        for seq in db.at_most(budget.allowance(level), sql, params![level, now], only)? {
+            budget.spend(1);
+            places::remove(db, seq)?;
+            places::make_ready(db, seq, now, Entry::InTurn)?;
+        }
     }
     Ok(())
 }
+
+const NEXT_TIMER: &str =
+    "SELECT min((SELECT min(due_at) FROM ps_timers WHERE priority = column1)) FROM (VALUES (0), (1), (2))";
 
 /// The lanes that are not empty.
 pub(super) fn lanes(db: &Connection) -> Result<Vec<LaneKey>> {
@@ -162,7 +166,7 @@ impl<'a> Queue<'a> {
 
     pub fn survey(&self, count: usize, now: Micros) -> Result<Survey> {
         let mut survey = Survey {
-            next_timer: self.db.one("SELECT min(due_at) FROM ps_timers", [], only)?,
+            next_timer: self.db.one(NEXT_TIMER, [], only)?,
             next_call: self.db.one("SELECT min(call_at) FROM ps_limits", [], only)?,
             next_lapse: super::hosts::next_lapse(self.db, self.host)?,
             catalog: super::catalog::revision(self.db)?,

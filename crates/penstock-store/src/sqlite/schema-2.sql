@@ -25,3 +25,35 @@ ALTER TABLE ps_letters ADD is_start INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE ps_errands ADD event INTEGER;
 UPDATE ps_errands SET event = (SELECT seq FROM ps_events e WHERE e.kept_from = at AND e.event = body) WHERE milestone IS NULL;
 CREATE INDEX ps_errands_by_event ON ps_errands (event) WHERE event IS NOT NULL;
+
+-- Timers, deliveries and errands are worked off by level.
+ALTER TABLE ps_timers ADD priority INTEGER NOT NULL DEFAULT 1;
+DROP INDEX ps_timers_in_order;
+UPDATE ps_timers SET priority = (SELECT priority FROM ps_instances WHERE seq = instance);
+CREATE INDEX ps_timers_in_order ON ps_timers (priority, due_at);
+
+CREATE TABLE ps_listeners (
+    topic    BLOB    NOT NULL,
+    priority INTEGER NOT NULL,
+    instance INTEGER NOT NULL,
+    since    INTEGER NOT NULL,  -- the latest event when it was made
+    PRIMARY KEY (topic, priority, instance)
+) STRICT, WITHOUT ROWID;
+INSERT INTO ps_listeners SELECT topic, priority, instance, since FROM ps_subscriptions JOIN ps_instances ON seq = instance;
+DROP TABLE ps_subscriptions;
+ALTER TABLE ps_listeners RENAME TO ps_subscriptions;
+CREATE UNIQUE INDEX ps_subscriptions_by_instance ON ps_subscriptions (instance, topic);
+
+-- An event has a broadcast for each level of listeners that it has yet to reach.
+ALTER TABLE ps_broadcasts ADD priority INTEGER NOT NULL DEFAULT 1;
+INSERT INTO ps_broadcasts (topic, event, horizon, at, reached, priority)
+SELECT topic, event, horizon, at, reached, level FROM ps_broadcasts, (SELECT 0 AS level UNION SELECT 2) ORDER BY seq;
+DROP INDEX ps_broadcasts_by_topic;
+CREATE INDEX ps_broadcasts_by_topic ON ps_broadcasts (topic, priority, event);
+CREATE INDEX ps_broadcasts_in_order ON ps_broadcasts (priority);
+
+-- The level of its runs. Each run sets it too, since only the engine can read it from a definition.
+ALTER TABLE ps_schedules ADD priority INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE ps_errands ADD priority INTEGER NOT NULL DEFAULT 1;
+CREATE INDEX ps_errands_in_order ON ps_errands (priority);
+CREATE INDEX ps_errands_by_instance ON ps_errands (instance) WHERE instance IS NOT NULL;

@@ -77,10 +77,14 @@ fn atomically(db: &Connection, statement: impl FnOnce() -> Result<String, SqlErr
 fn finish(db: rusqlite::Transaction<'_>, shared: &Shared, group: &Group) -> Result<Receipt, SqlError> {
     match commit::apply(&db, &shared.path, group) {
         Ok((receipt, _)) if receipt.checkpoints.iter().all(Option::is_some) => {
-            db.commit().map(|()| receipt).map_err(|error| SqlError::RolledBack(error.to_string()))
+            db.commit().map(|()| receipt).map_err(|error| match error.sqlite_error_code() {
+                // One of the flow's own, which it had deferred.
+                Some(ErrorCode::ConstraintViolation) => SqlError::RolledBack(error.to_string()),
+                _ => SqlError::Interrupted(error.to_string()),
+            })
         }
-        Ok(_) | Err(StoreError::LeaseLost) => Err(SqlError::NotHeld),
-        Err(error) => Err(SqlError::RolledBack(error.to_string())),
+        Ok(_) => Err(SqlError::NotHeld),
+        Err(error) => Err(error.into()),
     }
 }
 

@@ -31,6 +31,7 @@ mod delegation;
 mod differential;
 mod history;
 mod leases;
+mod levels;
 mod limits;
 mod listing;
 mod mail;

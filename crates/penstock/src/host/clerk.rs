@@ -7,7 +7,9 @@ use std::time::Duration;
 use penstock_flow::lifecycle::{Announcement, TYPES};
 use penstock_flow::machine::{OWN_SOURCE, Origin};
 use penstock_flow::{Timestamp, Value};
-use penstock_store::{Cause, Chore, Digest, Errand, Group, Overlap, Purpose, ScheduleRecord, Start};
+use penstock_store::{
+    Budget, Cause, Chore, Digest, Errand, Group, Overlap, Priority, Purpose, ScheduleRecord, Start, StoreError,
+};
 
 use super::core::Phase;
 use super::starts::queued;
@@ -47,13 +49,31 @@ impl Host {
                 answers.push(self.fire(record, Timestamp::from_micros(due), up_since).await);
             }
         }
-        for errand in self.store.errands(ERRANDS_PER_GROUP).await? {
-            answers.push(self.run_errand(errand).await);
+        let is_urgent = self.core.lock().scheduler.has_urgent_work(self.clock.now());
+        let mut budget =
+            Budget::new(if is_urgent { ERRANDS_PER_GROUP / 2 } else { ERRANDS_PER_GROUP }, self.settings.queue.weights);
+        for level in Priority::ALL {
+            for errand in self.store.errands(level, budget.allowance(level)).await? {
+                budget.spend(1);
+                answers.push(self.run_errand(errand).await);
+            }
         }
         let mut failure = Ok(());
         let chores =
             answers.into_iter().filter_map(|answer| answer.map_err(|error| failure = Err(error)).ok()).collect();
-        self.commit_aside(Group { chores, ..Group::default() }).await.and(failure)
+        self.commit_chores(chores).await.and(failure)
+    }
+
+    /// If the store refuses them, each is sent alone. One that is still refused stays, and is tried in the next round.
+    async fn commit_chores(&self, chores: Vec<Chore>) -> Result<(), Error> {
+        let commit = |chores| self.commit_aside(Group { chores, ..Group::default() });
+        let mut outcome = commit(chores.clone()).await;
+        if matches!(outcome, Err(StoreError::Refused(_))) && chores.len() > 1 {
+            for chore in chores {
+                outcome = commit(vec![chore]).await.or(outcome);
+            }
+        }
+        Ok(outcome?)
     }
 
     async fn scheduled(&self, digest: Digest) -> Result<(Chosen, penstock_flow::Schedule), Error> {

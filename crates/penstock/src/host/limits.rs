@@ -18,7 +18,11 @@ fn unknown(name: &str, known: &[LimitRecord]) -> String {
 
 impl Host {
     async fn adjust(&self, adjustments: Vec<(String, Adjustment)>) -> Result<(), Error> {
-        if adjustments.is_empty() { Ok(()) } else { self.commit_aside(Group { adjustments, ..Group::default() }).await }
+        if adjustments.is_empty() {
+            Ok(())
+        } else {
+            Ok(self.commit_aside(Group { adjustments, ..Group::default() }).await?)
+        }
     }
 
     /// A passing command may have other settings than the store's servers, so it only adds what is missing.

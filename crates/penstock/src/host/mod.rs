@@ -23,8 +23,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_store::{Group, Level, Micros, Overview, Store};
-pub(crate) use starts::{Accepted, Target, Terms};
+use penstock_store::{Group, Level, Micros, Overview, Store, StoreError};
+pub(crate) use starts::{Accepted, Target, Terms, level_of};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 pub(crate) use waiters::Ending;
@@ -128,7 +128,7 @@ impl Host {
     }
 
     /// For a change that needs no lease, is rare, and is safe to repeat. It goes beside the committer's groups.
-    async fn commit_aside(&self, group: Group) -> Result<(), Error> {
+    async fn commit_aside(&self, group: Group) -> Result<(), StoreError> {
         let (now, weights) = (self.clock.now().as_micros(), self.settings.queue.weights);
         let receipt =
             self.store.commit(Group { now, weights, router: Some(self.router.clone()), ..group }.into()).await?;

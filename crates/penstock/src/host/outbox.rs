@@ -20,6 +20,8 @@ const SMALL_PIECE: usize = 8;
 const PIECE_BYTES: usize = 256 << 10;
 /// PostgreSQL takes no message of over 1 GB.
 const GROUP_BYTES: usize = 64 << 20;
+/// While quick runs' events of more bytes than this wait, a run that emits waits too, and no new one of those starts.
+const QUICK_EVENT_BYTES: usize = 4 << 20;
 
 /// How many changes of one bulk kind a group takes.
 pub(super) fn piece(is_urgent: bool) -> usize {
@@ -47,6 +49,10 @@ pub(super) struct Replies {
     pub commands: Vec<Reply<Commanded>>,
 }
 
+fn size_of_event(event: &Event) -> usize {
+    size_of::<Event>() + event.json.len()
+}
+
 fn refuse<T>(replies: impl IntoIterator<Item = Reply<T>>, error: &StoreError) {
     replies.into_iter().for_each(|reply| _ = reply.send(Err(Error::Store(error.to_string().into()))));
 }
@@ -63,14 +69,19 @@ impl Replies {
 #[derive(Default)]
 pub(super) struct Outbox {
     pub wants_upkeep: bool,
-    pub events: Vec<Event>,
+    /// Of quick runs, which do not wait for their events to be stored.
+    events: VecDeque<Event>,
+    event_bytes: usize,
+    /// The quick runs that go on once there are fewer of those.
+    emitters: Vec<oneshot::Sender<()>>,
     claimed: Vec<(Start, Reply<Started>)>,
     /// By priority.
     queued: [VecDeque<(Start, Reply<Started>)>; 3],
     /// How many of each priority are in the group that is on its way.
     queuing: [usize; 3],
     checkpoints: Vec<(Checkpoint, AfterCheckpoint)>,
-    posts: VecDeque<(Post, Reply<Posted>)>,
+    /// Events that came alone, and those of batches. An event has no level, but bulk comes in batches.
+    posts: [VecDeque<(Post, Reply<Posted>)>; 2],
     commands: VecDeque<((Uuid, Command), Reply<Commanded>)>,
 }
 
@@ -79,7 +90,7 @@ impl Outbox {
         let has_starts = !self.claimed.is_empty() || self.queued.iter().any(|starts| !starts.is_empty());
         !(self.wants_upkeep || has_starts)
             && self.checkpoints.is_empty()
-            && self.posts.is_empty()
+            && self.posts.iter().all(VecDeque::is_empty)
             && self.commands.is_empty()
             && self.events.is_empty()
     }
@@ -105,8 +116,24 @@ impl Outbox {
         self.checkpoints.push((checkpoint, after));
     }
 
-    pub fn post(&mut self, post: Post, reply: Reply<Posted>) {
-        self.posts.push_back((post, reply));
+    pub fn is_full_of_events(&self) -> bool {
+        self.event_bytes > QUICK_EVENT_BYTES
+    }
+
+    /// Takes a quick run's events. Its driver is told when it may go on.
+    pub fn emit(&mut self, events: Vec<Event>, driver: Option<oneshot::Sender<()>>) {
+        let must_wait = !events.is_empty();
+        self.event_bytes += events.iter().map(size_of_event).sum::<usize>();
+        self.events.extend(events);
+        match driver {
+            Some(driver) if must_wait && self.is_full_of_events() => self.emitters.push(driver),
+            Some(driver) => _ = driver.send(()),
+            None => {}
+        }
+    }
+
+    pub fn post(&mut self, post: Post, is_of_batch: bool, reply: Reply<Posted>) {
+        self.posts[usize::from(is_of_batch)].push_back((post, reply));
     }
 
     pub fn command(&mut self, id: Uuid, command: Command, reply: Reply<Commanded>) {
@@ -124,7 +151,7 @@ impl Outbox {
         let unmade: HashSet<Uuid> = self.claimed.iter().map(|it| it.0.id).collect();
         self.checkpoints.retain(|it| !unmade.contains(&it.0.id));
         refuse(self.claimed.drain(..).chain(self.queued.iter_mut().flat_map(std::mem::take)).map(|it| it.1), error);
-        refuse(self.posts.drain(..).map(|it| it.1), error);
+        refuse(self.posts.iter_mut().flat_map(std::mem::take).map(|it| it.1), error);
         refuse(self.commands.drain(..).map(|it| it.1), error);
     }
 
@@ -148,8 +175,10 @@ impl Outbox {
             }
         }
         (group.commands, replies.commands) = self.commands.drain(..piece.min(self.commands.len())).unzip();
-        (group.posts, replies.posts) = self.posts.drain(..piece.min(self.posts.len())).unzip();
-        group.events = std::mem::take(&mut self.events);
+        (group.posts, replies.posts) =
+            self.posts.iter_mut().flat_map(|posts| posts.drain(..piece.min(posts.len()))).unzip();
+        group.events = self.events.drain(..(4 * piece).min(self.events.len())).collect();
+        self.event_bytes -= group.events.iter().map(size_of_event).sum::<usize>();
         group.upkeep = std::mem::take(&mut self.wants_upkeep);
         let moves = |it: &Checkpoint| {
             let adds = !(it.events.is_empty() && it.children.is_empty());
@@ -164,12 +193,24 @@ impl Outbox {
         self.queuing = [0; 3];
     }
 
+    /// After a commit that succeeded.
+    pub fn release_emitters(&mut self) {
+        if !self.is_full_of_events() {
+            for driver in self.emitters.drain(..) {
+                _ = driver.send(());
+            }
+        }
+    }
+
     /// After a failed commit. Checkpoints and events are sent again, because no one else has them.
     pub fn put_back(&mut self, group: Group, checkpoints: Vec<AfterCheckpoint>) {
         let unmade: HashSet<Uuid> = group.starts.iter().map(|start| start.id).collect();
         let checkpoints = group.checkpoints.into_iter().zip(checkpoints);
         self.checkpoints.splice(..0, checkpoints.filter(|it| !unmade.contains(&it.0.id)));
-        self.events.splice(..0, group.events);
+        self.event_bytes += group.events.iter().map(size_of_event).sum::<usize>();
+        for event in group.events.into_iter().rev() {
+            self.events.push_front(event);
+        }
         self.wants_upkeep = true;
     }
 }

@@ -39,8 +39,12 @@ impl Drop for Visit<'_> {
 impl Host {
     /// Gives the position of the event's letter, or 0 for one that is published. `None` is a duplicate.
     pub async fn post(&self, event: Event, to: Option<Uuid>) -> Result<Option<i64>, Error> {
-        let post = Post { event, to };
-        match self.ask(|core, reply| core.outbox.post(post.clone(), reply)).await? {
+        self.submit(Post { event, to }, false).await
+    }
+
+    /// As [`Self::post`]. The events of batches keep their order, and one that comes alone does not wait for them.
+    pub async fn submit(&self, post: Post, is_of_batch: bool) -> Result<Option<i64>, Error> {
+        match self.ask(|core, reply| core.outbox.post(post.clone(), is_of_batch, reply)).await? {
             Posted::Published { is_duplicate } => Ok((!is_duplicate).then_some(0)),
             Posted::Sent { is_duplicate, position } => Ok((!is_duplicate).then_some(position)),
             Posted::Refused(status) => Err(Error::WrongStatus(status)),
@@ -48,7 +52,7 @@ impl Host {
                 let most = self.settings.max.inbox;
                 Err(Error::Busy(format!("the instance has {most} events that it has yet to take (`max.inbox`)")))
             }
-            Posted::NotFound => Err(Error::InstanceNotFound(InstanceId(to.unwrap_or_default()))),
+            Posted::NotFound => Err(Error::InstanceNotFound(InstanceId(post.to.unwrap_or_default()))),
         }
     }
 

@@ -67,10 +67,7 @@ impl Host {
         let compiled = self.flows.by_digest(record.definition).await?;
         let next = |schedule: &Schedule| schedule.next_after(Timestamp::from_micros(record.since), self.clock.now());
         let due_at = compiled.schedule.as_ref().and_then(next).filter(|_| !is_paused).map(Timestamp::as_micros);
-        self.commit_aside(Group {
-            pauses: vec![Pause { flow: flow.to_owned(), is_paused, due_at }],
-            ..Group::default()
-        })
-        .await
+        let pauses = vec![Pause { flow: flow.to_owned(), is_paused, due_at }];
+        Ok(self.commit_aside(Group { pauses, ..Group::default() }).await?)
     }
 }

@@ -328,17 +328,21 @@ impl Seat {
 
     fn hand_in(&mut self, core: &mut Core, mut change: Change, next: Next, after: AfterCheckpoint) {
         if self.is_quick {
-            core.outbox.events.extend(change.events);
             let ending = match next {
                 Next::Complete { output } => Some(Ending::Completed(output)),
                 Next::Fault { error } | Next::Suspend { error } => Some(Ending::Faulted(error)),
                 _ => self.loaded(core).ok().and_then(|loaded| loaded.stop).map(|_| Ending::Cancelled),
             };
-            return match (after, ending) {
-                (AfterCheckpoint::Continue(driver), _) => _ = driver.send(()),
-                (AfterCheckpoint::Leave(Some(starter), _), Some(ending)) => _ = starter.send(ending),
-                _ => {}
+            let (driver, starter) = match after {
+                AfterCheckpoint::Continue(driver) => (Some(driver), None),
+                AfterCheckpoint::Leave(starter, _) => (None, starter),
+                AfterCheckpoint::Probe(_) => (None, None),
             };
+            core.outbox.emit(change.events, driver);
+            if let Some((starter, ending)) = starter.zip(ending) {
+                _ = starter.send(ending);
+            }
+            return;
         }
         self.add_marks(core, &mut change, &next);
         let pauses = matches!(next, Next::Hold(Status::Waiting) | Next::Release | Next::Preempt);

@@ -143,6 +143,10 @@ impl Host {
         });
         let can_run = self.duty != Duty::Client && chosen.flow.needs.iter().all(|need| self.actions.meets(need));
         let (seat, has_worker) = self.update(|core| {
+            if terms.is_quick && chosen.flow.emits() && core.outbox.is_full_of_events() {
+                let cause = "quick runs emit events faster than the store takes them; nothing was started";
+                return Err(Error::Busy(cause.to_owned()));
+            }
             let has_worker = self.admit(core, id, priority, terms, can_run, now)?;
             let seat = match start {
                 None => Some(Seat::quick(self, core, id, priority, lineage)),
@@ -245,7 +249,7 @@ pub(super) fn queued(
         catalog: None,
         key: None,
         input: input.to_json(),
-        priority: chosen.flow.priority.map_or(Priority::Medium, level),
+        priority: level_of(&chosen.flow),
         created_at: now.as_micros(),
         claimed: false,
         lineage: Lineage { fairness_key, ..Lineage::default() },
@@ -253,6 +257,10 @@ pub(super) fn queued(
         key_seed: None,
         labels,
     }
+}
+
+pub(crate) fn level_of(flow: &Flow) -> Priority {
+    flow.priority.map_or(Priority::Medium, level)
 }
 
 pub(super) fn level(priority: penstock_flow::Priority) -> Priority {

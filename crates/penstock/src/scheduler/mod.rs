@@ -79,7 +79,7 @@ impl Scheduler {
 
     /// How far a survey must count for any decision to be right.
     pub fn survey_depth(&self) -> usize {
-        self.rules.background_workers + self.rules.preempt.backlog
+        self.rules.background_workers + self.rules.high_borrow + self.rules.preempt.backlog
     }
 
     /// Whether high or foreground work runs, or ran so lately that more is likely to come.
@@ -102,10 +102,14 @@ impl Scheduler {
 
     fn has_worker_for(&self, level: Priority) -> bool {
         let [high, medium, low] = self.busy;
-        let Queue { background_workers, high_reserve, .. } = self.rules;
+        let Queue { background_workers, high_reserve, high_borrow, .. } = self.rules;
+        // High work fills the borrowed workers first, so that the others are still shared by the weights.
+        let has_background_worker = high.saturating_sub(high_borrow) + medium + low < background_workers;
         self.has_free_worker()
-            && high + medium + low < background_workers
-            && (level == Priority::High || medium + low + high_reserve < background_workers)
+            && match level {
+                Priority::High => high < high_borrow || has_background_worker,
+                _ => has_background_worker && medium + low + high_reserve < background_workers,
+            }
     }
 
     /// Gives a new instance a worker at once, if one is free. No one is passed over, because

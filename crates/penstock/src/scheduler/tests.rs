@@ -103,7 +103,7 @@ proptest! {
             let background = running(Class::Background) + scheduler.unsent.as_flattened().iter().sum::<usize>();
             prop_assert_eq!(background, scheduler.busy.iter().sum::<usize>());
             prop_assert!(unreserved(&scheduler) <= allowed);
-            prop_assert!(background <= rules.background_workers);
+            prop_assert!(background <= rules.background_workers + rules.high_borrow);
             prop_assert!(background + running(Class::Foreground) <= workers);
             for level in Priority::ALL {
                 prop_assert!(scheduler.lines[level as usize].len() == 0 || !scheduler.has_worker_for(level));

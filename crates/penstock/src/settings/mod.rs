@@ -50,6 +50,8 @@ pub(crate) struct Queue {
     /// By priority, as a number.
     pub weights: [u64; 3],
     pub high_reserve: usize,
+    /// How many foreground workers high work may use beside the background ones.
+    pub high_borrow: usize,
     pub preempt: Preempt,
     pub keep_priority: bool,
     pub delegate_after: Duration,
@@ -145,6 +147,7 @@ impl Reader<'_> {
         // The nudge keeps 100 × 0.29 from rounding down to 28.
         let background_workers = ((workers as f64 * share + 1e-9) as usize).max((share > 0.0).into()).min(workers);
         let reserve = if is_classic || background_workers < 4 { 0 } else { (background_workers / 16).max(1) };
+        let lendable = if background_workers > 0 { workers - background_workers } else { 0 };
         let mut weight = |name, default| self.count(name, default, 1..=1000).map(|weight| weight as u64);
         Ok(Queue {
             workers,
@@ -156,6 +159,7 @@ impl Reader<'_> {
             ],
             // Medium and low must keep a worker.
             high_reserve: self.count("queue.high_reserve", reserve, 0..=background_workers.saturating_sub(1))?,
+            high_borrow: self.count("queue.high_borrow", if is_classic { 0 } else { lendable / 2 }, 0..=lendable)?,
             preempt: Preempt {
                 enabled: self.flag("queue.preempt.enabled", "true")?,
                 down_to: self.word(

@@ -177,3 +177,29 @@ async fn no_caller_publishes_under_the_source_of_a_hook_or_of_the_engine() {
     }
     assert_eq!(world.count("ps_events"), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_was_stored_before_a_deadline_wins_though_the_host_was_not_told() {
+    for settings in RESIDENCIES {
+        let world = World::new();
+        let engine =
+            world.open(&[settings[0], "persistence.lock_renewal_period=1m", "persistence.detection_period=1m"]).await;
+        let timed = "- it: { listen: { to: { one: { with: { type: go } } } }, timeout: { after: PT1S } }";
+        let handle = begin(&engine, &flow("own", timed), json!({})).await;
+        engine.publish(Event::new("other", 7)).await.unwrap();
+        // The event is made one of the awaited type, whose broadcast has yet to reach anyone.
+        let retyped = either(
+            "replace(event, 'other', 'go')",
+            "convert_to(replace(convert_from(event, 'UTF8'), 'other', 'go'), 'UTF8')",
+        );
+        let store = penstock::internal::store(&engine);
+        world.sql(&format!(
+            "UPDATE ps_events SET event = {retyped};
+             INSERT INTO ps_broadcasts (topic, priority, event, horizon, at, reached)
+             SELECT topic, priority, seq, seq, received_at, 0 FROM ps_subscriptions, ps_events"
+        ));
+        assert!(store.letters(handle.id().to_string().parse().unwrap(), 0, 9).await.unwrap().is_empty());
+
+        assert_eq!(output(handle).await, json!([7]), "{settings:?}");
+    }
+}

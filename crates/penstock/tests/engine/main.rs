@@ -10,6 +10,7 @@ mod events;
 mod fairness;
 mod functions;
 mod insight;
+mod isolation;
 mod limits;
 mod locks;
 mod max;

@@ -165,13 +165,13 @@ impl World {
     }
 }
 
-/// Settings for this many background workers, as many for the foreground, and no reserve.
-pub fn workers(count: usize) -> [&'static str; 2] {
-    [format!("queue.workers={}", count * 2).leak(), "queue.high_reserve=0"]
+/// Settings for this many background workers, as many for the foreground, and none for high work alone.
+pub fn workers(count: usize) -> [&'static str; 3] {
+    [format!("queue.workers={}", count * 2).leak(), "queue.high_reserve=0", "queue.high_borrow=0"]
 }
 
-pub fn with(base: [&'static str; 2], more: &[&'static str]) -> Vec<&'static str> {
-    [&base, more].concat()
+pub fn with<const N: usize>(base: [&'static str; N], more: &[&'static str]) -> Vec<&'static str> {
+    [&base[..], more].concat()
 }
 
 pub fn job(engine: &Engine, name: &str, steps: u64, ms: u64) -> Start {

@@ -45,7 +45,8 @@ async fn the_weights_can_be_changed() {
 async fn the_background_share_is_used_and_never_exceeded() {
     for (share, expected) in [("0.5", 5), ("0.29", 2), ("0.01", 1), ("1", 10), ("0", 0)] {
         let world = World::new();
-        let engine = world.open(&["queue.workers=10", &format!("queue.background_share={share}")]).await;
+        let engine =
+            world.open(&["queue.workers=10", "queue.high_borrow=0", &format!("queue.background_share={share}")]).await;
         for level in Priority::ALL {
             flood(&engine, level, 30, 100).await;
         }
@@ -152,4 +153,29 @@ async fn a_host_takes_only_instances_whose_functions_it_has() {
     let with = world.open(&[]).await;
     output(with.handle(id)).await;
     output(with.handle(another)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn high_work_borrows_up_to_half_the_foreground_workers() {
+    for (setting, at_once) in
+        [("queue.profile=responsive", 5), ("queue.high_borrow=8", 9), ("queue.profile=classic", 0)]
+    {
+        let world = World::new();
+        let engine = world.open(&["queue.workers=16", setting]).await;
+        flood(&engine, Low, 20, 60_000).await;
+        flood(&engine, High, 20, 1000).await;
+        world.until(500).await;
+        assert_eq!(world.calls("high").len(), at_once, "{setting}");
+        assert_eq!(blip(&engine, "caller", 1).foreground().await.is_ok(), at_once < 9, "{setting}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn borrowed_workers_do_not_starve_low_work() {
+    let world = World::new();
+    let engine = world.open(&["queue.workers=16"]).await;
+    flood(&engine, High, 300, 100).await;
+    flood(&engine, Low, 20, 100).await;
+    world.until(2000).await;
+    assert!(world.calls("high").len() < 300 && world.calls("low").len() >= 12, "{:?}", world.times("low"));
 }

@@ -169,3 +169,39 @@ async fn every_postgresql_format_too() {
         finish(&sandbox, &database.url()).await;
     }
 }
+
+#[test]
+fn a_sqlite_store_is_not_migrated_while_an_older_host_runs_on_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("penstock.db", unpack(1, "db"));
+    let store = rusqlite::Connection::open(sandbox.path("penstock.db")).unwrap();
+    let renew = "UPDATE ps_hosts SET expires_at = (unixepoch() + 3600) * 1000000 RETURNING id";
+    let host: i64 = store.query_row(renew, [], |row| row.get(0)).unwrap();
+    let lock = File::create(sandbox.path(&format!("penstock.db-host-{host}"))).unwrap();
+    lock.lock().unwrap();
+
+    let refused = sandbox.run("list");
+    assert!(refused.code != 0 && refused.err.contains("the host frozen still runs"), "{refused:?}");
+    assert_eq!(sandbox.count("pragma_user_version WHERE user_version = 1"), 1);
+
+    drop(lock);
+    assert!(sandbox.run("list").ok().contains("test/states"));
+}
+
+#[needs(postgres)]
+#[test]
+fn a_postgresql_store_is_not_migrated_until_the_older_hosts_leases_have_ended() {
+    let (sandbox, database) = (Sandbox::new(), Postgres::shared().database());
+    sandbox.write("dump.sql", unpack(1, "sql"));
+    database.sql(&format!("\\i {}", sandbox.path("dump.sql").display()));
+    let list_with_lease = |seconds, settings| {
+        database.sql(&format!("UPDATE ps_hosts SET expires_at = ps_clock() + {seconds} * 1000000::bigint"));
+        sandbox.run(&format!("list --store {} {settings}", database.url()))
+    };
+
+    let refused = list_with_lease(3600, "--set postgres.timeout=2s");
+    assert!(refused.code != 0 && refused.err.contains("the host frozen still runs"), "{refused:?}");
+    assert_eq!(database.sql("SELECT version FROM ps_version"), "1");
+
+    assert!(list_with_lease(1, "").ok().contains("test/states"));
+}

@@ -2,7 +2,8 @@
 
 -- With no trigger, the flow has no schedule.
 CREATE FUNCTION ps_set_schedule(
-    of_flow text, of_digest bytea, new_trigger bytea, first_at bigint, new_rest bigint, topics uuid[], now bigint)
+    of_flow text, of_digest bytea, new_trigger bytea, first_at bigint, new_rest bigint, topics uuid[], level smallint,
+    now bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM ps_triggers WHERE flow = of_flow;
@@ -10,10 +11,10 @@ BEGIN
         DELETE FROM ps_schedules WHERE flow = of_flow;
         RETURN;
     END IF;
-    INSERT INTO ps_schedules AS s (flow, definition, trigger, rest, since, due_at)
-    SELECT flow, id, new_trigger, new_rest, now, first_at FROM ps_definitions WHERE digest = of_digest
+    INSERT INTO ps_schedules AS s (flow, definition, trigger, rest, since, due_at, priority)
+    SELECT flow, id, new_trigger, new_rest, now, first_at, level FROM ps_definitions WHERE digest = of_digest
     ON CONFLICT (flow) DO UPDATE
-    SET definition = excluded.definition, trigger = new_trigger, rest = new_rest, is_put_off = false,
+    SET definition = excluded.definition, trigger = new_trigger, rest = new_rest, priority = level, is_put_off = false,
         since = CASE WHEN s.trigger = new_trigger THEN s.since ELSE now END,
         due_at = CASE WHEN s.trigger = new_trigger THEN s.due_at ELSE first_at END;
     INSERT INTO ps_triggers SELECT unnest(topics), of_flow ON CONFLICT DO NOTHING;
@@ -27,11 +28,13 @@ BEGIN
 END $$;
 
 -- Leaves errands if some flow listens for the milestone. An instance starts only while it has no `started_at`.
+-- Each joins its instance's earlier ones at their level, so that a change of level cannot reorder them.
 CREATE FUNCTION ps_note(a ps_actor, seqs bigint[], reached int) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (SELECT FROM ps_watched WHERE milestone = reached) THEN
-        INSERT INTO ps_errands (at, definition, milestone, instance, key, body)
-        SELECT a.now, definition, reached, id, key, CASE WHEN status <> 6 THEN outcome END
+        INSERT INTO ps_errands (at, definition, milestone, instance, key, body, priority)
+        SELECT a.now, definition, reached, id, key, CASE WHEN status <> 6 THEN outcome END,
+               coalesce((SELECT priority FROM ps_errands WHERE instance = i.id LIMIT 1), priority)
         FROM unnest(seqs) WITH ORDINALITY x (seq, at), LATERAL (SELECT * FROM ps_instances WHERE seq = x.seq LIMIT 1) i
         WHERE NOT is_quiet AND (reached > 0 OR started_at IS NULL) ORDER BY x.at;
     END IF;
@@ -40,10 +43,10 @@ END $$;
 -- Leaves an errand for each flow that the event starts.
 CREATE FUNCTION ps_trigger(a ps_actor, p ps_post, blobs bytea[], event_number bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO ps_errands (at, definition, body, raw, event)
-    SELECT a.now, s.definition, blobs[p.event], blobs[p.raw], event_number
+    INSERT INTO ps_errands (at, definition, body, raw, event, priority)
+    SELECT a.now, s.definition, blobs[p.event], blobs[p.raw], event_number, s.priority
     FROM (SELECT DISTINCT flow FROM ps_triggers WHERE topic = ANY (p.topics)) t,
-         LATERAL (SELECT definition FROM ps_schedules WHERE flow = t.flow AND NOT is_paused LIMIT 1) s
+         LATERAL (SELECT definition, priority FROM ps_schedules WHERE flow = t.flow AND NOT is_paused LIMIT 1) s
     ORDER BY s.definition;
     IF FOUND THEN
         PERFORM ps_wake(a, NULL);
@@ -59,7 +62,7 @@ BEGIN
     RETURNING nullif(running, retried) INTO other;
 END $$;
 
-CREATE FUNCTION ps_do_chore(a ps_actor, c ps_chore, blobs bytea[], INOUT deliveries_left int) LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_do_chore(a ps_actor, c ps_chore, blobs bytea[], INOUT deliveries_left int[]) LANGUAGE plpgsql AS $$
 DECLARE
     last uuid := (SELECT running FROM ps_schedules WHERE flow = c.flow);
     puts_off bool := last IS NOT NULL AND c.overlap = 3;
@@ -92,7 +95,10 @@ BEGIN
     WHERE id = (c.start).id RETURNING seq INTO started;
     INSERT INTO ps_letters (instance, event, is_direct, is_consumed, is_start, at)
     SELECT started, seq, false, true, true, a.now FROM ps_events WHERE seq = started_by AND started IS NOT NULL;
-    UPDATE ps_schedules SET running = (c.start).id, last_run = (c.start).id, last_at = a.now WHERE flow = c.flow;
+    UPDATE ps_schedules SET running = (c.start).id, last_run = (c.start).id, last_at = a.now,
+        priority = CASE WHEN definition = (SELECT id FROM ps_definitions WHERE digest = blobs[(c.start).definition])
+                        THEN (c.start).priority ELSE priority END
+    WHERE flow = c.flow;
 END $$;
 
 CREATE FUNCTION ps_next_chore() RETURNS bigint LANGUAGE plpgsql AS $$

@@ -70,7 +70,11 @@ BEGIN
         SET priority = argument,
             place = CASE WHEN line = 2 THEN ps_next_turn(ps_round(needs, argument), fairness, argument, is_child) ELSE place END
         WHERE instance = it.seq AND priority <> argument;
+        UPDATE ps_timers SET priority = argument WHERE instance = it.seq;
         PERFORM ps_move_permits(it.seq, argument);
+        -- The broadcasts of its new level may already have passed it.
+        PERFORM ps_hasten(a, seqs, NULL);
+        UPDATE ps_subscriptions SET priority = argument WHERE instance + 0 = it.seq;
         PERFORM ps_raise_children(a, target, argument);
         IF it.owner IS NOT NULL THEN
             RETURN ps_order(a, it.seq, it.owner, it.ordered);

@@ -184,7 +184,8 @@ DECLARE
     a ps_actor := g.actor;
     me ps_hosts;
     alone bool := g.reaches_others;
-    deliveries_left int := 256;
+    -- By level: how many more listeners the group's own events may reach at once.
+    deliveries_left int[] := array_fill((g.budget).total, '{3}');
     extra ps_extra;
     post ps_post;
     chore ps_chore;
@@ -219,9 +220,9 @@ BEGIN
     IF g.upkeep THEN
         IF alone THEN
             has_revoked := NOT g.spares_hosts AND ps_revoke(a, ps_dead_hosts(a.host), true);
-            deliveries_left := ps_catch_up(a, deliveries_left);
+            deliveries_left := ps_catch_up(a, g.budget, deliveries_left);
         END IF;
-        PERFORM ps_fire_timers(a);
+        PERFORM ps_fire_timers(a, g.budget);
     END IF;
     IF g.renews THEN
         UPDATE ps_hosts SET expires_at = ps_clock() + lease WHERE id = a.host;

@@ -4,7 +4,9 @@ DO $$
 DECLARE
     name text;
 BEGIN
-    FOREACH name IN ARRAY '{commit, settle, join, leave, deploy, add_patterns, add_token, remove_token, newest}'::text[] LOOP
+    FOREACH name IN ARRAY
+        '{commit, settle, join, leave, deploy, add_patterns, add_token, remove_token, newest, newest_labelled}'::text[]
+    LOOP
         EXECUTE format(
             'ALTER FUNCTION %I SET search_path = %I, pg_temp SET lock_timeout = ''5s'' SET jit = off
              SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off

@@ -78,7 +78,7 @@ END $$;
 
 CREATE FUNCTION ps_deploy(
     new_digest bytea, new_flow text, new_version text, new_source bytea, new_needs bytea[], listing text, now bigint,
-    new_rank bytea, watches smallint[], new_trigger bytea, first_at bigint, new_rest bigint, topics uuid[])
+    new_rank bytea, watches smallint[], new_trigger bytea, first_at bigint, new_rest bigint, topics uuid[], level smallint)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     listed bytea;
@@ -105,7 +105,7 @@ BEGIN
     INSERT INTO ps_catalog (flow, version, definition, deployed_at, rank)
     SELECT flow, version, id, now, new_rank FROM ps_definitions WHERE digest = new_digest;
     IF NOT EXISTS (SELECT FROM ps_catalog WHERE flow = new_flow AND rank > new_rank) THEN
-        PERFORM ps_set_schedule(new_flow, new_digest, new_trigger, first_at, new_rest, topics, now);
+        PERFORM ps_set_schedule(new_flow, new_digest, new_trigger, first_at, new_rest, topics, level, now);
     END IF;
     RETURN CASE WHEN listed IS NULL THEN 'created' ELSE 'replaced' END;
 END $$;

@@ -55,7 +55,7 @@ BEGIN
     END IF;
     FOR owed IN
         SELECT b.event, b.at, array_agg(s.instance) AS seqs
-        FROM ps_subscriptions s, LATERAL (SELECT * FROM ps_broadcasts WHERE topic = s.topic OFFSET 0) b
+        FROM ps_subscriptions s, LATERAL (SELECT * FROM ps_broadcasts WHERE topic = s.topic AND priority = s.priority OFFSET 0) b
         WHERE s.instance + 0 = ANY (seqs) AND (b.event >= before) IS NOT TRUE AND s.since < b.horizon AND b.reached < s.instance
         GROUP BY 1, 2 ORDER BY 1
     LOOP
@@ -63,40 +63,46 @@ BEGIN
     END LOOP;
 END $$;
 
--- Delivers to the listeners after `b.reached`, and gives the last of them if there may be more. It takes two more
--- than its share, so that an event with a lone listener is never put off.
-CREATE FUNCTION ps_spread(a ps_actor, b ps_broadcasts, INOUT deliveries_left int, OUT reached bigint)
+-- Delivers to the listeners after `b.reached`, counts them, and gives the last of them if there may be more. It takes
+-- two more than it is allowed, so that an event with a lone listener is never put off.
+CREATE FUNCTION ps_spread(a ps_actor, b ps_broadcasts, allowance int, OUT listeners int, OUT reached bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
-    listeners int;
     seqs bigint[];
 BEGIN
-    SELECT count(*), CASE WHEN count(*) = deliveries_left + 2 THEN max(instance) END,
+    SELECT count(*), CASE WHEN count(*) = allowance + 2 THEN max(instance) END,
            array_agg(instance) FILTER (WHERE (since >= b.horizon) IS NOT TRUE)
     INTO listeners, reached, seqs
     FROM (SELECT instance, since FROM ps_subscriptions
-          WHERE (topic, instance) > (b.topic, b.reached) AND topic <= b.topic
-          ORDER BY topic, instance LIMIT deliveries_left + 2) next_ones;
-    deliveries_left := greatest(0, deliveries_left - listeners);
+          WHERE topic = b.topic AND priority = b.priority AND instance > b.reached
+          ORDER BY instance LIMIT allowance + 2) next_ones;
     IF seqs IS NOT NULL THEN
         PERFORM ps_hasten(a, seqs, b.event);
         PERFORM ps_deliver(a, seqs, b.event, false, b.at);
     END IF;
 END $$;
 
--- Goes on with the broadcasts that are unfinished, the oldest first.
-CREATE FUNCTION ps_catch_up(a ps_actor, INOUT deliveries_left int) LANGUAGE plpgsql AS $$
+-- Goes on with the broadcasts that are unfinished, within each level the oldest first.
+CREATE FUNCTION ps_catch_up(a ps_actor, budget ps_budget, INOUT deliveries_left int[]) LANGUAGE plpgsql AS $$
 DECLARE
     b ps_broadcasts;
-    last bigint;
+    allowance int;
+    spread record;
 BEGIN
-    FOR b IN SELECT * FROM ps_broadcasts ORDER BY seq LIMIT deliveries_left LOOP
-        SELECT * INTO deliveries_left, last FROM ps_spread(a, b, deliveries_left);
-        IF last IS NOT NULL THEN
-            UPDATE ps_broadcasts SET reached = last WHERE seq = b.seq;
-            RETURN;
-        END IF;
-        DELETE FROM ps_broadcasts WHERE seq = b.seq;
+    FOR level IN 0..2 LOOP
+        LOOP
+            allowance := budget.total - budget.kept[level + 1];
+            SELECT * INTO b FROM ps_broadcasts WHERE priority + 0 = level AND allowance > 0 ORDER BY seq + 0 LIMIT 1;
+            EXIT WHEN NOT FOUND;
+            spread := ps_spread(a, b, allowance);
+            budget.total := budget.total - greatest(1, least(spread.listeners, allowance));
+            deliveries_left[level + 1] := greatest(0, deliveries_left[level + 1] - spread.listeners);
+            IF spread.reached IS NULL THEN
+                DELETE FROM ps_broadcasts WHERE seq = b.seq;
+            ELSE
+                UPDATE ps_broadcasts SET reached = spread.reached WHERE seq = b.seq;
+            END IF;
+        END LOOP;
     END LOOP;
 END $$;
 
@@ -115,12 +121,13 @@ BEGIN
     RETURNING seq INTO number;
 END $$;
 
-CREATE FUNCTION ps_publish(a ps_actor, p ps_post, blobs bytea[], OUT answer json, INOUT deliveries_left int)
+CREATE FUNCTION ps_publish(a ps_actor, p ps_post, blobs bytea[], OUT answer json, INOUT deliveries_left int[])
 LANGUAGE plpgsql AS $$
 DECLARE
     known record := ps_find_event(p, blobs);
     b ps_broadcasts;
-    this_topic uuid;
+    audience record;
+    listeners int;
     last bigint;
 BEGIN
     answer := json_build_object('published', (known.was_published OR NOT known.is_same) IS TRUE);
@@ -136,17 +143,23 @@ BEGIN
         INSERT INTO ps_topics SELECT unnest(p.retained), b.event ON CONFLICT DO NOTHING;
     END IF;
     PERFORM ps_trigger(a, p, blobs, b.event);
-    FOREACH this_topic IN ARRAY p.topics LOOP
-        b.topic := this_topic;
+    FOR audience IN
+        SELECT t.topic, level FROM unnest(p.topics) WITH ORDINALITY t (topic, at), generate_series(0, 2) level,
+            LATERAL (SELECT FROM ps_subscriptions s WHERE s.topic = t.topic AND priority = level LIMIT 1) listened
+        ORDER BY t.at, level
+    LOOP
+        b.topic := audience.topic;
+        b.priority := audience.level;
         -- It must not overtake an earlier event of its topic.
-        IF EXISTS (SELECT FROM ps_broadcasts WHERE topic = this_topic) THEN
+        IF EXISTS (SELECT FROM ps_broadcasts WHERE topic = b.topic AND priority = b.priority) THEN
             last := 0;
         ELSE
-            SELECT * INTO deliveries_left, last FROM ps_spread(a, b, deliveries_left);
+            SELECT * INTO listeners, last FROM ps_spread(a, b, deliveries_left[b.priority + 1]);
+            deliveries_left[b.priority + 1] := greatest(0, deliveries_left[b.priority + 1] - listeners);
         END IF;
         IF last IS NOT NULL THEN
-            INSERT INTO ps_broadcasts (topic, event, horizon, at, reached)
-            VALUES (this_topic, b.event, ps_last_event(), a.now, last);
+            INSERT INTO ps_broadcasts (topic, priority, event, horizon, at, reached)
+            VALUES (b.topic, b.priority, b.event, ps_last_event(), a.now, last);
             PERFORM ps_wake(a, NULL);
         END IF;
     END LOOP;
@@ -194,7 +207,9 @@ BEGIN
     IF topics <@ old THEN
         RETURN;
     END IF;
-    INSERT INTO ps_subscriptions SELECT unnest(topics), listener, ps_last_event() ON CONFLICT DO NOTHING;
+    INSERT INTO ps_subscriptions (topic, instance, since, priority)
+    SELECT topic, listener, ps_last_event(), (SELECT priority FROM ps_instances WHERE seq = listener)
+    FROM unnest(topics) topic WHERE topic <> ALL (old) ON CONFLICT DO NOTHING;
     FOR early IN
         SELECT t.event FROM unnest(takes_earlier) new (topic), LATERAL (
             SELECT event FROM ps_topics

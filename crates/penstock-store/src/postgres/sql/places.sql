@@ -29,7 +29,7 @@ BEGIN
             FROM ps_checkpoints WHERE instance = i.seq LIMIT 1) c ON true
         WHERE i.seq = ANY (seqs)
     ), timed AS (
-        INSERT INTO ps_timers SELECT seq, due FROM ready WHERE sleeps AND due <> never
+        INSERT INTO ps_timers SELECT seq, due, priority FROM ready WHERE sleeps AND due <> never
     ), queued AS (
         INSERT INTO ps_queue (instance, needs, home, priority, line, place, queued_at, is_child)
         SELECT seq, needs, 0, priority, is_new::int,

@@ -5,11 +5,15 @@ CREATE TYPE ps_lane AS (
     needs int, home bigint, priority smallint, line smallint, level smallint, is_demoted bool, kept_for bigint);
 
 -- Only so many, so that a backlog after downtime does not hold up other changes.
-CREATE FUNCTION ps_fire_timers(a ps_actor) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_fire_timers(a ps_actor, budget ps_budget) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    seqs bigint[] := ARRAY(
-        SELECT instance FROM ps_timers WHERE due_at <= a.now ORDER BY due_at LIMIT 256 FOR UPDATE SKIP LOCKED);
+    seqs bigint[] := '{}';
 BEGIN
+    FOR level IN 0..2 LOOP
+        seqs := seqs || ARRAY(
+            SELECT instance FROM ps_timers WHERE priority = level AND due_at <= a.now ORDER BY due_at, instance + 0
+            LIMIT budget.total - cardinality(seqs) - budget.kept[level + 1] FOR UPDATE SKIP LOCKED);
+    END LOOP;
     IF seqs <> '{}' THEN
         DELETE FROM ps_timers WHERE instance = ANY (seqs);
         PERFORM ps_make_ready(a, seqs, 'in turn');
@@ -160,7 +164,8 @@ BEGIN
     SELECT json_agg(json_build_array((SELECT id FROM ps_instances WHERE seq = instance), news)) INTO notices FROM told;
     RETURN json_build_object(
         'heads', heads, 'orders', orders, 'notices', notices, 'catalog', ps_catalog_revision(),
-        'next_timer', (SELECT due_at FROM ps_timers ORDER BY due_at LIMIT 1),
+        'next_timer', (SELECT min((SELECT due_at FROM ps_timers WHERE priority = level ORDER BY due_at LIMIT 1))
+                       FROM generate_series(0, 2) level),
         'next_call', (SELECT min(call_at) FROM ps_limits),
         'next_lapse', (SELECT min(ps_lapses_at(h)) - ps_clock() FROM ps_hosts h WHERE id <> a.host),
         'is_behind', EXISTS (SELECT FROM ps_broadcasts) OR json_array_length(notices) = 512 IS TRUE);

@@ -17,3 +17,24 @@ ALTER TABLE ps_letters ADD is_start bool NOT NULL DEFAULT false;
 ALTER TABLE ps_errands ADD event bigint;
 UPDATE ps_errands SET event = (SELECT min(seq) FROM ps_events e WHERE e.kept_from = at AND e.event = body) WHERE milestone IS NULL;
 CREATE INDEX ps_errands_by_event ON ps_errands (event) WHERE event IS NOT NULL;
+
+ALTER TABLE ps_timers ADD priority smallint NOT NULL DEFAULT 1;
+DROP INDEX ps_timers_in_order;
+UPDATE ps_timers t SET priority = i.priority FROM ps_instances i WHERE i.seq = t.instance AND i.priority <> 1;
+CREATE INDEX ps_timers_in_order ON ps_timers (priority, due_at, (instance + 0));
+
+ALTER TABLE ps_subscriptions ADD priority smallint NOT NULL DEFAULT 1, DROP CONSTRAINT ps_subscriptions_pkey;
+UPDATE ps_subscriptions s SET priority = i.priority FROM ps_instances i WHERE i.seq = s.instance AND i.priority <> 1;
+ALTER TABLE ps_subscriptions ADD PRIMARY KEY (topic, priority, instance);
+
+ALTER TABLE ps_broadcasts ADD priority smallint NOT NULL DEFAULT 1;
+INSERT INTO ps_broadcasts (topic, event, horizon, at, reached, priority)
+SELECT topic, event, horizon, at, reached, level FROM ps_broadcasts, unnest('{0, 2}'::smallint[]) level ORDER BY seq;
+DROP INDEX ps_broadcasts_by_topic;
+CREATE INDEX ps_broadcasts_by_topic ON ps_broadcasts (topic, priority, event);
+CREATE INDEX ps_broadcasts_in_order ON ps_broadcasts ((priority + 0), (seq + 0));
+
+ALTER TABLE ps_schedules ADD priority smallint NOT NULL DEFAULT 1;
+ALTER TABLE ps_errands ADD priority smallint NOT NULL DEFAULT 1;
+CREATE INDEX ps_errands_in_order ON ps_errands (priority, (number + 0));
+CREATE INDEX ps_errands_by_instance ON ps_errands (instance) WHERE instance IS NOT NULL;

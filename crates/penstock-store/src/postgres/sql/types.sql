@@ -26,6 +26,8 @@ CREATE TYPE ps_adjustment AS (
     configured text, replaces bool);
 CREATE TYPE ps_claim AS (priority smallint, line smallint, count bigint);
 CREATE TYPE ps_purge AS (ended bigint, faulted bigint, events bigint, piece int);
+-- As `Budget` in budget.rs.
+CREATE TYPE ps_budget AS (total int, kept int[]);
 -- Who is at work, by which clock, and whether it wakes others.
 CREATE TYPE ps_actor AS (host bigint, now bigint, notifies bool);
 CREATE TYPE ps_group AS (
@@ -33,4 +35,4 @@ CREATE TYPE ps_group AS (
     last_pattern bigint, starts ps_start[], checkpoints ps_checkpoint[], extras ps_extra[], emits ps_post[],
     posts ps_post[],
     commands ps_command[], chores ps_chore[], pauses ps_pause[], adjustments ps_adjustment[], weights bigint[],
-    reaches_others bool, adoptions uuid[], claims ps_claim[], max_inbox bigint, survey bigint);
+    budget ps_budget, reaches_others bool, adoptions uuid[], claims ps_claim[], max_inbox bigint, survey bigint);

@@ -38,8 +38,15 @@ impl<'a, S: Store> History<'a, S> {
         let hosts = [join(store).await, join(store).await];
         deploy(store, definition(5, "shop/needy", "1.0.0", &["sql"])).await;
         let watches = if seed % 2 == 0 { Milestone::ALL.to_vec() } else { Vec::new() };
-        let on_event = Timetable { trigger: "on".into(), topics: vec![[b'T'; 16]], ..Timetable::default() };
-        let by_time = Timetable { trigger: "after".into(), first_at: Some(NOW), rest: Some(3 * TICK), topics: vec![] };
+        let on_event =
+            Timetable { priority: Low, trigger: "on".into(), first_at: None, rest: None, topics: vec![[b'T'; 16]] };
+        let by_time = Timetable {
+            priority: High,
+            trigger: "after".into(),
+            first_at: Some(NOW),
+            rest: Some(3 * TICK),
+            topics: vec![],
+        };
         for (number, flow, timetable) in
             [(2, "shop/z", on_event.clone()), (3, "shop/y", on_event), (4, "shop/x", by_time)]
         {
@@ -175,7 +182,9 @@ impl<'a, S: Store> History<'a, S> {
 
     async fn chores(&mut self) -> Vec<Chore> {
         let mut chores = Vec::new();
-        for Errand { number, flow, definition, purpose, .. } in self.store.errands(20).await.unwrap() {
+        for Errand { number, flow, definition, purpose, .. } in
+            self.store.errands(self.dice.pick(&Priority::ALL), 20).await.unwrap()
+        {
             let (event, start, overlap) = match purpose {
                 Purpose::Announce { .. } => (self.one_in(4).then(|| self.event()), None, Overlap::Allow),
                 Purpose::Start { .. } => {
@@ -240,7 +249,7 @@ impl<'a, S: Store> History<'a, S> {
                 this.dice.pick(&[SUSPEND, Command::Resume, Command::Resume, Command::Retry, level, rare]),
             )
         });
-        if self.one_in(3) {
+        if self.one_in(2) {
             group.chores = self.chores().await;
         }
         if self.one_in(4) {

@@ -42,7 +42,7 @@ async fn a_group_that_fails_midway_changes_nothing_and_can_be_sent_again() {
 
     let error = store.commit(group.clone()).await.unwrap_err();
 
-    assert!(matches!(&error, StoreError::Unavailable(cause) if cause.to_string().contains("disk on fire")));
+    assert!(matches!(&error, StoreError::Refused(cause) if cause.to_string().contains("disk on fire")));
     assert_eq!(contents(&store).await, before);
     db.execute_batch("DROP TRIGGER broken").unwrap();
     let receipt = store.commit(group).await.unwrap();

@@ -42,6 +42,7 @@ impl Committer {
                 lease.until = sent_at + period * LEASE_PERIODS;
             }
             core.outbox.landed();
+            core.outbox.release_emitters();
             core.tally.land(&group, &replies, &receipt, sent_at.elapsed());
             let had_company = core.has_company;
             self.take_on(core, &group, &mut receipt);

@@ -4,27 +4,29 @@
 //! slow commit, and with no urgent work, does a group wait for the checkpoints that are still coming in.
 
 mod failure;
+mod isolation;
 mod landing;
 mod purging;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use isolation::Part;
 use penstock_flow::Timestamp;
-use penstock_store::{Delegation, Group, NewHost, Purge, StoreError};
+use penstock_store::{Delegation, NewHost, Purge, StoreError};
 use purging::Purging;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::core::{Core, Lease, Phase};
-use super::outbox::{Replies, piece};
+use super::outbox::piece;
 use super::{Duty, Host};
 use crate::flows::need_name;
 
 /// How many renewal periods a lease lasts.
 const LEASE_PERIODS: u32 = 3;
-/// A commit that takes this long costs more than the turns that could run beside it.
-const DEAR: Duration = Duration::from_millis(2);
+/// After a commit slower than this, wait briefly so that the next group is fuller.
+const SLOW_COMMIT: Duration = Duration::from_millis(2);
 
 struct Committer {
     host: Arc<Host>,
@@ -157,15 +159,15 @@ impl Committer {
         Ok(())
     }
 
-    fn gather(&mut self, core: &mut Core) -> (Group, Replies) {
+    fn gather(&mut self, core: &mut Core) -> Part {
         let now = self.host.clock.now();
         let is_urgent = core.scheduler.has_urgent_work(now);
         let (mut group, replies, changes_queue) = core.outbox.take(is_urgent);
         group.router = Some(self.host.router.clone());
         group.host = core.lease.map(|lease| lease.host);
         group.weights = self.host.settings.queue.weights;
+        group.is_urgent = is_urgent;
         group.max_inbox = Some(self.host.settings.max.inbox);
-        group.number = Some(self.groups);
         group.may_block = self.is_detached;
         group.spares_hosts = Instant::now() < self.spare_until;
         group.now = now.as_micros();
@@ -189,24 +191,36 @@ impl Committer {
         (group, replies)
     }
 
-    async fn send(&mut self) -> Result<(), StoreError> {
-        let (host, sent_at) = (self.host.clone(), Instant::now());
+    /// Sends one group and acts on its receipt. A group that was not applied comes back.
+    async fn commit(&mut self, (mut group, mut replies): Part) -> Result<(), Box<(Part, StoreError)>> {
         self.groups += 1;
-        let (group, mut replies) = self.gather(&mut host.core.lock());
-        let group = Arc::new(group);
-        let landed = match host.store.commit(group.clone()).await {
+        group.number = Some(self.groups);
+        let (group, sent_at) = (Arc::new(group), Instant::now());
+        let landed = match self.host.store.commit(group.clone()).await {
             Err(doubt @ StoreError::InDoubt(_)) if group.host.is_some() => {
                 self.settle(&group, &mut replies, doubt).await
             }
             landed => landed,
         };
         let group = Arc::unwrap_or_clone(group);
-        let (took, is_crowded) = (sent_at.elapsed(), group.checkpoints.len() > 1);
         match landed {
             Ok(receipt) => self.land(group, replies, receipt, sent_at).await,
-            Err(error) => return Err(self.fail(group, replies, error).await),
+            Err(error) => return Err(Box::new(((group, replies), error))),
         }
-        if is_crowded && took > DEAR {
+        Ok(())
+    }
+
+    async fn send(&mut self) -> Result<(), StoreError> {
+        let (host, sent_at) = (self.host.clone(), Instant::now());
+        let part = self.gather(&mut host.core.lock());
+        let is_crowded = part.0.checkpoints.len() > 1;
+        match self.commit(part).await.map_err(|failed| *failed) {
+            Ok(()) => {}
+            Err((part, refusal @ StoreError::Refused(_))) => return Box::pin(self.isolate(part, refusal)).await,
+            Err(((group, replies), error)) => return Err(self.fail(group, replies, error).await),
+        }
+        let took = sent_at.elapsed();
+        if is_crowded && took > SLOW_COMMIT {
             self.let_them_turn(Instant::now() + took / 2).await;
         }
         Ok(())

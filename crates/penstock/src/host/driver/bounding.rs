@@ -2,15 +2,14 @@
 
 use penstock_flow::bounds::too_large;
 use penstock_flow::machine::Progress;
-use penstock_flow::pace;
+use penstock_flow::{Timestamp, pace};
 
 use super::{Driver, Halt, Landing};
 
 impl Driver<'_> {
     /// Turns the machine, and notes how much that can have added to it.
-    pub(super) fn advance(&mut self, landing: Option<Landing>, budget: usize) -> Progress {
+    pub(super) fn advance(&mut self, landing: Option<Landing>, budget: usize, now: Timestamp) -> Progress {
         let landed = landing.as_ref().and_then(|it| it.1.as_ref().ok()).map_or(0, |result| result.size());
-        let now = self.seat.host.clock.now();
         let (progress, made) = pace::counting(|| self.machine.advance(now, landing, budget, &mut self.effects));
         self.growth = self.growth.saturating_add(landed).saturating_add(made);
         progress

@@ -49,6 +49,16 @@ impl Driver<'_> {
         Ok(())
     }
 
+    /// Before a deadline counts, reads the events that were acknowledged before it: the host may not have been told of
+    /// one yet, and a broadcast may not have got this far. A checkpoint that subscribes brings those in.
+    pub(super) async fn fetch_mail_on_its_way(&mut self) -> Result<(), Halt> {
+        if !self.subscribed.is_empty() {
+            self.seat.save(Change { topics: Some(Vec::new()), ..Change::default() }, Then::Run).await?;
+        }
+        self.has_mail = true;
+        self.fetch_mail().await
+    }
+
     fn unload(&mut self, until: Option<Timestamp>) -> Result<Option<Last>, Halt> {
         let is_saved = !self.is_dirty && self.machine.zone().is_none();
         Ok(Some((if is_saved { Change::default() } else { self.change(Some(until))? }, Next::Release)))

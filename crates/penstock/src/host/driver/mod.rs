@@ -204,16 +204,24 @@ impl<'a> Driver<'a> {
         if !self.worker().await? {
             return Ok((Change::default(), Next::Release));
         }
-        let (mut landing, mut ended) = (None, None);
+        let (mut landing, mut ended, mut deadline) = (None, None, None);
         loop {
             self.fetch_mail().await?;
+            let now = self.seat.host.clock.now();
+            if deadline.is_some_and(|at| at <= now)
+                && ended.is_none()
+                && !self.seat.is_quick
+                && self.machine.awaits_mail()
+            {
+                Box::pin(self.fetch_mail_on_its_way()).await?;
+            }
             let verdict = self.verdict()?;
             if verdict == Verdict::Cancel {
                 self.machine.expect_cancel();
             }
             // A draining host still lets it finish what needs no action.
             let budget = if verdict > Verdict::Drain { 0 } else { BUDGET };
-            let progress = ended.take().unwrap_or_else(|| self.turn(landing.take(), budget));
+            let progress = ended.take().unwrap_or_else(|| self.turn(landing.take(), budget, now));
             if !matches!(progress, Progress::Completed(_)) {
                 self.check_limits()?;
             }
@@ -227,6 +235,7 @@ impl<'a> Driver<'a> {
                 Progress::Runnable { deadline } => (true, deadline),
                 Progress::Blocked { until } => (false, until),
             };
+            deadline = until;
             // The turn may have left a zone, or entered one.
             let verdict = if self.entered_zone.is_some() { self.verdict()? } else { verdict };
             let (is_leaving, is_safe_point) = (verdict >= Verdict::Drain, self.flights.is_empty());
@@ -299,11 +308,11 @@ impl<'a> Driver<'a> {
         Ok(false)
     }
 
-    fn turn(&mut self, landing: Option<Landing>, budget: usize) -> Progress {
+    fn turn(&mut self, landing: Option<Landing>, budget: usize, now: Timestamp) -> Progress {
         // A transaction brings its own checkpoint.
         let last_action = |effects: &Effects| effects.starts.iter().rfind(|it| !is_sql(it)).map(|it| it.ticket);
         let (has_result, asked, zone) = (landing.is_some(), last_action(&self.effects), self.machine.zone());
-        let progress = self.advance(landing, budget);
+        let progress = self.advance(landing, budget, now);
         self.effects.cancels.drain(..).for_each(|ticket| self.flights.cancel(ticket));
         let is_running_on = matches!(progress, Progress::Runnable { .. }) && self.machine.zone().is_none();
         self.has_advanced |= has_result || is_running_on;

@@ -95,7 +95,7 @@ impl Driver<'_> {
         // The whole block fails, as if it could not begin. No `try` inside it can go on without its transaction.
         (self.machine, self.effects, self.subscribed, self.permits) = before;
         self.effects.starts = others;
-        Ok(Some(self.turn(Some((ticket, Err(fault))), 0)))
+        Ok(Some(self.turn(Some((ticket, Err(fault))), 0, host.clock.now())))
     }
 
     async fn run_to_end(
@@ -123,7 +123,7 @@ impl Driver<'_> {
                     Err(fatal) => return Ok(Err(fatal)),
                 }
             }
-            let progress = self.advance(landing, budget);
+            let progress = self.advance(landing, budget, self.seat.host.clock.now());
             if std::mem::take(&mut self.effects.commits) {
                 break progress;
             } else if self.machine.zone() != Some(block) {
