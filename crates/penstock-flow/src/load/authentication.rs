@@ -92,7 +92,7 @@ impl<'a> Loader<'a> {
             }
         }
         let authority = self.need(&fields, "authority").and_then(|node| self.uri(node));
-        Some(Credentials::Inline { fields: self.template(node), authority: Some(authority?), issuers })
+        Some(Credentials::Inline { fields: self.template(node), authority: Some(Box::new(authority?)), issuers })
     }
 
     fn issuers(&mut self, node: &'a Node) -> Vec<Uri> {

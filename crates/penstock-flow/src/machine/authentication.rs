@@ -111,9 +111,9 @@ impl Scope<'_> {
     pub fn credentials(&self, policy: &Authentication) -> Result<(Option<Authorization>, Option<Login>), Fault> {
         let scheme = policy.scheme;
         let (policy, authority, issuers) = match &policy.credentials {
-            Credentials::Secret(name) => (Policy { fields: self.secret(name)?, secret: Some(name) }, &None, &[][..]),
+            Credentials::Secret(name) => (Policy { fields: self.secret(name)?, secret: Some(name) }, None, &[][..]),
             Credentials::Inline { fields, authority, issuers } => {
-                (Policy { fields: self.value(fields)?, secret: None }, authority, &issuers[..])
+                (Policy { fields: self.value(fields)?, secret: None }, authority.as_deref(), &issuers[..])
             }
         };
         let user = || Ok::<_, Fault>((policy.text("username")?, policy.text("password")?));

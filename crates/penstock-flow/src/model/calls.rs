@@ -68,7 +68,7 @@ pub(crate) enum Credentials {
     Secret(Name),
     Inline {
         fields: Template,
-        authority: Option<Uri>,
+        authority: Option<Box<Uri>>,
         /// Those that are written out as a list. Otherwise `fields` has them.
         issuers: Vec<Uri>,
     },

@@ -37,7 +37,7 @@ impl<'a, S: Store> History<'a, S> {
     pub async fn begin(store: &'a S, seed: u64) -> Self {
         let hosts = [join(store).await, join(store).await];
         deploy(store, definition(5, "shop/needy", "1.0.0", &["sql"])).await;
-        let watches = if seed % 2 == 0 { Milestone::ALL.to_vec() } else { Vec::new() };
+        let watches = if seed.is_multiple_of(2) { Milestone::ALL.to_vec() } else { Vec::new() };
         let on_event =
             Timetable { priority: Low, trigger: "on".into(), first_at: None, rest: None, topics: vec![[b'T'; 16]] };
         let by_time = Timetable {
