@@ -349,6 +349,9 @@ pub struct Claimed {
     pub has_mail: bool,
     pub lineage: Lineage,
     pub is_cancelling: bool,
+    /// One more host that dies running it would suspend it. So it comes as waiting, and its host is to run it apart
+    /// from other suspects, one of which may be what kills the hosts.
+    pub is_suspect: bool,
     /// The numbers of its permits, and whether it holds each.
     pub permits: Vec<(u64, bool)>,
 }

@@ -12,6 +12,8 @@ use crate::records::Micros;
 pub(crate) const RESERVATION: Micros = 250_000;
 /// How far ahead of its pace a rate may be taken, so that the way from a call to a take costs it nothing.
 pub(crate) const LEEWAY: Micros = 100_000;
+/// A rate that is spent this far beyond its next permit was charged by a clock that was ahead, and starts afresh.
+pub(crate) const MAX_SKEW: Micros = 10_000_000;
 /// How many permits of one limit a group calls.
 pub(crate) const CALLS_PER_GROUP: i64 = 256;
 

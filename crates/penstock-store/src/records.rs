@@ -274,11 +274,12 @@ pub struct HostRecord {
 }
 
 /// An instance is suspended when this many hosts in a row have died running it, with no snapshot saved in between.
-pub(crate) const MAX_CRASHES: i32 = 3;
+/// For the last of those it is a [suspect](crate::Claimed::is_suspect).
+pub(crate) const MAX_CRASHES: i32 = 4;
 pub(crate) const DEADLY: &str = concat!(
     r#"{"type":"https://open-workflow-specification.org/spec/1.0.0/errors/runtime","status":500,"#,
     r#""title":"The instance may be killing its hosts","#,
-    r#""detail":"three hosts in a row died while it was running, and it made no progress; `resume` lets it try again"}"#
+    r#""detail":"four hosts in a row died while it was running, and it made no progress; `resume` lets it try again"}"#
 );
 
 /// Short enough that a time can be added to it.

@@ -139,15 +139,15 @@ async fn after_a_stall_or_a_restart_of_the_database_no_host_is_taken_for_dead() 
 
 #[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
-async fn an_instance_that_kills_three_hosts_is_suspended_and_spares_the_fourth() {
+async fn an_instance_that_kills_four_hosts_is_suspended_and_spares_the_fifth() {
     let database = Postgres::shared().database();
-    let cluster = Cluster::start(database.clone(), &database.url(), &[""; 4]).await;
+    let cluster = Cluster::start(database.clone(), &database.url(), &[""; 5]).await;
     cluster.hosts[0].deploy("deadly", "- kill: { run: { shell: { command: 'kill -9 $PPID' } } }").await;
     let store = format!("--store {}", database.url());
 
     let id = cluster.sandbox.run(&format!("start test/deadly {store}")).ok().to_owned();
 
     until(async || database.count("ps_instances WHERE status = 3") == 1).await;
-    assert!(cluster.sandbox.run(&format!("show {id} {store}")).ok().contains("three hosts in a row"));
+    assert!(cluster.sandbox.run(&format!("show {id} {store}")).ok().contains("four hosts in a row"));
     assert_eq!(cluster.sandbox.run(&format!("hosts --json {store}")).json()["hosts"].as_array().unwrap().len(), 1);
 }

@@ -131,7 +131,7 @@ async fn soak(store: &str, sql: impl Fn(&str) -> String) {
         let ended = loop {
             let it = host.get(&format!("/v1/instances/{id}?wait=1s")).await;
             match it["status"].as_str().unwrap() {
-                // It was on three hosts as they died.
+                // It was on four hosts as they died.
                 "suspended" => _ = host.call(&format!("POST /v1/instances/{id}/resume"), "").await,
                 _ if !it["finished_at"].is_null() || waits.next() == Some(120) => break it,
                 _ => {}

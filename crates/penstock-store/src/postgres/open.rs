@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio_postgres::Client;
 
 use super::pool::Pool;
-use crate::{CALLS_PER_GROUP, CHILD_ENDED, DEADLY, LEEWAY, MAX_CRASHES, RESERVATION, Result, StoreError};
+use crate::{CALLS_PER_GROUP, CHILD_ENDED, DEADLY, LEEWAY, MAX_CRASHES, MAX_SKEW, RESERVATION, Result, StoreError};
 
 /// Each takes the tables from the version of its index to the next. A change to the routines needs one too, if empty.
 const MIGRATIONS: &[&str] = &[include_str!("sql/schema.sql"), "", include_str!("sql/schema-3.sql")];
@@ -143,6 +143,7 @@ async fn migrate(client: &Client, pool: &Pool) -> Result<()> {
         ("max_crashes", "int", MAX_CRASHES.to_string()),
         ("held", "bigint", i64::MAX.to_string()),
         ("reservation", "int", RESERVATION.to_string()),
+        ("max_skew", "int", MAX_SKEW.to_string()),
         ("leeway", "int", LEEWAY.to_string()),
         ("calls_per_group", "int", CALLS_PER_GROUP.to_string()),
         ("child_ended", "text", format!("'{}'", CHILD_ENDED.0)),

@@ -181,7 +181,7 @@ pub(super) async fn claimed(pool: &Pool, seqs: Vec<i64>) -> Result<HashMap<i64, 
                       parent, depth, is_awaited, is_quiet, fairness, c.cancelling,
                       ARRAY(SELECT number FROM ps_permits WHERE instance = seq ORDER BY number),
                       ARRAY(SELECT called_at IS NOT DISTINCT FROM ps_held() FROM ps_permits WHERE instance = seq ORDER BY number),
-                      trace, origin
+                      trace, origin, c.crashes + 1 >= ps_max_crashes()
                FROM ps_instances, LATERAL (SELECT * FROM ps_checkpoints WHERE instance = seq LIMIT 1) c
                WHERE seq = ANY ($1)";
     let read = |row: &Row| {
@@ -206,6 +206,7 @@ pub(super) async fn claimed(pool: &Pool, seqs: Vec<i64>) -> Result<HashMap<i64, 
                 origin: optional_text(row, 19)?,
             },
             is_cancelling: row.try_get(15)?,
+            is_suspect: row.try_get(20)?,
             permits: permits.zip(row.try_get::<_, Vec<bool>>(17)?).collect(),
         };
         Ok((row.try_get(0)?, claimed))

@@ -38,6 +38,7 @@ fn write(db: &Connection, store: &Path, group: &Group) -> crate::Result<(Receipt
             hosts::revoke(db, dead, Some(now))?;
             revoked.push(dead);
         }
+        limits::correct_paces(db, now)?;
         office.catch_up()?;
         queue::fire_timers(db, group.budget(), now)?;
     }

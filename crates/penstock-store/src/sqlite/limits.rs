@@ -8,8 +8,8 @@ use super::places::{self, Entry, Seq};
 use super::sql::{Sql, only, tuple};
 use super::{mail, read};
 use crate::{
-    Adjustment, CALLS_PER_GROUP, HostId, LEEWAY, LimitRecord, Micros, News, Priority, RESERVATION, Rate, Rule, SHOWN,
-    Status,
+    Adjustment, CALLS_PER_GROUP, HostId, LEEWAY, LimitRecord, MAX_SKEW, Micros, News, Priority, RESERVATION, Rate,
+    Rule, SHOWN, Status,
 };
 
 struct Limit {
@@ -64,6 +64,12 @@ pub(super) fn adjust(db: &Connection, name: &str, adjustment: Adjustment) -> Res
         params![name, concurrency, count, per, configured, paced_to],
     )
     .map(drop)
+}
+
+/// Undoes what a clock that was ahead has done to rates.
+pub(super) fn correct_paces(db: &Connection, now: Micros) -> Result<()> {
+    let sql = "UPDATE ps_limits SET paced_to = ?1, call_at = 0 WHERE paced_to > ?1 + rate_per / rate_count + ?2";
+    db.run(sql, [now, MAX_SKEW]).map(drop)
 }
 
 /// Calls as many waiters as there is room for, at every limit that may have some.

@@ -4,7 +4,7 @@ use rusqlite::{Connection, Result, params};
 
 use super::sql::{Sql, only, tuple};
 use super::{chores, kin, permits, queue};
-use crate::{Claimed, HostId, Line, Lineage, Micros, Milestone, NEVER, Priority, Status, Stop};
+use crate::{Claimed, HostId, Line, Lineage, MAX_CRASHES, Micros, Milestone, NEVER, Priority, Status, Stop};
 
 /// An instance's row number.
 pub(super) type Seq = i64;
@@ -180,13 +180,15 @@ pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Resu
         chores::note(db, seq, Milestone::Started, now)?;
     }
     db.run(
-        "UPDATE ps_instances SET status = ?2, started_at = coalesce(started_at, ?3) WHERE seq = ?1",
-        params![seq, Status::Running, now],
-    )?;
-    db.run(
         "INSERT INTO ps_checkpoints (instance, owner, revision) VALUES (?1, ?2, 0)
          ON CONFLICT DO UPDATE SET owner = ?2, revision = revision + 1",
         [seq, host],
+    )?;
+    let sql = "SELECT crashes + 1 >= ?2 FROM ps_checkpoints WHERE instance = ?1";
+    let is_suspect = db.one(sql, params![seq, MAX_CRASHES], only)?;
+    db.run(
+        "UPDATE ps_instances SET status = ?2, started_at = coalesce(started_at, ?3) WHERE seq = ?1",
+        params![seq, if is_suspect { Status::Waiting } else { Status::Running }, now],
     )?;
     let (id, revision, definition, priority, input, snapshot, is_cancelling, has_mail) = db.one(
         "SELECT i.id, c.revision, d.digest, i.priority, n.input, c.snapshot, c.cancelling,
@@ -215,6 +217,7 @@ pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Resu
         has_mail,
         lineage,
         is_cancelling,
+        is_suspect,
         permits,
     })
 }

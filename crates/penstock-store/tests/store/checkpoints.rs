@@ -26,6 +26,7 @@ async fn a_claim_returns_the_last_snapshot(store: &impl Store) {
         has_mail: false,
         lineage: Lineage::default(),
         is_cancelling: false,
+        is_suspect: false,
         permits: vec![],
     };
     assert_eq!(host.adopt(id).await, Some(expected));

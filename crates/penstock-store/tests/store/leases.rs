@@ -95,13 +95,18 @@ async fn upkeep_can_spare_hosts_and_a_survey_says_when_a_lease_runs_out(store: &
     assert_eq!(listed, [("a".into(), 1), ("live".into(), 0)]);
 }
 
-async fn an_instance_that_runs_on_three_dying_hosts_in_a_row_is_suspended(store: &impl Store) {
+async fn an_instance_that_runs_on_four_dying_hosts_in_a_row_is_suspended(store: &impl Store) {
     let survivor = Host::join(store, "survivor").await;
     let (stuck, advancing, idle) =
         (survivor.create(start()).await, survivor.create(start()).await, survivor.sleeper(LATER).await);
+    let bystander = survivor.create(start()).await;
     let die = async || {
         let doomed = Host::join_expired(store, "doomed").await;
-        doomed.adopt(stuck).await.unwrap();
+        let claimed = doomed.adopt(stuck).await.unwrap();
+        if claimed.is_suspect {
+            doomed.save(checkpoint(stuck, claimed.revision, Next::Hold(Running))).await;
+        }
+        doomed.adopt(bystander).await.unwrap();
         let (one, two) = (doomed.adopt(advancing).await.unwrap(), doomed.adopt(idle).await.unwrap());
         doomed
             .save(Checkpoint { state: state("on", None), ..checkpoint(advancing, one.revision, Next::Hold(Running)) })
@@ -115,17 +120,18 @@ async fn an_instance_that_runs_on_three_dying_hosts_in_a_row_is_suspended(store:
     leaver.adopt(stuck).await.unwrap();
     store.leave(leaver.id).await.unwrap();
 
-    assert_eq!([die().await, die().await], [[Pending, Pending, Waiting]; 2]);
+    assert_eq!([die().await, die().await, die().await], [[Pending, Pending, Waiting]; 3]);
     assert_eq!(die().await, [Suspended, Pending, Waiting]);
+    assert_eq!(status(store, bystander).await, Pending);
 
-    assert!(record(store, stuck).await.outcome.unwrap().contains("three hosts in a row"));
+    assert!(record(store, stuck).await.outcome.unwrap().contains("four hosts in a row"));
     survivor.command(stuck, Command::Resume).await;
     assert_eq!(die().await[0], Pending);
 }
 
 contract!(
     upkeep_can_spare_hosts_and_a_survey_says_when_a_lease_runs_out,
-    an_instance_that_runs_on_three_dying_hosts_in_a_row_is_suspended,
+    an_instance_that_runs_on_four_dying_hosts_in_a_row_is_suspended,
     a_host_that_lost_its_lease_commits_nothing,
     upkeep_ends_only_the_leases_that_ran_out,
     a_lease_that_ran_out_stands_until_another_host_ends_it,

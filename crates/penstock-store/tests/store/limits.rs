@@ -60,7 +60,20 @@ async fn a_new_rate_counts_from_the_last_permit(store: &impl Store) {
     assert!(gets_a_permit(&host, NOW + 40 * SECOND).await);
 }
 
+async fn a_clock_that_was_ahead_does_not_freeze_a_rate(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    adjust(&host, set_rate(every(60))).await;
+    assert!(gets_a_permit(&host, NOW + 86_400 * SECOND).await);
+
+    host.upkeep(NOW).await;
+
+    assert!(gets_a_permit(&host, NOW).await);
+    host.upkeep(NOW + SECOND).await;
+    assert!(!gets_a_permit(&host, NOW + SECOND).await);
+}
+
 contract!(
+    a_clock_that_was_ahead_does_not_freeze_a_rate,
     a_change_leaves_the_rule_that_it_does_not_name,
     settings_replace_both_rules_and_only_when_they_have_changed,
     a_new_rate_counts_from_the_last_permit,

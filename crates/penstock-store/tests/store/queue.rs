@@ -47,6 +47,7 @@ async fn the_first_claim_starts_an_instance(store: &impl Store) {
         has_mail: false,
         lineage: Lineage::default(),
         is_cancelling: false,
+        is_suspect: false,
         permits: vec![],
     };
     assert_eq!(receipt.claims, [vec![claimed], vec![]]);

@@ -70,6 +70,10 @@ pub(crate) struct Host {
     elsewhere: watch::Sender<()>,
     /// Tells that a waiter wants the store asked about its instance.
     has_questions: Notify,
+    /// Held by the one instance that runs here of those that are suspected of killing their hosts.
+    trials: Arc<tokio::sync::Mutex<()>>,
+    /// Tells that a host's clock may have been ahead: this one's has gone back, or another host has died.
+    clock_was_ahead: Notify,
     /// When the store next has a chore, as of the last group.
     next_chore: watch::Sender<Option<Micros>>,
     /// Becomes true when the committer has given up the lease.
@@ -98,6 +102,8 @@ impl Host {
             lanes: lanes::Lanes::new(),
             work: Notify::new(),
             has_questions: Notify::new(),
+            trials: Arc::default(),
+            clock_was_ahead: Notify::new(),
             elsewhere: watch::Sender::new(()),
             next_chore: watch::Sender::new(None),
             has_left: watch::Sender::new(false),

@@ -5,13 +5,15 @@ use std::time::Duration;
 use penstock_flow::schedule::{self, CatchUp, Trigger};
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::{Schedule, Timestamp};
-use penstock_store::{Group, Overlap, Pause};
+use penstock_store::{Cause, Chore, Group, Overlap, Pause, ScheduleRecord};
 
 use super::Host;
 use crate::error::Error;
 
 /// A run is missed if it came due before the host was up, or is later than this.
 const MAX_LATENESS: Duration = Duration::from_secs(60);
+/// How far the clocks of hosts may differ before a schedule is taken to have been set by a wrong one.
+const MAX_SKEW: Duration = Duration::from_secs(60);
 
 pub(super) struct Firing {
     /// The time that its run stands for, if it makes one.
@@ -38,6 +40,8 @@ pub(super) fn fire(
     now: Timestamp,
 ) -> Firing {
     let is_missed = |time: Timestamp| time < up_since || now.since(time) > MAX_LATENESS;
+    // A schedule that was deployed under a clock that was ahead counts from its last run until that time comes.
+    let anchor = anchor.min(due);
     let (next_after, overlap) = (|time| schedule.next_after(anchor, time), overlap(schedule));
     let latest = || schedule.latest_until(anchor, due, now).unwrap_or(due);
     match (&schedule.trigger, schedule.catch_up) {
@@ -55,7 +59,43 @@ pub(super) fn fire(
     }
 }
 
+/// When a schedule should be due, if a clock that was ahead has left it due later than it can be.
+fn corrected_due(schedule: &Schedule, anchor: Timestamp, due: Timestamp, now: Timestamp) -> Option<Timestamp> {
+    let next_after = |time| match schedule.trigger {
+        Trigger::After(rest) => Some(time + rest),
+        _ => schedule.next_after(anchor.min(time), time),
+    };
+    next_after(now).filter(|_| next_after(now + MAX_SKEW).is_some_and(|latest| due > latest))
+}
+
 impl Host {
+    /// Looks at the schedules when the host starts, and again whenever a clock may have been ahead.
+    pub(super) async fn keep_schedules_in_time(&self) {
+        loop {
+            match self.correct_schedules().await {
+                Ok(()) => self.clock_was_ahead.notified().await,
+                Err(_) => tokio::time::sleep(MAX_SKEW).await,
+            }
+        }
+    }
+
+    async fn correct_schedules(&self) -> Result<(), Error> {
+        let (mut chores, now) = (Vec::new(), self.clock.now());
+        for ScheduleRecord { flow, definition, since, due_at, .. } in self.store.schedules().await? {
+            let Some(at) = due_at.filter(|at| *at > (now + MAX_SKEW).as_micros()) else { continue };
+            let (anchor, due) = (Timestamp::from_micros(since), Timestamp::from_micros(at));
+            let compiled = self.flows.by_digest(definition).await?;
+            if let Some(next) = compiled.schedule.as_ref().and_then(|it| corrected_due(it, anchor, due, now)) {
+                let cause = Cause::Due { definition, at, next_at: Some(next.as_micros()) };
+                chores.push(Chore { cause, flow, event: None, start: None, overlap: Overlap::Allow });
+            }
+        }
+        if !chores.is_empty() {
+            self.commit_aside(Group { chores, ..Group::default() }).await?;
+        }
+        Ok(())
+    }
+
     /// What came due during a pause is not made up for.
     pub async fn pause_schedule(&self, flow: &str, is_paused: bool) -> Result<(), Error> {
         let schedules = self.store.schedules().await?;

@@ -11,7 +11,7 @@ use penstock_store::{
     Checkpoint, Claimed, Group, Line, Lineage, NEVER, Next, Priority, SqlError, Start, Started, Status, Stop,
     Transaction,
 };
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedMutexGuard, oneshot};
 use uuid::Uuid;
 
 use super::core::{Core, Loaded, Phase};
@@ -75,6 +75,8 @@ pub(super) struct Seat {
     /// Goes with the first checkpoint, so that the two cost one commit.
     start: Option<Box<(Start, Reply<Started>)>>,
     starter: Option<oneshot::Sender<Ending>>,
+    /// Keeps other suspects from running until it has saved a snapshot, or is idle.
+    trial: Option<OwnedMutexGuard<()>>,
 }
 
 impl Seat {
@@ -94,6 +96,7 @@ impl Seat {
             status,
             start,
             starter,
+            trial: None,
         }
     }
 
@@ -107,7 +110,8 @@ impl Seat {
         if claimed.revision > 0 {
             seat.mark(Turning::Loaded);
         }
-        Self { revision: claimed.revision, lineage: claimed.lineage.clone(), ..seat }
+        let status = if claimed.is_suspect { Status::Waiting } else { Status::Running };
+        Self { status, revision: claimed.revision, lineage: claimed.lineage.clone(), ..seat }
     }
 
     pub fn starting(host: &Arc<Host>, core: &mut Core, start: Start, reply: Reply<Started>) -> Self {
@@ -219,10 +223,29 @@ impl Seat {
         })
     }
 
+    /// For an instance that was running on several hosts as they died: waits, with no worker, until no other such
+    /// instance runs here. If this host dies too, only one of them is then blamed. False if it must leave first.
+    pub async fn await_trial(&mut self) -> Result<bool, Gone> {
+        self.save(Change::default(), Then::Idle).await?;
+        let mut turn = std::pin::pin!(self.host.trials.clone().lock_owned());
+        while self.verdict()?.0 < Verdict::Drain {
+            if self.trial.is_some() && self.ask_for_worker()? {
+                return self.save(Change::default(), Then::Run).await.map(|()| true);
+            }
+            tokio::select! {
+                biased;
+                trial = &mut turn, if self.trial.is_none() => self.trial = Some(trial),
+                () = self.lane.bell.notified() => {}
+            }
+        }
+        Ok(false)
+    }
+
     /// Returns when the change is on disk. An instance that is paused here is gone.
     pub async fn save(&mut self, change: Change, then: Then) -> Result<(), Gone> {
         let (host, (told, landed)) = (self.host.clone(), oneshot::channel());
         let (now, status) = (host.clock.now(), if then == Then::Idle { Status::Waiting } else { Status::Running });
+        let ends_trial = change.state.is_some() || then == Then::Idle;
         host.update(|core| {
             self.loaded(core)?;
             if then == Then::RunOrPause && core.scheduler.preempt(self.id, now) {
@@ -244,7 +267,9 @@ impl Seat {
             }
             Ok(())
         })?;
-        landed.await.map_err(|_| Gone)
+        landed.await.map_err(|_| Gone)?;
+        self.trial.take_if(|_| ends_trial);
+        Ok(())
     }
 
     /// Commits a transaction with its checkpoint, outside any other group.
@@ -264,7 +289,7 @@ impl Seat {
             Ok(_) | Err(SqlError::InDoubt(_)) => {}
             Err(error) => return Err(error),
         }
-        (self.revision, self.status) = (self.revision + 1, Status::Running);
+        (self.revision, self.status, self.trial) = (self.revision + 1, Status::Running, None);
         host.update(|core| {
             core.counts.saves += 1;
             core.outbox.wants_upkeep |= may_bring_mail;

@@ -1,7 +1,7 @@
-//! A change that the store refuses for good fails alone.
+//! What cannot be stored, or may be killing its hosts, does not take other instances with it.
 
 use futures_util::future::join_all;
-use penstock::{Error, Event, Status};
+use penstock::{Error, Event, Priority, Status};
 use serde_json::json;
 
 use crate::rig::*;
@@ -108,4 +108,20 @@ async fn a_quick_run_waits_while_its_events_cannot_be_stored() {
     output(handle).await;
     engine.shutdown().await;
     assert_eq!(world.count("ps_events"), 40);
+}
+
+#[tokio::test(start_paused = true)]
+async fn instances_that_were_on_three_dying_hosts_run_one_at_a_time_until_each_has_saved() {
+    let world = World::new();
+    let engine = world.open(&["shutdown_grace=0s"]).await;
+    let suspects = flood(&engine, Priority::Medium, 3, 1000).await;
+    engine.shutdown().await;
+    world.sql("UPDATE ps_checkpoints SET crashes = 3");
+    world.log.lock().calls.clear();
+
+    let engine = world.open(&workers(2)).await;
+    output(blip(&engine, "other", 1).await.unwrap()).await;
+    join_all(suspects.iter().map(|it| output(engine.handle(it.id())))).await;
+
+    assert_eq!((world.times("medium"), world.times("other")), (vec![0, 1000, 2000], vec![0]));
 }

@@ -210,3 +210,22 @@ async fn runs_that_come_due_while_others_are_made_up_for_are_made_too() {
     world.until(85_000).await;
     assert_eq!(seconds(&world), [55, 59, 63, 67, 71, 76, 80, 84]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_was_ahead_does_not_freeze_a_schedule() {
+    for trigger in ["every: PT10S", "after: PT10S", "cron: '*/10 * * * * *'"] {
+        let world = World::new();
+        let at = (std::time::SystemTime::now() + std::time::Duration::from_secs(86_400)).into();
+        let tomorrow = internal::Clock::Virtual { began: tokio::time::Instant::now(), at };
+        let wrong = internal::with_clock(world.builder(&[]), tomorrow).open().await.unwrap();
+        wrong.deploy(&scheduled(trigger, "", 1)).await.unwrap();
+        world.until(15_000).await;
+        wrong.shutdown().await;
+        let before = world.calls("run").len();
+
+        let _corrected = world.open(&[]).await;
+        world.until(45_500).await;
+
+        assert!((3..=4).contains(&(world.calls("run").len() - before)), "{trigger}: {:?}", seconds(&world));
+    }
+}

@@ -201,7 +201,7 @@ DECLARE
 BEGIN
     IF g.upkeep AND NOT alone THEN
         alone := EXISTS (SELECT FROM ps_broadcasts) OR EXISTS (SELECT FROM ps_limits WHERE call_at <= a.now)
-              OR (NOT g.spares_hosts AND ps_dead_hosts(a.host) <> '{}');
+              OR ps_overpaced(a) <> '{}' OR (NOT g.spares_hosts AND ps_dead_hosts(a.host) <> '{}');
     END IF;
     PERFORM ps_take_turn(alone);
     SELECT * INTO me FROM ps_hosts WHERE id = a.host;
@@ -220,6 +220,7 @@ BEGIN
     IF g.upkeep THEN
         IF alone THEN
             has_revoked := NOT g.spares_hosts AND ps_revoke(a, ps_dead_hosts(a.host), true);
+            UPDATE ps_limits SET paced_to = a.now, call_at = 0 WHERE name = ANY (ps_overpaced(a));
             deliveries_left := ps_catch_up(a, g.budget, deliveries_left);
         END IF;
         PERFORM ps_fire_timers(a, g.budget);

@@ -49,6 +49,12 @@ BEGIN
     END IF;
 END $$;
 
+-- The limits whose rates were charged by a clock that was ahead.
+CREATE FUNCTION ps_overpaced(a ps_actor) RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(SELECT name FROM ps_limits WHERE paced_to > a.now + rate_per / rate_count + ps_max_skew());
+END $$;
+
 -- The first that waits at the level with the least debt, and the higher on a tie: stride scheduling, as for workers.
 CREATE FUNCTION ps_next_waiter(l ps_limits) RETURNS ps_permits LANGUAGE plpgsql AS $$
 DECLARE

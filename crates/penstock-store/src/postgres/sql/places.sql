@@ -139,13 +139,15 @@ BEGIN
 END $$;
 
 -- Gives the actor instances that are queued or at their timers. Those in `demoted` become medium.
+-- A suspect comes as waiting.
 CREATE FUNCTION ps_lock(a ps_actor, seqs bigint[], demoted bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM ps_hasten(a, seqs, NULL);
     PERFORM ps_remove(seqs);
     PERFORM ps_note(a, seqs, 0);
     UPDATE ps_instances
-    SET status = 1, started_at = coalesce(started_at, a.now), priority = CASE WHEN seq = ANY (demoted) THEN 1 ELSE priority END
+    SET status = CASE WHEN (SELECT crashes FROM ps_checkpoints WHERE instance = seq) + 1 >= ps_max_crashes() THEN 2 ELSE 1 END,
+        started_at = coalesce(started_at, a.now), priority = CASE WHEN seq = ANY (demoted) THEN 1 ELSE priority END
     WHERE seq = ANY (seqs);
     INSERT INTO ps_checkpoints AS c (instance, owner, revision) SELECT unnest(seqs), a.host, 0
     ON CONFLICT (instance) DO UPDATE SET owner = a.host, revision = c.revision + 1;

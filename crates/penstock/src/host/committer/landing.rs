@@ -48,6 +48,9 @@ impl Committer {
             self.take_on(core, &group, &mut receipt);
             may_have_ended |= core.has_company != had_company;
         });
+        if receipt.has_revoked {
+            host.clock_was_ahead.notify_one();
+        }
         if may_have_ended {
             host.elsewhere.send_replace(());
         }

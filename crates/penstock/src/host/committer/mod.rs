@@ -40,6 +40,8 @@ struct Committer {
     /// Until then it ends no lease.
     spare_until: Instant,
     groups: i64,
+    /// The time of day of its last group.
+    last_now: Timestamp,
     /// Whether it runs in a task of its own yet.
     is_detached: bool,
     /// How many times in a row the store has failed.
@@ -58,6 +60,7 @@ pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
         lapse_at: None,
         spare_until: now,
         groups: 0,
+        last_now: host.clock.now(),
         is_detached: false,
         failures: 0,
     };
@@ -92,6 +95,7 @@ async fn watch(host: Arc<Host>) {
         () = notice_others(&host) => {}
         () = host.look_for_endings() => {}
         () = host.do_chores(), if host.duty == Duty::Serve => {}
+        () = host.keep_schedules_in_time(), if host.duty == Duty::Serve => {}
     }
 }
 
@@ -161,6 +165,9 @@ impl Committer {
 
     fn gather(&mut self, core: &mut Core) -> Part {
         let now = self.host.clock.now();
+        if now < std::mem::replace(&mut self.last_now, now) {
+            self.host.clock_was_ahead.notify_one();
+        }
         let is_urgent = core.scheduler.has_urgent_work(now);
         let (mut group, replies, changes_queue) = core.outbox.take(is_urgent);
         group.router = Some(self.host.router.clone());

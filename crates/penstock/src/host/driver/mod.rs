@@ -73,6 +73,9 @@ pub(super) async fn begin(mut seat: Seat, machine: Machine) {
 pub(super) async fn resume(mut seat: Seat, claimed: Claimed) {
     let mut known = None;
     let resuming = async {
+        if claimed.is_suspect && !Box::pin(seat.await_trial()).await? {
+            return Ok((Change::default(), Next::Release));
+        }
         let flow = match seat.host.flows.by_digest(claimed.definition).await {
             Ok(flow) => flow,
             Err(Error::Store(error)) => {
