@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installs Debian or Ubuntu packages for the scripts that source this file.
+# Installs packages of Debian, Ubuntu or conda-forge for the scripts that source this file.
 
 has() {
   PATH=$PATH:/usr/sbin command -v "$1" >/dev/null
@@ -16,4 +16,14 @@ install_packages() {
   fi
   "${sudo[@]}" apt-get update -qq
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "$@"
+}
+
+# Installs a package of conda-forge into a directory of its own. Where it cannot, it names the package.
+install_from_conda_forge() {
+  local directory=$PWD/$1 package=$2
+  if ! has micromamba; then
+    echo "This package of conda-forge is missing, and installing it takes micromamba: $package" >&2
+    return 0
+  fi
+  micromamba create --quiet --yes --prefix "$directory" --override-channels --channel conda-forge "$package"
 }

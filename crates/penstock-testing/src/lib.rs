@@ -6,6 +6,6 @@ mod postgres;
 mod proxy;
 
 pub use penstock_testing_macros::{needs, suite_needs};
-pub use places::{program, shared};
+pub use places::{jq, program, shared};
 pub use postgres::{Database, Postgres};
 pub use proxy::{Cut, Proxy};

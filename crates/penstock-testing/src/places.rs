@@ -19,8 +19,20 @@ pub fn program(name: &str) -> Option<PathBuf> {
     directories.map(|directory| directory.join(name)).find(|program| program.is_file())
 }
 
+/// jq 1.8: `JQ_BIN`, or else where `scripts/test` installs it, or else on the path.
+pub fn jq() -> Option<PathBuf> {
+    let places =
+        [std::env::var_os("JQ_BIN").map(PathBuf::from), Some(workspace().join("target/jq/bin/jq")), program("jq")];
+    let version = |jq: &Path| Command::new(jq).arg("--version").output().map(|it| it.stdout).unwrap_or_default();
+    places.into_iter().flatten().find(|jq| version(jq).starts_with(b"jq-1.8."))
+}
+
 /// The public test files. They are not part of the project, and are looked for beside its checkout.
 pub fn shared() -> PathBuf {
+    workspace().join("../shared")
+}
+
+fn workspace() -> &'static Path {
     let mut ancestors = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
-    ancestors.find(|it| it.join("Cargo.lock").exists()).expect("this crate is in a workspace").join("../shared")
+    ancestors.find(|it| it.join("Cargo.lock").exists()).expect("this crate is in a workspace")
 }

@@ -16,7 +16,8 @@ const RECHECK: &str = r#"const _: Option<&str> = option_env!("PENSTOCK_TEST_RUN"
 
 /// Goes before `#[test]`, as in `#[needs(postgres, pgbouncer)]`.
 ///
-/// The needs are `postgres`, `pgbouncer`, `chromedriver`, `shared` (the public test files) and `user_namespaces`.
+/// The needs are `postgres`, `pgbouncer`, `chromedriver`, `jq` (version 1.8), `shared` (the public test files) and
+/// `user_namespaces`.
 #[proc_macro_attribute]
 pub fn needs(needs: TokenStream, test: TokenStream) -> TokenStream {
     match reason_to_ignore(needs) {
@@ -50,6 +51,7 @@ fn if_missing(need: &str) -> Option<&'static str> {
         "postgres" => (places::postgres_programs().is_some(), "PostgreSQL's server programs"),
         "pgbouncer" => (places::program("pgbouncer").is_some(), "PgBouncer"),
         "chromedriver" => (places::program("chromedriver").is_some(), "Chromium and chromedriver"),
+        "jq" => (places::jq().is_some(), "jq 1.8"),
         "shared" => (places::shared().join("spec").exists(), "the public test files in ../shared"),
         "user_namespaces" => (can_mount_in_a_namespace(), "the right to mount in a user namespace"),
         other => panic!("`{other}` is not a need that tests can name"),
