@@ -1,10 +1,8 @@
 //! What a filter asks of an event's attributes.
 
-use jaq_core::load::parse::{BinaryOp, Term};
 use regex::Regex;
 
-use crate::jq::syntax::{interpolations, subscripts};
-use crate::jq::{Program, with_parser_stack};
+use crate::jq::Program;
 use crate::load::unwrapped;
 use crate::machine::TEXT_ATTRIBUTES;
 use crate::model::{Expr, Name};
@@ -61,7 +59,8 @@ impl Test {
             Value::String(text) => match unwrapped(text) {
                 Some(code) => {
                     let expr = expression(code)?;
-                    Self::Computed(expr, if name == "data" && reads_input(code) { Reading::Condition } else { reading })
+                    let is_condition = name == "data" && expr.program.reads_input();
+                    Self::Computed(expr, if is_condition { Reading::Condition } else { reading })
                 }
                 // Alone first, or `a)(b` would pass.
                 None => match Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$"))) {
@@ -105,53 +104,4 @@ impl Test {
             }),
         }
     }
-}
-
-/// Whether an expression that compiles reads its own input: `.a` does, and `$input | .a` does not.
-fn reads_input(code: &str) -> bool {
-    with_parser_stack(code, || {
-        let whole = jaq_core::load::parse(code, |parser| parser.term());
-        // The terms that are given the expression's own input.
-        let mut terms = Vec::from_iter(&whole);
-        while let Some(term) = terms.pop() {
-            match term {
-                Term::Num(_) | Term::Var(_) | Term::Break(_) => {}
-                Term::Id | Term::Recurse => return true,
-                Term::Call(name, args) => match (*name, args.len()) {
-                    ("null" | "true" | "false" | "empty" | "now" | "nan" | "infinite", 0) => {}
-                    // These give their input to their arguments, and do not read it themselves.
-                    ("error" | "first" | "last" | "add" | "isempty" | "fromstream" | "range", 1)
-                    | ("limit" | "skip" | "nth" | "IN" | "pow" | "fmin" | "fmax" | "fmod" | "range", 2)
-                    | ("range", 3) => terms.extend(args),
-                    // The second argument is given the results of the first.
-                    ("any" | "all" | "INDEX", 2) => terms.extend(args.first()),
-                    _ => return true,
-                },
-                Term::Str(_, parts) => terms.extend(interpolations(parts)),
-                Term::Arr(inner) => terms.extend(inner.as_deref()),
-                Term::Obj(entries) => {
-                    for (key, value) in entries {
-                        // `{a}` is short for `{a: .a}`.
-                        if value.is_none() && !matches!(key, Term::Var(_)) {
-                            return true;
-                        }
-                        terms.extend(value.iter().chain([key]));
-                    }
-                }
-                Term::Neg(inner)
-                | Term::Label(_, inner)
-                | Term::Def(_, inner)
-                | Term::TryCatch(inner, _)
-                | Term::BinOp(inner, BinaryOp::Pipe(None), _) => terms.push(inner),
-                Term::BinOp(left, _, right) => terms.extend([&**left, &**right]),
-                Term::Fold(_, source, _, args) => terms.extend(args.first().into_iter().chain([&**source])),
-                Term::IfThenElse(_, None) => return true,
-                Term::IfThenElse(arms, Some(otherwise)) => {
-                    terms.extend(arms.iter().flat_map(|(test, then)| [test, then]).chain([&**otherwise]));
-                }
-                Term::Path(base, path) => terms.extend(std::iter::once(&**base).chain(subscripts(path))),
-            }
-        }
-        false
-    })
 }

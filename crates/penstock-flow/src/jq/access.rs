@@ -1,234 +1,224 @@
-//! How jaq reads and updates a [`Value`]. The rules are jq's: an update creates missing parents.
+//! Reading, changing and deleting the parts of a value, by jq's rules: a change creates missing parents.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use jaq_core::box_iter::{BoxIter, box_once};
-use jaq_core::path::Opt;
-use jaq_core::val::Range as Bounds;
-use jaq_core::{Error, Exn, ValR, ValX};
-
-use super::meter::{self, admit};
-use super::owned;
+use super::errors::{Outcome, described, fail};
+use super::held::Filling;
+use super::meter::{self, admit, owned};
 use crate::value::{Array, Number, Object, Value};
 
-fn cannot_index(value: &Value, index: &Value) -> Error<Value> {
-    let index = if let Value::String(_) = index { index.preview() } else { index.type_name().to_owned() };
-    Error::str(format_args!("Cannot index {} with {index}", value.type_name()))
+/// An array that is being filled, within the limits.
+#[derive(Default)]
+pub(super) struct Collector {
+    items: Array,
+    filling: Filling,
 }
 
-fn cannot_iterate(value: &Value) -> Error<Value> {
-    Error::str(format_args!("Cannot iterate over {}", value.describe()))
-}
+impl Collector {
+    pub fn push(&mut self, item: Value) {
+        self.filling.add(&item);
+        self.items.push(item);
+        meter::charge(1);
+        meter::fit(self.items.size());
+    }
 
-/// Counts a negative index from the end. `None` is before the start.
-pub(super) fn position(index: &Number, len: usize) -> Option<usize> {
-    let index = index.as_f64().floor();
-    let index = if index < 0.0 { index + len as f64 } else { index };
-    (index >= 0.0).then_some(index as usize)
-}
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
 
-pub(super) fn slice_of(bounds: Bounds<&Value>, len: usize) -> ValR<Range<usize>, Value> {
-    let bound = |bound: Option<&Value>, default: usize, round: fn(f64) -> f64| match bound {
-        None | Some(Value::Null) => Ok(default),
-        Some(Value::Number(at)) => Ok(position(&Number::from_float(round(at.as_f64())), len).unwrap_or(0).min(len)),
-        Some(_) => Err(Error::str("Start and end indices of an array slice must be numbers")),
-    };
-    let start = bound(bounds.start, 0, f64::floor)?;
-    Ok(start..bound(bounds.end, len, f64::ceil)?.max(start))
-}
-
-/// A slice as it appears in a path: `{"start": 1, "end": 3}`.
-pub(super) fn bounds_in(slice: &Object) -> Bounds<&Value> {
-    slice.get("start")..slice.get("end")
-}
-
-impl From<Bounds<Value>> for Value {
-    fn from(bounds: Bounds<Value>) -> Self {
-        Self::object([("start", bounds.start.unwrap_or_default()), ("end", bounds.end.unwrap_or_default())])
+    pub fn finish(self) -> Value {
+        drop(self.filling);
+        admit(self.items)
     }
 }
 
 impl FromIterator<Value> for Value {
     fn from_iter<I: IntoIterator<Item = Value>>(items: I) -> Self {
-        let (mut array, mut filling) = (Array::default(), super::held::Filling::default());
-        for item in items {
-            filling.add(&item);
-            array.push(item);
-            meter::charge(1);
-            meter::fit(array.size());
-        }
-        drop(filling);
-        admit(array)
+        let mut collected = Collector::default();
+        items.into_iter().for_each(|item| collected.push(item));
+        collected.finish()
     }
 }
 
-impl jaq_core::ValT for Value {
-    fn from_num(text: &str) -> ValR<Self> {
-        Number::parse(text).map(admit).ok_or_else(|| Error::str(format_args!("Invalid number {text}")))
-    }
+pub(super) fn cannot_iterate<T>(value: &Value) -> Outcome<T> {
+    fail(format_args!("Cannot iterate over {}", described(value)))
+}
 
-    fn from_map<I: IntoIterator<Item = (Self, Self)>>(entries: I) -> ValR<Self> {
-        let entries = entries.into_iter().map(|(key, value)| match key {
-            Self::String(key) => Ok((key, value)),
-            _ => Err(Error::str(format_args!("Object keys must be strings, not {}", key.describe()))),
-        });
-        entries.collect::<Result<Object, _>>().map(admit)
+/// The items of an array, or the values of an object.
+pub(super) fn parts(whole: &Value) -> Outcome<impl Iterator<Item = &Value>> {
+    if whole.depth() == 0 {
+        return cannot_iterate(whole);
     }
+    let values = whole.as_object().into_iter().flat_map(|object| object.values());
+    Ok(whole.as_array().unwrap_or_default().iter().chain(values).inspect(|_| meter::charge(1)))
+}
 
-    fn key_values(self) -> BoxIter<'static, ValR<(Self, Self), Self>> {
-        match self {
-            Self::Array(array) => Box::new(counted(array.len()).map(move |at| Ok((at.into(), array[at].clone())))),
-            Self::Object(object) => Box::new(counted(object.len()).filter_map(move |at| {
-                object.get_index(at).map(|(key, value)| Ok((key.clone().into(), value.clone())))
-            })),
-            _ => box_once(Err(cannot_iterate(&self))),
+pub(super) fn object_key(key: &Value) -> Outcome<Arc<str>> {
+    let Value::String(name) = key else { return fail(format_args!("Cannot use {} as object key", described(key))) };
+    Ok(name.clone())
+}
+
+pub(super) fn keys_of(path: &Value) -> Outcome<&[Value]> {
+    let Some(keys) = path.as_array() else { return fail("Path must be specified as an array") };
+    meter::charge(keys.len());
+    Ok(keys)
+}
+
+/// Drops an index's fraction, and counts a negative one from the end. `None` is before the start, or NaN.
+fn position(index: &Number, len: usize) -> Option<usize> {
+    let index = index.as_f64().trunc();
+    let index = if index < 0.0 { index + len as f64 } else { index };
+    (index >= 0.0).then_some(index as usize)
+}
+
+/// `slice` is as it appears in a path: `{"start": 1, "end": 3}`.
+fn range_of(slice: &Object, len: usize) -> Outcome<Range<usize>> {
+    let bound = |name: &str, default: usize, round: fn(f64) -> f64| match slice.get(name) {
+        Some(Value::Null) => Ok(default),
+        Some(Value::Number(at)) => Ok(match at.as_f64() {
+            at if at.is_nan() => default,
+            at => (round(if at < 0.0 { at + len as f64 } else { at }) as usize).min(len),
+        }),
+        _ => fail("Array/string slice indices must be integers"),
+    };
+    let start = bound("start", 0, f64::floor)?;
+    Ok(start..bound("end", len, f64::ceil)?.max(start))
+}
+
+pub(super) fn index(whole: &Value, key: &Value) -> Outcome {
+    match (whole, key) {
+        (Value::Object(object), Value::String(key)) => {
+            meter::touch(key.len());
+            Ok(object.get(key).cloned().unwrap_or_else(|| super::watch::miss(whole, key)))
         }
-    }
-
-    fn values(self) -> Box<dyn Iterator<Item = ValR<Self>>> {
-        match self {
-            Self::Array(array) => Box::new(counted(array.len()).map(move |at| Ok(array[at].clone()))),
-            Self::Object(object) => Box::new(counted(object.len()).map(move |at| Ok(object[at].clone()))),
-            _ => box_once(Err(cannot_iterate(&self))),
+        (Value::Array(array), Value::Number(at)) => {
+            Ok(position(at, array.len()).and_then(|at| array.get(at)).cloned().unwrap_or_default())
         }
+        (Value::Null, Value::String(_) | Value::Number(_) | Value::Object(_)) => Ok(Value::Null),
+        (Value::Array(array), Value::Object(slice)) => {
+            Ok(array[range_of(slice, array.len())?].iter().cloned().collect())
+        }
+        (Value::String(text), Value::Object(slice)) => {
+            meter::touch(text.len());
+            let range = range_of(slice, text.chars().count())?;
+            Ok(admit(String::from_iter(text.chars().skip(range.start).take(range.len()))))
+        }
+        (Value::Array(whole), Value::Array(part)) => Ok(occurrences(whole, part)),
+        _ => fail(format_args!("Cannot index {} with {}", whole.type_name(), described(key))),
     }
+}
 
-    fn index(self, index: &Self) -> ValR<Self> {
-        match (&self, index) {
-            (Self::Null, Self::String(_) | Self::Number(_) | Self::Object(_)) => Ok(Self::Null),
-            (Self::Object(object), Self::String(key)) => {
-                meter::touch(key.len());
-                Ok(object.get(key).cloned().unwrap_or_else(|| super::watch::miss(&self, key)))
+/// The positions at which `part` begins.
+pub(super) fn occurrences<T: PartialEq>(whole: &[T], part: &[T]) -> Value {
+    meter::charge(whole.len().saturating_mul(1 + part.len() / 64) / 8);
+    let windows = whole.windows(part.len().max(1)).enumerate();
+    windows.filter(|(_, window)| *window == part).map(|(at, _)| Value::from(at)).collect()
+}
+
+pub(super) fn value_at(root: &Value, path: &[Value]) -> Outcome {
+    path.iter().try_fold(root.clone(), |whole, key| index(&whole, key))
+}
+
+pub(super) fn change_at(root: Value, path: &[Value], change: &mut dyn FnMut(Value) -> Outcome) -> Outcome {
+    let [key, rest @ ..] = path else { return change(root) };
+    meter::follow(path.len());
+    meter::step();
+    change_part(root, key, &mut |part| change_at(part, rest, change))
+}
+
+fn change_part(whole: Value, key: &Value, change: &mut dyn FnMut(Value) -> Outcome) -> Outcome {
+    match (whole, key) {
+        (Value::Null, Value::String(_)) => change_part(Value::empty_object(), key, change),
+        (Value::Null, Value::Number(_)) => change_part(Value::array([]), key, change),
+        (Value::Object(object), Value::String(key)) => owned(object, |it| it.len()).update(key, change).map(admit),
+        (Value::Array(array), Value::Number(at)) => {
+            let Some(at) = position(at, array.len()) else {
+                change(Value::Null)?;
+                let is_nan = at.as_f64().is_nan();
+                return fail(if is_nan {
+                    "Cannot set array element at NaN index"
+                } else {
+                    "Out of bounds negative array index"
+                });
+            };
+            meter::fit(at.saturating_mul(Value::Null.size()));
+            meter::charge(at.saturating_sub(array.len()));
+            owned(array, |array| array.len()).update(at, change).map(admit)
+        }
+        (whole, _) => match (change(index(&whole, key)?)?, &whole, key) {
+            (_, Value::String(_), _) => fail("Cannot update string slices"),
+            (new, _, Value::Object(slice)) => {
+                let items = whole.as_array().unwrap_or_default();
+                let Range { start, end } = range_of(slice, items.len())?;
+                let Some(new) = new.as_array() else {
+                    return fail("A slice of an array can only be assigned another array");
+                };
+                Ok(items[..start].iter().chain(new).chain(&items[end..]).cloned().collect())
             }
-            (Self::Array(array), Self::Number(at)) => {
-                Ok(position(at, array.len()).and_then(|at| array.get(at)).cloned().unwrap_or_default())
-            }
-            (Self::Array(_), Self::Array(_)) => super::builtins::indices(self, index.clone()),
-            (Self::Array(_) | Self::String(_), Self::Object(slice)) => self.range(bounds_in(slice)),
-            _ => Err(cannot_index(&self, index)),
+            _ => fail(format_args!("Cannot update field at {} index of {}", key.type_name(), whole.type_name())),
+        },
+    }
+}
+
+/// The items of one array are deleted together, so that one deletion does not shift the next.
+pub(super) fn delete_paths(root: Value, paths: Value) -> Outcome {
+    let Some(paths) = paths.as_array() else { return fail("Paths must be specified as an array") };
+    meter::charge(paths.len());
+    let mut sorted = Vec::from_iter(paths);
+    sorted.sort();
+    let keys = sorted.into_iter().map(|path| match path.as_array() {
+        Some(keys) => Ok(keys),
+        None => fail(format_args!("Path must be specified as array, not {}", path.type_name())),
+    });
+    match &keys.collect::<Outcome<Vec<_>>>()?[..] {
+        [[], ..] => Ok(Value::Null),
+        paths => delete_below(root, paths, 0),
+    }
+}
+
+/// The paths are sorted, agree in their first `depth` keys, and are longer than that.
+fn delete_below(mut whole: Value, paths: &[&[Value]], depth: usize) -> Outcome {
+    meter::follow(depth);
+    meter::charge(paths.len());
+    let mut keys = Vec::new();
+    for group in paths.chunk_by(|a, b| a[depth] == b[depth]) {
+        let key = &group[0][depth];
+        if group[0].len() == depth + 1 {
+            keys.push(key);
+        } else if !matches!(index(&whole, key)?, Value::Null) {
+            whole = change_part(whole, key, &mut |part| delete_below(part, group, depth + 1))?;
         }
     }
-
-    fn range(self, bounds: Bounds<&Self>) -> ValR<Self> {
-        match &self {
-            Self::Null => Ok(Self::Null),
-            Self::Array(array) => Ok(array[slice_of(bounds, array.len())?].iter().cloned().collect()),
-            Self::String(text) => {
-                meter::touch(text.len());
-                let slice = slice_of(bounds, text.chars().count())?;
-                Ok(admit(text.chars().skip(slice.start).take(slice.len()).collect::<String>()))
+    match whole {
+        _ if keys.is_empty() => Ok(whole),
+        Value::Null => Ok(whole),
+        Value::Array(array) => delete_items(&array, &keys),
+        Value::Object(object) => {
+            if let Some(key) = keys.iter().find(|key| key.as_str().is_none()) {
+                return fail(format_args!("Cannot delete {} field of object", key.type_name()));
             }
-            _ => Err(cannot_index(&self, &Self::empty_object())),
+            meter::charge(object.len() / 8);
+            let is_kept = |name: &str| keys.binary_search_by_key(&Some(name), |key| key.as_str()).is_err();
+            Ok(admit(Object::from_iter(owned(object, |it| it.len()).into_iter().filter(|(name, _)| is_kept(name)))))
         }
+        _ => fail(format_args!("Cannot delete fields from {}", whole.type_name())),
     }
+}
 
-    fn map_values<'a, I: Iterator<Item = ValX<'a, Self>>>(self, opt: Opt, f: impl Fn(Self) -> I) -> ValX<'a, Self> {
-        match self {
-            Self::Array(array) => owned(array, |array| array.len()).into_iter().filter_map(|it| f(it).next()).collect(),
-            Self::Object(object) => {
-                let entries = owned(object, |object| object.len()).into_iter();
-                let entries = entries.filter_map(|(key, value)| Some(f(value).next()?.map(|value| (key, value))));
-                entries.collect::<Result<Object, _>>().map(admit)
-            }
-            _ => opt.fail(self, |value| cannot_iterate(&value).into()),
-        }
-    }
-
-    fn map_index<'a, I: Iterator<Item = ValX<'a, Self>>>(
-        self,
-        index: &Self,
-        opt: Opt,
-        f: impl Fn(Self) -> I,
-    ) -> ValX<'a, Self> {
-        let change = |old| f(old).next().transpose();
-        match (self, index) {
-            (Self::Null, Self::String(_)) => Self::empty_object().map_index(index, opt, f),
-            (Self::Null, Self::Number(_)) => Self::array([]).map_index(index, opt, f),
-            (Self::Object(object), Self::String(key)) => owned(object, |it| it.len()).update(key, change).map(admit),
-            (Self::Array(array), Self::Number(at)) => {
-                let at = position(at, array.len()).ok_or_else(|| Error::str("Out of bounds negative array index"))?;
-                if at < array.len() {
-                    return owned(array, |array| array.len()).update(at, change).map(admit);
-                }
-                let Some(item) = change(Self::Null)? else { return Ok(Self::Array(array)) };
-                meter::fit(at.saturating_mul(Self::Null.size()));
-                meter::charge(at - array.len());
-                owned(array, |array| array.len()).update(at, |_| Ok(Some(item))).map(admit)
-            }
-            (value @ (Self::Null | Self::Array(_)), Self::Object(slice)) => value.map_range(bounds_in(slice), opt, f),
-            (value, _) => opt.fail(value, |value| cannot_index(&value, index).into()),
-        }
-    }
-
-    fn map_range<'a, I: Iterator<Item = ValX<'a, Self>>>(
-        self,
-        bounds: Bounds<&Self>,
-        opt: Opt,
-        f: impl Fn(Self) -> I,
-    ) -> ValX<'a, Self> {
-        let refuse = |what: &str, value: &Self| Exn::from(Error::str(format_args!("{what} {}", value.describe())));
-        let items: &[Self] = match &self {
-            Self::Null => &[],
-            Self::Array(array) => array,
-            _ => return opt.fail(self, |value| refuse("Cannot update a slice of", &value)),
+fn delete_items(items: &[Value], keys: &[&Value]) -> Outcome {
+    let mut is_kept = vec![true; items.len()];
+    for key in keys {
+        let range = match key {
+            // jq finds nothing to delete at an index between -1 and 0.
+            Value::Number(at) if at.as_f64() < 0.0 && at.as_f64() > -1.0 => continue,
+            Value::Number(at) => position(at, items.len()).filter(|at| *at < items.len()).map_or(0..0, |at| at..at + 1),
+            Value::Object(slice) => range_of(slice, items.len())?,
+            _ => return fail(format_args!("Cannot delete {} element of array", key.type_name())),
         };
-        let slice = slice_of(bounds.clone(), items.len())?;
-        let new = f(self.clone().range(bounds)?).next().transpose()?.unwrap_or_else(|| Self::array([]));
-        let middle = new.as_array().ok_or_else(|| refuse("A slice of an array cannot be replaced by", &new))?;
-        Ok(items[..slice.start].iter().chain(middle).chain(&items[slice.end..]).cloned().collect())
+        meter::touch(range.len());
+        is_kept[range].fill(false);
     }
-
-    fn as_bool(&self) -> bool {
-        self.is_truthy()
-    }
-
-    fn into_string(self) -> Self {
-        if let Self::String(_) = self { self } else { super::builtins::to_json(&self) }
-    }
-}
-
-/// Iterating runs no term of the program, so it is charged here.
-fn counted(len: usize) -> impl Iterator<Item = usize> {
-    (0..len).inspect(|_| meter::charge(1))
-}
-
-impl jaq_std::ValT for Value {
-    fn into_seq<S: FromIterator<Self>>(self) -> Result<S, Self> {
-        match self {
-            Self::Array(array) => {
-                meter::charge(array.len());
-                Ok(owned(array, |array| array.len()).into_iter().collect())
-            }
-            _ => Err(self),
-        }
-    }
-
-    fn is_int(&self) -> bool {
-        // jaq's `floor`, `round` and `ceil` return such a number as it is, and they must turn `1.0` into `1`.
-        matches!(self, Self::Number(number) if number.is_plain_integer())
-    }
-
-    fn as_isize(&self) -> Option<isize> {
-        self.as_number()?.as_int()?.try_into().ok()
-    }
-
-    fn as_f64(&self) -> Option<f64> {
-        self.as_number().map(|number| number.as_f64())
-    }
-
-    fn is_utf8_str(&self) -> bool {
-        matches!(self, Self::String(_))
-    }
-
-    fn as_bytes(&self) -> Option<&[u8]> {
-        self.as_str().map(str::as_bytes).inspect(|bytes| meter::touch(bytes.len()))
-    }
-
-    fn as_sub_str(&self, part: &[u8]) -> Self {
-        admit(&*String::from_utf8_lossy(part))
-    }
-
-    fn from_utf8_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Self {
-        admit(&*String::from_utf8_lossy(bytes.as_ref()))
-    }
+    meter::charge(items.len() / 8);
+    Ok(items.iter().zip(is_kept).filter(|(_, is_kept)| *is_kept).map(|(item, _)| item.clone()).collect())
 }

@@ -1,77 +1,89 @@
-//! jq's `+`, `-`, `*`, `/` and `%`.
+//! jq's operators.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
-use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 use std::sync::Arc;
 
-use jaq_core::{Error, ValR};
-
-use super::meter::{self, admit};
-use super::owned;
+use super::errors::{Outcome, refuse, refuse_both};
+use super::meter::{self, admit, owned};
 use crate::value::{Number, Object, Value};
 
-fn refuse(left: &Value, right: &Value, verb: &str) -> ValR<Value> {
-    Err(Error::str(format_args!("{} and {} cannot be {verb}", left.describe(), right.describe())))
+pub(super) fn is_nan(value: &Value) -> bool {
+    matches!(value, Value::Number(number) if number.as_f64().is_nan())
 }
 
-const BY_ZERO: &str = "divided because the divisor is zero";
+/// NaN equals nothing, not even itself.
+pub(super) fn is_equal(left: &Value, right: &Value) -> bool {
+    left == right && !is_nan(left)
+}
 
-impl Add for Value {
-    type Output = ValR<Self>;
+/// NaN is below every number, even itself.
+pub(super) fn compare(left: &Value, right: &Value) -> Ordering {
+    left.cmp(right).then(if is_nan(left) { Ordering::Less } else { Ordering::Equal })
+}
 
-    fn add(self, other: Self) -> ValR<Self> {
-        match (self, other) {
-            (Self::Null, value) | (value, Self::Null) => Ok(value),
-            (Self::Number(a), Self::Number(b)) => Ok(a.combine(&b, i128::checked_add, Add::add).into()),
-            (Self::String(a), Self::String(b)) => Ok(meter::text(a.len() + b.len(), || [&*a, &*b].concat())),
-            (Self::Array(a), Self::Array(b)) => {
-                meter::fit(a.size().saturating_add(b.size()));
-                meter::charge(b.len());
-                // What it copies is a small part of the array.
-                meter::charge(a.len().div_ceil(128));
-                let mut joined = a.reopened();
-                b.iter().for_each(|item| joined.push(item.clone()));
-                Ok(admit(joined))
-            }
-            (Self::Object(a), Self::Object(b)) => {
-                meter::charge(b.len());
-                let mut merged = owned(a, |object| object.len());
-                b.iter().for_each(|(key, value)| merged.insert(key.clone(), value.clone()));
-                Ok(admit(merged))
-            }
-            (a, b) => refuse(&a, &b, "added"),
+pub(super) fn sum(a: &Number, b: &Number) -> Number {
+    a.combine(b, i128::checked_add, |a, b| a + b)
+}
+
+pub(super) fn add(left: Value, right: Value) -> Outcome {
+    match (left, right) {
+        (Value::Null, value) | (value, Value::Null) => Ok(value),
+        (Value::Number(a), Value::Number(b)) => Ok(sum(&a, &b).into()),
+        (Value::String(a), Value::String(b)) => Ok(meter::text(a.len() + b.len(), || [&*a, &*b].concat())),
+        (Value::Array(a), Value::Array(b)) => {
+            meter::fit(a.size().saturating_add(b.size()));
+            meter::charge(b.len());
+            // What it copies is a small part of the array.
+            meter::charge(a.len().div_ceil(128));
+            let mut joined = a.reopened();
+            b.iter().for_each(|item| joined.push(item.clone()));
+            Ok(admit(joined))
         }
+        (Value::Object(a), Value::Object(b)) => {
+            meter::charge(b.len());
+            let mut merged = owned(a, |object| object.len());
+            b.iter().for_each(|(key, value)| merged.insert(key.clone(), value.clone()));
+            Ok(admit(merged))
+        }
+        (a, b) => refuse_both(&a, &b, "cannot be added"),
     }
 }
 
-impl Sub for Value {
-    type Output = ValR<Self>;
-
-    fn sub(self, other: Self) -> ValR<Self> {
-        match (&self, &other) {
-            (Self::Number(a), Self::Number(b)) => Ok(a.combine(b, i128::checked_sub, Sub::sub).into()),
-            (Self::Array(a), Self::Array(b)) => {
-                meter::charge(a.len().saturating_add(b.len()));
-                let unwanted = BTreeSet::from_iter(b.iter());
-                Ok(a.iter().filter(|item| !unwanted.contains(item)).cloned().collect())
-            }
-            _ => refuse(&self, &other, "subtracted"),
+/// As `+` does, without a copy of the text so far.
+pub(super) fn append(text: &mut String, more: &Value) -> Outcome<()> {
+    match more {
+        Value::Null => {}
+        Value::String(more) => {
+            meter::touch(more.len());
+            meter::fit(text.len() + more.len());
+            text.push_str(more);
         }
+        _ => return refuse_both(&admit(text.as_str()), more, "cannot be added"),
+    }
+    Ok(())
+}
+
+pub(super) fn subtract(left: Value, right: Value) -> Outcome {
+    match (&left, &right) {
+        (Value::Number(a), Value::Number(b)) => Ok(a.combine(b, i128::checked_sub, |a, b| a - b).into()),
+        (Value::Array(a), Value::Array(b)) => {
+            meter::charge(a.len().saturating_add(b.len()));
+            let unwanted = BTreeSet::from_iter(b.iter());
+            Ok(a.iter().filter(|item| !unwanted.contains(item)).cloned().collect())
+        }
+        _ => refuse_both(&left, &right, "cannot be subtracted"),
     }
 }
 
-impl Mul for Value {
-    type Output = ValR<Self>;
-
-    fn mul(self, other: Self) -> ValR<Self> {
-        match (self, other) {
-            (Self::Number(a), Self::Number(b)) => Ok(a.combine(&b, i128::checked_mul, Mul::mul).into()),
-            (Self::String(text), Self::Number(times)) | (Self::Number(times), Self::String(text)) => {
-                Ok(repeat(&text, times))
-            }
-            (Self::Object(a), Self::Object(b)) => Ok(admit(merge_deeply(a, &b))),
-            (a, b) => refuse(&a, &b, "multiplied"),
+pub(super) fn multiply(left: Value, right: Value) -> Outcome {
+    match (left, right) {
+        (Value::Number(a), Value::Number(b)) => Ok(a.combine(&b, i128::checked_mul, |a, b| a * b).into()),
+        (Value::String(text), Value::Number(times)) | (Value::Number(times), Value::String(text)) => {
+            Ok(repeat(&text, times))
         }
+        (Value::Object(a), Value::Object(b)) => Ok(admit(merge_deeply(a, &b))),
+        (a, b) => refuse_both(&a, &b, "cannot be multiplied"),
     }
 }
 
@@ -96,16 +108,14 @@ fn merge_deeply(base: Arc<Object>, over: &Object) -> Object {
     merged
 }
 
-impl Div for Value {
-    type Output = ValR<Self>;
-
-    fn div(self, other: Self) -> ValR<Self> {
-        match (&self, &other) {
-            (Self::Number(_), Self::Number(b)) if b.as_f64() == 0.0 => refuse(&self, &other, BY_ZERO),
-            (Self::Number(a), Self::Number(b)) => Ok(a.combine(b, divide_exactly, Div::div).into()),
-            (Self::String(text), Self::String(separator)) => Ok(split(text, separator)),
-            _ => refuse(&self, &other, "divided"),
+pub(super) fn divide(left: Value, right: Value) -> Outcome {
+    match (&left, &right) {
+        (Value::Number(_), Value::Number(b)) if b.as_f64() == 0.0 => {
+            refuse_both(&left, &right, "cannot be divided because the divisor is zero")
         }
+        (Value::Number(a), Value::Number(b)) => Ok(a.combine(b, divide_exactly, |a, b| a / b).into()),
+        (Value::String(text), Value::String(separator)) => Ok(split(text, separator)),
+        _ => refuse_both(&left, &right, "cannot be divided"),
     }
 }
 
@@ -113,8 +123,8 @@ fn divide_exactly(a: i128, b: i128) -> Option<i128> {
     (a.checked_rem(b)? == 0).then(|| a / b)
 }
 
-fn split(text: &str, separator: &str) -> Value {
-    meter::touch(text.len());
+pub(super) fn split(text: &str, separator: &str) -> Value {
+    meter::touch(text.len() + separator.len());
     if text.is_empty() || separator.is_empty() {
         text.chars().map(|letter| Value::from(letter.to_string())).collect()
     } else {
@@ -122,27 +132,20 @@ fn split(text: &str, separator: &str) -> Value {
     }
 }
 
-impl Rem for Value {
-    type Output = ValR<Self>;
-
-    fn rem(self, other: Self) -> ValR<Self> {
-        match (&self, &other) {
-            (Self::Number(a), Self::Number(b)) => match a.truncated().checked_rem(b.truncated()) {
-                Some(remainder) => Ok(Number::from_int(remainder).into()),
-                None => refuse(&self, &other, BY_ZERO),
-            },
-            _ => refuse(&self, &other, "divided"),
-        }
+pub(super) fn remainder(left: Value, right: Value) -> Outcome {
+    match (&left, &right) {
+        (Value::Number(_), Value::Number(_)) if is_nan(&left) || is_nan(&right) => Ok(f64::NAN.into()),
+        (Value::Number(a), Value::Number(b)) => match b.truncated() {
+            0 => refuse_both(&left, &right, "cannot be divided (remainder) because the divisor is zero"),
+            divisor => Ok(Number::from_int(a.truncated().wrapping_rem(divisor)).into()),
+        },
+        _ => refuse_both(&left, &right, "cannot be divided (remainder)"),
     }
 }
 
-impl Neg for Value {
-    type Output = ValR<Self>;
-
-    fn neg(self) -> ValR<Self> {
-        match self {
-            Self::Number(number) => Ok(admit(number.negated())),
-            _ => Err(Error::str(format_args!("{} cannot be negated", self.describe()))),
-        }
+pub(super) fn negate(value: Value) -> Outcome {
+    match value {
+        Value::Number(number) => Ok(admit(number.negated())),
+        _ => refuse(&value, "cannot be negated"),
     }
 }

@@ -1,6 +1,6 @@
 //! Bounds an expression's work, stack and memory, so that a mistake faults one instance and not the host.
 //!
-//! jaq's hooks cannot return an error, and jq's own `try` must not swallow a limit. So a limit unwinds
+//! Comparing or reading a value cannot return an error, and jq's own `try` must not swallow a limit. So a limit unwinds
 //! the stack, and [`metered`] catches it.
 //!
 //! An evaluation begins with few steps, on its caller's thread. If it runs out it begins again with more, in the
@@ -8,6 +8,7 @@
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 
 use super::held;
 use crate::bounds::{Bounds, format_size};
@@ -17,7 +18,7 @@ use crate::value::{Oversized, Value};
 #[cfg(panic = "abort")]
 compile_error!("Penstock needs `panic = \"unwind\"` to stop a runaway expression or a panicking function");
 
-pub(super) const QUICK_STEPS: usize = 30_000;
+const QUICK_STEPS: usize = 30_000;
 const SHORT_STEPS: usize = 1_000_000;
 /// Past this many in one stretch, no evaluation counts as quick.
 const STRETCH_STEPS: u64 = 200_000;
@@ -27,8 +28,6 @@ const BRIEF_STEPS: usize = 100_000;
 const LOOK_STEPS: u64 = 1 << 16;
 /// Copying or comparing this many bytes counts as one step.
 pub(crate) const BYTES_PER_STEP: usize = 256;
-/// A call that waits on the heap counts as this much stack.
-const BYTES_PER_CALL: usize = 128;
 /// Kept free for built-ins, which recurse over a value without asking.
 const STACK_RESERVE: usize = 256 << 10;
 
@@ -152,12 +151,11 @@ pub(crate) fn charge(steps: usize) {
     }
 }
 
-/// Accounts for one term of the program, while so many others wait to be resumed.
-pub(super) fn step(waiting: usize) {
+/// Accounts for one term of the program.
+pub(super) fn step() {
     charge(1);
-    let most = Bounds::current().expression_stack;
-    if waiting > most / BYTES_PER_CALL || stacker::remaining_stack().is_some_and(|left| left < FLOOR.get()) {
-        stop(Stop::Stack(most));
+    if stacker::remaining_stack().is_some_and(|left| left < FLOOR.get()) {
+        stop(Stop::Stack(Bounds::current().expression_stack));
     }
     if TAKEN.get() - LOOKED.get() > LOOK_STEPS {
         LOOKED.set(TAKEN.get());
@@ -186,6 +184,14 @@ pub(crate) fn touch(bytes: usize) {
     charge(bytes / BYTES_PER_STEP);
 }
 
+/// Takes a collection for changing, and charges for the copy if it is shared.
+pub(super) fn owned<T: Clone>(shared: Arc<T>, len: fn(&T) -> usize) -> T {
+    Arc::try_unwrap(shared).unwrap_or_else(|shared| {
+        charge(len(&shared) / 8);
+        T::clone(&shared)
+    })
+}
+
 /// Stops before a value of this size is built.
 pub(super) fn fit(size: usize) {
     let most = Bounds::current().value;
@@ -204,7 +210,7 @@ pub(super) fn text(length: usize, make: impl FnOnce() -> String) -> Value {
     keep(text.into())
 }
 
-/// Stops a path that no value could have. jaq drops a path by recursion, so a long one would overflow the stack.
+/// Stops a path that no value could have. A path is followed and dropped by recursion, so a long one would overflow the stack.
 pub(super) fn follow(path_length: usize) {
     let most = Bounds::current().nesting;
     if path_length > most {

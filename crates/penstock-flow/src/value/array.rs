@@ -99,29 +99,16 @@ impl Array {
         self.joined.take();
     }
 
-    /// Replaces the item at `index` with what `change` makes of it, or removes it.
+    /// Replaces the item at `index` with what `change` makes of it.
     /// The item is moved out meanwhile, so that an unshared one can be changed in place.
-    pub fn update<E>(
-        mut self,
-        index: usize,
-        change: impl FnOnce(Value) -> Result<Option<Value>, E>,
-    ) -> Result<Self, E> {
+    pub fn update<E>(mut self, index: usize, change: impl FnOnce(Value) -> Result<Value, E>) -> Result<Self, E> {
         self = self.without_blocks();
         while self.items.len() <= index {
             self.push(Value::Null);
         }
         let old = Extent::of(&self.items[index]);
-        match change(std::mem::take(&mut self.items[index]))? {
-            Some(item) => {
-                let new = Extent::of(&item);
-                self.items[index] = item;
-                self.extent.replace(old, new, self.items.iter());
-            }
-            None => {
-                self.items.remove(index);
-                self.extent.remove(old, self.items.iter());
-            }
-        }
+        self.items[index] = change(std::mem::take(&mut self.items[index]))?;
+        self.extent.replace(old, Extent::of(&self.items[index]), self.items.iter());
         Ok(self)
     }
 }

@@ -29,7 +29,7 @@ impl Extent {
     }
 
     /// Accounts for `old` having left, where `now` is all that the collection holds.
-    pub fn remove<'a>(&mut self, old: Self, now: impl DoubleEndedIterator<Item = &'a Value>) {
+    fn remove<'a>(&mut self, old: Self, now: impl DoubleEndedIterator<Item = &'a Value>) {
         self.size = self.size.saturating_sub(old.size);
         if old.depth == self.depth {
             self.depth = 0;
@@ -75,30 +75,15 @@ impl Object {
     }
 
     /// As [`Array::update`]. A missing key is read as null.
-    pub fn update<E>(
-        mut self,
-        key: &Arc<str>,
-        change: impl FnOnce(Value) -> Result<Option<Value>, E>,
-    ) -> Result<Self, E> {
+    pub fn update<E>(mut self, key: &Arc<str>, change: impl FnOnce(Value) -> Result<Value, E>) -> Result<Self, E> {
         meter::touch(key.len());
-        let Some((index, _, slot)) = self.entries.get_full_mut(key) else {
-            if let Some(value) = change(Value::Null)? {
-                self.insert(key.clone(), value);
-            }
+        let Some(slot) = self.entries.get_mut(key) else {
+            self.insert(key.clone(), change(Value::Null)?);
             return Ok(self);
         };
         let old = Extent::of(slot);
-        match change(std::mem::take(slot))? {
-            Some(value) => {
-                let new = Extent::of(&value);
-                *slot = value;
-                self.extent.replace(old, new, self.entries.values());
-            }
-            None => {
-                self.entries.shift_remove_index(index);
-                self.extent.remove(Extent { size: NODE_SIZE + key.len() + old.size, ..old }, self.entries.values());
-            }
-        }
+        *slot = change(std::mem::take(slot))?;
+        self.extent.replace(old, Extent::of(slot), self.entries.values());
         Ok(self)
     }
 

@@ -1,10 +1,12 @@
 //! Values to and from JSON and other serde formats.
 
-use std::fmt;
+use std::{fmt, io};
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Serialize, Serializer};
+use serde_json::ser::{CompactFormatter, Formatter};
 
+use super::number::spelt_as_in_jq;
 use super::parse::parse;
 use super::{Array, Number, Object, Value};
 use crate::bounds::Bounds;
@@ -30,21 +32,57 @@ impl Value {
         json.expect("keys are strings, so every value has a JSON form")
     }
 
-    /// For messages: its JSON, cut short, at a cost that does not depend on its size.
-    pub fn preview(&self) -> String {
-        const SHOWN: usize = 48;
-        let mut buffer = vec![0; SHOWN + redact::reach()];
-        let mut rest = buffer.as_mut_slice();
-        let fits = serde_json::to_writer(&mut rest, self).is_ok();
-        let unused = rest.len();
-        let json = buffer[..buffer.len() - unused].utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        let cut = (0..=SHOWN).rfind(|at| json.is_char_boundary(*at)).unwrap_or(0);
-        redact::excerpt(json, 0..cut) + if fits && cut == json.len() { "" } else { "..." }
+    /// Its JSON as jq's `tojson` spells it.
+    pub(crate) fn to_jq_json(&self) -> String {
+        let mut json = Vec::new();
+        let written = pace::heavy(self.size(), || self.write_as_jq(&mut json));
+        written.ok().and_then(|()| String::from_utf8(json).ok()).expect("every value has a JSON form")
     }
 
-    /// For messages, as jq puts it: `string ("abc")`.
+    fn write_as_jq(&self, writer: impl io::Write) -> Result<(), serde_json::Error> {
+        self.serialize(&mut serde_json::Serializer::with_formatter(writer, AsJq))
+    }
+
+    /// For messages: its JSON, cut short, at a cost that does not depend on its size.
+    pub fn preview(&self) -> String {
+        self.shortened(48, 48, "...")
+    }
+
+    /// Its JSON if that has at most `longest` bytes, and otherwise the first `kept` of them and the `ending`.
+    pub(crate) fn shortened(&self, longest: usize, kept: usize, ending: &str) -> String {
+        let mut buffer = vec![0; longest + redact::reach()];
+        let mut rest = buffer.as_mut_slice();
+        let fits = self.write_as_jq(&mut rest).is_ok();
+        let unused = rest.len();
+        let json = buffer[..buffer.len() - unused].utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        if fits && json.len() <= longest {
+            return redact::hide(json);
+        }
+        let cut = (0..=kept).rfind(|at| json.is_char_boundary(*at)).unwrap_or(0);
+        redact::excerpt(json, 0..cut) + ending
+    }
+
+    /// For messages: `string ("abc")`.
     pub fn describe(&self) -> String {
         format!("{} ({})", self.type_name(), self.preview())
+    }
+}
+
+/// jq spells large doubles in its own way, and escapes DEL.
+struct AsJq;
+
+impl Formatter for AsJq {
+    fn write_f64<W: ?Sized + io::Write>(&mut self, writer: &mut W, float: f64) -> io::Result<()> {
+        if float.abs() < 1e15 {
+            return CompactFormatter.write_f64(writer, float);
+        }
+        writer.write_all(spelt_as_in_jq(float).as_bytes())
+    }
+
+    fn write_string_fragment<W: ?Sized + io::Write>(&mut self, writer: &mut W, fragment: &str) -> io::Result<()> {
+        let mut pieces = fragment.split('\x7f');
+        writer.write_all(pieces.next().unwrap_or_default().as_bytes())?;
+        pieces.try_for_each(|piece| write!(writer, "\\u007f{piece}"))
     }
 }
 

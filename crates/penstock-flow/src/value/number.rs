@@ -71,6 +71,12 @@ impl Number {
         Self(if is_whole { Repr::Signed(float as i64) } else { Repr::Float(float) })
     }
 
+    /// The result of arithmetic. A small one is spelt as jq spells it, `1e-05`, which a written `0.00001` must not be.
+    pub(crate) fn computed(float: f64) -> Self {
+        let is_small = float != 0.0 && float.abs() < 1e-4;
+        is_small.then(|| Self::parse(&spelt_as_in_jq(float))).flatten().unwrap_or_else(|| Self::from_float(float))
+    }
+
     /// Reads a decimal number of any length. `None` if it is not one, or if its exponent has over nine digits.
     pub fn parse(text: &str) -> Option<Self> {
         meter::charge(text.len() / DIGITS_PER_STEP);
@@ -167,7 +173,7 @@ impl Number {
     pub fn combine(&self, other: &Self, exact: fn(i128, i128) -> Option<i128>, rounded: fn(f64, f64) -> f64) -> Self {
         match self.as_int().zip(other.as_int()).and_then(|(a, b)| exact(a, b)) {
             Some(int) => Self::from_int(int),
-            None => Self::from_float(rounded(self.as_f64(), other.as_f64())),
+            None => Self::computed(rounded(self.as_f64(), other.as_f64())),
         }
     }
 
@@ -197,6 +203,14 @@ impl Number {
             (None, None) => Ordering::Equal,
         }
     }
+}
+
+/// For a finite double that is very small or very large. jq uses an exponent unless at most 15 zeros follow the digits.
+pub(super) fn spelt_as_in_jq(float: f64) -> String {
+    let scientific = format!("{float:e}");
+    let (mantissa, exponent) = scientific.split_once('e').unwrap_or_default();
+    let (digits, exponent) = (mantissa.bytes().filter(u8::is_ascii_digit).count(), exponent.parse().unwrap_or(0));
+    if (0..digits as i32 + 15).contains(&exponent) { float.to_string() } else { format!("{mantissa}e{exponent:+03}") }
 }
 
 /// A total order, as sorting needs: NaN equals itself and comes first.

@@ -65,7 +65,7 @@ impl PartialOrd for Value {
 
 impl Ord for Object {
     fn cmp(&self, other: &Self) -> Ordering {
-        // jaq tells a value's type by comparing it with `{}`, which must not sort its keys.
+        // A comparison with `{}` must not sort the other's keys.
         if self.is_empty() || other.is_empty() {
             return self.len().cmp(&other.len());
         }

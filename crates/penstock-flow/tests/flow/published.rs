@@ -10,11 +10,9 @@ use crate::runner::load_file;
 
 /// Examples of jq's manual that give another result here: a part of the program, and why.
 const JQ_DIFFERENCES: &[(&str, &str)] = &[
-    ("have_decnum", "numbers are 64-bit integers or doubles, which is neither of jq's modes"),
-    ("$__loc__", "jaq does not have it"),
+    ("have_decnum", "a number keeps its spelling, and arithmetic on integers is exact"),
     ("$ENV.PAGER", "the environment is withheld"),
     ("env.PAGER", "the environment is withheld"),
-    ("?//", "jaq does not have it"),
 ];
 
 fn spec(part: &str) -> PathBuf {
@@ -48,7 +46,7 @@ fn the_examples_of_the_jq_manual_pass_but_for_the_known_differences() {
     }
     assert!(surprises.is_empty(), "{}", surprises.join("\n\n"));
     assert_eq!(JQ_DIFFERENCES.iter().find(|known| !explained.contains(known)), None, "this no longer differs");
-    assert_eq!((passed, explained.len()), (240, 10));
+    assert_eq!((passed, explained.len()), (246, 4));
 }
 
 #[needs(shared)]

@@ -1,6 +1,11 @@
-//! jq's behaviour where jaq's differs, and the bounds on an expression.
+//! What expressions give, and their bounds.
+
+mod answers;
+mod differences;
+mod differential;
 
 use penstock_flow::Value;
+use penstock_flow::bounds::Bounds;
 use penstock_flow::jq::Program;
 
 use crate::runner::{at, json, refused};
@@ -43,7 +48,7 @@ fn updates_behave_as_in_jq() {
 fn numbers_behave_as_in_jq() {
     assert_all(&[("[5, 6, 7] | .[4 / 2]", "7"), ("[4 / 2, 1 / 4, 2.5 * 2, -7 % 3, 1e3 + 0]", "[2,0.25,5,-1,1000]")]);
     assert_stopped("1 / 0", "divisor is zero");
-    assert_stopped("{(1): 2}", "keys must be strings");
+    assert_stopped("{(1): 2}", "Cannot use number (1) as object key");
 }
 
 #[test]
@@ -65,7 +70,7 @@ fn built_ins_behave_as_in_jq() {
         ("0 | localtime | strftime(\"%F %T\")", r#""1970-01-01 00:00:00""#),
         ("\"2030-01-02\" | strptime(\"%Y-%m-%d\") | mktime - now", "86400"),
         ("[\"YQ\", \"YWI\", \"YWJj\", \"YQ==\" | @base64d]", r#"["a","ab","abc","a"]"#),
-        ("\"<'\" | @html", r#""&lt;&#39;""#),
+        ("\"<'\" | @html", r#""&lt;&apos;""#),
         ("[\"a\\\"b\", 1, null] | @csv", r#""\"a\"\"b\",1,""#),
         ("\"ba\" | test(\"(?:(a)|(b))+\"; null)", "true"),
         ("\"a.b.c\" | [sub(\"[.]\"; \"-\"), gsub(\"[.]\"; \"\"), gsub(\"x\"; \"y\")]", r#"["a-b.c","abc","a.b.c"]"#),
@@ -76,7 +81,7 @@ fn built_ins_behave_as_in_jq() {
             r#"[null,false,true,0,"",[],{},{"a":2},{"b":1}]"#,
         ),
     ]);
-    assert_stopped("1e15 | gmtime", "out of the range");
+    assert_stopped("1e18 | gmtime", "error converting number of seconds");
 }
 
 #[test]
@@ -122,6 +127,36 @@ fn recursion_without_end_is_stopped_and_deep_recursion_is_not() {
 }
 
 #[test]
+fn a_long_loop_needs_no_stack() {
+    let loops = [
+        "def f: if . < 20000 then . + 1 | f end; 0 | f",
+        "def next: . + 1; def f($n): if $n < 20000 then f($n | next) else $n end; f(0)",
+        "0 | until(. == 20000; . + 1)",
+        "last(0 | while(. <= 20000; . + 1))",
+        "last(0 | recurse(. + 1; . <= 20000))",
+        "[limit(20000; repeat(1))] | length",
+    ];
+    let little_stack = Bounds { expression_stack: 64 << 10, ..Bounds::DEFAULT };
+    little_stack.during(|| assert_all(&loops.map(|code| (code, "20000"))));
+}
+
+#[test]
+fn the_work_of_built_ins_is_counted() {
+    let slow = [
+        r#""a" * 40 | test("(?=a)(a+)+b")"#,
+        r#""a" | test("((?:){9999}){9999}")"#,
+        r#"0 | strftime("%99999999Y")"#,
+        "jn(1e9; 1e9)",
+        "[range(100)] | (repeat(.[0])) |= 1",
+    ];
+    let few_steps = Bounds { expression_steps: 100_000, ..Bounds::DEFAULT };
+    for code in slow {
+        few_steps.during(|| assert_stopped(code, "steps"));
+    }
+    few_steps.during(|| assert_all(&[(r#""a" * 40 | test("(a+)+b")"#, "false")]));
+}
+
+#[test]
 fn a_path_without_end_is_stopped() {
     let endless =
         ["recurse(.next) | select(.id == 9)", "until(.id; .next)", "def f: .[0] | f; f", "getpath([range(1e5)])"];
@@ -157,6 +192,8 @@ fn collecting_in_a_loop_costs_no_more_than_what_is_collected() {
     assert_all(&[
         ("reduce range(40000) as $n ([]; . + [$n]) | length", "40000"),
         ("reduce range(40000) as $n ({}; .[$n | tostring] = $n) | length", "40000"),
+        ("reduce range(40000) as $n ({}; .a.b |= . + {($n | tostring): 1}) | .a.b | length", "40000"),
+        ("reduce range(40000) as $n ({}; setpath([$n | tostring]; 1)) | length", "40000"),
         ("reduce range(40000) as $n ({}; .list += [$n]) | .list | length", "40000"),
     ]);
 }
@@ -164,7 +201,9 @@ fn collecting_in_a_loop_costs_no_more_than_what_is_collected() {
 #[test]
 fn the_most_deeply_nested_expression_does_not_overflow_the_stack() {
     let limit = 16 << 10;
-    for opening in ["(", "[", "{a:", "\"\\(", "try ", "if "] {
+    for opening in
+        ["(", "[", "{a:", "\"\\(", "try ", "if ", "-", "f(", ".[", ". as {(", "def f:", "label $a|", "reduce "]
+    {
         assert_stopped(&opening.repeat(limit / opening.len()), "invalid jq");
     }
     let nested = |open: &str, close: &str| {
@@ -172,11 +211,9 @@ fn the_most_deeply_nested_expression_does_not_overflow_the_stack() {
         format!("{}1{}", open.repeat(levels), close.repeat(levels))
     };
     assert_all(&[(&nested("(", ")"), "1"), (&nested(".|", ""), "1"), (&nested("", "*1"), "1")]);
-    // Whether this fits in the stack that an expression is allowed depends on the build.
-    match results(&nested("-", ""), &Value::Null) {
-        Ok(negated) => assert_eq!(negated, [json("-1")]),
-        Err(problem) => assert!(problem.contains("recurses")),
-    }
+    assert_all(&[(&nested("-", ""), "-1")]);
+    assert_all(&[(&format!(". as {}$a{} | $a", "[".repeat(8000), "]".repeat(8000)), "null")]);
+    assert_stopped(&format!(". as {}$a{} ?// (", "[".repeat(8000), "]".repeat(8000)), "invalid jq");
     assert_stopped(&nested("[", "]"), "nested deeper");
     assert_stopped(&"(".repeat(limit + 1), "longer than the limit");
 }
@@ -190,8 +227,7 @@ fn regular_expressions_know_every_script_and_any_order_of_groups() {
         (r#""Ünïcode 日本" | [test("ü"; "i"), [scan("\\p{Han}")], gsub("\\w+"; "x")]"#, r#"[true,["日","本"],"x x"]"#),
         (r#""aé" | [gsub(""; "-"), [match(""; "gn")], test("^\\w{1,255}$")]"#, r#"["-a-é-",[],true]"#),
     ]);
-    assert_stopped(r#""a" | test("(?=a)")"#, "look-around");
-    assert_stopped(r#""a" | test("a"; "q")"#, "invalid regex flag: q");
+    assert_stopped(r#""a" | test("a"; "q")"#, "q is not a valid modifier string");
     assert_stopped(r#""a" | test(1)"#, "not a string");
 }
 

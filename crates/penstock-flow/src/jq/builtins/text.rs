@@ -1,0 +1,118 @@
+//! The built-ins on strings, and the conversions to and from them.
+
+use super::{Builtin, Kind};
+use crate::jq::access::parts;
+use crate::jq::arithmetic::{self, append};
+use crate::jq::errors::{Outcome, fail, refuse};
+use crate::jq::meter::{self, admit};
+use crate::value::{Number, Value};
+
+pub(super) static ALL: &[Builtin] = &[
+    ("tostring", Kind::Zero(|it| Ok(to_string(it)))),
+    ("tojson", Kind::Zero(|it| Ok(to_json(&it)))),
+    ("fromjson", Kind::Zero(from_json)),
+    ("tonumber", Kind::Zero(to_number)),
+    ("utf8bytelength", Kind::Zero(byte_length)),
+    ("explode", Kind::Zero(|it| Ok(read(&it, "explode")?.chars().map(|it| Value::from(u64::from(it))).collect()))),
+    ("implode", Kind::Zero(implode)),
+    // jq changes case by way of `explode`, which its error names.
+    ("ascii_downcase", Kind::Zero(|it| Ok(admit(read(&it, "explode")?.to_ascii_lowercase())))),
+    ("ascii_upcase", Kind::Zero(|it| Ok(admit(read(&it, "explode")?.to_ascii_uppercase())))),
+    ("trim", Kind::Zero(|it| Ok(admit(read(&it, "trim")?.trim())))),
+    ("ltrim", Kind::Zero(|it| Ok(admit(read(&it, "trim")?.trim_start())))),
+    ("rtrim", Kind::Zero(|it| Ok(admit(read(&it, "trim")?.trim_end())))),
+    ("startswith", Kind::One(|it, start| Ok(after(&it, &start)?.is_some().into()))),
+    ("endswith", Kind::One(|it, end| Ok(before(&it, &end)?.is_some().into()))),
+    ("ltrimstr", Kind::One(|it, start| Ok(after(&it, &start)?.map(admit).unwrap_or(it)))),
+    ("rtrimstr", Kind::One(|it, end| Ok(before(&it, &end)?.map(admit).unwrap_or(it)))),
+    ("split", Kind::One(split)),
+    ("join", Kind::One(join)),
+];
+
+pub(super) fn to_string(value: Value) -> Value {
+    if let Value::String(_) = value { value } else { to_json(&value) }
+}
+
+pub(super) fn to_json(value: &Value) -> Value {
+    meter::text(value.size(), || value.to_jq_json())
+}
+
+/// Also what jq reads as a number and JSON does not, such as `007` and `nan`.
+fn number_in(text: &str) -> Option<Value> {
+    let word = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let is_word = ["nan", "inf", "infinity"].iter().any(|name| word.eq_ignore_ascii_case(name));
+    if is_word { text.parse::<f64>().ok().map(Value::from) } else { Number::parse(text).map(admit) }
+}
+
+fn from_json(text: Value) -> Outcome {
+    let Some(json) = text.as_str() else { return refuse(&text, "only strings can be parsed") };
+    meter::charge(json.len() / 8);
+    Value::from_json(json.as_bytes()).map(admit).or_else(|error| match number_in(json.trim_ascii()) {
+        Some(number) => Ok(number),
+        None => refuse(&text, &format!("is not valid JSON: {error}")),
+    })
+}
+
+/// Unlike jq's, it takes the line break with which a command's output ends.
+fn to_number(value: Value) -> Outcome {
+    if let Value::Number(_) = value {
+        return Ok(value);
+    }
+    meter::touch(value.size());
+    let number = value.as_str().and_then(|text| number_in(text.trim_end_matches(['\r', '\n'])));
+    number.map_or_else(|| refuse(&value, "cannot be parsed as a number"), Ok)
+}
+
+fn byte_length(value: Value) -> Outcome {
+    value.as_str().map_or_else(|| refuse(&value, "only strings have UTF-8 byte length"), |text| Ok(text.len().into()))
+}
+
+fn read<'v>(input: &'v Value, function: &str) -> Outcome<&'v str> {
+    let Some(text) = input.as_str() else { return fail(format_args!("{function} input must be a string")) };
+    meter::touch(text.len());
+    Ok(text)
+}
+
+fn implode(codes: Value) -> Outcome {
+    let Some(codes) = codes.as_array() else { return fail("implode input must be an array") };
+    meter::charge(codes.len());
+    let letter = |code: &Value| match code.as_number().map(|it| it.as_f64()).filter(|it| !it.is_nan()) {
+        Some(code) => {
+            Ok(u32::try_from(code as i64).ok().and_then(char::from_u32).unwrap_or(char::REPLACEMENT_CHARACTER))
+        }
+        None => refuse(code, "can't be imploded, unicode codepoint needs to be numeric"),
+    };
+    codes.iter().map(letter).collect::<Outcome<String>>().map(admit)
+}
+
+fn both<'v>(text: &'v Value, part: &'v Value, problem: &str) -> Outcome<(&'v str, &'v str)> {
+    meter::touch(part.size());
+    text.as_str().zip(part.as_str()).map_or_else(|| fail(problem), Ok)
+}
+
+fn after<'v>(text: &'v Value, start: &'v Value) -> Outcome<Option<&'v str>> {
+    both(text, start, "startswith() requires string inputs").map(|(text, start)| text.strip_prefix(start))
+}
+
+fn before<'v>(text: &'v Value, end: &'v Value) -> Outcome<Option<&'v str>> {
+    both(text, end, "endswith() requires string inputs").map(|(text, end)| text.strip_suffix(end))
+}
+
+fn split(text: Value, separator: Value) -> Outcome {
+    let (text, separator) = both(&text, &separator, "split input and separator must be strings")?;
+    Ok(arithmetic::split(text, separator))
+}
+
+pub(super) fn join(items: Value, separator: Value) -> Outcome {
+    let mut joined = String::new();
+    for (at, item) in parts(&items)?.enumerate() {
+        if at > 0 {
+            append(&mut joined, &separator)?;
+        }
+        match item {
+            Value::Bool(_) | Value::Number(_) => append(&mut joined, &to_json(item))?,
+            _ => append(&mut joined, item)?,
+        }
+    }
+    Ok(admit(joined))
+}

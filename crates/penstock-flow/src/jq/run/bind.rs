@@ -1,0 +1,143 @@
+//! The terms that bind names: calls, `as`, `reduce` and `foreach`.
+
+use std::mem::take;
+
+use super::{Bindings, Done, Evaluation, Out, Place, at_definition};
+use crate::jq::errors::Outcome;
+use crate::jq::meter;
+use crate::jq::tree::{Binder, Fold, Id, Parameter, Pattern, Pick};
+use crate::value::Value;
+
+impl Evaluation<'_> {
+    /// For arguments with at most one result each. `None` if one has none.
+    pub(super) fn bind_values(
+        &self,
+        outward: Option<usize>,
+        args: &[Id],
+        sees: &Bindings,
+        input: &Value,
+    ) -> Outcome<Option<Bindings>> {
+        let mut inner = at_definition(outward, sees);
+        for arg in args {
+            meter::charge(1);
+            let Some(value) = self.only_value(*arg, sees, input)? else { return Ok(None) };
+            inner = inner.with_value(value);
+        }
+        Ok(Some(inner))
+    }
+
+    /// Adds to `inner` each combination of the arguments' values, of which the first varies slowest.
+    pub(super) fn bind_arguments(
+        &self,
+        parameters: &[Parameter],
+        args: &[Id],
+        sees: &Bindings,
+        inner: &Bindings,
+        input: Value,
+        then: &mut dyn FnMut(&Bindings, Value) -> Done,
+    ) -> Done {
+        let ([parameter, parameters @ ..], [arg, args @ ..]) = (parameters, args) else { return then(inner, input) };
+        meter::step();
+        let inner = match parameter {
+            Parameter::Value => inner.clone(),
+            Parameter::Filter | Parameter::Both => inner.with_filter(*arg, sees, self.is_single(*arg, sees)),
+        };
+        if *parameter == Parameter::Filter {
+            return self.bind_arguments(parameters, args, sees, &inner, input, then);
+        }
+        self.for_values(*arg, sees, input, |value, input| {
+            self.bind_arguments(parameters, args, sees, &inner.with_value(value), input, then)
+        })
+    }
+
+    pub(super) fn bind<P: Place>(
+        &self,
+        binder: &Binder,
+        body: Id,
+        sees: &Bindings,
+        input: Value,
+        place: P,
+        out: Out<'_, P>,
+    ) -> Done {
+        let is_once = binder.patterns.len() < 2
+            && binder.patterns.iter().flat_map(|pattern| &pattern.picks).all(|pick| self.is_single(pick.part, sees));
+        self.for_values(binder.source, sees, input, |value, mut input| {
+            self.destructure(&binder.patterns, value, sees, &mut |inner| {
+                let input = if is_once { take(&mut input) } else { input.clone() };
+                self.run(body, inner, input, place.clone(), out)
+            })
+        })
+    }
+
+    /// The last result of `update` is the next state. If it has none, the state becomes null.
+    pub(super) fn reduce(&self, fold: &Fold, sees: &Bindings, input: Value, out: Out<'_, ()>) -> Done {
+        self.for_values(fold.start, sees, input, |mut state, input| {
+            self.for_results(fold.binder.source, sees, input, (), |item, ()| {
+                self.destructure(&fold.binder.patterns, item, sees, &mut |inner| {
+                    self.for_results(fold.update, inner, take(&mut state), (), |next, ()| {
+                        state = next;
+                        Ok(())
+                    })
+                })
+            })?;
+            out(state, ())
+        })
+    }
+
+    pub(super) fn foreach<P: Place>(
+        &self,
+        fold: &Fold,
+        extract: Id,
+        sees: &Bindings,
+        input: Value,
+        place: P,
+        out: Out<'_, P>,
+    ) -> Done {
+        self.for_values(fold.start, sees, input, |mut state, input| {
+            self.for_results(fold.binder.source, sees, input, place.clone(), |item, place| {
+                self.destructure(&fold.binder.patterns, item, sees, &mut |inner| {
+                    self.for_results(fold.update, inner, take(&mut state), (), |next, ()| {
+                        state = next.clone();
+                        self.run(extract, inner, next, place.clone(), out)
+                    })
+                })
+            })
+        })
+    }
+
+    /// As in jq, any error that comes of one pattern, however much later, moves on to the next.
+    fn destructure(
+        &self,
+        patterns: &[Pattern],
+        value: Value,
+        sees: &Bindings,
+        then: &mut dyn FnMut(&Bindings) -> Done,
+    ) -> Done {
+        let Some((last, earlier)) = patterns.split_last() else { return then(&sees.with_value(value)) };
+        let mut attempt = |pattern: &Pattern| {
+            self.pick(&pattern.picks, sees, &mut vec![value.clone()], &mut |picked| {
+                meter::charge(pattern.variables.len());
+                let values = pattern.variables.iter().map(|pick| pick.map(|at| picked[at].clone()).unwrap_or_default());
+                then(&values.fold(sees.clone(), |inner, value| inner.with_value(value)))
+            })
+        };
+        if earlier.iter().any(|pattern| attempt(pattern).is_ok()) { Ok(()) } else { attempt(last) }
+    }
+
+    /// `picked` has the matched value, and the results of the picks before these.
+    fn pick(
+        &self,
+        picks: &[Pick],
+        sees: &Bindings,
+        picked: &mut Vec<Value>,
+        then: &mut dyn FnMut(&[Value]) -> Done,
+    ) -> Done {
+        let [pick, rest @ ..] = picks else { return then(picked) };
+        self.for_results(pick.part, sees, picked[pick.from].clone(), (), |part, ()| {
+            picked.push(part);
+            let done = self.pick(rest, sees, picked, then);
+            picked.pop();
+            done
+        })
+    }
+}

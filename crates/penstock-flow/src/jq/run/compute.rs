@@ -1,0 +1,82 @@
+//! The terms that make new values.
+
+use super::{Bindings, Done, Evaluation, Out};
+use crate::jq::access::{self, Collector};
+use crate::jq::builtins::Kind;
+use crate::jq::meter::{self, admit};
+use crate::jq::tree::{Id, Term};
+use crate::value::{Object, Value};
+
+impl Evaluation<'_> {
+    pub(super) fn compute(&self, term: &Term, sees: &Bindings, input: Value, out: Out<'_, ()>) -> Done {
+        match term {
+            Term::Literal(value) => out(value.clone(), ()),
+            // The right side varies slowest.
+            Term::Operate(operator, left, right) => self.for_values(*right, sees, input, |right, input| {
+                self.for_results(*left, sees, input, (), |left, ()| out(operator(left, right.clone())?, ()))
+            }),
+            Term::Collect(items) => {
+                let mut collected = Collector::default();
+                self.run(*items, sees, input, (), &mut |item, ()| {
+                    collected.push(item);
+                    Ok(())
+                })?;
+                out(collected.finish(), ())
+            }
+            Term::Object(entries) => self.complete(Object::default(), entries, sees, &input, out),
+            Term::Builtin((_, kind), args) => self.apply(kind, args, sees, input, [const { Value::Null }; 3], out),
+            Term::Reduce(fold) => self.reduce(fold, sees, input, out),
+            Term::Assign { target, operator, value } => self.for_values(*value, sees, input, |value, input| {
+                out(self.assign(*target, *operator, &value, sees, input)?, ())
+            }),
+            Term::Update { target, change } => out(self.update(*target, *change, sees, input)?, ()),
+            _ => unreachable!("`run` and `branch` take the other terms"),
+        }
+    }
+
+    /// Adds the entries to `object`. The first of them varies slowest, and a key slower than its value.
+    fn complete(
+        &self,
+        mut object: Object,
+        entries: &[(Id, Id)],
+        sees: &Bindings,
+        input: &Value,
+        out: Out<'_, ()>,
+    ) -> Done {
+        for (at, &(key, value)) in entries.iter().enumerate() {
+            meter::charge(1);
+            if !self.is_single(key, sees) || !self.is_single(value, sees) {
+                return self.for_results(key, sees, input.clone(), (), |key, ()| {
+                    self.for_results(value, sees, input.clone(), (), |value, ()| {
+                        meter::charge(object.len() / 8);
+                        let mut object = object.clone();
+                        object.insert(access::object_key(&key)?, value);
+                        self.complete(object, &entries[at + 1..], sees, input, out)
+                    })
+                });
+            }
+            let Some(key) = self.only_value(key, sees, input)? else { return Ok(()) };
+            let Some(value) = self.only_value(value, sees, input)? else { return Ok(()) };
+            object.insert(access::object_key(&key)?, value);
+        }
+        out(admit(object), ())
+    }
+
+    /// `values` has those of the arguments after `args`. The last argument varies slowest.
+    fn apply(
+        &self,
+        kind: &Kind,
+        args: &[Id],
+        sees: &Bindings,
+        input: Value,
+        values: [Value; 3],
+        out: Out<'_, ()>,
+    ) -> Done {
+        let [earlier @ .., last] = args else { return out(kind.apply(input, values)?, ()) };
+        self.for_values(*last, sees, input, |value, input| {
+            let mut values = values.clone();
+            values[earlier.len()] = value;
+            self.apply(kind, earlier, sees, input, values, out)
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! Assignments. As in jq, the left side gives paths into the input as it was, and each is then changed in turn.
+
+use std::mem::take;
+
+use super::place::Trail;
+use super::{Bindings, Done, Evaluation, Place};
+use crate::jq::access::{self, Collector};
+use crate::jq::errors::{Outcome, fail, shown};
+use crate::jq::tree::{Id, Operator};
+use crate::value::Value;
+
+/// While paths are being found the input is shared, and a change must copy it. So this many are found first.
+const PATHS_AHEAD: usize = 64;
+
+impl Evaluation<'_> {
+    pub(super) fn for_paths(
+        &self,
+        id: Id,
+        sees: &Bindings,
+        input: Value,
+        mut then: impl FnMut(Vec<Value>) -> Done,
+    ) -> Done {
+        let root = Trail::at_root(&input);
+        self.for_results(id, sees, input, root, |value, trail| {
+            if !trail.holds(&value) {
+                return fail(format_args!("Invalid path expression with result {}", shown(&value)));
+            }
+            then(trail.keys())
+        })
+    }
+
+    /// Lets `edit` change the input at each path of `target`, and tells it which is the last.
+    fn edit_paths(
+        &self,
+        target: Id,
+        sees: &Bindings,
+        mut root: Value,
+        edit: &mut dyn FnMut(Value, Vec<Value>, bool) -> Outcome,
+    ) -> Outcome {
+        let mut waiting = Vec::new();
+        let found = self.for_paths(target, sees, root.clone(), |path| {
+            if waiting.len() == PATHS_AHEAD {
+                root = waiting.drain(..).try_fold(take(&mut root), |root, path| edit(root, path, false))?;
+            }
+            waiting.push(path);
+            Ok(())
+        });
+        let count = waiting.len();
+        let root = waiting.into_iter().enumerate().try_fold(root, |root, (at, path)| edit(root, path, at + 1 == count));
+        root.and_then(|root| found.map(|()| root))
+    }
+
+    pub(super) fn assign(
+        &self,
+        target: Id,
+        operator: Option<Operator>,
+        value: &Value,
+        sees: &Bindings,
+        input: Value,
+    ) -> Outcome {
+        let operator = operator.unwrap_or(|_, new| Ok(new));
+        self.edit_paths(target, sees, input, &mut |root, path, _| {
+            access::change_at(root, &path, &mut |old| operator(old, value.clone()))
+        })
+    }
+
+    /// The first result of `change` is the new value. The paths for which it has none are deleted together at the end.
+    pub(super) fn update(&self, target: Id, change: Id, sees: &Bindings, input: Value) -> Outcome {
+        let changed = |old| -> Outcome<Option<Value>> {
+            let mut new = None;
+            self.take(1.0, change, sees, old, (), &mut |result, ()| {
+                new = Some(result);
+                Ok(())
+            })?;
+            Ok(new)
+        };
+        let mut deleted = Collector::default();
+        let root = self.edit_paths(target, sees, input, &mut |root, path, is_last| {
+            let old = access::value_at(&root, &path)?;
+            let is_plain = || path.iter().all(|key| matches!(key, Value::String(_) | Value::Number(_)));
+            // No later path reads the old value, so it is moved out and can be changed in place.
+            if is_last && old.depth() > 0 && is_plain() {
+                drop(old);
+                return access::change_at(root, &path, &mut |old| {
+                    Ok(changed(old)?.unwrap_or_else(|| {
+                        deleted.push(Value::array(path.clone()));
+                        Value::Null
+                    }))
+                });
+            }
+            let Some(mut new) = changed(old)? else {
+                deleted.push(Value::array(path));
+                return Ok(root);
+            };
+            access::change_at(root, &path, &mut |_| Ok(take(&mut new)))
+        })?;
+        if deleted.is_empty() { Ok(root) } else { access::delete_paths(root, deleted.finish()) }
+    }
+}
