@@ -161,6 +161,28 @@ fn change_part(whole: Value, key: &Value, change: &mut dyn FnMut(Value) -> Outco
     }
 }
 
+/// Replaces each item or value, and drops those for which `change` gives nothing.
+pub(super) fn change_parts(whole: Value, change: impl Fn(Value) -> Outcome<Option<Value>>) -> Outcome {
+    match whole {
+        Value::Array(array) => {
+            owned(array, |it| it.len()).into_iter().filter_map(|it| change(it).transpose()).collect()
+        }
+        Value::Object(object) => {
+            let (mut changed, mut filling) = (Object::default(), Filling::default());
+            for (key, old) in owned(object, |it| it.len()) {
+                if let Some(new) = change(old)? {
+                    filling.add(&new);
+                    changed.insert(key, new);
+                    meter::fit(changed.size());
+                }
+            }
+            drop(filling);
+            Ok(admit(changed))
+        }
+        _ => cannot_iterate(&whole),
+    }
+}
+
 /// The items of one array are deleted together, so that one deletion does not shift the next.
 pub(super) fn delete_paths(root: Value, paths: Value) -> Outcome {
     let Some(paths) = paths.as_array() else { return fail("Paths must be specified as an array") };
@@ -180,6 +202,7 @@ pub(super) fn delete_paths(root: Value, paths: Value) -> Outcome {
 /// The paths are sorted, agree in their first `depth` keys, and are longer than that.
 fn delete_below(mut whole: Value, paths: &[&[Value]], depth: usize) -> Outcome {
     meter::follow(depth);
+    meter::step();
     meter::charge(paths.len());
     let mut keys = Vec::new();
     for group in paths.chunk_by(|a, b| a[depth] == b[depth]) {

@@ -39,7 +39,7 @@ pub struct CompileError {
 
 /// A compiled expression.
 pub struct Program {
-    tree: Tree,
+    tree: Box<Tree>,
     root: Id,
     variables: Vec<Arc<str>>,
 }

@@ -65,6 +65,11 @@ impl Object {
         self.extent
     }
 
+    /// The summed size of its keys and values.
+    pub(crate) fn size(&self) -> usize {
+        self.extent.size
+    }
+
     pub fn insert(&mut self, key: Arc<str>, value: Value) {
         meter::touch(key.len());
         let (key_size, new) = (NODE_SIZE + key.len(), Extent::of(&value));

@@ -1,4 +1,4 @@
-//! The built-ins on numbers. Those that `f64` has call the system's library, as jq does, and so agree to the last digit.
+//! The built-ins on numbers. Most of `f64`'s call the system's library, as jq does, so they come before `libm`'s.
 
 use super::Builtin;
 use super::Kind::{Math, Math2, Three, Two, Zero};
@@ -70,7 +70,7 @@ pub(super) static ALL: &[Builtin] = &[
     ("nexttoward", Math2(libm::nextafter)),
     ("ldexp", Math2(scaled)),
     ("scalbln", Math2(scaled)),
-    ("scalb", Math2(|it, power| if power.trunc() == power { scaled(it, power) } else { f64::NAN })),
+    ("scalb", Math2(scalb)),
     ("jn", Two(|_, order, at| bessel(&order, &at, libm::jn))),
     ("yn", Two(|_, order, at| bessel(&order, &at, libm::yn))),
     ("fma", Three(|_, a, b, c| Ok(result(double(&a)?.mul_add(double(&b)?, double(&c)?))))),
@@ -103,6 +103,15 @@ fn pair<T: Into<f64>>(value: &Value, function: fn(f64) -> (f64, T)) -> Outcome {
 
 fn scaled(number: f64, power: f64) -> f64 {
     libm::ldexp(number, power as i32)
+}
+
+/// Unlike `ldexp`, it takes an infinite power, and none with a fraction.
+fn scalb(number: f64, power: f64) -> f64 {
+    match power {
+        _ if power.is_infinite() => number * power.exp2(),
+        _ if power.fract() == 0.0 => scaled(number, power),
+        _ => f64::NAN,
+    }
 }
 
 /// These take time in proportion to the order.

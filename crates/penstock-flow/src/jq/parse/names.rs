@@ -75,7 +75,7 @@ impl<'s> Names<'s> {
             self.unknown.dedup_by_key(|error| error.span.start);
             return Err(self.unknown);
         }
-        Ok(Program { tree: self.tree, root, variables: self.used })
+        Ok(Program { tree: self.tree.into(), root, variables: self.used })
     }
 
     /// The number, name and arity of each function in scope, from the innermost.

@@ -95,7 +95,7 @@ impl Parser<'_> {
                 Ok(self.step(input, Some(key)))
             }
             "." => Ok(self.add(Term::Identity)),
-            ".." => Ok(self.names.builtin("recurse")),
+            ".." => Ok(self.names.call(&Token { text: "recurse", ..token.clone() }, Vec::new())),
             "\"" => self.string(None),
             "(" => self.query_before(")"),
             "{" => self.object(),
@@ -132,7 +132,8 @@ impl Parser<'_> {
             }
             "break" => {
                 let name = self.tokens.variable()?;
-                let (label, raise) = (self.names.label(&name), self.names.builtin("error"));
+                let label = self.names.label(&name);
+                let raise = self.names.call(&Token { text: "error", ..token.clone() }, Vec::new());
                 Ok(self.add(Term::Pipe(label, raise)))
             }
             word if CONTINUING.contains(&word) && !self.names.is_defined(word) => Err(token.instead_of("a term")),

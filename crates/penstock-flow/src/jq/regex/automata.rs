@@ -7,9 +7,11 @@ use regex_syntax::hir::{Capture, Class, Hir, Look, Repetition};
 use super::Groups;
 use super::classes::LATIN_WORD_SIGNS;
 use super::pattern::{Anchor, Node};
+use crate::jq::meter;
 
 /// A pattern that compiles to more is left to the backtracker.
 const MAX_SIZE: usize = 1 << 20;
+const BYTES_BUILT_PER_STEP: usize = 64;
 
 pub(super) struct Automata {
     regex: Regex,
@@ -22,8 +24,9 @@ impl Automata {
         let hir = translate(node, &mut anchors)?;
         anchors.sort_unstable();
         anchors.dedup();
-        let regex = Builder::new().configure(Config::new().nfa_size_limit(Some(MAX_SIZE))).build_from_hir(&hir).ok()?;
-        Some(Self { regex, anchors })
+        let regex = Builder::new().configure(Config::new().nfa_size_limit(Some(MAX_SIZE))).build_from_hir(&hir);
+        meter::charge(regex.as_ref().map_or(MAX_SIZE, Regex::memory_usage) / BYTES_BUILT_PER_STEP);
+        Some(Self { regex: regex.ok()?, anchors })
     }
 
     /// Whether each of its anchors means in this text what its translation does.
@@ -54,7 +57,7 @@ fn translate(node: &Node, anchors: &mut Vec<Anchor>) -> Option<Hir> {
         Node::Sequence(nodes) => Hir::concat(nodes.iter().map(|it| translate(it, anchors)).collect::<Option<_>>()?),
         Node::Either(nodes) => {
             // `Hir::alternation` lifts out a prefix that the branches share, which changes which of them is preferred.
-            // An empty branch that never matches keeps it from that.
+            // A last branch that never matches keeps it from that.
             let branches = nodes.iter().map(|it| translate(it, anchors)).chain([Some(Hir::fail())]);
             Hir::alternation(branches.collect::<Option<_>>()?)
         }

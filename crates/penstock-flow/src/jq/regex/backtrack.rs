@@ -10,7 +10,7 @@ use super::pattern::{Anchor, Apart, Node, TOO_LARGE};
 use crate::jq::meter;
 
 /// A counted repetition is written out, so a short pattern can have many.
-const MAX_INSTRUCTIONS: usize = 100_000;
+const MAX_INSTRUCTIONS: usize = 30_000;
 
 #[derive(Clone, Copy)]
 pub(super) struct Wanted {
@@ -268,6 +268,7 @@ impl Search<'_> {
     }
 
     fn apart(&mut self, how: Apart, longest: usize, first: usize, at: usize) -> Option<usize> {
+        meter::step();
         let (is_found, is_wanted) = match how {
             Apart::Atomic => return self.run(first, at, &mut |_, _| true),
             Apart::Ahead { is_wanted } => (self.run(first, at, &mut |_, _| true).is_some(), is_wanted),

@@ -15,6 +15,8 @@ use crate::jq::meter;
 const MAX_KEPT: usize = 32;
 /// About what compiling a pattern costs, whatever its length.
 const COMPILE_STEPS: usize = 2000;
+/// Enough for the most deeply nested pattern that the parser takes.
+const COMPILE_STACK: usize = 16 << 20;
 
 /// A pattern and its flags.
 type Source = (Arc<str>, Arc<str>);
@@ -41,7 +43,7 @@ impl Compiled {
             return fail(format_args!("{} is not a valid modifier string", source.1));
         }
         meter::charge(COMPILE_STEPS + source.0.len().saturating_mul(8));
-        let compiled = stacker::maybe_grow(1 << 20, 2 << 20, || Self::new(&source.0, &source.1));
+        let compiled = stacker::grow(COMPILE_STACK, || Self::new(&source.0, &source.1));
         let compiled = Rc::new(compiled.or_else(|problem| fail(format_args!("Regex failure: {problem}")))?);
         KEPT.with_borrow_mut(|kept| {
             if kept.len() >= MAX_KEPT {

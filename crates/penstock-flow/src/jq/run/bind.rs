@@ -5,7 +5,7 @@ use std::mem::take;
 use super::{Bindings, Done, Evaluation, Out, Place, at_definition};
 use crate::jq::errors::Outcome;
 use crate::jq::meter;
-use crate::jq::tree::{Binder, Fold, Id, Parameter, Pattern, Pick};
+use crate::jq::tree::{Binder, Fold, Id, Parameter, Pattern, Pick, Term};
 use crate::value::Value;
 
 impl Evaluation<'_> {
@@ -40,7 +40,14 @@ impl Evaluation<'_> {
         meter::step();
         let inner = match parameter {
             Parameter::Value => inner.clone(),
-            Parameter::Filter | Parameter::Both => inner.with_filter(*arg, sees, self.is_single(*arg, sees)),
+            Parameter::Filter | Parameter::Both => {
+                // A filter that is handed down a recursion must not gain a link at every level.
+                let (filter, sees) = match self.tree.term(*arg) {
+                    Term::Filter(ago) => sees.filter(*ago),
+                    _ => (*arg, sees.clone()),
+                };
+                inner.with_filter(filter, &sees, self.is_single(filter, &sees))
+            }
         };
         if *parameter == Parameter::Filter {
             return self.bind_arguments(parameters, args, sees, &inner, input, then);

@@ -6,7 +6,7 @@ use super::place::Trail;
 use super::{Bindings, Done, Evaluation, Place};
 use crate::jq::access::{self, Collector};
 use crate::jq::errors::{Outcome, fail, shown};
-use crate::jq::tree::{Id, Operator};
+use crate::jq::tree::{Id, Operator, Term};
 use crate::value::Value;
 
 /// While paths are being found the input is shared, and a change must copy it. So this many are found first.
@@ -74,6 +74,19 @@ impl Evaluation<'_> {
             })?;
             Ok(new)
         };
+        if let Term::Iterate { target, is_optional } = *self.tree.term(target)
+            && self.is_single(target, sees)
+        {
+            // The parts of one collection need no path each.
+            return self.edit_paths(target, sees, input, &mut |root, path, _| match access::value_at(&root, &path)? {
+                whole if whole.depth() > 0 => {
+                    drop(whole);
+                    access::change_at(root, &path, &mut |whole| access::change_parts(whole, changed))
+                }
+                _ if is_optional => Ok(root),
+                scalar => access::cannot_iterate(&scalar),
+            });
+        }
         let mut deleted = Collector::default();
         let root = self.edit_paths(target, sees, input, &mut |root, path, is_last| {
             let old = access::value_at(&root, &path)?;

@@ -171,6 +171,7 @@ fn a_huge_value_is_refused_as_it_is_built() {
     let huge = [
         "[range(1e10)]",
         r#""x" * 1e10"#,
+        r#"("x" * 1e6) as $large | INDEX(range(1000); .) | map_values($large)"#,
         r#""x" * 10000000000"#,
         r#""x" | last(recurse(. + .))"#,
         "last(recurse([., .]; true))",
@@ -215,6 +216,8 @@ fn the_most_deeply_nested_expression_does_not_overflow_the_stack() {
     assert_all(&[(&format!(". as {}$a{} | $a", "[".repeat(8000), "]".repeat(8000)), "null")]);
     assert_stopped(&format!(". as {}$a{} ?// (", "[".repeat(8000), "]".repeat(8000)), "invalid jq");
     assert_stopped(&nested("[", "]"), "nested deeper");
+    let pattern = |opening: &str, closing: &str| format!(r#""a" | test("{opening}" * 100 + "a" + "{closing}" * 100)"#);
+    assert_all(&[(&pattern("(b|", "){1}{1}{1}{1}"), "true"), (&pattern("(", ")?+?+?+?+"), "true")]);
     assert_stopped(&"(".repeat(limit + 1), "longer than the limit");
 }
 

@@ -60,11 +60,12 @@ impl Broken {
         Some(Self { year, month, day, hour, minute, second, weekday: weekday(days), year_day })
     }
 
-    /// Missing fields are zero, counting the year from 1900. `None` if one is not a number.
+    /// As in C, a year counts from 1900, and a missing field is zero. `None` if one is not a number.
     pub fn from_fields(fields: &[Value]) -> Option<Self> {
         let mut numbers = [1900, 0, 0, 0, 0, 0, 0, 0];
         for (number, field) in numbers.iter_mut().zip(fields) {
-            *number = (field.as_number().map(|it| it.as_f64()).filter(|it| !it.is_nan())? as i32).into();
+            let field = field.as_number().map(|it| it.as_f64()).filter(|it| !it.is_nan())?;
+            *number += i64::from((field - *number as f64) as i32);
         }
         let [year, month, day, hour, minute, second, weekday, year_day] = numbers;
         Some(Self { year, month, day, hour, minute, second, weekday, year_day })

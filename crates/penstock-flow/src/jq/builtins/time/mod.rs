@@ -60,7 +60,7 @@ fn read(text: &Value, format: &Value) -> Outcome {
     let Some((text, format)) = text.as_str().zip(format.as_str()) else {
         return fail("strptime/1 requires string inputs and arguments");
     };
-    meter::charge(format.len() + text.len() / 8);
+    meter::charge((format.len() + text.len()) / 4);
     let Some((time, rest)) = strptime::read(text, format) else {
         return fail(format_args!("date \"{text}\" does not match format \"{format}\""));
     };

@@ -11,7 +11,7 @@ enum Field {
 }
 
 pub(super) fn write(time: &Broken, format: &str, zone: &str) -> Outcome<String> {
-    meter::charge(format.len());
+    meter::charge(format.len() / 2);
     let (mut written, mut rest) = (String::new(), format);
     while let Some((before, directive)) = rest.split_once('%') {
         let after_flags = directive.trim_start_matches(['_', '-', '0', '^', '#']);

@@ -132,6 +132,7 @@ impl Reader<'_> {
         let time = Broken::at(self.digits()?)?;
         (self.year, self.month, self.day) = (Some(Year::Full(time.year)), Some(time.month), Some(time.day));
         (self.hour, self.minute, self.second) = (time.hour, time.minute, time.second);
+        (self.weekday, self.year_day) = (self.weekday.and(Some(time.weekday)), self.year_day.and(Some(time.year_day)));
         Some(())
     }
 

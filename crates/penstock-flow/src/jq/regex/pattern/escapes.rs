@@ -1,4 +1,4 @@
-//! What follows a backslash in a pattern. A letter that means nothing there stands for itself, as `\h` and `\v` do.
+//! What follows a backslash in a pattern. A letter that means nothing there stands for itself, as in `\h` and `\pL`.
 
 use regex_syntax::hir::ClassUnicode;
 
@@ -80,11 +80,9 @@ impl Parser<'_> {
             'p' | 'P' if self.skip("{") => {
                 let is_negated = self.skip("^") != (letter == 'P');
                 let name = self.until("}").ok_or("end pattern with unmatched parenthesis")?;
-                return Self::property(name, is_negated);
-            }
-            'p' | 'P' => {
-                let name = self.letter().ok_or("end pattern at escape")?;
-                return Self::property(&name.to_string(), letter == 'P');
+                let set =
+                    classes::property(name).ok_or_else(|| format!("invalid character property name {{{name}}}"))?;
+                return Ok(Escaped::Set(classes::negated_if(is_negated, set)));
             }
             'a' => '\x07',
             'b' => '\x08',
@@ -103,11 +101,6 @@ impl Parser<'_> {
             '0'..='7' => self.byte(letter as u32 - '0' as u32, 8)?,
             _ => letter,
         }))
-    }
-
-    fn property(name: &str, is_negated: bool) -> Parsed<Escaped> {
-        let set = classes::property(name).ok_or_else(|| format!("invalid character property name {{{name}}}"))?;
-        Ok(Escaped::Set(classes::negated_if(is_negated, set)))
     }
 
     fn code_point(&mut self, radix: u32) -> Parsed<char> {

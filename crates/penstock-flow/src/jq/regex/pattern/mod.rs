@@ -291,7 +291,7 @@ impl<'p> Parser<'p> {
         }
         let name = match [("?<", ">"), ("?'", "'")].into_iter().find(|(opening, _)| self.skip(opening)) {
             Some((_, closing)) => Some(self.name(closing)?.into()),
-            None if self.skip("?") => return self.change_modes(),
+            None if !self.rest.starts_with("?)") && self.skip("?") => return self.change_modes(),
             None if self.skip("*") => return unsupported("a callout, `(*…)`,"),
             None => None,
         };
