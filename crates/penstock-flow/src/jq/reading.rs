@@ -28,7 +28,8 @@ pub(super) fn reads_input(tree: &Tree, root: Id) -> bool {
             | Term::Alternative(a, b)
             | Term::Assign { target: a, value: b, .. }
             | Term::Update { target: a, change: b } => given.extend([a, b]),
-            Term::Object(entries) => given.extend(entries.iter().flat_map(|(key, value)| [key, value])),
+            Term::Object(entries) if entries.iter().any(|(_, value)| value.is_none()) => return true,
+            Term::Object(entries) => given.extend(entries.iter().flat_map(|(key, value)| value.iter().chain([key]))),
             Term::If { test, then, otherwise } => given.extend([test, then, otherwise]),
             Term::Bind(binder, body) => given.extend([binder.source, *body]),
             Term::Reduce(fold) | Term::Foreach(fold, _) => given.extend([fold.binder.source, fold.start]),

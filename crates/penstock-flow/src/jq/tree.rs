@@ -31,7 +31,8 @@ pub(super) enum Term {
     Pipe(Id, Id),
     Comma(Id, Id),
     Collect(Id),
-    Object(Vec<(Id, Id)>),
+    /// An entry without a value, as in `{name}`, takes the input's value for its key.
+    Object(Vec<(Id, Option<Id>)>),
     Operate(Operator, Id, Id),
     Alternative(Id, Id),
     If {
@@ -184,7 +185,9 @@ impl Tree {
             | Term::Label(only)
             | Term::Reduce(Fold { start: only, .. })
             | Term::Assign { value: only, .. } => self.results(*only),
-            Term::Object(entries) => most(&Vec::from_iter(entries.iter().flat_map(|(key, value)| [*key, *value]))),
+            Term::Object(entries) => {
+                most(&Vec::from_iter(entries.iter().flat_map(|(key, value)| value.iter().chain([key]).copied())))
+            }
             Term::If { test, then, otherwise } => most(&[*test, *then, *otherwise]),
             Term::Bind(Binder { source, patterns }, body) => match &patterns[..] {
                 [] => most(&[*source, *body]),

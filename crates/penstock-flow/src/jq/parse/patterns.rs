@@ -3,7 +3,7 @@
 use super::names::Entry;
 use super::tokens::Kind;
 use super::{Parsed, Parser, nested};
-use crate::jq::tree::{Binder, Id, Pattern, Pick};
+use crate::jq::tree::{Binder, Id, Pattern, Pick, Term};
 
 /// A pattern as it was written. Its parts are in the order in which jq picks them.
 struct Shape<'s> {
@@ -60,6 +60,12 @@ impl<'s> Parser<'s> {
         } else {
             Err(token.instead_of("a pattern"))
         }
+    }
+
+    /// `.[key]`
+    fn index_input(&mut self, key: Id) -> Id {
+        let target = self.add(Term::Identity);
+        self.add(Term::Index { target, key, is_optional: false })
     }
 
     fn item_patterns(&mut self) -> Parsed<Shape<'s>> {

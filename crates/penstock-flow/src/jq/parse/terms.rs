@@ -15,12 +15,6 @@ impl Parser<'_> {
         self.add(Term::Literal(value.into()))
     }
 
-    /// `.[key]`
-    pub(super) fn index_input(&mut self, key: Id) -> Id {
-        let target = self.add(Term::Identity);
-        self.add(Term::Index { target, key, is_optional: false })
-    }
-
     pub(super) fn term(&mut self) -> Parsed {
         let mut term = nested(|| self.primary())?;
         while let Some(longer) = self.suffix(term)? {
@@ -64,7 +58,7 @@ impl Parser<'_> {
             return self.tokens.expect("]").map(|()| start);
         }
         let end = if has_start && self.tokens.skip("]") { self.literal(Value::Null) } else { self.query_before("]")? };
-        let entries = vec![(self.literal("start"), start), (self.literal("end"), end)];
+        let entries = vec![(self.literal("start"), Some(start)), (self.literal("end"), Some(end))];
         Ok(self.add(Term::Object(entries)))
     }
 
@@ -234,7 +228,7 @@ impl Parser<'_> {
         Ok(self.add(Term::Object(entries)))
     }
 
-    fn entry(&mut self) -> Parsed<(Id, Id)> {
+    fn entry(&mut self) -> Parsed<(Id, Option<Id>)> {
         let (is_computed, variable) = (self.tokens.peek().is("("), self.tokens.take_if(Kind::Variable));
         let key = match &variable {
             Some(variable) => self.names.variable(variable),
@@ -242,11 +236,11 @@ impl Parser<'_> {
         };
         if is_computed || self.tokens.peek().is(":") {
             self.tokens.expect(":")?;
-            return Ok((key, self.query(Comma::Ends)?));
+            return Ok((key, Some(self.query(Comma::Ends)?)));
         }
         Ok(match variable {
-            Some(variable) => (self.literal(&variable.text[1..]), key),
-            None => (key, self.index_input(key)),
+            Some(variable) => (self.literal(&variable.text[1..]), Some(key)),
+            None => (key, None),
         })
     }
 }

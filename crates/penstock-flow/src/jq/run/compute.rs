@@ -38,25 +38,33 @@ impl Evaluation<'_> {
     fn complete(
         &self,
         mut object: Object,
-        entries: &[(Id, Id)],
+        entries: &[(Id, Option<Id>)],
         sees: &Bindings,
         input: &Value,
         out: Out<'_, ()>,
     ) -> Done {
         for (at, &(key, value)) in entries.iter().enumerate() {
             meter::charge(1);
-            if !self.is_single(key, sees) || !self.is_single(value, sees) {
+            if !self.is_single(key, sees) || value.is_some_and(|value| !self.is_single(value, sees)) {
                 return self.for_results(key, sees, input.clone(), (), |key, ()| {
-                    self.for_results(value, sees, input.clone(), (), |value, ()| {
+                    let mut with_value = |value, ()| {
                         meter::charge(object.len() / 8);
                         let mut object = object.clone();
                         object.insert(access::object_key(&key)?, value);
                         self.complete(object, &entries[at + 1..], sees, input, out)
-                    })
+                    };
+                    match value {
+                        Some(value) => self.for_results(value, sees, input.clone(), (), with_value),
+                        None => with_value(access::index(input, &key)?, ()),
+                    }
                 });
             }
             let Some(key) = self.only_value(key, sees, input)? else { return Ok(()) };
-            let Some(value) = self.only_value(value, sees, input)? else { return Ok(()) };
+            let value = match value {
+                Some(value) => self.only_value(value, sees, input)?,
+                None => Some(access::index(input, &key)?),
+            };
+            let Some(value) = value else { return Ok(()) };
             object.insert(access::object_key(&key)?, value);
         }
         out(admit(object), ())

@@ -170,7 +170,10 @@ impl<'p> Parser<'p> {
                 self.rest = self.rest.trim_start_matches([' ', '\t', '\n', '\r', '\x0c']);
             }
             if self.skip("(?#") {
-                self.until(")").ok_or("end pattern in group")?;
+                while !self.skip(")") {
+                    self.skip("\\");
+                    self.letter().ok_or("end pattern in group")?;
+                }
             } else if self.modes.ignores_space && self.skip("#") {
                 self.rest = self.rest.split_once('\n').unwrap_or_default().1;
             } else {
