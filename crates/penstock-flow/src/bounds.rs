@@ -1,6 +1,6 @@
 //! The limits on flows, values and expressions, and which of them hold for the work on this thread.
 //!
-//! jaq builds values through traits that carry no context, so the limits cannot be handed down as an argument.
+//! Values are built in many places that have no context, such as serde's visitors, so the limits are not an argument.
 
 use std::cell::Cell;
 

@@ -30,6 +30,17 @@ pub fn cloudevents_sdks() -> Option<PathBuf> {
     ["python", "node_modules"].iter().all(|it| directory.join(it).join("cloudevents").exists()).then_some(directory)
 }
 
+/// jq 1.8: `JQ_BIN`, or else where `scripts/test` installs it, or else on the path.
+pub fn jq() -> Option<PathBuf> {
+    let places = [
+        std::env::var_os("JQ_BIN").map(PathBuf::from),
+        Some(workspace().join("target/tools/jq/bin/jq")),
+        program("jq"),
+    ];
+    let version = |jq: &Path| Command::new(jq).arg("--version").output().map(|it| it.stdout).unwrap_or_default();
+    places.into_iter().flatten().find(|jq| version(jq).starts_with(b"jq-1.8."))
+}
+
 /// The public test files. They are not part of the project, and are looked for beside its checkout.
 pub fn shared() -> PathBuf {
     workspace().join("../shared")

@@ -29,7 +29,7 @@ impl Extent {
     }
 
     /// Accounts for `old` having left, where `now` is all that the collection holds.
-    pub fn remove<'a>(&mut self, old: Self, now: impl DoubleEndedIterator<Item = &'a Value>) {
+    fn remove<'a>(&mut self, old: Self, now: impl DoubleEndedIterator<Item = &'a Value>) {
         self.size = self.size.saturating_sub(old.size);
         if old.depth == self.depth {
             self.depth = 0;
@@ -65,6 +65,11 @@ impl Object {
         self.extent
     }
 
+    /// The summed size of its keys and values.
+    pub(crate) fn size(&self) -> usize {
+        self.extent.size
+    }
+
     pub fn insert(&mut self, key: Arc<str>, value: Value) {
         meter::touch(key.len());
         let (key_size, new) = (NODE_SIZE + key.len(), Extent::of(&value));
@@ -75,30 +80,15 @@ impl Object {
     }
 
     /// As [`Array::update`]. A missing key is read as null.
-    pub fn update<E>(
-        mut self,
-        key: &Arc<str>,
-        change: impl FnOnce(Value) -> Result<Option<Value>, E>,
-    ) -> Result<Self, E> {
+    pub fn update<E>(mut self, key: &Arc<str>, change: impl FnOnce(Value) -> Result<Value, E>) -> Result<Self, E> {
         meter::touch(key.len());
-        let Some((index, _, slot)) = self.entries.get_full_mut(key) else {
-            if let Some(value) = change(Value::Null)? {
-                self.insert(key.clone(), value);
-            }
+        let Some(slot) = self.entries.get_mut(key) else {
+            self.insert(key.clone(), change(Value::Null)?);
             return Ok(self);
         };
         let old = Extent::of(slot);
-        match change(std::mem::take(slot))? {
-            Some(value) => {
-                let new = Extent::of(&value);
-                *slot = value;
-                self.extent.replace(old, new, self.entries.values());
-            }
-            None => {
-                self.entries.shift_remove_index(index);
-                self.extent.remove(Extent { size: NODE_SIZE + key.len() + old.size, ..old }, self.entries.values());
-            }
-        }
+        *slot = change(std::mem::take(slot))?;
+        self.extent.replace(old, Extent::of(slot), self.entries.values());
         Ok(self)
     }
 

@@ -52,6 +52,7 @@ fn if_missing(need: &str) -> Option<&'static str> {
         "chromedriver" => (places::program("chromedriver").is_some(), "Chromium and chromedriver"),
         "openssl" => (places::program("openssl").is_some(), "the openssl command"),
         "cloudevents" => (places::cloudevents_sdks().is_some(), "the CloudEvents SDKs"),
+        "jq" => (places::jq().is_some(), "jq 1.8"),
         "shared" => (places::shared().join("spec").exists(), "the public test files in ../shared"),
         "user_namespaces" => (can_mount_in_a_namespace(), "the right to mount in a user namespace"),
         other => panic!("`{other}` is not a need that tests can name"),
