@@ -78,12 +78,13 @@ fn form(text: &str) -> Value {
 /// The event's `data` and `datacontenttype`. JSON is read as such under any type, since `curl -d` declares a form.
 fn data(media: MediaType, body: &[u8]) -> std::result::Result<(Value, String), String> {
     let (text, json) = (media.text(body)?, "application/json".to_owned());
+    let is_form = media.essence == "application/x-www-form-urlencoded";
     match Value::from_json(text.as_bytes()) {
         Ok(data) => Ok((data, json)),
-        Err(error) if media.content() != Content::Text || text.trim_start().starts_with('{') => {
+        Err(error) if media.content() != Content::Text || is_form && text.trim_start().starts_with('{') => {
             Err(format!("it is not JSON: {error}; a hook takes JSON, a form or text, as its Content-Type says"))
         }
-        Err(_) if media.essence == "application/x-www-form-urlencoded" => Ok((form(&text), json)),
+        Err(_) if is_form => Ok((form(&text), json)),
         Err(_) => Ok((Value::from(&*text), media.essence)),
     }
 }

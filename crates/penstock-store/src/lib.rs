@@ -112,8 +112,8 @@ pub trait Store: Send + Sync + 'static {
     /// In the order of their flows.
     async fn schedules(&self) -> Result<Vec<ScheduleRecord>>;
 
-    /// The oldest of a level: up to `limit`, and fewer if they are large.
-    async fn errands(&self, level: Priority, limit: usize) -> Result<Vec<Errand>>;
+    /// The oldest of a level that have a number above `after`: up to `limit`, and fewer if they are large.
+    async fn errands(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<Errand>>;
 
     /// Those that live, the oldest first.
     async fn hosts(&self) -> Result<Vec<HostRecord>>;

@@ -53,8 +53,10 @@ pub enum SqlError {
     TimedOut,
     /// It is rolled back, because the host no longer holds the instance.
     NotHeld,
-    /// It is rolled back through no fault of its own, such as a lost connection, and may be run again.
+    /// It is rolled back, because a statement or a deferred check deadlocked or lost its connection. It may be run again.
     Interrupted(String),
+    /// It is rolled back, because the store failed as the engine wrote its own part. It may be run again.
+    Unavailable(String),
     /// Its commit got no answer. The revision of its instance tells whether it took place.
     InDoubt(String),
 }
@@ -65,7 +67,7 @@ impl From<StoreError> for SqlError {
         match error {
             StoreError::LeaseLost => Self::NotHeld,
             StoreError::Refused(_) => Self::RolledBack(error.to_string()),
-            _ => Self::Interrupted(error.to_string()),
+            _ => Self::Unavailable(error.to_string()),
         }
     }
 }

@@ -39,6 +39,8 @@ const RECIPES: &str = r#"
         sign by-leaf-$host $host leaf; chain by-leaf-$host leaf
         sign by-plain-$host $host client; chain by-plain-$host client
     done
+    sign named-by-leaf localhost leaf 'subjectAltName=DNS:localhost'
+    sign named-by-plain localhost client 'subjectAltName=DNS:localhost'
     sign wild '*.db.test' root
     key='-newkey rsa:2048 -nodes'
     sign rsa db.test root
@@ -139,6 +141,9 @@ fn a_service_s_certificate_is_trusted_where_curl_trusts_it() {
         (false, "self-misnamed", "self-misnamed"),
         (false, "expired-localhost", "root"),
         (false, "forged-localhost", "root"),
+        (false, "named-by-leaf", "leaf"),
+        (false, "named-by-plain", "client"),
+        (false, "by-plain-localhost", "client"),
     ] {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let arguments = format!("s_server -www -accept {address} -cert {name}.crt -key {name}.key");

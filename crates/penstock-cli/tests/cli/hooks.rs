@@ -110,6 +110,7 @@ async fn a_hook_reads_forms_and_text_as_their_type_says() {
         (form, b"payload=%7B%22id%22%3A7%7D", json!({ "id": 7 })),
         (form, br#"{"id": "a+b"}"#, json!({ "id": "a+b" })),
         ("text/csv; charset=windows-1252", b"name\r\nZo\xeb", json!("name\r\nZoë")),
+        ("application/x-ndjson", b"{}\n{}\n", json!("{}\n{}\n")),
         ("application/xml", b"<paid/>", json!("<paid/>")),
     ] {
         assert_eq!(answer(post(kind, body)).await.0, 202);

@@ -136,13 +136,22 @@ async fn hosts_work_through_a_pooler_in_transaction_mode() {
 #[test]
 fn a_statement_that_always_ends_its_connection_reaches_catch() {
     let (database, sandbox) = (Postgres::shared().database(), Sandbox::new());
-    let end = "{ call: sql, with: { query: 'select pg_terminate_backend(pg_backend_pid())' } }";
-    sandbox.flow(
-        "end",
-        &format!("- it: {{ try: [end: {end}], catch: {{ do: [tell: {{ set: '${{ $error.detail }}' }}] }} }}"),
+    database.sql(
+        "CREATE TABLE public.fatal (n int);
+         CREATE FUNCTION public.disconnect() RETURNS trigger LANGUAGE plpgsql
+         AS $$ BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(1); RETURN NULL; END $$;
+         CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON public.fatal INITIALLY DEFERRED
+         FOR EACH ROW EXECUTE FUNCTION public.disconnect()",
     );
-    let output = sandbox.run(&format!("run end.yaml --store {}", database.url()));
-    assert!(output.ok().contains("interrupted 10 times in a row"), "{output:?}");
+    for query in ["select pg_terminate_backend(pg_backend_pid())", "insert into fatal values (1)"] {
+        let end = format!("{{ call: sql, with: {{ query: '{query}' }} }}");
+        sandbox.flow(
+            "end",
+            &format!("- it: {{ try: [end: {end}], catch: {{ do: [tell: {{ set: '${{ $error.detail }}' }}] }} }}"),
+        );
+        let output = sandbox.run(&format!("run end.yaml --store {}", database.url()));
+        assert!(output.ok().contains("interrupted 10 times in a row"), "{output:?}");
+    }
 }
 
 #[needs(postgres)]

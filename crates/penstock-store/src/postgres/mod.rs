@@ -244,8 +244,8 @@ impl Store for PostgresStore {
         status::schedules(&self.readers).await
     }
 
-    async fn errands(&self, level: Priority, limit: usize) -> Result<Vec<Errand>> {
-        status::errands(&self.readers, level, limit).await
+    async fn errands(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<Errand>> {
+        status::errands(&self.readers, level, after, limit).await
     }
 
     async fn hosts(&self) -> Result<Vec<HostRecord>> {

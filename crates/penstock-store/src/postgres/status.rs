@@ -111,10 +111,10 @@ pub(super) async fn schedules(pool: &Pool) -> Result<Vec<ScheduleRecord>> {
     pool.read(sql, &[], read).await
 }
 
-pub(super) async fn errands(pool: &Pool, level: crate::Priority, limit: usize) -> Result<Vec<Errand>> {
+pub(super) async fn errands(pool: &Pool, level: crate::Priority, after: i64, limit: usize) -> Result<Vec<Errand>> {
     let sql = "SELECT number, at, flow, version, digest, milestone, instance, key, body, raw FROM (
                    SELECT *, sum(length(body)) OVER (ORDER BY number) - length(body) AS bytes_before
-                   FROM (SELECT * FROM ps_errands WHERE priority = $3 ORDER BY number + 0 LIMIT $1) first_rows) e,
+                   FROM (SELECT * FROM ps_errands WHERE priority = $3 AND number + 0 > $4 ORDER BY number + 0 LIMIT $1) first_rows) e,
                    LATERAL (SELECT flow, version, digest FROM ps_definitions WHERE id = e.definition LIMIT 1) d
                WHERE (bytes_before >= $2) IS NOT TRUE ORDER BY number";
     let read = |row: &Row| {
@@ -126,5 +126,6 @@ pub(super) async fn errands(pool: &Pool, level: crate::Priority, limit: usize) -
         let (number, at, flow, version) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
         Ok(Errand { number, at, flow, version, definition: row.try_get::<_, Hash>(4)?.0, purpose })
     };
-    pool.read(sql, &[param(&count(limit)), param(&count(PAGE_BYTES)), param(&(level as i16))], read).await
+    pool.read(sql, &[param(&count(limit)), param(&count(PAGE_BYTES)), param(&(level as i16)), param(&after)], read)
+        .await
 }

@@ -180,7 +180,7 @@ impl Transaction for Open {
 
         let client = self.client.as_ref().ok_or(SqlError::TimedOut)?;
         let receipt =
-            timeout(limit, self.apply(client, &group)).await.map_err(|_| SqlError::Interrupted(silence()))??;
+            timeout(limit, self.apply(client, &group)).await.map_err(|_| SqlError::Unavailable(silence()))??;
         let committed =
             timeout(limit, client.batch_execute("COMMIT")).await.map_err(|_| SqlError::InDoubt(silence()))?;
         if let Err(failure) = committed.map_err(Failure) {

@@ -161,12 +161,13 @@ pub(super) fn schedules(db: &Connection) -> Result<Vec<ScheduleRecord>> {
     })
 }
 
-pub(super) fn errands(db: &Connection, level: Priority, limit: usize) -> Result<Vec<Errand>> {
+pub(super) fn errands(db: &Connection, level: Priority, after: i64, limit: usize) -> Result<Vec<Errand>> {
     let mut statement = db.prepare_cached(
         "SELECT number, at, flow, version, digest, milestone, instance, key, body, raw
-         FROM ps_errands CROSS JOIN ps_definitions d ON d.id = definition WHERE priority = ?1 ORDER BY number",
+         FROM ps_errands CROSS JOIN ps_definitions d ON d.id = definition
+         WHERE priority = ?1 AND number > ?2 ORDER BY number",
     )?;
-    let (mut rows, mut errands, mut bytes) = (statement.query([level])?, Vec::new(), 0);
+    let (mut rows, mut errands, mut bytes) = (statement.query((level, after))?, Vec::new(), 0);
     while let Some(row) = rows.next()?.filter(|_| errands.len() < limit && bytes < PAGE_BYTES) {
         let (number, at, flow, version, definition, milestone, instance, key, body, raw) = tuple(row)?;
         bytes += Option::as_ref(&body).map_or(0, String::len);

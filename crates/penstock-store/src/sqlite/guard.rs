@@ -22,7 +22,7 @@ const READING_PRAGMAS: &str = "table_info table_xinfo table_list index_list inde
 pub(super) fn forbidden() -> SqlError {
     SqlError::Statement(
         "this is not allowed: a flow's SQL cannot touch the engine's tables (`ps_*`), control the transaction, change \
-         a PRAGMA, or use ATTACH or temporary or virtual tables"
+         a PRAGMA or statistics, name a table `json_each` or `pragma_*`, or use ATTACH or temporary or virtual tables"
             .to_owned(),
     )
 }
@@ -88,6 +88,8 @@ fn authorize(context: &AuthContext<'_>) -> Authorization {
             return Authorization::Ignore;
         }
         Analyze { .. } | Reindex { .. } => true,
+        // Invented statistics would mislead the planner about the engine's tables. ANALYZE writes them unasked.
+        Insert { table_name: name } | Update { table_name: name, .. } if name.starts_with("sqlite_stat") => false,
         Insert { table_name: name }
         | Update { table_name: name, .. }
         | Delete { table_name: name }
@@ -107,8 +109,11 @@ fn authorize(context: &AuthContext<'_>) -> Authorization {
 
 /// How many names are the engine's, and the counters of its tables.
 fn engine_state(db: &Connection) -> rusqlite::Result<String> {
-    let sql = "SELECT concat((SELECT count(*) FROM sqlite_schema WHERE lower(name) GLOB 'ps_*'), ' ',
-                   (SELECT group_concat(name || ' ' || seq) FROM sqlite_sequence WHERE lower(name) GLOB 'ps_*'))";
+    // A table that is named like a table-valued function would hide that from the engine's queries.
+    let sql = "SELECT concat(
+        (SELECT count(*) FROM sqlite_schema
+         WHERE lower(name) GLOB 'ps_*' OR lower(name) GLOB 'pragma_*' OR lower(name) = 'json_each'), ' ',
+        (SELECT group_concat(concat_ws(' ', rowid, name, quote(seq))) FROM sqlite_sequence WHERE lower(name) GLOB 'ps_*'))";
     db.one(sql, [], only)
 }
 

@@ -261,8 +261,8 @@ impl Store for SqliteStore {
         self.read(chores::schedules).await
     }
 
-    async fn errands(&self, level: Priority, limit: usize) -> Result<Vec<Errand>> {
-        self.read(move |db| chores::errands(db, level, limit)).await
+    async fn errands(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<Errand>> {
+        self.read(move |db| chores::errands(db, level, after, limit)).await
     }
 
     async fn hosts(&self) -> Result<Vec<HostRecord>> {

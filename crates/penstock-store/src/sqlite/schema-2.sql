@@ -32,16 +32,18 @@ DROP INDEX ps_timers_in_order;
 UPDATE ps_timers SET priority = (SELECT priority FROM ps_instances WHERE seq = instance);
 CREATE INDEX ps_timers_in_order ON ps_timers (priority, due_at);
 
-CREATE TABLE ps_listeners (
+-- The table is copied, because SQLite refuses a rename while any view of the user's is invalid.
+CREATE TABLE ps_copy AS SELECT topic, priority, instance, since FROM ps_subscriptions JOIN ps_instances ON seq = instance;
+DROP TABLE ps_subscriptions;
+CREATE TABLE ps_subscriptions (
     topic    BLOB    NOT NULL,
     priority INTEGER NOT NULL,
     instance INTEGER NOT NULL,
     since    INTEGER NOT NULL,  -- the latest event when it was made
     PRIMARY KEY (topic, priority, instance)
 ) STRICT, WITHOUT ROWID;
-INSERT INTO ps_listeners SELECT topic, priority, instance, since FROM ps_subscriptions JOIN ps_instances ON seq = instance;
-DROP TABLE ps_subscriptions;
-ALTER TABLE ps_listeners RENAME TO ps_subscriptions;
+INSERT INTO ps_subscriptions SELECT * FROM ps_copy;
+DROP TABLE ps_copy;
 CREATE UNIQUE INDEX ps_subscriptions_by_instance ON ps_subscriptions (instance, topic);
 
 -- An event has a broadcast for each level of listeners that it has yet to reach.

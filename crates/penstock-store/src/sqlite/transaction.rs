@@ -80,7 +80,7 @@ fn finish(db: rusqlite::Transaction<'_>, shared: &Shared, group: &Group) -> Resu
             db.commit().map(|()| receipt).map_err(|error| match error.sqlite_error_code() {
                 // One of the flow's own, which it had deferred.
                 Some(ErrorCode::ConstraintViolation) => SqlError::RolledBack(error.to_string()),
-                _ => SqlError::Interrupted(error.to_string()),
+                _ => SqlError::Unavailable(error.to_string()),
             })
         }
         Ok(_) => Err(SqlError::NotHeld),
@@ -111,8 +111,8 @@ fn execute(
     query: &str,
     params: &[Param],
 ) -> Result<String, SqlError> {
-    let has_text = params.iter().any(|param| matches!(param, Param::Text(_)));
-    let blobs = if has_text { blobs::parameters(db, query)? } else { Vec::new() };
+    let texts = Vec::from_iter((1..).zip(params).filter(|it| matches!(it.1, Param::Text(_))).map(|it| it.0));
+    let blobs = if texts.is_empty() { Vec::new() } else { blobs::parameters(db, query, &texts)? };
     guard.run(db, deadline, || {
         let (mut statement, before) = (db.prepare(query)?, db.total_changes());
         bind(&mut statement, params, &blobs)?;

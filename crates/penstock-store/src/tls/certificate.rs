@@ -45,6 +45,15 @@ impl Certificate {
         self.fields().version == Version::V1 && self.extensions().next().is_none()
     }
 
+    /// Whether trusting it means trusting what it has signed. One of version 1 has no extension to say so.
+    pub fn is_authority(&self) -> bool {
+        match (self.fields().get::<BasicConstraints>(), self.fields().get::<KeyUsage>()) {
+            (Ok(Some((_, basic))), _) => basic.ca,
+            (Ok(None), Ok(Some((_, usage)))) => usage.key_cert_sign(),
+            _ => self.is_version_1() && self.fields().subject == self.fields().issuer,
+        }
+    }
+
     pub fn has_alternative_names(&self) -> bool {
         self.extensions().any(|it| it.extn_id == ID_CE_SUBJECT_ALT_NAME)
     }
@@ -128,8 +137,8 @@ impl Certificate {
         let (trusted, mut current) = (Vec::from_iter(trusted.iter().filter_map(Self::read)), self);
         for below in 0..=intermediates.len() {
             let is_issuer = |it: &Self| it.check_dates(now).is_ok() && it.has_issued(current, algorithms);
-            // A root of version 1 has no extension to say that it is an authority.
-            if trusted.iter().any(|it| (it.is_version_1() || it.may_issue(below)) && is_issuer(it)) {
+            if trusted.iter().any(|it| it.is_authority() && (it.is_version_1() || it.may_issue(below)) && is_issuer(it))
+            {
                 return Ok(());
             }
             let issuer = intermediates.iter().find(|it| it.may_issue(below) && is_issuer(it));

@@ -42,7 +42,9 @@ pub fn builder(
 ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, Error> {
     let (provider, mut roots) = (provider(), RootCertStore::empty());
     if let Trust::Issuer(trusted) | Trust::IssuerAndName(trusted) = &trust {
-        roots.add_parsable_certificates(trusted.iter().cloned());
+        // rustls would take a server's own trusted certificate for an authority too.
+        let is_root = |it: &&CertificateDer<'_>| Certificate::read(it).is_none_or(|it| it.is_authority());
+        roots.add_parsable_certificates(trusted.iter().filter(is_root).cloned());
     }
     let verifier = Arc::new(Verifier { trust, roots, algorithms: provider.signature_verification_algorithms });
     let builder = ClientConfig::builder_with_provider(Arc::new(provider)).with_protocol_versions(versions)?;

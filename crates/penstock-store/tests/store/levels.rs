@@ -72,7 +72,7 @@ async fn an_event_s_start_waits_at_the_level_of_its_flow(store: &impl Store) {
 
     host.commit(Group { events, router: Some(Arc::new(ByType)), ..host.group() }).await;
 
-    let flows = async |level| Vec::from_iter(store.errands(level, 9).await.unwrap().into_iter().map(|it| it.flow));
+    let flows = async |level| Vec::from_iter(store.errands(level, 0, 9).await.unwrap().into_iter().map(|it| it.flow));
     assert_eq!(flows(High).await, ["shop/high"]);
     assert_eq!(flows(Low).await, ["shop/low", "shop/low"]);
 }
@@ -86,7 +86,7 @@ async fn a_change_of_level_does_not_reorder_an_instance_s_lifecycle_events(store
     host.command(id, Command::SetPriority(High)).await;
     host.save(checkpoint(id, 0, complete())).await;
 
-    assert_eq!((store.errands(High, 9).await.unwrap().len(), store.errands(Low, 9).await.unwrap().len()), (0, 2));
+    assert_eq!((store.errands(High, 0, 9).await.unwrap().len(), store.errands(Low, 0, 9).await.unwrap().len()), (0, 2));
 }
 
 contract!(

@@ -70,6 +70,22 @@ async fn a_blob_goes_in_as_the_base64_that_it_comes_out_as(store: &impl Store) {
         let output = transaction.execute(query.into(), vec![blob(); count]).await;
         assert_eq!(output, Ok(format!(r#"{{"rows":[],"affected":{affected}}}"#)), "{query}");
     }
+    transaction.execute("create table notes (name text, data text)".into(), vec![]).await.unwrap();
+    let stored = "select count(*) as n from files where length(data) <> 3 union all select count(*) from notes where length(data) <> 4";
+    for (query, count, affected) in [
+        ("insert into files (data, name) select $1, 'e' union all select data, 'f' from files where name = 'b'", 1, 2),
+        ("insert into notes select name, $1 from files where name = 'b'", 1, 1),
+        ("update files set (name, data) = ('g', $1) where name = 'e'", 1, 1),
+        ("update files set data = coalesce($1, data) where name = 'g'", 1, 1),
+        ("update files set data = case when name = $1 then data else $2 end where name = 'g'", 2, 1),
+        ("update files set data = $1 where name in (select name from notes n where n.data = $2)", 2, 1),
+        ("update notes set data = $1 where name in (select name from files as f where $2 = f.data)", 2, 1),
+    ] {
+        let output = transaction.execute(query.into(), vec![blob(); count]).await;
+        assert_eq!(output, Ok(format!(r#"{{"rows":[],"affected":{affected}}}"#)), "{query}");
+        let wrong = transaction.execute(stored.into(), vec![]).await.unwrap();
+        assert_eq!(wrong, r#"{"rows":[{"n":0},{"n":0}],"affected":0}"#, "{query}");
+    }
     let read = "select data, length(data) as bytes, length(name) as letters from files where name = $1";
     let output = transaction.execute(read.into(), vec![blob()]).await;
     assert_eq!(output.unwrap(), r#"{"rows":[{"data":"AP8Q","bytes":3,"letters":4}],"affected":0}"#);

@@ -285,7 +285,7 @@ impl Seat {
             ..Group::default()
         };
         match transaction.commit(group).await {
-            Err(SqlError::InDoubt(cause)) if self.is_unmoved().await? => return Err(SqlError::Interrupted(cause)),
+            Err(SqlError::InDoubt(cause)) if self.is_unmoved().await? => return Err(SqlError::Unavailable(cause)),
             Ok(_) | Err(SqlError::InDoubt(_)) => {}
             Err(error) => return Err(error),
         }

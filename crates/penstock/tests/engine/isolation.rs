@@ -79,13 +79,38 @@ async fn an_event_start_that_cannot_be_stored_waits_and_holds_up_no_other() {
         .unwrap();
     refuse(&world, "INSERT", "ps_inputs", "input");
 
-    join_all(["poison", "fine", "fine"].map(|name| engine.publish(Event::new("go", json!(name))))).await;
+    let publish = |name| engine.publish(Event::new("go", json!(name)));
+    join_all(["poison"; 70].into_iter().chain(["fine"]).map(publish)).await;
     world.until(500).await;
+    publish("fine").await.unwrap();
+    world.until(600).await;
     assert_eq!(world.names(), ["fine", "fine"]);
 
     world.sql(either("DROP TRIGGER refusing", "DROP TRIGGER refusing ON ps_inputs"));
     world.until(3000).await;
-    assert_eq!(world.names(), ["fine", "fine", "poison"]);
+    assert_eq!((world.calls("fine").len(), world.calls("poison").len()), (2, 70));
+}
+
+#[tokio::test(start_paused = true)]
+async fn timers_and_the_queue_go_on_while_the_store_refuses_a_purge() {
+    let world = World::new();
+    let engine = world.open(&with(workers(1), &["persistence.retain=1s", "persistence.time_to_unload=0s"])).await;
+    world.sql(either(
+        "CREATE TRIGGER refusing BEFORE DELETE ON ps_instances BEGIN SELECT RAISE(ABORT, 'it is audited'); END",
+        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'it is audited'; END $$;
+         CREATE TRIGGER refusing BEFORE DELETE ON ps_instances FOR EACH ROW EXECUTE FUNCTION refuse()",
+    ));
+    output(blip(&engine, "old", 1).await.unwrap()).await;
+    let sleeper = napper(&engine, "sleeper", 20_000).await.unwrap();
+
+    world.until(21_000).await;
+    assert_eq!(look(&engine, sleeper.id()).await.status, Status::Completed);
+    join_all(flood(&engine, Priority::Low, 3, 100).await.into_iter().map(output)).await;
+    assert_eq!(world.count("ps_instances"), 5);
+
+    world.sql(either("DROP TRIGGER refusing", "DROP TRIGGER refusing ON ps_instances"));
+    world.until(40_000).await;
+    assert_eq!(world.count("ps_instances"), 0);
 }
 
 #[tokio::test(start_paused = true)]

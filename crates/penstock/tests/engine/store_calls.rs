@@ -23,7 +23,7 @@ macro_rules! plain_calls {
             sketches(status: Option<Status>, limit: usize) -> Vec<Sketch>;
             limits(counts: bool) -> Vec<LimitRecord>;
             schedules() -> Vec<ScheduleRecord>;
-            errands(level: Priority, limit: usize) -> Vec<Errand>;
+            errands(level: Priority, after: i64, limit: usize) -> Vec<Errand>;
             hosts() -> Vec<HostRecord>;
             has_dead_hosts() -> bool;
             add_token(token: Token) -> bool;

@@ -290,7 +290,7 @@ impl Transaction for Open {
         let is_cut = process.dice("cut").percent(process.network.weather.lock().refusals);
         let mut result = at_once(async move {
             if is_cut {
-                Err(SqlError::Interrupted("a simulated cut".into()))
+                Err(SqlError::Unavailable("a simulated cut".into()))
             } else {
                 transaction.unwrap().commit(sent).await
             }

@@ -155,7 +155,10 @@ async fn every_sqlite_format_opens_and_its_instances_finish() {
     for format in FORMATS {
         let sandbox = Sandbox::new();
         sandbox.write("penstock.db", unpack(format, "db"));
+        let own = "CREATE TABLE orders AS SELECT 7 AS id; CREATE VIEW invalid AS SELECT * FROM dropped";
+        rusqlite::Connection::open(sandbox.path("penstock.db")).unwrap().execute_batch(own).unwrap();
         finish(&sandbox, "penstock.db").await;
+        assert_eq!(sandbox.count("orders WHERE id = 7"), 1);
     }
 }
 

@@ -92,6 +92,7 @@ servers:
     variables: { base: { default: /api }, stage: { default: live, enum: [live, test] }, tenant: { default: demo } }
   - { url: '{origin}/own', variables: { origin: { default: '' } } }
   - { url: 'http://{host}/named', variables: { host: { default: 'HOST' } } }
+  - { url: 'http://HOST{prefix}', variables: { prefix: { default: '' } } }
 paths:
   /a: { post: { operationId: a, requestBody: { content: { application/json: {} } } } }
   /b: { post: { operationId: b, requestBody: { content: { application/json: { schema: { properties: { tenant: {} } } } } } } }
@@ -104,6 +105,7 @@ async fn a_server_variable_is_a_parameter_and_no_field_of_the_body() {
         ("a", "n: 1, stage: null", "/api/live/demo/a", r#"{"n":1}"#),
         ("a", "n: 1, base: /api/v2, stage: test, tenant: 7", "/api/v2/test/7/a", r#"{"n":1}"#),
         ("a", "body: [], tenant: 'a/b?c#{stage}'", "/api/live/a%2Fb%3Fc%23%7Bstage%7D/a", "[]"),
+        ("a", "n: 1, prefix: /eu/v2", "/eu/v2/a", r#"{"n":1}"#),
         ("b", "tenant: x", "/api/live/demo/b", r#"{"tenant":"x"}"#),
         ("b", "tenant: x, body: {}", "/api/live/x/b", "{}"),
     ] {
@@ -120,7 +122,7 @@ async fn a_server_variable_is_a_parameter_and_no_field_of_the_body() {
 async fn a_server_variable_cannot_leave_its_part_of_the_url() {
     let service = Service::of(SERVERS).await;
     service.refuses("a", "stage: dev", "expected one of: live, test").await;
-    for given in ["tenant: '..'", "tenant: ''", "tenant: [a]", "base: '0'", "base: /a/../b", "base: //a"] {
+    for given in ["tenant: '..'", "tenant: ''", "tenant: [a]", "base: '0'", "base: /a/../b", "base: //a", "prefix: 0"] {
         service.refuses("a", given, "for the server variable").await;
     }
     let host = service.server.address();

@@ -8,13 +8,14 @@ mod url;
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parameters::Parameters;
+use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 use servers::Server;
 use tls::Mode;
+use tokio::time::Instant;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::MakeTlsConnect;
@@ -25,10 +26,15 @@ use super::pool::Failure;
 
 type Connection = tokio_postgres::Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>;
 
+/// For so long a server that did not answer is tried last, so that it does not delay every connection.
+const SILENCE_PENALTY: Duration = Duration::from_secs(30);
+
 /// Why a server gave no connection.
 enum Miss {
-    /// It is down, silent, or not the primary. The next one is tried.
+    /// It is down, or not the primary. The next one is tried.
     Unavailable(String),
+    /// It did not answer in time. The next one is tried.
+    Silent(String),
     /// It turned the login down, or cannot be trusted. To go on could put the store on a server that was not meant.
     Refused(String),
 }
@@ -54,8 +60,8 @@ pub(super) struct Connector {
     servers: Vec<Server>,
     /// `load_balance_hosts=random`.
     is_shuffled: bool,
-    /// The server that is tried first: the last to answer, so that a silent one delays only one connection.
-    first: AtomicUsize,
+    /// When each server last failed to answer in time.
+    silent_at: Mutex<Vec<Option<Instant>>>,
     mode: Mode,
     tls: MakeRustlsConnect,
     /// For each address of each server.
@@ -72,9 +78,9 @@ impl Connector {
             let mode = if servers.iter().all(Server::is_socket) { Mode::Disable } else { mode };
             let orders = [("disable", false), ("random", true)];
             Ok(Arc::new(Self {
+                silent_at: Mutex::new(vec![None; servers.len()]),
                 servers,
                 is_shuffled: parameters.choice("load_balance_hosts", &orders)?.unwrap_or(false),
-                first: AtomicUsize::new(0),
                 mode,
                 tls: MakeRustlsConnect::new(tls::config(&parameters, mode)?),
                 timeout: servers::seconds(&parameters, "connect_timeout")?.unwrap_or(timeout),
@@ -91,18 +97,18 @@ impl Connector {
     }
 
     pub async fn open(&self) -> Result<(Client, Connection), String> {
-        let mut servers = Vec::from_iter(self.servers.iter().enumerate());
-        servers.rotate_left(self.first.load(Ordering::Relaxed));
+        let mut servers = self.shuffle(Vec::from_iter(self.servers.iter().enumerate()));
+        let silent_at = self.silent_at.lock().clone();
+        servers.sort_by_cached_key(|(index, _)| silent_at[*index].is_some_and(|at| at.elapsed() < SILENCE_PENALTY));
         let mut causes = Vec::new();
-        for (index, server) in self.shuffle(servers) {
-            let miss = match self.open_server(server).await {
-                Ok(connected) => {
-                    self.first.store(index, Ordering::Relaxed);
-                    return Ok(connected);
-                }
+        for (index, server) in servers {
+            let outcome = self.open_server(server).await;
+            self.silent_at.lock()[index] = matches!(outcome, Err(Miss::Silent(_))).then(Instant::now);
+            let miss = match outcome {
+                Ok(connected) => return Ok(connected),
                 Err(miss) => miss,
             };
-            let (Miss::Unavailable(cause) | Miss::Refused(cause)) = &miss;
+            let (Miss::Unavailable(cause) | Miss::Silent(cause) | Miss::Refused(cause)) = &miss;
             causes.push(format!("{}, port {}: {cause}", server.host, server.port));
             if matches!(miss, Miss::Refused(_)) {
                 break;
@@ -112,7 +118,7 @@ impl Connector {
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = Result<T, Miss>>) -> Result<T, Miss> {
-        let silent = |_| Miss::Unavailable(format!("no answer in {:.1?}", self.timeout));
+        let silent = |_| Miss::Silent(format!("no answer in {:.1?}", self.timeout));
         tokio::time::timeout(self.timeout, work).await.map_err(silent)?
     }
 
@@ -125,7 +131,7 @@ impl Connector {
             let mut config = server.config.clone();
             config.hostaddr(address);
             outcome = self.in_time(self.negotiate(config, self.mode)).await;
-            if !matches!(outcome, Err(Miss::Unavailable(_))) {
+            if !matches!(outcome, Err(Miss::Unavailable(_) | Miss::Silent(_))) {
                 break;
             }
         }

@@ -130,8 +130,9 @@ impl Parameters {
         self.get(name).map(|value| value.trim().parse().map_err(problem)).transpose()
     }
 
+    /// As in libpq, an empty value is no choice: `sslmode=$UNSET` must not fall back to a weaker default.
     pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, String> {
-        let Some(value) = self.get(name) else { return Ok(None) };
+        let Some(Given { value, .. }) = self.0.get(name) else { return Ok(None) };
         let chosen = choices.iter().find(|choice| choice.0.eq_ignore_ascii_case(value)).ok_or_else(|| {
             let names = Vec::from_iter(choices.iter().map(|choice| choice.0)).join(", ");
             format!("the value `{value}` of {} is not supported; it may be: {names}", self.label(name))

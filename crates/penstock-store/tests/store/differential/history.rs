@@ -183,7 +183,7 @@ impl<'a, S: Store> History<'a, S> {
     async fn chores(&mut self) -> Vec<Chore> {
         let mut chores = Vec::new();
         for Errand { number, flow, definition, purpose, .. } in
-            self.store.errands(self.dice.pick(&Priority::ALL), 20).await.unwrap()
+            self.store.errands(self.dice.pick(&Priority::ALL), 0, 20).await.unwrap()
         {
             let (event, start, overlap) = match purpose {
                 Purpose::Announce { .. } => (self.one_in(4).then(|| self.event()), None, Overlap::Allow),

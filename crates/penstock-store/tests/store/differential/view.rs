@@ -33,7 +33,7 @@ pub async fn of_store(store: &impl Store) -> Vec<String> {
         lines.push(format!("{:?}", Record { position: 0, mail_seen: record.mail_seen.signum(), ..record }));
     }
     for level in Priority::ALL {
-        lines.extend(store.errands(level, 100).await.unwrap().iter().map(|errand| format!("{level}: {errand:?}")));
+        lines.extend(store.errands(level, 0, 100).await.unwrap().iter().map(|errand| format!("{level}: {errand:?}")));
     }
     lines.extend(store.schedules().await.unwrap().iter().map(|schedule| format!("{schedule:?}")));
     lines.extend(store.limits(true).await.unwrap().iter().map(|limit| format!("{limit:?}")));

@@ -103,12 +103,11 @@ async fn a_cut_transaction_is_interrupted_or_in_doubt_and_its_revision_tells_whi
             Err(error) => error,
         };
 
-        let is_commit = text.starts_with("COMMIT");
-        assert!(if is_commit {
-            matches!(error, SqlError::InDoubt(_))
-        } else {
-            matches!(error, SqlError::Interrupted(_))
-        });
+        match text {
+            "insert" => assert!(matches!(error, SqlError::Interrupted(_)), "{error:?}"),
+            "ps_commit" => assert!(matches!(error, SqlError::Unavailable(_)), "{error:?}"),
+            _ => assert!(matches!(error, SqlError::InDoubt(_)), "{error:?}"),
+        }
         assert_eq!((host.save(step).await.is_none(), database.count("ledger")), (rows == 1, rows), "{text} {cut:?}");
     }
 }

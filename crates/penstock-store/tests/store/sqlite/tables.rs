@@ -93,6 +93,11 @@ async fn a_flow_s_sql_cannot_touch_the_engine() {
     }
     for query in [
         "delete from sqlite_sequence",
+        "insert into sqlite_sequence (rowid, name, seq) values (-1, 'ps_hosts', null)",
+        "insert into sqlite_stat1 values ('ps_queue', null, '1')",
+        "create table JSON_each (value)",
+        "create view pragma_foreign_key_list as select 1",
+        "alter table mine rename to json_each",
         "alter table mine rename to ps_mine",
         "create temp table scratch (n integer)",
         "pragma synchronous = off",
@@ -117,4 +122,20 @@ async fn a_parameter_that_is_cast_to_a_blob_is_read_as_base64() {
     let output =
         transaction.execute("select hex(cast(? as BLOB)) as it".into(), vec![Param::Text("AP8=".into())]).await;
     assert_eq!(output.unwrap(), r#"{"rows":[{"it":"00FF"}],"affected":0}"#);
+}
+
+#[tokio::test]
+async fn a_parameter_is_no_blob_within_a_larger_operand_and_is_refused_where_that_is_unclear() {
+    let (_directory, store) = fresh().await;
+    let mut transaction = store.begin(std::time::Duration::from_secs(600)).await.unwrap();
+    for query in ["create table files (data blob)", "create table notes (data text)"] {
+        transaction.execute(query.into(), vec![]).await.unwrap();
+    }
+    let text = || vec![Param::Text("no base64!".into())];
+    for query in ["select 1 from files where data = $1 || 'x'", "select 1 from files where 'x' || data = $1"] {
+        transaction.execute(query.into(), text()).await.expect(query);
+    }
+    let unclear = "select 1 from notes where data = $1 and exists (select 1 from files)";
+    let refused = transaction.execute(unclear.into(), text()).await;
+    assert!(matches!(&refused, Err(SqlError::Statement(it)) if it.contains("table's name")), "{refused:?}");
 }

@@ -54,8 +54,9 @@ fn filled_url(operation: &Operation, given: &[(String, Value)]) -> Result<String
             Some((_, value)) => {
                 let choices = Vec::from_iter(items(variable, "enum").iter().map(Value::to_text));
                 let is_origin = template.starts_with(&placeholder) && !template.contains("://");
+                let shape = if default.is_empty() && follows_host(template, &placeholder) { "/" } else { &default };
                 let (written, help) = match choices.is_empty() {
-                    true => (free_text(value, &default, is_origin), String::new()),
+                    true => (free_text(value, shape, is_origin), String::new()),
                     false => (
                         Some(value.to_text()).filter(|it| choices.contains(it)),
                         format!("; expected one of: {}", choices.join(", ")),
@@ -68,6 +69,13 @@ fn filled_url(operation: &Operation, given: &[(String, Value)]) -> Result<String
         url = url.replace(&placeholder, &written);
     }
     Ok(url)
+}
+
+/// Whether text in the variable's place would lengthen the host's name, as in `https://example.com{base}`.
+fn follows_host(template: &str, placeholder: &str) -> bool {
+    let Some((before, after)) = template.split_once(placeholder) else { return false };
+    let host = before.split_once("//").map_or(before, |it| it.1);
+    !host.is_empty() && !host.contains('/') && (after.is_empty() || after.starts_with(['/', ':', '{']))
 }
 
 /// A variable may stand for any stretch of a URL, and its default shows which. A value is kept within that stretch, so

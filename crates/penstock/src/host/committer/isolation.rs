@@ -8,6 +8,7 @@ use std::mem::take;
 
 use penstock_flow::Standard;
 use penstock_store::{Checkpoint, Group, Next, Priority, StoreError};
+use tokio::time::Instant;
 
 use super::Committer;
 use crate::host::outbox::{AfterCheckpoint, Replies};
@@ -20,9 +21,13 @@ fn count(group: &Group) -> usize {
     queued + group.checkpoints.len() + group.events.len() + group.posts.len() + group.commands.len()
 }
 
-/// What is not a change, and has no caller.
+fn reads_queue(group: &Group) -> bool {
+    group.survey.is_some() || !group.claims.is_empty() || !group.adoptions.is_empty()
+}
+
+/// Whether it does anything that is not a change, and so has no caller.
 fn has_upkeep(group: &Group) -> bool {
-    group.upkeep || group.survey.is_some() || !group.claims.is_empty() || !group.adoptions.is_empty()
+    group.upkeep || group.purge.is_some() || reads_queue(group)
 }
 
 /// Moves the first `wanted` changes into a group of their own, which renews the lease if that is due.
@@ -65,6 +70,14 @@ fn split(mut part: Part) -> Result<[Part; 2], Box<Part>> {
         // The lease must not wait for upkeep that keeps failing.
         _ if has_upkeep(&part.0) && (changes > 0 || part.0.renew_lease) => take_changes(&mut part, changes),
         2.. => take_changes(&mut part, changes / 2),
+        0 if part.0.purge.is_some() && (part.0.upkeep || reads_queue(&part.0)) => {
+            let (group, replies) = take_changes(&mut part, 0);
+            (Group { purge: part.0.purge.take(), ..group }, replies)
+        }
+        0 if part.0.upkeep && reads_queue(&part.0) => {
+            let (group, replies) = take_changes(&mut part, 0);
+            (Group { upkeep: take(&mut part.0.upkeep), spares_hosts: part.0.spares_hosts, ..group }, replies)
+        }
         _ => return Err(part.into()),
     };
     part.0.renew_lease = false;
@@ -94,10 +107,12 @@ impl Committer {
                 }
                 None => {}
             }
-            let Some(part) = unsent.pop() else { break };
-            let changes = count(&part.0);
+            let Some(mut part) = unsent.pop() else { break };
+            let (changes, has_claims) = (count(&part.0), !part.0.claims.is_empty());
+            // A search through many refused changes can outlast a lease.
+            part.0.renew_lease |= changes > 0 && self.renew_at <= Instant::now();
             failed = self.commit(part).await.err().map(|failed| *failed);
-            has_progressed |= failed.is_none() && changes > 0;
+            has_progressed |= failed.is_none() && (changes > 0 || has_claims);
         }
         let Some(mut error) = last_error else { return Ok(()) };
         // Each goes back to the front of the outbox, so the last goes first.
@@ -111,6 +126,11 @@ impl Committer {
     async fn reject(&mut self, (mut group, mut replies): Part, refusal: &StoreError) -> Option<Part> {
         if let Some(event) = group.events.first() {
             tracing::error!("a quick run's event of type `{}` is lost: {refusal}", event.kind);
+            return None;
+        } else if group.purge.is_some() {
+            tracing::warn!("old records cannot be purged: {refusal}");
+            let now = Instant::now();
+            self.purging.land(&group, false, now, now + self.host.settings.persistence.detection_period);
             return None;
         } else if count(&group) == 0 {
             return Some((group, replies));

@@ -70,7 +70,9 @@ impl Driver<'_> {
         let before = (self.machine.clone(), self.effects.clone(), self.subscribed.clone(), self.permits.clone());
         (self.restored, self.has_advanced, self.is_dirty) = (None, true, true);
         let again = first.clone();
-        let fault = match self.run_to_end(transaction, first, Instant::now() + limit).await? {
+        let outcome = self.run_to_end(transaction, first, Instant::now() + limit).await?;
+        self.interruptions = if matches!(outcome, Err(SqlError::Interrupted(_))) { self.interruptions + 1 } else { 0 };
+        let fault = match outcome {
             Ok(progress) => {
                 others.retain(|request| !self.effects.cancels.contains(&request.ticket));
                 self.effects.starts.splice(..0, others);
@@ -78,7 +80,12 @@ impl Driver<'_> {
                 return Ok(Some(progress));
             }
             Err(SqlError::NotHeld) => return Err(Halt::Gone),
-            Err(SqlError::Interrupted(cause) | SqlError::InDoubt(cause)) => {
+            Err(SqlError::Interrupted(cause)) if self.interruptions >= MAX_INTERRUPTIONS => {
+                self.interruptions = 0;
+                let cause = format!("a statement was interrupted {MAX_INTERRUPTIONS} times in a row: {cause}");
+                redact::during(host.actions.environment.redactor(), || failure(cause))
+            }
+            Err(SqlError::Interrupted(cause) | SqlError::Unavailable(cause) | SqlError::InDoubt(cause)) => {
                 let cause = redact::during(host.actions.environment.redactor(), || redact::hide(&cause));
                 tracing::warn!("a transaction is run again: {cause}");
                 (self.machine, self.effects, self.subscribed, self.permits) = before;
@@ -106,20 +113,11 @@ impl Driver<'_> {
     ) -> Result<Result<Progress, SqlError>, Halt> {
         // No task begins in the first turn, because the other branches do not stand still until it is over.
         let (block, mut next, mut budget) = (first.ticket, Some(first), 0);
-        let interruptions = std::mem::take(&mut self.interruptions);
         let progress = loop {
             let mut landing = None;
             if let Some(request) = next {
                 match execute(&mut *transaction, request.action).await {
                     Ok(result) => landing = Some((request.ticket, result)),
-                    Err(SqlError::Interrupted(cause)) if interruptions + 1 >= MAX_INTERRUPTIONS => {
-                        let cause = format!("a statement was interrupted {MAX_INTERRUPTIONS} times in a row: {cause}");
-                        return Ok(Err(SqlError::RolledBack(cause)));
-                    }
-                    Err(interrupted @ SqlError::Interrupted(_)) => {
-                        self.interruptions = interruptions + 1;
-                        return Ok(Err(interrupted));
-                    }
                     Err(fatal) => return Ok(Err(fatal)),
                 }
             }
