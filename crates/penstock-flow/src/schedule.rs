@@ -68,7 +68,11 @@ impl Cron {
         let names_hours = fields.iter().nth_back(3).is_some_and(|hours| !hours.contains('*'));
         let rule = if names_hours { FixedTimeRule::All } else { FixedTimeRule::NoWildcard };
         let parser = CronParser::builder().year(Year::Disallowed).sloppy_ranges(true).fixed_time_rule(rule).build();
-        let pattern = parser.parse(&crate::cron_ranges::unwrapped(&fields)).map_err(|it| it.to_string())?;
+        let pattern = parser.parse(&crate::cron_ranges::unwrapped(&fields)).map_err(|error| match fields.len() {
+            6 => format!("{error}; of six fields, the first is the seconds"),
+            _ if text.to_ascii_lowercase().contains("day") => "a weekday has three letters, as in `fri-mon`".to_owned(),
+            _ => error.to_string(),
+        })?;
         let cron = Self { text: fields.join(" "), pattern, zone };
         cron.next_after(Timestamp::MIN).map(|_| cron).ok_or_else(|| "no such time ever comes".to_owned())
     }

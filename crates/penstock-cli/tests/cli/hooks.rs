@@ -89,6 +89,7 @@ async fn a_body_or_a_setting_that_does_not_fit_names_the_cause() {
     }
     let refused = sandbox.run("serve --listen 127.0.0.1:0 --set hooks.pay.secret=whsec_typed_here");
     assert!(!refused.fails(2, &["hooks.pay.secret", "must name a secret"]).err.contains("whsec"));
+    sandbox.run("serve --listen 127.0.0.1:0 --set hooks.plain.type=.kind").fails(2, &["write `${ .kind }`"]);
     let config = Ran::of(sandbox.command("config --json").env("PENSTOCK_HOOKS_MY_REPO_TYPE", "other")).json();
     assert_eq!(config["settings"]["hooks.my-repo.type"], "other");
 }

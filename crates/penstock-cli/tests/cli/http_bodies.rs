@@ -134,6 +134,19 @@ for it in email.message_from_bytes(open(sys.argv[1], 'rb').read()).get_payload()
 }
 
 #[tokio::test]
+async fn a_file_that_is_missing_or_has_a_misspelt_key_is_not_sent() {
+    for (file, problem) in [
+        ("filename: a.pdf, content: '${ .missing }'", "`content` is null"),
+        ("filename: null, content: AP8=", "`filename` is null"),
+        ("fileName: a.pdf, content: AP8=", "no `fileName`"),
+        ("filename: a.pdf, content: AP8=, content_type: image/png", "no `content_type`"),
+    ] {
+        let (error, request) = sending("multipart/form-data", &format!("{{ file: {{ {file} }} }}")).await;
+        assert!(request.is_none() && error["detail"].as_str().unwrap().contains(problem), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn no_proxy_with_a_star_spares_addresses_too() {
     let (service, proxy, sandbox) = (MockServer::start().await, MockServer::start().await, Sandbox::new());
     Mock::given(any()).respond_with(ResponseTemplate::new(200).set_body_string("direct")).mount(&service).await;

@@ -91,7 +91,13 @@ async fn an_authority_that_gives_no_token_is_told_from_one_that_is_down() {
         (401, described, "authentication", 401, "cannot get a token: status 401: invalid_client: *** is \"wrong\""),
         (200, described, "authentication", 401, "cannot get a token: invalid_client: *** is \"wrong\""),
         (503, "later", "communication", 500, "cannot get a token: status 503: later"),
-        (404, "", "communication", 500, "cannot get a token: status 404"),
+        (
+            404,
+            "",
+            "communication",
+            500,
+            "cannot get a token from the path /realm/oauth2/token (see `endpoints.token`): status 404",
+        ),
     ] {
         let server = MockServer::start().await;
         refuse(&server, "/realm/oauth2/token", ResponseTemplate::new(status).set_body_string(body)).await;

@@ -164,6 +164,15 @@ fn arguments_reach_a_command_once_or_check_says_that_they_do_not() {
 }
 
 #[test]
+fn output_that_is_not_utf_8_is_an_error_and_never_altered() {
+    let sandbox = Sandbox::new();
+    sandbox.flow("it", &format!("- it: {{ {} }}", shell_task(r"printf 'M\374ller'", "")));
+    assert_eq!(sandbox.run("run it.yaml --json").fails(1, &["not UTF-8", "iconv"]).error()["status"], 422);
+    sandbox.flow("it", &format!("- it: {{ {} }}", shell_task(r"printf '\374' >&2; echo fine", "")));
+    assert_eq!(sandbox.run("run it.yaml").json(), json!("fine"));
+}
+
+#[test]
 fn a_map_of_arguments_gives_each_key_and_then_its_value() {
     let sandbox = Sandbox::new();
     for (arguments, output) in [

@@ -25,7 +25,8 @@ fn looks_like_path(text: &str) -> bool {
         let name = part.trim_end_matches(|c: char| c.is_ascii_digit() || c == '[' || c == ']');
         !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_')
     };
-    text.strip_prefix('.').is_some_and(|path| path.split('.').all(is_name))
+    let variable = STANDARD_VARIABLES.iter().find_map(|name| text.strip_prefix('$')?.strip_prefix(name));
+    variable.unwrap_or(text).strip_prefix('.').is_some_and(|path| path.split('.').all(is_name))
 }
 
 impl<'a> Loader<'a> {

@@ -39,6 +39,7 @@ fn each_is_given_for_its_cause_and_not_for_the_cure_and_can_be_silenced() {
                 "- a: {call: http, with: {method: post, endpoint: 'http://a'}}",
             ),
         ),
+        (Code::PlainText, "", pair("- a: {set: {b: $context.c}}", "- a: {set: {b: '${ $context.c }'}}")),
         (Code::PlainText, "", pair("- a: {set: {b: 'x ${ .c }'}}", "- a: {set: {b: '${ .c }'}}")),
         (Code::NotPortable, "", pair("- a: {wait: 7d}", "- a: {wait: P7D}")),
         (

@@ -143,6 +143,8 @@ fn a_schedule_that_makes_no_sense_or_needs_state_across_events_is_refused() {
         ("", "", "needs one of"),
         ("cron: '* * *'", "", "five fields"),
         ("cron: '61 * * * *'", "", "invalid cron"),
+        ("cron: '0 6 * * fri-mon *'", "", "the first is the seconds"),
+        ("cron: '0 6 * * friday-monday'", "", "three letters"),
         ("cron: '0 0 30 2 *'", "", "no such time"),
         ("cron: '* * * * *'", "timezone: Europe/Lisboa", "unknown time zone"),
         ("every: PT0S", "", "at least a millisecond"),

@@ -50,8 +50,12 @@ impl Certificate {
         match (self.fields().get::<BasicConstraints>(), self.fields().get::<KeyUsage>()) {
             (Ok(Some((_, basic))), _) => basic.ca,
             (Ok(None), Ok(Some((_, usage)))) => usage.key_cert_sign(),
-            _ => self.is_version_1() && self.fields().subject == self.fields().issuer,
+            _ => self.is_version_1() && self.is_self_issued(),
         }
+    }
+
+    pub fn is_self_issued(&self) -> bool {
+        self.fields().subject == self.fields().issuer
     }
 
     pub fn has_alternative_names(&self) -> bool {

@@ -14,7 +14,8 @@ use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
-    ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme, SupportedProtocolVersion,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    SupportedProtocolVersion,
 };
 
 /// What a server's certificate is checked for, with the certificates that are trusted.
@@ -78,6 +79,10 @@ impl ServerCertVerifier for Verifier {
 
         if let Some(certificate) = certificate.as_ref().filter(|_| trusted.contains(encoded)) {
             certificate.check_dates(now)?;
+        } else if certificate.as_ref().is_some_and(|it| it.is_self_issued() && it.is_authority() && !it.is_version_1())
+        {
+            // rustls would complain that it is an authority, which does not tell the user what to do.
+            return Err(CertificateError::UnknownIssuer.into());
         } else {
             if version_1.is_none() {
                 let parsed = ParsedCertificate::try_from(encoded)?;

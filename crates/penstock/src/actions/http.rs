@@ -118,7 +118,7 @@ pub(super) fn cannot_get(what: &str, fault: Fault) -> Fault {
 }
 
 /// The call took effect, so its error must not look like a server's failure, which flows retry.
-fn unreadable(problem: impl Into<String>) -> Fault {
+pub(super) fn unreadable(problem: impl Into<String>) -> Fault {
     let mut fault = Standard::Validation.fault(problem).with_title("Unreadable reply");
     fault.status = StatusCode::UNPROCESSABLE_ENTITY.as_u16();
     fault

@@ -62,6 +62,11 @@ async fn ask(client: &Transport, call: &HttpRequest, what: &str, key: &str) -> R
         if body.get("error_description").is_some() {
             fault.detail = stated_error(&body, call).or(fault.detail.take());
         }
+        let is_misplaced = matches!(fault.status, 404 | 405) && call.method == Method::POST;
+        let what = match call.uri.parse::<reqwest::Url>().ok().filter(|_| is_misplaced) {
+            Some(url) => &format!("{what} from the path {} (see `endpoints.token`)", url.path()),
+            None => what,
+        };
         let fault = cannot_get(what, fault);
         if is_refused { Standard::Authentication.fault(fault.detail.unwrap_or_default()) } else { fault }
     })?;

@@ -78,14 +78,16 @@ impl Actions {
 
     /// Names the first thing that a flow needs and this host lacks.
     pub fn check(&self, flow: &Flow) -> Result<(), Error> {
-        let lacking = match flow.needs.iter().find(|need| !self.meets(need)) {
-            None => return Ok(()),
-            Some(Need::Shell) => "runs shell commands, which this host does not allow (`--allow shell`)".to_owned(),
-            Some(Need::Script) => "runs scripts, which this host does not allow (`--allow script`)".to_owned(),
-            Some(Need::Sql) => "runs SQL, which this host does not allow (`--allow sql`)".to_owned(),
-            Some(Need::Function(name)) => format!("calls the function `{name}`, which this host does not have"),
+        let describe = |need: &Need| match need {
+            Need::Shell => "runs shell commands, which this host does not allow (`--allow shell`)".to_owned(),
+            Need::Script => "runs scripts, which this host does not allow (`--allow script`)".to_owned(),
+            Need::Sql => "runs SQL, which this host does not allow (`--allow sql`)".to_owned(),
+            Need::Function(name) => format!("calls the function `{name}`, which this host does not have"),
         };
-        Err(Error::NotAllowed(format!("{} {lacking}", crate::flows::name_of(flow))))
+        match Vec::from_iter(flow.needs.iter().filter(|need| !self.meets(need)).map(describe)).join("; and it ") {
+            lacking if lacking.is_empty() => Ok(()),
+            lacking => Err(Error::NotAllowed(format!("{} {lacking}", crate::flows::name_of(flow)))),
+        }
     }
 
     pub async fn run(&self, instance: InstanceId, request: Request) -> Result<Value, Fault> {

@@ -108,20 +108,31 @@ pub(super) fn multipart(parts: Vec<(String, Part)>) -> Result<(String, Vec<u8>),
     }))
 }
 
+/// Whether a map is meant as a file. One with a misspelt key counts, so that it is refused and not sent as JSON.
 pub(super) fn is_file(value: &Value) -> bool {
-    let has_only_file_keys = value.as_object().is_some_and(|it| it.keys().all(|key| FILE_KEYS.contains(&&**key)));
-    has_only_file_keys && value.get("content").is_some() && value.get("filename").is_some()
+    let keys = value.as_object().into_iter().flat_map(|it| it.keys());
+    let keys = Vec::from_iter(keys.map(|key| key.replace(['_', '-'], "").to_ascii_lowercase()));
+    let is_file_key = |key: &String| FILE_KEYS.iter().any(|it| it.eq_ignore_ascii_case(key));
+    keys.iter().all(is_file_key) && ["content", "filename"].iter().all(|key| keys.iter().any(|it| it == key))
+}
+
+fn file_part(file: &Value, usual_type: &str) -> Result<Part, String> {
+    let mut keys = file.as_object().into_iter().flat_map(|it| it.keys());
+    if let Some(key) = keys.find(|key| !FILE_KEYS.contains(&&***key)) {
+        return Err(format!("a file has no `{key}`; its keys are `filename`, `content` and `contentType`"));
+    }
+    let given = |key| file.get(key).filter(|it| **it != Value::Null).ok_or(format!("the file's `{key}` is null"));
+    let kind = file.get("contentType").and_then(Value::as_str).unwrap_or(usual_type);
+    let content = bytes(given("content")?, &MediaType::parse(kind))?;
+    typed(Part::bytes(content).file_name(quotable(&given("filename")?.to_text())), kind)
 }
 
 /// `file_type` is for a file that states no `contentType`.
 pub(super) fn part(value: &Value, file_type: &str) -> Result<Part, String> {
-    match (value.get("content").zip(value.get("filename")).filter(|_| is_file(value)), value) {
-        (Some((content, filename)), _) => {
-            let kind = value.get("contentType").and_then(Value::as_str).unwrap_or(file_type);
-            typed(Part::bytes(bytes(content, &MediaType::parse(kind))?).file_name(quotable(&filename.to_text())), kind)
-        }
-        (None, Value::Object(_) | Value::Array(_)) => text_part(&value.to_json(), JSON),
-        (None, scalar) => Ok(Part::text(scalar.to_text())),
+    match value {
+        _ if is_file(value) => file_part(value, file_type),
+        Value::Object(_) | Value::Array(_) => text_part(&value.to_json(), JSON),
+        scalar => Ok(Part::text(scalar.to_text())),
     }
 }
 

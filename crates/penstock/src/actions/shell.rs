@@ -10,6 +10,7 @@ use penstock_flow::{Fault, Standard, Value};
 use rustix::io::Errno;
 use tokio::process::{Child, Command};
 
+use super::http::unreadable;
 use super::process_group::{Exit, Supervisor, feed};
 
 /// How much of the end of stderr an error quotes, in characters.
@@ -52,10 +53,21 @@ pub(super) async fn run(
         return Ok(Value::Null);
     };
     let Exit { status, output } = supervisor.supervise(child, shell.stdin.clone(), key).await.map_err(failed)?;
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\n').to_owned();
-    let [stdout, stderr] = output.map(|bytes| penstock_flow::pace::heavy(bytes.len(), || text(&bytes)));
     // As a shell reports a death by signal.
     let code = i64::from(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)));
+    // Only a stream that is the task's data must be exact. A message may lose a stray byte.
+    let data = match wanted {
+        ShellOutput::Stdout | ShellOutput::All if code == 0 => &output[0][..],
+        ShellOutput::Stderr if code == 0 => &output[1][..],
+        _ => &[],
+    };
+    if str::from_utf8(data).is_err() {
+        let help = "pipe it through `iconv -t utf-8` or `base64`, or set `return: none`";
+        let detail = format!("the {what} succeeded, but its output is not UTF-8; {help}");
+        return Err(unreadable(detail).with_title("Unreadable output"));
+    }
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\n').to_owned();
+    let [stdout, stderr] = output.map(|bytes| penstock_flow::pace::heavy(bytes.len(), || text(&bytes)));
     Ok(match wanted {
         ShellOutput::Code => code.into(),
         ShellOutput::All => {

@@ -99,6 +99,7 @@ impl Reader<'_> {
         let kind = self.read(&setting("type"), "", |text| match unwrapped(text) {
             Some(code) => computed(code),
             None if text.is_empty() => Err("a hook needs the `type` of its events".to_owned()),
+            None if text.starts_with(['.', '$']) => Err(format!("to compute it, write `${{ {text} }}`")),
             None => Ok(Attribute::Fixed(text.to_owned())),
         })?;
         let id = self.read(&setting("id"), "", |text| {

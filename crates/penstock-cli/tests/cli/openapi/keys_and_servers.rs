@@ -47,6 +47,7 @@ async fn a_key_goes_where_its_scheme_says_and_never_into_the_body() {
         ["a", "/open", r#"application/json {"key":"b"}"#]
     );
     assert_eq!(service.call("declared", "key: a").await.target(), "/declared?key=a");
+    service.refuses("inherits", "header: a", "did you mean `Content-Pass`?").await;
     service.refuses("far", "X-Key: a", "`schemes.yaml#/key`), which is not supported").await;
 
     let swagger = "{ swagger: '2.0', securityDefinitions: { it: { type: apiKey, in: query, name: key } },
@@ -121,6 +122,7 @@ async fn a_server_variable_is_a_parameter_and_no_field_of_the_body() {
 #[tokio::test]
 async fn a_server_variable_cannot_leave_its_part_of_the_url() {
     let service = Service::of(SERVERS).await;
+    service.refuses("a", "Tenant: eu", "did you mean `tenant`?").await;
     service.refuses("a", "stage: dev", "expected one of: live, test").await;
     for given in ["tenant: '..'", "tenant: ''", "tenant: [a]", "base: '0'", "base: /a/../b", "base: //a", "prefix: 0"] {
         service.refuses("a", given, "for the server variable").await;

@@ -6,7 +6,7 @@ use penstock_flow::{Fault, Value};
 use super::body::Body;
 use super::operation::Operation;
 use super::parameter::{Parameter, Place};
-use super::server;
+use super::{security, server};
 
 const WHOLE_BODY: &str = "body";
 
@@ -37,6 +37,8 @@ impl<'a> Arguments<'a> {
                 }
             } else if !is_field && server::variables(operation).any(|variable| variable == name) {
                 server_variables.extend((value != Value::Null).then_some((name, value)));
+            } else if let Some(meant) = meant_by(operation, parameters, &name).filter(|_| !is_field) {
+                return Err(operation.unfit(format_args!("has no parameter `{name}`; did you mean `{meant}`?")));
             } else if flat_body.is_some_and(|body| body.takes_field(&name)) {
                 fields.push((name, value));
             } else if body.is_some_and(|body| body.takes_field(&name)) {
@@ -99,6 +101,14 @@ fn takers(parameters: &[Parameter], name: &str, is_field: bool) -> Vec<usize> {
         return own;
     }
     candidates().filter(|(_, it)| it.is_named(name)).map(|it| it.0).collect()
+}
+
+/// The API key whose scheme has this name, or the parameter or server variable that it spells in another case. An open
+/// body would otherwise take such a name for a field.
+fn meant_by<'a>(operation: &Operation<'a>, parameters: &[Parameter<'a>], name: &str) -> Option<&'a str> {
+    let own = parameters.iter().filter(|it| it.is_own && it.place != Place::Body).map(|it| it.name);
+    let respelt = own.chain(server::variables(operation)).find(|it| it.eq_ignore_ascii_case(name));
+    security::key(operation, name).map(|key| key.name).or(respelt)
 }
 
 fn unknown(operation: &Operation, parameters: &[Parameter], body: Option<&Body>, name: &str) -> Fault {

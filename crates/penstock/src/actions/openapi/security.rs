@@ -14,13 +14,10 @@ use super::parameter::{Parameter, Place};
 /// The keys of other operations are included, so that one given out of habit is never taken for a field of the body.
 pub(super) fn api_keys<'a>(operation: &Operation<'a>, given: &[(String, Value)]) -> Vec<Parameter<'a>> {
     let schemes = schemes(operation);
-    let key_of = |scheme: &str| {
-        let scheme = operation.document.resolve(schemes.get(scheme)?).ok()?;
-        let key = Parameter::undeclared(text(scheme, "name")?, Place::parse(text(scheme, "in")?)?);
-        (text(scheme, "type") == Some("apiKey")).then_some(Parameter { is_api_key: true, ..key })
-    };
     let keys_in = |map: &Value, is_own| {
-        Vec::from_iter(entries(map).filter_map(|(scheme, _)| key_of(scheme)).map(|key| Parameter { is_own, ..key }))
+        Vec::from_iter(
+            entries(map).filter_map(|(scheme, _)| key(operation, scheme)).map(|key| Parameter { is_own, ..key }),
+        )
     };
     let mut groups = Vec::from_iter(requirements(operation).iter().map(|it| keys_in(it, true)));
     let is_given = |key: &Parameter| given.iter().any(|(name, value)| key.is_named(name) && *value != Value::Null);
@@ -33,6 +30,13 @@ pub(super) fn api_keys<'a>(operation: &Operation<'a>, given: &[(String, Value)])
         chosen.extend(keys);
     }
     chosen
+}
+
+/// The key of the scheme with this name, if that is an `apiKey` scheme.
+pub(super) fn key<'a>(operation: &Operation<'a>, scheme: &str) -> Option<Parameter<'a>> {
+    let scheme = operation.document.resolve(schemes(operation).get(scheme)?).ok()?;
+    let key = Parameter::undeclared(text(scheme, "name")?, Place::parse(text(scheme, "in")?)?);
+    (text(scheme, "type") == Some("apiKey")).then_some(Parameter { is_api_key: true, ..key })
 }
 
 /// A scheme that cannot be read may be an `apiKey`, whose key would then be taken for a field of the body.
