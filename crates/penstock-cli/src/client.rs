@@ -4,7 +4,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::http::{Method, Request, StatusCode};
 use penstock::Engine;
-use penstock::internal::{self, Duty};
+use penstock::internal::{self, HostMode};
 use penstock_server::Trust;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
@@ -89,9 +89,9 @@ impl Client {
             (is_missing || purpose == Use::RunQuick).then(TempDir::new).transpose().map_err(Failure::failed)?;
         let store = scratch.as_ref().map_or(store.to_owned(), |directory| directory.path().join("scratch.db"));
         let builder = match purpose {
-            Use::Look | Use::Add => config.builder(&store, Duty::Client),
-            Use::Start => config.builder(&store, Duty::Own),
-            Use::Run | Use::RunQuick => config.builder(&store, Duty::Own).allow_shell().allow_script().allow_sql(),
+            Use::Look | Use::Add => config.builder(&store, HostMode::Client),
+            Use::Start => config.builder(&store, HostMode::Own),
+            Use::Run | Use::RunQuick => config.builder(&store, HostMode::Own).allow_shell().allow_script().allow_sql(),
         };
         let engine = builder.open().await.map_err(Failure::usage)?;
         Ok(Self::local(engine, scratch))

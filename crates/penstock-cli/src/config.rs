@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use penstock::internal::{self, Duty, Settings};
+use penstock::internal::{self, HostMode, Settings};
 use penstock::{Builder, Engine, Error};
 use penstock_flow::bounds::Bounds;
 use penstock_flow::suggest::did_you_mean;
@@ -148,11 +148,11 @@ impl Config {
         Path::new(self.get("store").unwrap_or_default())
     }
 
-    pub fn builder(&self, store: &Path, duty: Duty) -> Builder {
+    pub fn builder(&self, store: &Path, duty: HostMode) -> Builder {
         let settings = self.given.iter().filter(|(name, _)| !is_own(name));
         let builder = settings.fold(Engine::builder(store), |builder, (name, given)| builder.set(name, &given.value));
         let builder = self.secrets.iter().fold(builder, |builder, (name, text)| builder.secret(name, text));
-        internal::with_duty(
+        internal::with_mode(
             self.permissions().into_iter().flatten().fold(builder, |builder, allow| allow(builder)),
             duty,
         )

@@ -120,7 +120,7 @@ impl Schedule {
         if let Trigger::On { topics, .. } = &self.trigger { topics.clone() } else { Vec::new() }
     }
 
-    /// The input of the instance that an event starts. `raw` is as in a [`crate::machine::Letter`].
+    /// The input of the instance that an event starts. `raw` is as in a [`crate::machine::Message`].
     pub fn input_for(&self, event: &Value, raw: Option<&[u8]>) -> Value {
         Value::array([self.read.of(event, raw)])
     }

@@ -52,7 +52,7 @@ pub(crate) async fn post(
     let is_batch = events.len() > 1;
     let post = async |(index, event): (usize, StoredEvent)| {
         let (id, source) = (event.id.clone(), event.source.clone());
-        match internal::post(&app.engine, event, to, is_batch).await {
+        match internal::submission(&app.engine, event, to, is_batch).await {
             Ok(is_new) => Ok(AcceptedEvent { id, source, duplicate: !is_new }),
             Err(error) if is_batch => {
                 Err(in_batch(index, error, "others may have been taken, and it is safe to send all again"))

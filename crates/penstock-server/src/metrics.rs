@@ -51,16 +51,16 @@ fn buckets(level: Option<Priority>, histogram: &Histogram) -> Vec<(String, f64)>
 }
 
 fn of_host(page: &mut Page, usage: &Usage) {
-    let Usage { tally, counts, .. } = usage;
+    let Usage { metrics, counts, .. } = usage;
     let mut done =
-        |name, help, count: fn(Done) -> u64| page.family("counter", name, help, by_level(tally.done.map(count)));
+        |name, help, count: fn(Done) -> u64| page.family("counter", name, help, by_level(metrics.done.map(count)));
     done("instances_started_total", "Instances that got their first worker on this host.", |it| it.started);
     done("instances_completed_total", "Instances that completed on this host.", |it| it.completed);
     done("instances_faulted_total", "Instances that faulted on this host.", |it| it.faulted);
     done("preemptions_total", "Instances that this host paused for more urgent work.", |it| it.preemptions);
-    let delays = Priority::ALL.into_iter().flat_map(|it| buckets(Some(it), &tally.start_delays[it as usize]));
+    let delays = Priority::ALL.into_iter().flat_map(|it| buckets(Some(it), &metrics.start_delays[it as usize]));
     page.family("histogram", "start_delay_seconds", "From a start to its first worker on this host.", delays);
-    page.family("histogram", "commit_seconds", "How long this host's commits took.", buckets(None, &tally.commits));
+    page.family("histogram", "commit_seconds", "How long this host's commits took.", buckets(None, &metrics.commits));
     page.family("counter", "checkpoints_total", "Snapshots that this host wrote.", alone(counts.saves));
     page.family("counter", "loads_total", "Instances that this host read from the store.", alone(counts.loads));
     for (name, help, value) in [

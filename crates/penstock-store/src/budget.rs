@@ -1,4 +1,4 @@
-//! Shares out among the levels the backlog that one group works off: due timers, deliveries or event starts.
+//! Shares out among the levels the backlog that one batch works off: due timers, deliveries or event starts.
 //!
 //! The levels are served from high to low. Each may use all that is left, less the shares of those below it. So high
 //! work never waits behind a backlog of lower work, and no level is starved.

@@ -16,7 +16,7 @@ pub enum StoreError {
     LeaseLost,
     #[error("the store is unavailable: {0}")]
     Unavailable(Box<dyn std::error::Error + Send + Sync>),
-    /// Something in the group itself is at fault, so sending it again would not help.
+    /// Something in the batch itself is at fault, so sending it again would not help.
     #[error("the store refused the change: {0}")]
     Refused(Box<dyn std::error::Error + Send + Sync>),
     #[error(

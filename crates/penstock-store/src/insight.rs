@@ -34,7 +34,7 @@ pub(crate) fn halts(text: Option<String>) -> Vec<(Status, Micros)> {
 
 /// An instance without its data.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Sketch {
+pub struct Summary {
     pub id: Uuid,
     pub flow: String,
     pub status: Status,

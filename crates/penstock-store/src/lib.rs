@@ -1,16 +1,16 @@
 //! What the engine asks of a database, and the stores for SQLite and PostgreSQL.
 //! Snapshots and histories are opaque bytes here.
 //!
-//! Every change to an instance goes through [`Store::commit`], as part of a [`Group`].
+//! Every change to an instance goes through [`Store::commit`], as part of a [`Batch`].
 //! **This crate is internal to Penstock and has no stable API.**
 
+mod batch;
 mod budget;
-mod chores;
 mod error;
-mod group;
+mod events;
 mod insight;
+mod jobs;
 mod limits;
-mod mail;
 mod options;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -22,13 +22,13 @@ mod transaction;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use batch::*;
 pub use budget::Budget;
-pub use chores::*;
 pub use error::StoreError;
-pub use group::*;
+pub use events::*;
 pub use insight::*;
+pub use jobs::*;
 pub use limits::*;
-pub use mail::*;
 pub use options::{PostgresOptions, redacted};
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresStore;
@@ -41,13 +41,13 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
-    /// Applies a group in one durable transaction. On an error none of it was applied, unless that is
+    /// Applies a batch in one durable transaction. On an error none of it was applied, unless that is
     /// [`StoreError::InDoubt`].
-    async fn commit(&self, group: Arc<Group>) -> Result<Receipt>;
+    async fn commit(&self, batch: Arc<Batch>) -> Result<Receipt>;
 
-    /// For a host's last group, whose commit was in doubt: its receipt, or `None` if it was not applied and now
+    /// For a host's last batch, whose commit was in doubt: its receipt, or `None` if it was not applied and now
     /// never will be.
-    async fn settle(&self, group: Arc<Group>) -> Result<Option<Receipt>>;
+    async fn settle(&self, batch: Arc<Batch>) -> Result<Option<Receipt>>;
 
     /// Opens a transaction for a flow's SQL. It is rolled back once it has been open for `limit`.
     async fn begin(&self, limit: std::time::Duration) -> Result<Box<dyn Transaction>>;
@@ -56,7 +56,7 @@ pub trait Store: Send + Sync + 'static {
     async fn join(&self, host: NewHost) -> Result<HostId>;
 
     /// Ends a host's lease and releases what it held. Repeating it does no harm.
-    /// An instance with a wake time goes to its timer, even if that is due, and the next upkeep queues it.
+    /// An instance with a wake time goes to its timer, even if that is due, and the next maintenance queues it.
     async fn leave(&self, host: HostId) -> Result<()>;
 
     /// Returns when another process may have left this one something to do, or died. It is only a hint.
@@ -88,8 +88,8 @@ pub trait Store: Send + Sync + 'static {
     /// Up to `limit` pieces of an instance's history that come after the position `after`, each with its position.
     async fn history(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<(i64, Vec<u8>)>>;
 
-    /// The first of an instance's letters after the position `after`: up to `limit`, and fewer if they are large.
-    async fn letters(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<Letter>>;
+    /// The first of an instance's messages after the position `after`: up to `limit`, and fewer if they are large.
+    async fn messages(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<Message>>;
 
     /// The newest first.
     async fn events(&self, filter: EventFilter) -> Result<Vec<EventRecord>>;
@@ -104,7 +104,7 @@ pub trait Store: Send + Sync + 'static {
     async fn standing(&self, id: Uuid, cap: u32) -> Result<Standing>;
 
     /// The newest instances, of all or of one status.
-    async fn sketches(&self, status: Option<Status>, limit: usize) -> Result<Vec<Sketch>>;
+    async fn summaries(&self, status: Option<Status>, limit: usize) -> Result<Vec<Summary>>;
 
     /// In the order of their names. It counts their lines only if `counts`.
     async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>>;
@@ -113,12 +113,12 @@ pub trait Store: Send + Sync + 'static {
     async fn schedules(&self) -> Result<Vec<ScheduleRecord>>;
 
     /// The oldest of a level that have a number above `after`: up to `limit`, and fewer if they are large.
-    async fn errands(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<Errand>>;
+    async fn pending_triggers(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<PendingTrigger>>;
 
     /// Those that live, the oldest first.
     async fn hosts(&self) -> Result<Vec<HostRecord>>;
 
-    /// Whether upkeep would end a lease.
+    /// Whether maintenance would end a lease.
     async fn has_dead_hosts(&self) -> Result<bool>;
 
     /// False if its name is taken.

@@ -1,6 +1,6 @@
 //! Named limits, and the permits by which instances share them.
 //!
-//! A permit waits in its limit's line, is *called* when there is room for it, and is *held* once its instance has a
+//! A permit waits in its limit's line, is *granted* when there is room for it, and is *held* once its instance has a
 //! worker and takes it. Room is checked again, and the rate charged, only then. So instances that were slow to get a
 //! worker cannot start all at once.
 
@@ -8,14 +8,14 @@ use uuid::Uuid;
 
 use crate::records::Micros;
 
-/// How long room is kept for a permit that was called. After that it may still be taken, if there is room.
+/// How long room is kept for a permit that was granted. After that it may still be taken, if there is room.
 pub(crate) const RESERVATION: Micros = 250_000;
-/// How far ahead of its pace a rate may be taken, so that the way from a call to a take costs it nothing.
+/// How far ahead of its pace a rate may be taken, so that the way from a grant to a take costs it nothing.
 pub(crate) const LEEWAY: Micros = 100_000;
 /// A rate that is spent this far beyond its next permit was charged by a clock that was ahead, and starts afresh.
 pub(crate) const MAX_SKEW: Micros = 10_000_000;
-/// How many permits of one limit a group calls.
-pub(crate) const CALLS_PER_GROUP: i64 = 256;
+/// How many permits of one limit a batch grants.
+pub(crate) const GRANTS_PER_BATCH: i64 = 256;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Rule {
@@ -75,7 +75,7 @@ pub enum Adjustment {
 pub struct Permits {
     pub added: Vec<Permit>,
     pub dropped: Vec<u64>,
-    /// It has a worker, and takes those that are called.
+    /// It has a worker, and takes those that are granted.
     pub takes: bool,
 }
 
@@ -84,7 +84,7 @@ pub struct Permit {
     pub number: u64,
     pub limit: String,
     /// It is for one action, and so comes back whenever the instance leaves its host.
-    pub is_brief: bool,
+    pub is_action_scoped: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::group::Stop;
+use crate::batch::Stop;
 use crate::limits::Backlog;
 
 /// Microseconds since the Unix epoch.
@@ -124,13 +124,13 @@ pub struct Lineage {
     pub depth: u16,
     /// Its parent has yet to be told how it ended.
     pub is_awaited: bool,
-    /// Its milestones leave no errands.
+    /// This instance publishes no lifecycle events.
     pub is_quiet: bool,
     /// Not empty.
     pub fairness_key: Option<String>,
     /// The trace context that it was started in, in ASCII.
     pub trace: Option<String>,
-    /// JSON that only the engine reads. The letter that tells a parent how its child ended has the child's.
+    /// JSON that only the engine reads. The message that tells a parent how its child ended has the child's.
     pub origin: Option<String>,
 }
 
@@ -150,8 +150,8 @@ pub struct Record {
     pub host: Option<String>,
     /// As its last checkpoint gave it.
     pub waiting_for: Vec<u8>,
-    /// As of its last checkpoint, it has dealt with the letters up to this position.
-    pub mail_seen: i64,
+    /// As of its last checkpoint, it has dealt with the messages up to this position.
+    pub inbox_seen: i64,
     pub preemptions: u32,
     /// JSON: its output if it has completed, else the error that faulted or suspended it.
     pub outcome: Option<String>,
@@ -164,8 +164,8 @@ pub struct Record {
     pub labels: Option<String>,
     /// It was cancelled, and its handlers have yet to end.
     pub is_cancelling: bool,
-    /// The stop that its host has been ordered to carry out, and has yet to.
-    pub ordered: Option<Stop>,
+    /// The stop that its host has yet to carry out.
+    pub pending_stop: Option<Stop>,
     /// It is a faulted child, and its parent has started another in its place.
     pub is_replaced: bool,
 }
@@ -276,7 +276,7 @@ pub struct HostRecord {
 /// An instance is suspended when this many hosts in a row have died running it, with no snapshot saved in between.
 /// For the last of those it is a [suspect](crate::Claimed::is_suspect).
 pub(crate) const MAX_CRASHES: i32 = 4;
-pub(crate) const DEADLY: &str = concat!(
+pub(crate) const CRASH_LOOP: &str = concat!(
     r#"{"type":"https://open-workflow-specification.org/spec/1.0.0/errors/runtime","status":500,"#,
     r#""title":"The instance may be killing its hosts","#,
     r#""detail":"four hosts in a row died while it was running, and it made no progress; `resume` lets it try again"}"#

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::{Group, Receipt, StoreError};
+use crate::{Batch, Receipt, StoreError};
 
 /// Dropping it rolls it back.
 #[async_trait]
@@ -13,8 +13,8 @@ pub trait Transaction: Send {
     /// It can neither end the transaction nor touch the engine's tables.
     async fn execute(&mut self, query: String, params: Vec<Param>) -> Result<String, SqlError>;
 
-    /// Applies the group too. If one of its checkpoints is refused, nothing is committed.
-    async fn commit(self: Box<Self>, group: Group) -> Result<Receipt, SqlError>;
+    /// Applies the batch too. If one of its checkpoints is refused, nothing is committed.
+    async fn commit(self: Box<Self>, batch: Batch) -> Result<Receipt, SqlError>;
 }
 
 /// A statement's parameter.
@@ -61,7 +61,7 @@ pub enum SqlError {
     InDoubt(String),
 }
 
-/// For the group that commits with a transaction.
+/// For the batch that commits with a transaction.
 impl From<StoreError> for SqlError {
     fn from(error: StoreError) -> Self {
         match error {

@@ -11,7 +11,7 @@ use crate::actions::{Actions, Context, Function, erase};
 use crate::clock::Clock;
 use crate::engine::Engine;
 use crate::error::{BoxError, Error};
-use crate::host::{Duty, Host};
+use crate::host::{Host, HostMode};
 use crate::settings::Settings;
 use crate::store::Location;
 
@@ -26,7 +26,7 @@ pub struct Builder {
     permissions: BTreeSet<Need>,
     settings: BTreeMap<String, String>,
     secrets: Vec<(String, String)>,
-    pub(crate) duty: Duty,
+    pub(crate) mode: HostMode,
     pub(crate) clock: Clock,
 }
 
@@ -39,7 +39,7 @@ impl Builder {
             permissions,
             settings,
             secrets,
-            duty: Duty::Serve,
+            mode: HostMode::Serve,
             clock: Clock::System,
         }
     }
@@ -94,7 +94,7 @@ impl Builder {
 
     /// Opens the store, or makes it, and begins to run the instances that are queued there.
     pub async fn open(mut self) -> Result<Engine, Error> {
-        if self.duty == Duty::Own {
+        if self.mode == HostMode::Own {
             // A passing command must not purge by defaults that the store's server may not share.
             for name in ["retain", "retain_faulted", "retain_events"] {
                 self.settings.entry(format!("persistence.{name}")).or_insert_with(|| "forever".to_owned());
@@ -105,14 +105,14 @@ impl Builder {
             return Err(Error::InvalidRequest(format!("`{name}` is a built-in call; give the function another name")));
         }
         // A command that runs no flow need not be allowed to read them.
-        let directory = settings.secrets_dir.as_deref().filter(|_| self.duty != Duty::Client);
+        let directory = settings.secrets_dir.as_deref().filter(|_| self.mode != HostMode::Client);
         let secrets = directory.map(crate::secrets::read).transpose()?.into_iter().flatten().chain(self.secrets);
         let environment = Environment::new(secrets, settings.vars.clone());
-        if self.duty == Duty::Serve {
+        if self.mode == HostMode::Serve {
             settings.hooks.iter().try_for_each(|(name, hook)| hook.check_secret(name, &environment))?;
         }
         let actions = Actions::new(self.functions, self.permissions, &settings, environment);
         let store = self.store.open(&settings).await?;
-        Ok(Engine::new(Host::open(store, settings, actions, self.duty, self.clock).await?))
+        Ok(Engine::new(Host::open(store, settings, actions, self.mode, self.clock).await?))
     }
 }

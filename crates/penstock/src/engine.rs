@@ -12,7 +12,7 @@ use crate::builder::Builder;
 use crate::error::Error;
 use crate::event::Event;
 use crate::flows::{Chosen, Deployment, compile};
-use crate::host::{Duty, Host, Target};
+use crate::host::{Host, HostMode, Target};
 use crate::insight::marks;
 use crate::instance::{HistoryEntry, Instance, InstanceId, Page, history_entry};
 use crate::query::{Query, page, position, waits_at};
@@ -70,7 +70,7 @@ impl Engine {
         let host = self.host();
         let functions = host.actions.function_names().into_iter().map(str::to_owned).collect();
         let flow = compile(source.to_owned(), Some(functions), host.settings.max.bounds).await?;
-        if host.duty != Duty::Client {
+        if host.mode != HostMode::Client {
             host.actions.check(&flow)?;
         }
         host.check_limits(&flow).await?;
@@ -94,12 +94,12 @@ impl Engine {
 
     /// Stores an event, and gives it to every `listen` that it matches. False if it is a duplicate.
     pub async fn publish(&self, event: Event) -> Result<bool, Error> {
-        Ok(self.host().post(self.checked(event)?, None).await?.is_some())
+        Ok(self.host().submission(self.checked(event)?, None).await?.is_some())
     }
 
     /// Puts an event in one instance's inbox, where it waits until a `listen` takes it. False if it is a duplicate.
     pub async fn send(&self, id: InstanceId, event: Event) -> Result<bool, Error> {
-        Ok(self.host().post(self.checked(event)?, Some(id.0)).await?.is_some())
+        Ok(self.host().submission(self.checked(event)?, Some(id.0)).await?.is_some())
     }
 
     /// As [`Self::send`], and then runs the instance here, in the foreground, until it is next idle or has ended.

@@ -168,8 +168,8 @@ impl From<Record> for Instance {
             parent: record.parent.map(InstanceId),
             fairness_key: record.fairness_key,
             labels: record.labels.and_then(|labels| serde_json::from_str(&labels).ok()).unwrap_or_default(),
-            is_cancelling: record.is_cancelling || matches!(record.ordered, Some(Stop::Cancel | Stop::Abort)),
-            is_suspending: record.ordered == Some(Stop::Suspend),
+            is_cancelling: record.is_cancelling || matches!(record.pending_stop, Some(Stop::Cancel | Stop::Abort)),
+            is_suspending: record.pending_stop == Some(Stop::Suspend),
             definition: record.definition,
         }
     }

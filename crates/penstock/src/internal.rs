@@ -17,7 +17,7 @@ pub use crate::clock::Clock;
 pub use crate::content_encoding::{UnpackError, unpack};
 pub use crate::flows::Listed;
 use crate::host::Target;
-pub use crate::host::{Counts, Done, Duty, Histogram, Usage};
+pub use crate::host::{Counts, Done, Histogram, HostMode, Usage};
 pub use crate::insight::monitor::{LONGEST_WINDOW, Monitor, Point, Reading, Sample};
 pub use crate::insight::timeline::{Span, SpanKind};
 pub use crate::insight::{COUNT_CAP, Situation, situation, timeline};
@@ -30,8 +30,8 @@ pub use crate::tls::client as http_client;
 pub use crate::trace::is_traceparent;
 use crate::{Builder, Engine, Error, Event, Handle, Instance, InstanceId, Start};
 
-pub fn with_duty(mut builder: Builder, duty: Duty) -> Builder {
-    builder.duty = duty;
+pub fn with_mode(mut builder: Builder, mode: HostMode) -> Builder {
+    builder.mode = mode;
     builder
 }
 
@@ -166,13 +166,13 @@ pub fn event(envelope: Value, raw: Option<Vec<u8>>, sender: Sender) -> Result<St
 }
 
 /// False for a duplicate.
-pub async fn post(
+pub async fn submission(
     engine: &Engine,
     event: StoredEvent,
     to: Option<InstanceId>,
-    is_of_batch: bool,
+    is_bulk: bool,
 ) -> Result<bool, Error> {
-    Ok(engine.host().submit(penstock_store::Post { event, to: to.map(|id| id.0) }, is_of_batch).await?.is_some())
+    Ok(engine.host().submit(penstock_store::Submission { event, to: to.map(|id| id.0) }, is_bulk).await?.is_some())
 }
 
 pub async fn visit(engine: &Engine, event: StoredEvent, id: InstanceId, limit: Duration) -> Result<Instance, Error> {

@@ -4,29 +4,29 @@ use std::time::Duration;
 
 use penstock_flow::schedule::Trigger;
 use penstock_flow::{Flow, Schedule, Timestamp};
-use penstock_store::{Micros, Milestone, Plan, Priority, Timetable};
+use penstock_store::{LifecycleEvent, Micros, Plan, Priority, SchedulePlan};
 
 use crate::host::level_of;
 
 pub(crate) fn plan(flow: &Flow, now: Timestamp) -> Plan {
     Plan {
         rank: semver::Version::parse(&flow.version).map(|version| rank(&version)).unwrap_or_default(),
-        schedule: flow.schedule.as_ref().map(|schedule| timetable(schedule, level_of(flow), now)),
-        watches: flow.watches.iter().map(|at| Milestone::ALL[*at]).collect(),
+        schedule: flow.schedule.as_ref().map(|schedule| schedule_plan(schedule, level_of(flow), now)),
+        watches: flow.watches.iter().map(|at| LifecycleEvent::ALL[*at]).collect(),
     }
 }
 
 /// The two lists are in the same order.
-pub(crate) fn type_of(milestone: Milestone) -> &'static str {
-    let at = Milestone::ALL.iter().position(|it| *it == milestone);
+pub(crate) fn type_of(lifecycle_event: LifecycleEvent) -> &'static str {
+    let at = LifecycleEvent::ALL.iter().position(|it| *it == lifecycle_event);
     penstock_flow::lifecycle::TYPES[at.unwrap_or_default()]
 }
 
-fn timetable(schedule: &Schedule, priority: Priority, now: Timestamp) -> Timetable {
+fn schedule_plan(schedule: &Schedule, priority: Priority, now: Timestamp) -> SchedulePlan {
     let micros = |span: Duration| -> Micros { (now + span).as_micros() - now.as_micros() };
     let rest = if let Trigger::After(rest) = schedule.trigger { Some(micros(rest)) } else { None };
     let first_at = rest.map(|_| now).or_else(|| schedule.next_after(now, now)).map(Timestamp::as_micros);
-    Timetable { priority, trigger: schedule.to_string(), first_at, rest, topics: schedule.topics() }
+    SchedulePlan { priority, trigger: schedule.to_string(), first_at, rest, topics: schedule.topics() }
 }
 
 /// Bytes that sort as versions do.
@@ -54,7 +54,7 @@ mod tests {
     }
 
     #[test]
-    fn each_milestone_has_its_own_type() {
-        assert!(Milestone::ALL.iter().all(|it| type_of(*it).contains(&format!("{it:?}").to_lowercase())));
+    fn each_lifecycle_event_has_its_own_type() {
+        assert!(LifecycleEvent::ALL.iter().all(|it| type_of(*it).contains(&format!("{it:?}").to_lowercase())));
     }
 }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::Error;
 use crate::flows::name_of;
-use crate::host::{Accepted, Ending, Host, Target, Terms};
+use crate::host::{Accepted, Ending, Host, StartOptions, Target};
 use crate::instance::{Instance, InstanceId, fault};
 use crate::json::Json;
 
@@ -21,7 +21,7 @@ pub struct Start {
     host: Arc<Host>,
     target: Target,
     input: Result<Value, Error>,
-    terms: Terms,
+    options: StartOptions,
 }
 
 impl Start {
@@ -32,51 +32,51 @@ impl Start {
             json => bounds.during(|| Value::from_json(json)).map_err(|error| error.to_string()),
         });
         let input = input.map_err(|error| Error::InvalidRequest(format!("the input cannot be used: {error}")));
-        Self { host, target, input, terms: Terms::default() }
+        Self { host, target, input, options: StartOptions::default() }
     }
 
     pub(crate) async fn checked(self) -> Result<Self, Error> {
-        let (chosen, input) = (self.host.choose(&self.target, &self.terms).await?, self.input?);
-        self.host.tags(&chosen.flow, &input, &self.terms)?;
+        let (chosen, input) = (self.host.choose(&self.target, &self.options).await?, self.input?);
+        self.host.tags(&chosen.flow, &input, &self.options)?;
         Ok(Self { input: Ok(input), ..self })
     }
 
     /// Makes the start safe to repeat. While an instance of this flow with this key is stored, the same input
     /// gives that instance, and another input gives [`Error::KeyConflict`].
     pub fn key(mut self, key: impl Into<String>) -> Self {
-        self.terms.key = Some(key.into());
+        self.options.key = Some(key.into());
         self
     }
 
     /// Overrides the flow's own level.
     pub fn priority(mut self, priority: Priority) -> Self {
-        self.terms.priority = Some(priority);
+        self.options.priority = Some(priority);
         self
     }
 
     /// Overrides the flow's own `fairnessKey`. Instances with different keys take turns, in the queue and at limits.
     pub fn fairness_key(mut self, key: impl Into<String>) -> Self {
-        self.terms.fairness_key = Some(key.into());
+        self.options.fairness_key = Some(key.into());
         self
     }
 
     /// Puts it in a W3C trace: its HTTP calls, and its children's, carry these headers. One that is not valid is ignored.
     pub fn trace(mut self, traceparent: &str, tracestate: Option<&str>) -> Self {
-        self.terms.trace = crate::trace::context(traceparent, tracestate);
+        self.options.trace = crate::trace::context(traceparent, tracestate);
         self
     }
 
     /// Runs it at once, outside the queue, or fails with [`Error::Busy`] if no worker is free.
     /// After a wait it continues in the background.
     pub fn foreground(mut self) -> Self {
-        self.terms.is_foreground = true;
+        self.options.is_foreground = true;
         self
     }
 
     /// Stores nothing, so it is lost in a crash and only its [`Handle`] knows of it. The flow must not wait,
     /// listen, or use the store.
     pub fn quick(mut self) -> Self {
-        self.terms.is_quick = true;
+        self.options.is_quick = true;
         self
     }
 }
@@ -86,10 +86,10 @@ impl IntoFuture for Start {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { host, target, input, terms } = self;
+        let Self { host, target, input, options } = self;
         Box::pin(async move {
-            let accepted = host.start(&target, &input?, &terms).await?;
-            Ok(Handle { host, accepted, terms, ending: None })
+            let accepted = host.start(&target, &input?, &options).await?;
+            Ok(Handle { host, accepted, options, ending: None })
         })
     }
 }
@@ -98,7 +98,7 @@ impl IntoFuture for Start {
 pub struct Handle {
     host: Arc<Host>,
     accepted: Accepted,
-    terms: Terms,
+    options: StartOptions,
     ending: Option<Ending>,
 }
 
@@ -110,11 +110,11 @@ impl std::fmt::Debug for Handle {
 
 impl Handle {
     pub(crate) fn stored(host: Arc<Host>, id: InstanceId) -> Self {
-        Self { host, accepted: Accepted { id: id.0, new: None }, terms: Terms::default(), ending: None }
+        Self { host, accepted: Accepted { id: id.0, new: None }, options: StartOptions::default(), ending: None }
     }
 
     pub(crate) fn is_quick(&self) -> bool {
-        self.terms.is_quick
+        self.options.is_quick
     }
 
     /// The instance's id.
@@ -139,7 +139,7 @@ impl Handle {
     /// Waits until the instance ends, in any way. It can be given up, by a timeout say, and called again.
     pub async fn wait(&mut self) -> Result<Instance, Error> {
         let ending = self.ending().await?;
-        self.ending = self.terms.is_quick.then_some(ending);
+        self.ending = self.options.is_quick.then_some(ending);
         self.instance().await
     }
 
@@ -152,13 +152,13 @@ impl Handle {
         }
         match self.ending.take() {
             Some(ending) => Ok(ending),
-            None if self.terms.is_quick => Err(Error::Closed),
+            None if self.options.is_quick => Err(Error::Closed),
             None => self.host.ending(self.accepted.id).await,
         }
     }
 
     pub(crate) async fn instance(&self) -> Result<Instance, Error> {
-        if let Some(instance) = self.terms.is_quick.then(|| self.as_accepted()).flatten() {
+        if let Some(instance) = self.options.is_quick.then(|| self.as_accepted()).flatten() {
             return Ok(instance);
         }
         self.host.record(self.accepted.id).await.map(Instance::from)
@@ -177,7 +177,7 @@ impl Handle {
             id: self.id(),
             flow: name_of(&new.chosen.flow),
             version: new.chosen.flow.version.clone(),
-            key: self.terms.key.clone(),
+            key: self.options.key.clone(),
             status,
             priority: new.priority,
             host: (status == Status::Running).then(|| self.host.name.clone()),

@@ -123,21 +123,21 @@ async fn by_ids(client: &Client, verb: Verb, ids: &[String], is_json: bool) -> R
 }
 
 async fn by_filter(client: &Client, verb: Verb, filter: Filter, is_json: bool) -> Result<()> {
-    let mut tally = Tally::default();
+    let mut tally = Metrics::default();
     // An instance whose suspend is pending does not have that status yet. These go first, because they soon will.
     if matches!(verb, Verb::Resume) && filter.status == Some(Status::Suspended) {
         let any_status = Filter { status: None, ..filter.clone() };
         by_listing(client, verb, (&any_status, "&suspending=true"), &mut tally, is_json).await?;
     }
     by_listing(client, verb, (&filter, ""), &mut tally, is_json).await?;
-    let Tally { changed, skipped } = tally;
+    let Metrics { changed, skipped } = tally;
     let others = if skipped == 0 { String::new() } else { format!("; it does not apply to {skipped} more") };
     note(format_args!("done for {}{others}", count(changed, "instance")));
     Ok(())
 }
 
 #[derive(Default)]
-struct Tally {
+struct Metrics {
     changed: usize,
     skipped: usize,
 }
@@ -147,7 +147,7 @@ async fn by_listing(
     client: &Client,
     verb: Verb,
     (filter, more): (&Filter, &str),
-    tally: &mut Tally,
+    tally: &mut Metrics,
     is_json: bool,
 ) -> Result<()> {
     let mut cursor = Some(String::new());

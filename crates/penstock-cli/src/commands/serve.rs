@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use penstock::Engine;
-use penstock::internal::{self, Duty};
+use penstock::internal::{self, HostMode};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
@@ -28,7 +28,7 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     let address = listener.local_addr().map_err(Failure::failed)?;
     let trust = sign_in::trust(config, address)?;
     let mut signals = Signals::catch()?;
-    let engine = config.builder(config.store(), Duty::Serve).open().await.map_err(Failure::usage)?;
+    let engine = config.builder(config.store(), HostMode::Serve).open().await.map_err(Failure::usage)?;
     let prepared = async {
         deploy_all(&engine, &flows).await?;
         SignIn::prepare(config, &engine, address, trust).await

@@ -40,7 +40,7 @@ async fn a_publish_on_one_host_never_misses_a_listen_on_another() {
         stream::iter(0..2000).for_each_concurrent(24, race).await;
 
         cluster.until_completed(2000).await;
-        assert_eq!(cluster.database.count("ps_letters WHERE is_consumed"), 2000);
+        assert_eq!(cluster.database.count("ps_inbox WHERE is_consumed"), 2000);
     }
 }
 

@@ -84,7 +84,7 @@ impl<'a> Loader<'a> {
             fairness_key: document.fairness_key,
             labels: document.labels,
             emits: self.emits,
-            takes_mail: self.takes_mail || self.awaits_children,
+            takes_messages: self.takes_messages || self.awaits_children,
             looks_back: self.looks_back,
             awaits_children: self.awaits_children,
             catches_cancel: self.catches_cancel,

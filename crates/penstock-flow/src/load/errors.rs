@@ -58,7 +58,7 @@ impl<'a> Loader<'a> {
         let setting = |name| settings.as_ref()?.get(name);
         let catches_cancel = self.flag(setting("catchCancel"), false);
         self.catches_cancel |= catches_cancel;
-        self.takes_mail |= catch.get("retry").is_some();
+        self.takes_messages |= catch.get("retry").is_some();
         if catches_cancel {
             self.first_stored = self.first_stored.take().or_else(|| self.task.clone());
         }

@@ -39,7 +39,7 @@ impl<'a> Loader<'a> {
                 condition => Until::Condition(condition),
             },
         };
-        self.takes_mail = true;
+        self.takes_messages = true;
         self.looks_back |= filters.iter().any(|filter| filter.pattern.is_correlated());
         self.patterns.extend(filters.iter().map(|filter| filter.pattern.text.clone()));
         Some(Kind::Listen(Box::new(Listen { filters, wanted, until, read, each })))

@@ -71,7 +71,7 @@ fn load_flow(source: &str, functions: Functions<'_>, is_stored: bool) -> Result<
         }
         let flow = loader.flow(root)?;
         loader.check_nesting(&flow);
-        loader.advise_on_practice(&flow, root);
+        loader.lint(&flow, root);
         Some(flow)
     })?;
     advice.retain(|it| !it.is_one_of(&flow.silenced));
@@ -126,7 +126,7 @@ struct Loader<'a> {
     /// With where each is first named.
     limits: BTreeMap<Name, Range<usize>>,
     watches: BTreeSet<usize>,
-    takes_mail: bool,
+    takes_messages: bool,
     emits: bool,
     looks_back: bool,
     awaits_children: bool,
@@ -155,7 +155,7 @@ impl<'a> Loader<'a> {
             first_stored: None,
             limits: BTreeMap::new(),
             watches: BTreeSet::new(),
-            takes_mail: false,
+            takes_messages: false,
             emits: false,
             looks_back: false,
             awaits_children: false,

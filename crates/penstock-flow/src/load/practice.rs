@@ -34,7 +34,7 @@ impl<'a> Loader<'a> {
         }
     }
 
-    pub(super) fn advise_on_practice(&mut self, flow: &Flow, root: &'a Node) {
+    pub(super) fn lint(&mut self, flow: &Flow, root: &'a Node) {
         if let (Some(Priority::Low), Some(Span::Fixed(span))) = (flow.priority, &flow.timeout)
             && let Some(node) = root.child("timeout").filter(|_| *span <= TIGHT_DEADLINE)
         {

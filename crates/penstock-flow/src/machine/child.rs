@@ -1,4 +1,4 @@
-//! Runs `run.workflow`: asks the host for a child, and waits for the letter that tells how it ended.
+//! Runs `run.workflow`: asks the host for a child, and waits for the message that tells how it ended.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use super::arguments::unfit;
 use super::cleanup::{Abandonment, Unwound};
 use super::keys::Origin;
 use super::scope::{Scope, Visit};
-use super::state::{Body, Offspring};
+use super::state::{Body, ChildState};
 use super::task::Done;
 use super::{Machine, Polled, Turn};
 use crate::fault::{Fault, Standard};
@@ -33,8 +33,8 @@ pub struct Child {
     pub origin: Origin,
 }
 
-impl Offspring {
-    /// The child whose next letter it wants.
+impl ChildState {
+    /// The child whose next message it wants.
     pub fn awaited(&self) -> Option<Uuid> {
         match *self {
             Self::Running(id) | Self::Cancelling(id) | Self::Faulted(id) | Self::Retried(id, _) => Some(id),
@@ -42,7 +42,7 @@ impl Offspring {
         }
     }
 
-    /// Takes in a letter of this time, if it is from this child.
+    /// Takes in a message of this time, if it is from this child.
     pub fn end(&mut self, child: Uuid, at: Timestamp, data: impl FnOnce() -> Value) {
         if self.awaited() == Some(child) {
             let (data, is_before_retry) = (data(), matches!(*self, Self::Retried(_, retried_at) if at <= retried_at));
@@ -55,7 +55,7 @@ impl Offspring {
     }
 }
 
-/// How a letter says that a child ended: `completed`, `faulted` or `cancelled`; `missing` if the store no longer has
+/// How a message says that a child ended: `completed`, `faulted` or `cancelled`; `missing` if the store no longer has
 /// the child, and `refused` if the host did not start it.
 fn status(data: &Value) -> &str {
     data.get("status").and_then(Value::as_str).unwrap_or_default()
@@ -66,9 +66,9 @@ impl Machine {
     pub fn refuse_child(&mut self, child: Uuid, fault: &Fault) {
         let Some(root) = &mut self.state.root else { return };
         root.cursor.slot.bodies(&mut |body| {
-            if let Body::Child(offspring) = body {
+            if let Body::Child(state) = body {
                 let data = || Value::object([("status", "refused".into()), ("error", fault.to_value())]);
-                offspring.end(child, Timestamp::MAX, data);
+                state.end(child, Timestamp::MAX, data);
             }
         });
     }
@@ -112,35 +112,35 @@ impl Turn<'_> {
         visit: Visit<'_>,
         input: &Value,
         call: &ChildCall,
-        state: &mut Offspring,
+        state: &mut ChildState,
     ) -> Polled<Done> {
-        if let Offspring::Ended(id, data) = &*state {
+        if let ChildState::Ended(id, data) = &*state {
             let (id, data) = (*id, data.clone());
             self.remember_child(visit, id, &data);
             let has_faulted = status(&data) == "faulted";
-            *state = if has_faulted { Offspring::Faulted(id) } else { Offspring::Unstarted };
+            *state = if has_faulted { ChildState::Faulted(id) } else { ChildState::Unstarted };
             if !(has_faulted && self.refresh) && status(&data) != "missing" {
                 return Ok(Some(outcome(id, &data, &visit.place.pointer(visit.task))?.into()));
             }
         }
         match *state {
-            Offspring::Unstarted => {
+            ChildState::Unstarted => {
                 let child = self.child(visit, input, call)?;
-                (*state, *self.children) = (Offspring::Running(child.id), self.children.saturating_add(1));
+                (*state, *self.children) = (ChildState::Running(child.id), self.children.saturating_add(1));
                 self.effects.children.push(child);
             }
-            Offspring::Faulted(id) => {
+            ChildState::Faulted(id) => {
                 self.effects.continued.push(id);
-                *state = Offspring::Running(id);
+                *state = ChildState::Running(id);
             }
-            Offspring::Running(id) | Offspring::Retried(id, _) if self.refresh => {
-                *state = Offspring::Retried(id, self.now)
+            ChildState::Running(id) | ChildState::Retried(id, _) if self.refresh => {
+                *state = ChildState::Retried(id, self.now)
             }
             _ => {}
         }
         // Until the host has taken it, it may be refused.
         let is_taken =
-            || !self.effects.children.iter().any(|child| matches!(*state, Offspring::Running(id) if id == child.id));
+            || !self.effects.children.iter().any(|child| matches!(*state, ChildState::Running(id) if id == child.id));
         let is_done = !call.is_awaited && is_taken();
         self.outlook.yielded |= !call.is_awaited && !is_done;
         self.outlook.awaits_child |= call.is_awaited;
@@ -166,7 +166,7 @@ impl Turn<'_> {
         &mut self,
         visit: Visit<'_>,
         call: &ChildCall,
-        state: &mut Offspring,
+        state: &mut ChildState,
         how: Abandonment,
     ) -> Result<Unwound, Fault> {
         let unstarted = self.effects.children.iter().position(|child| Some(child.id) == state.awaited());
@@ -176,22 +176,22 @@ impl Turn<'_> {
                 return Ok(Unwound::Dropped);
             }
             _ if !call.is_awaited => return Ok(Unwound::Dropped),
-            (Offspring::Running(id) | Offspring::Retried(id, _), _) => id,
+            (ChildState::Running(id) | ChildState::Retried(id, _), _) => id,
             // Otherwise it is the child's error that was caught, and the child stays as it is for an operator to see.
-            (Offspring::Faulted(id), _) if how.is_cancel => id,
-            (Offspring::Unstarted | Offspring::Faulted(_), _) => return Ok(Unwound::Dropped),
-            (Offspring::Cancelling(_), _) => {
+            (ChildState::Faulted(id), _) if how.is_cancel => id,
+            (ChildState::Unstarted | ChildState::Faulted(_), _) => return Ok(Unwound::Dropped),
+            (ChildState::Cancelling(_), _) => {
                 self.outlook.awaits_child = true;
                 return Ok(Unwound::Pending);
             }
-            (Offspring::Ended(id, data), _) => {
+            (ChildState::Ended(id, data), _) => {
                 self.remember_child(visit, id, &data);
                 if status(&data) == "completed" && how.precedes_handler {
                     return Ok(Unwound::Completed(data.get("output").cloned().unwrap_or_default()));
                 } else if status(&data) != "faulted" {
                     return Ok(Unwound::Dropped);
                 } else if data.get("cancelling").is_some_and(Value::is_truthy) {
-                    (*state, self.has_failed_cleanup) = (Offspring::Running(id), true);
+                    (*state, self.has_failed_cleanup) = (ChildState::Running(id), true);
                     return outcome(id, &data, &visit.place.pointer(visit.task)).map(Unwound::Completed);
                 }
                 id
@@ -202,7 +202,7 @@ impl Turn<'_> {
         if how.is_overdue || !(how.precedes_handler || how.is_cancel) {
             self.effects.hurried.push(id);
         }
-        (*state, self.outlook.awaits_child) = (Offspring::Cancelling(id), true);
+        (*state, self.outlook.awaits_child) = (ChildState::Cancelling(id), true);
         Ok(Unwound::Pending)
     }
 

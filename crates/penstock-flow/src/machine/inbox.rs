@@ -12,13 +12,13 @@ use crate::value::Value;
 
 /// The `source` of the engine's own events. No caller may use it.
 pub const OWN_SOURCE: &str = "/penstock/engine";
-/// The `type` of the letter that tells a parent how its child ended.
+/// The `type` of the message that tells a parent how its child ended.
 pub const CHILD_ENDED: &str = "penstock.child.ended";
-/// The `type` of the letter that ends the pauses before retries that are due up to its `data`, in microseconds.
+/// The `type` of the message that ends the pauses before retries that are due up to its `data`, in microseconds.
 pub const HURRY: &str = "penstock.retry.hurried";
 
 #[derive(Debug, Clone)]
-pub struct Letter {
+pub struct Message {
     /// Grows in the order of arrival.
     pub position: i64,
     /// The whole CloudEvent.
@@ -30,7 +30,7 @@ pub struct Letter {
     pub is_direct: bool,
 }
 
-impl Letter {
+impl Message {
     pub(super) fn is_from_engine(&self) -> bool {
         self.is_direct && self.event.get("source").and_then(Value::as_str) == Some(OWN_SOURCE)
     }
@@ -42,7 +42,7 @@ impl Letter {
         let child = of_type(CHILD_ENDED).and_then(|()| self.event.get("subject")?.as_str()?.parse().ok());
         let hurried = of_type(HURRY).and_then(|()| i64::try_from(data().as_number()?.as_int()?).ok());
         root.cursor.slot.bodies(&mut |body| match body {
-            Body::Child(offspring) => child.into_iter().for_each(|id| offspring.end(id, self.at, data)),
+            Body::Child(state) => child.into_iter().for_each(|id| state.end(id, self.at, data)),
             Body::Try(Attempts { phase: Phase::BackingOff { until }, .. }) if Some(until.as_micros()) <= hurried => {
                 *until = self.at.min(*until);
             }
@@ -51,7 +51,7 @@ impl Letter {
     }
 }
 
-/// What the `listen` tasks made of a letter in one walk of the tree. A later answer overrides a lesser one.
+/// What the `listen` tasks made of a message in one walk of the tree. A later answer overrides a lesser one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Answer {
     Ignored,
@@ -64,7 +64,7 @@ pub(super) enum Answer {
 
 #[derive(Clone, Default)]
 pub(super) struct Inbox {
-    letters: VecDeque<Letter>,
+    messages: VecDeque<Message>,
     /// How many of them every `listen` that waits has been offered.
     pub offered: usize,
     /// The position of the last to arrive.
@@ -74,34 +74,34 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub fn push(&mut self, letter: Letter) {
-        self.last = letter.position;
-        self.letters.push_back(letter);
+    pub fn push(&mut self, message: Message) {
+        self.last = message.position;
+        self.messages.push_back(message);
     }
 
-    pub fn next(&self) -> Option<&Letter> {
-        self.letters.get(self.offered)
+    pub fn next(&self) -> Option<&Message> {
+        self.messages.get(self.offered)
     }
 
     pub fn size(&self) -> usize {
-        self.letters.iter().map(|letter| letter.event.size()).sum()
+        self.messages.iter().map(|message| message.event.size()).sum()
     }
 
-    /// Passes over events, up to the next letter from the engine.
+    /// Passes over events, up to the next message from the engine.
     pub fn skip_events(&mut self) {
-        self.offered += self.letters.range(self.offered..).take_while(|letter| !letter.is_from_engine()).count();
+        self.offered += self.messages.range(self.offered..).take_while(|message| !message.is_from_engine()).count();
     }
 
     /// `rewinds` if a `listen` began to wait, which has then seen none of them.
-    pub fn settle(&mut self, offer: Option<(Letter, Answer)>, rewinds: bool, effects: &mut Effects) {
+    pub fn settle(&mut self, offer: Option<(Message, Answer)>, rewinds: bool, effects: &mut Effects) {
         match offer {
-            Some((letter, Answer::Taken)) => {
-                effects.consumed.push(letter.position);
-                self.letters.remove(self.offered);
+            Some((message, Answer::Taken)) => {
+                effects.consumed.push(message.position);
+                self.messages.remove(self.offered);
             }
-            Some((letter, Answer::Declined)) if !letter.is_direct && !rewinds => {
-                effects.declined.push(letter.position);
-                self.letters.remove(self.offered);
+            Some((message, Answer::Declined)) if !message.is_direct && !rewinds => {
+                effects.declined.push(message.position);
+                self.messages.remove(self.offered);
             }
             Some(_) => self.offered += 1,
             None => {}

@@ -110,7 +110,7 @@ impl Turn<'_> {
             if state.is_done {
                 return Ok(Some(state.results.clone().into()));
             }
-            // It must be offered the oldest letter first.
+            // It must be offered the oldest message first.
             self.rewinds |= !std::mem::replace(&mut state.is_waiting, true);
             if self.rewinds || !self.take(visit, input, listen, state) {
                 self.outlook.is_listening = true;
@@ -124,16 +124,16 @@ impl Turn<'_> {
     }
 
     fn take(&mut self, visit: Visit<'_>, input: &Value, listen: &Listen, state: &mut Listening) -> bool {
-        let Some((letter, _)) = self.offer.as_ref().filter(|offer| offer.1 != Answer::Taken) else { return false };
+        let Some((message, _)) = self.offer.as_ref().filter(|offer| offer.1 != Answer::Taken) else { return false };
         let (scope, mut answer) = (Scope::of_task(self, visit, input), Answer::Ignored);
         let (ending, wanted) = open(listen, state).partition::<Vec<_>, _>(|it| it.0 >= listen.wanted);
         let taker = ending.into_iter().chain(wanted).find_map(|(number, filter, expected)| {
-            let values = filter.pattern.values(&letter.event, self.now)?;
+            let values = filter.pattern.values(&message.event, self.now)?;
             let is_same = if self.origin.is_from_format_1 { Value::correlates_with } else { Value::eq };
             expected.iter().zip(&values).all(|(expected, found)| is_same(expected, found)).then_some(())?;
             // A correlated one stays, because a later `listen` may take an event that came before it.
             answer = answer.max(if filter.pattern.is_correlated() { Answer::Held } else { Answer::Declined });
-            Some((number, accept(&scope, filter, expected, &state.fixed, &letter.event)?))
+            Some((number, accept(&scope, filter, expected, &state.fixed, &message.event)?))
         });
         let Some((number, fixed)) = taker else {
             self.answer(answer);
@@ -144,9 +144,9 @@ impl Turn<'_> {
             state.open[number] = None;
         }
         if number < listen.wanted {
-            let item = listen.read.of(&letter.event, letter.raw.as_deref());
+            let item = listen.read.of(&message.event, message.raw.as_deref());
             state.handling = Some((item.clone(), Cursor::start(&listen.each.tasks, item)));
-            state.event_id = listen.each.tasks.by_name.first().map(|_| event_id(&letter.event));
+            state.event_id = listen.each.tasks.by_name.first().map(|_| event_id(&message.event));
         } else {
             let is_any = matches!(listen.until, Until::Events { needs_all: false });
             state.is_done = is_any || state.open[listen.wanted..].iter().all(Option::is_none);

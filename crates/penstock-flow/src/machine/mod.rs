@@ -37,12 +37,12 @@ use std::sync::Arc;
 pub use child::Child;
 pub use history::{Activity, Awaited, Entry, Expected, Outcome};
 use inbox::Inbox;
-pub use inbox::{CHILD_ENDED, HURRY, Letter, OWN_SOURCE};
+pub use inbox::{CHILD_ENDED, HURRY, Message, OWN_SOURCE};
 pub use keys::Origin;
 pub use parts::Ledger;
 pub use permit::Permit;
 pub use snapshot::{Snapshot, SnapshotError};
-use state::{Body, Offspring, State};
+use state::{Body, ChildState, State};
 use turn::{Outlook, Polled, Turn};
 use uuid::Uuid;
 use zone::Mark;
@@ -112,9 +112,9 @@ pub struct Effects {
     /// Children whose faults an operator's retry is to continue.
     pub continued: Vec<Uuid>,
     pub history: Vec<Entry>,
-    /// The positions of letters that a `listen` took, or that came from a child.
+    /// The positions of messages that a `listen` took, or that came from a child.
     pub consumed: Vec<i64>,
-    /// Those of letters that came by a subscription, and that its `listen` turned down.
+    /// Those of messages that came by a subscription, and that its `listen` turned down.
     pub declined: Vec<i64>,
     /// The flow asked for a checkpoint.
     pub persists: bool,
@@ -126,7 +126,7 @@ pub struct Effects {
 pub enum Progress {
     /// The turn used up its budget. Something times out at the deadline, even in a turn with none.
     Runnable { deadline: Option<Timestamp> },
-    /// Nothing moves until an action ends, a letter arrives or this time comes.
+    /// Nothing moves until an action ends, a message arrives or this time comes.
     Blocked { until: Option<Timestamp> },
     /// With null, also the end of an instance that [is cancelling](Machine::is_cancelling).
     Completed(Value),
@@ -266,18 +266,18 @@ impl Machine {
         let has_cleanup = |kind: &Kind, body: &Body| match (kind, body) {
             (Kind::Try(guarded), Body::Try(_)) => guarded.catches_cancel,
             // The store no longer has a child that has faulted as awaited, and would not cancel it.
-            (_, Body::Child(Offspring::Faulted(_) | Offspring::Retried(..))) => true,
-            (_, Body::Child(Offspring::Running(_) | Offspring::Ended(..))) => self.state.faulted,
+            (_, Body::Child(ChildState::Faulted(_) | ChildState::Retried(..))) => true,
+            (_, Body::Child(ChildState::Running(_) | ChildState::Ended(..))) => self.state.faulted,
             _ => false,
         };
         self.state.is_cancelling
             || ((self.flow.catches_cancel || self.flow.awaits_children) && self.has_task(has_cleanup))
     }
 
-    /// Whether a letter could move it now.
-    pub fn awaits_mail(&self) -> bool {
-        let is_mail = |it: &Activity| matches!(it.awaited, Awaited::Event | Awaited::Child(_) | Awaited::Retry(_));
-        self.flow.takes_mail && self.activities().iter().any(is_mail)
+    /// Whether a message could move it now.
+    pub fn awaits_messages(&self) -> bool {
+        let is_message = |it: &Activity| matches!(it.awaited, Awaited::Event | Awaited::Child(_) | Awaited::Retry(_));
+        self.flow.takes_messages && self.activities().iter().any(is_message)
     }
 
     /// Tells each entry into a zone or an open transaction from the others.
@@ -300,19 +300,19 @@ impl Machine {
         root.map(|root| history::topics(&self.flow, &root.cursor)).unwrap_or_default()
     }
 
-    /// Letters must come in the order of their positions.
-    pub fn receive(&mut self, letter: Letter) {
-        self.inbox.push(letter);
+    /// Messages must come in the order of their positions.
+    pub fn receive(&mut self, message: Message) {
+        self.inbox.push(message);
     }
 
-    /// Says that the host has more letters, none from before this time. Until it has them, a task that waits for
+    /// Says that the host has more messages, none from before this time. Until it has them, a task that waits for
     /// one keeps later timers and deadlines from coming due.
-    pub fn expect_mail(&mut self, from: Option<Timestamp>) {
+    pub fn expect_messages(&mut self, from: Option<Timestamp>) {
         self.inbox.more_from = from;
     }
 
-    /// The position of the last letter, or 0, once it has looked at all that it has.
-    pub fn mail_seen(&self) -> Option<i64> {
+    /// The position of the last message, or 0, once it has looked at all that it has.
+    pub fn inbox_seen(&self) -> Option<i64> {
         self.inbox.next().is_none().then_some(self.inbox.last)
     }
 }

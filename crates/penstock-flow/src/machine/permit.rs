@@ -18,16 +18,16 @@ pub struct Permit {
     pub number: u64,
     pub limit: Arc<str>,
     /// It is for one action.
-    pub is_brief: bool,
+    pub is_action_scoped: bool,
     /// The instance was retried while this was not held, so what is inside has yet to get fresh deadlines.
     owes_refresh: bool,
 }
 
 impl Turn<'_> {
-    pub(super) fn permit(&mut self, limit: &Option<Name>, is_brief: bool) -> Option<Permit> {
+    pub(super) fn permit(&mut self, limit: &Option<Name>, is_action_scoped: bool) -> Option<Permit> {
         let limit = limit.clone()?;
         *self.permits = self.permits.saturating_add(1);
-        Some(Permit { number: *self.permits, limit, is_brief, owes_refresh: false })
+        Some(Permit { number: *self.permits, limit, is_action_scoped, owes_refresh: false })
     }
 
     /// Abandoned work does not wait for its permit.

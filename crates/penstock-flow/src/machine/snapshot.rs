@@ -60,15 +60,15 @@ impl Machine {
         values.map(|value| value.size()).sum::<usize>() + self.input.size() + self.inbox.size()
     }
 
-    /// Whether its data and its letters take more than this, where what they share counts once.
+    /// Whether its data and its messages take more than this, where what they share counts once.
     pub fn is_larger_than(&self, limit: usize) -> bool {
         let size = self.size();
         let values = || self.tabulate().0.into_iter().chain([self.input.clone()]).collect::<Vec<_>>();
         size > limit && pace::heavy(size, || weight(&values())) + self.inbox.size() > limit
     }
 
-    /// How many letters it has been given and has not taken.
-    pub fn letters_passed_over(&self) -> usize {
+    /// How many messages it has been given and has not taken.
+    pub fn messages_passed_over(&self) -> usize {
         self.inbox.offered
     }
 

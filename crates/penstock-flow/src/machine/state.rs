@@ -121,7 +121,7 @@ pub(super) enum Body {
     Try(Attempts),
     Call(Slot),
     Spread(Spread),
-    Child(Offspring),
+    Child(ChildState),
     /// Stands in for an extended task's own body, before that begins and after it ends.
     Hooks(Hooks),
     /// It has never held its permit.
@@ -142,12 +142,12 @@ pub(super) struct Spread {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Offspring {
+pub(super) enum ChildState {
     Unstarted,
     Running(Uuid),
     /// The host has been asked to cancel it.
     Cancelling(Uuid),
-    /// With the data of the letter that said so.
+    /// With the data of the message that said so.
     Ended(Uuid, Value),
     /// The task has raised this child's error. An operator's retry continues the child.
     Faulted(Uuid),

@@ -7,7 +7,7 @@ use super::cleanup::Abandonment;
 use super::history::Outcome;
 use super::place::{Place, Step};
 use super::scope::{Scope, Visit, within_limits};
-use super::state::{Body, Branch, Cursor, Deadline, Frame, Hooks, Offspring, Pass, Pending, Slot, Spread};
+use super::state::{Body, Branch, ChildState, Cursor, Deadline, Frame, Hooks, Pass, Pending, Slot, Spread};
 use super::{Polled, Request, Ticket, Turn};
 use crate::action::Action;
 use crate::fault::{Fault, Standard};
@@ -320,7 +320,7 @@ fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
         }
         Kind::Wait(span) => Body::Wait(scope.now + scope.duration(span)?),
         Kind::Listen(listen) => Body::Listen(super::listen::begin(scope, listen)?),
-        Kind::Child(_) => Body::Child(Offspring::Unstarted),
+        Kind::Child(_) => Body::Child(ChildState::Unstarted),
         Kind::Zone { .. } => Body::Zone { run: None },
         Kind::Do(tasks) => Body::Do(Cursor::start(tasks, input())),
         Kind::For(each) => match scope.value(&each.items)? {

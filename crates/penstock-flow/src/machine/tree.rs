@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::state::{
-    AfterCleanup, Attempts, Body, Branch, Hooks, Listening, Offspring, Pass, Pending, Phase, Run, Slot, State,
+    AfterCleanup, Attempts, Body, Branch, ChildState, Hooks, Listening, Pass, Pending, Phase, Run, Slot, State,
 };
 use super::{Request, Ticket};
 use crate::value::Value;
@@ -76,7 +76,7 @@ impl Slot {
             }
             Body::Action(pending) => pending.context.iter_mut().for_each(&mut *visit),
             Body::For(Pass { items: value, .. })
-            | Body::Child(Offspring::Ended(_, value))
+            | Body::Child(ChildState::Ended(_, value))
             | Body::Hooks(Hooks { done: Some((value, _)), .. })
             | Body::Try(Attempts { after_cleanup: Some(AfterCleanup::Handle { error: value }), .. })
             | Body::Try(Attempts { phase: Phase::Handling { error: value, .. }, .. }) => visit(value),

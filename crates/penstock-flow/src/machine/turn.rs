@@ -6,7 +6,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::cleanup::Abandonment;
-use super::inbox::{Answer, Inbox, Letter};
+use super::inbox::{Answer, Inbox, Message};
 use super::keys::Origin;
 use super::permit::{Permit, awaited_limit};
 use super::place::Place;
@@ -52,10 +52,10 @@ pub(super) struct Turn<'a> {
     /// Waits that end by this time are over. It moves from one wait to the next, so that
     /// after downtime they still end in their order.
     pub horizon: Option<Timestamp>,
-    /// Deadlines count up to this time. It is that of the next letter, so that after downtime an event that
+    /// Deadlines count up to this time. It is that of the next message, so that after downtime an event that
     /// came in time still wins.
     pub expiry: Timestamp,
-    pub offer: Option<(Letter, Answer)>,
+    pub offer: Option<(Message, Answer)>,
     /// A `listen` began to wait in this walk.
     pub rewinds: bool,
     /// A transaction has ended well, so nothing more may happen.
@@ -83,17 +83,17 @@ pub(super) struct Outlook {
 }
 
 impl Turn<'_> {
-    /// Walks the tree once for each wait that is over and each letter, in the order of their times.
+    /// Walks the tree once for each wait that is over and each message, in the order of their times.
     pub fn run(&mut self, root: &mut Option<Root>, inbox: &mut Inbox) -> Progress {
         let (now, is_stopping) = (self.now, self.budget == 0);
-        let next_letter =
+        let next_message =
             |inbox: &Inbox, more: Option<Timestamp>| inbox.next().map(|it| it.at).or(more).map(|at| at.min(now));
         let (mut offers, mut more) = (self.budget, inbox.more_from);
         // What the thread did before is not this turn's to pay for.
         crate::jq::take_spent();
         loop {
             let was_in_transaction = self.focus().is_some();
-            self.expiry = next_letter(inbox, more).filter(|_| !was_in_transaction).unwrap_or(now);
+            self.expiry = next_message(inbox, more).filter(|_| !was_in_transaction).unwrap_or(now);
             self.is_timed = false;
             let polled = self.poll_flow(root);
             inbox.settle(self.offer.take(), std::mem::take(&mut self.rewinds), self.effects);
@@ -115,18 +115,18 @@ impl Turn<'_> {
                 return Progress::Runnable { deadline };
             }
             self.refresh = false;
-            let due = wait.filter(|wait| *wait <= next_letter(inbox, more).unwrap_or(now));
+            let due = wait.filter(|wait| *wait <= next_message(inbox, more).unwrap_or(now));
             // One wait ends even in a spent turn, so that a busy branch cannot hold up its siblings' timers.
             if due.is_some() && !(yielded && self.horizon.is_some()) {
                 self.horizon = due;
-            } else if let Some(letter) = inbox.next() {
+            } else if let Some(message) = inbox.next() {
                 if offers == 0 || due.is_some() {
                     return Progress::Runnable { deadline: None };
-                } else if letter.is_from_engine() {
-                    root.iter_mut().for_each(|root| letter.deliver(root));
-                    (self.offer, offers) = (Some((letter.clone(), Answer::Taken)), offers - 1);
+                } else if message.is_from_engine() {
+                    root.iter_mut().for_each(|root| message.deliver(root));
+                    (self.offer, offers) = (Some((message.clone(), Answer::Taken)), offers - 1);
                 } else if is_listening {
-                    (self.offer, offers) = (Some((letter.clone(), Answer::Ignored)), offers - 1);
+                    (self.offer, offers) = (Some((message.clone(), Answer::Ignored)), offers - 1);
                 } else {
                     inbox.skip_events();
                 }

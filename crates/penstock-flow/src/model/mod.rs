@@ -51,7 +51,7 @@ pub struct Flow {
     /// The names in `use.secrets`.
     pub(crate) secrets: Vec<Name>,
     pub(crate) first_stored: Option<Name>,
-    pub(crate) takes_mail: bool,
+    pub(crate) takes_messages: bool,
     pub(crate) emits: bool,
     pub(crate) looks_back: bool,
     pub(crate) awaits_children: bool,
@@ -70,8 +70,8 @@ impl Flow {
     }
 
     /// Whether it has a `listen`, an awaited child, or a retry that can be hurried.
-    pub fn takes_mail(&self) -> bool {
-        self.takes_mail
+    pub fn takes_messages(&self) -> bool {
+        self.takes_messages
     }
 
     /// Whether it has a `listen` that also takes events from before that task began.

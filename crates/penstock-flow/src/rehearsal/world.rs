@@ -11,7 +11,7 @@ use super::{Arrival, Call, Case, Stub};
 use crate::action::Action;
 use crate::events::{Router, Topic};
 use crate::fault::{Fault, Standard};
-use crate::machine::{CHILD_ENDED, Child, Effects, Letter, Machine, OWN_SOURCE, Origin, Progress, Request, Ticket};
+use crate::machine::{CHILD_ENDED, Child, Effects, Machine, Message, OWN_SOURCE, Origin, Progress, Request, Ticket};
 use crate::model::{Flow, Name};
 use crate::time::{Timestamp, format_duration};
 use crate::timeouts::{Timeouts, http_timed_out, transaction_timed_out};
@@ -70,7 +70,7 @@ pub(super) struct World<'a> {
     known_events: HashSet<[String; 2]>,
     /// Until it has come.
     cancel_at: Option<Duration>,
-    letters: i64,
+    messages: i64,
     counts: HashMap<Name, usize>,
     pub elapsed: Duration,
     pub calls: Vec<Call>,
@@ -84,7 +84,7 @@ impl<'a> World<'a> {
             .with_origin(case.scheduled_at.map(Origin::scheduled).unwrap_or_default());
         let mut router = Router::default();
         flow.patterns.iter().for_each(|pattern| router.learn(pattern.clone()));
-        let (effects, flights, block, children, retained, letters, counts, elapsed, calls, emitted) =
+        let (effects, flights, block, children, retained, messages, counts, elapsed, calls, emitted) =
             Default::default();
         let (arrivals, cancel_at) = (case.events.iter().collect(), case.cancel_at);
         Self {
@@ -100,7 +100,7 @@ impl<'a> World<'a> {
             arrivals,
             retained,
             cancel_at,
-            letters,
+            messages,
             counts,
             elapsed,
             calls,
@@ -208,9 +208,9 @@ impl<'a> World<'a> {
         true
     }
 
-    /// Does what the last turn asked for. True if that put a letter in the inbox.
+    /// Does what the last turn asked for. True if that put a message in the inbox.
     fn absorb(&mut self) -> Result<bool, String> {
-        let (letters, effects) = (self.letters, std::mem::take(&mut self.effects));
+        let (messages, effects) = (self.messages, std::mem::take(&mut self.effects));
         self.flights.retain(|flight| !effects.cancels.contains(&flight.ticket));
         self.children.retain(|child| !effects.abandoned.contains(&child.1));
         let cancelled = Value::object([("status", "cancelled".into())]);
@@ -232,7 +232,7 @@ impl<'a> World<'a> {
         for found in Vec::from_iter(self.retained.extract_if(.., is_wanted)) {
             self.deliver(found.event, false);
         }
-        Ok(self.letters > letters)
+        Ok(self.messages > messages)
     }
 
     /// A test is alone at every limit. True if that gave it a permit.
@@ -307,10 +307,10 @@ impl<'a> World<'a> {
     }
 
     fn deliver(&mut self, event: Value, is_direct: bool) {
-        self.letters += 1;
+        self.messages += 1;
         let (event, raw) =
             crate::envelope::with_json_as_data(&event).map_or((event, None), |it| (it.0, Some(it.1.into())));
-        self.machine.receive(Letter { position: self.letters, event, raw, at: self.now(), is_direct });
+        self.machine.receive(Message { position: self.messages, event, raw, at: self.now(), is_direct });
     }
 
     fn publish(&mut self, event: Value, given_at: Option<Duration>) {

@@ -170,7 +170,7 @@ fn a_loser_s_listen_takes_no_more_events() {
     run.run_until(500);
     run.post(r#"{"type": "a"}"#, true);
     assert!(matches!(run.turn(), Progress::Blocked { .. }));
-    assert_eq!((run.machine.topics(), run.mail.len()), (vec![], 1));
+    assert_eq!((run.machine.topics(), run.inbox.len()), (vec![], 1));
 }
 
 #[test]

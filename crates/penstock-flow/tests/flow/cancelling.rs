@@ -93,7 +93,7 @@ fn a_handler_may_wait_retry_and_listen_past_every_timeout_around_it() {
     run.run_until(9000);
     run.reload();
     run.machine.cancel();
-    assert!(run.machine.awaits_mail());
+    assert!(run.machine.awaits_messages());
     run.post(r#"{"type": "a", "data": 4}"#, true);
     assert_eq!(
         (run.finish(), run.call_times(), run.numbers()),

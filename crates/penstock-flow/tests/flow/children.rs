@@ -22,10 +22,10 @@ fn a_child_is_asked_for_once_and_its_output_is_the_task_s() {
     assert_eq!((asked.flow.as_str(), asked.version, asked.is_awaited), ("shop/pack", None, true));
     assert_eq!((asked.id.get_version_num(), (asked.id.as_u128() >> 80) as i64), (7, at(0).as_micros() / 1000));
     run.reload();
-    assert!(run.machine.awaits_mail() && run.machine.activities()[0].awaited == Awaited::Child(asked.id));
+    assert!(run.machine.awaits_messages() && run.machine.activities()[0].awaited == Awaited::Child(asked.id));
     assert_eq!(run.finish(), Ok(json(r#"{"takes": 70, "n": 3}"#)));
-    assert_eq!((run.seen.children.len(), run.mail.len(), run.millis), (1, 0, 70));
-    assert!(run.machine.flow().takes_mail() && run.machine.flow().needs_store_at() == Some("a"));
+    assert_eq!((run.seen.children.len(), run.inbox.len(), run.millis), (1, 0, 70));
+    assert!(run.machine.flow().takes_messages() && run.machine.flow().needs_store_at() == Some("a"));
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn one_that_is_not_awaited_leaves_the_input_as_it_was() {
         let body =
             format!("- a: {{run: {{await: false, workflow: {{namespace: a, name: '${{ . }}', version: {version}}}}}}}");
         let mut run = assert_output(&body, r#""b""#, r#""b""#);
-        assert!(!run.machine.flow().takes_mail() && run.machine.flow().needs_store_at().is_some());
+        assert!(!run.machine.flow().takes_messages() && run.machine.flow().needs_store_at().is_some());
         let child = run.seen.children.remove(0);
         assert_eq!((child.flow.as_str(), child.input, child.is_awaited), ("a/b", json("{}"), false));
         child.version
@@ -67,7 +67,7 @@ fn a_cancelled_child_is_a_runtime_error() {
 }
 
 #[test]
-fn a_child_whose_frame_is_dropped_is_abandoned_and_its_letter_reaches_no_listen() {
+fn a_child_whose_frame_is_dropped_is_abandoned_and_its_message_reaches_no_listen() {
     let jam = "{do: [w: {wait: PT1S}, r: {raise: {error: {type: 'urn:jam', status: 409}}}]}";
     for first in [
         format!("try: [a: {{{}, timeout: {{after: PT1S}}}}], catch: {{}}", slow()),
@@ -79,7 +79,7 @@ fn a_child_whose_frame_is_dropped_is_abandoned_and_its_letter_reaches_no_listen(
         let id = run.seen.children[0].id;
         assert_eq!(run.seen.abandoned, [id]);
         run.end_child(id, r#"{"status": "cancelled"}"#);
-        assert_eq!((run.turn(), run.mail.len()), (Progress::Blocked { until: None }, 0));
+        assert_eq!((run.turn(), run.inbox.len()), (Progress::Blocked { until: None }, 0));
     }
 }
 
@@ -116,16 +116,16 @@ fn after_downtime_a_child_wins_if_it_ended_in_time_and_only_then() {
 }
 
 #[test]
-fn a_deadline_waits_for_mail_that_the_host_has_yet_to_hand_over() {
+fn a_deadline_waits_for_messages_that_the_host_has_yet_to_hand_over() {
     let mut run = Run::new(&format!("- a: {{{}, timeout: {{after: PT1S}}}}", slow()), "{}");
     run.turn();
     run.millis = 2000;
-    run.machine.expect_mail(Some(at(500)));
+    run.machine.expect_messages(Some(at(500)));
     assert_eq!(run.turn(), Progress::Runnable { deadline: None });
 }
 
 #[test]
-fn a_published_event_cannot_pass_for_a_child_s_letter() {
+fn a_published_event_cannot_pass_for_a_child_s_message() {
     let mut run = Run::new(&format!("- a: {{{}}}", slow()), "{}");
     run.turn();
     let from = r#""type": "penstock.child.ended", "source": "/penstock/children", "data": {"status": "completed"}"#;
@@ -134,7 +134,7 @@ fn a_published_event_cannot_pass_for_a_child_s_letter() {
 }
 
 #[test]
-fn many_children_cost_the_same_each_and_no_event_among_their_letters_is_lost() {
+fn many_children_cost_the_same_each_and_no_event_among_their_messages_is_lost() {
     let listen = |kind| format!("listen: {{to: {{one: {{with: {{type: {kind}}}}}}}}}");
     let [few, many] = [600, 6000].map(|count| {
         let each = format!(
@@ -152,7 +152,7 @@ fn many_children_cost_the_same_each_and_no_event_among_their_letters_is_lost() {
         run.run_until(10);
         run.post(r#"{"type": "now", "data": 1}"#, true);
         let (output, most) = run.finish_saving();
-        assert_eq!((output, run.mail.len()), (json(&format!("[{count}, [1], [2]]")), 0));
+        assert_eq!((output, run.inbox.len()), (json(&format!("[{count}, [1], [2]]")), 0));
         (run.written, most)
     });
     assert!(many.0 < few.0 * 13 && many.1 < 8192, "{few:?}, then {many:?}");

@@ -161,7 +161,7 @@ fn an_event_is_taken_once_and_one_that_is_not_wanted_yet_waits() {
         - then: {listen: {to: {one: {with: {type: b}}}}, output: {as: '$input + [.]'}}";
     let mut run = Run::new(body, "{}");
     [("b", "0"), ("a", "1"), ("a", "2")].iter().for_each(|it| run.post(&event(it.0, it.1), true));
-    assert_eq!((run.finish(), run.mail.len()), (Ok(json("[[1], [2], [0]]")), 0));
+    assert_eq!((run.finish(), run.inbox.len()), (Ok(json("[[1], [2], [0]]")), 0));
 }
 
 #[test]
@@ -170,7 +170,7 @@ fn a_published_event_that_the_instance_s_own_test_turns_down_is_dropped() {
     run.post(&event("a", "1"), false);
     run.post(&event("a", "2"), true);
     run.turn();
-    assert_eq!(run.mail.iter().map(|letter| letter.position).collect::<Vec<_>>(), [2]);
+    assert_eq!(run.inbox.iter().map(|message| message.position).collect::<Vec<_>>(), [2]);
 }
 
 #[test]

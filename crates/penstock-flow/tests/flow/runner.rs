@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_flow::action::Action;
-use penstock_flow::machine::{Child, Effects, Entry, Ledger, Letter, Machine, Progress, Ticket};
+use penstock_flow::machine::{Child, Effects, Entry, Ledger, Machine, Message, Progress, Ticket};
 use penstock_flow::{Diagnostic, Environment, Fault, Flow, Functions, InvalidFlow, Timestamp, Value, load};
 use uuid::Uuid;
 
@@ -110,8 +110,8 @@ pub struct Run {
     pub parts: BTreeMap<u64, Vec<u8>>,
     /// The bytes of all its snapshots and parts.
     pub written: usize,
-    /// The letters that are neither consumed nor declined.
-    pub mail: Vec<Letter>,
+    /// The messages that are neither consumed nor declined.
+    pub inbox: Vec<Message>,
     posted: i64,
     ledger: Ledger,
     input: Value,
@@ -128,7 +128,7 @@ impl Run {
 
     pub fn of(flow: Arc<Flow>, id: Uuid, input: Value) -> Self {
         let machine = Machine::new(flow, id, input.clone());
-        let (seen, parts, written, mail, posted, ledger, in_flight, children) = Default::default();
+        let (seen, parts, written, inbox, posted, ledger, in_flight, children) = Default::default();
         Self {
             machine,
             id,
@@ -137,7 +137,7 @@ impl Run {
             seen,
             parts,
             written,
-            mail,
+            inbox,
             posted,
             ledger,
             input,
@@ -177,9 +177,9 @@ impl Run {
     /// Delivers an event now.
     pub fn post(&mut self, event: &str, is_direct: bool) {
         self.posted += 1;
-        let letter = Letter { position: self.posted, event: json(event), raw: None, at: at(self.millis), is_direct };
-        self.mail.push(letter.clone());
-        self.machine.receive(letter);
+        let message = Message { position: self.posted, event: json(event), raw: None, at: at(self.millis), is_direct };
+        self.inbox.push(message.clone());
+        self.machine.receive(message);
     }
 
     /// Tells it now how a child ended.
@@ -195,7 +195,7 @@ impl Run {
         let snapshot = self.save();
         self.machine = Machine::new(flow, self.id, input);
         self.ledger = self.machine.restore(&snapshot, &Vec::from_iter(self.parts.clone())).unwrap();
-        self.mail.iter().for_each(|letter| self.machine.receive(letter.clone()));
+        self.inbox.iter().for_each(|message| self.machine.receive(message.clone()));
         self.in_flight.iter_mut().for_each(|action| action.ticket = None);
     }
 
@@ -230,7 +230,7 @@ impl Run {
         }
         let is_unwanted = |it: &mut InFlight| it.ticket.is_none_or(|ticket| effects.cancels.contains(&ticket));
         self.seen.cancelled.extend(self.in_flight.extract_if(.., is_unwanted).map(|it| it.call.key));
-        self.mail.retain(|it| !effects.consumed.contains(&it.position) && !effects.declined.contains(&it.position));
+        self.inbox.retain(|it| !effects.consumed.contains(&it.position) && !effects.declined.contains(&it.position));
         effects.children.into_iter().for_each(|child| self.start_child(child));
         self.children.retain(|child| !effects.abandoned.contains(&child.0));
         self.children

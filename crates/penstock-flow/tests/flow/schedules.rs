@@ -131,7 +131,7 @@ fn an_event_matches_if_the_router_gives_it_a_topic_of_the_schedule() {
     let event = |kind, data| json(&format!(r#"{{"type": "{kind}", "data": {data}}}"#));
     let starts = |(kind, data)| router.topics(&event(kind, data), at(0)).iter().any(|it| on.topics().contains(&it.0));
     assert_eq!([("ab", 2), ("ab", 1), ("b", 7), ("b", 8), ("c", 7)].map(starts), [true, false, true, false, false]);
-    assert!(!flow.takes_mail() && flow.needs_store_at().is_none());
+    assert!(!flow.takes_messages() && flow.needs_store_at().is_none());
     assert_eq!(on.input_for(&event("b", 7), None), json("[7]"));
     let whole = schedule("on: {all: [with: {type: b}]}, read: envelope", "");
     assert_eq!(whole.input_for(&event("b", 7), None), json(r#"[{"type": "b", "data": 7}]"#));

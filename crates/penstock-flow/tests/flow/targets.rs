@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use penstock_flow::bounds::Bounds;
 use penstock_flow::events::Router;
-use penstock_flow::machine::{Effects, Ledger, Letter, Machine, Progress};
+use penstock_flow::machine::{Effects, Ledger, Machine, Message, Progress};
 use penstock_flow::time::{format_duration, parse_duration};
 use penstock_flow::{Fault, Flow, Functions, Timestamp, Value, envelope, load, render};
 
@@ -63,8 +63,8 @@ fn machine(flow: &Arc<Flow>) -> Machine {
     Machine::new(flow.clone(), Default::default(), Value::object([("n", 7i64.into())]))
 }
 
-fn letter(position: i64, event: Value, at: Timestamp) -> Letter {
-    Letter { position, event, raw: None, at, is_direct: true }
+fn message(position: i64, event: Value, at: Timestamp) -> Message {
+    Message { position, event, raw: None, at, is_direct: true }
 }
 
 /// Answers its actions, ends its waits and sends it events. Gives its snapshots, each of which it goes on from.
@@ -73,7 +73,7 @@ fn play(mut machine: Machine, turns: i64) -> Vec<Vec<u8>> {
     let (mut ledger, mut parts) = (Ledger::default(), BTreeMap::new());
     for turn in 1..=turns {
         let mut effects = Effects::default();
-        machine.receive(letter(turn, Value::from_stored(EVENTS[turn as usize % EVENTS.len()]).unwrap(), now));
+        machine.receive(message(turn, Value::from_stored(EVENTS[turn as usize % EVENTS.len()]).unwrap(), now));
         machine.advance(now, None, 8, &mut effects);
         if let Some(request) = effects.starts.first() {
             let outcome = if turn % 3 == 0 { Err(Fault::new("urn:jam", 503)) } else { Ok(Value::empty_object()) };
@@ -151,7 +151,7 @@ pub fn event(data: &[u8]) -> bool {
     SAMPLE.patterns.iter().for_each(|pattern| router.learn(pattern.clone()));
     router.topics(&event, start());
     let mut machine = machine(&SAMPLE);
-    machine.receive(letter(0, event, start()));
+    machine.receive(message(0, event, start()));
     BOUNDS.during(|| play(machine, 1));
     true
 }

@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::pool::{Pool, param};
 use super::values::Number;
 use super::wire::count;
-use crate::{HEADS, LAST_PIECES, Level, Priority, Result, Sketch, Standing, Status};
+use crate::{HEADS, LAST_PIECES, Level, Priority, Result, Standing, Status, Summary};
 
 /// Skips through the index from one lane to the next.
 const LANES: &str = "
@@ -55,7 +55,7 @@ pub(super) async fn standing(pool: &Pool, id: Uuid, cap: u32) -> Result<Standing
     Ok(pool.read(&sql, &[param(&id)], read).await?.pop().unwrap_or_default())
 }
 
-pub(super) async fn sketches(pool: &Pool, status: Option<Status>, limit: usize) -> Result<Vec<Sketch>> {
+pub(super) async fn summaries(pool: &Pool, status: Option<Status>, limit: usize) -> Result<Vec<Summary>> {
     let of_status = |it: Status| {
         super::read::newest("ps_newest", &format!("NULL, NULL, {}::smallint, NULL, NULL", it as u8), limit)
     };
@@ -68,7 +68,7 @@ pub(super) async fn sketches(pool: &Pool, status: Option<Status>, limit: usize) 
         count(limit)
     );
     let read = |row: &Row| {
-        Ok(Sketch {
+        Ok(Summary {
             id: row.try_get(0)?,
             flow: row.try_get(1)?,
             status: row.try_get::<_, Number<Status>>(2)?.0,

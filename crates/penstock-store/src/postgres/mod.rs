@@ -29,14 +29,14 @@ use uuid::Uuid;
 use wire::Wire;
 
 use crate::{
-    Catalog, Definition, Delegation, Deployed, Digest, Errand, EventFilter, EventRecord, Filter, Group, HostId,
-    HostRecord, Letter, Level, LimitRecord, Listing, Micros, NewHost, Overview, Plan, PostgresOptions, Priority,
-    Receipt, Record, Result, ScheduleRecord, Sketch, Standing, Status, Store, StoreError, Token, Transaction, micros,
+    Batch, Catalog, Definition, Delegation, Deployed, Digest, EventFilter, EventRecord, Filter, HostId, HostRecord,
+    Level, LimitRecord, Listing, Message, Micros, NewHost, Overview, PendingTrigger, Plan, PostgresOptions, Priority,
+    Receipt, Record, Result, ScheduleRecord, Standing, Status, Store, StoreError, Summary, Token, Transaction, micros,
     redacted,
 };
 
 pub struct PostgresStore {
-    /// One connection, which no reader can keep from a group or from a lease's renewal.
+    /// One connection, which no reader can keep from a batch or from a lease's renewal.
     writer: Pool,
     readers: Pool,
     /// Apart, because a flow's SQL is slow.
@@ -69,36 +69,37 @@ impl PostgresStore {
         Ok(self.writer.get().await?.batch_execute(&format!("DROP SCHEMA \"{}\" CASCADE", self.writer.schema)).await?)
     }
 
-    async fn receipt(&self, answer: Answer, group: &Group) -> Result<Receipt> {
+    async fn receipt(&self, answer: Answer, batch: &Batch) -> Result<Receipt> {
         let raw = answer.into_receipt()?;
-        // The group stands, and only its receipt can tell the host what it now holds.
+        // The batch stands, and only its receipt can tell the host what it now holds.
         let claimed = read::claimed(&self.writer, raw.claimed()).await.map_err(pool::doubt)?;
-        Ok(raw.complete(group, claimed))
+        Ok(raw.complete(batch, claimed))
     }
 }
 
 #[async_trait]
 impl Store for PostgresStore {
-    async fn commit(&self, group: Arc<Group>) -> Result<Receipt> {
+    async fn commit(&self, batch: Arc<Batch>) -> Result<Receipt> {
         loop {
-            let wire = Wire::new(&group, self.notifies);
+            let wire = Wire::new(&batch, self.notifies);
             let answer = match self.writer.call(wire::COMMIT, &wire.params(), wire.size()).await {
-                // Groups that share their turn can meet in a purge.
+                // Batches that share their turn can meet in a purge.
                 Err(error) if pool::is(&error, &SqlState::T_R_DEADLOCK_DETECTED) => continue,
-                other => Answer::read(&other.map_err(pool::of_group)?)?,
+                other => Answer::read(&other.map_err(pool::of_batch)?)?,
             };
             match answer {
-                Some(Answer::NewPatterns) => read::patterns(&self.writer, &group).await?,
-                Some(answer) => return self.receipt(answer, &group).await,
+                Some(Answer::NewPatterns) => read::patterns(&self.writer, &batch).await?,
+                Some(answer) => return self.receipt(answer, &batch).await,
                 None => return Err(StoreError::InDoubt("the answer is empty".into())),
             }
         }
     }
 
-    async fn settle(&self, group: Arc<Group>) -> Result<Option<Receipt>> {
-        let row = self.writer.call("SELECT ps_settle($1, $2)", &[param(&group.host), param(&group.number)], 0).await?;
+    async fn settle(&self, batch: Arc<Batch>) -> Result<Option<Receipt>> {
+        let row =
+            self.writer.call("SELECT ps_resolve_doubt($1, $2)", &[param(&batch.host), param(&batch.number)], 0).await?;
         match Answer::read(&row)? {
-            Some(answer) => self.receipt(answer, &group).await.map(Some),
+            Some(answer) => self.receipt(answer, &batch).await.map(Some),
             None => Ok(None),
         }
     }
@@ -212,8 +213,8 @@ impl Store for PostgresStore {
         read::history(&self.readers, id, after, limit).await
     }
 
-    async fn letters(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<Letter>> {
-        read::letters(&self.readers, id, after, limit).await
+    async fn messages(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<Message>> {
+        read::messages(&self.readers, id, after, limit).await
     }
 
     async fn events(&self, filter: EventFilter) -> Result<Vec<EventRecord>> {
@@ -232,8 +233,8 @@ impl Store for PostgresStore {
         insight::standing(&self.readers, id, cap).await
     }
 
-    async fn sketches(&self, status: Option<Status>, limit: usize) -> Result<Vec<Sketch>> {
-        insight::sketches(&self.readers, status, limit).await
+    async fn summaries(&self, status: Option<Status>, limit: usize) -> Result<Vec<Summary>> {
+        insight::summaries(&self.readers, status, limit).await
     }
 
     async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {
@@ -244,8 +245,8 @@ impl Store for PostgresStore {
         status::schedules(&self.readers).await
     }
 
-    async fn errands(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<Errand>> {
-        status::errands(&self.readers, level, after, limit).await
+    async fn pending_triggers(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<PendingTrigger>> {
+        status::pending_triggers(&self.readers, level, after, limit).await
     }
 
     async fn hosts(&self) -> Result<Vec<HostRecord>> {

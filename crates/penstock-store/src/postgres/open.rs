@@ -5,11 +5,14 @@ use std::time::Duration;
 use tokio_postgres::Client;
 
 use super::pool::Pool;
-use crate::{CALLS_PER_GROUP, CHILD_ENDED, DEADLY, LEEWAY, MAX_CRASHES, MAX_SKEW, RESERVATION, Result, StoreError};
+use crate::{
+    CHILD_ENDED, CRASH_LOOP, GRANTS_PER_BATCH, LEEWAY, MAX_CRASHES, MAX_SKEW, RESERVATION, Result, StoreError,
+};
 
-/// Each takes the tables from the version of its index to the next. A change to the routines needs one too, if empty.
-const MIGRATIONS: &[&str] = &[include_str!("sql/schema.sql"), "", include_str!("sql/schema-3.sql")];
-pub(super) const VERSION: u32 = MIGRATIONS.len() as u32;
+const SCHEMA: &str = include_str!("sql/schema.sql");
+/// The first takes schema 1 to schema 2, and so on. A change to the routines needs one too, if empty.
+const MIGRATIONS: &[&str] = &["", include_str!("sql/from-schema-2.sql")];
+pub(super) const VERSION: u32 = MIGRATIONS.len() as u32 + 1;
 
 /// Dropped and made again by every migration.
 const ROUTINES: &[&str] = &[
@@ -18,9 +21,9 @@ const ROUTINES: &[&str] = &[
     include_str!("sql/places.sql"),
     include_str!("sql/queue.sql"),
     include_str!("sql/starts.sql"),
-    include_str!("sql/mail.sql"),
-    include_str!("sql/kin.sql"),
-    include_str!("sql/chores.sql"),
+    include_str!("sql/events.sql"),
+    include_str!("sql/children.sql"),
+    include_str!("sql/jobs.sql"),
     include_str!("sql/permits.sql"),
     include_str!("sql/limits.sql"),
     include_str!("sql/commands.sql"),
@@ -134,10 +137,11 @@ async fn migrate(client: &Client, pool: &Pool) -> Result<()> {
     }
     script.push(format!("SET LOCAL search_path = \"{schema}\"; SET LOCAL statement_timeout = 0"));
     if found > Some(0) {
-        // An older process that has no lease finishes its group first, and is refused from then on.
+        // An older process that has no lease finishes its batch first, and is refused from then on.
         script.extend(["SELECT ps_take_turn(true)", DROP_ROUTINES].map(str::to_owned));
     }
-    script.extend(MIGRATIONS[found.unwrap_or(0) as usize..].iter().map(|it| it.to_string()));
+    let done = found.and_then(|found| found.checked_sub(1));
+    script.extend(done.map_or(&[SCHEMA][..], |done| &MIGRATIONS[done as usize..]).iter().map(|it| it.to_string()));
     for (name, kind, value) in [
         ("schema_version", "int", VERSION.to_string()),
         ("max_crashes", "int", MAX_CRASHES.to_string()),
@@ -145,10 +149,10 @@ async fn migrate(client: &Client, pool: &Pool) -> Result<()> {
         ("reservation", "int", RESERVATION.to_string()),
         ("max_skew", "int", MAX_SKEW.to_string()),
         ("leeway", "int", LEEWAY.to_string()),
-        ("calls_per_group", "int", CALLS_PER_GROUP.to_string()),
+        ("grants_per_batch", "int", GRANTS_PER_BATCH.to_string()),
         ("child_ended", "text", format!("'{}'", CHILD_ENDED.0)),
         ("own_source", "text", format!("'{}'", CHILD_ENDED.1)),
-        ("deadly", "bytea", format!("convert_to('{DEADLY}', 'UTF8')")),
+        ("crash_loop", "bytea", format!("convert_to('{CRASH_LOOP}', 'UTF8')")),
     ] {
         script
             .push(format!("CREATE FUNCTION ps_{name}() RETURNS {kind} LANGUAGE sql IMMUTABLE AS $$ SELECT {value} $$"));

@@ -70,8 +70,8 @@ pub(super) fn is(error: &StoreError, state: &SqlState) -> bool {
     matches!(error, StoreError::Unavailable(cause) if cause.downcast_ref().is_some_and(|it: &Failure| it.0.code() == Some(state)))
 }
 
-/// For a group's error: tells apart the classes of error that its data causes.
-pub(super) fn of_group(error: StoreError) -> StoreError {
+/// For a batch's error: tells apart the classes of error that its data causes.
+pub(super) fn of_batch(error: StoreError) -> StoreError {
     const PERMANENT: [&str; 5] = ["21", "22", "23", "54", "P0"];
     let is_permanent =
         |it: &Failure| it.0.code().is_some_and(|state| PERMANENT.iter().any(|it| state.code().starts_with(it)));

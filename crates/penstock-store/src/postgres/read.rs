@@ -10,19 +10,19 @@ use super::pool::{Param, Pool, param};
 use super::values::{Hash, Number, Text};
 use super::wire::count;
 use crate::{
-    Catalog, Claimed, Definition, Delivery, Digest, Event, EventFilter, EventRecord, Filter, Group, Letter, Lineage,
+    Batch, Catalog, Claimed, Definition, Delivery, Digest, Event, EventFilter, EventRecord, Filter, Lineage, Message,
     PAGE_BYTES, Priority, Record, Result, Role, Status, Stop, Token, Version,
 };
 
 const COLUMNS: &str = "
     SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority,
            (SELECT name FROM ps_hosts WHERE id = c.owner), c.waiting_for,
-           i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.mail_seen, 0),
-           i.parent, i.fairness, i.labels, c.cancelling IS TRUE, (SELECT stop FROM ps_orders WHERE instance = i.seq),
+           i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.inbox_seen, 0),
+           i.parent, i.fairness, i.labels, c.cancelling IS TRUE, (SELECT stop FROM ps_pending_commands WHERE instance = i.seq),
            i.is_replaced";
 const JOINS: &str = "
     CROSS JOIN LATERAL (SELECT version, digest FROM ps_definitions WHERE id = i.definition LIMIT 1) d
-    LEFT JOIN LATERAL (SELECT owner, waiting_for, mail_seen, cancelling FROM ps_checkpoints
+    LEFT JOIN LATERAL (SELECT owner, waiting_for, inbox_seen, cancelling FROM ps_checkpoints
                        WHERE instance = i.seq LIMIT 1) c ON true";
 
 fn optional_text(row: &Row, index: usize) -> Result<Option<String>> {
@@ -54,12 +54,12 @@ fn record(row: &Row) -> Result<Record> {
         created_at: row.try_get(12)?,
         started_at: row.try_get(13)?,
         finished_at: row.try_get(14)?,
-        mail_seen: row.try_get(15)?,
+        inbox_seen: row.try_get(15)?,
         parent: row.try_get(16)?,
         fairness_key: optional_text(row, 17)?,
         labels: optional_text(row, 18)?,
         is_cancelling: row.try_get(19)?,
-        ordered: row.try_get::<_, Option<Number<Stop>>>(20)?.map(|stop| stop.0),
+        pending_stop: row.try_get::<_, Option<Number<Stop>>>(20)?.map(|stop| stop.0),
         is_replaced: row.try_get(21)?,
     })
 }
@@ -114,7 +114,10 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
     let (from, seq) = if key.is_some() {
         ("ps_instances i", "i.seq + 0")
     } else if filter.is_suspending {
-        ("ps_orders o CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = o.instance LIMIT 1) i", "o.instance")
+        (
+            "ps_pending_commands o CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = o.instance LIMIT 1) i",
+            "o.instance",
+        )
     } else if filter.waits_with.is_some() && !labels.is_empty() {
         ("ps_labels l CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = l.instance LIMIT 1) i", "l.instance")
     } else if filter.waits_with.is_some() {
@@ -140,7 +143,7 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
     let waits = format!("position(? IN {}.waiting_for) > 0", if seq == "w.instance" { "w" } else { "c" });
     let stop = filter.is_suspending.then_some(Stop::Suspend as i16);
     let mut conditions = vec![
-        ("(SELECT stop FROM ps_orders WHERE instance = i.seq) = ?", given(&stop)),
+        ("(SELECT stop FROM ps_pending_commands WHERE instance = i.seq) = ?", given(&stop)),
         (&*waits, given(&filter.waits_with)),
         ("i.flow = ?", given(&filter.flow)),
         ("d.version = ?", given(&filter.version)),
@@ -177,10 +180,10 @@ pub(super) async fn claimed(pool: &Pool, seqs: Vec<i64>) -> Result<HashMap<i64, 
                       (SELECT input FROM ps_inputs WHERE instance = seq), c.snapshot,
                       ARRAY(SELECT number FROM ps_parts WHERE instance = seq ORDER BY number),
                       ARRAY(SELECT part FROM ps_parts WHERE instance = seq ORDER BY number),
-                      EXISTS (SELECT FROM ps_letters WHERE instance = seq AND NOT is_consumed OFFSET 0),
+                      EXISTS (SELECT FROM ps_inbox WHERE instance = seq AND NOT is_consumed OFFSET 0),
                       parent, depth, is_awaited, is_quiet, fairness, c.cancelling,
                       ARRAY(SELECT number FROM ps_permits WHERE instance = seq ORDER BY number),
-                      ARRAY(SELECT called_at IS NOT DISTINCT FROM ps_held() FROM ps_permits WHERE instance = seq ORDER BY number),
+                      ARRAY(SELECT granted_at IS NOT DISTINCT FROM ps_held() FROM ps_permits WHERE instance = seq ORDER BY number),
                       trace, origin, c.crashes + 1 >= ps_max_crashes()
                FROM ps_instances, LATERAL (SELECT * FROM ps_checkpoints WHERE instance = seq LIMIT 1) c
                WHERE seq = ANY ($1)";
@@ -195,7 +198,7 @@ pub(super) async fn claimed(pool: &Pool, seqs: Vec<i64>) -> Result<HashMap<i64, 
             input: text(row, 5)?,
             snapshot: row.try_get(6)?,
             parts: numbers.zip(row.try_get::<_, Vec<Vec<u8>>>(8)?).collect(),
-            has_mail: row.try_get(9)?,
+            has_messages: row.try_get(9)?,
             lineage: Lineage {
                 parent: row.try_get(10)?,
                 depth: row.try_get::<_, i16>(11)?.unsigned_abs(),
@@ -221,25 +224,25 @@ pub(super) async fn history(pool: &Pool, id: Uuid, after: i64, limit: usize) -> 
         .await
 }
 
-pub(super) async fn letters(pool: &Pool, id: Uuid, after: i64, limit: usize) -> Result<Vec<Letter>> {
+pub(super) async fn messages(pool: &Pool, id: Uuid, after: i64, limit: usize) -> Result<Vec<Message>> {
     let sql = "SELECT position, event, raw, at, is_direct FROM (
                    SELECT l.position, e.event, e.raw, l.at, l.is_direct,
                           sum(length(e.event)) OVER (ORDER BY l.position) - length(e.event) AS bytes_before
-                   FROM (SELECT * FROM ps_letters
+                   FROM (SELECT * FROM ps_inbox
                          WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1) AND NOT is_consumed AND position > $2
                          ORDER BY position LIMIT $3) l,
                         LATERAL (SELECT event, raw FROM ps_events WHERE seq = l.event LIMIT 1) e) page
                WHERE bytes_before < $4 ORDER BY position";
     let read = |row: &Row| {
         let (position, json, raw) = (row.try_get(0)?, text(row, 1)?, row.try_get(2)?);
-        Ok(Letter { position, json, raw, at: row.try_get(3)?, is_direct: row.try_get(4)? })
+        Ok(Message { position, json, raw, at: row.try_get(3)?, is_direct: row.try_get(4)? })
     };
     pool.read(sql, &[param(&id), param(&after), param(&count(limit)), param(&count(PAGE_BYTES))], read).await
 }
 
-/// Tells a group's router of the patterns that it lacks.
-pub(super) async fn patterns(pool: &Pool, group: &Group) -> Result<()> {
-    let Some(router) = &group.router else { return Ok(()) };
+/// Tells a batch's router of the patterns that it lacks.
+pub(super) async fn patterns(pool: &Pool, batch: &Batch) -> Result<()> {
+    let Some(router) = &batch.router else { return Ok(()) };
     let learn = |row: &Row| {
         router.learn(row.try_get(0)?, text(row, 1)?);
         Ok(())
@@ -252,12 +255,12 @@ pub(super) async fn events(pool: &Pool, filter: &EventFilter) -> Result<Vec<Even
     let [kind, source, id] = [&filter.kind, &filter.source, &filter.id].map(|it| it.as_ref().map(String::as_bytes));
     let from = format!(
         "SELECT seq, source, id, type, event, raw, received_at, is_published, d.ids, d.consumed, d.starts,
-                ARRAY(SELECT (SELECT flow FROM ps_definitions WHERE id = definition) FROM ps_errands r WHERE r.event = e.seq)
+                ARRAY(SELECT (SELECT flow FROM ps_definitions WHERE id = definition) FROM ps_pending_triggers r WHERE r.event = e.seq)
          FROM ps_events e, LATERAL (
              SELECT coalesce(array_agg(id), '{{}}') AS ids, coalesce(array_agg(is_consumed), '{{}}') AS consumed,
                     coalesce(array_agg(is_start), '{{}}') AS starts FROM (
                  SELECT (SELECT id FROM ps_instances WHERE seq = l.instance), is_consumed, is_start
-                 FROM ps_letters l WHERE l.event + 0 = e.seq LIMIT {}) deliveries) d",
+                 FROM ps_inbox l WHERE l.event + 0 = e.seq LIMIT {}) deliveries) d",
         count(filter.deliveries)
     );
     let seq = if kind.is_some() { "seq + 0" } else { "seq" };

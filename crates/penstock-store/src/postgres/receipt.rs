@@ -10,8 +10,8 @@ use uuid::Uuid;
 use super::open::VERSION;
 use super::values::Number;
 use crate::{
-    Claimed, Commanded, Group, Line, Micros, News, Notice, Order, Posted, Priority, Receipt, Result, Started, Status,
-    Stop, StoreError, Survey,
+    Batch, Claimed, Commanded, Line, Micros, Notification, NotificationKind, PendingCommand, Priority, QueuePoll,
+    Receipt, Result, Started, Status, Stop, StoreError, Submitted,
 };
 
 /// The server gives null for an empty list.
@@ -33,17 +33,17 @@ pub(super) enum Answer {
 pub(super) struct Raw {
     starts: List<Option<RawStarted>>,
     checkpoints: List<Option<Number<Status>>>,
-    /// For the group's events, and then for its posts.
-    posts: List<RawPosted>,
+    /// For the batch's events, and then for its submissions.
+    submissions: List<RawSubmitted>,
     commands: List<RawCommanded>,
     adoptions: List<Option<Seq>>,
     claims: List<Vec<Seq>>,
-    survey: Option<RawSurvey>,
+    queue_poll: Option<RawQueuePoll>,
     has_revoked: bool,
     has_more_to_purge: bool,
     /// With the number of each checkpoint, from 1.
     taken: List<(usize, Vec<u64>)>,
-    next_chore: Option<Micros>,
+    next_job: Option<Micros>,
 }
 
 #[derive(Deserialize)]
@@ -55,7 +55,7 @@ enum RawStarted {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum RawPosted {
+enum RawSubmitted {
     Published(bool),
     Sent(bool, i64),
     Refused(Number<Status>),
@@ -67,7 +67,7 @@ enum RawPosted {
 #[serde(rename_all = "snake_case")]
 enum RawCommanded {
     Done,
-    Ordered,
+    Pending,
     Refused(Number<Status>),
     Overlaps(Uuid),
     Replaced,
@@ -79,13 +79,13 @@ enum RawCommanded {
 struct Head(Number<Priority>, Number<Line>, usize, Option<Micros>, Option<Micros>);
 
 #[derive(Deserialize)]
-struct RawSurvey {
+struct RawQueuePoll {
     heads: List<Head>,
-    orders: List<(Uuid, Option<Number<Stop>>, Number<Priority>)>,
-    notices: List<(Option<Uuid>, Number<News>)>,
+    commands: List<(Uuid, Option<Number<Stop>>, Number<Priority>)>,
+    notifications: List<(Option<Uuid>, Number<NotificationKind>)>,
     catalog: i64,
     next_timer: Option<Micros>,
-    next_call: Option<Micros>,
+    next_grant: Option<Micros>,
     next_lapse: Option<Micros>,
     is_behind: bool,
 }
@@ -115,17 +115,17 @@ impl Raw {
         self.adoptions.iter().flatten().flatten().chain(self.claims.iter().flatten().flatten()).copied().collect()
     }
 
-    pub fn complete(self, group: &Group, mut claimed: HashMap<Seq, Claimed>) -> Receipt {
-        let mut posts = each(self.posts, |posted| match posted {
-            RawPosted::Published(is_duplicate) => Posted::Published { is_duplicate },
-            RawPosted::Sent(is_duplicate, position) => Posted::Sent { is_duplicate, position },
-            RawPosted::Refused(status) => Posted::Refused(status.0),
-            RawPosted::InboxFull => Posted::InboxFull,
-            RawPosted::NotFound => Posted::NotFound,
+    pub fn complete(self, batch: &Batch, mut claimed: HashMap<Seq, Claimed>) -> Receipt {
+        let mut submissions = each(self.submissions, |submitted| match submitted {
+            RawSubmitted::Published(is_duplicate) => Submitted::Published { is_duplicate },
+            RawSubmitted::Sent(is_duplicate, position) => Submitted::Sent { is_duplicate, position },
+            RawSubmitted::Refused(status) => Submitted::Refused(status.0),
+            RawSubmitted::InboxFull => Submitted::InboxFull,
+            RawSubmitted::NotFound => Submitted::NotFound,
         });
-        posts.drain(..group.events.len().min(posts.len()));
+        submissions.drain(..batch.events.len().min(submissions.len()));
         let taken = self.taken.into_iter().flatten();
-        let taken = taken.filter_map(|(at, numbers)| Some((group.checkpoints.get(at.checked_sub(1)?)?.id, numbers)));
+        let taken = taken.filter_map(|(at, numbers)| Some((batch.checkpoints.get(at.checked_sub(1)?)?.id, numbers)));
         Receipt {
             starts: each(self.starts, |started| match started {
                 Some(RawStarted::Created(_)) => Started::Created,
@@ -133,10 +133,10 @@ impl Raw {
                 None => Started::Stale,
             }),
             checkpoints: each(self.checkpoints, |status| status.map(|status| status.0)),
-            posts,
+            submissions,
             commands: each(self.commands, |commanded| match commanded {
                 RawCommanded::Done => Commanded::Done,
-                RawCommanded::Ordered => Commanded::Ordered,
+                RawCommanded::Pending => Commanded::Pending,
                 RawCommanded::Refused(status) => Commanded::Refused(status.0),
                 RawCommanded::Overlaps(other) => Commanded::Overlaps(other),
                 RawCommanded::Replaced => Commanded::Replaced,
@@ -144,38 +144,42 @@ impl Raw {
             }),
             adoptions: each(self.adoptions, |seq| claimed.remove(&seq?)),
             claims: each(self.claims, |seqs| seqs.iter().filter_map(|seq| claimed.remove(seq)).collect()),
-            survey: self.survey.map(|survey| survey.complete(group.survey.unwrap_or_default())),
+            queue_poll: self.queue_poll.map(|queue_poll| queue_poll.complete(batch.queue_poll.unwrap_or_default())),
             has_revoked: self.has_revoked,
             has_more_to_purge: self.has_more_to_purge,
             taken: taken.flat_map(|(id, numbers)| numbers.into_iter().map(move |number| (id, number))).collect(),
-            next_chore: self.next_chore,
+            next_job: self.next_job,
         }
     }
 }
 
-impl RawSurvey {
-    fn complete(self, depth: usize) -> Survey {
-        let notice = |(id, Number(news)): (Option<Uuid>, _)| Some(Notice { id: id?, news });
-        let mut survey = Survey {
+impl RawQueuePoll {
+    fn complete(self, depth: usize) -> QueuePoll {
+        let notification = |(id, Number(kind)): (Option<Uuid>, _)| Some(Notification { id: id?, kind });
+        let mut queue_poll = QueuePoll {
             next_timer: self.next_timer,
-            next_call: self.next_call,
+            next_grant: self.next_grant,
             next_lapse: self.next_lapse.map(|left| Duration::from_micros(left.try_into().unwrap_or(0))),
             is_behind: self.is_behind,
-            orders: each(self.orders, |(id, stop, level)| Order { id, stop: stop.map(|it| it.0), priority: level.0 }),
-            notices: self.notices.into_iter().flatten().filter_map(notice).collect(),
+            commands: each(self.commands, |(id, stop, level)| PendingCommand {
+                id,
+                stop: stop.map(|it| it.0),
+                priority: level.0,
+            }),
+            notifications: self.notifications.into_iter().flatten().filter_map(notification).collect(),
             catalog: self.catalog,
-            ..Survey::default()
+            ..QueuePoll::default()
         };
         let earlier = |known: &mut Option<Micros>, time| *known = known.take().into_iter().chain(time).min();
         for Head(Number(level), Number(line), free, place, free_at) in self.heads.into_iter().flatten() {
-            let backlog = &mut survey.backlog[level as usize][line as usize];
+            let backlog = &mut queue_poll.backlog[level as usize][line as usize];
             *backlog = depth.min(*backlog + free);
             if free == 0 {
-                earlier(&mut survey.next_delegation, free_at);
+                earlier(&mut queue_poll.next_delegation, free_at);
             } else if line == Line::Resumed {
-                earlier(&mut survey.resumed_since[level as usize], place);
+                earlier(&mut queue_poll.resumed_since[level as usize], place);
             }
         }
-        survey
+        queue_poll
     }
 }

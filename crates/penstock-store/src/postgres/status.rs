@@ -7,8 +7,8 @@ use super::read::{text, texts};
 use super::values::{Hash, Number, Text};
 use super::wire::count;
 use crate::{
-    Backlog, Errand, HostRecord, Level, LimitRecord, Milestone, Overview, PAGE_BYTES, Priority, Purpose, Rate, Result,
-    Rule, SHOWN, ScheduleRecord,
+    Backlog, HostRecord, Level, LifecycleEvent, LimitRecord, Overview, PAGE_BYTES, PendingTrigger, Priority, Purpose,
+    Rate, Result, Rule, SHOWN, ScheduleRecord,
 };
 
 const DEEPEST: &str = "GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT";
@@ -67,7 +67,7 @@ pub(super) async fn limits(pool: &Pool, counts: bool) -> Result<Vec<LimitRecord>
 
 async fn count_line(pool: &Pool, limit: &mut LimitRecord) -> Result<()> {
     let name = [param(&limit.name)];
-    let sql = "SELECT called_at IS NOT DISTINCT FROM ps_held(), priority, count(*), min(asked_at) FROM ps_permits
+    let sql = "SELECT granted_at IS NOT DISTINCT FROM ps_held(), priority, count(*), min(asked_at) FROM ps_permits
                WHERE name = $1 GROUP BY 1, 2";
     let read = |row: &Row| Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?));
     for (is_held, Number(level), count, oldest) in pool.read::<(_, Number<Priority>, i64, _)>(sql, &name, read).await? {
@@ -80,11 +80,11 @@ async fn count_line(pool: &Pool, limit: &mut LimitRecord) -> Result<()> {
     }
     let sql = format!(
         "SELECT (SELECT id FROM ps_instances WHERE seq = instance) FROM ps_permits
-         WHERE name = $1 AND called_at IS NULL ORDER BY priority, place, instance + 0 LIMIT {SHOWN}"
+         WHERE name = $1 AND granted_at IS NULL ORDER BY priority, place, instance + 0 LIMIT {SHOWN}"
     );
     limit.waiters = pool.read(&sql, &name, |row| Ok(row.try_get(0)?)).await?;
     let sql = format!(
-        "SELECT fairness, count(*) FROM ps_permits WHERE name = $1 AND called_at IS NULL AND fairness > '' {DEEPEST} {SHOWN}"
+        "SELECT fairness, count(*) FROM ps_permits WHERE name = $1 AND granted_at IS NULL AND fairness > '' {DEEPEST} {SHOWN}"
     );
     limit.deepest = pool.read(&sql, &name, backlog).await?;
     Ok(())
@@ -111,20 +111,27 @@ pub(super) async fn schedules(pool: &Pool) -> Result<Vec<ScheduleRecord>> {
     pool.read(sql, &[], read).await
 }
 
-pub(super) async fn errands(pool: &Pool, level: crate::Priority, after: i64, limit: usize) -> Result<Vec<Errand>> {
-    let sql = "SELECT number, at, flow, version, digest, milestone, instance, key, body, raw FROM (
+pub(super) async fn pending_triggers(
+    pool: &Pool,
+    level: crate::Priority,
+    after: i64,
+    limit: usize,
+) -> Result<Vec<PendingTrigger>> {
+    let sql = "SELECT number, at, flow, version, digest, lifecycle_event, instance, key, body, raw FROM (
                    SELECT *, sum(length(body)) OVER (ORDER BY number) - length(body) AS bytes_before
-                   FROM (SELECT * FROM ps_errands WHERE priority = $3 AND number + 0 > $4 ORDER BY number + 0 LIMIT $1) first_rows) e,
+                   FROM (SELECT * FROM ps_pending_triggers WHERE priority = $3 AND number + 0 > $4 ORDER BY number + 0 LIMIT $1) first_rows) e,
                    LATERAL (SELECT flow, version, digest FROM ps_definitions WHERE id = e.definition LIMIT 1) d
                WHERE (bytes_before >= $2) IS NOT TRUE ORDER BY number";
     let read = |row: &Row| {
         let [key, body] = [row.try_get(7)?, row.try_get(8)?].map(|text: Option<Text>| text.map(|text| text.0));
-        let purpose = match row.try_get::<_, Option<Number<Milestone>>>(5)? {
-            Some(Number(milestone)) => Purpose::Announce { milestone, instance: row.try_get(6)?, key, error: body },
+        let purpose = match row.try_get::<_, Option<Number<LifecycleEvent>>>(5)? {
+            Some(Number(lifecycle_event)) => {
+                Purpose::Announce { lifecycle_event, instance: row.try_get(6)?, key, error: body }
+            }
             None => Purpose::Start { event: body.unwrap_or_default(), raw: row.try_get(9)? },
         };
         let (number, at, flow, version) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
-        Ok(Errand { number, at, flow, version, definition: row.try_get::<_, Hash>(4)?.0, purpose })
+        Ok(PendingTrigger { number, at, flow, version, definition: row.try_get::<_, Hash>(4)?.0, purpose })
     };
     pool.read(sql, &[param(&count(limit)), param(&count(PAGE_BYTES)), param(&(level as i16)), param(&after)], read)
         .await

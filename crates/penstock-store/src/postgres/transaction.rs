@@ -1,4 +1,4 @@
-//! Runs a flow's SQL on a connection of its own, and commits it together with a group.
+//! Runs a flow's SQL on a connection of its own, and commits it together with a batch.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use super::session::Session;
 use super::wire::{self, Wire};
 use super::{read, statement};
 use crate::transaction::several_statements;
-use crate::{Group, Param, Receipt, SqlError, StoreError, Transaction};
+use crate::{Batch, Param, Receipt, SqlError, StoreError, Transaction};
 
 /// A role that is named as our schema would have that on its path, and a flow's tables would be made there.
 const PATH_WITHOUT_OURS: &str = "
@@ -135,17 +135,17 @@ impl Open {
         matches!(timeout(self.readers.timeout, client.batch_execute("")).await, Ok(Ok(())))
     }
 
-    async fn apply(&self, client: &Client, group: &Group) -> Result<Receipt, SqlError> {
+    async fn apply(&self, client: &Client, batch: &Batch) -> Result<Receipt, SqlError> {
         let sql = self.readers.qualify(wire::COMMIT);
         loop {
-            let row = client.query_typed_one(&sql, &Wire::new(group, self.notifies).params()).await;
-            let receipt = match Answer::read(&row.map_err(|error| pool::of_group(error.into()))?)? {
+            let row = client.query_typed_one(&sql, &Wire::new(batch, self.notifies).params()).await;
+            let receipt = match Answer::read(&row.map_err(|error| pool::of_batch(error.into()))?)? {
                 Some(Answer::NewPatterns) => {
-                    read::patterns(&self.readers, group).await?;
+                    read::patterns(&self.readers, batch).await?;
                     continue;
                 }
                 None | Some(Answer::LeaseLost) => return Err(SqlError::NotHeld),
-                Some(answer) => answer.into_receipt()?.complete(group, Default::default()),
+                Some(answer) => answer.into_receipt()?.complete(batch, Default::default()),
             };
             return if receipt.checkpoints.contains(&None) { Err(SqlError::NotHeld) } else { Ok(receipt) };
         }
@@ -163,10 +163,10 @@ impl Transaction for Open {
         result
     }
 
-    async fn commit(mut self: Box<Self>, group: Group) -> Result<Receipt, SqlError> {
+    async fn commit(mut self: Box<Self>, batch: Batch) -> Result<Receipt, SqlError> {
         let (left, deadline) = (self.time_left()?.1, self.deadline);
         let (limit, silence) = (self.readers.timeout, || "the server does not answer".to_owned());
-        // Deferred checks may wait for others, so they come before the group takes its turn. From then on the whole
+        // Deferred checks may wait for others, so they come before the batch takes its turn. From then on the whole
         // cluster may be waiting for this host, and the server gives it a second.
         let checks = format!("SET LOCAL statement_timeout = {left}; SET CONSTRAINTS ALL IMMEDIATE");
         let limits = "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 1000";
@@ -180,7 +180,7 @@ impl Transaction for Open {
 
         let client = self.client.as_ref().ok_or(SqlError::TimedOut)?;
         let receipt =
-            timeout(limit, self.apply(client, &group)).await.map_err(|_| SqlError::Unavailable(silence()))??;
+            timeout(limit, self.apply(client, &batch)).await.map_err(|_| SqlError::Unavailable(silence()))??;
         let committed =
             timeout(limit, client.batch_execute("COMMIT")).await.map_err(|_| SqlError::InDoubt(silence()))?;
         if let Err(failure) = committed.map_err(Failure) {

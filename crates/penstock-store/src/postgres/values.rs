@@ -5,7 +5,7 @@ use std::error::Error;
 use serde::{Deserialize, Deserializer};
 use tokio_postgres::types::{FromSql, Type};
 
-use crate::{Digest, Line, Milestone, News, Priority, Role, Status, Stop};
+use crate::{Digest, LifecycleEvent, Line, NotificationKind, Priority, Role, Status, Stop};
 
 type Decoded<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -57,7 +57,7 @@ numbered! {
     Status = Status::ALL;
     Role = Role::ALL;
     Line = Line::ALL;
-    Milestone = Milestone::ALL;
-    News = News::ALL;
+    LifecycleEvent = LifecycleEvent::ALL;
+    NotificationKind = NotificationKind::ALL;
     Stop = [Stop::Suspend, Stop::Cancel, Stop::Abort];
 }

@@ -1,4 +1,4 @@
-//! A group as the two arguments of `ps_commit`: its shape as JSON, and its bytes as a list of blobs.
+//! A batch as the two arguments of `ps_commit`: its shape as JSON, and its bytes as a list of blobs.
 //!
 //! `sql/types.sql` mirrors it. A field that is left out is null.
 
@@ -10,7 +10,9 @@ use uuid::Uuid;
 
 use super::open::VERSION;
 use super::pool::{Param, param};
-use crate::{Adjustment, Cause, Checkpoint, Chore, Command, Event, Group, Lineage, Micros, Next, Start, Status, Topic};
+use crate::{
+    Adjustment, Batch, Cause, Checkpoint, Command, Event, Lineage, Micros, Next, Start, Status, SystemJob, Topic,
+};
 
 pub(super) const COMMIT: &str = "SELECT ps_commit($1::jsonb, $2)";
 
@@ -52,7 +54,7 @@ struct WireCheckpoint {
     #[serde(skip_serializing_if = "Option::is_none")]
     max_history: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    mail_seen: Option<i64>,
+    inbox_seen: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     priority: Option<u8>,
     next: &'static str,
@@ -64,7 +66,7 @@ struct WireCheckpoint {
 }
 
 #[derive(Serialize)]
-struct WireGroup {
+struct WireBatch {
     starts: Vec<WireStart>,
     checkpoints: Vec<WireCheckpoint>,
     #[serde(flatten)]
@@ -84,53 +86,56 @@ fn topics(topics: &[(Topic, bool)]) -> (Vec<Uuid>, Vec<Uuid>) {
 }
 
 impl<'a> Wire<'a> {
-    pub fn new(group: &'a Group, notifies: bool) -> Self {
+    pub fn new(batch: &'a Batch, notifies: bool) -> Self {
         let mut wire = Self { json: String::new(), blobs: Vec::new() };
         // Read before any event is routed, so that it claims no more than the routing knew.
-        let last_pattern = group.router.as_ref().map(|router| router.last_pattern());
+        let last_pattern = batch.router.as_ref().map(|router| router.last_pattern());
         let (mut extras, mut emits) = (Vec::new(), Vec::new());
-        for (number, checkpoint) in (1..).zip(&group.checkpoints) {
+        for (number, checkpoint) in (1..).zip(&batch.checkpoints) {
             extras.extend(wire.extra(number, checkpoint));
-            emits.extend(checkpoint.events.iter().map(|event| wire.post(group, event, Some(number), None)));
+            emits.extend(checkpoint.events.iter().map(|event| wire.submission(batch, event, Some(number), None)));
         }
-        let mut posts = Vec::from_iter(group.events.iter().map(|event| wire.post(group, event, None, None)));
-        posts.extend(group.posts.iter().map(|post| wire.post(group, &post.event, None, post.to)));
-        let chores = Vec::from_iter(group.chores.iter().map(|chore| wire.chore(group, chore)));
-        let pauses = group.pauses.iter();
+        let mut submissions =
+            Vec::from_iter(batch.events.iter().map(|event| wire.submission(batch, event, None, None)));
+        submissions.extend(
+            batch.submissions.iter().map(|submission| wire.submission(batch, &submission.event, None, submission.to)),
+        );
+        let jobs = Vec::from_iter(batch.jobs.iter().map(|job| wire.job(batch, job)));
+        let pauses = batch.pauses.iter();
         let pauses = pauses.map(|it| json!({ "flow": it.flow, "is_paused": it.is_paused, "due_at": it.due_at }));
-        let claims = group.claims.iter();
+        let claims = batch.claims.iter();
         let claims =
             claims.map(|it| json!({ "priority": it.priority as u8, "line": it.line as u8, "count": count(it.count) }));
         let rest = json!({
             "version": VERSION,
-            "actor": { "host": group.host, "now": group.now, "notifies": notifies },
-            "number": group.number,
-            "renews": group.renew_lease,
-            "upkeep": group.upkeep,
-            "spares_hosts": group.spares_hosts,
-            "purge": group.purge.map(|it| {
+            "actor": { "host": batch.host, "now": batch.now, "notifies": notifies },
+            "number": batch.number,
+            "renews": batch.renew_lease,
+            "maintenance": batch.maintenance,
+            "spares_hosts": batch.spares_hosts,
+            "purge": batch.purge.map(|it| {
                 json!({ "ended": it.ended, "faulted": it.faulted, "events": it.events, "piece": it.piece.min(1 << 20) })
             }),
-            "last_pattern": last_pattern.filter(|_| !(emits.is_empty() && posts.is_empty() && chores.is_empty())),
+            "last_pattern": last_pattern.filter(|_| !(emits.is_empty() && submissions.is_empty() && jobs.is_empty())),
             "extras": extras,
             "emits": emits,
-            "posts": posts,
-            "max_inbox": count(group.max_inbox.unwrap_or(crate::MAX_INBOX)),
-            "commands": Vec::from_iter(group.commands.iter().map(|(id, it)| command(*id, *it))),
-            "chores": chores,
+            "submissions": submissions,
+            "max_inbox": count(batch.max_inbox.unwrap_or(crate::MAX_INBOX)),
+            "commands": Vec::from_iter(batch.commands.iter().map(|(id, it)| command(*id, *it))),
+            "jobs": jobs,
             "pauses": Vec::from_iter(pauses),
-            "adjustments": Vec::from_iter(group.adjustments.iter().map(|(name, it)| adjustment(name, *it))),
-            "weights": group.weights.map(|weight| weight.max(1)),
-            "budget": { "total": group.budget().left, "kept": group.budget().kept },
-            "reaches_others": group.reaches_others(),
-            "adoptions": group.adoptions,
+            "adjustments": Vec::from_iter(batch.adjustments.iter().map(|(name, it)| adjustment(name, *it))),
+            "weights": batch.weights.map(|weight| weight.max(1)),
+            "budget": { "total": batch.budget().left, "kept": batch.budget().kept },
+            "reaches_others": batch.reaches_others(),
+            "adoptions": batch.adoptions,
             "claims": Vec::from_iter(claims),
-            "survey": group.survey.map(count),
+            "queue_poll": batch.queue_poll.map(count),
         });
-        let starts = group.starts.iter().map(|start| wire.start(start)).collect();
-        let checkpoints = group.checkpoints.iter().map(|checkpoint| wire.checkpoint(checkpoint)).collect();
+        let starts = batch.starts.iter().map(|start| wire.start(start)).collect();
+        let checkpoints = batch.checkpoints.iter().map(|checkpoint| wire.checkpoint(checkpoint)).collect();
         wire.json =
-            serde_json::to_string(&WireGroup { starts, checkpoints, rest }).expect("it is only numbers and words");
+            serde_json::to_string(&WireBatch { starts, checkpoints, rest }).expect("it is only numbers and words");
         wire
     }
 
@@ -205,7 +210,7 @@ impl<'a> Wire<'a> {
             wake_at: state.and_then(|state| state.wake_at),
             history: checkpoint.history.as_ref().map(|history| self.blob(history)),
             max_history: checkpoint.max_history.map(count),
-            mail_seen: checkpoint.mail_seen,
+            inbox_seen: checkpoint.inbox_seen,
             priority: checkpoint.priority.map(|priority| priority as u8),
             next,
             status: status.map(|status| status as u8),
@@ -219,16 +224,17 @@ impl<'a> Wire<'a> {
             checkpoint;
         let parts =
             state.as_ref().filter(|it| it.drops_all_parts || !it.parts.is_empty() || !it.dropped_parts.is_empty());
-        let has_mail = wanted.is_some() || !consumed.is_empty() || !declined.is_empty();
+        let has_messages = wanted.is_some() || !consumed.is_empty() || !declined.is_empty();
         let has_relatives = !children.is_empty() || !child_commands.is_empty() || origin.is_some();
-        if parts.is_none() && !has_mail && !has_relatives && permits.is_none() {
+        if parts.is_none() && !has_messages && !has_relatives && permits.is_none() {
             return None;
         }
         let (all, takes_earlier) = wanted.as_deref().map(topics).unzip();
         let new = parts.iter().flat_map(|state| &state.parts);
         let (numbers, blobs): (Vec<u64>, Vec<Blob>) = new.map(|(number, part)| (*number, self.blob(part))).unzip();
         let added = permits.iter().flat_map(|permits| &permits.added);
-        let added = added.map(|it| json!({ "number": it.number, "name": it.limit, "is_brief": it.is_brief }));
+        let added =
+            added.map(|it| json!({ "number": it.number, "name": it.limit, "is_action_scoped": it.is_action_scoped }));
         Some(json!({
             "checkpoint": number,
             "drops_all_parts": parts.map(|state| state.drops_all_parts),
@@ -249,23 +255,23 @@ impl<'a> Wire<'a> {
         }))
     }
 
-    fn chore(&mut self, group: &Group, chore: &'a Chore) -> Value {
-        let mut wire = match &chore.cause {
-            Cause::Errand(number) => json!({ "errand": number }),
+    fn job(&mut self, batch: &Batch, job: &'a SystemJob) -> Value {
+        let mut wire = match &job.cause {
+            Cause::PendingTrigger(number) => json!({ "pending_trigger": number }),
             Cause::Due { definition, at, next_at } => {
                 json!({ "definition": self.blob(definition), "due_at": at, "next_at": next_at })
             }
         };
-        wire["flow"] = json!(chore.flow);
-        wire["post"] = json!(chore.event.as_ref().map(|event| self.post(group, event, None, None)));
-        wire["start"] = json!(chore.start.as_ref().map(|start| self.start(start)));
-        wire["overlap"] = json!(chore.overlap as u8);
+        wire["flow"] = json!(job.flow);
+        wire["submission"] = json!(job.event.as_ref().map(|event| self.submission(batch, event, None, None)));
+        wire["start"] = json!(job.start.as_ref().map(|start| self.start(start)));
+        wire["overlap"] = json!(job.overlap as u8);
         wire
     }
 
-    fn post(&mut self, group: &Group, event: &'a Event, checkpoint: Option<usize>, to: Option<Uuid>) -> Value {
-        let router = group.router.as_ref().filter(|_| to.is_none());
-        let (all, retained) = topics(&router.map(|router| router.topics(event, group.now)).unwrap_or_default());
+    fn submission(&mut self, batch: &Batch, event: &'a Event, checkpoint: Option<usize>, to: Option<Uuid>) -> Value {
+        let router = batch.router.as_ref().filter(|_| to.is_none());
+        let (all, retained) = topics(&router.map(|router| router.topics(event, batch.now)).unwrap_or_default());
         json!({
             "checkpoint": checkpoint,
             "addressee": to,

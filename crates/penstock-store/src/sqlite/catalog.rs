@@ -46,7 +46,7 @@ pub(super) fn deploy(
     )?;
     let sql = "SELECT NOT EXISTS (SELECT 1 FROM ps_catalog WHERE flow = ?1 AND rank > ?2)";
     if db.one(sql, params![flow, plan.rank], only)? {
-        super::chores::set_schedule(db, definition, plan.schedule.as_ref(), now)?;
+        super::jobs::set_schedule(db, definition, plan.schedule.as_ref(), now)?;
     }
     Ok(deployed)
 }

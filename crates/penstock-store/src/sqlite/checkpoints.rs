@@ -1,37 +1,41 @@
-//! Applies a group's checkpoints, in the stages that [`Group::checkpoints`] lists.
+//! Applies a batch's checkpoints, in the stages that [`Batch::checkpoints`] lists.
 
 use std::mem::discriminant;
 
 use rusqlite::{Connection, Result, params};
 
-use super::mail::{self, Office};
+use super::events::{self, EventDispatcher};
 use super::places::{self, Entry, Seq};
 use super::sql::{Sql, tuple};
-use super::{kin, permits, purge, starts};
-use crate::{Checkpoint, Group, HostId, Micros, Next, State, Status};
+use super::{children, permits, purge, starts};
+use crate::{Batch, Checkpoint, HostId, Micros, Next, State, Status};
 
 /// Gives the status that each instance now has, or `None` if its owner or revision did not match.
-pub(super) fn apply(db: &Connection, group: &Group, office: &mut Office<'_>) -> Result<Vec<Option<Status>>> {
+pub(super) fn apply(
+    db: &Connection,
+    batch: &Batch,
+    dispatcher: &mut EventDispatcher<'_>,
+) -> Result<Vec<Option<Status>>> {
     let mut saved = Vec::new();
-    for (index, checkpoint) in group.checkpoints.iter().enumerate() {
-        saved.extend(save(db, checkpoint, group.host)?.map(|seq| (index, seq, checkpoint)));
+    for (index, checkpoint) in batch.checkpoints.iter().enumerate() {
+        saved.extend(save(db, checkpoint, batch.host)?.map(|seq| (index, seq, checkpoint)));
     }
     for &(_, seq, checkpoint) in &saved {
-        mail::settle(db, seq, &checkpoint.consumed, &checkpoint.declined)?;
+        events::settle(db, seq, &checkpoint.consumed, &checkpoint.declined)?;
         if let Some(topics) = &checkpoint.topics {
-            office.subscribe(seq, topics, checkpoint.state.is_some())?;
+            dispatcher.subscribe(seq, topics, checkpoint.state.is_some())?;
         }
     }
     for event in saved.iter().flat_map(|(.., checkpoint)| &checkpoint.events) {
-        office.publish(event)?;
+        dispatcher.publish(event)?;
     }
     for &(_, seq, checkpoint) in &saved {
-        reach_others(db, seq, checkpoint, group.now)?;
+        reach_others(db, seq, checkpoint, batch.now)?;
     }
-    let mut statuses = vec![None; group.checkpoints.len()];
+    let mut statuses = vec![None; batch.checkpoints.len()];
     while let Some(kind) = saved.first().map(|(.., checkpoint)| discriminant(&checkpoint.next)) {
         for (index, seq, checkpoint) in saved.extract_if(.., |(.., it)| discriminant(&it.next) == kind) {
-            statuses[index] = Some(move_on(db, seq, &checkpoint.next, group.now)?);
+            statuses[index] = Some(move_on(db, seq, &checkpoint.next, batch.now)?);
         }
     }
     Ok(statuses)
@@ -39,7 +43,7 @@ pub(super) fn apply(db: &Connection, group: &Group, office: &mut Office<'_>) -> 
 
 /// Writes what concerns only the instance itself, if the host holds it at that revision.
 fn save(db: &Connection, checkpoint: &Checkpoint, host: Option<HostId>) -> Result<Option<Seq>> {
-    let Checkpoint { id, revision, mail_seen, .. } = *checkpoint;
+    let Checkpoint { id, revision, inbox_seen, .. } = *checkpoint;
     let sql = "SELECT seq, status, recorded FROM ps_instances CROSS JOIN ps_checkpoints ON instance = seq
                WHERE id = ?1 AND owner = ?2 AND revision = ?3";
     let held: Option<(Seq, Status, usize)> = db.first(sql, params![id, host, revision], tuple)?;
@@ -47,15 +51,15 @@ fn save(db: &Connection, checkpoint: &Checkpoint, host: Option<HostId>) -> Resul
     let recorded = recorded + checkpoint.history.as_ref().map_or(0, Vec::len);
     match &checkpoint.state {
         Some(state) => db.run(
-            "UPDATE ps_checkpoints SET revision = revision + 1, recorded = ?2, mail_seen = coalesce(?3, mail_seen),
+            "UPDATE ps_checkpoints SET revision = revision + 1, recorded = ?2, inbox_seen = coalesce(?3, inbox_seen),
                                        crashes = 0, wake_at = ?4, waiting_for = ?5, snapshot = ?6, catches = ?7
              WHERE instance = ?1",
-            params![seq, recorded, mail_seen, state.wake_at, state.waiting_for, state.snapshot, state.catches_cancel],
+            params![seq, recorded, inbox_seen, state.wake_at, state.waiting_for, state.snapshot, state.catches_cancel],
         ),
         None => db.run(
-            "UPDATE ps_checkpoints SET revision = revision + 1, recorded = ?2, mail_seen = coalesce(?3, mail_seen)
+            "UPDATE ps_checkpoints SET revision = revision + 1, recorded = ?2, inbox_seen = coalesce(?3, inbox_seen)
              WHERE instance = ?1",
-            params![seq, recorded, mail_seen],
+            params![seq, recorded, inbox_seen],
         ),
     }?;
     if let Some(entries) = &checkpoint.history {
@@ -100,7 +104,7 @@ fn save_parts(db: &Connection, seq: Seq, state: &State) -> Result<()> {
 fn reach_others(db: &Connection, seq: Seq, checkpoint: &Checkpoint, now: Micros) -> Result<()> {
     starts::insert(db, &checkpoint.children, None)?;
     for (child, command) in &checkpoint.child_commands {
-        kin::command_child(db, checkpoint.id, *child, *command, now)?;
+        children::command_child(db, checkpoint.id, *child, *command, now)?;
     }
     if let Some(origin) = &checkpoint.origin {
         db.run("UPDATE ps_instances SET origin = ?2 WHERE seq = ?1", params![seq, origin])?;

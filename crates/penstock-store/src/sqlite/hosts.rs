@@ -12,7 +12,9 @@ use rusqlite::{Connection, params};
 
 use super::places::{self, Entry};
 use super::sql::{Sql, only, tuple};
-use crate::{DEADLY, Delegation, HostId, HostRecord, MAX_CRASHES, Micros, NewHost, Result, Status, StoreError, micros};
+use crate::{
+    CRASH_LOOP, Delegation, HostId, HostRecord, MAX_CRASHES, Micros, NewHost, Result, Status, StoreError, micros,
+};
 
 /// The database's clock: every host of one file is on one machine.
 fn clock() -> Micros {
@@ -86,14 +88,14 @@ pub(super) fn revoke(db: &Connection, host: HostId, found_dead: Option<Micros>) 
                SET crashes = crashes + (?2 AND (SELECT status FROM ps_instances WHERE seq = instance) = ?3)
                WHERE owner = ?1 RETURNING instance, crashes >= ?4";
     let mut held = db.all(sql, params![host, found_dead.is_some(), Status::Running, MAX_CRASHES], tuple)?;
-    held.sort_unstable_by_key(|&(seq, is_deadly): &(_, bool)| (!is_deadly, seq));
-    for (seq, is_deadly) in held {
-        match is_deadly {
-            true => places::halt(db, seq, Status::Suspended, DEADLY, now)?,
+    held.sort_unstable_by_key(|&(seq, is_crash_loop): &(_, bool)| (!is_crash_loop, seq));
+    for (seq, is_crash_loop) in held {
+        match is_crash_loop {
+            true => places::halt(db, seq, Status::Suspended, CRASH_LOOP, now)?,
             false => places::release(db, seq, now, entry)?,
         };
     }
-    db.run("DELETE FROM ps_notices WHERE owner = ?1", [host]).map(drop)
+    db.run("DELETE FROM ps_notifications WHERE owner = ?1", [host]).map(drop)
 }
 
 /// Only once their revocation is committed, because a host without its file is taken for dead.

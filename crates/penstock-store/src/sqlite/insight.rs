@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::places::Seq;
 use super::queue::lanes;
 use super::sql::{Sql, only, tuple};
-use crate::{Filter, HEADS, LAST_PIECES, Level, Line, Micros, Priority, Sketch, Standing, Status};
+use crate::{Filter, HEADS, LAST_PIECES, Level, Line, Micros, Priority, Standing, Status, Summary};
 
 const LANE: &str =
     "FROM ps_queue WHERE needs = ?1 AND home = ?2 AND priority = ?3 AND line = ?4 ORDER BY place, instance LIMIT ?5";
@@ -51,18 +51,18 @@ pub(super) fn standing(db: &Connection, id: Uuid, cap: u32) -> Result<Standing> 
     Ok(standing)
 }
 
-pub(super) fn sketches(db: &Connection, status: Option<Status>, count: usize) -> Result<Vec<Sketch>> {
+pub(super) fn summaries(db: &Connection, status: Option<Status>, count: usize) -> Result<Vec<Summary>> {
     let sql = "SELECT id, flow, status, priority, preemptions, created_at, finished_at,
                       coalesce((SELECT length(snapshot) FROM ps_checkpoints WHERE instance = seq), 0)
                       + coalesce((SELECT sum(length(part)) FROM ps_parts WHERE instance = seq), 0)
                FROM ps_instances WHERE seq = ?1";
     let db = db.unchecked_transaction()?;
-    let sketch = |seq| {
+    let summary = |seq| {
         let (id, flow, status, priority, preemptions, created_at, finished_at, bytes) = db.one(sql, [seq], tuple)?;
-        Ok(Sketch { id, flow, status, priority, preemptions, created_at, finished_at, bytes })
+        Ok(Summary { id, flow, status, priority, preemptions, created_at, finished_at, bytes })
     };
     super::listing::newest(&db, &Filter { status, limit: count, ..Filter::default() })?
         .into_iter()
-        .map(sketch)
+        .map(summary)
         .collect()
 }

@@ -16,7 +16,7 @@ const ALL: &str = "SELECT max(seq) FROM ps_instances WHERE seq <= ?";
 const BY_KEY: &str = "SELECT max(+seq) FROM ps_instances WHERE +seq <= ? AND key = ?";
 const BY_LABEL: &str = "SELECT max(instance) FROM ps_labels WHERE instance <= ? AND name = ? AND value = ?";
 const BY_WAIT: &str = "SELECT max(instance) FROM ps_checkpoints WHERE instance <= ? AND instr(waiting_for, ?)";
-const SUSPENDING: &str = "SELECT max(instance) FROM ps_orders WHERE instance <= ? AND stop = 0";
+const SUSPENDING: &str = "SELECT max(instance) FROM ps_pending_commands WHERE instance <= ? AND stop = 0";
 const BY_KIND: &str = "SELECT max(seq) FROM ps_instances INDEXED BY ps_instances_by_kind
                        WHERE seq <= ? AND status = ? AND priority = ? AND definition = ?";
 

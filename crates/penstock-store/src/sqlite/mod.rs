@@ -4,16 +4,16 @@ mod backup;
 mod blobs;
 mod catalog;
 mod checkpoints;
-mod chores;
+mod children;
 mod commands;
 mod commit;
+mod events;
 mod guard;
 mod hosts;
 mod insight;
-mod kin;
+mod jobs;
 mod limits;
 mod listing;
-mod mail;
 mod open;
 mod permits;
 mod places;
@@ -45,9 +45,9 @@ use uuid::Uuid;
 use watch::Watcher;
 
 use crate::{
-    Catalog, Definition, Deployed, Digest, Errand, EventFilter, EventRecord, Filter, Group, HostId, HostRecord, Letter,
-    Level, LimitRecord, Listing, Micros, NewHost, Overview, Plan, Priority, Receipt, Record, Result, ScheduleRecord,
-    Sketch, Standing, Status, Store, StoreError, Token, Transaction,
+    Batch, Catalog, Definition, Deployed, Digest, EventFilter, EventRecord, Filter, HostId, HostRecord, Level,
+    LimitRecord, Listing, Message, Micros, NewHost, Overview, PendingTrigger, Plan, Priority, Receipt, Record, Result,
+    ScheduleRecord, Standing, Status, Store, StoreError, Summary, Token, Transaction,
 };
 
 const MAX_READERS: usize = 8;
@@ -55,7 +55,7 @@ const MAX_READERS: usize = 8;
 pub struct SqliteStore {
     shared: Arc<Shared>,
     readers: Semaphore,
-    /// Only one transaction contends for the writer, so a group never waits behind many.
+    /// Only one transaction contends for the writer, so a batch never waits behind many.
     transactions: Arc<tokio::sync::Mutex<()>>,
     _watcher: Watcher,
 }
@@ -140,14 +140,14 @@ impl SqliteStore {
 
 #[async_trait]
 impl Store for SqliteStore {
-    async fn commit(&self, group: Arc<Group>) -> Result<Receipt> {
-        let (shared, may_block) = (self.shared.clone(), group.may_block);
+    async fn commit(&self, batch: Arc<Batch>) -> Result<Receipt> {
+        let (shared, may_block) = (self.shared.clone(), batch.may_block);
         let commit = move || {
-            let (receipt, revoked) = shared.write(|db| commit::apply(db, &shared.path, &group))?;
+            let (receipt, revoked) = shared.write(|db| commit::apply(db, &shared.path, &batch))?;
             hosts::remove_locks(&shared.path, &revoked);
             Ok(receipt)
         };
-        // In place, one group follows another with no wait for a thread to wake.
+        // In place, one batch follows another with no wait for a thread to wake.
         match Handle::current().runtime_flavor() {
             RuntimeFlavor::MultiThread if may_block => tokio::task::block_in_place(|| {
                 catch_unwind(AssertUnwindSafe(commit))
@@ -158,7 +158,7 @@ impl Store for SqliteStore {
     }
 
     /// No commit is ever in doubt.
-    async fn settle(&self, _: Arc<Group>) -> Result<Option<Receipt>> {
+    async fn settle(&self, _: Arc<Batch>) -> Result<Option<Receipt>> {
         Ok(None)
     }
 
@@ -228,8 +228,8 @@ impl Store for SqliteStore {
         self.read(move |db| read::history(db, id, after, limit)).await
     }
 
-    async fn letters(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<Letter>> {
-        self.read(move |db| mail::letters(db, id, after, limit)).await
+    async fn messages(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<Message>> {
+        self.read(move |db| events::messages(db, id, after, limit)).await
     }
 
     async fn events(&self, filter: EventFilter) -> Result<Vec<EventRecord>> {
@@ -249,8 +249,8 @@ impl Store for SqliteStore {
         self.read(move |db| insight::standing(db, id, cap)).await
     }
 
-    async fn sketches(&self, status: Option<Status>, limit: usize) -> Result<Vec<Sketch>> {
-        self.read(move |db| insight::sketches(db, status, limit)).await
+    async fn summaries(&self, status: Option<Status>, limit: usize) -> Result<Vec<Summary>> {
+        self.read(move |db| insight::summaries(db, status, limit)).await
     }
 
     async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {
@@ -258,11 +258,11 @@ impl Store for SqliteStore {
     }
 
     async fn schedules(&self) -> Result<Vec<ScheduleRecord>> {
-        self.read(chores::schedules).await
+        self.read(jobs::schedules).await
     }
 
-    async fn errands(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<Errand>> {
-        self.read(move |db| chores::errands(db, level, after, limit)).await
+    async fn pending_triggers(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<PendingTrigger>> {
+        self.read(move |db| jobs::pending_triggers(db, level, after, limit)).await
     }
 
     async fn hosts(&self) -> Result<Vec<HostRecord>> {

@@ -12,8 +12,10 @@ use crate::{Result, StoreError};
 /// "PnSt"
 const APPLICATION_ID: u32 = 0x506e_5374;
 
-/// Each takes the schema from the version of its index to the next.
-const MIGRATIONS: &[&str] = &[include_str!("schema.sql"), include_str!("schema-2.sql")];
+const SCHEMA: &str = include_str!("schema.sql");
+/// The first takes schema 1 to schema 2, and so on.
+const MIGRATIONS: &[&str] = &[include_str!("from-schema-1.sql")];
+const VERSION: usize = MIGRATIONS.len() + 1;
 
 /// SQLite's own handler sleeps for up to 100 ms, and would rarely find a gap between a busy host's commits.
 fn wait_for_lock(tries: i32) -> bool {
@@ -118,20 +120,20 @@ fn prepare(db: &mut Connection, path: &Path) -> Result<()> {
         "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -8192; PRAGMA temp_store = MEMORY;
          PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 4000",
     )?;
-    if version < MIGRATIONS.len() {
+    if version < VERSION {
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let version = schema_version(&transaction, path, false)?;
-        if (1..MIGRATIONS.len()).contains(&version)
+        if (1..VERSION).contains(&version)
             && let Some(host) =
                 super::hosts::alive(&transaction, &path.canonicalize().unwrap_or(path.to_owned()))?.pop()
         {
             return Err(StoreError::OlderHost { host: host.name });
         }
-        for migration in &MIGRATIONS[version..] {
-            transaction.execute_batch(migration)?;
+        for script in version.checked_sub(1).map_or(&[SCHEMA][..], |done| &MIGRATIONS[done..]) {
+            transaction.execute_batch(script)?;
         }
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
+        transaction.pragma_update(None, "user_version", VERSION)?;
         transaction.commit()?;
     }
     Ok(())
@@ -145,7 +147,7 @@ fn schema_version(db: &Connection, path: &Path, has_bytes: bool) -> Result<usize
         tuple,
     )?;
     let foreign = |cause| Err(StoreError::Foreign { path: path.to_owned(), cause });
-    let supported = MIGRATIONS.len() as u32;
+    let supported = VERSION as u32;
     match u32::try_from(found) {
         // SQLite takes a file of one byte for an empty database.
         _ if has_bytes && pages == 0 => foreign(NOT_SQLITE),

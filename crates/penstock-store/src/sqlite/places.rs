@@ -3,8 +3,8 @@
 use rusqlite::{Connection, Result, params};
 
 use super::sql::{Sql, only, tuple};
-use super::{chores, kin, permits, queue};
-use crate::{Claimed, HostId, Line, Lineage, MAX_CRASHES, Micros, Milestone, NEVER, Priority, Status, Stop};
+use super::{children, jobs, permits, queue};
+use crate::{Claimed, HostId, LifecycleEvent, Line, Lineage, MAX_CRASHES, Micros, NEVER, Priority, Status, Stop};
 
 /// An instance's row number.
 pub(super) type Seq = i64;
@@ -61,12 +61,12 @@ pub(super) fn change_level(db: &Connection, seq: Seq, priority: Priority) -> Res
 
 /// Puts an instance that is nowhere where it belongs: at its timer if it is idle, else in the queue.
 pub(super) fn make_ready(db: &Connection, seq: Seq, now: Micros, entry: Entry) -> Result<Status> {
-    // Mail may have landed, or a permit been called, since its host last looked, and it is then not idle.
+    // Messages may have landed, or a permit been granted, since its host last looked, and it is then not idle.
     let wake_at: Option<Option<Micros>> = db.first(
         "SELECT iif(EXISTS (
-                  SELECT 1 FROM ps_letters INDEXED BY ps_letters_waiting
-                  WHERE instance = ?1 AND is_consumed = 0 AND position > mail_seen
-                ) OR EXISTS (SELECT 1 FROM ps_permits WHERE instance = ?1 AND called_at < ?2), NULL, wake_at)
+                  SELECT 1 FROM ps_inbox INDEXED BY ps_inbox_waiting
+                  WHERE instance = ?1 AND is_consumed = 0 AND position > inbox_seen
+                ) OR EXISTS (SELECT 1 FROM ps_permits WHERE instance = ?1 AND granted_at < ?2), NULL, wake_at)
          FROM ps_checkpoints WHERE instance = ?1",
         [seq, permits::HELD],
         only,
@@ -90,29 +90,29 @@ pub(super) fn make_ready(db: &Connection, seq: Seq, now: Micros, entry: Entry) -
     set_status(db, seq, Status::Pending)
 }
 
-/// Takes it from its host, and gives the stop that was ordered, if any.
+/// Takes it from its host, and gives its pending stop, if any.
 pub(super) fn unlock(db: &Connection, seq: Seq) -> Result<Option<Stop>> {
     db.run("UPDATE ps_checkpoints SET owner = NULL WHERE instance = ?1", [seq])?;
-    permits::give_back(db, seq, permits::Which::HeldBriefly)?;
-    let stop = db.first("SELECT stop FROM ps_orders WHERE instance = ?1", [seq], only)?;
+    permits::give_back(db, seq, permits::Which::ActionScoped)?;
+    let stop = db.first("SELECT stop FROM ps_pending_commands WHERE instance = ?1", [seq], only)?;
     if stop.is_some() {
-        db.run("DELETE FROM ps_orders WHERE instance = ?1", [seq])?;
+        db.run("DELETE FROM ps_pending_commands WHERE instance = ?1", [seq])?;
     }
     Ok(stop.flatten())
 }
 
-/// An order outlives the host that was to carry it out, because every release passes through here.
+/// A pending command outlives the host that was to carry it out, because every release passes through here.
 pub(super) fn release(db: &Connection, seq: Seq, now: Micros, entry: Entry) -> Result<Status> {
     match unlock(db, seq)? {
-        Some(ordered) => stop(db, seq, ordered, now),
+        Some(pending_stop) => stop(db, seq, pending_stop, now),
         None => make_ready(db, seq, now, entry),
     }
 }
 
-/// Takes it from its host, faulted or suspended, unless its cancellation was ordered.
+/// Takes it from its host, faulted or suspended, unless its cancellation is pending.
 pub(super) fn halt(db: &Connection, seq: Seq, status: Status, error: &str, now: Micros) -> Result<Status> {
     match unlock(db, seq)? {
-        Some(ordered @ (Stop::Cancel | Stop::Abort)) => stop(db, seq, ordered, now),
+        Some(pending_stop @ (Stop::Cancel | Stop::Abort)) => stop(db, seq, pending_stop, now),
         _ => conclude(db, seq, status, Some(error), now),
     }
 }
@@ -122,15 +122,15 @@ pub(super) fn stop(db: &Connection, seq: Seq, stop: Stop, now: Micros) -> Result
     let sql = "UPDATE ps_checkpoints SET cancelling = 1, wake_at = NULL, crashes = 0 WHERE instance = ?1";
     match stop {
         Stop::Suspend => conclude(db, seq, Status::Suspended, None, now),
-        Stop::Cancel if kin::has_cleanup(db, seq)? => {
+        Stop::Cancel if children::has_cleanup(db, seq)? => {
             db.run(sql, [seq])?;
             db.run("UPDATE ps_instances SET outcome = NULL WHERE seq = ?1", [seq])?;
             make_ready(db, seq, now, Entry::InTurn)
         }
         Stop::Cancel | Stop::Abort => {
-            // It ends first, so that no letter of its children wakes it.
+            // It ends first, so that no message of its children wakes it.
             conclude(db, seq, Status::Cancelled, None, now)?;
-            kin::stop_children(db, seq, stop, now).map(|()| Status::Cancelled)
+            children::stop_children(db, seq, stop, now).map(|()| Status::Cancelled)
         }
     }
 }
@@ -148,16 +148,16 @@ pub(super) fn conclude(
                                  halts = iif(?2 IN (3, 5), concat(halts, ?2, ':', ?5, ' '), halts) WHERE seq = ?1",
         params![seq, status, outcome, status.has_ended().then_some(now), now],
     )?;
-    let milestone = match status {
-        Status::Suspended => permits::give_back(db, seq, permits::Which::NotHeld).map(|()| Milestone::Suspended),
-        Status::Faulted => permits::give_back(db, seq, permits::Which::All).map(|()| Milestone::Faulted),
-        Status::Cancelled => drop_state(db, seq).map(|()| Milestone::Cancelled),
-        _ => drop_state(db, seq).map(|()| Milestone::Completed),
+    let lifecycle_event = match status {
+        Status::Suspended => permits::give_back(db, seq, permits::Which::NotHeld).map(|()| LifecycleEvent::Suspended),
+        Status::Faulted => permits::give_back(db, seq, permits::Which::All).map(|()| LifecycleEvent::Faulted),
+        Status::Cancelled => drop_state(db, seq).map(|()| LifecycleEvent::Cancelled),
+        _ => drop_state(db, seq).map(|()| LifecycleEvent::Completed),
     }?;
-    chores::note(db, seq, milestone, now)?;
+    jobs::note(db, seq, lifecycle_event, now)?;
     if status.has_ended() {
-        chores::end_run(db, seq, now)?;
-        kin::tell_parent(db, seq, now)?;
+        jobs::end_run(db, seq, now)?;
+        children::tell_parent(db, seq, now)?;
     }
     Ok(status)
 }
@@ -168,16 +168,16 @@ pub(super) fn drop_state(db: &Connection, seq: Seq) -> Result<()> {
     db.run("DELETE FROM ps_parts WHERE instance = ?1", [seq])?;
     permits::give_back(db, seq, permits::Which::All)?;
     db.run("DELETE FROM ps_subscriptions WHERE instance = ?1", [seq])?;
-    db.run("DELETE FROM ps_letters WHERE instance = ?1 AND is_consumed = 0", [seq])?;
-    db.run("DELETE FROM ps_orders WHERE instance = ?1", [seq]).map(drop)
+    db.run("DELETE FROM ps_inbox WHERE instance = ?1 AND is_consumed = 0", [seq])?;
+    db.run("DELETE FROM ps_pending_commands WHERE instance = ?1", [seq]).map(drop)
 }
 
 /// Gives a host an instance that is queued or at its timer.
 pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Result<Claimed> {
-    super::mail::hasten(db, seq, i64::MAX, now)?;
+    super::events::deliver_owed(db, seq, i64::MAX, now)?;
     remove(db, seq)?;
     if db.one("SELECT started_at IS NULL FROM ps_instances WHERE seq = ?1", [seq], only)? {
-        chores::note(db, seq, Milestone::Started, now)?;
+        jobs::note(db, seq, LifecycleEvent::Started, now)?;
     }
     db.run(
         "INSERT INTO ps_checkpoints (instance, owner, revision) VALUES (?1, ?2, 0)
@@ -190,9 +190,9 @@ pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Resu
         "UPDATE ps_instances SET status = ?2, started_at = coalesce(started_at, ?3) WHERE seq = ?1",
         params![seq, if is_suspect { Status::Waiting } else { Status::Running }, now],
     )?;
-    let (id, revision, definition, priority, input, snapshot, is_cancelling, has_mail) = db.one(
+    let (id, revision, definition, priority, input, snapshot, is_cancelling, has_messages) = db.one(
         "SELECT i.id, c.revision, d.digest, i.priority, n.input, c.snapshot, c.cancelling,
-                EXISTS (SELECT 1 FROM ps_letters INDEXED BY ps_letters_waiting WHERE instance = ?1 AND is_consumed = 0)
+                EXISTS (SELECT 1 FROM ps_inbox INDEXED BY ps_inbox_waiting WHERE instance = ?1 AND is_consumed = 0)
          FROM ps_instances i
          JOIN ps_checkpoints c ON c.instance = i.seq
          JOIN ps_inputs n ON n.instance = i.seq
@@ -214,7 +214,7 @@ pub(super) fn lock(db: &Connection, seq: Seq, host: HostId, now: Micros) -> Resu
         input,
         snapshot,
         parts,
-        has_mail,
+        has_messages,
         lineage,
         is_cancelling,
         is_suspect,

@@ -12,7 +12,7 @@ const ROWS_PER_ITEM: usize = Purge::ROWS_PER_ITEM;
 
 pub(super) fn delete(db: &Connection, seq: Seq) -> Result<()> {
     places::drop_state(db, seq)?;
-    db.run("DELETE FROM ps_letters WHERE instance = ?1", [seq])?;
+    db.run("DELETE FROM ps_inbox WHERE instance = ?1", [seq])?;
     db.run("DELETE FROM ps_history WHERE instance = ?1", [seq])?;
     db.run("DELETE FROM ps_labels WHERE instance = ?1", [seq])?;
     db.run("DELETE FROM ps_inputs WHERE instance = ?1", [seq])?;
@@ -73,7 +73,7 @@ impl Sweep<'_> {
     fn event(&mut self, seq: i64, now: Micros) -> Result<()> {
         let is_wanted = self.db.one(
             "SELECT EXISTS (SELECT 1 FROM ps_topics WHERE event = ?1)
-                AND (EXISTS (SELECT 1 FROM ps_errands WHERE event < ?1)
+                AND (EXISTS (SELECT 1 FROM ps_pending_triggers WHERE event < ?1)
                      OR EXISTS (SELECT 1 FROM ps_instances INDEXED BY ps_instances_looking_back
                                 WHERE looks_back AND status NOT IN (4, 6) AND after_event < ?1))",
             [seq],
@@ -83,15 +83,15 @@ impl Sweep<'_> {
             self.db.run("DELETE FROM ps_topics WHERE event = ?1", [seq])?;
         }
         let is_awaited = self.db.one(
-            "SELECT EXISTS (SELECT 1 FROM ps_letters WHERE event = ?1 AND is_consumed = 0)
+            "SELECT EXISTS (SELECT 1 FROM ps_inbox WHERE event = ?1 AND is_consumed = 0)
                  OR EXISTS (SELECT 1 FROM ps_broadcasts WHERE event = ?1)",
             [seq],
             only,
         )?;
-        let markers = "SELECT position FROM ps_letters WHERE event = ?1";
+        let markers = "SELECT position FROM ps_inbox WHERE event = ?1";
         if is_wanted || is_awaited {
             self.db.run("UPDATE ps_events SET kept_from = ?2 WHERE seq = ?1", [seq, now])?;
-        } else if self.rows(markers, "DELETE FROM ps_letters WHERE position = ?1", seq)? {
+        } else if self.rows(markers, "DELETE FROM ps_inbox WHERE position = ?1", seq)? {
             self.db.run("DELETE FROM ps_events WHERE seq = ?1", [seq])?;
         }
         self.rows_left = self.rows_left.saturating_sub(ROWS_PER_ITEM);

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::places::{self, Entry, Seq};
 use super::sql::{Sql, only, tuple};
-use crate::{Budget, Claim, Claimed, HostId, Line, Micros, Order, Priority, Status, Survey};
+use crate::{Budget, Claim, Claimed, HostId, Line, Micros, PendingCommand, Priority, QueuePoll, Status};
 
 /// Only so many, so that a backlog after downtime does not hold up other changes.
 pub(super) fn fire_timers(db: &Connection, mut budget: Budget, now: Micros) -> Result<()> {
@@ -164,33 +164,33 @@ impl<'a> Queue<'a> {
         runnable.map(|(seq, _)| places::lock(self.db, seq, self.host, now)).transpose()
     }
 
-    pub fn survey(&self, count: usize, now: Micros) -> Result<Survey> {
-        let mut survey = Survey {
+    pub fn queue_poll(&self, count: usize, now: Micros) -> Result<QueuePoll> {
+        let mut queue_poll = QueuePoll {
             next_timer: self.db.one(NEXT_TIMER, [], only)?,
-            next_call: self.db.one("SELECT min(call_at) FROM ps_limits", [], only)?,
+            next_grant: self.db.one("SELECT min(grant_at) FROM ps_limits", [], only)?,
             next_lapse: super::hosts::next_lapse(self.db, self.host)?,
             catalog: super::catalog::revision(self.db)?,
             is_behind: self.db.one("SELECT EXISTS (SELECT 1 FROM ps_broadcasts)", [], only)?,
-            orders: self.orders()?,
-            notices: super::mail::take_notices(self.db, self.host)?,
-            ..Survey::default()
+            commands: self.pending_commands()?,
+            notifications: super::events::take_notifications(self.db, self.host)?,
+            ..QueuePoll::default()
         };
         for priority in Priority::ALL {
             for line in Line::ALL {
                 let (heads, delegation) = self.heads(Claim { priority, line, count: count.max(1) }, now)?;
-                survey.next_delegation = survey.next_delegation.into_iter().chain(delegation).min();
-                survey.backlog[priority as usize][line as usize] = heads.len().min(count);
+                queue_poll.next_delegation = queue_poll.next_delegation.into_iter().chain(delegation).min();
+                queue_poll.backlog[priority as usize][line as usize] = heads.len().min(count);
                 if line == Line::Resumed {
-                    survey.resumed_since[priority as usize] = heads.first().map(|head| head.0);
+                    queue_poll.resumed_since[priority as usize] = heads.first().map(|head| head.0);
                 }
             }
         }
-        Ok(survey)
+        Ok(queue_poll)
     }
 
-    fn orders(&self) -> Result<Vec<Order>> {
-        let orders: Vec<(Seq, _, _, _)> = self.db.all(
-            "SELECT o.instance, i.id, o.stop, i.priority FROM ps_orders o
+    fn pending_commands(&self) -> Result<Vec<PendingCommand>> {
+        let commands: Vec<(Seq, _, _, _)> = self.db.all(
+            "SELECT o.instance, i.id, o.stop, i.priority FROM ps_pending_commands o
              CROSS JOIN ps_checkpoints c ON c.instance = o.instance
              CROSS JOIN ps_instances i ON i.seq = o.instance
              WHERE c.owner = ?1",
@@ -198,9 +198,9 @@ impl<'a> Queue<'a> {
             tuple,
         )?;
         let deliver = |(seq, id, stop, priority)| {
-            self.db.run("DELETE FROM ps_orders WHERE instance = ?1 AND stop IS NULL", [seq])?;
-            Ok(Order { id, stop, priority })
+            self.db.run("DELETE FROM ps_pending_commands WHERE instance = ?1 AND stop IS NULL", [seq])?;
+            Ok(PendingCommand { id, stop, priority })
         };
-        orders.into_iter().map(deliver).collect()
+        commands.into_iter().map(deliver).collect()
     }
 }

@@ -10,8 +10,8 @@ use crate::{Backlog, Delivery, Event, EventFilter, EventRecord, Filter, Overview
 
 const COLUMNS: &str = "
     SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority, h.name, c.waiting_for,
-           i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.mail_seen, 0),
-           i.parent, i.fairness, i.labels, c.cancelling IS 1, (SELECT stop FROM ps_orders WHERE instance = i.seq),
+           i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.inbox_seen, 0),
+           i.parent, i.fairness, i.labels, c.cancelling IS 1, (SELECT stop FROM ps_pending_commands WHERE instance = i.seq),
            i.is_replaced";
 const JOINS: &str = "
     CROSS JOIN ps_definitions d ON d.id = i.definition
@@ -35,12 +35,12 @@ fn record(row: &Row<'_>) -> Result<Record> {
         created_at: row.get(12)?,
         started_at: row.get(13)?,
         finished_at: row.get(14)?,
-        mail_seen: row.get(15)?,
+        inbox_seen: row.get(15)?,
         parent: row.get(16)?,
         fairness_key: row.get(17)?,
         labels: row.get(18)?,
         is_cancelling: row.get(19)?,
-        ordered: row.get(20)?,
+        pending_stop: row.get(20)?,
         is_replaced: row.get(21)?,
     })
 }
@@ -108,11 +108,12 @@ pub(super) fn events(db: &Connection, filter: &EventFilter) -> Result<Vec<EventR
     db.at_most(filter.limit, &(sql + " ORDER BY seq DESC"), values.as_slice(), |row| {
         let (position, source, id, kind, json, raw, received_at, is_published) = tuple(row)?;
         let sql =
-            "SELECT i.id, l.is_consumed, l.is_start FROM ps_letters l CROSS JOIN ps_instances i ON i.seq = l.instance
+            "SELECT i.id, l.is_consumed, l.is_start FROM ps_inbox l CROSS JOIN ps_instances i ON i.seq = l.instance
                    WHERE l.event = ?1";
         let delivery = |(instance, is_consumed, is_start)| Delivery { instance, is_consumed, is_start };
         let deliveries = db.at_most(filter.deliveries, sql, [position], |row| tuple(row).map(delivery))?;
-        let sql = "SELECT flow FROM ps_errands CROSS JOIN ps_definitions d ON d.id = definition WHERE event = ?1";
+        let sql =
+            "SELECT flow FROM ps_pending_triggers CROSS JOIN ps_definitions d ON d.id = definition WHERE event = ?1";
         Ok(EventRecord {
             position,
             event: Event { source, id, kind, json, raw },

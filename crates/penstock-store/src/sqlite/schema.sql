@@ -66,8 +66,16 @@ CREATE TABLE ps_instances (
     labels      TEXT,              -- a JSON object
     trace       TEXT,
     halts       TEXT,              -- `status:time ` for each suspension or fault, and `0:time ` when that ended
-    outcome     TEXT
+    outcome     TEXT,
+    origin      TEXT,              -- JSON that only the engine reads
+    looks_back   INTEGER NOT NULL DEFAULT 0,  -- it may take events from before a `listen`, so they are kept while it lives
+    is_exclusive INTEGER NOT NULL DEFAULT 0,  -- a schedule started it whose runs must not overlap
+    key_seed     BLOB,                        -- of a child: shared with those that its parent's retries start in its place
+    is_replaced  INTEGER NOT NULL DEFAULT 0,  -- it faulted, and another child has taken over its work
+    has_reported_fault INTEGER NOT NULL DEFAULT 0  -- its parent was told that it faulted, and may await it again
 ) STRICT;
+CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);
+CREATE INDEX ps_instances_replaceable ON ps_instances (key_seed) WHERE key_seed IS NOT NULL AND status = 5;
 CREATE INDEX ps_instances_by_parent ON ps_instances (parent) WHERE is_awaited;
 CREATE UNIQUE INDEX ps_instances_by_key ON ps_instances (key, flow) WHERE key IS NOT NULL;
 CREATE INDEX ps_instances_by_kind ON ps_instances (status, priority, definition);
@@ -109,7 +117,7 @@ CREATE TABLE ps_checkpoints (
     crashes     INTEGER NOT NULL DEFAULT 0,  -- hosts that have died running it since its last snapshot
     recorded    INTEGER NOT NULL DEFAULT 0,  -- the bytes of all the history that it has had
     wake_at     INTEGER,
-    mail_seen   INTEGER NOT NULL DEFAULT 0,  -- the snapshot has no use for the letters up to this position
+    inbox_seen  INTEGER NOT NULL DEFAULT 0,  -- the snapshot has no use for the messages up to this position
     catches     INTEGER NOT NULL DEFAULT 0,  -- the snapshot has a handler for a cancel
     cancelling  INTEGER NOT NULL DEFAULT 0,
     waiting_for BLOB,
@@ -142,12 +150,13 @@ CREATE INDEX ps_queue_in_order ON ps_queue (needs, home, priority, line, place);
 
 CREATE TABLE ps_timers (
     instance INTEGER PRIMARY KEY,
-    due_at   INTEGER NOT NULL
+    due_at   INTEGER NOT NULL,
+    priority INTEGER NOT NULL DEFAULT 1
 ) STRICT;
-CREATE INDEX ps_timers_in_order ON ps_timers (due_at);
+CREATE INDEX ps_timers_in_order ON ps_timers (priority, due_at);
 
 -- Commands that wait for the host that holds their instance.
-CREATE TABLE ps_orders (
+CREATE TABLE ps_pending_commands (
     instance INTEGER PRIMARY KEY,
     stop     INTEGER
 ) STRICT;
@@ -184,11 +193,12 @@ CREATE TABLE ps_patterns (
 
 CREATE TABLE ps_subscriptions (
     topic    BLOB    NOT NULL,
+    priority INTEGER NOT NULL,
     instance INTEGER NOT NULL,
     since    INTEGER NOT NULL,  -- the latest event when it was made
-    PRIMARY KEY (topic, instance)
+    PRIMARY KEY (topic, priority, instance)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX ps_subscriptions_by_instance ON ps_subscriptions (instance);
+CREATE UNIQUE INDEX ps_subscriptions_by_instance ON ps_subscriptions (instance, topic);
 
 -- The retained events that a later subscription may ask for.
 CREATE TABLE ps_topics (
@@ -198,36 +208,39 @@ CREATE TABLE ps_topics (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX ps_topics_by_event ON ps_topics (event);
 
--- Events that have yet to reach all the listeners of a topic.
+-- Events that have yet to reach all the listeners of a topic at one level.
 CREATE TABLE ps_broadcasts (
-    seq     INTEGER PRIMARY KEY,
-    topic   BLOB    NOT NULL,
-    event   INTEGER NOT NULL,
-    horizon INTEGER NOT NULL,
-    at      INTEGER NOT NULL,
-    reached INTEGER NOT NULL  -- the last instance that it has been delivered to
+    seq      INTEGER PRIMARY KEY,
+    topic    BLOB    NOT NULL,
+    event    INTEGER NOT NULL,
+    horizon  INTEGER NOT NULL,  -- it is for the subscriptions that are older than this event
+    at       INTEGER NOT NULL,
+    reached  INTEGER NOT NULL,  -- the last instance that it has been delivered to
+    priority INTEGER NOT NULL DEFAULT 1
 ) STRICT;
-CREATE INDEX ps_broadcasts_by_topic ON ps_broadcasts (topic, event);
+CREATE INDEX ps_broadcasts_by_topic ON ps_broadcasts (topic, priority, event);
+CREATE INDEX ps_broadcasts_in_order ON ps_broadcasts (priority);
 
 -- Deliveries. One that is consumed stays for as long as its event, so that it is not made again.
-CREATE TABLE ps_letters (
+CREATE TABLE ps_inbox (
     position    INTEGER PRIMARY KEY AUTOINCREMENT,
     instance    INTEGER NOT NULL,
     event       INTEGER NOT NULL,
     is_direct   INTEGER NOT NULL,
     is_consumed INTEGER NOT NULL DEFAULT 0,
     at          INTEGER NOT NULL,
+    is_start    INTEGER NOT NULL DEFAULT 0,  -- the event started the instance, and counts as consumed
     UNIQUE (instance, event)
 ) STRICT;
-CREATE INDEX ps_letters_waiting ON ps_letters (instance) WHERE is_consumed = 0;
-CREATE INDEX ps_letters_by_event ON ps_letters (event, is_consumed);
+CREATE INDEX ps_inbox_waiting ON ps_inbox (instance) WHERE is_consumed = 0;
+CREATE INDEX ps_inbox_by_event ON ps_inbox (event, is_consumed);
 
 -- What hosts have yet to be told of the instances that they hold.
-CREATE TABLE ps_notices (
+CREATE TABLE ps_notifications (
     owner    INTEGER NOT NULL,
     instance INTEGER NOT NULL,
-    news     INTEGER NOT NULL,
-    PRIMARY KEY (owner, instance, news)
+    kind     INTEGER NOT NULL,
+    PRIMARY KEY (owner, instance, kind)
 ) STRICT, WITHOUT ROWID;
 
 -- Of the highest version of each flow, if that has one.
@@ -243,7 +256,8 @@ CREATE TABLE ps_schedules (
     running    BLOB,  -- its last run, until that has ended
     last_run   BLOB,
     last_at    INTEGER,
-    skipped    INTEGER NOT NULL DEFAULT 0
+    skipped    INTEGER NOT NULL DEFAULT 0,
+    priority   INTEGER NOT NULL DEFAULT 1  -- of its runs
 ) STRICT;
 CREATE INDEX ps_schedules_in_order ON ps_schedules (due_at) WHERE NOT is_paused AND NOT is_put_off;
 CREATE INDEX ps_schedules_by_run ON ps_schedules (running);
@@ -254,19 +268,24 @@ CREATE TABLE ps_triggers (
     PRIMARY KEY (topic, flow)
 ) STRICT, WITHOUT ROWID;
 
-CREATE TABLE ps_watched (milestone INTEGER PRIMARY KEY) STRICT;
+CREATE TABLE ps_watched (lifecycle_event INTEGER PRIMARY KEY) STRICT;
 
--- With a milestone, one to announce, and the body is its error. Without, the body is an event that starts the flow.
-CREATE TABLE ps_errands (
+-- With a lifecycle event, one to announce, and the body is its error. Without, the body is an event that starts the flow.
+CREATE TABLE ps_pending_triggers (
     number     INTEGER PRIMARY KEY AUTOINCREMENT,
     at         INTEGER NOT NULL,
     definition INTEGER NOT NULL,
-    milestone  INTEGER,
+    lifecycle_event INTEGER,
     instance   BLOB,
     key        TEXT,
     body       TEXT,
-    raw        BLOB
+    raw        BLOB,
+    event      INTEGER,  -- the number of the event that starts the flow
+    priority   INTEGER NOT NULL DEFAULT 1
 ) STRICT;
+CREATE INDEX ps_pending_triggers_by_event ON ps_pending_triggers (event) WHERE event IS NOT NULL;
+CREATE INDEX ps_pending_triggers_in_order ON ps_pending_triggers (priority);
+CREATE INDEX ps_pending_triggers_by_instance ON ps_pending_triggers (instance) WHERE instance IS NOT NULL;
 
 CREATE TABLE ps_limits (
     name        TEXT PRIMARY KEY,
@@ -277,25 +296,25 @@ CREATE TABLE ps_limits (
     is_paused   INTEGER NOT NULL DEFAULT 0,
     paced_to    INTEGER NOT NULL DEFAULT 0,  -- its rate is spent up to this time
     debts       TEXT    NOT NULL DEFAULT '[0,0,0]',  -- how far each level is ahead of its share
-    call_at     INTEGER                      -- when it may next have room for a waiter
+    grant_at    INTEGER                      -- when it may next have room for a waiter
 ) STRICT;
-CREATE INDEX ps_limits_in_order ON ps_limits (call_at);
+CREATE INDEX ps_limits_in_order ON ps_limits (grant_at);
 
 CREATE TABLE ps_permits (
-    instance  INTEGER NOT NULL,
-    number    INTEGER NOT NULL,
-    name      TEXT    NOT NULL,
-    is_brief  INTEGER NOT NULL,
-    priority  INTEGER NOT NULL,
-    fairness  TEXT    NOT NULL,
-    place     INTEGER NOT NULL,
-    asked_at  INTEGER NOT NULL,
-    called_at INTEGER,  -- null while it waits, and the greatest number once it is held
+    instance         INTEGER NOT NULL,
+    number           INTEGER NOT NULL,
+    name             TEXT    NOT NULL,
+    is_action_scoped INTEGER NOT NULL,
+    priority         INTEGER NOT NULL,
+    fairness         TEXT    NOT NULL,
+    place            INTEGER NOT NULL,
+    asked_at         INTEGER NOT NULL,
+    granted_at       INTEGER,  -- null while it waits, and the greatest number once it is held
     PRIMARY KEY (instance, number)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX ps_permits_in_order ON ps_permits (name, priority, place) WHERE called_at IS NULL;
-CREATE INDEX ps_permits_by_fairness ON ps_permits (name, fairness, priority, place) WHERE called_at IS NULL;
-CREATE INDEX ps_permits_called ON ps_permits (name, called_at) WHERE called_at IS NOT NULL;
+CREATE INDEX ps_permits_in_order ON ps_permits (name, priority, place) WHERE granted_at IS NULL;
+CREATE INDEX ps_permits_by_fairness ON ps_permits (name, fairness, priority, place) WHERE granted_at IS NULL;
+CREATE INDEX ps_permits_granted ON ps_permits (name, granted_at) WHERE granted_at IS NOT NULL;
 
 CREATE TABLE ps_tokens (
     name       TEXT PRIMARY KEY,

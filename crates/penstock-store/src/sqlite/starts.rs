@@ -5,8 +5,8 @@ use rusqlite::{Connection, Result, params};
 use super::places::Seq;
 use super::queue::{self, Rounds};
 use super::sql::{Sql, only, tuple};
-use super::{catalog, chores, mail, places};
-use crate::{HostId, Line, Lineage, Micros, Milestone, Start, Started, Status};
+use super::{catalog, events, jobs, places};
+use crate::{HostId, LifecycleEvent, Line, Lineage, Micros, Start, Started, Status};
 
 /// The catalog's revision and the last event.
 type Latest = (i64, i64);
@@ -15,7 +15,7 @@ pub(super) fn insert(db: &Connection, starts: &[Start], host: Option<HostId>) ->
     if starts.is_empty() {
         return Ok(Vec::new());
     }
-    let (latest, mut keyed) = ((catalog::revision(db)?, mail::last_event(db)?), Vec::new());
+    let (latest, mut keyed) = ((catalog::revision(db)?, events::last_event(db)?), Vec::new());
     let answers = starts.iter().map(|start| insert_one(db, start, host, latest, &mut keyed)).collect::<Result<_>>()?;
     // Starts that come together find the same round being served, so that the first of them gains no turn.
     let mut rounds = Rounds::default();
@@ -89,7 +89,7 @@ fn insert_one(
         db.run("INSERT INTO ps_labels (name, value, instance) VALUES (?1, ?2, ?3)", params![name, value, seq])?;
     }
     if let Some(owner) = owner {
-        chores::note(db, seq, Milestone::Started, *created_at)?;
+        jobs::note(db, seq, LifecycleEvent::Started, *created_at)?;
         db.run("INSERT INTO ps_checkpoints (instance, owner, revision) VALUES (?1, ?2, 0)", [seq, owner])?;
     } else if start.line() == Line::Keyed {
         keyed.push((seq, *created_at));

@@ -75,9 +75,9 @@ fn checkpoint(id: Uuid, wake_at: Option<Micros>, next: Next) -> Checkpoint {
 }
 
 /// Adds `count` instances to each line of each level, to the timers, to the host and to those that have ended.
-fn load(group: &mut Group, count: usize) {
+fn load(batch: &mut Batch, count: usize) {
     for priority in Priority::ALL.into_iter().cycle().take(count * 3) {
-        group.starts.push(start(priority, false));
+        batch.starts.push(start(priority, false));
         for (wake_at, next) in [
             (None, Next::Preempt),
             (Some(NEVER - 1), Next::Release),
@@ -85,14 +85,14 @@ fn load(group: &mut Group, count: usize) {
             (None, Next::Complete { output: "1".into() }),
         ] {
             let start = start(priority, true);
-            group.checkpoints.push(checkpoint(start.id, wake_at, next));
-            group.starts.push(start);
+            batch.checkpoints.push(checkpoint(start.id, wake_at, next));
+            batch.starts.push(start);
         }
     }
 }
 
 /// The paths that must cost the same behind any backlog.
-fn hot_groups(empty: &Group) -> Vec<(&'static str, Group)> {
+fn hot_batches(empty: &Batch) -> Vec<(&'static str, Batch)> {
     let starts = vec![start(Priority::Low, true), start(Priority::Low, true), start(Priority::Low, false)];
     let [sleeper, finisher, queued] = [0, 1, 2].map(|index| starts[index].id);
     let checkpoints = vec![
@@ -101,19 +101,19 @@ fn hot_groups(empty: &Group) -> Vec<(&'static str, Group)> {
     ];
     let claims = Line::ALL.map(|line| Claim { priority: Priority::Medium, line, count: 2 }).into();
     let commands = vec![(queued, Command::SetPriority(Priority::High)), (finisher, Command::Delete)];
-    let posts = [None, Some(sleeper)].map(|to| Post { event: event(Uuid::now_v7(), sleeper), to }).into();
+    let submissions = [None, Some(sleeper)].map(|to| Submission { event: event(Uuid::now_v7(), sleeper), to }).into();
     let purge = Some(Purge { ended: Some(0), faulted: Some(0), events: Some(0), piece: 8 });
     vec![
-        ("start", Group { starts: starts.clone(), ..empty.clone() }),
-        ("known key", Group { starts: vec![Start { id: Uuid::nil(), ..starts[0].clone() }], ..empty.clone() }),
-        ("checkpoint", Group { checkpoints, renew_lease: true, ..empty.clone() }),
-        ("fire timers", Group { upkeep: true, now: NOW + 1, ..empty.clone() }),
-        ("post", Group { posts, ..empty.clone() }),
-        ("purge", Group { purge, ..empty.clone() }),
-        ("claim", Group { claims, ..empty.clone() }),
-        ("adopt", Group { adoptions: vec![queued], ..empty.clone() }),
-        ("command", Group { commands, ..empty.clone() }),
-        ("survey", Group { survey: Some(3), ..empty.clone() }),
+        ("start", Batch { starts: starts.clone(), ..empty.clone() }),
+        ("known key", Batch { starts: vec![Start { id: Uuid::nil(), ..starts[0].clone() }], ..empty.clone() }),
+        ("checkpoint", Batch { checkpoints, renew_lease: true, ..empty.clone() }),
+        ("fire timers", Batch { maintenance: true, now: NOW + 1, ..empty.clone() }),
+        ("submission", Batch { submissions, ..empty.clone() }),
+        ("purge", Batch { purge, ..empty.clone() }),
+        ("claim", Batch { claims, ..empty.clone() }),
+        ("adopt", Batch { adoptions: vec![queued], ..empty.clone() }),
+        ("command", Batch { commands, ..empty.clone() }),
+        ("queue_poll", Batch { queue_poll: Some(3), ..empty.clone() }),
     ]
 }
 
@@ -133,11 +133,11 @@ async fn costs_behind(backlog: usize) -> Vec<Cost> {
     store.deploy(definition, Listing::Add, Plan::default(), NOW).await.unwrap();
     let delegation = Delegation::default();
     let host = NewHost { name: "a".into(), offers: vec![], background_workers: 1, lease: Duration::MAX, delegation };
-    let empty = Group {
+    let empty = Batch {
         host: Some(store.join(host).await.unwrap()),
         now: NOW,
         router: Some(Arc::new(ByType)),
-        ..Group::default()
+        ..Batch::default()
     };
     let mut loading = empty.clone();
     load(&mut loading, backlog);
@@ -157,15 +157,15 @@ async fn costs_behind(backlog: usize) -> Vec<Cost> {
     };
     db.progress_handler(1, Some(on_step)).unwrap();
     db.authorizer(Some(on_compile)).unwrap();
-    let mut measure = |(name, group): (_, Group)| {
+    let mut measure = |(name, batch): (_, Batch)| {
         let transaction = db.transaction().unwrap();
-        super::commit::apply(&transaction, &store.shared.path, &group).unwrap();
+        super::commit::apply(&transaction, &store.shared.path, &batch).unwrap();
         transaction.commit().unwrap();
         Cost { name, steps: steps.swap(0, Relaxed), compiled: compiled.swap(0, Relaxed) }
     };
-    let first_round: Vec<_> = hot_groups(&empty).into_iter().map(&mut measure).collect();
+    let first_round: Vec<_> = hot_batches(&empty).into_iter().map(&mut measure).collect();
     assert!(first_round[0].compiled > 0);
-    let mut costs: Vec<_> = hot_groups(&empty).into_iter().map(measure).collect();
+    let mut costs: Vec<_> = hot_batches(&empty).into_iter().map(measure).collect();
     let page = Filter { limit: 3, ..Filter::default() };
     let by_key = Filter { key: Some("unknown".into()), ..page.clone() };
     for (name, filter) in [

@@ -14,13 +14,13 @@ use super::guard::{Guard, forbidden};
 use super::sql::Sql;
 use super::{Shared, blobs, commit};
 use crate::transaction::{MAX_RESULT, Rows, blob, check_count, several_statements, too_large};
-use crate::{Group, Param, Receipt, SqlError, StoreError, Transaction};
+use crate::{Batch, Param, Receipt, SqlError, StoreError, Transaction};
 
 type Reply<T> = oneshot::Sender<Result<T, SqlError>>;
 
 enum Job {
     Execute(String, Vec<Param>, Reply<String>),
-    Commit(Box<Group>, Reply<Receipt>),
+    Commit(Box<Batch>, Reply<Receipt>),
 }
 
 struct Open(mpsc::Sender<Job>);
@@ -48,7 +48,7 @@ fn serve(db: rusqlite::Transaction<'_>, shared: &Shared, limit: Duration, jobs: 
     while let Ok(job) = jobs.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
         match job {
             _ if Instant::now() >= deadline => return,
-            Job::Commit(group, reply) => return drop(reply.send(finish(db, shared, &group))),
+            Job::Commit(batch, reply) => return drop(reply.send(finish(db, shared, &batch))),
             Job::Execute(query, params, reply) => {
                 let result = atomically(&db, || execute(&db, &shared.guard, deadline, &query, &params));
                 let goes_on = matches!(result, Ok(_) | Err(SqlError::Statement(_)));
@@ -74,8 +74,8 @@ fn atomically(db: &Connection, statement: impl FnOnce() -> Result<String, SqlErr
     result
 }
 
-fn finish(db: rusqlite::Transaction<'_>, shared: &Shared, group: &Group) -> Result<Receipt, SqlError> {
-    match commit::apply(&db, &shared.path, group) {
+fn finish(db: rusqlite::Transaction<'_>, shared: &Shared, batch: &Batch) -> Result<Receipt, SqlError> {
+    match commit::apply(&db, &shared.path, batch) {
         Ok((receipt, _)) if receipt.checkpoints.iter().all(Option::is_some) => {
             db.commit().map(|()| receipt).map_err(|error| match error.sqlite_error_code() {
                 // One of the flow's own, which it had deferred.
@@ -196,7 +196,7 @@ impl Transaction for Open {
         self.ask(|reply| Job::Execute(query, params, reply)).await
     }
 
-    async fn commit(mut self: Box<Self>, group: Group) -> Result<Receipt, SqlError> {
-        self.ask(|reply| Job::Commit(group.into(), reply)).await
+    async fn commit(mut self: Box<Self>, batch: Batch) -> Result<Receipt, SqlError> {
+        self.ask(|reply| Job::Commit(batch.into(), reply)).await
     }
 }

@@ -42,18 +42,18 @@ pub(super) fn data_version(db: &Connection) -> rusqlite::Result<i64> {
 }
 
 fn watch(shared: &Shared, mut seen: i64, stopped: &Receiver<()>) {
-    let mut has_company = true;
+    let mut has_peers = true;
     while stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
         let db = shared.writer.lock();
         // A failure to read is for the next commit to report.
         let version = data_version(&db).unwrap_or(seen);
         let has_changed = std::mem::replace(&mut seen, version) != version;
         let mut has_died = false;
-        if has_changed || has_company {
+        if has_changed || has_peers {
             let ours = shared.locks.lock();
             let any_other = |hosts: Vec<HostId>| hosts.iter().any(|host| !ours.contains_key(host));
-            has_company = db.all("SELECT id FROM ps_hosts", [], only).map_or(true, any_other);
-            has_died = has_company && hosts::dead(&db, &shared.path).is_ok_and(any_other);
+            has_peers = db.all("SELECT id FROM ps_hosts", [], only).map_or(true, any_other);
+            has_died = has_peers && hosts::dead(&db, &shared.path).is_ok_and(any_other);
         }
         if has_changed || has_died {
             shared.changed.notify_one();

@@ -1,4 +1,4 @@
-//! Checkpoints, their fencing, and the groups that carry them.
+//! Checkpoints, their fencing, and the batches that carry them.
 
 use crate::support::*;
 
@@ -13,7 +13,7 @@ async fn a_claim_returns_the_last_snapshot(store: &impl Store) {
     assert_eq!(host.save(Checkpoint { priority: Some(Low), ..checkpoint(id, 2, Next::Release) }).await, Some(Pending));
 
     assert_eq!(record(store, id).await.waiting_for, b"after two");
-    assert_eq!(host.survey().await.backlog[Low as usize], [1, 0, 0]);
+    assert_eq!(host.queue_poll().await.backlog[Low as usize], [1, 0, 0]);
     let snapshot = Some(b"two".into());
     let expected = Claimed {
         id,
@@ -23,7 +23,7 @@ async fn a_claim_returns_the_last_snapshot(store: &impl Store) {
         input: "{}".into(),
         snapshot,
         parts: vec![],
-        has_mail: false,
+        has_messages: false,
         lineage: Lineage::default(),
         is_cancelling: false,
         is_suspect: false,
@@ -80,11 +80,11 @@ async fn a_held_instance_is_out_of_reach_whatever_its_status(store: &impl Store)
         let step = Checkpoint { state: state("idle", Some(NOW)), ..checkpoint(id, 0, Next::Hold(held)) };
         assert_eq!(host.save(step).await, Some(held));
 
-        other.upkeep(LATER).await;
+        other.maintenance(LATER).await;
 
-        let (found, survey) = (record(store, id).await, other.survey().await);
+        let (found, queue_poll) = (record(store, id).await, other.queue_poll().await);
         assert_eq!((found.status, found.host.as_deref()), (held, Some("a")));
-        assert_eq!((survey.backlog, survey.next_timer), ([[0; 3]; 3], None));
+        assert_eq!((queue_poll.backlog, queue_poll.next_timer), ([[0; 3]; 3], None));
         assert_eq!(other.adopt(id).await, None);
     }
 }
@@ -97,8 +97,8 @@ async fn an_ending_records_its_outcome_and_frees_the_instance(store: &impl Store
         (Next::Suspend { error: "2".into() }, Suspended, "2", None),
     ] {
         let id = host.hold().await;
-        let group = Group { now: LATER, checkpoints: vec![checkpoint(id, 0, next)], ..host.group() };
-        assert_eq!(host.commit(group).await.checkpoints, [Some(ending)]);
+        let batch = Batch { now: LATER, checkpoints: vec![checkpoint(id, 0, next)], ..host.batch() };
+        assert_eq!(host.commit(batch).await.checkpoints, [Some(ending)]);
 
         let found = record(store, id).await;
         assert_eq!((found.status, found.outcome.as_deref(), found.finished_at), (ending, Some(outcome), finished_at));
@@ -107,19 +107,19 @@ async fn an_ending_records_its_outcome_and_frees_the_instance(store: &impl Store
     }
 }
 
-async fn a_refused_change_leaves_the_rest_of_its_group(store: &impl Store) {
+async fn a_refused_change_leaves_the_rest_of_its_batch(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let (first, stale, last) = (host.hold().await, host.hold().await, host.hold().await);
     let (queued, new) = (host.create(start()).await, start());
     let (untouched, new_id) = (record(store, stale).await, new.id);
-    let group = Group {
+    let batch = Batch {
         starts: vec![Start { definition: [9; 32], ..start() }, new],
         checkpoints: vec![checkpoint(first, 0, complete()), full_checkpoint(stale, 5), checkpoint(last, 0, fault())],
         commands: vec![(Uuid::nil(), CANCEL), (queued, Command::Retry), (queued, CANCEL)],
-        ..host.group()
+        ..host.batch()
     };
 
-    let receipt = host.commit(group).await;
+    let receipt = host.commit(batch).await;
 
     assert_eq!(receipt.starts, [Started::Stale, Started::Created]);
     assert_eq!(receipt.checkpoints, [Some(Completed), None, Some(Faulted)]);
@@ -131,28 +131,28 @@ async fn a_refused_change_leaves_the_rest_of_its_group(store: &impl Store) {
     assert_eq!(events(store, 9).await, []);
 }
 
-async fn each_part_of_a_group_sees_those_before_it(store: &impl Store) {
+async fn each_part_of_a_batch_sees_those_before_it(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let (woken, new) = (host.sleeper(LATER).await, Start { claimed: true, ..start() });
     let id = new.id;
-    let group = Group {
+    let batch = Batch {
         now: LATER,
-        upkeep: true,
+        maintenance: true,
         starts: vec![new],
         checkpoints: vec![checkpoint(id, 0, fault())],
         commands: vec![(id, Command::Retry)],
         adoptions: vec![id],
         claims: vec![Claim { priority: Medium, line: Line::Resumed, count: 9 }],
-        survey: Some(9),
-        ..host.group()
+        queue_poll: Some(9),
+        ..host.batch()
     };
 
-    let receipt = host.commit(group).await;
+    let receipt = host.commit(batch).await;
 
     assert_eq!((receipt.checkpoints, receipt.commands), (vec![Some(Faulted)], vec![Commanded::Done]));
     assert_eq!(receipt.adoptions[0].as_ref().map(|claimed| claimed.id), Some(id));
     assert_eq!(receipt.claims[0].iter().map(|claimed| claimed.id).collect::<Vec<_>>(), [woken]);
-    assert_eq!(receipt.survey.unwrap().backlog, [[0; 3]; 3]);
+    assert_eq!(receipt.queue_poll.unwrap().backlog, [[0; 3]; 3]);
 }
 
 contract!(
@@ -162,6 +162,6 @@ contract!(
     a_revision_from_an_earlier_claim_is_refused,
     a_held_instance_is_out_of_reach_whatever_its_status,
     an_ending_records_its_outcome_and_frees_the_instance,
-    a_refused_change_leaves_the_rest_of_its_group,
-    each_part_of_a_group_sees_those_before_it,
+    a_refused_change_leaves_the_rest_of_its_batch,
+    each_part_of_a_batch_sees_those_before_it,
 );

@@ -12,7 +12,7 @@ async fn in_each_status(store: &impl Store, command: Command, applies: fn(Status
         let answer = host.command(id, command).await;
 
         if let Some(to) = applies(from) {
-            let expected = if from == Running { Commanded::Ordered } else { Commanded::Done };
+            let expected = if from == Running { Commanded::Pending } else { Commanded::Done };
             assert_eq!((answer, status(store, id).await), (expected, to), "{from}");
         } else {
             assert_eq!(answer, Commanded::Refused(from));
@@ -76,7 +76,7 @@ async fn a_deleted_instance_leaves_nothing_to_the_next(store: &impl Store) {
     let new = host.create(start()).await;
 
     assert_eq!(host.adopt(new).await.map(|claimed| (claimed.revision, claimed.snapshot)), Some((0, None)));
-    assert_eq!(host.survey().await.orders, []);
+    assert_eq!(host.queue_poll().await.commands, []);
     for id in [old, new] {
         assert_eq!(store.history(id, 0, 9).await.unwrap(), []);
     }
@@ -92,8 +92,8 @@ async fn a_stopped_instance_leaves_the_queue_and_its_timer(store: &impl Store) {
         }
     }
 
-    let survey = host.survey().await;
-    assert_eq!((survey.backlog, survey.next_timer), ([[0; 3]; 3], None));
+    let queue_poll = host.queue_poll().await;
+    assert_eq!((queue_poll.backlog, queue_poll.next_timer), ([[0; 3]; 3], None));
 }
 
 async fn resume_and_retry_clear_the_error_and_keep_the_snapshot(store: &impl Store) {

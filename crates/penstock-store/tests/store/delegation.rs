@@ -12,7 +12,7 @@ async fn with<S: Store>(store: &S, delegation: Delegation) -> Host<'_, S> {
 
 async fn take(host: &Host<'_, impl Store>, priority: Priority, now: Micros) -> Vec<(Uuid, Priority)> {
     let receipt =
-        host.commit(Group { now, claims: vec![Claim { priority, line: Line::New, count: 9 }], ..host.group() });
+        host.commit(Batch { now, claims: vec![Claim { priority, line: Line::New, count: 9 }], ..host.batch() });
     receipt.await.claims[0].iter().map(|it| (it.id, it.priority)).collect()
 }
 
@@ -21,9 +21,9 @@ async fn a_host_keeps_what_it_accepted_for_its_time(store: &impl Store) {
     let old = home.create(Start { priority: High, ..start() }).await;
     let new = home.create(Start { priority: High, created_at: NOW + 1, ..start() }).await;
 
-    let survey = other.survey().await;
+    let queue_poll = other.queue_poll().await;
 
-    assert_eq!((survey.backlog, survey.next_delegation), ([[0; 3]; 3], Some(LATER)));
+    assert_eq!((queue_poll.backlog, queue_poll.next_delegation), ([[0; 3]; 3], Some(LATER)));
     assert_eq!(take(&other, High, LATER - 1).await, []);
     assert_eq!(take(&other, High, LATER).await, [(old, High)]);
     assert_eq!(take(&home, High, NOW).await, [(new, High)]);
@@ -55,9 +55,10 @@ async fn delegated_work_can_go_oldest_first_and_lose_its_level(store: &impl Stor
         }
         let own = taker.create(Start { priority: High, ..start() }).await;
 
-        let survey = taker.commit(Group { now: LATER, survey: Some(9), ..taker.group() }).await.survey.unwrap();
+        let queue_poll =
+            taker.commit(Batch { now: LATER, queue_poll: Some(9), ..taker.batch() }).await.queue_poll.unwrap();
 
-        assert_eq!(survey.backlog, [[0, 1, 0], [0, 4, 0], [0, 0, 0]]);
+        assert_eq!(queue_poll.backlog, [[0, 1, 0], [0, 4, 0], [0, 0, 0]]);
         assert_eq!(take(&taker, High, LATER).await, [(own, High)]);
         assert_eq!(take(&taker, Medium, LATER).await, expected);
     }
@@ -67,7 +68,7 @@ async fn what_no_host_accepted_and_what_resumes_is_anyone_s(store: &impl Store) 
     let (home, taker) =
         (with(store, KEEPS).await, with(store, Delegation { takes_oldest: true, demotes: true, ..KEEPS }).await);
     let (unowned, resumed) = (Start { priority: High, ..start() }, home.hold().await);
-    home.commit(Group { host: None, starts: vec![unowned.clone()], ..home.group() }).await;
+    home.commit(Batch { host: None, starts: vec![unowned.clone()], ..home.batch() }).await;
     home.save(checkpoint(resumed, 0, Next::Preempt)).await;
 
     assert_eq!(take(&taker, High, NOW).await, [(unowned.id, High)]);

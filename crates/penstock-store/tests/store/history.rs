@@ -42,7 +42,7 @@ async fn events_are_read_newest_first(store: &impl Store) {
     let id = host.hold().await;
     let emitting = Checkpoint { events: vec![event("s", "b"), event("s", "c")], ..checkpoint(id, 0, complete()) };
 
-    host.commit(Group { checkpoints: vec![emitting], events: vec![event("s", "a")], ..host.group() }).await;
+    host.commit(Batch { checkpoints: vec![emitting], events: vec![event("s", "a")], ..host.batch() }).await;
 
     assert_eq!(events(store, usize::MAX).await, ["a", "c", "b"].map(|id| event("s", id)));
     assert_eq!(events(store, 1).await, [event("s", "a")]);
@@ -53,7 +53,7 @@ async fn an_event_is_stored_once_for_its_source_and_id(store: &impl Store) {
     let id = host.hold().await;
     let repeat = Event { json: "{}".into(), ..event("shop", "1") };
 
-    host.commit(Group { events: vec![event("shop", "1"), repeat.clone(), event("bank", "1")], ..host.group() }).await;
+    host.commit(Batch { events: vec![event("shop", "1"), repeat.clone(), event("bank", "1")], ..host.batch() }).await;
     assert_eq!(host.save(Checkpoint { events: vec![repeat], ..checkpoint(id, 0, complete()) }).await, Some(Completed));
 
     assert_eq!(events(store, 9).await, [event("bank", "1"), event("shop", "1")]);

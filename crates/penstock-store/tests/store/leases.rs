@@ -8,36 +8,36 @@ async fn a_host_that_lost_its_lease_commits_nothing(store: &impl Store) {
     let (lost, other) = (Host::join_expired(store, "lost").await, Host::join(store, "other").await);
     let (held, queued) = (lost.hold().await, lost.create(start()).await);
     lost.sleeper(LATER).await;
-    other.upkeep(NOW).await;
+    other.maintenance(NOW).await;
     let before = contents(store).await;
 
     for renew_lease in [false, true] {
-        let group = Group {
+        let batch = Batch {
             now: LATER,
             renew_lease,
-            upkeep: true,
+            maintenance: true,
             starts: vec![start()],
             checkpoints: vec![full_checkpoint(held, 0)],
             events: vec![event("shop", "1")],
             commands: vec![(queued, CANCEL)],
             adoptions: vec![held],
-            ..lost.group()
+            ..lost.batch()
         };
-        assert!(matches!(store.commit(Arc::new(group)).await, Err(StoreError::LeaseLost)));
+        assert!(matches!(store.commit(Arc::new(batch)).await, Err(StoreError::LeaseLost)));
     }
 
     assert_eq!(contents(store).await, before);
 }
 
-async fn upkeep_ends_only_the_leases_that_ran_out(store: &impl Store) {
+async fn maintenance_ends_only_the_leases_that_ran_out(store: &impl Store) {
     let (expired, live) = (Host::join_expired(store, "expired").await, Host::join(store, "live").await);
     let (dropped, kept) = (expired.hold().await, live.hold().await);
     expired.save(Checkpoint { state: state("saved", None), ..checkpoint(dropped, 0, Next::Hold(Running)) }).await;
-    live.commit(Group { renew_lease: true, ..live.group() }).await;
+    live.commit(Batch { renew_lease: true, ..live.batch() }).await;
     let heir = Host::join(store, "heir").await;
 
     // Leases go by the database's clock, however wrong a host's is.
-    heir.upkeep(Micros::MAX).await;
+    heir.maintenance(Micros::MAX).await;
 
     assert!(expired.has_lost_its_lease().await);
     assert_eq!(live.save(checkpoint(kept, 0, complete())).await, Some(Completed));
@@ -49,7 +49,7 @@ async fn a_lease_that_ran_out_stands_until_another_host_ends_it(store: &impl Sto
     let host = Host::join_expired(store, "slow").await;
     let id = host.hold().await;
 
-    host.upkeep(NOW).await;
+    host.maintenance(NOW).await;
 
     assert_eq!(host.save(checkpoint(id, 0, complete())).await, Some(Completed));
 }
@@ -79,17 +79,17 @@ async fn leaving_again_does_not_harm_a_later_host(store: &impl Store) {
     assert_eq!(second.save(checkpoint(id, 0, complete())).await, Some(Completed));
 }
 
-async fn upkeep_can_spare_hosts_and_a_survey_says_when_a_lease_runs_out(store: &impl Store) {
+async fn maintenance_can_spare_hosts_and_a_queue_poll_says_when_a_lease_runs_out(store: &impl Store) {
     let host = Host::join(store, "a").await;
-    assert_eq!(host.survey().await.next_lapse, None);
+    assert_eq!(host.queue_poll().await.next_lapse, None);
     Host::join(store, "live").await;
-    assert!(host.survey().await.next_lapse.unwrap().as_secs() > 80_000);
+    assert!(host.queue_poll().await.next_lapse.unwrap().as_secs() > 80_000);
     let expired = Host::join_expired(store, "expired").await;
 
-    host.commit(Group { upkeep: true, spares_hosts: true, ..host.group() }).await;
+    host.commit(Batch { maintenance: true, spares_hosts: true, ..host.batch() }).await;
 
     assert!(!expired.has_lost_its_lease().await);
-    assert!(host.survey().await.next_lapse.unwrap().is_zero());
+    assert!(host.queue_poll().await.next_lapse.unwrap().is_zero());
     host.hold().await;
     let listed: Vec<_> = store.hosts().await.unwrap().into_iter().map(|it| (it.name, it.loaded)).collect();
     assert_eq!(listed, [("a".into(), 1), ("live".into(), 0)]);
@@ -112,7 +112,7 @@ async fn an_instance_that_runs_on_four_dying_hosts_in_a_row_is_suspended(store: 
             .save(Checkpoint { state: state("on", None), ..checkpoint(advancing, one.revision, Next::Hold(Running)) })
             .await;
         doomed.save(checkpoint(idle, two.revision, Next::Hold(Waiting))).await;
-        survivor.upkeep(NOW).await;
+        survivor.maintenance(NOW).await;
         [status(store, stuck).await, status(store, advancing).await, status(store, idle).await]
     };
     // A host that leaves in good order does not count.
@@ -130,10 +130,10 @@ async fn an_instance_that_runs_on_four_dying_hosts_in_a_row_is_suspended(store: 
 }
 
 contract!(
-    upkeep_can_spare_hosts_and_a_survey_says_when_a_lease_runs_out,
+    maintenance_can_spare_hosts_and_a_queue_poll_says_when_a_lease_runs_out,
     an_instance_that_runs_on_four_dying_hosts_in_a_row_is_suspended,
     a_host_that_lost_its_lease_commits_nothing,
-    upkeep_ends_only_the_leases_that_ran_out,
+    maintenance_ends_only_the_leases_that_ran_out,
     a_lease_that_ran_out_stands_until_another_host_ends_it,
     leaving_releases_what_the_host_held,
     leaving_again_does_not_harm_a_later_host,

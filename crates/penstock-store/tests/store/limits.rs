@@ -9,7 +9,7 @@ fn every(seconds: Micros) -> Option<Rate> {
 }
 
 async fn adjust(host: &Host<'_, impl Store>, adjustment: Adjustment) -> Rule {
-    host.commit(Group { adjustments: vec![("api".into(), adjustment)], ..host.group() }).await;
+    host.commit(Batch { adjustments: vec![("api".into(), adjustment)], ..host.batch() }).await;
     host.store.limits(false).await.unwrap()[0].rule
 }
 
@@ -20,10 +20,10 @@ fn set_rate(rate: Option<Rate>) -> Adjustment {
 /// Whether a new instance that asks at that time gets a permit. If not, it leaves the line.
 async fn gets_a_permit(host: &Host<'_, impl Store>, now: Micros) -> bool {
     let id = host.hold().await;
-    let added = vec![Permit { number: 1, limit: "api".into(), is_brief: true }];
+    let added = vec![Permit { number: 1, limit: "api".into(), is_action_scoped: true }];
     let mut asking = checkpoint(id, 0, Next::Hold(Running));
     asking.permits = Some(Permits { added, dropped: vec![], takes: true });
-    let taken = host.commit(Group { checkpoints: vec![asking], now, ..host.group() }).await.taken;
+    let taken = host.commit(Batch { checkpoints: vec![asking], now, ..host.batch() }).await.taken;
     assert_eq!(host.save(checkpoint(id, 1, complete())).await, Some(Completed));
     taken == [(id, 1)]
 }
@@ -65,10 +65,10 @@ async fn a_clock_that_was_ahead_does_not_freeze_a_rate(store: &impl Store) {
     adjust(&host, set_rate(every(60))).await;
     assert!(gets_a_permit(&host, NOW + 86_400 * SECOND).await);
 
-    host.upkeep(NOW).await;
+    host.maintenance(NOW).await;
 
     assert!(gets_a_permit(&host, NOW).await);
-    host.upkeep(NOW + SECOND).await;
+    host.maintenance(NOW + SECOND).await;
     assert!(!gets_a_permit(&host, NOW + SECOND).await);
 }
 

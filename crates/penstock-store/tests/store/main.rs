@@ -29,13 +29,13 @@ mod commands;
 mod delegation;
 #[cfg(feature = "postgres")]
 mod differential;
+mod events;
 mod history;
 mod leases;
 mod levels;
 mod limits;
 mod listing;
-mod mail;
-mod orders;
+mod pending_commands;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod purge;

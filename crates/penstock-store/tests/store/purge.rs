@@ -1,10 +1,10 @@
 //! What is removed, and what must stay.
 
-use crate::mail::{inbox, post};
+use crate::events::{inbox, submission};
 use crate::support::*;
 
 async fn purge(host: &Host<'_, impl Store>, purge: Purge, now: Micros) -> bool {
-    host.commit(Group { purge: Some(purge), now, ..host.group() }).await.has_more_to_purge
+    host.commit(Batch { purge: Some(purge), now, ..host.batch() }).await.has_more_to_purge
 }
 
 async fn only_what_ended_before_its_time_is_purged_and_in_pieces(store: &impl Store) {
@@ -27,8 +27,8 @@ async fn only_what_ended_before_its_time_is_purged_and_in_pieces(store: &impl St
 async fn an_event_outlives_its_time_while_an_instance_has_yet_to_take_it(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let id = host.hold().await;
-    post(&host, "a", "unwanted", None).await;
-    post(&host, "a", "awaited", Some(id)).await;
+    submission(&host, "a", "unwanted", None).await;
+    submission(&host, "a", "awaited", Some(id)).await;
 
     purge(&host, Purge { events: Some(NOW + 1), piece: 9, ..Purge::default() }, LATER).await;
     assert_eq!((events(store, 9).await.len(), inbox(store, id).await), (1, vec!["awaited".to_owned()]));

@@ -1,4 +1,4 @@
-//! Claims, adoptions and surveys.
+//! Claims, adoptions and queue polls.
 
 use crate::support::*;
 
@@ -7,8 +7,8 @@ async fn offering<'a, S: Store>(store: &'a S, offers: &[&str]) -> Host<'a, S> {
 }
 
 async fn release(host: &Host<'_, impl Store>, id: Uuid, next: Next, now: Micros) {
-    let group = Group { now, checkpoints: vec![checkpoint(id, 0, next)], ..host.group() };
-    assert_eq!(host.commit(group).await.checkpoints, [Some(Pending)]);
+    let batch = Batch { now, checkpoints: vec![checkpoint(id, 0, next)], ..host.batch() };
+    assert_eq!(host.commit(batch).await.checkpoints, [Some(Pending)]);
 }
 
 async fn a_claim_takes_the_oldest_of_its_level_and_line(store: &impl Store) {
@@ -34,7 +34,7 @@ async fn the_first_claim_starts_an_instance(store: &impl Store) {
     let id = host.create(Start { input: "7".into(), ..start() }).await;
     let claims = vec![Claim { priority: Medium, line: Line::New, count: 1 }; 2];
 
-    let receipt = host.commit(Group { now: LATER, claims, ..host.group() }).await;
+    let receipt = host.commit(Batch { now: LATER, claims, ..host.batch() }).await;
 
     let claimed = Claimed {
         id,
@@ -44,7 +44,7 @@ async fn the_first_claim_starts_an_instance(store: &impl Store) {
         input: "7".into(),
         snapshot: None,
         parts: vec![],
-        has_mail: false,
+        has_messages: false,
         lineage: Lineage::default(),
         is_cancelling: false,
         is_suspect: false,
@@ -52,7 +52,7 @@ async fn the_first_claim_starts_an_instance(store: &impl Store) {
     };
     assert_eq!(receipt.claims, [vec![claimed], vec![]]);
     release(&host, id, Next::Release, LATER).await;
-    host.commit(Group { now: LATER + 1, adoptions: vec![id], ..host.group() }).await;
+    host.commit(Batch { now: LATER + 1, adoptions: vec![id], ..host.batch() }).await;
     let found = record(store, id).await;
     assert_eq!((found.status, found.host.as_deref(), found.started_at), (Running, Some("a"), Some(LATER)));
 }
@@ -84,7 +84,7 @@ async fn resumed_instances_go_in_the_order_of_their_return(store: &impl Store) {
     release(&host, newer, Next::Release, NOW + 1).await;
     release(&host, older, Next::Release, NOW + 2).await;
 
-    assert_eq!(host.survey().await.resumed_since, [None, Some(NOW + 1), None]);
+    assert_eq!(host.queue_poll().await.resumed_since, [None, Some(NOW + 1), None]);
     assert_eq!(host.claim(Medium, Line::Resumed, 9).await, [newer, older]);
 }
 
@@ -99,7 +99,7 @@ async fn a_preempted_instance_is_counted_and_goes_to_the_head(store: &impl Store
 }
 
 async fn a_host_takes_only_instances_whose_needs_it_meets(store: &impl Store) {
-    let (some, all) = (offering(store, &["mail", "shell"]).await, offering(store, &["shell", "sql"]).await);
+    let (some, all) = (offering(store, &["events", "shell"]).await, offering(store, &["shell", "sql"]).await);
     let shell = deploy(store, definition(2, "shop/pack", "1.0.0", &["shell"])).await;
     let both = deploy(store, definition(3, "shop/book", "1.0.0", &["shell", "sql"])).await;
     let mut ids = Vec::new();
@@ -107,14 +107,14 @@ async fn a_host_takes_only_instances_whose_needs_it_meets(store: &impl Store) {
         ids.push(some.create(Start { definition, ..start() }).await);
     }
 
-    assert_eq!(offering(store, &[]).await.survey().await.backlog[Medium as usize], [0, 1, 0]);
-    assert_eq!(some.survey().await.backlog[Medium as usize], [0, 3, 0]);
+    assert_eq!(offering(store, &[]).await.queue_poll().await.backlog[Medium as usize], [0, 1, 0]);
+    assert_eq!(some.queue_poll().await.backlog[Medium as usize], [0, 3, 0]);
     assert_eq!(some.adopt(ids[0]).await, None);
     assert_eq!(some.claim(Medium, Line::New, 2).await, [ids[1], ids[2]]);
     assert_eq!(all.claim(Medium, Line::New, 9).await, [ids[0], ids[3]]);
 }
 
-async fn a_survey_counts_only_as_far_as_asked(store: &impl Store) {
+async fn a_queue_poll_counts_only_as_far_as_asked(store: &impl Store) {
     let host = Host::join(store, "a").await;
     host.starts([High, Low, Low, Low].map(|priority| Start { priority, ..start() }).into()).await;
     release(&host, host.hold().await, Next::Release, NOW).await;
@@ -123,10 +123,10 @@ async fn a_survey_counts_only_as_far_as_asked(store: &impl Store) {
     for (depth, backlog) in
         [(0, [[0; 3]; 3]), (2, [[0, 1, 0], [1, 0, 0], [0, 2, 0]]), (usize::MAX, [[0, 1, 0], [1, 0, 0], [0, 3, 0]])]
     {
-        let expected = Survey { backlog, resumed_since: [None, Some(NOW), None], catalog, ..Survey::default() };
-        assert_eq!(host.commit(Group { survey: Some(depth), ..host.group() }).await.survey, Some(expected));
+        let expected = QueuePoll { backlog, resumed_since: [None, Some(NOW), None], catalog, ..QueuePoll::default() };
+        assert_eq!(host.commit(Batch { queue_poll: Some(depth), ..host.batch() }).await.queue_poll, Some(expected));
     }
-    assert_eq!(host.commit(host.group()).await, Receipt::default());
+    assert_eq!(host.commit(host.batch()).await, Receipt::default());
 }
 
 async fn only_an_instance_that_can_run_is_adopted(store: &impl Store) {
@@ -139,15 +139,15 @@ async fn only_an_instance_that_can_run_is_adopted(store: &impl Store) {
         assert_eq!(status(store, id).await, if can_run { Running } else { from });
     }
     assert_eq!(other.adopt(Uuid::nil()).await, None);
-    let survey = host.survey().await;
-    assert_eq!((survey.backlog, survey.next_timer), ([[0; 3]; 3], None));
+    let queue_poll = host.queue_poll().await;
+    assert_eq!((queue_poll.backlog, queue_poll.next_timer), ([[0; 3]; 3], None));
 }
 
 async fn an_adoption_goes_out_of_turn_and_only_once(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let (first, second) = (host.create(start()).await, host.create(start()).await);
 
-    let receipt = host.commit(Group { adoptions: vec![second, second], ..host.group() }).await;
+    let receipt = host.commit(Batch { adoptions: vec![second, second], ..host.batch() }).await;
 
     assert!(matches!(&receipt.adoptions[..], [Some(claimed), None] if claimed.id == second));
     assert_eq!(host.claim(Medium, Line::New, 9).await, [first]);
@@ -160,7 +160,7 @@ contract!(
     resumed_instances_go_in_the_order_of_their_return,
     a_preempted_instance_is_counted_and_goes_to_the_head,
     a_host_takes_only_instances_whose_needs_it_meets,
-    a_survey_counts_only_as_far_as_asked,
+    a_queue_poll_counts_only_as_far_as_asked,
     only_an_instance_that_can_run_is_adopted,
     an_adoption_goes_out_of_turn_and_only_once,
 );

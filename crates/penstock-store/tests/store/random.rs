@@ -14,41 +14,41 @@ struct Known {
 }
 
 impl Known {
-    fn invent(&self, dice: &mut Dice, mut group: Group) -> Group {
-        group.upkeep = dice.below(3) == 0;
+    fn invent(&self, dice: &mut Dice, mut batch: Batch) -> Batch {
+        batch.maintenance = dice.below(3) == 0;
         if self.ids.is_empty() || dice.below(3) == 0 {
-            group.starts.push(Start { priority: dice.pick(&Priority::ALL), claimed: dice.below(2) == 0, ..start() });
-            return group;
+            batch.starts.push(Start { priority: dice.pick(&Priority::ALL), claimed: dice.below(2) == 0, ..start() });
+            return batch;
         }
         let recent = &self.ids[self.ids.len().saturating_sub(8)..];
         for _ in 0..dice.below(4) {
             let id = dice.pick(recent);
-            if group.checkpoints.iter().any(|it| it.id == id) {
+            if batch.checkpoints.iter().any(|it| it.id == id) {
                 continue;
             }
             let revision = self.held.get(&id).map_or(0, |held| held.1);
             let (hold, stuck) =
                 (Next::Hold(dice.pick(&[Pending, Running, Waiting])), Next::Suspend { error: "1".into() });
             let next = dice.pick(&[hold, Next::Release, Next::Release, Next::Preempt, stuck, fault(), complete()]);
-            let state = dice.pick(&[None, state("busy", None), state("idle", Some(group.now + 5))]);
-            group.checkpoints.push(Checkpoint { state, ..checkpoint(id, revision, next) });
+            let state = dice.pick(&[None, state("busy", None), state("idle", Some(batch.now + 5))]);
+            batch.checkpoints.push(Checkpoint { state, ..checkpoint(id, revision, next) });
         }
         for _ in 0..dice.below(2) {
             let level = Command::SetPriority(dice.pick(&Priority::ALL));
             let command = dice.pick(&[SUSPEND, CANCEL, Command::Resume, Command::Retry, Command::Delete, level]);
-            group.commands.push((dice.pick(recent), command));
+            batch.commands.push((dice.pick(recent), command));
         }
-        group.adoptions = (0..dice.below(2)).map(|_| dice.pick(recent)).collect();
-        group.claims = vec![Claim { priority: dice.pick(&Priority::ALL), line: dice.pick(&Line::ALL), count: 1 }];
-        group
+        batch.adoptions = (0..dice.below(2)).map(|_| dice.pick(recent)).collect();
+        batch.claims = vec![Claim { priority: dice.pick(&Priority::ALL), line: dice.pick(&Line::ALL), count: 1 }];
+        batch
     }
 
-    fn learn(&mut self, host: HostId, group: &Group, receipt: &Receipt, at: &str) {
-        for start in &group.starts {
+    fn learn(&mut self, host: HostId, batch: &Batch, receipt: &Receipt, at: &str) {
+        for start in &batch.starts {
             self.ids.push(start.id);
             self.held.extend(start.claimed.then_some((start.id, (host, 0))));
         }
-        for (Checkpoint { id, revision, state, next, .. }, answer) in group.checkpoints.iter().zip(&receipt.checkpoints)
+        for (Checkpoint { id, revision, state, next, .. }, answer) in batch.checkpoints.iter().zip(&receipt.checkpoints)
         {
             assert_eq!(answer.is_some(), self.held.get(id) == Some(&(host, *revision)), "fencing, {at}");
             if answer.is_some() {
@@ -74,15 +74,15 @@ impl Known {
                 (None, status) => assert_ne!(status, Running, "{at}"),
             }
         }
-        let survey = host.survey().await;
-        assert_eq!(survey.backlog.map(|lines| lines.iter().sum::<usize>()), queued, "{at}");
-        assert_eq!(survey.next_timer, timers.into_iter().min(), "{at}");
+        let queue_poll = host.queue_poll().await;
+        assert_eq!(queue_poll.backlog.map(|lines| lines.iter().sum::<usize>()), queued, "{at}");
+        assert_eq!(queue_poll.next_timer, timers.into_iter().min(), "{at}");
     }
 }
 
 /// The instances whose rows disagree about where they are, and the rows that have no instance, in any store's SQL.
 pub fn misplaced() -> String {
-    let orphans = ["inputs", "checkpoints", "queue", "timers", "orders"].map(|table| {
+    let orphans = ["inputs", "checkpoints", "queue", "timers", "pending_commands"].map(|table| {
         format!(" UNION ALL SELECT instance FROM ps_{table} WHERE instance NOT IN (SELECT seq FROM ps_instances)")
     });
     format!(
@@ -96,7 +96,7 @@ pub fn misplaced() -> String {
              OR (t.instance NOTNULL AND (i.status <> 2 OR t.due_at IS DISTINCT FROM c.wake_at))
              OR (c.instance NOTNULL AND i.status IN (4, 6))
              OR (c.owner NOTNULL AND c.owner NOT IN (SELECT id FROM ps_hosts))
-             OR (c.owner ISNULL AND i.seq IN (SELECT instance FROM ps_orders)){}) wrong",
+             OR (c.owner ISNULL AND i.seq IN (SELECT instance FROM ps_pending_commands)){}) wrong",
         orphans.concat()
     )
 }
@@ -113,9 +113,9 @@ pub async fn shuffle(store: &impl Store, seed: u64, inspect: impl Fn(&str)) {
             known.held.retain(|_, held| held.0 != host.id);
             *host = Host::join(store, "heir").await;
         } else {
-            let group = known.invent(&mut dice, Group { now: NOW + step, ..host.group() });
-            let receipt = host.commit(group.clone()).await;
-            known.learn(host.id, &group, &receipt, &at);
+            let batch = known.invent(&mut dice, Batch { now: NOW + step, ..host.batch() });
+            let receipt = host.commit(batch.clone()).await;
+            known.learn(host.id, &batch, &receipt, &at);
         }
         inspect(&at);
         known.audit(host, &at).await;

@@ -18,7 +18,7 @@ async fn a_start_is_stored_and_queued(store: &impl Store) {
         priority: Low,
         host: None,
         waiting_for: vec![],
-        mail_seen: 0,
+        inbox_seen: 0,
         preemptions: 0,
         outcome: None,
         created_at: 7,
@@ -28,12 +28,12 @@ async fn a_start_is_stored_and_queued(store: &impl Store) {
         fairness_key: None,
         labels: None,
         is_cancelling: false,
-        ordered: None,
+        pending_stop: None,
         is_replaced: false,
     };
     assert_eq!(found, expected);
     assert_eq!(store.input(id).await.unwrap().as_deref(), Some("[1]"));
-    assert_eq!(host.survey().await.backlog, [[0, 0, 0], [0, 0, 0], [0, 1, 0]]);
+    assert_eq!(host.queue_poll().await.backlog, [[0, 0, 0], [0, 0, 0], [0, 1, 0]]);
 }
 
 async fn a_claimed_start_is_held_and_not_queued(store: &impl Store) {
@@ -42,23 +42,23 @@ async fn a_claimed_start_is_held_and_not_queued(store: &impl Store) {
 
     let found = record(store, id).await;
     assert_eq!((found.status, found.host.as_deref(), found.started_at), (Running, Some("a"), Some(NOW)));
-    assert_eq!(host.survey().await.backlog, [[0; 3]; 3]);
+    assert_eq!(host.queue_poll().await.backlog, [[0; 3]; 3]);
     assert_eq!(host.save(checkpoint(id, 0, complete())).await, Some(Completed));
 }
 
-async fn a_group_without_a_host_holds_nothing(store: &impl Store) {
+async fn a_batch_without_a_host_holds_nothing(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let (held, new) = (host.hold().await, Start { claimed: true, ..start() });
     let id = new.id;
-    let group = Group {
+    let batch = Batch {
         starts: vec![new],
         checkpoints: vec![checkpoint(held, 0, complete())],
         adoptions: vec![id],
         claims: vec![Claim { priority: Medium, line: Line::New, count: 1 }],
-        ..Group::default()
+        ..Batch::default()
     };
 
-    let receipt = host.commit(group).await;
+    let receipt = host.commit(batch).await;
 
     assert_eq!((receipt.starts, receipt.checkpoints), (vec![Started::Created], vec![None]));
     assert_eq!((receipt.adoptions, receipt.claims), (vec![None], vec![vec![]]));
@@ -88,13 +88,13 @@ async fn a_key_belongs_to_a_flow_and_spans_its_versions(store: &impl Store) {
     assert_eq!(host.starts(starts.into()).await, [Started::Exists(first), Started::Created]);
 }
 
-async fn duplicates_within_a_group_start_once(store: &impl Store) {
+async fn duplicates_within_a_batch_start_once(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let (first, plain) = (keyed("k"), start());
     let expected = [Started::Created, Started::Exists(first.id), Started::Created, Started::Exists(plain.id)];
 
     assert_eq!(host.starts(vec![first, keyed("k"), plain.clone(), plain]).await, expected);
-    assert_eq!(host.survey().await.backlog[Medium as usize], [0, 2, 0]);
+    assert_eq!(host.queue_poll().await.backlog[Medium as usize], [0, 2, 0]);
 }
 
 async fn a_key_lasts_until_its_instance_is_deleted(store: &impl Store) {
@@ -126,9 +126,9 @@ async fn a_start_by_an_old_catalog_or_an_unknown_definition_is_stale(store: &imp
 contract!(
     a_start_is_stored_and_queued,
     a_claimed_start_is_held_and_not_queued,
-    a_group_without_a_host_holds_nothing,
+    a_batch_without_a_host_holds_nothing,
     a_known_key_gives_the_first_instance_untouched,
-    duplicates_within_a_group_start_once,
+    duplicates_within_a_batch_start_once,
     a_key_belongs_to_a_flow_and_spans_its_versions,
     a_key_lasts_until_its_instance_is_deleted,
     a_start_by_an_old_catalog_or_an_unknown_definition_is_stale,

@@ -8,7 +8,7 @@ pub use penstock_store::Status::{Cancelled, Completed, Faulted, Pending, Running
 pub use penstock_store::*;
 pub use uuid::Uuid;
 
-/// Long past, so that a store which looks at its own clock in place of a group's is found out.
+/// Long past, so that a store which looks at its own clock in place of a batch's is found out.
 pub const NOW: Micros = 1_000_000;
 pub const LATER: Micros = 2_000_000;
 /// The definition that every [`Host`] deploys.
@@ -152,16 +152,16 @@ impl<'a, S: Store> Host<'a, S> {
         Self::join_as(store, NewHost { lease: Duration::ZERO, ..new_host(name) }).await
     }
 
-    pub fn group(&self) -> Group {
-        Group { host: Some(self.id), now: NOW, ..Group::default() }
+    pub fn batch(&self) -> Batch {
+        Batch { host: Some(self.id), now: NOW, ..Batch::default() }
     }
 
-    pub async fn commit(&self, group: Group) -> Receipt {
-        self.store.commit(Arc::new(group)).await.unwrap()
+    pub async fn commit(&self, batch: Batch) -> Receipt {
+        self.store.commit(Arc::new(batch)).await.unwrap()
     }
 
     pub async fn has_lost_its_lease(&self) -> bool {
-        match self.store.commit(Arc::new(self.group())).await {
+        match self.store.commit(Arc::new(self.batch())).await {
             Ok(_) => false,
             Err(StoreError::LeaseLost) => true,
             Err(other) => panic!("{other}"),
@@ -169,7 +169,7 @@ impl<'a, S: Store> Host<'a, S> {
     }
 
     pub async fn starts(&self, starts: Vec<Start>) -> Vec<Started> {
-        self.commit(Group { starts, ..self.group() }).await.starts
+        self.commit(Batch { starts, ..self.batch() }).await.starts
     }
 
     pub async fn create(&self, start: Start) -> Uuid {
@@ -213,28 +213,28 @@ impl<'a, S: Store> Host<'a, S> {
     }
 
     pub async fn save(&self, checkpoint: Checkpoint) -> Option<Status> {
-        self.commit(Group { checkpoints: vec![checkpoint], ..self.group() }).await.checkpoints[0]
+        self.commit(Batch { checkpoints: vec![checkpoint], ..self.batch() }).await.checkpoints[0]
     }
 
     pub async fn command(&self, id: Uuid, command: Command) -> Commanded {
-        self.commit(Group { commands: vec![(id, command)], ..self.group() }).await.commands[0]
+        self.commit(Batch { commands: vec![(id, command)], ..self.batch() }).await.commands[0]
     }
 
     pub async fn adopt(&self, id: Uuid) -> Option<Claimed> {
-        self.commit(Group { adoptions: vec![id], ..self.group() }).await.adoptions.remove(0)
+        self.commit(Batch { adoptions: vec![id], ..self.batch() }).await.adoptions.remove(0)
     }
 
     pub async fn claim(&self, priority: Priority, line: Line, count: usize) -> Vec<Uuid> {
-        let receipt = self.commit(Group { claims: vec![Claim { priority, line, count }], ..self.group() }).await;
+        let receipt = self.commit(Batch { claims: vec![Claim { priority, line, count }], ..self.batch() }).await;
         receipt.claims[0].iter().map(|claimed| claimed.id).collect()
     }
 
-    pub async fn survey(&self) -> Survey {
-        self.commit(Group { survey: Some(10_000), ..self.group() }).await.survey.unwrap()
+    pub async fn queue_poll(&self) -> QueuePoll {
+        self.commit(Batch { queue_poll: Some(10_000), ..self.batch() }).await.queue_poll.unwrap()
     }
 
-    pub async fn upkeep(&self, now: Micros) {
-        self.commit(Group { upkeep: true, now, ..self.group() }).await;
+    pub async fn maintenance(&self, now: Micros) {
+        self.commit(Batch { maintenance: true, now, ..self.batch() }).await;
     }
 }
 

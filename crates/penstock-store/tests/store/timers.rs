@@ -1,4 +1,4 @@
-//! Timers, which go by the time that a group gives.
+//! Timers, which go by the time that a batch gives.
 
 use crate::support::*;
 
@@ -6,12 +6,12 @@ async fn a_timer_never_fires_early(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let id = host.sleeper(LATER).await;
 
-    host.upkeep(LATER - 1).await;
-    assert_eq!((status(store, id).await, host.survey().await.next_timer), (Waiting, Some(LATER)));
+    host.maintenance(LATER - 1).await;
+    assert_eq!((status(store, id).await, host.queue_poll().await.next_timer), (Waiting, Some(LATER)));
     assert!(host.claim(Medium, Line::Resumed, 9).await.is_empty());
 
-    host.upkeep(LATER).await;
-    assert_eq!((status(store, id).await, host.survey().await.next_timer), (Pending, None));
+    host.maintenance(LATER).await;
+    assert_eq!((status(store, id).await, host.queue_poll().await.next_timer), (Pending, None));
     assert_eq!(host.claim(Medium, Line::Resumed, 9).await, [id]);
 }
 
@@ -19,12 +19,12 @@ async fn timers_queue_in_the_order_that_they_were_due(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let (second, first) = (host.sleeper(LATER + 1).await, host.sleeper(LATER).await);
     host.sleeper(LATER + 9).await;
-    assert_eq!(host.survey().await.next_timer, Some(LATER));
+    assert_eq!(host.queue_poll().await.next_timer, Some(LATER));
 
-    host.upkeep(LATER + 5).await;
+    host.maintenance(LATER + 5).await;
 
     assert_eq!(host.claim(Medium, Line::Resumed, 9).await, [first, second]);
-    assert_eq!(host.survey().await.next_timer, Some(LATER + 9));
+    assert_eq!(host.queue_poll().await.next_timer, Some(LATER + 9));
 }
 
 async fn an_instance_that_is_due_when_released_is_queued(store: &impl Store) {
@@ -48,10 +48,10 @@ async fn a_timer_outlives_the_host_that_held_it(store: &impl Store) {
     store.leave(leaving.id).await.unwrap();
     let heir = Host::join(store, "heir").await;
 
-    heir.upkeep(LATER - 1).await;
+    heir.maintenance(LATER - 1).await;
     assert!(heir.claim(Medium, Line::Resumed, 9).await.is_empty());
 
-    heir.upkeep(LATER).await;
+    heir.maintenance(LATER).await;
     assert_eq!(heir.claim(Medium, Line::Resumed, 9).await, ids);
 }
 
@@ -61,13 +61,13 @@ async fn a_suspension_holds_a_timer_back_and_keeps_its_time(store: &impl Store) 
 
     host.command(id, SUSPEND).await;
     host.command(id, Command::Resume).await;
-    assert_eq!((status(store, id).await, host.survey().await.next_timer), (Waiting, Some(LATER)));
+    assert_eq!((status(store, id).await, host.queue_poll().await.next_timer), (Waiting, Some(LATER)));
 
     host.command(id, SUSPEND).await;
-    host.upkeep(LATER).await;
+    host.maintenance(LATER).await;
     assert_eq!(status(store, id).await, Suspended);
 
-    host.commit(Group { now: LATER, commands: vec![(id, Command::Resume)], ..host.group() }).await;
+    host.commit(Batch { now: LATER, commands: vec![(id, Command::Resume)], ..host.batch() }).await;
     assert_eq!(host.claim(Medium, Line::Resumed, 9).await, [id]);
 }
 
@@ -76,13 +76,13 @@ async fn every_timer_fires_after_downtime(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let starts: Vec<_> = (0..COUNT).map(|_| Start { claimed: true, ..start() }).collect();
     let sleep = |it: &Start| Checkpoint { state: state("idle", Some(LATER)), ..checkpoint(it.id, 0, Next::Release) };
-    host.commit(Group { checkpoints: starts.iter().map(sleep).collect(), starts, ..host.group() }).await;
+    host.commit(Batch { checkpoints: starts.iter().map(sleep).collect(), starts, ..host.batch() }).await;
 
-    // A store may fire them in pieces, as long as its surveys show that some are left.
+    // A store may fire them in pieces, as long as its queue polls show that some are left.
     let mut queued = 0;
-    while host.survey().await.next_timer.is_some() {
-        host.upkeep(LATER * 1000).await;
-        let before = std::mem::replace(&mut queued, host.survey().await.backlog[Medium as usize][0]);
+    while host.queue_poll().await.next_timer.is_some() {
+        host.maintenance(LATER * 1000).await;
+        let before = std::mem::replace(&mut queued, host.queue_poll().await.backlog[Medium as usize][0]);
         assert!(queued > before);
     }
 

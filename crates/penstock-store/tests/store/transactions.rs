@@ -16,12 +16,12 @@ async fn with_a_row(store: &impl Store) -> Box<dyn Transaction> {
 async fn rows_and_the_checkpoint_commit_together_or_not_at_all(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let id = host.hold().await;
-    let group = |revision| Group { checkpoints: vec![checkpoint(id, revision, complete())], ..host.group() };
+    let batch = |revision| Batch { checkpoints: vec![checkpoint(id, revision, complete())], ..host.batch() };
 
     drop(with_a_row(store).await);
-    assert_eq!(with_a_row(store).await.commit(group(9)).await, Err(SqlError::NotHeld));
+    assert_eq!(with_a_row(store).await.commit(batch(9)).await, Err(SqlError::NotHeld));
     assert_eq!(status(store, id).await, Running);
-    with_a_row(store).await.commit(group(0)).await.unwrap();
+    with_a_row(store).await.commit(batch(0)).await.unwrap();
 
     assert_eq!(status(store, id).await, Completed);
     let rows = store.begin(LONG).await.unwrap().execute("select n from ledger".into(), vec![]).await;
@@ -53,7 +53,7 @@ async fn a_transaction_that_overstays_is_rolled_back_and_frees_the_store(store: 
     let idle = store.begin(Duration::from_millis(20)).await.unwrap();
     tokio::time::sleep(Duration::from_millis(20)).await;
     let host = Host::join(store, "a").await;
-    assert_eq!(idle.commit(host.group()).await, Err(SqlError::TimedOut));
+    assert_eq!(idle.commit(host.batch()).await, Err(SqlError::TimedOut));
 }
 
 async fn a_blob_goes_in_as_the_base64_that_it_comes_out_as(store: &impl Store) {

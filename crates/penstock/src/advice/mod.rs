@@ -17,7 +17,7 @@ use self::load::Load;
 use crate::Engine;
 use crate::error::Error;
 use crate::host::Host;
-use crate::insight::rationed::Rationed;
+use crate::insight::throttled::Throttled;
 use crate::settings::Settings;
 
 const STALEST: Duration = Duration::from_secs(60);
@@ -89,7 +89,7 @@ async fn examine(host: &Host) -> Result<Report, Error> {
 
 /// Spends little time on advice, however often it is asked.
 #[derive(Default)]
-pub struct Adviser(tokio::sync::Mutex<Rationed<Report>>);
+pub struct Adviser(tokio::sync::Mutex<Throttled<Report>>);
 
 impl Adviser {
     pub async fn report(&self, engine: &Engine) -> Result<Report, Error> {

@@ -6,7 +6,7 @@ use penstock_flow::Flow;
 use penstock_flow::advice::{Code, PERSIST_REMEDY, SLOW_ZONE_REMEDY, UNSAVED_REMEDY};
 use penstock_flow::time::{format_duration, roughly};
 
-use super::load::Group;
+use super::load::Cohort;
 use super::{Advice, Case};
 use crate::encoding::Encoding;
 use crate::settings::LockedAction;
@@ -24,8 +24,8 @@ pub(super) fn advise(case: &Case<'_>) -> Vec<Advice> {
     for (name, flow) in &case.flows {
         all.extend(of_flow(case, flow).into_iter().map(|it| it.about(name)));
     }
-    for ((name, _), group) in &case.load.groups {
-        all.extend(of_load(case, group).into_iter().map(|it| it.about(name)));
+    for ((name, _), cohort) in &case.load.cohorts {
+        all.extend(of_load(case, cohort).into_iter().map(|it| it.about(name)));
     }
     all
 }
@@ -93,9 +93,9 @@ fn of_flow(case: &Case<'_>, flow: &Flow) -> Vec<Advice> {
     all
 }
 
-fn of_load(case: &Case<'_>, group: &Group) -> Vec<Advice> {
+fn of_load(case: &Case<'_>, cohort: &Cohort) -> Vec<Advice> {
     let mut all = Vec::new();
-    if let Some((took, task)) = group.median(|it| it.slowest_in_zone.clone()).filter(|it| it.0 >= SLOW_ACTION) {
+    if let Some((took, task)) = cohort.median(|it| it.slowest_in_zone.clone()).filter(|it| it.0 >= SLOW_ACTION) {
         let evidence = format!("`{task}` typically takes {}", roughly(took));
         all.push(Advice::new(
             Code::SlowActionInZone,
@@ -104,17 +104,17 @@ fn of_load(case: &Case<'_>, group: &Group) -> Vec<Advice> {
             SLOW_ZONE_REMEDY,
         ));
     }
-    let (persists, actions) = group.median(|it| (it.persists, it.actions));
+    let (persists, actions) = cohort.median(|it| (it.persists, it.actions));
     if persists >= MANY_PERSISTS && persists > 2 * actions {
         let evidence = format!("a typical instance called `persist` {persists} times for {actions} actions");
         all.push(Advice::new(Code::FrequentPersist, "a flow mostly checkpoints", evidence, PERSIST_REMEDY));
     }
-    if let reloads @ MANY_RELOADS.. = group.median(|it| it.quick_reloads) {
+    if let reloads @ MANY_RELOADS.. = cohort.median(|it| it.quick_reloads) {
         let evidence = format!("a typical instance was read back {reloads} times within 2s of going idle");
         let remedy = "raise the flow's `timeToUnload`, or `persistence.time_to_unload` or `persistence.max_loaded`";
         all.push(Advice::new(Code::QuickReloads, "instances are unloaded only to be loaded again", evidence, remedy));
     }
-    let sizes = Vec::from_iter(group.ran.iter().map(|it| it.bytes).filter(|bytes| *bytes > 0));
+    let sizes = Vec::from_iter(cohort.ran.iter().map(|it| it.bytes).filter(|bytes| *bytes > 0));
     let mean = sizes.iter().sum::<u64>().checked_div(sizes.len() as u64).unwrap_or(0);
     if mean >= LARGE_SNAPSHOT && matches!(case.settings.persistence.encoding, Encoding::None) {
         let evidence = format!("`persistence.encoding` is `none`, and its instances average {} KiB", mean >> 10);

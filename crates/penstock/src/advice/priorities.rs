@@ -6,7 +6,7 @@ use penstock_flow::advice::{Code, MOSTLY_HIGH_REMEDY, is_mostly_high};
 use penstock_flow::time::roughly;
 use penstock_store::Priority;
 
-use super::load::Group;
+use super::load::Cohort;
 use super::{Advice, Case};
 
 /// Fewer starts say nothing of a mix.
@@ -18,8 +18,8 @@ const OFTEN_PAUSED: (u64, usize) = (5, 3);
 
 pub(super) fn advise(case: &Case<'_>) -> Vec<Advice> {
     let mut all = Vec::from_iter(mostly_high(case).into_iter().chain(starved(case)));
-    for ((flow, level), group) in &case.load.groups {
-        let found = [long_running(*level, group), high_volume(case, *level, group), often_paused(case, *level, group)];
+    for ((flow, level), cohort) in &case.load.cohorts {
+        let found = [long_running(*level, cohort), high_volume(case, *level, cohort), often_paused(case, *level, cohort)];
         all.extend(found.into_iter().flatten().map(|it| it.about(flow)));
     }
     for (name, flow) in case.flows.iter().filter(|_| !case.settings.queue.keep_priority) {
@@ -36,7 +36,7 @@ pub(super) fn advise(case: &Case<'_>) -> Vec<Advice> {
 /// By the deployed flows, or else by those that were started, since a start may choose its level.
 fn mostly_high(case: &Case<'_>) -> Option<Advice> {
     let declared = case.flows.values().filter(|it| it.priority == Some(penstock_flow::Priority::High)).count();
-    let started = case.load.groups.iter().filter(|it| it.1.starts > 0);
+    let started = case.load.cohorts.iter().filter(|it| it.1.starts > 0);
     let (high, all) = (started.clone().filter(|it| it.0.1 == Priority::High).count(), started.count());
     let evidence = if is_mostly_high(declared, case.flows.len()) {
         format!("{declared} of the {} deployed flows are high", case.flows.len())
@@ -48,18 +48,18 @@ fn mostly_high(case: &Case<'_>) -> Option<Advice> {
     Some(Advice::new(Code::MostlyHigh, "most flows are high", evidence, MOSTLY_HIGH_REMEDY))
 }
 
-fn long_running(level: Priority, group: &Group) -> Option<Advice> {
-    let running = Some(group.median(|it| it.running)).filter(|it| level == Priority::High && *it >= LONG_RUN)?;
+fn long_running(level: Priority, cohort: &Cohort) -> Option<Advice> {
+    let running = Some(cohort.median(|it| it.running)).filter(|it| level == Priority::High && *it >= LONG_RUN)?;
     let evidence = format!("a typical instance holds its worker for {}, and nothing can pause it", roughly(running));
     let remedy = "make it medium, or hand the long part to a flow that it does not await";
     Some(Advice::new(Code::HighLongRunning, "a high flow runs for long", evidence, remedy))
 }
 
 /// Four in five of the starts, while there are other flows for it to get in the way of.
-fn high_volume(case: &Case<'_>, level: Priority, group: &Group) -> Option<Advice> {
+fn high_volume(case: &Case<'_>, level: Priority, cohort: &Cohort) -> Option<Advice> {
     let (starts, span) = (case.load.starts, case.load.span);
-    let is_brisk = group.starts as u64 >= span.as_secs();
-    if group.starts < ENOUGH_STARTS || group.starts * 5 < starts * 4 || !is_brisk || case.flows.len() < 2 {
+    let is_brisk = cohort.starts as u64 >= span.as_secs();
+    if cohort.starts < ENOUGH_STARTS || cohort.starts * 5 < starts * 4 || !is_brisk || case.flows.len() < 2 {
         return None;
     }
     let (code, title, remedy) = match level {
@@ -78,14 +78,14 @@ fn high_volume(case: &Case<'_>, level: Priority, group: &Group) -> Option<Advice
     Some(Advice::new(
         code,
         title,
-        format!("it made {} of the last {starts} starts, in {}", group.starts, roughly(span)),
+        format!("it made {} of the last {starts} starts, in {}", cohort.starts, roughly(span)),
         remedy,
     ))
 }
 
 /// The higher flows that took most of the workers' time.
 fn rivals(case: &Case<'_>) -> Option<String> {
-    let higher = case.load.groups.iter().filter(|it| it.0.1 != Priority::Low && !it.1.ran.is_empty());
+    let higher = case.load.cohorts.iter().filter(|it| it.0.1 != Priority::Low && !it.1.ran.is_empty());
     let mut higher = Vec::from_iter(higher);
     higher.sort_by_cached_key(|((flow, _), it)| {
         (std::cmp::Reverse(it.median(|it| it.running) * it.ran.len() as u32), flow)
@@ -99,8 +99,8 @@ const ROOM_FOR_LOW: &str = "add workers or hosts, raise `queue.weights.low`, or 
 /// A long wait behind other low work is only a backlog.
 fn starved(case: &Case<'_>) -> Option<Advice> {
     let running = |is_low: bool| {
-        let groups = case.load.groups.iter().filter(|it| (it.0.1 == Priority::Low) == is_low);
-        groups.flat_map(|it| &it.1.ran).filter(|it| it.status == penstock_store::Status::Running).count()
+        let cohorts = case.load.cohorts.iter().filter(|it| (it.0.1 == Priority::Low) == is_low);
+        cohorts.flat_map(|it| &it.1.ran).filter(|it| it.status == penstock_store::Status::Running).count()
     };
     let (waited, low, higher) = (case.load.oldest_low_wait, running(true), running(false));
     let rivals = rivals(case).filter(|_| waited >= STARVED && higher > 4 * low)?;
@@ -109,8 +109,8 @@ fn starved(case: &Case<'_>) -> Option<Advice> {
     Some(Advice::new(Code::LowStarved, "low flows are starved", evidence, ROOM_FOR_LOW))
 }
 
-fn often_paused(case: &Case<'_>, level: Priority, group: &Group) -> Option<Advice> {
-    let (pauses, count) = (group.ran.iter().map(|it| u64::from(it.preemptions)).sum::<u64>(), group.ran.len());
+fn often_paused(case: &Case<'_>, level: Priority, cohort: &Cohort) -> Option<Advice> {
+    let (pauses, count) = (cohort.ran.iter().map(|it| u64::from(it.preemptions)).sum::<u64>(), cohort.ran.len());
     if level != Priority::Low || count < OFTEN_PAUSED.1 || pauses < OFTEN_PAUSED.0 * count as u64 {
         return None;
     }

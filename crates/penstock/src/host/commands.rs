@@ -40,7 +40,7 @@ impl Host {
             return Some(Err(Error::InvalidRequest("a quick run can only be cancelled".to_owned())));
         };
         loaded.stop = Some(stop);
-        core.ring(id);
+        core.notify(id);
         Some(Ok(()))
     }
 
@@ -50,8 +50,8 @@ impl Host {
         }
         let commanded = self.ask(|core, reply| core.outbox.command(id, command, reply)).await?;
         match commanded {
-            Commanded::Ordered if matches!(command, Command::Stop(_)) => self.let_stop(id).await,
-            Commanded::Done | Commanded::Ordered => Ok(()),
+            Commanded::Pending if matches!(command, Command::Stop(_)) => self.let_stop(id).await,
+            Commanded::Done | Commanded::Pending => Ok(()),
             Commanded::Refused(status) => Err(Error::WrongStatus(status)),
             Commanded::Overlaps(other) => Err(Error::Overlap(InstanceId(other))),
             Commanded::Replaced => Err(Error::Replaced),
@@ -59,7 +59,7 @@ impl Host {
         }
     }
 
-    /// A letter carries it, so that it reaches the instance wherever that is, and survives a crash.
+    /// A message carries it, so that it reaches the instance wherever that is, and survives a crash.
     pub async fn retry_now(&self, id: Uuid) -> Result<(), Error> {
         let instance = Instance::from(self.record(id).await?);
         let pauses = instance.waiting_for.iter().filter(|wait| wait.kind == "retry").filter_map(|wait| wait.until);
@@ -70,10 +70,10 @@ impl Host {
             [("specversion", "1.0"), ("id", &self.clock.new_id().to_string()), ("source", OWN_SOURCE), ("type", HURRY)];
         let attributes = texts.map(|(name, text)| (name, Value::from(text))).into_iter();
         let event = Value::object(attributes.chain([("data", Timestamp::from(until).as_micros().into())]));
-        self.post(crate::event::stored(&event), Some(id)).await.map(drop)
+        self.submission(crate::event::stored(&event), Some(id)).await.map(drop)
     }
 
-    /// The order is already durable. Most take effect at once, and the caller would like to see that.
+    /// The stop is already durable. Most take effect at once, and the caller would like to see that.
     async fn let_stop(&self, id: Uuid) -> Result<(), Error> {
         for look in 0..LOOKS {
             tokio::time::sleep(Duration::from_millis(1 << look)).await;

@@ -5,13 +5,13 @@ use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use penstock_flow::Timestamp;
-use penstock_store::{HostId, News, Notice, Order, Priority, Stop, Survey};
+use penstock_store::{HostId, Notification, NotificationKind, PendingCommand, Priority, QueuePoll, Stop};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::metrics::Metrics;
 use super::outbox::Outbox;
-use super::tally::Tally;
 use super::waiters::Waiters;
 use crate::error::Error;
 use crate::scheduler::Scheduler;
@@ -37,15 +37,15 @@ pub(super) struct Lease {
 
 pub(super) struct Loaded {
     /// Wakes its driver. It also tells this load of the instance from an earlier one whose driver lingers.
-    pub bell: Arc<Notify>,
+    pub waker: Arc<Notify>,
     pub priority: Priority,
     pub stop: Option<Stop>,
     pub is_quick: bool,
-    pub has_mail: bool,
+    pub has_messages: bool,
     /// Another host has asked for it.
     pub is_wanted: bool,
-    /// One of its permits is called.
-    pub is_called: bool,
+    /// One of its permits is granted.
+    pub is_granted: bool,
     /// The permits that its last checkpoint took.
     pub taken: Vec<u64>,
     /// Its memory is needed.
@@ -55,7 +55,7 @@ pub(super) struct Loaded {
 
 #[derive(Clone, Copy)]
 pub(super) struct Idle {
-    pub mail_seen: i64,
+    pub inbox_seen: i64,
     /// Its place among the sleepers.
     place: u64,
 }
@@ -77,10 +77,10 @@ const OVERHEAD: usize = 6 << 10;
 pub(super) struct Core {
     pub phase: Phase,
     pub lease: Option<Lease>,
-    /// Why the last group failed, if it did.
+    /// Why the last batch failed, if it did.
     pub outage: Option<String>,
     /// Other hosts may be running what callers here wait for.
-    pub has_company: bool,
+    pub has_peers: bool,
     pub scheduler: Scheduler,
     pub outbox: Outbox,
     pub waiters: Waiters,
@@ -92,7 +92,7 @@ pub(super) struct Core {
     /// The instances for which callers wait with an event, and how to tell them of a change.
     pub visits: BTreeMap<Uuid, Arc<Notify>>,
     pub counts: Counts,
-    pub tally: Tally,
+    pub metrics: Metrics,
     /// The idle instances that may be unloaded, the longest idle first, with their sizes.
     sleepers: BTreeMap<u64, (Uuid, usize)>,
     sleeping_bytes: usize,
@@ -107,7 +107,7 @@ impl Core {
             phase: Phase::Open,
             lease: None,
             outage: None,
-            has_company: true,
+            has_peers: true,
             scheduler: Scheduler::new(rules),
             outbox: Outbox::default(),
             waiters: Waiters::default(),
@@ -116,7 +116,7 @@ impl Core {
             quick: 0,
             visits: BTreeMap::new(),
             counts: Counts::default(),
-            tally: Tally::default(),
+            metrics: Metrics::default(),
             sleepers: BTreeMap::new(),
             sleeping_bytes: 0,
             dozes: 0,
@@ -145,23 +145,23 @@ impl Core {
     }
 
     pub fn load(&mut self, id: Uuid, priority: Priority, is_quick: bool) -> Arc<Notify> {
-        let bell = Arc::new(Notify::new());
+        let waker = Arc::new(Notify::new());
         self.quick += usize::from(is_quick);
-        let (stop, idle, has_mail, is_wanted, is_called, taken, is_evicted) = Default::default();
+        let (stop, idle, has_messages, is_wanted, is_granted, taken, is_evicted) = Default::default();
         let loaded = Loaded {
-            bell: bell.clone(),
+            waker: waker.clone(),
             priority,
             stop,
             is_quick,
-            has_mail,
+            has_messages,
             is_wanted,
-            is_called,
+            is_granted,
             taken,
             is_evicted,
             idle,
         };
         self.loaded.insert(id, loaded);
-        bell
+        waker
     }
 
     /// Forgets an instance and frees its worker.
@@ -170,7 +170,7 @@ impl Core {
         self.visits.get(&id).inspect(|visit| visit.notify_waiters());
         if let Some(loaded) = self.loaded.remove(&id) {
             self.quick -= usize::from(loaded.is_quick);
-            loaded.bell.notify_one();
+            loaded.waker.notify_one();
         }
         self.scheduler.release(id, now);
         if self.phase > Phase::Open {
@@ -179,9 +179,9 @@ impl Core {
     }
 
     /// Notes that an instance is idle, and asks the longest idle to leave while they take more than `max_bytes`.
-    pub fn doze(&mut self, id: Uuid, mail_seen: i64, size: Option<usize>, max_bytes: usize) {
+    pub fn doze(&mut self, id: Uuid, inbox_seen: i64, size: Option<usize>, max_bytes: usize) {
         self.dozes += 1;
-        self.loaded.entry(id).and_modify(|loaded| loaded.idle = Some(Idle { mail_seen, place: self.dozes }));
+        self.loaded.entry(id).and_modify(|loaded| loaded.idle = Some(Idle { inbox_seen, place: self.dozes }));
         self.visits.get(&id).inspect(|visit| visit.notify_waiters());
         if let Some(size) = size {
             self.sleepers.insert(self.dozes, (id, size + OVERHEAD));
@@ -191,7 +191,7 @@ impl Core {
             let Some((_, (id, size))) = self.sleepers.pop_first() else { break };
             self.sleeping_bytes -= size;
             self.loaded.entry(id).and_modify(|loaded| loaded.is_evicted = true);
-            self.ring(id);
+            self.notify(id);
         }
     }
 
@@ -203,39 +203,39 @@ impl Core {
         self.sleeping_bytes -= sleeper.map_or(0, |(_, size)| size);
     }
 
-    pub fn ring(&self, id: Uuid) {
-        self.loaded.get(&id).inspect(|loaded| loaded.bell.notify_one());
+    pub fn notify(&self, id: Uuid) {
+        self.loaded.get(&id).inspect(|loaded| loaded.waker.notify_one());
     }
 
     pub fn wake_granted(&mut self) {
-        self.scheduler.take_granted().into_iter().for_each(|id| self.ring(id));
+        self.scheduler.take_granted().into_iter().for_each(|id| self.notify(id));
     }
 
-    pub fn heed(&mut self, notice: Notice) {
-        let Some(loaded) = self.loaded.get_mut(&notice.id) else { return };
-        match notice.news {
-            News::Mail => loaded.has_mail = true,
-            News::Wanted => loaded.is_wanted = true,
-            News::Called => loaded.is_called = true,
+    pub fn note(&mut self, notification: Notification) {
+        let Some(loaded) = self.loaded.get_mut(&notification.id) else { return };
+        match notification.kind {
+            NotificationKind::Message => loaded.has_messages = true,
+            NotificationKind::Wanted => loaded.is_wanted = true,
+            NotificationKind::Granted => loaded.is_granted = true,
         }
-        loaded.bell.notify_one();
+        loaded.waker.notify_one();
     }
 
-    pub fn obey(&mut self, order: Order, now: Timestamp) {
+    pub fn take_command(&mut self, order: PendingCommand, now: Timestamp) {
         let Some(loaded) = self.loaded.get_mut(&order.id) else { return };
         loaded.priority = order.priority;
         if std::mem::replace(&mut loaded.stop, order.stop) != order.stop {
-            loaded.bell.notify_one();
+            loaded.waker.notify_one();
         }
         self.scheduler.set_level(order.id, order.priority, now);
     }
 
-    /// Stops claiming, until a survey says otherwise.
+    /// Stops claiming, until a queue poll says otherwise.
     pub fn ignore_queue(&mut self, now: Timestamp) {
         for claim in self.scheduler.take_claims() {
             self.scheduler.claimed(claim, [], now);
         }
-        self.scheduler.surveyed(&Survey::default(), now);
+        self.scheduler.polled(&QueuePoll::default(), now);
     }
 
     /// Other hosts may now have its instances, so nothing that it did with them since counts.
@@ -258,7 +258,7 @@ impl Core {
         if self.phase == Phase::Closed {
             self.unload_all(|_| true, now);
         }
-        self.loaded.values().for_each(|loaded| loaded.bell.notify_one());
+        self.loaded.values().for_each(|loaded| loaded.waker.notify_one());
         self.is_empty.send_replace(self.loaded.is_empty());
         self.is_empty.subscribe()
     }

@@ -75,7 +75,7 @@ impl Lane for Aside {
 pub(super) struct OwnLane {
     pub host: Arc<Host>,
     pub id: Uuid,
-    pub bell: Arc<Notify>,
+    pub waker: Arc<Notify>,
     /// Its caller waits for its first checkpoint. So a turn that would take long is abandoned, to store the start first.
     pub is_unwritten: AtomicBool,
 }
@@ -84,7 +84,7 @@ impl OwnLane {
     /// `None` if it must leave at once.
     fn priority(&self) -> Option<Priority> {
         let core = self.host.core.lock();
-        let loaded = core.loaded.get(&self.id).filter(|loaded| Arc::ptr_eq(&loaded.bell, &self.bell))?;
+        let loaded = core.loaded.get(&self.id).filter(|loaded| Arc::ptr_eq(&loaded.waker, &self.waker))?;
         (core.phase < Phase::Evicting && loaded.stop != Some(Stop::Abort)).then_some(loaded.priority)
     }
 }

@@ -3,9 +3,9 @@
 use penstock_flow::nesting::{deadlock, latest};
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::{Flow, check_limit_name};
-use penstock_store::{Adjustment, Filter, Group, LimitRecord, RuleChange, Status};
+use penstock_store::{Adjustment, Batch, Filter, LimitRecord, RuleChange, Status};
 
-use super::{Duty, Host};
+use super::{Host, HostMode};
 use crate::error::Error;
 use crate::flows::name_of;
 
@@ -21,19 +21,19 @@ impl Host {
         if adjustments.is_empty() {
             Ok(())
         } else {
-            Ok(self.commit_aside(Group { adjustments, ..Group::default() }).await?)
+            Ok(self.commit_aside(Batch { adjustments, ..Batch::default() }).await?)
         }
     }
 
     /// A passing command may have other settings than the store's servers, so it only adds what is missing.
     pub(super) async fn configure_limits(&self) -> Result<(), Error> {
-        let adjustment = if self.duty == Duty::Serve { Adjustment::Configure } else { Adjustment::Introduce };
+        let adjustment = if self.mode == HostMode::Serve { Adjustment::Configure } else { Adjustment::Introduce };
         self.adjust(self.settings.limits.iter().map(|(name, rule)| (name.clone(), adjustment(*rule))).collect()).await
     }
 
     /// A client does not add its settings' limits as it opens, but when it needs them.
     async fn ensure_configured(&self) -> Result<(), Error> {
-        if self.duty == Duty::Client { self.configure_limits().await } else { Ok(()) }
+        if self.mode == HostMode::Client { self.configure_limits().await } else { Ok(()) }
     }
 
     pub async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>, Error> {

@@ -4,34 +4,34 @@
 //! the [`committer`], carries all changes to the store. They meet in the [`core`], under one lock that is never
 //! held across a wait.
 
-mod clerk;
 mod commands;
 mod committer;
 mod core;
+mod dispatcher;
 mod driver;
+mod handle;
 mod lanes;
 mod limits;
+mod metrics;
 mod outbox;
-mod posts;
 mod schedules;
-mod seat;
 mod starts;
-mod tally;
+mod submissions;
 mod waiters;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_store::{Group, Level, Micros, Overview, Store, StoreError};
-pub(crate) use starts::{Accepted, Target, Terms, level_of};
+use penstock_store::{Batch, Level, Micros, Overview, Store, StoreError};
+pub(crate) use starts::{Accepted, StartOptions, Target, level_of};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 pub(crate) use waiters::Ending;
 
 pub use self::core::Counts;
 use self::core::{Core, Phase};
-pub use self::tally::{Done, Histogram, Usage};
+pub use self::metrics::{Done, Histogram, Usage};
 use crate::actions::Actions;
 use crate::clock::Clock;
 use crate::error::Error;
@@ -44,7 +44,7 @@ const LAST_WAIT: Duration = Duration::from_secs(10);
 
 /// Which instances a process runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Duty {
+pub enum HostMode {
     /// Any whose needs it meets.
     Serve,
     /// Only those that it starts, and it keeps them while it lives.
@@ -57,7 +57,7 @@ pub(crate) struct Host {
     pub store: Arc<dyn Store>,
     pub settings: Settings,
     pub clock: Clock,
-    pub duty: Duty,
+    pub mode: HostMode,
     pub name: String,
     pub flows: Flows,
     pub actions: Actions,
@@ -74,8 +74,8 @@ pub(crate) struct Host {
     trials: Arc<tokio::sync::Mutex<()>>,
     /// Tells that a host's clock may have been ahead: this one's has gone back, or another host has died.
     clock_was_ahead: Notify,
-    /// When the store next has a chore, as of the last group.
-    next_chore: watch::Sender<Option<Micros>>,
+    /// When the store next has a job, as of the last batch.
+    next_job: watch::Sender<Option<Micros>>,
     /// Becomes true when the committer has given up the lease.
     has_left: watch::Sender<bool>,
 }
@@ -85,10 +85,10 @@ impl Host {
         store: Arc<dyn Store>,
         mut settings: Settings,
         actions: Actions,
-        duty: Duty,
+        mode: HostMode,
         clock: Clock,
     ) -> Result<Arc<Self>, Error> {
-        if duty == Duty::Own {
+        if mode == HostMode::Own {
             // Settings meant for a server must not leave it without a worker.
             settings.queue.workers = settings.queue.workers.max(1);
             settings.queue.background_workers = settings.queue.background_workers.max(1);
@@ -105,15 +105,15 @@ impl Host {
             trials: Arc::default(),
             clock_was_ahead: Notify::new(),
             elsewhere: watch::Sender::new(()),
-            next_chore: watch::Sender::new(None),
+            next_job: watch::Sender::new(None),
             has_left: watch::Sender::new(false),
             store,
             settings,
             clock,
-            duty,
+            mode,
             actions,
         });
-        if duty != Duty::Client {
+        if mode != HostMode::Client {
             host.configure_limits().await?;
         }
         committer::start(&host).await?;
@@ -133,19 +133,19 @@ impl Host {
         result
     }
 
-    /// For a change that needs no lease, is rare, and is safe to repeat. It goes beside the committer's groups.
-    async fn commit_aside(&self, group: Group) -> Result<(), StoreError> {
+    /// For a change that needs no lease, is rare, and is safe to repeat. It goes beside the committer's batches.
+    async fn commit_aside(&self, batch: Batch) -> Result<(), StoreError> {
         let (now, weights) = (self.clock.now().as_micros(), self.settings.queue.weights);
         let receipt =
-            self.store.commit(Group { now, weights, router: Some(self.router.clone()), ..group }.into()).await?;
-        self.next_chore.send_replace(receipt.next_chore);
+            self.store.commit(Batch { now, weights, router: Some(self.router.clone()), ..batch }.into()).await?;
+        self.next_job.send_replace(receipt.next_job);
         self.look_again();
         Ok(())
     }
 
     /// After a change to the store that its committer did not make.
     pub fn look_again(&self) {
-        self.update(|core| core.outbox.wants_upkeep |= self.duty != Duty::Client);
+        self.update(|core| core.outbox.wants_maintenance |= self.mode != HostMode::Client);
     }
 
     /// A lease that is being renewed shows that the store can be written.

@@ -1,12 +1,12 @@
-//! Changes that wait for the next group, and those who wait for their answers.
+//! Changes that wait for the next batch, and those who wait for their answers.
 //!
-//! A group takes every checkpoint that fits, since the workers bound their number. Starts, events and commands can come by the
+//! A batch takes every checkpoint that fits, since the workers bound their number. Starts, events and commands can come by the
 //! million, so they go in pieces, and urgent work waits for one small piece at the most.
 
 use std::collections::{HashSet, VecDeque};
 
 use penstock_store::{
-    Checkpoint, Command, Commanded, Event, Group, Next, Post, Posted, Priority, Start, Started, StoreError,
+    Batch, Checkpoint, Command, Commanded, Event, Next, Priority, Start, Started, StoreError, Submission, Submitted,
 };
 use tokio::sync::oneshot;
 use uuid::Uuid;
@@ -19,11 +19,11 @@ const PIECE: usize = 64;
 const SMALL_PIECE: usize = 8;
 const PIECE_BYTES: usize = 256 << 10;
 /// PostgreSQL takes no message of over 1 GB.
-const GROUP_BYTES: usize = 64 << 20;
+const BATCH_BYTES: usize = 64 << 20;
 /// While quick runs' events of more bytes than this wait, a run that emits waits too, and no new one of those starts.
 const QUICK_EVENT_BYTES: usize = 4 << 20;
 
-/// How many changes of one bulk kind a group takes.
+/// How many changes of one bulk kind a batch takes.
 pub(super) fn piece(is_urgent: bool) -> usize {
     if is_urgent { SMALL_PIECE } else { PIECE }
 }
@@ -40,12 +40,12 @@ pub(super) enum AfterCheckpoint {
     Probe(oneshot::Sender<bool>),
 }
 
-/// For each list of a group, who is told the answers.
+/// For each list of a batch, who is told the answers.
 #[derive(Default)]
 pub(super) struct Replies {
     pub starts: Vec<Reply<Started>>,
     pub checkpoints: Vec<AfterCheckpoint>,
-    pub posts: Vec<Reply<Posted>>,
+    pub submissions: Vec<Reply<Submitted>>,
     pub commands: Vec<Reply<Commanded>>,
 }
 
@@ -61,14 +61,14 @@ impl Replies {
     /// Answers the callers, and leaves the drivers waiting.
     pub fn refuse(&mut self, error: &StoreError) {
         refuse(self.starts.drain(..), error);
-        refuse(self.posts.drain(..), error);
+        refuse(self.submissions.drain(..), error);
         refuse(self.commands.drain(..), error);
     }
 }
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    pub wants_upkeep: bool,
+    pub wants_maintenance: bool,
     /// Of quick runs, which do not wait for their events to be stored.
     events: VecDeque<Event>,
     event_bytes: usize,
@@ -77,20 +77,20 @@ pub(super) struct Outbox {
     claimed: Vec<(Start, Reply<Started>)>,
     /// By priority.
     queued: [VecDeque<(Start, Reply<Started>)>; 3],
-    /// How many of each priority are in the group that is on its way.
+    /// How many of each priority are in the batch that is on its way.
     queuing: [usize; 3],
     checkpoints: Vec<(Checkpoint, AfterCheckpoint)>,
     /// Events that came alone, and those of batches. An event has no level, but bulk comes in batches.
-    posts: [VecDeque<(Post, Reply<Posted>)>; 2],
+    submissions: [VecDeque<(Submission, Reply<Submitted>)>; 2],
     commands: VecDeque<((Uuid, Command), Reply<Commanded>)>,
 }
 
 impl Outbox {
     pub fn is_empty(&self) -> bool {
         let has_starts = !self.claimed.is_empty() || self.queued.iter().any(|starts| !starts.is_empty());
-        !(self.wants_upkeep || has_starts)
+        !(self.wants_maintenance || has_starts)
             && self.checkpoints.is_empty()
-            && self.posts.iter().all(VecDeque::is_empty)
+            && self.submissions.iter().all(VecDeque::is_empty)
             && self.commands.is_empty()
             && self.events.is_empty()
     }
@@ -132,8 +132,8 @@ impl Outbox {
         }
     }
 
-    pub fn post(&mut self, post: Post, is_of_batch: bool, reply: Reply<Posted>) {
-        self.posts[usize::from(is_of_batch)].push_back((post, reply));
+    pub fn submission(&mut self, submission: Submission, is_bulk: bool, reply: Reply<Submitted>) {
+        self.submissions[usize::from(is_bulk)].push_back((submission, reply));
     }
 
     pub fn command(&mut self, id: Uuid, command: Command, reply: Reply<Commanded>) {
@@ -151,18 +151,18 @@ impl Outbox {
         let unmade: HashSet<Uuid> = self.claimed.iter().map(|it| it.0.id).collect();
         self.checkpoints.retain(|it| !unmade.contains(&it.0.id));
         refuse(self.claimed.drain(..).chain(self.queued.iter_mut().flat_map(std::mem::take)).map(|it| it.1), error);
-        refuse(self.posts.iter_mut().flat_map(std::mem::take).map(|it| it.1), error);
+        refuse(self.submissions.iter_mut().flat_map(std::mem::take).map(|it| it.1), error);
         refuse(self.commands.drain(..).map(|it| it.1), error);
     }
 
-    /// Also tells whether the group may change the queue or bring mail. [`Self::landed`] must follow.
-    pub fn take(&mut self, is_urgent: bool) -> (Group, Replies, bool) {
-        let (mut group, mut replies) = (Group::default(), Replies::default());
+    /// Also tells whether the batch may change the queue or bring messages. [`Self::landed`] must follow.
+    pub fn take(&mut self, is_urgent: bool) -> (Batch, Replies, bool) {
+        let (mut batch, mut replies) = (Batch::default(), Replies::default());
         let before = self.checkpoints.iter().scan(0, |sum, it| Some(std::mem::replace(sum, *sum + it.0.size())));
-        let fitting = before.take_while(|bytes| *bytes < GROUP_BYTES).count();
-        (group.checkpoints, replies.checkpoints) = self.checkpoints.drain(..fitting).unzip();
+        let fitting = before.take_while(|bytes| *bytes < BATCH_BYTES).count();
+        (batch.checkpoints, replies.checkpoints) = self.checkpoints.drain(..fitting).unzip();
         let is_left = |start: &Start| self.checkpoints.iter().any(|it| it.0.id == start.id);
-        (group.starts, replies.starts) = self.claimed.extract_if(.., |it| !is_left(&it.0)).unzip();
+        (batch.starts, replies.starts) = self.claimed.extract_if(.., |it| !is_left(&it.0)).unzip();
         let piece = piece(is_urgent || !self.queued[Priority::High as usize].is_empty());
         // Each level has a piece of its own, so that a flood at one does not keep the others out.
         for (level, starts) in self.queued.iter_mut().enumerate() {
@@ -170,23 +170,26 @@ impl Outbox {
             while self.queuing[level] < piece && bytes < PIECE_BYTES {
                 let Some((start, reply)) = starts.pop_front() else { break };
                 (self.queuing[level], bytes) = (self.queuing[level] + 1, bytes + start.input.len());
-                group.starts.push(start);
+                batch.starts.push(start);
                 replies.starts.push(reply);
             }
         }
-        (group.commands, replies.commands) = self.commands.drain(..piece.min(self.commands.len())).unzip();
-        (group.posts, replies.posts) =
-            self.posts.iter_mut().flat_map(|posts| posts.drain(..piece.min(posts.len()))).unzip();
-        group.events = self.events.drain(..(4 * piece).min(self.events.len())).collect();
-        self.event_bytes -= group.events.iter().map(size_of_event).sum::<usize>();
-        group.upkeep = std::mem::take(&mut self.wants_upkeep);
+        (batch.commands, replies.commands) = self.commands.drain(..piece.min(self.commands.len())).unzip();
+        (batch.submissions, replies.submissions) = self
+            .submissions
+            .iter_mut()
+            .flat_map(|submissions| submissions.drain(..piece.min(submissions.len())))
+            .unzip();
+        batch.events = self.events.drain(..(4 * piece).min(self.events.len())).collect();
+        self.event_bytes -= batch.events.iter().map(size_of_event).sum::<usize>();
+        batch.maintenance = std::mem::take(&mut self.wants_maintenance);
         let moves = |it: &Checkpoint| {
             let adds = !(it.events.is_empty() && it.children.is_empty());
             matches!(it.next, Next::Release | Next::Preempt) || it.topics.is_some() || adds || it.reaches_others()
         };
-        let has_requests = !(group.commands.is_empty() && group.posts.is_empty() && group.events.is_empty());
-        let changes_queue = has_requests || self.queuing != [0; 3] || group.checkpoints.iter().any(moves);
-        (group, replies, changes_queue)
+        let has_requests = !(batch.commands.is_empty() && batch.submissions.is_empty() && batch.events.is_empty());
+        let changes_queue = has_requests || self.queuing != [0; 3] || batch.checkpoints.iter().any(moves);
+        (batch, replies, changes_queue)
     }
 
     pub fn landed(&mut self) {
@@ -203,14 +206,14 @@ impl Outbox {
     }
 
     /// After a failed commit. Checkpoints and events are sent again, because no one else has them.
-    pub fn put_back(&mut self, group: Group, checkpoints: Vec<AfterCheckpoint>) {
-        let unmade: HashSet<Uuid> = group.starts.iter().map(|start| start.id).collect();
-        let checkpoints = group.checkpoints.into_iter().zip(checkpoints);
+    pub fn put_back(&mut self, batch: Batch, checkpoints: Vec<AfterCheckpoint>) {
+        let unmade: HashSet<Uuid> = batch.starts.iter().map(|start| start.id).collect();
+        let checkpoints = batch.checkpoints.into_iter().zip(checkpoints);
         self.checkpoints.splice(..0, checkpoints.filter(|it| !unmade.contains(&it.0.id)));
-        self.event_bytes += group.events.iter().map(size_of_event).sum::<usize>();
-        for event in group.events.into_iter().rev() {
+        self.event_bytes += batch.events.iter().map(size_of_event).sum::<usize>();
+        for event in batch.events.into_iter().rev() {
             self.events.push_front(event);
         }
-        self.wants_upkeep = true;
+        self.wants_maintenance = true;
     }
 }

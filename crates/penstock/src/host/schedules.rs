@@ -5,7 +5,7 @@ use std::time::Duration;
 use penstock_flow::schedule::{self, CatchUp, Trigger};
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::{Schedule, Timestamp};
-use penstock_store::{Cause, Chore, Group, Overlap, Pause, ScheduleRecord};
+use penstock_store::{Batch, Cause, Overlap, Pause, ScheduleRecord, SystemJob};
 
 use super::Host;
 use crate::error::Error;
@@ -80,18 +80,18 @@ impl Host {
     }
 
     async fn correct_schedules(&self) -> Result<(), Error> {
-        let (mut chores, now) = (Vec::new(), self.clock.now());
+        let (mut jobs, now) = (Vec::new(), self.clock.now());
         for ScheduleRecord { flow, definition, since, due_at, .. } in self.store.schedules().await? {
             let Some(at) = due_at.filter(|at| *at > (now + MAX_SKEW).as_micros()) else { continue };
             let (anchor, due) = (Timestamp::from_micros(since), Timestamp::from_micros(at));
             let compiled = self.flows.by_digest(definition).await?;
             if let Some(next) = compiled.schedule.as_ref().and_then(|it| corrected_due(it, anchor, due, now)) {
                 let cause = Cause::Due { definition, at, next_at: Some(next.as_micros()) };
-                chores.push(Chore { cause, flow, event: None, start: None, overlap: Overlap::Allow });
+                jobs.push(SystemJob { cause, flow, event: None, start: None, overlap: Overlap::Allow });
             }
         }
-        if !chores.is_empty() {
-            self.commit_aside(Group { chores, ..Group::default() }).await?;
+        if !jobs.is_empty() {
+            self.commit_aside(Batch { jobs, ..Batch::default() }).await?;
         }
         Ok(())
     }
@@ -108,6 +108,6 @@ impl Host {
         let next = |schedule: &Schedule| schedule.next_after(Timestamp::from_micros(record.since), self.clock.now());
         let due_at = compiled.schedule.as_ref().and_then(next).filter(|_| !is_paused).map(Timestamp::as_micros);
         let pauses = vec![Pause { flow: flow.to_owned(), is_paused, due_at }];
-        Ok(self.commit_aside(Group { pauses, ..Group::default() }).await?)
+        Ok(self.commit_aside(Batch { pauses, ..Batch::default() }).await?)
     }
 }

@@ -24,7 +24,7 @@ pub(crate) enum Ending {
 }
 
 impl Ending {
-    /// `status` is the store's answer: an order to cancel may have come first.
+    /// `status` is the store's answer: a cancel may have come first.
     pub(super) fn of(status: Status, next: Next) -> Option<Self> {
         match (status, next) {
             (Status::Cancelled, _) => Some(Self::Cancelled),
@@ -99,7 +99,7 @@ impl Host {
                 _ = ending.changed() => return ending.borrow().clone().ok_or(Error::Closed),
                 _ = has_left.wait_for(|has_left| *has_left) => return Err(Error::Closed),
                 has_ended = async {
-                    if !self.core.lock().has_company {
+                    if !self.core.lock().has_peers {
                         _ = elsewhere.changed().await;
                     }
                     tokio::time::sleep(gap).await;

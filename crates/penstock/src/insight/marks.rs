@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 const NO_ENTRIES: u8 = 0x90;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Turning {
+pub(crate) enum Transition {
     Queued,
     Preempted,
     /// With when its next timer is due.
@@ -22,24 +22,24 @@ pub(crate) enum Turning {
     Loaded,
 }
 
-pub(crate) type Mark = (Timestamp, Turning);
+pub(crate) type Mark = (Timestamp, Transition);
 
 /// Those of one loaded instance.
 #[derive(Default)]
 pub(crate) struct Marks {
     unsaved: Vec<Mark>,
-    last: Option<Turning>,
+    last: Option<Transition>,
 }
 
 impl Marks {
     pub fn has_worker(&self) -> bool {
-        matches!(self.last, None | Some(Turning::Woken | Turning::Loaded))
+        matches!(self.last, None | Some(Transition::Woken | Transition::Loaded))
     }
 
     /// Unless it repeats the last.
-    pub fn note(&mut self, at: Timestamp, turning: Turning) {
-        if self.last.replace(turning) != Some(turning) {
-            self.unsaved.push((at, turning));
+    pub fn note(&mut self, at: Timestamp, transition: Transition) {
+        if self.last.replace(transition) != Some(transition) {
+            self.unsaved.push((at, transition));
         }
     }
 

@@ -2,14 +2,14 @@
 
 pub(crate) mod marks;
 pub(crate) mod monitor;
-pub(crate) mod rationed;
+pub(crate) mod throttled;
 pub(crate) mod timeline;
 
 use penstock_flow::Timestamp;
 use penstock_flow::machine::Activity;
 use penstock_store::{Record, Status};
 
-use self::marks::{Mark, Turning};
+use self::marks::{Mark, Transition};
 use self::timeline::Span;
 use crate::error::Error;
 use crate::flows::need_name;
@@ -95,7 +95,9 @@ pub async fn timeline(engine: &Engine, id: InstanceId) -> Result<(Vec<Span>, boo
         return Ok((spans, false));
     }
     // These two reach its history only with its next checkpoint, if at all.
-    marks.extend(standing.queued_at.map(|at| (Timestamp::from_micros(at), Turning::Queued)));
-    marks.extend(host.running_since(id.0).filter(|_| record.status == Status::Running).map(|at| (at, Turning::Woken)));
+    marks.extend(standing.queued_at.map(|at| (Timestamp::from_micros(at), Transition::Queued)));
+    marks.extend(
+        host.running_since(id.0).filter(|_| record.status == Status::Running).map(|at| (at, Transition::Woken)),
+    );
     Ok((timeline::spans(&record, &standing.halts, marks, host.clock.now()), true))
 }

@@ -10,7 +10,7 @@ use penstock_store::{Level, LimitRecord};
 use tokio::time::MissedTickBehavior;
 
 use super::COUNT_CAP;
-use super::rationed::Rationed;
+use super::throttled::Throttled;
 use crate::Engine;
 use crate::error::Error;
 use crate::host::{Done, Host, Usage};
@@ -73,8 +73,8 @@ struct Seen {
 #[derive(Default)]
 struct Sampler {
     done: [Done; 3],
-    whole_queue: Rationed<[Level; 3]>,
-    limits: Rationed<Vec<LimitRecord>>,
+    whole_queue: Throttled<[Level; 3]>,
+    limits: Throttled<Vec<LimitRecord>>,
 }
 
 impl Sampler {
@@ -89,7 +89,7 @@ impl Sampler {
         }
         let limits = self.limits.get(STALEST_COUNT, async { Ok(host.store.limits(true).await?) }).await?;
         host.add_unstored(&mut levels);
-        let (at, done) = (host.clock.now(), host.usage().tally.done);
+        let (at, done) = (host.clock.now(), host.usage().metrics.done);
         let before = std::mem::replace(&mut self.done, done);
         let reading = |level: usize| Reading {
             queued: levels[level].queued,

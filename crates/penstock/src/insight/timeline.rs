@@ -3,7 +3,7 @@
 use penstock_flow::Timestamp;
 use penstock_store::{Micros, Record, Status};
 
-use super::marks::{Mark, Turning};
+use super::marks::{Mark, Transition};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SpanKind {
@@ -22,7 +22,7 @@ pub struct Span {
 }
 
 enum Change {
-    Turned(Turning),
+    Turned(Transition),
     Halted(Status),
     Ended,
 }
@@ -51,9 +51,9 @@ impl Spans {
 /// Between a fault and its retry there is a gap.
 pub(crate) fn spans(record: &Record, halts: &[(Status, Micros)], marks: Vec<Mark>, now: Timestamp) -> Vec<Span> {
     let time = Timestamp::from_micros;
-    let mut changes = vec![(time(record.created_at), Change::Turned(Turning::Queued))];
-    changes.extend(record.started_at.map(|at| (time(at), Change::Turned(Turning::Loaded))));
-    changes.extend(marks.into_iter().map(|(at, turning)| (at, Change::Turned(turning))));
+    let mut changes = vec![(time(record.created_at), Change::Turned(Transition::Queued))];
+    changes.extend(record.started_at.map(|at| (time(at), Change::Turned(Transition::Loaded))));
+    changes.extend(marks.into_iter().map(|(at, transition)| (at, Change::Turned(transition))));
     changes.extend(halts.iter().map(|(status, at)| (time(*at), Change::Halted(*status))));
     changes.extend(record.finished_at.map(|at| (time(at), Change::Ended)));
     changes.sort_by_key(|change| change.0);
@@ -65,18 +65,18 @@ pub(crate) fn spans(record: &Record, halts: &[(Status, Micros)], marks: Vec<Mark
     };
     for (at, change) in changes {
         // An instance in memory says itself when it has to queue.
-        if !matches!(change, Change::Turned(Turning::Woken)) {
+        if !matches!(change, Change::Turned(Transition::Woken)) {
             fall_due(&mut spans, idle, at);
         }
-        if let Change::Turned(turning) = change {
-            idle = if let Turning::Idle(until) = turning { Some(until) } else { None };
+        if let Change::Turned(transition) = change {
+            idle = if let Transition::Idle(until) = transition { Some(until) } else { None };
         }
         let kind = match change {
-            Change::Turned(Turning::Preempted) => Some(SpanKind::Preempted),
-            Change::Turned(Turning::Woken | Turning::Loaded) => Some(SpanKind::Running),
-            Change::Turned(Turning::Idle(_)) => Some(SpanKind::Waiting),
+            Change::Turned(Transition::Preempted) => Some(SpanKind::Preempted),
+            Change::Turned(Transition::Woken | Transition::Loaded) => Some(SpanKind::Running),
+            Change::Turned(Transition::Idle(_)) => Some(SpanKind::Waiting),
             Change::Halted(Status::Pending) if idle.is_some() => Some(SpanKind::Waiting),
-            Change::Turned(Turning::Queued) | Change::Halted(Status::Pending) => Some(SpanKind::Queued),
+            Change::Turned(Transition::Queued) | Change::Halted(Status::Pending) => Some(SpanKind::Queued),
             Change::Halted(Status::Suspended) => Some(SpanKind::Suspended),
             Change::Halted(_) | Change::Ended => None,
         };

@@ -19,7 +19,7 @@ pub(super) enum Pick {
 #[derive(Default)]
 pub(super) struct Lines {
     pub loaded: [VecDeque<(Uuid, Timestamp)>; 3],
-    /// As of the last survey, less the claims made since. It may stop short of the true number.
+    /// As of the last queue poll, less the claims made since. It may stop short of the true number.
     pub stored: [usize; 3],
     pub stored_resumed_since: Option<Timestamp>,
     /// Since when some have been waiting without a break.

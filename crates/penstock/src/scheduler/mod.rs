@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use lines::{Lines, Pick};
 use penstock_flow::Timestamp;
-use penstock_store::{Claim, Line, Priority, Survey};
+use penstock_store::{Claim, Line, Priority, QueuePoll};
 use stride::Stride;
 use uuid::Uuid;
 
@@ -77,8 +77,8 @@ impl Scheduler {
         }
     }
 
-    /// How far a survey must count for any decision to be right.
-    pub fn survey_depth(&self) -> usize {
+    /// How far a queue poll must count for any decision to be right.
+    pub fn poll_depth(&self) -> usize {
         self.rules.background_workers + self.rules.high_borrow + self.rules.preempt.backlog
     }
 
@@ -189,11 +189,11 @@ impl Scheduler {
     }
 
     /// Learns what waits in the store.
-    pub fn surveyed(&mut self, survey: &Survey, now: Timestamp) {
+    pub fn polled(&mut self, queue_poll: &QueuePoll, now: Timestamp) {
         for (level, lines) in self.lines.iter_mut().enumerate() {
             lines.stored =
-                std::array::from_fn(|line| survey.backlog[level][line].saturating_sub(self.unsent[level][line]));
-            lines.stored_resumed_since = survey.resumed_since[level].map(Timestamp::from_micros);
+                std::array::from_fn(|line| queue_poll.backlog[level][line].saturating_sub(self.unsent[level][line]));
+            lines.stored_resumed_since = queue_poll.resumed_since[level].map(Timestamp::from_micros);
         }
         self.dispatch(now);
     }
@@ -241,7 +241,7 @@ impl Scheduler {
         claims.filter(|claim| claim.count > 0).collect()
     }
 
-    /// Seats the instances that a claim brought, and frees the rest of its workers. A survey should follow.
+    /// Seats the instances that a claim brought, and frees the rest of its workers. A queue poll should follow.
     pub fn claimed(&mut self, claim: Claim, ids: impl IntoIterator<Item = Uuid>, now: Timestamp) {
         self.busy[claim.priority as usize] -= claim.count;
         for id in ids {

@@ -59,7 +59,7 @@ proptest! {
     ) {
         let rules = rules(&[("workers", workers.to_string()), ("background_share", (f64::from(share) / 10.0).to_string())]);
         let mut scheduler = Scheduler::new(rules.clone());
-        let (mut stored, mut ids, mut now) = (Survey::default(), Vec::new(), Timestamp::MIN);
+        let (mut stored, mut ids, mut now) = (QueuePoll::default(), Vec::new(), Timestamp::MIN);
         let mut fresh = (0..).map(Uuid::from_u128);
         for happening in happenings {
             now = now + Duration::from_millis(20);
@@ -85,7 +85,7 @@ proptest! {
                         scheduler.claimed(claim, claimed.clone(), now);
                         ids.extend(claimed);
                     }
-                    scheduler.surveyed(&stored, now);
+                    scheduler.polled(&stored, now);
                 }
                 _ if ids.is_empty() => {}
                 Happening::End(which) => scheduler.release(ids.swap_remove(which.index(ids.len())), now),

@@ -198,7 +198,7 @@ async fn an_event_that_was_stored_before_a_deadline_wins_though_the_host_was_not
              INSERT INTO ps_broadcasts (topic, priority, event, horizon, at, reached)
              SELECT topic, priority, seq, seq, received_at, 0 FROM ps_subscriptions, ps_events"
         ));
-        assert!(store.letters(handle.id().to_string().parse().unwrap(), 0, 9).await.unwrap().is_empty());
+        assert!(store.messages(handle.id().to_string().parse().unwrap(), 0, 9).await.unwrap().is_empty());
 
         assert_eq!(output(handle).await, json!([7]), "{settings:?}");
     }

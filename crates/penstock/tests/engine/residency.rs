@@ -65,7 +65,7 @@ async fn events_that_no_snapshot_holds_are_taken_again_after_a_crash_and_results
         engine.publish(Event::new("message", number)).await.unwrap();
     }
     world.until(200).await;
-    assert_eq!((look(&engine, id).await.status, world.count("ps_letters WHERE is_consumed")), (Status::Waiting, 0));
+    assert_eq!((look(&engine, id).await.status, world.count("ps_inbox WHERE is_consumed")), (Status::Waiting, 0));
     crash(engine).await;
     let engine = world.open(&never).await;
     engine.publish(Event::new("message", 9)).await.unwrap();
@@ -151,7 +151,7 @@ async fn a_store_with_mixed_encodings_opens() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_flipped_letter_or_a_missing_part_is_noticed() {
+async fn one_flipped_message_or_a_missing_part_is_noticed() {
     let flipped = either(
         "CAST(replace(snapshot, 'owes', 'owns') AS BLOB)",
         "overlay(snapshot PLACING 'owns' FROM position('owes' IN snapshot))",

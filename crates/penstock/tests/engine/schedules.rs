@@ -76,7 +76,7 @@ async fn a_pause_outlives_a_deploy_and_is_not_made_up_for() {
 #[tokio::test(start_paused = true)]
 async fn an_event_starts_a_flow_once_even_if_no_host_serves_at_the_time() {
     let world = World::new();
-    let client = internal::with_duty(world.builder(&[]), internal::Duty::Client).open().await.unwrap();
+    let client = internal::with_mode(world.builder(&[]), internal::HostMode::Client).open().await.unwrap();
     let tasks = "- it: { call: work, with: { name: '${ .[0].who }', step: 0, ms: 1 } }\n\
         schedule: { on: { one: { with: { type: paid, data: '${ .who != \"nobody\" }' } } } }";
     client.deploy(&flow_with("priority: high", tasks)).await.unwrap();
@@ -97,7 +97,7 @@ async fn a_fault_starts_a_flow_whose_own_fault_starts_nothing() {
     let engine = world.open(&[]).await;
     let fail = "- fail: { raise: { error: { type: 'urn:jam', status: 409 } } }";
     begin(&engine, &flow("own", fail), json!({})).await.wait().await.unwrap();
-    assert_eq!(world.count("ps_events") + world.count("ps_errands"), 0);
+    assert_eq!(world.count("ps_events") + world.count("ps_pending_triggers"), 0);
     let tasks = format!(
         "- tell: {{ call: work, with: {{ name: '${{ .[0].instance }}', step: '${{ .[0].error.status }}', ms: 1 }} }}\n{fail}\n\
          schedule: {{ on: {{ one: {{ with: {{ type: io.serverlessworkflow.workflow.faulted.v1 }} }} }} }}"
@@ -180,7 +180,7 @@ async fn a_flow_that_an_event_starts_takes_the_events_that_followed_that_one_and
     );
     let world = World::new();
     // A client only stores events, as a command does while no host is up.
-    let client = internal::with_duty(world.builder(&[]), internal::Duty::Client).open().await.unwrap();
+    let client = internal::with_mode(world.builder(&[]), internal::HostMode::Client).open().await.unwrap();
     client.deploy(&flow("own", &tasks)).await.unwrap();
     for (kind, cents) in [("paid", 1), ("placed", 0), ("paid", 2)] {
         client.publish(Event::new(kind, json!({ "n": 7, "cents": cents }))).await.unwrap();

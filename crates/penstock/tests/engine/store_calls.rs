@@ -15,15 +15,15 @@ macro_rules! plain_calls {
             input(id: Uuid) -> Option<String>;
             instances(filter: Filter) -> Vec<Record>;
             history(id: Uuid, after: i64, limit: usize) -> Vec<(i64, Vec<u8>)>;
-            letters(id: Uuid, after: i64, limit: usize) -> Vec<Letter>;
+            messages(id: Uuid, after: i64, limit: usize) -> Vec<Message>;
             events(filter: EventFilter) -> Vec<EventRecord>;
             overview() -> Overview;
             depths(cap: u32) -> [Level; 3];
             standing(id: Uuid, cap: u32) -> Standing;
-            sketches(status: Option<Status>, limit: usize) -> Vec<Sketch>;
+            summaries(status: Option<Status>, limit: usize) -> Vec<Summary>;
             limits(counts: bool) -> Vec<LimitRecord>;
             schedules() -> Vec<ScheduleRecord>;
-            errands(level: Priority, after: i64, limit: usize) -> Vec<Errand>;
+            pending_triggers(level: Priority, after: i64, limit: usize) -> Vec<PendingTrigger>;
             hosts() -> Vec<HostRecord>;
             has_dead_hosts() -> bool;
             add_token(token: Token) -> bool;

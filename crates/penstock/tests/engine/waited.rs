@@ -76,8 +76,8 @@ macro_rules! store {
 
 store_calls::plain_calls! {
     store
-    commit(group: Arc<Group>) -> Receipt;
-    settle(group: Arc<Group>) -> Option<Receipt>;
+    commit(batch: Arc<Batch>) -> Receipt;
+    settle(batch: Arc<Batch>) -> Option<Receipt>;
     leave(host: HostId) -> ();
 }
 
@@ -93,7 +93,7 @@ impl Transaction for Open {
         result
     }
 
-    async fn commit(mut self: Box<Self>, group: Group) -> std::result::Result<Receipt, SqlError> {
-        waited(self.0.take().unwrap().commit(group)).await
+    async fn commit(mut self: Box<Self>, batch: Batch) -> std::result::Result<Receipt, SqlError> {
+        waited(self.0.take().unwrap().commit(batch)).await
     }
 }

@@ -56,14 +56,14 @@ async fn send(cluster: &Cluster, (family, id): (u64, InstanceId), at: usize, (ki
     let mut dice = Dice::of((cluster.network.seed, "event", family, at));
     let name = format!("{family}-{at}");
     let (event, waits) = (Event::new(kind, family).with("id", &name), dice.percent(30));
-    let post = async |engine: &penstock::Engine| match is_direct {
+    let submission = async |engine: &penstock::Engine| match is_direct {
         true if waits => engine.send_and_wait(id, event.clone(), ms(300)).await.map(drop),
         true => engine.send(id, event.clone()).await.map(drop),
         false => engine.publish(event.clone()).await.map(drop),
     };
     for gap in [5000, 100].into_iter().take(dice.within(1..3) as usize) {
         sleep(ms(dice.within(0..gap))).await;
-        let sent = cluster.ask(&mut dice, &post).await;
+        let sent = cluster.ask(&mut dice, &submission).await;
         assert!(matches!(sent, Ok(()) | Err(Error::WrongStatus(_))), "{sent:?}");
         cluster.network.ledger.lock().note("event", format_args!("{name} of {kind} for {id}: {sent:?}"));
     }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use penstock::InstanceId;
-use penstock_store::{Checkpoint, Group, HostId, Next, Receipt, Started};
+use penstock_store::{Batch, Checkpoint, HostId, Next, Receipt, Started};
 use serde::Deserialize;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -127,7 +127,7 @@ impl Ledger {
         }
         if call.limit.as_deref() == Some("seats") {
             self.seated.insert((receipt, lease));
-            let seated = self.seated.iter().filter(|seat| self.leases.contains_key(&seat.1)).count();
+            let seated = self.seated.iter().filter(|handle| self.leases.contains_key(&handle.1)).count();
             self.require(seated <= CONCURRENCY, "a limit holds", at);
         }
         call.site.starts_with("undo").then(|| self.note("handler", id));
@@ -154,16 +154,16 @@ impl Ledger {
     }
 
     pub fn end_call(&mut self, receipt: usize) {
-        self.seated.retain(|seat| seat.0 != receipt);
+        self.seated.retain(|handle| handle.0 != receipt);
     }
 
-    /// For a group that the store has applied.
-    pub fn commit(&mut self, group: &Group, receipt: &Receipt) {
-        let Some(host) = group.host else { return };
+    /// For a batch that the store has applied.
+    pub fn commit(&mut self, batch: &Batch, receipt: &Receipt) {
+        let Some(host) = batch.host else { return };
         self.require(self.leases.contains_key(&host), "3, a host without a lease commits nothing", || host.to_string());
-        let starts = group.starts.iter().zip(&receipt.starts).filter(|it| it.0.claimed && *it.1 == Started::Created);
+        let starts = batch.starts.iter().zip(&receipt.starts).filter(|it| it.0.claimed && *it.1 == Started::Created);
         self.holders.extend(starts.map(|it| (it.0.id, host)));
-        for (checkpoint, status) in group.checkpoints.iter().zip(&receipt.checkpoints) {
+        for (checkpoint, status) in batch.checkpoints.iter().zip(&receipt.checkpoints) {
             let id = checkpoint.id;
             self.require(!has_secret(checkpoint), "7, no secret is stored", || id.to_string());
             let Some(status) = status else { continue };

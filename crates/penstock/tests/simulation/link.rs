@@ -80,9 +80,9 @@ pub struct Process {
     pub is_draining: AtomicBool,
     /// Nothing reaches it or leaves it before this time.
     pub stalled_until: Mutex<Instant>,
-    /// What became of its last group, if it was told that this is in doubt.
+    /// What became of its last batch, if it was told that this is in doubt.
     doubted: Mutex<Option<Receipt>>,
-    bell: Arc<Notify>,
+    waker: Arc<Notify>,
 }
 
 fn refusal() -> StoreError {
@@ -91,11 +91,11 @@ fn refusal() -> StoreError {
 
 impl Process {
     pub fn new(network: &Arc<Network>) -> Arc<Self> {
-        let (mut bells, bell) = (network.bells.lock(), Arc::new(Notify::new()));
+        let (mut bells, waker) = (network.bells.lock(), Arc::new(Notify::new()));
         let (number, (is_dead, is_draining, doubted)) = (bells.len() as u64, Default::default());
-        bells.insert(number, bell.clone());
+        bells.insert(number, waker.clone());
         let (network, stalled_until) = (network.clone(), Instant::now().into());
-        Arc::new(Self { number, network, is_dead, is_draining, stalled_until, doubted, bell })
+        Arc::new(Self { number, network, is_dead, is_draining, stalled_until, doubted, waker })
     }
 
     /// They depend on the time, and not on how many calls came before.
@@ -143,32 +143,36 @@ impl Process {
         is_lost.then(|| self.note("lost reply")).is_some()
     }
 
-    fn applied(&self, group: &Group, receipt: &mut Receipt) {
+    fn applied(&self, batch: &Batch, receipt: &mut Receipt) {
         let network = &self.network;
-        network.ledger.lock().commit(group, receipt);
+        network.ledger.lock().commit(batch, receipt);
         if receipt.has_revoked {
             network.forget_ended_leases();
         }
-        if let Some(lease) = network.leases.lock().get_mut(&group.host.filter(|_| group.renew_lease).unwrap_or(0)) {
+        if let Some(lease) = network.leases.lock().get_mut(&batch.host.filter(|_| batch.renew_lease).unwrap_or(0)) {
             lease.until = Instant::now() + lease.span;
         }
-        self.correct(group, receipt);
-        let has_news = [group.starts.len(), group.checkpoints.len(), group.posts.len(), group.commands.len()] != [0; 4];
+        self.correct(batch, receipt);
+        let has_news =
+            [batch.starts.len(), batch.checkpoints.len(), batch.submissions.len(), batch.commands.len()] != [0; 4];
         if has_news || receipt.has_revoked {
             self.notify();
         }
     }
 
-    fn correct(&self, group: &Group, receipt: &mut Receipt) {
+    fn correct(&self, batch: &Batch, receipt: &mut Receipt) {
         let leases = self.network.leases.lock();
-        let first = leases.iter().filter(|lease| Some(*lease.0) != group.host).map(|lease| lease.1.until).min();
-        receipt.survey.iter_mut().for_each(|it| it.next_lapse = first.map(|until| until - Instant::now()));
+        let first = leases.iter().filter(|lease| Some(*lease.0) != batch.host).map(|lease| lease.1.until).min();
+        receipt.queue_poll.iter_mut().for_each(|it| it.next_lapse = first.map(|until| until - Instant::now()));
     }
 
     fn notify(&self) {
         let (mut dice, lost) = (self.dice("notify"), self.network.weather.lock().lost_notifications);
         let bells = self.network.bells.lock();
-        bells.iter().filter(|bell| *bell.0 != self.number && !dice.percent(lost)).for_each(|bell| bell.1.notify_one());
+        bells
+            .iter()
+            .filter(|waker| *waker.0 != self.number && !dice.percent(lost))
+            .for_each(|waker| waker.1.notify_one());
     }
 }
 
@@ -183,12 +187,12 @@ macro_rules! link {
                 self.0.call(async move { store.$name($($argument),*).await }).await
             })*
 
-            async fn commit(&self, group: Arc<Group>) -> Result<Receipt> {
-                self.send(group).await
+            async fn commit(&self, batch: Arc<Batch>) -> Result<Receipt> {
+                self.send(batch).await
             }
 
-            async fn settle(&self, group: Arc<Group>) -> Result<Option<Receipt>> {
-                self.ask_about(group).await
+            async fn settle(&self, batch: Arc<Batch>) -> Result<Option<Receipt>> {
+                self.ask_about(batch).await
             }
 
             async fn join(&self, host: NewHost) -> Result<HostId> {
@@ -211,7 +215,7 @@ macro_rules! link {
             }
 
             async fn changed(&self) {
-                self.0.bell.notified().await;
+                self.0.waker.notified().await;
                 self.0.awake().await;
             }
         }
@@ -237,31 +241,31 @@ impl Link {
         if self.0.loses_reply() { Err(refusal()) } else { Ok(id) }
     }
 
-    async fn send(&self, group: Arc<Group>) -> Result<Receipt> {
-        let (store, sent) = (self.store(), group.clone());
+    async fn send(&self, batch: Arc<Batch>) -> Result<Receipt> {
+        let (store, sent) = (self.store(), batch.clone());
         let mut result = self.0.reach().await.and_then(|_turn| {
-            self.0.network.let_leases_run_out(group.host.filter(|_| group.renew_lease));
+            self.0.network.let_leases_run_out(batch.host.filter(|_| batch.renew_lease));
             at_once(async move { store.commit(sent).await })
         });
-        result.iter_mut().for_each(|receipt| self.0.applied(&group, receipt));
+        result.iter_mut().for_each(|receipt| self.0.applied(&batch, receipt));
         self.0.travel().await;
         if !self.0.loses_reply() {
             return result;
-        } else if group.number.is_some() {
+        } else if batch.number.is_some() {
             *self.0.doubted.lock() = result.ok();
         }
         Err(StoreError::InDoubt("a simulated loss".into()))
     }
 
     /// SQLite never leaves a commit in doubt, so this answers for it as PostgreSQL does.
-    async fn ask_about(&self, group: Arc<Group>) -> Result<Option<Receipt>> {
-        let (store, asked) = (self.store(), group.clone());
+    async fn ask_about(&self, batch: Arc<Batch>) -> Result<Option<Receipt>> {
+        let (store, asked) = (self.store(), batch.clone());
         let mut receipt = self.0.call(async move { store.settle(asked).await }).await?;
         if self.0.network.database.kind == Kind::Sqlite {
-            group.host.filter(|host| self.0.network.leases.lock().contains_key(host)).ok_or(StoreError::LeaseLost)?;
+            batch.host.filter(|host| self.0.network.leases.lock().contains_key(host)).ok_or(StoreError::LeaseLost)?;
             receipt = self.0.doubted.lock().take();
         }
-        receipt.iter_mut().for_each(|receipt| self.0.correct(&group, receipt));
+        receipt.iter_mut().for_each(|receipt| self.0.correct(&batch, receipt));
         Ok(receipt)
     }
 }
@@ -285,8 +289,8 @@ impl Transaction for Open {
         result
     }
 
-    async fn commit(self: Box<Self>, group: Group) -> std::result::Result<Receipt, SqlError> {
-        let (Self { transaction, process, turn }, sent) = (*self, group.clone());
+    async fn commit(self: Box<Self>, batch: Batch) -> std::result::Result<Receipt, SqlError> {
+        let (Self { transaction, process, turn }, sent) = (*self, batch.clone());
         let is_cut = process.dice("cut").percent(process.network.weather.lock().refusals);
         let mut result = at_once(async move {
             if is_cut {
@@ -298,7 +302,7 @@ impl Transaction for Open {
         drop(turn);
         if let Ok(receipt) = &mut result {
             process.note("transaction");
-            process.applied(&group, receipt);
+            process.applied(&batch, receipt);
         }
         process.travel().await;
         if process.loses_reply() { Err(SqlError::InDoubt("a simulated loss".into())) } else { result }

@@ -27,10 +27,10 @@ const STATE: [&str; 11] = [
     "ps_subscriptions",
     "ps_permits",
     "ps_parts",
-    "ps_orders",
-    "ps_errands",
+    "ps_pending_commands",
+    "ps_pending_triggers",
     "ps_broadcasts",
-    "ps_letters WHERE NOT is_consumed",
+    "ps_inbox WHERE NOT is_consumed",
     "ps_instances WHERE is_awaited",
 ];
 const RECORDS: [&str; 9] = [
@@ -38,10 +38,10 @@ const RECORDS: [&str; 9] = [
     "ps_inputs",
     "ps_labels",
     "ps_history",
-    "ps_letters",
+    "ps_inbox",
     "ps_events",
     "ps_topics",
-    "ps_notices",
+    "ps_notifications",
     "ps_hosts",
 ];
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use penstock::internal::{self, Duty};
+use penstock::internal::{self, HostMode};
 use serde_json::json;
 use uuid::Uuid;
 use workloads::Measured;
@@ -50,9 +50,9 @@ async fn in_scratch(config: &Config, workload: Workload, span: Duration, signals
     let (store, url) = (config.store(), config.store().to_string_lossy());
     let directory = internal::is_file(&url).then(|| directory_beside(store)).transpose()?;
     let builder = match &directory {
-        Some(directory) => config.builder(&directory.path().join("bench.db"), Duty::Serve),
+        Some(directory) => config.builder(&directory.path().join("bench.db"), HostMode::Serve),
         None => config
-            .builder(store, Duty::Serve)
+            .builder(store, HostMode::Serve)
             .set("postgres.schema", format!("penstock_bench_{}", Uuid::now_v7().simple())),
     };
     let engine = workloads::prepare(builder).open().await.map_err(Failure::usage)?;

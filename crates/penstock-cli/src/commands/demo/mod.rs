@@ -3,7 +3,7 @@
 mod shop;
 
 use penstock::Engine;
-use penstock::internal::{self, Duty, Role};
+use penstock::internal::{self, HostMode, Role};
 use penstock_server::{Trust, tokens};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -30,7 +30,7 @@ pub async fn demo(config: &Config, is_json: bool) -> Result<()> {
     let mut signals = Signals::catch()?;
     let directory = tempfile::tempdir().map_err(|it| Failure::failed(it).within("cannot make a temporary store"))?;
     let settings = SETTINGS.into_iter().filter(|(name, _)| !config.is_on_command_line(name));
-    let builder = shop::with_services(config.builder(&directory.path().join("demo.db"), Duty::Serve));
+    let builder = shop::with_services(config.builder(&directory.path().join("demo.db"), HostMode::Serve));
     let builder = settings.fold(builder, |builder, (name, value)| builder.set(name, value));
     let engine = builder.open().await.map_err(Failure::usage)?;
     let done = tokio::select! {

@@ -174,6 +174,39 @@ async fn every_postgresql_format_too() {
 }
 
 #[test]
+fn a_migrated_sqlite_store_has_the_columns_and_indexes_of_a_new_one() {
+    let sql = "SELECT concat_ws(' ', t.name, c.name, c.type, c.\"notnull\", c.pk) FROM sqlite_schema t, pragma_table_info(t.name) c
+               UNION ALL SELECT sql FROM sqlite_schema WHERE type = 'index' AND sql IS NOT NULL ORDER BY 1";
+    let [migrated, new] = [unpack(1, "db"), Vec::new()].map(|bytes| {
+        let sandbox = Sandbox::new();
+        sandbox.write("penstock.db", bytes);
+        sandbox.run("token create first --role read").ok();
+        let store = rusqlite::Connection::open(sandbox.path("penstock.db")).unwrap();
+        let mut statement = store.prepare(sql).unwrap();
+        Vec::from_iter(
+            statement.query_map([], |row| row.get::<_, String>(0)).unwrap().map(|it| it.unwrap().replace('"', "")),
+        )
+    });
+    assert_eq!(migrated, new);
+}
+
+#[needs(postgres)]
+#[test]
+fn a_migrated_postgresql_store_has_the_columns_and_indexes_of_a_new_one() {
+    let sql = "SELECT concat_ws(' ', table_name, ordinal_position, column_name, data_type, is_nullable)
+               FROM information_schema.columns WHERE table_schema = 'penstock'
+               UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'penstock' ORDER BY 1";
+    let [migrated, new] = [unpack(1, "sql"), Vec::new()].map(|dump| {
+        let (sandbox, database) = (Sandbox::new(), Postgres::shared().database());
+        sandbox.write("dump.sql", dump);
+        database.sql(&format!("\\i {}", sandbox.path("dump.sql").display()));
+        sandbox.run(&format!("token create first --role read --store {}", database.url())).ok();
+        database.sql(sql)
+    });
+    assert_eq!(Vec::from_iter(migrated.lines()), Vec::from_iter(new.lines()));
+}
+
+#[test]
 fn a_sqlite_store_is_not_migrated_while_an_older_host_runs_on_it() {
     let sandbox = Sandbox::new();
     sandbox.write("penstock.db", unpack(1, "db"));

@@ -1,10 +1,10 @@
--- Applies a command: at once to an instance that no host holds, and otherwise as an order to its host.
+-- Applies a command: at once to an instance that no host holds, and otherwise by leaving it pending for its host.
 
-CREATE FUNCTION ps_order(a ps_actor, seq bigint, owner bigint, ordered smallint) RETURNS json LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_add_pending_command(a ps_actor, seq bigint, owner bigint, pending_stop smallint) RETURNS json LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO ps_orders VALUES (seq, ordered) ON CONFLICT (instance) DO UPDATE SET stop = ordered;
+    INSERT INTO ps_pending_commands VALUES (seq, pending_stop) ON CONFLICT (instance) DO UPDATE SET stop = pending_stop;
     PERFORM ps_wake(a, owner);
-    RETURN '"ordered"';
+    RETURN '"pending"';
 END $$;
 
 -- `argument` is a stop or a priority.
@@ -16,7 +16,7 @@ DECLARE
 BEGIN
     SELECT seq, status, status >= 4 AS has_ended, status = 5 AND is_replaced AS is_replaced,
            (SELECT owner FROM ps_checkpoints WHERE instance = seq) AS owner,
-           (SELECT stop FROM ps_orders WHERE instance = seq) AS ordered,
+           (SELECT stop FROM ps_pending_commands WHERE instance = seq) AS pending_stop,
            (SELECT cancelling FROM ps_checkpoints WHERE instance = seq) AS is_cancelling
     INTO it FROM ps_instances WHERE id = target;
     seqs := ARRAY[it.seq];
@@ -33,16 +33,16 @@ BEGIN
     ELSIF verb = 'hand_over' THEN
         IF it.owner IS NOT NULL THEN
             PERFORM ps_notify(a, it.owner, seqs, 0);
-            RETURN '"ordered"';
+            RETURN '"pending"';
         END IF;
     ELSIF verb = 'stop' AND argument > 0 AND it.status = 4 THEN
         NULL;
-    ELSIF verb = 'stop' AND argument = 1 AND (it.ordered = 2 OR (it.is_cancelling AND it.status NOT IN (3, 5) AND it.ordered IS NULL)) THEN
-        RETURN '"ordered"';
-    ELSIF ((verb = 'stop' AND argument = 0) OR verb = 'resume') AND it.ordered > 0 THEN
+    ELSIF verb = 'stop' AND argument = 1 AND (it.pending_stop = 2 OR (it.is_cancelling AND it.status NOT IN (3, 5) AND it.pending_stop IS NULL)) THEN
+        RETURN '"pending"';
+    ELSIF ((verb = 'stop' AND argument = 0) OR verb = 'resume') AND it.pending_stop > 0 THEN
         RETURN '{"refused": 4}';
     ELSIF verb = 'stop' AND it.owner IS NOT NULL THEN
-        RETURN ps_order(a, it.seq, it.owner, argument);
+        RETURN ps_add_pending_command(a, it.seq, it.owner, argument);
     ELSIF verb = 'stop' AND argument = 0 AND it.status = 3 THEN
         NULL;
     ELSIF verb = 'stop' AND (NOT it.has_ended OR (argument > 0 AND it.status = 5)) THEN
@@ -50,10 +50,10 @@ BEGIN
         UPDATE ps_instances SET finished_at = NULL, halts = concat(halts, '0:', a.now, ' ') WHERE seq = it.seq AND status = 5;
         PERFORM ps_remove(seqs);
         IF NOT ps_stop(a, it.seq, argument) THEN
-            RETURN '"ordered"';
+            RETURN '"pending"';
         END IF;
-    ELSIF verb = 'resume' AND it.ordered IS NOT NULL THEN
-        RETURN ps_order(a, it.seq, it.owner, NULL);
+    ELSIF verb = 'resume' AND it.pending_stop IS NOT NULL THEN
+        RETURN ps_add_pending_command(a, it.seq, it.owner, NULL);
     ELSIF (verb = 'resume' AND it.status = 3) OR (verb = 'retry' AND it.status = 5) THEN
         other_run := CASE WHEN verb = 'retry' THEN ps_resume_run(target) END;
         IF other_run IS NOT NULL THEN
@@ -73,11 +73,11 @@ BEGIN
         UPDATE ps_timers SET priority = argument WHERE instance = it.seq;
         PERFORM ps_move_permits(it.seq, argument);
         -- The broadcasts of its new level may already have passed it.
-        PERFORM ps_hasten(a, seqs, NULL);
+        PERFORM ps_deliver_owed(a, seqs, NULL);
         UPDATE ps_subscriptions SET priority = argument WHERE instance + 0 = it.seq;
         PERFORM ps_raise_children(a, target, argument);
         IF it.owner IS NOT NULL THEN
-            RETURN ps_order(a, it.seq, it.owner, it.ordered);
+            RETURN ps_add_pending_command(a, it.seq, it.owner, it.pending_stop);
         END IF;
         PERFORM ps_wake(a, NULL);
     ELSE

@@ -1,9 +1,9 @@
--- Applies a group in one call, so a host that stalls or dies holds no lock, and a pooler needs no session.
+-- Applies a batch in one call, so a host that stalls or dies holds no lock, and a pooler needs no session.
 --
--- One advisory lock orders the groups of all hosts. A group that touches only what its host holds, or what it can take
+-- One advisory lock orders the batches of all hosts. A batch that touches only what its host holds, or what it can take
 -- with SKIP LOCKED, shares that lock. One that reaches instances which others may hold (an event, a command, a
 -- child's end, a permit, a takeover) has it alone. Every statement after the lock sees all that was committed before it, so a publish and a
--- subscription cannot miss each other, and letters and events commit in the order of their numbers.
+-- subscription cannot miss each other, and messages and events commit in the order of their numbers.
 --
 -- Plans are made once, perhaps while the tables are empty, and must hold when they are full. So a join is written as
 -- LATERAL with a LIMIT, or as `= ANY (ARRAY[x])`: either leaves the planner only a look-up for each row.
@@ -42,7 +42,7 @@ BEGIN
             wake_at = CASE WHEN x.snapshot IS NULL THEN c.wake_at ELSE x.wake_at END,
             catches = CASE WHEN x.snapshot IS NULL THEN c.catches ELSE x.catches IS TRUE END,
             crashes = CASE WHEN x.snapshot IS NULL THEN c.crashes ELSE 0 END,
-            mail_seen = coalesce(x.mail_seen, c.mail_seen),
+            inbox_seen = coalesce(x.inbox_seen, c.inbox_seen),
             recorded = c.recorded + coalesce(length(blobs[x.history]), 0)
         FROM given x
         WHERE c.instance = ANY (ARRAY[x.seq]) AND (c.owner = a.host) IS TRUE AND c.revision = x.revision
@@ -89,10 +89,10 @@ BEGIN
         ON CONFLICT (instance, number) DO UPDATE SET part = excluded.part;
     END IF;
     IF x.consumed <> '{}' THEN
-        UPDATE ps_letters SET is_consumed = true WHERE instance = seq AND NOT is_consumed AND position = ANY (x.consumed);
+        UPDATE ps_inbox SET is_consumed = true WHERE instance = seq AND NOT is_consumed AND position = ANY (x.consumed);
     END IF;
     IF x.declined <> '{}' THEN
-        DELETE FROM ps_letters WHERE instance = seq AND NOT is_consumed AND position = ANY (x.declined);
+        DELETE FROM ps_inbox WHERE instance = seq AND NOT is_consumed AND position = ANY (x.declined);
     END IF;
     IF x.topics IS NOT NULL THEN
         PERFORM ps_subscribe(a, seq, x.topics, x.takes_earlier, x.has_state);
@@ -123,14 +123,14 @@ BEGIN
 END $$;
 
 -- Moves instances that a host holds to one kind of next place, and gives the status of each. Those that can affect each
--- other, through a stop that was ordered or as parent and child, go one at a time.
+-- other, through a pending stop or as parent and child, go one at a time.
 CREATE FUNCTION ps_move(a ps_actor, seqs bigint[], next text, ending int, outcomes bytea[]) RETURNS smallint[]
 LANGUAGE plpgsql AS $$
 DECLARE
     statuses smallint[];
 BEGIN
     IF cardinality(seqs) > 1 AND (
-        EXISTS (SELECT FROM ps_orders WHERE instance = ANY (seqs) AND stop IS NOT NULL)
+        EXISTS (SELECT FROM ps_pending_commands WHERE instance = ANY (seqs) AND stop IS NOT NULL)
         OR ending >= 4 AND (SELECT array_agg(id) && array_agg(parent) FROM ps_instances WHERE seq = ANY (seqs)))
     THEN
         FOR at IN 1..cardinality(seqs) LOOP
@@ -180,27 +180,27 @@ END $$;
 -- not be left waiting, with its lock, for a host that has stopped reading.
 CREATE FUNCTION ps_commit(wire jsonb, blobs bytea[]) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
-    g ps_group := jsonb_populate_record(NULL::ps_group, wire);
+    g ps_batch := jsonb_populate_record(NULL::ps_batch, wire);
     a ps_actor := g.actor;
     me ps_hosts;
     alone bool := g.reaches_others;
-    -- By level: how many more listeners the group's own events may reach at once.
+    -- By level: how many more listeners the batch's own events may reach at once.
     deliveries_left int[] := array_fill((g.budget).total, '{3}');
     extra ps_extra;
-    post ps_post;
-    chore ps_chore;
+    submission ps_submission;
+    job ps_job;
     taken json[];
     seqs bigint[];
     lanes ps_lane[];
     has_revoked bool := false;
     has_more_to_purge bool := false;
     answer json;
-    posts json[];
-    starts json; checkpoints json; commands json; adoptions json; claims json; survey json;
+    submissions json[];
+    starts json; checkpoints json; commands json; adoptions json; claims json; queue_poll json;
     receipt text;
 BEGIN
-    IF g.upkeep AND NOT alone THEN
-        alone := EXISTS (SELECT FROM ps_broadcasts) OR EXISTS (SELECT FROM ps_limits WHERE call_at <= a.now)
+    IF g.maintenance AND NOT alone THEN
+        alone := EXISTS (SELECT FROM ps_broadcasts) OR EXISTS (SELECT FROM ps_limits WHERE grant_at <= a.now)
               OR ps_overpaced(a) <> '{}' OR (NOT g.spares_hosts AND ps_dead_hosts(a.host) <> '{}');
     END IF;
     PERFORM ps_take_turn(alone);
@@ -210,17 +210,17 @@ BEGIN
     ELSIF a.host IS NOT NULL AND me.id IS NULL THEN
         RETURN to_json('lease_lost'::text);
     ELSIF g.number <= me.settled THEN
-        RAISE 'this group was given up';
+        RAISE 'this batch was given up';
     ELSIF g.last_pattern IS NOT NULL THEN
         IF EXISTS (SELECT FROM ps_patterns WHERE id > g.last_pattern) THEN
             RETURN to_json('new_patterns'::text);
         END IF;
     END IF;
 
-    IF g.upkeep THEN
+    IF g.maintenance THEN
         IF alone THEN
             has_revoked := NOT g.spares_hosts AND ps_revoke(a, ps_dead_hosts(a.host), true);
-            UPDATE ps_limits SET paced_to = a.now, call_at = 0 WHERE name = ANY (ps_overpaced(a));
+            UPDATE ps_limits SET paced_to = a.now, grant_at = 0 WHERE name = ANY (ps_overpaced(a));
             deliveries_left := ps_catch_up(a, g.budget, deliveries_left);
         END IF;
         PERFORM ps_fire_timers(a, g.budget);
@@ -242,9 +242,9 @@ BEGIN
         CONTINUE WHEN seqs[extra.checkpoint] IS NULL;
         PERFORM ps_save_extra(a, seqs[extra.checkpoint], extra, blobs);
     END LOOP;
-    FOREACH post IN ARRAY g.emits LOOP
-        CONTINUE WHEN seqs[post.checkpoint] IS NULL;
-        SELECT * INTO answer, deliveries_left FROM ps_publish(a, post, blobs, deliveries_left);
+    FOREACH submission IN ARRAY g.emits LOOP
+        CONTINUE WHEN seqs[submission.checkpoint] IS NULL;
+        SELECT * INTO answer, deliveries_left FROM ps_publish(a, submission, blobs, deliveries_left);
     END LOOP;
     FOREACH extra IN ARRAY g.extras LOOP
         CONTINUE WHEN seqs[extra.checkpoint] IS NULL;
@@ -253,57 +253,57 @@ BEGIN
     IF g.checkpoints <> '{}' THEN
         checkpoints := ps_move_on(a, g.checkpoints, seqs, blobs);
     END IF;
-    FOREACH post IN ARRAY g.posts LOOP
-        IF post.addressee IS NOT NULL THEN
-            answer := ps_send(a, post, blobs, g.max_inbox);
+    FOREACH submission IN ARRAY g.submissions LOOP
+        IF submission.addressee IS NOT NULL THEN
+            answer := ps_send(a, submission, blobs, g.max_inbox);
         ELSE
-            SELECT * INTO answer, deliveries_left FROM ps_publish(a, post, blobs, deliveries_left);
+            SELECT * INTO answer, deliveries_left FROM ps_publish(a, submission, blobs, deliveries_left);
         END IF;
-        posts := posts || answer;
+        submissions := submissions || answer;
     END LOOP;
     IF g.commands <> '{}' THEN
         SELECT json_agg(ps_command(a, c.id, c.verb, c.argument)) INTO commands FROM unnest(g.commands) c;
     END IF;
     IF alone THEN
-        FOREACH chore IN ARRAY g.chores LOOP
-            deliveries_left := ps_do_chore(a, chore, blobs, deliveries_left);
+        FOREACH job IN ARRAY g.jobs LOOP
+            deliveries_left := ps_do_job(a, job, blobs, deliveries_left);
         END LOOP;
         PERFORM ps_pause(a, it) FROM unnest(g.pauses) it;
         PERFORM ps_adjust(a, it) FROM unnest(g.adjustments) it;
-        PERFORM ps_call(a, g.weights);
+        PERFORM ps_grant(a, g.weights);
         FOREACH extra IN ARRAY g.extras LOOP
             CONTINUE WHEN extra.takes IS NOT TRUE OR seqs[extra.checkpoint] IS NULL;
             taken := taken || json_build_array(extra.checkpoint, ps_take(a, seqs[extra.checkpoint]));
         END LOOP;
         IF taken IS NOT NULL THEN
-            PERFORM ps_call(a, g.weights);
+            PERFORM ps_grant(a, g.weights);
         END IF;
     END IF;
     IF g.adoptions <> '{}' THEN
         SELECT json_agg(ps_adopt(a, me, id)) INTO adoptions FROM unnest(g.adoptions) id;
     END IF;
-    IF g.claims <> '{}' OR g.survey IS NOT NULL THEN
+    IF g.claims <> '{}' OR g.queue_poll IS NOT NULL THEN
         lanes := ps_lanes(me);
         SELECT json_agg(ps_claim(a, lanes, c.priority, c.line, c.count)) INTO claims FROM unnest(g.claims) c;
     END IF;
-    IF g.survey IS NOT NULL THEN
-        survey := ps_survey(a, lanes, g.survey);
+    IF g.queue_poll IS NOT NULL THEN
+        queue_poll := ps_poll_queue(a, lanes, g.queue_poll);
     END IF;
 
     receipt := json_build_object('receipt', json_build_object(
-        'starts', starts, 'checkpoints', checkpoints, 'posts', posts, 'commands', commands, 'adoptions', adoptions,
-        'claims', claims, 'survey', survey, 'has_revoked', has_revoked, 'has_more_to_purge', has_more_to_purge,
-        'taken', taken, 'next_chore', ps_next_chore()));
-    -- A group that wrote nothing needs no flush, and is as good as never sent.
+        'starts', starts, 'checkpoints', checkpoints, 'submissions', submissions, 'commands', commands, 'adoptions', adoptions,
+        'claims', claims, 'queue_poll', queue_poll, 'has_revoked', has_revoked, 'has_more_to_purge', has_more_to_purge,
+        'taken', taken, 'next_job', ps_next_job()));
+    -- A batch that wrote nothing needs no flush, and is as good as never sent.
     IF g.number IS NOT NULL AND a.host IS NOT NULL AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
         INSERT INTO ps_receipts VALUES (a.host, g.number, receipt);
     END IF;
     RETURN receipt;
 END $$;
 
--- A group whose sender gave up on it may still be on its way. Once this has had its turn, that one has committed or
+-- A batch whose sender gave up on it may still be on its way. Once this has had its turn, that one has committed or
 -- never will.
-CREATE FUNCTION ps_settle(sender bigint, doubted bigint) RETURNS text LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_resolve_doubt(sender bigint, doubted bigint) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM ps_take_turn(true);
     UPDATE ps_hosts SET settled = greatest(settled, doubted) WHERE id = sender;

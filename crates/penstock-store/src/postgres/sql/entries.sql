@@ -5,7 +5,7 @@ DECLARE
     name text;
 BEGIN
     FOREACH name IN ARRAY
-        '{commit, settle, join, leave, deploy, add_patterns, add_token, remove_token, newest, newest_labelled}'::text[]
+        '{commit, resolve_doubt, join, leave, deploy, add_patterns, add_token, remove_token, newest, newest_labelled}'::text[]
     LOOP
         EXECUTE format(
             'ALTER FUNCTION %I SET search_path = %I, pg_temp SET lock_timeout = ''5s'' SET jit = off

@@ -45,7 +45,7 @@ END $$;
 -- Tells whether there was any. Timers go by the time of a host that finds others dead; for one that leaves, none is due.
 CREATE FUNCTION ps_revoke(a ps_actor, hosts bigint[], have_died bool) RETURNS bool LANGUAGE plpgsql AS $$
 DECLARE
-    deadly bigint[];
+    crash_loop bigint[];
     others bigint[];
 BEGIN
     DELETE FROM ps_hosts WHERE id = ANY (hosts);
@@ -57,10 +57,10 @@ BEGIN
     WHERE have_died AND owner = ANY (hosts) AND (SELECT status FROM ps_instances WHERE seq = instance) = 1;
     SELECT array_agg(instance ORDER BY instance) FILTER (WHERE crashes >= ps_max_crashes()),
            array_agg(instance ORDER BY instance) FILTER (WHERE crashes < ps_max_crashes())
-    INTO deadly, others FROM ps_checkpoints WHERE owner = ANY (hosts);
-    PERFORM ps_move(a, deadly, 'halt', 3, ARRAY(SELECT ps_deadly() FROM unnest(deadly)));
+    INTO crash_loop, others FROM ps_checkpoints WHERE owner = ANY (hosts);
+    PERFORM ps_move(a, crash_loop, 'halt', 3, ARRAY(SELECT ps_crash_loop() FROM unnest(crash_loop)));
     PERFORM ps_move(a, others, CASE WHEN have_died THEN 'release' ELSE 'leave' END, NULL, NULL);
-    DELETE FROM ps_notices WHERE owner = ANY (hosts);
+    DELETE FROM ps_notifications WHERE owner = ANY (hosts);
     PERFORM ps_wake(a, NULL);
     RETURN true;
 END $$;

@@ -1,4 +1,4 @@
--- Limits: their rules, whom they call next, and whether a permit may be taken.
+-- Limits: their rules, who is granted a permit next, and whether a permit may be taken.
 
 -- Between two permits. It is rounded up, so the rate is never exceeded.
 CREATE FUNCTION ps_gap(l ps_limits) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
@@ -11,7 +11,7 @@ BEGIN
     IF l.is_paused THEN
         free := 0;
     ELSIF l.concurrency IS NOT NULL THEN
-        free := l.concurrency - (SELECT count(*) FROM ps_permits WHERE name = l.name AND called_at = ps_held());
+        free := l.concurrency - (SELECT count(*) FROM ps_permits WHERE name = l.name AND granted_at = ps_held());
     END IF;
     tokens := floor((a.now + ps_leeway() - greatest(l.paced_to, a.now))::numeric / ps_gap(l)) + 1;
 END $$;
@@ -22,7 +22,7 @@ DECLARE
     l ps_limits;
 BEGIN
     IF x.is_paused IS NOT NULL THEN
-        UPDATE ps_limits SET is_paused = x.is_paused, call_at = 0 WHERE name = x.name;
+        UPDATE ps_limits SET is_paused = x.is_paused, grant_at = 0 WHERE name = x.name;
     ELSE
         INSERT INTO ps_limits (name) VALUES (x.name) ON CONFLICT DO NOTHING;
         IF NOT (FOUND OR x.replaces) THEN
@@ -38,7 +38,7 @@ BEGIN
             l.rate_per := x.rate_per;
         END IF;
         UPDATE ps_limits
-        SET concurrency = l.concurrency, rate_count = l.rate_count, rate_per = l.rate_per, call_at = 0,
+        SET concurrency = l.concurrency, rate_count = l.rate_count, rate_per = l.rate_per, grant_at = 0,
             configured = coalesce(x.configured, was.configured),
             -- A new rate counts from the last permit, so that a change gives out none of its own.
             paced_to = coalesce(nullif(was.paced_to, 0) - ps_gap(was) + ps_gap(l), 0)
@@ -61,14 +61,14 @@ DECLARE
     head ps_permits;
 BEGIN
     SELECT p.* INTO head FROM generate_series(0, 2) level, LATERAL (
-        SELECT * FROM ps_permits WHERE name = l.name AND priority = level AND called_at IS NULL
+        SELECT * FROM ps_permits WHERE name = l.name AND priority = level AND granted_at IS NULL
         ORDER BY place, instance + 0, number + 0 LIMIT 1) p
     ORDER BY l.debts[level + 1], level LIMIT 1;
     RETURN head;
 END $$;
 
--- Calls as many waiters as there is room for, at every limit that may have some.
-CREATE FUNCTION ps_call(a ps_actor, weights bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+-- Grants as many permits as there is room for, at every limit that may have some.
+CREATE FUNCTION ps_grant(a ps_actor, weights bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     l ps_limits;
     room record;
@@ -78,24 +78,24 @@ DECLARE
     first bigint;
     most bigint;
     least_debt bigint;
-    called bigint[];
+    granted bigint[];
 BEGIN
-    FOR l IN SELECT * FROM ps_limits WHERE call_at <= a.now LOOP
+    FOR l IN SELECT * FROM ps_limits WHERE grant_at <= a.now LOOP
         room := ps_room(a, l);
-        SELECT count(*), min(called_at) INTO reserved, first FROM ps_permits
-        WHERE name = l.name AND called_at > a.now - ps_reservation() AND called_at < ps_held();
-        most := least(room.free, room.tokens, reserved + ps_calls_per_group());
+        SELECT count(*), min(granted_at) INTO reserved, first FROM ps_permits
+        WHERE name = l.name AND granted_at > a.now - ps_reservation() AND granted_at < ps_held();
+        most := least(room.free, room.tokens, reserved + ps_grants_per_batch());
         LOOP
             head := ps_next_waiter(l);
             EXIT WHEN head.instance IS NULL OR reserved >= most;
             least_debt := l.debts[head.priority + 1];
             l.debts := ARRAY(SELECT greatest(0, debt - least_debt) FROM unnest(l.debts) debt);
             l.debts[head.priority + 1] := weights[1] * weights[2] * weights[3] / weights[head.priority + 1];
-            UPDATE ps_permits SET called_at = a.now WHERE instance = head.instance AND number = head.number;
-            called := called || head.instance;
+            UPDATE ps_permits SET granted_at = a.now WHERE instance = head.instance AND number = head.number;
+            granted := granted || head.instance;
             reserved := reserved + 1;
         END LOOP;
-        UPDATE ps_limits SET debts = l.debts, call_at = CASE WHEN head.instance IS NOT NULL AND NOT l.is_paused THEN least(
+        UPDATE ps_limits SET debts = l.debts, grant_at = CASE WHEN head.instance IS NOT NULL AND NOT l.is_paused THEN least(
             CASE WHEN reserved > 0 THEN coalesce(first, a.now) + ps_reservation() END,
             CASE WHEN (reserved >= room.free) IS NOT TRUE
                  THEN coalesce(greatest(l.paced_to, a.now) + reserved * ps_gap(l) - ps_leeway(), a.now) END) END
@@ -103,7 +103,7 @@ BEGIN
     END LOOP;
     FOR holder IN
         SELECT owner, array_agg(instance) AS seqs FROM ps_checkpoints
-        WHERE instance = ANY (called) AND (owner + 0 > 0 OR (SELECT status FROM ps_instances WHERE seq = instance) = 2)
+        WHERE instance = ANY (granted) AND (owner + 0 > 0 OR (SELECT status FROM ps_instances WHERE seq = instance) = 2)
         GROUP BY 1
     LOOP
         IF holder.owner IS NOT NULL THEN
@@ -115,7 +115,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- Gives the numbers of the called permits for which there is still room. The others go back to their places.
+-- Gives the numbers of the granted permits for which there is still room. The others go back to their places.
 CREATE FUNCTION ps_take(a ps_actor, taker bigint) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     permit ps_permits;
@@ -124,18 +124,18 @@ DECLARE
     has_room bool;
     taken bigint[] := '{}';
 BEGIN
-    FOR permit IN SELECT * FROM ps_permits WHERE instance = taker AND called_at + 0 < ps_held() ORDER BY number LOOP
+    FOR permit IN SELECT * FROM ps_permits WHERE instance = taker AND granted_at + 0 < ps_held() ORDER BY number LOOP
         SELECT * INTO l FROM ps_limits WHERE name = permit.name;
         room := ps_room(a, l);
         has_room := least(room.free, room.tokens, 1) > 0;
-        UPDATE ps_permits SET called_at = CASE WHEN has_room THEN ps_held() END
+        UPDATE ps_permits SET granted_at = CASE WHEN has_room THEN ps_held() END
         WHERE instance = taker AND number = permit.number;
         IF has_room THEN
             taken := taken || permit.number;
             l.paced_to := coalesce(greatest(l.paced_to, a.now) + ps_gap(l), l.paced_to);
         END IF;
-        UPDATE ps_limits SET paced_to = l.paced_to, call_at = 0 WHERE name = l.name;
+        UPDATE ps_limits SET paced_to = l.paced_to, grant_at = 0 WHERE name = l.name;
     END LOOP;
-    DELETE FROM ps_notices WHERE (owner, instance, news) = (a.host, taker, 2);
+    DELETE FROM ps_notifications WHERE (owner, instance, kind) = (a.host, taker, 2);
     RETURN taken;
 END $$;

@@ -1,13 +1,13 @@
--- An instance's permits: their places in line, and their return. A limit whose `call_at` is 0 has its line looked at
--- before the group ends.
+-- An instance's permits: their places in line, and their return. A limit whose `grant_at` is 0 has its line looked at
+-- before the batch ends.
 
 -- The round after its key's last, or after the one that is being served.
 CREATE FUNCTION ps_permit_turn(of_limit text, key bytea, level smallint) RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
     RETURN 1 + greatest(0,
-        (SELECT place FROM ps_permits WHERE name = of_limit AND priority = level AND called_at IS NULL ORDER BY place LIMIT 1),
+        (SELECT place FROM ps_permits WHERE name = of_limit AND priority = level AND granted_at IS NULL ORDER BY place LIMIT 1),
         (SELECT place + 0 FROM ps_permits
-         WHERE name || '' = of_limit COLLATE "C" AND fairness = key AND priority + 0 = level AND called_at IS NULL
+         WHERE name || '' = of_limit COLLATE "C" AND fairness = key AND priority + 0 = level AND granted_at IS NULL
          ORDER BY place + 0 DESC LIMIT 1));
 END $$;
 
@@ -22,13 +22,13 @@ BEGIN
     SELECT array_agg(name) INTO names FROM gone;
     SELECT priority, coalesce(fairness, '') AS fairness INTO it FROM ps_instances WHERE seq = owner_seq;
     FOREACH permit IN ARRAY added LOOP
-        INSERT INTO ps_permits (instance, number, name, is_brief, priority, fairness, place, asked_at)
-        VALUES (owner_seq, permit.number, permit.name, permit.is_brief, it.priority, it.fairness,
+        INSERT INTO ps_permits (instance, number, name, is_action_scoped, priority, fairness, place, asked_at)
+        VALUES (owner_seq, permit.number, permit.name, permit.is_action_scoped, it.priority, it.fairness,
                 ps_permit_turn(permit.name, it.fairness, it.priority), a.now)
         ON CONFLICT DO NOTHING;
         names := names || permit.name;
     END LOOP;
-    UPDATE ps_limits SET call_at = 0 WHERE name = ANY (names) AND call_at IS DISTINCT FROM 0;
+    UPDATE ps_limits SET grant_at = 0 WHERE name = ANY (names) AND grant_at IS DISTINCT FROM 0;
     UPDATE ps_checkpoints SET wake_at = NULL WHERE instance = owner_seq AND NOT has_state AND wake_at IS NOT NULL;
 END $$;
 
@@ -45,14 +45,14 @@ BEGIN
     WITH gone AS (
         DELETE FROM ps_permits
         WHERE instance = ANY (seqs) AND CASE which
-            WHEN 'held briefly' THEN is_brief AND called_at + 0 = ps_held()
-            WHEN 'not held' THEN called_at IS DISTINCT FROM ps_held()
+            WHEN 'held briefly' THEN is_action_scoped AND granted_at + 0 = ps_held()
+            WHEN 'not held' THEN granted_at IS DISTINCT FROM ps_held()
             ELSE true END
         RETURNING *
     )
-    SELECT array_agg(name), array_agg(instance) FILTER (WHERE called_at IS DISTINCT FROM ps_held()) INTO names, waiters FROM gone;
+    SELECT array_agg(name), array_agg(instance) FILTER (WHERE granted_at IS DISTINCT FROM ps_held()) INTO names, waiters FROM gone;
     IF names IS NOT NULL THEN
-        UPDATE ps_limits SET call_at = 0 WHERE name = ANY (names) AND call_at IS DISTINCT FROM 0;
+        UPDATE ps_limits SET grant_at = 0 WHERE name = ANY (names) AND grant_at IS DISTINCT FROM 0;
         UPDATE ps_checkpoints SET wake_at = NULL WHERE instance = ANY (waiters);
     END IF;
 END $$;

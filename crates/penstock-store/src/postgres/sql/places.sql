@@ -20,11 +20,11 @@ BEGIN
                c.instance IS NULL AND i.fairness IS NOT NULL AS is_keyed,
                (c.due = never OR c.due > a.now OR (entry = 'by timer' AND c.due IS NOT NULL)) IS TRUE AS sleeps
         FROM ps_instances i LEFT JOIN LATERAL (
-            -- Mail may have landed, or a permit been called, since its host last looked, and it is then not idle.
+            -- Messages may have landed, or a permit been granted, since its host last looked, and it is then not idle.
             SELECT instance, CASE WHEN NOT EXISTS (
-                SELECT FROM ps_letters l WHERE l.instance = i.seq AND NOT l.is_consumed AND l.position > mail_seen OFFSET 0
+                SELECT FROM ps_inbox l WHERE l.instance = i.seq AND NOT l.is_consumed AND l.position > inbox_seen OFFSET 0
             ) AND NOT EXISTS (
-                SELECT FROM ps_permits p WHERE p.instance = i.seq AND p.called_at + 0 < ps_held() OFFSET 0
+                SELECT FROM ps_permits p WHERE p.instance = i.seq AND p.granted_at + 0 < ps_held() OFFSET 0
             ) THEN wake_at END AS due
             FROM ps_checkpoints WHERE instance = i.seq LIMIT 1) c ON true
         WHERE i.seq = ANY (seqs)
@@ -46,22 +46,22 @@ BEGIN
     END IF;
 END $$;
 
--- Takes them from their host, and carries out the stops, from `least_stop` up, that were ordered. Gives the others.
+-- Takes them from their host, and carries out their pending stops, from `least_stop` up. Gives the others.
 CREATE FUNCTION ps_unlock(a ps_actor, seqs bigint[], least_stop int) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
-    ordered ps_orders;
+    pending_stop ps_pending_commands;
 BEGIN
     PERFORM ps_give_back(seqs, 'held briefly');
-    FOR ordered IN DELETE FROM ps_orders WHERE instance = ANY (seqs) RETURNING * LOOP
-        CONTINUE WHEN (ordered.stop >= least_stop) IS NOT TRUE;
-        UPDATE ps_checkpoints SET owner = NULL WHERE instance = ordered.instance;
-        PERFORM ps_stop(a, ordered.instance, ordered.stop);
-        seqs := array_remove(seqs, ordered.instance);
+    FOR pending_stop IN DELETE FROM ps_pending_commands WHERE instance = ANY (seqs) RETURNING * LOOP
+        CONTINUE WHEN (pending_stop.stop >= least_stop) IS NOT TRUE;
+        UPDATE ps_checkpoints SET owner = NULL WHERE instance = pending_stop.instance;
+        PERFORM ps_stop(a, pending_stop.instance, pending_stop.stop);
+        seqs := array_remove(seqs, pending_stop.instance);
     END LOOP;
     RETURN seqs;
 END $$;
 
--- An order outlives the host that was to carry it out, because every release passes through here.
+-- A pending command outlives the host that was to carry it out, because every release passes through here.
 CREATE FUNCTION ps_release(a ps_actor, seqs bigint[], entry text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     seqs := ps_unlock(a, seqs, 0);
@@ -69,7 +69,7 @@ BEGIN
     PERFORM ps_make_ready(a, seqs, entry);
 END $$;
 
--- Takes them from their host, faulted or suspended, unless their cancellation was ordered.
+-- Takes them from their host, faulted or suspended, unless their cancellation is pending.
 CREATE FUNCTION ps_halt(a ps_actor, seqs bigint[], status int, errors bytea[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     others bigint[] := ps_unlock(a, seqs, 1);
@@ -89,7 +89,7 @@ BEGIN
         PERFORM ps_make_ready(a, ARRAY[stopped], 'in turn');
         RETURN false;
     END IF;
-    -- It ends first, so that no letter of its children wakes it.
+    -- It ends first, so that no message of its children wakes it.
     PERFORM ps_conclude(a, ARRAY[stopped], CASE WHEN stop = 0 THEN 3 ELSE 4 END, NULL);
     IF stop > 0 THEN
         PERFORM ps_stop_children(a, stopped, stop);
@@ -134,15 +134,15 @@ BEGIN
     DELETE FROM ps_parts WHERE instance = ANY (seqs);
     PERFORM ps_give_back(seqs, 'all');
     DELETE FROM ps_subscriptions WHERE instance + 0 = ANY (seqs);
-    DELETE FROM ps_letters WHERE instance = ANY (seqs) AND NOT is_consumed;
-    DELETE FROM ps_orders WHERE instance = ANY (seqs);
+    DELETE FROM ps_inbox WHERE instance = ANY (seqs) AND NOT is_consumed;
+    DELETE FROM ps_pending_commands WHERE instance = ANY (seqs);
 END $$;
 
 -- Gives the actor instances that are queued or at their timers. Those in `demoted` become medium.
 -- A suspect comes as waiting.
 CREATE FUNCTION ps_lock(a ps_actor, seqs bigint[], demoted bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM ps_hasten(a, seqs, NULL);
+    PERFORM ps_deliver_owed(a, seqs, NULL);
     PERFORM ps_remove(seqs);
     PERFORM ps_note(a, seqs, 0);
     UPDATE ps_instances

@@ -3,7 +3,7 @@
 CREATE FUNCTION ps_delete(seqs bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM ps_drop_state(seqs);
-    DELETE FROM ps_letters WHERE instance = ANY (seqs);
+    DELETE FROM ps_inbox WHERE instance = ANY (seqs);
     DELETE FROM ps_history WHERE instance = ANY (seqs);
     DELETE FROM ps_labels WHERE instance + 0 = ANY (seqs);
     DELETE FROM ps_inputs WHERE instance = ANY (seqs);
@@ -21,7 +21,7 @@ BEGIN
 END $$;
 
 -- Removes one piece of what is past its time, and tells whether more is. One host purges at a time. An instance's
--- history, or an event's letters, can be very many rows, so the piece is counted in rows: 16 for each item.
+-- history, or an event's messages, can be very many rows, so the piece is counted in rows: 16 for each item.
 CREATE FUNCTION ps_purge(a ps_actor, p ps_purge) RETURNS bool LANGUAGE plpgsql AS $$
 DECLARE
     rows_left int := greatest(p.piece, 1) * 16;
@@ -57,22 +57,22 @@ BEGIN
         FOR UPDATE SKIP LOCKED);
     IF seqs <> '{}' THEN
         wanted_after := least(
-            (SELECT event FROM ps_errands WHERE event IS NOT NULL ORDER BY event LIMIT 1),
+            (SELECT event FROM ps_pending_triggers WHERE event IS NOT NULL ORDER BY event LIMIT 1),
             (SELECT after_event FROM ps_instances WHERE looks_back AND status NOT IN (4, 6) ORDER BY after_event LIMIT 1));
         DELETE FROM ps_topics WHERE event + 0 = ANY (seqs) AND (event > wanted_after) IS NOT TRUE;
         -- An event stays that an instance has yet to take, or may yet ask for. It is looked at again after as long again.
         awaited := ARRAY(
             SELECT s FROM unnest(seqs) s
-            WHERE EXISTS (SELECT FROM ps_letters WHERE event + 0 = s AND is_consumed::int = 0 OFFSET 0)
+            WHERE EXISTS (SELECT FROM ps_inbox WHERE event + 0 = s AND is_consumed::int = 0 OFFSET 0)
                OR EXISTS (SELECT FROM ps_topics WHERE event + 0 = s OFFSET 0)
                OR EXISTS (SELECT FROM ps_broadcasts WHERE event = s));
         UPDATE ps_events SET kept_from = a.now WHERE seq = ANY (awaited);
-        DELETE FROM ps_letters WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM ps_letters WHERE event + 0 = ANY (ARRAY(SELECT unnest(seqs) EXCEPT SELECT unnest(awaited)))
+        DELETE FROM ps_inbox WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM ps_inbox WHERE event + 0 = ANY (ARRAY(SELECT unnest(seqs) EXCEPT SELECT unnest(awaited)))
             LIMIT rows_left));
         GET DIAGNOSTICS removed = ROW_COUNT;
         DELETE FROM ps_events e
-        WHERE seq = ANY (seqs) AND seq <> ALL (awaited) AND NOT EXISTS (SELECT FROM ps_letters WHERE event + 0 = e.seq OFFSET 0);
+        WHERE seq = ANY (seqs) AND seq <> ALL (awaited) AND NOT EXISTS (SELECT FROM ps_inbox WHERE event + 0 = e.seq OFFSET 0);
         rows_left := greatest(0, rows_left - removed - cardinality(seqs) * 16);
     END IF;
     RETURN rows_left = 0;

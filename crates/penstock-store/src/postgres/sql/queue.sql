@@ -134,11 +134,11 @@ BEGIN
     RETURN free;
 END $$;
 
-CREATE FUNCTION ps_survey(a ps_actor, lanes ps_lane[], depth bigint) RETURNS json LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_poll_queue(a ps_actor, lanes ps_lane[], depth bigint) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     heads json;
-    orders json;
-    notices json;
+    commands json;
+    notifications json;
 BEGIN
     IF lanes <> '{}' THEN
         SELECT json_agg(json_build_array(l.level, l.line, h.free, h.place, h.free_at)) INTO heads
@@ -150,23 +150,23 @@ BEGIN
                   ORDER BY place, instance + 0 LIMIT greatest(depth, 1)) first_rows) h;
     END IF;
     WITH mine AS MATERIALIZED (
-        SELECT o.instance, o.stop FROM ps_orders o
+        SELECT o.instance, o.stop FROM ps_pending_commands o
         WHERE (SELECT owner FROM ps_checkpoints c WHERE c.instance = o.instance) = a.host LIMIT 512
     ), told AS (
-        DELETE FROM ps_orders WHERE instance = ANY (ARRAY(SELECT instance FROM mine WHERE stop IS NULL))
+        DELETE FROM ps_pending_commands WHERE instance = ANY (ARRAY(SELECT instance FROM mine WHERE stop IS NULL))
     )
     SELECT json_agg((SELECT json_build_array(id, mine.stop, priority) FROM ps_instances WHERE seq = mine.instance))
-    INTO orders FROM mine;
+    INTO commands FROM mine;
     WITH told AS (
-        DELETE FROM ps_notices WHERE ctid = ANY (ARRAY(SELECT ctid FROM ps_notices WHERE owner = a.host LIMIT 512))
-        RETURNING instance, news
+        DELETE FROM ps_notifications WHERE ctid = ANY (ARRAY(SELECT ctid FROM ps_notifications WHERE owner = a.host LIMIT 512))
+        RETURNING instance, kind
     )
-    SELECT json_agg(json_build_array((SELECT id FROM ps_instances WHERE seq = instance), news)) INTO notices FROM told;
+    SELECT json_agg(json_build_array((SELECT id FROM ps_instances WHERE seq = instance), kind)) INTO notifications FROM told;
     RETURN json_build_object(
-        'heads', heads, 'orders', orders, 'notices', notices, 'catalog', ps_catalog_revision(),
+        'heads', heads, 'commands', commands, 'notifications', notifications, 'catalog', ps_catalog_revision(),
         'next_timer', (SELECT min((SELECT due_at FROM ps_timers WHERE priority = level ORDER BY due_at LIMIT 1))
                        FROM generate_series(0, 2) level),
-        'next_call', (SELECT min(call_at) FROM ps_limits),
+        'next_grant', (SELECT min(grant_at) FROM ps_limits),
         'next_lapse', (SELECT min(ps_lapses_at(h)) - ps_clock() FROM ps_hosts h WHERE id <> a.host),
-        'is_behind', EXISTS (SELECT FROM ps_broadcasts) OR json_array_length(notices) = 512 IS TRUE);
+        'is_behind', EXISTS (SELECT FROM ps_broadcasts) OR json_array_length(notifications) = 512 IS TRUE);
 END $$;

@@ -8,7 +8,7 @@
 --   an empty table the planner finds both as cheap, and might go on reading the whole of the wrong one.
 -- Statuses: 0 pending, 1 running, 2 waiting, 3 suspended, 4 cancelled, 5 faulted, 6 completed.
 -- Priorities: 0 high, 1 medium, 2 low. Lines: 0 resumed, 1 new, 2 keyed. Stops: 0 suspend, 1 cancel, 2 abort.
--- News: 0 wanted, 1 mail, 2 called. Milestones: 0 started, 1 resumed, and from 3 as the statuses.
+-- Notifications: 0 wanted, 1 message, 2 granted. Lifecycle events: 0 started, 1 resumed, and from 3 as the statuses.
 
 CREATE TABLE ps_version (version int NOT NULL);
 INSERT INTO ps_version VALUES (0);
@@ -24,10 +24,10 @@ CREATE TABLE ps_hosts (
     demotes        bool    NOT NULL,
     joined_at      bigint  NOT NULL,
     expires_at     bigint  NOT NULL,
-    settled        bigint  NOT NULL DEFAULT 0  -- no group up to this number may commit any more
+    settled        bigint  NOT NULL DEFAULT 0  -- no batch up to this number may commit any more
 ) WITH (fillfactor = 20);
 
--- The answers to a host's groups since its last renewal, in case one did not reach it.
+-- The answers to a host's batches since its last renewal, in case one did not reach it.
 CREATE TABLE ps_receipts (
     host    bigint NOT NULL,
     number  bigint NOT NULL,
@@ -82,8 +82,16 @@ CREATE TABLE ps_instances (
     labels      bytea,
     trace       text,
     halts       text,
-    outcome     bytea
+    outcome     bytea,
+    origin      bytea,
+    looks_back   bool NOT NULL DEFAULT false,
+    is_exclusive bool NOT NULL DEFAULT false,
+    key_seed     uuid,
+    is_replaced  bool NOT NULL DEFAULT false,
+    has_reported_fault bool NOT NULL DEFAULT false
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
+CREATE INDEX ps_instances_replaceable ON ps_instances (key_seed) WHERE key_seed IS NOT NULL AND status + 0 = 5;
+CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);
 CREATE INDEX ps_instances_by_parent ON ps_instances (parent) WHERE is_awaited;
 CREATE UNIQUE INDEX ps_instances_by_key ON ps_instances (key, flow) WHERE key IS NOT NULL;
 CREATE INDEX ps_instances_by_kind ON ps_instances (status, priority, definition, (seq + 0));
@@ -120,7 +128,7 @@ CREATE TABLE ps_checkpoints (
     owner       bigint,
     revision    bigint NOT NULL,
     wake_at     bigint,
-    mail_seen   bigint NOT NULL DEFAULT 0,
+    inbox_seen   bigint NOT NULL DEFAULT 0,
     recorded    bigint NOT NULL DEFAULT 0,
     crashes     int    NOT NULL DEFAULT 0,
     catches     bool   NOT NULL DEFAULT false,
@@ -153,11 +161,12 @@ CREATE INDEX ps_queue_in_order ON ps_queue (needs, home, priority, line, place, 
 
 CREATE TABLE ps_timers (
     instance bigint PRIMARY KEY,
-    due_at   bigint NOT NULL
+    due_at   bigint NOT NULL,
+    priority smallint NOT NULL DEFAULT 1
 );
-CREATE INDEX ps_timers_in_order ON ps_timers (due_at);
+CREATE INDEX ps_timers_in_order ON ps_timers (priority, due_at, (instance + 0));
 
-CREATE TABLE ps_orders (
+CREATE TABLE ps_pending_commands (
     instance bigint PRIMARY KEY,
     stop     smallint
 );
@@ -196,7 +205,8 @@ CREATE TABLE ps_subscriptions (
     topic    uuid   NOT NULL,
     instance bigint NOT NULL,
     since    bigint NOT NULL,
-    PRIMARY KEY (topic, instance)
+    priority smallint NOT NULL DEFAULT 1,
+    PRIMARY KEY (topic, priority, instance)
 );
 CREATE INDEX ps_subscriptions_by_instance ON ps_subscriptions ((instance + 0));
 
@@ -213,27 +223,30 @@ CREATE TABLE ps_broadcasts (
     event   bigint NOT NULL,
     horizon bigint NOT NULL,
     at      bigint NOT NULL,
-    reached bigint NOT NULL
+    reached bigint NOT NULL,
+    priority smallint NOT NULL DEFAULT 1
 );
-CREATE INDEX ps_broadcasts_by_topic ON ps_broadcasts (topic, event);
+CREATE INDEX ps_broadcasts_by_topic ON ps_broadcasts (topic, priority, event);
+CREATE INDEX ps_broadcasts_in_order ON ps_broadcasts ((priority + 0), (seq + 0));
 
-CREATE TABLE ps_letters (
+CREATE TABLE ps_inbox (
     position    bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
     instance    bigint NOT NULL,
     event       bigint NOT NULL,
     at          bigint NOT NULL,
     is_direct   bool   NOT NULL,
     is_consumed bool   NOT NULL DEFAULT false,
+    is_start    bool   NOT NULL DEFAULT false,
     PRIMARY KEY (instance, event)
 );
-CREATE INDEX ps_letters_waiting ON ps_letters (instance, position) WHERE NOT is_consumed;
-CREATE INDEX ps_letters_by_event ON ps_letters ((event + 0), (is_consumed::int));
+CREATE INDEX ps_inbox_waiting ON ps_inbox (instance, position) WHERE NOT is_consumed;
+CREATE INDEX ps_inbox_by_event ON ps_inbox ((event + 0), (is_consumed::int));
 
-CREATE TABLE ps_notices (
+CREATE TABLE ps_notifications (
     owner    bigint   NOT NULL,
     instance bigint   NOT NULL,
-    news     smallint NOT NULL,
-    PRIMARY KEY (owner, instance, news)
+    kind     smallint NOT NULL,
+    PRIMARY KEY (owner, instance, kind)
 );
 
 CREATE TABLE ps_schedules (
@@ -248,7 +261,8 @@ CREATE TABLE ps_schedules (
     running    uuid,
     last_run   uuid,
     last_at    bigint,
-    skipped    bigint NOT NULL DEFAULT 0
+    skipped    bigint NOT NULL DEFAULT 0,
+    priority   smallint NOT NULL DEFAULT 1
 );
 CREATE INDEX ps_schedules_in_order ON ps_schedules (due_at) WHERE NOT is_paused AND NOT is_put_off;
 CREATE INDEX ps_schedules_by_run ON ps_schedules (running);
@@ -259,18 +273,23 @@ CREATE TABLE ps_triggers (
     PRIMARY KEY (topic, flow)
 );
 
-CREATE TABLE ps_watched (milestone smallint PRIMARY KEY);
+CREATE TABLE ps_watched (lifecycle_event smallint PRIMARY KEY);
 
-CREATE TABLE ps_errands (
+CREATE TABLE ps_pending_triggers (
     number     bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     at         bigint NOT NULL,
     definition int    NOT NULL,
-    milestone  smallint,
+    lifecycle_event  smallint,
     instance   uuid,
     key        bytea,
     body       bytea,
-    raw        bytea
+    raw        bytea,
+    event      bigint,
+    priority   smallint NOT NULL DEFAULT 1
 );
+CREATE INDEX ps_pending_triggers_by_event ON ps_pending_triggers (event) WHERE event IS NOT NULL;
+CREATE INDEX ps_pending_triggers_in_order ON ps_pending_triggers (priority, (number + 0));
+CREATE INDEX ps_pending_triggers_by_instance ON ps_pending_triggers (instance) WHERE instance IS NOT NULL;
 
 CREATE TABLE ps_limits (
     name        text     PRIMARY KEY COLLATE "C",
@@ -281,7 +300,7 @@ CREATE TABLE ps_limits (
     is_paused   bool     NOT NULL DEFAULT false,
     paced_to    bigint   NOT NULL DEFAULT 0,
     debts       bigint[] NOT NULL DEFAULT '{0, 0, 0}',
-    call_at     bigint   -- not indexed, since it changes at every permit and the rows are few
+    grant_at     bigint   -- not indexed, since it changes at every permit and the rows are few
 ) WITH (fillfactor = 20);
 
 CREATE TABLE ps_permits (
@@ -289,16 +308,16 @@ CREATE TABLE ps_permits (
     number    bigint   NOT NULL,
     place     bigint   NOT NULL,
     asked_at  bigint   NOT NULL,
-    called_at bigint,
+    granted_at bigint,
     priority  smallint NOT NULL,
-    is_brief  bool     NOT NULL,
+    is_action_scoped  bool     NOT NULL,
     name      text     NOT NULL COLLATE "C",
     fairness  bytea    NOT NULL,
     PRIMARY KEY (instance, number)
 );
-CREATE INDEX ps_permits_in_order ON ps_permits (name, priority, place, (instance + 0), (number + 0)) WHERE called_at IS NULL;
-CREATE INDEX ps_permits_by_fairness ON ps_permits ((name || ''), fairness, (priority + 0), (place + 0)) WHERE called_at IS NULL;
-CREATE INDEX ps_permits_called ON ps_permits (name, called_at) WHERE called_at IS NOT NULL;
+CREATE INDEX ps_permits_in_order ON ps_permits (name, priority, place, (instance + 0), (number + 0)) WHERE granted_at IS NULL;
+CREATE INDEX ps_permits_by_fairness ON ps_permits ((name || ''), fairness, (priority + 0), (place + 0)) WHERE granted_at IS NULL;
+CREATE INDEX ps_permits_granted ON ps_permits (name, granted_at) WHERE granted_at IS NOT NULL;
 
 CREATE TABLE ps_tokens (
     name       bytea    PRIMARY KEY,
@@ -317,7 +336,8 @@ DECLARE
     name text;
 BEGIN
     FOREACH name IN ARRAY
-        '{receipts, checkpoints, queue, timers, orders, notices, subscriptions, broadcasts, errands, permits}'::text[]
+        '{receipts, checkpoints, queue, timers, pending_commands, notifications, subscriptions, broadcasts, pending_triggers,
+          permits}'::text[]
     LOOP
         EXECUTE format(
             'ALTER TABLE %I SET (autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_scale_factor = 0,

@@ -33,9 +33,9 @@ BEGIN
     ), labelled AS (
         INSERT INTO ps_labels SELECT seq, blobs[l.name], blobs[l.value] FROM new, unnest(label_names, label_values) l (name, value)
     ), announced AS (
-        INSERT INTO ps_errands (at, definition, milestone, instance, key, priority)
+        INSERT INTO ps_pending_triggers (at, definition, lifecycle_event, instance, key, priority)
         SELECT created_at, definition_id, 0, id, blobs[key], priority FROM new
-        WHERE is_held AND is_quiet IS NOT TRUE AND EXISTS (SELECT FROM ps_watched WHERE milestone = 0) ORDER BY seq
+        WHERE is_held AND is_quiet IS NOT TRUE AND EXISTS (SELECT FROM ps_watched WHERE lifecycle_event = 0) ORDER BY seq
     ), locked AS (
         INSERT INTO ps_checkpoints (instance, owner, revision) SELECT seq, a.host, 0 FROM new WHERE is_held
     ), queued AS (

@@ -1,11 +1,11 @@
-//! Groups of every kind of change, drawn from a seed. Two stores get the same ones for as long as they answer alike.
+//! Batches of every kind of change, drawn from a seed. Two stores get the same ones for as long as they answer alike.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::view;
-use crate::mail::{ByType, topics};
+use crate::events::{ByType, topics};
 use crate::support::*;
 
 const LIMITS: [&str; 2] = ["narrow", "paced"];
@@ -37,26 +37,26 @@ impl<'a, S: Store> History<'a, S> {
     pub async fn begin(store: &'a S, seed: u64) -> Self {
         let hosts = [join(store).await, join(store).await];
         deploy(store, definition(5, "shop/needy", "1.0.0", &["sql"])).await;
-        let watches = if seed.is_multiple_of(2) { Milestone::ALL.to_vec() } else { Vec::new() };
+        let watches = if seed.is_multiple_of(2) { LifecycleEvent::ALL.to_vec() } else { Vec::new() };
         let on_event =
-            Timetable { priority: Low, trigger: "on".into(), first_at: None, rest: None, topics: vec![[b'T'; 16]] };
-        let by_time = Timetable {
+            SchedulePlan { priority: Low, trigger: "on".into(), first_at: None, rest: None, topics: vec![[b'T'; 16]] };
+        let by_time = SchedulePlan {
             priority: High,
             trigger: "after".into(),
             first_at: Some(NOW),
             rest: Some(3 * TICK),
             topics: vec![],
         };
-        for (number, flow, timetable) in
+        for (number, flow, schedule) in
             [(2, "shop/z", on_event.clone()), (3, "shop/y", on_event), (4, "shop/x", by_time)]
         {
-            let plan = Plan { rank: vec![1], schedule: Some(timetable), watches: watches.clone() };
+            let plan = Plan { rank: vec![1], schedule: Some(schedule), watches: watches.clone() };
             store.deploy(definition(number, flow, "1.0.0", &[]), Listing::Add, plan, NOW).await.unwrap();
         }
         let paced = Rule { concurrency: None, rate: Some(Rate { count: 1, per: 3 * TICK }) };
         let rules = [Rule { concurrency: Some(2), rate: None }, paced].map(Adjustment::Configure);
         let adjustments = LIMITS.map(str::to_owned).into_iter().zip(rules).collect();
-        store.commit(Arc::new(Group { adjustments, ..Group::default() })).await.unwrap();
+        store.commit(Arc::new(Batch { adjustments, ..Batch::default() })).await.unwrap();
         let (live, held, children, permits, entangled) = Default::default();
         Self { store, dice: Dice(seed), now: NOW, count: 0, hosts, live, held, children, permits, entangled }
     }
@@ -64,20 +64,20 @@ impl<'a, S: Store> History<'a, S> {
     /// Makes one change. Gives that, and all that came of it.
     pub async fn step(&mut self) -> (String, Vec<String>) {
         self.now += TICK;
-        let mut group = self.group().await;
-        // A host with no lease to speak of is found dead by the next upkeep of another.
+        let mut batch = self.batch().await;
+        // A host with no lease to speak of is found dead by the next maintenance of another.
         let dies = self.one_in(12);
         if dies {
             let doomed = NewHost { offers: vec!["sql".into()], lease: Duration::ZERO, ..new_host("doomed") };
-            group = Group { host: Some(self.store.join(doomed).await.unwrap()), checkpoints: vec![], ..group };
+            batch = Batch { host: Some(self.store.join(doomed).await.unwrap()), checkpoints: vec![], ..batch };
         }
-        let receipt = self.store.commit(Arc::new(group.clone())).await.unwrap();
+        let receipt = self.store.commit(Arc::new(batch.clone())).await.unwrap();
         if dies {
-            let takeover = Group { host: Some(self.hosts[0]), now: self.now, upkeep: true, ..Group::default() };
+            let takeover = Batch { host: Some(self.hosts[0]), now: self.now, maintenance: true, ..Batch::default() };
             assert!(self.store.commit(Arc::new(takeover)).await.unwrap().has_revoked);
         }
-        self.learn(&group, &receipt).await;
-        (format!("{group:?}"), [view::of_receipt(receipt), view::of_store(self.store).await].concat())
+        self.learn(&batch, &receipt).await;
+        (format!("{batch:?}"), [view::of_receipt(receipt), view::of_store(self.store).await].concat())
     }
 
     fn one_in(&mut self, count: usize) -> bool {
@@ -133,9 +133,9 @@ impl<'a, S: Store> History<'a, S> {
         };
         if self.one_in(2) {
             checkpoint.topics = topics(self.dice.pick(&["", "a", "A", "AB"]));
-            for letter in self.store.letters(id, 0, 100).await.unwrap() {
-                checkpoint.mail_seen = Some(letter.position);
-                if self.one_in(3) { &mut checkpoint.declined } else { &mut checkpoint.consumed }.push(letter.position);
+            for message in self.store.messages(id, 0, 100).await.unwrap() {
+                checkpoint.inbox_seen = Some(message.position);
+                if self.one_in(3) { &mut checkpoint.declined } else { &mut checkpoint.consumed }.push(message.position);
             }
         }
         if !is_plain {
@@ -143,7 +143,7 @@ impl<'a, S: Store> History<'a, S> {
             self.add_children(&mut checkpoint);
             self.add_permits(&mut checkpoint);
         }
-        Checkpoint { is_entangled: self.entangled.contains(&id), ..checkpoint }
+        Checkpoint { needs_lock: self.entangled.contains(&id), ..checkpoint }
     }
 
     fn add_children(&mut self, checkpoint: &mut Checkpoint) {
@@ -172,7 +172,7 @@ impl<'a, S: Store> History<'a, S> {
         let added = self.some(1, |this| Permit {
             number: this.number(),
             limit: this.dice.pick(&LIMITS).into(),
-            is_brief: this.one_in(2),
+            is_action_scoped: this.one_in(2),
         });
         let dropped = known.into_iter().filter(|_| self.one_in(4)).collect();
         self.permits.entry(checkpoint.id).or_default().extend(added.iter().map(|permit| permit.number));
@@ -180,10 +180,10 @@ impl<'a, S: Store> History<'a, S> {
         checkpoint.permits = Some(Permits { added, dropped, takes: matches!(checkpoint.next, Next::Hold(_)) });
     }
 
-    async fn chores(&mut self) -> Vec<Chore> {
-        let mut chores = Vec::new();
-        for Errand { number, flow, definition, purpose, .. } in
-            self.store.errands(self.dice.pick(&Priority::ALL), 0, 20).await.unwrap()
+    async fn jobs(&mut self) -> Vec<SystemJob> {
+        let mut jobs = Vec::new();
+        for PendingTrigger { number, flow, definition, purpose, .. } in
+            self.store.pending_triggers(self.dice.pick(&Priority::ALL), 0, 20).await.unwrap()
         {
             let (event, start, overlap) = match purpose {
                 Purpose::Announce { .. } => (self.one_in(4).then(|| self.event()), None, Overlap::Allow),
@@ -192,32 +192,38 @@ impl<'a, S: Store> History<'a, S> {
                     (None, start, self.dice.pick(&[Overlap::Allow, Overlap::Skip, Overlap::Cancel]))
                 }
             };
-            chores.push(Chore { cause: Cause::Errand(number), flow, event, start, overlap });
+            jobs.push(SystemJob { cause: Cause::PendingTrigger(number), flow, event, start, overlap });
         }
         for ScheduleRecord { flow, definition, due_at, .. } in self.store.schedules().await.unwrap() {
             let Some(at) = due_at.filter(|at| *at <= self.now) else { continue };
             let cause = Cause::Due { definition, at, next_at: Some(self.now + 9 * TICK) };
             let overlap = self.dice.pick(&[Overlap::Skip, Overlap::Wait, Overlap::Cancel]);
-            chores.push(Chore { cause, flow, event: None, start: Some(Start { definition, ..self.start() }), overlap });
+            jobs.push(SystemJob {
+                cause,
+                flow,
+                event: None,
+                start: Some(Start { definition, ..self.start() }),
+                overlap,
+            });
         }
-        chores
+        jobs
     }
 
-    /// A plain group touches only what its host holds. PostgreSQL applies such groups by another path.
-    async fn group(&mut self) -> Group {
+    /// A plain batch touches only what its host holds. PostgreSQL applies such batches by another path.
+    async fn batch(&mut self) -> Batch {
         let (host, is_plain) = (self.dice.pick(&self.hosts), self.one_in(3));
-        let mut group = Group {
+        let mut batch = Batch {
             host: Some(host),
             now: self.now,
-            upkeep: self.one_in(2),
+            maintenance: self.one_in(2),
             router: Some(Arc::new(ByType)),
             weights: [4, 2, 1],
             max_inbox: Some(3),
-            survey: Some(5),
-            ..Group::default()
+            queue_poll: Some(5),
+            ..Batch::default()
         };
         if self.live.len() < MOST_LIVE {
-            group.starts = self.some(3, |this| {
+            batch.starts = self.some(3, |this| {
                 let key = this.one_in(4).then(|| this.dice.below(20).to_string());
                 Start { key, claimed: this.one_in(2), ..this.start() }
             });
@@ -226,22 +232,22 @@ impl<'a, S: Store> History<'a, S> {
         held.retain(|(id, _)| !(is_plain && self.entangled.contains(id)));
         while !held.is_empty() && !self.one_in(5) {
             let (id, revision) = held.swap_remove(self.dice.below(held.len()));
-            group.checkpoints.push(self.checkpoint(id, revision, is_plain).await);
+            batch.checkpoints.push(self.checkpoint(id, revision, is_plain).await);
         }
         for priority in Priority::ALL {
             let claims = Line::ALL.map(|line| Claim { priority, line, count: self.dice.below(8).saturating_sub(5) });
-            group.claims.extend(claims.into_iter().filter(|claim| claim.count > 0));
+            batch.claims.extend(claims.into_iter().filter(|claim| claim.count > 0));
         }
         if !is_plain {
-            self.add_requests(&mut group).await;
+            self.add_requests(&mut batch).await;
         }
-        group
+        batch
     }
 
-    async fn add_requests(&mut self, group: &mut Group) {
-        group.posts =
-            self.some(2, |this| Post { event: this.event(), to: this.one_in(3).then(|| this.any_instance()) });
-        group.commands = self.some(2, |this| {
+    async fn add_requests(&mut self, batch: &mut Batch) {
+        batch.submissions =
+            self.some(2, |this| Submission { event: this.event(), to: this.one_in(3).then(|| this.any_instance()) });
+        batch.commands = self.some(2, |this| {
             let (level, abort) = (Command::SetPriority(this.dice.pick(&Priority::ALL)), Command::Stop(Stop::Abort));
             let rare = this.dice.pick(&[CANCEL, CANCEL, abort, Command::Delete, Command::HandOver]);
             (
@@ -250,26 +256,26 @@ impl<'a, S: Store> History<'a, S> {
             )
         });
         if self.one_in(2) {
-            group.chores = self.chores().await;
+            batch.jobs = self.jobs().await;
         }
         if self.one_in(4) {
-            group.adoptions.push(self.any_instance());
+            batch.adoptions.push(self.any_instance());
         }
         if self.one_in(12) {
-            group.adjustments.push((self.dice.pick(&LIMITS).into(), Adjustment::Pause(self.one_in(3))));
+            batch.adjustments.push((self.dice.pick(&LIMITS).into(), Adjustment::Pause(self.one_in(3))));
         }
         if self.one_in(12) {
             let before = Some(self.now - 10 * TICK);
-            group.purge = Some(Purge { ended: before, faulted: before, events: before, piece: 1000 });
+            batch.purge = Some(Purge { ended: before, faulted: before, events: before, piece: 1000 });
         }
     }
 
-    async fn learn(&mut self, group: &Group, receipt: &Receipt) {
-        let host = group.host.unwrap();
-        for (start, _) in group.starts.iter().zip(&receipt.starts).filter(|it| *it.1 == Started::Created) {
+    async fn learn(&mut self, batch: &Batch, receipt: &Receipt) {
+        let host = batch.host.unwrap();
+        for (start, _) in batch.starts.iter().zip(&receipt.starts).filter(|it| *it.1 == Started::Created) {
             self.held.extend(start.claimed.then_some((start.id, (host, 0))));
         }
-        for Checkpoint { id, revision, next, .. } in &group.checkpoints {
+        for Checkpoint { id, revision, next, .. } in &batch.checkpoints {
             self.held.remove(id);
             self.held.extend(matches!(next, Next::Hold(_)).then_some((*id, (host, revision + 1))));
         }

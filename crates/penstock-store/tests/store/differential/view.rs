@@ -3,20 +3,20 @@
 use crate::support::*;
 
 pub fn of_receipt(mut receipt: Receipt) -> Vec<String> {
-    for posted in &mut receipt.posts {
-        if let Posted::Sent { position, .. } = posted {
+    for submitted in &mut receipt.submissions {
+        if let Submitted::Sent { position, .. } = submitted {
             *position = position.signum();
         }
     }
-    if let Some(survey) = &mut receipt.survey {
-        survey.next_lapse = None;
+    if let Some(queue_poll) = &mut receipt.queue_poll {
+        queue_poll.next_lapse = None;
         // Each of these concerns one instance, so their order means nothing.
-        survey.orders.sort_by_key(|order| order.id);
-        survey.notices.sort_by_key(|notice| (notice.id, notice.news as u8));
+        queue_poll.commands.sort_by_key(|order| order.id);
+        queue_poll.notifications.sort_by_key(|notification| (notification.id, notification.kind as u8));
     }
-    let (claims, survey) = (std::mem::take(&mut receipt.claims), receipt.survey.take());
+    let (claims, queue_poll) = (std::mem::take(&mut receipt.claims), receipt.queue_poll.take());
     let claims = claims.iter().flatten().map(|claimed| format!("{claimed:?}"));
-    claims.chain([format!("{receipt:?}"), format!("{survey:?}")]).collect()
+    claims.chain([format!("{receipt:?}"), format!("{queue_poll:?}")]).collect()
 }
 
 pub async fn of_store(store: &impl Store) -> Vec<String> {
@@ -27,13 +27,20 @@ pub async fn of_store(store: &impl Store) -> Vec<String> {
     }
     for record in store.instances(any()).await.unwrap() {
         if !matches!(record.status, Completed | Cancelled) {
-            let letters = store.letters(record.id, 0, 100).await.unwrap().into_iter();
-            lines.extend(letters.map(|it| format!("for {}: {:?}", record.id, Letter { position: 0, ..it })));
+            let messages = store.messages(record.id, 0, 100).await.unwrap().into_iter();
+            lines.extend(messages.map(|it| format!("for {}: {:?}", record.id, Message { position: 0, ..it })));
         }
-        lines.push(format!("{:?}", Record { position: 0, mail_seen: record.mail_seen.signum(), ..record }));
+        lines.push(format!("{:?}", Record { position: 0, inbox_seen: record.inbox_seen.signum(), ..record }));
     }
     for level in Priority::ALL {
-        lines.extend(store.errands(level, 0, 100).await.unwrap().iter().map(|errand| format!("{level}: {errand:?}")));
+        lines.extend(
+            store
+                .pending_triggers(level, 0, 100)
+                .await
+                .unwrap()
+                .iter()
+                .map(|pending_trigger| format!("{level}: {pending_trigger:?}")),
+        );
     }
     lines.extend(store.schedules().await.unwrap().iter().map(|schedule| format!("{schedule:?}")));
     lines.extend(store.limits(true).await.unwrap().iter().map(|limit| format!("{limit:?}")));

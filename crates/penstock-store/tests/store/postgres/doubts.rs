@@ -15,52 +15,52 @@ async fn behind_a_proxy() -> (Database, Proxy, PostgresStore) {
     (database, proxy, store)
 }
 
-async fn doubted(host: &Host<'_, PostgresStore>, proxy: &Proxy, text: &'static str, cut: Cut) -> (Arc<Group>, Uuid) {
+async fn doubted(host: &Host<'_, PostgresStore>, proxy: &Proxy, text: &'static str, cut: Cut) -> (Arc<Batch>, Uuid) {
     let (held, queued) = (host.hold().await, host.create(start()).await);
-    let group = Arc::new(Group {
+    let batch = Arc::new(Batch {
         number: Some(7),
         starts: vec![start()],
         checkpoints: vec![checkpoint(held, 0, complete())],
         claims: vec![Claim { priority: Medium, line: Line::New, count: 1 }],
-        ..host.group()
+        ..host.batch()
     });
     proxy.cut_once(text, cut);
-    assert!(matches!(host.store.commit(group.clone()).await, Err(StoreError::InDoubt(_))));
-    (group, queued)
+    assert!(matches!(host.store.commit(batch.clone()).await, Err(StoreError::InDoubt(_))));
+    (batch, queued)
 }
 
 #[needs(postgres)]
 #[tokio::test]
-async fn a_group_whose_reply_was_lost_is_settled_with_its_receipt_and_its_claims() {
+async fn a_batch_whose_reply_was_lost_is_settled_with_its_receipt_and_its_claims() {
     for text in ["ps_commit", "ps_inputs"] {
         let (_database, proxy, store) = behind_a_proxy().await;
         let host = Host::join(&store, "a").await;
-        let (group, queued) = doubted(&host, &proxy, text, Cut::After).await;
+        let (batch, queued) = doubted(&host, &proxy, text, Cut::After).await;
 
-        let receipt = store.settle(group.clone()).await.unwrap().unwrap();
+        let receipt = store.settle(batch.clone()).await.unwrap().unwrap();
 
         assert_eq!((&receipt.starts[..], &receipt.checkpoints[..]), (&[Started::Created][..], &[Some(Completed)][..]));
         assert_eq!(receipt.claims[0][0].id, queued);
-        assert_eq!(store.settle(group).await.unwrap(), Some(receipt));
+        assert_eq!(store.settle(batch).await.unwrap(), Some(receipt));
     }
 }
 
 #[needs(postgres)]
 #[tokio::test]
-async fn a_group_that_was_settled_as_lost_cannot_arrive_late() {
+async fn a_batch_that_was_settled_as_lost_cannot_arrive_late() {
     let (database, proxy, store) = behind_a_proxy().await;
     let host = Host::join(&store, "a").await;
-    let (group, _) = doubted(&host, &proxy, "ps_commit", Cut::Late).await;
+    let (batch, _) = doubted(&host, &proxy, "ps_commit", Cut::Late).await;
     let before = contents(&store).await;
     let writer = "pg_stat_activity WHERE datname = current_database() AND query LIKE '%ps_' || 'commit%'";
     let late = database.sql(&format!("SELECT pid FROM {writer}"));
 
-    assert_eq!(store.settle(group.clone()).await.unwrap(), None);
+    assert_eq!(store.settle(batch.clone()).await.unwrap(), None);
     proxy.deliver_late();
     while database.count(&format!("pg_stat_activity WHERE pid = {late}")) > 0 {}
 
     assert_eq!(contents(&store).await, before);
-    let again = Group { number: Some(8), ..Group::clone(&group) };
+    let again = Batch { number: Some(8), ..Batch::clone(&batch) };
     assert_eq!(host.commit(again).await.checkpoints, [Some(Completed)]);
 }
 
@@ -70,11 +70,11 @@ async fn receipts_go_with_a_renewal_and_with_their_host() {
     let (database, _proxy, store) = behind_a_proxy().await;
     let host = Host::join(&store, "a").await;
     for number in 1..=3 {
-        host.commit(Group { number: Some(number), starts: vec![start()], ..host.group() }).await;
+        host.commit(Batch { number: Some(number), starts: vec![start()], ..host.batch() }).await;
     }
-    host.commit(Group { number: Some(4), survey: Some(1), ..host.group() }).await;
-    assert_eq!(database.count("ps_receipts"), 3, "a group that writes nothing leaves none");
-    let renewal = Group { number: Some(5), renew_lease: true, ..host.group() };
+    host.commit(Batch { number: Some(4), queue_poll: Some(1), ..host.batch() }).await;
+    assert_eq!(database.count("ps_receipts"), 3, "a batch that writes nothing leaves none");
+    let renewal = Batch { number: Some(5), renew_lease: true, ..host.batch() };
     host.commit(renewal.clone()).await;
     assert_eq!(database.count("ps_receipts"), 1);
     store.leave(host.id).await.unwrap();
@@ -99,7 +99,7 @@ async fn a_cut_transaction_is_interrupted_or_in_doubt_and_its_revision_tells_whi
         proxy.cut_once(text, cut);
 
         let error = match transaction.execute("insert into ledger values (1)".into(), vec![]).await {
-            Ok(_) => transaction.commit(Group { checkpoints: vec![step.clone()], ..host.group() }).await.unwrap_err(),
+            Ok(_) => transaction.commit(Batch { checkpoints: vec![step.clone()], ..host.batch() }).await.unwrap_err(),
             Err(error) => error,
         };
 

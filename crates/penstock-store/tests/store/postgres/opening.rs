@@ -42,7 +42,7 @@ async fn a_newer_or_foreign_schema_is_refused_untouched() {
         "CREATE OR REPLACE FUNCTION penstock.ps_schema_version() RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT 99'",
     );
     assert!(refusal(&newer.url()).await.contains("schema 99"));
-    let running = store.commit(Group { starts: vec![start()], ..host.group() }.into()).await;
+    let running = store.commit(Batch { starts: vec![start()], ..host.batch() }.into()).await;
     assert!(matches!(running, Err(StoreError::SchemaTooNew { found: 99, .. })));
     assert_eq!(newer.count("ps_instances"), 0);
 

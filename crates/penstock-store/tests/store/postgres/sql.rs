@@ -35,7 +35,7 @@ async fn a_flow_s_sql_cannot_touch_the_engine_however_indirectly() {
     }
     // The role is named as the schema, which is then first on its path.
     transaction.execute("create table mine (n int)".into(), vec![]).await.unwrap();
-    transaction.commit(Group::default()).await.unwrap();
+    transaction.commit(Batch::default()).await.unwrap();
     assert_eq!(database.count("public.mine"), 0);
 }
 
@@ -127,7 +127,7 @@ async fn nothing_of_a_session_outlasts_its_transaction() {
         }
         assert_eq!(ask(&mut *transaction, state).await["tenant"], "acme");
         if commits {
-            transaction.commit(host.group()).await.unwrap();
+            transaction.commit(host.batch()).await.unwrap();
         } else {
             drop(transaction);
         }
@@ -162,7 +162,7 @@ async fn a_foreign_server_s_failure_is_the_flow_s_own_error() {
 
     let unreachable = transaction.execute("select * from far".into(), vec![]).await;
     ask(&mut *transaction, "insert into remote values (1), (1)").await;
-    let refused = transaction.commit(Group::default()).await;
+    let refused = transaction.commit(Batch::default()).await;
 
     assert!(
         matches!(&unreachable, Err(SqlError::Statement(it)) if it.contains("could not connect")),

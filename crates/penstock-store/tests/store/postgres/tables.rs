@@ -24,7 +24,7 @@ async fn text_may_be_long_and_have_nul_in_it() {
     let long: String = (0..2000).map(|_| Uuid::now_v7().to_string() + "\0").collect();
     let (odd, id) = (Event { kind: long.clone(), ..event(&long, &long) }, host.create(keyed("a\0b")).await);
 
-    host.commit(Group { events: vec![odd.clone()], ..host.group() }).await;
+    host.commit(Batch { events: vec![odd.clone()], ..host.batch() }).await;
 
     assert_eq!((events(&store, 9).await, record(&store, id).await.key), (vec![odd], Some("a\0b".into())));
     assert_eq!(store.instances(Filter { flow: Some("a\0".into()), ..any() }).await.unwrap(), []);
@@ -110,7 +110,7 @@ async fn steps_reuse_their_pages_and_leave_the_indexes_alone() {
     for revision in 0..200 {
         let step =
             |id| Checkpoint { state: state(&"x".repeat(150), None), ..checkpoint(id, revision, Next::Hold(Running)) };
-        host.commit(Group { checkpoints: starts.iter().map(|it| step(it.id)).collect(), ..host.group() }).await;
+        host.commit(Batch { checkpoints: starts.iter().map(|it| step(it.id)).collect(), ..host.batch() }).await;
     }
 
     let sql = "SELECT 100 * n_tup_hot_upd / n_tup_upd FROM pg_stat_user_tables WHERE relname = 'ps_checkpoints'";
@@ -137,39 +137,39 @@ impl Router for BySource {
 /// Uses every path that must cost the same behind any backlog, and leaves `count` instances in each place.
 async fn work(host: &Host<'_, PostgresStore>, count: usize) {
     let (routed, new) =
-        (Group { router: Some(Arc::new(BySource)), ..host.group() }, || keyed(&Uuid::now_v7().to_string()));
-    let mut group = routed.clone();
+        (Batch { router: Some(Arc::new(BySource)), ..host.batch() }, || keyed(&Uuid::now_v7().to_string()));
+    let mut batch = routed.clone();
     let vanish = Next::Vanish { output: "1".into() };
     let nexts = [Next::Release, Next::Preempt, Next::Hold(Running), complete(), fault(), vanish];
     for next in nexts.iter().cycle().take(count * nexts.len()) {
         let (id, wake_at) = (Uuid::now_v7(), (*next == Next::Release).then_some(NEVER - 1));
-        group.starts.extend([new(), Start { id, claimed: true, ..new() }]);
-        group.checkpoints.push(Checkpoint {
+        batch.starts.extend([new(), Start { id, claimed: true, ..new() }]);
+        batch.checkpoints.push(Checkpoint {
             state: Some(State { wake_at, parts: vec![(1, vec![])], dropped_parts: vec![2], ..State::default() }),
             history: Some(vec![]),
             topics: Some(vec![(id.into_bytes(), true)]),
-            mail_seen: Some(i64::MAX),
+            inbox_seen: Some(i64::MAX),
             consumed: vec![0],
             events: vec![event(&id.to_string(), "1")],
             ..checkpoint(id, 0, next.clone())
         });
     }
-    let ([sleeper, _, held, ended], again) = ([0, 1, 2, 3].map(|at| group.checkpoints[at].id), group.starts[0].clone());
-    host.commit(group).await;
+    let ([sleeper, _, held, ended], again) = ([0, 1, 2, 3].map(|at| batch.checkpoints[at].id), batch.starts[0].clone());
+    host.commit(batch).await;
     host.sleeper(NOW + 1).await;
-    host.commit(Group {
+    host.commit(Batch {
         now: LATER,
         renew_lease: true,
-        upkeep: true,
+        maintenance: true,
         purge: Some(Purge { ended: Some(LATER), faulted: Some(LATER), events: Some(LATER), piece: 4 }),
         starts: vec![Start { id: Uuid::nil(), ..again }],
-        posts: [None, Some(sleeper)]
-            .map(|to| Post { event: event(&sleeper.to_string(), &format!("{to:?}")), to })
+        submissions: [None, Some(sleeper)]
+            .map(|to| Submission { event: event(&sleeper.to_string(), &format!("{to:?}")), to })
             .into(),
         commands: vec![(sleeper, Command::SetPriority(High)), (held, SUSPEND), (ended, Command::Delete)],
         adoptions: vec![sleeper],
         claims: Line::ALL.map(|line| Claim { priority: Medium, line, count: 2 }).into(),
-        survey: Some(3),
+        queue_poll: Some(3),
         ..routed
     })
     .await;
@@ -187,8 +187,8 @@ async fn plans_made_on_empty_tables_read_no_more_behind_a_backlog() {
         let host = Host::join(&store, "a").await;
         work(&host, 1).await;
         work(&host, backlog).await;
-        // Its events have left notices, which are told a page at a time.
-        while host.survey().await.is_behind {}
+        // Its events have left notifications, which are told a page at a time.
+        while host.queue_poll().await.is_behind {}
         for _ in 0..rounds {
             work(&host, 1).await;
         }

@@ -44,14 +44,14 @@ async fn a_dropped_store_is_dead_long_before_its_lease_runs_out() {
     // Opened after the other's last write, so that only its death can be noticed.
     let store = open(&directory).await;
     let heir = Host::join(&store, "heir").await;
-    heir.upkeep(NOW).await;
+    heir.maintenance(NOW).await;
     assert_eq!(record(&store, id).await.host.as_deref(), Some("dying"));
 
     drop(dying);
 
     assert!(notices(&store).await);
     assert_eq!(store.overview().await.unwrap().background_workers, 4);
-    heir.upkeep(NOW).await;
+    heir.maintenance(NOW).await;
     assert_eq!(heir.claim(Medium, Line::Resumed, 9).await, [id]);
 }
 
@@ -59,7 +59,7 @@ async fn a_dropped_store_is_dead_long_before_its_lease_runs_out() {
 async fn a_store_that_once_lost_a_lease_still_notices_deaths() {
     let (directory, store) = fresh().await;
     let lost = Host::join_expired(&store, "lost").await;
-    Host::join(&store, "again").await.upkeep(NOW).await;
+    Host::join(&store, "again").await.maintenance(NOW).await;
     assert!(lost.has_lost_its_lease().await);
     let dying = open(&directory).await;
     // One write, so that once it has been noticed no other hint is due.
@@ -80,7 +80,7 @@ async fn a_host_is_seen_to_live_through_a_link_to_its_store() {
     std::os::unix::fs::symlink(super::path(&directory), super::path(&elsewhere)).unwrap();
     let linked = open(&elsewhere).await;
 
-    Host::join(&linked, "b").await.upkeep(NOW).await;
+    Host::join(&linked, "b").await.maintenance(NOW).await;
 
     assert!(!host.has_lost_its_lease().await);
 }

@@ -12,7 +12,7 @@ fn count(db: &Connection, sql: &str) -> i64 {
     db.query_row(sql, [], |row| row.get(0)).unwrap()
 }
 
-/// Fails any group that gets as far as a claim, which is its last write.
+/// Fails any batch that gets as far as a claim, which is its last write.
 fn break_claims(db: &Connection) {
     let sql = "CREATE TRIGGER broken BEFORE DELETE ON ps_queue BEGIN SELECT RAISE(ABORT, 'disk on fire'); END";
     db.execute_batch(sql).unwrap();
@@ -21,31 +21,31 @@ fn break_claims(db: &Connection) {
 const CLAIM: Claim = Claim { priority: Medium, line: Line::New, count: 1 };
 
 #[tokio::test]
-async fn a_group_that_fails_midway_changes_nothing_and_can_be_sent_again() {
+async fn a_batch_that_fails_midway_changes_nothing_and_can_be_sent_again() {
     let (directory, store) = fresh().await;
     let host = Host::join(&store, "a").await;
     let (held, ended) = (host.hold().await, host.instance_that_is(Completed).await);
     host.sleeper(LATER).await;
-    let group = Arc::new(Group {
+    let batch = Arc::new(Batch {
         now: LATER,
-        upkeep: true,
+        maintenance: true,
         starts: vec![keyed("k")],
         checkpoints: vec![full_checkpoint(held, 0)],
         events: vec![event("shop", "1")],
         commands: vec![(ended, Command::Delete)],
         claims: vec![CLAIM],
-        ..host.group()
+        ..host.batch()
     });
     let db = Connection::open(path(&directory)).unwrap();
     break_claims(&db);
     let before = contents(&store).await;
 
-    let error = store.commit(group.clone()).await.unwrap_err();
+    let error = store.commit(batch.clone()).await.unwrap_err();
 
     assert!(matches!(&error, StoreError::Refused(cause) if cause.to_string().contains("disk on fire")));
     assert_eq!(contents(&store).await, before);
     db.execute_batch("DROP TRIGGER broken").unwrap();
-    let receipt = store.commit(group).await.unwrap();
+    let receipt = store.commit(batch).await.unwrap();
     assert_eq!((receipt.starts, receipt.checkpoints), (vec![Started::Created], vec![Some(Pending)]));
 }
 
@@ -56,11 +56,11 @@ async fn a_late_renewal_saves_a_host_whose_takeover_failed() {
     let db = Connection::open(path(&directory)).unwrap();
     db.execute("UPDATE ps_hosts SET expires_at = 0 WHERE id = ?1", [slow.id]).unwrap();
     break_claims(&db);
-    let takeover = Group { upkeep: true, starts: vec![start()], claims: vec![CLAIM], ..other.group() };
+    let takeover = Batch { maintenance: true, starts: vec![start()], claims: vec![CLAIM], ..other.batch() };
     assert!(store.commit(Arc::new(takeover)).await.is_err());
 
-    slow.commit(Group { renew_lease: true, ..slow.group() }).await;
-    other.upkeep(NOW).await;
+    slow.commit(Batch { renew_lease: true, ..slow.batch() }).await;
+    other.maintenance(NOW).await;
 
     assert!(!slow.has_lost_its_lease().await);
 }

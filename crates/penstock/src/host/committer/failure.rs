@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_store::{Group, Receipt, StoreError};
+use penstock_store::{Batch, Receipt, StoreError};
 use tokio::time::sleep;
 
 use super::Committer;
@@ -14,15 +14,15 @@ const FIRST_RETRY: Duration = Duration::from_millis(5);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
 
 impl Committer {
-    /// Nothing else is sent until the store has said what became of the group. Callers are not kept waiting for that.
+    /// Nothing else is sent until the store has said what became of the batch. Callers are not kept waiting for that.
     pub(super) async fn settle(
         &mut self,
-        group: &Arc<Group>,
+        batch: &Arc<Batch>,
         replies: &mut Replies,
         doubt: StoreError,
     ) -> Result<Receipt, StoreError> {
         loop {
-            let error = match (self.host.store.settle(group.clone()).await, &doubt) {
+            let error = match (self.host.store.settle(batch.clone()).await, &doubt) {
                 (Ok(Some(receipt)), _) => return Ok(receipt),
                 (Ok(None), StoreError::InDoubt(cause)) => {
                     return Err(StoreError::Unavailable(cause.to_string().into()));
@@ -41,8 +41,8 @@ impl Committer {
         }
     }
 
-    /// For a group that was not applied.
-    pub(super) async fn fail(&mut self, group: Group, mut replies: Replies, error: StoreError) -> StoreError {
+    /// For a batch that was not applied.
+    pub(super) async fn fail(&mut self, batch: Batch, mut replies: Replies, error: StoreError) -> StoreError {
         let (now, has_lost_lease) = (self.host.clock.now(), matches!(error, StoreError::LeaseLost));
         // Those who are left unanswered ask again.
         if !has_lost_lease {
@@ -50,9 +50,9 @@ impl Committer {
         }
         self.host.update(|core| {
             core.outbox.landed();
-            group.claims.iter().for_each(|claim| core.scheduler.claimed(*claim, [], now));
+            batch.claims.iter().for_each(|claim| core.scheduler.claimed(*claim, [], now));
             core.ignore_queue(now);
-            core.outbox.put_back(group, replies.checkpoints);
+            core.outbox.put_back(batch, replies.checkpoints);
         });
         if has_lost_lease {
             self.resign().await;
@@ -60,13 +60,13 @@ impl Committer {
         error
     }
 
-    /// Gives up its lease and all that it holds. It joins again with its next group.
+    /// Gives up its lease and all that it holds. It joins again with its next batch.
     pub(super) async fn resign(&mut self) {
         self.next_timer = None;
         let lease = self.host.update(|core| {
             let lease = core.lease;
             core.lose_lease(self.host.clock.now());
-            core.outbox.wants_upkeep = true;
+            core.outbox.wants_maintenance = true;
             lease
         });
         if let Some(lease) = lease {

@@ -1,7 +1,7 @@
-//! Carries changes to the store, one group at a time, and keeps the lease.
+//! Carries changes to the store, one batch at a time, and keeps the lease.
 //!
-//! No timer holds a group back: a lone change leaves at once, and under load groups grow by themselves. Only after a
-//! slow commit, and with no urgent work, does a group wait for the checkpoints that are still coming in.
+//! No timer holds a batch back: a lone change leaves at once, and under load batches grow by themselves. Only after a
+//! slow commit, and with no urgent work, does a batch wait for the checkpoints that are still coming in.
 
 mod failure;
 mod isolation;
@@ -20,12 +20,12 @@ use tokio::time::{Instant, sleep_until};
 
 use super::core::{Core, Lease, Phase};
 use super::outbox::piece;
-use super::{Duty, Host};
+use super::{Host, HostMode};
 use crate::flows::need_name;
 
 /// How many renewal periods a lease lasts.
 const LEASE_PERIODS: u32 = 3;
-/// After a commit slower than this, wait briefly so that the next group is fuller.
+/// After a commit slower than this, wait briefly so that the next batch is fuller.
 const SLOW_COMMIT: Duration = Duration::from_millis(2);
 
 struct Committer {
@@ -39,8 +39,8 @@ struct Committer {
     lapse_at: Option<Instant>,
     /// Until then it ends no lease.
     spare_until: Instant,
-    groups: i64,
-    /// The time of day of its last group.
+    batches: i64,
+    /// The time of day of its last batch.
     last_now: Timestamp,
     /// Whether it runs in a task of its own yet.
     is_detached: bool,
@@ -48,7 +48,7 @@ struct Committer {
     failures: u32,
 }
 
-/// The first group lands before this returns, so that no start overtakes what was already queued.
+/// The first batch lands before this returns, so that no start overtakes what was already queued.
 pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
     let now = Instant::now();
     let mut committer = Committer {
@@ -59,14 +59,14 @@ pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
         next_timer: None,
         lapse_at: None,
         spare_until: now,
-        groups: 0,
+        batches: 0,
         last_now: host.clock.now(),
         is_detached: false,
         failures: 0,
     };
     // A command that only reads should not wait for the store's writer.
-    if host.duty != Duty::Client || host.store.has_dead_hosts().await? {
-        host.update(|core| core.outbox.wants_upkeep = true);
+    if host.mode != HostMode::Client || host.store.has_dead_hosts().await? {
+        host.update(|core| core.outbox.wants_maintenance = true);
         committer.join().await?;
         committer.send().await?;
     }
@@ -92,14 +92,14 @@ pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
 async fn watch(host: Arc<Host>) {
     tokio::select! {
         biased;
-        () = notice_others(&host) => {}
+        () = watch_other_processes(&host) => {}
         () = host.look_for_endings() => {}
-        () = host.do_chores(), if host.duty == Duty::Serve => {}
-        () = host.keep_schedules_in_time(), if host.duty == Duty::Serve => {}
+        () = host.do_jobs(), if host.mode == HostMode::Serve => {}
+        () = host.keep_schedules_in_time(), if host.mode == HostMode::Serve => {}
     }
 }
 
-async fn notice_others(host: &Host) {
+async fn watch_other_processes(host: &Host) {
     loop {
         host.store.changed().await;
         host.elsewhere.send_replace(());
@@ -125,7 +125,7 @@ impl Committer {
         }
     }
 
-    fn upkeep_at(&self) -> Instant {
+    fn maintenance_at(&self) -> Instant {
         [self.lapse_at, self.purging.wake_at()].into_iter().flatten().fold(self.poll_at, Instant::min)
     }
 
@@ -134,22 +134,22 @@ impl Committer {
             tokio::select! {
                 biased;
                 () = self.host.work.notified() => {}
-                () = sleep_until(self.renew_at.min(self.upkeep_at())), if self.host.duty != Duty::Client => return,
+                () = sleep_until(self.renew_at.min(self.maintenance_at())), if self.host.mode != HostMode::Client => return,
                 () = self.host.clock.sleep_until(self.next_timer) => return,
             }
         }
     }
 
     async fn join(&mut self) -> Result<(), StoreError> {
-        let Host { duty, settings, .. } = &*self.host;
-        if *duty == Duty::Client || self.host.update(|core| core.lease.is_some() || core.phase > Phase::Open) {
+        let Host { mode, settings, .. } = &*self.host;
+        if *mode == HostMode::Client || self.host.update(|core| core.lease.is_some() || core.phase > Phase::Open) {
             return Ok(());
         }
         let (asked_at, lease) = (Instant::now(), settings.persistence.lock_renewal_period * LEASE_PERIODS);
         let joining = NewHost {
             name: self.host.name.clone(),
             offers: self.host.actions.offers().iter().map(need_name).collect(),
-            background_workers: if *duty == Duty::Serve { settings.queue.background_workers } else { 0 },
+            background_workers: if *mode == HostMode::Serve { settings.queue.background_workers } else { 0 },
             lease,
             delegation: Delegation {
                 after: settings.queue.delegate_after,
@@ -169,50 +169,54 @@ impl Committer {
             self.host.clock_was_ahead.notify_one();
         }
         let is_urgent = core.scheduler.has_urgent_work(now);
-        let (mut group, replies, changes_queue) = core.outbox.take(is_urgent);
-        group.router = Some(self.host.router.clone());
-        group.host = core.lease.map(|lease| lease.host);
-        group.weights = self.host.settings.queue.weights;
-        group.is_urgent = is_urgent;
-        group.max_inbox = Some(self.host.settings.max.inbox);
-        group.may_block = self.is_detached;
-        group.spares_hosts = Instant::now() < self.spare_until;
-        group.now = now.as_micros();
-        group.renew_lease = self.renew_at <= Instant::now();
-        let is_host = self.host.duty != Duty::Client;
-        group.upkeep |= is_host && self.upkeep_at() <= Instant::now() || self.next_timer.is_some_and(|due| due <= now);
-        core.counts.polls += u64::from(group.upkeep);
-        if let Some(piece) = self.purging.piece(Instant::now(), piece(is_urgent)).filter(|_| group.upkeep && is_host) {
+        let (mut batch, replies, changes_queue) = core.outbox.take(is_urgent);
+        batch.router = Some(self.host.router.clone());
+        batch.host = core.lease.map(|lease| lease.host);
+        batch.weights = self.host.settings.queue.weights;
+        batch.is_urgent = is_urgent;
+        batch.max_inbox = Some(self.host.settings.max.inbox);
+        batch.may_block = self.is_detached;
+        batch.spares_hosts = Instant::now() < self.spare_until;
+        batch.now = now.as_micros();
+        batch.renew_lease = self.renew_at <= Instant::now();
+        let is_host = self.host.mode != HostMode::Client;
+        batch.maintenance |=
+            is_host && self.maintenance_at() <= Instant::now() || self.next_timer.is_some_and(|due| due <= now);
+        core.counts.polls += u64::from(batch.maintenance);
+        if let Some(piece) =
+            self.purging.piece(Instant::now(), piece(is_urgent)).filter(|_| batch.maintenance && is_host)
+        {
             let rules = &self.host.settings.persistence;
-            let before = |span: Option<Duration>| group.now.checked_sub(span?.as_micros().try_into().ok()?);
+            let before = |span: Option<Duration>| batch.now.checked_sub(span?.as_micros().try_into().ok()?);
             let [ended, faulted, events] = [rules.retain, rules.retain_faulted, rules.retain_events].map(before);
-            group.purge = Some(Purge { ended, faulted, events, piece });
+            batch.purge = Some(Purge { ended, faulted, events, piece });
         }
-        group.claims = core.scheduler.take_claims();
-        if group.host.is_some() && (changes_queue || group.upkeep || group.renew_lease || !group.claims.is_empty()) {
-            group.survey = Some(if self.host.duty == Duty::Serve { core.scheduler.survey_depth() } else { 0 });
+        batch.claims = core.scheduler.take_claims();
+        if batch.host.is_some() && (changes_queue || batch.maintenance || batch.renew_lease || !batch.claims.is_empty())
+        {
+            batch.queue_poll = Some(if self.host.mode == HostMode::Serve { core.scheduler.poll_depth() } else { 0 });
             let is_missing = |id: &_| core.can_hold() && !core.loaded.contains_key(id);
             let visits = core.visits.keys().filter(|_| core.scheduler.can_serve_a_visit());
-            group.adoptions = core.own.iter().chain(visits).copied().filter(is_missing).collect();
+            batch.adoptions = core.own.iter().chain(visits).copied().filter(is_missing).collect();
         }
-        (group, replies)
+        (batch, replies)
     }
 
-    /// Sends one group and acts on its receipt. A group that was not applied comes back.
-    async fn commit(&mut self, (mut group, mut replies): Part) -> Result<(), Box<(Part, StoreError)>> {
-        self.groups += 1;
-        group.number = Some(self.groups);
-        let (group, sent_at) = (Arc::new(group), Instant::now());
-        let landed = match self.host.store.commit(group.clone()).await {
-            Err(doubt @ StoreError::InDoubt(_)) if group.host.is_some() => {
-                self.settle(&group, &mut replies, doubt).await
+    /// Sends one batch and acts on its receipt. A batch that was not applied comes back.
+    async fn commit(&mut self, (mut batch, mut replies): Part) -> Result<(), Box<(Part, StoreError)>> {
+        self.batches += 1;
+        batch.number = Some(self.batches);
+        let (batch, sent_at) = (Arc::new(batch), Instant::now());
+        let landed = match self.host.store.commit(batch.clone()).await {
+            Err(doubt @ StoreError::InDoubt(_)) if batch.host.is_some() => {
+                self.settle(&batch, &mut replies, doubt).await
             }
             landed => landed,
         };
-        let group = Arc::unwrap_or_clone(group);
+        let batch = Arc::unwrap_or_clone(batch);
         match landed {
-            Ok(receipt) => self.land(group, replies, receipt, sent_at).await,
-            Err(error) => return Err(Box::new(((group, replies), error))),
+            Ok(receipt) => self.land(batch, replies, receipt, sent_at).await,
+            Err(error) => return Err(Box::new(((batch, replies), error))),
         }
         Ok(())
     }
@@ -224,7 +228,7 @@ impl Committer {
         match self.commit(part).await.map_err(|failed| *failed) {
             Ok(()) => {}
             Err((part, refusal @ StoreError::Refused(_))) => return Box::pin(self.isolate(part, refusal)).await,
-            Err(((group, replies), error)) => return Err(self.fail(group, replies, error).await),
+            Err(((batch, replies), error)) => return Err(self.fail(batch, replies, error).await),
         }
         let took = sent_at.elapsed();
         if is_crowded && took > SLOW_COMMIT {
@@ -234,7 +238,7 @@ impl Committer {
     }
 
     /// Lets the instances that were just answered hand in their next checkpoints, for as long as they keep coming.
-    /// They would otherwise split into two groups that take turns, and pay for twice the commits.
+    /// They would otherwise split into two batches that take turns, and pay for twice the commits.
     async fn let_them_turn(&self, until: Instant) {
         let mut seen = None;
         while Instant::now() < until {

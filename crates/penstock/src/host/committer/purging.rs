@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use penstock_store::{Checkpoint, Group, Next, Purge};
+use penstock_store::{Batch, Checkpoint, Next, Purge};
 use tokio::time::Instant;
 
 /// The longest gap between the pieces of a backlog.
@@ -25,16 +25,16 @@ struct Backlog {
     least: usize,
 }
 
-/// The rows that a group adds, and that will have to be purged.
-fn rows(group: &Group) -> usize {
+/// The rows that a batch adds, and that will have to be purged.
+fn rows(batch: &Batch) -> usize {
     let of_checkpoint = |it: &Checkpoint| {
         let has_ended = !matches!(it.next, Next::Hold(_) | Next::Release | Next::Preempt);
         (it.events.len() + usize::from(has_ended)) * Purge::ROWS_PER_ITEM
             + usize::from(it.history.is_some())
             + it.consumed.len()
     };
-    group.checkpoints.iter().map(of_checkpoint).sum::<usize>()
-        + (group.posts.len() + group.events.len()) * Purge::ROWS_PER_ITEM
+    batch.checkpoints.iter().map(of_checkpoint).sum::<usize>()
+        + (batch.submissions.len() + batch.events.len()) * Purge::ROWS_PER_ITEM
 }
 
 impl Purging {
@@ -49,23 +49,23 @@ impl Purging {
         (self.at <= now).then(|| least.max(backlog.owed / Purge::ROWS_PER_ITEM))
     }
 
-    /// When a backlog calls for a group of its own.
+    /// When a backlog calls for a batch of its own.
     pub fn wake_at(&self) -> Option<Instant> {
         self.backlog.map(|_| self.at)
     }
 
-    pub fn land(&mut self, group: &Group, has_more: bool, now: Instant, next_poll: Instant) {
-        if !(group.checkpoints.is_empty() && group.starts.is_empty() && group.posts.is_empty()) {
+    pub fn land(&mut self, batch: &Batch, has_more: bool, now: Instant, next_poll: Instant) {
+        if !(batch.checkpoints.is_empty() && batch.starts.is_empty() && batch.submissions.is_empty()) {
             self.busy_until = now + GAP;
         }
-        if let Some(purge) = group.purge {
+        if let Some(purge) = batch.purge {
             let purged = purge.piece * Purge::ROWS_PER_ITEM;
             let Backlog { owed, least } = self.backlog.unwrap_or(Backlog { owed: 0, least: purged });
             self.backlog = has_more.then_some(Backlog { owed: owed.saturating_sub(purged), least });
             self.at = if has_more { self.busy_until } else { next_poll };
         }
         if let Some(backlog) = &mut self.backlog {
-            backlog.owed += (rows(group) * 9).div_ceil(8);
+            backlog.owed += (rows(batch) * 9).div_ceil(8);
             if backlog.owed >= backlog.least {
                 self.at = now;
             }
@@ -77,7 +77,7 @@ impl Purging {
 mod tests {
     use super::*;
 
-    /// The rows of an endless backlog that go in a second, beside a group of so many steps each millisecond.
+    /// The rows of an endless backlog that go in a second, beside a batch of so many steps each millisecond.
     fn purged_beside(steps: usize, least: usize) -> usize {
         let (began, mut purged) = (Instant::now(), 0);
         let mut purging = Purging::new(began);
@@ -85,8 +85,8 @@ mod tests {
         for now in (0..1000).map(|ms| began + Duration::from_millis(ms)) {
             let purge =
                 purging.piece(now, least).map(|piece| Purge { ended: None, faulted: None, events: None, piece });
-            let group = Group { purge, checkpoints: vec![step.clone(); steps], ..Group::default() };
-            purging.land(&group, true, now, now + Duration::from_secs(5));
+            let batch = Batch { purge, checkpoints: vec![step.clone(); steps], ..Batch::default() };
+            purging.land(&batch, true, now, now + Duration::from_secs(5));
             purged += purge.map_or(0, |it| it.piece * Purge::ROWS_PER_ITEM);
         }
         purged

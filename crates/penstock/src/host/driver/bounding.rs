@@ -17,9 +17,9 @@ impl Driver<'_> {
 
     /// Weighing reads the whole state, so it waits until that can have grown by an eighth of the limit.
     pub(super) fn check_limits(&mut self) -> Result<(), Halt> {
-        let max = &self.seat.host.settings.max;
+        let max = &self.handle.host.settings.max;
         // A published event cannot be refused for one listener's sake, and must not be dropped.
-        if self.machine.letters_passed_over() > max.inbox {
+        if self.machine.messages_passed_over() > max.inbox {
             let most = max.inbox;
             return Err(Halt::Excess(format!("more than {most} events wait for it to take them (`max.inbox`)")));
         } else if self.growth > max.instance / 8 {
@@ -32,6 +32,6 @@ impl Driver<'_> {
     }
 
     pub(super) fn too_large(&self) -> Halt {
-        Halt::Excess(format!("the instance is {}", too_large("instance", self.seat.host.settings.max.instance)))
+        Halt::Excess(format!("the instance is {}", too_large("instance", self.handle.host.settings.max.instance)))
     }
 }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::{Driver, Halt, STORE_RETRY};
 use crate::error::Error;
 use crate::host::starts::{level, queued};
-use crate::host::{Duty, Terms};
+use crate::host::{HostMode, StartOptions};
 
 /// A flow that starts itself would otherwise fill the store.
 const MAX_DEPTH: u16 = 32;
@@ -22,7 +22,7 @@ impl Driver<'_> {
         for child in std::mem::take(&mut self.effects.children) {
             match self.prepare(&child).await? {
                 Ok(start) => {
-                    self.seat.own([start.id].into_iter());
+                    self.handle.own([start.id].into_iter());
                     self.children.push(start);
                 }
                 Err(fault) => {
@@ -35,7 +35,7 @@ impl Driver<'_> {
     }
 
     async fn prepare(&mut self, child: &Child) -> Result<Result<Start, Fault>, Halt> {
-        let (host, own) = (&self.seat.host, &self.seat.lineage);
+        let (host, own) = (&self.handle.host, &self.handle.lineage);
         let refuse = |kind: Standard, detail: String| Ok(Err(kind.fault(detail).with_title("Child not started")));
         if own.depth >= MAX_DEPTH {
             let detail = format!("children are nested deeper than the limit of {MAX_DEPTH}; does a flow start itself?");
@@ -50,16 +50,16 @@ impl Driver<'_> {
                 Err(error) => return refuse(Standard::Configuration, error.to_string()),
             }
             tokio::time::sleep(STORE_RETRY).await;
-            self.seat.verdict()?;
+            self.handle.verdict()?;
         };
-        let terms = Terms { fairness_key: own.fairness_key.clone(), ..Terms::default() };
-        let start = match host.tags(&chosen.flow, &child.input, &terms) {
+        let options = StartOptions { fairness_key: own.fairness_key.clone(), ..StartOptions::default() };
+        let start = match host.tags(&chosen.flow, &child.input, &options) {
             Ok(tags) => queued(child.id, &chosen, &child.input, tags, host.clock.now()),
             Err(error) => return refuse(Standard::Expression, error.to_string()),
         };
-        let (inherited, declared) = (self.seat.priority()?, chosen.flow.priority.map(level));
+        let (inherited, declared) = (self.handle.priority()?, chosen.flow.priority.map(level));
         let declared = declared.filter(|level| !child.is_awaited || (*level as u8) < inherited as u8);
-        let (parent, depth, is_quiet) = (Some(self.seat.id), own.depth + 1, own.is_quiet);
+        let (parent, depth, is_quiet) = (Some(self.handle.id), own.depth + 1, own.is_quiet);
         let lineage = Lineage {
             parent,
             depth,
@@ -90,14 +90,14 @@ impl Driver<'_> {
     /// What it has undone, which its parent needs for the keys of a child that takes its place.
     pub(super) fn origin_for_parent(&self) -> Option<String> {
         let origin = self.machine.origin();
-        (self.seat.lineage.parent.is_some() && origin.has_cleanups()).then(|| origin.to_json())
+        (self.handle.lineage.parent.is_some() && origin.has_cleanups()).then(|| origin.to_json())
     }
 
     /// After a load.
     pub(super) fn own_children(&self) {
-        if self.seat.host.duty == Duty::Own {
+        if self.handle.host.mode == HostMode::Own {
             let child = |awaited| if let Awaited::Child(id) = awaited { Some(id) } else { None };
-            self.seat.own(self.machine.activities().into_iter().filter_map(|it| child(it.awaited)));
+            self.handle.own(self.machine.activities().into_iter().filter_map(|it| child(it.awaited)));
         }
     }
 }

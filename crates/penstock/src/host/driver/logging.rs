@@ -5,16 +5,16 @@ use penstock_store::Next;
 
 use super::Last;
 use crate::flows::name_of;
-use crate::host::Duty;
-use crate::host::seat::{Gone, Seat};
+use crate::host::HostMode;
+use crate::host::handle::{Gone, InstanceHandle};
 use crate::instance::fault;
 
 const MAX_ERROR: usize = 500;
 
-pub(super) fn log_leaving(seat: &Seat, flow: Option<&Flow>, last: &Result<Last, Gone>) {
+pub(super) fn log_leaving(handle: &InstanceHandle, flow: Option<&Flow>, last: &Result<Last, Gone>) {
     // A command reports its own instances.
-    let (Ok((_, next)), Duty::Serve) = (last, seat.host.duty) else { return };
-    let trace_id = seat.lineage.trace.as_deref().and_then(|context| context.split('-').nth(1));
+    let (Ok((_, next)), HostMode::Serve) = (last, handle.host.mode) else { return };
+    let trace_id = handle.lineage.trace.as_deref().and_then(|context| context.split('-').nth(1));
     let brief = |error: &str| fault(error).to_string().chars().take(MAX_ERROR).collect::<String>();
     let outline = |error: &str| {
         let Fault { kind, status, instance, .. } = fault(error);
@@ -25,7 +25,7 @@ pub(super) fn log_leaving(seat: &Seat, flow: Option<&Flow>, last: &Result<Last, 
     };
     macro_rules! log {
         ($level:ident, $($rest:tt)*) => {
-            tracing::$level!(instance = %seat.id, flow = flow.map(name_of), trace_id, $($rest)*)
+            tracing::$level!(instance = %handle.id, flow = flow.map(name_of), trace_id, $($rest)*)
         };
     }
     match next {

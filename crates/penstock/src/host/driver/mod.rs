@@ -25,7 +25,7 @@ use penstock_flow::{Fault, Standard, Timestamp, Value};
 use penstock_store::{Claimed, Next, Start, Topic};
 use transacting::is_sql;
 
-use super::seat::{Change, Gone, Seat, Then, Verdict};
+use super::handle::{Change, Gone, InstanceHandle, Then, Verdict};
 use crate::actions::panic_message;
 use crate::encoding::unseal;
 use crate::error::Error;
@@ -55,28 +55,28 @@ impl From<Gone> for Halt {
     }
 }
 
-pub(super) async fn begin(mut seat: Seat, machine: Machine) {
+pub(super) async fn begin(mut handle: InstanceHandle, machine: Machine) {
     let flow = machine.flow().clone();
     let last = loop {
-        let last = guarded(Driver::new(&mut seat, machine.clone()).run()).await;
+        let last = guarded(Driver::new(&mut handle, machine.clone()).run()).await;
         // A first turn that would take long is abandoned, so that its caller is answered. It has done nothing yet.
-        if !(seat.is_unwritten() && matches!(last, Ok((Change { state: None, .. }, Next::Release)))) {
+        if !(handle.is_unwritten() && matches!(last, Ok((Change { state: None, .. }, Next::Release)))) {
             break last;
-        } else if let Err(gone) = seat.save(Change::default(), Then::Run).await {
+        } else if let Err(gone) = handle.save(Change::default(), Then::Run).await {
             break Err(gone);
         }
     };
-    log_leaving(&seat, Some(&flow), &last);
-    seat.leave(last);
+    log_leaving(&handle, Some(&flow), &last);
+    handle.leave(last);
 }
 
-pub(super) async fn resume(mut seat: Seat, claimed: Claimed) {
+pub(super) async fn resume(mut handle: InstanceHandle, claimed: Claimed) {
     let mut known = None;
     let resuming = async {
-        if claimed.is_suspect && !Box::pin(seat.await_trial()).await? {
+        if claimed.is_suspect && !Box::pin(handle.await_trial()).await? {
             return Ok((Change::default(), Next::Release));
         }
-        let flow = match seat.host.flows.by_digest(claimed.definition).await {
+        let flow = match handle.host.flows.by_digest(claimed.definition).await {
             Ok(flow) => flow,
             Err(Error::Store(error)) => {
                 tracing::warn!("{error}");
@@ -90,16 +90,16 @@ pub(super) async fn resume(mut seat: Seat, claimed: Claimed) {
         let input = Value::from_stored(&claimed.input).map_err(damaged)?;
         let origin = claimed.lineage.origin.as_deref().map(serde_json::from_str).transpose();
         let origin = origin.map_err(|error| Halt::Broken(format!("its origin is damaged: {error}")))?;
-        let machine = seat.host.actions.machine(flow, claimed.id, input).with_origin(origin.unwrap_or_default());
-        let mut driver = Driver::new(&mut seat, machine);
+        let machine = handle.host.actions.machine(flow, claimed.id, input).with_origin(origin.unwrap_or_default());
+        let mut driver = Driver::new(&mut handle, machine);
         // It is compressed.
         let size = claimed.parts.iter().map(|part| 8 * part.1.len()).sum();
         pace::heavy(size, || driver.restore(claimed)).map_err(Halt::Broken)?;
         driver.run().await
     };
     let last = guarded(resuming).await;
-    log_leaving(&seat, known.as_deref(), &last);
-    seat.leave(last);
+    log_leaving(&handle, known.as_deref(), &last);
+    handle.leave(last);
 }
 
 /// Whatever goes wrong with one instance suspends that instance alone.
@@ -123,16 +123,16 @@ fn to_json(fault: &Fault) -> String {
 }
 
 struct Driver<'a> {
-    seat: &'a mut Seat,
+    handle: &'a mut InstanceHandle,
     policy: Policy,
     machine: Machine,
     effects: Effects,
     flights: Flights,
     /// Those that go with its next snapshot.
     children: Vec<Start>,
-    /// The numbers of the permits that the store has for it, and whether one of them may be called.
+    /// The numbers of the permits that the store has for it, and whether one of them may be granted.
     permits: BTreeSet<u64>,
-    is_called: bool,
+    is_granted: bool,
     /// What the store has of it: its parts, its subscriptions, and until the first checkpoint its snapshot.
     ledger: Ledger,
     subscribed: Vec<(Topic, bool)>,
@@ -142,8 +142,8 @@ struct Driver<'a> {
     has_stray_topics: bool,
     /// How many times in a row a statement of its transaction was interrupted.
     interruptions: u8,
-    /// The store may have letters that it has not read.
-    has_mail: bool,
+    /// The store may have messages that it has not read.
+    has_messages: bool,
     /// Its state may differ from its snapshot.
     is_dirty: bool,
     /// A result was taken in, or an action was asked for, that must be on disk before it goes on.
@@ -157,32 +157,32 @@ struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    fn new(seat: &'a mut Seat, machine: Machine) -> Self {
+    fn new(handle: &'a mut InstanceHandle, machine: Machine) -> Self {
         let flow = machine.flow();
         // A parent that has been told of its fault may await it again.
-        let may_be_awaited = seat.lineage.parent.is_some() && machine.origin().is_repeatable();
-        seat.is_entangled = may_be_awaited || flow.awaits_children() || !flow.limits.is_empty();
+        let may_be_awaited = handle.lineage.parent.is_some() && machine.origin().is_repeatable();
+        handle.needs_lock = may_be_awaited || flow.awaits_children() || !flow.limits.is_empty();
         Self {
-            policy: seat.host.settings.persistence.policy_for(machine.flow().residency),
+            policy: handle.host.settings.persistence.policy_for(machine.flow().residency),
             effects: Effects::default(),
             flights: Flights::default(),
             children: Vec::new(),
             permits: BTreeSet::new(),
-            is_called: false,
+            is_granted: false,
             ledger: Ledger::default(),
             subscribed: Vec::new(),
             restored: None,
             has_stray_parts: false,
             has_stray_topics: false,
             interruptions: 0,
-            has_mail: false,
+            has_messages: false,
             is_dirty: false,
-            has_unsaved_work: seat.is_unwritten(),
+            has_unsaved_work: handle.is_unwritten(),
             has_advanced: false,
             entered_zone: None,
             growth: 0,
             machine,
-            seat,
+            handle,
         }
     }
 
@@ -198,7 +198,7 @@ impl<'a> Driver<'a> {
         if claimed.is_cancelling {
             self.machine.cancel();
         }
-        (self.restored, self.has_mail) = (claimed.snapshot, claimed.has_mail);
+        (self.restored, self.has_messages) = (claimed.snapshot, claimed.has_messages);
         self.has_stray_topics = !self.machine.flow().patterns.is_empty();
         Ok(())
     }
@@ -209,14 +209,14 @@ impl<'a> Driver<'a> {
         }
         let (mut landing, mut ended, mut deadline) = (None, None, None);
         loop {
-            self.fetch_mail().await?;
-            let now = self.seat.host.clock.now();
+            self.read_inbox().await?;
+            let now = self.handle.host.clock.now();
             if deadline.is_some_and(|at| at <= now)
                 && ended.is_none()
-                && !self.seat.is_quick
-                && self.machine.awaits_mail()
+                && !self.handle.is_quick
+                && self.machine.awaits_messages()
             {
-                Box::pin(self.fetch_mail_on_its_way()).await?;
+                Box::pin(self.fetch_messages_on_its_way()).await?;
             }
             let verdict = self.verdict()?;
             if verdict == Verdict::Cancel {
@@ -242,9 +242,9 @@ impl<'a> Driver<'a> {
             // The turn may have left a zone, or entered one.
             let verdict = if self.entered_zone.is_some() { self.verdict()? } else { verdict };
             let (is_leaving, is_safe_point) = (verdict >= Verdict::Drain, self.flights.is_empty());
-            // Results and letters that are already in share one checkpoint.
+            // Results and messages that are already in share one checkpoint.
             landing = self.flights.landed();
-            if landing.is_some() || (!is_runnable && !is_leaving && !self.must_save() && self.wants_mail()) {
+            if landing.is_some() || (!is_runnable && !is_leaving && !self.must_save() && self.wants_messages()) {
                 continue;
             }
             if matches!(verdict, Verdict::Go | Verdict::Hold) && self.may_take_permits() {
@@ -270,8 +270,8 @@ impl<'a> Driver<'a> {
                 let progress = Box::pin(self.transact(request)).await?;
                 ended = progress.filter(|it| matches!(it, Progress::Completed(_) | Progress::Faulted(_)));
             } else if is_runnable && !is_leaving {
-                self.seat.host.lanes.give_way(self.seat.priority()?).await;
-            } else if is_leaving || !(self.wants_mail() || verdict == Verdict::Go && self.is_called()) {
+                self.handle.host.lanes.give_way(self.handle.priority()?).await;
+            } else if is_leaving || !(self.wants_messages() || verdict == Verdict::Go && self.is_granted()) {
                 landing = self.wait(until).await;
             }
         }
@@ -279,7 +279,7 @@ impl<'a> Driver<'a> {
 
     fn complete(&mut self, output: &Value) -> Last {
         let output = output.to_json();
-        let deletes = self.policy.deletes_on_completion && !self.seat.is_quick;
+        let deletes = self.policy.deletes_on_completion && !self.handle.is_quick;
         (self.last(), if deletes { Next::Vanish { output } } else { Next::Complete { output } })
     }
 
@@ -289,7 +289,7 @@ impl<'a> Driver<'a> {
     }
 
     fn verdict(&self) -> Result<Verdict, Gone> {
-        let (verdict, has_lease) = self.seat.verdict()?;
+        let (verdict, has_lease) = self.handle.verdict()?;
         let is_put_off = match verdict {
             Verdict::Yield => !self.has_advanced || self.is_bound(),
             Verdict::Suspend => self.is_bound(),
@@ -301,12 +301,12 @@ impl<'a> Driver<'a> {
     /// False if it must leave before it has one.
     async fn worker(&mut self) -> Result<bool, Gone> {
         while self.verdict()? < Verdict::Drain {
-            if self.seat.ask_for_worker()? {
+            if self.handle.ask_for_worker()? {
                 return Ok(true);
-            } else if self.seat.host.settings.queue.background_workers == 0 {
+            } else if self.handle.host.settings.queue.background_workers == 0 {
                 break;
             }
-            self.seat.rung().await;
+            self.handle.notified().await;
         }
         Ok(false)
     }
@@ -333,9 +333,9 @@ impl<'a> Driver<'a> {
         if self.effects.starts.is_empty() || self.verdict()? != Verdict::Go {
             return Ok(None);
         }
-        let (host, id, starts) = (&self.seat.host, InstanceId(self.seat.id), &mut self.effects.starts);
+        let (host, id, starts) = (&self.handle.host, InstanceId(self.handle.id), &mut self.effects.starts);
         for mut request in starts.extract_if(.., |it| !is_sql(it)) {
-            self.seat.lineage.trace.iter().for_each(|context| crate::trace::pass_on(context, &mut request.action));
+            self.handle.lineage.trace.iter().for_each(|context| crate::trace::pass_on(context, &mut request.action));
             self.flights.launch(host, id, request);
         }
         self.entered_zone = self.machine.zone();
@@ -343,7 +343,7 @@ impl<'a> Driver<'a> {
     }
 
     async fn wait(&mut self, until: Option<Timestamp>) -> Option<Landing> {
-        let is_holding = !self.effects.starts.is_empty() || self.is_called;
+        let is_holding = !self.effects.starts.is_empty() || self.is_granted;
         if is_holding && self.flights.is_empty() && self.verdict().is_ok_and(|verdict| verdict == Verdict::Yield) {
             // The demand came during the commit, and this is still a safe point.
             return None;
@@ -351,8 +351,8 @@ impl<'a> Driver<'a> {
         tokio::select! {
             biased;
             landing = self.flights.next() => Some(landing),
-            () = self.seat.rung() => None,
-            () = self.seat.host.clock.sleep_until(until) => None,
+            () = self.handle.notified() => None,
+            () = self.handle.host.clock.sleep_until(until) => None,
             () = async { tokio::time::sleep(HOLD_PERIOD).await }, if is_holding => None,
         }
     }

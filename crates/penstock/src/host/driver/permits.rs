@@ -1,11 +1,11 @@
-//! Keeps the store's list of an instance's permits in step with what its machine wants, and takes those that are called.
+//! Keeps the store's list of an instance's permits in step with what its machine wants, and takes those that are granted.
 
 use std::collections::BTreeSet;
 
 use penstock_store::{Permit, Permits};
 
 use super::{Driver, Halt};
-use crate::host::seat::Then;
+use crate::host::handle::Then;
 
 impl Driver<'_> {
     fn has_limits(&self) -> bool {
@@ -17,22 +17,22 @@ impl Driver<'_> {
         for (number, is_held) in stored.iter().copied() {
             self.machine.recall_permit(number, is_held);
             self.permits.insert(number);
-            self.is_called |= !is_held;
+            self.is_granted |= !is_held;
         }
     }
 
-    pub(super) fn is_called(&mut self) -> bool {
-        self.is_called |= self.has_limits() && self.seat.take(|loaded| &mut loaded.is_called);
-        self.is_called
+    pub(super) fn is_granted(&mut self) -> bool {
+        self.is_granted |= self.has_limits() && self.handle.take(|loaded| &mut loaded.is_granted);
+        self.is_granted
     }
 
     pub(super) fn has_permit_news(&mut self) -> bool {
         self.machine.permits().iter().map(|permit| permit.number).collect::<BTreeSet<_>>() != self.permits
     }
 
-    /// A permit that is new may be called at once, and then costs no commit but this one.
+    /// A permit that is new may be granted at once, and then costs no commit but this one.
     pub(super) fn may_take_permits(&mut self) -> bool {
-        self.is_called() || self.machine.permits().iter().any(|permit| !self.permits.contains(&permit.number))
+        self.is_granted() || self.machine.permits().iter().any(|permit| !self.permits.contains(&permit.number))
     }
 
     /// It takes it that the change will be stored.
@@ -40,7 +40,11 @@ impl Driver<'_> {
         let wanted = self.machine.permits();
         let stored = std::mem::replace(&mut self.permits, wanted.iter().map(|permit| permit.number).collect());
         let added = wanted.into_iter().filter(|permit| !stored.contains(&permit.number));
-        let added = added.map(|it| Permit { number: it.number, limit: it.limit.to_string(), is_brief: it.is_brief });
+        let added = added.map(|it| Permit {
+            number: it.number,
+            limit: it.limit.to_string(),
+            is_action_scoped: it.is_action_scoped,
+        });
         (stored != self.permits).then(|| Permits {
             added: added.collect(),
             dropped: stored.difference(&self.permits).copied().collect(),
@@ -51,11 +55,11 @@ impl Driver<'_> {
     pub(super) async fn take_permits(&mut self) -> Result<(), Halt> {
         let mut note = self.note();
         note.permits.get_or_insert_default().takes = true;
-        self.is_called = false;
-        self.seat.save(note, Then::Run).await?;
+        self.is_granted = false;
+        self.handle.save(note, Then::Run).await?;
         // The store no longer has it as idle.
         (self.restored, self.is_dirty) = (None, true);
-        for permit in self.seat.take(|loaded| &mut loaded.taken) {
+        for permit in self.handle.take(|loaded| &mut loaded.taken) {
             self.machine.hold(permit);
             // A pause before it is used would waste it.
             self.has_advanced = false;

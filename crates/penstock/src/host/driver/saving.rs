@@ -9,7 +9,7 @@ use penstock_store::{NEVER, State};
 use serde::Serialize;
 
 use super::{Driver, Halt};
-use crate::host::seat::{Change, Then};
+use crate::host::handle::{Change, Then};
 
 /// A loop that never acts is checkpointed after this many tasks, so that its history does not pile up in memory.
 const MAX_UNSAVED: usize = 4096;
@@ -19,9 +19,9 @@ fn encode(data: &impl Serialize) -> Vec<u8> {
 }
 
 impl Driver<'_> {
-    /// The position up to which letters are of no use to it.
-    pub(super) fn mail_seen(&self) -> i64 {
-        if self.machine.awaits_mail() { self.machine.mail_seen().unwrap_or(0) } else { i64::MAX }
+    /// The position up to which messages are of no use to it.
+    pub(super) fn inbox_seen(&self) -> i64 {
+        if self.machine.awaits_messages() { self.machine.inbox_seen().unwrap_or(0) } else { i64::MAX }
     }
 
     /// Whether a snapshot is due whatever else happens.
@@ -45,7 +45,7 @@ impl Driver<'_> {
         // If it is paused here, its next actions never start. If it is not, the store must learn that they may.
         if is_wanted && self.machine.mark_requests(&self.effects, false) {
             let change = self.change(None)?;
-            self.seat.save(change, then).await?;
+            self.handle.save(change, then).await?;
             self.machine.mark_requests(&self.effects, true);
             (self.restored, then) = (None, Then::Run);
         }
@@ -61,11 +61,11 @@ impl Driver<'_> {
                     && change.state.as_ref().is_some_and(|it| it.snapshot == stored && it.parts.is_empty())
             });
             if !is_stored || then != Then::Run {
-                self.seat.save(change, then).await?;
+                self.handle.save(change, then).await?;
             }
-        } else if has_news || (self.seat.is_shown_idle() && (!is_runnable || tasks > 0)) {
+        } else if has_news || (self.handle.is_shown_idle() && (!is_runnable || tasks > 0)) {
             let note = self.note();
-            self.seat.save(note, Then::Run).await?;
+            self.handle.save(note, Then::Run).await?;
         }
         Ok(())
     }
@@ -73,10 +73,10 @@ impl Driver<'_> {
     /// The history and the events since the last checkpoint.
     pub(super) fn record(&mut self) -> Change {
         let Effects { history, events, .. } = &mut self.effects;
-        let entries = (!history.is_empty() && !self.seat.is_quick).then(|| encode(history));
+        let entries = (!history.is_empty() && !self.handle.is_quick).then(|| encode(history));
         history.clear();
         Change {
-            max_history: entries.is_some().then_some(self.seat.host.settings.max.history),
+            max_history: entries.is_some().then_some(self.handle.host.settings.max.history),
             history: entries,
             events: events.drain(..).map(|it| crate::event::stored(&it)).collect(),
             ..Change::default()
@@ -95,16 +95,16 @@ impl Driver<'_> {
     /// Everything, with a snapshot. `idle_until` is `Some` if nothing is left for it to do but wait.
     pub(super) fn change(&mut self, idle_until: Option<Option<Timestamp>>) -> Result<Change, Halt> {
         (self.has_unsaved_work, self.is_dirty, self.effects.persists) = (false, false, false);
-        if self.seat.is_quick {
+        if self.handle.is_quick {
             return Ok(self.record());
         }
         let drops_all_parts = take(&mut self.has_stray_parts);
         let Snapshot { bytes, parts, dropped } = self.machine.snapshot(&mut self.ledger);
         let size = bytes.len() + parts.iter().map(|part| part.1.len()).sum::<usize>();
-        if size > self.seat.host.settings.max.instance {
+        if size > self.handle.host.settings.max.instance {
             return Err(self.too_large());
         }
-        let encoding = self.seat.host.settings.persistence.encoding;
+        let encoding = self.handle.host.settings.persistence.encoding;
         // A snapshot shows a zone at its beginning, which is not idle.
         let idle_until = idle_until.filter(|_| self.machine.zone().is_none());
         let state = State {
@@ -119,12 +119,12 @@ impl Driver<'_> {
         let topics = self.machine.topics();
         let has_changed = take(&mut self.has_stray_topics) || topics != self.subscribed;
         self.subscribed.clone_from(&topics);
-        let mail_seen = idle_until.map(|_| self.mail_seen());
+        let inbox_seen = idle_until.map(|_| self.inbox_seen());
         let permits = self.permit_change();
-        Ok(Change { state: Some(state), topics: has_changed.then_some(topics), mail_seen, permits, ..self.last() })
+        Ok(Change { state: Some(state), topics: has_changed.then_some(topics), inbox_seen, permits, ..self.last() })
     }
 
-    /// With its children, and the letters that it has dealt with, which only a snapshot or its end may settle.
+    /// With its children, and the messages that it has dealt with, which only a snapshot or its end may settle.
     pub(super) fn last(&mut self) -> Change {
         let (consumed, declined) = (take(&mut self.effects.consumed), take(&mut self.effects.declined));
         let (children, child_commands, origin) =

@@ -55,7 +55,7 @@ async fn execute(transaction: &mut dyn Transaction, action: Action) -> Result<Re
 impl Driver<'_> {
     /// `first` opens the transaction, or is its only statement. Gives the last turn's progress, if it began.
     pub(super) async fn transact(&mut self, first: Request) -> Result<Option<Progress>, Halt> {
-        let host = self.seat.host.clone();
+        let host = self.handle.host.clone();
         let (ticket, limit) = (first.ticket, host.settings.persistence.transaction_timeout);
         let transaction = match host.store.begin(limit).await {
             Ok(transaction) => transaction,
@@ -121,7 +121,7 @@ impl Driver<'_> {
                     Err(fatal) => return Ok(Err(fatal)),
                 }
             }
-            let progress = self.advance(landing, budget, self.seat.host.clock.now());
+            let progress = self.advance(landing, budget, self.handle.host.clock.now());
             if std::mem::take(&mut self.effects.commits) {
                 break progress;
             } else if self.machine.zone() != Some(block) {
@@ -134,7 +134,7 @@ impl Driver<'_> {
             tokio::task::consume_budget().await;
         };
         let change = self.change(None)?;
-        let committed = self.seat.commit(transaction, change).await;
+        let committed = self.handle.commit(transaction, change).await;
         if committed.is_err() {
             // The commit failed, so our record of what is stored is wrong. Reset it.
             (self.ledger, self.has_stray_parts, self.has_stray_topics) = (Ledger::default(), true, true);

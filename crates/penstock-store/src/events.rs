@@ -7,9 +7,9 @@ use crate::records::{Micros, Status};
 /// What an instance subscribes to. To a store it is only a key.
 pub type Topic = [u8; 16];
 
-/// The usual number of letters that may wait for one instance before an event sent to it is refused.
+/// The usual number of messages that may wait for one instance before an event sent to it is refused.
 pub const MAX_INBOX: usize = 10_000;
-/// A page of mail ends once it has this many bytes.
+/// A page of messages ends once it has this many bytes.
 pub(crate) const PAGE_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -39,17 +39,17 @@ pub trait Router: Send + Sync + std::fmt::Debug {
 
 /// An event for one instance's inbox, or with no instance for all that listen.
 #[derive(Debug, Clone)]
-pub struct Post {
+pub struct Submission {
     pub event: Event,
     pub to: Option<Uuid>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Posted {
+pub enum Submitted {
     Published {
         is_duplicate: bool,
     },
-    /// With the position of its letter.
+    /// With the position of its message.
     Sent {
         is_duplicate: bool,
         position: i64,
@@ -62,7 +62,7 @@ pub enum Posted {
 
 /// A delivery that has not been consumed.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Letter {
+pub struct Message {
     /// Grows in the order of delivery, and is never used twice.
     pub position: i64,
     pub json: String,
@@ -71,27 +71,27 @@ pub struct Letter {
     pub is_direct: bool,
 }
 
-/// News for the host that holds an instance. It is told once.
+/// NotificationKind for the host that holds an instance. It is told once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Notice {
+pub struct Notification {
     pub id: Uuid,
-    pub news: News,
+    pub kind: NotificationKind,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum News {
+pub enum NotificationKind {
     /// Another host asks for it.
     Wanted = 0,
-    Mail = 1,
+    Message = 1,
     /// One of its permits is.
-    Called = 2,
+    Granted = 2,
 }
 
-impl News {
-    pub const ALL: [Self; 3] = [Self::Wanted, Self::Mail, Self::Called];
+impl NotificationKind {
+    pub const ALL: [Self; 3] = [Self::Wanted, Self::Message, Self::Granted];
 }
 
-/// The `type` and `source` of the letter that tells a parent how its child ended. Its `subject` is the child's
+/// The `type` and `source` of the message that tells a parent how its child ended. Its `subject` is the child's
 /// id. Its `data` has the `status`, which is `missing` for a child that is no longer stored; the `output` or the
 /// `error`; the child's `origin`; and `cancelling`, if the child faulted in its handlers for a cancel.
 pub const CHILD_ENDED: (&str, &str) = ("penstock.child.ended", "/penstock/engine");

@@ -1,14 +1,14 @@
 //! A loaded instance's hold on its host: what it may do next, and how its changes reach the outbox.
 //!
 //! A worker is given up together with the checkpoint that frees it, so the claim for the next instance rides in
-//! the same group.
+//! the same batch.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use penstock_flow::Timestamp;
 use penstock_store::{
-    Checkpoint, Claimed, Group, Line, Lineage, NEVER, Next, Priority, SqlError, Start, Started, Status, Stop,
+    Batch, Checkpoint, Claimed, Line, Lineage, NEVER, Next, Priority, SqlError, Start, Started, Status, Stop,
     Transaction,
 };
 use tokio::sync::{OwnedMutexGuard, oneshot};
@@ -18,8 +18,8 @@ use super::core::{Core, Loaded, Phase};
 use super::lanes::OwnLane;
 use super::outbox::{AfterCheckpoint, Reply};
 use super::waiters::Ending;
-use super::{Duty, Host};
-use crate::insight::marks::{Marks, Turning};
+use super::{Host, HostMode};
+use crate::insight::marks::{Marks, Transition};
 use crate::scheduler::Class;
 
 /// The instance is no longer this driver's.
@@ -46,7 +46,7 @@ pub(super) enum Verdict {
     Abort,
 }
 
-/// What a checkpoint saves. The seat says whose it is, and what comes next.
+/// What a checkpoint saves. The handle says whose it is, and what comes next.
 pub(super) type Change = Checkpoint;
 
 /// What an instance does after a checkpoint.
@@ -58,13 +58,13 @@ pub(super) enum Then {
     Idle,
 }
 
-pub(super) struct Seat {
+pub(super) struct InstanceHandle {
     pub host: Arc<Host>,
     pub id: Uuid,
     pub is_quick: bool,
     pub lineage: Lineage,
     /// Its leaving may reach other instances. That is assumed until its flow is known.
-    pub is_entangled: bool,
+    pub needs_lock: bool,
     pub lane: Arc<OwnLane>,
     marks: Marks,
     /// A quick run that has yet to get its first worker.
@@ -79,17 +79,17 @@ pub(super) struct Seat {
     trial: Option<OwnedMutexGuard<()>>,
 }
 
-impl Seat {
+impl InstanceHandle {
     fn new(host: &Arc<Host>, core: &mut Core, id: Uuid, priority: Priority, is_quick: bool) -> Self {
-        let (bell, status) = (core.load(id, priority, is_quick), Status::Running);
+        let (waker, status) = (core.load(id, priority, is_quick), Status::Running);
         let (lineage, start, starter) = Default::default();
         Self {
             host: host.clone(),
             id,
             is_quick,
             lineage,
-            is_entangled: true,
-            lane: OwnLane { host: host.clone(), id, bell, is_unwritten: false.into() }.into(),
+            needs_lock: true,
+            lane: OwnLane { host: host.clone(), id, waker, is_unwritten: false.into() }.into(),
             marks: Marks::default(),
             is_unstarted: is_quick,
             revision: 0,
@@ -106,23 +106,23 @@ impl Seat {
 
     pub fn stored(host: &Arc<Host>, core: &mut Core, claimed: &Claimed) -> Self {
         core.counts.loads += 1;
-        let mut seat = Self::new(host, core, claimed.id, claimed.priority, false);
+        let mut handle = Self::new(host, core, claimed.id, claimed.priority, false);
         if claimed.revision > 0 {
-            seat.mark(Turning::Loaded);
+            handle.mark(Transition::Loaded);
         }
         let status = if claimed.is_suspect { Status::Waiting } else { Status::Running };
-        Self { status, revision: claimed.revision, lineage: claimed.lineage.clone(), ..seat }
+        Self { status, revision: claimed.revision, lineage: claimed.lineage.clone(), ..handle }
     }
 
     pub fn starting(host: &Arc<Host>, core: &mut Core, start: Start, reply: Reply<Started>) -> Self {
-        let seat = Self::new(host, core, start.id, start.priority, false);
-        seat.lane.is_unwritten.store(true, Ordering::Relaxed);
-        Self { lineage: start.lineage.clone(), start: Some((start, reply).into()), ..seat }
+        let handle = Self::new(host, core, start.id, start.priority, false);
+        handle.lane.is_unwritten.store(true, Ordering::Relaxed);
+        Self { lineage: start.lineage.clone(), start: Some((start, reply).into()), ..handle }
     }
 
-    fn mark(&mut self, turning: Turning) {
+    fn mark(&mut self, transition: Transition) {
         if !self.is_quick {
-            self.marks.note(self.host.clock.now(), turning);
+            self.marks.note(self.host.clock.now(), transition);
         }
     }
 
@@ -140,13 +140,13 @@ impl Seat {
         self.status == Status::Waiting
     }
 
-    /// Returns when the verdict, the worker or the mail may have changed.
-    pub async fn rung(&self) {
-        self.lane.bell.notified().await;
+    /// Returns when the verdict, the worker or the messages may have changed.
+    pub async fn notified(&self) {
+        self.lane.waker.notified().await;
     }
 
     fn loaded<'a>(&self, core: &'a mut Core) -> Result<&'a mut Loaded, Gone> {
-        core.loaded.get_mut(&self.id).filter(|loaded| Arc::ptr_eq(&loaded.bell, &self.lane.bell)).ok_or(Gone)
+        core.loaded.get_mut(&self.id).filter(|loaded| Arc::ptr_eq(&loaded.waker, &self.lane.waker)).ok_or(Gone)
     }
 
     /// Also tells whether the lease lets it act.
@@ -175,8 +175,8 @@ impl Seat {
 
     /// A host that runs only what it started runs their children too.
     pub fn own(&self, children: impl Iterator<Item = Uuid>) {
-        if self.host.duty == Duty::Own {
-            self.host.update(|core| children.for_each(|child| core.outbox.wants_upkeep |= core.own.insert(child)));
+        if self.host.mode == HostMode::Own {
+            self.host.update(|core| children.for_each(|child| core.outbox.wants_maintenance |= core.own.insert(child)));
         }
     }
 
@@ -193,10 +193,10 @@ impl Seat {
     }
 
     /// Says that it is idle. With a size, it may be asked to leave for the sake of memory.
-    pub fn doze(&self, mail_seen: i64, size: Option<usize>) -> Result<(), Gone> {
+    pub fn doze(&self, inbox_seen: i64, size: Option<usize>) -> Result<(), Gone> {
         let core = &mut *self.host.core.lock();
         self.loaded(core)?;
-        core.doze(self.id, mail_seen, size, self.host.settings.persistence.max_loaded);
+        core.doze(self.id, inbox_seen, size, self.host.settings.persistence.max_loaded);
         Ok(())
     }
 
@@ -214,10 +214,10 @@ impl Seat {
             }
             let has_worker = core.scheduler.has_worker(self.id);
             if !(has_worker && self.marks.has_worker()) {
-                self.mark(if has_worker { Turning::Woken } else { Turning::Queued });
+                self.mark(if has_worker { Transition::Woken } else { Transition::Queued });
             }
             if has_worker && std::mem::take(&mut self.is_unstarted) {
-                core.tally.start_late(priority, self.id, now);
+                core.metrics.start_late(priority, self.id, now);
             }
             Ok(has_worker)
         })
@@ -235,7 +235,7 @@ impl Seat {
             tokio::select! {
                 biased;
                 trial = &mut turn, if self.trial.is_none() => self.trial = Some(trial),
-                () = self.lane.bell.notified() => {}
+                () = self.lane.waker.notified() => {}
             }
         }
         Ok(false)
@@ -256,7 +256,7 @@ impl Seat {
                 && !(self.is_quick || self.is_unwritten());
             if std::mem::replace(&mut self.status, status) == status && is_empty && host.settings.queue.keep_priority {
                 if then == Then::Idle && self.marks.has_worker() {
-                    self.mark(Turning::Idle(None));
+                    self.mark(Transition::Idle(None));
                 }
                 _ = told.send(());
             } else {
@@ -272,19 +272,19 @@ impl Seat {
         Ok(())
     }
 
-    /// Commits a transaction with its checkpoint, outside any other group.
+    /// Commits a transaction with its checkpoint, outside any other batch.
     pub async fn commit(&mut self, transaction: Box<dyn Transaction>, change: Change) -> Result<(), SqlError> {
-        let (host, may_bring_mail) =
-            (self.host.clone(), change.topics.is_some() || !change.events.is_empty() || self.is_entangled);
-        let group = Group {
+        let (host, may_bring_messages) =
+            (self.host.clone(), change.topics.is_some() || !change.events.is_empty() || self.needs_lock);
+        let batch = Batch {
             host: host.core.lock().lease.map(|lease| lease.host),
             now: host.clock.now().as_micros(),
             router: Some(host.router.clone()),
             weights: host.settings.queue.weights,
             checkpoints: vec![self.checkpoint(change, None, Next::Hold(Status::Running))],
-            ..Group::default()
+            ..Batch::default()
         };
-        match transaction.commit(group).await {
+        match transaction.commit(batch).await {
             Err(SqlError::InDoubt(cause)) if self.is_unmoved().await? => return Err(SqlError::Unavailable(cause)),
             Ok(_) | Err(SqlError::InDoubt(_)) => {}
             Err(error) => return Err(error),
@@ -292,7 +292,7 @@ impl Seat {
         (self.revision, self.status, self.trial) = (self.revision + 1, Status::Running, None);
         host.update(|core| {
             core.counts.saves += 1;
-            core.outbox.wants_upkeep |= may_bring_mail;
+            core.outbox.wants_maintenance |= may_bring_messages;
         });
         Ok(())
     }
@@ -321,7 +321,7 @@ impl Seat {
     fn depart(&mut self, core: &mut Core, change: Change, next: Next) {
         let level = self.loaded(core).map_or(Priority::Medium, |loaded| loaded.priority);
         if self.is_quick {
-            core.tally.leave(level, &next);
+            core.metrics.leave(level, &next);
         }
         let after = AfterCheckpoint::Leave(self.starter.take(), level);
         self.hand_in(core, change, next, after);
@@ -329,8 +329,8 @@ impl Seat {
     }
 
     fn checkpoint(&self, change: Change, priority: Option<Priority>, next: Next) -> Checkpoint {
-        let is_entangled = self.is_entangled && !matches!(next, Next::Hold(_));
-        Checkpoint { id: self.id, revision: self.revision, priority, next, is_entangled, ..change }
+        let needs_lock = self.needs_lock && !matches!(next, Next::Hold(_));
+        Checkpoint { id: self.id, revision: self.revision, priority, next, needs_lock, ..change }
     }
 
     /// Marks go with a checkpoint that saves something, or that is its last on this host.
@@ -339,11 +339,13 @@ impl Seat {
         let until = wake_at.filter(|at| *at != NEVER).map(Timestamp::from_micros);
         match next {
             _ if !self.marks.has_worker() => {}
-            Next::Preempt => self.mark(Turning::Preempted),
-            Next::Hold(Status::Waiting) => self.mark(Turning::Idle(until)),
-            Next::Release if wake_at.is_some() => self.mark(Turning::Idle(until)),
+            Next::Preempt => self.mark(Transition::Preempted),
+            Next::Hold(Status::Waiting) => self.mark(Transition::Idle(until)),
+            Next::Release if wake_at.is_some() => self.mark(Transition::Idle(until)),
             // The store notes when it carries out a stop.
-            Next::Release if self.loaded(core).is_ok_and(|loaded| loaded.stop.is_none()) => self.mark(Turning::Queued),
+            Next::Release if self.loaded(core).is_ok_and(|loaded| loaded.stop.is_none()) => {
+                self.mark(Transition::Queued)
+            }
             _ => {}
         }
         if change.history.is_some() || change.state.is_some() || !matches!(next, Next::Hold(_)) {

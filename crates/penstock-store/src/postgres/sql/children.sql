@@ -14,7 +14,7 @@ BEGIN
         '{"specversion":"1.0","type":"%s","source":"%s","id":"%s","subject":"%s","data":',
         ps_child_ended(), ps_own_source(), event_id, child_id), 'UTF8') || data || '}'::bytea)
     RETURNING seq INTO stored;
-    PERFORM ps_hasten(a, ARRAY[addressee], NULL);
+    PERFORM ps_deliver_owed(a, ARRAY[addressee], NULL);
     PERFORM ps_deliver(a, ARRAY[addressee], stored, true, a.now);
 END $$;
 
@@ -44,7 +44,7 @@ BEGIN
             SELECT c.* FROM family f, LATERAL (SELECT seq, id FROM ps_instances WHERE parent = f.id AND is_awaited OFFSET 0) c)
         SELECT FROM family f, LATERAL (SELECT catches FROM ps_checkpoints WHERE instance = f.seq LIMIT 1) saved
         WHERE catches OR EXISTS (
-            SELECT FROM ps_letters l WHERE l.instance = f.seq AND NOT is_consumed AND is_direct AND (
+            SELECT FROM ps_inbox l WHERE l.instance = f.seq AND NOT is_consumed AND is_direct AND (
                 SELECT type = ps_child_ended()::bytea AND source = ps_own_source()::bytea FROM ps_events WHERE seq = l.event)
             OFFSET 0));
 END $$;

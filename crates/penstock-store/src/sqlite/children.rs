@@ -4,7 +4,7 @@ use rusqlite::{Connection, Result, params};
 use uuid::Uuid;
 
 use super::commands;
-use super::mail::{self, last_event};
+use super::events::{self, last_event};
 use super::places::Seq;
 use super::sql::{Sql, only, tuple};
 use crate::{CHILD_ENDED, ChildCommand, Command, Event, Micros, Priority, Status, Stop};
@@ -24,7 +24,7 @@ pub(super) fn has_cleanup(db: &Connection, seq: Seq) -> Result<bool> {
              SELECT seq, id FROM ps_instances WHERE seq = ?1
              UNION ALL SELECT c.seq, c.id FROM family f CROSS JOIN ps_instances c WHERE c.parent = f.id AND c.is_awaited)
          SELECT EXISTS (SELECT 1 FROM family f CROSS JOIN ps_checkpoints ON instance = f.seq WHERE catches OR EXISTS (
-             SELECT 1 FROM ps_letters l INDEXED BY ps_letters_waiting CROSS JOIN ps_events e ON e.seq = l.event
+             SELECT 1 FROM ps_inbox l INDEXED BY ps_inbox_waiting CROSS JOIN ps_events e ON e.seq = l.event
              WHERE l.instance = f.seq AND is_consumed = 0 AND is_direct AND e.type = ?2 AND e.source = ?3))",
         params![seq, CHILD_ENDED.0, CHILD_ENDED.1],
         only,
@@ -53,7 +53,7 @@ fn send(db: &Connection, parent: Uuid, child: Uuid, data: &str, now: Micros) -> 
     let head = format!(r#""specversion":"1.0","type":"{kind}","source":"{source}","id":"{id}","subject":"{child}""#);
     let json = format!(r#"{{{head},"data":{data}}}"#);
     let event = Event { source: source.to_owned(), id, kind: kind.to_owned(), json, raw: None };
-    mail::hand(db, parent, mail::store(db, &event, false, now)?, now).map(drop)
+    events::hand(db, parent, events::store(db, &event, false, now)?, now).map(drop)
 }
 
 pub(super) fn command_child(

@@ -1,4 +1,4 @@
-//! Schedules and errands: how they come about, and how a host's answer to one is applied.
+//! Schedules and pending triggers: how they come about, and how a host's answer to one is applied.
 
 use std::collections::BTreeSet;
 
@@ -6,17 +6,22 @@ use rusqlite::{Connection, Result, params};
 use uuid::Uuid;
 
 use super::commands;
-use super::mail::Office;
+use super::events::EventDispatcher;
 use super::places::Seq;
 use super::sql::{Sql, only, tuple};
 use crate::{
-    Cause, Chore, Command, Definition, Errand, Event, Micros, Milestone, Overlap, PAGE_BYTES, Pause, Priority, Purpose,
-    ScheduleRecord, Status, Stop, Timetable, Topic,
+    Cause, Command, Definition, Event, LifecycleEvent, Micros, Overlap, PAGE_BYTES, Pause, PendingTrigger, Priority,
+    Purpose, SchedulePlan, ScheduleRecord, Status, Stop, SystemJob, Topic,
 };
 
-pub(super) fn set_schedule(db: &Connection, of: &Definition, timetable: Option<&Timetable>, now: Micros) -> Result<()> {
+pub(super) fn set_schedule(
+    db: &Connection,
+    of: &Definition,
+    schedule: Option<&SchedulePlan>,
+    now: Micros,
+) -> Result<()> {
     db.run("DELETE FROM ps_triggers WHERE flow = ?1", [&of.flow])?;
-    let Some(Timetable { priority, trigger, first_at, rest, topics }) = timetable else {
+    let Some(SchedulePlan { priority, trigger, first_at, rest, topics }) = schedule else {
         return db.run("DELETE FROM ps_schedules WHERE flow = ?1", [&of.flow]).map(drop);
     };
     db.run(
@@ -36,23 +41,27 @@ pub(super) fn pause(db: &Connection, pause: &Pause) -> Result<()> {
     db.run(sql, params![pause.flow, pause.is_paused, pause.due_at]).map(drop)
 }
 
-/// Leaves an errand if some flow listens for the milestone. It joins the instance's earlier ones at their level, so
+/// Leaves a pending trigger if some flow listens for the lifecycle event. It joins the instance's earlier ones at their level, so
 /// that a change of level cannot reorder them.
-pub(super) fn note(db: &Connection, seq: Seq, milestone: Milestone, now: Micros) -> Result<()> {
-    if !db.one("SELECT EXISTS (SELECT 1 FROM ps_watched WHERE milestone = ?1)", [milestone], only::<bool>)? {
+pub(super) fn note(db: &Connection, seq: Seq, lifecycle_event: LifecycleEvent, now: Micros) -> Result<()> {
+    if !db.one(
+        "SELECT EXISTS (SELECT 1 FROM ps_watched WHERE lifecycle_event = ?1)",
+        [lifecycle_event],
+        only::<bool>,
+    )? {
         return Ok(());
     }
     db.run(
-        "INSERT INTO ps_errands (at, definition, milestone, instance, key, body, priority)
+        "INSERT INTO ps_pending_triggers (at, definition, lifecycle_event, instance, key, body, priority)
          SELECT ?3, definition, ?2, id, key, iif(status = ?4, NULL, outcome),
-                coalesce((SELECT priority FROM ps_errands WHERE instance = i.id), priority)
+                coalesce((SELECT priority FROM ps_pending_triggers WHERE instance = i.id), priority)
          FROM ps_instances i WHERE seq = ?1 AND NOT is_quiet",
-        params![seq, milestone, now, Status::Completed],
+        params![seq, lifecycle_event, now, Status::Completed],
     )
     .map(drop)
 }
 
-/// Leaves an errand for each flow that the event starts.
+/// Leaves a pending trigger for each flow that the event starts.
 pub(super) fn trigger(
     db: &Connection,
     (seq, event): (i64, &Event),
@@ -64,7 +73,8 @@ pub(super) fn trigger(
         let sql = "SELECT definition, priority FROM ps_triggers JOIN ps_schedules USING (flow) WHERE topic = ?1 AND NOT is_paused";
         definitions.extend(db.all(sql, [topic], tuple::<(i64, i64)>)?);
     }
-    let sql = "INSERT INTO ps_errands (at, definition, priority, body, raw, event) VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+    let sql =
+        "INSERT INTO ps_pending_triggers (at, definition, priority, body, raw, event) VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
     for (definition, priority) in definitions {
         db.run(sql, params![now, definition, priority, event.json, event.raw, seq])?;
     }
@@ -87,17 +97,17 @@ pub(super) fn resume_run(db: &Connection, seq: Seq) -> Result<Option<Uuid>> {
     Ok(db.first(sql, [seq], only)?.flatten())
 }
 
-pub(super) fn apply(db: &Connection, chore: &Chore, office: &mut Office<'_>, now: Micros) -> Result<()> {
-    let Chore { cause, flow, event, start, overlap } = chore;
+pub(super) fn apply(db: &Connection, job: &SystemJob, dispatcher: &mut EventDispatcher<'_>, now: Micros) -> Result<()> {
+    let SystemJob { cause, flow, event, start, overlap } = job;
     let running = db.first("SELECT running FROM ps_schedules WHERE flow = ?1", [flow], only::<Option<Uuid>>)?.flatten();
     let is_put_off = running.is_some() && *overlap == Overlap::Wait;
     let mut started_by = None;
     let stands = match *cause {
-        Cause::Errand(number) => {
-            let sql = "DELETE FROM ps_errands WHERE number = ?1 RETURNING event";
-            let errand = db.first(sql, [number], only::<Option<i64>>)?;
-            started_by = errand.flatten();
-            Ok(errand.iter().len())
+        Cause::PendingTrigger(number) => {
+            let sql = "DELETE FROM ps_pending_triggers WHERE number = ?1 RETURNING event";
+            let pending_trigger = db.first(sql, [number], only::<Option<i64>>)?;
+            started_by = pending_trigger.flatten();
+            Ok(pending_trigger.iter().len())
         }
         Cause::Due { definition, at, next_at } => db.run(
             "UPDATE ps_schedules SET due_at = iif(?5, due_at, ?4), is_put_off = ?5
@@ -109,7 +119,7 @@ pub(super) fn apply(db: &Connection, chore: &Chore, office: &mut Office<'_>, now
     if !stands || is_put_off {
         return Ok(());
     }
-    event.iter().try_for_each(|event| office.publish(event).map(drop))?;
+    event.iter().try_for_each(|event| dispatcher.publish(event).map(drop))?;
     let Some(start) = start else { return Ok(()) };
     match (running, overlap) {
         (Some(_), Overlap::Skip) => {
@@ -123,7 +133,7 @@ pub(super) fn apply(db: &Connection, chore: &Chore, office: &mut Office<'_>, now
     let sql = "UPDATE ps_instances SET after_event = coalesce(?2, after_event), is_exclusive = ?3 WHERE id = ?1";
     db.run(sql, params![start.id, started_by, *overlap != Overlap::Allow])?;
     db.run(
-        "INSERT INTO ps_letters (instance, event, is_direct, is_consumed, is_start, at)
+        "INSERT INTO ps_inbox (instance, event, is_direct, is_consumed, is_start, at)
          SELECT i.seq, e.seq, 0, 1, 1, ?3 FROM ps_instances i, ps_events e WHERE i.id = ?1 AND e.seq = ?2",
         params![start.id, started_by, now],
     )?;
@@ -134,7 +144,7 @@ pub(super) fn apply(db: &Connection, chore: &Chore, office: &mut Office<'_>, now
 }
 
 pub(super) fn next(db: &Connection) -> Result<Option<Micros>> {
-    let sql = "SELECT iif(EXISTS (SELECT 1 FROM ps_errands), 0,
+    let sql = "SELECT iif(EXISTS (SELECT 1 FROM ps_pending_triggers), 0,
                           (SELECT min(due_at) FROM ps_schedules WHERE NOT is_paused AND NOT is_put_off))";
     db.one(sql, [], only)
 }
@@ -161,21 +171,26 @@ pub(super) fn schedules(db: &Connection) -> Result<Vec<ScheduleRecord>> {
     })
 }
 
-pub(super) fn errands(db: &Connection, level: Priority, after: i64, limit: usize) -> Result<Vec<Errand>> {
+pub(super) fn pending_triggers(
+    db: &Connection,
+    level: Priority,
+    after: i64,
+    limit: usize,
+) -> Result<Vec<PendingTrigger>> {
     let mut statement = db.prepare_cached(
-        "SELECT number, at, flow, version, digest, milestone, instance, key, body, raw
-         FROM ps_errands CROSS JOIN ps_definitions d ON d.id = definition
+        "SELECT number, at, flow, version, digest, lifecycle_event, instance, key, body, raw
+         FROM ps_pending_triggers CROSS JOIN ps_definitions d ON d.id = definition
          WHERE priority = ?1 AND number > ?2 ORDER BY number",
     )?;
-    let (mut rows, mut errands, mut bytes) = (statement.query((level, after))?, Vec::new(), 0);
-    while let Some(row) = rows.next()?.filter(|_| errands.len() < limit && bytes < PAGE_BYTES) {
-        let (number, at, flow, version, definition, milestone, instance, key, body, raw) = tuple(row)?;
+    let (mut rows, mut pending_triggers, mut bytes) = (statement.query((level, after))?, Vec::new(), 0);
+    while let Some(row) = rows.next()?.filter(|_| pending_triggers.len() < limit && bytes < PAGE_BYTES) {
+        let (number, at, flow, version, definition, lifecycle_event, instance, key, body, raw) = tuple(row)?;
         bytes += Option::as_ref(&body).map_or(0, String::len);
-        let purpose = match Option::zip(milestone, instance) {
-            Some((milestone, instance)) => Purpose::Announce { milestone, instance, key, error: body },
+        let purpose = match Option::zip(lifecycle_event, instance) {
+            Some((lifecycle_event, instance)) => Purpose::Announce { lifecycle_event, instance, key, error: body },
             None => Purpose::Start { event: body.unwrap_or_default(), raw },
         };
-        errands.push(Errand { number, at, flow, version, definition, purpose });
+        pending_triggers.push(PendingTrigger { number, at, flow, version, definition, purpose });
     }
-    Ok(errands)
+    Ok(pending_triggers)
 }

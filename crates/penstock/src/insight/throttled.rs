@@ -7,15 +7,15 @@ use crate::error::Error;
 /// After a read, its answer stands for this many times as long as it took.
 const REST: u32 = 200;
 
-pub(crate) struct Rationed<T>(Option<(T, Instant)>);
+pub(crate) struct Throttled<T>(Option<(T, Instant)>);
 
-impl<T> Default for Rationed<T> {
+impl<T> Default for Throttled<T> {
     fn default() -> Self {
         Self(None)
     }
 }
 
-impl<T: Clone> Rationed<T> {
+impl<T: Clone> Throttled<T> {
     /// The answer is no older than `longest`, whatever that costs.
     pub async fn get(&mut self, longest: Duration, read: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         let began = Instant::now();

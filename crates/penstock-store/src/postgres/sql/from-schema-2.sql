@@ -1,4 +1,24 @@
--- From schema 2 to schema 3. The SQLite store's schema-2.sql explains the columns.
+-- Migrates schemas 1 and 2, which have the same tables, to the one in schema.sql.
+
+ALTER TABLE ps_letters RENAME TO ps_inbox;
+ALTER TABLE ps_orders RENAME TO ps_pending_commands;
+ALTER TABLE ps_notices RENAME TO ps_notifications;
+ALTER TABLE ps_errands RENAME TO ps_pending_triggers;
+ALTER TABLE ps_notifications RENAME news TO kind;
+ALTER TABLE ps_pending_triggers RENAME milestone TO lifecycle_event;
+ALTER TABLE ps_watched RENAME milestone TO lifecycle_event;
+ALTER TABLE ps_checkpoints RENAME mail_seen TO inbox_seen;
+ALTER TABLE ps_limits RENAME call_at TO grant_at;
+ALTER TABLE ps_permits RENAME called_at TO granted_at;
+ALTER TABLE ps_permits RENAME is_brief TO is_action_scoped;
+ALTER INDEX ps_letters_waiting RENAME TO ps_inbox_waiting;
+ALTER INDEX ps_letters_by_event RENAME TO ps_inbox_by_event;
+ALTER INDEX ps_permits_called RENAME TO ps_permits_granted;
+ALTER INDEX ps_letters_pkey RENAME TO ps_inbox_pkey;
+ALTER INDEX ps_orders_pkey RENAME TO ps_pending_commands_pkey;
+ALTER INDEX ps_notices_pkey RENAME TO ps_notifications_pkey;
+ALTER INDEX ps_errands_pkey RENAME TO ps_pending_triggers_pkey;
+
 
 ALTER TABLE ps_instances
     ADD origin       bytea DEFAULT '{"is_from_format_1":true,"is_repeatable":true}',
@@ -12,11 +32,11 @@ WHERE status NOT IN (4, 6) AND definition IN (SELECT id FROM ps_definitions WHER
 CREATE INDEX ps_instances_replaceable ON ps_instances (key_seed) WHERE key_seed IS NOT NULL AND status + 0 = 5;
 CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);
 
-ALTER TABLE ps_letters ADD is_start bool NOT NULL DEFAULT false;
+ALTER TABLE ps_inbox ADD is_start bool NOT NULL DEFAULT false;
 
-ALTER TABLE ps_errands ADD event bigint;
-UPDATE ps_errands SET event = (SELECT min(seq) FROM ps_events e WHERE e.kept_from = at AND e.event = body) WHERE milestone IS NULL;
-CREATE INDEX ps_errands_by_event ON ps_errands (event) WHERE event IS NOT NULL;
+ALTER TABLE ps_pending_triggers ADD event bigint;
+UPDATE ps_pending_triggers SET event = (SELECT min(seq) FROM ps_events e WHERE e.kept_from = at AND e.event = body) WHERE lifecycle_event IS NULL;
+CREATE INDEX ps_pending_triggers_by_event ON ps_pending_triggers (event) WHERE event IS NOT NULL;
 
 ALTER TABLE ps_timers ADD priority smallint NOT NULL DEFAULT 1;
 DROP INDEX ps_timers_in_order;
@@ -35,6 +55,6 @@ CREATE INDEX ps_broadcasts_by_topic ON ps_broadcasts (topic, priority, event);
 CREATE INDEX ps_broadcasts_in_order ON ps_broadcasts ((priority + 0), (seq + 0));
 
 ALTER TABLE ps_schedules ADD priority smallint NOT NULL DEFAULT 1;
-ALTER TABLE ps_errands ADD priority smallint NOT NULL DEFAULT 1;
-CREATE INDEX ps_errands_in_order ON ps_errands (priority, (number + 0));
-CREATE INDEX ps_errands_by_instance ON ps_errands (instance) WHERE instance IS NOT NULL;
+ALTER TABLE ps_pending_triggers ADD priority smallint NOT NULL DEFAULT 1;
+CREATE INDEX ps_pending_triggers_in_order ON ps_pending_triggers (priority, (number + 0));
+CREATE INDEX ps_pending_triggers_by_instance ON ps_pending_triggers (instance) WHERE instance IS NOT NULL;

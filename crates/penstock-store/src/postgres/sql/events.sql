@@ -6,15 +6,15 @@ BEGIN
     RETURN (SELECT last_value * is_called::int FROM ps_event_numbers);
 END $$;
 
-CREATE FUNCTION ps_notify(a ps_actor, owner bigint, seqs bigint[], news int) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_notify(a ps_actor, owner bigint, seqs bigint[], kind int) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO ps_notices SELECT owner, unnest(seqs), news ON CONFLICT DO NOTHING;
+    INSERT INTO ps_notifications SELECT owner, unnest(seqs), kind ON CONFLICT DO NOTHING;
     IF FOUND THEN
         PERFORM ps_wake(a, owner);
     END IF;
 END $$;
 
--- Gives the position of the last letter, unless the instances have had this event.
+-- Gives the position of the last message, unless the instances have had this event.
 CREATE FUNCTION ps_deliver(a ps_actor, seqs bigint[], delivered bigint, direct bool, sent_at bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -22,15 +22,15 @@ DECLARE
     last bigint;
 BEGIN
     FOR holder IN
-        WITH letters AS (
-            INSERT INTO ps_letters (instance, event, is_direct, at) SELECT unnest(seqs), delivered, direct, sent_at
+        WITH messages AS (
+            INSERT INTO ps_inbox (instance, event, is_direct, at) SELECT unnest(seqs), delivered, direct, sent_at
             ON CONFLICT DO NOTHING RETURNING instance, position
         )
         SELECT c.owner, max(l.position) AS last, array_agg(l.instance) FILTER (
             WHERE c.owner IS NOT NULL
-               OR (c.mail_seen < l.position AND (SELECT status FROM ps_instances WHERE seq = l.instance) = 2)) AS seqs
-        FROM letters l
-        LEFT JOIN LATERAL (SELECT owner, mail_seen FROM ps_checkpoints WHERE instance = l.instance LIMIT 1) c ON true
+               OR (c.inbox_seen < l.position AND (SELECT status FROM ps_instances WHERE seq = l.instance) = 2)) AS seqs
+        FROM messages l
+        LEFT JOIN LATERAL (SELECT owner, inbox_seen FROM ps_checkpoints WHERE instance = l.instance LIMIT 1) c ON true
         GROUP BY 1
     LOOP
         last := greatest(last, holder.last);
@@ -46,7 +46,7 @@ END $$;
 
 -- Delivers out of turn the broadcasts, of events before `before`, that have yet to reach these instances. It is done
 -- before anything else happens to them, so that no later event, timeout or end of a subscription overtakes those.
-CREATE FUNCTION ps_hasten(a ps_actor, seqs bigint[], before bigint) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_deliver_owed(a ps_actor, seqs bigint[], before bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     owed record;
 BEGIN
@@ -65,7 +65,7 @@ END $$;
 
 -- Delivers to the listeners after `b.reached`, counts them, and gives the last of them if there may be more. It takes
 -- two more than it is allowed, so that an event with a lone listener is never put off.
-CREATE FUNCTION ps_spread(a ps_actor, b ps_broadcasts, allowance int, OUT listeners int, OUT reached bigint)
+CREATE FUNCTION ps_fan_out(a ps_actor, b ps_broadcasts, allowance int, OUT listeners int, OUT reached bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
     seqs bigint[];
@@ -77,7 +77,7 @@ BEGIN
           WHERE topic = b.topic AND priority = b.priority AND instance > b.reached
           ORDER BY instance LIMIT allowance + 2) next_ones;
     IF seqs IS NOT NULL THEN
-        PERFORM ps_hasten(a, seqs, b.event);
+        PERFORM ps_deliver_owed(a, seqs, b.event);
         PERFORM ps_deliver(a, seqs, b.event, false, b.at);
     END IF;
 END $$;
@@ -87,41 +87,41 @@ CREATE FUNCTION ps_catch_up(a ps_actor, budget ps_budget, INOUT deliveries_left 
 DECLARE
     b ps_broadcasts;
     allowance int;
-    spread record;
+    fan_out record;
 BEGIN
     FOR level IN 0..2 LOOP
         LOOP
             allowance := budget.total - budget.kept[level + 1];
             SELECT * INTO b FROM ps_broadcasts WHERE priority + 0 = level AND allowance > 0 ORDER BY seq + 0 LIMIT 1;
             EXIT WHEN NOT FOUND;
-            spread := ps_spread(a, b, allowance);
-            budget.total := budget.total - greatest(1, least(spread.listeners, allowance));
-            deliveries_left[level + 1] := greatest(0, deliveries_left[level + 1] - spread.listeners);
-            IF spread.reached IS NULL THEN
+            fan_out := ps_fan_out(a, b, allowance);
+            budget.total := budget.total - greatest(1, least(fan_out.listeners, allowance));
+            deliveries_left[level + 1] := greatest(0, deliveries_left[level + 1] - fan_out.listeners);
+            IF fan_out.reached IS NULL THEN
                 DELETE FROM ps_broadcasts WHERE seq = b.seq;
             ELSE
-                UPDATE ps_broadcasts SET reached = spread.reached WHERE seq = b.seq;
+                UPDATE ps_broadcasts SET reached = fan_out.reached WHERE seq = b.seq;
             END IF;
         END LOOP;
     END LOOP;
 END $$;
 
 -- The stored event with this source and id: its number, whether it is published, and whether it is this one.
-CREATE FUNCTION ps_find_event(p ps_post, blobs bytea[], OUT number bigint, OUT was_published bool, OUT is_same bool)
+CREATE FUNCTION ps_find_event(p ps_submission, blobs bytea[], OUT number bigint, OUT was_published bool, OUT is_same bool)
 LANGUAGE plpgsql AS $$
 BEGIN
     SELECT seq, is_published, event = blobs[p.event] INTO number, was_published, is_same
     FROM ps_events WHERE sha256(id) = sha256(blobs[p.id]) AND sha256(source) = sha256(blobs[p.source]);
 END $$;
 
-CREATE FUNCTION ps_store_event(a ps_actor, p ps_post, blobs bytea[], OUT number bigint) LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_store_event(a ps_actor, p ps_submission, blobs bytea[], OUT number bigint) LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO ps_events (source, id, type, is_published, received_at, kept_from, event, raw)
     VALUES (blobs[p.source], blobs[p.id], blobs[p.type], p.addressee IS NULL, a.now, a.now, blobs[p.event], blobs[p.raw])
     RETURNING seq INTO number;
 END $$;
 
-CREATE FUNCTION ps_publish(a ps_actor, p ps_post, blobs bytea[], OUT answer json, INOUT deliveries_left int[])
+CREATE FUNCTION ps_publish(a ps_actor, p ps_submission, blobs bytea[], OUT answer json, INOUT deliveries_left int[])
 LANGUAGE plpgsql AS $$
 DECLARE
     known record := ps_find_event(p, blobs);
@@ -154,7 +154,7 @@ BEGIN
         IF EXISTS (SELECT FROM ps_broadcasts WHERE topic = b.topic AND priority = b.priority) THEN
             last := 0;
         ELSE
-            SELECT * INTO listeners, last FROM ps_spread(a, b, deliveries_left[b.priority + 1]);
+            SELECT * INTO listeners, last FROM ps_fan_out(a, b, deliveries_left[b.priority + 1]);
             deliveries_left[b.priority + 1] := greatest(0, deliveries_left[b.priority + 1] - listeners);
         END IF;
         IF last IS NOT NULL THEN
@@ -165,11 +165,11 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION ps_send(a ps_actor, p ps_post, blobs bytea[], max_inbox bigint) RETURNS json LANGUAGE plpgsql AS $$
+CREATE FUNCTION ps_send(a ps_actor, p ps_submission, blobs bytea[], max_inbox bigint) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     known record := ps_find_event(p, blobs);
     target record;
-    letter bigint;
+    message bigint;
 BEGIN
     SELECT seq, status INTO target FROM ps_instances WHERE id = p.addressee;
     IF NOT FOUND THEN
@@ -179,18 +179,18 @@ BEGIN
         RETURN CASE WHEN known.number IS NULL THEN '{"refused": 6}' ELSE '{"sent": [true, 0]}' END;
     END IF;
     -- The very same event may go to another instance too.
-    SELECT position INTO letter FROM ps_letters WHERE instance = target.seq AND event = known.number;
+    SELECT position INTO message FROM ps_inbox WHERE instance = target.seq AND event = known.number;
     IF FOUND OR NOT known.is_same THEN
-        RETURN json_build_object('sent', json_build_array(true, coalesce(letter, 0)));
+        RETURN json_build_object('sent', json_build_array(true, coalesce(message, 0)));
     ELSIF target.status IN (4, 6) THEN
         RETURN json_build_object('refused', target.status);
-    ELSIF (SELECT count(*) FROM ps_letters WHERE instance = target.seq AND NOT is_consumed) >= max_inbox THEN
+    ELSIF (SELECT count(*) FROM ps_inbox WHERE instance = target.seq AND NOT is_consumed) >= max_inbox THEN
         RETURN to_json('inbox_full'::text);
     END IF;
     known.number := coalesce(known.number, ps_store_event(a, p, blobs));
-    PERFORM ps_hasten(a, ARRAY[target.seq], NULL);
-    letter := ps_deliver(a, ARRAY[target.seq], known.number, true, a.now);
-    RETURN json_build_object('sent', json_build_array(false, coalesce(letter, 0)));
+    PERFORM ps_deliver_owed(a, ARRAY[target.seq], NULL);
+    message := ps_deliver(a, ARRAY[target.seq], known.number, true, a.now);
+    RETURN json_build_object('sent', json_build_array(false, coalesce(message, 0)));
 END $$;
 
 -- Without `replaces` it only adds, because the stored snapshot may still need the others.
@@ -201,7 +201,7 @@ DECLARE
     early bigint;
 BEGIN
     IF old <> '{}' THEN
-        PERFORM ps_hasten(a, ARRAY[listener], NULL);
+        PERFORM ps_deliver_owed(a, ARRAY[listener], NULL);
         DELETE FROM ps_subscriptions WHERE replaces AND instance + 0 = listener AND topic <> ALL (topics);
     END IF;
     IF topics <@ old THEN

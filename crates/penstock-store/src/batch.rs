@@ -1,7 +1,7 @@
-//! A group of changes and its receipt.
+//! A batch of changes and its receipt.
 //!
-//! A group is a few lists, each of one kind of change, and no change needs the result of another to be
-//! written down. A store over the network can therefore send a whole group at once, a statement per list.
+//! A batch is a few lists, each of one kind of change, and no change needs the result of another to be
+//! written down. A store over the network can therefore send a whole batch at once, a statement per list.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,23 +9,23 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use crate::budget::Budget;
-use crate::chores::Chore;
+use crate::events::{Event, Notification, Router, Submission, Submitted, Topic};
+use crate::jobs::SystemJob;
 use crate::limits::{Adjustment, Permits};
-use crate::mail::{Event, Notice, Post, Posted, Router, Topic};
 use crate::records::{Digest, HostId, Lineage, Micros, Priority, Status};
 
 /// Its parts are applied in the order of these fields. A refused change leaves the others standing.
 #[derive(Debug, Clone, Default)]
-pub struct Group {
-    /// The whole group fails if this host's lease has ended. Without a host, a group can hold nothing.
+pub struct Batch {
+    /// The whole batch fails if this host's lease has ended. Without a host, a batch can hold nothing.
     pub host: Option<HostId>,
-    /// Grows with each of its host's groups. Only one that has a number can be settled.
+    /// Grows with each of its host's batches. Only one that has a number can be settled.
     pub number: Option<i64>,
     pub now: Micros,
     pub renew_lease: bool,
     /// End the leases of dead hosts, queue the instances whose timers are due, and go on with broadcasts.
-    pub upkeep: bool,
-    /// Keeps upkeep from ending leases.
+    pub maintenance: bool,
+    /// Keeps maintenance from ending leases.
     pub spares_hosts: bool,
     /// Its sender is a spawned task with nothing else to do, so the store may work on that task's thread.
     pub may_block: bool,
@@ -39,58 +39,58 @@ pub struct Group {
     pub checkpoints: Vec<Checkpoint>,
     /// Events of instances that have no checkpoints.
     pub events: Vec<Event>,
-    pub posts: Vec<Post>,
-    /// The most letters that may wait for an instance that a post is sent to. By default [`crate::MAX_INBOX`].
+    pub submissions: Vec<Submission>,
+    /// The most messages that may wait for an instance that a submission is sent to. By default [`crate::MAX_INBOX`].
     pub max_inbox: Option<usize>,
     pub commands: Vec<(Uuid, Command)>,
-    pub chores: Vec<Chore>,
+    pub jobs: Vec<SystemJob>,
     pub pauses: Vec<Pause>,
     pub adjustments: Vec<(String, Adjustment)>,
     /// By priority, as a number: the levels' shares of each limit's permits, of due timers, and of deliveries.
     pub weights: [u64; 3],
-    /// Urgent work waits for this group, so it works off less of any backlog.
+    /// Urgent work waits for this batch, so it works off less of any backlog.
     pub is_urgent: bool,
     /// Instances to claim out of turn, if they can run and no host holds them.
     pub adoptions: Vec<Uuid>,
     pub claims: Vec<Claim>,
-    /// Ask for a [`Survey`] that counts each line of the queue up to this many.
-    pub survey: Option<usize>,
+    /// Ask for a [`QueuePoll`] that counts each line of the queue up to this many.
+    pub queue_poll: Option<usize>,
 }
 
-impl Group {
+impl Batch {
     /// For due timers, and again for deliveries to the listeners of broadcasts.
     pub(crate) fn budget(&self) -> Budget {
         Budget::new(if self.is_urgent { 64 } else { 256 }, self.weights)
     }
 
-    /// Whether it may change instances that its host does not hold. Only such a group, or upkeep, grants permits.
+    /// Whether it may change instances that its host does not hold. Only such a batch, or maintenance, grants permits.
     pub fn reaches_others(&self) -> bool {
-        let has_requests = !(self.commands.is_empty() && self.adoptions.is_empty() && self.chores.is_empty());
+        let has_requests = !(self.commands.is_empty() && self.adoptions.is_empty() && self.jobs.is_empty());
         let has_rules = !(self.pauses.is_empty() && self.adjustments.is_empty());
-        let has_events = !(self.events.is_empty() && self.posts.is_empty());
+        let has_events = !(self.events.is_empty() && self.submissions.is_empty());
         let reaches = |it: &Checkpoint| it.reaches_others() || !it.events.is_empty();
         has_requests || has_rules || has_events || self.checkpoints.iter().any(reaches)
     }
 }
 
-/// The answers to a group's lists, in their order.
+/// The answers to a batch's lists, in their order.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Receipt {
     pub starts: Vec<Started>,
     /// The status that each instance now has, or `None` if its owner or revision did not match.
     pub checkpoints: Vec<Option<Status>>,
-    pub posts: Vec<Posted>,
+    pub submissions: Vec<Submitted>,
     pub commands: Vec<Commanded>,
     pub adoptions: Vec<Option<Claimed>>,
     pub claims: Vec<Vec<Claimed>>,
-    pub survey: Option<Survey>,
-    /// A dead host's instances were released, or stopped as had been ordered.
+    pub queue_poll: Option<QueuePoll>,
+    /// A dead host's instances were released, or stopped by their pending commands.
     pub has_revoked: bool,
     pub has_more_to_purge: bool,
     /// The permits that its checkpoints took.
     pub taken: Vec<(Uuid, u64)>,
-    /// When there is next a chore. For an errand, that is before every time.
-    pub next_chore: Option<Micros>,
+    /// When there is next a job. For a pending trigger, that is before every time.
+    pub next_job: Option<Micros>,
 }
 
 /// Pauses a flow's schedule, or lets it go on.
@@ -124,7 +124,7 @@ pub struct Start {
     pub input: String,
     pub priority: Priority,
     pub created_at: Micros,
-    /// Held by the group's host at revision 0, and not queued.
+    /// Held by the batch's host at revision 0, and not queued.
     pub claimed: bool,
     pub lineage: Lineage,
     /// It may ask for events that came before its subscriptions, which are then kept for as long as it lives.
@@ -175,15 +175,15 @@ pub struct Checkpoint {
     /// What it listens to, if that may have changed, and for each whether it takes events from before. With a
     /// state these replace its subscriptions, and without one they are added.
     pub topics: Option<Vec<(Topic, bool)>>,
-    /// The stored snapshot has no use for the letters up to this position. A later one keeps it from going idle.
+    /// The stored snapshot has no use for the messages up to this position. A later one keeps it from going idle.
     /// It is [`i64::MAX`] for an instance that does not listen.
-    pub mail_seen: Option<i64>,
-    /// The positions of the letters whose effects it includes.
+    pub inbox_seen: Option<i64>,
+    /// The positions of the messages whose effects it includes.
     pub consumed: Vec<i64>,
-    /// Those of letters that turned out not to match.
+    /// Those of messages that turned out not to match.
     pub declined: Vec<i64>,
     pub children: Vec<Start>,
-    /// What it asks of its children. Each child then sends it a letter when it ends, or at once if it has.
+    /// What it asks of its children. Each child then sends it a message when it ends, or at once if it has.
     pub child_commands: Vec<(Uuid, ChildCommand)>,
     /// Replaces that of its [`Lineage`].
     pub origin: Option<String>,
@@ -192,7 +192,7 @@ pub struct Checkpoint {
     pub priority: Option<Priority>,
     pub next: Next,
     /// It may reach other instances: its parent, its children, or those in a limit's line.
-    pub is_entangled: bool,
+    pub needs_lock: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -200,7 +200,7 @@ pub enum ChildCommand {
     /// Retries it, if it has faulted.
     Continue = 0,
     Cancel = 1,
-    /// As `Cancel`, but unless the child has a handler to run, its letter does not wait for its actions in flight.
+    /// As `Cancel`, but unless the child has a handler to run, its message does not wait for its actions in flight.
     CancelPromptly = 2,
 }
 
@@ -212,7 +212,7 @@ impl Checkpoint {
 
     /// Whether applying it may change another instance, other than by an event or a new child.
     pub fn reaches_others(&self) -> bool {
-        self.is_entangled || self.permits.is_some() || !self.child_commands.is_empty()
+        self.needs_lock || self.permits.is_some() || !self.child_commands.is_empty()
     }
 
     /// About how many bytes it writes.
@@ -248,7 +248,7 @@ pub const NEVER: Micros = Micros::MAX;
 pub enum Next {
     /// It stays loaded, with this status.
     Hold(Status),
-    /// It goes to the queue or to its timer, unless an [`Order`] stops it.
+    /// It goes to the queue or to its timer, unless an [`PendingCommand`] stops it.
     #[default]
     Release,
     /// As `Release`, but counted and to the head of its line.
@@ -294,8 +294,8 @@ pub enum Stop {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Commanded {
     Done,
-    /// A host holds the instance, and gets an [`Order`]; or it has yet to run its handlers for a cancel.
-    Ordered,
+    /// A host holds the instance, and gets an [`PendingCommand`]; or it has yet to run its handlers for a cancel.
+    Pending,
     /// It does not apply to an instance with this status.
     Refused(Status),
     /// A retry would run beside this other run of its schedule, which allows only one.
@@ -305,9 +305,9 @@ pub enum Commanded {
     NotFound,
 }
 
-/// What a command has asked of a loaded instance. A stop is repeated in every survey until the instance is released.
+/// What a command has asked of a loaded instance. A stop is repeated in every queue poll until the instance is released.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Order {
+pub struct PendingCommand {
     pub id: Uuid,
     pub stop: Option<Stop>,
     pub priority: Priority,
@@ -346,7 +346,7 @@ pub struct Claimed {
     pub snapshot: Option<Vec<u8>>,
     /// In the order of their numbers.
     pub parts: Vec<(u64, Vec<u8>)>,
-    pub has_mail: bool,
+    pub has_messages: bool,
     pub lineage: Lineage,
     pub is_cancelling: bool,
     /// One more host that dies running it would suspend it. So it comes as waiting, and its host is to run it apart
@@ -356,29 +356,29 @@ pub struct Claimed {
     pub permits: Vec<(u64, bool)>,
 }
 
-/// What there is for a host to do, once the rest of its group has been applied.
+/// What there is for a host to do, once the rest of its batch has been applied.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Survey {
+pub struct QueuePoll {
     /// By priority and line, as numbers.
     pub backlog: [[usize; 3]; 3],
     /// When the head of each level's resumed line took its place. For a preempted one, that is before every time.
     pub resumed_since: [Option<Micros>; 3],
     pub next_timer: Option<Micros>,
     /// When a limit next has room for one that waits.
-    pub next_call: Option<Micros>,
+    pub next_grant: Option<Micros>,
     /// When work that another host keeps is next delegated.
     pub next_delegation: Option<Micros>,
     /// How soon the first of the other hosts' leases runs out, unless it is renewed. `None` if it is alone.
     pub next_lapse: Option<Duration>,
-    /// There is more than one group could do or tell, such as an unfinished broadcast. Upkeep goes on with it.
+    /// There is more than one batch could do or tell, such as an unfinished broadcast. Maintenance goes on with it.
     pub is_behind: bool,
-    pub orders: Vec<Order>,
-    pub notices: Vec<Notice>,
+    pub commands: Vec<PendingCommand>,
+    pub notifications: Vec<Notification>,
     pub catalog: i64,
 }
 
 impl Purge {
     /// A piece is this many rows for each item. An instance or an event counts as that many, and each of its pieces of
-    /// history or its letters as one more.
+    /// history or its messages as one more.
     pub const ROWS_PER_ITEM: usize = 16;
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_store::{Command, Commanded, Event, Post, Posted, Status};
+use penstock_store::{Command, Commanded, Event, Status, Submission, Submitted};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
@@ -22,48 +22,48 @@ struct Visit<'a> {
     host: &'a Host,
     id: Uuid,
     /// Tells when the instance goes idle or leaves.
-    bell: Arc<Notify>,
+    waker: Arc<Notify>,
 }
 
 impl Drop for Visit<'_> {
     fn drop(&mut self) {
         let core = &mut *self.host.core.lock();
         // The other holder of the bell is the map itself.
-        if Arc::strong_count(&std::mem::take(&mut self.bell)) == 2 {
+        if Arc::strong_count(&std::mem::take(&mut self.waker)) == 2 {
             core.visits.remove(&self.id);
-            core.ring(self.id);
+            core.notify(self.id);
         }
     }
 }
 
 impl Host {
-    /// Gives the position of the event's letter, or 0 for one that is published. `None` is a duplicate.
-    pub async fn post(&self, event: Event, to: Option<Uuid>) -> Result<Option<i64>, Error> {
-        self.submit(Post { event, to }, false).await
+    /// Gives the position of the event's message, or 0 for one that is published. `None` is a duplicate.
+    pub async fn submission(&self, event: Event, to: Option<Uuid>) -> Result<Option<i64>, Error> {
+        self.submit(Submission { event, to }, false).await
     }
 
-    /// As [`Self::post`]. The events of batches keep their order, and one that comes alone does not wait for them.
-    pub async fn submit(&self, post: Post, is_of_batch: bool) -> Result<Option<i64>, Error> {
-        match self.ask(|core, reply| core.outbox.post(post.clone(), is_of_batch, reply)).await? {
-            Posted::Published { is_duplicate } => Ok((!is_duplicate).then_some(0)),
-            Posted::Sent { is_duplicate, position } => Ok((!is_duplicate).then_some(position)),
-            Posted::Refused(status) => Err(Error::WrongStatus(status)),
-            Posted::InboxFull => {
+    /// As [`Self::submission`]. The events of batches keep their order, and one that comes alone does not wait for them.
+    pub async fn submit(&self, submission: Submission, is_bulk: bool) -> Result<Option<i64>, Error> {
+        match self.ask(|core, reply| core.outbox.submission(submission.clone(), is_bulk, reply)).await? {
+            Submitted::Published { is_duplicate } => Ok((!is_duplicate).then_some(0)),
+            Submitted::Sent { is_duplicate, position } => Ok((!is_duplicate).then_some(position)),
+            Submitted::Refused(status) => Err(Error::WrongStatus(status)),
+            Submitted::InboxFull => {
                 let most = self.settings.max.inbox;
                 Err(Error::Busy(format!("the instance has {most} events that it has yet to take (`max.inbox`)")))
             }
-            Posted::NotFound => Err(Error::InstanceNotFound(InstanceId(post.to.unwrap_or_default()))),
+            Submitted::NotFound => Err(Error::InstanceNotFound(InstanceId(submission.to.unwrap_or_default()))),
         }
     }
 
     /// Sends an event, and returns when the instance is next idle or has stopped, or once `limit` is up.
     pub async fn visit(&self, event: Event, id: Uuid, limit: Duration) -> Result<(), Error> {
-        let visit = Visit { host: self, id, bell: self.core.lock().visits.entry(id).or_default().clone() };
+        let visit = Visit { host: self, id, waker: self.core.lock().visits.entry(id).or_default().clone() };
         // With no workers it can only wait for the host that has the instance.
         if self.settings.queue.workers > 0 {
             visit.acquire().await?;
         }
-        let position = self.post(event, Some(id)).await?.unwrap_or(0);
+        let position = self.submission(event, Some(id)).await?.unwrap_or(0);
         timeout(limit, visit.settle(position)).await.unwrap_or(Ok(()))
     }
 }
@@ -79,9 +79,9 @@ impl Visit<'_> {
             // Read before it is asked, because it may then let go at any moment.
             let gives_up = rules.locked_action == LockedAction::None || left.is_zero();
             let holder = if gives_up { host.store.instance(*id).await?.and_then(|record| record.host) } else { None };
-            // The group that carries this also adopts the instance, if it is free.
+            // The batch that carries this also adopts the instance, if it is free.
             let asked = host.ask(|core, reply| core.outbox.command(*id, Command::HandOver, reply)).await?;
-            if asked != Commanded::Ordered || is_here() {
+            if asked != Commanded::Pending || is_here() {
                 break;
             } else if let Some(holder) = holder {
                 return Err(Error::Locked(holder));
@@ -97,15 +97,15 @@ impl Visit<'_> {
     async fn settle(&self, position: i64) -> Result<(), Error> {
         let mut gap = Duration::from_millis(1);
         loop {
-            let rung = self.bell.notified();
-            let seen = self.host.core.lock().loaded.get(&self.id).map(|loaded| loaded.idle.map(|idle| idle.mail_seen));
+            let notified = self.waker.notified();
+            let seen = self.host.core.lock().loaded.get(&self.id).map(|loaded| loaded.idle.map(|idle| idle.inbox_seen));
             match seen {
                 Some(Some(seen)) if seen >= position => return Ok(()),
-                Some(_) => rung.await,
+                Some(_) => notified.await,
                 // Its last commit is on its way, or only another host can run it.
                 None => {
                     let is_busy = self.host.store.instance(self.id).await?.is_some_and(|it| match it.status {
-                        Status::Waiting => it.mail_seen < position,
+                        Status::Waiting => it.inbox_seen < position,
                         status => matches!(status, Status::Pending | Status::Running),
                     });
                     if !is_busy || *self.host.has_left.borrow() {

@@ -1,9 +1,9 @@
-//! What a host has done since it opened, counted as its groups land.
+//! What a host has done since it opened, counted as its batches land.
 
 use std::time::Duration;
 
 use penstock_flow::Timestamp;
-use penstock_store::{Group, Next, Priority, Receipt, Started, Status};
+use penstock_store::{Batch, Next, Priority, Receipt, Started, Status};
 use uuid::Uuid;
 
 use super::outbox::{AfterCheckpoint, Replies};
@@ -50,14 +50,14 @@ impl Histogram {
 
 /// Each array is by priority, as a number.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Tally {
+pub struct Metrics {
     pub done: [Done; 3],
     /// From a start to its first worker.
     pub start_delays: [Histogram; 3],
     pub commits: Histogram,
 }
 
-impl Tally {
+impl Metrics {
     pub(super) fn start(&mut self, level: Priority, delay: Duration) {
         self.done[level as usize].started += 1;
         self.start_delays[level as usize].add(delay);
@@ -80,19 +80,19 @@ impl Tally {
     }
 
     /// Only what the store took counts: a start with a known key may run a turn before it is refused.
-    pub(super) fn land(&mut self, group: &Group, replies: &Replies, receipt: &Receipt, took: Duration) {
+    pub(super) fn land(&mut self, batch: &Batch, replies: &Replies, receipt: &Receipt, took: Duration) {
         self.commits.add(took);
         for (start, _) in
-            group.starts.iter().zip(&receipt.starts).filter(|it| it.0.claimed && *it.1 == Started::Created)
+            batch.starts.iter().zip(&receipt.starts).filter(|it| it.0.claimed && *it.1 == Started::Created)
         {
             self.start(start.priority, Duration::ZERO);
         }
         let claimed = receipt.claims.iter().flatten().chain(receipt.adoptions.iter().flatten());
         for first in claimed.filter(|claimed| claimed.revision == 0) {
-            self.start_late(first.priority, first.id, Timestamp::from_micros(group.now));
+            self.start_late(first.priority, first.id, Timestamp::from_micros(batch.now));
         }
         for ((checkpoint, status), after) in
-            group.checkpoints.iter().zip(&receipt.checkpoints).zip(&replies.checkpoints)
+            batch.checkpoints.iter().zip(&receipt.checkpoints).zip(&replies.checkpoints)
         {
             if let AfterCheckpoint::Leave(_, level) = after
                 && status.is_some_and(|status| status != Status::Cancelled)
@@ -106,7 +106,7 @@ impl Tally {
 /// How one host stands.
 #[derive(Debug, Clone, Copy)]
 pub struct Usage {
-    pub tally: Tally,
+    pub metrics: Metrics,
     pub counts: Counts,
     pub workers: usize,
     pub background_workers: usize,
@@ -121,7 +121,7 @@ impl Host {
         let (core, rules) = (self.core.lock(), &self.settings.queue);
         let (background_busy, foreground) = core.scheduler.busy();
         Usage {
-            tally: core.tally,
+            metrics: core.metrics,
             counts: core.counts,
             workers: rules.workers,
             background_workers: rules.background_workers,

@@ -1,9 +1,9 @@
-//! What a store cannot do by itself, and keeps for a host: schedules that come due, and errands.
+//! What a store cannot do by itself, and keeps for a host: schedules that come due, and pending triggers.
 
 use uuid::Uuid;
 
-use crate::group::Start;
-use crate::mail::{Event, Topic};
+use crate::batch::Start;
+use crate::events::{Event, Topic};
 use crate::records::{Digest, Micros, Priority};
 
 /// What a deploy sets up beside its definition.
@@ -11,21 +11,21 @@ use crate::records::{Digest, Micros, Priority};
 pub struct Plan {
     /// Orders the versions of a flow. Only the highest sets its schedule.
     pub rank: Vec<u8>,
-    pub schedule: Option<Timetable>,
-    /// From now on each of these leaves an errand.
-    pub watches: Vec<Milestone>,
+    pub schedule: Option<SchedulePlan>,
+    /// From now on each of these leaves a pending trigger.
+    pub watches: Vec<LifecycleEvent>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Timetable {
-    /// Of its runs, and so of the errands that start them.
+pub struct SchedulePlan {
+    /// Of its runs, and so of the pending triggers that start them.
     pub priority: Priority,
     /// In words. While it stays the same, a new version keeps the time that is due.
     pub trigger: String,
     pub first_at: Option<Micros>,
     /// It is due this long after each run has ended.
     pub rest: Option<Micros>,
-    /// An event of any of these leaves an errand.
+    /// An event of any of these leaves a pending trigger.
     pub topics: Vec<Topic>,
 }
 
@@ -48,7 +48,7 @@ pub struct ScheduleRecord {
 
 /// A step in an instance's life that flows can listen for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Milestone {
+pub enum LifecycleEvent {
     Started = 0,
     Resumed = 1,
     // These have the numbers of their statuses.
@@ -58,13 +58,13 @@ pub enum Milestone {
     Completed = 6,
 }
 
-impl Milestone {
+impl LifecycleEvent {
     pub const ALL: [Self; 6] =
         [Self::Started, Self::Resumed, Self::Suspended, Self::Cancelled, Self::Faulted, Self::Completed];
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Errand {
+pub struct PendingTrigger {
     /// Never used twice.
     pub number: i64,
     pub at: Micros,
@@ -77,14 +77,14 @@ pub struct Errand {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Purpose {
     /// Publish that an instance of the flow has come this far. The error is JSON.
-    Announce { milestone: Milestone, instance: Uuid, key: Option<String>, error: Option<String> },
+    Announce { lifecycle_event: LifecycleEvent, instance: Uuid, key: Option<String>, error: Option<String> },
     /// Start the flow for this event.
     Start { event: String, raw: Option<Vec<u8>> },
 }
 
-/// A chore, done. Hosts may race, because it takes effect only while its cause stands.
+/// A job, done. Hosts may race, because it takes effect only while its cause stands.
 #[derive(Debug, Clone)]
-pub struct Chore {
+pub struct SystemJob {
     pub cause: Cause,
     /// The flow whose schedule starts it.
     pub flow: String,
@@ -95,7 +95,7 @@ pub struct Chore {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
-    Errand(i64),
+    PendingTrigger(i64),
     /// The schedule has this definition, and is due at this time.
     Due {
         definition: Digest,

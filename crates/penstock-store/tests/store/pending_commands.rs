@@ -6,17 +6,17 @@ async fn a_stop_is_repeated_to_the_holder_until_it_releases(store: &impl Store) 
     let (holder, other) = (Host::join(store, "a").await, Host::join(store, "b").await);
     for (stop, stopped) in [(Stop::Suspend, Suspended), (Stop::Cancel, Cancelled)] {
         let id = holder.hold().await;
-        let order = [Order { id, stop: Some(stop), priority: Medium }];
+        let order = [PendingCommand { id, stop: Some(stop), priority: Medium }];
 
-        assert_eq!(other.command(id, Command::Stop(stop)).await, Commanded::Ordered);
+        assert_eq!(other.command(id, Command::Stop(stop)).await, Commanded::Pending);
 
-        assert_eq!(other.survey().await.orders, []);
-        assert_eq!(holder.survey().await.orders, order);
+        assert_eq!(other.queue_poll().await.commands, []);
+        assert_eq!(holder.queue_poll().await.commands, order);
         assert_eq!(holder.save(checkpoint(id, 0, Next::Hold(Running))).await, Some(Running));
-        assert_eq!(holder.survey().await.orders, order);
+        assert_eq!(holder.queue_poll().await.commands, order);
         assert_eq!(holder.save(checkpoint(id, 1, Next::Preempt)).await, Some(stopped));
-        let survey = holder.survey().await;
-        assert_eq!((survey.orders, survey.backlog), (vec![], [[0; 3]; 3]));
+        let queue_poll = holder.queue_poll().await;
+        assert_eq!((queue_poll.commands, queue_poll.backlog), (vec![], [[0; 3]; 3]));
     }
 }
 
@@ -26,9 +26,9 @@ async fn a_new_priority_is_told_once(store: &impl Store) {
 
     other.command(id, Command::SetPriority(High)).await;
 
-    assert_eq!(other.survey().await.orders, []);
-    assert_eq!(holder.survey().await.orders, [Order { id, stop: None, priority: High }]);
-    assert_eq!(holder.survey().await.orders, []);
+    assert_eq!(other.queue_poll().await.commands, []);
+    assert_eq!(holder.queue_poll().await.commands, [PendingCommand { id, stop: None, priority: High }]);
+    assert_eq!(holder.queue_poll().await.commands, []);
 }
 
 async fn orders_outlive_the_holder(store: &impl Store) {
@@ -37,17 +37,17 @@ async fn orders_outlive_the_holder(store: &impl Store) {
         let holder = Host::join_expired(store, "holder").await;
         let ids = [holder.hold().await, holder.hold().await, holder.hold().await];
         let commands = ids.into_iter().zip([SUSPEND, CANCEL, Command::SetPriority(High)]).collect();
-        assert_eq!(other.commit(Group { commands, ..other.group() }).await.commands, [Commanded::Ordered; 3]);
+        assert_eq!(other.commit(Batch { commands, ..other.batch() }).await.commands, [Commanded::Pending; 3]);
 
         if leaves {
             store.leave(holder.id).await.unwrap()
         } else {
-            other.upkeep(NOW).await
+            other.maintenance(NOW).await
         }
 
         assert_eq!((status(store, ids[0]).await, status(store, ids[1]).await), (Suspended, Cancelled));
         assert_eq!(other.claim(High, Line::Resumed, 9).await, [ids[2]]);
-        assert_eq!(other.survey().await.orders, []);
+        assert_eq!(other.queue_poll().await.commands, []);
     }
 }
 
@@ -56,9 +56,9 @@ async fn resume_withdraws_an_order_to_suspend(store: &impl Store) {
     let id = host.hold().await;
     host.command(id, SUSPEND).await;
 
-    assert_eq!(host.command(id, Command::Resume).await, Commanded::Ordered);
+    assert_eq!(host.command(id, Command::Resume).await, Commanded::Pending);
 
-    assert_eq!(host.survey().await.orders, [Order { id, stop: None, priority: Medium }]);
+    assert_eq!(host.queue_poll().await.commands, [PendingCommand { id, stop: None, priority: Medium }]);
     assert_eq!(host.save(checkpoint(id, 0, Next::Release)).await, Some(Pending));
 }
 
@@ -70,9 +70,9 @@ async fn no_command_withdraws_an_order_to_cancel(store: &impl Store) {
 
     assert_eq!(host.command(id, SUSPEND).await, Commanded::Refused(Cancelled));
     assert_eq!(host.command(id, Command::Resume).await, Commanded::Refused(Cancelled));
-    assert_eq!(host.command(id, Command::SetPriority(Low)).await, Commanded::Ordered);
+    assert_eq!(host.command(id, Command::SetPriority(Low)).await, Commanded::Pending);
 
-    assert_eq!(host.survey().await.orders, [Order { id, stop: Some(Stop::Cancel), priority: Low }]);
+    assert_eq!(host.queue_poll().await.commands, [PendingCommand { id, stop: Some(Stop::Cancel), priority: Low }]);
 }
 
 async fn a_cancel_yields_only_to_completion(store: &impl Store) {

@@ -1,38 +1,49 @@
--- From schema 1 to schema 2.
+-- Migrates schema 1 to the one in schema.sql.
 
--- `origin` is JSON that only the engine reads. The default is for the rows of schema 1, which keep their
--- idempotency keys by it.
+-- Without this, SQLite refuses a rename while any view of the user's is invalid.
+PRAGMA writable_schema = ON;
+ALTER TABLE ps_letters RENAME TO ps_inbox;
+ALTER TABLE ps_orders RENAME TO ps_pending_commands;
+ALTER TABLE ps_notices RENAME TO ps_notifications;
+ALTER TABLE ps_errands RENAME TO ps_pending_triggers;
+ALTER TABLE ps_notifications RENAME news TO kind;
+ALTER TABLE ps_pending_triggers RENAME milestone TO lifecycle_event;
+ALTER TABLE ps_watched RENAME milestone TO lifecycle_event;
+ALTER TABLE ps_checkpoints RENAME mail_seen TO inbox_seen;
+ALTER TABLE ps_limits RENAME call_at TO grant_at;
+ALTER TABLE ps_permits RENAME called_at TO granted_at;
+ALTER TABLE ps_permits RENAME is_brief TO is_action_scoped;
+PRAGMA writable_schema = OFF;
+DROP INDEX ps_letters_waiting;
+DROP INDEX ps_letters_by_event;
+DROP INDEX ps_permits_called;
+CREATE INDEX ps_inbox_waiting ON ps_inbox (instance) WHERE is_consumed = 0;
+CREATE INDEX ps_inbox_by_event ON ps_inbox (event, is_consumed);
+CREATE INDEX ps_permits_granted ON ps_permits (name, granted_at) WHERE granted_at IS NOT NULL;
+
+-- By this default, the instances of schema 1 keep their idempotency keys.
 ALTER TABLE ps_instances ADD origin TEXT DEFAULT '{"is_from_format_1":true,"is_repeatable":true}';
--- It may take an event from before its `listen`, so those after `after_event` are kept while it lives.
 ALTER TABLE ps_instances ADD looks_back INTEGER NOT NULL DEFAULT 0;
 UPDATE ps_instances SET looks_back = 1
 WHERE status NOT IN (4, 6) AND definition IN (SELECT id FROM ps_definitions WHERE instr(source, 'correlate'));
 CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);
--- A schedule started it whose runs must not overlap.
 ALTER TABLE ps_instances ADD is_exclusive INTEGER NOT NULL DEFAULT 0;
--- Of a child: what it shares with the children that its parent's retries start in its place.
 ALTER TABLE ps_instances ADD key_seed BLOB;
 CREATE INDEX ps_instances_replaceable ON ps_instances (key_seed) WHERE key_seed IS NOT NULL AND status = 5;
--- It had faulted, and another child has taken over its work. So it is not retried, and a cancel runs no handler.
 ALTER TABLE ps_instances ADD is_replaced INTEGER NOT NULL DEFAULT 0;
--- Its parent was told that it faulted, and may await it again.
 ALTER TABLE ps_instances ADD has_reported_fault INTEGER NOT NULL DEFAULT 0;
 
--- The event started the instance. Such a letter is consumed from the first.
-ALTER TABLE ps_letters ADD is_start INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE ps_inbox ADD is_start INTEGER NOT NULL DEFAULT 0;
 
--- The number of the event that starts the flow.
-ALTER TABLE ps_errands ADD event INTEGER;
-UPDATE ps_errands SET event = (SELECT seq FROM ps_events e WHERE e.kept_from = at AND e.event = body) WHERE milestone IS NULL;
-CREATE INDEX ps_errands_by_event ON ps_errands (event) WHERE event IS NOT NULL;
+ALTER TABLE ps_pending_triggers ADD event INTEGER;
+UPDATE ps_pending_triggers SET event = (SELECT seq FROM ps_events e WHERE e.kept_from = at AND e.event = body) WHERE lifecycle_event IS NULL;
+CREATE INDEX ps_pending_triggers_by_event ON ps_pending_triggers (event) WHERE event IS NOT NULL;
 
--- Timers, deliveries and errands are worked off by level.
 ALTER TABLE ps_timers ADD priority INTEGER NOT NULL DEFAULT 1;
 DROP INDEX ps_timers_in_order;
 UPDATE ps_timers SET priority = (SELECT priority FROM ps_instances WHERE seq = instance);
 CREATE INDEX ps_timers_in_order ON ps_timers (priority, due_at);
 
--- The table is copied, because SQLite refuses a rename while any view of the user's is invalid.
 CREATE TABLE ps_copy AS SELECT topic, priority, instance, since FROM ps_subscriptions JOIN ps_instances ON seq = instance;
 DROP TABLE ps_subscriptions;
 CREATE TABLE ps_subscriptions (
@@ -54,8 +65,7 @@ DROP INDEX ps_broadcasts_by_topic;
 CREATE INDEX ps_broadcasts_by_topic ON ps_broadcasts (topic, priority, event);
 CREATE INDEX ps_broadcasts_in_order ON ps_broadcasts (priority);
 
--- The level of its runs. Each run sets it too, since only the engine can read it from a definition.
 ALTER TABLE ps_schedules ADD priority INTEGER NOT NULL DEFAULT 1;
-ALTER TABLE ps_errands ADD priority INTEGER NOT NULL DEFAULT 1;
-CREATE INDEX ps_errands_in_order ON ps_errands (priority);
-CREATE INDEX ps_errands_by_instance ON ps_errands (instance) WHERE instance IS NOT NULL;
+ALTER TABLE ps_pending_triggers ADD priority INTEGER NOT NULL DEFAULT 1;
+CREATE INDEX ps_pending_triggers_in_order ON ps_pending_triggers (priority);
+CREATE INDEX ps_pending_triggers_by_instance ON ps_pending_triggers (instance) WHERE instance IS NOT NULL;

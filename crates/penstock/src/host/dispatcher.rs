@@ -1,6 +1,6 @@
-//! Does the store's chores: starts flows whose schedules are due, and runs errands. It needs no worker.
+//! Does the store's jobs: starts flows whose schedules are due, and runs pending triggers. It needs no worker.
 //!
-//! Every serving host has a clerk. They may all answer the same chore, and the store takes the first answer.
+//! Every serving host has a dispatcher. They may all answer the same job, and the store takes the first answer.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -9,26 +9,27 @@ use penstock_flow::lifecycle::{Announcement, TYPES};
 use penstock_flow::machine::{OWN_SOURCE, Origin};
 use penstock_flow::{Timestamp, Value};
 use penstock_store::{
-    Budget, Cause, Chore, Digest, Errand, Group, Overlap, Priority, Purpose, ScheduleRecord, Start, StoreError,
+    Batch, Budget, Cause, Digest, Overlap, PendingTrigger, Priority, Purpose, ScheduleRecord, Start, StoreError,
+    SystemJob,
 };
 use tokio::time::{Instant, sleep};
 
 use super::core::Phase;
 use super::starts::queued;
-use super::{Host, Terms, schedules};
+use super::{Host, StartOptions, schedules};
 use crate::error::Error;
 use crate::flows::{Chosen, name_of};
 
-const ERRANDS_PER_GROUP: usize = 64;
+const PENDING_TRIGGERS_PER_BATCH: usize = 64;
 const RETRY: Duration = Duration::from_secs(1);
-/// While a chore that has failed stays due, the store cannot tell of a new one. The clerk then looks this often.
+/// While a job that has failed stays due, the store cannot tell of a new one. The dispatcher then looks this often.
 const POLL: Duration = Duration::from_millis(50);
 
-/// The chores that have failed for a reason of their own. They are passed over until it is time to try them again.
+/// The jobs that have failed for a reason of their own. They are passed over until it is time to try them again.
 #[derive(Default)]
 struct Failed {
-    /// By priority, as a number: the last such errand.
-    last_errand: [i64; 3],
+    /// By priority, as a number: the last such pending trigger.
+    last_pending_trigger: [i64; 3],
     /// The flows whose schedules failed.
     schedules: HashSet<String>,
     retry_at: Option<Instant>,
@@ -36,7 +37,7 @@ struct Failed {
 
 enum Source {
     Schedule(String),
-    Errand(Priority, i64),
+    PendingTrigger(Priority, i64),
 }
 
 impl Failed {
@@ -46,26 +47,26 @@ impl Failed {
         }
         match source {
             Source::Schedule(flow) => _ = self.schedules.insert(flow),
-            Source::Errand(level, number) => {
-                self.last_errand[level as usize] = self.last_errand[level as usize].max(number);
+            Source::PendingTrigger(level, number) => {
+                self.last_pending_trigger[level as usize] = self.last_pending_trigger[level as usize].max(number);
             }
         }
     }
 }
 
-/// Whether the store as a whole is at fault, and not the chore.
+/// Whether the store as a whole is at fault, and not the job.
 fn is_outage(error: &Error) -> bool {
     matches!(error, Error::Store(cause) if matches!(cause.downcast_ref(), Some(StoreError::Unavailable(_) | StoreError::InDoubt(_))))
 }
 
 impl Host {
-    pub(super) async fn do_chores(&self) {
-        let (mut next_chore, up_since, mut failed) = (self.next_chore.subscribe(), self.clock.now(), Failed::default());
+    pub(super) async fn do_jobs(&self) {
+        let (mut next_job, up_since, mut failed) = (self.next_job.subscribe(), self.clock.now(), Failed::default());
         loop {
-            let due = next_chore.borrow_and_update().map(Timestamp::from_micros);
+            let due = next_job.borrow_and_update().map(Timestamp::from_micros);
             tokio::select! {
                 biased;
-                _ = next_chore.changed() => continue,
+                _ = next_job.changed() => continue,
                 () = self.clock.sleep_until(due.filter(|_| self.core.lock().phase == Phase::Open)) => {}
             }
             if failed.retry_at.is_some_and(|at| at <= Instant::now()) {
@@ -85,7 +86,7 @@ impl Host {
         }
     }
 
-    /// Gives the number of chores that it tried.
+    /// Gives the number of jobs that it tried.
     async fn do_round(&self, up_since: Timestamp, failed: &mut Failed) -> Result<usize, Error> {
         let mut answers = Vec::new();
         for record in self.store.schedules().await?.into_iter().filter(|it| !failed.schedules.contains(&it.flow)) {
@@ -96,39 +97,47 @@ impl Host {
             }
         }
         let is_urgent = self.core.lock().scheduler.has_urgent_work(self.clock.now());
-        let mut budget =
-            Budget::new(if is_urgent { ERRANDS_PER_GROUP / 2 } else { ERRANDS_PER_GROUP }, self.settings.queue.weights);
+        let mut budget = Budget::new(
+            if is_urgent { PENDING_TRIGGERS_PER_BATCH / 2 } else { PENDING_TRIGGERS_PER_BATCH },
+            self.settings.queue.weights,
+        );
         for level in Priority::ALL {
-            for errand in self.store.errands(level, failed.last_errand[level as usize], budget.allowance(level)).await?
+            for pending_trigger in self
+                .store
+                .pending_triggers(level, failed.last_pending_trigger[level as usize], budget.allowance(level))
+                .await?
             {
                 budget.spend(1);
-                answers.push((Source::Errand(level, errand.number), self.run_errand(errand).await));
+                answers.push((
+                    Source::PendingTrigger(level, pending_trigger.number),
+                    self.run_pending_trigger(pending_trigger).await,
+                ));
             }
         }
-        let (count, mut chores) = (answers.len(), Vec::new());
+        let (count, mut jobs) = (answers.len(), Vec::new());
         for (source, answer) in answers {
             match answer {
-                Ok(chore) => chores.push((source, chore)),
+                Ok(job) => jobs.push((source, job)),
                 Err(error) if is_outage(&error) => return Err(error),
                 Err(error) => failed.add(source, &error),
             }
         }
-        // An empty group brings the time of the next chore, if another host has done this one.
-        if !chores.is_empty() || failed.retry_at.is_none() {
-            self.commit_chores(chores, failed).await?;
+        // An empty batch brings the time of the next job, if another host has done this one.
+        if !jobs.is_empty() || failed.retry_at.is_none() {
+            self.commit_jobs(jobs, failed).await?;
         }
         Ok(count)
     }
 
     /// If the store refuses them, each is sent alone.
-    async fn commit_chores(&self, chores: Vec<(Source, Chore)>, failed: &mut Failed) -> Result<(), StoreError> {
-        let commit = |chores| self.commit_aside(Group { chores, ..Group::default() });
-        match commit(chores.iter().map(|it| it.1.clone()).collect()).await {
-            Err(StoreError::Refused(_)) if !chores.is_empty() => {}
+    async fn commit_jobs(&self, jobs: Vec<(Source, SystemJob)>, failed: &mut Failed) -> Result<(), StoreError> {
+        let commit = |jobs| self.commit_aside(Batch { jobs, ..Batch::default() });
+        match commit(jobs.iter().map(|it| it.1.clone()).collect()).await {
+            Err(StoreError::Refused(_)) if !jobs.is_empty() => {}
             outcome => return outcome,
         }
-        for (source, chore) in chores {
-            match commit(vec![chore]).await {
+        for (source, job) in jobs {
+            match commit(vec![job]).await {
                 Err(refusal @ StoreError::Refused(_)) => failed.add(source, &refusal.into()),
                 outcome => outcome?,
             }
@@ -144,19 +153,19 @@ impl Host {
 
     /// No caller is there to be refused, so the run is made even if its tags fail.
     fn run_of(&self, chosen: &Chosen, input: &Value) -> Start {
-        let tags = self.tags(&chosen.flow, input, &Terms::default());
+        let tags = self.tags(&chosen.flow, input, &StartOptions::default());
         let tags =
             tags.inspect_err(|error| tracing::warn!("{} starts with no key or labels: {error}", name_of(&chosen.flow)));
         queued(self.clock.new_id(), chosen, input, tags.unwrap_or_default(), self.clock.now())
     }
 
-    async fn fire(&self, record: ScheduleRecord, due: Timestamp, up_since: Timestamp) -> Result<Chore, Error> {
+    async fn fire(&self, record: ScheduleRecord, due: Timestamp, up_since: Timestamp) -> Result<SystemJob, Error> {
         let ScheduleRecord { flow, definition, since, last_run, .. } = record;
         let last_run_at = last_run.map(|(_, at)| Timestamp::from_micros(at));
         let (chosen, schedule) = self.scheduled(definition).await?;
         let firing =
             schedules::fire(&schedule, Timestamp::from_micros(since), due, last_run_at, up_since, self.clock.now());
-        Ok(Chore {
+        Ok(SystemJob {
             cause: Cause::Due { definition, at: due.as_micros(), next_at: firing.next_at.map(Timestamp::as_micros) },
             flow,
             event: None,
@@ -169,15 +178,15 @@ impl Host {
         })
     }
 
-    async fn run_errand(
+    async fn run_pending_trigger(
         &self,
-        Errand { number, at, flow, version, definition, purpose }: Errand,
-    ) -> Result<Chore, Error> {
+        PendingTrigger { number, at, flow, version, definition, purpose }: PendingTrigger,
+    ) -> Result<SystemJob, Error> {
         let read = |json: String| Value::from_stored(&json).unwrap_or_default();
         let (event, start, overlap) = match purpose {
-            Purpose::Announce { milestone, instance, key, error } => {
+            Purpose::Announce { lifecycle_event, instance, key, error } => {
                 let (kind, at, instance) =
-                    (crate::plan::type_of(milestone), Timestamp::from_micros(at), instance.to_string());
+                    (crate::plan::type_of(lifecycle_event), Timestamp::from_micros(at), instance.to_string());
                 let error = error.map(read);
                 let announcement =
                     Announcement { kind, number, at, flow: &flow, version: &version, instance, key, error };
@@ -193,6 +202,6 @@ impl Host {
                 (None, Some(start), schedules::overlap(&schedule))
             }
         };
-        Ok(Chore { cause: Cause::Errand(number), flow, event, start, overlap })
+        Ok(SystemJob { cause: Cause::PendingTrigger(number), flow, event, start, overlap })
     }
 }
