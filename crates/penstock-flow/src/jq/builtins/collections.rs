@@ -112,6 +112,11 @@ fn reverse(value: Value) -> Outcome {
     if let Some(items) = value.as_array() {
         return Ok(items.iter().rev().cloned().collect());
     }
+    // jq has an error for every string but the empty one, for which it gives `[]`.
+    if let Some(text) = value.as_str().filter(|text| !text.is_empty()) {
+        meter::charge(text.len() / 16);
+        return Ok(meter::text(text.len(), || text.chars().rev().collect()));
+    }
     // jq reads the last item of anything that has a length, and fails there.
     let last = arithmetic::subtract(length(value.clone())?, 1i64.into())?;
     if last == (-1i64).into() { Ok(Value::array([])) } else { access::index(&value, &last) }
@@ -134,10 +139,22 @@ fn from_entries(entries: Value) -> Outcome {
                 key = access::index(entry, name)?;
             }
         }
-        let value = entry.get("value").or_else(|| entry.get("Value"));
+        let mut value = entry.get("value").or_else(|| entry.get("Value"));
+        if key.as_str().is_none()
+            && let Some(lenient) = lenient_key(entry)
+        {
+            (key, value) = (lenient, value.or_else(|| entry.get("v")));
+        }
         object.insert(access::object_key(&key)?, value.cloned().unwrap_or_default());
     }
     Ok(admit(object))
+}
+
+/// The key of an entry that jq refuses, as Penstock 0.1 read it: any scalar, under more names.
+fn lenient_key(entry: &Value) -> Option<Value> {
+    let mut keys = ["key", "k", "name", "Name", "Key", "K"].into_iter().filter_map(|name| entry.get(name));
+    let key = keys.clone().find(|key| !matches!(key, Value::Null)).or_else(|| keys.next())?;
+    (key.depth() == 0).then(|| text::to_string(key.clone()))
 }
 
 /// Among equal items it finds the one that jq finds, which the standard library does not promise.

@@ -21,10 +21,10 @@ pub(super) static ALL: &[Builtin] = &[
     ("trim", Kind::Zero(|it| Ok(admit(read(&it, "trim")?.trim())))),
     ("ltrim", Kind::Zero(|it| Ok(admit(read(&it, "trim")?.trim_start())))),
     ("rtrim", Kind::Zero(|it| Ok(admit(read(&it, "trim")?.trim_end())))),
-    ("startswith", Kind::One(|it, start| Ok(after(&it, &start)?.is_some().into()))),
-    ("endswith", Kind::One(|it, end| Ok(before(&it, &end)?.is_some().into()))),
-    ("ltrimstr", Kind::One(|it, start| Ok(after(&it, &start)?.map(admit).unwrap_or(it)))),
-    ("rtrimstr", Kind::One(|it, end| Ok(before(&it, &end)?.map(admit).unwrap_or(it)))),
+    ("startswith", Kind::One(|it, start| starts_with(&it, &start))),
+    ("endswith", Kind::One(|it, end| ends_with(&it, &end))),
+    ("ltrimstr", Kind::One(|it, start| Ok(trimmed(it, &start, |text, start| text.strip_prefix(start))))),
+    ("rtrimstr", Kind::One(|it, end| Ok(trimmed(it, &end, |text, end| text.strip_suffix(end))))),
     ("split", Kind::One(split)),
     ("join", Kind::One(join)),
 ];
@@ -53,13 +53,13 @@ fn from_json(text: Value) -> Outcome {
     })
 }
 
-/// Unlike jq's, it takes the line break with which a command's output ends.
+/// Unlike jq's, it takes surrounding white space, such as the line break that ends a command's output.
 fn to_number(value: Value) -> Outcome {
     if let Value::Number(_) = value {
         return Ok(value);
     }
     meter::touch(value.size());
-    let number = value.as_str().and_then(|text| number_in(text.trim_end_matches(['\r', '\n'])));
+    let number = value.as_str().and_then(|text| number_in(text.trim()));
     number.map_or_else(|| refuse(&value, "cannot be parsed as a number"), Ok)
 }
 
@@ -90,12 +90,21 @@ fn both<'v>(text: &'v Value, part: &'v Value, problem: &str) -> Outcome<(&'v str
     text.as_str().zip(part.as_str()).map_or_else(|| fail(problem), Ok)
 }
 
-fn after<'v>(text: &'v Value, start: &'v Value) -> Outcome<Option<&'v str>> {
-    both(text, start, "startswith() requires string inputs").map(|(text, start)| text.strip_prefix(start))
+fn starts_with(text: &Value, start: &Value) -> Outcome {
+    both(text, start, "startswith() requires string inputs").map(|(text, start)| text.starts_with(start).into())
 }
 
-fn before<'v>(text: &'v Value, end: &'v Value) -> Outcome<Option<&'v str>> {
-    both(text, end, "endswith() requires string inputs").map(|(text, end)| text.strip_suffix(end))
+fn ends_with(text: &Value, end: &Value) -> Outcome {
+    both(text, end, "endswith() requires string inputs").map(|(text, end)| text.ends_with(end).into())
+}
+
+/// Unlike jq's, it returns the input unchanged if that or the affix is not a string.
+fn trimmed(input: Value, affix: &Value, strip: for<'t> fn(&'t str, &str) -> Option<&'t str>) -> Value {
+    let rest = input.as_str().zip(affix.as_str()).and_then(|(text, affix)| {
+        meter::touch(affix.len());
+        strip(text, affix)
+    });
+    rest.map(admit).unwrap_or(input)
 }
 
 fn split(text: Value, separator: Value) -> Outcome {

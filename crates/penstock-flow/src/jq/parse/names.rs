@@ -132,6 +132,12 @@ impl<'s> Names<'s> {
 
     pub fn call(&mut self, token: &Token<'_>, args: Vec<Id>) -> Id {
         let (name, arity) = (token.text, args.len());
+        // As in jq, no definition can hide these constants.
+        match (name, arity) {
+            ("null", 0) => return self.tree.add(Term::Literal(Value::Null)),
+            ("true" | "false", 0) => return self.tree.add(Term::Literal((name == "true").into())),
+            _ => {}
+        }
         let own = self.functions().find(|it| (it.1, it.2) == (name, arity)).map(|it| Entry::Function(it.0));
         let of_prelude = || self.prelude?.functions().find(|it| (it.1, it.2) == (name, arity));
         let term = match self.find(|entry| Some(entry) == own || (arity == 0 && entry == Entry::Filter(name))) {
@@ -150,11 +156,9 @@ impl<'s> Names<'s> {
         self.tree.add(term)
     }
 
-    /// The constants, and the two functions that are too common to pay for a call.
+    /// The two functions that are too common to pay for a call.
     fn inlined(&mut self, name: &str, args: &[Id]) -> Option<Term> {
         Some(match (name, args) {
-            ("null", []) => Term::Literal(Value::Null),
-            ("true" | "false", []) => Term::Literal((name == "true").into()),
             ("select", [test]) => {
                 Term::If { test: *test, then: self.tree.add(Term::Identity), otherwise: self.builtin("empty") }
             }

@@ -67,10 +67,11 @@ pub(super) fn posix(name: &str) -> Option<ClassUnicode> {
     POSIX_SETS[POSIX.iter().position(|it| it.0 == name)?].clone()
 }
 
-/// `\p{name}`
+/// `\p{name}`, or `\p{name=value}`, which jq refuses.
 pub(super) fn property(name: &str) -> Option<ClassUnicode> {
     let name = name.replace([' ', '_', '-'], "").to_ascii_lowercase();
-    let of_unicode = || name.bytes().all(|it| it.is_ascii_alphanumeric()).then(|| parsed(&format!(r"\p{{{name}}}")))?;
+    let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"=:!".contains(&it));
+    let of_unicode = || is_plain.then(|| parsed(&format!(r"\p{{{name}}}")))?;
     meter::charge(200);
     posix(&name).filter(|_| name != "punct").or_else(of_unicode)
 }

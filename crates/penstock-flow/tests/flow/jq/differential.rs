@@ -23,6 +23,22 @@ const DEPTH: usize = 6;
 /// jq's errors for the regular expressions that it refuses and we run, as `docs/jq.md` says.
 const REFUSED_BY_JQ: [&str; 2] = ["invalid pattern in look-behind", "target of repeat operator is invalid"];
 
+/// Gives jq the values that `docs/jq.md` lists for these functions, only where its own have an error.
+const LENIENT: &str = r#"
+    def strict_ltrimstr($x): ltrimstr($x); def ltrimstr($x): . as $it | try strict_ltrimstr($x) catch $it;
+    def strict_rtrimstr($x): rtrimstr($x); def rtrimstr($x): . as $it | try strict_rtrimstr($x) catch $it;
+    def strict_reverse: reverse;
+    def reverse: if type == "string" and . != "" then explode | strict_reverse | implode else strict_reverse end;
+    def lenient_entry:
+      [("key", "k", "name", "Name", "Key", "K") as $name | objects | select(has($name))[$name]] as $keys
+      | first(($keys[] | values), null) as $key
+      | if $keys == [] or $key >= [] or (try ([.] | from_entries) catch false) then .
+        else {key: ($key | tostring), value: (if has("value") then .value elif has("Value") then .Value else .v end)}
+        end;
+    def strict_from_entries: from_entries; def from_entries: map(lenient_entry) | strict_from_entries;
+    def with_entries(f): to_entries | map(f) | from_entries;
+"#;
+
 /// Each rule's alternatives.
 struct Grammar(HashMap<&'static str, Vec<&'static str>>);
 
@@ -70,7 +86,7 @@ pub fn answer(code: &str) -> Result<String, String> {
 
 /// jq's result for each, or `None` where jq refuses the expression or crashes on it.
 fn answers(codes: &[String]) -> Vec<Option<Value>> {
-    match answer(&Vec::from_iter(codes.iter().map(|code| observed(code))).join(",")) {
+    match answer(&(LENIENT.replace('\n', " ") + &Vec::from_iter(codes.iter().map(|code| observed(code))).join(","))) {
         Ok(lines) => lines.lines().map(|line| Some(json(line))).collect(),
         Err(_) if codes.len() == 1 => vec![None],
         Err(_) => codes.chunks(codes.len().div_ceil(2)).flat_map(answers).collect(),

@@ -33,6 +33,29 @@ pub(super) fn expansion(directive: char) -> Option<&'static str> {
     })
 }
 
+/// A directive that C lacks, and that Penstock 0.1 had.
+pub(super) enum Extension {
+    /// `%f`, `%3f`, `%.f`, `%.3f`, `%N` or `%3N`. Without `digits`, it has as many as it needs.
+    Fraction { has_dot: bool, digits: Option<usize> },
+    /// `%:z`
+    Offset,
+}
+
+impl Extension {
+    /// Reads what follows a `%`, and also gives the rest of the format.
+    pub fn parse(directive: &str) -> Option<(Self, &str)> {
+        if let Some(rest) = directive.strip_prefix(":z") {
+            return Some((Self::Offset, rest));
+        }
+        let has_dot = directive.starts_with('.');
+        let rest = &directive[usize::from(has_dot)..];
+        let digits = rest.chars().next()?.to_digit(10).filter(|it| *it > 0).map(|it| it as usize);
+        let rest = &rest[usize::from(digits.is_some())..];
+        let digits = digits.or(rest.starts_with('N').then_some(9));
+        Some((Self::Fraction { has_dot, digits }, rest.strip_prefix(['f', 'N'])?))
+    }
+}
+
 /// The month, the weekday (from Sunday) and the day of the year count from 0.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Broken {
@@ -42,6 +65,8 @@ pub(super) struct Broken {
     pub hour: i64,
     pub minute: i64,
     pub second: i64,
+    /// C has no such field. Only the directives for a fraction of a second use it.
+    pub nanosecond: i64,
     pub weekday: i64,
     pub year_day: i64,
 }
@@ -57,7 +82,7 @@ impl Broken {
         let year_day = days - days_until(year, 0);
         let (month, day) = date_in(year, year_day);
         let (hour, minute, second) = (time / 3600, time / 60 % 60, time % 60);
-        Some(Self { year, month, day, hour, minute, second, weekday: weekday(days), year_day })
+        Some(Self { year, month, day, hour, minute, second, nanosecond: 0, weekday: weekday(days), year_day })
     }
 
     /// As in C, a year counts from 1900, and a missing field is zero. `None` if one is not a number.
@@ -68,11 +93,11 @@ impl Broken {
             *number += i64::from((field - *number as f64) as i32);
         }
         let [year, month, day, hour, minute, second, weekday, year_day] = numbers;
-        Some(Self { year, month, day, hour, minute, second, weekday, year_day })
+        Some(Self { year, month, day, hour, minute, second, nanosecond: 0, weekday, year_day })
     }
 
     pub fn to_fields(self, fraction: f64) -> [Value; 8] {
-        let Self { year, month, day, hour, minute, second, weekday, year_day } = self;
+        let Self { year, month, day, hour, minute, second, weekday, year_day, .. } = self;
         let mut fields = [year, month, day, hour, minute, second, weekday, year_day].map(Value::from);
         fields[5] = (second as f64 + fraction).into();
         fields

@@ -52,8 +52,12 @@ fn write(time: Value, format: Value, function: &str, zone: &str) -> Outcome {
     if format.as_str().is_none() && time.as_array().is_some() {
         return fail(format_args!("{function}/1 requires a string format"));
     }
+    let second = time.as_array().and_then(|fields| fields.get(5)?.as_number()).map_or(0.0, |it| it.as_f64());
+    // A double holds a present-day time to within a microsecond, so further digits would be noise.
+    let microsecond = ((second.fract() * 1e6).round() as i64).clamp(0, 999_999);
     let time = at(seconds_of(&time, &format!("{function}/1"))?)?;
-    strftime::write(&time, format.as_str().unwrap_or_default(), zone).map(admit)
+    strftime::write(&Broken { nanosecond: microsecond * 1000, ..time }, format.as_str().unwrap_or_default(), zone)
+        .map(admit)
 }
 
 fn read(text: &Value, format: &Value) -> Outcome {
@@ -64,7 +68,11 @@ fn read(text: &Value, format: &Value) -> Outcome {
     let Some((time, rest)) = strptime::read(text, format) else {
         return fail(format_args!("date \"{text}\" does not match format \"{format}\""));
     };
-    Ok(time.to_fields(0.0).into_iter().chain((!rest.is_empty()).then(|| admit(rest))).collect())
+    Ok(time
+        .to_fields(time.nanosecond as f64 / 1e9)
+        .into_iter()
+        .chain((!rest.is_empty()).then(|| admit(rest)))
+        .collect())
 }
 
 /// Unlike jq's, it also takes a fraction and an offset, which the engine's own times and those of events have.

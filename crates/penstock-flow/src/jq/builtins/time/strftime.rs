@@ -1,6 +1,6 @@
 //! Writes a time in a format. As in C, a directive that means nothing is copied as it is.
 
-use super::calendar::{Broken, MONTHS, WEEKDAYS, expansion};
+use super::calendar::{Broken, Extension, MONTHS, WEEKDAYS, expansion};
 use crate::jq::errors::{Outcome, fail};
 use crate::jq::meter;
 
@@ -14,6 +14,13 @@ pub(super) fn write(time: &Broken, format: &str, zone: &str) -> Outcome<String> 
     meter::charge(format.len() / 2);
     let (mut written, mut rest) = (String::new(), format);
     while let Some((before, directive)) = rest.split_once('%') {
+        written += before;
+        if let Some((extension, after)) = Extension::parse(directive) {
+            written += &extended(time, extension);
+            meter::fit(written.len());
+            rest = after;
+            continue;
+        }
         let after_flags = directive.trim_start_matches(['_', '-', '0', '^', '#']);
         let after_width = after_flags.trim_start_matches(|it: char| it.is_ascii_digit());
         let flags = &directive[..directive.len() - after_flags.len()];
@@ -35,7 +42,6 @@ pub(super) fn write(time: &Broken, format: &str, zone: &str) -> Outcome<String> 
         }
         let field = field(time, letter, zone)?.filter(|_| takes_modifier);
         let padding = flags.chars().rfind(|flag| "_-0".contains(*flag));
-        written += before;
         written += &match field.unwrap_or_else(|| Field::Text(as_written.to_owned())) {
             Field::Number(number, digits, usual) => padded_number(number, digits, usual, padding, width),
             Field::Text(text) => {
@@ -45,6 +51,17 @@ pub(super) fn write(time: &Broken, format: &str, zone: &str) -> Outcome<String> 
         rest = letters.as_str();
     }
     Ok(written + rest)
+}
+
+fn extended(time: &Broken, extension: Extension) -> String {
+    let Extension::Fraction { has_dot, digits } = extension else { return "+00:00".to_owned() };
+    let all = format!("{:09}", time.nanosecond);
+    match (has_dot, digits.map_or(all.trim_end_matches('0'), |digits| &all[..digits])) {
+        (true, "") => String::new(),
+        (true, fraction) => format!(".{fraction}"),
+        (false, "") => "0".to_owned(),
+        (false, fraction) => fraction.to_owned(),
+    }
 }
 
 fn field(time: &Broken, letter: char, zone: &str) -> Outcome<Option<Field>> {

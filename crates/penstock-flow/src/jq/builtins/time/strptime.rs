@@ -1,6 +1,6 @@
 //! Reads a time in a format. As in jq, a zone or an offset is read and then ignored.
 
-use super::calendar::{Broken, MONTHS, WEEKDAYS, date_in, days_until, expansion, weekday};
+use super::calendar::{Broken, Extension, MONTHS, WEEKDAYS, date_in, days_until, expansion, weekday};
 
 /// What jq leaves in the fields that the text does not determine.
 const UNKNOWN_WEEKDAY: i64 = 8;
@@ -29,6 +29,7 @@ struct Reader<'t> {
     is_afternoon: bool,
     minute: i64,
     second: i64,
+    nanosecond: i64,
     weekday: Option<i64>,
     year_day: Option<i64>,
     /// Its number, and the weekday on which weeks begin.
@@ -45,7 +46,15 @@ impl Reader<'_> {
     fn all(&mut self, format: &str) -> Option<()> {
         let mut letters = format.chars();
         while let Some(letter) = letters.next() {
-            if letter == '%' {
+            if letter == '%'
+                && let Some((extension, after)) = Extension::parse(letters.as_str())
+            {
+                letters = after.chars();
+                match extension {
+                    Extension::Fraction { has_dot, .. } => self.fraction(has_dot)?,
+                    Extension::Offset => self.offset()?,
+                }
+            } else if letter == '%' {
                 let letter = letters.find(|it| !"_-^#".contains(*it) && !it.is_ascii_digit())?;
                 self.directive(match letter {
                     'E' => letters.next().filter(|it| "cCyYxX".contains(*it))?,
@@ -136,6 +145,17 @@ impl Reader<'_> {
         Some(())
     }
 
+    /// Up to nine digits. If the directive includes the dot, the whole fraction may be absent.
+    fn fraction(&mut self, has_dot: bool) -> Option<()> {
+        if has_dot {
+            let Some(rest) = self.rest.strip_prefix('.') else { return Some(()) };
+            self.rest = rest;
+        }
+        let first = self.digit()?;
+        self.nanosecond = (1..9).fold(first, |sum, _| sum * 10 + self.digit().unwrap_or(0));
+        Some(())
+    }
+
     /// `Z`, `+01`, `+0130` or `+01:30`.
     fn offset(&mut self) -> Option<()> {
         self.skip_space();
@@ -172,6 +192,7 @@ impl Reader<'_> {
         let time = Broken { year, month, day, hour, minute: self.minute, second: self.second, ..Broken::default() };
         let days = has_date.then(|| time.days());
         Broken {
+            nanosecond: self.nanosecond,
             weekday: self.weekday.or(days.map(weekday)).unwrap_or(UNKNOWN_WEEKDAY),
             year_day: year_day.or(days.map(|days| days - new_year)).unwrap_or(UNKNOWN_YEAR_DAY),
             ..time

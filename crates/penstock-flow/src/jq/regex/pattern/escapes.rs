@@ -95,8 +95,9 @@ impl Parser<'_> {
                 '?' => '\x7f',
                 letter => (letter as u8 & 0x1f).into(),
             },
-            'x' if self.skip("{") => self.code_point(16)?,
+            'x' | 'u' if self.skip("{") => self.code_point(16)?,
             'o' if self.skip("{") => self.code_point(8)?,
+            'u' => self.four_digits()?.unwrap_or('u'),
             'x' => self.byte(0, 16)?,
             '0'..='7' => self.byte(letter as u32 - '0' as u32, 8)?,
             _ => letter,
@@ -106,6 +107,14 @@ impl Parser<'_> {
     fn code_point(&mut self, radix: u32) -> Parsed<char> {
         let code = self.until("}").and_then(|digits| u32::from_str_radix(digits, radix).ok());
         Ok(code.and_then(char::from_u32).ok_or("invalid code point value")?)
+    }
+
+    /// The character of `\u00e9`. jq reads that as the text `u00e9`, so `[\u0000-\u001F]` matches most of ASCII there.
+    fn four_digits(&mut self) -> Parsed<Option<char>> {
+        let digits = self.rest.get(..4).filter(|digits| digits.bytes().all(|it| it.is_ascii_hexdigit()));
+        let Some(code) = digits.and_then(|digits| u32::from_str_radix(digits, 16).ok()) else { return Ok(None) };
+        self.rest = &self.rest[4..];
+        char::from_u32(code).map_or_else(|| unsupported("a surrogate, in place of `\\x{…}`,"), |it| Ok(Some(it)))
     }
 
     /// Reads up to two more digits.

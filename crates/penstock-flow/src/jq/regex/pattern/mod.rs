@@ -292,7 +292,7 @@ impl<'p> Parser<'p> {
         if let Some((_, how)) = apart.into_iter().find(|(opening, _)| self.skip(opening)) {
             return Ok(Some(Node::Apart(how, self.enclosed(self.modes)?.into())));
         }
-        let name = match [("?<", ">"), ("?'", "'")].into_iter().find(|(opening, _)| self.skip(opening)) {
+        let name = match [("?<", ">"), ("?P<", ">"), ("?'", "'")].into_iter().find(|(opening, _)| self.skip(opening)) {
             Some((_, closing)) => Some(self.name(closing)?.into()),
             None if !self.rest.starts_with("?)") && self.skip("?") => return self.change_modes(),
             None if self.skip("*") => return unsupported("a callout, `(*…)`,"),
