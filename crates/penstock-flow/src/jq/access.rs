@@ -110,7 +110,7 @@ pub(super) fn index(whole: &Value, key: &Value) -> Outcome {
 }
 
 /// The positions at which `part` begins.
-pub(super) fn occurrences<T: PartialEq>(whole: &[T], part: &[T]) -> Value {
+pub(super) fn occurrences(whole: &[Value], part: &[Value]) -> Value {
     meter::charge(whole.len().saturating_mul(1 + part.len() / 64) / 8);
     let windows = whole.windows(part.len().max(1)).enumerate();
     windows.filter(|(_, window)| *window == part).map(|(at, _)| Value::from(at)).collect()

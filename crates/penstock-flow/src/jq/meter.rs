@@ -32,7 +32,7 @@ pub(crate) const BYTES_PER_STEP: usize = 256;
 const STACK_RESERVE: usize = 256 << 10;
 
 #[derive(Debug, Clone, Copy, thiserror::Error)]
-pub(super) enum Stop {
+pub(crate) enum Stop {
     #[error("it takes more than the limit of {0} steps (`max.expression_steps`)")]
     Steps(usize),
     #[error("it takes more than the limit of {0} steps for a filter, label, key or hook on data of this size")]
@@ -41,6 +41,8 @@ pub(super) enum Stop {
     Stack(usize),
     #[error("it holds more than the limit of {} (`max.expression_memory`)", format_size(*.0))]
     Memory(usize),
+    #[error("it seeks every match in a text that is over the limit of {}", format_size(*.0))]
+    Searched(usize),
     #[error(transparent)]
     Value(Oversized),
     #[error("a built-in function failed on this data")]
@@ -136,7 +138,8 @@ fn within<T>(steps: usize, evaluate: &impl Fn() -> T) -> Result<T, Stop> {
     })
 }
 
-fn stop(reason: Stop) {
+/// Ends the evaluation, past any `try`. Outside an expression it does nothing.
+pub(crate) fn stop(reason: Stop) {
     if UNTIL.get().is_some() {
         resume_unwind(Box::new(reason));
     }

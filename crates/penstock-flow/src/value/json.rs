@@ -35,12 +35,8 @@ impl Value {
     /// Its JSON as jq's `tojson` spells it.
     pub(crate) fn to_jq_json(&self) -> String {
         let mut json = Vec::new();
-        let written = pace::heavy(self.size(), || self.write_as_jq(&mut json));
+        let written = pace::heavy(self.size(), || write_as_jq(self, &mut json));
         written.ok().and_then(|()| String::from_utf8(json).ok()).expect("every value has a JSON form")
-    }
-
-    fn write_as_jq(&self, writer: impl io::Write) -> Result<(), serde_json::Error> {
-        self.serialize(&mut serde_json::Serializer::with_formatter(writer, AsJq))
     }
 
     /// For messages: its JSON, cut short, at a cost that does not depend on its size.
@@ -51,8 +47,9 @@ impl Value {
     /// Its JSON if that has at most `longest` bytes, and otherwise the first `kept` of them and the `ending`.
     pub(crate) fn shortened(&self, longest: usize, kept: usize, ending: &str) -> String {
         let mut buffer = vec![0; longest + redact::reach()];
+        let clipped = Clipped { value: self, length: buffer.len() };
         let mut rest = buffer.as_mut_slice();
-        let fits = self.write_as_jq(&mut rest).is_ok();
+        let fits = write_as_jq(&clipped, &mut rest).is_ok();
         let unused = rest.len();
         let json = buffer[..buffer.len() - unused].utf8_chunks().next().map_or("", |chunk| chunk.valid());
         if fits && json.len() <= longest {
@@ -65,6 +62,37 @@ impl Value {
     /// For messages: `string ("abc")`.
     pub fn describe(&self) -> String {
         format!("{} ({})", self.type_name(), self.preview())
+    }
+}
+
+fn write_as_jq(value: &impl Serialize, writer: impl io::Write) -> Result<(), serde_json::Error> {
+    value.serialize(&mut serde_json::Serializer::with_formatter(writer, AsJq))
+}
+
+/// A value with each string and key cut after `length` bytes. The serializer scans a whole string before it writes any
+/// of it, so a full buffer alone would not stop it early.
+struct Clipped<'v> {
+    value: &'v Value,
+    length: usize,
+}
+
+impl<'v> Clipped<'v> {
+    fn cut(&self, text: &'v str) -> &'v str {
+        (self.length..text.len()).find_map(|end| text.get(..end)).unwrap_or(text)
+    }
+}
+
+impl Serialize for Clipped<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let clipped = |value| Clipped { value, length: self.length };
+        match self.value {
+            Value::String(text) => serializer.serialize_str(self.cut(text)),
+            Value::Array(array) => serializer.collect_seq(array.iter().map(clipped)),
+            Value::Object(object) => {
+                serializer.collect_map(object.iter().map(|(key, it)| (self.cut(key), clipped(it))))
+            }
+            scalar => scalar.serialize(serializer),
+        }
     }
 }
 

@@ -12,12 +12,19 @@ use hifijson::{Expect, SliceLexer};
 use serde::de::Error;
 
 use super::{Array, NODE_SIZE, Number, Object, Oversized, Value};
+use crate::jq::meter::{self, Stop};
 
 struct Problem(String);
 
 impl Problem {
     fn of(cause: impl Display) -> Self {
         Self(cause.to_string())
+    }
+
+    /// Within an expression this stops the evaluation, so that `try fromjson` cannot take a limit for invalid JSON.
+    fn past(limit: Oversized) -> Self {
+        meter::stop(Stop::Value(limit));
+        Self::of(limit)
     }
 }
 
@@ -52,13 +59,13 @@ struct Builder {
 impl Builder {
     fn count(&mut self, bytes: usize) -> Result<(), Problem> {
         self.size = self.size.saturating_add(bytes);
-        if self.size > self.max_size { Err(Problem::of(Oversized::Size(self.max_size))) } else { Ok(()) }
+        if self.size > self.max_size { Err(Problem::past(Oversized::Size(self.max_size))) } else { Ok(()) }
     }
 
     /// `next` is the value's first byte, which the lexer has not yet taken.
     fn value(&mut self, next: u8, lexer: &mut SliceLexer<'_>, depth: usize) -> Result<Value, Problem> {
         let scalar = match next {
-            b'[' | b'{' if depth >= self.max_depth => return Err(Problem::of(Oversized::Depth(self.max_depth))),
+            b'[' | b'{' if depth >= self.max_depth => return Err(Problem::past(Oversized::Depth(self.max_depth))),
             b'[' => return self.array(lexer.discarded(), depth + 1),
             b'{' => return self.object(lexer.discarded(), depth + 1),
             b'"' => Value::from(&*lexer.discarded().str_string().map_err(Problem::of)?),

@@ -99,13 +99,18 @@ fn contains(whole: Value, part: Value) -> Outcome {
 
 fn indices(whole: Value, part: Value) -> Outcome {
     match (&whole, &part) {
-        (Value::String(whole), Value::String(part)) => {
-            meter::touch(size_of::<char>() * (whole.len() + part.len()));
-            Ok(access::occurrences(&Vec::from_iter(whole.chars()), &Vec::from_iter(part.chars())))
-        }
+        (Value::String(whole), Value::String(part)) => Ok(text_indices(whole, part)),
         (Value::Array(items), _) if part.as_array().is_none() => Ok(access::occurrences(items, &[part])),
         _ => access::index(&whole, &part),
     }
+}
+
+/// The offsets, in characters, at which `part` begins. Its occurrences may overlap.
+fn text_indices(whole: &str, part: &str) -> Value {
+    let starts = if part.is_empty() { 0 } else { (whole.len() + 1).saturating_sub(part.len()) };
+    meter::charge(starts.saturating_mul(1 + part.len() / 32) / 8);
+    let candidates = whole.char_indices().map(|(byte, _)| byte).take_while(|byte| *byte < starts).enumerate();
+    candidates.filter(|(_, byte)| whole[*byte..].starts_with(part)).map(|(at, _)| Value::from(at)).collect()
 }
 
 fn reverse(value: Value) -> Outcome {

@@ -1,4 +1,7 @@
 //! Runs any pattern, by trying its choices in order. That can take long, so every instruction is metered.
+//!
+//! For a regular pattern, a search that backtracks much begins to record its choices, and makes none twice at one
+//! position. Its work is then bounded by the size of the pattern times that of the text.
 
 use std::rc::Rc;
 
@@ -10,7 +13,8 @@ use super::pattern::{Anchor, Apart, Node, TOO_LARGE};
 use crate::jq::meter;
 
 /// A counted repetition is written out, so a short pattern can have many.
-const MAX_INSTRUCTIONS: usize = 30_000;
+const MAX_INSTRUCTIONS: usize = 250_000;
+const INSTRUCTIONS_PER_STEP: usize = 2;
 
 #[derive(Clone, Copy)]
 pub(super) struct Wanted {
@@ -55,14 +59,20 @@ pub(super) struct Backtracker {
     /// The start and the end of each group come first, and then the marks.
     slots: usize,
     wanted: Wanted,
+    is_regular: bool,
 }
 
 impl Backtracker {
-    pub fn new(node: &Node, groups: usize, wanted: Wanted) -> Result<Self, String> {
-        let mut program = Self { instructions: Vec::new(), groups, slots: 2 * groups, wanted };
+    pub fn new(node: &Node, groups: usize, wanted: Wanted, is_regular: bool) -> Result<Self, String> {
+        let mut program = Self { instructions: Vec::new(), groups, slots: 2 * groups, wanted, is_regular };
         program.compile(node)?;
         program.push(Instruction::Accept);
         Ok(program)
+    }
+
+    /// In bytes, without its sets of characters.
+    pub fn size(&self) -> usize {
+        size_of_val(&self.instructions[..])
     }
 
     fn push(&mut self, instruction: Instruction) -> usize {
@@ -160,7 +170,9 @@ impl Backtracker {
     pub fn find(&self, text: &str, start: usize) -> Option<Groups> {
         meter::charge(self.slots / 8);
         let slots = vec![None; self.slots];
-        let mut search = Search { instructions: &self.instructions, text, start, slots, undone: Vec::new() };
+        let tried = self.is_regular.then(|| Tried::new(self.instructions.len(), text.len() - start + 1));
+        let mut search =
+            Search { instructions: &self.instructions, text, start, slots, undone: Vec::new(), tried, executed: 0 };
         let (mut best, mut shortest) = (None, usize::from(self.wanted.skips_empty));
         for from in (start..=text.len()).filter(|from| text.is_char_boundary(*from)) {
             search.slots[0] = Some(from);
@@ -184,8 +196,48 @@ impl Backtracker {
 
 /// What to do on the way back from a failure.
 enum Undo {
-    Resume { next: usize, at: usize },
-    Restore { slot: usize, was: Option<usize> },
+    /// Goes on from `next` at each character from `at` back to `first`. So a loop such as `.*` needs only one entry.
+    Resume {
+        next: usize,
+        first: usize,
+        at: usize,
+    },
+    Restore {
+        slot: usize,
+        was: Option<usize>,
+    },
+}
+
+/// The choices that a search has made, with one bit for each instruction at each position.
+struct Tried {
+    /// Empty until the search has backtracked once for each word, so that an easy search does not pay for them.
+    bits: Vec<u64>,
+    words: usize,
+    instructions: usize,
+    retreats: usize,
+}
+
+impl Tried {
+    fn new(instructions: usize, positions: usize) -> Self {
+        Self { bits: Vec::new(), words: instructions.saturating_mul(positions).div_ceil(64), instructions, retreats: 0 }
+    }
+
+    fn count_retreat(&mut self) {
+        self.retreats += 1;
+        if self.retreats == self.words {
+            meter::fit(self.words * size_of::<u64>());
+            self.bits = vec![0; self.words];
+        }
+    }
+
+    /// False if this choice is known to have been made before, in which case it led to no match.
+    fn insert(&mut self, instruction: usize, position: usize) -> bool {
+        let bit = position * self.instructions + instruction;
+        let Some(word) = self.bits.get_mut(bit / 64) else { return true };
+        let is_new = *word & (1 << (bit % 64)) == 0;
+        *word |= 1 << (bit % 64);
+        is_new
+    }
 }
 
 struct Search<'a> {
@@ -194,6 +246,9 @@ struct Search<'a> {
     start: usize,
     slots: Vec<Option<usize>>,
     undone: Vec<Undo>,
+    /// `None` unless the pattern is regular.
+    tried: Option<Tried>,
+    executed: usize,
 }
 
 impl Search<'_> {
@@ -206,7 +261,10 @@ impl Search<'_> {
     ) -> Option<usize> {
         let floor = self.undone.len();
         loop {
-            meter::charge(1);
+            if self.executed.is_multiple_of(INSTRUCTIONS_PER_STEP) {
+                meter::charge(1);
+            }
+            self.executed += 1;
             if matches!(self.instructions[next], Instruction::Accept) && accepts(at, &self.slots) {
                 let later = self.undone.split_off(floor);
                 meter::charge(later.len() / 8);
@@ -220,7 +278,15 @@ impl Search<'_> {
     fn retreat(&mut self, floor: usize) -> Option<(usize, usize)> {
         while self.undone.len() > floor {
             match self.undone.pop()? {
-                Undo::Resume { next, at } => return Some((next, at)),
+                Undo::Resume { next, first, at } => {
+                    if let Some(letter) = self.text[first..at].chars().next_back() {
+                        self.undone.push(Undo::Resume { next, first, at: at - letter.len_utf8() });
+                    }
+                    if let Some(tried) = &mut self.tried {
+                        tried.count_retreat();
+                    }
+                    return Some((next, at));
+                }
                 Undo::Restore { slot, was } => self.slots[slot] = was,
             }
         }
@@ -231,6 +297,18 @@ impl Search<'_> {
         self.undone.push(undo);
         if self.undone.len().is_multiple_of(1 << 12) {
             meter::fit(size_of_val(&self.undone[..]));
+        }
+    }
+
+    /// Notes the second way of a choice, in the latest entry if that is the same choice one character earlier.
+    fn remember_choice(&mut self, second: usize, position: usize) {
+        if let Some(Undo::Resume { next, at, .. }) = self.undone.last_mut()
+            && *next == second
+            && self.text[*at..].chars().next().is_some_and(|letter| *at + letter.len_utf8() == position)
+        {
+            *at = position;
+        } else {
+            self.remember(Undo::Resume { next: second, first: position, at: position });
         }
     }
 
@@ -248,7 +326,10 @@ impl Search<'_> {
                 at += groups.iter().rev().find_map(|group| self.again(*group, at, *ignores_case))?;
             }
             Instruction::Choose(first, second) => {
-                self.remember(Undo::Resume { next: *second, at });
+                if self.tried.as_mut().is_some_and(|tried| !tried.insert(current, at - self.start)) {
+                    return None;
+                }
+                self.remember_choice(*second, at);
                 return Some((*first, at));
             }
             Instruction::Jump(next) => return Some((*next, at)),

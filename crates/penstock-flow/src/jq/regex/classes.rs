@@ -7,7 +7,7 @@ use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, HirKind};
 use crate::jq::meter;
 
 /// Oniguruma takes these for word characters in `\w` and `\b`, though not within brackets.
-pub(super) const LATIN_WORD_SIGNS: [char; 6] = ['²', '³', '¹', '¼', '½', '¾'];
+const LATIN_WORD_SIGNS: [char; 6] = ['²', '³', '¹', '¼', '½', '¾'];
 
 /// In the `regex` crate's syntax.
 const POSIX: &[(&str, &str)] = &[

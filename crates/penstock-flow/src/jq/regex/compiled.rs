@@ -6,13 +6,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Groups;
-use super::automata::Automata;
+use super::automata::{Automata, Undecided};
 use super::backtrack::{Backtracker, Wanted};
 use super::pattern::{self, Modes};
 use crate::jq::errors::{Outcome, fail};
 use crate::jq::meter;
 
 const MAX_KEPT: usize = 32;
+const MAX_KEPT_BYTES: usize = 32 << 20;
 /// About what compiling a pattern costs, whatever its length.
 const COMPILE_STEPS: usize = 2000;
 /// Enough for the most deeply nested pattern that the parser takes.
@@ -46,7 +47,7 @@ impl Compiled {
         let compiled = stacker::grow(COMPILE_STACK, || Self::new(&source.0, &source.1));
         let compiled = Rc::new(compiled.or_else(|problem| fail(format_args!("Regex failure: {problem}")))?);
         KEPT.with_borrow_mut(|kept| {
-            if kept.len() >= MAX_KEPT {
+            if kept.len() >= MAX_KEPT || kept.values().map(|it| it.size()).sum::<usize>() > MAX_KEPT_BYTES {
                 kept.clear();
             }
             kept.insert(source, compiled.clone());
@@ -64,28 +65,29 @@ impl Compiled {
         };
         let wanted = Wanted { skips_empty: flags.contains('n'), is_longest: flags.contains('l') };
         let (node, names) = pattern::parse(pattern, modes)?;
-        let backtracker = Backtracker::new(&node, names.len() + 1, wanted)?;
-        let automata = if flags.contains(['n', 'l']) { None } else { Automata::new(&node) };
+        let is_regular = !flags.contains(['n', 'l']) && node.is_regular();
+        let backtracker = Backtracker::new(&node, names.len() + 1, wanted, is_regular)?;
+        let automata = if is_regular { Automata::new(&node, pattern.len()) } else { None };
         Ok(Self { is_global: flags.contains('g'), names, automata, backtracker })
     }
 
-    fn automata_for(&self, text: &str) -> Option<&Automata> {
-        self.automata.as_ref().filter(|automata| automata.can_search(text))
+    fn size(&self) -> usize {
+        self.backtracker.size() + self.automata.as_ref().map_or(0, Automata::size)
     }
 
     pub fn is_match(&self, text: &str) -> bool {
-        match self.automata_for(text) {
-            Some(automata) => automata.is_match(text),
-            None => self.backtracker.find(text, 0).is_some(),
-        }
+        let verdict = self.automata.as_ref().and_then(|automata| automata.is_match(text).ok());
+        verdict.unwrap_or_else(|| self.backtracker.find(text, 0).is_some())
     }
 
-    /// Gives the first match at or after a position.
-    pub fn finder<'a>(&'a self, text: &'a str) -> impl Fn(usize) -> Option<Groups> + 'a {
-        let automata = self.automata_for(text);
-        move |start| match automata {
-            Some(automata) => automata.find(text, start, self.names.len() + 1),
-            None => self.backtracker.find(text, start),
+    /// The first match at or after `start`.
+    pub fn find(&self, text: &str, start: usize) -> Option<Groups> {
+        match self.automata.as_ref().map_or(Err(Undecided), |automata| automata.find(text, start)) {
+            Ok(None) => None,
+            Ok(whole) if self.names.is_empty() => Some(vec![whole]),
+            // The automata know nothing of groups.
+            Ok(Some(whole)) => self.backtracker.find(text, whole.start),
+            Err(Undecided) => self.backtracker.find(text, start),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Regular expressions as jq has them, which is Oniguruma's dialect of Perl's.
 //!
-//! A pattern is parsed here, since the `regex` crate gives much of the same text another meaning. It is then run by that
-//! crate's automata where they give the same matches, and otherwise by backtracking, which the meter counts step by step.
+//! A pattern is parsed here, since the `regex` crate gives much of the same text another meaning. That crate's automata
+//! find its matches where they can. Backtracking finds the rest, and the groups of every match. Both are metered.
 
 mod automata;
 mod backtrack;
@@ -16,7 +16,7 @@ use self::compiled::Compiled;
 use super::access::Collector;
 use super::arithmetic::append;
 use super::errors::{Outcome, refuse};
-use super::meter::{self, admit};
+use super::meter::{self, Stop, admit};
 use crate::value::Value;
 
 /// Every match is held in memory before the first is returned.
@@ -37,7 +37,7 @@ fn prepare<'t>(subject: &'t Value, pattern: &Value, flags: &Value) -> Outcome<(&
     };
     meter::touch(pattern.len() + flags.len());
     if text.len() > MAX_SEARCHED && flags.contains('g') {
-        return refuse(subject, &format!("is over the limit of {} MiB for finding every match", MAX_SEARCHED >> 20));
+        meter::stop(Stop::Searched(MAX_SEARCHED));
     }
     meter::charge(SEARCH_STEPS + text.len());
     Ok((text, Compiled::of(pattern.clone(), flags)?))
@@ -50,9 +50,9 @@ pub(super) fn test(subject: Value, pattern: Value, flags: Value) -> Outcome {
 
 /// The first match, or under the `g` flag all of them, each with its groups.
 fn search<'a>(text: &'a str, regex: &'a Compiled) -> impl Iterator<Item = (Range<usize>, Groups)> + 'a {
-    let (find, mut start) = (regex.finder(text), Some(0));
+    let mut start = Some(0);
     std::iter::from_fn(move || {
-        let groups = find(start?)?;
+        let groups = regex.find(text, start?)?;
         let whole = groups.first()?.clone()?;
         meter::charge(groups.len() * (1 + whole.len() / 64));
         let skipped = if whole.is_empty() { text[whole.end..].chars().next().map(char::len_utf8) } else { Some(0) };

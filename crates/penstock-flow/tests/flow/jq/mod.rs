@@ -184,8 +184,104 @@ fn a_huge_value_is_refused_as_it_is_built() {
     }
     assert_stopped("last(recurse([.]; true))", "nested deeper");
     assert_stopped("setpath([range(200)]; 1)", "nested deeper");
-    assert_stopped(r#""[" * 100000 | fromjson"#, "not valid JSON");
-    assert_stopped(r#""x" * 1e8 | gsub("x"; "y")"#, "over the limit");
+}
+
+#[test]
+fn try_cannot_catch_the_limits_of_gsub_and_fromjson() {
+    assert_stopped(r#""x" * 3e6 | try gsub("x"; "y") catch 1"#, "over the limit of 2");
+    assert_stopped(r#""[" * 100000 | try fromjson catch 1"#, "nested deeper");
+    let small_values = Bounds { value: 10_000, ..Bounds::DEFAULT };
+    small_values.during(|| assert_stopped(r#""[" + "0," * 1000 + "0]" | try fromjson catch 1"#, "larger than"));
+    assert_all(&[(r#""[" | try fromjson catch 1"#, "1")]);
+}
+
+#[test]
+fn a_search_pays_for_what_it_reads_and_for_the_states_that_it_builds() {
+    let slow = [
+        r#""a" * 20000 | gsub("a*b|a"; "")"#,
+        r#""a" * 10000 | test("[a-z]{9000}[0-9]")"#,
+        r#""a" * 3500 | match("(a?)" * 3500)"#,
+    ];
+    let few_steps = Bounds { expression_steps: 400_000, ..Bounds::DEFAULT };
+    for code in slow {
+        few_steps.during(|| assert_stopped(code, "steps"));
+    }
+}
+
+#[test]
+fn everyday_searches_of_the_longest_text_are_within_the_limit() {
+    // A sixteenth of the text, with a sixteenth of the steps.
+    let steps = Bounds { expression_steps: Bounds::DEFAULT.expression_steps / 16, ..Bounds::DEFAULT };
+    let searches = [
+        r#"gsub("\\s+"; "_")"#,
+        r#"gsub("[a-z]"; "")"#,
+        r#"gsub("(?<word>\\w+)"; .word)"#,
+        r#"gsub("\\b(the|a|an|of|over)\\b"; ""; "i")"#,
+        r#"gsub("(?m)^ +| +$"; "")"#,
+        r#"[splits(", *| ")]"#,
+        r#"[scan("[\\w.]+@[\\w.]+")]"#,
+    ];
+    for search in searches {
+        let code = format!(r#""The quick brown fox, José, jumps over me@example.org again\n" * 2184 | {search} | 0"#);
+        steps.during(|| assert_all(&[(&code, "0")]));
+    }
+}
+
+#[test]
+fn an_everyday_pattern_is_cheap_enough_for_an_event_filter() {
+    for code in [r#"test("^\\w{1,255}$")"#, r#"capture("(?<a>\\w+)(\\s\\w+)?") != null"#, r#"gsub("\\W+"; "") == ."#] {
+        let program = Program::compile(code, Some(&[])).unwrap();
+        assert_eq!(program.evaluate_briefly(&"José_the_quick_42".into(), &[], at(0)), Ok(true.into()), "{code}");
+    }
+}
+
+#[test]
+fn a_regular_pattern_is_never_tried_twice_at_one_position() {
+    let few_steps = Bounds { expression_steps: 200_000, ..Bounds::DEFAULT };
+    few_steps.during(|| {
+        assert_all(&[
+            (r#""x" * 6000 + "\n" | test(".*\\.json$")"#, "false"),
+            (r#""x" * 6000 + ".json\n" | test(".*\\.json$")"#, "true"),
+            (r#""The quick brown fox jumps over the lazy dog again!\n" | test("^(\\w+\\s?)*$")"#, "false"),
+            (r#""é" * 50 + "!" | test("^\\b(\\w+\\s?)*$")"#, "false"),
+            (r#""a" * 50 + "!" | capture("(a+)+b|(?<all>.*)").all | length"#, "51"),
+        ]);
+    });
+}
+
+#[test]
+fn many_groups_and_long_groups_take_little_memory() {
+    let small_values = Bounds { value: 1 << 20, ..Bounds::DEFAULT };
+    small_values.during(|| {
+        assert_all(&[
+            (r#""a" * 500 | match("(a?)" * 500).captures | [length, last.offset]"#, "[500,499]"),
+            (r#""é" * 100000 + "!?" | capture("(?<body>.*)!").body | length"#, "100000"),
+        ]);
+    });
+}
+
+#[test]
+fn long_counts_and_long_lists_of_words_are_not_too_large() {
+    assert_all(&[
+        (r#"["é" * (15001, 15002) | test("^.{1,15001}$")]"#, "[true,false]"),
+        (r#"["a" * (32767, 32768) | test("^[a-z]{1,32767}$")]"#, "[true,false]"),
+        (r#"([range(5000) | "word\(.)x"] | join("|")) as $any | "a word4999x" | [scan($any)]"#, r#"["word4999x"]"#),
+    ]);
+}
+
+#[test]
+fn a_long_text_is_found_in_itself_without_a_copy() {
+    assert_all(&[
+        (r#""a" * 1e7 | indices(.)"#, "[0]"),
+        (r#""éaaéaaa" | [indices("aa", "é", "")]"#, "[[1,4,5],[0,3],[]]"),
+    ]);
+}
+
+#[test]
+fn a_preview_shows_the_beginning_of_a_long_string_or_key() {
+    let long = "é".repeat(100_000);
+    assert_eq!(Value::from(&*long).preview(), format!("\"{}...", "é".repeat(23)));
+    assert_eq!(Value::array([Value::object([(long, Value::Null)])]).preview(), format!("[{{\"{}...", "é".repeat(22)));
 }
 
 #[test]

@@ -43,7 +43,7 @@ pub(super) enum Node {
     Keep,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 pub(super) enum Anchor {
     Start,
     End,
@@ -73,6 +73,18 @@ pub(super) struct Modes {
 }
 
 impl Node {
+    /// Whether the rest of a match depends only on the position in the pattern and in the text, as automata require.
+    pub fn is_regular(&self) -> bool {
+        match self {
+            Self::Anchor(Anchor::SearchStart) | Self::Apart(..) | Self::Again { .. } | Self::Keep => false,
+            Self::Set(_) | Self::Anchor(_) => true,
+            Self::Sequence(nodes) | Self::Either(nodes) => nodes.iter().all(Self::is_regular),
+            Self::Group(_, inner) => inner.is_regular(),
+            // A pass that matches nothing ends a loop, so such a loop depends on where its pass began.
+            Self::Repeat { inner, most, .. } => (*most == Some(1) || inner.width().0 > 0) && inner.is_regular(),
+        }
+    }
+
     /// The fewest and the most characters that it can match.
     pub fn width(&self) -> (usize, usize) {
         meter::charge(1);
