@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::errors::{Outcome, described, fail};
 use super::held::Filling;
-use super::meter::{self, admit, owned};
+use super::meter::{self, account_for, owned};
 use crate::value::{Array, Number, Object, Value};
 
 /// An array that is being filled, within the limits.
@@ -20,7 +20,7 @@ impl Collector {
         self.filling.add(&item);
         self.items.push(item);
         meter::charge(1);
-        meter::fit(self.items.size());
+        meter::check_size(self.items.size());
     }
 
     pub fn is_empty(&self) -> bool {
@@ -29,7 +29,7 @@ impl Collector {
 
     pub fn finish(self) -> Value {
         drop(self.filling);
-        admit(self.items)
+        account_for(self.items)
     }
 }
 
@@ -89,7 +89,7 @@ fn range_of(slice: &Object, len: usize) -> Outcome<Range<usize>> {
 pub(super) fn index(whole: &Value, key: &Value) -> Outcome {
     match (whole, key) {
         (Value::Object(object), Value::String(key)) => {
-            meter::touch(key.len());
+            meter::charge_bytes(key.len());
             Ok(object.get(key).cloned().unwrap_or_else(|| super::watch::miss(whole, key)))
         }
         (Value::Array(array), Value::Number(at)) => {
@@ -100,9 +100,9 @@ pub(super) fn index(whole: &Value, key: &Value) -> Outcome {
             Ok(array[range_of(slice, array.len())?].iter().cloned().collect())
         }
         (Value::String(text), Value::Object(slice)) => {
-            meter::touch(text.len());
+            meter::charge_bytes(text.len());
             let range = range_of(slice, text.chars().count())?;
-            Ok(admit(String::from_iter(text.chars().skip(range.start).take(range.len()))))
+            Ok(account_for(String::from_iter(text.chars().skip(range.start).take(range.len()))))
         }
         (Value::Array(whole), Value::Array(part)) => Ok(occurrences(whole, part)),
         _ => fail(format_args!("Cannot index {} with {}", whole.type_name(), described(key))),
@@ -122,7 +122,7 @@ pub(super) fn value_at(root: &Value, path: &[Value]) -> Outcome {
 
 pub(super) fn change_at(root: Value, path: &[Value], change: &mut dyn FnMut(Value) -> Outcome) -> Outcome {
     let [key, rest @ ..] = path else { return change(root) };
-    meter::follow(path.len());
+    meter::check_path_length(path.len());
     meter::step();
     change_part(root, key, &mut |part| change_at(part, rest, change))
 }
@@ -131,7 +131,9 @@ fn change_part(whole: Value, key: &Value, change: &mut dyn FnMut(Value) -> Outco
     match (whole, key) {
         (Value::Null, Value::String(_)) => change_part(Value::empty_object(), key, change),
         (Value::Null, Value::Number(_)) => change_part(Value::array([]), key, change),
-        (Value::Object(object), Value::String(key)) => owned(object, |it| it.len()).update(key, change).map(admit),
+        (Value::Object(object), Value::String(key)) => {
+            owned(object, |it| it.len()).update(key, change).map(account_for)
+        }
         (Value::Array(array), Value::Number(at)) => {
             let Some(at) = position(at, array.len()) else {
                 change(Value::Null)?;
@@ -142,9 +144,9 @@ fn change_part(whole: Value, key: &Value, change: &mut dyn FnMut(Value) -> Outco
                     "Out of bounds negative array index"
                 });
             };
-            meter::fit(at.saturating_mul(Value::Null.size()));
+            meter::check_size(at.saturating_mul(Value::Null.size()));
             meter::charge(at.saturating_sub(array.len()));
-            owned(array, |array| array.len()).update(at, change).map(admit)
+            owned(array, |array| array.len()).update(at, change).map(account_for)
         }
         (whole, _) => match (change(index(&whole, key)?)?, &whole, key) {
             (_, Value::String(_), _) => fail("Cannot update string slices"),
@@ -173,11 +175,11 @@ pub(super) fn change_parts(whole: Value, change: impl Fn(Value) -> Outcome<Optio
                 if let Some(new) = change(old)? {
                     filling.add(&new);
                     changed.insert(key, new);
-                    meter::fit(changed.size());
+                    meter::check_size(changed.size());
                 }
             }
             drop(filling);
-            Ok(admit(changed))
+            Ok(account_for(changed))
         }
         _ => cannot_iterate(&whole),
     }
@@ -201,7 +203,7 @@ pub(super) fn delete_paths(root: Value, paths: Value) -> Outcome {
 
 /// The paths are sorted, agree in their first `depth` keys, and are longer than that.
 fn delete_below(mut whole: Value, paths: &[&[Value]], depth: usize) -> Outcome {
-    meter::follow(depth);
+    meter::check_path_length(depth);
     meter::step();
     meter::charge(paths.len());
     let mut keys = Vec::new();
@@ -223,7 +225,9 @@ fn delete_below(mut whole: Value, paths: &[&[Value]], depth: usize) -> Outcome {
             }
             meter::charge(object.len() / 8);
             let is_kept = |name: &str| keys.binary_search_by_key(&Some(name), |key| key.as_str()).is_err();
-            Ok(admit(Object::from_iter(owned(object, |it| it.len()).into_iter().filter(|(name, _)| is_kept(name)))))
+            Ok(account_for(Object::from_iter(
+                owned(object, |it| it.len()).into_iter().filter(|(name, _)| is_kept(name)),
+            )))
         }
         _ => fail(format_args!("Cannot delete fields from {}", whole.type_name())),
     }
@@ -239,7 +243,7 @@ fn delete_items(items: &[Value], keys: &[&Value]) -> Outcome {
             Value::Object(slice) => range_of(slice, items.len())?,
             _ => return fail(format_args!("Cannot delete {} element of array", key.type_name())),
         };
-        meter::touch(range.len());
+        meter::charge_bytes(range.len());
         is_kept[range].fill(false);
     }
     meter::charge(items.len() / 8);

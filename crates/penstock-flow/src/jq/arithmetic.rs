@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::errors::{Outcome, refuse, refuse_both};
-use super::meter::{self, admit, owned};
+use super::meter::{self, account_for, owned};
 use crate::value::{Number, Object, Value};
 
 pub(super) fn is_nan(value: &Value) -> bool {
@@ -32,19 +32,19 @@ pub(super) fn add(left: Value, right: Value) -> Outcome {
         (Value::Number(a), Value::Number(b)) => Ok(sum(&a, &b).into()),
         (Value::String(a), Value::String(b)) => Ok(meter::text(a.len() + b.len(), || [&*a, &*b].concat())),
         (Value::Array(a), Value::Array(b)) => {
-            meter::fit(a.size().saturating_add(b.size()));
+            meter::check_size(a.size().saturating_add(b.size()));
             meter::charge(b.len());
-            // What it copies is a small part of the array.
+            // `reopened` shares most items of a long array, so it costs far less than a copy.
             meter::charge(a.len().div_ceil(128));
             let mut joined = a.reopened();
             b.iter().for_each(|item| joined.push(item.clone()));
-            Ok(admit(joined))
+            Ok(account_for(joined))
         }
         (Value::Object(a), Value::Object(b)) => {
             meter::charge(b.len());
             let mut merged = owned(a, |object| object.len());
             b.iter().for_each(|(key, value)| merged.insert(key.clone(), value.clone()));
-            Ok(admit(merged))
+            Ok(account_for(merged))
         }
         (a, b) => refuse_both(&a, &b, "cannot be added"),
     }
@@ -55,11 +55,11 @@ pub(super) fn append(text: &mut String, more: &Value) -> Outcome<()> {
     match more {
         Value::Null => {}
         Value::String(more) => {
-            meter::touch(more.len());
-            meter::fit(text.len() + more.len());
+            meter::charge_bytes(more.len());
+            meter::check_size(text.len() + more.len());
             text.push_str(more);
         }
-        _ => return refuse_both(&admit(text.as_str()), more, "cannot be added"),
+        _ => return refuse_both(&account_for(text.as_str()), more, "cannot be added"),
     }
     Ok(())
 }
@@ -82,7 +82,7 @@ pub(super) fn multiply(left: Value, right: Value) -> Outcome {
         (Value::String(text), Value::Number(times)) | (Value::Number(times), Value::String(text)) => {
             Ok(repeat(&text, times))
         }
-        (Value::Object(a), Value::Object(b)) => Ok(admit(merge_deeply(a, &b))),
+        (Value::Object(a), Value::Object(b)) => Ok(account_for(merge_deeply(a, &b))),
         (a, b) => refuse_both(&a, &b, "cannot be multiplied"),
     }
 }
@@ -124,11 +124,11 @@ fn divide_exactly(a: i128, b: i128) -> Option<i128> {
 }
 
 pub(super) fn split(text: &str, separator: &str) -> Value {
-    meter::touch(text.len() + separator.len());
+    meter::charge_bytes(text.len() + separator.len());
     if text.is_empty() || separator.is_empty() {
         text.chars().map(|letter| Value::from(letter.to_string())).collect()
     } else {
-        text.split(separator).map(admit).collect()
+        text.split(separator).map(account_for).collect()
     }
 }
 
@@ -145,7 +145,7 @@ pub(super) fn remainder(left: Value, right: Value) -> Outcome {
 
 pub(super) fn negate(value: Value) -> Outcome {
     match value {
-        Value::Number(number) => Ok(admit(number.negated())),
+        Value::Number(number) => Ok(account_for(number.negated())),
         _ => refuse(&value, "cannot be negated"),
     }
 }

@@ -2,14 +2,14 @@
 
 use std::fmt::Display;
 
-use super::meter::admit;
+use super::meter::account_for;
 use crate::value::Value;
 
 /// An error is any value, and most often a message.
 pub(super) type Outcome<T = Value> = Result<T, Value>;
 
 pub(super) fn fail<T>(message: impl Display) -> Outcome<T> {
-    Err(admit(message.to_string()))
+    Err(account_for(message.to_string()))
 }
 
 pub(super) fn refuse<T>(value: &Value, problem: &str) -> Outcome<T> {

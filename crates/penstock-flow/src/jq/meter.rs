@@ -20,12 +20,12 @@ compile_error!("Penstock needs `panic = \"unwind\"` to stop a runaway expression
 
 const QUICK_STEPS: usize = 30_000;
 const SHORT_STEPS: usize = 1_000_000;
-/// Past this many in one stretch, no evaluation counts as quick.
-const STRETCH_STEPS: u64 = 200_000;
+/// Once an instance has taken this many steps between two waits, its further evaluations go straight to the lane.
+const QUICK_STEPS_BETWEEN_WAITS: u64 = 200_000;
 /// What a brief evaluation may take, beside two steps for each byte of its input.
 const BRIEF_STEPS: usize = 100_000;
 /// How often the lane is asked whether the result is still wanted.
-const LOOK_STEPS: u64 = 1 << 16;
+const CANCEL_CHECK_STEPS: u64 = 1 << 16;
 /// Copying or comparing this many bytes counts as one step.
 pub(crate) const BYTES_PER_STEP: usize = 256;
 /// Kept free for built-ins, which recurse over a value without asking.
@@ -50,18 +50,22 @@ pub(crate) enum Stop {
 }
 
 thread_local! {
-    /// All the steps that this thread has taken. The next five are points on that count.
+    /// All the steps that this thread has ever taken.
     static TAKEN: Cell<u64> = const { Cell::new(0) };
-    /// `None` outside an expression.
+    /// The value of `TAKEN` at which the evaluation runs out of steps. `None` outside an expression.
     static UNTIL: Cell<Option<u64>> = const { Cell::new(None) };
-    static PAID: Cell<u64> = const { Cell::new(0) };
-    static STRETCH: Cell<u64> = const { Cell::new(0) };
-    static WEIGHED: Cell<u64> = const { Cell::new(0) };
-    static LOOKED: Cell<u64> = const { Cell::new(0) };
+    /// The value of `TAKEN` when [`take_spent`] last reported it.
+    static REPORTED_AT: Cell<u64> = const { Cell::new(0) };
+    /// The value of `TAKEN` at the last [`begin_afresh`].
+    static RESET_AT: Cell<u64> = const { Cell::new(0) };
+    /// The value of `TAKEN` when memory was last weighed.
+    static WEIGHED_AT: Cell<u64> = const { Cell::new(0) };
+    /// The value of `TAKEN` when the lane was last asked whether the result is still wanted.
+    static CANCEL_CHECKED_AT: Cell<u64> = const { Cell::new(0) };
     /// The bytes that were held when they were last weighed.
     static HELD: Cell<usize> = const { Cell::new(0) };
     /// How much stack must stay free.
-    static FLOOR: Cell<usize> = const { Cell::new(0) };
+    static MIN_FREE_STACK: Cell<usize> = const { Cell::new(0) };
 }
 
 pub(crate) fn taken() -> u64 {
@@ -70,13 +74,13 @@ pub(crate) fn taken() -> u64 {
 
 /// The steps taken on this thread since the last call.
 pub(crate) fn take_spent() -> usize {
-    (TAKEN.get() - PAID.replace(TAKEN.get())).try_into().unwrap_or(usize::MAX)
+    (TAKEN.get() - REPORTED_AT.replace(TAKEN.get())).try_into().unwrap_or(usize::MAX)
 }
 
 /// What was made so far is no longer counted.
 pub(crate) fn begin_afresh() {
-    if STRETCH.replace(TAKEN.get()) != TAKEN.get() {
-        WEIGHED.set(TAKEN.get());
+    if RESET_AT.replace(TAKEN.get()) != TAKEN.get() {
+        WEIGHED_AT.set(TAKEN.get());
         HELD.set(0);
         held::forget();
     }
@@ -87,7 +91,7 @@ pub(super) fn metered<T>(evaluate: impl Fn() -> T) -> Result<T, Stop> {
     let (most, lane) = (Bounds::current().expression_steps, pace::lane());
     let Some(lane) = lane else { return alone(most, &evaluate) };
     let mut result = Err(Stop::Steps(0));
-    if TAKEN.get() - STRETCH.get() < STRETCH_STEPS {
+    if TAKEN.get() - RESET_AT.get() < QUICK_STEPS_BETWEEN_WAITS {
         result = within(QUICK_STEPS.min(most), &evaluate);
     }
     if let Err(Stop::Steps(_) | Stop::Stack(_)) = result {
@@ -125,8 +129,8 @@ fn with_stack<T>(steps: usize, evaluate: &impl Fn() -> T) -> Result<T, Stop> {
 fn within<T>(steps: usize, evaluate: &impl Fn() -> T) -> Result<T, Stop> {
     let (left, until) = (stacker::remaining_stack().unwrap_or(0), TAKEN.get() + steps as u64);
     // Half is kept, because dropping what a deep recursion built recurses as deeply, from where it stopped.
-    FLOOR.set(STACK_RESERVE.max(left / 2).max(left.saturating_sub(Bounds::current().expression_stack)));
-    LOOKED.set(TAKEN.get());
+    MIN_FREE_STACK.set(STACK_RESERVE.max(left / 2).max(left.saturating_sub(Bounds::current().expression_stack)));
+    CANCEL_CHECKED_AT.set(TAKEN.get());
     UNTIL.set(Some(until));
     let result = catch_unwind(AssertUnwindSafe(evaluate));
     UNTIL.set(None);
@@ -157,11 +161,11 @@ pub(crate) fn charge(steps: usize) {
 /// Accounts for one term of the program.
 pub(super) fn step() {
     charge(1);
-    if stacker::remaining_stack().is_some_and(|left| left < FLOOR.get()) {
+    if stacker::remaining_stack().is_some_and(|left| left < MIN_FREE_STACK.get()) {
         stop(Stop::Stack(Bounds::current().expression_stack));
     }
-    if TAKEN.get() - LOOKED.get() > LOOK_STEPS {
-        LOOKED.set(TAKEN.get());
+    if TAKEN.get() - CANCEL_CHECKED_AT.get() > CANCEL_CHECK_STEPS {
+        CANCEL_CHECKED_AT.set(TAKEN.get());
         if pace::lane().is_some_and(|lane| lane.is_unwanted()) {
             pace::abandon();
         }
@@ -169,12 +173,13 @@ pub(super) fn step() {
     }
 }
 
-/// Only when the steps since the last time could have passed the limit, or have made a quarter of it.
+/// Stops the evaluation if it holds too much memory. Weighing reads every large value, so it waits until the steps
+/// since the last weighing could have filled the room that was left, and at least a quarter of the limit.
 fn weigh() {
     let most = Bounds::current().expression_memory;
     let room = most.saturating_sub(HELD.get()).max(most / 4);
-    if TAKEN.get() - WEIGHED.get() > (room / BYTES_PER_STEP) as u64 {
-        WEIGHED.set(TAKEN.get());
+    if TAKEN.get() - WEIGHED_AT.get() > (room / BYTES_PER_STEP) as u64 {
+        WEIGHED_AT.set(TAKEN.get());
         HELD.set(held::total());
         if HELD.get() > most {
             stop(Stop::Memory(most));
@@ -183,7 +188,7 @@ fn weigh() {
 }
 
 /// Accounts for reading or copying so many bytes.
-pub(crate) fn touch(bytes: usize) {
+pub(crate) fn charge_bytes(bytes: usize) {
     charge(bytes / BYTES_PER_STEP);
 }
 
@@ -196,7 +201,7 @@ pub(super) fn owned<T: Clone>(shared: Arc<T>, len: fn(&T) -> usize) -> T {
 }
 
 /// Stops before a value of this size is built.
-pub(super) fn fit(size: usize) {
+pub(super) fn check_size(size: usize) {
     let most = Bounds::current().value;
     if size > most {
         stop(Stop::Value(Oversized::Size(most)));
@@ -205,32 +210,32 @@ pub(super) fn fit(size: usize) {
 
 /// Makes a string of about this length, if it fits. It is paid for first, so that a long one is made in the lane.
 pub(super) fn text(length: usize, make: impl FnOnce() -> String) -> Value {
-    fit(length);
-    touch(length);
+    check_size(length);
+    charge_bytes(length);
     let text = make();
-    fit(text.len());
-    touch(text.len().saturating_sub(length));
-    keep(text.into())
+    check_size(text.len());
+    charge_bytes(text.len().saturating_sub(length));
+    check_and_track(text.into())
 }
 
 /// Stops a path that no value could have. A path is followed and dropped by recursion, so a long one would overflow the stack.
-pub(super) fn follow(path_length: usize) {
+pub(super) fn check_path_length(path_length: usize) {
     let most = Bounds::current().nesting;
     if path_length > most {
         stop(Stop::Value(Oversized::Depth(most)));
     }
 }
 
-/// Passes a newly built value if it is within the limits.
-pub(super) fn admit(value: impl Into<Value>) -> Value {
+/// Charges for a newly built value, checks it against the limits, and counts it as held memory.
+pub(super) fn account_for(value: impl Into<Value>) -> Value {
     let value = value.into();
     if let Value::String(text) = &value {
-        touch(text.len());
+        charge_bytes(text.len());
     }
-    keep(value)
+    check_and_track(value)
 }
 
-fn keep(value: Value) -> Value {
+fn check_and_track(value: Value) -> Value {
     if let Err(oversized) = value.check_limits() {
         stop(Stop::Value(oversized));
     }

@@ -8,7 +8,7 @@ pub(super) fn reads_input(tree: &Tree, root: Id) -> bool {
     while let Some(id) = given.pop() {
         match tree.term(id) {
             Term::Literal(_) | Term::Variable(_) | Term::Global(_) => {}
-            Term::Identity | Term::Filter(_) | Term::Call { outward: Some(_), .. } => return true,
+            Term::Identity | Term::Filter(_) | Term::Call { depth: Some(_), .. } => return true,
             Term::Call { function, args, .. } => match passed_on(&tree.function(*function).name, args) {
                 Some(args) => given.extend(args),
                 None => return true,

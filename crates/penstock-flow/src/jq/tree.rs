@@ -12,11 +12,11 @@ pub(super) type Operator = fn(Value, Value) -> Outcome;
 pub(super) enum Term {
     Identity,
     Literal(Value),
-    /// The value that was bound so many bindings ago.
+    /// A value, by its depth among the bindings. The innermost has depth 0.
     Variable(usize),
     /// One of the program's own variables.
     Global(usize),
-    /// The filter that was passed as an argument so many bindings ago.
+    /// A filter that was passed as an argument, by its depth among the bindings.
     Filter(usize),
     /// A slice is an index whose key is `{start, end}`.
     Index {
@@ -49,10 +49,10 @@ pub(super) enum Term {
     Foreach(Fold, Id),
     /// Binds a new error, which `break` raises and the label catches.
     Label(Id),
-    /// `outward` counts the bindings since the function's definition. A function of the prelude sees none.
+    /// `depth` counts the bindings since the function's definition. A function of the prelude sees none.
     Call {
         function: usize,
-        outward: Option<usize>,
+        depth: Option<usize>,
         args: Vec<Id>,
     },
     Builtin(&'static Builtin, Vec<Id>),

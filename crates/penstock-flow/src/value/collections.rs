@@ -71,7 +71,7 @@ impl Object {
     }
 
     pub fn insert(&mut self, key: Arc<str>, value: Value) {
-        meter::touch(key.len());
+        meter::charge_bytes(key.len());
         let (key_size, new) = (NODE_SIZE + key.len(), Extent::of(&value));
         match self.entries.insert(key, value) {
             Some(old) => self.extent.replace(Extent::of(&old), new, self.entries.values()),
@@ -81,7 +81,7 @@ impl Object {
 
     /// As [`Array::update`]. A missing key is read as null.
     pub fn update<E>(mut self, key: &Arc<str>, change: impl FnOnce(Value) -> Result<Value, E>) -> Result<Self, E> {
-        meter::touch(key.len());
+        meter::charge_bytes(key.len());
         let Some(slot) = self.entries.get_mut(key) else {
             self.insert(key.clone(), change(Value::Null)?);
             return Ok(self);
@@ -93,7 +93,7 @@ impl Object {
     }
 
     fn touch_keys(&self) {
-        meter::touch(self.entries.keys().map(|key| key.len()).sum());
+        meter::charge_bytes(self.entries.keys().map(|key| key.len()).sum());
     }
 
     pub(crate) fn sorted(&self) -> Vec<(&Arc<str>, &Value)> {

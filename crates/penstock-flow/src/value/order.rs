@@ -22,7 +22,7 @@ impl Value {
 /// For one level: the contents are charged as they are reached.
 fn charge(a: &Value, b: &Value) {
     match (a, b) {
-        (Value::String(a), Value::String(b)) => meter::touch(a.len().min(b.len())),
+        (Value::String(a), Value::String(b)) => meter::charge_bytes(a.len().min(b.len())),
         (Value::Array(a), Value::Array(b)) => meter::charge(1 + a.len().min(b.len()) / 8),
         (Value::Object(a), Value::Object(b)) => meter::charge(1 + a.len().min(b.len()) / 4),
         _ => {}

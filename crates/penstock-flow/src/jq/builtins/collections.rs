@@ -6,7 +6,7 @@ use super::{Builtin, Kind, text};
 use crate::jq::access::{self, parts};
 use crate::jq::arithmetic;
 use crate::jq::errors::{Outcome, fail, refuse, refuse_both};
-use crate::jq::meter::{self, admit};
+use crate::jq::meter::{self, account_for};
 use crate::value::{Object, Value};
 
 /// Those that end in `_by` take an array with a key for each item.
@@ -40,7 +40,7 @@ fn length(value: Value) -> Outcome {
         Value::Number(number) if number.as_f64().is_sign_negative() => arithmetic::negate(value),
         Value::Number(_) => Ok(value),
         Value::String(text) => {
-            meter::touch(text.len());
+            meter::charge_bytes(text.len());
             Ok(text.chars().count().into())
         }
         Value::Array(array) => Ok(array.len().into()),
@@ -57,7 +57,7 @@ fn keys(value: Value) -> Outcome {
 }
 
 fn has(value: Value, key: Value) -> Outcome {
-    meter::touch(key.size());
+    meter::charge_bytes(key.size());
     match (&value, &key) {
         (Value::Null, _) => Ok(false.into()),
         (Value::Object(object), Value::String(key)) => Ok(object.contains_key(key).into()),
@@ -75,17 +75,19 @@ fn add(items: Value) -> Outcome {
 }
 
 fn contains(whole: Value, part: Value) -> Outcome {
-    fn holds(whole: &Value, part: &Value) -> bool {
+    fn includes(whole: &Value, part: &Value) -> bool {
         meter::charge(1);
         match (whole, part) {
             (Value::String(whole), Value::String(part)) => {
-                meter::touch(whole.len());
+                meter::charge_bytes(whole.len());
                 whole.contains(&**part)
             }
-            (Value::Array(whole), Value::Array(part)) => part.iter().all(|it| whole.iter().any(|item| holds(item, it))),
+            (Value::Array(whole), Value::Array(part)) => {
+                part.iter().all(|it| whole.iter().any(|item| includes(item, it)))
+            }
             (Value::Object(whole), Value::Object(part)) => {
-                let mut entries = part.iter().inspect(|(key, _)| meter::touch(key.len()));
-                entries.all(|(key, it)| whole.get(key).is_some_and(|value| holds(value, it)))
+                let mut entries = part.iter().inspect(|(key, _)| meter::charge_bytes(key.len()));
+                entries.all(|(key, it)| whole.get(key).is_some_and(|value| includes(value, it)))
             }
             _ => arithmetic::is_equal(whole, part),
         }
@@ -94,7 +96,7 @@ fn contains(whole: Value, part: Value) -> Outcome {
     if whole.type_name() != part.type_name() || whole.is_truthy() != part.is_truthy() {
         return refuse_both(&whole, &part, "cannot have their containment checked");
     }
-    Ok(holds(&whole, &part).into())
+    Ok(includes(&whole, &part).into())
 }
 
 fn indices(whole: Value, part: Value) -> Outcome {
@@ -130,7 +132,7 @@ fn reverse(value: Value) -> Outcome {
 fn to_entries(value: Value) -> Outcome {
     let (keys, [key_name, value_name]) = (keys(value.clone())?, ["key", "value"].map(std::sync::Arc::<str>::from));
     let entry = |(key, value): (&Value, &Value)| {
-        admit(Value::object([(key_name.clone(), key.clone()), (value_name.clone(), value.clone())]))
+        account_for(Value::object([(key_name.clone(), key.clone()), (value_name.clone(), value.clone())]))
     };
     Ok(parts(&keys)?.zip(parts(&value)?).map(entry).collect())
 }
@@ -152,7 +154,7 @@ fn from_entries(entries: Value) -> Outcome {
         }
         object.insert(access::object_key(&key)?, value.cloned().unwrap_or_default());
     }
-    Ok(admit(object))
+    Ok(account_for(object))
 }
 
 /// The key of an entry that jq refuses, as Penstock 0.1 read it: any scalar, under more names.

@@ -8,7 +8,7 @@ use super::text::{join, to_json, to_string};
 use super::{Builtin, Kind};
 use crate::jq::arithmetic::is_nan;
 use crate::jq::errors::{Outcome, fail, refuse};
-use crate::jq::meter::{self, admit};
+use crate::jq::meter::{self, account_for};
 use crate::value::Value;
 
 pub(super) static ALL: &[Builtin] = &[
@@ -53,8 +53,8 @@ fn encoded(value: Value, encode: impl Fn(&str) -> String) -> Value {
 
 fn decoded(value: Value, decode: fn(&str) -> Result<String, &'static str>) -> Outcome {
     let text = to_string(value);
-    meter::touch(text.size());
-    decode(text.as_str().unwrap_or_default()).map(admit).or_else(|problem| refuse(&text, problem))
+    meter::charge_bytes(text.size());
+    decode(text.as_str().unwrap_or_default()).map(account_for).or_else(|problem| refuse(&text, problem))
 }
 
 /// Every format that escapes also writes a NUL as `\0`.
@@ -64,7 +64,7 @@ fn escaped(text: &str, quote: &str, escapes: &[(char, &str)]) -> String {
         match escapes.iter().chain(&[('\0', "\\0")]).find(|escape| escape.0 == letter) {
             Some((_, escape)) => {
                 escaped += escape;
-                meter::fit(escaped.len());
+                meter::check_size(escaped.len());
             }
             None => escaped.push(letter),
         }

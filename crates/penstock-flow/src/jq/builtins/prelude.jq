@@ -14,6 +14,8 @@ def numbers: select(type == "number");
 def strings: select(type == "string");
 def arrays: select(type == "array");
 def objects: select(type == "object");
+# Values sort as null, booleans, numbers, strings, arrays, objects, and `[]` is the least array. So `. >= []`, here and
+# in `tostream`, is a quick test for an array or an object.
 def iterables: select(. >= []);
 def scalars: select(. < []);
 def finites: select(isfinite);

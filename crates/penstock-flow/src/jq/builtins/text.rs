@@ -4,7 +4,7 @@ use super::{Builtin, Kind};
 use crate::jq::access::parts;
 use crate::jq::arithmetic::{self, append};
 use crate::jq::errors::{Outcome, fail, refuse};
-use crate::jq::meter::{self, admit};
+use crate::jq::meter::{self, account_for};
 use crate::value::{Number, Value};
 
 pub(super) static ALL: &[Builtin] = &[
@@ -16,11 +16,11 @@ pub(super) static ALL: &[Builtin] = &[
     ("explode", Kind::Zero(|it| Ok(read(&it, "explode")?.chars().map(|it| Value::from(u64::from(it))).collect()))),
     ("implode", Kind::Zero(implode)),
     // jq changes case by way of `explode`, which its error names.
-    ("ascii_downcase", Kind::Zero(|it| Ok(admit(read(&it, "explode")?.to_ascii_lowercase())))),
-    ("ascii_upcase", Kind::Zero(|it| Ok(admit(read(&it, "explode")?.to_ascii_uppercase())))),
-    ("trim", Kind::Zero(|it| Ok(admit(read(&it, "trim")?.trim())))),
-    ("ltrim", Kind::Zero(|it| Ok(admit(read(&it, "trim")?.trim_start())))),
-    ("rtrim", Kind::Zero(|it| Ok(admit(read(&it, "trim")?.trim_end())))),
+    ("ascii_downcase", Kind::Zero(|it| Ok(account_for(read(&it, "explode")?.to_ascii_lowercase())))),
+    ("ascii_upcase", Kind::Zero(|it| Ok(account_for(read(&it, "explode")?.to_ascii_uppercase())))),
+    ("trim", Kind::Zero(|it| Ok(account_for(read(&it, "trim")?.trim())))),
+    ("ltrim", Kind::Zero(|it| Ok(account_for(read(&it, "trim")?.trim_start())))),
+    ("rtrim", Kind::Zero(|it| Ok(account_for(read(&it, "trim")?.trim_end())))),
     ("startswith", Kind::One(|it, start| starts_with(&it, &start))),
     ("endswith", Kind::One(|it, end| ends_with(&it, &end))),
     ("ltrimstr", Kind::One(|it, start| Ok(trimmed(it, &start, |text, start| text.strip_prefix(start))))),
@@ -41,13 +41,13 @@ pub(super) fn to_json(value: &Value) -> Value {
 fn number_in(text: &str) -> Option<Value> {
     let word = text.strip_prefix(['-', '+']).unwrap_or(text);
     let is_word = ["nan", "inf", "infinity"].iter().any(|name| word.eq_ignore_ascii_case(name));
-    if is_word { text.parse::<f64>().ok().map(Value::from) } else { Number::parse(text).map(admit) }
+    if is_word { text.parse::<f64>().ok().map(Value::from) } else { Number::parse(text).map(account_for) }
 }
 
 fn from_json(text: Value) -> Outcome {
     let Some(json) = text.as_str() else { return refuse(&text, "only strings can be parsed") };
     meter::charge(json.len() / 8);
-    Value::from_json(json.as_bytes()).map(admit).or_else(|error| match number_in(json.trim_ascii()) {
+    Value::from_json(json.as_bytes()).map(account_for).or_else(|error| match number_in(json.trim_ascii()) {
         Some(number) => Ok(number),
         None => refuse(&text, &format!("is not valid JSON: {error}")),
     })
@@ -58,7 +58,7 @@ fn to_number(value: Value) -> Outcome {
     if let Value::Number(_) = value {
         return Ok(value);
     }
-    meter::touch(value.size());
+    meter::charge_bytes(value.size());
     let number = value.as_str().and_then(|text| number_in(text.trim()));
     number.map_or_else(|| refuse(&value, "cannot be parsed as a number"), Ok)
 }
@@ -69,7 +69,7 @@ fn byte_length(value: Value) -> Outcome {
 
 fn read<'v>(input: &'v Value, function: &str) -> Outcome<&'v str> {
     let Some(text) = input.as_str() else { return fail(format_args!("{function} input must be a string")) };
-    meter::touch(text.len());
+    meter::charge_bytes(text.len());
     Ok(text)
 }
 
@@ -82,11 +82,11 @@ fn implode(codes: Value) -> Outcome {
         }
         None => refuse(code, "can't be imploded, unicode codepoint needs to be numeric"),
     };
-    codes.iter().map(letter).collect::<Outcome<String>>().map(admit)
+    codes.iter().map(letter).collect::<Outcome<String>>().map(account_for)
 }
 
 fn both<'v>(text: &'v Value, part: &'v Value, problem: &str) -> Outcome<(&'v str, &'v str)> {
-    meter::touch(part.size());
+    meter::charge_bytes(part.size());
     text.as_str().zip(part.as_str()).map_or_else(|| fail(problem), Ok)
 }
 
@@ -101,10 +101,10 @@ fn ends_with(text: &Value, end: &Value) -> Outcome {
 /// Unlike jq's, it returns the input unchanged if that or the affix is not a string.
 fn trimmed(input: Value, affix: &Value, strip: for<'t> fn(&'t str, &str) -> Option<&'t str>) -> Value {
     let rest = input.as_str().zip(affix.as_str()).and_then(|(text, affix)| {
-        meter::touch(affix.len());
+        meter::charge_bytes(affix.len());
         strip(text, affix)
     });
-    rest.map(admit).unwrap_or(input)
+    rest.map(account_for).unwrap_or(input)
 }
 
 fn split(text: Value, separator: Value) -> Outcome {
@@ -123,5 +123,5 @@ pub(super) fn join(items: Value, separator: Value) -> Outcome {
             _ => append(&mut joined, item)?,
         }
     }
-    Ok(admit(joined))
+    Ok(account_for(joined))
 }

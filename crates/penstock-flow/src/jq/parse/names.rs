@@ -100,8 +100,8 @@ impl<'s> Names<'s> {
 
     pub fn variable(&mut self, token: &Token<'_>) -> Id {
         let bare = &token.text[1..];
-        let term = if let Some((_, ago)) = self.find(|entry| entry == Entry::Variable(token.text)) {
-            Term::Variable(ago)
+        let term = if let Some((_, depth)) = self.find(|entry| entry == Entry::Variable(token.text)) {
+            Term::Variable(depth)
         } else if bare == "__loc__" {
             let line = 1 + self.code[..token.start].matches('\n').count();
             Term::Literal(Value::object([("file", "<top-level>".into()), ("line", line.into())]))
@@ -118,7 +118,7 @@ impl<'s> Names<'s> {
 
     pub fn label(&mut self, token: &Token<'_>) -> Id {
         let term = match self.find(|entry| entry == Entry::Label(token.text)) {
-            Some((_, ago)) => Term::Variable(ago),
+            Some((_, depth)) => Term::Variable(depth),
             None => self.report(token, (format!("unknown jq label `{}`", token.text), None)),
         };
         self.tree.add(term)
@@ -141,11 +141,11 @@ impl<'s> Names<'s> {
         let own = self.functions().find(|it| (it.1, it.2) == (name, arity)).map(|it| Entry::Function(it.0));
         let of_prelude = || self.prelude?.functions().find(|it| (it.1, it.2) == (name, arity));
         let term = match self.find(|entry| Some(entry) == own || (arity == 0 && entry == Entry::Filter(name))) {
-            Some((Entry::Function(function), ago)) => Term::Call { function, outward: Some(ago), args },
-            Some((_, ago)) => Term::Filter(ago),
+            Some((Entry::Function(function), depth)) => Term::Call { function, depth: Some(depth), args },
+            Some((_, depth)) => Term::Filter(depth),
             None => match (builtins::find(name, arity), of_prelude()) {
                 (Some(builtin), _) => Term::Builtin(builtin, args),
-                (_, Some((function, ..))) => Term::Call { function, outward: None, args },
+                (_, Some((function, ..))) => Term::Call { function, depth: None, args },
                 _ => self.inlined(name, &args).unwrap_or_else(|| {
                     // The prelude cannot list its own functions while it is being parsed.
                     let known = self.prelude.map(|_| signatures()).unwrap_or_default();

@@ -209,6 +209,6 @@ fn translate(node: &Node, minds_final_break: &mut bool) -> Hir {
                 Anchor::SearchStart => unreachable!("`\\G` is not regular"),
             })
         }
-        Node::Apart(..) | Node::Again { .. } | Node::Keep => unreachable!("these are not regular"),
+        Node::Subsearch(..) | Node::BackReference { .. } | Node::Keep => unreachable!("these are not regular"),
     }
 }

@@ -9,7 +9,7 @@ use regex_syntax::hir::ClassUnicode;
 
 use super::Groups;
 use super::classes::{self, contains};
-use super::pattern::{Anchor, Apart, Node, TOO_LARGE};
+use super::pattern::{Anchor, Node, Subsearch, TOO_LARGE};
 use crate::jq::meter;
 
 /// A counted repetition is written out, so a short pattern can have many.
@@ -23,9 +23,9 @@ pub(super) struct Wanted {
 }
 
 enum Instruction {
-    Take(Rc<ClassUnicode>),
+    Class(Rc<ClassUnicode>),
     Check(Anchor),
-    Again {
+    BackReference {
         groups: Vec<usize>,
         ignores_case: bool,
     },
@@ -45,8 +45,8 @@ enum Instruction {
         exit: usize,
     },
     /// Runs the instructions up to `next` on their own. `longest` is the most characters that they can take.
-    Apart {
-        how: Apart,
+    Subsearch {
+        how: Subsearch,
         longest: usize,
         next: usize,
     },
@@ -97,15 +97,15 @@ impl Backtracker {
             return Err(TOO_LARGE.to_owned());
         }
         match node {
-            Node::Set(set) => _ = self.push(Instruction::Take(set.clone())),
+            Node::Set(set) => _ = self.push(Instruction::Class(set.clone())),
             Node::Anchor(anchor) => _ = self.push(Instruction::Check(*anchor)),
             Node::Keep => _ = self.push(Instruction::Mark(0)),
-            Node::Again { groups, .. } if groups.iter().any(|group| *group >= self.groups) => {
+            Node::BackReference { groups, .. } if groups.iter().any(|group| *group >= self.groups) => {
                 return Err("invalid backref number/name".to_owned());
             }
-            Node::Again { groups, ignores_case } => {
+            Node::BackReference { groups, ignores_case } => {
                 meter::charge(groups.len());
-                self.push(Instruction::Again { groups: groups.clone(), ignores_case: *ignores_case });
+                self.push(Instruction::BackReference { groups: groups.clone(), ignores_case: *ignores_case });
             }
             Node::Sequence(nodes) => nodes.iter().try_for_each(|node| self.compile(node))?,
             Node::Either(nodes) => self.either(nodes)?,
@@ -115,11 +115,11 @@ impl Backtracker {
                 self.compile(inner)?;
                 self.push(Instruction::Close { group: *group, mark });
             }
-            Node::Apart(how, inner) => {
+            Node::Subsearch(how, inner) => {
                 let head = self.reserve();
                 self.compile(inner)?;
                 let next = self.push(Instruction::Accept) + 1;
-                self.instructions[head] = Instruction::Apart { how: *how, longest: inner.width().1, next };
+                self.instructions[head] = Instruction::Subsearch { how: *how, longest: inner.width().1, next };
             }
         }
         Ok(())
@@ -172,7 +172,7 @@ impl Backtracker {
         let slots = vec![None; self.slots];
         let tried = self.is_regular.then(|| Tried::new(self.instructions.len(), text.len() - start + 1));
         let mut search =
-            Search { instructions: &self.instructions, text, start, slots, undone: Vec::new(), tried, executed: 0 };
+            Search { instructions: &self.instructions, text, start, slots, undo_stack: Vec::new(), tried, executed: 0 };
         let (mut best, mut shortest) = (None, usize::from(self.wanted.skips_empty));
         for from in (start..=text.len()).filter(|from| text.is_char_boundary(*from)) {
             search.slots[0] = Some(from);
@@ -225,7 +225,7 @@ impl Tried {
     fn count_retreat(&mut self) {
         self.retreats += 1;
         if self.retreats == self.words {
-            meter::fit(self.words * size_of::<u64>());
+            meter::check_size(self.words * size_of::<u64>());
             self.bits = vec![0; self.words];
         }
     }
@@ -245,30 +245,31 @@ struct Search<'a> {
     text: &'a str,
     start: usize,
     slots: Vec<Option<usize>>,
-    undone: Vec<Undo>,
+    undo_stack: Vec<Undo>,
     /// `None` unless the pattern is regular.
     tried: Option<Tried>,
     executed: usize,
 }
 
 impl Search<'_> {
-    /// Where the first way ends that `accepts` agrees to. The other ways are then forgotten.
+    /// Runs from instruction `next` at byte `at`, and gives the end of the first match that `accepts` approves. The
+    /// choices that are left untried are then dropped, so a later failure cannot backtrack into them.
     fn run(
         &mut self,
         mut next: usize,
         mut at: usize,
         accepts: &mut dyn FnMut(usize, &[Option<usize>]) -> bool,
     ) -> Option<usize> {
-        let floor = self.undone.len();
+        let floor = self.undo_stack.len();
         loop {
             if self.executed.is_multiple_of(INSTRUCTIONS_PER_STEP) {
                 meter::charge(1);
             }
             self.executed += 1;
             if matches!(self.instructions[next], Instruction::Accept) && accepts(at, &self.slots) {
-                let later = self.undone.split_off(floor);
+                let later = self.undo_stack.split_off(floor);
                 meter::charge(later.len() / 8);
-                self.undone.extend(later.into_iter().filter(|undo| matches!(undo, Undo::Restore { .. })));
+                self.undo_stack.extend(later.into_iter().filter(|undo| matches!(undo, Undo::Restore { .. })));
                 return Some(at);
             }
             (next, at) = self.advance(next, at).or_else(|| self.retreat(floor))?;
@@ -276,11 +277,11 @@ impl Search<'_> {
     }
 
     fn retreat(&mut self, floor: usize) -> Option<(usize, usize)> {
-        while self.undone.len() > floor {
-            match self.undone.pop()? {
+        while self.undo_stack.len() > floor {
+            match self.undo_stack.pop()? {
                 Undo::Resume { next, first, at } => {
                     if let Some(letter) = self.text[first..at].chars().next_back() {
-                        self.undone.push(Undo::Resume { next, first, at: at - letter.len_utf8() });
+                        self.undo_stack.push(Undo::Resume { next, first, at: at - letter.len_utf8() });
                     }
                     if let Some(tried) = &mut self.tried {
                         tried.count_retreat();
@@ -294,15 +295,15 @@ impl Search<'_> {
     }
 
     fn remember(&mut self, undo: Undo) {
-        self.undone.push(undo);
-        if self.undone.len().is_multiple_of(1 << 12) {
-            meter::fit(size_of_val(&self.undone[..]));
+        self.undo_stack.push(undo);
+        if self.undo_stack.len().is_multiple_of(1 << 12) {
+            meter::check_size(size_of_val(&self.undo_stack[..]));
         }
     }
 
     /// Notes the second way of a choice, in the latest entry if that is the same choice one character earlier.
     fn remember_choice(&mut self, second: usize, position: usize) {
-        if let Some(Undo::Resume { next, at, .. }) = self.undone.last_mut()
+        if let Some(Undo::Resume { next, at, .. }) = self.undo_stack.last_mut()
             && *next == second
             && self.text[*at..].chars().next().is_some_and(|letter| *at + letter.len_utf8() == position)
         {
@@ -320,10 +321,10 @@ impl Search<'_> {
     /// Runs one instruction, and gives the next with the position for it.
     fn advance(&mut self, current: usize, mut at: usize) -> Option<(usize, usize)> {
         match self.instructions.get(current)? {
-            Instruction::Take(set) => at += self.text[at..].chars().next().filter(|it| contains(set, *it))?.len_utf8(),
-            Instruction::Check(anchor) => self.holds(*anchor, at).then_some(())?,
-            Instruction::Again { groups, ignores_case } => {
-                at += groups.iter().rev().find_map(|group| self.again(*group, at, *ignores_case))?;
+            Instruction::Class(set) => at += self.text[at..].chars().next().filter(|it| contains(set, *it))?.len_utf8(),
+            Instruction::Check(anchor) => self.is_at_anchor(*anchor, at).then_some(())?,
+            Instruction::BackReference { groups, ignores_case } => {
+                at += groups.iter().rev().find_map(|group| self.back_reference(*group, at, *ignores_case))?;
             }
             Instruction::Choose(first, second) => {
                 if self.tried.as_mut().is_some_and(|tried| !tried.insert(current, at - self.start)) {
@@ -340,20 +341,20 @@ impl Search<'_> {
             }
             Instruction::LeaveIfEmpty { mark, exit } if self.slots[*mark] == Some(at) => return Some((*exit, at)),
             Instruction::LeaveIfEmpty { .. } => {}
-            Instruction::Apart { how, longest, next } => {
-                return Some((*next, self.apart(*how, *longest, current + 1, at)?));
+            Instruction::Subsearch { how, longest, next } => {
+                return Some((*next, self.subsearch(*how, *longest, current + 1, at)?));
             }
             Instruction::Accept => return None,
         }
         Some((current + 1, at))
     }
 
-    fn apart(&mut self, how: Apart, longest: usize, first: usize, at: usize) -> Option<usize> {
+    fn subsearch(&mut self, how: Subsearch, longest: usize, first: usize, at: usize) -> Option<usize> {
         meter::step();
         let (is_found, is_wanted) = match how {
-            Apart::Atomic => return self.run(first, at, &mut |_, _| true),
-            Apart::Ahead { is_wanted } => (self.run(first, at, &mut |_, _| true).is_some(), is_wanted),
-            Apart::Behind { is_wanted } => {
+            Subsearch::Atomic => return self.run(first, at, &mut |_, _| true),
+            Subsearch::Ahead { is_wanted } => (self.run(first, at, &mut |_, _| true).is_some(), is_wanted),
+            Subsearch::Behind { is_wanted } => {
                 let earlier = self.text[..at].char_indices().rev().take(longest).map(|(from, _)| from);
                 let mut starts = [at].into_iter().chain(earlier);
                 (starts.any(|from| self.run(first, from, &mut |end, _| end == at).is_some()), is_wanted)
@@ -363,7 +364,7 @@ impl Search<'_> {
     }
 
     /// The length of a group's text, if that comes again here.
-    fn again(&self, group: usize, at: usize, ignores_case: bool) -> Option<usize> {
+    fn back_reference(&self, group: usize, at: usize, ignores_case: bool) -> Option<usize> {
         meter::charge(1);
         let (earlier, mut letters) =
             (&self.text[self.slots[2 * group]?..self.slots[2 * group + 1]?], self.text[at..].chars());
@@ -373,7 +374,7 @@ impl Search<'_> {
         is_repeated.then(|| self.text.len() - at - letters.as_str().len())
     }
 
-    fn holds(&self, anchor: Anchor, at: usize) -> bool {
+    fn is_at_anchor(&self, anchor: Anchor, at: usize) -> bool {
         let (before, after) = self.text.split_at(at);
         let is_boundary = || before.ends_with(classes::is_word) != after.starts_with(classes::is_word);
         match anchor {

@@ -16,7 +16,7 @@ use self::compiled::Compiled;
 use super::access::Collector;
 use super::arithmetic::append;
 use super::errors::{Outcome, refuse};
-use super::meter::{self, Stop, admit};
+use super::meter::{self, Stop, account_for};
 use crate::value::Value;
 
 /// Every match is held in memory before the first is returned.
@@ -35,7 +35,7 @@ fn prepare<'t>(subject: &'t Value, pattern: &Value, flags: &Value) -> Outcome<(&
         Value::String(flags) => flags.clone(),
         _ => return refuse(flags, "is not a string"),
     };
-    meter::touch(pattern.len() + flags.len());
+    meter::charge_bytes(pattern.len() + flags.len());
     if text.len() > MAX_SEARCHED && flags.contains('g') {
         meter::stop(Stop::Searched(MAX_SEARCHED));
     }
@@ -68,7 +68,7 @@ pub(super) fn matches(subject: Value, pattern: Value, flags: Value) -> Outcome {
     let (mut byte, mut offset) = (0usize, 0usize);
     let mut describe = |range: Option<Range<usize>>, last: (&'static str, Value)| {
         let at = range.as_ref().map(|range| {
-            meter::touch(byte.abs_diff(range.start));
+            meter::charge_bytes(byte.abs_diff(range.start));
             let between = text[byte.min(range.start)..byte.max(range.start)].chars().count();
             (offset, byte) = (if range.start < byte { offset - between } else { offset + between }, range.start);
             offset
@@ -78,7 +78,7 @@ pub(super) fn matches(subject: Value, pattern: Value, flags: Value) -> Outcome {
         let mut entries = [
             ("offset", at.map_or((-1i64).into(), Value::from)),
             ("length", length.into()),
-            ("string", found.map(admit).unwrap_or_default()),
+            ("string", found.map(account_for).unwrap_or_default()),
             last,
         ];
         if length == 0 && entries[3].0 == "name" {
@@ -108,7 +108,7 @@ pub(super) fn cut(subject: Value, pattern: Value, flags: Value) -> Outcome {
     let (mut pieces, mut end) = (Collector::default(), 0);
     for (whole, groups) in search(text, &regex) {
         let named = groups.into_iter().skip(1).zip(&regex.names).filter_map(|(group, name)| {
-            Some((name.clone()?, within(&whole, group).map(|group| admit(&text[group])).unwrap_or_default()))
+            Some((name.clone()?, within(&whole, group).map(|group| account_for(&text[group])).unwrap_or_default()))
         });
         pieces.push(text[end..whole.start].into());
         pieces.push(Value::object(named));
@@ -118,8 +118,9 @@ pub(super) fn cut(subject: Value, pattern: Value, flags: Value) -> Outcome {
     Ok(pieces.finish())
 }
 
-/// Joins what [`cut`] gave, once each match has become an array of its replacements. There is a result for the first
-/// replacements, one for the second, and so on. As in jq, a match that lacks one takes the text before it along.
+/// Builds the results of `sub` from the pieces of [`cut`], in which each match has become an array of its replacements.
+/// The nth result uses the nth replacement of every match. As in jq, if a match has no nth replacement, that result
+/// omits both the match and the text before it.
 pub(super) fn splice(subject: Value, pieces: Value) -> Outcome {
     let Some((rest, pairs)) = pieces.as_array().and_then(<[_]>::split_last) else { return Ok(Value::array([])) };
     let mut results = Vec::<String>::new();
@@ -130,7 +131,7 @@ pub(super) fn splice(subject: Value, pieces: Value) -> Outcome {
             append(&mut more, &pair[0])?;
             append(&mut more, replacement)?;
             size += more.len();
-            meter::fit(size);
+            meter::check_size(size);
             match results.get_mut(at) {
                 Some(result) => *result += &more,
                 None => results.push(more),
@@ -140,5 +141,5 @@ pub(super) fn splice(subject: Value, pieces: Value) -> Outcome {
     if results.is_empty() {
         return Ok(Value::array([subject]));
     }
-    results.into_iter().map(|mut result| append(&mut result, rest).map(|()| admit(result))).collect()
+    results.into_iter().map(|mut result| append(&mut result, rest).map(|()| account_for(result))).collect()
 }

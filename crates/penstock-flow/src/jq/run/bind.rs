@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use super::{Bindings, Done, Evaluation, Out, Place, at_definition};
+use super::{Bindings, Done, Evaluation, Out, PathTracker, at_definition};
 use crate::jq::errors::Outcome;
 use crate::jq::meter;
 use crate::jq::tree::{Binder, Fold, Id, Parameter, Pattern, Pick, Term};
@@ -12,15 +12,15 @@ impl Evaluation<'_> {
     /// For arguments with at most one result each. `None` if one has none.
     pub(super) fn bind_values(
         &self,
-        outward: Option<usize>,
+        depth: Option<usize>,
         args: &[Id],
-        sees: &Bindings,
+        bindings: &Bindings,
         input: &Value,
     ) -> Outcome<Option<Bindings>> {
-        let mut inner = at_definition(outward, sees);
+        let mut inner = at_definition(depth, bindings);
         for arg in args {
             meter::charge(1);
-            let Some(value) = self.only_value(*arg, sees, input)? else { return Ok(None) };
+            let Some(value) = self.only_value(*arg, bindings, input)? else { return Ok(None) };
             inner = inner.with_value(value);
         }
         Ok(Some(inner))
@@ -31,7 +31,7 @@ impl Evaluation<'_> {
         &self,
         parameters: &[Parameter],
         args: &[Id],
-        sees: &Bindings,
+        bindings: &Bindings,
         inner: &Bindings,
         input: Value,
         then: &mut dyn FnMut(&Bindings, Value) -> Done,
@@ -42,45 +42,49 @@ impl Evaluation<'_> {
             Parameter::Value => inner.clone(),
             Parameter::Filter | Parameter::Both => {
                 // A filter that is handed down a recursion must not gain a link at every level.
-                let (filter, sees) = match self.tree.term(*arg) {
-                    Term::Filter(ago) => sees.filter(*ago),
-                    _ => (*arg, sees.clone()),
+                let (filter, bindings) = match self.tree.term(*arg) {
+                    Term::Filter(depth) => bindings.filter(*depth),
+                    _ => (*arg, bindings.clone()),
                 };
-                inner.with_filter(filter, &sees, self.is_single(filter, &sees))
+                inner.with_filter(filter, &bindings, self.is_single(filter, &bindings))
             }
         };
         if *parameter == Parameter::Filter {
-            return self.bind_arguments(parameters, args, sees, &inner, input, then);
+            return self.bind_arguments(parameters, args, bindings, &inner, input, then);
         }
-        self.for_values(*arg, sees, input, |value, input| {
-            self.bind_arguments(parameters, args, sees, &inner.with_value(value), input, then)
+        self.for_values(*arg, bindings, input, |value, input| {
+            self.bind_arguments(parameters, args, bindings, &inner.with_value(value), input, then)
         })
     }
 
-    pub(super) fn bind<P: Place>(
+    pub(super) fn bind<P: PathTracker>(
         &self,
         binder: &Binder,
         body: Id,
-        sees: &Bindings,
+        bindings: &Bindings,
         input: Value,
-        place: P,
+        tracker: P,
         out: Out<'_, P>,
     ) -> Done {
         let is_once = binder.patterns.len() < 2
-            && binder.patterns.iter().flat_map(|pattern| &pattern.picks).all(|pick| self.is_single(pick.part, sees));
-        self.for_values(binder.source, sees, input, |value, mut input| {
-            self.destructure(&binder.patterns, value, sees, &mut |inner| {
+            && binder
+                .patterns
+                .iter()
+                .flat_map(|pattern| &pattern.picks)
+                .all(|pick| self.is_single(pick.part, bindings));
+        self.for_values(binder.source, bindings, input, |value, mut input| {
+            self.destructure(&binder.patterns, value, bindings, &mut |inner| {
                 let input = if is_once { take(&mut input) } else { input.clone() };
-                self.run(body, inner, input, place.clone(), out)
+                self.run(body, inner, input, tracker.clone(), out)
             })
         })
     }
 
     /// The last result of `update` is the next state. If it has none, the state becomes null.
-    pub(super) fn reduce(&self, fold: &Fold, sees: &Bindings, input: Value, out: Out<'_, ()>) -> Done {
-        self.for_values(fold.start, sees, input, |mut state, input| {
-            self.for_results(fold.binder.source, sees, input, (), |item, ()| {
-                self.destructure(&fold.binder.patterns, item, sees, &mut |inner| {
+    pub(super) fn reduce(&self, fold: &Fold, bindings: &Bindings, input: Value, out: Out<'_, ()>) -> Done {
+        self.for_values(fold.start, bindings, input, |mut state, input| {
+            self.for_results(fold.binder.source, bindings, input, (), |item, ()| {
+                self.destructure(&fold.binder.patterns, item, bindings, &mut |inner| {
                     self.for_results(fold.update, inner, take(&mut state), (), |next, ()| {
                         state = next;
                         Ok(())
@@ -91,21 +95,21 @@ impl Evaluation<'_> {
         })
     }
 
-    pub(super) fn foreach<P: Place>(
+    pub(super) fn foreach<P: PathTracker>(
         &self,
         fold: &Fold,
         extract: Id,
-        sees: &Bindings,
+        bindings: &Bindings,
         input: Value,
-        place: P,
+        tracker: P,
         out: Out<'_, P>,
     ) -> Done {
-        self.for_values(fold.start, sees, input, |mut state, input| {
-            self.for_results(fold.binder.source, sees, input, place.clone(), |item, place| {
-                self.destructure(&fold.binder.patterns, item, sees, &mut |inner| {
+        self.for_values(fold.start, bindings, input, |mut state, input| {
+            self.for_results(fold.binder.source, bindings, input, tracker.clone(), |item, tracker| {
+                self.destructure(&fold.binder.patterns, item, bindings, &mut |inner| {
                     self.for_results(fold.update, inner, take(&mut state), (), |next, ()| {
                         state = next.clone();
-                        self.run(extract, inner, next, place.clone(), out)
+                        self.run(extract, inner, next, tracker.clone(), out)
                     })
                 })
             })
@@ -117,15 +121,15 @@ impl Evaluation<'_> {
         &self,
         patterns: &[Pattern],
         value: Value,
-        sees: &Bindings,
+        bindings: &Bindings,
         then: &mut dyn FnMut(&Bindings) -> Done,
     ) -> Done {
-        let Some((last, earlier)) = patterns.split_last() else { return then(&sees.with_value(value)) };
+        let Some((last, earlier)) = patterns.split_last() else { return then(&bindings.with_value(value)) };
         let mut attempt = |pattern: &Pattern| {
-            self.pick(&pattern.picks, sees, &mut vec![value.clone()], &mut |picked| {
+            self.pick(&pattern.picks, bindings, &mut vec![value.clone()], &mut |picked| {
                 meter::charge(pattern.variables.len());
                 let values = pattern.variables.iter().map(|pick| pick.map(|at| picked[at].clone()).unwrap_or_default());
-                then(&values.fold(sees.clone(), |inner, value| inner.with_value(value)))
+                then(&values.fold(bindings.clone(), |inner, value| inner.with_value(value)))
             })
         };
         if earlier.iter().any(|pattern| attempt(pattern).is_ok()) { Ok(()) } else { attempt(last) }
@@ -135,14 +139,14 @@ impl Evaluation<'_> {
     fn pick(
         &self,
         picks: &[Pick],
-        sees: &Bindings,
+        bindings: &Bindings,
         picked: &mut Vec<Value>,
         then: &mut dyn FnMut(&[Value]) -> Done,
     ) -> Done {
         let [pick, rest @ ..] = picks else { return then(picked) };
-        self.for_results(pick.part, sees, picked[pick.from].clone(), (), |part, ()| {
+        self.for_results(pick.part, bindings, picked[pick.from].clone(), (), |part, ()| {
             picked.push(part);
-            let done = self.pick(rest, sees, picked, then);
+            let done = self.pick(rest, bindings, picked, then);
             picked.pop();
             done
         })

@@ -26,8 +26,8 @@ impl Bindings {
     }
 
     /// `is_single` says that the filter has at most one result.
-    pub fn with_filter(&self, filter: Id, sees: &Self, is_single: bool) -> Self {
-        self.with(Bound::Filter(filter, sees.clone()), is_single)
+    pub fn with_filter(&self, filter: Id, bindings: &Self, is_single: bool) -> Self {
+        self.with(Bound::Filter(filter, bindings.clone()), is_single)
     }
 
     fn with(&self, bound: Bound, is_single: bool) -> Self {
@@ -39,26 +39,26 @@ impl Bindings {
         self.0.as_ref().is_none_or(|frame| frame.has_only_single_filters)
     }
 
-    /// The bindings as they were so many ago.
-    pub fn back(&self, ago: usize) -> &Self {
-        if ago >= 32 {
-            meter::charge(ago / 32);
+    /// The bindings without the innermost `depth` of them.
+    pub fn back(&self, depth: usize) -> &Self {
+        if depth >= 32 {
+            meter::charge(depth / 32);
         }
-        (0..ago).fold(self, |bindings, _| bindings.0.as_ref().map_or(bindings, |frame| &frame.outer))
+        (0..depth).fold(self, |bindings, _| bindings.0.as_ref().map_or(bindings, |frame| &frame.outer))
     }
 
-    fn bound(&self, ago: usize) -> Option<&Bound> {
-        self.back(ago).0.as_ref().map(|frame| &frame.bound)
+    fn bound(&self, depth: usize) -> Option<&Bound> {
+        self.back(depth).0.as_ref().map(|frame| &frame.bound)
     }
 
-    pub fn value(&self, ago: usize) -> Value {
-        let Some(Bound::Value(value)) = self.bound(ago) else { unreachable!("the parser saw a variable here") };
+    pub fn value(&self, depth: usize) -> Value {
+        let Some(Bound::Value(value)) = self.bound(depth) else { unreachable!("the parser saw a variable here") };
         value.clone()
     }
 
-    pub fn filter(&self, ago: usize) -> (Id, Self) {
-        let Some(Bound::Filter(id, sees)) = self.bound(ago) else { unreachable!("the parser saw a filter here") };
-        (*id, sees.clone())
+    pub fn filter(&self, depth: usize) -> (Id, Self) {
+        let Some(Bound::Filter(id, bindings)) = self.bound(depth) else { unreachable!("the parser saw a filter here") };
+        (*id, bindings.clone())
     }
 }
 

@@ -3,33 +3,33 @@
 use super::{Bindings, Done, Evaluation, Out};
 use crate::jq::access::{self, Collector};
 use crate::jq::builtins::Kind;
-use crate::jq::meter::{self, admit};
+use crate::jq::meter::{self, account_for};
 use crate::jq::tree::{Id, Term};
 use crate::value::{Object, Value};
 
 impl Evaluation<'_> {
-    pub(super) fn compute(&self, term: &Term, sees: &Bindings, input: Value, out: Out<'_, ()>) -> Done {
+    pub(super) fn compute(&self, term: &Term, bindings: &Bindings, input: Value, out: Out<'_, ()>) -> Done {
         match term {
             Term::Literal(value) => out(value.clone(), ()),
             // The right side varies slowest.
-            Term::Operate(operator, left, right) => self.for_values(*right, sees, input, |right, input| {
-                self.for_results(*left, sees, input, (), |left, ()| out(operator(left, right.clone())?, ()))
+            Term::Operate(operator, left, right) => self.for_values(*right, bindings, input, |right, input| {
+                self.for_results(*left, bindings, input, (), |left, ()| out(operator(left, right.clone())?, ()))
             }),
             Term::Collect(items) => {
                 let mut collected = Collector::default();
-                self.run(*items, sees, input, (), &mut |item, ()| {
+                self.run(*items, bindings, input, (), &mut |item, ()| {
                     collected.push(item);
                     Ok(())
                 })?;
                 out(collected.finish(), ())
             }
-            Term::Object(entries) => self.complete(Object::default(), entries, sees, &input, out),
-            Term::Builtin((_, kind), args) => self.apply(kind, args, sees, input, [const { Value::Null }; 3], out),
-            Term::Reduce(fold) => self.reduce(fold, sees, input, out),
-            Term::Assign { target, operator, value } => self.for_values(*value, sees, input, |value, input| {
-                out(self.assign(*target, *operator, &value, sees, input)?, ())
+            Term::Object(entries) => self.complete(Object::default(), entries, bindings, &input, out),
+            Term::Builtin((_, kind), args) => self.apply(kind, args, bindings, input, [const { Value::Null }; 3], out),
+            Term::Reduce(fold) => self.reduce(fold, bindings, input, out),
+            Term::Assign { target, operator, value } => self.for_values(*value, bindings, input, |value, input| {
+                out(self.assign(*target, *operator, &value, bindings, input)?, ())
             }),
-            Term::Update { target, change } => out(self.update(*target, *change, sees, input)?, ()),
+            Term::Update { target, change } => out(self.update(*target, *change, bindings, input)?, ()),
             _ => unreachable!("`run` and `branch` take the other terms"),
         }
     }
@@ -39,35 +39,35 @@ impl Evaluation<'_> {
         &self,
         mut object: Object,
         entries: &[(Id, Option<Id>)],
-        sees: &Bindings,
+        bindings: &Bindings,
         input: &Value,
         out: Out<'_, ()>,
     ) -> Done {
         for (at, &(key, value)) in entries.iter().enumerate() {
             meter::charge(1);
-            if !self.is_single(key, sees) || value.is_some_and(|value| !self.is_single(value, sees)) {
-                return self.for_results(key, sees, input.clone(), (), |key, ()| {
+            if !self.is_single(key, bindings) || value.is_some_and(|value| !self.is_single(value, bindings)) {
+                return self.for_results(key, bindings, input.clone(), (), |key, ()| {
                     let mut with_value = |value, ()| {
                         meter::charge(object.len() / 8);
                         let mut object = object.clone();
                         object.insert(access::object_key(&key)?, value);
-                        self.complete(object, &entries[at + 1..], sees, input, out)
+                        self.complete(object, &entries[at + 1..], bindings, input, out)
                     };
                     match value {
-                        Some(value) => self.for_results(value, sees, input.clone(), (), with_value),
+                        Some(value) => self.for_results(value, bindings, input.clone(), (), with_value),
                         None => with_value(access::index(input, &key)?, ()),
                     }
                 });
             }
-            let Some(key) = self.only_value(key, sees, input)? else { return Ok(()) };
+            let Some(key) = self.only_value(key, bindings, input)? else { return Ok(()) };
             let value = match value {
-                Some(value) => self.only_value(value, sees, input)?,
+                Some(value) => self.only_value(value, bindings, input)?,
                 None => Some(access::index(input, &key)?),
             };
             let Some(value) = value else { return Ok(()) };
             object.insert(access::object_key(&key)?, value);
         }
-        out(admit(object), ())
+        out(account_for(object), ())
     }
 
     /// `values` has those of the arguments after `args`. The last argument varies slowest.
@@ -75,16 +75,16 @@ impl Evaluation<'_> {
         &self,
         kind: &Kind,
         args: &[Id],
-        sees: &Bindings,
+        bindings: &Bindings,
         input: Value,
         values: [Value; 3],
         out: Out<'_, ()>,
     ) -> Done {
         let [earlier @ .., last] = args else { return out(kind.apply(input, values)?, ()) };
-        self.for_values(*last, sees, input, |value, input| {
+        self.for_values(*last, bindings, input, |value, input| {
             let mut values = values.clone();
             values[earlier.len()] = value;
-            self.apply(kind, earlier, sees, input, values, out)
+            self.apply(kind, earlier, bindings, input, values, out)
         })
     }
 }

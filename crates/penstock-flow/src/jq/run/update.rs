@@ -2,8 +2,8 @@
 
 use std::mem::take;
 
-use super::place::Trail;
-use super::{Bindings, Done, Evaluation, Place};
+use super::path_tracker::Trail;
+use super::{Bindings, Done, Evaluation, PathTracker};
 use crate::jq::access::{self, Collector};
 use crate::jq::errors::{Outcome, fail, shown};
 use crate::jq::tree::{Id, Operator, Term};
@@ -16,13 +16,13 @@ impl Evaluation<'_> {
     pub(super) fn for_paths(
         &self,
         id: Id,
-        sees: &Bindings,
+        bindings: &Bindings,
         input: Value,
         mut then: impl FnMut(Vec<Value>) -> Done,
     ) -> Done {
         let root = Trail::at_root(&input);
-        self.for_results(id, sees, input, root, |value, trail| {
-            if !trail.holds(&value) {
+        self.for_results(id, bindings, input, root, |value, trail| {
+            if !trail.is_at(&value) {
                 return fail(format_args!("Invalid path expression with result {}", shown(&value)));
             }
             then(trail.keys())
@@ -33,12 +33,12 @@ impl Evaluation<'_> {
     fn edit_paths(
         &self,
         target: Id,
-        sees: &Bindings,
+        bindings: &Bindings,
         mut root: Value,
         edit: &mut dyn FnMut(Value, Vec<Value>, bool) -> Outcome,
     ) -> Outcome {
         let mut waiting = Vec::new();
-        let found = self.for_paths(target, sees, root.clone(), |path| {
+        let found = self.for_paths(target, bindings, root.clone(), |path| {
             if waiting.len() == PATHS_AHEAD {
                 root = waiting.drain(..).try_fold(take(&mut root), |root, path| edit(root, path, false))?;
             }
@@ -55,40 +55,45 @@ impl Evaluation<'_> {
         target: Id,
         operator: Option<Operator>,
         value: &Value,
-        sees: &Bindings,
+        bindings: &Bindings,
         input: Value,
     ) -> Outcome {
         let operator = operator.unwrap_or(|_, new| Ok(new));
-        self.edit_paths(target, sees, input, &mut |root, path, _| {
+        self.edit_paths(target, bindings, input, &mut |root, path, _| {
             access::change_at(root, &path, &mut |old| operator(old, value.clone()))
         })
     }
 
     /// The first result of `change` is the new value. The paths for which it has none are deleted together at the end.
-    pub(super) fn update(&self, target: Id, change: Id, sees: &Bindings, input: Value) -> Outcome {
+    pub(super) fn update(&self, target: Id, change: Id, bindings: &Bindings, input: Value) -> Outcome {
         let changed = |old| -> Outcome<Option<Value>> {
             let mut new = None;
-            self.take(1.0, change, sees, old, (), &mut |result, ()| {
+            self.take(1.0, change, bindings, old, (), &mut |result, ()| {
                 new = Some(result);
                 Ok(())
             })?;
             Ok(new)
         };
         if let Term::Iterate { target, is_optional } = *self.tree.term(target)
-            && self.is_single(target, sees)
+            && self.is_single(target, bindings)
         {
             // The parts of one collection need no path each.
-            return self.edit_paths(target, sees, input, &mut |root, path, _| match access::value_at(&root, &path)? {
-                whole if whole.depth() > 0 => {
-                    drop(whole);
-                    access::change_at(root, &path, &mut |whole| access::change_parts(whole, changed))
-                }
-                _ if is_optional => Ok(root),
-                scalar => access::cannot_iterate(&scalar),
-            });
+            return self.edit_paths(
+                target,
+                bindings,
+                input,
+                &mut |root, path, _| match access::value_at(&root, &path)? {
+                    whole if whole.depth() > 0 => {
+                        drop(whole);
+                        access::change_at(root, &path, &mut |whole| access::change_parts(whole, changed))
+                    }
+                    _ if is_optional => Ok(root),
+                    scalar => access::cannot_iterate(&scalar),
+                },
+            );
         }
         let mut deleted = Collector::default();
-        let root = self.edit_paths(target, sees, input, &mut |root, path, is_last| {
+        let root = self.edit_paths(target, bindings, input, &mut |root, path, is_last| {
             let old = access::value_at(&root, &path)?;
             let is_plain = || path.iter().all(|key| matches!(key, Value::String(_) | Value::Number(_)));
             // No later path reads the old value, so it is moved out and can be changed in place.

@@ -58,7 +58,7 @@ impl Extension {
 
 /// The month, the weekday (from Sunday) and the day of the year count from 0.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Broken {
+pub(super) struct CalendarTime {
     pub year: i64,
     pub month: i64,
     pub day: i64,
@@ -71,7 +71,7 @@ pub(super) struct Broken {
     pub year_day: i64,
 }
 
-impl Broken {
+impl CalendarTime {
     /// `None` if C could not hold the year.
     pub fn at(seconds: i64) -> Option<Self> {
         let (days, time) = (seconds.div_euclid(DAY), seconds.rem_euclid(DAY));

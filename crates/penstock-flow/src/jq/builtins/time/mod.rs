@@ -4,10 +4,10 @@ mod calendar;
 mod strftime;
 mod strptime;
 
-use self::calendar::Broken;
+use self::calendar::CalendarTime;
 use super::{Builtin, Kind};
 use crate::jq::errors::{Outcome, fail};
-use crate::jq::meter::{self, admit};
+use crate::jq::meter::{self, account_for};
 use crate::value::Value;
 
 /// The host's time zone must not change a result, so local time is UTC.
@@ -21,9 +21,9 @@ pub(super) static ALL: &[Builtin] = &[
     ("fromdateiso8601", Kind::Zero(from_iso8601)),
 ];
 
-fn at(seconds: i64) -> Outcome<Broken> {
+fn at(seconds: i64) -> Outcome<CalendarTime> {
     let problem = "error converting number of seconds since epoch to datetime";
-    Broken::at(seconds).map_or_else(|| fail(problem), Ok)
+    CalendarTime::at(seconds).map_or_else(|| fail(problem), Ok)
 }
 
 fn break_down(seconds: &Value, function: &str) -> Outcome {
@@ -35,7 +35,7 @@ fn break_down(seconds: &Value, function: &str) -> Outcome {
 }
 
 fn seconds_of(fields: &Value, function: &str) -> Outcome<i64> {
-    let time = fields.as_array().and_then(Broken::from_fields);
+    let time = fields.as_array().and_then(CalendarTime::from_fields);
     time.map_or_else(|| fail(format_args!("{function} requires parsed datetime inputs")), |time| Ok(time.seconds()))
 }
 
@@ -44,7 +44,7 @@ fn mktime(fields: Value) -> Outcome {
         return fail("mktime requires array inputs");
     }
     let seconds = seconds_of(&fields, "mktime")?;
-    if Broken::at(seconds).is_some() { Ok(seconds.into()) } else { fail("invalid gmtime representation") }
+    if CalendarTime::at(seconds).is_some() { Ok(seconds.into()) } else { fail("invalid gmtime representation") }
 }
 
 fn write(time: Value, format: Value, function: &str, zone: &str) -> Outcome {
@@ -56,8 +56,8 @@ fn write(time: Value, format: Value, function: &str, zone: &str) -> Outcome {
     // A double holds a present-day time to within a microsecond, so further digits would be noise.
     let microsecond = ((second.fract() * 1e6).round() as i64).clamp(0, 999_999);
     let time = at(seconds_of(&time, &format!("{function}/1"))?)?;
-    strftime::write(&Broken { nanosecond: microsecond * 1000, ..time }, format.as_str().unwrap_or_default(), zone)
-        .map(admit)
+    strftime::write(&CalendarTime { nanosecond: microsecond * 1000, ..time }, format.as_str().unwrap_or_default(), zone)
+        .map(account_for)
 }
 
 fn read(text: &Value, format: &Value) -> Outcome {
@@ -71,7 +71,7 @@ fn read(text: &Value, format: &Value) -> Outcome {
     Ok(time
         .to_fields(time.nanosecond as f64 / 1e9)
         .into_iter()
-        .chain((!rest.is_empty()).then(|| admit(rest)))
+        .chain((!rest.is_empty()).then(|| account_for(rest)))
         .collect())
 }
 

@@ -1,6 +1,6 @@
 //! Writes a time in a format. As in C, a directive that means nothing is copied as it is.
 
-use super::calendar::{Broken, Extension, MONTHS, WEEKDAYS, expansion};
+use super::calendar::{CalendarTime, Extension, MONTHS, WEEKDAYS, expansion};
 use crate::jq::errors::{Outcome, fail};
 use crate::jq::meter;
 
@@ -10,14 +10,14 @@ enum Field {
     Text(String),
 }
 
-pub(super) fn write(time: &Broken, format: &str, zone: &str) -> Outcome<String> {
+pub(super) fn write(time: &CalendarTime, format: &str, zone: &str) -> Outcome<String> {
     meter::charge(format.len() / 2);
     let (mut written, mut rest) = (String::new(), format);
     while let Some((before, directive)) = rest.split_once('%') {
         written += before;
         if let Some((extension, after)) = Extension::parse(directive) {
             written += &extended(time, extension);
-            meter::fit(written.len());
+            meter::check_size(written.len());
             rest = after;
             continue;
         }
@@ -26,8 +26,8 @@ pub(super) fn write(time: &Broken, format: &str, zone: &str) -> Outcome<String> 
         let flags = &directive[..directive.len() - after_flags.len()];
         let width = &after_flags[..after_flags.len() - after_width.len()];
         let width = if width.is_empty() { 0 } else { width.parse().unwrap_or(usize::MAX) };
-        meter::fit(written.len().saturating_add(width));
-        meter::touch(width);
+        meter::check_size(written.len().saturating_add(width));
+        meter::charge_bytes(width);
 
         let mut letters = after_width.strip_prefix(['E', 'O']).unwrap_or(after_width).chars();
         let letter = letters.next().unwrap_or_default();
@@ -53,7 +53,7 @@ pub(super) fn write(time: &Broken, format: &str, zone: &str) -> Outcome<String> 
     Ok(written + rest)
 }
 
-fn extended(time: &Broken, extension: Extension) -> String {
+fn extended(time: &CalendarTime, extension: Extension) -> String {
     let Extension::Fraction { has_dot, digits } = extension else { return "+00:00".to_owned() };
     let all = format!("{:09}", time.nanosecond);
     match (has_dot, digits.map_or(all.trim_end_matches('0'), |digits| &all[..digits])) {
@@ -64,7 +64,7 @@ fn extended(time: &Broken, extension: Extension) -> String {
     }
 }
 
-fn field(time: &Broken, letter: char, zone: &str) -> Outcome<Option<Field>> {
+fn field(time: &CalendarTime, letter: char, zone: &str) -> Outcome<Option<Field>> {
     if let Some(format) = expansion(letter) {
         return write(time, format, zone).map(|text| Some(Field::Text(text)));
     }

@@ -1,13 +1,13 @@
 //! Reads a time in a format. As in jq, a zone or an offset is read and then ignored.
 
-use super::calendar::{Broken, Extension, MONTHS, WEEKDAYS, date_in, days_until, expansion, weekday};
+use super::calendar::{CalendarTime, Extension, MONTHS, WEEKDAYS, date_in, days_until, expansion, weekday};
 
 /// What jq leaves in the fields that the text does not determine.
 const UNKNOWN_WEEKDAY: i64 = 8;
 const UNKNOWN_YEAR_DAY: i64 = 367;
 
 /// Also gives the rest of the text, which must be empty or begin with a space.
-pub(super) fn read<'t>(text: &'t str, format: &str) -> Option<(Broken, &'t str)> {
+pub(super) fn read<'t>(text: &'t str, format: &str) -> Option<(CalendarTime, &'t str)> {
     let mut reader = Reader { rest: text, ..Reader::default() };
     reader.all(format)?;
     (reader.rest.is_empty() || reader.rest.starts_with(is_space)).then(|| (reader.completed(), reader.rest))
@@ -138,7 +138,7 @@ impl Reader<'_> {
     }
 
     fn seconds(&mut self) -> Option<()> {
-        let time = Broken::at(self.digits()?)?;
+        let time = CalendarTime::at(self.digits()?)?;
         (self.year, self.month, self.day) = (Some(Year::Full(time.year)), Some(time.month), Some(time.day));
         (self.hour, self.minute, self.second) = (time.hour, time.minute, time.second);
         (self.weekday, self.year_day) = (self.weekday.and(Some(time.weekday)), self.year_day.and(Some(time.year_day)));
@@ -170,7 +170,7 @@ impl Reader<'_> {
     }
 
     /// Works out the fields that follow from the others.
-    fn completed(&self) -> Broken {
+    fn completed(&self) -> CalendarTime {
         let year = match (self.year, self.century) {
             (Some(Year::InCentury(year)), Some(century)) => century * 100 + year,
             (_, Some(century)) => century * 100,
@@ -189,9 +189,17 @@ impl Reader<'_> {
         let gives_date = of_week.is_some() || (has_date && self.weekday.is_none());
         let (month, day) = year_day.filter(|_| gives_date).map_or((0, 0), |year_day| date_in(year, year_day));
         let (month, day) = (self.month.unwrap_or(month), self.day.unwrap_or(day));
-        let time = Broken { year, month, day, hour, minute: self.minute, second: self.second, ..Broken::default() };
+        let time = CalendarTime {
+            year,
+            month,
+            day,
+            hour,
+            minute: self.minute,
+            second: self.second,
+            ..CalendarTime::default()
+        };
         let days = has_date.then(|| time.days());
-        Broken {
+        CalendarTime {
             nanosecond: self.nanosecond,
             weekday: self.weekday.or(days.map(weekday)).unwrap_or(UNKNOWN_WEEKDAY),
             year_day: year_day.or(days.map(|days| days - new_year)).unwrap_or(UNKNOWN_YEAR_DAY),

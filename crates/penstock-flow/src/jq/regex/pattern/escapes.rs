@@ -2,7 +2,7 @@
 
 use regex_syntax::hir::ClassUnicode;
 
-use super::{Anchor, Apart, Node, Parsed, Parser, unsupported};
+use super::{Anchor, Node, Parsed, Parser, Subsearch, unsupported};
 use crate::jq::regex::classes;
 
 pub(super) enum Escaped {
@@ -14,7 +14,7 @@ impl Parser<'_> {
     /// Outside brackets.
     pub(super) fn escape(&mut self) -> Parsed {
         if let Some(group) = self.group_number() {
-            return Ok(self.again(vec![group]));
+            return Ok(self.back_reference(vec![group]));
         }
         let letter = self.letter().ok_or("end pattern at escape")?;
         Ok(match letter {
@@ -29,7 +29,7 @@ impl Parser<'_> {
             'R' => {
                 let pair = Node::Sequence(vec![self.literal('\r')?, self.literal('\n')?]);
                 let single = self.set(classes::of([('\n', '\r'), ('\u{85}', '\u{85}'), ('\u{2028}', '\u{2029}')]))?;
-                Node::Apart(Apart::Atomic, Node::Either(vec![pair, single]).into())
+                Node::Subsearch(Subsearch::Atomic, Node::Either(vec![pair, single]).into())
             }
             'k' if self.skip("<") => self.reference(">")?,
             'k' if self.skip("'") => self.reference("'")?,
@@ -42,8 +42,8 @@ impl Parser<'_> {
         })
     }
 
-    fn again(&self, groups: Vec<usize>) -> Node {
-        Node::Again { groups, ignores_case: self.modes.ignores_case }
+    fn back_reference(&self, groups: Vec<usize>) -> Node {
+        Node::BackReference { groups, ignores_case: self.modes.ignores_case }
     }
 
     /// Two or more digits that number no group so far are a character in octal.
@@ -68,7 +68,7 @@ impl Parser<'_> {
         if groups.first().is_none_or(|group| *group == 0) || self.ranges > super::MAX_RANGES {
             return Err(format!("undefined name <{name}> reference"));
         }
-        Ok(self.again(groups))
+        Ok(self.back_reference(groups))
     }
 
     /// The escapes that stand for characters, within brackets too.

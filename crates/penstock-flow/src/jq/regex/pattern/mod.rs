@@ -33,9 +33,9 @@ pub(super) enum Node {
         is_greedy: bool,
     },
     Group(usize, Box<Node>),
-    Apart(Apart, Box<Node>),
-    /// A back-reference. Several groups may share its name.
-    Again {
+    Subsearch(Subsearch, Box<Node>),
+    /// Several groups may share its name.
+    BackReference {
         groups: Vec<usize>,
         ignores_case: bool,
     },
@@ -58,7 +58,7 @@ pub(super) enum Anchor {
 
 /// A part that is matched on its own, and is not tried again when what follows it fails.
 #[derive(Clone, Copy)]
-pub(super) enum Apart {
+pub(super) enum Subsearch {
     Atomic,
     Ahead { is_wanted: bool },
     Behind { is_wanted: bool },
@@ -76,7 +76,7 @@ impl Node {
     /// Whether the rest of a match depends only on the position in the pattern and in the text, as automata require.
     pub fn is_regular(&self) -> bool {
         match self {
-            Self::Anchor(Anchor::SearchStart) | Self::Apart(..) | Self::Again { .. } | Self::Keep => false,
+            Self::Anchor(Anchor::SearchStart) | Self::Subsearch(..) | Self::BackReference { .. } | Self::Keep => false,
             Self::Set(_) | Self::Anchor(_) => true,
             Self::Sequence(nodes) | Self::Either(nodes) => nodes.iter().all(Self::is_regular),
             Self::Group(_, inner) => inner.is_regular(),
@@ -90,9 +90,9 @@ impl Node {
         meter::charge(1);
         match self {
             Self::Set(_) => (1, 1),
-            Self::Group(_, inner) | Self::Apart(Apart::Atomic, inner) => inner.width(),
-            Self::Anchor(_) | Self::Keep | Self::Apart(..) => (0, 0),
-            Self::Again { .. } => (0, usize::MAX),
+            Self::Group(_, inner) | Self::Subsearch(Subsearch::Atomic, inner) => inner.width(),
+            Self::Anchor(_) | Self::Keep | Self::Subsearch(..) => (0, 0),
+            Self::BackReference { .. } => (0, usize::MAX),
             Self::Sequence(nodes) => {
                 nodes.iter().map(Self::width).fold((0, 0), |a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1)))
             }
@@ -253,14 +253,16 @@ impl<'p> Parser<'p> {
         for _ in 0..4 {
             self.skip_comments()?;
             let Some((least, most)) = self.counts()? else { break };
-            if matches!(node, Node::Anchor(_) | Node::Keep | Node::Apart(Apart::Ahead { .. } | Apart::Behind { .. }, _))
-            {
+            if matches!(
+                node,
+                Node::Anchor(_) | Node::Keep | Node::Subsearch(Subsearch::Ahead { .. } | Subsearch::Behind { .. }, _)
+            ) {
                 return Err("target of repeat operator is invalid".to_owned());
             }
             let is_greedy = !self.skip("?");
             node = Node::Repeat { inner: node.into(), least, most, is_greedy };
             if is_greedy && self.skip("+") {
-                node = Node::Apart(Apart::Atomic, node.into());
+                node = Node::Subsearch(Subsearch::Atomic, node.into());
             }
         }
         Ok(node)
@@ -294,15 +296,15 @@ impl<'p> Parser<'p> {
 
     /// What follows `(`.
     fn group(&mut self) -> Parsed<Option<Node>> {
-        let apart = [
-            ("?>", Apart::Atomic),
-            ("?=", Apart::Ahead { is_wanted: true }),
-            ("?!", Apart::Ahead { is_wanted: false }),
-            ("?<=", Apart::Behind { is_wanted: true }),
-            ("?<!", Apart::Behind { is_wanted: false }),
+        let openings = [
+            ("?>", Subsearch::Atomic),
+            ("?=", Subsearch::Ahead { is_wanted: true }),
+            ("?!", Subsearch::Ahead { is_wanted: false }),
+            ("?<=", Subsearch::Behind { is_wanted: true }),
+            ("?<!", Subsearch::Behind { is_wanted: false }),
         ];
-        if let Some((_, how)) = apart.into_iter().find(|(opening, _)| self.skip(opening)) {
-            return Ok(Some(Node::Apart(how, self.enclosed(self.modes)?.into())));
+        if let Some((_, how)) = openings.into_iter().find(|(opening, _)| self.skip(opening)) {
+            return Ok(Some(Node::Subsearch(how, self.enclosed(self.modes)?.into())));
         }
         let name = match [("?<", ">"), ("?P<", ">"), ("?'", "'")].into_iter().find(|(opening, _)| self.skip(opening)) {
             Some((_, closing)) => Some(self.name(closing)?.into()),

@@ -7,19 +7,19 @@ use crate::jq::meter;
 use crate::value::Value;
 
 /// Travels with each result: a [`Trail`] where paths are wanted, and otherwise `()`.
-pub(super) trait Place: Clone {
-    /// Whether `value` is the one at this place, and not one that was computed on the way.
-    fn holds(&self, value: &Value) -> bool;
+pub(super) trait PathTracker: Clone {
+    /// Whether `value` is the one at the tracked path, and not one that was computed on the way.
+    fn is_at(&self, value: &Value) -> bool;
 
-    /// The place of `part`, which is under `key`.
+    /// The tracker for `part`, which is under `key`.
     fn child(&self, key: impl FnOnce() -> Value, part: &Value) -> Self;
 
     /// Gives `out` the results of `compute`, which are new values.
     fn computing(self, out: Out<'_, Self>, compute: impl FnOnce(Out<'_, ()>) -> Done) -> Done;
 }
 
-impl Place for () {
-    fn holds(&self, _: &Value) -> bool {
+impl PathTracker for () {
+    fn is_at(&self, _: &Value) -> bool {
         true
     }
 
@@ -58,8 +58,8 @@ impl Trail {
     }
 }
 
-impl Place for Trail {
-    fn holds(&self, value: &Value) -> bool {
+impl PathTracker for Trail {
+    fn is_at(&self, value: &Value) -> bool {
         match value.address() {
             Some(address) => self.found.address() == Some(address),
             None => *value == self.found && !(self.has_computed && matches!(value, Value::Number(_))),
@@ -67,7 +67,7 @@ impl Place for Trail {
     }
 
     fn child(&self, key: impl FnOnce() -> Value, part: &Value) -> Self {
-        meter::follow(self.length + 1);
+        meter::check_path_length(self.length + 1);
         let last = Some(Rc::new(Step { key: key(), before: self.last.clone() }));
         Self { last, length: self.length + 1, found: part.clone(), has_computed: false }
     }
