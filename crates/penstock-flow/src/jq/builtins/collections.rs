@@ -6,7 +6,7 @@ use super::{Builtin, Kind, text};
 use crate::jq::access::{self, parts};
 use crate::jq::arithmetic;
 use crate::jq::errors::{Outcome, fail, refuse, refuse_both};
-use crate::jq::meter::{self, admit};
+use crate::jq::meter::{self, account_for};
 use crate::value::{Object, Value};
 
 /// Those that end in `_by` take an array with a key for each item.
@@ -40,7 +40,7 @@ fn length(value: Value) -> Outcome {
         Value::Number(number) if number.as_f64().is_sign_negative() => arithmetic::negate(value),
         Value::Number(_) => Ok(value),
         Value::String(text) => {
-            meter::touch(text.len());
+            meter::charge_bytes(text.len());
             Ok(text.chars().count().into())
         }
         Value::Array(array) => Ok(array.len().into()),
@@ -57,7 +57,7 @@ fn keys(value: Value) -> Outcome {
 }
 
 fn has(value: Value, key: Value) -> Outcome {
-    meter::touch(key.size());
+    meter::charge_bytes(key.size());
     match (&value, &key) {
         (Value::Null, _) => Ok(false.into()),
         (Value::Object(object), Value::String(key)) => Ok(object.contains_key(key).into()),
@@ -75,17 +75,19 @@ fn add(items: Value) -> Outcome {
 }
 
 fn contains(whole: Value, part: Value) -> Outcome {
-    fn holds(whole: &Value, part: &Value) -> bool {
+    fn includes(whole: &Value, part: &Value) -> bool {
         meter::charge(1);
         match (whole, part) {
             (Value::String(whole), Value::String(part)) => {
-                meter::touch(whole.len());
+                meter::charge_bytes(whole.len());
                 whole.contains(&**part)
             }
-            (Value::Array(whole), Value::Array(part)) => part.iter().all(|it| whole.iter().any(|item| holds(item, it))),
+            (Value::Array(whole), Value::Array(part)) => {
+                part.iter().all(|it| whole.iter().any(|item| includes(item, it)))
+            }
             (Value::Object(whole), Value::Object(part)) => {
-                let mut entries = part.iter().inspect(|(key, _)| meter::touch(key.len()));
-                entries.all(|(key, it)| whole.get(key).is_some_and(|value| holds(value, it)))
+                let mut entries = part.iter().inspect(|(key, _)| meter::charge_bytes(key.len()));
+                entries.all(|(key, it)| whole.get(key).is_some_and(|value| includes(value, it)))
             }
             _ => arithmetic::is_equal(whole, part),
         }
@@ -94,23 +96,33 @@ fn contains(whole: Value, part: Value) -> Outcome {
     if whole.type_name() != part.type_name() || whole.is_truthy() != part.is_truthy() {
         return refuse_both(&whole, &part, "cannot have their containment checked");
     }
-    Ok(holds(&whole, &part).into())
+    Ok(includes(&whole, &part).into())
 }
 
 fn indices(whole: Value, part: Value) -> Outcome {
     match (&whole, &part) {
-        (Value::String(whole), Value::String(part)) => {
-            meter::touch(size_of::<char>() * (whole.len() + part.len()));
-            Ok(access::occurrences(&Vec::from_iter(whole.chars()), &Vec::from_iter(part.chars())))
-        }
+        (Value::String(whole), Value::String(part)) => Ok(text_indices(whole, part)),
         (Value::Array(items), _) if part.as_array().is_none() => Ok(access::occurrences(items, &[part])),
         _ => access::index(&whole, &part),
     }
 }
 
+/// The offsets, in characters, at which `part` begins. Its occurrences may overlap.
+fn text_indices(whole: &str, part: &str) -> Value {
+    let starts = if part.is_empty() { 0 } else { (whole.len() + 1).saturating_sub(part.len()) };
+    meter::charge(starts.saturating_mul(1 + part.len() / 32) / 8);
+    let candidates = whole.char_indices().map(|(byte, _)| byte).take_while(|byte| *byte < starts).enumerate();
+    candidates.filter(|(_, byte)| whole[*byte..].starts_with(part)).map(|(at, _)| Value::from(at)).collect()
+}
+
 fn reverse(value: Value) -> Outcome {
     if let Some(items) = value.as_array() {
         return Ok(items.iter().rev().cloned().collect());
+    }
+    // jq has an error for every string but the empty one, for which it gives `[]`.
+    if let Some(text) = value.as_str().filter(|text| !text.is_empty()) {
+        meter::charge(text.len() / 16);
+        return Ok(meter::text(text.len(), || text.chars().rev().collect()));
     }
     // jq reads the last item of anything that has a length, and fails there.
     let last = arithmetic::subtract(length(value.clone())?, 1i64.into())?;
@@ -120,7 +132,7 @@ fn reverse(value: Value) -> Outcome {
 fn to_entries(value: Value) -> Outcome {
     let (keys, [key_name, value_name]) = (keys(value.clone())?, ["key", "value"].map(std::sync::Arc::<str>::from));
     let entry = |(key, value): (&Value, &Value)| {
-        admit(Value::object([(key_name.clone(), key.clone()), (value_name.clone(), value.clone())]))
+        account_for(Value::object([(key_name.clone(), key.clone()), (value_name.clone(), value.clone())]))
     };
     Ok(parts(&keys)?.zip(parts(&value)?).map(entry).collect())
 }
@@ -134,10 +146,22 @@ fn from_entries(entries: Value) -> Outcome {
                 key = access::index(entry, name)?;
             }
         }
-        let value = entry.get("value").or_else(|| entry.get("Value"));
+        let mut value = entry.get("value").or_else(|| entry.get("Value"));
+        if key.as_str().is_none()
+            && let Some(lenient) = lenient_key(entry)
+        {
+            (key, value) = (lenient, value.or_else(|| entry.get("v")));
+        }
         object.insert(access::object_key(&key)?, value.cloned().unwrap_or_default());
     }
-    Ok(admit(object))
+    Ok(account_for(object))
+}
+
+/// The key of an entry that jq refuses, as Penstock 0.1 read it: any scalar, under more names.
+fn lenient_key(entry: &Value) -> Option<Value> {
+    let mut keys = ["key", "k", "name", "Name", "Key", "K"].into_iter().filter_map(|name| entry.get(name));
+    let key = keys.clone().find(|key| !matches!(key, Value::Null)).or_else(|| keys.next())?;
+    (key.depth() == 0).then(|| text::to_string(key.clone()))
 }
 
 /// Among equal items it finds the one that jq finds, which the standard library does not promise.

@@ -1,6 +1,6 @@
 //! Writes a time in a format. As in C, a directive that means nothing is copied as it is.
 
-use super::calendar::{Broken, MONTHS, WEEKDAYS, expansion};
+use super::calendar::{CalendarTime, Extension, MONTHS, WEEKDAYS, expansion};
 use crate::jq::errors::{Outcome, fail};
 use crate::jq::meter;
 
@@ -10,17 +10,24 @@ enum Field {
     Text(String),
 }
 
-pub(super) fn write(time: &Broken, format: &str, zone: &str) -> Outcome<String> {
+pub(super) fn write(time: &CalendarTime, format: &str, zone: &str) -> Outcome<String> {
     meter::charge(format.len() / 2);
     let (mut written, mut rest) = (String::new(), format);
     while let Some((before, directive)) = rest.split_once('%') {
+        written += before;
+        if let Some((extension, after)) = Extension::parse(directive) {
+            written += &extended(time, extension);
+            meter::check_size(written.len());
+            rest = after;
+            continue;
+        }
         let after_flags = directive.trim_start_matches(['_', '-', '0', '^', '#']);
         let after_width = after_flags.trim_start_matches(|it: char| it.is_ascii_digit());
         let flags = &directive[..directive.len() - after_flags.len()];
         let width = &after_flags[..after_flags.len() - after_width.len()];
         let width = if width.is_empty() { 0 } else { width.parse().unwrap_or(usize::MAX) };
-        meter::fit(written.len().saturating_add(width));
-        meter::touch(width);
+        meter::check_size(written.len().saturating_add(width));
+        meter::charge_bytes(width);
 
         let mut letters = after_width.strip_prefix(['E', 'O']).unwrap_or(after_width).chars();
         let letter = letters.next().unwrap_or_default();
@@ -35,7 +42,6 @@ pub(super) fn write(time: &Broken, format: &str, zone: &str) -> Outcome<String> 
         }
         let field = field(time, letter, zone)?.filter(|_| takes_modifier);
         let padding = flags.chars().rfind(|flag| "_-0".contains(*flag));
-        written += before;
         written += &match field.unwrap_or_else(|| Field::Text(as_written.to_owned())) {
             Field::Number(number, digits, usual) => padded_number(number, digits, usual, padding, width),
             Field::Text(text) => {
@@ -47,7 +53,18 @@ pub(super) fn write(time: &Broken, format: &str, zone: &str) -> Outcome<String> 
     Ok(written + rest)
 }
 
-fn field(time: &Broken, letter: char, zone: &str) -> Outcome<Option<Field>> {
+fn extended(time: &CalendarTime, extension: Extension) -> String {
+    let Extension::Fraction { has_dot, digits } = extension else { return "+00:00".to_owned() };
+    let all = format!("{:09}", time.nanosecond);
+    match (has_dot, digits.map_or(all.trim_end_matches('0'), |digits| &all[..digits])) {
+        (true, "") => String::new(),
+        (true, fraction) => format!(".{fraction}"),
+        (false, "") => "0".to_owned(),
+        (false, fraction) => fraction.to_owned(),
+    }
+}
+
+fn field(time: &CalendarTime, letter: char, zone: &str) -> Outcome<Option<Field>> {
     if let Some(format) = expansion(letter) {
         return write(time, format, zone).map(|text| Some(Field::Text(text)));
     }
