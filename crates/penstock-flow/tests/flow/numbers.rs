@@ -49,7 +49,7 @@ fn literals_signs_and_comparisons_behave_as_in_jq() {
     assert_gives("[$b, $a, $b] | sort, unique, min, max, index($a), . - [$b]", "[$a,$b,$b],[$a,$b],$a,$b,1,[$a]");
     assert_gives("[{id: $b}, {id: $a}] | (group_by(.id) | length), (INDEX(.id) | keys)", r#"2,["$a","$b"]"#);
     assert_gives("[5, 6, 7] | .[1.0], .[1.0:2.0], [limit(1.0; .[])], ([65.0] | implode)", r#"6,[6],[5],"A""#);
-    for text in [" 1", "1e", ".", "0x10", "1e99999999999999999999"] {
+    for text in ["1 2", "1e", ".", "0x10", "1e99999999999999999999"] {
         assert!(results("tonumber", &text.into()).is_err(), "{text}");
     }
 }
