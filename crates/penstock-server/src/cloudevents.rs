@@ -6,7 +6,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use penstock::Error;
-use penstock::internal::{self, StoredEvent};
+use penstock::internal::{self, CheckedEvent};
 use penstock_flow::Value;
 use penstock_flow::envelope::Sender;
 use penstock_flow::media::{Content, MediaType};
@@ -34,7 +34,7 @@ fn attribute(value: &HeaderValue) -> Option<String> {
 }
 
 /// The attributes are in `ce-` headers, and the body is the payload.
-fn binary(headers: &HeaderMap, media: &MediaType, body: &[u8]) -> Result<StoredEvent> {
+fn binary(headers: &HeaderMap, media: &MediaType, body: &[u8]) -> Result<CheckedEvent> {
     let mut attributes = Vec::new();
     for (header, value) in headers {
         if let Some(name) = header.as_str().strip_prefix("ce-") {
@@ -63,7 +63,7 @@ fn binary(headers: &HeaderMap, media: &MediaType, body: &[u8]) -> Result<StoredE
 }
 
 /// All the events of a request, or none if one is not valid.
-pub(crate) async fn read(request: Request) -> Result<Vec<StoredEvent>> {
+pub(crate) async fn read(request: Request) -> Result<Vec<CheckedEvent>> {
     let (headers, media) = (request.headers().clone(), MediaType::of(request.headers()));
     let has_attributes = headers.keys().any(|name| name.as_str().starts_with("ce-"));
     if has_attributes && !media.essence.starts_with("application/cloudevents") {

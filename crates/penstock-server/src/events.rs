@@ -5,8 +5,8 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::join_all;
-use penstock::internal::{self, EventFilter, EventRecord, StoredEvent};
-use penstock::{Error, InstanceId};
+use penstock::internal::{self, CheckedEvent};
+use penstock::{EventQuery, InstanceId, RetainedEvent};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::IntoParams;
@@ -15,10 +15,7 @@ use crate::App;
 use crate::cloudevents::{in_batch, read};
 use crate::extract::{self, Id, NoQuery, Query, parameter};
 use crate::problem::Result;
-use crate::wire::{Accepted, AcceptedEvent, Delivery, Event, Events, Instance, Problem, stored_time};
-
-/// How many deliveries a listing shows for one event.
-const MAX_MATCHED: usize = 100;
+use crate::wire::{Accepted, AcceptedEvent, Delivery, Event, Events, Instance, Problem, time};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -46,13 +43,13 @@ pub(crate) struct Listing {
 
 pub(crate) async fn post(
     app: &App,
-    events: Vec<StoredEvent>,
+    events: Vec<CheckedEvent>,
     to: Option<InstanceId>,
 ) -> Result<(StatusCode, Json<Accepted>)> {
     let is_batch = events.len() > 1;
-    let post = async |(index, event): (usize, StoredEvent)| {
+    let post = async |(index, event): (usize, CheckedEvent)| {
         let (id, source) = (event.id.clone(), event.source.clone());
-        match internal::submission(&app.engine, event, to, is_batch).await {
+        match internal::submit(&app.engine, event, to, is_batch).await {
             Ok(is_new) => Ok(AcceptedEvent { id, source, duplicate: !is_new }),
             Err(error) if is_batch => {
                 Err(in_batch(index, error, "others may have been taken, and it is safe to send all again"))
@@ -97,27 +94,25 @@ pub(crate) async fn send(
     let (wait, events) = (extract::wait(query.wait.as_deref())?, read(request).await?);
     let Some(wait) = wait else { return Ok(post(&app, events, Some(id)).await?.into_response()) };
     let [event] = events.try_into().map_err(|_| Problem::bad_request("with `wait`, send one event"))?;
-    Ok(Json(Instance::from(internal::visit(&app.engine, event, id, wait).await?)).into_response())
+    Ok(Json(Instance::from(internal::send_and_wait(&app.engine, event, id, wait).await?)).into_response())
 }
 
-fn shown(mut record: EventRecord) -> Event {
-    let more_matched = record.deliveries.len() > MAX_MATCHED;
-    record.deliveries.truncate(MAX_MATCHED);
-    let matched = record.deliveries.into_iter().map(|it| Delivery {
+fn shown(event: RetainedEvent) -> Event {
+    let matched = event.deliveries.into_iter().map(|it| Delivery {
         instance: it.instance.to_string(),
         consumed: it.is_consumed,
         started: it.is_start,
     });
     Event {
-        id: record.event.id,
-        source: record.event.source,
-        kind: record.event.kind,
-        received_at: stored_time(record.received_at),
-        published: record.is_published,
+        id: event.id,
+        source: event.source,
+        kind: event.kind,
+        received_at: time(event.received_at),
+        published: event.is_published,
         matched: matched.collect(),
-        more_matched,
-        starting: record.starting,
-        event: RawValue::from_string(record.event.json).unwrap_or_default(),
+        more_matched: event.has_more_deliveries,
+        starting: event.starting,
+        event: RawValue::from_string(event.event.to_string()).unwrap_or_default(),
     }
 }
 
@@ -125,16 +120,12 @@ fn shown(mut record: EventRecord) -> Event {
 #[utoipa::path(get, path = "/v1/events", operation_id = "list_events", tag = "events", params(Listing),
     responses((status = 200, description = "A page of events.", body = Events), Problem))]
 pub(crate) async fn list(State(app): State<App>, Query(listing): Query<Listing>) -> Result<Json<Events>> {
-    let limit = internal::page_limit(parameter("limit", listing.limit)?)?;
-    let filter = EventFilter {
-        kind: parameter("type", listing.kind)?,
-        source: parameter("source", listing.source)?,
-        id: parameter("id", listing.id)?,
-        before: parameter("cursor", listing.cursor)?,
-        limit: limit + 1,
-        deliveries: MAX_MATCHED + 1,
-    };
-    let records = internal::store(&app.engine).events(filter).await.map_err(Error::from)?;
-    let page = internal::page(records, limit, |it| it.position, shown);
-    Ok(Json(Events { events: page.items, next_cursor: page.next_cursor }))
+    let mut query = EventQuery::default();
+    query.kind = parameter("type", listing.kind)?;
+    query.source = parameter("source", listing.source)?;
+    query.id = parameter("id", listing.id)?;
+    query.limit = parameter("limit", listing.limit)?;
+    query.cursor = parameter("cursor", listing.cursor)?;
+    let page = app.engine.events().list(query).await?;
+    Ok(Json(Events { events: page.items.into_iter().map(shown).collect(), next_cursor: page.next_cursor }))
 }

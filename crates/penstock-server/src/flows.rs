@@ -3,8 +3,7 @@
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use penstock::Error;
-use penstock::internal::{self, Listed};
+use penstock::{Error, internal};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::IntoParams;
@@ -30,7 +29,7 @@ pub(crate) struct Choosing {
     version: Option<String>,
 }
 
-fn version(it: Listed) -> FlowVersion {
+fn version(it: penstock::FlowVersion) -> FlowVersion {
     FlowVersion {
         flow: it.flow,
         version: it.version,
@@ -64,7 +63,7 @@ pub(crate) async fn deploy(
 #[utoipa::path(get, path = "/v1/flows", operation_id = "list_flows", tag = "flows",
     responses((status = 200, description = "By flow, and then from the lowest version.", body = Flows), Problem))]
 pub(crate) async fn list(State(app): State<App>, _: NoQuery) -> Result<Json<Flows>> {
-    Ok(Json(Flows { flows: internal::flows(&app.engine).await?.into_iter().map(version).collect() }))
+    Ok(Json(Flows { flows: app.engine.flows().list().await?.into_iter().map(version).collect() }))
 }
 
 /// Shows one version of a flow, with its file.
@@ -77,9 +76,8 @@ pub(crate) async fn show(
     Query(query): Query<Choosing>,
 ) -> Result<Json<Flow>> {
     let at = query.version.map(|version| format!("@{version}")).unwrap_or_default();
-    let (versions, chosen, definition) = internal::flow(&app.engine, &format!("{namespace}/{name}{at}")).await?;
-    let versions = versions.into_iter().map(|it| it.version).collect();
-    Ok(Json(Flow { chosen: version(chosen), versions, needs: definition.needs, source: definition.source }))
+    let flow = app.engine.flows().get(&format!("{namespace}/{name}{at}")).await?;
+    Ok(Json(Flow { chosen: version(flow.version), versions: flow.versions, needs: flow.needs, source: flow.source }))
 }
 
 /// Shows the graph of a flow by its content, which may have been replaced or never deployed.
@@ -106,6 +104,6 @@ pub(crate) async fn definition(
 #[utoipa::path(get, path = "/v1/instances/{id}/input", operation_id = "get_input", tag = "instances",
     params(("id" = String, Path)), responses((status = 200, description = "Any JSON value.", body = Value), Problem))]
 pub(crate) async fn input(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<Json<Box<RawValue>>> {
-    let input = RawValue::from_string(internal::input(&app.engine, id).await?);
+    let input = RawValue::from_string(app.engine.input(id).await?.to_string());
     Ok(Json(input.map_err(|damage| Error::Store(damage.into()))?))
 }

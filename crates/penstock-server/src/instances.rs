@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use penstock::{Error, Handle, InstanceId, internal};
+use penstock::{Error, Handle, InstanceId};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -77,15 +77,15 @@ pub(crate) struct Retrying {
 /// The instance when it ends, or as it is when the time is up or the host shuts down.
 pub(crate) async fn await_end(handle: &mut Handle, wait: Duration) -> Result<penstock::Instance> {
     match tokio::time::timeout(wait, handle.wait()).await {
-        Ok(Err(Error::Closed)) if !internal::is_quick(handle) => Ok(internal::current(handle).await?),
+        Ok(Err(Error::Closed)) if !handle.is_quick() => Ok(handle.instance().await?),
         Ok(ended) => Ok(ended?),
-        Err(_) => Ok(internal::current(handle).await?),
+        Err(_) => Ok(handle.instance().await?),
     }
 }
 
 /// After a command, which may have let it complete and be deleted.
 async fn current(app: &App, id: InstanceId) -> Result<Json<Instance>> {
-    Ok(Json(internal::current(&app.engine.handle(id)).await?.into()))
+    Ok(Json(app.engine.handle(id).instance().await?.into()))
 }
 
 /// Lists instances, the newest first.

@@ -1,68 +1,91 @@
 //! `/metrics`, in Prometheus's text format. It is answered from memory.
 //!
-//! The only labels are a level and the name of a limit, so the number of series is bounded and no value needs escaping.
-
-use std::fmt::Display;
+//! The only labels are a level and the name of a limit, so the number of series is bounded.
 
 use axum::extract::State;
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use penstock::Priority;
-use penstock::internal::{self, Done, Histogram, Reading, Sample, Usage};
+use penstock::internal::{Done, Histogram, Reading, Sample, Usage};
+use prometheus::TextEncoder;
+use prometheus::proto::MetricType::{self, COUNTER, GAUGE, HISTOGRAM};
+use prometheus::proto::{self, Bucket, LabelPair, Metric, MetricFamily};
 
 use crate::App;
+use crate::problem::Result;
 use crate::wire::Problem;
 
 #[derive(Default)]
-struct Page(String);
+struct Page(Vec<MetricFamily>);
 
 impl Page {
-    /// Each series is a suffix with its labels, and a value.
-    fn family<T: Display>(
-        &mut self,
-        kind: &str,
-        name: &str,
-        help: &str,
-        series: impl IntoIterator<Item = (String, T)>,
-    ) {
-        self.0 += &format!("# HELP penstock_{name} {help}\n# TYPE penstock_{name} {kind}\n");
-        self.0.extend(series.into_iter().map(|(labels, value)| format!("penstock_{name}{labels} {value}\n")));
+    fn family(&mut self, kind: MetricType, name: &str, help: &str, series: impl IntoIterator<Item = Metric>) {
+        let mut family = MetricFamily::default();
+        family.set_field_type(kind);
+        family.set_name(format!("penstock_{name}"));
+        family.set_help(help.to_owned());
+        family.set_metric(series.into_iter().collect());
+        // The encoder refuses a family with no series.
+        if !family.get_metric().is_empty() {
+            self.0.push(family);
+        }
     }
 }
 
-fn alone<T>(value: T) -> [(String, T); 1] {
-    [(String::new(), value)]
+fn counter(value: u64) -> Metric {
+    let (mut metric, mut counter) = (Metric::default(), proto::Counter::default());
+    counter.set_value(value as f64);
+    metric.set_counter(counter);
+    metric
 }
 
-fn by_level<T>(values: [T; 3]) -> impl Iterator<Item = (String, T)> {
-    Priority::ALL.into_iter().map(|level| format!("{{priority=\"{level}\"}}")).zip(values)
+fn gauge(value: f64) -> Metric {
+    let mut gauge = proto::Gauge::default();
+    gauge.set_value(value);
+    Metric::from_gauge(gauge)
 }
 
-fn buckets(level: Option<Priority>, histogram: &Histogram) -> Vec<(String, f64)> {
-    let label = level.map(|level| format!("priority=\"{level}\""));
-    let [first, only] = label.map(|label| [format!("{label},"), format!("{{{label}}}")]).unwrap_or_default();
-    let (bounds, mut count) = (Histogram::BOUNDS.iter().map(f64::to_string).chain(["+Inf".to_owned()]), 0.0);
-    let mut series = Vec::from_iter(bounds.zip(histogram.counts).map(|(bound, within)| {
-        count += within as f64;
-        (format!("_bucket{{{first}le=\"{bound}\"}}"), count)
-    }));
-    series.extend([(format!("_sum{only}"), histogram.seconds), (format!("_count{only}"), count)]);
-    series
+fn histogram(measured: Histogram) -> Metric {
+    let (mut metric, mut histogram) = (Metric::default(), proto::Histogram::default());
+    let buckets = Histogram::BOUNDS.into_iter().enumerate().map(|(index, bound)| {
+        let mut bucket = Bucket::default();
+        bucket.set_upper_bound(bound);
+        bucket.set_cumulative_count(measured.counts[..=index].iter().sum());
+        bucket
+    });
+    histogram.set_bucket(buckets.collect());
+    histogram.set_sample_count(measured.counts.iter().sum());
+    histogram.set_sample_sum(measured.seconds);
+    metric.set_histogram(histogram);
+    metric
+}
+
+fn labelled(name: &str, value: &str, mut metric: Metric) -> Metric {
+    let mut label = LabelPair::default();
+    label.set_name(name.to_owned());
+    label.set_value(value.to_owned());
+    metric.set_label(vec![label]);
+    metric
+}
+
+fn by_level(series: [Metric; 3]) -> impl Iterator<Item = Metric> {
+    Priority::ALL.into_iter().zip(series).map(|(level, metric)| labelled("priority", level.as_str(), metric))
 }
 
 fn of_host(page: &mut Page, usage: &Usage) {
     let Usage { metrics, counts, .. } = usage;
-    let mut done =
-        |name, help, count: fn(Done) -> u64| page.family("counter", name, help, by_level(metrics.done.map(count)));
+    let mut done = |name, help, count: fn(Done) -> u64| {
+        page.family(COUNTER, name, help, by_level(metrics.done.map(count).map(counter)))
+    };
     done("instances_started_total", "Instances that got their first worker on this host.", |it| it.started);
     done("instances_completed_total", "Instances that completed on this host.", |it| it.completed);
     done("instances_faulted_total", "Instances that faulted on this host.", |it| it.faulted);
     done("preemptions_total", "Instances that this host paused for more urgent work.", |it| it.preemptions);
-    let delays = Priority::ALL.into_iter().flat_map(|it| buckets(Some(it), &metrics.start_delays[it as usize]));
-    page.family("histogram", "start_delay_seconds", "From a start to its first worker on this host.", delays);
-    page.family("histogram", "commit_seconds", "How long this host's commits took.", buckets(None, &metrics.commits));
-    page.family("counter", "checkpoints_total", "Snapshots that this host wrote.", alone(counts.saves));
-    page.family("counter", "loads_total", "Instances that this host read from the store.", alone(counts.loads));
+    let delays = by_level(metrics.start_delays.map(histogram));
+    page.family(HISTOGRAM, "start_delay_seconds", "From a start to its first worker on this host.", delays);
+    page.family(HISTOGRAM, "commit_seconds", "How long this host's commits took.", [histogram(metrics.commits)]);
+    page.family(COUNTER, "checkpoints_total", "Snapshots that this host wrote.", [counter(counts.saves)]);
+    page.family(COUNTER, "loads_total", "Instances that this host read from the store.", [counter(counts.loads)]);
     for (name, help, value) in [
         ("workers", "This host's workers.", usage.workers),
         ("workers_busy", "Those that are in use.", usage.busy),
@@ -70,33 +93,36 @@ fn of_host(page: &mut Page, usage: &Usage) {
         ("background_workers_busy", "Those that are in use.", usage.background_busy),
         ("instances_loaded", "Instances in this host's memory.", usage.loaded),
     ] {
-        page.family("gauge", name, help, alone(value));
+        page.family(GAUGE, name, help, [gauge(value as f64)]);
     }
 }
 
 fn of_store(page: &mut Page, Sample { point, limits }: &Sample) {
-    let mut gauge =
-        |name, help, it: fn(Reading) -> f64| page.family("gauge", name, help, by_level(point.levels.map(it)));
-    gauge("instances_queued", "Instances that wait for a worker, on all hosts.", |it| it.queued as f64);
-    gauge("instances_running", "Instances that hold a worker, on all hosts.", |it| it.running as f64);
-    gauge("oldest_wait_seconds", "The longest wait at the head of the queue.", |it| it.oldest_wait.as_secs_f64());
-    let label = |name: &str| format!("{{limit=\"{name}\"}}");
-    let held = limits.iter().map(|it| (label(&it.name), it.held));
-    page.family("gauge", "limit_held", "Permits in use, on all hosts.", held);
-    let waiting = limits.iter().map(|it| (label(&it.name), it.waiting.iter().sum::<u64>()));
-    page.family("gauge", "limit_waiting", "Permits that are waited for, on all hosts.", waiting);
-    let at = alone(point.at.as_micros() as f64 / 1e6);
-    page.family("gauge", "sample_timestamp_seconds", "When this host last sampled the store.", at);
+    let mut levels =
+        |name, help, it: fn(Reading) -> f64| page.family(GAUGE, name, help, by_level(point.levels.map(it).map(gauge)));
+    levels("instances_queued", "Instances that wait for a worker, on all hosts.", |it| it.queued as f64);
+    levels("instances_running", "Instances that hold a worker, on all hosts.", |it| it.running as f64);
+    levels("oldest_wait_seconds", "The longest wait at the head of the queue.", |it| it.oldest_wait.as_secs_f64());
+    let held = limits.iter().map(|it| labelled("limit", &it.name, gauge(it.held as f64)));
+    page.family(GAUGE, "limit_held", "Permits in use, on all hosts.", held);
+    let waiting = limits.iter().map(|it| labelled("limit", &it.name, gauge(it.waiting.iter().sum::<u64>() as f64)));
+    page.family(GAUGE, "limit_waiting", "Permits that are waited for, on all hosts.", waiting);
+    let at = [gauge(point.at.as_micros() as f64 / 1e6)];
+    page.family(GAUGE, "sample_timestamp_seconds", "When this host last sampled the store.", at);
 }
 
 /// Gives metrics for Prometheus.
 #[utoipa::path(get, path = "/metrics", operation_id = "get_metrics", tag = "status",
     responses((status = 200, description = "In the text format.", body = String), Problem))]
-pub(crate) async fn metrics(State(app): State<App>) -> impl IntoResponse {
+pub(crate) async fn metrics(State(app): State<App>) -> Result<impl IntoResponse> {
     let (monitor, mut page) = (app.monitor(), Page::default());
-    let is_ready = u8::from(internal::readiness(&app.engine).is_ok());
-    page.family("gauge", "ready", "1 while this host holds its lease and is not draining.", alone(is_ready));
+    let is_ready = u8::from(app.engine.readiness().is_ok());
+    page.family(GAUGE, "ready", "1 while this host holds its lease and is not draining.", [gauge(is_ready.into())]);
     of_host(&mut page, &monitor.usage());
-    monitor.latest().inspect(|sample| of_store(&mut page, sample));
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0)
+    if let Some(sample) = monitor.latest() {
+        of_store(&mut page, &sample);
+    }
+    let text = TextEncoder.encode_to_string(&page.0);
+    let text = text.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }

@@ -2,29 +2,23 @@
 
 use axum::Json;
 use axum::extract::State;
-use penstock::{Error, internal};
 
 use crate::App;
 use crate::extract::{NoQuery, Path};
 use crate::problem::Result;
 use crate::wire::{Problem, Schedule, Schedules};
 
-async fn all(app: &App) -> Result<Vec<Schedule>> {
-    Ok(internal::store(&app.engine).schedules().await.map_err(Error::from)?.into_iter().map(Into::into).collect())
-}
-
 async fn set_paused(app: &App, (namespace, name): (String, String), is_paused: bool) -> Result<Json<Schedule>> {
-    let flow = format!("{namespace}/{name}");
-    internal::pause_schedule(&app.engine, &flow, is_paused).await?;
-    let found = all(app).await?.into_iter().find(|it| it.flow == flow);
-    Ok(Json(found.ok_or_else(|| Error::NotFound(format!("{flow} no longer has a schedule")))?))
+    let (flow, schedules) = (format!("{namespace}/{name}"), app.engine.schedules());
+    if is_paused { schedules.pause(&flow).await } else { schedules.resume(&flow).await }?;
+    Ok(Json(schedules.get(&flow).await?.into()))
 }
 
 /// Lists the schedules of deployed flows.
 #[utoipa::path(get, path = "/v1/schedules", operation_id = "list_schedules", tag = "schedules",
     responses((status = 200, description = "By flow.", body = Schedules), Problem))]
 pub(crate) async fn list(State(app): State<App>, _: NoQuery) -> Result<Json<Schedules>> {
-    Ok(Json(Schedules { schedules: all(&app).await? }))
+    Ok(Json(Schedules { schedules: app.engine.schedules().list().await?.into_iter().map(Into::into).collect() }))
 }
 
 /// Keeps a schedule from starting runs.

@@ -26,12 +26,12 @@ struct Prepared {
 /// Finds whatever can be known to be wrong before anything is started.
 async fn prepare(engine: &Engine, role: Role, headers: &HeaderMap, request: Start) -> Result<Prepared> {
     let wait = extract::wait(request.wait.as_deref())?;
-    let input = request.input.as_deref().map_or("{}", RawValue::get);
+    let input = request.input.map_or_else(|| RawValue::from_string("{}".to_owned()), Ok).unwrap_or_default();
     let mut start = match (&request.flow, &request.definition) {
-        (Some(flow), None) => internal::start_named(engine, flow, input),
+        (Some(flow), None) => engine.start(flow, input),
         (None, Some(source)) => {
             require(role, Role::Admin)?;
-            internal::start_unlisted(engine, source, input).await?
+            engine.start_source(source, input).await?
         }
         _ => return Err(Problem::bad_request("a start needs either `flow` or `definition`")),
     };
@@ -66,15 +66,16 @@ async fn prepare(engine: &Engine, role: Role, headers: &HeaderMap, request: Star
     if request.quick == Some(true) {
         start = start.quick();
     }
-    Ok(Prepared { start: internal::checked(start).await?, wait })
+    Ok(Prepared { start: start.checked().await?, wait })
 }
 
 /// Also tells whether the instance is new.
 async fn make(prepared: Prepared) -> Result<(Instance, bool)> {
     let mut handle = prepared.start.await?;
-    let instance = match prepared.wait {
-        Some(wait) => await_end(&mut handle, wait).await?,
-        None => internal::as_started(&handle).await?,
+    let instance = match (prepared.wait, handle.as_accepted()) {
+        (Some(wait), _) => await_end(&mut handle, wait).await?,
+        (None, Some(accepted)) => accepted,
+        (None, None) => handle.instance().await?,
     };
     Ok((instance.into(), handle.is_new()))
 }

@@ -2,29 +2,29 @@
 
 use axum::Json;
 use axum::extract::State;
-use penstock::{Error, Priority, internal};
+use penstock::internal;
 
 use crate::App;
 use crate::extract::NoQuery;
 use crate::problem::Result;
-use crate::wire::{Config, Host, Hosts, Limit, Problem, Queue, QueueLevel, stored_time};
+use crate::wire::{Config, Host, Hosts, Limit, Problem, Queue, QueueLevel, time};
 
 /// Counts what waits and what runs at each level.
 #[utoipa::path(get, path = "/v1/queue", operation_id = "get_queue", tag = "status",
     responses((status = 200, description = "The queue.", body = Queue), Problem))]
 pub(crate) async fn queue(State(app): State<App>, _: NoQuery) -> Result<Json<Queue>> {
-    let overview = internal::overview(&app.engine).await?;
-    let levels = Priority::ALL.into_iter().zip(overview.levels).map(|(priority, level)| QueueLevel {
-        priority,
+    let queue = app.engine.queue().await?;
+    let levels = queue.levels.into_iter().map(|level| QueueLevel {
+        priority: level.priority,
         queued: level.queued,
         running: level.running,
-        oldest_queued_at: level.oldest.map(stored_time),
+        oldest_queued_at: level.oldest_queued_at.map(time),
     });
-    let limits = internal::limits(&app.engine).await?.into_iter().map(Limit::from);
+    let limits = app.engine.limits().list().await?.into_iter().map(Limit::from);
     Ok(Json(Queue {
         levels: levels.collect(),
-        background_workers: overview.background_workers,
-        deepest: overview.deepest.into_iter().map(Into::into).collect(),
+        background_workers: queue.background_workers,
+        deepest: queue.deepest.into_iter().map(Into::into).collect(),
         limits: limits.filter(|limit| limit.waiting.total() > 0).collect(),
     }))
 }
@@ -33,14 +33,13 @@ pub(crate) async fn queue(State(app): State<App>, _: NoQuery) -> Result<Json<Que
 #[utoipa::path(get, path = "/v1/hosts", operation_id = "list_hosts", tag = "status",
     responses((status = 200, description = "The hosts.", body = Hosts), Problem))]
 pub(crate) async fn hosts(State(app): State<App>, _: NoQuery) -> Result<Json<Hosts>> {
-    let hosts = internal::store(&app.engine).hosts().await.map_err(Error::from)?.into_iter();
-    let hosts = hosts.map(|it| Host {
+    let hosts = app.engine.hosts().await?.into_iter().map(|it| Host {
         name: it.name,
         background_workers: it.background_workers,
         offers: it.offers,
         loaded: it.loaded,
-        joined_at: stored_time(it.joined_at),
-        lease_expires_at: stored_time(it.expires_at),
+        joined_at: time(it.joined_at),
+        lease_expires_at: time(it.lease_expires_at),
     });
     Ok(Json(Hosts { hosts: hosts.collect() }))
 }
@@ -64,6 +63,6 @@ pub(crate) async fn health() -> &'static str {
 #[utoipa::path(get, path = "/readyz", operation_id = "get_readiness", tag = "status", security(()),
     responses((status = 200, description = "It takes work.", body = String), Problem))]
 pub(crate) async fn readiness(State(app): State<App>) -> Result<&'static str> {
-    internal::readiness(&app.engine)?;
+    app.engine.readiness()?;
     Ok("ok\n")
 }

@@ -3,7 +3,7 @@
 use penstock_flow::{Fault, InvalidFlow};
 use penstock_store::{Status, StoreError};
 
-use crate::instance::InstanceId;
+use crate::id::InstanceId;
 
 /// Any error, as a registered function returns it. A [`Fault`] reaches the flow as it is.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -33,8 +33,7 @@ pub enum Error {
     /// No such flow or version is deployed.
     #[error("{0}")]
     FlowNotFound(String),
-    /// There is no such limit or schedule, which only the server asks for.
-    #[doc(hidden)]
+    /// There is no such limit or schedule.
     #[error("{0}")]
     NotFound(String),
     /// No such instance is stored.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use penstock::BoxError;
-use penstock_store::{Checkpoint, Claim, Batch, Line, NewHost, Next, Priority, SqliteStore, Store};
+use penstock_store::{Batch, Checkpoint, Claim, Line, NewHost, Next, Priority, SqliteStore, Store};
 use serde_json::Value;
 
 pub type Result<T> = std::result::Result<T, BoxError>;
@@ -118,7 +118,7 @@ pub async fn claims(path: &Path, line: Line) -> Result<String> {
     let (mut samples, mut checkpoints) = (Vec::new(), Vec::new());
     for _ in 0..500 {
         let claims = vec![Claim { priority: Priority::Low, line, count: 1 }];
-        let group = Batch { host: Some(host), checkpoints, claims, survey: Some(129), ..Batch::default() };
+        let group = Batch { host: Some(host), checkpoints, claims, queue_poll: Some(129), ..Batch::default() };
         let began = Instant::now();
         let claimed = store.commit(Arc::new(group)).await?.claims.concat().pop().ok_or("nothing was claimed")?;
         samples.push(began.elapsed());

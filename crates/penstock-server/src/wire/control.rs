@@ -1,10 +1,9 @@
 //! Limits and schedules, which an operator can pause.
 
-use penstock::internal::{self, LimitRecord, ScheduleRecord, format_rate};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{given, stored_time};
+use super::{given, time};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Limits {
@@ -42,17 +41,17 @@ impl Waiting {
     }
 }
 
-impl From<LimitRecord> for Limit {
-    fn from(it: LimitRecord) -> Self {
+impl From<penstock::Limit> for Limit {
+    fn from(it: penstock::Limit) -> Self {
         let [high, medium, low] = it.waiting;
         Self {
             name: it.name,
-            concurrency: it.rule.concurrency,
-            rate: it.rule.rate.map(format_rate),
+            concurrency: it.concurrency,
+            rate: it.rate,
             paused: it.is_paused,
             held: it.held,
             waiting: Waiting { high, medium, low },
-            oldest_waiting_at: it.oldest.map(stored_time),
+            oldest_waiting_at: it.oldest_waiting_at.map(time),
             waiters: it.waiters.iter().map(ToString::to_string).collect(),
             deepest: it.deepest.into_iter().map(Into::into).collect(),
         }
@@ -65,8 +64,8 @@ pub struct Backlog {
     pub count: u64,
 }
 
-impl From<internal::Backlog> for Backlog {
-    fn from(it: internal::Backlog) -> Self {
+impl From<penstock::Backlog> for Backlog {
+    fn from(it: penstock::Backlog) -> Self {
         Self { fairness_key: it.fairness_key, count: it.count }
     }
 }
@@ -106,16 +105,16 @@ pub struct Schedule {
     pub skipped: u64,
 }
 
-impl From<ScheduleRecord> for Schedule {
-    fn from(it: ScheduleRecord) -> Self {
+impl From<penstock::Schedule> for Schedule {
+    fn from(it: penstock::Schedule) -> Self {
         Self {
             flow: it.flow,
             version: it.version,
             trigger: it.trigger,
             paused: it.is_paused,
-            next_at: it.due_at.filter(|_| !it.is_paused && !it.is_put_off).map(stored_time),
-            last_instance: it.last_run.map(|run| run.0.to_string()),
-            last_at: it.last_run.map(|run| stored_time(run.1)),
+            next_at: it.next_at.map(time),
+            last_instance: it.last_instance.map(|id| id.to_string()),
+            last_at: it.last_at.map(time),
             skipped: it.skipped,
         }
     }

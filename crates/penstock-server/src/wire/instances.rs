@@ -141,7 +141,7 @@ impl From<penstock::Instance> for Instance {
     fn from(it: penstock::Instance) -> Self {
         Self {
             id: it.id.to_string(),
-            digest: hex::encode(penstock::internal::definition(&it)),
+            digest: hex::encode(it.digest),
             flow: it.flow,
             version: it.version,
             key: it.key,

@@ -43,11 +43,6 @@ pub(crate) fn time(time: SystemTime) -> String {
     format!("{:.6}", jiff::Timestamp::try_from(time).unwrap_or(jiff::Timestamp::MAX))
 }
 
-/// For a time in the store.
-pub(crate) fn stored_time(micros: i64) -> String {
-    time(penstock_flow::Timestamp::from_micros(micros).into())
-}
-
 /// Tells a `null` that was given from a field that was left out.
 fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)

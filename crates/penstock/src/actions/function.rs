@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::BoxError;
-use crate::instance::InstanceId;
+use crate::id::InstanceId;
 
 /// What a registered function is told about its call.
 #[derive(Debug, Clone)]
@@ -45,7 +45,7 @@ where
 {
     let name = Arc::<str>::from(name);
     Box::new(move |input, context| {
-        let call = crate::json::parse(&input.to_json()).map(|input| function(input, context));
+        let call = crate::api::json::parse(&input.to_json()).map(|input| function(input, context));
         let name = name.clone();
         Box::pin(async move {
             let unfit = |problem| Standard::Validation.fault(format!("the arguments do not fit `{name}`: {problem}"));
@@ -53,7 +53,7 @@ where
                 Ok(fault) => *fault,
                 Err(error) => Standard::Runtime.fault(super::with_causes(&*error)),
             })?;
-            let output = crate::json::to_value(&output);
+            let output = crate::api::json::to_value(&output);
             output.map_err(|error| {
                 Standard::Runtime.fault(format!("the result of `{name}` cannot be serialised: {error}"))
             })

@@ -6,7 +6,6 @@ mod http;
 mod login;
 mod openapi;
 mod process_group;
-mod reach;
 mod request_body;
 mod shell;
 mod transport;
@@ -22,13 +21,12 @@ use penstock_flow::action::{Action, Script};
 use penstock_flow::machine::{Machine, Request};
 use penstock_flow::{Environment, Fault, Flow, Need, Standard, Value, redact};
 use process_group::Supervisor;
-pub(crate) use reach::Reach;
 use transport::Transport;
 use uuid::Uuid;
 
-use crate::buffers::Buffers;
 use crate::error::Error;
-use crate::instance::InstanceId;
+use crate::id::InstanceId;
+use crate::net::buffers::Buffers;
 use crate::settings::Settings;
 
 /// What one host can do.
@@ -86,7 +84,7 @@ impl Actions {
         };
         match Vec::from_iter(flow.needs.iter().filter(|need| !self.meets(need)).map(describe)).join("; and it ") {
             lacking if lacking.is_empty() => Ok(()),
-            lacking => Err(Error::NotAllowed(format!("{} {lacking}", crate::flows::name_of(flow)))),
+            lacking => Err(Error::NotAllowed(format!("{} {lacking}", crate::runtime::catalog::name_of(flow)))),
         }
     }
 

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::{oneshot, watch};
 
-use crate::buffers::{Buffers, Room};
+use crate::net::buffers::{Buffers, Room};
 
 /// How long a process has between SIGTERM and SIGKILL.
 const GRACE_SECONDS: u32 = 5;

@@ -10,11 +10,11 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Request, Response};
 use tokio::sync::OnceCell;
 
-use super::reach::{Reach, Refusal};
 use super::with_causes;
-use crate::buffers::Buffers;
-use crate::content_encoding::{UnpackError, unpack};
-use crate::tls;
+use crate::net::buffers::Buffers;
+use crate::net::content_encoding::{UnpackError, unpack};
+use crate::net::reach::{Reach, Refusal};
+use crate::net::tls;
 
 pub(super) struct Transport {
     reach: Arc<Reach>,

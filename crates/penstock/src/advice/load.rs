@@ -8,9 +8,9 @@ use penstock_flow::machine::{Entry, Outcome};
 use penstock_store::{Priority, Status, Summary};
 
 use crate::error::Error;
-use crate::host::Host;
 use crate::insight::marks::{self, Transition};
 use crate::insight::timeline::{self, SpanKind};
+use crate::runtime::Host;
 
 const WINDOW: Duration = Duration::from_secs(24 * 3600);
 const NEWEST: usize = 1000;
@@ -109,7 +109,7 @@ async fn trace(host: &Host, summary: &Summary, now: Timestamp) -> Result<Option<
     let zones = Vec::from_iter(entries.iter().filter(|it| it.kind == "zone").map(|it| format!("{}/", it.task)));
     let actions = entries.iter().filter(|it| ACTIONS.contains(&&*it.kind));
     let in_zones = actions.clone().filter(|it| zones.iter().any(|zone| it.task.starts_with(zone)));
-    let took = |it: &Entry| (it.finished_at.since(it.started_at), crate::instance::task_name(&it.task));
+    let took = |it: &Entry| (it.finished_at.since(it.started_at), crate::api::instance::task_name(&it.task));
     Ok(Some(Trace {
         running: running.map(|span| span.to.unwrap_or(now).min(end).since(span.from)).sum(),
         slowest_in_zone: in_zones.map(took).max(),

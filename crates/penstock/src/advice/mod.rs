@@ -16,8 +16,8 @@ use penstock_flow::advice::Code;
 use self::load::Load;
 use crate::Engine;
 use crate::error::Error;
-use crate::host::Host;
 use crate::insight::throttled::Throttled;
+use crate::runtime::Host;
 use crate::settings::Settings;
 
 const STALEST: Duration = Duration::from_secs(60);

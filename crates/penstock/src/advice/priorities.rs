@@ -19,7 +19,8 @@ const OFTEN_PAUSED: (u64, usize) = (5, 3);
 pub(super) fn advise(case: &Case<'_>) -> Vec<Advice> {
     let mut all = Vec::from_iter(mostly_high(case).into_iter().chain(starved(case)));
     for ((flow, level), cohort) in &case.load.cohorts {
-        let found = [long_running(*level, cohort), high_volume(case, *level, cohort), often_paused(case, *level, cohort)];
+        let found =
+            [long_running(*level, cohort), high_volume(case, *level, cohort), often_paused(case, *level, cohort)];
         all.extend(found.into_iter().flatten().map(|it| it.about(flow)));
     }
     for (name, flow) in case.flows.iter().filter(|_| !case.settings.queue.keep_priority) {

@@ -11,10 +11,11 @@ use penstock_store::{Record, Status};
 
 use self::marks::{Mark, Transition};
 use self::timeline::Span;
+use crate::api::instance::{HistoryEntry, Instance, history_entry};
 use crate::error::Error;
-use crate::flows::need_name;
-use crate::host::Host;
-use crate::instance::{HistoryEntry, Instance, InstanceId, history_entry};
+use crate::id::InstanceId;
+use crate::runtime::Host;
+use crate::runtime::catalog::need_name;
 use crate::{Engine, Priority};
 
 /// Instances in the queue are counted up to this many, so that asking costs the same behind any backlog.

@@ -12,8 +12,9 @@ use tokio::time::MissedTickBehavior;
 use super::COUNT_CAP;
 use super::throttled::Throttled;
 use crate::Engine;
+use crate::core::metrics::{Done, Usage};
 use crate::error::Error;
-use crate::host::{Done, Host, Usage};
+use crate::runtime::Host;
 
 /// The seconds from one point to the next, and how many are kept: an hour in detail, and a day.
 const SERIES: [(i64, usize); 2] = [(2, 1800), (60, 1440)];

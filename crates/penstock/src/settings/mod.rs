@@ -22,8 +22,8 @@ pub use self::limits::{format_rate, parse_concurrency, parse_rate};
 pub use self::max::Max;
 pub(crate) use self::persistence::{LockedAction, Persistence, Policy};
 pub use self::vars::var_value;
-use crate::actions::Reach;
 use crate::error::Error;
+use crate::net::reach::Reach;
 
 #[derive(Debug, Clone)]
 pub struct Settings {

@@ -86,11 +86,11 @@ async fn while_the_store_fails_no_action_starts_and_no_start_is_acknowledged() {
     let refused = blip(&engine, "refused", 1).await.unwrap_err();
     assert!(matches!(&refused, Error::Store(cause) if cause.to_string().contains("disk full")), "{refused}");
     assert_eq!(world.names(), ["job"]);
-    assert!(penstock::internal::readiness(&engine).is_err());
+    assert!(engine.readiness().is_err());
     world.sql(either("DROP TRIGGER broken", "DROP FUNCTION broken CASCADE"));
     assert_eq!(output(handle).await["done"], json!([0, 1, 2]));
     assert_eq!(world.names(), ["job"; 3]);
-    assert!(penstock::internal::readiness(&engine).is_ok());
+    assert!(engine.readiness().is_ok());
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,7 @@
 //! Limits on concurrency and rate.
 
 use futures_util::future::{join_all, try_join_all};
-use penstock::{Engine, Handle, Priority, Start, Status, internal};
+use penstock::{Engine, Handle, LimitChange, Priority, Start, Status};
 use serde_json::json;
 
 use crate::rig::*;
@@ -36,7 +36,7 @@ async fn concurrency_is_used_in_full_and_never_exceeded_and_waiters_hold_no_work
         let last = look(&engine, handles[29].id()).await;
         assert_eq!((last.status, last.waiting_for[0].limit.as_deref()), (Status::Waiting, Some("api")));
         assert_eq!(last.host.is_none(), unload.ends_with("0s"));
-        let limit = internal::limits(&engine).await.unwrap().remove(0);
+        let limit = engine.limits().list().await.unwrap().remove(0);
         assert_eq!((limit.held, limit.waiting), (3, [0, 27, 0]));
         output(blip(&engine, "free", 1).await.unwrap()).await;
         join_all(handles.into_iter().map(output)).await;
@@ -70,19 +70,19 @@ async fn a_high_instance_and_another_tenant_go_ahead_of_a_line_of_waiters() {
     assert_eq!(world.times("high"), [300]);
     join_all(many(3, || low("small")).await.into_iter().map(output)).await;
     assert!(world.now() <= 1200, "{:?}", world.names());
-    assert_eq!(internal::limits(&engine).await.unwrap()[0].deepest[0].fairness_key, "big");
+    assert_eq!(engine.limits().list().await.unwrap()[0].deepest[0].fairness_key, "big");
 }
 
 #[tokio::test(start_paused = true)]
 async fn levels_share_permits_by_their_weights_and_a_waiter_can_change_level() {
     let world = World::new();
     let engine = open(&world, &[ONE, "queue.weights.high=3", "queue.weights.low=1"]).await;
-    internal::pause_limit(&engine, "api", true).await.unwrap();
+    engine.limits().pause("api").await.unwrap();
     many(20, || call(&engine, "low", 100).priority(Priority::Low)).await;
     let moved = many(20, || call(&engine, "high", 100).priority(Priority::Low)).await;
     world.until(1000).await;
     try_join_all(moved.iter().map(|it| engine.set_priority(it.id(), Priority::High))).await.unwrap();
-    internal::pause_limit(&engine, "api", false).await.unwrap();
+    engine.limits().resume("api").await.unwrap();
     world.until(2550).await;
     assert_eq!(["high", "low"].map(|name| world.calls(name).len()), [12, 4]);
 }
@@ -182,28 +182,29 @@ async fn passes_of_one_loop_share_a_limit_and_each_attempt_takes_its_own_permit(
 async fn a_pause_and_a_new_rule_outlive_a_restart_until_the_settings_change() {
     let world = World::new();
     let engine = open(&world, &[ONE]).await;
-    internal::pause_limit(&engine, "api", true).await.unwrap();
-    internal::set_limit(&engine, "API", internal::RuleChange { concurrency: Some(Some(2)), rate: None }).await.unwrap();
+    engine.limits().pause("api").await.unwrap();
+    engine.limits().set("API", LimitChange::default().concurrency(Some(2))).await.unwrap();
     many(4, || call(&engine, "call", 1000)).await;
     engine.shutdown().await;
     let engine = open(&world, &[ONE]).await;
     world.until(5000).await;
-    internal::pause_limit(&engine, "api", false).await.unwrap();
+    engine.limits().resume("api").await.unwrap();
     world.until(9000).await;
     assert_eq!(world.times("call"), [5000, 5000, 6000, 6000]);
     let changed = open(&world, &["limits.api.concurrency=5"]).await;
-    assert_eq!(internal::limits(&changed).await.unwrap()[0].rule.concurrency, Some(5));
+    assert_eq!(changed.limits().list().await.unwrap()[0].concurrency, Some(5));
 }
 
 #[tokio::test(start_paused = true)]
 async fn two_changes_at_once_both_hold() {
     let world = World::new();
     let engine = open(&world, &[ONE]).await;
-    let (concurrency, rate) = (Some(7), internal::parse_rate("9/s").unwrap());
-    let changes = [(Some(concurrency), None), (None, Some(rate))];
-    let set = |(concurrency, rate)| internal::set_limit(&engine, "api", internal::RuleChange { concurrency, rate });
-    try_join_all(changes.map(set)).await.unwrap();
-    assert_eq!(internal::limits(&engine).await.unwrap()[0].rule, internal::Rule { concurrency, rate });
+    let (limits, change) = (engine.limits(), LimitChange::default);
+    try_join_all([change().concurrency(Some(7)), change().rate(Some("9/s"))].map(|it| limits.set("api", it)))
+        .await
+        .unwrap();
+    let limit = limits.get("api").await.unwrap();
+    assert_eq!((limit.concurrency, limit.rate.as_deref()), (Some(7), Some("9/s")));
 }
 
 #[tokio::test(start_paused = true)]

@@ -100,7 +100,7 @@ async fn a_quick_run_is_counted_and_can_be_cancelled() {
     let world = World::new();
     let engine = world.open(&[]).await;
     let stuck = blip(&engine, "stuck", 3_600_000).quick().await.unwrap();
-    assert_eq!(penstock::internal::overview(&engine).await.unwrap().levels[1].running, 1);
+    assert_eq!(engine.queue().await.unwrap().levels[1].running, 1);
     engine.force_cancel(stuck.id()).await.unwrap();
     assert!(matches!(stuck.output::<()>().await, Err(Error::Cancelled)));
 }

@@ -65,10 +65,10 @@ async fn a_pause_outlives_a_deploy_and_is_not_made_up_for() {
     let engine = world.open(&[]).await;
     let source = scheduled("every: PT10S", "catchUp: all", 1);
     engine.deploy(&source).await.unwrap();
-    internal::pause_schedule(&engine, "test/own", true).await.unwrap();
+    engine.schedules().pause("test/own").await.unwrap();
     engine.deploy(&source.replace("1.0.0", "1.0.1")).await.unwrap();
     world.until(35_000).await;
-    internal::pause_schedule(&engine, "test/own", false).await.unwrap();
+    engine.schedules().resume("test/own").await.unwrap();
     world.until(55_000).await;
     assert_eq!(seconds(&world), [40, 50]);
 }
@@ -186,9 +186,9 @@ async fn a_flow_that_an_event_starts_takes_the_events_that_followed_that_one_and
         client.publish(Event::new(kind, json!({ "n": 7, "cents": cents }))).await.unwrap();
     }
     let placed = async || {
-        let filter =
-            internal::EventFilter { kind: Some("placed".into()), limit: 1, deliveries: 9, ..Default::default() };
-        internal::store(&client).events(filter).await.unwrap().remove(0)
+        let mut query = penstock::EventQuery::default();
+        query.kind = Some("placed".into());
+        client.events().list(query).await.unwrap().items.remove(0)
     };
     assert_eq!(placed().await.starting, ["test/own"]);
     let engine = world.open(&[]).await;

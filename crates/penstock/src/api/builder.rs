@@ -1,0 +1,125 @@
+//! What an engine is told before it opens.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
+
+use penstock_flow::{Environment, Need};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::actions::{Actions, Context, Function, erase};
+use crate::api::engine::Engine;
+use crate::clock::Clock;
+use crate::error::{BoxError, Error};
+use crate::runtime::{Host, HostMode};
+use crate::settings::Settings;
+use crate::store::Location;
+
+/// The names that `call` gives a meaning of its own, now or in the DSL.
+const BUILT_IN: [&str; 8] = ["http", "openapi", "grpc", "asyncapi", "a2a", "mcp", "sql", "persist"];
+
+/// Sets up an [`Engine`].
+#[must_use]
+pub struct Builder {
+    pub(crate) store: Location,
+    functions: HashMap<String, Function>,
+    permissions: BTreeSet<Need>,
+    settings: BTreeMap<String, String>,
+    secrets: Vec<(String, String)>,
+    pub(crate) mode: HostMode,
+    pub(crate) clock: Clock,
+}
+
+impl Engine {
+    /// Begins to set up an engine on the SQLite file at this path, or on PostgreSQL at a `postgres://` URL.
+    pub fn builder(store: impl Into<PathBuf>) -> Builder {
+        Builder::new(store.into())
+    }
+}
+
+impl Builder {
+    fn new(store: PathBuf) -> Self {
+        let (functions, permissions, settings, secrets) = Default::default();
+        Self {
+            store: Location::Named(store),
+            functions,
+            permissions,
+            settings,
+            secrets,
+            mode: HostMode::Serve,
+            clock: Clock::System,
+        }
+    }
+
+    /// Lets flows use `call: NAME`. The function gets the task's `with`, and its result is the task's output.
+    ///
+    /// An error or a panic faults the task; return a [`Fault`](crate::Fault) to choose its type and status.
+    /// The future is dropped if the task times out or its branch is cancelled. After a crash a call that was in
+    /// flight is made again, with the same [`Context::idempotency_key`].
+    pub fn function<I, O, F, Fut>(mut self, name: &str, function: F) -> Self
+    where
+        I: DeserializeOwned,
+        O: Serialize,
+        F: Fn(I, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<O, BoxError>> + Send + 'static,
+    {
+        self.functions.insert(name.to_owned(), erase(name, function));
+        self
+    }
+
+    /// Lets flows use `run.shell`. Whoever may deploy a flow can then run any command as this process's user.
+    pub fn allow_shell(mut self) -> Self {
+        self.permissions.insert(Need::Shell);
+        self
+    }
+
+    /// Lets flows use `run.script`, with the `python3` and `node` on this process's path. That is as much trust as
+    /// [`Self::allow_shell`].
+    pub fn allow_script(mut self) -> Self {
+        self.permissions.insert(Need::Script);
+        self
+    }
+
+    /// Lets flows use `call: sql` on the store's own database, where they can reach all but the engine's tables.
+    pub fn allow_sql(mut self) -> Self {
+        self.permissions.insert(Need::Sql);
+        self
+    }
+
+    /// Gives a setting its value, as in `set("queue.workers", 64)`. [`Self::open`] checks it.
+    pub fn set(mut self, name: &str, value: impl ToString) -> Self {
+        self.settings.insert(Settings::normal_name(name), value.to_string());
+        self
+    }
+
+    /// Gives a secret to the flows that declare it in `use.secrets`. Text that is a JSON object is read as one.
+    /// It replaces a secret of the same name in `secrets_dir`.
+    pub fn secret(mut self, name: &str, text: impl Into<String>) -> Self {
+        self.secrets.push((name.to_owned(), text.into()));
+        self
+    }
+
+    /// Opens the store, or makes it, and begins to run the instances that are queued there.
+    pub async fn open(mut self) -> Result<Engine, Error> {
+        if self.mode == HostMode::Own {
+            // A passing command must not purge by defaults that the store's server may not share.
+            for name in ["retain", "retain_faulted", "retain_events"] {
+                self.settings.entry(format!("persistence.{name}")).or_insert_with(|| "forever".to_owned());
+            }
+        }
+        let settings = Settings::resolve(&self.settings)?;
+        if let Some(name) = BUILT_IN.iter().find(|name| self.functions.contains_key(**name)) {
+            return Err(Error::InvalidRequest(format!("`{name}` is a built-in call; give the function another name")));
+        }
+        // A command that runs no flow need not be allowed to read them.
+        let directory = settings.secrets_dir.as_deref().filter(|_| self.mode != HostMode::Client);
+        let secrets = directory.map(crate::secrets::read).transpose()?.into_iter().flatten().chain(self.secrets);
+        let environment = Environment::new(secrets, settings.vars.clone());
+        if self.mode == HostMode::Serve {
+            settings.hooks.iter().try_for_each(|(name, hook)| hook.check_secret(name, &environment))?;
+        }
+        let actions = Actions::new(self.functions, self.permissions, &settings, environment);
+        let store = self.store.open(&settings).await?;
+        Ok(Engine::new(Host::open(store, settings, actions, self.mode, self.clock).await?))
+    }
+}

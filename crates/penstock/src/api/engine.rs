@@ -1,0 +1,141 @@
+//! The engine, and what it does with stored instances. The other files of the API add a subject each.
+
+use std::sync::Arc;
+
+use penstock_store::{Command, Priority, Stop};
+
+use super::instance::{HistoryEntry, Instance, Page, history_entry};
+use super::json::Json;
+use super::query::{Query, page, position, waits_at};
+use crate::error::Error;
+use crate::id::InstanceId;
+use crate::insight::marks;
+use crate::runtime::Host;
+
+/// How many checkpoints' worth of history one page holds.
+const HISTORY_PAGE: usize = 100;
+
+/// A host on one store. Its clones share it.
+///
+/// End it with [`Self::shutdown`]. Dropping the last clone drops the actions in flight, as a crash would: nothing
+/// that was acknowledged is lost, and they run again.
+#[derive(Clone)]
+pub struct Engine(Arc<Owner>);
+
+struct Owner(Arc<Host>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl std::fmt::Debug for Engine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Engine").field("host", &self.host().name).finish_non_exhaustive()
+    }
+}
+
+impl Engine {
+    pub(crate) fn new(host: Arc<Host>) -> Self {
+        Self(Arc::new(Owner(host)))
+    }
+
+    pub(crate) fn host(&self) -> &Arc<Host> {
+        &self.0.0
+    }
+
+    /// An instance as it is stored.
+    pub async fn instance(&self, id: InstanceId) -> Result<Instance, Error> {
+        self.host().store.instance(id.0).await?.map(Instance::from).ok_or(Error::InstanceNotFound(id))
+    }
+
+    /// The input that an instance was started with.
+    pub async fn input(&self, id: InstanceId) -> Result<Json, Error> {
+        self.host().store.input(id.0).await?.map(Json).ok_or(Error::InstanceNotFound(id))
+    }
+
+    /// The stored instances that match, the newest first.
+    pub async fn instances(&self, query: Query) -> Result<Page<Instance>, Error> {
+        let (task, mut filter) = (query.task.clone(), query.filter()?);
+        let (limit, status, mut found) = (filter.limit, filter.status, Vec::new());
+        filter.limit += 1;
+        // The store only narrows a search by task down.
+        loop {
+            let records = self.host().store.instances(filter.clone()).await?;
+            filter.before = records.get(limit).map(|last| last.position);
+            found.extend(records.into_iter().filter(|it| task.as_ref().is_none_or(|task| waits_at(it, task, status))));
+            if found.len() > limit || filter.before.is_none() {
+                return Ok(page(found, limit, |it| it.position, Instance::from));
+            }
+        }
+    }
+
+    /// The tasks of an instance in the order that they ended, from the beginning or from a page's cursor.
+    /// Every page that has entries has a cursor, because more may come.
+    pub async fn history(&self, id: InstanceId, cursor: Option<&str>) -> Result<Page<HistoryEntry>, Error> {
+        let (mut after, mut items) = (cursor.map_or(Ok(0), position)?, Vec::new());
+        // A piece may hold only marks.
+        while items.is_empty() {
+            let pieces = self.host().store.history(id.0, after, HISTORY_PAGE).await?;
+            if pieces.is_empty() {
+                return self.instance(id).await.map(|_| Page { items, next_cursor: None });
+            }
+            for (position, piece) in pieces {
+                let damaged = |error| Error::Store(format!("the history of {id} is damaged: {error}").into());
+                items.extend(marks::entries(&piece).map_err(damaged)?.into_iter().map(history_entry));
+                after = position;
+            }
+        }
+        Ok(Page { items, next_cursor: Some(after.to_string()) })
+    }
+
+    /// Stops an instance until it is resumed. Its actions in flight end first, which may be after this returns.
+    pub async fn suspend(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().command(id.0, Command::Stop(Stop::Suspend)).await
+    }
+
+    /// Lets a suspended instance go on.
+    pub async fn resume(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().command(id.0, Command::Resume).await
+    }
+
+    /// Ends an instance and the children that it awaits. Its actions in flight end first, and then its `catchCancel`
+    /// handlers run, which may be after this returns.
+    pub async fn cancel(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().command(id.0, Command::Stop(Stop::Cancel)).await
+    }
+
+    /// Ends an instance and the children that it awaits, drops their actions in flight, and runs no handler.
+    pub async fn force_cancel(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().command(id.0, Command::Stop(Stop::Abort)).await
+    }
+
+    /// Continues a faulted instance at the task that failed, with fresh deadlines and retry counts. If it failed
+    /// at a child, that child is continued too.
+    pub async fn retry(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().command(id.0, Command::Retry).await
+    }
+
+    /// As [`Self::retry`], and for an instance that pauses before a retry of its own, ends that pause.
+    pub async fn retry_now(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().retry_now(id.0).await
+    }
+
+    /// Moves an instance to another level, whether it is queued, running or waiting. Awaited children that are
+    /// lower go with it.
+    pub async fn set_priority(&self, id: InstanceId, priority: Priority) -> Result<(), Error> {
+        self.host().command(id.0, Command::SetPriority(priority)).await
+    }
+
+    /// Removes an instance that has ended, with its history, and frees its key.
+    pub async fn delete(&self, id: InstanceId) -> Result<(), Error> {
+        self.host().command(id.0, Command::Delete).await
+    }
+
+    /// Starts no more actions, gives those in flight `shutdown_grace` to end, then checkpoints and unlocks
+    /// every instance.
+    pub async fn shutdown(&self) {
+        self.host().drain().await;
+    }
+}

@@ -1,0 +1,201 @@
+//! What the engine tells of an instance.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::SystemTime;
+
+use penstock_flow::machine::{self, Activity, Awaited, Outcome};
+use penstock_flow::{Fault, Standard, Timestamp, Value};
+use penstock_store::{Micros, Priority, Record, Status, Stop};
+
+use crate::api::json::Json;
+use crate::error::Error;
+use crate::id::InstanceId;
+
+impl FromStr for InstanceId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        text.trim()
+            .parse()
+            .map(Self)
+            .map_err(|_| Error::InvalidRequest(format!("`{text}` is not the id of an instance")))
+    }
+}
+
+/// One run of a flow, as of its last checkpoint.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Instance {
+    /// Its id.
+    pub id: InstanceId,
+    /// Its flow, as `namespace/name`.
+    pub flow: String,
+    /// The version of its flow.
+    pub version: String,
+    /// The key that it was started with.
+    pub key: Option<String>,
+    /// Where it is in its life.
+    pub status: Status,
+    /// Its level as it now stands.
+    pub priority: Priority,
+    /// The host that has it loaded.
+    pub host: Option<String>,
+    /// The tasks at which it waits.
+    pub waiting_for: Vec<Wait>,
+    /// How often it was paused for more urgent work.
+    pub preemptions: u32,
+    /// Its result, once it has completed.
+    pub output: Option<Json>,
+    /// The error that faulted it, or for which the engine suspended it.
+    pub error: Option<Fault>,
+    /// When it was accepted.
+    pub created_at: SystemTime,
+    /// When it first got a worker.
+    pub started_at: Option<SystemTime>,
+    /// When it ended.
+    pub finished_at: Option<SystemTime>,
+    /// The instance that started it as a child.
+    pub parent: Option<InstanceId>,
+    /// The key under which it takes turns with others.
+    pub fairness_key: Option<String>,
+    /// As its flow worked them out from its input.
+    pub labels: BTreeMap<String, String>,
+    /// It was cancelled, and its actions in flight or its `catchCancel` handlers have yet to end.
+    pub is_cancelling: bool,
+    /// It was suspended, and its actions in flight or its no-persist zone have yet to end.
+    pub is_suspending: bool,
+    /// Identifies the content of its flow, as in [`FlowVersion`](crate::FlowVersion).
+    pub digest: [u8; 32],
+}
+
+/// A task at which an instance waits.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Wait {
+    /// The task's JSON Pointer. It is empty for the limit of the whole flow.
+    pub task: String,
+    /// `action`, `event`, `timer`, `retry`, `child` or `limit`.
+    pub kind: &'static str,
+    /// When the timer or the next attempt is due.
+    pub until: Option<SystemTime>,
+    /// The child that it awaits.
+    pub child: Option<InstanceId>,
+    /// The limit whose permit it awaits.
+    pub limit: Option<String>,
+}
+
+/// A task that has ended, or a failed attempt of a `try` task.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct HistoryEntry {
+    /// The task's JSON Pointer.
+    pub task: String,
+    /// The type of the task, such as `set`, `http`, `shell` or `function`.
+    pub kind: String,
+    /// `completed`, `skipped`, `faulted`, `cancelled` or `retrying`.
+    pub status: &'static str,
+    /// `None` unless it completed, and also if the output was not kept: it is large, or that of a subtask.
+    pub output: Option<Json>,
+    /// Why it faulted, or is retrying.
+    pub error: Option<Fault>,
+    /// When the next attempt is due.
+    pub retry_at: Option<SystemTime>,
+    /// When the task began.
+    pub started_at: SystemTime,
+    /// When it, or this attempt, ended.
+    pub finished_at: SystemTime,
+}
+
+/// A part of a long list.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// Its items.
+    pub items: Vec<T>,
+    /// Where the next part begins, if there is one.
+    pub next_cursor: Option<String>,
+}
+
+/// The names in a task's pointer: `/do/1/pay/try/0/charge` is `pay/charge`.
+pub fn task_name(pointer: &str) -> String {
+    let (mut names, mut parts) = (Vec::new(), pointer.split('/'));
+    while parts.any(|part| part.parse::<usize>().is_ok()) {
+        names.extend(parts.next().map(|name| name.replace("~1", "/").replace("~0", "~")));
+    }
+    names.join("/")
+}
+
+pub(crate) fn time(micros: Micros) -> SystemTime {
+    Timestamp::from_micros(micros).into()
+}
+
+/// A stored error. One that cannot be read still shows as an error.
+pub(crate) fn fault(json: &str) -> Fault {
+    serde_json::from_str(json).unwrap_or_else(|_| Standard::Runtime.fault(json))
+}
+
+impl From<Record> for Instance {
+    fn from(record: Record) -> Self {
+        let is_completed = record.status == Status::Completed;
+        let activities: Vec<Activity> = rmp_serde::from_slice(&record.waiting_for).unwrap_or_default();
+        Self {
+            id: InstanceId(record.id),
+            flow: record.flow,
+            version: record.version,
+            key: record.key,
+            status: record.status,
+            priority: record.priority,
+            host: record.host,
+            waiting_for: activities.into_iter().filter_map(wait).collect(),
+            preemptions: record.preemptions,
+            error: record.outcome.as_deref().filter(|_| !is_completed).map(fault),
+            output: record.outcome.filter(|_| is_completed).map(Json),
+            created_at: time(record.created_at),
+            started_at: record.started_at.map(time),
+            finished_at: record.finished_at.map(time),
+            parent: record.parent.map(InstanceId),
+            fairness_key: record.fairness_key,
+            labels: record.labels.and_then(|labels| serde_json::from_str(&labels).ok()).unwrap_or_default(),
+            is_cancelling: record.is_cancelling || matches!(record.pending_stop, Some(Stop::Cancel | Stop::Abort)),
+            is_suspending: record.pending_stop == Some(Stop::Suspend),
+            digest: record.definition,
+        }
+    }
+}
+
+fn wait(activity: Activity) -> Option<Wait> {
+    let wait = |kind| Wait { task: activity.task.to_string(), kind, until: None, child: None, limit: None };
+    Some(match activity.awaited {
+        Awaited::Raise => return None,
+        Awaited::Action => wait("action"),
+        Awaited::Event => wait("event"),
+        Awaited::Child(id) => Wait { child: Some(InstanceId(id)), ..wait("child") },
+        Awaited::Limit(name) => Wait { limit: Some(name.to_string()), ..wait("limit") },
+        Awaited::Timer(until) => Wait { until: Some(until.into()), ..wait("timer") },
+        Awaited::Retry(until) => Wait { until: Some(until.into()), ..wait("retry") },
+    })
+}
+
+pub(crate) fn history_entry(entry: machine::Entry) -> HistoryEntry {
+    let error = |error: Value| Some(fault(&error.to_json()));
+    let (status, output, error, retry_at) = match entry.outcome {
+        Outcome::Output(output) => ("completed", Some(Json(output.to_json())), None, None),
+        Outcome::Completed => ("completed", None, None, None),
+        Outcome::Skipped => ("skipped", None, None, None),
+        Outcome::Cancelled => ("cancelled", None, None, None),
+        Outcome::Faulted(cause) => ("faulted", None, error(cause), None),
+        Outcome::Retrying { at, error: cause } => ("retrying", None, error(cause), Some(at.into())),
+    };
+    let (started_at, finished_at) = (entry.started_at.into(), entry.finished_at.into());
+    HistoryEntry {
+        task: entry.task.to_string(),
+        kind: entry.kind.into(),
+        status,
+        output,
+        error,
+        retry_at,
+        started_at,
+        finished_at,
+    }
+}

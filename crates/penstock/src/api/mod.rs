@@ -1,0 +1,14 @@
+//! The public API: [`engine::Engine`], and a file for each subject that it gives access to.
+
+pub(crate) mod builder;
+pub(crate) mod engine;
+pub(crate) mod event;
+pub(crate) mod events;
+pub(crate) mod flows;
+pub(crate) mod instance;
+pub(crate) mod json;
+pub(crate) mod limits;
+pub(crate) mod query;
+pub(crate) mod schedules;
+pub(crate) mod start;
+pub(crate) mod status;

@@ -1,0 +1,259 @@
+//! Changes that wait for the next batch, and those who wait for their answers.
+//!
+//! A batch takes every checkpoint that fits, since the workers bound their number. Starts, events and commands can come by the
+//! million, so they go in pieces, and urgent work waits for one small piece at the most.
+
+use std::collections::{HashSet, VecDeque};
+
+use penstock_store::{
+    Adjustment, Batch, Checkpoint, Command, Commanded, Event, Next, Pause, Priority, Start, Started, StoreError,
+    Submission, Submitted, SystemJob,
+};
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+use crate::core::ending::Ending;
+use crate::error::Error;
+
+const PIECE: usize = 64;
+/// While urgent work is under way, each of its commits would wait for a piece.
+const SMALL_PIECE: usize = 8;
+const PIECE_BYTES: usize = 256 << 10;
+/// PostgreSQL takes no message of over 1 GB.
+const BATCH_BYTES: usize = 64 << 20;
+/// While quick runs' events of more bytes than this wait, a run that emits waits too, and no new one of those starts.
+const QUICK_EVENT_BYTES: usize = 4 << 20;
+
+/// How many changes of one bulk kind a batch takes.
+pub(crate) fn piece(is_urgent: bool) -> usize {
+    if is_urgent { SMALL_PIECE } else { PIECE }
+}
+
+/// Dropped unanswered, it means that the change was not made.
+pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
+
+pub(crate) enum AfterCheckpoint {
+    /// The driver goes on, if it is told that the checkpoint stands.
+    Continue(oneshot::Sender<()>),
+    /// The driver is gone. If the instance has ended, whoever started it is told how. It is counted at this level.
+    Leave(Option<oneshot::Sender<Ending>>, Priority),
+    /// The driver is told whether the checkpoint stands.
+    Probe(oneshot::Sender<bool>),
+}
+
+/// A change to a schedule or a limit, or the work of a pending trigger.
+#[derive(Clone)]
+pub(crate) enum SystemChange {
+    Job(Box<SystemJob>),
+    Pause(Pause),
+    Adjust(String, Adjustment),
+}
+
+/// For each list of a batch, who is told the answers.
+#[derive(Default)]
+pub(crate) struct Replies {
+    pub starts: Vec<Reply<Started>>,
+    pub checkpoints: Vec<AfterCheckpoint>,
+    pub submissions: Vec<Reply<Submitted>>,
+    pub commands: Vec<Reply<Commanded>>,
+    /// For its jobs, then its pauses, then its adjustments.
+    pub system: Vec<Reply<()>>,
+}
+
+fn size_of_event(event: &Event) -> usize {
+    size_of::<Event>() + event.json.len()
+}
+
+fn refuse<T>(replies: impl IntoIterator<Item = Reply<T>>, error: &StoreError) {
+    for reply in replies {
+        let copy = match error {
+            StoreError::Refused(cause) => StoreError::Refused(cause.to_string().into()).into(),
+            other => Error::Store(other.to_string().into()),
+        };
+        _ = reply.send(Err(copy));
+    }
+}
+
+impl Replies {
+    /// Answers the callers, and leaves the drivers waiting.
+    pub fn refuse(&mut self, error: &StoreError) {
+        refuse(self.starts.drain(..), error);
+        refuse(self.submissions.drain(..), error);
+        refuse(self.commands.drain(..), error);
+        refuse(self.system.drain(..), error);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Batcher {
+    pub wants_maintenance: bool,
+    /// Of quick runs, which do not wait for their events to be stored.
+    events: VecDeque<Event>,
+    event_bytes: usize,
+    /// The quick runs that go on once there are fewer of those.
+    emitters: Vec<oneshot::Sender<()>>,
+    claimed: Vec<(Start, Reply<Started>)>,
+    /// By priority.
+    queued: [VecDeque<(Start, Reply<Started>)>; 3],
+    /// How many of each priority are in the batch that is on its way.
+    queuing: [usize; 3],
+    checkpoints: Vec<(Checkpoint, AfterCheckpoint)>,
+    /// Events that came alone, and those that came in bulk. An event has no level, so this stands in for one.
+    submissions: [VecDeque<(Submission, Reply<Submitted>)>; 2],
+    commands: VecDeque<((Uuid, Command), Reply<Commanded>)>,
+    /// Their senders bound their number.
+    system: Vec<(SystemChange, Reply<()>)>,
+}
+
+impl Batcher {
+    pub fn is_empty(&self) -> bool {
+        let has_starts = !self.claimed.is_empty() || self.queued.iter().any(|starts| !starts.is_empty());
+        !(self.wants_maintenance || has_starts)
+            && self.checkpoints.is_empty()
+            && self.submissions.iter().all(VecDeque::is_empty)
+            && self.commands.is_empty()
+            && self.system.is_empty()
+            && self.events.is_empty()
+    }
+
+    /// Whether starts of this level are on their way to the queue, so that a new one would overtake them.
+    pub fn is_queuing(&self, level: Priority) -> bool {
+        self.queued[level as usize].len() + self.queuing[level as usize] > 0
+    }
+
+    pub fn checkpoints(&self) -> usize {
+        self.checkpoints.len()
+    }
+
+    pub fn start(&mut self, start: Start, reply: Reply<Started>) {
+        if start.claimed {
+            self.claimed.push((start, reply));
+        } else {
+            self.queued[start.priority as usize].push_back((start, reply));
+        }
+    }
+
+    pub fn checkpoint(&mut self, checkpoint: Checkpoint, after: AfterCheckpoint) {
+        self.checkpoints.push((checkpoint, after));
+    }
+
+    pub fn is_full_of_events(&self) -> bool {
+        self.event_bytes > QUICK_EVENT_BYTES
+    }
+
+    /// Takes a quick run's events. Its driver is told when it may go on.
+    pub fn emit(&mut self, events: Vec<Event>, driver: Option<oneshot::Sender<()>>) {
+        let must_wait = !events.is_empty();
+        self.event_bytes += events.iter().map(size_of_event).sum::<usize>();
+        self.events.extend(events);
+        match driver {
+            Some(driver) if must_wait && self.is_full_of_events() => self.emitters.push(driver),
+            Some(driver) => _ = driver.send(()),
+            None => {}
+        }
+    }
+
+    pub fn submit(&mut self, submission: Submission, is_bulk: bool, reply: Reply<Submitted>) {
+        self.submissions[usize::from(is_bulk)].push_back((submission, reply));
+    }
+
+    pub fn command(&mut self, id: Uuid, command: Command, reply: Reply<Commanded>) {
+        self.commands.push_back(((id, command), reply));
+    }
+
+    pub fn change_system(&mut self, change: SystemChange, reply: Reply<()>) {
+        self.system.push((change, reply));
+    }
+
+    /// With the starts that ride on them.
+    pub fn drop_checkpoints(&mut self) {
+        self.claimed.clear();
+        self.checkpoints.clear();
+    }
+
+    /// Answers all the callers whose requests wait here.
+    pub fn refuse(&mut self, error: &StoreError) {
+        let unmade: HashSet<Uuid> = self.claimed.iter().map(|it| it.0.id).collect();
+        self.checkpoints.retain(|it| !unmade.contains(&it.0.id));
+        refuse(self.claimed.drain(..).chain(self.queued.iter_mut().flat_map(std::mem::take)).map(|it| it.1), error);
+        refuse(self.submissions.iter_mut().flat_map(std::mem::take).map(|it| it.1), error);
+        refuse(self.commands.drain(..).map(|it| it.1), error);
+        refuse(self.system.drain(..).map(|it| it.1), error);
+    }
+
+    /// Also tells whether the batch may change the queue or bring messages. [`Self::finish`] must follow.
+    pub fn take(&mut self, is_urgent: bool) -> (Batch, Replies, bool) {
+        let (mut batch, mut replies) = (Batch::default(), Replies::default());
+        let before = self.checkpoints.iter().scan(0, |sum, it| Some(std::mem::replace(sum, *sum + it.0.size())));
+        let fitting = before.take_while(|bytes| *bytes < BATCH_BYTES).count();
+        (batch.checkpoints, replies.checkpoints) = self.checkpoints.drain(..fitting).unzip();
+        let is_left = |start: &Start| self.checkpoints.iter().any(|it| it.0.id == start.id);
+        (batch.starts, replies.starts) = self.claimed.extract_if(.., |it| !is_left(&it.0)).unzip();
+        let piece = piece(is_urgent || !self.queued[Priority::High as usize].is_empty());
+        // Each level has a piece of its own, so that a flood at one does not keep the others out.
+        for (level, starts) in self.queued.iter_mut().enumerate() {
+            let (piece, mut bytes) = (if level == Priority::High as usize { PIECE } else { piece }, 0);
+            while self.queuing[level] < piece && bytes < PIECE_BYTES {
+                let Some((start, reply)) = starts.pop_front() else { break };
+                (self.queuing[level], bytes) = (self.queuing[level] + 1, bytes + start.input.len());
+                batch.starts.push(start);
+                replies.starts.push(reply);
+            }
+        }
+        (batch.commands, replies.commands) = self.commands.drain(..piece.min(self.commands.len())).unzip();
+        (batch.submissions, replies.submissions) = self
+            .submissions
+            .iter_mut()
+            .flat_map(|submissions| submissions.drain(..piece.min(submissions.len())))
+            .unzip();
+        batch.events = self.events.drain(..(4 * piece).min(self.events.len())).collect();
+        self.event_bytes -= batch.events.iter().map(size_of_event).sum::<usize>();
+        self.system.sort_by_key(|(change, _)| match change {
+            SystemChange::Job(_) => 0,
+            SystemChange::Pause(_) => 1,
+            SystemChange::Adjust(..) => 2,
+        });
+        for (change, reply) in self.system.drain(..) {
+            match change {
+                SystemChange::Job(job) => batch.jobs.push(*job),
+                SystemChange::Pause(pause) => batch.pauses.push(pause),
+                SystemChange::Adjust(name, adjustment) => batch.adjustments.push((name, adjustment)),
+            }
+            replies.system.push(reply);
+        }
+        batch.maintenance = std::mem::take(&mut self.wants_maintenance);
+        let moves = |it: &Checkpoint| {
+            let adds = !(it.events.is_empty() && it.children.is_empty());
+            matches!(it.next, Next::Release | Next::Preempt) || it.topics.is_some() || adds || it.reaches_others()
+        };
+        let has_requests = !(batch.commands.is_empty() && batch.submissions.is_empty() && batch.events.is_empty());
+        let changes_queue =
+            has_requests || !replies.system.is_empty() || self.queuing != [0; 3] || batch.checkpoints.iter().any(moves);
+        (batch, replies, changes_queue)
+    }
+
+    pub fn finish(&mut self) {
+        self.queuing = [0; 3];
+    }
+
+    /// After a commit that succeeded.
+    pub fn release_emitters(&mut self) {
+        if !self.is_full_of_events() {
+            for driver in self.emitters.drain(..) {
+                _ = driver.send(());
+            }
+        }
+    }
+
+    /// After a failed commit. Checkpoints and events are sent again, because no one else has them.
+    pub fn put_back(&mut self, batch: Batch, checkpoints: Vec<AfterCheckpoint>) {
+        let unmade: HashSet<Uuid> = batch.starts.iter().map(|start| start.id).collect();
+        let checkpoints = batch.checkpoints.into_iter().zip(checkpoints);
+        self.checkpoints.splice(..0, checkpoints.filter(|it| !unmade.contains(&it.0.id)));
+        self.event_bytes += batch.events.iter().map(size_of_event).sum::<usize>();
+        for event in batch.events.into_iter().rev() {
+            self.events.push_front(event);
+        }
+        self.wants_maintenance = true;
+    }
+}

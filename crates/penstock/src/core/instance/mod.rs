@@ -1,0 +1,537 @@
+//! The life of one loaded instance, as a state machine: turn the flow's machine, commit, act, and again.
+//!
+//! The commit comes before the actions. So a result is on disk before anything that follows from it acts, and after a
+//! crash only the actions in flight run again.
+
+mod in_flight;
+mod protocol;
+mod rules;
+#[cfg(test)]
+mod tests;
+mod transaction;
+mod working_copy;
+
+use std::mem::{replace, take};
+use std::time::Duration;
+
+use in_flight::InFlight;
+use penstock_flow::machine::{Effects, Machine, Progress, Ticket};
+use penstock_flow::timeouts::transaction_timed_out;
+use penstock_flow::{Fault, Standard, Timestamp};
+use penstock_store::{Claimed, Message, Next, SqlError};
+pub(crate) use protocol::{ActionResult, Directive, HostView, Input, Output, Signals, Then};
+pub(crate) use rules::Rules;
+use transaction::{Transaction, is_sql};
+use working_copy::{PastLimit, Unsaved, WorkingCopy, Written};
+
+use super::change::Change;
+use super::residency::{Decision, Residency};
+
+pub(crate) const INBOX_PAGE: usize = 256;
+/// The store ends a page of messages early only past this many bytes.
+const FULL_PAGE_BYTES: usize = 1 << 20;
+/// Between turns, a busy loop can be stopped or paused.
+const TASKS_PER_TURN: usize = 256;
+/// How often an instance that holds its actions back looks whether it still must.
+const HOLD_PERIOD: Duration = Duration::from_millis(10);
+/// When a transaction is interrupted so many times in a row, its own SQL is taken to be the cause. An outage would also
+/// keep it from beginning.
+const MAX_INTERRUPTIONS: u8 = 10;
+
+enum State {
+    AwaitingWorker,
+    Running(Step),
+    Committing(Written, AfterCommit),
+    Transacting(Box<Transaction>),
+    /// It has no worker, and waits for a timer, a message or a permit.
+    Idle(Residency),
+    /// It leaves its host with the next poll.
+    Releasing,
+}
+
+enum AfterCommit {
+    Run(Step),
+    Idle(Residency),
+}
+
+/// Where a running instance is in its round. They come in this order, and a round may begin again after any.
+enum Step {
+    ReadInbox,
+    CheckDeadline,
+    /// With the time at which its deadline was found to have come. The turn goes by that time too.
+    ReadLateMessages(Timestamp),
+    Turn(Timestamp),
+    /// With the directive that the turn went by.
+    Decide(Progress, Directive),
+    BecomeIdle(Residency),
+    /// It has saved itself as paused, and has kept its worker after all.
+    Unpause(Round),
+    Act(Round),
+    Rest(Round),
+}
+
+#[derive(Clone, Copy)]
+struct Round {
+    /// The turn ran out of its budget, and could go on at once.
+    is_runnable: bool,
+    directive: Directive,
+}
+
+pub(crate) struct InstanceCore {
+    state: State,
+    copy: WorkingCopy,
+    actions: InFlight,
+    /// The latest view. Its signals stay set until they are acted on.
+    host: HostView,
+    /// The next timer or timeout, as of the last turn.
+    deadline: Option<Timestamp>,
+    /// It has got somewhere since it got its worker. Until then it is not paused, or it might never advance.
+    has_advanced: bool,
+    /// A zone in which it has done something that a checkpoint would lose.
+    entered_zone: Option<Ticket>,
+    /// The store shows it as waiting.
+    is_shown_idle: bool,
+    /// How many times in a row its transaction has been interrupted.
+    interruptions: u8,
+}
+
+/// `None` if the next step follows at once.
+type Polled = Result<Option<Output>, PastLimit>;
+
+pub(crate) fn error_json(fault: &Fault) -> String {
+    serde_json::to_string(fault).expect("a fault is only text and numbers")
+}
+
+pub(crate) fn sql_failure(cause: String) -> Fault {
+    Standard::Runtime.fault(cause).with_title("SQL failed")
+}
+
+impl InstanceCore {
+    fn of(copy: WorkingCopy, signals: Signals) -> Self {
+        Self {
+            state: State::AwaitingWorker,
+            copy,
+            actions: InFlight::default(),
+            host: HostView { signals, ..HostView::default() },
+            deadline: None,
+            has_advanced: false,
+            entered_zone: None,
+            is_shown_idle: false,
+            interruptions: 0,
+        }
+    }
+
+    /// `is_unwritten` if its start goes to the store with its first checkpoint.
+    pub fn new(machine: Machine, rules: Rules, is_unwritten: bool) -> Self {
+        let unsaved = if is_unwritten { Unsaved::Work } else { Unsaved::Nothing };
+        Self::of(WorkingCopy::new(machine, rules, unsaved), Signals::default())
+    }
+
+    pub fn restore(machine: Machine, rules: Rules, claimed: Claimed) -> Result<Self, String> {
+        let has_grant = claimed.permits.iter().any(|(_, is_held)| !is_held);
+        let signals = Signals { has_messages: claimed.has_messages, has_grant, taken_permits: Vec::new() };
+        let mut copy = WorkingCopy::new(machine, rules, Unsaved::Nothing);
+        copy.restore(claimed).map(|()| Self::of(copy, signals))
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.copy.machine
+    }
+
+    pub fn handle(&mut self, input: Input) {
+        self.state = match (input, replace(&mut self.state, State::Releasing)) {
+            (Input::Host(view), state) => {
+                self.observe(view);
+                state
+            }
+            (Input::ActionEnded(result), state) => {
+                self.actions.end(result);
+                state
+            }
+            (Input::Messages(page), state) => {
+                self.receive(page);
+                state
+            }
+            (Input::WorkerGranted, State::AwaitingWorker) => State::Running(Step::ReadInbox),
+            (Input::WorkerRefused, State::AwaitingWorker) => State::Releasing,
+            (Input::Saved, State::Committing(written, next)) => {
+                self.copy.acknowledge(written);
+                match next {
+                    AfterCommit::Run(step) => State::Running(step),
+                    AfterCommit::Idle(residency) => State::Idle(residency),
+                }
+            }
+            (Input::Children(children), State::Running(step)) => {
+                let has_ended = matches!(step, Step::Decide(Progress::Completed(_) | Progress::Faulted(_), _));
+                let has_refusals = children.iter().any(|(_, start)| start.is_err());
+                for (id, start) in children {
+                    match start {
+                        Ok(start) => self.copy.children.push(start),
+                        Err(fault) => self.copy.machine.refuse_child(id, &fault),
+                    }
+                }
+                State::Running(if has_refusals && !has_ended { Step::ReadInbox } else { step })
+            }
+            (Input::Executed(result), State::Transacting(mut transaction)) => {
+                transaction.handle_result(result);
+                State::Transacting(transaction)
+            }
+            (Input::Saved, State::Transacting(transaction)) => {
+                self.is_shown_idle = false;
+                self.finish(*transaction)
+            }
+            (Input::RolledBack(error), State::Transacting(transaction)) => self.undo(*transaction, error),
+            // An answer to a question that is not open.
+            (_, state) => state,
+        };
+    }
+
+    pub fn poll_output(&mut self, now: Timestamp) -> Output {
+        loop {
+            if let Some(tickets) = self.actions.take_cancelled() {
+                return Output::CancelActions(tickets);
+            }
+            match self.poll_state(now) {
+                Ok(None) => {}
+                Ok(Some(output)) => return output,
+                Err(PastLimit(detail)) => {
+                    return Output::Leave(
+                        Change::Status,
+                        Next::Fault { error: error_json(&Standard::Runtime.fault(detail)) },
+                    );
+                }
+            }
+        }
+    }
+
+    fn poll_state(&mut self, now: Timestamp) -> Polled {
+        match replace(&mut self.state, State::Releasing) {
+            State::AwaitingWorker | State::Idle(_) if self.directive() >= Directive::Drain => Ok(None),
+            State::AwaitingWorker => self.emit(Output::RequestWorker, State::AwaitingWorker),
+            State::Running(step) => self.run(step, now),
+            committing @ State::Committing(..) => self.emit(Output::Sleep(None), committing),
+            State::Transacting(mut transaction) => match transaction.poll(&mut self.copy, now)? {
+                Output::RollBack => {
+                    let next = self.finish(*transaction);
+                    self.emit(Output::RollBack, next)
+                }
+                output => self.emit(output, State::Transacting(transaction)),
+            },
+            State::Idle(residency) => self.idle(residency, now),
+            State::Releasing if self.is_shown_idle => self.unload().map(Some),
+            // It has not had a turn on this host.
+            State::Releasing => Ok(Some(Output::Leave(Change::Status, Next::Release))),
+        }
+    }
+
+    fn emit(&mut self, output: Output, next: State) -> Polled {
+        self.state = next;
+        Ok(Some(output))
+    }
+
+    fn go_to(&mut self, step: Step) -> Polled {
+        self.state = State::Running(step);
+        Ok(None)
+    }
+
+    fn save(&mut self, (change, written): (Change, Written), then: Then, next: AfterCommit) -> Polled {
+        self.is_shown_idle = then == Then::Idle;
+        self.emit(Output::Save(change, then), State::Committing(written, next))
+    }
+
+    fn observe(&mut self, mut view: HostView) {
+        view.signals.has_messages |= self.host.signals.has_messages;
+        view.signals.has_grant |= self.host.signals.has_grant;
+        for permit in take(&mut view.signals.taken_permits) {
+            self.copy.machine.hold(permit);
+            // A pause before the permit is used would waste it.
+            self.has_advanced = false;
+        }
+        self.host = view;
+    }
+
+    fn receive(&mut self, page: Vec<Message>) {
+        let is_full = page.len() == INBOX_PAGE || page.iter().map(|it| it.json.len()).sum::<usize>() > FULL_PAGE_BYTES;
+        self.host.signals.has_messages = is_full;
+        self.copy.machine.expect_messages(page.last().filter(|_| is_full).map(|last| Timestamp::from_micros(last.at)));
+        page.into_iter().for_each(|message| self.copy.receive(message));
+    }
+
+    fn wants_messages(&self) -> bool {
+        self.host.signals.has_messages && self.copy.machine.awaits_messages()
+    }
+
+    /// Whether it is inside a zone, and not just at its beginning.
+    fn is_inside_zone(&self) -> bool {
+        self.entered_zone.is_some() && self.entered_zone == self.copy.machine.zone()
+    }
+
+    /// The host's directive, less what has to wait.
+    fn directive(&self) -> Directive {
+        let directive = match self.host.directive {
+            Directive::Yield if !self.has_advanced || self.is_inside_zone() => Directive::Go,
+            Directive::Suspend if self.is_inside_zone() => Directive::Go,
+            directive => directive,
+        };
+        if self.host.may_act { directive } else { directive.max(Directive::Hold) }
+    }
+
+    fn run(&mut self, step: Step, now: Timestamp) -> Polled {
+        match step {
+            Step::ReadInbox => self.read_inbox(Step::CheckDeadline),
+            Step::CheckDeadline => self.check_deadline(now),
+            Step::ReadLateMessages(at) => {
+                self.host.signals.has_messages = true;
+                self.read_inbox(Step::Turn(at))
+            }
+            Step::Turn(at) => self.turn(at),
+            Step::Decide(progress, directive) => self.decide(progress, directive, now),
+            Step::BecomeIdle(residency) => {
+                let size = residency.may_unload.then(|| self.copy.machine.size());
+                self.emit(Output::BecomeIdle { inbox_seen: self.copy.inbox_seen(), size }, State::Idle(residency))
+            }
+            Step::Unpause(round) => {
+                // The store must learn that its next actions may have started.
+                self.copy.machine.mark_requests(&self.copy.effects, true);
+                let snapshot = self.copy.snapshot(None)?;
+                self.save(snapshot, Then::Run, AfterCommit::Run(Step::Act(round)))
+            }
+            Step::Act(round) => self.act(round),
+            Step::Rest(round) => self.rest(round, now),
+        }
+    }
+
+    /// The machine has a position only once it has looked at the whole of the last page.
+    fn read_inbox(&mut self, next: Step) -> Polled {
+        match self.copy.machine.inbox_seen().filter(|_| self.wants_messages()) {
+            Some(after) => self.emit(Output::ReadInbox { after }, State::Running(next)),
+            None => self.go_to(next),
+        }
+    }
+
+    /// An event that was acknowledged before a deadline wins. The host may not have been told of it yet, and its
+    /// broadcast may not have got this far.
+    fn check_deadline(&mut self, now: Timestamp) -> Polled {
+        if self.deadline.is_none_or(|at| now < at) || self.copy.rules.is_quick || !self.copy.machine.awaits_messages() {
+            self.go_to(Step::Turn(now))
+        } else if self.copy.has_subscriptions() {
+            self.save((Change::CatchUp, Written::Nothing), Then::Run, AfterCommit::Run(Step::ReadLateMessages(now)))
+        } else {
+            self.go_to(Step::ReadLateMessages(now))
+        }
+    }
+
+    fn turn(&mut self, now: Timestamp) -> Polled {
+        let directive = self.directive();
+        if directive == Directive::Cancel {
+            self.copy.machine.expect_cancel();
+        }
+        // A draining host still lets it finish what needs no action.
+        let budget = if directive > Directive::Drain { 0 } else { TASKS_PER_TURN };
+        // A transaction brings its own checkpoint.
+        let last_action = |effects: &Effects| effects.starts.iter().rfind(|it| !is_sql(it)).map(|it| it.ticket);
+        let result = self.actions.take_result();
+        let (has_result, asked, zone) = (result.is_some(), last_action(&self.copy.effects), self.copy.machine.zone());
+        let progress = self.copy.advance(result, budget, now);
+        self.actions.cancel(self.copy.effects.cancels.drain(..));
+        self.has_advanced |=
+            has_result || matches!(progress, Progress::Runnable { .. }) && self.copy.machine.zone().is_none();
+        if zone.is_none() || zone != self.copy.machine.zone() {
+            let has_work = has_result || last_action(&self.copy.effects) != asked;
+            self.copy.mark(if has_work { Unsaved::Work } else { Unsaved::State });
+        } else if self.copy.effects.starts.is_empty() {
+            self.entered_zone = zone;
+        }
+        self.emit(Output::Continue, State::Running(Step::Decide(progress, directive)))
+    }
+
+    fn decide(&mut self, progress: Progress, directive: Directive, now: Timestamp) -> Polled {
+        if !matches!(progress, Progress::Completed(_)) {
+            self.copy.check_limits()?;
+        }
+        if !self.copy.effects.children.is_empty() {
+            let children = take(&mut self.copy.effects.children);
+            return self.emit(Output::PrepareChildren(children), State::Running(Step::Decide(progress, directive)));
+        }
+        let is_runnable;
+        (is_runnable, self.deadline) = match progress {
+            Progress::Runnable { deadline } => (true, deadline),
+            Progress::Blocked { until } => (false, until),
+            Progress::Faulted(fault) => {
+                return Ok(Some(Output::Leave(self.copy.snapshot(None)?.0, Next::Fault { error: error_json(&fault) })));
+            }
+            Progress::Completed(output) => {
+                let next = match self.copy.rules {
+                    _ if self.copy.machine.is_cancelling() => Next::Cancel,
+                    Rules { policy, is_quick: false, .. } if policy.deletes_on_completion => {
+                        Next::Vanish { output: output.to_json() }
+                    }
+                    _ => Next::Complete { output: output.to_json() },
+                };
+                return Ok(Some(Output::Leave(Change::End(self.copy.outgoing().into()), next)));
+            }
+        };
+        // The turn may have left a zone, or entered one.
+        let directive = if self.entered_zone.is_some() { self.directive() } else { directive };
+        let is_leaving = directive >= Directive::Drain;
+        let is_idle = self.actions.is_empty() && !is_runnable && self.copy.effects.starts.is_empty();
+        let may_take_permits = matches!(directive, Directive::Go | Directive::Hold);
+        if self.actions.has_results() || !is_runnable && !is_leaving && !self.copy.must_save() && self.wants_messages()
+        {
+            // Results and messages that are already in share one checkpoint.
+            self.go_to(Step::ReadInbox)
+        } else if may_take_permits && (self.host.signals.has_grant || self.copy.wants_new_permit()) {
+            self.take_permits()
+        } else if directive == Directive::Abort || is_leaving && self.actions.is_empty() {
+            self.copy.machine.mark_requests(&self.copy.effects, false);
+            Ok(Some(Output::Leave(self.copy.snapshot(is_idle.then_some(self.deadline))?.0, Next::Release)))
+        } else if is_idle {
+            self.give_up_worker(now)
+        } else {
+            self.checkpoint(Round { is_runnable, directive })
+        }
+    }
+
+    /// A permit that is new may be granted at once, and then costs no commit but this one.
+    fn take_permits(&mut self) -> Polled {
+        self.host.signals.has_grant = false;
+        // The store will no longer have it as idle.
+        self.copy.forget_loaded_snapshot();
+        self.copy.mark(Unsaved::State);
+        let note = self.copy.note(true);
+        self.save(note, Then::Run, AfterCommit::Run(Step::ReadInbox))
+    }
+
+    /// Saves what must be on disk before the instance goes on.
+    fn checkpoint(&mut self, round: Round) -> Polled {
+        let may_pause = self.actions.is_empty() && self.has_advanced && !self.is_inside_zone();
+        let then = if may_pause { Then::RunOrPause } else { Then::Run };
+        let is_wanted = may_pause && self.directive() == Directive::Yield;
+        // If it is paused here, its next actions never start.
+        if is_wanted && self.copy.machine.mark_requests(&self.copy.effects, false) {
+            let snapshot = self.copy.snapshot(None)?;
+            return self.save(snapshot, then, AfterCommit::Run(Step::Unpause(round)));
+        }
+        let (has_history, needs_note) = (!self.copy.effects.history.is_empty(), self.copy.needs_note());
+        let saves_by_itself = self.copy.has_unsaved_state() && !self.copy.rules.policy.is_manual;
+        if self.copy.must_save() || is_wanted || saves_by_itself && (needs_note || has_history && !round.is_runnable) {
+            let (change, written) = self.copy.snapshot(None)?;
+            if then == Then::Run && self.copy.is_stored(&change) {
+                self.copy.acknowledge(written);
+                return self.emit(Output::Continue, State::Running(Step::Act(round)));
+            }
+            self.save((change, written), then, AfterCommit::Run(Step::Act(round)))
+        } else if needs_note || self.is_shown_idle && (has_history || !round.is_runnable) {
+            let note = self.copy.note(false);
+            self.save(note, Then::Run, AfterCommit::Run(Step::Act(round)))
+        } else {
+            self.go_to(Step::Act(round))
+        }
+    }
+
+    fn act(&mut self, round: Round) -> Polled {
+        if self.copy.effects.starts.is_empty() || self.directive() != Directive::Go {
+            return self.go_to(Step::Rest(round));
+        }
+        self.entered_zone = self.copy.machine.zone();
+        let requests = Vec::from_iter(self.copy.effects.starts.extract_if(.., |it| !is_sql(it)));
+        requests.iter().for_each(|request| self.actions.start(request.ticket));
+        if self.copy.effects.starts.is_empty() {
+            return self.emit(Output::StartActions(requests), State::Running(Step::Rest(round)));
+        }
+        self.has_advanced = true;
+        let transaction = Transaction::begin(self.copy.effects.starts.remove(0), &mut self.copy);
+        self.emit(Output::StartActions(requests), State::Transacting(transaction.into()))
+    }
+
+    fn rest(&mut self, Round { is_runnable, directive }: Round, now: Timestamp) -> Polled {
+        let (is_leaving, has_grant) = (directive >= Directive::Drain, self.host.signals.has_grant);
+        if is_runnable && !is_leaving {
+            return self.emit(Output::GiveWay, State::Running(Step::ReadInbox));
+        }
+        let has_input = !is_leaving && (self.wants_messages() || directive == Directive::Go && has_grant);
+        let is_holding_back = !self.copy.effects.starts.is_empty() || has_grant;
+        // The demand for its worker came during the commit, and it can still pause here.
+        let may_pause = is_holding_back && self.actions.is_empty() && self.directive() == Directive::Yield;
+        if has_input || may_pause || self.actions.has_results() {
+            return self.go_to(Step::ReadInbox);
+        }
+        let until = self.deadline.into_iter().chain(is_holding_back.then(|| now + HOLD_PERIOD)).min();
+        self.emit(Output::Sleep(until), State::Running(Step::ReadInbox))
+    }
+
+    fn give_up_worker(&mut self, now: Timestamp) -> Polled {
+        let (Rules { policy, may_unload, .. }, zone) = (self.copy.rules, self.copy.machine.zone());
+        let residency = Residency::new(&policy, may_unload && zone.is_none(), now);
+        if residency.may_unload && policy.time_to_unload == Some(Duration::ZERO) && !self.host.demand.has_waiting_sender
+        {
+            return Ok(Some(self.unload()?));
+        }
+        let is_due = self.copy.has_unsaved_state() && policy.time_to_persist == Some(Duration::ZERO);
+        let change = if self.copy.must_save() || is_due {
+            self.copy.snapshot(Some(self.deadline))?
+        } else {
+            self.copy.note(false)
+        };
+        self.copy.forget_loaded_snapshot();
+        (self.has_advanced, self.entered_zone) = (false, zone);
+        self.save(change, Then::Idle, AfterCommit::Run(Step::BecomeIdle(residency)))
+    }
+
+    fn idle(&mut self, residency: Residency, now: Timestamp) -> Polled {
+        if self.wants_messages() || self.host.signals.has_grant || self.deadline.is_some_and(|at| at <= now) {
+            return self.emit(Output::RequestWorker, State::AwaitingWorker);
+        }
+        match residency.decide(self.host.demand, self.copy.has_unsaved_state(), now) {
+            Decision::Keep(until) => {
+                self.emit(Output::Sleep(until.into_iter().chain(self.deadline).min()), State::Idle(residency))
+            }
+            Decision::Save => {
+                let snapshot = self.copy.snapshot(Some(self.deadline))?;
+                self.save(snapshot, Then::Idle, AfterCommit::Idle(residency))
+            }
+            Decision::Unload => Ok(Some(self.unload()?)),
+        }
+    }
+
+    /// For an instance that only waits.
+    fn unload(&mut self) -> Result<Output, PastLimit> {
+        let is_saved = !self.copy.has_unsaved_state() && self.copy.machine.zone().is_none();
+        Ok(Output::Leave(
+            if is_saved { Change::Status } else { self.copy.snapshot(Some(self.deadline))?.0 },
+            Next::Release,
+        ))
+    }
+
+    fn finish(&mut self, transaction: Transaction) -> State {
+        let progress = transaction.finish(&mut self.copy);
+        self.actions.cancel(self.copy.effects.cancels.drain(..));
+        self.interruptions = 0;
+        State::Running(match progress {
+            Some(ended @ (Progress::Completed(_) | Progress::Faulted(_))) => Step::Decide(ended, self.directive()),
+            _ => Step::ReadInbox,
+        })
+    }
+
+    /// The transaction is run again, or else the whole block fails as if it could not begin: no `try` inside it can go on.
+    fn undo(&mut self, transaction: Transaction, error: SqlError) -> State {
+        let (first, interruptions) = (transaction.undo(&mut self.copy), take(&mut self.interruptions) + 1);
+        let fault = match error {
+            SqlError::Interrupted(_) if interruptions < MAX_INTERRUPTIONS => {
+                self.interruptions = interruptions;
+                None
+            }
+            SqlError::Interrupted(cause) => {
+                Some(sql_failure(format!("a statement was interrupted {MAX_INTERRUPTIONS} times in a row: {cause}")))
+            }
+            SqlError::Unavailable(_) | SqlError::InDoubt(_) | SqlError::NotHeld => None,
+            SqlError::Statement(cause) | SqlError::RolledBack(cause) => Some(sql_failure(cause)),
+            SqlError::TimedOut => Some(transaction_timed_out(self.copy.rules.transaction_timeout)),
+        };
+        match fault {
+            Some(fault) => self.actions.end_first((first.ticket, Err(fault))),
+            None => self.copy.effects.starts.push(first),
+        }
+        State::Running(Step::ReadInbox)
+    }
+}

@@ -1,0 +1,109 @@
+//! What an instance's core is told, and what it asks for.
+
+use penstock_flow::action::Action;
+use penstock_flow::machine::{Child, Request, Ticket};
+use penstock_flow::{Fault, Timestamp, Value};
+use penstock_store::{Message, Next, SqlError, Start};
+use uuid::Uuid;
+
+use crate::core::change::Change;
+use crate::core::residency::Demand;
+
+pub(crate) type ActionResult = (Ticket, Result<Value, Fault>);
+
+/// What the host wants of an instance. Each is stricter than the one before, and only the first lets an action start.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Directive {
+    #[default]
+    Go,
+    /// Pause when no action is in flight, since more urgent work wants the worker.
+    Yield,
+    /// The lease may have run out.
+    Hold,
+    /// Leave when no action is in flight.
+    Drain,
+    /// As `Drain`, and begin no task.
+    Suspend,
+    /// As `Suspend`, even inside a zone.
+    Stop,
+    /// As `Stop`, to be cancelled.
+    Cancel,
+    /// Leave now.
+    Abort,
+}
+
+/// What the store has said of an instance. Each is told once.
+#[derive(Debug, Default)]
+pub(crate) struct Signals {
+    pub has_messages: bool,
+    /// One of its permits is granted, and can be taken.
+    pub has_grant: bool,
+    /// The numbers of the permits that its last checkpoint took.
+    pub taken_permits: Vec<u64>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct HostView {
+    pub directive: Directive,
+    /// The lease stands, or the instance needs none.
+    pub may_act: bool,
+    pub demand: Demand,
+    pub signals: Signals,
+}
+
+pub(crate) enum Input {
+    /// Comes before every poll.
+    Host(HostView),
+    ActionEnded(ActionResult),
+    WorkerGranted,
+    /// The host has no worker that it could ever give.
+    WorkerRefused,
+    /// The last `Save` or `Commit` is on disk.
+    Saved,
+    Messages(Vec<Message>),
+    /// Each child's start, or why it cannot be started.
+    Children(Vec<(Uuid, Result<Start, Fault>)>),
+    Executed(Result<Value, Fault>),
+    /// The transaction has failed as a whole. Its cause has secrets hidden.
+    RolledBack(SqlError),
+}
+
+/// What an instance does after a checkpoint.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Then {
+    Run,
+    /// Run, unless more urgent work wants its worker.
+    RunOrPause,
+    Idle,
+}
+
+/// The core is polled again only when an output has been carried out, and any answer to it handled.
+pub(crate) enum Output {
+    /// Time has passed, so the core needs a new view of the host.
+    Continue,
+    /// Answered by `WorkerGranted` or `WorkerRefused`, or left unanswered until the view may have changed.
+    RequestWorker,
+    Save(Change, Then),
+    /// Answered by up to [`super::INBOX_PAGE`] messages.
+    ReadInbox {
+        after: i64,
+    },
+    PrepareChildren(Vec<Child>),
+    StartActions(Vec<Request>),
+    CancelActions(Vec<Ticket>),
+    /// Opens a transaction unless one is open, checks its time, and runs the statement if there is one.
+    Execute(Option<Action>),
+    /// Commits the open transaction together with this change.
+    Commit(Change),
+    RollBack,
+    /// The instance is busy without acting, so others may use the thread first.
+    GiveWay,
+    /// With a size, it may be unloaded for the sake of memory.
+    BecomeIdle {
+        inbox_seen: i64,
+        size: Option<usize>,
+    },
+    /// Until this time, the end of an action, or a change in the view.
+    Sleep(Option<Timestamp>),
+    Leave(Change, Next),
+}

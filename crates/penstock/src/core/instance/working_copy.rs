@@ -1,0 +1,288 @@
+//! An instance as it is in memory, beside what the store is known to have of it. A checkpoint is the difference.
+//!
+//! Making a checkpoint does not change what counts as stored. Only [`WorkingCopy::acknowledge`] does, so nothing has to be
+//! undone when a commit fails.
+
+use std::collections::{BTreeSet, HashSet};
+use std::mem::take;
+
+use penstock_flow::bounds::too_large;
+use penstock_flow::machine::{self, Effects, Ledger, Machine, Progress};
+use penstock_flow::{Timestamp, Value, pace};
+use penstock_store::{ChildCommand, Claimed, Message, NEVER, Permit, Permits, Start, State, Topic};
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::protocol::ActionResult;
+use super::rules::Rules;
+use crate::core::change::{Change, Log, Outgoing, Snapshot, stored_event};
+use crate::encoding::unseal;
+
+/// A loop that never acts is checkpointed after this many tasks, so that its history does not pile up in memory.
+const MAX_UNSAVED_TASKS: usize = 4096;
+
+/// The instance has passed a limit, and faults at its last checkpoint with this detail.
+pub(super) struct PastLimit(pub String);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Unsaved {
+    Nothing,
+    /// The state may differ from the snapshot.
+    State,
+    /// A result was taken in, or an action was asked for, that must be on disk before the instance goes on.
+    Work,
+}
+
+#[derive(Default)]
+struct Stored {
+    /// The large values of its snapshot. `None` while that is not known.
+    parts: Option<Box<Ledger>>,
+    topics: Vec<(Topic, bool)>,
+    /// A host that died may have added subscriptions that the snapshot does not have.
+    may_have_other_topics: bool,
+    permits: BTreeSet<u64>,
+    /// The snapshot that it was loaded from, while the store still has that as the state of a running instance.
+    snapshot: Option<Vec<u8>>,
+}
+
+/// What the store has once a checkpoint is acknowledged.
+pub(super) enum Written {
+    Nothing,
+    Note { added_topics: Vec<(Topic, bool)>, permits: BTreeSet<u64> },
+    Snapshot { parts: Box<Ledger>, topics: Vec<(Topic, bool)>, permits: BTreeSet<u64> },
+}
+
+pub(super) struct WorkingCopy {
+    pub machine: Machine,
+    pub effects: Effects,
+    /// Those that go with its next snapshot.
+    pub children: Vec<Start>,
+    pub rules: Rules,
+    unsaved: Unsaved,
+    stored: Stored,
+    /// The most bytes that it can have gained since it was last measured.
+    growth: usize,
+}
+
+fn encode(data: &impl Serialize) -> Vec<u8> {
+    rmp_serde::to_vec(data).expect("plain data always encodes into memory")
+}
+
+impl WorkingCopy {
+    pub fn new(machine: Machine, rules: Rules, unsaved: Unsaved) -> Self {
+        let stored = Stored { parts: Some(Box::default()), ..Stored::default() };
+        Self { machine, effects: Effects::default(), children: Vec::new(), rules, unsaved, stored, growth: 0 }
+    }
+
+    pub fn restore(&mut self, claimed: Claimed) -> Result<(), String> {
+        if let Some(snapshot) = &claimed.snapshot {
+            let parts = claimed.parts.iter().map(|(number, part)| Ok((*number, unseal(part)?)));
+            let parts = parts.collect::<Result<Vec<_>, String>>()?;
+            self.stored.parts =
+                Some(self.machine.restore(&unseal(snapshot)?, &parts).map_err(|it| it.to_string())?.into());
+            (self.stored.topics, self.growth) = (self.machine.topics(), self.machine.size());
+        }
+        for (number, is_held) in claimed.permits {
+            self.machine.recall_permit(number, is_held);
+            self.stored.permits.insert(number);
+        }
+        if claimed.is_cancelling {
+            self.machine.cancel();
+        }
+        self.stored.snapshot = claimed.snapshot;
+        self.stored.may_have_other_topics = !self.machine.flow().patterns.is_empty();
+        Ok(())
+    }
+
+    pub fn advance(&mut self, result: Option<ActionResult>, budget: usize, now: Timestamp) -> Progress {
+        let received = result.as_ref().and_then(|it| it.1.as_ref().ok()).map_or(0, Value::size);
+        let (progress, made) = pace::counting(|| self.machine.advance(now, result, budget, &mut self.effects));
+        self.growth = self.growth.saturating_add(received).saturating_add(made);
+        progress
+    }
+
+    pub fn receive(&mut self, Message { position, json, raw, at, is_direct }: Message) {
+        // One that cannot be read matches nothing, and stays in the store.
+        let event = Value::from_stored(&json).unwrap_or_default();
+        self.growth = self.growth.saturating_add(event.size());
+        let (raw, at) = (raw.map(Into::into), Timestamp::from_micros(at));
+        self.machine.receive(machine::Message { position, event, raw, at, is_direct });
+    }
+
+    /// Measuring reads the whole state, so it waits until that can have grown by an eighth of the limit.
+    pub fn check_limits(&mut self) -> Result<(), PastLimit> {
+        let Rules { max_inbox, max_bytes, .. } = self.rules;
+        // A published event cannot be refused for one listener's sake, and must not be dropped.
+        if self.machine.messages_passed_over() > max_inbox {
+            return Err(PastLimit(format!("more than {max_inbox} events wait for it to take them (`max.inbox`)")));
+        } else if self.growth > max_bytes / 8 {
+            self.growth = 0;
+            if self.machine.is_larger_than(max_bytes) {
+                return Err(self.too_large());
+            }
+        }
+        Ok(())
+    }
+
+    fn too_large(&self) -> PastLimit {
+        PastLimit(format!("the instance is {}", too_large("instance", self.rules.max_bytes)))
+    }
+
+    /// Under manual checkpoints, no work calls for one.
+    pub fn mark(&mut self, unsaved: Unsaved) {
+        self.unsaved = self.unsaved.max(if self.rules.policy.is_manual { Unsaved::State } else { unsaved });
+    }
+
+    /// For when the store's record of the instance has changed, so that even the same snapshot must be written again.
+    pub fn forget_loaded_snapshot(&mut self) {
+        self.stored.snapshot = None;
+    }
+
+    pub fn has_unsaved_state(&self) -> bool {
+        self.unsaved != Unsaved::Nothing
+    }
+
+    /// Whether a snapshot is due whatever else happens.
+    pub fn must_save(&self) -> bool {
+        let Effects { abandoned, continued, events, persists, .. } = &self.effects;
+        let reaches_children = !(self.children.is_empty() && abandoned.is_empty() && continued.is_empty());
+        self.unsaved == Unsaved::Work || *persists || !events.is_empty() || reaches_children
+    }
+
+    pub fn has_subscriptions(&self) -> bool {
+        !self.stored.topics.is_empty()
+    }
+
+    pub fn wants_new_permit(&mut self) -> bool {
+        self.machine.permits().iter().any(|permit| !self.stored.permits.contains(&permit.number))
+    }
+
+    /// Whether [`Self::note`] would write anything.
+    pub fn needs_note(&mut self) -> bool {
+        self.effects.history.len() >= MAX_UNSAVED_TASKS || !self.added_topics().is_empty() || self.permits().0.is_some()
+    }
+
+    /// The position up to which messages are of no use to it.
+    pub fn inbox_seen(&self) -> i64 {
+        if self.machine.awaits_messages() { self.machine.inbox_seen().unwrap_or(0) } else { i64::MAX }
+    }
+
+    fn added_topics(&self) -> Vec<(Topic, bool)> {
+        let mut topics = self.machine.topics();
+        topics.retain(|topic| !self.stored.topics.contains(topic));
+        topics
+    }
+
+    /// How the stored permits must change, and the numbers of all that it then has.
+    fn permits(&mut self) -> (Option<Permits>, BTreeSet<u64>) {
+        let (wanted, stored) = (self.machine.permits(), &self.stored.permits);
+        let numbers = BTreeSet::from_iter(wanted.iter().map(|permit| permit.number));
+        let added = wanted.into_iter().filter(|permit| !stored.contains(&permit.number));
+        let added = added.map(|it| Permit {
+            number: it.number,
+            limit: it.limit.to_string(),
+            is_action_scoped: it.is_action_scoped,
+        });
+        let dropped = stored.difference(&numbers).copied();
+        (
+            (*stored != numbers).then(|| Permits { added: added.collect(), dropped: dropped.collect(), takes: false }),
+            numbers,
+        )
+    }
+
+    fn log(&mut self) -> Log {
+        let Effects { history, events, .. } = &mut self.effects;
+        let entries = (!history.is_empty() && !self.rules.is_quick).then(|| encode(history));
+        history.clear();
+        Log { history: entries, events: events.drain(..).map(|it| stored_event(&it)).collect() }
+    }
+
+    pub fn outgoing(&mut self) -> Outgoing {
+        let Effects { continued, abandoned, hurried, consumed, declined, .. } = &mut self.effects;
+        let hurried = HashSet::<Uuid>::from_iter(hurried.drain(..));
+        let cancel = |id| (id, if hurried.contains(&id) { ChildCommand::CancelPromptly } else { ChildCommand::Cancel });
+        let continues = continued.drain(..).map(|id| (id, ChildCommand::Continue));
+        let child_commands = continues.chain(abandoned.drain(..).map(cancel)).collect();
+        let (consumed, declined) = (take(consumed), take(declined));
+        // A parent needs to know what its child has undone, for the keys of a child that takes its place.
+        let origin =
+            Some(self.machine.origin()).filter(|it| self.rules.has_parent && it.has_cleanups()).map(|it| it.to_json());
+        Outgoing { log: self.log(), consumed, declined, children: take(&mut self.children), child_commands, origin }
+    }
+
+    /// New subscriptions, permits, and a history that has grown long.
+    pub fn note(&mut self, takes_permits: bool) -> (Change, Written) {
+        let log = if self.effects.history.len() >= MAX_UNSAVED_TASKS { self.log() } else { Log::default() };
+        let (added_topics, (mut change, permits)) = (self.added_topics(), self.permits());
+        if takes_permits {
+            change.get_or_insert_default().takes = true;
+        }
+        (
+            Change::Note { log, added_topics: added_topics.clone(), permits: change },
+            Written::Note { added_topics, permits },
+        )
+    }
+
+    /// `idle_until` is `Some` if nothing is left for it to do but wait.
+    pub fn snapshot(&mut self, idle_until: Option<Option<Timestamp>>) -> Result<(Change, Written), PastLimit> {
+        if self.rules.is_quick {
+            let (parts, topics, permits) = Default::default();
+            let change = Change::Note { log: self.log(), added_topics: Vec::new(), permits: None };
+            return Ok((change, Written::Snapshot { parts, topics, permits }));
+        }
+        let drops_all_parts = self.stored.parts.is_none();
+        let mut ledger = self.stored.parts.take().unwrap_or_default();
+        let machine::Snapshot { bytes, parts, dropped } = self.machine.snapshot(&mut ledger);
+        let size = bytes.len() + parts.iter().map(|part| part.1.len()).sum::<usize>();
+        if size > self.rules.max_bytes {
+            return Err(self.too_large());
+        }
+        let encoding = self.rules.encoding;
+        // A snapshot shows a zone at its beginning, which is not idle.
+        let idle_until = idle_until.filter(|_| self.machine.zone().is_none());
+        let state = State {
+            snapshot: encoding.seal(&bytes),
+            waiting_for: encode(&self.machine.activities()),
+            wake_at: idle_until.map(|until| until.map_or(NEVER, Timestamp::as_micros)),
+            parts: pace::heavy(size, || {
+                parts.into_iter().map(|(number, part)| (number, encoding.seal(&part))).collect()
+            }),
+            dropped_parts: dropped,
+            drops_all_parts,
+            catches_cancel: self.machine.catches_cancel(),
+        };
+        let (topics, (permit_change, permits)) = (self.machine.topics(), self.permits());
+        let snapshot = Snapshot {
+            state,
+            topics: (self.stored.may_have_other_topics || topics != self.stored.topics).then(|| topics.clone()),
+            inbox_seen: idle_until.map(|_| self.inbox_seen()),
+            permits: permit_change,
+            outgoing: self.outgoing(),
+        };
+        Ok((Change::Snapshot(snapshot.into()), Written::Snapshot { parts: ledger, topics, permits }))
+    }
+
+    /// Whether the store has all of a change already. An instance that was paused before an action comes back asking
+    /// for just that action.
+    pub fn is_stored(&self, change: &Change) -> bool {
+        let Change::Snapshot(snapshot) = change else { return false };
+        let Snapshot { state, topics: None, permits: None, outgoing, .. } = &**snapshot else { return false };
+        outgoing.log.history.is_none()
+            && state.parts.is_empty()
+            && self.stored.snapshot.as_ref() == Some(&state.snapshot)
+    }
+
+    pub fn acknowledge(&mut self, written: Written) {
+        match written {
+            Written::Nothing => {}
+            Written::Note { added_topics, permits } => {
+                self.stored.topics.extend(added_topics);
+                self.stored.permits = permits;
+            }
+            Written::Snapshot { parts, topics, permits } => {
+                self.stored = Stored { parts: Some(parts), topics, permits, ..Stored::default() };
+                (self.unsaved, self.effects.persists) = (Unsaved::Nothing, false);
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Deploys flows, and finds their compiled definitions by name or by content.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use penstock_flow::bounds::Bounds;
+use penstock_flow::suggest::did_you_mean;
+use penstock_flow::{Flow, Functions, Need, Timestamp};
+use penstock_store::{Definition, Deployed, Digest, Listing, Store, Version};
+use quick_cache::sync::Cache;
+
+use crate::error::Error;
+
+/// How many compiled flows are kept, beside those that loaded instances hold.
+const MAX_COMPILED: usize = 1024;
+
+/// The definition that a start runs.
+#[derive(Clone)]
+pub(crate) struct Chosen {
+    pub flow: Arc<Flow>,
+    pub digest: Digest,
+    /// The revision of the catalog that gave it.
+    pub catalog: Option<i64>,
+}
+
+pub(crate) struct Catalog {
+    store: Arc<dyn Store>,
+    compiled: Cache<Digest, Arc<Flow>>,
+    /// The store refuses a start that a stale entry chose, so an entry may be used without asking.
+    by_name: Mutex<HashMap<String, Chosen>>,
+    /// Starts that miss a name take turns, so that a burst of them keeps its order.
+    finding: tokio::sync::Mutex<()>,
+}
+
+/// A need, or an offer, as the store compares them.
+pub(crate) fn need_name(need: &Need) -> String {
+    match need {
+        Need::Shell => "shell".to_owned(),
+        Need::Script => "script".to_owned(),
+        Need::Sql => "sql".to_owned(),
+        Need::Function(name) => format!("function:{name}"),
+    }
+}
+
+pub(crate) fn name_of(flow: &Flow) -> String {
+    format!("{}/{}", flow.namespace, flow.name)
+}
+
+pub(crate) fn missing() -> Error {
+    Error::FlowNotFound("the definition is missing from the store".to_owned())
+}
+
+/// Compiling a large flow takes too long for an async thread. `functions` is `None` for a flow from the store.
+pub(crate) async fn compile(source: String, functions: Option<Vec<String>>, bounds: Bounds) -> Result<Flow, Error> {
+    let compile = move || match &functions {
+        Some(names) => penstock_flow::load(&source, Functions::Only(&Vec::from_iter(names.iter().map(String::as_str)))),
+        None => penstock_flow::load_stored(&source),
+    };
+    let compiled = tokio::task::spawn_blocking(move || bounds.during(compile)).await;
+    Ok(compiled.map_err(|error| Error::InvalidRequest(format!("the flow could not be compiled: {error}")))??)
+}
+
+impl Catalog {
+    pub fn new(store: Arc<dyn Store>) -> Self {
+        Self { store, compiled: Cache::new(MAX_COMPILED), by_name: Mutex::default(), finding: Default::default() }
+    }
+
+    /// Also tells whether anything has changed.
+    pub async fn deploy(
+        &self,
+        flow: Flow,
+        source: &str,
+        listing: Listing,
+        now: Timestamp,
+    ) -> Result<(Chosen, bool), Error> {
+        let (digest, name, version) = (flow.digest(), name_of(&flow), flow.version.clone());
+        let needs = flow.needs.iter().map(need_name).collect();
+        let definition =
+            Definition { digest, flow: name.clone(), version: version.clone(), source: source.to_owned(), needs };
+        if !flow.patterns.is_empty() {
+            self.store.add_patterns(flow.patterns.iter().cloned().collect()).await?;
+        }
+        let deployed =
+            self.store.deploy(definition, listing, crate::core::plan::plan(&flow, now), now.as_micros()).await?;
+        if deployed == Deployed::Conflict {
+            // A store of format 1 lists a flow under the digest of its rounded numbers.
+            let reference = format!("{name}@{version}");
+            let listed = self.find(&reference).await?.1.digest;
+            let stored = self.by_digest(listed).await?;
+            if stored.digest() != digest {
+                return Err(Error::VersionConflict(reference));
+            }
+            return Ok((Chosen { flow: stored, digest: listed, catalog: None }, false));
+        }
+        self.forget_before(i64::MAX);
+        let flow = Arc::new(flow);
+        self.compiled.insert(digest, flow.clone());
+        Ok((Chosen { flow, digest, catalog: None }, deployed != Deployed::Unchanged))
+    }
+
+    /// Drops the names that an older revision of the catalog gave.
+    pub fn forget_before(&self, revision: i64) {
+        self.by_name.lock().retain(|_, chosen| chosen.catalog >= Some(revision));
+    }
+
+    pub async fn definition(&self, digest: Digest) -> Result<Definition, Error> {
+        self.store.definition(digest).await?.ok_or_else(missing)
+    }
+
+    pub async fn by_digest(&self, digest: Digest) -> Result<Arc<Flow>, Error> {
+        let read = async {
+            let flow = compile(self.definition(digest).await?.source, None, Bounds::HIGHEST).await?;
+            // A store of format 1 has the patterns of such a flow only with their numbers rounded.
+            if flow.digest() != digest && !flow.patterns.is_empty() {
+                self.store.add_patterns(flow.patterns.iter().cloned().collect()).await?;
+            }
+            Ok(Arc::new(flow))
+        };
+        self.compiled.get_or_insert_async(&digest, read).await
+    }
+
+    /// By flow, and then from the lowest version to the highest. Also gives the catalog's revision.
+    pub async fn list(&self, flow: Option<&str>) -> Result<(Vec<Version>, i64), Error> {
+        let mut catalog = self.store.catalog(flow.map(str::to_owned)).await?;
+        catalog.versions.sort_by_cached_key(|it| (it.flow.clone(), semver::Version::parse(&it.version).ok()));
+        Ok((catalog.versions, catalog.revision))
+    }
+
+    /// `namespace/name@version`, or without a version the highest.
+    pub async fn by_name(&self, reference: &str) -> Result<Chosen, Error> {
+        let known = || self.by_name.lock().get(reference).cloned();
+        let _turn = if known().is_none() { Some(self.finding.lock().await) } else { None };
+        if let Some(chosen) = known() {
+            return Ok(chosen);
+        }
+        let (_, found, revision) = self.find(reference).await?;
+        let chosen =
+            Chosen { flow: self.by_digest(found.digest).await?, digest: found.digest, catalog: Some(revision) };
+        self.by_name.lock().insert(reference.to_owned(), chosen.clone());
+        Ok(chosen)
+    }
+
+    /// A flow's versions, the one that `reference` means, and the catalog's revision.
+    pub async fn find(&self, reference: &str) -> Result<(Vec<Version>, Version, i64), Error> {
+        let (name, version) =
+            reference.split_once('@').map_or((reference, None), |(name, version)| (name, Some(version)));
+        let (versions, revision) = self.list(Some(name)).await?;
+        let Some(found) = versions.iter().rfind(|it| version.is_none_or(|version| it.version == version)).cloned()
+        else {
+            return Err(self.not_found(name, reference, &versions).await);
+        };
+        Ok((versions, found, revision))
+    }
+
+    async fn not_found(&self, name: &str, reference: &str, versions: &[Version]) -> Error {
+        let help = if versions.is_empty() {
+            let all = self.list(None).await.map(|all| all.0).unwrap_or_default();
+            let unqualified = all.iter().find(|it| it.flow.split('/').nth(1) == Some(name));
+            let unqualified = unqualified.map(|it| format!("did you mean `{}`?", it.flow));
+            unqualified.or_else(|| did_you_mean(name, all.iter().map(|it| it.flow.as_str())))
+        } else {
+            Some(format!(
+                "its versions are {}",
+                Vec::from_iter(versions.iter().map(|it| it.version.as_str())).join(", ")
+            ))
+        };
+        let help = help.map(|help| format!("; {help}")).unwrap_or_default();
+        Error::FlowNotFound(format!("no flow `{reference}` is deployed{help}"))
+    }
+}

@@ -1,0 +1,92 @@
+//! Commands on an instance. They travel through the store, so they need no worker and reach any host.
+
+use std::time::Duration;
+
+use penstock_flow::machine::{HURRY, OWN_SOURCE};
+use penstock_flow::{Timestamp, Value};
+use penstock_store::{Command, Commanded, Stop, Submission};
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+use super::Host;
+use super::state::{HostState, Phase};
+use crate::api::instance::Instance;
+use crate::core::batcher::{Reply, SystemChange};
+use crate::core::change::stored_event;
+use crate::error::Error;
+use crate::id::InstanceId;
+
+/// How many times a stop is looked in on, at gaps that double from a millisecond: about a second in all.
+const LOOKS: u32 = 10;
+
+impl Host {
+    /// Puts a request in the batcher, and again if the lease ended before it was written.
+    pub(super) async fn ask<T>(&self, request: impl Fn(&mut HostState, Reply<T>)) -> Result<T, Error> {
+        loop {
+            let (reply, answer) = oneshot::channel();
+            self.update(|state| match state.phase {
+                Phase::Closed => Err(Error::Closed),
+                _ => state.check_store().map(|()| request(state, reply)),
+            })?;
+            if let Ok(answer) = answer.await {
+                return answer;
+            }
+        }
+    }
+
+    pub(super) async fn change_system(&self, change: SystemChange) -> Result<(), Error> {
+        self.ask(|state, reply| state.batcher.change_system(change.clone(), reply)).await
+    }
+
+    /// `None` unless this host holds a quick run with that id.
+    fn command_quick(&self, id: Uuid, command: Command) -> Option<Result<(), Error>> {
+        let state = &mut *self.state.lock();
+        let loaded = state.loaded.get_mut(&id).filter(|loaded| loaded.is_quick)?;
+        let Command::Stop(stop @ (Stop::Cancel | Stop::Abort)) = command else {
+            return Some(Err(Error::InvalidRequest("a quick run can only be cancelled".to_owned())));
+        };
+        loaded.stop = Some(stop);
+        state.notify(id);
+        Some(Ok(()))
+    }
+
+    pub async fn command(&self, id: Uuid, command: Command) -> Result<(), Error> {
+        if let Some(done) = self.command_quick(id, command) {
+            return done;
+        }
+        let commanded = self.ask(|state, reply| state.batcher.command(id, command, reply)).await?;
+        match commanded {
+            Commanded::Pending if matches!(command, Command::Stop(_)) => self.let_stop(id).await,
+            Commanded::Done | Commanded::Pending => Ok(()),
+            Commanded::Refused(status) => Err(Error::WrongStatus(status)),
+            Commanded::Overlaps(other) => Err(Error::Overlap(InstanceId(other))),
+            Commanded::Replaced => Err(Error::Replaced),
+            Commanded::NotFound => Err(Error::InstanceNotFound(InstanceId(id))),
+        }
+    }
+
+    /// A message carries it, so that it reaches the instance wherever that is, and survives a crash.
+    pub async fn retry_now(&self, id: Uuid) -> Result<(), Error> {
+        let instance = Instance::from(self.record(id).await?);
+        let pauses = instance.waiting_for.iter().filter(|wait| wait.kind == "retry").filter_map(|wait| wait.until);
+        let Some(until) = pauses.max().filter(|_| !instance.status.has_ended()) else {
+            return self.command(id, Command::Retry).await;
+        };
+        let texts =
+            [("specversion", "1.0"), ("id", &self.clock.new_id().to_string()), ("source", OWN_SOURCE), ("type", HURRY)];
+        let attributes = texts.map(|(name, text)| (name, Value::from(text))).into_iter();
+        let event = Value::object(attributes.chain([("data", Timestamp::from(until).as_micros().into())]));
+        self.submit(Submission { event: stored_event(&event), to: Some(id) }, false).await.map(drop)
+    }
+
+    /// The stop is already durable. Most take effect at once, and the caller would like to see that.
+    async fn let_stop(&self, id: Uuid) -> Result<(), Error> {
+        for look in 0..LOOKS {
+            tokio::time::sleep(Duration::from_millis(1 << look)).await;
+            if self.store.instance(id).await?.is_none_or(|record| record.host.is_none() || record.is_cancelling) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

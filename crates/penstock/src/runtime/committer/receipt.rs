@@ -1,0 +1,136 @@
+//! What a host does with a batch's receipt.
+
+use penstock_flow::Timestamp;
+use penstock_store::{Batch, Claimed, Command, Commanded, Receipt, Started, Stop};
+use tokio::time::Instant;
+
+use super::Committer;
+use crate::core::batcher::{AfterCheckpoint, Replies};
+use crate::core::ending::Ending;
+use crate::runtime::handle::InstanceHandle;
+use crate::runtime::state::{HostState, Phase};
+use crate::runtime::{Host, HostMode, driver};
+
+impl Committer {
+    pub(super) async fn apply_receipt(
+        &mut self,
+        batch: Batch,
+        replies: Replies,
+        mut receipt: Receipt,
+        sent_at: Instant,
+    ) {
+        let host = self.host.clone();
+        let next_poll = sent_at + host.settings.persistence.detection_period;
+        if batch.maintenance {
+            self.poll_at = next_poll;
+        }
+        self.purging.record(&batch, receipt.has_more_to_purge, Instant::now(), next_poll);
+        // A revocation can end instances, by a cancel that the dead host never carried out. At each renewal, callers
+        // who wait look for whatever else no one has told this host of.
+        let mut may_have_ended = receipt.has_revoked || batch.renew_lease;
+        host.update(|state| {
+            let is_behind = receipt.queue_poll.as_ref().is_some_and(|it| it.is_behind);
+            state.batcher.wants_maintenance |= is_behind && state.phase == Phase::Open;
+            state.lease.note_commit(batch.renew_lease.then_some(sent_at), Instant::now());
+            state.batcher.finish();
+            state.batcher.release_emitters();
+            state.metrics.record(&batch, &replies, &receipt, sent_at.elapsed());
+            let had_peers = state.has_peers;
+            self.load_claimed(state, &batch, &mut receipt);
+            may_have_ended |= state.has_peers != had_peers;
+        });
+        if receipt.has_revoked {
+            host.clock_was_ahead.notify_one();
+        }
+        if may_have_ended {
+            host.elsewhere.send_replace(());
+        }
+        // While triggers are pending, any batch may have added one.
+        let is_news = |known: Option<_>| known != receipt.next_job || receipt.next_job == Some(0);
+        host.next_job.send_if_modified(|known| is_news(std::mem::replace(known, receipt.next_job)));
+        let was_rolled_back = was_rolled_back(&batch, &replies, &receipt);
+        answer(&host, batch, replies, receipt);
+        if was_rolled_back {
+            tracing::warn!("the store has lost a change that it had acknowledged; this host lets go of its instances");
+            self.resign().await;
+        }
+    }
+
+    /// Loads what the batch claimed, and learns what else there is to do.
+    fn load_claimed(&mut self, state: &mut HostState, batch: &Batch, receipt: &mut Receipt) {
+        let (now, mut moved) = (self.host.clock.now(), Vec::new());
+        for (claim, claimed) in batch.claims.iter().zip(receipt.claims.drain(..)) {
+            state.scheduler.claimed(*claim, claimed.iter().map(|claimed| claimed.id), now);
+            for claimed in claimed {
+                moved.extend((claimed.priority != claim.priority).then_some((claimed.id, claimed.priority)));
+                self.load(state, claimed);
+            }
+        }
+        moved.into_iter().for_each(|(id, level)| state.scheduler.set_level(id, level, now));
+        receipt.adoptions.drain(..).flatten().for_each(|claimed| self.load(state, claimed));
+        for (id, permit) in receipt.taken.drain(..) {
+            state.loaded.entry(id).and_modify(|loaded| loaded.signals.taken_permits.push(permit));
+        }
+        let Some(queue_poll) = &receipt.queue_poll else { return };
+        queue_poll.commands.iter().for_each(|command| state.take_command(*command, now));
+        queue_poll.notifications.iter().for_each(|notification| state.note(*notification));
+        self.host.flows.forget_before(queue_poll.catalog);
+        state.has_peers = queue_poll.next_lapse.is_some();
+        state.lease.note_peers(queue_poll.next_lapse, Instant::now());
+        let mut times = [queue_poll.next_grant, None, None];
+        if self.host.mode == HostMode::Serve && state.can_hold() {
+            times = [queue_poll.next_grant, queue_poll.next_timer, queue_poll.next_delegation];
+            state.scheduler.polled(queue_poll, now);
+        }
+        self.next_timer = times.into_iter().flatten().min().map(Timestamp::from_micros);
+    }
+
+    fn load(&self, state: &mut HostState, claimed: Claimed) {
+        // A closed host frees it as it leaves.
+        if state.phase < Phase::Closed {
+            let handle = InstanceHandle::stored(&self.host, state, &claimed);
+            tokio::spawn(handle.lane.clone().paced(driver::resume(handle, claimed)));
+        }
+    }
+}
+
+fn answer(host: &Host, batch: Batch, replies: Replies, receipt: Receipt) {
+    replies.starts.into_iter().zip(receipt.starts).for_each(|(reply, started)| _ = reply.send(Ok(started)));
+    replies
+        .submissions
+        .into_iter()
+        .zip(receipt.submissions)
+        .for_each(|(reply, submitted)| _ = reply.send(Ok(submitted)));
+    replies.system.into_iter().for_each(|reply| _ = reply.send(Ok(())));
+    let checkpoints = batch.checkpoints.into_iter().zip(receipt.checkpoints).zip(replies.checkpoints);
+    for ((checkpoint, status), after) in checkpoints {
+        match (after, status) {
+            (AfterCheckpoint::Continue(driver), Some(_)) => _ = driver.send(()),
+            (AfterCheckpoint::Leave(starter, _), Some(status)) => {
+                if let Some(ending) = Ending::of(status, checkpoint.next) {
+                    host.announce(checkpoint.id, &ending);
+                    starter.map(|starter| starter.send(ending));
+                }
+            }
+            (AfterCheckpoint::Probe(driver), status) => _ = driver.send(status.is_some()),
+            (_, None) => {}
+        }
+    }
+    for (((id, command), commanded), reply) in batch.commands.into_iter().zip(receipt.commands).zip(replies.commands) {
+        if commanded == Commanded::Done && matches!(command, Command::Stop(stop) if stop != Stop::Suspend) {
+            host.announce(id, &Ending::Cancelled);
+        }
+        _ = reply.send(Ok(commanded));
+    }
+}
+
+/// While its lease stands, a host's checkpoints are refused only if the store has gone back in time, as after a
+/// failover to a replica that was behind. It would then hold instances that no driver runs.
+fn was_rolled_back(batch: &Batch, replies: &Replies, receipt: &Receipt) -> bool {
+    let starts = batch.starts.iter().zip(&receipt.starts);
+    let was_not_made = |id| starts.clone().any(|(start, started)| start.id == id && *started != Started::Created);
+    let mut checkpoints = batch.checkpoints.iter().zip(&receipt.checkpoints).zip(&replies.checkpoints);
+    checkpoints.any(|((checkpoint, status), after)| {
+        status.is_none() && !matches!(after, AfterCheckpoint::Probe(_)) && !was_not_made(checkpoint.id)
+    })
+}

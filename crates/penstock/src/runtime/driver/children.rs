@@ -1,0 +1,69 @@
+//! Turns the children that a flow asks for into starts, which go with the parent's next snapshot.
+
+use penstock_flow::machine::Child;
+use penstock_flow::{Fault, Standard};
+use penstock_store::{Lineage, Start};
+
+use super::STORE_RETRY;
+use crate::core::instance::Input;
+use crate::core::plan::level;
+use crate::error::Error;
+use crate::runtime::StartOptions;
+use crate::runtime::handle::{Gone, InstanceHandle};
+use crate::runtime::starts::queued;
+
+/// A flow that starts itself would otherwise fill the store.
+const MAX_DEPTH: u16 = 32;
+
+pub(super) async fn prepare(handle: &InstanceHandle, children: Vec<Child>) -> Result<Input, Gone> {
+    let mut starts = Vec::new();
+    for child in children {
+        let start = start_of(handle, &child).await?;
+        handle.own(start.iter().map(|start| start.id));
+        starts.push((child.id, start));
+    }
+    Ok(Input::Children(starts))
+}
+
+async fn start_of(handle: &InstanceHandle, child: &Child) -> Result<Result<Start, Fault>, Gone> {
+    let (host, own) = (&handle.host, &handle.lineage);
+    let refuse = |kind: Standard, detail: String| Ok(Err(kind.fault(detail).with_title("Child not started")));
+    if own.depth >= MAX_DEPTH {
+        let detail = format!("children are nested deeper than the limit of {MAX_DEPTH}; does a flow start itself?");
+        return refuse(Standard::Runtime, detail);
+    }
+    let reference = child.version.as_ref().map_or(child.flow.clone(), |version| format!("{}@{version}", child.flow));
+    let chosen = loop {
+        match host.flows.by_name(&reference).await {
+            Ok(chosen) => break chosen,
+            Err(Error::Store(error)) => tracing::warn!("{error}"),
+            Err(error) => return refuse(Standard::Configuration, error.to_string()),
+        }
+        tokio::time::sleep(STORE_RETRY).await;
+        handle.directive()?;
+    };
+    let options = StartOptions { fairness_key: own.fairness_key.clone(), ..StartOptions::default() };
+    let start = match host.tags(&chosen.flow, &child.input, &options) {
+        Ok(tags) => queued(child.id, &chosen, &child.input, tags, host.clock.now()),
+        Err(error) => return refuse(Standard::Expression, error.to_string()),
+    };
+    let (inherited, declared) = (handle.priority()?, chosen.flow.priority.map(level));
+    let declared = declared.filter(|level| !child.is_awaited || (*level as u8) < inherited as u8);
+    let (parent, depth, is_quiet) = (Some(handle.id), own.depth + 1, own.is_quiet);
+    let lineage = Lineage {
+        parent,
+        depth,
+        is_awaited: child.is_awaited,
+        is_quiet,
+        trace: own.trace.clone(),
+        origin: Some(child.origin.to_json()),
+        ..start.lineage
+    };
+    Ok(Ok(Start {
+        id: child.id,
+        priority: declared.unwrap_or(inherited),
+        lineage,
+        key_seed: child.origin.key_seed(),
+        ..start
+    }))
+}

@@ -1,0 +1,37 @@
+//! What a serving host logs of an instance that leaves it. A fault's title and detail may quote its data, so they stay out.
+
+use penstock_flow::{Fault, Flow};
+use penstock_store::Next;
+
+use super::Last;
+use crate::api::instance::fault;
+use crate::runtime::HostMode;
+use crate::runtime::catalog::name_of;
+use crate::runtime::handle::{Gone, InstanceHandle};
+
+const MAX_ERROR: usize = 500;
+
+pub(super) fn log_leaving(handle: &InstanceHandle, flow: Option<&Flow>, last: &Result<Last, Gone>) {
+    // A command reports its own instances.
+    let (Ok((_, next)), HostMode::Serve) = (last, handle.host.mode) else { return };
+    let trace_id = handle.lineage.trace.as_deref().and_then(|context| context.split('-').nth(1));
+    let brief = |error: &str| fault(error).to_string().chars().take(MAX_ERROR).collect::<String>();
+    let outline = |error: &str| {
+        let Fault { kind, status, instance, .. } = fault(error);
+        format!("{kind} ({status}) at {}", instance.as_deref().unwrap_or("/"))
+            .chars()
+            .take(MAX_ERROR)
+            .collect::<String>()
+    };
+    macro_rules! log {
+        ($level:ident, $($rest:tt)*) => {
+            tracing::$level!(instance = %handle.id, flow = flow.map(name_of), trace_id, $($rest)*)
+        };
+    }
+    match next {
+        Next::Fault { error } => log!(warn, error = outline(error), "an instance faulted"),
+        Next::Suspend { error } => log!(error, error = brief(error), "an instance cannot go on, and is suspended"),
+        Next::Complete { .. } | Next::Vanish { .. } => log!(debug, "an instance completed"),
+        _ => log!(debug, "an instance was unloaded"),
+    }
+}

@@ -1,0 +1,176 @@
+//! The task of one loaded instance. It does what the instance's core asks for, and tells it what came of that.
+
+mod actions;
+mod children;
+mod logging;
+mod sql;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actions::ActionTasks;
+use futures_util::FutureExt;
+use logging::log_leaving;
+use penstock_flow::machine::{Awaited, Machine};
+use penstock_flow::pace::{self, Abandoned};
+use penstock_flow::{Flow, Standard, Value};
+use penstock_store::{Claimed, Message, Next};
+use sql::Sql;
+
+use super::HostMode;
+use super::handle::{Gone, InstanceHandle};
+use crate::actions::panic_message;
+use crate::core::change::Change;
+use crate::core::instance::{INBOX_PAGE, Input, InstanceCore, Output, Rules, Then, error_json};
+use crate::error::Error;
+use crate::id::InstanceId;
+use crate::net::trace;
+
+const STORE_RETRY: Duration = Duration::from_secs(1);
+
+/// An instance's last checkpoint on this host.
+type Last = (Change, Next);
+
+const RELEASE: Last = (Change::Status, Next::Release);
+
+/// The instance cannot go on, and stays at its last checkpoint.
+fn suspend(reason: String) -> Last {
+    let fault = Standard::Runtime.fault(reason).with_title("The instance cannot go on");
+    (Change::Status, Next::Suspend { error: error_json(&fault) })
+}
+
+pub(super) async fn begin(mut handle: InstanceHandle, machine: Machine) {
+    let flow = machine.flow().clone();
+    let last = loop {
+        let core = InstanceCore::new(machine.clone(), configure(&mut handle, &machine), handle.is_unwritten());
+        let last = guarded(run(&mut handle, core.into())).await;
+        // A first turn that would take long is abandoned, so that its caller is answered. It has done nothing yet.
+        if !(handle.is_unwritten() && matches!(last, Ok((Change::Status, Next::Release)))) {
+            break last;
+        } else if let Err(gone) = handle.save(Change::Status, Then::Run).await {
+            break Err(gone);
+        }
+    };
+    log_leaving(&handle, Some(&flow), &last);
+    handle.leave(last);
+}
+
+pub(super) async fn resume(mut handle: InstanceHandle, claimed: Claimed) {
+    let mut known = None;
+    let resuming = async {
+        if claimed.is_suspect && !Box::pin(handle.await_trial()).await? {
+            return Ok(RELEASE);
+        }
+        let flow = match handle.host.flows.by_digest(claimed.definition).await {
+            Ok(flow) => known.insert(flow).clone(),
+            Err(Error::Store(error)) => {
+                tracing::warn!("{error}");
+                tokio::time::sleep(STORE_RETRY).await;
+                return Ok(RELEASE);
+            }
+            Err(error) => return Ok(suspend(error.to_string())),
+        };
+        match restore(&mut handle, flow, claimed) {
+            Ok(core) => run(&mut handle, core).await,
+            Err(damage) => Ok(suspend(damage)),
+        }
+    };
+    let last = guarded(resuming).await;
+    log_leaving(&handle, known.as_deref(), &last);
+    handle.leave(last);
+}
+
+fn restore(handle: &mut InstanceHandle, flow: Arc<Flow>, claimed: Claimed) -> Result<Box<InstanceCore>, String> {
+    let input = Value::from_stored(&claimed.input).map_err(|error| format!("its input is damaged: {error}"))?;
+    let origin = claimed.lineage.origin.as_deref().map(serde_json::from_str).transpose();
+    let origin = origin.map_err(|error| format!("its origin is damaged: {error}"))?;
+    let machine = handle.host.actions.machine(flow, claimed.id, input).with_origin(origin.unwrap_or_default());
+    let rules = configure(handle, &machine);
+    // The parts are compressed.
+    let size = claimed.parts.iter().map(|part| 8 * part.1.len()).sum();
+    let core = pace::heavy(size, || InstanceCore::restore(machine, rules, claimed))?;
+    if handle.host.mode == HostMode::Own {
+        let child = |awaited| if let Awaited::Child(id) = awaited { Some(id) } else { None };
+        handle.own(core.machine().activities().into_iter().filter_map(|it| child(it.awaited)));
+    }
+    Ok(core.into())
+}
+
+/// Tells the handle what the flow may do, and gives the instance's rules.
+fn configure(handle: &mut InstanceHandle, machine: &Machine) -> Rules {
+    let (flow, has_parent, is_quick) = (machine.flow(), handle.lineage.parent.is_some(), handle.is_quick);
+    // A parent that has been told of its fault may await it again.
+    let may_be_awaited = has_parent && machine.origin().is_repeatable();
+    handle.needs_lock = may_be_awaited || flow.awaits_children() || !flow.limits.is_empty();
+    let may_unload = handle.host.mode == HostMode::Serve && !is_quick;
+    Rules { is_quick, has_parent, may_unload, ..Rules::new(&handle.host.settings, flow) }
+}
+
+/// Whatever goes wrong with one instance suspends that instance alone.
+async fn guarded(work: impl Future<Output = Result<Last, Gone>>) -> Result<Last, Gone> {
+    match AssertUnwindSafe(work).catch_unwind().await {
+        Ok(last) => last,
+        Err(panic) if panic.is::<Abandoned>() => Ok(RELEASE),
+        Err(panic) => Ok(suspend(format!("the engine panicked: {}", panic_message(&*panic)))),
+    }
+}
+
+/// What few instances do is boxed, so that the tasks of the others are not as large.
+async fn run(handle: &mut InstanceHandle, mut core: Box<InstanceCore>) -> Result<Last, Gone> {
+    let (host, mut actions, mut sql) = (handle.host.clone(), ActionTasks::default(), Sql::default());
+    loop {
+        while let Some(result) = actions.try_next() {
+            core.handle(Input::ActionEnded(result));
+        }
+        core.handle(Input::Host(handle.view()?));
+        match core.poll_output(host.clock.now()) {
+            Output::Continue => {}
+            Output::RequestWorker if handle.ask_for_worker()? => core.handle(Input::WorkerGranted),
+            Output::RequestWorker if host.settings.queue.background_workers == 0 => core.handle(Input::WorkerRefused),
+            Output::RequestWorker => handle.notified().await,
+            Output::Save(change, then) => {
+                handle.save(change, then).await?;
+                core.handle(Input::Saved);
+            }
+            Output::ReadInbox { after } => core.handle(Input::Messages(read_inbox(handle, after).await?)),
+            Output::PrepareChildren(children) => core.handle(Box::pin(children::prepare(handle, children)).await?),
+            Output::StartActions(requests) => {
+                for mut request in requests {
+                    if let Some(context) = &handle.lineage.trace {
+                        trace::pass_on(context, &mut request.action);
+                    }
+                    actions.start(&host, InstanceId(handle.id), request);
+                }
+            }
+            Output::CancelActions(tickets) => tickets.into_iter().for_each(|ticket| actions.cancel(ticket)),
+            Output::Execute(action) => {
+                if let Some(input) = Box::pin(sql.execute(handle, action)).await? {
+                    core.handle(input);
+                }
+            }
+            Output::Commit(change) => core.handle(Box::pin(sql.commit(handle, change)).await?),
+            Output::RollBack => sql = Sql::default(),
+            Output::GiveWay => host.long_work.give_way(handle.priority()?).await,
+            Output::BecomeIdle { inbox_seen, size } => handle.mark_idle(inbox_seen, size)?,
+            Output::Sleep(until) => tokio::select! {
+                biased;
+                result = actions.next() => core.handle(Input::ActionEnded(result)),
+                () = handle.notified() => {}
+                () = host.clock.sleep_until(until) => {}
+            },
+            Output::Leave(change, next) => return Ok((change, next)),
+        }
+    }
+}
+
+async fn read_inbox(handle: &InstanceHandle, after: i64) -> Result<Vec<Message>, Gone> {
+    loop {
+        match handle.host.store.messages(handle.id, after, INBOX_PAGE).await {
+            Ok(page) => return Ok(page),
+            Err(error) => tracing::warn!("{error}"),
+        }
+        tokio::time::sleep(STORE_RETRY).await;
+        handle.directive()?;
+    }
+}

@@ -1,0 +1,108 @@
+//! Runs a flow's statements in a transaction on the store's own database.
+
+use std::time::{Duration, Instant};
+
+use penstock_flow::action::Action;
+use penstock_flow::{Value, redact};
+use penstock_store::{Param, SqlError, Transaction};
+
+use super::STORE_RETRY;
+use crate::core::change::Change;
+use crate::core::instance::{Input, sql_failure};
+use crate::runtime::handle::{Gone, InstanceHandle};
+
+const RERUN_GAP: Duration = Duration::from_millis(100);
+
+fn param(value: &Value) -> Param {
+    match value {
+        Value::Null => Param::Null,
+        Value::Bool(flag) => Param::Bool(*flag),
+        Value::Number(number) if number.as_f64().is_nan() => Param::Null,
+        Value::Number(number) => {
+            // A long id that happens to equal a double is treated like the ids next to it.
+            let is_double = !number.is_plain_integer() && number.rounded() == *number;
+            let int = number.as_int().and_then(|int| int.try_into().ok());
+            Param::Number { text: number.to_string(), int, float: is_double.then(|| number.as_f64()) }
+        }
+        Value::String(text) => Param::Text(text.to_string()),
+        Value::Array(_) | Value::Object(_) => Param::Json(value.to_json()),
+    }
+}
+
+/// PostgreSQL may take a list as an array.
+fn top_param(value: &Value) -> Param {
+    match value.as_array() {
+        Some(items) => Param::Array { json: value.to_json(), items: items.iter().map(param).collect() },
+        None => param(value),
+    }
+}
+
+/// The transaction that is open, if one is, and its deadline. Dropping it rolls back.
+#[derive(Default)]
+pub(super) struct Sql(Option<(Box<dyn Transaction>, Instant)>);
+
+impl Sql {
+    /// `None` if there is no statement, and the transaction goes on.
+    pub async fn execute(
+        &mut self,
+        handle: &mut InstanceHandle,
+        action: Option<Action>,
+    ) -> Result<Option<Input>, Gone> {
+        let host = handle.host.clone();
+        let (transaction, deadline) = match &mut self.0 {
+            Some(open) => open,
+            None => {
+                let limit = host.settings.persistence.transaction_timeout;
+                match host.store.begin(limit).await {
+                    Ok(transaction) => self.0.insert((transaction, Instant::now() + limit)),
+                    Err(error) => {
+                        tracing::warn!("{error}");
+                        tokio::time::sleep(STORE_RETRY).await;
+                        return Ok(Some(Input::RolledBack(SqlError::Unavailable(error.to_string()))));
+                    }
+                }
+            }
+        };
+        tokio::task::consume_budget().await;
+        let outcome = match action {
+            _ if Instant::now() >= *deadline => Err(SqlError::TimedOut),
+            None => return Ok(None),
+            Some(Action::Sql { query, params }) => {
+                transaction.execute(query, params.iter().map(top_param).collect()).await
+            }
+            Some(_) => return Ok(Some(Input::Executed(Ok(Value::Null)))),
+        };
+        let result = match outcome {
+            Ok(json) => Value::from_json(json.as_bytes()).map_err(|error| sql_failure(error.to_string())),
+            Err(SqlError::Statement(cause)) => Err(sql_failure(cause)),
+            Err(fatal) => return self.fail(handle, fatal).await.map(Some),
+        };
+        Ok(Some(Input::Executed(result)))
+    }
+
+    pub async fn commit(&mut self, handle: &mut InstanceHandle, change: Change) -> Result<Input, Gone> {
+        let Some((transaction, _)) = self.0.take() else { return Ok(Input::RolledBack(SqlError::TimedOut)) };
+        match handle.commit(transaction, change).await {
+            Ok(()) => Ok(Input::Saved),
+            Err(error) => self.fail(handle, error).await,
+        }
+    }
+
+    async fn fail(&mut self, handle: &mut InstanceHandle, mut error: SqlError) -> Result<Input, Gone> {
+        self.0 = None;
+        let hide = |cause: &mut String| {
+            *cause = redact::during(handle.host.actions.environment.redactor(), || redact::hide(cause));
+        };
+        match &mut error {
+            SqlError::NotHeld => return Err(Gone),
+            SqlError::TimedOut => {}
+            SqlError::Statement(cause) | SqlError::RolledBack(cause) => hide(cause),
+            SqlError::Interrupted(cause) | SqlError::Unavailable(cause) | SqlError::InDoubt(cause) => {
+                hide(cause);
+                tracing::warn!("a transaction was cut off: {cause}");
+                tokio::time::sleep(RERUN_GAP).await;
+            }
+        }
+        Ok(Input::RolledBack(error))
+    }
+}

@@ -1,0 +1,357 @@
+//! A driver's handle on its host: what its instance may do next, and how its changes reach the batcher.
+//!
+//! A worker is given up together with the checkpoint that frees it, so the claim for the next instance rides in
+//! the same batch.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use penstock_flow::Timestamp;
+use penstock_store::{
+    Batch, Checkpoint, Claimed, Line, Lineage, NEVER, Next, Priority, SqlError, Start, Started, Status, Stop,
+    Transaction,
+};
+use tokio::sync::{OwnedMutexGuard, oneshot};
+use uuid::Uuid;
+
+use super::long_work::InstanceLane;
+use super::state::{HostState, Loaded, Phase};
+use super::{Host, HostMode};
+use crate::core::batcher::{AfterCheckpoint, Reply};
+use crate::core::change::Change;
+use crate::core::ending::Ending;
+use crate::core::instance::{Directive, HostView, Then};
+use crate::core::residency::Demand;
+use crate::core::scheduler::Class;
+use crate::insight::marks::{Marks, Transition};
+
+/// The instance is no longer this driver's.
+#[derive(Debug)]
+pub(super) struct Gone;
+
+pub(super) struct InstanceHandle {
+    pub host: Arc<Host>,
+    pub id: Uuid,
+    pub is_quick: bool,
+    pub lineage: Lineage,
+    /// Its leaving may reach other instances. That is assumed until its flow is known.
+    pub needs_lock: bool,
+    pub lane: Arc<InstanceLane>,
+    marks: Marks,
+    /// A quick run that has yet to get its first worker.
+    is_unstarted: bool,
+    /// As the store has them.
+    revision: u64,
+    status: Status,
+    /// Goes with the first checkpoint, so that the two cost one commit.
+    start: Option<Box<(Start, Reply<Started>)>>,
+    starter: Option<oneshot::Sender<Ending>>,
+    /// Keeps other suspects from running until it has saved a snapshot, or is idle.
+    trial: Option<OwnedMutexGuard<()>>,
+}
+
+impl InstanceHandle {
+    fn new(host: &Arc<Host>, state: &mut HostState, id: Uuid, priority: Priority, is_quick: bool) -> Self {
+        let (waker, status) = (state.load(id, priority, is_quick), Status::Running);
+        let (lineage, start, starter) = Default::default();
+        Self {
+            host: host.clone(),
+            id,
+            is_quick,
+            lineage,
+            needs_lock: true,
+            lane: InstanceLane { host: host.clone(), id, waker, is_unwritten: false.into() }.into(),
+            marks: Marks::default(),
+            is_unstarted: is_quick,
+            revision: 0,
+            status,
+            start,
+            starter,
+            trial: None,
+        }
+    }
+
+    pub fn quick(host: &Arc<Host>, state: &mut HostState, id: Uuid, priority: Priority, lineage: Lineage) -> Self {
+        Self { lineage, ..Self::new(host, state, id, priority, true) }
+    }
+
+    pub fn stored(host: &Arc<Host>, state: &mut HostState, claimed: &Claimed) -> Self {
+        state.counts.loads += 1;
+        let mut handle = Self::new(host, state, claimed.id, claimed.priority, false);
+        if claimed.revision > 0 {
+            handle.mark(Transition::Loaded);
+        }
+        let status = if claimed.is_suspect { Status::Waiting } else { Status::Running };
+        Self { status, revision: claimed.revision, lineage: claimed.lineage.clone(), ..handle }
+    }
+
+    pub fn starting(host: &Arc<Host>, state: &mut HostState, start: Start, reply: Reply<Started>) -> Self {
+        let handle = Self::new(host, state, start.id, start.priority, false);
+        handle.lane.is_unwritten.store(true, Ordering::Relaxed);
+        Self { lineage: start.lineage.clone(), start: Some((start, reply).into()), ..handle }
+    }
+
+    fn mark(&mut self, transition: Transition) {
+        if !self.is_quick {
+            self.marks.note(self.host.clock.now(), transition);
+        }
+    }
+
+    pub fn ending(&mut self) -> oneshot::Receiver<Ending> {
+        let (starter, ending) = oneshot::channel();
+        self.starter = Some(starter);
+        ending
+    }
+
+    pub fn is_unwritten(&self) -> bool {
+        self.start.is_some()
+    }
+
+    /// Returns when its view of the host may have changed, or it may have got a worker.
+    pub async fn notified(&self) {
+        self.lane.waker.notified().await;
+    }
+
+    fn loaded<'a>(&self, state: &'a mut HostState) -> Result<&'a mut Loaded, Gone> {
+        state.loaded.get_mut(&self.id).filter(|loaded| Arc::ptr_eq(&loaded.waker, &self.lane.waker)).ok_or(Gone)
+    }
+
+    fn directive_in(&self, state: &mut HostState) -> Result<Directive, Gone> {
+        Ok(match (self.loaded(state)?.stop, state.phase) {
+            (Some(Stop::Abort), _) | (_, Phase::Evicting | Phase::Closed) => Directive::Abort,
+            (Some(Stop::Cancel), _) => Directive::Cancel,
+            (Some(_), Phase::Draining) => Directive::Stop,
+            (Some(Stop::Suspend), _) => Directive::Suspend,
+            (None, Phase::Draining) => Directive::Drain,
+            _ if state.scheduler.wanted_by(self.id, self.host.clock.now()).is_some() => Directive::Yield,
+            _ => Directive::Go,
+        })
+    }
+
+    pub fn directive(&self) -> Result<Directive, Gone> {
+        self.directive_in(&mut self.host.state.lock())
+    }
+
+    /// Takes the signals that have come since the last view.
+    pub fn view(&self) -> Result<HostView, Gone> {
+        let state = &mut *self.host.state.lock();
+        let (directive, may_act) = (self.directive_in(state)?, self.is_quick || state.has_lease());
+        let has_waiting_sender = state.waiting_senders.contains_key(&self.id);
+        let loaded = self.loaded(state)?;
+        let demand = Demand { has_waiting_sender, ..loaded.demand };
+        Ok(HostView { directive, may_act, demand, signals: std::mem::take(&mut loaded.signals) })
+    }
+
+    pub fn priority(&self) -> Result<Priority, Gone> {
+        Ok(self.loaded(&mut self.host.state.lock())?.priority)
+    }
+
+    /// A host that runs only what it started runs their children too.
+    pub fn own(&self, children: impl Iterator<Item = Uuid>) {
+        if self.host.mode == HostMode::Own {
+            self.host
+                .update(|state| children.for_each(|child| state.batcher.wants_maintenance |= state.own.insert(child)));
+        }
+    }
+
+    /// With a size, it may be asked to leave for the sake of memory.
+    pub fn mark_idle(&self, inbox_seen: i64, size: Option<usize>) -> Result<(), Gone> {
+        let state = &mut *self.host.state.lock();
+        self.loaded(state)?;
+        state.mark_idle(self.id, inbox_seen, size);
+        Ok(())
+    }
+
+    /// Tells whether it has one. If not, it has a place among those that resume, and is notified at its turn.
+    pub fn ask_for_worker(&mut self) -> Result<bool, Gone> {
+        self.host.clone().update(|state| {
+            let (priority, now) = (self.loaded(state)?.priority, self.host.clock.now());
+            if !state.scheduler.knows(self.id) {
+                state.mark_busy(self.id);
+                if !(state.waiting_senders.contains_key(&self.id)
+                    && state.scheduler.admit(self.id, priority, Class::Foreground, now))
+                {
+                    state.scheduler.wait(self.id, priority, self.host.class(self.is_quick), Line::Resumed, now);
+                }
+            }
+            let has_worker = state.scheduler.has_worker(self.id);
+            if !(has_worker && self.marks.has_worker()) {
+                self.mark(if has_worker { Transition::Woken } else { Transition::Queued });
+            }
+            if has_worker && std::mem::take(&mut self.is_unstarted) {
+                state.metrics.start_late(priority, self.id, now);
+            }
+            Ok(has_worker)
+        })
+    }
+
+    /// For an instance that was running on several hosts as they died: waits, with no worker, until no other such
+    /// instance runs here. If this host dies too, only one of them is then blamed. False if it must leave first.
+    pub async fn await_trial(&mut self) -> Result<bool, Gone> {
+        self.save(Change::Status, Then::Idle).await?;
+        let mut turn = std::pin::pin!(self.host.trials.clone().lock_owned());
+        while self.directive()? < Directive::Drain {
+            if self.trial.is_some() && self.ask_for_worker()? {
+                return self.save(Change::Status, Then::Run).await.map(|()| true);
+            }
+            tokio::select! {
+                biased;
+                trial = &mut turn, if self.trial.is_none() => self.trial = Some(trial),
+                () = self.lane.waker.notified() => {}
+            }
+        }
+        Ok(false)
+    }
+
+    /// Returns when the change is on disk. An instance that is paused here is gone.
+    pub async fn save(&mut self, change: Change, then: Then) -> Result<(), Gone> {
+        let (host, (told, committed)) = (self.host.clone(), oneshot::channel());
+        let (now, status) = (host.clock.now(), if then == Then::Idle { Status::Waiting } else { Status::Running });
+        let change = self.checkpoint_of(change);
+        let ends_trial = change.state.is_some() || then == Then::Idle;
+        host.update(|state| {
+            self.loaded(state)?;
+            if then == Then::RunOrPause && state.scheduler.preempt(self.id, now) {
+                self.depart(state, change, Next::Preempt);
+                return Err(Gone);
+            }
+            let is_empty = matches!(change, Checkpoint { state: None, history: None, topics: None, permits: None, .. })
+                && !(self.is_quick || self.is_unwritten());
+            if std::mem::replace(&mut self.status, status) == status && is_empty && host.settings.queue.keep_priority {
+                if then == Then::Idle && self.marks.has_worker() {
+                    self.mark(Transition::Idle(None));
+                }
+                _ = told.send(());
+            } else {
+                self.hand_in(state, change, Next::Hold(status), AfterCheckpoint::Continue(told));
+            }
+            if then == Then::Idle {
+                state.scheduler.release(self.id, now);
+            }
+            Ok(())
+        })?;
+        committed.await.map_err(|_| Gone)?;
+        self.trial.take_if(|_| ends_trial);
+        Ok(())
+    }
+
+    /// Commits a transaction with its checkpoint, outside any other batch.
+    pub async fn commit(&mut self, transaction: Box<dyn Transaction>, change: Change) -> Result<(), SqlError> {
+        let change = self.checkpoint_of(change);
+        let (host, may_bring_messages) =
+            (self.host.clone(), change.topics.is_some() || !change.events.is_empty() || self.needs_lock);
+        let batch = Batch {
+            host: host.state.lock().lease.host(),
+            now: host.clock.now().as_micros(),
+            router: Some(host.router.clone()),
+            weights: host.settings.queue.weights,
+            checkpoints: vec![self.checkpoint(change, None, Next::Hold(Status::Running))],
+            ..Batch::default()
+        };
+        match transaction.commit(batch).await {
+            Err(SqlError::InDoubt(cause)) if self.is_unmoved().await? => return Err(SqlError::Unavailable(cause)),
+            Ok(_) | Err(SqlError::InDoubt(_)) => {}
+            Err(error) => return Err(error),
+        }
+        (self.revision, self.status, self.trial) = (self.revision + 1, Status::Running, None);
+        host.update(|state| {
+            state.counts.saves += 1;
+            state.batcher.wants_maintenance |= may_bring_messages;
+        });
+        Ok(())
+    }
+
+    /// Settles a transaction's commit by an empty checkpoint at the same revision. Only one of the two can stand.
+    async fn is_unmoved(&mut self) -> Result<bool, SqlError> {
+        let (told, stands) = oneshot::channel();
+        let probe = self.checkpoint(Checkpoint::default(), None, Next::Hold(self.status));
+        self.host.update(|state| {
+            self.loaded(state).is_ok().then(|| state.batcher.checkpoint(probe, AfterCheckpoint::Probe(told)))
+        });
+        let stands = stands.await.map_err(|_| SqlError::NotHeld)?;
+        self.revision += u64::from(stands);
+        Ok(stands)
+    }
+
+    /// With no last change, it only forgets the instance.
+    pub fn leave(mut self, last: Result<(Change, Next), Gone>) {
+        self.host.clone().update(|state| match (self.loaded(state), last) {
+            (Ok(_), Ok((change, next))) => self.depart(state, self.checkpoint_of(change), next),
+            (Ok(_), Err(Gone)) => state.unload(self.id, self.host.clock.now()),
+            (Err(Gone), _) => {}
+        });
+    }
+
+    fn depart(&mut self, state: &mut HostState, change: Checkpoint, next: Next) {
+        let level = self.loaded(state).map_or(Priority::Medium, |loaded| loaded.priority);
+        if self.is_quick {
+            state.metrics.leave(level, &next);
+        }
+        let after = AfterCheckpoint::Leave(self.starter.take(), level);
+        self.hand_in(state, change, next, after);
+        state.unload(self.id, self.host.clock.now());
+    }
+
+    fn checkpoint_of(&self, change: Change) -> Checkpoint {
+        let checkpoint = Checkpoint::from(change);
+        Checkpoint { max_history: checkpoint.history.as_ref().map(|_| self.host.settings.max.history), ..checkpoint }
+    }
+
+    fn checkpoint(&self, change: Checkpoint, priority: Option<Priority>, next: Next) -> Checkpoint {
+        let needs_lock = self.needs_lock && !matches!(next, Next::Hold(_));
+        Checkpoint { id: self.id, revision: self.revision, priority, next, needs_lock, ..change }
+    }
+
+    /// Marks go with a checkpoint that saves something, or that is its last on this host.
+    fn add_marks(&mut self, state: &mut HostState, change: &mut Checkpoint, next: &Next) {
+        let wake_at = change.state.as_ref().and_then(|state| state.wake_at);
+        let until = wake_at.filter(|at| *at != NEVER).map(Timestamp::from_micros);
+        match next {
+            _ if !self.marks.has_worker() => {}
+            Next::Preempt => self.mark(Transition::Preempted),
+            Next::Hold(Status::Waiting) => self.mark(Transition::Idle(until)),
+            Next::Release if wake_at.is_some() => self.mark(Transition::Idle(until)),
+            // The store notes when it carries out a stop.
+            Next::Release if self.loaded(state).is_ok_and(|loaded| loaded.stop.is_none()) => {
+                self.mark(Transition::Queued)
+            }
+            _ => {}
+        }
+        if change.history.is_some() || change.state.is_some() || !matches!(next, Next::Hold(_)) {
+            self.marks.append_to(&mut change.history);
+        }
+    }
+
+    fn hand_in(&mut self, state: &mut HostState, mut change: Checkpoint, next: Next, after: AfterCheckpoint) {
+        if self.is_quick {
+            let ending = match next {
+                Next::Complete { output } => Some(Ending::Completed(output)),
+                Next::Fault { error } | Next::Suspend { error } => Some(Ending::Faulted(error)),
+                _ => self.loaded(state).ok().and_then(|loaded| loaded.stop).map(|_| Ending::Cancelled),
+            };
+            let (driver, starter) = match after {
+                AfterCheckpoint::Continue(driver) => (Some(driver), None),
+                AfterCheckpoint::Leave(starter, _) => (None, starter),
+                AfterCheckpoint::Probe(_) => (None, None),
+            };
+            state.batcher.emit(change.events, driver);
+            if let Some((starter, ending)) = starter.zip(ending) {
+                _ = starter.send(ending);
+            }
+            return;
+        }
+        self.add_marks(state, &mut change, &next);
+        let pauses = matches!(next, Next::Hold(Status::Waiting) | Next::Release | Next::Preempt);
+        let priority = (pauses && !self.host.settings.queue.keep_priority).then_some(Priority::Medium);
+        if let (Some(priority), Ok(loaded)) = (priority, self.loaded(state)) {
+            loaded.priority = priority;
+        }
+        if let Some(start) = self.start.take() {
+            self.lane.is_unwritten.store(false, Ordering::Relaxed);
+            state.batcher.start(start.0, start.1);
+        }
+        state.counts.saves += u64::from(change.state.is_some());
+        state.batcher.checkpoint(self.checkpoint(change, priority, next), after);
+        self.revision += 1;
+    }
+}

@@ -1,0 +1,102 @@
+//! Limits as people see and change them. They live in the store, and settings only put them there.
+
+use futures_util::future::join_all;
+use penstock_flow::nesting::{deadlock, latest};
+use penstock_flow::suggest::did_you_mean;
+use penstock_flow::{Flow, check_limit_name};
+use penstock_store::{Adjustment, Filter, LimitRecord, RuleChange, Status};
+
+use super::{Host, HostMode};
+use crate::core::batcher::SystemChange;
+use crate::error::Error;
+use crate::runtime::catalog::name_of;
+
+fn unknown(name: &str, known: &[LimitRecord]) -> String {
+    let help = did_you_mean(name, known.iter().map(|limit| limit.name.as_str()));
+    let remedy =
+        || format!("add `[limits.{name}]` to the settings, or run `penstock limits set {name} --concurrency N`");
+    format!("there is no limit `{name}`; {}", help.unwrap_or_else(remedy))
+}
+
+impl Host {
+    async fn adjust(&self, adjustments: Vec<(String, Adjustment)>) -> Result<(), Error> {
+        let changes = adjustments.into_iter().map(|(name, it)| self.change_system(SystemChange::Adjust(name, it)));
+        join_all(changes).await.into_iter().collect()
+    }
+
+    /// A passing command may have other settings than the store's servers, so it only adds what is missing.
+    pub(super) async fn configure_limits(&self) -> Result<(), Error> {
+        let adjustment = if self.mode == HostMode::Serve { Adjustment::Configure } else { Adjustment::Introduce };
+        self.adjust(self.settings.limits.iter().map(|(name, rule)| (name.clone(), adjustment(*rule))).collect()).await
+    }
+
+    /// A client does not add its settings' limits as it opens, but when it needs them.
+    async fn ensure_configured(&self) -> Result<(), Error> {
+        if self.mode == HostMode::Client { self.configure_limits().await } else { Ok(()) }
+    }
+
+    pub async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>, Error> {
+        self.ensure_configured().await?;
+        Ok(self.store.limits(counts).await?)
+    }
+
+    pub async fn set_limit(&self, name: &str, change: RuleChange) -> Result<(), Error> {
+        let name = check_limit_name(name).map_err(Error::InvalidRequest)?;
+        self.ensure_configured().await?;
+        self.adjust(vec![(name, Adjustment::Set(change))]).await
+    }
+
+    pub async fn pause_limit(&self, name: &str, is_paused: bool) -> Result<(), Error> {
+        let (name, known) = (name.to_ascii_lowercase(), self.limits(false).await?);
+        if known.iter().all(|limit| limit.name != name) {
+            return Err(Error::NotFound(unknown(&name, &known)));
+        }
+        self.adjust(vec![(name, Adjustment::Pause(is_paused))]).await
+    }
+
+    /// Refuses a flow that names an unknown limit, or that could deadlock with the versions that are in use.
+    pub async fn check_limits(&self, flow: &Flow) -> Result<(), Error> {
+        let mut nestings = flow.nestings();
+        if nestings.is_empty() {
+            return Ok(());
+        }
+        let known = self.limits(false).await?;
+        if let Some(name) = flow.limits.iter().find(|name| known.iter().all(|limit| limit.name != ***name)) {
+            return Err(Error::InvalidRequest(unknown(name, &known)));
+        }
+        let listed = if known.is_empty() { Vec::new() } else { self.flows.list(None).await?.0 };
+        let mut versions = Vec::from_iter(listed.into_iter().map(|it| (it.flow, it.version, Some(it.digest))));
+        versions.retain(|it| (&it.0, &it.1) != (&name_of(flow), &flow.version));
+        versions.push((name_of(flow), flow.version.clone(), None));
+        versions.sort_by_cached_key(|it| (it.0.clone(), semver::Version::parse(&it.1).ok()));
+        let highest = versions.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last);
+        nestings.extend(highest.map(|(name, version, _)| latest(name, version)));
+        let mut others = Vec::new();
+        for (name, version, digest) in versions {
+            let Some(digest) = digest else { continue };
+            let own = self.flows.by_digest(digest).await?.nestings();
+            if !own.is_empty() && self.is_under_way(&name, &version).await? {
+                nestings.extend(own);
+            } else {
+                others.push((latest(&name, &version).1, own));
+            }
+        }
+        // The rest count if they are the highest, or if one that counts names them as its child.
+        while let Some(at) = others.iter().position(|other| nestings.iter().any(|it| it.1 == other.0)) {
+            nestings.extend(others.swap_remove(at).1);
+        }
+        let refuse = |found| Err(Error::InvalidRequest(format!("with the flows that are deployed, {found}")));
+        deadlock(&nestings).map_or(Ok(()), refuse)
+    }
+
+    async fn is_under_way(&self, flow: &str, version: &str) -> Result<bool, Error> {
+        for status in Status::ALL.into_iter().filter(|status| !status.has_ended()) {
+            let (flow, version) = (Some(flow.to_owned()), Some(version.to_owned()));
+            let filter = Filter { flow, version, status: Some(status), limit: 1, ..Filter::default() };
+            if !self.store.instances(filter).await?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

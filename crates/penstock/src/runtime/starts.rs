@@ -1,0 +1,271 @@
+//! Accepts a start: onto a free worker if there is one, and otherwise into the queue.
+
+use std::sync::Arc;
+
+use penstock_flow::{Flow, Tags, Timestamp, Value};
+use penstock_store::{Filter, Line, Lineage, Priority, Start, Started};
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+use super::handle::InstanceHandle;
+use super::state::{HostState, Phase};
+use super::{Host, HostMode, driver};
+use crate::core::ending::Ending;
+use crate::core::plan::{level, level_of};
+use crate::core::scheduler::Class;
+use crate::error::Error;
+use crate::id::InstanceId;
+use crate::runtime::catalog::{Chosen, name_of};
+
+const MAX_KEY: usize = 1024;
+
+#[derive(Clone)]
+pub(crate) enum Target {
+    /// As `namespace/name[@version]`.
+    Named(String),
+    Given(Chosen),
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct StartOptions {
+    pub key: Option<String>,
+    pub priority: Option<Priority>,
+    pub fairness_key: Option<String>,
+    pub trace: Option<String>,
+    pub is_foreground: bool,
+    pub is_quick: bool,
+}
+
+pub(crate) struct Accepted {
+    pub id: Uuid,
+    /// `None` if the key was known.
+    pub new: Option<New>,
+}
+
+pub(crate) struct New {
+    pub chosen: Chosen,
+    pub priority: Priority,
+    pub created_at: Timestamp,
+    pub has_worker: bool,
+    pub tags: Tags,
+    /// Answered only if the instance ends without ever leaving this host.
+    pub ending: Option<oneshot::Receiver<Ending>>,
+}
+
+type Answer = oneshot::Receiver<Result<Started, Error>>;
+
+impl Host {
+    pub async fn start(
+        self: &Arc<Self>,
+        target: &Target,
+        input: &Value,
+        options: &StartOptions,
+    ) -> Result<Accepted, Error> {
+        loop {
+            let chosen = self.choose(target, options).await?;
+            let (id, new, answer) = match self.offer(&chosen, input, options) {
+                Err(busy @ Error::Busy(_)) => return self.known(&chosen.flow, input, options).await?.ok_or(busy),
+                offered => offered?,
+            };
+            let Some(answer) = answer else { return Ok(Accepted { id, new: Some(new) }) };
+            let accepted = match answer.await {
+                Ok(Ok(Started::Created)) => Accepted { id, new: Some(new) },
+                Ok(Ok(Started::Exists(id))) => match self.existing(id, input).await {
+                    // It has been deleted since, which frees its key.
+                    Err(Error::InstanceNotFound(_)) => continue,
+                    existing => existing?,
+                },
+                Ok(Ok(Started::Stale)) if chosen.catalog.is_some() => {
+                    self.flows.forget_before(i64::MAX);
+                    continue;
+                }
+                Ok(Ok(Started::Stale)) => return Err(crate::runtime::catalog::missing()),
+                Ok(Err(error)) => return Err(error),
+                // The lease or the host ended before it was written.
+                Err(_) => continue,
+            };
+            if self.mode == HostMode::Own {
+                self.update(|state| state.batcher.wants_maintenance |= state.own.insert(accepted.id));
+            }
+            return Ok(accepted);
+        }
+    }
+
+    /// The definition that a start would run, if it can run on these terms.
+    pub async fn choose(&self, target: &Target, options: &StartOptions) -> Result<Chosen, Error> {
+        let chosen = match target {
+            Target::Named(reference) => self.flows.by_name(reference).await?,
+            Target::Given(chosen) => chosen.clone(),
+        };
+        self.check(&chosen.flow, options).map(|()| chosen)
+    }
+
+    fn check(&self, flow: &Flow, options: &StartOptions) -> Result<(), Error> {
+        let invalid = |problem: String| Err(Error::InvalidRequest(problem));
+        options.fairness_key.as_deref().map_or(Ok(()), penstock_flow::check_fairness_key).or_else(invalid)?;
+        match (&options.key, flow.needs_store_at()) {
+            _ if options.is_quick && options.fairness_key.is_some() => {
+                invalid("a quick run does not wait in the store's queue, so it cannot have a fairness key".to_owned())
+            }
+            (Some(key), _) if key.is_empty() || key.len() > MAX_KEY || key.contains('\0') => {
+                invalid(format!("a key must have from 1 to {MAX_KEY} bytes, and no NUL"))
+            }
+            (Some(_), _) if options.is_quick => {
+                invalid("a quick run stores nothing, so it cannot have a key".to_owned())
+            }
+            (_, Some(task)) if options.is_quick => invalid(format!(
+                "{} cannot be a quick run, because its task `{task}` waits or needs the store",
+                name_of(flow)
+            )),
+            _ if options.is_quick || options.is_foreground => self.actions.check(flow),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn tags(&self, flow: &Flow, input: &Value, options: &StartOptions) -> Result<Tags, Error> {
+        let tags = || flow.tags(options.fairness_key.clone(), input, &self.settings.vars, self.clock.now());
+        self.settings.max.bounds.during(tags).map_err(Error::InvalidRequest)
+    }
+
+    /// Hands the start to a driver or to the batcher. A quick start has no answer to wait for.
+    fn offer(
+        self: &Arc<Self>,
+        chosen: &Chosen,
+        input: &Value,
+        options: &StartOptions,
+    ) -> Result<(Uuid, New, Option<Answer>), Error> {
+        let (id, now) = (self.clock.new_id(), self.clock.now());
+        let asked = options.priority.or(chosen.flow.priority.map(level));
+        let priority = asked.filter(|_| self.settings.queue.keep_priority || !options.is_quick);
+        let priority = priority.unwrap_or(Priority::Medium);
+        let (reply, answer) = oneshot::channel();
+        let tags = self.tags(&chosen.flow, input, options)?;
+        let lineage =
+            Lineage { fairness_key: tags.fairness_key.clone(), trace: options.trace.clone(), ..Lineage::default() };
+        let start = (!options.is_quick).then(|| Start {
+            lineage: lineage.clone(),
+            catalog: chosen.catalog,
+            key: options.key.clone(),
+            priority,
+            ..queued(id, chosen, input, tags.clone(), now)
+        });
+        let can_run = self.mode != HostMode::Client && chosen.flow.needs.iter().all(|need| self.actions.meets(need));
+        let (handle, has_worker) = self.update(|state| {
+            if options.is_quick && chosen.flow.emits() && state.batcher.is_full_of_events() {
+                let cause = "quick runs emit events faster than the store takes them; nothing was started";
+                return Err(Error::Busy(cause.to_owned()));
+            }
+            let has_worker = self.admit(state, id, priority, options, can_run, now)?;
+            let handle = match start {
+                None => Some(InstanceHandle::quick(self, state, id, priority, lineage)),
+                Some(start) if has_worker => {
+                    Some(InstanceHandle::starting(self, state, Start { claimed: true, ..start }, reply))
+                }
+                Some(start) => {
+                    state.batcher.start(start, reply);
+                    None
+                }
+            };
+            Ok::<_, Error>((handle, has_worker))
+        })?;
+        let ending = handle.map(|mut handle| {
+            let ending = handle.ending();
+            tokio::spawn(
+                handle
+                    .lane
+                    .clone()
+                    .paced(driver::begin(handle, self.actions.machine(chosen.flow.clone(), id, input.clone()))),
+            );
+            ending
+        });
+        let new = New { chosen: chosen.clone(), priority, created_at: now, has_worker, tags, ending };
+        Ok((id, new, (!options.is_quick).then_some(answer)))
+    }
+
+    /// Tells whether it got a worker. A quick start that got none is put in line.
+    fn admit(
+        &self,
+        state: &mut HostState,
+        id: Uuid,
+        priority: Priority,
+        options: &StartOptions,
+        can_run: bool,
+        now: Timestamp,
+    ) -> Result<bool, Error> {
+        let rules = &self.settings.queue;
+        let runs_here = options.is_foreground || options.is_quick;
+        let busy = |reason: &str| Err(Error::Busy(format!("{reason}; nothing was started")));
+        if state.phase == Phase::Closed || (runs_here && state.phase > Phase::Open) {
+            return Err(Error::Closed);
+        } else if options.is_quick && state.quick >= rules.max_quick {
+            return busy(&format!("this host already holds {} quick runs (`queue.max_quick`)", rules.max_quick));
+        }
+        if !options.is_quick {
+            state.check_store()?;
+        }
+        let class = if options.is_foreground { Class::Foreground } else { self.class(options.is_quick) };
+        let may_skip_queue = runs_here || !state.batcher.is_queuing(priority);
+        let may_hold = can_run && (options.is_quick || state.can_hold());
+        if may_hold && may_skip_queue && state.scheduler.admit(id, priority, class, now) {
+            return Ok(true);
+        } else if options.is_foreground && can_run && !may_hold {
+            return Err(Error::Store("this host has lost its lease in the store; nothing was started".into()));
+        } else if options.is_foreground {
+            return busy("no worker is free for a foreground run");
+        } else if options.is_quick && (!can_run || rules.background_workers == 0) {
+            return busy("this host has no background workers, and a quick run cannot move to another");
+        } else if options.is_quick {
+            state.scheduler.wait(id, priority, class, Line::New, now);
+        }
+        Ok(false)
+    }
+
+    /// How an instance uses a background worker.
+    pub(super) fn class(&self, is_quick: bool) -> Class {
+        if is_quick || self.mode == HostMode::Own { Class::Pinned } else { Class::Background }
+    }
+
+    /// A repeated start needs no worker, so it is not refused for the lack of one.
+    async fn known(&self, flow: &Flow, input: &Value, options: &StartOptions) -> Result<Option<Accepted>, Error> {
+        let Some(key) = options.key.clone() else { return Ok(None) };
+        let filter = Filter { flow: Some(name_of(flow)), key: Some(key), limit: 1, ..Filter::default() };
+        match self.store.instances(filter).await?.pop() {
+            Some(record) => self.existing(record.id, input).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Inputs are compared as values, so the order of keys does not matter.
+    async fn existing(&self, id: Uuid, input: &Value) -> Result<Accepted, Error> {
+        let stored = self.store.input(id).await?.ok_or(Error::InstanceNotFound(InstanceId(id)))?;
+        if Value::from_stored(&stored).is_ok_and(|stored| stored == *input) {
+            Ok(Accepted { id, new: None })
+        } else {
+            Err(Error::KeyConflict(InstanceId(id)))
+        }
+    }
+}
+
+/// A start at its flow's own level.
+pub(super) fn queued(
+    id: Uuid,
+    chosen: &Chosen,
+    input: &Value,
+    Tags { fairness_key, labels }: Tags,
+    now: Timestamp,
+) -> Start {
+    Start {
+        id,
+        definition: chosen.digest,
+        catalog: None,
+        key: None,
+        input: input.to_json(),
+        priority: level_of(&chosen.flow),
+        created_at: now.as_micros(),
+        claimed: false,
+        lineage: Lineage { fairness_key, ..Lineage::default() },
+        looks_back: chosen.flow.looks_back(),
+        key_seed: None,
+        labels,
+    }
+}
