@@ -64,7 +64,8 @@ fn a_draining_instance_waits_for_its_action_and_leaves_with_the_result() {
 
 #[test]
 fn an_instance_that_keeps_its_worker_after_all_saves_again_before_it_acts() {
-    let mut core = running(TWO_CALLS);
+    let guarded = "metadata: { penstock: { catchCancel: true } }, catch: { do: [undo: { call: work }] }";
+    let mut core = running(&format!("[it: {{ try: {TWO_CALLS}, {guarded} }}]"));
     let ticket = save_and_start(&mut core);
     core.handle(Input::ActionEnded((ticket, Ok(Value::Null))));
     assert!(matches!(next(&mut core, Directive::Yield), Output::Save(_, Then::RunOrPause)));

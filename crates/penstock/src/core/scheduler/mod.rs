@@ -107,7 +107,7 @@ impl Scheduler {
         let has_background_worker = high.saturating_sub(high_borrow) + medium + low < background_workers;
         self.has_free_worker()
             && match level {
-                Priority::High => high < high_borrow || has_background_worker,
+                Priority::High => high + medium + low < background_workers + high_borrow,
                 _ => has_background_worker && medium + low + high_reserve < background_workers,
             }
     }
@@ -241,7 +241,7 @@ impl Scheduler {
         claims.filter(|claim| claim.count > 0).collect()
     }
 
-    /// Seats the instances that a claim brought, and frees the rest of its workers. A queue poll should follow.
+    /// Gives the instances that a claim brought their workers, and frees the rest. A queue poll should follow.
     pub fn claimed(&mut self, claim: Claim, ids: impl IntoIterator<Item = Uuid>, now: Timestamp) {
         self.busy[claim.priority as usize] -= claim.count;
         for id in ids {
