@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use penstock::internal::Role;
+use penstock::Role;
 use penstock::{Priority, Status};
 
 /// A durable workflow engine in which priority means something.

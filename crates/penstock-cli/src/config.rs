@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use penstock::internal::{self, HostMode, Settings};
 use penstock::{Builder, Engine, Error};
-use penstock_flow::bounds::Bounds;
+use penstock_flow::expr::bounds::Bounds;
 use penstock_flow::suggest::did_you_mean;
 
 use crate::args::{Args, Command};

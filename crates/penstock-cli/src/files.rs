@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use penstock_flow::Value;
-use penstock_flow::bounds::{Bounds, format_size};
+use penstock_flow::expr::bounds::{Bounds, format_size};
 use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Result};

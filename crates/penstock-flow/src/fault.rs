@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::expr::value::Value;
 use crate::redact;
-use crate::value::Value;
 
 /// An error within a flow, in the shape of RFC 9457. A `try` task can catch it; uncaught, it faults the instance.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

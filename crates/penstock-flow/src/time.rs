@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use crate::expr::value::Value;
 use crate::suggest::choices;
-use crate::value::Value;
 
 /// Microseconds since the Unix epoch. This crate never reads a clock: it is handed these.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

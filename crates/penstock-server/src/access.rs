@@ -13,7 +13,7 @@ use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use axum::{Extension, Json};
-use penstock::internal::Role;
+use penstock::Role;
 use serde::Serialize;
 use utoipa::ToSchema;
 

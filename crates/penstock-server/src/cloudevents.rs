@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use penstock::Error;
 use penstock::internal::{self, CheckedEvent};
 use penstock_flow::Value;
-use penstock_flow::envelope::Sender;
-use penstock_flow::media::{Content, MediaType};
+use penstock_flow::action::media::{Content, MediaType};
+use penstock_flow::events::envelope::Sender;
 
 use crate::problem::Result;
 use crate::wire::Problem;

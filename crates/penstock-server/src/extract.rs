@@ -12,7 +12,7 @@ use axum::response::Response;
 use futures_util::StreamExt;
 use penstock::Engine;
 use penstock::internal::{self, Buffers, Room, UnpackError};
-use penstock_flow::bounds::too_large;
+use penstock_flow::expr::bounds::too_large;
 use penstock_flow::time::format_duration;
 use serde::de::DeserializeOwned;
 
@@ -128,7 +128,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
         }
         let mut reader = serde_json::Deserializer::from_slice(json);
         let invalid = |error: &dyn std::fmt::Display| Problem::bad_request(format!("the body is not valid: {error}"));
-        let body = penstock_flow::pace::heavy(json.len(), || serde_path_to_error::deserialize(&mut reader));
+        let body = penstock_flow::expr::pace::heavy(json.len(), || serde_path_to_error::deserialize(&mut reader));
         let body = body.map_err(|error| invalid(&error))?;
         reader.end().map_err(|error| invalid(&error))?;
         Ok(Self(body))

@@ -9,8 +9,8 @@ use axum::http::{HeaderMap, StatusCode, header};
 use hmac::{Hmac, KeyInit, Mac};
 use penstock::Engine;
 use penstock::internal::{self, Hook, Scheme};
-use penstock_flow::envelope::{HOOK_SOURCES, Sender};
-use penstock_flow::media::{Content, MediaType};
+use penstock_flow::action::media::{Content, MediaType};
+use penstock_flow::events::envelope::{HOOK_SOURCES, Sender};
 use penstock_flow::{Timestamp, Value};
 use sha2::{Digest, Sha256};
 

@@ -8,7 +8,7 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use futures_util::future::join_all;
 use penstock::Engine;
-use penstock::internal::{self, Role};
+use penstock::{Role, internal};
 use serde_json::value::RawValue;
 
 use crate::access::require;

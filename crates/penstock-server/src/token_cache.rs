@@ -5,12 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-use penstock::internal::{self, Role, Token};
-use penstock::{Engine, Error};
+use penstock::Engine;
+use penstock::{Role, Token};
 use tokio::sync::{Mutex, RwLock};
 
 use crate::problem::Result;
-use crate::tokens::hash;
 use crate::wire::Problem;
 
 /// How long a token that another process revoked can still work here.
@@ -36,7 +35,7 @@ struct FailedRead {
 impl TokenCache {
     /// `None` if the store has no token with this secret.
     pub async fn role_of(&self, engine: &Engine, secret: &str) -> Result<Option<Role>> {
-        let (asked, hash) = (Instant::now(), hash(secret));
+        let (asked, hash) = (Instant::now(), Token::hash_of(secret));
         if let Some(answer) = self.answer_from_memory(hash, asked).await {
             return Ok(answer);
         }
@@ -49,10 +48,10 @@ impl TokenCache {
             return Err(problem.without_details());
         }
         let read_began = Instant::now();
-        match internal::store(engine).tokens().await {
+        match engine.tokens().list().await {
             Ok(tokens) => Ok(self.listing.write().await.insert(Listing { read_began, tokens }).role_of(hash)),
             Err(error) => {
-                let read = FailedRead { ended: Instant::now(), problem: Error::from(error).into() };
+                let read = FailedRead { ended: Instant::now(), problem: error.into() };
                 Err(failed_read.insert(read).problem.without_details())
             }
         }
@@ -60,7 +59,7 @@ impl TokenCache {
 
     /// The role that the token had when the store was last read, however long ago that was.
     pub async fn last_role_of(&self, secret: &str) -> Option<Role> {
-        self.listing.read().await.as_ref()?.role_of(hash(secret))
+        self.listing.read().await.as_ref()?.role_of(Token::hash_of(secret))
     }
 
     /// Drops a token that was just revoked.

@@ -1,7 +1,4 @@
 //! A batch of changes and its receipt.
-//!
-//! A batch is a few lists, each of one kind of change, and no change needs the result of another to be
-//! written down. A store over the network can therefore send a whole batch at once, a statement per list.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +16,7 @@ use crate::records::{Digest, HostId, Lineage, Micros, Priority, Status};
 pub struct Batch {
     /// The whole batch fails if this host's lease has ended. Without a host, a batch can hold nothing.
     pub host: Option<HostId>,
-    /// Grows with each of its host's batches. Only one that has a number can be settled.
+    /// Grows with each of its host's batches. A doubt can be resolved only for one that has a number.
     pub number: Option<i64>,
     pub now: Micros,
     pub renew_lease: bool,
@@ -29,6 +26,8 @@ pub struct Batch {
     pub spares_hosts: bool,
     /// Its sender is a spawned task with nothing else to do, so the store may work on that task's thread.
     pub may_block: bool,
+    /// Its sender sends again the checkpoints that are [deferred](Receipt::deferred).
+    pub may_defer: bool,
     pub purge: Option<Purge>,
     /// Without one, a published event reaches no listener.
     pub router: Option<Arc<dyn Router>>,
@@ -63,6 +62,12 @@ impl Batch {
         Budget::new(if self.is_urgent { 64 } else { 256 }, self.weights)
     }
 
+    /// Whether it brings or takes on any work, and so may make the store much larger.
+    pub(crate) fn adds_data(&self) -> bool {
+        let has_instances = !(self.starts.is_empty() && self.checkpoints.is_empty() && self.jobs.is_empty());
+        has_instances || !(self.events.is_empty() && self.submissions.is_empty() && self.claims.is_empty())
+    }
+
     /// Whether it may change instances that its host does not hold. Only such a batch, or maintenance, grants permits.
     pub fn reaches_others(&self) -> bool {
         let has_requests = !(self.commands.is_empty() && self.adoptions.is_empty() && self.jobs.is_empty());
@@ -79,6 +84,9 @@ pub struct Receipt {
     pub starts: Vec<Started>,
     /// The status that each instance now has, or `None` if its owner or revision did not match.
     pub checkpoints: Vec<Option<Status>>,
+    /// The checkpoints that were not saved yet, because they subscribe to more earlier events than one batch delivers.
+    /// Of each, only the `declined` were applied.
+    pub deferred: Vec<(Uuid, Deferral)>,
     pub submissions: Vec<Submitted>,
     pub commands: Vec<Commanded>,
     pub adoptions: Vec<Option<Claimed>>,
@@ -136,15 +144,6 @@ pub struct Start {
 }
 
 impl Start {
-    /// An awaited child goes on with work that has begun, unless its key must take turns.
-    pub(crate) fn line(&self) -> Line {
-        match self.lineage {
-            Lineage { fairness_key: Some(_), .. } => Line::Keyed,
-            Lineage { is_awaited: true, .. } => Line::Resumed,
-            _ => Line::New,
-        }
-    }
-
     /// As a JSON object, if it has any.
     pub(crate) fn labels_as_json(&self) -> Option<String> {
         let labels = self.labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
@@ -175,6 +174,8 @@ pub struct Checkpoint {
     /// What it listens to, if that may have changed, and for each whether it takes events from before. With a
     /// state these replace its subscriptions, and without one they are added.
     pub topics: Option<Vec<(Topic, bool)>>,
+    /// What the receipt gave, if it has been deferred.
+    pub deferral: Option<Deferral>,
     /// The stored snapshot has no use for the messages up to this position. A later one keeps it from going idle.
     /// It is [`i64::MAX`] for an instance that does not listen.
     pub inbox_seen: Option<i64>,
@@ -192,7 +193,18 @@ pub struct Checkpoint {
     pub priority: Option<Priority>,
     pub next: Next,
     /// It may reach other instances: its parent, its children, or those in a limit's line.
-    pub needs_lock: bool,
+    pub may_reach_others: bool,
+}
+
+/// How far the store has got with the earlier events that a deferred checkpoint asks for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Deferral {
+    /// The number of the last event that it has delivered.
+    pub(crate) reached: i64,
+    /// A round delivers the events that there were when it began. Each has pages twice as large as the one before, so that
+    /// it catches up with any publisher.
+    pub(crate) round: u32,
+    pub(crate) round_ends_at: i64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -212,7 +224,7 @@ impl Checkpoint {
 
     /// Whether applying it may change another instance, other than by an event or a new child.
     pub fn reaches_others(&self) -> bool {
-        self.needs_lock || self.permits.is_some() || !self.child_commands.is_empty()
+        self.may_reach_others || self.permits.is_some() || !self.child_commands.is_empty()
     }
 
     /// About how many bytes it writes.
@@ -229,6 +241,7 @@ impl Checkpoint {
 pub struct State {
     pub snapshot: Vec<u8>,
     pub waiting_for: Vec<u8>,
+    pub tasks: crate::Tasks,
     /// When it next needs a worker, if it is idle: perhaps [`NEVER`].
     pub wake_at: Option<Micros>,
     /// New parts of the snapshot, by their numbers.
@@ -265,7 +278,7 @@ pub enum Next {
     },
     /// Its handlers for a cancel have ended.
     Cancel,
-    /// It completes and is deleted. For a minute, [`crate::Store::outcome`] has it.
+    /// It completes and is deleted. For a minute, [`crate::Instances::outcome`] has it.
     Vanish {
         output: String,
     },

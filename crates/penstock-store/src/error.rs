@@ -27,3 +27,14 @@ pub enum StoreError {
     #[error("the store did not answer, so the change may or may not have been made: {0}")]
     InDoubt(Box<dyn std::error::Error + Send + Sync>),
 }
+
+impl StoreError {
+    pub fn is_disk_full(&self) -> bool {
+        let Self::Unavailable(cause) = self else { return false };
+        #[cfg(feature = "postgres")]
+        if crate::postgres::is_disk_full(&**cause) {
+            return true;
+        }
+        cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) == Some(rusqlite::ErrorCode::DiskFull)
+    }
+}

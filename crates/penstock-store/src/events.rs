@@ -71,19 +71,19 @@ pub struct Message {
     pub is_direct: bool,
 }
 
-/// NotificationKind for the host that holds an instance. It is told once.
+/// Something for the host that holds an instance. It is told once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Notification {
     pub id: Uuid,
     pub kind: NotificationKind,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NotificationKind {
     /// Another host asks for it.
     Wanted = 0,
     Message = 1,
-    /// One of its permits is.
+    /// One of its permits is granted.
     Granted = 2,
 }
 

@@ -14,6 +14,10 @@ pub struct Plan {
     pub schedule: Option<SchedulePlan>,
     /// From now on each of these leaves a pending trigger.
     pub watches: Vec<LifecycleEvent>,
+    /// What a [`crate::Router`] must learn for its listeners' sake.
+    pub patterns: Vec<String>,
+    /// The names of the limits that it uses.
+    pub limits: Vec<String>,
 }
 
 #[derive(Debug, Clone)]

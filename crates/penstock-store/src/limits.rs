@@ -8,15 +8,6 @@ use uuid::Uuid;
 
 use crate::records::Micros;
 
-/// How long room is kept for a permit that was granted. After that it may still be taken, if there is room.
-pub(crate) const RESERVATION: Micros = 250_000;
-/// How far ahead of its pace a rate may be taken, so that the way from a grant to a take costs it nothing.
-pub(crate) const LEEWAY: Micros = 100_000;
-/// A rate that is spent this far beyond its next permit was charged by a clock that was ahead, and starts afresh.
-pub(crate) const MAX_SKEW: Micros = 10_000_000;
-/// How many permits of one limit a batch grants.
-pub(crate) const GRANTS_PER_BATCH: i64 = 256;
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Rule {
     pub concurrency: Option<u32>,

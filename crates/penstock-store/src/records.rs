@@ -99,6 +99,7 @@ words! {
 
 words! {
     /// What the bearer of a token may do. Each role includes those before it.
+    #[non_exhaustive]
     Role {
         /// Look, and change nothing.
         Read = 0 "read",
@@ -179,8 +180,9 @@ pub struct Filter {
     pub priority: Option<Priority>,
     /// It must have them all.
     pub labels: Vec<(String, String)>,
-    /// What it waits for must hold these bytes. No index helps: this looks through all that have a checkpoint.
-    pub waits_with: Option<Vec<u8>>,
+    /// A task's pointer, or its last names. This only narrows a search down: it lets through all that are running, and a
+    /// few others.
+    pub task: Option<String>,
     /// Only those whose host has yet to carry out a suspend.
     pub is_suspending: bool,
     /// Only instances before this position.
@@ -189,9 +191,15 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Whether it asks for a kind of instance: a status, a priority, a definition, or several of those.
+    /// A search by task is for those that wait there, unless it asks for a status.
+    pub(crate) fn excludes_faulted(&self) -> bool {
+        self.task.is_some() && self.status.is_none()
+    }
+
+    /// Whether it asks for a kind of instance: by its status, its priority, its definition or its tasks.
     pub(crate) fn has_kind(&self) -> bool {
-        self.flow.is_some() || self.version.is_some() || self.status.is_some() || self.priority.is_some()
+        let names_definition = self.flow.is_some() || self.version.is_some();
+        names_definition || self.status.is_some() || self.priority.is_some() || self.task.is_some()
     }
 }
 
@@ -272,15 +280,6 @@ pub struct HostRecord {
     /// How many instances it holds.
     pub loaded: u64,
 }
-
-/// An instance is suspended when this many hosts in a row have died running it, with no snapshot saved in between.
-/// For the last of those it is a [suspect](crate::Claimed::is_suspect).
-pub(crate) const MAX_CRASHES: i32 = 4;
-pub(crate) const CRASH_LOOP: &str = concat!(
-    r#"{"type":"https://open-workflow-specification.org/spec/1.0.0/errors/runtime","status":500,"#,
-    r#""title":"The instance may be killing its hosts","#,
-    r#""detail":"four hosts in a row died while it was running, and it made no progress; `resume` lets it try again"}"#
-);
 
 /// Short enough that a time can be added to it.
 pub(crate) fn micros(span: Duration) -> Micros {

@@ -33,7 +33,7 @@ pub enum Error {
     /// No such flow or version is deployed.
     #[error("{0}")]
     FlowNotFound(String),
-    /// There is no such limit or schedule.
+    /// There is no such limit, schedule or token.
     #[error("{0}")]
     NotFound(String),
     /// No such instance is stored.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_flow::Value;
-use penstock_flow::envelope::Sender;
-pub use penstock_store::{Event as CheckedEvent, Role, Token, backup, redacted};
+use penstock_flow::events::envelope::Sender;
+pub use penstock_store::{Event as CheckedEvent, backup, redacted};
 use penstock_store::{Store, Submission};
 
 pub use crate::advice::{Advice, Adviser, Report};
@@ -80,7 +80,7 @@ pub fn counts(engine: &Engine) -> Counts {
 
 /// An event as it came, if it is valid. `raw` is its payload, where the envelope does not give that exactly.
 pub fn event(envelope: Value, raw: Option<Vec<u8>>, sender: Sender) -> Result<CheckedEvent, Error> {
-    Event::of(envelope, raw).checked(penstock_flow::bounds::Bounds::current(), sender)
+    Event::of(envelope, raw).checked(penstock_flow::expr::bounds::Bounds::current(), sender)
 }
 
 /// False for a duplicate.

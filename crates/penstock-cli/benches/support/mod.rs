@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use penstock::BoxError;
-use penstock_store::{Batch, Checkpoint, Claim, Line, NewHost, Next, Priority, SqliteStore, Store};
+use penstock_store::{Batch, Checkpoint, Claim, Commits, Line, NewHost, Next, Priority, SqliteStore};
 use serde_json::Value;
 
 pub type Result<T> = std::result::Result<T, BoxError>;

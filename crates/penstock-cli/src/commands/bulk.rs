@@ -72,13 +72,14 @@ impl Inputs {
     /// The next line that is not blank, or what is wrong with it.
     fn next(&mut self) -> Result<Option<std::result::Result<Box<RawValue>, String>>> {
         loop {
-            let (mut bytes, most) = (Vec::new(), penstock_flow::bounds::Bounds::current().input);
+            let (mut bytes, most) = (Vec::new(), penstock_flow::expr::bounds::Bounds::current().input);
             let read = (&mut self.reader).take(most as u64 + 1).read_until(b'\n', &mut bytes);
             self.line += 1;
             match read.map_err(|error| unreadable(&self.path, error))? {
                 0 => return Ok(None),
                 length if length > most => {
-                    let problem = format!("line {} is {}", self.line, penstock_flow::bounds::too_large("input", most));
+                    let problem =
+                        format!("line {} is {}", self.line, penstock_flow::expr::bounds::too_large("input", most));
                     return Err(unreadable(&self.path, problem));
                 }
                 _ => {}

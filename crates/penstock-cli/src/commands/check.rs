@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use penstock::{Diagnostic, InvalidFlow, Severity};
-use penstock_flow::advice::{Code, MOSTLY_HIGH_REMEDY, is_mostly_high};
+use penstock_flow::lint::advice::{Code, MOSTLY_HIGH_REMEDY, is_mostly_high};
 use penstock_flow::{Flow, Functions, Priority};
 use serde_json::{Value, json};
 

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use penstock::internal::{self, Role};
-use penstock::{Engine, Error};
+use penstock::Engine;
+use penstock::Role;
 use penstock_server::{Trust, tokens};
 use serde_json::json;
 
@@ -44,7 +44,7 @@ impl SignIn {
             return Ok(Self::NotNeeded);
         }
         let saved = Saved::new(config);
-        if internal::store(engine).tokens().await.map_err(Error::from)?.is_empty() {
+        if engine.tokens().list().await?.is_empty() {
             add_first_token(engine, &saved).await?;
         }
         let Some(secret) = saved.token_of(engine).await? else { return Ok(Self::WithOwnToken) };
@@ -86,7 +86,7 @@ async fn add_first_token(engine: &Engine, saved: &Saved) -> Result<()> {
     let secret = tokens::new_secret()?;
     if let Err(problems) = saved.save_token(&secret) {
         tracing::warn!("no admin token was made, because it cannot be saved: {problems}");
-    } else if tokens::add(engine, FIRST_TOKEN, Role::Admin, &secret).await?.is_none() {
+    } else if engine.tokens().add(FIRST_TOKEN, Role::Admin, &secret).await?.is_none() {
         saved.remove_token(&secret);
     }
     Ok(())

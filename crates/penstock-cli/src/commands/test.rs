@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use penstock::internal::Settings;
-use penstock_flow::rehearsal::{Case, Difference, Verdict, flow_of_tests, load_tests};
+use penstock_flow::action::timeouts::Timeouts;
+use penstock_flow::testkit::{Case, Difference, Verdict, flow_of_tests, load_tests};
 use penstock_flow::time::format_duration;
-use penstock_flow::timeouts::Timeouts;
 use penstock_flow::{Flow, Functions, Value};
 use serde::Serialize;
 

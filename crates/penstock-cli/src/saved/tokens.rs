@@ -7,8 +7,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use penstock::{Engine, Error, internal};
-use penstock_server::tokens::hash;
+use penstock::{Engine, Error, Token};
 
 use super::{Saved, files};
 
@@ -16,7 +15,7 @@ const TOKENS: &str = "tokens";
 
 /// Each secret has a name of its own, so that hosts which start together never write over each other's.
 fn file_name(secret: &str) -> String {
-    hex::encode(&hash(secret)[..8])
+    hex::encode(&Token::hash_of(secret)[..8])
 }
 
 fn secret_in(path: &Path) -> Option<String> {
@@ -40,9 +39,9 @@ fn save_in(directory: &Path, secret: &str) -> io::Result<PathBuf> {
 impl Saved {
     /// A saved secret that the engine's store accepts.
     pub async fn token_of(&self, engine: &Engine) -> Result<Option<String>, Error> {
-        let tokens = internal::store(engine).tokens().await?;
+        let tokens = engine.tokens().list().await?;
         let paths = self.subdirectories(TOKENS).flat_map(|directory| files::list(&directory));
-        let is_accepted = |secret: &String| tokens.iter().any(|token| token.hash == hash(secret));
+        let is_accepted = |secret: &String| tokens.iter().any(|token| token.hash == Token::hash_of(secret));
         Ok(paths.filter_map(|path| secret_in(&path)).find(is_accepted))
     }
 

@@ -78,7 +78,7 @@ async fn through_cut_connections_and_a_crash_of_the_database_nothing_is_lost_or_
         cluster.hosts[0].deploy("booking", &steps(&tasks)).await;
         let mut commits = 0;
         proxy.cut(move |request| {
-            commits += usize::from(request.contains("ps_commit") || request.contains("COMMIT\0"));
+            commits += usize::from(request.contains("COMMIT\0"));
             let is_due = commits % 11 == 10;
             commits += usize::from(is_due);
             is_due.then(|| [Cut::After, Cut::Before, Cut::After, Cut::Late][commits / 11 % 4])

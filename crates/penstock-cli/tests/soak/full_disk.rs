@@ -7,20 +7,24 @@ use serde_json::json;
 
 use crate::support::*;
 
+/// `disk` has 64 MiB, of which `disk/ballast` takes so many.
+fn on_small_disk(sandbox: &Sandbox, taken: u32, program: &str) -> Command {
+    let script =
+        format!("mount -t tmpfs -o size=64m none disk && head -c {taken}m /dev/zero > disk/ballast && exec {program}");
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--mount", "sh", "-c", &script, env!("CARGO_BIN_EXE_penstock")]);
+    command.current_dir(sandbox.path("")).env("HOME", sandbox.home()).env_remove("XDG_STATE_HOME");
+    command
+}
+
 #[needs(user_namespaces)]
 #[tokio::test]
 async fn a_full_disk_gives_errors_and_no_false_acknowledgement_until_there_is_room() {
     let sandbox = Sandbox::new();
-    let mounted = |program: &str| {
-        let script =
-            format!("mount -t tmpfs -o size=24m none disk && head -c 20m /dev/zero > disk/ballast && exec {program}");
-        let mut command = Command::new("unshare");
-        command.args(["--map-root-user", "--mount", "sh", "-c", &script, env!("CARGO_BIN_EXE_penstock")]);
-        command.current_dir(sandbox.path("")).env("HOME", sandbox.home()).env_remove("XDG_STATE_HOME");
-        command
-    };
     std::fs::create_dir(sandbox.path("disk")).unwrap();
-    let server = Server::of(&mut mounted("\"$0\" serve --json --listen 127.0.0.1:0 --store disk/it.db")).await;
+    let server =
+        Server::of(&mut on_small_disk(&sandbox, 60, "\"$0\" serve --json --listen 127.0.0.1:0 --store disk/it.db"))
+            .await;
     let disk = format!("/proc/{}/cwd/disk", server.process.pid().as_raw_nonzero());
     server.deploy("it", "- nap: { wait: PT0.05S }\n- save: { call: persist }\n- tell: { set: '${ .n }' }").await;
 
@@ -47,4 +51,54 @@ async fn a_full_disk_gives_errors_and_no_false_acknowledgement_until_there_is_ro
     server.start(json!({ "flow": "test/it" })).await;
     let stored = server.get("/v1/instances?limit=1000").await["instances"].as_array().unwrap().len();
     assert_eq!((stored, server.call("GET /readyz", "").await.0), (acknowledged.len() + 1, 200));
+}
+
+#[needs(user_namespaces)]
+#[tokio::test]
+async fn instances_can_be_purged_on_a_full_disk_with_a_server_or_without() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("disk")).unwrap();
+    // This shell keeps the file system after the server has gone, and runs what it is then sent.
+    let serve = "setpriv --pdeathsig KILL \"$0\" serve --json --listen 127.0.0.1:0 --store disk/it.db & \
+                 echo $! > pid; wait; . ./afterwards";
+    let server = Server::of(&mut on_small_disk(&sandbox, 0, &format!("sh -c '{serve}' \"$0\""))).await;
+    let disk = format!("/proc/{}/cwd/disk", server.process.pid().as_raw_nonzero());
+    server.deploy("it", "- nap: { wait: PT0.01S }\n- tell: { set: '${ .n }' }").await;
+    let start = async |n: usize| {
+        let start = json!({ "flow": "test/it", "input": { "n": n, "pad": "x".repeat(20_000) } });
+        server.call("POST /v1/instances", start).await
+    };
+    let mut paths = Vec::new();
+    for n in 0..200 {
+        paths.push(format!("/v1/instances/{}", start(n).await.1["id"].as_str().unwrap()));
+    }
+    server.get(&format!("{}?wait=2m", paths[199])).await;
+
+    // Another program takes all the room that there is, again and again.
+    let fill = || {
+        let mut file = std::fs::File::options().append(true).open(format!("{disk}/ballast")).unwrap();
+        std::io::copy(&mut std::io::repeat(0), &mut file).unwrap_err();
+    };
+    for paths in paths[..180].chunks(60) {
+        fill();
+        while start(0).await.0 == 201 {}
+        for path in paths {
+            let (status, reply) = server.call(&format!("DELETE {path}"), "").await;
+            assert_eq!(status, 204, "{reply}");
+        }
+        let (status, it) = start(7).await;
+        assert_eq!(status, 201, "{it}");
+        assert_eq!(server.get(&format!("/v1/instances/{}?wait=2m", it["id"].as_str().unwrap())).await["output"], 7);
+    }
+
+    let purge = "\"$0\" purge --status completed --store disk/it.db";
+    let list = "\"$0\" list --status completed --json --store disk/it.db";
+    sandbox.write(
+        "afterwards",
+        format!("cat /dev/zero >> disk/ballast; {purge} > out 2>&1; {list} >> out 2>&1; mv out done"),
+    );
+    assert!(Command::new("kill").arg(&sandbox.lines("pid")[0]).status().unwrap().success());
+    eventually(|| sandbox.path("done").exists());
+    let output = sandbox.lines("done").concat().replace(' ', "");
+    assert!(output.contains(r#""instances":[]"#), "{output}");
 }

@@ -2,11 +2,11 @@
 
 use regex::Regex;
 
-use crate::jq::Program;
-use crate::load::unwrapped;
+use crate::definition::load::unwrapped;
+use crate::definition::model::{Expr, Name};
+use crate::expr::jq::Program;
+use crate::expr::value::Value;
 use crate::machine::TEXT_ATTRIBUTES;
-use crate::model::{Expr, Name};
-use crate::value::Value;
 
 /// What a filter asks of one attribute, or of one field of its data.
 pub(crate) enum Test {

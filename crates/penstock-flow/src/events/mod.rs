@@ -4,19 +4,21 @@
 //! hash of a pattern and the values that an instance expects. A listener and a publisher work out the same topic,
 //! each from what it knows, so delivery is a look-up however many instances wait.
 
+pub mod envelope;
 mod filter;
+pub mod lifecycle;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 pub(crate) use filter::Test;
 use filter::expression;
 use sha2::{Digest, Sha256};
 
-use crate::bounds::Bounds;
-use crate::model::{Expr, Name};
+use crate::definition::model::{Expr, Name};
+use crate::expr::bounds::Bounds;
+use crate::expr::value::Value;
 use crate::time::Timestamp;
-use crate::value::Value;
 
 pub type Topic = [u8; 16];
 
@@ -118,14 +120,18 @@ impl Pattern {
 #[derive(Default)]
 pub struct Router {
     patterns: Vec<Pattern>,
+    /// Their texts. Many versions of a flow may have the same.
+    known: HashSet<String>,
     by_type: HashMap<String, Vec<usize>>,
 }
 
 impl Router {
     /// A pattern that does not compile is of a flow that this build cannot load either.
     pub fn learn(&mut self, pattern: String) {
-        self.patterns.extend(Pattern::parse(pattern));
-        self.by_type.clear();
+        if self.known.insert(pattern.clone()) {
+            self.patterns.extend(Pattern::parse(pattern));
+            self.by_type.clear();
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -3,13 +3,13 @@
 use super::TEXT_ATTRIBUTES;
 use super::scope::Scope;
 use crate::action::{Action, HttpRequest, OpenApiRequest, Script, ShellCommand, encoded, leaves_its_segment};
-use crate::bounds::{Bounds, too_large};
-use crate::envelope::{self, Sender};
-use crate::fault::{Fault, Standard};
-use crate::model::{
+use crate::definition::model::{
     ActionCall, Arguments, Authentication, Endpoint, HttpCall, OpenApiCall, ShellCall, Template, Uri, UriPart,
 };
-use crate::value::{Object, Value};
+use crate::events::envelope::{self, Sender};
+use crate::expr::bounds::{Bounds, too_large};
+use crate::expr::value::{Object, Value};
+use crate::fault::{Fault, Standard};
 
 pub(super) fn unfit(what: &str, expected: &str, found: &Value) -> Fault {
     Standard::Expression.fault(format!("{what} must be {expected}, but is {}", found.describe()))

@@ -2,10 +2,10 @@
 
 use super::scope::Scope;
 use crate::action::{Authorization, Login, TokenRequest, encoded};
+use crate::definition::load::{CLIENT_METHODS, ENCODINGS, GRANTS, MISSING_OAUTH};
+use crate::definition::model::{ActionCall, Authentication, Credentials, Kind};
+use crate::expr::value::Value;
 use crate::fault::{Fault, Standard};
-use crate::load::{CLIENT_METHODS, ENCODINGS, GRANTS, MISSING_OAUTH};
-use crate::model::{ActionCall, Authentication, Credentials, Kind};
-use crate::value::Value;
 
 /// No message quotes a field, because any of them may be a credential.
 struct Policy<'a> {

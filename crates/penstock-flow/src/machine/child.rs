@@ -12,11 +12,11 @@ use super::scope::{Scope, Visit};
 use super::state::{Body, ChildState};
 use super::task::Done;
 use super::{Machine, Polled, Turn};
+use crate::definition::load::is_identifier;
+use crate::definition::model::{ChildCall, Template};
+use crate::expr::value::Value;
 use crate::fault::{Fault, Standard};
-use crate::load::is_identifier;
-use crate::model::{ChildCall, Template};
 use crate::time::Timestamp;
-use crate::value::Value;
 
 /// An instance for the host to start, in the commit of the next snapshot.
 #[derive(Debug, Clone, PartialEq)]

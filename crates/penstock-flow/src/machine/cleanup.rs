@@ -12,9 +12,9 @@ use super::scope::Visit;
 use super::state::{
     AfterCleanup, Attempts, Body, Branch, Cursor, Deadline, Exit, Frame, Pass, Pending, Phase, Slot, Spread,
 };
+use crate::definition::model::{ActionCall, Kind, Task, Tasks, Then, Try};
+use crate::expr::value::Value;
 use crate::fault::Fault;
-use crate::model::{ActionCall, Kind, Task, Tasks, Then, Try};
-use crate::value::Value;
 
 /// How the frames at hand are abandoned. The default is for a lost race.
 #[derive(Clone, Copy, Default)]

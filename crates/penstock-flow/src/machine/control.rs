@@ -5,8 +5,8 @@ use super::scope::{Scope, Visit};
 use super::state::{Branch, Cursor, Pass, Slot};
 use super::task::{Done, Finished, mismatch};
 use super::{Polled, Turn};
-use crate::model::{Loop, Name, Tasks, Then};
-use crate::value::Value;
+use crate::definition::model::{Loop, Name, Tasks, Then};
+use crate::expr::value::Value;
 
 impl Turn<'_> {
     /// The result's `then` is `End` if a task ended the flow, and otherwise `None`.

@@ -5,9 +5,9 @@ use super::scope::{Scope, Visit, within_limits};
 use super::state::{Body, Cursor, Frame, Hooks};
 use super::task::{Begun, Done, mismatch};
 use super::{Polled, Turn};
+use crate::definition::model::{Extension, Flow, Task, Tasks, Then};
+use crate::expr::value::Value;
 use crate::fault::Fault;
-use crate::model::{Extension, Flow, Task, Tasks, Then};
-use crate::value::Value;
 
 /// The numbers of the extensions that apply to a task that is beginning.
 pub(super) fn applying(scope: &Scope<'_>, task: &Task) -> Result<Vec<usize>, Fault> {

@@ -11,12 +11,12 @@ use super::place::pointer;
 use super::scope::Visit;
 use super::state::{Attempts, Body, Branch, Cursor, Frame, Listening, Pass, Pending, Phase, Root, Run, Slot};
 use super::{Effects, Permit, Turn};
+use crate::definition::model::{Flow, Kind, Name, Task, Tasks};
 use crate::events::Topic;
+use crate::expr::value::Value;
 use crate::fault::Fault;
-use crate::model::{Flow, Kind, Name, Task, Tasks};
 use crate::redact::hide;
 use crate::time::Timestamp;
-use crate::value::Value;
 
 /// The largest output that the history keeps of a task that reaches outside, such as a call's reply.
 const MAX_RESULT: usize = 64 << 10;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::Effects;
 use super::state::{Attempts, Body, Phase, Root};
+use crate::expr::value::Value;
 use crate::time::Timestamp;
-use crate::value::Value;
 
 /// The `source` of the engine's own events. No caller may use it.
 pub const OWN_SOURCE: &str = "/penstock/engine";

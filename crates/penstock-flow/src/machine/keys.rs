@@ -14,10 +14,10 @@ use super::Turn;
 use super::arguments::unfit;
 use super::place::{Place, Step};
 use super::scope::Scope;
+use crate::definition::model::{Task, Template};
+use crate::expr::value::Value;
 use crate::fault::Fault;
-use crate::model::{Task, Template};
 use crate::time::Timestamp;
-use crate::value::Value;
 
 /// The longest `idempotencyKey`, in bytes. Payment services commonly take no more.
 const MAX_STATED_KEY: usize = 255;
@@ -92,7 +92,10 @@ impl ItemIds {
             };
             items.iter().map(id_of).collect()
         };
-        self.0.get_or_init(|| crate::pace::heavy(items.iter().map(Value::size).sum(), hash_all)).get(index).copied()
+        self.0
+            .get_or_init(|| crate::expr::pace::heavy(items.iter().map(Value::size).sum(), hash_all))
+            .get(index)
+            .copied()
     }
 }
 

@@ -8,10 +8,10 @@ use super::scope::{Scope, Visit, within_limits};
 use super::state::{Cursor, Listening};
 use super::task::{Done, mismatch};
 use super::{Polled, Turn};
+use crate::definition::model::{Expr, Filter, Listen, Until};
 use crate::events::Topic;
+use crate::expr::value::{Object, Value};
 use crate::fault::Fault;
-use crate::model::{Expr, Filter, Listen, Until};
-use crate::value::{Object, Value};
 
 pub(super) fn begin(scope: &Scope<'_>, listen: &Listen) -> Result<Listening, Fault> {
     let expected = |filter: &Filter| {

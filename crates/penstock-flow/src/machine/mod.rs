@@ -48,12 +48,12 @@ use uuid::Uuid;
 use zone::Mark;
 
 use crate::action::Action;
-use crate::environment::Environment;
+use crate::definition::model::{Flow, Kind};
 use crate::events::Topic;
+use crate::expr::environment::Environment;
+use crate::expr::value::Value;
 use crate::fault::Fault;
-use crate::model::{Flow, Kind};
 use crate::time::Timestamp;
-use crate::value::Value;
 
 pub(crate) const STANDARD_VARIABLES: [&str; 9] =
     ["context", "input", "output", "task", "workflow", "runtime", "authorization", "secrets", "vars"];

@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak, mpsc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::value::{Array, Object, Value};
+use crate::expr::value::{Array, Object, Value};
 
 /// From this size a value is a part, and a chunk is full.
 const LARGE: usize = 4 << 10;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::state::Slot;
 use super::{Machine, Turn};
-use crate::model::Name;
+use crate::definition::model::Name;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Permit {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::keys::{ItemIds, PassId};
-use crate::model::{Loop, Task};
-use crate::value::Value;
+use crate::definition::model::{Loop, Task};
+use crate::expr::value::Value;
 
 #[derive(Clone, Copy)]
 pub(super) struct Place<'a> {

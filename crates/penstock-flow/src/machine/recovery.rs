@@ -12,10 +12,10 @@ use super::scope::{Scope, Visit};
 use super::state::{AfterCleanup, Attempts, Cursor, Deadline, Exit, Pacing, Phase};
 use super::task::{Done, mismatch};
 use super::{Polled, Turn};
+use crate::definition::model::{Backoff, Retry, Span, Try};
+use crate::expr::value::Value;
 use crate::fault::{Fault, is_same_kind};
-use crate::model::{Backoff, Retry, Span, Try};
 use crate::time::Timestamp;
-use crate::value::Value;
 
 const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(3600);
 /// The `delay` of a policy that has a `backoff` and states none.

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind;
 
+use crate::definition::model::Stage;
+use crate::expr::value::Value;
 use crate::fault::{Fault, Standard};
-use crate::model::Stage;
-use crate::value::Value;
 
 pub(super) fn validate(stage: &Stage, data: &Value, what: &str) -> Result<(), Fault> {
     let Some(schema) = &stage.schema else { return Ok(()) };
     // A copy in another form, and then a walk of it, cost more than a plain read.
-    crate::pace::heavy(data.size().saturating_mul(4), || check(schema, data, what))
+    crate::expr::pace::heavy(data.size().saturating_mul(4), || check(schema, data, what))
 }
 
 /// The validator's numbers are integers of 64 bits and doubles, so it is given a rounded copy of the data.

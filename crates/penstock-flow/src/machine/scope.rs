@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::Turn;
 use super::place::Place;
 use super::schema::validate;
+use crate::definition::model::{Expr, Guard, Name, Span, Stage, Task, Template};
+use crate::expr::value::{Array, Object, Value};
 use crate::fault::{Fault, Standard};
-use crate::model::{Expr, Guard, Name, Span, Stage, Task, Template};
 use crate::time::{Timestamp, computed_duration};
-use crate::value::{Array, Object, Value};
 
 /// One run of a task.
 #[derive(Clone, Copy)]
@@ -105,7 +105,7 @@ impl<'a> Scope<'a> {
         let evaluate = || expr.program.evaluate(data, &variables, self.now);
         let is_secrets = |name: &Name| &**name == "secrets" && self.place.variable(name).is_none();
         let result = match names.iter().position(is_secrets) {
-            Some(at) => match crate::jq::watching(&variables[at], evaluate) {
+            Some(at) => match crate::expr::jq::watching(&variables[at], evaluate) {
                 (_, Some(missed)) => return Err(self.no_secret(&missed)),
                 (result, None) => result,
             },

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use super::Machine;
 use super::parts::{Items, Ledger, Written};
 use super::state::State;
-use crate::pace;
-use crate::value::{Value, weight};
+use crate::expr::pace;
+use crate::expr::value::{Value, weight};
 
 /// Changes whenever the types of `state.rs` do.
 const VERSION: u8 = 2;

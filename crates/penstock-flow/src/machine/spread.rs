@@ -9,10 +9,10 @@ use super::scope::{Scope, Visit};
 use super::state::{Cursor, Spread};
 use super::task::{Done, mismatch};
 use super::{Polled, Turn};
-use crate::bounds::Bounds;
+use crate::definition::model::Loop;
+use crate::expr::bounds::Bounds;
+use crate::expr::value::{Oversized, Value};
 use crate::fault::{Fault, Standard};
-use crate::model::Loop;
-use crate::value::{Oversized, Value};
 
 /// Even, so that an index and its output stay together.
 const FULL: usize = 32;

@@ -11,9 +11,9 @@ use uuid::Uuid;
 use super::Ticket;
 use super::keys::{ItemIds, Origin};
 use super::permit::Permit;
-use crate::model::{Name, Tasks, Then};
+use crate::definition::model::{Name, Tasks, Then};
+use crate::expr::value::Value;
 use crate::time::Timestamp;
-use crate::value::Value;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct State {

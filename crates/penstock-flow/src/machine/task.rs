@@ -10,9 +10,9 @@ use super::scope::{Scope, Visit, within_limits};
 use super::state::{Body, Branch, ChildState, Cursor, Deadline, Frame, Hooks, Pass, Pending, Slot, Spread};
 use super::{Polled, Request, Ticket, Turn};
 use crate::action::Action;
+use crate::definition::model::{ActionCall, Kind, Task, Then};
+use crate::expr::value::Value;
 use crate::fault::{Fault, Standard};
-use crate::model::{ActionCall, Kind, Task, Then};
-use crate::value::Value;
 
 /// Only a function that calls itself can get here. The walk recurses, and so does the snapshot's decoder.
 const MAX_NESTING: usize = 64;
@@ -69,7 +69,7 @@ impl Turn<'_> {
         let mut polled = self.run_stages(visit, &mut slot.frame);
         self.is_timed = was_timed;
         let visit = Visit { started_at: retried_at.unwrap_or(started_at), ..visit };
-        self.budget = self.budget.saturating_sub(crate::jq::take_spent() / STEPS_PER_TASK);
+        self.budget = self.budget.saturating_sub(crate::expr::jq::take_spent() / STEPS_PER_TASK);
         if !matches!(polled, Ok(None)) {
             self.outlook = outlook;
         }

@@ -6,7 +6,7 @@ use super::state::{
     AfterCleanup, Attempts, Body, Branch, ChildState, Hooks, Listening, Pass, Pending, Phase, Run, Slot, State,
 };
 use super::{Request, Ticket};
-use crate::value::Value;
+use crate::expr::value::Value;
 
 impl State {
     /// Visits every value that a snapshot holds.

@@ -14,12 +14,12 @@ use super::scope::Scope;
 use super::state::{Cursor, Deadline, Root, Slot};
 use super::zone::Mark;
 use super::{Effects, Progress, Ticket};
-use crate::bounds::Bounds;
-use crate::environment::Environment;
+use crate::definition::model::Flow;
+use crate::expr::bounds::Bounds;
+use crate::expr::environment::Environment;
+use crate::expr::value::Value;
 use crate::fault::{Fault, Standard};
-use crate::model::Flow;
 use crate::time::Timestamp;
-use crate::value::Value;
 
 /// `None` while the work is not finished.
 pub(super) type Polled<T> = Result<Option<T>, Fault>;
@@ -90,7 +90,7 @@ impl Turn<'_> {
             |inbox: &Inbox, more: Option<Timestamp>| inbox.next().map(|it| it.at).or(more).map(|at| at.min(now));
         let (mut offers, mut more) = (self.budget, inbox.more_from);
         // What the thread did before is not this turn's to pay for.
-        crate::jq::take_spent();
+        crate::expr::jq::take_spent();
         loop {
             let was_in_transaction = self.focus().is_some();
             self.expiry = next_message(inbox, more).filter(|_| !was_in_transaction).unwrap_or(now);

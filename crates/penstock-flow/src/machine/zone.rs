@@ -12,8 +12,8 @@ use super::state::{Cursor, Run, Slot};
 use super::task::Done;
 use super::{Polled, Ticket, Turn};
 use crate::action::Action;
-use crate::model::Tasks;
-use crate::value::Value;
+use crate::definition::model::Tasks;
+use crate::expr::value::Value;
 
 /// The outermost zone that the instance is in. A transaction counts once it is open.
 #[derive(Clone)]

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use percent_encoding::percent_decode_str;
 
-use crate::environment::secret_key;
-use crate::value::Value;
+use crate::expr::environment::secret_key;
+use crate::expr::value::Value;
 
 /// Hiding less would garble every message, and show the secret by where the gaps are.
 const SHORTEST: usize = 4;

@@ -15,8 +15,8 @@ use std::sync::{Arc, OnceLock};
 use self::classify::Sensitive;
 use self::fragments::Fragments;
 use self::whole::Whole;
-use crate::pace;
-use crate::value::Value;
+use crate::expr::pace;
+use crate::expr::value::Value;
 
 pub(crate) const MASK: &str = "***";
 /// How many bytes on either side of an excerpt are searched with it.

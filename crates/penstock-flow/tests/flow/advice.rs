@@ -1,6 +1,6 @@
 //! Each kind of advice that a file draws: where it is given, where it is not, and how it is silenced.
 
-use penstock_flow::advice::Code;
+use penstock_flow::lint::advice::Code;
 
 use crate::runner::*;
 

@@ -1,6 +1,6 @@
 //! Reading a file, and what its author is told when it is wrong.
 
-use penstock_flow::bounds::Bounds;
+use penstock_flow::expr::bounds::Bounds;
 use penstock_flow::{Severity, render};
 
 use crate::runner::{DOCUMENT, assert_output, diagnostics, flow, load_file, refused, source};

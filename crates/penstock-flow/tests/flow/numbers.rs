@@ -1,8 +1,8 @@
 //! A number keeps its digits until arithmetic changes it, and two that differ never compare equal.
 
 use penstock_flow::Value;
-use penstock_flow::bounds::Bounds;
 use penstock_flow::events::Router;
+use penstock_flow::expr::bounds::Bounds;
 use proptest::prelude::*;
 
 use crate::jq::results;

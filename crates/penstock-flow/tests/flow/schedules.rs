@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use penstock_flow::definition::schedule::{CatchUp, Overlap, Trigger};
 use penstock_flow::events::Router;
-use penstock_flow::schedule::{CatchUp, Overlap, Trigger};
 use penstock_flow::{Schedule, Timestamp};
 
 use crate::runner::*;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use penstock_flow::bounds::Bounds;
 use penstock_flow::events::Router;
+use penstock_flow::expr::bounds::Bounds;
 use penstock_flow::machine::{Effects, Ledger, Machine, Message, Progress};
 use penstock_flow::time::{format_duration, parse_duration};
-use penstock_flow::{Fault, Flow, Functions, Timestamp, Value, envelope, load, render};
+use penstock_flow::{Fault, Flow, Functions, Timestamp, Value, events::envelope, load, render};
 
 /// Tells whether the input was valid.
 pub type Target = fn(&[u8]) -> bool;

@@ -1,7 +1,7 @@
 //! Deployed flows.
 
 use penstock::Diagnostic;
-use penstock_flow::outline::Node;
+use penstock_flow::definition::outline::Node;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;

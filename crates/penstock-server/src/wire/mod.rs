@@ -9,7 +9,7 @@ mod status;
 
 use std::time::SystemTime;
 
-use penstock::internal::Role;
+use penstock::Role;
 use penstock::{Diagnostic, Priority, Status};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};

@@ -1,7 +1,7 @@
 //! The queue, the hosts, their settings and their tokens.
 
 use penstock::Priority;
-use penstock::internal::Role;
+use penstock::Role;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

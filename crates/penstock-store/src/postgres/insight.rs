@@ -3,9 +3,8 @@
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::pool::{Pool, param};
+use super::pool::{Pool, count, param};
 use super::values::Number;
-use super::wire::count;
 use crate::{HEADS, LAST_PIECES, Level, Priority, Result, Standing, Status, Summary};
 
 /// Skips through the index from one lane to the next.
@@ -57,7 +56,7 @@ pub(super) async fn standing(pool: &Pool, id: Uuid, cap: u32) -> Result<Standing
 
 pub(super) async fn summaries(pool: &Pool, status: Option<Status>, limit: usize) -> Result<Vec<Summary>> {
     let of_status = |it: Status| {
-        super::read::newest("ps_newest", &format!("NULL, NULL, {}::smallint, NULL, NULL", it as u8), limit)
+        super::read::newest("ps_newest", &format!("NULL, NULL, {}::smallint, NULL, NULL, NULL, NULL", it as u8), limit)
     };
     let instances = status.map_or("ps_instances".to_owned(), of_status);
     let sql = format!(

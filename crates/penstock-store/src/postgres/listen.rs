@@ -1,4 +1,4 @@
-//! Hears when other hosts wake this one, on a connection of its own. Polling finds whatever it misses.
+//! Wakes other hosts, and hears on a connection of its own when they wake this one. Polling finds whatever is missed.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,9 +10,31 @@ use tokio::task::JoinSet;
 use tokio_postgres::AsyncMessage;
 
 use super::connect::Connector;
+use super::pool::{Pool, param};
 use crate::{HostId, PostgresOptions};
 
 const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub(super) struct Waker {
+    is_on: bool,
+}
+
+impl Waker {
+    pub fn new(options: &PostgresOptions) -> Self {
+        Self { is_on: options.notifies }
+    }
+
+    /// Wakes all hosts but the sender, or some. Transactions that notify commit under one lock for the whole server, so
+    /// this has one of its own, which has nothing to flush.
+    pub async fn wake(self, pool: &Pool, sender: Option<HostId>, all: bool, some: &[HostId]) {
+        if self.is_on && (all || !some.is_empty()) {
+            let sql =
+                "SELECT pg_notify($1, id::text) FROM ps_hosts WHERE id IS DISTINCT FROM $2 AND ($3 OR id = ANY ($4))";
+            _ = pool.read(sql, &[param(&&*pool.schema), param(&sender), param(&all), param(&some)], |_| Ok(())).await;
+        }
+    }
+}
 
 pub(super) struct Listener {
     shared: Arc<Shared>,

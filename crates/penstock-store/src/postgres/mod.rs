@@ -1,39 +1,32 @@
 //! The store in a schema of a PostgreSQL database, 14 or later. Hosts on several machines share it.
-//!
-//! Its logic runs in the server, as the functions under `sql/`, and each change is one call of one of them.
 
+mod backend;
 mod connect;
+mod exchange;
 mod insight;
 mod listen;
 mod open;
 mod pool;
 mod read;
-mod receipt;
 mod session;
 mod statement;
 mod status;
 mod transaction;
 mod values;
-mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use backend::Standalone;
+pub(crate) use backend::is_disk_full;
 use connect::Connector;
-use listen::Listener;
-use pool::{Pool, param};
-use receipt::Answer;
-use tokio_postgres::error::SqlState;
+use listen::{Listener, Waker};
+use pool::Pool;
 use uuid::Uuid;
-use wire::Wire;
 
-use crate::{
-    Batch, Catalog, Definition, Delegation, Deployed, Digest, EventFilter, EventRecord, Filter, HostId, HostRecord,
-    Level, LimitRecord, Listing, Message, Micros, NewHost, Overview, PendingTrigger, Plan, PostgresOptions, Priority,
-    Receipt, Record, Result, ScheduleRecord, Standing, Status, Store, StoreError, Summary, Token, Transaction, micros,
-    redacted,
-};
+use crate::rules::{self, Applied, Memory, Work};
+use crate::*;
 
 pub struct PostgresStore {
     /// One connection, which no reader can keep from a batch or from a lease's renewal.
@@ -42,11 +35,8 @@ pub struct PostgresStore {
     /// Apart, because a flow's SQL is slow.
     flows: Pool,
     listener: Listener,
-    notifies: bool,
-}
-
-fn bytes(texts: &[String]) -> Vec<&[u8]> {
-    texts.iter().map(String::as_bytes).collect()
+    waker: Waker,
+    memory: Arc<Memory>,
 }
 
 impl PostgresStore {
@@ -61,7 +51,7 @@ impl PostgresStore {
             other => other,
         })?;
         let listener = Listener::new(connector, options);
-        Ok(Self { writer, readers, flows, listener, notifies: options.notifies })
+        Ok(Self { writer, readers, flows, listener, waker: Waker::new(options), memory: Arc::default() })
     }
 
     /// Removes its schema, with all that is in it.
@@ -69,116 +59,68 @@ impl PostgresStore {
         Ok(self.writer.get().await?.batch_execute(&format!("DROP SCHEMA \"{}\" CASCADE", self.writer.schema)).await?)
     }
 
-    async fn receipt(&self, answer: Answer, batch: &Batch) -> Result<Receipt> {
-        let raw = answer.into_receipt()?;
-        // The batch stands, and only its receipt can tell the host what it now holds.
-        let claimed = read::claimed(&self.writer, raw.claimed()).await.map_err(pool::doubt)?;
-        Ok(raw.complete(batch, claimed))
+    async fn apply(&self, work: Work<'_>) -> Result<Receipt> {
+        let mut applied = rules::apply(&mut Standalone::new(&self.writer), &self.memory, work).await?;
+        let completed = match applied.doubt.take() {
+            Some(cause) => Err(StoreError::InDoubt(cause.into())),
+            None => self.complete(work, &mut applied).await,
+        };
+        match completed {
+            Ok(()) => Ok(applied.receipt),
+            Err(cause) => Err(self.memory.keep_doubted(work, applied, cause)),
+        }
+    }
+
+    /// What follows a commit.
+    async fn complete(&self, work: Work<'_>, applied: &mut Applied) -> Result<()> {
+        let sender = if let Work::Batch(batch) = work { batch.host } else { None };
+        self.waker.wake(&self.writer, sender, applied.wakes_all, &applied.wakes).await;
+        Ok(rules::read_bodies(&mut Standalone::new(&self.writer), applied).await?)
     }
 }
 
 #[async_trait]
-impl Store for PostgresStore {
+impl Commits for PostgresStore {
     async fn commit(&self, batch: Arc<Batch>) -> Result<Receipt> {
-        loop {
-            let wire = Wire::new(&batch, self.notifies);
-            let answer = match self.writer.call(wire::COMMIT, &wire.params(), wire.size()).await {
-                // Batches that share their turn can meet in a purge.
-                Err(error) if pool::is(&error, &SqlState::T_R_DEADLOCK_DETECTED) => continue,
-                other => Answer::read(&other.map_err(pool::of_batch)?)?,
-            };
-            match answer {
-                Some(Answer::NewPatterns) => read::patterns(&self.writer, &batch).await?,
-                Some(answer) => return self.receipt(answer, &batch).await,
-                None => return Err(StoreError::InDoubt("the answer is empty".into())),
-            }
-        }
+        self.apply(Work::Batch(&batch)).await
     }
 
-    async fn settle(&self, batch: Arc<Batch>) -> Result<Option<Receipt>> {
-        let row =
-            self.writer.call("SELECT ps_resolve_doubt($1, $2)", &[param(&batch.host), param(&batch.number)], 0).await?;
-        match Answer::read(&row)? {
-            Some(answer) => self.receipt(answer, &batch).await.map(Some),
-            None => Ok(None),
+    async fn resolve_doubt(&self, batch: Arc<Batch>) -> Result<Option<Receipt>> {
+        let Some((host, number)) = batch.host.zip(batch.number) else { return Ok(None) };
+        if !rules::resolve_doubt(&mut Standalone::new(&self.writer), host, number).await? {
+            return Ok(None);
         }
+        // A host that cannot learn what it holds must begin afresh.
+        let mut applied = self.memory.doubted(&batch).ok_or(StoreError::LeaseLost)?;
+        self.complete(Work::Batch(&batch), &mut applied).await.map(|()| Some(applied.receipt))
     }
 
     async fn begin(&self, limit: Duration) -> Result<Box<dyn Transaction>> {
-        transaction::begin(self.flows.clone(), self.readers.clone(), limit, self.notifies).await
+        transaction::begin(self.flows.clone(), limit, self.memory.clone(), self.waker).await
     }
 
     async fn join(&self, host: NewHost) -> Result<HostId> {
-        let Delegation { after, takes_oldest, demotes } = host.delegation;
-        let (workers, lease, after) = (host.background_workers as i64, micros(host.lease), micros(after));
-        let offers = bytes(&host.offers);
-        let params = [
-            param(&self.notifies),
-            param(&host.name),
-            param(&offers),
-            param(&workers),
-            param(&lease),
-            param(&after),
-            param(&takes_oldest),
-            param(&demotes),
-        ];
-        let id = self.writer.value("SELECT ps_join($1, $2, $3, $4, $5, $6, $7, $8)", &params).await?;
+        let id = rules::join(&mut Standalone::new(&self.writer), &host).await?;
         self.listener.listen_for(id);
+        self.waker.wake(&self.writer, Some(id), true, &[]).await;
         Ok(id)
     }
 
     async fn leave(&self, host: HostId) -> Result<()> {
         self.listener.forget(host);
-        self.writer.call("SELECT ps_leave($1, $2)", &[param(&host), param(&self.notifies)], 0).await.map(drop)
+        self.memory.forget_host(host);
+        self.apply(Work::Leave(host)).await.map(drop)
     }
 
     async fn changed(&self) {
         self.listener.woken().await;
     }
+}
 
+#[async_trait]
+impl Definitions for PostgresStore {
     async fn deploy(&self, definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Result<Deployed> {
-        let Definition { digest, flow, version, source, needs } = &definition;
-        let (digest, source, needs) = (&digest[..], source.as_bytes(), bytes(needs));
-        let listing = match listing {
-            Listing::Unlisted => "unlisted",
-            Listing::Add => "add",
-            Listing::Replace => "replace",
-        };
-        let (schedule, watches) = (plan.schedule.as_ref(), Vec::from_iter(plan.watches.iter().map(|it| *it as i16)));
-        let (trigger, first_at, rest) = (
-            schedule.map(|it| it.trigger.as_bytes()),
-            schedule.and_then(|it| it.first_at),
-            schedule.and_then(|it| it.rest),
-        );
-        let topics = Vec::from_iter(schedule.iter().flat_map(|it| &it.topics).copied().map(Uuid::from_bytes));
-        let priority = schedule.map(|it| it.priority as i16);
-        let params = [
-            param(&digest),
-            param(flow),
-            param(version),
-            param(&source),
-            param(&needs),
-            param(&listing),
-            param(&now),
-            param(&plan.rank),
-            param(&watches),
-            param(&trigger),
-            param(&first_at),
-            param(&rest),
-            param(&topics),
-            param(&priority),
-        ];
-        let sql = "SELECT ps_deploy($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
-        Ok(match &*self.readers.value::<String>(sql, &params).await? {
-            "created" => Deployed::Created,
-            "unchanged" => Deployed::Unchanged,
-            "replaced" => Deployed::Replaced,
-            _ => Deployed::Conflict,
-        })
-    }
-
-    async fn add_patterns(&self, patterns: Vec<String>) -> Result<()> {
-        self.readers.call("SELECT ps_add_patterns($1)", &[param(&bytes(&patterns))], 0).await.map(drop)
+        Ok(rules::catalog::deploy(&mut Standalone::new(&self.readers), &definition, listing, &plan, now).await?)
     }
 
     async fn definition(&self, digest: Digest) -> Result<Option<Definition>> {
@@ -189,6 +131,21 @@ impl Store for PostgresStore {
         read::catalog(&self.readers, flow).await
     }
 
+    async fn schedules(&self) -> Result<Vec<ScheduleRecord>> {
+        status::schedules(&self.readers).await
+    }
+
+    async fn pending_triggers(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<PendingTrigger>> {
+        status::pending_triggers(&self.readers, level, after, limit).await
+    }
+
+    async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {
+        status::limits(&self.readers, counts).await
+    }
+}
+
+#[async_trait]
+impl Instances for PostgresStore {
     async fn instance(&self, id: Uuid) -> Result<Option<Record>> {
         read::instance(&self.readers, id).await
     }
@@ -220,7 +177,10 @@ impl Store for PostgresStore {
     async fn events(&self, filter: EventFilter) -> Result<Vec<EventRecord>> {
         read::events(&self.readers, &filter).await
     }
+}
 
+#[async_trait]
+impl Monitoring for PostgresStore {
     async fn overview(&self) -> Result<Overview> {
         status::overview(&self.readers).await
     }
@@ -237,18 +197,6 @@ impl Store for PostgresStore {
         insight::summaries(&self.readers, status, limit).await
     }
 
-    async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {
-        status::limits(&self.readers, counts).await
-    }
-
-    async fn schedules(&self) -> Result<Vec<ScheduleRecord>> {
-        status::schedules(&self.readers).await
-    }
-
-    async fn pending_triggers(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<PendingTrigger>> {
-        status::pending_triggers(&self.readers, level, after, limit).await
-    }
-
     async fn hosts(&self) -> Result<Vec<HostRecord>> {
         status::hosts(&self.readers).await
     }
@@ -256,15 +204,16 @@ impl Store for PostgresStore {
     async fn has_dead_hosts(&self) -> Result<bool> {
         self.readers.one("SELECT EXISTS (SELECT FROM ps_hosts WHERE expires_at <= ps_clock())").await
     }
+}
 
+#[async_trait]
+impl Tokens for PostgresStore {
     async fn add_token(&self, token: Token) -> Result<bool> {
-        let (name, role, hash) = (token.name.as_bytes(), token.role as i16, &token.hash[..]);
-        let params = [param(&name), param(&role), param(&hash), param(&token.created_at)];
-        self.readers.value("SELECT ps_add_token($1, $2, $3, $4)", &params).await
+        Ok(rules::catalog::add_token(&mut Standalone::new(&self.readers), &token).await?)
     }
 
     async fn remove_token(&self, name: String) -> Result<bool> {
-        self.readers.value("SELECT ps_remove_token($1)", &[param(&name.as_bytes())]).await
+        Ok(rules::catalog::remove_token(&mut Standalone::new(&self.readers), &name).await?)
     }
 
     async fn tokens(&self) -> Result<Vec<Token>> {

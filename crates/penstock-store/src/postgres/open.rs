@@ -4,35 +4,17 @@ use std::time::Duration;
 
 use tokio_postgres::Client;
 
+use super::exchange;
 use super::pool::Pool;
-use crate::{
-    CHILD_ENDED, CRASH_LOOP, GRANTS_PER_BATCH, LEEWAY, MAX_CRASHES, MAX_SKEW, RESERVATION, Result, StoreError,
-};
+use crate::rules::HELD;
+use crate::{Result, StoreError, migration};
 
 const SCHEMA: &str = include_str!("sql/schema.sql");
 /// The first takes schema 1 to schema 2, and so on. A change to the routines needs one too, if empty.
 const MIGRATIONS: &[&str] = &["", include_str!("sql/from-schema-2.sql")];
 pub(super) const VERSION: u32 = MIGRATIONS.len() as u32 + 1;
 
-/// Dropped and made again by every migration.
-const ROUTINES: &[&str] = &[
-    include_str!("sql/types.sql"),
-    include_str!("sql/hosts.sql"),
-    include_str!("sql/places.sql"),
-    include_str!("sql/queue.sql"),
-    include_str!("sql/starts.sql"),
-    include_str!("sql/events.sql"),
-    include_str!("sql/children.sql"),
-    include_str!("sql/jobs.sql"),
-    include_str!("sql/permits.sql"),
-    include_str!("sql/limits.sql"),
-    include_str!("sql/commands.sql"),
-    include_str!("sql/purge.sql"),
-    include_str!("sql/listing.sql"),
-    include_str!("sql/commit.sql"),
-    include_str!("sql/entries.sql"),
-];
-
+/// Every migration drops the functions and their types, and makes them again.
 const DROP_ROUTINES: &str = "
     DO $$
     DECLARE
@@ -138,26 +120,22 @@ async fn migrate(client: &Client, pool: &Pool) -> Result<()> {
     script.push(format!("SET LOCAL search_path = \"{schema}\"; SET LOCAL statement_timeout = 0"));
     if found > Some(0) {
         // An older process that has no lease finishes its batch first, and is refused from then on.
-        script.extend(["SELECT ps_take_turn(true)", DROP_ROUTINES].map(str::to_owned));
+        let wait = "SELECT pg_advisory_xact_lock(1349407604, 'ps_version'::regclass::oid::int)";
+        script.extend([wait, DROP_ROUTINES].map(str::to_owned));
     }
-    let done = found.and_then(|found| found.checked_sub(1));
-    script.extend(done.map_or(&[SCHEMA][..], |done| &MIGRATIONS[done as usize..]).iter().map(|it| it.to_string()));
-    for (name, kind, value) in [
-        ("schema_version", "int", VERSION.to_string()),
-        ("max_crashes", "int", MAX_CRASHES.to_string()),
-        ("held", "bigint", i64::MAX.to_string()),
-        ("reservation", "int", RESERVATION.to_string()),
-        ("max_skew", "int", MAX_SKEW.to_string()),
-        ("leeway", "int", LEEWAY.to_string()),
-        ("grants_per_batch", "int", GRANTS_PER_BATCH.to_string()),
-        ("child_ended", "text", format!("'{}'", CHILD_ENDED.0)),
-        ("own_source", "text", format!("'{}'", CHILD_ENDED.1)),
-        ("crash_loop", "bytea", format!("convert_to('{CRASH_LOOP}', 'UTF8')")),
-    ] {
-        script
-            .push(format!("CREATE FUNCTION ps_{name}() RETURNS {kind} LANGUAGE sql IMMUTABLE AS $$ SELECT {value} $$"));
+    client.batch_execute(&script.join(";\n")).await?;
+    if let Some(done) = found.and_then(|found| found.checked_sub(1)) {
+        let instances = client.query_typed_one("SELECT coalesce(max(seq), 0) FROM ps_instances", &[]).await?;
+        for step in migration::steps(&MIGRATIONS[done as usize..], instances.try_get(0)?) {
+            client.batch_execute(step).await?;
+        }
+    } else {
+        client.batch_execute(SCHEMA).await?;
     }
-    script.extend(ROUTINES.iter().map(|it| it.to_string()));
+    let mut script = Vec::new();
+    script.push(format!("CREATE FUNCTION ps_held() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT {HELD}'"));
+    script.extend([include_str!("sql/helpers.sql"), include_str!("sql/listing.sql")].map(str::to_owned));
+    script.extend([exchange::definition(VERSION), include_str!("sql/settings.sql").to_owned()]);
     script.push(format!("UPDATE ps_version SET version = {VERSION}"));
     Ok(client.batch_execute(&script.join(";\n")).await?)
 }

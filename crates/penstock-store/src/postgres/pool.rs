@@ -66,19 +66,9 @@ impl From<tokio_postgres::Error> for StoreError {
     }
 }
 
-pub(super) fn is(error: &StoreError, state: &SqlState) -> bool {
-    matches!(error, StoreError::Unavailable(cause) if cause.downcast_ref().is_some_and(|it: &Failure| it.0.code() == Some(state)))
-}
-
-/// For a batch's error: tells apart the classes of error that its data causes.
-pub(super) fn of_batch(error: StoreError) -> StoreError {
-    const PERMANENT: [&str; 5] = ["21", "22", "23", "54", "P0"];
-    let is_permanent =
-        |it: &Failure| it.0.code().is_some_and(|state| PERMANENT.iter().any(|it| state.code().starts_with(it)));
-    match error {
-        StoreError::Unavailable(cause) if cause.downcast_ref().is_some_and(is_permanent) => StoreError::Refused(cause),
-        other => other,
-    }
+/// Room is left to add to it.
+pub(super) fn count(count: usize) -> i64 {
+    count.min(1 << 62) as i64
 }
 
 pub(super) fn doubt(error: StoreError) -> StoreError {
@@ -116,12 +106,15 @@ impl Pool {
         sql.replace(" ps_", &format!(" \"{}\".ps_", self.schema))
     }
 
-    /// In doubt if it was sent and no answer came.
-    async fn send(&self, sql: &str, params: &[Param<'_>], size: usize) -> Result<Vec<Row>> {
-        let (client, sql) = (self.get().await?, self.qualify(sql));
+    /// Waits for the answer to some statements, which are in doubt if none comes. `size` is about how many bytes they send.
+    pub async fn answer<T>(
+        &self,
+        size: usize,
+        sent: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>,
+    ) -> Result<T> {
         let limit = self.timeout + TIME_PER_BYTE * u32::try_from(size).unwrap_or(u32::MAX);
-        let cause = match tokio::time::timeout(limit, client.query_typed(&sql, params)).await {
-            Ok(Ok(rows)) => return Ok(rows),
+        let cause = match tokio::time::timeout(limit, sent).await {
+            Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => match Failure(error) {
                 failure if failure.is_refusal() && !failure.0.code().is_some_and(is_demoted) => {
                     return Err(StoreError::Unavailable(failure.into()));
@@ -131,31 +124,27 @@ impl Pool {
             Err(_) => format!("no answer in {limit:.1?} (`postgres.timeout`)").into(),
         };
         // What ended one connection has most likely ended the idle ones too.
-        drop(Object::take(client));
         self.connections.retain(|_, _| false);
         Err(StoreError::InDoubt(cause))
     }
 
-    /// Calls a function that may change the store. `size` is about how many bytes it sends.
-    pub async fn call(&self, sql: &str, params: &[Param<'_>], size: usize) -> Result<Row> {
-        self.send(sql, params, size).await?.pop().ok_or_else(|| StoreError::InDoubt("the answer has no row".into()))
-    }
-
-    pub async fn value<T: FromSqlOwned>(&self, sql: &str, params: &[Param<'_>]) -> Result<T> {
-        Ok(self.call(sql, params, 0).await?.try_get(0)?)
-    }
-
     pub async fn read<T>(&self, sql: &str, params: &[Param<'_>], read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
-        self.send(sql, params, 0).await.map_err(changed_nothing)?.iter().map(read).collect()
+        let (client, sql) = (self.get().await?, self.qualify(sql));
+        let rows = self.answer(0, client.query_typed(&sql, params)).await;
+        if let Err(StoreError::InDoubt(_)) = rows {
+            drop(Object::take(client));
+        }
+        rows.map_err(changed_nothing)?.iter().map(read).collect()
     }
 
     /// Reads one value.
     pub async fn one<T: FromSqlOwned>(&self, sql: &str) -> Result<T> {
-        self.value(sql, &[]).await.map_err(changed_nothing)
+        let value = self.read(sql, &[], |row| Ok(row.try_get(0)?)).await?.pop();
+        value.ok_or_else(|| StoreError::Unavailable("the answer has no row".into()))
     }
 }
 
-fn changed_nothing(error: StoreError) -> StoreError {
+pub(super) fn changed_nothing(error: StoreError) -> StoreError {
     match error {
         StoreError::InDoubt(cause) => StoreError::Unavailable(cause),
         other => other,

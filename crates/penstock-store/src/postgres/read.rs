@@ -1,17 +1,14 @@
 //! Reads, each of one statement and with no lock.
 
-use std::collections::HashMap;
-
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 use uuid::Uuid;
 
-use super::pool::{Param, Pool, param};
+use super::pool::{Param, Pool, count, param};
 use super::values::{Hash, Number, Text};
-use super::wire::count;
 use crate::{
-    Batch, Catalog, Claimed, Definition, Delivery, Digest, Event, EventFilter, EventRecord, Filter, Lineage, Message,
-    PAGE_BYTES, Priority, Record, Result, Role, Status, Stop, Token, Version,
+    Catalog, Definition, Delivery, Digest, Event, EventFilter, EventRecord, Filter, Message, PAGE_BYTES, Priority,
+    Record, Result, Role, Status, Stop, Token, Version,
 };
 
 const COLUMNS: &str = "
@@ -118,43 +115,36 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
             "ps_pending_commands o CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = o.instance LIMIT 1) i",
             "o.instance",
         )
-    } else if filter.waits_with.is_some() && !labels.is_empty() {
-        ("ps_labels l CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = l.instance LIMIT 1) i", "l.instance")
-    } else if filter.waits_with.is_some() {
-        (
-            "ps_checkpoints w CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = w.instance LIMIT 1) i",
-            "w.instance",
-        )
     } else if filter.has_kind() || !labels.is_empty() {
         let Filter { flow, version, before, .. } = filter;
         let (names, values): (Vec<_>, Vec<_>) = labels.iter().map(|[name, value]| (*name, *value)).unzip();
-        let mut params = vec![param(flow), param(version), param(&status), param(&priority), param(before)];
+        let tasks = filter.task.as_deref().map(|task| crate::tasks::pattern(task).into_bytes());
+        let excluded = filter.excludes_faulted().then_some(Status::Faulted as i16);
+        let mut params = vec![param(flow), param(version), param(&status), param(&priority)];
+        params.extend([param(&tasks), param(&excluded), param(before)]);
         let found = if labels.is_empty() {
-            newest("ps_newest", "$1, $2, $3, $4, $5", filter.limit)
+            newest("ps_newest", "$1, $2, $3, $4, $5, $6, $7", filter.limit)
         } else {
             params.extend([param(&names), param(&values)]);
-            newest("ps_newest_labelled", "$1, $2, $3, $4, $5, $6, $7", filter.limit)
+            newest("ps_newest_labelled", "$1, $2, $3, $4, $5, $6, $7, $8, $9", filter.limit)
         };
         return pool.read(&format!("{COLUMNS} FROM {found} {JOINS} ORDER BY n DESC"), &params, record).await;
     } else {
         ("ps_instances i", "i.seq")
     };
     let before = format!("{seq} < ?");
-    let waits = format!("position(? IN {}.waiting_for) > 0", if seq == "w.instance" { "w" } else { "c" });
     let stop = filter.is_suspending.then_some(Stop::Suspend as i16);
     let mut conditions = vec![
         ("(SELECT stop FROM ps_pending_commands WHERE instance = i.seq) = ?", given(&stop)),
-        (&*waits, given(&filter.waits_with)),
         ("i.flow = ?", given(&filter.flow)),
         ("d.version = ?", given(&filter.version)),
         ("i.key = ?", given(&key)),
         ("i.status = ?", given(&status)),
         ("i.priority = ?", given(&priority)),
-        (&before, given(&filter.before)),
+        (&*before, given(&filter.before)),
     ];
-    for (at, label) in labels.iter().enumerate() {
-        let further = ["EXISTS (SELECT FROM ps_labels WHERE instance = i.seq AND name = ?", "value = ?)"];
-        let halves = if at == 0 && seq == "l.instance" { ["l.name = ?", "l.value = ?"] } else { further };
+    for label in &labels {
+        let halves = ["EXISTS (SELECT FROM ps_labels WHERE instance = i.seq AND name = ?", "value = ?)"];
         conditions.extend(halves.into_iter().zip(label.each_ref().map(|text| Some(param(text)))));
     }
     let (sql, values) = select(&format!("{COLUMNS} FROM {from} {JOINS}"), conditions);
@@ -169,52 +159,6 @@ pub(super) async fn ended(pool: &Pool, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
 pub(super) async fn input(pool: &Pool, id: Uuid) -> Result<Option<String>> {
     let sql = "SELECT input FROM ps_inputs WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1)";
     Ok(pool.read(sql, &[param(&id)], |row| text(row, 0)).await?.pop())
-}
-
-/// An instance that another host has taken over since is still given. Its checkpoints will be refused.
-pub(super) async fn claimed(pool: &Pool, seqs: Vec<i64>) -> Result<HashMap<i64, Claimed>> {
-    if seqs.is_empty() {
-        return Ok(HashMap::new());
-    }
-    let sql = "SELECT seq, id, c.revision, (SELECT digest FROM ps_definitions d WHERE d.id = definition), priority,
-                      (SELECT input FROM ps_inputs WHERE instance = seq), c.snapshot,
-                      ARRAY(SELECT number FROM ps_parts WHERE instance = seq ORDER BY number),
-                      ARRAY(SELECT part FROM ps_parts WHERE instance = seq ORDER BY number),
-                      EXISTS (SELECT FROM ps_inbox WHERE instance = seq AND NOT is_consumed OFFSET 0),
-                      parent, depth, is_awaited, is_quiet, fairness, c.cancelling,
-                      ARRAY(SELECT number FROM ps_permits WHERE instance = seq ORDER BY number),
-                      ARRAY(SELECT granted_at IS NOT DISTINCT FROM ps_held() FROM ps_permits WHERE instance = seq ORDER BY number),
-                      trace, origin, c.crashes + 1 >= ps_max_crashes()
-               FROM ps_instances, LATERAL (SELECT * FROM ps_checkpoints WHERE instance = seq LIMIT 1) c
-               WHERE seq = ANY ($1)";
-    let read = |row: &Row| {
-        let numbers = row.try_get::<_, Vec<i64>>(7)?.into_iter().map(i64::unsigned_abs);
-        let permits = row.try_get::<_, Vec<i64>>(16)?.into_iter().map(i64::unsigned_abs);
-        let claimed = Claimed {
-            id: row.try_get(1)?,
-            revision: row.try_get::<_, i64>(2)?.unsigned_abs(),
-            definition: row.try_get::<_, Hash>(3)?.0,
-            priority: row.try_get::<_, Number<Priority>>(4)?.0,
-            input: text(row, 5)?,
-            snapshot: row.try_get(6)?,
-            parts: numbers.zip(row.try_get::<_, Vec<Vec<u8>>>(8)?).collect(),
-            has_messages: row.try_get(9)?,
-            lineage: Lineage {
-                parent: row.try_get(10)?,
-                depth: row.try_get::<_, i16>(11)?.unsigned_abs(),
-                is_awaited: row.try_get(12)?,
-                is_quiet: row.try_get(13)?,
-                fairness_key: optional_text(row, 14)?,
-                trace: row.try_get(18)?,
-                origin: optional_text(row, 19)?,
-            },
-            is_cancelling: row.try_get(15)?,
-            is_suspect: row.try_get(20)?,
-            permits: permits.zip(row.try_get::<_, Vec<bool>>(17)?).collect(),
-        };
-        Ok((row.try_get(0)?, claimed))
-    };
-    Ok(pool.read(sql, &[param(&seqs)], read).await?.into_iter().collect())
 }
 
 pub(super) async fn history(pool: &Pool, id: Uuid, after: i64, limit: usize) -> Result<Vec<(i64, Vec<u8>)>> {
@@ -238,17 +182,6 @@ pub(super) async fn messages(pool: &Pool, id: Uuid, after: i64, limit: usize) ->
         Ok(Message { position, json, raw, at: row.try_get(3)?, is_direct: row.try_get(4)? })
     };
     pool.read(sql, &[param(&id), param(&after), param(&count(limit)), param(&count(PAGE_BYTES))], read).await
-}
-
-/// Tells a batch's router of the patterns that it lacks.
-pub(super) async fn patterns(pool: &Pool, batch: &Batch) -> Result<()> {
-    let Some(router) = &batch.router else { return Ok(()) };
-    let learn = |row: &Row| {
-        router.learn(row.try_get(0)?, text(row, 1)?);
-        Ok(())
-    };
-    let sql = "SELECT id, pattern FROM ps_patterns WHERE id > $1 ORDER BY id";
-    pool.read(sql, &[param(&router.last_pattern())], learn).await.map(drop)
 }
 
 pub(super) async fn events(pool: &Pool, filter: &EventFilter) -> Result<Vec<EventRecord>> {

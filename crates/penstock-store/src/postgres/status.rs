@@ -2,10 +2,9 @@
 
 use tokio_postgres::Row;
 
-use super::pool::{Pool, param};
+use super::pool::{Pool, count, param};
 use super::read::{text, texts};
 use super::values::{Hash, Number, Text};
-use super::wire::count;
 use crate::{
     Backlog, HostRecord, Level, LifecycleEvent, LimitRecord, Overview, PAGE_BYTES, PendingTrigger, Priority, Purpose,
     Rate, Result, Rule, SHOWN, ScheduleRecord,

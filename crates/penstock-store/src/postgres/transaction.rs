@@ -1,5 +1,6 @@
 //! Runs a flow's SQL on a connection of its own, and commits it together with a batch.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,11 +9,12 @@ use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Oid;
 
-use super::pool::{self, Failure, Object, Pool};
-use super::receipt::Answer;
+use super::backend::Nested;
+use super::listen::Waker;
+use super::pool::{Failure, Object, Pool};
 use super::session::Session;
-use super::wire::{self, Wire};
-use super::{read, statement};
+use super::statement;
+use crate::rules::{self, Memory, Work};
 use crate::transaction::several_statements;
 use crate::{Batch, Param, Receipt, SqlError, StoreError, Transaction};
 
@@ -36,22 +38,24 @@ const OURS: &str = "
 struct Open {
     /// `None` once the transaction has ended.
     client: Option<Object>,
-    readers: Pool,
+    pool: Pool,
     /// Our schema, and all that is in it.
     ours: Vec<Oid>,
     deadline: Instant,
-    notifies: bool,
+    memory: Arc<Memory>,
+    waker: Waker,
 }
 
 /// The time limit counts from when it has a connection.
 pub(super) async fn begin(
     flows: Pool,
-    readers: Pool,
     limit: Duration,
-    notifies: bool,
+    memory: Arc<Memory>,
+    waker: Waker,
 ) -> crate::Result<Box<dyn Transaction>> {
     let client = flows.get().await?;
-    let mut open = Open { client: Some(client), readers, ours: Vec::new(), deadline: Instant::now(), notifies };
+    let mut open =
+        Open { client: Some(client), pool: flows.clone(), ours: Vec::new(), deadline: Instant::now(), memory, waker };
     // The server ends it too, in case this host stalls or dies with a flow's rows locked.
     let limit_ms = limit.as_millis().clamp(1, i32::MAX as u128 / 2) + 100;
     if let Some(client) = &open.client {
@@ -95,7 +99,7 @@ fn interrupted(error: tokio_postgres::Error) -> SqlError {
 
 impl Open {
     fn named(&self, sql: &str) -> String {
-        sql.replace("{schema}", &self.readers.schema)
+        sql.replace("{schema}", &self.pool.schema)
     }
 
     fn time_left(&self) -> Result<(&Client, u128), SqlError> {
@@ -132,23 +136,7 @@ impl Open {
     /// A pooler that has lost its server reports an error too, and then closes the connection.
     async fn is_connected(&self) -> bool {
         let Some(client) = &self.client else { return false };
-        matches!(timeout(self.readers.timeout, client.batch_execute("")).await, Ok(Ok(())))
-    }
-
-    async fn apply(&self, client: &Client, batch: &Batch) -> Result<Receipt, SqlError> {
-        let sql = self.readers.qualify(wire::COMMIT);
-        loop {
-            let row = client.query_typed_one(&sql, &Wire::new(batch, self.notifies).params()).await;
-            let receipt = match Answer::read(&row.map_err(|error| pool::of_batch(error.into()))?)? {
-                Some(Answer::NewPatterns) => {
-                    read::patterns(&self.readers, batch).await?;
-                    continue;
-                }
-                None | Some(Answer::LeaseLost) => return Err(SqlError::NotHeld),
-                Some(answer) => answer.into_receipt()?.complete(batch, Default::default()),
-            };
-            return if receipt.checkpoints.contains(&None) { Err(SqlError::NotHeld) } else { Ok(receipt) };
-        }
+        matches!(timeout(self.pool.timeout, client.batch_execute("")).await, Ok(Ok(())))
     }
 }
 
@@ -165,13 +153,16 @@ impl Transaction for Open {
 
     async fn commit(mut self: Box<Self>, batch: Batch) -> Result<Receipt, SqlError> {
         let (left, deadline) = (self.time_left()?.1, self.deadline);
-        let (limit, silence) = (self.readers.timeout, || "the server does not answer".to_owned());
-        // Deferred checks may wait for others, so they come before the batch takes its turn. From then on the whole
-        // cluster may be waiting for this host, and the server gives it a second.
+        let (limit, silence) = (self.pool.timeout, || "the server does not answer".to_owned());
+        // Deferred checks may wait for others, so they come before the batch takes any lock.
         let checks = format!("SET LOCAL statement_timeout = {left}; SET CONSTRAINTS ALL IMMEDIATE");
-        let limits = "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 1000";
         let session = self.client.as_mut().ok_or(SqlError::TimedOut)?;
-        let checked = timeout_at(deadline, session.reset(&checks, limits)).await.map_err(|_| SqlError::TimedOut)?;
+        let checked = timeout_at(
+            deadline,
+            session.reset(&checks, &format!("SET LOCAL idle_in_transaction_session_timeout = {left}")),
+        )
+        .await
+        .map_err(|_| SqlError::TimedOut)?;
         match checked.map_err(SqlError::from) {
             Err(SqlError::Statement(cause)) if self.is_connected().await => return Err(SqlError::RolledBack(cause)),
             Err(SqlError::Statement(cause)) => return Err(SqlError::Interrupted(cause)),
@@ -179,8 +170,12 @@ impl Transaction for Open {
         }
 
         let client = self.client.as_ref().ok_or(SqlError::TimedOut)?;
-        let receipt =
-            timeout(limit, self.apply(client, &batch)).await.map_err(|_| SqlError::Unavailable(silence()))??;
+        self.memory.forget(&batch);
+        let applied =
+            rules::apply(&mut Nested::new(&self.pool, client), &Memory::default(), Work::Batch(&batch)).await?;
+        if applied.receipt.checkpoints.contains(&None) {
+            return Err(SqlError::NotHeld);
+        }
         let committed =
             timeout(limit, client.batch_execute("COMMIT")).await.map_err(|_| SqlError::InDoubt(silence()))?;
         if let Err(failure) = committed.map_err(Failure) {
@@ -190,7 +185,8 @@ impl Transaction for Open {
             return Err(if is_refused { SqlError::RolledBack(cause) } else { SqlError::InDoubt(cause) });
         }
         self.client = None;
-        Ok(receipt)
+        self.waker.wake(&self.pool, batch.host, applied.wakes_all, &applied.wakes).await;
+        Ok(applied.receipt)
     }
 }
 
@@ -212,7 +208,7 @@ async fn roll_back(session: &mut Session) -> Result<(), tokio_postgres::Error> {
 
 impl Drop for Open {
     fn drop(&mut self) {
-        let (mut unclean, limit) = (Unclean(self.client.take()), self.readers.timeout);
+        let (mut unclean, limit) = (Unclean(self.client.take()), self.pool.timeout);
         let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| unclean.0.is_some()) else { return };
         runtime.spawn(async move {
             if let Some(session) = &mut unclean.0

@@ -2,10 +2,9 @@
 
 use std::error::Error;
 
-use serde::{Deserialize, Deserializer};
 use tokio_postgres::types::{FromSql, Type};
 
-use crate::{Digest, LifecycleEvent, Line, NotificationKind, Priority, Role, Status, Stop};
+use crate::{Digest, LifecycleEvent, Priority, Role, Status, Stop};
 
 type Decoded<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -43,12 +42,6 @@ macro_rules! numbered {
         }
 
         from_sql!(Number<$name>, i16, Self::find);
-
-        impl<'de> Deserialize<'de> for Number<$name> {
-            fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                Self::find(i16::deserialize(from)?).map(Self).map_err(serde::de::Error::custom)
-            }
-        }
     )*};
 }
 
@@ -56,8 +49,6 @@ numbered! {
     Priority = Priority::ALL;
     Status = Status::ALL;
     Role = Role::ALL;
-    Line = Line::ALL;
     LifecycleEvent = LifecycleEvent::ALL;
-    NotificationKind = NotificationKind::ALL;
     Stop = [Stop::Suspend, Stop::Cancel, Stop::Abort];
 }

@@ -4,9 +4,7 @@
 PRAGMA writable_schema = ON;
 ALTER TABLE ps_letters RENAME TO ps_inbox;
 ALTER TABLE ps_orders RENAME TO ps_pending_commands;
-ALTER TABLE ps_notices RENAME TO ps_notifications;
 ALTER TABLE ps_errands RENAME TO ps_pending_triggers;
-ALTER TABLE ps_notifications RENAME news TO kind;
 ALTER TABLE ps_pending_triggers RENAME milestone TO lifecycle_event;
 ALTER TABLE ps_watched RENAME milestone TO lifecycle_event;
 ALTER TABLE ps_checkpoints RENAME mail_seen TO inbox_seen;
@@ -17,7 +15,7 @@ PRAGMA writable_schema = OFF;
 DROP INDEX ps_letters_waiting;
 DROP INDEX ps_letters_by_event;
 DROP INDEX ps_permits_called;
-CREATE INDEX ps_inbox_waiting ON ps_inbox (instance) WHERE is_consumed = 0;
+CREATE INDEX ps_inbox_waiting ON ps_inbox (instance) WHERE NOT is_consumed;
 CREATE INDEX ps_inbox_by_event ON ps_inbox (event, is_consumed);
 CREATE INDEX ps_permits_granted ON ps_permits (name, granted_at) WHERE granted_at IS NOT NULL;
 
@@ -69,3 +67,52 @@ ALTER TABLE ps_schedules ADD priority INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE ps_pending_triggers ADD priority INTEGER NOT NULL DEFAULT 1;
 CREATE INDEX ps_pending_triggers_in_order ON ps_pending_triggers (priority);
 CREATE INDEX ps_pending_triggers_by_instance ON ps_pending_triggers (instance) WHERE instance IS NOT NULL;
+
+ALTER TABLE ps_checkpoints ADD version INTEGER NOT NULL DEFAULT 0;
+DROP INDEX ps_instances_by_end;
+CREATE INDEX ps_instances_by_end ON ps_instances (CAST(status = 5 AS int), finished_at) WHERE finished_at IS NOT NULL;
+
+-- No host lives during a migration, so none needs to be told of anything.
+DELETE FROM ps_pending_commands WHERE stop IS NULL;
+DROP TABLE ps_notices;
+CREATE TABLE ps_notifications (
+    owner    INTEGER NOT NULL,
+    instance INTEGER NOT NULL,
+    kind     INTEGER NOT NULL,
+    version  INTEGER NOT NULL,
+    PRIMARY KEY (owner, instance, kind, version)
+) STRICT, WITHOUT ROWID;
+
+-- `waiting_for` is a MessagePack array of arrays, each of which begins with a task's pointer. Only a lone pointer of up
+-- to 255 bytes, with no escapes, is taken from it. Any other instance matches every search until its next snapshot.
+ALTER TABLE ps_checkpoints ADD tasks TEXT;
+WITH lengths (header, size) AS MATERIALIZED (
+    SELECT unhex('A0'), 0 UNION ALL SELECT unhex(printf('%02X', 161 + size)), size + 1 FROM lengths WHERE size < 31
+), longer (header, size) AS MATERIALIZED (
+    SELECT unhex('D920'), 32 UNION ALL SELECT unhex(printf('D9%02X', size + 1)), size + 1 FROM longer WHERE size < 255
+)
+UPDATE ps_checkpoints SET tasks = coalesce((
+    SELECT CAST(pointer AS TEXT) || ' ' FROM (SELECT coalesce(
+        (SELECT substr(waiting_for, 4, size) FROM lengths WHERE header = substr(waiting_for, 3, 1)),
+        (SELECT substr(waiting_for, 5, size) FROM longer WHERE header = substr(waiting_for, 3, 2))) AS pointer)
+    WHERE substr(waiting_for, 1, 1) = x'91' AND NOT instr(pointer, x'7e') AND NOT instr(pointer, x'00')), '*')
+WHERE length(waiting_for) > 1;
+DROP INDEX ps_instances_by_kind;
+ALTER TABLE ps_instances ADD tasks TEXT NOT NULL DEFAULT '';
+UPDATE ps_instances SET tasks = iif(status = 1, '*', coalesce((SELECT tasks FROM ps_checkpoints WHERE instance = seq), ''))
+WHERE seq IN (SELECT instance FROM ps_checkpoints);
+CREATE INDEX ps_instances_by_kind ON ps_instances (status, priority, definition, tasks);
+
+ALTER TABLE ps_definitions ADD check_at INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE ps_definitions ADD is_unused INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX ps_definitions_to_check ON ps_definitions (check_at);
+CREATE TABLE ps_copy AS SELECT id, pattern FROM ps_patterns;
+DROP TABLE ps_patterns;
+CREATE TABLE ps_patterns (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    pattern    TEXT NOT NULL,
+    definition INTEGER,  -- null for one from schema 1, which is never pruned
+    UNIQUE (definition, pattern)
+) STRICT;
+INSERT INTO ps_patterns (id, pattern) SELECT * FROM ps_copy;
+DROP TABLE ps_copy;

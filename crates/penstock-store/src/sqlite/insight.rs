@@ -3,13 +3,27 @@
 use rusqlite::{Connection, Result, params};
 use uuid::Uuid;
 
-use super::places::Seq;
-use super::queue::lanes;
 use super::sql::{Sql, only, tuple};
-use crate::{Filter, HEADS, LAST_PIECES, Level, Line, Micros, Priority, Standing, Status, Summary};
+use crate::rows::statements::Seq;
+use crate::{Filter, HEADS, HostId, LAST_PIECES, Level, Line, Micros, Priority, Standing, Status, Summary};
 
 const LANE: &str =
     "FROM ps_queue WHERE needs = ?1 AND home = ?2 AND priority = ?3 AND line = ?4 ORDER BY place, instance LIMIT ?5";
+
+/// Its needs and its home come first.
+type LaneKey = (i64, HostId, Priority, Line);
+
+/// The lanes that are not empty.
+fn lanes(db: &Connection) -> Result<Vec<LaneKey>> {
+    let sql = "SELECT needs, home, priority, line FROM ps_queue WHERE (needs, home, priority, line) >= (?1, ?2, ?3, ?4)
+               ORDER BY needs, home, priority, line";
+    let (mut lanes, mut from) = (Vec::new(), [0; 4]);
+    while let Some(key) = db.first(sql, from, tuple::<LaneKey>)? {
+        from = [key.0, key.1, key.2 as i64, key.3 as i64 + 1];
+        lanes.push(key);
+    }
+    Ok(lanes)
+}
 
 pub(super) fn depths(db: &Connection, cap: u32) -> Result<[Level; 3]> {
     let mut levels = [Level::default(); 3];

@@ -8,17 +8,17 @@ use std::collections::{BinaryHeap, HashSet};
 use rusqlite::types::Value;
 use rusqlite::{Connection, Result, params, params_from_iter};
 
-use super::places::Seq;
 use super::sql::{Sql, only, tuple};
-use crate::Filter;
+use crate::rows::statements::Seq;
+use crate::tasks::{self, ANY_TASKS};
+use crate::{Filter, Status};
 
 const ALL: &str = "SELECT max(seq) FROM ps_instances WHERE seq <= ?";
 const BY_KEY: &str = "SELECT max(+seq) FROM ps_instances WHERE +seq <= ? AND key = ?";
 const BY_LABEL: &str = "SELECT max(instance) FROM ps_labels WHERE instance <= ? AND name = ? AND value = ?";
-const BY_WAIT: &str = "SELECT max(instance) FROM ps_checkpoints WHERE instance <= ? AND instr(waiting_for, ?)";
 const SUSPENDING: &str = "SELECT max(instance) FROM ps_pending_commands WHERE instance <= ? AND stop = 0";
 const BY_KIND: &str = "SELECT max(seq) FROM ps_instances INDEXED BY ps_instances_by_kind
-                       WHERE seq <= ? AND status = ? AND priority = ? AND definition = ?";
+                       WHERE seq <= ? AND status = ? AND priority = ? AND definition = ? AND tasks = ?";
 
 /// It holds for an instance that its statement finds with any one of its lists of values.
 struct Condition {
@@ -44,21 +44,28 @@ impl Condition {
     }
 }
 
-/// The combinations of status, priority and definition that are stored, and that the filter allows.
+/// The combinations of status, priority, definition and tasks that are stored, and that the filter allows.
 fn kinds(db: &Connection, filter: &Filter) -> Result<Vec<Vec<Value>>> {
     let sql = "SELECT id FROM ps_definitions WHERE flow = coalesce(?1, flow) AND version = coalesce(?2, version)";
     let definitions = HashSet::<i64>::from_iter(db.all(sql, params![filter.flow, filter.version], only)?);
-    let next = "SELECT status, priority, definition FROM ps_instances INDEXED BY ps_instances_by_kind
-                WHERE (status, priority, definition) >= (?1, ?2, ?3) ORDER BY 1, 2, 3";
-    let (mut kinds, mut from) = (Vec::new(), [0; 3]);
-    while let Some((status, priority, definition)) = db.first(next, from, tuple)? {
+    let next = "SELECT status, priority, definition, tasks, tasks = ?6 OR tasks LIKE ?5
+                FROM ps_instances INDEXED BY ps_instances_by_kind
+                WHERE (status, priority, definition, tasks) >= (?1, ?2, ?3, ?4) ORDER BY 1, 2, 3, 4";
+    let pattern = filter.task.as_deref().map_or("%".to_owned(), tasks::pattern);
+    let (mut kinds, mut from) = (Vec::new(), (0, 0, 0, String::new()));
+    while let Some((status, priority, definition, tasks, has_task)) =
+        db.first(next, params![from.0, from.1, from.2, from.3, pattern, ANY_TASKS], tuple::<(_, _, _, String, bool)>)?
+    {
+        // No text comes between these two, since none has a NUL.
+        from = (status, priority, definition, format!("{tasks}\u{1}"));
         if filter.status.is_none_or(|it| it as i64 == status)
             && filter.priority.is_none_or(|it| it as i64 == priority)
             && definitions.contains(&definition)
+            && has_task
+            && !(filter.excludes_faulted() && status == Status::Faulted as i64)
         {
-            kinds.push([status, priority, definition].map(Value::Integer).into());
+            kinds.push(vec![status.into(), priority.into(), definition.into(), tasks.into()]);
         }
-        from = [status, priority, definition + 1];
     }
     Ok(kinds)
 }
@@ -72,7 +79,6 @@ pub(super) fn newest(db: &Connection, filter: &Filter) -> Result<Vec<Seq>> {
     if filter.has_kind() {
         conditions.push(Condition::new(BY_KIND, kinds(db, filter)?));
     }
-    conditions.extend(filter.waits_with.clone().map(|bytes| one(BY_WAIT, vec![bytes.into()])));
     if conditions.is_empty() {
         conditions.push(one(ALL, Vec::new()));
     }

@@ -1,30 +1,20 @@
 //! The store in one SQLite file, in WAL mode with a sync at every commit. Several processes may share it.
 
+mod backend;
 mod backup;
 mod blobs;
 mod catalog;
-mod checkpoints;
-mod children;
-mod commands;
-mod commit;
-mod events;
 mod guard;
 mod hosts;
 mod insight;
-mod jobs;
-mod limits;
 mod listing;
 mod open;
-mod permits;
-mod places;
-mod purge;
-mod queue;
 mod read;
+mod reserve;
 mod sql;
-mod starts;
+mod status;
 #[cfg(test)]
 mod tests;
-mod tokens;
 mod transaction;
 mod watch;
 
@@ -36,19 +26,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use backend::Writer;
 pub use backup::backup;
 use parking_lot::Mutex;
+use reserve::Reserve;
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Notify, Semaphore};
 use uuid::Uuid;
 use watch::Watcher;
 
-use crate::{
-    Batch, Catalog, Definition, Deployed, Digest, EventFilter, EventRecord, Filter, HostId, HostRecord, Level,
-    LimitRecord, Listing, Message, Micros, NewHost, Overview, PendingTrigger, Plan, Priority, Receipt, Record, Result,
-    ScheduleRecord, Standing, Status, Store, StoreError, Summary, Token, Transaction,
-};
+use crate::rules::{self, Memory, Work};
+use crate::*;
 
 const MAX_READERS: usize = 8;
 
@@ -66,23 +55,30 @@ struct Shared {
     // Before the writer, so that the writer closes last and can fold the log into the file.
     idle_readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
+    memory: Memory,
+    reserve: Reserve,
     guard: guard::Guard,
     locks: Mutex<HashMap<HostId, File>>,
     changed: Notify,
 }
 
 impl Shared {
-    fn write<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        let mut db = self.writer.lock();
-        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let result = work(&transaction)?;
-        transaction.commit()?;
-        Ok(result)
+    /// In a transaction of its own.
+    fn commit(&self, work: Work<'_>) -> Result<Receipt> {
+        let (db, adds_data) = (self.writer.lock(), matches!(work, Work::Batch(batch) if batch.adds_data()));
+        self.reserve.write(&db, adds_data, || self.apply(&db, work))
     }
-}
 
-fn json_array(names: &[String]) -> String {
-    serde_json::Value::from(names).to_string()
+    fn apply(&self, db: &Connection, work: Work<'_>) -> Result<Receipt> {
+        Writer::new(db, &self.path).run(async |writer| -> Result<Receipt> {
+            let mut applied = rules::apply(writer, &self.memory, work).await?;
+            hosts::remove_locks(&self.path, &applied.revoked);
+            if let Err(failure) = rules::read_bodies(writer, &mut applied).await {
+                return Err(self.memory.keep_doubted(work, applied, failure.into()));
+            }
+            Ok(applied.receipt)
+        })
+    }
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
@@ -97,13 +93,23 @@ impl SqliteStore {
             let cannot_open =
                 |cause: std::io::Error| StoreError::CannotOpen { path: given.clone(), cause: cause.to_string() };
             // An absolute path cannot be taken for `:memory:` or a URI.
-            let mut writer = open::writer(&std::path::absolute(&given).map_err(cannot_open)?)?;
+            let absolute = std::path::absolute(&given).map_err(cannot_open)?;
+            let mut writer = open::writer(&absolute).or_else(|error| {
+                // Even opening makes two files.
+                let may_be_full = matches!(error, StoreError::CannotOpen { .. });
+                let has_room =
+                    may_be_full && absolute.canonicalize().is_ok_and(|path| Reserve::beside(&path).release());
+                if has_room { open::writer(&absolute) } else { Err(error) }
+            })?;
+            let path = given.canonicalize().map_err(cannot_open)?;
             let version = watch::data_version(&writer)?;
             let shared = Arc::new(Shared {
                 guard: guard::Guard::install(&mut writer)?,
-                path: given.canonicalize().map_err(cannot_open)?,
+                reserve: Reserve::beside(&path),
+                path,
                 idle_readers: Mutex::default(),
                 writer: Mutex::new(writer),
+                memory: Memory::default(),
                 locks: Mutex::default(),
                 changed: Notify::new(),
             });
@@ -113,12 +119,12 @@ impl SqliteStore {
         .await
     }
 
-    async fn write<T: Send + 'static>(
+    async fn write<T: Send + 'static, E: Into<StoreError>>(
         &self,
-        work: impl FnOnce(&Connection, &Shared) -> Result<T> + Send + 'static,
+        rules: impl AsyncFnOnce(&mut Writer<'_>) -> std::result::Result<T, E> + Send + 'static,
     ) -> Result<T> {
         let shared = self.shared.clone();
-        blocking(move || shared.write(|db| work(db, &shared))).await
+        blocking(move || Writer::new(&shared.writer.lock(), &shared.path).run(rules)).await
     }
 
     async fn read<T: Send + 'static>(
@@ -139,14 +145,10 @@ impl SqliteStore {
 }
 
 #[async_trait]
-impl Store for SqliteStore {
+impl Commits for SqliteStore {
     async fn commit(&self, batch: Arc<Batch>) -> Result<Receipt> {
         let (shared, may_block) = (self.shared.clone(), batch.may_block);
-        let commit = move || {
-            let (receipt, revoked) = shared.write(|db| commit::apply(db, &shared.path, &batch))?;
-            hosts::remove_locks(&shared.path, &revoked);
-            Ok(receipt)
-        };
+        let commit = move || shared.commit(Work::Batch(&batch));
         // In place, one batch follows another with no wait for a thread to wake.
         match Handle::current().runtime_flavor() {
             RuntimeFlavor::MultiThread if may_block => tokio::task::block_in_place(|| {
@@ -157,9 +159,11 @@ impl Store for SqliteStore {
         }
     }
 
-    /// No commit is ever in doubt.
-    async fn settle(&self, _: Arc<Batch>) -> Result<Option<Receipt>> {
-        Ok(None)
+    /// A batch is in doubt here only if it was committed, and what it claimed could not then be read.
+    async fn resolve_doubt(&self, batch: Arc<Batch>) -> Result<Option<Receipt>> {
+        let Some(mut applied) = self.shared.memory.doubted(&batch) else { return Ok(None) };
+        self.write(async move |writer| rules::read_bodies(writer, &mut applied).await.map(|()| Some(applied.receipt)))
+            .await
     }
 
     async fn begin(&self, limit: Duration) -> Result<Box<dyn Transaction>> {
@@ -167,9 +171,22 @@ impl Store for SqliteStore {
     }
 
     async fn join(&self, host: NewHost) -> Result<HostId> {
-        let (id, lock) = self.write(move |db, shared| hosts::join(db, &shared.path, &host)).await?;
-        self.shared.locks.lock().insert(id, lock);
-        Ok(id)
+        let shared = self.shared.clone();
+        blocking(move || {
+            let db = shared.writer.lock();
+            let (id, lock) = shared.reserve.write(&db, false, || {
+                // Its file is locked before the commit, since a host without one is taken for dead.
+                let transaction = rusqlite::Transaction::new_unchecked(&db, TransactionBehavior::Immediate)?;
+                let id =
+                    Writer::new(&transaction, &shared.path).run(async |writer| rules::join(writer, &host).await)?;
+                let lock = hosts::lock(&shared.path, id)?;
+                transaction.commit()?;
+                Ok((id, lock))
+            })?;
+            shared.locks.lock().insert(id, lock);
+            Ok(id)
+        })
+        .await
     }
 
     async fn leave(&self, host: HostId) -> Result<()> {
@@ -177,9 +194,7 @@ impl Store for SqliteStore {
         blocking(move || {
             // Dropped even if the write fails, so that the others find the host dead.
             let _lock = shared.locks.lock().remove(&host);
-            shared.write(|db| Ok(hosts::revoke(db, host, None)?))?;
-            hosts::remove_locks(&shared.path, &[host]);
-            Ok(())
+            shared.commit(Work::Leave(host)).map(drop)
         })
         .await
     }
@@ -187,13 +202,12 @@ impl Store for SqliteStore {
     async fn changed(&self) {
         self.shared.changed.notified().await;
     }
+}
 
+#[async_trait]
+impl Definitions for SqliteStore {
     async fn deploy(&self, definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Result<Deployed> {
-        self.write(move |db, _| Ok(catalog::deploy(db, &definition, listing, &plan, now)?)).await
-    }
-
-    async fn add_patterns(&self, patterns: Vec<String>) -> Result<()> {
-        self.write(move |db, _| Ok(catalog::add_patterns(db, &patterns)?)).await
+        self.write(async move |writer| rules::catalog::deploy(writer, &definition, listing, &plan, now).await).await
     }
 
     async fn definition(&self, digest: Digest) -> Result<Option<Definition>> {
@@ -204,6 +218,21 @@ impl Store for SqliteStore {
         self.read(move |db| catalog::list(db, flow.as_deref())).await
     }
 
+    async fn schedules(&self) -> Result<Vec<ScheduleRecord>> {
+        self.read(status::schedules).await
+    }
+
+    async fn pending_triggers(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<PendingTrigger>> {
+        self.read(move |db| status::pending_triggers(db, level, after, limit)).await
+    }
+
+    async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {
+        self.read(move |db| status::limits(db, counts)).await
+    }
+}
+
+#[async_trait]
+impl Instances for SqliteStore {
     async fn instance(&self, id: Uuid) -> Result<Option<Record>> {
         self.read(move |db| read::instance(db, id)).await
     }
@@ -229,16 +258,19 @@ impl Store for SqliteStore {
     }
 
     async fn messages(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<Message>> {
-        self.read(move |db| events::messages(db, id, after, limit)).await
+        self.read(move |db| read::messages(db, id, after, limit)).await
     }
 
     async fn events(&self, filter: EventFilter) -> Result<Vec<EventRecord>> {
         self.read(move |db| read::events(db, &filter)).await
     }
+}
 
+#[async_trait]
+impl Monitoring for SqliteStore {
     async fn overview(&self) -> Result<Overview> {
         let shared = self.shared.clone();
-        self.read(move |db| read::overview(db, &shared.path)).await
+        self.read(move |db| status::overview(db, &shared.path)).await
     }
 
     async fn depths(&self, cap: u32) -> Result<[Level; 3]> {
@@ -253,18 +285,6 @@ impl Store for SqliteStore {
         self.read(move |db| insight::summaries(db, status, limit)).await
     }
 
-    async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {
-        self.read(move |db| limits::list(db, counts)).await
-    }
-
-    async fn schedules(&self) -> Result<Vec<ScheduleRecord>> {
-        self.read(jobs::schedules).await
-    }
-
-    async fn pending_triggers(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<PendingTrigger>> {
-        self.read(move |db| jobs::pending_triggers(db, level, after, limit)).await
-    }
-
     async fn hosts(&self) -> Result<Vec<HostRecord>> {
         let shared = self.shared.clone();
         self.read(move |db| hosts::alive(db, &shared.path)).await
@@ -274,16 +294,19 @@ impl Store for SqliteStore {
         let shared = self.shared.clone();
         self.read(move |db| Ok(!hosts::dead(db, &shared.path)?.is_empty())).await
     }
+}
 
+#[async_trait]
+impl Tokens for SqliteStore {
     async fn add_token(&self, token: Token) -> Result<bool> {
-        self.write(move |db, _| Ok(tokens::add(db, &token)?)).await
+        self.write(async move |writer| rules::catalog::add_token(writer, &token).await).await
     }
 
     async fn remove_token(&self, name: String) -> Result<bool> {
-        self.write(move |db, _| Ok(tokens::remove(db, &name)?)).await
+        self.write(async move |writer| rules::catalog::remove_token(writer, &name).await).await
     }
 
     async fn tokens(&self) -> Result<Vec<Token>> {
-        self.read(tokens::list).await
+        self.read(catalog::tokens).await
     }
 }

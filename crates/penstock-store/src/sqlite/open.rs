@@ -6,8 +6,8 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, TransactionBehavior};
 
-use super::sql::{Sql, tuple};
-use crate::{Result, StoreError};
+use super::sql::{Sql, only, tuple};
+use crate::{Result, StoreError, migration};
 
 /// "PnSt"
 const APPLICATION_ID: u32 = 0x506e_5374;
@@ -28,7 +28,7 @@ fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
     db.busy_handler(Some(wait_for_lock))?;
     // Otherwise SQLite plans by the bound values, and compiles a cached statement again whenever they are bound.
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-    db.set_prepared_statement_cache_capacity(128);
+    db.set_prepared_statement_cache_capacity(256);
     Ok(db)
 }
 
@@ -129,8 +129,11 @@ fn prepare(db: &mut Connection, path: &Path) -> Result<()> {
         {
             return Err(StoreError::OlderHost { host: host.name });
         }
-        for script in version.checked_sub(1).map_or(&[SCHEMA][..], |done| &MIGRATIONS[done..]) {
-            transaction.execute_batch(script)?;
+        if let Some(done) = version.checked_sub(1) {
+            let instances = transaction.one("SELECT coalesce(max(seq), 0) FROM ps_instances", [], only)?;
+            migration::steps(&MIGRATIONS[done..], instances).try_for_each(|step| transaction.execute_batch(step))?;
+        } else {
+            transaction.execute_batch(SCHEMA)?;
         }
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
         transaction.pragma_update(None, "user_version", VERSION)?;

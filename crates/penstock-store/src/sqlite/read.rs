@@ -1,12 +1,10 @@
 //! Reads instances and events for those who ask about them.
 
-use std::path::Path;
-
 use rusqlite::{Connection, Result, Row, ToSql, params};
 use uuid::Uuid;
 
 use super::sql::{Sql, only, tuple};
-use crate::{Backlog, Delivery, Event, EventFilter, EventRecord, Filter, Overview, Priority, Record, SHOWN, Status};
+use crate::{Delivery, Event, EventFilter, EventRecord, Filter, Message, PAGE_BYTES, Record, Status};
 
 const COLUMNS: &str = "
     SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority, h.name, c.waiting_for,
@@ -125,21 +123,18 @@ pub(super) fn events(db: &Connection, filter: &EventFilter) -> Result<Vec<EventR
     })
 }
 
-pub(super) fn backlog(row: &Row<'_>) -> Result<Backlog> {
-    tuple(row).map(|(fairness_key, count)| Backlog { fairness_key, count })
-}
-
-pub(super) fn overview(db: &Connection, store: &Path) -> Result<Overview> {
-    let background_workers = super::hosts::alive(db, store)?.iter().map(|host| host.background_workers).sum();
-    let sql = "SELECT fairness, count(*) FROM ps_queue WHERE fairness IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1";
-    let deepest = db.at_most(SHOWN, sql, [], backlog)?;
-    let mut overview = Overview { background_workers, deepest, ..Overview::default() };
-    for priority in Priority::ALL {
-        let level = &mut overview.levels[priority as usize];
-        let sql = "SELECT count(*), min(queued_at) FROM ps_queue WHERE priority = ?1";
-        (level.queued, level.oldest) = db.one(sql, [priority], tuple)?;
-        let sql = "SELECT count(*) FROM ps_instances WHERE status = ?1 AND priority = ?2";
-        level.running = db.one(sql, params![Status::Running, priority], only)?;
+pub(super) fn messages(db: &Connection, id: Uuid, after: i64, limit: usize) -> Result<Vec<Message>> {
+    let mut statement = db.prepare_cached(
+        "SELECT l.position, e.event, e.raw, l.at, l.is_direct
+         FROM ps_inbox l INDEXED BY ps_inbox_waiting CROSS JOIN ps_events e ON e.seq = l.event
+         WHERE l.instance = (SELECT seq FROM ps_instances WHERE id = ?1) AND NOT l.is_consumed AND l.position > ?2
+         ORDER BY l.position",
+    )?;
+    let (mut rows, mut messages, mut bytes) = (statement.query(params![id, after])?, Vec::new(), 0);
+    while let Some(row) = rows.next()?.filter(|_| messages.len() < limit && bytes < PAGE_BYTES) {
+        let (position, json, raw, at, is_direct): (_, String, _, _, _) = tuple(row)?;
+        bytes += json.len();
+        messages.push(Message { position, json, raw, at, is_direct });
     }
-    Ok(overview)
+    Ok(messages)
 }

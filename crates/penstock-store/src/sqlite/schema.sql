@@ -32,8 +32,11 @@ CREATE TABLE ps_definitions (
     flow    TEXT    NOT NULL,
     version TEXT    NOT NULL,
     needs   INTEGER NOT NULL,
-    source  TEXT    NOT NULL
+    source  TEXT    NOT NULL,
+    check_at  INTEGER NOT NULL DEFAULT 0,  -- when a purge next looks whether anything refers to it
+    is_unused INTEGER NOT NULL DEFAULT 0   -- nothing did at the last look, so nothing may start it
 ) STRICT;
+CREATE INDEX ps_definitions_to_check ON ps_definitions (check_at);
 
 CREATE TABLE ps_catalog (
     revision    INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -72,14 +75,15 @@ CREATE TABLE ps_instances (
     is_exclusive INTEGER NOT NULL DEFAULT 0,  -- a schedule started it whose runs must not overlap
     key_seed     BLOB,                        -- of a child: shared with those that its parent's retries start in its place
     is_replaced  INTEGER NOT NULL DEFAULT 0,  -- it faulted, and another child has taken over its work
-    has_reported_fault INTEGER NOT NULL DEFAULT 0  -- its parent was told that it faulted, and may await it again
+    has_reported_fault INTEGER NOT NULL DEFAULT 0,  -- its parent was told that it faulted, and may await it again
+    tasks        TEXT NOT NULL DEFAULT ''     -- those of its checkpoint, or `*` while it runs; see tasks.rs
 ) STRICT;
 CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);
 CREATE INDEX ps_instances_replaceable ON ps_instances (key_seed) WHERE key_seed IS NOT NULL AND status = 5;
 CREATE INDEX ps_instances_by_parent ON ps_instances (parent) WHERE is_awaited;
 CREATE UNIQUE INDEX ps_instances_by_key ON ps_instances (key, flow) WHERE key IS NOT NULL;
-CREATE INDEX ps_instances_by_kind ON ps_instances (status, priority, definition);
-CREATE INDEX ps_instances_by_end ON ps_instances (status, finished_at) WHERE finished_at IS NOT NULL;
+CREATE INDEX ps_instances_by_kind ON ps_instances (status, priority, definition, tasks);
+CREATE INDEX ps_instances_by_end ON ps_instances (CAST(status = 5 AS int), finished_at) WHERE finished_at IS NOT NULL;
 
 CREATE TABLE ps_labels (
     name     TEXT    NOT NULL,
@@ -121,7 +125,9 @@ CREATE TABLE ps_checkpoints (
     catches     INTEGER NOT NULL DEFAULT 0,  -- the snapshot has a handler for a cancel
     cancelling  INTEGER NOT NULL DEFAULT 0,
     waiting_for BLOB,
-    snapshot    BLOB
+    snapshot    BLOB,
+    version     INTEGER NOT NULL DEFAULT 0,  -- grows with every change to a held instance, whoever makes it
+    tasks       TEXT
 ) STRICT;
 CREATE INDEX ps_checkpoints_by_owner ON ps_checkpoints (owner) WHERE owner IS NOT NULL;
 
@@ -187,8 +193,10 @@ CREATE INDEX ps_events_by_age ON ps_events (kept_from);
 
 -- From these a router works out an event's topics.
 CREATE TABLE ps_patterns (
-    id      INTEGER PRIMARY KEY,
-    pattern TEXT NOT NULL UNIQUE
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    pattern    TEXT NOT NULL,
+    definition INTEGER,  -- null for one from schema 1, which is never pruned
+    UNIQUE (definition, pattern)
 ) STRICT;
 
 CREATE TABLE ps_subscriptions (
@@ -232,7 +240,7 @@ CREATE TABLE ps_inbox (
     is_start    INTEGER NOT NULL DEFAULT 0,  -- the event started the instance, and counts as consumed
     UNIQUE (instance, event)
 ) STRICT;
-CREATE INDEX ps_inbox_waiting ON ps_inbox (instance) WHERE is_consumed = 0;
+CREATE INDEX ps_inbox_waiting ON ps_inbox (instance) WHERE NOT is_consumed;
 CREATE INDEX ps_inbox_by_event ON ps_inbox (event, is_consumed);
 
 -- What hosts have yet to be told of the instances that they hold.
@@ -240,7 +248,8 @@ CREATE TABLE ps_notifications (
     owner    INTEGER NOT NULL,
     instance INTEGER NOT NULL,
     kind     INTEGER NOT NULL,
-    PRIMARY KEY (owner, instance, kind)
+    version  INTEGER NOT NULL,
+    PRIMARY KEY (owner, instance, kind, version)
 ) STRICT, WITHOUT ROWID;
 
 -- Of the highest version of each flow, if that has one.

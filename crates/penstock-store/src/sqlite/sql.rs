@@ -3,7 +3,7 @@
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params, Result, Row, ToSql};
 
-use crate::{LifecycleEvent, Line, NotificationKind, Priority, Role, Status, Stop, StoreError};
+use crate::{LifecycleEvent, Line, Priority, Role, Status, Stop, StoreError};
 
 pub(super) trait Sql {
     fn run(&self, sql: &str, params: impl Params) -> Result<usize>;
@@ -87,6 +87,5 @@ numbered! {
     Role = Role::ALL;
     Line = Line::ALL;
     LifecycleEvent = LifecycleEvent::ALL;
-    NotificationKind = NotificationKind::ALL;
     Stop = [Stop::Suspend, Stop::Cancel, Stop::Abort];
 }

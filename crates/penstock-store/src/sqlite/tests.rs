@@ -157,13 +157,11 @@ async fn costs_behind(backlog: usize) -> Vec<Cost> {
     };
     db.progress_handler(1, Some(on_step)).unwrap();
     db.authorizer(Some(on_compile)).unwrap();
-    let mut measure = |(name, batch): (_, Batch)| {
-        let transaction = db.transaction().unwrap();
-        super::commit::apply(&transaction, &store.shared.path, &batch).unwrap();
-        transaction.commit().unwrap();
+    let measure = |(name, batch): (_, Batch)| {
+        store.shared.apply(&db, rules::Work::Batch(&batch)).unwrap();
         Cost { name, steps: steps.swap(0, Relaxed), compiled: compiled.swap(0, Relaxed) }
     };
-    let first_round: Vec<_> = hot_batches(&empty).into_iter().map(&mut measure).collect();
+    let first_round: Vec<_> = hot_batches(&empty).into_iter().map(measure).collect();
     assert!(first_round[0].compiled > 0);
     let mut costs: Vec<_> = hot_batches(&empty).into_iter().map(measure).collect();
     let page = Filter { limit: 3, ..Filter::default() };

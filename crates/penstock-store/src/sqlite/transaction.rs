@@ -10,9 +10,11 @@ use rusqlite::{Connection, ErrorCode, Statement, TransactionBehavior};
 use serde_json::Value;
 use tokio::sync::{OwnedMutexGuard, oneshot};
 
+use super::backend::Writer;
 use super::guard::{Guard, forbidden};
 use super::sql::Sql;
-use super::{Shared, blobs, commit};
+use super::{Shared, blobs};
+use crate::rules::{self, Applied, Memory, Work};
 use crate::transaction::{MAX_RESULT, Rows, blob, check_count, several_statements, too_large};
 use crate::{Batch, Param, Receipt, SqlError, StoreError, Transaction};
 
@@ -75,8 +77,11 @@ fn atomically(db: &Connection, statement: impl FnOnce() -> Result<String, SqlErr
 }
 
 fn finish(db: rusqlite::Transaction<'_>, shared: &Shared, batch: &Batch) -> Result<Receipt, SqlError> {
-    match commit::apply(&db, &shared.path, batch) {
-        Ok((receipt, _)) if receipt.checkpoints.iter().all(Option::is_some) => {
+    shared.memory.forget(batch);
+    match Writer::new(&db, &shared.path)
+        .run(async |writer| rules::apply(writer, &Memory::default(), Work::Batch(batch)).await)
+    {
+        Ok(Applied { receipt, .. }) if receipt.checkpoints.iter().all(Option::is_some) => {
             db.commit().map(|()| receipt).map_err(|error| match error.sqlite_error_code() {
                 // One of the flow's own, which it had deferred.
                 Some(ErrorCode::ConstraintViolation) => SqlError::RolledBack(error.to_string()),

@@ -29,7 +29,7 @@ pub async fn submission(host: &Host<'_, impl Store>, kind: &str, id: &str, to: O
     host.commit(Batch { submissions, router: Some(Arc::new(ByType)), ..host.batch() }).await.submissions[0]
 }
 
-fn listening(id: Uuid, revision: u64, to: &str, next: Next) -> Checkpoint {
+pub fn listening(id: Uuid, revision: u64, to: &str, next: Next) -> Checkpoint {
     Checkpoint {
         state: state("idle", Some(NEVER)),
         topics: topics(to),
@@ -57,7 +57,7 @@ async fn an_event_queues_its_unloaded_listeners_and_no_others(store: &impl Store
     assert_eq!((inbox(store, listener).await, inbox(store, other).await), (vec!["1".to_owned()], vec![]));
 }
 
-async fn messages_that_lands_before_an_unload_or_a_death_is_not_slept_through(store: &impl Store) {
+async fn a_message_that_lands_before_an_unload_or_a_death_is_not_slept_through(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let (late, seen, orphan) = (host.hold().await, host.hold().await, host.hold().await);
     for id in [late, seen, orphan] {
@@ -198,9 +198,90 @@ async fn a_holder_is_told_that_another_host_wants_its_instance(store: &impl Stor
     assert_eq!(holder.queue_poll().await.notifications, [Notification { id: held, kind: NotificationKind::Wanted }]);
 }
 
+async fn a_stopped_listener_faults_when_its_inbox_is_full(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let id = host.hold().await;
+    host.save(listening(id, 0, "ab", Next::Release)).await;
+    host.command(id, SUSPEND).await;
+
+    // Each event matches both of its topics, and counts once.
+    for (name, expected) in [("1", Suspended), ("2", Suspended), ("3", Faulted), ("4", Faulted)] {
+        let submissions =
+            vec![Submission { event: Event { kind: "ab".into(), json: name.into(), ..event("s", name) }, to: None }];
+        host.commit(Batch { submissions, max_inbox: Some(2), router: Some(Arc::new(ByType)), ..host.batch() }).await;
+        assert_eq!(status(store, id).await, expected);
+    }
+
+    assert!(record(store, id).await.outcome.unwrap().contains("max.inbox"));
+    assert_eq!(inbox(store, id).await, ["1", "2"]);
+}
+
+async fn a_long_look_back_is_delivered_in_pages_and_in_order(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let (id, other) = (host.hold().await, host.hold().await);
+    let mut names = Vec::from_iter((0..700).map(|number| number.to_string()));
+    let publish = |(at, name): (usize, &String)| Event {
+        kind: ["A", "B"][at % 3 / 2].into(),
+        json: name.clone(),
+        ..event("s", name)
+    };
+    let events = names.iter().enumerate().map(publish).collect();
+    host.commit(Batch { events, router: Some(Arc::new(ByType)), ..host.batch() }).await;
+
+    let (mut deferral, mut sizes) = (None, Vec::new());
+    for revision in 0.. {
+        let late = Checkpoint { deferral, ..listening(id, 0, "AB", Next::Release) };
+        let checkpoints = vec![late, checkpoint(other, revision, Next::Hold(Running))];
+        let receipt = host.commit(Batch { checkpoints, may_defer: true, now: LATER, ..host.batch() }).await;
+        sizes.push(store.messages(id, 0, 9999).await.unwrap().len());
+        let Some(&(_, reached)) = receipt.deferred.first() else {
+            assert_eq!(receipt.checkpoints, [Some(Pending), Some(Running)]);
+            break;
+        };
+        assert_eq!(receipt.checkpoints, [None, Some(Running)]);
+        deferral = Some(reached);
+        names.push(format!("meanwhile {revision}"));
+        submission(&host, "B", &names[names.len() - 1], None).await;
+    }
+
+    let messages = store.messages(id, 0, 9999).await.unwrap();
+    assert_eq!(sizes, [256, 512, 702]);
+    assert!(messages.iter().all(|message| message.at == NOW));
+    assert_eq!(Vec::from_iter(messages.into_iter().map(|message| message.json)), names);
+}
+
+async fn a_deferred_checkpoint_catches_up_with_a_fast_publisher_and_misses_nothing(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let (id, other) = (host.hold().await, host.hold().await);
+    host.save(listening(id, 0, "a", Next::Hold(Running))).await;
+    submission(&host, "aB", "declined", None).await;
+    submission(&host, "B", "sent first", Some(other)).await;
+    let declined = vec![store.messages(id, 0, 1).await.unwrap()[0].position];
+    let (mut late, mut published) = (Checkpoint { declined, ..listening(id, 1, "B", Next::Release) }, 0);
+
+    for round in 0.. {
+        let new = |number: usize| Event { kind: "B".into(), ..event("s", &number.to_string()) };
+        let events = (published..published + 300).map(new).collect();
+        host.commit(Batch { events, router: Some(Arc::new(ByType)), ..host.batch() }).await;
+        published += 300;
+        let receipt = host.commit(Batch { checkpoints: vec![late.clone()], may_defer: true, ..host.batch() }).await;
+        let Some(&(_, deferral)) = receipt.deferred.first() else { break };
+        late = Checkpoint { deferral: Some(deferral), declined: vec![], ..late };
+        submission(&host, "B", "sent first", None).await;
+        assert!(round < 5);
+    }
+
+    let messages = Vec::from_iter(store.messages(id, 0, 9999).await.unwrap().into_iter().map(|message| message.json));
+    assert!(messages[0] == "declined" && messages.contains(&"sent first".to_owned()));
+    assert_eq!(messages.len(), published + 2);
+}
+
 contract!(
+    a_deferred_checkpoint_catches_up_with_a_fast_publisher_and_misses_nothing,
+    a_long_look_back_is_delivered_in_pages_and_in_order,
+    a_stopped_listener_faults_when_its_inbox_is_full,
     an_event_queues_its_unloaded_listeners_and_no_others,
-    messages_that_lands_before_an_unload_or_a_death_is_not_slept_through,
+    a_message_that_lands_before_an_unload_or_a_death_is_not_slept_through,
     a_retained_event_reaches_a_later_subscription_once_if_it_came_after_the_instance,
     a_subscription_without_a_snapshot_only_adds,
     a_refused_checkpoint_consumes_nothing,

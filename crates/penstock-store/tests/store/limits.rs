@@ -8,7 +8,7 @@ fn every(seconds: Micros) -> Option<Rate> {
     Some(Rate { count: 1, per: seconds * SECOND })
 }
 
-async fn adjust(host: &Host<'_, impl Store>, adjustment: Adjustment) -> Rule {
+pub async fn adjust(host: &Host<'_, impl Store>, adjustment: Adjustment) -> Rule {
     host.commit(Batch { adjustments: vec![("api".into(), adjustment)], ..host.batch() }).await;
     host.store.limits(false).await.unwrap()[0].rule
 }
@@ -18,7 +18,7 @@ fn set_rate(rate: Option<Rate>) -> Adjustment {
 }
 
 /// Whether a new instance that asks at that time gets a permit. If not, it leaves the line.
-async fn gets_a_permit(host: &Host<'_, impl Store>, now: Micros) -> bool {
+pub async fn gets_a_permit(host: &Host<'_, impl Store>, now: Micros) -> bool {
     let id = host.hold().await;
     let added = vec![Permit { number: 1, limit: "api".into(), is_action_scoped: true }];
     let mut asking = checkpoint(id, 0, Next::Hold(Running));
@@ -72,7 +72,37 @@ async fn a_clock_that_was_ahead_does_not_freeze_a_rate(store: &impl Store) {
     assert!(!gets_a_permit(&host, NOW + SECOND).await);
 }
 
+async fn room_is_kept_for_a_high_waiter_that_has_no_worker_yet(store: &impl Store) {
+    for (level, is_overtaken) in [(High, false), (Medium, true)] {
+        let host = Host::join(store, "a").await;
+        adjust(&host, Adjustment::Configure(Rule { concurrency: Some(1), rate: None })).await;
+        let waiter = host.create(Start { priority: level, claimed: true, ..start() }).await;
+        let added = vec![Permit { number: 1, limit: "api".into(), is_action_scoped: false }];
+        let permits = Some(Permits { added, dropped: vec![], takes: false });
+        host.save(Checkpoint { permits, ..checkpoint(waiter, 0, Next::Hold(Waiting)) }).await;
+
+        assert_eq!(gets_a_permit(&host, NOW + 5 * SECOND).await, is_overtaken, "{level}");
+        host.save(checkpoint(waiter, 1, complete())).await;
+    }
+}
+
+async fn a_permit_that_is_granted_and_not_taken_is_announced(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    adjust(&host, Adjustment::Configure(Rule { concurrency: Some(1000), rate: None })).await;
+    let id = host.hold().await;
+    let added = (0..300).map(|number| Permit { number, limit: "api".into(), is_action_scoped: false }).collect();
+    let permits = Some(Permits { added, dropped: vec![], takes: true });
+    let checkpoints = vec![Checkpoint { permits, ..checkpoint(id, 0, Next::Hold(Running)) }];
+
+    let receipt = host.commit(Batch { checkpoints, queue_poll: Some(1), ..host.batch() }).await;
+
+    assert_eq!(receipt.taken.len(), 256);
+    assert_eq!(receipt.queue_poll.unwrap().notifications, [Notification { id, kind: NotificationKind::Granted }]);
+}
+
 contract!(
+    a_permit_that_is_granted_and_not_taken_is_announced,
+    room_is_kept_for_a_high_waiter_that_has_no_worker_yet,
     a_clock_that_was_ahead_does_not_freeze_a_rate,
     a_change_leaves_the_rule_that_it_does_not_name,
     settings_replace_both_rules_and_only_when_they_have_changed,

@@ -77,6 +77,43 @@ async fn every_mix_of_conditions_pages_through_just_what_matches(store: &impl St
     }
 }
 
+async fn a_search_by_task_reads_only_those_that_wait_there_or_run(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let at = async |pointers: &[&str], next: Next| {
+        let id = host.create(Start { claimed: true, labels: vec![("all".into(), "x".into())], ..start() }).await;
+        let state =
+            Some(State { tasks: Tasks::new(pointers.iter().copied()), wake_at: Some(NEVER), ..State::default() });
+        host.save(Checkpoint { state, ..checkpoint(id, 0, next) }).await;
+        id
+    };
+    let charge = at(&["/do/0/pay/try/0/charge"], Next::Release).await;
+    let refund = at(&["/do/1/refund/try/0/charge"], Next::Hold(Waiting)).await;
+    let fork = at(&["/do/2/both/fork/branches/0/a~1b~0", "/do/2/both/fork/branches/1/recharge"], Next::Preempt).await;
+    let faulted = at(&["/do/0/pay/try/0/charge"], fault()).await;
+    let running = at(&["/do/3/ship"], Next::Hold(Running)).await;
+    at(&["/do/0/pay/try/0/charge"], complete()).await;
+    host.create(start()).await;
+    let find = async |task: &str, status| {
+        let filter = Filter { task: Some(task.into()), status, ..any() };
+        let found = list(store, filter.clone()).await;
+        assert_eq!(list(store, Filter { labels: vec![("all".into(), "x".into())], ..filter }).await, found);
+        found
+    };
+
+    assert_eq!(find("charge", None).await, [running, refund, charge]);
+    assert_eq!(find("pay/charge", None).await, [running, charge]);
+    assert_eq!(find("/do/1/refund/try/0/charge", Some(Waiting)).await, [refund]);
+    assert_eq!(find("charge", Some(Faulted)).await, [faulted]);
+    for task in ["recharge", "a/b~", "both/a/b~", "/do/2/both/fork/branches/0/a~1b~0"] {
+        assert_eq!(find(task, None).await, [running, fork], "{task}");
+    }
+    assert_eq!(find(&"é".repeat(60_000), None).await, [running]);
+
+    // Its host lets go of it with no new snapshot.
+    host.save(checkpoint(running, 1, Next::Release)).await;
+    assert_eq!((find("ship", None).await, find("pay/charge", None).await), (vec![running], vec![charge]));
+}
+
 async fn the_overview_counts_each_level(store: &impl Store) {
     assert_eq!(store.overview().await.unwrap(), Overview::default());
     let host = Host::join(store, "a").await;
@@ -109,6 +146,7 @@ contract!(
     filters_select_alone_and_together,
     paging_neither_skips_nor_repeats_while_instances_arrive,
     every_mix_of_conditions_pages_through_just_what_matches,
+    a_search_by_task_reads_only_those_that_wait_there_or_run,
     the_overview_counts_each_level,
     the_overview_counts_only_the_workers_of_live_hosts,
 );

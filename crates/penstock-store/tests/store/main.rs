@@ -38,6 +38,7 @@ mod listing;
 mod pending_commands;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod pruning;
 mod purge;
 mod queue;
 mod random;

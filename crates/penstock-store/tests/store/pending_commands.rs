@@ -92,7 +92,21 @@ async fn a_cancel_yields_only_to_completion(store: &impl Store) {
     }
 }
 
+async fn a_cancel_cleans_up_after_a_child_that_faults_in_the_same_batch(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let parent = host.hold().await;
+    let lineage = Lineage { parent: Some(parent), is_awaited: true, depth: 1, ..Lineage::default() };
+    let child = host.create(Start { claimed: true, lineage, ..start() }).await;
+    assert_eq!(host.command(parent, CANCEL).await, Commanded::Pending);
+
+    let checkpoints = vec![checkpoint(child, 0, fault()), checkpoint(parent, 0, Next::Release)];
+
+    assert_eq!(host.commit(Batch { checkpoints, ..host.batch() }).await.checkpoints, [Some(Faulted), Some(Pending)]);
+    assert!(record(store, parent).await.is_cancelling);
+}
+
 contract!(
+    a_cancel_cleans_up_after_a_child_that_faults_in_the_same_batch,
     a_stop_is_repeated_to_the_holder_until_it_releases,
     a_new_priority_is_told_once,
     orders_outlive_the_holder,

@@ -3,17 +3,15 @@
 mod cache;
 mod function;
 mod http;
-mod login;
 mod openapi;
 mod process_group;
-mod request_body;
 mod shell;
-mod transport;
 
 use std::collections::{BTreeSet, HashMap};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use self::http::Transport;
 pub use function::Context;
 pub(crate) use function::{Function, erase};
 use futures_util::FutureExt;
@@ -21,7 +19,6 @@ use penstock_flow::action::{Action, Script};
 use penstock_flow::machine::{Machine, Request};
 use penstock_flow::{Environment, Fault, Flow, Need, Standard, Value, redact};
 use process_group::Supervisor;
-use transport::Transport;
 use uuid::Uuid;
 
 use crate::error::Error;

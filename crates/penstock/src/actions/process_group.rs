@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::process::{ExitStatus, Stdio};
 
-use penstock_flow::bounds::too_large;
+use penstock_flow::expr::bounds::too_large;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};

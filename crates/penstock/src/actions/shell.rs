@@ -67,7 +67,7 @@ pub(super) async fn run(
         return Err(unreadable(detail).with_title("Unreadable output"));
     }
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\n').to_owned();
-    let [stdout, stderr] = output.map(|bytes| penstock_flow::pace::heavy(bytes.len(), || text(&bytes)));
+    let [stdout, stderr] = output.map(|bytes| penstock_flow::expr::pace::heavy(bytes.len(), || text(&bytes)));
     Ok(match wanted {
         ShellOutput::Code => code.into(),
         ShellOutput::All => {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_flow::Flow;
-use penstock_flow::advice::Code;
+use penstock_flow::lint::advice::Code;
 
 use self::load::Load;
 use crate::Engine;

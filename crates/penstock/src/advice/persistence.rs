@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use penstock_flow::Flow;
-use penstock_flow::advice::{Code, PERSIST_REMEDY, SLOW_ZONE_REMEDY, UNSAVED_REMEDY};
+use penstock_flow::lint::advice::{Code, PERSIST_REMEDY, SLOW_ZONE_REMEDY, UNSAVED_REMEDY};
 use penstock_flow::time::{format_duration, roughly};
 
 use super::load::Cohort;

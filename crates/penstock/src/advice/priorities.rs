@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use penstock_flow::advice::{Code, MOSTLY_HIGH_REMEDY, is_mostly_high};
+use penstock_flow::lint::advice::{Code, MOSTLY_HIGH_REMEDY, is_mostly_high};
 use penstock_flow::time::roughly;
 use penstock_store::Priority;
 

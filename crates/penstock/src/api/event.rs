@@ -1,7 +1,7 @@
 //! A CloudEvent on its way in.
 
-use penstock_flow::bounds::{Bounds, too_large};
-use penstock_flow::envelope::{Sender, check};
+use penstock_flow::events::envelope::{Sender, check};
+use penstock_flow::expr::bounds::{Bounds, too_large};
 use penstock_flow::{Timestamp, Value};
 use serde::Serialize;
 use uuid::Uuid;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use penstock_flow::envelope::Sender;
+use penstock_flow::events::envelope::Sender;
 use penstock_store::{EventFilter, EventRecord, Submission};
 
 use super::engine::Engine;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use penstock_flow::Value;
-use penstock_flow::value::Number;
+use penstock_flow::expr::value::Number;
 use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;

@@ -12,3 +12,4 @@ pub(crate) mod query;
 pub(crate) mod schedules;
 pub(crate) mod start;
 pub(crate) mod status;
+pub(crate) mod tokens;

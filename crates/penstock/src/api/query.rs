@@ -26,7 +26,7 @@ pub struct Query {
     /// Names and values of labels, all of which it must have.
     pub labels: Vec<(String, String)>,
     /// A task at which it now waits: its name, the names that lead to it as in `pay/charge`, or its JSON Pointer.
-    /// With the status `Faulted`, the action at which it stopped. No index helps, so this reads every live instance.
+    /// With the status `Faulted`, the action at which it stopped.
     pub task: Option<String>,
     /// Only those that were suspended, and have yet to stop.
     pub is_suspending: bool,
@@ -77,9 +77,6 @@ impl Query {
         }
         labels.iter().try_for_each(|label| penstock_flow::check_label(&label.0)).map_err(Error::InvalidRequest)?;
         let before = cursor.as_deref().map(position).transpose()?;
-        // A pointer has `~` escaped.
-        let waits_with =
-            task.as_ref().and_then(|task| task.rsplit(['/', '~']).next()).map(|end| end.as_bytes().to_vec());
-        Ok(Filter { flow, version, key, status, priority, labels, waits_with, is_suspending, before, limit })
+        Ok(Filter { flow, version, key, status, priority, labels, task, is_suspending, before, limit })
     }
 }

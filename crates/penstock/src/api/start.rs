@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use penstock_flow::Value;
-use penstock_flow::bounds::too_large;
+use penstock_flow::expr::bounds::too_large;
 use penstock_store::{Listing, Priority, Status};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

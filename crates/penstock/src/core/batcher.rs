@@ -6,8 +6,8 @@
 use std::collections::{HashSet, VecDeque};
 
 use penstock_store::{
-    Adjustment, Batch, Checkpoint, Command, Commanded, Event, Next, Pause, Priority, Start, Started, StoreError,
-    Submission, Submitted, SystemJob,
+    Adjustment, Batch, Checkpoint, Command, Commanded, Event, Next, Pause, Priority, Receipt, Start, Started,
+    StoreError, Submission, Submitted, SystemJob,
 };
 use tokio::sync::oneshot;
 use uuid::Uuid;
@@ -242,6 +242,17 @@ impl Batcher {
             for driver in self.emitters.drain(..) {
                 _ = driver.send(());
             }
+        }
+    }
+
+    /// Takes the checkpoints that the store has deferred out of a batch and its receipt, to send them again.
+    pub fn take_back_deferred(&mut self, batch: &mut Batch, replies: &mut Replies, receipt: &mut Receipt) {
+        for (id, deferral) in receipt.deferred.drain(..) {
+            let Some(at) = batch.checkpoints.iter().position(|checkpoint| checkpoint.id == id) else { continue };
+            receipt.checkpoints.remove(at);
+            let checkpoint =
+                Checkpoint { deferral: Some(deferral), declined: Vec::new(), ..batch.checkpoints.remove(at) };
+            self.checkpoints.push((checkpoint, replies.checkpoints.remove(at)));
         }
     }
 

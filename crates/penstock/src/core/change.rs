@@ -1,7 +1,7 @@
 //! What one checkpoint of an instance writes.
 
 use penstock_flow::Value;
-use penstock_flow::envelope::with_json_as_data;
+use penstock_flow::events::envelope::with_json_as_data;
 use penstock_store::{Checkpoint, ChildCommand, Event, Permits, Start, State, Topic};
 use uuid::Uuid;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use penstock_flow::schedule::Trigger;
+use penstock_flow::definition::schedule::Trigger;
 use penstock_flow::{Flow, Schedule, Timestamp};
 use penstock_store::{LifecycleEvent, Micros, Plan, Priority, SchedulePlan};
 
@@ -23,13 +23,15 @@ pub(crate) fn plan(flow: &Flow, now: Timestamp) -> Plan {
         rank: semver::Version::parse(&flow.version).map(|version| rank(&version)).unwrap_or_default(),
         schedule: flow.schedule.as_ref().map(|schedule| schedule_plan(schedule, level_of(flow), now)),
         watches: flow.watches.iter().map(|at| LifecycleEvent::ALL[*at]).collect(),
+        patterns: flow.patterns.iter().cloned().collect(),
+        limits: flow.limits.iter().map(ToString::to_string).collect(),
     }
 }
 
 /// The two lists are in the same order.
 pub(crate) fn type_of(lifecycle_event: LifecycleEvent) -> &'static str {
     let at = LifecycleEvent::ALL.iter().position(|it| *it == lifecycle_event);
-    penstock_flow::lifecycle::TYPES[at.unwrap_or_default()]
+    penstock_flow::events::lifecycle::TYPES[at.unwrap_or_default()]
 }
 
 fn schedule_plan(schedule: &Schedule, priority: Priority, now: Timestamp) -> SchedulePlan {

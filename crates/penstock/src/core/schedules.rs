@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use penstock_flow::schedule::{self, CatchUp, Trigger};
+use penstock_flow::definition::schedule::{self, CatchUp, Trigger};
 use penstock_flow::{Schedule, Timestamp};
 use penstock_store::Overlap;
 

@@ -27,10 +27,20 @@ fn has_maintenance(batch: &Batch) -> bool {
 
 /// Moves the first `wanted` changes into a batch of their own, which renews the lease if that is due.
 fn take_changes((batch, replies): &mut Part, mut wanted: usize) -> Part {
-    let Batch { host, now, renew_lease, may_block, max_inbox, weights, is_urgent, .. } = *batch;
+    let Batch { host, now, renew_lease, may_block, may_defer, max_inbox, weights, is_urgent, .. } = *batch;
     let router = batch.router.clone();
-    let mut first =
-        Batch { host, now, renew_lease, may_block, max_inbox, weights, is_urgent, router, ..Batch::default() };
+    let mut first = Batch {
+        host,
+        now,
+        renew_lease,
+        may_block,
+        may_defer,
+        max_inbox,
+        weights,
+        is_urgent,
+        router,
+        ..Batch::default()
+    };
     let mut answered = Replies::default();
     let mut share = |count: usize| {
         let taken = count.min(wanted);
@@ -61,6 +71,14 @@ fn take_changes((batch, replies): &mut Part, mut wanted: usize) -> Part {
         answers.starts.push(reply);
     }
     (first, answered)
+}
+
+/// Moves the commands, the purge and the lease's renewal into a batch of their own.
+pub(crate) fn take_what_adds_no_data(part: &mut Part) -> Option<Part> {
+    let (mut batch, mut replies) = take_changes(part, 0);
+    (batch.commands, batch.purge) = (take(&mut part.0.commands), part.0.purge.take());
+    replies.commands = take(&mut part.1.commands);
+    (batch.renew_lease || batch.purge.is_some() || !batch.commands.is_empty()).then_some((batch, replies))
 }
 
 /// Two parts to send in this order, or the part itself if it cannot be split.

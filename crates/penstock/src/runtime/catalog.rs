@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use penstock_flow::bounds::Bounds;
+use penstock_flow::expr::bounds::Bounds;
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::{Flow, Functions, Need, Timestamp};
-use penstock_store::{Definition, Deployed, Digest, Listing, Store, Version};
+use penstock_store::{Definition, Deployed, Digest, Listing, Plan, Store, Version};
 use quick_cache::sync::Cache;
 
 use crate::error::Error;
@@ -78,9 +78,6 @@ impl Catalog {
         let needs = flow.needs.iter().map(need_name).collect();
         let definition =
             Definition { digest, flow: name.clone(), version: version.clone(), source: source.to_owned(), needs };
-        if !flow.patterns.is_empty() {
-            self.store.add_patterns(flow.patterns.iter().cloned().collect()).await?;
-        }
         let deployed =
             self.store.deploy(definition, listing, crate::core::plan::plan(&flow, now), now.as_micros()).await?;
         if deployed == Deployed::Conflict {
@@ -110,10 +107,12 @@ impl Catalog {
 
     pub async fn by_digest(&self, digest: Digest) -> Result<Arc<Flow>, Error> {
         let read = async {
-            let flow = compile(self.definition(digest).await?.source, None, Bounds::HIGHEST).await?;
+            let definition = self.definition(digest).await?;
+            let flow = compile(definition.source.clone(), None, Bounds::HIGHEST).await?;
             // A store of format 1 has the patterns of such a flow only with their numbers rounded.
             if flow.digest() != digest && !flow.patterns.is_empty() {
-                self.store.add_patterns(flow.patterns.iter().cloned().collect()).await?;
+                let plan = Plan { patterns: flow.patterns.iter().cloned().collect(), ..Plan::default() };
+                self.store.deploy(definition, Listing::Unlisted, plan, 0).await?;
             }
             Ok(Arc::new(flow))
         };

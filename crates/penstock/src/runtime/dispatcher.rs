@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use penstock_flow::lifecycle::{Announcement, TYPES};
+use penstock_flow::events::lifecycle::{Announcement, TYPES};
 use penstock_flow::machine::{OWN_SOURCE, Origin};
 use penstock_flow::{Timestamp, Value};
 use penstock_store::{

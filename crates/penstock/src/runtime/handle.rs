@@ -35,7 +35,7 @@ pub(super) struct InstanceHandle {
     pub is_quick: bool,
     pub lineage: Lineage,
     /// Its leaving may reach other instances. That is assumed until its flow is known.
-    pub needs_lock: bool,
+    pub may_reach_others: bool,
     pub lane: Arc<InstanceLane>,
     marks: Marks,
     /// A quick run that has yet to get its first worker.
@@ -59,7 +59,7 @@ impl InstanceHandle {
             id,
             is_quick,
             lineage,
-            needs_lock: true,
+            may_reach_others: true,
             lane: InstanceLane { host: host.clone(), id, waker, is_unwritten: false.into() }.into(),
             marks: Marks::default(),
             is_unstarted: is_quick,
@@ -239,12 +239,13 @@ impl InstanceHandle {
     pub async fn commit(&mut self, transaction: Box<dyn Transaction>, change: Change) -> Result<(), SqlError> {
         let change = self.checkpoint_of(change);
         let (host, may_bring_messages) =
-            (self.host.clone(), change.topics.is_some() || !change.events.is_empty() || self.needs_lock);
+            (self.host.clone(), change.topics.is_some() || !change.events.is_empty() || self.may_reach_others);
         let batch = Batch {
             host: host.state.lock().lease.host(),
             now: host.clock.now().as_micros(),
             router: Some(host.router.clone()),
             weights: host.settings.queue.weights,
+            max_inbox: Some(host.settings.max.inbox),
             checkpoints: vec![self.checkpoint(change, None, Next::Hold(Status::Running))],
             ..Batch::default()
         };
@@ -298,8 +299,8 @@ impl InstanceHandle {
     }
 
     fn checkpoint(&self, change: Checkpoint, priority: Option<Priority>, next: Next) -> Checkpoint {
-        let needs_lock = self.needs_lock && !matches!(next, Next::Hold(_));
-        Checkpoint { id: self.id, revision: self.revision, priority, next, needs_lock, ..change }
+        let may_reach_others = self.may_reach_others && !matches!(next, Next::Hold(_));
+        Checkpoint { id: self.id, revision: self.revision, priority, next, may_reach_others, ..change }
     }
 
     /// Marks go with a checkpoint that saves something, or that is its last on this host.

@@ -1,7 +1,7 @@
 //! Limits as people see and change them. They live in the store, and settings only put them there.
 
 use futures_util::future::join_all;
-use penstock_flow::nesting::{deadlock, latest};
+use penstock_flow::definition::nesting::{deadlock, latest};
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::{Flow, check_limit_name};
 use penstock_store::{Adjustment, Filter, LimitRecord, RuleChange, Status};

@@ -10,8 +10,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use penstock_flow::bounds::Bounds;
-use penstock_flow::pace::{self, Lane};
+use penstock_flow::expr::bounds::Bounds;
+use penstock_flow::expr::pace::{self, Lane};
 use penstock_store::{Priority, Stop};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Notify, Semaphore};

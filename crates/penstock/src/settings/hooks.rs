@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use penstock_flow::jq::Program;
+use penstock_flow::expr::jq::Program;
 use penstock_flow::{Environment, Timestamp, Value};
 
 use super::Reader;
@@ -41,7 +41,7 @@ fn unwrapped(text: &str) -> Option<&str> {
 }
 
 fn computed(code: &str) -> Result<Attribute, String> {
-    let problem = |errors: Vec<penstock_flow::jq::CompileError>| {
+    let problem = |errors: Vec<penstock_flow::expr::jq::CompileError>| {
         Vec::from_iter(errors.into_iter().map(|error| error.message)).join("; ")
     };
     Ok(Attribute::Computed(Program::compile(code, Some(&["headers"])).map_err(problem)?.into()))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use penstock_flow::bounds::{Bounds, format_size};
+use penstock_flow::expr::bounds::{Bounds, format_size};
 
 use super::persistence::size;
 use super::{MAX_COUNT, Reader};

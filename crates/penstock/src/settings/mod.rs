@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use penstock_flow::Value;
-use penstock_flow::advice::Code;
+use penstock_flow::lint::advice::Code;
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::time::{format_duration, parse_duration};
 use penstock_store::{PostgresOptions, Priority, Rule};
@@ -101,8 +101,11 @@ impl Settings {
         }
     }
 
-    pub fn timeouts(&self) -> penstock_flow::timeouts::Timeouts {
-        penstock_flow::timeouts::Timeouts { http: self.http_timeout, transaction: self.persistence.transaction_timeout }
+    pub fn timeouts(&self) -> penstock_flow::action::timeouts::Timeouts {
+        penstock_flow::action::timeouts::Timeouts {
+            http: self.http_timeout,
+            transaction: self.persistence.transaction_timeout,
+        }
     }
 
     /// Every name, but for those with a part that the user chooses.

@@ -1,8 +1,8 @@
 //! The settings under `[vars]`, which flows read as `$vars`.
 
 use penstock_flow::Value;
-use penstock_flow::bounds::Bounds;
-use penstock_flow::value::Number;
+use penstock_flow::expr::bounds::Bounds;
+use penstock_flow::expr::value::Number;
 
 use super::Reader;
 use crate::error::Error;

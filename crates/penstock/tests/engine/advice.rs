@@ -2,7 +2,7 @@
 
 use penstock::internal::{Advice, Adviser};
 use penstock::{Engine, Priority};
-use penstock_flow::advice::Code::{self, *};
+use penstock_flow::lint::advice::Code::{self, *};
 use serde_json::json;
 
 use crate::rig::*;

@@ -77,9 +77,11 @@ async fn while_the_store_fails_no_action_starts_and_no_start_is_acknowledged() {
     let handle = job(&engine, "job", 3, 100).await.unwrap();
     world.until(50).await;
     let failing = either(
-        "CREATE TRIGGER broken BEFORE UPDATE ON ps_checkpoints BEGIN SELECT RAISE(ABORT, 'disk full'); END",
+        "CREATE TRIGGER broken BEFORE UPDATE ON ps_checkpoints BEGIN SELECT RAISE(ABORT, 'disk full'); END;
+         CREATE TRIGGER also_broken BEFORE INSERT ON ps_instances BEGIN SELECT RAISE(ABORT, 'disk full'); END",
         "CREATE FUNCTION broken() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'disk full'; END $$;
-         CREATE TRIGGER broken BEFORE UPDATE ON ps_checkpoints FOR EACH ROW EXECUTE FUNCTION broken()",
+         CREATE TRIGGER broken BEFORE UPDATE ON ps_checkpoints FOR EACH ROW EXECUTE FUNCTION broken();
+         CREATE TRIGGER broken BEFORE INSERT ON ps_instances FOR EACH ROW EXECUTE FUNCTION broken()",
     );
     world.sql(failing);
     world.until(1000).await;
@@ -87,7 +89,7 @@ async fn while_the_store_fails_no_action_starts_and_no_start_is_acknowledged() {
     assert!(matches!(&refused, Error::Store(cause) if cause.to_string().contains("disk full")), "{refused}");
     assert_eq!(world.names(), ["job"]);
     assert!(engine.readiness().is_err());
-    world.sql(either("DROP TRIGGER broken", "DROP FUNCTION broken CASCADE"));
+    world.sql(either("DROP TRIGGER broken; DROP TRIGGER also_broken", "DROP FUNCTION broken CASCADE"));
     assert_eq!(output(handle).await["done"], json!([0, 1, 2]));
     assert_eq!(world.names(), ["job"; 3]);
     assert!(engine.readiness().is_ok());

@@ -203,3 +203,20 @@ async fn an_event_that_was_stored_before_a_deadline_wins_though_the_host_was_not
         assert_eq!(output(handle).await, json!([7]), "{settings:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_late_listen_takes_a_long_backlog_whole_and_in_order() {
+    for settings in RESIDENCIES {
+        let world = World::new();
+        let engine = world.open(&settings).await;
+        let listen = PAID
+            .replace("one: {", "until: length == 1500, any: [{")
+            .replace("} } } } } }", "} } }] } }, timeout: { after: PT1S } }");
+        let handle = begin(&engine, &flow("own", &format!("- nap: {{ wait: PT1M }}\n- it: {listen}")), json!(7)).await;
+        futures_util::future::try_join_all((0..1500).map(|cents| engine.publish(paid(7, cents)))).await.unwrap();
+
+        let taken = output(handle).await;
+
+        assert!(taken.as_array().unwrap().iter().map(|event| event["cents"].as_u64()).eq((0..1500).map(Some)));
+    }
+}

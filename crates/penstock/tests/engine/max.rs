@@ -37,9 +37,8 @@ async fn a_full_inbox_refuses_what_is_sent_and_faults_on_what_is_published_but_l
     assert!(matches!(&refused, Err(Error::Busy(cause)) if cause.contains("`max.inbox`")), "{refused:?}");
 
     let mut listener = begin(&engine, &flow("listener", tasks), json!({})).await;
-    for number in 0..6 {
-        engine.publish(Event::new("note", number)).await.unwrap();
-    }
+    // In one batch, since a listener that has faulted with a full inbox takes no more.
+    futures_util::future::try_join_all((0..6).map(|number| engine.publish(Event::new("note", number)))).await.unwrap();
     let faulted = listener.wait().await.unwrap();
     assert!(faulted.error.unwrap().detail.unwrap().contains("`max.inbox`"));
     engine.shutdown().await;

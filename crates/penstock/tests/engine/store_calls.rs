@@ -1,36 +1,51 @@
 //! The calls of a store that a test's wrapper only passes on.
 
-/// Gives their signatures, after any others, to a macro.
-macro_rules! plain_calls {
-    ($to:ident $($others:tt)*) => {
-        $to! {
-            $($others)*
-            deploy(definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Deployed;
-            add_patterns(patterns: Vec<String>) -> ();
-            definition(digest: Digest) -> Option<Definition>;
-            catalog(flow: Option<String>) -> Catalog;
-            instance(id: Uuid) -> Option<Record>;
-            outcome(id: Uuid) -> Option<Record>;
-            ended(ids: Vec<Uuid>) -> Vec<Uuid>;
-            input(id: Uuid) -> Option<String>;
-            instances(filter: Filter) -> Vec<Record>;
-            history(id: Uuid, after: i64, limit: usize) -> Vec<(i64, Vec<u8>)>;
-            messages(id: Uuid, after: i64, limit: usize) -> Vec<Message>;
-            events(filter: EventFilter) -> Vec<EventRecord>;
-            overview() -> Overview;
-            depths(cap: u32) -> [Level; 3];
-            standing(id: Uuid, cap: u32) -> Standing;
-            summaries(status: Option<Status>, limit: usize) -> Vec<Summary>;
-            limits(counts: bool) -> Vec<LimitRecord>;
-            schedules() -> Vec<ScheduleRecord>;
-            pending_triggers(level: Priority, after: i64, limit: usize) -> Vec<PendingTrigger>;
-            hosts() -> Vec<HostRecord>;
-            has_dead_hosts() -> bool;
-            add_token(token: Token) -> bool;
-            remove_token(name: String) -> bool;
-            tokens() -> Vec<Token>;
+/// Implements every subject but `Commits` for a wrapper. Its method `pass_on` is given the call, as a function of the store.
+macro_rules! pass_on_calls {
+    ($wrapper:ty) => {
+        store_calls::pass_on_calls! {
+            $wrapper,
+            Definitions {
+                deploy(definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Deployed;
+                definition(digest: Digest) -> Option<Definition>;
+                catalog(flow: Option<String>) -> Catalog;
+                schedules() -> Vec<ScheduleRecord>;
+                pending_triggers(level: Priority, after: i64, limit: usize) -> Vec<PendingTrigger>;
+                limits(counts: bool) -> Vec<LimitRecord>;
+            }
+            Instances {
+                instance(id: Uuid) -> Option<Record>;
+                outcome(id: Uuid) -> Option<Record>;
+                ended(ids: Vec<Uuid>) -> Vec<Uuid>;
+                input(id: Uuid) -> Option<String>;
+                instances(filter: Filter) -> Vec<Record>;
+                history(id: Uuid, after: i64, limit: usize) -> Vec<(i64, Vec<u8>)>;
+                messages(id: Uuid, after: i64, limit: usize) -> Vec<Message>;
+                events(filter: EventFilter) -> Vec<EventRecord>;
+            }
+            Monitoring {
+                overview() -> Overview;
+                depths(cap: u32) -> [Level; 3];
+                standing(id: Uuid, cap: u32) -> Standing;
+                summaries(status: Option<Status>, limit: usize) -> Vec<Summary>;
+                hosts() -> Vec<HostRecord>;
+                has_dead_hosts() -> bool;
+            }
+            Tokens {
+                add_token(token: Token) -> bool;
+                remove_token(name: String) -> bool;
+                tokens() -> Vec<Token>;
+            }
         }
     };
+    ($wrapper:ty, $($subject:ident { $($name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)* })*) => {$(
+        #[async_trait]
+        impl $subject for $wrapper {
+            $(async fn $name(&self, $($argument: $kind),*) -> Result<$output> {
+                self.pass_on(move |store| async move { store.$name($($argument),*).await }).await
+            })*
+        }
+    )*};
 }
 
-pub(crate) use plain_calls;
+pub(crate) use pass_on_calls;

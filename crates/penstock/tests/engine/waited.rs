@@ -38,47 +38,52 @@ impl Waited {
             std::thread::scope(|scope| scope.spawn(|| REAL.block_on(PostgresStore::open(url, &options))).join());
         Self { store: Arc::new(store.unwrap().unwrap()), has_joined: AtomicBool::new(false) }
     }
+
+    async fn pass_on<F: Future<Output: Send> + Send + 'static>(
+        &self,
+        call: impl FnOnce(Arc<dyn Store>) -> F,
+    ) -> F::Output {
+        waited(call(self.store.clone())).await
+    }
 }
 
-macro_rules! store {
-    ($($name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)*) => {
-        #[async_trait]
-        impl Store for Waited {
-            $(async fn $name(&self, $($argument: $kind),*) -> Result<$output> {
-                let store = self.store.clone();
-                waited(async move { store.$name($($argument),*).await }).await
-            })*
+store_calls::pass_on_calls!(Waited);
 
-            /// It is woken once as it begins to listen, which would otherwise come at any virtual time.
-            async fn join(&self, host: NewHost) -> Result<HostId> {
-                let (store, has_joined) = (self.store.clone(), self.has_joined.swap(true, Ordering::Relaxed));
-                waited(async move {
-                    let id = store.join(host).await?;
-                    if !has_joined {
-                        store.changed().await;
-                    }
-                    Ok(id)
-                })
-                .await
+#[async_trait]
+impl Commits for Waited {
+    async fn commit(&self, batch: Arc<Batch>) -> Result<Receipt> {
+        self.pass_on(|store| async move { store.commit(batch).await }).await
+    }
+
+    async fn resolve_doubt(&self, batch: Arc<Batch>) -> Result<Option<Receipt>> {
+        self.pass_on(|store| async move { store.resolve_doubt(batch).await }).await
+    }
+
+    async fn leave(&self, host: HostId) -> Result<()> {
+        self.pass_on(|store| async move { store.leave(host).await }).await
+    }
+
+    /// It is woken once as it begins to listen, which would otherwise come at any virtual time.
+    async fn join(&self, host: NewHost) -> Result<HostId> {
+        let (store, has_joined) = (self.store.clone(), self.has_joined.swap(true, Ordering::Relaxed));
+        waited(async move {
+            let id = store.join(host).await?;
+            if !has_joined {
+                store.changed().await;
             }
+            Ok(id)
+        })
+        .await
+    }
 
-            async fn begin(&self, limit: Duration) -> Result<Box<dyn Transaction>> {
-                let store = self.store.clone();
-                Ok(Box::new(Open(Some(waited(async move { store.begin(limit).await }).await?))))
-            }
+    async fn begin(&self, limit: Duration) -> Result<Box<dyn Transaction>> {
+        let store = self.store.clone();
+        Ok(Box::new(Open(Some(waited(async move { store.begin(limit).await }).await?))))
+    }
 
-            async fn changed(&self) {
-                self.store.changed().await;
-            }
-        }
-    };
-}
-
-store_calls::plain_calls! {
-    store
-    commit(batch: Arc<Batch>) -> Receipt;
-    settle(batch: Arc<Batch>) -> Option<Receipt>;
-    leave(host: HostId) -> ();
+    async fn changed(&self) {
+        self.store.changed().await;
+    }
 }
 
 struct Open(Option<Box<dyn Transaction>>);

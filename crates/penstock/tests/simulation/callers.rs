@@ -8,6 +8,7 @@ use tokio::time::sleep;
 use crate::cluster::{Cluster, ms};
 use crate::dice::Dice;
 use crate::flows::Script;
+use crate::link::UNSTORABLE;
 
 /// An instance that a caller started, and what was acknowledged of it.
 #[derive(Debug)]
@@ -98,4 +99,39 @@ async fn command(cluster: &Cluster, dice: &mut Dice, id: InstanceId) -> Commands
         }
     }
     commands
+}
+
+/// Sends what the database refuses for good. The other callers' requests share its batches, and are not refused.
+pub async fn bad_requests(cluster: &Cluster, flow: &str) {
+    let mut dice = Dice::of((cluster.network.seed, "bad requests"));
+    for _ in 0..dice.pick(&[0, 4]) {
+        sleep(ms(dice.within(0..1500))).await;
+        let is_start = dice.percent(50);
+        let request = async |engine: &penstock::Engine| match is_start {
+            true => engine.start(flow, json!({ "family": 99 })).key(UNSTORABLE).await.map(drop),
+            false => engine.publish(Event::new("bad", ()).with("id", UNSTORABLE)).await.map(drop),
+        };
+        let refused = cluster.ask(&mut dice, request).await;
+        let ledger = &mut *cluster.network.ledger.lock();
+        ledger.note("refused request", format_args!("{refused:?}"));
+        ledger.require(matches!(refused, Err(Error::Store(_))), "10, what cannot be stored is refused", String::new);
+    }
+}
+
+/// A quick run that is lost with its host is started afresh, as another instance.
+pub async fn quick_runs(cluster: &Cluster) {
+    let mut dice = Dice::of((cluster.network.seed, "quick runs"));
+    for number in 0..dice.pick(&[0, 6]) {
+        sleep(ms(dice.within(0..1000))).await;
+        let level = dice.pick(&Priority::ALL);
+        let run = async |engine: &penstock::Engine| {
+            let handle = engine.start("sim/quick", json!({ "family": 100 + number })).priority(level).quick().await?;
+            Ok((handle.id(), handle.output::<serde_json::Value>().await?))
+        };
+        let (id, _) = cluster.ask(&mut dice, run).await.unwrap();
+        let ledger = &mut *cluster.network.ledger.lock();
+        ledger.note("quick run", id);
+        let is_whole = ["first", "second"].iter().all(|site| ledger.has_succeeded(id, site));
+        ledger.require(is_whole, "a quick run leaves no action out", || id.to_string());
+    }
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use crate::dice::Dice;
 use crate::flows::CONCURRENCY;
 use crate::ledger::{Call, Caller, SECRET};
-use crate::link::{Link, Network, Process};
+use crate::link::{Link, Network, Process, UNSTORABLE};
 
 /// 2030-01-01, in microseconds.
 pub const EPOCH: i64 = 1_893_456_000_000_000;
@@ -28,7 +28,7 @@ pub struct Cluster {
     pub hosts: Mutex<Vec<Option<Host>>>,
     pub settings: Vec<(&'static str, String)>,
     /// The most that a clock is ahead, in milliseconds.
-    skew: u64,
+    pub skew: u64,
 }
 
 pub fn ms(millis: u64) -> Duration {
@@ -100,6 +100,10 @@ impl Cluster {
         }
     }
 
+    pub fn setting(&self, name: &str) -> &str {
+        &self.settings.iter().find(|setting| setting.0 == name).unwrap().1
+    }
+
     pub async fn boot(&self, machine: usize) {
         let host = self.open(Duration::ZERO).await;
         self.hosts.lock()[machine] = Some(host);
@@ -153,6 +157,7 @@ impl Cluster {
                     biased;
                     () = death => {}
                     reply = request(&engine) => match reply {
+                        Err(Store(cause)) if cause.to_string().contains(UNSTORABLE) => return Err(Store(cause)),
                         Err(Store(_) | Closed | Busy(_) | Locked(_)) => {}
                         reply => return reply,
                     },

@@ -223,3 +223,30 @@ pub fn script(dice: &mut Dice, name: &str, child: Option<&str>) -> Script {
     let source = json!({ "document": document, "use": { "secrets": ["key"] }, "do": list(tasks) }).to_string();
     Script { source, ..writer.script }
 }
+
+fn fixed(name: &str, tasks: Vec<Value>) -> String {
+    let document = json!({ "dsl": "1.0.3", "namespace": "sim", "name": name, "version": "1.0.0" });
+    json!({ "document": document, "do": list(tasks) }).to_string()
+}
+
+fn fixed_action(site: &str, more: Value) -> Value {
+    let arguments = json!({
+        "family": "${ $workflow.input.family }", "site": site, "after": [], "ms": 40, "is_loose": false, "secret": "",
+    });
+    json!({ "call": "act", "with": with(arguments, more) })
+}
+
+pub fn quick() -> String {
+    let [first, second] = ["first", "second"].map(|site| fixed_action(site, json!({ "is_quick": true })));
+    fixed("quick", vec![first, json!({ "emit": { "event": { "with": { "type": "quick" } } } }), second])
+}
+
+/// It waits in the way that its input's `wait` names, and then acts at the site that is named after its level.
+pub fn backlog() -> String {
+    let only_if = |wait: &str, task| with(task, json!({ "if": format!("$workflow.input.wait == \"{wait}\"") }));
+    let action = fixed_action("${ $workflow.input.level }", json!({}));
+    let limited = with(action.clone(), json!({ "metadata": ours(json!({ "limit": "seats" })), "then": "end" }));
+    let listen = json!({ "listen": { "to": { "one": { "with": { "type": "go" } } } } });
+    let waits = [only_if("timer", json!({ "wait": "PT5S" })), only_if("event", listen), only_if("permit", limited)];
+    fixed("backlog", waits.into_iter().chain([action]).collect())
+}

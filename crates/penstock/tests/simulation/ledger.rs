@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use crate::flows::CONCURRENCY;
+use crate::link::UNSTORABLE;
 
 pub const SECRET: &str = "zq-planted-secret";
 
@@ -23,6 +24,9 @@ pub struct Call {
     after: Vec<usize>,
     pub ms: u64,
     is_loose: bool,
+    /// Its instance is a quick run, which no host holds.
+    #[serde(default)]
+    is_quick: bool,
     pub secret: String,
     /// How often it fails before it succeeds.
     #[serde(default)]
@@ -49,6 +53,7 @@ struct Visits {
     key: String,
     /// A later action has been told of its result.
     is_built_on: bool,
+    has_succeeded: bool,
 }
 
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -74,6 +79,8 @@ pub struct Ledger {
     pub leases: BTreeMap<HostId, u64>,
     /// The instances that have faulted at some time.
     pub faulted: HashSet<String>,
+    /// Those of which the database has refused a snapshot.
+    pub unstorable: HashSet<Uuid>,
     holders: HashMap<Uuid, HostId>,
     sites: HashMap<Site, Visits>,
     keys: HashMap<String, Site>,
@@ -107,6 +114,15 @@ impl Ledger {
         self.sites.contains_key(&(id, site.to_owned()))
     }
 
+    pub fn has_succeeded(&self, id: InstanceId, site: &str) -> bool {
+        self.sites.get(&(id, site.to_owned())).is_some_and(|visits| visits.has_succeeded)
+    }
+
+    /// The sites of all calls so far, in their order.
+    pub fn sites_called(&self) -> impl Iterator<Item = &str> {
+        self.receipts.iter().map(|(_, site)| site.as_str())
+    }
+
     /// Gives its receipt, and whether it fails.
     pub fn call(&mut self, id: InstanceId, key: String, call: &Call, caller: &Caller) -> (usize, bool) {
         let (site, receipt) = ((id, call.site.clone()), self.receipts.len());
@@ -117,7 +133,8 @@ impl Ledger {
         self.receipts.push(site.clone());
         let at = || format!("{site:?}");
         let lease = self.holders.get(&id.to_string().parse().unwrap()).copied().unwrap_or_default();
-        self.require(self.leases.get(&lease) == Some(&caller.process), "3, only the holder acts", at);
+        self.require(call.is_quick || self.leases.get(&lease) == Some(&caller.process), "3, only the holder acts", at);
+        self.require(!(call.is_quick && self.sites.contains_key(&site)), "a quick run repeats nothing", at);
         self.require(!caller.is_draining, "8, a draining host starts no action", at);
         self.require(call.not_before <= Some(caller.latest_time), "6, no timer fires early", at);
         if let Some(event) = call.event.clone().filter(|_| !call.is_loose) {
@@ -134,20 +151,27 @@ impl Ledger {
         self.check_order(&site, key, call);
         let failures = self.failures.entry((call.family, call.site.clone())).or_default();
         *failures += 1;
-        (receipt, *failures <= call.fails)
+        let fails = *failures <= call.fails;
+        self.sites.get_mut(&site).unwrap().has_succeeded |= !fails;
+        (receipt, fails)
     }
 
     fn check_order(&mut self, site: &Site, key: String, call: &Call) {
         let at = || format!("{site:?}");
         let is_own_key = self.keys.entry(key.clone()).or_insert(site.clone()) == site;
-        self.require(is_own_key, "2, each visit has its own key", at);
-        if let Some(Visits { first, key: first_key, is_built_on }) = self.sites.get(site) {
+        self.require(is_own_key, "12, each visit has its own key", at);
+        if let Some(Visits { first, key: first_key, is_built_on, .. }) = self.sites.get(site) {
             let (is_same_key, is_safe) = (*first_key == key, call.is_loose || (first == call && !is_built_on));
             self.note("repeated action", &call.site);
-            self.require(is_same_key, "2, a repeat has the same key", at);
+            self.require(is_same_key, "12, a repeat has the same key", at);
             self.require(is_safe, "2, a result is on disk before what follows it acts", at);
         }
-        self.sites.entry(site.clone()).or_insert(Visits { first: call.clone(), key, is_built_on: false });
+        self.sites.entry(site.clone()).or_insert(Visits {
+            first: call.clone(),
+            key,
+            is_built_on: false,
+            has_succeeded: false,
+        });
         for receipt in call.after.iter().filter(|_| !call.is_loose) {
             self.sites.get_mut(&self.receipts[*receipt]).unwrap().is_built_on = true;
         }
@@ -167,6 +191,12 @@ impl Ledger {
             let id = checkpoint.id;
             self.require(!has_secret(checkpoint), "7, no secret is stored", || id.to_string());
             let Some(status) = status else { continue };
+            if matches!(&checkpoint.next, Next::Fault { error } if error.contains(UNSTORABLE))
+                && checkpoint.state.is_none()
+            {
+                self.note("unstorable instance", id);
+                self.require(self.unstorable.contains(&id), "10, what cannot be stored fails alone", || id.to_string());
+            }
             self.faulted.extend((*status == penstock::Status::Faulted).then(|| id.to_string()));
             self.require(self.holders.get(&id) == Some(&host), "3, only the holder commits", || id.to_string());
             let what = if checkpoint.next == Next::Preempt { "preemption" } else { "checkpoint" };

@@ -18,7 +18,10 @@ use crate::cluster::EPOCH;
 use crate::database::{Database, Kind, at_once};
 use crate::dice::Dice;
 use crate::ledger::Ledger;
+use crate::store_calls;
 
+/// The database refuses for good a start with this key, and an event with this id.
+pub const UNSTORABLE: &str = "unstorable";
 const DAY: Duration = Duration::from_secs(86_400);
 
 /// How often each thing goes wrong, in percent.
@@ -28,6 +31,10 @@ pub struct Weather {
     pub lost_replies: u64,
     pub lost_notifications: u64,
     pub slow_calls: u64,
+    /// Commits that do not arrive until their host has given them up.
+    pub late_commits: u64,
+    /// Of the instances: those whose later snapshots the database refuses for good.
+    pub unstorable: u64,
 }
 
 pub struct Lease {
@@ -44,7 +51,9 @@ pub struct Network {
     pub ledger: Mutex<Ledger>,
     pub weather: Mutex<Weather>,
     pub leases: Mutex<BTreeMap<HostId, Lease>>,
-    pub bells: Mutex<BTreeMap<u64, Arc<Notify>>>,
+    pub wakers: Mutex<BTreeMap<u64, Arc<Notify>>>,
+    /// The commits that are still on their way.
+    pub delayed: Mutex<Vec<Arc<Batch>>>,
 }
 
 impl Network {
@@ -70,6 +79,30 @@ impl Network {
         let standing = self.database.sql("SELECT CAST(id AS text) FROM ps_hosts");
         self.leases.lock().retain(|host, _| standing.contains(&host.to_string()));
         self.ledger.lock().leases.retain(|host, _| standing.contains(&host.to_string()));
+        self.deliver_late(|host| !standing.contains(&host.to_string()));
+    }
+
+    fn deliver_late(&self, has_given_up: impl Fn(HostId) -> bool) {
+        let late = Vec::from_iter(self.delayed.lock().extract_if(.., |batch| batch.host.is_some_and(&has_given_up)));
+        for batch in late {
+            let (store, host) = (self.database.store.clone(), format!("{:?}", batch.host));
+            let result = at_once(async move { store.commit(batch).await });
+            let mut ledger = self.ledger.lock();
+            ledger.note("late commit", &host);
+            ledger.require(result.is_err(), "3, a commit that was given up never takes effect", || host);
+        }
+    }
+
+    /// Whether the database would refuse a batch for good.
+    fn refuses(&self, batch: &Batch) -> bool {
+        let (chance, ledger) = (self.weather.lock().unstorable, &mut *self.ledger.lock());
+        let is_unstorable =
+            |it: &&Checkpoint| it.state.is_some() && it.revision > 2 && Dice::of((self.seed, it.id)).percent(chance);
+        let culprits = Vec::from_iter(batch.checkpoints.iter().filter(is_unstorable).map(|it| it.id));
+        ledger.unstorable.extend(&culprits);
+        let has_bad_request = batch.starts.iter().any(|start| start.key.as_deref() == Some(UNSTORABLE))
+            || batch.submissions.iter().any(|submission| submission.event.id == UNSTORABLE);
+        has_bad_request || !culprits.is_empty()
     }
 }
 
@@ -91,9 +124,9 @@ fn refusal() -> StoreError {
 
 impl Process {
     pub fn new(network: &Arc<Network>) -> Arc<Self> {
-        let (mut bells, waker) = (network.bells.lock(), Arc::new(Notify::new()));
-        let (number, (is_dead, is_draining, doubted)) = (bells.len() as u64, Default::default());
-        bells.insert(number, waker.clone());
+        let (mut wakers, waker) = (network.wakers.lock(), Arc::new(Notify::new()));
+        let (number, (is_dead, is_draining, doubted)) = (wakers.len() as u64, Default::default());
+        wakers.insert(number, waker.clone());
         let (network, stalled_until) = (network.clone(), Instant::now().into());
         Arc::new(Self { number, network, is_dead, is_draining, stalled_until, doubted, waker })
     }
@@ -168,8 +201,8 @@ impl Process {
 
     fn notify(&self) {
         let (mut dice, lost) = (self.dice("notify"), self.network.weather.lock().lost_notifications);
-        let bells = self.network.bells.lock();
-        bells
+        let wakers = self.network.wakers.lock();
+        wakers
             .iter()
             .filter(|waker| *waker.0 != self.number && !dice.percent(lost))
             .for_each(|waker| waker.1.notify_one());
@@ -178,55 +211,53 @@ impl Process {
 
 pub struct Link(pub Arc<Process>);
 
-macro_rules! link {
-    ($($name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)*) => {
-        #[async_trait]
-        impl Store for Link {
-            $(async fn $name(&self, $($argument: $kind),*) -> Result<$output> {
-                let store = self.store();
-                self.0.call(async move { store.$name($($argument),*).await }).await
-            })*
+store_calls::pass_on_calls!(Link);
 
-            async fn commit(&self, batch: Arc<Batch>) -> Result<Receipt> {
-                self.send(batch).await
-            }
+#[async_trait]
+impl Commits for Link {
+    async fn commit(&self, batch: Arc<Batch>) -> Result<Receipt> {
+        self.send(batch).await
+    }
 
-            async fn settle(&self, batch: Arc<Batch>) -> Result<Option<Receipt>> {
-                self.ask_about(batch).await
-            }
+    async fn resolve_doubt(&self, batch: Arc<Batch>) -> Result<Option<Receipt>> {
+        self.ask_about(batch).await
+    }
 
-            async fn join(&self, host: NewHost) -> Result<HostId> {
-                self.take_lease(host).await
-            }
+    async fn join(&self, host: NewHost) -> Result<HostId> {
+        self.take_lease(host).await
+    }
 
-            async fn leave(&self, host: HostId) -> Result<()> {
-                let (store, _turn) = (self.store(), self.0.reach().await?);
-                at_once(async move { store.leave(host).await })?;
-                self.0.network.date_endings_virtually();
-                self.0.network.forget_ended_leases();
-                self.0.notify();
-                Ok(())
-            }
+    async fn leave(&self, host: HostId) -> Result<()> {
+        let (store, _turn) = (self.store(), self.0.reach().await?);
+        at_once(async move { store.leave(host).await })?;
+        self.0.network.date_endings_virtually();
+        self.0.network.forget_ended_leases();
+        self.0.notify();
+        Ok(())
+    }
 
-            async fn begin(&self, _: Duration) -> Result<Box<dyn Transaction>> {
-                let (store, turn) = (self.store(), self.0.reach().await?);
-                let transaction = Some(at_once(async move { store.begin(DAY).await })?);
-                Ok(Box::new(Open { transaction, process: self.0.clone(), turn }))
-            }
+    async fn begin(&self, _: Duration) -> Result<Box<dyn Transaction>> {
+        let (store, turn) = (self.store(), self.0.reach().await?);
+        let transaction = Some(at_once(async move { store.begin(DAY).await })?);
+        Ok(Box::new(Open { transaction, process: self.0.clone(), turn }))
+    }
 
-            async fn changed(&self) {
-                self.0.waker.notified().await;
-                self.0.awake().await;
-            }
-        }
-    };
+    async fn changed(&self) {
+        self.0.waker.notified().await;
+        self.0.awake().await;
+    }
 }
-
-crate::store_calls::plain_calls!(link);
 
 impl Link {
     fn store(&self) -> Arc<dyn Store> {
         self.0.network.database.store.clone()
+    }
+
+    async fn pass_on<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        call: impl FnOnce(Arc<dyn Store>) -> F,
+    ) -> Result<T> {
+        self.0.call(call(self.store())).await
     }
 
     async fn take_lease(&self, host: NewHost) -> Result<HostId> {
@@ -243,7 +274,17 @@ impl Link {
 
     async fn send(&self, batch: Arc<Batch>) -> Result<Receipt> {
         let (store, sent) = (self.store(), batch.clone());
+        let network = &self.0.network;
+        if batch.host.is_some() && self.0.dice("delay").percent(network.weather.lock().late_commits) {
+            network.delayed.lock().push(batch);
+            *self.0.doubted.lock() = None;
+            self.0.travel().await;
+            return Err(StoreError::InDoubt("a simulated delay".into()));
+        }
         let mut result = self.0.reach().await.and_then(|_turn| {
+            if network.refuses(&batch) {
+                return Err(StoreError::Refused(UNSTORABLE.into()));
+            }
             self.0.network.let_leases_run_out(batch.host.filter(|_| batch.renew_lease));
             at_once(async move { store.commit(sent).await })
         });
@@ -260,10 +301,13 @@ impl Link {
     /// SQLite never leaves a commit in doubt, so this answers for it as PostgreSQL does.
     async fn ask_about(&self, batch: Arc<Batch>) -> Result<Option<Receipt>> {
         let (store, asked) = (self.store(), batch.clone());
-        let mut receipt = self.0.call(async move { store.settle(asked).await }).await?;
+        let mut receipt = self.0.call(async move { store.resolve_doubt(asked).await }).await?;
         if self.0.network.database.kind == Kind::Sqlite {
             batch.host.filter(|host| self.0.network.leases.lock().contains_key(host)).ok_or(StoreError::LeaseLost)?;
             receipt = self.0.doubted.lock().take();
+        } else {
+            let _turn = self.0.network.database.turn.lock().await;
+            self.0.network.deliver_late(|host| batch.host == Some(host));
         }
         receipt.iter_mut().for_each(|receipt| self.0.correct(&batch, receipt));
         Ok(receipt)

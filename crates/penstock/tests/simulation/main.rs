@@ -3,6 +3,7 @@
 //! `SEEDS=0..10000 cargo test --release --workspace --test simulation sqlite` runs more, and `TRACE=1` tells all
 //! that happens.
 
+mod backlog;
 mod callers;
 mod cluster;
 mod database;
@@ -28,9 +29,9 @@ fn seeds(default: Range<u64>) -> Range<u64> {
 }
 
 /// On a thread of its own, since a virtual clock numbers ids by thread.
-fn simulate(seed: u64, kind: Kind) -> Result<Summary, String> {
+fn simulate(seed: u64, kind: Kind, has_faults: bool) -> Result<Summary, String> {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let ran = std::thread::spawn(move || runtime().block_on(run::run(seed, kind))).join();
+    let ran = std::thread::spawn(move || runtime().block_on(run::run(seed, kind, has_faults))).join();
     ran.unwrap_or_else(|_| Err("it panicked".to_owned()))
 }
 
@@ -42,7 +43,7 @@ fn explore(kind: Kind, default: Range<u64>) {
         while let Some(seed) =
             Some(next.fetch_add(1, Relaxed)).filter(|it| *it < seeds.end && failures.lock().is_empty())
         {
-            match simulate(seed, kind) {
+            match simulate(seed, kind, true) {
                 Ok(summary) => total.lock().add(&summary),
                 Err(broken) => failures.lock().push((seed, broken)),
             }
@@ -57,9 +58,9 @@ fn explore(kind: Kind, default: Range<u64>) {
     let counts = total.into_inner().counts;
     println!("{kind:?}, seeds {seeds:?}: {counts:?}");
     // Or the checks would pass for want of anything to check.
-    for what in
-        ["crash", "takeover", "lost reply", "repeated action", "event taken", "transaction", "handler", "preemption"]
-    {
+    let faults = ["crash", "takeover", "lost reply", "late commit", "refused request", "unstorable instance"];
+    let work = ["repeated action", "event taken", "transaction", "handler", "preemption", "quick run", "backlog"];
+    for what in faults.into_iter().chain(work) {
         assert!(seeds.end - seeds.start < 100 || counts.get(what) > Some(&10), "too few of: {what}");
     }
 }
@@ -79,6 +80,17 @@ fn on_postgres_no_promise_is_broken() {
 #[test]
 fn a_seed_gives_the_same_run_each_time() {
     for seed in 0..5 {
-        assert_eq!(simulate(seed, Kind::Sqlite), simulate(seed, Kind::Sqlite), "seed {seed}");
+        assert_eq!(simulate(seed, Kind::Sqlite, true), simulate(seed, Kind::Sqlite, true), "seed {seed}");
+    }
+}
+
+/// Promise 11. It has no faults, since only PostgreSQL can leave a commit in doubt, and it alone spares a late host's peers.
+#[cfg(feature = "postgres")]
+#[penstock_testing::needs(postgres)]
+#[test]
+fn both_stores_give_the_same_run_to_the_millisecond() {
+    for seed in seeds(0..6) {
+        let [sqlite, postgres] = [Kind::Sqlite, Kind::Postgres].map(|kind| simulate(seed, kind, false).unwrap());
+        assert_eq!(sqlite, postgres, "seed {seed}");
     }
 }

@@ -8,13 +8,14 @@ use futures_util::future::join_all;
 use penstock::{Event, Instance, Query, Status};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::backlog;
 use crate::callers::{self, Family};
 use crate::cluster::{Cluster, ms};
 use crate::database::{Database, Kind};
 use crate::dice::Dice;
 use crate::flows::{self, Script};
 use crate::ledger::{Ledger, Summary};
-use crate::link::{Network, Weather};
+use crate::link::{Network, UNSTORABLE, Weather};
 
 const STORM: Duration = Duration::from_secs(8);
 const PATIENCE: Duration = Duration::from_secs(900);
@@ -51,12 +52,13 @@ struct Run {
     dice: Dice,
 }
 
-pub async fn run(seed: u64, kind: Kind) -> Result<Summary, String> {
+/// With `has_faults`, hosts die and calls to the store fail.
+pub async fn run(seed: u64, kind: Kind, has_faults: bool) -> Result<Summary, String> {
     let (began, mut dice) = (Instant::now(), Dice::of(seed));
     let mut ledger = Ledger::default();
     (ledger.began, ledger.is_traced) = (Some(began), std::env::var_os("TRACE").is_some());
-    let ((weather, leases, bells), database) = (Default::default(), Database::new(kind));
-    let network = Arc::new(Network { seed, began, database, ledger: ledger.into(), weather, leases, bells });
+    let ((weather, leases, wakers, delayed), database) = (Default::default(), Database::new(kind));
+    let network = Arc::new(Network { seed, began, database, ledger: ledger.into(), weather, leases, wakers, delayed });
     let scripts = [("child", None), ("a", Some("child")), ("b", Some("child"))];
     let scripts = scripts.map(|(name, child)| flows::script(&mut dice, name, child)).into();
     let mut run = Run { cluster: Cluster::new(network.clone()), scripts, dice };
@@ -68,7 +70,7 @@ pub async fn run(seed: u64, kind: Kind) -> Result<Summary, String> {
     tokio::select! {
         biased;
         () = broken => {}
-        ended = timeout(PATIENCE * 2, run.play()) => network.ledger.lock().require(ended.is_ok(), "every request is answered", String::new),
+        ended = timeout(PATIENCE * 2, run.play(has_faults)) => network.ledger.lock().require(ended.is_ok(), "every request is answered", String::new),
     }
     let ledger = network.ledger.lock();
     ledger.broken.clone().map_or(Ok(ledger.summary.clone()), Err)
@@ -79,7 +81,7 @@ impl Run {
         self.cluster.network.ledger.lock().require(is_kept, promise, detail);
     }
 
-    async fn play(&mut self) {
+    async fn play(&mut self, has_faults: bool) {
         let (network, machines) = (self.cluster.network.clone(), 0..self.cluster.hosts.lock().len());
         network.database.sql("CREATE TABLE booked (instance text, site text)");
         join_all(machines.clone().map(|machine| self.cluster.boot(machine))).await;
@@ -88,22 +90,27 @@ impl Run {
             network.ledger.lock().note("flow", &script.source);
             self.cluster.ask(&mut self.dice, async |engine| engine.deploy(&script.source).await).await.unwrap();
         }
-        let mut chance = |choices: &[u64]| self.dice.pick(choices);
+        self.cluster.ask(&mut self.dice, async |engine| engine.deploy(&flows::quick()).await).await.unwrap();
+        let mut chance = |choices: &[u64]| if has_faults { self.dice.pick(choices) } else { 0 };
         let (refusals, lost_replies, slow_calls) = (chance(&[0, 2, 15]), chance(&[0, 2, 15]), chance(&[0, 0, 5]));
+        let (lost_notifications, late_commits, unstorable) =
+            (chance(&[0, 30, 100]), chance(&[0, 2]), chance(&[0, 0, 30]));
         *network.weather.lock() =
-            Weather { refusals, lost_replies, slow_calls, lost_notifications: chance(&[0, 30, 100]) };
+            Weather { refusals, lost_replies, slow_calls, lost_notifications, late_commits, unstorable };
         let until = Instant::now() + STORM;
         let storm = async {
-            join_all(machines.map(|machine| self.cluster.torment(machine, until))).await;
+            join_all(machines.filter(|_| has_faults).map(|machine| self.cluster.torment(machine, until))).await;
             tokio::time::sleep_until(until).await;
             *network.weather.lock() = Weather::default();
             network.ledger.lock().note("calm", "");
         };
         let families = (0..self.dice.within(2..9)).map(|number| callers::family(&self.cluster, &self.scripts, number));
-        let ((), families) = futures_util::join!(storm, join_all(families));
+        let (bad, quick) = (callers::bad_requests(&self.cluster, "sim/a"), callers::quick_runs(&self.cluster));
+        let ((), families, (), ()) = futures_util::join!(storm, join_all(families), bad, quick);
         self.check_suspensions(&families).await;
         let instances = self.let_all_end(&families).await;
         self.check_endings(&families, &instances).await;
+        backlog::check(&self.cluster, &mut self.dice).await;
         self.check_leftovers().await;
     }
 
@@ -142,8 +149,8 @@ impl Run {
             let Some(first) = left.peek() else { return instances };
             self.require(Instant::now() < deadline, "4 and 6, every instance ends", || format!("{first:#?}"));
             for Instance { id, status, error, .. } in left {
-                let is_expected =
-                    error.as_ref().is_none_or(|it| it.status == 503 || it.to_string().contains("hosts in a row"));
+                let is_injected = |text: String| text.contains("hosts in a row") || text.contains(UNSTORABLE);
+                let is_expected = error.as_ref().is_none_or(|it| it.status == 503 || is_injected(it.to_string()));
                 self.require(is_expected, "only actions fail", || format!("{id}: {error:?}"));
                 let help = async |engine: &penstock::Engine| match status {
                     Status::Faulted => engine.retry(*id).await,
@@ -180,6 +187,7 @@ impl Run {
                     .require(!(script.is_gated && commands.is_cancelled), "1, an acknowledged cancel holds", || at(""));
                 for site in &script.actions {
                     ledger.require(ledger.has_called(*id, site), "no action is left out", || at(site));
+                    ledger.require(ledger.has_succeeded(*id, site), "13, no failure is passed over", || at(site));
                 }
                 for site in &script.children {
                     ledger.require(completed.contains(&at(site)), "a child completes", || at(site));

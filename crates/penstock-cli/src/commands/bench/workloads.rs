@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use axum::body::Bytes;
 use axum::http::{Method, header};
 use futures_util::future::try_join_all;
-use penstock::internal::{self, Role};
 use penstock::{Builder, Engine, Priority};
+use penstock::{Role, internal};
 use penstock_server::{Trust, tokens};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -88,7 +88,7 @@ pub async fn run(engine: &Engine, workload: Workload, span: Duration) -> Result<
         call = format!("call: http, with: {{ method: post, endpoint: '{mock}', body: '${{ . }}' }}");
         let url = serve(engine, penstock_server::router(engine.clone(), Trust::Tokens), &mut helpers).await?;
         let secret = tokens::new_secret()?;
-        tokens::add(engine, "bench", Role::Run, &secret).await?;
+        engine.tokens().add("bench", Role::Run, &secret).await?;
         let remote = Remote::new(url.parse().map_err(Failure::failed)?, Credentials::Given(secret)).await?;
         client = Some(Client::Remote(Box::new(remote)));
     }

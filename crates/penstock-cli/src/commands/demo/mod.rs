@@ -3,7 +3,8 @@
 mod shop;
 
 use penstock::Engine;
-use penstock::internal::{self, HostMode, Role};
+use penstock::Role;
+use penstock::internal::{self, HostMode};
 use penstock_server::{Trust, tokens};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -48,7 +49,7 @@ async fn show(engine: &Engine, listener: TcpListener, config: &Config, is_json: 
     let token = (trust == Trust::Tokens).then(tokens::new_secret).transpose()?;
     let (mut link, mut _registration) = (local_url(address), None);
     if let Some(secret) = &token {
-        tokens::add(engine, "demo", Role::Admin, secret).await?;
+        engine.tokens().add("demo", Role::Admin, secret).await?;
         // The token ends with the temporary store, so it may be shown.
         link = console_link(address, secret);
         _registration = Some(Saved::for_user().register_server(address, secret));

@@ -3,7 +3,7 @@
 //! A frozen store is never made again. For a new format, add its number to `FORMATS` and run
 //! `cargo test --workspace --test cli frozen -- --ignored`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::PathBuf;
@@ -131,6 +131,13 @@ async fn finish(sandbox: &Sandbox, store: &str) {
         assert!(STATES.contains(&(key, found[key]["status"].as_str().unwrap())), "{}", found[key]);
     }
 
+    let keys_at = |task: &str| {
+        let found = run(&format!("list --task {task} --json")).json()["instances"].as_array().unwrap().clone();
+        BTreeSet::from_iter(found.iter().map(|it| it["key"].as_str().unwrap_or("child").to_owned()))
+    };
+    assert_eq!(keys_at("both/hear"), ["child", "event", "suspended"].map(String::from).into());
+    assert_eq!((keys_at("beget"), keys_at("pass")), (["parent".into()].into(), ["permit".into()].into()));
+
     let sends = [r#"send go --data '"event"'"#, r#"send go --data '"child"'"#];
     for command in sends.into_iter().chain(["resume --key suspended", "retry --key faulted", "limits resume gate"]) {
         run(command).ok();
@@ -162,6 +169,10 @@ async fn every_sqlite_format_opens_and_its_instances_finish() {
     }
 }
 
+/// It lacks the instances whose tasks the migration could not tell, which every search would have to read.
+const KNOWN_TASKS: &str =
+    "ps_instances WHERE tasks IN ('/do/7/beget ', '/do/6/guard/try/0/both/fork/branches/0/hear ')";
+
 #[needs(postgres)]
 #[tokio::test]
 async fn every_postgresql_format_too() {
@@ -178,9 +189,10 @@ fn a_migrated_sqlite_store_has_the_columns_and_indexes_of_a_new_one() {
     let sql = "SELECT concat_ws(' ', t.name, c.name, c.type, c.\"notnull\", c.pk) FROM sqlite_schema t, pragma_table_info(t.name) c
                UNION ALL SELECT sql FROM sqlite_schema WHERE type = 'index' AND sql IS NOT NULL ORDER BY 1";
     let [migrated, new] = [unpack(1, "db"), Vec::new()].map(|bytes| {
-        let sandbox = Sandbox::new();
+        let (sandbox, is_new) = (Sandbox::new(), bytes.is_empty());
         sandbox.write("penstock.db", bytes);
         sandbox.run("token create first --role read").ok();
+        assert_eq!(sandbox.count(KNOWN_TASKS), if is_new { 0 } else { 4 });
         let store = rusqlite::Connection::open(sandbox.path("penstock.db")).unwrap();
         let mut statement = store.prepare(sql).unwrap();
         Vec::from_iter(
@@ -193,14 +205,15 @@ fn a_migrated_sqlite_store_has_the_columns_and_indexes_of_a_new_one() {
 #[needs(postgres)]
 #[test]
 fn a_migrated_postgresql_store_has_the_columns_and_indexes_of_a_new_one() {
-    let sql = "SELECT concat_ws(' ', table_name, ordinal_position, column_name, data_type, is_nullable)
+    let sql = "SELECT concat_ws(' ', table_name, rank() OVER (PARTITION BY table_name ORDER BY ordinal_position), column_name, data_type, is_nullable)
                FROM information_schema.columns WHERE table_schema = 'penstock'
                UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'penstock' ORDER BY 1";
     let [migrated, new] = [unpack(1, "sql"), Vec::new()].map(|dump| {
         let (sandbox, database) = (Sandbox::new(), Postgres::shared().database());
-        sandbox.write("dump.sql", dump);
+        sandbox.write("dump.sql", &dump);
         database.sql(&format!("\\i {}", sandbox.path("dump.sql").display()));
         sandbox.run(&format!("token create first --role read --store {}", database.url())).ok();
+        assert_eq!(database.count(KNOWN_TASKS), if dump.is_empty() { 0 } else { 4 });
         database.sql(sql)
     });
     assert_eq!(Vec::from_iter(migrated.lines()), Vec::from_iter(new.lines()));

@@ -5,8 +5,8 @@ mod differences;
 mod differential;
 
 use penstock_flow::Value;
-use penstock_flow::bounds::Bounds;
-use penstock_flow::jq::Program;
+use penstock_flow::expr::bounds::Bounds;
+use penstock_flow::expr::jq::Program;
 
 use crate::runner::{at, json, refused};
 

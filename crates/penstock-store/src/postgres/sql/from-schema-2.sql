@@ -16,11 +16,10 @@ ALTER INDEX ps_letters_by_event RENAME TO ps_inbox_by_event;
 ALTER INDEX ps_permits_called RENAME TO ps_permits_granted;
 ALTER INDEX ps_letters_pkey RENAME TO ps_inbox_pkey;
 ALTER INDEX ps_orders_pkey RENAME TO ps_pending_commands_pkey;
-ALTER INDEX ps_notices_pkey RENAME TO ps_notifications_pkey;
 ALTER INDEX ps_errands_pkey RENAME TO ps_pending_triggers_pkey;
 
-
 ALTER TABLE ps_instances
+    DROP needs,
     ADD origin       bytea DEFAULT '{"is_from_format_1":true,"is_repeatable":true}',
     ADD looks_back   bool NOT NULL DEFAULT false,
     ADD is_exclusive bool NOT NULL DEFAULT false,
@@ -58,3 +57,32 @@ ALTER TABLE ps_schedules ADD priority smallint NOT NULL DEFAULT 1;
 ALTER TABLE ps_pending_triggers ADD priority smallint NOT NULL DEFAULT 1;
 CREATE INDEX ps_pending_triggers_in_order ON ps_pending_triggers (priority, (number + 0));
 CREATE INDEX ps_pending_triggers_by_instance ON ps_pending_triggers (instance) WHERE instance IS NOT NULL;
+
+DROP TABLE ps_receipts;
+ALTER TABLE ps_hosts ADD last_batch bigint NOT NULL DEFAULT 0;
+ALTER TABLE ps_checkpoints ADD version bigint NOT NULL DEFAULT 0;
+ALTER TABLE ps_notifications
+    ADD version bigint NOT NULL DEFAULT 0, DROP CONSTRAINT ps_notices_pkey, ADD PRIMARY KEY (owner, instance, kind, version);
+DELETE FROM ps_pending_commands WHERE stop IS NULL;
+ALTER TABLE ps_limits ALTER debts DROP DEFAULT, ALTER debts TYPE text USING to_json(debts), ALTER debts SET DEFAULT '[0,0,0]';
+
+-- `waiting_for` is a MessagePack array of arrays, each of which begins with a task's pointer. Only a lone pointer of up
+-- to 255 bytes, with no escapes, is taken from it. Any other instance matches every search until its next snapshot.
+ALTER TABLE ps_checkpoints ADD tasks bytea;
+UPDATE ps_checkpoints SET tasks = coalesce((
+    SELECT pointer || ' ' FROM (SELECT CASE
+        WHEN get_byte(waiting_for, 2) BETWEEN 160 AND 191 THEN substr(waiting_for, 4, get_byte(waiting_for, 2) - 160)
+        WHEN get_byte(waiting_for, 2) = 217 THEN substr(waiting_for, 5, get_byte(waiting_for, 3)) END) found (pointer)
+    WHERE get_byte(waiting_for, 0) = 145 AND position('~' IN pointer) = 0), '*')
+WHERE length(waiting_for) > 3;
+DROP INDEX ps_instances_by_kind;
+ALTER TABLE ps_instances ADD tasks bytea NOT NULL DEFAULT '';
+UPDATE ps_instances i SET tasks = CASE WHEN status = 1 THEN '*' ELSE coalesce(c.tasks, '') END
+FROM ps_checkpoints c WHERE c.instance = i.seq;
+CREATE INDEX ps_instances_by_kind ON ps_instances (status, priority, definition, tasks, (seq + 0));
+
+ALTER TABLE ps_definitions ADD check_at bigint NOT NULL DEFAULT 0, ADD is_unused bool NOT NULL DEFAULT false;
+CREATE INDEX ps_definitions_to_check ON ps_definitions (check_at);
+ALTER TABLE ps_patterns ADD definition int;
+DROP INDEX ps_patterns_once;
+CREATE UNIQUE INDEX ps_patterns_once ON ps_patterns (definition, sha256(pattern));

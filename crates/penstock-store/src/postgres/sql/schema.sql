@@ -8,7 +8,7 @@
 --   an empty table the planner finds both as cheap, and might go on reading the whole of the wrong one.
 -- Statuses: 0 pending, 1 running, 2 waiting, 3 suspended, 4 cancelled, 5 faulted, 6 completed.
 -- Priorities: 0 high, 1 medium, 2 low. Lines: 0 resumed, 1 new, 2 keyed. Stops: 0 suspend, 1 cancel, 2 abort.
--- Notifications: 0 wanted, 1 message, 2 granted. Lifecycle events: 0 started, 1 resumed, and from 3 as the statuses.
+-- Notifications: 0 wanted, 1 message, 2 granted, 3 command. Lifecycle events: 0 started, 1 resumed, and from 3 as the statuses.
 
 CREATE TABLE ps_version (version int NOT NULL);
 INSERT INTO ps_version VALUES (0);
@@ -24,16 +24,9 @@ CREATE TABLE ps_hosts (
     demotes        bool    NOT NULL,
     joined_at      bigint  NOT NULL,
     expires_at     bigint  NOT NULL,
-    settled        bigint  NOT NULL DEFAULT 0  -- no batch up to this number may commit any more
+    settled        bigint  NOT NULL DEFAULT 0,  -- no batch up to this number may commit any more
+    last_batch     bigint  NOT NULL DEFAULT 0   -- the number of its last that wrote anything
 ) WITH (fillfactor = 20);
-
--- The answers to a host's batches since its last renewal, in case one did not reach it.
-CREATE TABLE ps_receipts (
-    host    bigint NOT NULL,
-    number  bigint NOT NULL,
-    receipt text   NOT NULL,
-    PRIMARY KEY (host, number)
-);
 
 CREATE TABLE ps_needs (
     id    int     PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
@@ -46,8 +39,11 @@ CREATE TABLE ps_definitions (
     flow    text  NOT NULL COLLATE "C",
     version text  NOT NULL COLLATE "C",
     needs   int   NOT NULL,
-    source  bytea NOT NULL
+    source  bytea NOT NULL,
+    check_at  bigint NOT NULL DEFAULT 0,
+    is_unused bool   NOT NULL DEFAULT false
 );
+CREATE INDEX ps_definitions_to_check ON ps_definitions (check_at);
 
 CREATE TABLE ps_catalog (
     revision    bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
@@ -68,7 +64,6 @@ CREATE TABLE ps_instances (
     started_at  bigint,
     finished_at bigint,
     definition  int      NOT NULL,
-    needs       int      NOT NULL,
     preemptions int      NOT NULL DEFAULT 0,
     status      smallint NOT NULL,
     priority    smallint NOT NULL,
@@ -88,13 +83,14 @@ CREATE TABLE ps_instances (
     is_exclusive bool NOT NULL DEFAULT false,
     key_seed     uuid,
     is_replaced  bool NOT NULL DEFAULT false,
-    has_reported_fault bool NOT NULL DEFAULT false
+    has_reported_fault bool NOT NULL DEFAULT false,
+    tasks        bytea NOT NULL DEFAULT ''
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX ps_instances_replaceable ON ps_instances (key_seed) WHERE key_seed IS NOT NULL AND status + 0 = 5;
 CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);
 CREATE INDEX ps_instances_by_parent ON ps_instances (parent) WHERE is_awaited;
 CREATE UNIQUE INDEX ps_instances_by_key ON ps_instances (key, flow) WHERE key IS NOT NULL;
-CREATE INDEX ps_instances_by_kind ON ps_instances (status, priority, definition, (seq + 0));
+CREATE INDEX ps_instances_by_kind ON ps_instances (status, priority, definition, tasks, (seq + 0));
 CREATE INDEX ps_instances_by_end ON ps_instances (((status = 5)::int), finished_at) WHERE finished_at IS NOT NULL;
 
 CREATE TABLE ps_labels (
@@ -134,7 +130,9 @@ CREATE TABLE ps_checkpoints (
     catches     bool   NOT NULL DEFAULT false,
     cancelling  bool   NOT NULL DEFAULT false,
     waiting_for bytea,
-    snapshot    bytea
+    snapshot    bytea,
+    version     bigint NOT NULL DEFAULT 0,
+    tasks       bytea
 ) WITH (fillfactor = 50);
 CREATE INDEX ps_checkpoints_by_owner ON ps_checkpoints (owner) WHERE owner IS NOT NULL;
 
@@ -197,9 +195,10 @@ CREATE INDEX ps_events_by_age ON ps_events (kept_from);
 
 CREATE TABLE ps_patterns (
     id      bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
-    pattern bytea  NOT NULL
+    pattern bytea  NOT NULL,
+    definition int
 );
-CREATE UNIQUE INDEX ps_patterns_once ON ps_patterns (sha256(pattern));
+CREATE UNIQUE INDEX ps_patterns_once ON ps_patterns (definition, sha256(pattern));
 
 CREATE TABLE ps_subscriptions (
     topic    uuid   NOT NULL,
@@ -246,7 +245,8 @@ CREATE TABLE ps_notifications (
     owner    bigint   NOT NULL,
     instance bigint   NOT NULL,
     kind     smallint NOT NULL,
-    PRIMARY KEY (owner, instance, kind)
+    version  bigint   NOT NULL DEFAULT 0,
+    PRIMARY KEY (owner, instance, kind, version)
 );
 
 CREATE TABLE ps_schedules (
@@ -299,7 +299,7 @@ CREATE TABLE ps_limits (
     configured  text,
     is_paused   bool     NOT NULL DEFAULT false,
     paced_to    bigint   NOT NULL DEFAULT 0,
-    debts       bigint[] NOT NULL DEFAULT '{0, 0, 0}',
+    debts       text     NOT NULL DEFAULT '[0,0,0]',
     grant_at     bigint   -- not indexed, since it changes at every permit and the rows are few
 ) WITH (fillfactor = 20);
 
@@ -336,7 +336,7 @@ DECLARE
     name text;
 BEGIN
     FOREACH name IN ARRAY
-        '{receipts, checkpoints, queue, timers, pending_commands, notifications, subscriptions, broadcasts, pending_triggers,
+        '{checkpoints, queue, timers, pending_commands, notifications, subscriptions, broadcasts, pending_triggers,
           permits}'::text[]
     LOOP
         EXECUTE format(

@@ -50,7 +50,7 @@ impl<'a, S: Store> History<'a, S> {
         for (number, flow, schedule) in
             [(2, "shop/z", on_event.clone()), (3, "shop/y", on_event), (4, "shop/x", by_time)]
         {
-            let plan = Plan { rank: vec![1], schedule: Some(schedule), watches: watches.clone() };
+            let plan = Plan { rank: vec![1], schedule: Some(schedule), watches: watches.clone(), ..Plan::default() };
             store.deploy(definition(number, flow, "1.0.0", &[]), Listing::Add, plan, NOW).await.unwrap();
         }
         let paced = Rule { concurrency: None, rate: Some(Rate { count: 1, per: 3 * TICK }) };
@@ -143,7 +143,7 @@ impl<'a, S: Store> History<'a, S> {
             self.add_children(&mut checkpoint);
             self.add_permits(&mut checkpoint);
         }
-        Checkpoint { needs_lock: self.entangled.contains(&id), ..checkpoint }
+        Checkpoint { may_reach_others: self.entangled.contains(&id), ..checkpoint }
     }
 
     fn add_children(&mut self, checkpoint: &mut Checkpoint) {

@@ -45,5 +45,11 @@ pub async fn of_store(store: &impl Store) -> Vec<String> {
     lines.extend(store.schedules().await.unwrap().iter().map(|schedule| format!("{schedule:?}")));
     lines.extend(store.limits(true).await.unwrap().iter().map(|limit| format!("{limit:?}")));
     lines.push(format!("{:?}", store.overview().await.unwrap()));
-    lines
+    lines.iter().map(|line| without_event_numbers(line)).collect()
+}
+
+/// The id of the event that tells of a child's end has the event's row number in it.
+fn without_event_numbers(line: &str) -> String {
+    let mut pieces = line.split("-end-");
+    pieces.next().into_iter().chain(pieces.map(|it| it.trim_start_matches(char::is_numeric))).collect()
 }

@@ -15,7 +15,8 @@ async fn behind_a_proxy() -> (Database, Proxy, PostgresStore) {
     (database, proxy, store)
 }
 
-async fn doubted(host: &Host<'_, PostgresStore>, proxy: &Proxy, text: &'static str, cut: Cut) -> (Arc<Batch>, Uuid) {
+/// Cuts the `nth` commit: the first is the batch's, and the second ends the read of what it has claimed.
+async fn doubted(host: &Host<'_, PostgresStore>, proxy: &Proxy, mut nth: usize, cut: Cut) -> (Arc<Batch>, Uuid) {
     let (held, queued) = (host.hold().await, host.create(start()).await);
     let batch = Arc::new(Batch {
         number: Some(7),
@@ -24,7 +25,11 @@ async fn doubted(host: &Host<'_, PostgresStore>, proxy: &Proxy, text: &'static s
         claims: vec![Claim { priority: Medium, line: Line::New, count: 1 }],
         ..host.batch()
     });
-    proxy.cut_once(text, cut);
+    let mut cut = Some(cut);
+    proxy.cut(move |request| {
+        nth = nth.saturating_sub(request.contains("COMMIT\0").into());
+        cut.take_if(|_| nth == 0)
+    });
     assert!(matches!(host.store.commit(batch.clone()).await, Err(StoreError::InDoubt(_))));
     (batch, queued)
 }
@@ -32,16 +37,16 @@ async fn doubted(host: &Host<'_, PostgresStore>, proxy: &Proxy, text: &'static s
 #[needs(postgres)]
 #[tokio::test]
 async fn a_batch_whose_reply_was_lost_is_settled_with_its_receipt_and_its_claims() {
-    for text in ["ps_commit", "ps_inputs"] {
+    for nth in [1, 2] {
         let (_database, proxy, store) = behind_a_proxy().await;
         let host = Host::join(&store, "a").await;
-        let (batch, queued) = doubted(&host, &proxy, text, Cut::After).await;
+        let (batch, queued) = doubted(&host, &proxy, nth, Cut::After).await;
 
-        let receipt = store.settle(batch.clone()).await.unwrap().unwrap();
+        let receipt = store.resolve_doubt(batch.clone()).await.unwrap().unwrap();
 
         assert_eq!((&receipt.starts[..], &receipt.checkpoints[..]), (&[Started::Created][..], &[Some(Completed)][..]));
         assert_eq!(receipt.claims[0][0].id, queued);
-        assert_eq!(store.settle(batch).await.unwrap(), Some(receipt));
+        assert_eq!(store.resolve_doubt(batch).await.unwrap(), Some(receipt));
     }
 }
 
@@ -50,36 +55,49 @@ async fn a_batch_whose_reply_was_lost_is_settled_with_its_receipt_and_its_claims
 async fn a_batch_that_was_settled_as_lost_cannot_arrive_late() {
     let (database, proxy, store) = behind_a_proxy().await;
     let host = Host::join(&store, "a").await;
-    let (batch, _) = doubted(&host, &proxy, "ps_commit", Cut::Late).await;
+    let batch = Arc::new(Batch {
+        number: Some(7),
+        checkpoints: vec![checkpoint(host.hold().await, 0, Next::Hold(Waiting))],
+        ..host.batch()
+    });
     let before = contents(&store).await;
-    let writer = "pg_stat_activity WHERE datname = current_database() AND query LIKE '%ps_' || 'commit%'";
-    let late = database.sql(&format!("SELECT pid FROM {writer}"));
+    let late = database.sql("SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND query = 'COMMIT' ORDER BY state_change DESC LIMIT 1");
+    // Such a batch is one round trip, so the server has seen nothing of it.
+    proxy.cut_once("ps_exchange", Cut::Late);
+    assert!(matches!(store.commit(batch.clone()).await, Err(StoreError::InDoubt(_))));
 
-    assert_eq!(store.settle(batch.clone()).await.unwrap(), None);
+    assert_eq!(store.resolve_doubt(batch.clone()).await.unwrap(), None);
     proxy.deliver_late();
     while database.count(&format!("pg_stat_activity WHERE pid = {late}")) > 0 {}
 
     assert_eq!(contents(&store).await, before);
     let again = Batch { number: Some(8), ..Batch::clone(&batch) };
-    assert_eq!(host.commit(again).await.checkpoints, [Some(Completed)]);
+    assert_eq!(host.commit(again).await.checkpoints, [Some(Waiting)]);
 }
 
 #[needs(postgres)]
 #[tokio::test]
-async fn receipts_go_with_a_renewal_and_with_their_host() {
-    let (database, _proxy, store) = behind_a_proxy().await;
+async fn a_batch_whose_commit_is_held_up_keeps_its_locks_only_briefly() {
+    let (_database, proxy, store) = behind_a_proxy().await;
     let host = Host::join(&store, "a").await;
-    for number in 1..=3 {
-        host.commit(Batch { number: Some(number), starts: vec![start()], ..host.batch() }).await;
-    }
-    host.commit(Batch { number: Some(4), queue_poll: Some(1), ..host.batch() }).await;
-    assert_eq!(database.count("ps_receipts"), 3, "a batch that writes nothing leaves none");
+    let (batch, _) = doubted(&host, &proxy, 1, Cut::Late).await;
+
+    assert_eq!(store.resolve_doubt(batch.clone()).await.unwrap(), None);
+    proxy.deliver_late();
+
+    let again = host.commit(Batch { number: Some(8), ..Batch::clone(&batch) }).await;
+    assert_eq!((&again.starts[..], &again.checkpoints[..]), (&[Started::Created][..], &[Some(Completed)][..]));
+}
+
+#[needs(postgres)]
+#[tokio::test]
+async fn a_host_that_has_left_can_settle_nothing() {
+    let (_database, _proxy, store) = behind_a_proxy().await;
+    let host = Host::join(&store, "a").await;
     let renewal = Batch { number: Some(5), renew_lease: true, ..host.batch() };
     host.commit(renewal.clone()).await;
-    assert_eq!(database.count("ps_receipts"), 1);
     store.leave(host.id).await.unwrap();
-    assert_eq!(database.count("ps_receipts"), 0);
-    assert!(matches!(store.settle(Arc::new(renewal)).await, Err(StoreError::LeaseLost)));
+    assert!(matches!(store.resolve_doubt(Arc::new(renewal)).await, Err(StoreError::LeaseLost)));
 }
 
 #[needs(postgres)]
@@ -87,7 +105,7 @@ async fn receipts_go_with_a_renewal_and_with_their_host() {
 async fn a_cut_transaction_is_interrupted_or_in_doubt_and_its_revision_tells_which_way() {
     for (text, cut, rows) in [
         ("insert", Cut::After, 0),
-        ("ps_commit", Cut::After, 0),
+        ("ps_exchange", Cut::After, 0),
         ("COMMIT\0", Cut::Before, 0),
         ("COMMIT\0", Cut::After, 1),
     ] {
@@ -105,7 +123,7 @@ async fn a_cut_transaction_is_interrupted_or_in_doubt_and_its_revision_tells_whi
 
         match text {
             "insert" => assert!(matches!(error, SqlError::Interrupted(_)), "{error:?}"),
-            "ps_commit" => assert!(matches!(error, SqlError::Unavailable(_)), "{error:?}"),
+            "ps_exchange" => assert!(matches!(error, SqlError::Unavailable(_)), "{error:?}"),
             _ => assert!(matches!(error, SqlError::InDoubt(_)), "{error:?}"),
         }
         assert_eq!((host.save(step).await.is_none(), database.count("ledger")), (rows == 1, rows), "{text} {cut:?}");

@@ -1,5 +1,6 @@
 //! What only the PostgreSQL store promises.
 
+mod concurrency;
 mod doubts;
 mod opening;
 mod sql;

@@ -39,7 +39,9 @@ async fn a_newer_or_foreign_schema_is_refused_untouched() {
     let host = Host::join(&store, "a").await;
     newer.sql("UPDATE ps_version SET version = 99");
     newer.sql(
-        "CREATE OR REPLACE FUNCTION penstock.ps_schema_version() RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT 99'",
+        "DO $$ BEGIN EXECUTE regexp_replace(
+             pg_get_functiondef('penstock.ps_exchange'::regproc), '<> [0-9]+ THEN\\s+RAISE ''[0-9]+''', '<> 99 THEN RAISE ''99''');
+         END $$",
     );
     assert!(refusal(&newer.url()).await.contains("schema 99"));
     let running = store.commit(Batch { starts: vec![start()], ..host.batch() }.into()).await;
@@ -85,6 +87,9 @@ async fn a_role_s_defaults_cannot_weaken_a_commit() {
     Host::join(&store, "a").await.hold().await;
 
     database.sql(&format!("ALTER DATABASE {} SET default_transaction_isolation = serializable", database.name));
-    let refused = open(&database).await.join(new_host("b")).await.unwrap_err();
-    assert!(refused.to_string().contains("ALTER ROLE penstock SET"), "{refused}");
+    database.sql(
+        "CREATE OR REPLACE FUNCTION durable() RETURNS bool LANGUAGE sql AS $$
+             SELECT current_setting('transaction_isolation') = 'read committed' $$",
+    );
+    Host::join(&open(&database).await, "b").await.hold().await;
 }

@@ -1,6 +1,6 @@
 //! The body that an operation takes, in one shape for both versions of the specification, and its bytes.
 
-use penstock_flow::media::{Content, MediaType};
+use penstock_flow::action::media::{Content, MediaType};
 use penstock_flow::{Fault, Value};
 
 use super::document::{entries, field, text, unsupported};
@@ -9,7 +9,7 @@ use super::media_choice::{concrete, distance, rank, written};
 use super::operation::Operation;
 use super::parameter::{Parameter, Place};
 use super::schema::Schema;
-use crate::actions::request_body::{self, FORM, JSON, MULTIPART};
+use crate::actions::http::request_body::{self, FORM, JSON, MULTIPART};
 
 /// One of the media types that an operation takes.
 struct Offer<'a> {

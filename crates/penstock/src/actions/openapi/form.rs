@@ -1,6 +1,6 @@
 //! Writes a map as a form or as multipart, each field as the document's `encoding` says.
 
-use penstock_flow::media::{Content, MediaType};
+use penstock_flow::action::media::{Content, MediaType};
 use penstock_flow::{Fault, Value};
 use reqwest::multipart::Part;
 
@@ -10,7 +10,7 @@ use super::operation::Operation;
 use super::parameter::{Parameter, Place};
 use super::schema::Schema;
 use super::style::{Style, assignments};
-use crate::actions::request_body::{self, BYTES};
+use crate::actions::http::request_body::{self, BYTES};
 
 pub(super) struct Field<'a> {
     pub name: &'a str,

@@ -1,12 +1,12 @@
 //! Chooses among the media types that an operation takes and gives, and writes a value in one of them.
 
-use penstock_flow::media::{Content, MediaType};
+use penstock_flow::action::media::{Content, MediaType};
 use penstock_flow::{Fault, Value};
 
 use super::document::{entries, field, unsupported};
 use super::operation::Operation;
 use super::schema::Schema;
-use crate::actions::request_body::{BYTES, FORM, JSON, MULTIPART};
+use crate::actions::http::request_body::{BYTES, FORM, JSON, MULTIPART};
 
 /// The type to send for one that the document offers, which may be a range such as `*/*`.
 pub(super) fn concrete<'a>(offered: &'a str, value: &Value, schema: &Schema) -> Option<&'a str> {

@@ -48,7 +48,7 @@ impl Documents {
 
 async fn fetch(http: &Client, source: HttpRequest) -> Result<(Document, Instant), Fault> {
     let reply = http.fetch_resource(source, "the OpenAPI document").await?;
-    let (url, body, bounds) = (reply.url, reply.body, penstock_flow::bounds::Bounds::current());
+    let (url, body, bounds) = (reply.url, reply.body, penstock_flow::expr::bounds::Bounds::current());
     let parse = move || Value::from_json(&body).or_else(|_| penstock_flow::parse_yaml(&String::from_utf8_lossy(&body)));
     let root = tokio::task::spawn_blocking(move || bounds.during(parse)).await.map_err(faulty)?;
     let root = root.map_err(|problem| faulty(format_args!("is neither JSON nor YAML: {problem}")))?;

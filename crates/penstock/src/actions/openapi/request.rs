@@ -1,7 +1,7 @@
 //! Puts the HTTP request for an operation together.
 
+use penstock_flow::action::media::MediaType;
 use penstock_flow::action::{HttpRequest, leaves_its_segment};
-use penstock_flow::media::MediaType;
 use penstock_flow::{Fault, Value};
 
 use super::arguments::Arguments;

@@ -1,7 +1,7 @@
 //! Asks a schema what shape it describes. Values are never validated: that is left to the service.
 
 use penstock_flow::Value;
-use penstock_flow::media::{Content, MediaType};
+use penstock_flow::action::media::{Content, MediaType};
 
 use super::document::{Document, entries, field, items, text};
 

@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::document::{Document, field, text, unsupported};
 use super::parameter::{Parameter, Place};
-use crate::actions::request_body::add_form_field;
+use crate::actions::http::request_body::add_form_field;
 
 /// What `allowReserved` still escapes: the characters that no URL holds, and those that would end or alter the value.
 const UNFIT_FOR_QUERY: &AsciiSet = &CONTROLS

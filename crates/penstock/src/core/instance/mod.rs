@@ -15,8 +15,8 @@ use std::mem::{replace, take};
 use std::time::Duration;
 
 use in_flight::InFlight;
+use penstock_flow::action::timeouts::transaction_timed_out;
 use penstock_flow::machine::{Effects, Machine, Progress, Ticket};
-use penstock_flow::timeouts::transaction_timed_out;
 use penstock_flow::{Fault, Standard, Timestamp};
 use penstock_store::{Claimed, Message, Next, SqlError};
 pub(crate) use protocol::{ActionResult, Directive, HostView, Input, Output, Signals, Then};

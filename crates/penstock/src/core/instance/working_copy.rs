@@ -6,10 +6,10 @@
 use std::collections::{BTreeSet, HashSet};
 use std::mem::take;
 
-use penstock_flow::bounds::too_large;
+use penstock_flow::expr::bounds::too_large;
 use penstock_flow::machine::{self, Effects, Ledger, Machine, Progress};
-use penstock_flow::{Timestamp, Value, pace};
-use penstock_store::{ChildCommand, Claimed, Message, NEVER, Permit, Permits, Start, State, Topic};
+use penstock_flow::{Timestamp, Value, expr::pace};
+use penstock_store::{ChildCommand, Claimed, Message, NEVER, Permit, Permits, Start, State, Tasks, Topic};
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -240,9 +240,11 @@ impl WorkingCopy {
         let encoding = self.rules.encoding;
         // A snapshot shows a zone at its beginning, which is not idle.
         let idle_until = idle_until.filter(|_| self.machine.zone().is_none());
+        let activities = self.machine.activities();
         let state = State {
             snapshot: encoding.seal(&bytes),
-            waiting_for: encode(&self.machine.activities()),
+            waiting_for: encode(&activities),
+            tasks: Tasks::new(activities.iter().map(|activity| &*activity.task)),
             wake_at: idle_until.map(|until| until.map_or(NEVER, Timestamp::as_micros)),
             parts: pace::heavy(size, || {
                 parts.into_iter().map(|(number, part)| (number, encoding.seal(&part))).collect()

@@ -9,6 +9,7 @@ use tokio::time::sleep;
 use super::Committer;
 use crate::core::backoff::Backoff;
 use crate::core::batcher::Replies;
+use crate::core::splitting::{Part, take_what_adds_no_data};
 use crate::runtime::state::Phase;
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
@@ -23,7 +24,7 @@ impl Committer {
         doubt: StoreError,
     ) -> Result<Receipt, StoreError> {
         loop {
-            let error = match (self.host.store.settle(batch.clone()).await, &doubt) {
+            let error = match (self.host.store.resolve_doubt(batch.clone()).await, &doubt) {
                 (Ok(Some(receipt)), _) => return Ok(receipt),
                 (Ok(None), StoreError::InDoubt(cause)) => {
                     return Err(StoreError::Unavailable(cause.to_string().into()));
@@ -57,6 +58,21 @@ impl Committer {
         });
         if has_lost_lease {
             self.resign().await;
+        }
+        error
+    }
+
+    /// For a batch that found the disk full. Its commands and its purge are sent by themselves, since they may make room.
+    pub(super) async fn make_room(&mut self, mut part: Part, error: StoreError) -> StoreError {
+        let small = take_what_adds_no_data(&mut part);
+        let error = self.fail(part.0, part.1, error).await;
+        let Some(small) = small else { return error };
+        let has_callers = !small.0.commands.is_empty();
+        match self.commit(small).await.map_err(|failed| *failed) {
+            // More may follow, and should not wait out a long back-off.
+            Ok(()) if has_callers => self.retries = None,
+            Ok(()) => {}
+            Err(((batch, replies), error)) => return self.fail(batch, replies, error).await,
         }
         error
     }

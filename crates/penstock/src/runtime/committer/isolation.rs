@@ -71,7 +71,7 @@ impl Committer {
         };
         let fault = Standard::Runtime.fault(refusal.to_string()).with_title("The instance cannot be stored");
         let error = serde_json::to_string(&fault).expect("a fault is only text and numbers");
-        let faulted = Checkpoint { needs_lock: true, ..Checkpoint::new(id, revision, Next::Fault { error }) };
+        let faulted = Checkpoint { may_reach_others: true, ..Checkpoint::new(id, revision, Next::Fault { error }) };
         let refused = std::mem::replace(&mut batch.checkpoints, vec![faulted]);
         let after = take(&mut replies.checkpoints);
         let level = match after.first() {

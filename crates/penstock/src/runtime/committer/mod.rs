@@ -167,6 +167,7 @@ impl Committer {
         batch.host = state.lease.host();
         batch.weights = self.host.settings.queue.weights;
         batch.is_urgent = is_urgent;
+        batch.may_defer = true;
         batch.max_inbox = Some(self.host.settings.max.inbox);
         batch.may_block = self.is_detached;
         batch.spares_hosts = state.lease.spares_peers(Instant::now());
@@ -221,6 +222,7 @@ impl Committer {
         match self.commit(part).await.map_err(|failed| *failed) {
             Ok(()) => {}
             Err((part, refusal @ StoreError::Refused(_))) => return Box::pin(self.isolate(part, refusal)).await,
+            Err((part, error)) if error.is_disk_full() => return Err(Box::pin(self.make_room(part, error)).await),
             Err(((batch, replies), error)) => return Err(self.fail(batch, replies, error).await),
         }
         let took = sent_at.elapsed();

@@ -14,8 +14,8 @@ use crate::runtime::{Host, HostMode, driver};
 impl Committer {
     pub(super) async fn apply_receipt(
         &mut self,
-        batch: Batch,
-        replies: Replies,
+        mut batch: Batch,
+        mut replies: Replies,
         mut receipt: Receipt,
         sent_at: Instant,
     ) {
@@ -33,6 +33,7 @@ impl Committer {
             state.batcher.wants_maintenance |= is_behind && state.phase == Phase::Open;
             state.lease.note_commit(batch.renew_lease.then_some(sent_at), Instant::now());
             state.batcher.finish();
+            state.batcher.take_back_deferred(&mut batch, &mut replies, &mut receipt);
             state.batcher.release_emitters();
             state.metrics.record(&batch, &replies, &receipt, sent_at.elapsed());
             let had_peers = state.has_peers;

@@ -12,8 +12,8 @@ use std::time::Duration;
 use actions::ActionTasks;
 use futures_util::FutureExt;
 use logging::log_leaving;
+use penstock_flow::expr::pace::{self, Abandoned};
 use penstock_flow::machine::{Awaited, Machine};
-use penstock_flow::pace::{self, Abandoned};
 use penstock_flow::{Flow, Standard, Value};
 use penstock_store::{Claimed, Message, Next};
 use sql::Sql;
@@ -102,7 +102,7 @@ fn configure(handle: &mut InstanceHandle, machine: &Machine) -> Rules {
     let (flow, has_parent, is_quick) = (machine.flow(), handle.lineage.parent.is_some(), handle.is_quick);
     // A parent that has been told of its fault may await it again.
     let may_be_awaited = has_parent && machine.origin().is_repeatable();
-    handle.needs_lock = may_be_awaited || flow.awaits_children() || !flow.limits.is_empty();
+    handle.may_reach_others = may_be_awaited || flow.awaits_children() || !flow.limits.is_empty();
     let may_unload = handle.host.mode == HostMode::Serve && !is_quick;
     Rules { is_quick, has_parent, may_unload, ..Rules::new(&handle.host.settings, flow) }
 }

@@ -1,0 +1,9 @@
+//! A flow as its author wrote it: loading, the compiled form, and what can be told from that without running it.
+
+mod cron_ranges;
+pub(crate) mod load;
+pub(crate) mod model;
+pub mod nesting;
+pub mod outline;
+pub mod schedule;
+pub(crate) mod tags;

@@ -1,0 +1,118 @@
+//! What the engine asks of a database, by subject.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use uuid::Uuid;
+
+use crate::*;
+
+pub trait Store: Commits + Definitions + Instances + Monitoring + Tokens + Send + Sync + 'static {}
+
+impl<S: Commits + Definitions + Instances + Monitoring + Tokens + Send + Sync + 'static> Store for S {}
+
+/// Changes to instances, and the leases of the hosts that make them.
+#[async_trait]
+pub trait Commits {
+    /// Applies a batch in one durable transaction. On an error none of it was applied, unless that is
+    /// [`StoreError::InDoubt`].
+    async fn commit(&self, batch: Arc<Batch>) -> Result<Receipt>;
+
+    /// For a host's last batch, whose commit was in doubt: its receipt, or `None` if it was not applied and now
+    /// never will be.
+    async fn resolve_doubt(&self, batch: Arc<Batch>) -> Result<Option<Receipt>>;
+
+    /// Opens a transaction for a flow's SQL. It is rolled back once it has been open for `limit`.
+    async fn begin(&self, limit: std::time::Duration) -> Result<Box<dyn Transaction>>;
+
+    /// Gives a new host its lease.
+    async fn join(&self, host: NewHost) -> Result<HostId>;
+
+    /// Ends a host's lease and releases what it held. Repeating it does no harm.
+    /// An instance with a wake time goes to its timer, even if that is due, and the next maintenance queues it.
+    async fn leave(&self, host: HostId) -> Result<()>;
+
+    /// Returns when another process may have left this one something to do, or died. It is only a hint.
+    async fn changed(&self);
+}
+
+/// Flows, and what they set up: schedules, pending triggers and limits.
+#[async_trait]
+pub trait Definitions {
+    async fn deploy(&self, definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Result<Deployed>;
+
+    async fn definition(&self, digest: Digest) -> Result<Option<Definition>>;
+
+    /// The deployed versions of one flow, or of all.
+    async fn catalog(&self, flow: Option<String>) -> Result<Catalog>;
+
+    /// In the order of their flows.
+    async fn schedules(&self) -> Result<Vec<ScheduleRecord>>;
+
+    /// The oldest of a level that have a number above `after`: up to `limit`, and fewer if they are large.
+    async fn pending_triggers(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<PendingTrigger>>;
+
+    /// In the order of their names. It counts their lines only if `counts`.
+    async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>>;
+}
+
+/// Reads of instances and of their events.
+#[async_trait]
+pub trait Instances {
+    async fn instance(&self, id: Uuid) -> Result<Option<Record>>;
+
+    /// An instance that was lately deleted as it completed.
+    async fn outcome(&self, id: Uuid) -> Result<Option<Record>>;
+
+    /// Those that have ended or are not stored.
+    async fn ended(&self, ids: Vec<Uuid>) -> Result<Vec<Uuid>>;
+
+    async fn input(&self, id: Uuid) -> Result<Option<String>>;
+
+    /// The newest first.
+    async fn instances(&self, filter: Filter) -> Result<Vec<Record>>;
+
+    /// Up to `limit` pieces of an instance's history that come after the position `after`, each with its position.
+    async fn history(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<(i64, Vec<u8>)>>;
+
+    /// The first of an instance's messages after the position `after`: up to `limit`, and fewer if they are large.
+    async fn messages(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<Message>>;
+
+    /// The newest first.
+    async fn events(&self, filter: EventFilter) -> Result<Vec<EventRecord>>;
+}
+
+/// How the queue and the hosts stand.
+#[async_trait]
+pub trait Monitoring {
+    /// Counts the whole queue, so it is for people and not for the scheduler.
+    async fn overview(&self) -> Result<Overview>;
+
+    /// By priority, as a number. It counts each level's queue only up to `cap`, and finds the oldest among its heads.
+    async fn depths(&self, cap: u32) -> Result<[Level; 3]>;
+
+    /// It counts what is ahead only up to `cap`.
+    async fn standing(&self, id: Uuid, cap: u32) -> Result<Standing>;
+
+    /// The newest instances, of all or of one status.
+    async fn summaries(&self, status: Option<Status>, limit: usize) -> Result<Vec<Summary>>;
+
+    /// Those that live, the oldest first.
+    async fn hosts(&self) -> Result<Vec<HostRecord>>;
+
+    /// Whether maintenance would end a lease.
+    async fn has_dead_hosts(&self) -> Result<bool>;
+}
+
+/// The HTTP API's tokens.
+#[async_trait]
+pub trait Tokens {
+    /// False if its name is taken.
+    async fn add_token(&self, token: Token) -> Result<bool>;
+
+    /// False if there is no such token.
+    async fn remove_token(&self, name: String) -> Result<bool>;
+
+    /// In the order of their names.
+    async fn tokens(&self) -> Result<Vec<Token>>;
+}

@@ -1,0 +1,143 @@
+//! Runs the rules' statements in a transaction: one of its own, or the one of a flow's SQL.
+
+use futures_util::future::try_join3;
+use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
+
+use super::exchange::{Arguments, CALL, TOO_NEW, VERSION_SETTING};
+use super::open::VERSION;
+use super::pool::{self, Object, Pool};
+use crate::StoreError;
+use crate::rows::{Backend, Cell, Failure, Outcome, Request};
+
+/// Other hosts may be waiting for a transaction's locks, so the server ends one whose host has stalled for this long.
+const MAX_IDLE_MS: u32 = 2000;
+const MAX_LOCK_WAIT_MS: u32 = 5000;
+
+fn settings() -> String {
+    format!(
+        "SET LOCAL {VERSION_SETTING} = {VERSION}; SET LOCAL idle_in_transaction_session_timeout = {MAX_IDLE_MS};
+         SET LOCAL lock_timeout = {MAX_LOCK_WAIT_MS}"
+    )
+}
+
+/// Sends one call between two scripts, all in one round trip.
+async fn call(
+    pool: &Pool,
+    client: &Client,
+    before: Option<String>,
+    requests: Vec<Request>,
+    after: Option<&str>,
+) -> Outcome<Vec<Vec<Cell>>> {
+    let script = async |sql: Option<&str>| if let Some(sql) = sql { client.batch_execute(sql).await } else { Ok(()) };
+    let (arguments, sql) = (Arguments::new(requests), pool.qualify(CALL));
+    let params = arguments.params();
+    let sent = try_join3(script(before.as_deref()), client.query_typed(&sql, &params), script(after));
+    match pool.answer(arguments.size(), sent).await {
+        Ok(((), rows, ())) => {
+            Ok(arguments.answers(&rows).map_err(|error| if after.is_some() { pool::doubt(error) } else { error })?)
+        }
+        Err(StoreError::InDoubt(cause)) if after.is_none() => Err(StoreError::Unavailable(cause).into()),
+        Err(error) => Err(classify(error)),
+    }
+}
+
+pub(crate) fn is_disk_full(cause: &(dyn std::error::Error + 'static)) -> bool {
+    cause.downcast_ref().and_then(|it: &pool::Failure| it.0.code()) == Some(&SqlState::DISK_FULL)
+}
+
+fn classify(error: StoreError) -> Failure {
+    const CAUSED_BY_DATA: [&str; 5] = ["21", "22", "23", "54", "P0"];
+    let StoreError::Unavailable(cause) = error else { return error.into() };
+    let Some(refusal) = cause.downcast_ref().and_then(|it: &pool::Failure| it.0.as_db_error()) else {
+        return StoreError::Unavailable(cause).into();
+    };
+    match refusal.code() {
+        &SqlState::T_R_SERIALIZATION_FAILURE | &SqlState::T_R_DEADLOCK_DETECTED => Failure::Conflict,
+        &SqlState::LOCK_NOT_AVAILABLE => Failure::LockTimeout,
+        state if state.code() == TOO_NEW => {
+            StoreError::SchemaTooNew { found: refusal.message().parse().unwrap_or(u32::MAX), supported: VERSION }.into()
+        }
+        state if CAUSED_BY_DATA.iter().any(|class| state.code().starts_with(class)) => {
+            StoreError::Refused(cause).into()
+        }
+        _ => StoreError::Unavailable(cause).into(),
+    }
+}
+
+/// Begins a transaction with its first exchange, and commits it with its last.
+pub(super) struct Standalone<'a> {
+    pool: &'a Pool,
+    /// While a transaction may be open on it.
+    session: Option<Object>,
+    has_sent_commit: bool,
+}
+
+impl<'a> Standalone<'a> {
+    pub fn new(pool: &'a Pool) -> Self {
+        Self { pool, session: None, has_sent_commit: false }
+    }
+}
+
+impl Backend for Standalone<'_> {
+    const IS_SERVER: bool = true;
+
+    async fn exchange(&mut self, requests: Vec<Request>, is_last: bool) -> Outcome<Vec<Vec<Cell>>> {
+        let (session, begin) = match self.session.take() {
+            Some(session) => (session, None),
+            None => (
+                Box::pin(self.pool.get()).await?,
+                Some(format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", settings())),
+            ),
+        };
+        self.has_sent_commit = is_last;
+        let answers =
+            call(self.pool, self.session.insert(session), begin, requests, is_last.then_some("COMMIT")).await?;
+        self.session.take_if(|_| is_last);
+        Ok(answers)
+    }
+
+    async fn restart(&mut self) -> Result<(), StoreError> {
+        if let Some(session) = &self.session {
+            // A COMMIT that follows a conflict rolls back, and there is then only its answer to wait for.
+            let script = if self.has_sent_commit { "" } else { "ROLLBACK" };
+            self.pool.answer(0, session.batch_execute(script)).await.map_err(pool::changed_nothing)?;
+        }
+        self.session = None;
+        Ok(())
+    }
+}
+
+/// Closing the connection rolls back.
+impl Drop for Standalone<'_> {
+    fn drop(&mut self) {
+        self.session.take().map(Object::take);
+    }
+}
+
+/// Works within a transaction that its caller has begun, and will end.
+pub(super) struct Nested<'a> {
+    pool: &'a Pool,
+    client: &'a Client,
+    /// What comes before its next call.
+    script: Option<String>,
+}
+
+impl<'a> Nested<'a> {
+    pub fn new(pool: &'a Pool, client: &'a Client) -> Self {
+        Self { pool, client, script: Some(format!("SET LOCAL statement_timeout = 0; {}; SAVEPOINT batch", settings())) }
+    }
+}
+
+impl Backend for Nested<'_> {
+    const IS_SERVER: bool = true;
+
+    async fn exchange(&mut self, requests: Vec<Request>, _: bool) -> Outcome<Vec<Vec<Cell>>> {
+        call(self.pool, self.client, self.script.take(), requests, None).await
+    }
+
+    async fn restart(&mut self) -> Result<(), StoreError> {
+        self.script.get_or_insert_with(|| "ROLLBACK TO batch".to_owned());
+        Ok(())
+    }
+}

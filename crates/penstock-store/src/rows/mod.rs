@@ -1,0 +1,12 @@
+//! Rows, and the statements that read and write them on either database.
+//!
+//! A statement is written once, for one row of parameters. A back end only runs lists of them: it decides nothing.
+
+mod fields;
+mod pipeline;
+mod statement;
+pub(crate) mod statements;
+
+pub(crate) use fields::{Cell, Decode, Encode, Kind, Layout, Shape, fields};
+pub(crate) use pipeline::{Answer, Backend, Failure, Outcome, Pipeline, Writes};
+pub(crate) use statement::{Call, Dialect, Guard, Request, Statement, statements};

@@ -1,0 +1,47 @@
+//! Definitions, the catalog that lists them, patterns and tokens.
+
+use crate::rows::statements;
+use crate::{Digest, LifecycleEvent, Micros, Role};
+
+statements! {
+    /// Each listed version of a flow, with its rank and its definition.
+    fn versions(flow: &str) -> (String, Vec<u8>, i64) =
+        "SELECT version, rank, definition FROM ps_catalog WHERE flow = @flow";
+    fn definition_id(digest: Digest) -> i64 = "SELECT id FROM ps_definitions WHERE digest = $digest";
+    /// `names` is a JSON array, here and in the next.
+    fn needs_id(names: &str) -> i64 = "SELECT id FROM ps_needs WHERE names = {ps_names(@names)^$names}";
+    fn add_needs(names: &str) -> i64 = "INSERT INTO ps_needs (names) VALUES ({ps_names(@names)^$names}) RETURNING id";
+    fn add_definition(digest: Digest, flow: &str, version: &str, needs: i64, source: &str) -> i64 =
+        "INSERT INTO ps_definitions (digest, flow, version, needs, source) VALUES ($digest, @flow, @version, $needs, $source) RETURNING id";
+    fn unlist(flow: &str, version: &str) -> () = "DELETE FROM ps_catalog WHERE flow = @flow AND version = @version";
+    fn list(flow: &str, version: &str, rank: &[u8], definition: i64, now: Micros) -> () =
+        "INSERT INTO ps_catalog (flow, version, rank, definition, deployed_at) VALUES (@flow, @version, $rank, $definition, $now)";
+    fn watch(event: LifecycleEvent) -> () = "INSERT INTO ps_watched (lifecycle_event) VALUES ($event) ON CONFLICT DO NOTHING";
+    fn add_pattern(definition: i64, pattern: &str) -> () =
+        "INSERT INTO ps_patterns (definition, pattern) VALUES ($definition, $pattern) ON CONFLICT DO NOTHING";
+    fn add_limit(name: &str) -> () = "INSERT INTO ps_limits (name) VALUES (@name) ON CONFLICT DO NOTHING";
+
+    /// None while many triggers are pending, since the next statement reads all of those.
+    fn due_for_check(now: Micros, most: usize) -> (i64, bool) = "SELECT id, is_unused FROM ps_definitions
+        WHERE check_at <= $now AND NOT EXISTS (SELECT 1 FROM ps_pending_triggers LIMIT 1 OFFSET 100) ORDER BY check_at LIMIT $most";
+    fn is_used(definition: i64) -> bool = "SELECT EXISTS (SELECT 1 FROM ps_catalog WHERE flow = d.flow AND definition = d.id)
+            OR EXISTS (SELECT 1 FROM ps_pending_triggers WHERE definition = d.id)
+            OR EXISTS (SELECT 1 FROM ps_schedules WHERE flow = d.flow AND definition = d.id)
+            OR EXISTS (SELECT 1 FROM (VALUES (0), (1), (2), (3), (4), (5), (6)) statuses, (VALUES (0), (1), (2)) levels
+                       WHERE EXISTS (SELECT 1 FROM ps_instances {^INDEXED BY ps_instances_by_kind}
+                                     WHERE status = statuses.column1 AND priority = levels.column1 AND definition = d.id {OFFSET 0}))
+        FROM ps_definitions d WHERE id = $definition";
+    fn check_later(definition: i64, check_at: Micros, is_unused: bool) -> () =
+        "UPDATE ps_definitions SET check_at = {greatest^max}(check_at, $check_at), is_unused = $is_unused WHERE id = $definition";
+    fn delete_definition(definition: i64) -> () = "DELETE FROM ps_definitions WHERE id = $definition";
+    fn delete_patterns(definition: i64) -> () = "DELETE FROM ps_patterns WHERE definition = $definition";
+    /// Those with no rule and no pause, whose names are in no definition.
+    fn unused_limits() -> String = "SELECT name FROM ps_limits WHERE concurrency IS NULL AND rate_count IS NULL AND NOT is_paused
+        AND configured IS NULL AND NOT EXISTS (SELECT 1 FROM ps_permits WHERE ps_permits.name = ps_limits.name {OFFSET 0})
+        AND NOT EXISTS (SELECT 1 FROM ps_definitions WHERE {strpos(lower(encode(source, 'escape'))^instr(lower(source)}, name) > 0)";
+    fn delete_limit(name: &str) -> () = "DELETE FROM ps_limits WHERE name = @name";
+
+    fn add_token(name: &str, role: Role, hash: Digest, created_at: Micros) -> Role =
+        "INSERT INTO ps_tokens (name, role, hash, created_at) VALUES ($name, $role, $hash, $created_at) ON CONFLICT DO NOTHING RETURNING role";
+    fn remove_token(name: &str) -> Role = "DELETE FROM ps_tokens WHERE name = $name RETURNING role";
+}

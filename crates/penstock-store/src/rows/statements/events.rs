@@ -1,0 +1,90 @@
+//! Events, subscriptions, broadcasts and inboxes.
+
+use super::Seq;
+use crate::rows::{Guard, fields, statements};
+use crate::{Micros, Priority, Topic};
+
+fields! {
+    struct StoredEvent {
+        number: i64,
+        is_published: bool,
+        json: String,
+    }
+
+    struct Subscription {
+        topic: Topic,
+        priority: Priority,
+        /// The latest event when it was made.
+        since: i64,
+    }
+
+    /// An event on its way to the listeners of one topic and level.
+    struct Broadcast {
+        topic: Topic,
+        priority: Priority,
+        event: i64,
+        /// It is for the subscriptions that are older than this event.
+        horizon: i64,
+        at: Micros,
+        /// The last instance that it has been delivered to.
+        reached: Seq,
+    }
+}
+
+statements! {
+    /// The lock keeps a purge from removing it meanwhile.
+    fn find(source: &str, id: &str) -> StoredEvent = "SELECT seq, is_published, event FROM ps_events
+        WHERE {sha256(id) = sha256($id) AND sha256(source) = sha256($source) FOR KEY SHARE^id = $id AND source = $source}";
+    fn new_numbers(count: usize) -> i64 = "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < $count)
+        SELECT {nextval('ps_event_numbers')^n + coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'ps_events'), 0)} FROM numbers";
+    /// It fails if another transaction has just stored the same event.
+    fn insert(number: i64, source: &str, id: &str, kind: &str, json: &str, raw: Option<&[u8]>, is_published: bool, now: Micros) -> Guard =
+        "INSERT INTO ps_events (seq, source, id, type, event, raw, is_published, received_at, kept_from)
+         VALUES ($number, $source, $id, $kind, $json, $raw, $is_published, $now, $now) ON CONFLICT DO NOTHING";
+    fn mark_published(number: i64) -> Guard = "UPDATE ps_events SET is_published = true WHERE seq = $number AND NOT is_published";
+    fn patterns(after: i64) -> (i64, String) = "SELECT id, pattern FROM ps_patterns WHERE id > $after ORDER BY id";
+    fn retain(topic: Topic, event: i64) -> () = "INSERT INTO ps_topics (topic, event) VALUES ($topic, $event) ON CONFLICT DO NOTHING";
+    /// Those that the instance has not had, each with the time at which it came.
+    fn retained(topic: Topic, after: i64, seq: Seq, most: usize) -> (i64, Option<Micros>) =
+        "SELECT t.event, (SELECT received_at FROM ps_events WHERE seq = t.event) FROM ps_topics t
+         WHERE {(topic, event) > ($topic, $after) AND topic <= $topic^topic = $topic AND event > $after}
+           AND NOT EXISTS (SELECT 1 FROM ps_inbox m WHERE m.instance = $seq AND m.event = t.event {OFFSET 0}) ORDER BY topic, event LIMIT $most";
+
+    fn subscriptions(seq: Seq) -> Subscription =
+        "SELECT topic, priority, since FROM ps_subscriptions WHERE instance {+ 0} = $seq";
+    fn subscribe(seq: Seq, subscription: &Subscription) -> () =
+        "INSERT INTO ps_subscriptions (instance, topic, priority, since) VALUES (#seq, $topic, $priority, $since)";
+    fn unsubscribe(seq: Seq, topic: Topic, priority: Priority) -> () =
+        "DELETE FROM ps_subscriptions WHERE topic = $topic AND priority = $priority AND instance = $seq";
+    fn listeners(topic: Topic, priority: Priority, after: Seq, most: usize) -> Seq =
+        "SELECT instance FROM ps_subscriptions WHERE topic = $topic AND priority = $priority AND instance > $after ORDER BY instance LIMIT $most";
+
+    fn add_broadcast(broadcast: &Broadcast) -> () =
+        "INSERT INTO ps_broadcasts (topic, priority, event, horizon, at, reached) VALUES ($topic, $priority, $event, $horizon, $at, $reached)";
+    fn oldest_broadcasts(priority: Priority, most: usize) -> (i64, Broadcast) =
+        "SELECT seq, topic, priority, event, horizon, at, reached FROM ps_broadcasts WHERE priority {+ 0} = $priority ORDER BY seq {+ 0} LIMIT $most";
+    fn has_broadcasts(topic: Topic, priority: Priority) -> bool =
+        "SELECT EXISTS (SELECT 1 FROM ps_broadcasts WHERE topic = $topic AND priority = $priority)";
+    /// Those of events before `before` that have yet to reach the instance `seq`.
+    fn unfinished_broadcasts(topic: Topic, priority: Priority, before: i64, seq: Seq) -> Broadcast =
+        "SELECT topic, priority, event, horizon, at, reached FROM ps_broadcasts
+         WHERE topic = $topic AND priority = $priority AND event < $before AND reached < $seq ORDER BY event";
+    fn advance_broadcast(number: i64, reached: Seq) -> () = "UPDATE ps_broadcasts SET reached = $reached WHERE seq = $number";
+    fn delete_broadcast(number: i64) -> () = "DELETE FROM ps_broadcasts WHERE seq = $number";
+
+    /// Gives the message's position, unless the instance has had this event.
+    fn deliver(seq: Seq, event: i64, is_direct: bool, at: Micros) -> i64 =
+        "INSERT INTO ps_inbox (instance, event, is_direct, at) VALUES ($seq, $event, $is_direct, $at) ON CONFLICT DO NOTHING RETURNING position";
+    fn mark_start(seq: Seq, event: i64, at: Micros) -> () = "INSERT INTO ps_inbox (instance, event, is_direct, is_consumed, is_start, at)
+        SELECT $seq, seq, false, true, true, $at FROM ps_events WHERE seq = $event";
+    fn position(seq: Seq, event: i64) -> i64 = "SELECT position FROM ps_inbox WHERE instance = $seq AND event = $event";
+    fn count_waiting(seq: Seq, most: usize) -> usize = "SELECT count(*) FROM (
+        SELECT 1 FROM ps_inbox {^INDEXED BY ps_inbox_waiting} WHERE instance = $seq AND NOT is_consumed LIMIT $most) waiting";
+    fn newest_waiting(seq: Seq) -> i64 =
+        "SELECT position FROM ps_inbox {^INDEXED BY ps_inbox_waiting} WHERE instance = $seq AND NOT is_consumed ORDER BY position DESC LIMIT 1";
+    fn consume(seq: Seq, position: i64) -> () =
+        "UPDATE ps_inbox SET is_consumed = true WHERE instance = $seq AND NOT is_consumed AND position = $position";
+    fn decline(seq: Seq, position: i64) -> () = "DELETE FROM ps_inbox WHERE instance = $seq AND NOT is_consumed AND position = $position";
+    fn delete_waiting(seq: Seq) -> () = "DELETE FROM ps_inbox WHERE instance = $seq AND NOT is_consumed";
+    fn delete_inbox(seq: Seq) -> () = "DELETE FROM ps_inbox WHERE instance = #seq";
+}

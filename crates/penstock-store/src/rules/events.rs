@@ -1,0 +1,258 @@
+//! Stores events: each once, whether it is published, sent to one instance, or both.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use uuid::Uuid;
+
+use super::broadcasts::{Allowances, Audiences};
+use super::inbox::{self, Delivery, Route};
+use super::locks::{Lock, Mode};
+use super::subscriptions::published_late;
+use super::unit::Unit;
+use crate::rows::statements::events::{self, Broadcast};
+use crate::rows::statements::{Seq, instances, schedules};
+use crate::rows::{Backend, Outcome};
+use crate::{Event, MAX_INBOX, Priority, Status, Submitted, Topic};
+
+/// An event, and the instance that it is sent to. With none, it is published.
+pub(super) type Addressed<'e> = (&'e Event, Option<Uuid>);
+
+/// The stored event with some source and id.
+struct Known<'e> {
+    number: i64,
+    is_published: bool,
+    json: Cow<'e, str>,
+}
+
+/// A message that an instance has, or is about to have by the delivery at an index.
+#[derive(Clone, Copy)]
+enum Had {
+    Position(i64),
+    Planned(usize),
+}
+
+enum Reply {
+    Ready(Submitted),
+    Sent { is_duplicate: bool, message: Had },
+}
+
+/// What the store had that bears on some events, kept up as they are handled in their order.
+struct Dispatcher<'e> {
+    known: HashMap<(&'e str, &'e str), Known<'e>>,
+    /// A number for each event that may be new.
+    numbers: std::iter::Peekable<std::vec::IntoIter<i64>>,
+    audiences: Audiences,
+    /// The definitions that each topic starts, with their levels.
+    triggers: BTreeMap<Topic, Vec<(i64, Priority)>>,
+    waiting: HashMap<Seq, usize>,
+    messages: HashMap<(Seq, i64), Had>,
+    /// The addressees that were deleted as they completed.
+    vanished: BTreeSet<Uuid>,
+    planned: Vec<Delivery>,
+    has_broadcasts: bool,
+    last_event: i64,
+}
+
+pub(super) async fn submit<B: Backend>(
+    unit: &mut Unit<'_, B>,
+    submissions: Vec<Addressed<'_>>,
+    allowances: &mut Allowances,
+) -> Outcome<Vec<Submitted>> {
+    if submissions.is_empty() {
+        return Ok(Vec::new());
+    }
+    let topics = route(unit, &submissions).await?;
+    let mut dispatcher = Dispatcher::read(unit, &submissions, &topics, allowances).await?;
+    let mut replies = Vec::new();
+    for ((event, to), topics) in submissions.into_iter().zip(&topics) {
+        replies.push(match to {
+            Some(to) => dispatcher.send(unit, event, to),
+            None => Reply::Ready(Submitted::Published {
+                is_duplicate: !dispatcher.publish(unit, event, topics, allowances),
+            }),
+        });
+    }
+    let context = unit.context().await?;
+    context.has_broadcasts |= dispatcher.has_broadcasts;
+    context.last_event = context.last_event.max(dispatcher.last_event);
+    let positions = inbox::deliver(unit, dispatcher.planned).await?;
+    let answer = |reply| match reply {
+        Reply::Ready(submitted) => submitted,
+        Reply::Sent { is_duplicate, message: Had::Position(position) } => Submitted::Sent { is_duplicate, position },
+        Reply::Sent { is_duplicate, message: Had::Planned(index) } => Submitted::Sent {
+            is_duplicate: is_duplicate || positions[index].is_none(),
+            position: positions[index].unwrap_or(0),
+        },
+    };
+    Ok(replies.into_iter().map(answer).collect())
+}
+
+/// The topics of each event that is published, each with whether a later subscription may ask for the event.
+async fn route<B: Backend>(unit: &mut Unit<'_, B>, submissions: &[Addressed<'_>]) -> Outcome<Vec<Vec<(Topic, bool)>>> {
+    let router = unit.batch.router.as_deref().filter(|_| submissions.iter().any(|(_, to)| to.is_none()));
+    let Some(router) = router else { return Ok(vec![Vec::new(); submissions.len()]) };
+    if unit.context().await?.last_pattern > router.last_pattern() {
+        for (number, pattern) in unit.db.read(events::patterns(router.last_pattern())).await? {
+            router.learn(number, pattern);
+        }
+    }
+    Ok(submissions
+        .iter()
+        .map(|(event, to)| if to.is_none() { router.topics(event, unit.now) } else { Vec::new() })
+        .collect())
+}
+
+pub(super) fn store<B: Backend>(unit: &mut Unit<'_, B>, number: i64, event: &Event, is_published: bool) {
+    let Event { source, id, kind, json, raw } = event;
+    unit.db.send(events::insert(number, source, id, kind, json, raw.as_deref(), is_published, unit.now));
+}
+
+impl<'e> Dispatcher<'e> {
+    async fn read<B: Backend>(
+        unit: &mut Unit<'_, B>,
+        submissions: &[Addressed<'e>],
+        topics: &[Vec<(Topic, bool)>],
+        allowances: &Allowances,
+    ) -> Outcome<Self> {
+        let addressees = BTreeSet::from_iter(submissions.iter().filter_map(|(_, to)| *to));
+        unit.load(addressees.iter().copied().collect()).await?;
+        unit.write().await?;
+        let topics = BTreeSet::from_iter(topics.iter().flatten().map(|(topic, _)| *topic));
+        for topic in &topics {
+            unit.lock(Lock::Topic(*topic), Mode::Shared);
+        }
+        // Under the topics' locks, so that each number is after that of every subscription that it must reach.
+        let numbers = unit.db.send(events::new_numbers(submissions.len() + 1));
+        let found = unit.db.send_all(submissions.iter().map(|(event, _)| events::find(&event.source, &event.id)));
+        let started = unit.db.send_all(topics.iter().map(|topic| schedules::started_by(*topic)));
+        let (most, mut counts, mut outcomes) = (unit.batch.max_inbox.unwrap_or(MAX_INBOX), Vec::new(), Vec::new());
+        for id in addressees {
+            match unit.record(id).map(|record| record.identity.seq) {
+                Some(seq) => counts.push((seq, unit.db.send(events::count_waiting(seq, most)))),
+                None => outcomes.push((id, unit.db.send(instances::has_outcome(id)))),
+            }
+        }
+        let (known, triggers, waiting, messages, vanished, planned, has_broadcasts, last_event) = Default::default();
+        let audiences = Audiences::read(unit, &topics, allowances).await?;
+        let numbers = unit.db.rows(numbers).await?.into_iter().peekable();
+        let mut this = Self {
+            known,
+            numbers,
+            audiences,
+            triggers,
+            waiting,
+            messages,
+            vanished,
+            planned,
+            has_broadcasts,
+            last_event,
+        };
+        for (topic, answer) in topics.into_iter().zip(started) {
+            this.triggers.insert(topic, unit.db.rows(answer).await?);
+        }
+        for (seq, answer) in counts {
+            this.waiting.insert(seq, unit.db.one(answer).await?);
+        }
+        for (id, answer) in outcomes {
+            this.vanished.extend(unit.db.one(answer).await?.then_some(id));
+        }
+        let mut positions = Vec::new();
+        for ((event, to), answer) in submissions.iter().copied().zip(found) {
+            let Some(stored) = unit.db.first(answer).await? else { continue };
+            if let Some(seq) = to.and_then(|id| unit.record(id)).map(|record| record.identity.seq) {
+                positions.push(((seq, stored.number), unit.db.send(events::position(seq, stored.number))));
+            }
+            let known = Known { number: stored.number, is_published: stored.is_published, json: stored.json.into() };
+            this.known.insert((&event.source, &event.id), known);
+        }
+        for (key, answer) in positions {
+            this.messages.extend(unit.db.first(answer).await?.map(|position| (key, Had::Position(position))));
+        }
+        Ok(this)
+    }
+
+    fn store<B: Backend>(&mut self, unit: &mut Unit<'_, B>, event: &'e Event, is_published: bool) -> i64 {
+        let number = self.numbers.next().unwrap_or_default();
+        store(unit, number, event, is_published);
+        self.known.insert((&event.source, &event.id), Known { number, is_published, json: event.json.as_str().into() });
+        self.last_event = number;
+        number
+    }
+
+    fn send<B: Backend>(&mut self, unit: &mut Unit<'_, B>, event: &'e Event, to: Uuid) -> Reply {
+        let known = self.known.get(&(event.source.as_str(), event.id.as_str()));
+        let dropped = Reply::Ready(Submitted::Sent { is_duplicate: true, position: 0 });
+        let Some((seq, status)) = unit.record(to).map(|record| (record.identity.seq, record.progress.status)) else {
+            return match (self.vanished.contains(&to), known) {
+                (true, Some(_)) => dropped,
+                (true, None) => Reply::Ready(Submitted::Refused(Status::Completed)),
+                (false, _) => Reply::Ready(Submitted::NotFound),
+            };
+        };
+        // The very same event may go to another instance too.
+        let (number, is_another) = (known.map(|it| it.number), known.is_some_and(|it| it.json != event.json));
+        let waiting = self.waiting.entry(seq).or_default();
+        if let Some(message) = number.and_then(|number| self.messages.get(&(seq, number))) {
+            return Reply::Sent { is_duplicate: true, message: *message };
+        } else if is_another {
+            return dropped;
+        } else if matches!(status, Status::Completed | Status::Cancelled) {
+            return Reply::Ready(Submitted::Refused(status));
+        } else if *waiting >= unit.batch.max_inbox.unwrap_or(MAX_INBOX) {
+            return Reply::Ready(Submitted::InboxFull);
+        }
+        *waiting += 1;
+        let (number, message) =
+            (number.unwrap_or_else(|| self.store(unit, event, false)), Had::Planned(self.planned.len()));
+        self.planned.push(Delivery { to: seq, event: number, at: unit.now, route: Route::Direct });
+        self.messages.insert((seq, number), message);
+        Reply::Sent { is_duplicate: false, message }
+    }
+
+    /// False for a duplicate.
+    fn publish<B: Backend>(
+        &mut self,
+        unit: &mut Unit<'_, B>,
+        event: &'e Event,
+        topics: &[(Topic, bool)],
+        allowances: &mut Allowances,
+    ) -> bool {
+        // It reaches the subscriptions that are older than the next new event.
+        let horizon = self.numbers.peek().copied().unwrap_or_default();
+        let was_sent = self.known.contains_key(&(event.source.as_str(), event.id.as_str()));
+        let number = match self.known.get_mut(&(event.source.as_str(), event.id.as_str())) {
+            Some(known) if known.is_published || known.json != event.json => return false,
+            Some(known) => {
+                known.is_published = true;
+                unit.db.send(events::mark_published(known.number));
+                known.number
+            }
+            None => self.store(unit, event, true),
+        };
+        let started = topics.iter().filter_map(|(topic, _)| self.triggers.get(topic)).flatten().copied();
+        for (definition, level) in BTreeMap::from_iter(started) {
+            unit.db.send(schedules::add_event_trigger(
+                definition,
+                level,
+                number,
+                &event.json,
+                event.raw.as_deref(),
+                unit.now,
+            ));
+            unit.wakes_all = true;
+        }
+        for (topic, is_retained) in topics.iter().copied() {
+            unit.db.send_all(is_retained.then(|| events::retain(topic, number)));
+            unit.db.send_all((is_retained && was_sent).then(|| events::retain(published_late(topic), number)));
+            for priority in Priority::ALL {
+                let broadcast = Broadcast { topic, priority, event: number, horizon, at: unit.now, reached: 0 };
+                if let Some(unfinished) = self.audiences.begin(broadcast, allowances, &mut self.planned) {
+                    unit.db.send(events::add_broadcast(&unfinished));
+                    (self.has_broadcasts, unit.wakes_all) = (true, true);
+                }
+            }
+        }
+        true
+    }
+}

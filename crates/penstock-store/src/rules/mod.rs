@@ -1,0 +1,32 @@
+//! The store's rules, written once for both databases.
+//!
+//! [`transition`] gives every change of an instance's record, and the messages that follow from it. The rest reads the
+//! rows that a batch needs, carries those messages to their receivers, and writes what has changed.
+
+mod batch;
+mod broadcasts;
+pub(crate) mod catalog;
+mod events;
+mod hosts;
+mod inbox;
+mod jobs;
+mod limits;
+mod locks;
+mod memory;
+mod messages;
+mod permits;
+mod pruning;
+mod purge;
+mod queue;
+mod record;
+mod schedules;
+mod starts;
+mod subscriptions;
+mod transition;
+mod unit;
+mod writing;
+
+pub(crate) use batch::{Applied, Work, apply, read_bodies, resolve_doubt};
+pub(crate) use hosts::join;
+pub(crate) use memory::Memory;
+pub(crate) use record::HELD;

@@ -1,0 +1,256 @@
+//! Serves the lines of the limits that a batch has touched: gives new permits their places, grants, and lets hosts take.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::limits::{RESERVATION, adjust, grant_time};
+use super::locks::{Lock, Mode};
+use super::record::{HELD, UNPLACED};
+use super::transition::{Facts, Input};
+use super::unit::Unit;
+use crate::rows::statements::limits::{self, LimitRow, PermitRow, Usage};
+use crate::rows::{Backend, Call, Outcome};
+use crate::{NotificationKind, Priority};
+
+/// The limits of which some instance's permits have changed.
+fn touched<B>(unit: &Unit<'_, B>) -> BTreeSet<Arc<str>> {
+    let mut names = BTreeSet::new();
+    for entry in unit.entries.values().filter(|entry| entry.record.permits != entry.stored_permits) {
+        let (new, old) = (&entry.record.permits, &entry.stored_permits);
+        let changed = new.iter().filter(|it| !old.contains(it)).chain(old.iter().filter(|it| !new.contains(it)));
+        names.extend(changed.map(|permit| permit.name.clone()));
+    }
+    names
+}
+
+/// `takers` have workers, and take their permits that are granted. Gives the numbers of those.
+pub(super) async fn serve<B: Backend>(
+    unit: &mut Unit<'_, B>,
+    due: Vec<Arc<str>>,
+    takers: &[Uuid],
+) -> Outcome<Vec<(Uuid, u64)>> {
+    let mut names = touched(unit);
+    names.extend(due);
+    names.extend(unit.batch.adjustments.iter().map(|(name, _)| name.as_str().into()));
+    let permits = takers.iter().filter_map(|id| unit.record(*id)).flat_map(|record| &record.permits);
+    names.extend(permits.filter(|permit| !permit.is_held()).map(|permit| permit.name.clone()));
+    let mut taken = Vec::new();
+    for name in names {
+        unit.write().await?;
+        taken.extend(Line { unit, name: &name }.serve(takers).await?);
+    }
+    for id in takers {
+        if unit.record(*id).is_some_and(|record| !record.permits.iter().any(PermitRow::is_granted)) {
+            unit.notifications.remove(&(*id, Some(NotificationKind::Granted)));
+        }
+    }
+    taken.sort_by_cached_key(|(id, number)| (takers.iter().position(|taker| taker == id), *number));
+    Ok(taken)
+}
+
+/// For a host that leaves: its permits go back, and the next maintenance of any host grants others.
+pub(super) async fn return_only<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<()> {
+    for name in touched(unit) {
+        unit.lock(Lock::Limit(&name), Mode::Exclusive);
+        let limit = unit.db.read(limits::get(&name)).await?.pop();
+        Line { unit, name: &name }.write();
+        unit.db.send_all(limit.map(|limit| limits::put(&name, &LimitRow { grant_at: Some(0), ..limit })));
+    }
+    Ok(())
+}
+
+/// One limit's line.
+struct Line<'u, 'a, B> {
+    unit: &'u mut Unit<'a, B>,
+    name: &'u str,
+}
+
+impl<B: Backend> Line<'_, '_, B> {
+    async fn serve(&mut self, takers: &[Uuid]) -> Outcome<Vec<(Uuid, u64)>> {
+        let (batch, name) = (self.unit.batch, self.name);
+        let adjustments = Vec::from_iter(batch.adjustments.iter().filter(|it| it.0 == name).map(|it| it.1));
+        if adjustments.is_empty()
+            && let Some(taken) = self.serve_at_once(takers).await?
+        {
+            return Ok(taken);
+        }
+        self.unit.lock(Lock::Limit(name), Mode::Exclusive);
+        let stored = self.unit.db.read(limits::get(name)).await?.pop();
+        let mut limit = stored.clone();
+        adjustments.iter().for_each(|adjustment| adjust(&mut limit, *adjustment));
+        self.unit.wakes_all |= limit != stored;
+        self.write();
+        self.give_turns().await?;
+        let Some(mut limit) = limit else {
+            self.write();
+            return Ok(Vec::new());
+        };
+        limit.correct_pace(self.unit.now);
+        let usage = self.grant(&mut limit).await?;
+        let granted = self.granted_to(takers);
+        let taken = self.take(&mut limit, usage, &granted);
+        if !granted.is_empty() {
+            self.grant(&mut limit).await?;
+        }
+        self.write();
+        if Some(&limit) != stored.as_ref() {
+            self.unit.db.send(limits::put(name, &limit));
+        }
+        Ok(taken)
+    }
+
+    /// While the limit is far from full, every permit is granted as it is asked for, and hosts do not wait for each other.
+    async fn serve_at_once(&mut self, takers: &[Uuid]) -> Outcome<Option<Vec<(Uuid, u64)>>> {
+        self.unit.lock(Lock::Limit(self.name), Mode::Shared);
+        let (limit, usage) = (self.unit.db.send(limits::get(self.name)), self.unit.db.send(self.usage()));
+        let (limit, usage) = (self.unit.db.first(limit).await?, self.unit.db.one(usage).await?);
+        let unplaced = self.unplaced();
+        let asked = unplaced.len() + self.granted_to(takers).len();
+        let Some(mut limit) = limit.filter(|limit| limit.is_far_from_full(&usage, asked)) else { return Ok(None) };
+        for (id, permit) in unplaced {
+            self.change(id, permit.number, |permit| permit.place = 0);
+            if permit.granted_at.is_none() {
+                let at = grant_time(permit.priority, self.unit.now);
+                self.unit.transition(id, Input::Granted { number: permit.number, at }, Facts::default());
+            }
+        }
+        let taken = self.take(&mut limit, usage, &self.granted_to(takers));
+        self.write();
+        Ok(Some(taken))
+    }
+
+    fn usage(&self) -> Call<Usage> {
+        limits::usage(self.name, self.unit.now - RESERVATION, HELD)
+    }
+
+    fn change(&mut self, id: Uuid, number: u64, change: impl FnOnce(&mut PermitRow)) {
+        if let Some(permit) =
+            self.unit.entry(id).and_then(|it| it.record.permits.iter_mut().find(|it| it.number == number))
+        {
+            change(permit);
+        }
+    }
+
+    /// In the order in which their instances were started.
+    fn unplaced(&self) -> Vec<(Uuid, PermitRow)> {
+        let mut records =
+            Vec::from_iter(self.unit.entries.values().map(|entry| &entry.record).filter(|it| !it.permits.is_empty()));
+        records.sort_by_key(|record| record.identity.seq);
+        let permits = records.into_iter().flat_map(|it| it.permits.iter().map(|permit| (it.identity.id, permit)));
+        permits
+            .filter(|(_, it)| *it.name == *self.name && it.place == UNPLACED)
+            .map(|(id, it)| (id, it.clone()))
+            .collect()
+    }
+
+    fn granted_to(&self, takers: &[Uuid]) -> Vec<(Uuid, PermitRow)> {
+        let records = takers.iter().filter_map(|id| self.unit.record(*id));
+        let permits = records.flat_map(|it| it.permits.iter().map(|permit| (it.identity.id, permit)));
+        permits.filter(|(_, it)| *it.name == *self.name && it.is_granted()).map(|(id, it)| (id, it.clone())).collect()
+    }
+
+    /// Writes the permits that have changed and have their places.
+    fn write(&mut self) {
+        let (Unit { entries, db, .. }, name) = (&mut *self.unit, self.name);
+        for entry in entries.values_mut().filter(|entry| entry.record.permits != entry.stored_permits) {
+            let (identity, permits) = (&entry.record.identity, &entry.record.permits);
+            let is_gone = |old: &mut PermitRow| {
+                *old.name == *name && permits.iter().all(|new| (new.number, &new.name) != (old.number, &old.name))
+            };
+            db.send_all(
+                entry
+                    .stored_permits
+                    .extract_if(.., is_gone)
+                    .map(|old| limits::delete_permit(identity.seq, name, old.number)),
+            );
+            for permit in permits.iter().filter(|it| *it.name == *name && it.place != UNPLACED) {
+                match entry.stored_permits.binary_search_by_key(&permit.number, |old| old.number) {
+                    Ok(at) if entry.stored_permits[at] == *permit => continue,
+                    Ok(at) => entry.stored_permits[at] = permit.clone(),
+                    Err(at) => entry.stored_permits.insert(at, permit.clone()),
+                }
+                db.send(limits::put_permit(identity.seq, permit, identity.fairness.as_deref().unwrap_or_default()));
+            }
+        }
+    }
+
+    /// Gives each new permit the round after its key's last, or after the one that is being served.
+    async fn give_turns(&mut self) -> Outcome<()> {
+        let unplaced = self.unplaced();
+        if unplaced.is_empty() {
+            return Ok(());
+        }
+        let key_of = |(id, permit): &(Uuid, PermitRow)| {
+            (
+                self.unit.record(*id).and_then(|it| it.identity.fairness.clone()).unwrap_or_default(),
+                permit.priority as usize,
+            )
+        };
+        let keys = Vec::from_iter(unplaced.iter().map(key_of));
+        let distinct = BTreeSet::from_iter(keys.iter().cloned());
+        let call = |(key, level): &(Arc<str>, usize)| limits::last_place_of_key(self.name, key, Priority::ALL[*level]);
+        let answers = self.unit.db.send_all(distinct.iter().map(call));
+        let heads =
+            self.unit.db.read_each(Priority::ALL.map(|level| limits::waiters(self.name, level, 1)).into()).await?;
+        let mut rounds = Vec::from_iter(heads.iter().map(|head| head.first().map(|(place, ..)| *place)));
+        let mut last_places = BTreeMap::new();
+        for (key, answer) in distinct.into_iter().zip(answers) {
+            last_places.insert(key, self.unit.db.first(answer).await?.unwrap_or(0));
+        }
+        for ((id, permit), key) in unplaced.into_iter().zip(keys) {
+            let (round, last) = (&mut rounds[key.1], last_places.entry(key).or_default());
+            let place = round.unwrap_or(0).max(*last) + 1;
+            if permit.granted_at.is_none() {
+                (*last, *round) = (place, round.or(Some(place)));
+            }
+            self.change(id, permit.number, |permit| permit.place = place);
+        }
+        Ok(())
+    }
+
+    /// Grants as many permits as there is room for, and gives the usage after that.
+    async fn grant(&mut self, limit: &mut LimitRow) -> Outcome<Usage> {
+        self.write();
+        let (now, usage) = (self.unit.now, self.usage());
+        let mut usage = self.unit.db.read_one(usage).await?;
+        if let count @ 1.. = limit.grantable(&usage, now)
+            && usage.has_waiters
+        {
+            let calls = Priority::ALL.map(|level| limits::waiters(self.name, level, count + 1));
+            let mut lines = Vec::from_iter(self.unit.db.read_each(calls.into()).await?.into_iter().map(Vec::into_iter));
+            let levels = limit.choose(std::array::from_fn(|level| lines[level].len()), count, self.unit.batch.weights);
+            let chosen =
+                Vec::from_iter(levels.into_iter().filter_map(|level| Some((level, lines[level as usize].next()?))));
+            self.unit.load_at(chosen.iter().map(|(_, (_, seq, _))| *seq).collect()).await?;
+            for (level, (_, seq, number)) in chosen {
+                let (Some(record), at) = (self.unit.record_at(seq), grant_time(level, now)) else { continue };
+                self.unit.transition(record.identity.id, Input::Granted { number, at }, Facts::default());
+                usage.reserved += 1;
+                usage.reserved_for_high += i64::from(level == Priority::High);
+                usage.first_reserved_at = Some(usage.first_reserved_at.unwrap_or(at).min(at));
+            }
+            usage.has_waiters = lines.iter().any(|line| line.len() > 0);
+        }
+        limit.grant_at = limit.next_grant(&usage, now);
+        Ok(usage)
+    }
+
+    /// Gives the granted permits for which there is still room. The others go back to their places.
+    fn take(&mut self, limit: &mut LimitRow, mut usage: Usage, granted: &[(Uuid, PermitRow)]) -> Vec<(Uuid, u64)> {
+        let (now, mut taken) = (self.unit.now, Vec::new());
+        for (id, permit) in granted {
+            let is_high = permit.priority == Priority::High;
+            usage.reserved_for_high -= i64::from(is_high && permit.granted_at > Some(now - RESERVATION));
+            let has_room = limit.room(usage.held, now) > if is_high { 0 } else { usage.reserved_for_high.max(0) };
+            self.change(*id, permit.number, |permit| permit.granted_at = has_room.then_some(HELD));
+            if has_room {
+                usage.held += 1;
+                limit.charge(now);
+                taken.push((*id, permit.number));
+            }
+        }
+        taken
+    }
+}

@@ -1,0 +1,95 @@
+//! Removes a piece of the instances and events that are past their time.
+//!
+//! An instance's history, or an event's messages, can be very many rows. So a piece is counted in rows.
+
+use super::locks::Lock;
+use super::pruning;
+use super::unit::Unit;
+use super::writing::delete_data;
+use crate::rows::statements::{instances, purge};
+use crate::rows::{Backend, Outcome, Writes};
+use crate::{Micros, Purge};
+
+/// How long a caller has to read the outcome of an instance that was deleted as it completed.
+const OUTCOME_LIFE: Micros = 60_000_000;
+const ROWS_PER_ITEM: usize = Purge::ROWS_PER_ITEM;
+
+/// Tells whether more is past its time.
+pub(super) async fn piece<B: Backend>(unit: &mut Unit<'_, B>, purge: &Purge) -> Outcome<bool> {
+    unit.write().await?;
+    if !Lock::Purge.is_won(&mut unit.db).await? {
+        return Ok(false);
+    }
+    let mut rows_left = purge.piece.max(1) * ROWS_PER_ITEM;
+    let outcomes = unit.db.read(purge::old_outcomes(unit.now - OUTCOME_LIFE, rows_left)).await?;
+    rows_left -= outcomes.len();
+    unit.db.send_all(outcomes.into_iter().map(purge::delete_outcome));
+    for (has_faulted, before) in [(false, purge.ended), (true, purge.faulted)] {
+        if let Some(before) = before.filter(|_| rows_left > 0) {
+            rows_left = remove_instances(unit, has_faulted, before, rows_left).await?;
+        }
+    }
+    if let Some(before) = purge.events.filter(|_| rows_left > 0) {
+        rows_left = remove_events(unit, before, rows_left).await?;
+    }
+    Ok(rows_left == 0 || pruning::piece(unit, rows_left.div_ceil(ROWS_PER_ITEM)).await?)
+}
+
+/// Gives the rows that are left, as does the next.
+async fn remove_instances<B: Backend>(
+    unit: &mut Unit<'_, B>,
+    has_faulted: bool,
+    before: Micros,
+    mut rows_left: usize,
+) -> Outcome<usize> {
+    let seqs = unit.db.read(purge::lock_ended(has_faulted, before, rows_left.div_ceil(ROWS_PER_ITEM))).await?;
+    let calls = seqs.iter().map(|seq| purge::count_history(*seq, rows_left)).collect();
+    let mut writes = Writes::default();
+    for (seq, pieces) in seqs.into_iter().zip(unit.db.read_each(calls).await?.concat()) {
+        writes.begin_instance();
+        if pieces >= rows_left {
+            writes.add(instances::trim_history(seq, rows_left, usize::MAX));
+            rows_left = 0;
+            break;
+        }
+        writes.add(instances::delete(seq));
+        delete_data::<B>(&mut writes, seq);
+        if has_faulted {
+            writes.add_all(
+                [purge::delete_checkpoint, instances::delete_parts, purge::delete_subscriptions].map(|it| it(seq)),
+            );
+        }
+        unit.forget(seq);
+        rows_left = rows_left.saturating_sub(pieces + ROWS_PER_ITEM);
+    }
+    unit.db.send_writes(writes);
+    Ok(rows_left)
+}
+
+/// An event stays that an instance has yet to take, or may yet ask for. It is looked at again after as long again.
+async fn remove_events<B: Backend>(unit: &mut Unit<'_, B>, before: Micros, mut rows_left: usize) -> Outcome<usize> {
+    let events = unit.db.read(purge::lock_old_events(before, rows_left.div_ceil(ROWS_PER_ITEM))).await?;
+    if events.is_empty() {
+        return Ok(rows_left);
+    }
+    let uses = unit.db.send_all(events.iter().map(|event| purge::event_use(*event, rows_left)));
+    let (of_starts, of_instances) = unit.db.read_one(purge::look_backs()).await?;
+    let wanted_after = of_starts.into_iter().chain(of_instances).min();
+    for (event, answer) in events.into_iter().zip(uses) {
+        let used = unit.db.one(answer).await?;
+        let is_wanted = used.is_retained && wanted_after.is_some_and(|after| after < event);
+        unit.db.send_all((used.is_retained && !is_wanted).then(|| purge::delete_topics(event)));
+        if is_wanted || used.is_awaited {
+            unit.db.send(purge::keep_event(event, unit.now));
+        } else {
+            unit.db.send_all((used.messages > 0).then(|| purge::delete_messages(event, rows_left)));
+            if used.messages >= rows_left {
+                return Ok(0);
+            }
+            unit.db.send(purge::delete_event(event));
+            rows_left -= used.messages;
+        }
+        rows_left = rows_left.saturating_sub(ROWS_PER_ITEM);
+    }
+    Ok(rows_left)
+}

@@ -1,0 +1,88 @@
+//! All that the rules know of one instance. Its input, snapshot, history and outcome are only written.
+
+use crate::rows::statements::events::Subscription;
+use crate::rows::statements::instances::{Identity, InstanceRow, Progress, Run};
+use crate::rows::statements::limits::PermitRow;
+use crate::rows::statements::queue::QueueEntry;
+use crate::tasks::ANY_TASKS;
+use crate::{HostId, Micros, Status, Stop};
+
+/// The `place` of a queue entry or a permit that has yet to be given its turn among the fairness keys.
+pub(super) const UNPLACED: i64 = -1;
+/// The `granted_at` of a permit that is held.
+pub(crate) const HELD: Micros = Micros::MAX;
+
+/// An instance that has not ended is held by a host, queued, idle, or suspended. An idle one may have a timer.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Record {
+    pub identity: Identity,
+    pub progress: Progress,
+    /// From its first claim until it is completed or cancelled.
+    pub run: Option<Run>,
+    pub queued: Option<QueueEntry>,
+    pub timer: Option<Micros>,
+    /// The stop that its host has yet to carry out.
+    pub pending_stop: Option<Stop>,
+    /// No message that waits in its inbox has a later position. It is 0 if none waits.
+    pub newest_message: i64,
+    /// Its schedule may count it as the run that is under way.
+    pub is_last_run: bool,
+    pub permits: Vec<PermitRow>,
+    pub subscriptions: Vec<Subscription>,
+}
+
+impl Record {
+    pub fn new(identity: Identity, progress: Progress) -> Self {
+        let (run, queued, timer, pending_stop, newest_message, is_last_run, permits, subscriptions) =
+            Default::default();
+        Self {
+            identity,
+            progress,
+            run,
+            queued,
+            timer,
+            pending_stop,
+            newest_message,
+            is_last_run,
+            permits,
+            subscriptions,
+        }
+    }
+
+    /// Its permits and subscriptions are read apart.
+    pub fn of(
+        InstanceRow { identity, progress, run, queued, timer, pending_stop, newest_message, is_last_run, .. }: InstanceRow,
+    ) -> Self {
+        Self { run, queued, timer, pending_stop, newest_message, is_last_run, ..Self::new(identity, progress) }
+    }
+
+    pub fn owner(&self) -> Option<HostId> {
+        self.run.as_ref()?.owner
+    }
+
+    /// The tasks by which listings find it.
+    pub fn listed_tasks(&self) -> &str {
+        let of_snapshot = self.run.as_ref().and_then(|run| run.tasks.as_deref()).unwrap_or_default();
+        if self.progress.status == Status::Running { ANY_TASKS } else { of_snapshot }
+    }
+
+    /// A host may claim it.
+    pub fn is_free(&self) -> bool {
+        self.owner().is_none() && matches!(self.progress.status, Status::Pending | Status::Waiting)
+    }
+
+    pub fn is_held_at(&self, host: Option<HostId>, revision: u64) -> bool {
+        self.run.as_ref().is_some_and(|run| host.is_some() && run.owner == host && run.revision == revision)
+    }
+}
+
+impl PermitRow {
+    pub fn is_held(&self) -> bool {
+        self.granted_at == Some(HELD)
+    }
+
+    /// There is room for it, and its instance has yet to take it.
+    pub fn is_granted(&self) -> bool {
+        self.granted_at.is_some_and(|at| at != HELD)
+    }
+}

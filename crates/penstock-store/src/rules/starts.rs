@@ -1,0 +1,123 @@
+//! Creates instances.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::record::Record;
+use super::transition::{Facts, Input};
+use super::unit::Unit;
+use crate::rows::statements::Seq;
+use crate::rows::statements::instances::{self, Identity, Progress, StartTarget};
+use crate::rows::{Answer, Backend, Outcome};
+use crate::{HostId, Start, Started, Status};
+
+/// The reads that some starts need, which have been sent.
+pub(super) struct Asked<'a> {
+    targets: Vec<(&'a Start, Answer<StartTarget>)>,
+    numbers: Option<Answer<Seq>>,
+    replaced: Vec<Answer<Seq>>,
+}
+
+pub(super) fn ask<'a, B: Backend>(unit: &mut Unit<'a, B>, starts: Vec<&'a Start>) -> Asked<'a> {
+    let numbers = (!starts.is_empty()).then(|| unit.db.send(instances::new_numbers(starts.len())));
+    let replaced = unit.db.send_all(starts.iter().filter_map(|start| start.key_seed).map(instances::faulted_with_seed));
+    let target = |start: &'a Start| {
+        (start, unit.db.send(instances::start_target(start.definition, start.id, start.key.as_deref())))
+    };
+    Asked { targets: starts.into_iter().map(target).collect(), numbers, replaced }
+}
+
+/// Starts that are ready to be made, one at a time and in their order.
+pub(super) struct Prepared<'a> {
+    starts: std::vec::IntoIter<(&'a Start, Option<StartTarget>, Seq)>,
+    /// The keys that this batch has used, with their flows.
+    keys: HashMap<(Arc<str>, &'a str), Uuid>,
+    catalog: i64,
+    last_event: i64,
+}
+
+impl<'a> Asked<'a> {
+    pub async fn prepare<B: Backend>(self, unit: &mut Unit<'a, B>) -> Outcome<Prepared<'a>> {
+        let (mut starts, mut catalog, mut last_event) = (Vec::new(), 0, 0);
+        if let Some(numbers) = self.numbers {
+            let context = unit.context().await?;
+            (catalog, last_event) = (context.catalog, context.last_event);
+            // SQLite counts on from its rows, and does not know those that have yet to be written.
+            let mut highest = if B::IS_SERVER { 0 } else { unit.highest_seq() };
+            for ((start, target), number) in self.targets.into_iter().zip(unit.db.rows(numbers).await?) {
+                highest = number.max(highest + 1);
+                starts.push((start, unit.db.first(target).await?, highest));
+            }
+        }
+        let mut replaced = Vec::new();
+        for answer in self.replaced {
+            replaced.extend(unit.db.rows(answer).await?);
+        }
+        unit.load_at(replaced.clone()).await?;
+        for seq in replaced {
+            if let Some(id) = unit.record_at(seq).map(|record| record.identity.id) {
+                unit.transition(id, Input::Replaced, Facts::default());
+            }
+        }
+        Ok(Prepared { starts: starts.into_iter(), keys: HashMap::new(), catalog, last_event })
+    }
+
+    /// `host` accepted them.
+    pub async fn create_all<B: Backend>(self, unit: &mut Unit<'a, B>, host: Option<HostId>) -> Outcome<Vec<Started>> {
+        let mut prepared = self.prepare(unit).await?;
+        Ok(std::iter::from_fn(|| prepared.create_next(unit, host)).collect())
+    }
+}
+
+impl<'a> Prepared<'a> {
+    pub fn skip_next(&mut self) {
+        self.starts.next();
+    }
+
+    pub fn create_next<B: Backend>(&mut self, unit: &mut Unit<'a, B>, host: Option<HostId>) -> Option<Started> {
+        let (start, target, seq) = self.starts.next()?;
+        let is_stale = start.catalog.is_some_and(|chosen_by| chosen_by != self.catalog);
+        let Some(StartTarget { definition, needs, flow, existing }) = target.filter(|_| !is_stale) else {
+            return Some(Started::Stale);
+        };
+        let key = start.key.as_deref().map(|key| (flow.clone(), key));
+        let in_batch =
+            key.as_ref().and_then(|key| self.keys.get(key).copied()).or(unit.record(start.id).map(|_| start.id));
+        if let Some(id) = existing.or(in_batch) {
+            return Some(Started::Exists(id));
+        }
+        self.keys.extend(key.map(|key| (key, start.id)));
+        let (lineage, shared) = (&start.lineage, |text: &Option<String>| text.as_deref().map(Arc::from));
+        let identity = Identity {
+            seq,
+            id: start.id,
+            definition,
+            needs,
+            flow,
+            key: shared(&start.key),
+            fairness: shared(&lineage.fairness_key),
+            parent: lineage.parent,
+            created_at: start.created_at,
+            after_event: self.last_event,
+            is_quiet: lineage.is_quiet,
+            is_exclusive: false,
+        };
+        let progress = Progress {
+            status: Status::Pending,
+            priority: start.priority,
+            preemptions: 0,
+            started_at: None,
+            finished_at: None,
+            is_awaited: lineage.is_awaited,
+            is_replaced: false,
+            has_reported_fault: false,
+            origin: shared(&lineage.origin),
+        };
+        unit.add(Record::new(identity, progress), Some(start));
+        let input = host.filter(|_| start.claimed).map_or(Input::Enqueue { home: host }, Input::Hold);
+        unit.transition(start.id, input, Facts::default());
+        Some(Started::Created)
+    }
+}
