@@ -7,16 +7,16 @@ mod support;
 
 use std::time::{Duration, Instant};
 
-use penstock_testing::Postgres;
 use serde_json::{Value, json};
+use support::copies::Store;
 use support::{Result, Server, flow, many, percentiles};
 
 const QUIET_SAMPLES: usize = 300;
 const BATCH: usize = 1000;
 /// So many low flows start for each event, so that their starts pile up faster than they are made.
 const FLOWS_PER_EVENT: usize = 20;
-/// A host sets at least so many timers a second. All must be set before they come due.
-const SLOWEST_SETUP: f64 = 1500.0;
+/// How long it may take to copy one timer and to start a host again. All must be there before they come due.
+const COPY_SECONDS: f64 = 0.000_1;
 
 #[derive(Debug, Clone, Copy)]
 enum Kind {
@@ -53,7 +53,7 @@ async fn poll(mut is_so: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
 }
 
 async fn newest(server: &Server, filter: &str) -> Result<Value> {
-    Ok(server.get(&format!("/v1/instances?limit=1&{filter}")).await?["instances"][0].take())
+    Ok(server.get(&format!("/v1/instances?limit=1&{filter}")).await?["instances"][0].clone())
 }
 
 async fn has_low(server: &Server, statuses: &[&str]) -> Result<bool> {
@@ -88,26 +88,32 @@ async fn lateness(server: &Server, kind: Kind) -> Result<Duration> {
     }
 }
 
-/// Returns when the whole backlog is due.
-async fn pile_up(server: &Server, kind: Kind) -> Result<()> {
+/// Returns when the whole backlog is due. Waiting instances are copies of one, made while the server is stopped.
+async fn pile_up(
+    server: Server,
+    restart: impl AsyncFn() -> Result<Server>,
+    store: &Store,
+    kind: Kind,
+) -> Result<Server> {
     if matches!(kind, Kind::EventStarts) {
         for _ in 0..many().div_ceil(BATCH * FLOWS_PER_EVENT) {
             server.post("/v1/events", Value::from_iter((0..BATCH).map(|_| event("low")))).await?;
         }
-        return Ok(());
+        return Ok(server);
     }
-    let due = now() + many() as f64 / SLOWEST_SETUP;
-    let starts = json!({ "starts": vec![json!({ "flow": "bench/low0", "input": due }); BATCH] });
-    for _ in 0..many().div_ceil(BATCH) {
-        server.post("/v1/instances/batch", &starts).await?;
-    }
-    poll(async || Ok(!has_low(server, &["pending", "running"]).await?)).await?;
+    let due = now() + 5.0 + many() as f64 * COPY_SECONDS * store.either(0.3, 1.0);
+    server.post("/v1/instances", json!({ "flow": "bench/low0", "input": due, "key": "template" })).await?;
+    poll(async || Ok(!has_low(&server, &["pending", "running"]).await?)).await?;
+    drop(server);
+    store.multiply(&["template"], many() + QUIET_SAMPLES)?;
+    let server = restart().await?;
     if matches!(kind, Kind::Deliveries) {
-        return server.post("/v1/events", event("low")).await.map(drop);
+        server.post("/v1/events", event("low")).await?;
+    } else {
+        let left = Duration::try_from_secs_f64(due - now()).map_err(|_| "the timers came due before all were set")?;
+        tokio::time::sleep(left).await;
     }
-    let left = Duration::try_from_secs_f64(due - now()).map_err(|_| "the timers came due before all were set")?;
-    tokio::time::sleep(left).await;
-    Ok(())
+    Ok(server)
 }
 
 async fn has_backlog(server: &Server) -> Result<bool> {
@@ -116,9 +122,11 @@ async fn has_backlog(server: &Server) -> Result<bool> {
     Ok(is_starting || has_low(server, &["waiting", "pending", "running"]).await?)
 }
 
-async fn measure(kind: Kind, settings: &[&str]) -> Result<()> {
+async fn measure(kind: Kind, is_postgres: bool) -> Result<()> {
     let directory = tempfile::tempdir()?;
-    let server = Server::start(directory.path(), settings).await?;
+    let store = Store::new(is_postgres, directory.path());
+    let start = async || Server::start(directory.path(), &[&format!("store={}", store.location())]).await;
+    let server = start().await?;
     server.post("/v1/flows", stamping("high", "high", kind)).await?;
     for number in 0..FLOWS_PER_EVENT {
         server.post("/v1/flows", stamping(&format!("low{number}"), "low", kind)).await?;
@@ -129,7 +137,7 @@ async fn measure(kind: Kind, settings: &[&str]) -> Result<()> {
     }
     println!("  {kind:?}, quiet: {}", percentiles(std::mem::take(&mut samples)));
 
-    pile_up(&server, kind).await?;
+    let server = pile_up(server, start, &store, kind).await?;
     let began = Instant::now();
     while samples.is_empty() || has_backlog(&server).await? {
         samples.push(lateness(&server, kind).await?);
@@ -140,15 +148,11 @@ async fn measure(kind: Kind, settings: &[&str]) -> Result<()> {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let kinds = [Kind::Timers, Kind::EventStarts, Kind::Deliveries];
-    println!("SQLite");
-    for kind in kinds {
-        measure(kind, &[]).await?;
-    }
-    println!("PostgreSQL");
-    for kind in kinds {
-        let server = Postgres::start(&[("postgresql.conf", "fsync = on")]);
-        measure(kind, &[&format!("store={}", server.database().url())]).await?;
+    for (name, is_postgres) in [("SQLite", false), ("PostgreSQL", true)] {
+        println!("{name}");
+        for kind in [Kind::Timers, Kind::EventStarts, Kind::Deliveries] {
+            measure(kind, is_postgres).await?;
+        }
     }
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! Do listings slow down as instances pile up, and does an open console slow the flows?
 //! `cargo bench --workspace --bench console [-- INSTANCES]`
 //!
-//! It times requests to two real servers in turn, one with a hundredth of the other's instances. It then times a flow
-//! of ten steps on the large store, with and without the polling of three open pages.
+//! On each kind of store, it times requests to two real servers in turn, one with a hundredth of the other's instances.
+//! It then times a flow of ten steps on the large SQLite store, with and without the polling of three open pages.
 
 mod support;
 
@@ -10,8 +10,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
-use rusqlite::Connection;
 use serde_json::{Value, json};
+use support::copies::Store;
 use support::{Result, Server, finished, flow, many, median};
 
 const SAMPLES: usize = 100;
@@ -21,7 +21,7 @@ const PERIOD: Duration = Duration::from_secs(2);
 /// How many there are of each rare kind. They are the oldest, so a scan would have to pass all the others.
 const RARE: usize = 60;
 
-const LISTINGS: [&str; 17] = [
+const LISTINGS: [&str; 23] = [
     "",
     "cursor=200",
     "status=completed",
@@ -36,9 +36,15 @@ const LISTINGS: [&str; 17] = [
     "flow=bench/order&status=completed&priority=high",
     "key=copy-500",
     "task=nap",
+    "task=doze",
+    "task=late/doze",
+    "task=refuse&status=faulted",
+    "task=nap&label.region=eu",
     "label.customer=25",
     "label.region=eu",
     "label.region=eu&status=faulted",
+    "label.region=eu&label.customer=25",
+    "label.region=eu&label.tier=gold",
 ];
 
 /// What each page of the console asks for, on opening or at each refresh.
@@ -56,65 +62,59 @@ fn pages(instance: &Value) -> [(&'static str, Vec<String>); 5] {
     ]
 }
 
-/// Copies the rows of `table` that belong to each template, with new values in some columns.
-fn copy(db: &Connection, table: &str, owner: &str, changes: &[(&str, &str)]) -> Result<()> {
-    let mut columns = db.prepare("SELECT name FROM pragma_table_info(?1)")?;
-    let columns = columns.query_map([table], |row| row.get(0))?.collect::<rusqlite::Result<Vec<String>>>()?;
-    let value = |column: &String| match changes.iter().find(|change| change.0 == column) {
-        _ if column == owner => "c.n".to_owned(),
-        Some(change) => change.1.to_owned(),
-        None => format!("t.{column}"),
-    };
-    let values = columns.iter().map(value).collect::<Vec<_>>().join(", ");
-    let from = format!("copies c CROSS JOIN {table} t ON t.{owner} = c.template");
-    Ok(db.execute_batch(&format!("INSERT INTO {table} SELECT {values} FROM {from}"))?)
-}
-
-/// Runs a few instances for real, and multiplies them with SQL. One in ten is queued, and no host here can run those.
-async fn seed(directory: &Path, count: usize) -> Result<Value> {
-    let server = Server::start(directory, &["allow=shell"]).await?;
+/// Runs a few instances for real, and multiplies them. Of ten, one is queued for something that no host here can run, and
+/// three wait at a timer. Gives a server on the result, and one of its instances.
+async fn seed(directory: &Path, store: &Store, count: usize) -> Result<(Server, Value)> {
+    let location = format!("store={}", store.location());
+    let server = Server::start(directory, &[&location, "allow=shell"]).await?;
     let steps: String = (0..10).map(|step| format!("- step{step}: {{ call: persist }}\n")).collect();
-    let order =
-        flow("order", "- refuse: { if: .bad, raise: { error: { type: 'https://example.com/bad', status: 400 } } }")
-            .replace("' }\ndo:", "', metadata: { penstock: { labels: { region: eu } } } }\ndo:");
-    let sleeper = flow("sleeper", "- nap: { wait: { days: 1 } }");
+    let labelled = |name, tasks, labels| {
+        let settings = format!("{{ penstock: {{ timeToUnload: PT0S, labels: {{ {labels} }} }} }}");
+        flow(name, tasks).replace("' }\ndo:", &format!("', metadata: {settings} }}\ndo:"))
+    };
+    let refuse = "- refuse: { if: .bad, raise: { error: { type: 'https://example.com/bad', status: 400 } } }";
+    let order = labelled("order", refuse, "region: eu");
+    let sleeper =
+        labelled("sleeper", "- nap: { wait: P1D }\n- late: { do: [doze: { wait: P1D }] }", "region: eu, tier: gold");
+    let sleeper = sleeper.replace("nap: {", "nap: { if: .naps,");
+    let dozer = labelled("dozer", "- early: { do: [doze: { wait: P1D }] }", "region: eu");
     let stranded = flow("stranded", "- it: { run: { shell: { command: 'true' } } }");
     for source in
-        [order.replace("1.0.0", "0.9.0"), order, flow("rare", &steps), flow("steps", &steps), stranded, sleeper]
+        [order.replace("1.0.0", "0.9.0"), order, flow("rare", &steps), flow("steps", &steps), stranded, sleeper, dozer]
     {
         server.post("/v1/flows", source).await?;
     }
     drop(server);
-    let server = Server::start(directory, &[]).await?;
+    let server = Server::start(directory, &[&location]).await?;
     let start = |flow: &str, priority: &str, bad: bool| json!({ "flow": flow, "priority": priority, "input": { "bad": bad }, "wait": "1m" });
-    server.post("/v1/instances/batch", json!({ "starts": vec![json!({ "flow": "bench/sleeper" }); RARE] })).await?;
+    for naps in [true, false] {
+        let starts = vec![json!({ "flow": "bench/sleeper", "input": { "naps": naps } }); RARE];
+        server.post("/v1/instances/batch", json!({ "starts": starts })).await?;
+    }
     let rare =
         [("order", "medium", true), ("order", "high", false), ("order@0.9.0", "low", false), ("rare", "low", false)];
     for (flow, priority, bad) in rare {
         let starts = vec![start(&format!("bench/{flow}"), priority, bad); RARE];
         server.post("/v1/instances/batch", json!({ "starts": starts })).await?;
     }
-    server.post("/v1/instances", json!({ "flow": "bench/stranded", "priority": "low" })).await?;
-    server.post("/v1/instances", start("bench/order", "low", false)).await?;
-    server.post("/v1/instances", start("bench/order", "medium", false)).await?;
+    for (key, flow, priority) in [
+        ("queued", "stranded", "low"),
+        ("waits", "dozer", "low"),
+        ("low", "order", "low"),
+        ("medium", "order", "medium"),
+    ] {
+        let start = json!({ "flow": format!("bench/{flow}"), "priority": priority, "key": key, "wait": "1s" });
+        server.post("/v1/instances", start).await?;
+    }
     let shown = server.get("/v1/instances?flow=bench/rare&limit=1").await?["instances"][0].take();
     drop(server);
 
-    let db = Connection::open(directory.join("penstock.db"))?;
-    let last: i64 = db.query_row("SELECT max(seq) FROM ps_instances", [], |row| row.get(0))?;
-    db.execute_batch(&format!(
-        "PRAGMA synchronous = off; PRAGMA cache_size = -1000000; BEGIN;
-         CREATE TEMP TABLE copies AS
-         WITH RECURSIVE numbers (n) AS (SELECT {last} + 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
-         SELECT n, {last} - iif(n % 10 = 0, 2, n % 2) AS template FROM numbers"
+    store.multiply(&["queued", "waits", "low", "medium", "waits", "low", "medium", "waits", "low", "medium"], count)?;
+    let customer = store.either("seq / 20", "(seq / 20)::text::bytea");
+    store.run(&format!(
+        "INSERT INTO ps_labels (name, value, instance) SELECT 'customer', {customer}, seq FROM ps_instances"
     ))?;
-    copy(&db, "ps_instances", "seq", &[("id", "unhex(printf('%032x', c.n))"), ("key", "'copy-' || c.n")])?;
-    copy(&db, "ps_inputs", "instance", &[])?;
-    copy(&db, "ps_labels", "instance", &[])?;
-    copy(&db, "ps_history", "instance", &[("position", "NULL")])?;
-    copy(&db, "ps_queue", "instance", &[("place", "t.place + c.n")])?;
-    db.execute_batch("INSERT INTO ps_labels (name, value, instance) SELECT 'customer', n / 20, n FROM copies; COMMIT")?;
-    Ok(shown)
+    Ok((Server::start(directory, &[&location]).await?, shown))
 }
 
 async fn fetch(server: &Server, paths: &[String]) -> Result<Vec<Value>> {
@@ -165,19 +165,28 @@ async fn throughput(server: &Server, count: usize, polled: &[String]) -> Result<
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    measure(false).await?;
+    measure(true).await
+}
+
+async fn measure(is_postgres: bool) -> Result<()> {
     let (large, small) = (many().max(1000), (many() / 100).max(1000));
     let directories = [tempfile::tempdir()?, tempfile::tempdir()?];
-    let pages = [pages(&seed(directories[0].path(), small).await?), pages(&seed(directories[1].path(), large).await?)];
-    let (few, lots) =
-        (Server::start(directories[0].path(), &[]).await?, Server::start(directories[1].path(), &[]).await?);
+    let stores = directories.each_ref().map(|directory| Store::new(is_postgres, directory.path()));
+    let (few, of_few) = seed(directories[0].path(), &stores[0], small).await?;
+    let (lots, of_lots) = seed(directories[1].path(), &stores[1], large).await?;
+    let pages = [pages(&of_few), pages(&of_lots)];
 
-    println!("{:<54}{small:>8}{large:>8}", "Median ms, by stored instances");
+    println!("{:<54}{small:>8}{large:>8}", format!("{}: median ms", stores[0].either("SQLite", "PostgreSQL")));
     for filter in LISTINGS {
         let paths = [format!("instances?limit=50&{filter}")];
         compare(&format!("list {filter}"), [(&few, &paths), (&lots, &paths)]).await?;
     }
     for (of_few, of_lots) in pages[0].iter().zip(&pages[1]) {
         compare(&format!("page {}", of_few.0), [(&few, &of_few.1), (&lots, &of_lots.1)]).await?;
+    }
+    if is_postgres {
+        return Ok(());
     }
 
     let polled: Vec<_> = pages[1].iter().take(3).flat_map(|page| page.1.clone()).collect();

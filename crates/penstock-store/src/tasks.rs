@@ -20,9 +20,10 @@ fn unescape(pointer: &str) -> String {
 
 impl Tasks {
     pub fn new<'a>(pointers: impl IntoIterator<Item = &'a str>) -> Self {
-        let (mut pointers, mut text) = (Vec::from_iter(pointers), String::new());
+        let mut pointers = Vec::from_iter(pointers);
         pointers.sort_unstable();
         pointers.dedup();
+        let mut text = String::with_capacity(pointers.iter().map(|pointer| pointer.len() + 1).sum());
         for pointer in pointers {
             if pointer.contains('~') {
                 text += &unescape(pointer)

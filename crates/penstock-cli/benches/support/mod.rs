@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part of it")]
 
+pub mod copies;
+
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -31,7 +33,7 @@ pub struct Server {
     http: reqwest::Client,
 }
 
-fn penstock(directory: &Path) -> Command {
+pub fn penstock(directory: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
     command.current_dir(directory).env("XDG_STATE_HOME", directory).stderr(Stdio::null());
     command
@@ -108,7 +110,7 @@ pub fn percentiles(mut samples: Vec<Duration>) -> String {
     format!("p50 {:.2} ms, p99 {:.2} ms ({} samples)", at(50), at(99), samples.len())
 }
 
-/// What a busy host commits for each instance: one completion, one claim and a survey.
+/// What a busy host commits for each instance: one completion, one claim and a poll of the queue.
 pub async fn claims(path: &Path, line: Line) -> Result<String> {
     let store = SqliteStore::open(path).await?;
     let (lease, delegation) = (Duration::from_secs(3600), Default::default());

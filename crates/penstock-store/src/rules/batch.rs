@@ -221,7 +221,9 @@ async fn move_on<'a, B: Backend>(
             statuses.push(None);
             continue;
         }
-        messages::apply(unit, checkpoint.id, Input::Move(&checkpoint.next)).await?;
+        if !matches!(checkpoint.next, Next::Hold(_)) {
+            messages::apply(unit, checkpoint.id, Input::Move(&checkpoint.next)).await?;
+        }
         statuses.push(unit.entries.get(&checkpoint.id).map(|entry| entry.record.progress.status));
     }
     messages::carry(unit).await.map(|()| statuses)

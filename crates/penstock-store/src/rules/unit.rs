@@ -31,7 +31,7 @@ pub(super) struct Unit<'a, B> {
     /// The context's `watched`, as remembered. The guard `must_be_as_remembered` checks it.
     pub assumed_watched: Option<i64>,
     /// Each is locked, or is guarded by its first write.
-    pub entries: BTreeMap<Uuid, Entry<'a>>,
+    pub entries: BTreeMap<Uuid, Box<Entry<'a>>>,
     ids: HashMap<Seq, Uuid>,
     changed: BTreeSet<Uuid>,
     /// With their senders.
@@ -118,7 +118,7 @@ impl<'a, B: Backend> Unit<'a, B> {
     /// With the start that creates it, if it is new.
     pub fn add(&mut self, record: Record, start: Option<&'a Start>) {
         self.ids.insert(record.identity.seq, record.identity.id);
-        self.entries.insert(record.identity.id, Entry::new(record, start));
+        self.entries.insert(record.identity.id, Entry::new(record, start).into());
     }
 
     /// For an instance whose rows have been deleted without its record.

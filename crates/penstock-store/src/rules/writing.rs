@@ -56,13 +56,14 @@ impl<'a> Entry<'a> {
 pub(super) async fn write<B: Backend>(
     db: &mut Pipeline<'_, B>,
     locks: &mut Locks,
-    entries: &mut BTreeMap<Uuid, Entry<'_>>,
+    entries: &mut BTreeMap<Uuid, Box<Entry<'_>>>,
     changed: BTreeSet<Uuid>,
 ) -> Outcome<bool> {
     if changed.is_empty() {
         return Ok(false);
     }
-    let mut changed = Vec::from_iter(entries.iter_mut().filter(|(id, _)| changed.contains(id)).map(|(_, entry)| entry));
+    let mut changed =
+        Vec::from_iter(entries.iter_mut().filter(|(id, _)| changed.contains(id)).map(|(_, entry)| &mut **entry));
     give_turns(db, &mut changed).await?;
     // New instances go last and by key, so that no two transactions each wait for a key of the other's.
     changed.sort_by_cached_key(|entry| {

@@ -8,18 +8,24 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use rusqlite::Connection;
 
 use super::sql::{Sql, only};
 use crate::Result;
 
 const MIB: u64 = 1 << 20;
+const PAGE_BYTES: u64 = 4096;
 /// A little more than the log holds between two of its checkpoints.
 const MAX_BYTES: u64 = 20 * MIB;
 /// SQLite's highest limit on the pages of a file.
 const ANY_PAGES: u64 = 0xffff_fffe;
 
-pub(super) struct Reserve(PathBuf);
+pub(super) struct Reserve {
+    path: PathBuf,
+    /// The size that it had when it was last found whole, or `None` if it must be looked at.
+    whole_at: Mutex<Option<u64>>,
+}
 
 #[cfg(unix)]
 fn free_bytes(path: &Path) -> u64 {
@@ -36,36 +42,38 @@ impl Reserve {
     pub fn beside(store: &Path) -> Self {
         let mut path = store.as_os_str().to_owned();
         path.push("-reserve");
-        Self(path.into())
+        Self { path: path.into(), whole_at: Mutex::default() }
     }
 
     /// False if there was nothing to give back.
     pub fn release(&self) -> bool {
-        std::fs::remove_file(&self.0).is_ok()
+        std::fs::remove_file(&self.path).is_ok()
     }
 
     /// Makes the reserve twice as large as the store, up to its limit, and lets the store grow only if there is room for that.
-    pub fn replenish(&self, db: &Connection) -> Result<()> {
-        let [pages, page_bytes] =
-            [db.one("PRAGMA page_count", [], only::<u64>)?, db.one("PRAGMA page_size", [], only)?];
-        let wanted = (pages * page_bytes / MIB * 2 * MIB).min(MAX_BYTES);
-        let (held, mut most_pages) = (self.0.metadata().map_or(0, |file| file.len()), ANY_PAGES);
-        if held < wanted {
-            let spare = free_bytes(&self.0).saturating_add(held);
-            // The rest is for the log.
-            let (bytes, limit) = if spare >= wanted + wanted / 4 { (wanted, ANY_PAGES) } else { (spare / 2, pages) };
-            most_pages = limit;
-            // A store without its reserve is still sound, and the next commit tries again.
-            _ = self.extend(bytes.saturating_sub(held));
+    fn replenish(&self, db: &Connection) -> Result<()> {
+        let whole_at = &mut *self.whole_at.lock();
+        if *whole_at == Some(MAX_BYTES) {
+            return Ok(());
         }
-        if db.one("PRAGMA max_page_count", [], only::<u64>)? != most_pages {
-            db.pragma_update(None, "max_page_count", most_pages)?;
+        let pages = db.one("PRAGMA page_count", [], only::<u64>)?;
+        let wanted = (pages * PAGE_BYTES / MIB * 2 * MIB).min(MAX_BYTES);
+        if *whole_at >= Some(wanted) {
+            return Ok(());
         }
+        let held = self.path.metadata().map_or(0, |file| file.len());
+        let spare = free_bytes(&self.path).saturating_add(held);
+        // What the reserve leaves is for the log.
+        let has_room = held >= wanted || spare >= wanted + wanted / 4;
+        let missing = if has_room { wanted } else { spare / 2 }.saturating_sub(held);
+        let is_extended = missing == 0 || self.extend(missing).is_ok();
+        db.pragma_update(None, "max_page_count", if has_room { ANY_PAGES } else { pages })?;
+        *whole_at = (has_room && is_extended).then_some(wanted);
         Ok(())
     }
 
     fn extend(&self, bytes: u64) -> io::Result<u64> {
-        io::copy(&mut io::repeat(0).take(bytes), &mut File::options().append(true).create(true).open(&self.0)?)
+        io::copy(&mut io::repeat(0).take(bytes), &mut File::options().append(true).create(true).open(&self.path)?)
     }
 
     /// Runs a write, and again if it found the disk full and room can be made. Only one that adds no data gets the reserve.
@@ -75,11 +83,13 @@ impl Reserve {
         let reuse_log = || _ = db.execute_batch("PRAGMA wal_checkpoint(RESTART)");
         let mut result = write();
         if is_full(&result) {
+            *self.whole_at.lock() = None;
             reuse_log();
             _ = self.replenish(db);
             result = write();
         }
         if is_full(&result) && !adds_data && self.release() {
+            *self.whole_at.lock() = None;
             _ = db.pragma_update(None, "max_page_count", ANY_PAGES);
             reuse_log();
             result = write();

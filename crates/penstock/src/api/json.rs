@@ -41,7 +41,8 @@ impl Serialize for Json {
 
 /// A type gets each number as it was written, unless it needs an integer where the data has `1.0` or `1e3`.
 pub(crate) fn parse<T: DeserializeOwned>(json: &str) -> Result<T, String> {
-    parse_as_written(json).or_else(|problem| {
+    // Tracking the path costs an allocation for each key, so it is done only to describe an error.
+    serde_json::from_str(json).or_else(|_| parse_as_written(json)).or_else(|problem| {
         let respelt = Value::from_stored(json).map(|value| value.map_numbers(&Number::with_integer_spelling).to_json());
         respelt.ok().filter(|respelt| respelt != json).map_or(Err(problem), |respelt| parse_as_written(&respelt))
     })

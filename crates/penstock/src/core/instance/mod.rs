@@ -140,10 +140,6 @@ impl InstanceCore {
 
     pub fn handle(&mut self, input: Input) {
         self.state = match (input, replace(&mut self.state, State::Releasing)) {
-            (Input::Host(view), state) => {
-                self.observe(view);
-                state
-            }
             (Input::ActionEnded(result), state) => {
                 self.actions.end(result);
                 state
@@ -239,7 +235,8 @@ impl InstanceCore {
         self.emit(Output::Save(change, then), State::Committing(written, next))
     }
 
-    fn observe(&mut self, mut view: HostView) {
+    /// Comes before every poll.
+    pub fn observe(&mut self, mut view: HostView) {
         view.signals.has_messages |= self.host.signals.has_messages;
         view.signals.has_grant |= self.host.signals.has_grant;
         for permit in take(&mut view.signals.taken_permits) {

@@ -52,8 +52,6 @@ pub(crate) struct HostView {
 }
 
 pub(crate) enum Input {
-    /// Comes before every poll.
-    Host(HostView),
     ActionEnded(ActionResult),
     WorkerGranted,
     /// The host has no worker that it could ever give.

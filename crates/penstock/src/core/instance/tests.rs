@@ -21,7 +21,7 @@ fn running(tasks: &str) -> InstanceCore {
 
 fn next_at(core: &mut InstanceCore, directive: Directive, may_act: bool, now: Timestamp) -> Output {
     loop {
-        core.handle(Input::Host(HostView { directive, may_act, ..HostView::default() }));
+        core.observe(HostView { directive, may_act, ..HostView::default() });
         match core.poll_output(now) {
             Output::Continue => {}
             output => return output,

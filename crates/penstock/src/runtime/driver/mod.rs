@@ -123,7 +123,7 @@ async fn run(handle: &mut InstanceHandle, mut core: Box<InstanceCore>) -> Result
         while let Some(result) = actions.try_next() {
             core.handle(Input::ActionEnded(result));
         }
-        core.handle(Input::Host(handle.view()?));
+        core.observe(handle.view()?);
         match core.poll_output(host.clock.now()) {
             Output::Continue => {}
             Output::RequestWorker if handle.ask_for_worker()? => core.handle(Input::WorkerGranted),
