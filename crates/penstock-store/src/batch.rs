@@ -59,7 +59,7 @@ pub struct Batch {
 impl Batch {
     /// For due timers, and again for deliveries to the listeners of broadcasts.
     pub(crate) fn budget(&self) -> Budget {
-        Budget::new(if self.is_urgent { 64 } else { 256 }, self.weights)
+        Budget::new(if self.is_urgent { 16 } else { 256 }, self.weights)
     }
 
     /// Whether it brings or takes on any work, and so may make the store much larger.

@@ -33,7 +33,7 @@ pub(super) async fn depths(pool: &Pool, cap: u32) -> Result<[Level; 3]> {
         let [queued, running] = [row.try_get(0)?, row.try_get(1)?].map(i64::unsigned_abs);
         Ok(Level { queued, running, oldest: row.try_get(2)? })
     };
-    Ok(pool.read(&sql, &[], read).await?.try_into().unwrap_or_default())
+    Ok(pool.read_by_index(&sql, &[], read).await?.try_into().unwrap_or_default())
 }
 
 pub(super) async fn standing(pool: &Pool, id: Uuid, cap: u32) -> Result<Standing> {
@@ -51,7 +51,7 @@ pub(super) async fn standing(pool: &Pool, id: Uuid, cap: u32) -> Result<Standing
         let (halts, ahead) = (crate::halts(row.try_get(0)?), row.try_get::<_, i64>(3)?.unsigned_abs());
         Ok(Standing { halts, queued_at: row.try_get(1)?, last_pieces: row.try_get(2)?, ahead })
     };
-    Ok(pool.read(&sql, &[param(&id)], read).await?.pop().unwrap_or_default())
+    Ok(pool.read_by_index(&sql, &[param(&id)], read).await?.pop().unwrap_or_default())
 }
 
 pub(super) async fn summaries(pool: &Pool, status: Option<Status>, limit: usize) -> Result<Vec<Summary>> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use deadpool::Runtime;
 use deadpool::managed::PoolError;
+use futures_util::future::try_join3;
 use tokio_postgres::Row;
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
@@ -131,6 +132,27 @@ impl Pool {
     pub async fn read<T>(&self, sql: &str, params: &[Param<'_>], read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
         let (client, sql) = (self.get().await?, self.qualify(sql));
         let rows = self.answer(0, client.query_typed(&sql, params)).await;
+        Self::finish_read(client, rows, read)
+    }
+
+    /// For the first rows of a backlog. One can grow much faster than the server's statistics, and a planner that believes
+    /// it to be small would read and sort the whole of it.
+    pub async fn read_by_index<T>(
+        &self,
+        sql: &str,
+        params: &[Param<'_>],
+        read: impl Fn(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        const BEGIN: &str =
+            "BEGIN; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off";
+        let (client, sql) = (self.get().await?, self.qualify(sql));
+        let sent =
+            try_join3(client.batch_execute(BEGIN), client.query_typed(&sql, params), client.batch_execute("COMMIT"));
+        let rows = self.answer(0, sent).await.map(|((), rows, ())| rows);
+        Self::finish_read(client, rows, read)
+    }
+
+    fn finish_read<T>(client: Object, rows: Result<Vec<Row>>, read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
         if let Err(StoreError::InDoubt(_)) = rows {
             drop(Object::take(client));
         }

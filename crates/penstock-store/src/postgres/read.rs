@@ -164,8 +164,10 @@ pub(super) async fn input(pool: &Pool, id: Uuid) -> Result<Option<String>> {
 pub(super) async fn history(pool: &Pool, id: Uuid, after: i64, limit: usize) -> Result<Vec<(i64, Vec<u8>)>> {
     let sql = "SELECT position, entries FROM ps_history
                WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1) AND position > $2 ORDER BY position LIMIT $3";
-    pool.read(sql, &[param(&id), param(&after), param(&count(limit))], |row| Ok((row.try_get(0)?, row.try_get(1)?)))
-        .await
+    pool.read_by_index(sql, &[param(&id), param(&after), param(&count(limit))], |row| {
+        Ok((row.try_get(0)?, row.try_get(1)?))
+    })
+    .await
 }
 
 pub(super) async fn messages(pool: &Pool, id: Uuid, after: i64, limit: usize) -> Result<Vec<Message>> {
@@ -181,7 +183,7 @@ pub(super) async fn messages(pool: &Pool, id: Uuid, after: i64, limit: usize) ->
         let (position, json, raw) = (row.try_get(0)?, text(row, 1)?, row.try_get(2)?);
         Ok(Message { position, json, raw, at: row.try_get(3)?, is_direct: row.try_get(4)? })
     };
-    pool.read(sql, &[param(&id), param(&after), param(&count(limit)), param(&count(PAGE_BYTES))], read).await
+    pool.read_by_index(sql, &[param(&id), param(&after), param(&count(limit)), param(&count(PAGE_BYTES))], read).await
 }
 
 pub(super) async fn events(pool: &Pool, filter: &EventFilter) -> Result<Vec<EventRecord>> {

@@ -132,6 +132,10 @@ pub(super) async fn pending_triggers(
         let (number, at, flow, version) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
         Ok(PendingTrigger { number, at, flow, version, definition: row.try_get::<_, Hash>(4)?.0, purpose })
     };
-    pool.read(sql, &[param(&count(limit)), param(&count(PAGE_BYTES)), param(&(level as i16)), param(&after)], read)
-        .await
+    pool.read_by_index(
+        sql,
+        &[param(&count(limit)), param(&count(PAGE_BYTES)), param(&(level as i16)), param(&after)],
+        read,
+    )
+    .await
 }

@@ -76,6 +76,9 @@ pub(super) async fn command_children<B: Backend>(unit: &mut Unit<'_, B>, saved: 
 pub(super) async fn carry<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<()> {
     while !unit.outbox.is_empty() {
         deliver_reports(unit).await?;
+        let ended_runs =
+            unit.outbox.iter().filter(|(_, message)| *message == Message::EndRun).map(|(sender, _)| *sender);
+        schedules::load_for(unit, ended_runs.collect()).await?;
         let (mut announcements, mut to_children) = (Vec::new(), Vec::new());
         for (sender, message) in std::mem::take(&mut unit.outbox) {
             match message {

@@ -36,9 +36,16 @@ pub(super) fn update<B: Backend, T>(
     let (schedule, digest) = unit.schedules.get_mut(flow)?.as_mut()?;
     let (before, result) = (schedule.clone(), change(schedule, *digest));
     if *schedule != before {
-        unit.db.send(schedules::put(flow, schedule));
+        unit.changed_schedules.insert(flow.into());
     }
     Some(result)
+}
+
+/// Reads in one round trip the schedules that these instances are runs of.
+pub(super) async fn load_for<B: Backend>(unit: &mut Unit<'_, B>, ids: Vec<Uuid>) -> Outcome<()> {
+    let flows =
+        Vec::from_iter(ids.iter().filter_map(|id| unit.entries.get(id)).map(|it| it.record.identity.flow.clone()));
+    load(unit, flows.iter().map(|flow| &**flow).collect()).await
 }
 
 async fn of_instance<B: Backend, T>(

@@ -11,7 +11,7 @@ use super::transition::{Facts, Input, Message, transition};
 use super::writing::{self, Entry};
 use crate::rows::statements::hosts::{self, Context};
 use crate::rows::statements::instances::{self, InstanceRow};
-use crate::rows::statements::schedules::ScheduleRow;
+use crate::rows::statements::schedules::{self, ScheduleRow};
 use crate::rows::statements::{Seq, events, limits, locks};
 use crate::rows::{Answer, Backend, Call, Failure, Outcome, Pipeline};
 use crate::{Batch, Commanded, Digest, HostId, LifecycleEvent, Micros, NotificationKind, Start};
@@ -40,6 +40,7 @@ pub(super) struct Unit<'a, B> {
     pub notifications: BTreeSet<(Uuid, Option<NotificationKind>)>,
     /// Those that it has locked and read, by flow, each with the digest of its definition.
     pub schedules: BTreeMap<Arc<str>, Option<(ScheduleRow, Digest)>>,
+    pub changed_schedules: BTreeSet<Arc<str>>,
     /// It has left work that any host might do.
     pub wakes_all: bool,
     pub wakes: BTreeSet<HostId>,
@@ -62,6 +63,7 @@ impl<'a, B: Backend> Unit<'a, B> {
             outbox,
             notifications,
             schedules,
+            changed_schedules: BTreeSet::new(),
             wakes_all,
             wakes,
         }
@@ -146,8 +148,12 @@ impl<'a, B: Backend> Unit<'a, B> {
         answer
     }
 
-    /// Writes the records that have changed, so that later reads see them.
+    /// Writes the records and schedules that have changed, so that later reads see them.
     pub async fn write(&mut self) -> Outcome<()> {
+        for flow in std::mem::take(&mut self.changed_schedules) {
+            let row = self.schedules.get(&flow).and_then(Option::as_ref);
+            self.db.send_all(row.map(|(schedule, _)| schedules::put(&flow, schedule)));
+        }
         let changed = std::mem::take(&mut self.changed);
         self.wakes_all |= writing::write(&mut self.db, self.locks, &mut self.entries, changed).await?;
         Ok(())

@@ -104,7 +104,7 @@ impl Host {
             }
         }
         let is_urgent = self.state.lock().scheduler.has_urgent_work(self.clock.now());
-        let mut budget = Budget::new(TRIGGERS_PER_ROUND / if is_urgent { 2 } else { 1 }, self.settings.queue.weights);
+        let mut budget = Budget::new(TRIGGERS_PER_ROUND / if is_urgent { 6 } else { 1 }, self.settings.queue.weights);
         for (level, after) in Priority::ALL.into_iter().zip(failed.last_trigger) {
             for trigger in self.store.pending_triggers(level, after, budget.allowance(level)).await? {
                 budget.spend(1);

@@ -199,3 +199,26 @@ async fn plans_made_on_empty_tables_read_no_more_behind_a_backlog() {
     // One scan of the smallest table in each round would add as many rows as the backlog has.
     assert!(reads[0] > 0 && reads[0] < backlog as i64 * 400 && (reads[1] - reads[0]) / 20 < 500, "{reads:?}");
 }
+
+#[needs(postgres)]
+#[tokio::test]
+async fn a_page_of_triggers_or_messages_reads_no_more_of_a_backlog_that_the_planner_does_not_know_of() {
+    let server = Postgres::start(&[("postgresql.conf", "autovacuum = off")]);
+    let database = server.database();
+    let store = open(&database).await;
+    let id = Host::join(&store, "a").await.hold().await;
+    database.sql("VACUUM ANALYZE");
+    database.sql(
+        "INSERT INTO ps_pending_triggers (at, definition, body) SELECT 0, 1, '{}' FROM generate_series(1, 20000);
+         INSERT INTO ps_events (received_at, kept_from, is_published, source, id, type, event)
+         SELECT 0, 0, true, 's', n::text::bytea, 't', '{}' FROM generate_series(1, 20000) n;
+         INSERT INTO ps_inbox (instance, event, at, is_direct) SELECT 1, n, 0, false FROM generate_series(1, 20000) n",
+    );
+
+    let pages = (store.pending_triggers(Medium, 0, 64).await.unwrap(), store.messages(id, 0, 256).await.unwrap());
+
+    let sql =
+        "SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables) + sum(idx_tup_read) FROM pg_stat_user_indexes";
+    assert_eq!((pages.0.len(), pages.1.len()), (64, 256));
+    assert!((320..2000).contains(&counted(&database, store, sql).await));
+}

@@ -20,6 +20,7 @@ use uuid::Uuid;
 use crate::settings::Queue;
 
 const LATELY: Duration = Duration::from_secs(1);
+const CLAIMS_WHILE_URGENT: usize = 12;
 
 /// How an instance uses a worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -232,11 +233,22 @@ impl Scheduler {
         self.unsent != [[0; 3]; 3]
     }
 
-    /// The claims to send. Each must be answered with [`Self::claimed`].
-    pub fn take_claims(&mut self) -> Vec<Claim> {
-        let unsent = std::mem::take(&mut self.unsent);
-        let claim =
-            |priority: Priority, line: Line| Claim { priority, line, count: unsent[priority as usize][line as usize] };
+    /// The claims for one batch. Each must be answered with [`Self::claimed`].
+    ///
+    /// Every instance that a batch claims makes that batch and the next take longer. So while there is urgent work, the
+    /// lower levels claim their workers a few at a time, and fewer still beside a claim of high work.
+    pub fn take_claims(&mut self, is_urgent: bool) -> Vec<Claim> {
+        let most = match self.unsent[Priority::High as usize] {
+            _ if !is_urgent => usize::MAX,
+            [0, 0, 0] => CLAIMS_WHILE_URGENT,
+            _ => CLAIMS_WHILE_URGENT / 2,
+        };
+        let mut claim = |priority: Priority, line: Line| {
+            let unsent = &mut self.unsent[priority as usize][line as usize];
+            let count = if priority == Priority::High { *unsent } else { most.min(*unsent) };
+            *unsent -= count;
+            Claim { priority, line, count }
+        };
         let claims = Priority::ALL.into_iter().flat_map(|priority| Line::ALL.map(|line| claim(priority, line)));
         claims.filter(|claim| claim.count > 0).collect()
     }

@@ -185,7 +185,7 @@ impl Committer {
             let [ended, faulted, events] = [rules.retain, rules.retain_faulted, rules.retain_events].map(before);
             batch.purge = Some(Purge { ended, faulted, events, piece });
         }
-        batch.claims = state.scheduler.take_claims();
+        batch.claims = state.scheduler.take_claims(is_urgent);
         if batch.host.is_some() && (changes_queue || batch.maintenance || batch.renew_lease || !batch.claims.is_empty())
         {
             batch.queue_poll = Some(if self.host.mode == HostMode::Serve { state.scheduler.poll_depth() } else { 0 });
