@@ -143,6 +143,8 @@ pub(super) struct Unwritten<'a> {
     pub outcome: Option<Option<&'a str>>,
     /// `status:time ` for each suspension or fault, and `0:time ` when that ended.
     pub halts: String,
+    /// It has ended while messages waited for it, perhaps ones that came in this very batch.
+    pub drops_messages: bool,
     pub is_deleted: bool,
     /// Its output is kept for a minute after it is deleted.
     pub leaves_outcome: bool,
@@ -414,6 +416,7 @@ impl<'a> Change<'_, 'a> {
 
     fn drop_state(&mut self) {
         let record = &mut *self.record;
+        self.unwritten.drops_messages |= record.newest_message > 0;
         (record.run, record.pending_stop, record.newest_message) = (None, None, 0);
         (record.permits, record.subscriptions) = Default::default();
     }

@@ -177,7 +177,7 @@ fn update_other_rows<B: Backend>(writes: &mut Writes, entry: &mut Entry<'_>, mut
             record.run.is_some(),
         );
     }
-    if record.newest_message == 0 && stored.newest_message > 0 {
+    if take(&mut entry.unwritten.drops_messages) {
         writes.add(events::delete_waiting(seq));
     }
     write_places(writes, record, &stored);

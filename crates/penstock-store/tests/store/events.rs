@@ -276,7 +276,18 @@ async fn a_deferred_checkpoint_catches_up_with_a_fast_publisher_and_misses_nothi
     assert_eq!(messages.len(), published + 2);
 }
 
+async fn a_message_that_comes_in_the_batch_that_ends_its_instance_is_dropped(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    let id = host.create(start()).await;
+    let submissions = vec![Submission { event: event("s", "late"), to: Some(id) }];
+
+    host.commit(Batch { submissions, commands: vec![(id, Command::Stop(Stop::Abort))], ..host.batch() }).await;
+
+    assert_eq!((status(store, id).await, inbox(store, id).await), (Cancelled, vec![]));
+}
+
 contract!(
+    a_message_that_comes_in_the_batch_that_ends_its_instance_is_dropped,
     a_deferred_checkpoint_catches_up_with_a_fast_publisher_and_misses_nothing,
     a_long_look_back_is_delivered_in_pages_and_in_order,
     a_stopped_listener_faults_when_its_inbox_is_full,

@@ -22,11 +22,11 @@ impl Committer {
             match failed.take() {
                 Some((part, refusal @ StoreError::Refused(_))) => match split(part) {
                     Ok([first, second]) => unsent.extend([second, first]),
-                    Err(alone) => match self.reject(*alone, &refusal).await {
+                    Err(alone) => match self.reject(*alone, refusal).await {
                         None => has_progressed = true,
-                        Some(part) => {
+                        Some((part, error)) => {
                             kept.push(part);
-                            last_error = Some(refusal);
+                            last_error = Some(error);
                         }
                     },
                 },
@@ -51,8 +51,8 @@ impl Committer {
         if has_progressed { Ok(()) } else { Err(error) }
     }
 
-    /// Fails the one change of a part. Gives the part back if it is to be sent again.
-    async fn reject(&mut self, (mut batch, mut replies): Part, refusal: &StoreError) -> Option<Part> {
+    /// Fails the one change of a part. Gives the part back if it is to be sent again, with the reason.
+    async fn reject(&mut self, (mut batch, mut replies): Part, refusal: StoreError) -> Option<(Part, StoreError)> {
         if let Some(event) = batch.events.first() {
             tracing::error!("a quick run's event of type `{}` is lost: {refusal}", event.kind);
             return None;
@@ -62,11 +62,11 @@ impl Committer {
             self.purging.record(&batch, false, now, now + self.host.settings.persistence.detection_period);
             return None;
         } else if count(&batch) == 0 {
-            return Some((batch, replies));
+            return Some(((batch, replies), refusal));
         }
         let Some(&Checkpoint { id, revision, .. }) = batch.checkpoints.first().filter(|_| batch.starts.is_empty())
         else {
-            replies.refuse(refusal);
+            replies.refuse(&refusal);
             return None;
         };
         let fault = Standard::Runtime.fault(refusal.to_string()).with_title("The instance cannot be stored");
@@ -86,8 +86,9 @@ impl Committer {
                 None
             }
             Err(failed) => {
-                let (batch, _) = failed.0;
-                Some((Batch { checkpoints: refused, ..batch }, Replies { checkpoints: after, ..Replies::default() }))
+                let ((batch, _), error) = *failed;
+                let replies = Replies { checkpoints: after, ..Replies::default() };
+                Some(((Batch { checkpoints: refused, ..batch }, replies), error))
             }
         }
     }
