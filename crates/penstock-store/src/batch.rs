@@ -261,7 +261,7 @@ pub const NEVER: Micros = Micros::MAX;
 pub enum Next {
     /// It stays loaded, with this status.
     Hold(Status),
-    /// It goes to the queue or to its timer, unless an [`PendingCommand`] stops it.
+    /// It goes to the queue or to its timer, unless a [`PendingCommand`] stops it.
     #[default]
     Release,
     /// As `Release`, but counted and to the head of its line.
@@ -307,7 +307,7 @@ pub enum Stop {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Commanded {
     Done,
-    /// A host holds the instance, and gets an [`PendingCommand`]; or it has yet to run its handlers for a cancel.
+    /// A host holds the instance, and gets a [`PendingCommand`]; or it has yet to run its handlers for a cancel.
     Pending,
     /// It does not apply to an instance with this status.
     Refused(Status),

@@ -67,9 +67,8 @@ impl From<tokio_postgres::Error> for StoreError {
     }
 }
 
-/// Room is left to add to it.
 pub(super) fn count(count: usize) -> i64 {
-    count.min(1 << 62) as i64
+    count.min(crate::rows::LARGEST_COUNT) as i64
 }
 
 pub(super) fn doubt(error: StoreError) -> StoreError {

@@ -4,7 +4,8 @@ use std::error::Error;
 
 use tokio_postgres::types::{FromSql, Type};
 
-use crate::{Digest, LifecycleEvent, Priority, Role, Status, Stop};
+use crate::rows::numbered_enums;
+use crate::{Digest, LifecycleEvent, Line, Priority, Role, Status, Stop};
 
 type Decoded<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -45,10 +46,4 @@ macro_rules! numbered {
     )*};
 }
 
-numbered! {
-    Priority = Priority::ALL;
-    Status = Status::ALL;
-    Role = Role::ALL;
-    LifecycleEvent = LifecycleEvent::ALL;
-    Stop = [Stop::Suspend, Stop::Cancel, Stop::Abort];
-}
+numbered_enums!(numbered);

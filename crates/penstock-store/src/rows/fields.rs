@@ -72,7 +72,7 @@ macro_rules! scalar {
 }
 
 /// Counts beyond this mean "no limit", and leave room to add to them.
-const LARGEST_COUNT: usize = 1 << 62;
+pub(crate) const LARGEST_COUNT: usize = 1 << 62;
 
 scalar!(i64: Int, |it| Cell::Int(*it), Cell::Int(it) => Some(it));
 scalar!(u64: Int, |it| Cell::Int(it.cast_signed()), Cell::Int(it) => Some(it.cast_unsigned()));
@@ -95,14 +95,23 @@ macro_rules! numbered {
     )*};
 }
 
-numbered! {
-    Priority = Priority::ALL;
-    Status = Status::ALL;
-    Role = Role::ALL;
-    Line = Line::ALL;
-    LifecycleEvent = LifecycleEvent::ALL;
-    Stop = [Stop::Suspend, Stop::Cancel, Stop::Abort];
+/// Gives a macro each enum that is stored as its number, with all of its values.
+macro_rules! numbered_enums {
+    ($to:ident) => {
+        $to! {
+            Priority = Priority::ALL;
+            Status = Status::ALL;
+            Role = Role::ALL;
+            Line = Line::ALL;
+            LifecycleEvent = LifecycleEvent::ALL;
+            Stop = [Stop::Suspend, Stop::Cancel, Stop::Abort];
+        }
+    };
 }
+
+pub(crate) use numbered_enums;
+
+numbered_enums!(numbered);
 
 impl<T: Shape + ?Sized> Shape for &T {
     const WIDTH: usize = T::WIDTH;

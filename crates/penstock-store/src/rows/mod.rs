@@ -7,6 +7,8 @@ mod pipeline;
 mod statement;
 pub(crate) mod statements;
 
-pub(crate) use fields::{Cell, Decode, Encode, Kind, Layout, Shape, fields};
+#[cfg(feature = "postgres")]
+pub(crate) use fields::LARGEST_COUNT;
+pub(crate) use fields::{Cell, Decode, Encode, Kind, Layout, Shape, fields, numbered_enums};
 pub(crate) use pipeline::{Answer, Backend, Failure, Outcome, Pipeline, Writes};
 pub(crate) use statement::{Call, Dialect, Guard, Request, Statement, statements};

@@ -39,10 +39,10 @@ struct LookBack {
 
 impl LookBack {
     /// It locks the new topics, so that no event of theirs is under way with a lower number than those it finds.
-    fn ask<B: Backend>(unit: &mut Unit<'_, B>, checkpoint: &Checkpoint, most: usize) -> Self {
+    fn ask<B: Backend>(unit: &mut Unit<'_, B>, checkpoint: &Checkpoint, topics: &[(Topic, bool)], most: usize) -> Self {
         let Some(record) = unit.record(checkpoint.id) else { return Self { id: checkpoint.id, answers: Vec::new() } };
         let (seq, since_creation, mut calls) = (record.identity.seq, record.identity.after_event, Vec::new());
-        for (topic, takes_earlier) in new_topics(unit, checkpoint) {
+        for &(topic, takes_earlier) in topics {
             unit.lock(Lock::Topic(topic), Mode::Exclusive);
             match checkpoint.deferral {
                 _ if !takes_earlier => {}
@@ -93,7 +93,8 @@ pub(super) async fn defer<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<Vec<(Uu
         unit.db.send_all(checkpoint.declined.iter().map(|position| events::decline(seq, *position)));
         let deferral = checkpoint.deferral.unwrap_or_default();
         let page = first_page << deferral.round.saturating_sub(1).min(20);
-        asked.push((LookBack::ask(unit, checkpoint, page + 1), deferral, page));
+        let new = new_topics(unit, checkpoint);
+        asked.push((LookBack::ask(unit, checkpoint, &new, page + 1), deferral, page));
     }
     for (look_back, mut deferral, page) in asked {
         let (id, deliveries) = (look_back.id, look_back.deliveries(unit).await?);
@@ -121,8 +122,9 @@ pub(super) async fn apply<B: Backend>(unit: &mut Unit<'_, B>, saved: &[&Checkpoi
     let (page, mut added, mut look_backs) = (page(unit, changing.len()), Vec::new(), Vec::new());
     for (checkpoint, topics) in changing {
         let most = if unit.batch.may_defer && !is_known_to_be_long(unit, checkpoint) { page } else { usize::MAX - 1 };
-        look_backs.push((LookBack::ask(unit, checkpoint, most + 1), most));
-        added.extend(new_topics(unit, checkpoint).into_iter().map(|(topic, _)| (checkpoint.id, topic)));
+        let new = new_topics(unit, checkpoint);
+        look_backs.push((LookBack::ask(unit, checkpoint, &new, most + 1), most));
+        added.extend(new.into_iter().map(|(topic, _)| (checkpoint.id, topic)));
         // Without a snapshot it only adds, because the stored one may still need the others.
         if let Some(entry) = unit.entry(checkpoint.id).filter(|_| checkpoint.state.is_some()) {
             entry.record.subscriptions.retain(|old| topics.iter().any(|new| new.0 == old.topic));

@@ -3,6 +3,7 @@
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params, Result, Row, ToSql};
 
+use crate::rows::numbered_enums;
 use crate::{LifecycleEvent, Line, Priority, Role, Status, Stop, StoreError};
 
 pub(super) trait Sql {
@@ -81,11 +82,4 @@ macro_rules! numbered {
     )*};
 }
 
-numbered! {
-    Priority = Priority::ALL;
-    Status = Status::ALL;
-    Role = Role::ALL;
-    Line = Line::ALL;
-    LifecycleEvent = LifecycleEvent::ALL;
-    Stop = [Stop::Suspend, Stop::Cancel, Stop::Abort];
-}
+numbered_enums!(numbered);

@@ -2,9 +2,9 @@
 //!
 //! What it does to another instance, a schedule or a host, it gives back as a [`Message`].
 
-use std::sync::Arc;
+mod protocol;
 
-use uuid::Uuid;
+pub(super) use protocol::{Facts, Input, Message, Report, Unwritten};
 
 use super::record::{Record, UNPLACED};
 use crate::rows::statements::instances::Run;
@@ -41,114 +41,6 @@ const INBOX_OVERFLOW: &str = runtime_error!(
     "The inbox is full",
     "more events came while it was stopped than may wait for it (`max.inbox`), so it has stopped listening; `retry` goes on with those that it has"
 );
-
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Input<'a> {
-    /// It is new, and goes to the queue of this host or of none.
-    Enqueue {
-        home: Option<HostId>,
-    },
-    /// It is new, and its host holds it from the first.
-    Hold(HostId),
-    Claim {
-        host: HostId,
-        is_demoted: bool,
-    },
-    /// Its host holds it at the checkpoint's revision.
-    Save(&'a Checkpoint),
-    /// What its checkpoint says comes next.
-    Move(&'a Next),
-    Command(Command),
-    /// Its parent, whose child it is, awaits it again.
-    FromParent(ChildCommand),
-    /// Its parent was cancelled without running.
-    ParentStopped(Stop),
-    /// Another child has taken over its work.
-    Replaced,
-    TimerDue,
-    /// A message is in its inbox, at this position.
-    Delivered(i64),
-    InboxOverflow,
-    /// There is room for one of its permits.
-    Granted {
-        number: u64,
-        at: Micros,
-    },
-    HostLeft,
-    HostDied,
-}
-
-/// What the rules need to know of other rows. Each is looked up only if [`Facts::needed`] says so.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Facts {
-    /// A cancel must run it: it or a child that it awaits, at any depth, has a handler for that, or has yet to read how
-    /// a child of its own ended.
-    pub has_cleanup: bool,
-    /// Its schedule allows one run at a time, and this other is under way.
-    pub other_run: Option<Uuid>,
-}
-
-impl Facts {
-    /// Whether the transition may ask for `has_cleanup`, and whether for `other_run`.
-    pub fn needed(record: &Record, input: Input<'_>) -> (bool, bool) {
-        let may_cancel = match input {
-            Input::Command(command) => command == Command::Stop(Stop::Cancel),
-            Input::FromParent(command) => command != ChildCommand::Continue,
-            Input::ParentStopped(stop) => stop == Stop::Cancel,
-            Input::Move(Next::Hold(_)) => false,
-            _ => record.pending_stop == Some(Stop::Cancel),
-        };
-        let may_retry = matches!(input, Input::Command(Command::Retry) | Input::FromParent(ChildCommand::Continue));
-        (may_cancel, may_retry && record.identity.is_exclusive && record.progress.status == Status::Faulted)
-    }
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub(super) enum Message<'a> {
-    /// To the flows that listen for lifecycle events. The error is JSON.
-    Announce {
-        event: LifecycleEvent,
-        at: Micros,
-        level: Priority,
-        error: Option<&'a str>,
-    },
-    /// To its parent.
-    Report(Report<'a>),
-    /// To the children that it awaits.
-    StopChildren(Stop),
-    RaiseChildren(Priority),
-    /// To its schedule.
-    EndRun,
-    ResumeRun,
-    /// To its host.
-    Notify(NotificationKind),
-    /// To its host: its level or its pending stop has changed.
-    NotifyOfCommand,
-}
-
-/// How a child stands.
-#[derive(Debug, Clone, PartialEq)]
-pub(super) struct Report<'a> {
-    pub status: Status,
-    /// `None` if it must be read from the store.
-    pub outcome: Option<&'a str>,
-    pub origin: Option<Arc<str>>,
-    pub is_cancelling: bool,
-}
-
-/// Changes to what a record does not hold.
-#[derive(Debug, Default)]
-pub(super) struct Unwritten<'a> {
-    /// Replaces its output or its error.
-    pub outcome: Option<Option<&'a str>>,
-    /// `status:time ` for each suspension or fault, and `0:time ` when that ended.
-    pub halts: String,
-    /// It has ended while messages waited for it, perhaps ones that came in this very batch.
-    pub drops_messages: bool,
-    pub is_deleted: bool,
-    /// Its output is kept for a minute after it is deleted.
-    pub leaves_outcome: bool,
-}
 
 /// Gives the answer to a command, and the messages to send.
 pub(super) fn transition<'a>(
