@@ -1,4 +1,5 @@
-//! Does high work wait behind low work of its own kind? `cargo bench --workspace --bench backlogs`
+//! Does high work wait behind low work of its own kind? `cargo bench --workspace --bench backlogs
+//! [-- SIZE sqlite|postgres timers|starts|listeners]`
 //!
 //! On both stores, it times high timers, event starts and deliveries on a quiet host, and then from the moment that a
 //! million low ones come due until the last of those has ended.
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use support::copies::Store;
-use support::{Result, Server, flow, many, percentiles};
+use support::{Result, Server, chosen, flow, many, percentiles};
 
 const QUIET_SAMPLES: usize = 300;
 const BATCH: usize = 1000;
@@ -148,10 +149,15 @@ async fn measure(kind: Kind, is_postgres: bool) -> Result<()> {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    for (name, is_postgres) in [("SQLite", false), ("PostgreSQL", true)] {
-        println!("{name}");
-        for kind in [Kind::Timers, Kind::EventStarts, Kind::Deliveries] {
-            measure(kind, is_postgres).await?;
+    for store in chosen(["sqlite", "postgres"]) {
+        println!("{store}");
+        for name in chosen(["timers", "starts", "listeners"]) {
+            let kind = match name {
+                "timers" => Kind::Timers,
+                "starts" => Kind::EventStarts,
+                _ => Kind::Deliveries,
+            };
+            measure(kind, store == "postgres").await?;
         }
     }
     Ok(())

@@ -1,11 +1,12 @@
-//! What do waiting instances and long loops cost? `cargo bench --workspace --bench persistence`
+//! What do waiting instances and long loops cost? `cargo bench --workspace --bench persistence
+//! [-- SIZE loops|changes|waiting]`
 
 mod support;
 
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use support::{Result, Server, finished, flow, many, percentiles};
+use support::{Result, Server, chosen, finished, flow, many, percentiles};
 
 const FEW: usize = 1000;
 const WAKES: usize = 500;
@@ -96,12 +97,57 @@ async fn looping(count: usize) -> Result<()> {
     Ok(())
 }
 
+const CHANGES: usize = 1000;
+
+/// The time and the bytes for one change to a `$context` of so many keys, rows and lines, with a checkpoint after it.
+async fn changing(change: &str, count: usize) -> Result<()> {
+    let tasks = format!(
+        r#"
+- make:
+    set: {{}}
+    export: {{ as: '{{ keys: ([range({count}) | {{ key: "k\(.)", value: 0 }}] | from_entries), rows: [range({count}) | {{ id: . }}], log: ("a line of text\n" * {count}) }}' }}
+- first: {{ call: persist }}
+- each:
+    for: {{ in: '[range($workflow.input) | . * 7919 % {count}]' }}
+    do: [ it: {{ call: persist, export: {{ as: '$context | {change}' }} }} ]"#
+    );
+    let directory = tempfile::tempdir()?;
+    let server = Server::start(directory.path(), &[]).await?;
+    server.post("/v1/flows", flow("changer", &tasks)).await?;
+    let run = async |changes: usize| -> Result<(f64, f64)> {
+        let (began, before) = (Instant::now(), server.bytes_written()?);
+        let ended =
+            server.post("/v1/instances", json!({ "flow": "bench/changer", "input": changes, "wait": "1h" })).await?;
+        let is_whole = ended["status"] == "completed";
+        is_whole.then_some(()).ok_or_else(|| ended.to_string())?;
+        Ok((began.elapsed().as_secs_f64(), (server.bytes_written()? - before) as f64))
+    };
+    // The difference leaves out the making of the data.
+    let ((short_time, short_bytes), (time, bytes)) = (run(CHANGES).await?, run(5 * CHANGES).await?);
+    let [time, bytes] = [time - short_time, bytes - short_bytes].map(|it| it / (4 * CHANGES) as f64);
+    println!("  {change}, among {count}: {:.0} µs, {:.1} kB written", time * 1e6, bytes / 1e3);
+    Ok(())
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
-    println!("A loop that makes a call and collects a result for each item");
-    for count in [FEW, FEW * 10, FEW * 100] {
-        looping(count).await?;
+    let cases = chosen(["loops", "changes", "waiting"]);
+    if cases.contains(&"loops") {
+        println!("A loop that makes a call and collects a result for each item");
+        for count in [FEW, FEW * 10, FEW * 100] {
+            looping(count).await?;
+        }
     }
-    waiting(FEW).await?;
-    waiting(many()).await
+    if cases.contains(&"changes") {
+        println!("One change to large data");
+        for change in [r#".keys["k\($item)"] += 1"#, ".rows[$item].is_done = true", r#".log += "did \($item)\n""#] {
+            changing(change, FEW * 5).await?;
+            changing(change, FEW * 50).await?;
+        }
+    }
+    if cases.contains(&"waiting") {
+        waiting(FEW).await?;
+        waiting(many()).await?;
+    }
+    Ok(())
 }

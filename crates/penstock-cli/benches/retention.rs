@@ -39,16 +39,12 @@ async fn rate(store: &str, retain: &str, span: Duration) -> Result<f64> {
 
 /// The copies are numbered below zero, so they are the oldest.
 fn multiply(is_sqlite: bool) -> String {
-    let (id, key, position, more) = match is_sqlite {
-        true => ("unhex(printf('%032x', n))", "'copy-' || n", "NULL", ""),
-        false => ("lpad(to_hex(n), 32, '0')::uuid", "('copy-' || n)::bytea", "position", ", needs"),
+    let (id, key, position) = match is_sqlite {
+        true => ("unhex(printf('%032x', n))", "'copy-' || n", "NULL"),
+        false => ("lpad(to_hex(n), 32, '0')::uuid", "('copy-' || n)::bytea", "position"),
     };
-    let (seq, same) = (
-        format!("n - {} - 1", many()),
-        format!(
-            "definition, flow, status, priority, after_event, created_at, depth, is_awaited, is_quiet, outcome{more}"
-        ),
-    );
+    let seq = format!("n - {} - 1", many());
+    let same = "definition, flow, status, priority, after_event, created_at, depth, is_awaited, is_quiet, outcome";
     format!(
         "CREATE TEMP TABLE numbers AS
          WITH RECURSIVE it (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM it WHERE n < {}) SELECT n FROM it;

@@ -21,6 +21,12 @@ pub fn many() -> usize {
     std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(1_000_000)
 }
 
+/// The names of the cases to run, among `all`: those that are given as arguments, or else every one.
+pub fn chosen<const N: usize>(all: [&str; N]) -> Vec<&str> {
+    let named = Vec::from_iter(all.into_iter().filter(|name| std::env::args().any(|argument| argument == *name)));
+    if named.is_empty() { all.into() } else { named }
+}
+
 pub fn flow(name: &str, tasks: &str) -> String {
     format!("document: {{ dsl: '1.0.3', namespace: bench, name: {name}, version: '1.0.0' }}\ndo:\n{tasks}")
 }

@@ -63,7 +63,7 @@ impl Test {
                     Self::Computed(expr, if is_condition { Reading::Condition } else { reading })
                 }
                 // Alone first, or `a)(b` would pass.
-                None => match Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$"))) {
+                None => match Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{})$", &**text))) {
                     Ok(regex) => Self::Text(wanted.clone(), regex),
                     Err(_) => Self::Equal(wanted.clone(), reading),
                 },

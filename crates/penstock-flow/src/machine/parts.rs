@@ -1,16 +1,16 @@
 //! Large values as parts that are stored once, so that a checkpoint costs what changed.
 //!
-//! A large string is one part. A large array or object is a part that lists its chunks, and that list is itself an
-//! array, chunked again if it is long. Values are immutable and shared, so what has not changed is recognised by its
+//! A large string is one part. Any other large value is [taken apart](Value::taken_apart) into a list, and is a part that
+//! names the chunks of that list. Those names are themselves an array, chunked again if it is long. Values are immutable and shared, so what has not changed is recognised by its
 //! address, without reading it. A part holds its value, which keeps that address from being used again, and holds
 //! the parts that it names. So reference counts tell which parts no snapshot needs any longer.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak, mpsc};
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::expr::value::{Array, Object, Value};
+use crate::expr::value::{Shape, Value};
 
 /// From this size a value is a part, and a chunk is full.
 const LARGE: usize = 4 << 10;
@@ -34,15 +34,22 @@ pub(super) struct Items {
 enum Part {
     /// A string, or a number with very many digits.
     Text(Value),
-    /// An object is a list of keys and values in turn. The ends are here, because they change most.
+    /// The ends of the list are here, because they change most.
+    Chunked {
+        shape: Shape,
+        head: Items,
+        chunks: Items,
+        tail: Items,
+    },
+    Chunk(Items),
+    /// Only in format 1, as is the next: an array or an object.
     List {
         is_object: bool,
         head: Items,
         chunks: Items,
         tail: Items,
     },
-    Chunk(Items),
-    /// An array that is held in pieces: the array of its blocks, and then its other items.
+    /// An array of arrays, whose items an array has in turn, and then its other items.
     Pieces(Items, Items),
 }
 
@@ -147,27 +154,15 @@ impl Ledger {
             return kept;
         }
         let mut named = Vec::new();
-        let part = match value {
-            Value::Array(array) => match array.pieces() {
-                Some((blocks, rest)) => {
-                    let rest = Value::array(rest.iter().cloned());
-                    let [blocks, rest] =
-                        [blocks, &rest].map(|it| self.items(std::slice::from_ref(it), input, &mut named));
-                    Part::Pieces(blocks, rest)
-                }
-                None => self.list(array, false, LARGE, input, &mut named),
-            },
-            Value::Object(object) => {
-                let flat = object.iter().flat_map(|(key, value)| [key.clone().into(), value.clone()]);
-                self.list(&flat.collect::<Vec<_>>(), true, LARGE, input, &mut named)
-            }
-            text => Part::Text(text.clone()),
+        let part = match value.taken_apart() {
+            Some((shape, values)) => self.list(&values, shape, LARGE, input, &mut named),
+            None => Part::Text(value.clone()),
         };
         self.add(&part, vec![value.clone()], named)
     }
 
     /// Looks for known chunks at every place, so that items may come and go at either end or in the middle.
-    fn list(&mut self, all: &[Value], is_object: bool, full: usize, input: &Value, named: &mut Vec<Arc<Kept>>) -> Part {
+    fn list(&mut self, all: &[Value], shape: Shape, full: usize, input: &Value, named: &mut Vec<Arc<Kept>>) -> Part {
         let (mut head, mut chunks) = (&all[..0], Vec::new());
         let (mut from, mut at, mut weight) = (0, 0, 0);
         while let Some(item) = all.get(at) {
@@ -192,7 +187,7 @@ impl Ledger {
         named.extend(chunks);
         let chunks = self.index(numbers, input, named);
         let [head, tail] = [head, &all[from..]].map(|values| self.items(values, input, named));
-        Part::List { is_object, head, chunks, tail }
+        Part::Chunked { shape, head, chunks, tail }
     }
 
     /// The numbers of a list's chunks. They change less often than its ends, so many of them are a part of their own.
@@ -204,7 +199,7 @@ impl Ledger {
         let known = self.indexes.get(&numbers).and_then(Weak::upgrade);
         let kept = known.unwrap_or_else(|| {
             let (values, mut named) = (values(), Vec::new());
-            let part = self.list(&values, false, INDEX_CHUNK, input, &mut named);
+            let part = self.list(&values, Shape::Array, INDEX_CHUNK, input, &mut named);
             self.add(&part, vec![Value::array(values)], named)
         });
         self.indexes.insert(numbers, Arc::downgrade(&kept));
@@ -239,7 +234,7 @@ impl Ledger {
 
     /// `None` if a part is missing or damaged. They must be in the order of their numbers.
     pub(super) fn read(items: Items, parts: &[(u64, Vec<u8>)], input: &Value) -> Option<(Self, Vec<Value>)> {
-        let (mut ledger, mut read) = (Self::default(), HashMap::new());
+        let (mut ledger, mut read) = (Self::default(), HashMap::default());
         for (number, bytes) in parts {
             let (part, mut named) = (rmp_serde::from_slice(bytes).ok()?, Vec::new());
             let is_chunk = matches!(part, Part::Chunk(_));
@@ -248,17 +243,15 @@ impl Ledger {
                 Part::Chunk(items) => resolve(items, &read, input, &mut named)?,
                 Part::Pieces(blocks, rest) => {
                     let [blocks, rest] = [blocks, rest].map(|it| resolve(it, &read, input, &mut named)?.pop());
-                    vec![Array::from_pieces(blocks?, rest?.as_array()?.to_vec())?.into()]
+                    let blocks = blocks?.as_array()?.iter().cloned().chain([rest?]).collect();
+                    vec![Value::put_together(Shape::Blocks, blocks)?]
                 }
                 Part::List { is_object, head, chunks, tail } => {
-                    let mut all = resolve(head, &read, input, &mut named)?;
-                    for number in resolve(chunks, &read, input, &mut named)?.first()?.as_array()? {
-                        let chunk = find(number, &read)?;
-                        all.extend(chunk.values.iter().cloned());
-                        named.push(chunk);
-                    }
-                    all.extend(resolve(tail, &read, input, &mut named)?);
-                    vec![if is_object { object(&all)?.into() } else { Value::array(all) }]
+                    let shape = if is_object { Shape::Object } else { Shape::Array };
+                    vec![Value::put_together(shape, join([head, chunks, tail], &read, input, &mut named)?)?]
+                }
+                Part::Chunked { shape, head, chunks, tail } => {
+                    vec![Value::put_together(shape, join([head, chunks, tail], &read, input, &mut named)?)?]
                 }
             };
             ledger.last = *number;
@@ -293,10 +286,19 @@ fn resolve(
     Some(values)
 }
 
-fn object(flat: &[Value]) -> Option<Object> {
-    let entry = |pair: &[Value]| match pair {
-        [Value::String(key), value] => Some((key.clone(), value.clone())),
-        _ => None,
-    };
-    flat.chunks(2).map(entry).collect()
+/// The whole of a chunked list.
+fn join(
+    [head, chunks, tail]: [Items; 3],
+    read: &HashMap<u64, Arc<Kept>>,
+    input: &Value,
+    named: &mut Vec<Arc<Kept>>,
+) -> Option<Vec<Value>> {
+    let mut all = resolve(head, read, input, named)?;
+    for number in resolve(chunks, read, input, named)?.first()?.as_array()? {
+        let chunk = find(number, read)?;
+        all.extend(chunk.values.iter().cloned());
+        named.push(chunk);
+    }
+    all.extend(resolve(tail, read, input, named)?);
+    Some(all)
 }

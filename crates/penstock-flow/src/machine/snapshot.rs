@@ -3,7 +3,7 @@
 //! Nested frames mostly hold the same data, so each value is written once and the frames hold its
 //! number. Large values are kept apart from it, as [`super::parts`].
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::Machine;
 use super::parts::{Items, Ledger, Written};
@@ -36,7 +36,8 @@ pub struct Snapshot {
 impl Machine {
     /// Its state as it is to be saved, with each value replaced by its number in the table.
     fn tabulate(&self) -> (Vec<Value>, State) {
-        let (mut state, mut table, mut numbers) = (self.state.clone(), Vec::new(), HashMap::new());
+        let (mut state, mut table, mut numbers) =
+            (self.state.clone(), Vec::with_capacity(8), HashMap::with_capacity(8));
         if let Some(zone) = &self.zone {
             state.context = zone.context.clone();
         }

@@ -71,7 +71,8 @@ fn data_that_nested_tasks_share_is_saved_once_and_the_input_not_at_all() {
         run.save().len() + run.parts.values().map(Vec::len).sum::<usize>()
     };
     assert!(size(nested) < 500);
-    assert!((10_000..10_500).contains(&size(&format!("- copy: {{set: '${{ . + \"y\" }}'}}\n{nested}"))));
+    assert!((10_000..10_500).contains(&size(&format!("- copy: {{set: '${{ \"y\" + . }}'}}\n{nested}"))));
+    assert!(size(&format!("- append: {{set: '${{ . + \"y\" }}'}}\n{nested}")) < 500);
 }
 
 #[test]

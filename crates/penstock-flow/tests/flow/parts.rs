@@ -37,6 +37,9 @@ fn ten_times_the_items_write_about_ten_times_the_bytes() {
         ".items |= .[1:]",
         ".items[$index].ok = true",
         ".seen[$item.name] = $index",
+        ".seen[$item.name] = $index | del(.seen[\"item \\($index - 100)\"])",
+        "del(.items[0])",
+        ".log += $item.name * 8",
     ] {
         let written = |count: &str| run(&looping(change), count, 97).0.written;
         let (few, many) = (written("200"), written("2000"));
@@ -75,7 +78,8 @@ proptest! {
         changes in prop::collection::vec(prop::sample::select(&[
             ".items += .items[:150]", ".items |= .[37:]", ".items += [1]", ".done += [.items]", ".items |= reverse", ".items[99] = .done", ".done = [range(400) | 0]",
             ".done += [null, false, 0.5]", ".seen += (.items[:200] | map({key: tojson, value: 1}) | from_entries)",
-            ".seen |= (to_entries | reverse | from_entries)", ".items[5] = \"y\" * 5000", "del(.items[40:60])", ".n = $workflow.input",
+            ".seen |= (to_entries | reverse | from_entries)", ".items[5] = \"y\" * 5000", "del(.items[40:60])",
+            ".text = \"t\" * 5000", ".text += (.items[:9] | tojson)", "del(.seen[.items[7] | tojson])", ".seen[.items[7] | tojson] = .text", ".n = $workflow.input",
         ][..]), 1..10),
         period in 1..4usize,
     ) {

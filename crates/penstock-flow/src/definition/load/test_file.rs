@@ -216,7 +216,7 @@ impl<'a> Loader<'a> {
 
     fn expected_call(&mut self, node: &'a Node, names: &[&str]) -> Option<Call> {
         let (task, at, with) = match (&node.value, &node.children[..]) {
-            (Value::String(name), _) => (name.clone(), None, None),
+            (Value::String(name), _) => (name.shared(), None, None),
             (Value::Object(_), [call]) => {
                 let fields = self.fields(call, &["at", "with"]);
                 (call.key.clone(), self.span(fields.get("at")), fields.get("with").map(|node| node.value.clone()))

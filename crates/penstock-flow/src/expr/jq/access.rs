@@ -56,7 +56,7 @@ pub(super) fn parts(whole: &Value) -> Outcome<impl Iterator<Item = &Value>> {
 
 pub(super) fn object_key(key: &Value) -> Outcome<Arc<str>> {
     let Value::String(name) = key else { return fail(format_args!("Cannot use {} as object key", described(key))) };
-    Ok(name.clone())
+    Ok(name.shared())
 }
 
 pub(super) fn keys_of(path: &Value) -> Outcome<&[Value]> {
@@ -93,11 +93,11 @@ pub(super) fn index(whole: &Value, key: &Value) -> Outcome {
             Ok(object.get(key).cloned().unwrap_or_else(|| super::watch::miss(whole, key)))
         }
         (Value::Array(array), Value::Number(at)) => {
-            Ok(position(at, array.len()).and_then(|at| array.get(at)).cloned().unwrap_or_default())
+            Ok(position(at, array.len()).and_then(|at| array.item(at)).cloned().unwrap_or_default())
         }
         (Value::Null, Value::String(_) | Value::Number(_) | Value::Object(_)) => Ok(Value::Null),
         (Value::Array(array), Value::Object(slice)) => {
-            Ok(array[range_of(slice, array.len())?].iter().cloned().collect())
+            Ok(account_for(array.clone().slice(range_of(slice, array.len())?)))
         }
         (Value::String(text), Value::Object(slice)) => {
             meter::charge_bytes(text.len());
@@ -132,7 +132,8 @@ fn change_part(whole: Value, key: &Value, change: &mut dyn FnMut(Value) -> Outco
         (Value::Null, Value::String(_)) => change_part(Value::empty_object(), key, change),
         (Value::Null, Value::Number(_)) => change_part(Value::array([]), key, change),
         (Value::Object(object), Value::String(key)) => {
-            owned(object, |it| it.len()).update(key, change).map(account_for)
+            let mut object = object.reopened();
+            object.update(&key.shared(), change).map(|()| account_for(object))
         }
         (Value::Array(array), Value::Number(at)) => {
             let Some(at) = position(at, array.len()) else {
@@ -146,7 +147,8 @@ fn change_part(whole: Value, key: &Value, change: &mut dyn FnMut(Value) -> Outco
             };
             meter::check_size(at.saturating_mul(Value::Null.size()));
             meter::charge(at.saturating_sub(array.len()));
-            owned(array, |array| array.len()).update(at, change).map(account_for)
+            let mut array = array.reopened();
+            array.update(at, change).map(|()| account_for(array))
         }
         (whole, _) => match (change(index(&whole, key)?)?, &whole, key) {
             (_, Value::String(_), _) => fail("Cannot update string slices"),
@@ -218,31 +220,37 @@ fn delete_below(mut whole: Value, paths: &[&[Value]], depth: usize) -> Outcome {
     match whole {
         _ if keys.is_empty() => Ok(whole),
         Value::Null => Ok(whole),
-        Value::Array(array) => delete_items(&array, &keys),
+        Value::Array(array) => delete_items(array, &keys),
         Value::Object(object) => {
             if let Some(key) = keys.iter().find(|key| key.as_str().is_none()) {
                 return fail(format_args!("Cannot delete {} field of object", key.type_name()));
             }
-            meter::charge(object.len() / 8);
-            let is_kept = |name: &str| keys.binary_search_by_key(&Some(name), |key| key.as_str()).is_err();
-            Ok(account_for(Object::from_iter(
-                owned(object, |it| it.len()).into_iter().filter(|(name, _)| is_kept(name)),
-            )))
+            let mut object = object.reopened();
+            object.remove_all(keys.iter().filter_map(|key| object_key(key).ok()));
+            Ok(account_for(object))
         }
         _ => fail(format_args!("Cannot delete fields from {}", whole.type_name())),
     }
 }
 
-fn delete_items(items: &[Value], keys: &[&Value]) -> Outcome {
-    let mut is_kept = vec![true; items.len()];
+fn delete_items(items: Arc<Array>, keys: &[&Value]) -> Outcome {
+    let mut ranges = Vec::new();
     for key in keys {
-        let range = match key {
+        ranges.push(match key {
             // jq finds nothing to delete at an index between -1 and 0.
             Value::Number(at) if at.as_f64() < 0.0 && at.as_f64() > -1.0 => continue,
             Value::Number(at) => position(at, items.len()).filter(|at| *at < items.len()).map_or(0..0, |at| at..at + 1),
             Value::Object(slice) => range_of(slice, items.len())?,
             _ => return fail(format_args!("Cannot delete {} element of array", key.type_name())),
-        };
+        });
+    }
+    if let [range] = &ranges[..] {
+        let mut items = items.reopened();
+        items.remove(range.clone());
+        return Ok(account_for(items));
+    }
+    let mut is_kept = vec![true; items.len()];
+    for range in ranges {
         meter::charge_bytes(range.len());
         is_kept[range].fill(false);
     }

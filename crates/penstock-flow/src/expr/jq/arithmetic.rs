@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::errors::{Outcome, refuse, refuse_both};
 use super::meter::{self, account_for, owned};
-use crate::expr::value::{Number, Object, Value};
+use crate::expr::value::{Array, Number, Object, Value};
 
 pub(super) fn is_nan(value: &Value) -> bool {
     matches!(value, Value::Number(number) if number.as_f64().is_nan())
@@ -30,19 +30,23 @@ pub(super) fn add(left: Value, right: Value) -> Outcome {
     match (left, right) {
         (Value::Null, value) | (value, Value::Null) => Ok(value),
         (Value::Number(a), Value::Number(b)) => Ok(sum(&a, &b).into()),
+        (Value::String(a), Value::String(b)) if a.is_cheap_to_append_to() => {
+            meter::charge_bytes(b.len());
+            Ok(account_for(Value::String(a.appended(&b))))
+        }
         (Value::String(a), Value::String(b)) => Ok(meter::text(a.len() + b.len(), || [&*a, &*b].concat())),
         (Value::Array(a), Value::Array(b)) => {
             meter::check_size(a.size().saturating_add(b.size()));
             meter::charge(b.len());
-            // `reopened` shares most items of a long array, so it costs far less than a copy.
-            meter::charge(a.len().div_ceil(128));
-            let mut joined = a.reopened();
+            // A tree is slower to add to and to read, and pays only if it saves copying far more than is added.
+            let is_tree_better = a.len() > 8 * b.len();
+            let mut joined = if is_tree_better { a.reopened() } else { owned(a, Array::len).into_iter().collect() };
             b.iter().for_each(|item| joined.push(item.clone()));
             Ok(account_for(joined))
         }
         (Value::Object(a), Value::Object(b)) => {
             meter::charge(b.len());
-            let mut merged = owned(a, |object| object.len());
+            let mut merged = a.reopened();
             b.iter().for_each(|(key, value)| merged.insert(key.clone(), value.clone()));
             Ok(account_for(merged))
         }
@@ -97,7 +101,7 @@ fn repeat(text: &str, times: Number) -> Value {
 
 fn merge_deeply(base: Arc<Object>, over: &Object) -> Object {
     meter::charge(over.len());
-    let mut merged = owned(base, |object| object.len());
+    let mut merged = base.reopened();
     for (key, value) in over.iter() {
         let value = match (merged.get(key), value) {
             (Some(Value::Object(a)), Value::Object(b)) => merge_deeply(a.clone(), b).into(),

@@ -6,7 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Weak};
 
-use crate::expr::value::{Array, Literal, Object, Value, weight};
+use crate::expr::value::{Array, Literal, Object, Pieces, Text, Value, weight};
 
 /// A smaller value counts only as a part of a larger one.
 const NOTED: usize = 512;
@@ -14,6 +14,7 @@ const NOTED: usize = 512;
 enum Made {
     Number(Weak<Literal>),
     Text(Weak<str>),
+    Pieces(Weak<Pieces>),
     Array(Weak<Array>),
     Object(Weak<Object>),
 }
@@ -22,7 +23,8 @@ impl Made {
     fn value(&self) -> Option<Value> {
         match self {
             Self::Number(literal) => literal.upgrade().map(|literal| Value::Number(literal.into())),
-            Self::Text(text) => text.upgrade().map(Value::String),
+            Self::Text(text) => text.upgrade().map(Value::from),
+            Self::Pieces(text) => text.upgrade().map(|text| Value::String(Text::Pieces(text))),
             Self::Array(array) => array.upgrade().map(Value::Array),
             Self::Object(object) => object.upgrade().map(Value::Object),
         }
@@ -50,7 +52,8 @@ pub(super) fn note(value: &Value) -> bool {
             Some(literal) => (Made::Number(Arc::downgrade(literal)), NOTED),
             None => return false,
         },
-        Value::String(text) => (Made::Text(Arc::downgrade(text)), text.len()),
+        Value::String(Text::Whole(text)) => (Made::Text(Arc::downgrade(text)), text.len()),
+        Value::String(Text::Pieces(text)) => (Made::Pieces(Arc::downgrade(text)), NOTED),
         Value::Array(array) => (Made::Array(Arc::downgrade(array)), NOTED),
         Value::Object(object) => (Made::Object(Arc::downgrade(object)), NOTED),
         _ => return false,

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use super::held;
 use crate::expr::bounds::{Bounds, format_size};
 use crate::expr::pace::{self, Abandoned};
-use crate::expr::value::{Oversized, Value};
+use crate::expr::value::{Oversized, Text, Value};
 
 #[cfg(panic = "abort")]
 compile_error!("Penstock needs `panic = \"unwind\"` to stop a runaway expression or a panicking function");
@@ -229,7 +229,7 @@ pub(super) fn check_path_length(path_length: usize) {
 /// Charges for a newly built value, checks it against the limits, and counts it as held memory.
 pub(super) fn account_for(value: impl Into<Value>) -> Value {
     let value = value.into();
-    if let Value::String(text) = &value {
+    if let Value::String(Text::Whole(text)) = &value {
         charge_bytes(text.len());
     }
     check_and_track(value)

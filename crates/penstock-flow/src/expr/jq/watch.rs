@@ -20,9 +20,9 @@ pub(crate) fn watching<T>(object: &Value, evaluate: impl FnOnce() -> T) -> (T, O
     (result, MISSED.take())
 }
 
-pub(super) fn miss(object: &Value, key: &Arc<str>) -> Value {
+pub(super) fn miss(object: &Value, key: &str) -> Value {
     if WATCHED.get() == object.address() {
-        MISSED.with_borrow_mut(|missed| _ = missed.get_or_insert_with(|| key.clone()));
+        MISSED.with_borrow_mut(|missed| _ = missed.get_or_insert_with(|| key.into()));
     }
     Value::Null
 }

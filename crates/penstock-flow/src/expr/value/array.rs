@@ -1,87 +1,108 @@
-//! Arrays that know their size and depth, and that a loop can append to in linear time.
+//! Arrays in which a change costs what it changes.
+//!
+//! A loop changes an array that the task's input still holds, and a copy at every pass would take quadratic time. So a
+//! long array that is changed while it is shared becomes a tree of blocks, and shares all those that stay the same.
 
 use std::cmp::Ordering;
-use std::ops::Deref;
+use std::mem::take;
+use std::ops::{Deref, Range};
 use std::sync::{Arc, OnceLock};
 
 use super::Value;
-use super::collections::Extent;
+use super::extent::Extent;
+use crate::expr::jq::meter;
 
-/// From this size an array that is shared is appended to without a copy.
-const BLOCK: usize = 4 << 10;
+/// The most items or blocks that are copied for a change.
+const WIDTH: usize = 32;
+/// Far more than any array needs. It bounds the recursion on a damaged snapshot.
+const MAX_HEIGHT: usize = 64;
 
-/// A loop that collects appends to an array that the task's input still holds. Copying that at every pass would take
-/// quadratic time, so such an array shares its beginning with the one that it came from.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Array {
-    /// Arrays whose items come before its own.
-    blocks: Option<Arc<Blocks>>,
-    items: Vec<Value>,
-    /// With blocks, all its items, once they have been asked for.
-    joined: OnceLock<Box<[Value]>>,
+    /// Its items or, in a tree, its blocks: the arrays whose items it has in turn.
+    nodes: Vec<Value>,
+    tree: Option<Box<Tree>>,
     extent: Extent,
 }
 
-struct Blocks {
-    /// An array of arrays, none of which has blocks itself.
-    arrays: Value,
+struct Tree {
     len: usize,
-    extent: Extent,
+    height: usize,
+    /// All its items, once they have been asked for together.
+    joined: OnceLock<Vec<Value>>,
 }
 
-impl Clone for Array {
+impl Clone for Tree {
     fn clone(&self) -> Self {
-        Self { blocks: None, items: self.to_vec(), joined: OnceLock::new(), extent: self.extent }
+        Self { joined: OnceLock::new(), ..*self }
     }
+}
+
+fn block(node: &Value) -> Option<&Array> {
+    if let Value::Array(block) = node { Some(block) } else { None }
+}
+
+/// For a change. A long block that is shared is first divided, so that only one part of it is copied at the next.
+fn block_mut(node: &mut Value) -> Option<&mut Array> {
+    let Value::Array(block) = node else { return None };
+    if Arc::strong_count(block) > 1 && block.nodes.len() > WIDTH {
+        *block = block.divided().into();
+    }
+    Some(Arc::make_mut(block))
 }
 
 impl Array {
-    /// `None` unless `arrays` is as [`Self::pieces`] gives it.
-    pub(crate) fn from_pieces(arrays: Value, items: Vec<Value>) -> Option<Self> {
-        let (mut len, mut extent) = (0, Extent::default());
-        for block in arrays.as_array()? {
-            let Value::Array(block) = block else { return None };
-            len += block.blocks.is_none().then(|| block.len())?;
+    fn of_blocks(nodes: Vec<Value>) -> Self {
+        let (mut len, mut height, mut extent) = (0usize, 1, Extent::default());
+        for block in nodes.iter().filter_map(block) {
+            (len, height) = (len.saturating_add(block.len()), height.max(block.height() + 1));
             extent.add(block.extent);
         }
-        let mut array = Self { blocks: Some(Blocks { arrays, len, extent }.into()), extent, ..Self::default() };
-        items.into_iter().for_each(|item| array.push(item));
-        Some(array)
+        Self { nodes, tree: Some(Tree { len, height, joined: OnceLock::new() }.into()), extent }
     }
 
-    /// If it has blocks: the array of them, and the items that follow.
-    pub(crate) fn pieces(&self) -> Option<(&Value, &[Value])> {
-        self.blocks.as_ref().map(|blocks| (&blocks.arrays, self.items.as_slice()))
+    /// `None` unless they are such as [`Self::blocks`] gives.
+    pub(super) fn from_blocks(blocks: Vec<Value>) -> Option<Self> {
+        let array = blocks.iter().all(|node| block(node).is_some()).then(|| Self::of_blocks(blocks))?;
+        let is_possible = array.height() <= MAX_HEIGHT && array.size() <= crate::expr::bounds::Bounds::HIGHEST.value;
+        is_possible.then(|| if array.nodes.len() > WIDTH { array.divided() } else { array })
     }
 
-    /// Its equal, to be appended to, at a cost that hardly depends on its length.
+    pub(super) fn blocks(&self) -> Option<&[Value]> {
+        self.tree.is_some().then_some(&self.nodes)
+    }
+
+    /// What it holds in memory: its items or blocks, and the number of items that it has copied out of those.
+    pub(super) fn held(&self) -> (&[Value], usize) {
+        (&self.nodes, self.tree.as_ref().and_then(|tree| tree.joined.get()).map_or(0, Vec::len))
+    }
+
+    /// Its equal, in which no array has more than [`WIDTH`] of its nodes.
+    fn divided(&self) -> Self {
+        meter::charge(self.nodes.len() / 8);
+        let of = |nodes: &[Value]| match self.tree {
+            Some(_) => Self::of_blocks(nodes.to_vec()),
+            None => nodes.iter().cloned().collect(),
+        };
+        let whole = Self::of_blocks(self.nodes.chunks(WIDTH).map(|nodes| of(nodes).into()).collect());
+        if whole.nodes.len() > WIDTH { whole.divided() } else { whole }
+    }
+
+    /// Its equal, to be changed, at a cost that does not depend on its length.
     pub(crate) fn reopened(self: Arc<Self>) -> Self {
-        let shared = match Arc::try_unwrap(self) {
-            Ok(array) => return array,
-            Err(shared) => shared,
-        };
-        let Self { blocks, items, extent, .. } = &*shared;
-        if extent.size - blocks.as_ref().map_or(0, |blocks| blocks.extent.size) < BLOCK {
-            return Self { blocks: blocks.clone(), items: items.clone(), joined: OnceLock::new(), extent: *extent };
-        }
-        let arrays = match blocks {
-            None => Value::array([Value::Array(shared.clone())]),
-            Some(blocks) => {
-                let earlier = blocks.arrays.as_array().unwrap_or_default().iter().cloned();
-                Value::array(earlier.chain([Value::array(items.iter().cloned())]))
-            }
-        };
-        let blocks = Blocks { arrays, len: shared.len(), extent: *extent };
-        Self { blocks: Some(blocks.into()), extent: *extent, ..Self::default() }
+        Arc::try_unwrap(self).unwrap_or_else(|shared| {
+            meter::charge(shared.nodes.len().min(WIDTH) / 8);
+            if shared.nodes.len() > WIDTH { Self::of_blocks(vec![Value::Array(shared)]) } else { Self::clone(&shared) }
+        })
     }
 
     #[expect(clippy::len_without_is_empty, reason = "the slice has that")]
     pub fn len(&self) -> usize {
-        self.blocks.as_ref().map_or(0, |blocks| blocks.len) + self.items.len()
+        self.tree.as_ref().map_or(self.nodes.len(), |tree| tree.len)
     }
 
-    fn without_blocks(self) -> Self {
-        if self.blocks.is_some() { self.clone() } else { self }
+    fn height(&self) -> usize {
+        self.tree.as_ref().map_or(0, |tree| tree.height)
     }
 
     pub(super) fn extent(&self) -> Extent {
@@ -93,23 +114,118 @@ impl Array {
         self.extent.size
     }
 
+    /// In a tree: the block that has an item, and the item's index there.
+    fn locate(&self, mut index: usize) -> Option<(usize, usize)> {
+        for (at, block) in self.nodes.iter().filter_map(block).enumerate() {
+            match index.checked_sub(block.len()) {
+                Some(later) => index = later,
+                None => return Some((at, index)),
+            }
+        }
+        None
+    }
+
+    pub fn item(&self, index: usize) -> Option<&Value> {
+        if self.tree.is_none() {
+            return self.nodes.get(index);
+        }
+        self.locate(index).and_then(|(at, index)| block(&self.nodes[at])?.item(index))
+    }
+
+    /// Gives all its items in order, a run at a time, and keeps no copy of them.
+    pub(super) fn for_runs(&self, visit: &mut impl FnMut(&[Value])) {
+        match self.blocks() {
+            Some(blocks) => blocks.iter().filter_map(block).for_each(|block| block.for_runs(visit)),
+            None => visit(&self.nodes),
+        }
+    }
+
     pub fn push(&mut self, item: Value) {
-        self.extent.add(Extent::of(&item));
-        self.items.push(item);
-        self.joined.take();
+        if let Some(next) = self.try_push(item) {
+            *self = Self::of_blocks(vec![take(self).into(), next]);
+        }
+    }
+
+    /// A tree that is full gives the item back, in a block that is to follow it.
+    fn try_push(&mut self, item: Value) -> Option<Value> {
+        let added = Extent::of(&item);
+        let Some(tree) = &mut self.tree else {
+            self.nodes.push(item);
+            self.extent.add(added);
+            return None;
+        };
+        let has_room = |last: &&mut Value| block(last).is_some_and(|it| it.tree.is_some() || it.len() < WIDTH);
+        let next = match self.nodes.last_mut().filter(has_room).and_then(block_mut) {
+            Some(last) => last.try_push(item),
+            None => Some(Value::array([item])),
+        };
+        if let Some(next) = next {
+            // The last block grows as high as the others before another follows it, which keeps the tree balanced.
+            match self.nodes.pop_if(|last| block(last).is_some_and(|last| last.height() + 1 < tree.height)) {
+                Some(last) => self.nodes.push(Self::of_blocks(vec![last, next]).into()),
+                None if self.nodes.len() < WIDTH => self.nodes.push(next),
+                None => return Some(next),
+            }
+        }
+        (tree.len, tree.joined) = (tree.len + 1, OnceLock::new());
+        self.extent.add(added);
+        None
     }
 
     /// Replaces the item at `index` with what `change` makes of it.
     /// The item is moved out meanwhile, so that an unshared one can be changed in place.
-    pub fn update<E>(mut self, index: usize, change: impl FnOnce(Value) -> Result<Value, E>) -> Result<Self, E> {
-        self = self.without_blocks();
-        while self.items.len() <= index {
+    pub fn update<E>(&mut self, index: usize, change: &mut dyn FnMut(Value) -> Result<Value, E>) -> Result<(), E> {
+        while self.len() <= index {
             self.push(Value::Null);
         }
-        let old = Extent::of(&self.items[index]);
-        self.items[index] = change(std::mem::take(&mut self.items[index]))?;
-        self.extent.replace(old, Extent::of(&self.items[index]), self.items.iter());
-        Ok(self)
+        if self.tree.is_none() {
+            let old = Extent::of(&self.nodes[index]);
+            self.nodes[index] = change(take(&mut self.nodes[index]))?;
+            self.extent = self.extent.replaced(old, Extent::of(&self.nodes[index]), self.nodes.iter().rev());
+        } else if let Some((at, index)) = self.locate(index) {
+            block_mut(&mut self.nodes[at]).map_or(Ok(()), |block| block.update(index, change))?;
+            *self = Self::of_blocks(take(&mut self.nodes));
+        }
+        Ok(())
+    }
+
+    /// The range must be within it.
+    pub(crate) fn remove(&mut self, range: Range<usize>) {
+        if range.is_empty() {
+            return;
+        } else if self.tree.is_none() {
+            meter::charge(self.nodes.len() / 8);
+            self.nodes.drain(range);
+            return *self = take(&mut self.nodes).into_iter().collect();
+        }
+        let mut start = 0;
+        self.nodes.retain_mut(|node| {
+            let len = block(node).map_or(0, Self::len);
+            let within = range.start.saturating_sub(start).min(len)..range.end.saturating_sub(start).min(len);
+            start += len;
+            let stays = within.len() < len;
+            if let Some(block) = Some(node).filter(|_| stays && !within.is_empty()).and_then(block_mut) {
+                block.remove(within);
+            }
+            stays
+        });
+        *self = match &self.nodes[..] {
+            [Value::Array(only)] if only.nodes.len() <= WIDTH => Self::clone(only),
+            _ => Self::of_blocks(take(&mut self.nodes)),
+        };
+    }
+
+    /// The range must be within it.
+    pub(crate) fn slice(self: Arc<Self>, range: Range<usize>) -> Self {
+        let len = self.len();
+        if self.tree.is_none() && range.len() <= WIDTH.max(len / 2) {
+            meter::charge(range.len());
+            return self.nodes[range].iter().cloned().collect();
+        }
+        let mut slice = self.reopened();
+        slice.remove(range.end..len);
+        slice.remove(0..range.start);
+        slice
     }
 }
 
@@ -117,20 +233,24 @@ impl Deref for Array {
     type Target = [Value];
 
     fn deref(&self) -> &[Value] {
-        let Some(blocks) = &self.blocks else { return &self.items };
-        self.joined.get_or_init(|| {
-            crate::expr::jq::meter::charge(self.len() / 8);
-            let arrays = blocks.arrays.as_array().unwrap_or_default().iter().filter_map(Value::as_array);
-            arrays.flatten().chain(&self.items).cloned().collect()
+        let Some(tree) = &self.tree else { return &self.nodes };
+        if let [Value::Array(only)] = &self.nodes[..] {
+            return only;
+        }
+        tree.joined.get_or_init(|| {
+            meter::charge(tree.len / 8);
+            let mut items = Vec::with_capacity(tree.len);
+            self.for_runs(&mut |run| items.extend_from_slice(run));
+            items
         })
     }
 }
 
 impl FromIterator<Value> for Array {
     fn from_iter<I: IntoIterator<Item = Value>>(items: I) -> Self {
-        let (items, mut extent) = (Vec::from_iter(items), Extent::default());
-        items.iter().for_each(|item| extent.add(Extent::of(item)));
-        Self { items, extent, ..Self::default() }
+        let (nodes, mut extent) = (Vec::from_iter(items), Extent::default());
+        nodes.iter().for_each(|item| extent.add(Extent::of(item)));
+        Self { nodes, tree: None, extent }
     }
 }
 
@@ -139,13 +259,14 @@ impl IntoIterator for Array {
     type IntoIter = std::vec::IntoIter<Value>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.without_blocks().items.into_iter()
+        let items = if self.tree.is_some() { self.to_vec() } else { self.nodes };
+        items.into_iter()
     }
 }
 
 impl PartialEq for Array {
     fn eq(&self, other: &Self) -> bool {
-        **self == **other
+        self.len() == other.len() && **self == **other
     }
 }
 

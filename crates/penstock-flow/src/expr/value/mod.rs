@@ -5,20 +5,27 @@
 
 mod array;
 mod canonical;
-mod collections;
 mod decimal;
+mod entries;
+mod extent;
 mod json;
 mod number;
+mod object;
 mod order;
 mod parse;
+mod structure;
+mod text;
 mod weight;
 
 use std::sync::Arc;
 
 pub use array::Array;
-pub use collections::Object;
 pub(crate) use number::Literal;
 pub use number::Number;
+pub use object::Object;
+pub(crate) use structure::Shape;
+pub(crate) use text::Pieces;
+pub use text::Text;
 pub(crate) use weight::weight;
 
 use crate::expr::bounds::{Bounds, too_large};
@@ -34,7 +41,7 @@ pub enum Value {
     Null,
     Bool(bool),
     Number(Number),
-    String(Arc<str>),
+    String(Text),
     Array(Arc<Array>),
     Object(Arc<Object>),
 }
@@ -100,7 +107,8 @@ impl Value {
     pub(crate) fn address(&self) -> Option<usize> {
         match self {
             Self::Number(number) => number.as_literal().map(|literal| Arc::as_ptr(literal).addr()),
-            Self::String(text) => Some(Arc::as_ptr(text).addr()),
+            Self::String(Text::Whole(text)) => Some(Arc::as_ptr(text).addr()),
+            Self::String(Text::Pieces(text)) => Some(Arc::as_ptr(text).addr()),
             Self::Array(array) => Some(Arc::as_ptr(array).addr()),
             Self::Object(object) => Some(Arc::as_ptr(object).addr()),
             _ => None,
@@ -172,9 +180,9 @@ convert! {
     isize => |it| Self::Number(Number::from_int(it as i128));
     usize => |it| Self::Number(Number::from_int(it as i128));
     f64 => |it| Self::Number(Number::from_float(it));
-    &str => |it| Self::String(it.into());
-    String => |it| Self::String(it.into());
-    Arc<str> => |it| Self::String(it);
+    &str => |it| Self::String(Text::Whole(it.into()));
+    String => |it| Self::String(Text::Whole(it.into()));
+    Arc<str> => |it| Self::String(Text::Whole(it));
     Array => |it| Self::Array(Arc::new(it));
     Object => |it| Self::Object(Arc::new(it));
 }

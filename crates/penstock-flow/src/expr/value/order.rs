@@ -34,7 +34,7 @@ impl PartialEq for Value {
         charge(self, other);
         match (self, other) {
             (Self::Number(a), Self::Number(b)) => a == b,
-            (Self::String(a), Self::String(b)) => a == b,
+            (Self::String(a), Self::String(b)) => a.len() == b.len() && **a == **b,
             (Self::Array(a), Self::Array(b)) => a == b,
             (Self::Object(a), Self::Object(b)) => a == b,
             _ => self.rank() == other.rank(),
@@ -49,7 +49,7 @@ impl Ord for Value {
         charge(self, other);
         match (self, other) {
             (Self::Number(a), Self::Number(b)) => a.cmp(b),
-            (Self::String(a), Self::String(b)) => a.cmp(b),
+            (Self::String(a), Self::String(b)) => (**a).cmp(b),
             (Self::Array(a), Self::Array(b)) => a.cmp(b),
             (Self::Object(a), Self::Object(b)) => a.cmp(b),
             _ => self.rank().cmp(&other.rank()),

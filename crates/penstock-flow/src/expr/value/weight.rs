@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{NODE_SIZE, Value};
+use super::{NODE_SIZE, Text, Value};
 
 /// Remembering a smaller value would take about as much as it does.
 const SMALL: usize = 256;
@@ -18,12 +18,15 @@ fn unseen(value: &Value, seen: &mut HashSet<Option<usize>>) -> usize {
         _ if value.size() < SMALL => value.size(),
         _ if !seen.insert(value.address()) => NODE_SIZE,
         Value::Array(array) => {
-            let (blocks, items) = array.pieces().map_or_else(|| (None, &array[..]), |it| (Some(it.0), it.1));
-            NODE_SIZE + blocks.into_iter().chain(items).map(|item| unseen(item, seen)).sum::<usize>()
+            let (nodes, copied) = array.held();
+            NODE_SIZE * (1 + copied) + nodes.iter().map(|node| unseen(node, seen)).sum::<usize>()
         }
         Value::Object(object) => {
-            NODE_SIZE + object.iter().map(|(key, it)| NODE_SIZE + key.len() + unseen(it, seen)).sum::<usize>()
+            let (own, base, copied) = object.held();
+            let own = own.iter().map(|(key, it)| NODE_SIZE + key.len() + unseen(it, seen)).sum::<usize>();
+            NODE_SIZE * (1 + 2 * copied) + own + base.map_or(0, |base| unseen(&base, seen))
         }
+        Value::String(Text::Pieces(text)) => NODE_SIZE + text.joined_len() + unseen(&text.array(), seen),
         _ => value.size(),
     }
 }

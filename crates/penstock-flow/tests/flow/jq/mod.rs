@@ -3,6 +3,7 @@
 mod answers;
 mod differences;
 mod differential;
+mod large;
 
 use penstock_flow::Value;
 use penstock_flow::expr::bounds::Bounds;

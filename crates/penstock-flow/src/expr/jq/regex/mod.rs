@@ -32,7 +32,7 @@ fn prepare<'t>(subject: &'t Value, pattern: &Value, flags: &Value) -> Outcome<(&
     let Value::String(pattern) = pattern else { return refuse(pattern, "is not a string") };
     let flags = match flags {
         Value::Null => "".into(),
-        Value::String(flags) => flags.clone(),
+        Value::String(flags) => flags.shared(),
         _ => return refuse(flags, "is not a string"),
     };
     meter::charge_bytes(pattern.len() + flags.len());
@@ -40,7 +40,7 @@ fn prepare<'t>(subject: &'t Value, pattern: &Value, flags: &Value) -> Outcome<(&
         meter::stop(Stop::Searched(MAX_SEARCHED));
     }
     meter::charge(SEARCH_STEPS + text.len());
-    Ok((text, Compiled::of(pattern.clone(), flags)?))
+    Ok((text, Compiled::of(pattern.shared(), flags)?))
 }
 
 pub(super) fn test(subject: Value, pattern: Value, flags: Value) -> Outcome {
