@@ -6,7 +6,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use crate::budget::Budget;
-use crate::events::{Event, Notification, Router, Submission, Submitted, Topic};
+use crate::events::{Event, Message, Notification, Router, Submission, Submitted, Topic};
 use crate::jobs::SystemJob;
 use crate::limits::{Adjustment, Permits};
 use crate::records::{Digest, HostId, Lineage, Micros, Priority, Status};
@@ -66,6 +66,15 @@ impl Batch {
     pub(crate) fn adds_data(&self) -> bool {
         let has_instances = !(self.starts.is_empty() && self.checkpoints.is_empty() && self.jobs.is_empty());
         has_instances || !(self.events.is_empty() && self.submissions.is_empty() && self.claims.is_empty())
+    }
+
+    /// About how many bytes it writes.
+    pub(crate) fn size(&self) -> usize {
+        const ROW_BYTES: usize = 256;
+        let starts = self.starts.iter().chain(self.jobs.iter().filter_map(|job| job.start.as_ref()));
+        let events = self.events.iter().chain(self.submissions.iter().map(|it| &it.event));
+        let texts = starts.map(|start| start.input.len()).chain(events.map(|event| event.json.len()));
+        texts.chain(self.checkpoints.iter().map(Checkpoint::size)).map(|bytes| bytes + ROW_BYTES).sum()
     }
 
     /// Whether it may change instances that its host does not hold. Only such a batch, or maintenance, grants permits.
@@ -284,6 +293,13 @@ pub enum Next {
     },
 }
 
+impl Next {
+    /// Whether the instance can never run again.
+    pub(crate) fn is_final(&self) -> bool {
+        matches!(self, Self::Complete { .. } | Self::Cancel | Self::Vanish { .. })
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Command {
     Stop(Stop),
@@ -360,6 +376,8 @@ pub struct Claimed {
     /// In the order of their numbers.
     pub parts: Vec<(u64, Vec<u8>)>,
     pub has_messages: bool,
+    /// All its messages, if they are few and small. Its host is notified of any that come later.
+    pub messages: Option<Vec<Message>>,
     pub lineage: Lineage,
     pub is_cancelling: bool,
     /// One more host that dies running it would suspend it. So it comes as waiting, and its host is to run it apart

@@ -1,10 +1,10 @@
 //! Runs the rules' statements in a transaction: one of its own, or the one of a flow's SQL.
 
 use futures_util::future::try_join3;
-use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, Row};
 
-use super::exchange::{Arguments, CALL, TOO_NEW, VERSION_SETTING};
+use super::exchange::{Arguments, CALL, MAX_LOCK_WAIT_MS, TOO_NEW, VERSION_SETTING, lone_call, needs_transaction};
 use super::open::VERSION;
 use super::pool::{self, Object, Pool};
 use crate::StoreError;
@@ -12,7 +12,6 @@ use crate::rows::{Backend, Cell, Failure, Outcome, Request};
 
 /// Other hosts may be waiting for a transaction's locks, so the server ends one whose host has stalled for this long.
 const MAX_IDLE_MS: u32 = 2000;
-const MAX_LOCK_WAIT_MS: u32 = 5000;
 
 fn settings() -> String {
     format!(
@@ -21,23 +20,22 @@ fn settings() -> String {
     )
 }
 
-/// Sends one call between two scripts, all in one round trip.
+/// Sends one call between two scripts, all in one round trip. With `commits`, the last of those ends the transaction.
 async fn call(
     pool: &Pool,
     client: &Client,
-    before: Option<String>,
-    requests: Vec<Request>,
-    after: Option<&str>,
-) -> Outcome<Vec<Vec<Cell>>> {
+    [before, after]: [Option<&str>; 2],
+    (sql, arguments): (&str, &Arguments),
+    commits: bool,
+) -> Outcome<Vec<Row>> {
     let script = async |sql: Option<&str>| if let Some(sql) = sql { client.batch_execute(sql).await } else { Ok(()) };
-    let (arguments, sql) = (Arguments::new(requests), pool.qualify(CALL));
-    let params = arguments.params();
-    let sent = try_join3(script(before.as_deref()), client.query_typed(&sql, &params), script(after));
-    match pool.answer(arguments.size(), sent).await {
-        Ok(((), rows, ())) => {
-            Ok(arguments.answers(&rows).map_err(|error| if after.is_some() { pool::doubt(error) } else { error })?)
-        }
-        Err(StoreError::InDoubt(cause)) if after.is_none() => Err(StoreError::Unavailable(cause).into()),
+    let (sql, params) = (pool.qualify(sql), arguments.params());
+    match pool
+        .answer(arguments.size(), try_join3(script(before), client.query_typed(&sql, &params), script(after)))
+        .await
+    {
+        Ok(((), rows, ())) => Ok(rows),
+        Err(StoreError::InDoubt(cause)) if !commits => Err(StoreError::Unavailable(cause).into()),
         Err(error) => Err(classify(error)),
     }
 }
@@ -83,16 +81,26 @@ impl Backend for Standalone<'_> {
     const IS_SERVER: bool = true;
 
     async fn exchange(&mut self, requests: Vec<Request>, is_last: bool) -> Outcome<Vec<Vec<Cell>>> {
-        let (session, begin) = match self.session.take() {
-            Some(session) => (session, None),
-            None => (
-                Box::pin(self.pool.get()).await?,
-                Some(format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", settings())),
-            ),
+        let (pool, arguments, is_first) = (self.pool, Arguments::new(requests), self.session.is_none());
+        let session = match self.session.take() {
+            Some(session) => session,
+            None => Box::pin(pool.get()).await?,
         };
+        let (session, mut rows) = (self.session.insert(session), None);
         self.has_sent_commit = is_last;
-        let answers =
-            call(self.pool, self.session.insert(session), begin, requests, is_last.then_some("COMMIT")).await?;
+        if is_first && is_last {
+            let answer = call(pool, session, [None, None], (&lone_call(VERSION), &arguments), true).await?;
+            rows = Some(answer).filter(|rows| !needs_transaction(rows));
+        }
+        let rows = match rows {
+            Some(rows) => rows,
+            None => {
+                let begin = is_first.then(|| format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", settings()));
+                call(pool, session, [begin.as_deref(), is_last.then_some("COMMIT")], (CALL, &arguments), is_last)
+                    .await?
+            }
+        };
+        let answers = arguments.answers(&rows).map_err(|error| if is_last { pool::doubt(error) } else { error })?;
         self.session.take_if(|_| is_last);
         Ok(answers)
     }
@@ -133,7 +141,9 @@ impl Backend for Nested<'_> {
     const IS_SERVER: bool = true;
 
     async fn exchange(&mut self, requests: Vec<Request>, _: bool) -> Outcome<Vec<Vec<Cell>>> {
-        call(self.pool, self.client, self.script.take(), requests, None).await
+        let (script, arguments) = (self.script.take(), Arguments::new(requests));
+        Ok(arguments
+            .answers(&call(self.pool, self.client, [script.as_deref(), None], (CALL, &arguments), false).await?)?)
     }
 
     async fn restart(&mut self) -> Result<(), StoreError> {

@@ -13,9 +13,13 @@ use super::pool::{Param, param};
 use crate::rows::{Cell, Dialect, Kind, Layout, Request, Statement, statements};
 use crate::{Result, StoreError};
 
-pub(super) const CALL: &str = "SELECT * FROM ps_exchange($1, $2, $3, $4)";
-/// Each transaction sets this to its build's schema version. Without it, as outside a transaction, the function does nothing.
+/// A call within a transaction.
+pub(super) const CALL: &str = "SELECT * FROM ps_exchange($1, $2, $3, $4, NULL)";
+/// Each transaction sets this to its build's schema version. Without it, as outside a transaction, [`CALL`] does nothing.
 pub(super) const VERSION_SETTING: &str = "penstock.schema_version";
+pub(super) const MAX_LOCK_WAIT_MS: u32 = 5000;
+/// The `_request` of the only row that a call gives if it did nothing, because it needs a transaction to be begun for it.
+const NEEDS_TRANSACTION: i64 = -1;
 /// The SQLSTATE for a build that is too old. The message is the schema's version.
 pub(super) const TOO_NEW: &str = "PS001";
 
@@ -25,7 +29,7 @@ const ARRAYS: [&str; 3] = ["_numbers", "_ids", "_bytes"];
 /// how many it has, and where its parameters begin in each of the arrays.
 const RUN_WIDTH: usize = 3 + ARRAYS.len();
 /// A row for each request of a run.
-const REQUESTS: &str = "generate_series(0, _last) _k";
+const REQUESTS: &str = "(SELECT generate_series(0, _last)) _requests (_k)";
 
 fn array_of(kind: Kind) -> usize {
     match kind {
@@ -35,18 +39,34 @@ fn array_of(kind: Kind) -> usize {
     }
 }
 
+/// A call that is a transaction by itself. The server then has one message to answer and not three.
+pub(super) fn lone_call(version: u32) -> String {
+    format!("SELECT * FROM ps_exchange($1, $2, $3, $4, {version}) -- BEGIN and COMMIT")
+}
+
+/// Whether a [`lone_call`] did nothing, because the server's transactions have another isolation level by default.
+pub(super) fn needs_transaction(rows: &[Row]) -> bool {
+    rows.first().is_some_and(|row| row.try_get(0).ok() == Some(NEEDS_TRANSACTION))
+}
+
 /// The text of the function.
 pub(super) fn definition(version: u32) -> String {
     let dispatch = dispatch(&statements::all(), 0);
     format!(
-        "CREATE FUNCTION ps_exchange(_runs bigint[], _numbers bigint[], _ids uuid[], _bytes bytea[])
+        "CREATE FUNCTION ps_exchange(_runs bigint[], _numbers bigint[], _ids uuid[], _bytes bytea[], _version int)
          RETURNS TABLE (_request bigint, _row_numbers bigint[], _row_bytes bytea[]) LANGUAGE plpgsql AS $function$
          DECLARE
-             _code int; _first int; _last int; _numbers_at int; _ids_at int; _bytes_at int; _changed int;
+             _code int; _first int; _last int; _numbers_at int; _ids_at int; _bytes_at int; _changed int; _setting text;
          BEGIN
-             IF current_setting('{VERSION_SETTING}')::int <> {version} THEN
+             IF coalesce(_version, current_setting('{VERSION_SETTING}')::int) <> {version} THEN
                  RAISE '{version}' USING ERRCODE = '{TOO_NEW}';
-             ELSIF current_setting('synchronous_commit') = 'off' THEN
+             ELSIF _version IS NOT NULL THEN
+                 IF current_setting('transaction_isolation') <> 'read committed' THEN
+                     _request := {NEEDS_TRANSACTION}; RETURN NEXT; RETURN;
+                 END IF;
+                 _setting := set_config('lock_timeout', '{MAX_LOCK_WAIT_MS}', true);
+             END IF;
+             IF current_setting('synchronous_commit') = 'off' THEN
                  PERFORM set_config('synchronous_commit', 'on', true);
              END IF;
              FOR _run IN 1..cardinality(_runs) BY {RUN_WIDTH} LOOP
@@ -242,7 +262,7 @@ mod tests {
 
         assert_eq!(
             (VERSION, hash),
-            (3, 1_827_506_091),
+            (3, 2_046_934_459),
             "if this schema has been released, add a migration, even an empty one"
         );
     }

@@ -275,7 +275,7 @@ async fn finish<B: Backend>(unit: &mut Unit<'_, B>, mut applied: Applied) -> Out
     Ok(applied)
 }
 
-/// Adds the inputs and snapshots of what a batch has claimed. These can be large, so they are read after the commit.
+/// Adds the inputs, snapshots and messages of what a batch has claimed. These can be large, so they are read after the commit.
 /// An instance that another host has taken over since is still given. Its checkpoints will be refused.
 pub(crate) async fn read_bodies<B: Backend>(backend: &mut B, applied: &mut Applied) -> Outcome<()> {
     let (Applied { receipt, claimed, .. }, mut db) = (applied, Pipeline::new(backend));
@@ -286,9 +286,15 @@ pub(crate) async fn read_bodies<B: Backend>(backend: &mut B, applied: &mut Appli
         receipt.claims.iter_mut().flatten().chain(receipt.adoptions.iter_mut().flatten()).collect();
     let seqs = Vec::from_iter(all.iter().map(|instance| claimed.get(&instance.id).copied().unwrap_or_default()));
     let bodies = db.send_all(seqs.iter().copied().map(instances::body));
-    let (parts, mut gone) = (db.send_all(seqs.into_iter().map(instances::parts)), BTreeSet::new());
+    let (parts, mut gone) = (db.send_all(seqs.iter().copied().map(instances::parts)), BTreeSet::new());
+    let inboxes =
+        all.iter().zip(seqs).map(|(instance, seq)| instance.has_messages.then(|| inbox::ask_if_small(&mut db, seq)));
+    let inboxes = Vec::from_iter(inboxes);
     db.finish().await?;
-    for (instance, (body, parts)) in all.into_iter().zip(bodies.into_iter().zip(parts)) {
+    for ((instance, inbox), (body, parts)) in all.into_iter().zip(inboxes).zip(bodies.into_iter().zip(parts)) {
+        if let Some(answer) = inbox {
+            instance.messages = inbox::whole(db.rows(answer).await?);
+        }
         let Some(body) = db.first(body).await? else {
             gone.insert(instance.id);
             continue;

@@ -9,9 +9,12 @@ use super::record::Record;
 use super::transition::{Facts, Input};
 use super::unit::Unit;
 use crate::rows::statements::Seq;
-use crate::rows::statements::events::{self, Broadcast, Subscription};
-use crate::rows::{Backend, Outcome};
-use crate::{Checkpoint, MAX_INBOX, Micros, Priority, Status, Topic};
+use crate::rows::statements::events::{self, Broadcast, Subscription, WaitingMessage};
+use crate::rows::{Answer, Backend, Outcome, Pipeline};
+use crate::{Checkpoint, MAX_INBOX, Message, Micros, Priority, Status, Topic};
+
+const FEW_MESSAGES: usize = 8;
+const SMALL_MESSAGE_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct Delivery {
@@ -76,18 +79,23 @@ impl Unfinished {
 
 /// A message that a checkpoint has taken, but not counted as seen, must not keep its instance from going idle.
 pub(super) async fn find_newest_again<B: Backend>(unit: &mut Unit<'_, B>, saved: &[&Checkpoint]) -> Outcome<()> {
-    for checkpoint in saved {
-        let is_outdated = |record: &&Record| {
-            let is_taken =
-                checkpoint.consumed.iter().chain(&checkpoint.declined).any(|it| *it == record.newest_message);
-            is_taken && record.run.as_ref().is_some_and(|run| run.inbox_seen < record.newest_message)
-        };
-        let Some(seq) = unit.record(checkpoint.id).filter(is_outdated).map(|record| record.identity.seq) else {
-            continue;
-        };
-        unit.write().await?;
-        let newest = unit.db.read(events::newest_waiting(seq)).await?.pop().unwrap_or(0);
-        unit.entry(checkpoint.id).into_iter().for_each(|entry| entry.record.newest_message = newest);
+    let outdated = |checkpoint: &&Checkpoint| {
+        let record = unit.record(checkpoint.id)?;
+        let is_taken = checkpoint.consumed.iter().chain(&checkpoint.declined).any(|it| *it == record.newest_message);
+        let is_unseen = record.run.as_ref()?.inbox_seen < record.newest_message;
+        (is_taken && is_unseen && !checkpoint.next.is_final()).then_some((checkpoint.id, record.identity.seq))
+    };
+    let (ids, seqs): (Vec<_>, Vec<_>) = saved.iter().filter_map(outdated).unzip();
+    if ids.is_empty() {
+        return Ok(());
+    }
+    unit.write().await?;
+    for (id, newest) in
+        ids.into_iter().zip(unit.db.read_each(seqs.into_iter().map(events::newest_waiting).collect()).await?)
+    {
+        if let Some(entry) = unit.entry(id) {
+            entry.record.newest_message = newest.first().copied().unwrap_or(0);
+        }
     }
     Ok(())
 }
@@ -176,4 +184,17 @@ async fn excess_of_stopped<B: Backend>(
         }
     }
     Ok(excess)
+}
+
+/// Lets a claim bring a small inbox with it, which spares the instance a read of its own.
+pub(super) fn ask_if_small<B: Backend>(db: &mut Pipeline<'_, B>, seq: Seq) -> Answer<WaitingMessage> {
+    db.send(events::first_waiting(seq, FEW_MESSAGES + 1, SMALL_MESSAGE_BYTES))
+}
+
+/// `None` unless the answer to [`ask_if_small`] has the whole inbox.
+pub(super) fn whole(rows: Vec<WaitingMessage>) -> Option<Vec<Message>> {
+    let message = |WaitingMessage { position, at, is_direct, json, raw }| {
+        Some(Message { position, json: json?, raw, at, is_direct })
+    };
+    if rows.len() > FEW_MESSAGES { None } else { rows.into_iter().map(message).collect() }
 }

@@ -3,10 +3,10 @@
 //! A host seldom needs to read the records of the instances that it holds, since it wrote them last. Whoever else changes
 //! one gives its checkpoint's row a new version, and the host's next write of that row then fails as a guard.
 
-use std::collections::HashMap;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use uuid::Uuid;
 

@@ -1,8 +1,9 @@
 //! One attempt at a batch: its transaction, the records that it has read, and the messages that it has yet to carry.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt};
 use uuid::Uuid;
 
 use super::locks::{Lock, Locks, Mode};
@@ -162,28 +163,31 @@ impl<'a, B: Backend> Unit<'a, B> {
     /// Only for the beginning of a transaction.
     pub async fn wait_and_load(&mut self, ids: BTreeSet<Uuid>) -> Outcome<()> {
         let calls = ids.into_iter().map(|id| (locks::wait_for_instance(id), instances::by_id(id)));
-        self.lock_and_read(calls.collect()).await
+        self.lock_and_read(calls.collect(), &[]).await
     }
 
     pub async fn load(&mut self, ids: Vec<Uuid>) -> Outcome<()> {
         let missing = BTreeSet::from_iter(ids.into_iter().filter(|id| !self.entries.contains_key(id)));
         let calls = missing.into_iter().map(|id| (locks::attempt_instance(id), instances::by_id(id)));
-        self.lock_and_read(calls.collect()).await
+        self.lock_and_read(calls.collect(), &[]).await
     }
 
     pub async fn load_at(&mut self, seqs: Vec<Seq>) -> Outcome<()> {
-        let missing = BTreeSet::from_iter(seqs.into_iter().filter(|seq| !self.ids.contains_key(seq)));
-        let calls = missing.into_iter().map(|seq| (locks::attempt_instance_at(seq), instances::by_seq(seq)));
-        self.lock_and_read(calls.collect()).await
+        let missing = Vec::from_iter(BTreeSet::from_iter(seqs.into_iter().filter(|seq| !self.ids.contains_key(seq))));
+        let calls = missing.iter().map(|seq| (locks::attempt_instance_at(*seq), instances::by_seq(*seq)));
+        self.lock_and_read(calls.collect(), if B::IS_SERVER { &missing } else { &[] }).await
     }
 
-    async fn lock_and_read(&mut self, calls: Vec<Loading>) -> Outcome<()> {
+    /// The subscriptions of `seqs` are read before it is known whether they have any, which saves a round trip.
+    async fn lock_and_read(&mut self, calls: Vec<Loading>, seqs: &[Seq]) -> Outcome<()> {
         if calls.is_empty() {
             return Ok(());
         }
         self.write().await?;
         let (lock_calls, read_calls): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
         let lock_answers = if B::IS_SERVER { self.db.send_all(lock_calls) } else { Vec::new() };
+        let mut subscriptions =
+            HashMap::from_iter(seqs.iter().map(|seq| (*seq, self.db.send(events::subscriptions(*seq)))));
         let rows = Vec::from_iter(self.db.read_each(read_calls).await?.into_iter().flatten());
         let mut locked = HashMap::new();
         for answer in lock_answers {
@@ -201,15 +205,15 @@ impl<'a, B: Backend> Unit<'a, B> {
         };
         let mut permits =
             self.db.send_all(seqs_with(|row| row.has_permits).into_iter().map(limits::permits)).into_iter();
-        let subscribers = seqs_with(|row| row.has_subscriptions);
-        let mut subscriptions = self.db.send_all(subscribers.into_iter().map(events::subscriptions)).into_iter();
+        for seq in seqs_with(|row| row.has_subscriptions) {
+            subscriptions.entry(seq).or_insert_with(|| self.db.send(events::subscriptions(seq)));
+        }
         for row in rows {
-            let (has_permits, has_subscriptions, mut record) =
-                (row.has_permits, row.has_subscriptions, Record::of(row));
+            let (has_permits, mut record) = (row.has_permits, Record::of(row));
             if has_permits && let Some(answer) = permits.next() {
                 record.permits = self.db.rows(answer).await?;
             }
-            if has_subscriptions && let Some(answer) = subscriptions.next() {
+            if let Some(answer) = subscriptions.remove(&record.identity.seq) {
                 record.subscriptions = self.db.rows(answer).await?;
             }
             self.add(record, None);

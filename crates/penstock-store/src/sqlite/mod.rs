@@ -65,8 +65,8 @@ struct Shared {
 impl Shared {
     /// In a transaction of its own.
     fn commit(&self, work: Work<'_>) -> Result<Receipt> {
-        let (db, adds_data) = (self.writer.lock(), matches!(work, Work::Batch(batch) if batch.adds_data()));
-        self.reserve.write(&db, adds_data, || self.apply(&db, work))
+        let (db, batch) = (self.writer.lock(), if let Work::Batch(batch) = work { Some(batch) } else { None });
+        self.reserve.write(&db, batch, || self.apply(&db, work))
     }
 
     fn apply(&self, db: &Connection, work: Work<'_>) -> Result<Receipt> {
@@ -174,7 +174,7 @@ impl Commits for SqliteStore {
         let shared = self.shared.clone();
         blocking(move || {
             let db = shared.writer.lock();
-            let (id, lock) = shared.reserve.write(&db, false, || {
+            let (id, lock) = shared.reserve.write(&db, None, || {
                 // Its file is locked before the commit, since a host without one is taken for dead.
                 let transaction = rusqlite::Transaction::new_unchecked(&db, TransactionBehavior::Immediate)?;
                 let id =

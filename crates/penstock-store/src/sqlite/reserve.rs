@@ -12,12 +12,16 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 
 use super::sql::{Sql, only};
-use crate::Result;
+use crate::{Batch, Result};
 
 const MIB: u64 = 1 << 20;
 const PAGE_BYTES: u64 = 4096;
 /// A little more than the log holds between two of its checkpoints.
 const MAX_BYTES: u64 = 20 * MIB;
+/// Asking for the store's size costs a tenth of a small commit, so it is done only after about so many bytes.
+const CHECK_BYTES: usize = 32 << 10;
+/// What any write is taken to add.
+const LEAST_BYTES: usize = 1 << 10;
 /// SQLite's highest limit on the pages of a file.
 const ANY_PAGES: u64 = 0xffff_fffe;
 
@@ -25,6 +29,8 @@ pub(super) struct Reserve {
     path: PathBuf,
     /// The size that it had when it was last found whole, or `None` if it must be looked at.
     whole_at: Mutex<Option<u64>>,
+    /// About how many bytes have been written since the store's size was last compared with that.
+    unchecked_bytes: Mutex<usize>,
 }
 
 #[cfg(unix)]
@@ -42,7 +48,7 @@ impl Reserve {
     pub fn beside(store: &Path) -> Self {
         let mut path = store.as_os_str().to_owned();
         path.push("-reserve");
-        Self { path: path.into(), whole_at: Mutex::default() }
+        Self { path: path.into(), whole_at: Mutex::default(), unchecked_bytes: Mutex::default() }
     }
 
     /// False if there was nothing to give back.
@@ -77,7 +83,7 @@ impl Reserve {
     }
 
     /// Runs a write, and again if it found the disk full and room can be made. Only one that adds no data gets the reserve.
-    pub fn write<T>(&self, db: &Connection, adds_data: bool, mut write: impl FnMut() -> Result<T>) -> Result<T> {
+    pub fn write<T>(&self, db: &Connection, batch: Option<&Batch>, mut write: impl FnMut() -> Result<T>) -> Result<T> {
         let is_full = |result: &Result<T>| result.as_ref().is_err_and(|error| error.is_disk_full());
         // Each of these may fail on a full disk, and the write's own error is then the one to report.
         let reuse_log = || _ = db.execute_batch("PRAGMA wal_checkpoint(RESTART)");
@@ -88,13 +94,18 @@ impl Reserve {
             _ = self.replenish(db);
             result = write();
         }
-        if is_full(&result) && !adds_data && self.release() {
+        if is_full(&result) && !batch.is_some_and(Batch::adds_data) && self.release() {
             *self.whole_at.lock() = None;
             _ = db.pragma_update(None, "max_page_count", ANY_PAGES);
             reuse_log();
             result = write();
         }
-        _ = self.replenish(db);
+        let unchecked = &mut *self.unchecked_bytes.lock();
+        *unchecked += batch.map_or(0, Batch::size).max(LEAST_BYTES);
+        if *unchecked >= CHECK_BYTES || self.whole_at.lock().is_none() {
+            *unchecked = 0;
+            _ = self.replenish(db);
+        }
         result
     }
 }

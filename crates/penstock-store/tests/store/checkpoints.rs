@@ -24,6 +24,7 @@ async fn a_claim_returns_the_last_snapshot(store: &impl Store) {
         snapshot,
         parts: vec![],
         has_messages: false,
+        messages: None,
         lineage: Lineage::default(),
         is_cancelling: false,
         is_suspect: false,

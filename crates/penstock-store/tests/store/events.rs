@@ -57,6 +57,25 @@ async fn an_event_queues_its_unloaded_listeners_and_no_others(store: &impl Store
     assert_eq!((inbox(store, listener).await, inbox(store, other).await), (vec!["1".to_owned()], vec![]));
 }
 
+async fn a_claim_brings_an_inbox_only_if_it_brings_the_whole(store: &impl Store) {
+    let host = Host::join(store, "a").await;
+    for (count, bytes, is_brought) in [(8, 1, true), (9, 1, false), (2, 20_000, false)] {
+        let listener = host.hold().await;
+        host.save(listening(listener, 0, "", Next::Release)).await;
+        for number in 0..count {
+            let padding = " ".repeat(if number == 1 { bytes } else { 0 });
+            let event = Event { json: format!("{number}{padding}"), ..event("s", &format!("{listener}{number}")) };
+            host.commit(Batch { submissions: vec![Submission { event, to: Some(listener) }], ..host.batch() }).await;
+        }
+
+        let claimed = host.adopt(listener).await.unwrap();
+
+        let stored = store.messages(listener, 0, 100).await.unwrap();
+        assert_eq!((stored.len(), claimed.has_messages), (count, true));
+        assert_eq!(claimed.messages, is_brought.then_some(stored));
+    }
+}
+
 async fn a_message_that_lands_before_an_unload_or_a_death_is_not_slept_through(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let (late, seen, orphan) = (host.hold().await, host.hold().await, host.hold().await);
@@ -292,6 +311,7 @@ contract!(
     a_long_look_back_is_delivered_in_pages_and_in_order,
     a_stopped_listener_faults_when_its_inbox_is_full,
     an_event_queues_its_unloaded_listeners_and_no_others,
+    a_claim_brings_an_inbox_only_if_it_brings_the_whole,
     a_message_that_lands_before_an_unload_or_a_death_is_not_slept_through,
     a_retained_event_reaches_a_later_subscription_once_if_it_came_after_the_instance,
     a_subscription_without_a_snapshot_only_adds,

@@ -45,6 +45,7 @@ async fn the_first_claim_starts_an_instance(store: &impl Store) {
         snapshot: None,
         parts: vec![],
         has_messages: false,
+        messages: None,
         lineage: Lineage::default(),
         is_cancelling: false,
         is_suspect: false,

@@ -1,28 +1,27 @@
-//! When a host purges. A backlog goes at full speed while the host has nothing else to write, and otherwise a little
-//! faster than new records come, so that flows keep their rate.
+//! When a host purges. A backlog goes at full speed while the host has nothing else to write, and otherwise takes a small
+//! share of its time, so that flows keep their rate through a peak. Under a load that lasts, it would then never end. So
+//! once it has grown by [`MAX_OWED`], it goes a little faster than new records come.
 
 use std::time::Duration;
 
 use penstock_store::{Batch, Checkpoint, Next, Purge};
 use tokio::time::Instant;
 
-/// The longest gap between the pieces of a backlog.
+/// A host that has written nothing else for this long is idle.
 const GAP: Duration = Duration::from_millis(50);
+/// A busy host waits so many times as long as a piece took.
+const PAUSE_FACTOR: u32 = 14;
+/// In rows. It is about 75,000 instances of ten steps.
+const MAX_OWED: usize = 2_000_000;
+/// So many overdue items are worth a piece at once.
+const OVERDUE_PIECE: usize = 32;
 
 pub(crate) struct Purging {
-    /// The earliest time for the next piece.
+    /// The earliest time for the next piece, unless the host is idle and has a backlog.
     at: Instant,
     busy_until: Instant,
-    backlog: Option<Backlog>,
-}
-
-/// In rows, as a store counts them.
-#[derive(Clone, Copy, Default)]
-struct Backlog {
-    /// What it has yet to make up for.
-    owed: usize,
-    /// What is worth a piece.
-    least: usize,
+    /// With a backlog: the rows that have been added since it began, and that it has yet to make up for.
+    owed: Option<usize>,
 }
 
 /// The rows that a batch adds, and that will have to be purged.
@@ -39,36 +38,38 @@ fn rows(batch: &Batch) -> usize {
 
 impl Purging {
     pub fn new(now: Instant) -> Self {
-        Self { at: now, busy_until: now, backlog: None }
+        Self { at: now, busy_until: now, owed: None }
     }
 
     /// The size of the piece that is due, if one is.
-    pub fn piece(&mut self, now: Instant, least: usize) -> Option<usize> {
-        let Some(backlog) = &mut self.backlog else { return (self.at <= now).then_some(least) };
-        backlog.least = least * Purge::ROWS_PER_ITEM;
-        (self.at <= now).then(|| least.max(backlog.owed / Purge::ROWS_PER_ITEM))
+    pub fn piece(&self, now: Instant, least: usize) -> Option<usize> {
+        (self.wake_at().unwrap_or(self.at) <= now).then(|| least.max(self.overdue()))
+    }
+
+    /// The items by which it is further behind than it may be.
+    fn overdue(&self) -> usize {
+        self.owed.unwrap_or(0).saturating_sub(MAX_OWED) / Purge::ROWS_PER_ITEM
     }
 
     /// When a backlog calls for a batch of its own.
     pub fn wake_at(&self) -> Option<Instant> {
-        self.backlog.map(|_| self.at)
+        self.owed.map(|_| self.at.min(self.busy_until))
     }
 
-    pub fn record(&mut self, batch: &Batch, has_more: bool, now: Instant, next_poll: Instant) {
+    /// `sent_at` is when the batch left, and `now` when its receipt came.
+    pub fn record(&mut self, batch: &Batch, has_more: bool, [sent_at, now]: [Instant; 2], next_poll: Instant) {
         if !(batch.checkpoints.is_empty() && batch.starts.is_empty() && batch.submissions.is_empty()) {
             self.busy_until = now + GAP;
         }
         if let Some(purge) = batch.purge {
-            let purged = purge.piece * Purge::ROWS_PER_ITEM;
-            let Backlog { owed, least } = self.backlog.unwrap_or(Backlog { owed: 0, least: purged });
-            self.backlog = has_more.then_some(Backlog { owed: owed.saturating_sub(purged), least });
-            self.at = if has_more { self.busy_until } else { next_poll };
+            self.owed = has_more.then(|| self.owed.unwrap_or(0).saturating_sub(purge.piece * Purge::ROWS_PER_ITEM));
+            self.at = if has_more { now + (now - sent_at) * PAUSE_FACTOR } else { next_poll };
         }
-        if let Some(backlog) = &mut self.backlog {
-            backlog.owed += (rows(batch) * 9).div_ceil(8);
-            if backlog.owed >= backlog.least {
-                self.at = now;
-            }
+        if let Some(owed) = &mut self.owed {
+            *owed += (rows(batch) * 9).div_ceil(8);
+        }
+        if self.overdue() >= OVERDUE_PIECE {
+            self.at = now;
         }
     }
 }
@@ -77,26 +78,33 @@ impl Purging {
 mod tests {
     use super::*;
 
-    /// The rows of an endless backlog that go in a second, beside a batch of so many steps each millisecond.
-    fn purged_beside(steps: usize, least: usize) -> usize {
-        let (began, mut purged) = (Instant::now(), 0);
+    /// The rows of an endless backlog that go in each second, beside batches of so many steps that take a millisecond.
+    fn purged_beside(steps: usize, least: usize, seconds: u64) -> Vec<usize> {
+        let (began, mut purged) = (Instant::now(), vec![0; seconds as usize]);
         let mut purging = Purging::new(began);
         let step = Checkpoint { history: Some(Vec::new()), ..Checkpoint::new(uuid::Uuid::nil(), 0, Next::Release) };
-        for now in (0..1000).map(|ms| began + Duration::from_millis(ms)) {
-            let purge =
-                purging.piece(now, least).map(|piece| Purge { ended: None, faulted: None, events: None, piece });
-            let batch = Batch { purge, checkpoints: vec![step.clone(); steps], ..Batch::default() };
-            purging.record(&batch, true, now, now + Duration::from_secs(5));
-            purged += purge.map_or(0, |it| it.piece * Purge::ROWS_PER_ITEM);
+        let mut batch = Batch { checkpoints: vec![step; steps], ..Batch::default() };
+        for ms in 0..1000 * seconds {
+            let [sent_at, now] = [ms, ms + 1].map(|ms| began + Duration::from_millis(ms));
+            let piece = purging.piece(sent_at, least);
+            batch.purge = piece.map(|piece| Purge { ended: None, faulted: None, events: None, piece });
+            purging.record(&batch, true, [sent_at, now], now + Duration::from_secs(5));
+            purged[ms as usize / 1000] += piece.unwrap_or(0) * Purge::ROWS_PER_ITEM;
         }
         purged
     }
 
     #[test]
-    fn a_backlog_shrinks_under_any_load_and_goes_at_full_speed_under_none() {
-        assert_eq!(purged_beside(0, 64), 1000 * 64 * Purge::ROWS_PER_ITEM);
-        for (steps, least) in [(40, 64), (40, 8), (4000, 8)] {
-            assert!((1100 * steps..=1200 * steps).contains(&purged_beside(steps, least)), "{steps}");
+    fn a_backlog_goes_at_full_speed_on_an_idle_host() {
+        assert_eq!(purged_beside(0, 64, 1), [1000 * 64 * Purge::ROWS_PER_ITEM]);
+    }
+
+    #[test]
+    fn a_backlog_takes_one_batch_in_fifteen_during_a_peak_and_shrinks_under_a_load_that_lasts() {
+        for (steps, least) in [(400, 64), (400, 8)] {
+            let purged = purged_beside(steps, least, 8);
+            assert_eq!(purged[0], 1000usize.div_ceil(15) * least * Purge::ROWS_PER_ITEM);
+            assert!((1100 * steps..=1200 * steps).contains(&purged[7]), "{purged:?}");
         }
     }
 }

@@ -1,7 +1,6 @@
 //! What a host's tasks share: the loaded instances, the scheduler and the batcher.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use penstock_flow::Timestamp;
@@ -57,7 +56,7 @@ pub(super) struct HostState {
     /// The instances that it takes whenever they are free.
     pub own: BTreeSet<Uuid>,
     /// With a fixed hasher, so that a simulation can be repeated. No caller chooses an id.
-    pub loaded: HashMap<Uuid, Loaded, BuildHasherDefault<DefaultHasher>>,
+    pub loaded: HashMap<Uuid, Loaded, foldhash::fast::FixedState>,
     pub quick: usize,
     /// The instances for which callers wait with an event, and how to tell them of a change.
     pub waiting_senders: BTreeMap<Uuid, Arc<Notify>>,

@@ -67,3 +67,13 @@ async fn an_output_of_another_type_is_an_error_and_a_built_in_name_is_refused() 
     let shadowing = world.bare(&[]).function("http", |_: Value, _| async { Ok(()) }).open().await;
     assert!(matches!(shadowing, Err(Error::InvalidRequest(_))));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_endless_loop_of_functions_that_never_wait_lets_others_run() {
+    let world = World::new();
+    let engine = world.builder(&[]).function("same", |it: Value, _| async { Ok(it) }).open().await.unwrap();
+    let spin = flow_with("checkpoint: manual", "- again: { call: same, then: again }");
+    let spinning = begin(&engine, &spin, json!({})).await.id();
+    engine.cancel(spinning).await.unwrap();
+    assert_eq!(engine.handle(spinning).wait().await.unwrap().status, penstock::Status::Cancelled);
+}

@@ -18,6 +18,15 @@ fields! {
         since: i64,
     }
 
+    struct WaitingMessage {
+        position: i64,
+        at: Micros,
+        is_direct: bool,
+        /// `None` if its event is large.
+        json: Option<String>,
+        raw: Option<Vec<u8>>,
+    }
+
     /// An event on its way to the listeners of one topic and level.
     struct Broadcast {
         topic: Topic,
@@ -82,6 +91,11 @@ statements! {
         SELECT 1 FROM ps_inbox {^INDEXED BY ps_inbox_waiting} WHERE instance = $seq AND NOT is_consumed LIMIT $most) waiting";
     fn newest_waiting(seq: Seq) -> i64 =
         "SELECT position FROM ps_inbox {^INDEXED BY ps_inbox_waiting} WHERE instance = $seq AND NOT is_consumed ORDER BY position DESC LIMIT 1";
+    fn first_waiting(seq: Seq, most: usize, most_bytes: usize) -> WaitingMessage = "SELECT position, at, is_direct, e.event, e.raw
+        FROM (SELECT position, at, is_direct, event FROM ps_inbox {^INDEXED BY ps_inbox_waiting}
+              WHERE instance = $seq AND NOT is_consumed ORDER BY position LIMIT $most) m
+        LEFT JOIN ps_events e ON e.seq = m.event AND octet_length(e.event) + coalesce(octet_length(e.raw), 0) <= $most_bytes
+        ORDER BY position";
     fn consume(seq: Seq, position: i64) -> () =
         "UPDATE ps_inbox SET is_consumed = true WHERE instance = $seq AND NOT is_consumed AND position = $position";
     fn decline(seq: Seq, position: i64) -> () = "DELETE FROM ps_inbox WHERE instance = $seq AND NOT is_consumed AND position = $position";

@@ -14,6 +14,8 @@ pub fn of_receipt(mut receipt: Receipt) -> Vec<String> {
         queue_poll.commands.sort_by_key(|order| order.id);
         queue_poll.notifications.sort_by_key(|notification| (notification.id, notification.kind as u8));
     }
+    let claimed = receipt.claims.iter_mut().flatten().chain(receipt.adoptions.iter_mut().flatten());
+    claimed.flat_map(|it| it.messages.iter_mut().flatten()).for_each(|message| message.position = 0);
     let (claims, queue_poll) = (std::mem::take(&mut receipt.claims), receipt.queue_poll.take());
     let claims = claims.iter().flatten().map(|claimed| format!("{claimed:?}"));
     claims.chain([format!("{receipt:?}"), format!("{queue_poll:?}")]).collect()

@@ -432,13 +432,15 @@ impl InstanceCore {
         }
         self.entered_zone = self.copy.machine.zone();
         let requests = Vec::from_iter(self.copy.effects.starts.extract_if(.., |it| !is_sql(it)));
+        let has_other_work = !self.actions.is_empty() || round.is_runnable || self.deadline.is_some();
         requests.iter().for_each(|request| self.actions.start(request.ticket));
         if self.copy.effects.starts.is_empty() {
-            return self.emit(Output::StartActions(requests), State::Running(Step::Rest(round)));
+            let is_alone = requests.len() == 1 && !has_other_work && !self.copy.machine.awaits_messages();
+            return self.emit(Output::StartActions { requests, is_alone }, State::Running(Step::Rest(round)));
         }
         self.has_advanced = true;
         let transaction = Transaction::begin(self.copy.effects.starts.remove(0), &mut self.copy);
-        self.emit(Output::StartActions(requests), State::Transacting(transaction.into()))
+        self.emit(Output::StartActions { requests, is_alone: false }, State::Transacting(transaction.into()))
     }
 
     fn rest(&mut self, Round { is_runnable, directive }: Round, now: Timestamp) -> Polled {

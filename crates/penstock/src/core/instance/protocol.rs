@@ -87,7 +87,11 @@ pub(crate) enum Output {
         after: i64,
     },
     PrepareChildren(Vec<Child>),
-    StartActions(Vec<Request>),
+    StartActions {
+        requests: Vec<Request>,
+        /// There is one action, and the instance has nothing else to attend to until that ends.
+        is_alone: bool,
+    },
     CancelActions(Vec<Ticket>),
     /// Opens a transaction unless one is open, checks its time, and runs the statement if there is one.
     Execute(Option<Action>),

@@ -36,7 +36,7 @@ fn next(core: &mut InstanceCore, directive: Directive) -> Output {
 fn save_and_start(core: &mut InstanceCore) -> Ticket {
     assert!(matches!(next(core, Directive::Go), Output::Save(Change::Snapshot(_), _)));
     core.handle(Input::Saved);
-    let Output::StartActions(requests) = next(core, Directive::Go) else { panic!("no action starts") };
+    let Output::StartActions { requests, .. } = next(core, Directive::Go) else { panic!("no action starts") };
     requests[0].ticket
 }
 
@@ -47,7 +47,7 @@ fn no_action_starts_before_its_checkpoint_is_acknowledged_or_without_a_lease() {
     assert!(matches!(next(&mut core, Directive::Go), Output::Sleep(None)));
     core.handle(Input::Saved);
     assert!(matches!(next_at(&mut core, Directive::Go, false, NOW), Output::Sleep(Some(_))));
-    assert!(matches!(next(&mut core, Directive::Go), Output::StartActions(_)));
+    assert!(matches!(next(&mut core, Directive::Go), Output::StartActions { .. }));
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn after_a_failed_commit_a_transaction_runs_again_and_rewrites_all_its_parts() {
                 Output::Save(..) => core.handle(Input::Saved),
                 Output::Execute(_) => core.handle(Input::Executed(Ok(Value::Null))),
                 Output::Commit(Change::Snapshot(snapshot)) => return snapshot.state.drops_all_parts,
-                output => assert!(matches!(output, Output::StartActions(requests) if requests.is_empty())),
+                output => assert!(matches!(output, Output::StartActions { requests, .. } if requests.is_empty())),
             }
         }
     };

@@ -65,7 +65,9 @@ pub(super) struct WorkingCopy {
 }
 
 fn encode(data: &impl Serialize) -> Vec<u8> {
-    rmp_serde::to_vec(data).expect("plain data always encodes into memory")
+    let mut bytes = Vec::with_capacity(512);
+    rmp_serde::encode::write(&mut bytes, data).expect("plain data always encodes into memory");
+    bytes
 }
 
 impl WorkingCopy {

@@ -8,9 +8,9 @@ mod stride;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use lines::{Lines, Pick};
 use penstock_flow::Timestamp;
 use penstock_store::{Claim, Line, Priority, QueuePoll};
@@ -67,7 +67,7 @@ impl Scheduler {
         Self {
             stride: Stride::new(rules.weights),
             rules,
-            members: HashMap::new(),
+            members: HashMap::default(),
             lines: Default::default(),
             busy: [0; 3],
             foreground: 0,

@@ -59,7 +59,7 @@ impl Committer {
         } else if batch.purge.is_some() {
             tracing::warn!("old records cannot be purged: {refusal}");
             let now = Instant::now();
-            self.purging.record(&batch, false, now, now + self.host.settings.persistence.detection_period);
+            self.purging.record(&batch, false, [now, now], now + self.host.settings.persistence.detection_period);
             return None;
         } else if count(&batch) == 0 {
             return Some(((batch, replies), refusal));

@@ -24,7 +24,7 @@ impl Committer {
         if batch.maintenance {
             self.poll_at = next_poll;
         }
-        self.purging.record(&batch, receipt.has_more_to_purge, Instant::now(), next_poll);
+        self.purging.record(&batch, receipt.has_more_to_purge, [sent_at, Instant::now()], next_poll);
         // A revocation can end instances, by a cancel that the dead host never carried out. At each renewal, callers
         // who wait look for whatever else no one has told this host of.
         let mut may_have_ended = receipt.has_revoked || batch.renew_lease;

@@ -1,8 +1,11 @@
-//! Runs one instance's actions. Each is a task, so it goes on while the driver waits for a commit.
+//! Runs one instance's actions. Each that has to wait is a task, so it goes on while the driver waits for a commit.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 
+use foldhash::HashMap;
+use futures_util::FutureExt;
+use penstock_flow::action::Action;
 use penstock_flow::machine::{Request, Ticket};
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -18,10 +21,26 @@ pub(super) struct ActionTasks {
 }
 
 impl ActionTasks {
-    pub fn start(&mut self, host: &Arc<Host>, instance: InstanceId, request: Request) {
-        let (host, ticket) = (host.clone(), request.ticket);
-        let task = self.tasks.spawn(async move { (ticket, host.paced(host.actions.run(instance, request)).await) });
-        self.handles.insert(ticket, task);
+    /// A function that is `alone` is first tried in the driver's own task, and its result is given if it needs no wait.
+    pub fn start(
+        &mut self,
+        host: &Arc<Host>,
+        instance: InstanceId,
+        request: Request,
+        is_alone: bool,
+    ) -> Option<ActionResult> {
+        let (is_function, ticket, runner) =
+            (matches!(request.action, Action::Function { .. }), request.ticket, host.clone());
+        let mut action = host.paced(async move { (ticket, runner.actions.run(instance, request).await) });
+        // The task's first poll replaces this waker.
+        if is_alone
+            && is_function
+            && let Poll::Ready(result) = action.poll_unpin(&mut Context::from_waker(Waker::noop()))
+        {
+            return Some(result);
+        }
+        self.handles.insert(ticket, self.tasks.spawn(action));
+        None
     }
 
     pub fn cancel(&mut self, ticket: Ticket) {

@@ -44,7 +44,7 @@ pub(super) async fn begin(mut handle: InstanceHandle, machine: Machine) {
     let flow = machine.flow().clone();
     let last = loop {
         let core = InstanceCore::new(machine.clone(), configure(&mut handle, &machine), handle.is_unwritten());
-        let last = guarded(run(&mut handle, core.into())).await;
+        let last = guarded(run(&mut handle, core.into(), None)).await;
         // A first turn that would take long is abandoned, so that its caller is answered. It has done nothing yet.
         if !(handle.is_unwritten() && matches!(last, Ok((Change::Status, Next::Release)))) {
             break last;
@@ -56,7 +56,7 @@ pub(super) async fn begin(mut handle: InstanceHandle, machine: Machine) {
     handle.leave(last);
 }
 
-pub(super) async fn resume(mut handle: InstanceHandle, claimed: Claimed) {
+pub(super) async fn resume(mut handle: InstanceHandle, mut claimed: Claimed) {
     let mut known = None;
     let resuming = async {
         if claimed.is_suspect && !Box::pin(handle.await_trial()).await? {
@@ -71,8 +71,9 @@ pub(super) async fn resume(mut handle: InstanceHandle, claimed: Claimed) {
             }
             Err(error) => return Ok(suspend(error.to_string())),
         };
+        let inbox = claimed.messages.take();
         match restore(&mut handle, flow, claimed) {
-            Ok(core) => run(&mut handle, core).await,
+            Ok(core) => run(&mut handle, core, inbox).await,
             Err(damage) => Ok(suspend(damage)),
         }
     };
@@ -116,31 +117,47 @@ async fn guarded(work: impl Future<Output = Result<Last, Gone>>) -> Result<Last,
     }
 }
 
-/// What few instances do is boxed, so that the tasks of the others are not as large.
-async fn run(handle: &mut InstanceHandle, mut core: Box<InstanceCore>) -> Result<Last, Gone> {
+/// `inbox` has all its messages, if they came with its claim. What few instances do is boxed, so that the tasks of the
+/// others are not as large.
+async fn run(
+    handle: &mut InstanceHandle,
+    mut core: Box<InstanceCore>,
+    mut inbox: Option<Vec<Message>>,
+) -> Result<Last, Gone> {
     let (host, mut actions, mut sql) = (handle.host.clone(), ActionTasks::default(), Sql::default());
     loop {
         while let Some(result) = actions.try_next() {
             core.handle(Input::ActionEnded(result));
         }
-        core.observe(handle.view()?);
+        let view = handle.view()?;
+        inbox.take_if(|_| view.signals.has_messages);
+        core.observe(view);
         match core.poll_output(host.clock.now()) {
             Output::Continue => {}
             Output::RequestWorker if handle.ask_for_worker()? => core.handle(Input::WorkerGranted),
             Output::RequestWorker if host.settings.queue.background_workers == 0 => core.handle(Input::WorkerRefused),
             Output::RequestWorker => handle.notified().await,
             Output::Save(change, then) => {
+                // The core reads its inbox again after a checkpoint that may have filled it, with no signal.
+                inbox = None;
                 handle.save(change, then).await?;
                 core.handle(Input::Saved);
             }
-            Output::ReadInbox { after } => core.handle(Input::Messages(read_inbox(handle, after).await?)),
+            Output::ReadInbox { after } => core.handle(Input::Messages(match inbox.take() {
+                Some(messages) => messages,
+                None => read_inbox(handle, after).await?,
+            })),
             Output::PrepareChildren(children) => core.handle(Box::pin(children::prepare(handle, children)).await?),
-            Output::StartActions(requests) => {
+            Output::StartActions { requests, is_alone } => {
                 for mut request in requests {
                     if let Some(context) = &handle.lineage.trace {
                         trace::pass_on(context, &mut request.action);
                     }
-                    actions.start(&host, InstanceId(handle.id), request);
+                    if let Some(result) = actions.start(&host, InstanceId(handle.id), request, is_alone) {
+                        core.handle(Input::ActionEnded(result));
+                        // A loop of such functions may have no other wait.
+                        tokio::task::coop::consume_budget().await;
+                    }
                 }
             }
             Output::CancelActions(tickets) => tickets.into_iter().for_each(|ticket| actions.cancel(ticket)),
