@@ -121,6 +121,12 @@ impl Batcher {
         self.queued[level as usize].len() + self.queuing[level as usize] > 0
     }
 
+    /// Whether it has a high start by a schedule, or an event that came alone and so may be for high work.
+    pub fn may_have_high_work(&self) -> bool {
+        let is_high = |change: &SystemChange| matches!(change, SystemChange::Job(job) if job.start.as_ref().is_some_and(|it| it.priority == Priority::High));
+        !self.submissions[0].is_empty() || self.system.iter().any(|(change, _)| is_high(change))
+    }
+
     pub fn checkpoints(&self) -> usize {
         self.checkpoints.len()
     }

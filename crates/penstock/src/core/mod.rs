@@ -11,6 +11,7 @@ pub(crate) mod instance;
 pub(crate) mod lease;
 pub(crate) mod metrics;
 pub(crate) mod plan;
+pub(crate) mod precedence;
 pub(crate) mod purging;
 pub(crate) mod residency;
 pub(crate) mod scheduler;

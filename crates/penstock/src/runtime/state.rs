@@ -185,7 +185,7 @@ impl HostState {
 
     /// Stops claiming, until a queue poll says otherwise.
     pub fn ignore_queue(&mut self, now: Timestamp) {
-        for claim in self.scheduler.take_claims(false) {
+        for claim in self.scheduler.take_claims(usize::MAX) {
             self.scheduler.claimed(claim, [], now);
         }
         self.scheduler.polled(&QueuePoll::default(), now);

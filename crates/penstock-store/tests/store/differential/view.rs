@@ -18,7 +18,7 @@ pub fn of_receipt(mut receipt: Receipt) -> Vec<String> {
     claimed.flat_map(|it| it.messages.iter_mut().flatten()).for_each(|message| message.position = 0);
     let (claims, queue_poll) = (std::mem::take(&mut receipt.claims), receipt.queue_poll.take());
     let claims = claims.iter().flatten().map(|claimed| format!("{claimed:?}"));
-    claims.chain([format!("{receipt:?}"), format!("{queue_poll:?}")]).collect()
+    claims.chain([format!("{receipt:?}"), format!("{queue_poll:?}")]).map(|line| without_event_numbers(&line)).collect()
 }
 
 pub async fn of_store(store: &impl Store) -> Vec<String> {

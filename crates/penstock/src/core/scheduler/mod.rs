@@ -20,7 +20,6 @@ use uuid::Uuid;
 use crate::settings::Queue;
 
 const LATELY: Duration = Duration::from_secs(1);
-const CLAIMS_WHILE_URGENT: usize = 12;
 
 /// How an instance uses a worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -233,16 +232,13 @@ impl Scheduler {
         self.unsent != [[0; 3]; 3]
     }
 
-    /// The claims for one batch. Each must be answered with [`Self::claimed`].
-    ///
-    /// Every instance that a batch claims makes that batch and the next take longer. So while there is urgent work, the
-    /// lower levels claim their workers a few at a time, and fewer still beside a claim of high work.
-    pub fn take_claims(&mut self, is_urgent: bool) -> Vec<Claim> {
-        let most = match self.unsent[Priority::High as usize] {
-            _ if !is_urgent => usize::MAX,
-            [0, 0, 0] => CLAIMS_WHILE_URGENT,
-            _ => CLAIMS_WHILE_URGENT / 2,
-        };
+    pub fn has_high_claims(&self) -> bool {
+        self.unsent[Priority::High as usize] != [0; 3]
+    }
+
+    /// The claims for one batch: all those of high work, and up to `most` from each lower line. Each must be answered
+    /// with [`Self::claimed`].
+    pub fn take_claims(&mut self, most: usize) -> Vec<Claim> {
         let mut claim = |priority: Priority, line: Line| {
             let unsent = &mut self.unsent[priority as usize][line as usize];
             let count = if priority == Priority::High { *unsent } else { most.min(*unsent) };

@@ -32,7 +32,7 @@ fn beside_urgent_work_low_work_claims_its_workers_a_few_at_a_time() {
     let (mut scheduler, now) = (Scheduler::new(rules(&[])), Timestamp::from_micros(0));
     scheduler.polled(&QueuePoll { backlog: [[0, 20, 0], [0; 3], [0, 30, 0]], ..QueuePoll::default() }, now);
 
-    let batches = [true, true, false].map(|is_urgent| scheduler.take_claims(is_urgent));
+    let batches = [6, 12, usize::MAX].map(|most| scheduler.take_claims(most));
 
     let counts = batches.map(|claims| Vec::from_iter(claims.iter().map(|claim| claim.count)));
     assert_eq!((counts, scheduler.has_claims()), ([vec![20, 6], vec![12], vec![12]], false));
@@ -89,7 +89,7 @@ proptest! {
                 }
                 Happening::Queue(level) => stored.backlog[level][Line::New as usize] += 1,
                 Happening::Commit => {
-                    for claim in scheduler.take_claims(false) {
+                    for claim in scheduler.take_claims(usize::MAX) {
                         let backlog = &mut stored.backlog[claim.priority as usize][claim.line as usize];
                         *backlog = backlog.checked_sub(claim.count).expect("no more are claimed than are stored");
                         let claimed: Vec<_> = fresh.by_ref().take(claim.count).collect();

@@ -19,18 +19,23 @@ use super::state::{HostState, Phase};
 use super::{Host, HostMode};
 use crate::core::backoff::Backoff;
 use crate::core::batcher::piece;
+use crate::core::precedence::Precedence;
 use crate::core::purging::Purging;
 use crate::core::splitting::Part;
 use crate::runtime::catalog::need_name;
 
 /// After a commit slower than this, wait briefly so that the next batch is fuller.
 const SLOW_COMMIT: Duration = Duration::from_millis(2);
+/// Every instance that a batch claims makes that batch and the next take longer. So while there is urgent work, the lower
+/// levels claim their workers a few at a time.
+const CLAIMS_WHILE_URGENT: usize = 12;
 
 struct Committer {
     host: Arc<Host>,
     /// The latest that it next looks for due timers.
     poll_at: Instant,
     purging: Purging,
+    precedence: Precedence,
     next_timer: Option<Timestamp>,
     batches: i64,
     /// The time of day of its last batch.
@@ -48,6 +53,7 @@ pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
         host: host.clone(),
         poll_at: now,
         purging: Purging::new(now),
+        precedence: Precedence::default(),
         next_timer: None,
         batches: 0,
         last_now: host.clock.now(),
@@ -162,6 +168,8 @@ impl Committer {
             self.host.clock_was_ahead.notify_one();
         }
         let is_urgent = state.scheduler.has_urgent_work(now);
+        let has_high_work = state.scheduler.has_high_claims() || is_urgent && state.batcher.may_have_high_work();
+        let skips_backlog = self.precedence.goes_to_high(has_high_work);
         let (mut batch, replies, changes_queue) = state.batcher.take(is_urgent);
         batch.router = Some(self.host.router.clone());
         batch.host = state.lease.host();
@@ -176,6 +184,7 @@ impl Committer {
         let is_host = self.host.mode != HostMode::Client;
         batch.maintenance |=
             is_host && self.maintenance_at(state) <= Instant::now() || self.next_timer.is_some_and(|due| due <= now);
+        state.batcher.wants_maintenance = skips_backlog && std::mem::take(&mut batch.maintenance);
         state.counts.polls += u64::from(batch.maintenance);
         if let Some(piece) =
             self.purging.piece(Instant::now(), piece(is_urgent)).filter(|_| batch.maintenance && is_host)
@@ -185,7 +194,11 @@ impl Committer {
             let [ended, faulted, events] = [rules.retain, rules.retain_faulted, rules.retain_events].map(before);
             batch.purge = Some(Purge { ended, faulted, events, piece });
         }
-        batch.claims = state.scheduler.take_claims(is_urgent);
+        batch.claims = state.scheduler.take_claims(match (skips_backlog, is_urgent) {
+            (true, _) => 0,
+            (false, true) => CLAIMS_WHILE_URGENT,
+            (false, false) => usize::MAX,
+        });
         if batch.host.is_some() && (changes_queue || batch.maintenance || batch.renew_lease || !batch.claims.is_empty())
         {
             batch.queue_poll = Some(if self.host.mode == HostMode::Serve { state.scheduler.poll_depth() } else { 0 });
