@@ -1,9 +1,10 @@
 //! Large values as parts that are stored once, so that a checkpoint costs what changed.
 //!
 //! A large string is one part. Any other large value is [taken apart](Value::taken_apart) into a list, and is a part that
-//! names the chunks of that list. Those names are themselves an array, chunked again if it is long. Values are immutable and shared, so what has not changed is recognised by its
-//! address, without reading it. A part holds its value, which keeps that address from being used again, and holds
-//! the parts that it names. So reference counts tell which parts no snapshot needs any longer.
+//! names the chunks of that list. Those names are themselves an array, chunked again if it is long. Values are immutable
+//! and shared, so what has not changed is recognised by its address, without reading it. A part holds its value, which
+//! keeps that address from being used again, and holds the parts that it names. So reference counts tell which parts no
+//! snapshot needs any longer.
 
 use std::sync::{Arc, Weak, mpsc};
 
@@ -42,14 +43,14 @@ enum Part {
         tail: Items,
     },
     Chunk(Items),
-    /// Only in format 1, as is the next: an array or an object.
+    /// Only in format 1: an array or an object.
     List {
         is_object: bool,
         head: Items,
         chunks: Items,
         tail: Items,
     },
-    /// An array of arrays, whose items an array has in turn, and then its other items.
+    /// Only in format 1: an array, as the array of its blocks and then the array of its other items.
     Pieces(Items, Items),
 }
 

@@ -19,7 +19,6 @@ use super::starts::queued;
 use super::state::Phase;
 use super::{Host, StartOptions};
 use crate::core::batcher::SystemChange;
-use crate::core::precedence::Precedence;
 use crate::core::schedules;
 use crate::error::Error;
 
@@ -36,13 +35,6 @@ struct Failed {
     /// The flows whose schedules failed.
     schedules: HashSet<String>,
     retry_at: Option<Instant>,
-}
-
-/// What the dispatcher keeps from one round to the next.
-struct Rounds {
-    up_since: Timestamp,
-    failed: Failed,
-    precedence: Precedence,
 }
 
 enum Source {
@@ -70,8 +62,7 @@ fn cause_in_store(error: &Error) -> Option<&StoreError> {
 
 impl Host {
     pub(super) async fn do_jobs(&self) {
-        let (mut next_job, (failed, precedence)) = (self.next_job.subscribe(), Default::default());
-        let mut rounds = Rounds { up_since: self.clock.now(), failed, precedence };
+        let (mut next_job, up_since, mut failed) = (self.next_job.subscribe(), self.clock.now(), Failed::default());
         loop {
             let due = next_job.borrow_and_update().map(Timestamp::from_micros);
             tokio::select! {
@@ -79,13 +70,13 @@ impl Host {
                 _ = next_job.changed() => continue,
                 () = self.clock.sleep_until(due.filter(|_| self.state.lock().phase == Phase::Open)) => {}
             }
-            if rounds.failed.retry_at.is_some_and(|at| at <= Instant::now()) {
-                rounds.failed = Failed::default();
+            if failed.retry_at.is_some_and(|at| at <= Instant::now()) {
+                failed = Failed::default();
             }
-            match self.do_round(&mut rounds).await {
+            match self.do_round(up_since, &mut failed).await {
                 Ok(0) => {
                     // Another host has done the job. The next batch brings the time of the next one.
-                    if rounds.failed.retry_at.is_none() {
+                    if failed.retry_at.is_none() {
                         self.look_again();
                     }
                     _ = timeout(POLL, next_job.changed()).await;
@@ -102,33 +93,24 @@ impl Host {
         }
     }
 
-    /// Each due schedule and pending trigger of one round, with its job. High triggers may be a round by themselves.
-    async fn due_jobs(&self, rounds: &mut Rounds) -> Result<Vec<(Source, Result<SystemJob, Error>)>, Error> {
-        let (is_urgent, mut answers) = (self.state.lock().scheduler.has_urgent_work(self.clock.now()), Vec::new());
+    /// Gives the number of jobs that it tried.
+    async fn do_round(&self, up_since: Timestamp, failed: &mut Failed) -> Result<usize, Error> {
+        let mut answers = Vec::new();
+        for record in self.store.schedules().await?.into_iter().filter(|it| !failed.schedules.contains(&it.flow)) {
+            let is_due = |due: &_| *due <= self.clock.now().as_micros() && !record.is_paused && !record.is_put_off;
+            if let Some(due) = record.due_at.filter(is_due) {
+                let source = Source::Schedule(record.flow.clone());
+                answers.push((source, self.fire(record, Timestamp::from_micros(due), up_since).await));
+            }
+        }
+        let is_urgent = self.state.lock().scheduler.has_urgent_work(self.clock.now());
         let mut budget = Budget::new(TRIGGERS_PER_ROUND / if is_urgent { 6 } else { 1 }, self.settings.queue.weights);
-        for (level, after) in Priority::ALL.into_iter().zip(rounds.failed.last_trigger) {
+        for (level, after) in Priority::ALL.into_iter().zip(failed.last_trigger) {
             for trigger in self.store.pending_triggers(level, after, budget.allowance(level)).await? {
                 budget.spend(1);
                 answers.push((Source::Trigger(level, trigger.number), self.run_trigger(trigger).await));
             }
-            if level == Priority::High && rounds.precedence.goes_to_high(!answers.is_empty()) {
-                return Ok(answers);
-            }
         }
-        for record in self.store.schedules().await?.into_iter().filter(|it| !rounds.failed.schedules.contains(&it.flow))
-        {
-            let is_due = |due: &_| *due <= self.clock.now().as_micros() && !record.is_paused && !record.is_put_off;
-            if let Some(due) = record.due_at.filter(is_due) {
-                let source = Source::Schedule(record.flow.clone());
-                answers.push((source, self.fire(record, Timestamp::from_micros(due), rounds.up_since).await));
-            }
-        }
-        Ok(answers)
-    }
-
-    /// Gives the number of jobs that it tried.
-    async fn do_round(&self, rounds: &mut Rounds) -> Result<usize, Error> {
-        let (answers, failed) = (self.due_jobs(rounds).await?, &mut rounds.failed);
         let (count, mut jobs) = (answers.len(), Vec::new());
         for (source, answer) in answers {
             match answer {

@@ -89,7 +89,6 @@ fn range_of(slice: &Object, len: usize) -> Outcome<Range<usize>> {
 pub(super) fn index(whole: &Value, key: &Value) -> Outcome {
     match (whole, key) {
         (Value::Object(object), Value::String(key)) => {
-            meter::charge_bytes(key.len());
             Ok(object.get(key).cloned().unwrap_or_else(|| super::watch::miss(whole, key)))
         }
         (Value::Array(array), Value::Number(at)) => {

@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::Value;
 use super::extent::Extent;
+use crate::expr::bounds::Bounds;
 use crate::expr::jq::meter;
 
 /// The most items or blocks that are copied for a change.
@@ -19,7 +20,7 @@ const MAX_HEIGHT: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct Array {
-    /// Its items or, in a tree, its blocks: the arrays whose items it has in turn.
+    /// Its items or, in a tree, its blocks: arrays that together have its items.
     nodes: Vec<Value>,
     tree: Option<Box<Tree>>,
     extent: Extent,
@@ -42,13 +43,18 @@ fn block(node: &Value) -> Option<&Array> {
     if let Value::Array(block) = node { Some(block) } else { None }
 }
 
-/// For a change. A long block that is shared is first divided, so that only one part of it is copied at the next.
+/// A block that can be changed. A long one that is shared is first divided, so that only one part of it is copied at the next.
 fn block_mut(node: &mut Value) -> Option<&mut Array> {
     let Value::Array(block) = node else { return None };
     if Arc::strong_count(block) > 1 && block.nodes.len() > WIDTH {
         *block = block.divided().into();
     }
     Some(Arc::make_mut(block))
+}
+
+/// The part of a range that is in a block of `len` items from `start`, counted from the block's first item.
+fn overlap(range: &Range<usize>, start: usize, len: usize) -> Range<usize> {
+    range.start.saturating_sub(start).min(len)..range.end.saturating_sub(start).min(len)
 }
 
 impl Array {
@@ -61,10 +67,12 @@ impl Array {
         Self { nodes, tree: Some(Tree { len, height, joined: OnceLock::new() }.into()), extent }
     }
 
-    /// `None` unless they are such as [`Self::blocks`] gives.
-    pub(super) fn from_blocks(blocks: Vec<Value>) -> Option<Self> {
+    /// The reverse of [`Self::blocks`]. It gives `None` for values that no array has as its blocks.
+    pub(super) fn from_blocks(mut blocks: Vec<Value>) -> Option<Self> {
+        blocks.retain(|node| block(node).is_none_or(|block| block.len() > 0));
         let array = blocks.iter().all(|node| block(node).is_some()).then(|| Self::of_blocks(blocks))?;
-        let is_possible = array.height() <= MAX_HEIGHT && array.size() <= crate::expr::bounds::Bounds::HIGHEST.value;
+        // The pieces of a text weigh more than the text.
+        let is_possible = array.height() <= MAX_HEIGHT && array.size() <= 2 * Bounds::HIGHEST.value;
         is_possible.then(|| if array.nodes.len() > WIDTH { array.divided() } else { array })
     }
 
@@ -77,7 +85,7 @@ impl Array {
         (&self.nodes, self.tree.as_ref().and_then(|tree| tree.joined.get()).map_or(0, Vec::len))
     }
 
-    /// Its equal, in which no array has more than [`WIDTH`] of its nodes.
+    /// An equal tree, in which no array has more than [`WIDTH`] of its nodes.
     fn divided(&self) -> Self {
         meter::charge(self.nodes.len() / 8);
         let of = |nodes: &[Value]| match self.tree {
@@ -88,7 +96,7 @@ impl Array {
         if whole.nodes.len() > WIDTH { whole.divided() } else { whole }
     }
 
-    /// Its equal, to be changed, at a cost that does not depend on its length.
+    /// An equal array that can be changed. Its cost does not depend on the length.
     pub(crate) fn reopened(self: Arc<Self>) -> Self {
         Arc::try_unwrap(self).unwrap_or_else(|shared| {
             meter::charge(shared.nodes.len().min(WIDTH) / 8);
@@ -132,12 +140,24 @@ impl Array {
         self.locate(index).and_then(|(at, index)| block(&self.nodes[at])?.item(index))
     }
 
-    /// Gives all its items in order, a run at a time, and keeps no copy of them.
-    pub(super) fn for_runs(&self, visit: &mut impl FnMut(&[Value])) {
-        match self.blocks() {
-            Some(blocks) => blocks.iter().filter_map(block).for_each(|block| block.for_runs(visit)),
-            None => visit(&self.nodes),
+    /// Gives the items within a range in order, a run at a time, and keeps no copy of them.
+    pub(super) fn for_runs(&self, range: Range<usize>, visit: &mut impl FnMut(&[Value])) {
+        let Some(blocks) = self.blocks() else { return visit(&self.nodes[range]) };
+        let mut start = 0;
+        for block in blocks.iter().filter_map(block) {
+            let within = overlap(&range, start, block.len());
+            start += block.len();
+            if !within.is_empty() {
+                block.for_runs(within, visit);
+            }
         }
+    }
+
+    fn copy_of(&self, range: Range<usize>) -> Vec<Value> {
+        meter::charge(range.len() / 8);
+        let mut items = Vec::with_capacity(range.len());
+        self.for_runs(range, &mut |run| items.extend_from_slice(run));
+        items
     }
 
     pub fn push(&mut self, item: Value) {
@@ -189,7 +209,7 @@ impl Array {
         Ok(())
     }
 
-    /// The range must be within it.
+    /// The range must be within the array, here and in [`Self::slice`].
     pub(crate) fn remove(&mut self, range: Range<usize>) {
         if range.is_empty() {
             return;
@@ -201,7 +221,7 @@ impl Array {
         let mut start = 0;
         self.nodes.retain_mut(|node| {
             let len = block(node).map_or(0, Self::len);
-            let within = range.start.saturating_sub(start).min(len)..range.end.saturating_sub(start).min(len);
+            let within = overlap(&range, start, len);
             start += len;
             let stays = within.len() < len;
             if let Some(block) = Some(node).filter(|_| stays && !within.is_empty()).and_then(block_mut) {
@@ -215,12 +235,10 @@ impl Array {
         };
     }
 
-    /// The range must be within it.
     pub(crate) fn slice(self: Arc<Self>, range: Range<usize>) -> Self {
         let len = self.len();
-        if self.tree.is_none() && range.len() <= WIDTH.max(len / 2) {
-            meter::charge(range.len());
-            return self.nodes[range].iter().cloned().collect();
+        if range.len() <= WIDTH.max(len / 2) {
+            return self.copy_of(range).into_iter().collect();
         }
         let mut slice = self.reopened();
         slice.remove(range.end..len);
@@ -237,12 +255,7 @@ impl Deref for Array {
         if let [Value::Array(only)] = &self.nodes[..] {
             return only;
         }
-        tree.joined.get_or_init(|| {
-            meter::charge(tree.len / 8);
-            let mut items = Vec::with_capacity(tree.len);
-            self.for_runs(&mut |run| items.extend_from_slice(run));
-            items
-        })
+        tree.joined.get_or_init(|| self.copy_of(0..tree.len))
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Value;
+use crate::expr::jq::meter;
 
 /// So few keys are found faster by comparing them than by hashing.
 const FEW: usize = 8;
@@ -25,6 +26,7 @@ impl Entries {
     }
 
     fn position(&self, key: &str) -> Option<usize> {
+        meter::charge_bytes(key.len());
         match &self.positions {
             Some(positions) => positions.get(key).copied(),
             None => self.list.iter().position(|(known, _)| **known == *key),
@@ -47,7 +49,7 @@ impl Entries {
             positions.insert(key.clone(), self.list.len());
         }
         self.list.push((key, value));
-        if self.positions.is_none() {
+        if self.positions.is_none() && self.list.len() > FEW {
             self.index();
         }
         None
@@ -59,6 +61,7 @@ impl Entries {
     }
 
     fn index(&mut self) {
+        meter::charge_bytes(self.list.iter().map(|(key, _)| key.len()).sum());
         let positions = || Box::new(self.list.iter().map(|(key, _)| key.clone()).zip(0..).collect());
         self.positions = (self.list.len() > FEW).then(positions);
     }

@@ -184,5 +184,5 @@ convert! {
     String => |it| Self::String(Text::Whole(it.into()));
     Arc<str> => |it| Self::String(Text::Whole(it));
     Array => |it| Self::Array(Arc::new(it));
-    Object => |it| Self::Object(Arc::new(it));
+    Object => |it| Self::Object(Arc::new(it.compacted()));
 }

@@ -33,8 +33,8 @@ struct Layer {
     /// The keys that were taken from the base. One that was set again since has a new place in the order.
     removed: Entries,
     len: usize,
-    /// The size of the values that its bases hold, and that it has replaced or removed.
-    superseded: usize,
+    /// Of the entries that its bases hold, and that it has replaced or removed.
+    superseded: Extent,
     /// All its entries, once they have been asked for together.
     joined: OnceLock<Entries>,
 }
@@ -64,20 +64,26 @@ impl Object {
         self.layer.as_ref().map_or(&[], |layer| layer.removed.list())
     }
 
-    fn superseded(&self) -> usize {
-        self.layer.as_ref().map_or(0, |layer| layer.superseded)
+    fn superseded(&self) -> Extent {
+        self.layer.as_ref().map(|layer| layer.superseded).unwrap_or_default()
     }
 
     fn own_count(&self) -> usize {
         self.own.list().len() + self.removed().len()
     }
 
-    /// Its equal, to be changed, at a cost that on average does not depend on its length.
-    pub(crate) fn reopened(self: Arc<Self>) -> Self {
-        // Layers must not keep much in memory, or in the store, that the object no longer has.
-        if self.superseded() > self.size() / 4 {
-            return Self { own: self.join(), layer: None, extent: self.extent };
+    /// Drops the layers if they keep much that the object no longer has. Limits go by an object's size and depth, so what
+    /// it keeps must be far smaller than that, and no deeper.
+    pub(super) fn compacted(self) -> Self {
+        let Extent { size, depth } = self.superseded();
+        if size <= self.size() / 4 && depth <= self.extent.depth {
+            return self;
         }
+        Self { own: self.join(), layer: None, extent: self.extent }
+    }
+
+    /// An equal object that can be changed. On average its cost does not depend on the number of keys.
+    pub(crate) fn reopened(self: Arc<Self>) -> Self {
         let mut top = match Arc::try_unwrap(self) {
             Ok(object) => return object,
             Err(shared) if shared.own_count() <= WIDTH => {
@@ -90,32 +96,34 @@ impl Object {
             meter::charge(layer.base.own_count() / 8 + top.own_count());
             let mut merged = Self::clone(&layer.base);
             merged.remove_all(top.removed().iter().map(|(key, _)| key.clone()));
-            top.own.list().iter().for_each(|(key, value)| merged.insert(key.clone(), value.clone()));
+            for (key, value) in top.own.list() {
+                merged.insert(key.clone(), value.clone());
+            }
             top = merged.into();
         }
         Self::over(top)
     }
 
-    /// Of a layer: its base, an array of the keys that it has removed, and then its own keys and values in turn.
+    /// Of a layer: its base, an array of the keys that it has removed, and then each of its own keys followed by its value.
     pub(super) fn as_layer(&self) -> Option<Vec<Value>> {
         let base = Value::Object(self.layer.as_ref()?.base.clone());
         let removed = Value::array(self.removed().iter().map(|(key, _)| key.clone().into()));
-        Some([base, removed].into_iter().chain(self.own_in_turn()).collect())
+        Some([base, removed].into_iter().chain(self.own_pairs()).collect())
     }
 
-    /// `None` unless they are such as [`Self::as_layer`] gives.
+    /// The reverse of [`Self::as_layer`]. It gives `None` for values of another shape.
     pub(super) fn from_layer(values: &[Value]) -> Option<Self> {
         let [Value::Object(base), Value::Array(removed), own @ ..] = values else { return None };
         let mut object = Some(Self::over(base.clone())).filter(|it| it.layers().count() <= MAX_LAYERS)?;
         object.remove_all(removed.iter().filter_map(Value::as_str).map(Arc::from));
-        object.with_in_turn(own)
+        object.with_pairs(own)
     }
 
-    pub(super) fn own_in_turn(&self) -> impl Iterator<Item = Value> {
+    pub(super) fn own_pairs(&self) -> impl Iterator<Item = Value> {
         self.own.list().iter().flat_map(|(key, value)| [key.clone().into(), value.clone()])
     }
 
-    pub(super) fn with_in_turn(mut self, keys_and_values: &[Value]) -> Option<Self> {
+    pub(super) fn with_pairs(mut self, keys_and_values: &[Value]) -> Option<Self> {
         for pair in keys_and_values.chunks(2) {
             let [Value::String(key), value] = pair else { return None };
             self.insert(key.shared(), value.clone());
@@ -140,7 +148,9 @@ impl Object {
         if !self.removed().is_empty() {
             entries.retain(|key| layer.removed.get(key).is_none());
         }
-        self.own.list().iter().for_each(|(key, value)| _ = entries.insert(key.clone(), value.clone()));
+        for (key, value) in self.own.list() {
+            entries.insert(key.clone(), value.clone());
+        }
         entries
     }
 
@@ -189,29 +199,28 @@ impl Object {
         self.iter().map(|(_, value)| value)
     }
 
-    /// Accounts for an entry that has changed. An entry that is not there has no extent.
-    fn note_change(&mut self, old: Extent, new: Extent) {
-        let keys = self.layers().flat_map(|layer| layer.own.list().iter().rev());
+    /// Accounts for entries that have changed, gone or come. Those that are not there have no extent.
+    fn note_change(&mut self, old: Extent, new: Extent, len: usize) {
+        let keys = self.layers().flat_map(|layer| layer.own.list().iter().rev()).inspect(|_| meter::charge(1));
         self.extent = self.extent.replaced(old, new, keys.filter_map(|(key, _)| self.get(key)));
         if let Some(layer) = &mut self.layer {
-            layer.len = layer.len + usize::from(new.size > 0) - usize::from(old.size > 0);
-            layer.joined.take();
+            (layer.len, layer.joined) = (len, OnceLock::new());
         }
     }
 
-    /// Notes that the base's value for a key no longer counts, and gives that value.
+    /// Notes that the base's entry for a key no longer counts, and gives its value.
     fn supersede(&mut self, key: &str) -> Option<Value> {
         let old = self.get_from_base(key)?.clone();
-        self.layer.iter_mut().for_each(|layer| layer.superseded = layer.superseded.saturating_add(old.size()));
+        self.layer.as_mut()?.superseded.add(entry_extent(key, &old));
         Some(old)
     }
 
     pub fn insert(&mut self, key: Arc<str>, value: Value) {
-        meter::charge_bytes(key.len());
-        let (new, key_size) = (entry_extent(&key, &value), NODE_SIZE + key.len());
+        let (new, key_size, len) = (entry_extent(&key, &value), NODE_SIZE + key.len(), self.len());
         let in_base = if self.layer.is_some() && self.own.get(&key).is_none() { self.supersede(&key) } else { None };
         let old = self.own.insert(key, value).or(in_base).as_ref().map(Extent::of);
-        self.note_change(old.map(|old| Extent { size: key_size + old.size, ..old }).unwrap_or_default(), new);
+        let old = old.map(|old| Extent { size: key_size + old.size, ..old });
+        self.note_change(old.unwrap_or_default(), new, len + usize::from(old.is_none()));
     }
 
     /// As [`super::Array::update`]. A missing key is read as null.
@@ -221,16 +230,15 @@ impl Object {
             self.insert(key.clone(), new);
             return Ok(());
         };
-        meter::charge_bytes(key.len());
         let old = entry_extent(key, slot);
         *slot = change(take(slot))?;
         let new = entry_extent(key, slot);
-        self.note_change(old, new);
+        self.note_change(old, new, self.len());
         Ok(())
     }
 
     pub(crate) fn remove_all(&mut self, keys: impl Iterator<Item = Arc<str>>) {
-        let (mut gone, mut has_own) = (Entries::default(), false);
+        let (mut gone, mut has_own, len) = (Entries::default(), false, self.len());
         for key in keys {
             let Some(value) = self.get(&key).cloned() else { continue };
             let is_own = self.own.get(&key).is_some();
@@ -247,7 +255,11 @@ impl Object {
             meter::charge(self.own.list().len() / 8);
             self.own.retain(|key| gone.get(key).is_none());
         }
-        gone.list().iter().for_each(|(key, value)| self.note_change(entry_extent(key, value), Extent::default()));
+        let mut old = Extent::default();
+        for (key, value) in gone.list() {
+            old.add(entry_extent(key, value));
+        }
+        self.note_change(old, Extent::default(), len - gone.list().len());
     }
 
     fn touch_keys(&self) {

@@ -11,9 +11,9 @@ use super::{Array, Object, Text, Value};
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Shape {
     Array,
-    /// Keys and values in turn.
+    /// Each key followed by its value.
     Object,
-    /// The arrays whose items an array has in turn.
+    /// Arrays that together are one array.
     Blocks,
     /// Changes to another object.
     Layer,
@@ -31,7 +31,7 @@ impl Value {
             },
             Self::Object(object) => match object.as_layer() {
                 Some(layer) => (Shape::Layer, layer.into()),
-                None => (Shape::Object, object.own_in_turn().collect()),
+                None => (Shape::Object, object.own_pairs().collect()),
             },
             Self::String(Text::Pieces(text)) => (Shape::Text, vec![text.array()].into()),
             _ => return None,
@@ -42,7 +42,7 @@ impl Value {
     pub(crate) fn put_together(shape: Shape, values: Vec<Value>) -> Option<Self> {
         Some(match (shape, &values[..]) {
             (Shape::Array, _) => Self::array(values),
-            (Shape::Object, _) => Object::default().with_in_turn(&values)?.into(),
+            (Shape::Object, _) => Object::default().with_pairs(&values)?.into(),
             (Shape::Blocks, _) => Array::from_blocks(values)?.into(),
             (Shape::Layer, _) => Object::from_layer(&values)?.into(),
             (Shape::Text, [Self::Array(pieces)]) => {

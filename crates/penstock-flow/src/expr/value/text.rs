@@ -8,7 +8,7 @@ use crate::expr::jq::meter;
 
 /// A shorter text is copied when it is appended to.
 const LONG: usize = 4 << 10;
-/// The same for the last piece of a long one, so that pieces do not take much more memory than their text.
+/// A shorter last piece is copied too, so that pieces do not take much more memory than their text.
 const SHORT_PIECE: usize = 256;
 
 #[derive(Clone)]
@@ -26,10 +26,10 @@ pub struct Pieces {
 }
 
 impl Pieces {
-    /// `None` unless it is such as [`Self::array`] gives.
+    /// The reverse of [`Self::array`]. It gives `None` if an item is not a whole text.
     pub(super) fn from_array(pieces: Arc<Array>) -> Option<Self> {
         let mut len = Some(0usize);
-        pieces.for_runs(&mut |run| {
+        pieces.for_runs(0..pieces.len(), &mut |run| {
             for piece in run {
                 let more = if let Value::String(Text::Whole(text)) = piece { Some(text.len()) } else { None };
                 len = len.zip(more).map(|(len, more)| len + more);
@@ -69,7 +69,7 @@ impl Text {
         joined.get_or_init(|| {
             meter::charge_bytes(*len);
             let mut text = String::with_capacity(*len);
-            pieces.for_runs(&mut |run| text.extend(run.iter().filter_map(Value::as_str)));
+            pieces.for_runs(0..pieces.len(), &mut |run| text.extend(run.iter().filter_map(Value::as_str)));
             text.into()
         })
     }

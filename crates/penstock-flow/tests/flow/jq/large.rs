@@ -73,3 +73,30 @@ fn a_change_to_a_shared_value_takes_about_as_many_steps_in_one_ten_times_as_larg
         assert!(many < few * 3 / 2, "{change}: {few}, then {many}");
     }
 }
+
+const WIDE: &str = r#"([range(33) | {key: "k\(.)", value: ("x" * 100)}] | from_entries)"#;
+
+#[test]
+fn what_is_deleted_from_a_shared_object_does_not_stay_in_it() {
+    for (change, is_kept) in [(".k0 = 1", true), ("del(.big)", false), ("del(.deep)", false), (".deep = 1", false)] {
+        let first = evaluate(&format!(r#"{WIDE} + {{big: ("y" * 2000), deep: [[1]]}}"#), &Value::Null);
+        let Value::Object(object) = &first else { panic!() };
+        let (earlier, changed) = (std::sync::Arc::downgrade(object), evaluate(change, &first));
+        drop(first);
+        assert_eq!(earlier.upgrade().is_some(), is_kept, "{change}: {changed}");
+    }
+    let chain =
+        format!("{WIDE} as $wide | reduce range(10000) as $_ (null; ({{last: .}} + $wide) as $it | $it | del(.last))");
+    assert_eq!(evaluate(&chain, &Value::Null), evaluate(WIDE, &Value::Null));
+}
+
+#[test]
+fn the_steps_of_slices_and_deletions_follow_their_work() {
+    let steps = |code: &str| penstock_flow::expr::pace::counting(|| evaluate(code, &Value::Null)).1 / 256;
+    let slices = "[range(20000)] as $a | ($a + [0]) as $b | [range(0; 20000; 10) as $i | $b[$i:$i + 10]]";
+    assert!(steps(slices) < 200_000);
+    let deletion = r#"[range(4000) | {key: "k\(.)", value: {id: .}}] | from_entries | del(.[] | select(.id >= 2000))"#;
+    assert!(steps(deletion) < 200_000);
+    let long_keys = r#"([range(10) | {key: ("\(.)" * 256000), value: 1}] | from_entries | .a = 1) as $it"#;
+    assert!(steps(&format!("{long_keys} | [range(20) | $it | del(.a) | 0]")) > 20 * 10 * 1000);
+}
