@@ -79,11 +79,16 @@ const COLLECTOR: &str = "
       - save: { call: http, with: { method: get, endpoint: '${ .url }' }, output: { as: $input } }
 - count: { set: '${ .results | length }' }";
 
-async fn looping(count: usize) -> Result<()> {
+/// The URL of a service that answers every request with nothing.
+async fn mock() -> Result<String> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(async || ())).into_future());
-    let directory = tempfile::tempdir()?;
+    Ok(url)
+}
+
+async fn looping(count: usize) -> Result<()> {
+    let (url, directory) = (mock().await?, tempfile::tempdir()?);
     let server = Server::start(directory.path(), &[]).await?;
     server.post("/v1/flows", flow("collector", COLLECTOR)).await?;
     let items: Vec<_> =
@@ -99,17 +104,18 @@ async fn looping(count: usize) -> Result<()> {
 
 const CHANGES: usize = 1000;
 
-/// The time and the bytes for one change to a `$context` of so many keys, rows and lines, with a checkpoint after it.
+/// The time and the bytes for one change to a `$context` of so many keys, rows and lines, with a call and a checkpoint.
 async fn changing(change: &str, count: usize) -> Result<()> {
+    let call = format!("call: http, with: {{ method: get, endpoint: '{}' }}", mock().await?);
     let tasks = format!(
         r#"
 - make:
     set: {{}}
     export: {{ as: '{{ keys: ([range({count}) | {{ key: "k\(.)", value: 0 }}] | from_entries), rows: [range({count}) | {{ id: . }}], log: ("a line of text\n" * {count}) }}' }}
-- first: {{ call: persist }}
+- first: {{ {call} }}
 - each:
     for: {{ in: '[range($workflow.input) | . * 7919 % {count}]' }}
-    do: [ it: {{ call: persist, export: {{ as: '$context | {change}' }} }} ]"#
+    do: [ it: {{ {call}, export: {{ as: '$context | {change}' }} }} ]"#
     );
     let directory = tempfile::tempdir()?;
     let server = Server::start(directory.path(), &[]).await?;
@@ -122,6 +128,7 @@ async fn changing(change: &str, count: usize) -> Result<()> {
         is_whole.then_some(()).ok_or_else(|| ended.to_string())?;
         Ok((began.elapsed().as_secs_f64(), (server.bytes_written()? - before) as f64))
     };
+    run(1).await?;
     // The difference leaves out the making of the data.
     let ((short_time, short_bytes), (time, bytes)) = (run(CHANGES).await?, run(5 * CHANGES).await?);
     let [time, bytes] = [time - short_time, bytes - short_bytes].map(|it| it / (4 * CHANGES) as f64);
@@ -141,8 +148,8 @@ async fn main() -> Result<()> {
     if cases.contains(&"changes") {
         println!("One change to large data");
         for change in [r#".keys["k\($item)"] += 1"#, ".rows[$item].is_done = true", r#".log += "did \($item)\n""#] {
-            changing(change, FEW * 5).await?;
-            changing(change, FEW * 50).await?;
+            changing(change, FEW * 10).await?;
+            changing(change, FEW * 100).await?;
         }
     }
     if cases.contains(&"waiting") {

@@ -108,6 +108,7 @@ pub struct Receipt {
     pub taken: Vec<(Uuid, u64)>,
     /// When there is next a job. For a pending trigger, that is before every time.
     pub next_job: Option<Micros>,
+    pub has_high_triggers: bool,
 }
 
 /// Pauses a flow's schedule, or lets it go on.

@@ -39,7 +39,8 @@ fn array_of(kind: Kind) -> usize {
     }
 }
 
-/// A call that is a transaction by itself. The server then has one message to answer and not three.
+/// A call that is a transaction by itself. The server then has one message to answer and not three. The SQL comment
+/// shows that in the server's log, and lets the tests that cut commits find this one too.
 pub(super) fn lone_call(version: u32) -> String {
     format!("SELECT * FROM ps_exchange($1, $2, $3, $4, {version}) -- BEGIN and COMMIT")
 }
@@ -262,7 +263,7 @@ mod tests {
 
         assert_eq!(
             (VERSION, hash),
-            (3, 2_046_934_459),
+            (3, 2_721_771_118),
             "if this schema has been released, add a migration, even an empty one"
         );
     }

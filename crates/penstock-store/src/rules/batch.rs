@@ -15,7 +15,7 @@ use super::unit::Unit;
 use super::{events, inbox, jobs, messages, permits, purge, schedules, starts, subscriptions};
 use crate::rows::statements::{self, Seq, instances};
 use crate::rows::{Backend, Failure, Outcome, Pipeline};
-use crate::{Batch, Checkpoint, Claimed, Deferral, HostId, Micros, Next, Receipt, StoreError};
+use crate::{Batch, Checkpoint, Claimed, Deferral, HostId, Micros, Next, Priority, Receipt, StoreError};
 
 /// Each attempt waits for the locks that those before it missed, so few are ever needed.
 const MAX_ATTEMPTS: usize = 100;
@@ -265,13 +265,17 @@ async fn finish<B: Backend>(unit: &mut Unit<'_, B>, mut applied: Applied) -> Out
         unit.db.send_all(marked.map(|(host, number)| statements::hosts::mark_batch(host, number)));
     }
     let next_job = unit.db.send(statements::schedules::next_job());
-    match unit.db.finish().await {
-        Ok(()) => applied.receipt.next_job = unit.db.one(next_job).await?,
+    let (due_at, highest_trigger) = match unit.db.finish().await {
+        Ok(()) => unit.db.one(next_job).await?,
         Err(Failure::Store(StoreError::InDoubt(cause))) => {
-            (applied.doubt, applied.receipt.next_job) = (Some(cause.to_string()), Some(0))
+            applied.doubt = Some(cause.to_string());
+            // What is pending is not known, so the host must look.
+            (None, Some(Priority::High))
         }
         Err(failure) => return Err(failure),
-    }
+    };
+    applied.receipt.next_job = highest_trigger.map(|_| 0).or(due_at);
+    applied.receipt.has_high_triggers = highest_trigger == Some(Priority::High);
     Ok(applied)
 }
 
@@ -293,7 +297,7 @@ pub(crate) async fn read_bodies<B: Backend>(backend: &mut B, applied: &mut Appli
     db.finish().await?;
     for ((instance, inbox), (body, parts)) in all.into_iter().zip(inboxes).zip(bodies.into_iter().zip(parts)) {
         if let Some(answer) = inbox {
-            instance.messages = inbox::whole(db.rows(answer).await?);
+            instance.messages = inbox::complete_inbox(db.rows(answer).await?);
         }
         let Some(body) = db.first(body).await? else {
             gone.insert(instance.id);

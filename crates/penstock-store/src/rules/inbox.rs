@@ -191,8 +191,8 @@ pub(super) fn ask_if_small<B: Backend>(db: &mut Pipeline<'_, B>, seq: Seq) -> An
     db.send(events::first_waiting(seq, FEW_MESSAGES + 1, SMALL_MESSAGE_BYTES))
 }
 
-/// `None` unless the answer to [`ask_if_small`] has the whole inbox.
-pub(super) fn whole(rows: Vec<WaitingMessage>) -> Option<Vec<Message>> {
+/// The messages in the answer to [`ask_if_small`], unless that lacks any.
+pub(super) fn complete_inbox(rows: Vec<WaitingMessage>) -> Option<Vec<Message>> {
     let message = |WaitingMessage { position, at, is_direct, json, raw }| {
         Some(Message { position, json: json?, raw, at, is_direct })
     };

@@ -1,5 +1,6 @@
 //! Keeps each schedule's account of its runs. `jobs.rs` starts them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use uuid::Uuid;
@@ -12,14 +13,11 @@ use crate::{Digest, Pause};
 
 /// Locks and reads the schedules of these flows.
 pub(super) async fn load<B: Backend>(unit: &mut Unit<'_, B>, flows: Vec<&str>) -> Outcome<()> {
-    let mut asked = Vec::new();
-    for flow in flows {
-        if !unit.schedules.contains_key(flow) {
-            unit.lock(Lock::Schedule(flow), Mode::Exclusive);
-            unit.schedules.insert(flow.into(), None);
-            asked.push((flow, unit.db.send(schedules::get(flow))));
-        }
+    let flows = BTreeSet::from_iter(flows.into_iter().filter(|flow| !unit.schedules.contains_key(*flow)));
+    for flow in &flows {
+        unit.lock(Lock::Schedule(flow), Mode::Exclusive);
     }
+    let asked = Vec::from_iter(flows.into_iter().map(|flow| (flow, unit.db.send(schedules::get(flow)))));
     for (flow, answer) in asked {
         let schedule = unit.db.first(answer).await?;
         unit.schedules.insert(flow.into(), schedule);

@@ -29,7 +29,7 @@ pub(super) struct Reserve {
     path: PathBuf,
     /// The size that it had when it was last found whole, or `None` if it must be looked at.
     whole_at: Mutex<Option<u64>>,
-    /// About how many bytes have been written since the store's size was last compared with that.
+    /// About how many bytes have been written since the reserve was last checked against the store's size.
     unchecked_bytes: Mutex<usize>,
 }
 

@@ -49,6 +49,13 @@ pub(crate) enum SystemChange {
     Adjust(String, Adjustment),
 }
 
+impl SystemChange {
+    /// That of the instance that it starts, if it starts one.
+    fn level(&self) -> Option<Priority> {
+        if let Self::Job(job) = self { job.start.as_ref().map(|start| start.priority) } else { None }
+    }
+}
+
 /// For each list of a batch, who is told the answers.
 #[derive(Default)]
 pub(crate) struct Replies {
@@ -121,10 +128,9 @@ impl Batcher {
         self.queued[level as usize].len() + self.queuing[level as usize] > 0
     }
 
-    /// Whether it has a high start by a schedule, or an event that came alone and so may be for high work.
+    /// Whether it has a job that starts high work, or an event that came alone and so may be for high work.
     pub fn may_have_high_work(&self) -> bool {
-        let is_high = |change: &SystemChange| matches!(change, SystemChange::Job(job) if job.start.as_ref().is_some_and(|it| it.priority == Priority::High));
-        !self.submissions[0].is_empty() || self.system.iter().any(|(change, _)| is_high(change))
+        !self.submissions[0].is_empty() || self.system.iter().any(|(change, _)| change.level() == Some(Priority::High))
     }
 
     pub fn checkpoints(&self) -> usize {
@@ -188,11 +194,17 @@ impl Batcher {
     }
 
     /// Also tells whether the batch may change the queue or bring messages. [`Self::finish`] must follow.
-    pub fn take(&mut self, is_urgent: bool) -> (Batch, Replies, bool) {
-        let (mut batch, mut replies) = (Batch::default(), Replies::default());
-        let before = self.checkpoints.iter().scan(0, |sum, it| Some(std::mem::replace(sum, *sum + it.0.size())));
-        let fitting = before.take_while(|bytes| *bytes < BATCH_BYTES).count();
-        (batch.checkpoints, replies.checkpoints) = self.checkpoints.drain(..fitting).unzip();
+    ///
+    /// With `skips_backlog`, it leaves for a later batch the jobs that start lower work, and the last checkpoints of that.
+    pub fn take(&mut self, is_urgent: bool, skips_backlog: bool) -> (Batch, Replies, bool) {
+        let (mut batch, mut replies, mut bytes) = (Batch::default(), Replies::default(), 0);
+        let is_skipped = |level: Priority| skips_backlog && level != Priority::High;
+        let goes = |(checkpoint, after): &mut (Checkpoint, AfterCheckpoint)| {
+            let goes = bytes < BATCH_BYTES && !matches!(after, AfterCheckpoint::Leave(_, level) if is_skipped(*level));
+            bytes += if goes { checkpoint.size() } else { 0 };
+            goes
+        };
+        (batch.checkpoints, replies.checkpoints) = self.checkpoints.extract_if(.., goes).unzip();
         let is_left = |start: &Start| self.checkpoints.iter().any(|it| it.0.id == start.id);
         (batch.starts, replies.starts) = self.claimed.extract_if(.., |it| !is_left(&it.0)).unzip();
         let piece = piece(is_urgent || !self.queued[Priority::High as usize].is_empty());
@@ -219,7 +231,7 @@ impl Batcher {
             SystemChange::Pause(_) => 1,
             SystemChange::Adjust(..) => 2,
         });
-        for (change, reply) in self.system.drain(..) {
+        for (change, reply) in self.system.extract_if(.., |(change, _)| !change.level().is_some_and(is_skipped)) {
             match change {
                 SystemChange::Job(job) => batch.jobs.push(*job),
                 SystemChange::Pause(pause) => batch.pauses.push(pause),

@@ -12,10 +12,10 @@ pub(crate) struct Precedence {
 
 impl Precedence {
     /// Whether the next batch is to leave the backlog out.
-    pub fn goes_to_high(&mut self, has_high_work: bool) -> bool {
-        let goes_to_high = has_high_work && self.in_a_row < MAX_IN_A_ROW;
-        self.in_a_row = if goes_to_high { self.in_a_row + 1 } else { 0 };
-        goes_to_high
+    pub fn skips_backlog(&mut self, has_high_work: bool) -> bool {
+        let skips_backlog = has_high_work && self.in_a_row < MAX_IN_A_ROW;
+        self.in_a_row = if skips_backlog { self.in_a_row + 1 } else { 0 };
+        skips_backlog
     }
 }
 
@@ -26,7 +26,7 @@ mod tests {
     #[test]
     fn steady_high_work_leaves_every_third_batch_to_the_backlog() {
         let mut precedence = Precedence::default();
-        let batches = [true, true, true, true, false, true, true, true].map(|it| precedence.goes_to_high(it));
+        let batches = [true, true, true, true, false, true, true, true].map(|it| precedence.skips_backlog(it));
         assert_eq!(batches, [true, true, false, true, false, true, true, false]);
     }
 }

@@ -37,6 +37,14 @@ struct Failed {
     retry_at: Option<Instant>,
 }
 
+/// High triggers have a dispatcher of their own, so that they do not wait for a round of other jobs to be stored.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Jobs {
+    HighTriggers,
+    /// Schedules that are due, and the triggers of the lower levels.
+    Others,
+}
+
 enum Source {
     Schedule(String),
     Trigger(Priority, i64),
@@ -61,8 +69,9 @@ fn cause_in_store(error: &Error) -> Option<&StoreError> {
 }
 
 impl Host {
-    pub(super) async fn do_jobs(&self) {
-        let (mut next_job, up_since, mut failed) = (self.next_job.subscribe(), self.clock.now(), Failed::default());
+    pub(super) async fn do_jobs(&self, jobs: Jobs) {
+        let next_job = if jobs == Jobs::HighTriggers { &self.next_high_job } else { &self.next_job };
+        let (mut next_job, up_since, mut failed) = (next_job.subscribe(), self.clock.now(), Failed::default());
         loop {
             let due = next_job.borrow_and_update().map(Timestamp::from_micros);
             tokio::select! {
@@ -73,10 +82,11 @@ impl Host {
             if failed.retry_at.is_some_and(|at| at <= Instant::now()) {
                 failed = Failed::default();
             }
-            match self.do_round(up_since, &mut failed).await {
+            match self.do_round(jobs, up_since, &mut failed).await {
                 Ok(0) => {
-                    // Another host has done the job. The next batch brings the time of the next one.
-                    if failed.retry_at.is_none() {
+                    // Another host, or the other dispatcher, has done the job. The next batch brings the time of the next one.
+                    let is_for_high = jobs == Jobs::Others && self.next_high_job.borrow().is_some();
+                    if failed.retry_at.is_none() && !is_for_high {
                         self.look_again();
                     }
                     _ = timeout(POLL, next_job.changed()).await;
@@ -94,9 +104,10 @@ impl Host {
     }
 
     /// Gives the number of jobs that it tried.
-    async fn do_round(&self, up_since: Timestamp, failed: &mut Failed) -> Result<usize, Error> {
+    async fn do_round(&self, jobs: Jobs, up_since: Timestamp, failed: &mut Failed) -> Result<usize, Error> {
         let mut answers = Vec::new();
-        for record in self.store.schedules().await?.into_iter().filter(|it| !failed.schedules.contains(&it.flow)) {
+        let schedules = if jobs == Jobs::Others { self.store.schedules().await? } else { Vec::new() };
+        for record in schedules.into_iter().filter(|it| !failed.schedules.contains(&it.flow)) {
             let is_due = |due: &_| *due <= self.clock.now().as_micros() && !record.is_paused && !record.is_put_off;
             if let Some(due) = record.due_at.filter(is_due) {
                 let source = Source::Schedule(record.flow.clone());
@@ -105,21 +116,25 @@ impl Host {
         }
         let is_urgent = self.state.lock().scheduler.has_urgent_work(self.clock.now());
         let mut budget = Budget::new(TRIGGERS_PER_ROUND / if is_urgent { 6 } else { 1 }, self.settings.queue.weights);
-        for (level, after) in Priority::ALL.into_iter().zip(failed.last_trigger) {
+        if jobs == Jobs::Others && self.next_high_job.borrow().is_some() {
+            budget.spend(budget.allowance(Priority::High));
+        }
+        let levels = Priority::ALL.into_iter().zip(failed.last_trigger);
+        for (level, after) in levels.filter(|(level, _)| (*level == Priority::High) == (jobs == Jobs::HighTriggers)) {
             for trigger in self.store.pending_triggers(level, after, budget.allowance(level)).await? {
                 budget.spend(1);
                 answers.push((Source::Trigger(level, trigger.number), self.run_trigger(trigger).await));
             }
         }
-        let (count, mut jobs) = (answers.len(), Vec::new());
+        let (count, mut changes) = (answers.len(), Vec::new());
         for (source, answer) in answers {
             match answer {
-                Ok(job) => jobs.push(async { (source, self.change_system(SystemChange::Job(job.into())).await) }),
+                Ok(job) => changes.push(async { (source, self.change_system(SystemChange::Job(job.into())).await) }),
                 Err(error) if cause_in_store(&error).is_some() => return Err(error),
                 Err(error) => failed.add(source, &error),
             }
         }
-        for (source, outcome) in join_all(jobs).await {
+        for (source, outcome) in join_all(changes).await {
             match outcome {
                 Err(error) if matches!(cause_in_store(&error), Some(StoreError::Refused(_))) => {
                     failed.add(source, &error)

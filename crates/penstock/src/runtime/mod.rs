@@ -76,6 +76,8 @@ pub(crate) struct Host {
     clock_was_ahead: Notify,
     /// When the store next has a job, as of the last batch.
     next_job: watch::Sender<Option<Micros>>,
+    /// As `next_job`, but only for the pending triggers of high work.
+    next_high_job: watch::Sender<Option<Micros>>,
     /// Becomes true when the committer has given up the lease.
     has_left: watch::Sender<bool>,
 }
@@ -106,6 +108,7 @@ impl Host {
             clock_was_ahead: Notify::new(),
             elsewhere: watch::Sender::new(()),
             next_job: watch::Sender::new(None),
+            next_high_job: watch::Sender::new(None),
             has_left: watch::Sender::new(false),
             store,
             settings,

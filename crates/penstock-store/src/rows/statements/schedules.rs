@@ -51,6 +51,7 @@ statements! {
          VALUES ($definition, $priority, $event, $id, $key, $error, $at)";
     /// Gives the event that it was for.
     fn take_trigger(number: i64) -> Option<i64> = "DELETE FROM ps_pending_triggers WHERE number = $number RETURNING event";
-    fn next_job() -> Option<Micros> = "SELECT CASE WHEN EXISTS (SELECT 1 FROM ps_pending_triggers) THEN 0
-        ELSE (SELECT min(due_at) FROM ps_schedules WHERE NOT is_paused AND NOT is_put_off) END";
+    /// When a schedule is next due, and the highest level that has a pending trigger.
+    fn next_job() -> (Option<Micros>, Option<Priority>) = "SELECT
+        (SELECT min(due_at) FROM ps_schedules WHERE NOT is_paused AND NOT is_put_off), (SELECT min(priority) FROM ps_pending_triggers)";
 }

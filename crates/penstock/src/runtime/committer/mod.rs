@@ -15,6 +15,7 @@ use penstock_store::{Delegation, NewHost, Purge, StoreError};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use super::dispatcher::Jobs;
 use super::state::{HostState, Phase};
 use super::{Host, HostMode};
 use crate::core::backoff::Backoff;
@@ -36,6 +37,8 @@ struct Committer {
     poll_at: Instant,
     purging: Purging,
     precedence: Precedence,
+    /// Its last maintenance left due timers or deliveries for later.
+    has_backlog: bool,
     next_timer: Option<Timestamp>,
     batches: i64,
     /// The time of day of its last batch.
@@ -54,6 +57,7 @@ pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
         poll_at: now,
         purging: Purging::new(now),
         precedence: Precedence::default(),
+        has_backlog: false,
         next_timer: None,
         batches: 0,
         last_now: host.clock.now(),
@@ -89,7 +93,8 @@ async fn watch(host: Arc<Host>) {
         biased;
         () = watch_other_processes(&host) => {}
         () = host.look_for_endings() => {}
-        () = host.do_jobs(), if host.mode == HostMode::Serve => {}
+        () = host.do_jobs(Jobs::HighTriggers), if host.mode == HostMode::Serve => {}
+        () = host.do_jobs(Jobs::Others), if host.mode == HostMode::Serve => {}
         () = host.keep_schedules_in_time(), if host.mode == HostMode::Serve => {}
     }
 }
@@ -169,8 +174,8 @@ impl Committer {
         }
         let is_urgent = state.scheduler.has_urgent_work(now);
         let has_high_work = state.scheduler.has_high_claims() || is_urgent && state.batcher.may_have_high_work();
-        let skips_backlog = self.precedence.goes_to_high(has_high_work);
-        let (mut batch, replies, changes_queue) = state.batcher.take(is_urgent);
+        let skips_backlog = self.precedence.skips_backlog(has_high_work);
+        let (mut batch, replies, changes_queue) = state.batcher.take(is_urgent, skips_backlog);
         batch.router = Some(self.host.router.clone());
         batch.host = state.lease.host();
         batch.weights = self.host.settings.queue.weights;
@@ -184,7 +189,7 @@ impl Committer {
         let is_host = self.host.mode != HostMode::Client;
         batch.maintenance |=
             is_host && self.maintenance_at(state) <= Instant::now() || self.next_timer.is_some_and(|due| due <= now);
-        state.batcher.wants_maintenance = skips_backlog && std::mem::take(&mut batch.maintenance);
+        state.batcher.wants_maintenance = skips_backlog && self.has_backlog && std::mem::take(&mut batch.maintenance);
         state.counts.polls += u64::from(batch.maintenance);
         if let Some(piece) =
             self.purging.piece(Instant::now(), piece(is_urgent)).filter(|_| batch.maintenance && is_host)

@@ -30,6 +30,9 @@ impl Committer {
         let mut may_have_ended = receipt.has_revoked || batch.renew_lease;
         host.update(|state| {
             let is_behind = receipt.queue_poll.as_ref().is_some_and(|it| it.is_behind);
+            if let Some(poll) = receipt.queue_poll.as_ref().filter(|_| batch.maintenance) {
+                self.has_backlog = is_behind || poll.next_timer.is_some_and(|due| due <= batch.now);
+            }
             state.batcher.wants_maintenance |= is_behind && state.phase == Phase::Open;
             state.lease.note_commit(batch.renew_lease.then_some(sent_at), Instant::now());
             state.batcher.finish();
@@ -47,8 +50,10 @@ impl Committer {
             host.elsewhere.send_replace(());
         }
         // While triggers are pending, any batch may have added one.
-        let is_news = |known: Option<_>| known != receipt.next_job || receipt.next_job == Some(0);
-        host.next_job.send_if_modified(|known| is_news(std::mem::replace(known, receipt.next_job)));
+        let next_high_job = receipt.has_high_triggers.then_some(0);
+        for (sender, next) in [(&host.next_high_job, next_high_job), (&host.next_job, receipt.next_job)] {
+            sender.send_if_modified(|known| std::mem::replace(known, next) != next || next == Some(0));
+        }
         let was_rolled_back = was_rolled_back(&batch, &replies, &receipt);
         answer(&host, batch, replies, receipt);
         if was_rolled_back {

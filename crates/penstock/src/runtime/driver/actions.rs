@@ -31,7 +31,7 @@ impl ActionTasks {
     ) -> Option<ActionResult> {
         let (is_function, ticket, runner) =
             (matches!(request.action, Action::Function { .. }), request.ticket, host.clone());
-        let mut action = host.paced(async move { (ticket, runner.actions.run(instance, request).await) });
+        let mut action = Box::pin(async move { (ticket, runner.actions.run(instance, request).await) });
         // The task's first poll replaces this waker.
         if is_alone
             && is_function
@@ -39,7 +39,7 @@ impl ActionTasks {
         {
             return Some(result);
         }
-        self.handles.insert(ticket, self.tasks.spawn(action));
+        self.handles.insert(ticket, self.tasks.spawn(host.paced(action)));
         None
     }
 

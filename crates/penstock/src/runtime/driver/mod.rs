@@ -125,6 +125,7 @@ async fn run(
     mut inbox: Option<Vec<Message>>,
 ) -> Result<Last, Gone> {
     let (host, mut actions, mut sql) = (handle.host.clone(), ActionTasks::default(), Sql::default());
+    let mut has_waited = true;
     loop {
         while let Some(result) = actions.try_next() {
             core.handle(Input::ActionEnded(result));
@@ -141,6 +142,7 @@ async fn run(
                 // The core reads its inbox again after a checkpoint that may have filled it, with no signal.
                 inbox = None;
                 handle.save(change, then).await?;
+                has_waited |= !handle.is_quick;
                 core.handle(Input::Saved);
             }
             Output::ReadInbox { after } => core.handle(Input::Messages(match inbox.take() {
@@ -155,8 +157,10 @@ async fn run(
                     }
                     if let Some(result) = actions.start(&host, InstanceId(handle.id), request, is_alone) {
                         core.handle(Input::ActionEnded(result));
-                        // A loop of such functions may have no other wait.
-                        tokio::task::coop::consume_budget().await;
+                        // A loop of such functions with no commits would otherwise keep its thread.
+                        if !std::mem::take(&mut has_waited) {
+                            host.long_work.give_way(handle.priority()?).await;
+                        }
                     }
                 }
             }
