@@ -1,11 +1,12 @@
 //! What do waiting instances and long loops cost? `cargo bench --workspace --bench persistence
-//! [-- SIZE loops|changes|waiting]`
+//! [-- SIZE loops|changes|waiting|copies]`
 
 mod support;
 
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use support::copies::Store;
 use support::{Result, Server, chosen, finished, flow, many, percentiles};
 
 const FEW: usize = 1000;
@@ -48,15 +49,9 @@ async fn waiting(count: usize) -> Result<()> {
         store.prepare(sql)?.query_map([count / WAKES], |row| row.try_into())?.collect::<rusqlite::Result<_>>()?;
     drop(store);
 
-    let mut samples = Vec::new();
-    for _ in 0..STARTS {
-        let began = Instant::now();
-        Server::start(directory.path(), &LONG_IDLE).await?.get("/v1/hosts").await?;
-        samples.push(began.elapsed());
-    }
-    println!("  start-up, to the first reply: {}", percentiles(std::mem::take(&mut samples)));
+    println!("  start-up, to the first reply: {}", start_up(directory.path()).await?);
 
-    let server = Server::start(directory.path(), &LONG_IDLE).await?;
+    let (server, mut samples) = (Server::start(directory.path(), &LONG_IDLE).await?, Vec::new());
     for (id, number) in chosen {
         let began = Instant::now();
         server.post("/v1/events", json!({ "type": "wake", "source": "bench", "id": id, "data": number })).await?;
@@ -69,6 +64,47 @@ async fn waiting(count: usize) -> Result<()> {
     println!("  wake, from the publish to the result: {}", percentiles(samples));
     println!("  RSS of a restarted host, after those: {} MiB", server.mebibytes("VmRSS")?);
     Ok(())
+}
+
+/// As [`waiting`], for more instances than there is time to start. They are copies of one, and each is woken by its id.
+async fn waiting_copies(count: usize) -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let server = Server::start(directory.path(), &LONG_IDLE).await?;
+    server.post("/v1/flows", flow("waiter", WAITER)).await?;
+    let input = json!({ "number": 7, "pad": "0".repeat(80) });
+    server.post("/v1/instances", json!({ "flow": "bench/waiter", "key": "template", "input": input })).await?;
+    while server.get("/v1/instances?status=waiting").await?["instances"] == json!([]) {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    drop(server);
+    Store::new(false, directory.path()).multiply(&["template"], count)?;
+    println!("{count} waiting copies");
+    println!("  start-up, to the first reply: {}", start_up(directory.path()).await?);
+
+    let (server, mut samples) = (Server::start(directory.path(), &LONG_IDLE).await?, Vec::new());
+    for number in (1..=WAKES).map(|at| at * (count / WAKES)) {
+        let (id, began) = (uuid::Uuid::from_u128(number as u128), Instant::now());
+        let event = json!({ "type": "wake", "source": "bench", "id": id, "data": 7 });
+        server.post(&format!("/v1/instances/{id}/events"), event).await?;
+        let instance = server.get(&format!("/v1/instances/{id}?wait=1m")).await?;
+        samples.push(began.elapsed());
+        if instance["output"] != json!([7]) {
+            return Err(instance.to_string().into());
+        }
+    }
+    println!("  wake, from the send to the result: {}", percentiles(samples));
+    println!("  peak RSS: {} MiB", server.mebibytes("VmHWM")?);
+    Ok(())
+}
+
+async fn start_up(directory: &std::path::Path) -> Result<String> {
+    let mut samples = Vec::new();
+    for _ in 0..STARTS {
+        let began = Instant::now();
+        Server::start(directory, &LONG_IDLE).await?.get("/v1/hosts").await?;
+        samples.push(began.elapsed());
+    }
+    Ok(percentiles(samples))
 }
 
 const COLLECTOR: &str = "
@@ -138,7 +174,7 @@ async fn changing(change: &str, count: usize) -> Result<()> {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let cases = chosen(["loops", "changes", "waiting"]);
+    let cases = chosen(["loops", "changes", "waiting", "copies"]);
     if cases.contains(&"loops") {
         println!("A loop that makes a call and collects a result for each item");
         for count in [FEW, FEW * 10, FEW * 100] {
@@ -155,6 +191,10 @@ async fn main() -> Result<()> {
     if cases.contains(&"waiting") {
         waiting(FEW).await?;
         waiting(many()).await?;
+    }
+    if cases.contains(&"copies") {
+        waiting_copies(FEW * 10).await?;
+        waiting_copies(many() * 10).await?;
     }
     Ok(())
 }
