@@ -59,6 +59,14 @@ pub enum Command {
     /// Store flows, so that they can be started by name
     #[command(after_help = "Example:\n  penstock deploy flows/ --server http://127.0.0.1:7878")]
     Deploy(Deploy),
+    /// List the deployed flows, or promote, disable, enable or delete one
+    #[command(
+        after_help = "Examples:\n  penstock flows promote shop/order 1.2.0\n  penstock flows disable shop/import"
+    )]
+    Flows {
+        #[command(subcommand)]
+        command: Option<Flows>,
+    },
     /// Start a deployed flow, and print the instance's id
     #[command(after_help = "Examples:\n  penstock start shop/refund --input @refund.json --priority high --wait\n  \
         penstock start shop/import --inputs rows.jsonl --priority low --key import-17")]
@@ -203,7 +211,7 @@ pub struct Serve {
     /// Where the API and the console are served [default: 127.0.0.1:7878]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub listen: Option<String>,
-    /// Deploy the flows in this directory first, replacing versions that have changed
+    /// Deploy the flows in this directory first, and withdraw those that have left it
     #[arg(long, value_name = "DIR")]
     pub flows: Option<String>,
     /// What flows may do beyond HTTP: shell, script, sql
@@ -378,6 +386,24 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 /// A shell variable that was never set must not widen a filter to everything.
 fn not_empty(text: &str) -> Result<String, &'static str> {
     if text.is_empty() { Err("it is empty") } else { Ok(text.to_owned()) }
+}
+
+#[derive(Subcommand)]
+pub enum Flows {
+    /// List them, as with no command
+    List,
+    /// Choose the version that starts by name and the schedule use; an earlier one is a roll-back
+    Promote {
+        /// namespace/name, or namespace/name@version
+        flow: String,
+        version: Option<String>,
+    },
+    /// Refuse new starts of namespace/name and stop its schedule; its instances go on
+    Disable { flow: String },
+    /// Let it start instances again
+    Enable { flow: String },
+    /// Remove all its versions, unless it has live instances
+    Delete { flow: String },
 }
 
 #[derive(Subcommand)]

@@ -40,7 +40,7 @@ export interface Schema {
   type?: string | string[]; required?: string[]; properties?: Record<string, Schema>; default?: unknown; enum?: unknown[];
 }
 export interface Definition { flow: string; version: string; input_schema: Schema | null; tasks: Task[] }
-export interface Version { flow: string; version: string; digest: string; deployed_at: string }
+export interface Version { flow: string; version: string; digest: string; deployed_at: string; promoted: boolean; disabled: boolean }
 export interface Flow extends Version { versions: string[]; needs: string[]; source: string }
 
 export interface Load {

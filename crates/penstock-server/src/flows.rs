@@ -1,4 +1,4 @@
-//! Routes that deploy flows, and show them and what an instance was started with.
+//! Routes that deploy flows, choose their versions, and show them and what an instance was started with.
 
 use axum::Json;
 use axum::extract::{Request, State};
@@ -9,9 +9,9 @@ use serde_json::value::RawValue;
 use utoipa::IntoParams;
 
 use crate::App;
-use crate::extract::{self, Id, NoQuery, Path, Query};
+use crate::extract::{self, Body, Id, NoQuery, Path, Query};
 use crate::problem::Result;
-use crate::wire::{Definition, Deployment, Flow, FlowVersion, Flows, Problem, time};
+use crate::wire::{Definition, Deployment, Flow, FlowVersion, Flows, Problem, Promotion, time};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -25,7 +25,7 @@ pub(crate) struct Deploying {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Choosing {
-    /// By default the highest.
+    /// By default the promoted one.
     version: Option<String>,
 }
 
@@ -35,6 +35,8 @@ fn version(it: penstock::FlowVersion) -> FlowVersion {
         version: it.version,
         digest: hex::encode(it.digest),
         deployed_at: time(it.deployed_at),
+        promoted: it.is_promoted,
+        disabled: it.is_disabled,
     }
 }
 
@@ -56,7 +58,7 @@ pub(crate) async fn deploy(
     let it =
         if query.replace == Some(true) { app.engine.replace(source).await } else { app.engine.deploy(source).await }?;
     let status = if it.changed { StatusCode::CREATED } else { StatusCode::OK };
-    Ok((status, Json(Deployment { flow: it.flow, version: it.version, changed: it.changed, advice: it.advice })))
+    Ok((status, Json(it.into())))
 }
 
 /// Lists every deployed version.
@@ -78,6 +80,60 @@ pub(crate) async fn show(
     let at = query.version.map(|version| format!("@{version}")).unwrap_or_default();
     let flow = app.engine.flows().get(&format!("{namespace}/{name}{at}")).await?;
     Ok(Json(Flow { chosen: version(flow.version), versions: flow.versions, needs: flow.needs, source: flow.source }))
+}
+
+type Name = Path<(String, String)>;
+
+fn joined(Path((namespace, name)): Name) -> String {
+    format!("{namespace}/{name}")
+}
+
+async fn versions(app: &App, flow: &str) -> Result<Json<Flows>> {
+    Ok(Json(Flows { flows: app.engine.flows().versions(flow).await?.into_iter().map(version).collect() }))
+}
+
+/// Chooses the version that starts by name and the schedule use. Promoting an earlier one is a roll-back.
+#[utoipa::path(post, path = "/v1/flows/{namespace}/{name}/promote", operation_id = "promote_flow", tag = "flows",
+    params(("namespace" = String, Path), ("name" = String, Path)), request_body = Promotion,
+    responses((status = 200, description = "The flow's versions.", body = Flows), Problem))]
+pub(crate) async fn promote(
+    State(app): State<App>,
+    name: Name,
+    _: NoQuery,
+    Body(promotion): Body<Promotion>,
+) -> Result<Json<Flows>> {
+    let flow = joined(name);
+    app.engine.flows().promote(&flow, &promotion.version).await?;
+    versions(&app, &flow).await
+}
+
+/// Refuses new starts of a flow, and stops its schedule. Its instances go on.
+#[utoipa::path(post, path = "/v1/flows/{namespace}/{name}/disable", operation_id = "disable_flow", tag = "flows",
+    params(("namespace" = String, Path), ("name" = String, Path)),
+    responses((status = 200, description = "The flow's versions.", body = Flows), Problem))]
+pub(crate) async fn disable(State(app): State<App>, name: Name, _: NoQuery) -> Result<Json<Flows>> {
+    let flow = joined(name);
+    app.engine.flows().disable(&flow).await?;
+    versions(&app, &flow).await
+}
+
+/// Lets a disabled flow start instances again.
+#[utoipa::path(post, path = "/v1/flows/{namespace}/{name}/enable", operation_id = "enable_flow", tag = "flows",
+    params(("namespace" = String, Path), ("name" = String, Path)),
+    responses((status = 200, description = "The flow's versions.", body = Flows), Problem))]
+pub(crate) async fn enable(State(app): State<App>, name: Name, _: NoQuery) -> Result<Json<Flows>> {
+    let flow = joined(name);
+    app.engine.flows().enable(&flow).await?;
+    versions(&app, &flow).await
+}
+
+/// Removes all the versions of a flow, unless it has live instances.
+#[utoipa::path(delete, path = "/v1/flows/{namespace}/{name}", operation_id = "delete_flow", tag = "flows",
+    params(("namespace" = String, Path), ("name" = String, Path)),
+    responses((status = 204, description = "It is removed."), Problem))]
+pub(crate) async fn delete(State(app): State<App>, name: Name, _: NoQuery) -> Result<StatusCode> {
+    app.engine.flows().delete(&joined(name)).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Shows the graph of a flow by its content, which may have been replaced or never deployed.

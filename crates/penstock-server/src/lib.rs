@@ -60,7 +60,10 @@ impl App {
 pub fn router(engine: Engine, trust: Trust) -> Router {
     let (router, api) = OpenApiRouter::new()
         .routes(routes!(flows::deploy, flows::list))
-        .routes(routes!(flows::show))
+        .routes(routes!(flows::show, flows::delete))
+        .routes(routes!(flows::promote))
+        .routes(routes!(flows::disable))
+        .routes(routes!(flows::enable))
         .routes(routes!(flows::definition))
         .routes(routes!(starts::start, instances::list))
         .routes(routes!(starts::batch))

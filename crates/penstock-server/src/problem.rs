@@ -37,6 +37,8 @@ impl From<Error> for Problem {
             Error::FlowNotFound(_) => (404, "flow-not-found", "No such flow"),
             Error::InstanceNotFound(_) => (404, "instance-not-found", "No such instance"),
             Error::VersionConflict(_) => (409, "version-conflict", "The version has other content"),
+            Error::FlowDisabled(_) => (409, "flow-disabled", "The flow is disabled"),
+            Error::FlowInUse { .. } => (409, "flow-in-use", "The flow has live instances"),
             Error::KeyConflict(_) => (409, "key-conflict", "The key has another input"),
             Error::WrongStatus(_) => (409, "wrong-status", "The instance has another status"),
             Error::Overlap(_) => (409, "overlap", "Another run of the schedule is under way"),

@@ -41,6 +41,8 @@ pub trait Commits {
 pub trait Definitions {
     async fn deploy(&self, definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Result<Deployed>;
 
+    async fn change_flow(&self, change: FlowChange, now: Micros) -> Result<FlowChanged>;
+
     async fn definition(&self, digest: Digest) -> Result<Option<Definition>>;
 
     /// The deployed versions of one flow, or of all.

@@ -9,8 +9,11 @@ use crate::records::{Digest, Micros, Priority};
 /// What a deploy sets up beside its definition.
 #[derive(Debug, Clone, Default)]
 pub struct Plan {
-    /// Orders the versions of a flow. Only the highest sets its schedule.
+    /// Orders the versions of a flow. A release that is not below the promoted version is promoted.
     pub rank: Vec<u8>,
+    pub is_prerelease: bool,
+    /// The served directory that it comes from.
+    pub directory: Option<String>,
     pub schedule: Option<SchedulePlan>,
     /// From now on each of these leaves a pending trigger.
     pub watches: Vec<LifecycleEvent>,

@@ -244,6 +244,36 @@ pub struct Version {
     pub version: String,
     pub digest: Digest,
     pub deployed_at: Micros,
+    /// The served directory that it came from.
+    pub directory: Option<String>,
+    /// Starts by the flow's name run it, and its schedule is the flow's.
+    pub is_promoted: bool,
+    /// The whole flow takes no starts.
+    pub is_disabled: bool,
+}
+
+/// How a deployed flow is to stand.
+#[derive(Debug, Clone, Default)]
+pub struct FlowChange {
+    pub flow: String,
+    /// The revision of the catalog on which it was decided.
+    pub revision: i64,
+    pub promoted: Option<String>,
+    /// That of the promoted version.
+    pub schedule: Option<crate::SchedulePlan>,
+    pub is_disabled: bool,
+    /// The versions to take out of the catalog.
+    pub unlisted: Vec<String>,
+    /// It is refused while the flow has live instances, and the pause of its schedule is forgotten.
+    pub is_deletion: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FlowChanged {
+    Done,
+    /// The catalog has another revision, and nothing was changed.
+    Stale,
+    HasLiveInstances(usize),
 }
 
 #[derive(Debug, Clone)]

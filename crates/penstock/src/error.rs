@@ -33,6 +33,18 @@ pub enum Error {
     /// No such flow or version is deployed.
     #[error("{0}")]
     FlowNotFound(String),
+    /// This flow is disabled, and takes no starts.
+    #[error("{0} is disabled, and takes no starts until it is enabled")]
+    FlowDisabled(String),
+    /// The flow was not deleted, because some of its instances have not ended.
+    #[error("{flow} has {count} live instance{}; disable it, and let them end or cancel them", if *count == 1 { "" } else { "s" })]
+    #[non_exhaustive]
+    FlowInUse {
+        /// Its name.
+        flow: String,
+        /// How many are live.
+        count: usize,
+    },
     /// There is no such limit, schedule or token.
     #[error("{0}")]
     NotFound(String),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use penstock_flow::Value;
 use penstock_flow::events::envelope::Sender;
 pub use penstock_store::{Event as CheckedEvent, backup, redacted};
-use penstock_store::{Store, Submission};
+use penstock_store::{Listing, Store, Submission};
 
 pub use crate::advice::{Advice, Adviser, Report};
 pub use crate::api::instance::task_name;
@@ -24,11 +24,30 @@ pub use crate::runtime::HostMode;
 pub use crate::settings::{Hook, Max, Scheme, Settings, parse_concurrency, var_value};
 use crate::store::Location;
 pub use crate::store::is_file;
-use crate::{Builder, Engine, Error, Event, Instance, InstanceId};
+use crate::{Builder, Deployment, Engine, Error, Event, Instance, InstanceId};
 
 pub fn with_mode(mut builder: Builder, mode: HostMode) -> Builder {
     builder.mode = mode;
     builder
+}
+
+/// The engine fires no schedule until [`finish_directory`] is called.
+pub fn awaiting_directory(mut builder: Builder) -> Builder {
+    builder.awaits_directory = true;
+    builder
+}
+
+/// As [`Engine::replace`], for a file of a served directory.
+pub async fn deploy_from(engine: &Engine, directory: &str, source: &str) -> Result<Deployment, Error> {
+    crate::api::flows::deploy(engine.host(), source, Listing::Replace, Some(directory)).await
+}
+
+/// Once all of a directory's files are deployed: withdraws the versions that have left it, and gives their names.
+pub async fn finish_directory(engine: &Engine, directory: &str, deployed: &[Deployment]) -> Result<Vec<String>, Error> {
+    let present = Vec::from_iter(deployed.iter().map(|it| (it.flow.clone(), it.version.clone())));
+    let withdrawn = engine.host().withdraw_missing(directory, &present).await?;
+    engine.host().may_do_jobs.send_replace(true);
+    Ok(withdrawn)
 }
 
 pub fn with_clock(mut builder: Builder, clock: Clock) -> Builder {

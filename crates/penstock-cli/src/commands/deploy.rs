@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::terminal::say;
 
-pub async fn send(client: &Client, checked: &Checked, replace: bool) -> Result<Deployment> {
+async fn send(client: &Client, checked: &Checked, replace: bool) -> Result<Deployment> {
     let path = format!("/v1/flows?replace={replace}");
     let deployed = client.call(Method::POST, &path, checked.source.clone().into_bytes()).await;
     let failure = |mut refusal| {
@@ -26,7 +26,9 @@ pub async fn send(client: &Client, checked: &Checked, replace: bool) -> Result<D
 }
 
 pub fn summary(it: &Deployment) -> String {
-    format!("{}@{} {}", it.flow, it.version, if it.changed { "deployed" } else { "unchanged" })
+    let (change, promotion) =
+        (if it.changed { "deployed" } else { "unchanged" }, if it.promoted { "" } else { ", not promoted" });
+    format!("{}@{} {change}{promotion}", it.flow, it.version)
 }
 
 pub async fn deploy(config: &Config, deploy: Deploy, is_json: bool) -> Result<()> {

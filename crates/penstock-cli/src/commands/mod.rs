@@ -9,6 +9,7 @@ mod demo;
 mod deploy;
 mod doctor;
 mod events;
+mod flows;
 mod hosts;
 mod inspect;
 mod limits;
@@ -44,6 +45,9 @@ pub async fn dispatch(args: Args) -> Result<()> {
         Command::Test(test) => test::test(&config.engine, &test, json),
         Command::Serve(_) => serve::serve(config, json).await,
         Command::Deploy(deploy) => deploy::deploy(config, deploy, json).await,
+        Command::Flows { command } => {
+            with(config, Use::Look, async |client| flows::flows(client, command, json).await).await
+        }
         Command::Start(start) => start::start(config, start, json).await,
         Command::Send(send) => events::send(config, send, json).await,
         Command::Events(list) => with(config, Use::Look, async |client| events::list(client, list, json).await).await,

@@ -1,5 +1,6 @@
 //! `serve`: a host with workers and the HTTP API.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use penstock::Engine;
@@ -10,7 +11,6 @@ use tokio::sync::oneshot;
 use super::check::{self, Checked};
 use super::deploy;
 use super::sign_in::{self, SignIn};
-use crate::client::Client;
 use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
@@ -28,9 +28,13 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     let address = listener.local_addr().map_err(Failure::failed)?;
     let trust = sign_in::trust(config, address)?;
     let mut signals = Signals::catch()?;
-    let engine = config.builder(config.store(), HostMode::Serve).open().await.map_err(Failure::usage)?;
+    let (builder, directory) = (config.builder(config.store(), HostMode::Serve), config.get("flows"));
+    let builder = if directory.is_some() { internal::awaiting_directory(builder) } else { builder };
+    let engine = builder.open().await.map_err(Failure::usage)?;
     let prepared = async {
-        deploy_all(&engine, &flows).await?;
+        if let Some(directory) = directory {
+            deploy_directory(&engine, directory, &flows).await?;
+        }
         SignIn::prepare(config, &engine, address, trust).await
     };
     let sign_in = match prepared.await {
@@ -70,12 +74,18 @@ pub async fn bind(config: &Config) -> Result<TcpListener> {
     })
 }
 
-async fn deploy_all(engine: &Engine, flows: &[Checked]) -> Result<()> {
-    let client = Client::local(engine.clone(), None);
+async fn deploy_directory(engine: &Engine, directory: &str, flows: &[Checked]) -> Result<()> {
+    // Collecting its components drops a trailing slash.
+    let directory = PathBuf::from_iter(std::path::absolute(directory).map_err(Failure::usage)?.components());
+    let (directory, mut deployed) = (directory.to_string_lossy(), Vec::new());
     for checked in flows {
-        let deployed = deploy::send(&client, checked, true).await;
-        let deployed = deployed.map_err(|failure| Failure { code: crate::failure::USAGE, ..failure })?;
-        tracing::info!("{}", deploy::summary(&deployed));
+        let deployment = internal::deploy_from(engine, &directory, &checked.source).await;
+        let deployment = deployment.map_err(|error| Failure::usage(error).within(&checked.file))?;
+        tracing::info!("{}", deploy::summary(&deployment.clone().into()));
+        deployed.push(deployment);
+    }
+    for version in internal::finish_directory(engine, &directory, &deployed).await.map_err(Failure::usage)? {
+        tracing::info!("{version} withdrawn, since {directory} no longer has it");
     }
     Ok(())
 }

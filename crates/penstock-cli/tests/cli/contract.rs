@@ -125,6 +125,7 @@ async fn furnish(server: &Server) -> Vec<Value> {
 - fail: { raise: { error: { type: 'urn:jam', status: 409 } } }";
     let source = format!("schedule: {{ every: P1D }}\n{}", flow("it", tasks));
     assert!(server.call("POST /v1/flows", source).await.0 < 300);
+    assert_eq!(server.call("POST /v1/flows/test/it/enable", "").await.0, 200);
     server.call("POST /v1/tokens", json!({ "name": "it", "role": "read" })).await;
     for input in 0..4 {
         let path = server.start(json!({ "flow": "test/it", "input": input })).await;

@@ -40,3 +40,4 @@ mod testing;
 mod trust;
 mod truthful;
 mod typed_by_people;
+mod versions;

@@ -15,11 +15,13 @@ const VERSIONS_SHOWN = 4;
 
 /** @param {Version[]} versions From the highest. */
 function row(versions) {
-  const { flow, digest, deployed_at } = versions[0];
+  const promoted = versions.find((it) => it.promoted);
+  const { flow, digest, deployed_at, disabled } = promoted ?? versions[0];
   const start = () => get(`definitions/${digest}`).then(askToStart, (error) => tell(`${message(error)}.`, true));
   const chips = versions.slice(0, VERSIONS_SHOWN).map(({ version }) => h('a.chip', { href: href(`flows/${flow}`, { version }) }, version));
   return h('tr', { key: flow },
-    h('td', {}, flowLink(flow)),
+    h('td', {}, flowLink(flow), disabled && h('span.faint', {}, ' (disabled)')),
+    h('td', {}, promoted?.version ?? 'None'),
     h('td', {}, chips, versions.length > VERSIONS_SHOWN && h('span.faint', {}, `+${versions.length - VERSIONS_SHOWN}`)),
     h('td', {}, time(deployed_at)),
     h('td', {}, h('a', { href: href('instances', { flow }) }, 'All'), ' · ', h('a', { href: href('instances', { flow, status: 'faulted' }) }, 'Faulted')),
@@ -36,9 +38,9 @@ export const flowsPage = () => ({
     const byName = new Map();
     for (const it of flows) byName.set(it.flow, [it, ...(byName.get(it.flow) ?? [])]);
     return () => [
-      heading('Flows', 'A start by name runs the highest version.'),
+      heading('Flows', 'A start by name runs the promoted version.'),
       h('section.card', {}, flows.length
-        ? table(['Flow', 'Versions', 'Deployed', 'Instances', ''], [...byName.values()].map(row))
+        ? table(['Flow', 'Promoted', 'Versions', 'Deployed', 'Instances', ''], [...byName.values()].map(row))
         : empty('No flow is deployed yet.', 'Deploy one with ', h('code', {}, 'penstock deploy FILE'))),
     ];
   },

@@ -91,7 +91,7 @@ pub struct Schedules {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Schedule {
     pub flow: String,
-    /// The highest, which is the one that it starts.
+    /// The promoted version, which is the one that it starts.
     pub version: String,
     /// In words.
     pub trigger: String,

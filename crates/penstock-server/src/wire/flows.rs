@@ -12,6 +12,8 @@ pub struct Deployment {
     pub version: String,
     /// False if this version was already deployed with the same content.
     pub changed: bool,
+    /// Starts by the flow's name now run this version.
+    pub promoted: bool,
     #[schema(value_type = Vec<Object>)]
     pub advice: Vec<Diagnostic>,
 }
@@ -27,6 +29,16 @@ pub struct FlowVersion {
     pub version: String,
     pub digest: String,
     pub deployed_at: String,
+    /// Starts by the flow's name run it, and its schedule is the flow's.
+    pub promoted: bool,
+    /// The whole flow takes no starts.
+    pub disabled: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Promotion {
+    pub version: String,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -50,4 +62,10 @@ pub struct Definition {
     /// Each is `{task, name, kind, detail, condition, lists: [{role, tasks}], edges: [{to, label}]}`.
     #[schema(value_type = Vec<Object>)]
     pub tasks: Vec<Node>,
+}
+
+impl From<penstock::Deployment> for Deployment {
+    fn from(it: penstock::Deployment) -> Self {
+        Self { flow: it.flow, version: it.version, changed: it.changed, promoted: it.is_promoted, advice: it.advice }
+    }
 }

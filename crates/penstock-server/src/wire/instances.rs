@@ -16,7 +16,7 @@ fn raw(json: penstock::Json) -> Option<Box<RawValue>> {
 #[derive(Debug, Default, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Start {
-    /// `namespace/name`, for its highest version, or `namespace/name@version`.
+    /// `namespace/name`, for its promoted version, or `namespace/name@version`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flow: Option<String>,
     /// Instead of `flow`: the text of a flow to run without deploying it. Needs the `admin` role.

@@ -123,6 +123,13 @@ impl Definitions for PostgresStore {
         Ok(rules::catalog::deploy(&mut Standalone::new(&self.readers), &definition, listing, &plan, now).await?)
     }
 
+    async fn change_flow(&self, change: FlowChange, now: Micros) -> Result<FlowChanged> {
+        let changed = rules::flows::change(&mut Standalone::new(&self.readers), &change, now).await?;
+        // Hosts choose their children's versions from memory, which a poll of the store corrects.
+        self.waker.wake(&self.readers, None, changed == FlowChanged::Done, &[]).await;
+        Ok(changed)
+    }
+
     async fn definition(&self, digest: Digest) -> Result<Option<Definition>> {
         read::definition(&self.readers, digest).await
     }

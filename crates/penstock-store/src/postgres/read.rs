@@ -236,12 +236,20 @@ pub(super) async fn definition(pool: &Pool, digest: Digest) -> Result<Option<Def
 
 pub(super) async fn catalog(pool: &Pool, flow: Option<String>) -> Result<Catalog> {
     // Read first: a revision that is older than the list only costs a start one more try.
-    let revision = pool.one("SELECT coalesce(max(revision), 0) FROM ps_catalog").await?;
-    let sql = "SELECT c.flow, c.version, d.digest, c.deployed_at FROM ps_catalog c JOIN ps_definitions d ON d.id = c.definition
+    let revision = pool.one("SELECT coalesce(max(revision), 0) FROM ps_flows").await?;
+    let sql = "SELECT c.flow, c.version, d.digest, c.deployed_at, c.directory, c.version IS NOT DISTINCT FROM f.promoted, f.is_disabled
+               FROM ps_catalog c JOIN ps_definitions d ON d.id = c.definition JOIN ps_flows f ON f.flow = c.flow
                WHERE $1 IS NULL OR c.flow = $1 ORDER BY c.flow, c.revision";
     let read = |row: &Row| {
-        let (flow, version) = (row.try_get(0)?, row.try_get(1)?);
-        Ok(Version { flow, version, digest: row.try_get::<_, Hash>(2)?.0, deployed_at: row.try_get(3)? })
+        Ok(Version {
+            flow: row.try_get(0)?,
+            version: row.try_get(1)?,
+            digest: row.try_get::<_, Hash>(2)?.0,
+            deployed_at: row.try_get(3)?,
+            directory: optional_text(row, 4)?,
+            is_promoted: row.try_get(5)?,
+            is_disabled: row.try_get(6)?,
+        })
     };
     let versions = if has_nul(&flow) { Vec::new() } else { pool.read(sql, &[param(&flow)], read).await? };
     Ok(Catalog { revision, versions })

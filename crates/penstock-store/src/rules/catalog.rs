@@ -1,11 +1,9 @@
 //! Changes that need no host: deploys and tokens.
 
-use super::locks::{Lock, Mode};
-use super::pruning;
+use super::{flows, pruning};
 use crate::rows::statements::catalog;
-use crate::rows::statements::schedules::{self, ScheduleRow};
 use crate::rows::{Backend, Call, Decode, Outcome, Pipeline};
-use crate::{Definition, Deployed, Listing, Micros, Plan, SchedulePlan, Token};
+use crate::{Definition, Deployed, Listing, Micros, Plan, Token};
 
 pub(crate) async fn deploy<B: Backend>(
     backend: &mut B,
@@ -15,12 +13,10 @@ pub(crate) async fn deploy<B: Backend>(
     now: Micros,
 ) -> Outcome<Deployed> {
     let (mut db, Definition { digest, flow, version, .. }) = (Pipeline::new(backend), definition);
-    // This lock also makes patterns commit in the order of their numbers, so a router that has learnt one has all before it.
-    Lock::Catalog.wait(Mode::Exclusive, &mut db);
-    Lock::Schedule(flow).wait(Mode::Exclusive, &mut db);
+    let mut row = flows::lock(&mut db, flow).await?;
     let known = db.send(catalog::definition_id(*digest));
     let (versions, known) = (db.read(catalog::versions(flow)).await?, db.first(known).await?);
-    let listed = versions.iter().find(|listed| listed.0 == *version).map(|listed| listed.2);
+    let listed = versions.iter().find(|listed| listed.version == *version).map(|listed| listed.definition);
     let deployed = match (listed, listing) {
         (Some(_), _) if listed == known => Deployed::Unchanged,
         (Some(_), Listing::Add) => return db.finish().await.map(|()| Deployed::Conflict),
@@ -34,12 +30,20 @@ pub(crate) async fn deploy<B: Backend>(
     // One that has no rule may have been pruned since the engine checked for it.
     db.send_all(plan.limits.iter().map(|name| catalog::add_limit(name)));
     db.send_all([id].into_iter().chain(listed).map(|id| pruning::keep(id, now)));
+    let directory = plan.directory.as_deref();
     if deployed != Deployed::Unchanged && listing != Listing::Unlisted {
         db.send(catalog::unlist(flow, version));
-        db.send(catalog::list(flow, version, &plan.rank, id, now));
-        if versions.iter().all(|other| other.0 == *version || other.1 <= plan.rank) {
-            set_schedule(&mut db, flow, id, plan.schedule.as_ref(), now).await?;
+        db.send(catalog::list(flow, version, &plan.rank, id, directory, now));
+        let promoted = versions.iter().find(|listed| Some(&listed.version) == row.promoted.as_ref());
+        let is_higher_release = !plan.is_prerelease && promoted.is_none_or(|promoted| promoted.rank <= plan.rank);
+        if is_higher_release || row.promoted.as_ref() == Some(version) {
+            let schedule = plan.schedule.as_ref().map(|schedule| (id, schedule));
+            row.is_paused = flows::set_schedule(&mut db, flow, &row, row.is_disabled, schedule, now).await?;
+            row.promoted = Some(version.clone());
         }
+        flows::put(&mut db, flow, &row);
+    } else if let Some(directory) = directory {
+        db.send(catalog::set_directory(flow, version, directory));
     }
     db.finish().await.map(|()| deployed)
 }
@@ -53,44 +57,6 @@ async fn store<B: Backend>(db: &mut Pipeline<'_, B>, definition: &Definition) ->
         None => db.read_one(catalog::add_needs(&names)).await?,
     };
     db.read_one(catalog::add_definition(*digest, flow, version, needs, source)).await
-}
-
-/// While its trigger stays the same, a new version keeps the time that is due.
-async fn set_schedule<B: Backend>(
-    db: &mut Pipeline<'_, B>,
-    flow: &str,
-    definition: i64,
-    plan: Option<&SchedulePlan>,
-    now: Micros,
-) -> Outcome<()> {
-    db.send(schedules::delete_topics(flow));
-    let Some(SchedulePlan { priority, trigger, first_at, rest, topics }) = plan.cloned() else {
-        db.send(schedules::delete(flow));
-        return Ok(());
-    };
-    let old = db.read(schedules::get(flow)).await?.pop().map(|(old, _)| old);
-    let (since, due_at) =
-        old.as_ref().filter(|old| old.trigger == trigger).map_or((now, first_at), |old| (old.since, old.due_at));
-    let (is_paused, running, last_run, last_at, skipped) =
-        old.map(|old| (old.is_paused, old.running, old.last_run, old.last_at, old.skipped)).unwrap_or_default();
-    let is_put_off = false;
-    let schedule = ScheduleRow {
-        definition,
-        trigger,
-        priority,
-        rest,
-        since,
-        due_at,
-        is_paused,
-        is_put_off,
-        running,
-        last_run,
-        last_at,
-        skipped,
-    };
-    db.send(schedules::put(flow, &schedule));
-    db.send_all(topics.into_iter().map(|topic| schedules::add_topic(flow, topic)));
-    Ok(())
 }
 
 async fn changes_a_row<B: Backend, R: Decode>(backend: &mut B, call: Call<R>) -> Outcome<bool> {

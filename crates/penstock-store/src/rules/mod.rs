@@ -7,6 +7,7 @@ mod batch;
 mod broadcasts;
 pub(crate) mod catalog;
 mod events;
+pub(crate) mod flows;
 mod hosts;
 mod inbox;
 mod jobs;

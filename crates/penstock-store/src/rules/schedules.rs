@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::locks::{Lock, Mode};
 use super::unit::Unit;
+use crate::rows::statements::catalog;
 use crate::rows::statements::schedules::{self, ScheduleRow};
 use crate::rows::{Backend, Outcome};
 use crate::{Digest, Pause};
@@ -81,6 +82,10 @@ pub(super) async fn end_run<B: Backend>(unit: &mut Unit<'_, B>, id: Uuid) -> Out
 pub(super) async fn pause<B: Backend>(unit: &mut Unit<'_, B>, pauses: &[Pause]) -> Outcome<()> {
     load(unit, pauses.iter().map(|pause| pause.flow.as_str()).collect()).await?;
     for pause in pauses {
+        // The schedule of a disabled flow stays paused until that is enabled.
+        if !unit.db.read(catalog::pause_if_disabled(&pause.flow, pause.is_paused)).await?.is_empty() {
+            continue;
+        }
         update(unit, &pause.flow, |schedule, _| {
             if schedule.is_paused != pause.is_paused {
                 (schedule.is_paused, schedule.is_put_off) = (pause.is_paused, false);

@@ -15,12 +15,16 @@ pub(super) fn definition(db: &Connection, digest: Digest) -> Result<Option<Defin
 
 pub(super) fn list(db: &Connection, flow: Option<&str>) -> Result<Catalog> {
     // Read first: a revision that is older than the list only costs a start one more try.
-    let revision = db.one("SELECT coalesce(max(revision), 0) FROM ps_catalog", [], only)?;
+    let revision = db.one("SELECT coalesce(max(revision), 0) FROM ps_flows", [], only)?;
     let versions = db.all(
-        "SELECT c.flow, c.version, d.digest, c.deployed_at FROM ps_catalog c JOIN ps_definitions d ON d.id = c.definition
+        "SELECT c.flow, c.version, d.digest, c.deployed_at, c.directory, c.version IS f.promoted, f.is_disabled
+         FROM ps_catalog c JOIN ps_definitions d ON d.id = c.definition JOIN ps_flows f ON f.flow = c.flow
          WHERE ?1 IS NULL OR c.flow = ?1 ORDER BY c.flow, c.revision",
         [flow],
-        |row| tuple(row).map(|(flow, version, digest, deployed_at)| Version { flow, version, digest, deployed_at }),
+        |row| {
+            let (flow, version, digest, deployed_at, directory, is_promoted, is_disabled) = tuple(row)?;
+            Ok(Version { flow, version, digest, deployed_at, directory, is_promoted, is_disabled })
+        },
     )?;
     Ok(Catalog { revision, versions })
 }

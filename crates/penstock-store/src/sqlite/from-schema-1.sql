@@ -116,3 +116,16 @@ CREATE TABLE ps_patterns (
 ) STRICT;
 INSERT INTO ps_patterns (id, pattern) SELECT * FROM ps_copy;
 DROP TABLE ps_copy;
+
+ALTER TABLE ps_catalog ADD directory TEXT;
+CREATE TABLE ps_flows (
+    revision    INTEGER PRIMARY KEY AUTOINCREMENT,
+    flow        TEXT    NOT NULL UNIQUE,
+    promoted    TEXT,
+    is_disabled INTEGER NOT NULL,
+    is_paused   INTEGER NOT NULL
+) STRICT;
+-- In format 1, starts and schedules used the highest version, even if that was a prerelease.
+INSERT INTO ps_flows (flow, promoted, is_disabled, is_paused)
+SELECT flow, (SELECT version FROM ps_catalog c WHERE c.flow = f.flow ORDER BY rank DESC LIMIT 1), false, false
+FROM (SELECT DISTINCT flow FROM ps_catalog) f;

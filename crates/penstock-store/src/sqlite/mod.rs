@@ -210,6 +210,10 @@ impl Definitions for SqliteStore {
         self.write(async move |writer| rules::catalog::deploy(writer, &definition, listing, &plan, now).await).await
     }
 
+    async fn change_flow(&self, change: FlowChange, now: Micros) -> Result<FlowChanged> {
+        self.write(async move |writer| rules::flows::change(writer, &change, now).await).await
+    }
+
     async fn definition(&self, digest: Digest) -> Result<Option<Definition>> {
         self.read(move |db| catalog::definition(db, digest)).await
     }

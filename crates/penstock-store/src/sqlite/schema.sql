@@ -45,7 +45,18 @@ CREATE TABLE ps_catalog (
     rank        BLOB    NOT NULL,  -- sorts as its version does
     definition  INTEGER NOT NULL,
     deployed_at INTEGER NOT NULL,
+    directory   TEXT,              -- the served directory that it came from
     UNIQUE (flow, version)
+) STRICT;
+
+-- A flow's row is made anew with each change to it or to its versions, and stays when it is deleted. So the highest
+-- revision here is that of the whole catalog.
+CREATE TABLE ps_flows (
+    revision    INTEGER PRIMARY KEY AUTOINCREMENT,
+    flow        TEXT    NOT NULL UNIQUE,
+    promoted    TEXT,
+    is_disabled INTEGER NOT NULL,
+    is_paused   INTEGER NOT NULL
 ) STRICT;
 
 CREATE TABLE ps_instances (
@@ -252,7 +263,7 @@ CREATE TABLE ps_notifications (
     PRIMARY KEY (owner, instance, kind, version)
 ) STRICT, WITHOUT ROWID;
 
--- Of the highest version of each flow, if that has one.
+-- Of the promoted version of each flow, if that has one.
 CREATE TABLE ps_schedules (
     flow       TEXT PRIMARY KEY,
     definition INTEGER NOT NULL,

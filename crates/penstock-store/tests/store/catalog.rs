@@ -14,7 +14,15 @@ async fn a_definition_reads_back_as_it_was_deployed(store: &impl Store) {
 
     assert_eq!(store.definition([1; 32]).await.unwrap(), Some(order(1)));
     let catalog = store.catalog(None).await.unwrap();
-    let version = Version { flow: "shop/order".into(), version: "1.0.0".into(), digest: [1; 32], deployed_at: NOW };
+    let version = Version {
+        flow: "shop/order".into(),
+        version: "1.0.0".into(),
+        digest: [1; 32],
+        deployed_at: NOW,
+        directory: None,
+        is_promoted: true,
+        is_disabled: false,
+    };
     assert_eq!((empty.versions, catalog.versions), (vec![], vec![version]));
     assert!(catalog.revision > empty.revision);
 }
@@ -71,7 +79,27 @@ async fn the_catalog_can_be_read_for_one_flow(store: &impl Store) {
     }
 }
 
+async fn a_change_to_a_flow_counts_only_on_the_catalog_that_it_was_decided_on(store: &impl Store) {
+    deploy(store, order(1)).await;
+    let before = store.catalog(None).await.unwrap();
+    let deletion = |revision| FlowChange {
+        flow: "shop/order".into(),
+        revision,
+        unlisted: vec!["1.0.0".into()],
+        is_deletion: true,
+        ..FlowChange::default()
+    };
+
+    assert_eq!(store.change_flow(deletion(before.revision - 1), NOW).await.unwrap(), FlowChanged::Stale);
+    assert_eq!(store.catalog(None).await.unwrap(), before);
+    assert_eq!(store.change_flow(deletion(before.revision), NOW).await.unwrap(), FlowChanged::Done);
+
+    let after = store.catalog(None).await.unwrap();
+    assert!(after.versions.is_empty() && after.revision > before.revision);
+}
+
 contract!(
+    a_change_to_a_flow_counts_only_on_the_catalog_that_it_was_decided_on,
     a_definition_reads_back_as_it_was_deployed,
     a_repeated_or_conflicting_deployment_changes_nothing,
     a_replacement_leaves_instances_their_definition,

@@ -41,7 +41,7 @@ pub struct Report {
 /// All that advice goes by.
 struct Case<'a> {
     settings: &'a Settings,
-    /// The highest version of each.
+    /// The promoted version of each, or the highest if none is promoted.
     flows: BTreeMap<String, Arc<Flow>>,
     /// Those that take from the queue.
     hosts: usize,
@@ -70,9 +70,11 @@ fn of_files(case: &Case<'_>) -> Vec<Advice> {
 }
 
 async fn examine(host: &Host) -> Result<Report, Error> {
-    let highest = BTreeMap::from_iter(host.flows.list(None).await?.0.into_iter().map(|it| (it.flow, it.digest)));
+    let mut versions = host.flows.list(None).await?.0;
+    versions.sort_by_key(|it| it.is_promoted);
+    let in_use = BTreeMap::from_iter(versions.into_iter().map(|it| (it.flow, it.digest)));
     let mut flows = BTreeMap::new();
-    for (name, digest) in highest {
+    for (name, digest) in in_use {
         flows.extend(host.flows.by_digest(digest).await.ok().map(|flow| (name, flow)));
     }
     let hosts = host.store.hosts().await?.iter().filter(|it| it.background_workers > 0).count();

@@ -28,6 +28,7 @@ pub struct Builder {
     secrets: Vec<(String, String)>,
     pub(crate) mode: HostMode,
     pub(crate) clock: Clock,
+    pub(crate) awaits_directory: bool,
 }
 
 impl Engine {
@@ -48,6 +49,7 @@ impl Builder {
             secrets,
             mode: HostMode::Serve,
             clock: Clock::System,
+            awaits_directory: false,
         }
     }
 
@@ -120,6 +122,6 @@ impl Builder {
         }
         let actions = Actions::new(self.functions, self.permissions, &settings, environment);
         let store = self.store.open(&settings).await?;
-        Ok(Engine::new(Host::open(store, settings, actions, self.mode, self.clock).await?))
+        Ok(Engine::new(Host::open(store, settings, actions, self.mode, self.clock, !self.awaits_directory).await?))
     }
 }

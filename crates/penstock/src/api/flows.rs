@@ -1,4 +1,4 @@
-//! Deploying flows, and finding those that are deployed.
+//! Deploying flows, finding those that are deployed, and choosing the versions that run.
 
 use std::time::SystemTime;
 
@@ -21,6 +21,8 @@ pub struct Deployment {
     pub version: String,
     /// False if this version was already deployed with the same content.
     pub changed: bool,
+    /// Starts by the flow's name now run this version.
+    pub is_promoted: bool,
     /// What the file may not do as its author meant.
     pub advice: Vec<Diagnostic>,
 }
@@ -37,6 +39,10 @@ pub struct FlowVersion {
     pub deployed_at: SystemTime,
     /// Identifies its content.
     pub digest: [u8; 32],
+    /// Starts by the flow's name run it, and its schedule is the flow's.
+    pub is_promoted: bool,
+    /// The whole flow takes no starts.
+    pub is_disabled: bool,
 }
 
 /// One version of a flow, with its file.
@@ -53,8 +59,8 @@ pub struct DeployedFlow {
     pub source: String,
 }
 
-fn flow_version(Version { flow, version, digest, deployed_at }: Version) -> FlowVersion {
-    FlowVersion { flow, version, digest, deployed_at: time(deployed_at) }
+fn flow_version(Version { flow, version, digest, deployed_at, is_promoted, is_disabled, .. }: Version) -> FlowVersion {
+    FlowVersion { flow, version, digest, deployed_at: time(deployed_at), is_promoted, is_disabled }
 }
 
 /// The deployed flows. [`Engine::flows`] gives it.
@@ -66,12 +72,37 @@ impl Flows<'_> {
         Ok(self.0.flows.list(None).await?.0.into_iter().map(flow_version).collect())
     }
 
-    /// `namespace/name@version`, or `namespace/name` at its highest version.
+    /// `namespace/name@version`, or `namespace/name` at its promoted version. If none is promoted, at its highest.
     pub async fn get(&self, flow: &str) -> Result<DeployedFlow, Error> {
         let (versions, found, _) = self.0.flows.find(flow).await?;
         let definition = self.0.flows.definition(found.digest).await?;
         let versions = versions.into_iter().map(|it| it.version).collect();
         Ok(DeployedFlow { version: flow_version(found), versions, needs: definition.needs, source: definition.source })
+    }
+
+    /// The versions of `namespace/name`, from the lowest.
+    pub async fn versions(&self, flow: &str) -> Result<Vec<FlowVersion>, Error> {
+        Ok(self.0.flows.versions_of(flow).await?.0.into_iter().map(flow_version).collect())
+    }
+
+    /// Chooses the version that starts by name and the schedule use. Promoting an earlier one is a roll-back.
+    pub async fn promote(&self, flow: &str, version: &str) -> Result<(), Error> {
+        self.0.promote(flow, version).await
+    }
+
+    /// Refuses new starts of every version, and stops the schedule. Its instances go on.
+    pub async fn disable(&self, flow: &str) -> Result<(), Error> {
+        self.0.set_disabled(flow, true).await
+    }
+
+    /// Lets a disabled flow start instances again. What its schedule missed is not made up for.
+    pub async fn enable(&self, flow: &str) -> Result<(), Error> {
+        self.0.set_disabled(flow, false).await
+    }
+
+    /// Removes every version, and the schedule. It fails with [`Error::FlowInUse`] while any instance has not ended.
+    pub async fn delete(&self, flow: &str) -> Result<(), Error> {
+        self.0.delete_flow(flow).await
     }
 }
 
@@ -81,18 +112,26 @@ impl Engine {
         Flows(self.host())
     }
 
-    /// Checks a flow, in YAML or JSON, and stores it. Deploying the same content again does nothing.
+    /// Checks a flow, in YAML or JSON, and stores it. A release above the promoted version is promoted.
+    /// Deploying the same content again does nothing.
     pub async fn deploy(&self, source: &str) -> Result<Deployment, Error> {
-        deploy(self.host(), source, Listing::Add).await
+        deploy(self.host(), source, Listing::Add, None).await
     }
 
     /// As [`Self::deploy`], even if this version is deployed with other content. Its instances keep theirs.
     pub async fn replace(&self, source: &str) -> Result<Deployment, Error> {
-        deploy(self.host(), source, Listing::Replace).await
+        deploy(self.host(), source, Listing::Replace, None).await
     }
 }
 
-async fn deploy(host: &Host, source: &str, listing: Listing) -> Result<Deployment, Error> {
-    let (chosen, changed, advice) = host.define(source, listing).await?;
-    Ok(Deployment { flow: name_of(&chosen.flow), version: chosen.flow.version.clone(), changed, advice })
+pub(crate) async fn deploy(
+    host: &Host,
+    source: &str,
+    listing: Listing,
+    directory: Option<&str>,
+) -> Result<Deployment, Error> {
+    let (chosen, changed, advice) = host.define(source, listing, directory).await?;
+    let (flow, version) = (name_of(&chosen.flow), chosen.flow.version.clone());
+    let is_promoted = host.flows.list(Some(&flow)).await?.0.iter().any(|it| it.is_promoted && it.version == version);
+    Ok(Deployment { flow, version, changed, is_promoted, advice })
 }

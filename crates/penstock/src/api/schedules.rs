@@ -16,7 +16,7 @@ use crate::runtime::Host;
 pub struct Schedule {
     /// As `namespace/name`.
     pub flow: String,
-    /// The highest, which is the one that it starts.
+    /// The promoted version, which is the one that it starts.
     pub version: String,
     /// In words.
     pub trigger: String,

@@ -20,7 +20,7 @@ use crate::runtime::catalog::name_of;
 use crate::runtime::{Accepted, Host, StartOptions, Target};
 
 impl Engine {
-    /// Prepares a start of `namespace/name@version`, or of `namespace/name` at its highest version.
+    /// Prepares a start of `namespace/name@version`, or of `namespace/name` at its promoted version.
     /// Awaiting it makes the start.
     pub fn start(&self, flow: &str, input: impl Serialize) -> Start {
         Start::new(self.host().clone(), Target::Named(flow.to_owned()), serde_json::to_vec(&input))
@@ -28,7 +28,7 @@ impl Engine {
 
     /// As [`Self::start`], for a flow's file that is not deployed. No other start can name it.
     pub async fn start_source(&self, source: &str, input: impl Serialize) -> Result<Start, Error> {
-        let (chosen, ..) = self.host().define(source, Listing::Unlisted).await?;
+        let (chosen, ..) = self.host().define(source, Listing::Unlisted, None).await?;
         Ok(Start::new(self.host().clone(), Target::Given(chosen), serde_json::to_vec(&input)))
     }
 
@@ -60,8 +60,8 @@ impl Start {
 
     /// Fails now if the start would be refused, as far as that is known without making it.
     pub async fn checked(self) -> Result<Self, Error> {
-        let (chosen, input) = (self.host.choose(&self.target, &self.options).await?, self.input?);
-        self.host.tags(&chosen.flow, &input, &self.options)?;
+        let input = self.input?;
+        self.host.check_start(&self.target, &input, &self.options).await?;
         Ok(Self { input: Ok(input), ..self })
     }
 

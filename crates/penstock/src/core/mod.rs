@@ -17,3 +17,4 @@ pub(crate) mod residency;
 pub(crate) mod scheduler;
 pub(crate) mod schedules;
 pub(crate) mod splitting;
+pub(crate) mod versions;

@@ -21,6 +21,8 @@ pub(crate) fn level(priority: penstock_flow::Priority) -> Priority {
 pub(crate) fn plan(flow: &Flow, now: Timestamp) -> Plan {
     Plan {
         rank: semver::Version::parse(&flow.version).map(|version| rank(&version)).unwrap_or_default(),
+        is_prerelease: !super::versions::is_release(&flow.version),
+        directory: None,
         schedule: flow.schedule.as_ref().map(|schedule| schedule_plan(schedule, level_of(flow), now)),
         watches: flow.watches.iter().map(|at| LifecycleEvent::ALL[*at]).collect(),
         patterns: flow.patterns.iter().cloned().collect(),

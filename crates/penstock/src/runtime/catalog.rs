@@ -51,6 +51,10 @@ pub(crate) fn missing() -> Error {
     Error::FlowNotFound("the definition is missing from the store".to_owned())
 }
 
+fn its_versions(versions: &[Version]) -> String {
+    format!("its versions are {}", Vec::from_iter(versions.iter().map(|it| it.version.as_str())).join(", "))
+}
+
 /// Compiling a large flow takes too long for an async thread. `functions` is `None` for a flow from the store.
 pub(crate) async fn compile(source: String, functions: Option<Vec<String>>, bounds: Bounds) -> Result<Flow, Error> {
     let compile = move || match &functions {
@@ -72,14 +76,15 @@ impl Catalog {
         flow: Flow,
         source: &str,
         listing: Listing,
+        directory: Option<&str>,
         now: Timestamp,
     ) -> Result<(Chosen, bool), Error> {
         let (digest, name, version) = (flow.digest(), name_of(&flow), flow.version.clone());
         let needs = flow.needs.iter().map(need_name).collect();
         let definition =
             Definition { digest, flow: name.clone(), version: version.clone(), source: source.to_owned(), needs };
-        let deployed =
-            self.store.deploy(definition, listing, crate::core::plan::plan(&flow, now), now.as_micros()).await?;
+        let plan = Plan { directory: directory.map(str::to_owned), ..crate::core::plan::plan(&flow, now) };
+        let deployed = self.store.deploy(definition, listing, plan, now.as_micros()).await?;
         if deployed == Deployed::Conflict {
             // A store of format 1 lists a flow under the digest of its rounded numbers.
             let reference = format!("{name}@{version}");
@@ -126,27 +131,40 @@ impl Catalog {
         Ok((catalog.versions, catalog.revision))
     }
 
-    /// `namespace/name@version`, or without a version the highest.
+    /// `namespace/name@version`, or without a version the promoted one, for a start.
     pub async fn by_name(&self, reference: &str) -> Result<Chosen, Error> {
         let known = || self.by_name.lock().get(reference).cloned();
         let _turn = if known().is_none() { Some(self.finding.lock().await) } else { None };
         if let Some(chosen) = known() {
             return Ok(chosen);
         }
-        let (_, found, revision) = self.find(reference).await?;
+        let (versions, found, revision) = self.find(reference).await?;
+        if found.is_disabled {
+            return Err(Error::FlowDisabled(found.flow));
+        } else if !found.is_promoted && !reference.contains('@') {
+            let help = format!("name one, or promote one; {}", its_versions(&versions));
+            return Err(Error::FlowNotFound(format!("no version of `{reference}` is promoted, so {help}")));
+        }
         let chosen =
             Chosen { flow: self.by_digest(found.digest).await?, digest: found.digest, catalog: Some(revision) };
         self.by_name.lock().insert(reference.to_owned(), chosen.clone());
         Ok(chosen)
     }
 
-    /// A flow's versions, the one that `reference` means, and the catalog's revision.
+    /// As [`Self::list`], for a flow that must be deployed.
+    pub async fn versions_of(&self, flow: &str) -> Result<(Vec<Version>, i64), Error> {
+        let (versions, revision) = self.list(Some(flow)).await?;
+        if versions.is_empty() { Err(self.not_found(flow, flow, &[]).await) } else { Ok((versions, revision)) }
+    }
+
+    /// A flow's versions, the one that `reference` means, and the catalog's revision. A name alone means the promoted
+    /// version, or the highest if none is promoted.
     pub async fn find(&self, reference: &str) -> Result<(Vec<Version>, Version, i64), Error> {
         let (name, version) =
             reference.split_once('@').map_or((reference, None), |(name, version)| (name, Some(version)));
         let (versions, revision) = self.list(Some(name)).await?;
-        let Some(found) = versions.iter().rfind(|it| version.is_none_or(|version| it.version == version)).cloned()
-        else {
+        let named = versions.iter().filter(|it| version.is_none_or(|version| it.version == version));
+        let Some(found) = named.max_by_key(|it| it.is_promoted).cloned() else {
             return Err(self.not_found(name, reference, &versions).await);
         };
         Ok((versions, found, revision))
@@ -159,10 +177,7 @@ impl Catalog {
             let unqualified = unqualified.map(|it| format!("did you mean `{}`?", it.flow));
             unqualified.or_else(|| did_you_mean(name, all.iter().map(|it| it.flow.as_str())))
         } else {
-            Some(format!(
-                "its versions are {}",
-                Vec::from_iter(versions.iter().map(|it| it.version.as_str())).join(", ")
-            ))
+            Some(its_versions(versions))
         };
         let help = help.map(|help| format!("; {help}")).unwrap_or_default();
         Error::FlowNotFound(format!("no flow `{reference}` is deployed{help}"))

@@ -70,6 +70,7 @@ fn cause_in_store(error: &Error) -> Option<&StoreError> {
 
 impl Host {
     pub(super) async fn do_jobs(&self, jobs: Jobs) {
+        _ = self.may_do_jobs.subscribe().wait_for(|may| *may).await;
         let next_job = if jobs == Jobs::HighTriggers { &self.next_high_job } else { &self.next_job };
         let (mut next_job, up_since, mut failed) = (next_job.subscribe(), self.clock.now(), Failed::default());
         loop {

@@ -4,10 +4,11 @@ use futures_util::future::join_all;
 use penstock_flow::definition::nesting::{deadlock, latest};
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::{Flow, check_limit_name};
-use penstock_store::{Adjustment, Filter, LimitRecord, RuleChange, Status};
+use penstock_store::{Adjustment, Filter, LimitRecord, RuleChange, Status, Version};
 
 use super::{Host, HostMode};
 use crate::core::batcher::SystemChange;
+use crate::core::versions::is_release;
 use crate::error::Error;
 use crate::runtime::catalog::name_of;
 
@@ -55,7 +56,8 @@ impl Host {
     }
 
     /// Refuses a flow that names an unknown limit, or that could deadlock with the versions that are in use.
-    pub async fn check_limits(&self, flow: &Flow) -> Result<(), Error> {
+    /// `is_promotion` if it is to be promoted whatever its version.
+    pub async fn check_limits(&self, flow: &Flow, is_promotion: bool) -> Result<(), Error> {
         let mut nestings = flow.nestings();
         if nestings.is_empty() {
             return Ok(());
@@ -65,15 +67,17 @@ impl Host {
             return Err(Error::InvalidRequest(unknown(name, &known)));
         }
         let listed = if known.is_empty() { Vec::new() } else { self.flows.list(None).await?.0 };
-        let mut versions = Vec::from_iter(listed.into_iter().map(|it| (it.flow, it.version, Some(it.digest))));
-        versions.retain(|it| (&it.0, &it.1) != (&name_of(flow), &flow.version));
-        versions.push((name_of(flow), flow.version.clone(), None));
-        versions.sort_by_cached_key(|it| (it.0.clone(), semver::Version::parse(&it.1).ok()));
-        let highest = versions.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last);
-        nestings.extend(highest.map(|(name, version, _)| latest(name, version)));
+        let (own_name, parse) = (name_of(flow), |version: &str| semver::Version::parse(version).ok());
+        let promoted = listed.iter().find(|it| it.flow == own_name && it.is_promoted).map(|it| it.version.as_str());
+        let is_higher_release = is_release(&flow.version) && promoted.and_then(parse) <= parse(&flow.version);
+        let is_promoted = is_promotion || is_higher_release || promoted == Some(&flow.version);
+        let stays_promoted = listed.iter().filter(|it| it.is_promoted && !(is_promoted && it.flow == own_name));
+        nestings.extend(stays_promoted.map(|it| latest(&it.flow, &it.version)));
+        nestings.extend(is_promoted.then(|| latest(&own_name, &flow.version)));
         let mut others = Vec::new();
-        for (name, version, digest) in versions {
-            let Some(digest) = digest else { continue };
+        for Version { flow: name, version, digest, .. } in
+            listed.into_iter().filter(|it| it.flow != own_name || it.version != flow.version)
+        {
             let own = self.flows.by_digest(digest).await?.nestings();
             if !own.is_empty() && self.is_under_way(&name, &version).await? {
                 nestings.extend(own);
@@ -81,7 +85,7 @@ impl Host {
                 others.push((latest(&name, &version).1, own));
             }
         }
-        // The rest count if they are the highest, or if one that counts names them as its child.
+        // The rest count if they are promoted, or if one that counts names them as its child.
         while let Some(at) = others.iter().position(|other| nestings.iter().any(|it| it.1 == other.0)) {
             nestings.extend(others.swap_remove(at).1);
         }

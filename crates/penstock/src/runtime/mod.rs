@@ -9,6 +9,7 @@ mod commands;
 mod committer;
 mod dispatcher;
 mod driver;
+mod flows;
 mod handle;
 mod limits;
 mod long_work;
@@ -78,6 +79,8 @@ pub(crate) struct Host {
     next_job: watch::Sender<Option<Micros>>,
     /// As `next_job`, but only for the pending triggers of high work.
     next_high_job: watch::Sender<Option<Micros>>,
+    /// False until the flows of a served directory are deployed, since their old schedules must not fire meanwhile.
+    pub may_do_jobs: watch::Sender<bool>,
     /// Becomes true when the committer has given up the lease.
     has_left: watch::Sender<bool>,
 }
@@ -89,6 +92,7 @@ impl Host {
         actions: Actions,
         mode: HostMode,
         clock: Clock,
+        may_do_jobs: bool,
     ) -> Result<Arc<Self>, Error> {
         if mode == HostMode::Own {
             // Settings meant for a server must not leave it without a worker.
@@ -109,6 +113,7 @@ impl Host {
             elsewhere: watch::Sender::new(()),
             next_job: watch::Sender::new(None),
             next_high_job: watch::Sender::new(None),
+            may_do_jobs: watch::Sender::new(may_do_jobs),
             has_left: watch::Sender::new(false),
             store,
             settings,
@@ -142,15 +147,20 @@ impl Host {
     }
 
     /// Compiles a flow and stores it. Also tells whether that changed anything, and gives the advice on its file.
-    pub async fn define(&self, source: &str, listing: Listing) -> Result<(Chosen, bool, Vec<Diagnostic>), Error> {
+    pub async fn define(
+        &self,
+        source: &str,
+        listing: Listing,
+        directory: Option<&str>,
+    ) -> Result<(Chosen, bool, Vec<Diagnostic>), Error> {
         let functions = self.actions.function_names().into_iter().map(str::to_owned).collect();
         let flow = compile(source.to_owned(), Some(functions), self.settings.max.bounds).await?;
         if self.mode != HostMode::Client {
             self.actions.check(&flow)?;
         }
-        self.check_limits(&flow).await?;
+        self.check_limits(&flow, false).await?;
         let advice = flow.advice.clone();
-        let (chosen, has_changed) = self.flows.deploy(flow, source, listing, self.clock.now()).await?;
+        let (chosen, has_changed) = self.flows.deploy(flow, source, listing, directory, self.clock.now()).await?;
         if chosen.flow.schedule.is_some() {
             self.look_again();
         }

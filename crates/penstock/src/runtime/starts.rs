@@ -55,6 +55,18 @@ pub(crate) struct New {
 type Answer = oneshot::Receiver<Result<Started, Error>>;
 
 impl Host {
+    /// Finds what would refuse a start, apart from the lack of a worker and a key that has another input.
+    pub async fn check_start(&self, target: &Target, input: &Value, options: &StartOptions) -> Result<(), Error> {
+        match self.choose(target, options).await {
+            Err(Error::FlowDisabled(flow)) => self.known_of_disabled(flow, input, options).await.map(drop),
+            chosen => self.tags(&chosen?.flow, input, options).map(drop),
+        }
+    }
+
+    async fn known_of_disabled(&self, flow: String, input: &Value, options: &StartOptions) -> Result<Accepted, Error> {
+        self.known(flow.clone(), input, options).await?.ok_or(Error::FlowDisabled(flow))
+    }
+
     pub async fn start(
         self: &Arc<Self>,
         target: &Target,
@@ -62,9 +74,14 @@ impl Host {
         options: &StartOptions,
     ) -> Result<Accepted, Error> {
         loop {
-            let chosen = self.choose(target, options).await?;
+            let chosen = match self.choose(target, options).await {
+                Err(Error::FlowDisabled(flow)) => return self.known_of_disabled(flow, input, options).await,
+                chosen => chosen?,
+            };
             let (id, new, answer) = match self.offer(&chosen, input, options) {
-                Err(busy @ Error::Busy(_)) => return self.known(&chosen.flow, input, options).await?.ok_or(busy),
+                Err(busy @ Error::Busy(_)) => {
+                    return self.known(name_of(&chosen.flow), input, options).await?.ok_or(busy);
+                }
                 offered => offered?,
             };
             let Some(answer) = answer else { return Ok(Accepted { id, new: Some(new) }) };
@@ -225,10 +242,10 @@ impl Host {
         if is_quick || self.mode == HostMode::Own { Class::Pinned } else { Class::Background }
     }
 
-    /// A repeated start needs no worker, so it is not refused for the lack of one.
-    async fn known(&self, flow: &Flow, input: &Value, options: &StartOptions) -> Result<Option<Accepted>, Error> {
+    /// A repeated start needs no worker, and makes nothing new. So it is not refused by a busy host or a disabled flow.
+    async fn known(&self, flow: String, input: &Value, options: &StartOptions) -> Result<Option<Accepted>, Error> {
         let Some(key) = options.key.clone() else { return Ok(None) };
-        let filter = Filter { flow: Some(name_of(flow)), key: Some(key), limit: 1, ..Filter::default() };
+        let filter = Filter { flow: Some(flow), key: Some(key), limit: 1, ..Filter::default() };
         match self.store.instances(filter).await?.pop() {
             Some(record) => self.existing(record.id, input).await.map(Some),
             None => Ok(None),

@@ -26,6 +26,7 @@ mod selection;
 mod settings;
 mod starts;
 mod transactions;
+mod versions;
 #[cfg(feature = "postgres")]
 mod waited;
 mod zones;

@@ -7,6 +7,7 @@ macro_rules! pass_on_calls {
             $wrapper,
             Definitions {
                 deploy(definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Deployed;
+                change_flow(change: FlowChange, now: Micros) -> FlowChanged;
                 definition(digest: Digest) -> Option<Definition>;
                 catalog(flow: Option<String>) -> Catalog;
                 schedules() -> Vec<ScheduleRecord>;

@@ -86,3 +86,16 @@ CREATE INDEX ps_definitions_to_check ON ps_definitions (check_at);
 ALTER TABLE ps_patterns ADD definition int;
 DROP INDEX ps_patterns_once;
 CREATE UNIQUE INDEX ps_patterns_once ON ps_patterns (definition, sha256(pattern));
+
+ALTER TABLE ps_catalog ADD directory bytea;
+CREATE TABLE ps_flows (
+    revision    bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    flow        text   COLLATE "C" NOT NULL UNIQUE,
+    promoted    text   COLLATE "C",
+    is_disabled bool   NOT NULL,
+    is_paused   bool   NOT NULL
+);
+-- In format 1, starts and schedules used the highest version, even if that was a prerelease.
+INSERT INTO ps_flows (flow, promoted, is_disabled, is_paused)
+SELECT flow, (SELECT version FROM ps_catalog c WHERE c.flow = f.flow ORDER BY rank DESC LIMIT 1), false, false
+FROM (SELECT DISTINCT flow FROM ps_catalog) f;

@@ -51,9 +51,18 @@ CREATE TABLE ps_catalog (
     version     text   NOT NULL COLLATE "C",
     rank        bytea  NOT NULL,
     definition  int    NOT NULL,
-    deployed_at bigint NOT NULL
+    deployed_at bigint NOT NULL,
+    directory   bytea
 );
 CREATE INDEX ps_catalog_by_flow ON ps_catalog (flow);
+
+CREATE TABLE ps_flows (
+    revision    bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    flow        text   COLLATE "C" NOT NULL UNIQUE,
+    promoted    text   COLLATE "C",
+    is_disabled bool   NOT NULL,
+    is_paused   bool   NOT NULL
+);
 
 CREATE SEQUENCE ps_instance_numbers;
 CREATE TABLE ps_instances (

@@ -1,12 +1,41 @@
 //! Definitions, the catalog that lists them, patterns and tokens.
 
-use crate::rows::statements;
+use crate::rows::{fields, statements};
 use crate::{Digest, LifecycleEvent, Micros, Role};
 
+fields! {
+    struct Listed {
+        version: String,
+        rank: Vec<u8>,
+        definition: i64,
+    }
+
+    #[derive(Default)]
+    struct FlowRow {
+        promoted: Option<String>,
+        is_disabled: bool,
+        /// An operator has paused its schedule. It counts only while the flow is disabled, or has no schedule.
+        is_paused: bool,
+    }
+}
+
 statements! {
-    /// Each listed version of a flow, with its rank and its definition.
-    fn versions(flow: &str) -> (String, Vec<u8>, i64) =
-        "SELECT version, rank, definition FROM ps_catalog WHERE flow = @flow";
+    fn revision() -> i64 = "SELECT coalesce(max(revision), 0) FROM ps_flows";
+    fn flow(flow: &str) -> FlowRow = "SELECT promoted, is_disabled, is_paused FROM ps_flows WHERE flow = @flow";
+    fn delete_flow(flow: &str) -> () = "DELETE FROM ps_flows WHERE flow = @flow";
+    fn add_flow(flow: &str, row: &FlowRow) -> () =
+        "INSERT INTO ps_flows (flow, promoted, is_disabled, is_paused) VALUES (@flow, @promoted, $is_disabled, $is_paused)";
+    /// Gives a row if the flow is disabled.
+    fn pause_if_disabled(flow: &str, is_paused: bool) -> bool =
+        "UPDATE ps_flows SET is_paused = $is_paused WHERE flow = @flow AND is_disabled RETURNING is_paused";
+    /// The instances that have not ended, and those that events are about to start.
+    fn count_live(flow: &str) -> usize = "SELECT
+        (SELECT count(*) FROM ps_definitions d CROSS JOIN (VALUES (0), (1), (2), (3)) statuses CROSS JOIN (VALUES (0), (1), (2)) levels
+         CROSS JOIN ps_instances i {^INDEXED BY ps_instances_by_kind}
+         WHERE d.flow = @flow AND i.status = statuses.column1 AND i.priority = levels.column1 AND i.definition = d.id)
+        + (SELECT count(*) FROM ps_pending_triggers
+           WHERE lifecycle_event IS NULL AND definition IN (SELECT id FROM ps_definitions WHERE flow = @flow))";
+    fn versions(flow: &str) -> Listed = "SELECT version, rank, definition FROM ps_catalog WHERE flow = @flow";
     fn definition_id(digest: Digest) -> i64 = "SELECT id FROM ps_definitions WHERE digest = $digest";
     /// `names` is a JSON array, here and in the next.
     fn needs_id(names: &str) -> i64 = "SELECT id FROM ps_needs WHERE names = {ps_names(@names)^$names}";
@@ -14,8 +43,11 @@ statements! {
     fn add_definition(digest: Digest, flow: &str, version: &str, needs: i64, source: &str) -> i64 =
         "INSERT INTO ps_definitions (digest, flow, version, needs, source) VALUES ($digest, @flow, @version, $needs, $source) RETURNING id";
     fn unlist(flow: &str, version: &str) -> () = "DELETE FROM ps_catalog WHERE flow = @flow AND version = @version";
-    fn list(flow: &str, version: &str, rank: &[u8], definition: i64, now: Micros) -> () =
-        "INSERT INTO ps_catalog (flow, version, rank, definition, deployed_at) VALUES (@flow, @version, $rank, $definition, $now)";
+    fn list(flow: &str, version: &str, rank: &[u8], definition: i64, directory: Option<&str>, now: Micros) -> () =
+        "INSERT INTO ps_catalog (flow, version, rank, definition, directory, deployed_at)
+         VALUES (@flow, @version, $rank, $definition, $directory, $now)";
+    fn set_directory(flow: &str, version: &str, directory: &str) -> () =
+        "UPDATE ps_catalog SET directory = $directory WHERE flow = @flow AND version = @version";
     fn watch(event: LifecycleEvent) -> () = "INSERT INTO ps_watched (lifecycle_event) VALUES ($event) ON CONFLICT DO NOTHING";
     fn add_pattern(definition: i64, pattern: &str) -> () =
         "INSERT INTO ps_patterns (definition, pattern) VALUES ($definition, $pattern) ON CONFLICT DO NOTHING";

@@ -58,7 +58,7 @@ fields! {
 statements! {
     fn clock() -> Micros = concat!("SELECT ", clock!());
     fn context(host: Option<HostId>) -> Context = "SELECT
-        (SELECT coalesce(max(revision), 0) FROM ps_catalog),
+        (SELECT coalesce(max(revision), 0) FROM ps_flows),
         {(SELECT last_value * is_called::int FROM ps_event_numbers)^coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'ps_events'), 0)},
         (SELECT coalesce(max(id), 0) FROM ps_patterns),
         (SELECT coalesce(sum(1 << lifecycle_event), 0) FROM ps_watched),

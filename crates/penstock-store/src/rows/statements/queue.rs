@@ -116,5 +116,5 @@ statements! {
 
     fn outlook() -> Outlook = "SELECT
         (SELECT min((SELECT due_at FROM ps_timers WHERE priority = levels.column1 ORDER BY due_at LIMIT 1)) FROM (VALUES (0), (1), (2)) levels),
-        (SELECT min(grant_at) FROM ps_limits), (SELECT coalesce(max(revision), 0) FROM ps_catalog), EXISTS (SELECT 1 FROM ps_broadcasts)";
+        (SELECT min(grant_at) FROM ps_limits), (SELECT coalesce(max(revision), 0) FROM ps_flows), EXISTS (SELECT 1 FROM ps_broadcasts)";
 }

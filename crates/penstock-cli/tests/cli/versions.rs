@@ -1,0 +1,85 @@
+//! Rolling flows back and removing them, by command and by changing a served directory.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::*;
+
+fn versioned(name: &str, version: &str, more: &str) -> String {
+    flow(name, &format!("- say: {{ set: {{ version: '{version}' }} }}\n{more}")).replacen("1.0.0", version, 1)
+}
+
+fn listed(sandbox: &Sandbox) -> Vec<String> {
+    let flows = sandbox.run("flows --json").json()["flows"].take();
+    let describe = |it: &serde_json::Value| {
+        let [flow, version] = ["flow", "version"].map(|field| it[field].as_str().unwrap());
+        format!("{flow}@{version}{}", if it["promoted"] == true { "*" } else { "" })
+    };
+    flows.as_array().unwrap().iter().map(describe).collect()
+}
+
+async fn serve_once(sandbox: &Sandbox, directory: &str) {
+    let server = sandbox.serve(&format!("--flows {directory}")).await;
+    server.process.signal(Signal::TERM);
+    server.process.wait();
+}
+
+#[test]
+fn an_operator_rolls_a_flow_back_disables_it_and_deletes_it() {
+    let sandbox = Sandbox::new();
+    for version in ["1.0.0", "1.1.0", "2.0.0-canary"] {
+        sandbox.write("mail.yaml", versioned("mail", version, ""));
+        assert_eq!(sandbox.run("deploy mail.yaml").ok().contains("not promoted"), version.contains('-'));
+    }
+    sandbox.run("flows promote test/mail 3.0.0").fails(1, &["its versions are 1.0.0, 1.1.0, 2.0.0-canary"]);
+    sandbox.run("flows promote test/mail").fails(2, &["name the version"]);
+    sandbox.run("flows disable test/mail@1.1.0").fails(2, &["all versions"]);
+    sandbox.run("flows disable test/mial").fails(1, &["did you mean `test/mail`"]);
+    sandbox.run("flows promote test/mail@1.0.0").ok();
+    assert_eq!(listed(&sandbox), ["test/mail@1.0.0*", "test/mail@1.1.0", "test/mail@2.0.0-canary"]);
+    assert_eq!(sandbox.run("start test/mail --foreground --json").json()["output"], json!({ "version": "1.0.0" }));
+
+    let queued = sandbox.run("start test/mail --key first").ok().to_owned();
+    assert!(sandbox.run("flows disable test/mail").ok().contains("promoted, disabled"));
+    sandbox.run("start test/mail").fails(1, &["test/mail is disabled"]);
+    assert_eq!(sandbox.run("start test/mail --key first").ok(), queued);
+    sandbox.run("flows delete test/mail").fails(1, &["1 live instance"]);
+    sandbox.run(&format!("cancel {queued}")).ok();
+    assert_eq!(sandbox.run("flows delete test/mail").ok(), "test/mail deleted");
+    assert_eq!(listed(&sandbox), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_served_directory_is_the_truth_for_its_own_flows_from_the_first_moment() {
+    const SCHEDULE: &str = "schedule: { every: PT1H }";
+    let sandbox = Sandbox::new();
+    sandbox.write("by-hand.yaml", versioned("by-hand", "1.0.0", ""));
+    sandbox.run("deploy by-hand.yaml").ok();
+    sandbox.write("others/theirs.yaml", versioned("theirs", "1.0.0", ""));
+    serve_once(&sandbox, "others").await;
+    sandbox.write("flows/mail.yaml", versioned("mail", "1.1.0", SCHEDULE));
+    sandbox.write("flows/sweep.yaml", versioned("sweep", "1.0.0", SCHEDULE));
+    serve_once(&sandbox, "flows").await;
+    let store = rusqlite::Connection::open(sandbox.path("penstock.db")).unwrap();
+    assert_eq!(
+        store.execute("UPDATE ps_schedules SET since = since - 7200000000, due_at = due_at - 7200000000", []).unwrap(),
+        2
+    );
+
+    sandbox.write("flows/mail.yaml", versioned("mail", "1.0.0", ""));
+    std::fs::remove_file(sandbox.path("flows/sweep.yaml")).unwrap();
+    serve_once(&sandbox, "./flows/").await;
+
+    assert_eq!(listed(&sandbox), ["test/by-hand@1.0.0*", "test/mail@1.0.0*", "test/theirs@1.0.0*"]);
+    assert_eq!((sandbox.count("ps_instances"), sandbox.count("ps_schedules")), (0, 0));
+
+    sandbox.write("flows/mail.yaml", versioned("mail", "1.2.0", ""));
+    serve_once(&sandbox, "flows").await;
+    sandbox.run("flows promote test/mail 1.0.0").ok();
+    serve_once(&sandbox, "flows").await;
+    assert_eq!(listed(&sandbox)[1..3], ["test/mail@1.0.0*", "test/mail@1.2.0"]);
+
+    std::fs::remove_file(sandbox.path("flows/mail.yaml")).unwrap();
+    serve_once(&sandbox, "flows").await;
+    assert_eq!(listed(&sandbox), ["test/by-hand@1.0.0*", "test/theirs@1.0.0*"]);
+}

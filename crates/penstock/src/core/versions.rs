@@ -1,0 +1,77 @@
+//! Which versions of a flow stay deployed when the directory that they came from has changed.
+
+use std::collections::BTreeSet;
+
+use penstock_store::Version;
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Withdrawal {
+    pub unlisted: Vec<String>,
+    /// The version that is promoted afterwards.
+    pub promoted: Option<String>,
+}
+
+pub(crate) fn is_release(version: &str) -> bool {
+    semver::Version::parse(version).is_ok_and(|version| version.pre.is_empty())
+}
+
+/// `versions` are from the lowest, and `files` are those of them that the directory now has. `None` if all stay.
+///
+/// A version below the directory's highest release was upgraded from, and stays, since parents may name it. One above was
+/// rolled back from. That holds whichever directory it came from, because each release of a program may have its own.
+pub(crate) fn withdrawal(versions: &[Version], directory: &str, files: &BTreeSet<&str>) -> Option<Withdrawal> {
+    let has_file = |it: &Version| files.contains(it.version.as_str());
+    let highest = versions.iter().rposition(|it| has_file(it) && is_release(&it.version));
+    let is_withdrawn = |(at, it): &(usize, &Version)| match highest.or_else(|| versions.iter().rposition(has_file)) {
+        Some(highest) => *at > highest && it.directory.is_some() && !has_file(it),
+        None => it.directory.as_deref() == Some(directory),
+    };
+    let unlisted = Vec::from_iter(versions.iter().enumerate().filter(is_withdrawn).map(|(_, it)| it.version.clone()));
+    let promoted = match versions.iter().find(|it| it.is_promoted) {
+        Some(promoted) if unlisted.contains(&promoted.version) => highest.map(|at| &versions[at]),
+        promoted => promoted,
+    };
+    (!unlisted.is_empty()).then(|| Withdrawal { unlisted, promoted: promoted.map(|it| it.version.clone()) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each is `VERSION:DIRECTORY`, with a star if it is promoted.
+    fn withdrawn(versions: &str, files: &str) -> Option<String> {
+        let version = |text: &str| {
+            let (version, directory) = text.trim_end_matches('*').split_once(':').unwrap();
+            Version {
+                flow: "a/b".into(),
+                version: version.into(),
+                digest: [0; 32],
+                deployed_at: 0,
+                directory: Some(directory.to_owned()).filter(|it| !it.is_empty()),
+                is_promoted: text.ends_with('*'),
+                is_disabled: false,
+            }
+        };
+        let versions = Vec::from_iter(versions.split(' ').map(version));
+        let Withdrawal { unlisted, promoted } = withdrawal(&versions, "here", &files.split_whitespace().collect())?;
+        Some(format!("{} -> {}", unlisted.join(" "), promoted.unwrap_or_default()))
+    }
+
+    #[test]
+    fn versions_that_were_rolled_back_from_or_whose_flow_has_gone_are_withdrawn_and_no_others() {
+        for (versions, files, expected) in [
+            ("1.0.0:here 1.1.0:here*", "1.1.0", None),
+            ("1.0.0:here* 1.1.0:here", "1.1.0", None),
+            ("1.0.0:here 1.1.0:here 1.2.0:there*", "1.0.0", Some("1.1.0 1.2.0 -> 1.0.0")),
+            ("1.0.0:here 1.1.0:*", "1.0.0", None),
+            ("1.0.0:here 1.1.0:here* 2.0.0-rc:here", "1.0.0 2.0.0-rc", Some("1.1.0 -> 1.0.0")),
+            ("1.0.0:here* 2.0.0-rc:here", "2.0.0-rc", None),
+            ("1.0.0:here* 2.0.0-rc:here", "1.0.0", Some("2.0.0-rc -> 1.0.0")),
+            ("1.0.0:here 1.1.0:here*", "", Some("1.0.0 1.1.0 -> ")),
+            ("1.0.0:here 1.1.0:*", "", Some("1.0.0 -> 1.1.0")),
+            ("1.0.0:there*", "", None),
+        ] {
+            assert_eq!(withdrawn(versions, files).as_deref(), expected, "{versions} with the files {files}");
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Promotes, disables and deletes flows, and withdraws those that have left their directory.
+
+use std::collections::BTreeSet;
+
+use penstock_store::{FlowChange, FlowChanged, Version};
+
+use super::Host;
+use crate::core::plan::plan;
+use crate::core::versions::{Withdrawal, withdrawal};
+use crate::error::Error;
+
+impl Host {
+    /// `decide` is given the flow's versions, and a change that would leave all as it is. It is asked again if the catalog
+    /// has changed meanwhile.
+    async fn change_flow(
+        &self,
+        flow: &str,
+        decide: impl Fn(&[Version], &mut FlowChange) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        loop {
+            let (versions, revision) = self.flows.versions_of(flow).await?;
+            let promoted = versions.iter().find(|it| it.is_promoted).map(|it| it.version.clone());
+            let is_disabled = versions.iter().any(|it| it.is_disabled);
+            let mut change =
+                FlowChange { flow: flow.to_owned(), revision, promoted, is_disabled, ..FlowChange::default() };
+            decide(&versions, &mut change)?;
+            let now = self.clock.now();
+            if let Some(promoted) = versions.iter().find(|it| Some(&it.version) == change.promoted.as_ref()) {
+                change.schedule = plan(&*self.flows.by_digest(promoted.digest).await?, now).schedule;
+            }
+            match self.store.change_flow(change, now.as_micros()).await? {
+                FlowChanged::Done => break,
+                FlowChanged::Stale => {}
+                FlowChanged::HasLiveInstances(count) => return Err(Error::FlowInUse { flow: flow.to_owned(), count }),
+            }
+        }
+        self.flows.forget_before(i64::MAX);
+        self.look_again();
+        Ok(())
+    }
+
+    pub async fn promote(&self, flow: &str, version: &str) -> Result<(), Error> {
+        let (_, found, _) = self.flows.find(&format!("{flow}@{version}")).await?;
+        self.check_limits(&*self.flows.by_digest(found.digest).await?, true).await?;
+        let promote = |versions: &[Version], change: &mut FlowChange| {
+            change.promoted = Some(version.to_owned());
+            let is_listed = versions.iter().any(|it| it.version == version);
+            is_listed
+                .then_some(())
+                .ok_or_else(|| Error::FlowNotFound(format!("`{flow}@{version}` has just been removed")))
+        };
+        self.change_flow(flow, promote).await
+    }
+
+    pub async fn set_disabled(&self, flow: &str, is_disabled: bool) -> Result<(), Error> {
+        let disable = |_: &[Version], change: &mut FlowChange| {
+            change.is_disabled = is_disabled;
+            Ok(())
+        };
+        self.change_flow(flow, disable).await
+    }
+
+    pub async fn delete_flow(&self, flow: &str) -> Result<(), Error> {
+        let delete = |versions: &[Version], change: &mut FlowChange| {
+            change.unlisted = versions.iter().map(|it| it.version.clone()).collect();
+            (change.promoted, change.is_disabled, change.is_deletion) = (None, false, true);
+            Ok(())
+        };
+        self.change_flow(flow, delete).await
+    }
+
+    /// For a directory whose files have all been deployed. `present` has their flows and versions. Gives the versions that
+    /// it has withdrawn, as `namespace/name@version`.
+    pub async fn withdraw_missing(&self, directory: &str, present: &[(String, String)]) -> Result<Vec<String>, Error> {
+        let (all, mut withdrawn) = (self.flows.list(None).await?.0, Vec::new());
+        for versions in all.chunk_by(|a, b| a.flow == b.flow) {
+            let flow = &versions[0].flow;
+            let files = BTreeSet::from_iter(present.iter().filter(|it| it.0 == *flow).map(|it| it.1.as_str()));
+            let Some(first) = withdrawal(versions, directory, &files) else { continue };
+            let withdraw = |versions: &[Version], change: &mut FlowChange| {
+                if let Some(Withdrawal { unlisted, promoted }) = withdrawal(versions, directory, &files) {
+                    (change.unlisted, change.promoted) = (unlisted, promoted);
+                }
+                Ok(())
+            };
+            match self.change_flow(flow, withdraw).await {
+                Ok(()) => withdrawn.extend(first.unlisted.iter().map(|version| format!("{flow}@{version}"))),
+                // A host that started at the same time has withdrawn it.
+                Err(Error::FlowNotFound(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(withdrawn)
+    }
+}
