@@ -37,7 +37,7 @@ impl Differences {
     fn compare(&mut self, path: &str, expected: Option<&Value>, actual: Option<&Value>, is_subset: bool) {
         match (expected, actual) {
             (Some(Value::Object(expected)), Some(Value::Object(actual))) => {
-                let others = actual.keys().filter(|key| !is_subset && !expected.contains_key(*key));
+                let others = actual.keys().filter(|key| !is_subset && !expected.contains_key(key));
                 for key in expected.keys().chain(others) {
                     self.compare(&format!("{path}.{key}"), expected.get(key), actual.get(key), is_subset);
                 }

@@ -69,7 +69,7 @@ impl Array {
 
     /// The reverse of [`Self::blocks`]. It gives `None` for values that no array has as its blocks.
     pub(super) fn from_blocks(mut blocks: Vec<Value>) -> Option<Self> {
-        blocks.retain(|node| block(node).is_none_or(|block| block.len() > 0));
+        blocks.retain(|node| block(node).is_none_or(|block| !block.is_empty()));
         let array = blocks.iter().all(|node| block(node).is_some()).then(|| Self::of_blocks(blocks))?;
         // The pieces of a text weigh more than the text.
         let is_possible = array.height() <= MAX_HEIGHT && array.size() <= 2 * Bounds::HIGHEST.value;
@@ -104,9 +104,13 @@ impl Array {
         })
     }
 
-    #[expect(clippy::len_without_is_empty, reason = "the slice has that")]
     pub fn len(&self) -> usize {
         self.tree.as_ref().map_or(self.nodes.len(), |tree| tree.len)
+    }
+
+    /// The slice has this too, but would first join the blocks.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 
     fn height(&self) -> usize {

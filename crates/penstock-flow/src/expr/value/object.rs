@@ -132,10 +132,10 @@ impl Object {
     }
 
     /// What it holds in memory: its own entries, its base, and the number of entries that it has copied out of that.
-    pub(super) fn held(&self) -> (&[(Arc<str>, Value)], Option<Value>, usize) {
+    pub(super) fn held(&self) -> (&Entries, Option<Value>, usize) {
         let base = self.layer.as_ref().map(|layer| Value::Object(layer.base.clone()));
         let joined = self.layer.as_ref().and_then(|layer| layer.joined.get()).map_or(0, |it| it.list().len());
-        (self.own.list(), base, joined)
+        (&self.own, base, joined)
     }
 
     fn join(&self) -> Entries {

@@ -23,7 +23,7 @@ fn unseen(value: &Value, seen: &mut HashSet<Option<usize>>) -> usize {
         }
         Value::Object(object) => {
             let (own, base, copied) = object.held();
-            let own = own.iter().map(|(key, it)| NODE_SIZE + key.len() + unseen(it, seen)).sum::<usize>();
+            let own = own.list().iter().map(|(key, it)| NODE_SIZE + key.len() + unseen(it, seen)).sum::<usize>();
             NODE_SIZE * (1 + 2 * copied) + own + base.map_or(0, |base| unseen(&base, seen))
         }
         Value::String(Text::Pieces(text)) => NODE_SIZE + text.joined_len() + unseen(&text.array(), seen),
