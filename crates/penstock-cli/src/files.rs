@@ -77,8 +77,13 @@ pub fn flows(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     find(paths, false, ".yaml, .yml or .json files with flows")
 }
 
+/// Hidden files, such as `.gitkeep`, do not count.
 pub fn is_empty_directory(path: &Path) -> bool {
-    path.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+    path.read_dir().is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(|entry| is_hidden(&entry))))
+}
+
+fn is_hidden(entry: &std::fs::DirEntry) -> bool {
+    entry.file_name().as_encoded_bytes().starts_with(b".")
 }
 
 /// As [`flows`], for their tests.
@@ -108,7 +113,7 @@ fn collect(path: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
     let entries = path.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
     let mut entries = entries.map_err(|error| unreadable(path, error))?;
     entries.sort_by_key(std::fs::DirEntry::file_name);
-    for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
+    for entry in entries.iter().filter(|entry| !is_hidden(entry)) {
         let path = entry.path();
         let is_flow = path.extension().is_some_and(|it| EXTENSIONS.iter().any(|kind| it.eq_ignore_ascii_case(kind)));
         // Links to directories are not followed, because they can loop.

@@ -37,7 +37,7 @@ fn an_operator_rolls_a_flow_back_disables_it_and_deletes_it() {
     sandbox.run("flows disable test/mial").fails(1, &["did you mean `test/mail`"]);
     sandbox.run("flows promote test/mail@1.0.0").ok();
     assert_eq!(listed(&sandbox), ["test/mail@1.0.0*", "test/mail@1.1.0", "test/mail@2.0.0-canary"]);
-    assert_eq!(sandbox.run("start test/mail --foreground --json").json()["output"], json!({ "version": "1.0.0" }));
+    assert_eq!(sandbox.run("start test/mail --foreground").json(), json!({ "version": "1.0.0" }));
 
     let queued = sandbox.run("start test/mail --key first").ok().to_owned();
     assert!(sandbox.run("flows disable test/mail").ok().contains("promoted, disabled"));
@@ -79,7 +79,37 @@ async fn a_served_directory_is_the_truth_for_its_own_flows_from_the_first_moment
     serve_once(&sandbox, "flows").await;
     assert_eq!(listed(&sandbox)[1..3], ["test/mail@1.0.0*", "test/mail@1.2.0"]);
 
-    std::fs::remove_file(sandbox.path("flows/mail.yaml")).unwrap();
+    std::fs::rename(sandbox.path("flows/mail.yaml"), sandbox.path("flows/.gitkeep")).unwrap();
     serve_once(&sandbox, "flows").await;
     assert_eq!(listed(&sandbox), ["test/by-hand@1.0.0*", "test/theirs@1.0.0*"]);
+}
+
+#[tokio::test]
+async fn a_directory_can_be_rolled_back_to_a_version_that_takes_its_limits_in_the_other_order() {
+    let sandbox = Sandbox::new();
+    sandbox.write("penstock.toml", "[limits.a]\nconcurrency = 1\n[limits.b]\nconcurrency = 1\n");
+    let under = |limit: &str, task: &str| format!("it: {{ metadata: {{ penstock: {{ limit: {limit} }} }}, {task} }}");
+    for (version, outer, inner) in [("1.0.0", "a", "b"), ("1.1.0", "b", "a"), ("1.0.0", "a", "b")] {
+        let nested = format!("- {}", under(outer, &format!("do: [ {} ]", under(inner, "wait: PT1S"))));
+        sandbox.write("flows/mail.yaml", versioned("mail", version, &nested));
+        serve_once(&sandbox, "flows").await;
+    }
+    assert_eq!(listed(&sandbox), ["test/mail@1.0.0*"]);
+}
+
+#[tokio::test]
+async fn a_release_whose_file_returns_is_promoted_if_no_other_is() {
+    let sandbox = Sandbox::new();
+    sandbox.write("old.yaml", versioned("mail", "1.0.0", ""));
+    sandbox.run("deploy old.yaml").ok();
+    sandbox.write("flows/mail.yaml", versioned("mail", "1.1.0", ""));
+    serve_once(&sandbox, "flows").await;
+    std::fs::remove_file(sandbox.path("flows/mail.yaml")).unwrap();
+    serve_once(&sandbox, "flows").await;
+    assert_eq!(listed(&sandbox), ["test/mail@1.0.0"]);
+
+    sandbox.write("flows/mail.yaml", versioned("mail", "1.0.0", ""));
+    serve_once(&sandbox, "flows").await;
+
+    assert_eq!(listed(&sandbox), ["test/mail@1.0.0*"]);
 }

@@ -263,7 +263,7 @@ mod tests {
 
         assert_eq!(
             (VERSION, hash),
-            (3, 2_721_771_118),
+            (3, 461_650_383),
             "if this schema has been released, add a migration, even an empty one"
         );
     }

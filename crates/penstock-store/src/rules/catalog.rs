@@ -31,19 +31,25 @@ pub(crate) async fn deploy<B: Backend>(
     db.send_all(plan.limits.iter().map(|name| catalog::add_limit(name)));
     db.send_all([id].into_iter().chain(listed).map(|id| pruning::keep(id, now)));
     let directory = plan.directory.as_deref();
-    if deployed != Deployed::Unchanged && listing != Listing::Unlisted {
+    let is_listed_anew = deployed != Deployed::Unchanged && listing != Listing::Unlisted;
+    if is_listed_anew {
         db.send(catalog::unlist(flow, version));
         db.send(catalog::list(flow, version, &plan.rank, id, directory, now));
-        let promoted = versions.iter().find(|listed| Some(&listed.version) == row.promoted.as_ref());
-        let is_higher_release = !plan.is_prerelease && promoted.is_none_or(|promoted| promoted.rank <= plan.rank);
-        if is_higher_release || row.promoted.as_ref() == Some(version) {
-            let schedule = plan.schedule.as_ref().map(|schedule| (id, schedule));
-            row.is_paused = flows::set_schedule(&mut db, flow, &row, row.is_disabled, schedule, now).await?;
-            row.promoted = Some(version.clone());
-        }
-        flows::put(&mut db, flow, &row);
     } else if let Some(directory) = directory {
         db.send(catalog::set_directory(flow, version, directory));
+    }
+    let is_promoted = match versions.iter().find(|listed| Some(&listed.version) == row.promoted.as_ref()) {
+        Some(promoted) if promoted.version == *version => is_listed_anew,
+        Some(promoted) => is_listed_anew && !plan.is_prerelease && promoted.rank <= plan.rank,
+        None => listing != Listing::Unlisted && !plan.is_prerelease,
+    };
+    if is_promoted {
+        let (is_disabled, schedule) = (row.is_disabled, plan.schedule.as_ref().map(|schedule| (id, schedule)));
+        flows::set_schedule(&mut db, flow, &mut row, is_disabled, schedule, now).await?;
+        row.promoted = Some(version.clone());
+    }
+    if is_listed_anew || is_promoted {
+        flows::put(&mut db, flow, &row);
     }
     db.finish().await.map(|()| deployed)
 }

@@ -23,7 +23,7 @@ pub(super) fn put<B: Backend>(db: &mut Pipeline<'_, B>, flow: &str, row: &FlowRo
 
 pub(crate) async fn change<B: Backend>(backend: &mut B, change: &FlowChange, now: Micros) -> Outcome<FlowChanged> {
     let (mut db, flow) = (Pipeline::new(backend), change.flow.as_str());
-    let old = lock(&mut db, flow).await?;
+    let mut row = lock(&mut db, flow).await?;
     let (revision, versions) = (db.send(catalog::revision()), db.read(catalog::versions(flow)).await?);
     let live = if change.is_deletion { db.read_one(catalog::count_live(flow)).await? } else { 0 };
     if db.one(revision).await? != change.revision {
@@ -36,36 +36,46 @@ pub(crate) async fn change<B: Backend>(backend: &mut B, change: &FlowChange, now
     }
     let promoted = versions.iter().find(|listed| Some(&listed.version) == change.promoted.as_ref());
     let schedule = promoted.map(|listed| listed.definition).zip(change.schedule.as_ref());
-    let is_paused = set_schedule(&mut db, flow, &old, change.is_disabled, schedule, now).await? && !change.is_deletion;
-    put(&mut db, flow, &FlowRow { promoted: change.promoted.clone(), is_disabled: change.is_disabled, is_paused });
+    set_schedule(&mut db, flow, &mut row, change.is_disabled, schedule, now).await?;
+    row.promoted.clone_from(&change.promoted);
+    put(&mut db, flow, &if change.is_deletion { FlowRow::default() } else { row });
     db.finish().await.map(|()| FlowChanged::Done)
 }
 
-/// Gives a flow the schedule of a definition, or none. Tells whether an operator has paused the flow's schedule.
+/// Gives a flow the schedule of a definition, or none, and disables or enables it. The caller writes `row`.
 ///
 /// The schedule of a disabled flow is stored as paused. While its trigger stays the same, a new version keeps the time
 /// that is due.
 pub(super) async fn set_schedule<B: Backend>(
     db: &mut Pipeline<'_, B>,
     flow: &str,
-    old_flow: &FlowRow,
+    row: &mut FlowRow,
     is_disabled: bool,
     plan: Option<(i64, &SchedulePlan)>,
     now: Micros,
-) -> Outcome<bool> {
+) -> Outcome<()> {
     db.send(schedules::delete_topics(flow));
     let old = db.read(schedules::get(flow)).await?.pop().map(|(old, _)| old);
-    let is_paused = old.as_ref().filter(|_| !old_flow.is_disabled).map_or(old_flow.is_paused, |old| old.is_paused);
+    let was_disabled = std::mem::replace(&mut row.is_disabled, is_disabled);
+    if let Some(old) = &old {
+        (row.is_paused, row.last_run) = (if was_disabled { row.is_paused } else { old.is_paused }, old.last_run);
+    }
     let Some((definition, plan)) = plan else {
         db.send(schedules::delete(flow));
-        return Ok(is_paused);
+        return Ok(());
     };
     let SchedulePlan { priority, trigger, first_at, rest, topics } = plan.clone();
-    // What came due while it was disabled is not made up for.
-    let goes_on = old.as_ref().filter(|old| old.trigger == trigger && !old_flow.is_disabled);
-    let (since, due_at) = goes_on.map_or((now, first_at), |old| (old.since, old.due_at));
-    let (running, last_run, last_at, skipped) =
-        old.map(|old| (old.running, old.last_run, old.last_at, old.skipped)).unwrap_or_default();
+    let (since, due_at) = match old.as_ref().filter(|old| old.trigger == trigger) {
+        // What came due while the flow was disabled is not made up for.
+        Some(old) if was_disabled && rest.is_none() => (old.since, first_at),
+        Some(old) => (old.since, old.due_at),
+        None => (now, first_at),
+    };
+    let (running, last_run, last_at, skipped) = match (old, row.last_run) {
+        (Some(old), _) => (old.running, old.last_run, old.last_at, old.skipped),
+        (None, Some(last)) => (db.read(catalog::if_live(last)).await?.pop(), Some(last), None, 0),
+        (None, None) => Default::default(),
+    };
     let schedule = ScheduleRow {
         definition,
         trigger,
@@ -73,7 +83,7 @@ pub(super) async fn set_schedule<B: Backend>(
         rest,
         since,
         due_at,
-        is_paused: is_paused || is_disabled,
+        is_paused: row.is_paused || is_disabled,
         is_put_off: false,
         running,
         last_run,
@@ -82,5 +92,5 @@ pub(super) async fn set_schedule<B: Backend>(
     };
     db.send(schedules::put(flow, &schedule));
     db.send_all(topics.into_iter().map(|topic| schedules::add_topic(flow, topic)));
-    Ok(is_paused)
+    Ok(())
 }

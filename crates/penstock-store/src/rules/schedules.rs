@@ -82,7 +82,7 @@ pub(super) async fn end_run<B: Backend>(unit: &mut Unit<'_, B>, id: Uuid) -> Out
 pub(super) async fn pause<B: Backend>(unit: &mut Unit<'_, B>, pauses: &[Pause]) -> Outcome<()> {
     load(unit, pauses.iter().map(|pause| pause.flow.as_str()).collect()).await?;
     for pause in pauses {
-        // The schedule of a disabled flow stays paused until that is enabled.
+        // The schedule of a disabled flow stays paused until the flow is enabled.
         if !unit.db.read(catalog::pause_if_disabled(&pause.flow, pause.is_paused)).await?.is_empty() {
             continue;
         }

@@ -123,7 +123,8 @@ CREATE TABLE ps_flows (
     flow        TEXT    NOT NULL UNIQUE,
     promoted    TEXT,
     is_disabled INTEGER NOT NULL,
-    is_paused   INTEGER NOT NULL
+    is_paused   INTEGER NOT NULL,
+    last_run    BLOB
 ) STRICT;
 -- In format 1, starts and schedules used the highest version, even if that was a prerelease.
 INSERT INTO ps_flows (flow, promoted, is_disabled, is_paused)

@@ -56,7 +56,8 @@ CREATE TABLE ps_flows (
     flow        TEXT    NOT NULL UNIQUE,
     promoted    TEXT,
     is_disabled INTEGER NOT NULL,
-    is_paused   INTEGER NOT NULL
+    is_paused   INTEGER NOT NULL,
+    last_run    BLOB
 ) STRICT;
 
 CREATE TABLE ps_instances (

@@ -71,6 +71,7 @@ fn of_files(case: &Case<'_>) -> Vec<Advice> {
 
 async fn examine(host: &Host) -> Result<Report, Error> {
     let mut versions = host.flows.list(None).await?.0;
+    // The map keeps each flow's last version, and the sort is stable.
     versions.sort_by_key(|it| it.is_promoted);
     let in_use = BTreeMap::from_iter(versions.into_iter().map(|it| (it.flow, it.digest)));
     let mut flows = BTreeMap::new();

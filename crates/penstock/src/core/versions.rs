@@ -18,18 +18,26 @@ pub(crate) fn is_release(version: &str) -> bool {
 /// `versions` are from the lowest, and `files` are those of them that the directory now has. `None` if all stay.
 ///
 /// A version below the directory's highest release was upgraded from, and stays, since parents may name it. One above was
-/// rolled back from. That holds whichever directory it came from, because each release of a program may have its own.
+/// rolled back from. For a release that holds whichever directory it came from, because each release of a program may have
+/// its own. Another directory's prerelease is a trial, and stays.
 pub(crate) fn withdrawal(versions: &[Version], directory: &str, files: &BTreeSet<&str>) -> Option<Withdrawal> {
     let has_file = |it: &Version| files.contains(it.version.as_str());
-    let highest = versions.iter().rposition(|it| has_file(it) && is_release(&it.version));
-    let is_withdrawn = |(at, it): &(usize, &Version)| match highest.or_else(|| versions.iter().rposition(has_file)) {
-        Some(highest) => *at > highest && it.directory.is_some() && !has_file(it),
-        None => it.directory.as_deref() == Some(directory),
+    let is_own = |it: &Version| it.directory.as_deref() == Some(directory);
+    let highest_release = versions.iter().rposition(|it| has_file(it) && is_release(&it.version));
+    let is_withdrawn = |(at, it): &(usize, &Version)| match (highest_release, versions.iter().rposition(has_file)) {
+        _ if has_file(it) => false,
+        (Some(highest), _) => *at > highest && (is_own(it) || (it.directory.is_some() && is_release(&it.version))),
+        (None, Some(prerelease)) => *at > prerelease && is_own(it),
+        (None, None) => is_own(it),
     };
     let unlisted = Vec::from_iter(versions.iter().enumerate().filter(is_withdrawn).map(|(_, it)| it.version.clone()));
-    let promoted = match versions.iter().find(|it| it.is_promoted) {
-        Some(promoted) if unlisted.contains(&promoted.version) => highest.map(|at| &versions[at]),
-        promoted => promoted,
+    let promoted = match (versions.iter().find(|it| it.is_promoted), highest_release) {
+        (Some(promoted), _) if !unlisted.contains(&promoted.version) => Some(promoted),
+        (Some(_), Some(at)) => Some(&versions[at]),
+        (Some(_), None) if !files.is_empty() => {
+            versions.iter().rfind(|it| is_release(&it.version) && !unlisted.contains(&it.version))
+        }
+        _ => None,
     };
     (!unlisted.is_empty()).then(|| Withdrawal { unlisted, promoted: promoted.map(|it| it.version.clone()) })
 }
@@ -70,6 +78,9 @@ mod tests {
             ("1.0.0:here 1.1.0:here*", "", Some("1.0.0 1.1.0 -> ")),
             ("1.0.0:here 1.1.0:*", "", Some("1.0.0 -> 1.1.0")),
             ("1.0.0:there*", "", None),
+            ("1.0.0:here 2.0.0-rc:there*", "1.0.0", None),
+            ("1.1.0-rc:here 1.1.0:there*", "1.1.0-rc", None),
+            ("1.0.0:here 1.1.0-rc:here 1.1.0:here*", "1.1.0-rc", Some("1.1.0 -> 1.0.0")),
         ] {
             assert_eq!(withdrawn(versions, files).as_deref(), expected, "{versions} with the files {files}");
         }

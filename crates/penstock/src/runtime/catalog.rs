@@ -27,7 +27,8 @@ pub(crate) struct Chosen {
 pub(crate) struct Catalog {
     store: Arc<dyn Store>,
     compiled: Cache<Digest, Arc<Flow>>,
-    /// The store refuses a start that a stale entry chose, so an entry may be used without asking.
+    /// The store refuses a start that a stale entry chose, so an entry may be used without asking. Children and
+    /// quick runs are not checked so, and go by an entry until the host's next poll drops it.
     by_name: Mutex<HashMap<String, Chosen>>,
     /// Starts that miss a name take turns, so that a burst of them keeps its order.
     finding: tokio::sync::Mutex<()>,
@@ -163,8 +164,8 @@ impl Catalog {
         let (name, version) =
             reference.split_once('@').map_or((reference, None), |(name, version)| (name, Some(version)));
         let (versions, revision) = self.list(Some(name)).await?;
-        let named = versions.iter().filter(|it| version.is_none_or(|version| it.version == version));
-        let Some(found) = named.max_by_key(|it| it.is_promoted).cloned() else {
+        let mut named = versions.iter().filter(|it| version.is_none_or(|version| it.version == version));
+        let Some(found) = named.clone().find(|it| it.is_promoted).or(named.next_back()).cloned() else {
             return Err(self.not_found(name, reference, &versions).await);
         };
         Ok((versions, found, revision))

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use penstock_store::{FlowChange, FlowChanged, Version};
+use penstock_flow::{Flow, Timestamp};
+use penstock_store::{FlowChange, FlowChanged, SchedulePlan, Version};
 
 use super::Host;
+use super::catalog::name_of;
 use crate::core::plan::plan;
 use crate::core::versions::{Withdrawal, withdrawal};
 use crate::error::Error;
@@ -24,11 +26,14 @@ impl Host {
             let mut change =
                 FlowChange { flow: flow.to_owned(), revision, promoted, is_disabled, ..FlowChange::default() };
             decide(&versions, &mut change)?;
-            let now = self.clock.now();
-            if let Some(promoted) = versions.iter().find(|it| Some(&it.version) == change.promoted.as_ref()) {
-                change.schedule = plan(&*self.flows.by_digest(promoted.digest).await?, now).schedule;
+            if let Some(version) = versions.iter().find(|it| Some(&it.version) == change.promoted.as_ref()) {
+                let promoted = self.flows.by_digest(version.digest).await?;
+                if !version.is_promoted {
+                    self.check_limits(&promoted, None).await?;
+                }
+                change.schedule = self.continued_schedule(&promoted).await?;
             }
-            match self.store.change_flow(change, now.as_micros()).await? {
+            match self.store.change_flow(change, self.clock.now().as_micros()).await? {
                 FlowChanged::Done => break,
                 FlowChanged::Stale => {}
                 FlowChanged::HasLiveInstances(count) => return Err(Error::FlowInUse { flow: flow.to_owned(), count }),
@@ -39,9 +44,21 @@ impl Host {
         Ok(())
     }
 
+    /// A trigger that the flow has already keeps its times: an interval goes on counting from when it began.
+    async fn continued_schedule(&self, flow: &Flow) -> Result<Option<SchedulePlan>, Error> {
+        let (now, name) = (self.clock.now(), name_of(flow));
+        let Some((mut planned, schedule)) = plan(flow, now).schedule.zip(flow.schedule.as_ref()) else {
+            return Ok(None);
+        };
+        let stored =
+            self.store.schedules().await?.into_iter().find(|it| it.flow == name && it.trigger == planned.trigger);
+        let next = stored.and_then(|stored| schedule.next_after(Timestamp::from_micros(stored.since), now));
+        planned.first_at = next.map(Timestamp::as_micros).or(planned.first_at);
+        Ok(Some(planned))
+    }
+
     pub async fn promote(&self, flow: &str, version: &str) -> Result<(), Error> {
-        let (_, found, _) = self.flows.find(&format!("{flow}@{version}")).await?;
-        self.check_limits(&*self.flows.by_digest(found.digest).await?, true).await?;
+        self.flows.find(&format!("{flow}@{version}")).await?;
         let promote = |versions: &[Version], change: &mut FlowChange| {
             change.promoted = Some(version.to_owned());
             let is_listed = versions.iter().any(|it| it.version == version);

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use penstock_flow::definition::nesting::{deadlock, latest};
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::{Flow, check_limit_name};
-use penstock_store::{Adjustment, Filter, LimitRecord, RuleChange, Status, Version};
+use penstock_store::{Adjustment, Filter, LimitRecord, Listing, RuleChange, Status, Version};
 
 use super::{Host, HostMode};
 use crate::core::batcher::SystemChange;
@@ -56,8 +56,8 @@ impl Host {
     }
 
     /// Refuses a flow that names an unknown limit, or that could deadlock with the versions that are in use.
-    /// `is_promotion` if it is to be promoted whatever its version.
-    pub async fn check_limits(&self, flow: &Flow, is_promotion: bool) -> Result<(), Error> {
+    /// `listing` is how it is to be stored, or `None` if it is to be promoted.
+    pub async fn check_limits(&self, flow: &Flow, listing: Option<Listing>) -> Result<(), Error> {
         let mut nestings = flow.nestings();
         if nestings.is_empty() {
             return Ok(());
@@ -70,7 +70,13 @@ impl Host {
         let (own_name, parse) = (name_of(flow), |version: &str| semver::Version::parse(version).ok());
         let promoted = listed.iter().find(|it| it.flow == own_name && it.is_promoted).map(|it| it.version.as_str());
         let is_higher_release = is_release(&flow.version) && promoted.and_then(parse) <= parse(&flow.version);
-        let is_promoted = is_promotion || is_higher_release || promoted == Some(&flow.version);
+        let is_promoted = match listing {
+            None => true,
+            Some(Listing::Unlisted) => false,
+            // Deploying it again changes nothing, so a server can always restart on the same files.
+            Some(_) if promoted.is_some() && listed.iter().any(|it| it.digest == flow.digest()) => return Ok(()),
+            Some(_) => is_higher_release || promoted == Some(&flow.version),
+        };
         let stays_promoted = listed.iter().filter(|it| it.is_promoted && !(is_promoted && it.flow == own_name));
         nestings.extend(stays_promoted.map(|it| latest(&it.flow, &it.version)));
         nestings.extend(is_promoted.then(|| latest(&own_name, &flow.version)));

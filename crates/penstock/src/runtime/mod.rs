@@ -158,7 +158,7 @@ impl Host {
         if self.mode != HostMode::Client {
             self.actions.check(&flow)?;
         }
-        self.check_limits(&flow, false).await?;
+        self.check_limits(&flow, Some(listing)).await?;
         let advice = flow.advice.clone();
         let (chosen, has_changed) = self.flows.deploy(flow, source, listing, directory, self.clock.now()).await?;
         if chosen.flow.schedule.is_some() {

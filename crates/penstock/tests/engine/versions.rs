@@ -93,8 +93,8 @@ async fn a_disabled_flow_starts_nothing_new_and_its_instances_go_on() {
     }
     engine.retry(parent.id()).await.unwrap();
     assert_eq!(engine.handle(parent.id()).wait().await.unwrap().status, Status::Completed);
-    world.until(60_000).await;
-    assert_eq!((seconds(&world, "1.1.0"), seconds(&world, "3.0.0")), (vec![45, 55], vec![]));
+    world.until(58_000).await;
+    assert_eq!((seconds(&world, "1.1.0"), seconds(&world, "3.0.0")), (vec![40, 50], vec![]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -135,4 +135,31 @@ async fn a_flow_is_deleted_only_when_none_of_its_instances_is_live() {
     assert_eq!((world.count("ps_schedules"), look(&engine, naps[0].id()).await.status), (0, Status::Completed));
     engine.deploy(&flow("nap", "- other: { set: { version: again } }")).await.unwrap();
     assert_eq!(started(&other, "test/nap").await, "again");
+}
+
+#[tokio::test(start_paused = true)]
+async fn enabling_a_flow_does_not_cut_short_the_rest_after_its_last_run() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    engine.deploy(&mail("1.0.0", "schedule: { after: PT30S }")).await.unwrap();
+    world.until(5_000).await;
+    engine.flows().disable("test/mail").await.unwrap();
+    engine.flows().enable("test/mail").await.unwrap();
+    world.until(35_000).await;
+    assert_eq!(seconds(&world, "1.0.0"), [0, 30]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_schedule_that_returns_does_not_overlap_the_run_that_it_left() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    engine.deploy(&mail("1.0.0", "")).await.unwrap();
+    engine.deploy(&mail("1.1.0", "- nap: { wait: PT20S }\nschedule: { after: PT10S }")).await.unwrap();
+    // The first time its run is under way, and the second time that has ended.
+    for (at, version) in [(5, "1.0.0"), (6, "1.1.0"), (35, "1.0.0"), (55, "1.1.0")] {
+        world.until(at * 1000).await;
+        engine.flows().promote("test/mail", version).await.unwrap();
+    }
+    world.until(60_000).await;
+    assert_eq!(seconds(&world, "1.1.0"), [0, 30, 55]);
 }

@@ -93,7 +93,8 @@ CREATE TABLE ps_flows (
     flow        text   COLLATE "C" NOT NULL UNIQUE,
     promoted    text   COLLATE "C",
     is_disabled bool   NOT NULL,
-    is_paused   bool   NOT NULL
+    is_paused   bool   NOT NULL,
+    last_run    uuid
 );
 -- In format 1, starts and schedules used the highest version, even if that was a prerelease.
 INSERT INTO ps_flows (flow, promoted, is_disabled, is_paused)

@@ -61,7 +61,8 @@ CREATE TABLE ps_flows (
     flow        text   COLLATE "C" NOT NULL UNIQUE,
     promoted    text   COLLATE "C",
     is_disabled bool   NOT NULL,
-    is_paused   bool   NOT NULL
+    is_paused   bool   NOT NULL,
+    last_run    uuid
 );
 
 CREATE SEQUENCE ps_instance_numbers;

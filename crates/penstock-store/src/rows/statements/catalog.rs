@@ -1,5 +1,7 @@
 //! Definitions, the catalog that lists them, patterns and tokens.
 
+use uuid::Uuid;
+
 use crate::rows::{fields, statements};
 use crate::{Digest, LifecycleEvent, Micros, Role};
 
@@ -16,15 +18,18 @@ fields! {
         is_disabled: bool,
         /// An operator has paused its schedule. It counts only while the flow is disabled, or has no schedule.
         is_paused: bool,
+        /// The last run of a schedule that it no longer has. A later schedule must not overlap that run either.
+        last_run: Option<Uuid>,
     }
 }
 
 statements! {
     fn revision() -> i64 = "SELECT coalesce(max(revision), 0) FROM ps_flows";
-    fn flow(flow: &str) -> FlowRow = "SELECT promoted, is_disabled, is_paused FROM ps_flows WHERE flow = @flow";
+    fn flow(flow: &str) -> FlowRow = "SELECT promoted, is_disabled, is_paused, last_run FROM ps_flows WHERE flow = @flow";
     fn delete_flow(flow: &str) -> () = "DELETE FROM ps_flows WHERE flow = @flow";
     fn add_flow(flow: &str, row: &FlowRow) -> () =
-        "INSERT INTO ps_flows (flow, promoted, is_disabled, is_paused) VALUES (@flow, @promoted, $is_disabled, $is_paused)";
+        "INSERT INTO ps_flows (flow, promoted, is_disabled, is_paused, last_run)
+         VALUES (@flow, @promoted, $is_disabled, $is_paused, $last_run)";
     /// Gives a row if the flow is disabled.
     fn pause_if_disabled(flow: &str, is_paused: bool) -> bool =
         "UPDATE ps_flows SET is_paused = $is_paused WHERE flow = @flow AND is_disabled RETURNING is_paused";
@@ -35,6 +40,7 @@ statements! {
          WHERE d.flow = @flow AND i.status = statuses.column1 AND i.priority = levels.column1 AND i.definition = d.id)
         + (SELECT count(*) FROM ps_pending_triggers
            WHERE lifecycle_event IS NULL AND definition IN (SELECT id FROM ps_definitions WHERE flow = @flow))";
+    fn if_live(id: Uuid) -> Uuid = "SELECT id FROM ps_instances WHERE id = $id AND status < 4";
     fn versions(flow: &str) -> Listed = "SELECT version, rank, definition FROM ps_catalog WHERE flow = @flow";
     fn definition_id(digest: Digest) -> i64 = "SELECT id FROM ps_definitions WHERE digest = $digest";
     /// `names` is a JSON array, here and in the next.
