@@ -83,7 +83,12 @@ pub enum Command {
         penstock list --flow shop/order --label customer=c-7")]
     List(List),
     /// Show an instance, why it is not moving, and its history
-    Show { id: String },
+    Show {
+        id: String,
+        /// Show its $context, and the input of each task under way, instead
+        #[arg(long)]
+        state: bool,
+    },
     /// Stop instances until they are resumed
     #[command(after_help = "Example:\n  penstock suspend --flow shop/import")]
     Suspend(Selection),

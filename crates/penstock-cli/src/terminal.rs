@@ -72,6 +72,11 @@ pub fn between(from: Option<&str>, to: Option<&str>) -> String {
     span(read(to).duration_since(read(from)).try_into().unwrap_or_default())
 }
 
+/// As in `19,996`.
+pub fn grouped(number: usize) -> String {
+    if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
+}
+
 pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -13,7 +13,7 @@ use utoipa::IntoParams;
 use crate::App;
 use crate::extract::{self, Body, Id, NoQuery, Query, parameter};
 use crate::problem::Result;
-use crate::wire::{Change, History, Instance, Instances, Level, Phase, Problem};
+use crate::wire::{Change, History, Instance, InstanceState, Instances, Level, Phase, Problem};
 
 /// A parameter that is empty counts as left out.
 #[derive(Deserialize, IntoParams)]
@@ -123,6 +123,14 @@ pub(crate) async fn show(State(app): State<App>, Id(id): Id, Query(query): Query
         Some(wait) => Ok(Json(await_end(&mut app.engine.handle(id), wait).await?.into())),
         None => Ok(Json(app.engine.instance(id).await?.into())),
     }
+}
+
+/// Shows an instance's `$context`, and the input and progress of each task under way.
+#[utoipa::path(get, path = "/v1/instances/{id}/state", operation_id = "get_state", tag = "instances",
+    params(("id" = String, Path)),
+    responses((status = 200, description = "Its data, as of its last checkpoint.", body = InstanceState), Problem))]
+pub(crate) async fn state(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<Json<InstanceState>> {
+    Ok(Json(app.engine.state(id).await?.into()))
 }
 
 /// Lists the tasks that an instance has ended.

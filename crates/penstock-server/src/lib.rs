@@ -68,6 +68,7 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(starts::start, instances::list))
         .routes(routes!(starts::batch))
         .routes(routes!(instances::show, instances::change, instances::delete))
+        .routes(routes!(instances::state))
         .routes(routes!(instances::history))
         .routes(routes!(flows::input))
         .routes(routes!(insight::explanation))

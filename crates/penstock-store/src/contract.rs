@@ -71,6 +71,9 @@ pub trait Instances {
 
     async fn input(&self, id: Uuid) -> Result<Option<String>>;
 
+    /// That of the last checkpoint, read without a lock. An instance that has completed or been cancelled has none.
+    async fn snapshot(&self, id: Uuid) -> Result<Option<StoredSnapshot>>;
+
     /// The newest first.
     async fn instances(&self, filter: Filter) -> Result<Vec<Record>>;
 

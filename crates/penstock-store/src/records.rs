@@ -342,3 +342,25 @@ pub struct Level {
     /// When the longest-waiting instance joined the queue.
     pub oldest: Option<Micros>,
 }
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StoredSnapshot {
+    pub bytes: Vec<u8>,
+    /// In the order of their numbers.
+    pub parts: Vec<(u64, Vec<u8>)>,
+}
+
+impl StoredSnapshot {
+    /// One statement reads a snapshot and its parts, so that they are of the same checkpoint. `$1` is the instance's id.
+    pub(crate) const SQL: &str = "
+        SELECT CAST(-1 AS bigint), snapshot FROM ps_checkpoints
+        WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1) AND snapshot IS NOT NULL
+        UNION ALL SELECT number, part FROM ps_parts WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1)";
+
+    pub(crate) fn from_rows(mut rows: Vec<(i64, Vec<u8>)>) -> Option<Self> {
+        rows.sort_unstable_by_key(|row| row.0);
+        let mut rows = rows.into_iter();
+        let (_, bytes) = rows.next().filter(|first| first.0 < 0)?;
+        Some(Self { bytes, parts: rows.map(|(number, part)| (number.unsigned_abs(), part)).collect() })
+    }
+}

@@ -4,6 +4,8 @@
 
 use std::io::{Read, Write};
 
+use penstock_flow::machine::{Ledger, Machine};
+
 /// Below this, compression saves less than it costs.
 const WORTH_COMPRESSING: usize = 1024;
 
@@ -56,4 +58,10 @@ pub(crate) fn unseal(sealed: &[u8]) -> Result<Vec<u8>, String> {
         }
     };
     read.map(|()| bytes).map_err(|error| damaged(&error))
+}
+
+/// Gives a machine the state of a snapshot and its parts, as the store has them.
+pub(crate) fn restore(machine: &mut Machine, snapshot: &[u8], parts: &[(u64, Vec<u8>)]) -> Result<Ledger, String> {
+    let parts = parts.iter().map(|(number, part)| Ok((*number, unseal(part)?)));
+    machine.restore(&unseal(snapshot)?, &parts.collect::<Result<Vec<_>, String>>()?).map_err(|it| it.to_string())
 }

@@ -56,6 +56,7 @@ pub use api::limits::{Backlog, Limit, LimitChange, Limits};
 pub use api::query::Query;
 pub use api::schedules::{Schedule, Schedules};
 pub use api::start::{Handle, Start};
+pub use api::state::{Progress, State, TaskState};
 pub use api::status::{HostStatus, Queue, QueueLevel};
 pub use api::tokens::{Token, Tokens};
 pub use error::{BoxError, Error};

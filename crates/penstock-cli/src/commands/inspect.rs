@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use penstock_server::wire::{self, Explanation, History, HistoryEntry, Instance, Instances, Queue};
+use penstock_server::wire::{
+    self, Explanation, History, HistoryEntry, Instance, InstanceState, Instances, Queue, TaskState,
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -12,11 +14,13 @@ use crate::args::List;
 use crate::client::{Client, Use, instance_path, list_path};
 use crate::config::Config;
 use crate::failure::Result;
-use crate::terminal::{between, count, headed, note, plain, say, say_json, table};
+use crate::terminal::{between, count, grouped, headed, note, plain, say, say_json, table};
 
 /// How many of the latest tasks `show` has, for people and as JSON.
 const SHOWN_TASKS: usize = 30;
 const JSON_TASKS: usize = 10_000;
+/// The most bytes of a task's input that `show --state` has for people.
+const SHOWN_INPUT: usize = 2 << 10;
 
 pub fn waits(instance: &Instance) -> Option<String> {
     let waits: Vec<_> = instance.waiting_for.iter().map(describe_wait).collect();
@@ -73,6 +77,10 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
         return say_json(&shown);
     }
     let it = &shown.instance;
+    // An instance whose snapshot cannot be read is shown all the same.
+    let state: Option<InstanceState> = client.get(&format!("{path}/state")).await.ok();
+    let loops = state.iter().flat_map(|state| state.tasks.iter().rev());
+    let loops = Vec::from_iter(loops.filter_map(|it| Some(format!("{}: {}", task_name(&it.task), progress(it)?))));
     let labels = Vec::from_iter(it.labels.iter().map(|(name, value)| format!("{name}={value}")));
     let facts = [
         ("id", Some(it.id.clone())),
@@ -83,6 +91,7 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
         ("fairness key", it.fairness_key.clone()),
         ("status", Some(status(it))),
         ("at", waits(it)),
+        ("progress", (!loops.is_empty()).then(|| loops.join("; "))),
         ("priority", Some(it.priority.to_string())),
         ("preemptions", Some(it.preemptions.to_string())),
         ("host", it.host.clone()),
@@ -109,6 +118,27 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
         headed(["TASK", "TYPE", "STATUS", "TOOK", "ERROR"], shown.history.iter().map(row))?;
     }
     Ok(())
+}
+
+fn progress(task: &TaskState) -> Option<String> {
+    task.progress.as_ref().map(|it| format!("{} of {}", grouped(it.done), grouped(it.total)))
+}
+
+pub async fn state(client: &Client, id: &str, is_json: bool) -> Result<()> {
+    let state: InstanceState = client.get(&format!("{}/state", instance_path(id)?)).await?;
+    if is_json {
+        return say_json(&state);
+    }
+    say(plain(&format!("$context  {}", state.context.as_ref().map_or("null", |it| it.get()))))?;
+    if state.tasks.is_empty() {
+        return Ok(());
+    }
+    let row = |it: &TaskState| {
+        let input = it.input.as_ref().map(|input| input.get()).filter(|input| input.len() <= SHOWN_INPUT);
+        [task_name(&it.task), progress(it).unwrap_or_default(), input.unwrap_or("(large; see --json)").to_owned()]
+    };
+    say("")?;
+    headed(["TASK", "PROGRESS", "INPUT"], state.tasks.iter().rev().map(row))
 }
 
 pub async fn queue(client: &Client, is_json: bool) -> Result<()> {

@@ -52,7 +52,12 @@ pub async fn dispatch(args: Args) -> Result<()> {
         Command::Send(send) => events::send(config, send, json).await,
         Command::Events(list) => with(config, Use::Look, async |client| events::list(client, list, json).await).await,
         Command::List(list) => with(config, Use::Look, async |client| inspect::list(client, list, json).await).await,
-        Command::Show { id } => with(config, Use::Look, async |client| inspect::show(client, &id, json).await).await,
+        Command::Show { id, state: true } => {
+            with(config, Use::Look, async |client| inspect::state(client, &id, json).await).await
+        }
+        Command::Show { id, .. } => {
+            with(config, Use::Look, async |client| inspect::show(client, &id, json).await).await
+        }
         Command::Suspend(selection) => control(Verb::Suspend, selection).await,
         Command::Resume(selection) => control(Verb::Resume, selection).await,
         Command::Cancel { selection, force } => control(Verb::Cancel { force }, selection).await,

@@ -34,6 +34,7 @@ mod secrets;
 mod settings;
 mod shell;
 mod sign_in;
+mod state;
 mod support;
 mod surface;
 mod testing;

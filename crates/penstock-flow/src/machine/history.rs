@@ -150,15 +150,20 @@ pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<A
             inside.take_while(|it| it.attempt.is_none()).for_each(|it| it.attempt = Some(state.number()));
         }
     };
-    Walk { flow, visit }.list(&flow.tasks, &root.cursor, "");
+    each_task(flow, &root.cursor, visit);
     found
+}
+
+/// Visits each task under way, with the prefix of its pointer. The innermost comes first.
+pub(super) fn each_task(flow: &Flow, cursor: &Cursor, visit: &mut dyn FnMut(&Task, &Frame, &str)) {
+    Walk { flow, visit }.list(&flow.tasks, cursor, "");
 }
 
 /// Whether any task under way passes the test.
 pub(super) fn any_task(flow: &Flow, cursor: &Cursor, test: impl Fn(&Kind, &Body) -> bool) -> bool {
     let mut found = false;
     let visit = &mut |task: &Task, frame: &Frame, _: &str| found |= test(&task.kind, &frame.body);
-    Walk { flow, visit }.list(&flow.tasks, cursor, "");
+    each_task(flow, cursor, visit);
     found
 }
 
@@ -169,7 +174,7 @@ pub(super) fn topics(flow: &Flow, cursor: &Cursor) -> Vec<(Topic, bool)> {
             found.extend(super::listen::topics(listen, state));
         }
     };
-    Walk { flow, visit }.list(&flow.tasks, cursor, "");
+    each_task(flow, cursor, visit);
     found.sort_unstable();
     found.dedup();
     found
@@ -205,7 +210,7 @@ impl Turn<'_> {
     /// Stops the actions of a faulted instance. Their frames stay, for a retry.
     pub(super) fn cancel_actions(&mut self, root: &Cursor) {
         let visit = &mut |_: &Task, frame: &Frame, _: &str| self.effects.cancel_request(frame);
-        Walk { flow: self.flow, visit }.list(&self.flow.tasks, root, "");
+        each_task(self.flow, root, visit);
     }
 }
 

@@ -29,6 +29,7 @@ mod state;
 mod task;
 mod tree;
 mod turn;
+mod view;
 mod zone;
 
 use std::collections::HashSet;
@@ -45,6 +46,7 @@ pub use snapshot::{Snapshot, SnapshotError};
 use state::{Body, ChildState, State};
 use turn::{Outlook, Polled, Turn};
 use uuid::Uuid;
+pub use view::{TaskView, View};
 use zone::Mark;
 
 use crate::action::Action;

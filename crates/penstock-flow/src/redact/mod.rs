@@ -153,6 +153,20 @@ pub fn hide_in_data(text: &str) -> String {
     masked(text, 0..text.len(), Purpose::Data)
 }
 
+/// As [`hide_in_data`], for every text, key and number in a value.
+pub(crate) fn hide_in_value(value: &Value) -> Value {
+    match value {
+        _ if CURRENT.with_borrow(Option::is_none) => value.clone(),
+        Value::Array(items) => Value::array(items.iter().map(hide_in_value)),
+        Value::Object(object) => Value::object(object.iter().map(|(key, it)| (hide_in_data(key), hide_in_value(it)))),
+        Value::String(_) | Value::Number(_) => {
+            let text = value.to_text();
+            Some(hide_in_data(&text)).filter(|hidden| *hidden != text).map_or_else(|| value.clone(), Value::from)
+        }
+        Value::Null | Value::Bool(_) => value.clone(),
+    }
+}
+
 /// An error's `type` or `instance`, changed only where it certainly holds a credential.
 pub(crate) fn hide_in_identifier(text: &str) -> String {
     masked(text, 0..text.len(), Purpose::Identifier)

@@ -222,3 +222,43 @@ impl From<penstock::HistoryEntry> for HistoryEntry {
         }
     }
 }
+
+/// An instance's data as of its last checkpoint, with the host's secrets hidden.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct InstanceState {
+    /// Null once it has completed or been cancelled.
+    #[schema(value_type = Value)]
+    pub context: Option<Box<RawValue>>,
+    /// Those under way. Each comes before the task that it is in.
+    pub tasks: Vec<TaskState>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct TaskState {
+    /// Its JSON Pointer.
+    pub task: String,
+    /// After `input.from`. It is left out if it would take the inputs of all the tasks past 4 MiB.
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Value, required = false)]
+    pub input: Option<Box<RawValue>>,
+    /// Null unless it is a loop.
+    pub progress: Option<Progress>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Progress {
+    /// The passes that have ended.
+    pub done: usize,
+    pub total: usize,
+}
+
+impl From<penstock::State> for InstanceState {
+    fn from(state: penstock::State) -> Self {
+        let task = |it: penstock::TaskState| TaskState {
+            task: it.task,
+            input: it.input.and_then(raw),
+            progress: it.progress.map(|it| Progress { done: it.done, total: it.total }),
+        };
+        Self { context: state.context.and_then(raw), tasks: state.tasks.into_iter().map(task).collect() }
+    }
+}

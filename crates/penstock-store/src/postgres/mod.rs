@@ -169,6 +169,10 @@ impl Instances for PostgresStore {
         read::input(&self.readers, id).await
     }
 
+    async fn snapshot(&self, id: Uuid) -> Result<Option<StoredSnapshot>> {
+        read::snapshot(&self.readers, id).await
+    }
+
     async fn instances(&self, filter: Filter) -> Result<Vec<Record>> {
         read::instances(&self.readers, &filter).await
     }

@@ -8,7 +8,7 @@ use super::pool::{Param, Pool, count, param};
 use super::values::{Hash, Number, Text};
 use crate::{
     Catalog, Definition, Delivery, Digest, Event, EventFilter, EventRecord, Filter, Message, PAGE_BYTES, Priority,
-    Record, Result, Role, Status, Stop, Token, Version,
+    Record, Result, Role, Status, Stop, StoredSnapshot, Token, Version,
 };
 
 const COLUMNS: &str = "
@@ -159,6 +159,12 @@ pub(super) async fn ended(pool: &Pool, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
 pub(super) async fn input(pool: &Pool, id: Uuid) -> Result<Option<String>> {
     let sql = "SELECT input FROM ps_inputs WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1)";
     Ok(pool.read(sql, &[param(&id)], |row| text(row, 0)).await?.pop())
+}
+
+pub(super) async fn snapshot(pool: &Pool, id: Uuid) -> Result<Option<StoredSnapshot>> {
+    let rows =
+        pool.read_by_index(StoredSnapshot::SQL, &[param(&id)], |row| Ok((row.try_get(0)?, row.try_get(1)?))).await;
+    rows.map(StoredSnapshot::from_rows)
 }
 
 pub(super) async fn history(pool: &Pool, id: Uuid, after: i64, limit: usize) -> Result<Vec<(i64, Vec<u8>)>> {

@@ -253,6 +253,10 @@ impl Instances for SqliteStore {
         self.read(move |db| read::input(db, id)).await
     }
 
+    async fn snapshot(&self, id: Uuid) -> Result<Option<StoredSnapshot>> {
+        self.read(move |db| read::snapshot(db, id)).await
+    }
+
     async fn instances(&self, filter: Filter) -> Result<Vec<Record>> {
         self.read(move |db| read::instances(db, &filter)).await
     }

@@ -4,7 +4,7 @@ use rusqlite::{Connection, Result, Row, ToSql, params};
 use uuid::Uuid;
 
 use super::sql::{Sql, only, tuple};
-use crate::{Delivery, Event, EventFilter, EventRecord, Filter, Message, PAGE_BYTES, Record, Status};
+use crate::{Delivery, Event, EventFilter, EventRecord, Filter, Message, PAGE_BYTES, Record, Status, StoredSnapshot};
 
 const COLUMNS: &str = "
     SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority, h.name, c.waiting_for,
@@ -81,6 +81,10 @@ pub(super) fn ended(db: &Connection, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
 
 pub(super) fn input(db: &Connection, id: Uuid) -> Result<Option<String>> {
     db.first("SELECT input FROM ps_inputs WHERE instance = (SELECT seq FROM ps_instances WHERE id = ?1)", [id], only)
+}
+
+pub(super) fn snapshot(db: &Connection, id: Uuid) -> Result<Option<StoredSnapshot>> {
+    db.all(StoredSnapshot::SQL, [id], tuple).map(StoredSnapshot::from_rows)
 }
 
 pub(super) fn history(db: &Connection, id: Uuid, after: i64, limit: usize) -> Result<Vec<(i64, Vec<u8>)>> {

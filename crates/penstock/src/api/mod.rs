@@ -11,5 +11,6 @@ pub(crate) mod limits;
 pub(crate) mod query;
 pub(crate) mod schedules;
 pub(crate) mod start;
+pub(crate) mod state;
 pub(crate) mod status;
 pub(crate) mod tokens;

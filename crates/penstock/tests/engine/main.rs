@@ -25,6 +25,7 @@ mod schedules;
 mod selection;
 mod settings;
 mod starts;
+mod state;
 mod transactions;
 mod versions;
 #[cfg(feature = "postgres")]

@@ -19,6 +19,7 @@ macro_rules! pass_on_calls {
                 outcome(id: Uuid) -> Option<Record>;
                 ended(ids: Vec<Uuid>) -> Vec<Uuid>;
                 input(id: Uuid) -> Option<String>;
+                snapshot(id: Uuid) -> Option<penstock_store::StoredSnapshot>;
                 instances(filter: Filter) -> Vec<Record>;
                 history(id: Uuid, after: i64, limit: usize) -> Vec<(i64, Vec<u8>)>;
                 messages(id: Uuid, after: i64, limit: usize) -> Vec<Message>;

@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::protocol::ActionResult;
 use super::rules::Rules;
 use crate::core::change::{Change, Log, Outgoing, Snapshot, stored_event};
-use crate::encoding::unseal;
+use crate::encoding::restore;
 
 /// A loop that never acts is checkpointed after this many tasks, so that its history does not pile up in memory.
 const MAX_UNSAVED_TASKS: usize = 4096;
@@ -78,10 +78,7 @@ impl WorkingCopy {
 
     pub fn restore(&mut self, claimed: Claimed) -> Result<(), String> {
         if let Some(snapshot) = &claimed.snapshot {
-            let parts = claimed.parts.iter().map(|(number, part)| Ok((*number, unseal(part)?)));
-            let parts = parts.collect::<Result<Vec<_>, String>>()?;
-            self.stored.parts =
-                Some(self.machine.restore(&unseal(snapshot)?, &parts).map_err(|it| it.to_string())?.into());
+            self.stored.parts = Some(restore(&mut self.machine, snapshot, &claimed.parts)?.into());
             (self.stored.topics, self.growth) = (self.machine.topics(), self.machine.size());
         }
         for (number, is_held) in claimed.permits {

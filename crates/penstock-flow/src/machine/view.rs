@@ -1,0 +1,57 @@
+//! An instance's data as people and programs are shown it.
+
+use std::sync::Arc;
+
+use super::state::{Body, Frame};
+use super::{Machine, history, place};
+use crate::definition::model::Task;
+use crate::expr::value::Value;
+use crate::redact::{during, hide_in_value};
+
+/// The most bytes of inputs that are shown. Nested tasks and parallel passes often each hold the same large value.
+const MAX_INPUTS: usize = 4 << 20;
+
+pub struct View {
+    pub context: Value,
+    /// Each comes before the task that it is in.
+    pub tasks: Vec<TaskView>,
+}
+
+/// A task that has begun and not ended.
+pub struct TaskView {
+    /// Its JSON Pointer.
+    pub task: Arc<str>,
+    /// After `input.from`. `None` if there was no more room.
+    pub input: Option<Value>,
+    /// Of a loop: the passes that have ended, and its items.
+    pub progress: Option<(usize, usize)>,
+}
+
+fn progress(body: &Body) -> Option<(usize, usize)> {
+    let (done, items) = match body {
+        Body::For(pass) => (pass.index, &pass.items),
+        Body::Spread(spread) => (spread.next.saturating_sub(spread.passes.len()), &spread.items),
+        _ => return None,
+    };
+    Some((done, items.as_array()?.len()))
+}
+
+impl Machine {
+    /// Its host's secrets are hidden, even where the flow has copied one into its data.
+    pub fn view(&self) -> View {
+        let redactor = self.environment.as_ref().and_then(|environment| environment.redactor());
+        during(redactor, || {
+            let (mut tasks, mut room) = (Vec::new(), MAX_INPUTS);
+            let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
+                let left = room.checked_sub(frame.input.size());
+                room = left.unwrap_or(room);
+                let input = left.map(|_| hide_in_value(&frame.input));
+                tasks.push(TaskView { task: place::pointer(prefix, task), input, progress: progress(&frame.body) });
+            };
+            if let Some(root) = &self.state.root {
+                history::each_task(&self.flow, &root.cursor, visit);
+            }
+            View { context: hide_in_value(&self.state.context), tasks }
+        })
+    }
+}

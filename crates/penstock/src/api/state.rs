@@ -1,0 +1,70 @@
+//! An instance's data, read from its last checkpoint.
+
+use penstock_flow::Value;
+use penstock_flow::machine::View;
+
+use super::engine::Engine;
+use super::json::Json;
+use crate::encoding::restore;
+use crate::error::Error;
+use crate::id::InstanceId;
+
+/// An instance's data as of its last checkpoint, with the host's secrets hidden.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct State {
+    /// Its `$context`. `None` once it has completed or been cancelled, when that is no longer kept.
+    pub context: Option<Json>,
+    /// The tasks that are under way. Each comes before the task that it is in.
+    pub tasks: Vec<TaskState>,
+}
+
+/// A task that has begun and not ended.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct TaskState {
+    /// Its JSON Pointer.
+    pub task: String,
+    /// After `input.from`. `None` if it would take the inputs of all the tasks past 4 MiB.
+    pub input: Option<Json>,
+    /// Only a loop has it.
+    pub progress: Option<Progress>,
+}
+
+/// How far a loop has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Progress {
+    /// The passes that have ended.
+    pub done: usize,
+    /// Its items.
+    pub total: usize,
+}
+
+fn state(View { context, tasks }: View) -> State {
+    let tasks = tasks.into_iter().map(|it| TaskState {
+        task: it.task.to_string(),
+        input: it.input.map(|input| Json(input.to_json())),
+        progress: it.progress.map(|(done, total)| Progress { done, total }),
+    });
+    State { context: Some(Json(context.to_json())), tasks: tasks.collect() }
+}
+
+impl Engine {
+    /// An instance's `$context`, and the input and progress of each task under way. It takes no lock and wakes nothing.
+    pub async fn state(&self, id: InstanceId) -> Result<State, Error> {
+        let host = self.host();
+        let snapshot = host.store.snapshot(id.0).await?;
+        let record = host.store.instance(id.0).await?.ok_or(Error::InstanceNotFound(id))?;
+        let Some(snapshot) = snapshot else {
+            let context = (!record.status.has_ended()).then(|| Json(Value::empty_object().to_json()));
+            return Ok(State { context, ..State::default() });
+        };
+        let (host, flow, input) = (host.clone(), host.flows.by_digest(record.definition).await?, self.input(id).await?);
+        let read = tokio::task::spawn_blocking(move || {
+            let input = Value::from_stored(input.as_str()).map_err(|error| error.to_string())?;
+            let mut machine = host.actions.machine(flow, id.0, input);
+            restore(&mut machine, &snapshot.bytes, &snapshot.parts).map(|_| state(machine.view()))
+        });
+        read.await.map_err(|error| Error::Store(error.into()))?.map_err(|damage| Error::Store(damage.into()))
+    }
+}
