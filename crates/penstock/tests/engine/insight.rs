@@ -145,7 +145,8 @@ async fn samples_add_up_to_what_happened_and_a_repeated_start_counts_once() {
         assert_eq!([sum(|it| it.levels[2].done.started), sum(|it| it.levels[2].done.completed)], [4, 4]);
         assert_eq!(points.iter().map(|it| (it.levels[2].queued, it.levels[2].running)).max(), Some((3, 1)));
         let longest = points.iter().map(|it| it.levels[2].oldest_wait.as_secs()).max();
-        assert!(matches!(longest, Some(13 | 14)), "{longest:?}");
+        // The last waits 15 s, and the wall clock decides where in its last 2 s the sample falls.
+        assert!(matches!(longest, Some(13..=15)), "{longest:?}");
     }
     assert!(monitor.points(Duration::from_secs(10)).1.iter().all(|it| it.levels == <[_; 3]>::default()));
 }
