@@ -398,6 +398,7 @@ pub enum Flows {
     /// List them, as with no command
     List,
     /// Choose the version that starts by name and the schedule use; an earlier one is a roll-back
+    #[command(alias = "rollback")]
     Promote {
         /// namespace/name, or namespace/name@version
         flow: String,

@@ -166,6 +166,20 @@ impl<S: Sync> FromRequestParts<S> for NoQuery {
     }
 }
 
+/// Refuses a body with anything in it, which would otherwise seem to have been heeded.
+pub(crate) struct NoBody;
+
+impl<S: Sync> FromRequest<S> for NoBody {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let bytes = bytes(request, Holds::Anything).await?;
+        let content = Vec::from_iter(bytes.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(5));
+        let is_empty = matches!(&content[..], b"" | b"{}" | b"null");
+        is_empty.then_some(Self).ok_or_else(|| Problem::bad_request("this route takes no body, so nothing was done"))
+    }
+}
+
 pub(crate) struct Id(pub penstock::InstanceId);
 
 impl<S: Send + Sync> FromRequestParts<S> for Id {

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use utoipa::IntoParams;
 
 use crate::App;
-use crate::extract::{self, Body, Id, NoQuery, Path, Query};
+use crate::extract::{self, Body, Id, NoBody, NoQuery, Path, Query};
 use crate::problem::Result;
 use crate::wire::{Definition, Deployment, Flow, FlowVersion, Flows, Problem, Promotion, time};
 
@@ -111,7 +111,7 @@ pub(crate) async fn promote(
 #[utoipa::path(post, path = "/v1/flows/{namespace}/{name}/disable", operation_id = "disable_flow", tag = "flows",
     params(("namespace" = String, Path), ("name" = String, Path)),
     responses((status = 200, description = "The flow's versions.", body = Flows), Problem))]
-pub(crate) async fn disable(State(app): State<App>, name: Name, _: NoQuery) -> Result<Json<Flows>> {
+pub(crate) async fn disable(State(app): State<App>, name: Name, _: NoQuery, _: NoBody) -> Result<Json<Flows>> {
     let flow = joined(name);
     app.engine.flows().disable(&flow).await?;
     versions(&app, &flow).await
@@ -121,7 +121,7 @@ pub(crate) async fn disable(State(app): State<App>, name: Name, _: NoQuery) -> R
 #[utoipa::path(post, path = "/v1/flows/{namespace}/{name}/enable", operation_id = "enable_flow", tag = "flows",
     params(("namespace" = String, Path), ("name" = String, Path)),
     responses((status = 200, description = "The flow's versions.", body = Flows), Problem))]
-pub(crate) async fn enable(State(app): State<App>, name: Name, _: NoQuery) -> Result<Json<Flows>> {
+pub(crate) async fn enable(State(app): State<App>, name: Name, _: NoQuery, _: NoBody) -> Result<Json<Flows>> {
     let flow = joined(name);
     app.engine.flows().enable(&flow).await?;
     versions(&app, &flow).await
@@ -131,7 +131,7 @@ pub(crate) async fn enable(State(app): State<App>, name: Name, _: NoQuery) -> Re
 #[utoipa::path(delete, path = "/v1/flows/{namespace}/{name}", operation_id = "delete_flow", tag = "flows",
     params(("namespace" = String, Path), ("name" = String, Path)),
     responses((status = 204, description = "It is removed."), Problem))]
-pub(crate) async fn delete(State(app): State<App>, name: Name, _: NoQuery) -> Result<StatusCode> {
+pub(crate) async fn delete(State(app): State<App>, name: Name, _: NoQuery, _: NoBody) -> Result<StatusCode> {
     app.engine.flows().delete(&joined(name)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::App;
-use crate::extract::{self, Body, Id, NoQuery, Query, parameter};
+use crate::extract::{self, Body, Id, NoBody, NoQuery, Query, parameter};
 use crate::problem::Result;
 use crate::wire::{Change, History, Instance, InstanceState, Instances, Level, Phase, Problem};
 
@@ -159,7 +159,7 @@ pub(crate) async fn change(
 /// Removes an instance that has ended, and frees its key.
 #[utoipa::path(delete, path = "/v1/instances/{id}", operation_id = "delete_instance", tag = "instances",
     params(("id" = String, Path)), responses((status = 204, description = "It is removed."), Problem))]
-pub(crate) async fn delete(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<StatusCode> {
+pub(crate) async fn delete(State(app): State<App>, Id(id): Id, _: NoQuery, _: NoBody) -> Result<StatusCode> {
     app.engine.delete(id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -167,7 +167,7 @@ pub(crate) async fn delete(State(app): State<App>, Id(id): Id, _: NoQuery) -> Re
 /// Stops an instance until it is resumed. It stays `running` while an action is in flight.
 #[utoipa::path(post, path = "/v1/instances/{id}/suspend", operation_id = "suspend_instance", tag = "instances",
     params(("id" = String, Path)), responses((status = 200, description = "The instance.", body = Instance), Problem))]
-pub(crate) async fn suspend(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<Json<Instance>> {
+pub(crate) async fn suspend(State(app): State<App>, Id(id): Id, _: NoQuery, _: NoBody) -> Result<Json<Instance>> {
     app.engine.suspend(id).await?;
     current(&app, id).await
 }
@@ -175,7 +175,7 @@ pub(crate) async fn suspend(State(app): State<App>, Id(id): Id, _: NoQuery) -> R
 /// Lets a suspended instance go on.
 #[utoipa::path(post, path = "/v1/instances/{id}/resume", operation_id = "resume_instance", tag = "instances",
     params(("id" = String, Path)), responses((status = 200, description = "The instance.", body = Instance), Problem))]
-pub(crate) async fn resume(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<Json<Instance>> {
+pub(crate) async fn resume(State(app): State<App>, Id(id): Id, _: NoQuery, _: NoBody) -> Result<Json<Instance>> {
     app.engine.resume(id).await?;
     current(&app, id).await
 }
@@ -185,7 +185,12 @@ pub(crate) async fn resume(State(app): State<App>, Id(id): Id, _: NoQuery) -> Re
     params(("id" = String, Path), Cancelling),
     responses((status = 200, description = "The instance.", body = Instance),
         (status = 204, description = "It was a quick run on this host, of which nothing is stored."), Problem))]
-pub(crate) async fn cancel(State(app): State<App>, Id(id): Id, Query(query): Query<Cancelling>) -> Result<Response> {
+pub(crate) async fn cancel(
+    State(app): State<App>,
+    Id(id): Id,
+    Query(query): Query<Cancelling>,
+    _: NoBody,
+) -> Result<Response> {
     if query.force == Some(true) { app.engine.force_cancel(id).await } else { app.engine.cancel(id).await }?;
     match current(&app, id).await {
         Err(problem) if problem.status == StatusCode::NOT_FOUND => Ok(StatusCode::NO_CONTENT.into_response()),
@@ -197,7 +202,12 @@ pub(crate) async fn cancel(State(app): State<App>, Id(id): Id, Query(query): Que
 #[utoipa::path(post, path = "/v1/instances/{id}/retry", operation_id = "retry_instance", tag = "instances",
     params(("id" = String, Path), Retrying),
     responses((status = 200, description = "The instance.", body = Instance), Problem))]
-pub(crate) async fn retry(State(app): State<App>, Id(id): Id, Query(query): Query<Retrying>) -> Result<Json<Instance>> {
+pub(crate) async fn retry(
+    State(app): State<App>,
+    Id(id): Id,
+    Query(query): Query<Retrying>,
+    _: NoBody,
+) -> Result<Json<Instance>> {
     if query.now == Some(true) { app.engine.retry_now(id).await } else { app.engine.retry(id).await }?;
     current(&app, id).await
 }

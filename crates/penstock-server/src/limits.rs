@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 
 use crate::App;
-use crate::extract::{Body, NoQuery, Path};
+use crate::extract::{Body, NoBody, NoQuery, Path};
 use crate::problem::Result;
 use crate::wire::{Limit, LimitChange, Limits, Problem};
 
@@ -43,7 +43,12 @@ pub(crate) async fn set(
 /// Gives out no more permits. Those in use stay.
 #[utoipa::path(post, path = "/v1/limits/{name}/pause", operation_id = "pause_limit", tag = "limits",
     params(("name" = String, Path)), responses((status = 200, description = "The limit.", body = Limit), Problem))]
-pub(crate) async fn pause(State(app): State<App>, Path(name): Path<String>, _: NoQuery) -> Result<Json<Limit>> {
+pub(crate) async fn pause(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    _: NoQuery,
+    _: NoBody,
+) -> Result<Json<Limit>> {
     app.engine.limits().pause(&name).await?;
     current(&app, &name).await
 }
@@ -51,7 +56,12 @@ pub(crate) async fn pause(State(app): State<App>, Path(name): Path<String>, _: N
 /// Gives out permits again.
 #[utoipa::path(post, path = "/v1/limits/{name}/resume", operation_id = "resume_limit", tag = "limits",
     params(("name" = String, Path)), responses((status = 200, description = "The limit.", body = Limit), Problem))]
-pub(crate) async fn resume(State(app): State<App>, Path(name): Path<String>, _: NoQuery) -> Result<Json<Limit>> {
+pub(crate) async fn resume(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    _: NoQuery,
+    _: NoBody,
+) -> Result<Json<Limit>> {
     app.engine.limits().resume(&name).await?;
     current(&app, &name).await
 }

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 
 use crate::App;
-use crate::extract::{NoQuery, Path};
+use crate::extract::{NoBody, NoQuery, Path};
 use crate::problem::Result;
 use crate::wire::{Problem, Schedule, Schedules};
 
@@ -29,6 +29,7 @@ pub(crate) async fn pause(
     State(app): State<App>,
     Path(flow): Path<(String, String)>,
     _: NoQuery,
+    _: NoBody,
 ) -> Result<Json<Schedule>> {
     set_paused(&app, flow, true).await
 }
@@ -41,6 +42,7 @@ pub(crate) async fn resume(
     State(app): State<App>,
     Path(flow): Path<(String, String)>,
     _: NoQuery,
+    _: NoBody,
 ) -> Result<Json<Schedule>> {
     set_paused(&app, flow, false).await
 }

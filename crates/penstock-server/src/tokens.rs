@@ -5,7 +5,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 
 use crate::App;
-use crate::extract::{Body, NoQuery, Path};
+use crate::extract::{Body, NoBody, NoQuery, Path};
 use crate::problem::Result;
 use crate::wire::{NewToken, Problem, Token, Tokens, time};
 
@@ -45,7 +45,12 @@ pub(crate) async fn list(State(app): State<App>, _: NoQuery) -> Result<Json<Toke
 /// Revokes a token. Other hosts refuse it within a second.
 #[utoipa::path(delete, path = "/v1/tokens/{name}", operation_id = "revoke_token", tag = "tokens",
     params(("name" = String, Path)), responses((status = 204, description = "It is revoked."), Problem))]
-pub(crate) async fn revoke(State(app): State<App>, _: NoQuery, Path(name): Path<String>) -> Result<StatusCode> {
+pub(crate) async fn revoke(
+    State(app): State<App>,
+    _: NoQuery,
+    Path(name): Path<String>,
+    _: NoBody,
+) -> Result<StatusCode> {
     app.engine.tokens().revoke(&name).await?;
     app.tokens.remove(&name).await;
     Ok(StatusCode::NO_CONTENT)

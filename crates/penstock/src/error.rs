@@ -37,7 +37,7 @@ pub enum Error {
     #[error("{0} is disabled, and takes no starts until it is enabled")]
     FlowDisabled(String),
     /// The flow was not deleted, because some of its instances have not ended.
-    #[error("{flow} has {count} live instance{}; disable it, and let them end or cancel them", if *count == 1 { "" } else { "s" })]
+    #[error("{flow} has {count} live instance{}; once it is disabled, let them end or cancel them", if *count == 1 { "" } else { "s" })]
     #[non_exhaustive]
     FlowInUse {
         /// Its name.

@@ -25,10 +25,13 @@ async fn send(client: &Client, checked: &Checked, replace: bool) -> Result<Deplo
     Ok(deployed.map_err(failure)?.1)
 }
 
-pub fn summary(it: &Deployment) -> String {
-    let (change, promotion) =
-        (if it.changed { "deployed" } else { "unchanged" }, if it.promoted { "" } else { ", not promoted" });
-    format!("{}@{} {change}{promotion}", it.flow, it.version)
+fn summary(Deployment { flow, version, changed, promoted, .. }: &Deployment) -> String {
+    let hint = format!(", not promoted; starts use it after `penstock flows promote {flow} {version}`");
+    format!(
+        "{flow}@{version} {}{}",
+        if *changed { "deployed" } else { "unchanged" },
+        if *promoted { "" } else { &hint }
+    )
 }
 
 pub async fn deploy(config: &Config, deploy: Deploy, is_json: bool) -> Result<()> {

@@ -36,10 +36,6 @@ pub async fn flows(client: &Client, command: Option<args::Flows>, is_json: bool)
 fn path(flow: &str) -> Result<String> {
     if !flow.contains('/') {
         return Err(Failure::usage(format!("a flow is named `namespace/name`, and `{flow}` has no namespace")));
-    } else if flow.contains('@') {
-        return Err(Failure::usage(format!(
-            "this applies to all versions of a flow, so name it without one: `{flow}`"
-        )));
     }
     Ok(format!("/v1/flows/{}", flow_path(flow)))
 }

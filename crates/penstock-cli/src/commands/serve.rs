@@ -9,7 +9,6 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
 use super::check::{self, Checked};
-use super::deploy;
 use super::sign_in::{self, SignIn};
 use crate::config::Config;
 use crate::failure::{Failure, Result};
@@ -81,11 +80,23 @@ async fn deploy_directory(engine: &Engine, directory: &str, flows: &[Checked]) -
     for checked in flows {
         let deployment = internal::deploy_from(engine, &directory, &checked.source).await;
         let deployment = deployment.map_err(|error| Failure::usage(error).within(&checked.file))?;
-        tracing::info!("{}", deploy::summary(&deployment.clone().into()));
+        let change = if deployment.changed { "deployed" } else { "unchanged" };
+        tracing::info!("{}@{} {change}, from {}", deployment.flow, deployment.version, checked.file);
         deployed.push(deployment);
     }
     for version in internal::finish_directory(engine, &directory, &deployed).await.map_err(Failure::usage)? {
-        tracing::info!("{version} withdrawn, since {directory} no longer has it");
+        tracing::warn!("{version} withdrawn, since {directory} no longer has it");
+    }
+    for it in engine.flows().list().await.map_err(Failure::usage)?.iter().filter(|it| it.is_promoted) {
+        let own = || deployed.iter().filter(|own| own.flow == it.flow);
+        if own().any(|own| own.version != it.version) || (it.is_disabled && own().next().is_some()) {
+            tracing::info!(
+                "{}@{} is promoted{}",
+                it.flow,
+                it.version,
+                if it.is_disabled { ", and disabled" } else { "" }
+            );
+        }
     }
     Ok(())
 }

@@ -33,7 +33,7 @@ fn an_operator_rolls_a_flow_back_disables_it_and_deletes_it() {
     }
     sandbox.run("flows promote test/mail 3.0.0").fails(1, &["its versions are 1.0.0, 1.1.0, 2.0.0-canary"]);
     sandbox.run("flows promote test/mail").fails(2, &["name the version"]);
-    sandbox.run("flows disable test/mail@1.1.0").fails(2, &["all versions"]);
+    sandbox.run("flows disable test/mail@1.1.0").fails(2, &["`test/mail` would name all versions"]);
     sandbox.run("flows disable test/mial").fails(1, &["did you mean `test/mail`"]);
     sandbox.run("flows promote test/mail@1.0.0").ok();
     assert_eq!(listed(&sandbox), ["test/mail@1.0.0*", "test/mail@1.1.0", "test/mail@2.0.0-canary"]);
@@ -112,4 +112,22 @@ async fn a_release_whose_file_returns_is_promoted_if_no_other_is() {
     serve_once(&sandbox, "flows").await;
 
     assert_eq!(listed(&sandbox), ["test/mail@1.0.0*"]);
+}
+
+#[tokio::test]
+async fn a_route_that_takes_no_body_refuses_one_and_does_nothing() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("").await;
+    server.deploy("nap", "- nap: { wait: PT1H }").await;
+    let path = server.start(json!({ "flow": "test/nap" })).await;
+    for route in ["/v1/flows/test/nap/disable".to_owned(), format!("{path}/cancel"), format!("{path}/retry")] {
+        assert_eq!(server.call(&format!("POST {route}"), json!({ "version": "1.0.0" })).await.0, 400);
+    }
+    assert_eq!(server.get("/v1/flows/test/nap").await["disabled"], false);
+    assert_eq!(server.get(&path).await["cancelling"], false);
+
+    assert_eq!(server.call("POST /v1/flows/test/nap/disable", "{ }").await.0, 200);
+    assert_eq!(server.call(&format!("POST {path}/cancel?force=true"), "").await.0, 200);
+    server.get(&format!("{path}?wait=30s")).await;
+    assert_eq!(server.request("DELETE /v1/flows/test/nap", "").send().await.unwrap().status(), 204);
 }

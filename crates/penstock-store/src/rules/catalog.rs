@@ -40,7 +40,8 @@ pub(crate) async fn deploy<B: Backend>(
     }
     let is_promoted = match versions.iter().find(|listed| Some(&listed.version) == row.promoted.as_ref()) {
         Some(promoted) if promoted.version == *version => is_listed_anew,
-        Some(promoted) => is_listed_anew && !plan.is_prerelease && promoted.rank <= plan.rank,
+        // Replacing a version's content does not undo a roll-back from it.
+        Some(promoted) => is_listed_anew && listed.is_none() && !plan.is_prerelease && promoted.rank <= plan.rank,
         None => listing != Listing::Unlisted && !plan.is_prerelease,
     };
     if is_promoted {

@@ -154,6 +154,10 @@ impl Catalog {
 
     /// As [`Self::list`], for a flow that must be deployed.
     pub async fn versions_of(&self, flow: &str) -> Result<(Vec<Version>, i64), Error> {
+        if let Some((name, _)) = flow.split_once('@') {
+            let detail = format!("this cannot be done to one version; `{name}` would name all versions of the flow");
+            return Err(Error::InvalidRequest(detail));
+        }
         let (versions, revision) = self.list(Some(flow)).await?;
         if versions.is_empty() { Err(self.not_found(flow, flow, &[]).await) } else { Ok((versions, revision)) }
     }

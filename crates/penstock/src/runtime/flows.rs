@@ -33,8 +33,12 @@ impl Host {
                 }
                 change.schedule = self.continued_schedule(&promoted).await?;
             }
+            let FlowChange { promoted, is_disabled, is_deletion, .. } = change.clone();
             match self.store.change_flow(change, self.clock.now().as_micros()).await? {
-                FlowChanged::Done => break,
+                FlowChanged::Done => {
+                    tracing::info!(flow, promoted, disabled = is_disabled, deleted = is_deletion, "a flow changed");
+                    break;
+                }
                 FlowChanged::Stale => {}
                 FlowChanged::HasLiveInstances(count) => return Err(Error::FlowInUse { flow: flow.to_owned(), count }),
             }

@@ -69,7 +69,8 @@ impl Host {
         let listed = if known.is_empty() { Vec::new() } else { self.flows.list(None).await?.0 };
         let (own_name, parse) = (name_of(flow), |version: &str| semver::Version::parse(version).ok());
         let promoted = listed.iter().find(|it| it.flow == own_name && it.is_promoted).map(|it| it.version.as_str());
-        let is_higher_release = is_release(&flow.version) && promoted.and_then(parse) <= parse(&flow.version);
+        let is_new = promoted.is_none() || listed.iter().all(|it| it.flow != own_name || it.version != flow.version);
+        let is_higher_release = is_new && is_release(&flow.version) && promoted.and_then(parse) <= parse(&flow.version);
         let is_promoted = match listing {
             None => true,
             Some(Listing::Unlisted) => false,

@@ -37,6 +37,7 @@ async fn a_release_above_the_promoted_one_is_promoted_by_its_deploy_and_no_other
 
     engine.flows().promote("test/mail", "1.0.0").await.unwrap();
     engine.deploy(&mail("1.2.0", "")).await.unwrap();
+    assert!(!engine.replace(&mail("1.2.0", "- more: { wait: PT1S }")).await.unwrap().is_promoted);
     assert_eq!(started(&other, "test/mail").await, "1.0.0");
     assert_eq!(other.flows().get("test/mail").await.unwrap().version.version, "1.0.0");
     engine.deploy(&mail("1.0.1", "")).await.unwrap();
