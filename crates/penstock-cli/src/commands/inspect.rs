@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use penstock::Status;
 use penstock_server::wire::{
     self, Explanation, History, HistoryEntry, Instance, InstanceState, Instances, Queue, TaskState,
 };
@@ -78,7 +79,9 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
     }
     let it = &shown.instance;
     // An instance whose snapshot cannot be read is shown all the same.
-    let state: Option<InstanceState> = client.get(&format!("{path}/state")).await.ok();
+    let has_snapshot = !matches!(it.status, Status::Completed | Status::Cancelled);
+    let state: Option<InstanceState> =
+        if has_snapshot { client.get(&format!("{path}/state")).await.ok() } else { None };
     let loops = state.iter().flat_map(|state| state.tasks.iter().rev());
     let loops = Vec::from_iter(loops.filter_map(|it| Some(format!("{}: {}", task_name(&it.task), progress(it)?))));
     let labels = Vec::from_iter(it.labels.iter().map(|(name, value)| format!("{name}={value}")));

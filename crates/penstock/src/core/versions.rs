@@ -24,7 +24,8 @@ pub(crate) fn withdrawal(versions: &[Version], directory: &str, files: &BTreeSet
     let has_file = |it: &Version| files.contains(it.version.as_str());
     let is_own = |it: &Version| it.directory.as_deref() == Some(directory);
     let highest_release = versions.iter().rposition(|it| has_file(it) && is_release(&it.version));
-    let is_withdrawn = |(at, it): &(usize, &Version)| match (highest_release, versions.iter().rposition(has_file)) {
+    let highest_file = versions.iter().rposition(has_file);
+    let is_withdrawn = |(at, it): &(usize, &Version)| match (highest_release, highest_file) {
         _ if has_file(it) => false,
         (Some(highest), _) => *at > highest && (is_own(it) || (it.directory.is_some() && is_release(&it.version))),
         (None, Some(prerelease)) => *at > prerelease && is_own(it),

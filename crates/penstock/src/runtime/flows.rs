@@ -62,6 +62,7 @@ impl Host {
     }
 
     pub async fn promote(&self, flow: &str, version: &str) -> Result<(), Error> {
+        // This gives the error that names the versions that the flow has.
         self.flows.find(&format!("{flow}@{version}")).await?;
         let promote = |versions: &[Version], change: &mut FlowChange| {
             change.promoted = Some(version.to_owned());
