@@ -1,11 +1,14 @@
 //! Speaks the HTTP API: to a server, or else to the same router in this process.
 
+use std::collections::BTreeMap;
+
 use axum::Router;
-use axum::body::Body;
-use axum::http::{Method, Request, StatusCode};
+use axum::body::{Body, Bytes};
+use axum::http::{Method, StatusCode};
+use axum::response::Response;
 use penstock::Engine;
 use penstock::internal::{self, HostMode};
-use penstock_server::Trust;
+use penstock_server::{Trust, wire};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,8 +19,8 @@ use crate::args::Filter;
 use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::remote::{Credentials, Remote};
+use crate::reply::{Call, accepted, decode};
 pub use crate::reply::{Refusal, Reply};
-use crate::reply::{decode, read};
 use crate::saved::Saved;
 use crate::terminal::note;
 
@@ -54,23 +57,67 @@ pub fn flow_path(reference: &str) -> String {
     format!("{}/{}", escaped(namespace), escaped(name))
 }
 
-pub fn list_path(filter: &Filter, limit: usize, cursor: Option<&str>) -> String {
-    let parameters = [
-        ("flow", filter.flow.as_deref()),
-        ("version", filter.version.as_deref()),
-        ("key", filter.key.as_deref()),
-        ("status", filter.status.map(penstock::Status::as_str)),
-        ("priority", filter.priority.map(penstock::Priority::as_str)),
-        ("task", filter.task.as_deref()),
-        ("cursor", cursor),
-    ];
-    let labels = filter.label.iter().map(|(name, value)| format!("&label.{}={}", escaped(name), escaped(value)));
-    with_query("/v1/instances", limit, parameters) + &labels.collect::<String>()
+impl Filter {
+    /// For a listing or a count. Each parameter begins with `&`.
+    pub fn to_query(&self) -> String {
+        let labels = self.label.iter().map(|(name, value)| format!("&label.{}={}", escaped(name), escaped(value)));
+        let others = parameters([
+            ("flow", self.flow.as_deref()),
+            ("version", self.version.as_deref()),
+            ("key", self.key.as_deref()),
+            ("status", self.status.map(penstock::Status::as_str)),
+            ("priority", self.priority.map(penstock::Priority::as_str)),
+            ("task", self.task.as_deref()),
+            ("created_after", self.created_after.as_deref()),
+            ("created_before", self.created_before.as_deref()),
+            ("finished_after", self.finished_after.as_deref()),
+            ("finished_before", self.finished_before.as_deref()),
+        ]);
+        others + &labels.collect::<String>()
+    }
+
+    /// For an operation.
+    pub fn to_wire(&self) -> Result<wire::Filter> {
+        let Self {
+            flow,
+            status,
+            priority,
+            key,
+            version,
+            task,
+            label,
+            created_after,
+            created_before,
+            finished_after,
+            finished_before,
+        } = self.clone();
+        let labels = BTreeMap::from_iter(label.iter().cloned());
+        if let Some((name, _)) = label.iter().find(|(name, value)| labels.get(name) != Some(value)) {
+            return Err(Failure::usage(format!("--label gives `{name}` two values, and no instance has both")));
+        }
+        Ok(wire::Filter {
+            flow,
+            version,
+            status,
+            priority,
+            key,
+            task,
+            labels,
+            suspending: false,
+            created_after,
+            created_before,
+            finished_after,
+            finished_before,
+        })
+    }
 }
 
-pub fn with_query<const N: usize>(path: &str, limit: usize, parameters: [(&str, Option<&str>); N]) -> String {
-    let given = parameters.into_iter().filter_map(|(name, value)| Some(format!("&{name}={}", escaped(value?))));
-    format!("{path}?limit={limit}{}", given.collect::<String>())
+fn parameters<const N: usize>(all: [(&str, Option<&str>); N]) -> String {
+    all.into_iter().filter_map(|(name, value)| Some(format!("&{name}={}", escaped(value?)))).collect()
+}
+
+pub fn with_query<const N: usize>(path: &str, limit: usize, others: [(&str, Option<&str>); N]) -> String {
+    format!("{path}?limit={limit}{}", parameters(others))
 }
 
 impl Client {
@@ -135,15 +182,25 @@ impl Client {
     }
 
     pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Vec<u8>) -> Reply<(StatusCode, T)> {
+        decode(self.peer(), self.exchange(&Call { method, path, body: body.into(), last_event: None }).await?).await
+    }
+
+    /// The body of a reply as it comes. `last_event` is the id of the last server-sent event that has been read.
+    pub async fn stream(&self, path: &str, last_event: Option<&str>) -> Reply<Body> {
+        Ok(self.exchange(&Call { method: Method::GET, path, body: Bytes::new(), last_event }).await?.into_body())
+    }
+
+    fn peer(&self) -> &str {
+        if let Self::Remote(remote) = self { remote.name() } else { "the engine" }
+    }
+
+    async fn exchange(&self, call: &Call<'_>) -> Reply<Response> {
         match self {
             Self::Local { router, .. } => {
-                let exchange = async {
-                    let request = Request::builder().method(method).uri(path).body(Body::from(body))?;
-                    read(router.clone().oneshot(request).await?).await
-                };
-                decode("the engine", exchange.await)
+                let reply = async { Ok(router.clone().oneshot(call.request("", None)?.map(Body::from)).await?) };
+                accepted(self.peer(), reply.await).await
             }
-            Self::Remote(remote) => remote.call(method, path, body.into()).await,
+            Self::Remote(remote) => remote.exchange(call).await,
         }
     }
 }

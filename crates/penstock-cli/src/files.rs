@@ -51,7 +51,7 @@ pub fn json(text: &str) -> serde_json::Result<Box<RawValue>> {
     RawValue::from_string(Value::from_json(text.as_bytes())?.to_json())
 }
 
-/// The value of `--input` or `--data`, as `what` names it.
+/// The value of a flag such as `--input`, as `what` names it.
 pub fn input(what: &str, argument: Option<&str>) -> Result<Option<Box<RawValue>>> {
     let Some(argument) = argument else { return Ok(None) };
     let path = argument.strip_prefix('@').or((argument == "-").then_some(argument));

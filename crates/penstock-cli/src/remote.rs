@@ -1,15 +1,16 @@
 //! Sends requests to a server, with the token that was given or else the one that the server saved.
 
 use axum::body::{Body, Bytes};
-use axum::http::{Method, Request, StatusCode, header};
+use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
+use axum::response::Response;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use penstock::internal;
 use reqwest::Url;
-use serde::de::DeserializeOwned;
 
 use crate::failure::{Failure, Result};
-use crate::reply::{RawReply, Refusal, Reply, decode, read};
+use crate::reply::{Call, RawReply, Refusal, Reply, accepted};
 use crate::saved::{RunningServer, Saved, local_url};
 
 const REMEDY: &str = "Make one where the server's store is, with `penstock token create --role admin`, and give it \
@@ -26,10 +27,6 @@ pub struct Remote {
     http: reqwest::Client,
     /// Carries saved tokens. Unlike `http`, it ignores the proxies that the environment names.
     direct: hyper_util::client::legacy::Client<HttpConnector, Body>,
-}
-
-fn media_type(path: &str) -> &'static str {
-    if path.starts_with("/v1/flows") { "application/yaml" } else { "application/json" }
 }
 
 /// Puts `detail` in place of the server's own, if the server refused the request for its token.
@@ -51,27 +48,27 @@ impl Remote {
         Ok(Self { url, credentials, http, direct })
     }
 
-    fn name(&self) -> &str {
+    pub fn name(&self) -> &str {
         self.url.as_str().trim_end_matches('/')
     }
 
-    pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Bytes) -> Reply<(StatusCode, T)> {
+    pub async fn exchange(&self, call: &Call<'_>) -> Reply<Response> {
         let saved = match &self.credentials {
-            Credentials::Given(token) => return decode(self.name(), self.send(Some(token), method, path, body).await),
+            Credentials::Given(token) => return accepted(self.name(), self.send(Some(token), call).await).await,
             Credentials::Saved(saved) => saved,
         };
         // Looked up for each request, because the server may have stopped since the last.
         if let Some(server) = self.find_among(saved).await {
-            return self.call_directly(&server, method, path, body).await;
+            return self.call_directly(&server, call).await;
         }
-        let reply = self.send(None, method.clone(), path, body.clone()).await;
+        let reply = self.send(None, call).await;
         // A server that is still starting accepts connections before it has saved its token.
-        if matches!(reply, Ok((StatusCode::UNAUTHORIZED, _)))
+        if reply.as_ref().is_ok_and(|reply| reply.status() == StatusCode::UNAUTHORIZED)
             && let Some(server) = self.find_among(saved).await
         {
-            return self.call_directly(&server, method, path, body).await;
+            return self.call_directly(&server, call).await;
         }
-        explain_unauthorized(decode(self.name(), reply), || {
+        explain_unauthorized(accepted(self.name(), reply).await, || {
             format!("{} needs a token, and this user has none saved for it. {REMEDY}", self.name())
         })
     }
@@ -80,7 +77,8 @@ impl Remote {
     pub async fn saved_sign_in(&self, saved: &Saved) -> Result<RunningServer> {
         let missing = || Failure::failed(format!("no running server has saved a token for {}. {REMEDY}", self.name()));
         let server = self.find_among(saved).await.ok_or_else(missing)?;
-        self.call_directly::<serde_json::Value>(&server, Method::GET, "/v1/caller", Bytes::new()).await?;
+        let call = Call { method: Method::GET, path: "/v1/caller", body: Bytes::new(), last_event: None };
+        self.call_directly(&server, &call).await?;
         Ok(server)
     }
 
@@ -98,32 +96,20 @@ impl Remote {
 
     /// Connects to the server's own address, and not to the URL's name: `localhost` may also lead to `::1`, where
     /// another program can listen on the same port.
-    async fn call_directly<T: DeserializeOwned>(
-        &self,
-        server: &RunningServer,
-        method: Method,
-        path: &str,
-        body: Bytes,
-    ) -> Reply<(StatusCode, T)> {
+    async fn call_directly(&self, server: &RunningServer, call: &Call<'_>) -> Reply<Response> {
         let exchange = async {
-            let request = Request::builder()
-                .method(method)
-                .uri(format!("{}{}{path}", local_url(server.address), self.url.path().trim_end_matches('/')))
-                .header(header::CONTENT_TYPE, media_type(path))
-                .header(header::AUTHORIZATION, format!("Bearer {}", server.token));
-            read(self.direct.request(request.body(Body::from(body))?).await?.map(Body::new)).await
+            let base = format!("{}{}", local_url(server.address), self.url.path().trim_end_matches('/'));
+            Ok(self.direct.request(call.request(&base, Some(&server.token))?.map(Body::from)).await?.map(Body::new))
         };
-        explain_unauthorized(decode(self.name(), exchange.await), || {
+        explain_unauthorized(accepted(self.name(), exchange.await).await, || {
             format!("the token that {} saved has been revoked. {REMEDY}", self.name())
         })
     }
 
-    async fn send(&self, token: Option<&str>, method: Method, path: &str, body: Bytes) -> RawReply {
-        let mut request = self.http.request(method, format!("{}{path}", self.name()));
-        if let Some(token) = token {
-            request = request.bearer_auth(token);
-        }
-        let response = request.header(header::CONTENT_TYPE, media_type(path)).body(body).send().await?;
-        Ok((response.status(), response.bytes().await?))
+    async fn send(&self, token: Option<&str>, call: &Call<'_>) -> RawReply {
+        // The builder, unlike a finished request, makes a header of a URL's user and password.
+        let (Parts { method, headers, .. }, body) = call.request("", token)?.into_parts();
+        let request = self.http.request(method, format!("{}{}", self.name(), call.path)).headers(headers).body(body);
+        Ok(axum::http::Response::from(request.send().await?).map(Body::new))
     }
 }

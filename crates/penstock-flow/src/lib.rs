@@ -17,7 +17,8 @@ pub mod time;
 pub use definition::load::{
     Diagnostic, Functions, InvalidFlow, Severity, check_limit_name, load, load_stored, parse_yaml, render,
 };
-pub use definition::model::{Flow, Need, Priority, Residency};
+pub use definition::model::{Flow, Follow, Need, Priority, Residency};
+pub use definition::names::{is_named, task_name};
 pub use definition::schedule::Schedule;
 pub use definition::tags::{Tags, check_fairness_key, check_label};
 pub use expr::environment::{Environment, secret_key};

@@ -37,27 +37,26 @@ pub enum Trust {
     Tokens,
 }
 
-async fn role(app: &App, path: &str, headers: &HeaderMap) -> Result<Role> {
+pub(crate) async fn identify(app: &App, path: &str, headers: &HeaderMap) -> Result<Caller> {
+    let local = || Caller { role: Role::Admin, name: "local".to_owned() };
     let unauthorized = |detail: &str| Problem::new(StatusCode::UNAUTHORIZED, detail);
     let credentials = headers.get(header::AUTHORIZATION).map(|value| value.to_str().unwrap_or_default());
     match (app.trust, credentials) {
-        (Trust::Process, _) => Ok(Role::Admin),
-        (Trust::Loopback, None) => check_local(headers).map(|()| Role::Admin),
+        (Trust::Process, _) => Ok(local()),
+        (Trust::Loopback, None) => check_local(headers).map(|()| local()),
         (Trust::Tokens, None) => Err(unauthorized(NO_TOKEN)),
         (_, Some(credentials)) => {
             let bearer = credentials.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
             let (_, secret) = bearer.ok_or_else(|| unauthorized("`Authorization` must be `Bearer TOKEN`"))?;
-            role_of_token(app, path, secret.trim())
-                .await?
-                .ok_or_else(|| unauthorized("the token is unknown or revoked"))
+            bearer_of(app, path, secret.trim()).await?.ok_or_else(|| unauthorized("the token is unknown or revoked"))
         }
     }
 }
 
 /// The metrics matter most while the store is down or stalled, so then the tokens that were last read still open them.
-async fn role_of_token(app: &App, path: &str, secret: &str) -> Result<Option<Role>> {
-    let last = if path == "/metrics" { app.tokens.last_role_of(secret).await } else { None };
-    let current = app.tokens.role_of(&app.engine, secret);
+async fn bearer_of(app: &App, path: &str, secret: &str) -> Result<Option<Caller>> {
+    let last = if path == "/metrics" { app.tokens.last_bearer_of(secret).await } else { None };
+    let current = app.tokens.bearer_of(&app.engine, secret);
     match last {
         Some(last) => Ok(tokio::time::timeout(FRESH, current).await.ok().and_then(Result::ok).unwrap_or(Some(last))),
         None => current.await,
@@ -91,13 +90,14 @@ pub(crate) fn require(role: Role, needed: Role) -> Result<()> {
     Err(Problem::new(StatusCode::FORBIDDEN, format!("this needs the role `{needed}`, and the token has `{role}`")))
 }
 
-/// Whatever is not listed needs `admin`, so a new route begins closed.
+/// Whatever is not listed needs `admin`, so a new route begins closed. A route may demand more of some requests.
 fn needed(method: &Method, path: &str) -> Role {
     match *method {
         _ if path.starts_with("/v1/tokens") => Role::Admin,
         Method::GET | Method::HEAD => Role::Read,
         Method::POST | Method::PATCH if path.starts_with("/v1/instances") || path == "/v1/events" => Role::Run,
-        Method::POST if path.starts_with("/v1/hooks/") => Role::Run,
+        Method::POST if path.starts_with("/v1/hooks/") || path == "/v1/operations" => Role::Run,
+        Method::DELETE if path.starts_with("/v1/operations/") => Role::Run,
         _ => Role::Admin,
     }
 }
@@ -106,23 +106,26 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
     let is_probe = matches!(request.uri().path(), "/healthz" | "/readyz");
     let is_open = (is_probe && app.trust == Trust::Tokens) || hooks::is_signed(&app.engine, request.uri().path());
     if !is_open {
-        let role = role(&app, request.uri().path(), request.headers()).await?;
+        let caller = identify(&app, request.uri().path(), request.headers()).await?;
         let method = if cloudevents::is_handshake(&request) { &Method::POST } else { request.method() };
-        require(role, needed(method, request.uri().path()))?;
-        request.extensions_mut().insert(role);
+        require(caller.role, needed(method, request.uri().path()))?;
+        request.extensions_mut().insert(caller);
     }
     Ok(next.run(request).await)
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Serialize, ToSchema)]
 pub(crate) struct Caller {
     #[schema(value_type = TokenRole)]
-    role: Role,
+    pub role: Role,
+    /// That of its token, or `local` if it needs none.
+    #[serde(skip)]
+    pub name: String,
 }
 
 /// Tells the caller its role.
 #[utoipa::path(get, path = "/v1/caller", operation_id = "get_caller", tag = "tokens",
     responses((status = 200, description = "The caller.", body = Caller), Problem))]
-pub(crate) async fn caller(Extension(role): Extension<Role>, _: NoQuery) -> Json<Caller> {
-    Json(Caller { role })
+pub(crate) async fn caller(Extension(caller): Extension<Caller>, _: NoQuery) -> Json<Caller> {
+    Json(caller)
 }

@@ -121,8 +121,30 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
+        Self::parse(&bytes(request, Holds::Anything).await?)
+    }
+}
+
+/// As [`Body`], for a route whose fields can all be left out.
+pub(crate) struct OptionalBody<T>(pub T);
+
+impl<T: DeserializeOwned + Default, S: Sync> FromRequest<S> for OptionalBody<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
         let bytes = bytes(request, Holds::Anything).await?;
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        Ok(Self(if is_empty(&bytes) { T::default() } else { Body::parse(&bytes)?.0 }))
+    }
+}
+
+fn is_empty(body: &[u8]) -> bool {
+    let content = Vec::from_iter(body.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(5));
+    matches!(&content[..], b"" | b"{}" | b"null")
+}
+
+impl<T: DeserializeOwned> Body<T> {
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         if !json.trim_ascii_start().starts_with(b"{") {
             return Err(Problem::bad_request("the body must be a JSON object"));
         }
@@ -173,9 +195,7 @@ impl<S: Sync> FromRequest<S> for NoBody {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let bytes = bytes(request, Holds::Anything).await?;
-        let content = Vec::from_iter(bytes.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(5));
-        let is_empty = matches!(&content[..], b"" | b"{}" | b"null");
+        let is_empty = is_empty(&bytes(request, Holds::Anything).await?);
         is_empty.then_some(Self).ok_or_else(|| Problem::bad_request("this route takes no body, so nothing was done"))
     }
 }

@@ -9,11 +9,15 @@ mod events;
 mod explanation;
 mod extract;
 mod flows;
+mod history;
 mod hooks;
 mod insight;
 mod instances;
 mod limits;
+mod listing;
+mod mending;
 mod metrics;
+mod operations;
 mod problem;
 mod replies;
 mod schedules;
@@ -65,18 +69,24 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(flows::disable))
         .routes(routes!(flows::enable))
         .routes(routes!(flows::definition))
-        .routes(routes!(starts::start, instances::list))
+        .routes(routes!(starts::start, listing::list))
+        .routes(routes!(listing::count))
         .routes(routes!(starts::batch))
         .routes(routes!(instances::show, instances::change, instances::delete))
-        .routes(routes!(instances::state))
-        .routes(routes!(instances::history))
+        .routes(routes!(instances::state, mending::edit))
+        .routes(routes!(history::history))
         .routes(routes!(flows::input))
         .routes(routes!(insight::explanation))
         .routes(routes!(insight::timeline))
         .routes(routes!(instances::suspend))
         .routes(routes!(instances::resume))
         .routes(routes!(instances::cancel))
-        .routes(routes!(instances::retry))
+        .routes(routes!(mending::retry))
+        .routes(routes!(mending::migrate))
+        .routes(routes!(mending::skip))
+        .routes(routes!(mending::rerun))
+        .routes(routes!(operations::start, operations::list))
+        .routes(routes!(operations::show, operations::stop))
         .routes(routes!(events::publish, events::list))
         .routes(routes!(events::send))
         .routes(routes!(hooks::receive))

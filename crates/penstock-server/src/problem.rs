@@ -41,6 +41,7 @@ impl From<Error> for Problem {
             Error::FlowInUse { .. } => (409, "flow-in-use", "The flow has live instances"),
             Error::KeyConflict(_) => (409, "key-conflict", "The key has another input"),
             Error::WrongStatus(_) => (409, "wrong-status", "The instance has another status"),
+            Error::Conflicts { .. } => (409, "conflicts", "The instance does not fit the version"),
             Error::Overlap(_) => (409, "overlap", "Another run of the schedule is under way"),
             Error::Replaced => (409, "replaced", "Another instance has taken its place"),
             Error::Locked(_) => (423, "locked", "Another host holds the instance"),
@@ -56,6 +57,8 @@ impl From<Error> for Problem {
             let errors = errors.map(|it| format!("line {}, column {}: {}", it.line, it.column, it.message));
             problem.detail = errors.collect::<Vec<_>>().join("; ");
             problem.more.diagnostics = invalid.diagnostics;
+        } else if let Error::Conflicts { conflicts, .. } = error {
+            problem.more.conflicts = conflicts.into_iter().map(Into::into).collect();
         }
         problem
     }

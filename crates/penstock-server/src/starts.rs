@@ -11,7 +11,7 @@ use penstock::Engine;
 use penstock::{Role, internal};
 use serde_json::value::RawValue;
 
-use crate::access::require;
+use crate::access::{Caller, require};
 use crate::extract::{self, Body, NoQuery};
 use crate::instances::await_end;
 use crate::problem::Result;
@@ -94,7 +94,7 @@ fn status(is_new: bool) -> StatusCode {
         Problem))]
 pub(crate) async fn start(
     State(app): State<App>,
-    Extension(role): Extension<Role>,
+    Extension(Caller { role, .. }): Extension<Caller>,
     _: NoQuery,
     headers: HeaderMap,
     Body(request): Body<Start>,
@@ -115,7 +115,7 @@ pub(crate) async fn start(
         Problem))]
 pub(crate) async fn batch(
     State(app): State<App>,
-    Extension(role): Extension<Role>,
+    Extension(Caller { role, .. }): Extension<Caller>,
     _: NoQuery,
     headers: HeaderMap,
     Body(Batch { starts }): Body<Batch>,

@@ -6,9 +6,10 @@
 use std::time::{Duration, Instant};
 
 use penstock::Engine;
-use penstock::{Role, Token};
+use penstock::Token;
 use tokio::sync::{Mutex, RwLock};
 
+use crate::access::Caller;
 use crate::problem::Result;
 use crate::wire::Problem;
 
@@ -34,7 +35,7 @@ struct FailedRead {
 
 impl TokenCache {
     /// `None` if the store has no token with this secret.
-    pub async fn role_of(&self, engine: &Engine, secret: &str) -> Result<Option<Role>> {
+    pub async fn bearer_of(&self, engine: &Engine, secret: &str) -> Result<Option<Caller>> {
         let (asked, hash) = (Instant::now(), Token::hash_of(secret));
         if let Some(answer) = self.answer_from_memory(hash, asked).await {
             return Ok(answer);
@@ -49,7 +50,7 @@ impl TokenCache {
         }
         let read_began = Instant::now();
         match engine.tokens().list().await {
-            Ok(tokens) => Ok(self.listing.write().await.insert(Listing { read_began, tokens }).role_of(hash)),
+            Ok(tokens) => Ok(self.listing.write().await.insert(Listing { read_began, tokens }).bearer_of(hash)),
             Err(error) => {
                 let read = FailedRead { ended: Instant::now(), problem: error.into() };
                 Err(failed_read.insert(read).problem.without_details())
@@ -57,9 +58,9 @@ impl TokenCache {
         }
     }
 
-    /// The role that the token had when the store was last read, however long ago that was.
-    pub async fn last_role_of(&self, secret: &str) -> Option<Role> {
-        self.listing.read().await.as_ref()?.role_of(Token::hash_of(secret))
+    /// The token as it was when the store was last read, however long ago that was.
+    pub async fn last_bearer_of(&self, secret: &str) -> Option<Caller> {
+        self.listing.read().await.as_ref()?.bearer_of(Token::hash_of(secret))
     }
 
     /// Drops a token that was just revoked.
@@ -72,17 +73,20 @@ impl TokenCache {
     }
 
     /// A token may have been created a moment ago, so only a read that began after the request can refuse it.
-    async fn answer_from_memory(&self, hash: [u8; 32], asked: Instant) -> Option<Option<Role>> {
+    async fn answer_from_memory(&self, hash: [u8; 32], asked: Instant) -> Option<Option<Caller>> {
         let listing = self.listing.read().await;
         let listing = listing.as_ref()?;
-        let (role, age) = (listing.role_of(hash), asked.saturating_duration_since(listing.read_began));
-        (listing.read_began > asked || (role.is_some() && age < FRESH)).then_some(role)
+        let (bearer, age) = (listing.bearer_of(hash), asked.saturating_duration_since(listing.read_began));
+        (listing.read_began > asked || (bearer.is_some() && age < FRESH)).then_some(bearer)
     }
 }
 
 impl Listing {
-    fn role_of(&self, hash: [u8; 32]) -> Option<Role> {
-        self.tokens.iter().find(|token| token.hash == hash).map(|token| token.role)
+    fn bearer_of(&self, hash: [u8; 32]) -> Option<Caller> {
+        self.tokens
+            .iter()
+            .find(|token| token.hash == hash)
+            .map(|token| Caller { role: token.role, name: token.name.clone() })
     }
 }
 

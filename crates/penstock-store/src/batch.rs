@@ -1,10 +1,12 @@
 //! A batch of changes and its receipt.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use uuid::Uuid;
 
+use crate::amendments::{Amendment, NewDefinition};
 use crate::budget::Budget;
 use crate::events::{Event, Message, Notification, Router, Submission, Submitted, Topic};
 use crate::jobs::SystemJob;
@@ -42,6 +44,7 @@ pub struct Batch {
     /// The most messages that may wait for an instance that a submission is sent to. By default [`crate::MAX_INBOX`].
     pub max_inbox: Option<usize>,
     pub commands: Vec<(Uuid, Command)>,
+    pub amendments: Vec<Amendment>,
     pub jobs: Vec<SystemJob>,
     pub pauses: Vec<Pause>,
     pub adjustments: Vec<(String, Adjustment)>,
@@ -65,7 +68,9 @@ impl Batch {
     /// Whether it brings or takes on any work, and so may make the store much larger.
     pub(crate) fn adds_data(&self) -> bool {
         let has_instances = !(self.starts.is_empty() && self.checkpoints.is_empty() && self.jobs.is_empty());
-        has_instances || !(self.events.is_empty() && self.submissions.is_empty() && self.claims.is_empty())
+        has_instances
+            || !self.amendments.is_empty()
+            || !(self.events.is_empty() && self.submissions.is_empty() && self.claims.is_empty())
     }
 
     /// About how many bytes it writes.
@@ -74,7 +79,8 @@ impl Batch {
         let starts = self.starts.iter().chain(self.jobs.iter().filter_map(|job| job.start.as_ref()));
         let events = self.events.iter().chain(self.submissions.iter().map(|it| &it.event));
         let texts = starts.map(|start| start.input.len()).chain(events.map(|event| event.json.len()));
-        texts.chain(self.checkpoints.iter().map(Checkpoint::size)).map(|bytes| bytes + ROW_BYTES).sum()
+        let states = self.checkpoints.iter().map(Checkpoint::size).chain(self.amendments.iter().map(Amendment::size));
+        texts.chain(states).map(|bytes| bytes + ROW_BYTES).sum()
     }
 
     /// Whether it may change instances that its host does not hold. Only such a batch, or maintenance, grants permits.
@@ -83,7 +89,7 @@ impl Batch {
         let has_rules = !(self.pauses.is_empty() && self.adjustments.is_empty());
         let has_events = !(self.events.is_empty() && self.submissions.is_empty());
         let reaches = |it: &Checkpoint| it.reaches_others() || !it.events.is_empty();
-        has_requests || has_rules || has_events || self.checkpoints.iter().any(reaches)
+        has_requests || !self.amendments.is_empty() || has_rules || has_events || self.checkpoints.iter().any(reaches)
     }
 }
 
@@ -98,6 +104,8 @@ pub struct Receipt {
     pub deferred: Vec<(Uuid, Deferral)>,
     pub submissions: Vec<Submitted>,
     pub commands: Vec<Commanded>,
+    /// `None` if the instance has changed since it was read.
+    pub amendments: Vec<Option<Commanded>>,
     pub adoptions: Vec<Option<Claimed>>,
     pub claims: Vec<Vec<Claimed>>,
     pub queue_poll: Option<QueuePoll>,
@@ -200,6 +208,11 @@ pub struct Checkpoint {
     pub origin: Option<String>,
     /// Without a state, this also makes the stored one not idle, since that may count on a permit that is gone.
     pub permits: Option<Permits>,
+    /// The labels that change. `None` removes one.
+    pub labels: BTreeMap<String, Option<String>>,
+    pub definition: Option<NewDefinition>,
+    /// The migration that it has carried out or refused, which is then no longer pending.
+    pub migration: Option<String>,
     pub priority: Option<Priority>,
     pub next: Next,
     /// It may reach other instances: its parent, its children, or those in a limit's line.
@@ -311,6 +324,8 @@ pub enum Command {
     Delete,
     /// Asks its host, if it has one, to release it when it is idle.
     HandOver,
+    /// As `HandOver`, even if the instance is never to be unloaded otherwise.
+    Evict,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -381,6 +396,8 @@ pub struct Claimed {
     pub messages: Option<Vec<Message>>,
     pub lineage: Lineage,
     pub is_cancelling: bool,
+    /// A migration waits for its host.
+    pub has_migration: bool,
     /// One more host that dies running it would suspend it. So it comes as waiting, and its host is to run it apart
     /// from other suspects, one of which may be what kills the hosts.
     pub is_suspect: bool,

@@ -7,9 +7,9 @@ use uuid::Uuid;
 
 use crate::*;
 
-pub trait Store: Commits + Definitions + Instances + Monitoring + Tokens + Send + Sync + 'static {}
+pub trait Store: Commits + Definitions + Instances + Monitoring + Operations + Tokens + Send + Sync + 'static {}
 
-impl<S: Commits + Definitions + Instances + Monitoring + Tokens + Send + Sync + 'static> Store for S {}
+impl<S: Commits + Definitions + Instances + Monitoring + Operations + Tokens + Send + Sync + 'static> Store for S {}
 
 /// Changes to instances, and the leases of the hosts that make them.
 #[async_trait]
@@ -48,6 +48,8 @@ pub trait Definitions {
     /// The deployed versions of one flow, or of all.
     async fn catalog(&self, flow: Option<String>) -> Result<Catalog>;
 
+    async fn catalog_revision(&self) -> Result<i64>;
+
     /// In the order of their flows.
     async fn schedules(&self) -> Result<Vec<ScheduleRecord>>;
 
@@ -71,8 +73,11 @@ pub trait Instances {
 
     async fn input(&self, id: Uuid) -> Result<Option<String>>;
 
-    /// That of the last checkpoint, read without a lock. An instance that has completed or been cancelled has none.
-    async fn snapshot(&self, id: Uuid) -> Result<Option<StoredSnapshot>>;
+    /// As of its last checkpoint, read without a lock.
+    async fn state(&self, id: Uuid) -> Result<Option<StoredState>>;
+
+    /// It goes by all of the filter but its task. Only `by_task` do those that are counted together wait at the same tasks.
+    async fn counts(&self, filter: Filter, by_task: bool) -> Result<Vec<KindCount>>;
 
     /// The newest first.
     async fn instances(&self, filter: Filter) -> Result<Vec<Record>>;
@@ -107,6 +112,16 @@ pub trait Monitoring {
 
     /// Whether maintenance would end a lease.
     async fn has_dead_hosts(&self) -> Result<bool>;
+}
+
+/// Commands on many instances.
+#[async_trait]
+pub trait Operations {
+    /// Tells whether the operation has been stopped. `None` if the change was not made.
+    async fn change_operation(&self, change: OperationChange) -> Result<Option<bool>>;
+
+    /// The newest first.
+    async fn operations(&self, filter: OperationFilter) -> Result<Vec<OperationRecord>>;
 }
 
 /// The HTTP API's tokens.

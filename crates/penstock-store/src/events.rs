@@ -85,10 +85,14 @@ pub enum NotificationKind {
     Message = 1,
     /// One of its permits is granted.
     Granted = 2,
+    /// It is to move to another version.
+    Migration = 4,
+    /// An operator is to change its stored state.
+    Evicted = 5,
 }
 
 impl NotificationKind {
-    pub const ALL: [Self; 3] = [Self::Wanted, Self::Message, Self::Granted];
+    pub const ALL: [Self; 5] = [Self::Wanted, Self::Message, Self::Granted, Self::Migration, Self::Evicted];
 }
 
 /// The `type` and `source` of the message that tells a parent how its child ended. Its `subject` is the child's

@@ -7,6 +7,7 @@
 // The futures of the rules nest deeply.
 #![recursion_limit = "256"]
 
+mod amendments;
 mod batch;
 mod budget;
 mod contract;
@@ -16,6 +17,7 @@ mod insight;
 mod jobs;
 mod limits;
 mod migration;
+mod operations;
 mod options;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -27,6 +29,7 @@ mod tasks;
 pub mod tls;
 mod transaction;
 
+pub use amendments::*;
 pub use batch::*;
 pub use budget::Budget;
 pub use contract::*;
@@ -35,6 +38,7 @@ pub use events::*;
 pub use insight::*;
 pub use jobs::*;
 pub use limits::*;
+pub use operations::*;
 pub use options::{PostgresOptions, redacted};
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresStore;

@@ -169,6 +169,10 @@ pub struct Record {
     pub pending_stop: Option<Stop>,
     /// It is a faulted child, and its parent has started another in its place.
     pub is_replaced: bool,
+    /// As in [`Lineage`].
+    pub origin: Option<String>,
+    /// The one that its host has yet to carry out.
+    pub migration: Option<String>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -185,12 +189,26 @@ pub struct Filter {
     pub task: Option<String>,
     /// Only those whose host has yet to carry out a suspend.
     pub is_suspending: bool,
+    /// From the first of these times, and before the second.
+    pub created: [Option<Micros>; 2],
+    pub finished: [Option<Micros>; 2],
     /// Only instances before this position.
     pub before: Option<i64>,
     pub limit: usize,
 }
 
 impl Filter {
+    /// Its conditions on times, each with its value if it has one.
+    pub(crate) fn times(&self) -> [(&'static str, Option<Micros>); 4] {
+        let ([created_from, created_before], [finished_from, finished_before]) = (self.created, self.finished);
+        [
+            ("created_at >= ?", created_from),
+            ("created_at < ?", created_before),
+            ("finished_at >= ?", finished_from),
+            ("finished_at < ?", finished_before),
+        ]
+    }
+
     /// A search by task is for those that wait there, unless it asks for a status.
     pub(crate) fn excludes_faulted(&self) -> bool {
         self.task.is_some() && self.status.is_none()
@@ -250,6 +268,8 @@ pub struct Version {
     pub is_promoted: bool,
     /// The whole flow takes no starts.
     pub is_disabled: bool,
+    /// Its flow has left its directory, so it counts as not deployed. It is restored if the flow comes back.
+    pub is_withdrawn: bool,
 }
 
 /// How a deployed flow is to stand.
@@ -264,7 +284,9 @@ pub struct FlowChange {
     pub is_disabled: bool,
     /// The versions to take out of the catalog.
     pub unlisted: Vec<String>,
-    /// It is refused while the flow has live instances, and the pause of its schedule is forgotten.
+    /// The versions that are withdrawn or restored, with whether each is withdrawn afterwards.
+    pub withdrawn: Vec<(String, bool)>,
+    /// It takes all versions out of the catalog. It is refused while the flow has live instances, and the pause of its schedule is forgotten.
     pub is_deletion: bool,
 }
 
@@ -343,24 +365,14 @@ pub struct Level {
     pub oldest: Option<Micros>,
 }
 
+/// Instances that are alike in all that a count can be grouped by.
 #[derive(Debug, Clone, PartialEq)]
-pub struct StoredSnapshot {
-    pub bytes: Vec<u8>,
-    /// In the order of their numbers.
-    pub parts: Vec<(u64, Vec<u8>)>,
-}
-
-impl StoredSnapshot {
-    /// One statement reads a snapshot and its parts, so that they are of the same checkpoint. `$1` is the instance's id.
-    pub(crate) const SQL: &str = "
-        SELECT CAST(-1 AS bigint), snapshot FROM ps_checkpoints
-        WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1) AND snapshot IS NOT NULL
-        UNION ALL SELECT number, part FROM ps_parts WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1)";
-
-    pub(crate) fn from_rows(mut rows: Vec<(i64, Vec<u8>)>) -> Option<Self> {
-        rows.sort_unstable_by_key(|row| row.0);
-        let mut rows = rows.into_iter();
-        let (_, bytes) = rows.next().filter(|first| first.0 < 0)?;
-        Some(Self { bytes, parts: rows.map(|(number, part)| (number.unsigned_abs(), part)).collect() })
-    }
+pub struct KindCount {
+    pub status: Status,
+    pub flow: String,
+    pub version: String,
+    pub definition: Digest,
+    pub count: u64,
+    /// As in [`Record`], of one of them.
+    pub waiting_for: Vec<u8>,
 }

@@ -1,5 +1,6 @@
 //! Why a call to the engine failed.
 
+use penstock_flow::machine::Conflict;
 use penstock_flow::{Fault, InvalidFlow};
 use penstock_store::{Status, StoreError};
 
@@ -60,6 +61,15 @@ pub enum Error {
     /// The command does not apply to an instance with this status.
     #[error("that cannot be done to an instance that is {0}")]
     WrongStatus(Status),
+    /// The instance cannot move to a version from where it stands. Nothing was changed.
+    #[error("the instance does not fit {version}: {}", Vec::from_iter(conflicts.iter().map(Conflict::to_string)).join(". Also, "))]
+    #[non_exhaustive]
+    Conflicts {
+        /// The version that it was to move to.
+        version: String,
+        /// Each with its remedy.
+        conflicts: Vec<Conflict>,
+    },
     /// A scheduled run was not retried, because its schedule allows one run at a time and this other is under way.
     #[error(
         "its schedule's `overlap` allows one run at a time, and {0} is under way; retry it when that has ended, and pause the schedule if runs leave no gap"

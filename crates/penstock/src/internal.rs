@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use penstock_flow::Value;
 use penstock_flow::events::envelope::Sender;
+pub use penstock_flow::task_name;
 pub use penstock_store::{Event as CheckedEvent, backup, redacted};
 use penstock_store::{Listing, Store, Submission};
 
 pub use crate::advice::{Advice, Adviser, Report};
-pub use crate::api::instance::task_name;
 pub use crate::clock::Clock;
 pub use crate::core::metrics::{Counts, Done, Histogram, Usage};
 pub use crate::insight::monitor::{LONGEST_WINDOW, Monitor, Point, Reading, Sample};

@@ -1,179 +1,127 @@
-//! `suspend`, `resume`, `cancel`, `retry`, `priority` and `purge`, on ids or on a filter.
+//! The commands that take ids or a filter: `suspend`, `resume`, `cancel`, `priority` and `purge`, and how those of
+//! `mend.rs` are sent.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::http::Method;
 use futures_util::{StreamExt, stream};
-use penstock::{Priority, Status};
-use penstock_server::wire::{Change, Instance, Instances};
+use penstock::Priority;
+use penstock_server::wire::Instance;
+use serde::Serialize;
 use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
 
+use super::operations;
 use crate::args::{Filter, Selection};
-use crate::client::{Client, Refusal, Reply, escaped, instance_path, list_path};
+use crate::client::{Client, Reply, escaped, instance_path};
 use crate::failure::{FAILED, Failure, Result};
-use crate::terminal::{count, note, say, say_json};
+use crate::terminal::{say, say_json};
 
-const PAGE: usize = 1000;
 /// Commands that travel together share a commit.
 const AT_ONCE: usize = 64;
 
-#[derive(Debug, Clone, Copy)]
-pub enum Verb {
-    Suspend,
-    Resume,
-    Cancel { force: bool },
-    Retry { now: bool },
-    Priority(Priority),
-    Purge { older_than: Option<Duration> },
+/// A command as the API takes it.
+pub struct Request {
+    pub command: &'static str,
+    /// Those of its body, or of its query.
+    pub fields: BTreeMap<&'static str, Box<RawValue>>,
+    pub selection: Selection,
 }
 
-impl Verb {
-    fn applies_to(
-        self,
-        filter: &Filter,
-        Instance { status, finished_at, waiting_for, suspending, .. }: &Instance,
-    ) -> bool {
-        let status = *status;
-        match self {
-            Self::Purge { older_than } => finished_at.as_ref().and_then(|time| time.parse().ok()).is_some_and(|time| {
-                jiff::Timestamp::now().duration_since(time).try_into().unwrap_or(Duration::ZERO)
-                    >= older_than.unwrap_or_default()
-            }),
-            Self::Suspend => !status.has_ended() && status != Status::Suspended,
-            Self::Resume => status == Status::Suspended || *suspending,
-            Self::Retry { now } => {
-                status == Status::Faulted
-                    || (now && !status.has_ended() && waiting_for.iter().any(|it| it.kind == "retry"))
-            }
-            // It cannot be retried afterwards, so it must be asked for.
-            Self::Cancel { .. } => !status.has_ended() || filter.status == Some(Status::Faulted),
-            Self::Priority(_) => !status.has_ended() || status == Status::Faulted,
-        }
+impl Request {
+    pub fn new(command: &'static str, selection: Selection) -> Self {
+        Self { command, fields: BTreeMap::new(), selection }
+    }
+
+    pub fn with(mut self, name: &'static str, value: Option<impl Serialize>) -> Self {
+        self.fields.extend(value.and_then(|value| to_raw_value(&value).ok()).map(|value| (name, value)));
+        self
+    }
+
+    pub fn with_flag(self, name: &'static str, is_set: bool) -> Self {
+        self.with(name, is_set.then_some(true))
+    }
+
+    /// The level stands among the ids.
+    pub fn priority(mut selection: Selection) -> Result<Self> {
+        let at = selection.ids.iter().position(|word| word.parse::<penstock::InstanceId>().is_err());
+        let at = at.ok_or_else(|| Failure::usage("give the new level, as in `penstock priority ID high`"))?;
+        let level = selection.ids.remove(at).parse::<Priority>().map_err(Failure::usage)?;
+        Ok(Self::new("priority", selection).with("priority", Some(level)))
+    }
+
+    pub fn purge(mut selection: Selection, older_than: Option<Duration>) -> Self {
+        let filter = &mut selection.filter;
+        filter.finished_before =
+            older_than.map(|age| format!("{}ms", age.as_millis())).or(filter.finished_before.take());
+        Self::new("purge", selection)
     }
 
     /// `None` if nothing is left of the instance.
-    async fn send(self, client: &Client, id: &str) -> Reply<Option<Instance>> {
-        let path = &format!("/v1/instances/{}", escaped(id.trim()));
-        let action = match self {
-            Self::Purge { .. } => return Ok(client.call(Method::DELETE, path, Vec::new()).await?.1),
-            Self::Priority(priority) => return Ok(client.send(Method::PATCH, path, &Change { priority }).await?.1),
-            Self::Suspend => "suspend",
-            Self::Resume => "resume",
-            Self::Cancel { force: false } => "cancel",
-            Self::Cancel { force: true } => "cancel?force=true",
-            Self::Retry { now: false } => "retry",
-            Self::Retry { now: true } => "retry?now=true",
+    async fn send(&self, client: &Client, id: &str) -> Reply<Option<Instance>> {
+        let (path, mut body) = (format!("/v1/instances/{}", escaped(id.trim())), self.fields.clone());
+        let query = String::from_iter(
+            ["force", "now"].into_iter().filter(|name| body.remove(name).is_some()).map(|it| format!("?{it}=true")),
+        );
+        let (method, path) = match self.command {
+            "purge" => (Method::DELETE, path),
+            "priority" => (Method::PATCH, path),
+            "edit" => (Method::PATCH, format!("{path}/state")),
+            command => (Method::POST, format!("{path}/{command}{query}")),
         };
-        Ok(client.call(Method::POST, &format!("{path}/{action}"), Vec::new()).await?.1)
+        Ok(client.send(method, &path, &body).await?.1)
     }
 
-    fn report(self, id: &str, instance: Option<Instance>, is_json: bool) -> Result<()> {
+    fn report(&self, id: &str, instance: Option<Instance>, is_json: bool) -> Result<()> {
         let Some(instance) = &instance else {
-            let fate = if matches!(self, Self::Purge { .. }) { "purged" } else { "cancelled" };
+            let fate = if self.command == "purge" { "purged" } else { "cancelled" };
             return if is_json { say(json!({ "id": id, "status": fate })) } else { say(format_args!("{id} {fate}")) };
         };
-        let Instance { status, priority, .. } = instance;
-        match self {
+        let Instance { status, priority, version, .. } = instance;
+        match (self.command, &instance.migrating_to) {
             _ if is_json => say_json(instance),
-            Self::Priority(_) => say(format_args!("{id} {priority}")),
-            Self::Cancel { .. } if instance.cancelling && !status.has_ended() => say(format_args!(
+            ("priority", _) => say(format_args!("{id} {priority}")),
+            ("rerun", _) => say(&instance.id),
+            ("migrate", _) if self.fields.contains_key("dry_run") => {
+                say(format_args!("{id} fits, and stays at {version}"))
+            }
+            ("migrate", Some(later)) => say(format_args!("{id} {status}; it moves to {later} at its next checkpoint")),
+            ("migrate", None) => say(format_args!("{id} {status} at {version}")),
+            ("cancel", _) if instance.cancelling && !status.has_ended() => say(format_args!(
                 "{id} {status}; it ends when its actions in flight, children and catchCancel handlers have"
             )),
-            Self::Suspend if instance.suspending => {
+            ("suspend", _) if instance.suspending => {
                 say(format_args!("{id} {status}; it stops when its actions in flight end"))
             }
             _ => say(format_args!("{id} {status}")),
         }
     }
-}
 
-/// The level stands among the ids.
-pub fn take_level(selection: &mut Selection) -> Result<Verb> {
-    let ids = &mut selection.ids;
-    let at = ids.iter().position(|word| word.parse::<penstock::InstanceId>().is_err());
-    let at = at.ok_or_else(|| Failure::usage("give the new level, as in `penstock priority ID high`"))?;
-    ids.remove(at).parse().map(Verb::Priority).map_err(Failure::usage)
-}
-
-pub async fn apply(client: &Client, verb: Verb, selection: Selection, is_json: bool) -> Result<()> {
-    selection.ids.iter().try_for_each(|id| instance_path(id).map(drop))?;
-    let is_unfiltered = selection.filter == Filter::default() && !matches!(verb, Verb::Purge { older_than: Some(_) });
-    match (selection.ids.as_slice(), is_unfiltered) {
-        ([], true) => Err(Failure::usage("give the ids of instances, or a filter such as --flow or --status")),
-        ([], false) => by_filter(client, verb, selection.filter, is_json).await,
-        ([id], true) => verb.report(id, verb.send(client, id).await?, is_json),
-        (ids, true) => by_ids(client, verb, ids, is_json).await,
-        (_, false) => Err(Failure::usage("give either ids or a filter, and not both")),
-    }
-}
-
-async fn by_ids(client: &Client, verb: Verb, ids: &[String], is_json: bool) -> Result<()> {
-    let mut replies = stream::iter(ids).map(|id| verb.send(client, id)).buffered(AT_ONCE).zip(stream::iter(ids));
-    let mut done = Ok(());
-    while let Some((reply, id)) = replies.next().await {
-        match reply {
-            Ok(instance) => verb.report(id, instance, is_json)?,
-            Err(refusal) => {
-                Failure::from(refusal).within(id).report(is_json);
-                done = Err(Failure::reported(FAILED));
-            }
+    pub async fn apply(self, client: &Client, is_json: bool) -> Result<()> {
+        self.selection.ids.iter().try_for_each(|id| instance_path(id).map(drop))?;
+        match (self.selection.ids.as_slice(), self.selection.filter == Filter::default()) {
+            ([], true) => Err(Failure::usage("give the ids of instances, or a filter such as --flow or --status")),
+            ([], false) => operations::start(client, self, is_json).await,
+            (_, true) if self.selection.detach => Err(Failure::usage("--detach is for a command with a filter")),
+            ([id], true) => self.report(id, self.send(client, id).await?, is_json),
+            (ids, true) => self.by_ids(client, ids, is_json).await,
+            (_, false) => Err(Failure::usage("give either ids or a filter, and not both")),
         }
     }
-    done
-}
 
-async fn by_filter(client: &Client, verb: Verb, filter: Filter, is_json: bool) -> Result<()> {
-    let mut tally = Metrics::default();
-    // An instance whose suspend is pending does not have that status yet. These go first, because they soon will.
-    if matches!(verb, Verb::Resume) && filter.status == Some(Status::Suspended) {
-        let any_status = Filter { status: None, ..filter.clone() };
-        by_listing(client, verb, (&any_status, "&suspending=true"), &mut tally, is_json).await?;
-    }
-    by_listing(client, verb, (&filter, ""), &mut tally, is_json).await?;
-    let Metrics { changed, skipped } = tally;
-    let others = if skipped == 0 { String::new() } else { format!("; it does not apply to {skipped} more") };
-    note(format_args!("done for {}{others}", count(changed, "instance")));
-    Ok(())
-}
-
-#[derive(Default)]
-struct Metrics {
-    changed: usize,
-    skipped: usize,
-}
-
-/// `more` has further parameters of the listing.
-async fn by_listing(
-    client: &Client,
-    verb: Verb,
-    (filter, more): (&Filter, &str),
-    tally: &mut Metrics,
-    is_json: bool,
-) -> Result<()> {
-    let mut cursor = Some(String::new());
-    while let Some(before) = cursor.take() {
-        let page: Instances = client.get(&(list_path(filter, PAGE, Some(&before)) + more)).await?;
-        let chosen = page.instances.iter().filter(|it| verb.applies_to(filter, it));
-        let ids: Vec<&str> = chosen.map(|it| it.id.as_str()).collect();
-        tally.skipped += page.instances.len() - ids.len();
-        let mut replies = stream::iter(&ids).map(|id| verb.send(client, id)).buffered(AT_ONCE).zip(stream::iter(&ids));
+    async fn by_ids(&self, client: &Client, ids: &[String], is_json: bool) -> Result<()> {
+        let mut replies = stream::iter(ids).map(|id| self.send(client, id)).buffered(AT_ONCE).zip(stream::iter(ids));
+        let mut done = Ok(());
         while let Some((reply, id)) = replies.next().await {
             match reply {
-                Ok(instance) => {
-                    verb.report(id, instance, is_json)?;
-                    tally.changed += 1;
+                Ok(instance) => self.report(id, instance, is_json)?,
+                Err(refusal) => {
+                    Failure::from(refusal).within(id).report(is_json);
+                    done = Err(Failure::reported(FAILED));
                 }
-                Err(Refusal::Problem(problem)) if matches!(problem.status, 404 | 409) => {
-                    // Otherwise it moved on after it was listed.
-                    if problem.kind.ends_with("overlap") || problem.kind.ends_with("replaced") {
-                        note(format_args!("{id} is not retried: {}", problem.detail));
-                    }
-                    tally.skipped += 1;
-                }
-                Err(refusal) => return Err(refusal.into()),
             }
         }
-        cursor.clone_from(&page.next_cursor);
+        done
     }
-    Ok(())
 }

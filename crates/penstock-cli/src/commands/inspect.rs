@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 
 use penstock::Status;
 use penstock_server::wire::{
-    self, Explanation, History, HistoryEntry, Instance, InstanceState, Instances, Queue, TaskState,
+    self, Count, Explanation, History, HistoryEntry, Instance, InstanceState, Instances, Queue, TaskState,
 };
 use serde::Serialize;
 use serde_json::json;
 
 use super::limits;
-use super::progress::{describe_wait, task_name, trouble};
+use super::progress::{describe_command, describe_wait, task_name, trouble};
 use crate::args::List;
-use crate::client::{Client, Use, instance_path, list_path};
+use crate::client::{Client, Use, escaped, instance_path, with_query};
 use crate::config::Config;
 use crate::failure::Result;
 use crate::terminal::{between, count, grouped, headed, note, plain, say, say_json, table};
@@ -37,8 +37,26 @@ fn status(instance: &Instance) -> String {
     }
 }
 
+async fn counts(client: &Client, list: &List, is_json: bool) -> Result<()> {
+    let group_by = list.group_by.as_deref().unwrap_or_default();
+    let counted: Count =
+        client.get(&format!("/v1/instances/count?group_by={}{}", escaped(group_by), list.filter.to_query())).await?;
+    match &counted.groups {
+        _ if is_json => say_json(&counted),
+        None => say(counted.count),
+        Some(groups) => headed(
+            [&group_by.to_uppercase(), "COUNT"],
+            groups.iter().map(|(name, count)| [name.clone(), count.to_string()]),
+        ),
+    }
+}
+
 pub async fn list(client: &Client, list: List, is_json: bool) -> Result<()> {
-    let page: Instances = client.get(&list_path(&list.filter, list.limit, list.cursor.as_deref())).await?;
+    if list.count || list.group_by.is_some() {
+        return counts(client, &list, is_json).await;
+    }
+    let path = with_query("/v1/instances", list.limit, [("cursor", list.cursor.as_deref())]) + &list.filter.to_query();
+    let page: Instances = client.get(&path).await?;
     if is_json {
         return say_json(&page);
     }
@@ -90,6 +108,8 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
         ("flow", Some(format!("{}@{}", it.flow, it.version))),
         ("key", it.key.clone()),
         ("parent", it.parent.clone()),
+        ("rerun of", it.rerun_of.clone()),
+        ("moving to", it.migrating_to.clone()),
         ("labels", (!labels.is_empty()).then(|| labels.join(", "))),
         ("fairness key", it.fairness_key.clone()),
         ("status", Some(status(it))),
@@ -116,9 +136,10 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
         }
         let row = |it: &HistoryEntry| {
             let took = between(Some(&it.started_at), Some(&it.finished_at));
-            [task_name(&it.task), it.kind.clone(), it.status.clone(), took, trouble(it).unwrap_or_default()]
+            let detail = describe_command(it).or_else(|| trouble(it)).unwrap_or_default();
+            [task_name(&it.task), it.kind.clone(), it.status.clone(), took, detail]
         };
-        headed(["TASK", "TYPE", "STATUS", "TOOK", "ERROR"], shown.history.iter().map(row))?;
+        headed(["TASK", "TYPE", "STATUS", "TOOK", "DETAIL"], shown.history.iter().map(row))?;
     }
     Ok(())
 }

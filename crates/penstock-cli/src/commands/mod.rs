@@ -4,15 +4,19 @@ mod backup;
 mod bench;
 mod bulk;
 mod check;
+mod compare;
 mod control;
 mod demo;
 mod deploy;
 mod doctor;
 mod events;
 mod flows;
+mod follow;
 mod hosts;
 mod inspect;
 mod limits;
+mod mend;
+mod operations;
 mod outcome;
 mod progress;
 mod run;
@@ -24,7 +28,7 @@ mod test;
 mod token;
 
 use clap::CommandFactory;
-use control::Verb;
+use control::Request;
 
 use crate::args::{self, Args, Command};
 use crate::client::{Client, Use};
@@ -36,12 +40,14 @@ use crate::terminal::{note, say};
 pub async fn dispatch(args: Args) -> Result<()> {
     let (config, json) = (&Config::gather(&args)?, args.common.json);
     crate::logging::start(config)?;
-    let control = async |verb, selection| {
-        with(config, Use::Look, async |client| control::apply(client, verb, selection, json).await).await
-    };
+    let control =
+        async |request: Request| with(config, Use::Look, async |client| request.apply(client, json).await).await;
     match args.command {
         Command::Run(run) => run::run(config, run).await,
-        Command::Check(check) => check::check(config, &check, json),
+        Command::Check(check) => match &check.against {
+            Some(old) => compare::compare(config, &check, old, json),
+            None => check::check(config, &check, json),
+        },
         Command::Test(test) => test::test(&config.engine, &test, json),
         Command::Serve(_) => serve::serve(config, json).await,
         Command::Deploy(deploy) => deploy::deploy(config, deploy, json).await,
@@ -52,18 +58,30 @@ pub async fn dispatch(args: Args) -> Result<()> {
         Command::Send(send) => events::send(config, send, json).await,
         Command::Events(list) => with(config, Use::Look, async |client| events::list(client, list, json).await).await,
         Command::List(list) => with(config, Use::Look, async |client| inspect::list(client, list, json).await).await,
-        Command::Show { id, state: true } => {
+        Command::Show { id, follow: true, .. } => {
+            with(config, Use::Look, async |client| follow::follow(client, &id, json).await).await
+        }
+        Command::Show { id, state: true, .. } => {
             with(config, Use::Look, async |client| inspect::state(client, &id, json).await).await
         }
         Command::Show { id, .. } => {
             with(config, Use::Look, async |client| inspect::show(client, &id, json).await).await
         }
-        Command::Suspend(selection) => control(Verb::Suspend, selection).await,
-        Command::Resume(selection) => control(Verb::Resume, selection).await,
-        Command::Cancel { selection, force } => control(Verb::Cancel { force }, selection).await,
-        Command::Retry { selection, now } => control(Verb::Retry { now }, selection).await,
-        Command::Priority(mut selection) => control(control::take_level(&mut selection)?, selection).await,
-        Command::Purge { selection, older_than } => control(Verb::Purge { older_than }, selection).await,
+        Command::Suspend(selection) => control(Request::new("suspend", selection)).await,
+        Command::Resume(selection) => control(Request::new("resume", selection)).await,
+        Command::Cancel { selection, force } => {
+            control(Request::new("cancel", selection).with_flag("force", force)).await
+        }
+        Command::Priority(selection) => control(Request::priority(selection)?).await,
+        Command::Purge { selection, older_than } => control(Request::purge(selection, older_than)).await,
+        Command::Retry(retry) => control(mend::retry(retry)?).await,
+        Command::Migrate(migrate) => control(mend::migrate(migrate)?).await,
+        Command::Skip(skip) => control(mend::skip(skip)?).await,
+        Command::Edit(edit) => control(mend::edit(edit)?).await,
+        Command::Rerun(rerun) => control(mend::rerun(rerun)?).await,
+        Command::Operations { command } => {
+            with(config, Use::Look, async |client| operations::operations(client, command, json).await).await
+        }
         Command::Queue => with(config, Use::Look, async |client| inspect::queue(client, json).await).await,
         Command::Hosts => with(config, Use::Look, async |client| hosts::hosts(client, json).await).await,
         Command::Limits { command } => {

@@ -40,7 +40,16 @@ pub fn trouble(entry: &HistoryEntry) -> Option<String> {
     Some(text.lines().next().unwrap_or_default().chars().take(MAX_DETAIL).collect())
 }
 
-fn line(entry: &HistoryEntry) -> String {
+/// What an operator's command did, who gave it and why. `None` for a task.
+pub fn describe_command(entry: &HistoryEntry) -> Option<String> {
+    let reason = entry.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    Some(format!("{} (by {}{reason})", entry.detail.as_ref()?, entry.actor.as_ref()?))
+}
+
+pub fn line(entry: &HistoryEntry) -> String {
+    if let Some(command) = describe_command(entry) {
+        return plain(&format!("» {}  {command}", entry.kind));
+    }
     let (task, took) = (task_name(&entry.task), between(Some(&entry.started_at), Some(&entry.finished_at)));
     let trouble = trouble(entry).unwrap_or_default();
     plain(&match entry.status.as_str() {

@@ -35,8 +35,8 @@ async fn instances_are_started_shown_and_commanded() {
 
         assert_eq!(run("start test/fragile --wait --json").fails(1, &["mended"]).error()["status"], 500);
         sandbox.write("mended", "whole");
-        let retried = run("retry --flow test/fragile --json").json();
-        becomes(retried["id"].as_str().unwrap(), "completed");
+        assert_eq!(run("retry --flow test/fragile --json").json()["done"], 1);
+        eventually(|| run("list --status completed --count").ok() == "1");
         assert_eq!(run("list --status completed --json").json()["instances"][0]["output"], "whole");
         assert_eq!(run("list").ok().lines().count(), 3);
     }

@@ -28,7 +28,8 @@ async fn an_operator_sees_who_waits_for_a_limit_and_can_pause_and_change_it() {
     let (shown, queue) = (sandbox.run(&format!("show {}", ids[2])), sandbox.run("queue"));
     assert!(["limit pay-api", "shop=a&b=zed"].iter().all(|it| shown.ok().replace('`', "").contains(it)), "{shown:?}");
     assert!(["paused", "3 medium", "acme (2)"].iter().all(|it| queue.ok().contains(it)), "{queue:?}");
-    assert_eq!(sandbox.run("cancel --label 'shop=a&b=zed'").ok(), format!("{} cancelled", ids[2]));
+    sandbox.run("cancel --label 'shop=a&b=zed'").fails(0, &["done for 1 instance"]);
+    assert_eq!(sandbox.show(&ids[2])["status"], "cancelled");
 
     sandbox.run("limits set pay-api --rate fast").fails(2, &["`50/s`"]);
     sandbox.run("limits set pay-api").fails(2, &["--concurrency <N>|--rate"]);

@@ -26,6 +26,7 @@ mod limits;
 mod logins;
 mod manual;
 mod max;
+mod mending;
 mod numbers;
 mod openapi;
 mod operations;

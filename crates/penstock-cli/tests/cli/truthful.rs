@@ -61,7 +61,7 @@ async fn a_pending_stop_is_shown_and_a_filter_resumes_it() {
     for filter in ["--flow test/it", "--status suspended"] {
         sandbox.run(&format!("suspend {id}")).ok();
         assert!(sandbox.run(&format!("show {id}")).ok().contains("running (suspending)"));
-        assert_eq!(sandbox.run(&format!("resume {filter}")).ok(), format!("{id} running"));
+        sandbox.run(&format!("resume {filter}")).fails(0, &["done for 1 instance"]);
         assert_eq!(sandbox.show(&id)["suspending"], false);
     }
     sandbox.run(&format!("cancel {id}")).ok();

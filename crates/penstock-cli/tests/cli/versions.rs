@@ -120,7 +120,7 @@ async fn a_route_that_takes_no_body_refuses_one_and_does_nothing() {
     let server = sandbox.serve("").await;
     server.deploy("nap", "- nap: { wait: PT1H }").await;
     let path = server.start(json!({ "flow": "test/nap" })).await;
-    for route in ["/v1/flows/test/nap/disable".to_owned(), format!("{path}/cancel"), format!("{path}/retry")] {
+    for route in ["/v1/flows/test/nap/disable".to_owned(), format!("{path}/cancel"), format!("{path}/resume")] {
         assert_eq!(server.call(&format!("POST {route}"), json!({ "version": "1.0.0" })).await.0, 400);
     }
     assert_eq!(server.get("/v1/flows/test/nap").await["disabled"], false);
@@ -130,4 +130,20 @@ async fn a_route_that_takes_no_body_refuses_one_and_does_nothing() {
     assert_eq!(server.call(&format!("POST {path}/cancel?force=true"), "").await.0, 200);
     server.get(&format!("{path}?wait=30s")).await;
     assert_eq!(server.request("DELETE /v1/flows/test/nap", "").send().await.unwrap().status(), 204);
+}
+
+#[tokio::test]
+async fn a_flow_whose_file_was_missing_for_one_start_returns_with_its_versions_and_its_roll_back() {
+    let sandbox = Sandbox::new();
+    for version in ["1.0.0", "1.1.0"] {
+        sandbox.write("flows/mail.yaml", versioned("mail", version, ""));
+        serve_once(&sandbox, "flows").await;
+    }
+    sandbox.run("flows promote test/mail 1.0.0").ok();
+    std::fs::rename(sandbox.path("flows/mail.yaml"), sandbox.path("flows/.aside")).unwrap();
+    serve_once(&sandbox, "flows").await;
+    assert_eq!(listed(&sandbox), [""; 0]);
+    std::fs::rename(sandbox.path("flows/.aside"), sandbox.path("flows/mail.yaml")).unwrap();
+    serve_once(&sandbox, "flows").await;
+    assert_eq!(listed(&sandbox), ["test/mail@1.0.0*", "test/mail@1.1.0"]);
 }

@@ -1,5 +1,6 @@
 //! What the machine asks its host to do. Every argument is already evaluated.
 
+pub(crate) mod arguments;
 pub mod media;
 pub mod timeouts;
 

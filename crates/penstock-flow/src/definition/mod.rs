@@ -3,6 +3,7 @@
 mod cron_ranges;
 pub(crate) mod load;
 pub(crate) mod model;
+pub mod names;
 pub mod nesting;
 pub mod outline;
 pub mod schedule;

@@ -32,7 +32,6 @@ pub fn check_label(name: &str) -> Result<(), String> {
     is_fit.then_some(()).ok_or_else(problem)
 }
 
-/// Null, and empty text, give none.
 fn tag(what: &str, template: &Template, input: &Value, vars: &Value, now: Timestamp) -> Result<Option<String>, String> {
     let value = match template {
         Template::Expr(expr) => {
@@ -45,10 +44,15 @@ fn tag(what: &str, template: &Template, input: &Value, vars: &Value, now: Timest
         Template::Literal(value) => value.clone(),
         Template::Array(_) | Template::Object(_) => Value::Null,
     };
+    tag_text(what, &value)
+}
+
+/// Null, and empty text, give none.
+pub(crate) fn tag_text(what: &str, value: &Value) -> Result<Option<String>, String> {
     if matches!(value, Value::Array(_) | Value::Object(_)) {
         return Err(format!("{what} must give text or a number, and gave {}", value.describe()));
     }
-    let text = Some(value.to_text()).filter(|text| value != Value::Null && !text.is_empty());
+    let text = Some(value.to_text()).filter(|text| *value != Value::Null && !text.is_empty());
     text.map(|text| check_text(what, &text).map(|()| text)).transpose()
 }
 

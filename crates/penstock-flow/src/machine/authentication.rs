@@ -109,6 +109,12 @@ impl Policy<'_> {
 
 impl Scope<'_> {
     pub fn credentials(&self, policy: &Authentication) -> Result<(Option<Authorization>, Option<Login>), Fault> {
+        if self.masks_secrets {
+            return Ok((
+                Some(Authorization { scheme: policy.scheme, parameter: crate::redact::MASK.to_owned() }),
+                None,
+            ));
+        }
         let scheme = policy.scheme;
         let (policy, authority, issuers) = match &policy.credentials {
             Credentials::Secret(name) => (Policy { fields: self.secret(name)?, secret: Some(name) }, None, &[][..]),

@@ -42,6 +42,11 @@ impl ChildState {
         }
     }
 
+    /// The child, unless that is known to have ended.
+    pub fn running(&self) -> Option<Uuid> {
+        self.awaited().filter(|_| !matches!(self, Self::Faulted(_)))
+    }
+
     /// Takes in a message of this time, if it is from this child.
     pub fn end(&mut self, child: Uuid, at: Timestamp, data: impl FnOnce() -> Value) {
         if self.awaited() == Some(child) {

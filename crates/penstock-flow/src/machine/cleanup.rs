@@ -101,6 +101,7 @@ impl Turn<'_> {
         };
         self.effects.cancel_request(frame);
         let has_failed = frame.failed;
+        self.sent = frame.sent().filter(|_| !has_failed);
         (self.outlook, slot.frame) = (outlook, None);
         match finished {
             Some(Ok(finished)) => {
@@ -121,7 +122,7 @@ impl Turn<'_> {
     }
 
     fn unwind_body(&mut self, visit: Visit<'_>, frame: &mut Frame, how: Abandonment) -> Unwinding {
-        let (place, Frame { input, body, permit, failed, .. }) = (visit.place, frame);
+        let (place, Frame { input, body, permit, failed, sent, .. }) = (visit.place, frame);
         if let (Kind::Action { call, .. }, Body::Action(pending)) = (&visit.task.kind, &mut *body)
             && how.precedes_handler
             && !(how.is_overdue || *failed)
@@ -133,6 +134,7 @@ impl Turn<'_> {
             let outer = std::mem::replace(&mut self.refresh, refresh);
             let polled = self.poll_action(visit, input, call, pending);
             self.refresh = outer;
+            *sent = self.sent.take().or(sent.take());
             return Ok(
                 polled.map_or_else(Unwound::Failed, |it| it.map_or(Unwound::Pending, |it| Unwound::Completed(it.data)))
             );

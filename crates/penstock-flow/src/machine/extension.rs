@@ -34,7 +34,7 @@ impl Hooks {
     }
 
     fn of(flow: &Flow, left: Vec<usize>, data: &Value, done: Option<(Value, Option<Then>)>) -> Self {
-        let mut hooks = Self { left, cursor: Cursor::ended(Value::Null), done };
+        let mut hooks = Self { left, cursor: Cursor::ended(Value::Null), done, sent: None };
         if let Some((tasks, _)) = hooks.current(flow) {
             hooks.cursor = Cursor::start(tasks, data.clone());
         }
@@ -59,6 +59,7 @@ impl Turn<'_> {
                     let (tasks, step) = hooks.current(flow).ok_or_else(mismatch)?;
                     let polled = self.poll_list_to_exit(tasks, &mut hooks.cursor, &visit.place.inside(step))?;
                     let Some(ended) = polled else { return Ok(None) };
+                    let sent = hooks.sent.take();
                     *hooks = match ended.then {
                         Some(Then::End) => Hooks::after(flow, &[], ended),
                         Some(_) if hooks.done.is_none() => Hooks::after(flow, extensions, ended.data.into()),
@@ -68,6 +69,7 @@ impl Turn<'_> {
                             Hooks::of(flow, hooks.left.clone(), data, hooks.done.clone())
                         }
                     };
+                    hooks.sent = sent;
                     continue;
                 }
                 Body::Hooks(Hooks { done: Some((data, then)), .. }) => {
@@ -90,7 +92,8 @@ impl Turn<'_> {
             self.publish(visit.task, &within_limits(done.data.clone())?);
             self.ask_for_commit(visit);
             let has_ended = done.then == Some(Then::End) && visit.task.kind.has_subtasks();
-            frame.body = Body::Hooks(Hooks::after(flow, if has_ended { &[] } else { &frame.extensions }, done));
+            let hooks = Hooks::after(flow, if has_ended { &[] } else { &frame.extensions }, done);
+            frame.body = Body::Hooks(Hooks { sent: frame.sent.clone(), ..hooks });
         }
     }
 }

@@ -34,6 +34,9 @@ pub struct Entry {
     pub started_at: Timestamp,
     pub finished_at: Timestamp,
     pub outcome: Outcome,
+    /// What an action was given.
+    #[serde(default)]
+    pub sent: Option<Value>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -49,6 +52,14 @@ pub enum Outcome {
         error: Value,
     },
     Cancelled,
+    /// The entry is of an operator's command, and not of a task.
+    Command {
+        actor: String,
+        reason: Option<String>,
+        /// What it did, or why it could not, in words.
+        detail: String,
+        has_failed: bool,
+    },
 }
 
 impl Outcome {
@@ -198,7 +209,8 @@ impl Effects {
 impl Turn<'_> {
     pub(super) fn record(&mut self, visit: Visit<'_>, outcome: Outcome) {
         let (task, kind) = (visit.place.pointer(visit.task), visit.task.kind.label().into());
-        self.effects.history.push(Entry { task, kind, started_at: visit.started_at, finished_at: self.now, outcome });
+        let (started_at, finished_at, sent) = (visit.started_at, self.now, self.sent.take());
+        self.effects.history.push(Entry { task, kind, started_at, finished_at, outcome, sent });
     }
 
     /// An error that names no task yet is this one's.

@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::Turn;
+use super::aliases::Aliases;
 use super::arguments::unfit;
 use super::place::{Place, Step};
 use super::scope::Scope;
@@ -39,11 +40,23 @@ pub struct Origin {
     pub(super) cleanups: BTreeMap<Uuid, u32>,
     /// By the key of a task that starts a child: what its last child ended with, if that bears on the next one's keys.
     pub(super) children: BTreeMap<Uuid, Origin>,
+    /// The instance that this one runs again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) rerun_of: Option<Uuid>,
 }
 
 impl Origin {
     pub fn scheduled(at: Timestamp) -> Self {
         Self { scheduled_at: Some(at), ..Self::default() }
+    }
+
+    /// For an instance that runs again the one that has this origin and this id. It shares none of that one's keys.
+    pub fn for_rerun(&self, id: Uuid) -> Self {
+        Self { scheduled_at: self.scheduled_at, rerun_of: Some(id), ..Self::default() }
+    }
+
+    pub fn rerun_of(&self) -> Option<Uuid> {
+        self.rerun_of
     }
 
     /// What a child shares with those that it replaces, and with those that replace it.
@@ -114,39 +127,83 @@ pub(super) fn event_id(event: &Value) -> Uuid {
     hash_of(["source", "id"].map(|name| event.get(name).cloned().unwrap_or_default()))
 }
 
-impl Turn<'_> {
-    pub(super) fn key(&self, place: &Place<'_>) -> Uuid {
-        let stated = place.steps().find_map(|step| if let Step::Keyed(seed) = step { seed } else { None });
-        let mut hash = Sha256::new_with_prefix(stated.or(self.origin.key_seed).unwrap_or(self.id));
-        let mut add = |tag: u8, number: u64, name: &[u8]| {
-            hash.update([tag]);
-            hash.update(number.to_le_bytes());
-            hash.update((name.len() as u64).to_le_bytes());
-            hash.update(name);
-        };
-        for step in place.steps() {
-            match step {
-                Step::Task { name, visit } => add(b't', visit, name.as_bytes()),
-                Step::Pass { index, id, .. } => match self.pass_id(id, index) {
-                    Some(id) => add(b'i', 0, id.as_bytes()),
-                    None => add(b'p', index as u64, &[]),
-                },
-                Step::Try { cleanups: count @ 1.., .. } => add(b'c', count.into(), &[]),
-                Step::Handler { .. } => add(b'h', 0, &[]),
-                Step::Extension { number, is_after } => add(if is_after { b'a' } else { b'b' }, number as u64, &[]),
-                Step::Keyed(Some(_)) => break,
-                Step::Root | Step::Branch | Step::Zone | Step::Call { .. } | Step::Try { .. } | Step::Keyed(None) => {}
-            }
-        }
-        finish(hash)
+/// What a key is the hash of.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct KeyPath {
+    seed: Uuid,
+    /// The innermost first.
+    steps: Vec<u8>,
+}
+
+impl KeyPath {
+    pub fn key(&self) -> Uuid {
+        finish(Sha256::new_with_prefix(self.seed).chain_update(&self.steps))
     }
 
-    fn pass_id(&self, pass: PassId<'_>, index: usize) -> Option<Uuid> {
+    /// One that no task has had.
+    pub fn renewed(&self) -> Self {
+        Self { seed: self.key(), steps: b"renewed".to_vec() }
+    }
+
+    fn with(mut self, tag: u8, number: u64, name: &[u8]) -> Self {
+        let (length, outer) = ((name.len() as u64).to_le_bytes(), self.steps.len());
+        [&[tag], &number.to_le_bytes()[..], &length, name].iter().for_each(|bytes| self.steps.extend_from_slice(bytes));
+        self.steps.rotate_left(outer);
+        self
+    }
+}
+
+/// What one instance's keys derive from.
+#[derive(Clone, Copy)]
+pub(super) struct Keys<'a> {
+    pub id: Uuid,
+    pub origin: &'a Origin,
+    pub aliases: &'a Aliases,
+}
+
+impl Keys<'_> {
+    pub fn root(self) -> KeyPath {
+        KeyPath { seed: self.origin.key_seed.unwrap_or(self.id), steps: Vec::with_capacity(64) }
+    }
+
+    fn path(self, place: &Place<'_>) -> KeyPath {
+        if !self.aliases.is_empty() {
+            return self.trail(place).path;
+        }
+        self.extended(place.parent().map_or_else(|| self.root(), |parent| self.path(parent)), place.step())
+    }
+
+    pub fn extended(self, path: KeyPath, step: Step<'_>) -> KeyPath {
+        match step {
+            Step::Task { name, visit } => path.with(b't', visit, name.as_bytes()),
+            Step::Pass { index, id, .. } => match self.pass_id(id, index) {
+                Some(id) => path.with(b'i', 0, id.as_bytes()),
+                None => path.with(b'p', index as u64, &[]),
+            },
+            Step::Try { cleanups: count @ 1.., .. } => path.with(b'c', count.into(), &[]),
+            Step::Handler { .. } => path.with(b'h', 0, &[]),
+            Step::Extension { number, is_after } => path.with(if is_after { b'a' } else { b'b' }, number as u64, &[]),
+            Step::Keyed(Some(seed)) => KeyPath { seed, steps: Vec::new() },
+            Step::Root | Step::Branch | Step::Zone | Step::Call { .. } | Step::Try { .. } | Step::Keyed(None) => path,
+        }
+    }
+
+    fn pass_id(self, pass: PassId<'_>, index: usize) -> Option<Uuid> {
         match pass {
             _ if self.origin.is_from_format_1 => None,
             PassId::Item(ids, items) => ids.get(items, index),
             PassId::Event(id) => id,
         }
+    }
+}
+
+impl Turn<'_> {
+    pub(super) fn keys(&self) -> Keys<'_> {
+        Keys { id: self.id, origin: self.origin, aliases: self.aliases }
+    }
+
+    pub(super) fn key(&self, place: &Place<'_>) -> Uuid {
+        self.keys().path(place).key()
     }
 
     /// Whether the task at this place may be run again from its beginning, under the same key.

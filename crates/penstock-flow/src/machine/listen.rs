@@ -13,12 +13,13 @@ use crate::events::Topic;
 use crate::expr::value::{Object, Value};
 use crate::fault::Fault;
 
+fn expected_values(scope: &Scope<'_>, filter: &Filter) -> Result<Value, Fault> {
+    filter.expects.iter().map(|expect| scope.value(&expect.1)).collect::<Result<Vec<_>, _>>().map(Value::array)
+}
+
 pub(super) fn begin(scope: &Scope<'_>, listen: &Listen) -> Result<Listening, Fault> {
-    let expected = |filter: &Filter| {
-        filter.expects.iter().map(|expect| scope.value(&expect.1)).collect::<Result<Vec<_>, _>>().map(Value::array)
-    };
     Ok(Listening {
-        open: listen.filters.iter().map(|filter| expected(filter).map(Some)).collect::<Result<_, _>>()?,
+        open: listen.filters.iter().map(|filter| expected_values(scope, filter).map(Some)).collect::<Result<_, _>>()?,
         fixed: Value::empty_object(),
         results: Value::array([]),
         count: 0,
@@ -27,6 +28,37 @@ pub(super) fn begin(scope: &Scope<'_>, listen: &Listen) -> Result<Listening, Fau
         is_waiting: false,
         event_id: None,
     })
+}
+
+/// Gives a `listen` the filters of a new version. One that has had its event stays closed, and so does the filter that
+/// has taken its place by asking for the same type.
+pub(super) fn refilter(scope: &Scope<'_>, old: &Listen, new: &Listen, state: &mut Listening) -> Result<(), Fault> {
+    let kind = |filter: &Filter| filter.pattern.tests().iter().find(|test| &*test.0 == "type").map(|it| it.1.written());
+    let is_same = |a: &Filter, b: &Filter| a.pattern.text == b.pattern.text && a.expects == b.expects;
+    let has_same_type = |a: &Filter, b: &Filter| kind(a) == kind(b);
+    let (mut left, mut sources) =
+        (Vec::from_iter(0..old.filters.len().min(state.open.len())), vec![None; new.filters.len()]);
+    for test in [&is_same as &dyn Fn(&Filter, &Filter) -> bool, &has_same_type] {
+        for (number, source) in sources.iter_mut().enumerate().filter(|it| it.1.is_none()) {
+            let is_source = |at: &usize| {
+                (*at < old.wanted) == (number < new.wanted) && test(&old.filters[*at], &new.filters[number])
+            };
+            *source = left.iter().position(is_source).map(|at| left.remove(at));
+        }
+    }
+    let open = |(filter, source): (&Filter, Option<usize>)| match source {
+        Some(at) if state.open[at].is_none() || is_same(&old.filters[at], filter) => Ok(state.open[at].clone()),
+        _ => expected_values(scope, filter).map(Some),
+    };
+    state.open = new.filters.iter().zip(sources).map(open).collect::<Result<_, _>>()?;
+    state.is_waiting = false;
+    state.is_done |= state.handling.is_none()
+        && match new.until {
+            Until::First => state.count > 0,
+            Until::All => state.count > 0 && state.open.iter().all(Option::is_none),
+            _ => false,
+        };
+    Ok(())
 }
 
 impl Listening {

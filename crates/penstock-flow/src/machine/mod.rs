@@ -7,8 +7,10 @@
 //! An error travels up without changing the tree. A `try` that catches it unwinds the frames below; if none
 //! does, the state still stands at the failed task, and another turn retries from there.
 
+mod aliases;
 mod arguments;
 mod authentication;
+mod bookmarks;
 mod child;
 mod cleanup;
 mod control;
@@ -17,12 +19,16 @@ mod history;
 mod inbox;
 mod keys;
 mod listen;
+mod mend;
+mod migration;
 mod parts;
 mod permit;
 mod place;
 mod recovery;
+mod rerun;
 mod schema;
 mod scope;
+mod sent;
 mod snapshot;
 mod spread;
 mod state;
@@ -32,18 +38,22 @@ mod turn;
 mod view;
 mod zone;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+pub use bookmarks::{Beginnings, Bookmark};
 pub use child::Child;
 pub use history::{Activity, Awaited, Entry, Expected, Outcome};
 use inbox::Inbox;
 pub use inbox::{CHILD_ENDED, HURRY, Message, OWN_SOURCE};
 pub use keys::Origin;
+pub use mend::Choice;
+pub use migration::{Conflict, Standing, Versions, check_map};
 pub use parts::Ledger;
 pub use permit::Permit;
+pub use rerun::Rerun;
 pub use snapshot::{Snapshot, SnapshotError};
-use state::{Body, ChildState, State};
+use state::{Body, ChildState, Root, State};
 use turn::{Outlook, Polled, Turn};
 use uuid::Uuid;
 pub use view::{TaskView, View};
@@ -55,6 +65,7 @@ use crate::events::Topic;
 use crate::expr::environment::Environment;
 use crate::expr::value::Value;
 use crate::fault::Fault;
+use crate::redact::Redactor;
 use crate::time::Timestamp;
 
 pub(crate) const STANDARD_VARIABLES: [&str; 9] =
@@ -114,6 +125,10 @@ pub struct Effects {
     /// Children whose faults an operator's retry is to continue.
     pub continued: Vec<Uuid>,
     pub history: Vec<Entry>,
+    /// They refer to `history` by position, so the two are stored together.
+    pub bookmarks: Vec<Bookmark>,
+    /// The labels that have changed. `None` removes one.
+    pub labels: BTreeMap<String, Option<String>>,
     /// The positions of messages that a `listen` took, or that came from a child.
     pub consumed: Vec<i64>,
     /// Those of messages that came by a subscription, and that its `listen` turned down.
@@ -168,6 +183,10 @@ impl Machine {
         &self.state.origin
     }
 
+    pub fn input(&self) -> &Value {
+        &self.input
+    }
+
     pub fn flow(&self) -> &Arc<Flow> {
         &self.flow
     }
@@ -181,29 +200,56 @@ impl Machine {
         budget: usize,
         effects: &mut Effects,
     ) -> Progress {
-        let State { started_at, context, emitted, faulted, root, children, permits, is_cancelling, origin } =
-            &mut self.state;
-        let mut turn = Turn {
+        let (refresh, redactor) = (std::mem::take(&mut self.state.faulted), self.redactor());
+        let (turn, root, inbox) = self.turn(now, effects);
+        let mut turn = Turn { result, budget, refresh, ..turn };
+        let progress = crate::redact::during(redactor.as_ref(), || turn.run(root, inbox));
+        turn.effects.commits |= turn.has_committed;
+        self.raising_task = turn.raising_task;
+        let State { faulted, root, context, .. } = &mut self.state;
+        *faulted = matches!(progress, Progress::Faulted(_));
+        self.zone.take_if(|zone| root.as_ref().is_none_or(|root| !root.cursor.slot.is_in(zone.ticket)));
+        if let Some(zone) = self.zone.take_if(|_| *faulted) {
+            *context = zone.context;
+        }
+        self.forget_cleanups();
+        progress
+    }
+
+    fn redactor(&self) -> Option<Arc<Redactor>> {
+        self.environment.as_ref()?.redactor().cloned()
+    }
+
+    /// A turn with no result and no budget, and the parts of the machine that a turn walks.
+    fn turn<'a>(
+        &'a mut self,
+        now: Timestamp,
+        effects: &'a mut Effects,
+    ) -> (Turn<'a>, &'a mut Option<Root>, &'a mut Inbox) {
+        let state = &mut self.state;
+        let turn = Turn {
             flow: &self.flow,
             environment: self.environment.as_deref(),
             id: self.id,
             flow_input: &self.input,
-            started_at: *started_at.get_or_insert(now),
+            started_at: *state.started_at.get_or_insert(now),
             now,
-            context,
-            emitted,
-            children,
-            permits,
-            origin,
+            context: &mut state.context,
+            emitted: &mut state.emitted,
+            children: &mut state.children,
+            permits: &mut state.permits,
+            origin: &mut state.origin,
+            aliases: &mut state.aliases,
+            bookmarked: &mut state.bookmarked,
             held: &self.held,
-            is_cancelling: *is_cancelling,
-            is_settling: self.is_settling && !*is_cancelling,
+            is_cancelling: state.is_cancelling,
+            is_settling: self.is_settling && !state.is_cancelling,
             tickets: &mut self.tickets,
             zone: &mut self.zone,
-            result,
+            result: None,
             effects,
-            budget,
-            refresh: std::mem::take(faulted),
+            budget: 0,
+            refresh: false,
             horizon: None,
             expiry: now,
             offer: None,
@@ -212,19 +258,36 @@ impl Machine {
             is_timed: false,
             has_failed_cleanup: false,
             raising_task: None,
+            sent: None,
             outlook: Outlook::default(),
         };
-        let redactor = self.environment.as_ref().and_then(|environment| environment.redactor());
-        let progress = crate::redact::during(redactor, || turn.run(root, &mut self.inbox));
-        turn.effects.commits |= turn.has_committed;
-        self.raising_task = turn.raising_task;
-        *faulted = matches!(progress, Progress::Faulted(_));
-        self.zone.take_if(|zone| root.as_ref().is_none_or(|root| !root.cursor.slot.is_in(zone.ticket)));
-        if let Some(zone) = self.zone.take_if(|_| *faulted) {
-            *context = zone.context;
-        }
-        self.forget_cleanups();
-        progress
+        (turn, &mut state.root, &mut self.inbox)
+    }
+
+    /// For a change to the state that evaluates the flow's expressions, and that runs no task.
+    fn in_turn<T>(
+        &mut self,
+        now: Timestamp,
+        effects: &mut Effects,
+        change: impl FnOnce(&mut Turn<'_>, &mut Option<Root>) -> T,
+    ) -> T {
+        let redactor = self.redactor();
+        let (mut turn, root, _) = self.turn(now, effects);
+        crate::redact::during(redactor.as_ref(), || change(&mut turn, root))
+    }
+
+    /// `Some` if it would do nothing until that time, or until a message or a permit comes. It changes nothing.
+    pub fn idle_until(&self, now: Timestamp) -> Option<Option<Timestamp>> {
+        let mut effects = Effects::default();
+        let Progress::Blocked { until } = self.clone().advance(now, None, 0, &mut effects) else { return None };
+        let Effects { starts, children, abandoned, continued, history, .. } = effects;
+        let reaches_children = !(children.is_empty() && abandoned.is_empty() && continued.is_empty());
+        (!self.state.faulted && !reaches_children && starts.is_empty() && history.is_empty()).then_some(until)
+    }
+
+    /// Notes that an operation on many instances changes it. False if that operation already has.
+    pub fn note_operation(&mut self, operation: Uuid) -> bool {
+        self.state.operation.replace(operation) != Some(operation)
     }
 
     /// What was undone matters only while a task is under way that may run it again.
@@ -289,8 +352,9 @@ impl Machine {
 
     /// The actions, timers, events, children and permits that it waits for.
     pub fn activities(&self) -> Vec<Activity> {
-        let redactor = self.environment.as_ref().and_then(|environment| environment.redactor());
-        let of = |root| crate::redact::during(redactor, || history::activities(&self.flow, root, &self.held));
+        let of = |root| {
+            crate::redact::during(self.redactor().as_ref(), || history::activities(&self.flow, root, &self.held))
+        };
         let mut activities = self.state.root.as_ref().map(of).unwrap_or_default();
         activities.extend(self.raising_task.clone().map(|task| Activity::new(task, Awaited::Raise)));
         activities

@@ -69,6 +69,14 @@ impl<'a> Place<'a> {
         Self { parent: Some(self), step }
     }
 
+    pub fn parent(&self) -> Option<&'a Self> {
+        self.parent
+    }
+
+    pub fn step(&self) -> Step<'a> {
+        self.step
+    }
+
     /// From the innermost outward.
     pub fn steps(&self) -> impl Iterator<Item = Step<'a>> {
         std::iter::successors(Some(*self), |place| place.parent.copied()).map(|place| place.step)

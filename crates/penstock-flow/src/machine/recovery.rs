@@ -29,8 +29,37 @@ pub(super) fn begin(scope: &Scope<'_>, guarded: &Try) -> Result<Attempts, Fault>
     let earlier = &scope.turn.origin.cleanups;
     let key = (guarded.catches_cancel && !earlier.is_empty()).then(|| scope.turn.key(scope.place));
     let cleanups = key.and_then(|key| earlier.get(&key).copied()).unwrap_or(0);
-    let phase = attempt(guarded, scope.input, &pacing, scope.now);
-    Ok(Attempts { retries: 0, phase, pacing, earlier_retries: 0, cleanups, after_cleanup: None, exit: None })
+    let phase = attempt(Cursor::start(&guarded.tasks, scope.input.clone()), &pacing, scope.now);
+    Ok(Attempts {
+        retries: 0,
+        phase,
+        pacing,
+        earlier_retries: 0,
+        cleanups,
+        after_cleanup: None,
+        exit: None,
+        first: None,
+    })
+}
+
+/// For a `try` task that has another policy in a new version. Its pause and its time limits count from when they began.
+pub(super) fn repace(scope: &Scope<'_>, old: &Try, new: &Try, state: &mut Attempts) -> Result<(), Fault> {
+    if old.retry == new.retry {
+        return Ok(());
+    }
+    let mut paced = new.retry.as_ref().map(|retry| pacing(scope, retry)).transpose()?.unwrap_or_default();
+    let since = |old: Option<Deadline>, span| Deadline::new(old.map_or(scope.turn.now, Deadline::began_at), span);
+    paced.window = paced.window.map(|window| since(state.pacing.window, window.span));
+    match (&mut state.phase, &old.retry, &new.retry) {
+        (Phase::Trying { deadline, .. }, ..) => *deadline = paced.attempt.map(|span| since(*deadline, span)),
+        (Phase::BackingOff { until }, Some(old), Some(new)) => {
+            let length = |retry, pacing| pause(retry, pacing, state.retries.max(1), None, scope.turn.key(scope.place));
+            *until = until.before(length(old, &state.pacing)) + length(new, &paced);
+        }
+        _ => {}
+    }
+    state.pacing = paced;
+    Ok(())
 }
 
 impl Attempts {
@@ -41,6 +70,18 @@ impl Attempts {
 
     pub fn attempt_step(&self, guarded: &Try) -> Step<'static> {
         Step::Try { attempt: guarded.retry.is_some().then(|| self.number()), cleanups: self.cleanups }
+    }
+
+    /// Puts the attempt under way at this position. The later ones leave out the tasks before it too.
+    pub fn begin_at(&mut self, guarded: &Try, position: Cursor) {
+        self.first = position
+            .task
+            .clone()
+            .filter(|_| guarded.retry.is_some())
+            .map(|name| Box::new((name, position.slot.input.clone())));
+        if let Phase::Trying { cursor, .. } = &mut self.phase {
+            *cursor = position;
+        }
     }
 
     pub fn begin_handler(&mut self, guarded: &Try, input: &Value, error: Value) {
@@ -66,9 +107,8 @@ fn pacing(scope: &Scope<'_>, retry: &Retry) -> Result<Pacing, Fault> {
     })
 }
 
-fn attempt(guarded: &Try, input: &Value, pacing: &Pacing, now: Timestamp) -> Phase {
-    let deadline = pacing.attempt.map(|span| Deadline::new(now, span));
-    Phase::Trying { cursor: Cursor::start(&guarded.tasks, input.clone()), deadline }
+fn attempt(cursor: Cursor, pacing: &Pacing, now: Timestamp) -> Phase {
+    Phase::Trying { cursor, deadline: pacing.attempt.map(|span| Deadline::new(now, span)) }
 }
 
 fn matches(filter: &[(&str, Value)], error: &Value) -> bool {
@@ -147,7 +187,11 @@ impl Turn<'_> {
                     if !self.spend() {
                         return Ok(None);
                     }
-                    state.phase = attempt(guarded, input, &state.pacing, self.now);
+                    let cursor = match state.first.as_deref().cloned() {
+                        Some((task, input)) => Cursor { task: Some(task), ..Cursor::ended(input) },
+                        None => Cursor::start(&guarded.tasks, input.clone()),
+                    };
+                    state.phase = attempt(cursor, &state.pacing, self.now);
                 }
                 Phase::Handling { cursor, error } => {
                     let inside = visit.place.inside(in_handler);

@@ -29,12 +29,24 @@ pub(super) struct Scope<'a> {
     pub input: &'a Value,
     pub output: Option<&'a Value>,
     pub raw_output: Option<&'a Value>,
+    /// Every text and number of every secret reads as a mask.
+    pub masks_secrets: bool,
 }
 
 impl<'a> Scope<'a> {
     pub fn of_flow(turn: &'a Turn<'a>, input: &'a Value) -> Self {
         let (now, context) = (turn.now, &*turn.context);
-        Self { turn, visit: None, place: &Place::ROOT, now, context, input, output: None, raw_output: None }
+        Self {
+            turn,
+            visit: None,
+            place: &Place::ROOT,
+            now,
+            context,
+            input,
+            output: None,
+            raw_output: None,
+            masks_secrets: false,
+        }
     }
 
     pub fn of_task(turn: &'a Turn<'a>, visit: Visit<'a>, input: &'a Value) -> Self {
@@ -96,7 +108,8 @@ impl<'a> Scope<'a> {
 
     fn secrets(&self) -> Value {
         let secret = |name: &Name| Some((name.clone(), self.turn.environment?.secret(name)?.clone()));
-        Value::object(self.turn.flow.secrets.iter().filter_map(secret))
+        let secrets = Value::object(self.turn.flow.secrets.iter().filter_map(secret));
+        if self.masks_secrets { masked(&secrets) } else { secrets }
     }
 
     pub fn evaluate(&self, expr: &Expr, data: &Value) -> Result<Value, Fault> {
@@ -176,6 +189,14 @@ impl<'a> Scope<'a> {
 
     fn transform(&self, stage: &Stage, data: &Value) -> Result<Value, Fault> {
         stage.transform.as_ref().map_or_else(|| Ok(data.clone()), |transform| self.render(transform, data))
+    }
+}
+
+fn masked(secret: &Value) -> Value {
+    match secret {
+        Value::Object(fields) => Value::object(fields.iter().map(|(name, value)| (name.clone(), masked(value)))),
+        Value::Array(items) => Value::array(items.iter().map(masked)),
+        _ => crate::redact::MASK.into(),
     }
 }
 

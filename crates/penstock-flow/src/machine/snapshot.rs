@@ -41,6 +41,7 @@ impl Machine {
         if let Some(zone) = &self.zone {
             state.context = zone.context.clone();
         }
+        let bookmarked = std::mem::take(&mut state.bookmarked);
         state.values(&mut |value| {
             let mut append = || {
                 table.push(value.clone());
@@ -52,6 +53,8 @@ impl Machine {
             };
             *value = number.into();
         });
+        // A value that only the last bookmark has is not worth storing. The next bookmark then gives its own whole.
+        state.bookmarked = bookmarked.map(|value| Some((*numbers.get(&value?.address()?)?).into()));
         (table, state)
     }
 

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Ticket;
+use super::aliases::Aliases;
+use super::bookmarks::Bookmarked;
 use super::keys::{ItemIds, Origin};
 use super::permit::Permit;
 use crate::definition::model::{Name, Tasks, Then};
@@ -31,13 +33,33 @@ pub(super) struct State {
     pub is_cancelling: bool,
     #[serde(default)]
     pub origin: Origin,
+    #[serde(default)]
+    pub aliases: Aliases,
+    #[serde(default)]
+    pub bookmarked: Bookmarked,
+    /// The last operation on many instances that has changed it. One that is taken up after a crash must not do so twice.
+    #[serde(default)]
+    pub operation: Option<Uuid>,
 }
 
 impl Default for State {
     fn default() -> Self {
         let (started_at, emitted, faulted, root, children, permits, is_cancelling, origin) = Default::default();
-        let context = Value::empty_object();
-        Self { started_at, context, emitted, faulted, root, children, permits, is_cancelling, origin }
+        let ((aliases, bookmarked, operation), context) = (Default::default(), Value::empty_object());
+        Self {
+            started_at,
+            context,
+            emitted,
+            faulted,
+            root,
+            children,
+            permits,
+            is_cancelling,
+            origin,
+            aliases,
+            bookmarked,
+            operation,
+        }
     }
 }
 
@@ -103,6 +125,20 @@ pub(super) struct Frame {
     /// From its `idempotencyKey`, unless it is itself an action.
     #[serde(default)]
     pub key_seed: Option<Uuid>,
+    /// What its action was last given, for the history.
+    #[serde(skip)]
+    pub sent: Option<Value>,
+}
+
+impl Frame {
+    pub fn new(started_at: Timestamp, input: Value, body: Body) -> Self {
+        let (deadline, extensions, permit, retried_at, failed, decided, key_seed, sent) = Default::default();
+        Self { started_at, input, deadline, body, extensions, permit, retried_at, failed, decided, key_seed, sent }
+    }
+
+    pub fn sent(&self) -> Option<Value> {
+        if let Body::Hooks(hooks) = &self.body { hooks.sent.clone() } else { self.sent.clone() }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -126,6 +162,8 @@ pub(super) enum Body {
     Hooks(Hooks),
     /// It has never held its permit.
     Unbegun,
+    /// An operator has ended it with this output, and its `export` has been applied.
+    Skipped(Value),
 }
 
 /// A loop whose passes run side by side.
@@ -163,6 +201,9 @@ pub(super) struct Hooks {
     pub cursor: Cursor,
     /// Once the body has ended: its raw output, and where it leads.
     pub done: Option<(Value, Option<Then>)>,
+    /// What the task's action was given, since a reload can no longer work that out.
+    #[serde(default)]
+    pub sent: Option<Value>,
 }
 
 /// An action's arguments are not kept: they may hold credentials, and the input gives them again.
@@ -241,6 +282,9 @@ pub(super) struct Attempts {
     pub after_cleanup: Option<AfterCleanup>,
     #[serde(default)]
     pub exit: Option<Exit>,
+    /// The task at which each attempt begins, with its input, if that is not the first task with the `try` task's input.
+    #[serde(default)]
+    pub first: Option<Box<(Name, Value)>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -291,5 +335,9 @@ pub(super) struct Deadline {
 impl Deadline {
     pub fn new(now: Timestamp, span: Duration) -> Self {
         Self { at: now + span, span }
+    }
+
+    pub fn began_at(self) -> Timestamp {
+        self.at.before(self.span)
     }
 }

@@ -11,8 +11,10 @@ use super::state::{Body, Branch, ChildState, Cursor, Deadline, Frame, Hooks, Pas
 use super::{Polled, Request, Ticket, Turn};
 use crate::action::Action;
 use crate::definition::model::{ActionCall, Kind, Task, Then};
+use crate::definition::tags::tag_text;
 use crate::expr::value::Value;
 use crate::fault::{Fault, Standard};
+use crate::redact::hide_in_data;
 
 /// Only a function that calls itself can get here. The walk recurses, and so does the snapshot's decoder.
 const MAX_NESTING: usize = 64;
@@ -40,6 +42,7 @@ impl From<Value> for Done {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is never stored, and a box would cost each task an allocation")]
 pub(super) enum Begun {
     Done(Done),
     Running(Body),
@@ -58,6 +61,9 @@ impl Turn<'_> {
         if slot.frame.is_none() && !self.spend() {
             return Ok(None);
         }
+        if slot.frame.is_none() {
+            self.bookmark(task, &slot.input, place);
+        }
         let started_at = slot.frame.as_ref().map_or(self.now, |frame| frame.started_at);
         let visit = Visit { task, place, raw_input: &slot.input, started_at };
         let held_transaction = self.focus().is_some_and(|zone| slot.is_in(zone));
@@ -65,17 +71,19 @@ impl Turn<'_> {
             frame.retried_at = Some(self.now);
         }
         let retried_at = slot.frame.as_ref().and_then(|frame| frame.retried_at);
+        let sent = slot.frame.as_ref().and_then(|frame| frame.sent());
+        let is_skipped = slot.frame.as_ref().is_some_and(|frame| matches!(frame.body, Body::Skipped(_)));
         let was_timed = self.is_timed;
         let mut polled = self.run_stages(visit, &mut slot.frame);
         self.is_timed = was_timed;
         let visit = Visit { started_at: retried_at.unwrap_or(started_at), ..visit };
         self.budget = self.budget.saturating_sub(crate::expr::jq::take_spent() / STEPS_PER_TASK);
         if !matches!(polled, Ok(None)) {
-            self.outlook = outlook;
+            (self.outlook, self.sent) = (outlook, sent);
         }
         match &mut polled {
             Ok(None) => {}
-            Ok(Some(Finished { skipped: true, .. })) => self.record(visit, Outcome::Skipped),
+            Ok(Some(finished)) if finished.skipped || is_skipped => self.record(visit, Outcome::Skipped),
             Ok(Some(finished)) => self.record(visit, Outcome::completed(task, &finished.output)),
             Err(fault) => {
                 // The error has left the block, so what it exported goes with its rows.
@@ -101,10 +109,7 @@ impl Turn<'_> {
                     return Ok(Some(Finished { output: raw_input.clone(), then: Then::Continue, skipped: true }));
                 }
                 let input = scope.read_input(&task.input, raw_input)?;
-                let scope = Scope::of_task(self, visit, &input);
-                let deadline = scope.optional_duration(&task.timeout)?.map(|span| Deadline::new(self.now, span));
-                let stated_key = task.key.as_ref().filter(|_| !matches!(task.kind, Kind::Action { .. }));
-                let key_seed = stated_key.map(|template| scope.key_seed(task, template)).transpose()?;
+                let (deadline, key_seed) = self.deadline_and_seed(visit, &input)?;
                 let opened = if task.limit.is_some() {
                     (Begun::Running(Body::Unbegun), Vec::new())
                 } else {
@@ -114,22 +119,21 @@ impl Turn<'_> {
                     (Begun::Done(done), _) => return self.finish(visit, &input, done).map(Some),
                     (Begun::Running(body), extensions) => (body, extensions),
                 };
-                let (started_at, permit) =
-                    (self.now, self.permit(&task.limit, matches!(task.kind, Kind::Action { .. })));
+                let permit = self.permit(&task.limit, matches!(task.kind, Kind::Action { .. }));
                 slot.insert(Box::new(Frame {
-                    started_at,
-                    input,
                     deadline,
-                    body,
                     extensions,
                     permit,
-                    retried_at: None,
-                    failed: false,
-                    decided: None,
                     key_seed,
+                    ..Frame::new(self.now, input, body)
                 }))
             }
         };
+        if let Body::Skipped(output) = &mut frame.body {
+            let finished = Finished { output: std::mem::take(output), then: task.then.clone(), skipped: false };
+            *slot = None;
+            return Ok(Some(finished));
+        }
         // A fork that was decided in time is not late because its other branches clean up.
         if self.is_past(&mut frame.deadline) && frame.decided.is_none() {
             let (deadline, mut own) = (frame.deadline, Slot { input: Value::Null, frame: slot.take() });
@@ -151,8 +155,9 @@ impl Turn<'_> {
             }
         }
         let place = &visit.place.inside(Step::Keyed(frame.key_seed));
-        let (visit, is_extended) =
-            (Visit { started_at: frame.started_at, place, ..visit }, !frame.extensions.is_empty());
+        let visit = Visit { started_at: frame.started_at, place, ..visit };
+        // A migration may have taken away its last extension.
+        let is_extended = !frame.extensions.is_empty() || matches!(frame.body, Body::Hooks(_));
         let outer = std::mem::replace(&mut self.refresh, refresh);
         let polled = match done {
             Some(done) => Ok(Some(done)),
@@ -171,6 +176,38 @@ impl Turn<'_> {
         let input = std::mem::take(&mut frame.input);
         *slot = None;
         self.finish(visit, &input, done).map(Some)
+    }
+
+    fn deadline_and_seed(&self, visit: Visit<'_>, input: &Value) -> Result<(Option<Deadline>, Option<Uuid>), Fault> {
+        let (scope, task) = (Scope::of_task(self, visit, input), visit.task);
+        let deadline = scope.optional_duration(&task.timeout)?.map(|span| Deadline::new(self.now, span));
+        let stated_key = task.key.as_ref().filter(|_| !matches!(task.kind, Kind::Action { .. }));
+        Ok((deadline, stated_key.map(|template| scope.key_seed(task, template)).transpose()?))
+    }
+
+    /// The frame of a `do`, a `try` or a function's call that a migration or a rerun puts an instance inside. The caller
+    /// sets the position in it. `input.from` is applied only if the input `is_own`, and not that of a task further in.
+    pub(super) fn enter(
+        &mut self,
+        task: &Task,
+        raw_input: &Value,
+        is_own: bool,
+        place: &Place<'_>,
+    ) -> Result<Frame, Fault> {
+        let visit = Visit { task, place, raw_input, started_at: self.now };
+        let input = if is_own {
+            Scope::of_task(self, visit, raw_input).read_input(&task.input, raw_input)?
+        } else {
+            raw_input.clone()
+        };
+        let (deadline, key_seed) = self.deadline_and_seed(visit, &input)?;
+        let visit = Visit { place: &place.inside(Step::Keyed(key_seed)), ..visit };
+        let body = match &task.kind {
+            Kind::Try(guarded) => Body::Try(super::recovery::begin(&Scope::of_task(self, visit, &input), guarded)?),
+            Kind::Call { .. } => Body::Call(Slot::new(Value::Null)),
+            _ => Body::Do(Cursor::ended(Value::Null)),
+        };
+        Ok(Frame { deadline, key_seed, permit: self.permit(&task.limit, false), ..Frame::new(self.now, input, body) })
     }
 
     /// As [`Self::begin`], unless extensions come first. Also gives their numbers.
@@ -197,7 +234,9 @@ impl Turn<'_> {
     pub(super) fn poll_body(&mut self, visit: Visit<'_>, frame: &mut Frame) -> Polled<Done> {
         if frame.decided.is_none() {
             let outlook = self.outlook;
-            match self.poll_kind(visit, &frame.input, &mut frame.body)? {
+            let polled = self.poll_kind(visit, &frame.input, &mut frame.body);
+            frame.sent = self.sent.take().or(frame.sent.take());
+            match polled? {
                 Some(done) if matches!(frame.body, Body::Fork(_) | Body::Spread(_)) => {
                     (self.outlook, frame.decided) = (outlook, Some((done.data, done.then)));
                 }
@@ -251,9 +290,11 @@ impl Turn<'_> {
             let scope = Scope { now: visit.started_at, context, ..scope };
             let action = scope.action(call)?;
             let stated_key = visit.task.key.as_ref().map(|template| scope.stated_key(template)).transpose()?;
+            let key = stated_key.unwrap_or_else(|| self.key(visit.place).to_string());
+            self.sent = Some(scope.sent(call, &action, &key));
             let ticket = *pending.ticket.insert(self.ticket());
             pending.is_first_request = !std::mem::replace(&mut pending.may_be_sent, true);
-            self.request(visit, ticket, action, stated_key);
+            self.request(visit, ticket, action, key);
             return Ok(None);
         };
         let Some((_, result)) = self.result.take_if(|result| result.0 == ticket) else { return Ok(None) };
@@ -263,8 +304,7 @@ impl Turn<'_> {
         Ok(Some(if is_detached { input.clone() } else { output }.into()))
     }
 
-    pub(super) fn request(&mut self, visit: Visit<'_>, ticket: Ticket, action: Action, stated_key: Option<String>) {
-        let idempotency_key = stated_key.unwrap_or_else(|| self.key(visit.place).to_string());
+    pub(super) fn request(&mut self, visit: Visit<'_>, ticket: Ticket, action: Action, idempotency_key: String) {
         self.effects.starts.push(Request { ticket, idempotency_key, task: visit.place.pointer(visit.task), action });
     }
 
@@ -285,10 +325,30 @@ impl Turn<'_> {
         let (task, raw) = (visit.task, within_limits(done.data)?);
         let scope = Scope { output: Some(&raw), raw_output: Some(&raw), ..Scope::of_task(self, visit, input) };
         let output = scope.write_output(&task.output, &raw)?;
-        if let Some(context) = (Scope { output: Some(&output), ..scope }).export(&task.export, &output)? {
+        self.export(visit, input, &raw, &output)?;
+        Ok(Finished { output, then: done.then.unwrap_or_else(|| task.then.clone()), skipped: false })
+    }
+
+    /// `export` and `labels`, both or neither.
+    pub(super) fn export(&mut self, visit: Visit<'_>, input: &Value, raw: &Value, output: &Value) -> Result<(), Fault> {
+        let scope = Scope { output: Some(output), raw_output: Some(raw), ..Scope::of_task(self, visit, input) };
+        let context = scope.export(&visit.task.export, output)?;
+        let scope = Scope { context: context.as_ref().unwrap_or(scope.context), ..scope };
+        let mut labels = Vec::new();
+        for (name, template) in &visit.task.labels {
+            let text = tag_text(&format!("the label `{name}`"), &scope.render(template, output)?);
+            labels.push((name, text.map_err(|problem| Standard::Expression.fault(problem))?));
+        }
+        if let Some(context) = context {
             *self.context = context;
         }
-        Ok(Finished { output, then: done.then.unwrap_or_else(|| task.then.clone()), skipped: false })
+        labels.into_iter().for_each(|(name, text)| self.set_label(name, text.as_deref().map(hide_in_data)));
+        Ok(())
+    }
+
+    pub(super) fn set_label(&mut self, name: &str, value: Option<String>) {
+        self.bookmark_label(name, value.as_deref());
+        self.effects.labels.insert(name.to_owned(), value);
     }
 
     pub(super) fn ask_for_commit(&mut self, visit: Visit<'_>) {

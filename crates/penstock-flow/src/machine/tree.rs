@@ -16,6 +16,7 @@ impl State {
             visit(&mut root.input);
             root.cursor.slot.values(visit);
         }
+        self.bookmarked.iter_mut().flatten().for_each(visit);
     }
 }
 
@@ -36,7 +37,8 @@ impl Slot {
                 branches.iter().any(|it| matches!(&it.1, Branch::Running(slot) if slot.is_in(zone)))
             }
             Body::Spread(spread) => spread.passes.iter().any(|pass| pass.1.slot.is_in(zone)),
-            Body::Wait(_) | Body::Action(_) | Body::Child(_) | Body::Listen(_) | Body::Try(_) | Body::Unbegun => false,
+            Body::Wait(_) | Body::Action(_) | Body::Child(_) | Body::Listen(_) | Body::Try(_) => false,
+            Body::Unbegun | Body::Skipped(_) => false,
         })
     }
 
@@ -46,6 +48,12 @@ impl Slot {
             visit(&mut frame.body);
             frame.body.slots(&mut |slot| slot.bodies(visit));
         }
+    }
+
+    pub fn has_action_in_flight(&mut self) -> bool {
+        let mut found = false;
+        self.bodies(&mut |body| found |= matches!(body, Body::Action(Pending { ticket: Some(_), .. })));
+        found
     }
 
     /// Says whether these requests, which have yet to start, are going to. Tells whether any is its action's first.
@@ -68,6 +76,9 @@ impl Slot {
         if let Some((output, _)) = &mut frame.decided {
             visit(output);
         }
+        if let Body::Try(Attempts { first: Some(first), .. }) = &mut frame.body {
+            visit(&mut first.1);
+        }
         match &mut frame.body {
             Body::Zone { .. } => return,
             Body::Listen(Listening { open, fixed, results, handling, .. }) => {
@@ -77,6 +88,7 @@ impl Slot {
             Body::Action(pending) => pending.context.iter_mut().for_each(&mut *visit),
             Body::For(Pass { items: value, .. })
             | Body::Child(ChildState::Ended(_, value))
+            | Body::Skipped(value)
             | Body::Hooks(Hooks { done: Some((value, _)), .. })
             | Body::Try(Attempts { after_cleanup: Some(AfterCleanup::Handle { error: value }), .. })
             | Body::Try(Attempts { phase: Phase::Handling { error: value, .. }, .. }) => visit(value),
@@ -113,7 +125,7 @@ impl Body {
             }),
             Self::Spread(spread) => spread.passes.iter_mut().for_each(|pass| visit(&mut pass.1.slot)),
             Self::Wait(_) | Self::Action(_) | Self::Child(_) | Self::Zone { .. } | Self::Listen(_) | Self::Try(_) => {}
-            Self::Unbegun => {}
+            Self::Unbegun | Self::Skipped(_) => {}
         }
     }
 }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::aliases::Aliases;
+use super::bookmarks::Bookmarked;
 use super::cleanup::Abandonment;
 use super::inbox::{Answer, Inbox, Message};
 use super::keys::Origin;
@@ -37,6 +39,8 @@ pub(super) struct Turn<'a> {
     pub children: &'a mut u64,
     pub permits: &'a mut u64,
     pub origin: &'a mut Origin,
+    pub aliases: &'a mut Aliases,
+    pub bookmarked: &'a mut Bookmarked,
     pub held: &'a HashSet<u64>,
     pub is_cancelling: bool,
     /// It is about to be cancelled.
@@ -66,6 +70,8 @@ pub(super) struct Turn<'a> {
     pub has_failed_cleanup: bool,
     /// The `raise` task that the error under way comes from, if an operator's retry would only run that task again.
     pub raising_task: Option<Arc<str>>,
+    /// What an action was given, on its way to the action's frame, or from there to the history.
+    pub sent: Option<Value>,
     pub outlook: Outlook,
 }
 
@@ -80,6 +86,10 @@ pub(super) struct Outlook {
     pub awaits_child: bool,
     pub wait: Option<Timestamp>,
     pub deadline: Option<Timestamp>,
+}
+
+fn at(pointer: &str, fault: Fault) -> Fault {
+    Fault { instance: Some(pointer.to_owned()), ..fault }
 }
 
 impl Turn<'_> {
@@ -146,8 +156,17 @@ impl Turn<'_> {
         Ticket(*self.tickets)
     }
 
+    pub fn begin_flow(&mut self, raw_input: &Value) -> Result<Root, Fault> {
+        let flow = self.flow;
+        let input =
+            Scope::of_flow(self, raw_input).read_input(&flow.input, raw_input).map_err(|it| at("/input", it))?;
+        let timeout = Scope::of_flow(self, &input).optional_duration(&flow.timeout);
+        let deadline = timeout.map_err(|fault| at("/timeout", fault))?.map(|span| Deadline::new(self.now, span));
+        let permit = self.permit(&flow.limit, false);
+        Ok(Root { cursor: Cursor::start(&flow.tasks, input.clone()), input, deadline, permit })
+    }
+
     fn poll_flow(&mut self, root: &mut Option<Root>) -> Polled<Value> {
-        let at = |pointer: &str, fault: Fault| Fault { instance: Some(pointer.to_owned()), ..fault };
         let flow = self.flow;
         if self.is_cancelling {
             let Some(root) = root else { return Ok(Some(Value::Null)) };
@@ -159,15 +178,7 @@ impl Turn<'_> {
         }
         let root = match root {
             Some(root) => root,
-            None => {
-                let scope = Scope::of_flow(self, self.flow_input);
-                let input = scope.read_input(&flow.input, self.flow_input).map_err(|fault| at("/input", fault))?;
-                let timeout = Scope::of_flow(self, &input).optional_duration(&flow.timeout);
-                let deadline =
-                    timeout.map_err(|fault| at("/timeout", fault))?.map(|span| Deadline::new(self.now, span));
-                let permit = self.permit(&flow.limit, false);
-                root.insert(Root { cursor: Cursor::start(&flow.tasks, input.clone()), input, deadline, permit })
-            }
+            None => root.insert(self.begin_flow(self.flow_input)?),
         };
         if self.is_past(&mut root.deadline) {
             return Err(at(

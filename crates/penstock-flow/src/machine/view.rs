@@ -39,8 +39,7 @@ fn progress(body: &Body) -> Option<(usize, usize)> {
 impl Machine {
     /// Its host's secrets are hidden, even where the flow has copied one into its data.
     pub fn view(&self) -> View {
-        let redactor = self.environment.as_ref().and_then(|environment| environment.redactor());
-        during(redactor, || {
+        during(self.redactor().as_ref(), || {
             let (mut tasks, mut room) = (Vec::new(), MAX_INPUTS);
             let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
                 let left = room.checked_sub(frame.input.size());

@@ -35,7 +35,7 @@ impl Turn<'_> {
         let run = run.get_or_insert_with(|| {
             let ticket = self.ticket();
             if is_transaction {
-                self.request(visit, ticket, Action::Begin, None);
+                self.request(visit, ticket, Action::Begin, self.key(visit.place).to_string());
             }
             Run { ticket, cursor: Cursor::start(tasks, input.clone()), is_open: false }
         });

@@ -176,3 +176,23 @@ pub(crate) fn hide_in_identifier(text: &str) -> String {
 pub(crate) fn reach() -> usize {
     if CURRENT.with_borrow(Option::is_some) { REACH } else { 0 }
 }
+
+/// Whether a header, a parameter or a field of this name commonly holds a credential.
+pub fn is_credential_name(name: &str) -> bool {
+    const MARKS: [&str; 12] = [
+        "authorization",
+        "cookie",
+        "token",
+        "secret",
+        "password",
+        "passwd",
+        "passphrase",
+        "credential",
+        "api-key",
+        "apikey",
+        "api_key",
+        "private_key",
+    ];
+    let has = |mark: &&str| name.as_bytes().windows(mark.len()).any(|part| part.eq_ignore_ascii_case(mark.as_bytes()));
+    MARKS.iter().any(has)
+}

@@ -1,6 +1,5 @@
 //! Runs a flow against stubbed actions, timed events and a virtual clock, for `penstock test`.
 
-mod arguments;
 mod compare;
 mod world;
 

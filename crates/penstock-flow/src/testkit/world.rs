@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::arguments::arguments;
 use super::{Arrival, Call, Case, Stub};
 use crate::action::Action;
+use crate::action::arguments::arguments;
 use crate::action::timeouts::{Timeouts, http_timed_out, transaction_timed_out};
 use crate::definition::model::{Flow, Name};
 use crate::events::{Router, Topic};
@@ -268,7 +268,7 @@ impl<'a> World<'a> {
         let (is_begin, block) = (action == Action::Begin, self.open_block());
         let stub = match is_begin {
             true => Stub { result: Ok(Value::Null), takes: Duration::ZERO },
-            false => self.stub(&task, arguments(&action, idempotency_key), usual, is_awaited)?,
+            false => self.stub(&task, arguments(&action, &idempotency_key), usual, is_awaited)?,
         };
         if let Some(call) = self.calls.last_mut().filter(|_| !is_begin) {
             call.sends_text = matches!(action, Action::Http(_) | Action::Shell(_) | Action::Script(_));

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_flow::action::Action;
-use penstock_flow::machine::{Child, Effects, Entry, Ledger, Machine, Message, Progress, Ticket};
+use penstock_flow::machine::{Beginnings, Child, Conflict, Effects, Entry, Ledger, Machine, Message, Progress, Ticket};
 use penstock_flow::{Diagnostic, Environment, Fault, Flow, Functions, InvalidFlow, Timestamp, Value, load};
 use uuid::Uuid;
 
@@ -91,6 +91,7 @@ pub struct Seen {
     pub children: Vec<Child>,
     pub abandoned: Vec<Uuid>,
     pub history: Vec<Entry>,
+    pub labels: BTreeMap<String, Option<String>>,
 }
 
 struct InFlight {
@@ -112,6 +113,9 @@ pub struct Run {
     pub written: usize,
     /// The messages that are neither consumed nor declined.
     pub inbox: Vec<Message>,
+    pub beginnings: Beginnings,
+    /// The bytes of all its bookmarks.
+    pub bookmarked: usize,
     posted: i64,
     ledger: Ledger,
     input: Value,
@@ -138,6 +142,8 @@ impl Run {
             parts,
             written,
             inbox,
+            beginnings: Beginnings::new(input.clone()),
+            bookmarked: 0,
             posted,
             ledger,
             input,
@@ -199,6 +205,18 @@ impl Run {
         self.in_flight.iter_mut().for_each(|action| action.ticket = None);
     }
 
+    /// Moves it to the version with this body. The map is as in `old=new, other=another`.
+    pub fn migrate(&mut self, body: &str, map: &str) -> Result<(), Vec<Conflict>> {
+        let map = map.split(", ").filter_map(|pair| pair.split_once('=')).map(|(old, new)| (old.into(), new.into()));
+        let new = load_file(&source(body).replace("0.1.0", "0.2.0")).unwrap_or_else(|invalid| panic!("{invalid}"));
+        self.migrate_to(Arc::new(new), &Vec::from_iter(map))
+    }
+
+    pub fn migrate_to(&mut self, flow: Arc<Flow>, map: &[(String, String)]) -> Result<(), Vec<Conflict>> {
+        self.machine = self.machine.migrated(flow, map, at(self.millis))?;
+        Ok(())
+    }
+
     /// Reloads, and loses the actions in flight.
     pub fn crash(&mut self) {
         self.reload();
@@ -239,7 +257,10 @@ impl Run {
         self.children.extend(effects.continued.iter().map(|id| (*id, self.millis, continued.into())));
         self.seen.abandoned.extend(effects.abandoned);
         self.seen.events.extend(effects.events);
+        self.bookmarked += serde_json::to_vec(&effects.bookmarks).unwrap().len();
+        self.beginnings.read(&effects.history, effects.bookmarks);
         self.seen.history.extend(effects.history);
+        self.seen.labels.extend(effects.labels);
         progress
     }
 

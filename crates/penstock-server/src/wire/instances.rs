@@ -107,6 +107,10 @@ pub struct Instance {
     pub finished_at: Option<String>,
     /// The instance that started it as a child.
     pub parent: Option<String>,
+    /// The instance that it runs again.
+    pub rerun_of: Option<String>,
+    /// The version that its host has been asked to move it to, and has yet to.
+    pub migrating_to: Option<String>,
     pub fairness_key: Option<String>,
     pub labels: BTreeMap<String, String>,
     /// It was cancelled, and its actions in flight or its `catchCancel` handlers have yet to end.
@@ -156,6 +160,8 @@ impl From<penstock::Instance> for Instance {
             started_at: it.started_at.map(time),
             finished_at: it.finished_at.map(time),
             parent: it.parent.map(|id| id.to_string()),
+            rerun_of: it.rerun_of.map(|id| id.to_string()),
+            migrating_to: it.migrating_to,
             fairness_key: it.fairness_key,
             labels: it.labels,
             cancelling: it.is_cancelling,
@@ -179,6 +185,14 @@ pub struct Instances {
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Count {
+    pub count: u64,
+    /// With `group_by`: how many are in each group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub groups: Option<BTreeMap<String, u64>>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct History {
     /// In the order that the tasks ended.
     pub history: Vec<HistoryEntry>,
@@ -188,7 +202,7 @@ pub struct History {
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct HistoryEntry {
-    /// The task's JSON Pointer.
+    /// The task's JSON Pointer. It is empty for an operator's command, whose name is the `kind`.
     pub task: String,
     pub kind: String,
     /// `completed`, `skipped`, `faulted`, `cancelled` or `retrying`.
@@ -199,6 +213,18 @@ pub struct HistoryEntry {
     pub output: Option<Box<RawValue>>,
     /// The task had an output that the history does not keep: it is large, or that of a subtask.
     pub output_omitted: bool,
+    /// What an action was given, without credentials or secrets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Value, required = false)]
+    pub sent: Option<Box<RawValue>>,
+    /// Who gave the command: the name of a token, `local`, `library` or `follow`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// What the command did, or why it could not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
     #[schema(value_type = Option<Object>)]
     pub error: Option<Fault>,
     pub retry_at: Option<String>,
@@ -208,13 +234,17 @@ pub struct HistoryEntry {
 
 impl From<penstock::HistoryEntry> for HistoryEntry {
     fn from(it: penstock::HistoryEntry) -> Self {
-        let is_completed = it.status == "completed";
+        let is_completed = it.status == "completed" && it.actor.is_none();
         Self {
             task: it.task,
             kind: it.kind,
             status: it.status.to_owned(),
             output_omitted: is_completed && it.output.is_none(),
             output: if is_completed { it.output.and_then(raw) } else { Some(RawValue::NULL.to_owned()) },
+            sent: it.sent.and_then(raw),
+            actor: it.actor,
+            reason: it.reason,
+            detail: it.detail,
             error: it.error,
             retry_at: it.retry_at.map(time),
             started_at: time(it.started_at),

@@ -1,5 +1,6 @@
 //! The bodies of requests and replies. Times are RFC 3339, in microseconds.
 
+mod commands;
 mod control;
 mod events;
 mod flows;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
+pub use self::commands::*;
 pub use self::control::*;
 pub use self::events::*;
 pub use self::flows::*;
@@ -67,6 +69,9 @@ pub struct ProblemDetails {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<Object>)]
     pub diagnostics: Vec<Diagnostic>,
+    /// For a migration: why the instance does not fit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<Conflict>,
     /// For a batch: the first start or event that was refused, counted from 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub index: Option<usize>,

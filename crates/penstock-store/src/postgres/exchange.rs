@@ -263,7 +263,7 @@ mod tests {
 
         assert_eq!(
             (VERSION, hash),
-            (3, 461_650_383),
+            (3, 1_359_455_118),
             "if this schema has been released, add a migration, even an empty one"
         );
     }

@@ -25,6 +25,7 @@ use listen::{Listener, Waker};
 use pool::Pool;
 use uuid::Uuid;
 
+use crate::rows::reads::{self, Read};
 use crate::rules::{self, Applied, Memory, Work};
 use crate::*;
 
@@ -69,6 +70,10 @@ impl PostgresStore {
             Ok(()) => Ok(applied.receipt),
             Err(cause) => Err(self.memory.keep_doubted(work, applied, cause)),
         }
+    }
+
+    async fn fetch<T>(&self, read: Read<T>) -> Result<T> {
+        read.finish(read::cells(&self.readers, &read.sql, &read.arguments).await?)
     }
 
     /// What follows a commit.
@@ -125,7 +130,7 @@ impl Definitions for PostgresStore {
 
     async fn change_flow(&self, change: FlowChange, now: Micros) -> Result<FlowChanged> {
         let changed = rules::flows::change(&mut Standalone::new(&self.readers), &change, now).await?;
-        // Hosts choose their children's versions from memory, which a poll of the store corrects.
+        // Hosts learn from a poll of the store which versions their instances follow.
         self.waker.wake(&self.readers, None, changed == FlowChanged::Done, &[]).await;
         Ok(changed)
     }
@@ -135,7 +140,13 @@ impl Definitions for PostgresStore {
     }
 
     async fn catalog(&self, flow: Option<String>) -> Result<Catalog> {
-        read::catalog(&self.readers, flow).await
+        // Read first: a revision that is older than the list only costs a start one more try.
+        let revision = self.catalog_revision().await?;
+        Ok(Catalog { revision, versions: read::versions(&self.readers, flow).await? })
+    }
+
+    async fn catalog_revision(&self) -> Result<i64> {
+        self.fetch(reads::catalog_revision()).await
     }
 
     async fn schedules(&self) -> Result<Vec<ScheduleRecord>> {
@@ -169,8 +180,12 @@ impl Instances for PostgresStore {
         read::input(&self.readers, id).await
     }
 
-    async fn snapshot(&self, id: Uuid) -> Result<Option<StoredSnapshot>> {
-        read::snapshot(&self.readers, id).await
+    async fn state(&self, id: Uuid) -> Result<Option<StoredState>> {
+        self.fetch(reads::state(id)).await
+    }
+
+    async fn counts(&self, filter: Filter, by_task: bool) -> Result<Vec<KindCount>> {
+        self.fetch(reads::counts(&filter, by_task)).await
     }
 
     async fn instances(&self, filter: Filter) -> Result<Vec<Record>> {
@@ -214,6 +229,17 @@ impl Monitoring for PostgresStore {
 
     async fn has_dead_hosts(&self) -> Result<bool> {
         self.readers.one("SELECT EXISTS (SELECT FROM ps_hosts WHERE expires_at <= ps_clock())").await
+    }
+}
+
+#[async_trait]
+impl Operations for PostgresStore {
+    async fn change_operation(&self, change: OperationChange) -> Result<Option<bool>> {
+        Ok(rules::operations::change(&mut Standalone::new(&self.readers), &change).await?)
+    }
+
+    async fn operations(&self, filter: OperationFilter) -> Result<Vec<OperationRecord>> {
+        self.fetch(reads::operations(filter)).await
     }
 }
 

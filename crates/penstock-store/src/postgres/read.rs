@@ -6,9 +6,11 @@ use uuid::Uuid;
 
 use super::pool::{Param, Pool, count, param};
 use super::values::{Hash, Number, Text};
+use crate::rows::Cell;
+use crate::rows::reads::Argument;
 use crate::{
-    Catalog, Definition, Delivery, Digest, Event, EventFilter, EventRecord, Filter, Message, PAGE_BYTES, Priority,
-    Record, Result, Role, Status, Stop, StoredSnapshot, Token, Version,
+    Definition, Delivery, Digest, Event, EventFilter, EventRecord, Filter, Message, PAGE_BYTES, Priority, Record,
+    Result, Role, Status, Stop, Token, Version,
 };
 
 const COLUMNS: &str = "
@@ -16,10 +18,10 @@ const COLUMNS: &str = "
            (SELECT name FROM ps_hosts WHERE id = c.owner), c.waiting_for,
            i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.inbox_seen, 0),
            i.parent, i.fairness, i.labels, c.cancelling IS TRUE, (SELECT stop FROM ps_pending_commands WHERE instance = i.seq),
-           i.is_replaced";
+           i.is_replaced, i.origin, c.migration";
 const JOINS: &str = "
     CROSS JOIN LATERAL (SELECT version, digest FROM ps_definitions WHERE id = i.definition LIMIT 1) d
-    LEFT JOIN LATERAL (SELECT owner, waiting_for, inbox_seen, cancelling FROM ps_checkpoints
+    LEFT JOIN LATERAL (SELECT owner, waiting_for, inbox_seen, cancelling, migration FROM ps_checkpoints
                        WHERE instance = i.seq LIMIT 1) c ON true";
 
 fn optional_text(row: &Row, index: usize) -> Result<Option<String>> {
@@ -58,6 +60,8 @@ fn record(row: &Row) -> Result<Record> {
         is_cancelling: row.try_get(19)?,
         pending_stop: row.try_get::<_, Option<Number<Stop>>>(20)?.map(|stop| stop.0),
         is_replaced: row.try_get(21)?,
+        origin: optional_text(row, 22)?,
+        migration: optional_text(row, 23)?,
     })
 }
 
@@ -68,7 +72,7 @@ pub(super) async fn instance(pool: &Pool, id: Uuid) -> Result<Option<Record>> {
 pub(super) async fn outcome(pool: &Pool, id: Uuid) -> Result<Option<Record>> {
     let sql = "SELECT o.id, 0::bigint, d.flow, d.version, d.digest, o.key, 6::smallint, o.priority, NULL, NULL::bytea,
                       o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0::bigint,
-                      NULL::uuid, NULL::bytea, NULL::bytea, false, NULL::smallint, false
+                      NULL::uuid, NULL::bytea, NULL::bytea, false, NULL::smallint, false, NULL::bytea, NULL::bytea
                FROM ps_outcomes o JOIN ps_definitions d ON d.id = o.definition WHERE o.id = $1";
     Ok(pool.read(sql, &[param(&id)], record).await?.pop())
 }
@@ -107,6 +111,7 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
     let key = filter.key.as_ref().map(String::as_bytes);
     let (status, priority) = (filter.status.map(|it| it as i16), filter.priority.map(|it| it as i16));
     let labels = Vec::from_iter(filter.labels.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
+    let times = filter.times();
     // The index to read by, and the column that it has in order.
     let (from, seq) = if key.is_some() {
         ("ps_instances i", "i.seq + 0")
@@ -115,7 +120,7 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
             "ps_pending_commands o CROSS JOIN LATERAL (SELECT * FROM ps_instances WHERE seq = o.instance LIMIT 1) i",
             "o.instance",
         )
-    } else if filter.has_kind() || !labels.is_empty() {
+    } else if (filter.has_kind() || !labels.is_empty()) && times.iter().all(|(_, time)| time.is_none()) {
         let Filter { flow, version, before, .. } = filter;
         let (names, values): (Vec<_>, Vec<_>) = labels.iter().map(|[name, value]| (*name, *value)).unzip();
         let tasks = filter.task.as_deref().map(|task| crate::tasks::pattern(task).into_bytes());
@@ -143,6 +148,7 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
         ("i.priority = ?", given(&priority)),
         (&*before, given(&filter.before)),
     ];
+    conditions.extend(times.iter().map(|(condition, time)| (*condition, given(time))));
     for label in &labels {
         let halves = ["EXISTS (SELECT FROM ps_labels WHERE instance = i.seq AND name = ?", "value = ?)"];
         conditions.extend(halves.into_iter().zip(label.each_ref().map(|text| Some(param(text)))));
@@ -161,10 +167,16 @@ pub(super) async fn input(pool: &Pool, id: Uuid) -> Result<Option<String>> {
     Ok(pool.read(sql, &[param(&id)], |row| text(row, 0)).await?.pop())
 }
 
-pub(super) async fn snapshot(pool: &Pool, id: Uuid) -> Result<Option<StoredSnapshot>> {
-    let rows =
-        pool.read_by_index(StoredSnapshot::SQL, &[param(&id)], |row| Ok((row.try_get(0)?, row.try_get(1)?))).await;
-    rows.map(StoredSnapshot::from_rows)
+pub(super) async fn cells(pool: &Pool, sql: &str, arguments: &[Argument]) -> Result<Vec<Vec<Cell>>> {
+    let bytes =
+        Vec::from_iter(arguments.iter().map(|it| if let Argument::Text(text) = it { text.as_bytes() } else { &[] }));
+    let params = arguments.iter().zip(&bytes).map(|(argument, bytes)| match argument {
+        Argument::Int(number) => param(number),
+        Argument::Id(id) => param(id),
+        Argument::Name(name) => param(name),
+        Argument::Text(_) => param(bytes),
+    });
+    pool.read(sql, &Vec::from_iter(params), |row| (0..row.len()).map(|at| Ok(row.try_get(at)?)).collect()).await
 }
 
 pub(super) async fn history(pool: &Pool, id: Uuid, after: i64, limit: usize) -> Result<Vec<(i64, Vec<u8>)>> {
@@ -240,10 +252,8 @@ pub(super) async fn definition(pool: &Pool, digest: Digest) -> Result<Option<Def
     Ok(pool.read(sql, &[param(&&digest[..])], read).await?.pop())
 }
 
-pub(super) async fn catalog(pool: &Pool, flow: Option<String>) -> Result<Catalog> {
-    // Read first: a revision that is older than the list only costs a start one more try.
-    let revision = pool.one("SELECT coalesce(max(revision), 0) FROM ps_flows").await?;
-    let sql = "SELECT c.flow, c.version, d.digest, c.deployed_at, c.directory, c.version IS NOT DISTINCT FROM f.promoted, f.is_disabled
+pub(super) async fn versions(pool: &Pool, flow: Option<String>) -> Result<Vec<Version>> {
+    let sql = "SELECT c.flow, c.version, d.digest, c.deployed_at, c.directory, c.version IS NOT DISTINCT FROM f.promoted, f.is_disabled, c.is_withdrawn
                FROM ps_catalog c JOIN ps_definitions d ON d.id = c.definition JOIN ps_flows f ON f.flow = c.flow
                WHERE $1 IS NULL OR c.flow = $1 ORDER BY c.flow, c.revision";
     let read = |row: &Row| {
@@ -255,10 +265,10 @@ pub(super) async fn catalog(pool: &Pool, flow: Option<String>) -> Result<Catalog
             directory: optional_text(row, 4)?,
             is_promoted: row.try_get(5)?,
             is_disabled: row.try_get(6)?,
+            is_withdrawn: row.try_get(7)?,
         })
     };
-    let versions = if has_nul(&flow) { Vec::new() } else { pool.read(sql, &[param(&flow)], read).await? };
-    Ok(Catalog { revision, versions })
+    if has_nul(&flow) { Ok(Vec::new()) } else { pool.read(sql, &[param(&flow)], read).await }
 }
 
 pub(super) async fn tokens(pool: &Pool) -> Result<Vec<Token>> {

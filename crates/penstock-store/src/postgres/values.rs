@@ -4,7 +4,7 @@ use std::error::Error;
 
 use tokio_postgres::types::{FromSql, Type};
 
-use crate::rows::numbered_enums;
+use crate::rows::{Cell, numbered_enums};
 use crate::{Digest, LifecycleEvent, Line, Priority, Role, Status, Stop};
 
 type Decoded<T> = Result<T, Box<dyn Error + Send + Sync>>;
@@ -47,3 +47,24 @@ macro_rules! numbered {
 }
 
 numbered_enums!(numbered);
+
+/// A number or a flag is read as a number, and all else as its bytes.
+impl<'a> FromSql<'a> for Cell {
+    fn from_sql(kind: &Type, raw: &'a [u8]) -> Decoded<Self> {
+        Ok(match *kind {
+            Type::BOOL => Self::Int(bool::from_sql(kind, raw)?.into()),
+            Type::INT2 => Self::Int(i16::from_sql(kind, raw)?.into()),
+            Type::INT4 => Self::Int(i32::from_sql(kind, raw)?.into()),
+            Type::INT8 => Self::Int(i64::from_sql(kind, raw)?),
+            _ => Self::Bytes(raw.to_vec()),
+        })
+    }
+
+    fn from_sql_null(_: &Type) -> Decoded<Self> {
+        Ok(Self::Null)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+}

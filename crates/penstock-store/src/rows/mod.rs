@@ -4,6 +4,7 @@
 
 mod fields;
 mod pipeline;
+pub(crate) mod reads;
 mod statement;
 pub(crate) mod statements;
 

@@ -12,7 +12,7 @@ use super::memory::{Memory, Remembered};
 use super::queue::{self, Lanes};
 use super::transition::{Facts, Input};
 use super::unit::Unit;
-use super::{events, inbox, jobs, messages, permits, purge, schedules, starts, subscriptions};
+use super::{amendments, events, inbox, jobs, messages, permits, purge, schedules, starts, subscriptions};
 use crate::rows::statements::{self, Seq, instances};
 use crate::rows::{Backend, Failure, Outcome, Pipeline};
 use crate::{Batch, Checkpoint, Claimed, Deferral, HostId, Micros, Next, Priority, Receipt, StoreError};
@@ -155,6 +155,8 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
     receipt.starts = asked.create_all(unit, batch.host).await?;
     receipt.deferred = subscriptions::defer(unit).await?;
     let saved = save(unit, &receipt.deferred);
+    amendments::change_definitions(unit, &saved).await?;
+    amendments::change_labels(unit, &saved).await?;
     inbox::find_newest_again(unit, &saved).await?;
     if let Some(leases) = leases {
         applied.revoked = hosts::revoke_dead(unit, leases).await?;
@@ -181,6 +183,7 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
     for (id, command) in &batch.commands {
         receipt.commands.push(messages::command(unit, *id, *command).await?);
     }
+    receipt.amendments = amendments::apply(unit).await?;
     jobs::apply(unit, &batch.jobs, &mut allowances).await?;
     schedules::pause(unit, &batch.pauses).await?;
     messages::carry(unit).await?;

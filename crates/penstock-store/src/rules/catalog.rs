@@ -15,7 +15,8 @@ pub(crate) async fn deploy<B: Backend>(
     let (mut db, Definition { digest, flow, version, .. }) = (Pipeline::new(backend), definition);
     let mut row = flows::lock(&mut db, flow).await?;
     let known = db.send(catalog::definition_id(*digest));
-    let (versions, known) = (db.read(catalog::versions(flow)).await?, db.first(known).await?);
+    let (mut versions, known) = (db.read(catalog::versions(flow)).await?, db.first(known).await?);
+    versions.retain(|listed| !listed.is_withdrawn);
     let listed = versions.iter().find(|listed| listed.version == *version).map(|listed| listed.definition);
     let deployed = match (listed, listing) {
         (Some(_), _) if listed == known => Deployed::Unchanged,

@@ -31,9 +31,12 @@ pub(crate) async fn change<B: Backend>(backend: &mut B, change: &FlowChange, now
     } else if live > 0 {
         return db.finish().await.map(|()| FlowChanged::HasLiveInstances(live));
     }
-    for listed in versions.iter().filter(|listed| change.unlisted.contains(&listed.version)) {
+    for listed in versions.iter().filter(|listed| change.is_deletion || change.unlisted.contains(&listed.version)) {
         db.send_all([catalog::unlist(flow, &listed.version), pruning::keep(listed.definition, now)]);
     }
+    db.send_all(
+        change.withdrawn.iter().map(|(version, is_withdrawn)| catalog::set_withdrawn(flow, version, *is_withdrawn)),
+    );
     let promoted = versions.iter().find(|listed| Some(&listed.version) == change.promoted.as_ref());
     let schedule = promoted.map(|listed| listed.definition).zip(change.schedule.as_ref());
     set_schedule(&mut db, flow, &mut row, change.is_disabled, schedule, now).await?;

@@ -3,6 +3,7 @@
 //! [`transition`] gives every change of an instance's record, and the messages that follow from it. The rest reads the
 //! rows that a batch needs, carries those messages to their receivers, and writes what has changed.
 
+mod amendments;
 mod batch;
 mod broadcasts;
 pub(crate) mod catalog;
@@ -15,6 +16,7 @@ mod limits;
 mod locks;
 mod memory;
 mod messages;
+pub(crate) mod operations;
 mod permits;
 mod pruning;
 mod purge;

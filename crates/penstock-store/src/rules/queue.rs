@@ -199,6 +199,7 @@ pub(super) fn claimed<B: Backend>(unit: &Unit<'_, B>, id: Uuid) -> Option<(Seq, 
         messages: None,
         lineage,
         is_cancelling: run.cancelling,
+        has_migration: run.migration.is_some(),
         is_suspect: is_suspect(run),
         permits: record.permits.iter().map(|permit| (permit.number, permit.is_held())).collect(),
     };

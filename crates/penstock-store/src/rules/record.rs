@@ -71,6 +71,11 @@ impl Record {
         self.owner().is_none() && matches!(self.progress.status, Status::Pending | Status::Waiting)
     }
 
+    /// One that was never claimed has revision 0.
+    pub fn is_unheld_at(&self, revision: u64) -> bool {
+        self.owner().is_none() && self.run.as_ref().map_or(0, |run| run.revision) == revision
+    }
+
     pub fn is_held_at(&self, host: Option<HostId>, revision: u64) -> bool {
         self.run.as_ref().is_some_and(|run| host.is_some() && run.owner == host && run.revision == revision)
     }

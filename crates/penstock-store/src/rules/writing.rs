@@ -82,7 +82,8 @@ pub(super) async fn write<B: Backend>(
             }
             Rows::Stored(stored) => stored,
         };
-        has_queued |= entry.record.queued.is_some() && stored.queued != entry.record.queued;
+        let has_new_needs = stored.identity.needs != entry.record.identity.needs;
+        has_queued |= entry.record.queued.is_some() && (has_new_needs || stored.queued != entry.record.queued);
         for new in entry.record.subscriptions.iter().filter(|new| !stored.subscriptions.contains(new)) {
             locks.take(Lock::Topic(new.topic), Mode::Exclusive, db);
         }
@@ -156,6 +157,9 @@ fn update_own_row(writes: &mut Writes, entry: &mut Entry<'_>, stored: &Record) {
     let (record, outcome, halts) = (&entry.record, entry.unwritten.outcome, take(&mut entry.unwritten.halts));
     let (seq, tasks) = (record.identity.seq, record.listed_tasks());
     let has_changed = record.progress != stored.progress || tasks != stored.listed_tasks();
+    if record.identity.definition != stored.identity.definition {
+        writes.add(instances::set_definition(seq, record.identity.definition, entry.unwritten.looks_back));
+    }
     if entry.is_deleted() {
         writes.add(instances::delete(seq));
     } else if has_changed || outcome.is_some() || !halts.is_empty() {
@@ -251,7 +255,7 @@ fn write_checkpoint(writes: &mut Writes, seq: Seq, checkpoint: &Checkpoint, reco
 /// Its queue entry, its timer and its pending stop.
 fn write_places(writes: &mut Writes, record: &Record, stored: &Record) {
     let Record { identity, progress, queued, timer, pending_stop, .. } = record;
-    if *queued != stored.queued {
+    if (queued, identity.needs) != (&stored.queued, stored.identity.needs) {
         writes.add_all(stored.queued.as_ref().map(|_| queue::dequeue(identity.seq)));
         let fairness = |line| identity.fairness.as_deref().filter(|_| line == Line::Keyed);
         writes.add_all(

@@ -44,7 +44,8 @@ impl<'a> Writer<'a> {
             let (mut rows, mut cells) = (prepared.raw_query(), Vec::new());
             while let Some(row) = rows.next()? {
                 for column in 0..columns {
-                    cells.push(cell(row.get_ref(column)?)?);
+                    let too_large = || StoreError::Refused("a number is too large for its column".into());
+                    cells.push(cell(row.get_ref(column)?).ok_or_else(too_large)?);
                 }
             }
             if is_guard && if statement.is_read() { cells.is_empty() } else { self.db.changes() == 0 } {
@@ -95,12 +96,13 @@ fn text(statement: &Statement) -> &str {
     statement.for_sqlite.get_or_init(|| statement.text(Dialect::Sqlite, |position, _| format!("?{}", position + 1)))
 }
 
-fn cell(value: ValueRef<'_>) -> Outcome<Cell> {
-    Ok(match value {
+/// `None` for a floating-point number, which no column should have.
+pub(super) fn cell(value: ValueRef<'_>) -> Option<Cell> {
+    Some(match value {
         ValueRef::Null => Cell::Null,
         ValueRef::Integer(number) => Cell::Int(number),
         ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Cell::Bytes(bytes.to_vec()),
-        ValueRef::Real(_) => return Err(StoreError::Refused("a number is too large for its column".into()).into()),
+        ValueRef::Real(_) => return None,
     })
 }
 

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, Result};
 
 use super::sql::{Sql, only, tuple};
-use crate::{Catalog, Definition, Digest, Token, Version};
+use crate::{Definition, Digest, Token, Version};
 
 pub(super) fn definition(db: &Connection, digest: Digest) -> Result<Option<Definition>> {
     let found =
@@ -13,20 +13,17 @@ pub(super) fn definition(db: &Connection, digest: Digest) -> Result<Option<Defin
     Ok(Some(Definition { digest, flow, version, source, needs }))
 }
 
-pub(super) fn list(db: &Connection, flow: Option<&str>) -> Result<Catalog> {
-    // Read first: a revision that is older than the list only costs a start one more try.
-    let revision = db.one("SELECT coalesce(max(revision), 0) FROM ps_flows", [], only)?;
-    let versions = db.all(
-        "SELECT c.flow, c.version, d.digest, c.deployed_at, c.directory, c.version IS f.promoted, f.is_disabled
+pub(super) fn list(db: &Connection, flow: Option<&str>) -> Result<Vec<Version>> {
+    db.all(
+        "SELECT c.flow, c.version, d.digest, c.deployed_at, c.directory, c.version IS f.promoted, f.is_disabled, c.is_withdrawn
          FROM ps_catalog c JOIN ps_definitions d ON d.id = c.definition JOIN ps_flows f ON f.flow = c.flow
          WHERE ?1 IS NULL OR c.flow = ?1 ORDER BY c.flow, c.revision",
         [flow],
         |row| {
-            let (flow, version, digest, deployed_at, directory, is_promoted, is_disabled) = tuple(row)?;
-            Ok(Version { flow, version, digest, deployed_at, directory, is_promoted, is_disabled })
+            let (flow, version, digest, deployed_at, directory, is_promoted, is_disabled, is_withdrawn) = tuple(row)?;
+            Ok(Version { flow, version, digest, deployed_at, directory, is_promoted, is_disabled, is_withdrawn })
         },
-    )?;
-    Ok(Catalog { revision, versions })
+    )
 }
 
 pub(super) fn tokens(db: &Connection) -> Result<Vec<Token>> {

@@ -130,3 +130,17 @@ CREATE TABLE ps_flows (
 INSERT INTO ps_flows (flow, promoted, is_disabled, is_paused)
 SELECT flow, (SELECT version FROM ps_catalog c WHERE c.flow = f.flow ORDER BY rank DESC LIMIT 1), false, false
 FROM (SELECT DISTINCT flow FROM ps_catalog) f;
+
+ALTER TABLE ps_catalog ADD is_withdrawn INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE ps_checkpoints ADD migration TEXT;
+CREATE TABLE ps_operations (
+    seq         INTEGER PRIMARY KEY,
+    id          BLOB    NOT NULL UNIQUE,
+    request     TEXT    NOT NULL,
+    progress    TEXT    NOT NULL,
+    revision    INTEGER NOT NULL DEFAULT 0,
+    held_until  INTEGER NOT NULL,
+    is_stopped  INTEGER NOT NULL DEFAULT 0,
+    created_at  INTEGER NOT NULL,
+    finished_at INTEGER
+) STRICT;

@@ -17,6 +17,10 @@ const ALL: &str = "SELECT max(seq) FROM ps_instances WHERE seq <= ?";
 const BY_KEY: &str = "SELECT max(+seq) FROM ps_instances WHERE +seq <= ? AND key = ?";
 const BY_LABEL: &str = "SELECT max(instance) FROM ps_labels WHERE instance <= ? AND name = ? AND value = ?";
 const SUSPENDING: &str = "SELECT max(instance) FROM ps_pending_commands WHERE instance <= ? AND stop = 0";
+/// No index has these in the order of the instances, so it passes over those that are not in time.
+const BY_TIME: &str = "SELECT (SELECT seq FROM ps_instances NOT INDEXED WHERE seq <= ?1
+                           AND (?2 IS NULL OR created_at >= ?2) AND (?3 IS NULL OR created_at < ?3)
+                           AND (?4 IS NULL OR finished_at >= ?4) AND (?5 IS NULL OR finished_at < ?5) ORDER BY seq DESC LIMIT 1)";
 const BY_KIND: &str = "SELECT max(seq) FROM ps_instances INDEXED BY ps_instances_by_kind
                        WHERE seq <= ? AND status = ? AND priority = ? AND definition = ? AND tasks = ?";
 
@@ -79,6 +83,8 @@ pub(super) fn newest(db: &Connection, filter: &Filter) -> Result<Vec<Seq>> {
     if filter.has_kind() {
         conditions.push(Condition::new(BY_KIND, kinds(db, filter)?));
     }
+    let times = filter.times().map(|(_, time)| time);
+    conditions.extend(times.iter().any(Option::is_some).then(|| one(BY_TIME, times.map(Value::from).into())));
     if conditions.is_empty() {
         conditions.push(one(ALL, Vec::new()));
     }

@@ -36,6 +36,7 @@ use tokio::sync::{Notify, Semaphore};
 use uuid::Uuid;
 use watch::Watcher;
 
+use crate::rows::reads::{self, Read};
 use crate::rules::{self, Memory, Work};
 use crate::*;
 
@@ -125,6 +126,10 @@ impl SqliteStore {
     ) -> Result<T> {
         let shared = self.shared.clone();
         blocking(move || Writer::new(&shared.writer.lock(), &shared.path).run(rules)).await
+    }
+
+    async fn fetch<T: Send + 'static>(&self, read: Read<T>) -> Result<T> {
+        self.read(move |db| read::cells(db, &read.sql, &read.arguments).map(|rows| read.finish(rows))).await?
     }
 
     async fn read<T: Send + 'static>(
@@ -219,7 +224,13 @@ impl Definitions for SqliteStore {
     }
 
     async fn catalog(&self, flow: Option<String>) -> Result<Catalog> {
-        self.read(move |db| catalog::list(db, flow.as_deref())).await
+        // Read first: a revision that is older than the list only costs a start one more try.
+        let revision = self.catalog_revision().await?;
+        Ok(Catalog { revision, versions: self.read(move |db| catalog::list(db, flow.as_deref())).await? })
+    }
+
+    async fn catalog_revision(&self) -> Result<i64> {
+        self.fetch(reads::catalog_revision()).await
     }
 
     async fn schedules(&self) -> Result<Vec<ScheduleRecord>> {
@@ -253,8 +264,12 @@ impl Instances for SqliteStore {
         self.read(move |db| read::input(db, id)).await
     }
 
-    async fn snapshot(&self, id: Uuid) -> Result<Option<StoredSnapshot>> {
-        self.read(move |db| read::snapshot(db, id)).await
+    async fn state(&self, id: Uuid) -> Result<Option<StoredState>> {
+        self.fetch(reads::state(id)).await
+    }
+
+    async fn counts(&self, filter: Filter, by_task: bool) -> Result<Vec<KindCount>> {
+        self.fetch(reads::counts(&filter, by_task)).await
     }
 
     async fn instances(&self, filter: Filter) -> Result<Vec<Record>> {
@@ -301,6 +316,25 @@ impl Monitoring for SqliteStore {
     async fn has_dead_hosts(&self) -> Result<bool> {
         let shared = self.shared.clone();
         self.read(move |db| Ok(!hosts::dead(db, &shared.path)?.is_empty())).await
+    }
+}
+
+#[async_trait]
+impl Operations for SqliteStore {
+    async fn change_operation(&self, change: OperationChange) -> Result<Option<bool>> {
+        let shared = self.shared.clone();
+        blocking(move || {
+            let db = shared.writer.lock();
+            let write =
+                || Writer::new(&db, &shared.path).run(async |writer| rules::operations::change(writer, &change).await);
+            // A purge is an operation, and must work on a full disk.
+            shared.reserve.write(&db, None, write)
+        })
+        .await
+    }
+
+    async fn operations(&self, filter: OperationFilter) -> Result<Vec<OperationRecord>> {
+        self.fetch(reads::operations(filter)).await
     }
 }
 

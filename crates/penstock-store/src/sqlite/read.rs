@@ -1,16 +1,20 @@
 //! Reads instances and events for those who ask about them.
 
-use rusqlite::{Connection, Result, Row, ToSql, params};
+use rusqlite::types::Value;
+use rusqlite::{Connection, Result, Row, ToSql, params, params_from_iter};
 use uuid::Uuid;
 
+use super::backend::cell;
 use super::sql::{Sql, only, tuple};
-use crate::{Delivery, Event, EventFilter, EventRecord, Filter, Message, PAGE_BYTES, Record, Status, StoredSnapshot};
+use crate::rows::Cell;
+use crate::rows::reads::Argument;
+use crate::{Delivery, Event, EventFilter, EventRecord, Filter, Message, PAGE_BYTES, Record, Status};
 
 const COLUMNS: &str = "
     SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority, h.name, c.waiting_for,
            i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.inbox_seen, 0),
            i.parent, i.fairness, i.labels, c.cancelling IS 1, (SELECT stop FROM ps_pending_commands WHERE instance = i.seq),
-           i.is_replaced";
+           i.is_replaced, i.origin, c.migration";
 const JOINS: &str = "
     CROSS JOIN ps_definitions d ON d.id = i.definition
     LEFT JOIN ps_checkpoints c ON c.instance = i.seq
@@ -40,6 +44,8 @@ fn record(row: &Row<'_>) -> Result<Record> {
         is_cancelling: row.get(19)?,
         pending_stop: row.get(20)?,
         is_replaced: row.get(21)?,
+        origin: row.get(22)?,
+        migration: row.get(23)?,
     })
 }
 
@@ -50,7 +56,7 @@ pub(super) fn instance(db: &Connection, id: Uuid) -> Result<Option<Record>> {
 pub(super) fn outcome(db: &Connection, id: Uuid) -> Result<Option<Record>> {
     db.first(
         "SELECT o.id, 0, d.flow, d.version, d.digest, o.key, ?2, o.priority, NULL, NULL,
-                o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0, NULL, NULL, NULL, 0, NULL, 0
+                o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0, NULL, NULL, NULL, 0, NULL, 0, NULL, NULL
          FROM ps_outcomes o CROSS JOIN ps_definitions d ON d.id = o.definition WHERE o.id = ?1",
         params![id, Status::Completed],
         record,
@@ -83,8 +89,16 @@ pub(super) fn input(db: &Connection, id: Uuid) -> Result<Option<String>> {
     db.first("SELECT input FROM ps_inputs WHERE instance = (SELECT seq FROM ps_instances WHERE id = ?1)", [id], only)
 }
 
-pub(super) fn snapshot(db: &Connection, id: Uuid) -> Result<Option<StoredSnapshot>> {
-    db.all(StoredSnapshot::SQL, [id], tuple).map(StoredSnapshot::from_rows)
+pub(super) fn cells(db: &Connection, sql: &str, arguments: &[Argument]) -> Result<Vec<Vec<Cell>>> {
+    let value = |argument: &Argument| match argument {
+        Argument::Int(number) => Value::Integer(*number),
+        Argument::Id(id) => Value::Blob(id.as_bytes().to_vec()),
+        Argument::Name(text) | Argument::Text(text) => Value::Text(text.clone()),
+    };
+    let row = |row: &Row<'_>| {
+        (0..row.as_ref().column_count()).map(|at| row.get_ref(at).map(|it| cell(it).unwrap_or(Cell::Null))).collect()
+    };
+    db.all(sql, params_from_iter(arguments.iter().map(value)), row)
 }
 
 pub(super) fn history(db: &Connection, id: Uuid, after: i64, limit: usize) -> Result<Vec<(i64, Vec<u8>)>> {

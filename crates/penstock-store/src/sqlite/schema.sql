@@ -46,6 +46,7 @@ CREATE TABLE ps_catalog (
     definition  INTEGER NOT NULL,
     deployed_at INTEGER NOT NULL,
     directory   TEXT,              -- the served directory that it came from
+    is_withdrawn INTEGER NOT NULL DEFAULT 0,  -- its flow has left that directory
     UNIQUE (flow, version)
 ) STRICT;
 
@@ -139,7 +140,8 @@ CREATE TABLE ps_checkpoints (
     waiting_for BLOB,
     snapshot    BLOB,
     version     INTEGER NOT NULL DEFAULT 0,  -- grows with every change to a held instance, whoever makes it
-    tasks       TEXT
+    tasks       TEXT,
+    migration   TEXT                         -- the one that its host, or its next, is to carry out
 ) STRICT;
 CREATE INDEX ps_checkpoints_by_owner ON ps_checkpoints (owner) WHERE owner IS NOT NULL;
 
@@ -342,4 +344,17 @@ CREATE TABLE ps_tokens (
     role       INTEGER NOT NULL,
     hash       BLOB    NOT NULL,
     created_at INTEGER NOT NULL
+) STRICT;
+
+-- Commands on many instances. The request and the progress are JSON that only the engine reads.
+CREATE TABLE ps_operations (
+    seq         INTEGER PRIMARY KEY,
+    id          BLOB    NOT NULL UNIQUE,
+    request     TEXT    NOT NULL,
+    progress    TEXT    NOT NULL,
+    revision    INTEGER NOT NULL DEFAULT 0,
+    held_until  INTEGER NOT NULL,
+    is_stopped  INTEGER NOT NULL DEFAULT 0,
+    created_at  INTEGER NOT NULL,
+    finished_at INTEGER
 ) STRICT;

@@ -15,6 +15,7 @@ async fn a_definition_reads_back_as_it_was_deployed(store: &impl Store) {
     assert_eq!(store.definition([1; 32]).await.unwrap(), Some(order(1)));
     let catalog = store.catalog(None).await.unwrap();
     let version = Version {
+        is_withdrawn: false,
         flow: "shop/order".into(),
         version: "1.0.0".into(),
         digest: [1; 32],

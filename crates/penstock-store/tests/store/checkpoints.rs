@@ -16,6 +16,7 @@ async fn a_claim_returns_the_last_snapshot(store: &impl Store) {
     assert_eq!(host.queue_poll().await.backlog[Low as usize], [1, 0, 0]);
     let snapshot = Some(b"two".into());
     let expected = Claimed {
+        has_migration: false,
         id,
         revision: 4,
         definition: FLOW,

@@ -37,6 +37,7 @@ async fn the_first_claim_starts_an_instance(store: &impl Store) {
     let receipt = host.commit(Batch { now: LATER, claims, ..host.batch() }).await;
 
     let claimed = Claimed {
+        has_migration: false,
         id,
         revision: 0,
         definition: FLOW,

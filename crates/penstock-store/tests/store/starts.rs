@@ -8,6 +8,8 @@ async fn a_start_is_stored_and_queued(store: &impl Store) {
 
     let found = record(store, id).await;
     let expected = Record {
+        migration: None,
+        origin: None,
         id,
         position: found.position,
         flow: "shop/order".into(),

@@ -94,7 +94,8 @@ async fn trace(host: &Host, summary: &Summary, now: Timestamp) -> Result<Option<
     let Some(record) = host.store.instance(summary.id).await? else { return Ok(None) };
     let pieces = host.store.history(summary.id, 0, TRACED.2).await?;
     let entries = pieces.iter().flat_map(|piece| marks::entries(&piece.1).unwrap_or_default());
-    let entries = Vec::from_iter(entries.filter(|it| it.outcome != Outcome::Skipped));
+    let entries =
+        Vec::from_iter(entries.filter(|it| !matches!(it.outcome, Outcome::Skipped | Outcome::Command { .. })));
     let marks = Vec::from_iter(pieces.iter().flat_map(|piece| marks::marks(&piece.1)));
     let is_quick_reload = |pair: &&[marks::Mark]| match **pair {
         [(left, Transition::Idle(_)), (back, Transition::Loaded)] => back.since(left) < QUICK_RELOAD,
@@ -109,7 +110,7 @@ async fn trace(host: &Host, summary: &Summary, now: Timestamp) -> Result<Option<
     let zones = Vec::from_iter(entries.iter().filter(|it| it.kind == "zone").map(|it| format!("{}/", it.task)));
     let actions = entries.iter().filter(|it| ACTIONS.contains(&&*it.kind));
     let in_zones = actions.clone().filter(|it| zones.iter().any(|zone| it.task.starts_with(zone)));
-    let took = |it: &Entry| (it.finished_at.since(it.started_at), crate::api::instance::task_name(&it.task));
+    let took = |it: &Entry| (it.finished_at.since(it.started_at), penstock_flow::task_name(&it.task));
     Ok(Some(Trace {
         running: running.map(|span| span.to.unwrap_or(now).min(end).since(span.from)).sum(),
         slowest_in_zone: in_zones.map(took).max(),

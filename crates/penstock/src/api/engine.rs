@@ -6,7 +6,7 @@ use penstock_store::{Command, Priority, Stop};
 
 use super::instance::{HistoryEntry, Instance, Page, history_entry};
 use super::json::Json;
-use super::query::{Query, page, position, waits_at};
+use super::query::{Count, GroupBy, Query, position};
 use crate::error::Error;
 use crate::id::InstanceId;
 use crate::insight::marks;
@@ -57,18 +57,13 @@ impl Engine {
 
     /// The stored instances that match, the newest first.
     pub async fn instances(&self, query: Query) -> Result<Page<Instance>, Error> {
-        let (task, mut filter) = (query.task.clone(), query.filter()?);
-        let (limit, status, mut found) = (filter.limit, filter.status, Vec::new());
-        filter.limit += 1;
-        // The store only narrows a search by task down.
-        loop {
-            let records = self.host().store.instances(filter.clone()).await?;
-            filter.before = records.get(limit).map(|last| last.position);
-            found.extend(records.into_iter().filter(|it| task.as_ref().is_none_or(|task| waits_at(it, task, status))));
-            if found.len() > limit || filter.before.is_none() {
-                return Ok(page(found, limit, |it| it.position, Instance::from));
-            }
-        }
+        let Page { items, next_cursor } = self.host().list(query).await?;
+        Ok(Page { items: items.into_iter().map(Instance::from).collect(), next_cursor })
+    }
+
+    /// How many stored instances match, in all and in groups. The query's `limit` does not bound it.
+    pub async fn count(&self, query: Query, group_by: Option<GroupBy>) -> Result<Count, Error> {
+        self.host().count(query, group_by).await
     }
 
     /// The tasks of an instance in the order that they ended, from the beginning or from a page's cursor.

@@ -1,16 +1,17 @@
 //! What the engine tells of an instance.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use penstock_flow::machine::{self, Activity, Awaited, Outcome};
-use penstock_flow::{Fault, Standard, Timestamp, Value};
+use penstock_flow::machine::{self, Activity, Awaited, Origin, Outcome};
+use penstock_flow::{Fault, Standard, Timestamp, Value, task_name};
 use penstock_store::{Micros, Priority, Record, Status, Stop};
 
 use crate::api::json::Json;
 use crate::error::Error;
 use crate::id::InstanceId;
+use crate::runtime::MigrationRequest;
 
 impl FromStr for InstanceId {
     type Err = Error;
@@ -57,9 +58,13 @@ pub struct Instance {
     pub finished_at: Option<SystemTime>,
     /// The instance that started it as a child.
     pub parent: Option<InstanceId>,
+    /// The instance that it runs again.
+    pub rerun_of: Option<InstanceId>,
+    /// The version that its host has been asked to move it to, and has yet to.
+    pub migrating_to: Option<String>,
     /// The key under which it takes turns with others.
     pub fairness_key: Option<String>,
-    /// As its flow worked them out from its input.
+    /// As its flow worked them out from its input, and as its tasks have changed them.
     pub labels: BTreeMap<String, String>,
     /// It was cancelled, and its actions in flight or its `catchCancel` handlers have yet to end.
     pub is_cancelling: bool,
@@ -85,18 +90,26 @@ pub struct Wait {
     pub limit: Option<String>,
 }
 
-/// A task that has ended, or a failed attempt of a `try` task.
+/// A task that has ended, a failed attempt of a `try` task, or an operator's command.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct HistoryEntry {
-    /// The task's JSON Pointer.
+    /// The task's JSON Pointer. It is empty for a command.
     pub task: String,
-    /// The type of the task, such as `set`, `http`, `shell` or `function`.
+    /// The type of the task, such as `set`, `http`, `shell` or `function`, or the name of the command.
     pub kind: String,
     /// `completed`, `skipped`, `faulted`, `cancelled` or `retrying`.
     pub status: &'static str,
     /// `None` unless it completed, and also if the output was not kept: it is large, or that of a subtask.
     pub output: Option<Json>,
+    /// What an action was given, without credentials or secrets.
+    pub sent: Option<Json>,
+    /// Who gave the command.
+    pub actor: Option<String>,
+    /// Why.
+    pub reason: Option<String>,
+    /// What the command did, or why it could not.
+    pub detail: Option<String>,
     /// Why it faulted, or is retrying.
     pub error: Option<Fault>,
     /// When the next attempt is due.
@@ -117,13 +130,20 @@ pub struct Page<T> {
     pub next_cursor: Option<String>,
 }
 
-/// The names in a task's pointer: `/do/1/pay/try/0/charge` is `pay/charge`.
-pub fn task_name(pointer: &str) -> String {
-    let (mut names, mut parts) = (Vec::new(), pointer.split('/'));
-    while parts.any(|part| part.parse::<usize>().is_ok()) {
-        names.extend(parts.next().map(|name| name.replace("~1", "/").replace("~0", "~")));
-    }
-    names.join("/")
+pub(crate) fn activities(waiting_for: &[u8]) -> Vec<Activity> {
+    rmp_serde::from_slice(waiting_for).unwrap_or_default()
+}
+
+/// Their names, each once.
+pub(crate) fn waiting_tasks(waiting_for: &[u8]) -> Vec<String> {
+    let names = activities(waiting_for).into_iter().map(|it| task_name(&it.task)).filter(|name| !name.is_empty());
+    BTreeSet::from_iter(names).into_iter().collect()
+}
+
+/// When the last of an instance's pauses before a retry ends, if it is in any.
+pub(crate) fn retry_pause(record: &Record) -> Option<Timestamp> {
+    let until = |it: Activity| if let Awaited::Retry(until) = it.awaited { Some(until) } else { None };
+    activities(&record.waiting_for).into_iter().filter_map(until).max().filter(|_| !record.status.has_ended())
 }
 
 pub(crate) fn time(micros: Micros) -> SystemTime {
@@ -138,7 +158,8 @@ pub(crate) fn fault(json: &str) -> Fault {
 impl From<Record> for Instance {
     fn from(record: Record) -> Self {
         let is_completed = record.status == Status::Completed;
-        let activities: Vec<Activity> = rmp_serde::from_slice(&record.waiting_for).unwrap_or_default();
+        let origin = record.origin.and_then(|origin| serde_json::from_str::<Origin>(&origin).ok());
+        let migration = record.migration.and_then(|request| serde_json::from_str::<MigrationRequest>(&request).ok());
         Self {
             id: InstanceId(record.id),
             flow: record.flow,
@@ -147,7 +168,7 @@ impl From<Record> for Instance {
             status: record.status,
             priority: record.priority,
             host: record.host,
-            waiting_for: activities.into_iter().filter_map(wait).collect(),
+            waiting_for: activities(&record.waiting_for).into_iter().filter_map(wait).collect(),
             preemptions: record.preemptions,
             error: record.outcome.as_deref().filter(|_| !is_completed).map(fault),
             output: record.outcome.filter(|_| is_completed).map(Json),
@@ -155,6 +176,8 @@ impl From<Record> for Instance {
             started_at: record.started_at.map(time),
             finished_at: record.finished_at.map(time),
             parent: record.parent.map(InstanceId),
+            rerun_of: origin.and_then(|origin| origin.rerun_of()).map(InstanceId),
+            migrating_to: migration.map(|request| request.version),
             fairness_key: record.fairness_key,
             labels: record.labels.and_then(|labels| serde_json::from_str(&labels).ok()).unwrap_or_default(),
             is_cancelling: record.is_cancelling || matches!(record.pending_stop, Some(Stop::Cancel | Stop::Abort)),
@@ -179,9 +202,14 @@ fn wait(activity: Activity) -> Option<Wait> {
 
 pub(crate) fn history_entry(entry: machine::Entry) -> HistoryEntry {
     let error = |error: Value| Some(fault(&error.to_json()));
+    let (mut actor, mut reason, mut detail) = (None, None, None);
     let (status, output, error, retry_at) = match entry.outcome {
         Outcome::Output(output) => ("completed", Some(Json(output.to_json())), None, None),
         Outcome::Completed => ("completed", None, None, None),
+        Outcome::Command { actor: who, reason: why, detail: what, has_failed } => {
+            (actor, reason, detail) = (Some(who), why, Some(what));
+            (if has_failed { "faulted" } else { "completed" }, None, None, None)
+        }
         Outcome::Skipped => ("skipped", None, None, None),
         Outcome::Cancelled => ("cancelled", None, None, None),
         Outcome::Faulted(cause) => ("faulted", None, error(cause), None),
@@ -193,6 +221,10 @@ pub(crate) fn history_entry(entry: machine::Entry) -> HistoryEntry {
         kind: entry.kind.into(),
         status,
         output,
+        sent: entry.sent.map(|sent| Json(sent.to_json())),
+        actor,
+        reason,
+        detail,
         error,
         retry_at,
         started_at,

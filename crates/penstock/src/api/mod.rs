@@ -1,6 +1,7 @@
 //! The public API: [`engine::Engine`], and a file for each subject that it gives access to.
 
 pub(crate) mod builder;
+pub(crate) mod command;
 pub(crate) mod engine;
 pub(crate) mod event;
 pub(crate) mod events;
@@ -8,6 +9,7 @@ pub(crate) mod flows;
 pub(crate) mod instance;
 pub(crate) mod json;
 pub(crate) mod limits;
+pub(crate) mod operations;
 pub(crate) mod query;
 pub(crate) mod schedules;
 pub(crate) mod start;

@@ -1,16 +1,22 @@
-//! Which instances to list.
+//! Which instances to list or count.
 
-use penstock_flow::machine::Activity;
-use penstock_store::{Filter, Priority, Record, Status};
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::api::instance::{Page, task_name};
+use penstock_flow::{Timestamp, is_named};
+use penstock_store::{Filter, Priority, Status};
+use serde::{Deserialize, Serialize};
+
+use crate::api::instance::{Page, activities};
 use crate::error::Error;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
 
 /// Which instances to list. Begin with the default, which matches all, and set the fields that matter.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Query {
     /// As `namespace/name`, or `namespace/name@version`.
@@ -30,10 +36,57 @@ pub struct Query {
     pub task: Option<String>,
     /// Only those that were suspended, and have yet to stop.
     pub is_suspending: bool,
+    /// Only those that were accepted at this time or later.
+    pub created_after: Option<SystemTime>,
+    /// Only those that were accepted before this time.
+    pub created_before: Option<SystemTime>,
+    /// Only those that ended at this time or later.
+    pub finished_after: Option<SystemTime>,
+    /// Only those that ended before this time.
+    pub finished_before: Option<SystemTime>,
     /// The most that a page holds: 100 by default, and up to 1,000.
     pub limit: Option<usize>,
     /// The `next_cursor` of the page before.
     pub cursor: Option<String>,
+}
+
+/// What to group a count by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GroupBy {
+    /// Their statuses.
+    Status,
+    /// Their flows, as `namespace/name`.
+    Flow,
+    /// Their versions.
+    Version,
+    /// The tasks at which they wait, as in `pay/charge`. An instance is in the group of each, and in none if it has ended.
+    /// With the status `Faulted`, the tasks at which they stopped.
+    Task,
+}
+
+impl FromStr for GroupBy {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self, String> {
+        match word.trim().to_ascii_lowercase().as_str() {
+            "status" => Ok(Self::Status),
+            "flow" => Ok(Self::Flow),
+            "version" => Ok(Self::Version),
+            "task" => Ok(Self::Task),
+            _ => Err(format!("`{word}` is not one of: status, flow, version, task")),
+        }
+    }
+}
+
+/// How many instances match a query.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Count {
+    /// In all.
+    pub count: u64,
+    /// In each group that has any.
+    pub groups: BTreeMap<String, u64>,
 }
 
 pub(crate) fn position(cursor: &str) -> Result<i64, Error> {
@@ -46,23 +99,33 @@ pub(super) fn page_limit(asked: Option<usize>) -> Result<usize, Error> {
 }
 
 /// `records` were read with a limit of one more, which tells whether there is a next page.
-pub(super) fn page<R, T>(mut records: Vec<R>, limit: usize, position: fn(&R) -> i64, show: fn(R) -> T) -> Page<T> {
+pub(crate) fn page<R, T>(mut records: Vec<R>, limit: usize, position: fn(&R) -> i64, show: fn(R) -> T) -> Page<T> {
     let has_more = records.len() > limit;
     records.truncate(limit);
     let next_cursor = records.last().filter(|_| has_more).map(|last| position(last).to_string());
     Page { items: records.into_iter().map(show).collect(), next_cursor }
 }
 
-pub(crate) fn waits_at(record: &Record, task: &str, status: Option<Status>) -> bool {
-    let activities: Vec<Activity> = rmp_serde::from_slice(&record.waiting_for).unwrap_or_default();
-    let is_named = |name: String| name.strip_suffix(task).is_some_and(|outer| outer.is_empty() || outer.ends_with('/'));
-    (status.is_some() || !record.status.has_ended())
-        && activities.iter().any(|it| *it.task == *task || is_named(task_name(&it.task)))
+/// A faulted instance counts as being at a task only for a query that asks for a status.
+pub(crate) fn counts_tasks_of(status: Status, asked: Option<Status>) -> bool {
+    asked.is_some() || !status.has_ended()
+}
+
+pub(crate) fn waits_at(waiting_for: &[u8], task: &str) -> bool {
+    activities(waiting_for).iter().any(|it| is_named(&it.task, task))
 }
 
 impl Query {
     pub(crate) fn filter(self) -> Result<Filter, Error> {
-        let Self { mut flow, mut version, key, status, priority, labels, task, is_suspending, limit, cursor } = self;
+        let times = [self.created_after, self.created_before, self.finished_after, self.finished_before];
+        if times.iter().flatten().any(|time| *time < UNIX_EPOCH) {
+            return Err(Error::InvalidRequest("a filter's times must be from 1970 on".to_owned()));
+        }
+        let [created_from, created_before, finished_from, finished_before] =
+            times.map(|it| Some(Timestamp::from(it?).as_micros()));
+        let (created, finished) = ([created_from, created_before], [finished_from, finished_before]);
+        let Self { mut flow, mut version, key, status, priority, labels, task, is_suspending, limit, cursor, .. } =
+            self;
         let limit = page_limit(limit)?;
         if let Some((name, given)) = flow.as_ref().and_then(|flow| flow.split_once('@')) {
             if version.as_ref().is_some_and(|version| version != given) {
@@ -77,6 +140,19 @@ impl Query {
         }
         labels.iter().try_for_each(|label| penstock_flow::check_label(&label.0)).map_err(Error::InvalidRequest)?;
         let before = cursor.as_deref().map(position).transpose()?;
-        Ok(Filter { flow, version, key, status, priority, labels, task, is_suspending, before, limit })
+        Ok(Filter {
+            flow,
+            version,
+            key,
+            status,
+            priority,
+            labels,
+            task,
+            is_suspending,
+            created,
+            finished,
+            before,
+            limit,
+        })
     }
 }

@@ -215,6 +215,8 @@ impl Handle {
             started_at: new.has_worker.then(|| new.created_at.into()),
             finished_at: status.has_ended().then(|| self.host.clock.now().into()),
             parent: None,
+            rerun_of: None,
+            migrating_to: None,
             fairness_key: new.tags.fairness_key.clone(),
             labels: new.tags.labels.iter().cloned().collect(),
             is_cancelling: false,

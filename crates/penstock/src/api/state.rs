@@ -52,18 +52,16 @@ fn state(View { context, tasks }: View) -> State {
 impl Engine {
     /// An instance's `$context`, and the input and progress of each task under way. It takes no lock and wakes nothing.
     pub async fn state(&self, id: InstanceId) -> Result<State, Error> {
-        let host = self.host();
-        let snapshot = host.store.snapshot(id.0).await?;
-        let record = host.store.instance(id.0).await?.ok_or(Error::InstanceNotFound(id))?;
-        let Some(snapshot) = snapshot else {
-            let context = (!record.status.has_ended()).then(|| Json(Value::empty_object().to_json()));
+        let host = self.host().clone();
+        let stored = host.store.state(id.0).await?.ok_or(Error::InstanceNotFound(id))?;
+        let Some(snapshot) = stored.snapshot else {
+            let context = (!stored.status.has_ended()).then(|| Json(Value::empty_object().to_json()));
             return Ok(State { context, ..State::default() });
         };
-        let (host, flow, input) = (host.clone(), host.flows.by_digest(record.definition).await?, self.input(id).await?);
+        let flow = host.flows.by_digest(stored.definition).await?;
         let read = tokio::task::spawn_blocking(move || {
-            let input = Value::from_stored(input.as_str()).map_err(|error| error.to_string())?;
-            let mut machine = host.actions.machine(flow, id.0, input);
-            restore(&mut machine, &snapshot.bytes, &snapshot.parts).map(|_| state(machine.view()))
+            let mut machine = host.machine_of(flow, id.0, &stored.input, None)?;
+            restore(&mut machine, &snapshot, &stored.parts).map(|_| state(machine.view()))
         });
         read.await.map_err(|error| Error::Store(error.into()))?.map_err(|damage| Error::Store(damage.into()))
     }

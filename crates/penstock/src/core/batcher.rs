@@ -6,8 +6,8 @@
 use std::collections::{HashSet, VecDeque};
 
 use penstock_store::{
-    Adjustment, Batch, Checkpoint, Command, Commanded, Event, Next, Pause, Priority, Receipt, Start, Started,
-    StoreError, Submission, Submitted, SystemJob,
+    Adjustment, Amendment, Batch, Checkpoint, Command, Commanded, Event, Next, Pause, Priority, Receipt, Start,
+    Started, StoreError, Submission, Submitted, SystemJob,
 };
 use tokio::sync::oneshot;
 use uuid::Uuid;
@@ -63,6 +63,7 @@ pub(crate) struct Replies {
     pub checkpoints: Vec<AfterCheckpoint>,
     pub submissions: Vec<Reply<Submitted>>,
     pub commands: Vec<Reply<Commanded>>,
+    pub amendments: Vec<Reply<Option<Commanded>>>,
     /// For its jobs, then its pauses, then its adjustments.
     pub system: Vec<Reply<()>>,
 }
@@ -87,6 +88,7 @@ impl Replies {
         refuse(self.starts.drain(..), error);
         refuse(self.submissions.drain(..), error);
         refuse(self.commands.drain(..), error);
+        refuse(self.amendments.drain(..), error);
         refuse(self.system.drain(..), error);
     }
 }
@@ -108,6 +110,7 @@ pub(crate) struct Batcher {
     /// Events that came alone, and those that came in bulk. An event has no level, so this stands in for one.
     submissions: [VecDeque<(Submission, Reply<Submitted>)>; 2],
     commands: VecDeque<((Uuid, Command), Reply<Commanded>)>,
+    amendments: VecDeque<(Amendment, Reply<Option<Commanded>>)>,
     /// Their senders bound their number.
     system: Vec<(SystemChange, Reply<()>)>,
 }
@@ -119,6 +122,7 @@ impl Batcher {
             && self.checkpoints.is_empty()
             && self.submissions.iter().all(VecDeque::is_empty)
             && self.commands.is_empty()
+            && self.amendments.is_empty()
             && self.system.is_empty()
             && self.events.is_empty()
     }
@@ -173,6 +177,10 @@ impl Batcher {
         self.commands.push_back(((id, command), reply));
     }
 
+    pub fn amend(&mut self, amendment: Amendment, reply: Reply<Option<Commanded>>) {
+        self.amendments.push_back((amendment, reply));
+    }
+
     pub fn change_system(&mut self, change: SystemChange, reply: Reply<()>) {
         self.system.push((change, reply));
     }
@@ -190,12 +198,14 @@ impl Batcher {
         refuse(self.claimed.drain(..).chain(self.queued.iter_mut().flat_map(std::mem::take)).map(|it| it.1), error);
         refuse(self.submissions.iter_mut().flat_map(std::mem::take).map(|it| it.1), error);
         refuse(self.commands.drain(..).map(|it| it.1), error);
+        refuse(self.amendments.drain(..).map(|it| it.1), error);
         refuse(self.system.drain(..).map(|it| it.1), error);
     }
 
     /// Also tells whether the batch may change the queue or bring messages. [`Self::finish`] must follow.
     ///
-    /// With `skips_backlog`, it leaves for a later batch the jobs that start lower work, and the last checkpoints of that.
+    /// With `skips_backlog`, it leaves for a later batch amendments, the jobs that start lower work, and the last
+    /// checkpoints of that.
     pub fn take(&mut self, is_urgent: bool, skips_backlog: bool) -> (Batch, Replies, bool) {
         let (mut batch, mut replies, mut bytes) = (Batch::default(), Replies::default(), 0);
         let is_skipped = |level: Priority| skips_backlog && level != Priority::High;
@@ -219,6 +229,10 @@ impl Batcher {
             }
         }
         (batch.commands, replies.commands) = self.commands.drain(..piece.min(self.commands.len())).unzip();
+        let sizes = self.amendments.iter().take(if skips_backlog { 0 } else { piece }).map(|it| it.0.size());
+        let fitting =
+            sizes.scan(0, |bytes, size| (std::mem::replace(bytes, *bytes + size) < PIECE_BYTES).then_some(())).count();
+        (batch.amendments, replies.amendments) = self.amendments.drain(..fitting).unzip();
         (batch.submissions, replies.submissions) = self
             .submissions
             .iter_mut()
@@ -245,8 +259,11 @@ impl Batcher {
             matches!(it.next, Next::Release | Next::Preempt) || it.topics.is_some() || adds || it.reaches_others()
         };
         let has_requests = !(batch.commands.is_empty() && batch.submissions.is_empty() && batch.events.is_empty());
-        let changes_queue =
-            has_requests || !replies.system.is_empty() || self.queuing != [0; 3] || batch.checkpoints.iter().any(moves);
+        let changes_queue = has_requests
+            || !batch.amendments.is_empty()
+            || !replies.system.is_empty()
+            || self.queuing != [0; 3]
+            || batch.checkpoints.iter().any(moves);
         (batch, replies, changes_queue)
     }
 

@@ -1,8 +1,10 @@
 //! What one checkpoint of an instance writes.
 
+use std::collections::BTreeMap;
+
 use penstock_flow::Value;
 use penstock_flow::events::envelope::with_json_as_data;
-use penstock_store::{Checkpoint, ChildCommand, Event, Permits, Start, State, Topic};
+use penstock_store::{Checkpoint, ChildCommand, Event, NewDefinition, Permits, Start, State, Topic};
 use uuid::Uuid;
 
 pub(crate) enum Change {
@@ -37,6 +39,10 @@ pub(crate) struct Outgoing {
     pub children: Vec<Start>,
     pub child_commands: Vec<(Uuid, ChildCommand)>,
     pub origin: Option<String>,
+    pub labels: BTreeMap<String, Option<String>>,
+    pub definition: Option<NewDefinition>,
+    /// The request for a migration that it has answered.
+    pub migration: Option<String>,
 }
 
 pub(crate) struct Snapshot {
@@ -56,8 +62,10 @@ impl From<Log> for Checkpoint {
 }
 
 impl From<Outgoing> for Checkpoint {
-    fn from(Outgoing { log, consumed, declined, children, child_commands, origin }: Outgoing) -> Self {
-        Self { consumed, declined, children, child_commands, origin, ..log.into() }
+    fn from(outgoing: Outgoing) -> Self {
+        let Outgoing { log, consumed, declined, children, child_commands, origin, labels, definition, migration } =
+            outgoing;
+        Self { consumed, declined, children, child_commands, origin, labels, definition, migration, ..log.into() }
     }
 }
 

@@ -10,6 +10,7 @@ pub(crate) mod ending;
 pub(crate) mod instance;
 pub(crate) mod lease;
 pub(crate) mod metrics;
+pub(crate) mod operation;
 pub(crate) mod plan;
 pub(crate) mod precedence;
 pub(crate) mod purging;

@@ -15,7 +15,7 @@ const OVERHEAD_BYTES: usize = 6 << 10;
 pub(crate) struct Demand {
     /// A caller on this host waits for it to deal with an event.
     pub has_waiting_sender: bool,
-    /// Its memory is needed.
+    /// Its memory is needed, or an operator is to change its stored state.
     pub is_evicted: bool,
     /// Another host has asked for it.
     pub is_wanted_elsewhere: bool,

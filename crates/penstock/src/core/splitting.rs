@@ -13,7 +13,8 @@ pub(crate) type Part = (Batch, Replies);
 pub(crate) fn count(batch: &Batch) -> usize {
     let queued = batch.starts.iter().filter(|start| !start.claimed).count();
     let system = batch.jobs.len() + batch.pauses.len() + batch.adjustments.len();
-    queued + system + batch.checkpoints.len() + batch.events.len() + batch.submissions.len() + batch.commands.len()
+    let requests = batch.submissions.len() + batch.commands.len() + batch.amendments.len();
+    queued + system + requests + batch.checkpoints.len() + batch.events.len()
 }
 
 fn reads_queue(batch: &Batch) -> bool {
@@ -57,6 +58,8 @@ fn take_changes((batch, replies): &mut Part, mut wanted: usize) -> Part {
         (batch.submissions.drain(..submissions).collect(), replies.submissions.drain(..submissions).collect());
     first.commands = batch.commands.drain(..commands).collect();
     answered.commands = replies.commands.drain(..commands).collect();
+    first.amendments = batch.amendments.drain(..share(batch.amendments.len())).collect();
+    answered.amendments = replies.amendments.drain(..first.amendments.len()).collect();
     first.jobs = batch.jobs.drain(..share(batch.jobs.len())).collect();
     first.pauses = batch.pauses.drain(..share(batch.pauses.len())).collect();
     first.adjustments = batch.adjustments.drain(..share(batch.adjustments.len())).collect();

@@ -1,7 +1,8 @@
-//! Which versions of a flow stay deployed when the directory that they came from has changed.
+//! Which versions of a flow stay deployed when the directory that they came from has changed, and which its instances follow.
 
 use std::collections::BTreeSet;
 
+use penstock_flow::Follow;
 use penstock_store::Version;
 
 #[derive(Debug, PartialEq)]
@@ -43,6 +44,24 @@ pub(crate) fn withdrawal(versions: &[Version], directory: &str, files: &BTreeSet
     (!unlisted.is_empty()).then(|| Withdrawal { unlisted, promoted: promoted.map(|it| it.version.clone()) })
 }
 
+/// The releases that an instance of `current` may follow, the better first, each with the `follow` that it takes to get there.
+/// None is above the promoted version, so a roll-back stops the following too. `versions` are from the lowest.
+pub(crate) fn followable<'a>(versions: &'a [Version], current: &str) -> Vec<(&'a Version, Follow)> {
+    let (Some(promoted), Ok(current)) =
+        (versions.iter().position(|it| it.is_promoted), semver::Version::parse(current))
+    else {
+        return Vec::new();
+    };
+    let releases = versions[..=promoted].iter().filter_map(|it| Some((it, semver::Version::parse(&it.version).ok()?)));
+    let later =
+        Vec::from_iter(releases.filter(|(_, it)| it.pre.is_empty() && it.major == current.major && *it > current));
+    let highest = |is_patch: bool| later.iter().rfind(|(_, it)| (it.minor == current.minor) == is_patch).map(|it| it.0);
+    [(highest(false), Follow::Minor), (highest(true), Follow::Patch)]
+        .into_iter()
+        .filter_map(|it| Some((it.0?, it.1)))
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -59,6 +78,7 @@ mod tests {
                 directory: Some(directory.to_owned()).filter(|it| !it.is_empty()),
                 is_promoted: text.ends_with('*'),
                 is_disabled: false,
+                is_withdrawn: false,
             }
         };
         let versions = Vec::from_iter(versions.split(' ').map(version));

@@ -1,14 +1,16 @@
 //! The moments at which an instance gave up its worker or got one again.
 //!
-//! A piece of history is an array of the tasks that ended, and then any marks, all in MessagePack. Marks wait for a
-//! checkpoint that is written anyway, and an instance that runs straight through has none.
+//! A piece of history is an array of the tasks that ended, then any bookmarks as one binary value, and then any marks, all in
+//! MessagePack. Marks wait for a checkpoint that is written anyway, and an instance that runs straight through has none.
 
 use penstock_flow::Timestamp;
-use penstock_flow::machine::Entry;
+use penstock_flow::machine::{Bookmark, Entry};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 const NO_ENTRIES: u8 = 0x90;
+/// Begins a binary value whose length takes four bytes.
+const BINARY: u8 = 0xc6;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Transition {
@@ -55,8 +57,40 @@ pub(crate) fn entries(piece: &[u8]) -> Result<Vec<Entry>, rmp_serde::decode::Err
     rmp_serde::from_slice(piece)
 }
 
+/// A piece that has no marks yet.
+pub(crate) fn piece(entries: &[Entry], bookmarks: &[Bookmark]) -> Vec<u8> {
+    const ENCODES: &str = "plain data always encodes into memory";
+    let mut piece = Vec::with_capacity(512);
+    rmp_serde::encode::write(&mut piece, entries).expect(ENCODES);
+    if !bookmarks.is_empty() {
+        piece.extend([BINARY, 0, 0, 0, 0]);
+        let start = piece.len();
+        rmp_serde::encode::write(&mut piece, bookmarks).expect(ENCODES);
+        let length = u32::try_from(piece.len() - start).unwrap_or(u32::MAX);
+        piece[start - 4..start].copy_from_slice(&length.to_be_bytes());
+    }
+    piece
+}
+
+/// The bookmarks and the marks of a piece, from what follows its entries.
+fn split(rest: &[u8]) -> (&[u8], &[u8]) {
+    match rest.split_first_chunk::<5>() {
+        Some(([BINARY, length @ ..], rest)) => {
+            rest.split_at_checked(u32::from_be_bytes(*length) as usize).unwrap_or_default()
+        }
+        _ => (&[], rest),
+    }
+}
+
+pub(crate) fn entries_and_bookmarks(mut piece: &[u8]) -> Result<(Vec<Entry>, Vec<Bookmark>), rmp_serde::decode::Error> {
+    let entries = rmp_serde::from_read(&mut piece)?;
+    let (bookmarks, _) = split(piece);
+    Ok((entries, if bookmarks.is_empty() { Vec::new() } else { rmp_serde::from_slice(bookmarks)? }))
+}
+
 /// As many as can be read.
 pub(crate) fn marks(mut piece: &[u8]) -> Vec<Mark> {
     let has_entries = rmp_serde::from_read::<_, IgnoredAny>(&mut piece).is_ok();
+    piece = split(piece).1;
     std::iter::from_fn(|| (has_entries && !piece.is_empty()).then(|| rmp_serde::from_read(&mut piece).ok())?).collect()
 }

@@ -11,7 +11,7 @@ use penstock_store::{Record, Status};
 
 use self::marks::{Mark, Transition};
 use self::timeline::Span;
-use crate::api::instance::{HistoryEntry, Instance, history_entry};
+use crate::api::instance::{HistoryEntry, Instance, activities, history_entry};
 use crate::error::Error;
 use crate::id::InstanceId;
 use crate::runtime::Host;
@@ -62,7 +62,7 @@ pub async fn situation(engine: &Engine, id: InstanceId) -> Result<Situation, Err
     let pieces = standing.last_pieces.iter().filter_map(|piece| marks::entries(piece).ok());
     Ok(Situation {
         now: host.clock.now(),
-        activities: rmp_serde::from_slice(&record.waiting_for).unwrap_or_default(),
+        activities: activities(&record.waiting_for),
         is_replaced: record.is_replaced,
         instance: record.into(),
         latest: pieces.flat_map(|entries| entries.into_iter().rev().map(history_entry)).collect(),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use penstock_flow::expr::bounds::Bounds;
@@ -10,6 +11,7 @@ use penstock_flow::{Flow, Functions, Need, Timestamp};
 use penstock_store::{Definition, Deployed, Digest, Listing, Plan, Store, Version};
 use quick_cache::sync::Cache;
 
+use crate::core::versions::followable;
 use crate::error::Error;
 
 /// How many compiled flows are kept, beside those that loaded instances hold.
@@ -28,10 +30,15 @@ pub(crate) struct Catalog {
     store: Arc<dyn Store>,
     compiled: Cache<Digest, Arc<Flow>>,
     /// The store refuses a start that a stale entry chose, so an entry may be used without asking. Children and
-    /// quick runs are not checked so, and go by an entry until the host's next poll drops it.
+    /// quick runs are not checked so, and [refresh](Self::refresh) the entries first.
     by_name: Mutex<HashMap<String, Chosen>>,
     /// Starts that miss a name take turns, so that a burst of them keeps its order.
     finding: tokio::sync::Mutex<()>,
+    /// By `namespace/name@version`, the version that its instances follow, if any, and the revision that gave it.
+    followed: Mutex<HashMap<String, (Option<Chosen>, i64)>>,
+    /// How many refreshes have begun. Callers that come during one share the next.
+    refreshes: AtomicU64,
+    refreshing: tokio::sync::Mutex<()>,
 }
 
 /// A need, or an offer, as the store compares them.
@@ -68,7 +75,8 @@ pub(crate) async fn compile(source: String, functions: Option<Vec<String>>, boun
 
 impl Catalog {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, compiled: Cache::new(MAX_COMPILED), by_name: Mutex::default(), finding: Default::default() }
+        let (by_name, finding, followed, refreshes, refreshing) = Default::default();
+        Self { store, compiled: Cache::new(MAX_COMPILED), by_name, finding, followed, refreshes, refreshing }
     }
 
     /// Also tells whether anything has changed.
@@ -105,6 +113,40 @@ impl Catalog {
     /// Drops the names that an older revision of the catalog gave.
     pub fn forget_before(&self, revision: i64) {
         self.by_name.lock().retain(|_, chosen| chosen.catalog >= Some(revision));
+        self.followed.lock().retain(|_, (_, given_by)| *given_by >= revision);
+    }
+
+    /// Drops the names that the store has changed by now. If the store cannot be read, they stay.
+    pub async fn refresh(&self) {
+        let begun = self.refreshes.load(Ordering::SeqCst);
+        let _turn = self.refreshing.lock().await;
+        if self.refreshes.compare_exchange(begun, begun + 1, Ordering::SeqCst, Ordering::SeqCst).is_ok()
+            && let Ok(revision) = self.store.catalog_revision().await
+        {
+            self.forget_before(revision);
+        }
+    }
+
+    /// The version that instances of this one move to when they wake. The `follow` of the later version counts, or if that
+    /// has none, their own.
+    pub async fn followed(&self, flow: &Flow) -> Option<Chosen> {
+        let reference = format!("{}/{}@{}", flow.namespace, flow.name, flow.version);
+        if let Some((known, _)) = self.followed.lock().get(&reference) {
+            return known.clone();
+        }
+        let find = async {
+            let (versions, revision) = self.list(Some(&name_of(flow))).await?;
+            for (version, needed) in followable(&versions, &flow.version) {
+                let later = self.by_digest(version.digest).await?;
+                if later.follow.or(flow.follow) >= Some(needed) {
+                    return Ok((Some(Chosen { flow: later, digest: version.digest, catalog: None }), revision));
+                }
+            }
+            Ok::<_, Error>((None, revision))
+        };
+        let found = Box::pin(find).await.ok()?;
+        self.followed.lock().insert(reference, found.clone());
+        found.0
     }
 
     pub async fn definition(&self, digest: Digest) -> Result<Definition, Error> {
@@ -127,6 +169,12 @@ impl Catalog {
 
     /// By flow, and then from the lowest version to the highest. Also gives the catalog's revision.
     pub async fn list(&self, flow: Option<&str>) -> Result<(Vec<Version>, i64), Error> {
+        let (mut versions, revision) = self.list_with_withdrawn(flow).await?;
+        versions.retain(|version| !version.is_withdrawn);
+        Ok((versions, revision))
+    }
+
+    pub async fn list_with_withdrawn(&self, flow: Option<&str>) -> Result<(Vec<Version>, i64), Error> {
         let mut catalog = self.store.catalog(flow.map(str::to_owned)).await?;
         catalog.versions.sort_by_cached_key(|it| (it.flow.clone(), semver::Version::parse(&it.version).ok()));
         Ok((catalog.versions, catalog.revision))

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use penstock_flow::Value;
 use penstock_flow::machine::{HURRY, OWN_SOURCE};
-use penstock_flow::{Timestamp, Value};
-use penstock_store::{Command, Commanded, Stop, Submission};
+use penstock_store::{Amendment, Command, Commanded, Stop, Submission};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::Host;
 use super::state::{HostState, Phase};
-use crate::api::instance::Instance;
+use crate::api::instance::retry_pause;
 use crate::core::batcher::{Reply, SystemChange};
 use crate::core::change::stored_event;
 use crate::error::Error;
@@ -18,6 +18,16 @@ use crate::id::InstanceId;
 
 /// How many times a stop is looked in on, at gaps that double from a millisecond: about a second in all.
 const LOOKS: u32 = 10;
+
+fn outcome(id: Uuid, commanded: Commanded) -> Result<(), Error> {
+    match commanded {
+        Commanded::Done | Commanded::Pending => Ok(()),
+        Commanded::Refused(status) => Err(Error::WrongStatus(status)),
+        Commanded::Overlaps(other) => Err(Error::Overlap(InstanceId(other))),
+        Commanded::Replaced => Err(Error::Replaced),
+        Commanded::NotFound => Err(Error::InstanceNotFound(InstanceId(id))),
+    }
+}
 
 impl Host {
     /// Puts a request in the batcher, and again if the lease ended before it was written.
@@ -57,25 +67,25 @@ impl Host {
         let commanded = self.ask(|state, reply| state.batcher.command(id, command, reply)).await?;
         match commanded {
             Commanded::Pending if matches!(command, Command::Stop(_)) => self.let_stop(id).await,
-            Commanded::Done | Commanded::Pending => Ok(()),
-            Commanded::Refused(status) => Err(Error::WrongStatus(status)),
-            Commanded::Overlaps(other) => Err(Error::Overlap(InstanceId(other))),
-            Commanded::Replaced => Err(Error::Replaced),
-            Commanded::NotFound => Err(Error::InstanceNotFound(InstanceId(id))),
+            other => outcome(id, other),
         }
+    }
+
+    /// False if the instance has changed since it was read, and nothing was stored.
+    pub(super) async fn send_amendment(&self, amendment: Amendment) -> Result<bool, Error> {
+        let answer = self.ask(|state, reply| state.batcher.amend(amendment.clone(), reply)).await?;
+        answer.map_or(Ok(false), |commanded| outcome(amendment.id(), commanded).map(|()| true))
     }
 
     /// A message carries it, so that it reaches the instance wherever that is, and survives a crash.
     pub async fn retry_now(&self, id: Uuid) -> Result<(), Error> {
-        let instance = Instance::from(self.record(id).await?);
-        let pauses = instance.waiting_for.iter().filter(|wait| wait.kind == "retry").filter_map(|wait| wait.until);
-        let Some(until) = pauses.max().filter(|_| !instance.status.has_ended()) else {
+        let Some(until) = retry_pause(&self.record(id).await?) else {
             return self.command(id, Command::Retry).await;
         };
         let texts =
             [("specversion", "1.0"), ("id", &self.clock.new_id().to_string()), ("source", OWN_SOURCE), ("type", HURRY)];
         let attributes = texts.map(|(name, text)| (name, Value::from(text))).into_iter();
-        let event = Value::object(attributes.chain([("data", Timestamp::from(until).as_micros().into())]));
+        let event = Value::object(attributes.chain([("data", until.as_micros().into())]));
         self.submit(Submission { event: stored_event(&event), to: Some(id) }, false).await.map(drop)
     }
 

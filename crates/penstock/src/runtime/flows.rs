@@ -13,20 +13,30 @@ use crate::error::Error;
 
 impl Host {
     /// `decide` is given the flow's versions, and a change that would leave all as it is. It is asked again if the catalog
-    /// has changed meanwhile.
+    /// has changed meanwhile. Only if the change `restores` versions is it given those that are withdrawn.
     async fn change_flow(
         &self,
         flow: &str,
+        restores: bool,
         decide: impl Fn(&[Version], &mut FlowChange) -> Result<(), Error>,
     ) -> Result<(), Error> {
         loop {
-            let (versions, revision) = self.flows.versions_of(flow).await?;
+            let (versions, revision) = if restores {
+                self.flows.list_with_withdrawn(Some(flow)).await?
+            } else {
+                self.flows.versions_of(flow).await?
+            };
             let promoted = versions.iter().find(|it| it.is_promoted).map(|it| it.version.clone());
             let is_disabled = versions.iter().any(|it| it.is_disabled);
             let mut change =
                 FlowChange { flow: flow.to_owned(), revision, promoted, is_disabled, ..FlowChange::default() };
             decide(&versions, &mut change)?;
-            if let Some(version) = versions.iter().find(|it| Some(&it.version) == change.promoted.as_ref()) {
+            let is_withdrawn = |it: &Version| {
+                change.withdrawn.iter().find(|new| new.0 == it.version).map_or(it.is_withdrawn, |new| new.1)
+            };
+            if let Some(version) =
+                versions.iter().find(|it| Some(&it.version) == change.promoted.as_ref() && !is_withdrawn(it))
+            {
                 let promoted = self.flows.by_digest(version.digest).await?;
                 if !version.is_promoted {
                     self.check_limits(&promoted, None).await?;
@@ -71,7 +81,7 @@ impl Host {
                 .then_some(())
                 .ok_or_else(|| Error::FlowNotFound(format!("`{flow}@{version}` has just been removed")))
         };
-        self.change_flow(flow, promote).await
+        self.change_flow(flow, false, promote).await
     }
 
     pub async fn set_disabled(&self, flow: &str, is_disabled: bool) -> Result<(), Error> {
@@ -79,16 +89,31 @@ impl Host {
             change.is_disabled = is_disabled;
             Ok(())
         };
-        self.change_flow(flow, disable).await
+        self.change_flow(flow, false, disable).await
     }
 
     pub async fn delete_flow(&self, flow: &str) -> Result<(), Error> {
-        let delete = |versions: &[Version], change: &mut FlowChange| {
-            change.unlisted = versions.iter().map(|it| it.version.clone()).collect();
+        let delete = |_: &[Version], change: &mut FlowChange| {
             (change.promoted, change.is_disabled, change.is_deletion) = (None, false, true);
             Ok(())
         };
-        self.change_flow(flow, delete).await
+        self.change_flow(flow, false, delete).await
+    }
+
+    /// Before a file of a directory is deployed: brings back the versions that were withdrawn when its flow left there.
+    pub(super) async fn restore_withdrawn(&self, flow: &str, directory: &str) -> Result<(), Error> {
+        let withdrawn = |versions: &[Version]| {
+            let own = versions.iter().filter(|it| it.is_withdrawn && it.directory.as_deref() == Some(directory));
+            Vec::from_iter(own.map(|it| (it.version.clone(), false)))
+        };
+        if withdrawn(&self.flows.list_with_withdrawn(Some(flow)).await?.0).is_empty() {
+            return Ok(());
+        }
+        let restore = |versions: &[Version], change: &mut FlowChange| {
+            change.withdrawn = withdrawn(versions);
+            Ok(())
+        };
+        self.change_flow(flow, true, restore).await
     }
 
     /// For a directory whose files have all been deployed. `present` has their flows and versions. Gives the versions that
@@ -100,12 +125,19 @@ impl Host {
             let files = BTreeSet::from_iter(present.iter().filter(|it| it.0 == *flow).map(|it| it.1.as_str()));
             let Some(first) = withdrawal(versions, directory, &files) else { continue };
             let withdraw = |versions: &[Version], change: &mut FlowChange| {
-                if let Some(Withdrawal { unlisted, promoted }) = withdrawal(versions, directory, &files) {
-                    (change.unlisted, change.promoted) = (unlisted, promoted);
+                match withdrawal(versions, directory, &files) {
+                    // The directory may only be empty for a moment, so its versions and a roll-back are remembered.
+                    Some(Withdrawal { unlisted, .. }) if files.is_empty() => {
+                        change.withdrawn = unlisted.into_iter().map(|version| (version, true)).collect();
+                    }
+                    Some(Withdrawal { unlisted, promoted }) => {
+                        (change.unlisted, change.promoted) = (unlisted, promoted)
+                    }
+                    None => {}
                 }
                 Ok(())
             };
-            match self.change_flow(flow, withdraw).await {
+            match self.change_flow(flow, false, withdraw).await {
                 Ok(()) => withdrawn.extend(first.unlisted.iter().map(|version| format!("{flow}@{version}"))),
                 // A host that started at the same time has withdrawn it.
                 Err(Error::FlowNotFound(_)) => {}

@@ -12,7 +12,12 @@ mod driver;
 mod flows;
 mod handle;
 mod limits;
+mod listing;
 mod long_work;
+mod mending;
+mod migration;
+mod operations;
+mod reruns;
 mod router;
 mod schedules;
 mod starts;
@@ -31,6 +36,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use self::catalog::{Catalog, Chosen, compile};
+pub(crate) use self::migration::MigrationRequest;
 use self::router::Router;
 pub(crate) use self::starts::{Accepted, StartOptions, Target};
 use self::state::{HostState, Phase};
@@ -158,6 +164,9 @@ impl Host {
         if self.mode != HostMode::Client {
             self.actions.check(&flow)?;
         }
+        if let Some(directory) = directory {
+            self.restore_withdrawn(&catalog::name_of(&flow), directory).await?;
+        }
         self.check_limits(&flow, Some(listing)).await?;
         let advice = flow.advice.clone();
         let (chosen, has_changed) = self.flows.deploy(flow, source, listing, directory, self.clock.now()).await?;
@@ -165,6 +174,10 @@ impl Host {
             self.look_again();
         }
         Ok((chosen, has_changed, advice))
+    }
+
+    pub fn check_open(&self) -> Result<(), Error> {
+        if self.state.lock().phase == Phase::Open { Ok(()) } else { Err(Error::Closed) }
     }
 
     /// A lease that is being renewed shows that the store can be written.

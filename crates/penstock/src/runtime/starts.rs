@@ -18,6 +18,7 @@ use crate::id::InstanceId;
 use crate::runtime::catalog::{Chosen, name_of};
 
 const MAX_KEY: usize = 1024;
+const LONGEST_REFRESH: std::time::Duration = std::time::Duration::from_millis(250);
 
 #[derive(Clone)]
 pub(crate) enum Target {
@@ -73,6 +74,10 @@ impl Host {
         input: &Value,
         options: &StartOptions,
     ) -> Result<Accepted, Error> {
+        // A quick run needs no store, so it does not wait for one that is down.
+        if options.is_quick && matches!(target, Target::Named(_)) && self.state.lock().outage.is_none() {
+            _ = tokio::time::timeout(LONGEST_REFRESH, self.flows.refresh()).await;
+        }
         loop {
             let chosen = match self.choose(target, options).await {
                 Err(Error::FlowDisabled(flow)) => return self.known_of_disabled(flow, input, options).await,

@@ -55,6 +55,8 @@ pub(super) struct HostState {
     pub waiters: Waiters,
     /// The instances that it takes whenever they are free.
     pub own: BTreeSet<Uuid>,
+    /// The operations that a task here sees to.
+    pub operations: BTreeSet<Uuid>,
     /// With a fixed hasher, so that a simulation can be repeated. No caller chooses an id.
     pub loaded: HashMap<Uuid, Loaded, foldhash::fast::FixedState>,
     pub quick: usize,
@@ -78,6 +80,7 @@ impl HostState {
             batcher: Batcher::default(),
             waiters: Waiters::default(),
             own: BTreeSet::new(),
+            operations: BTreeSet::new(),
             loaded: HashMap::default(),
             quick: 0,
             waiting_senders: BTreeMap::new(),
@@ -169,6 +172,8 @@ impl HostState {
         match notification.kind {
             NotificationKind::Message => loaded.signals.has_messages = true,
             NotificationKind::Wanted => loaded.demand.is_wanted_elsewhere = true,
+            NotificationKind::Evicted => loaded.demand.is_evicted = true,
+            NotificationKind::Migration => loaded.signals.has_migration = true,
             NotificationKind::Granted => loaded.signals.has_grant = true,
         }
         loaded.waker.notify_one();

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use penstock::internal::{self, Clock};
-use penstock::{Builder, Context, Engine, Handle, Instance, InstanceId, Priority, Start};
+use penstock::{Builder, Command, Context, Engine, Handle, Instance, InstanceId, Priority, Start};
 use penstock_testing::{Database, Postgres};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -221,4 +221,21 @@ pub fn work(name: &str, ms: u64) -> String {
 
 pub async fn look(engine: &Engine, id: InstanceId) -> Instance {
     engine.instance(id).await.unwrap()
+}
+
+/// Deploys a version of `test/own`.
+pub async fn release(engine: &Engine, version: &str, tasks: &str) {
+    engine.deploy(&flow("own", tasks).replacen("1.0.0", version, 1)).await.unwrap();
+}
+
+pub async fn apply(engine: &Engine, id: InstanceId, command: Command) -> Instance {
+    engine.apply(id, command).await.unwrap().unwrap()
+}
+
+/// The commands in an instance's history, each as `actor: detail (reason)`.
+pub async fn commands(engine: &Engine, id: InstanceId) -> Vec<String> {
+    let entries = engine.history(id, None).await.unwrap().items.into_iter();
+    entries
+        .filter_map(|it| Some(format!("{}: {} ({})", it.actor?, it.detail?, it.reason.unwrap_or_default())))
+        .collect()
 }

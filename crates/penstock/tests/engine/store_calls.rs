@@ -10,6 +10,7 @@ macro_rules! pass_on_calls {
                 change_flow(change: FlowChange, now: Micros) -> FlowChanged;
                 definition(digest: Digest) -> Option<Definition>;
                 catalog(flow: Option<String>) -> Catalog;
+                catalog_revision() -> i64;
                 schedules() -> Vec<ScheduleRecord>;
                 pending_triggers(level: Priority, after: i64, limit: usize) -> Vec<PendingTrigger>;
                 limits(counts: bool) -> Vec<LimitRecord>;
@@ -19,7 +20,8 @@ macro_rules! pass_on_calls {
                 outcome(id: Uuid) -> Option<Record>;
                 ended(ids: Vec<Uuid>) -> Vec<Uuid>;
                 input(id: Uuid) -> Option<String>;
-                snapshot(id: Uuid) -> Option<penstock_store::StoredSnapshot>;
+                state(id: Uuid) -> Option<penstock_store::StoredState>;
+                counts(filter: Filter, by_task: bool) -> Vec<penstock_store::KindCount>;
                 instances(filter: Filter) -> Vec<Record>;
                 history(id: Uuid, after: i64, limit: usize) -> Vec<(i64, Vec<u8>)>;
                 messages(id: Uuid, after: i64, limit: usize) -> Vec<Message>;
@@ -32,6 +34,10 @@ macro_rules! pass_on_calls {
                 summaries(status: Option<Status>, limit: usize) -> Vec<Summary>;
                 hosts() -> Vec<HostRecord>;
                 has_dead_hosts() -> bool;
+            }
+            Operations {
+                change_operation(change: penstock_store::OperationChange) -> Option<bool>;
+                operations(filter: penstock_store::OperationFilter) -> Vec<penstock_store::OperationRecord>;
             }
             Tokens {
                 add_token(token: Token) -> bool;

@@ -164,3 +164,24 @@ async fn a_schedule_that_returns_does_not_overlap_the_run_that_it_left() {
     world.until(60_000).await;
     assert_eq!(seconds(&world, "1.1.0"), [0, 30, 55]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn children_and_quick_runs_obey_a_roll_back_and_a_disable_at_once() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    engine.deploy(&flow("parent", "- it: { run: { workflow: { namespace: test, name: mail } } }")).await.unwrap();
+    let both = async || {
+        let quick = async { engine.start("test/mail", json!({})).quick().await?.output::<Value>().await };
+        let child = engine.start("test/parent", json!({})).await.unwrap().output::<Value>().await;
+        [quick.await, child].map(|output| output.ok().map(|mut it| it["version"].take()))
+    };
+    for version in ["1.0.0", "1.1.0"] {
+        engine.deploy(&mail(version, "")).await.unwrap();
+        assert_eq!(both().await, [Some(json!(version)), Some(json!(version))]);
+    }
+    let other = world.open(&["queue.workers=0"]).await;
+    other.flows().promote("test/mail", "1.0.0").await.unwrap();
+    assert_eq!(both().await, [Some(json!("1.0.0")), Some(json!("1.0.0"))]);
+    other.flows().disable("test/mail").await.unwrap();
+    assert_eq!(both().await, [None, None]);
+}

@@ -9,6 +9,7 @@ use crate::cluster::{Cluster, ms};
 use crate::dice::Dice;
 use crate::flows::Script;
 use crate::link::UNSTORABLE;
+use crate::releases;
 
 /// An instance that a caller started, and what was acknowledged of it.
 #[derive(Debug)]
@@ -49,13 +50,14 @@ pub async fn family(cluster: &Cluster, scripts: &[Script], number: u64) -> Famil
     let id = cluster.ask(&mut dice, start).await.unwrap().id();
     cluster.network.ledger.lock().note("start", format_args!("{id} of {}, family {number}", scripts[script].name));
     let events = scripts[script].events.iter().enumerate().map(|(at, event)| send(cluster, (number, id), at, event));
-    let (_, commands) = futures_util::join!(join_all(events), command(cluster, &mut dice, id));
+    let (_, commands, ()) =
+        futures_util::join!(join_all(events), command(cluster, &mut dice, id), releases::mend(cluster, number, id));
     Family { number, id, script, commands }
 }
 
-async fn send(cluster: &Cluster, (family, id): (u64, InstanceId), at: usize, (kind, is_direct): &(String, bool)) {
+pub async fn send(cluster: &Cluster, (family, id): (u64, InstanceId), at: usize, (kind, is_direct): &(String, bool)) {
     let mut dice = Dice::of((cluster.network.seed, "event", family, at));
-    let name = format!("{family}-{at}");
+    let name = format!("{id}-{at}");
     let (event, waits) = (Event::new(kind, family).with("id", &name), dice.percent(30));
     let submission = async |engine: &penstock::Engine| match is_direct {
         true if waits => engine.send_and_wait(id, event.clone(), ms(300)).await.map(drop),

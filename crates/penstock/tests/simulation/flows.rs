@@ -18,6 +18,8 @@ pub struct Script {
     pub transactions: Vec<String>,
     /// The sites at which a completed instance has started a child.
     pub children: Vec<String>,
+    /// How many of the actions, transactions and children come before its third task, from which it is run again.
+    pub earlier: [usize; 3],
     /// The type of each event that it needs, and whether that is sent to it and not published.
     pub events: Vec<(String, bool)>,
     /// The `try` tasks whose handlers a cancel must run.
@@ -216,7 +218,10 @@ pub fn script(dice: &mut Dice, name: &str, child: Option<&str>) -> Script {
     let place = Place { depth, loops: Vec::new(), is_certain: true, is_loose: is_manual, is_parallel: false };
     // A value large enough to be stored apart from the snapshot.
     let begin = json!({ "set": "${ [] }", "export": { "as": r#"{ large: ("x" * 20000) }"# } });
-    let mut tasks = vec![begin, json!({ "do": writer.tasks(&place) }), json!({ "do": writer.tasks(&place) })];
+    let mut tasks = vec![begin, json!({ "do": writer.tasks(&place) })];
+    writer.script.earlier =
+        [&writer.script.actions, &writer.script.transactions, &writer.script.children].map(Vec::len);
+    tasks.push(json!({ "do": writer.tasks(&place) }));
     tasks.extend(is_gated.then(|| json!({ "listen": { "to": { "one": { "with": { "type": "gate" } } } } })));
     let document =
         json!({ "dsl": "1.0.3", "namespace": "sim", "name": name, "version": "1.0.0", "metadata": ours(settings) });

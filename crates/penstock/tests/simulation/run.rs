@@ -8,7 +8,6 @@ use futures_util::future::join_all;
 use penstock::{Event, Instance, Query, Status};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::backlog;
 use crate::callers::{self, Family};
 use crate::cluster::{Cluster, ms};
 use crate::database::{Database, Kind};
@@ -16,6 +15,7 @@ use crate::dice::Dice;
 use crate::flows::{self, Script};
 use crate::ledger::{Ledger, Summary};
 use crate::link::{Network, UNSTORABLE, Weather};
+use crate::{backlog, releases};
 
 const STORM: Duration = Duration::from_secs(8);
 const PATIENCE: Duration = Duration::from_secs(900);
@@ -106,7 +106,8 @@ impl Run {
         };
         let families = (0..self.dice.within(2..9)).map(|number| callers::family(&self.cluster, &self.scripts, number));
         let (bad, quick) = (callers::bad_requests(&self.cluster, "sim/a"), callers::quick_runs(&self.cluster));
-        let ((), families, (), ()) = futures_util::join!(storm, join_all(families), bad, quick);
+        let shipping = join_all(self.scripts.iter().map(|script| releases::ship(&self.cluster, script)));
+        let (_, families, ..) = futures_util::join!(storm, join_all(families), bad, quick, shipping);
         self.check_suspensions(&families).await;
         let instances = self.let_all_end(&families).await;
         self.check_endings(&families, &instances).await;
@@ -137,7 +138,17 @@ impl Run {
 
     /// As an operator would, it resumes and retries whatever has stopped.
     async fn let_all_end(&mut self, families: &[Family]) -> Vec<Instance> {
-        for Family { id, .. } in families.iter().filter(|it| self.scripts[it.script].is_gated) {
+        let mut roots = Vec::from_iter(families.iter().map(|it| (it.id, it.script)));
+        // A caller whose reply was lost has made a rerun that it does not know of.
+        for rerun in self.instances().await {
+            let Some(Family { number, script, .. }) = families.iter().find(|it| Some(it.id) == rerun.rerun_of) else {
+                continue;
+            };
+            let events = self.scripts[*script].events.iter().enumerate();
+            join_all(events.map(|(at, event)| callers::send(&self.cluster, (*number, rerun.id), at, event))).await;
+            roots.push((rerun.id, *script));
+        }
+        for (id, _) in roots.iter().filter(|it| self.scripts[it.1].is_gated) {
             let gate = Event::new("gate", ()).with("id", id.to_string());
             _ = self.cluster.ask(&mut self.dice, async |engine| engine.send(*id, gate.clone()).await).await;
         }
@@ -168,7 +179,7 @@ impl Run {
         let rows = network.database.sql("SELECT instance || ' ' || site FROM booked");
         let booked = HashSet::<&String>::from_iter(&rows);
         self.require(booked.len() == rows.len(), "5, a transaction takes effect once", || format!("{rows:?}"));
-        let roots = instances.iter().filter(|it| it.parent.is_none()).count();
+        let roots = instances.iter().filter(|it| it.parent.or(it.rerun_of).is_none()).count();
         self.require(roots == families.len(), "a key names one instance", || roots.to_string());
         let (mut sound, mut completed) = (HashSet::new(), HashSet::new());
         for child in instances {
@@ -178,21 +189,25 @@ impl Run {
             self.require(has_faulted || sound.insert(site.clone()), "a child is started once", || site.clone());
             completed.extend((child.status == Status::Completed).then_some(site));
         }
-        for Instance { id, status, flow, labels, parent, .. } in instances {
+        for Instance { id, status, flow, labels, parent, rerun_of, .. } in instances {
             let script = self.scripts.iter().find(|it| flow.ends_with(&format!("/{}", it.name))).unwrap();
             let commands = &families.iter().find(|it| it.number.to_string() == labels["family"]).unwrap().commands;
             let (ledger, at) = (&mut *network.ledger.lock(), |site: &str| format!("{id} {site}"));
             if *status == Status::Completed {
-                ledger
-                    .require(!(script.is_gated && commands.is_cancelled), "1, an acknowledged cancel holds", || at(""));
-                for site in &script.actions {
+                let must_be_cancelled = script.is_gated && commands.is_cancelled && rerun_of.is_none();
+                ledger.require(!must_be_cancelled, "1, an acknowledged cancel holds", || at(""));
+                let [actions, transactions, children] = if rerun_of.is_some() { script.earlier } else { [0; 3] };
+                for site in &script.actions[..actions] {
+                    ledger.require(!ledger.has_called(*id, site), "a rerun repeats nothing earlier", || at(site));
+                }
+                for site in &script.actions[actions..] {
                     ledger.require(ledger.has_called(*id, site), "no action is left out", || at(site));
                     ledger.require(ledger.has_succeeded(*id, site), "13, no failure is passed over", || at(site));
                 }
-                for site in &script.children {
+                for site in &script.children[children..] {
                     ledger.require(completed.contains(&at(site)), "a child completes", || at(site));
                 }
-                for site in &script.transactions {
+                for site in &script.transactions[transactions..] {
                     ledger.require(booked.contains(&at(site)), "5, a transaction takes effect", || at(site));
                 }
                 continue;
@@ -203,6 +218,11 @@ impl Run {
                     ["enter", "leave", "undo"].map(|it| ledger.has_called(*id, &format!("{it} {guard}")));
                 ledger.require(!entered || left || undone, "a cancel runs its handlers", || at(guard));
             }
+        }
+        for operation in
+            self.cluster.ask(&mut self.dice, async |engine| engine.operations().list().await).await.unwrap()
+        {
+            self.require(operation.status == "completed", "an operation outlives its host", || operation.id);
         }
         for Family { id, .. } in families {
             let waited = self.cluster.ask(&mut self.dice, async |engine| engine.handle(*id).wait().await).await;

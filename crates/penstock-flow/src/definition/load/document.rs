@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use super::fields::Fields;
 use super::{Loader, Node};
-use crate::definition::model::{Extension, Flow, Name, Priority, Residency, Task, Template};
+use crate::definition::model::{Extension, Flow, Follow, Name, Priority, Residency, Task, Template};
 use crate::lint::advice::Code;
 use crate::suggest::closest;
 
 const TOP_LEVEL: &[&str] = &["document", "input", "use", "do", "timeout", "output", "schedule", "evaluate"];
 const DECLARATIONS: [&str; 5] = ["authentications", "errors", "functions", "retries", "timeouts"];
 const MISSING_DECLARATIONS: [&str; 1] = ["catalogs"];
-const SETTINGS: [&str; 10] = [
+const SETTINGS: [&str; 11] = [
     "priority",
+    "follow",
     "checkpoint",
     "timeToPersist",
     "timeToUnload",
@@ -31,6 +32,7 @@ struct Document<'a> {
     name: String,
     version: String,
     priority: Option<Priority>,
+    follow: Option<Follow>,
     residency: Residency,
     schedule: Option<&'a Node>,
     limit: Option<Name>,
@@ -67,6 +69,7 @@ impl<'a> Loader<'a> {
             name: document.name,
             version: document.version,
             priority: document.priority,
+            follow: document.follow,
             definition: root.value.clone(),
             input: self.stage(fields.get("input"), "from"),
             output: self.stage(fields.get("output"), "as"),
@@ -111,7 +114,9 @@ impl<'a> Loader<'a> {
         let setting = |name| settings.as_ref()?.get(name);
         setting("silence").inspect(|node| self.silence(node));
         let levels = [("high", Priority::High), ("medium", Priority::Medium), ("low", Priority::Low)];
+        let followed = [("patch", Follow::Patch), ("minor", Follow::Minor), ("none", Follow::None)];
         Document {
+            follow: setting("follow").and_then(|node| self.choice(node, &followed)),
             namespace: self.identifier(&fields, "namespace").unwrap_or_default(),
             name: self.identifier(&fields, "name").unwrap_or_default(),
             version: self.need(&fields, "version").and_then(|node| self.version(node)).unwrap_or_default().to_owned(),
@@ -119,7 +124,7 @@ impl<'a> Loader<'a> {
             schedule: setting("schedule"),
             limit: setting("limit").and_then(|node| self.limit(node)),
             fairness_key: setting("fairnessKey").map(|node| self.tag(node)),
-            labels: setting("labels").map(|node| self.labels(node)).unwrap_or_default(),
+            labels: setting("labels").map(|node| self.labels(node, Self::tag)).unwrap_or_default(),
             priority: setting("priority").and_then(|node| self.choice(node, &levels)),
         }
     }

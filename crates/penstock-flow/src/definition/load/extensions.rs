@@ -32,6 +32,6 @@ impl<'a> Loader<'a> {
             .map(|key| fields.get(key).map(|list| self.tasks(list, &format!("{pointer}/{key}"))).unwrap_or_default());
         let when = fields.entry("when").and_then(|node| self.expression(node));
         let extend = self.need(&fields, "extend")?;
-        Some(Extension { keywords: self.choice(extend, &FAMILIES)?, when, before, after })
+        Some(Extension { name: node.key.clone(), keywords: self.choice(extend, &FAMILIES)?, when, before, after })
     }
 }

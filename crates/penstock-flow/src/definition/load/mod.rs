@@ -125,6 +125,7 @@ struct Loader<'a> {
     first_stored: Option<Name>,
     /// With where each is first named.
     limits: BTreeMap<Name, Range<usize>>,
+    label_names: HashSet<Name>,
     watches: BTreeSet<usize>,
     takes_messages: bool,
     emits: bool,
@@ -154,6 +155,7 @@ impl<'a> Loader<'a> {
             patterns: BTreeSet::new(),
             first_stored: None,
             limits: BTreeMap::new(),
+            label_names: HashSet::new(),
             watches: BTreeSet::new(),
             takes_messages: false,
             emits: false,

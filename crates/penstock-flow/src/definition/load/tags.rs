@@ -5,11 +5,16 @@ use crate::definition::model::{Name, Template};
 use crate::definition::tags::{MAX_LABELS, check_label};
 
 impl<'a> Loader<'a> {
-    pub(super) fn tag(&mut self, node: &'a Node) -> Template {
+    pub(super) fn task_label(&mut self, node: &'a Node) -> Template {
         if node.is_map() || node.value.as_array().is_some() {
             self.wrong_type(node, "text, a number or an expression");
         }
-        let template = self.template(node);
+        self.template(node)
+    }
+
+    /// A flow's own label, or its fairness key.
+    pub(super) fn tag(&mut self, node: &'a Node) -> Template {
+        let template = self.task_label(node);
         if let Template::Expr(expr) = &template
             && let Some(name) = expr.program.variables().iter().find(|name| !["input", "vars"].contains(&&***name))
         {
@@ -19,14 +24,20 @@ impl<'a> Loader<'a> {
         template
     }
 
-    pub(super) fn labels(&mut self, node: &'a Node) -> Vec<(Name, Template)> {
+    /// The limit on their number is for the flow's own and all its tasks' together.
+    pub(super) fn labels(
+        &mut self,
+        node: &'a Node,
+        value: fn(&mut Self, &'a Node) -> Template,
+    ) -> Vec<(Name, Template)> {
         let entries = self.entries(node);
-        if entries.len() > MAX_LABELS {
+        self.label_names.extend(entries.iter().map(|entry| entry.key.clone()));
+        if self.label_names.len() > MAX_LABELS {
             self.error(node.name_span(), format!("there are more labels than the limit of {MAX_LABELS}"));
         }
         let label = |entry: &'a Node| {
             _ = check_label(&entry.key).map_err(|problem| self.error(entry.name_span(), problem));
-            (entry.key.clone(), self.tag(entry))
+            (entry.key.clone(), value(self, entry))
         };
         entries.iter().map(label).collect()
     }

@@ -45,15 +45,6 @@ pub(super) enum Targets<'s> {
     Alone(&'static str),
 }
 
-fn jumps_of(task: &Task) -> Vec<&Then> {
-    let own: Vec<_> = match &task.kind {
-        Kind::Switch { cases, default } => cases.iter().map(|case| &case.1).chain(default).collect(),
-        Kind::Try(guarded) => guarded.then.iter().collect(),
-        _ => Vec::new(),
-    };
-    own.into_iter().chain([&task.then]).collect()
-}
-
 impl<'a> Loader<'a> {
     pub(super) fn tasks(&mut self, node: &'a Node, pointer: &str) -> Tasks {
         self.list(node, pointer, None)
@@ -71,7 +62,7 @@ impl<'a> Loader<'a> {
             }
             if let Some(task) = self.task(node, &pointer_to(pointer, index, &node.key), targets) {
                 let is_behind = |name: &str| name == &*task.name || tasks.by_name.contains_key(name);
-                tasks.jumps_back |= jumps_of(&task).iter().any(|then| matches!(then, Then::Goto(to) if is_behind(to)));
+                tasks.jumps_back |= task.jumps().iter().any(|then| matches!(then, Then::Goto(to) if is_behind(to)));
                 tasks.by_name.insert(task.name.clone(), task);
             }
         }
@@ -132,9 +123,11 @@ impl<'a> Loader<'a> {
             "do" => &["persist", "transaction"],
             _ => &[],
         };
-        let settings = self.settings(fields.get("metadata"), &[own_settings, &["limit", "idempotencyKey"]].concat());
+        let settings =
+            self.settings(fields.get("metadata"), &[own_settings, &["limit", "idempotencyKey", "labels"]].concat());
         let key = settings.as_ref().and_then(|it| it.get("idempotencyKey"));
         let limit = settings.as_ref().and_then(|it| it.get("limit")).and_then(|node| self.limit(node));
+        let labels = settings.as_ref().and_then(|it| it.get("labels")).map(|node| self.labels(node, Self::task_label));
         let body = fields.entry(keys[0])?;
         let mut kind = match keys[0] {
             "set" if body.value == Value::Null => {
@@ -174,13 +167,13 @@ impl<'a> Loader<'a> {
             then: fields.get("then").map(|node| self.then(node, targets)).unwrap_or_default(),
             limit,
             key,
+            labels: labels.unwrap_or_default(),
             kind: kind?,
         })
     }
 
     fn idempotency_key(&mut self, node: &'a Node, kind: &mut Kind) -> Option<Template> {
-        let acts = kind.has_subtasks() || matches!(kind, Kind::Action { .. } | Kind::Child(_));
-        if !acts || kind.label() == "sql" || kind.label() == "transaction" {
+        if !kind.has_keys() || kind.label() == "sql" || kind.label() == "transaction" {
             self.error(node.name_span(), format!("`idempotencyKey` has no effect on a `{}` task", kind.label()));
             return None;
         } else if !super::expressions::is_expression(node) {

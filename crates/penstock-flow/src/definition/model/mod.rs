@@ -29,6 +29,8 @@ pub struct Flow {
     pub needs: BTreeSet<Need>,
     pub residency: Residency,
     pub schedule: Option<Schedule>,
+    /// Which later versions its instances move to by themselves.
+    pub follow: Option<Follow>,
     /// Those of the filters of its `listen` tasks and its schedule, for a [`crate::events::Router`].
     pub patterns: BTreeSet<String>,
     /// The limits that it or its tasks name.
@@ -105,6 +107,16 @@ pub enum Priority {
     Low,
 }
 
+/// Each takes in those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Follow {
+    None,
+    /// Those with the same first two numbers.
+    Patch,
+    /// Those with the same first number.
+    Minor,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     Shell,
@@ -136,11 +148,26 @@ pub(crate) struct Task {
     pub limit: Option<Name>,
     /// Its `idempotencyKey`.
     pub key: Option<Template>,
+    /// The labels that it gives the instance when it ends.
+    pub labels: Vec<(Name, Template)>,
     pub then: Then,
     pub kind: Kind,
 }
 
+impl Task {
+    /// Every way on from it.
+    pub fn jumps(&self) -> Vec<&Then> {
+        let own: Vec<_> = match &self.kind {
+            Kind::Switch { cases, default } => cases.iter().map(|case| &case.1).chain(default).collect(),
+            Kind::Try(guarded) => guarded.then.iter().collect(),
+            _ => Vec::new(),
+        };
+        own.into_iter().chain([&self.then]).collect()
+    }
+}
+
 pub(crate) struct Extension {
+    pub name: Name,
     /// The keywords of the tasks that it extends.
     pub keywords: &'static [&'static str],
     pub when: Option<Expr>,
@@ -240,6 +267,11 @@ impl Kind {
         }
     }
 
+    /// Whether it, or a task inside it, may have an idempotency key.
+    pub fn has_keys(&self) -> bool {
+        self.has_subtasks() || matches!(self, Self::Action { .. } | Self::Child(_))
+    }
+
     pub fn has_subtasks(&self) -> bool {
         match self {
             Self::Listen(listen) => !listen.each.tasks.by_name.is_empty(),
@@ -315,13 +347,13 @@ pub(crate) struct Try {
     pub catches_cancel: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Guard {
     pub when: Option<Expr>,
     pub except_when: Option<Expr>,
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Retry {
     pub guard: Guard,
     pub delay: Option<Span>,
@@ -333,19 +365,21 @@ pub(crate) struct Retry {
     pub duration: Option<Span>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Backoff {
     Constant,
     Linear,
     Exponential,
 }
 
+#[derive(PartialEq)]
 pub(crate) enum Span {
     Fixed(Duration),
     Computed(Template),
 }
 
 /// A value with expressions in it.
+#[derive(PartialEq)]
 pub(crate) enum Template {
     Literal(Value),
     Expr(Expr),
@@ -362,4 +396,10 @@ impl Default for Template {
 pub(crate) struct Expr {
     pub code: String,
     pub program: Program,
+}
+
+impl PartialEq for Expr {
+    fn eq(&self, other: &Self) -> bool {
+        self.code == other.code
+    }
 }

@@ -100,3 +100,17 @@ CREATE TABLE ps_flows (
 INSERT INTO ps_flows (flow, promoted, is_disabled, is_paused)
 SELECT flow, (SELECT version FROM ps_catalog c WHERE c.flow = f.flow ORDER BY rank DESC LIMIT 1), false, false
 FROM (SELECT DISTINCT flow FROM ps_catalog) f;
+
+ALTER TABLE ps_catalog ADD is_withdrawn bool NOT NULL DEFAULT false;
+ALTER TABLE ps_checkpoints ADD migration bytea;
+CREATE TABLE ps_operations (
+    seq         bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    id          uuid   NOT NULL UNIQUE,
+    request     bytea  NOT NULL,
+    progress    bytea  NOT NULL,
+    revision    bigint NOT NULL DEFAULT 0,
+    held_until  bigint NOT NULL,
+    is_stopped  bool   NOT NULL DEFAULT false,
+    created_at  bigint NOT NULL,
+    finished_at bigint
+);

@@ -52,7 +52,8 @@ CREATE TABLE ps_catalog (
     rank        bytea  NOT NULL,
     definition  int    NOT NULL,
     deployed_at bigint NOT NULL,
-    directory   bytea
+    directory   bytea,
+    is_withdrawn bool  NOT NULL DEFAULT false
 );
 CREATE INDEX ps_catalog_by_flow ON ps_catalog (flow);
 
@@ -142,7 +143,8 @@ CREATE TABLE ps_checkpoints (
     waiting_for bytea,
     snapshot    bytea,
     version     bigint NOT NULL DEFAULT 0,
-    tasks       bytea
+    tasks       bytea,
+    migration   bytea
 ) WITH (fillfactor = 50);
 CREATE INDEX ps_checkpoints_by_owner ON ps_checkpoints (owner) WHERE owner IS NOT NULL;
 
@@ -334,6 +336,18 @@ CREATE TABLE ps_tokens (
     role       smallint NOT NULL,
     hash       bytea    NOT NULL,
     created_at bigint   NOT NULL
+);
+
+CREATE TABLE ps_operations (
+    seq         bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    id          uuid   NOT NULL UNIQUE,
+    request     bytea  NOT NULL,
+    progress    bytea  NOT NULL,
+    revision    bigint NOT NULL DEFAULT 0,
+    held_until  bigint NOT NULL,
+    is_stopped  bool   NOT NULL DEFAULT false,
+    created_at  bigint NOT NULL,
+    finished_at bigint
 );
 
 -- Snapshots and parts come compressed.

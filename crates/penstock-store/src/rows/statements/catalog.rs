@@ -10,6 +10,7 @@ fields! {
         version: String,
         rank: Vec<u8>,
         definition: i64,
+        is_withdrawn: bool,
     }
 
     #[derive(Default)]
@@ -41,8 +42,9 @@ statements! {
         + (SELECT count(*) FROM ps_pending_triggers
            WHERE lifecycle_event IS NULL AND definition IN (SELECT id FROM ps_definitions WHERE flow = @flow))";
     fn if_live(id: Uuid) -> Uuid = "SELECT id FROM ps_instances WHERE id = $id AND status < 4";
-    fn versions(flow: &str) -> Listed = "SELECT version, rank, definition FROM ps_catalog WHERE flow = @flow";
+    fn versions(flow: &str) -> Listed = "SELECT version, rank, definition, is_withdrawn FROM ps_catalog WHERE flow = @flow";
     fn definition_id(digest: Digest) -> i64 = "SELECT id FROM ps_definitions WHERE digest = $digest";
+    fn definition_and_needs(digest: Digest) -> (i64, i64) = "SELECT id, needs FROM ps_definitions WHERE digest = $digest";
     /// `names` is a JSON array, here and in the next.
     fn needs_id(names: &str) -> i64 = "SELECT id FROM ps_needs WHERE names = {ps_names(@names)^$names}";
     fn add_needs(names: &str) -> i64 = "INSERT INTO ps_needs (names) VALUES ({ps_names(@names)^$names}) RETURNING id";
@@ -52,6 +54,8 @@ statements! {
     fn list(flow: &str, version: &str, rank: &[u8], definition: i64, directory: Option<&str>, now: Micros) -> () =
         "INSERT INTO ps_catalog (flow, version, rank, definition, directory, deployed_at)
          VALUES (@flow, @version, $rank, $definition, $directory, $now)";
+    fn set_withdrawn(flow: &str, version: &str, is_withdrawn: bool) -> () =
+        "UPDATE ps_catalog SET is_withdrawn = $is_withdrawn WHERE flow = @flow AND version = @version";
     fn set_directory(flow: &str, version: &str, directory: &str) -> () =
         "UPDATE ps_catalog SET directory = $directory WHERE flow = @flow AND version = @version";
     fn watch(event: LifecycleEvent) -> () = "INSERT INTO ps_watched (lifecycle_event) VALUES ($event) ON CONFLICT DO NOTHING";

@@ -10,7 +10,7 @@ use crate::rows::{Guard, fields, statements};
 use crate::{Digest, HostId, Micros, Priority, Status, Stop};
 
 fields! {
-    /// What is fixed when an instance is created.
+    /// What is fixed when an instance is created. Only a migration changes its definition and its needs.
     struct Identity {
         seq: Seq,
         id: Uuid,
@@ -54,6 +54,8 @@ fields! {
         cancelling: bool,
         /// The text of its snapshot's [`crate::Tasks`].
         tasks: Option<Arc<str>>,
+        /// The migration that its host, or its next, is to carry out.
+        migration: Option<Arc<str>>,
     }
 
     /// What tells one state of a checkpoint's row from another.
@@ -108,7 +110,7 @@ macro_rules! instance_where {
                     i.fairness, i.parent, i.created_at, i.after_event, i.is_quiet, i.is_exclusive,
                     i.status, i.priority, i.preemptions, i.started_at, i.finished_at, i.is_awaited, i.is_replaced,
                     i.has_reported_fault, i.origin,
-                    c.revision, c.version, c.owner, c.crashes, c.recorded, c.wake_at, c.inbox_seen, c.catches, c.cancelling, c.tasks,
+                    c.revision, c.version, c.owner, c.crashes, c.recorded, c.wake_at, c.inbox_seen, c.catches, c.cancelling, c.tasks, c.migration,
                     q.home, q.priority, q.line, q.place, q.queued_at, q.is_child,
                     (SELECT due_at FROM ps_timers WHERE instance = i.seq),
                     (SELECT stop FROM ps_pending_commands WHERE instance = i.seq),
@@ -132,7 +134,7 @@ macro_rules! update_run {
         concat!(
             "UPDATE ps_checkpoints SET revision = $revision, version = $version, crashes = $crashes, recorded = $recorded,
                  wake_at = $wake_at, inbox_seen = $inbox_seen, catches = $catches, cancelling = $cancelling, tasks = $tasks,
-                 snapshot = coalesce($snapshot, snapshot), waiting_for = coalesce($waiting_for, waiting_for)",
+                 migration = $migration, snapshot = coalesce($snapshot, snapshot), waiting_for = coalesce($waiting_for, waiting_for)",
             $more,
             " WHERE instance = #seq AND revision = $old_revision AND version = $old_version AND owner IS NOT DISTINCT FROM $old_owner"
         )
@@ -181,6 +183,11 @@ statements! {
              $tasks, $depth, $labels, @trace, $looks_back, $key_seed, @halts, $outcome) ON CONFLICT DO NOTHING";
     fn add_input(seq: Seq, input: &str) -> () = "INSERT INTO ps_inputs (instance, input) VALUES (#seq, $input)";
     fn add_label(seq: Seq, name: &str, value: &str) -> () = "INSERT INTO ps_labels (instance, name, value) VALUES (#seq, $name, $value)";
+    fn labels(seq: Seq) -> Option<String> = "SELECT labels FROM ps_instances WHERE seq = $seq";
+    fn set_labels(seq: Seq, labels: Option<&str>) -> () = "UPDATE ps_instances SET labels = $labels WHERE seq = #seq";
+    fn delete_label(seq: Seq, name: &str, value: &str) -> () = "DELETE FROM ps_labels WHERE name = $name AND value = $value AND instance = $seq";
+    fn set_definition(seq: Seq, definition: i64, looks_back: bool) -> () =
+        "UPDATE ps_instances SET definition = $definition, looks_back = $looks_back WHERE seq = #seq";
     /// `halts` is added to those that it has.
     fn update(seq: Seq, progress: &Progress, tasks: &str, halts: Option<&str>, sets_outcome: bool, outcome: Option<&str>) -> () =
         "UPDATE ps_instances SET status = $status, priority = $priority, preemptions = $preemptions, started_at = $started_at,
@@ -192,8 +199,8 @@ statements! {
     fn delete_labels(seq: Seq) -> () = "DELETE FROM ps_labels WHERE instance {+ 0} = #seq";
 
     fn insert_run(seq: Seq, run: &Run, snapshot: Option<&[u8]>, waiting_for: Option<&[u8]>) -> () =
-        "INSERT INTO ps_checkpoints (instance, revision, version, owner, crashes, recorded, wake_at, inbox_seen, catches, cancelling, tasks, snapshot, waiting_for)
-         VALUES (#seq, $revision, $version, $owner, $crashes, $recorded, $wake_at, $inbox_seen, $catches, $cancelling, $tasks, $snapshot, $waiting_for)";
+        "INSERT INTO ps_checkpoints (instance, revision, version, owner, crashes, recorded, wake_at, inbox_seen, catches, cancelling, tasks, migration, snapshot, waiting_for)
+         VALUES (#seq, $revision, $version, $owner, $crashes, $recorded, $wake_at, $inbox_seen, $catches, $cancelling, $tasks, $migration, $snapshot, $waiting_for)";
     /// It leaves the owner out, since SQLite would write that index even for the same value.
     fn update_run(seq: Seq, old: &Stamp, run: &Run, snapshot: Option<&[u8]>, waiting_for: Option<&[u8]>) -> Guard =
         update_run!("");

@@ -9,6 +9,7 @@ pub(crate) mod hosts;
 pub(crate) mod instances;
 pub(crate) mod limits;
 pub(crate) mod locks;
+pub(crate) mod operations;
 pub(crate) mod purge;
 pub(crate) mod queue;
 pub(crate) mod schedules;
@@ -25,6 +26,7 @@ pub(crate) fn all() -> Vec<&'static super::Statement> {
         instances::ALL,
         limits::ALL,
         locks::ALL,
+        operations::ALL,
         purge::ALL,
         queue::ALL,
         schedules::ALL,

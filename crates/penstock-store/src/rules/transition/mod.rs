@@ -63,6 +63,17 @@ pub(super) fn transition<'a>(
         }
         Input::Save(checkpoint) => change.save(checkpoint),
         Input::Move(next) => change.move_on(next),
+        Input::Migrated { definition, needs, looks_back } => {
+            (change.record.identity.definition, change.record.identity.needs) = (definition, needs);
+            change.unwritten.looks_back = looks_back;
+        }
+        Input::Amended if change.status() == Status::Waiting => change.make_ready(Entry::InTurn),
+        Input::Amended => {}
+        Input::AskToMigrate(migration) => {
+            change.with_run(|run| run.migration = Some(migration.into()));
+            change.messages.push(Message::Notify(NotificationKind::Migration));
+            answer = Commanded::Pending;
+        }
         Input::Command(command) => answer = change.command(command),
         Input::FromParent(command) => change.obey_parent(command),
         Input::ParentStopped(stop) => {
@@ -146,7 +157,7 @@ impl<'a> Change<'_, 'a> {
         // A message may have come, or a permit been granted, since its host last looked, and it is then not idle.
         let has_input =
             self.record.newest_message > run.inbox_seen || self.record.permits.iter().any(PermitRow::is_granted);
-        match run.wake_at.filter(|_| !has_input) {
+        match run.wake_at.filter(|_| !has_input && run.migration.is_none()) {
             Some(due) if due > self.now || entry == Entry::ByTimer => {
                 (self.record.timer, self.record.progress.status) = ((due != NEVER).then_some(due), Status::Waiting);
             }
@@ -168,7 +179,10 @@ impl<'a> Change<'_, 'a> {
     }
 
     fn save(&mut self, checkpoint: &Checkpoint) {
+        // An instance may be amended before any host has claimed it.
+        self.record.run.get_or_insert_default();
         self.with_run(|run| {
+            run.migration.take_if(|pending| checkpoint.migration.as_deref() == Some(pending));
             run.revision += 1;
             run.recorded += checkpoint.history.as_ref().map_or(0, Vec::len);
             run.inbox_seen = checkpoint.inbox_seen.unwrap_or(run.inbox_seen);
@@ -354,9 +368,10 @@ impl Change<'_, '_> {
                 self.drop_state();
                 self.unwritten.is_deleted = true;
             }
-            Command::HandOver if self.record.owner().is_none() => {}
-            Command::HandOver => {
-                self.messages.push(Message::Notify(NotificationKind::Wanted));
+            Command::HandOver | Command::Evict if self.record.owner().is_none() => {}
+            Command::HandOver | Command::Evict => {
+                let kind = if command == Command::Evict { NotificationKind::Evicted } else { NotificationKind::Wanted };
+                self.messages.push(Message::Notify(kind));
                 return Commanded::Pending;
             }
             Command::Resume if self.record.pending_stop == Some(Stop::Suspend) => return self.leave_pending(None),

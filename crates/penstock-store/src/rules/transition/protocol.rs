@@ -21,10 +21,20 @@ pub(in crate::rules) enum Input<'a> {
         host: HostId,
         is_demoted: bool,
     },
-    /// Its host holds it at the checkpoint's revision.
+    /// Its host holds it at the checkpoint's revision, or the checkpoint is an amendment's.
     Save(&'a Checkpoint),
     /// What its checkpoint says comes next.
     Move(&'a Next),
+    /// The checkpoint that it has saved is of another definition.
+    Migrated {
+        definition: i64,
+        needs: i64,
+        looks_back: bool,
+    },
+    /// An amendment has been saved, and what it waits for may have changed.
+    Amended,
+    /// A host holds it.
+    AskToMigrate(&'a str),
     Command(Command),
     /// Its parent, whose child it is, awaits it again.
     FromParent(ChildCommand),
@@ -112,6 +122,8 @@ pub(in crate::rules) struct Unwritten<'a> {
     pub halts: String,
     /// It has ended while messages waited for it, perhaps ones that came in this very batch.
     pub drops_messages: bool,
+    /// Its new definition may ask for earlier events.
+    pub looks_back: bool,
     pub is_deleted: bool,
     /// Its output is kept for a minute after it is deleted.
     pub leaves_outcome: bool,

@@ -30,8 +30,7 @@ fn client_secret_in(basic: &Authorization) -> Option<String> {
 }
 
 pub(super) fn is_credential(name: &HeaderName) -> bool {
-    let marks = ["authorization", "cookie", "token", "secret", "password", "api-key", "apikey", "api_key"];
-    marks.iter().any(|mark| name.as_str().contains(mark))
+    penstock_flow::redact::is_credential_name(name.as_str())
 }
 
 /// A credential may go by any name, so only these follow a redirect to another origin.

@@ -3,6 +3,7 @@
 //! The commit comes before the actions. So a result is on disk before anything that follows from it acts, and after a
 //! crash only the actions in flight run again.
 
+mod draft;
 mod in_flight;
 mod protocol;
 mod rules;
@@ -14,15 +15,16 @@ mod working_copy;
 use std::mem::{replace, take};
 use std::time::Duration;
 
+pub(crate) use draft::Draft;
 use in_flight::InFlight;
 use penstock_flow::action::timeouts::transaction_timed_out;
 use penstock_flow::machine::{Effects, Machine, Progress, Ticket};
 use penstock_flow::{Fault, Standard, Timestamp};
 use penstock_store::{Claimed, Message, Next, SqlError};
-pub(crate) use protocol::{ActionResult, Directive, HostView, Input, Output, Signals, Then};
+pub(crate) use protocol::{ActionResult, Directive, HostView, Input, Migration, Moved, Output, Signals, Then};
 pub(crate) use rules::Rules;
 use transaction::{Transaction, is_sql};
-use working_copy::{PastLimit, Unsaved, WorkingCopy, Written};
+use working_copy::{PastLimit, Saved, Unsaved, WorkingCopy, Written};
 
 use super::change::Change;
 use super::residency::{Decision, Residency};
@@ -93,6 +95,10 @@ pub(crate) struct InstanceCore {
     is_shown_idle: bool,
     /// How many times in a row its transaction has been interrupted.
     interruptions: u8,
+    /// It has yet to look for a version to follow since it was loaded or was idle.
+    has_woken: bool,
+    /// What its own version demands of it: to leave, once it has moved to one that this host cannot run.
+    own_directive: Directive,
 }
 
 /// `None` if the next step follows at once.
@@ -118,6 +124,8 @@ impl InstanceCore {
             entered_zone: None,
             is_shown_idle: false,
             interruptions: 0,
+            has_woken: false,
+            own_directive: Directive::Go,
         }
     }
 
@@ -129,9 +137,11 @@ impl InstanceCore {
 
     pub fn restore(machine: Machine, rules: Rules, claimed: Claimed) -> Result<Self, String> {
         let has_grant = claimed.permits.iter().any(|(_, is_held)| !is_held);
-        let signals = Signals { has_messages: claimed.has_messages, has_grant, taken_permits: Vec::new() };
-        let mut copy = WorkingCopy::new(machine, rules, Unsaved::Nothing);
-        copy.restore(claimed).map(|()| Self::of(copy, signals))
+        let Claimed { has_messages, has_migration, snapshot, parts, permits, is_cancelling, .. } = claimed;
+        let signals = Signals { has_messages, has_grant, has_migration, taken_permits: Vec::new() };
+        let (mut copy, has_woken) = (WorkingCopy::new(machine, rules, Unsaved::Nothing), snapshot.is_some());
+        copy.restore(Saved { snapshot, parts: &parts, permits: &permits, is_cancelling })?;
+        Ok(Self { has_woken, ..Self::of(copy, signals) })
     }
 
     pub fn machine(&self) -> &Machine {
@@ -146,6 +156,13 @@ impl InstanceCore {
             }
             (Input::Messages(page), state) => {
                 self.receive(page);
+                state
+            }
+            (Input::Migration(migration), state) => {
+                if let Some(moved) = &migration.moved {
+                    self.own_directive = if moved.can_run_here { Directive::Go } else { Directive::Drain };
+                }
+                self.copy.migrate(*migration);
                 state
             }
             (Input::WorkerGranted, State::AwaitingWorker) => State::Running(Step::ReadInbox),
@@ -239,6 +256,7 @@ impl InstanceCore {
     pub fn observe(&mut self, mut view: HostView) {
         view.signals.has_messages |= self.host.signals.has_messages;
         view.signals.has_grant |= self.host.signals.has_grant;
+        view.signals.has_migration |= self.host.signals.has_migration;
         for permit in take(&mut view.signals.taken_permits) {
             self.copy.machine.hold(permit);
             // A pause before the permit is used would waste it.
@@ -258,6 +276,11 @@ impl InstanceCore {
         self.host.signals.has_messages && self.copy.machine.awaits_messages()
     }
 
+    /// A snapshot has nothing of a zone, and a request that has yet to start has the old version's arguments.
+    fn can_migrate(&self) -> bool {
+        !self.copy.rules.is_quick && self.copy.machine.zone().is_none() && self.copy.effects.starts.is_empty()
+    }
+
     /// Whether it is inside a zone, and not just at its beginning.
     fn is_inside_zone(&self) -> bool {
         self.entered_zone.is_some() && self.entered_zone == self.copy.machine.zone()
@@ -270,11 +293,17 @@ impl InstanceCore {
             Directive::Suspend if self.is_inside_zone() => Directive::Go,
             directive => directive,
         };
+        let directive = directive.max(self.own_directive);
         if self.host.may_act { directive } else { directive.max(Directive::Hold) }
     }
 
     fn run(&mut self, step: Step, now: Timestamp) -> Polled {
         match step {
+            Step::ReadInbox if (self.has_woken || self.host.signals.has_migration) && self.can_migrate() => {
+                self.has_woken = false;
+                let is_asked = take(&mut self.host.signals.has_migration);
+                self.emit(Output::FindMigration { is_asked }, State::Running(Step::ReadInbox))
+            }
             Step::ReadInbox => self.read_inbox(Step::CheckDeadline),
             Step::CheckDeadline => self.check_deadline(now),
             Step::ReadLateMessages(at) => {
@@ -323,12 +352,17 @@ impl InstanceCore {
         if directive == Directive::Cancel {
             self.copy.machine.expect_cancel();
         }
-        // A draining host still lets it finish what needs no action.
-        let budget = if directive > Directive::Drain { 0 } else { TASKS_PER_TURN };
         // A transaction brings its own checkpoint.
         let last_action = |effects: &Effects| effects.starts.iter().rfind(|it| !is_sql(it)).map(|it| it.ticket);
         let result = self.actions.take_result();
         let (has_result, asked, zone) = (result.is_some(), last_action(&self.copy.effects), self.copy.machine.zone());
+        let budget = match zone {
+            // A draining host still lets it finish what needs no action.
+            _ if directive > Directive::Drain => 0,
+            // The task after the zone is to be the new version's, so no turn may both end the zone and begin that.
+            Some(_) if self.host.signals.has_migration => usize::from(!has_result),
+            _ => TASKS_PER_TURN,
+        };
         let progress = self.copy.advance(result, budget, now);
         self.actions.cancel(self.copy.effects.cancels.drain(..));
         self.has_advanced |=
@@ -478,7 +512,9 @@ impl InstanceCore {
     }
 
     fn idle(&mut self, residency: Residency, now: Timestamp) -> Polled {
-        if self.wants_messages() || self.host.signals.has_grant || self.deadline.is_some_and(|at| at <= now) {
+        let has_signal = self.host.signals.has_grant || (self.host.signals.has_migration && self.can_migrate());
+        if self.wants_messages() || has_signal || self.deadline.is_some_and(|at| at <= now) {
+            self.has_woken = true;
             return self.emit(Output::RequestWorker, State::AwaitingWorker);
         }
         match residency.decide(self.host.demand, self.copy.has_unsaved_state(), now) {

@@ -1,13 +1,14 @@
 //! What an instance's core is told, and what it asks for.
 
 use penstock_flow::action::Action;
-use penstock_flow::machine::{Child, Request, Ticket};
+use penstock_flow::machine::{Child, Entry, Machine, Request, Ticket};
 use penstock_flow::{Fault, Timestamp, Value};
-use penstock_store::{Message, Next, SqlError, Start};
+use penstock_store::{Message, NewDefinition, Next, SqlError, Start};
 use uuid::Uuid;
 
 use crate::core::change::Change;
 use crate::core::residency::Demand;
+use crate::settings::Policy;
 
 pub(crate) type ActionResult = (Ticket, Result<Value, Fault>);
 
@@ -38,6 +39,8 @@ pub(crate) struct Signals {
     pub has_messages: bool,
     /// One of its permits is granted, and can be taken.
     pub has_grant: bool,
+    /// An operator has asked for a migration.
+    pub has_migration: bool,
     /// The numbers of the permits that its last checkpoint took.
     pub taken_permits: Vec<u64>,
 }
@@ -51,6 +54,24 @@ pub(crate) struct HostView {
     pub signals: Signals,
 }
 
+/// An instance in another version.
+pub(crate) struct Moved {
+    pub machine: Machine,
+    pub definition: NewDefinition,
+    pub policy: Policy,
+    /// This host has all that the version needs.
+    pub can_run_here: bool,
+}
+
+/// What has come of a migration.
+pub(crate) struct Migration {
+    /// `None` if the instance does not fit.
+    pub moved: Option<Moved>,
+    pub entry: Option<Entry>,
+    /// The stored request that this answers, or takes the place of.
+    pub request: Option<String>,
+}
+
 pub(crate) enum Input {
     ActionEnded(ActionResult),
     WorkerGranted,
@@ -61,6 +82,7 @@ pub(crate) enum Input {
     Messages(Vec<Message>),
     /// Each child's start, or why it cannot be started.
     Children(Vec<(Uuid, Result<Start, Fault>)>),
+    Migration(Box<Migration>),
     Executed(Result<Value, Fault>),
     /// The transaction has failed as a whole. Its cause has secrets hidden.
     RolledBack(SqlError),
@@ -87,6 +109,10 @@ pub(crate) enum Output {
         after: i64,
     },
     PrepareChildren(Vec<Child>),
+    /// Answered by a `Migration` if there is one: that which was asked for, or else that which its flow's `follow` gives.
+    FindMigration {
+        is_asked: bool,
+    },
     StartActions {
         requests: Vec<Request>,
         /// There is one action, and the instance has nothing else to attend to until that ends.

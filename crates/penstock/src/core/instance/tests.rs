@@ -82,6 +82,7 @@ fn a_listener_reads_its_inbox_before_its_timeout_counts() {
     assert!(matches!(next(&mut core, Directive::Go), Output::BecomeIdle { .. }));
     assert!(matches!(next_at(&mut core, Directive::Go, true, due), Output::RequestWorker));
     core.handle(Input::WorkerGranted);
+    assert!(matches!(next_at(&mut core, Directive::Go, true, due), Output::FindMigration { is_asked: false }));
     assert!(matches!(next_at(&mut core, Directive::Go, true, due), Output::Save(Change::CatchUp, _)));
     core.handle(Input::Saved);
     assert!(matches!(next_at(&mut core, Directive::Go, true, due), Output::ReadInbox { .. }));

@@ -9,14 +9,15 @@ use std::mem::take;
 use penstock_flow::expr::bounds::too_large;
 use penstock_flow::machine::{self, Effects, Ledger, Machine, Progress};
 use penstock_flow::{Timestamp, Value, expr::pace};
-use penstock_store::{ChildCommand, Claimed, Message, NEVER, Permit, Permits, Start, State, Tasks, Topic};
+use penstock_store::{ChildCommand, Message, NEVER, NewDefinition, Permit, Permits, Start, State, Tasks, Topic};
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::protocol::ActionResult;
+use super::protocol::{ActionResult, Migration};
 use super::rules::Rules;
 use crate::core::change::{Change, Log, Outgoing, Snapshot, stored_event};
 use crate::encoding::restore;
+use crate::insight::marks;
 
 /// A loop that never acts is checkpointed after this many tasks, so that its history does not pile up in memory.
 const MAX_UNSAVED_TASKS: usize = 4096;
@@ -52,12 +53,22 @@ pub(super) enum Written {
     Snapshot { parts: Box<Ledger>, topics: Vec<(Topic, bool)>, permits: BTreeSet<u64> },
 }
 
+/// What the store has of an instance's state.
+pub(super) struct Saved<'a> {
+    pub snapshot: Option<Vec<u8>>,
+    pub parts: &'a [(u64, Vec<u8>)],
+    pub permits: &'a [(u64, bool)],
+    pub is_cancelling: bool,
+}
+
 pub(super) struct WorkingCopy {
     pub machine: Machine,
     pub effects: Effects,
     /// Those that go with its next snapshot.
     pub children: Vec<Start>,
     pub rules: Rules,
+    /// The definition that it has moved to, and the request that it has answered, until a checkpoint has them.
+    migration: (Option<NewDefinition>, Option<String>),
     unsaved: Unsaved,
     stored: Stored,
     /// The most bytes that it can have gained since it was last measured.
@@ -73,24 +84,37 @@ fn encode(data: &impl Serialize) -> Vec<u8> {
 impl WorkingCopy {
     pub fn new(machine: Machine, rules: Rules, unsaved: Unsaved) -> Self {
         let stored = Stored { parts: Some(Box::default()), ..Stored::default() };
-        Self { machine, effects: Effects::default(), children: Vec::new(), rules, unsaved, stored, growth: 0 }
+        let (effects, children, migration) = Default::default();
+        Self { machine, effects, children, rules, migration, unsaved, stored, growth: 0 }
     }
 
-    pub fn restore(&mut self, claimed: Claimed) -> Result<(), String> {
-        if let Some(snapshot) = &claimed.snapshot {
-            self.stored.parts = Some(restore(&mut self.machine, snapshot, &claimed.parts)?.into());
+    pub fn restore(&mut self, saved: Saved<'_>) -> Result<(), String> {
+        if let Some(snapshot) = &saved.snapshot {
+            self.stored.parts = Some(restore(&mut self.machine, snapshot, saved.parts)?.into());
             (self.stored.topics, self.growth) = (self.machine.topics(), self.machine.size());
         }
-        for (number, is_held) in claimed.permits {
+        for &(number, is_held) in saved.permits {
             self.machine.recall_permit(number, is_held);
             self.stored.permits.insert(number);
         }
-        if claimed.is_cancelling {
+        if saved.is_cancelling {
             self.machine.cancel();
         }
-        self.stored.snapshot = claimed.snapshot;
+        self.stored.snapshot = saved.snapshot;
         self.stored.may_have_other_topics = !self.machine.flow().patterns.is_empty();
         Ok(())
+    }
+
+    /// Nothing follows from a migration until a snapshot has it.
+    pub fn migrate(&mut self, Migration { moved, entry, request }: Migration) {
+        if let Some(moved) = moved {
+            self.stored.may_have_other_topics |= !moved.machine.flow().patterns.is_empty();
+            (self.machine, self.rules.policy, self.migration.0) = (moved.machine, moved.policy, Some(moved.definition));
+        }
+        self.effects.history.extend(entry);
+        (self.migration.1, self.effects.persists) = (request.or(self.migration.1.take()), true);
+        self.forget_loaded_snapshot();
+        self.mark(Unsaved::State);
     }
 
     pub fn advance(&mut self, result: Option<ActionResult>, budget: usize, now: Timestamp) -> Progress {
@@ -190,9 +214,11 @@ impl WorkingCopy {
     }
 
     fn log(&mut self) -> Log {
-        let Effects { history, events, .. } = &mut self.effects;
-        let entries = (!history.is_empty() && !self.rules.is_quick).then(|| encode(history));
+        let Effects { history, bookmarks, events, .. } = &mut self.effects;
+        let is_empty = history.is_empty() && bookmarks.is_empty();
+        let entries = (!is_empty && !self.rules.is_quick).then(|| marks::piece(history, bookmarks));
         history.clear();
+        bookmarks.clear();
         Log { history: entries, events: events.drain(..).map(|it| stored_event(&it)).collect() }
     }
 
@@ -206,12 +232,28 @@ impl WorkingCopy {
         // A parent needs to know what its child has undone, for the keys of a child that takes its place.
         let origin =
             Some(self.machine.origin()).filter(|it| self.rules.has_parent && it.has_cleanups()).map(|it| it.to_json());
-        Outgoing { log: self.log(), consumed, declined, children: take(&mut self.children), child_commands, origin }
+        let (children, labels, (definition, migration)) =
+            (take(&mut self.children), take(&mut self.effects.labels), take(&mut self.migration));
+        Outgoing {
+            log: self.log(),
+            consumed,
+            declined,
+            children,
+            child_commands,
+            origin,
+            labels,
+            definition,
+            migration,
+        }
     }
 
     /// New subscriptions, permits, and a history that has grown long.
     pub fn note(&mut self, takes_permits: bool) -> (Change, Written) {
-        let log = if self.effects.history.len() >= MAX_UNSAVED_TASKS { self.log() } else { Log::default() };
+        let mut log = Log::default();
+        if self.effects.history.len() >= MAX_UNSAVED_TASKS {
+            self.machine.end_bookmarks(&mut self.effects.bookmarks);
+            log = self.log();
+        }
         let (added_topics, (mut change, permits)) = (self.added_topics(), self.permits());
         if takes_permits {
             change.get_or_insert_default().takes = true;

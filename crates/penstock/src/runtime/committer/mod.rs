@@ -95,6 +95,7 @@ async fn watch(host: Arc<Host>) {
         () = host.look_for_endings() => {}
         () = host.do_jobs(Jobs::HighTriggers), if host.mode == HostMode::Serve => {}
         () = host.do_jobs(Jobs::Others), if host.mode == HostMode::Serve => {}
+        () = host.adopt_operations(), if host.mode == HostMode::Serve => {}
         () = host.keep_schedules_in_time(), if host.mode == HostMode::Serve => {}
     }
 }

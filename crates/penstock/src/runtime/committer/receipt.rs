@@ -65,6 +65,10 @@ impl Committer {
     /// Loads what the batch claimed, and learns what else there is to do.
     fn load_claimed(&mut self, state: &mut HostState, batch: &Batch, receipt: &mut Receipt) {
         let (now, mut moved) = (self.host.clock.now(), Vec::new());
+        // First, so that what was claimed follows the versions that the store had by then.
+        if let Some(queue_poll) = &receipt.queue_poll {
+            self.host.flows.forget_before(queue_poll.catalog);
+        }
         for (claim, claimed) in batch.claims.iter().zip(receipt.claims.drain(..)) {
             state.scheduler.claimed(*claim, claimed.iter().map(|claimed| claimed.id), now);
             for claimed in claimed {
@@ -80,7 +84,6 @@ impl Committer {
         let Some(queue_poll) = &receipt.queue_poll else { return };
         queue_poll.commands.iter().for_each(|command| state.take_command(*command, now));
         queue_poll.notifications.iter().for_each(|notification| state.note(*notification));
-        self.host.flows.forget_before(queue_poll.catalog);
         state.has_peers = queue_poll.next_lapse.is_some();
         state.lease.note_peers(queue_poll.next_lapse, Instant::now());
         let mut times = [queue_poll.next_grant, None, None];
@@ -107,6 +110,7 @@ fn answer(host: &Host, batch: Batch, replies: Replies, receipt: Receipt) {
         .into_iter()
         .zip(receipt.submissions)
         .for_each(|(reply, submitted)| _ = reply.send(Ok(submitted)));
+    replies.amendments.into_iter().zip(receipt.amendments).for_each(|(reply, answer)| _ = reply.send(Ok(answer)));
     replies.system.into_iter().for_each(|reply| _ = reply.send(Ok(())));
     let checkpoints = batch.checkpoints.into_iter().zip(receipt.checkpoints).zip(replies.checkpoints);
     for ((checkpoint, status), after) in checkpoints {

@@ -17,6 +17,7 @@ const MAX_DEPTH: u16 = 32;
 
 pub(super) async fn prepare(handle: &InstanceHandle, children: Vec<Child>) -> Result<Input, Gone> {
     let mut starts = Vec::new();
+    handle.host.flows.refresh().await;
     for child in children {
         let start = start_of(handle, &child).await?;
         handle.own(start.iter().map(|start| start.id));

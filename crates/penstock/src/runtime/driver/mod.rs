@@ -14,7 +14,7 @@ use futures_util::FutureExt;
 use logging::log_leaving;
 use penstock_flow::expr::pace::{self, Abandoned};
 use penstock_flow::machine::{Awaited, Machine};
-use penstock_flow::{Flow, Standard, Value};
+use penstock_flow::{Flow, Standard};
 use penstock_store::{Claimed, Message, Next};
 use sql::Sql;
 
@@ -22,7 +22,7 @@ use super::HostMode;
 use super::handle::{Gone, InstanceHandle};
 use crate::actions::panic_message;
 use crate::core::change::Change;
-use crate::core::instance::{INBOX_PAGE, Input, InstanceCore, Output, Rules, Then, error_json};
+use crate::core::instance::{INBOX_PAGE, Input, InstanceCore, Migration, Output, Rules, Then, error_json};
 use crate::error::Error;
 use crate::id::InstanceId;
 use crate::net::trace;
@@ -83,10 +83,7 @@ pub(super) async fn resume(mut handle: InstanceHandle, mut claimed: Claimed) {
 }
 
 fn restore(handle: &mut InstanceHandle, flow: Arc<Flow>, claimed: Claimed) -> Result<Box<InstanceCore>, String> {
-    let input = Value::from_stored(&claimed.input).map_err(|error| format!("its input is damaged: {error}"))?;
-    let origin = claimed.lineage.origin.as_deref().map(serde_json::from_str).transpose();
-    let origin = origin.map_err(|error| format!("its origin is damaged: {error}"))?;
-    let machine = handle.host.actions.machine(flow, claimed.id, input).with_origin(origin.unwrap_or_default());
+    let machine = handle.host.machine_of(flow, claimed.id, &claimed.input, claimed.lineage.origin.as_deref())?;
     let rules = configure(handle, &machine);
     // The parts are compressed.
     let size = claimed.parts.iter().map(|part| 8 * part.1.len()).sum();
@@ -150,6 +147,19 @@ async fn run(
                 None => read_inbox(handle, after).await?,
             })),
             Output::PrepareChildren(children) => core.handle(Box::pin(children::prepare(handle, children)).await?),
+            Output::FindMigration { is_asked } => {
+                let (flow, asked) = (core.machine().flow().clone(), is_asked.then(|| core.machine().clone()));
+                let migration = match asked {
+                    Some(machine) => Box::pin(asked_migration(handle, machine)).await?,
+                    None => {
+                        host.flows.followed(&flow).await.and_then(|to| host.followed_migration(core.machine(), &to))
+                    }
+                };
+                if let Some(migration) = migration {
+                    core.handle(Input::Migration(migration.into()));
+                    configure(handle, core.machine());
+                }
+            }
             Output::StartActions { requests, is_alone } => {
                 for mut request in requests {
                     if let Some(context) = &handle.lineage.trace {
@@ -182,6 +192,17 @@ async fn run(
             },
             Output::Leave(change, next) => return Ok((change, next)),
         }
+    }
+}
+
+async fn asked_migration(handle: &InstanceHandle, machine: Machine) -> Result<Option<Migration>, Gone> {
+    loop {
+        match handle.host.asked_migration(handle.id, machine.clone()).await {
+            Ok(migration) => return Ok(migration),
+            Err(error) => tracing::warn!("{error}"),
+        }
+        tokio::time::sleep(STORE_RETRY).await;
+        handle.directive()?;
     }
 }
 

@@ -1,4 +1,4 @@
-//! An action's arguments, as a test sees them.
+//! An action's arguments, as tests and the history show them.
 
 use crate::action::{Action, HttpRequest, ShellCommand};
 use crate::expr::value::Value;
@@ -26,7 +26,7 @@ fn process(code: &'static str, it: &ShellCommand) -> Value {
 }
 
 /// Under the keys that the flow gives them.
-pub(super) fn arguments(action: &Action, idempotency_key: String) -> Value {
+pub(crate) fn arguments(action: &Action, idempotency_key: &str) -> Value {
     match action {
         Action::Http(call) => Value::object([
             ("method", call.method.as_str().to_lowercase().into()),

@@ -1,10 +1,13 @@
 //! The commands and their flags.
 
+mod instances;
+
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use penstock::Role;
-use penstock::{Priority, Status};
+pub use instances::{Edit, Filter, List, Migrate, Operations, Rerun, Retry, Selection, Skip};
+use instances::{not_empty, renaming};
+use penstock::{Priority, Role};
 
 /// A durable workflow engine in which priority means something.
 #[derive(Parser)]
@@ -88,6 +91,9 @@ pub enum Command {
         /// Show its $context, and the input of each task under way, instead
         #[arg(long)]
         state: bool,
+        /// Print its history as it grows instead, and then its output
+        #[arg(long, conflicts_with = "state")]
+        follow: bool,
     },
     /// Stop instances until they are resumed
     #[command(after_help = "Example:\n  penstock suspend --flow shop/import")]
@@ -107,13 +113,26 @@ pub enum Command {
     },
     /// Continue faulted instances at the task that failed
     #[command(after_help = "Examples:\n  penstock retry --flow shop/order --status faulted\n  \
-        penstock retry --now ID")]
-    Retry {
-        #[command(flatten)]
-        selection: Selection,
-        /// Also end the pause of those that wait to retry by themselves
-        #[arg(long)]
-        now: bool,
+        penstock retry --now ID\n  penstock retry ID --version 1.1.0 --input @fixed.json")]
+    Retry(Retry),
+    /// Move live instances to another version of their flow
+    #[command(after_help = "Examples:\n  penstock migrate --flow shop/order --to 1.1.0 --dry-run\n  \
+        penstock migrate ID --to 1.1.0 --map approve=review")]
+    Migrate(Migrate),
+    /// End the task at which instances have faulted or wait, and let them go on
+    #[command(after_help = "Example:\n  penstock skip ID --output '{\"paid\": true}' --reason 'paid by phone'")]
+    Skip(Skip),
+    /// Replace the $context of suspended or faulted instances
+    #[command(after_help = "Example:\n  penstock edit ID --context @context.json")]
+    Edit(Edit),
+    /// Make a new instance that begins at a task, with the data that an ended one had there
+    #[command(after_help = "Example:\n  penstock rerun ID --from ship --version 1.1.0")]
+    Rerun(Rerun),
+    /// List the commands that were given with a filter, or show, wait for or stop one
+    #[command(after_help = "Example:\n  penstock operations stop ID")]
+    Operations {
+        #[command(subcommand)]
+        command: Option<Operations>,
     },
     /// Move instances to another level
     #[command(override_usage = "penstock priority [OPTIONS] [ID]... <LEVEL>")]
@@ -125,7 +144,7 @@ pub enum Command {
         #[command(flatten)]
         selection: Selection,
         /// Only those that ended longer ago than this, as in 12h. Alone, it is filter enough
-        #[arg(long, value_name = "DURATION", value_parser = penstock_flow::time::parse_duration, conflicts_with = "ids")]
+        #[arg(long, value_name = "DURATION", value_parser = penstock_flow::time::parse_duration, conflicts_with_all = ["ids", "finished_before"])]
         older_than: Option<std::time::Duration>,
     },
     /// Show what waits and what runs at each level
@@ -202,6 +221,12 @@ pub struct Check {
     /// Rust functions that your program registers, and that flows may call
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub function: Vec<String>,
+    /// An earlier version of the flow. Show where its instances could migrate to this one
+    #[arg(long, value_name = "FILE")]
+    pub against: Option<PathBuf>,
+    /// A task's old name and its new one; it can be given several times
+    #[arg(long, value_name = "OLD=NEW", value_parser = renaming, requires = "against")]
+    pub map: Vec<(String, String)>,
 }
 
 #[derive(clap::Args)]
@@ -335,62 +360,6 @@ pub struct Events {
     /// Go on from where another list ended
     #[arg(long)]
     pub cursor: Option<String>,
-}
-
-#[derive(clap::Args)]
-pub struct List {
-    #[command(flatten)]
-    pub filter: Filter,
-    /// The most to list, up to 1000
-    #[arg(long, default_value_t = 100)]
-    pub limit: usize,
-    /// Go on from where another list ended
-    #[arg(long)]
-    pub cursor: Option<String>,
-}
-
-#[derive(clap::Args)]
-pub struct Selection {
-    /// The instances, unless a filter selects them
-    #[arg(value_name = "ID")]
-    pub ids: Vec<String>,
-    #[command(flatten)]
-    pub filter: Filter,
-}
-
-#[derive(clap::Args, Clone, Default, PartialEq)]
-pub struct Filter {
-    /// Only instances of namespace/name[@version]
-    #[arg(long, value_parser = not_empty)]
-    pub flow: Option<String>,
-    /// Only pending, running, waiting, suspended, cancelled, faulted or completed
-    #[arg(long)]
-    pub status: Option<Status>,
-    /// Only high, medium or low
-    #[arg(long, value_name = "LEVEL")]
-    pub priority: Option<Priority>,
-    /// Only with this key
-    #[arg(long, value_parser = not_empty)]
-    pub key: Option<String>,
-    /// Only of this version of their flow
-    #[arg(long, value_parser = not_empty)]
-    pub version: Option<String>,
-    /// Only those that wait at the task with this name
-    #[arg(long, value_name = "NAME", value_parser = not_empty)]
-    pub task: Option<String>,
-    /// Only with this label; it can be given several times
-    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
-    pub label: Vec<(String, String)>,
-}
-
-fn label(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
-    Ok((not_empty(name)?, not_empty(value)?))
-}
-
-/// A shell variable that was never set must not widen a filter to everything.
-fn not_empty(text: &str) -> Result<String, &'static str> {
-    if text.is_empty() { Err("it is empty") } else { Ok(text.to_owned()) }
 }
 
 #[derive(Subcommand)]

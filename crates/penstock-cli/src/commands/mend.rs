@@ -1,0 +1,57 @@
+//! `retry`, `migrate`, `skip`, `edit` and `rerun`: their flags as the API's fields.
+
+use std::collections::BTreeMap;
+
+use super::control::Request;
+use crate::args::{Edit, Migrate, Rerun, Retry, Skip};
+use crate::failure::{Failure, Result};
+use crate::files;
+
+fn map(pairs: Vec<(String, String)>) -> Result<Option<BTreeMap<String, String>>> {
+    let mut map = BTreeMap::new();
+    for (old, new) in pairs {
+        if map.insert(old.clone(), new).is_some() {
+            return Err(Failure::usage(format!("--map names `{old}` twice")));
+        }
+    }
+    Ok(Some(map).filter(|map| !map.is_empty()))
+}
+
+pub fn retry(Retry { mut selection, now, to, map: pairs, input, why }: Retry) -> Result<Request> {
+    let (has_ids, filter) = (!selection.ids.is_empty(), &mut selection.filter);
+    // In a filter that does not name a version in another way, `--version` selects instances, as it does for every command.
+    let is_target = to.is_none() && (has_ids || filter.flow.as_ref().is_some_and(|flow| flow.contains('@')));
+    let version = to.or(filter.version.take_if(|_| is_target));
+    let task = filter.task.take_if(|_| has_ids);
+    let request =
+        Request::new("retry", selection).with_flag("now", now).with("version", version).with("map", map(pairs)?);
+    Ok(request.with("input", files::input("input", input.as_deref())?).with("task", task).with("reason", why.reason))
+}
+
+pub fn migrate(Migrate { selection, to, map: pairs, dry_run, why }: Migrate) -> Result<Request> {
+    let request = Request::new("migrate", selection).with("version", to).with("map", map(pairs)?);
+    Ok(request.with_flag("dry_run", dry_run).with("reason", why.reason))
+}
+
+pub fn skip(Skip { mut selection, output, why }: Skip) -> Result<Request> {
+    let task = selection.filter.task.take_if(|_| !selection.ids.is_empty());
+    Ok(Request::new("skip", selection)
+        .with("output", files::input("output", output.as_deref())?)
+        .with("task", task)
+        .with("reason", why.reason))
+}
+
+pub fn edit(Edit { selection, context, why }: Edit) -> Result<Request> {
+    Ok(Request::new("edit", selection)
+        .with("context", files::input("context", Some(&context))?)
+        .with("reason", why.reason))
+}
+
+pub fn rerun(Rerun { mut selection, from, to, input, context, why }: Rerun) -> Result<Request> {
+    let version = selection.filter.version.take_if(|_| to.is_none() && !selection.ids.is_empty()).or(to);
+    let request = Request::new("rerun", selection).with("from", Some(from)).with("version", version);
+    Ok(request
+        .with("input", files::input("input", input.as_deref())?)
+        .with("context", files::input("context", context.as_deref())?)
+        .with("reason", why.reason))
+}

@@ -1,0 +1,249 @@
+//! The data with which each task outside a loop or a fork began, from which an instance can be run again.
+//!
+//! Bookmarks are stored with the history. Each gives its values as changes to those of the one before, so data that passes
+//! through many tasks is stored once.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::history::{Entry, Outcome};
+use super::place::{Place, Step};
+use super::{Machine, Turn};
+use crate::definition::model::{Name, Task};
+use crate::definition::names::task_name;
+use crate::expr::value::Value;
+
+/// A smaller value is stored whole. A task that runs again and again keeps no larger one that has changed.
+const SMALL: usize = 4 << 10;
+/// A larger value that has changed is not kept, since it would push the rest out of the history.
+const LARGEST: usize = 8 << 20;
+/// How many of the latest entries of the history are searched for a task's input.
+const NEAR_ENTRIES: usize = 8;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Bookmark(Record);
+
+/// The stored names of its variants, and of a delta's, are short because every task has them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+enum Record {
+    #[serde(rename = "t")]
+    Task {
+        pointer: Arc<str>,
+        /// How many function calls it is in. A function's own task has the pointer of its call.
+        calls: usize,
+        input: Delta,
+        context: Delta,
+        /// Of the handlers that it is in, the innermost first.
+        errors: Vec<Value>,
+    },
+    #[serde(rename = "l")]
+    Label(String, Option<String>),
+    /// The bookmarks after this one say nothing of those before it.
+    #[serde(rename = "r")]
+    Reset,
+}
+
+/// A value, given the one that the bookmark before had in its place.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+enum Delta {
+    #[serde(rename = "s")]
+    Same,
+    #[serde(rename = "u")]
+    Unknown,
+    #[serde(rename = "f")]
+    FlowInput,
+    /// In a context: the input of the same bookmark.
+    #[serde(rename = "i")]
+    TaskInput,
+    /// That of this entry of the same piece of history.
+    #[serde(rename = "o")]
+    Output(usize),
+    #[serde(rename = "w")]
+    Whole(Value),
+    /// An object of just these fields.
+    #[serde(rename = "k")]
+    Fields(Vec<(Name, Delta)>),
+    /// The same object, with these fields changed or added.
+    #[serde(rename = "c")]
+    Changed(Vec<(Name, Delta)>),
+    #[serde(rename = "a")]
+    Appended(Vec<Value>),
+}
+
+/// The input and the context of the last bookmark, where those are known.
+pub(super) type Bookmarked = [Option<Value>; 2];
+
+/// Values are shared, so one that has not changed has the same address.
+fn is_same(a: &Value, b: &Value) -> bool {
+    a.address() == b.address() && (a.address().is_some() || a == b)
+}
+
+/// The values that a [`Delta`] can name.
+struct Sources<'a> {
+    flow_input: &'a Value,
+    task_input: Option<&'a Value>,
+    entries: &'a [Entry],
+}
+
+impl Sources<'_> {
+    fn delta(&self, old: Option<&Value>, new: &Value, largest: usize) -> Delta {
+        let is_output = |entry: &Entry| matches!(&entry.outcome, Outcome::Output(output) if is_same(output, new));
+        let near = self.entries.len().saturating_sub(NEAR_ENTRIES);
+        if old.is_some_and(|old| is_same(old, new)) {
+            Delta::Same
+        } else if is_same(self.flow_input, new) {
+            Delta::FlowInput
+        } else if self.task_input.is_some_and(|input| is_same(input, new)) {
+            Delta::TaskInput
+        } else if let Some(at) = self.entries[near..].iter().rposition(is_output) {
+            Delta::Output(near + at)
+        } else if new.size() > largest {
+            Delta::Unknown
+        } else {
+            let parts = (new.size() > SMALL).then(|| self.delta_of_parts(old, new)).flatten();
+            parts.unwrap_or_else(|| Delta::Whole(new.clone()))
+        }
+    }
+
+    fn delta_of_parts(&self, old: Option<&Value>, new: &Value) -> Option<Delta> {
+        if let Some(items) = new.as_array() {
+            let (kept, added) = items.split_at_checked(old?.as_array()?.len())?;
+            let is_kept = kept.iter().zip(old?.as_array()?).all(|(new, old)| is_same(new, old));
+            return is_kept.then(|| Delta::Appended(added.to_vec()));
+        }
+        let (new, old) = (new.as_object()?, old.and_then(Value::as_object));
+        let field =
+            |(key, value): (&Name, &Value)| (key.clone(), self.delta(old.and_then(|it| it.get(key)), value, LARGEST));
+        let fields = new.iter().map(field);
+        Some(match old.filter(|old| old.len() <= new.len() && old.keys().zip(new.keys()).all(|(a, b)| a == b)) {
+            Some(_) => Delta::Changed(fields.filter(|field| !matches!(field.1, Delta::Same)).collect()),
+            None => Delta::Fields(fields.collect()),
+        })
+    }
+
+    /// `None` if it was not kept, or follows from a piece of history that has been dropped.
+    fn value(&self, old: Option<&Value>, delta: &Delta) -> Option<Value> {
+        let field =
+            |(key, delta): &(Name, Delta)| Some((key.clone(), self.value(old.and_then(|it| it.get(key)), delta)?));
+        match delta {
+            Delta::Same => old.cloned(),
+            Delta::Unknown => None,
+            Delta::FlowInput => Some(self.flow_input.clone()),
+            Delta::TaskInput => self.task_input.cloned(),
+            Delta::Output(at) => match &self.entries.get(*at)?.outcome {
+                Outcome::Output(output) => Some(output.clone()),
+                _ => None,
+            },
+            Delta::Whole(value) => Some(value.clone()),
+            Delta::Fields(fields) => fields.iter().map(field).collect::<Option<Vec<_>>>().map(Value::object),
+            Delta::Changed(fields) => {
+                let mut object = old?.as_object()?.clone();
+                for (key, value) in fields.iter().map(field).collect::<Option<Vec<_>>>()? {
+                    object.insert(key, value);
+                }
+                Some(object.into())
+            }
+            Delta::Appended(added) => Some(Value::array(old?.as_array()?.iter().chain(added).cloned())),
+        }
+    }
+}
+
+impl Turn<'_> {
+    /// For a task that is beginning.
+    pub(super) fn bookmark(&mut self, task: &Task, input: &Value, place: &Place<'_>) {
+        let (mut calls, mut errors, mut is_repeat) = (0, Vec::new(), false);
+        for step in place.steps() {
+            match step {
+                Step::Pass { .. } | Step::Branch | Step::Zone | Step::Extension { .. } => return,
+                Step::Call { .. } => calls += 1,
+                Step::Handler { error, .. } => errors.push(error.clone()),
+                Step::Task { visit, .. } => is_repeat |= visit > 0,
+                Step::Root | Step::Try { .. } | Step::Keyed(_) => {}
+            }
+        }
+        let (largest, context) = (if is_repeat { SMALL } else { LARGEST }, &*self.context);
+        let mut sources = Sources { flow_input: self.flow_input, task_input: None, entries: &self.effects.history };
+        let describe = |sources: &Sources<'_>, last: &mut Option<Value>, value: &Value| {
+            let delta = sources.delta(last.as_ref(), value, largest);
+            *last = (!matches!(delta, Delta::Unknown)).then(|| value.clone());
+            delta
+        };
+        let [last_input, last_context] = &mut *self.bookmarked;
+        let input = describe(&sources, last_input, input);
+        sources.task_input = last_input.as_ref();
+        let context = describe(&sources, last_context, context);
+        self.effects.bookmarks.push(Bookmark(Record::Task {
+            pointer: place.pointer(task),
+            calls,
+            input,
+            context,
+            errors,
+        }));
+    }
+
+    pub(super) fn bookmark_label(&mut self, name: &str, value: Option<&str>) {
+        self.effects.bookmarks.push(Bookmark(Record::Label(name.to_owned(), value.map(str::to_owned))));
+    }
+}
+
+impl Machine {
+    /// For bookmarks that are stored without a snapshot. After a crash, the next would be read as changes to them.
+    pub fn end_bookmarks(&mut self, bookmarks: &mut Vec<Bookmark>) {
+        self.state.bookmarked = Bookmarked::default();
+        bookmarks.push(Bookmark(Record::Reset));
+    }
+}
+
+/// What a task began with. A value is `None` if the history does not have it.
+#[derive(Clone, Default)]
+pub(super) struct Beginning {
+    pub input: Option<Value>,
+    pub context: Option<Value>,
+    pub errors: Vec<Value>,
+    /// What tasks had done to the instance's labels by then.
+    pub labels: Arc<BTreeMap<String, Option<String>>>,
+}
+
+/// What each task last began with, gathered from an instance's history.
+pub struct Beginnings {
+    flow_input: Value,
+    latest: Beginning,
+    /// By the task's names and the number of calls that it is in.
+    by_task: BTreeMap<(String, usize), Beginning>,
+}
+
+impl Beginnings {
+    pub fn new(flow_input: Value) -> Self {
+        Self { flow_input, latest: Beginning::default(), by_task: BTreeMap::new() }
+    }
+
+    /// Takes in the next piece of the history.
+    pub fn read(&mut self, entries: &[Entry], bookmarks: Vec<Bookmark>) {
+        let latest = &mut self.latest;
+        for Bookmark(record) in bookmarks {
+            match record {
+                Record::Reset => (latest.input, latest.context) = (None, None),
+                Record::Label(name, value) => _ = Arc::make_mut(&mut latest.labels).insert(name, value),
+                Record::Task { pointer, calls, input, context, errors } => {
+                    let mut sources = Sources { flow_input: &self.flow_input, task_input: None, entries };
+                    latest.input = sources.value(latest.input.as_ref(), &input);
+                    sources.task_input = latest.input.as_ref();
+                    latest.context = sources.value(latest.context.as_ref(), &context);
+                    latest.errors = errors;
+                    self.by_task.insert((task_name(&pointer), calls), latest.clone());
+                }
+            }
+        }
+    }
+
+    /// Of the task with these names. In another version it may have been inside other tasks, so the one with its own
+    /// name does as well, if there is only one.
+    pub(super) fn of(&self, names: &str, calls: usize) -> Option<&Beginning> {
+        let own = |names: &str| names.rsplit('/').next().map(str::to_owned);
+        let mut alike = self.by_task.iter().filter(|(task, _)| task.1 == calls && own(&task.0) == own(names));
+        let only = alike.next().filter(|_| alike.next().is_none()).map(|found| found.1);
+        self.by_task.get(&(names.to_owned(), calls)).or(only)
+    }
+}

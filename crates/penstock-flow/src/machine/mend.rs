@@ -1,0 +1,295 @@
+//! An operator's changes to an instance that stands still: another input for a task, its output, or another context.
+
+use std::sync::Arc;
+
+use super::place::{Place, Step};
+use super::scope::{Scope, Visit, within_limits};
+use super::state::{Attempts, Body, Branch, Cursor, Frame, Pass, Phase, Root, Slot, Spread};
+use super::{Effects, Machine, Turn};
+use crate::action::Action;
+use crate::definition::model::{Flow, Kind, Task, Tasks};
+use crate::definition::names::{is_named, task_name};
+use crate::expr::value::Value;
+use crate::time::Timestamp;
+
+/// Which task an operator means.
+#[derive(Clone, Copy, Default)]
+pub struct Choice<'a> {
+    pub name: Option<&'a str>,
+    /// The pointer in the error of a faulted instance.
+    pub failed_at: Option<&'a str>,
+}
+
+/// A task that is under way or is next, and that has no such subtask.
+struct Leaf {
+    /// Its number in the order of [`Walk`].
+    number: usize,
+    pointer: Arc<str>,
+    may_have_failed: bool,
+}
+
+/// Visits the slots of the tasks that are under way or are next, each before those inside it.
+struct Walk<'a> {
+    flow: &'a Flow,
+    visit: &'a mut dyn FnMut(&Task, &mut Slot, &Place<'_>),
+}
+
+impl Walk<'_> {
+    fn list(&mut self, tasks: &Tasks, cursor: &mut Cursor, place: &Place<'_>) {
+        if let Some(task) = cursor.task.as_ref().and_then(|name| tasks.by_name.get(name)) {
+            self.task(task, cursor.visits.get(&task.name).copied().unwrap_or(0), &mut cursor.slot, place);
+        }
+    }
+
+    fn task(&mut self, task: &Task, visit: u64, slot: &mut Slot, place: &Place<'_>) {
+        let own = place.inside(Step::Task { name: &task.name, visit });
+        (self.visit)(task, slot, &own);
+        let Some(frame) = &mut slot.frame else { return };
+        let place = &own.inside(Step::Keyed(frame.key_seed));
+        let branch = place.inside(Step::Branch);
+        match (&task.kind, &mut frame.body) {
+            (_, Body::Hooks(hooks)) => {
+                if let Some((tasks, step)) = hooks.current(self.flow) {
+                    self.list(tasks, &mut hooks.cursor, &place.inside(step));
+                }
+            }
+            (Kind::Do(tasks), Body::Do(cursor)) => self.list(tasks, cursor, place),
+            (Kind::For(each), Body::For(Pass { items, index, cursor, ids })) => {
+                if let Some(pass) = Step::pass(each, items, ids, *index) {
+                    self.list(&each.tasks, cursor, &place.inside(pass));
+                }
+            }
+            (Kind::For(each), Body::Spread(Spread { items, passes, ids, .. })) => {
+                for (pass, cursor) in
+                    passes.iter_mut().filter_map(|it| Some((Step::pass(each, items, ids, it.0)?, &mut it.1)))
+                {
+                    self.list(&each.tasks, cursor, &branch.inside(pass));
+                }
+            }
+            (Kind::Listen(listen), Body::Listen(state)) => {
+                if let Some((pass, cursor)) = state.pass(listen) {
+                    self.list(&listen.each.tasks, cursor, &place.inside(pass));
+                }
+            }
+            (Kind::Fork { branches, .. }, Body::Fork(states)) => {
+                for (name, state) in states {
+                    if let (Some(task), Branch::Running(slot)) = (branches.by_name.get(name), state) {
+                        self.task(task, 0, slot, &branch);
+                    }
+                }
+            }
+            (Kind::Try(guarded), Body::Try(attempts)) => {
+                let (trying, handling) =
+                    (place.inside(attempts.attempt_step(guarded)), place.inside(attempts.handler_step()));
+                match (&mut attempts.phase, &guarded.handler) {
+                    (Phase::Trying { cursor, .. }, _) => self.list(&guarded.tasks, cursor, &trying),
+                    (Phase::Handling { cursor, error }, Some(handler)) => {
+                        self.list(
+                            handler,
+                            cursor,
+                            &handling.inside(Step::Handler { variable: &guarded.variable, error }),
+                        );
+                    }
+                    _ => {}
+                }
+            }
+            (Kind::Call { function, .. }, Body::Call(slot)) => {
+                if let Some(function) = self.flow.functions.get(function) {
+                    self.task(function, 0, slot, &place.inside(Step::Call { pointer: &own.pointer(task) }));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The visitor is also given each slot's number.
+fn walk(flow: &Flow, root: &mut Root, mut visit: impl FnMut(usize, &Task, &mut Slot, &Place<'_>)) {
+    let mut numbers = 0..;
+    let visit =
+        &mut |task: &Task, slot: &mut Slot, place: &Place<'_>| visit(numbers.next().unwrap_or(0), task, slot, place);
+    Walk { flow, visit }.list(&flow.tasks, &mut root.cursor, &Place::ROOT);
+}
+
+fn leaves(flow: &Flow, root: &mut Root) -> Vec<Leaf> {
+    let (mut leaves, mut last_depth) = (Vec::new(), 0);
+    walk(flow, root, |number, task, slot, place| {
+        if std::mem::replace(&mut last_depth, place.depth()) < place.depth() {
+            leaves.pop();
+        }
+        let may_have_failed = slot.frame.as_ref().is_none_or(|frame| frame.failed);
+        leaves.push(Leaf { number, pointer: place.pointer(task), may_have_failed });
+    });
+    leaves
+}
+
+impl Choice<'_> {
+    fn among(self, mut leaves: Vec<Leaf>) -> Result<Leaf, String> {
+        let names = |leaves: &[Leaf]| {
+            let mut names = Vec::from_iter(leaves.iter().map(|leaf| format!("`{}`", task_name(&leaf.pointer))));
+            names.sort_unstable();
+            names.dedup();
+            names
+        };
+        let all = names(&leaves).join(", ");
+        leaves.retain(|leaf| self.name.is_none_or(|name| is_named(&leaf.pointer, name)));
+        if let Some(failed_at) = self.failed_at.map(|pointer| task_name(pointer) + "/") {
+            // A child's error is at a task further in, and a timeout at one further out.
+            let is_at_error = |leaf: &Leaf| {
+                let own = task_name(&leaf.pointer) + "/";
+                own.starts_with(&failed_at) || failed_at.starts_with(&own)
+            };
+            for test in [&is_at_error as &dyn Fn(&Leaf) -> bool, &|leaf| leaf.may_have_failed] {
+                if leaves.iter().any(test) {
+                    leaves.retain(test);
+                }
+            }
+        }
+        match (names(&leaves).len(), self.name) {
+            (1, _) => Ok(leaves.swap_remove(0)),
+            (0, Some(name)) if !all.is_empty() => Err(format!("the instance does not stand at `{name}`, but at {all}")),
+            (0, _) => Err("the instance stands at no task".to_owned()),
+            _ => Err(format!("the instance stands at several tasks, so name one: {}", names(&leaves).join(", "))),
+        }
+    }
+}
+
+impl Turn<'_> {
+    /// What an action's task would send, if that can be worked out. `input` is the task's input after `input.from`.
+    fn action_of(
+        &self,
+        task: &Task,
+        raw_input: &Value,
+        input: &Value,
+        context: &Value,
+        place: &Place<'_>,
+    ) -> Option<Action> {
+        let Kind::Action { call, .. } = &task.kind else { return None };
+        let visit = Visit { task, place, raw_input, started_at: self.now };
+        Scope { context, ..Scope::of_task(self, visit, input) }.action(call).ok()
+    }
+
+    /// Cancels the child that a task awaits, if it has one under way.
+    fn give_up(&mut self, slot: &mut Slot) {
+        if let Some(Frame { body: Body::Child(child), .. }) = slot.frame.take().as_deref() {
+            self.effects.abandoned.extend(child.running());
+        }
+    }
+
+    fn skip(&mut self, task: &Task, slot: &mut Slot, place: &Place<'_>, output: Option<&Value>) -> Result<(), String> {
+        let (started_at, input) = slot.frame.as_ref().map_or((self.now, &slot.input), |it| (it.started_at, &it.input));
+        let (visit, input) = (Visit { task, place, raw_input: &slot.input, started_at }, input.clone());
+        if let Some(output) = output {
+            let exported = within_limits(output.clone()).and_then(|it| self.export(visit, &input, &it, &it));
+            exported.map_err(|fault| format!("`{}` cannot end with this output: {fault}", task.name))?;
+        }
+        self.give_up(slot);
+        let body = Body::Skipped(output.unwrap_or(&slot.input).clone());
+        slot.frame = Some(Frame::new(started_at, input, body).into());
+        Ok(())
+    }
+
+    fn replace_input(&mut self, task: &Task, slot: &mut Slot, place: &Place<'_>, raw: &Value) -> Result<(), String> {
+        let visit = Visit { task, place, raw_input: raw, started_at: self.now };
+        let input = Scope::of_task(self, visit, raw).read_input(&task.input, raw);
+        let input = input.map_err(|fault| format!("`{}` cannot begin with this input: {fault}", task.name))?;
+        let old = slot.frame.as_ref().and_then(|it| self.action_of(task, &slot.input, &it.input, self.context, place));
+        let is_same = match old {
+            Some(old) => self.action_of(task, raw, &input, self.context, place) == Some(old),
+            None => slot.input == *raw,
+        };
+        if !is_same {
+            self.renew_key(place);
+        }
+        self.give_up(slot);
+        slot.input = raw.clone();
+        Ok(())
+    }
+}
+
+/// These leave the machine in no state to go on if they fail. They give the pointer of the task that they changed.
+impl Machine {
+    /// Ends a task as if it had given this output, after `output.as`. With none, its input passes through, and it
+    /// exports nothing.
+    pub fn skip(
+        &mut self,
+        choice: Choice<'_>,
+        output: Option<&Value>,
+        now: Timestamp,
+        effects: &mut Effects,
+    ) -> Result<Arc<str>, String> {
+        let flow = self.flow.clone();
+        self.in_turn(now, effects, |turn, root| {
+            let root = root.as_mut().ok_or("the instance has not begun any task")?;
+            let (leaf, mut skipped) = (choice.among(leaves(&flow, root))?, Ok(()));
+            walk(&flow, root, |number, task, slot, place| {
+                if number == leaf.number {
+                    skipped = turn.skip(task, slot, place, output);
+                }
+            });
+            skipped.map(|()| leaf.pointer)
+        })
+    }
+
+    /// Has a failed task begin again with this input, before `input.from`. If it was the flow's own `input` that failed,
+    /// the flow begins with it.
+    pub fn replace_input(
+        &mut self,
+        choice: Choice<'_>,
+        input: &Value,
+        now: Timestamp,
+        effects: &mut Effects,
+    ) -> Result<Arc<str>, String> {
+        let flow = self.flow.clone();
+        self.in_turn(now, effects, |turn, root| {
+            let Some(root) = root else {
+                *root = Some(
+                    turn.begin_flow(input)
+                        .map_err(|fault| format!("the flow cannot begin with this input: {fault}"))?,
+                );
+                return Ok("".into());
+            };
+            let (leaf, mut replaced) = (choice.among(leaves(&flow, root))?, Ok(()));
+            walk(&flow, root, |number, task, slot, place| {
+                match (&task.kind, slot.frame.as_mut().map(|it| &mut it.body)) {
+                    _ if number == leaf.number => replaced = turn.replace_input(task, slot, place, input),
+                    // The attempts after this one would otherwise go back to the input that was wrong.
+                    (
+                        Kind::Try(guarded),
+                        Some(Body::Try(Attempts { phase: Phase::Trying { cursor, .. }, first, .. })),
+                    ) if number + 1 == leaf.number => {
+                        let begins_at = first.as_ref().map(|first| &first.0).or(guarded.tasks.by_name.keys().next());
+                        if let Some(name) = cursor.task.clone().filter(|name| Some(name) == begins_at) {
+                            *first = Some(Box::new((name, input.clone())));
+                        }
+                    }
+                    _ => {}
+                }
+            });
+            replaced.map(|()| leaf.pointer)
+        })
+    }
+
+    /// An action that has failed, and that would now send something else, is a different one and gets a new key.
+    pub fn replace_context(&mut self, context: &Value, now: Timestamp) -> Result<(), String> {
+        let (flow, context) = (self.flow.clone(), within_limits(context.clone()).map_err(|it| it.to_string())?);
+        self.in_turn(now, &mut Effects::default(), |turn, root| {
+            let before = std::mem::replace(turn.context, context.clone());
+            let Some(root) = root else { return };
+            walk(&flow, root, |_, task, slot, place| {
+                let Some(Frame { body: Body::Action(pending), input, failed, .. }) = slot.frame.as_deref_mut() else {
+                    return;
+                };
+                let action = |context| turn.action_of(task, &slot.input, input, context, place);
+                if *failed
+                    && !pending.may_be_sent
+                    && action(pending.context.as_ref().unwrap_or(&before)) != action(&context)
+                {
+                    turn.renew_key(place);
+                }
+                pending.context = pending.context.as_ref().map(|_| context.clone());
+            });
+        });
+        Ok(())
+    }
+}

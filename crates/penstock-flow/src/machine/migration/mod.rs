@@ -1,0 +1,83 @@
+//! Moves an instance's state from one version of its flow to another.
+//!
+//! The state is taken apart along each region's wrappers, and put together again along those that lead to the same task
+//! in the new version (`regions.rs`). What a task worked out as it began is worked out again where its definition has
+//! changed (`frames.rs`). A task that has moved keeps its idempotency keys (`routes.rs`, `keys.rs`).
+
+mod check;
+mod frames;
+mod keys;
+mod matching;
+mod regions;
+mod routes;
+mod visits;
+
+use std::sync::Arc;
+
+pub use check::Standing;
+pub use matching::{Conflict, Versions, check_map};
+
+use super::aliases::{Aliases, Trail};
+use super::keys::Keys;
+use super::place::Place;
+use super::scope::Scope;
+use super::state::Root;
+use super::{Effects, Machine, Turn};
+use crate::definition::model::Flow;
+use crate::time::Timestamp;
+
+struct Migration<'m, 't> {
+    versions: Versions<'m>,
+    /// Of the new version. It has the aliases that have been made so far.
+    turn: &'m mut Turn<'t>,
+    old_aliases: &'m Aliases,
+    conflicts: Vec<Conflict>,
+}
+
+/// Where a list or a task is in each version.
+#[derive(Clone, Copy)]
+struct Places<'a> {
+    old: &'a Trail,
+    new: &'a Place<'a>,
+}
+
+impl Migration<'_, '_> {
+    fn old_keys(&self) -> Keys<'_> {
+        Keys { aliases: self.old_aliases, ..self.turn.keys() }
+    }
+
+    fn root(&mut self, root: &mut Root) {
+        let Versions { old, new, .. } = self.versions;
+        let scope = Scope::of_flow(self.turn, &root.input);
+        match frames::deadline(&scope, (&old.timeout, &new.timeout), root.deadline, self.turn.started_at) {
+            Ok(deadline) => root.deadline = deadline,
+            Err(fault) => self.conflicts.push(frames::unworkable("timeout", &new.version, &fault)),
+        }
+        let old_path = self.old_keys().trail(&Place::ROOT);
+        self.list(&old.tasks, &new.tasks, &mut root.cursor, Places { old: &old_path, new: &Place::ROOT });
+        let is_acting = root.cursor.slot.has_action_in_flight();
+        self.permit(&mut root.permit, &new.limit, false, is_acting);
+    }
+}
+
+impl Machine {
+    /// The same instance in another version. Its actions in flight go on, and their results are the new version's.
+    /// It must be in no zone.
+    pub fn migrated(&self, new: Arc<Flow>, map: &[(String, String)], now: Timestamp) -> Result<Self, Vec<Conflict>> {
+        let mut moved = Self { flow: new.clone(), raising_task: None, ..self.clone() };
+        if moved.state.root.is_none() {
+            return Ok(moved);
+        }
+        let (old_aliases, versions) = (&self.state.aliases, Versions { old: &self.flow, new: &new, map });
+        moved.state.aliases = routes::aliases(versions, old_aliases);
+        let mut conflicts = moved.in_turn(now, &mut Effects::default(), |turn, root| {
+            let mut migration = Migration { versions, turn, old_aliases, conflicts: Vec::new() };
+            root.iter_mut().for_each(|root| migration.root(root));
+            migration.conflicts
+        });
+        // The passes of a parallel loop have the same conflicts.
+        conflicts.sort_unstable();
+        conflicts.dedup();
+        if conflicts.is_empty() { Ok(moved) } else { Err(conflicts) }
+    }
+}

@@ -1,0 +1,256 @@
+//! Moves an instance's position within a region, through wrappers that have been added, removed or renamed.
+
+use std::collections::BTreeMap;
+use std::mem::{replace, take};
+
+use super::keys::Position;
+use super::matching::{Conflict, LATER, Located, Match, function_region, region, wrapped};
+use super::{Migration, Places, frames};
+use crate::definition::model::{Kind, Name, Task, Tasks};
+use crate::expr::value::Value;
+use crate::machine::place::{Place, Step};
+use crate::machine::state::{Attempts, Body, Branch, Cursor, Frame, Phase, Slot};
+
+pub(super) type Visits = BTreeMap<Name, u64>;
+
+/// A task on the way to where an instance stands in a region.
+pub(super) struct Level<'f> {
+    pub task: &'f Task,
+    /// The list that it is in. A function's own task is in none.
+    pub list: Option<&'f Tasks>,
+    /// Of that list.
+    pub visits: Visits,
+    /// A wrapper's has no position within it.
+    pub slot: Slot,
+}
+
+/// The position within a wrapper that only runs its list. One that pauses, cleans up or handles an error has none.
+fn inner(frame: &mut Frame) -> Option<&mut Cursor> {
+    match &mut frame.body {
+        Body::Do(cursor) | Body::Try(Attempts { phase: Phase::Trying { cursor, .. }, after_cleanup: None, .. }) => {
+            Some(cursor)
+        }
+        _ => None,
+    }
+}
+
+/// The outermost first.
+fn levels(first: Level<'_>) -> Vec<Level<'_>> {
+    fn next<'f>(level: &mut Level<'f>) -> Option<Level<'f>> {
+        let (list, cursor) = (wrapped(level.task)?, inner(level.slot.frame.as_mut()?)?);
+        let task = list.by_name.get(cursor.task.as_ref()?)?;
+        let Cursor { visits, slot, .. } = replace(cursor, Cursor::ended(Value::Null));
+        Some(Level { task, list: Some(list), visits, slot })
+    }
+    let mut levels = vec![first];
+    while let Some(level) = levels.last_mut().and_then(next) {
+        levels.push(level);
+    }
+    levels
+}
+
+/// One position's move.
+pub(super) struct Move<'r, 'f> {
+    pub olds: &'r [Located<'f>],
+    pub news: &'r [Located<'f>],
+    /// Only the tasks inside this one are the position's concern, since the region is a fork's.
+    branch: Option<&'f Task>,
+    /// The old wrappers, and last the task at which it stands.
+    pub levels: Vec<Level<'f>>,
+    pub standing: &'r Located<'f>,
+    pub found: Match<'r, 'f>,
+    /// For each new wrapper, the old one whose frame it takes over.
+    kept: Vec<Option<usize>>,
+    old_position: Vec<Position<'f>>,
+    pub new_position: Vec<Position<'f>>,
+}
+
+impl<'m> Migration<'m, '_> {
+    pub(super) fn list(&mut self, old: &'m Tasks, new: &'m Tasks, cursor: &mut Cursor, places: Places<'_>) {
+        let (olds, news) = (region(old), region(new));
+        let Some(task) = cursor.task.as_ref().and_then(|name| old.by_name.get(name)) else {
+            return self.keep_keys((&olds, &news), None, (&[], &[]), places);
+        };
+        let Cursor { visits, slot, .. } = replace(cursor, Cursor::ended(Value::Null));
+        if let Some(moved) =
+            self.position((&olds, &news), None, Level { task, list: Some(old), visits, slot }, Some(new), places)
+        {
+            *cursor = moved;
+        }
+    }
+
+    pub(super) fn function(&mut self, old: &'m Task, new: &'m Task, slot: &mut Slot, places: Places<'_>) {
+        let level = Level { task: old, list: None, visits: Visits::new(), slot: replace(slot, Slot::new(Value::Null)) };
+        if let Some(moved) = self.position((&function_region(old), &function_region(new)), None, level, None, places) {
+            *slot = moved.slot;
+        }
+    }
+
+    /// A branch that is new begins with the fork's input.
+    pub(super) fn fork(
+        &mut self,
+        fork: &Task,
+        (old, new): (&'m Tasks, &'m Tasks),
+        states: &mut Vec<(Name, Branch)>,
+        input: &Value,
+        places: Places<'_>,
+    ) {
+        let (olds, news) = (region(old), region(new));
+        let (mut moved, mut lost) = (BTreeMap::new(), None);
+        for (task, state) in take(states).into_iter().filter_map(|(name, state)| Some((old.by_name.get(&name)?, state)))
+        {
+            let (name, state) = match state {
+                Branch::Running(slot) => {
+                    let level = Level { task, list: None, visits: Visits::new(), slot };
+                    let Some(cursor) = self.position((&olds, &news), Some(task), level, None, places) else { continue };
+                    (cursor.task, Branch::Running(cursor.slot))
+                }
+                done => {
+                    self.keep_keys((&olds, &news), Some(task), (&[], &[]), places);
+                    let mut own = olds.iter().filter(|it| std::ptr::eq(it.outermost(), task));
+                    let found = own.find_map(|it| self.versions.find(it, &olds, &news).ok());
+                    lost = lost.or(found.is_none().then_some(task));
+                    (found.map(|found| found.target.outermost().name.clone()), done)
+                }
+            };
+            if let Some(name) = name.filter(|name| moved.insert(name.clone(), state).is_some()) {
+                let problem =
+                    format_args!("has two branches that are both in `{name}` in {}", self.versions.new.version);
+                self.conflicts.push(Conflict::at(fork, problem, format!("keep them apart, {LATER}")));
+            }
+        }
+        // A branch that has ended must not run again merely because it was renamed.
+        if let Some((lost, added)) = lost.zip(new.by_name.keys().find(|name| !moved.contains_key(*name))) {
+            let problem =
+                format_args!("has ended and is not in {}, which has a new branch `{added}`", self.versions.new.version);
+            self.conflicts.push(Conflict::at(
+                lost,
+                problem,
+                format!("if it was renamed, add `--map {}={added}`; else keep it, {LATER}", lost.name),
+            ));
+        }
+        let state = |name: &Name| {
+            (name.clone(), moved.remove(name).unwrap_or_else(|| Branch::Running(Slot::new(input.clone()))))
+        };
+        *states = new.by_name.keys().map(state).collect();
+    }
+
+    /// Gives the position in `list`, which is that of the new region. `None` after a conflict.
+    fn position(
+        &mut self,
+        (olds, news): (&[Located<'m>], &[Located<'m>]),
+        branch: Option<&'m Task>,
+        first: Level<'m>,
+        list: Option<&'m Tasks>,
+        places: Places<'_>,
+    ) -> Option<Cursor> {
+        let levels = levels(first);
+        let (standing, wrappers) = levels.split_last()?;
+        let old = olds.iter().find(|old| std::ptr::eq(old.task, standing.task))?;
+        let found = self.versions.find(old, olds, news).map_err(|conflict| self.conflicts.push(conflict)).ok()?;
+        let (kept, old_position) =
+            (self.kept_wrappers(wrappers, found.target), levels.iter().map(Position::of).collect());
+        let mut it =
+            Move { olds, news, branch, levels, standing: old, found, kept, old_position, new_position: Vec::new() };
+        self.descend(&mut it, Some(0), list, None, places, places.new)
+    }
+
+    /// A wrapper is kept if it has its old name, or else has only been renamed: it is alike, and is at the same depth.
+    fn kept_wrappers(&self, old: &[Level<'_>], new: &Located<'_>) -> Vec<Option<usize>> {
+        let (mut kept, mut from) = (Vec::new(), 0);
+        for (depth, wrapper) in new.wrappers.iter().enumerate() {
+            let is_alike = |at: &usize| old[*at].task.keyword == wrapper.keyword;
+            let has_name = |at: &usize, task: &Task| self.versions.is_same_name(old[*at].task, task);
+            let named = (from..old.len()).filter(is_alike).find(|at| has_name(at, wrapper));
+            let is_renamed = |at: &usize| *at == depth && !new.wrappers.iter().any(|other| has_name(at, other));
+            let found = named.or((from..old.len()).filter(is_alike).find(is_renamed));
+            from = found.map_or(from, |at| at + 1);
+            kept.push(found);
+        }
+        kept
+    }
+
+    /// Makes the position in one new list. `old_list` is the level whose list that was, and `given` the input that a new
+    /// wrapper hands to its first task.
+    fn descend(
+        &mut self,
+        it: &mut Move<'_, 'm>,
+        old_list: Option<usize>,
+        list: Option<&'m Tasks>,
+        given: Option<Value>,
+        region: Places<'_>,
+        place: &Place<'_>,
+    ) -> Option<Cursor> {
+        let depth = it.new_position.len();
+        let task = it.found.target.route().nth(depth)?;
+        let visits = list.map(|list| self.visits(it, old_list, list, task)).unwrap_or_default();
+        let place = &place.inside(Step::Task { name: &task.name, visit: visits.get(&task.name).copied().unwrap_or(0) });
+        let is_standing = depth == it.found.target.wrappers.len();
+        // The input of a new wrapper is that of the first task inside it that was there before.
+        let source = it.kept.iter().skip(depth).find_map(|kept| *kept).unwrap_or(it.levels.len() - 1);
+        let is_new = !is_standing && it.kept[depth].is_none();
+        let has_new_input = given.as_ref().is_some_and(|given| *given != it.levels[source].slot.input);
+        let input = given.unwrap_or_else(|| it.levels[source].slot.input.clone());
+        let mut slot = Slot { input, frame: if is_new { None } else { it.levels[source].slot.frame.take() } };
+        if is_standing {
+            it.new_position.push(Position::at(task, &visits, &slot));
+            self.keep_keys((it.olds, it.news), it.branch, (&it.old_position, &it.new_position), region);
+            let old = self.path_of(region.old, &it.old_position);
+            self.task(it.levels[source].task, it.found, &mut slot, has_new_input, Places { old: &old, new: place });
+            return Some(Cursor { task: Some(task.name.clone()), slot, visits });
+        }
+        let (tasks, next) = (wrapped(task)?, it.found.target.route().nth(depth + 1)?);
+        let begins_there = is_new && tasks.by_name.keys().next() == Some(&next.name);
+        if is_new {
+            let entered = self.turn.enter(task, &slot.input, begins_there, place);
+            let unworkable =
+                |fault| self.conflicts.push(frames::unworkable(&task.names(), &self.versions.new.version, &fault));
+            slot.frame = Some(entered.map_err(unworkable).ok()?.into());
+        } else {
+            self.frame(it.levels[source].task, task, &mut slot, has_new_input, place);
+        }
+        it.new_position.push(Position::at(task, &visits, &slot));
+        let frame = slot.frame.as_mut()?;
+        let (keyed, given) = (place.inside(Step::Keyed(frame.key_seed)), begins_there.then(|| frame.input.clone()));
+        let step = match (&task.kind, &frame.body) {
+            (Kind::Try(guarded), Body::Try(attempts)) => attempts.attempt_step(guarded),
+            _ => Step::Keyed(None),
+        };
+        let old_list = (!is_new).then_some(source + 1);
+        let mut cursor = self.descend(it, old_list, Some(tasks), given, region, &keyed.inside(step))?;
+        if is_new && cursor.slot.has_action_in_flight() {
+            frame.permit = None;
+        } else if !is_new {
+            self.permit(&mut frame.permit, &task.limit, false, cursor.slot.has_action_in_flight());
+        }
+        frame.failed |= is_new && cursor.slot.frame.as_ref().is_some_and(|inner| inner.failed);
+        match (&task.kind, &mut frame.body) {
+            (Kind::Try(guarded), Body::Try(attempts)) if is_new => {
+                self.check_new_try(task, it.found.target, depth);
+                attempts.begin_at(guarded, cursor);
+            }
+            _ => *inner(frame)? = cursor,
+        }
+        Some(Cursor { task: Some(task.name.clone()), slot, visits })
+    }
+
+    /// A new `try` retries from the task of its own list at which the instance stands. If that is a wrapper, it would
+    /// run the tasks that have ended in it again.
+    fn check_new_try(&mut self, task: &Task, target: &Located<'_>, depth: usize) {
+        let is_first = |(outer, inner): (&Task, &Task)| {
+            wrapped(outer).and_then(|it| it.by_name.keys().next()) == Some(&inner.name)
+        };
+        let retries = matches!(&task.kind, Kind::Try(guarded) if guarded.retry.is_some());
+        if retries && !target.route().zip(target.route().skip(1)).skip(depth + 1).all(is_first) {
+            let problem = format_args!(
+                "is inside a new `try`, `{}`, whose retries would repeat tasks that have ended",
+                task.name
+            );
+            self.conflicts.push(Conflict::at(
+                target.task,
+                problem,
+                format!("put the `try` around fewer tasks, {LATER}"),
+            ));
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Makes a new instance stand at one of its tasks, with the data that an earlier instance had there.
+
+use super::bookmarks::{Beginning, Beginnings};
+use super::extension::applying;
+use super::place::{Place, Step, pointer};
+use super::scope::{Scope, Visit};
+use super::state::{Body, Cursor, Phase, Slot};
+use super::{Effects, Machine, Turn};
+use crate::definition::model::{Flow, Kind, Task, Tasks};
+use crate::definition::names::{every_task, is_named, task_name};
+use crate::expr::value::Value;
+use crate::suggest::did_you_mean;
+use crate::time::Timestamp;
+
+/// Where to begin, and the data that takes the place of the earlier instance's.
+pub struct Rerun<'a> {
+    pub from: &'a str,
+    pub input: Option<Value>,
+    pub context: Option<Value>,
+}
+
+/// A task on the way to the one at which a rerun begins.
+#[derive(Clone)]
+struct Stop<'f> {
+    task: &'f Task,
+    names: String,
+    /// How many function calls it is in.
+    calls: usize,
+    /// It is in the handler of the task before it, and not in its list.
+    is_in_handler: bool,
+}
+
+/// Finds the ways to the tasks of one name that are outside loops, forks and zones.
+struct Search<'f> {
+    flow: &'f Flow,
+    name: &'f str,
+    way: Vec<Stop<'f>>,
+    found: Vec<Vec<Stop<'f>>>,
+    /// Functions that call each other several times have very many ways through them.
+    visits_left: usize,
+}
+
+impl<'f> Search<'f> {
+    fn list(&mut self, tasks: &'f Tasks, prefix: &str, calls: usize, is_in_handler: bool) {
+        tasks.by_name.values().for_each(|task| self.task(task, prefix, calls, is_in_handler));
+    }
+
+    fn task(&mut self, task: &'f Task, prefix: &str, calls: usize, is_in_handler: bool) {
+        if self.visits_left == 0 || self.way.iter().any(|stop| std::ptr::eq(stop.task, task)) {
+            return;
+        }
+        self.visits_left -= 1;
+        let own = pointer(prefix, task);
+        self.way.push(Stop { task, names: task_name(&own), calls, is_in_handler });
+        if !task.pointer.is_empty() && is_named(&own, self.name) {
+            self.found.push(self.way.clone());
+        }
+        match &task.kind {
+            Kind::Do(tasks) => self.list(tasks, prefix, calls, false),
+            Kind::Try(guarded) => {
+                self.list(&guarded.tasks, prefix, calls, false);
+                guarded.handler.iter().for_each(|handler| self.list(handler, prefix, calls, true));
+            }
+            Kind::Call { function, .. } => {
+                self.flow.functions.get(function).into_iter().for_each(|it| self.task(it, &own, calls + 1, false));
+            }
+            _ => {}
+        }
+        self.way.pop();
+    }
+}
+
+fn way_to<'f>(flow: &'f Flow, name: &'f str) -> Result<Vec<Stop<'f>>, String> {
+    let mut search = Search { flow, name, way: Vec::new(), found: Vec::new(), visits_left: 100_000 };
+    search.list(&flow.tasks, "", 0, false);
+    let names_of = |way: &[Stop<'_>]| way.last().map(|stop| stop.names.clone()).unwrap_or_default();
+    // All of a task's names are the only way to tell it from one with the same name further in.
+    if search.found.iter().any(|way| names_of(way) == name) {
+        search.found.retain(|way| names_of(way) == name);
+    }
+    let version = &flow.version;
+    match &search.found[..] {
+        [way] => Ok(way.clone()),
+        [] if every_task(flow).iter().any(|task| is_named(&task.pointer, name)) => Err(format!(
+            "`{name}` is inside a loop, a fork, a zone or an extension, where no rerun can begin; name the task around it"
+        )),
+        [] => {
+            let help = did_you_mean(name, every_task(flow).iter().map(|task| &*task.name));
+            Err(format!(
+                "version {version} has no task `{name}`{}",
+                help.map(|it| format!("; {it}")).unwrap_or_default()
+            ))
+        }
+        ways => {
+            let all = Vec::from_iter(ways.iter().map(|way| format!("`{}`", names_of(way)))).join(", ");
+            Err(format!("version {version} has several tasks named `{name}`; name one of {all}"))
+        }
+    }
+}
+
+impl Flow {
+    /// Finds what would keep any instance from being run again from this task.
+    pub fn check_rerun(&self, from: &str) -> Result<(), String> {
+        way_to(self, from).map(drop)
+    }
+}
+
+/// What a rerun has for the tasks on its way.
+struct Known<'a> {
+    beginnings: &'a Beginnings,
+    /// Of the task at which it begins.
+    input: Value,
+    /// Of the handlers that it has yet to enter, the outermost last.
+    errors: Vec<Value>,
+}
+
+impl Machine {
+    /// For a machine that has had no turn. The effects have what tasks had done to the labels by then.
+    pub fn begin_at(
+        &mut self,
+        Rerun { from, input, context }: Rerun<'_>,
+        beginnings: &Beginnings,
+        now: Timestamp,
+        effects: &mut Effects,
+    ) -> Result<(), String> {
+        let flow = self.flow.clone();
+        let way = way_to(&flow, from)?;
+        let began = way.last().and_then(|stop| beginnings.of(&stop.names, stop.calls));
+        let lacking = |what: &str| match began {
+            Some(_) => format!("the history does not have the {what} that `{from}` began with, so it must be given"),
+            None => format!("the history does not show that `{from}` began, so its input and context must be given"),
+        };
+        let Beginning { input: own_input, context: own_context, errors, labels, .. } =
+            began.cloned().unwrap_or_default();
+        let input = input.or(own_input).ok_or_else(|| lacking("input"))?;
+        self.state.context = context.or(own_context).ok_or_else(|| lacking("context"))?;
+        self.in_turn(now, effects, |turn, root| {
+            labels.iter().for_each(|(name, value)| turn.set_label(name, value.clone()));
+            let mut begun = turn.begin_flow(turn.flow_input).map_err(|fault| fault.to_string())?;
+            let mut known = Known { beginnings, input, errors };
+            begun.cursor = turn.enter_list(&flow.tasks, &way, &mut known, &Place::ROOT)?;
+            *root = Some(begun);
+            Ok(())
+        })
+    }
+}
+
+impl Turn<'_> {
+    fn enter_list(
+        &mut self,
+        tasks: &Tasks,
+        way: &[Stop<'_>],
+        known: &mut Known<'_>,
+        place: &Place<'_>,
+    ) -> Result<Cursor, String> {
+        let slot = self.enter_way(way, known, place)?;
+        let task = way.first().map(|stop| stop.task.name.clone());
+        // An earlier task that it jumps back to runs for the first time in this instance, so no visits are counted.
+        Ok(Cursor { task, slot, ..Cursor::start(tasks, Value::Null) })
+    }
+
+    /// The slot of the first task of `way`, with the rest of the way under way in it.
+    fn enter_way(&mut self, way: &[Stop<'_>], known: &mut Known<'_>, place: &Place<'_>) -> Result<Slot, String> {
+        let [Stop { task, names, calls, .. }, next, ..] = way else { return Ok(Slot::new(known.input.clone())) };
+        let place = place.inside(Step::Task { name: &task.name, visit: 0 });
+        let own_input = known.beginnings.of(names, *calls).and_then(|began| began.input.clone());
+        let (is_own, input) = (own_input.is_some(), own_input.unwrap_or_else(|| known.input.clone()));
+        self.bookmark(task, &input, &place);
+        let failed = |fault| format!("`{names}` cannot begin: {fault}");
+        let mut frame = self.enter(task, &input, is_own, &place).map_err(failed)?;
+        let visit = Visit { task, place: &place, raw_input: &input, started_at: self.now };
+        frame.extensions = applying(&Scope::of_task(self, visit, &frame.input), task).map_err(failed)?;
+        let (inside, way) = (place.inside(Step::Keyed(frame.key_seed)), &way[1..]);
+        match (&task.kind, &mut frame.body) {
+            (Kind::Do(tasks), Body::Do(cursor)) => *cursor = self.enter_list(tasks, way, known, &inside)?,
+            (Kind::Try(guarded), Body::Try(attempts)) => {
+                match guarded.handler.as_ref().filter(|_| next.is_in_handler) {
+                    Some(handler) => {
+                        let unknown = || format!("the history does not have the error that `{names}` caught");
+                        let (error, handling) =
+                            (known.errors.pop().ok_or_else(unknown)?, inside.inside(attempts.handler_step()));
+                        let place = handling.inside(Step::Handler { variable: &guarded.variable, error: &error });
+                        let cursor = self.enter_list(handler, way, known, &place)?;
+                        attempts.phase = Phase::Handling { cursor, error };
+                    }
+                    None => {
+                        let cursor = self.enter_list(
+                            &guarded.tasks,
+                            way,
+                            known,
+                            &inside.inside(attempts.attempt_step(guarded)),
+                        )?;
+                        attempts.begin_at(guarded, cursor);
+                    }
+                }
+            }
+            (_, Body::Call(slot)) => {
+                *slot = self.enter_way(way, known, &inside.inside(Step::Call { pointer: &place.pointer(task) }))?;
+            }
+            _ => {}
+        }
+        Ok(Slot { input, frame: Some(frame.into()) })
+    }
+}

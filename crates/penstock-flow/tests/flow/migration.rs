@@ -1,0 +1,236 @@
+//! An instance moves to another version from wherever it stands, or is told why it cannot.
+
+use penstock_flow::machine::{Awaited, Versions, check_map};
+
+use crate::runner::{Run, at, flow, json};
+
+const PAY: &str = "
+    - reserve: {call: act, with: {n: 1}}
+    - pause: {wait: {seconds: 1}}
+    - charge: {call: act, with: {n: 2, takes: 100}}
+    - finish: {set: old}";
+
+fn at_millis(body: &str, millis: u64) -> Run {
+    let mut run = Run::new(body, "{}");
+    run.run_until(millis);
+    run
+}
+
+#[track_caller]
+fn assert_conflict(run: &mut Run, body: &str, map: &str, words: &[&str]) {
+    let found = run.migrate(body, map).unwrap_err();
+    assert!(found.len() == 1 && words.iter().all(|words| found[0].to_string().contains(words)), "{found:#?}");
+}
+
+#[test]
+fn what_has_ended_is_not_repeated_and_what_follows_is_the_new_versions() {
+    let mut run = at_millis(PAY, 500);
+    let new = "
+        - audit: {call: act, with: {n: 7}}
+        - reserve: {call: act, with: {n: 8}}
+        - pause: {wait: {seconds: 1}}
+        - check: {call: act, with: {n: 9}}
+        - finish: {set: new}";
+    run.migrate(new, "").unwrap();
+    run.reload();
+    assert_eq!(run.finish(), Ok("new".into()));
+    assert_eq!((run.numbers(), run.call_times()), (json("[1, 9]"), vec![0, 1000]));
+}
+
+#[test]
+fn a_changed_timer_or_timeout_counts_from_the_start_of_its_task() {
+    let mut run = at_millis(PAY, 500);
+    run.migrate(&PAY.replace("seconds: 1", "seconds: 3"), "").unwrap();
+    assert_eq!(run.machine.activities()[0].awaited, Awaited::Timer(at(3000)));
+    run.migrate(&PAY.replace("{seconds: 1}", "{seconds: 3}, timeout: {after: {seconds: 2}}"), "").unwrap();
+    assert_eq!((run.finish().unwrap_err().status, run.millis), (408, 2000));
+}
+
+#[test]
+fn an_action_that_may_have_been_sent_keeps_its_key_when_it_is_renamed_or_wrapped() {
+    let action = "{call: act, with: {n: 2, takes: 100}}";
+    let guarded =
+        format!("- guard: {{try: [charge: {action}], catch: {{retry: {{limit: {{attempt: {{count: 2}}}}}}}}}}");
+    let edits = [
+        (PAY.replace("charge", "pay"), "charge=pay"),
+        (PAY.replace(&format!("- charge: {action}"), &guarded), ""),
+        (PAY.replace(action, &format!("{{try: [once: {action}], catch: {{}}}}")), ""),
+    ];
+    for (new, map) in edits {
+        let mut run = at_millis(PAY, 1050);
+        run.migrate(&new, map).unwrap();
+        run.crash();
+        assert_eq!(run.finish(), Ok("old".into()));
+        assert_eq!((run.numbers(), &run.keys()[1]), (json("[1, 2, 2]"), &run.keys()[2]), "{new}");
+    }
+}
+
+#[test]
+fn a_task_that_takes_over_an_old_name_does_not_take_over_its_key() {
+    let mut run = at_millis(PAY, 1050);
+    let new = PAY.replace("charge", "pay").replace("- finish: {set: old}", "- charge: {call: act, with: {n: 3}}");
+    run.migrate(&new, "charge=pay").unwrap();
+    run.finish().unwrap();
+    assert_eq!(run.numbers(), json("[1, 2, 3]"));
+    assert_ne!(run.keys()[1], run.keys()[2]);
+}
+
+#[test]
+fn a_new_try_retries_from_where_the_instance_stood() {
+    let mut run = Run::new("- reserve: {call: act, with: {n: 1}}\n- charge: {call: act, with: {n: 2, fails: 2}}", "{}");
+    run.finish().unwrap_err();
+    let new = "
+        - guard:
+            try:
+              - reserve: {call: act, with: {n: 1}}
+              - charge: {call: act, with: {n: 2, fails: 2}}
+            catch: {retry: {delay: {seconds: 1}, limit: {attempt: {count: 3}}}}";
+    run.migrate(new, "").unwrap();
+    run.reload();
+    run.finish().unwrap();
+    assert_eq!(run.numbers(), json("[1, 2, 2, 2]"));
+}
+
+#[test]
+fn a_retry_repeats_the_keys_of_the_passes_that_ended_before_their_task_was_renamed() {
+    let old = "
+        - guard:
+            try:
+              - rows: {for: {in: '[1, 2]'}, do: [post: {call: act, with: {n: '${ $item }'}}]}
+              - close: {call: act, with: {n: 3, takes: 100, fails: 1}}
+            catch: {retry: {delay: {seconds: 1}, limit: {attempt: {count: 2}}}}";
+    let wrapped = old.replace("[post: {call: act, with: {n: '${ $item }'}}]", "[all: {do: [post: {call: act}]}]");
+    for (new, map) in [(old.replace("post", "send"), "post=send"), (wrapped, "")] {
+        for millis in [50, 500] {
+            let mut run = at_millis(old, millis);
+            run.migrate(&new, map).unwrap();
+            run.reload();
+            run.finish().unwrap();
+            assert_eq!(run.keys()[..3], run.keys()[3..], "at {millis}: {new}");
+        }
+    }
+}
+
+#[test]
+fn a_loop_goes_on_at_its_item_with_the_new_body() {
+    for metadata in ["{}", "{penstock: {concurrency: 2}}"] {
+        let old = "
+            - rows:
+                for: {in: '[1, 2, 3, 4]'}
+                metadata: METADATA
+                do:
+                  - pause: {wait: {seconds: '${ $item }'}}
+                  - post: {call: act, with: {n: '${ $item }'}}"
+            .replace("METADATA", metadata)
+            .replace("{seconds: '${ $item }'}", "'${ \"PT\\($item)S\" }'");
+        let mut run = at_millis(&old, 1500);
+        run.migrate(&old.replace("n: '${ $item }'", "n: '${ $item * 10 }'").replace("3, 4", "5"), "").unwrap();
+        run.reload();
+        run.finish().unwrap();
+        assert_eq!(run.numbers(), json("[1, 20, 30, 40]"));
+    }
+}
+
+#[test]
+fn a_fork_keeps_its_ended_branches_and_begins_a_new_one() {
+    let old = "
+        - both:
+            fork:
+              branches:
+                - quick: {call: act, with: {n: 1}}
+                - slow: {wait: {seconds: 1}}";
+    let mut run = at_millis(old, 500);
+    assert_conflict(&mut run, &old.replace("quick", "fast"), "", &["`both/quick` has ended", "--map quick=fast"]);
+    let added = format!("{}\n                - extra: {{call: act, with: {{n: 2}}}}", old.replace("quick", "fast"));
+    run.migrate(&added, "quick=fast").unwrap();
+    assert_eq!(run.finish(), Ok(json(r#"[{"n": 1}, {}, {"n": 2}]"#)));
+    assert_eq!(run.call_times(), [0, 500]);
+}
+
+#[test]
+fn it_moves_inside_a_function_an_extension_and_a_handler() {
+    let tasks = "[pause: {wait: {seconds: 1}}, post: {call: act, with: {n: 1}}]";
+    let bodies = [
+        format!("use: {{functions: {{helper: {{do: {tasks}}}}}}}\ndo: [go: {{call: helper}}]"),
+        format!("use: {{extensions: [audit: {{extend: set, before: {tasks}}}]}}\ndo: [go: {{set: done}}]"),
+        format!("- go: {{try: [jam: {{raise: {{error: {{type: 'urn:jam', status: 409}}}}}}], catch: {{do: {tasks}}}}}"),
+    ];
+    for old in bodies {
+        let mut run = at_millis(&old, 500);
+        assert_conflict(&mut run, &old.replace("pause", "rest"), "", &["is not in 0.2.0", "--map pause=rest"]);
+        run.migrate(&old.replace("pause", "rest").replace("n: 1", "n: 2"), "pause=rest").unwrap();
+        run.reload();
+        run.finish().unwrap();
+        assert_eq!((run.numbers(), run.call_times()), (json("[2]"), vec![1000]), "{old}");
+    }
+}
+
+#[test]
+fn a_pause_before_a_retry_follows_the_new_policy() {
+    let old = "
+        - guard:
+            try: [charge: {call: act, with: {fails: 1}}]
+            catch: {retry: {delay: {hours: 1}, limit: {attempt: {count: 2}}}}";
+    let mut run = at_millis(old, 500);
+    run.migrate(&old.replace("hours", "seconds"), "").unwrap();
+    run.finish().unwrap();
+    assert_eq!((run.call_times(), &run.keys()[0]), (vec![0, 1000], &run.keys()[1]));
+}
+
+#[test]
+fn a_listen_wants_what_the_new_version_wants_and_keeps_what_it_has() {
+    let old = "- hear: {listen: {to: {all: [with: {type: paid}, with: {type: packd}]}}}";
+    let event = |kind: &str| format!(r#"{{"type": "{kind}", "source": "/shop", "id": "{kind}", "data": "{kind}"}}"#);
+    let mut run = at_millis(old, 0);
+    run.post(&event("paid"), false);
+    run.run_until(10);
+    run.migrate(&old.replace("packd", "packed"), "").unwrap();
+    run.reload();
+    run.run_until(20);
+    run.post(&event("packed"), false);
+    assert_eq!(run.finish(), Ok(json(r#"["paid", "packed"]"#)));
+}
+
+#[test]
+fn a_child_is_still_awaited_after_its_task_is_renamed() {
+    let old = "- ship: {run: {workflow: {namespace: test, name: child, input: {takes: 1000}}}}";
+    let mut run = at_millis(old, 500);
+    run.migrate(&old.replace("ship", "send"), "ship=send").unwrap();
+    run.reload();
+    assert_eq!((run.finish(), run.seen.children.len()), (Ok(json(r#"{"takes": 1000}"#)), 1));
+}
+
+#[test]
+fn a_conflict_names_its_task_and_its_remedy_and_changes_nothing() {
+    let mut run = at_millis(PAY, 1050);
+    let action = "{call: act, with: {n: 2, takes: 100}}";
+    let looped =
+        PAY.replace(&format!("charge: {action}"), &format!("rows: {{for: {{in: '[1]'}}, do: [charge: {action}]}}"));
+    assert_conflict(&mut run, &PAY.replace("charge", "pay"), "", &["`charge` is not in 0.2.0", "--map charge=pay"]);
+    assert_conflict(&mut run, &looped, "", &["`charge` is in another loop"]);
+    assert_conflict(&mut run, &PAY.replace(action, "{set: free}"), "", &["of type `function`", "has the type `set`"]);
+    assert_conflict(&mut run, PAY, "charge=reserve", &["cannot be left for `reserve`"]);
+    assert_eq!((run.finish(), run.numbers()), (Ok("old".into()), json("[1, 2]")));
+}
+
+#[test]
+fn a_map_takes_an_instance_past_a_wait_that_was_removed() {
+    let mut run = at_millis(PAY, 500);
+    run.migrate(&PAY.replace("    - pause: {wait: {seconds: 1}}\n", ""), "pause=charge").unwrap();
+    run.finish().unwrap();
+    assert_eq!(run.call_times(), [0, 500]);
+}
+
+#[test]
+fn two_versions_alone_tell_where_an_instance_could_not_move() {
+    let (old, new) = (flow(PAY), flow(&PAY.replace("pause", "rest")));
+    let blocked = |map: &[(String, String)]| {
+        let standings = Versions { old: &old, new: &new, map }.standings();
+        Vec::from_iter(standings.into_iter().map(|it| format!("{} {}", it.task, it.conflict.is_some())))
+    };
+    let map = |from: &str, to: &str| [(from.to_owned(), to.to_owned())];
+    assert_eq!(blocked(&[]), ["reserve false", "pause true", "charge false"]);
+    assert_eq!(blocked(&map("pause", "rest")), ["reserve false", "pause false", "charge false"]);
+    assert!(check_map(&map("pase", "rest"), &[&old], &new).unwrap_err().contains("`pause`"));
+    assert!(check_map(&map("pause", "pause"), &[&old], &new).unwrap_err().contains("no task of version"));
+}

@@ -1,0 +1,90 @@
+//! A new instance begins at a task, with the data that an earlier one had there.
+
+use std::sync::Arc;
+
+use penstock_flow::Value;
+use penstock_flow::machine::{Effects, Rerun};
+use uuid::Uuid;
+
+use crate::runner::{Run, at, flow, json};
+
+const ORDER: &str = "
+    use:
+      functions:
+        notify: {do: [draft: {set: '${ {n: (.n + 1)} }'}, mail: {call: act, with: '${ . }'}]}
+    do:
+      - reserve: {call: act, with: {n: '${ .n }'}, export: {as: '{held: .n}'}}
+      - pay:
+          input: {from: '{n: (.n + 1)}'}
+          try:
+            - charge: {call: act, with: {n: '${ .n }'}}
+            - jam: {raise: {error: {type: 'urn:jam', status: 409}}}
+          catch:
+            do: [refund: {call: act, with: {n: '${ $error.status }'}}]
+      - tell: {call: notify, with: '${ . }', export: {as: '$context + {told: .n}'}}
+      - rows: {for: {in: '[1]'}, do: [post: {set: '${ [$context, $workflow.input] }'}]}";
+
+fn ended(body: &str, input: &str) -> Run {
+    let mut run = Run::new(body, input);
+    run.finish().unwrap();
+    run
+}
+
+fn rerun(old: &Run, body: &str, rerun: Rerun<'_>) -> Result<Run, String> {
+    let mut new = Run::of(Arc::new(flow(body)), Uuid::from_u128(8), old.machine.input().clone());
+    new.machine.begin_at(rerun, &old.beginnings, at(0), &mut Effects::default())?;
+    new.reload();
+    Ok(new)
+}
+
+fn from(from: &str) -> Rerun<'_> {
+    Rerun { from, input: None, context: None }
+}
+
+#[test]
+fn from_any_task_it_does_just_what_was_left_and_under_new_keys() {
+    let old = ended(ORDER, r#"{"n": 1}"#);
+    let left = [
+        ("reserve", "[1, 2, 409, 410]"),
+        ("pay", "[2, 409, 410]"),
+        ("charge", "[2, 409, 410]"),
+        ("pay/jam", "[409, 410]"),
+        ("refund", "[409, 410]"),
+        ("tell", "[410]"),
+        ("mail", "[410]"),
+        ("rows", "[]"),
+    ];
+    for (task, numbers) in left {
+        let mut new = rerun(&old, ORDER, from(task)).unwrap();
+        assert_eq!(new.finish(), Ok(json(r#"[{"held": 1, "told": 410}, {"n": 1}]"#)), "{task}");
+        assert_eq!(new.numbers(), json(numbers), "{task}");
+        assert!(new.keys().iter().all(|key| !old.keys().contains(key)));
+    }
+}
+
+#[test]
+fn it_takes_corrected_data_and_another_version() {
+    let (old, body) = (ended(ORDER, r#"{"n": 1}"#), ORDER.replace(".n + 1)} }", ".n + 2)} }"));
+    let (input, context) = (Some(json(r#"{"n": 5}"#)), Some(json(r#"{"held": 0}"#)));
+    let mut new = rerun(&old, &body, Rerun { from: "tell", input, context }).unwrap();
+    assert_eq!(new.finish(), Ok(json(r#"[{"held": 0, "told": 7}, {"n": 1}]"#)));
+}
+
+#[test]
+fn a_task_that_it_cannot_begin_at_is_refused_with_the_reason() {
+    let (old, added) = (ended(ORDER, r#"{"n": 1}"#), format!("{ORDER}\n      - last: {{set: 1}}"));
+    for (task, words) in [("post", "inside a loop"), ("chrage", "`charge`"), ("last", "must be given")] {
+        let refusal = rerun(&old, &added, from(task)).err().unwrap();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+}
+
+#[test]
+fn large_data_that_passes_through_many_tasks_is_kept_once() {
+    let task = |number| format!("- t{number}: {{set: '${{ .done += [{number}] }}', export: {{as: .}}}}\n");
+    let body = format!("- load: {{set: {{rows: '${{ [range(20000)] }}'}}}}\n{}", String::from_iter((0..30).map(task)));
+    let mut old = Run::new(&body, "null");
+    let output: Value = old.finish().unwrap();
+    assert!(old.bookmarked < output.to_json().len() * 3 / 2, "{} bytes", old.bookmarked);
+    assert_eq!(rerun(&old, &body, from("t17")).unwrap().finish(), Ok(output));
+}

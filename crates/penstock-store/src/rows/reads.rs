@@ -1,0 +1,175 @@
+//! Reads that are one statement, the same on both databases, and that take no lock.
+
+use std::vec::IntoIter;
+
+use uuid::Uuid;
+
+use super::{Cell, Decode};
+use crate::rules::HELD;
+use crate::tasks::ANY_TASKS;
+use crate::{Digest, Filter, KindCount, OperationFilter, OperationRecord, Result, Status, StoreError, StoredState};
+
+pub(crate) enum Argument {
+    Int(i64),
+    Id(Uuid),
+    /// For a column that is `text` on PostgreSQL.
+    Name(String),
+    /// For one that is `bytea` there.
+    Text(String),
+}
+
+/// The parameters are `$1`, `$2` and so on, and first appear in that order.
+pub(crate) struct Read<T> {
+    pub sql: String,
+    pub arguments: Vec<Argument>,
+    decode: fn(Vec<IntoIter<Cell>>) -> Option<T>,
+}
+
+impl<T> Read<T> {
+    pub fn finish(&self, rows: Vec<Vec<Cell>>) -> Result<T> {
+        let decoded = (self.decode)(rows.into_iter().map(Vec::into_iter).collect());
+        decoded.ok_or_else(|| StoreError::Unavailable("a row does not have the expected form".into()))
+    }
+}
+
+pub(crate) fn catalog_revision() -> Read<i64> {
+    let sql = "SELECT coalesce(max(revision), 0) FROM ps_flows".to_owned();
+    Read { sql, arguments: Vec::new(), decode: |mut rows| Decode::decode(rows.first_mut()?) }
+}
+
+/// It is one statement so that all is of the same checkpoint. Each row has a tag, two numbers and two values.
+pub(crate) fn state(id: Uuid) -> Read<Option<StoredState>> {
+    const SEQ: &str = "(SELECT seq FROM ps_instances WHERE id = $1)";
+    let sql = format!(
+        "SELECT 0, status, 0, (SELECT digest FROM ps_definitions d WHERE d.id = definition), origin FROM ps_instances WHERE id = $1
+         UNION ALL SELECT 1, 0, 0, input, NULL FROM ps_inputs WHERE instance = {SEQ}
+         UNION ALL SELECT 2, revision, CASE WHEN owner IS NULL THEN 0 ELSE 1 END + CASE WHEN cancelling THEN 2 ELSE 0 END,
+                          snapshot, migration FROM ps_checkpoints WHERE instance = {SEQ}
+         UNION ALL SELECT 3, number, 0, part, NULL FROM ps_parts WHERE instance = {SEQ}
+         UNION ALL SELECT 4, number, coalesce(granted_at, 0), NULL, NULL FROM ps_permits WHERE instance = {SEQ}"
+    );
+    Read {
+        sql,
+        arguments: vec![Argument::Id(id)],
+        decode: |rows| if rows.is_empty() { Some(None) } else { state_of(rows).map(Some) },
+    }
+}
+
+fn state_of(rows: Vec<IntoIter<Cell>>) -> Option<StoredState> {
+    let (definition, input, origin, revision, is_held, is_cancelling, snapshot, parts, permits, migration) =
+        Default::default();
+    let status = Status::Pending;
+    let mut state = StoredState {
+        status,
+        definition,
+        input,
+        origin,
+        revision,
+        is_held,
+        is_cancelling,
+        snapshot,
+        parts,
+        permits,
+        migration,
+    };
+    for row in &mut { rows } {
+        match i64::decode(row)? {
+            0 => (state.status, _, state.definition, state.origin) = <(_, i64, Digest, _)>::decode(row)?,
+            1 => (_, _, state.input) = <(i64, i64, _)>::decode(row)?,
+            2 => {
+                let flags: i64;
+                (state.revision, flags, state.snapshot, state.migration) = Decode::decode(row)?;
+                (state.is_held, state.is_cancelling) = (flags & 1 != 0, flags & 2 != 0);
+            }
+            3 => state.parts.push(<(_, i64, _)>::decode(row).map(|(number, _, part)| (number, part))?),
+            _ => state.permits.push(<(_, i64)>::decode(row).map(|(number, granted_at)| (number, granted_at == HELD))?),
+        }
+    }
+    state.parts.sort_unstable_by_key(|part| part.0);
+    Some(state)
+}
+
+/// The conditions of a filter on `ps_instances i`, other than its task.
+fn conditions(filter: &Filter) -> (String, Vec<Argument>) {
+    let (mut sql, mut arguments) = (String::from("true"), Vec::new());
+    let mut add = |condition: &str, values: Vec<Argument>| {
+        sql += &format!(" AND {condition}");
+        for value in values {
+            arguments.push(value);
+            sql = sql.replacen('?', &format!("${}", arguments.len()), 1);
+        }
+    };
+    // No flow or version has a NUL, and PostgreSQL would refuse to look for one.
+    let name = |name: &String| Argument::Name(name.replace('\0', " "));
+    let numbers = [
+        ("status = ?", filter.status.map(|it| it as i64)),
+        ("priority = ?", filter.priority.map(|it| it as i64)),
+        ("seq < ?", filter.before),
+    ];
+    let numbers =
+        numbers.into_iter().chain(filter.times()).map(|(condition, value)| (condition, value.map(Argument::Int)));
+    let texts = [
+        ("definition IN (SELECT id FROM ps_definitions WHERE flow = ?)", filter.flow.as_ref().map(name)),
+        ("definition IN (SELECT id FROM ps_definitions WHERE version = ?)", filter.version.as_ref().map(name)),
+        ("key = ?", filter.key.clone().map(Argument::Text)),
+    ];
+    for (condition, value) in numbers.chain(texts).filter_map(|(condition, value)| Some((condition, value?))) {
+        add(condition, vec![value]);
+    }
+    for (name, value) in filter.labels.iter().cloned() {
+        let condition = "seq IN (SELECT instance FROM ps_labels WHERE name = ? AND value = ?)";
+        add(condition, vec![Argument::Text(name), Argument::Text(value)]);
+    }
+    if filter.is_suspending {
+        add("seq IN (SELECT instance FROM ps_pending_commands WHERE stop = 0)", Vec::new());
+    }
+    (sql, arguments)
+}
+
+pub(crate) fn counts(filter: &Filter, by_task: bool) -> Read<Vec<KindCount>> {
+    let (conditions, arguments) = conditions(filter);
+    let from = format!("FROM ps_instances i WHERE {conditions}");
+    let grouped = |more: &str| {
+        format!(
+            "SELECT status, definition, count(*) AS size, min(seq) AS sample {from} {more} GROUP BY status, priority, definition, tasks"
+        )
+    };
+    // The kind of a running instance does not tell its tasks, so each of those is read.
+    let kinds = match by_task {
+        true => {
+            let known = grouped(&format!("AND tasks <> '{ANY_TASKS}'"));
+            format!("{known} UNION ALL SELECT status, definition, 1, seq {from} AND tasks = '{ANY_TASKS}'")
+        }
+        false => grouped(""),
+    };
+    let sql = format!(
+        "SELECT k.status, d.flow, d.version, k.size, d.digest, (SELECT waiting_for FROM ps_checkpoints WHERE instance = k.sample)
+         FROM ({kinds}) k CROSS JOIN ps_definitions d WHERE d.id = k.definition"
+    );
+    Read { sql, arguments, decode: |rows| rows.into_iter().map(kind_count).collect() }
+}
+
+fn kind_count(mut row: IntoIter<Cell>) -> Option<KindCount> {
+    let ((status, flow, version, count), definition, waiting_for) = <((_, _, _, _), _, Option<_>)>::decode(&mut row)?;
+    Some(KindCount { status, flow, version, definition, count, waiting_for: waiting_for.unwrap_or_default() })
+}
+
+/// The newest first.
+pub(crate) fn operations(filter: OperationFilter) -> Read<Vec<OperationRecord>> {
+    let (condition, id) = match filter {
+        OperationFilter::Id(id) => ("id = $1", Some(Argument::Id(id))),
+        OperationFilter::Unfinished => ("finished_at IS NULL", None),
+        OperationFilter::All => ("true", None),
+    };
+    let sql = format!(
+        "SELECT id, request, progress, revision, held_until, is_stopped, created_at, finished_at
+         FROM ps_operations WHERE {condition} ORDER BY seq DESC"
+    );
+    Read { sql, arguments: id.into_iter().collect(), decode: |rows| rows.into_iter().map(operation).collect() }
+}
+
+fn operation(mut row: IntoIter<Cell>) -> Option<OperationRecord> {
+    let ((id, request, progress, revision), (held_until, is_stopped, created_at, finished_at)) =
+        Decode::decode(&mut row)?;
+    Some(OperationRecord { id, request, progress, revision, held_until, is_stopped, created_at, finished_at })
+}

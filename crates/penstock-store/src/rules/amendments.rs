@@ -1,0 +1,104 @@
+//! Applies operators' changes to instances' states, and what any checkpoint changes of its instance's definition and labels.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::transition::{Facts, Input};
+use super::unit::Unit;
+use super::{messages, starts, subscriptions};
+use crate::rows::statements::{catalog, instances};
+use crate::rows::{Backend, Outcome, Writes};
+use crate::{Amendment, Checkpoint, Command, Commanded, Started, StoreError};
+
+/// Gives an answer for each, or `None` if its instance has changed since it was read.
+pub(super) async fn apply<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Vec<Option<Commanded>>> {
+    let (amendments, mut answers, mut saved) = (&unit.batch.amendments, Vec::new(), Vec::new());
+    if amendments.is_empty() {
+        return Ok(answers);
+    }
+    unit.write().await?;
+    let new =
+        amendments.iter().filter_map(|it| if let Amendment::Create { start, .. } = it { Some(&**start) } else { None });
+    let mut started = starts::ask(unit, new.collect()).create_all(unit, None).await?.into_iter();
+    unit.load(amendments.iter().map(Amendment::id).collect()).await?;
+    for amendment in amendments {
+        let (id, record) = (amendment.id(), unit.record(amendment.id()));
+        let (answer, checkpoint) = match amendment {
+            Amendment::Create { checkpoint, .. } => match started.next() {
+                Some(Started::Created) => (Some(Commanded::Done), Some(checkpoint)),
+                Some(Started::Exists(_)) => (Some(Commanded::Done), None),
+                _ => (None, None),
+            },
+            Amendment::Rewrite { checkpoint, status, retries } => match record {
+                Some(record) if record.progress.status == *status && record.is_unheld_at(checkpoint.revision) => {
+                    let retry = Input::Command(Command::Retry);
+                    let answer = if *retries { messages::apply(unit, id, retry).await? } else { Commanded::Done };
+                    (Some(answer), (answer == Commanded::Done).then_some(checkpoint))
+                }
+                _ => (None, None),
+            },
+            Amendment::AskHost { migration, .. } => {
+                let is_held = record.is_some_and(|record| record.owner().is_some());
+                (is_held.then(|| unit.transition(id, Input::AskToMigrate(migration), Facts::default())), None)
+            }
+        };
+        if let Some((checkpoint, entry)) = checkpoint.zip(unit.entry(id)) {
+            entry.checkpoint = Some(checkpoint);
+            unit.transition(id, Input::Save(checkpoint), Facts::default());
+            saved.push(&**checkpoint);
+        }
+        answers.push(answer);
+    }
+    change_definitions(unit, &saved).await?;
+    change_labels(unit, &saved).await?;
+    subscriptions::apply(unit, &saved).await?;
+    for checkpoint in &saved {
+        unit.transition(checkpoint.id, Input::Amended, Facts::default());
+    }
+    messages::command_children(unit, &saved).await.map(|()| answers)
+}
+
+/// For checkpoints that have been saved.
+pub(super) async fn change_definitions<B: Backend>(unit: &mut Unit<'_, B>, saved: &[&Checkpoint]) -> Outcome<()> {
+    let moved = Vec::from_iter(saved.iter().filter_map(|it| Some((it.id, it.definition?))));
+    let digests = BTreeSet::from_iter(moved.iter().map(|(_, new)| new.digest));
+    if digests.is_empty() {
+        return Ok(());
+    }
+    let found = unit.db.read_each(digests.iter().copied().map(catalog::definition_and_needs).collect()).await?;
+    let found = BTreeMap::from_iter(digests.into_iter().zip(found));
+    for (id, new) in moved {
+        let missing = || StoreError::Refused("the definition that it was to move to is not stored".into());
+        let (definition, needs) = found.get(&new.digest).and_then(|rows| rows.first().copied()).ok_or_else(missing)?;
+        unit.transition(id, Input::Migrated { definition, needs, looks_back: new.looks_back }, Facts::default());
+    }
+    Ok(())
+}
+
+/// For checkpoints that have been saved.
+pub(super) async fn change_labels<B: Backend>(unit: &mut Unit<'_, B>, saved: &[&Checkpoint]) -> Outcome<()> {
+    let changing = saved.iter().filter(|it| !it.labels.is_empty());
+    let changing = Vec::from_iter(changing.filter_map(|it| Some((unit.record(it.id)?.identity.seq, &it.labels))));
+    if changing.is_empty() {
+        return Ok(());
+    }
+    unit.write().await?;
+    let stored = unit.db.read_each(changing.iter().map(|(seq, _)| instances::labels(*seq)).collect()).await?;
+    let mut writes = Writes::default();
+    for ((seq, changes), stored) in changing.into_iter().zip(stored) {
+        let json = stored.into_iter().flatten().next();
+        let old: BTreeMap<String, String> = json.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        let mut new = old.clone();
+        writes.begin_instance();
+        for (name, value) in changes.iter().filter(|(name, value)| old.get(*name) != value.as_ref()) {
+            writes.add_all(new.remove(name).map(|old| instances::delete_label(seq, name, &old)));
+            writes.add_all(value.as_ref().map(|value| instances::add_label(seq, name, value)));
+            new.extend(value.clone().map(|value| (name.clone(), value)));
+        }
+        if new != old {
+            let json = (!new.is_empty()).then(|| serde_json::Value::from_iter(new).to_string());
+            writes.add(instances::set_labels(seq, json.as_deref()));
+        }
+    }
+    unit.db.send_writes(writes);
+    Ok(())
+}

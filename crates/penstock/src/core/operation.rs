@@ -1,0 +1,112 @@
+//! What an operation on many instances asks, which instances it applies to, and how far it has come.
+
+use std::collections::BTreeSet;
+
+use penstock_flow::machine::Conflict;
+use penstock_store::{OperationRecord, Record, Status, Stop};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::api::command::{Command, Verb};
+use crate::api::instance::{retry_pause, waiting_tasks};
+use crate::api::operations::Group;
+use crate::api::query::Query;
+use crate::error::Error;
+
+const MAX_GROUPS: usize = 100;
+const EXAMPLES: usize = 3;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub command: Command,
+    pub query: Query,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    /// It is for the instances before this position.
+    pub end: i64,
+    /// Which of the request's queries it is at, and the position before which that goes on.
+    pub query: usize,
+    pub before: Option<i64>,
+    /// The instances that it has listed, and whose outcomes it has yet to count. Some may have been changed already.
+    pub listed: BTreeSet<Uuid>,
+    pub total: u64,
+    pub done: u64,
+    pub skipped: u64,
+    pub groups: Vec<Group>,
+    pub is_complete: bool,
+}
+
+pub(crate) fn to_json(data: &impl Serialize) -> String {
+    serde_json::to_string(data).expect("it has only text, numbers and times after 1970")
+}
+
+impl Request {
+    pub fn read(record: &OperationRecord) -> Result<(Self, Progress), Error> {
+        let damaged = |error| Error::Store(format!("the operation {} is damaged: {error}", record.id).into());
+        Ok((
+            serde_json::from_str(&record.request).map_err(damaged)?,
+            serde_json::from_str(&record.progress).map_err(damaged)?,
+        ))
+    }
+
+    /// An instance whose suspend is pending does not have that status yet. A resume takes those first, since they soon will.
+    pub fn queries(&self) -> Vec<Query> {
+        let takes_suspending = self.command.verb == Verb::Resume && self.query.status == Some(Status::Suspended);
+        let suspending = takes_suspending.then(|| Query { status: None, is_suspending: true, ..self.query.clone() });
+        suspending.into_iter().chain([self.query.clone()]).collect()
+    }
+
+    pub fn applies_to(&self, record: &Record) -> bool {
+        let (status, is_faulted) = (record.status, record.status == Status::Faulted);
+        match self.command.verb {
+            Verb::Suspend => !status.has_ended() && status != Status::Suspended,
+            Verb::Resume => status == Status::Suspended || record.pending_stop == Some(Stop::Suspend),
+            // It cannot be retried afterwards, so it must be asked for.
+            Verb::Cancel => !status.has_ended() || self.query.status == Some(Status::Faulted),
+            Verb::Retry if self.command.options.is_now => is_faulted || retry_pause(record).is_some(),
+            verb => verb.applies_to(status),
+        }
+    }
+}
+
+impl Verb {
+    /// For the commands that go by the status alone.
+    pub fn applies_to(self, status: Status) -> bool {
+        match self {
+            Self::Purge | Self::Rerun => status.has_ended(),
+            Self::Retry => status == Status::Faulted,
+            Self::Skip => matches!(status, Status::Faulted | Status::Waiting | Status::Suspended),
+            Self::Edit => matches!(status, Status::Faulted | Status::Suspended),
+            _ => !matches!(status, Status::Completed | Status::Cancelled),
+        }
+    }
+}
+
+impl Progress {
+    /// `record` is `None` for an instance that is gone.
+    pub fn skip(&mut self, id: Uuid, record: Option<&Record>, reason: String, conflicts: Vec<Conflict>) {
+        self.skipped += 1;
+        self.add_to_group(id, record, Group { reason: Some(reason), conflicts, ..Group::default() });
+    }
+
+    pub fn add_to_group(&mut self, id: Uuid, record: Option<&Record>, mut group: Group) {
+        (group.version, group.tasks) =
+            record.map(|it| (it.version.clone(), waiting_tasks(&it.waiting_for))).unwrap_or_default();
+        let find = |groups: &[Group], it: &Group| {
+            let key = |it: &Group| (it.version.clone(), it.reason.clone());
+            groups
+                .iter()
+                .position(|other| key(other) == key(it) && other.tasks == it.tasks && other.conflicts == it.conflicts)
+        };
+        if self.groups.len() >= MAX_GROUPS && find(&self.groups, &group).is_none() {
+            group = Group { reason: group.reason.map(|_| "other reasons".to_owned()), ..Group::default() };
+        }
+        let at = find(&self.groups, &group).unwrap_or(self.groups.len());
+        self.groups.extend((at == self.groups.len()).then_some(group));
+        let group = &mut self.groups[at];
+        group.count += 1;
+        group.examples.extend((group.examples.len() < EXAMPLES).then(|| id.to_string()));
+    }
+}

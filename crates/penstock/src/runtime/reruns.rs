@@ -1,0 +1,96 @@
+//! Makes a new instance that goes on from a task of one that has ended.
+
+use penstock_flow::expr::pace;
+use penstock_flow::machine::{Beginnings, Rerun};
+use penstock_flow::{Timestamp, Value};
+use penstock_store::{Amendment, Record, Start, Status};
+use uuid::Uuid;
+
+use super::catalog::Chosen;
+use super::mending::Prepared;
+use super::starts::queued;
+use super::{Host, StartOptions};
+use crate::core::instance::{Draft, Rules};
+use crate::error::Error;
+use crate::id::InstanceId;
+use crate::insight::marks;
+
+const HISTORY_PAGE: usize = 250;
+
+/// An operation gives each instance's rerun a fixed id, so that it makes no second one after a crash.
+fn id_within(operation: Uuid, original: Uuid) -> Uuid {
+    // The last 62 bits of an id are random, and those before them are its time and its form.
+    Uuid::from_u128(operation.as_u128() ^ (original.as_u128() & ((1 << 62) - 1)))
+}
+
+impl Host {
+    pub(super) async fn rerun(&self, id: Uuid, prepared: &Prepared) -> Result<Uuid, Error> {
+        let missing = || Error::InstanceNotFound(InstanceId(id));
+        let record = self.store.instance(id).await?.ok_or_else(missing)?;
+        if !prepared.command.verb.applies_to(record.status) {
+            return Err(Error::WrongStatus(record.status));
+        } else if self.flows.list(Some(&record.flow)).await?.0.iter().any(|version| version.is_disabled) {
+            return Err(Error::FlowDisabled(record.flow));
+        }
+        let chosen = match prepared.command.options.version {
+            Some(_) => self.target(prepared, &record.flow).await?,
+            None => Chosen {
+                flow: self.flows.by_digest(record.definition).await?,
+                digest: record.definition,
+                catalog: None,
+            },
+        };
+        let from = prepared.command.options.task.as_deref().unwrap_or_default();
+        chosen.flow.check_rerun(from).map_err(Error::InvalidRequest)?;
+
+        let new_id = prepared.operation.map_or_else(|| self.clock.new_id(), |operation| id_within(operation, id));
+        let input = self.store.input(id).await?.ok_or_else(missing)?;
+        let machine = self
+            .machine_of(chosen.flow.clone(), new_id, &input, record.origin.as_deref())
+            .map_err(Error::InvalidRequest)?;
+        let (origin, input) = (machine.origin().for_rerun(id), machine.input().clone());
+        let (beginnings, now) = (self.beginnings(id, input.clone()).await?, self.clock.now());
+        let mut start = self.start_of_rerun(&record, new_id, &chosen, &input, now)?;
+        start.lineage.origin = Some(origin.to_json());
+
+        let mut draft = Draft::new(machine.with_origin(origin), Rules::new(&self.settings, &chosen.flow));
+        let (machine, effects) = draft.parts();
+        effects.history.push(prepared.entry(format!("runs {id} again from `{from}`"), now));
+        let rerun = Rerun { from, input: prepared.input.clone(), context: prepared.context.clone() };
+        machine.begin_at(rerun, &beginnings, now, effects).map_err(Error::InvalidRequest)?;
+        let checkpoint = draft.into_checkpoint(new_id, 0, Status::Pending, now).map_err(Error::InvalidRequest)?;
+        let is_made =
+            self.send_amendment(Amendment::Create { start: start.into(), checkpoint: checkpoint.into() }).await?;
+        is_made.then_some(new_id).ok_or_else(super::catalog::missing)
+    }
+
+    fn start_of_rerun(
+        &self,
+        original: &Record,
+        id: Uuid,
+        chosen: &Chosen,
+        input: &Value,
+        now: Timestamp,
+    ) -> Result<Start, Error> {
+        let options = StartOptions { fairness_key: original.fairness_key.clone(), ..StartOptions::default() };
+        Ok(Start {
+            priority: original.priority,
+            ..queued(id, chosen, input, self.tags(&chosen.flow, input, &options)?, now)
+        })
+    }
+
+    async fn beginnings(&self, id: Uuid, flow_input: Value) -> Result<Beginnings, Error> {
+        let (mut beginnings, mut after) = (Beginnings::new(flow_input), 0);
+        loop {
+            let pieces = self.store.history(id, after, HISTORY_PAGE).await?;
+            let Some(last) = pieces.last() else { return Ok(beginnings) };
+            after = last.0;
+            for (_, piece) in pieces {
+                let read = pace::heavy(piece.len(), || marks::entries_and_bookmarks(&piece));
+                let (entries, bookmarks) =
+                    read.map_err(|error| Error::InvalidRequest(format!("its history is damaged: {error}")))?;
+                beginnings.read(&entries, bookmarks);
+            }
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Skipping a task, changing an instance's data, and running it again.
+
+use penstock::{Command, Engine, Error, Handle, InstanceId, Priority, Query, Status};
+use serde_json::json;
+
+use crate::rig::*;
+
+/// `work` refuses a `step` that is no number.
+const ORDER: &str = "
+- reserve:
+    call: work
+    with: { name: reserve, step: 1, ms: 1 }
+    output: { as: $input }
+    export: { as: '{ rate: 1 }' }
+    metadata: { penstock: { labels: { stage: reserved } } }
+- charge: { call: work, with: { name: charge, step: '${ .cents }', ms: '${ $context.rate }' } }
+- finish: { set: '${ [., $context.rate] }', metadata: { penstock: { labels: { stage: done } } } }";
+
+async fn faulted(engine: &Engine) -> InstanceId {
+    let mut handle = begin(engine, &flow("own", ORDER), json!({ "cents": "many" })).await;
+    assert_eq!(handle.wait().await.unwrap().status, Status::Faulted);
+    handle.id()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_faulted_instance_goes_on_with_another_input_and_context() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let id = faulted(&engine).await;
+    assert_eq!(apply(&engine, id, Command::edit(json!({ "rate": 3 })).reason("a typo")).await.status, Status::Faulted);
+    apply(&engine, id, Command::retry().input(json!({ "cents": 7 })).actor("ops")).await;
+    assert_eq!(output(engine.handle(id)).await, json!([7, 3]));
+    assert_eq!(world.names(), ["reserve", "charge"]);
+    let told = ["library: replaced the context (a typo)", "ops: retried `charge` with a given input ()"];
+    assert_eq!(commands(&engine, id).await, told);
+    let history = engine.history(id, None).await.unwrap().items;
+    let sent = history.iter().filter(|it| it.task.ends_with("charge")).map(|it| it.sent.as_ref().unwrap().to_string());
+    assert!(sent.zip([r#""step":"many""#, r#""step":7"#]).all(|(sent, step)| sent.contains(step)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_skip_ends_a_failed_task_or_a_wait() {
+    for unload in ["persistence.time_to_unload=0s", "persistence.time_to_unload=never"] {
+        let world = World::new();
+        let engine = world.open(&[unload]).await;
+        let id = faulted(&engine).await;
+        apply(&engine, id, Command::skip().output(5)).await;
+        assert_eq!(output(engine.handle(id)).await, json!([5, 1]));
+
+        let handle = begin(&engine, &flow("own", "- hear: { listen: { to: { any: [] } } }"), json!({})).await;
+        world.until(1000).await;
+        let refusal = engine.apply(handle.id(), Command::edit(1)).await.unwrap_err();
+        assert!(matches!(refusal, Error::WrongStatus(Status::Waiting)));
+        apply(&engine, handle.id(), Command::skip().output("heard")).await;
+        assert_eq!((output(handle).await, world.count("ps_subscriptions")), (json!("heard"), 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rerun_is_a_new_linked_instance_that_repeats_nothing_earlier() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    release(&engine, "1.0.0", ORDER).await;
+    let handle: Handle =
+        engine.start("test/own", json!({ "cents": 7 })).key("k").priority(Priority::Low).await.unwrap();
+    let id = handle.id();
+    assert!(matches!(engine.apply(id, Command::rerun("charge")).await, Err(Error::WrongStatus(_))));
+    output(handle).await;
+    release(&engine, "1.1.0", &ORDER.replace("$context.rate] }", "\"new\"] }")).await;
+    crash(engine).await;
+
+    let engine = world.open(&[]).await;
+    let again = apply(&engine, id, Command::rerun("charge")).await;
+    assert_eq!((again.rerun_of, again.key, again.priority), (Some(id), None, Priority::Low));
+    assert_eq!(again.labels["stage"], "reserved");
+    assert_eq!(output(engine.handle(again.id)).await, json!([7, 1]));
+    let fixed = apply(&engine, again.id, Command::rerun("charge").version("1.1.0").input(json!({ "cents": 8 }))).await;
+    assert_eq!(output(engine.handle(fixed.id)).await, json!([8, "new"]));
+    let keys = std::collections::BTreeSet::from_iter(world.calls("charge").into_iter().map(|call| call.key));
+    assert_eq!((world.calls("reserve").len(), keys.len()), (1, 3));
+    assert_eq!(commands(&engine, again.id).await, [format!("library: runs {id} again from `charge` ()")]);
+
+    engine.flows().disable("test/own").await.unwrap();
+    assert!(matches!(engine.apply(id, Command::rerun("charge")).await, Err(Error::FlowDisabled(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_was_cancelled_at_its_first_task_runs_again_from_there() {
+    let world = World::new();
+    let engine = world.open(&["persistence.time_to_unload=0s"]).await;
+    let source = flow("own", "- nap: { wait: PT5S }\ninput: { from: .inner }");
+    let id = begin(&engine, &source, json!({ "inner": 3 })).await.id();
+    world.until(100).await;
+    engine.cancel(id).await.unwrap();
+    engine.handle(id).wait().await.unwrap();
+    assert_eq!(output(engine.handle(apply(&engine, id, Command::rerun("nap")).await.id)).await, json!(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tasks_labels_can_be_searched_for() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let id = faulted(&engine).await;
+    let count = async |stage: &str| {
+        let mut query = Query::default();
+        query.labels = vec![("stage".to_owned(), stage.to_owned())];
+        engine.count(query, None).await.unwrap().count
+    };
+    assert_eq!([count("reserved").await, count("done").await], [1, 0]);
+    apply(&engine, id, Command::skip()).await;
+    output(engine.handle(id)).await;
+    assert_eq!([count("reserved").await, count("done").await], [0, 1]);
+}

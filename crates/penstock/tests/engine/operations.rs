@@ -1,0 +1,124 @@
+//! Counting instances, and commands on all that match a query.
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use penstock::{Command, Engine, GroupBy, InstanceId, Operation, Query, Status};
+use serde_json::json;
+
+use crate::rig::*;
+
+const TASKS: &str = "- approve: { if: .approves, wait: P1D }\n- ship: { wait: P1D }";
+
+fn own() -> Query {
+    let mut query = Query::default();
+    query.flow = Some("test/own".to_owned());
+    query
+}
+
+/// The first so many stand at `approve`, and the others at `ship`.
+async fn waiting(world: &World, engine: &Engine, approving: usize, all: usize) -> Vec<InstanceId> {
+    release(engine, "1.0.0", TASKS).await;
+    let starts = (0..all).map(|at| engine.start("test/own", json!({ "approves": at < approving })).into_future());
+    let handles = try_join_all(starts).await.unwrap();
+    world.until(world.now() + 1000).await;
+    handles.iter().map(|handle| handle.id()).collect()
+}
+
+async fn finished(engine: &Engine, command: Command, query: Query) -> Operation {
+    let id = engine.operations().start(command, query).await.unwrap().id;
+    engine.operations().wait(&id).await.unwrap()
+}
+
+async fn counted(engine: &Engine, query: Query, by: GroupBy) -> String {
+    format!("{:?}", engine.count(query, Some(by)).await.unwrap().groups)
+}
+
+#[tokio::test(start_paused = true)]
+async fn counts_are_grouped_and_filtered_by_time() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let ids = waiting(&world, &engine, 2, 5).await;
+    let late = blip(&engine, "late", 1000).await.unwrap().wait().await.unwrap();
+    world.until(9000).await;
+    engine.cancel(ids[4]).await.unwrap();
+    engine.handle(ids[4]).wait().await.unwrap();
+    assert_eq!(counted(&engine, own(), GroupBy::Task).await, r#"{"approve": 2, "ship": 2}"#);
+    assert_eq!(counted(&engine, own(), GroupBy::Status).await, r#"{"cancelled": 1, "waiting": 4}"#);
+    assert_eq!(counted(&engine, Query::default(), GroupBy::Flow).await, r#"{"test/blip": 1, "test/own": 5}"#);
+    let ended = late.finished_at.unwrap() + Duration::from_secs(1);
+    let cases: [(&dyn Fn(&mut Query), usize); 4] = [
+        (&|it| it.created_after = Some(late.created_at), 1),
+        (&|it| it.created_before = Some(late.created_at), 5),
+        (&|it| it.finished_after = Some(ended), 1),
+        (&|it| it.finished_before = Some(ended), 1),
+    ];
+    for (condition, expected) in cases {
+        let mut query = Query::default();
+        condition(&mut query);
+        let listed = engine.instances(query.clone()).await.unwrap().items.len();
+        assert_eq!((engine.count(query, None).await.unwrap().count, listed), (expected as u64, expected));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dry_run_groups_instances_by_where_they_stand_and_a_real_one_moves_those_that_fit() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    waiting(&world, &engine, 3, 10).await;
+    release(&engine, "1.1.0", &TASKS.replace("- approve:", "- review:")).await;
+    let dry = finished(&engine, Command::migrate().dry_run(), own()).await;
+    let mut groups = Vec::from_iter(dry.groups.iter().map(|it| (it.tasks.join(""), it.count, it.conflicts.len())));
+    groups.sort();
+    assert_eq!(groups, [("approve".to_owned(), 3, 1), ("ship".to_owned(), 7, 0)]);
+    assert_eq!(counted(&engine, own(), GroupBy::Version).await, r#"{"1.0.0": 10}"#);
+
+    assert!(engine.operations().start(Command::migrate().map("aprove", "review"), own()).await.is_err());
+    let first = finished(&engine, Command::migrate(), own()).await;
+    assert_eq!((first.status, first.total, first.done, first.skipped), ("completed", 10, 7, 3));
+    let second = finished(&engine, Command::migrate().map("approve", "review"), own()).await;
+    assert_eq!((second.done, second.skipped), (3, 7));
+    assert_eq!(counted(&engine, own(), GroupBy::Version).await, r#"{"1.1.0": 10}"#);
+    assert_eq!(engine.operations().list().await.unwrap().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_operation_goes_on_after_a_crash_and_does_nothing_twice() {
+    const ALL: usize = 500;
+    for command in [Command::skip(), Command::rerun("ship")] {
+        let (world, is_rerun) = (World::new(), command.name() == "rerun");
+        let engine = world.open(&["persistence.time_to_unload=0s"]).await;
+        waiting(&world, &engine, if is_rerun { 0 } else { ALL }, ALL).await;
+        if is_rerun {
+            finished(&engine, Command::cancel(), own()).await;
+            world.until(5000).await;
+        }
+        let pieces = world.count("ps_history");
+        let id = engine.operations().start(command, own()).await.unwrap().id;
+        while world.count("ps_history") == pieces {
+            tokio::task::yield_now().await;
+        }
+        crash(engine).await;
+        assert_eq!(world.count("ps_operations WHERE finished_at IS NULL"), 1);
+
+        let engine = world.open(&[]).await;
+        world.until(60_000).await;
+        let operation = engine.operations().get(&id).await.unwrap();
+        assert_eq!((operation.status, operation.done, operation.skipped), ("completed", ALL as u64, 0));
+        assert_eq!(counted(&engine, own(), GroupBy::Task).await, format!(r#"{{"ship": {ALL}}}"#));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stopped_operation_tells_what_it_did_and_does_no_more() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    waiting(&world, &engine, 0, 1500).await;
+    let id = engine.operations().start(Command::suspend(), own()).await.unwrap().id;
+    let stopped = engine.operations().stop(&id).await.unwrap();
+    world.until(60_000).await;
+    let mut suspended = own();
+    suspended.status = Some(Status::Suspended);
+    assert!(stopped.status == "stopped" && stopped.done < 1500, "{stopped:?}");
+    assert_eq!(engine.count(suspended, None).await.unwrap().count, stopped.done);
+}
