@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::history::{Entry, Outcome};
 use super::place::{Place, Step};
 use super::{Machine, Turn};
-use crate::definition::model::{Name, Task};
-use crate::definition::names::task_name;
+use crate::definition::model::{Flow, Name, Task};
+use crate::definition::names::{every_task, task_name};
 use crate::expr::value::Value;
 
 /// A smaller value is stored whole. A task that runs again and again keeps no larger one that has changed.
@@ -239,11 +239,13 @@ impl Beginnings {
     }
 
     /// Of the task with these names. In another version it may have been inside other tasks, so the one with its own
-    /// name does as well, if there is only one.
-    pub(super) fn of(&self, names: &str, calls: usize) -> Option<&Beginning> {
+    /// name does as well, unless any of these versions has several of that name.
+    pub(super) fn of(&self, names: &str, calls: usize, versions: [&Flow; 2]) -> Option<&Beginning> {
         let own = |names: &str| names.rsplit('/').next().map(str::to_owned);
         let mut alike = self.by_task.iter().filter(|(task, _)| task.1 == calls && own(&task.0) == own(names));
-        let only = alike.next().filter(|_| alike.next().is_none()).map(|found| found.1);
+        let has_namesakes = |flow| every_task(flow).iter().filter(|task| own(&task.name) == own(names)).count() > 1;
+        let is_unique = !versions.into_iter().any(has_namesakes);
+        let only = alike.next().filter(|_| is_unique && alike.next().is_none()).map(|found| found.1);
         self.by_task.get(&(names.to_owned(), calls)).or(only)
     }
 }

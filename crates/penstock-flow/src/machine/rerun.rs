@@ -15,6 +15,8 @@ use crate::time::Timestamp;
 /// Where to begin, and the data that takes the place of the earlier instance's.
 pub struct Rerun<'a> {
     pub from: &'a str,
+    /// The version in which the earlier instance ended.
+    pub earlier: &'a Flow,
     pub input: Option<Value>,
     pub context: Option<Value>,
 }
@@ -108,6 +110,7 @@ impl Flow {
 /// What a rerun has for the tasks on its way.
 struct Known<'a> {
     beginnings: &'a Beginnings,
+    versions: [&'a Flow; 2],
     /// Of the task at which it begins.
     input: Value,
     /// Of the handlers that it has yet to enter, the outermost last.
@@ -118,14 +121,14 @@ impl Machine {
     /// For a machine that has had no turn. The effects have what tasks had done to the labels by then.
     pub fn begin_at(
         &mut self,
-        Rerun { from, input, context }: Rerun<'_>,
+        Rerun { from, earlier, input, context }: Rerun<'_>,
         beginnings: &Beginnings,
         now: Timestamp,
         effects: &mut Effects,
     ) -> Result<(), String> {
         let flow = self.flow.clone();
-        let way = way_to(&flow, from)?;
-        let began = way.last().and_then(|stop| beginnings.of(&stop.names, stop.calls));
+        let (way, versions) = (way_to(&flow, from)?, [earlier, &flow]);
+        let began = way.last().and_then(|stop| beginnings.of(&stop.names, stop.calls, versions));
         let lacking = |what: &str| match began {
             Some(_) => format!("the history does not have the {what} that `{from}` began with, so it must be given"),
             None => format!("the history does not show that `{from}` began, so its input and context must be given"),
@@ -137,7 +140,7 @@ impl Machine {
         self.in_turn(now, effects, |turn, root| {
             labels.iter().for_each(|(name, value)| turn.set_label(name, value.clone()));
             let mut begun = turn.begin_flow(turn.flow_input).map_err(|fault| fault.to_string())?;
-            let mut known = Known { beginnings, input, errors };
+            let mut known = Known { beginnings, versions, input, errors };
             begun.cursor = turn.enter_list(&flow.tasks, &way, &mut known, &Place::ROOT)?;
             *root = Some(begun);
             Ok(())
@@ -163,7 +166,7 @@ impl Turn<'_> {
     fn enter_way(&mut self, way: &[Stop<'_>], known: &mut Known<'_>, place: &Place<'_>) -> Result<Slot, String> {
         let [Stop { task, names, calls, .. }, next, ..] = way else { return Ok(Slot::new(known.input.clone())) };
         let place = place.inside(Step::Task { name: &task.name, visit: 0 });
-        let own_input = known.beginnings.of(names, *calls).and_then(|began| began.input.clone());
+        let own_input = known.beginnings.of(names, *calls, known.versions).and_then(|began| began.input.clone());
         let (is_own, input) = (own_input.is_some(), own_input.unwrap_or_else(|| known.input.clone()));
         self.bookmark(task, &input, &place);
         let failed = |fault| format!("`{names}` cannot begin: {fault}");

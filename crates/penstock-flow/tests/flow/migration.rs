@@ -234,3 +234,34 @@ fn two_versions_alone_tell_where_an_instance_could_not_move() {
     assert!(check_map(&map("pase", "rest"), &[&old], &new).unwrap_err().contains("`pause`"));
     assert!(check_map(&map("pause", "pause"), &[&old], &new).unwrap_err().contains("no task of version"));
 }
+
+#[test]
+fn an_instance_that_has_done_nothing_leaves_nothing_out() {
+    let mut run = Run::new(PAY, "{}");
+    run.advance(None, 0);
+    run.migrate("- audit: {call: act, with: {n: 7}}\n- hold: {call: act, with: {n: 8}}", "").unwrap();
+    run.finish().unwrap();
+    assert_eq!(run.numbers(), json("[7, 8]"));
+}
+
+#[test]
+fn a_wrapper_that_has_not_begun_stands_for_its_first_task() {
+    let mut run = Run::new("- mark: {set: 1}\n- steps: {do: [first: {call: act, with: {n: 1}}]}", "{}");
+    run.advance(None, 1);
+    run.migrate(
+        "- first: {call: act, with: {n: 1}}\n- later: {do: [steps: {do: [last: {call: act, with: {n: 2}}]}]}",
+        "",
+    )
+    .unwrap();
+    run.finish().unwrap();
+    assert_eq!(run.numbers(), json("[1, 2]"));
+}
+
+#[test]
+fn among_namesakes_the_one_that_was_not_edited_is_taken() {
+    let [first, second] = [1, 2].map(|n| format!("post: {{call: act, with: {{n: {n}, takes: 100}}}}"));
+    let mut run = at_millis(&format!("- guard: {{do: [{first}]}}\n- other: {{do: [{second}]}}"), 50);
+    run.migrate(&format!("- {first}\n- other: {{do: [guard: {{do: [{second}]}}]}}"), "").unwrap();
+    run.finish().unwrap();
+    assert_eq!(run.numbers(), json("[1, 2]"));
+}

@@ -30,15 +30,16 @@ fn ended(body: &str, input: &str) -> Run {
     run
 }
 
-fn rerun(old: &Run, body: &str, rerun: Rerun<'_>) -> Result<Run, String> {
+fn corrected(old: &Run, body: &str, from: &str, [input, context]: [Option<Value>; 2]) -> Result<Run, String> {
     let mut new = Run::of(Arc::new(flow(body)), Uuid::from_u128(8), old.machine.input().clone());
+    let rerun = Rerun { from, earlier: old.machine.flow(), input, context };
     new.machine.begin_at(rerun, &old.beginnings, at(0), &mut Effects::default())?;
     new.reload();
     Ok(new)
 }
 
-fn from(from: &str) -> Rerun<'_> {
-    Rerun { from, input: None, context: None }
+fn rerun(old: &Run, body: &str, from: &str) -> Result<Run, String> {
+    corrected(old, body, from, [None, None])
 }
 
 #[test]
@@ -55,7 +56,7 @@ fn from_any_task_it_does_just_what_was_left_and_under_new_keys() {
         ("rows", "[]"),
     ];
     for (task, numbers) in left {
-        let mut new = rerun(&old, ORDER, from(task)).unwrap();
+        let mut new = rerun(&old, ORDER, task).unwrap();
         assert_eq!(new.finish(), Ok(json(r#"[{"held": 1, "told": 410}, {"n": 1}]"#)), "{task}");
         assert_eq!(new.numbers(), json(numbers), "{task}");
         assert!(new.keys().iter().all(|key| !old.keys().contains(key)));
@@ -66,7 +67,7 @@ fn from_any_task_it_does_just_what_was_left_and_under_new_keys() {
 fn it_takes_corrected_data_and_another_version() {
     let (old, body) = (ended(ORDER, r#"{"n": 1}"#), ORDER.replace(".n + 1)} }", ".n + 2)} }"));
     let (input, context) = (Some(json(r#"{"n": 5}"#)), Some(json(r#"{"held": 0}"#)));
-    let mut new = rerun(&old, &body, Rerun { from: "tell", input, context }).unwrap();
+    let mut new = corrected(&old, &body, "tell", [input, context]).unwrap();
     assert_eq!(new.finish(), Ok(json(r#"[{"held": 0, "told": 7}, {"n": 1}]"#)));
 }
 
@@ -74,7 +75,7 @@ fn it_takes_corrected_data_and_another_version() {
 fn a_task_that_it_cannot_begin_at_is_refused_with_the_reason() {
     let (old, added) = (ended(ORDER, r#"{"n": 1}"#), format!("{ORDER}\n      - last: {{set: 1}}"));
     for (task, words) in [("post", "inside a loop"), ("chrage", "`charge`"), ("last", "must be given")] {
-        let refusal = rerun(&old, &added, from(task)).err().unwrap();
+        let refusal = rerun(&old, &added, task).err().unwrap();
         assert!(refusal.contains(words), "{refusal}");
     }
 }
@@ -86,5 +87,16 @@ fn large_data_that_passes_through_many_tasks_is_kept_once() {
     let mut old = Run::new(&body, "null");
     let output: Value = old.finish().unwrap();
     assert!(old.bookmarked < output.to_json().len() * 3 / 2, "{} bytes", old.bookmarked);
-    assert_eq!(rerun(&old, &body, from("t17")).unwrap().finish(), Ok(output));
+    assert_eq!(rerun(&old, &body, "t17").unwrap().finish(), Ok(output));
+}
+
+#[test]
+fn a_task_that_was_wrapped_has_its_data_and_a_namesake_does_not() {
+    let jam = "jam: {raise: {error: {type: 'urn:jam', status: 409}}}";
+    let body = format!("- first: {{do: [mark: {{set: [1]}}, mail: {{set: [2]}}, {jam}]}}\n- mail: {{set: '${{ . }}'}}");
+    let mut old = Run::new(&body, "null");
+    old.finish().unwrap_err();
+    assert!(rerun(&old, &body, "mail").err().unwrap().contains("does not show that `mail` began"));
+    let mut new = rerun(&old, "- around: {do: [jam: {set: '${ . }'}]}", "jam").unwrap();
+    assert_eq!(new.finish(), Ok(json("[2]")));
 }

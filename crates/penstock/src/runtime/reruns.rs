@@ -32,13 +32,10 @@ impl Host {
         } else if self.flows.list(Some(&record.flow)).await?.0.iter().any(|version| version.is_disabled) {
             return Err(Error::FlowDisabled(record.flow));
         }
+        let earlier = self.flows.by_digest(record.definition).await?;
         let chosen = match prepared.command.options.version {
             Some(_) => self.target(prepared, &record.flow).await?,
-            None => Chosen {
-                flow: self.flows.by_digest(record.definition).await?,
-                digest: record.definition,
-                catalog: None,
-            },
+            None => Chosen { flow: earlier.clone(), digest: record.definition, catalog: None },
         };
         let from = prepared.command.options.task.as_deref().unwrap_or_default();
         chosen.flow.check_rerun(from).map_err(Error::InvalidRequest)?;
@@ -56,7 +53,7 @@ impl Host {
         let mut draft = Draft::new(machine.with_origin(origin), Rules::new(&self.settings, &chosen.flow));
         let (machine, effects) = draft.parts();
         effects.history.push(prepared.entry(format!("runs {id} again from `{from}`"), now));
-        let rerun = Rerun { from, input: prepared.input.clone(), context: prepared.context.clone() };
+        let rerun = Rerun { from, earlier: &earlier, input: prepared.input.clone(), context: prepared.context.clone() };
         machine.begin_at(rerun, &beginnings, now, effects).map_err(Error::InvalidRequest)?;
         let checkpoint = draft.into_checkpoint(new_id, 0, Status::Pending, now).map_err(Error::InvalidRequest)?;
         let is_made =

@@ -99,6 +99,16 @@ pub(super) fn fits(old: &Task, new: &Task) -> bool {
     }
 }
 
+/// Tells among tasks of one name which is the likeliest. An earlier field outweighs the later ones.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Likeness {
+    fits: bool,
+    is_in_place: bool,
+    is_unedited: bool,
+    kept_wrappers: usize,
+    changed_wrappers: Reverse<usize>,
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Match<'r, 'f> {
     pub target: &'r Located<'f>,
@@ -149,15 +159,21 @@ impl<'f> Versions<'f> {
         self.renamed(old).map_or(old.name == new.name, |name| new.is_named(name))
     }
 
-    /// Tells among tasks of one name which is the likeliest.
-    fn score(&self, old: &Located<'_>, new: &Located<'_>) -> (bool, usize, Reverse<usize>) {
+    fn score(&self, old: &Located<'_>, new: &Located<'_>) -> Likeness {
         let (mut kept, mut rest) = (0, &new.wrappers[..]);
         for wrapper in &old.wrappers {
             if let Some(at) = rest.iter().position(|other| self.is_same_name(wrapper, other)) {
                 (kept, rest) = (kept + 1, &rest[at + 1..]);
             }
         }
-        (fits(old.task, new.task), kept, Reverse(old.wrappers.len() + new.wrappers.len() - 2 * kept))
+        let changed_wrappers = old.wrappers.len() + new.wrappers.len() - 2 * kept;
+        Likeness {
+            fits: fits(old.task, new.task),
+            is_in_place: changed_wrappers == 0,
+            is_unedited: changed_wrappers > 0 && old.task.definition == new.task.definition,
+            kept_wrappers: kept,
+            changed_wrappers: Reverse(changed_wrappers),
+        }
     }
 
     pub(super) fn find<'r>(
@@ -204,6 +220,23 @@ impl<'f> Versions<'f> {
             .filter(|it| it.wrappers.iter().any(|it| std::ptr::eq(*it, target.task)) && wrapped(it.task).is_none());
         let only = inside.next().filter(|only| inside.next().is_none() && fits(old.task, only.task));
         Ok(Match { target: only.filter(|_| !is_jump).unwrap_or(target), is_jump })
+    }
+
+    /// For a task that has not begun. A wrapper that only leads to its first task, and that is gone or has changed its
+    /// place, stands for that task.
+    pub(super) fn next_to_begin<'r>(
+        &self,
+        old: &'r Located<'f>,
+        olds: &'r [Located<'f>],
+        news: &[Located<'f>],
+    ) -> &'r Located<'f> {
+        let only_leads =
+            old.task.condition.is_none() && old.task.input.transform.is_none() && !self.is_mapped(old.task);
+        let stays = || self.find(old, olds, news).is_ok_and(|found| self.score(old, found.target).is_in_place);
+        let first = wrapped(old.task).filter(|_| only_leads && !stays()).and_then(|it| it.by_name.values().next());
+        let first = first.and_then(|first| olds.iter().find(|it| std::ptr::eq(it.task, first)));
+        let inner = first.map(|first| self.next_to_begin(first, olds, news));
+        inner.filter(|inner| self.find(inner, olds, news).is_ok()).unwrap_or(old)
     }
 
     fn missing(&self, old: &Task, olds: &[Located<'_>], news: &[Located<'_>]) -> Conflict {

@@ -21,7 +21,7 @@ use super::aliases::{Aliases, Trail};
 use super::keys::Keys;
 use super::place::Place;
 use super::scope::Scope;
-use super::state::Root;
+use super::state::{Cursor, Root};
 use super::{Effects, Machine, Turn};
 use crate::definition::model::Flow;
 use crate::time::Timestamp;
@@ -54,7 +54,14 @@ impl Migration<'_, '_> {
             Err(fault) => self.conflicts.push(frames::unworkable("timeout", &new.version, &fault)),
         }
         let old_path = self.old_keys().trail(&Place::ROOT);
-        self.list(&old.tasks, &new.tasks, &mut root.cursor, Places { old: &old_path, new: &Place::ROOT });
+        let Cursor { task, slot, visits } = &root.cursor;
+        let first = old.tasks.by_name.values().next().filter(|first| task.as_ref() == Some(&first.name));
+        if first.is_some_and(|first| !self.versions.is_mapped(first)) && slot.frame.is_none() && visits.is_empty() {
+            // It has done nothing yet, as when it waits for its flow's limit, so it leaves out nothing of the new version.
+            root.cursor = Cursor::start(&new.tasks, slot.input.clone());
+        } else {
+            self.list(&old.tasks, &new.tasks, &mut root.cursor, Places { old: &old_path, new: &Place::ROOT });
+        }
         let is_acting = root.cursor.slot.has_action_in_flight();
         self.permit(&mut root.permit, &new.limit, false, is_acting);
     }

@@ -147,6 +147,7 @@ impl<'m> Migration<'m, '_> {
         let levels = levels(first);
         let (standing, wrappers) = levels.split_last()?;
         let old = olds.iter().find(|old| std::ptr::eq(old.task, standing.task))?;
+        let old = if standing.slot.frame.is_none() { self.versions.next_to_begin(old, olds, news) } else { old };
         let found = self.versions.find(old, olds, news).map_err(|conflict| self.conflicts.push(conflict)).ok()?;
         let (kept, old_position) =
             (self.kept_wrappers(wrappers, found.target), levels.iter().map(Position::of).collect());
