@@ -12,13 +12,16 @@ export interface Instance {
   status: Status; priority: Level; host: string | null; waiting_for: Wait[]; preemptions: number;
   output: unknown; error: Fault | null; cancelling: boolean; suspending: boolean;
   created_at: string; started_at: string | null; finished_at: string | null;
-  parent: string | null; fairness_key: string | null; labels: Record<string, string>;
+  parent: string | null; rerun_of: string | null; migrating_to: string | null; fairness_key: string | null; labels: Record<string, string>;
 }
 export interface Instances { instances: Instance[]; next_cursor: string | null }
+
+export interface Operation { id: string; status: string; done: number; skipped: number; finished_at: string | null }
 
 export interface Entry {
   task: string; kind: string; status: string; output?: unknown; output_omitted?: boolean; error: Fault | null;
   retry_at: string | null; started_at: string; finished_at: string;
+  sent?: unknown; actor?: string; reason?: string; detail?: string;
 }
 export interface History { history: Entry[]; next_cursor: string | null }
 export interface Span { kind: string; from: string; to: string | null }

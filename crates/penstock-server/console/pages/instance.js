@@ -46,6 +46,8 @@ const details = (it) =>
     ['Preemptions', number(it.preemptions)],
     ['Host', it.host ?? h('span.faint', {}, 'Not loaded')],
     ['Parent', it.parent && instanceLink(it.parent)],
+    ['Rerun of', it.rerun_of && instanceLink(it.rerun_of)],
+    ['Moving to', it.migrating_to],
     ['Fairness key', it.fairness_key],
     ['Labels', Object.keys(it.labels).length > 0 && labels(it.labels)],
   ]));
@@ -54,7 +56,7 @@ const details = (it) =>
 export function instancePage(id) {
   const path = `instances/${encodeURIComponent(id)}`;
   const getInput = seldom(() => get(`${path}/input`).then(json), Infinity);
-  /** @type {Definition | undefined} */
+  /** @type {{ digest: string, definition: Definition } | undefined} A migration changes the digest. */
   let known;
   let read = { history: /** @type {Entry[]} */ ([]), cursor: '', isWhole: false };
   let rows = ROWS_AT_ONCE;
@@ -83,13 +85,13 @@ export function instancePage(id) {
       const instance = await get(path);
       /** @type {[Definition, Explanation, Timeline]} */
       const [definition, explanation, { spans, truncated }] = await Promise.all([
-        known ?? get(`definitions/${instance.digest}`),
+        known?.digest === instance.digest ? known.definition : get(`definitions/${instance.digest}`),
         get(`${path}/explanation`),
         get(`${path}/timeline`),
       ]);
       const [{ history, isWhole }, input] = await Promise.all([getHistory(), getInput()]);
       const { key, flow, version, status } = instance;
-      known = definition;
+      known = { digest: instance.digest, definition };
       return () => {
         const skipped = Math.max(0, history.length - rows);
         const more = isWhole

@@ -6,7 +6,7 @@ import { h } from '../dom.js';
 import { count, duration, faultText, relative, taskName } from '../format.js';
 import { isAtRows, live, seldom } from '../live.js';
 import { command, empty, heading, instanceLink, labels, level, nothing, pager, statusBadge, time } from '../parts/basics.js';
-import { askForPriority, askToCancel, giveToAll, matching, RESUME, RETRY, SUSPEND } from '../parts/commands.js';
+import { askForPriority, askToCancel, giveToAll, giveToMatching, RESUME, RETRY, SUSPEND } from '../parts/commands.js';
 import { ask } from '../parts/dialog.js';
 import { filters } from '../parts/filters.js';
 import { href, refined } from '../place.js';
@@ -68,11 +68,12 @@ export function instancesPage(query) {
     const [targets, isAll] = [[...selected.values()], wantsAll];
     const give = (/** @type {Order} */ order) => {
       choose(targets, false);
-      giveToAll(order, isAll ? matching(query) : targets);
+      if (isAll) giveToMatching(order, query);
+      else giveToAll(order, targets);
     };
     /** @param {string} verb @param {Order} order */
     const button = (verb, order) => {
-      const body = h('p', {}, 'This goes through every page of the list. Keep this tab open until it is done.');
+      const body = h('p', {}, 'This is for every page of the list. It goes on if you close this tab.');
       const confirm = () => ask({ title: `${verb} ${whom}?`, body, verb, use: () => give(order) });
       const disabled = !isAll && !targets.some((it) => order.fits.includes(it.status));
       return command('run', verb, isAll ? confirm : () => give(order), { disabled });

@@ -8,20 +8,23 @@ import { refresh } from '../live.js';
 import { LEVELS } from './basics.js';
 import { ask, field, option, tell } from './dialog.js';
 /** @import { Query } from '../place.js' */
-/** @import { Instance, Instances, Status } from '../wire.js' */
+/** @import { Instance, Operation, Status } from '../wire.js' */
 
-/** @typedef {{ done: string, fits: Status[], send: (id: string) => Promise<unknown> }} Order */
+/** @typedef {{ done: string, fits: Status[], operation: Record<string, unknown>, send: (id: string) => Promise<unknown> }} Order */
 
 /** Fewer than a browser's connections to one host, so that the page can still refresh. */
 const AT_ONCE = 4;
 /** @type {Status[]} */
 export const UNDER_WAY = ['pending', 'running', 'waiting', 'suspended'];
 
-/** @param {string} done @param {Status[]} fits @param {string} verb @returns {Order} */
-const order = (done, fits, verb) => ({ done, fits, send: (id) => send('POST', `instances/${id}/${verb}`) });
+/** @param {string} done @param {Status[]} fits @param {string} command @param {Record<string, boolean>} flags @returns {Order} */
+function order(done, fits, command, flags = {}) {
+  const query = Object.entries(flags).map(([name, value]) => `?${name}=${value}`).join('');
+  return { done, fits, operation: { command, ...flags }, send: (id) => send('POST', `instances/${id}/${command}${query}`) };
+}
 
 export const RETRY = order('retried', ['faulted'], 'retry');
-export const RETRY_NOW = order('retried', ['waiting', 'running'], 'retry?now=true');
+export const RETRY_NOW = order('retried', ['waiting', 'running'], 'retry', { now: true });
 export const SUSPEND = order('suspended', ['pending', 'running', 'waiting'], 'suspend');
 export const RESUME = order('resumed', ['suspended'], 'resume');
 
@@ -35,7 +38,7 @@ export const askToCancel = (whom, give) =>
     ],
     verb: `Cancel ${whom}`,
     isGrave: true,
-    use: ({ force }) => void give(order('cancelled', [...UNDER_WAY, 'faulted'], `cancel?force=${Boolean(force)}`)),
+    use: ({ force }) => void give(order('cancelled', [...UNDER_WAY, 'faulted'], 'cancel', { force: Boolean(force) })),
   });
 
 /** @param {string} whom @param {(order: Order) => unknown} give */
@@ -48,28 +51,46 @@ export const askForPriority = (whom, give) =>
       void give({
         done: `moved to ${priority}`,
         fits: [...UNDER_WAY, 'faulted'],
+        operation: { command: 'priority', priority },
         send: (id) => send('PATCH', `instances/${id}`, JSON.stringify({ priority })),
       }),
   });
 
-/** @param {Query} filter @returns {AsyncGenerator<Instance>} */
-export async function* matching(filter) {
-  for (let cursor = /** @type {string | null} */ (''); cursor !== null; ) {
-    /** @type {Instances} */
-    const page = await get('instances', { ...filter, limit: '500', cursor });
-    yield* page.instances;
-    cursor = page.next_cursor;
+/** @param {Order} it @param {number} done @param {number} skipped */
+const counts = (it, done, skipped) => `${count(done, 'instance')} ${it.done}${skipped ? `, and ${number(skipped)} skipped for their status` : ''}.`;
+
+/** @param {string} text @param {() => unknown} onclick */
+const tellWithStop = (text, onclick) => tell([text, ' ', h('button.link', { onclick }, 'Stop')]);
+
+/** The server carries it out, so it goes on when the tab is closed. @param {Order} it @param {Query} query */
+export async function giveToMatching(it, query) {
+  const given = Object.entries(query).filter(([name, value]) => value && name !== 'cursor' && name !== 'limit');
+  const labels = given.filter(([name]) => name.startsWith('label.')).map(([name, value]) => [name.slice('label.'.length), value]);
+  const others = Object.fromEntries(given.filter(([name]) => !name.startsWith('label.')));
+  // The server refuses a filter with no condition, and this one holds for all that exist.
+  const filter = { created_before: '0s', ...others, suspending: others.suspending === 'true', labels: Object.fromEntries(labels) };
+  try {
+    /** @type {Operation} */
+    let operation = await send('POST', 'operations', JSON.stringify({ ...it.operation, filter }));
+    const path = `operations/${operation.id}`;
+    while (!(operation = await get(path, { wait: '500ms' })).finished_at) {
+      tellWithStop(counts(it, operation.done, operation.skipped), () => send('DELETE', path).catch((error) => tell(message(error), true)));
+    }
+    tell(`${operation.status === 'stopped' ? 'Stopped. ' : ''}${counts(it, operation.done, operation.skipped)}`);
+  } catch (error) {
+    tell(`${capital(message(error))}.`, true);
   }
+  await refresh();
 }
 
-/** Stops at the first failure that is not about one instance's status. @param {Order} it @param {AsyncIterable<Instance> | Instance[]} all */
+/** Stops at the first failure that is not about one instance's status. @param {Order} it @param {Instance[]} all */
 export async function giveToAll(it, all) {
-  const line = Array.isArray(all) ? all.values() : all;
+  const line = all.values();
   let [done, skipped, failure, isStopped] = [0, 0, '', false];
-  const sum = () => `${count(done, 'instance')} ${it.done}${skipped ? `, and ${number(skipped)} skipped for their status` : ''}.`;
-  const progress = setInterval(() => tell([sum(), ' ', h('button.link', { onclick: () => (isStopped = true) }, 'Stop')]), 500);
+  const sum = () => counts(it, done, skipped);
+  const progress = setInterval(() => tellWithStop(sum(), () => (isStopped = true)), 500);
   const work = async () => {
-    for await (const { id, status } of line) {
+    for (const { id, status } of line) {
       if (isStopped || failure) break;
       try {
         const fits = it.fits.includes(status);

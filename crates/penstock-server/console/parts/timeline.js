@@ -31,9 +31,13 @@ const particulars = (entry) =>
       ['Status', badge(entry.status)],
       [entry.finished_at ? 'Began' : 'Last progress', exact(entry.started_at)],
       ['Next attempt', entry.retry_at && exact(entry.retry_at)],
-      ['Task', h('code', {}, entry.task)],
+      ['Task', entry.task && h('code', {}, entry.task)],
+      ['Command', entry.detail],
+      ['By', entry.actor],
+      ['Reason', entry.reason],
     ], 'pairs'),
     entry.error && fault(entry.error),
+    entry.sent !== undefined && [h('p.faint', {}, 'It sent:'), json(entry.sent), entry.output != null && h('p.faint', {}, 'Its output:')],
     entry.output_omitted
       ? h('p.faint', {}, 'The history does not keep this output: it is large, or that of a subtask.')
       : entry.output !== null && json(entry.output));
@@ -66,7 +70,9 @@ export function timeline(instance, spans, history, skipped) {
       h('summary.lane', {},
         h('span.what', { style: { paddingLeft: `${12 * Math.min(depth(entry.task), 5)}px` } },
           h('span.dot', { class: entry.status }),
-          h('span.clip', {}, taskName(entry.task), ' ', h('span.faint', {}, entry.status === 'completed' ? entry.kind : entry.status))),
+          entry.actor
+            ? h('span.clip', {}, capital(entry.kind), ' ', h('span.faint', {}, `by ${entry.actor}`))
+            : h('span.clip', {}, taskName(entry.task), ' ', h('span.faint', {}, entry.status === 'completed' ? entry.kind : entry.status))),
         h('span.track', {},
           bar(entry.status, entry.started_at, entry.finished_at),
           entry.retry_at && bar('pause', entry.finished_at, entry.retry_at)),
