@@ -19,7 +19,10 @@ pub(crate) fn explain(it: &Situation) -> Explanation {
     let (instance, mut reasons) = (&it.instance, Vec::new());
     let whole = |kind: &str, text: &str| Reason { kind: kind.into(), text: text.into(), ..Reason::default() };
     let can_move = matches!(instance.status, Status::Running | Status::Waiting);
-    let tasks = it.activities.iter().filter(|activity| can_move && activity.awaited != Awaited::Raise);
+    let tasks = it
+        .activities
+        .iter()
+        .filter(|activity| can_move && !matches!(activity.awaited, Awaited::Raise | Awaited::Failure));
     match instance.status {
         Status::Completed => return Explanation { summary: "It has completed.".into(), reasons },
         Status::Cancelled => return Explanation { summary: "It was cancelled.".into(), reasons },
@@ -186,6 +189,7 @@ fn at_task(it: &Situation, activity: &Activity) -> Reason {
             ("event", format!("{name} waits for {}.", String::from_iter(events)))
         }
         Awaited::Raise => ("faulted", format!("{name} has raised an error.")),
+        Awaited::Failure => ("faulted", format!("{name} has failed.")),
         Awaited::Child(id) => {
             reason.child = Some(id.to_string());
             ("child", format!("{name} waits for its child {id}."))

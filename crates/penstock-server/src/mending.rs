@@ -3,7 +3,7 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use penstock::{Command, Error, InstanceId, Role};
+use penstock::{Command, Error, InstanceId, Role, Status};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -70,7 +70,17 @@ pub(crate) fn command(caller: &Caller, mut it: NewOperation) -> Result<Command> 
 
 async fn apply(app: &App, caller: &Caller, id: InstanceId, name: &str, fields: NewOperation) -> Result<Json<Instance>> {
     let command = command(caller, NewOperation { command: name.to_owned(), ..fields })?;
-    Ok(Json(app.engine.apply(id, command).await?.ok_or(Error::InstanceNotFound(id))?.into()))
+    let applied = app.engine.apply(id, command).await.map_err(|error| {
+        let hint = match (&error, name) {
+            (Error::WrongStatus(status), "edit" | "skip") if !status.has_ended() => "; suspend it first",
+            (Error::WrongStatus(_), "rerun") => "; cancel it first, or wait until it has ended",
+            (Error::WrongStatus(Status::Completed | Status::Cancelled), _) => "; `rerun` runs it again from a task",
+            _ => "",
+        };
+        let problem = Problem::from(error);
+        Problem { detail: format!("{}{hint}", problem.detail), ..problem }
+    });
+    Ok(Json(applied?.ok_or(Error::InstanceNotFound(id))?.into()))
 }
 
 /// Continues a faulted instance at the task that failed.
@@ -144,8 +154,8 @@ pub(crate) async fn rerun(
     Extension(caller): Extension<Caller>,
     Id(id): Id,
     _: NoQuery,
-    Body(Rerun { from, version, input, context, reason }): Body<Rerun>,
+    Body(Rerun { from, version, map, input, context, reason }): Body<Rerun>,
 ) -> Result<(StatusCode, Json<Instance>)> {
-    let fields = NewOperation { from: Some(from), version, input, context, reason, ..Default::default() };
+    let fields = NewOperation { from: Some(from), version, map, input, context, reason, ..Default::default() };
     Ok((StatusCode::CREATED, apply(&app, &caller, id, "rerun", fields).await?))
 }

@@ -116,7 +116,7 @@ pub struct Retry {
 pub struct Migrate {
     #[command(flatten)]
     pub selection: Selection,
-    /// The version to move to [default: the promoted one]
+    /// The version to move to [default: the promoted one]. With ids, --version means the same
     #[arg(long, value_name = "VERSION", value_parser = not_empty)]
     pub to: Option<String>,
     /// A task's old name and its new one; it can be given several times
@@ -161,6 +161,9 @@ pub struct Rerun {
     /// The version to run [default: the instance's own]. With ids, --version means the same
     #[arg(long, value_name = "VERSION", value_parser = not_empty)]
     pub to: Option<String>,
+    /// A task's old name and its new one; it can be given several times
+    #[arg(long, value_name = "OLD=NEW", value_parser = renaming)]
+    pub map: Vec<(String, String)>,
     /// In place of the task's input: JSON, or @FILE, or - for stdin
     #[arg(long, allow_negative_numbers = true)]
     pub input: Option<String>,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::control::Request;
-use crate::args::{Edit, Migrate, Rerun, Retry, Skip};
+use crate::args::{Edit, Migrate, Rerun, Retry, Selection, Skip};
 use crate::failure::{Failure, Result};
 use crate::files;
 
@@ -17,6 +17,11 @@ fn map(pairs: Vec<(String, String)>) -> Result<Option<BTreeMap<String, String>>>
     Ok(Some(map).filter(|map| !map.is_empty()))
 }
 
+/// Beside ids, `--version` can be no filter.
+fn target(selection: &mut Selection, to: Option<String>) -> Option<String> {
+    to.or_else(|| selection.filter.version.take_if(|_| !selection.ids.is_empty()))
+}
+
 pub fn retry(Retry { mut selection, now, to, map: pairs, input, why }: Retry) -> Result<Request> {
     let (has_ids, filter) = (!selection.ids.is_empty(), &mut selection.filter);
     // In a filter that does not name a version in another way, `--version` selects instances, as it does for every command.
@@ -28,7 +33,8 @@ pub fn retry(Retry { mut selection, now, to, map: pairs, input, why }: Retry) ->
     Ok(request.with("input", files::input("input", input.as_deref())?).with("task", task).with("reason", why.reason))
 }
 
-pub fn migrate(Migrate { selection, to, map: pairs, dry_run, why }: Migrate) -> Result<Request> {
+pub fn migrate(Migrate { mut selection, to, map: pairs, dry_run, why }: Migrate) -> Result<Request> {
+    let to = target(&mut selection, to);
     let request = Request::new("migrate", selection).with("version", to).with("map", map(pairs)?);
     Ok(request.with_flag("dry_run", dry_run).with("reason", why.reason))
 }
@@ -47,9 +53,10 @@ pub fn edit(Edit { selection, context, why }: Edit) -> Result<Request> {
         .with("reason", why.reason))
 }
 
-pub fn rerun(Rerun { mut selection, from, to, input, context, why }: Rerun) -> Result<Request> {
-    let version = selection.filter.version.take_if(|_| to.is_none() && !selection.ids.is_empty()).or(to);
-    let request = Request::new("rerun", selection).with("from", Some(from)).with("version", version);
+pub fn rerun(Rerun { mut selection, from, to, map: pairs, input, context, why }: Rerun) -> Result<Request> {
+    let version = target(&mut selection, to);
+    let request =
+        Request::new("rerun", selection).with("from", Some(from)).with("version", version).with("map", map(pairs)?);
     Ok(request
         .with("input", files::input("input", input.as_deref())?)
         .with("context", files::input("context", context.as_deref())?)

@@ -81,15 +81,19 @@ fn report(operation: &Operation, is_json: bool) -> Result<()> {
         operation.groups.iter().try_for_each(|group| say(plain(&describe(group))))?;
     }
     let done = count(operation.done as usize, "instance");
-    let summary =
-        if operation.dry_run { format!("nothing was changed; {done} can move") } else { format!("done for {done}") };
-    let others = if operation.skipped == 0 {
-        String::new()
-    } else {
-        format!("; it does not apply to {} more", operation.skipped)
-    };
-    let status = if operation.status == "completed" { String::new() } else { format!("{}: ", operation.status) };
-    note(format_args!("{status}{summary}{others}"));
+    let to = operation.version.as_ref().map(|version| format!(" to {version}")).unwrap_or_default();
+    let mut parts = vec![match (operation.dry_run, operation.status.as_str()) {
+        (true, _) => format!("nothing was changed; {done} can move{to}"),
+        (_, "completed") => format!("done for {done}"),
+        (_, status) => format!("{} is {status}: done for {done} of {}", operation.command, operation.total),
+    }];
+    let unfit =
+        operation.groups.iter().filter(|group| !group.conflicts.is_empty()).map(|group| group.count).sum::<u64>();
+    parts.extend((unfit > 0).then(|| format!("{unfit} cannot move{to}")));
+    parts.extend(
+        (operation.skipped > unfit).then(|| format!("it does not apply to {} more", operation.skipped - unfit)),
+    );
+    note(plain(&parts.join("; ")));
     Ok(())
 }
 

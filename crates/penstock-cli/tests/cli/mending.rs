@@ -41,6 +41,9 @@ async fn a_fix_is_checked_tried_and_shipped() {
         assert!(dry.fails(1, &["nothing was changed"]).out.contains("3 of 1.0.0 at approve"), "{dry:?}");
         run("migrate --flow test/order --to 2.0.0").fails(1, &["its versions are 1.0.0, 1.1.0"]);
         run("migrate --flow test/order --map aprove=review").fails(2, &["did you mean `approve`"]);
+        run("migrate --flow test/order@1.0.9").fails(1, &["its versions are 1.0.0, 1.1.0"]);
+        run("migrate --flow test/order --task aprove").fails(2, &["did you mean `approve`"]);
+        run("migrate --flow test/order --map approve=total").fails(1, &["3 cannot move to 1.1.0"]);
         run(&format!("migrate {}", ids[0])).fails(1, &["`approve` is not in 1.1.0"]);
         assert_eq!(run("list --flow test/order@1.0.0 --count").ok(), "3");
 
@@ -142,4 +145,16 @@ fn times_in_a_filter_are_read_as_people_write_them() {
         assert_eq!([count("after"), count("before")], ["1", "0"], "{time}");
     }
     sandbox.run("list --created-after 2020-01-31T09:00:00").fails(2, &["with its zone"]);
+}
+
+#[tokio::test]
+async fn a_command_that_lacks_the_servers_variables_stores_no_null_for_them() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("--set vars.rate=7").await;
+    release(&sandbox, "1.0.0", ORDER);
+    let id = order(&sandbox, json!(1));
+    release(&sandbox, "1.1.0", &ORDER.replace("{ listen:", "{ input: { from: $vars.rate }, listen:"));
+    sandbox.run(&format!("migrate {id}")).fails(1, &["give the command `--server`"]);
+    sandbox.run(&format!("migrate {id} --server {}", server.url)).ok();
+    assert_eq!(server.get(&format!("/v1/instances/{id}/state")).await["tasks"][0]["input"], 7);
 }

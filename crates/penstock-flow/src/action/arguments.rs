@@ -1,14 +1,19 @@
 //! An action's arguments, as tests and the history show them.
 
+use indexmap::IndexMap;
+
 use crate::action::{Action, HttpRequest, ShellCommand};
 use crate::expr::value::Value;
 
 /// A name that is repeated has an array.
 fn fields(pairs: &[(String, String)]) -> Value {
-    Value::object(pairs.iter().map(|(name, _)| {
-        let mut all = Vec::from_iter(pairs.iter().filter(|it| it.0 == *name).map(|it| Value::from(it.1.as_str())));
-        (name.as_str(), if all.len() == 1 { all.remove(0) } else { Value::array(all) })
-    }))
+    let mut grouped = IndexMap::<&str, Vec<Value>>::new();
+    pairs.iter().for_each(|(name, value)| grouped.entry(name).or_default().push(value.as_str().into()));
+    Value::object(
+        grouped
+            .into_iter()
+            .map(|(name, mut all)| (name, if all.len() == 1 { all.remove(0) } else { Value::array(all) })),
+    )
 }
 
 fn authorization(call: &HttpRequest) -> (&'static str, Value) {

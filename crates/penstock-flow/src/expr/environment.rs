@@ -9,6 +9,8 @@ use crate::redact::Redactor;
 pub struct Environment {
     secrets: HashMap<String, Value>,
     pub(crate) vars: Value,
+    /// It is of a process that mends instances and runs none, and the hosts may have variables that it lacks.
+    pub(crate) lacks_vars: bool,
     redactor: Arc<Redactor>,
 }
 
@@ -25,7 +27,12 @@ impl Environment {
         };
         let secrets = HashMap::from_iter(secrets.into_iter().map(|(name, text)| (secret_key(&name), read(text))));
         let redactor = Arc::new(Redactor::of_values(secrets.values()));
-        Self { secrets, vars, redactor }
+        Self { secrets, vars, lacks_vars: false, redactor }
+    }
+
+    /// For a process that is no host. If it has no variables at all, reading them is an error, since `null` would be stored.
+    pub fn of_client(self) -> Self {
+        Self { lacks_vars: self.vars == Value::empty_object(), ..self }
     }
 
     pub fn secret(&self, name: &str) -> Option<&Value> {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::history::{Entry, Outcome};
+use super::migration::renamings;
 use super::place::{Place, Step};
 use super::{Machine, Turn};
 use crate::definition::model::{Flow, Name, Task};
@@ -25,6 +26,13 @@ const NEAR_ENTRIES: usize = 8;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Bookmark(Record);
 
+impl Bookmark {
+    /// For a migration with this map.
+    pub fn of_migration(map: &[(String, String)]) -> Option<Self> {
+        Some(renamings(map)).filter(|map| !map.is_empty()).map(|map| Self(Record::Renamed(map)))
+    }
+}
+
 /// The stored names of its variants, and of a delta's, are short because every task has them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 enum Record {
@@ -40,6 +48,9 @@ enum Record {
     },
     #[serde(rename = "l")]
     Label(String, Option<String>),
+    /// A migration has given tasks these names.
+    #[serde(rename = "n")]
+    Renamed(Vec<(String, String)>),
     /// The bookmarks after this one say nothing of those before it.
     #[serde(rename = "r")]
     Reset,
@@ -74,6 +85,11 @@ enum Delta {
 
 /// The input and the context of the last bookmark, where those are known.
 pub(super) type Bookmarked = [Option<Value>; 2];
+
+/// The task that begins with the flow's input as it was given, if there is one.
+fn first_task(flow: &Flow) -> Option<&Task> {
+    flow.tasks.by_name.values().next().filter(|_| flow.input.transform.is_none())
+}
 
 /// Values are shared, so one that has not changed has the same address.
 fn is_same(a: &Value, b: &Value) -> bool {
@@ -153,6 +169,12 @@ impl Sources<'_> {
 impl Turn<'_> {
     /// For a task that is beginning.
     pub(super) fn bookmark(&mut self, task: &Task, input: &Value, place: &Place<'_>) {
+        // `Beginnings` knows this one without a bookmark, which would cost the first checkpoint a piece of history.
+        let is_first =
+            !std::mem::replace(self.has_begun, true) && first_task(self.flow).is_some_and(|it| std::ptr::eq(it, task));
+        if is_first && is_same(input, self.flow_input) && *self.context == Value::empty_object() {
+            return;
+        }
         let (mut calls, mut errors, mut is_repeat) = (0, Vec::new(), false);
         for step in place.steps() {
             match step {
@@ -209,6 +231,7 @@ pub(super) struct Beginning {
 /// What each task last began with, gathered from an instance's history.
 pub struct Beginnings {
     flow_input: Value,
+    first: Beginning,
     latest: Beginning,
     /// By the task's names and the number of calls that it is in.
     by_task: BTreeMap<(String, usize), Beginning>,
@@ -216,14 +239,17 @@ pub struct Beginnings {
 
 impl Beginnings {
     pub fn new(flow_input: Value) -> Self {
-        Self { flow_input, latest: Beginning::default(), by_task: BTreeMap::new() }
+        let (input, context) = (Some(flow_input.clone()), Some(Value::empty_object()));
+        let first = Beginning { input, context, ..Beginning::default() };
+        Self { flow_input, first, latest: Beginning::default(), by_task: BTreeMap::new() }
     }
 
     /// Takes in the next piece of the history.
     pub fn read(&mut self, entries: &[Entry], bookmarks: Vec<Bookmark>) {
-        let latest = &mut self.latest;
         for Bookmark(record) in bookmarks {
+            let latest = &mut self.latest;
             match record {
+                Record::Renamed(map) => self.rename(&map),
                 Record::Reset => (latest.input, latest.context) = (None, None),
                 Record::Label(name, value) => _ = Arc::make_mut(&mut latest.labels).insert(name, value),
                 Record::Task { pointer, calls, input, context, errors } => {
@@ -238,14 +264,33 @@ impl Beginnings {
         }
     }
 
+    /// Knows the tasks by the names that a map gives them.
+    pub fn rename(&mut self, map: &[(String, String)]) {
+        let renamed = |names: &str| {
+            let ends = names.match_indices('/').map(|slash| slash.0).chain([names.len()]);
+            let name = |way: &str| {
+                let leads_here =
+                    |from: &str| way.strip_suffix(from).is_some_and(|it| it.is_empty() || it.ends_with('/'));
+                let entry = map.iter().filter(|(from, _)| leads_here(from)).max_by_key(|(from, _)| from.len());
+                entry.map_or(way, |entry| &entry.1).rsplit('/').next().unwrap_or_default().to_owned()
+            };
+            Vec::from_iter(ends.map(|end| name(&names[..end]))).join("/")
+        };
+        let tasks = std::mem::take(&mut self.by_task).into_iter();
+        self.by_task = tasks.map(|((names, calls), began)| ((renamed(&names), calls), began)).collect();
+    }
+
     /// Of the task with these names. In another version it may have been inside other tasks, so the one with its own
-    /// name does as well, unless any of these versions has several of that name.
+    /// name does as well, unless either version, its own or the new, has several of that name.
     pub(super) fn of(&self, names: &str, calls: usize, versions: [&Flow; 2]) -> Option<&Beginning> {
         let own = |names: &str| names.rsplit('/').next().map(str::to_owned);
         let mut alike = self.by_task.iter().filter(|(task, _)| task.1 == calls && own(&task.0) == own(names));
         let has_namesakes = |flow| every_task(flow).iter().filter(|task| own(&task.name) == own(names)).count() > 1;
         let is_unique = !versions.into_iter().any(has_namesakes);
         let only = alike.next().filter(|_| is_unique && alike.next().is_none()).map(|found| found.1);
-        self.by_task.get(&(names.to_owned(), calls)).or(only)
+        let is_first =
+            |first: &Task| calls == 0 && (first.names() == names || is_unique && own(&first.name) == own(names));
+        let first = versions.into_iter().filter_map(first_task).any(is_first).then_some(&self.first);
+        self.by_task.get(&(names.to_owned(), calls)).or(only).or(first)
     }
 }

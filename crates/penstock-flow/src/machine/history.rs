@@ -121,6 +121,8 @@ pub enum Awaited {
     Limit(Arc<str>),
     /// Nothing: the instance has faulted at this `raise` task, and a retry would run only that again.
     Raise,
+    /// Nothing: the instance has faulted at this task, which failed as it began or as it ended.
+    Failure,
 }
 
 pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<Activity> {

@@ -32,7 +32,12 @@ pub(super) fn begin(scope: &Scope<'_>, listen: &Listen) -> Result<Listening, Fau
 
 /// Gives a `listen` the filters of a new version. One that has had its event stays closed, and so does the filter that
 /// has taken its place by asking for the same type.
-pub(super) fn refilter(scope: &Scope<'_>, old: &Listen, new: &Listen, state: &mut Listening) -> Result<(), Fault> {
+pub(super) fn refilter(
+    scope: &Scope<'_>,
+    (old, new): (&Listen, &Listen),
+    state: &mut Listening,
+    has_new_data: bool,
+) -> Result<(), Fault> {
     let kind = |filter: &Filter| filter.pattern.tests().iter().find(|test| &*test.0 == "type").map(|it| it.1.written());
     let is_same = |a: &Filter, b: &Filter| a.pattern.text == b.pattern.text && a.expects == b.expects;
     let has_same_type = |a: &Filter, b: &Filter| kind(a) == kind(b);
@@ -47,7 +52,9 @@ pub(super) fn refilter(scope: &Scope<'_>, old: &Listen, new: &Listen, state: &mu
         }
     }
     let open = |(filter, source): (&Filter, Option<usize>)| match source {
-        Some(at) if state.open[at].is_none() || is_same(&old.filters[at], filter) => Ok(state.open[at].clone()),
+        Some(at) if state.open[at].is_none() || !has_new_data && is_same(&old.filters[at], filter) => {
+            Ok(state.open[at].clone())
+        }
         _ => expected_values(scope, filter).map(Some),
     };
     state.open = new.filters.iter().zip(sources).map(open).collect::<Result<_, _>>()?;

@@ -1,15 +1,17 @@
 //! An operator's changes to an instance that stands still: another input for a task, its output, or another context.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::place::{Place, Step};
 use super::scope::{Scope, Visit, within_limits};
-use super::state::{Attempts, Body, Branch, Cursor, Frame, Pass, Phase, Root, Slot, Spread};
-use super::{Effects, Machine, Turn};
+use super::state::{Body, Branch, Cursor, Frame, Mend, Pass, Phase, Root, Slot, Spread};
+use super::{Effects, Machine, Turn, listen};
 use crate::action::Action;
 use crate::definition::model::{Flow, Kind, Task, Tasks};
 use crate::definition::names::{is_named, task_name};
 use crate::expr::value::Value;
+use crate::fault::Fault;
 use crate::time::Timestamp;
 
 /// Which task an operator means.
@@ -25,7 +27,10 @@ struct Leaf {
     /// Its number in the order of [`Walk`].
     number: usize,
     pointer: Arc<str>,
-    may_have_failed: bool,
+    /// `None` if it has no frame, which a task that has failed may not have.
+    has_failed: Option<bool>,
+    /// Before `input.from`.
+    input: Value,
 }
 
 /// Visits the slots of the tasks that are under way or are next, each before those inside it.
@@ -117,8 +122,8 @@ fn leaves(flow: &Flow, root: &mut Root) -> Vec<Leaf> {
         if std::mem::replace(&mut last_depth, place.depth()) < place.depth() {
             leaves.pop();
         }
-        let may_have_failed = slot.frame.as_ref().is_none_or(|frame| frame.failed);
-        leaves.push(Leaf { number, pointer: place.pointer(task), may_have_failed });
+        let has_failed = slot.frame.as_ref().map(|frame| frame.failed);
+        leaves.push(Leaf { number, pointer: place.pointer(task), has_failed, input: slot.input.clone() });
     });
     leaves
 }
@@ -139,13 +144,20 @@ impl Choice<'_> {
                 let own = task_name(&leaf.pointer) + "/";
                 own.starts_with(&failed_at) || failed_at.starts_with(&own)
             };
-            for test in [&is_at_error as &dyn Fn(&Leaf) -> bool, &|leaf| leaf.may_have_failed] {
+            for test in [&is_at_error as &dyn Fn(&Leaf) -> bool, &|leaf| leaf.has_failed == Some(true), &|leaf| {
+                leaf.has_failed.is_none()
+            }] {
                 if leaves.iter().any(test) {
                     leaves.retain(test);
                 }
             }
         }
         match (names(&leaves).len(), self.name) {
+            (1, _) if leaves.len() > 1 && self.failed_at.is_none() => Err(format!(
+                "{} passes of a loop stand at {}, so no one of them is meant",
+                leaves.len(),
+                names(&leaves)[0]
+            )),
             (1, _) => Ok(leaves.swap_remove(0)),
             (0, Some(name)) if !all.is_empty() => Err(format!("the instance does not stand at `{name}`, but at {all}")),
             (0, _) => Err("the instance stands at no task".to_owned()),
@@ -154,19 +166,52 @@ impl Choice<'_> {
     }
 }
 
+/// What a task's arguments are worked out from.
+#[derive(Clone, Copy, PartialEq)]
+struct Data<'a> {
+    raw_input: &'a Value,
+    context: &'a Value,
+}
+
 impl Turn<'_> {
-    /// What an action's task would send, if that can be worked out. `input` is the task's input after `input.from`.
-    fn action_of(
-        &self,
-        task: &Task,
-        raw_input: &Value,
-        input: &Value,
-        context: &Value,
-        place: &Place<'_>,
-    ) -> Option<Action> {
+    /// What an action's task would send with this data, if that can be worked out.
+    fn action_of(&self, task: &Task, Data { raw_input, context }: Data<'_>, place: &Place<'_>) -> Option<Action> {
         let Kind::Action { call, .. } = &task.kind else { return None };
         let visit = Visit { task, place, raw_input, started_at: self.now };
-        Scope { context, ..Scope::of_task(self, visit, input) }.action(call).ok()
+        let scope = Scope { context, ..Scope::of_task(self, visit, raw_input) };
+        Scope { input: &scope.read_input(&task.input, raw_input).ok()?, ..scope }.action(call).ok()
+    }
+
+    /// A task that would now send something else is another action, and gets a new key. Where that cannot be told, one
+    /// that has no frame keeps its key, since it may have succeeded and only have failed to export.
+    fn renew_key_if_changed(&mut self, task: &Task, has_frame: bool, [old, new]: [Data<'_>; 2], place: &Place<'_>) {
+        let has_changed = match self.action_of(task, old, place).zip(self.action_of(task, new, place)) {
+            Some((old, new)) => old != new,
+            None => has_frame && old != new,
+        };
+        if has_changed {
+            self.renew_key(place);
+        }
+    }
+
+    fn remember(&mut self, mend: Mend, place: &Place<'_>) {
+        if place.attempt().is_some() {
+            self.mends.insert(self.key(place), mend);
+        }
+    }
+
+    /// For a task that is to begin. A retry must not undo what an operator has done to it in an earlier attempt.
+    pub(super) fn repeat_mend(&mut self, task: &Task, slot: &mut Slot, place: &Place<'_>) -> Result<(), Fault> {
+        if self.mends.is_empty() {
+            return Ok(());
+        }
+        match self.mends.get(&self.key(place)).cloned() {
+            Some(Mend::Input(input)) => slot.input = input,
+            Some(Mend::Output(output)) => self.skip(task, slot, place, Some(&output))?,
+            Some(Mend::Skip) => self.skip(task, slot, place, None)?,
+            None => {}
+        }
+        Ok(())
     }
 
     /// Cancels the child that a task awaits, if it has one under way.
@@ -176,34 +221,70 @@ impl Turn<'_> {
         }
     }
 
-    fn skip(&mut self, task: &Task, slot: &mut Slot, place: &Place<'_>, output: Option<&Value>) -> Result<(), String> {
+    fn skip(&mut self, task: &Task, slot: &mut Slot, place: &Place<'_>, output: Option<&Value>) -> Result<(), Fault> {
         let (started_at, input) = slot.frame.as_ref().map_or((self.now, &slot.input), |it| (it.started_at, &it.input));
         let (visit, input) = (Visit { task, place, raw_input: &slot.input, started_at }, input.clone());
         if let Some(output) = output {
-            let exported = within_limits(output.clone()).and_then(|it| self.export(visit, &input, &it, &it));
-            exported.map_err(|fault| format!("`{}` cannot end with this output: {fault}", task.name))?;
+            let output = within_limits(output.clone())?;
+            self.export(visit, &input, &output, &output)?;
         }
         self.give_up(slot);
         let body = Body::Skipped(output.unwrap_or(&slot.input).clone());
         slot.frame = Some(Frame::new(started_at, input, body).into());
+        self.remember(output.cloned().map_or(Mend::Skip, Mend::Output), place);
         Ok(())
     }
 
     fn replace_input(&mut self, task: &Task, slot: &mut Slot, place: &Place<'_>, raw: &Value) -> Result<(), String> {
         let visit = Visit { task, place, raw_input: raw, started_at: self.now };
         let input = Scope::of_task(self, visit, raw).read_input(&task.input, raw);
-        let input = input.map_err(|fault| format!("`{}` cannot begin with this input: {fault}", task.name))?;
-        let old = slot.frame.as_ref().and_then(|it| self.action_of(task, &slot.input, &it.input, self.context, place));
-        let is_same = match old {
-            Some(old) => self.action_of(task, raw, &input, self.context, place) == Some(old),
-            None => slot.input == *raw,
-        };
-        if !is_same {
-            self.renew_key(place);
-        }
+        input.map_err(|fault| format!("`{}` cannot begin with this input: {fault}", task.name))?;
+        let context = &self.context.clone();
+        let data = [&slot.input, raw].map(|raw_input| Data { raw_input, context });
+        self.renew_key_if_changed(task, slot.frame.is_some(), data, place);
+        self.remember(Mend::Input(raw.clone()), place);
         self.give_up(slot);
         slot.input = raw.clone();
         Ok(())
+    }
+
+    /// For a task at which the instance stands, once the context has been replaced. An action or a `listen` works out
+    /// again what it sends or expects.
+    fn follow_context(&mut self, task: &Task, slot: &mut Slot, place: &Place<'_>, before: &Value) -> Result<(), Fault> {
+        let (Slot { input: raw_input, frame }, context) = (slot, &self.context.clone());
+        self.bookmark(task, raw_input, place);
+        if let Kind::Action { reads_context, .. } = task.kind
+            && (reads_context || task.input.transform.is_some())
+        {
+            let own =
+                frame.as_ref().and_then(|it| if let Body::Action(it) = &it.body { it.context.as_ref() } else { None });
+            let data = [own.unwrap_or(before), context].map(|context| Data { raw_input, context });
+            self.renew_key_if_changed(task, frame.is_some(), data, place);
+        }
+        let Some(Frame { body: body @ (Body::Action(_) | Body::Listen(_)), input, started_at, .. }) =
+            frame.as_deref_mut()
+        else {
+            return Ok(());
+        };
+        let visit = Visit { task, place, raw_input, started_at: *started_at };
+        *input = Scope::of_task(self, visit, raw_input).read_input(&task.input, raw_input)?;
+        match (&task.kind, body) {
+            (Kind::Listen(own), Body::Listen(state)) => {
+                listen::refilter(&Scope::of_task(self, visit, input), (own, own), state, true)?
+            }
+            (_, Body::Action(pending)) => pending.context = pending.context.as_ref().map(|_| context.clone()),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Machine {
+    /// The pointer and the input of the task at which it has faulted, if that has no frame to show it.
+    pub(super) fn frameless_failure(&self) -> Option<(Arc<str>, Value)> {
+        let leaves = leaves(&self.flow, &mut self.state.root.as_ref().filter(|_| self.state.faulted)?.clone());
+        let has_framed = leaves.iter().any(|leaf| leaf.has_failed == Some(true));
+        leaves.into_iter().find(|leaf| leaf.has_failed.is_none() && !has_framed).map(|leaf| (leaf.pointer, leaf.input))
     }
 }
 
@@ -224,7 +305,9 @@ impl Machine {
             let (leaf, mut skipped) = (choice.among(leaves(&flow, root))?, Ok(()));
             walk(&flow, root, |number, task, slot, place| {
                 if number == leaf.number {
-                    skipped = turn.skip(task, slot, place, output);
+                    skipped = turn
+                        .skip(task, slot, place, output)
+                        .map_err(|fault| format!("`{}` cannot end with this output: {fault}", task.name));
                 }
             });
             skipped.map(|()| leaf.pointer)
@@ -251,45 +334,28 @@ impl Machine {
             };
             let (leaf, mut replaced) = (choice.among(leaves(&flow, root))?, Ok(()));
             walk(&flow, root, |number, task, slot, place| {
-                match (&task.kind, slot.frame.as_mut().map(|it| &mut it.body)) {
-                    _ if number == leaf.number => replaced = turn.replace_input(task, slot, place, input),
-                    // The attempts after this one would otherwise go back to the input that was wrong.
-                    (
-                        Kind::Try(guarded),
-                        Some(Body::Try(Attempts { phase: Phase::Trying { cursor, .. }, first, .. })),
-                    ) if number + 1 == leaf.number => {
-                        let begins_at = first.as_ref().map(|first| &first.0).or(guarded.tasks.by_name.keys().next());
-                        if let Some(name) = cursor.task.clone().filter(|name| Some(name) == begins_at) {
-                            *first = Some(Box::new((name, input.clone())));
-                        }
-                    }
-                    _ => {}
+                if number == leaf.number {
+                    replaced = turn.replace_input(task, slot, place, input);
                 }
             });
             replaced.map(|()| leaf.pointer)
         })
     }
 
-    /// An action that has failed, and that would now send something else, is a different one and gets a new key.
-    pub fn replace_context(&mut self, context: &Value, now: Timestamp) -> Result<(), String> {
+    pub fn replace_context(&mut self, context: &Value, now: Timestamp, effects: &mut Effects) -> Result<(), String> {
         let (flow, context) = (self.flow.clone(), within_limits(context.clone()).map_err(|it| it.to_string())?);
-        self.in_turn(now, &mut Effects::default(), |turn, root| {
-            let before = std::mem::replace(turn.context, context.clone());
-            let Some(root) = root else { return };
-            walk(&flow, root, |_, task, slot, place| {
-                let Some(Frame { body: Body::Action(pending), input, failed, .. }) = slot.frame.as_deref_mut() else {
-                    return;
-                };
-                let action = |context| turn.action_of(task, &slot.input, input, context, place);
-                if *failed
-                    && !pending.may_be_sent
-                    && action(pending.context.as_ref().unwrap_or(&before)) != action(&context)
+        self.in_turn(now, effects, |turn, root| {
+            let (before, mut problem) = (std::mem::replace(turn.context, context), None);
+            let Some(root) = root else { return Ok(()) };
+            let numbers = HashSet::<usize>::from_iter(leaves(&flow, root).iter().map(|leaf| leaf.number));
+            walk(&flow, root, |number, task, slot, place| {
+                if numbers.contains(&number)
+                    && let Err(fault) = turn.follow_context(task, slot, place, &before)
                 {
-                    turn.renew_key(place);
+                    problem = Some(format!("`{}` cannot go on with this context: {fault}", task.name));
                 }
-                pending.context = pending.context.as_ref().map(|_| context.clone());
             });
-        });
-        Ok(())
+            problem.map_or(Ok(()), Err)
+        })
     }
 }

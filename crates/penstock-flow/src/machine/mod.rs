@@ -14,6 +14,7 @@ mod bookmarks;
 mod child;
 mod cleanup;
 mod control;
+mod entering;
 mod extension;
 mod history;
 mod inbox;
@@ -48,7 +49,7 @@ use inbox::Inbox;
 pub use inbox::{CHILD_ENDED, HURRY, Message, OWN_SOURCE};
 pub use keys::Origin;
 pub use mend::Choice;
-pub use migration::{Conflict, Standing, Versions, check_map};
+pub use migration::{Conflict, Standing, Versions, check_map, unknown_task};
 pub use parts::Ledger;
 pub use permit::Permit;
 pub use rerun::Rerun;
@@ -241,6 +242,8 @@ impl Machine {
             origin: &mut state.origin,
             aliases: &mut state.aliases,
             bookmarked: &mut state.bookmarked,
+            has_begun: &mut state.has_begun,
+            mends: &mut state.mends,
             held: &self.held,
             is_cancelling: state.is_cancelling,
             is_settling: self.is_settling && !state.is_cancelling,
@@ -290,12 +293,15 @@ impl Machine {
         self.state.operation.replace(operation) != Some(operation)
     }
 
-    /// What was undone matters only while a task is under way that may run it again.
+    /// What was undone or mended matters only while a task is under way that may run it again.
     fn forget_cleanups(&mut self) {
         let repeats = |kind: &Kind, _: &Body| match kind {
             Kind::Try(guarded) => guarded.retry.is_some(),
             other => matches!(other, Kind::Child(_)),
         };
+        if !self.state.mends.is_empty() && !self.has_task(repeats) {
+            self.state.mends.clear();
+        }
         if self.state.origin.has_cleanups() && !self.state.origin.is_repeatable && !self.has_task(repeats) {
             (self.state.origin.cleanups, self.state.origin.children) = Default::default();
         }
@@ -356,7 +362,8 @@ impl Machine {
             crate::redact::during(self.redactor().as_ref(), || history::activities(&self.flow, root, &self.held))
         };
         let mut activities = self.state.root.as_ref().map(of).unwrap_or_default();
-        activities.extend(self.raising_task.clone().map(|task| Activity::new(task, Awaited::Raise)));
+        let raising = self.raising_task.clone().map(|task| Activity::new(task, Awaited::Raise));
+        activities.extend(raising.or_else(|| Some(Activity::new(self.frameless_failure()?.0, Awaited::Failure))));
         activities
     }
 

@@ -74,11 +74,7 @@ impl Attempts {
 
     /// Puts the attempt under way at this position. The later ones leave out the tasks before it too.
     pub fn begin_at(&mut self, guarded: &Try, position: Cursor) {
-        self.first = position
-            .task
-            .clone()
-            .filter(|_| guarded.retry.is_some())
-            .map(|name| Box::new((name, position.slot.input.clone())));
+        self.first = guarded.retry.is_some().then(|| position.clone().into());
         if let Phase::Trying { cursor, .. } = &mut self.phase {
             *cursor = position;
         }
@@ -187,8 +183,8 @@ impl Turn<'_> {
                     if !self.spend() {
                         return Ok(None);
                     }
-                    let cursor = match state.first.as_deref().cloned() {
-                        Some((task, input)) => Cursor { task: Some(task), ..Cursor::ended(input) },
+                    let cursor = match &state.first {
+                        Some(first) => self.enter_again(&guarded.tasks, first, &visit.place.inside(in_attempt))?,
                         None => Cursor::start(&guarded.tasks, input.clone()),
                     };
                     state.phase = attempt(cursor, &state.pacing, self.now);

@@ -131,7 +131,9 @@ impl Machine {
         let began = way.last().and_then(|stop| beginnings.of(&stop.names, stop.calls, versions));
         let lacking = |what: &str| match began {
             Some(_) => format!("the history does not have the {what} that `{from}` began with, so it must be given"),
-            None => format!("the history does not show that `{from}` began, so its input and context must be given"),
+            None => format!(
+                "the history does not show that `{from}` began, so its input and context must be given; if it had another name, give a map"
+            ),
         };
         let Beginning { input: own_input, context: own_context, errors, labels, .. } =
             began.cloned().unwrap_or_default();

@@ -76,6 +76,10 @@ impl<'a> Scope<'a> {
             ]),
             "authorization" => self.authorization_descriptor()?,
             "secrets" => self.secrets(),
+            "vars" if self.turn.environment.is_some_and(|environment| environment.lacks_vars) => {
+                let problem = "`$vars` is read, and this process has no variables: give the command `--server`, or the server's settings";
+                return Err(Standard::Configuration.fault(problem));
+            }
             "vars" => self.turn.environment.map_or_else(Value::empty_object, |environment| environment.vars.clone()),
             _ => Value::Null,
         })

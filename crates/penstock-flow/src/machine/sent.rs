@@ -3,7 +3,7 @@
 use super::scope::Scope;
 use crate::action::Action;
 use crate::action::arguments::arguments;
-use crate::definition::model::ActionCall;
+use crate::definition::model::{ActionCall, Name};
 use crate::expr::value::Value;
 use crate::redact::{MASK, hide_in_value, is_credential_name};
 
@@ -50,12 +50,24 @@ fn without_changes(value: &Value, masked: Option<&Value>) -> Value {
 /// Masks the fields that are named as credentials are, and those of URLs. `None` if it has none.
 fn without_credentials(value: &Value) -> Option<Value> {
     let of_field = |name: &str, value: &Value| match value {
-        Value::String(_) | Value::Array(_) | Value::Object(_) if is_credential_name(name) => Some(MASK.into()),
+        Value::Null | Value::Bool(_) => None,
+        // A number under such a name is commonly a count, as in `max_tokens`.
+        Value::Number(_) => (is_credential_name(name) && has_mark(name, &["passw"])).then(|| MASK.into()),
+        _ if holds_credential(name) => Some(MASK.into()),
+        Value::Object(fields) if name == "query" => {
+            let field = |(name, value): (&Name, &Value)| {
+                (name.clone(), if is_credential_parameter(name) { MASK.into() } else { value.clone() })
+            };
+            let hidden = Value::object(fields.iter().map(field));
+            without_credentials(&hidden).or(Some(hidden))
+        }
         other => without_credentials(other),
     };
     match value {
-        Value::String(url) if url.contains("://") => {
-            Some(url_without_credentials(url)).filter(|it| **it != **url).map(Value::from)
+        Value::String(text) if text.contains("://") || text.contains('=') => {
+            let hidden =
+                if text.contains("://") { url_without_credentials(text) } else { form_without_credentials(text) };
+            (*hidden != **text).then(|| hidden.into())
         }
         Value::Array(items) => {
             let changed = Vec::from_iter(items.iter().map(without_credentials));
@@ -79,9 +91,30 @@ fn url_without_credentials(url: &str) -> String {
     let (authority, rest) = rest.split_at(rest.find(['/', '?', '#', ' ']).unwrap_or(rest.len()));
     let authority = authority.rsplit_once('@').map_or(authority.to_owned(), |(_, host)| format!("{MASK}@{host}"));
     let Some((path, query)) = rest.split_once('?') else { return format!("{scheme}://{authority}{rest}") };
+    format!("{scheme}://{authority}{path}?{}", form_without_credentials(query))
+}
+
+fn form_without_credentials(form: &str) -> String {
     let pair = |pair: &str| match pair.split_once('=') {
-        Some((name, _)) if is_credential_name(name) || ["key", "sig"].contains(&name) => format!("{name}={MASK}"),
+        Some((name, _)) if is_credential_parameter(name) && !name.contains(char::is_whitespace) => {
+            format!("{name}={MASK}")
+        }
         _ => pair.to_owned(),
     };
-    format!("{scheme}://{authority}{path}?{}", Vec::from_iter(query.split('&').map(pair)).join("&"))
+    Vec::from_iter(form.split('&').map(pair)).join("&")
+}
+
+/// Whatever the name's letter case, and however its words are joined.
+fn has_mark(name: &str, marks: &[&str]) -> bool {
+    let letters = String::from_iter(name.chars().filter(char::is_ascii_alphabetic).map(|it| it.to_ascii_lowercase()));
+    marks.iter().any(|mark| letters.contains(mark))
+}
+
+fn holds_credential(name: &str) -> bool {
+    let is_key = name.len() > 3 && name.get(name.len() - 3..).is_some_and(|end| end.eq_ignore_ascii_case("key"));
+    is_credential_name(name) || is_key && has_mark(name, &["privatekey", "subscriptionkey", "accesskey", "signingkey"])
+}
+
+fn is_credential_parameter(name: &str) -> bool {
+    holds_credential(name) || ["key", "sig", "signature"].iter().any(|it| it.eq_ignore_ascii_case(name))
 }

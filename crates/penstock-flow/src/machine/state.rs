@@ -37,15 +37,30 @@ pub(super) struct State {
     pub aliases: Aliases,
     #[serde(default)]
     pub bookmarked: Bookmarked,
+    /// A task has begun, unless the snapshot is of format 1.
+    #[serde(default)]
+    pub has_begun: bool,
+    /// By their keys, the tasks that an operator has mended within a `try` that may run them again.
+    #[serde(default)]
+    pub mends: BTreeMap<Uuid, Mend>,
     /// The last operation on many instances that has changed it. One that is taken up after a crash must not do so twice.
     #[serde(default)]
     pub operation: Option<Uuid>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Mend {
+    /// Before `input.from`.
+    Input(Value),
+    Output(Value),
+    /// It is skipped, with no output of its own.
+    Skip,
+}
+
 impl Default for State {
     fn default() -> Self {
         let (started_at, emitted, faulted, root, children, permits, is_cancelling, origin) = Default::default();
-        let ((aliases, bookmarked, operation), context) = (Default::default(), Value::empty_object());
+        let ((aliases, bookmarked, has_begun, mends, operation), context) = (Default::default(), Value::empty_object());
         Self {
             started_at,
             context,
@@ -58,6 +73,8 @@ impl Default for State {
             origin,
             aliases,
             bookmarked,
+            has_begun,
+            mends,
             operation,
         }
     }
@@ -282,9 +299,9 @@ pub(super) struct Attempts {
     pub after_cleanup: Option<AfterCleanup>,
     #[serde(default)]
     pub exit: Option<Exit>,
-    /// The task at which each attempt begins, with its input, if that is not the first task with the `try` task's input.
+    /// Where each attempt begins, if that is not at the first task with the `try` task's input.
     #[serde(default)]
-    pub first: Option<Box<(Name, Value)>>,
+    pub first: Option<Box<Cursor>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

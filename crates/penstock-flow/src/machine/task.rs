@@ -62,6 +62,7 @@ impl Turn<'_> {
             return Ok(None);
         }
         if slot.frame.is_none() {
+            self.repeat_mend(task, slot, place)?;
             self.bookmark(task, &slot.input, place);
         }
         let started_at = slot.frame.as_ref().map_or(self.now, |frame| frame.started_at);
@@ -178,36 +179,15 @@ impl Turn<'_> {
         self.finish(visit, &input, done).map(Some)
     }
 
-    fn deadline_and_seed(&self, visit: Visit<'_>, input: &Value) -> Result<(Option<Deadline>, Option<Uuid>), Fault> {
+    pub(super) fn deadline_and_seed(
+        &self,
+        visit: Visit<'_>,
+        input: &Value,
+    ) -> Result<(Option<Deadline>, Option<Uuid>), Fault> {
         let (scope, task) = (Scope::of_task(self, visit, input), visit.task);
         let deadline = scope.optional_duration(&task.timeout)?.map(|span| Deadline::new(self.now, span));
         let stated_key = task.key.as_ref().filter(|_| !matches!(task.kind, Kind::Action { .. }));
         Ok((deadline, stated_key.map(|template| scope.key_seed(task, template)).transpose()?))
-    }
-
-    /// The frame of a `do`, a `try` or a function's call that a migration or a rerun puts an instance inside. The caller
-    /// sets the position in it. `input.from` is applied only if the input `is_own`, and not that of a task further in.
-    pub(super) fn enter(
-        &mut self,
-        task: &Task,
-        raw_input: &Value,
-        is_own: bool,
-        place: &Place<'_>,
-    ) -> Result<Frame, Fault> {
-        let visit = Visit { task, place, raw_input, started_at: self.now };
-        let input = if is_own {
-            Scope::of_task(self, visit, raw_input).read_input(&task.input, raw_input)?
-        } else {
-            raw_input.clone()
-        };
-        let (deadline, key_seed) = self.deadline_and_seed(visit, &input)?;
-        let visit = Visit { place: &place.inside(Step::Keyed(key_seed)), ..visit };
-        let body = match &task.kind {
-            Kind::Try(guarded) => Body::Try(super::recovery::begin(&Scope::of_task(self, visit, &input), guarded)?),
-            Kind::Call { .. } => Body::Call(Slot::new(Value::Null)),
-            _ => Body::Do(Cursor::ended(Value::Null)),
-        };
-        Ok(Frame { deadline, key_seed, permit: self.permit(&task.limit, false), ..Frame::new(self.now, input, body) })
     }
 
     /// As [`Self::begin`], unless extensions come first. Also gives their numbers.

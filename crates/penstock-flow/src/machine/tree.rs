@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::state::{
-    AfterCleanup, Attempts, Body, Branch, ChildState, Hooks, Listening, Pass, Pending, Phase, Run, Slot, State,
+    AfterCleanup, Attempts, Body, Branch, ChildState, Hooks, Listening, Mend, Pass, Pending, Phase, Run, Slot, State,
 };
 use super::{Request, Ticket};
 use crate::expr::value::Value;
@@ -15,6 +15,11 @@ impl State {
         if let Some(root) = &mut self.root {
             visit(&mut root.input);
             root.cursor.slot.values(visit);
+        }
+        for mend in self.mends.values_mut() {
+            if let Mend::Input(value) | Mend::Output(value) = mend {
+                visit(value);
+            }
         }
         self.bookmarked.iter_mut().flatten().for_each(visit);
     }
@@ -77,7 +82,7 @@ impl Slot {
             visit(output);
         }
         if let Body::Try(Attempts { first: Some(first), .. }) = &mut frame.body {
-            visit(&mut first.1);
+            first.slot.values(visit);
         }
         match &mut frame.body {
             Body::Zone { .. } => return,

@@ -1,6 +1,6 @@
 //! One turn of the machine: its walks of the tree, and the time that passes in them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use uuid::Uuid;
@@ -13,7 +13,7 @@ use super::keys::Origin;
 use super::permit::{Permit, awaited_limit};
 use super::place::Place;
 use super::scope::Scope;
-use super::state::{Cursor, Deadline, Root, Slot};
+use super::state::{Cursor, Deadline, Mend, Root, Slot};
 use super::zone::Mark;
 use super::{Effects, Progress, Ticket};
 use crate::definition::model::Flow;
@@ -41,6 +41,8 @@ pub(super) struct Turn<'a> {
     pub origin: &'a mut Origin,
     pub aliases: &'a mut Aliases,
     pub bookmarked: &'a mut Bookmarked,
+    pub has_begun: &'a mut bool,
+    pub mends: &'a mut BTreeMap<Uuid, Mend>,
     pub held: &'a HashSet<u64>,
     pub is_cancelling: bool,
     /// It is about to be cancelled.

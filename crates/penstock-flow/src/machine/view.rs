@@ -21,7 +21,7 @@ pub struct View {
 pub struct TaskView {
     /// Its JSON Pointer.
     pub task: Arc<str>,
-    /// After `input.from`. `None` if there was no more room.
+    /// After `input.from`, unless the task failed as it began or ended. `None` if there was no more room.
     pub input: Option<Value>,
     /// Of a loop: the passes that have ended, and its items.
     pub progress: Option<(usize, usize)>,
@@ -41,6 +41,11 @@ impl Machine {
     pub fn view(&self) -> View {
         during(self.redactor().as_ref(), || {
             let (mut tasks, mut room) = (Vec::new(), MAX_INPUTS);
+            tasks.extend(self.frameless_failure().map(|(task, input)| {
+                let input = room.checked_sub(input.size()).map(|left| (left, hide_in_value(&input)));
+                room = input.as_ref().map_or(room, |it| it.0);
+                TaskView { task, input: input.map(|it| it.1), progress: None }
+            }));
             let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
                 let left = room.checked_sub(frame.input.size());
                 room = left.unwrap_or(room);

@@ -235,6 +235,7 @@ fn an_error_that_is_raised_again_stays_whole_and_a_retry_is_known_to_be_of_no_us
     );
     let mut run = Run::new(&retried, "{}");
     run.finish().unwrap_err();
-    assert_eq!(stands_at(&run), [""; 0], "an operator's retry runs the list again");
+    let awaited = Vec::from_iter(run.machine.activities().into_iter().map(|it| it.awaited));
+    assert_eq!(awaited, [penstock_flow::machine::Awaited::Failure], "an operator's retry runs the list again");
     assert_fault("- r: {raise: {error: '${ .missing }'}}", "{}", "expression", "/do/0/r");
 }

@@ -209,14 +209,17 @@ fn a_conflict_names_its_task_and_its_remedy_and_changes_nothing() {
     assert_conflict(&mut run, &PAY.replace("charge", "pay"), "", &["`charge` is not in 0.2.0", "--map charge=pay"]);
     assert_conflict(&mut run, &looped, "", &["`charge` is in another loop"]);
     assert_conflict(&mut run, &PAY.replace(action, "{set: free}"), "", &["of type `function`", "has the type `set`"]);
-    assert_conflict(&mut run, PAY, "charge=reserve", &["cannot be left for `reserve`"]);
+    assert_conflict(&mut run, PAY, "charge=reserve", &["is another task of 0.1.0 too"]);
+    assert_conflict(&mut run, PAY, "charge=goto:reserve", &["cannot be left for `reserve`"]);
     assert_eq!((run.finish(), run.numbers()), (Ok("old".into()), json("[1, 2]")));
 }
 
 #[test]
-fn a_map_takes_an_instance_past_a_wait_that_was_removed() {
+fn a_wait_is_given_up_only_if_the_map_says_goto() {
     let mut run = at_millis(PAY, 500);
-    run.migrate(&PAY.replace("    - pause: {wait: {seconds: 1}}\n", ""), "pause=charge").unwrap();
+    let new = PAY.replace("    - pause: {wait: {seconds: 1}}\n", "");
+    assert_conflict(&mut run, &new, "pause=charge", &["--map pause=goto:charge"]);
+    run.migrate(&new, "pause=goto:charge").unwrap();
     run.finish().unwrap();
     assert_eq!(run.call_times(), [0, 500]);
 }
@@ -264,4 +267,42 @@ fn among_namesakes_the_one_that_was_not_edited_is_taken() {
     run.migrate(&format!("- {first}\n- other: {{do: [guard: {{do: [{second}]}}]}}"), "").unwrap();
     run.finish().unwrap();
     assert_eq!(run.numbers(), json("[1, 2]"));
+}
+
+#[test]
+fn a_first_task_that_acted_and_then_failed_has_done_something() {
+    let old = "- charge: {call: act, output: {as: 'error(\"bug\")'}}";
+    let mut run = Run::new(old, "{}");
+    run.finish().unwrap_err();
+    assert_conflict(&mut run, "- pay: {call: act}", "", &["--map charge=pay"]);
+}
+
+#[test]
+fn a_mended_input_reaches_the_task_through_a_wrapper_or_a_call() {
+    let charge = "{do: [charge: {call: act, with: '${ . }'}]}";
+    let bodies = [
+        "- steps: {input: {from: '{fails: 1}'}, do: [charge: {call: act, with: '${ . }'}]}".to_owned(),
+        format!("use: {{functions: {{helper: {charge}}}}}\ndo: [go: {{call: helper, with: {{fails: 1}}}}]"),
+    ];
+    for old in bodies {
+        let mut run = Run::new(&old, "{}");
+        run.finish().unwrap_err();
+        run.migrate(&old.replace("fails: 1", "n: 5"), "").unwrap();
+        assert_eq!(run.finish(), Ok(json(r#"{"n": 5}"#)));
+    }
+    let filter = "{with: {type: paid}, correlate: {id: {from: .data, expect: '${ .id }'}}}";
+    let old = format!("- hear: {{input: {{from: '{{id: 1}}'}}, listen: {{to: {{one: {filter}}}}}}}");
+    let mut run = at_millis(&old, 0);
+    run.migrate(&old.replace("id: 1", "id: 5"), "").unwrap();
+    run.post(r#"{"type": "paid", "source": "/shop", "id": "1", "data": 5}"#, false);
+    assert_eq!(run.finish(), Ok(json("[5]")));
+}
+
+#[test]
+fn an_action_that_has_been_passed_is_not_run_again_because_it_was_moved() {
+    let (reserve, pause) = ("reserve: {call: act, with: {n: 1}}", "- pause: {wait: {seconds: 1}}");
+    for later in [reserve.to_owned(), format!("both: {{fork: {{branches: [{reserve}]}}}}")] {
+        let words = ["`reserve` has been passed", "would run again"];
+        assert_conflict(&mut at_millis(PAY, 500), &format!("{pause}\n- {later}"), "", &words);
+    }
 }

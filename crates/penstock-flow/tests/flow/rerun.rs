@@ -100,3 +100,21 @@ fn a_task_that_was_wrapped_has_its_data_and_a_namesake_does_not() {
     let mut new = rerun(&old, "- around: {do: [jam: {set: '${ . }'}]}", "jam").unwrap();
     assert_eq!(new.finish(), Ok(json("[2]")));
 }
+
+#[test]
+fn a_retry_around_it_repeats_nothing_earlier_however_deep_it_began() {
+    let steps = "[reserve: {call: act, with: {n: 1}}, charge: {call: act, with: {n: 2, fails: 1}}]";
+    let caught =
+        format!("{{try: [jam: {{raise: {{error: {{type: 'urn:jam', status: 409}}}}}}], catch: {{do: {steps}}}}}");
+    for inner in [format!("{{do: {steps}, timeout: {{after: PT0.5S}}}}"), "{call: helper}".to_owned(), caught] {
+        let guard =
+            format!("{{try: [steps: {inner}], catch: {{retry: {{delay: PT1S, limit: {{attempt: {{count: 3}}}}}}}}}}");
+        let body = format!("use: {{functions: {{helper: {{do: {steps}}}}}}}\ndo: [guard: {guard}]");
+        let mut new = rerun(&ended(&body, "{}"), &body, "charge").unwrap();
+        new.run_until(500);
+        new.migrate(&body.replace("charge", "pay"), "charge=pay").unwrap();
+        new.reload();
+        new.finish().unwrap();
+        assert_eq!((new.numbers(), &new.keys()[0]), (json("[2, 2]"), &new.keys()[1]), "{body}");
+    }
+}

@@ -29,8 +29,9 @@ fn no_credential_is_kept_in_any_place_or_spelling() {
                 endpoint:
                   uri: https://shop.example/pay?token=plain-one&page=2
                   authentication: {bearer: {token: plain-two}}
-                headers: {X-Api-Key: plain-three, X-Note: '${ $secrets.apiKey | @base64 }', X-Shop: north}
-                body: {order: '${ .order }', password: plain-four, note: '${ $secrets.apiKey | ascii_upcase }'}"#,
+                headers: {X-Api-Key: plain-three, X-Note: '${ $secrets.apiKey | @base64 }', X-Shop: north, Ocp-Apim-Subscription-Key: plain-eight}
+                query: {sig: plain-five}
+                body: {privateKey: plain-six, form: 'a=b&client_secret=plain-seven', order: '${ .order }', password: plain-four, note: '${ $secrets.apiKey | ascii_upcase }'}"#,
     );
     for hidden in ["plain-", "hunter2", "HUNTER2", "aHVudGVy"] {
         assert!(!sent.contains(hidden), "{sent}");

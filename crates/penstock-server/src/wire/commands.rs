@@ -65,6 +65,9 @@ pub struct Rerun {
     pub from: String,
     /// Left out, it is the instance's own.
     pub version: Option<String>,
+    /// As for a migration.
+    #[serde(default)]
+    pub map: BTreeMap<String, String>,
     /// In place of the input that the task had, before its `input.from`.
     #[serde(default, deserialize_with = "given")]
     #[schema(value_type = Value)]
@@ -157,6 +160,8 @@ pub struct Operation {
     pub id: String,
     pub command: String,
     pub filter: Filter,
+    /// The version that it takes instances to.
+    pub version: Option<String>,
     pub dry_run: bool,
     pub actor: String,
     pub reason: Option<String>,
@@ -216,6 +221,7 @@ impl From<penstock::Operation> for Operation {
             id: it.id,
             command: it.command.to_owned(),
             filter: it.query.into(),
+            version: it.version,
             dry_run: it.is_dry_run,
             actor: it.actor,
             reason: it.reason,

@@ -117,6 +117,7 @@ impl Builder {
         let directory = settings.secrets_dir.as_deref().filter(|_| self.mode != HostMode::Client);
         let secrets = directory.map(crate::secrets::read).transpose()?.into_iter().flatten().chain(self.secrets);
         let environment = Environment::new(secrets, settings.vars.clone());
+        let environment = if self.mode == HostMode::Client { environment.of_client() } else { environment };
         if self.mode == HostMode::Serve {
             settings.hooks.iter().try_for_each(|(name, hook)| hook.check_secret(name, &environment))?;
         }

@@ -113,7 +113,7 @@ impl Command {
     }
 
     /// Makes a new instance that begins at this task, with the data that an ended one had there. It takes a
-    /// [`version`](Self::version), an [`input`](Self::input) and a [`context`](Self::context).
+    /// [`version`](Self::version) with a [`map`](Self::map), an [`input`](Self::input) and a [`context`](Self::context).
     pub fn rerun(from: impl Into<String>) -> Self {
         Self::of(Verb::Rerun).task(from)
     }
@@ -128,7 +128,8 @@ impl Command {
         self.with(|it| it.version = Some(version.into()))
     }
 
-    /// Says that a task has another name in the new version.
+    /// Says that a task has another name in the new version. With `goto:` before `new`, an instance that only waits at
+    /// `old` gives that up, and goes on at `new`.
     pub fn map(self, old: impl Into<String>, new: impl Into<String>) -> Self {
         self.with(|it| it.map.push((old.into(), new.into())))
     }
@@ -214,7 +215,7 @@ impl Command {
         let (it, refuse) = (&self.options, |problem: String| Err(Error::InvalidRequest(problem)));
         let options: [(&str, bool, &[Verb]); 10] = [
             ("version", it.version.is_some(), &[Retry, Migrate, Rerun]),
-            ("map", !it.map.is_empty(), &[Retry, Migrate]),
+            ("map", !it.map.is_empty(), &[Retry, Migrate, Rerun]),
             ("task", it.task.is_some(), &[Retry, Skip, Rerun]),
             ("input", it.input.is_some(), &[Retry, Rerun]),
             ("output", it.output.is_some(), &[Skip]),
@@ -230,8 +231,8 @@ impl Command {
             refuse(format!("`{}` takes no `{name}`", self.name()))
         } else if it.is_now && self.is_amendment() {
             refuse("`now` only ends a pause, so it cannot go with a version, an input or a reason".to_owned())
-        } else if self.verb == Retry && !it.map.is_empty() && it.version.is_none() {
-            refuse("a retry takes a `map` only with a `version`".to_owned())
+        } else if self.verb != Migrate && !it.map.is_empty() && it.version.is_none() {
+            refuse(format!("`{}` takes a `map` only with a `version`", self.name()))
         } else if self.verb == Retry && it.task.is_some() && it.input.is_none() {
             refuse("a retry takes a `task` only with an `input` for it".to_owned())
         } else if it.reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON) {

@@ -190,7 +190,7 @@ impl From<Record> for Instance {
 fn wait(activity: Activity) -> Option<Wait> {
     let wait = |kind| Wait { task: activity.task.to_string(), kind, until: None, child: None, limit: None };
     Some(match activity.awaited {
-        Awaited::Raise => return None,
+        Awaited::Raise | Awaited::Failure => return None,
         Awaited::Action => wait("action"),
         Awaited::Event => wait("event"),
         Awaited::Child(id) => Wait { child: Some(InstanceId(id)), ..wait("child") },

@@ -30,6 +30,8 @@ pub struct Operation {
     pub command: &'static str,
     /// Which instances it is for. Those that were started after it are left alone.
     pub query: Query,
+    /// The version that it takes instances to.
+    pub version: Option<String>,
     /// It only finds out which instances could migrate.
     pub is_dry_run: bool,
     /// Who asked for it.
@@ -84,6 +86,7 @@ fn operation(record: OperationRecord) -> Result<Operation, Error> {
         query,
         is_dry_run: command.options.is_dry_run,
         actor: command.actor_name().to_owned(),
+        version: command.options.version,
         reason: command.options.reason,
         status,
         total,

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use crate::api::command::{Command, Verb};
 use crate::api::instance::{retry_pause, waiting_tasks};
 use crate::api::operations::Group;
-use crate::api::query::Query;
+use crate::api::query::{Query, waits_at};
 use crate::error::Error;
 
 const MAX_GROUPS: usize = 100;
@@ -31,6 +31,8 @@ pub(crate) struct Progress {
     pub before: Option<i64>,
     /// The instances that it has listed, and whose outcomes it has yet to count. Some may have been changed already.
     pub listed: BTreeSet<Uuid>,
+    /// When it listed them, in microseconds.
+    pub listed_at: i64,
     pub total: u64,
     pub done: u64,
     pub skipped: u64,
@@ -68,6 +70,18 @@ impl Request {
             Verb::Retry if self.command.options.is_now => is_faulted || retry_pause(record).is_some(),
             verb => verb.applies_to(status),
         }
+    }
+
+    /// For an instance that matched at that time. One that has faulted since may have been retried by this very operation.
+    pub fn still_applies_to(&self, record: &Record, listed_at: i64) -> bool {
+        let Query { status, priority, task, .. } = &self.query;
+        let is_suspending = self.command.verb == Verb::Resume && record.pending_stop == Some(Stop::Suspend);
+        let has_stayed = status.is_none_or(|it| it == record.status || is_suspending)
+            && priority.is_none_or(|it| it == record.priority)
+            && task.as_ref().is_none_or(|task| waits_at(&record.waiting_for, task))
+            && record.finished_at.is_none_or(|at| at <= listed_at);
+        // A migration is right wherever the instance has got to.
+        self.applies_to(record) && (has_stayed || self.command.verb == Verb::Migrate)
     }
 }
 

@@ -5,11 +5,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use penstock_flow::expr::bounds::too_large;
-use penstock_flow::machine::{Choice, Entry, Machine, Outcome, check_map};
+use penstock_flow::machine::{Choice, Entry, Machine, Outcome, check_map, unknown_task};
 use penstock_flow::{Flow, Timestamp, Value, task_name};
 use penstock_store::{Amendment, Command as StoreCommand, Digest, Status, Stop, StoredState};
 use tokio::time::{Instant, sleep};
@@ -34,6 +35,10 @@ pub(crate) struct Prepared {
     pub context: Option<Value>,
     /// The one that it is part of.
     pub operation: Option<Uuid>,
+    /// The status that its operation's filter asks for.
+    pub only_status: Option<Status>,
+    /// Roughly the bytes of the largest instance that it has read.
+    pub largest: AtomicUsize,
     /// By flow, the version to go to.
     targets: Mutex<HashMap<String, Chosen>>,
 }
@@ -101,6 +106,8 @@ impl Host {
             output,
             context: read("context", &options.context)?,
             operation,
+            only_status: None,
+            largest: AtomicUsize::new(0),
             targets: Mutex::default(),
             command,
         })
@@ -111,7 +118,9 @@ impl Host {
         if let Some(known) = prepared.targets.lock().get(flow) {
             return Ok(known.clone());
         }
-        let reference = prepared.command.options.version.as_ref().map_or(flow.to_owned(), |it| format!("{flow}@{it}"));
+        let reference = prepared.command.options.version.as_deref().map_or(flow.to_owned(), |version| {
+            format!("{flow}@{}", version.strip_prefix(flow).and_then(|it| it.strip_prefix('@')).unwrap_or(version))
+        });
         let (_, found, _) = self.flows.find(&reference).await?;
         if !found.is_promoted && !reference.contains('@') {
             return Err(Error::FlowNotFound(format!("no version of `{flow}` is promoted, so name the one to go to")));
@@ -121,10 +130,11 @@ impl Host {
     }
 
     /// Finds a wrong version, map or task before an operation begins, as far as its query tells the flow.
-    pub(super) async fn check_for_all(&self, prepared: &Prepared, query: &Query) -> Result<(), Error> {
+    /// Gives the version that it migrates to, which a later `promote` must not change.
+    pub(super) async fn check_for_all(&self, prepared: &Prepared, query: &Query) -> Result<Option<String>, Error> {
         let (filter, options) = (query.clone().filter()?, &prepared.command.options);
         if !prepared.migrates() && prepared.command.verb != Verb::Rerun {
-            return Ok(());
+            return Ok(None);
         }
         let lacking = || {
             Error::InvalidRequest(format!(
@@ -139,17 +149,31 @@ impl Host {
         }
         if prepared.migrates() {
             let (target, old) = (self.target(prepared, flow).await?, Vec::from_iter(old.iter().map(|flow| &**flow)));
-            return if old.is_empty() {
-                Ok(())
-            } else {
-                check_map(&options.map, &old, &target.flow).map_err(Error::InvalidRequest)
-            };
+            if !old.is_empty() {
+                check_map(&options.map, &old, &target.flow).map_err(Error::InvalidRequest)?;
+            }
+            return Ok(Some(target.flow.version.clone()));
         } else if options.version.is_some() {
             old = vec![self.target(prepared, flow).await?.flow];
         }
         let checks =
             Vec::from_iter(old.iter().map(|flow| flow.check_rerun(options.task.as_deref().unwrap_or_default())));
-        checks.into_iter().reduce(Result::or).unwrap_or(Ok(())).map_err(Error::InvalidRequest)
+        checks.into_iter().reduce(Result::or).unwrap_or(Ok(())).map(|()| None).map_err(Error::InvalidRequest)
+    }
+
+    /// For a filter that matches nothing: tells if it names a version or a task that its flow does not have.
+    pub(super) async fn check_names(&self, query: &Query) -> Result<(), Error> {
+        let filter = query.clone().filter()?;
+        let Some(flow) = &filter.flow else { return Ok(()) };
+        self.flows.find(&filter.version.as_ref().map_or(flow.clone(), |version| format!("{flow}@{version}"))).await?;
+        let (Some(task), mut flows) = (&filter.task, Vec::new()) else { return Ok(()) };
+        for version in self.flows.list(Some(flow)).await?.0 {
+            flows.push(self.flows.by_digest(version.digest).await?);
+        }
+        let help = unknown_task(task, flows.iter().map(|flow| &**flow));
+        help.map_or(Ok(()), |help| {
+            Err(Error::InvalidRequest(format!("no version of {flow} has a task `{task}`{help}")))
+        })
     }
 
     async fn definitions_in(&self, filter: &penstock_store::Filter) -> Result<Vec<Digest>, Error> {
@@ -184,9 +208,11 @@ impl Host {
         Ok(self.actions.machine(flow, id, input).with_origin(origin.unwrap_or_default()))
     }
 
-    async fn read(&self, id: Uuid, verb: Verb) -> Result<Read, Error> {
+    async fn read(&self, id: Uuid, prepared: &Prepared) -> Result<Read, Error> {
         let stored = self.store.state(id).await?.ok_or(Error::InstanceNotFound(InstanceId(id)))?;
-        if !verb.applies_to(stored.status) {
+        if !prepared.command.verb.applies_to(stored.status)
+            || prepared.only_status.is_some_and(|it| it != stored.status)
+        {
             return Err(Error::WrongStatus(stored.status));
         }
         let flow = self.flows.by_digest(stored.definition).await?;
@@ -196,8 +222,14 @@ impl Host {
         };
         // The parts are compressed.
         let size = stored.input.len() + stored.parts.iter().map(|part| 8 * part.1.len()).sum::<usize>();
+        prepared.largest.fetch_max(size, Relaxed);
         let draft = penstock_flow::expr::pace::heavy(size, restore).map_err(Error::InvalidRequest)?;
         Ok(Read { stored, flow, draft })
+    }
+
+    async fn has_target(&self, id: Uuid, prepared: &Prepared) -> bool {
+        let Ok(record) = self.record(id).await else { return false };
+        self.target(prepared, &record.flow).await.is_ok_and(|target| target.digest == record.definition)
     }
 
     async fn amend(&self, id: Uuid, prepared: &Prepared) -> Result<Applied, Error> {
@@ -206,7 +238,15 @@ impl Host {
         let (mut task, mut gaps) =
             (options.task.clone(), Backoff::new(Duration::from_millis(2), 2.0, Duration::from_millis(200)));
         loop {
-            let Read { stored, flow, mut draft } = self.read(id, *verb).await?;
+            let Read { stored, flow, mut draft } = match self.read(id, prepared).await {
+                // Its host may have moved it and run it to its end.
+                Err(Error::WrongStatus(_) | Error::InstanceNotFound(_))
+                    if has_asked && self.has_target(id, prepared).await =>
+                {
+                    return Ok(Applied::Changed);
+                }
+                read => read?,
+            };
             if prepared.operation.is_some_and(|operation| !draft.parts().0.note_operation(operation)) {
                 return Ok(Applied::Changed);
             }
@@ -275,7 +315,8 @@ impl Host {
     ) -> Result<Option<String>, Error> {
         let (verb, now) = (prepared.command.verb, self.clock.now());
         if let Some(context) = &prepared.context {
-            draft.parts().0.replace_context(context, now).map_err(Error::InvalidRequest)?;
+            let (machine, effects) = draft.parts();
+            machine.replace_context(context, now, effects).map_err(Error::InvalidRequest)?;
             return Ok(Some("replaced the context".to_owned()));
         } else if verb != Verb::Skip && prepared.input.is_none() {
             return Ok((verb == Verb::Retry).then(|| "retried".to_owned()));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use penstock_flow::machine::Machine;
+use penstock_flow::machine::{Bookmark, Machine};
 use penstock_store::{Amendment, Digest, NewDefinition};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -58,6 +58,7 @@ impl Host {
         Ok(Moved {
             machine: moved.map_err(|conflicts| Error::Conflicts { version, conflicts })?,
             definition: NewDefinition { digest: target.digest, looks_back: flow.looks_back() },
+            bookmark: Bookmark::of_migration(&request.map),
             policy: Rules::new(&self.settings, flow).policy,
             can_run_here: flow.needs.iter().all(|need| self.actions.meets(need)),
         })

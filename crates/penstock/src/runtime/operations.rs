@@ -4,9 +4,12 @@
 //! serves takes the operation over. A page's ids are saved before any is acted on, so none is missed after a crash.
 
 use std::collections::BTreeSet;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use penstock_flow::machine::Conflict;
 use penstock_store::{Filter, OperationChange, OperationFilter, OperationRecord, Priority, Record, StoreError};
 use tokio::task::JoinSet;
@@ -24,6 +27,8 @@ use crate::error::Error;
 const PAGE: usize = 1000;
 /// Commands that travel together share a commit. The batcher lets fewer through while there is urgent work.
 const AT_ONCE: usize = 192;
+const FIRST_AT_ONCE: usize = 4;
+const BYTES_AT_ONCE: usize = 32 << 20;
 const SAVE_PERIOD: Duration = Duration::from_millis(500);
 const HOLD: Duration = Duration::from_secs(4);
 
@@ -42,6 +47,8 @@ struct Run<'a> {
     request: Request,
     progress: Progress,
     save_at: Instant,
+    /// The outcomes that this process has counted.
+    counted: usize,
 }
 
 /// What has come of the command for one instance.
@@ -54,7 +61,7 @@ struct Outcome {
 }
 
 impl Host {
-    pub async fn start_operation(self: &Arc<Self>, request: Request) -> Result<OperationRecord, Error> {
+    pub async fn start_operation(self: &Arc<Self>, mut request: Request) -> Result<OperationRecord, Error> {
         self.check_open()?;
         if request.query.limit.is_some() || request.query.cursor.is_some() {
             return Err(Error::InvalidRequest(
@@ -62,11 +69,15 @@ impl Host {
             ));
         }
         let prepared = self.paced(async { self.prepare(request.command.clone(), None) }).await?;
-        self.check_for_all(&prepared, &request.query).await?;
+        let target = self.check_for_all(&prepared, &request.query).await?;
+        request.command.options.version = target.or(request.command.options.version);
         let newest = self.store.instances(Filter { limit: 1, ..Filter::default() }).await?.pop();
         let mut progress = Progress { end: newest.map_or(0, |it| it.position + 1), ..Progress::default() };
         for query in request.queries() {
             progress.total += self.count(query, None).await?.count;
+        }
+        if progress.total == 0 && request.command.overrides_flow() {
+            self.check_names(&request.query).await?;
         }
         let now = self.clock.now();
         let record = OperationRecord {
@@ -115,7 +126,8 @@ impl Host {
     }
 
     async fn apply_within_operation(&self, id: Uuid, prepared: &Prepared, is_repeat: bool) -> Result<Outcome, Error> {
-        let skipped = match self.apply(id, prepared).await {
+        let applied = AssertUnwindSafe(self.apply(id, prepared)).catch_unwind().await;
+        let skipped = match applied.unwrap_or_else(|_| Err(Error::InvalidRequest("the command panicked".to_owned()))) {
             Err(error) if is_transient(&error) => return Err(error),
             Ok(Applied::Unchanged) | Err(Error::WrongStatus(_) | Error::InstanceNotFound(_)) if is_repeat => None,
             Ok(Applied::Unchanged) => Some(("it has that version already".to_owned(), Vec::new())),
@@ -142,7 +154,7 @@ impl Host {
             }
         };
         let (request, progress) = Request::read(&record)?;
-        let mut run = Run { host: self, record, request, progress, save_at: Instant::now() };
+        let mut run = Run { host: self, record, request, progress, save_at: Instant::now(), counted: 0 };
         let outcome = run.go_on().await;
         run.record.finished_at = outcome.is_ok().then(|| self.clock.now().as_micros());
         // With no hold left, another process can go on at once.
@@ -163,13 +175,20 @@ impl Run<'_> {
 
     /// Returns once the operation has completed or been stopped.
     async fn go_on(&mut self) -> Result<(), Error> {
+        if self.record.is_stopped {
+            return Ok(());
+        }
         let mut command = self.request.command.clone();
         // An instance may have moved on to another task since it was listed.
         if command.verb == Verb::Skip {
             command.options.task = command.options.task.or(self.request.query.task.clone());
         }
-        let (prepared, queries) = (Arc::new(self.host.prepare(command, Some(self.record.id))?), self.request.queries());
+        let mut prepared = self.host.prepare(command, Some(self.record.id))?;
+        // A migration changes no status, so one that has changed meanwhile is no reason to leave an instance behind.
+        prepared.only_status = self.request.query.status.filter(|_| prepared.command.verb != Verb::Migrate);
+        let (prepared, queries) = (Arc::new(prepared), self.request.queries());
         let mut is_repeat = !self.progress.listed.is_empty();
+        self.drop_changed().await?;
         loop {
             if self.progress.listed.is_empty() {
                 let Some(query) = queries.get(self.progress.query) else { break };
@@ -185,10 +204,25 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// For a page that a process left unfinished, perhaps long ago. An instance that has changed since counts as done.
+    async fn drop_changed(&mut self) -> Result<(), Error> {
+        for id in self.progress.listed.clone() {
+            let record = self.host.store.instance(id).await?;
+            if !record.is_some_and(|record| self.request.still_applies_to(&record, self.progress.listed_at)) {
+                self.count(Outcome { id, skipped: None, record: None });
+            }
+            if self.save_at <= Instant::now() {
+                self.save(HOLD).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn list(&mut self, query: &Query) -> Result<(), Error> {
         let before = self.progress.before.unwrap_or(self.progress.end);
         let page =
             self.host.list(Query { limit: Some(PAGE), cursor: Some(before.to_string()), ..query.clone() }).await?;
+        self.progress.listed_at = self.host.clock.now().as_micros();
         self.progress.before = page.next_cursor.and(page.items.last().map(|last| last.position));
         self.progress.query += usize::from(self.progress.before.is_none());
         for record in page.items {
@@ -208,7 +242,11 @@ impl Run<'_> {
         let mut under_way = JoinSet::new();
         loop {
             failure = failure.or(host.check_open().err());
-            let room = if self.record.is_stopped || failure.is_some() { 0 } else { AT_ONCE - under_way.len() };
+            let room = if self.record.is_stopped || failure.is_some() {
+                0
+            } else {
+                self.at_once(prepared).saturating_sub(under_way.len())
+            };
             for id in left.by_ref().take(room) {
                 let (host, prepared) = (host.clone(), prepared.clone());
                 under_way.spawn(async move { host.paced(host.apply_within_operation(id, &prepared, is_repeat)).await });
@@ -229,8 +267,14 @@ impl Run<'_> {
         }
     }
 
+    /// It begins with few, since nothing tells how large the instances are until they are read.
+    fn at_once(&self, prepared: &Prepared) -> usize {
+        let fitting = BYTES_AT_ONCE / prepared.largest.load(Relaxed).max(1);
+        fitting.min(FIRST_AT_ONCE.saturating_add(self.counted)).clamp(1, AT_ONCE)
+    }
+
     fn count(&mut self, Outcome { id, skipped, record }: Outcome) {
-        self.progress.listed.remove(&id);
+        self.counted += usize::from(self.progress.listed.remove(&id));
         self.progress.done += u64::from(skipped.is_none());
         match skipped {
             Some((reason, conflicts)) => self.progress.skip(id, record.as_ref(), reason, conflicts),

@@ -1,7 +1,7 @@
 //! Makes a new instance that goes on from a task of one that has ended.
 
 use penstock_flow::expr::pace;
-use penstock_flow::machine::{Beginnings, Rerun};
+use penstock_flow::machine::{Beginnings, Rerun, check_map};
 use penstock_flow::{Timestamp, Value};
 use penstock_store::{Amendment, Record, Start, Status};
 use uuid::Uuid;
@@ -40,13 +40,21 @@ impl Host {
         let from = prepared.command.options.task.as_deref().unwrap_or_default();
         chosen.flow.check_rerun(from).map_err(Error::InvalidRequest)?;
 
+        let map = &prepared.command.options.map;
+        // An operation's map is for all the versions that its instances have.
+        if prepared.operation.is_none() {
+            check_map(map, &[&earlier], &chosen.flow).map_err(Error::InvalidRequest)?;
+        }
+
         let new_id = prepared.operation.map_or_else(|| self.clock.new_id(), |operation| id_within(operation, id));
         let input = self.store.input(id).await?.ok_or_else(missing)?;
+        prepared.largest.fetch_max(input.len(), std::sync::atomic::Ordering::Relaxed);
         let machine = self
             .machine_of(chosen.flow.clone(), new_id, &input, record.origin.as_deref())
             .map_err(Error::InvalidRequest)?;
         let (origin, input) = (machine.origin().for_rerun(id), machine.input().clone());
-        let (beginnings, now) = (self.beginnings(id, input.clone()).await?, self.clock.now());
+        let (mut beginnings, now) = (self.beginnings(id, input.clone()).await?, self.clock.now());
+        beginnings.rename(map);
         let mut start = self.start_of_rerun(&record, new_id, &chosen, &input, now)?;
         start.lineage.origin = Some(origin.to_json());
 

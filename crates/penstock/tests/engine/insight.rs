@@ -37,7 +37,7 @@ async fn a_timeline_shows_queueing_and_preemption_at_no_extra_commit() {
     output(bulk).await;
     assert_eq!(spans(&engine, id).await[2..], [(Preempted, 130, Some(170)), (Running, 170, Some(270))]);
     assert_eq!(spans(&engine, first).await, [(Running, 0, Some(30))]);
-    assert_eq!(internal::store(&engine).history(first.to_string().parse().unwrap(), 0, 9).await.unwrap().len(), 2);
+    assert_eq!(internal::store(&engine).history(first.to_string().parse().unwrap(), 0, 9).await.unwrap().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

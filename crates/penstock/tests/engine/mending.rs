@@ -111,3 +111,29 @@ async fn a_tasks_labels_can_be_searched_for() {
     output(engine.handle(id)).await;
     assert_eq!([count("reserved").await, count("done").await], [0, 1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_faulted_in_an_expression_is_found_at_that_task_with_its_input() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let source = flow("own", "- order: { set: { cents: many } }\n- total: { set: '${ .cents + 1 }' }");
+    let id = begin(&engine, &source, json!({})).await.wait().await.unwrap().id;
+    apply(&engine, id, Command::edit(json!({}))).await;
+    let mut query = Query::default();
+    (query.status, query.task) = (Some(Status::Faulted), Some("total".to_owned()));
+    assert_eq!(engine.count(query, None).await.unwrap().count, 1);
+    assert_eq!(engine.state(id).await.unwrap().tasks[0].input.as_ref().unwrap().to_string(), r#"{"cents":"many"}"#);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rerun_finds_a_task_that_was_renamed_and_the_context_that_was_edited() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let (id, other) = (faulted(&engine).await, faulted(&engine).await);
+    release(&engine, "1.1.0", &ORDER.replace("- charge:", "- pay:").replace(".cents", "7")).await;
+    apply(&engine, id, Command::edit(json!({ "rate": 3 }))).await;
+    apply(&engine, id, Command::migrate().map("charge", "pay")).await;
+    assert_eq!(output(engine.handle(apply(&engine, id, Command::rerun("pay")).await.id)).await, json!([7, 3]));
+    let again = apply(&engine, other, Command::rerun("pay").version("1.1.0").map("charge", "pay")).await;
+    assert_eq!(output(engine.handle(again.id)).await, json!([7, 1]));
+}

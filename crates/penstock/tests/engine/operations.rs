@@ -10,6 +10,8 @@ use crate::rig::*;
 
 const TASKS: &str = "- approve: { if: .approves, wait: P1D }\n- ship: { wait: P1D }";
 
+type Condition<'a> = &'a dyn Fn(&mut Query);
+
 fn own() -> Query {
     let mut query = Query::default();
     query.flow = Some("test/own".to_owned());
@@ -47,7 +49,7 @@ async fn counts_are_grouped_and_filtered_by_time() {
     assert_eq!(counted(&engine, own(), GroupBy::Status).await, r#"{"cancelled": 1, "waiting": 4}"#);
     assert_eq!(counted(&engine, Query::default(), GroupBy::Flow).await, r#"{"test/blip": 1, "test/own": 5}"#);
     let ended = late.finished_at.unwrap() + Duration::from_secs(1);
-    let cases: [(&dyn Fn(&mut Query), usize); 4] = [
+    let cases: [(Condition<'_>, usize); 4] = [
         (&|it| it.created_after = Some(late.created_at), 1),
         (&|it| it.created_before = Some(late.created_at), 5),
         (&|it| it.finished_after = Some(ended), 1),
@@ -121,4 +123,38 @@ async fn a_stopped_operation_tells_what_it_did_and_does_no_more() {
     suspended.status = Some(Status::Suspended);
     assert!(stopped.status == "stopped" && stopped.done < 1500, "{stopped:?}");
     assert_eq!(engine.count(suspended, None).await.unwrap().count, stopped.done);
+}
+
+/// Leaves an operation as a process does that dies before it has changed any of its first page.
+async fn interrupted(world: &World, engine: Engine, command: Command, query: Query) -> String {
+    let id = engine.operations().start(command, query).await.unwrap().id;
+    while world.count("ps_operations WHERE revision > 0") == 0 {
+        tokio::task::yield_now().await;
+    }
+    crash(engine).await;
+    assert_eq!(world.count("ps_operations WHERE finished_at IS NULL"), 1);
+    world.sql("UPDATE ps_operations SET held_until = held_until + 60000000");
+    id
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_interrupted_operation_keeps_its_version_and_leaves_what_has_moved_on() {
+    let world = World::new();
+    let engine = world.open(&["persistence.time_to_unload=0s"]).await;
+    waiting(&world, &engine, 100, 100).await;
+    release(&engine, "1.1.0", TASKS).await;
+    let id = interrupted(&world, engine, Command::migrate(), own()).await;
+    let engine = world.open(&["persistence.time_to_unload=0s"]).await;
+    release(&engine, "2.0.0", TASKS).await;
+    engine.operations().wait(&id).await.unwrap();
+    assert_eq!(counted(&engine, own(), GroupBy::Version).await, r#"{"1.1.0": 100}"#);
+
+    let mut approving = own();
+    approving.task = Some("approve".to_owned());
+    let id = interrupted(&world, engine, Command::cancel(), approving.clone()).await;
+    let engine = world.open(&[]).await;
+    let moved_on = finished(&engine, Command::skip(), approving).await.done;
+    engine.operations().wait(&id).await.unwrap();
+    assert!(moved_on > 0);
+    assert_eq!(counted(&engine, own(), GroupBy::Task).await, format!(r#"{{"ship": {moved_on}}}"#));
 }

@@ -35,21 +35,22 @@ fn has_wait(tasks: &Tasks) -> bool {
 
 impl<'f> Check<'f> {
     fn lists(&mut self, old: &'f Tasks, new: &'f Tasks) {
-        self.regions(region(old), region(new));
+        self.regions(region(old), region(new), true);
     }
 
-    fn regions(&mut self, olds: Vec<Located<'f>>, news: Vec<Located<'f>>) {
+    fn regions(&mut self, olds: Vec<Located<'f>>, news: Vec<Located<'f>>, is_in_order: bool) {
         let versions = self.versions;
         for old in olds.iter().filter(|old| can_wait(old.task)) {
             let at = self.found.len();
             self.found.push(Standing { task: old.task.names(), conflict: None });
-            let only_waits = matches!(old.task.kind, Kind::Wait(_) | Kind::Listen(_)) && versions.is_mapped(old.task);
+            let only_waits = matches!(old.task.kind, Kind::Wait(_) | Kind::Listen(_));
             self.found[at].conflict = match versions.find(old, &olds, &news) {
                 Err(conflict) => Some(conflict),
                 Ok(found) if fits(old.task, found.target.task) && !found.is_jump => {
-                    self.inside(old.task, found.target.task)
+                    let repeated = || versions.repeated((old, found), &olds, &news).filter(|_| is_in_order);
+                    self.inside(old.task, found.target.task).or_else(repeated)
                 }
-                Ok(_) if only_waits => None,
+                Ok(found) if only_waits && found.is_jump => None,
                 Ok(found) => Some(versions.cannot_restart(old.task, found)),
             };
         }
@@ -59,7 +60,9 @@ impl<'f> Check<'f> {
         match (&old.kind, &new.kind) {
             (Kind::For(old), Kind::For(new)) => self.lists(&old.tasks, &new.tasks),
             (Kind::Listen(old), Kind::Listen(new)) => self.lists(&old.each.tasks, &new.each.tasks),
-            (Kind::Fork { branches: old, .. }, Kind::Fork { branches: new, .. }) => self.lists(old, new),
+            (Kind::Fork { branches: old, .. }, Kind::Fork { branches: new, .. }) => {
+                self.regions(region(old), region(new), false)
+            }
             (Kind::Try(guarded), Kind::Try(other)) => match (&guarded.handler, &other.handler) {
                 (Some(old), Some(new)) => self.lists(old, new),
                 (Some(handler), None) if has_wait(handler) => return Some(self.versions.missing_handler(old)),
@@ -69,7 +72,9 @@ impl<'f> Check<'f> {
                 if self.compared.insert((old, new)) =>
             {
                 let functions = self.versions.old.functions.get(old).zip(self.versions.new.functions.get(new));
-                functions.into_iter().for_each(|(old, new)| self.regions(function_region(old), function_region(new)));
+                functions
+                    .into_iter()
+                    .for_each(|(old, new)| self.regions(function_region(old), function_region(new), true));
             }
             (Kind::Action { .. }, _) => return self.versions.changed_key(old, new),
             _ => {}

@@ -4,6 +4,7 @@
 use super::matching::{Conflict, LATER, Match, fits};
 use super::{Migration, Places};
 use crate::definition::model::{Kind, Name, Span, Task, Then, Try};
+use crate::expr::value::Value;
 use crate::fault::Fault;
 use crate::machine::aliases::Trail;
 use crate::machine::place::{Place, Step};
@@ -31,7 +32,7 @@ pub(super) fn deadline(
     Ok(scope.optional_duration(new)?.map(|span| Deadline::new(current.map_or(started_at, Deadline::began_at), span)))
 }
 
-/// Whether nothing is lost if its task begins again. `is_asked` if the map names the task.
+/// Whether nothing is lost if its task begins again. `is_asked` if the map says to leave it.
 fn may_restart(frame: &Frame, is_asked: bool) -> bool {
     match &frame.body {
         Body::Unbegun | Body::Zone { .. } => true,
@@ -70,18 +71,18 @@ impl<'m> Migration<'m, '_> {
         let Some(frame) = &slot.frame else { return };
         let has_no_body = matches!(frame.body, Body::Hooks(_) | Body::Skipped(_));
         if found.is_jump || !(has_no_body || fits(old, new)) {
-            if !may_restart(frame, versions.is_mapped(old)) {
+            if !may_restart(frame, found.is_jump) {
                 self.conflicts.push(versions.cannot_restart(old, found));
             }
             slot.frame = None;
             return;
         }
-        self.frame(old, new, slot, has_new_input, places.new);
+        let has_new_input = self.frame(old, new, slot, has_new_input, places.new).is_some();
         let Slot { input: raw_input, frame: Some(frame) } = slot else { return };
         let keyed = Step::Keyed(frame.key_seed);
         let (old_path, place) = (self.old_keys().follow(places.old.clone(), keyed), &places.new.inside(keyed));
         let visit = Visit { task: new, place, raw_input, started_at: frame.started_at };
-        if let Err(fault) = self.body((old, new), visit, frame, &old_path) {
+        if let Err(fault) = self.body((old, new), visit, frame, has_new_input, &old_path) {
             self.conflicts.push(unworkable(&new.names(), &versions.new.version, &fault));
         }
         let is_acting = slot.has_action_in_flight();
@@ -90,9 +91,17 @@ impl<'m> Migration<'m, '_> {
         }
     }
 
-    /// What all tasks have, and a `try` task's pacing.
-    pub(super) fn frame(&mut self, old: &Task, new: &Task, slot: &mut Slot, has_new_input: bool, place: &Place<'_>) {
-        let Slot { input: raw_input, frame: Some(frame) } = slot else { return };
+    /// What all tasks have, and a `try` task's pacing. Gives the input that it had, if that has changed.
+    pub(super) fn frame(
+        &mut self,
+        old: &'m Task,
+        new: &'m Task,
+        slot: &mut Slot,
+        has_new_input: bool,
+        place: &Place<'_>,
+    ) -> Option<Value> {
+        let (raw_input, frame) = (&slot.input, slot.frame.as_mut()?);
+        let before = frame.input.clone();
         let (visit, versions) = (Visit { task: new, place, raw_input, started_at: frame.started_at }, self.versions);
         let mut work_out = || {
             if has_new_input || old.input.transform != new.input.transform {
@@ -112,19 +121,12 @@ impl<'m> Migration<'m, '_> {
         if let (Kind::Try(old), Kind::Try(new), Body::Try(Attempts { first: Some(first), .. })) =
             (&old.kind, &new.kind, &mut frame.body)
         {
-            let name = &mut first.0;
-            let task = old.tasks.by_name.get(name);
-            match new.tasks.by_name.values().find(|new| task.is_some_and(|task| versions.is_same_name(task, new))) {
-                Some(renamed) => name.clone_from(&renamed.name),
-                None => self.conflicts.extend(task.map(|task| {
-                    let problem = format_args!(
-                        "is where the retries of this instance begin, and has left that `try` in {}",
-                        versions.new.version
-                    );
-                    Conflict::at(task, problem, format!("keep it there, {LATER}"))
-                })),
-            }
+            // It is no position that the instance is at, so it has no keys to keep.
+            let (aliases, trail) = (self.turn.aliases.clone(), self.turn.keys().trail(place));
+            self.list(&old.tasks, &new.tasks, first, Places { old: &trail, new: place });
+            *self.turn.aliases = aliases;
         }
+        (before != frame.input).then_some(before)
     }
 
     fn inside(&self, old: &Trail, steps: &[Step<'_>]) -> Trail {
@@ -137,6 +139,7 @@ impl<'m> Migration<'m, '_> {
         (old, task): (&'m Task, &'m Task),
         visit: Visit<'_>,
         frame: &mut Frame,
+        has_new_input: bool,
         path: &Trail,
     ) -> Result<(), Fault> {
         let (place, Frame { input, body, .. }) = (visit.place, frame);
@@ -144,7 +147,7 @@ impl<'m> Migration<'m, '_> {
         let scope = Scope { now: visit.started_at, ..Scope::of_task(self.turn, visit, input) };
         match (&old.kind, &task.kind, body) {
             (_, _, Body::Hooks(hooks)) => self.hooks((old, task), hooks, Places { old: path, new: place }),
-            (Kind::Wait(old), Kind::Wait(new), Body::Wait(until)) if old != new => {
+            (Kind::Wait(old), Kind::Wait(new), Body::Wait(until)) if old != new || has_new_input => {
                 *until = scope.now + scope.duration(new)?
             }
             (_, Kind::Action { reads_context, .. }, Body::Action(pending)) => {
@@ -154,7 +157,7 @@ impl<'m> Migration<'m, '_> {
                 self.conflicts.extend(self.versions.changed_key(old, task).filter(|_| pending.may_be_sent));
             }
             (Kind::Listen(old), Kind::Listen(new), Body::Listen(state)) => {
-                listen::refilter(&scope, old, new, state)?;
+                listen::refilter(&scope, (old, new), state, has_new_input)?;
                 if let Some((pass, cursor)) = state.pass(new) {
                     let path = self.inside(path, &[pass]);
                     self.list(
@@ -188,7 +191,8 @@ impl<'m> Migration<'m, '_> {
             (Kind::Try(guarded), Kind::Try(new), Body::Try(attempts)) => {
                 self.attempts(old, (guarded, new), attempts, Places { old: path, new: place });
             }
-            (Kind::Call { function: old, .. }, Kind::Call { function: new, .. }, Body::Call(slot)) => {
+            (Kind::Call { function: old, with: old_with }, Kind::Call { function: new, with }, Body::Call(slot)) => {
+                let given = (has_new_input || old_with != with).then(|| scope.value(with)).transpose()?;
                 let functions = self.versions.old.functions.get(old).zip(self.versions.new.functions.get(new));
                 if let Some((old, new)) = functions {
                     let step = Step::Call { pointer: &place.pointer(task) };
@@ -196,6 +200,7 @@ impl<'m> Migration<'m, '_> {
                         old,
                         new,
                         slot,
+                        given,
                         Places { old: &self.inside(path, &[step]), new: &place.inside(step) },
                     );
                 }

@@ -42,6 +42,18 @@ impl Conflict {
     }
 }
 
+/// Before a name in a map, it says that the task is left for that one, and is not renamed.
+const GOTO: &str = "goto:";
+
+fn target_name(to: &str) -> &str {
+    to.strip_prefix(GOTO).unwrap_or(to)
+}
+
+/// The entries of a map that rename a task.
+pub(in crate::machine) fn renamings(map: &[(String, String)]) -> Vec<(String, String)> {
+    map.iter().filter(|(_, to)| !to.starts_with(GOTO)).cloned().collect()
+}
+
 pub(super) const LATER: &str = "or migrate the instance once it has moved on";
 
 /// A task of a region, with the wrappers around it, the outermost first.
@@ -112,7 +124,7 @@ struct Likeness {
 #[derive(Clone, Copy)]
 pub(super) struct Match<'r, 'f> {
     pub target: &'r Located<'f>,
-    /// The map sends the task to another that the old version has too. The instance goes on from there.
+    /// The map says that the instance leaves the task, and goes on from this one.
     pub is_jump: bool,
 }
 
@@ -125,7 +137,8 @@ pub struct Versions<'f> {
     pub map: &'f [(String, String)],
 }
 
-fn unknown_task<'f>(name: &str, flows: impl Iterator<Item = &'f Flow>) -> Option<String> {
+/// If none of the flows has the task: the end of a sentence that says so, with a likely name if there is one.
+pub fn unknown_task<'f>(name: &str, flows: impl Iterator<Item = &'f Flow>) -> Option<String> {
     let tasks = Vec::from_iter(flows.flat_map(every_task));
     let help = || did_you_mean(name, tasks.iter().map(|task| &*task.name)).map(|help| format!("; {help}"));
     (!tasks.iter().any(|task| task.is_named(name))).then(|| help().unwrap_or_default())
@@ -137,7 +150,7 @@ pub fn check_map(map: &[(String, String)], old: &[&Flow], new: &Flow) -> Result<
         if let Some(help) = unknown_task(from, old.iter().copied()) {
             let versions = Vec::from_iter(old.iter().map(|flow| flow.version.as_str())).join(" or ");
             return Err(format!("the map names `{from}`, which is no task of version {versions}{help}"));
-        } else if let Some(help) = unknown_task(to, [new].into_iter()) {
+        } else if let Some(help) = unknown_task(target_name(to), [new].into_iter()) {
             return Err(format!("the map names `{to}`, which is no task of version {}{help}", new.version));
         }
     }
@@ -146,7 +159,7 @@ pub fn check_map(map: &[(String, String)], old: &[&Flow], new: &Flow) -> Result<
 
 impl<'f> Versions<'f> {
     /// The entry that names more of the way to a task wins.
-    fn renamed(&self, old: &Task) -> Option<&'f str> {
+    fn entry(&self, old: &Task) -> Option<&'f str> {
         self.map
             .iter()
             .filter(|(from, _)| old.is_named(from))
@@ -154,9 +167,17 @@ impl<'f> Versions<'f> {
             .map(|it| it.1.as_str())
     }
 
+    fn renamed(&self, old: &Task) -> Option<&'f str> {
+        self.entry(old).map(target_name)
+    }
+
+    fn is_sent_on(&self, old: &Task) -> bool {
+        self.entry(old).is_some_and(|to| to.starts_with(GOTO))
+    }
+
     /// Whether `new` has the name that `old` has in the new version.
     pub(super) fn is_same_name(&self, old: &Task, new: &Task) -> bool {
-        self.renamed(old).map_or(old.name == new.name, |name| new.is_named(name))
+        !self.is_sent_on(old) && self.renamed(old).map_or(old.name == new.name, |name| new.is_named(name))
     }
 
     fn score(&self, old: &Located<'_>, new: &Located<'_>) -> Likeness {
@@ -206,7 +227,9 @@ impl<'f> Versions<'f> {
                 return Err(Conflict::at(old.task, format_args!("could be {all} in {version}"), remedy));
             }
         };
-        let is_jump = renamed.is_some()
+        let is_jump = self.is_sent_on(old.task);
+        let is_another = renamed.is_some()
+            && !is_jump
             && olds.iter().any(|other| {
                 !std::ptr::eq(other.task, old.task)
                     && other.task.name == target.task.name
@@ -214,6 +237,15 @@ impl<'f> Versions<'f> {
                     && fits(other.task, target.task)
                     && other.wrappers.len() == target.wrappers.len()
             });
+        if is_another {
+            let (from, to) = (old.task.names(), target.task.names());
+            let problem = format_args!("is mapped to `{to}`, which is another task of {} too", self.old.version);
+            return Err(Conflict::at(
+                old.task,
+                problem,
+                format!("correct the map; to leave it and go on there, write `--map {from}={GOTO}{to}`"),
+            ));
+        }
         // A wrapper may have taken over the name of the one task that it was put around.
         let mut inside = news
             .iter()
@@ -237,6 +269,36 @@ impl<'f> Versions<'f> {
         let first = first.and_then(|first| olds.iter().find(|it| std::ptr::eq(it.task, first)));
         let inner = first.map(|first| self.next_to_begin(first, olds, news));
         inner.filter(|inner| self.find(inner, olds, news).is_ok()).unwrap_or(old)
+    }
+
+    /// For a task that acts before the one at which an instance stands, and that the new version has after it.
+    pub(super) fn repeated(
+        &self,
+        (standing, found): (&Located<'f>, Match<'_, 'f>),
+        olds: &[Located<'f>],
+        news: &[Located<'f>],
+    ) -> Option<Conflict> {
+        let is_own = |it: &&Located<'_>| it.route().any(|task| std::ptr::eq(task, found.target.task));
+        let later = Vec::from_iter(news.iter().skip_while(|it| !is_own(it)).skip_while(is_own));
+        let acts = |it: &&Located<'_>| wrapped(it.task).is_none() && it.task.kind.has_keys() && !found.is_jump;
+        let mut earlier = olds.iter().take_while(|it| !std::ptr::eq(it.task, standing.task)).filter(acts);
+        let moved = earlier.find(|old| match self.find(old, olds, news) {
+            Ok(new) => !new.is_jump && later.iter().any(|it| std::ptr::eq(it.task, new.target.task)),
+            Err(_) => later.iter().any(|it| self.has_inside(it.task, old.task)),
+        })?;
+        let (version, name) = (&self.new.version, found.target.task.names());
+        let problem = format_args!("has been passed, and comes after `{name}` in {version}, so it would run again");
+        Some(Conflict::at(
+            moved.task,
+            problem,
+            format!("keep its place, or give it a new name if it is to run again, {LATER}"),
+        ))
+    }
+
+    /// Whether `old` has been moved into this task, unedited.
+    fn has_inside(&self, task: &Task, old: &Task) -> bool {
+        let mut inside = task.kind.lists().into_iter().flat_map(|tasks| tasks.by_name.values());
+        inside.any(|new| self.is_same_name(old, new) && new.definition == old.definition || self.has_inside(new, old))
     }
 
     fn missing(&self, old: &Task, olds: &[Located<'_>], news: &[Located<'_>]) -> Conflict {
@@ -271,11 +333,13 @@ impl<'f> Versions<'f> {
             return Conflict::at(old, problem, format!("leave that as it was, {LATER}"));
         }
         let (was, is) = (old.kind.label(), new.kind.label());
-        let remedy =
-            format!("`--map {}={}` begins it afresh if it only waits; else keep its type, {LATER}", old.name, new.name);
+        let remedy = format!(
+            "keep its type or correct the map; if it only waits, `--map {}={GOTO}{}` gives that wait up",
+            old.name, new.name
+        );
         Conflict::at(
             old,
-            format_args!("is under way as a task of type `{was}`, and has the type `{is}` in {version}"),
+            format_args!("is under way as a task of type `{was}`, and `{}` in {version} has the type `{is}`", new.name),
             remedy,
         )
     }

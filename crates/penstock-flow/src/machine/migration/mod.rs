@@ -15,7 +15,8 @@ mod visits;
 use std::sync::Arc;
 
 pub use check::Standing;
-pub use matching::{Conflict, Versions, check_map};
+pub(super) use matching::renamings;
+pub use matching::{Conflict, Versions, check_map, unknown_task};
 
 use super::aliases::{Aliases, Trail};
 use super::keys::Keys;
@@ -46,7 +47,7 @@ impl Migration<'_, '_> {
         Keys { aliases: self.old_aliases, ..self.turn.keys() }
     }
 
-    fn root(&mut self, root: &mut Root) {
+    fn root(&mut self, root: &mut Root, has_begun: bool) {
         let Versions { old, new, .. } = self.versions;
         let scope = Scope::of_flow(self.turn, &root.input);
         match frames::deadline(&scope, (&old.timeout, &new.timeout), root.deadline, self.turn.started_at) {
@@ -56,7 +57,11 @@ impl Migration<'_, '_> {
         let old_path = self.old_keys().trail(&Place::ROOT);
         let Cursor { task, slot, visits } = &root.cursor;
         let first = old.tasks.by_name.values().next().filter(|first| task.as_ref() == Some(&first.name));
-        if first.is_some_and(|first| !self.versions.is_mapped(first)) && slot.frame.is_none() && visits.is_empty() {
+        if first.is_some_and(|first| !self.versions.is_mapped(first))
+            && !has_begun
+            && slot.frame.is_none()
+            && visits.is_empty()
+        {
             // It has done nothing yet, as when it waits for its flow's limit, so it leaves out nothing of the new version.
             root.cursor = Cursor::start(&new.tasks, slot.input.clone());
         } else {
@@ -79,7 +84,7 @@ impl Machine {
         moved.state.aliases = routes::aliases(versions, old_aliases);
         let mut conflicts = moved.in_turn(now, &mut Effects::default(), |turn, root| {
             let mut migration = Migration { versions, turn, old_aliases, conflicts: Vec::new() };
-            root.iter_mut().for_each(|root| migration.root(root));
+            root.iter_mut().for_each(|root| migration.root(root, self.state.has_begun || self.state.faulted));
             migration.conflicts
         });
         // The passes of a parallel loop have the same conflicts.

@@ -72,16 +72,29 @@ impl<'m> Migration<'m, '_> {
             return self.keep_keys((&olds, &news), None, (&[], &[]), places);
         };
         let Cursor { visits, slot, .. } = replace(cursor, Cursor::ended(Value::Null));
-        if let Some(moved) =
-            self.position((&olds, &news), None, Level { task, list: Some(old), visits, slot }, Some(new), places)
-        {
+        if let Some(moved) = self.position(
+            (&olds, &news),
+            None,
+            (Level { task, list: Some(old), visits, slot }, None),
+            Some(new),
+            places,
+        ) {
             *cursor = moved;
         }
     }
 
-    pub(super) fn function(&mut self, old: &'m Task, new: &'m Task, slot: &mut Slot, places: Places<'_>) {
+    pub(super) fn function(
+        &mut self,
+        old: &'m Task,
+        new: &'m Task,
+        slot: &mut Slot,
+        given: Option<Value>,
+        places: Places<'_>,
+    ) {
         let level = Level { task: old, list: None, visits: Visits::new(), slot: replace(slot, Slot::new(Value::Null)) };
-        if let Some(moved) = self.position((&function_region(old), &function_region(new)), None, level, None, places) {
+        if let Some(moved) =
+            self.position((&function_region(old), &function_region(new)), None, (level, given), None, places)
+        {
             *slot = moved.slot;
         }
     }
@@ -102,7 +115,9 @@ impl<'m> Migration<'m, '_> {
             let (name, state) = match state {
                 Branch::Running(slot) => {
                     let level = Level { task, list: None, visits: Visits::new(), slot };
-                    let Some(cursor) = self.position((&olds, &news), Some(task), level, None, places) else { continue };
+                    let Some(cursor) = self.position((&olds, &news), Some(task), (level, None), None, places) else {
+                        continue;
+                    };
                     (cursor.task, Branch::Running(cursor.slot))
                 }
                 done => {
@@ -135,12 +150,12 @@ impl<'m> Migration<'m, '_> {
         *states = new.by_name.keys().map(state).collect();
     }
 
-    /// Gives the position in `list`, which is that of the new region. `None` after a conflict.
+    /// Gives the position in `list`, which is that of the new region. `given` replaces the input of `first`. `None` after a conflict.
     fn position(
         &mut self,
         (olds, news): (&[Located<'m>], &[Located<'m>]),
         branch: Option<&'m Task>,
-        first: Level<'m>,
+        (first, given): (Level<'m>, Option<Value>),
         list: Option<&'m Tasks>,
         places: Places<'_>,
     ) -> Option<Cursor> {
@@ -149,11 +164,12 @@ impl<'m> Migration<'m, '_> {
         let old = olds.iter().find(|old| std::ptr::eq(old.task, standing.task))?;
         let old = if standing.slot.frame.is_none() { self.versions.next_to_begin(old, olds, news) } else { old };
         let found = self.versions.find(old, olds, news).map_err(|conflict| self.conflicts.push(conflict)).ok()?;
+        self.conflicts.extend(self.versions.repeated((old, found), olds, news).filter(|_| branch.is_none()));
         let (kept, old_position) =
             (self.kept_wrappers(wrappers, found.target), levels.iter().map(Position::of).collect());
         let mut it =
             Move { olds, news, branch, levels, standing: old, found, kept, old_position, new_position: Vec::new() };
-        self.descend(&mut it, Some(0), list, None, places, places.new)
+        self.descend(&mut it, Some(0), list, given, places, places.new)
     }
 
     /// A wrapper is kept if it has its old name, or else has only been renamed: it is alike, and is at the same depth.
@@ -171,8 +187,8 @@ impl<'m> Migration<'m, '_> {
         kept
     }
 
-    /// Makes the position in one new list. `old_list` is the level whose list that was, and `given` the input that a new
-    /// wrapper hands to its first task.
+    /// Makes the position in one new list. `old_list` is the level whose list that was, and `given` the input that a new or
+    /// changed wrapper hands to its first task.
     fn descend(
         &mut self,
         it: &mut Move<'_, 'm>,
@@ -201,14 +217,16 @@ impl<'m> Migration<'m, '_> {
             return Some(Cursor { task: Some(task.name.clone()), slot, visits });
         }
         let (tasks, next) = (wrapped(task)?, it.found.target.route().nth(depth + 1)?);
-        let begins_there = is_new && tasks.by_name.keys().next() == Some(&next.name);
+        let is_first = tasks.by_name.keys().next() == Some(&next.name);
+        let mut begins_there = is_new && is_first;
         if is_new {
             let entered = self.turn.enter(task, &slot.input, begins_there, place);
             let unworkable =
                 |fault| self.conflicts.push(frames::unworkable(&task.names(), &self.versions.new.version, &fault));
             slot.frame = Some(entered.map_err(unworkable).ok()?.into());
         } else {
-            self.frame(it.levels[source].task, task, &mut slot, has_new_input, place);
+            let before = self.frame(it.levels[source].task, task, &mut slot, has_new_input, place);
+            begins_there = is_first && before.is_some_and(|before| it.levels[source + 1].slot.input == before);
         }
         it.new_position.push(Position::at(task, &visits, &slot));
         let frame = slot.frame.as_mut()?;
@@ -229,6 +247,8 @@ impl<'m> Migration<'m, '_> {
             (Kind::Try(guarded), Body::Try(attempts)) if is_new => {
                 self.check_new_try(task, it.found.target, depth);
                 attempts.begin_at(guarded, cursor);
+                // The task at which it stands begins afresh in each later attempt.
+                attempts.first.iter_mut().for_each(|first| (first.slot.frame, first.visits) = Default::default());
             }
             _ => *inner(frame)? = cursor,
         }

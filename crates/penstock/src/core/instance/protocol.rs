@@ -1,7 +1,7 @@
 //! What an instance's core is told, and what it asks for.
 
 use penstock_flow::action::Action;
-use penstock_flow::machine::{Child, Entry, Machine, Request, Ticket};
+use penstock_flow::machine::{Bookmark, Child, Entry, Machine, Request, Ticket};
 use penstock_flow::{Fault, Timestamp, Value};
 use penstock_store::{Message, NewDefinition, Next, SqlError, Start};
 use uuid::Uuid;
@@ -58,6 +58,7 @@ pub(crate) struct HostView {
 pub(crate) struct Moved {
     pub machine: Machine,
     pub definition: NewDefinition,
+    pub bookmark: Option<Bookmark>,
     pub policy: Policy,
     /// This host has all that the version needs.
     pub can_run_here: bool,

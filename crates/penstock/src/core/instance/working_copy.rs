@@ -108,6 +108,7 @@ impl WorkingCopy {
     /// Nothing follows from a migration until a snapshot has it.
     pub fn migrate(&mut self, Migration { moved, entry, request }: Migration) {
         if let Some(moved) = moved {
+            self.effects.bookmarks.extend(moved.bookmark);
             self.stored.may_have_other_topics |= !moved.machine.flow().patterns.is_empty();
             (self.machine, self.rules.policy, self.migration.0) = (moved.machine, moved.policy, Some(moved.definition));
         }
