@@ -25,9 +25,10 @@ use crate::core::operation::{Progress, Request, to_json};
 use crate::error::Error;
 
 const PAGE: usize = 1000;
-/// Commands that travel together share a commit. The batcher lets fewer through while there is urgent work.
+/// Commands that travel together share a commit.
 const AT_ONCE: usize = 192;
-const FIRST_AT_ONCE: usize = 4;
+const FEWEST_AT_ONCE: usize = 8;
+const URGENT_MILLIS: usize = 12;
 const BYTES_AT_ONCE: usize = 32 << 20;
 const SAVE_PERIOD: Duration = Duration::from_millis(500);
 const HOLD: Duration = Duration::from_secs(4);
@@ -49,6 +50,7 @@ struct Run<'a> {
     save_at: Instant,
     /// The outcomes that this process has counted.
     counted: usize,
+    began: Instant,
 }
 
 /// What has come of the command for one instance.
@@ -154,7 +156,8 @@ impl Host {
             }
         };
         let (request, progress) = Request::read(&record)?;
-        let mut run = Run { host: self, record, request, progress, save_at: Instant::now(), counted: 0 };
+        let mut run =
+            Run { host: self, record, request, progress, save_at: Instant::now(), counted: 0, began: Instant::now() };
         let outcome = run.go_on().await;
         run.record.finished_at = outcome.is_ok().then(|| self.clock.now().as_micros());
         // With no hold left, another process can go on at once.
@@ -242,10 +245,11 @@ impl Run<'_> {
         let mut under_way = JoinSet::new();
         loop {
             failure = failure.or(host.check_open().err());
+            let is_urgent = host.state.lock().scheduler.has_urgent_work(host.clock.now());
             let room = if self.record.is_stopped || failure.is_some() {
                 0
             } else {
-                self.at_once(prepared).saturating_sub(under_way.len())
+                self.at_once(prepared, is_urgent).saturating_sub(under_way.len())
             };
             for id in left.by_ref().take(room) {
                 let (host, prepared) = (host.clone(), prepared.clone());
@@ -261,16 +265,19 @@ impl Run<'_> {
             if self.save_at <= Instant::now() {
                 self.save(HOLD).await?;
             }
-            if host.state.lock().scheduler.has_urgent_work(host.clock.now()) {
+            if is_urgent {
                 host.long_work.give_way(Priority::Low).await;
             }
         }
     }
 
-    /// It begins with few, since nothing tells how large the instances are until they are read.
-    fn at_once(&self, prepared: &Prepared) -> usize {
+    /// It begins with few, since nothing tells how large the instances are until they are read. Urgent work may have to wait
+    /// for those under way, so beside that they are no more than the store gets through in a short time.
+    fn at_once(&self, prepared: &Prepared, is_urgent: bool) -> usize {
         let fitting = BYTES_AT_ONCE / prepared.largest.load(Relaxed).max(1);
-        fitting.min(FIRST_AT_ONCE.saturating_add(self.counted)).clamp(1, AT_ONCE)
+        let brief = self.counted.saturating_mul(URGENT_MILLIS) / (self.began.elapsed().as_millis() as usize).max(1);
+        let most = if is_urgent { brief.clamp(FEWEST_AT_ONCE, AT_ONCE) } else { AT_ONCE };
+        fitting.min(FEWEST_AT_ONCE.saturating_add(self.counted)).clamp(1, most)
     }
 
     fn count(&mut self, Outcome { id, skipped, record }: Outcome) {
