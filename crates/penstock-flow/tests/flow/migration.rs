@@ -306,3 +306,12 @@ fn an_action_that_has_been_passed_is_not_run_again_because_it_was_moved() {
         assert_conflict(&mut at_millis(PAY, 500), &format!("{pause}\n- {later}"), "", &words);
     }
 }
+
+#[test]
+fn an_instance_that_lost_its_unsaved_work_repeats_its_keys_under_the_new_names() {
+    let (lost, mut run) = (at_millis(PAY, 0), Run::new(PAY, "{}"));
+    run.migrate(&PAY.replace("reserve", "hold"), "reserve=hold").unwrap();
+    run.reload();
+    run.run_until(0);
+    assert_eq!(run.keys(), lost.keys());
+}

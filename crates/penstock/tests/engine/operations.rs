@@ -125,13 +125,15 @@ async fn a_stopped_operation_tells_what_it_did_and_does_no_more() {
     assert_eq!(engine.count(suspended, None).await.unwrap().count, stopped.done);
 }
 
-/// Leaves an operation as a process does that dies before it has changed any of its first page.
+/// Leaves an operation as a process does that dies early in its first page, and that holds it for another minute.
 async fn interrupted(world: &World, engine: Engine, command: Command, query: Query) -> String {
     let id = engine.operations().start(command, query).await.unwrap().id;
     while world.count("ps_operations WHERE revision > 0") == 0 {
         tokio::task::yield_now().await;
     }
     crash(engine).await;
+    // The dropped engine's task may yet give up its hold, which a process that has died could not.
+    world.until(world.now() + 1000).await;
     assert_eq!(world.count("ps_operations WHERE finished_at IS NULL"), 1);
     world.sql("UPDATE ps_operations SET held_until = held_until + 60000000");
     id

@@ -77,11 +77,12 @@ impl Machine {
     /// It must be in no zone.
     pub fn migrated(&self, new: Arc<Flow>, map: &[(String, String)], now: Timestamp) -> Result<Self, Vec<Conflict>> {
         let mut moved = Self { flow: new.clone(), raising_task: None, ..self.clone() };
+        let (old_aliases, versions) = (&self.state.aliases, Versions { old: &self.flow, new: &new, map });
+        moved.state.aliases = routes::aliases(versions, old_aliases);
+        // It needs the aliases all the same: under `checkpoint: manual` it may have acted before a crash.
         if moved.state.root.is_none() {
             return Ok(moved);
         }
-        let (old_aliases, versions) = (&self.state.aliases, Versions { old: &self.flow, new: &new, map });
-        moved.state.aliases = routes::aliases(versions, old_aliases);
         let mut conflicts = moved.in_turn(now, &mut Effects::default(), |turn, root| {
             let mut migration = Migration { versions, turn, old_aliases, conflicts: Vec::new() };
             root.iter_mut().for_each(|root| migration.root(root, self.state.has_begun || self.state.faulted));
