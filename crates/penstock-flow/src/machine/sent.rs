@@ -65,8 +65,11 @@ fn without_credentials(value: &Value) -> Option<Value> {
     };
     match value {
         Value::String(text) if text.contains("://") || text.contains('=') => {
-            let hidden =
-                if text.contains("://") { url_without_credentials(text) } else { form_without_credentials(text) };
+            let mut hidden = if text.contains("://") { url_without_credentials(text) } else { text.to_string() };
+            // A form may have a URL for a value, as in `redirect_uri=https://…`.
+            if text.split("://").next().is_some_and(|start| start.contains('=')) {
+                hidden = form_without_credentials(&hidden);
+            }
             (*hidden != **text).then(|| hidden.into())
         }
         Value::Array(items) => {

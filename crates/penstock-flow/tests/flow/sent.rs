@@ -44,3 +44,10 @@ fn a_large_argument_is_left_out_and_the_others_are_kept() {
     let sent = sent("- pay: {call: act, with: {order: '${ .order }', rows: '${ [range(9999)] }'}}");
     assert!(sent.len() < 200 && sent.contains(r#""order":7"#), "{sent}");
 }
+
+#[test]
+fn a_form_that_holds_a_url_keeps_no_credential() {
+    let form = "client_secret=plain-one&redirect_uri=https://shop.example/back&password=plain-two";
+    let sent = sent(&format!("- pay: {{call: act, with: {{form: '{form}'}}}}"));
+    assert!(!sent.contains("plain-") && sent.contains("https://shop.example/back"), "{sent}");
+}
