@@ -1,0 +1,70 @@
+"""Reads a user's function once: whether it takes the task, and which Pydantic model validates its input."""
+
+import functools
+import importlib
+import inspect
+import typing
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from ._json import OMITTED, encode
+from ._task import Failure, Task
+
+
+class Function:
+    def __init__(self, name: str, callable: Callable[..., Any], model: Any) -> None:
+        self._callable = callable
+        signature = inspect.signature(callable)
+        parameters = list(signature.parameters.values())
+        fits_one, fits_two = _takes(signature, 1), _takes(signature, 2)
+        if not fits_one and not fits_two:
+            raise TypeError(f"the function {name} must take (input) or (input, task)")
+        # A second parameter that has a default is the function's own, unless it is named for the task.
+        self._takes_task = fits_two and (not fits_one or [it.name for it in parameters[1:2]] == ["task"])
+        if model is OMITTED:
+            annotation = _resolve(name, callable, parameters[0].annotation)
+            model = annotation if _holds_model(annotation) else None
+        # Only a user who has Pydantic gets here with a model.
+        self._adapter = None if model is None else importlib.import_module("pydantic").TypeAdapter(model)
+
+    def __call__(self, input: Any, task: Task) -> Any:
+        """Gives the function's result, which for an async function is an awaitable."""
+        input = self._validate(input)
+        return self._callable(input, task) if self._takes_task else self._callable(input)
+
+    def _validate(self, input: Any) -> Any:
+        if self._adapter is None:
+            return input
+        try:
+            # A strict model takes a date or a UUID as text only from JSON.
+            return self._adapter.validate_json(encode(input))
+        except importlib.import_module("pydantic").ValidationError as error:
+            # Pydantic's own message quotes the input, which may hold secrets.
+            problems = [f"{'.'.join(map(str, it['loc'])) or 'input'}: {it['msg']}" for it in error.errors()]
+            raise Failure("; ".join(problems), type="validation", title="The input is not valid") from None
+
+
+def _takes(signature: inspect.Signature, count: int) -> bool:
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
+def _resolve(name: str, callable: Any, annotation: Any) -> Any:
+    """Evaluates this annotation alone, since the others may name what is imported only for type checkers."""
+    while isinstance(callable := inspect.unwrap(callable), functools.partial):
+        callable = callable.func
+    names = getattr(callable, "__globals__", None) or getattr(inspect.getmodule(callable), "__dict__", {})
+    try:
+        holder = SimpleNamespace(__annotations__={"input": annotation})
+        return typing.get_type_hints(holder, names, include_extras=True)["input"]
+    except (AttributeError, NameError, TypeError) as error:
+        remedy = "pass its Pydantic model as `model=`, or `model=None` for no validation"
+        raise TypeError(f"the type of the input of {name} cannot be found ({error}); {remedy}") from None
+
+
+def _holds_model(annotation: Any) -> bool:
+    return hasattr(annotation, "model_validate_json") or any(map(_holds_model, typing.get_args(annotation)))

@@ -1,0 +1,172 @@
+"""The runner: its functions, and the ways to start and stop it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from ._exchange import Exchange
+from ._executor import Executor
+from ._function import Function
+from ._http import hosts
+from ._json import OMITTED
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_log = logging.getLogger("penstock.runner")
+
+
+class Runner:
+    """Runs functions for the calls of one pool, up to `slots` at once.
+
+    `url` is one host's address or several, and `token` is `PENSTOCK_TOKEN` by default. When the runner stops, its
+    functions have `drain_timeout` seconds to end. It then cancels the rest, and gives their calls to other runners.
+    """
+
+    def __init__(
+        self,
+        url: str | Sequence[str],
+        *,
+        pool: str,
+        slots: int = 8,
+        token: str | None = None,
+        drain_timeout: float = 25.0,
+    ) -> None:
+        if not 1 <= slots <= 10_000:
+            raise ValueError(f"slots must be from 1 to 10,000, and is {slots}")
+        self._hosts = hosts(url, token)
+        self._pool, self._slots, self._drain_timeout = pool, slots, drain_timeout
+        self._functions: dict[str, Function] = {}
+        self._exchange: Exchange | None = None
+
+    @overload
+    def function(self, function: F, /, *, name: str | None = None, model: Any = OMITTED) -> F: ...
+    @overload
+    def function(
+        self, function: str | None = None, /, *, name: str | None = None, model: Any = OMITTED
+    ) -> Callable[[F], F]: ...
+    def function(self, function: Any = None, /, *, name: str | None = None, model: Any = OMITTED) -> Any:
+        """Offers a sync or async function of `(input)` or `(input, task)`, under its own name or the one given.
+
+        A Pydantic model validates the input, if it is `model` or the input's annotation. `model=None` turns that off.
+        """
+        if not callable(function):
+            return lambda decorated: self.function(decorated, name=function or name, model=model)
+        name = name or function.__name__
+        if self._is_running:
+            raise RuntimeError(f"add the function {name} before the runner starts")
+        if name in self._functions:
+            raise ValueError(f"the runner already has a function named {name}")
+        self._functions[name] = Function(name, function, model)
+        return function
+
+    def run(self) -> None:
+        """Serves until SIGTERM or SIGINT, and then drains. A second signal ends the drain. It needs the main thread.
+
+        Raises `Unauthorized` or another `ApiError` if the engine refuses the runner.
+        """
+        # A signal handler can interrupt the holder of a lock, and this queue is the one thing that it may safely use.
+        signals: SimpleQueue[int | None] = SimpleQueue()
+        process = os.getpid()
+
+        def handle(number: int, _: object) -> None:
+            if os.getpid() == process:
+                signals.put(number)
+            else:
+                # A process that a function forked inherits this handler, and must still end when it is told to.
+                signal.signal(number, signal.SIG_DFL)
+                signal.raise_signal(number)
+
+        previous = {number: signal.signal(number, handle) for number in (signal.SIGTERM, signal.SIGINT)}
+        try:
+            exchange = self._start(None)
+            exchange.ended.add_done_callback(lambda _: signals.put(None))
+            while not exchange.ended.done():
+                # A signal that the system hands to another thread does not interrupt this wait.
+                with suppress(Empty):
+                    if signals.get(timeout=0.5) is not None:
+                        timeout = 0 if exchange.is_draining else self._drain_timeout
+                        exchange.drain(timeout)
+                        _log.info("draining: functions have up to %g s to end", timeout)
+        finally:
+            try:
+                self.stop(0)
+            finally:
+                for number, handler in previous.items():
+                    signal.signal(number, handler or signal.SIG_DFL)
+
+    async def serve(self) -> None:
+        """Serves until it is cancelled, and then drains. Async functions run on the caller's event loop."""
+        exchange = self._start(asyncio.get_running_loop())
+        try:
+            await _ended(exchange)
+        finally:
+            await self.__aexit__()
+
+    def start(self) -> None:
+        """Serves in the background until `stop`. Async functions run on an event loop of the runner's own."""
+        self._start(None)
+
+    def stop(self, timeout: float | None = None) -> None:
+        """Drains for `timeout` seconds, or `drain_timeout`. If the engine refused the runner, this raises its error."""
+        exchange, self._exchange = self._exchange, None
+        if exchange is not None:
+            exchange.drain(self._drain_timeout if timeout is None else timeout)
+            exchange.ended.result()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    async def __aenter__(self) -> Self:
+        self._start(asyncio.get_running_loop())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        exchange, self._exchange = self._exchange, None
+        if exchange is not None:
+            exchange.drain(self._drain_timeout)
+            try:
+                await _ended(exchange)
+            finally:
+                # A cancel during the drain ends the drain.
+                exchange.drain(0)
+            exchange.ended.result()
+
+    @property
+    def _is_running(self) -> bool:
+        return self._exchange is not None
+
+    def _start(self, loop: asyncio.AbstractEventLoop | None) -> Exchange:
+        if self._is_running:
+            raise RuntimeError("the runner is already running")
+        if not self._functions:
+            raise RuntimeError("the runner has no function; add one with @runner.function")
+        exchange = self._exchange = Exchange(self._hosts, self._pool, list(self._functions), self._slots)
+        exchange.start(Executor(dict(self._functions), exchange, loop))
+        return exchange
+
+
+async def _ended(exchange: Exchange) -> None:
+    """Waits without raising the exchange's error, which would otherwise be raised twice or never be retrieved."""
+    loop, ended = asyncio.get_running_loop(), asyncio.Event()
+
+    def notify(_: object) -> None:
+        # The loop may have closed, if this wait was cancelled.
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(ended.set)
+
+    exchange.ended.add_done_callback(notify)
+    await ended.wait()

@@ -1,0 +1,161 @@
+"""The shapes of the HTTP API's bodies. They are plain dictionaries, so a later engine's new fields are kept."""
+
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+
+Priority = Literal["high", "medium", "low"]
+Status = Literal["pending", "running", "waiting", "suspended", "cancelled", "faulted", "completed"]
+Mode = Literal["background", "foreground"]
+
+
+class _Fault(TypedDict):
+    type: str
+    status: int
+
+
+class Fault(_Fault, total=False):
+    """A flow's error. `instance` is the JSON Pointer of the task that failed."""
+
+    title: str
+    detail: str
+    instance: str
+    traceback: str
+
+
+class _Wait(TypedDict):
+    task: str
+    kind: str
+    until: str | None
+
+
+class Wait(_Wait, total=False):
+    child: str
+    limit: str
+    pool: str
+
+
+class Instance(TypedDict):
+    id: str
+    flow: str
+    version: str
+    digest: str
+    key: str | None
+    status: Status
+    priority: Priority
+    host: str | None
+    waiting_for: list[Wait]
+    preemptions: int
+    output: Any
+    error: Fault | None
+    created_at: str
+    started_at: str | None
+    finished_at: str | None
+    parent: str | None
+    rerun_of: str | None
+    migrating_to: str | None
+    fairness_key: str | None
+    labels: dict[str, str]
+    cancelling: bool
+    suspending: bool
+
+
+class _Start(TypedDict):
+    flow: str
+
+
+class Start(_Start, total=False):
+    """One start of a batch."""
+
+    input: Any
+    key: str
+    priority: Priority
+    fairness_key: str
+    mode: Mode
+    traceparent: str
+
+
+class Filter(TypedDict, total=False):
+    """The conditions of a listing. A time as text is RFC 3339, a date, or a duration before now, as in `2h`."""
+
+    flow: str
+    version: str
+    status: Status
+    priority: Priority
+    key: str
+    task: str
+    labels: dict[str, str]
+    suspending: bool
+    created_after: str | datetime
+    created_before: str | datetime
+    finished_after: str | datetime
+    finished_before: str | datetime
+
+
+class _HistoryEntry(TypedDict):
+    task: str
+    kind: str
+    status: str
+    output_omitted: bool
+    error: Fault | None
+    retry_at: str | None
+    started_at: str
+    finished_at: str
+
+
+class HistoryEntry(_HistoryEntry, total=False):
+    output: Any
+    sent: Any
+    actor: str
+    reason: str
+    detail: str
+
+
+class LoopProgress(TypedDict):
+    done: int
+    total: int
+
+
+class AttemptState(TypedDict):
+    pool: str
+    function: str
+    status: Literal["waiting", "paused", "running", "deferred"]
+    runner: str | None
+    progress: Any
+
+
+class _TaskState(TypedDict):
+    task: str
+    progress: LoopProgress | None
+
+
+class TaskState(_TaskState, total=False):
+    input: Any
+    attempt: AttemptState
+
+
+class State(TypedDict):
+    context: Any
+    tasks: list[TaskState]
+
+
+class AcceptedEvent(TypedDict):
+    id: str
+    source: str
+    duplicate: bool
+
+
+class Deployment(TypedDict):
+    flow: str
+    version: str
+    changed: bool
+    promoted: bool
+    advice: list[dict[str, Any]]
+
+
+class RunnerInfo(TypedDict):
+    id: str
+    pool: str
+    functions: list[str]
+    slots: int
+    running: int
+    seen_at: str
