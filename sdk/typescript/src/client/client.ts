@@ -1,0 +1,142 @@
+// The client: starts, listings, events, deploys and deferred attempts.
+
+import { randomUUID } from 'node:crypto';
+
+import { toWireError } from '../failure.js';
+import type { AcceptedEvent, Count, Deployment, Instance, Priority, RunnerRecord } from '../records.js';
+import { type Abortable, Api, type ClientOptions, type RequestOptions, segment } from './api.js';
+import { type CloudEvent, sendEvents } from './events.js';
+import { type Filter, toQuery } from './filter.js';
+import { InstanceHandle, LONG_POLL, hasEnded, outputOf } from './handle.js';
+
+export interface StartOptions {
+  /** The same key and input give the same instance. The default is random, which still makes a retry safe. */
+  key?: string | undefined;
+  priority?: Priority | undefined;
+  /** Replaces the flow's own fairness key. */
+  fairnessKey?: string | undefined;
+  /** A foreground start does not queue: it throws an UnavailableError if no worker is free. */
+  mode?: 'background' | 'foreground' | undefined;
+  /** The W3C trace that the instance is part of. */
+  traceparent?: string | undefined;
+}
+
+export interface Start extends StartOptions {
+  flow: string;
+  input?: unknown;
+}
+
+export class Client {
+  readonly #api: Api;
+
+  constructor(options: ClientOptions | string = {}) {
+    this.#api = new Api(typeof options === 'string' ? { url: options } : options);
+  }
+
+  /** Starts an instance of `namespace/name` or `namespace/name@version`. It is stored before this resolves. */
+  async start<Output = unknown>(
+    flow: string,
+    input?: unknown,
+    { signal, ...options }: StartOptions & Abortable = {},
+  ): Promise<InstanceHandle<Output>> {
+    const call = { body: toBody({ ...options, flow, input }), idempotent: true, signal };
+    return this.instance((await this.#api.call<Instance>('POST', '/v1/instances', call)).id);
+  }
+
+  /** Starts an instance and waits for its result, in one request if it ends soon. */
+  async run<Output = unknown>(
+    flow: string,
+    input?: unknown,
+    { signal, ...options }: StartOptions & Abortable = {},
+  ): Promise<Output> {
+    const body = { ...toBody({ ...options, flow, input }), wait: `${LONG_POLL}ms` };
+    const call = { body, idempotent: true, heldFor: LONG_POLL, signal };
+    const instance = await this.#api.call<Instance>('POST', '/v1/instances', call);
+    return hasEnded(instance) ? (outputOf(instance) as Output) : this.instance<Output>(instance.id).result({ signal });
+  }
+
+  /** Starts up to 1,000 instances. If only some are made, the error's `problem.started` lists them. */
+  async startBatch<Output = unknown>(
+    starts: readonly Start[],
+    { signal }: Abortable = {},
+  ): Promise<InstanceHandle<Output>[]> {
+    const call = { body: { starts: starts.map(toBody) }, idempotent: true, signal };
+    const { instances } = await this.#api.call<{ instances: Instance[] }>('POST', '/v1/instances/batch', call);
+    return instances.map(({ id }) => this.instance(id));
+  }
+
+  /** A handle for an instance that exists. This sends no request. */
+  instance<Output = unknown>(id: string): InstanceHandle<Output> {
+    return new InstanceHandle(this.#api, id);
+  }
+
+  /** The instances that match, the newest first. Pages are fetched as the loop needs them. */
+  async *list(filter: Filter = {}, { signal }: Abortable = {}): AsyncGenerator<Instance, void> {
+    let cursor: string | undefined;
+    do {
+      const page = await this.#api.call<{ instances: Instance[]; next_cursor: string | null }>('GET', '/v1/instances', {
+        query: { ...toQuery(filter), cursor },
+        signal,
+      });
+      yield* page.instances;
+      cursor = page.next_cursor ?? undefined;
+    } while (cursor !== undefined);
+  }
+
+  count(
+    filter: Filter = {},
+    { groupBy, signal }: { groupBy?: 'status' | 'flow' | 'version' | 'task' | undefined } & Abortable = {},
+  ): Promise<Count> {
+    return this.#api.call('GET', '/v1/instances/count', { query: { ...toQuery(filter), group_by: groupBy }, signal });
+  }
+
+  /** Publishes an event to every `listen` that it matches. */
+  async publish(event: CloudEvent, options: Abortable = {}): Promise<AcceptedEvent> {
+    const [accepted] = await this.publishBatch([event], options);
+    return accepted as AcceptedEvent;
+  }
+
+  /** Publishes up to 1,000 events, in order. */
+  publishBatch(events: readonly CloudEvent[], options: Abortable = {}): Promise<AcceptedEvent[]> {
+    return sendEvents(this.#api, '/v1/events', events, options);
+  }
+
+  /** Deploys the text of a flow. Other content under a deployed version is a ConflictError, unless `replace` is set. */
+  deploy(source: string, { replace, signal }: { replace?: boolean | undefined } & Abortable = {}): Promise<Deployment> {
+    return this.#api.call('POST', '/v1/flows', { source, query: { replace }, idempotent: true, signal });
+  }
+
+  /** The living runners. */
+  async runners({ signal }: Abortable = {}): Promise<RunnerRecord[]> {
+    return (await this.#api.call<{ runners: RunnerRecord[] }>('GET', '/v1/runners', { signal })).runners;
+  }
+
+  /** Completes a deferred attempt, by its `task.token`. The client needs no token of its own for this. */
+  async complete(token: string, output: unknown = null, options: Abortable = {}): Promise<void> {
+    await this.#endAttempt(token, 'complete', { output }, options);
+  }
+
+  /** Fails a deferred attempt, as if its function had thrown `error`. */
+  async fail(token: string, error: Error, options: Abortable = {}): Promise<void> {
+    await this.#endAttempt(token, 'fail', { error: toWireError(error) }, options);
+  }
+
+  /** Calls any route that replies with JSON. Escape what you put into `path`; `query` is escaped for you. */
+  async request<Body = unknown>(
+    method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE',
+    path: `/${string}`,
+    options: RequestOptions = {},
+  ): Promise<Body> {
+    return this.#api.call(method, path, options);
+  }
+
+  #endAttempt(token: string, verb: string, body: object, { signal }: Abortable): Promise<void> {
+    const path = `/v1/attempts/${segment(token, "an attempt's token")}/${verb}`;
+    return this.#api.call('POST', path, { body, idempotent: true, isAnonymous: true, signal });
+  }
+}
+
+/** The key is chosen before the first try, so that a retry after a lost reply finds the instance and makes no other. */
+function toBody({ key, fairnessKey, ...rest }: Start): object {
+  return { ...rest, key: key ?? randomUUID(), fairness_key: fairnessKey };
+}

@@ -1,0 +1,37 @@
+// The conditions of a listing or a count.
+
+import type { Priority, Status } from '../records.js';
+import type { RequestOptions } from './api.js';
+
+/** Text is RFC 3339, a date in UTC, or a duration before now, as in `2h`. */
+type Moment = Date | string | undefined;
+
+export interface Filter {
+  /** `namespace/name`, or `namespace/name@version`. */
+  flow?: string | undefined;
+  version?: string | undefined;
+  status?: Status | undefined;
+  priority?: Priority | undefined;
+  key?: string | undefined;
+  /** A task at which the instance now waits. */
+  task?: string | undefined;
+  labels?: Record<string, string> | undefined;
+  suspending?: boolean | undefined;
+  createdAfter?: Moment;
+  createdBefore?: Moment;
+  finishedAfter?: Moment;
+  finishedBefore?: Moment;
+}
+
+/** An unknown condition is passed on, so that the engine refuses it and a typing error does not match everything. */
+export function toQuery(filter: Filter): NonNullable<RequestOptions['query']> {
+  const { labels = {}, createdAfter, createdBefore, finishedAfter, finishedBefore, ...rest } = filter;
+  return {
+    created_after: createdAfter,
+    created_before: createdBefore,
+    finished_after: finishedAfter,
+    finished_before: finishedBefore,
+    ...rest,
+    ...Object.fromEntries(Object.entries(labels).map(([name, value]) => [`label.${name}`, value])),
+  };
+}

@@ -1,0 +1,173 @@
+// One instance: its result, what can be read of it, and its commands.
+
+import { CancelledError, FaultedError } from '../errors.js';
+import type { AcceptedEvent, Fault, HistoryEntry, Instance, Priority, State } from '../records.js';
+import { type Abortable, type Api, type RequestOptions, pause, segment } from './api.js';
+import { type CloudEvent, sendEvents } from './events.js';
+
+/** The milliseconds for which a host is asked to hold a reply. Proxies often give up after 30 seconds. */
+export const LONG_POLL = 25_000;
+/** A host that is shutting down answers a long poll at once, so polls begin at least this many milliseconds apart. */
+const POLL_GAP = 200;
+
+interface Explained {
+  /** Goes into the instance's history. */
+  reason?: string | undefined;
+}
+
+interface ToVersion extends Explained {
+  version?: string | undefined;
+  /** The new names of renamed tasks, by their old ones. */
+  map?: Record<string, string> | undefined;
+}
+
+export interface MigrateOptions extends ToVersion {
+  /** Only finds out whether the instance fits. */
+  dryRun?: boolean | undefined;
+}
+
+export interface RetryOptions extends ToVersion {
+  /** Also ends the pause before a retry. */
+  now?: boolean | undefined;
+  /** What the failed task begins with. */
+  input?: unknown;
+  /** Which task gets the input, if the instance stands at several. */
+  task?: string | undefined;
+}
+
+export interface SkipOptions extends Explained {
+  /** What the task ends with. Without it, the task's input passes through. */
+  output?: unknown;
+  /** Which task, if the instance stands at several. */
+  task?: string | undefined;
+}
+
+export interface RerunOptions extends ToVersion {
+  /** The task at which the new instance begins. */
+  from: string;
+  input?: unknown;
+  context?: unknown;
+}
+
+/**
+ * Stands for an instance. `Output` is what the caller expects of `result`, and is not checked.
+ *
+ * A command other than `setPriority` is not repeated if it may have reached a host. It then throws an UnavailableError
+ * with `mayHaveApplied`, and `get` tells what became of it.
+ */
+export class InstanceHandle<Output = unknown> {
+  readonly #api: Api;
+  readonly #path: string;
+
+  /** Handles come from a Client. */
+  constructor(
+    api: Api,
+    readonly id: string,
+  ) {
+    this.#api = api;
+    this.#path = `/v1/instances/${segment(id, "an instance's id")}`;
+  }
+
+  /** Waits for the output, for as long as it takes. Throws a FaultedError or a CancelledError if there is none. */
+  async result({ signal }: Abortable = {}): Promise<Output> {
+    const poll = { query: { wait: `${LONG_POLL}ms` }, heldFor: LONG_POLL, signal };
+    for (;;) {
+      const began = performance.now();
+      const instance = await this.#api.call<Instance>('GET', this.#path, poll);
+      if (hasEnded(instance)) return outputOf(instance) as Output;
+      await pause(Math.max(0, began + POLL_GAP - performance.now()), signal);
+    }
+  }
+
+  get({ signal }: Abortable = {}): Promise<Instance> {
+    return this.#api.call('GET', this.#path, { signal });
+  }
+
+  /** Its `$context`, and the input and progress of each task under way. */
+  state({ signal }: Abortable = {}): Promise<State> {
+    return this.#api.call('GET', `${this.#path}/state`, { signal });
+  }
+
+  /** Its whole history so far, in the order that the tasks ended. */
+  async history({ signal }: Abortable = {}): Promise<HistoryEntry[]> {
+    const pages: HistoryEntry[][] = [];
+    let cursor: string | undefined;
+    do {
+      const page = await this.#api.call<{ history: HistoryEntry[]; next_cursor: string | null }>(
+        'GET',
+        `${this.#path}/history`,
+        { query: { cursor }, signal },
+      );
+      pages.push(page.history);
+      cursor = page.next_cursor ?? undefined;
+    } while (cursor !== undefined);
+    return pages.flat();
+  }
+
+  /** Puts an event in its inbox, where the event waits until a `listen` takes it. */
+  async send(event: CloudEvent, options: Abortable = {}): Promise<AcceptedEvent> {
+    const [accepted] = await sendEvents(this.#api, `${this.#path}/events`, [event], options);
+    return accepted as AcceptedEvent;
+  }
+
+  /** With `force`, the actions in flight are dropped and no `catchCancel` handler runs. */
+  cancel({ force }: { force?: boolean | undefined } = {}): Promise<Instance> {
+    return this.#command('cancel', { query: { force } });
+  }
+
+  suspend(): Promise<Instance> {
+    return this.#command('suspend');
+  }
+
+  resume(): Promise<Instance> {
+    return this.#command('resume');
+  }
+
+  /** Lets a faulted instance go on from the task that failed. */
+  retry({ now, ...body }: RetryOptions = {}): Promise<Instance> {
+    return this.#command('retry', { query: { now }, body });
+  }
+
+  setPriority(priority: Priority): Promise<Instance> {
+    return this.#api.call('PATCH', this.#path, { body: { priority }, idempotent: true });
+  }
+
+  /** Ends the task at which it waits or has faulted. */
+  skip(options: SkipOptions = {}): Promise<Instance> {
+    return this.#command('skip', { body: options });
+  }
+
+  /** Moves it to another version, by default the promoted one. A ConflictError's `problem` has the `conflicts`. */
+  migrate({ dryRun, ...rest }: MigrateOptions = {}): Promise<Instance> {
+    return this.#command('migrate', { body: { ...rest, dry_run: dryRun } });
+  }
+
+  /** Makes a new instance from this one, which must have ended. */
+  async rerun(options: RerunOptions): Promise<InstanceHandle<Output>> {
+    return new InstanceHandle(this.#api, (await this.#command('rerun', { body: options })).id);
+  }
+
+  /** Replaces the whole `$context` of a suspended or faulted instance. */
+  edit(options: { context: unknown } & Explained): Promise<Instance> {
+    return this.#api.call('PATCH', `${this.#path}/state`, { body: options });
+  }
+
+  /** Removes an instance that has ended, and frees its key. */
+  delete(): Promise<void> {
+    return this.#api.call('DELETE', this.#path);
+  }
+
+  #command(name: string, options?: RequestOptions): Promise<Instance> {
+    return this.#api.call('POST', `${this.#path}/${name}`, options);
+  }
+}
+
+export function hasEnded({ status }: Instance): boolean {
+  return status === 'completed' || status === 'faulted' || status === 'cancelled';
+}
+
+export function outputOf(ended: Instance): unknown {
+  if (ended.status === 'faulted') throw new FaultedError(ended, ended.error as Fault);
+  if (ended.status === 'cancelled') throw new CancelledError(ended);
+  return ended.output;
+}

@@ -1,0 +1,72 @@
+// How a function fails, and how anything that it throws becomes an error of the flow.
+
+import { inspect, types } from 'node:util';
+
+export interface FailureOptions {
+  /** The default is that of the standard type, or 500. */
+  status?: number | undefined;
+  /** A URI, or the short name of a standard error such as `validation`. The default is `runtime`. */
+  type?: string | undefined;
+  title?: string | undefined;
+  /** The milliseconds that a retry should wait at least. */
+  retryAfter?: number | undefined;
+  cause?: unknown;
+}
+
+/** Fails an attempt with an error that the flow's `catch` can tell from others. */
+export class Failure extends Error {
+  override name = 'Failure';
+  readonly status: number | undefined;
+  readonly type: string | undefined;
+  readonly title: string | undefined;
+  readonly retryAfter: number | undefined;
+
+  constructor(detail: string, options: FailureOptions = {}) {
+    super(detail, options);
+    this.status = options.status;
+    this.type = options.type;
+    this.title = options.title;
+    this.retryAfter = options.retryAfter;
+  }
+}
+
+/** An application may load two copies of this package, and a Failure of one is no instance of the other's class. */
+const BRAND = Symbol.for('penstock.Failure');
+Object.defineProperty(Failure.prototype, BRAND, { value: true });
+
+export function isFailure(thrown: unknown): thrown is Failure {
+  return isError(thrown) && BRAND in thrown;
+}
+
+/** The engine cuts texts further. This bound keeps a huge message from making the error too large to send. */
+const MAX_TEXT = 32_768;
+const MAX_CAUSES = 8;
+
+/** The protocol's `error` for whatever was thrown. */
+export function toWireError(thrown: unknown): object {
+  if (!isError(thrown)) return { title: 'Error', detail: text(thrown) };
+  const error = { title: text(thrown.name), detail: text(thrown.message), traceback: text(traceback(thrown)) };
+  if (!isFailure(thrown)) return error;
+  const { type, status, title, retryAfter } = thrown;
+  // A pause that was computed from a missing header or a past date must not replace the failure with another error.
+  const pause = retryAfter !== undefined && Number.isFinite(retryAfter) && retryAfter > 0 ? retryAfter : undefined;
+  return { ...error, type, status, title: title && text(title), retry_after: pause && pause / 1000 };
+}
+
+/** Only stacks are told, since an error's other properties often hold a request with its credentials. */
+function traceback(error: Error): string {
+  const stacks = [];
+  for (let next: unknown = error; isError(next) && stacks.length < MAX_CAUSES; next = next.cause) {
+    stacks.push(next.stack ?? next.message);
+  }
+  return stacks.join('\nCaused by: ');
+}
+
+function text(value: unknown): string {
+  return (typeof value === 'string' ? value : inspect(value)).slice(0, MAX_TEXT).toWellFormed();
+}
+
+/** An error from another realm, as under Jest, is no instance of this realm's Error. */
+function isError(value: unknown): value is Error {
+  return value instanceof Error || types.isNativeError(value);
+}

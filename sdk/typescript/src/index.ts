@@ -1,0 +1,22 @@
+export type { Abortable, ClientOptions, RequestOptions } from './client/api.js';
+export { Client, type Start, type StartOptions } from './client/client.js';
+export type { CloudEvent } from './client/events.js';
+export type { Filter } from './client/filter.js';
+export type { InstanceHandle, MigrateOptions, RerunOptions, RetryOptions, SkipOptions } from './client/handle.js';
+export {
+  ApiError,
+  CancelledError,
+  ConflictError,
+  FaultedError,
+  InvalidError,
+  NotFoundError,
+  PenstockError,
+  UnauthorizedError,
+  UnavailableError,
+} from './errors.js';
+export { Failure, type FailureOptions } from './failure.js';
+export type * from './records.js';
+export type { RunnerFunction } from './runner/functions.js';
+export { Runner, type RunnerOptions } from './runner/runner.js';
+export type { StandardSchema } from './runner/schema.js';
+export type { Task } from './runner/task.js';

@@ -1,0 +1,42 @@
+// Runs a function for an attempt, and turns whatever comes of it into an outcome.
+
+import { messageOf } from '../errors.js';
+import { Failure, isFailure, toWireError } from '../failure.js';
+import { encode } from '../json.js';
+import type { Attempt, Outcome } from './messages.js';
+import type { RunningTask, Task } from './task.js';
+
+/** What it returns, or resolves to, is the task's output. */
+export type RunnerFunction<Input = unknown> = (input: Input, task: Task) => unknown;
+
+/** Never rejects. */
+export async function runFunction(
+  functions: ReadonlyMap<string, RunnerFunction>,
+  attempt: Attempt,
+  task: RunningTask,
+): Promise<Outcome> {
+  let output: unknown;
+  try {
+    const run = functions.get(attempt.function);
+    if (run === undefined) throw new Failure(`this runner has no \`${attempt.function}\``, { type: 'configuration' });
+    output = await run(attempt.input, task);
+  } catch (thrown) {
+    // Libraries throw errors of many types on an abort, so only a Failure counts as a result after one.
+    return task.hasSeenAbort && !isFailure(thrown) ? null : failed(thrown);
+  }
+  if (task.isDeferred) return '"deferred":true';
+  try {
+    return `"output":${encode(output, 'the result')}`;
+  } catch (error) {
+    return failed(error);
+  }
+}
+
+function failed(thrown: unknown): Outcome {
+  try {
+    return `"error":${encode(toWireError(thrown), 'the failure')}`;
+  } catch (error) {
+    const detail = `the function failed, and its error cannot be sent: ${messageOf(error)}`.toWellFormed();
+    return `"error":${JSON.stringify({ detail })}`;
+  }
+}
