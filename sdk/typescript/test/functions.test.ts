@@ -138,10 +138,12 @@ test('a deferred attempt is ended by a client that has only its token', async ()
   const tokens = new Map<string, string>();
   const name = await offer((_, task) => {
     tokens.set(task.instance, task.token);
+    for (const stage of ['asking', 'asked']) task.progress(stage);
     task.defer();
   });
   const [completed, failed] = [await client.start(name), await client.start(name)];
   for (const it of [completed, failed]) await until(async () => (await attemptOf(it))?.status === 'deferred');
+  assert.equal((await attemptOf(completed))?.progress, 'asked');
 
   const stranger = new Client({ url: server.url, token: '' });
   await stranger.complete(tokens.get(completed.id) ?? '', { signed: true });

@@ -3,7 +3,7 @@
 import { messageOf } from '../errors.js';
 import { Failure, isFailure, toWireError } from '../failure.js';
 import { encode } from '../json.js';
-import type { Attempt, Outcome } from './messages.js';
+import { type Attempt, DEFERRED, type Outcome } from './messages.js';
 import type { RunningTask, Task } from './task.js';
 
 /** What it returns, or resolves to, is the task's output. */
@@ -24,7 +24,7 @@ export async function runFunction(
     // Libraries throw errors of many types on an abort, so only a Failure counts as a result after one.
     return task.hasSeenAbort && !isFailure(thrown) ? null : failed(thrown);
   }
-  if (task.isDeferred) return '"deferred":true';
+  if (task.isDeferred) return DEFERRED;
   try {
     return `"output":${encode(output, 'the result')}`;
   } catch (error) {

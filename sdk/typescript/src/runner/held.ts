@@ -1,6 +1,6 @@
 // The attempts that a runner holds, and what the engine has yet to learn of them.
 
-import type { Attempt, Outcome } from './messages.js';
+import { type Attempt, DEFERRED, type Outcome } from './messages.js';
 
 interface Entry {
   /** The token, as JSON. */
@@ -19,7 +19,7 @@ export interface Report {
   json: string;
   progress: Map<string, string>;
   results: string[];
-  /** Whether every result and all progress fitted. */
+  /** Whether it has every result. */
   isWhole: boolean;
 }
 
@@ -70,7 +70,7 @@ export class HeldAttempts {
 
   setProgress(token: string, json: string): void {
     const entry = this.#entries.get(token);
-    if (entry === undefined) return;
+    if (entry === undefined || entry.result !== undefined) return;
     entry.progress = `{"token":${entry.quoted},"value":${json}}`;
     this.#withProgress.add(token);
   }
@@ -79,8 +79,10 @@ export class HeldAttempts {
     const entry = this.#entries.get(token);
     if (entry === undefined || entry.result !== undefined) return;
     this.#running--;
-    if (outcome === null) this.#forget(token);
-    else entry.result = `{"token":${entry.quoted},${outcome}}`;
+    if (outcome === null) return this.#forget(token);
+    entry.result = `{"token":${entry.quoted},${outcome}}`;
+    // Only a deferred attempt outlives its function, so only its last progress is still worth a commit.
+    if (outcome !== DEFERRED) this.#clearProgress(token, entry);
   }
 
   runningTokens(): string[] {
@@ -96,19 +98,19 @@ export class HeldAttempts {
     const [progress, ended] = [new Map<string, string>(), [] as string[]];
 
     for (const [token, entry] of this.#entries) {
-      // The last progress goes with a result too: the retry of a failed attempt resumes from it.
       if (entry.progress !== undefined && (withProgress || entry.result !== undefined)) {
         const bytes = Buffer.byteLength(entry.progress) + 1;
         if (bytes > alone) this.#clearProgress(token, entry);
         else if (budget.take(bytes)) progress.set(token, entry.progress);
       }
-      if (entry.result !== undefined) {
+      // Progress is taken only for a held attempt, so a result waits until its progress has been stored.
+      if (entry.result !== undefined && entry.progress === undefined) {
         let bytes = Buffer.byteLength(entry.result) + 1;
         if (bytes > alone) {
           entry.result = tooLarge(entry, bytes);
           bytes = entry.result.length + 1;
         }
-        if ((entry.progress === undefined || progress.has(token)) && budget.take(bytes)) {
+        if (budget.take(bytes)) {
           results.push(entry.result);
           ended.push(token);
           continue;
@@ -120,7 +122,7 @@ export class HeldAttempts {
     const json =
       `"held":[${held.join()}],"cancelled":[${cancelled.join()}],` +
       `"progress":[${[...progress.values()].join()}],"results":[${results.join()}]`;
-    return { json, progress, results: ended, isWhole: !budget.hasRefused };
+    return { json, progress, results: ended, isWhole: ended.length === this.unsent };
   }
 
   /** Forgets what a request carried, once the engine has stored it. */
@@ -145,16 +147,12 @@ export class HeldAttempts {
 
 /** The bytes left in a request. The first item is always taken, so that one above the batch's size goes alone. */
 class Budget {
-  hasRefused = false;
   #isEmpty = true;
 
   constructor(private left: number) {}
 
   take(bytes: number): boolean {
-    if (bytes > this.left && !this.#isEmpty) {
-      this.hasRefused = true;
-      return false;
-    }
+    if (bytes > this.left && !this.#isEmpty) return false;
     this.left -= bytes;
     this.#isEmpty = false;
     return true;

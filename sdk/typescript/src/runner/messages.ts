@@ -26,6 +26,8 @@ export interface Attempt {
 /** The JSON member that goes beside a result's token, such as `"output":7`, or null to give the attempt back. */
 export type Outcome = string | null;
 
+export const DEFERRED: Outcome = '"deferred":true';
+
 export type ToWorker =
   | { kind: 'ended'; outcomes: [token: string, outcome: Outcome][] }
   | { kind: 'progress'; token: string; json: string }

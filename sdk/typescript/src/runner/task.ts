@@ -9,7 +9,7 @@ export interface Task {
   readonly idempotencyKey: string;
   /** 1 at first, and higher after a retry or a runner's death. */
   readonly attempt: number;
-  /** The last progress that the engine stored of an earlier attempt, or null. */
+  /** The last stored progress of a runner that died or gave this attempt back. It is null in a flow's own retry. */
   readonly lastProgress: unknown;
   /** Aborts when the function is to stop. Stop by throwing, since a value that is returned counts as a result. */
   readonly signal: AbortSignal;
