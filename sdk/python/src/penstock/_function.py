@@ -3,6 +3,7 @@
 import functools
 import importlib
 import inspect
+import sys
 import typing
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -15,7 +16,7 @@ from ._task import Failure, Task
 class Function:
     def __init__(self, name: str, callable: Callable[..., Any], model: Any) -> None:
         self._callable = callable
-        signature = inspect.signature(callable)
+        signature = _signature(callable)
         parameters = list(signature.parameters.values())
         fits_one, fits_two = _takes(signature, 1), _takes(signature, 2)
         if not fits_one and not fits_two:
@@ -43,6 +44,15 @@ class Function:
             # Pydantic's own message quotes the input, which may hold secrets.
             problems = [f"{'.'.join(map(str, it['loc'])) or 'input'}: {it['msg']}" for it in error.errors()]
             raise Failure("; ".join(problems), type="validation", title="The input is not valid") from None
+
+
+def _signature(callable: Callable[..., Any]) -> inspect.Signature:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        # By default this version evaluates every annotation, and fails on a name that only type checkers import.
+        return inspect.signature(callable, annotation_format=Format.FORWARDREF)
+    return inspect.signature(callable)
 
 
 def _takes(signature: inspect.Signature, count: int) -> bool:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import os
-import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -16,6 +14,7 @@ from ._executor import Executor
 from ._function import Function
 from ._http import hosts
 from ._json import OMITTED
+from ._signals import catching_signals
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -76,33 +75,19 @@ class Runner:
         """
         # A signal handler can interrupt the holder of a lock, and this queue is the one thing that it may safely use.
         signals: SimpleQueue[int | None] = SimpleQueue()
-        process = os.getpid()
-
-        def handle(number: int, _: object) -> None:
-            if os.getpid() == process:
-                signals.put(number)
-            else:
-                # A process that a function forked inherits this handler, and must still end when it is told to.
-                signal.signal(number, signal.SIG_DFL)
-                signal.raise_signal(number)
-
-        previous = {number: signal.signal(number, handle) for number in (signal.SIGTERM, signal.SIGINT)}
-        try:
+        with catching_signals(signals.put):
             exchange = self._start(None)
             exchange.ended.add_done_callback(lambda _: signals.put(None))
-            while not exchange.ended.done():
-                # A signal that the system hands to another thread does not interrupt this wait.
-                with suppress(Empty):
-                    if signals.get(timeout=0.5) is not None:
-                        timeout = 0 if exchange.is_draining else self._drain_timeout
-                        exchange.drain(timeout)
-                        _log.info("draining: functions have up to %g s to end", timeout)
-        finally:
             try:
-                self.stop(0)
+                while not exchange.ended.done():
+                    # A signal that the system hands to another thread does not interrupt this wait.
+                    with suppress(Empty):
+                        if signals.get(timeout=0.5) is not None:
+                            timeout = 0 if exchange.is_draining else self._drain_timeout
+                            exchange.drain(timeout)
+                            _log.info("draining: functions have up to %g s to end", timeout)
             finally:
-                for number, handler in previous.items():
-                    signal.signal(number, handler or signal.SIG_DFL)
+                self.stop(0)
 
     async def serve(self) -> None:
         """Serves until it is cancelled, and then drains. Async functions run on the caller's event loop."""
