@@ -20,7 +20,7 @@ def test_the_tutorial_prints_what_it_says(tmp_path):
         tutorial = page[page.index("## Call a function") : page.index("## Reference")]
         tutorial = tutorial.replace("http://127.0.0.1:7878", address)
     script = ""
-    for file, language, code in re.findall(r"(?:`([\w./]+)`:\n\n)?```(\w+)\n(.*?)```", tutorial, re.DOTALL):
+    for file, language, code in re.findall(r"(?:`([\w/]+\.\w+)`:\n\n)?```(\w+)\n(.*?)```", tutorial, re.DOTALL):
         assert file or language == "sh", code
         script += f"mkdir -p $(dirname {file}); cat > {file} <<'END'\n{code}END\n" if file else code
     programs = tmp_path / "bin"
