@@ -34,6 +34,16 @@ fn programs() -> &'static Path {
     })
 }
 
+/// Below the ports that the system gives to connections, one of which could take it while the server is down.
+fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let next = || {
+        10_000
+            + (std::process::id().wrapping_mul(64).wrapping_add(NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16
+    };
+    std::iter::repeat_with(next).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
 #[track_caller]
 fn run(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -55,8 +65,7 @@ impl Postgres {
         let mut warden = Self::unprivileged("sh", &directory);
         warden.arg("-c").arg(script).arg(programs().join("pg_ctl")).arg(&directory).process_group(0);
         let warden = warden.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let server = Self { port, directory, warden, databases: AtomicU32::new(0) };
+        let server = Self { port: free_port(), directory, warden, databases: AtomicU32::new(0) };
         run(server.program("initdb").args([
             "-D",
             "data",
@@ -71,6 +80,7 @@ impl Postgres {
         ]));
         // No test cuts the machine's power, so the system's cache is as good as its disk.
         let sockets = format!("unix_socket_directories = '{}'", server.directory.display());
+        let port = server.port;
         let own = format!("port = {port}\nlisten_addresses = '127.0.0.1'\n{sockets}\nfsync = off\n");
         let given = files.iter().find(|file| file.0 == "postgresql.conf").map_or("", |file| file.1);
         files.iter().for_each(|(name, content)| server.write(&format!("data/{name}"), content));
@@ -128,7 +138,12 @@ impl Postgres {
     }
 
     pub fn resume(&self) {
-        run(self.program("pg_ctl").args(["start", "-D", "data", "-l", "log"]));
+        let started = self.program("pg_ctl").args(["start", "-D", "data", "-l", "log"]).output().unwrap();
+        assert!(
+            started.status.success(),
+            "{}",
+            std::fs::read_to_string(self.directory.join("log")).unwrap_or_default()
+        );
     }
 
     /// As its superuser.
