@@ -26,6 +26,9 @@ pub struct Fault {
     /// The JSON Pointer of the failing task in the flow's definition.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance: Option<String>,
+    /// Where a runner's function failed, as its language tells that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceback: Option<String>,
     /// The least that a retry should wait, up to the `try` task's `maxDelay`.
     #[serde(skip)]
     pub retry_after: Option<Duration>,
@@ -34,7 +37,15 @@ pub struct Fault {
 impl Fault {
     /// An error of this kind, which should be a URI, and this status.
     pub fn new(kind: impl Into<String>, status: u16) -> Self {
-        Self { kind: kind.into(), status, title: None, detail: None, instance: None, retry_after: None }
+        Self {
+            kind: kind.into(),
+            status,
+            title: None,
+            detail: None,
+            instance: None,
+            traceback: None,
+            retry_after: None,
+        }
     }
 
     /// Sets the title.
@@ -49,15 +60,28 @@ impl Fault {
 
     /// For one that was made outside the machine, or from a flow's data.
     pub(crate) fn redacted(self) -> Self {
-        let [title, detail] = [&self.title, &self.detail].map(|text| text.as_deref().map(redact::hide));
+        let [title, detail, traceback] =
+            [&self.title, &self.detail, &self.traceback].map(|text| text.as_deref().map(redact::hide));
         // The standard types and the pointers to tasks are the engine's own text, even where a secret resembles them.
         let kind = if standard_kind(&self.kind).is_some() { self.kind } else { redact::hide_in_identifier(&self.kind) };
         let instance = self.instance.map(|it| if is_task_pointer(&it) { it } else { redact::hide_in_identifier(&it) });
-        Self { kind, title, detail, instance, ..self }
+        Self { kind, title, detail, instance, traceback, ..self }
+    }
+
+    /// For one from a runner, whose texts may be of any length.
+    pub(crate) fn shortened(self) -> Self {
+        let [title, detail] = [&self.title, &self.detail].map(|text| text.as_deref().map(beginning));
+        let kind = if self.kind.len() > MAX_DETAIL { beginning(&self.kind) } else { self.kind };
+        Self { kind, title, detail, traceback: self.traceback.as_deref().map(both_ends), ..self }
     }
 
     pub(crate) fn to_value(&self) -> Value {
-        let texts = [("title", &self.title), ("detail", &self.detail), ("instance", &self.instance)];
+        let texts = [
+            ("title", &self.title),
+            ("detail", &self.detail),
+            ("instance", &self.instance),
+            ("traceback", &self.traceback),
+        ];
         let texts = texts.into_iter().filter_map(|(key, text)| Some((key, text.as_deref()?.into())));
         let always = [("type", self.kind.as_str().into()), ("status", u64::from(self.status).into())];
         Value::object(always.into_iter().chain(texts))
@@ -91,6 +115,14 @@ pub enum Standard {
 const MAX_DETAIL: usize = 8 << 10;
 
 impl Standard {
+    /// By the last segment of its URI, in any letter case.
+    pub fn named(name: &str) -> Option<Self> {
+        use Standard::*;
+        let all =
+            [Configuration, Validation, Expression, Authentication, Authorization, Timeout, Communication, Runtime];
+        all.into_iter().zip(STANDARD_KINDS).find(|(_, known)| known.eq_ignore_ascii_case(name)).map(|(kind, _)| kind)
+    }
+
     pub fn fault(self, detail: impl Into<String>) -> Fault {
         let (kind, status, title) = match self {
             Self::Configuration => ("configuration", 400, "Invalid configuration"),
@@ -102,12 +134,24 @@ impl Standard {
             Self::Communication => ("communication", 500, "Communication failed"),
             Self::Runtime => ("runtime", 500, "Runtime error"),
         };
-        let detail = detail.into();
-        let detail = match detail.char_indices().nth(MAX_DETAIL) {
-            Some((cut, _)) => redact::excerpt(&detail, 0..cut) + "...",
-            None => redact::hide(&detail),
-        };
-        Fault::new(standard_uri(kind), status).with_title(title).with_detail(detail)
+        Fault::new(standard_uri(kind), status).with_title(title).with_detail(beginning(&detail.into()))
+    }
+}
+
+/// With secrets hidden, as is the next.
+fn beginning(text: &str) -> String {
+    match text.char_indices().nth(MAX_DETAIL) {
+        Some((cut, _)) => redact::excerpt(text, 0..cut) + "...",
+        None => redact::hide(text),
+    }
+}
+
+/// Some languages put the innermost call first, and others last.
+fn both_ends(traceback: &str) -> String {
+    let (head, tail) = (traceback.char_indices().nth(MAX_DETAIL), traceback.char_indices().nth_back(MAX_DETAIL));
+    match head.zip(tail).filter(|(head, tail)| head.0 < tail.0) {
+        Some((_, (cut, _))) => beginning(traceback) + &redact::excerpt(traceback, cut..traceback.len()),
+        None => redact::hide(traceback),
     }
 }
 

@@ -5,7 +5,7 @@ export type Role = 'read' | 'run' | 'admin';
 export type Status = 'pending' | 'running' | 'waiting' | 'suspended' | 'cancelled' | 'faulted' | 'completed';
 
 export interface Fault { type: string; status: number; title?: string; detail?: string; instance?: string }
-export interface Wait { task: string; kind: string; until: string | null; child?: string; limit?: string }
+export interface Wait { task: string; kind: string; until: string | null; child?: string; limit?: string; pool?: string }
 
 export interface Instance {
   id: string; flow: string; version: string; digest: string; key: string | null;

@@ -38,7 +38,7 @@ pub enum Trust {
 }
 
 pub(crate) async fn identify(app: &App, path: &str, headers: &HeaderMap) -> Result<Caller> {
-    let local = || Caller { role: Role::Admin, name: "local".to_owned() };
+    let local = || Caller { role: Role::Admin, name: "local".to_owned(), pools: Vec::new() };
     let unauthorized = |detail: &str| Problem::new(StatusCode::UNAUTHORIZED, detail);
     let credentials = headers.get(header::AUTHORIZATION).map(|value| value.to_str().unwrap_or_default());
     match (app.trust, credentials) {
@@ -84,7 +84,12 @@ fn check_local(headers: &HeaderMap) -> Result<()> {
 }
 
 pub(crate) fn require(role: Role, needed: Role) -> Result<()> {
-    if role as u8 >= needed as u8 {
+    let is_allowed = match (role, needed) {
+        (Role::Admin, _) => true,
+        (Role::Runner, _) | (_, Role::Runner) => role == needed,
+        _ => role as u8 >= needed as u8,
+    };
+    if is_allowed {
         return Ok(());
     }
     Err(Problem::new(StatusCode::FORBIDDEN, format!("this needs the role `{needed}`, and the token has `{role}`")))
@@ -95,6 +100,7 @@ fn needed(method: &Method, path: &str) -> Role {
     match *method {
         _ if path.starts_with("/v1/tokens") => Role::Admin,
         Method::GET | Method::HEAD => Role::Read,
+        Method::POST if path.starts_with("/v1/runners/") => Role::Runner,
         Method::POST | Method::PATCH if path.starts_with("/v1/instances") || path == "/v1/events" => Role::Run,
         Method::POST if path.starts_with("/v1/hooks/") || path == "/v1/operations" => Role::Run,
         Method::DELETE if path.starts_with("/v1/operations/") => Role::Run,
@@ -104,7 +110,10 @@ fn needed(method: &Method, path: &str) -> Role {
 
 pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Result<Response> {
     let is_probe = matches!(request.uri().path(), "/healthz" | "/readyz");
-    let is_open = (is_probe && app.trust == Trust::Tokens) || hooks::is_signed(&app.engine, request.uri().path());
+    // The attempt's own token is in the path.
+    let ends_attempt = request.uri().path().starts_with("/v1/attempts/");
+    let is_open =
+        (is_probe && app.trust == Trust::Tokens) || ends_attempt || hooks::is_signed(&app.engine, request.uri().path());
     if !is_open {
         let caller = identify(&app, request.uri().path(), request.headers()).await?;
         let method = if cloudevents::is_handshake(&request) { &Method::POST } else { request.method() };
@@ -121,6 +130,9 @@ pub(crate) struct Caller {
     /// That of its token, or `local` if it needs none.
     #[serde(skip)]
     pub name: String,
+    /// Those that a `runner` may serve.
+    #[serde(skip)]
+    pub pools: Vec<String>,
 }
 
 /// Tells the caller its role.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock::internal::{COUNT_CAP, Situation, task_name};
-use penstock::{Fault, Status};
+use penstock::{AttemptStatus, Fault, Status};
 use penstock_flow::machine::{Activity, Awaited, Expected};
 use penstock_flow::time::roughly;
 use penstock_flow::{Timestamp, Value};
@@ -163,6 +163,43 @@ fn describe(event: &Expected) -> String {
     if values.is_empty() { kind } else { format!("{kind} with {}", values.join(" and ")) }
 }
 
+/// What follows the task's name.
+fn at_runner(it: &Situation, pool: &str, function: &str, number: u64, reason: &mut Reason) -> String {
+    let Some(attempt) = it.attempts.iter().find(|attempt| attempt.number == number) else {
+        return format!("has its result from `{function}`, and is about to go on.");
+    };
+    let in_pool = || it.runners.iter().filter(|runner| runner.pool == pool);
+    let offering = || in_pool().filter(|runner| runner.functions.iter().any(|offered| offered == function));
+    let waited = roughly(it.now.since(Timestamp::from_micros(attempt.asked_at)));
+    let mut text = match (attempt.status, &attempt.runner) {
+        (_, Some(runner)) if attempt.is_stopping => format!("waits for `{function}` to stop on the runner {runner}."),
+        (_, Some(runner)) => format!("is running `{function}` on the runner {runner}."),
+        (AttemptStatus::Deferred, _) => {
+            format!("was deferred by `{function}`, and waits for whoever has its token to end it.")
+        }
+        _ => {
+            reason.runnable = Some(offering().next().is_some());
+            let (running, slots) =
+                offering().fold((0, 0), |sum, runner| (sum.0 + runner.running, sum.1 + runner.slots));
+            match (in_pool().count(), slots) {
+                (0, _) => format!("has waited {waited} for the pool {pool}, which has no runner."),
+                (_, 0) => format!(
+                    "has waited {waited} for the pool {pool}, none of whose runners has the function `{function}`."
+                ),
+                _ => format!(
+                    "has waited {waited} for a runner of the pool {pool}, with {running} of {slots} slots in use."
+                ),
+            }
+        }
+    };
+    if attempt.crashes > 0 {
+        text += if attempt.crashes == 1 { " A runner has died with it." } else { " Two runners have died with it." };
+    }
+    let progress = attempt.progress.as_deref().and_then(|json| Value::from_stored(json).ok());
+    text.extend(progress.map(|progress| format!(" Last progress: {}.", progress.preview())));
+    text
+}
+
 fn at_task(it: &Situation, activity: &Activity) -> Reason {
     let name = Some(task_name(&activity.task)).filter(|name| !name.is_empty());
     let name = name.map_or("Its start".to_owned(), |name| format!("`{name}`"));
@@ -193,6 +230,10 @@ fn at_task(it: &Situation, activity: &Activity) -> Reason {
         Awaited::Child(id) => {
             reason.child = Some(id.to_string());
             ("child", format!("{name} waits for its child {id}."))
+        }
+        Awaited::Attempt { pool, function, number } => {
+            reason.pool = Some(pool.to_string());
+            ("runner", format!("{name} {}", at_runner(it, pool, function, *number, &mut reason)))
         }
         Awaited::Limit(limit) => {
             reason.limit = Some(limit.to_string());

@@ -20,6 +20,7 @@ mod metrics;
 mod operations;
 mod problem;
 mod replies;
+mod runners;
 mod schedules;
 mod starts;
 mod status;
@@ -94,6 +95,10 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(limits::set))
         .routes(routes!(limits::pause))
         .routes(routes!(limits::resume))
+        .routes(routes!(runners::list))
+        .routes(routes!(runners::sync))
+        .routes(routes!(runners::complete))
+        .routes(routes!(runners::fail))
         .routes(routes!(schedules::list))
         .routes(routes!(schedules::pause))
         .routes(routes!(schedules::resume))
@@ -139,8 +144,8 @@ pub fn overloaded(connections: usize) -> Router {
 }
 
 fn describe(mut api: OpenApi) -> OpenApi {
-    let about = "Errors are RFC 9457 problems. Every route needs a token, except /healthz, /readyz and hooks that are \
-        signed. On the server's machine, `penstock token show` prints the admin token that the server saved.";
+    let about = "Errors are RFC 9457 problems. Every route needs a token, except /healthz, /readyz, hooks that are \
+        signed, and those that have an attempt's token in their path. On the server's machine, `penstock token show` prints the admin token that the server saved.";
     api.info = InfoBuilder::new().title("Penstock").version(env!("CARGO_PKG_VERSION")).description(Some(about)).build();
     let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
     api.components.get_or_insert_default().add_security_scheme("token", bearer);

@@ -1,12 +1,12 @@
 //! `/metrics`, in Prometheus's text format. It is answered from memory.
 //!
-//! The only labels are a level and the name of a limit, so the number of series is bounded.
+//! The only labels are a level and the name of a limit or a pool, so the number of series is bounded.
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use penstock::Priority;
 use penstock::internal::{Done, Histogram, Reading, Sample, Usage};
+use penstock::{Pool, Priority};
 use prometheus::TextEncoder;
 use prometheus::proto::MetricType::{self, COUNTER, GAUGE, HISTOGRAM};
 use prometheus::proto::{self, Bucket, LabelPair, Metric, MetricFamily};
@@ -97,7 +97,7 @@ fn of_host(page: &mut Page, usage: &Usage) {
     }
 }
 
-fn of_store(page: &mut Page, Sample { point, limits }: &Sample) {
+fn of_store(page: &mut Page, Sample { point, limits, pools }: &Sample) {
     let mut levels =
         |name, help, it: fn(Reading) -> f64| page.family(GAUGE, name, help, by_level(point.levels.map(it).map(gauge)));
     levels("instances_queued", "Instances that wait for a worker, on all hosts.", |it| it.queued as f64);
@@ -107,6 +107,14 @@ fn of_store(page: &mut Page, Sample { point, limits }: &Sample) {
     page.family(GAUGE, "limit_held", "Permits in use, on all hosts.", held);
     let waiting = limits.iter().map(|it| labelled("limit", &it.name, gauge(it.waiting.iter().sum::<u64>() as f64)));
     page.family(GAUGE, "limit_waiting", "Permits that are waited for, on all hosts.", waiting);
+    let mut by_pool = |name, help, count: fn(&Pool) -> u64| {
+        page.family(GAUGE, name, help, pools.iter().map(|it| labelled("pool", &it.name, gauge(count(it) as f64))))
+    };
+    by_pool("pool_runners", "Runners whose leases stand.", |it| it.runners as u64);
+    by_pool("pool_slots", "The slots of those runners.", |it| it.slots as u64);
+    by_pool("pool_running", "Attempts that runners have.", |it| it.running as u64);
+    by_pool("pool_waiting", "Calls that wait for a runner.", |it| it.waiting.iter().sum());
+    by_pool("pool_unserved", "Calls that wait for a function that no runner offers.", |it| it.unserved.values().sum());
     let at = [gauge(point.at.as_micros() as f64 / 1e6)];
     page.family(GAUGE, "sample_timestamp_seconds", "When this host last sampled the store.", at);
 }

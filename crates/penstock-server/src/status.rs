@@ -26,6 +26,7 @@ pub(crate) async fn queue(State(app): State<App>, _: NoQuery) -> Result<Json<Que
         background_workers: queue.background_workers,
         deepest: queue.deepest.into_iter().map(Into::into).collect(),
         limits: limits.filter(|limit| limit.waiting.total() > 0).collect(),
+        pools: app.engine.runners().pools().await?.into_iter().map(Into::into).collect(),
     }))
 }
 

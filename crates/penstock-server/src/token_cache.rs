@@ -83,10 +83,11 @@ impl TokenCache {
 
 impl Listing {
     fn bearer_of(&self, hash: [u8; 32]) -> Option<Caller> {
-        self.tokens
-            .iter()
-            .find(|token| token.hash == hash)
-            .map(|token| Caller { role: token.role, name: token.name.clone() })
+        self.tokens.iter().find(|token| token.hash == hash).map(|token| Caller {
+            role: token.role,
+            name: token.name.clone(),
+            pools: token.pools.clone(),
+        })
     }
 }
 

@@ -16,7 +16,7 @@ pub fn new_secret() -> Result<String> {
 }
 
 fn shown(token: penstock::Token, secret: Option<String>) -> Token {
-    Token { name: token.name, role: token.role, created_at: time(token.created_at), token: secret }
+    Token { name: token.name, role: token.role, pools: token.pools, created_at: time(token.created_at), token: secret }
 }
 
 /// Creates a token.
@@ -27,10 +27,10 @@ pub(crate) async fn create(
     _: NoQuery,
     Body(new): Body<NewToken>,
 ) -> Result<(StatusCode, Json<Token>)> {
-    let NewToken { name, role } = new;
+    let NewToken { name, role, pools } = new;
     let secret = new_secret()?;
     let taken = || Problem::new(StatusCode::CONFLICT, format!("there is already a token named `{name}`"));
-    let token = app.engine.tokens().add(&name, role, &secret).await?.ok_or_else(taken)?;
+    let token = app.engine.tokens().add_with_pools(&name, role, &pools, &secret).await?.ok_or_else(taken)?;
     Ok((StatusCode::CREATED, Json(shown(token, Some(secret)))))
 }
 

@@ -12,6 +12,7 @@ use crate::events::{Event, Message, Notification, Router, Submission, Submitted,
 use crate::jobs::SystemJob;
 use crate::limits::{Adjustment, Permits};
 use crate::records::{Digest, HostId, Lineage, Micros, Priority, Status};
+use crate::runners::{AttemptReport, Exchange, Exchanged, NewAttempt, RunnerWork};
 
 /// Its parts are applied in the order of these fields. A refused change leaves the others standing.
 #[derive(Debug, Clone, Default)]
@@ -47,8 +48,14 @@ pub struct Batch {
     pub amendments: Vec<Amendment>,
     pub jobs: Vec<SystemJob>,
     pub pauses: Vec<Pause>,
+    /// From whoever has an attempt's token.
+    pub reports: Vec<AttemptReport>,
+    /// The keys of runners, each with a `sequence`. One that has sent no later request is taken for dead.
+    pub silent_runners: Vec<(Arc<str>, i64)>,
+    /// At most one for each runner.
+    pub exchanges: Vec<Exchange>,
     pub adjustments: Vec<(String, Adjustment)>,
-    /// By priority, as a number: the levels' shares of each limit's permits, of due timers, and of deliveries.
+    /// By priority, as a number: the levels' shares of each limit's permits, of each runner's slots, of due timers, and of deliveries.
     pub weights: [u64; 3],
     /// Urgent work waits for this batch, so it works off less of any backlog.
     pub is_urgent: bool,
@@ -69,7 +76,7 @@ impl Batch {
     pub(crate) fn adds_data(&self) -> bool {
         let has_instances = !(self.starts.is_empty() && self.checkpoints.is_empty() && self.jobs.is_empty());
         has_instances
-            || !self.amendments.is_empty()
+            || !(self.amendments.is_empty() && self.reports.is_empty() && self.exchanges.is_empty())
             || !(self.events.is_empty() && self.submissions.is_empty() && self.claims.is_empty())
     }
 
@@ -80,7 +87,14 @@ impl Batch {
         let events = self.events.iter().chain(self.submissions.iter().map(|it| &it.event));
         let texts = starts.map(|start| start.input.len()).chain(events.map(|event| event.json.len()));
         let states = self.checkpoints.iter().map(Checkpoint::size).chain(self.amendments.iter().map(Amendment::size));
-        texts.chain(states).map(|bytes| bytes + ROW_BYTES).sum()
+        let reports = self.reports.iter().filter_map(|it| it.ending.as_ref()).map(String::len);
+        let results = reports.chain(self.exchanges.iter().map(Exchange::size));
+        texts.chain(states).chain(results).map(|bytes| bytes + ROW_BYTES).sum()
+    }
+
+    /// Whether it has anything from a runner, or about one.
+    pub fn concerns_runners(&self) -> bool {
+        !(self.reports.is_empty() && self.silent_runners.is_empty() && self.exchanges.is_empty())
     }
 
     /// Whether it may change instances that its host does not hold. Only such a batch, or maintenance, grants permits.
@@ -89,6 +103,7 @@ impl Batch {
         let has_rules = !(self.pauses.is_empty() && self.adjustments.is_empty());
         let has_events = !(self.events.is_empty() && self.submissions.is_empty());
         let reaches = |it: &Checkpoint| it.reaches_others() || !it.events.is_empty();
+        let has_requests = has_requests || self.concerns_runners();
         has_requests || !self.amendments.is_empty() || has_rules || has_events || self.checkpoints.iter().any(reaches)
     }
 }
@@ -106,6 +121,10 @@ pub struct Receipt {
     pub commands: Vec<Commanded>,
     /// `None` if the instance has changed since it was read.
     pub amendments: Vec<Option<Commanded>>,
+    /// False for one whose attempt is gone or has another token.
+    pub reports: Vec<bool>,
+    pub exchanges: Vec<Exchanged>,
+    pub runner_work: RunnerWork,
     pub adoptions: Vec<Option<Claimed>>,
     pub claims: Vec<Vec<Claimed>>,
     pub queue_poll: Option<QueuePoll>,
@@ -256,7 +275,8 @@ impl Checkpoint {
         let output =
             if let Next::Complete { output } | Next::Vanish { output } = &self.next { output.len() } else { 0 };
         let texts = self.events.iter().map(|it| &it.json).chain(self.children.iter().map(|it| &it.input));
-        state.chain(&self.history).map(Vec::len).chain(texts.map(String::len)).sum::<usize>() + output
+        let inputs = self.state.iter().flat_map(|it| &it.new_attempts).filter_map(|it| it.call.input.as_ref());
+        state.chain(&self.history).map(Vec::len).chain(texts.chain(inputs).map(String::len)).sum::<usize>() + output
     }
 }
 
@@ -274,6 +294,9 @@ pub struct State {
     pub drops_all_parts: bool,
     /// A cancel must let it run, for it has a handler for that.
     pub catches_cancel: bool,
+    /// The numbers of the attempts that it awaits, in order, each with whether its function is to stop. Others are withdrawn.
+    pub attempts: Vec<(u64, bool)>,
+    pub new_attempts: Vec<NewAttempt>,
 }
 
 /// Only an event wakes it.
@@ -424,6 +447,7 @@ pub struct QueuePoll {
     pub commands: Vec<PendingCommand>,
     pub notifications: Vec<Notification>,
     pub catalog: i64,
+    pub has_runners: bool,
 }
 
 impl Purge {

@@ -7,9 +7,15 @@ use uuid::Uuid;
 
 use crate::*;
 
-pub trait Store: Commits + Definitions + Instances + Monitoring + Operations + Tokens + Send + Sync + 'static {}
+pub trait Store:
+    Commits + Definitions + Instances + Monitoring + Operations + Runners + Tokens + Send + Sync + 'static
+{
+}
 
-impl<S: Commits + Definitions + Instances + Monitoring + Operations + Tokens + Send + Sync + 'static> Store for S {}
+impl<S: Commits + Definitions + Instances + Monitoring + Operations + Runners + Tokens + Send + Sync + 'static> Store
+    for S
+{
+}
 
 /// Changes to instances, and the leases of the hosts that make them.
 #[async_trait]
@@ -122,6 +128,19 @@ pub trait Operations {
 
     /// The newest first.
     async fn operations(&self, filter: OperationFilter) -> Result<Vec<OperationRecord>>;
+}
+
+/// How runners and their attempts stand.
+#[async_trait]
+pub trait Runners {
+    /// By pool and id.
+    async fn runners(&self) -> Result<Vec<RunnerRecord>>;
+
+    /// Those of one instance, by number.
+    async fn attempts(&self, id: Uuid) -> Result<Vec<AttemptRecord>>;
+
+    /// It counts each line only up to `cap`.
+    async fn attempt_backlogs(&self, cap: u32) -> Result<Vec<AttemptBacklog>>;
 }
 
 /// The HTTP API's tokens.

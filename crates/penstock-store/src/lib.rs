@@ -24,6 +24,7 @@ mod postgres;
 mod records;
 mod rows;
 mod rules;
+mod runners;
 mod sqlite;
 mod tasks;
 pub mod tls;
@@ -43,6 +44,7 @@ pub use options::{PostgresOptions, redacted};
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresStore;
 pub use records::*;
+pub use runners::*;
 pub use sqlite::{SqliteStore, backup};
 pub use tasks::Tasks;
 pub use transaction::{Param, SqlError, Transaction};

@@ -98,7 +98,7 @@ words! {
 }
 
 words! {
-    /// What the bearer of a token may do. Each role includes those before it.
+    /// What the bearer of a token may do. Each of `read`, `run` and `admin` includes those before it.
     #[non_exhaustive]
     Role {
         /// Look, and change nothing.
@@ -107,6 +107,23 @@ words! {
         Run = 1 "run",
         /// Everything, deployment included.
         Admin = 2 "admin",
+        /// Serve the token's pools, and nothing else.
+        Runner = 3 "runner",
+    }
+}
+
+words! {
+    /// Where a call that has a pool stands.
+    #[non_exhaustive]
+    AttemptStatus {
+        /// In line for a runner.
+        Waiting = 0 "waiting",
+        /// Out of line, while its instance is suspended or faulted.
+        Paused = 1 "paused",
+        /// A runner has it.
+        Running = 2 "running",
+        /// Its function has handed out its token, and whoever has that is to end it.
+        Deferred = 3 "deferred",
     }
 }
 
@@ -343,6 +360,8 @@ pub(crate) fn micros(span: Duration) -> Micros {
 pub struct Token {
     pub name: String,
     pub role: Role,
+    /// Those that a runner's token may serve. None has a space.
+    pub pools: Vec<String>,
     pub hash: Digest,
     pub created_at: Micros,
 }

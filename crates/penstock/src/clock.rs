@@ -39,6 +39,11 @@ impl Clock {
         uuid::Builder::from_unix_timestamp_millis(millis, &[a, b, c, d, e, f, g, h, i, j]).into_uuid()
     }
 
+    /// One that cannot be guessed, unless the clock is virtual.
+    pub(crate) fn new_secret(self) -> Uuid {
+        if matches!(self, Self::System) { Uuid::from_u128(rand::random()) } else { self.new_id() }
+    }
+
     /// Never returns early, and with no time never returns.
     pub(crate) async fn sleep_until(self, time: Option<Timestamp>) {
         let Some(time) = time else { return std::future::pending().await };

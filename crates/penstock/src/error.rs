@@ -46,7 +46,7 @@ pub enum Error {
         /// How many are live.
         count: usize,
     },
-    /// There is no such limit, schedule or token.
+    /// There is no such limit, schedule, token or attempt.
     #[error("{0}")]
     NotFound(String),
     /// No such instance is stored.
@@ -78,6 +78,11 @@ pub enum Error {
     /// A faulted child was not retried, because its parent has started another in its place.
     #[error("its parent has started another child in its place, so a retry would repeat that one's work")]
     Replaced,
+    /// A runner's request came after a later one with its id, and nothing of it was taken.
+    #[error(
+        "a request of this runner with a higher `sequence` came first; if it sent none, two processes share its id"
+    )]
+    Overtaken,
     /// The request was refused for lack of room, and nothing was stored. It can be tried again.
     #[error("{0}")]
     Busy(String),

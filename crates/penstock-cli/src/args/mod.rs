@@ -151,6 +151,13 @@ pub enum Command {
     Queue,
     /// List the hosts that hold a lease, and what each holds
     Hosts,
+    /// List the runners, and the functions that each offers
+    Runners,
+    /// End an attempt that a runner's function has deferred, by its token
+    #[command(after_help = "Examples:\n  penstock attempt complete TOKEN --output '{\"approved\": true}'\n  \
+        penstock attempt fail TOKEN --detail 'the card was declined' --status 402")]
+    #[command(subcommand)]
+    Attempt(Attempt),
     /// List the limits and who waits for them, or change one
     #[command(after_help = "Examples:\n  penstock limits set vendor --concurrency 10 --rate 50/s\n  \
         penstock limits pause vendor")]
@@ -382,6 +389,32 @@ pub enum Flows {
 }
 
 #[derive(Subcommand)]
+pub enum Attempt {
+    /// End it as if its function had returned
+    Complete {
+        #[arg(value_name = "ATTEMPT_TOKEN")]
+        attempt: String,
+        /// JSON, or @FILE, or - for stdin [default: null]
+        #[arg(long, allow_negative_numbers = true)]
+        output: Option<String>,
+    },
+    /// End it as if its function had failed
+    Fail {
+        #[arg(value_name = "ATTEMPT_TOKEN")]
+        attempt: String,
+        /// What went wrong
+        #[arg(long)]
+        detail: Option<String>,
+        /// The error's status [default: 500]
+        #[arg(long)]
+        status: Option<u16>,
+        /// A URI, or the short name of a standard error [default: runtime]
+        #[arg(long = "type", value_name = "TYPE")]
+        kind: Option<String>,
+    },
+}
+
+#[derive(Subcommand)]
 pub enum Limits {
     /// List them, as with no command
     List,
@@ -418,9 +451,12 @@ pub enum Token {
     Create {
         /// By which it is listed and revoked [default: the role and a random suffix]
         name: Option<String>,
-        /// read; run, which also starts and commands instances; or admin, which also deploys
+        /// read; run, which also starts and commands instances; admin, which also deploys; or runner, which only serves pools
         #[arg(long)]
         role: Role,
+        /// A pool that a runner's token may serve; it can be given several times
+        #[arg(long, value_name = "POOL", value_delimiter = ',')]
+        pool: Vec<String>,
     },
     /// Print the admin token that `serve` saved on this machine
     Show {

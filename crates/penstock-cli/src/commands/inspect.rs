@@ -145,7 +145,9 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
 }
 
 fn progress(task: &TaskState) -> Option<String> {
-    task.progress.as_ref().map(|it| format!("{} of {}", grouped(it.done), grouped(it.total)))
+    let reported = task.attempt.as_ref().and_then(|attempt| attempt.progress.as_ref()).map(|it| it.get());
+    let reported = reported.filter(|json| json.len() <= SHOWN_INPUT).map(str::to_owned);
+    task.progress.as_ref().map(|it| format!("{} of {}", grouped(it.done), grouped(it.total))).or(reported)
 }
 
 pub async fn state(client: &Client, id: &str, is_json: bool) -> Result<()> {
@@ -182,6 +184,10 @@ pub async fn queue(client: &Client, is_json: bool) -> Result<()> {
     if !queue.limits.is_empty() {
         say("")?;
         limits::show(&queue.limits)?;
+    }
+    if !queue.pools.is_empty() {
+        say("")?;
+        super::runners::show_pools(&queue.pools)?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use axum::http::Method;
 use penstock::internal::parse_concurrency;
-use penstock_server::wire::{Backlog, Limit, LimitChange, Limits};
+use penstock_server::wire::{Backlog, Limit, LimitChange, Limits, Waiting};
 
 use crate::args;
 use crate::client::{Client, escaped};
@@ -37,17 +37,21 @@ pub fn backlogs(deepest: &[Backlog]) -> String {
     Vec::from_iter(deepest.iter().map(|it| format!("{} ({})", it.fairness_key, it.count))).join(", ")
 }
 
+pub fn by_level(waiting: &Waiting) -> String {
+    let levels = [(waiting.high, "high"), (waiting.medium, "medium"), (waiting.low, "low")];
+    let levels = levels.iter().filter(|level| level.0 > 0).map(|(count, level)| format!("{count} {level}"));
+    if waiting.total() == 0 { "0".to_owned() } else { Vec::from_iter(levels).join(", ") }
+}
+
 pub fn show(limits: &[Limit]) -> Result<()> {
     let row = |it: &Limit| {
-        let levels = [(it.waiting.high, "high"), (it.waiting.medium, "medium"), (it.waiting.low, "low")];
-        let levels = levels.iter().filter(|level| level.0 > 0).map(|(count, level)| format!("{count} {level}"));
         [
             it.name.clone(),
             if it.paused { "paused" } else { "open" }.to_owned(),
             it.concurrency.map_or("-".to_owned(), |it| it.to_string()),
             it.rate.clone().unwrap_or("-".to_owned()),
             it.held.to_string(),
-            if it.waiting.total() == 0 { "0".to_owned() } else { Vec::from_iter(levels).join(", ") },
+            by_level(&it.waiting),
             it.oldest_waiting_at.as_deref().map(|since| between(Some(since), None)).unwrap_or_default(),
             it.waiters.first().cloned().unwrap_or_default(),
             backlogs(&it.deepest[..it.deepest.len().min(3)]),

@@ -20,6 +20,7 @@ mod operations;
 mod outcome;
 mod progress;
 mod run;
+mod runners;
 mod schedules;
 mod serve;
 mod sign_in;
@@ -84,6 +85,10 @@ pub async fn dispatch(args: Args) -> Result<()> {
         }
         Command::Queue => with(config, Use::Look, async |client| inspect::queue(client, json).await).await,
         Command::Hosts => with(config, Use::Look, async |client| hosts::hosts(client, json).await).await,
+        Command::Runners => with(config, Use::Look, async |client| runners::list(client, json).await).await,
+        Command::Attempt(command) => {
+            with(config, Use::Look, async |client| runners::end_attempt(client, command, json).await).await
+        }
         Command::Limits { command } => {
             let purpose = if matches!(command, Some(args::Limits::Set { .. })) { Use::Add } else { Use::Look };
             with(config, purpose, async |client| limits::limits(client, command, json).await).await

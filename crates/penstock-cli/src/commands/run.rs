@@ -2,7 +2,7 @@
 
 use axum::http::{Method, StatusCode};
 use penstock::Status;
-use penstock_server::wire::{self, Instance, Instances};
+use penstock_server::wire::{self, Instance, Instances, Runners};
 
 use super::check::{self, Checked};
 use super::outcome::{self, FOREVER};
@@ -45,6 +45,7 @@ async fn follow(client: &Client, run: &Run, checked: &Checked, request: &wire::S
         note_interrupted_runs(client, &instance).await?;
     }
     if !run.quick && !instance.status.has_ended() {
+        note_missing_runners(client, checked).await?;
         instance = if is_watched() {
             note(plain(&format!("{}@{}, key {}", instance.flow, instance.version, instance.key.unwrap_or_default())));
             watch(client, &instance.id).await?
@@ -64,6 +65,20 @@ async fn watch(client: &Client, id: &str) -> Result<Instance> {
     // An instance that is deleted on completion has no history by now.
     _ = progress.show_history().await;
     Ok(instance)
+}
+
+async fn note_missing_runners(client: &Client, checked: &Checked) -> Result<()> {
+    if checked.flow.pooled_calls.is_empty() {
+        return Ok(());
+    }
+    let Runners { runners } = client.get("/v1/runners").await?;
+    for (pool, function) in &checked.flow.pooled_calls {
+        if !runners.iter().any(|it| it.pool == **pool && it.functions.iter().any(|offered| *offered == **function)) {
+            let how = if client.is_local() { ", which connects to a `penstock serve` on this store" } else { "" };
+            note(plain(&format!("No runner of the pool {pool} has `{function}`. A call of it waits for one{how}.")));
+        }
+    }
+    Ok(())
 }
 
 fn note_known(instance: &Instance, checked: &Checked) {

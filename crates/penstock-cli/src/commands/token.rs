@@ -13,18 +13,24 @@ use crate::terminal::{headed, note, say, say_json};
 
 pub async fn token(config: &Config, client: &Client, command: Token, is_json: bool) -> Result<()> {
     match command {
-        Token::Create { name, role } => {
+        Token::Create { name, role, pool: pools } => {
             let name =
                 name.unwrap_or_else(|| format!("{role}-{}", hex::encode(&uuid::Uuid::now_v7().as_bytes()[13..])));
-            let (_, made): (_, wire::Token) = client.send(Method::POST, "/v1/tokens", &NewToken { name, role }).await?;
+            let (_, made): (_, wire::Token) =
+                client.send(Method::POST, "/v1/tokens", &NewToken { name, role, pools }).await?;
             note(format_args!("The token `{}` has the role `{role}`. Its secret is shown only now.", made.name));
             if is_json { say_json(&made) } else { say(made.token.unwrap_or_default()) }
         }
         Token::Show { link } => show(config, client, link, is_json).await,
         Token::List => {
             let all: Tokens = client.get("/v1/tokens").await?;
-            let row = |it: &wire::Token| [it.name.clone(), it.role.to_string(), it.created_at.clone()];
-            if is_json { say_json(&all) } else { headed(["NAME", "ROLE", "CREATED"], all.tokens.iter().map(row)) }
+            let row =
+                |it: &wire::Token| [it.name.clone(), it.role.to_string(), it.created_at.clone(), it.pools.join(", ")];
+            if is_json {
+                say_json(&all)
+            } else {
+                headed(["NAME", "ROLE", "CREATED", "POOLS"], all.tokens.iter().map(row))
+            }
         }
         Token::Revoke { name } => {
             client.call::<()>(Method::DELETE, &format!("/v1/tokens/{}", escaped(&name)), Vec::new()).await?;

@@ -30,6 +30,8 @@ codes! {
     NotPortable "not-portable"
     UndeclaredSecret "undeclared-secret"
     Injection "injection"
+    NoRunner "no-runner"
+    MissingFunction "missing-function"
     MostlyHigh "mostly-high"
     HighLongRunning "high-long-running"
     HighVolumeHigh "high-volume-high"

@@ -26,7 +26,9 @@ impl Scope<'_> {
                 source: script.source.as_ref().map(|source| self.resource(source)).transpose()?,
                 process: self.shell(&script.process)?,
             })),
-            ActionCall::Function { name, with } => Action::Function { name: name.clone(), input: self.value(with)? },
+            ActionCall::Function { name, with, .. } => {
+                Action::Function { name: name.clone(), input: self.value(with)? }
+            }
             ActionCall::Sql { query, params } => {
                 Action::Sql { query: self.text(query, "`query`")?, params: self.list(params, "`params`")? }
             }
@@ -207,6 +209,7 @@ impl Scope<'_> {
             title: text("title"),
             detail: text("detail"),
             instance: text("instance"),
+            traceback: text("traceback"),
             ..Fault::new(kind, status)
         })
     }

@@ -148,7 +148,7 @@ impl Turn<'_> {
             || !self.effects.children.iter().any(|child| matches!(*state, ChildState::Running(id) if id == child.id));
         let is_done = !call.is_awaited && is_taken();
         self.outlook.yielded |= !call.is_awaited && !is_done;
-        self.outlook.awaits_child |= call.is_awaited;
+        self.outlook.awaits_outcome |= call.is_awaited;
         Ok(is_done.then(|| input.clone().into()))
     }
 
@@ -186,7 +186,7 @@ impl Turn<'_> {
             (ChildState::Faulted(id), _) if how.is_cancel => id,
             (ChildState::Unstarted | ChildState::Faulted(_), _) => return Ok(Unwound::Dropped),
             (ChildState::Cancelling(_), _) => {
-                self.outlook.awaits_child = true;
+                self.outlook.awaits_outcome = true;
                 return Ok(Unwound::Pending);
             }
             (ChildState::Ended(id, data), _) => {
@@ -207,7 +207,7 @@ impl Turn<'_> {
         if how.is_overdue || !(how.precedes_handler || how.is_cancel) {
             self.effects.hurried.push(id);
         }
-        (*state, self.outlook.awaits_child) = (ChildState::Cancelling(id), true);
+        (*state, self.outlook.awaits_outcome) = (ChildState::Cancelling(id), true);
         Ok(Unwound::Pending)
     }
 

@@ -128,12 +128,18 @@ impl Turn<'_> {
             && !(how.is_overdue || *failed)
             && self.may_be_in_flight(call, pending)
         {
+            // A runner's function can be told to stop, so the clean-up need not wait for all of its work.
+            if pending.stop_attempt(self.effects) {
+                return Ok(Unwound::Dropped);
+            }
             let Some(refresh) = self.admit(permit).filter(|_| !self.stands_still(place, None)) else {
                 return Ok(Unwound::Pending);
             };
             let outer = std::mem::replace(&mut self.refresh, refresh);
+            *sent = pending.attempt.as_ref().map(|attempt| attempt.sent.clone()).or(sent.take());
             let polled = self.poll_action(visit, input, call, pending);
             self.refresh = outer;
+            pending.stop_attempt(self.effects);
             *sent = self.sent.take().or(sent.take());
             return Ok(
                 polled.map_or_else(Unwound::Failed, |it| it.map_or(Unwound::Pending, |it| Unwound::Completed(it.data)))

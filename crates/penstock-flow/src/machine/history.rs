@@ -123,6 +123,12 @@ pub enum Awaited {
     Raise,
     /// Nothing: the instance has faulted at this task, which failed as it began or as it ended.
     Failure,
+    /// A runner's function.
+    Attempt {
+        pool: Arc<str>,
+        function: Arc<str>,
+        number: u64,
+    },
 }
 
 pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<Activity> {
@@ -133,7 +139,12 @@ pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<A
     let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
         let awaited = match (lacking(&frame.permit), &frame.body) {
             (Some(permit), _) => Some(permit),
-            (_, Body::Action(_)) => Some(Awaited::Action),
+            (_, Body::Action(pending)) => Some(match task.kind.pooled().zip(pending.attempt.as_ref()) {
+                Some(((pool, function), attempt)) => {
+                    Awaited::Attempt { pool: pool.clone(), function: function.clone(), number: attempt.number }
+                }
+                None => Awaited::Action,
+            }),
             (_, Body::Listen(Listening { handling: None, .. })) => Some(Awaited::Event),
             (_, Body::Child(child)) => child.awaited().map(Awaited::Child),
             (_, Body::Wait(until)) => Some(Awaited::Timer(*until)),
@@ -196,6 +207,7 @@ pub(super) fn topics(flow: &Flow, cursor: &Cursor) -> Vec<(Topic, bool)> {
 impl Effects {
     /// Withdraws or cancels the request that a frame waits on, if any.
     pub(super) fn cancel_request(&mut self, frame: &Frame) {
+        self.persists |= matches!(frame.body, Body::Action(Pending { attempt: Some(_), .. }));
         let (Body::Action(Pending { ticket: Some(ticket), .. })
         | Body::Zone { run: Some(Run { ticket, is_open: false, .. }) }) = frame.body
         else {

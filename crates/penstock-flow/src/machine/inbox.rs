@@ -14,6 +14,8 @@ use crate::time::Timestamp;
 pub const OWN_SOURCE: &str = "/penstock/engine";
 /// The `type` of the message that tells a parent how its child ended.
 pub const CHILD_ENDED: &str = "penstock.child.ended";
+/// The `type` of the message that tells how an attempt on a runner ended. Its `subject` is the attempt's number.
+pub const ATTEMPT_ENDED: &str = "penstock.attempt.ended";
 /// The `type` of the message that ends the pauses before retries that are due up to its `data`, in microseconds.
 pub const HURRY: &str = "penstock.retry.hurried";
 
@@ -39,10 +41,13 @@ impl Message {
     pub(super) fn deliver(&self, root: &mut Root) {
         let data = || self.event.get("data").cloned().unwrap_or_default();
         let of_type = |kind| (self.event.get("type").and_then(Value::as_str) == Some(kind)).then_some(());
-        let child = of_type(CHILD_ENDED).and_then(|()| self.event.get("subject")?.as_str()?.parse().ok());
+        let subject = self.event.get("subject").and_then(Value::as_str);
+        let child = of_type(CHILD_ENDED).and_then(|()| subject?.parse().ok());
+        let attempt = of_type(ATTEMPT_ENDED).and_then(|()| subject?.parse().ok());
         let hurried = of_type(HURRY).and_then(|()| i64::try_from(data().as_number()?.as_int()?).ok());
         root.cursor.slot.bodies(&mut |body| match body {
             Body::Child(state) => child.into_iter().for_each(|id| state.end(id, self.at, data)),
+            Body::Action(pending) => attempt.into_iter().for_each(|number| pending.end_attempt(number, data)),
             Body::Try(Attempts { phase: Phase::BackingOff { until }, .. }) if Some(until.as_micros()) <= hurried => {
                 *until = self.at.min(*until);
             }

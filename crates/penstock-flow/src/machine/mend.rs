@@ -109,7 +109,7 @@ impl Walk<'_> {
 }
 
 /// The visitor is also given each slot's number.
-fn walk(flow: &Flow, root: &mut Root, mut visit: impl FnMut(usize, &Task, &mut Slot, &Place<'_>)) {
+pub(super) fn walk(flow: &Flow, root: &mut Root, mut visit: impl FnMut(usize, &Task, &mut Slot, &Place<'_>)) {
     let mut numbers = 0..;
     let visit =
         &mut |task: &Task, slot: &mut Slot, place: &Place<'_>| visit(numbers.next().unwrap_or(0), task, slot, place);
@@ -184,7 +184,13 @@ impl Turn<'_> {
 
     /// A task that would now send something else is another action, and gets a new key. Where that cannot be told, one
     /// that has no frame keeps its key, since it may have succeeded and only have failed to export.
-    fn renew_key_if_changed(&mut self, task: &Task, has_frame: bool, [old, new]: [Data<'_>; 2], place: &Place<'_>) {
+    fn renew_key_if_changed(
+        &mut self,
+        task: &Task,
+        has_frame: bool,
+        [old, new]: [Data<'_>; 2],
+        place: &Place<'_>,
+    ) -> bool {
         let has_changed = match self.action_of(task, old, place).zip(self.action_of(task, new, place)) {
             Some((old, new)) => old != new,
             None => has_frame && old != new,
@@ -192,6 +198,7 @@ impl Turn<'_> {
         if has_changed {
             self.renew_key(place);
         }
+        has_changed
     }
 
     fn remember(&mut self, mend: Mend, place: &Place<'_>) {
@@ -259,7 +266,11 @@ impl Turn<'_> {
             let own =
                 frame.as_ref().and_then(|it| if let Body::Action(it) = &it.body { it.context.as_ref() } else { None });
             let data = [own.unwrap_or(before), context].map(|context| Data { raw_input, context });
-            self.renew_key_if_changed(task, frame.is_some(), data, place);
+            if self.renew_key_if_changed(task, frame.is_some(), data, place)
+                && let Some(Frame { body: Body::Action(pending), .. }) = frame.as_deref_mut()
+            {
+                pending.attempt = None;
+            }
         }
         let Some(Frame { body: body @ (Body::Action(_) | Body::Listen(_)), input, started_at, .. }) =
             frame.as_deref_mut()

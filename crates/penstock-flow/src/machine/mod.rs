@@ -9,6 +9,7 @@
 
 mod aliases;
 mod arguments;
+mod attempt;
 mod authentication;
 mod bookmarks;
 mod child;
@@ -42,11 +43,12 @@ mod zone;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+pub use attempt::{Attempt, attempt_ending};
 pub use bookmarks::{Beginnings, Bookmark};
 pub use child::Child;
 pub use history::{Activity, Awaited, Entry, Expected, Outcome};
 use inbox::Inbox;
-pub use inbox::{CHILD_ENDED, HURRY, Message, OWN_SOURCE};
+pub use inbox::{ATTEMPT_ENDED, CHILD_ENDED, HURRY, Message, OWN_SOURCE};
 pub use keys::Origin;
 pub use mend::Choice;
 pub use migration::{Conflict, Standing, Versions, check_map, unknown_task};
@@ -115,6 +117,8 @@ pub struct Effects {
     pub starts: Vec<Request>,
     /// Actions in flight whose results are no longer wanted.
     pub cancels: Vec<Ticket>,
+    /// The host stores those of them that the instance [still awaits](Machine::attempts).
+    pub attempts: Vec<Attempt>,
     /// Emitted CloudEvents.
     pub events: Vec<Value>,
     /// The host takes these before the next turn, and may [refuse](Machine::refuse_child) them.
@@ -134,7 +138,7 @@ pub struct Effects {
     pub consumed: Vec<i64>,
     /// Those of messages that came by a subscription, and that its `listen` turned down.
     pub declined: Vec<i64>,
-    /// The flow asked for a checkpoint.
+    /// The flow asked for a checkpoint, or an attempt is to be stored or withdrawn.
     pub persists: bool,
     /// A transaction has ended well, and the turn went no further. It must commit with this very state.
     pub commits: bool,
@@ -239,6 +243,7 @@ impl Machine {
             emitted: &mut state.emitted,
             children: &mut state.children,
             permits: &mut state.permits,
+            attempts: &mut state.attempts,
             origin: &mut state.origin,
             aliases: &mut state.aliases,
             bookmarked: &mut state.bookmarked,
@@ -283,9 +288,10 @@ impl Machine {
     pub fn idle_until(&self, now: Timestamp) -> Option<Option<Timestamp>> {
         let mut effects = Effects::default();
         let Progress::Blocked { until } = self.clone().advance(now, None, 0, &mut effects) else { return None };
-        let Effects { starts, children, abandoned, continued, history, .. } = effects;
+        let Effects { starts, children, abandoned, continued, history, persists, .. } = effects;
         let reaches_children = !(children.is_empty() && abandoned.is_empty() && continued.is_empty());
-        (!self.state.faulted && !reaches_children && starts.is_empty() && history.is_empty()).then_some(until)
+        let has_work = reaches_children || persists || !starts.is_empty() || !history.is_empty();
+        (!self.state.faulted && !has_work).then_some(until)
     }
 
     /// Notes that an operation on many instances changes it. False if that operation already has.
@@ -347,7 +353,9 @@ impl Machine {
 
     /// Whether a message could move it now.
     pub fn awaits_messages(&self) -> bool {
-        let is_message = |it: &Activity| matches!(it.awaited, Awaited::Event | Awaited::Child(_) | Awaited::Retry(_));
+        let is_message = |it: &Activity| {
+            matches!(it.awaited, Awaited::Event | Awaited::Child(_) | Awaited::Retry(_) | Awaited::Attempt { .. })
+        };
         self.flow.takes_messages && self.activities().iter().any(is_message)
     }
 

@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::Ticket;
 use super::aliases::Aliases;
+use super::attempt::AttemptState;
 use super::bookmarks::Bookmarked;
 use super::keys::{ItemIds, Origin};
 use super::permit::Permit;
@@ -46,6 +47,9 @@ pub(super) struct State {
     /// The last operation on many instances that has changed it. One that is taken up after a crash must not do so twice.
     #[serde(default)]
     pub operation: Option<Uuid>,
+    /// The number of its last attempt on a runner.
+    #[serde(default)]
+    pub attempts: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -76,6 +80,7 @@ impl Default for State {
             has_begun,
             mends,
             operation,
+            attempts: 0,
         }
     }
 }
@@ -154,7 +159,11 @@ impl Frame {
     }
 
     pub fn sent(&self) -> Option<Value> {
-        if let Body::Hooks(hooks) = &self.body { hooks.sent.clone() } else { self.sent.clone() }
+        match &self.body {
+            Body::Hooks(hooks) => hooks.sent.clone(),
+            Body::Action(Pending { attempt: Some(attempt), .. }) => Some(attempt.sent.clone()),
+            _ => self.sent.clone(),
+        }
     }
 }
 
@@ -224,7 +233,7 @@ pub(super) struct Hooks {
 }
 
 /// An action's arguments are not kept: they may hold credentials, and the input gives them again.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Pending {
     /// The `$context` that its arguments read, where a sibling branch could change it before they are read again.
     pub context: Option<Value>,
@@ -236,6 +245,9 @@ pub(super) struct Pending {
     /// No request had gone out before the one with `ticket`.
     #[serde(skip)]
     pub is_first_request: bool,
+    /// In place of a ticket, for a call that has a pool.
+    #[serde(default)]
+    pub attempt: Option<Box<AttemptState>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

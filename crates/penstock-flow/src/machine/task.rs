@@ -120,7 +120,7 @@ impl Turn<'_> {
                     (Begun::Done(done), _) => return self.finish(visit, &input, done).map(Some),
                     (Begun::Running(body), extensions) => (body, extensions),
                 };
-                let permit = self.permit(&task.limit, matches!(task.kind, Kind::Action { .. }));
+                let permit = self.permit(&task.limit, task.kind.acts_on_host());
                 slot.insert(Box::new(Frame {
                     deadline,
                     extensions,
@@ -263,14 +263,14 @@ impl Turn<'_> {
         pending: &mut Pending,
     ) -> Polled<Done> {
         self.outlook.actions += 1;
+        // A migration may have given a pool to an action that is in flight on the host.
+        if pending.attempt.is_some() || call.pooled().is_some() && (pending.ticket.is_none() || self.refresh) {
+            pending.ticket = None;
+            return self.poll_attempt(visit, input, call, pending);
+        }
         let Some(ticket) = pending.ticket.filter(|_| !self.refresh) else {
-            // The time and the context are those of its first request, so that one key has one set of arguments.
-            let scope = Scope::of_task(self, visit, input);
-            let context = pending.context.as_ref().unwrap_or(scope.context);
-            let scope = Scope { now: visit.started_at, context, ..scope };
-            let action = scope.action(call)?;
-            let stated_key = visit.task.key.as_ref().map(|template| scope.stated_key(template)).transpose()?;
-            let key = stated_key.unwrap_or_else(|| self.key(visit.place).to_string());
+            let scope = Scope::of_action(self, visit, input, pending);
+            let (action, key) = scope.keyed_action(visit, call)?;
             self.sent = Some(scope.sent(call, &action, &key));
             let ticket = *pending.ticket.insert(self.ticket());
             pending.is_first_request = !std::mem::replace(&mut pending.may_be_sent, true);
@@ -341,6 +341,21 @@ impl Turn<'_> {
     }
 }
 
+impl<'a> Scope<'a> {
+    /// The time and the context are those of the action's first request, so that one key has one set of arguments.
+    pub(super) fn of_action(turn: &'a Turn<'a>, visit: Visit<'a>, input: &'a Value, pending: &'a Pending) -> Self {
+        let scope = Self::of_task(turn, visit, input);
+        Self { now: visit.started_at, context: pending.context.as_ref().unwrap_or(scope.context), ..scope }
+    }
+
+    /// With its idempotency key.
+    pub(super) fn keyed_action(&self, visit: Visit<'_>, call: &ActionCall) -> Result<(Action, String), Fault> {
+        let action = self.action(call)?;
+        let stated_key = visit.task.key.as_ref().map(|template| self.stated_key(template)).transpose()?;
+        Ok((action, stated_key.unwrap_or_else(|| self.turn.key(visit.place).to_string())))
+    }
+}
+
 fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
     let input = || scope.input.clone();
     if task.kind.has_subtasks() && scope.place.depth() >= MAX_NESTING {
@@ -383,7 +398,7 @@ fn begin(scope: &Scope<'_>, task: &Task) -> Result<Begun, Fault> {
         Kind::Call { with, .. } => Body::Call(Slot::new(scope.value(with)?)),
         Kind::Action { reads_context, .. } => {
             let context = (*reads_context && scope.place.is_in_branch()).then(|| scope.context.clone());
-            Body::Action(Pending { context, ticket: None, may_be_sent: false, is_first_request: false })
+            Body::Action(Pending { context, ..Pending::default() })
         }
     }))
 }

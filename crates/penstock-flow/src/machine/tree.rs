@@ -57,7 +57,9 @@ impl Slot {
 
     pub fn has_action_in_flight(&mut self) -> bool {
         let mut found = false;
-        self.bodies(&mut |body| found |= matches!(body, Body::Action(Pending { ticket: Some(_), .. })));
+        self.bodies(&mut |body| {
+            found |= matches!(body, Body::Action(Pending { ticket: Some(_), .. } | Pending { attempt: Some(_), .. }))
+        });
         found
     }
 
@@ -90,7 +92,10 @@ impl Slot {
                 let item = handling.iter_mut().map(|handling| &mut handling.0);
                 open.iter_mut().flatten().chain([fixed, results]).chain(item).for_each(&mut *visit);
             }
-            Body::Action(pending) => pending.context.iter_mut().for_each(&mut *visit),
+            Body::Action(Pending { context, attempt, .. }) => {
+                let of_attempt = attempt.iter_mut().flat_map(|it| it.ending.iter_mut().chain([&mut it.sent]));
+                context.iter_mut().chain(of_attempt).for_each(&mut *visit);
+            }
             Body::For(Pass { items: value, .. })
             | Body::Child(ChildState::Ended(_, value))
             | Body::Skipped(value)

@@ -38,6 +38,7 @@ pub(super) struct Turn<'a> {
     pub emitted: &'a mut u64,
     pub children: &'a mut u64,
     pub permits: &'a mut u64,
+    pub attempts: &'a mut u64,
     pub origin: &'a mut Origin,
     pub aliases: &'a mut Aliases,
     pub bookmarked: &'a mut Bookmarked,
@@ -85,7 +86,8 @@ pub(super) struct Outlook {
     pub actions: usize,
     pub yielded: bool,
     pub is_listening: bool,
-    pub awaits_child: bool,
+    /// That of a child, or of an attempt on a runner.
+    pub awaits_outcome: bool,
     pub wait: Option<Timestamp>,
     pub deadline: Option<Timestamp>,
 }
@@ -121,7 +123,8 @@ impl Turn<'_> {
                     return Progress::Faulted(fault);
                 }
             }
-            let Outlook { yielded, is_listening, awaits_child, wait, deadline, .. } = std::mem::take(&mut self.outlook);
+            let Outlook { yielded, is_listening, awaits_outcome, wait, deadline, .. } =
+                std::mem::take(&mut self.outlook);
             // The branches that stood still have not been looked at.
             if was_in_transaction || self.focus().is_some() || self.has_committed {
                 return Progress::Runnable { deadline };
@@ -143,7 +146,7 @@ impl Turn<'_> {
                     inbox.skip_events();
                 }
             } else if more.take().is_some() {
-                if is_listening || awaits_child {
+                if is_listening || awaits_outcome {
                     return Progress::Runnable { deadline: None };
                 }
             } else if self.expiry == now || deadline.is_none_or(|deadline| deadline > now) {

@@ -25,6 +25,8 @@ pub struct TaskView {
     pub input: Option<Value>,
     /// Of a loop: the passes that have ended, and its items.
     pub progress: Option<(usize, usize)>,
+    /// The number of the attempt that it awaits.
+    pub attempt: Option<u64>,
 }
 
 fn progress(body: &Body) -> Option<(usize, usize)> {
@@ -44,13 +46,15 @@ impl Machine {
             tasks.extend(self.frameless_failure().map(|(task, input)| {
                 let input = room.checked_sub(input.size()).map(|left| (left, hide_in_value(&input)));
                 room = input.as_ref().map_or(room, |it| it.0);
-                TaskView { task, input: input.map(|it| it.1), progress: None }
+                TaskView { task, input: input.map(|it| it.1), progress: None, attempt: None }
             }));
             let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
                 let left = room.checked_sub(frame.input.size());
                 room = left.unwrap_or(room);
                 let input = left.map(|_| hide_in_value(&frame.input));
-                tasks.push(TaskView { task: place::pointer(prefix, task), input, progress: progress(&frame.body) });
+                let pending = if let Body::Action(pending) = &frame.body { pending.attempt.as_ref() } else { None };
+                let (progress, attempt) = (progress(&frame.body), pending.map(|attempt| attempt.number));
+                tasks.push(TaskView { task: place::pointer(prefix, task), input, progress, attempt });
             };
             if let Some(root) = &self.state.root {
                 history::each_task(&self.flow, &root.cursor, visit);

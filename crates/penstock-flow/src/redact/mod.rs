@@ -154,7 +154,7 @@ pub fn hide_in_data(text: &str) -> String {
 }
 
 /// As [`hide_in_data`], for every text, key and number in a value.
-pub(crate) fn hide_in_value(value: &Value) -> Value {
+pub fn hide_in_value(value: &Value) -> Value {
     match value {
         _ if CURRENT.with_borrow(Option::is_none) => value.clone(),
         Value::Array(items) => Value::array(items.iter().map(hide_in_value)),

@@ -14,7 +14,10 @@ use crate::definition::model::{Flow, Name};
 use crate::events::{Router, Topic};
 use crate::expr::value::Value;
 use crate::fault::{Fault, Standard};
-use crate::machine::{CHILD_ENDED, Child, Effects, Machine, Message, OWN_SOURCE, Origin, Progress, Request, Ticket};
+use crate::machine::{
+    ATTEMPT_ENDED, Attempt, CHILD_ENDED, Child, Effects, Machine, Message, OWN_SOURCE, Origin, Progress, Request,
+    Ticket, attempt_ending,
+};
 use crate::time::{Timestamp, format_duration};
 
 const ID: Uuid = Uuid::from_u128(0x7000_8000_0000_0000_0001);
@@ -36,6 +39,12 @@ struct Flight {
     is_begin: bool,
     /// The transaction that it is a statement of.
     block: Option<Ticket>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Awaited {
+    Child(Uuid),
+    Attempt(u64),
 }
 
 /// A transaction that is open. No result from outside it is taken in until it ends.
@@ -62,8 +71,8 @@ pub(super) struct World<'a> {
     flights: Vec<Flight>,
     timeouts: Timeouts,
     block: Option<Block>,
-    /// Each with when it ends, and how.
-    children: Vec<(Duration, Uuid, Value)>,
+    /// The children and the attempts under way, each with when it ends, and how.
+    outcomes: Vec<(Duration, Awaited, Value)>,
     arrivals: VecDeque<&'a Arrival>,
     retained: Vec<Retained>,
     /// The `source` and `id` of each event so far. As on a host, a second event with those is dropped.
@@ -84,7 +93,7 @@ impl<'a> World<'a> {
             .with_origin(case.scheduled_at.map(Origin::scheduled).unwrap_or_default());
         let mut router = Router::default();
         flow.patterns.iter().for_each(|pattern| router.learn(pattern.clone()));
-        let (effects, flights, block, children, retained, messages, counts, elapsed, calls, emitted) =
+        let (effects, flights, block, outcomes, retained, messages, counts, elapsed, calls, emitted) =
             Default::default();
         let (arrivals, cancel_at) = (case.events.iter().collect(), case.cancel_at);
         Self {
@@ -96,7 +105,7 @@ impl<'a> World<'a> {
             timeouts,
             known_events: HashSet::new(),
             block,
-            children,
+            outcomes,
             arrivals,
             retained,
             cancel_at,
@@ -186,9 +195,13 @@ impl<'a> World<'a> {
         let now = self.elapsed;
         if self.flights.iter().any(|it| it.ends <= now) {
             return true;
-        } else if let Some(at) = self.children.iter().position(|child| child.0 <= now) {
-            let (_, id, data) = self.children.remove(at);
-            let texts = [("type", CHILD_ENDED), ("source", OWN_SOURCE), ("subject", &id.to_string())];
+        } else if let Some(at) = self.outcomes.iter().position(|outcome| outcome.0 <= now) {
+            let (_, awaited, data) = self.outcomes.remove(at);
+            let (kind, subject) = match awaited {
+                Awaited::Child(id) => (CHILD_ENDED, id.to_string()),
+                Awaited::Attempt(number) => (ATTEMPT_ENDED, number.to_string()),
+            };
+            let texts = [("type", kind), ("source", OWN_SOURCE), ("subject", &subject)];
             let texts = texts.map(|(key, text)| (key, Value::from(text)));
             self.deliver(Value::object(texts.into_iter().chain([("data", data)])), true);
         } else if let Some(arrival) = self.arrivals.front().copied().filter(|it| it.at <= now) {
@@ -199,7 +212,7 @@ impl<'a> World<'a> {
                 false => self.publish(arrival.event.clone(), Some(arrival.at)),
             }
         } else if self.cancel_at.take_if(|at| *at <= now).is_none() {
-            let ends = self.flights.iter().map(|it| it.ends).chain(self.children.iter().map(|it| it.0));
+            let ends = self.flights.iter().map(|it| it.ends).chain(self.outcomes.iter().map(|it| it.0));
             let times = [self.arrivals.front().map(|it| it.at), self.cancel_at, timer].into_iter().flatten();
             let next = ends.chain(times).min().filter(|next| self.case.stop_at.is_none_or(|stop| *next <= stop));
             self.elapsed = next.or(self.case.stop_at).unwrap_or(now).max(now);
@@ -212,9 +225,18 @@ impl<'a> World<'a> {
     fn absorb(&mut self) -> Result<bool, String> {
         let (messages, effects) = (self.messages, std::mem::take(&mut self.effects));
         self.flights.retain(|flight| !effects.cancels.contains(&flight.ticket));
-        self.children.retain(|child| !effects.abandoned.contains(&child.1));
+        let awaited = self.machine.attempts();
+        let is_awaited = |attempt: &Attempt| awaited.contains(&(attempt.number, false));
+        effects.attempts.into_iter().filter(is_awaited).try_for_each(|attempt| self.start_attempt(attempt))?;
+        self.outcomes.retain(|outcome| match outcome.1 {
+            Awaited::Child(id) => !effects.abandoned.contains(&id),
+            Awaited::Attempt(number) => awaited.contains(&(number, false)),
+        });
+        // A stub stops as soon as it is told to.
+        let stopping = awaited.iter().filter(|attempt| attempt.1).map(|attempt| Awaited::Attempt(attempt.0));
         let cancelled = Value::object([("status", "cancelled".into())]);
-        self.children.extend(effects.abandoned.iter().map(|id| (self.elapsed, *id, cancelled.clone())));
+        let stopped = effects.abandoned.iter().copied().map(Awaited::Child).chain(stopping);
+        self.outcomes.extend(stopped.map(|awaited| (self.elapsed, awaited, cancelled.clone())));
         effects.children.into_iter().try_for_each(|child| self.start_child(child))?;
         if self.is_settling() {
             self.effects.starts = effects.starts;
@@ -298,7 +320,13 @@ impl<'a> World<'a> {
             Ok(output) => [("status", "completed".into()), ("output", output)],
             Err(fault) => [("status", "faulted".into()), ("error", fault.to_value())],
         });
-        self.children.extend(is_awaited.then_some((self.elapsed.saturating_add(takes), id, data)));
+        self.outcomes.extend(is_awaited.then_some((self.elapsed.saturating_add(takes), Awaited::Child(id), data)));
+        Ok(())
+    }
+
+    fn start_attempt(&mut self, Attempt { number, task, input, .. }: Attempt) -> Result<(), String> {
+        let Stub { result, takes } = self.stub(&task, input, Standard::Runtime, true)?;
+        self.outcomes.push((self.elapsed.saturating_add(takes), Awaited::Attempt(number), attempt_ending(result)));
         Ok(())
     }
 

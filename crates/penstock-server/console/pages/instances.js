@@ -21,7 +21,7 @@ const HEADS = ['Instance', 'Flow', 'Status', 'Priority', 'At', 'Labels', 'Create
 function whereabouts({ error, waiting_for: [wait, ...others] }) {
   if (error) return h('span.alarm', { title: faultText(error) }, faultText(error));
   if (!wait) return nothing();
-  const awaits = wait.kind === 'action' ? '' : ` ${[wait.kind, wait.limit, wait.until && relative(wait.until)].filter(Boolean).join(' ')}`;
+  const awaits = wait.kind === 'action' ? '' : ` ${[wait.kind, wait.limit, wait.pool, wait.until && relative(wait.until)].filter(Boolean).join(' ')}`;
   const task = taskName(wait.task);
   return [task && h('a.plain', { href: refined({ task }), title: 'Show those at this task' }, task), h('span.faint', {}, awaits, others.length > 0 && ` +${others.length}`)];
 }

@@ -21,7 +21,7 @@ pub struct Explanation {
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Reason {
-    /// `queued`, `no_host`, `action`, `retry`, `timer`, `event`, `child`, `limit`, `running`, `waiting`,
+    /// `queued`, `no_host`, `action`, `retry`, `timer`, `event`, `child`, `limit`, `runner`, `running`, `waiting`,
     /// `cancelling`, `suspended` or `faulted`.
     pub kind: String,
     /// The task's JSON Pointer. It is empty for what concerns the whole instance.
@@ -42,6 +42,8 @@ pub struct Reason {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Level>)]
     pub level: Option<Priority>,
     /// How many of its level are before it in the queue, counted up to 10,000.
@@ -50,7 +52,7 @@ pub struct Reason {
     /// How many are queued at higher levels, counted as far.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub above: Option<u64>,
-    /// Whether some host has workers and all that its flow needs.
+    /// Whether some host has workers and all that its flow needs; for a call that waits, whether some runner offers its function.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runnable: Option<bool>,
 }

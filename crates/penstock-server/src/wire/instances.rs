@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::{Level, Phase, given, time};
+use super::{Attempt, Level, Phase, given, time};
 
-fn raw(json: penstock::Json) -> Option<Box<RawValue>> {
+pub(super) fn raw(json: penstock::Json) -> Option<Box<RawValue>> {
     RawValue::from_string(json.to_string()).ok()
 }
 
@@ -123,7 +123,7 @@ pub struct Instance {
 pub struct Wait {
     /// The task's JSON Pointer. It is empty for the limit of the whole flow.
     pub task: String,
-    /// `action`, `event`, `timer`, `retry`, `child` or `limit`.
+    /// `action`, `event`, `timer`, `retry`, `child`, `limit` or `runner`.
     pub kind: String,
     pub until: Option<String>,
     /// The id of the child that it awaits.
@@ -132,12 +132,15 @@ pub struct Wait {
     /// The limit whose permit it awaits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<String>,
+    /// The pool whose runner it awaits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
 }
 
 impl From<penstock::Wait> for Wait {
     fn from(it: penstock::Wait) -> Self {
         let (until, child) = (it.until.map(time), it.child.map(|id| id.to_string()));
-        Self { task: it.task, kind: it.kind.to_owned(), until, child, limit: it.limit }
+        Self { task: it.task, kind: it.kind.to_owned(), until, child, limit: it.limit, pool: it.pool }
     }
 }
 
@@ -273,6 +276,9 @@ pub struct TaskState {
     pub input: Option<Box<RawValue>>,
     /// Null unless it is a loop.
     pub progress: Option<Progress>,
+    /// Only a call that awaits a runner has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<Attempt>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -288,6 +294,7 @@ impl From<penstock::State> for InstanceState {
             task: it.task,
             input: it.input.and_then(raw),
             progress: it.progress.map(|it| Progress { done: it.done, total: it.total }),
+            attempt: it.attempt.map(Into::into),
         };
         Self { context: state.context.and_then(raw), tasks: state.tasks.into_iter().map(task).collect() }
     }

@@ -6,12 +6,12 @@ mod events;
 mod flows;
 mod insight;
 mod instances;
+mod runners;
 mod status;
 
 use std::time::SystemTime;
 
-use penstock::Role;
-use penstock::{Diagnostic, Priority, Status};
+use penstock::{AttemptStatus, Diagnostic, Priority, Role, Status};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
@@ -22,6 +22,7 @@ pub use self::events::*;
 pub use self::flows::*;
 pub use self::insight::*;
 pub use self::instances::*;
+pub use self::runners::*;
 pub use self::status::*;
 
 /// Stands for an enum of words in the OpenAPI document.
@@ -39,7 +40,7 @@ macro_rules! word_schemas {
     )*};
 }
 
-word_schemas!(Level = Priority, Phase = Status, TokenRole = Role);
+word_schemas!(Level = Priority, Phase = Status, TokenRole = Role, AttemptPhase = AttemptStatus);
 
 pub(crate) fn time(time: SystemTime) -> String {
     format!("{:.6}", jiff::Timestamp::try_from(time).unwrap_or(jiff::Timestamp::MAX))

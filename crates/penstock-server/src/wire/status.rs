@@ -5,7 +5,7 @@ use penstock::Role;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Backlog, Level, Limit, TokenRole};
+use super::{Backlog, Level, Limit, Pool, TokenRole};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Queue {
@@ -17,6 +17,9 @@ pub struct Queue {
     pub deepest: Vec<Backlog>,
     /// The limits for which instances wait.
     pub limits: Vec<Limit>,
+    /// The pools that have a runner or a waiting call.
+    #[serde(default)]
+    pub pools: Vec<Pool>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -58,6 +61,9 @@ pub struct NewToken {
     pub name: String,
     #[schema(value_type = TokenRole)]
     pub role: Role,
+    /// Those that a `runner` token may serve.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -65,6 +71,9 @@ pub struct Token {
     pub name: String,
     #[schema(value_type = TokenRole)]
     pub role: Role,
+    /// Those that a `runner` token may serve.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<String>,
     pub created_at: String,
     /// The secret. Only the reply that creates it has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -244,6 +244,21 @@ impl Operations for PostgresStore {
 }
 
 #[async_trait]
+impl Runners for PostgresStore {
+    async fn runners(&self) -> Result<Vec<RunnerRecord>> {
+        self.fetch(reads::runners()).await
+    }
+
+    async fn attempts(&self, id: Uuid) -> Result<Vec<AttemptRecord>> {
+        self.fetch(reads::attempts(id)).await
+    }
+
+    async fn attempt_backlogs(&self, cap: u32) -> Result<Vec<AttemptBacklog>> {
+        self.fetch(reads::attempt_backlogs(cap)).await
+    }
+}
+
+#[async_trait]
 impl Tokens for PostgresStore {
     async fn add_token(&self, token: Token) -> Result<bool> {
         Ok(rules::catalog::add_token(&mut Standalone::new(&self.readers), &token).await?)
@@ -254,6 +269,6 @@ impl Tokens for PostgresStore {
     }
 
     async fn tokens(&self) -> Result<Vec<Token>> {
-        read::tokens(&self.readers).await
+        self.fetch(reads::tokens()).await
     }
 }

@@ -10,7 +10,7 @@ use crate::rows::Cell;
 use crate::rows::reads::Argument;
 use crate::{
     Definition, Delivery, Digest, Event, EventFilter, EventRecord, Filter, Message, PAGE_BYTES, Priority, Record,
-    Result, Role, Status, Stop, Token, Version,
+    Result, Status, Stop, Version,
 };
 
 const COLUMNS: &str = "
@@ -269,12 +269,4 @@ pub(super) async fn versions(pool: &Pool, flow: Option<String>) -> Result<Vec<Ve
         })
     };
     if has_nul(&flow) { Ok(Vec::new()) } else { pool.read(sql, &[param(&flow)], read).await }
-}
-
-pub(super) async fn tokens(pool: &Pool) -> Result<Vec<Token>> {
-    let read = |row: &Row| {
-        let (role, hash) = (row.try_get::<_, Number<Role>>(1)?.0, row.try_get::<_, Hash>(2)?.0);
-        Ok(Token { name: text(row, 0)?, role, hash, created_at: row.try_get(3)? })
-    };
-    pool.read("SELECT name, role, hash, created_at FROM ps_tokens ORDER BY name", &[], read).await
 }

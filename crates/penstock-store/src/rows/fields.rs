@@ -102,6 +102,7 @@ macro_rules! numbered_enums {
             Priority = Priority::ALL;
             Status = Status::ALL;
             Role = Role::ALL;
+            $crate::AttemptStatus = $crate::AttemptStatus::ALL;
             Line = Line::ALL;
             LifecycleEvent = LifecycleEvent::ALL;
             Stop = [Stop::Suspend, Stop::Cancel, Stop::Abort];

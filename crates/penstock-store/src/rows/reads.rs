@@ -4,10 +4,14 @@ use std::vec::IntoIter;
 
 use uuid::Uuid;
 
+use super::statements::attempts::LineKey;
 use super::{Cell, Decode};
 use crate::rules::HELD;
 use crate::tasks::ANY_TASKS;
-use crate::{Digest, Filter, KindCount, OperationFilter, OperationRecord, Result, Status, StoreError, StoredState};
+use crate::{
+    AttemptBacklog, AttemptRecord, Digest, Filter, KindCount, OperationFilter, OperationRecord, Result, RunnerRecord,
+    Status, StoreError, StoredState, Token,
+};
 
 pub(crate) enum Argument {
     Int(i64),
@@ -172,4 +176,60 @@ fn operation(mut row: IntoIter<Cell>) -> Option<OperationRecord> {
     let ((id, request, progress, revision), (held_until, is_stopped, created_at, finished_at)) =
         Decode::decode(&mut row)?;
     Some(OperationRecord { id, request, progress, revision, held_until, is_stopped, created_at, finished_at })
+}
+
+pub(crate) fn tokens() -> Read<Vec<Token>> {
+    fn token(mut row: IntoIter<Cell>) -> Option<Token> {
+        let (pools, (name, role, hash, created_at)) = <(String, _)>::decode(&mut row)?;
+        Some(Token { name, role, pools: pools.split_whitespace().map(str::to_owned).collect(), hash, created_at })
+    }
+    let sql = "SELECT pools, name, role, hash, created_at FROM ps_tokens ORDER BY name".to_owned();
+    Read { sql, arguments: Vec::new(), decode: |rows| rows.into_iter().map(token).collect() }
+}
+
+pub(crate) fn runners() -> Read<Vec<RunnerRecord>> {
+    fn runner(mut row: IntoIter<Cell>) -> Option<RunnerRecord> {
+        let (key, functions, (slots, running), (lease, sequence, seen_at)) =
+            <(String, String, _, _)>::decode(&mut row)?;
+        let (pool, id) = key.split_once(' ').map(|(pool, id)| (pool.to_owned(), id.to_owned()))?;
+        let functions = functions.lines().map(str::to_owned).collect();
+        Some(RunnerRecord { pool, id, functions, slots, running, lease, sequence, seen_at })
+    }
+    let sql =
+        "SELECT key, functions, slots, (SELECT count(*) FROM ps_attempts WHERE runner = key), lease, sequence, seen_at
+               FROM ps_runners ORDER BY key";
+    Read { sql: sql.to_owned(), arguments: Vec::new(), decode: |rows| rows.into_iter().map(runner).collect() }
+}
+
+pub(crate) fn attempts(id: Uuid) -> Read<Vec<AttemptRecord>> {
+    fn attempt(mut row: IntoIter<Cell>) -> Option<AttemptRecord> {
+        let (key, (number, pool, function, status), (crashes, is_stopping, asked_at, progress)) =
+            <(Option<String>, _, _)>::decode(&mut row)?;
+        let runner = key.and_then(|key| Some(key.split_once(' ')?.1.to_owned()));
+        Some(AttemptRecord { number, pool, function, status, runner, crashes, is_stopping, asked_at, progress })
+    }
+    let sql = "SELECT runner, number, pool, function, status, crashes, is_stopping, asked_at, progress FROM ps_attempts
+               WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1) ORDER BY number";
+    Read {
+        sql: sql.to_owned(),
+        arguments: vec![Argument::Id(id)],
+        decode: |rows| rows.into_iter().map(attempt).collect(),
+    }
+}
+
+/// It skips through the index from one line to the next.
+pub(crate) fn attempt_backlogs(cap: u32) -> Read<Vec<AttemptBacklog>> {
+    fn backlog(mut row: IntoIter<Cell>) -> Option<AttemptBacklog> {
+        let (line, count, first_asked_at) = <(String, _, _)>::decode(&mut row)?;
+        let LineKey { pool, function, priority, .. } = LineKey::parse(&line)?;
+        Some(AttemptBacklog { pool, function, priority, count, first_asked_at })
+    }
+    let sql = "WITH RECURSIVE lines (name) AS (
+                   SELECT (SELECT line FROM ps_attempts WHERE line IS NOT NULL ORDER BY line LIMIT 1)
+                   UNION ALL SELECT (SELECT line FROM ps_attempts WHERE line > name ORDER BY line LIMIT 1) FROM lines WHERE name IS NOT NULL)
+               SELECT name, (SELECT count(*) FROM (SELECT 1 FROM ps_attempts WHERE line = name LIMIT $1) counted),
+                      (SELECT asked_at FROM ps_attempts WHERE line = name ORDER BY place LIMIT 1)
+               FROM lines WHERE name IS NOT NULL";
+    let arguments = vec![Argument::Int(cap.into())];
+    Read { sql: sql.to_owned(), arguments, decode: |rows| rows.into_iter().map(backlog).collect() }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use uuid::Uuid;
 
+use super::attempts::{self, Which};
 use super::broadcasts::{self, Allowances};
 use super::hosts::{self, Untold};
 use super::limits::MAX_SKEW;
@@ -12,7 +13,7 @@ use super::memory::{Memory, Remembered};
 use super::queue::{self, Lanes};
 use super::transition::{Facts, Input};
 use super::unit::Unit;
-use super::{amendments, events, inbox, jobs, messages, permits, purge, schedules, starts, subscriptions};
+use super::{amendments, events, inbox, jobs, messages, permits, purge, runners, schedules, starts, subscriptions};
 use crate::rows::statements::{self, Seq, instances};
 use crate::rows::{Backend, Failure, Outcome, Pipeline};
 use crate::{Batch, Checkpoint, Claimed, Deferral, HostId, Micros, Next, Priority, Receipt, StoreError};
@@ -96,7 +97,8 @@ async fn leave<B: Backend>(unit: &mut Unit<'_, B>, host: HostId) -> Outcome<Done
 fn only_saves(batch: &Batch) -> bool {
     let only_saves = |it: &Checkpoint| {
         let is_simple = matches!(it.next, Next::Hold(_) | Next::Complete { .. } | Next::Vanish { .. });
-        is_simple && it.topics.is_none() && it.children.is_empty()
+        let has_attempts = it.state.as_ref().is_some_and(|state| !state.attempts.is_empty());
+        is_simple && !has_attempts && it.topics.is_none() && it.children.is_empty()
     };
     let has_upkeep =
         batch.maintenance || batch.purge.is_some() || batch.queue_poll.is_some() || !batch.claims.is_empty();
@@ -187,6 +189,7 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
     jobs::apply(unit, &batch.jobs, &mut allowances).await?;
     schedules::pause(unit, &batch.pauses).await?;
     messages::carry(unit).await?;
+    runners::serve(unit, receipt).await?;
 
     let due_limits = if let Some(answer) = due_limits { unit.db.rows(answer).await? } else { Vec::new() };
     let takers =
@@ -258,6 +261,8 @@ async fn take_work<B: Backend>(unit: &mut Unit<'_, B>, applied: &mut Applied) ->
 }
 
 async fn finish<B: Backend>(unit: &mut Unit<'_, B>, mut applied: Applied) -> Outcome<Applied> {
+    attempts::write(unit, Which::All).await?;
+    applied.receipt.runner_work = std::mem::take(&mut unit.runner_work);
     unit.write().await?;
     hosts::store_notifications(unit);
     if B::IS_SERVER {

@@ -90,21 +90,34 @@ impl LimitRow {
         lapse.into_iter().chain(more).min().filter(|_| !self.is_paused && usage.has_waiters)
     }
 
-    /// Gives the levels of the next `count` grants, of as many waiters as `waiting` has at each. This is stride scheduling,
-    /// as for workers: the level with the least debt goes, and the higher on a tie.
+    /// When its rate next allows one more, if it has a rate.
+    pub fn next_by_rate(&self) -> Option<Micros> {
+        self.rate().map(|_| self.paced_to - LEEWAY)
+    }
+
+    /// Gives the levels of the next `count` grants, of as many waiters as `waiting` has at each.
     pub fn choose(&mut self, mut waiting: [usize; 3], count: usize, weights: [u64; 3]) -> Vec<Priority> {
-        let (mut debts, weights) =
-            (serde_json::from_str::<[u64; 3]>(&self.debts).unwrap_or_default(), weights.map(|it| it.max(1)));
+        let mut debts = serde_json::from_str(&self.debts).unwrap_or_default();
         let next = || {
-            let level = (0..3).filter(|level| waiting[*level] > 0).min_by_key(|level| debts[*level])?;
-            let least = debts[level];
-            debts = debts.map(|debt| debt.saturating_sub(least));
-            debts[level] = weights.iter().product::<u64>() / weights[level];
-            waiting[level] -= 1;
-            Some(Priority::ALL[level])
+            let level = next_level(&mut debts, weights, |level| waiting[*level as usize] > 0)?;
+            waiting[level as usize] -= 1;
+            Some(level)
         };
         let levels = std::iter::from_fn(next).take(count).collect();
         self.debts = serde_json::Value::from(&debts[..]).to_string();
         levels
     }
+}
+
+/// This is stride scheduling, as for workers: of the levels that wait, the one with the least debt goes, and the higher on a tie.
+pub(super) fn next_level(
+    debts: &mut [u64; 3],
+    weights: [u64; 3],
+    waits: impl FnMut(&Priority) -> bool,
+) -> Option<Priority> {
+    let level = Priority::ALL.into_iter().filter(waits).min_by_key(|level| debts[*level as usize])?;
+    let (least, weights) = (debts[level as usize], weights.map(|weight| weight.max(1)));
+    *debts = debts.map(|debt| debt.saturating_sub(least));
+    debts[level as usize] = weights.iter().product::<u64>() / weights[level as usize];
+    Some(level)
 }

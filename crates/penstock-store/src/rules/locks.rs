@@ -12,8 +12,8 @@ use crate::rows::statements::locks;
 use crate::rows::{Backend, Outcome, Pipeline};
 use crate::{HostId, Topic};
 
-/// Topics share this many locks, so that a large batch does not fill the server's table of locks.
-const TOPIC_LOCKS: u32 = 1024;
+/// Topics share this many locks, and so do runners, so that a large batch does not fill the server's table of locks.
+const SHARED_LOCKS: u32 = 1024;
 
 #[derive(Clone, Copy)]
 pub(super) enum Lock<'a> {
@@ -30,6 +30,8 @@ pub(super) enum Lock<'a> {
     Schedule(&'a str),
     /// Shared while the limit is far from full.
     Limit(&'a str),
+    /// By its key. Two hosts may have requests of one runner.
+    Runner(&'a str),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,9 +50,10 @@ impl Lock<'_> {
             Self::Catalog => (1, 0),
             Self::Broadcasts => (2, 0),
             Self::Purge => (3, 0),
-            Self::Topic(topic) => (4, hash(&topic) % TOPIC_LOCKS),
+            Self::Topic(topic) => (4, hash(&topic) % SHARED_LOCKS),
             Self::Schedule(flow) => (5, hash(flow.as_bytes())),
             Self::Limit(name) => (6, hash(name.as_bytes())),
+            Self::Runner(key) => (7, hash(key.as_bytes()) % SHARED_LOCKS),
         };
         kind << 24 | i64::from(number % (1 << 24))
     }

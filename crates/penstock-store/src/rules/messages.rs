@@ -2,6 +2,7 @@
 //!
 //! They are carried in the sender's own transaction, in waves. The depth of children bounds the number of those.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use uuid::Uuid;
@@ -13,7 +14,7 @@ use super::unit::Unit;
 use super::{events, schedules, starts};
 use crate::rows::statements::{self, instances};
 use crate::rows::{Backend, Outcome};
-use crate::{CHILD_ENDED, Checkpoint, Command, Commanded, Event, Started, Status};
+use crate::{ATTEMPT_ENDED, AttemptToken, CHILD_ENDED, Checkpoint, Command, Commanded, Event, Started, Status};
 
 /// For an instance that is loaded, if it exists. Its messages wait in the outbox.
 pub(super) async fn apply<'a, B: Backend>(unit: &mut Unit<'a, B>, id: Uuid, input: Input<'a>) -> Outcome<Commanded> {
@@ -79,7 +80,7 @@ pub(super) async fn carry<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<()> {
         let ended_runs =
             unit.outbox.iter().filter(|(_, message)| *message == Message::EndRun).map(|(sender, _)| *sender);
         schedules::load_for(unit, ended_runs.collect()).await?;
-        let (mut announcements, mut to_children) = (Vec::new(), Vec::new());
+        let (mut announcements, mut to_children, mut endings) = (Vec::new(), Vec::new(), Vec::new());
         for (sender, message) in std::mem::take(&mut unit.outbox) {
             match message {
                 Message::Announce { event, at, level, error } => {
@@ -87,6 +88,13 @@ pub(super) async fn carry<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<()> {
                         announcements.push((sender, event, at, level, error));
                     }
                 }
+                Message::AttemptEnded { number, secret, ending } => endings.push(Notice {
+                    to: sender,
+                    kind: ATTEMPT_ENDED,
+                    id: secret.map(|secret| AttemptToken { instance: sender, number, secret }.to_string()),
+                    subject: number.to_string(),
+                    data: ending.into(),
+                }),
                 Message::StopChildren(stop) => to_children.push((sender, Input::ParentStopped(stop))),
                 Message::RaiseChildren(level) => {
                     to_children.push((sender, Input::Command(Command::SetPriority(level))))
@@ -108,6 +116,7 @@ pub(super) async fn carry<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<()> {
                 .send_all(identity.map(|it| statements::schedules::add_lifecycle_trigger(it, event, level, error, at)));
             unit.wakes_all |= unit.batch.host.is_none();
         }
+        tell(unit, endings).await?;
         tell_children(unit, to_children).await?;
     }
     Ok(())
@@ -148,20 +157,41 @@ async fn describe<B: Backend>(unit: &mut Unit<'_, B>, child: Uuid, report: Repor
 }
 
 async fn tell_parents<B: Backend>(unit: &mut Unit<'_, B>, reports: Vec<Told>) -> Outcome<()> {
-    if reports.is_empty() {
+    let notice = |(to, child, data): Told| Notice {
+        to,
+        kind: CHILD_ENDED.0,
+        id: None,
+        subject: child.to_string(),
+        data: data.into(),
+    };
+    tell(unit, reports.into_iter().map(notice).collect()).await
+}
+
+/// An event from the engine to one instance. Its texts need no escaping, and its `data` is JSON.
+struct Notice<'d> {
+    to: Uuid,
+    kind: &'static str,
+    /// By default it gets a new one.
+    id: Option<String>,
+    subject: String,
+    data: Cow<'d, str>,
+}
+
+async fn tell<B: Backend>(unit: &mut Unit<'_, B>, notices: Vec<Notice<'_>>) -> Outcome<()> {
+    if notices.is_empty() {
         return Ok(());
     }
-    let numbers = unit.db.send(statements::events::new_numbers(reports.len()));
-    unit.load(reports.iter().map(|(parent, ..)| *parent).collect()).await?;
+    let numbers = unit.db.send(statements::events::new_numbers(notices.len()));
+    unit.load(notices.iter().map(|notice| notice.to).collect()).await?;
     let (mut numbers, mut deliveries) = (unit.db.rows(numbers).await?.into_iter(), Vec::new());
-    for (parent, child, data) in reports {
-        let parent =
-            unit.record(parent).filter(|it| !matches!(it.progress.status, Status::Completed | Status::Cancelled));
-        let Some(to) = parent.map(|record| record.identity.seq) else { continue };
+    for Notice { to, kind, id, subject, data } in notices {
+        let receiver =
+            unit.record(to).filter(|it| !matches!(it.progress.status, Status::Completed | Status::Cancelled));
+        let Some(to) = receiver.map(|record| record.identity.seq) else { continue };
         let Some(number) = numbers.next() else { break };
-        let ((kind, source), id) = (CHILD_ENDED, format!("{child}-end-{number}"));
+        let (source, id) = (CHILD_ENDED.1, id.unwrap_or_else(|| format!("{subject}-end-{number}")));
         let head =
-            format!(r#""specversion":"1.0","type":"{kind}","source":"{source}","id":"{id}","subject":"{child}""#);
+            format!(r#""specversion":"1.0","type":"{kind}","source":"{source}","id":"{id}","subject":"{subject}""#);
         let json = format!(r#"{{{head},"data":{data}}}"#);
         events::store(
             unit,

@@ -4,11 +4,13 @@
 //! rows that a batch needs, carries those messages to their receivers, and writes what has changed.
 
 mod amendments;
+mod attempts;
 mod batch;
 mod broadcasts;
 pub(crate) mod catalog;
 mod events;
 pub(crate) mod flows;
+mod hand_out;
 mod hosts;
 mod inbox;
 mod jobs;
@@ -22,6 +24,7 @@ mod pruning;
 mod purge;
 mod queue;
 mod record;
+mod runners;
 mod schedules;
 mod starts;
 mod subscriptions;

@@ -6,7 +6,7 @@ use super::locks::Lock;
 use super::pruning;
 use super::unit::Unit;
 use super::writing::delete_data;
-use crate::rows::statements::{instances, purge};
+use crate::rows::statements::{attempts, instances, purge};
 use crate::rows::{Backend, Outcome, Writes};
 use crate::{Micros, Purge};
 
@@ -56,7 +56,8 @@ async fn remove_instances<B: Backend>(
         delete_data::<B>(&mut writes, seq);
         if has_faulted {
             writes.add_all(
-                [purge::delete_checkpoint, instances::delete_parts, purge::delete_subscriptions].map(|it| it(seq)),
+                [purge::delete_checkpoint, instances::delete_parts, purge::delete_subscriptions, attempts::delete_all]
+                    .map(|it| it(seq)),
             );
         }
         unit.forget(seq);

@@ -15,7 +15,7 @@ use crate::rows::{Backend, Outcome};
 use crate::{Claim, Claimed, HostId, Line, Lineage, Micros, Priority, QueuePoll};
 
 /// How many rows of a lane a claim passes over because other hosts are claiming them.
-const SKIPPED_ROWS: usize = 4096;
+pub(super) const SKIPPED_ROWS: usize = 4096;
 
 /// Only so many, so that a backlog after downtime does not hold up other changes.
 pub(super) async fn fire_timers<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<()> {
@@ -156,6 +156,7 @@ impl Lanes {
             next_lapse: others.map(|lease| Duration::from_micros(lease.left.max(0).unsigned_abs())).min(),
             is_behind: outlook.has_broadcasts,
             catalog: outlook.catalog,
+            has_runners: outlook.has_runners,
             ..QueuePoll::default()
         };
         let earliest = |known: Option<Micros>, new: Option<Micros>| known.into_iter().chain(new).min();

@@ -1,5 +1,8 @@
 //! All that the rules know of one instance. Its input, snapshot, history and outcome are only written.
 
+use std::collections::BTreeMap;
+
+use crate::rows::statements::attempts::AttemptRow;
 use crate::rows::statements::events::Subscription;
 use crate::rows::statements::instances::{Identity, InstanceRow, Progress, Run};
 use crate::rows::statements::limits::PermitRow;
@@ -7,7 +10,7 @@ use crate::rows::statements::queue::QueueEntry;
 use crate::tasks::ANY_TASKS;
 use crate::{HostId, Micros, Status, Stop};
 
-/// The `place` of a queue entry or a permit that has yet to be given its turn among the fairness keys.
+/// The `place` of a queue entry, a permit or an attempt that has yet to be given its turn among the fairness keys.
 pub(super) const UNPLACED: i64 = -1;
 /// The `granted_at` of a permit that is held.
 pub(crate) const HELD: Micros = Micros::MAX;
@@ -29,11 +32,13 @@ pub(super) struct Record {
     pub is_last_run: bool,
     pub permits: Vec<PermitRow>,
     pub subscriptions: Vec<Subscription>,
+    /// By number.
+    pub attempts: BTreeMap<u64, AttemptRow>,
 }
 
 impl Record {
     pub fn new(identity: Identity, progress: Progress) -> Self {
-        let (run, queued, timer, pending_stop, newest_message, is_last_run, permits, subscriptions) =
+        let (run, queued, timer, pending_stop, newest_message, is_last_run, permits, subscriptions, attempts) =
             Default::default();
         Self {
             identity,
@@ -46,10 +51,11 @@ impl Record {
             is_last_run,
             permits,
             subscriptions,
+            attempts,
         }
     }
 
-    /// Its permits and subscriptions are read apart.
+    /// Its permits, subscriptions and attempts are read apart.
     pub fn of(
         InstanceRow { identity, progress, run, queued, timer, pending_stop, newest_message, is_last_run, .. }: InstanceRow,
     ) -> Self {

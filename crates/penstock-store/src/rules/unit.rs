@@ -13,9 +13,9 @@ use super::writing::{self, Entry};
 use crate::rows::statements::hosts::{self, Context};
 use crate::rows::statements::instances::{self, InstanceRow};
 use crate::rows::statements::schedules::{self, ScheduleRow};
-use crate::rows::statements::{Seq, events, limits, locks};
+use crate::rows::statements::{Seq, attempts, events, limits, locks};
 use crate::rows::{Answer, Backend, Call, Failure, Outcome, Pipeline};
-use crate::{Batch, Commanded, Digest, HostId, LifecycleEvent, Micros, NotificationKind, Start};
+use crate::{Batch, Commanded, Digest, HostId, LifecycleEvent, Micros, NotificationKind, RunnerWork, Start};
 
 enum Known<T> {
     Unasked,
@@ -45,6 +45,7 @@ pub(super) struct Unit<'a, B> {
     /// It has left work that any host might do.
     pub wakes_all: bool,
     pub wakes: BTreeSet<HostId>,
+    pub runner_work: RunnerWork,
 }
 
 impl<'a, B: Backend> Unit<'a, B> {
@@ -67,6 +68,7 @@ impl<'a, B: Backend> Unit<'a, B> {
             changed_schedules: BTreeSet::new(),
             wakes_all,
             wakes,
+            runner_work: RunnerWork::default(),
         }
     }
 
@@ -205,11 +207,16 @@ impl<'a, B: Backend> Unit<'a, B> {
         };
         let mut permits =
             self.db.send_all(seqs_with(|row| row.has_permits).into_iter().map(limits::permits)).into_iter();
+        let mut attempts =
+            self.db.send_all(seqs_with(|row| row.has_attempts).into_iter().map(attempts::of_instance)).into_iter();
         for seq in seqs_with(|row| row.has_subscriptions) {
             subscriptions.entry(seq).or_insert_with(|| self.db.send(events::subscriptions(seq)));
         }
         for row in rows {
-            let (has_permits, mut record) = (row.has_permits, Record::of(row));
+            let (has_permits, has_attempts, mut record) = (row.has_permits, row.has_attempts, Record::of(row));
+            if has_attempts && let Some(answer) = attempts.next() {
+                record.attempts = self.db.rows(answer).await?.into_iter().map(|it| (it.number, it)).collect();
+            }
             if has_permits && let Some(answer) = permits.next() {
                 record.permits = self.db.rows(answer).await?;
             }

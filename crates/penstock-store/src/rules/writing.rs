@@ -1,4 +1,5 @@
-//! Writes the difference between a record and its rows. Permits are written with their limit, in `permits.rs`.
+//! Writes the difference between a record and its rows. Permits are written with their limit, in `permits.rs`, and
+//! attempts in `attempts.rs`.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::take;
@@ -8,6 +9,7 @@ use uuid::Uuid;
 use super::locks::{Lock, Locks, Mode};
 use super::record::{Record, UNPLACED};
 use super::transition::Unwritten;
+use crate::rows::statements::attempts::AttemptRow;
 use crate::rows::statements::instances;
 use crate::rows::statements::limits::PermitRow;
 use crate::rows::statements::queue::{self, Lane};
@@ -31,6 +33,7 @@ pub(super) struct Entry<'a> {
     /// One whose snapshot, history and consumed messages have yet to be written.
     pub checkpoint: Option<&'a Checkpoint>,
     pub stored_permits: Vec<PermitRow>,
+    pub stored_attempts: BTreeMap<u64, AttemptRow>,
     rows: Rows<'a>,
     /// This transaction has given its checkpoint's row a new version.
     is_versioned: bool,
@@ -39,8 +42,16 @@ pub(super) struct Entry<'a> {
 impl<'a> Entry<'a> {
     pub fn new(record: Record, start: Option<&'a Start>) -> Self {
         let rows = start.map_or_else(|| Rows::Stored(record.clone().into()), Rows::New);
-        let stored_permits = record.permits.clone();
-        Self { record, unwritten: Unwritten::default(), checkpoint: None, stored_permits, rows, is_versioned: false }
+        let (stored_permits, stored_attempts) = (record.permits.clone(), record.attempts.clone());
+        Self {
+            record,
+            unwritten: Unwritten::default(),
+            checkpoint: None,
+            stored_permits,
+            stored_attempts,
+            rows,
+            is_versioned: false,
+        }
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -49,6 +60,7 @@ impl<'a> Entry<'a> {
 
     pub fn mark_purged(&mut self) {
         (self.rows, self.unwritten.is_deleted) = (Rows::Deleted, true);
+        (self.record.attempts, self.stored_attempts) = Default::default();
     }
 }
 

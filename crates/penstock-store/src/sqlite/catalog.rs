@@ -1,9 +1,9 @@
-//! Reads definitions, the catalog that lists them by name and version, and tokens.
+//! Reads definitions, and the catalog that lists them by name and version.
 
 use rusqlite::{Connection, Result};
 
 use super::sql::{Sql, only, tuple};
-use crate::{Definition, Digest, Token, Version};
+use crate::{Definition, Digest, Version};
 
 pub(super) fn definition(db: &Connection, digest: Digest) -> Result<Option<Definition>> {
     let found =
@@ -24,10 +24,4 @@ pub(super) fn list(db: &Connection, flow: Option<&str>) -> Result<Vec<Version>> 
             Ok(Version { flow, version, digest, deployed_at, directory, is_promoted, is_disabled, is_withdrawn })
         },
     )
-}
-
-pub(super) fn tokens(db: &Connection) -> Result<Vec<Token>> {
-    db.all("SELECT name, role, hash, created_at FROM ps_tokens ORDER BY name", [], |row| {
-        tuple(row).map(|(name, role, hash, created_at)| Token { name, role, hash, created_at })
-    })
 }

@@ -144,3 +144,43 @@ CREATE TABLE ps_operations (
     created_at  INTEGER NOT NULL,
     finished_at INTEGER
 ) STRICT;
+
+ALTER TABLE ps_tokens ADD pools TEXT NOT NULL DEFAULT '';
+ALTER TABLE ps_limits ADD handed_out_to INTEGER NOT NULL DEFAULT 0;
+CREATE TABLE ps_attempts (
+    instance        INTEGER NOT NULL,
+    number          INTEGER NOT NULL,
+    status          INTEGER NOT NULL,
+    priority        INTEGER NOT NULL,
+    place           INTEGER NOT NULL,
+    line            TEXT,
+    fairness        TEXT,
+    runner          TEXT,
+    sequence        INTEGER NOT NULL,
+    secret          BLOB,
+    crashes         INTEGER NOT NULL,
+    is_stopping     INTEGER NOT NULL,
+    asked_at        INTEGER NOT NULL,
+    pool            TEXT    NOT NULL,
+    function        TEXT    NOT NULL,
+    limit_name      TEXT,
+    task            TEXT    NOT NULL,
+    idempotency_key TEXT    NOT NULL,
+    try_number      INTEGER NOT NULL,
+    input           TEXT,
+    progress        TEXT,
+    UNIQUE (instance, number)
+) STRICT;
+CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, instance, number) WHERE line IS NOT NULL;
+CREATE INDEX ps_attempts_by_fairness ON ps_attempts (fairness, line, place) WHERE fairness IS NOT NULL;
+CREATE INDEX ps_attempts_by_runner ON ps_attempts (runner) WHERE runner IS NOT NULL;
+
+CREATE TABLE ps_runners (
+    key       TEXT PRIMARY KEY,
+    functions TEXT    NOT NULL,
+    slots     INTEGER NOT NULL,
+    lease     INTEGER NOT NULL,
+    sequence  INTEGER NOT NULL,
+    turns     TEXT    NOT NULL,
+    seen_at   INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;

@@ -339,6 +339,21 @@ impl Operations for SqliteStore {
 }
 
 #[async_trait]
+impl Runners for SqliteStore {
+    async fn runners(&self) -> Result<Vec<RunnerRecord>> {
+        self.fetch(reads::runners()).await
+    }
+
+    async fn attempts(&self, id: Uuid) -> Result<Vec<AttemptRecord>> {
+        self.fetch(reads::attempts(id)).await
+    }
+
+    async fn attempt_backlogs(&self, cap: u32) -> Result<Vec<AttemptBacklog>> {
+        self.fetch(reads::attempt_backlogs(cap)).await
+    }
+}
+
+#[async_trait]
 impl Tokens for SqliteStore {
     async fn add_token(&self, token: Token) -> Result<bool> {
         self.write(async move |writer| rules::catalog::add_token(writer, &token).await).await
@@ -349,6 +364,6 @@ impl Tokens for SqliteStore {
     }
 
     async fn tokens(&self) -> Result<Vec<Token>> {
-        self.read(catalog::tokens).await
+        self.fetch(reads::tokens()).await
     }
 }

@@ -319,7 +319,8 @@ CREATE TABLE ps_limits (
     is_paused   INTEGER NOT NULL DEFAULT 0,
     paced_to    INTEGER NOT NULL DEFAULT 0,  -- its rate is spent up to this time
     debts       TEXT    NOT NULL DEFAULT '[0,0,0]',  -- how far each level is ahead of its share
-    grant_at    INTEGER                      -- when it may next have room for a waiter
+    grant_at    INTEGER,                     -- when it may next have room for a waiter
+    handed_out_to INTEGER NOT NULL DEFAULT 0  -- as `paced_to`, for handing attempts to runners
 ) STRICT;
 CREATE INDEX ps_limits_in_order ON ps_limits (grant_at);
 
@@ -343,7 +344,8 @@ CREATE TABLE ps_tokens (
     name       TEXT PRIMARY KEY,
     role       INTEGER NOT NULL,
     hash       BLOB    NOT NULL,
-    created_at INTEGER NOT NULL
+    created_at INTEGER NOT NULL,
+    pools      TEXT    NOT NULL DEFAULT ''  -- with spaces between them
 ) STRICT;
 
 -- Commands on many instances. The request and the progress are JSON that only the engine reads.
@@ -358,3 +360,42 @@ CREATE TABLE ps_operations (
     created_at  INTEGER NOT NULL,
     finished_at INTEGER
 ) STRICT;
+
+-- Calls that wait for a runner, or that one has. Times are by the hosts' clocks.
+CREATE TABLE ps_attempts (
+    instance        INTEGER NOT NULL,
+    number          INTEGER NOT NULL,
+    status          INTEGER NOT NULL,
+    priority        INTEGER NOT NULL,
+    place           INTEGER NOT NULL,
+    line            TEXT,              -- while it waits, as is the next; see `LineKey`
+    fairness        TEXT,
+    runner          TEXT,              -- while it runs
+    sequence        INTEGER NOT NULL,  -- that of the runner's request whose reply had it
+    secret          BLOB,              -- of its token
+    crashes         INTEGER NOT NULL,  -- runners that have died with it
+    is_stopping     INTEGER NOT NULL,
+    asked_at        INTEGER NOT NULL,
+    pool            TEXT    NOT NULL,
+    function        TEXT    NOT NULL,
+    limit_name      TEXT,
+    task            TEXT    NOT NULL,
+    idempotency_key TEXT    NOT NULL,
+    try_number      INTEGER NOT NULL,
+    input           TEXT,              -- null if it is large or has secrets
+    progress        TEXT,
+    UNIQUE (instance, number)
+) STRICT;
+CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, instance, number) WHERE line IS NOT NULL;
+CREATE INDEX ps_attempts_by_fairness ON ps_attempts (fairness, line, place) WHERE fairness IS NOT NULL;
+CREATE INDEX ps_attempts_by_runner ON ps_attempts (runner) WHERE runner IS NOT NULL;
+
+CREATE TABLE ps_runners (
+    key       TEXT PRIMARY KEY,  -- its pool, a space, and its id
+    functions TEXT    NOT NULL,  -- one on each line
+    slots     INTEGER NOT NULL,
+    lease     INTEGER NOT NULL,
+    sequence  INTEGER NOT NULL,  -- that of its last request
+    turns     TEXT    NOT NULL,  -- JSON that tells which level and line it serves next
+    seen_at   INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;

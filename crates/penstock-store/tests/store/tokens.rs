@@ -3,7 +3,13 @@
 use crate::support::*;
 
 fn token(name: &str, role: Role) -> Token {
-    Token { name: name.into(), role, hash: [role as u8; 32], created_at: NOW }
+    Token {
+        name: name.into(),
+        role,
+        pools: vec!["a".to_owned(), "b".to_owned()],
+        hash: [role as u8; 32],
+        created_at: NOW,
+    }
 }
 
 async fn tokens_are_listed_by_name(store: &impl Store) {

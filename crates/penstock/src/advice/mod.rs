@@ -5,6 +5,7 @@
 mod load;
 mod persistence;
 mod priorities;
+mod runners;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,7 +16,9 @@ use penstock_flow::lint::advice::Code;
 
 use self::load::Load;
 use crate::Engine;
+use crate::api::runners::{Pool, pools};
 use crate::error::Error;
+use crate::insight::COUNT_CAP;
 use crate::insight::throttled::Throttled;
 use crate::runtime::Host;
 use crate::settings::Settings;
@@ -46,6 +49,7 @@ struct Case<'a> {
     /// Those that take from the queue.
     hosts: usize,
     load: Load,
+    pools: Vec<Pool>,
 }
 
 impl Advice {
@@ -79,8 +83,15 @@ async fn examine(host: &Host) -> Result<Report, Error> {
         flows.extend(host.flows.by_digest(digest).await.ok().map(|flow| (name, flow)));
     }
     let hosts = host.store.hosts().await?.iter().filter(|it| it.background_workers > 0).count();
-    let case = Case { settings: &host.settings, flows, hosts, load: Load::sample(host).await? };
-    let mut all = [priorities::advise(&case), persistence::advise(&case), of_files(&case)].concat();
+    let case = Case {
+        settings: &host.settings,
+        flows,
+        hosts,
+        load: Load::sample(host).await?,
+        pools: pools(host, COUNT_CAP).await?,
+    };
+    let mut all =
+        [runners::advise(&case), priorities::advise(&case), persistence::advise(&case), of_files(&case)].concat();
     all.sort_by(|a, b| (a.code, &a.flow).cmp(&(b.code, &b.flow)));
     all.dedup_by(|a, b| (a.code, &a.flow) == (b.code, &b.flow));
     let (silenced, advice): (Vec<_>, _) = all.into_iter().partition(|it| {

@@ -80,7 +80,7 @@ pub struct Instance {
 pub struct Wait {
     /// The task's JSON Pointer. It is empty for the limit of the whole flow.
     pub task: String,
-    /// `action`, `event`, `timer`, `retry`, `child` or `limit`.
+    /// `action`, `event`, `timer`, `retry`, `child`, `limit` or `runner`.
     pub kind: &'static str,
     /// When the timer or the next attempt is due.
     pub until: Option<SystemTime>,
@@ -88,6 +88,8 @@ pub struct Wait {
     pub child: Option<InstanceId>,
     /// The limit whose permit it awaits.
     pub limit: Option<String>,
+    /// The pool whose runner it awaits.
+    pub pool: Option<String>,
 }
 
 /// A task that has ended, a failed attempt of a `try` task, or an operator's command.
@@ -188,13 +190,14 @@ impl From<Record> for Instance {
 }
 
 fn wait(activity: Activity) -> Option<Wait> {
-    let wait = |kind| Wait { task: activity.task.to_string(), kind, until: None, child: None, limit: None };
+    let wait = |kind| Wait { task: activity.task.to_string(), kind, until: None, child: None, limit: None, pool: None };
     Some(match activity.awaited {
         Awaited::Raise | Awaited::Failure => return None,
         Awaited::Action => wait("action"),
         Awaited::Event => wait("event"),
         Awaited::Child(id) => Wait { child: Some(InstanceId(id)), ..wait("child") },
         Awaited::Limit(name) => Wait { limit: Some(name.to_string()), ..wait("limit") },
+        Awaited::Attempt { pool, .. } => Wait { pool: Some(pool.to_string()), ..wait("runner") },
         Awaited::Timer(until) => Wait { until: Some(until.into()), ..wait("timer") },
         Awaited::Retry(until) => Wait { until: Some(until.into()), ..wait("retry") },
     })

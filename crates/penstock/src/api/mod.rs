@@ -11,6 +11,8 @@ pub(crate) mod json;
 pub(crate) mod limits;
 pub(crate) mod operations;
 pub(crate) mod query;
+pub(crate) mod runner_sync;
+pub(crate) mod runners;
 pub(crate) mod schedules;
 pub(crate) mod start;
 pub(crate) mod state;

@@ -1,10 +1,14 @@
 //! An instance's data, read from its last checkpoint.
 
+use std::collections::HashMap;
+
 use penstock_flow::Value;
 use penstock_flow::machine::View;
+use penstock_store::AttemptRecord;
 
 use super::engine::Engine;
 use super::json::Json;
+use super::runners::Attempt;
 use crate::encoding::restore;
 use crate::error::Error;
 use crate::id::InstanceId;
@@ -29,6 +33,8 @@ pub struct TaskState {
     pub input: Option<Json>,
     /// Only a loop has it.
     pub progress: Option<Progress>,
+    /// Only a call that awaits a runner has it.
+    pub attempt: Option<Attempt>,
 }
 
 /// How far a loop has come.
@@ -40,11 +46,13 @@ pub struct Progress {
     pub total: usize,
 }
 
-fn state(View { context, tasks }: View) -> State {
+fn state(View { context, tasks }: View, attempts: Vec<AttemptRecord>) -> State {
+    let mut attempts = HashMap::<_, _>::from_iter(attempts.into_iter().map(|it| (it.number, it)));
     let tasks = tasks.into_iter().map(|it| TaskState {
         task: it.task.to_string(),
         input: it.input.map(|input| Json(input.to_json())),
         progress: it.progress.map(|(done, total)| Progress { done, total }),
+        attempt: it.attempt.and_then(|number| attempts.remove(&number)).map(Attempt::from),
     });
     State { context: Some(Json(context.to_json())), tasks: tasks.collect() }
 }
@@ -59,9 +67,10 @@ impl Engine {
             return Ok(State { context, ..State::default() });
         };
         let flow = host.flows.by_digest(stored.definition).await?;
+        let attempts = if flow.pooled_calls.is_empty() { Vec::new() } else { host.store.attempts(id.0).await? };
         let read = tokio::task::spawn_blocking(move || {
             let mut machine = host.machine_of(flow, id.0, &stored.input, None)?;
-            restore(&mut machine, &snapshot, &stored.parts).map(|_| state(machine.view()))
+            restore(&mut machine, &snapshot, &stored.parts).map(|_| state(machine.view(), attempts))
         });
         read.await.map_err(|error| Error::Store(error.into()))?.map_err(|damage| Error::Store(damage.into()))
     }

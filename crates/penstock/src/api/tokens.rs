@@ -1,7 +1,9 @@
 //! The tokens by which a server admits callers. The engine only stores them.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
+use penstock_flow::check_pool_name;
 use penstock_store::Role;
 use sha2::{Digest, Sha256};
 
@@ -20,6 +22,8 @@ pub struct Token {
     pub name: String,
     /// What it allows.
     pub role: Role,
+    /// Those that a `runner` token may serve.
+    pub pools: Vec<String>,
     /// When it was made.
     pub created_at: SystemTime,
     /// What [`Token::hash_of`] gives for its secret.
@@ -33,8 +37,8 @@ impl Token {
     }
 }
 
-fn token(penstock_store::Token { name, role, hash, created_at }: penstock_store::Token) -> Token {
-    Token { name, role, created_at: time(created_at), hash }
+fn token(penstock_store::Token { name, role, pools, hash, created_at }: penstock_store::Token) -> Token {
+    Token { name, role, pools, created_at: time(created_at), hash }
 }
 
 /// The tokens of the HTTP API. [`Engine::tokens`] gives it.
@@ -48,13 +52,30 @@ impl Tokens<'_> {
 
     /// Stores a token with this secret, which must be long and random. `None` if the name is taken.
     pub async fn add(&self, name: &str, role: Role, secret: &str) -> Result<Option<Token>, Error> {
+        self.add_with_pools(name, role, &[], secret).await
+    }
+
+    /// As [`Self::add`]. The role `runner` needs at least one pool, and no other role takes any.
+    pub async fn add_with_pools(
+        &self,
+        name: &str,
+        role: Role,
+        pools: &[String],
+        secret: &str,
+    ) -> Result<Option<Token>, Error> {
+        if pools.is_empty() == (role == Role::Runner) {
+            let rule = "a token with the role `runner` needs the pools that it may serve, and no other role takes any";
+            return Err(Error::InvalidRequest(rule.to_owned()));
+        }
+        let pools = pools.iter().map(|pool| check_pool_name(pool.trim())).collect::<Result<BTreeSet<_>, _>>();
+        let pools = Vec::from_iter(pools.map_err(Error::InvalidRequest)?);
         let is_plain = name.chars().all(|it| it.is_alphanumeric() || "-_.@".contains(it));
         if !is_plain || !name.starts_with(char::is_alphanumeric) || name.len() > MAX_NAME {
             let rule = format!("up to {MAX_NAME} letters, digits and `-_.@`, beginning with a letter or digit");
             return Err(Error::InvalidRequest(format!("a token's name must be {rule}")));
         }
         let (hash, created_at) = (Token::hash_of(secret), self.0.clock.now().as_micros());
-        let stored = penstock_store::Token { name: name.to_owned(), role, hash, created_at };
+        let stored = penstock_store::Token { name: name.to_owned(), role, pools, hash, created_at };
         Ok(self.0.store.add_token(stored.clone()).await?.then(|| token(stored)))
     }
 

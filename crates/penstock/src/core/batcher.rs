@@ -4,15 +4,17 @@
 //! million, so they go in pieces, and urgent work waits for one small piece at the most.
 
 use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
 
 use penstock_store::{
-    Adjustment, Amendment, Batch, Checkpoint, Command, Commanded, Event, Next, Pause, Priority, Receipt, Start,
-    Started, StoreError, Submission, Submitted, SystemJob,
+    Adjustment, Amendment, AttemptReport, Batch, Checkpoint, Command, Commanded, Event, Next, Pause, Priority, Receipt,
+    Start, Started, StoreError, Submission, Submitted, SystemJob,
 };
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use crate::core::ending::Ending;
+use crate::core::exchanges::{Caller, Exchanges};
 use crate::error::Error;
 
 const PIECE: usize = 64;
@@ -64,6 +66,8 @@ pub(crate) struct Replies {
     pub submissions: Vec<Reply<Submitted>>,
     pub commands: Vec<Reply<Commanded>>,
     pub amendments: Vec<Reply<Option<Commanded>>>,
+    pub reports: Vec<Reply<bool>>,
+    pub exchanges: Vec<Caller>,
     /// For its jobs, then its pauses, then its adjustments.
     pub system: Vec<Reply<()>>,
 }
@@ -89,6 +93,8 @@ impl Replies {
         refuse(self.submissions.drain(..), error);
         refuse(self.commands.drain(..), error);
         refuse(self.amendments.drain(..), error);
+        refuse(self.reports.drain(..), error);
+        refuse(self.exchanges.drain(..).map(|caller| caller.reply), error);
         refuse(self.system.drain(..), error);
     }
 }
@@ -111,6 +117,9 @@ pub(crate) struct Batcher {
     submissions: [VecDeque<(Submission, Reply<Submitted>)>; 2],
     commands: VecDeque<((Uuid, Command), Reply<Commanded>)>,
     amendments: VecDeque<(Amendment, Reply<Option<Commanded>>)>,
+    reports: VecDeque<(AttemptReport, Reply<bool>)>,
+    pub exchanges: Exchanges,
+    pub silent_runners: Vec<(Arc<str>, i64)>,
     /// Their senders bound their number.
     system: Vec<(SystemChange, Reply<()>)>,
 }
@@ -118,7 +127,9 @@ pub(crate) struct Batcher {
 impl Batcher {
     pub fn is_empty(&self) -> bool {
         let has_starts = !self.claimed.is_empty() || self.queued.iter().any(|starts| !starts.is_empty());
-        !(self.wants_maintenance || has_starts)
+        !(self.wants_maintenance || has_starts || self.exchanges.has_due())
+            && self.reports.is_empty()
+            && self.silent_runners.is_empty()
             && self.checkpoints.is_empty()
             && self.submissions.iter().all(VecDeque::is_empty)
             && self.commands.is_empty()
@@ -181,6 +192,10 @@ impl Batcher {
         self.amendments.push_back((amendment, reply));
     }
 
+    pub fn report(&mut self, report: AttemptReport, reply: Reply<bool>) {
+        self.reports.push_back((report, reply));
+    }
+
     pub fn change_system(&mut self, change: SystemChange, reply: Reply<()>) {
         self.system.push((change, reply));
     }
@@ -199,6 +214,8 @@ impl Batcher {
         refuse(self.submissions.iter_mut().flat_map(std::mem::take).map(|it| it.1), error);
         refuse(self.commands.drain(..).map(|it| it.1), error);
         refuse(self.amendments.drain(..).map(|it| it.1), error);
+        refuse(self.reports.drain(..).map(|it| it.1), error);
+        refuse(self.exchanges.take_due_replies(), error);
         refuse(self.system.drain(..).map(|it| it.1), error);
     }
 
@@ -253,10 +270,17 @@ impl Batcher {
             }
             replies.system.push(reply);
         }
+        (batch.reports, replies.reports) = self.reports.drain(..piece.min(self.reports.len())).unzip();
+        batch.silent_runners = std::mem::take(&mut self.silent_runners);
         batch.maintenance = std::mem::take(&mut self.wants_maintenance);
         let moves = |it: &Checkpoint| {
             let adds = !(it.events.is_empty() && it.children.is_empty());
-            matches!(it.next, Next::Release | Next::Preempt) || it.topics.is_some() || adds || it.reaches_others()
+            let stops_attempts = it.state.iter().flat_map(|state| &state.attempts).any(|(_, is_stopping)| *is_stopping);
+            matches!(it.next, Next::Release | Next::Preempt)
+                || stops_attempts
+                || it.topics.is_some()
+                || adds
+                || it.reaches_others()
         };
         let has_requests = !(batch.commands.is_empty() && batch.submissions.is_empty() && batch.events.is_empty());
         let changes_queue = has_requests

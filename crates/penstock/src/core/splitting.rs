@@ -14,7 +14,8 @@ pub(crate) fn count(batch: &Batch) -> usize {
     let queued = batch.starts.iter().filter(|start| !start.claimed).count();
     let system = batch.jobs.len() + batch.pauses.len() + batch.adjustments.len();
     let requests = batch.submissions.len() + batch.commands.len() + batch.amendments.len();
-    queued + system + requests + batch.checkpoints.len() + batch.events.len()
+    let of_runners = batch.reports.len() + batch.exchanges.len();
+    queued + system + requests + of_runners + batch.checkpoints.len() + batch.events.len()
 }
 
 fn reads_queue(batch: &Batch) -> bool {
@@ -60,6 +61,10 @@ fn take_changes((batch, replies): &mut Part, mut wanted: usize) -> Part {
     answered.commands = replies.commands.drain(..commands).collect();
     first.amendments = batch.amendments.drain(..share(batch.amendments.len())).collect();
     answered.amendments = replies.amendments.drain(..first.amendments.len()).collect();
+    first.reports = batch.reports.drain(..share(batch.reports.len())).collect();
+    answered.reports = replies.reports.drain(..first.reports.len()).collect();
+    first.exchanges = batch.exchanges.drain(..share(batch.exchanges.len())).collect();
+    answered.exchanges = replies.exchanges.drain(..first.exchanges.len()).collect();
     first.jobs = batch.jobs.drain(..share(batch.jobs.len())).collect();
     first.pauses = batch.pauses.drain(..share(batch.pauses.len())).collect();
     first.adjustments = batch.adjustments.drain(..share(batch.adjustments.len())).collect();

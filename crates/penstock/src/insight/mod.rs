@@ -7,7 +7,7 @@ pub(crate) mod timeline;
 
 use penstock_flow::Timestamp;
 use penstock_flow::machine::Activity;
-use penstock_store::{Record, Status};
+use penstock_store::{AttemptRecord, Record, RunnerRecord, Status};
 
 use self::marks::{Mark, Transition};
 use self::timeline::Span;
@@ -43,6 +43,9 @@ pub struct Situation {
     /// What each host that has background workers offers.
     pub offers: Vec<Vec<String>>,
     pub paused_limits: Vec<String>,
+    pub attempts: Vec<AttemptRecord>,
+    /// Of all pools, if it has any attempt.
+    pub runners: Vec<RunnerRecord>,
 }
 
 async fn record(host: &Host, id: InstanceId) -> Result<Record, Error> {
@@ -60,7 +63,10 @@ pub async fn situation(engine: &Engine, id: InstanceId) -> Result<Situation, Err
     let hosts = host.store.hosts().await?.into_iter().filter(|it| it.background_workers > 0);
     let limits = host.store.limits(false).await?.into_iter().filter(|it| it.is_paused);
     let pieces = standing.last_pieces.iter().filter_map(|piece| marks::entries(piece).ok());
+    let attempts = host.store.attempts(id.0).await?;
     Ok(Situation {
+        runners: if attempts.is_empty() { Vec::new() } else { host.store.runners().await? },
+        attempts,
         now: host.clock.now(),
         activities: activities(&record.waiting_for),
         is_replaced: record.is_replaced,

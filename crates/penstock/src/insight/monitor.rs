@@ -12,6 +12,7 @@ use tokio::time::MissedTickBehavior;
 use super::COUNT_CAP;
 use super::throttled::Throttled;
 use crate::Engine;
+use crate::api::runners::{Pool, pools};
 use crate::core::metrics::{Done, Usage};
 use crate::error::Error;
 use crate::runtime::Host;
@@ -63,6 +64,7 @@ fn add(points: &mut VecDeque<Point>, step: i64, point: Point) {
 pub struct Sample {
     pub point: Point,
     pub limits: Vec<LimitRecord>,
+    pub pools: Vec<Pool>,
 }
 
 #[derive(Default)]
@@ -76,6 +78,7 @@ struct Sampler {
     done: [Done; 3],
     whole_queue: Throttled<[Level; 3]>,
     limits: Throttled<Vec<LimitRecord>>,
+    pools: Throttled<Vec<Pool>>,
 }
 
 impl Sampler {
@@ -89,6 +92,7 @@ impl Sampler {
             }
         }
         let limits = self.limits.get(STALEST_COUNT, async { Ok(host.store.limits(true).await?) }).await?;
+        let pools = self.pools.get(STALEST_COUNT, pools(host, u32::MAX)).await?;
         host.add_unstored(&mut levels);
         let (at, done) = (host.clock.now(), host.usage().metrics.done);
         let before = std::mem::replace(&mut self.done, done);
@@ -98,7 +102,7 @@ impl Sampler {
             oldest_wait: levels[level].oldest.map(|since| at.since(Timestamp::from_micros(since))).unwrap_or_default(),
             done: done[level].with(before[level], u64::saturating_sub),
         };
-        Ok(Sample { point: Point { at, levels: std::array::from_fn(reading) }, limits })
+        Ok(Sample { point: Point { at, levels: std::array::from_fn(reading) }, limits, pools })
     }
 }
 

@@ -36,6 +36,7 @@ pub(super) struct InstanceHandle {
     pub lineage: Lineage,
     /// Its leaving may reach other instances. That is assumed until its flow is known.
     pub may_reach_others: bool,
+    pub calls_runners: bool,
     pub lane: Arc<InstanceLane>,
     marks: Marks,
     /// A quick run that has yet to get its first worker.
@@ -60,6 +61,7 @@ impl InstanceHandle {
             is_quick,
             lineage,
             may_reach_others: true,
+            calls_runners: false,
             lane: InstanceLane { host: host.clone(), id, waker, is_unwritten: false.into() }.into(),
             marks: Marks::default(),
             is_unstarted: is_quick,
@@ -175,6 +177,9 @@ impl InstanceHandle {
                 }
             }
             let has_worker = state.scheduler.has_worker(self.id);
+            if !has_worker {
+                state.expected.remove(&self.id);
+            }
             if !(has_worker && self.marks.has_worker()) {
                 self.mark(if has_worker { Transition::Woken } else { Transition::Queued });
             }
@@ -211,6 +216,7 @@ impl InstanceHandle {
         let ends_trial = change.state.is_some() || then == Then::Idle;
         host.update(|state| {
             self.loaded(state)?;
+            state.expected.remove(&self.id);
             if then == Then::RunOrPause && state.scheduler.preempt(self.id, now) {
                 self.depart(state, change, Next::Preempt);
                 return Err(Gone);
@@ -238,8 +244,9 @@ impl InstanceHandle {
     /// Commits a transaction with its checkpoint, outside any other batch.
     pub async fn commit(&mut self, transaction: Box<dyn Transaction>, change: Change) -> Result<(), SqlError> {
         let change = self.checkpoint_of(change);
+        let has_messages = change.topics.is_some() || !change.events.is_empty();
         let (host, may_bring_messages) =
-            (self.host.clone(), change.topics.is_some() || !change.events.is_empty() || self.may_reach_others);
+            (self.host.clone(), has_messages || self.may_reach_others || self.calls_runners);
         let batch = Batch {
             host: host.state.lock().lease.host(),
             now: host.clock.now().as_micros(),

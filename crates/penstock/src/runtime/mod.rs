@@ -19,6 +19,7 @@ mod migration;
 mod operations;
 mod reruns;
 mod router;
+mod runners;
 mod schedules;
 mod starts;
 mod state;
@@ -38,6 +39,7 @@ use uuid::Uuid;
 use self::catalog::{Catalog, Chosen, compile};
 pub(crate) use self::migration::MigrationRequest;
 use self::router::Router;
+pub(crate) use self::runners::RunnerResult;
 pub(crate) use self::starts::{Accepted, StartOptions, Target};
 use self::state::{HostState, Phase};
 use crate::actions::Actions;
@@ -85,6 +87,8 @@ pub(crate) struct Host {
     next_job: watch::Sender<Option<Micros>>,
     /// As `next_job`, but only for the pending triggers of high work.
     next_high_job: watch::Sender<Option<Micros>>,
+    /// Whether the store had any runner at the last poll.
+    has_runners: watch::Sender<bool>,
     /// False until the flows of a served directory are deployed, since their old schedules must not fire meanwhile.
     pub may_do_jobs: watch::Sender<bool>,
     /// Becomes true when the committer has given up the lease.
@@ -119,6 +123,7 @@ impl Host {
             elsewhere: watch::Sender::new(()),
             next_job: watch::Sender::new(None),
             next_high_job: watch::Sender::new(None),
+            has_runners: watch::Sender::new(false),
             may_do_jobs: watch::Sender::new(may_do_jobs),
             has_left: watch::Sender::new(false),
             store,

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use penstock_flow::Timestamp;
-use penstock_store::{Notification, NotificationKind, PendingCommand, Priority, QueuePoll, Stop};
+use penstock_flow::{Timestamp, Value};
+use penstock_store::{AttemptToken, Notification, NotificationKind, PendingCommand, Priority, QueuePoll, Stop};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -15,6 +15,7 @@ use crate::core::instance::Signals;
 use crate::core::lease::Lease;
 use crate::core::metrics::{Counts, Metrics};
 use crate::core::residency::{Demand, IdleSet};
+use crate::core::runner_leases::GivenTokens;
 use crate::core::scheduler::Scheduler;
 use crate::error::Error;
 use crate::settings::Settings;
@@ -62,6 +63,9 @@ pub(super) struct HostState {
     pub quick: usize,
     /// The instances for which callers wait with an event, and how to tell them of a change.
     pub waiting_senders: BTreeMap<Uuid, Arc<Notify>>,
+    pub given_tokens: GivenTokens,
+    /// The instances that have been given runners' results, and whose checkpoints the next batch waits for.
+    pub expected: BTreeSet<Uuid>,
     pub counts: Counts,
     pub metrics: Metrics,
     idle: IdleSet,
@@ -84,6 +88,8 @@ impl HostState {
             loaded: HashMap::default(),
             quick: 0,
             waiting_senders: BTreeMap::new(),
+            given_tokens: GivenTokens::new(settings.runner_lease),
+            expected: BTreeSet::new(),
             counts: Counts::default(),
             metrics: Metrics::default(),
             idle: IdleSet::new(settings.persistence.max_loaded),
@@ -124,6 +130,7 @@ impl HostState {
     pub fn unload(&mut self, id: Uuid, now: Timestamp) {
         self.mark_busy(id);
         self.notify_senders(id);
+        self.expected.remove(&id);
         if let Some(loaded) = self.loaded.remove(&id) {
             self.quick -= usize::from(loaded.is_quick);
             loaded.waker.notify_one();
@@ -179,6 +186,16 @@ impl HostState {
         loaded.waker.notify_one();
     }
 
+    /// Gives a loaded instance the ending of one of its attempts, ahead of the store. False if it is not loaded.
+    pub fn end_attempt(&mut self, token: &AttemptToken, ending: Value) -> bool {
+        let Some(loaded) = self.loaded.get_mut(&token.instance) else { return false };
+        loaded.signals.ended_attempts.push((token.number, ending));
+        loaded.waker.notify_one();
+        // One that is busy may be waiting for that very batch.
+        self.expected.extend(loaded.idle_after.map(|_| token.instance));
+        true
+    }
+
     pub fn take_command(&mut self, command: PendingCommand, now: Timestamp) {
         let Some(loaded) = self.loaded.get_mut(&command.id) else { return };
         loaded.priority = command.priority;
@@ -215,6 +232,7 @@ impl HostState {
         self.ignore_queue(now);
         if self.phase == Phase::Closed {
             self.unload_all(|_| true, now);
+            self.batcher.exchanges.close(Instant::now());
         }
         self.loaded.values().for_each(|loaded| loaded.waker.notify_one());
         self.is_empty.send_replace(self.loaded.is_empty());

@@ -39,6 +39,11 @@ macro_rules! pass_on_calls {
                 change_operation(change: penstock_store::OperationChange) -> Option<bool>;
                 operations(filter: penstock_store::OperationFilter) -> Vec<penstock_store::OperationRecord>;
             }
+            Runners {
+                runners() -> Vec<penstock_store::RunnerRecord>;
+                attempts(id: Uuid) -> Vec<penstock_store::AttemptRecord>;
+                attempt_backlogs(cap: u32) -> Vec<penstock_store::AttemptBacklog>;
+            }
             Tokens {
                 add_token(token: Token) -> bool;
                 remove_token(name: String) -> bool;

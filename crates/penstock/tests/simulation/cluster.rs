@@ -47,30 +47,37 @@ async fn act(process: Arc<Process>, skew: u64, call: Call, context: Context) -> 
     if process.is_dead.load(Relaxed) {
         std::future::pending::<()>().await;
     }
-    let latest_time = EPOCH / 1000 + (process.network.began.elapsed() + ms(skew)).as_millis() as i64;
-    let caller = Caller { process: process.number, is_draining: process.is_draining.load(Relaxed), latest_time };
+    let caller = caller(&process.network, skew, Some(&process));
     let (id, key) = (context.instance_id(), context.idempotency_key());
     let (receipt, fails) = process.network.ledger.lock().call(id, key, &call, &caller);
     let under_way = UnderWay(process, receipt);
     sleep(ms(call.ms)).await;
     under_way.0.awake().await;
-    if fails {
-        Err(Fault::new("urn:busy", 503).with_detail(format!("{} is busy", call.secret)).into())
-    } else {
-        Ok(receipt)
-    }
+    if fails { Err(busy(&call).into()) } else { Ok(receipt) }
+}
+
+pub fn busy(call: &Call) -> Fault {
+    Fault::new("urn:busy", 503).with_detail(format!("{} is busy", call.secret))
+}
+
+/// With no process, it is a runner.
+pub fn caller(network: &Network, skew: u64, process: Option<&Process>) -> Caller {
+    let latest_time = EPOCH / 1000 + (network.began.elapsed() + ms(skew)).as_millis() as i64;
+    let is_draining = process.is_some_and(|it| it.is_draining.load(Relaxed));
+    Caller { process: process.map(|it| it.number), is_draining, latest_time }
 }
 
 impl Cluster {
     pub fn new(network: Arc<Network>) -> Self {
         let (seed, mut dice) = (network.seed as usize, Dice::of((network.seed, "settings")));
-        let seats = CONCURRENCY.to_string();
+        let (seats, lease) = (CONCURRENCY.to_string(), format!("{}s", crate::runners::LEASE.as_secs()));
         let mut settings = vec![
             ("queue.profile", ["responsive", "classic"][seed % 2]),
             ("persistence.scenario", SCENARIOS[seed / 2 % SCENARIOS.len()]),
             ("queue.workers", dice.pick(&["2", "4", "16"])),
             ("persistence.lock_renewal_period", "500ms"),
             ("persistence.encoding", "none"),
+            ("runners.lease", &lease),
             ("shutdown_grace", dice.pick(&["20ms", "2s"])),
             ("limits.seats.concurrency", &seats),
             ("limits.pace.rate", "20/s"),

@@ -6,6 +6,7 @@
 use serde_json::{Value, json};
 
 use crate::dice::Dice;
+use crate::runners::POOLS;
 
 pub const CONCURRENCY: usize = 2;
 
@@ -38,12 +39,15 @@ struct Place {
     /// Its results may be lost in a crash.
     is_loose: bool,
     is_parallel: bool,
+    is_in_zone: bool,
 }
 
 struct Writer<'a> {
     dice: &'a mut Dice,
     script: Script,
     nodes: u64,
+    /// The percentage of its actions that go to runners.
+    pooled_share: u64,
     /// The flow that it may start. One that has none is itself a child, and does not listen.
     child: Option<&'a str>,
 }
@@ -91,7 +95,11 @@ impl Writer<'_> {
             "family": "${ $workflow.input.family }", "site": place.site(name), "after": "${ [.] | flatten }",
             "ms": self.dice.pick(&[0, 5, 40, 300]), "is_loose": place.is_loose, "secret": "${ $secrets.key }",
         });
-        json!({ "call": "act", "with": with(arguments, more) })
+        let mut task = json!({ "call": "act", "with": with(arguments, more) });
+        if !place.is_in_zone && self.dice.percent(self.pooled_share) {
+            task["metadata"] = ours(json!({ "pool": self.dice.pick(&POOLS) }));
+        }
+        task
     }
 
     fn action(&mut self, place: &Place, more: Value) -> Value {
@@ -117,10 +125,9 @@ impl Writer<'_> {
             5 if self.dice.percent(30) => self.action(place, json!({ "fails": 1 })),
             6 => {
                 let name = self.dice.pick(&["seats", "pace"]);
-                with(
-                    self.action(place, json!({ "limit": name })),
-                    json!({ "metadata": ours(json!({ "limit": name })) }),
-                )
+                let mut task = self.action(place, json!({ "limit": name }));
+                task["metadata"]["penstock"]["limit"] = name.into();
+                task
             }
             7 if self.child.is_some() => {
                 let (name, is_awaited) = (self.name(), self.dice.percent(80));
@@ -130,7 +137,7 @@ impl Writer<'_> {
                 json!({ "run": { "workflow": workflow, "await": is_awaited }, "output": { "as": "$input" } })
             }
             8 if !place.is_parallel => {
-                let inside = Place { is_loose: true, ..place.clone() };
+                let inside = Place { is_loose: true, is_in_zone: true, ..place.clone() };
                 let actions = [self.action(&inside, json!({})), self.action(&inside, json!({}))];
                 json!({ "metadata": ours(json!({ "persist": false })), "do": list(actions) })
             }
@@ -201,7 +208,7 @@ impl Writer<'_> {
     }
 }
 
-pub fn script(dice: &mut Dice, name: &str, child: Option<&str>) -> Script {
+pub fn script(dice: &mut Dice, name: &str, child: Option<&str>, has_runners: bool) -> Script {
     let (is_manual, is_gated) = (dice.percent(10), child.is_some() && dice.percent(30));
     let mut settings = json!({ "labels": { "family": "${ .family }", "site": "${ .site // 0 }" } });
     for (key, value, is_set) in [
@@ -213,9 +220,17 @@ pub fn script(dice: &mut Dice, name: &str, child: Option<&str>) -> Script {
         is_set.then(|| settings[key] = value.into());
     }
     let script = Script { name: name.to_owned(), is_gated, ..Script::default() };
-    let mut writer = Writer { dice, script, nodes: 0, child };
+    let pooled_share = if has_runners { dice.pick(&[30, 90]) } else { 0 };
+    let mut writer = Writer { dice, script, nodes: 0, pooled_share, child };
     let depth = if child.is_some() { 0 } else { 1 };
-    let place = Place { depth, loops: Vec::new(), is_certain: true, is_loose: is_manual, is_parallel: false };
+    let place = Place {
+        depth,
+        loops: Vec::new(),
+        is_certain: true,
+        is_loose: is_manual,
+        is_parallel: false,
+        is_in_zone: false,
+    };
     // A value large enough to be stored apart from the snapshot.
     let begin = json!({ "set": "${ [] }", "export": { "as": r#"{ large: ("x" * 20000) }"# } });
     let mut tasks = vec![begin, json!({ "do": writer.tasks(&place) })];

@@ -40,7 +40,8 @@ pub struct Call {
 
 /// Who makes a call.
 pub struct Caller {
-    pub process: u64,
+    /// `None` for a runner.
+    pub process: Option<u64>,
     pub is_draining: bool,
     /// The latest that any host's clock now shows, in milliseconds.
     pub latest_time: i64,
@@ -128,12 +129,13 @@ impl Ledger {
         let (site, receipt) = ((id, call.site.clone()), self.receipts.len());
         self.note(
             "action",
-            format_args!("{id} {} on {} after {:?} gives {receipt}", call.site, caller.process, call.after),
+            format_args!("{id} {} on {:?} after {:?} gives {receipt}", call.site, caller.process, call.after),
         );
         self.receipts.push(site.clone());
         let at = || format!("{site:?}");
         let lease = self.holders.get(&id.to_string().parse().unwrap()).copied().unwrap_or_default();
-        self.require(call.is_quick || self.leases.get(&lease) == Some(&caller.process), "3, only the holder acts", at);
+        let is_holder = caller.process.is_none_or(|process| self.leases.get(&lease) == Some(&process));
+        self.require(call.is_quick || is_holder, "3, only the holder acts", at);
         self.require(!(call.is_quick && self.sites.contains_key(&site)), "a quick run repeats nothing", at);
         self.require(!caller.is_draining, "8, a draining host starts no action", at);
         self.require(call.not_before <= Some(caller.latest_time), "6, no timer fires early", at);
@@ -142,7 +144,8 @@ impl Ledger {
             let first = self.taken.entry((id, event)).or_insert(call.site.clone()).clone();
             self.require(first == call.site, "4, an event is taken once", || format!("{site:?} and {first}"));
         }
-        if call.limit.as_deref() == Some("seats") {
+        // A runner's function may go on after its permit has come back, until the runner hears of that.
+        if call.limit.as_deref() == Some("seats") && caller.process.is_some() {
             self.seated.insert((receipt, lease));
             let seated = self.seated.iter().filter(|handle| self.leases.contains_key(&handle.1)).count();
             self.require(seated <= CONCURRENCY, "a limit holds", at);
@@ -185,6 +188,8 @@ impl Ledger {
     pub fn commit(&mut self, batch: &Batch, receipt: &Receipt) {
         let Some(host) = batch.host else { return };
         self.require(self.leases.contains_key(&host), "3, a host without a lease commits nothing", || host.to_string());
+        let results = Vec::from_iter(batch.exchanges.iter().map(|exchange| &exchange.results));
+        self.require(!format!("{results:?}").contains(SECRET), "7, no secret is stored", || format!("{results:?}"));
         let starts = batch.starts.iter().zip(&receipt.starts).filter(|it| it.0.claimed && *it.1 == Started::Created);
         self.holders.extend(starts.map(|it| (it.0.id, host)));
         for (checkpoint, status) in batch.checkpoints.iter().zip(&receipt.checkpoints) {
@@ -221,5 +226,5 @@ fn has_secret(checkpoint: &Checkpoint) -> bool {
     let state = checkpoint.state.iter();
     let state = state.flat_map(|it| it.parts.iter().map(|part| &part.1).chain([&it.snapshot, &it.waiting_for]));
     state.chain(&checkpoint.history).any(|bytes| String::from_utf8_lossy(bytes).contains(SECRET))
-        || format!("{:?}", checkpoint.next).contains(SECRET)
+        || format!("{:?} {:?}", checkpoint.next, checkpoint.state.as_ref().map(|it| &it.new_attempts)).contains(SECRET)
 }

@@ -188,7 +188,11 @@ impl Process {
         self.correct(batch, receipt);
         let has_news =
             [batch.starts.len(), batch.checkpoints.len(), batch.submissions.len(), batch.commands.len()] != [0; 4];
-        if has_news || receipt.has_revoked {
+        if has_news
+            || receipt.has_revoked
+            || batch.exchanges.iter().any(|it| !it.is_repeat)
+            || !batch.silent_runners.is_empty()
+        {
             self.notify();
         }
     }

@@ -13,6 +13,7 @@ mod ledger;
 mod link;
 mod releases;
 mod run;
+mod runners;
 #[path = "../engine/store_calls.rs"]
 mod store_calls;
 
@@ -61,7 +62,9 @@ fn explore(kind: Kind, default: Range<u64>) {
     // Or the checks would pass for want of anything to check.
     let faults = ["crash", "takeover", "lost reply", "late commit", "refused request", "unstorable instance"];
     let work = ["repeated action", "event taken", "transaction", "handler", "preemption", "quick run", "backlog"];
-    for what in faults.into_iter().chain(work).chain(["migration", "operation", "rerun"]) {
+    let of_runners =
+        ["runner call", "runner crash", "runner stall", "lost runner reply", "repeated request", "refused result"];
+    for what in faults.into_iter().chain(work).chain(of_runners).chain(["migration", "operation", "rerun"]) {
         assert!(seeds.end - seeds.start < 100 || counts.get(what) > Some(&10), "too few of: {what}");
     }
 }

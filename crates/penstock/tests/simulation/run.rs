@@ -1,9 +1,11 @@
 //! One run: a storm, a calm in which everything must end, and a look at what is left.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use penstock::{Event, Instance, Query, Status};
 use tokio::time::{Instant, sleep, timeout};
@@ -15,13 +17,14 @@ use crate::dice::Dice;
 use crate::flows::{self, Script};
 use crate::ledger::{Ledger, Summary};
 use crate::link::{Network, UNSTORABLE, Weather};
-use crate::{backlog, releases};
+use crate::{backlog, releases, runners};
 
 const STORM: Duration = Duration::from_secs(8);
 const PATIENCE: Duration = Duration::from_secs(900);
 
 /// What only an instance that has not ended has use for.
-const STATE: [&str; 11] = [
+const STATE: [&str; 12] = [
+    "ps_attempts",
     "ps_checkpoints",
     "ps_queue",
     "ps_timers",
@@ -34,7 +37,8 @@ const STATE: [&str; 11] = [
     "ps_inbox WHERE NOT is_consumed",
     "ps_instances WHERE is_awaited",
 ];
-const RECORDS: [&str; 9] = [
+const RECORDS: [&str; 10] = [
+    "ps_runners",
     "ps_instances",
     "ps_inputs",
     "ps_labels",
@@ -47,8 +51,9 @@ const RECORDS: [&str; 9] = [
 ];
 
 struct Run {
-    cluster: Cluster,
+    cluster: Rc<Cluster>,
     scripts: Vec<Script>,
+    runners: usize,
     dice: Dice,
 }
 
@@ -59,9 +64,11 @@ pub async fn run(seed: u64, kind: Kind, has_faults: bool) -> Result<Summary, Str
     (ledger.began, ledger.is_traced) = (Some(began), std::env::var_os("TRACE").is_some());
     let ((weather, leases, wakers, delayed), database) = (Default::default(), Database::new(kind));
     let network = Arc::new(Network { seed, began, database, ledger: ledger.into(), weather, leases, wakers, delayed });
+    // Runners' requests make a run three times as costly, so most have none.
+    let runners = if seed % 5 == 3 { dice.within(2..5) as usize } else { 0 };
     let scripts = [("child", None), ("a", Some("child")), ("b", Some("child"))];
-    let scripts = scripts.map(|(name, child)| flows::script(&mut dice, name, child)).into();
-    let mut run = Run { cluster: Cluster::new(network.clone()), scripts, dice };
+    let scripts = scripts.map(|(name, child)| flows::script(&mut dice, name, child, runners > 0)).into();
+    let mut run = Run { cluster: Cluster::new(network.clone()).into(), scripts, runners, dice };
     let broken = async {
         while network.ledger.lock().broken.is_none() {
             sleep(ms(500)).await;
@@ -74,6 +81,14 @@ pub async fn run(seed: u64, kind: Kind, has_faults: bool) -> Result<Summary, Str
     }
     let ledger = network.ledger.lock();
     ledger.broken.clone().map_or(Ok(ledger.summary.clone()), Err)
+}
+
+async fn beside<T>(background: impl Future, work: impl Future<Output = T>) -> T {
+    tokio::select! {
+        biased;
+        output = background.then(|_| std::future::pending()) => output,
+        output = work => output,
+    }
 }
 
 impl Run {
@@ -107,10 +122,17 @@ impl Run {
         let families = (0..self.dice.within(2..9)).map(|number| callers::family(&self.cluster, &self.scripts, number));
         let (bad, quick) = (callers::bad_requests(&self.cluster, "sim/a"), callers::quick_runs(&self.cluster));
         let shipping = join_all(self.scripts.iter().map(|script| releases::ship(&self.cluster, script)));
-        let (_, families, ..) = futures_util::join!(storm, join_all(families), bad, quick, shipping);
-        self.check_suspensions(&families).await;
-        let instances = self.let_all_end(&families).await;
-        self.check_endings(&families, &instances).await;
+        let cluster = self.cluster.clone();
+        let calm_at = if has_faults { until } else { Instant::now() };
+        let mut runners = join_all((0..self.runners).map(|number| runners::keep_running(&cluster, number, calm_at)));
+        let callers = async { futures_util::join!(storm, join_all(families), bad, quick, shipping).1 };
+        let families = beside(&mut runners, callers).await;
+        let calm = async {
+            self.check_suspensions(&families).await;
+            let instances = self.let_all_end(&families).await;
+            self.check_endings(&families, &instances).await;
+        };
+        beside(runners, calm).await;
         backlog::check(&self.cluster, &mut self.dice).await;
         self.check_leftovers().await;
     }
@@ -160,7 +182,9 @@ impl Run {
             let Some(first) = left.peek() else { return instances };
             self.require(Instant::now() < deadline, "4 and 6, every instance ends", || format!("{first:#?}"));
             for Instance { id, status, error, .. } in left {
-                let is_injected = |text: String| text.contains("hosts in a row") || text.contains(UNSTORABLE);
+                let is_injected = |text: String| {
+                    text.contains("hosts in a row") || text.contains("runners in a row") || text.contains(UNSTORABLE)
+                };
                 let is_expected = error.as_ref().is_none_or(|it| it.status == 503 || is_injected(it.to_string()));
                 self.require(is_expected, "only actions fail", || format!("{id}: {error:?}"));
                 let help = async |engine: &penstock::Engine| match status {
@@ -237,7 +261,7 @@ impl Run {
         let hosts = std::mem::take(&mut *self.cluster.hosts.lock());
         join_all(hosts.iter().flatten().map(|host| host.0.shutdown())).await;
         let (later, _) = self.cluster.open(Duration::from_secs(100 * 86_400)).await;
-        sleep(ms(3000)).await;
+        sleep(ms(3000) + runners::LEASE).await;
         later.shutdown().await;
         let left = database.not_empty(&RECORDS);
         self.require(left.is_empty(), "all is purged in the end", || format!("{left:?}"));

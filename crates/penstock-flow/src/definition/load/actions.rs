@@ -17,9 +17,14 @@ pub(super) fn is_built_in(call: &str) -> bool {
 }
 
 impl<'a> Loader<'a> {
-    pub(super) fn call(&mut self, task: &Fields<'a>, node: &'a Node) -> Option<Kind> {
+    pub(super) fn call(&mut self, task: &Fields<'a>, node: &'a Node, pool: Option<&'a Node>) -> Option<Kind> {
         let name = self.text(node)?;
         let own = self.declared.get("functions").map_or(&[][..], |functions| &functions.children);
+        let is_own = own.iter().any(|function| &*function.key == name);
+        if let Some(pool) = pool.filter(|_| is_own || is_built_in(name)) {
+            let what = if is_own { "is in `use.functions`" } else { "is built in" };
+            self.error(pool.name_span(), format!("`pool` has no effect here: `{name}` {what}, so no runner runs it"));
+        }
         if name == "http" {
             let with = self.need(task, "with")?;
             return self.action(|loader| loader.http(with).map(Box::new).map(ActionCall::Http));
@@ -38,24 +43,33 @@ impl<'a> Loader<'a> {
         } else if is_built_in(name) {
             self.unsupported(node.span(), format_args!("`call: {name}`"));
             return None;
-        } else if own.iter().any(|function| &*function.key == name) {
+        } else if is_own {
             return Some(Kind::Call { function: name.into(), with: self.arguments(task.get("with")) });
+        }
+        let is_from_catalog = name.contains('@') || name.contains("://");
+        if let Some(pool) = pool.map(|pool| self.pool(pool)).or(self.default_pool.clone()).filter(|_| !is_from_catalog)
+        {
+            return self.pooled_call(task, node, name, pool);
         }
         match self.functions {
             Functions::Only(known) if known.contains(&name) => {}
-            _ if name.contains('@') || name.contains("://") => {
+            _ if is_from_catalog => {
                 self.unsupported(node.span(), format_args!("a function from a catalog (`{name}`)"));
             }
             Functions::Only(known) => {
                 let all = own.iter().map(|it| &*it.key).chain(known.iter().copied()).chain(CALLS);
-                let hint = || "declare it in `use.functions`, or register it with the Rust library".to_owned();
+                let hint = || {
+                    "give the task a `pool` of runners, declare it in `use.functions`, or register it with the Rust library".to_owned()
+                };
                 let help = did_you_mean(name, all).unwrap_or_else(hint);
                 self.error(node.span(), format!("unknown function `{name}`")).help(help);
             }
             Functions::Any => {}
         }
         self.needs.insert(Need::Function(name.into()));
-        self.action(|loader| Some(ActionCall::Function { name: name.into(), with: loader.arguments(task.get("with")) }))
+        self.action(|loader| {
+            Some(ActionCall::Function { name: name.into(), with: loader.arguments(task.get("with")), pool: None })
+        })
     }
 
     pub(super) fn action(&mut self, load: impl FnOnce(&mut Self) -> Option<ActionCall>) -> Option<Kind> {

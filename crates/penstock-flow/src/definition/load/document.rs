@@ -12,7 +12,7 @@ use crate::suggest::closest;
 const TOP_LEVEL: &[&str] = &["document", "input", "use", "do", "timeout", "output", "schedule", "evaluate"];
 const DECLARATIONS: [&str; 5] = ["authentications", "errors", "functions", "retries", "timeouts"];
 const MISSING_DECLARATIONS: [&str; 1] = ["catalogs"];
-const SETTINGS: [&str; 11] = [
+const SETTINGS: [&str; 12] = [
     "priority",
     "follow",
     "checkpoint",
@@ -23,6 +23,7 @@ const SETTINGS: [&str; 11] = [
     "labels",
     "fairnessKey",
     "limit",
+    "pool",
     "silence",
 ];
 
@@ -82,6 +83,7 @@ impl<'a> Loader<'a> {
             first_stored: self.first_stored.take(),
             secrets: std::mem::take(&mut self.secrets),
             limits: self.limits.keys().cloned().collect(),
+            pooled_calls: std::mem::take(&mut self.pooled_calls),
             watches: std::mem::take(&mut self.watches),
             limit: document.limit,
             fairness_key: document.fairness_key,
@@ -113,6 +115,7 @@ impl<'a> Loader<'a> {
         let settings = self.settings(fields.get("metadata"), &SETTINGS);
         let setting = |name| settings.as_ref()?.get(name);
         setting("silence").inspect(|node| self.silence(node));
+        self.default_pool = setting("pool").map(|node| self.pool(node));
         let levels = [("high", Priority::High), ("medium", Priority::Medium), ("low", Priority::Low)];
         let followed = [("patch", Follow::Patch), ("minor", Follow::Minor), ("none", Follow::None)];
         Document {

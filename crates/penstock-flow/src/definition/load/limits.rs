@@ -7,9 +7,13 @@ use crate::definition::nesting::{deadlock, latest};
 
 /// Gives it in lower case, as settings have it.
 pub fn check_limit_name(name: &str) -> Result<String, String> {
+    check_name(name, "a limit")
+}
+
+pub(super) fn check_name(name: &str, what: &str) -> Result<String, String> {
     let is_fit =
         (1..=63).contains(&name.len()) && name.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it));
-    let problem = || format!("`{name}` cannot name a limit; use up to 63 ASCII letters, digits, `-` and `_`");
+    let problem = || format!("`{name}` cannot name {what}; use up to 63 ASCII letters, digits, `-` and `_`");
     is_fit.then(|| name.to_ascii_lowercase()).ok_or_else(problem)
 }
 

@@ -15,6 +15,7 @@ mod limits;
 mod lints;
 mod listen;
 mod node;
+mod pools;
 mod processes;
 mod schedule;
 mod tags;
@@ -32,6 +33,7 @@ pub(crate) use expressions::unwrapped;
 pub use limits::check_limit_name;
 use node::Node;
 pub use node::parse_yaml;
+pub use pools::{check_function_name, check_pool_name};
 pub use test_file::{flow_of_tests, load_tests};
 
 use crate::definition::model::{Flow, Name, Need};
@@ -121,6 +123,9 @@ struct Loader<'a> {
     /// Set when an expression that reads `$context` is compiled.
     read_context: bool,
     needs: BTreeSet<Need>,
+    /// That of the flow, for the calls that name none.
+    default_pool: Option<Name>,
+    pooled_calls: BTreeSet<(Name, Name)>,
     patterns: BTreeSet<String>,
     first_stored: Option<Name>,
     /// With where each is first named.
@@ -152,6 +157,8 @@ impl<'a> Loader<'a> {
             task: None,
             read_context: false,
             needs: BTreeSet::new(),
+            default_pool: None,
+            pooled_calls: BTreeSet::new(),
             patterns: BTreeSet::new(),
             first_stored: None,
             limits: BTreeMap::new(),

@@ -121,6 +121,7 @@ impl<'a> Loader<'a> {
             "try" => &["maxDelay", "catchCancel"],
             "for" => &["concurrency"],
             "do" => &["persist", "transaction"],
+            "call" => &["pool"],
             _ => &[],
         };
         let settings =
@@ -144,12 +145,12 @@ impl<'a> Loader<'a> {
             "emit" => self.emit(body),
             "wait" => Some(Kind::Wait(self.duration(body))),
             "listen" => self.listen(&fields, body, pointer),
-            "call" => self.call(&fields, body),
+            "call" => self.call(&fields, body, settings.and_then(|it| it.get("pool"))),
             _ => self.run(body),
         };
-        let needs_store = kind
-            .as_ref()
-            .is_some_and(|kind| matches!(kind.label(), "wait" | "listen" | "persist" | "sql" | "workflow"));
+        let needs_store = kind.as_ref().is_some_and(|kind| {
+            kind.pooled().is_some() || matches!(kind.label(), "wait" | "listen" | "persist" | "sql" | "workflow")
+        });
         if needs_store {
             self.first_stored.get_or_insert(node.key.clone());
         }

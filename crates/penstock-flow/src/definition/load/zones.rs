@@ -87,6 +87,11 @@ impl<'a> Loader<'a> {
         Within { zone: true, transaction: transaction.is_some(), ..outer }
     }
 
+    fn has_pool(&self, task: &Node, call: &str) -> bool {
+        let own = task.child("metadata").and_then(|metadata| metadata.child("penstock")?.child("pool"));
+        !super::actions::is_built_in(call) && (own.is_some() || self.default_pool.is_some())
+    }
+
     fn check_contents(&mut self, task: &'a Node, call: Option<&str>, within: Within) {
         let retry = task.child("catch").and_then(|catch| catch.child("retry"));
         let found = ["listen", "emit", "wait", "run", "call"].into_iter().find_map(|key| task.child(key)).or(retry);
@@ -106,6 +111,13 @@ impl<'a> Loader<'a> {
             ("listen" | "emit" | "workflow" | "catchCancel", ..) | (_, Some("persist" | "sql"), _) => {
                 self.error(node.name_span(), format!("{what} cannot stand in a no-persist zone"))
                     .help("it needs a checkpoint, and a zone has none".to_owned());
+            }
+            (_, Some(name), _) if self.has_pool(task, name) => {
+                self.error(
+                    node.name_span(),
+                    format!("{what} goes to a runner, so it cannot stand in a no-persist zone"),
+                )
+                .help("it needs a checkpoint, and a zone has none".to_owned());
             }
             ("wait", ..) => {
                 self.advise(

@@ -8,11 +8,24 @@ pub(crate) enum ActionCall {
     OpenApi(Box<OpenApiCall>),
     Shell(Box<ShellCall>),
     Script(Box<ScriptCall>),
-    Function { name: Name, with: Template },
-    Sql { query: Template, params: Template },
+    /// With a pool it goes to a runner, and without to a Rust function.
+    Function {
+        name: Name,
+        with: Template,
+        pool: Option<Name>,
+    },
+    Sql {
+        query: Template,
+        params: Template,
+    },
 }
 
 impl ActionCall {
+    /// Its pool and its function, if it goes to a runner.
+    pub fn pooled(&self) -> Option<(&Name, &Name)> {
+        if let Self::Function { name, pool, .. } = self { pool.as_ref().map(|pool| (pool, name)) } else { None }
+    }
+
     pub fn process(&self) -> Option<&ShellCall> {
         match self {
             Self::Shell(process) => Some(process),

@@ -35,6 +35,8 @@ pub struct Flow {
     pub patterns: BTreeSet<String>,
     /// The limits that it or its tasks name.
     pub limits: BTreeSet<Arc<str>>,
+    /// The pools that it calls, each with a function.
+    pub pooled_calls: BTreeSet<(Arc<str>, Arc<str>)>,
     /// By their places in [`crate::events::lifecycle::TYPES`], the lifecycle events that its filters name.
     pub watches: BTreeSet<usize>,
     pub advice: Vec<Diagnostic>,
@@ -71,7 +73,7 @@ impl Flow {
         self.first_stored.as_deref()
     }
 
-    /// Whether it has a `listen`, an awaited child, or a retry that can be hurried.
+    /// Whether it has a `listen`, an awaited child, a call with a pool, or a retry that can be hurried.
     pub fn takes_messages(&self) -> bool {
         self.takes_messages
     }
@@ -252,6 +254,16 @@ impl Kind {
                 ActionCall::Function { .. } => "function",
             },
         }
+    }
+
+    /// As [`ActionCall::pooled`].
+    pub fn pooled(&self) -> Option<(&Name, &Name)> {
+        if let Self::Action { call, .. } = self { call.pooled() } else { None }
+    }
+
+    /// Whether it is an action that stops when its instance leaves its host.
+    pub fn acts_on_host(&self) -> bool {
+        matches!(self, Self::Action { .. }) && self.pooled().is_none()
     }
 
     /// The lists of tasks that are written inside it.

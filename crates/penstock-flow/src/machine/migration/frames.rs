@@ -38,6 +38,7 @@ fn may_restart(frame: &Frame, is_asked: bool) -> bool {
         Body::Unbegun | Body::Zone { .. } => true,
         Body::Wait(_) => is_asked,
         Body::Listen(state) => is_asked && state.count == 0 && state.handling.is_none(),
+        Body::Action(pending) if pending.attempt.is_some() && is_asked => true,
         Body::Action(pending) => pending.ticket.is_none() && (frame.failed || !pending.may_be_sent),
         Body::Child(child) => matches!(child, ChildState::Unstarted | ChildState::Faulted(_)),
         _ => false,
@@ -53,7 +54,8 @@ impl<'m> Migration<'m, '_> {
         is_action_scoped: bool,
         is_acting: bool,
     ) {
-        if permit.as_ref().map(|permit| &permit.limit) != limit.as_ref() {
+        let has_new_scope = permit.as_ref().is_some_and(|it| it.is_action_scoped != is_action_scoped && !is_acting);
+        if has_new_scope || permit.as_ref().map(|permit| &permit.limit) != limit.as_ref() {
             *permit = if is_acting { None } else { self.turn.permit(limit, is_action_scoped) };
         }
     }
@@ -87,7 +89,7 @@ impl<'m> Migration<'m, '_> {
         }
         let is_acting = slot.has_action_in_flight();
         if let Some(frame) = slot.frame.as_mut().filter(|frame| !matches!(frame.body, Body::Skipped(_))) {
-            self.permit(&mut frame.permit, &new.limit, matches!(new.kind, Kind::Action { .. }), is_acting);
+            self.permit(&mut frame.permit, &new.limit, new.kind.acts_on_host(), is_acting);
         }
     }
 
@@ -154,6 +156,8 @@ impl<'m> Migration<'m, '_> {
                 if *reads_context && place.is_in_branch() && pending.context.is_none() {
                     pending.context = Some(scope.context.clone());
                 }
+                // Its attempt may be waiting for a pool or a function that no runner has.
+                pending.attempt.take_if(|attempt| attempt.ending.is_none() && old.kind.pooled() != task.kind.pooled());
                 self.conflicts.extend(self.versions.changed_key(old, task).filter(|_| pending.may_be_sent));
             }
             (Kind::Listen(old), Kind::Listen(new), Body::Listen(state)) => {

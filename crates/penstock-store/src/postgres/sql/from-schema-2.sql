@@ -114,3 +114,43 @@ CREATE TABLE ps_operations (
     created_at  bigint NOT NULL,
     finished_at bigint
 );
+
+ALTER TABLE ps_tokens ADD pools bytea NOT NULL DEFAULT '';
+ALTER TABLE ps_limits ADD handed_out_to bigint NOT NULL DEFAULT 0;
+CREATE TABLE ps_attempts (
+    instance        bigint   NOT NULL,
+    number          bigint   NOT NULL,
+    place           bigint   NOT NULL,
+    sequence        bigint   NOT NULL,
+    asked_at        bigint   NOT NULL,
+    try_number      bigint   NOT NULL,
+    status          smallint NOT NULL,
+    priority        smallint NOT NULL,
+    crashes         smallint NOT NULL,
+    is_stopping     bool     NOT NULL,
+    secret          uuid,
+    line            bytea,
+    fairness        bytea,
+    runner          bytea,
+    pool            bytea    NOT NULL,
+    function        bytea    NOT NULL,
+    limit_name      bytea,
+    task            bytea    NOT NULL,
+    idempotency_key bytea    NOT NULL,
+    input           bytea,
+    progress        bytea,
+    PRIMARY KEY (instance, number)
+) WITH (autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_scale_factor = 0, vacuum_index_cleanup = on, vacuum_truncate = false);
+CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, (instance + 0), (number + 0)) WHERE line IS NOT NULL;
+CREATE INDEX ps_attempts_by_fairness ON ps_attempts (fairness, sha256(line), (place + 0)) WHERE fairness IS NOT NULL;
+CREATE INDEX ps_attempts_by_runner ON ps_attempts (runner) WHERE runner IS NOT NULL;
+
+CREATE TABLE ps_runners (
+    key       bytea  PRIMARY KEY,
+    functions bytea  NOT NULL,
+    slots     bigint NOT NULL,
+    lease     bigint NOT NULL,
+    sequence  bigint NOT NULL,
+    turns     bytea  NOT NULL,
+    seen_at   bigint NOT NULL
+) WITH (fillfactor = 20);

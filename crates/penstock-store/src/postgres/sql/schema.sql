@@ -312,7 +312,8 @@ CREATE TABLE ps_limits (
     is_paused   bool     NOT NULL DEFAULT false,
     paced_to    bigint   NOT NULL DEFAULT 0,
     debts       text     NOT NULL DEFAULT '[0,0,0]',
-    grant_at     bigint   -- not indexed, since it changes at every permit and the rows are few
+    grant_at     bigint,  -- not indexed, since it changes at every permit and the rows are few
+    handed_out_to bigint NOT NULL DEFAULT 0
 ) WITH (fillfactor = 20);
 
 CREATE TABLE ps_permits (
@@ -335,7 +336,8 @@ CREATE TABLE ps_tokens (
     name       bytea    PRIMARY KEY,
     role       smallint NOT NULL,
     hash       bytea    NOT NULL,
-    created_at bigint   NOT NULL
+    created_at bigint   NOT NULL,
+    pools      bytea    NOT NULL DEFAULT ''
 );
 
 CREATE TABLE ps_operations (
@@ -350,6 +352,44 @@ CREATE TABLE ps_operations (
     finished_at bigint
 );
 
+CREATE TABLE ps_attempts (
+    instance        bigint   NOT NULL,
+    number          bigint   NOT NULL,
+    place           bigint   NOT NULL,
+    sequence        bigint   NOT NULL,
+    asked_at        bigint   NOT NULL,
+    try_number      bigint   NOT NULL,
+    status          smallint NOT NULL,
+    priority        smallint NOT NULL,
+    crashes         smallint NOT NULL,
+    is_stopping     bool     NOT NULL,
+    secret          uuid,
+    line            bytea,
+    fairness        bytea,
+    runner          bytea,
+    pool            bytea    NOT NULL,
+    function        bytea    NOT NULL,
+    limit_name      bytea,
+    task            bytea    NOT NULL,
+    idempotency_key bytea    NOT NULL,
+    input           bytea,
+    progress        bytea,
+    PRIMARY KEY (instance, number)
+);
+CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, (instance + 0), (number + 0)) WHERE line IS NOT NULL;
+CREATE INDEX ps_attempts_by_fairness ON ps_attempts (fairness, sha256(line), (place + 0)) WHERE fairness IS NOT NULL;
+CREATE INDEX ps_attempts_by_runner ON ps_attempts (runner) WHERE runner IS NOT NULL;
+
+CREATE TABLE ps_runners (
+    key       bytea  PRIMARY KEY,
+    functions bytea  NOT NULL,
+    slots     bigint NOT NULL,
+    lease     bigint NOT NULL,
+    sequence  bigint NOT NULL,
+    turns     bytea  NOT NULL,
+    seen_at   bigint NOT NULL
+) WITH (fillfactor = 20);
+
 -- Snapshots and parts come compressed.
 ALTER TABLE ps_checkpoints ALTER snapshot SET STORAGE EXTERNAL;
 ALTER TABLE ps_parts ALTER part SET STORAGE EXTERNAL;
@@ -361,7 +401,7 @@ DECLARE
 BEGIN
     FOREACH name IN ARRAY
         '{checkpoints, queue, timers, pending_commands, notifications, subscriptions, broadcasts, pending_triggers,
-          permits}'::text[]
+          permits, attempts}'::text[]
     LOOP
         EXECUTE format(
             'ALTER TABLE %I SET (autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_scale_factor = 0,

@@ -76,6 +76,7 @@ fields! {
         is_last_run: bool,
         has_permits: bool,
         has_subscriptions: bool,
+        has_attempts: bool,
     }
 
     /// What the store has that bears on a start.
@@ -118,7 +119,8 @@ macro_rules! instance_where {
                               WHERE instance = i.seq AND NOT is_consumed ORDER BY position DESC LIMIT 1), 0),
                     EXISTS (SELECT 1 FROM ps_schedules WHERE running = i.id {OFFSET 0}),
                     EXISTS (SELECT 1 FROM ps_permits WHERE instance = i.seq {OFFSET 0}),
-                    EXISTS (SELECT 1 FROM ps_subscriptions WHERE instance {+ 0} = i.seq {OFFSET 0})
+                    EXISTS (SELECT 1 FROM ps_subscriptions WHERE instance {+ 0} = i.seq {OFFSET 0}),
+                    EXISTS (SELECT 1 FROM ps_attempts WHERE instance = i.seq {OFFSET 0})
              FROM ps_instances i
              LEFT JOIN {LATERAL (SELECT * FROM ps_checkpoints WHERE instance = i.seq LIMIT 1) c ON true^ps_checkpoints c ON c.instance = i.seq}
              LEFT JOIN {LATERAL (SELECT * FROM ps_queue WHERE instance = i.seq LIMIT 1) q ON true^ps_queue q ON q.instance = i.seq}

@@ -58,6 +58,7 @@ fields! {
         next_grant: Option<Micros>,
         catalog: i64,
         has_broadcasts: bool,
+        has_runners: bool,
     }
 }
 
@@ -73,6 +74,8 @@ macro_rules! unlocked {
         "{, LATERAL (SELECT FROM ps_instances WHERE seq = q.instance FOR NO KEY UPDATE SKIP LOCKED) unlocked}"
     };
 }
+
+pub(super) use unlocked;
 
 statements! {
     fn enqueue(seq: Seq, needs: i64, entry: &QueueEntry, fairness: Option<&str>) -> () =
@@ -116,5 +119,6 @@ statements! {
 
     fn outlook() -> Outlook = "SELECT
         (SELECT min((SELECT due_at FROM ps_timers WHERE priority = levels.column1 ORDER BY due_at LIMIT 1)) FROM (VALUES (0), (1), (2)) levels),
-        (SELECT min(grant_at) FROM ps_limits), (SELECT coalesce(max(revision), 0) FROM ps_flows), EXISTS (SELECT 1 FROM ps_broadcasts)";
+        (SELECT min(grant_at) FROM ps_limits), (SELECT coalesce(max(revision), 0) FROM ps_flows), EXISTS (SELECT 1 FROM ps_broadcasts),
+        EXISTS (SELECT 1 FROM ps_runners)";
 }

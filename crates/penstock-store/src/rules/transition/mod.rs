@@ -2,9 +2,11 @@
 //!
 //! What it does to another instance, a schedule or a host, it gives back as a [`Message`].
 
+mod attempts;
 mod protocol;
 
-pub(super) use protocol::{Facts, Input, Message, Report, Unwritten};
+pub(super) use attempts::is_suspect_attempt;
+pub(super) use protocol::{AttemptInput, Facts, Input, Message, Report, Unwritten};
 
 use super::record::{Record, UNPLACED};
 use crate::rows::statements::instances::Run;
@@ -85,6 +87,7 @@ pub(super) fn transition<'a>(
         Input::Delivered(position) => change.receive(position),
         Input::InboxOverflow => change.overflow(),
         Input::Granted { number, at } => change.grant(number, at),
+        Input::Attempt(number, input) => change.change_attempt(number, input),
         Input::HostLeft => change.lose_host(false),
         Input::HostDied => change.lose_host(true),
     }
@@ -178,7 +181,7 @@ impl<'a> Change<'_, 'a> {
         self.record.progress.status = if is_suspect(run) { Status::Waiting } else { Status::Running };
     }
 
-    fn save(&mut self, checkpoint: &Checkpoint) {
+    fn save(&mut self, checkpoint: &'a Checkpoint) {
         // An instance may be amended before any host has claimed it.
         self.record.run.get_or_insert_default();
         self.with_run(|run| {
@@ -206,6 +209,9 @@ impl<'a> Change<'_, 'a> {
         }
         if let Some(change) = &checkpoint.permits {
             self.change_permits(change);
+        }
+        if let Some(state) = &checkpoint.state {
+            self.save_attempts(state);
         }
     }
 
@@ -281,6 +287,8 @@ impl<'a> Change<'_, 'a> {
             Stop::Cancel if self.facts.has_cleanup => {
                 self.with_run(|run| (run.cancelling, run.wake_at, run.crashes) = (true, None, 0));
                 self.unwritten.outcome = Some(None);
+                // Its next snapshot tells which of its attempts are part of the clean-up.
+                self.pause_attempts(true);
                 self.make_ready(Entry::InTurn);
             }
             Stop::Cancel | Stop::Abort => {
@@ -303,6 +311,7 @@ impl<'a> Change<'_, 'a> {
         };
         if matches!(status, Status::Suspended | Status::Faulted) {
             self.note_halt(status);
+            self.pause_attempts(true);
             self.give_back(|permit| status == Status::Faulted || !permit.is_held());
         } else {
             self.drop_state();
@@ -324,7 +333,7 @@ impl<'a> Change<'_, 'a> {
         let record = &mut *self.record;
         self.unwritten.drops_messages |= record.newest_message > 0;
         (record.run, record.pending_stop, record.newest_message) = (None, None, 0);
-        (record.permits, record.subscriptions) = Default::default();
+        (record.permits, record.subscriptions, record.attempts) = Default::default();
     }
 
     fn note_halt(&mut self, status: Status) {
@@ -434,18 +443,26 @@ impl Change<'_, '_> {
         self.reopen();
         self.unwritten.outcome = Some(None);
         self.with_run(|run| run.crashes = 0);
+        match &mut self.record.run {
+            // Only its next snapshot tells which of its attempts are part of the clean-up.
+            Some(run) if run.cancelling && !self.record.attempts.is_empty() => run.wake_at = None,
+            _ => self.pause_attempts(false),
+        }
         self.announce(LifecycleEvent::Resumed, self.now, None);
         self.make_ready(Entry::InTurn);
     }
 
     fn set_level(&mut self, level: Priority) {
-        let Record { progress, queued, permits, subscriptions, .. } = self.record;
+        let Record { progress, queued, permits, subscriptions, attempts, .. } = self.record;
         progress.priority = level;
         if let Some(entry) = queued.as_mut().filter(|entry| entry.priority != level) {
             (entry.priority, entry.place) = (level, if entry.line == Line::Keyed { UNPLACED } else { entry.place });
         }
         for permit in permits.iter_mut().filter(|permit| permit.priority != level) {
             (permit.priority, permit.place) = (level, UNPLACED);
+        }
+        for attempt in attempts.values_mut().filter(|attempt| attempt.priority != level) {
+            (attempt.priority, attempt.place) = (level, UNPLACED);
         }
         for subscription in subscriptions {
             subscription.priority = level;

@@ -1,12 +1,14 @@
 //! What a transition is given, and what it gives back.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use uuid::Uuid;
 
 use crate::rules::record::Record;
 use crate::{
-    Checkpoint, ChildCommand, Command, HostId, LifecycleEvent, Micros, Next, NotificationKind, Priority, Status, Stop,
+    Checkpoint, ChildCommand, Command, HostId, LifecycleEvent, Micros, NewAttempt, Next, NotificationKind, Priority,
+    Status, Stop,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -51,8 +53,20 @@ pub(in crate::rules) enum Input<'a> {
         number: u64,
         at: Micros,
     },
+    /// Something has become of the attempt with this number.
+    Attempt(u64, AttemptInput<'a>),
     HostLeft,
     HostDied,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(in crate::rules) enum AttemptInput<'a> {
+    /// The bearer of its token has given this ending.
+    Ended(&'a str),
+    Deferred,
+    /// Its runner does not have it, or no longer wants it.
+    TakenBack,
+    RunnerDied,
 }
 
 /// What the rules need to know of other rows. Each is looked up only if [`Facts::needed`] says so.
@@ -72,7 +86,7 @@ impl Facts {
             Input::Command(command) => command == Command::Stop(Stop::Cancel),
             Input::FromParent(command) => command != ChildCommand::Continue,
             Input::ParentStopped(stop) => stop == Stop::Cancel,
-            Input::Move(Next::Hold(_)) => false,
+            Input::Move(Next::Hold(_)) | Input::Attempt(..) => false,
             _ => record.pending_stop == Some(Stop::Cancel),
         };
         let may_retry = matches!(input, Input::Command(Command::Retry) | Input::FromParent(ChildCommand::Continue));
@@ -91,6 +105,12 @@ pub(in crate::rules) enum Message<'a> {
     },
     /// To its parent.
     Report(Report<'a>),
+    /// To its own inbox. The secret is that of the token whose bearer gave the ending.
+    AttemptEnded {
+        number: u64,
+        secret: Option<Uuid>,
+        ending: &'a str,
+    },
     /// To the children that it awaits.
     StopChildren(Stop),
     RaiseChildren(Priority),
@@ -124,6 +144,8 @@ pub(in crate::rules) struct Unwritten<'a> {
     pub drops_messages: bool,
     /// Its new definition may ask for earlier events.
     pub looks_back: bool,
+    /// The attempts that have no rows yet, by number.
+    pub new_attempts: BTreeMap<u64, &'a NewAttempt>,
     pub is_deleted: bool,
     /// Its output is kept for a minute after it is deleted.
     pub leaves_outcome: bool,

@@ -138,7 +138,7 @@ impl InstanceCore {
     pub fn restore(machine: Machine, rules: Rules, claimed: Claimed) -> Result<Self, String> {
         let has_grant = claimed.permits.iter().any(|(_, is_held)| !is_held);
         let Claimed { has_messages, has_migration, snapshot, parts, permits, is_cancelling, .. } = claimed;
-        let signals = Signals { has_messages, has_grant, has_migration, taken_permits: Vec::new() };
+        let signals = Signals { has_messages, has_grant, has_migration, ..Signals::default() };
         let (mut copy, has_woken) = (WorkingCopy::new(machine, rules, Unsaved::Nothing), snapshot.is_some());
         copy.restore(Saved { snapshot, parts: &parts, permits: &permits, is_cancelling })?;
         Ok(Self { has_woken, ..Self::of(copy, signals) })
@@ -257,6 +257,7 @@ impl InstanceCore {
         view.signals.has_messages |= self.host.signals.has_messages;
         view.signals.has_grant |= self.host.signals.has_grant;
         view.signals.has_migration |= self.host.signals.has_migration;
+        view.signals.ended_attempts.splice(..0, take(&mut self.host.signals.ended_attempts));
         for permit in take(&mut view.signals.taken_permits) {
             self.copy.machine.hold(permit);
             // A pause before the permit is used would waste it.
@@ -274,6 +275,10 @@ impl InstanceCore {
 
     fn wants_messages(&self) -> bool {
         self.host.signals.has_messages && self.copy.machine.awaits_messages()
+    }
+
+    fn has_news(&self) -> bool {
+        self.wants_messages() || !self.host.signals.ended_attempts.is_empty()
     }
 
     /// A snapshot has nothing of a zone, and a request that has yet to start has the old version's arguments.
@@ -351,6 +356,9 @@ impl InstanceCore {
         let directive = self.directive();
         if directive == Directive::Cancel {
             self.copy.machine.expect_cancel();
+        }
+        for (number, ending) in take(&mut self.host.signals.ended_attempts) {
+            self.copy.end_attempt(number, &ending);
         }
         // A transaction brings its own checkpoint.
         let last_action = |effects: &Effects| effects.starts.iter().rfind(|it| !is_sql(it)).map(|it| it.ticket);
@@ -482,7 +490,7 @@ impl InstanceCore {
         if is_runnable && !is_leaving {
             return self.emit(Output::GiveWay, State::Running(Step::ReadInbox));
         }
-        let has_input = !is_leaving && (self.wants_messages() || directive == Directive::Go && has_grant);
+        let has_input = !is_leaving && (self.has_news() || directive == Directive::Go && has_grant);
         let is_holding_back = !self.copy.effects.starts.is_empty() || has_grant;
         // The demand for its worker came during the commit, and it can still pause here.
         let may_pause = is_holding_back && self.actions.is_empty() && self.directive() == Directive::Yield;
@@ -513,7 +521,7 @@ impl InstanceCore {
 
     fn idle(&mut self, residency: Residency, now: Timestamp) -> Polled {
         let has_signal = self.host.signals.has_grant || (self.host.signals.has_migration && self.can_migrate());
-        if self.wants_messages() || has_signal || self.deadline.is_some_and(|at| at <= now) {
+        if self.has_news() || has_signal || self.deadline.is_some_and(|at| at <= now) {
             self.has_woken = true;
             return self.emit(Output::RequestWorker, State::AwaitingWorker);
         }

@@ -43,6 +43,8 @@ pub(crate) struct Signals {
     pub has_migration: bool,
     /// The numbers of the permits that its last checkpoint took.
     pub taken_permits: Vec<u64>,
+    /// The numbers and endings of attempts. A message follows for each, unless a checkpoint has its effect first.
+    pub ended_attempts: Vec<(u64, Value)>,
 }
 
 #[derive(Debug, Default)]

@@ -7,9 +7,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::mem::take;
 
 use penstock_flow::expr::bounds::too_large;
-use penstock_flow::machine::{self, Effects, Ledger, Machine, Progress};
+use penstock_flow::machine::{self, Attempt, Effects, Ledger, Machine, Progress};
 use penstock_flow::{Timestamp, Value, expr::pace};
-use penstock_store::{ChildCommand, Message, NEVER, NewDefinition, Permit, Permits, Start, State, Tasks, Topic};
+use penstock_store::{
+    AttemptCall, ChildCommand, Message, NEVER, NewAttempt, NewDefinition, Permit, Permits, Start, State, Tasks, Topic,
+};
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -21,6 +23,9 @@ use crate::insight::marks;
 
 /// A loop that never acts is checkpointed after this many tasks, so that its history does not pile up in memory.
 const MAX_UNSAVED_TASKS: usize = 4096;
+
+/// A larger input is not stored with its attempt, since the snapshot gives it too.
+const MAX_STORED_INPUT: usize = 64 << 10;
 
 /// The instance has passed a limit, and faults at its last checkpoint with this detail.
 pub(super) struct PastLimit(pub String);
@@ -81,6 +86,12 @@ fn encode(data: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
+fn stored_attempt(attempt: Attempt) -> NewAttempt {
+    let Attempt { number, pool, function, limit, task, idempotency_key, try_number, input, has_secrets } = attempt;
+    let input = (!has_secrets && input.size() <= MAX_STORED_INPUT).then(|| input.to_json());
+    NewAttempt { number, pool, function, limit, call: AttemptCall { task, idempotency_key, try_number, input } }
+}
+
 impl WorkingCopy {
     pub fn new(machine: Machine, rules: Rules, unsaved: Unsaved) -> Self {
         let stored = Stored { parts: Some(Box::default()), ..Stored::default() };
@@ -100,7 +111,9 @@ impl WorkingCopy {
         if saved.is_cancelling {
             self.machine.cancel();
         }
-        self.stored.snapshot = saved.snapshot;
+        // The store keeps a cancelled instance's attempts out of line until a snapshot says which are still wanted.
+        self.effects.persists = saved.is_cancelling && !self.machine.attempts().is_empty();
+        self.stored.snapshot = saved.snapshot.filter(|_| !self.effects.persists);
         self.stored.may_have_other_topics = !self.machine.flow().patterns.is_empty();
         Ok(())
     }
@@ -131,6 +144,11 @@ impl WorkingCopy {
         self.growth = self.growth.saturating_add(event.size());
         let (raw, at) = (raw.map(Into::into), Timestamp::from_micros(at));
         self.machine.receive(machine::Message { position, event, raw, at, is_direct });
+    }
+
+    pub fn end_attempt(&mut self, number: u64, ending: &Value) {
+        self.growth = self.growth.saturating_add(ending.size());
+        self.machine.end_attempt(number, ending);
     }
 
     /// Measuring reads the whole state, so it waits until that can have grown by an eighth of the limit.
@@ -283,7 +301,11 @@ impl WorkingCopy {
         // A snapshot shows a zone at its beginning, which is not idle.
         let idle_until = idle_until.filter(|_| self.machine.zone().is_none());
         let activities = self.machine.activities();
+        let attempts = self.machine.attempts();
+        let is_awaited = |new: &Attempt| attempts.binary_search_by_key(&new.number, |awaited| awaited.0).is_ok();
         let state = State {
+            new_attempts: self.effects.attempts.drain(..).filter(is_awaited).map(stored_attempt).collect(),
+            attempts,
             snapshot: encoding.seal(&bytes),
             waiting_for: encode(&activities),
             tasks: Tasks::new(activities.iter().map(|activity| &*activity.task)),

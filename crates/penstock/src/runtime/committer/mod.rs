@@ -1,7 +1,8 @@
 //! Carries changes to the store, one batch at a time, and keeps the lease.
 //!
 //! No timer holds a batch back: a lone change leaves at once, and under load batches grow by themselves. Only after a
-//! slow commit, and with no urgent work, does a batch wait for the checkpoints that are still coming in.
+//! slow commit, and with no urgent work, does a batch wait for the checkpoints that are still coming in. One with runners'
+//! results also waits a moment for the checkpoints that follow from them, which saves each of those instances a commit.
 
 mod failure;
 mod isolation;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use penstock_flow::Timestamp;
 use penstock_store::{Delegation, NewHost, Purge, StoreError};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::dispatcher::Jobs;
 use super::state::{HostState, Phase};
@@ -27,6 +28,8 @@ use crate::runtime::catalog::need_name;
 
 /// After a commit slower than this, wait briefly so that the next batch is fuller.
 const SLOW_COMMIT: Duration = Duration::from_millis(2);
+/// How long runners' results wait for the checkpoints that follow from them.
+const EXPECTED_WAIT: Duration = Duration::from_millis(2);
 /// Every instance that a batch claims makes that batch and the next take longer. So while there is urgent work, the lower
 /// levels claim their workers a few at a time.
 const CLAIMS_WHILE_URGENT: usize = 12;
@@ -40,6 +43,8 @@ struct Committer {
     /// Its last maintenance left due timers or deliveries for later.
     has_backlog: bool,
     next_timer: Option<Timestamp>,
+    /// When the held requests of runners are to go to the store again.
+    next_hand_out: Option<Timestamp>,
     batches: i64,
     /// The time of day of its last batch.
     last_now: Timestamp,
@@ -59,6 +64,7 @@ pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
         precedence: Precedence::default(),
         has_backlog: false,
         next_timer: None,
+        next_hand_out: None,
         batches: 0,
         last_now: host.clock.now(),
         is_detached: false,
@@ -96,6 +102,7 @@ async fn watch(host: Arc<Host>) {
         () = host.do_jobs(Jobs::HighTriggers), if host.mode == HostMode::Serve => {}
         () = host.do_jobs(Jobs::Others), if host.mode == HostMode::Serve => {}
         () = host.adopt_operations(), if host.mode == HostMode::Serve => {}
+        () = host.watch_runners(), if host.mode == HostMode::Serve => {}
         () = host.keep_schedules_in_time(), if host.mode == HostMode::Serve => {}
     }
 }
@@ -112,6 +119,7 @@ impl Committer {
     async fn run(&mut self) {
         loop {
             self.wait_for_work().await;
+            self.wait_for_expected().await;
             let is_last = self.host.update(|state| state.phase == Phase::Closed && state.batcher.is_empty());
             if is_last {
                 return;
@@ -139,7 +147,16 @@ impl Committer {
                 biased;
                 () = self.host.work.notified() => {}
                 () = sleep_until(until), if self.host.mode != HostMode::Client => return,
-                () = self.host.clock.sleep_until(self.next_timer) => return,
+                () = self.host.clock.sleep_until(self.next_timer.into_iter().chain(self.next_hand_out).min()) => return,
+            }
+        }
+    }
+
+    async fn wait_for_expected(&self) {
+        let until = Instant::now() + EXPECTED_WAIT;
+        while !self.host.state.lock().expected.is_empty() {
+            if timeout_at(until, self.host.work.notified()).await.is_err() {
+                self.host.state.lock().expected.clear();
             }
         }
     }
@@ -176,7 +193,7 @@ impl Committer {
         let is_urgent = state.scheduler.has_urgent_work(now);
         let has_high_work = state.scheduler.has_high_claims() || is_urgent && state.batcher.may_have_high_work();
         let skips_backlog = self.precedence.skips_backlog(has_high_work);
-        let (mut batch, replies, changes_queue) = state.batcher.take(is_urgent, skips_backlog);
+        let (mut batch, mut replies, changes_queue) = state.batcher.take(is_urgent, skips_backlog);
         batch.router = Some(self.host.router.clone());
         batch.host = state.lease.host();
         batch.weights = self.host.settings.queue.weights;
@@ -191,6 +208,13 @@ impl Committer {
         batch.maintenance |=
             is_host && self.maintenance_at(state) <= Instant::now() || self.next_timer.is_some_and(|due| due <= now);
         state.batcher.wants_maintenance = skips_backlog && self.has_backlog && std::mem::take(&mut batch.maintenance);
+        // Maintenance follows any change by another process, which may have been to an attempt.
+        if self.next_hand_out.take_if(|due| *due <= now).is_some() || batch.maintenance || !batch.adjustments.is_empty()
+        {
+            state.batcher.exchanges.wake_all();
+        }
+        (batch.exchanges, replies.exchanges) = state.batcher.exchanges.take(&batch.checkpoints);
+        let changes_queue = changes_queue || batch.concerns_runners();
         state.counts.polls += u64::from(batch.maintenance);
         if let Some(piece) =
             self.purging.piece(Instant::now(), piece(is_urgent)).filter(|_| batch.maintenance && is_host)

@@ -39,6 +39,7 @@ impl Committer {
             state.batcher.take_back_deferred(&mut batch, &mut replies, &mut receipt);
             state.batcher.release_emitters();
             state.metrics.record(&batch, &replies, &receipt, sent_at.elapsed());
+            self.answer_runners(state, &mut batch, &mut replies, &mut receipt, sent_at);
             let had_peers = state.has_peers;
             self.load_claimed(state, &batch, &mut receipt);
             may_have_ended |= state.has_peers != had_peers;
@@ -59,6 +60,24 @@ impl Committer {
         if was_rolled_back {
             tracing::warn!("the store has lost a change that it had acknowledged; this host lets go of its instances");
             self.resign().await;
+        }
+    }
+
+    fn answer_runners(
+        &mut self,
+        state: &mut HostState,
+        batch: &mut Batch,
+        replies: &mut Replies,
+        receipt: &mut Receipt,
+        sent_at: Instant,
+    ) {
+        let (work, now) = (&receipt.runner_work, Instant::now());
+        self.next_hand_out = self.next_hand_out.into_iter().chain(work.due_at.map(Timestamp::from_micros)).min();
+        state.batcher.exchanges.wake_for(work);
+        let requests = batch.exchanges.drain(..).zip(replies.exchanges.drain(..));
+        for ((exchange, caller), answer) in requests.zip(receipt.exchanges.drain(..)) {
+            state.given_tokens.note(&exchange, &answer, [sent_at, now]);
+            state.batcher.exchanges.finish(exchange, caller, answer, now);
         }
     }
 
@@ -84,6 +103,7 @@ impl Committer {
         let Some(queue_poll) = &receipt.queue_poll else { return };
         queue_poll.commands.iter().for_each(|command| state.take_command(*command, now));
         queue_poll.notifications.iter().for_each(|notification| state.note(*notification));
+        self.host.has_runners.send_if_modified(|has| std::mem::replace(has, queue_poll.has_runners) != *has);
         state.has_peers = queue_poll.next_lapse.is_some();
         state.lease.note_peers(queue_poll.next_lapse, Instant::now());
         let mut times = [queue_poll.next_grant, None, None];
@@ -111,6 +131,7 @@ fn answer(host: &Host, batch: Batch, replies: Replies, receipt: Receipt) {
         .zip(receipt.submissions)
         .for_each(|(reply, submitted)| _ = reply.send(Ok(submitted)));
     replies.amendments.into_iter().zip(receipt.amendments).for_each(|(reply, answer)| _ = reply.send(Ok(answer)));
+    replies.reports.into_iter().zip(receipt.reports).for_each(|(reply, is_taken)| _ = reply.send(Ok(is_taken)));
     replies.system.into_iter().for_each(|reply| _ = reply.send(Ok(())));
     let checkpoints = batch.checkpoints.into_iter().zip(receipt.checkpoints).zip(replies.checkpoints);
     for ((checkpoint, status), after) in checkpoints {

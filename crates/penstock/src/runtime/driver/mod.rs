@@ -101,6 +101,7 @@ fn configure(handle: &mut InstanceHandle, machine: &Machine) -> Rules {
     // A parent that has been told of its fault may await it again.
     let may_be_awaited = has_parent && machine.origin().is_repeatable();
     handle.may_reach_others = may_be_awaited || flow.awaits_children() || !flow.limits.is_empty();
+    handle.calls_runners |= !flow.pooled_calls.is_empty();
     let may_unload = handle.host.mode == HostMode::Serve && !is_quick;
     Rules { is_quick, has_parent, may_unload, ..Rules::new(&handle.host.settings, flow) }
 }

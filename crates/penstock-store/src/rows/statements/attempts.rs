@@ -1,0 +1,127 @@
+//! Runners, and the attempts that wait for them or that they have.
+
+use std::fmt;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::Seq;
+use super::limits::LimitRow;
+use super::queue::unlocked;
+use crate::rows::{fields, statements};
+use crate::{AttemptStatus, Micros, Priority};
+
+fields! {
+    /// A row of `ps_attempts`, less what only its runner needs.
+    struct AttemptRow {
+        number: u64,
+        status: AttemptStatus,
+        priority: Priority,
+        place: i64,
+        runner: Option<Arc<str>>,
+        sequence: i64,
+        secret: Option<Uuid>,
+        crashes: u32,
+        is_stopping: bool,
+        pool: Arc<str>,
+        function: Arc<str>,
+        limit_name: Option<Arc<str>>,
+    }
+
+    /// An attempt that a runner has.
+    struct Lent {
+        instance: Seq,
+        number: u64,
+        secret: Uuid,
+        sequence: i64,
+        priority: Priority,
+        crashes: u32,
+        is_stopping: bool,
+    }
+
+    struct CallRow {
+        task: Arc<str>,
+        idempotency_key: String,
+        try_number: u32,
+        input: Option<String>,
+        progress: Option<String>,
+    }
+}
+
+/// The waiting attempts that agree in these are a line. A runner can take all of a line's attempts, or none.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct LineKey {
+    pub pool: Arc<str>,
+    pub limit: Option<Arc<str>>,
+    pub priority: Priority,
+    pub is_suspect: bool,
+    pub function: Arc<str>,
+}
+
+/// The pool comes first, so that its lines are side by side in the index.
+impl fmt::Display for LineKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { pool, limit, priority, is_suspect, function } = self;
+        write!(f, "{pool} {} {priority} {} {function}", limit.as_deref().unwrap_or_default(), u8::from(*is_suspect))
+    }
+}
+
+impl LineKey {
+    pub fn parse(text: &str) -> Option<Self> {
+        let [pool, limit, priority, suspect, function] = Vec::from_iter(text.splitn(5, ' '))[..] else { return None };
+        let (limit, priority) = (Some(limit).filter(|it| !it.is_empty()).map(Arc::from), priority.parse().ok()?);
+        Some(Self { pool: pool.into(), limit, priority, is_suspect: suspect == "1", function: function.into() })
+    }
+
+    /// The texts of a pool's lines lie between these two.
+    pub fn bounds(pool: &str) -> [String; 2] {
+        [format!("{pool} "), format!("{pool}!")]
+    }
+}
+
+statements! {
+    fn of_instance(seq: Seq) -> AttemptRow = "SELECT number, status, priority, place, runner, sequence, secret, crashes, is_stopping,
+        pool, function, limit_name FROM ps_attempts WHERE instance = $seq";
+    fn insert(seq: Seq, attempt: &AttemptRow, line: Option<&str>, fairness: Option<&str>, now: Micros,
+              task: &str, idempotency_key: &str, try_number: u32, input: Option<&str>) -> () =
+        "INSERT INTO ps_attempts (instance, number, status, priority, place, line, fairness, runner, sequence, secret, crashes, is_stopping,
+             asked_at, pool, function, limit_name, task, idempotency_key, try_number, input)
+         VALUES (#seq, $number, $status, $priority, $place, $line, $fairness, $runner, $sequence, $secret, $crashes, $is_stopping,
+             $now, $pool, $function, $limit_name, $task, $idempotency_key, $try_number, $input)";
+    fn update(seq: Seq, attempt: &AttemptRow, line: Option<&str>, fairness: Option<&str>) -> () =
+        "UPDATE ps_attempts SET status = $status, priority = $priority, place = $place, line = $line, fairness = $fairness, runner = $runner,
+             sequence = $sequence, secret = $secret, crashes = $crashes, is_stopping = $is_stopping WHERE instance = #seq AND number = $number";
+    fn delete(seq: Seq, number: u64) -> () = "DELETE FROM ps_attempts WHERE instance = #seq AND number = $number";
+    fn delete_all(seq: Seq) -> () = "DELETE FROM ps_attempts WHERE instance = #seq";
+    fn set_progress(seq: Seq, number: u64, progress: &str) -> () =
+        "UPDATE ps_attempts SET progress = $progress WHERE instance = $seq AND number = $number";
+    fn call(seq: Seq, number: u64) -> CallRow =
+        "SELECT task, idempotency_key, try_number, input, progress FROM ps_attempts WHERE instance = $seq AND number = $number";
+
+    /// It skips through the index from one line to the next.
+    fn lines(after: &str, before: &str) -> String = "WITH RECURSIVE lines (name) AS (
+            SELECT (SELECT line FROM ps_attempts WHERE line > $after ORDER BY line LIMIT 1)
+            UNION ALL SELECT (SELECT line FROM ps_attempts WHERE line > name ORDER BY line LIMIT 1) FROM lines WHERE name < $before)
+        SELECT name FROM lines WHERE name < $before";
+    fn first_place(line: &str) -> i64 = "SELECT place FROM ps_attempts WHERE line = $line ORDER BY place LIMIT 1";
+    fn last_place_of_key(line: &str, fairness: &str) -> i64 = "SELECT place {+ 0} FROM ps_attempts {^INDEXED BY ps_attempts_by_fairness}
+        WHERE fairness = $fairness AND {sha256(line) = sha256($line)^line = $line} ORDER BY place {+ 0} DESC LIMIT 1";
+    /// Locks the instances of the first attempts among `window`. Each comes with its place.
+    fn lock_heads(line: &str, window: usize, most: usize) -> (i64, Seq, u64) = concat!(
+        "SELECT q.place, q.instance, q.number FROM (SELECT place, instance, number FROM ps_attempts WHERE line = $line
+         ORDER BY place, instance {+ 0}, number {+ 0} LIMIT $window) q ", unlocked!(), " LIMIT $most");
+    /// A limit as it holds for handing out. Its concurrency is left out, since each attempt has its permit.
+    fn limit(name: &str) -> LimitRow =
+        "SELECT is_paused, CAST(NULL AS bigint), rate_count, rate_per, configured, handed_out_to, debts, grant_at FROM ps_limits WHERE name = @name";
+    fn set_pace(name: &str, paced_to: Micros) -> () = "UPDATE ps_limits SET handed_out_to = $paced_to WHERE name = @name";
+
+    fn lent_to(key: &str) -> Lent =
+        "SELECT instance, number, secret, sequence, priority, crashes, is_stopping FROM ps_attempts WHERE runner = $key";
+    /// Its last `sequence`, and its turns.
+    fn runner(key: &str) -> (i64, String) = "SELECT sequence, turns FROM ps_runners WHERE key = $key";
+    fn put_runner(key: &str, functions: &str, slots: usize, lease: Micros, sequence: i64, turns: &str, now: Micros) -> () =
+        "INSERT INTO ps_runners (key, functions, slots, lease, sequence, turns, seen_at) VALUES ($key, $functions, $slots, $lease, $sequence, $turns, $now)
+         ON CONFLICT (key) DO UPDATE SET functions = excluded.functions, slots = excluded.slots, lease = excluded.lease,
+             sequence = excluded.sequence, turns = excluded.turns, seen_at = excluded.seen_at";
+    fn delete_runner(key: &str) -> () = "DELETE FROM ps_runners WHERE key = $key";
+}

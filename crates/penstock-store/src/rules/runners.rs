@@ -1,0 +1,165 @@
+//! Takes in what runners report, takes back the attempts that they do not have, and answers their requests.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::attempts::{self, Which};
+use super::hand_out::{self, Taker};
+use super::locks::{Lock, Mode};
+use super::messages;
+use super::transition::{AttemptInput, Facts, Input};
+use super::unit::Unit;
+use crate::rows::statements::attempts::{self as rows, Lent};
+use crate::rows::statements::events;
+use crate::rows::{Backend, Outcome};
+use crate::{AttemptReport, AttemptToken, CHILD_ENDED, Exchange, Exchanged, Receipt};
+
+/// A request that no later one has overtaken.
+struct Current<'a> {
+    /// Its place in the batch.
+    index: usize,
+    key: Arc<str>,
+    exchange: &'a Exchange,
+    turns: String,
+}
+
+pub(super) async fn serve<B: Backend>(unit: &mut Unit<'_, B>, receipt: &mut Receipt) -> Outcome<()> {
+    let batch = unit.batch;
+    if !batch.concerns_runners() {
+        return Ok(());
+    }
+    receipt.exchanges = vec![Exchanged { is_overtaken: true, ..Exchanged::default() }; batch.exchanges.len()];
+    let (current, dead) = read_runners(unit).await?;
+    let fresh = || current.iter().filter(|it| !it.exchange.is_repeat);
+    let reports = Vec::from_iter(fresh().flat_map(|it| &it.exchange.results).chain(&batch.reports));
+    let mut taken = take_reports(unit, &reports).await?.into_iter();
+    for Current { index, exchange, .. } in &current {
+        let results = exchange.results.iter().filter(|_| !exchange.is_repeat);
+        let refused = results.filter(|_| taken.next() == Some(false)).map(|report| report.token).collect();
+        receipt.exchanges[*index] = Exchanged { refused, ..Exchanged::default() };
+    }
+    receipt.reports = taken.collect();
+    save_progress(unit, fresh().flat_map(|it| &it.exchange.progress).collect()).await?;
+
+    attempts::write(unit, Which::Stored).await?;
+    let keys = dead.iter().chain(current.iter().map(|it| &it.key));
+    let mut lent = unit.db.read_each(keys.map(|key| rows::lent_to(key)).collect()).await?.into_iter();
+    let (mut lost, mut takers) = (Vec::new(), Vec::new());
+    for (key, lent) in dead.iter().zip(&mut lent) {
+        lost.extend(lent.into_iter().map(|attempt| (attempt, AttemptInput::RunnerDied)));
+        unit.db.send(rows::delete_runner(key));
+    }
+    for (Current { index, key, exchange, turns }, lent) in current.into_iter().zip(lent) {
+        let (kept, unlisted) = compare(exchange, lent, &mut receipt.exchanges[index].cancels);
+        lost.extend(unlisted.into_iter().map(|attempt| (attempt, AttemptInput::TakenBack)));
+        unit.runner_work.cancelled_on.remove(&key);
+        match exchange.is_leaving {
+            true => _ = unit.db.send(rows::delete_runner(&key)),
+            false => takers.push((index, Taker::new(key, exchange, &kept, &turns))),
+        }
+    }
+    take_back(unit, lost).await?;
+    messages::carry(unit).await?;
+
+    let (indexes, mut takers): (Vec<_>, Vec<_>) = takers.into_iter().unzip();
+    let assigned = hand_out::serve(unit, &mut takers).await?;
+    for ((index, taker), assigned) in indexes.into_iter().zip(takers).zip(assigned) {
+        let Exchange { functions, slots, lease, sequence, is_repeat, .. } = taker.exchange;
+        if !(*is_repeat && assigned.is_empty()) {
+            let functions = Vec::from_iter(functions.iter().map(String::as_str)).join("\n");
+            unit.db.send(rows::put_runner(&taker.key, &functions, *slots, *lease, *sequence, &taker.turns(), unit.now));
+        }
+        receipt.exchanges[index].assigned = assigned;
+    }
+    Ok(())
+}
+
+/// Gives the requests that count, and the keys of the runners that are dead.
+async fn read_runners<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<(Vec<Current<'a>>, Vec<Arc<str>>)> {
+    let batch = unit.batch;
+    let keys = Vec::from_iter(batch.exchanges.iter().map(Exchange::key));
+    let all = || batch.silent_runners.iter().map(|(key, _)| key).chain(&keys);
+    for key in all() {
+        unit.lock(Lock::Runner(key), Mode::Exclusive);
+    }
+    let mut stored = unit.db.read_each(all().map(|key| rows::runner(key)).collect()).await?.into_iter();
+    let (mut current, mut dead) = (Vec::new(), Vec::new());
+    for ((key, sequence), row) in batch.silent_runners.iter().zip(&mut stored) {
+        let is_back = keys.iter().zip(&batch.exchanges).any(|(other, exchange)| other == key && !exchange.is_repeat);
+        if !is_back && !dead.contains(key) && row.first().is_some_and(|(last, _)| last == sequence) {
+            dead.push(key.clone());
+        }
+    }
+    for (index, ((key, exchange), mut row)) in keys.iter().zip(&batch.exchanges).zip(stored).enumerate() {
+        let (last, turns) = row.pop().unzip();
+        let is_current = match exchange.is_repeat {
+            true => last == Some(exchange.sequence) && !dead.contains(key),
+            false => last <= Some(exchange.sequence),
+        };
+        current.extend(is_current.then(|| Current {
+            index,
+            key: key.clone(),
+            exchange,
+            turns: turns.unwrap_or_default(),
+        }));
+    }
+    Ok((current, dead))
+}
+
+fn is_live<B: Backend>(unit: &Unit<'_, B>, token: &AttemptToken) -> bool {
+    let attempt = unit.record(token.instance).and_then(|record| record.attempts.get(&token.number));
+    attempt.is_some_and(|attempt| attempt.secret == Some(token.secret))
+}
+
+/// Tells of each whether it is taken, or was before.
+async fn take_reports<'a, B: Backend>(unit: &mut Unit<'a, B>, reports: &[&'a AttemptReport]) -> Outcome<Vec<bool>> {
+    unit.load(reports.iter().map(|report| report.token.instance).collect()).await?;
+    let mut answers = Vec::new();
+    for AttemptReport { token, ending } in reports.iter().copied() {
+        // Its host may have given the result to the instance directly, whose checkpoint has then withdrawn the attempt.
+        let stored = unit.entries.get(&token.instance).and_then(|entry| entry.stored_attempts.get(&token.number));
+        let was_live = stored.is_some_and(|attempt| attempt.secret == Some(token.secret));
+        if is_live(unit, token) {
+            let input = ending.as_deref().map_or(AttemptInput::Deferred, AttemptInput::Ended);
+            unit.transition(token.instance, Input::Attempt(token.number, input), Facts::default());
+        }
+        answers.push((!was_live).then(|| unit.db.send(events::find(CHILD_ENDED.1, &token.to_string()))));
+    }
+    let mut taken = Vec::new();
+    for earlier in answers {
+        taken.push(if let Some(earlier) = earlier { unit.db.first(earlier).await?.is_some() } else { true });
+    }
+    Ok(taken)
+}
+
+async fn save_progress<B: Backend>(unit: &mut Unit<'_, B>, progress: Vec<&(AttemptToken, String)>) -> Outcome<()> {
+    unit.load(progress.iter().map(|(token, _)| token.instance).collect()).await?;
+    for (token, value) in progress {
+        let seq = unit.record(token.instance).filter(|_| is_live(unit, token)).map(|record| record.identity.seq);
+        unit.db.send_all(seq.map(|seq| rows::set_progress(seq, token.number, value)));
+    }
+    Ok(())
+}
+
+/// Of the attempts that a runner was given: those that it has or may yet receive, and those that it does not have.
+fn compare(exchange: &Exchange, lent: Vec<Lent>, cancels: &mut Vec<AttemptToken>) -> (Vec<Lent>, Vec<Lent>) {
+    let is_stopping = HashMap::<_, _>::from_iter(lent.iter().map(|attempt| (attempt.secret, attempt.is_stopping)));
+    let untold = exchange.held.iter().filter(|(_, is_told)| !is_told).map(|(token, _)| *token);
+    cancels.extend(untold.filter(|token| is_stopping.get(&token.secret) != Some(&false)));
+    let held = HashSet::<_>::from_iter(exchange.held.iter().map(|(token, _)| token.secret));
+    let is_kept = |it: &Lent| held.contains(&it.secret) || it.sequence >= exchange.awaiting;
+    lent.into_iter().partition(|attempt| is_kept(attempt) && !exchange.is_leaving)
+}
+
+async fn take_back<'a, B: Backend>(unit: &mut Unit<'a, B>, mut lost: Vec<(Lent, AttemptInput<'a>)>) -> Outcome<()> {
+    lost.sort_by_key(|(attempt, _)| (attempt.instance, attempt.number));
+    unit.load_at(lost.iter().map(|(attempt, _)| attempt.instance).collect()).await?;
+    for (Lent { instance, number, secret, .. }, input) in lost {
+        let token =
+            unit.record_at(instance).map(|record| AttemptToken { instance: record.identity.id, number, secret });
+        if let Some(token) = token.filter(|token| is_live(unit, token)) {
+            unit.transition(token.instance, Input::Attempt(number, input), Facts::default());
+        }
+    }
+    Ok(())
+}

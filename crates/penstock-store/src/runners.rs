@@ -1,0 +1,189 @@
+//! Runners, and the attempts that they run.
+//!
+//! An attempt is stored with the snapshot that awaits it, and stays until it has a result or a snapshot no longer lists it.
+//! Its result goes to its instance's inbox.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use crate::records::{AttemptStatus, Micros, Priority};
+
+/// The `type` of the message that tells how an attempt ended. Its `subject` is the attempt's number. Its `data` is the
+/// ending that was reported, or has only a `status`, which is `crashed` or `cancelled`.
+pub const ATTEMPT_ENDED: &str = "penstock.attempt.ended";
+
+#[derive(Debug, Clone)]
+pub struct NewAttempt {
+    /// Never used twice in one instance.
+    pub number: u64,
+    /// Neither this nor the limit has a space.
+    pub pool: Arc<str>,
+    pub function: Arc<str>,
+    /// Its rate and its pause also hold when the attempt is handed out, which may be long after its permit was taken.
+    pub limit: Option<Arc<str>>,
+    pub call: AttemptCall,
+}
+
+/// What the store only passes on.
+#[derive(Debug, Clone, PartialEq)]
+pub struct AttemptCall {
+    pub task: Arc<str>,
+    pub idempotency_key: String,
+    pub try_number: u32,
+    /// JSON. `None` if it must be worked out from the snapshot.
+    pub input: Option<String>,
+}
+
+/// Stands for one handing out of an attempt. Whoever has it may end the attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AttemptToken {
+    pub instance: Uuid,
+    pub number: u64,
+    pub secret: Uuid,
+}
+
+impl fmt::Display for AttemptToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}-{}", self.instance.simple(), self.number, self.secret.simple())
+    }
+}
+
+impl FromStr for AttemptToken {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (instance, (number, secret)) =
+            text.trim().split_once('-').and_then(|(first, rest)| Some((first, rest.split_once('-')?))).ok_or(())?;
+        let id = |text: &str| text.parse().map_err(drop);
+        Ok(Self { instance: id(instance)?, number: number.parse().map_err(drop)?, secret: id(secret)? })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct AttemptReport {
+    pub token: AttemptToken,
+    /// JSON. `None` defers the attempt.
+    pub ending: Option<String>,
+}
+
+/// One request of a runner. `docs/runner-protocol.md` explains the fields.
+#[derive(Debug, Clone, Default)]
+pub struct Exchange {
+    pub pool: Arc<str>,
+    pub runner: Arc<str>,
+    pub functions: BTreeSet<String>,
+    pub slots: usize,
+    /// How many of its slots are only for high work.
+    pub high_reserve: usize,
+    pub free: usize,
+    pub sequence: i64,
+    pub awaiting: i64,
+    /// With whether the runner knows that each is cancelled.
+    pub held: Vec<(AttemptToken, bool)>,
+    pub progress: Vec<(AttemptToken, String)>,
+    pub results: Vec<AttemptReport>,
+    pub is_leaving: bool,
+    pub lease: Micros,
+    /// Random. It gets no more attempts than there are of these.
+    pub secrets: Vec<Uuid>,
+    /// The store has had it before, with nothing to say. It is no sign of life.
+    pub is_repeat: bool,
+}
+
+impl Exchange {
+    /// Names the runner among those of all pools, so that one pool's token cannot speak for another's runner.
+    pub fn key(&self) -> Arc<str> {
+        runner_key(&self.pool, &self.runner)
+    }
+
+    /// About how many bytes it writes.
+    pub fn size(&self) -> usize {
+        let endings = self.results.iter().filter_map(|it| it.ending.as_ref());
+        endings.chain(self.progress.iter().map(|it| &it.1)).map(String::len).sum()
+    }
+}
+
+fn runner_key(pool: &str, id: &str) -> Arc<str> {
+    format!("{pool} {id}").into()
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Exchanged {
+    /// A request with a higher `sequence` came first, and nothing of this one was taken.
+    pub is_overtaken: bool,
+    pub assigned: Vec<Assigned>,
+    pub cancels: Vec<AttemptToken>,
+    /// Results of attempts that are gone or have another token.
+    pub refused: Vec<AttemptToken>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Assigned {
+    pub token: AttemptToken,
+    pub function: Arc<str>,
+    pub priority: Priority,
+    /// How many runners have died with it.
+    pub crashes: u32,
+    pub call: AttemptCall,
+    pub progress: Option<String>,
+}
+
+/// What a batch has left for the runners whose requests are being held.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct RunnerWork {
+    /// Attempts have joined the lines of these.
+    pub pools: BTreeSet<Arc<str>>,
+    /// The keys of runners that have an attempt to stop.
+    pub cancelled_on: BTreeSet<Arc<str>>,
+    /// When an attempt that could not be handed out yet may be.
+    pub due_at: Option<Micros>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RunnerRecord {
+    pub pool: String,
+    pub id: String,
+    pub functions: Vec<String>,
+    pub slots: usize,
+    pub running: usize,
+    pub lease: Micros,
+    /// That of its last request.
+    pub sequence: i64,
+    pub seen_at: Micros,
+}
+
+impl RunnerRecord {
+    /// As [`Exchange::key`].
+    pub fn key(&self) -> Arc<str> {
+        runner_key(&self.pool, &self.id)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct AttemptRecord {
+    pub number: u64,
+    pub pool: String,
+    pub function: String,
+    pub status: AttemptStatus,
+    /// The id of the one that runs it.
+    pub runner: Option<String>,
+    pub crashes: u32,
+    pub is_stopping: bool,
+    pub asked_at: Micros,
+    pub progress: Option<String>,
+}
+
+/// Some of the attempts that wait for one function at one level.
+#[derive(Debug, Clone, PartialEq)]
+pub struct AttemptBacklog {
+    pub pool: Arc<str>,
+    pub function: Arc<str>,
+    pub priority: Priority,
+    pub count: u64,
+    /// When the first in line was asked for.
+    pub first_asked_at: Micros,
+}

@@ -1,0 +1,143 @@
+//! Runners and their pools, and ending a deferred attempt.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
+
+use penstock_flow::{Fault, Value};
+use penstock_store::{AttemptRecord, AttemptStatus, RunnerRecord};
+use serde::Serialize;
+
+use super::engine::Engine;
+use super::instance::time;
+use super::json::{Json, to_value};
+use crate::error::Error;
+use crate::runtime::Host;
+
+/// A user's process that runs functions for a pool.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Runner {
+    /// As it names itself.
+    pub id: String,
+    /// The one that it serves.
+    pub pool: String,
+    /// Those that it offers.
+    pub functions: Vec<String>,
+    /// How many it runs at once.
+    pub slots: usize,
+    /// How many attempts it has.
+    pub running: usize,
+    /// When it last sent a request.
+    pub seen_at: SystemTime,
+}
+
+impl From<RunnerRecord> for Runner {
+    fn from(RunnerRecord { id, pool, functions, slots, running, seen_at, .. }: RunnerRecord) -> Self {
+        Self { id, pool, functions, slots, running, seen_at: time(seen_at) }
+    }
+}
+
+/// The runners that share one kind of work, and the calls that wait for them.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Pool {
+    /// In lower case.
+    pub name: String,
+    /// How many it has.
+    pub runners: usize,
+    /// Of all of those together.
+    pub slots: usize,
+    /// How many attempts they have.
+    pub running: usize,
+    /// How many calls wait, of high, medium and low instances.
+    pub waiting: [u64; 3],
+    /// When the oldest of those that are first in their lines was made.
+    pub oldest_waiting_at: Option<SystemTime>,
+    /// The functions for which calls wait and that no runner offers, each with the number of those calls.
+    pub unserved: BTreeMap<String, u64>,
+}
+
+/// It counts each line only up to `cap`.
+pub(crate) async fn pools(host: &Host, cap: u32) -> Result<Vec<Pool>, Error> {
+    let (runners, mut pools) = (host.store.runners().await?, BTreeMap::<String, Pool>::new());
+    let mut offered = BTreeSet::new();
+    for runner in &runners {
+        let pool = pools.entry(runner.pool.clone()).or_default();
+        (pool.runners, pool.slots, pool.running) =
+            (pool.runners + 1, pool.slots + runner.slots, pool.running + runner.running);
+        offered.extend(runner.functions.iter().map(|function| (&*runner.pool, &**function)));
+    }
+    for line in host.store.attempt_backlogs(cap).await? {
+        let pool = pools.entry(line.pool.to_string()).or_default();
+        pool.waiting[line.priority as usize] += line.count;
+        pool.oldest_waiting_at = pool.oldest_waiting_at.into_iter().chain([time(line.first_asked_at)]).min();
+        if !offered.contains(&(&*line.pool, &*line.function)) {
+            *pool.unserved.entry(line.function.to_string()).or_default() += line.count;
+        }
+    }
+    Ok(pools.into_iter().map(|(name, pool)| Pool { name, ..pool }).collect())
+}
+
+/// A call that waits for a runner, or that one has.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// The pool that it is for.
+    pub pool: String,
+    /// The function that it calls.
+    pub function: String,
+    /// Where it stands.
+    pub status: AttemptStatus,
+    /// The id of the runner that has it.
+    pub runner: Option<String>,
+    /// What its function last reported.
+    pub progress: Option<Json>,
+}
+
+impl From<AttemptRecord> for Attempt {
+    fn from(AttemptRecord { pool, function, status, runner, progress, .. }: AttemptRecord) -> Self {
+        Self { pool, function, status, runner, progress: progress.map(Json) }
+    }
+}
+
+pub(super) const NO_SUCH_ATTEMPT: &str =
+    "no attempt has this token now: it has ended, was cancelled, has timed out, or has gone to another runner";
+
+/// The runners of a store, whichever hosts serve them. [`Engine::runners`] gives it.
+pub struct Runners<'a>(pub(super) &'a Host);
+
+impl Runners<'_> {
+    /// By pool and id.
+    pub async fn list(&self) -> Result<Vec<Runner>, Error> {
+        Ok(self.0.store.runners().await?.into_iter().map(Runner::from).collect())
+    }
+
+    /// Those that have a runner or a waiting call, by name. It counts all the waiting calls, so its cost grows with them.
+    pub async fn pools(&self) -> Result<Vec<Pool>, Error> {
+        pools(self.0, u32::MAX).await
+    }
+
+    /// Ends the attempt that has this token, as if its function had returned. Repeating it does no harm.
+    pub async fn complete(&self, token: &str, output: impl Serialize) -> Result<(), Error> {
+        let output = self.0.settings.max.bounds.during(|| to_value(&output));
+        self.end(token, Ok(output.map_err(|error| Error::InvalidRequest(format!("output: {error}")))?)).await
+    }
+
+    /// Ends the attempt that has this token, as if its function had failed. Repeating it does no harm.
+    pub async fn fail(&self, token: &str, error: Fault) -> Result<(), Error> {
+        self.end(token, Err(error)).await
+    }
+
+    async fn end(&self, token: &str, result: Result<Value, Fault>) -> Result<(), Error> {
+        let token = token.parse().map_err(|()| Error::NotFound("that is not the token of an attempt".to_owned()))?;
+        let is_taken = self.0.end_attempt(token, result).await?;
+        is_taken.then_some(()).ok_or_else(|| Error::NotFound(NO_SUCH_ATTEMPT.to_owned()))
+    }
+}
+
+impl Engine {
+    /// The runners, their pools and their attempts.
+    pub fn runners(&self) -> Runners<'_> {
+        Runners(self.host())
+    }
+}

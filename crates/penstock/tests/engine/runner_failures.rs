@@ -1,0 +1,143 @@
+//! Runners and hosts that die, replies that are lost, and requests that are wrong.
+
+use penstock::{AttemptResult, Error, Status, SyncRequest};
+use serde_json::json;
+
+use crate::rig::*;
+use crate::runner::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_runners_attempt_goes_to_another_within_the_lease_and_its_late_result_is_refused() {
+    let (world, mut silent, mut other) = (World::new(), Runner::new("a", 1), Runner::new("b", 1));
+    let engine = open(&world, &["runners.lease=3s"]).await;
+    let handle = call(&engine, 1).await.unwrap();
+    let first = silent.take(&engine).await;
+    world.until(1250).await;
+    silent.next.progress.push((first.token.clone(), json!({ "page": 3 }).to_string()));
+    silent.sync(&engine).await;
+    let second = loop {
+        if let Some(attempt) = other.poll(&engine).await.attempts.pop() {
+            break attempt;
+        }
+    };
+    assert!((3950..=4250).contains(&world.now()), "{}", world.now());
+    assert_eq!((second.attempt, &second.idempotency_key), (2, &first.idempotency_key));
+    assert_eq!(second.last_progress.as_ref().unwrap().as_str(), r#"{"page":3}"#);
+    assert_eq!(silent.sync(&engine).await.cancels, [&*first.token]);
+    assert_eq!(silent.complete(&first, "stale").sync(&engine).await.refused[0].0, first.token);
+    other.complete(&second, "fresh").sync(&engine).await;
+    assert_eq!(output(handle).await, "fresh");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_that_kills_three_runners_faults_and_one_beside_it_does_not() {
+    let world = World::new();
+    let engine = open(&world, &[]).await;
+    let (mut killer, bystander) = (waiting(call(&engine, "killer")).await, waiting(call(&engine, "bystander")).await);
+    for (id, expected) in [("a", 2), ("b", 2), ("c", 1)] {
+        assert_eq!(Runner::new(id, 2).poll(&engine).await.attempts.len(), expected);
+        pause(11_000).await;
+    }
+    let error = killer.wait().await.unwrap().error.unwrap();
+    assert!(error.detail.unwrap().contains("three runners in a row"));
+    let mut runner = Runner::new("d", 2);
+    assert_eq!(runner.serve(&engine, 1).await, ["bystander"]);
+    engine.retry(killer.id()).await.unwrap();
+    assert_eq!(runner.serve(&engine, 1).await, ["killer"]);
+    runner.sync(&engine).await;
+    assert_eq!([output(killer).await, output(bystander).await], [0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_whose_reply_was_lost_is_given_again_at_no_cost_unless_that_reply_is_still_awaited() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 1));
+    let engine = open(&world, &[]).await;
+    let _calls = [waiting(call(&engine, 1)).await, waiting(call(&engine, 2)).await];
+    let lost = runner.take(&engine).await;
+    runner.forget(&lost).next.awaiting = Some(1);
+    assert!(runner.sync(&engine).await.attempts.is_empty());
+    runner.next.awaiting = None;
+    for _ in 0..5 {
+        let again = runner.take(&engine).await;
+        assert_eq!((n_of(&again), again.attempt, again.token == lost.token), (json!(1), 1, false));
+        runner.forget(&again);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_request_ends_the_held_one_and_an_older_one_changes_nothing() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 1));
+    let (engine, [first, second, third]) = (open(&world, &[]).await, [(); 3].map(|()| runner.request()));
+    let runners = engine.runners();
+    let held = async { (runners.sync("a", first).await.unwrap().attempts.len(), world.now()) };
+    let newer = async {
+        world.until(100).await;
+        tokio::join!(runner.send(&engine, third), async {
+            world.until(200).await;
+            call(&engine, 1).await.unwrap()
+        })
+    };
+    let (ended, (reply, _handle)) = tokio::join!(held, newer);
+    assert_eq!((ended, reply.attempts.len()), ((0, 100), 1));
+    assert!(matches!(runners.sync("a", second).await, Err(Error::Overtaken)));
+    assert_eq!(runners.list().await.unwrap()[0].running, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_survives_its_host_and_the_time_without_any_counts_against_no_runner() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 1));
+    let engine = open(&world, &[]).await;
+    let id = call(&engine, 1).await.unwrap().id();
+    let attempt = runner.take(&engine).await;
+    crash(engine).await;
+    world.until(3_600_000).await;
+    let engine = open(&world, &[]).await;
+    pause(5000).await;
+    assert!(runner.sync(&engine).await.cancels.is_empty());
+    for _ in 0..2 {
+        assert!(runner.complete(&attempt, "once").sync(&engine).await.refused.is_empty());
+    }
+    assert_eq!(output(engine.handle(id)).await, "once");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_runner_that_leaves_gives_back_what_it_has_not_finished() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 2));
+    let engine = open(&world, &[]).await;
+    let (done, _left) = (waiting(call(&engine, 1)).await, waiting(call(&engine, 2)).await);
+    let attempts = runner.poll(&engine).await.attempts;
+    runner.complete(&attempts[0], "done").next.is_leaving = true;
+    assert!(runner.poll(&engine).await.attempts.is_empty() && engine.runners().list().await.unwrap().is_empty());
+    let again = Runner::new("b", 2).take(&engine).await;
+    assert_eq!((output(done).await, n_of(&again), again.attempt), (json!("done"), json!(2), 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wrong_result_fails_only_its_attempt_and_a_wrong_request_changes_nothing() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 3));
+    let engine = open(&world, &["max.value=1MiB"]).await;
+    let mut handles =
+        [waiting(call(&engine, 1)).await, waiting(call(&engine, 2)).await, waiting(call(&engine, 3)).await];
+    let attempts = runner.poll(&engine).await.attempts;
+    let faults: [(&str, fn(&mut SyncRequest)); 6] = [
+        ("`slots`", |it| it.free = 4),
+        ("`slots`", |it| it.slots = 10_001),
+        ("`sequence`", |it| it.sequence = 0),
+        ("`awaiting`", |it| it.awaiting = Some(99)),
+        ("cannot name a pool", |it| it.pool = "a b".to_owned()),
+        ("a function's name", |it| it.functions = vec!["a\nb".to_owned()]),
+    ];
+    for (reason, spoil) in faults {
+        let mut request = runner.request();
+        request.held.clear();
+        spoil(&mut request);
+        assert!(engine.runners().sync("a", request).await.unwrap_err().to_string().contains(reason), "{reason}");
+    }
+    runner.next.progress.push((attempts[0].token.clone(), json!("x".repeat(70_000)).to_string()));
+    runner.next.results.push(("made-up".to_owned(), AttemptResult::Deferred));
+    runner.complete(&attempts[0], "x".repeat(2 << 20)).end(&attempts[1], AttemptResult::Output("{".to_owned()));
+    assert_eq!(runner.complete(&attempts[2], 3).sync(&engine).await.refused.len(), 2);
+    let ended = futures_util::future::try_join_all(handles.iter_mut().map(|it| it.wait())).await.unwrap();
+    assert_eq!(Vec::from_iter(ended.iter().map(|it| it.status)), [Status::Faulted, Status::Faulted, Status::Completed]);
+    assert!(ended[0].error.as_ref().unwrap().to_string().contains("max.value"));
+}
