@@ -2,6 +2,9 @@
 
 import { inspect, types } from 'node:util';
 
+import { messageOf } from './errors.js';
+import { encode } from './json.js';
+
 export interface FailureOptions {
   /** The default is that of the standard type, or 500. */
   status?: number | undefined;
@@ -51,6 +54,16 @@ export function toWireError(thrown: unknown): object {
   // A pause that was computed from a missing header or a past date must not replace the failure with another error.
   const pause = retryAfter !== undefined && Number.isFinite(retryAfter) && retryAfter > 0 ? retryAfter : undefined;
   return { ...error, type, status, title: title && text(title), retry_after: pause && pause / 1000 };
+}
+
+/** The JSON of that error, with any further `members`. It never throws. */
+export function errorJson(thrown: unknown, members?: object): string {
+  try {
+    return encode({ ...toWireError(thrown), ...members }, 'the failure');
+  } catch (error) {
+    const detail = `the function failed, and its error cannot be sent: ${messageOf(error)}`.toWellFormed();
+    return JSON.stringify({ detail });
+  }
 }
 
 /** Only stacks are told, since an error's other properties often hold a request with its credentials. */

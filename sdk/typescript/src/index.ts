@@ -15,6 +15,12 @@ export {
   UnavailableError,
 } from './errors.js';
 export { Failure, type FailureOptions } from './failure.js';
+export type { FlowOptions, Schedule } from './flows/definition.js';
+export type { Duration } from './flows/duration.js';
+export { CallError, FlowCancelledError } from './flows/errors.js';
+export type { ChildOptions, EmittedEvent, Flow, FlowFunction, ListenOptions, Saved } from './flows/flow.js';
+export type { RetryPolicy } from './flows/retry.js';
+export type { Step, StepFunction, StepOptions } from './flows/step.js';
 export type * from './records.js';
 export type { RunnerFunction } from './runner/functions.js';
 export { Runner, type RunnerOptions } from './runner/runner.js';

@@ -31,23 +31,31 @@ export function decode(text: string): unknown {
  * `undefined` is null, except that a property with that value is left out.
  */
 export function encode(value: unknown, name: string): string {
-  return new Encoder(name).write(value);
+  return new Encoder(name, false).write(value);
+}
+
+/** Also refuses what would be read back as something else: a Date, a class's instance, or `undefined` in an array. */
+export function encodeExactly(value: unknown, name: string): string {
+  return new Encoder(name, true).write(value);
 }
 
 class Encoder {
   readonly #name: string;
+  readonly #isExact: boolean;
   readonly #path: (string | number)[] = [];
   readonly #ancestors: object[] = [];
 
-  constructor(name: string) {
+  constructor(name: string, isExact: boolean) {
     this.#name = name;
+    this.#isExact = isExact;
   }
 
   write(given: unknown): string {
     if (given instanceof Date && Number.isNaN(given.getTime())) this.#refuse('an invalid Date');
-    const value = hasToJson(given) ? given.toJSON() : given;
+    const value = !this.#isExact && hasToJson(given) ? given.toJSON() : given;
     switch (typeof value) {
       case 'undefined':
+        if (this.#isExact && this.#path.length > 0) this.#refuse('undefined');
         return 'null';
       case 'boolean':
       case 'bigint':
@@ -86,6 +94,7 @@ class Encoder {
   #object(value: object): string {
     const tag = Object.prototype.toString.call(value);
     if (tag !== '[object Object]') this.#refuse(`an object of the type ${tag.slice('[object '.length, -1)}`);
+    if (this.#isExact && !isPlain(value)) this.#refuse(`an instance of ${value.constructor.name || 'a class'}`);
     let json = '';
     for (const [key, member] of Object.entries(value)) {
       if (member !== undefined) json += `${json && ','}${this.#text(key)}:${this.#member(key, member)}`;
@@ -104,6 +113,12 @@ class Encoder {
     const path = this.#path.map((key) => (typeof key === 'number' ? `[${key}]` : `.${key}`)).join('');
     throw new TypeError(`${this.#name}${path} is ${what}, which JSON cannot carry`);
   }
+}
+
+/** Another realm, as under Jest, has an `Object.prototype` of its own. */
+function isPlain(value: object): boolean {
+  const prototype: unknown = Object.getPrototypeOf(value);
+  return prototype === Object.prototype || prototype === null || Object.getPrototypeOf(prototype) === null;
 }
 
 function hasToJson(value: unknown): value is { toJSON(): unknown } {

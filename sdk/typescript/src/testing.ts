@@ -1,5 +1,5 @@
 /// <reference lib="esnext.disposable" preserve="true" />
-// Starts a real `penstock` for a test, on a temporary store and a free port.
+// Starts a real `penstock` for a test, on a temporary store and a free port. `testFlow` runs a flow without one.
 
 import { readFileSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
@@ -9,6 +9,8 @@ import { PenstockError } from './errors.js';
 import type { Deployment } from './records.js';
 import { Runner, type RunnerOptions } from './runner/runner.js';
 import { type ServerOptions, ServerProcess } from './server-process.js';
+
+export { type StubTools, type TestFlowOptions, type TestFlowResult, testFlow } from './flows/test-flow.js';
 
 export interface TestServerOptions extends ServerOptions {
   /** The files of the flows to deploy. */

@@ -6,12 +6,13 @@ import { messageOf } from '../errors.js';
 import { type Host, Hosts, MAX_DELAY, type Reply, backoff, problemOf } from '../hosts.js';
 import { decode } from '../json.js';
 import { HeldAttempts, type Report } from './held.js';
-import type { Attempt, ExchangeSettings, FromWorker, ToWorker } from './messages.js';
+import type { Attempt, ExchangeSettings, FromWorker, JournalPage, News, ToWorker } from './messages.js';
 
 interface SyncReply {
   attempts?: Attempt[];
   cancels?: string[];
   refused?: { token: string; reason: string }[];
+  flows?: JournalPage[];
   lease: number;
   max_request: number;
 }
@@ -26,8 +27,8 @@ interface OpenRequest {
 /** The milliseconds between two requests with progress, each of which costs the engine a commit. */
 const PROGRESS_INTERVAL = 200;
 /**
- * After attempts have come, a request with nothing to say waits this many milliseconds. A short function has ended by
- * then, and its result goes out at once, in place of that request and not beside it.
+ * After attempts or entries have come, a request with nothing to say waits this many milliseconds. A short function or
+ * step has ended by then, and its result goes out at once, in place of that request and not beside it.
  */
 const POLL_DELAY = 2;
 const FATAL = new Set([400, 401, 403, 409, 413, 422]);
@@ -43,6 +44,9 @@ export class Exchange {
 
   /** `overdue` follows `draining` once the drain's time is up. */
   #phase: 'serving' | 'draining' | 'overdue' | 'ended' = 'serving';
+  /** The body that registers the runner's flows, until a host has taken it. */
+  #registration: string | undefined;
+  #isRegistering = false;
   #sequence = 0;
   /** Whether `free` or `held` has changed in a way that the engine cannot know of. */
   #hasNews = false;
@@ -60,6 +64,7 @@ export class Exchange {
     this.#settings = settings;
     this.#tell = tell;
     this.#hosts = new Hosts(settings);
+    this.#registration = settings.registration;
     this.#head = JSON.stringify({ pool, functions, slots }).slice(0, -1);
   }
 
@@ -69,11 +74,9 @@ export class Exchange {
 
   handle(message: ToWorker): void {
     switch (message.kind) {
-      case 'ended':
-        for (const [token, outcome] of message.outcomes) {
-          // A function that the drain interrupted may return half its work, so its outcome is dropped.
-          if (this.#phase !== 'overdue') this.#held.end(token, outcome);
-        }
+      case 'news':
+        // A function that the drain interrupted may return half its work, so its outcome is dropped.
+        if (this.#phase !== 'overdue') this.#takeNews(message);
         this.#hasNews = true;
         break;
       case 'progress':
@@ -85,6 +88,13 @@ export class Exchange {
         setTimeout(() => this.#endDrain(), Math.min(message.timeout, MAX_DELAY));
     }
     this.#advance();
+  }
+
+  #takeNews({ follows, entries, outcomes, pauses }: News): void {
+    for (const [token, seen] of follows) this.#held.follow(token, seen);
+    for (const [token, json] of entries) this.#held.append(token, json);
+    for (const [token, outcome] of outcomes) this.#held.end(token, outcome);
+    for (const [token, seen] of pauses) this.#held.pause(token, seen);
   }
 
   #endDrain(): void {
@@ -104,13 +114,34 @@ export class Exchange {
   /** Sends a request if one is due. */
   #advance(): void {
     if (this.#phase === 'ended' || this.#retryTimer !== undefined) return;
+    if (this.#registration !== undefined) return this.#register(this.#registration);
     // Rule 3. Nothing follows the last request either.
     const latest = this.#open.get(this.#sequence);
-    if (latest && (latest.isLeaving || latest.report.results.length > 0 || latest.report.progress.size > 0)) return;
+    if (latest && (latest.isLeaving || needsCommit(latest.report))) return;
     const withProgress = this.#held.hasProgress && (this.#progressTimer === undefined || this.#isDone);
     // Rules 2 and 1.
     const hasNews = this.#hasNews || this.#held.unsent > 0 || withProgress || this.#isDone;
-    if (hasNews || (latest === undefined && this.#pollTimer === undefined)) this.#send(withProgress);
+    const isPollDue = latest === undefined && this.#pollTimer === undefined;
+    if (hasNews || isPollDue || this.#held.hasJournalEntries) this.#send(withProgress);
+  }
+
+  #register(body: string): void {
+    if (this.#isRegistering) return;
+    this.#isRegistering = true;
+    const host = this.#hosts.current;
+    const path = `/v1/runners/${this.#settings.id}/flows`;
+    host.send({ method: 'POST', path, body, timeout: this.#leaseMs }).then(
+      (reply) => {
+        this.#isRegistering = false;
+        if (reply.status !== 204) return this.#onProblem(host, reply);
+        this.#registration = undefined;
+        this.#advance();
+      },
+      (error: unknown) => {
+        this.#isRegistering = false;
+        this.#onFailure(host, messageOf(error));
+      },
+    );
   }
 
   #send(withProgress: boolean): void {
@@ -152,13 +183,18 @@ export class Exchange {
     if (status === 409 && sequence < this.#sequence) return;
 
     const body = status === 200 ? parse(reply.text) : undefined;
-    if (body !== undefined) return this.#takeIn(request, body);
+    if (body === undefined) this.#onProblem(request.host, reply);
+    else this.#takeIn(request, body);
+  }
+
+  #onProblem(host: Host, reply: Reply): void {
+    const { status } = reply;
     const problem = problemOf(reply);
     if (status === 200) problem.detail = 'the reply is not that of a Penstock host';
     // A 404 or a redirect means a wrong address at first, and later a proxy whose hosts are restarting.
     const isWrongAddress = !this.#hasConnected && status < 500 && status !== 408 && status !== 429;
     if (FATAL.has(status) || isWrongAddress) this.#end({ kind: 'refused', problem });
-    else this.#onFailure(request.host, `${request.host.origin}: ${problem.detail}`);
+    else this.#onFailure(host, `${host.origin}: ${problem.detail}`);
   }
 
   #takeIn({ host, report, isLeaving }: OpenRequest, reply: SyncReply): void {
@@ -176,9 +212,19 @@ export class Exchange {
     if (isLeaving) return this.#end({ kind: 'left', unsent: 0 });
 
     this.#accept(reply.attempts ?? []);
-    const tokens = (reply.cancels ?? []).filter((token) => this.#held.cancel(token));
+    // A refused token that is still held is that of a flow whose entries were not taken.
+    const lost = [...(reply.cancels ?? []), ...(reply.refused ?? []).map(({ token }) => token)];
+    const tokens = lost.filter((token) => this.#held.cancel(token));
     if (tokens.length > 0) this.#tell({ kind: 'cancels', tokens, reason: 'the attempt was cancelled' });
+    this.#takePages(reply.flows ?? []);
     this.#advance();
+  }
+
+  #takePages(pages: JournalPage[]): void {
+    if (pages.length === 0) return;
+    for (const page of pages) if (this.#held.takePage(page)) this.#hasNews = true;
+    this.#tell({ kind: 'pages', pages });
+    this.#delayPoll();
   }
 
   #accept(offered: Attempt[]): void {
@@ -195,9 +241,13 @@ export class Exchange {
     }
     if (attempts.length === 0) return;
     this.#tell({ kind: 'attempts', attempts });
+    this.#delayPoll();
+  }
+
+  #delayPoll(): void {
     this.#pollTimer ??= setTimeout(() => {
       this.#pollTimer = undefined;
-      // A request that is under way was sent before these attempts came, so their cancels need one that lists them.
+      // A request that is under way was sent before this reply came, so it lacks the new tokens and counts of entries.
       this.#hasNews = true;
       this.#advance();
     }, POLL_DELAY);
@@ -230,6 +280,10 @@ export class Exchange {
   #log(message: string): void {
     this.#tell({ kind: 'log', message });
   }
+}
+
+function needsCommit({ results, progress, appended }: Report): boolean {
+  return results.length > 0 || progress.size > 0 || appended.length > 0;
 }
 
 function parse(text: string): SyncReply | undefined {

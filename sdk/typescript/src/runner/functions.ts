@@ -1,7 +1,6 @@
 // Runs a function for an attempt, and turns whatever comes of it into an outcome.
 
-import { messageOf } from '../errors.js';
-import { Failure, isFailure, toWireError } from '../failure.js';
+import { Failure, errorJson, isFailure } from '../failure.js';
 import { encode } from '../json.js';
 import { type Attempt, DEFERRED, type Outcome } from './messages.js';
 import type { RunningTask, Task } from './task.js';
@@ -33,10 +32,5 @@ export async function runFunction(
 }
 
 function failed(thrown: unknown): Outcome {
-  try {
-    return `"error":${encode(toWireError(thrown), 'the failure')}`;
-  } catch (error) {
-    const detail = `the function failed, and its error cannot be sent: ${messageOf(error)}`.toWellFormed();
-    return `"error":${JSON.stringify({ detail })}`;
-  }
+  return `"error":${errorJson(thrown)}`;
 }

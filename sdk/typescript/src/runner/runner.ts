@@ -1,10 +1,14 @@
-// The runner: its functions, and its life from the first exchange to the end of its drain.
+// The runner: its functions and flows, and its life from the first exchange to the end of its drain.
 
 import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
 
 import { type ConnectionOptions, resolveConnection } from '../connection.js';
 import { messageOf } from '../errors.js';
+import { FlowAttempts } from '../flows/attempts.js';
+import { type FlowOptions, toRegistration } from '../flows/definition.js';
+import type { FlowFunction } from '../flows/flow.js';
+import { encode } from '../json.js';
 import { type RunnerFunction, runFunction } from './functions.js';
 import type { Attempt, ExchangeSettings } from './messages.js';
 import { type StandardSchema, validate } from './schema.js';
@@ -14,37 +18,47 @@ import { ExchangeThread } from './thread.js';
 export interface RunnerOptions extends ConnectionOptions {
   /** The pool that flows name in `metadata.penstock.pool`. */
   pool: string;
-  /** How many functions run at once, from 1 to 10,000. The default is 8. */
+  /** How many functions and flows run at once, from 1 to 10,000. The default is 8. */
   slots?: number | undefined;
   /** The milliseconds that running functions have to end once the runner stops. The default is 25,000. */
   drainTimeout?: number | undefined;
+  /** How many paused flows stay in memory, so that they go on without a replay. The default is 1,000. */
+  cachedFlows?: number | undefined;
   /** Gets a line for each lost connection, refused result and the like. The default writes to standard error. */
   log?: ((message: string) => void) | undefined;
 }
 
 const SIGNALS = ['SIGTERM', 'SIGINT'] as const;
+/** By default the engine keeps one slot in this many for high work, so other work waits before the last is taken. */
+const HIGH_RESERVE = 16;
 
-/** Runs functions for the flows that call its pool. A runner starts once. */
+/** Runs functions for the flows that call its pool, and flows that are written as code. A runner starts once. */
 export class Runner {
   /** The name under which the engine lists this runner. */
   readonly id = newId();
-  readonly #settings: Omit<ExchangeSettings, 'functions'>;
+  readonly #settings: Omit<ExchangeSettings, 'functions' | 'registration'>;
   readonly #drainTimeout: number;
+  readonly #cachedFlows: number;
   readonly #log: (message: string) => void;
   readonly #functions = new Map<string, RunnerFunction>();
+  /** By `namespace/name@version`. Each registration is JSON. */
+  readonly #flows = new Map<string, { run: FlowFunction; registration: string }>();
   readonly #tasks = new Map<string, RunningTask>();
   #thread: ExchangeThread | undefined;
+  #flowAttempts: FlowAttempts | undefined;
 
   constructor(options: RunnerOptions) {
     // The default drain ends before the 30 seconds after which Kubernetes kills a process.
-    const { pool, slots = 8, drainTimeout = 25_000 } = options;
+    const { pool, slots = 8, drainTimeout = 25_000, cachedFlows = 1000 } = options;
     if (!pool) throw new TypeError('a runner needs a `pool`');
     if (!Number.isInteger(slots) || slots < 1 || slots > 10_000) {
       throw new RangeError('`slots` must be an integer from 1 to 10,000');
     }
     if (!(drainTimeout >= 0)) throw new RangeError('`drainTimeout` must be at least 0');
+    if (!(cachedFlows >= 0)) throw new RangeError('`cachedFlows` must be at least 0');
     this.#settings = { ...resolveConnection(options), id: this.id, pool, slots };
     this.#drainTimeout = drainTimeout;
+    this.#cachedFlows = cachedFlows;
     this.#log = options.log ?? ((message) => console.error(`penstock: ${message}`));
   }
 
@@ -65,6 +79,21 @@ export class Runner {
     return this;
   }
 
+  /** Offers the flow `namespace/name`, which is registered when the runner starts. It may have several versions. */
+  flow<Input = unknown>(name: string, options: FlowOptions<Input>, run: FlowFunction<Input>): this {
+    if (this.#thread !== undefined) throw new Error(`offer \`${name}\` before the runner starts`);
+    if (typeof run !== 'function') throw new TypeError(`the third argument for \`${name}\` must be a function`);
+    const registration = toRegistration(name, options);
+    const versioned = `${name}@${registration.version}`;
+    if (this.#flows.has(versioned)) throw new Error(`the runner already has the flow \`${versioned}\``);
+    const { input: schema } = options;
+    this.#flows.set(versioned, {
+      run: schema ? async (flow, input) => run(flow, await validate(schema, input)) : (run as FlowFunction),
+      registration: encode(registration, name),
+    });
+    return this;
+  }
+
   /**
    * Serves until SIGTERM, SIGINT or `stop`, and then drains. A second signal ends the drain at once.
    * It waits for as long as no host can be reached, and rejects if one refuses the runner, as for its token.
@@ -73,7 +102,7 @@ export class Runner {
     const thread = this.#launch(() => this.#log(`the runner ${this.id} serves the pool ${this.#settings.pool}`));
     let timeout = this.#drainTimeout;
     const onSignal = () => {
-      thread.drain(timeout);
+      this.#drain(timeout);
       timeout = 0;
     };
     for (const signal of SIGNALS) process.on(signal, onSignal);
@@ -100,29 +129,56 @@ export class Runner {
     });
   }
 
-  /** Takes no more work, and waits for the running functions. Those that outlast the drain go to other runners. */
+  /** Takes no more work, and waits for the running functions and steps. Those that outlast the drain run elsewhere. */
   async stop({ drainTimeout = this.#drainTimeout }: Pick<RunnerOptions, 'drainTimeout'> = {}): Promise<void> {
-    this.#thread?.drain(drainTimeout);
+    this.#drain(drainTimeout);
     await this.#thread?.ended;
+  }
+
+  #drain(timeout: number): void {
+    this.#thread?.drain(timeout);
+    this.#flowAttempts?.drain();
   }
 
   #launch(onConnected: () => void): ExchangeThread {
     if (this.#thread !== undefined) throw new Error('the runner has already been started');
-    if (this.#functions.size === 0) throw new Error('offer at least one function before the runner starts');
+    const functions = [...this.#functions.keys(), ...this.#flows.keys()];
+    if (functions.length === 0) throw new Error('offer at least one function or flow before the runner starts');
     const thread: ExchangeThread = new ExchangeThread(
-      { ...this.#settings, functions: [...this.#functions.keys()] },
+      { ...this.#settings, functions, registration: this.#registration() },
       {
         onConnected,
-        onAttempt: (attempt) => void this.#runAttempt(thread, attempt),
-        onCancel: (token, reason) => this.#tasks.get(token)?.abort(reason),
+        onAttempt: (attempt) => {
+          const flow = this.#flows.get(attempt.function);
+          if (flow === undefined) void this.#runAttempt(thread, attempt);
+          else flows.accept(attempt, flow.run);
+          flows.makeRoom();
+        },
+        onPage: (page) => flows.take(page),
+        onCancel: (token, reason) => {
+          this.#tasks.get(token)?.abort(reason);
+          flows.forget(token, reason);
+        },
         onLog: this.#log,
       },
     );
-    thread.ended.catch(() => {
-      for (const task of this.#tasks.values()) task.abort('the runner has stopped');
-    });
+    const ordinarySlots = this.#settings.slots - Math.floor(this.#settings.slots / HIGH_RESERVE);
+    const isFull = () => this.#tasks.size + flows.held.size >= ordinarySlots;
+    const flows: FlowAttempts = new FlowAttempts(thread, this.#cachedFlows, isFull);
+    void thread.ended
+      .catch(() => {
+        for (const task of this.#tasks.values()) task.abort('the runner has stopped');
+      })
+      .then(() => flows.close());
     this.#thread = thread;
+    this.#flowAttempts = flows;
     return thread;
+  }
+
+  #registration(): string | undefined {
+    if (this.#flows.size === 0) return undefined;
+    const flows = [...this.#flows.values()].map(({ registration }) => registration);
+    return `{"pool":${JSON.stringify(this.#settings.pool)},"flows":[${flows.join()}]}`;
   }
 
   async #runAttempt(thread: ExchangeThread, attempt: Attempt): Promise<void> {

@@ -3,12 +3,13 @@
 import { Worker } from 'node:worker_threads';
 
 import { PenstockError, UnavailableError, apiError } from '../errors.js';
-import type { Attempt, ExchangeSettings, FromWorker, Outcome, ToWorker } from './messages.js';
+import type { Attempt, ExchangeSettings, FromWorker, JournalPage, News, Outcome, ToWorker } from './messages.js';
 import { workerSource } from './worker-source.js';
 
 export interface ExchangeListener {
   onConnected(): void;
   onAttempt(attempt: Attempt): void;
+  onPage(page: JournalPage): void;
   onCancel(token: string, reason: string): void;
   onLog(message: string): void;
 }
@@ -17,7 +18,7 @@ export class ExchangeThread {
   /** Settles once the thread has exited. */
   readonly ended: Promise<void>;
   readonly #worker: Worker;
-  #outcomes: [string, Outcome][] = [];
+  #news: News | undefined;
 
   constructor(settings: ExchangeSettings, listener: ExchangeListener) {
     // The application's loaders and flags, such as `--import tsx` or `--input-type`, do not apply to this code.
@@ -30,6 +31,9 @@ export class ExchangeThread {
             return listener.onConnected();
           case 'attempts':
             for (const attempt of message.attempts) listener.onAttempt(attempt);
+            return;
+          case 'pages':
+            for (const page of message.pages) listener.onPage(page);
             return;
           case 'cancels':
             for (const token of message.tokens) listener.onCancel(token, message.reason);
@@ -47,9 +51,21 @@ export class ExchangeThread {
     }).finally(() => worker.terminate());
   }
 
-  /** The outcomes of one turn of the event loop travel together, and so share a request. */
   end(token: string, outcome: Outcome): void {
-    if (this.#outcomes.push([token, outcome]) === 1) setImmediate(() => this.#flush());
+    this.#gathered().outcomes.push([token, outcome]);
+  }
+
+  /** Asks for the entries of a flow's journal that follow the first `seen`. */
+  follow(token: string, seen: number): void {
+    this.#gathered().follows.push([token, seen]);
+  }
+
+  append(token: string, entry: string): void {
+    this.#gathered().entries.push([token, entry]);
+  }
+
+  pause(token: string, seen: number | undefined): void {
+    this.#gathered().pauses.push([token, seen]);
   }
 
   /** Progress is posted at once and throttled by the worker, because a function that blocks lets no timer fire here. */
@@ -62,9 +78,15 @@ export class ExchangeThread {
     this.#post({ kind: 'drain', timeout });
   }
 
+  /** The news of one turn of the event loop travels together, and so shares a request. */
+  #gathered(): News {
+    if (this.#news === undefined) setImmediate(() => this.#flush());
+    return (this.#news ??= { follows: [], entries: [], outcomes: [], pauses: [] });
+  }
+
   #flush(): void {
-    if (this.#outcomes.length > 0) this.#post({ kind: 'ended', outcomes: this.#outcomes });
-    this.#outcomes = [];
+    if (this.#news !== undefined) this.#post({ kind: 'news', ...this.#news });
+    this.#news = undefined;
   }
 
   #post(message: ToWorker): void {

@@ -1,0 +1,303 @@
+// One run of a flow's function in this process, which may last through many attempts.
+//
+// It goes in turns. A turn gives the function the earliest outcome that it waits for, and the next turn comes when the
+// function has run as far as it can. Only a turn that has no outcome to give begins steps and requests, so a replay
+// has made every decision of the earlier run before it does anything new.
+//
+// To pause or to forget a function is to give it no more turns. Its promises stay pending, so no `catch` or `finally`
+// in it can mistake that for a failure.
+
+import { encode } from '../json.js';
+import { type Attempt, type JournalPage, type Outcome, YIELDED } from '../runner/messages.js';
+import type { Activity, Call, Environment } from './call.js';
+import { ABANDONED, type CallError, FlowCancelledError, flowErrorJson } from './errors.js';
+import { FlowCalls, type FlowFunction, type FlowOwner } from './flow.js';
+import { type CallRecord, Journal } from './journal.js';
+import { StepCall } from './step.js';
+
+/** The attempt under which an execution runs. */
+export interface Slot {
+  send(entry: string): void;
+  /** Ends the attempt. The execution can be resumed after `pause`, and not after `end`. */
+  end(outcome: Outcome): void;
+  /** With `seen`, the flow waits for the journal to grow. Without it, the flow could go on. */
+  pause(seen?: number): void;
+  /** Asks for another attempt, after a pause with `seen`. */
+  wake(): void;
+  /** Calls `release` when a waiting flow should give up its slot, and gives a function that takes that back. */
+  linger(release: () => void): () => void;
+  /** Whether other work may be waiting for the slot. */
+  readonly isWanted: boolean;
+}
+
+type Ending = { how: 'returned'; output: unknown } | { how: 'threw'; thrown: unknown };
+type Identity = Pick<Attempt, 'instance' | 'input' | 'idempotency_key'>;
+
+const resolved = Promise.resolve();
+
+export class Execution implements FlowOwner {
+  readonly journal = new Journal<Call>();
+  readonly idempotencyKey: string;
+  isYielding = false;
+
+  #slot: Slot | undefined;
+  /** The slot of the last attempt, while the flow is paused until its journal grows. */
+  #waitingSlot: Slot | undefined;
+  /** Calls the function. It is undefined once that has been done. */
+  #start: (() => void) | undefined;
+  #ending: Ending | undefined;
+
+  /** The calls that have no outcome yet. */
+  readonly #open = new Set<Call>();
+  /** Those whose outcomes the function has yet to be given, the earliest in the journal last. */
+  readonly #ready: Call[] = [];
+  readonly #calls = { due: new Set<Call>(), busy: new Set<Call>(), brief: new Set<Call>() };
+  /** Calls that failed when nothing awaited them. */
+  readonly #unheard: [Call, CallError][] = [];
+  #settled = 0;
+
+  #isTurnDue = false;
+  #isResuming = false;
+  #hasRaisedCancel = false;
+  #mayEndSoon = false;
+  #stopLingering: (() => void) | undefined;
+
+  constructor(
+    run: FlowFunction,
+    { instance, input, idempotency_key }: Identity,
+    readonly environment: Environment,
+  ) {
+    this.idempotencyKey = idempotency_key;
+    this.#start = () => void this.#runFunction(() => run(new FlowCalls(this, instance), input));
+  }
+
+  /** Goes on under a new attempt, once it has the journal's first `length` entries. */
+  resume(slot: Slot, length: number): void {
+    this.#slot = slot;
+    this.#waitingSlot = undefined;
+    this.isYielding = false;
+    this.#isResuming = true;
+    this.journal.expect(length);
+    this.#schedule();
+  }
+
+  take(page: JournalPage): void {
+    const { retries } = this.journal;
+    this.journal.take(page, this.#onEntry);
+    if (page.yield) this.isYielding = true;
+    // The function may have been given an outcome that no longer counts, so the next attempt begins it again.
+    if (this.journal.retries > retries && this.#start === undefined) this.#end(YIELDED, 'the instance was retried');
+    else this.#schedule();
+  }
+
+  /** Begins no more steps, and pauses once those in flight are saved. */
+  yield(): void {
+    this.isYielding = true;
+    this.#schedule();
+  }
+
+  /** Drops the function, whose attempt is no longer this runner's, and gives that attempt back. */
+  forget(reason: string): void {
+    this.#end(null, reason);
+  }
+
+  /** The names of the steps whose tries began before this time. */
+  stepsRunningSince(time: number): string[] {
+    const names = new Set<string>();
+    for (const call of this.#calls.busy) {
+      if (call instanceof StepCall && (call.runningSince ?? Infinity) < time) names.add(call.name);
+    }
+    return [...names];
+  }
+
+  add(call: Call): void {
+    if (this.#ending !== undefined) return;
+    call.isCleanUp = this.#hasRaisedCancel;
+    if (call.record.hasOutcome) return this.#makeReady(call);
+    this.#open.add(call);
+    this.setActivity(call, 'due');
+  }
+
+  abandon(call: Call): void {
+    call.abandon();
+    if (call.phase === 'settled') return;
+    this.#open.delete(call);
+    call.order = this.#settled++;
+    call.settle(ABANDONED);
+    this.#schedule();
+  }
+
+  send(entry: string): void {
+    // An entry that finds no attempt is among the journal's unconfirmed ones, which go out on resumption.
+    if (!this.#isResuming) this.#slot?.send(entry);
+  }
+
+  begin(record: CallRecord<Call>, request: string, mayEndSoon: boolean): void {
+    if (record.isBegun) return;
+    this.send(this.journal.begin(record, request));
+    this.#mayEndSoon ||= mayEndSoon;
+  }
+
+  setActivity(call: Call, activity: Activity): void {
+    if (call.activity === activity) return;
+    if (call.activity !== 'idle') this.#calls[call.activity].delete(call);
+    if (activity !== 'idle') this.#calls[activity].add(call);
+    const needsTurn = activity === 'due' || call.activity === 'busy';
+    call.activity = activity;
+    if (needsTurn) this.#schedule();
+  }
+
+  async #runFunction(run: () => unknown): Promise<void> {
+    try {
+      this.#ending = { how: 'returned', output: await run() };
+    } catch (thrown) {
+      this.#ending = { how: 'threw', thrown };
+    }
+    this.#schedule();
+  }
+
+  readonly #onEntry = (call: Call): void => {
+    call.onEntry();
+    if (call.record.hasOutcome && this.#open.delete(call)) this.#makeReady(call);
+  };
+
+  #makeReady(call: Call): void {
+    const ready = this.#ready;
+    let [low, high] = [0, ready.length];
+    while (low < high) {
+      const middle = (low + high) >>> 1;
+      if ((ready[middle] as Call).record.position > call.record.position) low = middle + 1;
+      else high = middle;
+    }
+    ready.splice(low, 0, call);
+    call.phase = 'ready';
+    this.#schedule();
+  }
+
+  /** A tick that a microtask queues comes after all other microtasks, and so after the function has gone on. */
+  #schedule(): void {
+    if (this.#isTurnDue) return;
+    this.#isTurnDue = true;
+    void resolved.then(this.#queueTurn);
+  }
+
+  readonly #queueTurn = (): void => process.nextTick(this.#turn);
+
+  readonly #turn = (): void => {
+    this.#isTurnDue = false;
+    const slot = this.#slot;
+    if (slot === undefined) return this.#wake();
+    if (!this.journal.isWhole) return;
+    if (this.#isResuming) {
+      this.#isResuming = false;
+      for (const entry of this.journal.unconfirmed) slot.send(entry);
+    }
+    if (this.#start !== undefined) {
+      const start = this.#start;
+      this.#start = undefined;
+      this.#schedule();
+      return start();
+    }
+    const ready = this.#ready.pop();
+    if (ready === undefined) this.#act(slot);
+    else this.#settle(ready);
+  };
+
+  /** Does what is new, now that the function has been given every outcome that it waits for. */
+  #act(slot: Slot): void {
+    if (this.journal.isCancelled) this.#cancelCalls();
+    this.#advanceCalls();
+    if (this.#isTurnDue) return;
+    if (this.#ending !== undefined && this.#hasFinished(this.#ending)) this.#finish(this.#ending);
+    else if (this.#calls.busy.size === 0) this.#wait(slot);
+  }
+
+  /** A paused function has gone on by itself, since it also awaited something other than a call. */
+  #wake(): void {
+    this.#waitingSlot?.wake();
+    this.#waitingSlot = undefined;
+  }
+
+  #settle(call: Call): void {
+    this.#schedule();
+    if (call.phase === 'settled') return;
+    this.#endLingering();
+    call.order = this.#settled++;
+    const error = call.settle();
+    if (error instanceof FlowCancelledError) this.#hasRaisedCancel ||= call.isAwaited;
+    else if (error !== undefined && !call.isAwaited) this.#unheard.push([call, error]);
+  }
+
+  /**
+   * The steps in flight stop before the other calls are cancelled. If one returns in spite of its signal, the call that
+   * follows it is then cancelled too, and the cancel is not spent on a wait that lost a `Promise.race` long ago.
+   */
+  #cancelCalls(): void {
+    const calls = [...this.#open].filter((call) => !call.isCleanUp);
+    const busy = calls.filter((call) => call.activity === 'busy');
+    for (const call of busy.length > 0 ? busy : calls) call.cancel();
+  }
+
+  #advanceCalls(): void {
+    const how = this.#ending?.how;
+    for (const call of this.#calls.due) {
+      if (how !== undefined && !call.outlives(how)) this.setActivity(call, 'idle');
+      // Other code, from before a deploy, gave this request up. It would never end.
+      else if (call.record.isAbandoned) this.abandon(call);
+      else if (call.isCleanUp || !this.journal.isCancelled) call.advance();
+    }
+  }
+
+  /** After an error the steps in flight are saved, so that a `retry` does not repeat them. */
+  #hasFinished({ how }: Ending): boolean {
+    if (how === 'threw' && this.#calls.busy.size > 0) return false;
+    for (const call of this.#open) if (call.outlives(how)) return false;
+    return true;
+  }
+
+  #finish(ending: Ending): void {
+    let outcome: Outcome;
+    try {
+      if (ending.how === 'threw') throw ending.thrown;
+      // A failure that the function never looked at must not pass in silence.
+      for (const [call, error] of this.#unheard) if (!call.isAwaited) throw error;
+      outcome = `"output":${encode(ending.output, 'the result')}`;
+    } catch (thrown) {
+      outcome = `"error":${flowErrorJson(thrown)}`;
+    }
+    this.#end(outcome, 'the flow has ended');
+  }
+
+  /** Keeps the slot or gives it up, now that no step runs. */
+  #wait(slot: Slot): void {
+    const { due, brief } = this.#calls;
+    // With no open call, the function awaits something of its own, and no entry would bring it back.
+    const canGoOn = due.size > 0 || brief.size > 0 || this.#open.size === 0;
+    if (canGoOn && !this.isYielding) return;
+    if (this.#mayEndSoon && !this.isYielding && !slot.isWanted) {
+      this.#stopLingering ??= slot.linger(() => {
+        this.#endLingering();
+        this.#schedule();
+      });
+      return;
+    }
+    this.#endLingering();
+    this.#slot = undefined;
+    this.#waitingSlot = canGoOn ? undefined : slot;
+    slot.pause(canGoOn ? undefined : this.journal.seen);
+  }
+
+  #endLingering(): void {
+    this.#mayEndSoon = false;
+    this.#stopLingering?.();
+    this.#stopLingering = undefined;
+  }
+
+  #end(outcome: Outcome, reason: string): void {
+    const slot = this.#slot;
+    this.#slot = this.#waitingSlot = undefined;
+    this.#endLingering();
+    for (const call of this.#calls.busy) if (call instanceof StepCall) call.abort(reason);
+    slot?.end(outcome);
+  }
+}

@@ -1,0 +1,168 @@
+// What a flow's function calls: steps, waits, children, events, state and races.
+
+import type { CloudEvent } from '../client/events.js';
+import { encode } from '../json.js';
+import { type Call, type CallOwner, CallPromise, SHORT_WAIT } from './call.js';
+import { type Duration, toMilliseconds } from './duration.js';
+import type { CallRecord } from './journal.js';
+import { RequestCall, type RequestKind } from './request.js';
+import { StepCall, type StepFunction, type StepOptions, type StepRules, enclosingStep, toRules } from './step.js';
+
+/** What it returns, or resolves to, is the instance's output. It runs again from its start after a resumption. */
+export type FlowFunction<Input = unknown, Output = unknown> = (flow: Flow, input: Input) => Output;
+
+/** JSON has no `undefined`, so a step that returns nothing gives null. */
+export type Saved<Output> = unknown extends Output ? Output : Output extends Json ? Output : null;
+type Json = string | number | bigint | boolean | object;
+
+export interface ListenOptions {
+  /** Maps jq expressions on the event to the values that they must give, as in `{ '.subject': order.id }`. */
+  correlate?: Record<string, unknown> | undefined;
+  /** The call then fails with a `timeout` error. By default it waits for ever. */
+  timeout?: Duration | undefined;
+  /** Gives the whole event in place of its data. */
+  envelope?: boolean | undefined;
+}
+
+export interface ChildOptions {
+  /** The child is then cancelled, and the call fails with a `timeout` error. */
+  timeout?: Duration | undefined;
+  /** `false` gives null as soon as the child has started, and lets it outlive this instance. */
+  await?: boolean | undefined;
+}
+
+export type EmittedEvent = Pick<CloudEvent, 'type' | 'data' | 'subject' | 'source'>;
+
+/**
+ * Each call is known by its name and a count of the calls with that name. One whose outcome is saved gives that outcome
+ * again, and does nothing else. A call that fails rejects with a CallError.
+ */
+export interface Flow {
+  /** The id of the instance. */
+  readonly instance: string;
+  /** Runs `run`, and gives its result once that is durable. */
+  step<Output>(name: string, run: StepFunction<Output>, options?: StepOptions): Promise<Saved<Output>>;
+  sleep(name: string, duration: Duration): Promise<null>;
+  /** Waits for an event of exactly this type, and gives its data. `Data` is not checked. */
+  listen<Data = unknown>(name: string, type: string, options?: ListenOptions): Promise<Data>;
+  /** Starts `namespace/name` or `namespace/name@version`, and gives its output. `Output` is not checked. */
+  child<Output = unknown>(name: string, flow: string, input?: unknown, options?: ChildOptions): Promise<Output>;
+  /** Publishes an event, and gives it. */
+  emit(name: string, event: EmittedEvent): Promise<CloudEvent>;
+  /** Makes the value the `context` of the instance's state. */
+  setState(value: unknown): Promise<null>;
+  /** Gives the outcome of the call that ends first, and abandons the others. It takes only this object's promises. */
+  race<const Calls extends readonly Promise<unknown>[]>(calls: Calls): Promise<Awaited<Calls[number]>>;
+}
+
+/** The execution, as its Flow sees it. */
+export interface FlowOwner extends CallOwner {
+  add(call: Call): void;
+  abandon(call: Call): void;
+}
+
+const MAX_NAME_BYTES = 200;
+const NO_RULES: StepRules = {};
+
+export class FlowCalls implements Flow {
+  readonly #owner: FlowOwner;
+  readonly #counts = new Map<string, number>();
+
+  constructor(
+    owner: FlowOwner,
+    readonly instance: string,
+  ) {
+    this.#owner = owner;
+  }
+
+  step<Output>(name: string, run: StepFunction<Output>, options?: StepOptions): Promise<Saved<Output>> {
+    this.#refuseInStep('step');
+    if (typeof run !== 'function') throw new TypeError(`the step \`${name}\` needs a function`);
+    const rules = options === undefined ? NO_RULES : toRules(options);
+    return this.#add(new StepCall(this.#owner, this.#nextRecord(name), name, run, rules));
+  }
+
+  sleep(name: string, duration: Duration): Promise<null> {
+    this.#refuseInStep('sleep');
+    const ms = toMilliseconds(duration, `the duration of \`${name}\``);
+    return this.#request(name, ms < SHORT_WAIT ? 'wait' : 'long', `{"sleep":${ms / 1000}}`);
+  }
+
+  listen<Data>(name: string, type: string, { correlate, timeout, envelope }: ListenOptions = {}): Promise<Data> {
+    this.#refuseInStep('listen');
+    // JSON would leave such an entry out, and the call would then take events that are meant for other instances.
+    const missing = Object.keys(correlate ?? {}).find((expression) => correlate?.[expression] === undefined);
+    if (missing !== undefined) throw new TypeError(`\`${name}\` correlates \`${missing}\` with undefined`);
+    const listen = { type, correlate, timeout: toSeconds(timeout, name), envelope };
+    return this.#request(name, 'listen', `{"listen":${encode(listen, name)}}`);
+  }
+
+  child<Output>(name: string, flow: string, input?: unknown, options: ChildOptions = {}): Promise<Output> {
+    this.#refuseInStep('child');
+    const child = { flow, input, timeout: toSeconds(options.timeout, name), await: options.await };
+    return this.#request(name, options.await === false ? 'effect' : 'wait', `{"child":${encode(child, name)}}`);
+  }
+
+  emit(name: string, event: EmittedEvent): Promise<CloudEvent> {
+    this.#refuseInStep('emit');
+    return this.#request(name, 'effect', `{"emit":${encode(event, name)}}`);
+  }
+
+  setState(value: unknown): Promise<null> {
+    this.#refuseInStep('setState');
+    return this.#request('setState', 'effect', `{"state":${encode(value, 'the state')}}`);
+  }
+
+  race<const Calls extends readonly Promise<unknown>[]>(promises: Calls): Promise<Awaited<Calls[number]>> {
+    this.#refuseInStep('race');
+    if (promises.length === 0) throw new TypeError('`flow.race` needs at least one call');
+    const calls = promises.map((promise) => {
+      if (promise instanceof CallPromise) return promise.call;
+      throw new TypeError('`flow.race` takes calls such as `flow.step`; for other promises, use `Promise.race`');
+    });
+    const race = Promise.race(promises)
+      .catch(() => undefined)
+      .then(() => {
+        // Of calls that had ended before the race was made, `Promise.race` would take the first in the list.
+        const winner = calls.reduce((first, call) => (call.order < first.order ? call : first));
+        for (const call of calls) if (call !== winner) this.#owner.abandon(call);
+        return winner.promise;
+      });
+    // As with a call's own promise, the function may await the race only after it has failed.
+    race.catch(() => undefined);
+    return race as Promise<Awaited<Calls[number]>>;
+  }
+
+  #request<Output>(name: string, kind: RequestKind, request: string): Promise<Output> {
+    return this.#add(new RequestCall(this.#owner, this.#nextRecord(name), kind, request));
+  }
+
+  #add<Output>(call: Call): Promise<Output> {
+    this.#owner.add(call);
+    return call.promise as Promise<Output>;
+  }
+
+  #nextRecord(name: string): CallRecord<Call> {
+    const count = (this.#counts.get(name) ?? 0) + 1;
+    if (count === 1 && !isName(name)) {
+      throw new TypeError(`the name ${JSON.stringify(name)} must be one line of 1 to ${MAX_NAME_BYTES} bytes`);
+    }
+    this.#counts.set(name, count);
+    return this.#owner.journal.record(`${name}#${count}`);
+  }
+
+  /** A saved step does not run again, so a call inside it would be missing from a replay. */
+  #refuseInStep(method: string): void {
+    const step = enclosingStep(this.#owner);
+    if (step === undefined) return;
+    throw new TypeError(`\`flow.${method}\` was called inside the step \`${step}\`; call it from the flow's function`);
+  }
+}
+
+function isName(name: unknown): boolean {
+  return typeof name === 'string' && /^[^\p{Cc}\p{Cs}]+$/u.test(name) && Buffer.byteLength(name) <= MAX_NAME_BYTES;
+}
+
+function toSeconds(timeout: Duration | undefined, name: string): number | undefined {
+  return timeout === undefined ? undefined : toMilliseconds(timeout, `the timeout of \`${name}\``) / 1000;
+}

@@ -1,0 +1,35 @@
+// Whether a failed step is tried again, and after how long.
+
+import { isFailure } from '../failure.js';
+import { type Duration, toMilliseconds } from './duration.js';
+
+export interface RetryPolicy {
+  /** The most tries, the first included. It may be `Infinity`. */
+  attempts: number;
+  /** The pause after the first try. The default is a second. */
+  delay?: Duration | undefined;
+  /** How many times longer each pause is than the one before. The default is 2. */
+  factor?: number | undefined;
+  /** The longest pause, unless a Failure's `retryAfter` asks for more. The default is an hour. */
+  maxDelay?: Duration | undefined;
+  /** Gets what the step threw, and tells whether it is worth another try. By default everything is. */
+  when?: ((thrown: unknown) => boolean) | undefined;
+}
+
+/** Gives the milliseconds until the next try, or undefined if there is none. */
+export type Backoff = (failedTries: number, thrown: unknown) => number | undefined;
+
+export function toBackoff(policy: number | RetryPolicy): Backoff {
+  const given = typeof policy === 'number' ? { attempts: policy } : policy;
+  const { attempts, delay = 1000, factor = 2, maxDelay, when }: RetryPolicy = given;
+  if (!(attempts >= 1)) throw new RangeError('`retry.attempts` must be at least 1');
+  if (!(factor >= 1)) throw new RangeError('`retry.factor` must be at least 1');
+  const first = toMilliseconds(delay, '`retry.delay`');
+  const longest = toMilliseconds(maxDelay ?? Math.max(first, 3_600_000), '`retry.maxDelay`');
+
+  return (failedTries, thrown) => {
+    if (failedTries + 1 > attempts || (when !== undefined && !when(thrown))) return undefined;
+    const asked = isFailure(thrown) && Number.isFinite(thrown.retryAfter) ? (thrown.retryAfter ?? 0) : 0;
+    return Math.max(first === 0 ? 0 : Math.min(first * factor ** (failedTries - 1), longest), asked);
+  };
+}

@@ -1,0 +1,219 @@
+// How a flow's function runs, as far as that can be seen without an engine.
+
+import assert from 'node:assert/strict';
+import { createHash } from 'node:crypto';
+import { test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import { CallError, Failure, type Flow, FlowCancelledError, type Step } from 'penstock';
+import { type StubTools, testFlow } from 'penstock/testing';
+
+const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
+
+const unreachable = (): string => assert.fail('a stub should have run');
+const errorOf = (call: Promise<unknown>) => call.then(() => undefined, (error: unknown) => error as CallError);
+
+async function order(flow: Flow, { id }: { id: string }) {
+  const hold = await flow.step('reserve', unreachable);
+  try {
+    await flow.sleep('cool-off', '10m');
+    await flow.setState({ stage: 'unpaid' });
+    const cents = await flow.listen<number>('paid', 'pay.settled', { correlate: { '.subject': id }, timeout: 'P7D' });
+    await flow.emit('announce', { type: 'shop.paid', data: cents });
+    return await flow.child<string>('ship', 'shop/ship@1.0.0', { hold });
+  } catch (error) {
+    await flow.step('release', () => null);
+    throw error;
+  }
+}
+
+const stubs = { steps: { reserve: 'H-1' }, children: { 'shop/ship': ({ hold }: { hold: string }) => `sent ${hold}` } };
+
+for (const replay of [false, true]) {
+  test(`a flow runs against stubs in virtual time, with replay: ${String(replay)}`, async () => {
+    const events = [
+      { type: 'pay.settled', subject: 'other', data: 1 },
+      { type: 'pay.settled', subject: 'o-7', data: 3900, after: '1d2h' },
+    ];
+    assert.deepEqual(await testFlow(order, { id: 'o-7' }, { ...stubs, events, replay }), {
+      status: 'completed',
+      output: 'sent H-1',
+      error: null,
+      steps: ['reserve'],
+      children: [{ flow: 'shop/ship@1.0.0', input: { hold: 'H-1' } }],
+      emitted: [{ type: 'shop.paid', data: 3900 }],
+      state: { stage: 'unpaid' },
+      elapsed: DAY + 2 * HOUR,
+    });
+  });
+
+  test(`a cancel is raised once, and clean-up steps run, with replay: ${String(replay)}`, async () => {
+    const { status, steps, elapsed } = await testFlow(order, { id: 'o-7' }, { ...stubs, cancelAfter: '1h', replay });
+    assert.deepEqual([status, steps, elapsed], ['cancelled', ['reserve', 'release'], HOUR]);
+  });
+}
+
+test("a listen's timeout fires in virtual time", async () => {
+  const { status, error, elapsed } = await testFlow(order, { id: 'o-7' }, stubs);
+  assert.deepEqual([status, error?.type, error?.step], ['faulted', 'timeout', 'paid#1']);
+  assert.equal(elapsed, 7 * DAY + 10 * MINUTE);
+});
+
+test('a test that lacks an event or a stub says so', async () => {
+  await assert.rejects(testFlow((flow) => flow.listen('paid', 'pay.settled'), {}), /wait for ever at paid#1/);
+  await assert.rejects(testFlow((flow) => flow.child('ship', 'shop/ship'), {}), /`shop\/ship` has no stub/);
+});
+
+test('the tries of a step share one key, and the pauses between them grow', async () => {
+  const tries: [string, number][] = [];
+  const charge = ({ idempotencyKey, attempt }: Step) => {
+    tries.push([idempotencyKey, attempt]);
+    throw new Failure('busy', { status: 503, retryAfter: attempt === 4 ? MINUTE : undefined });
+  };
+  const retry = { attempts: 5, delay: 100, factor: 10, maxDelay: '5s' };
+  const { error, elapsed } = await testFlow((flow) => flow.step('charge', charge, { retry }), {}, { replay: true });
+  const hex = createHash('sha256').update('test\ncharge#1').digest('hex');
+  const key = hex.replace(/^(.{8})(.{4})(.{4})(.{4})(.{12}).*/, '$1-$2-$3-$4-$5');
+  assert.deepEqual(tries, [1, 2, 3, 4, 5].map((attempt) => [key, attempt]));
+  assert.deepEqual([error?.status, error?.message, elapsed], [503, 'busy', 100 + 1000 + 5000 + MINUTE]);
+});
+
+test('a step is not tried again without a policy, or if the policy declines its error', async () => {
+  const run = async (flow: Flow) => {
+    await errorOf(flow.step('plain', unreachable));
+    await errorOf(flow.step('declined', unreachable, { retry: { attempts: 3, when: (it) => it instanceof Failure } }));
+  };
+  assert.deepEqual((await testFlow(run, {})).steps, ['plain', 'declined']);
+});
+
+test('a try that times out is told to stop, and the next one counts', async () => {
+  const { output, elapsed } = await testFlow(
+    (flow) => flow.step('slow', unreachable, { timeout: '30s', retry: 2 }),
+    {},
+    { steps: { slow: ({ attempt, wait }) => wait(attempt === 1 ? '1h' : '2s').then(() => attempt) } },
+  );
+  assert.deepEqual([output, elapsed], [2, 33_000]);
+});
+
+test('a result that would not be restored as it was fails its step, by name and path', async () => {
+  class Money {
+    cents = 1;
+  }
+  const cycle: unknown[] = [];
+  cycle.push(cycle);
+  const cases: [unknown, string][] = [
+    [{ at: new Date() }, 'result.at is an object of the type Date'],
+    [[new Map()], 'result[0] is an object of the type Map'],
+    [{ n: NaN }, 'result.n is NaN'],
+    [{ price: new Money() }, 'result.price is an instance of Money'],
+    [[1, undefined], 'result[1] is undefined'],
+    [cycle, 'result[0] is a cycle'],
+  ];
+  for (const [value, expected] of cases) {
+    const { error, steps } = await testFlow((flow) => flow.step('load', () => value, { retry: 3 }), {});
+    assert.equal(error?.message, `the step \`load\` cannot be saved: ${expected}, which JSON cannot carry`);
+    assert.deepEqual(steps, ['load']);
+  }
+});
+
+test('a result is a copy from the journal, in which nothing is null', async () => {
+  const value = { big: 2n ** 60n, absent: undefined };
+  const run = async (flow: Flow) => {
+    const saved = await flow.step('value', () => value);
+    const nothing: null = await flow.step('nothing', () => undefined);
+    return [saved === value, Object.keys(saved), saved.big, nothing];
+  };
+  assert.deepEqual((await testFlow(run, {})).output, [false, ['big'], 2n ** 60n, null]);
+});
+
+test('a call inside a step is refused, even after an await', async () => {
+  const run = (flow: Flow) => flow.step('outer', () => sleep(1).then(() => flow.sleep('inner', 1)));
+  assert.match((await testFlow(run, {})).error?.message ?? '', /`flow.sleep` was called inside the step `outer`/);
+});
+
+test('a wrong name, duration, correlation or race is refused', async () => {
+  const cases: [(flow: Flow) => unknown, RegExp][] = [
+    [(flow) => flow.step('two\nlines', () => 1), /one line of 1 to 200 bytes/],
+    [(flow) => flow.sleep('nap', 'soon'), /the duration of `nap` is `soon`/],
+    [(flow) => flow.listen('paid', 'paid', { correlate: { '.subject': undefined } }), /with undefined/],
+    [(flow) => flow.race([Promise.resolve()]), /use `Promise.race`/],
+  ];
+  for (const [run, expected] of cases) assert.match((await testFlow(run, {})).error?.message ?? '', expected);
+});
+
+test('branches go on in the order of the journal, on every replay', async () => {
+  const orders: string[] = [];
+  const run = async (flow: Flow) => {
+    const ended: string[] = [];
+    const branch = async (name: string, ms: number) => {
+      for (let pass = 0; pass < 2; pass++) {
+        await flow.sleep(name, ms);
+        ended.push(name);
+      }
+    };
+    const named = (name: string, ms: number) => flow.sleep(name, ms).then(() => name);
+    const winner = Promise.race([named('late', 9000), named('soon', 10)]);
+    await Promise.all([branch('a', 5000), branch('b', 2000), branch('c', 3000)]);
+    orders.push(`${await winner} ${ended.join('')}`);
+    await flow.sleep('last', '1h');
+  };
+  await testFlow(run, {}, { replay: true });
+  assert.deepEqual(orders, Array(3).fill('soon bcbaca'));
+});
+
+test('a step that loses a race is told to stop, and a replay does not run it again', async () => {
+  const run = async (flow: Flow) => {
+    const slow = flow.step('slow', unreachable);
+    await flow.race([slow, flow.sleep('deadline', '1m')]);
+    await flow.sleep('after', '1m');
+    return (await errorOf(slow))?.type;
+  };
+  const result = await testFlow(run, {}, { steps: { slow: ({ wait }) => wait('1h') }, replay: true });
+  assert.deepEqual([result.output, result.steps, result.elapsed], ['urn:penstock:abandoned', ['slow'], 2 * MINUTE]);
+});
+
+test('a listen that loses a race gives its event back, though it had already taken it', async () => {
+  const run = async (flow: Flow) => {
+    const calls = [flow.listen('first', 'note'), flow.sleep('deadline', '1m')];
+    await flow.sleep('busy', '1h');
+    return [await flow.race(calls), await flow.listen('second', 'note')];
+  };
+  const { output } = await testFlow(run, {}, { events: [{ type: 'note', data: 'hello', after: '2m' }], replay: true });
+  assert.deepEqual(output, [null, 'hello']);
+});
+
+test('a cancel that a step outlasts goes to the next call, and not only to a wait that lost long ago', async () => {
+  let caught: unknown;
+  const run = async (flow: Flow) => {
+    await Promise.race([flow.sleep('short', 1), flow.sleep('stale', '1d')]);
+    await flow.step('stubborn', unreachable);
+    caught = await errorOf(flow.step('next', unreachable));
+  };
+  const steps = { stubborn: ({ wait }: StubTools) => wait(HOUR).catch(() => 'done') };
+  const result = await testFlow(run, {}, { steps, cancelAfter: '1m' });
+  assert.deepEqual([result.status, result.steps], ['cancelled', ['stubborn']]);
+  assert.ok(caught instanceof FlowCancelledError);
+});
+
+test('an error names the step in its chain of causes, once the steps in flight are saved', async () => {
+  const run = async (flow: Flow) => {
+    await Promise.all([flow.step('bad', unreachable), flow.step('slow', unreachable)]).catch((cause: unknown) => {
+      throw new Error('outer', { cause: new Error('inner', { cause }) });
+    });
+  };
+  const { error, elapsed } = await testFlow(run, {}, { steps: { slow: ({ wait }) => wait('1m') } });
+  assert.deepEqual([error?.message, error?.step, elapsed], ['outer', 'bad#1', MINUTE]);
+});
+
+test('calls that the function does not await still end, and their failure faults the flow', async () => {
+  const run = (flow: Flow, shouldFail: boolean) => {
+    void flow.emit('announce', { type: 'done' });
+    void flow.step('forgotten', () => (shouldFail ? unreachable() : null));
+    return 'returned';
+  };
+  const { output, steps, emitted } = await testFlow(run, false);
+  assert.deepEqual([output, steps, emitted], ['returned', ['forgotten'], [{ type: 'done' }]]);
+  const { error } = await testFlow(run, true);
+  assert.ok(error instanceof CallError);
+  assert.equal(error.step, 'forgotten#1');
+});
