@@ -53,7 +53,7 @@ test('the tutorial installs the package from Git, runs as written and prints wha
   await t.test("the tutorial's code has no type error", async () => {
     const tools = join(ROOT, 'sdk/typescript/node_modules');
     const flags = ['--noEmit', '--strict', '--skipLibCheck', '--module', 'nodenext', '--types', 'node'];
-    const files = ['runner.ts', 'order.ts', 'order.test.ts'];
+    const files = ['runner.ts', 'order.ts', 'order.test.ts', 'refund.test.ts'];
     const tsc = run(app, join(tools, '.bin/tsc'), ...flags, '--typeRoots', join(tools, '@types'), ...files);
     assert.equal(await tsc.catch((error: unknown) => (error as { stdout: string }).stdout), '');
   });
