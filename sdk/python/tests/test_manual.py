@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
 from support import DeadAddress
 
@@ -48,3 +49,16 @@ def test_the_tutorial_prints_what_it_says(tmp_path):
     for stated in re.findall(r"^# → (.*)", script, re.MULTILINE):
         assert stated in rest
         rest = rest.partition(stated)[2]
+
+
+def test_the_unit_tests_of_the_flow_in_the_manual_pass(monkeypatch):
+    page = (PACKAGE / "../../docs/python.md").read_text()
+    flow, _, tests = re.findall(r"```python\n(.*?)```", page[page.index("## Flows as code") :], re.DOTALL)
+    orders, names = ModuleType("orders"), {}
+    exec(flow, vars(orders))
+    monkeypatch.setitem(sys.modules, "orders", orders)
+    exec(tests, names)
+    cases = [case for name, case in names.items() if name.startswith("test_")]
+    assert len(cases) == 2
+    for case in cases:
+        case()

@@ -1,4 +1,4 @@
-"""Runs Python functions for Penstock's flows, and starts, reads and commands their instances."""
+"""Runs Python functions and flows for Penstock, and starts, reads and commands instances."""
 
 from ._async import AsyncClient, AsyncHandle
 from ._client import Client
@@ -13,8 +13,10 @@ from ._errors import (
     Unauthorized,
     Unavailable,
 )
+from ._flow import AsyncFlow, Flow, FlowCancelled, StepFailed
 from ._handle import Handle
 from ._runner import Runner
+from ._step import Retry, Step
 from ._task import Cancelled, Deferred, Failure, Task
 from ._types import (
     AcceptedEvent,
@@ -34,6 +36,7 @@ __all__ = [
     "AcceptedEvent",
     "ApiError",
     "AsyncClient",
+    "AsyncFlow",
     "AsyncHandle",
     "Cancelled",
     "Client",
@@ -43,6 +46,8 @@ __all__ = [
     "Failure",
     "Fault",
     "Filter",
+    "Flow",
+    "FlowCancelled",
     "Handle",
     "HistoryEntry",
     "Instance",
@@ -52,11 +57,14 @@ __all__ = [
     "NotFound",
     "PenstockError",
     "Priority",
+    "Retry",
     "Runner",
     "RunnerInfo",
     "Start",
     "State",
     "Status",
+    "Step",
+    "StepFailed",
     "Task",
     "Unauthorized",
     "Unavailable",

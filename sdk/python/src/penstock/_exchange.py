@@ -15,6 +15,7 @@ from typing import Any
 
 from ._errors import ApiError, Conflict, Invalid, Unauthorized, Unavailable
 from ._http import Abort, Host
+from ._journal import Entry
 from ._protocol import Protocol, Request
 
 _log = logging.getLogger("penstock.runner")
@@ -30,21 +31,26 @@ class Work(typing.Protocol):
     """What runs the attempts. The exchange calls these methods under its lock, so they must not block."""
 
     def start(self, attempt: Mapping[str, Any]) -> None: ...
+    def receive(self, token: str, entries: Sequence[Mapping[str, Any]], length: int, must_yield: bool) -> None: ...
     def cancel(self, token: str) -> None: ...
+    def drain(self) -> None: ...
     def close(self) -> None: ...
 
 
 class Exchange:
     """One life of a runner, under one id."""
 
-    def __init__(self, hosts: Sequence[Host], pool: str, functions: Sequence[str], slots: int) -> None:
+    def __init__(
+        self, hosts: Sequence[Host], pool: str, functions: Sequence[str], slots: int, flows: Sequence[object] = ()
+    ) -> None:
         name = re.sub(r"[^A-Za-z0-9._-]", "-", socket.gethostname())[:64]
         self.id = f"{name}-{os.getpid()}-{secrets.token_hex(4)}"
         self.ended: Future[None] = Future()
         self.ended.set_running_or_notify_cancel()
         self._hosts, self._current, self._pool = hosts, 0, pool
-        self._protocol = Protocol(pool, functions, slots)
-        self._changed = threading.Condition()
+        self._protocol = Protocol(pool, functions, slots, flows)
+        self.lock = threading.RLock()
+        self._changed = threading.Condition(self.lock)
         self._aborts: dict[int, Abort] = {}
         self._drain_deadline = math.inf
         self._is_closed = False
@@ -64,12 +70,22 @@ class Exchange:
         with self._changed:
             self._drain_deadline = min(self._drain_deadline, time.monotonic() + timeout)
             self._protocol.drain()
+            self._work.drain()
             self._changed.notify_all()
 
     def progress(self, token: str, value: bytes) -> None:
         with self._changed:
             if self._protocol.set_progress(token, value):
                 self._changed.notify_all()
+
+    def follow(self, token: str, seen: int, length: int) -> None:
+        with self._changed:
+            self._protocol.follow(token, seen, length)
+
+    def add_entry(self, token: str, entry: Entry) -> None:
+        with self._changed:
+            self._protocol.add_entry(token, entry)
+            self._changed.notify_all()
 
     def finish(self, token: str, result: bytes | None) -> None:
         with self._changed:
@@ -140,8 +156,9 @@ class Exchange:
             # The other senders' times are out of date.
             self._changed.notify_all()
         try:
-            reply = host.request("POST", f"/v1/runners/{self.id}/sync", request.body, request.timeout, abort)
-            if not isinstance(reply, dict) or "lease" not in reply:
+            route = "flows" if request.is_registration else "sync"
+            reply = host.request("POST", f"/v1/runners/{self.id}/{route}", request.body, request.timeout, abort)
+            if not (reply is None if request.is_registration else isinstance(reply, dict) and "lease" in reply):
                 raise Unavailable(f"{host.url} did not answer as Penstock does")
         except ApiError as error:
             self._take_error(request, host, error)
@@ -154,12 +171,19 @@ class Exchange:
             # The engine takes back the attempts of a request that was given up.
             if self._aborts.pop(request.sequence, None) is None:
                 return
+            if request.is_registration:
+                self._protocol.take_registered(request)
+                self._changed.notify_all()
+                return
             is_new_connection = self._protocol.failures > 0 or not self._protocol.has_connected
             starts, stops = self._protocol.take_reply(request, reply)
             for attempt in starts:
                 self._work.start(attempt)
             for token in stops:
                 self._work.cancel(token)
+            for news in reply.get("flows", ()):
+                if (entries := self._protocol.take_entries(news)) is not None:
+                    self._work.receive(news["token"], entries, news["length"], bool(news.get("yield")))
             self._changed.notify_all()
         # A user's log handler may be slow, so nothing is logged under the lock.
         if is_new_connection:

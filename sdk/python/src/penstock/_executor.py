@@ -6,15 +6,17 @@ import functools
 import inspect
 import logging
 import threading
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ._definition import Definition
 from ._exchange import Exchange
+from ._flows import Flows
 from ._function import Function
-from ._protocol import DEFERRED, error_result, output_result
-from ._task import Cancelled, Deferred, Task, error_fields
+from ._protocol import DEFERRED, error_result, exception_result, output_result
+from ._task import Cancelled, Deferred, Task
 from ._threads import Threads, start_loop
 
 _log = logging.getLogger("penstock.runner")
@@ -32,22 +34,38 @@ class Executor:
     """Every function is called on a thread. If it gives an awaitable, that goes on to the event loop."""
 
     def __init__(
-        self, functions: Mapping[str, Function], exchange: Exchange, loop: asyncio.AbstractEventLoop | None
+        self,
+        functions: Mapping[str, Function],
+        flows: Mapping[str, Definition],
+        cached_flows: int,
+        exchange: Exchange,
+        loop: asyncio.AbstractEventLoop | None,
     ) -> None:
         self._functions, self._exchange = functions, exchange
         self._loop, self._stop_loop = (loop, lambda: None) if loop else start_loop()
         self._threads = Threads()
         self._context = contextvars.copy_context()
         self._calls: dict[str, _Call] = {}
+        self._flows = Flows(flows, exchange, self._loop, self._threads, cached_flows)
 
     def start(self, attempt: Mapping[str, Any]) -> None:
+        if attempt["function"] in self._flows.definitions:
+            self._flows.start(attempt)
+            return
         cancel = threading.Event()
         task = Task(attempt, cancel, functools.partial(self._exchange.progress, attempt["token"]))
         call = self._calls[task.token] = _Call(attempt["function"], task, cancel)
         # Threads are used again, and one call's context variables must not reach the next.
         self._threads.submit(lambda: self._context.copy().run(self._call, call, attempt["input"]))
 
+    def receive(self, token: str, entries: Sequence[Mapping[str, Any]], length: int, must_yield: bool) -> None:
+        self._flows.receive(token, entries, length, must_yield)
+
+    def drain(self) -> None:
+        self._flows.drain()
+
     def cancel(self, token: str) -> None:
+        self._flows.cancel(token)
         call = self._calls.get(token)
         if call is not None and not call.cancel.is_set():
             call.cancel.set()
@@ -56,6 +74,8 @@ class Executor:
                 self._loop.call_soon_threadsafe(lambda: call.coroutine and call.coroutine.cancel())
 
     def close(self) -> None:
+        with self._exchange.lock:
+            self._flows.close()
         self._threads.close()
         self._stop_loop()
 
@@ -113,11 +133,7 @@ class Executor:
             return None
         # The message may quote the input, so it goes only to the engine, which hides the secrets in it.
         _log.warning("%s raised %s in the instance %s", call.function, type(error).__name__, call.task.instance)
-        try:
-            return error_result(error_fields(error))
-        except Exception:
-            # A subclass of `Failure` can lack its fields, or hold anything in them.
-            return error_result({"title": type(error).__name__, "detail": "the error's fields cannot be read"})
+        return exception_result(error)
 
     def _finish(self, call: _Call, result: bytes | None) -> None:
         del self._calls[call.task.token]

@@ -1,4 +1,4 @@
-"""Reads a user's function once: whether it takes the task, and which Pydantic model validates its input."""
+"""Reads a user's function once: which arguments it takes, and which Pydantic model validates its input."""
 
 import functools
 import importlib
@@ -23,18 +23,27 @@ class Function:
             raise TypeError(f"the function {name} must take (input) or (input, task)")
         # A second parameter that has a default is the function's own, unless it is named for the task.
         self._takes_task = fits_two and (not fits_one or [it.name for it in parameters[1:2]] == ["task"])
+        self._validator = Validator(name, callable, parameters[0].annotation, model)
+
+    def __call__(self, input: Any, task: Task) -> Any:
+        """Gives the function's result, which for an async function is an awaitable."""
+        input = self._validator.validate(input)
+        return self._callable(input, task) if self._takes_task else self._callable(input)
+
+
+class Validator:
+    def __init__(self, name: str, callable: Callable[..., Any], annotation: Any, model: Any) -> None:
         if model is OMITTED:
-            annotation = _resolve(name, callable, parameters[0].annotation)
+            annotation = _resolve(name, callable, annotation)
             model = annotation if _holds_model(annotation) else None
         # Only a user who has Pydantic gets here with a model.
         self._adapter = None if model is None else importlib.import_module("pydantic").TypeAdapter(model)
 
-    def __call__(self, input: Any, task: Task) -> Any:
-        """Gives the function's result, which for an async function is an awaitable."""
-        input = self._validate(input)
-        return self._callable(input, task) if self._takes_task else self._callable(input)
+    def schema(self) -> Any:
+        """The model's JSON Schema, or `None` if there is no model."""
+        return None if self._adapter is None else self._adapter.json_schema()
 
-    def _validate(self, input: Any) -> Any:
+    def validate(self, input: Any) -> Any:
         if self._adapter is None:
             return input
         try:
@@ -44,6 +53,24 @@ class Function:
             # Pydantic's own message quotes the input, which may hold secrets.
             problems = [f"{'.'.join(map(str, it['loc'])) or 'input'}: {it['msg']}" for it in error.errors()]
             raise Failure("; ".join(problems), type="validation", title="The input is not valid") from None
+
+
+def flow_input(name: str, callable: Callable[..., Any]) -> Any:
+    """The annotation of a flow's input."""
+    signature = _signature(callable)
+    if not _takes(signature, 2):
+        raise TypeError(f"the flow {name} must take (flow, input)")
+    return list(signature.parameters.values())[:2][-1].annotation
+
+
+def takes_step(callable: Callable[..., Any]) -> bool:
+    """A parameter that has a default is the function's own, as in `lambda n=n: …`, unless it is named for the step."""
+    try:
+        signature = _signature(callable)
+    except ValueError:
+        # Some built-in functions, such as `time.time`, have no signature.
+        return False
+    return _takes(signature, 1) and (not _takes(signature, 0) or next(iter(signature.parameters)) == "step")
 
 
 def _signature(callable: Callable[..., Any]) -> inspect.Signature:

@@ -1,11 +1,15 @@
 """Strict JSON: a value that JSON cannot carry is an error here, before it can spoil a request."""
 
 import json
+import math
+import re
 from decimal import Decimal
 from typing import Any
 
 # Stands for an argument that was left out, where `None` would mean JSON's null.
 OMITTED: Any = type("Omitted", (), {"__repr__": lambda self: "OMITTED"})()
+
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def encode(value: object) -> bytes:
@@ -19,6 +23,44 @@ def encode(value: object) -> bytes:
     except (TypeError, ValueError) as error:
         reason = "a number is NaN or infinite" if "Out of range float" in str(error) else str(error)
     raise ValueError(f"JSON cannot carry this value: {reason}")
+
+
+def encode_exact(value: object, what: str) -> bytes:
+    """Refuses keys that are not text too. Raises `ValueError` with the path in `what` of the value at fault."""
+    try:
+        problem = _find_problem(value, set())
+        if problem is None:
+            return encode(value)
+    except RecursionError:
+        problem = "", "is nested too deeply"
+    except Exception as error:
+        # A Pydantic model can fail to serialise, and an integer can have too many digits.
+        raise ValueError(f"{what} cannot be saved: {error}") from None
+    raise ValueError(f"JSON cannot carry {what}: ${problem[0]} {problem[1]}")
+
+
+def _find_problem(value: Any, parents: set[int]) -> tuple[str, str] | None:
+    if value is None or isinstance(value, int):
+        return None
+    if isinstance(value, str):
+        return ("", "has a lone surrogate") if not value.isascii() and _SURROGATE.search(value) else None
+    if isinstance(value, float):
+        return None if math.isfinite(value) else ("", "is NaN or infinite")
+    if hasattr(type(value), "model_dump"):
+        return _find_problem(_dump(value), parents)
+    if not isinstance(value, dict | list | tuple):
+        return "", f"has the type {type(value).__name__}"
+    if id(value) in parents:
+        return "", "holds itself, in a cycle"
+    parents.add(id(value))
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(value, dict) and not isinstance(key, str):
+            return "", f"has a key of the type {type(key).__name__}, and keys must be text"
+        if (problem := _find_problem(item, parents)) is not None:
+            is_word = isinstance(key, str) and key.isidentifier()
+            return (f".{key}" if is_word else f"[{json.dumps(key)}]") + problem[0], problem[1]
+    parents.remove(id(value))
+    return None
 
 
 def _dump(value: Any) -> Any:

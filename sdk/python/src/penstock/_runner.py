@@ -1,20 +1,22 @@
-"""The runner: its functions, and the ways to start and stop it."""
+"""The runner: its functions and flows, and the ways to start and stop it."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from ._definition import Definition
 from ._exchange import Exchange
 from ._executor import Executor
 from ._function import Function
 from ._http import hosts
-from ._json import OMITTED
+from ._json import OMITTED, encode_exact, given
 from ._signals import catching_signals
+from ._types import Priority
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -25,10 +27,11 @@ _log = logging.getLogger("penstock.runner")
 
 
 class Runner:
-    """Runs functions for the calls of one pool, up to `slots` at once.
+    """Runs the functions and the flows of one pool, up to `slots` at once.
 
     `url` is one host's address or several, and `token` is `PENSTOCK_TOKEN` by default. When the runner stops, its
     functions have `drain_timeout` seconds to end. It then cancels the rest, and gives their calls to other runners.
+    Up to `cached_flows` paused flows stay in memory, each with a thread, so that they resume without a replay.
     """
 
     def __init__(
@@ -39,12 +42,18 @@ class Runner:
         slots: int = 8,
         token: str | None = None,
         drain_timeout: float = 25.0,
+        cached_flows: int = 256,
     ) -> None:
         if not 1 <= slots <= 10_000:
             raise ValueError(f"slots must be from 1 to 10,000, and is {slots}")
+        if cached_flows < 0:
+            raise ValueError(f"cached_flows cannot be negative, and is {cached_flows}")
         self._hosts = hosts(url, token)
         self._pool, self._slots, self._drain_timeout = pool, slots, drain_timeout
         self._functions: dict[str, Function] = {}
+        self._flows: dict[str, Definition] = {}
+        self._registrations: list[object] = []
+        self._cached_flows = cached_flows
         self._exchange: Exchange | None = None
 
     @overload
@@ -63,10 +72,49 @@ class Runner:
         name = name or function.__name__
         if self._is_running:
             raise RuntimeError(f"add the function {name} before the runner starts")
-        if name in self._functions:
+        if name in self._functions or name in self._flows:
             raise ValueError(f"the runner already has a function named {name}")
         self._functions[name] = Function(name, function, model)
         return function
+
+    def flow(
+        self,
+        name: str,
+        *,
+        version: str = "1.0.0",
+        priority: Priority | None = None,
+        model: Any = OMITTED,
+        input_schema: Mapping[str, Any] | None = None,
+        fairness_key: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        schedule: Mapping[str, Any] | None = None,
+    ) -> Callable[[F], F]:
+        """Offers a plain or async function of `(flow, input)` as the flow `namespace/name`.
+
+        A Pydantic model validates the input, as for `function`. Its JSON Schema is registered too, unless
+        `input_schema` gives another, so the engine refuses a start that does not fit.
+        """
+        if not isinstance(name, str):
+            raise TypeError('a flow needs a name, as in @runner.flow("shop/order")')
+        offered = f"{name}@{version}"
+
+        def add(function: F) -> F:
+            if self._is_running:
+                raise RuntimeError(f"add the flow {offered} before the runner starts")
+            if offered in self._flows or offered in self._functions:
+                raise ValueError(f"the runner already has the flow {offered}")
+            definition = Definition(name, function, model)
+            schema = definition.validator.schema() if input_schema is None else dict(input_schema)
+            registration = given(flow=name, version=version, priority=priority, input_schema=schema)
+            registration |= given(
+                fairness_key=fairness_key, labels=labels and dict(labels), schedule=schedule and dict(schedule)
+            )
+            encode_exact(registration, f"the options of the flow {name}")
+            self._flows[offered] = definition
+            self._registrations.append(registration)
+            return function
+
+        return add
 
     def run(self) -> None:
         """Serves until SIGTERM or SIGINT, and then drains. A second signal ends the drain. It needs the main thread.
@@ -137,10 +185,11 @@ class Runner:
     def _start(self, loop: asyncio.AbstractEventLoop | None) -> Exchange:
         if self._is_running:
             raise RuntimeError("the runner is already running")
-        if not self._functions:
-            raise RuntimeError("the runner has no function; add one with @runner.function")
-        exchange = self._exchange = Exchange(self._hosts, self._pool, list(self._functions), self._slots)
-        exchange.start(Executor(dict(self._functions), exchange, loop))
+        offered = [*self._functions, *self._flows]
+        if not offered:
+            raise RuntimeError("the runner has no function or flow; add one with @runner.function or @runner.flow")
+        exchange = self._exchange = Exchange(self._hosts, self._pool, offered, self._slots, self._registrations)
+        exchange.start(Executor(dict(self._functions), dict(self._flows), self._cached_flows, exchange, loop))
         return exchange
 
 

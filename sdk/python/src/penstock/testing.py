@@ -1,4 +1,4 @@
-"""Starts a real Penstock server on a temporary store, for tests."""
+"""For tests: a real Penstock server on a temporary store, and a way to run a flow's function without one."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ._client import Client
+from ._flow_test import FlowFaulted, FlowTest
 from ._runner import Runner
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-__all__ = ["Server"]
+__all__ = ["FlowFaulted", "FlowTest", "Server"]
 
 _START_SECONDS = 60.0
 _STOP_SECONDS = 10.0
@@ -74,9 +75,11 @@ class Server:
         """Stops the runners that `runner` made and the server, and removes the store."""
         self._close()
 
-    def runner(self, pool: str, *, slots: int = 8, drain_timeout: float = 0.0) -> Runner:
+    def runner(self, pool: str, *, slots: int = 8, drain_timeout: float = 0.0, cached_flows: int = 256) -> Runner:
         """A runner for this server. Add its functions, and then start it with `with` or `start`."""
-        runner = Runner(self.url, pool=pool, slots=slots, token=self.token, drain_timeout=drain_timeout)
+        runner = Runner(
+            self.url, pool=pool, slots=slots, token=self.token, drain_timeout=drain_timeout, cached_flows=cached_flows
+        )
         self._cleanup.callback(runner.stop, 0)
         return runner
 

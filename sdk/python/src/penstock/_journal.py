@@ -1,0 +1,125 @@
+"""An instance's journal, indexed by call, and the entries that a runner adds to it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ._json import encode
+
+CANCELLED: Mapping[str, Any] = {"type": "urn:penstock:cancelled", "status": 499, "title": "The instance was cancelled"}
+
+_ID = re.compile(r"(.*#\d+)([^#]*)", re.DOTALL)
+# An id is begun only once. A request that was abandoned and is wanted after all, as after a `retry`, takes this suffix.
+_AGAIN = re.compile(r"/again\d+")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A new entry. It is encoded before it gets to the exchange, so a bad value fails alone."""
+
+    id: str
+    kind: Literal["step", "begin", "abandon"]
+    json: bytes
+
+    @classmethod
+    def step(cls, id: str, took: float, result: bytes, retry_in: float | None = None) -> "Entry":
+        retry = b"" if retry_in is None else b',"retry_in":' + encode(retry_in)
+        return cls(id, "step", b'{"id":%b,"took":%.6f,%b%b}' % (encode(id), took, result, retry))
+
+    @classmethod
+    def begin(cls, id: str, request: bytes) -> "Entry":
+        return cls(id, "begin", b'{"id":%b,"begin":%b}' % (encode(id), request))
+
+    @classmethod
+    def abandon(cls, id: str, error: Mapping[str, object] | None = None) -> "Entry":
+        return cls(id, "abandon", encode({"id": id, "abandon": True, **({"error": error} if error else {})}))
+
+    def too_large(self, max_request: int) -> "Entry":
+        """The entry that fails the call, in place of this one."""
+        detail = f"{self.id} has {len(self.json)} bytes of JSON, and `max.request` allows {max_request} in all"
+        if self.kind == "step":
+            error = {"title": "The result is too large", "detail": f"the result of the step {detail}"}
+            return Entry.step(self.id, 0, b'"error":' + encode(error))
+        return Entry.abandon(self.id, {"title": "The request is too large", "detail": f"the request {detail}"})
+
+
+@dataclass
+class Part:
+    """What is known of one id: a call's own, or that of one of its parts."""
+
+    is_begun: bool = False
+    is_abandoned: bool = False
+    has_ended: bool = False
+    error: Mapping[str, Any] | None = None
+
+
+@dataclass
+class Record:
+    """What is known of one call. `position` is the place of its outcome in the journal, once it has one."""
+
+    parts: dict[str, Part] = field(default_factory=dict)
+    failed_tries: int = 0
+    retry_in: float = 0.0
+    position: int | None = None
+    output: Any = None
+    error: Mapping[str, Any] | None = None
+
+    def part(self, id: str) -> Part:
+        return self.parts.setdefault(id, Part())
+
+    def take_output(self) -> Any:
+        """The function gets an output once, and the journal need not keep it in memory after that."""
+        output, self.output = self.output, None
+        return output
+
+    def latest(self, id: str) -> tuple[str, str]:
+        """The id under which this request was last begun, and the id for beginning it once more."""
+        latest, count = id, 1
+        while (following := f"{id}/again{count}") in self.parts and self.parts[following].is_begun:
+            latest, count = following, count + 1
+        return latest, following
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.seen = 0
+        self.length = 0
+        self.is_cancelled = False
+        self._records: dict[str, Record] = {}
+
+    @property
+    def is_whole(self) -> bool:
+        return self.seen >= self.length
+
+    def record(self, call: str) -> Record:
+        if call not in self._records:
+            self._records[call] = Record()
+        return self._records[call]
+
+    def has_ended(self, id: str) -> bool:
+        """Whether the call or the part with this id has an outcome."""
+        match = _ID.fullmatch(id)
+        return match is not None and self.record(match[1]).part(id).has_ended
+
+    def append(self, entry: Mapping[str, Any]) -> str | None:
+        """Gives the id of the call that the entry is about, if there is one."""
+        self.seen += 1
+        self.is_cancelled |= bool(entry.get("cancel"))
+        if (match := _ID.fullmatch(entry.get("retry") or entry.get("id") or "")) is None:
+            return None
+        call, suffix = match.groups()
+        if "retry" in entry:
+            self._records.pop(call, None)
+            return None
+        record = self.record(call)
+        part = record.part(entry["id"])
+        part.is_begun |= "begin" in entry
+        part.is_abandoned |= bool(entry.get("abandon"))
+        if entry.get("retry_in") is not None:
+            record.failed_tries, record.retry_in = record.failed_tries + 1, entry["retry_in"]
+        elif ("output" in entry or "error" in entry) and not part.has_ended:
+            part.has_ended, part.error = True, entry.get("error")
+            if record.position is None and (not suffix or _AGAIN.fullmatch(suffix)):
+                record.position, record.output, record.error = self.seen, entry.get("output"), part.error
+        return call

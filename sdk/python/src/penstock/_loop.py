@@ -1,0 +1,160 @@
+"""The event loop on which one async flow runs.
+
+A replay is deterministic only if the flow's tasks have all come to rest before the next outcome is given. A shared
+loop cannot tell when they have, so each flow gets a loop of its own, which has no sockets and costs next to nothing.
+"""
+
+import asyncio
+import contextvars
+import heapq
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    # Type checkers would demand the methods for I/O, which this module adds at its end.
+    _Base = Any
+else:
+    _Base = asyncio.AbstractEventLoop
+
+_log = logging.getLogger("penstock.runner")
+
+# How often a task that outlives its flow is cancelled before it is left to the garbage collector.
+_MAX_CANCELS = 100
+
+
+class FlowLoop(_Base):  # type: ignore[misc]
+    def __init__(self, wake: Callable[[], None], submit: Callable[[Callable[[], None]], None]) -> None:
+        self._wake, self._submit = wake, submit
+        self._ready: deque[asyncio.Handle] = deque()
+        self._timers: list[asyncio.TimerHandle] = []
+        self._tasks: dict[asyncio.Task[Any], None] = {}
+        self._jobs: set[asyncio.Future[Any]] = set()
+        self._is_closed = False
+
+    def __enter__(self) -> "FlowLoop":
+        asyncio._set_running_loop(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_closed = True
+        try:
+            for _round in range(_MAX_CANCELS):
+                for task in list(self._tasks):
+                    task.cancel()
+                self.run_ready()
+                if not self._tasks:
+                    break
+        finally:
+            asyncio._set_running_loop(None)
+
+    def run_ready(self) -> None:
+        """Runs the tasks until each of them waits."""
+        while self._timers and self._timers[0].when() <= self.time():
+            self._ready.append(heapq.heappop(self._timers))
+        while self._ready:
+            if not (handle := self._ready.popleft()).cancelled():
+                handle._run()
+
+    def wake_at(self) -> float | None:
+        """When a timer is due. It is infinite if only threads are awaited, and `None` if neither is."""
+        while self._timers and self._timers[0].cancelled():
+            heapq.heappop(self._timers)
+        return self._timers[0].when() if self._timers else math.inf if self._jobs else None
+
+    def time(self) -> float:
+        return time.monotonic()
+
+    def call_soon(self, callback: Any, *args: Any, context: contextvars.Context | None = None) -> asyncio.Handle:
+        handle = asyncio.Handle(callback, args, self, context)
+        self._ready.append(handle)
+        return handle
+
+    def call_soon_threadsafe(
+        self, callback: Any, *args: Any, context: contextvars.Context | None = None
+    ) -> asyncio.Handle:
+        handle = self.call_soon(callback, *args, context=context)
+        self._wake()
+        return handle
+
+    def call_later(
+        self, delay: float, callback: Any, *args: Any, context: contextvars.Context | None = None
+    ) -> asyncio.TimerHandle:
+        return self.call_at(self.time() + delay, callback, *args, context=context)
+
+    def call_at(
+        self, when: float, callback: Any, *args: Any, context: contextvars.Context | None = None
+    ) -> asyncio.TimerHandle:
+        timer = asyncio.TimerHandle(when, callback, args, self, context)
+        heapq.heappush(self._timers, timer)
+        return timer
+
+    def _timer_handle_cancelled(self, timer: asyncio.TimerHandle) -> None:
+        """asyncio calls this. A cancelled timer is dropped when its turn comes."""
+
+    def create_future(self) -> "asyncio.Future[Any]":
+        return asyncio.Future(loop=self)
+
+    def create_task(self, coro: Any, **options: Any) -> "asyncio.Task[Any]":
+        if isinstance(coro, asyncio.Future):
+            # A flow's call is a future. A task that is cancelled before its first step must still abandon the call.
+            task = self.create_task(_wait_for(coro), **options)
+            task.add_done_callback(lambda _: coro.cancel())
+            return task
+        task = asyncio.Task(coro, loop=self, **{name: it for name, it in options.items() if it is not None})
+        self._tasks[task] = None
+        task.add_done_callback(self._tasks.pop)
+        return task
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> "asyncio.Future[Any]":
+        job: Future[Any] = Future() if executor is None else executor.submit(func, *args)
+
+        def run() -> None:
+            if job.set_running_or_notify_cancel():
+                try:
+                    job.set_result(func(*args))
+                except BaseException as error:
+                    job.set_exception(error)
+
+        if executor is None:
+            self._submit(run)
+        future = asyncio.wrap_future(job, loop=self)
+        self._jobs.add(future)
+        future.add_done_callback(self._jobs.discard)
+        return future
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        if not self._is_closed:
+            # The exception's message may quote the input, so only its type is logged.
+            _log.warning("a flow's task raised %s, and nothing awaited it", type(context.get("exception")).__name__)
+
+    def get_debug(self) -> bool:
+        return False
+
+    def get_task_factory(self) -> None:
+        return None
+
+    def is_running(self) -> bool:
+        return True
+
+    def is_closed(self) -> bool:
+        return self._is_closed
+
+
+async def _wait_for(future: "asyncio.Future[Any]") -> Any:
+    return await future
+
+
+def _refuse(*_: object, **__: object) -> NoReturn:
+    raise RuntimeError("a flow's function cannot do I/O, since it runs again on resumption; do this in a step")
+
+
+for _method in dir(asyncio.AbstractEventLoop):
+    if _method.startswith(("sock_", "subprocess_", "connect_", "add_", "getaddrinfo", "getnameinfo")) or (
+        _method.startswith("create_") and _method not in vars(FlowLoop)
+    ):
+        setattr(FlowLoop, _method, _refuse)
