@@ -104,8 +104,8 @@ def test_a_try_that_times_out_is_told_to_stop_and_tried_again():
         steps.append(step)
         step.sleep(PATIENCE)
 
-    error = error_of(FlowTest(lambda flow, input: flow.step("slow", slow, timeout="50ms", retry=2), run_steps=True))
-    assert (error["status"], error["detail"]) == (408, "the step slow#1 did not end within 0.05 s")
+    error = error_of(FlowTest(lambda flow, input: flow.step("slow", slow, timeout="200ms", retry=2), run_steps=True))
+    assert (error["status"], error["detail"]) == (408, "the step slow#1 did not end within 0.2 s")
     assert [step.cancelled for step in steps] == [True, True]
 
 

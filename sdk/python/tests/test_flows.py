@@ -309,6 +309,29 @@ def test_retry_skip_and_rerun_go_on_from_a_step(server, name, start):
     assert [keys.index(key) for key in keys] == [0, 0, 2, 2, 0, 5]
 
 
+def test_an_uncaught_failure_of_a_request_is_retried_or_skipped(runner, name, start):
+    @runner.flow(f"test/{name}")
+    async def waiting(flow, input):
+        beside = flow.listen("beside", f"{name}.beside")
+        try:
+            heard = await flow.listen("wait", name, timeout=0.1)
+        except StepFailed:
+            # This abandons a request that is wanted again after the retry.
+            beside.cancel()
+            raise
+        return [heard, await beside, await flow.child("check", "test/check", {})]
+
+    with runner:
+        handle = start()
+        assert error_of(handle)["status"] == 408
+        handle.send(name, "late")
+        handle.send(f"{name}.beside", "again")
+        handle.retry()
+        assert error_of(handle)["status"] == 418
+        handle.skip("waived")
+        assert handle.result(PATIENCE) == ["late", "again", "waived"]
+
+
 def test_a_retry_restarts_a_function_that_another_runner_has_kept(server, name, start):
     def flaky(is_mended):
         def function(flow, input):
@@ -401,7 +424,7 @@ def test_a_limit_is_held_for_each_try_and_a_long_pause_frees_the_slot(server, cl
     runner.flow(f"test/{name}-unknown")(lambda flow, input: flow.step("call", print, limit=f"{name}-absent"))
     with runner:
         handle = start()
-        assert f"{name}-absent" in json.dumps(error_of(start(suffix="-unknown")))
+        assert f"{name}-absent" in error_of(start(suffix="-unknown"))["detail"]
         eventually(lambda: len(ran) >= 3 and attempt_of(handle).get("status") != "running")
         assert handle.result(PATIENCE) == [1, 1, 2]
     assert ran[0] == ran[3]

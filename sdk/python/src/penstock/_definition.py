@@ -11,7 +11,7 @@ from ._function import Validator, flow_input
 from ._journal import CANCELLED
 from ._json import decode, encode_exact
 from ._loop import FlowLoop
-from ._protocol import error_result, exception_result
+from ._protocol import error_result, exception_result, saved_error_result
 from ._run import Run
 from ._step import current_step
 
@@ -75,9 +75,9 @@ class Definition:
         leaves = list(_leaves(error))
         error = next((leaf for leaf in leaves if not isinstance(leaf, FlowCancelled)), leaves[0])
         if isinstance(error, FlowCancelled):
-            result = error_result({**CANCELLED, "step": error.step})
+            result = saved_error_result(CANCELLED, error.step)
         elif isinstance(error, StepFailed):
-            result = error_result({**error.error, "step": error.step})
+            result = saved_error_result(error.error, error.step)
         else:
             result = exception_result(error, step=_step_behind(error))
         if not isinstance(error, FlowCancelled):

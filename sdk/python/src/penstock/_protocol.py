@@ -38,6 +38,12 @@ def exception_result(error: BaseException, step: str | None = None) -> bytes:
         return error_result(given(title=type(error).__name__, detail="the error's fields cannot be read", step=step))
 
 
+def saved_error_result(error: Mapping[str, object], step: str | None = None) -> bytes:
+    """An error from the journal may have fields, such as `instance`, that the engine takes from no runner."""
+    fields = {name: error.get(name) for name in ("type", "status", "title", "detail", "traceback")}
+    return error_result(given(**fields, step=step))
+
+
 def pause_result(seen: int) -> bytes:
     return b'"pause":{"seen":%d}' % seen
 

@@ -22,7 +22,7 @@ from typing import Any
 
 from ._journal import CANCELLED, Entry, Journal, Part, Record
 from ._json import encode
-from ._protocol import PAUSE, error_result, pause_result
+from ._protocol import PAUSE, error_result, pause_result, saved_error_result
 from ._step import Ending, NestedCall, StepPlan, Try, current_step
 
 if typing.TYPE_CHECKING:
@@ -322,7 +322,7 @@ class Run:
         while self.is_over and (call := self._take_ended()) is not None:
             if call.record.error is not None and not self._has_failed:
                 # The function did not wait for this request, and would otherwise hide its failure.
-                self._result, self._has_failed = error_result({**call.record.error, "step": call.id}), True
+                self._result, self._has_failed = saved_error_result(call.record.error, call.id), True
         if self._has_ended_call() or (self._is_woken and not self.is_over):
             self._stop_skipped()
             self._changed.notify()
@@ -413,7 +413,7 @@ class Run:
 
     def _has_part_ended(self, call: Call, part: Part) -> bool:
         if part.error is not None:
-            self._save(call, Entry.step(call.id, 0, error_result(part.error)))
+            self._save(call, Entry.step(call.id, 0, saved_error_result(part.error)))
         return part.has_ended and part.error is None
 
     def _has_paused(self, call: Call) -> bool:
