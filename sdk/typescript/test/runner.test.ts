@@ -8,7 +8,7 @@ import { Runner, UnauthorizedError, UnavailableError } from 'penstock';
 import { TestServer } from 'penstock/testing';
 
 import { Proxy, closedAddress } from './proxy.js';
-import { attemptOf, flow, startNode, temporaryDirectory, until, userEnv } from './support.js';
+import { Gate, attemptOf, flow, startNode, temporaryDirectory, until, userEnv } from './support.js';
 
 const server = await TestServer.start({ settings: { 'runners.lease': '3s' } });
 after(() => server.stop());
@@ -18,19 +18,6 @@ const quiet = () => undefined;
 /** Deploys a flow that calls the function `it` of the pool with its name. */
 async function deploy(pool: string): Promise<string> {
   return (await client.deploy(flow(pool, [{ step: { call: 'it', with: { n: '${ .n }' } } }]))).flow;
-}
-
-/** A function that runs until the test opens it. */
-class Gate {
-  entered = 0;
-  readonly #target = new EventTarget();
-  readonly #opened = once(this.#target, 'open');
-  readonly open = () => this.#target.dispatchEvent(new Event('open'));
-  readonly pass = async () => {
-    this.entered++;
-    await this.#opened;
-    return 'passed';
-  };
 }
 
 test('a runner is listed while it serves, and runs no more than its slots', async () => {

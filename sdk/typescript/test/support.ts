@@ -30,6 +30,19 @@ export async function until<Value>(check: () => Value | Promise<Value>): Promise
   throw new Error(`this never came true: ${check.toString()}`);
 }
 
+/** A function that runs until the test opens it. */
+export class Gate {
+  entered = 0;
+  readonly #target = new EventTarget();
+  readonly #opened = once(this.#target, 'open');
+  readonly open = () => this.#target.dispatchEvent(new Event('open'));
+  readonly pass = async () => {
+    this.entered++;
+    await this.#opened;
+    return 'passed';
+  };
+}
+
 export async function faultOf(result: Promise<unknown>): Promise<Fault> {
   const outcome = await result.catch((error: unknown) => error);
   if (outcome instanceof FaultedError) return outcome.fault;

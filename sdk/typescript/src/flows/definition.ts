@@ -10,7 +10,7 @@ export interface FlowOptions<Input = unknown> {
   priority?: Priority | undefined;
   /** Checks the input on the runner, and gives it its type. A mismatch faults the instance. */
   input?: StandardSchema<Input> | undefined;
-  /** A JSON Schema, by which the engine refuses a start. */
+  /** A JSON Schema, which is registered with the flow. The engine faults an instance whose input does not fit it. */
   inputSchema?: object | undefined;
   /** Text, or an expression on the input such as `${ .tenant }`. */
   fairnessKey?: string | undefined;
