@@ -1,4 +1,4 @@
-// Runs the agent example and the benchmark adapter.
+// Runs the agent example and the benchmark adapters.
 
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
@@ -29,22 +29,24 @@ test('the agent asks for approval, and a cancel stops its thinking', async (t) =
   await until(() => runner.output.includes('stopped thinking'));
 });
 
-test('the benchmark adapter runs every step on its runner', async (t) => {
-  const { PATH, PENSTOCK_BIN } = process.env;
-  const env = { PATH, PENSTOCK_BIN, PEER_DATA: temporaryDirectory(t), PEER_SLOTS: '4' };
-  const adapter = startNode(t, [join(ROOT, 'sdk/typescript/bench/peer-adapter.js')], env);
-  const ask = async (id: number, op: string, flow?: object) => {
-    adapter.child.stdin.write(`${JSON.stringify({ id, op, flow })}\n`);
-    return JSON.parse(await until(() => new RegExp(`^{"id":${id}.*\n`, 'm').exec(adapter.output)?.[0])) as unknown;
-  };
-  const flow = { key: 'a', state: { count: 0 }, steps: 3, step_ms: 0, sleep_ms: 0, wait: false, priority: 'high' };
-  try {
-    assert.deepEqual(await ask(1, 'run', flow), { id: 1, value: { count: 3 } });
-    await ask(2, 'start', { ...flow, key: 'b', wait: true, priority: null });
-    assert.deepEqual(await ask(3, 'wake', { key: 'b' }), { id: 3, value: { count: 10 } });
-    assert.deepEqual(await ask(4, 'stats'), { id: 4, value: { steps: 6, peak: 1, parked: 0 } });
-  } finally {
-    adapter.child.stdin.end();
-    assert.equal(await adapter.exited, 0, adapter.output);
-  }
-});
+for (const program of ['peer-adapter.js', 'peer-adapter-code.js']) {
+  test(`the benchmark's ${program} runs every step on its runner`, async (t) => {
+    const { PATH, PENSTOCK_BIN } = process.env;
+    const env = { PATH, PENSTOCK_BIN, PEER_DATA: temporaryDirectory(t), PEER_SLOTS: '4' };
+    const adapter = startNode(t, [join(ROOT, 'sdk/typescript/bench', program)], env);
+    const ask = async (id: number, op: string, flow?: object) => {
+      adapter.child.stdin.write(`${JSON.stringify({ id, op, flow })}\n`);
+      return JSON.parse(await until(() => new RegExp(`^{"id":${id}.*\n`, 'm').exec(adapter.output)?.[0])) as unknown;
+    };
+    const flow = { key: 'a', state: { count: 0 }, steps: 3, step_ms: 0, sleep_ms: 0, wait: false, priority: 'high' };
+    try {
+      assert.deepEqual(await ask(1, 'run', flow), { id: 1, value: { count: 3 } });
+      await ask(2, 'start', { ...flow, key: 'b', wait: true, priority: null });
+      assert.deepEqual(await ask(3, 'wake', { key: 'b' }), { id: 3, value: { count: 10 } });
+      assert.deepEqual(await ask(4, 'stats'), { id: 4, value: { steps: 6, peak: 1, parked: 0 } });
+    } finally {
+      adapter.child.stdin.end();
+      assert.equal(await adapter.exited, 0, adapter.output);
+    }
+  });
+}
