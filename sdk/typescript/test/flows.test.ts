@@ -4,6 +4,7 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { after, describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
 
 import {
   CallError,
@@ -28,6 +29,7 @@ const server = await TestServer.start({ settings: { 'runners.lease': '3s', 'max.
 after(() => server.stop());
 const { client } = server;
 const quiet = () => undefined;
+const typeOf = (error: unknown) => (error as CallError).type;
 
 /** Starts a runner for the pool `name`, with the flow `test/NAME`. */
 async function serve<Input>(
@@ -202,7 +204,7 @@ void describe('flows as code', { concurrency: 6 }, () => {
     await until(async () => (await instance.history()).some(({ task }) => task.endsWith('/first')));
     gate.open();
     assert.equal(await instance.result(), 'hello');
-    assert.equal((await client.count({ flow: 'test/loser', status: 'cancelled' })).count, 1);
+    await until(async () => (await client.count({ flow: 'test/loser', status: 'cancelled' })).count);
   });
 
   test('a listen takes a correlated event that came earlier, and may time out', async () => {
@@ -214,7 +216,7 @@ void describe('flows as code', { concurrency: 6 }, () => {
       const paid = await flow.listen('paid', 'early.paid', { correlate });
       const echo = await flow.listen<{ subject: string }>('echo', 'early.echo', { correlate, envelope: true });
       const late = flow.listen('late', 'early.paid', { correlate, timeout: 20 });
-      return [paid, echo.subject, await late.catch((error: unknown) => (error as CallError).type)];
+      return [paid, echo.subject, await late.catch(typeOf)];
     });
     const instance = await client.start('test/early', { id: 'o-7' });
     await client.publishBatch(['o-6', 'o-7'].map((subject) => ({ type: 'early.paid', subject, data: subject })));
@@ -305,6 +307,41 @@ void describe('flows as code', { concurrency: 6 }, () => {
     });
   }
 
+  test('a cancel that a step outlasts is raised at the next call, which never begins', async () => {
+    const trace = new Trace();
+    const stubborn = ({ signal }: Step) => (trace.ran.push('began'), once(signal, 'abort').then(() => 'done'));
+    const run = async (flow: Flow) => {
+      const result = await flow.step('stubborn', stubborn);
+      await flow.child('next', 'test/none').catch((error: unknown) => {
+        return trace.step(flow, `${result}, then ${(error as CallError).name}`);
+      });
+    };
+    await serve('outlasted', run);
+    const instance = await client.start('test/outlasted');
+    await until(() => trace.ran.pop());
+    await instance.cancel();
+    await assert.rejects(instance.result(), CancelledError);
+    assert.deepEqual(trace.ran, ['done, then FlowCancelledError']);
+  });
+
+  test('a cancel ends a pause between tries and a child, and a failed clean-up faults the instance', async () => {
+    await serve('doomed', (flow) => flow.sleep('nap', '1d'));
+    const run = async (flow: Flow) => {
+      const ends = await Promise.allSettled([
+        flow.step('flaky', () => assert.fail('busy'), { retry: { attempts: 2, delay: '1h' } }),
+        flow.child('slow', 'test/doomed'),
+      ]);
+      const names = ends.map((end) => end.status === 'rejected' && (end.reason as Error).name);
+      await flow.step('undo', () => assert.fail(names.join()));
+    };
+    await serve('bad-clean-up', run, {}, REPLAYING);
+    const instance = await client.start('test/bad-clean-up');
+    await untilPaused(instance, 'timer');
+    await instance.cancel();
+    assert.equal((await faultOf(instance.result())).detail, 'FlowCancelledError,FlowCancelledError');
+    await until(async () => (await client.count({ flow: 'test/doomed', status: 'cancelled' })).count);
+  });
+
   test('a forced cancel stops the step, and runs no more of the function', async () => {
     const log: string[] = [];
     await serve('forced', async (flow) => {
@@ -336,6 +373,43 @@ void describe('flows as code', { concurrency: 6 }, () => {
     await instance.retry();
     assert.equal(await instance.result(), 'charged');
     assert.deepEqual([trace.ran, keys], [['reserve'], [keys[0], keys[0]]]);
+  });
+
+  test('a retry starts a function over that was kept in memory, and keeps its open listen', async () => {
+    const code = (isMended: boolean) => async (flow: Flow) => {
+      const approval = flow.listen('approval', 'stale.approved');
+      const check = () => (isMended ? 'checked' : assert.fail('a bug'));
+      await flow.listen('go', 'stale.go');
+      const checked = await flow.step('check', check);
+      return [checked, await approval];
+    };
+    // The first runner keeps the paused function, and its one slot is taken while the second runner faults.
+    const gate = new Gate();
+    const first = server.runner({ pool: 'stale', ...PAUSING }).flow('test/stale', {}, code(true));
+    await first.flow('test/stale-hog', {}, (flow) => flow.step('hog', gate.pass)).start();
+    const instance = await client.start('test/stale');
+    await untilPaused(instance);
+    await client.start('test/stale-hog');
+    await until(() => gate.entered);
+    const second = await serve('stale', code(false));
+    await instance.send({ type: 'stale.go' });
+    await faultOf(instance.result());
+    await second.stop();
+    gate.open();
+    await instance.retry();
+    await instance.send({ type: 'stale.approved', data: 'yes' });
+    assert.deepEqual(await instance.result(), ['checked', 'yes']);
+  });
+
+  test('a replay reads a long journal in pages', async () => {
+    let ran = 0;
+    const run = async (flow: Flow) => {
+      const counts = await Promise.all(Array.from({ length: 2500 }, () => flow.step('count', () => ++ran)));
+      await flow.sleep('nap', 1);
+      return counts.every((count, index) => count === index + 1);
+    };
+    await serve('paged', run, {}, REPLAYING);
+    assert.deepEqual([await client.run('test/paged'), ran], [true, 2500]);
   });
 
   test('a skip ends a failed step, and then a wait', async () => {
@@ -389,7 +463,7 @@ void describe('flows as code', { concurrency: 6 }, () => {
   test('a flow in YAML calls one as code, which calls one in YAML', async () => {
     await client.deploy(yamlFlow('inner', [{ double: { set: '${ .n * 2 }' } }]));
     await serve('middle', async (flow, input) => {
-      const missing = await flow.child('missing', 'test/none').catch((error: unknown) => (error as CallError).type);
+      const missing = await flow.child('missing', 'test/none').catch(typeOf);
       return [await flow.child('double', 'test/inner', input), missing];
     });
     const workflow = { namespace: 'test', name: 'middle', version: '1.0.0', input: { n: '${ .n + 1 }' } };
@@ -397,7 +471,18 @@ void describe('flows as code', { concurrency: 6 }, () => {
     assert.deepEqual(await client.run('test/outer', { n: 20 }), [42, 'configuration']);
   });
 
-  test('the engine checks a JSON Schema, the runner a Standard Schema, and labels and a fairness key apply', async () => {
+  test('a child may time out, or outlive its parent', async () => {
+    await serve('lasting', (flow) => flow.sleep('nap', '1d'));
+    await serve('parent', async (flow) => [
+      await flow.child('late', 'test/lasting', {}, { timeout: 20 }).catch(typeOf),
+      await flow.child('free', 'test/lasting', {}, { await: false }),
+    ]);
+    assert.deepEqual(await client.run('test/parent'), ['timeout', null]);
+    const statuses = async () => (await client.count({ flow: 'test/lasting' }, { groupBy: 'status' })).groups;
+    await until(async () => isDeepStrictEqual(await statuses(), { cancelled: 1, waiting: 1 }));
+  });
+
+  test('a JSON Schema and a Standard Schema check the input, and labels and a fairness key apply', async () => {
     await serve('checked', (_, { tenant }) => tenant.toUpperCase(), {
       input: z.object({ tenant: z.string().min(2) }),
       inputSchema: z.toJSONSchema(z.strictObject({ tenant: z.string() })),
