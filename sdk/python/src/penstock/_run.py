@@ -32,6 +32,9 @@ _log = logging.getLogger("penstock.runner")
 
 # How long the slot is kept for a request that may end at once or take days, such as a `listen`.
 BRIEF_WAIT_SECONDS = 0.05
+# A request's patience counts from when its `begin` comes back, which is awaited for this long. A pause before then
+# would name a `seen` that is out of date, and the attempt would return at once for nothing.
+_MAX_ECHO_SECONDS = 2.0
 # A pause between tries of up to this long is spent in the slot.
 _MAX_SHORT_PAUSE_SECONDS = 1.0
 # A step that has run for this long is named in the attempt's progress.
@@ -146,6 +149,9 @@ class Run:
                     self._unsaved.pop((entry["id"], kind), None)
             if (call := self._open.get(id)) is None:
                 continue
+            if "begin" in entry and call in self._patience:
+                patience = call.plan.patience if isinstance(call.plan, RequestPlan) else BRIEF_WAIT_SECONDS
+                self._patience[call] = time.monotonic() + patience
             if call.record.position == journal.seen:
                 heapq.heappush(self._ended, (journal.seen, id))
             self._stale[call] = None
@@ -408,7 +414,7 @@ class Run:
             part.is_begun = True
             self._send(Entry.begin(id, plan.json))
             if plan.patience and self._slots.keeps_slots:
-                self._patience[call] = time.monotonic() + plan.patience
+                self._patience[call] = time.monotonic() + _MAX_ECHO_SECONDS
         return part
 
     def _has_part_ended(self, call: Call, part: Part) -> bool:
