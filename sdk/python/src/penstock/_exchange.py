@@ -146,9 +146,14 @@ class Exchange:
                 self._error = self._error or error
                 self._close()
 
+    def _next_request_at(self) -> float:
+        # The last request is about to go. One sent just before it could arrive after it, and list the runner again.
+        is_about_to_leave = self._protocol.is_draining and self._protocol.is_idle and not self._protocol.is_leaving
+        return math.inf if is_about_to_leave else self._protocol.next_request_at()
+
     def _send_request(self) -> bool:
         with self._changed:
-            self._wait(lambda: False, self._protocol.next_request_at)
+            self._wait(lambda: False, self._next_request_at)
             if self._is_closed:
                 return False
             request, host = self._protocol.next_request(time.monotonic()), self._hosts[self._current]

@@ -86,7 +86,7 @@ class Protocol:
         self._slots = slots
         self._held: dict[str, _Held] = {}
         self._has_news = False
-        self._is_leaving = False
+        self.is_leaving = False
         self._resume_at = self._progress_at = -math.inf
         # Each reply replaces these two.
         self._lease = 10.0
@@ -111,7 +111,7 @@ class Protocol:
     def set_progress(self, token: str, value: bytes) -> bool:
         """Tells whether this may bring the next request forward."""
         held = self._held.get(token)
-        if held is None or not held.is_running or held.is_cancelled or self._is_leaving:
+        if held is None or not held.is_running or held.is_cancelled or self.is_leaving:
             return False
         was_sent, held.progress = held.progress is None, value
         return was_sent
@@ -149,7 +149,7 @@ class Protocol:
         return tokens
 
     def leave(self) -> None:
-        self._is_leaving = self._has_news = True
+        self.is_leaving = self._has_news = True
         # No host knows a runner that is still registering.
         self.has_left |= self._registration is not None
 
@@ -177,7 +177,7 @@ class Protocol:
         left = self._take_entries(request, room)
         results = self._take_results(request, room, left)
         progress = self._take_progress(request, left - len(results), now)
-        request.is_last = self._is_leaving and not request.has_reports
+        request.is_last = self.is_leaving and not request.has_reports
         head, flows = self._head(request)[:-1], self._flows(request)
         request.body = b'%b,"results":[%b],"progress":[%b]%b}' % (head, results, progress, flows)
         request.timeout = self._lease / 2 + len(request.body) / _MIN_BYTES_PER_SECOND
@@ -308,7 +308,7 @@ class Protocol:
     def _take_progress(self, request: Request, room: int, now: float) -> bytes:
         items = []
         for token, held in self._held.items():
-            is_due = now >= self._progress_at or not held.is_running or self._is_leaving
+            is_due = now >= self._progress_at or not held.is_running or self.is_leaving
             if held.progress is None or not is_due:
                 continue
             item = b'{"token":%b,"value":%b}' % (encode(token), held.progress)
