@@ -34,6 +34,19 @@ pub struct Fault {
     pub retry_after: Option<Duration>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Reported {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    status: Option<u16>,
+    title: Option<String>,
+    detail: Option<String>,
+    traceback: Option<String>,
+    retry_after: Option<f64>,
+    step: Option<String>,
+}
+
 impl Fault {
     /// An error of this kind, which should be a URI, and this status.
     pub fn new(kind: impl Into<String>, status: u16) -> Self {
@@ -56,6 +69,25 @@ impl Fault {
     /// Sets the detail.
     pub fn with_detail(self, detail: impl Into<String>) -> Self {
         Self { detail: Some(detail.into()), ..self }
+    }
+
+    /// Reads the error that a runner reports. The step that it names takes the place of a pointer.
+    #[doc(hidden)]
+    pub fn reported(json: &str) -> Result<Self, String> {
+        let error: Reported = serde_json::from_str(json).map_err(|problem| format!("its `error`: {problem}"))?;
+        let kind = error.kind.filter(|kind| !kind.trim().is_empty());
+        let standard = kind.as_deref().map_or(Some(Standard::Runtime), |kind| Standard::named(kind.trim()));
+        let base = standard.map_or_else(|| Self::new(kind.unwrap_or_default(), 500), |standard| standard.fault(""));
+        let pause = error.retry_after.map(|seconds| Duration::try_from_secs_f64(seconds.max(0.0))).transpose();
+        Ok(Self {
+            kind: base.kind,
+            status: error.status.unwrap_or(base.status),
+            title: error.title.or(base.title),
+            detail: error.detail,
+            instance: error.step,
+            traceback: error.traceback,
+            retry_after: pause.map_err(|_| "`retry_after` is too long")?,
+        })
     }
 
     /// For one that was made outside the machine, or from a flow's data.

@@ -15,8 +15,8 @@ pub mod testkit;
 pub mod time;
 
 pub use definition::load::{
-    Diagnostic, Functions, InvalidFlow, Severity, check_function_name, check_limit_name, check_pool_name, load,
-    load_stored, parse_yaml, render,
+    Diagnostic, Functions, InvalidFlow, Severity, check_function_name, check_limit_name, check_pool_name, code_source,
+    load, load_code, load_stored, parse_yaml, render,
 };
 pub use definition::model::{Flow, Follow, Need, Priority, Residency};
 pub use definition::names::{is_named, task_name};

@@ -22,7 +22,8 @@ pub(crate) fn explain(it: &Situation) -> Explanation {
     let tasks = it
         .activities
         .iter()
-        .filter(|activity| can_move && !matches!(activity.awaited, Awaited::Raise | Awaited::Failure));
+        .filter(|activity| can_move && !matches!(activity.awaited, Awaited::Raise | Awaited::Failure))
+        .filter(|activity| it.activities.len() == 1 || !is_idle(it, activity));
     match instance.status {
         Status::Completed => return Explanation { summary: "It has completed.".into(), reasons },
         Status::Cancelled => return Explanation { summary: "It was cancelled.".into(), reasons },
@@ -61,6 +62,12 @@ pub(crate) fn explain(it: &Situation) -> Explanation {
         reasons.push(Reason { runnable: Some(false), ..whole("no_host", &lack) });
     }
     Explanation { summary, reasons }
+}
+
+/// Whether it is the function of a flow as code, and only waits for its requests.
+fn is_idle(it: &Situation, activity: &Activity) -> bool {
+    matches!(activity.awaited, Awaited::Attempt { is_flow: true, .. })
+        && it.attempts.iter().all(|attempt| attempt.status == AttemptStatus::Idle)
 }
 
 /// Why no host can run it, if none can.
@@ -164,14 +171,26 @@ fn describe(event: &Expected) -> String {
 }
 
 /// What follows the task's name.
-fn at_runner(it: &Situation, pool: &str, function: &str, number: u64, reason: &mut Reason) -> String {
+fn at_runner(it: &Situation, pool: &str, function: &str, number: u64, is_flow: bool, reason: &mut Reason) -> String {
     let Some(attempt) = it.attempts.iter().find(|attempt| attempt.number == number) else {
         return format!("has its result from `{function}`, and is about to go on.");
     };
     let in_pool = || it.runners.iter().filter(|runner| runner.pool == pool);
     let offering = || in_pool().filter(|runner| runner.functions.iter().any(|offered| offered == function));
     let waited = roughly(it.now.since(Timestamp::from_micros(attempt.asked_at)));
+    let mut progress = attempt.progress.as_deref().and_then(|json| Value::from_stored(json).ok());
+    // The progress of a flow as code is the names of its steps in flight.
+    let steps = progress.take_if(|_| is_flow).and_then(|progress| {
+        let names = progress.get("steps")?.as_array()?.iter().map(|name| format!("`{}`", name.to_text()));
+        Some(Vec::from_iter(names.take(MOST_TASKS)))
+    });
+    let steps = steps.unwrap_or_default();
     let mut text = match (attempt.status, &attempt.runner) {
+        (AttemptStatus::Idle, _) => "has given up its slot, and its waits are about to begin.".to_owned(),
+        (_, Some(runner)) if !steps.is_empty() => {
+            let noun = if steps.len() == 1 { "step" } else { "steps" };
+            format!("is running the {noun} {} on the runner {runner}.", steps.join(", "))
+        }
         (_, Some(runner)) if attempt.is_stopping => format!("waits for `{function}` to stop on the runner {runner}."),
         (_, Some(runner)) => format!("is running `{function}` on the runner {runner}."),
         (AttemptStatus::Deferred, _) => {
@@ -195,7 +214,6 @@ fn at_runner(it: &Situation, pool: &str, function: &str, number: u64, reason: &m
     if attempt.crashes > 0 {
         text += if attempt.crashes == 1 { " A runner has died with it." } else { " Two runners have died with it." };
     }
-    let progress = attempt.progress.as_deref().and_then(|json| Value::from_stored(json).ok());
     text.extend(progress.map(|progress| format!(" Last progress: {}.", progress.preview())));
     text
 }
@@ -231,9 +249,9 @@ fn at_task(it: &Situation, activity: &Activity) -> Reason {
             reason.child = Some(id.to_string());
             ("child", format!("{name} waits for its child {id}."))
         }
-        Awaited::Attempt { pool, function, number } => {
+        Awaited::Attempt { pool, function, number, is_flow } => {
             reason.pool = Some(pool.to_string());
-            ("runner", format!("{name} {}", at_runner(it, pool, function, *number, &mut reason)))
+            ("runner", format!("{name} {}", at_runner(it, pool, function, *number, *is_flow, &mut reason)))
         }
         Awaited::Limit(limit) => {
             reason.limit = Some(limit.to_string());

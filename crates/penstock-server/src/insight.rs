@@ -14,7 +14,8 @@ use crate::explanation::explain;
 use crate::extract::{Id, NoQuery, Query};
 use crate::problem::Result;
 use crate::wire::{
-    Activity, Advice, Explanation, Point, Problem, Reading, Readings, Report, Span, Timeline, Workers, time,
+    Activity, Advice, Explanation, Point, Problem, Reading, Readings, Report, Span, Timeline, TimelineStep, Workers,
+    time,
 };
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(15 * 60);
@@ -42,7 +43,16 @@ pub(crate) async fn timeline(State(app): State<App>, Id(id): Id, _: NoQuery) -> 
         };
         Span { kind: kind.to_owned(), from: time(it.from.into()), to: it.to.map(|to| time(to.into())) }
     };
-    Ok(Json(Timeline { spans: spans.into_iter().map(span).collect(), truncated: !is_whole }))
+    let (steps, has_all_steps) = internal::steps(&app.engine, id).await?;
+    let step = |it: penstock::HistoryEntry| TimelineStep {
+        name: internal::task_name(&it.task),
+        kind: it.kind,
+        status: it.status.to_owned(),
+        from: time(it.started_at),
+        to: time(it.finished_at),
+    };
+    let (spans, steps) = (spans.into_iter().map(span).collect(), steps.into_iter().map(step).collect());
+    Ok(Json(Timeline { spans, steps, truncated: !(is_whole && has_all_steps) }))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -96,6 +96,7 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(limits::pause))
         .routes(routes!(limits::resume))
         .routes(routes!(runners::list))
+        .routes(routes!(runners::register))
         .routes(routes!(runners::sync))
         .routes(routes!(runners::complete))
         .routes(routes!(runners::fail))

@@ -12,7 +12,7 @@ use crate::events::{Event, Message, Notification, Router, Submission, Submitted,
 use crate::jobs::SystemJob;
 use crate::limits::{Adjustment, Permits};
 use crate::records::{Digest, HostId, Lineage, Micros, Priority, Status};
-use crate::runners::{AttemptReport, Exchange, Exchanged, NewAttempt, RunnerWork};
+use crate::runners::{AttemptReport, AwaitedAttempt, Exchange, Exchanged, NewAttempt, RunnerWork};
 
 /// Its parts are applied in the order of these fields. A refused change leaves the others standing.
 #[derive(Debug, Clone, Default)]
@@ -87,9 +87,13 @@ impl Batch {
         let events = self.events.iter().chain(self.submissions.iter().map(|it| &it.event));
         let texts = starts.map(|start| start.input.len()).chain(events.map(|event| event.json.len()));
         let states = self.checkpoints.iter().map(Checkpoint::size).chain(self.amendments.iter().map(Amendment::size));
-        let reports = self.reports.iter().filter_map(|it| it.ending.as_ref()).map(String::len);
-        let results = reports.chain(self.exchanges.iter().map(Exchange::size));
+        let results = self.reports.iter().map(AttemptReport::size).chain(self.exchanges.iter().map(Exchange::size));
         texts.chain(states).chain(results).map(|bytes| bytes + ROW_BYTES).sum()
+    }
+
+    pub(crate) fn publishes(&self) -> bool {
+        let has_own = !(self.events.is_empty() && self.submissions.is_empty() && self.jobs.is_empty());
+        has_own || self.checkpoints.iter().any(|it| !it.events.is_empty())
     }
 
     /// Whether it has anything from a runner, or about one.
@@ -208,6 +212,8 @@ pub struct Checkpoint {
     /// With `history`: drops some of the pieces that have this many bytes after them, more than it adds.
     pub max_history: Option<usize>,
     pub events: Vec<Event>,
+    /// New entries of its journal.
+    pub journal: Vec<String>,
     /// What it listens to, if that may have changed, and for each whether it takes events from before. With a
     /// state these replace its subscriptions, and without one they are added.
     pub topics: Option<Vec<(Topic, bool)>>,
@@ -276,7 +282,12 @@ impl Checkpoint {
             if let Next::Complete { output } | Next::Vanish { output } = &self.next { output.len() } else { 0 };
         let texts = self.events.iter().map(|it| &it.json).chain(self.children.iter().map(|it| &it.input));
         let inputs = self.state.iter().flat_map(|it| &it.new_attempts).filter_map(|it| it.call.input.as_ref());
-        state.chain(&self.history).map(Vec::len).chain(texts.chain(inputs).map(String::len)).sum::<usize>() + output
+        state
+            .chain(&self.history)
+            .map(Vec::len)
+            .chain(texts.chain(inputs).chain(&self.journal).map(String::len))
+            .sum::<usize>()
+            + output
     }
 }
 
@@ -294,8 +305,8 @@ pub struct State {
     pub drops_all_parts: bool,
     /// A cancel must let it run, for it has a handler for that.
     pub catches_cancel: bool,
-    /// The numbers of the attempts that it awaits, in order, each with whether its function is to stop. Others are withdrawn.
-    pub attempts: Vec<(u64, bool)>,
+    /// In the order of their numbers. Others are withdrawn.
+    pub attempts: Vec<AwaitedAttempt>,
     pub new_attempts: Vec<NewAttempt>,
 }
 

@@ -141,6 +141,11 @@ pub trait Runners {
 
     /// It counts each line only up to `cap`.
     async fn attempt_backlogs(&self, cap: u32) -> Result<Vec<AttemptBacklog>>;
+
+    /// The entries that follow the first `after` of an instance's journal.
+    async fn journal(&self, id: Uuid, after: u64) -> Result<JournalPage>;
+
+    async fn add_interest(&self, interest: NewInterest, now: Micros) -> Result<InterestAdded>;
 }
 
 /// The HTTP API's tokens.

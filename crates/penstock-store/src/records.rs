@@ -124,6 +124,8 @@ words! {
         Running = 2 "running",
         /// Its function has handed out its token, and whoever has that is to end it.
         Deferred = 3 "deferred",
+        /// It runs a flow as code, which has given up its slot until one of its waits ends.
+        Idle = 4 "idle",
     }
 }
 

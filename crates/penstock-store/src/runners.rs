@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use crate::journal::{FlowNews, FlowReport};
 use crate::records::{AttemptStatus, Micros, Priority};
 
 /// The `type` of the message that tells how an attempt ended. Its `subject` is the attempt's number. Its `data` is the
@@ -18,14 +19,25 @@ pub const ATTEMPT_ENDED: &str = "penstock.attempt.ended";
 
 #[derive(Debug, Clone)]
 pub struct NewAttempt {
-    /// Never used twice in one instance.
     pub number: u64,
+    /// It runs a flow as code.
+    pub is_flow: bool,
     /// Neither this nor the limit has a space.
     pub pool: Arc<str>,
     pub function: Arc<str>,
     /// Its rate and its pause also hold when the attempt is handed out, which may be long after its permit was taken.
     pub limit: Option<Arc<str>>,
     pub call: AttemptCall,
+}
+
+/// An attempt that a snapshot lists.
+#[derive(Debug, Clone, Copy)]
+pub struct AwaitedAttempt {
+    pub number: u64,
+    /// Its function is to stop now, or at that time, or when its instance is cancelled.
+    pub is_stopping: bool,
+    pub stops_at: Option<Micros>,
+    pub stops_on_cancel: bool,
 }
 
 /// What the store only passes on.
@@ -66,8 +78,25 @@ impl FromStr for AttemptToken {
 #[derive(Debug, Clone)]
 pub struct AttemptReport {
     pub token: AttemptToken,
-    /// JSON. `None` defers the attempt.
-    pub ending: Option<String>,
+    pub result: Reported,
+}
+
+#[derive(Debug, Clone)]
+pub enum Reported {
+    /// With JSON.
+    Ended(String),
+    Deferred,
+    /// A flow as code gives up its slot. With the length of its journal as it knows that, it waits for the next entry.
+    Paused {
+        seen: Option<u64>,
+    },
+}
+
+impl AttemptReport {
+    /// About how many bytes it writes.
+    pub fn size(&self) -> usize {
+        if let Reported::Ended(ending) = &self.result { ending.len() } else { 0 }
+    }
 }
 
 /// One request of a runner. `docs/runner-protocol.md` explains the fields.
@@ -86,6 +115,9 @@ pub struct Exchange {
     pub held: Vec<(AttemptToken, bool)>,
     pub progress: Vec<(AttemptToken, String)>,
     pub results: Vec<AttemptReport>,
+    pub flows: Vec<FlowReport>,
+    /// The lowest level for whose sake its flows are to yield, if for any.
+    pub yields_to: Option<Priority>,
     pub is_leaving: bool,
     pub lease: Micros,
     /// Random. It gets no more attempts than there are of these.
@@ -102,8 +134,9 @@ impl Exchange {
 
     /// About how many bytes it writes.
     pub fn size(&self) -> usize {
-        let endings = self.results.iter().filter_map(|it| it.ending.as_ref());
-        endings.chain(self.progress.iter().map(|it| &it.1)).map(String::len).sum()
+        let entries = self.flows.iter().flat_map(|flow| &flow.entries).map(|entry| &entry.json);
+        let texts = entries.chain(self.progress.iter().map(|it| &it.1)).map(String::len);
+        texts.chain(self.results.iter().map(AttemptReport::size)).sum()
     }
 }
 
@@ -119,6 +152,7 @@ pub struct Exchanged {
     pub cancels: Vec<AttemptToken>,
     /// Results of attempts that are gone or have another token.
     pub refused: Vec<AttemptToken>,
+    pub flows: Vec<FlowNews>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -130,6 +164,8 @@ pub struct Assigned {
     pub crashes: u32,
     pub call: AttemptCall,
     pub progress: Option<String>,
+    /// Of a flow as code: the length of its journal.
+    pub journal: Option<u64>,
 }
 
 /// What a batch has left for the runners whose requests are being held.
@@ -137,9 +173,9 @@ pub struct Assigned {
 pub struct RunnerWork {
     /// Attempts have joined the lines of these.
     pub pools: BTreeSet<Arc<str>>,
-    /// The keys of runners that have an attempt to stop.
-    pub cancelled_on: BTreeSet<Arc<str>>,
-    /// When an attempt that could not be handed out yet may be.
+    /// The keys of runners that have an attempt to stop, or a flow whose journal has grown.
+    pub news_for: BTreeSet<Arc<str>>,
+    /// When an attempt that could not be handed out yet may be, or one that runs is to stop.
     pub due_at: Option<Micros>,
 }
 
@@ -171,6 +207,7 @@ pub struct AttemptRecord {
     pub status: AttemptStatus,
     /// The id of the one that runs it.
     pub runner: Option<String>,
+    pub secret: Option<Uuid>,
     pub crashes: u32,
     pub is_stopping: bool,
     pub asked_at: Micros,

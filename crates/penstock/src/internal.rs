@@ -15,7 +15,7 @@ pub use crate::clock::Clock;
 pub use crate::core::metrics::{Counts, Done, Histogram, Usage};
 pub use crate::insight::monitor::{LONGEST_WINDOW, Monitor, Point, Reading, Sample};
 pub use crate::insight::timeline::{Span, SpanKind};
-pub use crate::insight::{COUNT_CAP, Situation, situation, timeline};
+pub use crate::insight::{COUNT_CAP, Situation, situation, steps, timeline};
 pub use crate::net::buffers::{Buffers, Room};
 pub use crate::net::content_encoding::{UnpackError, unpack};
 pub use crate::net::tls::client as http_client;

@@ -56,7 +56,7 @@ pub use api::json::Json;
 pub use api::limits::{Backlog, Limit, LimitChange, Limits};
 pub use api::operations::{Group, Operation, Operations};
 pub use api::query::{Count, GroupBy, Query};
-pub use api::runner_sync::{Assignment, AttemptResult, SyncReply, SyncRequest};
+pub use api::runner_sync::{Assignment, AttemptResult, FlowNews, FlowReport, SyncReply, SyncRequest};
 pub use api::runners::{Attempt, Pool, Runner, Runners};
 pub use api::schedules::{Schedule, Schedules};
 pub use api::start::{Handle, Start};

@@ -31,6 +31,7 @@ mod numbers;
 mod openapi;
 mod operations;
 mod reach;
+mod runners;
 mod secrets;
 mod settings;
 mod shell;

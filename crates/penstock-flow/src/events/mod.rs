@@ -12,7 +12,7 @@ use std::collections::{HashMap, HashSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 pub(crate) use filter::Test;
-use filter::expression;
+use filter::{Reading, expression};
 use sha2::{Digest, Sha256};
 
 use crate::definition::model::{Expr, Name};
@@ -57,11 +57,12 @@ impl Read {
 }
 
 pub(crate) struct Pattern {
-    /// As the store keeps it: `{"with": {...}, "from": [...]}`.
+    /// As the store keeps it: `{"with": {...}, "from": [...]}`. One of a flow as code has `type` in place of `with`.
     pub text: String,
     with: Test,
     /// For each correlation key that has an `expect`.
     from: Vec<Expr>,
+    is_by_type: bool,
 }
 
 impl Pattern {
@@ -69,15 +70,37 @@ impl Pattern {
         Self::parse(Value::object([("with", with), ("from", Value::array(from))]).to_canonical_json())
     }
 
+    /// Unlike a `type` in `with`, this one is neither an expression nor a regular expression.
+    pub fn of_exact_type(kind: &str, from: impl IntoIterator<Item = Value>) -> Option<Self> {
+        Self::parse(Value::object([("type", kind.into()), ("from", Value::array(from))]).to_canonical_json())
+    }
+
+    /// For listeners that expect only a type. They all share it, so a flow as code can work out any number of types.
+    pub fn by_type() -> Option<Self> {
+        Self::parse(
+            Value::object([("type", Value::Null), ("from", Value::array([".type".into()]))]).to_canonical_json(),
+        )
+    }
+
     fn parse(text: String) -> Option<Self> {
         let parts = Value::from_stored(&text).ok()?;
         let from = parts.get("from")?.as_array()?.iter().map(|code| expression(code.as_str()?));
-        Some(Self { with: Test::of_event(parts.get("with")?)?, from: from.collect::<Option<_>>()?, text })
+        let with = match parts.get("type") {
+            None => Test::of_event(parts.get("with")?)?,
+            Some(Value::Null) => Test::Subset(Vec::new()),
+            Some(kind) => Test::Subset(vec![("type".into(), Test::Equal(kind.clone(), Reading::Json))]),
+        };
+        let is_by_type = parts.get("type") == Some(&Value::Null);
+        Some(Self { with, from: from.collect::<Option<_>>()?, is_by_type, text })
+    }
+
+    pub fn is_by_type(&self) -> bool {
+        self.is_by_type
     }
 
     /// Its listeners also take an event that came before them.
     pub fn is_correlated(&self) -> bool {
-        !self.from.is_empty()
+        !(self.from.is_empty() || self.is_by_type)
     }
 
     /// The event's correlation values, if it matches.

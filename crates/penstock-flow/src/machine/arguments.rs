@@ -62,7 +62,13 @@ impl Scope<'_> {
     /// A GET, with nothing but these.
     fn get(&self, uri: String, authentication: Option<&Authentication>) -> Result<HttpRequest, Fault> {
         let (authorization, login) = authentication.map(|it| self.credentials(it)).transpose()?.unwrap_or_default();
-        Ok(HttpRequest { uri, authorization, login, has_timeout: self.turn.is_timed, ..HttpRequest::default() })
+        Ok(HttpRequest {
+            uri,
+            authorization,
+            login,
+            has_timeout: self.turn.time_limit.is_some(),
+            ..HttpRequest::default()
+        })
     }
 
     fn resource(&self, endpoint: &Endpoint) -> Result<HttpRequest, Fault> {

@@ -4,12 +4,14 @@
 //! instance still awaits, and the store withdraws the others. So a timeout, a fault or an operator's command needs no
 //! path of its own to cancel one.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::mend::walk;
+use super::place::Step;
 use super::scope::{Scope, Visit};
 use super::state::{Body, Pending, Root};
 use super::task::Done;
@@ -23,7 +25,7 @@ use crate::time::Timestamp;
 /// A call for the host to store, in the commit of the next snapshot.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Attempt {
-    /// Never used twice in one instance.
+    /// No other call of its instance has it. One that a fault has withdrawn is asked for again under the same number.
     pub number: u64,
     pub pool: Arc<str>,
     pub function: Arc<str>,
@@ -35,8 +37,22 @@ pub struct Attempt {
     /// That of the nearest `try` task that retries, or 1.
     pub try_number: u32,
     pub input: Value,
-    /// Its input must not be stored. [`Machine::attempt_input`] gives it again.
+    /// Its input must not be stored. [`Machine::attempt_inputs`] gives it again.
     pub has_secrets: bool,
+    /// It runs a flow as code.
+    pub is_flow: bool,
+}
+
+/// An attempt that a snapshot still awaits. It says when the store can stop the function without waiting for a worker.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct AwaitedAttempt {
+    pub number: u64,
+    /// Its function is to stop now.
+    pub is_stopping: bool,
+    /// When a time limit around it runs out.
+    pub stops_at: Option<Timestamp>,
+    /// It is no part of a clean-up, so a cancel of its instance stops it.
+    pub stops_on_cancel: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,6 +62,10 @@ pub(super) struct AttemptState {
     pub sent: Value,
     /// It is abandoned, and a clean-up waits for its function to end.
     pub is_stopping: bool,
+    pub stops_at: Option<Timestamp>,
+    pub stops_on_cancel: bool,
+    /// The instance has faulted since, so the store no longer has it. Its result may still wait in the inbox.
+    pub is_withdrawn: bool,
     /// The `data` of the message that told how it ended.
     pub ending: Option<Value>,
 }
@@ -63,11 +83,11 @@ pub fn attempt_ending(result: Result<Value, Fault>) -> Value {
 }
 
 /// The store itself sends the statuses `crashed` and `cancelled`.
-fn status(ending: &Value) -> &str {
+pub(super) fn status(ending: &Value) -> &str {
     ending.get("status").and_then(Value::as_str).unwrap_or_default()
 }
 
-fn outcome(ending: &Value) -> Result<Value, Fault> {
+pub(super) fn outcome(ending: &Value) -> Result<Value, Fault> {
     match status(ending) {
         "completed" => Ok(ending.get("output").cloned().unwrap_or_default()),
         "crashed" => {
@@ -91,6 +111,10 @@ impl Pending {
         }
     }
 
+    pub fn ending(&self) -> Option<&Value> {
+        self.attempt.as_ref()?.ending.as_ref()
+    }
+
     /// For an abandoned call. Tells whether it has been withdrawn with no result.
     pub fn stop_attempt(&mut self, effects: &mut Effects) -> bool {
         let Some(attempt) = &mut self.attempt else { return false };
@@ -107,12 +131,26 @@ impl Turn<'_> {
         call: &ActionCall,
         pending: &mut Pending,
     ) -> Polled<Done> {
+        // The store has stopped it for a cancel that is on its way, or by a time limit that has been moved since.
+        let is_stopped_early =
+            |it: &AttemptState| !it.is_stopping && it.ending.as_ref().is_some_and(|it| status(it) == "cancelled");
+        if pending.attempt.as_deref().is_some_and(is_stopped_early) {
+            if self.is_settling {
+                return Ok(None);
+            }
+            pending.attempt = None;
+        }
         if let Some(ending) = pending.attempt.take_if(|it| it.ending.is_some()).and_then(|it| it.ending) {
             (pending.may_be_sent, self.outlook.actions) = (false, self.outlook.actions - 1);
-            return Ok(Some(outcome(&ending)?.into()));
+            // Only in a flow as code can an error name a step.
+            let own = |fault: Fault| Fault { instance: fault.instance.filter(|_| self.flow.is_code), ..fault };
+            return Ok(Some(outcome(&ending).map_err(own)?.into()));
         }
         self.outlook.awaits_outcome = true;
-        if pending.attempt.is_some() && !self.refresh {
+        let is_in_handler = visit.place.steps().any(|step| matches!(step, Step::Handler { .. }));
+        let (stops_at, stops_on_cancel) = (self.time_limit, !(is_in_handler || self.flow.is_code));
+        if let Some(attempt) = pending.attempt.as_mut().filter(|attempt| !attempt.is_withdrawn) {
+            (attempt.stops_at, attempt.stops_on_cancel) = (stops_at, stops_on_cancel);
             return Ok(None);
         }
         let scope = Scope::of_action(self, visit, input, pending);
@@ -124,9 +162,11 @@ impl Turn<'_> {
         let (Some((pool, _)), Action::Function { name: function, input }) = (call.pooled(), action) else {
             return Err(super::task::mismatch());
         };
-        *self.attempts += 1;
-        let number = *self.attempts;
-        pending.attempt = Some(AttemptState { number, sent, is_stopping: false, ending: None }.into());
+        *self.attempts += u64::from(pending.attempt.is_none());
+        let number = pending.attempt.as_ref().map_or(*self.attempts, |withdrawn| withdrawn.number);
+        let (is_stopping, is_withdrawn, ending) = (false, false, None);
+        pending.attempt =
+            Some(AttemptState { number, sent, is_stopping, stops_at, stops_on_cancel, is_withdrawn, ending }.into());
         (pending.may_be_sent, self.effects.persists) = (true, true);
         self.effects.attempts.push(Attempt {
             number,
@@ -138,12 +178,13 @@ impl Turn<'_> {
             try_number: visit.place.attempt().unwrap_or(1),
             input,
             has_secrets,
+            is_flow: self.flow.is_code,
         });
         Ok(None)
     }
 }
 
-fn each_pending(root: &mut Option<Root>, mut visit: impl FnMut(&mut Pending)) {
+pub(super) fn each_pending(root: &mut Option<Root>, mut visit: impl FnMut(&mut Pending)) {
     if let Some(root) = root {
         root.cursor.slot.bodies(&mut |body| {
             if let Body::Action(pending) = body {
@@ -154,16 +195,26 @@ fn each_pending(root: &mut Option<Root>, mut visit: impl FnMut(&mut Pending)) {
 }
 
 impl Machine {
-    /// The numbers of the attempts that it awaits, in order, and for each whether its function is to stop.
-    pub fn attempts(&mut self) -> Vec<(u64, bool)> {
+    /// In the order of their numbers.
+    pub fn attempts(&mut self) -> Vec<AwaitedAttempt> {
         let mut awaited = Vec::new();
-        if self.state.attempts > 0 && !self.state.faulted {
+        if self.state.attempts > 0 {
             each_pending(&mut self.state.root, |pending| {
-                awaited.extend(pending.attempt.iter().map(|attempt| (attempt.number, attempt.is_stopping)));
+                let open = pending.attempt.as_deref().filter(|it| !it.is_withdrawn && it.ending.is_none());
+                awaited.extend(open.map(|&AttemptState { number, is_stopping, stops_at, stops_on_cancel, .. }| {
+                    AwaitedAttempt { number, is_stopping, stops_at, stops_on_cancel }
+                }));
             });
         }
-        awaited.sort_unstable();
+        awaited.sort_unstable_by_key(|attempt| attempt.number);
         awaited
+    }
+
+    /// For an instance that has faulted.
+    pub(super) fn withdraw_attempts(&mut self) {
+        each_pending(&mut self.state.root, |pending| {
+            pending.attempt.iter_mut().for_each(|attempt| attempt.is_withdrawn = true);
+        });
     }
 
     /// Takes in how an attempt ended, ahead of the message that would say so.
@@ -171,21 +222,22 @@ impl Machine {
         each_pending(&mut self.state.root, |pending| pending.end_attempt(number, || ending.clone()));
     }
 
-    /// Works out an attempt's input again. `None` if the instance no longer awaits that attempt.
-    pub fn attempt_input(&mut self, number: u64, now: Timestamp) -> Option<Result<Value, Fault>> {
-        let (flow, mut found) = (self.flow.clone(), None);
+    /// Works out again the inputs of those of these attempts that it still awaits.
+    pub fn attempt_inputs(&mut self, numbers: &[u64], now: Timestamp) -> HashMap<u64, Result<Value, Fault>> {
+        let (flow, mut inputs) = (self.flow.clone(), HashMap::new());
         self.in_turn(now, &mut Effects::default(), |turn, root| {
-            walk(&flow, root.as_mut()?, |_, task, slot, place| {
+            let Some(root) = root else { return };
+            walk(&flow, root, |_, task, slot, place| {
                 if let (Kind::Action { call: ActionCall::Function { with, .. }, .. }, Some(frame)) =
                     (&task.kind, &slot.frame)
                     && let Body::Action(pending) = &frame.body
-                    && pending.attempt.as_ref().is_some_and(|attempt| attempt.number == number)
+                    && let Some(attempt) = pending.attempt.as_ref().filter(|it| numbers.contains(&it.number))
                 {
                     let visit = Visit { task, place, raw_input: &slot.input, started_at: frame.started_at };
-                    found = Some(Scope::of_action(turn, visit, &frame.input, pending).value(with));
+                    inputs.insert(attempt.number, Scope::of_action(turn, visit, &frame.input, pending).value(with));
                 }
             });
-            found.take()
-        })
+        });
+        inputs
     }
 }

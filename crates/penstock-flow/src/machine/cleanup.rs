@@ -16,6 +16,8 @@ use crate::definition::model::{ActionCall, Kind, Task, Tasks, Then, Try};
 use crate::expr::value::Value;
 use crate::fault::Fault;
 
+pub(super) const CANCELLED: &str = "urn:penstock:cancelled";
+
 /// How the frames at hand are abandoned. The default is for a lost race.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Abandonment {
@@ -60,7 +62,7 @@ type Unwinding = Result<Unwound, Fault>;
 /// The `$error` of a handler whose `try` is abandoned.
 pub(super) fn cancellation(visit: Visit<'_>, is_cancel: bool) -> Value {
     let detail = if is_cancel { "the instance was cancelled" } else { "the flow went on without this task" };
-    let fault = Fault::new("urn:penstock:cancelled", 499).with_title("Cancelled").with_detail(detail);
+    let fault = Fault::new(CANCELLED, 499).with_title("Cancelled").with_detail(detail);
     Fault { instance: Some(visit.place.pointer(visit.task).to_string()), ..fault }.to_value()
 }
 
@@ -81,14 +83,20 @@ impl Turn<'_> {
         Ok(if is_last { unwound } else { unwound.without_output() })
     }
 
-    fn unwind_task(&mut self, task: &Task, slot: &mut Slot, place: &Place<'_>, how: Abandonment) -> Unwinding {
+    pub(super) fn unwind_task(
+        &mut self,
+        task: &Task,
+        slot: &mut Slot,
+        place: &Place<'_>,
+        how: Abandonment,
+    ) -> Unwinding {
         let Some(frame) = &mut slot.frame else { return Ok(Unwound::Dropped) };
-        let (outlook, was_timed) = (self.outlook, self.is_timed);
+        let (outlook, outer_limit) = (self.outlook, self.time_limit);
         let place = &place.inside(Step::Keyed(frame.key_seed));
         let visit = Visit { task, place, raw_input: &slot.input, started_at: frame.started_at };
         let how = self.under_deadline(how, &mut frame.deadline);
         let unwound = self.unwind_body(visit, frame, how);
-        self.is_timed = was_timed;
+        self.time_limit = outer_limit;
         let finished = match unwound {
             Ok(Unwound::Pending) => return Ok(Unwound::Pending),
             Ok(Unwound::Dropped) => None,
@@ -123,6 +131,11 @@ impl Turn<'_> {
 
     fn unwind_body(&mut self, visit: Visit<'_>, frame: &mut Frame, how: Abandonment) -> Unwinding {
         let (place, Frame { input, body, permit, failed, sent, .. }) = (visit.place, frame);
+        if let (Kind::Action { call, .. }, Body::Action(pending)) = (&visit.task.kind, &mut *body)
+            && self.flow.is_code
+        {
+            return self.unwind_code(visit, input, call, pending);
+        }
         if let (Kind::Action { call, .. }, Body::Action(pending)) = (&visit.task.kind, &mut *body)
             && how.precedes_handler
             && !(how.is_overdue || *failed)
@@ -236,12 +249,12 @@ impl Turn<'_> {
         state: &mut Attempts,
         how: Abandonment,
     ) -> Unwinding {
-        let (place, outlook, was_timed) =
-            (visit.place.inside(state.attempt_step(guarded)), self.outlook, self.is_timed);
+        let (place, outlook, outer_limit) =
+            (visit.place.inside(state.attempt_step(guarded)), self.outlook, self.time_limit);
         let Phase::Trying { cursor, deadline } = &mut state.phase else { return Ok(Unwound::Dropped) };
         let how = self.under_deadline(how, deadline);
         let unwound = self.unwind_list(&guarded.tasks, cursor, &place, how);
-        self.is_timed = was_timed;
+        self.time_limit = outer_limit;
         if !matches!(unwound, Ok(Unwound::Pending)) {
             self.outlook = outlook;
         }
@@ -302,9 +315,9 @@ impl Turn<'_> {
         if self.stands_still(place, Some(&cursor.slot)) {
             return Ok(Unwound::Pending);
         }
-        let outer = (std::mem::take(&mut self.is_timed), std::mem::take(&mut self.is_settling));
+        let outer = (std::mem::take(&mut self.time_limit), std::mem::take(&mut self.is_settling));
         let polled = self.poll_list(handler, cursor, place);
-        (self.is_timed, self.is_settling) = outer;
+        (self.time_limit, self.is_settling) = outer;
         let done = polled?;
         self.check_unfinished()?;
         Ok(if done.is_some() { Unwound::Dropped } else { Unwound::Pending })

@@ -19,7 +19,7 @@ use crate::redact::hide;
 use crate::time::Timestamp;
 
 /// The largest output that the history keeps of a task that reaches outside, such as a call's reply.
-const MAX_RESULT: usize = 64 << 10;
+pub(super) const MAX_RESULT: usize = 64 << 10;
 /// The same for other tasks, which pass data on. It keeps a loop over large data from copying that at every task.
 const MAX_COPY: usize = 8 << 10;
 /// The largest value that is shown of what a `listen` expects.
@@ -128,6 +128,8 @@ pub enum Awaited {
         pool: Arc<str>,
         function: Arc<str>,
         number: u64,
+        /// It runs a flow as code.
+        is_flow: bool,
     },
 }
 
@@ -141,7 +143,8 @@ pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<A
             (Some(permit), _) => Some(permit),
             (_, Body::Action(pending)) => Some(match task.kind.pooled().zip(pending.attempt.as_ref()) {
                 Some(((pool, function), attempt)) => {
-                    Awaited::Attempt { pool: pool.clone(), function: function.clone(), number: attempt.number }
+                    let (pool, function) = (pool.clone(), function.clone());
+                    Awaited::Attempt { pool, function, number: attempt.number, is_flow: flow.is_code }
                 }
                 None => Awaited::Action,
             }),
@@ -282,6 +285,11 @@ impl Walk<'_> {
             },
             (Kind::Call { function, .. }, Body::Call(slot)) => {
                 self.slot(self.flow.functions.get(function), slot, &pointer(prefix, task));
+            }
+            (_, Body::Action(Pending { code: Some(code), .. })) => {
+                for request in &code.requests {
+                    self.slot(request.task().as_deref().ok(), &request.slot, prefix);
+                }
             }
             _ => {}
         }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Effects;
-use super::state::{Attempts, Body, Phase, Root};
+use super::state::{Attempts, Body, Pending, Phase, Root};
 use crate::expr::value::Value;
 use crate::time::Timestamp;
 
@@ -16,6 +16,8 @@ pub const OWN_SOURCE: &str = "/penstock/engine";
 pub const CHILD_ENDED: &str = "penstock.child.ended";
 /// The `type` of the message that tells how an attempt on a runner ended. Its `subject` is the attempt's number.
 pub const ATTEMPT_ENDED: &str = "penstock.attempt.ended";
+/// The `type` of the message whose `data` lists the entries by which a flow as code begins and abandons requests.
+pub const FLOW_REQUESTED: &str = "penstock.flow.requested";
 /// The `type` of the message that ends the pauses before retries that are due up to its `data`, in microseconds.
 pub const HURRY: &str = "penstock.retry.hurried";
 
@@ -47,6 +49,9 @@ impl Message {
         let hurried = of_type(HURRY).and_then(|()| i64::try_from(data().as_number()?.as_int()?).ok());
         root.cursor.slot.bodies(&mut |body| match body {
             Body::Child(state) => child.into_iter().for_each(|id| state.end(id, self.at, data)),
+            Body::Action(Pending { code: Some(code), .. }) if of_type(FLOW_REQUESTED).is_some() => {
+                data().as_array().unwrap_or_default().iter().for_each(|entry| code.receive(entry));
+            }
             Body::Action(pending) => attempt.into_iter().for_each(|number| pending.end_attempt(number, data)),
             Body::Try(Attempts { phase: Phase::BackingOff { until }, .. }) if Some(until.as_micros()) <= hurried => {
                 *until = self.at.min(*until);

@@ -98,6 +98,10 @@ pub(super) fn expected(listen: &Listen, state: &Listening) -> Vec<Expected> {
             Until::Events { needs_all } => needs_all && number > listen.wanted,
             _ => false,
         };
+        if filter.pattern.is_by_type() {
+            let kind = expected.first().map(Value::to_text);
+            return Expected { kind, attributes: Vec::new(), correlations: Vec::new(), is_also };
+        }
         Expected {
             kind: kind.first().map(|it| it.1.to_text()),
             attributes: others,

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::code::NO_STEP_INPUT;
 use super::place::{Place, Step};
 use super::scope::{Scope, Visit, within_limits};
-use super::state::{Body, Branch, Cursor, Frame, Mend, Pass, Phase, Root, Slot, Spread};
+use super::state::{Body, Branch, Cursor, Frame, Mend, Pass, Pending, Phase, Root, Slot, Spread};
 use super::{Effects, Machine, Turn, listen};
 use crate::action::Action;
 use crate::definition::model::{Flow, Kind, Task, Tasks};
@@ -101,6 +102,13 @@ impl Walk<'_> {
             (Kind::Call { function, .. }, Body::Call(slot)) => {
                 if let Some(function) = self.flow.functions.get(function) {
                     self.task(function, 0, slot, &place.inside(Step::Call { pointer: &own.pointer(task) }));
+                }
+            }
+            (_, Body::Action(Pending { code: Some(code), .. })) => {
+                for request in code.requests.iter_mut().filter(|request| request.can_be_skipped()) {
+                    if let Ok(task) = request.task() {
+                        self.task(&task, 0, &mut request.slot, &branch);
+                    }
                 }
             }
             _ => {}
@@ -311,9 +319,15 @@ impl Machine {
         effects: &mut Effects,
     ) -> Result<Arc<str>, String> {
         let flow = self.flow.clone();
+        if let Some(step) = self.skip_failed_call(choice, output, effects)? {
+            return Ok(step);
+        }
         self.in_turn(now, effects, |turn, root| {
             let root = root.as_mut().ok_or("the instance has not begun any task")?;
             let (leaf, mut skipped) = (choice.among(leaves(&flow, root))?, Ok(()));
+            if flow.is_code && leaf.number == 0 {
+                return Err("in a flow as code, only a failed step or a wait can be skipped".to_owned());
+            }
             walk(&flow, root, |number, task, slot, place| {
                 if number == leaf.number {
                     skipped = turn
@@ -343,6 +357,9 @@ impl Machine {
                 );
                 return Ok("".into());
             };
+            if flow.is_code {
+                return Err(NO_STEP_INPUT.to_owned());
+            }
             let (leaf, mut replaced) = (choice.among(leaves(&flow, root))?, Ok(()));
             walk(&flow, root, |number, task, slot, place| {
                 if number == leaf.number {

@@ -14,6 +14,7 @@ mod authentication;
 mod bookmarks;
 mod child;
 mod cleanup;
+mod code;
 mod control;
 mod entering;
 mod extension;
@@ -43,12 +44,13 @@ mod zone;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-pub use attempt::{Attempt, attempt_ending};
+pub use attempt::{Attempt, AwaitedAttempt, attempt_ending};
 pub use bookmarks::{Beginnings, Bookmark};
 pub use child::Child;
+pub use code::{Prerequisite, journal};
 pub use history::{Activity, Awaited, Entry, Expected, Outcome};
 use inbox::Inbox;
-pub use inbox::{ATTEMPT_ENDED, CHILD_ENDED, HURRY, Message, OWN_SOURCE};
+pub use inbox::{ATTEMPT_ENDED, CHILD_ENDED, FLOW_REQUESTED, HURRY, Message, OWN_SOURCE};
 pub use keys::Origin;
 pub use mend::Choice;
 pub use migration::{Conflict, Standing, Versions, check_map, unknown_task};
@@ -119,6 +121,11 @@ pub struct Effects {
     pub cancels: Vec<Ticket>,
     /// The host stores those of them that the instance [still awaits](Machine::attempts).
     pub attempts: Vec<Attempt>,
+    /// New entries of the journal of a flow as code.
+    pub journal: Vec<Value>,
+    /// By the ids of new requests of a flow as code. The host sees to these before the next snapshot, or
+    /// [refuses](Machine::refuse_request) the requests.
+    pub prerequisites: Vec<(Arc<str>, Prerequisite)>,
     /// Emitted CloudEvents.
     pub events: Vec<Value>,
     /// The host takes these before the next turn, and may [refuse](Machine::refuse_child) them.
@@ -217,6 +224,9 @@ impl Machine {
         if let Some(zone) = self.zone.take_if(|_| *faulted) {
             *context = zone.context;
         }
+        if *faulted {
+            self.withdraw_attempts();
+        }
         self.forget_cleanups();
         progress
     }
@@ -263,7 +273,7 @@ impl Machine {
             offer: None,
             rewinds: false,
             has_committed: false,
-            is_timed: false,
+            time_limit: None,
             has_failed_cleanup: false,
             raising_task: None,
             sent: None,
@@ -342,6 +352,8 @@ impl Machine {
     pub fn catches_cancel(&self) -> bool {
         let has_cleanup = |kind: &Kind, body: &Body| match (kind, body) {
             (Kind::Try(guarded), Body::Try(_)) => guarded.catches_cancel,
+            // A function that has raised an error has run its own handlers already.
+            (_, Body::Action(_)) => self.flow.is_code && !self.state.faulted,
             // The store no longer has a child that has faulted as awaited, and would not cancel it.
             (_, Body::Child(ChildState::Faulted(_) | ChildState::Retried(..))) => true,
             (_, Body::Child(ChildState::Running(_) | ChildState::Ended(..))) => self.state.faulted,

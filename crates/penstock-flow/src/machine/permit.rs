@@ -68,7 +68,8 @@ impl Machine {
     /// Those that it holds or waits for. It forgets any other that it held.
     pub fn permits(&mut self) -> Vec<Permit> {
         let mut wanted = Vec::new();
-        let Some(root) = self.state.root.as_mut().filter(|_| !self.flow.limits.is_empty()) else { return wanted };
+        let has_limits = self.flow.is_code || !self.flow.limits.is_empty();
+        let Some(root) = self.state.root.as_mut().filter(|_| has_limits) else { return wanted };
         if gather(&root.permit, &self.held, &mut wanted) {
             gather_within(&mut root.cursor.slot, &self.held, &mut wanted);
         }

@@ -193,7 +193,7 @@ impl Turn<'_> {
                     let inside = visit.place.inside(in_handler);
                     let place = inside.inside(Step::Handler { variable: &guarded.variable, error });
                     // If its `try` is abandoned, a clean-up outlasts the time limits around it, so its calls need the host's.
-                    self.is_timed &= !guarded.catches_cancel;
+                    self.time_limit.take_if(|_| guarded.catches_cancel);
                     let polled = self.poll_list(guarded.handler.as_ref().ok_or_else(mismatch)?, cursor, &place);
                     match &polled {
                         _ if !guarded.catches_cancel => {}
@@ -205,12 +205,12 @@ impl Turn<'_> {
                     return Ok(polled?.map(|done| Done { then: done.then.or_else(|| guarded.then.clone()), ..done }));
                 }
                 Phase::Trying { cursor, deadline } => {
-                    let (outlook, was_timed) = (self.outlook, self.is_timed);
+                    let (outlook, outer_limit) = (self.outlook, self.time_limit);
                     let polled = match self.is_past(deadline) {
                         true => Err(self.timed_out("the attempt", deadline, &None, &mut cursor.slot)),
                         false => self.poll_list(&guarded.tasks, cursor, &visit.place.inside(in_attempt)),
                     };
-                    self.is_timed = was_timed;
+                    self.time_limit = outer_limit;
                     let is_held_back = self.is_settling && guarded.catches_cancel;
                     state.after_cleanup = Some(match polled {
                         Ok(None) => return Ok(None),

@@ -103,7 +103,8 @@ fn way_to<'f>(flow: &'f Flow, name: &'f str) -> Result<Vec<Stop<'f>>, String> {
 impl Flow {
     /// Finds what would keep any instance from being run again from this task.
     pub fn check_rerun(&self, from: &str) -> Result<(), String> {
-        way_to(self, from).map(drop)
+        // Only an instance's journal tells which steps such a flow has.
+        if self.is_code { Ok(()) } else { way_to(self, from).map(drop) }
     }
 }
 

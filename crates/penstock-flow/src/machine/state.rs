@@ -12,6 +12,7 @@ use super::Ticket;
 use super::aliases::Aliases;
 use super::attempt::AttemptState;
 use super::bookmarks::Bookmarked;
+use super::code::CodeState;
 use super::keys::{ItemIds, Origin};
 use super::permit::Permit;
 use crate::definition::model::{Name, Tasks, Then};
@@ -248,6 +249,9 @@ pub(super) struct Pending {
     /// In place of a ticket, for a call that has a pool.
     #[serde(default)]
     pub attempt: Option<Box<AttemptState>>,
+    /// For the one task of a flow as code.
+    #[serde(default)]
+    pub code: Option<Box<CodeState>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -74,9 +74,9 @@ impl Turn<'_> {
         let retried_at = slot.frame.as_ref().and_then(|frame| frame.retried_at);
         let sent = slot.frame.as_ref().and_then(|frame| frame.sent());
         let is_skipped = slot.frame.as_ref().is_some_and(|frame| matches!(frame.body, Body::Skipped(_)));
-        let was_timed = self.is_timed;
+        let outer_limit = self.time_limit;
         let mut polled = self.run_stages(visit, &mut slot.frame);
-        self.is_timed = was_timed;
+        self.time_limit = outer_limit;
         let visit = Visit { started_at: retried_at.unwrap_or(started_at), ..visit };
         self.budget = self.budget.saturating_sub(crate::expr::jq::take_spent() / STEPS_PER_TASK);
         if !matches!(polled, Ok(None)) {
@@ -263,6 +263,9 @@ impl Turn<'_> {
         pending: &mut Pending,
     ) -> Polled<Done> {
         self.outlook.actions += 1;
+        if self.flow.is_code {
+            return self.poll_code(visit, input, call, pending);
+        }
         // A migration may have given a pool to an action that is in flight on the host.
         if pending.attempt.is_some() || call.pooled().is_some() && (pending.ticket.is_none() || self.refresh) {
             pending.ticket = None;

@@ -92,7 +92,8 @@ impl Slot {
                 let item = handling.iter_mut().map(|handling| &mut handling.0);
                 open.iter_mut().flatten().chain([fixed, results]).chain(item).for_each(&mut *visit);
             }
-            Body::Action(Pending { context, attempt, .. }) => {
+            Body::Action(Pending { context, attempt, code, .. }) => {
+                code.iter_mut().for_each(|code| code.values(visit));
                 let of_attempt = attempt.iter_mut().flat_map(|it| it.ending.iter_mut().chain([&mut it.sent]));
                 context.iter_mut().chain(of_attempt).for_each(&mut *visit);
             }
@@ -134,6 +135,9 @@ impl Body {
                 }
             }),
             Self::Spread(spread) => spread.passes.iter_mut().for_each(|pass| visit(&mut pass.1.slot)),
+            Self::Action(Pending { code: Some(code), .. }) => {
+                code.requests.iter_mut().for_each(|request| visit(&mut request.slot));
+            }
             Self::Wait(_) | Self::Action(_) | Self::Child(_) | Self::Zone { .. } | Self::Listen(_) | Self::Try(_) => {}
             Self::Unbegun | Self::Skipped(_) => {}
         }

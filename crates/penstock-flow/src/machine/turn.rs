@@ -67,8 +67,8 @@ pub(super) struct Turn<'a> {
     pub rewinds: bool,
     /// A transaction has ended well, so nothing more may happen.
     pub has_committed: bool,
-    /// The walk is inside a time limit that the flow states.
-    pub is_timed: bool,
+    /// The earliest of the time limits that the flow states and that the walk is inside.
+    pub time_limit: Option<Timestamp>,
     /// The error under way is that of a clean-up, which no `try` may catch.
     pub has_failed_cleanup: bool,
     /// The `raise` task that the error under way comes from, if an operator's retry would only run that task again.
@@ -108,7 +108,7 @@ impl Turn<'_> {
         loop {
             let was_in_transaction = self.focus().is_some();
             self.expiry = next_message(inbox, more).filter(|_| !was_in_transaction).unwrap_or(now);
-            self.is_timed = false;
+            self.time_limit = None;
             let polled = self.poll_flow(root);
             inbox.settle(self.offer.take(), std::mem::take(&mut self.rewinds), self.effects);
             match polled {
@@ -237,7 +237,7 @@ impl Turn<'_> {
         is_over
     }
 
-    /// Whether a time limit has run out. If it has not, the walk is now inside it, and its caller restores `is_timed`.
+    /// Whether a time limit has run out. If it has not, the walk is now inside it, and its caller restores `time_limit`.
     pub fn is_past(&mut self, deadline: &mut Option<Deadline>) -> bool {
         let Some(deadline) = deadline else { return false };
         if self.refresh {
@@ -247,7 +247,7 @@ impl Turn<'_> {
             return true;
         }
         self.outlook.deadline = Some(self.outlook.deadline.map_or(deadline.at, |next| next.min(deadline.at)));
-        self.is_timed = true;
+        self.time_limit = self.time_limit.into_iter().chain([deadline.at]).min();
         false
     }
 

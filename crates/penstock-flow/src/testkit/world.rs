@@ -225,7 +225,7 @@ impl<'a> World<'a> {
     fn absorb(&mut self) -> Result<bool, String> {
         let (messages, effects) = (self.messages, std::mem::take(&mut self.effects));
         self.flights.retain(|flight| !effects.cancels.contains(&flight.ticket));
-        let awaited = self.machine.attempts();
+        let awaited = Vec::from_iter(self.machine.attempts().iter().map(|it| (it.number, it.is_stopping)));
         let is_awaited = |attempt: &Attempt| awaited.contains(&(attempt.number, false));
         effects.attempts.into_iter().filter(is_awaited).try_for_each(|attempt| self.start_attempt(attempt))?;
         self.outcomes.retain(|outcome| match outcome.1 {

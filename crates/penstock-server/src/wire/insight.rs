@@ -74,8 +74,20 @@ pub struct ExpectedEvent {
 pub struct Timeline {
     /// In order. Between a fault and its retry there is none.
     pub spans: Vec<Span>,
-    /// It covers only the first 10,000 checkpoints.
+    /// Only a flow as code has these. They are in the order that they ended.
+    pub steps: Vec<TimelineStep>,
+    /// It covers only the first 10,000 checkpoints, or about as many steps.
     pub truncated: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct TimelineStep {
+    pub name: String,
+    /// As in the history, as is the next.
+    pub kind: String,
+    pub status: String,
+    pub from: String,
+    pub to: String,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::instances::raw;
-use super::{AttemptPhase, Level, Waiting, given, time};
+use super::{AttemptPhase, FlowNews, FlowReport, Level, Pause, Waiting, given, time};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Runners {
@@ -95,6 +95,8 @@ pub struct SyncRequest {
     pub progress: Vec<AttemptProgress>,
     #[serde(default)]
     pub results: Vec<AttemptResult>,
+    #[serde(default)]
+    pub flows: Vec<FlowReport>,
     /// False asks for an answer at once.
     pub wait: Option<bool>,
     /// It is the runner's last request.
@@ -110,7 +112,7 @@ pub struct AttemptProgress {
     pub value: Box<RawValue>,
 }
 
-/// It has one of `output`, `error` and `deferred`.
+/// It has one of `output`, `error`, `deferred` and `pause`.
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AttemptResult {
@@ -122,6 +124,7 @@ pub struct AttemptResult {
     pub error: Option<Box<RawValue>>,
     #[serde(default)]
     pub deferred: bool,
+    pub pause: Option<Pause>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -136,6 +139,8 @@ pub struct AttemptError {
     pub traceback: Option<String>,
     /// The seconds that a retry should wait at least.
     pub retry_after: Option<f64>,
+    /// In a flow as code, the id of the call that it came from.
+    pub step: Option<String>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -144,6 +149,7 @@ pub struct SyncReply {
     /// The tokens of the attempts whose functions are to stop.
     pub cancels: Vec<String>,
     pub refused: Vec<Refusal>,
+    pub flows: Vec<FlowNews>,
     /// The seconds of silence after which the runner counts as dead.
     pub lease: f64,
     /// The most bytes that a request may have.
@@ -166,6 +172,9 @@ pub struct Assignment {
     pub instance: String,
     /// The JSON Pointer of the task that calls.
     pub task: String,
+    /// Only for a flow as code: the length of its journal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub journal: Option<u64>,
 }
 
 impl From<penstock::Assignment> for Assignment {
@@ -190,6 +199,7 @@ impl From<penstock::Assignment> for Assignment {
             last_progress,
             priority,
             instance: it.instance.to_string(),
+            journal: it.journal,
             task,
         }
     }

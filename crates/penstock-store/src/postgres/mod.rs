@@ -256,6 +256,14 @@ impl Runners for PostgresStore {
     async fn attempt_backlogs(&self, cap: u32) -> Result<Vec<AttemptBacklog>> {
         self.fetch(reads::attempt_backlogs(cap)).await
     }
+
+    async fn journal(&self, id: Uuid, after: u64) -> Result<JournalPage> {
+        self.fetch(reads::journal(id, after)).await
+    }
+
+    async fn add_interest(&self, interest: NewInterest, now: Micros) -> Result<InterestAdded> {
+        Ok(rules::interests::add(&mut Standalone::new(&self.readers), &interest, now).await?)
+    }
 }
 
 #[async_trait]

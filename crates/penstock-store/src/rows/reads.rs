@@ -9,8 +9,8 @@ use super::{Cell, Decode};
 use crate::rules::HELD;
 use crate::tasks::ANY_TASKS;
 use crate::{
-    AttemptBacklog, AttemptRecord, Digest, Filter, KindCount, OperationFilter, OperationRecord, Result, RunnerRecord,
-    Status, StoreError, StoredState, Token,
+    AttemptBacklog, AttemptRecord, Digest, Filter, JournalPage, KindCount, OperationFilter, OperationRecord, Result,
+    RunnerRecord, Status, StoreError, StoredState, Token,
 };
 
 pub(crate) enum Argument {
@@ -203,12 +203,12 @@ pub(crate) fn runners() -> Read<Vec<RunnerRecord>> {
 
 pub(crate) fn attempts(id: Uuid) -> Read<Vec<AttemptRecord>> {
     fn attempt(mut row: IntoIter<Cell>) -> Option<AttemptRecord> {
-        let (key, (number, pool, function, status), (crashes, is_stopping, asked_at, progress)) =
-            <(Option<String>, _, _)>::decode(&mut row)?;
+        let (key, secret, (number, pool, function, status), (crashes, is_stopping, asked_at, progress)) =
+            <(Option<String>, _, _, _)>::decode(&mut row)?;
         let runner = key.and_then(|key| Some(key.split_once(' ')?.1.to_owned()));
-        Some(AttemptRecord { number, pool, function, status, runner, crashes, is_stopping, asked_at, progress })
+        Some(AttemptRecord { number, pool, function, status, runner, secret, crashes, is_stopping, asked_at, progress })
     }
-    let sql = "SELECT runner, number, pool, function, status, crashes, is_stopping, asked_at, progress FROM ps_attempts
+    let sql = "SELECT runner, secret, number, pool, function, status, crashes, is_stopping, asked_at, progress FROM ps_attempts
                WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1) ORDER BY number";
     Read {
         sql: sql.to_owned(),
@@ -232,4 +232,30 @@ pub(crate) fn attempt_backlogs(cap: u32) -> Read<Vec<AttemptBacklog>> {
                FROM lines WHERE name IS NOT NULL";
     let arguments = vec![Argument::Int(cap.into())];
     Read { sql: sql.to_owned(), arguments, decode: |rows| rows.into_iter().map(backlog).collect() }
+}
+
+/// Up to 1,000 entries. It ends early with the one that takes it past 4 MiB.
+pub(crate) fn journal(id: Uuid, after: u64) -> Read<JournalPage> {
+    fn page(rows: Vec<IntoIter<Cell>>) -> Option<JournalPage> {
+        let mut page = JournalPage::default();
+        for mut row in rows {
+            let (position, length, at, entry) = <(i64, i64, _, _)>::decode(&mut row)?;
+            page.entries.push((at, entry));
+            page.has_more = position < length;
+        }
+        Some(page)
+    }
+    const OWN: &str = "FROM ps_journal WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1)";
+    let sql = format!(
+        "SELECT position, (SELECT max(position) {OWN}), at, entry {OWN} AND position > $2 AND position <= (SELECT max(position) FROM (
+             SELECT position, sum(octet_length(entry)) OVER (ORDER BY position) - octet_length(entry) AS earlier
+             {OWN} AND position > $2 AND position <= $3) sizes WHERE earlier < 4194304)
+         ORDER BY position"
+    );
+    let after = i64::try_from(after).unwrap_or(i64::MAX);
+    Read {
+        sql,
+        arguments: vec![Argument::Id(id), Argument::Int(after), Argument::Int(after.saturating_add(1000))],
+        decode: page,
+    }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::transition::{Facts, Input};
 use super::unit::Unit;
-use super::{messages, starts, subscriptions};
-use crate::rows::statements::{catalog, instances};
+use super::{journal, messages, starts, subscriptions};
+use crate::rows::statements::{attempts, catalog, instances};
 use crate::rows::{Backend, Outcome, Writes};
 use crate::{Amendment, Checkpoint, Command, Commanded, Started, StoreError};
 
@@ -50,6 +50,7 @@ pub(super) async fn apply<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Vec
     }
     change_definitions(unit, &saved).await?;
     change_labels(unit, &saved).await?;
+    journal::add_from_checkpoints(unit, &saved).await?;
     subscriptions::apply(unit, &saved).await?;
     for checkpoint in &saved {
         unit.transition(checkpoint.id, Input::Amended, Facts::default());
@@ -70,6 +71,9 @@ pub(super) async fn change_definitions<B: Backend>(unit: &mut Unit<'_, B>, saved
         let missing = || StoreError::Refused("the definition that it was to move to is not stored".into());
         let (definition, needs) = found.get(&new.digest).and_then(|rows| rows.first().copied()).ok_or_else(missing)?;
         unit.transition(id, Input::Migrated { definition, needs, looks_back: new.looks_back }, Facts::default());
+        // A call that is handed out from now on gets the new version's arguments.
+        let calling = unit.record(id).filter(|record| !record.attempts.is_empty()).map(|record| record.identity.seq);
+        unit.db.send_all(calling.map(attempts::forget_inputs));
     }
     Ok(())
 }

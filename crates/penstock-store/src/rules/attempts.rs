@@ -11,7 +11,7 @@ use super::unit::Unit;
 use super::writing::Entry;
 use crate::rows::statements::attempts::{self, AttemptRow, LineKey};
 use crate::rows::{Backend, Outcome, Writes};
-use crate::{AttemptCall, AttemptStatus, Micros, RunnerWork};
+use crate::{AttemptCall, AttemptStatus, RunnerWork};
 
 impl AttemptRow {
     /// The one that it is in, if it waits.
@@ -70,21 +70,21 @@ pub(super) async fn write<B: Backend>(unit: &mut Unit<'_, B>, which: Which) -> O
     let mut writes = Writes::default();
     for entry in unit.entries.values_mut().filter(|entry| entry.record.attempts != entry.stored_attempts) {
         writes.begin_instance();
-        write_entry(entry, which, unit.now, &mut writes, &mut unit.runner_work);
+        write_entry(entry, which, &mut writes, &mut unit.runner_work);
     }
     unit.db.send_writes(writes);
-    unit.wakes_all |= !(unit.runner_work.pools.is_empty() && unit.runner_work.cancelled_on.is_empty());
+    unit.wakes_all |= !(unit.runner_work.pools.is_empty() && unit.runner_work.news_for.is_empty());
     Ok(())
 }
 
-fn write_entry(entry: &mut Entry<'_>, which: Which, now: Micros, writes: &mut Writes, work: &mut RunnerWork) {
+fn write_entry(entry: &mut Entry<'_>, which: Which, writes: &mut Writes, work: &mut RunnerWork) {
     let Entry { record, stored_attempts: stored, unwritten, .. } = entry;
     let seq = record.identity.seq;
     stored.retain(|number, old| {
         let is_gone = !record.attempts.contains_key(number);
         if is_gone {
             writes.add(attempts::delete(seq, *number));
-            work.cancelled_on.extend(old.runner.clone());
+            work.news_for.extend(old.runner.clone());
         }
         !is_gone
     });
@@ -104,7 +104,6 @@ fn write_entry(entry: &mut Entry<'_>, which: Which, now: Micros, writes: &mut Wr
                 attempt,
                 line.as_deref(),
                 fairness,
-                now,
                 task,
                 key,
                 *try_number,
@@ -112,7 +111,7 @@ fn write_entry(entry: &mut Entry<'_>, which: Which, now: Micros, writes: &mut Wr
             ));
         }
         work.pools.extend(line.map(|_| attempt.pool.clone()));
-        work.cancelled_on.extend(attempt.runner.clone().filter(|_| attempt.is_stopping));
+        work.news_for.extend(attempt.runner.clone().filter(|_| attempt.is_stopping));
         stored.insert(attempt.number, attempt.clone());
     }
 }

@@ -13,7 +13,9 @@ use super::memory::{Memory, Remembered};
 use super::queue::{self, Lanes};
 use super::transition::{Facts, Input};
 use super::unit::Unit;
-use super::{amendments, events, inbox, jobs, messages, permits, purge, runners, schedules, starts, subscriptions};
+use super::{
+    amendments, events, inbox, jobs, journal, messages, permits, purge, runners, schedules, starts, subscriptions,
+};
 use crate::rows::statements::{self, Seq, instances};
 use crate::rows::{Backend, Failure, Outcome, Pipeline};
 use crate::{Batch, Checkpoint, Claimed, Deferral, HostId, Micros, Next, Priority, Receipt, StoreError};
@@ -98,7 +100,7 @@ fn only_saves(batch: &Batch) -> bool {
     let only_saves = |it: &Checkpoint| {
         let is_simple = matches!(it.next, Next::Hold(_) | Next::Complete { .. } | Next::Vanish { .. });
         let has_attempts = it.state.as_ref().is_some_and(|state| !state.attempts.is_empty());
-        is_simple && !has_attempts && it.topics.is_none() && it.children.is_empty()
+        is_simple && !has_attempts && it.topics.is_none() && it.children.is_empty() && it.journal.is_empty()
     };
     let has_upkeep =
         batch.maintenance || batch.purge.is_some() || batch.queue_poll.is_some() || !batch.claims.is_empty();
@@ -109,6 +111,9 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
     let (batch, mut applied) = (unit.batch, Applied::default());
     if let Some(host) = batch.host {
         unit.locks.add(Lock::Host(host), Mode::Shared);
+    }
+    if batch.publishes() {
+        unit.locks.add(Lock::Routing, Mode::Shared);
     }
     unit.locks.wait_for_named(&mut unit.db);
     let skips_reads = remembered.is_some() && only_saves(batch);
@@ -159,6 +164,7 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
     let saved = save(unit, &receipt.deferred);
     amendments::change_definitions(unit, &saved).await?;
     amendments::change_labels(unit, &saved).await?;
+    journal::add_from_checkpoints(unit, &saved).await?;
     inbox::find_newest_again(unit, &saved).await?;
     if let Some(leases) = leases {
         applied.revoked = hosts::revoke_dead(unit, leases).await?;

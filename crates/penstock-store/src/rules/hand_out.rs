@@ -15,7 +15,7 @@ use super::queue::SKIPPED_ROWS;
 use super::transition::is_suspect_attempt;
 use super::unit::Unit;
 use crate::rows::statements::Seq;
-use crate::rows::statements::attempts::{self as rows, CallRow, Lent, LineKey};
+use crate::rows::statements::attempts::{self as rows, AttemptRow, CallRow, Lent, LineKey};
 use crate::rows::statements::limits::LimitRow;
 use crate::rows::{Backend, Outcome};
 use crate::{Assigned, AttemptCall, AttemptStatus, AttemptToken, Exchange, Micros, Priority};
@@ -64,9 +64,8 @@ impl<'a> Taker<'a> {
     }
 
     fn room_for(&self, line: &LineKey) -> usize {
-        let is_offered = line.pool == self.exchange.pool && self.exchange.functions.contains(&*line.function);
         match line.priority {
-            _ if !is_offered || line.is_suspect && self.has_suspect => 0,
+            _ if !line.is_offered_by(self.exchange) || line.is_suspect && self.has_suspect => 0,
             Priority::High => self.room,
             _ => self.room.min(self.lower_room),
         }
@@ -204,7 +203,7 @@ async fn assign<B: Backend>(unit: &mut Unit<'_, B>, takers: &[Taker<'_>]) -> Out
             let attempt = entry.record.attempts.get_mut(&number).filter(|it| it.status == AttemptStatus::Waiting);
             let Some(attempt) = attempt else { continue };
             (attempt.status, attempt.runner) = (AttemptStatus::Running, Some(taker.key.clone()));
-            (attempt.sequence, attempt.secret) = (taker.exchange.sequence, Some(secret));
+            (attempt.sequence, attempt.secret, attempt.saved) = (taker.exchange.sequence, Some(secret), 0);
             let (attempt, new) = (attempt.clone(), entry.unwritten.new_attempts.get(&number).copied());
             let call = new.ok_or_else(|| unit.db.send(rows::call(seq, number)));
             given.push((index, AttemptToken { instance, number, secret }, attempt, call));
@@ -219,8 +218,8 @@ async fn assign<B: Backend>(unit: &mut Unit<'_, B>, takers: &[Taker<'_>]) -> Out
                 (AttemptCall { task, idempotency_key, try_number, input }, progress)
             }
         };
-        let (function, priority, crashes) = (attempt.function, attempt.priority, attempt.crashes);
-        assigned[index].push(Assigned { token, function, priority, crashes, call, progress });
+        let AttemptRow { function, priority, crashes, journal, .. } = attempt;
+        assigned[index].push(Assigned { token, function, priority, crashes, call, progress, journal });
     }
     Ok(assigned)
 }

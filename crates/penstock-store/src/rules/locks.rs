@@ -32,6 +32,9 @@ pub(super) enum Lock<'a> {
     Limit(&'a str),
     /// By its key. Two hosts may have requests of one runner.
     Runner(&'a str),
+    /// Shared by the batches that publish. Whoever adds a pattern outside a deploy has it alone, so that each event is
+    /// either stored before that pattern or routed by it.
+    Routing,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +57,7 @@ impl Lock<'_> {
             Self::Schedule(flow) => (5, hash(flow.as_bytes())),
             Self::Limit(name) => (6, hash(name.as_bytes())),
             Self::Runner(key) => (7, hash(key.as_bytes()) % SHARED_LOCKS),
+            Self::Routing => (8, 0),
         };
         kind << 24 | i64::from(number % (1 << 24))
     }

@@ -14,7 +14,9 @@ use super::unit::Unit;
 use super::{events, schedules, starts};
 use crate::rows::statements::{self, instances};
 use crate::rows::{Backend, Outcome};
-use crate::{ATTEMPT_ENDED, AttemptToken, CHILD_ENDED, Checkpoint, Command, Commanded, Event, Started, Status};
+use crate::{
+    ATTEMPT_ENDED, AttemptToken, CHILD_ENDED, Checkpoint, Command, Commanded, Event, FLOW_REQUESTED, Started, Status,
+};
 
 /// For an instance that is loaded, if it exists. Its messages wait in the outbox.
 pub(super) async fn apply<'a, B: Backend>(unit: &mut Unit<'a, B>, id: Uuid, input: Input<'a>) -> Outcome<Commanded> {
@@ -165,6 +167,18 @@ async fn tell_parents<B: Backend>(unit: &mut Unit<'_, B>, reports: Vec<Told>) ->
         data: data.into(),
     };
     tell(unit, reports.into_iter().map(notice).collect()).await
+}
+
+/// Each instance is given a JSON array of the entries that begin and abandon its requests.
+pub(super) async fn tell_of_requests<B: Backend>(unit: &mut Unit<'_, B>, lists: Vec<(Uuid, String)>) -> Outcome<()> {
+    let notice = |(to, list): (Uuid, String)| Notice {
+        to,
+        kind: FLOW_REQUESTED,
+        id: None,
+        subject: to.to_string(),
+        data: list.into(),
+    };
+    tell(unit, lists.into_iter().map(notice).collect()).await
 }
 
 /// An event from the engine to one instance. Its texts need no escaping, and its `data` is JSON.

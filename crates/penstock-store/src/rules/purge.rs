@@ -1,12 +1,12 @@
 //! Removes a piece of the instances and events that are past their time.
 //!
-//! An instance's history, or an event's messages, can be very many rows. So a piece is counted in rows.
+//! An instance's history or journal, or an event's messages, can be very many rows. So a piece is counted in rows.
 
 use super::locks::Lock;
 use super::pruning;
 use super::unit::Unit;
 use super::writing::delete_data;
-use crate::rows::statements::{attempts, instances, purge};
+use crate::rows::statements::{attempts, instances, journal, purge};
 use crate::rows::{Backend, Outcome, Writes};
 use crate::{Micros, Purge};
 
@@ -44,11 +44,14 @@ async fn remove_instances<B: Backend>(
 ) -> Outcome<usize> {
     let seqs = unit.db.read(purge::lock_ended(has_faulted, before, rows_left.div_ceil(ROWS_PER_ITEM))).await?;
     let calls = seqs.iter().map(|seq| purge::count_history(*seq, rows_left)).collect();
-    let mut writes = Writes::default();
-    for (seq, pieces) in seqs.into_iter().zip(unit.db.read_each(calls).await?.concat()) {
+    let (mut writes, journals) = (Writes::default(), unit.db.send_all(seqs.iter().copied().map(journal::length)));
+    for ((seq, pieces), length) in seqs.into_iter().zip(unit.db.read_each(calls).await?.concat()).zip(journals) {
+        let entries = unit.db.first(length).await?.unwrap_or(0);
+        let pieces = pieces.saturating_add(usize::try_from(entries).unwrap_or(usize::MAX));
         writes.begin_instance();
         if pieces >= rows_left {
             writes.add(instances::trim_history(seq, rows_left, usize::MAX));
+            writes.add(journal::delete_after(seq, entries.saturating_sub(rows_left as u64)));
             rows_left = 0;
             break;
         }

@@ -5,21 +5,23 @@ use std::sync::Arc;
 
 use super::attempts::{self, Which};
 use super::hand_out::{self, Taker};
+use super::journal::{self, Added};
 use super::locks::{Lock, Mode};
 use super::messages;
-use super::transition::{AttemptInput, Facts, Input};
+use super::preemption::{self, Served};
+use super::transition::{AttemptInput, Facts, Input, must_stop};
 use super::unit::Unit;
-use crate::rows::statements::attempts::{self as rows, Lent};
-use crate::rows::statements::events;
+use crate::rows::statements::attempts::{self as rows, AttemptRow, Lent};
+use crate::rows::statements::{Seq, events};
 use crate::rows::{Backend, Outcome};
-use crate::{AttemptReport, AttemptToken, CHILD_ENDED, Exchange, Exchanged, Receipt};
+use crate::{AttemptReport, AttemptStatus, AttemptToken, CHILD_ENDED, Exchange, Exchanged, Micros, Receipt, Reported};
 
 /// A request that no later one has overtaken.
-struct Current<'a> {
+pub(super) struct Current<'a> {
     /// Its place in the batch.
     index: usize,
     key: Arc<str>,
-    exchange: &'a Exchange,
+    pub exchange: &'a Exchange,
     turns: String,
 }
 
@@ -32,7 +34,8 @@ pub(super) async fn serve<B: Backend>(unit: &mut Unit<'_, B>, receipt: &mut Rece
     let (current, dead) = read_runners(unit).await?;
     let fresh = || current.iter().filter(|it| !it.exchange.is_repeat);
     let reports = Vec::from_iter(fresh().flat_map(|it| &it.exchange.results).chain(&batch.reports));
-    let mut taken = take_reports(unit, &reports).await?.into_iter();
+    let added = journal::add_from_runners(unit, &current).await?;
+    let mut taken = take_reports(unit, &reports, &added).await?.into_iter();
     for Current { index, exchange, .. } in &current {
         let results = exchange.results.iter().filter(|_| !exchange.is_repeat);
         let refused = results.filter(|_| taken.next() == Some(false)).map(|report| report.token).collect();
@@ -44,15 +47,18 @@ pub(super) async fn serve<B: Backend>(unit: &mut Unit<'_, B>, receipt: &mut Rece
     attempts::write(unit, Which::Stored).await?;
     let keys = dead.iter().chain(current.iter().map(|it| &it.key));
     let mut lent = unit.db.read_each(keys.map(|key| rows::lent_to(key)).collect()).await?.into_iter();
-    let (mut lost, mut takers) = (Vec::new(), Vec::new());
+    let (mut lost, mut takers, mut yielding, mut next_stop) = (Vec::new(), Vec::new(), HashMap::new(), None);
     for (key, lent) in dead.iter().zip(&mut lent) {
         lost.extend(lent.into_iter().map(|attempt| (attempt, AttemptInput::RunnerDied)));
         unit.db.send(rows::delete_runner(key));
     }
     for (Current { index, key, exchange, turns }, lent) in current.into_iter().zip(lent) {
-        let (kept, unlisted) = compare(exchange, lent, &mut receipt.exchanges[index].cancels);
+        let (kept, unlisted) = compare(exchange, lent, unit.now, &mut receipt.exchanges[index].cancels);
+        receipt.exchanges[index].flows = journal::news(unit, exchange, &kept, &added).await?;
+        yielding.insert(index, kept.iter().filter(|attempt| attempt.is_yielding).count());
+        next_stop = kept.iter().filter_map(|it| it.stops_at).filter(|at| *at > unit.now).chain(next_stop).min();
         lost.extend(unlisted.into_iter().map(|attempt| (attempt, AttemptInput::TakenBack)));
-        unit.runner_work.cancelled_on.remove(&key);
+        unit.runner_work.news_for.remove(&key);
         match exchange.is_leaving {
             true => _ = unit.db.send(rows::delete_runner(&key)),
             false => takers.push((index, Taker::new(key, exchange, &kept, &turns))),
@@ -71,7 +77,13 @@ pub(super) async fn serve<B: Backend>(unit: &mut Unit<'_, B>, receipt: &mut Rece
         }
         receipt.exchanges[index].assigned = assigned;
     }
-    Ok(())
+    unit.runner_work.due_at = unit.runner_work.due_at.into_iter().chain(next_stop).min();
+
+    let answered = batch.exchanges.iter().zip(&mut receipt.exchanges).enumerate();
+    let served = answered.filter_map(|(index, (exchange, answer))| {
+        Some(Served { exchange, news: &mut answer.flows, yielding: *yielding.get(&index)? })
+    });
+    preemption::choose(unit, &mut Vec::from_iter(served), &added).await
 }
 
 /// Gives the requests that count, and the keys of the runners that are dead.
@@ -106,21 +118,39 @@ async fn read_runners<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<(Vec<Cu
     Ok((current, dead))
 }
 
-fn is_live<B: Backend>(unit: &Unit<'_, B>, token: &AttemptToken) -> bool {
-    let attempt = unit.record(token.instance).and_then(|record| record.attempts.get(&token.number));
-    attempt.is_some_and(|attempt| attempt.secret == Some(token.secret))
+/// The attempt that has this token, with its instance.
+pub(super) fn live<'u, B: Backend>(unit: &'u Unit<'_, B>, token: &AttemptToken) -> Option<(Seq, &'u AttemptRow)> {
+    let record = unit.record(token.instance)?;
+    let attempt = record.attempts.get(&token.number).filter(|attempt| attempt.secret == Some(token.secret))?;
+    Some((record.identity.seq, attempt))
+}
+
+fn input_of<'a>(report: &'a AttemptReport, attempt: &AttemptRow, added: &Added<'_>) -> AttemptInput<'a> {
+    match &report.result {
+        Reported::Ended(ending) => AttemptInput::Ended(ending),
+        Reported::Deferred => AttemptInput::Deferred,
+        Reported::Paused { seen: Some(seen) } => {
+            let length = added.get(&report.token).map(|(before, _)| *before).or(attempt.journal);
+            let has_news = length != Some(*seen) && attempt.status != AttemptStatus::Idle;
+            if has_news { AttemptInput::TakenBack } else { AttemptInput::Idle }
+        }
+        Reported::Paused { seen: None } => AttemptInput::Yielded,
+    }
 }
 
 /// Tells of each whether it is taken, or was before.
-async fn take_reports<'a, B: Backend>(unit: &mut Unit<'a, B>, reports: &[&'a AttemptReport]) -> Outcome<Vec<bool>> {
+async fn take_reports<'a, B: Backend>(
+    unit: &mut Unit<'a, B>,
+    reports: &[&'a AttemptReport],
+    added: &Added<'_>,
+) -> Outcome<Vec<bool>> {
     unit.load(reports.iter().map(|report| report.token.instance).collect()).await?;
     let mut answers = Vec::new();
-    for AttemptReport { token, ending } in reports.iter().copied() {
+    for report @ AttemptReport { token, .. } in reports.iter().copied() {
         // Its host may have given the result to the instance directly, whose checkpoint has then withdrawn the attempt.
         let stored = unit.entries.get(&token.instance).and_then(|entry| entry.stored_attempts.get(&token.number));
         let was_live = stored.is_some_and(|attempt| attempt.secret == Some(token.secret));
-        if is_live(unit, token) {
-            let input = ending.as_deref().map_or(AttemptInput::Deferred, AttemptInput::Ended);
+        if let Some(input) = live(unit, token).map(|(_, attempt)| input_of(report, attempt, added)) {
             unit.transition(token.instance, Input::Attempt(token.number, input), Facts::default());
         }
         answers.push((!was_live).then(|| unit.db.send(events::find(CHILD_ENDED.1, &token.to_string()))));
@@ -135,15 +165,21 @@ async fn take_reports<'a, B: Backend>(unit: &mut Unit<'a, B>, reports: &[&'a Att
 async fn save_progress<B: Backend>(unit: &mut Unit<'_, B>, progress: Vec<&(AttemptToken, String)>) -> Outcome<()> {
     unit.load(progress.iter().map(|(token, _)| token.instance).collect()).await?;
     for (token, value) in progress {
-        let seq = unit.record(token.instance).filter(|_| is_live(unit, token)).map(|record| record.identity.seq);
+        let seq = live(unit, token).map(|(seq, _)| seq);
         unit.db.send_all(seq.map(|seq| rows::set_progress(seq, token.number, value)));
     }
     Ok(())
 }
 
 /// Of the attempts that a runner was given: those that it has or may yet receive, and those that it does not have.
-fn compare(exchange: &Exchange, lent: Vec<Lent>, cancels: &mut Vec<AttemptToken>) -> (Vec<Lent>, Vec<Lent>) {
-    let is_stopping = HashMap::<_, _>::from_iter(lent.iter().map(|attempt| (attempt.secret, attempt.is_stopping)));
+fn compare(
+    exchange: &Exchange,
+    lent: Vec<Lent>,
+    now: Micros,
+    cancels: &mut Vec<AttemptToken>,
+) -> (Vec<Lent>, Vec<Lent>) {
+    let is_stopping =
+        HashMap::<_, _>::from_iter(lent.iter().map(|it| (it.secret, must_stop(it.is_stopping, it.stops_at, now))));
     let untold = exchange.held.iter().filter(|(_, is_told)| !is_told).map(|(token, _)| *token);
     cancels.extend(untold.filter(|token| is_stopping.get(&token.secret) != Some(&false)));
     let held = HashSet::<_>::from_iter(exchange.held.iter().map(|(token, _)| token.secret));
@@ -157,7 +193,7 @@ async fn take_back<'a, B: Backend>(unit: &mut Unit<'a, B>, mut lost: Vec<(Lent, 
     for (Lent { instance, number, secret, .. }, input) in lost {
         let token =
             unit.record_at(instance).map(|record| AttemptToken { instance: record.identity.id, number, secret });
-        if let Some(token) = token.filter(|token| is_live(unit, token)) {
+        if let Some(token) = token.filter(|token| live(unit, token).is_some()) {
             unit.transition(token.instance, Input::Attempt(number, input), Facts::default());
         }
     }

@@ -13,7 +13,7 @@ use crate::rows::statements::attempts::AttemptRow;
 use crate::rows::statements::instances;
 use crate::rows::statements::limits::PermitRow;
 use crate::rows::statements::queue::{self, Lane};
-use crate::rows::statements::{Seq, events, hosts};
+use crate::rows::statements::{Seq, events, hosts, journal};
 use crate::rows::{Backend, Outcome, Pipeline, Writes};
 use crate::{Checkpoint, Line, Priority, Start, State};
 
@@ -220,6 +220,7 @@ pub(super) fn delete_data<B: Backend>(writes: &mut Writes, seq: Seq) {
         [events::delete_inbox, instances::delete_history, instances::delete_labels, instances::delete_input]
             .map(|it| it(seq)),
     );
+    writes.add(journal::delete_all(seq));
     // SQLite may give its number to the next instance.
     writes.add_all((!B::IS_SERVER).then(|| hosts::remove_notifications_about(seq)));
 }

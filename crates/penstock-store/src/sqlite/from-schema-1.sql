@@ -111,7 +111,8 @@ DROP TABLE ps_patterns;
 CREATE TABLE ps_patterns (
     id         INTEGER PRIMARY KEY AUTOINCREMENT,
     pattern    TEXT NOT NULL,
-    definition INTEGER,  -- null for one from schema 1, which is never pruned
+    definition INTEGER,  -- null for one from schema 1, and 0 for one of flows as code; those are never pruned
+    unrouted_to INTEGER,  -- the events up to this one came before it, and have yet to be kept under its topics
     UNIQUE (definition, pattern)
 ) STRICT;
 INSERT INTO ps_patterns (id, pattern) SELECT * FROM ps_copy;
@@ -160,6 +161,11 @@ CREATE TABLE ps_attempts (
     secret          BLOB,
     crashes         INTEGER NOT NULL,
     is_stopping     INTEGER NOT NULL,
+    stops_at        INTEGER,
+    stops_on_cancel INTEGER NOT NULL,
+    journal         INTEGER,
+    saved           INTEGER NOT NULL,
+    is_yielding     INTEGER NOT NULL,
     asked_at        INTEGER NOT NULL,
     pool            TEXT    NOT NULL,
     function        TEXT    NOT NULL,
@@ -174,6 +180,14 @@ CREATE TABLE ps_attempts (
 CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, instance, number) WHERE line IS NOT NULL;
 CREATE INDEX ps_attempts_by_fairness ON ps_attempts (fairness, line, place) WHERE fairness IS NOT NULL;
 CREATE INDEX ps_attempts_by_runner ON ps_attempts (runner) WHERE runner IS NOT NULL;
+
+CREATE TABLE ps_journal (
+    instance INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    at       INTEGER NOT NULL,
+    entry    TEXT    NOT NULL,
+    UNIQUE (instance, position)
+) STRICT;
 
 CREATE TABLE ps_runners (
     key       TEXT PRIMARY KEY,

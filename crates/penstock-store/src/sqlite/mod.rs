@@ -351,6 +351,14 @@ impl Runners for SqliteStore {
     async fn attempt_backlogs(&self, cap: u32) -> Result<Vec<AttemptBacklog>> {
         self.fetch(reads::attempt_backlogs(cap)).await
     }
+
+    async fn journal(&self, id: Uuid, after: u64) -> Result<JournalPage> {
+        self.fetch(reads::journal(id, after)).await
+    }
+
+    async fn add_interest(&self, interest: NewInterest, now: Micros) -> Result<InterestAdded> {
+        self.write(async move |writer| rules::interests::add(writer, &interest, now).await).await
+    }
 }
 
 #[async_trait]

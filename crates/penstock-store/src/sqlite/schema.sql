@@ -209,7 +209,8 @@ CREATE INDEX ps_events_by_age ON ps_events (kept_from);
 CREATE TABLE ps_patterns (
     id         INTEGER PRIMARY KEY AUTOINCREMENT,
     pattern    TEXT NOT NULL,
-    definition INTEGER,  -- null for one from schema 1, which is never pruned
+    definition INTEGER,  -- null for one from schema 1, and 0 for one of flows as code; those are never pruned
+    unrouted_to INTEGER,  -- the events up to this one came before it, and have yet to be kept under its topics
     UNIQUE (definition, pattern)
 ) STRICT;
 
@@ -375,6 +376,11 @@ CREATE TABLE ps_attempts (
     secret          BLOB,              -- of its token
     crashes         INTEGER NOT NULL,  -- runners that have died with it
     is_stopping     INTEGER NOT NULL,
+    stops_at        INTEGER,           -- when a time limit around its call runs out
+    stops_on_cancel INTEGER NOT NULL,
+    journal         INTEGER,           -- only for a flow as code: the length of its journal
+    saved           INTEGER NOT NULL,  -- the entries that have come under its token
+    is_yielding     INTEGER NOT NULL,  -- it has been told to give its slot to higher work
     asked_at        INTEGER NOT NULL,
     pool            TEXT    NOT NULL,
     function        TEXT    NOT NULL,
@@ -389,6 +395,15 @@ CREATE TABLE ps_attempts (
 CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, instance, number) WHERE line IS NOT NULL;
 CREATE INDEX ps_attempts_by_fairness ON ps_attempts (fairness, line, place) WHERE fairness IS NOT NULL;
 CREATE INDEX ps_attempts_by_runner ON ps_attempts (runner) WHERE runner IS NOT NULL;
+
+-- What each flow as code has done. It stays for as long as its instance does.
+CREATE TABLE ps_journal (
+    instance INTEGER NOT NULL,
+    position INTEGER NOT NULL,  -- from 1
+    at       INTEGER NOT NULL,
+    entry    TEXT    NOT NULL,
+    UNIQUE (instance, position)
+) STRICT;
 
 CREATE TABLE ps_runners (
     key       TEXT PRIMARY KEY,  -- its pool, a space, and its id

@@ -4,16 +4,12 @@ use std::sync::Arc;
 
 use penstock_store::{Command, Priority, Stop};
 
-use super::instance::{HistoryEntry, Instance, Page, history_entry};
+use super::instance::{Instance, Page};
 use super::json::Json;
-use super::query::{Count, GroupBy, Query, position};
+use super::query::{Count, GroupBy, Query};
 use crate::error::Error;
 use crate::id::InstanceId;
-use crate::insight::marks;
 use crate::runtime::Host;
-
-/// How many checkpoints' worth of history one page holds.
-const HISTORY_PAGE: usize = 100;
 
 /// A host on one store. Its clones share it.
 ///
@@ -64,25 +60,6 @@ impl Engine {
     /// How many stored instances match, in all and in groups. The query's `limit` does not bound it.
     pub async fn count(&self, query: Query, group_by: Option<GroupBy>) -> Result<Count, Error> {
         self.host().count(query, group_by).await
-    }
-
-    /// The tasks of an instance in the order that they ended, from the beginning or from a page's cursor.
-    /// Every page that has entries has a cursor, because more may come.
-    pub async fn history(&self, id: InstanceId, cursor: Option<&str>) -> Result<Page<HistoryEntry>, Error> {
-        let (mut after, mut items) = (cursor.map_or(Ok(0), position)?, Vec::new());
-        // A piece may hold only marks.
-        while items.is_empty() {
-            let pieces = self.host().store.history(id.0, after, HISTORY_PAGE).await?;
-            if pieces.is_empty() {
-                return self.instance(id).await.map(|_| Page { items, next_cursor: None });
-            }
-            for (position, piece) in pieces {
-                let damaged = |error| Error::Store(format!("the history of {id} is damaged: {error}").into());
-                items.extend(marks::entries(&piece).map_err(damaged)?.into_iter().map(history_entry));
-                after = position;
-            }
-        }
-        Ok(Page { items, next_cursor: Some(after.to_string()) })
     }
 
     /// Stops an instance until it is resumed. Its actions in flight end first, which may be after this returns.

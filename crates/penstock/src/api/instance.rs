@@ -98,7 +98,7 @@ pub struct Wait {
 pub struct HistoryEntry {
     /// The task's JSON Pointer. It is empty for a command.
     pub task: String,
-    /// The type of the task, such as `set`, `http`, `shell` or `function`, or the name of the command.
+    /// The type of the task, such as `set`, `http`, `shell`, `function` or `step`, or the name of the command.
     pub kind: String,
     /// `completed`, `skipped`, `faulted`, `cancelled` or `retrying`.
     pub status: &'static str,
@@ -170,7 +170,7 @@ impl From<Record> for Instance {
             status: record.status,
             priority: record.priority,
             host: record.host,
-            waiting_for: activities(&record.waiting_for).into_iter().filter_map(wait).collect(),
+            waiting_for: waits(activities(&record.waiting_for)),
             preemptions: record.preemptions,
             error: record.outcome.as_deref().filter(|_| !is_completed).map(fault),
             output: record.outcome.filter(|_| is_completed).map(Json),
@@ -187,6 +187,14 @@ impl From<Record> for Instance {
             digest: record.definition,
         }
     }
+}
+
+/// A flow as code has its attempt all its life, so that is shown only when nothing else is.
+fn waits(mut activities: Vec<Activity>) -> Vec<Wait> {
+    if activities.len() > 1 {
+        activities.retain(|activity| !matches!(activity.awaited, Awaited::Attempt { is_flow: true, .. }));
+    }
+    activities.into_iter().filter_map(wait).collect()
 }
 
 fn wait(activity: Activity) -> Option<Wait> {

@@ -6,6 +6,7 @@ pub(crate) mod engine;
 pub(crate) mod event;
 pub(crate) mod events;
 pub(crate) mod flows;
+mod history;
 pub(crate) mod instance;
 pub(crate) mod json;
 pub(crate) mod limits;

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use penstock_flow::machine::journal;
 use penstock_flow::{Fault, Standard, Value, check_function_name, check_pool_name, redact};
-use penstock_store::{Assigned, AttemptToken, Exchange, Priority};
+use penstock_store::{Assigned, AttemptToken, Exchange, NewEntry, Priority, Reported};
 
 use super::json::Json;
 use super::runners::{NO_SUCH_ATTEMPT, Runners};
@@ -43,10 +44,42 @@ pub struct SyncRequest {
     pub progress: Vec<(String, String)>,
     /// Tokens, each with how its function ended.
     pub results: Vec<(String, AttemptResult)>,
+    /// One for each flow as code that it has, or that it ends or pauses in this request.
+    pub flows: Vec<FlowReport>,
     /// The answer is wanted even if there is nothing to say.
     pub at_once: bool,
     /// It is the runner's last request.
     pub is_leaving: bool,
+}
+
+/// What a runner says of one flow as code.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct FlowReport {
+    /// That of its attempt.
+    pub token: String,
+    /// How many entries of its journal the runner has.
+    pub seen: u64,
+    /// How many entries the runner has sent under this token before these.
+    pub saved: u64,
+    /// New ones, as JSON.
+    pub entries: Vec<String>,
+}
+
+/// What a runner is told of one flow as code.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct FlowNews {
+    /// That of its attempt.
+    pub token: String,
+    /// How many entries of its journal come before these.
+    pub after: u64,
+    /// The runner's own are among them.
+    pub entries: Vec<Json>,
+    /// That of the whole journal.
+    pub length: u64,
+    /// It is to give up its slot once its steps in flight are saved.
+    pub must_yield: bool,
 }
 
 /// How a runner's function ended.
@@ -59,6 +92,11 @@ pub enum AttemptResult {
     Error(Fault),
     /// It has handed out its token, and whoever has that is to end the attempt.
     Deferred,
+    /// A flow as code gives up its slot.
+    Paused {
+        /// With the request's `seen`, it waits until its journal grows. Without, it returns to its line.
+        seen: Option<u64>,
+    },
 }
 
 /// What a runner is told in one exchange.
@@ -71,6 +109,8 @@ pub struct SyncReply {
     pub cancels: Vec<String>,
     /// The tokens whose results or progress were not taken, each with the reason.
     pub refused: Vec<(String, String)>,
+    /// Those of its flows as code that have news.
+    pub flows: Vec<FlowNews>,
     /// After this long without a request, it counts as dead.
     pub lease: Duration,
 }
@@ -97,9 +137,11 @@ pub struct Assignment {
     pub instance: InstanceId,
     /// The JSON Pointer of the task that calls.
     pub task: String,
+    /// Only for a flow as code: the length of its journal.
+    pub journal: Option<u64>,
 }
 
-fn assignment(Assigned { token, function, priority, crashes, call, progress }: Assigned) -> Assignment {
+fn assignment(Assigned { token, function, priority, crashes, call, progress, journal }: Assigned) -> Assignment {
     Assignment {
         token: token.to_string(),
         function: function.to_string(),
@@ -110,12 +152,20 @@ fn assignment(Assigned { token, function, priority, crashes, call, progress }: A
         priority,
         instance: InstanceId(token.instance),
         task: call.task.to_string(),
+        journal,
     }
+}
+
+fn flow_news(
+    penstock_store::FlowNews { token, after, entries, length, must_yield }: penstock_store::FlowNews,
+) -> FlowNews {
+    FlowNews { token: token.to_string(), after, entries: entries.into_iter().map(Json).collect(), length, must_yield }
 }
 
 /// Gives all of it but the lists of tokens.
 fn check(id: &str, request: &SyncRequest) -> Result<Exchange, String> {
-    let SyncRequest { functions, slots, free, sequence, awaiting, held, cancelled, progress, results, .. } = request;
+    let SyncRequest { functions, slots, free, sequence, awaiting, held, cancelled, progress, results, flows, .. } =
+        request;
     let (Ok(sequence @ 1..), awaiting) = (i64::try_from(*sequence), awaiting.unwrap_or(*sequence)) else {
         return Err("`sequence` must be from 1 to 2^63 - 1".to_owned());
     };
@@ -128,7 +178,10 @@ fn check(id: &str, request: &SyncRequest) -> Result<Exchange, String> {
         return Err(format!("`slots` must be from 1 to {MAX_SLOTS}, and `free` no more than that"));
     } else if functions.len() > MAX_FUNCTIONS {
         return Err(format!("a runner may offer up to {MAX_FUNCTIONS} functions"));
-    } else if [held.len(), cancelled.len(), progress.len(), results.len()].iter().any(|count| *count > MAX_TOKENS) {
+    } else if [held.len(), cancelled.len(), progress.len(), results.len(), flows.len()]
+        .iter()
+        .any(|count| *count > MAX_TOKENS)
+    {
         return Err(format!("a list may have up to {MAX_TOKENS} tokens"));
     }
     functions.iter().try_for_each(|function| check_function_name(function))?;
@@ -146,13 +199,21 @@ fn check(id: &str, request: &SyncRequest) -> Result<Exchange, String> {
 }
 
 /// An output that is past a limit fails its attempt, since sending it again would not help.
-fn result_of(result: AttemptResult) -> Option<Result<Value, Fault>> {
+fn result_of(result: AttemptResult) -> RunnerResult {
     let unfit = |error| Standard::Runtime.fault(format!("the function's result cannot be taken: {error}"));
     match result {
-        AttemptResult::Output(json) => Some(Value::from_json(json.as_bytes()).map_err(unfit)),
-        AttemptResult::Error(fault) => Some(Err(fault)),
-        AttemptResult::Deferred => None,
+        AttemptResult::Output(json) => RunnerResult::Ended(Value::from_json(json.as_bytes()).map_err(unfit)),
+        AttemptResult::Error(fault) => RunnerResult::Ended(Err(fault)),
+        AttemptResult::Deferred => RunnerResult::GoesOn(Reported::Deferred),
+        AttemptResult::Paused { seen } => RunnerResult::GoesOn(Reported::Paused { seen }),
     }
+}
+
+fn entries_of(sent: &[String]) -> Result<Vec<NewEntry>, Fault> {
+    let entries =
+        sent.iter().map(|json| journal::from_runner(json).map(|(json, is_request)| NewEntry { json, is_request }));
+    let malformed = |problem| Standard::Runtime.fault(format!("the runner sent a malformed entry: {problem}"));
+    entries.collect::<Result<_, _>>().map_err(malformed)
 }
 
 fn progress_of(json: &str) -> Result<String, String> {
@@ -164,7 +225,11 @@ fn progress_of(json: &str) -> Result<String, String> {
 }
 
 /// Adds the request's tokens to its exchange, and gives its results. What is wrong in itself is answered at once.
-fn read_lists(request: SyncRequest, exchange: &mut Exchange, reply: &mut SyncReply) -> Vec<RunnerResult> {
+fn read_lists(
+    request: SyncRequest,
+    exchange: &mut Exchange,
+    reply: &mut SyncReply,
+) -> Vec<(AttemptToken, RunnerResult)> {
     let (cancelled, mut results) = (HashSet::<String>::from_iter(request.cancelled), Vec::new());
     let parse = |token: &str| token.parse::<AttemptToken>().map_err(|()| NO_SUCH_ATTEMPT.to_owned());
     for text in request.held {
@@ -178,6 +243,13 @@ fn read_lists(request: SyncRequest, exchange: &mut Exchange, reply: &mut SyncRep
         match parse(&text).and_then(|token| Ok((token, progress_of(&json)?))) {
             Ok(progress) => exchange.progress.push(progress),
             Err(reason) => reply.refused.push((text, reason)),
+        }
+    }
+    for FlowReport { token, seen, saved, entries } in request.flows {
+        match (parse(&token), entries_of(&entries)) {
+            (Ok(token), Ok(entries)) => exchange.flows.push(penstock_store::FlowReport { token, seen, saved, entries }),
+            (Ok(token), Err(fault)) => results.push((token, RunnerResult::Ended(Err(fault)))),
+            (Err(reason), _) => reply.refused.push((token, reason)),
         }
     }
     for (text, result) in request.results {
@@ -194,8 +266,8 @@ impl Runners<'_> {
     pub async fn sync(&self, id: &str, request: SyncRequest) -> Result<SyncReply, Error> {
         let (host, at_once): (&Host, _) = (self.0, request.at_once);
         let mut exchange = check(id, &request).map_err(Error::InvalidRequest)?;
-        let (attempts, cancels, refused) = Default::default();
-        let mut reply = SyncReply { attempts, cancels, refused, lease: host.settings.runner_lease };
+        let (attempts, cancels, refused, flows) = Default::default();
+        let mut reply = SyncReply { attempts, cancels, refused, flows, lease: host.settings.runner_lease };
         let read =
             || redact::during(host.actions.environment.redactor(), || read_lists(request, &mut exchange, &mut reply));
         let results = host.settings.max.bounds.during(read);
@@ -205,6 +277,7 @@ impl Runners<'_> {
             return Err(Error::Overtaken);
         }
         reply.attempts = answer.assigned.into_iter().map(assignment).collect();
+        reply.flows = answer.flows.into_iter().map(flow_news).collect();
         reply.cancels.extend(answer.cancels.iter().map(AttemptToken::to_string));
         reply.refused.extend(answer.refused.iter().map(|token| (token.to_string(), NO_SUCH_ATTEMPT.to_owned())));
         Ok(reply)

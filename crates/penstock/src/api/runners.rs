@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
-use penstock_flow::{Fault, Value};
-use penstock_store::{AttemptRecord, AttemptStatus, RunnerRecord};
+use penstock_flow::{Fault, Value, check_pool_name};
+use penstock_store::{AttemptRecord, AttemptStatus, AttemptToken, RunnerRecord};
 use serde::Serialize;
 
 use super::engine::Engine;
@@ -103,6 +103,14 @@ impl From<AttemptRecord> for Attempt {
 pub(super) const NO_SUCH_ATTEMPT: &str =
     "no attempt has this token now: it has ended, was cancelled, has timed out, or has gone to another runner";
 
+fn parse(token: &str) -> Result<AttemptToken, Error> {
+    token.parse().map_err(|()| Error::NotFound("that is not the token of an attempt".to_owned()))
+}
+
+fn found(has_attempt: bool) -> Result<(), Error> {
+    has_attempt.then_some(()).ok_or_else(|| Error::NotFound(NO_SUCH_ATTEMPT.to_owned()))
+}
+
 /// The runners of a store, whichever hosts serve them. [`Engine::runners`] gives it.
 pub struct Runners<'a>(pub(super) &'a Host);
 
@@ -128,10 +136,22 @@ impl Runners<'_> {
         self.end(token, Err(error)).await
     }
 
+    /// Fails unless an attempt has this token, or was ended with it. It is cheap, since it writes nothing.
+    pub async fn check_token(&self, token: &str) -> Result<(), Error> {
+        found(self.0.knows_token(parse(token)?).await?)
+    }
+
     async fn end(&self, token: &str, result: Result<Value, Fault>) -> Result<(), Error> {
-        let token = token.parse().map_err(|()| Error::NotFound("that is not the token of an attempt".to_owned()))?;
-        let is_taken = self.0.end_attempt(token, result).await?;
-        is_taken.then_some(()).ok_or_else(|| Error::NotFound(NO_SUCH_ATTEMPT.to_owned()))
+        found(self.0.end_attempt(parse(token)?, result).await?)
+    }
+
+    /// Deploys a flow as code, given as in `docs/runner-protocol.md`. Repeating it does nothing.
+    ///
+    /// With `own_pools`, it fails if any version of that flow is in YAML, or is of a pool that is not among them.
+    pub async fn register(&self, pool: &str, flow: impl Serialize, own_pools: Option<&[String]>) -> Result<(), Error> {
+        let pool = check_pool_name(pool.trim()).map_err(Error::InvalidRequest)?;
+        let flow = self.0.settings.max.bounds.during(|| to_value(&flow));
+        self.0.register(&pool, &flow.map_err(|error| Error::InvalidRequest(error.to_string()))?, own_pools).await
     }
 }
 

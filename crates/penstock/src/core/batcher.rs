@@ -20,7 +20,7 @@ use crate::error::Error;
 const PIECE: usize = 64;
 /// While urgent work is under way, each of its commits would wait for a piece.
 const SMALL_PIECE: usize = 8;
-const PIECE_BYTES: usize = 256 << 10;
+pub(super) const PIECE_BYTES: usize = 256 << 10;
 /// PostgreSQL takes no message of over 1 GB.
 const BATCH_BYTES: usize = 64 << 20;
 /// While quick runs' events of more bytes than this wait, a run that emits waits too, and no new one of those starts.
@@ -122,6 +122,11 @@ pub(crate) struct Batcher {
     pub silent_runners: Vec<(Arc<str>, i64)>,
     /// Their senders bound their number.
     system: Vec<(SystemChange, Reply<()>)>,
+}
+
+/// How many items of these sizes go in one piece. The first always does.
+fn fitting(sizes: impl Iterator<Item = usize>) -> usize {
+    sizes.scan(0, |bytes, size| (std::mem::replace(bytes, *bytes + size) < PIECE_BYTES).then_some(())).count()
 }
 
 impl Batcher {
@@ -247,9 +252,7 @@ impl Batcher {
         }
         (batch.commands, replies.commands) = self.commands.drain(..piece.min(self.commands.len())).unzip();
         let sizes = self.amendments.iter().take(if skips_backlog { 0 } else { piece }).map(|it| it.0.size());
-        let fitting =
-            sizes.scan(0, |bytes, size| (std::mem::replace(bytes, *bytes + size) < PIECE_BYTES).then_some(())).count();
-        (batch.amendments, replies.amendments) = self.amendments.drain(..fitting).unzip();
+        (batch.amendments, replies.amendments) = self.amendments.drain(..fitting(sizes)).unzip();
         (batch.submissions, replies.submissions) = self
             .submissions
             .iter_mut()
@@ -270,12 +273,13 @@ impl Batcher {
             }
             replies.system.push(reply);
         }
-        (batch.reports, replies.reports) = self.reports.drain(..piece.min(self.reports.len())).unzip();
+        let sizes = self.reports.iter().take(piece).map(|it| it.0.size());
+        (batch.reports, replies.reports) = self.reports.drain(..fitting(sizes)).unzip();
         batch.silent_runners = std::mem::take(&mut self.silent_runners);
         batch.maintenance = std::mem::take(&mut self.wants_maintenance);
         let moves = |it: &Checkpoint| {
             let adds = !(it.events.is_empty() && it.children.is_empty());
-            let stops_attempts = it.state.iter().flat_map(|state| &state.attempts).any(|(_, is_stopping)| *is_stopping);
+            let stops_attempts = it.state.iter().flat_map(|state| &state.attempts).any(|it| it.is_stopping);
             matches!(it.next, Next::Release | Next::Preempt)
                 || stops_attempts
                 || it.topics.is_some()

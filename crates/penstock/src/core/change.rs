@@ -37,6 +37,7 @@ pub(crate) struct Outgoing {
     pub consumed: Vec<i64>,
     pub declined: Vec<i64>,
     pub children: Vec<Start>,
+    pub journal: Vec<String>,
     pub child_commands: Vec<(Uuid, ChildCommand)>,
     pub origin: Option<String>,
     pub labels: BTreeMap<String, Option<String>>,
@@ -63,9 +64,30 @@ impl From<Log> for Checkpoint {
 
 impl From<Outgoing> for Checkpoint {
     fn from(outgoing: Outgoing) -> Self {
-        let Outgoing { log, consumed, declined, children, child_commands, origin, labels, definition, migration } =
-            outgoing;
-        Self { consumed, declined, children, child_commands, origin, labels, definition, migration, ..log.into() }
+        let Outgoing {
+            log,
+            consumed,
+            declined,
+            children,
+            journal,
+            child_commands,
+            origin,
+            labels,
+            definition,
+            migration,
+        } = outgoing;
+        Self {
+            consumed,
+            declined,
+            children,
+            journal,
+            child_commands,
+            origin,
+            labels,
+            definition,
+            migration,
+            ..log.into()
+        }
     }
 }
 

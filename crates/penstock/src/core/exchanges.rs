@@ -9,7 +9,9 @@ use std::sync::Arc;
 use penstock_store::{Checkpoint, Exchange, Exchanged, RunnerWork};
 use tokio::time::Instant;
 
-use super::batcher::Reply;
+use super::batcher::{PIECE_BYTES, Reply};
+
+const SMALL_REQUEST: usize = 64 << 10;
 
 /// Who waits for the answer to a request.
 pub(crate) struct Caller {
@@ -48,8 +50,14 @@ impl Exchanges {
         self.due.push((key, (exchange, caller)));
     }
 
+    fn release(&mut self, mut is_meant: impl FnMut(&Arc<str>, &Request) -> bool) -> Vec<(Arc<str>, Request)> {
+        let keys = Vec::from_iter(self.held.iter().filter(|(key, held)| is_meant(key, held)).map(|it| it.0.clone()));
+        keys.iter().filter_map(|key| self.held.remove_entry(key)).collect()
+    }
+
     fn wake(&mut self, mut is_meant: impl FnMut(&Arc<str>, &Exchange) -> bool) {
-        self.due.extend(self.held.extract_if(.., |key, (exchange, _)| is_meant(key, exchange)));
+        let woken = self.release(|key, (exchange, _)| is_meant(key, exchange));
+        self.due.extend(woken);
     }
 
     pub fn wake_all(&mut self) {
@@ -58,7 +66,7 @@ impl Exchanges {
 
     /// For the requests that were not in the batch that left this work.
     pub fn wake_for(&mut self, work: &RunnerWork) {
-        self.wake(|key, held| work.cancelled_on.contains(key) || held.free > 0 && work.pools.contains(&held.pool));
+        self.wake(|key, held| work.news_for.contains(key) || held.free > 0 && work.pools.contains(&held.pool));
     }
 
     /// Those for a batch that has these checkpoints. Enough of the held ones go along to take its new attempts.
@@ -77,8 +85,15 @@ impl Exchanges {
             self.due.extend(takers.iter().take(count).filter_map(|(_, key)| self.held.remove_entry(key)));
         }
         self.due.retain(|(_, (exchange, caller))| !(exchange.is_repeat && caller.reply.is_closed()));
-        let mut keys = BTreeSet::new();
-        self.due.extract_if(.., |(key, _)| keys.insert(key.clone())).map(|(_, request)| request).unzip()
+        // Once the batch has a piece of results, only small requests go with it.
+        let (mut keys, mut bytes) = (BTreeSet::new(), 0);
+        let goes = |(key, (exchange, _)): &mut (Arc<str>, Request)| {
+            let size = if exchange.is_repeat { 0 } else { exchange.size() };
+            let goes = keys.insert(key.clone()) && (bytes < PIECE_BYTES || size < SMALL_REQUEST);
+            bytes += if goes { size } else { 0 };
+            goes
+        };
+        self.due.extract_if(.., goes).map(|(_, request)| request).unzip()
     }
 
     /// Answers a request that the store has dealt with, or holds it.
@@ -99,8 +114,10 @@ impl Exchanges {
     }
 
     pub fn answer_overdue(&mut self, now: Instant) {
-        let overdue = self.held.extract_if(.., |_, (_, caller)| self.is_closed || caller.holds_until <= now);
-        overdue.for_each(|(_, request)| answer_with_nothing(request));
+        let is_closed = self.is_closed;
+        for (_, request) in self.release(|_, (_, caller)| is_closed || caller.holds_until <= now) {
+            answer_with_nothing(request);
+        }
     }
 
     /// No request is held from now on.

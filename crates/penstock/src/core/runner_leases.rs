@@ -38,6 +38,8 @@ impl Silences {
 struct Served {
     /// When the batch with its last request was sent.
     renewed_at: Instant,
+    /// The highest `sequence` that has come to this host.
+    sequence: i64,
     /// Each with the `sequence` of the request whose reply had it.
     tokens: HashMap<AttemptToken, i64>,
 }
@@ -64,13 +66,30 @@ impl GivenTokens {
         } else if !exchange.is_repeat {
             let held = HashSet::<_>::from_iter(exchange.held.iter().map(|(token, _)| token));
             let unbroken = self.runners.remove(&key).filter(|it| now < it.renewed_at + self.trusted_for);
-            let mut tokens = unbroken.map(|it| it.tokens).unwrap_or_default();
+            let (sequence, mut tokens) = unbroken.map(|it| (it.sequence, it.tokens)).unwrap_or_default();
             tokens.retain(|token, sequence| held.contains(token) || *sequence >= exchange.awaiting);
-            self.runners.extend((!exchange.is_leaving).then(|| (key.clone(), Served { renewed_at: sent_at, tokens })));
+            let served = Served { renewed_at: sent_at, sequence: sequence.max(exchange.sequence), tokens };
+            self.runners.extend((!exchange.is_leaving).then(|| (key.clone(), served)));
         }
         if let Some(served) = self.runners.get_mut(&key) {
             served.tokens.extend(answer.assigned.iter().map(|it| (it.token, exchange.sequence)));
             served.tokens.retain(|token, _| !answer.cancels.contains(token));
+        }
+    }
+
+    /// A request that is missing or late may have given back any token, perhaps through another host.
+    pub fn note_arrival(&mut self, key: &str, sequence: i64) {
+        let Some(served) = self.runners.get_mut(key) else { return };
+        if sequence - 1 != served.sequence {
+            served.tokens.clear();
+        }
+        served.sequence = served.sequence.max(sequence);
+    }
+
+    /// For a token whose attempt someone other than its runner ends.
+    pub fn forget(&mut self, token: &AttemptToken) {
+        for served in self.runners.values_mut() {
+            served.tokens.remove(token);
         }
     }
 
@@ -110,8 +129,15 @@ mod tests {
     fn a_token_is_not_trusted_after_a_gap_in_its_runners_requests() {
         let (began, token) = (Instant::now(), AttemptToken { instance: Uuid::nil(), number: 1, secret: Uuid::max() });
         let call = AttemptCall { task: "".into(), idempotency_key: String::new(), try_number: 1, input: None };
-        let assigned =
-            Assigned { token, function: "f".into(), priority: Priority::Low, crashes: 0, call, progress: None };
+        let assigned = Assigned {
+            token,
+            function: "f".into(),
+            priority: Priority::Low,
+            crashes: 0,
+            call,
+            progress: None,
+            journal: None,
+        };
         let is_trusted_after = |gap: u32| {
             let (mut tokens, later) = (GivenTokens::new(10 * SECOND), began + gap * SECOND);
             tokens.note(

@@ -108,3 +108,23 @@ pub async fn timeline(engine: &Engine, id: InstanceId) -> Result<(Vec<Span>, boo
     );
     Ok((timeline::spans(&record, &standing.halts, marks, host.clock.now()), true))
 }
+
+/// The steps and requests that a flow as code has ended, and whether those are all. A flow in YAML has none.
+pub async fn steps(engine: &Engine, id: InstanceId) -> Result<(Vec<HistoryEntry>, bool), Error> {
+    let host = engine.host();
+    let (flow, mut steps, mut cursor) =
+        (host.flows.by_digest(record(host, id).await?.definition).await, Vec::new(), None);
+    if !flow.is_ok_and(|flow| flow.is_code) {
+        return Ok((steps, true));
+    }
+    while steps.len() < TIMELINE_PIECES {
+        let page = engine.history(id, cursor.as_deref()).await?;
+        let calls = page.items.into_iter().filter(|entry| !entry.task.is_empty() && entry.kind != "function");
+        steps.extend(calls.map(|entry| HistoryEntry { output: None, ..entry }));
+        cursor = page.next_cursor;
+        if cursor.is_none() {
+            break;
+        }
+    }
+    Ok((steps, cursor.is_none()))
+}

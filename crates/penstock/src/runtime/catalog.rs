@@ -7,10 +7,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use penstock_flow::expr::bounds::Bounds;
 use penstock_flow::suggest::did_you_mean;
-use penstock_flow::{Flow, Functions, Need, Timestamp};
-use penstock_store::{Definition, Deployed, Digest, Listing, Plan, Store, Version};
+use penstock_flow::{Flow, InvalidFlow, Need, Timestamp};
+use penstock_store::{
+    Definition, Deployed, Digest, InterestAdded, LifecycleEvent, Listing, MAX_ADDED_PATTERNS, NewInterest, Plan,
+    Router as _, Store, Version,
+};
 use quick_cache::sync::Cache;
 
+use super::router::Router;
+use crate::core::plan::type_of;
 use crate::core::versions::followable;
 use crate::error::Error;
 
@@ -36,6 +41,8 @@ pub(crate) struct Catalog {
     finding: tokio::sync::Mutex<()>,
     /// By `namespace/name@version`, the version that its instances follow, if any, and the revision that gave it.
     followed: Mutex<HashMap<String, (Option<Chosen>, i64)>>,
+    /// The types and patterns of flows as code that the store is known to have.
+    interests: Cache<(String, Option<String>), ()>,
     /// How many refreshes have begun. Callers that come during one share the next.
     refreshes: AtomicU64,
     refreshing: tokio::sync::Mutex<()>,
@@ -63,12 +70,11 @@ fn its_versions(versions: &[Version]) -> String {
     format!("its versions are {}", Vec::from_iter(versions.iter().map(|it| it.version.as_str())).join(", "))
 }
 
-/// Compiling a large flow takes too long for an async thread. `functions` is `None` for a flow from the store.
-pub(crate) async fn compile(source: String, functions: Option<Vec<String>>, bounds: Bounds) -> Result<Flow, Error> {
-    let compile = move || match &functions {
-        Some(names) => penstock_flow::load(&source, Functions::Only(&Vec::from_iter(names.iter().map(String::as_str)))),
-        None => penstock_flow::load_stored(&source),
-    };
+/// Compiling a large flow takes too long for an async thread.
+pub(crate) async fn compile(
+    compile: impl FnOnce() -> Result<Flow, InvalidFlow> + Send + 'static,
+    bounds: Bounds,
+) -> Result<Flow, Error> {
     let compiled = tokio::task::spawn_blocking(move || bounds.during(compile)).await;
     Ok(compiled.map_err(|error| Error::InvalidRequest(format!("the flow could not be compiled: {error}")))??)
 }
@@ -76,7 +82,34 @@ pub(crate) async fn compile(source: String, functions: Option<Vec<String>>, boun
 impl Catalog {
     pub fn new(store: Arc<dyn Store>) -> Self {
         let (by_name, finding, followed, refreshes, refreshing) = Default::default();
-        Self { store, compiled: Cache::new(MAX_COMPILED), by_name, finding, followed, refreshes, refreshing }
+        let (compiled, interests) = (Cache::new(MAX_COMPILED), Cache::new(MAX_ADDED_PATTERNS));
+        Self { store, compiled, by_name, finding, followed, interests, refreshes, refreshing }
+    }
+
+    /// Has the store publish and route the events that a flow as code is about to listen for.
+    pub async fn add_interest(&self, kind: &str, pattern: Option<&str>, now: Timestamp) -> Result<(), Error> {
+        let add = async {
+            let with_router = |pattern: &str| {
+                let router = Router::default();
+                router.learn(0, pattern.to_owned());
+                (pattern.to_owned(), Arc::new(router) as _)
+            };
+            let lifecycle_event = LifecycleEvent::ALL.into_iter().find(|event| type_of(*event) == kind);
+            let interest = NewInterest { kind: kind.to_owned(), lifecycle_event, pattern: pattern.map(with_router) };
+            loop {
+                match self.store.add_interest(interest.clone(), now.as_micros()).await? {
+                    InterestAdded::Wholly => return Ok(()),
+                    InterestAdded::Partly => {}
+                    InterestAdded::TooMany => {
+                        return Err(Error::InvalidRequest(format!(
+                            "flows as code have listened with {MAX_ADDED_PATTERNS} different pairs of a type and the \
+                             expressions of `correlate`; put what varies, such as an id, in the values of `correlate`"
+                        )));
+                    }
+                }
+            }
+        };
+        self.interests.get_or_insert_async(&(kind.to_owned(), pattern.map(str::to_owned)), add).await
     }
 
     /// Also tells whether anything has changed.
@@ -156,7 +189,8 @@ impl Catalog {
     pub async fn by_digest(&self, digest: Digest) -> Result<Arc<Flow>, Error> {
         let read = async {
             let definition = self.definition(digest).await?;
-            let flow = compile(definition.source.clone(), None, Bounds::HIGHEST).await?;
+            let source = definition.source.clone();
+            let flow = compile(move || penstock_flow::load_stored(&source), Bounds::HIGHEST).await?;
             // A store of format 1 has the patterns of such a flow only with their numbers rounded.
             if flow.digest() != digest && !flow.patterns.is_empty() {
                 let plan = Plan { patterns: flow.patterns.iter().cloned().collect(), ..Plan::default() };

@@ -47,11 +47,14 @@ impl Host {
         self.adjust(vec![(name, Adjustment::Set(change))]).await
     }
 
+    pub(super) async fn check_limit_exists(&self, name: &str) -> Result<(), Error> {
+        let known = self.limits(false).await?;
+        if known.iter().any(|limit| limit.name == name) { Ok(()) } else { Err(Error::NotFound(unknown(name, &known))) }
+    }
+
     pub async fn pause_limit(&self, name: &str, is_paused: bool) -> Result<(), Error> {
-        let (name, known) = (name.to_ascii_lowercase(), self.limits(false).await?);
-        if known.iter().all(|limit| limit.name != name) {
-            return Err(Error::NotFound(unknown(&name, &known)));
-        }
+        let name = name.to_ascii_lowercase();
+        self.check_limit_exists(&name).await?;
         self.adjust(vec![(name, Adjustment::Pause(is_paused))]).await
     }
 

@@ -5,6 +5,7 @@
 //! across a wait.
 
 pub(crate) mod catalog;
+mod code_flows;
 mod commands;
 mod committer;
 mod dispatcher;
@@ -30,6 +31,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use penstock_flow::Functions;
 use penstock_flow::{Diagnostic, Timestamp};
 use penstock_store::{Level, Listing, Micros, Overview, Store};
 use tokio::sync::{Notify, watch};
@@ -164,8 +166,11 @@ impl Host {
         listing: Listing,
         directory: Option<&str>,
     ) -> Result<(Chosen, bool, Vec<Diagnostic>), Error> {
-        let functions = self.actions.function_names().into_iter().map(str::to_owned).collect();
-        let flow = compile(source.to_owned(), Some(functions), self.settings.max.bounds).await?;
+        let (text, names) =
+            (source.to_owned(), Vec::from_iter(self.actions.function_names().into_iter().map(str::to_owned)));
+        let load =
+            move || penstock_flow::load(&text, Functions::Only(&Vec::from_iter(names.iter().map(String::as_str))));
+        let flow = compile(load, self.settings.max.bounds).await?;
         if self.mode != HostMode::Client {
             self.actions.check(&flow)?;
         }

@@ -53,8 +53,7 @@ impl Host {
             .machine_of(chosen.flow.clone(), new_id, &input, record.origin.as_deref())
             .map_err(Error::InvalidRequest)?;
         let (origin, input) = (machine.origin().for_rerun(id), machine.input().clone());
-        let (mut beginnings, now) = (self.beginnings(id, input.clone()).await?, self.clock.now());
-        beginnings.rename(map);
+        let now = self.clock.now();
         let mut start = self.start_of_rerun(&record, new_id, &chosen, &input, now)?;
         start.lineage.origin = Some(origin.to_json());
 
@@ -62,7 +61,15 @@ impl Host {
         let (machine, effects) = draft.parts();
         effects.history.push(prepared.entry(format!("runs {id} again from `{from}`"), now));
         let rerun = Rerun { from, earlier: &earlier, input: prepared.input.clone(), context: prepared.context.clone() };
-        machine.begin_at(rerun, &beginnings, now, effects).map_err(Error::InvalidRequest)?;
+        let begun = if earlier.is_code || chosen.flow.is_code {
+            let journal = self.whole_journal(id).await?;
+            machine.begin_after(rerun, &journal, effects)
+        } else {
+            let mut beginnings = self.beginnings(id, input).await?;
+            beginnings.rename(map);
+            machine.begin_at(rerun, &beginnings, now, effects)
+        };
+        begun.map_err(Error::InvalidRequest)?;
         let checkpoint = draft.into_checkpoint(new_id, 0, Status::Pending, now).map_err(Error::InvalidRequest)?;
         let is_made =
             self.send_amendment(Amendment::Create { start: start.into(), checkpoint: checkpoint.into() }).await?;

@@ -1,10 +1,13 @@
 //! Serves runners' requests, ends attempts by their tokens, and watches for runners that have fallen silent.
 
-use penstock_flow::machine::attempt_ending;
+use std::collections::HashMap;
+
+use penstock_flow::machine::{OWN_SOURCE, attempt_ending};
 use penstock_flow::{Fault, Standard, Value, redact};
-use penstock_store::{Assigned, AttemptReport, AttemptToken, Exchange, Exchanged};
+use penstock_store::{Assigned, AttemptReport, AttemptToken, EventFilter, Exchange, Exchanged, Reported};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
+use uuid::Uuid;
 
 use super::Host;
 use super::state::Phase;
@@ -20,8 +23,16 @@ const HOLDS_PER_LEASE: u32 = 3;
 /// A request that does not list all that its runner has been given could not be told of their cancels, so its hold is short.
 const SHORT_HOLD: std::time::Duration = std::time::Duration::from_millis(250);
 
-/// `None` defers the attempt.
-pub(crate) type RunnerResult = (AttemptToken, Option<Result<Value, Fault>>);
+/// A reply has no further input worked out for it once it has this many bytes of those.
+const MAX_INPUT_BYTES: usize = 16 << 20;
+/// This part of a runner's slots is kept for high work, by a host that has no workers whose reserve it could go by.
+const SLOTS_PER_RESERVED: usize = 16;
+
+pub(crate) enum RunnerResult {
+    Ended(Result<Value, Fault>),
+    /// It is deferred or paused.
+    GoesOn(Reported),
+}
 
 impl Host {
     fn ending_of(&self, result: Result<Value, Fault>) -> Value {
@@ -32,22 +43,35 @@ impl Host {
     pub async fn exchange(
         &self,
         mut exchange: Exchange,
-        results: Vec<RunnerResult>,
+        results: Vec<(AttemptToken, RunnerResult)>,
         may_hold: bool,
     ) -> Result<Exchanged, Error> {
         let (lease, rules, now) = (self.settings.runner_lease, &self.settings.queue, Instant::now());
-        let endings =
-            Vec::from_iter(results.into_iter().map(|(token, result)| (token, result.map(|it| self.ending_of(it)))));
-        let report = |(token, ending): &(_, Option<Value>)| AttemptReport {
-            token: *token,
-            ending: ending.as_ref().map(Value::to_json),
-        };
-        exchange.results = endings.iter().map(report).collect();
+        let mut endings = Vec::new();
+        for (token, result) in results {
+            let result = match result {
+                RunnerResult::GoesOn(reported) => reported,
+                RunnerResult::Ended(result) => {
+                    let ending = self.ending_of(result);
+                    let reported = Reported::Ended(ending.to_json());
+                    // A flow's last entries must reach its instance before its end does.
+                    let has_entries = exchange.flows.iter().any(|it| it.token == token && !it.entries.is_empty());
+                    endings.extend((!has_entries).then_some((token, ending)));
+                    reported
+                }
+            };
+            exchange.results.push(AttemptReport { token, result });
+        }
+        let has_entries = exchange.flows.iter().any(|flow| !flow.entries.is_empty());
+        let has_news = has_entries || !(exchange.results.is_empty() && exchange.progress.is_empty());
+        exchange.yields_to = rules.preempt.enabled.then_some(rules.preempt.down_to);
         exchange.lease = lease.as_micros().try_into().unwrap_or(i64::MAX);
-        exchange.high_reserve = exchange.slots * rules.high_reserve / rules.background_workers.max(1);
+        exchange.high_reserve = (exchange.slots * rules.high_reserve)
+            .checked_div(rules.background_workers)
+            .unwrap_or(exchange.slots / SLOTS_PER_RESERVED);
         exchange.secrets = (0..exchange.free.min(MAX_ASSIGNED)).map(|_| self.clock.new_secret()).collect();
         let holds_until = match lease / HOLDS_PER_LEASE {
-            _ if !may_hold || exchange.is_leaving || !(endings.is_empty() && exchange.progress.is_empty()) => now,
+            _ if !may_hold || exchange.is_leaving || has_news => now,
             hold if exchange.awaiting < exchange.sequence => now + hold.min(SHORT_HOLD),
             hold => now + hold,
         };
@@ -58,8 +82,9 @@ impl Host {
                 return Err(Error::Closed);
             }
             state.check_store()?;
+            state.given_tokens.note_arrival(&key, exchange.sequence);
             for (token, ending) in endings {
-                if let Some(ending) = ending.filter(|_| state.given_tokens.take(&key, &token, now)) {
+                if state.given_tokens.take(&key, &token, now) {
                     given_directly.extend(state.end_attempt(&token, ending).then_some(token));
                 }
             }
@@ -74,40 +99,65 @@ impl Host {
         let mut answer = answer.map_err(|_| Error::Store("this host has lost its lease in the store".into()))??;
         // The checkpoint that has such a result may have gone in an earlier batch.
         answer.refused.retain(|token| !given_directly.contains(token));
-        for mut attempt in std::mem::take(&mut answer.assigned) {
-            // One that is left out is taken back with the runner's next request.
-            if attempt.call.input.is_some() || Box::pin(self.add_input(&mut attempt)).await? {
-                answer.assigned.push(attempt);
-            }
+        if answer.assigned.iter().any(|attempt| attempt.call.input.is_none()) {
+            Box::pin(self.add_inputs(&mut answer.assigned, Instant::now() + lease / LOOKS_PER_LEASE)).await?;
         }
         Ok(answer)
     }
 
-    /// For an attempt that was stored without its input. False if it is not to run.
-    async fn add_input(&self, attempt: &mut Assigned) -> Result<bool, Error> {
-        let AttemptToken { instance, number, .. } = attempt.token;
-        let Some(stored) = self.store.state(instance).await? else { return Ok(false) };
-        let Some(snapshot) = &stored.snapshot else { return Ok(false) };
+    /// For the attempts that were stored without their inputs. It leaves out those that are not to run, and those that it
+    /// has no time or room for, which are taken back with the runner's next request.
+    async fn add_inputs(&self, assigned: &mut Vec<Assigned>, deadline: Instant) -> Result<(), Error> {
+        let mut lacking = Vec::from_iter(assigned.iter_mut().filter(|attempt| attempt.call.input.is_none()));
+        lacking.sort_by_key(|attempt| (attempt.priority as u8, attempt.token.instance));
+        let mut bytes = 0;
+        for attempts in lacking.chunk_by_mut(|a, b| a.token.instance == b.token.instance) {
+            let numbers = Vec::from_iter(attempts.iter().map(|attempt| attempt.token.number));
+            let mut inputs = self.attempt_inputs(attempts[0].token.instance, &numbers).await?;
+            for attempt in attempts {
+                match inputs.remove(&attempt.token.number).filter(|_| bytes < MAX_INPUT_BYTES) {
+                    Some(Ok(input)) => bytes += attempt.call.input.insert(input.to_json()).len(),
+                    Some(Err(fault)) => _ = self.end_attempt(attempt.token, Err(fault)).await?,
+                    None => {}
+                }
+            }
+            if bytes >= MAX_INPUT_BYTES || Instant::now() >= deadline {
+                break;
+            }
+        }
+        assigned.retain(|attempt| attempt.call.input.is_some());
+        Ok(())
+    }
+
+    async fn attempt_inputs(&self, id: Uuid, numbers: &[u64]) -> Result<HashMap<u64, Result<Value, Fault>>, Error> {
+        let Some(stored) = self.store.state(id).await? else { return Ok(HashMap::new()) };
+        let Some(snapshot) = &stored.snapshot else { return Ok(HashMap::new()) };
         let machine = match self.flows.by_digest(stored.definition).await {
-            Ok(flow) => self.machine_of(flow, instance, &stored.input, stored.origin.as_deref()),
+            Ok(flow) => self.machine_of(flow, id, &stored.input, stored.origin.as_deref()),
             Err(error @ Error::Store(_)) => return Err(error),
             Err(error) => Err(error.to_string()),
         };
-        let input = machine.and_then(|mut machine| {
+        let inputs = machine.and_then(|mut machine| {
             restore(&mut machine, snapshot, &stored.parts)?;
-            Ok(machine.attempt_input(number, self.clock.now()))
+            Ok(machine.attempt_inputs(numbers, self.clock.now()))
         });
-        match input.unwrap_or_else(|damage| Some(Err(Standard::Runtime.fault(damage)))) {
-            Some(Ok(input)) => attempt.call.input = Some(input.to_json()),
-            Some(Err(fault)) => _ = self.end_attempt(attempt.token, Err(fault)).await?,
-            None => {}
+        let failed = |damage: String| numbers.iter().map(|it| (*it, Err(Standard::Runtime.fault(&damage)))).collect();
+        Ok(inputs.unwrap_or_else(failed))
+    }
+
+    /// Whether an attempt has this token, or was ended with it. It only reads.
+    pub async fn knows_token(&self, token: AttemptToken) -> Result<bool, Error> {
+        if self.store.attempts(token.instance).await?.iter().any(|attempt| attempt.secret == Some(token.secret)) {
+            return Ok(true);
         }
-        Ok(attempt.call.input.is_some())
+        let (source, id) = (Some(OWN_SOURCE.to_owned()), Some(token.to_string()));
+        Ok(!self.store.events(EventFilter { source, id, limit: 1, ..EventFilter::default() }).await?.is_empty())
     }
 
     /// False if the attempt is gone, or has another token.
     pub async fn end_attempt(&self, token: AttemptToken, result: Result<Value, Fault>) -> Result<bool, Error> {
-        let report = AttemptReport { token, ending: Some(self.ending_of(result).to_json()) };
+        let report = AttemptReport { token, result: Reported::Ended(self.ending_of(result).to_json()) };
+        self.state.lock().given_tokens.forget(&token);
         self.ask(|state, reply| state.batcher.report(report.clone(), reply)).await
     }
 

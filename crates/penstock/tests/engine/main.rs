@@ -3,6 +3,7 @@
 mod advice;
 mod children;
 mod classic;
+mod code_flows;
 mod commands;
 mod delegation;
 mod durability;

@@ -55,7 +55,7 @@ impl Runner {
         self.next.sequence += 1;
         self.next.free = self.next.slots - self.next.held.len();
         let request = self.next.clone();
-        (self.next.results, self.next.progress) = Default::default();
+        (self.next.results, self.next.progress, self.next.flows) = Default::default();
         request
     }
 

@@ -1,6 +1,6 @@
 //! Runners and hosts that die, replies that are lost, and requests that are wrong.
 
-use penstock::{AttemptResult, Error, Status, SyncRequest};
+use penstock::{AttemptResult, Error, Fault, Status, SyncRequest};
 use serde_json::json;
 
 use crate::rig::*;
@@ -119,7 +119,8 @@ async fn a_wrong_result_fails_only_its_attempt_and_a_wrong_request_changes_nothi
     let mut handles =
         [waiting(call(&engine, 1)).await, waiting(call(&engine, 2)).await, waiting(call(&engine, 3)).await];
     let attempts = runner.poll(&engine).await.attempts;
-    let faults: [(&str, fn(&mut SyncRequest)); 6] = [
+    type Change = fn(&mut SyncRequest);
+    let faults: [(&str, Change); 6] = [
         ("`slots`", |it| it.free = 4),
         ("`slots`", |it| it.slots = 10_001),
         ("`sequence`", |it| it.sequence = 0),
@@ -140,4 +141,110 @@ async fn a_wrong_result_fails_only_its_attempt_and_a_wrong_request_changes_nothi
     let ended = futures_util::future::try_join_all(handles.iter_mut().map(|it| it.wait())).await.unwrap();
     assert_eq!(Vec::from_iter(ended.iter().map(|it| it.status)), [Status::Faulted, Status::Faulted, Status::Completed]);
     assert!(ended[0].error.as_ref().unwrap().to_string().contains("max.value"));
+}
+
+const FORK: &str =
+    "- both: { fork: { branches: [ { a: { call: f, with: { n: a } } }, { b: { call: f, with: { n: b } } } ] } }";
+
+#[tokio::test(start_paused = true)]
+async fn a_result_that_waits_behind_a_siblings_error_is_kept_for_the_retry() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 2));
+    let engine = open(&world, &[]).await;
+    let handle = begin(&engine, &flow_with("pool: main", FORK), json!({})).await;
+    let [a, b] = runner.poll(&engine).await.attempts.try_into().unwrap();
+    engine.suspend(handle.id()).await.unwrap();
+    pause(5).await;
+    runner.end(&a, AttemptResult::Error(Fault::new("urn:no", 400))).complete(&b, "kept").sync(&engine).await;
+    engine.resume(handle.id()).await.unwrap();
+    assert_eq!(engine.handle(handle.id()).wait().await.unwrap().status, Status::Faulted);
+    engine.retry(handle.id()).await.unwrap();
+    let again = runner.take(&engine).await;
+    runner.complete(&again, n_of(&again)).sync(&engine).await;
+    assert_eq!(output(engine.handle(handle.id())).await, json!(["a", "kept"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clean_up_does_not_wait_for_an_attempt_that_a_fault_has_withdrawn() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 2));
+    let engine = open(&world, &["limits.l.concurrency=1"]).await;
+    let limited = "{ limited: { metadata: { penstock: { limit: l } }, do: [ { b: { call: f, with: { n: b } } } ] } }";
+    let guard = format!(
+        "metadata: {{ penstock: {{ catchCancel: true }} }}, try: [ {limited} ], catch: {{ do: [ {{ u: {{ set: {{ u: 1 }} }} }} ] }}"
+    );
+    let tasks = format!(
+        "- both: {{ fork: {{ branches: [ {{ a: {{ call: f, with: {{ n: a }} }} }}, {{ guard: {{ {guard} }} }} ] }} }}"
+    );
+    let handle = begin(&engine, &flow_with("pool: main", &tasks), json!({})).await;
+    pause(50).await;
+    let attempts = runner.poll(&engine).await.attempts;
+    let a = attempts.iter().find(|it| n_of(it) == "a").unwrap();
+    runner.end(a, AttemptResult::Error(Fault::new("urn:no", 400))).sync(&engine).await;
+    assert_eq!(engine.handle(handle.id()).wait().await.unwrap().status, Status::Faulted);
+    engine.limits().pause("l").await.unwrap();
+    engine.retry(handle.id()).await.unwrap();
+    pause(50).await;
+    engine.cancel(handle.id()).await.unwrap();
+    pause(500).await;
+    assert_eq!(look(&engine, handle.id()).await.status, Status::Cancelled);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_ending_of_an_attempt_counts_while_its_instance_waits_for_a_worker() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 1));
+    let engine = open(&world, &with(workers(1), &["persistence.time_to_unload=never"])).await;
+    let handle = waiting(call(&engine, 1)).await;
+    let attempt = runner.take(&engine).await;
+    blip(&engine, "hog", 5000).await.unwrap();
+    pause(5).await;
+    engine.runners().complete(&attempt.token, "first").await.unwrap();
+    runner.end(&attempt, AttemptResult::Error(Fault::new("urn:second", 500))).sync(&engine).await;
+    assert_eq!(output(handle).await, "first");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_result_in_an_overtaken_request_is_not_taken() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 1));
+    let engine = open(&world, &["persistence.time_to_unload=never"]).await;
+    let handle = waiting(call(&engine, 1)).await;
+    let attempt = runner.take(&engine).await;
+    let late = runner.complete(&attempt, "late").request();
+    runner.next.held.push(attempt.token.clone());
+    runner.sync(&engine).await;
+    assert!(matches!(engine.runners().sync("a", late).await, Err(Error::Overtaken)));
+    runner.complete(&attempt, "current").sync(&engine).await;
+    assert_eq!(output(handle).await, "current");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_and_a_timeout_reach_a_function_while_every_worker_is_busy() {
+    let guarded = "- guard: { metadata: { penstock: { catchCancel: true } }, try: [ { it: { call: f } } ], \
+        catch: { do: [ { undo: { set: { undone: true } } } ] } }";
+    for (tasks, cancels) in [(guarded, true), ("- it: { call: f, timeout: { after: PT1S } }", false)] {
+        let (world, mut runner) = (World::new(), Runner::new("a", 1));
+        let engine = open(&world, &workers(1)).await;
+        let handle = begin(&engine, &flow_with("pool: main", tasks), json!({})).await;
+        let attempt = runner.take(&engine).await;
+        blip(&engine, "hog", 5000).await.unwrap();
+        pause(5).await;
+        if cancels {
+            engine.cancel(handle.id()).await.unwrap();
+        }
+        assert_eq!(runner.poll(&engine).await.cancels, [&*attempt.token]);
+        assert!(world.now() < 1100, "{}", world.now());
+        runner.forget(&attempt).sync(&engine).await;
+        let ended = engine.handle(handle.id()).wait().await.unwrap();
+        assert_eq!(ended.error.map(|error| error.status), (!cancels).then_some(408));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_waits_through_a_migration_gets_the_new_versions_arguments() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 1));
+    let engine = open(&world, &[]).await;
+    let source = flow_with("pool: main", "- it: { call: f, with: { n: old } }");
+    let handle = begin(&engine, &source, json!({})).await;
+    pause(5).await;
+    engine.deploy(&source.replace("n: old", "n: new").replace("1.0.0", "2.0.0")).await.unwrap();
+    engine.apply(handle.id(), penstock::Command::migrate()).await.unwrap();
+    assert_eq!(n_of(&runner.take(&engine).await), "new");
 }

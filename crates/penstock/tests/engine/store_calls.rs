@@ -43,6 +43,8 @@ macro_rules! pass_on_calls {
                 runners() -> Vec<penstock_store::RunnerRecord>;
                 attempts(id: Uuid) -> Vec<penstock_store::AttemptRecord>;
                 attempt_backlogs(cap: u32) -> Vec<penstock_store::AttemptBacklog>;
+                journal(id: Uuid, after: u64) -> penstock_store::JournalPage;
+                add_interest(interest: penstock_store::NewInterest, now: Micros) -> penstock_store::InterestAdded;
             }
             Tokens {
                 add_token(token: Token) -> bool;

@@ -46,7 +46,7 @@ impl<'a> Loader<'a> {
         } else if is_own {
             return Some(Kind::Call { function: name.into(), with: self.arguments(task.get("with")) });
         }
-        let is_from_catalog = name.contains('@') || name.contains("://");
+        let is_from_catalog = !self.is_code && (name.contains('@') || name.contains("://"));
         if let Some(pool) = pool.map(|pool| self.pool(pool)).or(self.default_pool.clone()).filter(|_| !is_from_catalog)
         {
             return self.pooled_call(task, node, name, pool);

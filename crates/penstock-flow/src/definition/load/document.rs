@@ -70,6 +70,7 @@ impl<'a> Loader<'a> {
             name: document.name,
             version: document.version,
             priority: document.priority,
+            is_code: self.is_code,
             follow: document.follow,
             definition: root.value.clone(),
             input: self.stage(fields.get("input"), "from"),
@@ -112,8 +113,12 @@ impl<'a> Loader<'a> {
         if let Some(tags) = fields.get("tags") {
             self.entries(tags);
         }
-        let settings = self.settings(fields.get("metadata"), &SETTINGS);
+        let known = Vec::from_iter(SETTINGS.into_iter().chain(self.may_be_code.then_some("code")));
+        let settings = self.settings(fields.get("metadata"), &known);
         let setting = |name| settings.as_ref()?.get(name);
+        if self.may_be_code && setting("code").is_some() {
+            self.take_as_code();
+        }
         setting("silence").inspect(|node| self.silence(node));
         self.default_pool = setting("pool").map(|node| self.pool(node));
         let levels = [("high", Priority::High), ("medium", Priority::Medium), ("low", Priority::Low)];

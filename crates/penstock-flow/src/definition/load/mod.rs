@@ -5,6 +5,7 @@
 
 mod actions;
 mod authentication;
+mod code;
 mod diagnostic;
 mod document;
 mod errors;
@@ -27,6 +28,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 pub(crate) use authentication::{CLIENT_METHODS, ENCODINGS, GRANTS, MISSING_OAUTH};
+pub use code::code_source;
 pub use diagnostic::{Diagnostic, InvalidFlow, Severity, render};
 pub(crate) use document::is_identifier;
 pub(crate) use expressions::unwrapped;
@@ -53,18 +55,30 @@ pub enum Functions<'a> {
 }
 
 pub fn load(source: &str, functions: Functions<'_>) -> Result<Flow, InvalidFlow> {
-    load_flow(source, functions, false)
+    load_flow(source, functions, Provenance::Written)
 }
 
 /// Loads a flow that was checked when it was deployed, perhaps by a release that refused less.
 pub fn load_stored(source: &str) -> Result<Flow, InvalidFlow> {
-    load_flow(source, Functions::Any, true)
+    load_flow(source, Functions::Any, Provenance::Stored)
 }
 
-fn load_flow(source: &str, functions: Functions<'_>, is_stored: bool) -> Result<Flow, InvalidFlow> {
+/// Loads what [`code_source`] gives.
+pub fn load_code(source: &str) -> Result<Flow, InvalidFlow> {
+    load_flow(source, Functions::Any, Provenance::Registered)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Provenance {
+    Written,
+    Registered,
+    Stored,
+}
+
+fn load_flow(source: &str, functions: Functions<'_>, provenance: Provenance) -> Result<Flow, InvalidFlow> {
     let (flow, mut advice) = read(source, functions, |loader, root| {
-        loader.is_stored = is_stored;
-        if !is_stored {
+        (loader.is_stored, loader.may_be_code) = (provenance == Provenance::Stored, provenance != Provenance::Written);
+        if !loader.is_stored {
             loader.no_break_spaces(root);
         }
         // Once such a space has changed the file's shape, further errors would only mislead.
@@ -76,7 +90,7 @@ fn load_flow(source: &str, functions: Functions<'_>, is_stored: bool) -> Result<
         loader.lint(&flow, root);
         Some(flow)
     })?;
-    advice.retain(|it| !it.is_one_of(&flow.silenced));
+    advice.retain(|it| !flow.is_code && !it.is_one_of(&flow.silenced));
     Ok(Flow { advice, ..flow })
 }
 
@@ -114,6 +128,9 @@ struct Loader<'a> {
     functions: Functions<'a>,
     /// The flow comes from a store, and may have instances. No check that is newer than format 1 may refuse it.
     is_stored: bool,
+    /// No one has written the file, so it may stand for a flow as code.
+    may_be_code: bool,
+    is_code: bool,
     /// The sections of `use`, by name.
     declared: HashMap<&'static str, &'a Node>,
     secrets: Vec<Name>,
@@ -151,6 +168,8 @@ impl<'a> Loader<'a> {
             source,
             functions,
             is_stored: false,
+            may_be_code: false,
+            is_code: false,
             declared: HashMap::new(),
             secrets: Vec::new(),
             variables: Some(Vec::new()),

@@ -12,7 +12,7 @@ use crate::events::Read;
 use crate::expr::value::Value;
 use crate::suggest::did_you_mean;
 
-const TRIGGERS: [&str; 4] = ["cron", "every", "after", "on"];
+pub(super) const TRIGGERS: [&str; 4] = ["cron", "every", "after", "on"];
 
 /// Our options, and the triggers on which each has an effect.
 const OPTIONS: [(&str, &[&str]); 4] = [

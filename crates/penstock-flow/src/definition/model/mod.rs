@@ -25,6 +25,8 @@ pub struct Flow {
     pub name: String,
     pub version: String,
     pub priority: Option<Priority>,
+    /// A runner has registered it. Its one task calls the function that is the flow.
+    pub is_code: bool,
     /// What a host must offer to run it.
     pub needs: BTreeSet<Need>,
     pub residency: Residency,

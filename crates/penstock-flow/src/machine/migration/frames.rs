@@ -158,6 +158,8 @@ impl<'m> Migration<'m, '_> {
                 }
                 // Its attempt may be waiting for a pool or a function that no runner has.
                 pending.attempt.take_if(|attempt| attempt.ending.is_none() && old.kind.pooled() != task.kind.pooled());
+                // The next turn works out the new version's time limit.
+                pending.attempt.iter_mut().for_each(|attempt| attempt.stops_at = None);
                 self.conflicts.extend(self.versions.changed_key(old, task).filter(|_| pending.may_be_sent));
             }
             (Kind::Listen(old), Kind::Listen(new), Body::Listen(state)) => {

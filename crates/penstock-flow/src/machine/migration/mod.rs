@@ -76,6 +76,11 @@ impl Machine {
     /// The same instance in another version. Its actions in flight go on, and their results are the new version's.
     /// It must be in no zone.
     pub fn migrated(&self, new: Arc<Flow>, map: &[(String, String)], now: Timestamp) -> Result<Self, Vec<Conflict>> {
+        if new.is_code != self.flow.is_code && self.state.root.is_some() {
+            let problem = "one of the versions is written as code, and the other in YAML".to_owned();
+            let remedy = "let the instance end in its own version".to_owned();
+            return Err(vec![Conflict { task: String::new(), problem, remedy }]);
+        }
         let mut moved = Self { flow: new.clone(), raising_task: None, ..self.clone() };
         let (old_aliases, versions) = (&self.state.aliases, Versions { old: &self.flow, new: &new, map });
         moved.state.aliases = routes::aliases(versions, old_aliases);

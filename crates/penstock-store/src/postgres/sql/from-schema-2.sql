@@ -83,7 +83,7 @@ CREATE INDEX ps_instances_by_kind ON ps_instances (status, priority, definition,
 
 ALTER TABLE ps_definitions ADD check_at bigint NOT NULL DEFAULT 0, ADD is_unused bool NOT NULL DEFAULT false;
 CREATE INDEX ps_definitions_to_check ON ps_definitions (check_at);
-ALTER TABLE ps_patterns ADD definition int;
+ALTER TABLE ps_patterns ADD definition int, ADD unrouted_to bigint;
 DROP INDEX ps_patterns_once;
 CREATE UNIQUE INDEX ps_patterns_once ON ps_patterns (definition, sha256(pattern));
 
@@ -124,10 +124,15 @@ CREATE TABLE ps_attempts (
     sequence        bigint   NOT NULL,
     asked_at        bigint   NOT NULL,
     try_number      bigint   NOT NULL,
+    saved           bigint   NOT NULL,
+    journal         bigint,
+    stops_at        bigint,
     status          smallint NOT NULL,
     priority        smallint NOT NULL,
     crashes         smallint NOT NULL,
     is_stopping     bool     NOT NULL,
+    stops_on_cancel bool     NOT NULL,
+    is_yielding     bool     NOT NULL,
     secret          uuid,
     line            bytea,
     fairness        bytea,
@@ -144,6 +149,14 @@ CREATE TABLE ps_attempts (
 CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, (instance + 0), (number + 0)) WHERE line IS NOT NULL;
 CREATE INDEX ps_attempts_by_fairness ON ps_attempts (fairness, sha256(line), (place + 0)) WHERE fairness IS NOT NULL;
 CREATE INDEX ps_attempts_by_runner ON ps_attempts (runner) WHERE runner IS NOT NULL;
+
+CREATE TABLE ps_journal (
+    instance bigint NOT NULL,
+    position bigint NOT NULL,
+    at       bigint NOT NULL,
+    entry    bytea  NOT NULL,
+    PRIMARY KEY (instance, position)
+);
 
 CREATE TABLE ps_runners (
     key       bytea  PRIMARY KEY,

@@ -208,7 +208,8 @@ CREATE INDEX ps_events_by_age ON ps_events (kept_from);
 CREATE TABLE ps_patterns (
     id      bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     pattern bytea  NOT NULL,
-    definition int
+    definition int,
+    unrouted_to bigint
 );
 CREATE UNIQUE INDEX ps_patterns_once ON ps_patterns (definition, sha256(pattern));
 
@@ -359,10 +360,15 @@ CREATE TABLE ps_attempts (
     sequence        bigint   NOT NULL,
     asked_at        bigint   NOT NULL,
     try_number      bigint   NOT NULL,
+    saved           bigint   NOT NULL,
+    journal         bigint,
+    stops_at        bigint,
     status          smallint NOT NULL,
     priority        smallint NOT NULL,
     crashes         smallint NOT NULL,
     is_stopping     bool     NOT NULL,
+    stops_on_cancel bool     NOT NULL,
+    is_yielding     bool     NOT NULL,
     secret          uuid,
     line            bytea,
     fairness        bytea,
@@ -379,6 +385,14 @@ CREATE TABLE ps_attempts (
 CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, (instance + 0), (number + 0)) WHERE line IS NOT NULL;
 CREATE INDEX ps_attempts_by_fairness ON ps_attempts (fairness, sha256(line), (place + 0)) WHERE fairness IS NOT NULL;
 CREATE INDEX ps_attempts_by_runner ON ps_attempts (runner) WHERE runner IS NOT NULL;
+
+CREATE TABLE ps_journal (
+    instance bigint NOT NULL,
+    position bigint NOT NULL,
+    at       bigint NOT NULL,
+    entry    bytea  NOT NULL,
+    PRIMARY KEY (instance, position)
+);
 
 CREATE TABLE ps_runners (
     key       bytea  PRIMARY KEY,

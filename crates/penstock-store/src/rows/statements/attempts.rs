@@ -9,7 +9,7 @@ use super::Seq;
 use super::limits::LimitRow;
 use super::queue::unlocked;
 use crate::rows::{fields, statements};
-use crate::{AttemptStatus, Micros, Priority};
+use crate::{AttemptStatus, Exchange, Micros, Priority};
 
 fields! {
     /// A row of `ps_attempts`, less what only its runner needs.
@@ -23,6 +23,14 @@ fields! {
         secret: Option<Uuid>,
         crashes: u32,
         is_stopping: bool,
+        stops_at: Option<Micros>,
+        stops_on_cancel: bool,
+        /// Only for a flow as code: the length of its journal.
+        journal: Option<u64>,
+        saved: u64,
+        is_yielding: bool,
+        /// When it was made, or a flow as code last joined its line.
+        asked_at: Micros,
         pool: Arc<str>,
         function: Arc<str>,
         limit_name: Option<Arc<str>>,
@@ -37,6 +45,9 @@ fields! {
         priority: Priority,
         crashes: u32,
         is_stopping: bool,
+        stops_at: Option<Micros>,
+        journal: Option<u64>,
+        is_yielding: bool,
     }
 
     struct CallRow {
@@ -73,6 +84,10 @@ impl LineKey {
         Some(Self { pool: pool.into(), limit, priority, is_suspect: suspect == "1", function: function.into() })
     }
 
+    pub fn is_offered_by(&self, runner: &Exchange) -> bool {
+        self.pool == runner.pool && runner.functions.contains(&*self.function)
+    }
+
     /// The texts of a pool's lines lie between these two.
     pub fn bounds(pool: &str) -> [String; 2] {
         [format!("{pool} "), format!("{pool}!")]
@@ -81,16 +96,20 @@ impl LineKey {
 
 statements! {
     fn of_instance(seq: Seq) -> AttemptRow = "SELECT number, status, priority, place, runner, sequence, secret, crashes, is_stopping,
-        pool, function, limit_name FROM ps_attempts WHERE instance = $seq";
-    fn insert(seq: Seq, attempt: &AttemptRow, line: Option<&str>, fairness: Option<&str>, now: Micros,
+        stops_at, stops_on_cancel, journal, saved, is_yielding, asked_at, pool, function, limit_name FROM ps_attempts WHERE instance = $seq";
+    fn insert(seq: Seq, attempt: &AttemptRow, line: Option<&str>, fairness: Option<&str>,
               task: &str, idempotency_key: &str, try_number: u32, input: Option<&str>) -> () =
         "INSERT INTO ps_attempts (instance, number, status, priority, place, line, fairness, runner, sequence, secret, crashes, is_stopping,
-             asked_at, pool, function, limit_name, task, idempotency_key, try_number, input)
+             stops_at, stops_on_cancel, journal, saved, is_yielding, asked_at, pool, function, limit_name, task, idempotency_key, try_number, input)
          VALUES (#seq, $number, $status, $priority, $place, $line, $fairness, $runner, $sequence, $secret, $crashes, $is_stopping,
-             $now, $pool, $function, $limit_name, $task, $idempotency_key, $try_number, $input)";
+             $stops_at, $stops_on_cancel, $journal, $saved, $is_yielding, $asked_at, $pool, $function, $limit_name, $task, $idempotency_key,
+             $try_number, $input)";
     fn update(seq: Seq, attempt: &AttemptRow, line: Option<&str>, fairness: Option<&str>) -> () =
         "UPDATE ps_attempts SET status = $status, priority = $priority, place = $place, line = $line, fairness = $fairness, runner = $runner,
-             sequence = $sequence, secret = $secret, crashes = $crashes, is_stopping = $is_stopping WHERE instance = #seq AND number = $number";
+             sequence = $sequence, secret = $secret, crashes = $crashes, is_stopping = $is_stopping, stops_at = $stops_at,
+             stops_on_cancel = $stops_on_cancel, journal = $journal, saved = $saved, is_yielding = $is_yielding, asked_at = $asked_at
+         WHERE instance = #seq AND number = $number";
+    fn forget_inputs(seq: Seq) -> () = "UPDATE ps_attempts SET input = NULL WHERE instance = $seq";
     fn delete(seq: Seq, number: u64) -> () = "DELETE FROM ps_attempts WHERE instance = #seq AND number = $number";
     fn delete_all(seq: Seq) -> () = "DELETE FROM ps_attempts WHERE instance = #seq";
     fn set_progress(seq: Seq, number: u64, progress: &str) -> () =
@@ -103,6 +122,7 @@ statements! {
             SELECT (SELECT line FROM ps_attempts WHERE line > $after ORDER BY line LIMIT 1)
             UNION ALL SELECT (SELECT line FROM ps_attempts WHERE line > name ORDER BY line LIMIT 1) FROM lines WHERE name < $before)
         SELECT name FROM lines WHERE name < $before";
+    fn count_line(line: &str, most: usize) -> usize = "SELECT count(*) FROM (SELECT 1 FROM ps_attempts WHERE line = $line LIMIT $most) waiting";
     fn first_place(line: &str) -> i64 = "SELECT place FROM ps_attempts WHERE line = $line ORDER BY place LIMIT 1";
     fn last_place_of_key(line: &str, fairness: &str) -> i64 = "SELECT place {+ 0} FROM ps_attempts {^INDEXED BY ps_attempts_by_fairness}
         WHERE fairness = $fairness AND {sha256(line) = sha256($line)^line = $line} ORDER BY place {+ 0} DESC LIMIT 1";
@@ -116,7 +136,8 @@ statements! {
     fn set_pace(name: &str, paced_to: Micros) -> () = "UPDATE ps_limits SET handed_out_to = $paced_to WHERE name = @name";
 
     fn lent_to(key: &str) -> Lent =
-        "SELECT instance, number, secret, sequence, priority, crashes, is_stopping FROM ps_attempts WHERE runner = $key";
+        "SELECT instance, number, secret, sequence, priority, crashes, is_stopping, stops_at, journal, is_yielding
+         FROM ps_attempts WHERE runner = $key";
     /// Its last `sequence`, and its turns.
     fn runner(key: &str) -> (i64, String) = "SELECT sequence, turns FROM ps_runners WHERE key = $key";
     fn put_runner(key: &str, functions: &str, slots: usize, lease: Micros, sequence: i64, turns: &str, now: Micros) -> () =

@@ -8,6 +8,7 @@ pub(crate) mod catalog;
 pub(crate) mod events;
 pub(crate) mod hosts;
 pub(crate) mod instances;
+pub(crate) mod journal;
 pub(crate) mod limits;
 pub(crate) mod locks;
 pub(crate) mod operations;
@@ -26,6 +27,7 @@ pub(crate) fn all() -> Vec<&'static super::Statement> {
         events::ALL,
         hosts::ALL,
         instances::ALL,
+        journal::ALL,
         limits::ALL,
         locks::ALL,
         operations::ALL,

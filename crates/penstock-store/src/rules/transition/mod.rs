@@ -5,7 +5,7 @@
 mod attempts;
 mod protocol;
 
-pub(super) use attempts::is_suspect_attempt;
+pub(super) use attempts::{is_suspect_attempt, must_stop};
 pub(super) use protocol::{AttemptInput, Facts, Input, Message, Report, Unwritten};
 
 use super::record::{Record, UNPLACED};
@@ -282,6 +282,7 @@ impl<'a> Change<'_, 'a> {
     /// Stops an instance that no host holds. One that has something to clean up is queued for that.
     fn stop(&mut self, stop: Stop) {
         (self.record.queued, self.record.timer) = (None, None);
+        self.stop_attempts(stop);
         match stop {
             Stop::Suspend => self.conclude(Status::Suspended, None),
             Stop::Cancel if self.facts.has_cleanup => {
@@ -419,7 +420,10 @@ impl Change<'_, '_> {
             (Stop::Suspend, _) if matches!(pending, Some(Stop::Cancel | Stop::Abort)) => {
                 return Commanded::Refused(Status::Cancelled);
             }
-            _ if self.record.owner().is_some() => return self.leave_pending(Some(stop)),
+            _ if self.record.owner().is_some() => {
+                self.stop_attempts(stop);
+                return self.leave_pending(Some(stop));
+            }
             // A faulted instance can be given up, and may have handlers to run and children that go on.
             (Stop::Cancel | Stop::Abort, Status::Faulted) => self.reopen(),
             _ if status.has_ended() => return Commanded::Refused(status),

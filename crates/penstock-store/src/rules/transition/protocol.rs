@@ -67,6 +67,16 @@ pub(in crate::rules) enum AttemptInput<'a> {
     /// Its runner does not have it, or no longer wants it.
     TakenBack,
     RunnerDied,
+    /// A flow as code gives up its slot until its journal grows.
+    Idle,
+    /// It gives up its slot and could go on, or it was idle and its runner wants it back.
+    Yielded,
+    /// It has been told to yield to higher work.
+    Preempted,
+    /// Its journal has this length, by the engine's entries.
+    Grown(u64),
+    /// Its runner has added so many entries.
+    Saved(u64),
 }
 
 /// What the rules need to know of other rows. Each is looked up only if [`Facts::needed`] says so.

@@ -185,6 +185,12 @@ impl InstanceCore {
                 }
                 State::Running(if has_refusals && !has_ended { Step::ReadInbox } else { step })
             }
+            (Input::Refusals(refusals), state) => {
+                for (id, fault) in refusals {
+                    self.copy.machine.refuse_request(&id, &fault, &mut self.copy.effects);
+                }
+                state
+            }
             (Input::Executed(result), State::Transacting(mut transaction)) => {
                 transaction.handle_result(result);
                 State::Transacting(transaction)
@@ -357,7 +363,9 @@ impl InstanceCore {
         if directive == Directive::Cancel {
             self.copy.machine.expect_cancel();
         }
-        for (number, ending) in take(&mut self.host.signals.ended_attempts) {
+        // A message that it has yet to take may hold an earlier ending of the same attempt, and the first one counts.
+        let has_unread = self.host.signals.has_messages || self.copy.machine.inbox_seen().is_none();
+        for (number, ending) in take(&mut self.host.signals.ended_attempts).into_iter().filter(|_| !has_unread) {
             self.copy.end_attempt(number, &ending);
         }
         // A transaction brings its own checkpoint.
@@ -391,6 +399,9 @@ impl InstanceCore {
         if !self.copy.effects.children.is_empty() {
             let children = take(&mut self.copy.effects.children);
             return self.emit(Output::PrepareChildren(children), State::Running(Step::Decide(progress, directive)));
+        } else if !self.copy.effects.prerequisites.is_empty() {
+            let needed = take(&mut self.copy.effects.prerequisites);
+            return self.emit(Output::MeetPrerequisites(needed), State::Running(Step::Decide(progress, directive)));
         }
         let is_runnable;
         (is_runnable, self.deadline) = match progress {

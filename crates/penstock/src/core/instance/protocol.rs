@@ -1,7 +1,9 @@
 //! What an instance's core is told, and what it asks for.
 
+use std::sync::Arc;
+
 use penstock_flow::action::Action;
-use penstock_flow::machine::{Bookmark, Child, Entry, Machine, Request, Ticket};
+use penstock_flow::machine::{Bookmark, Child, Entry, Machine, Prerequisite, Request, Ticket};
 use penstock_flow::{Fault, Timestamp, Value};
 use penstock_store::{Message, NewDefinition, Next, SqlError, Start};
 use uuid::Uuid;
@@ -85,6 +87,8 @@ pub(crate) enum Input {
     Messages(Vec<Message>),
     /// Each child's start, or why it cannot be started.
     Children(Vec<(Uuid, Result<Start, Fault>)>),
+    /// The ids of the requests whose prerequisites cannot be met, each with the reason.
+    Refusals(Vec<(Arc<str>, Fault)>),
     Migration(Box<Migration>),
     Executed(Result<Value, Fault>),
     /// The transaction has failed as a whole. Its cause has secrets hidden.
@@ -112,6 +116,8 @@ pub(crate) enum Output {
         after: i64,
     },
     PrepareChildren(Vec<Child>),
+    /// For the requests of a flow as code, by their ids. Answered by `Refusals`.
+    MeetPrerequisites(Vec<(Arc<str>, Prerequisite)>),
     /// Answered by a `Migration` if there is one: that which was asked for, or else that which its flow's `follow` gives.
     FindMigration {
         is_asked: bool,

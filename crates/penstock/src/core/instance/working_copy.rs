@@ -10,7 +10,8 @@ use penstock_flow::expr::bounds::too_large;
 use penstock_flow::machine::{self, Attempt, Effects, Ledger, Machine, Progress};
 use penstock_flow::{Timestamp, Value, expr::pace};
 use penstock_store::{
-    AttemptCall, ChildCommand, Message, NEVER, NewAttempt, NewDefinition, Permit, Permits, Start, State, Tasks, Topic,
+    AttemptCall, AwaitedAttempt, ChildCommand, Message, NEVER, NewAttempt, NewDefinition, Permit, Permits, Start,
+    State, Tasks, Topic,
 };
 use serde::Serialize;
 use uuid::Uuid;
@@ -87,9 +88,22 @@ fn encode(data: &impl Serialize) -> Vec<u8> {
 }
 
 fn stored_attempt(attempt: Attempt) -> NewAttempt {
-    let Attempt { number, pool, function, limit, task, idempotency_key, try_number, input, has_secrets } = attempt;
+    let Attempt { number, pool, function, limit, task, idempotency_key, try_number, input, has_secrets, is_flow } =
+        attempt;
     let input = (!has_secrets && input.size() <= MAX_STORED_INPUT).then(|| input.to_json());
-    NewAttempt { number, pool, function, limit, call: AttemptCall { task, idempotency_key, try_number, input } }
+    NewAttempt {
+        number,
+        is_flow,
+        pool,
+        function,
+        limit,
+        call: AttemptCall { task, idempotency_key, try_number, input },
+    }
+}
+
+fn awaited_attempt(attempt: machine::AwaitedAttempt) -> AwaitedAttempt {
+    let machine::AwaitedAttempt { number, is_stopping, stops_at, stops_on_cancel } = attempt;
+    AwaitedAttempt { number, is_stopping, stops_at: stops_at.map(Timestamp::as_micros), stops_on_cancel }
 }
 
 impl WorkingCopy {
@@ -258,6 +272,7 @@ impl WorkingCopy {
             consumed,
             declined,
             children,
+            journal: self.effects.journal.drain(..).map(|entry| entry.to_json()).collect(),
             child_commands,
             origin,
             labels,
@@ -301,8 +316,8 @@ impl WorkingCopy {
         // A snapshot shows a zone at its beginning, which is not idle.
         let idle_until = idle_until.filter(|_| self.machine.zone().is_none());
         let activities = self.machine.activities();
-        let attempts = self.machine.attempts();
-        let is_awaited = |new: &Attempt| attempts.binary_search_by_key(&new.number, |awaited| awaited.0).is_ok();
+        let attempts = Vec::from_iter(self.machine.attempts().into_iter().map(awaited_attempt));
+        let is_awaited = |new: &Attempt| attempts.binary_search_by_key(&new.number, |awaited| awaited.number).is_ok();
         let state = State {
             new_attempts: self.effects.attempts.drain(..).filter(is_awaited).map(stored_attempt).collect(),
             attempts,
@@ -334,6 +349,7 @@ impl WorkingCopy {
         let Change::Snapshot(snapshot) = change else { return false };
         let Snapshot { state, topics: None, permits: None, outgoing, .. } = &**snapshot else { return false };
         outgoing.log.history.is_none()
+            && outgoing.journal.is_empty()
             && state.parts.is_empty()
             && self.stored.snapshot.as_ref() == Some(&state.snapshot)
     }

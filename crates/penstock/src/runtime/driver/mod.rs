@@ -3,6 +3,7 @@
 mod actions;
 mod children;
 mod logging;
+mod prerequisites;
 mod sql;
 
 use std::panic::AssertUnwindSafe;
@@ -148,6 +149,7 @@ async fn run(
                 None => read_inbox(handle, after).await?,
             })),
             Output::PrepareChildren(children) => core.handle(Box::pin(children::prepare(handle, children)).await?),
+            Output::MeetPrerequisites(needed) => core.handle(Box::pin(prerequisites::meet(handle, needed)).await?),
             Output::FindMigration { is_asked } => {
                 let (flow, asked) = (core.machine().flow().clone(), is_asked.then(|| core.machine().clone()));
                 let migration = match asked {

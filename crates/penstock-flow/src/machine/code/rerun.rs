@@ -1,0 +1,58 @@
+//! Gives a new instance of a flow as code the outcomes that an earlier one had before one of its calls.
+
+use std::collections::{HashMap, HashSet};
+
+use super::NO_STEP_INPUT;
+use super::journal::{call_of, count, name};
+use crate::expr::value::Value;
+use crate::machine::{Effects, Machine, Rerun};
+use crate::suggest::did_you_mean;
+
+fn id(entry: &Value) -> Option<&str> {
+    entry.get("id")?.as_str()
+}
+
+/// The call that `from` means: that id, or else the last call with that name.
+fn find_call<'a>(journal: &'a [Value], from: &str) -> Result<&'a str, String> {
+    let calls = || journal.iter().filter_map(id).map(call_of);
+    let found = calls().find(|call| *call == from).or(calls().filter(|it| name(it) == from).max_by_key(|it| count(it)));
+    found.ok_or_else(|| {
+        let help = did_you_mean(from, calls().map(name)).map(|help| format!("; {help}")).unwrap_or_default();
+        format!("the instance has saved no step or wait named `{from}`{help}")
+    })
+}
+
+/// The entries before a call, and before any cancel, that are of calls that had ended by then.
+fn ended_before<'a>(journal: &'a [Value], call: &str) -> Vec<&'a Value> {
+    let retries = journal.iter().enumerate().filter_map(|(at, entry)| Some((entry.get("retry")?.as_str()?, at)));
+    let retried_at = HashMap::<_, _>::from_iter(retries);
+    let is_before = |entry: &&Value| entry.get("cancel").is_none() && id(entry).is_none_or(|id| call_of(id) != call);
+    let counts = |at: usize, id: &str| [id, call_of(id)].iter().all(|id| retried_at.get(id).is_none_or(|it| *it < at));
+    let earlier = journal.iter().take_while(is_before).enumerate();
+    let earlier = Vec::from_iter(earlier.filter(|(at, it)| id(it).is_some_and(|id| counts(*at, id))).map(|it| it.1));
+    let is_end = |entry: &&&Value| entry.get("begin").is_none() && entry.get("retry_in").is_none();
+    let ended = HashSet::<&str>::from_iter(earlier.iter().filter(is_end).filter_map(|entry| id(entry)));
+    let has_ended =
+        |entry: &&Value| entry.get("retry_in").is_none() && id(entry).is_some_and(|it| ended.contains(call_of(it)));
+    earlier.into_iter().filter(has_ended).collect()
+}
+
+impl Machine {
+    /// For a machine that has had no turn.
+    pub fn begin_after(&mut self, rerun: Rerun<'_>, journal: &[Value], effects: &mut Effects) -> Result<(), String> {
+        if !(self.flow.is_code && rerun.earlier.is_code) {
+            return Err("one of the versions is written as code, and the other in YAML".to_owned());
+        } else if rerun.input.is_some() {
+            return Err(NO_STEP_INPUT.to_owned());
+        }
+        let entries = ended_before(journal, find_call(journal, rerun.from)?);
+        let published = entries.iter().rev().find_map(|entry| entry.get("begin")?.get("state").cloned());
+        self.state.context = rerun.context.or(published).unwrap_or_else(Value::empty_object);
+        // Without `took` they are not in the new instance's history, which has only what it ran itself.
+        for fields in entries.into_iter().filter_map(Value::as_object) {
+            let copied = fields.iter().filter(|(key, _)| &***key != "took").map(|(key, it)| (key.clone(), it.clone()));
+            effects.add_entry(Value::object(copied));
+        }
+        Ok(())
+    }
+}
