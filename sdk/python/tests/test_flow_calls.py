@@ -376,3 +376,49 @@ def test_a_task_group_reports_the_step_that_failed():
 
     error = error_of(FlowTest(grouped).step("charge", Failure("declined", status=402)))
     assert (error["status"], error["step"]) == (402, "charge#1")
+
+
+@kept_and_replayed
+def test_a_step_that_nothing_awaits_runs_before_the_flow_ends(replay):
+    async def forgetful(flow, _):
+        flow.step("mail", lambda: None)
+        flow.step("unwanted", lambda: None).cancel()
+        flow.listen("never", "no.event")
+        return "done"
+
+    test = FlowTest(forgetful, run_steps=True, replay=replay)
+    assert (test.run(None), test.steps) == ("done", ["mail"])
+
+
+@kept_and_replayed
+@pytest.mark.parametrize("waits", [False, True])
+def test_the_failure_of_a_step_that_nothing_awaits_faults_the_flow(replay, waits):
+    async def forgetful(flow, _):
+        flow.step("mail", lambda: 1 / 0)
+        if waits:
+            await flow.sleep("later", "1h")
+
+    assert error_of(FlowTest(forgetful, run_steps=True, replay=replay))["title"] == "ZeroDivisionError"
+
+
+@kept_and_replayed
+def test_a_failure_that_the_function_has_seen_does_not_fault_the_flow(replay):
+    async def careful(flow, _):
+        gathered, waited, read = (flow.step(name, lambda: 1 / 0) for name in "abc")
+        await flow.sleep("later", "1h")
+        await asyncio.gather(gathered, return_exceptions=True)
+        await asyncio.wait([waited])
+        return read.exception().title
+
+    assert FlowTest(careful, run_steps=True, replay=replay).run(None) == "ZeroDivisionError"
+
+
+def test_a_call_as_a_result_and_a_list_as_a_race_are_explained():
+    async def returns_a_call(flow, _):
+        return {"at": flow.sleep("nap", 1)}
+
+    async def races_a_list(flow, _):
+        await flow.race([flow.sleep("nap", 1)])
+
+    assert error_of(FlowTest(returns_a_call))["detail"].endswith("$.at has the type Pending; is an `await` missing?")
+    assert "flow.race(*calls)" in error_of(FlowTest(races_a_list))["detail"]

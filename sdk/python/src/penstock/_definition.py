@@ -43,7 +43,9 @@ class Definition:
 
         async def main() -> None:
             try:
-                self._returned(run, await self._function(flow, input))
+                output = await self._function(flow, input)
+                await flow._finish_unheeded()
+                self._returned(run, output)
             except BaseException as error:
                 self._raised(run, error)
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import math
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ._duration import Duration, seconds
@@ -234,14 +234,34 @@ else:
 class Pending(_Future):
     """A call of an async flow: a future, which `asyncio.create_task` takes as well."""
 
-    def __init__(self, call: Call, abandon: Callable[[Call], None]) -> None:
+    def __init__(self, call: Call, flow: "AsyncFlow") -> None:
         super().__init__()
-        self._call, self._abandon = call, abandon
+        self._call, self._flow = call, flow
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        self._heed()
+        return super().__await__()
+
+    def add_done_callback(self, *args: Any, **options: Any) -> None:
+        self._heed()
+        super().add_done_callback(*args, **options)
+
+    def result(self) -> Any:
+        self._heed()
+        return super().result()
+
+    def exception(self) -> BaseException | None:
+        self._heed()
+        return super().exception()
+
+    def _heed(self) -> None:
+        self._flow._unheeded.pop(self._call, None)
 
     def cancel(self, msg: Any = None) -> bool:
         """Abandons the call."""
+        self._heed()
         if not self.done():
-            self._abandon(self._call)
+            self._flow._abandon(self._call)
         return super().cancel(msg)
 
 
@@ -251,6 +271,8 @@ class AsyncFlow(_Calls[Pending]):
     def __init__(self, run: Run, stubs: Stubs | None) -> None:
         super().__init__(run, stubs)
         self._pending: dict[Call, Pending] = {}
+        # The calls that are open or have failed, and that the function has neither awaited, read nor cancelled.
+        self._unheeded: dict[Call, Pending] = {}
 
     def race(self, *calls: Awaitable[Any]) -> Coroutine[Any, Any, tuple[int, Any]]:
         """Gives the index and the output of the first to end, or raises its error. The others are abandoned.
@@ -260,6 +282,8 @@ class AsyncFlow(_Calls[Pending]):
         self._run.check_caller("flow.race")
         if not calls:
             raise TypeError("flow.race needs at least one call")
+        if isinstance(calls[0], list | tuple | set):
+            raise TypeError("flow.race takes each call as an argument of its own, as in `flow.race(*calls)`")
         return self._race([asyncio.ensure_future(call) for call in calls])
 
     async def _race(self, racers: list[asyncio.Future[Any]]) -> tuple[int, Any]:
@@ -274,8 +298,14 @@ class AsyncFlow(_Calls[Pending]):
                     self._abandon(racer._call)
 
     def _give(self, call: Call) -> Pending:
-        pending = self._pending[call] = Pending(call, self._abandon)
+        pending = self._pending[call] = self._unheeded[call] = Pending(call, self)
         return pending
+
+    async def _finish_unheeded(self) -> None:
+        """A forgotten `await` must neither lose a step nor hide a failure."""
+        for call, pending in list(self._unheeded.items()):
+            if call in self._unheeded and (isinstance(call.plan, StepPlan) or pending.done()):
+                await pending
 
     def _abandon(self, call: Call) -> None:
         self._pending.pop(call, None)
@@ -284,6 +314,7 @@ class AsyncFlow(_Calls[Pending]):
     def _end(self, call: Call) -> None:
         pending = self._pending.pop(call)
         if (error := self._error(call)) is None:
+            self._unheeded.pop(call, None)
             pending.set_result(call.record.take_output())
         else:
             pending.set_exception(error)

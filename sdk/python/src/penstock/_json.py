@@ -1,5 +1,6 @@
 """Strict JSON: a value that JSON cannot carry is an error here, before it can spoil a request."""
 
+import inspect
 import json
 import math
 import re
@@ -49,7 +50,8 @@ def _find_problem(value: Any, parents: set[int]) -> tuple[str, str] | None:
     if hasattr(type(value), "model_dump"):
         return _find_problem(_dump(value), parents)
     if not isinstance(value, dict | list | tuple):
-        return "", f"has the type {type(value).__name__}"
+        hint = "; is an `await` missing?" if inspect.isawaitable(value) else ""
+        return "", f"has the type {type(value).__name__}{hint}"
     if id(value) in parents:
         return "", "holds itself, in a cycle"
     parents.add(id(value))
