@@ -131,6 +131,17 @@ test('a call inside a step is refused, even after an await', async () => {
   assert.match((await testFlow(run, {})).error?.message ?? '', /`flow.sleep` was called inside the step `outer`/);
 });
 
+test('a step that makes a call is not tried again', async () => {
+  const run = (flow: Flow) => flow.step('outer', () => flow.sleep('inner', 1), { retry: 3 });
+  const { error, steps } = await testFlow(run, {});
+  assert.deepEqual([error?.title, steps], ['TypeError', ['outer']]);
+});
+
+test('a race that is given a call in place of an array says so', async () => {
+  const { error } = await testFlow((flow: Flow) => flow.race(flow.sleep('nap', 1) as never), {});
+  assert.match(error?.message ?? '', /takes an array/);
+});
+
 test('a wrong name, duration, correlation or race is refused', async () => {
   const cases: [(flow: Flow) => unknown, RegExp][] = [
     [(flow) => flow.step('two\nlines', () => 1), /one line of 1 to 200 bytes/],

@@ -63,6 +63,9 @@ export class FlowCancelledError extends CallError {
   override name = 'FlowCancelledError';
 }
 
+/** A step has made a call of its flow. No retry could mend that. */
+export class NestedCallError extends TypeError {}
+
 export function toCallError(id: string, error: WireError): CallError {
   return new (error.type === CANCELLED.type ? FlowCancelledError : CallError)(id, error);
 }

@@ -4,6 +4,7 @@ import type { CloudEvent } from '../client/events.js';
 import { encode } from '../json.js';
 import { type Call, type CallOwner, CallPromise, SHORT_WAIT } from './call.js';
 import { type Duration, toMilliseconds } from './duration.js';
+import { NestedCallError } from './errors.js';
 import type { CallRecord } from './journal.js';
 import { RequestCall, type RequestKind } from './request.js';
 import { StepCall, type StepFunction, type StepOptions, type StepRules, enclosingStep, toRules } from './step.js';
@@ -115,6 +116,7 @@ export class FlowCalls implements Flow {
 
   race<const Calls extends readonly Promise<unknown>[]>(promises: Calls): Promise<Awaited<Calls[number]>> {
     this.#refuseInStep('race');
+    if (promises instanceof Promise) throw new TypeError('`flow.race` takes an array, as in `flow.race([a, b])`');
     if (promises.length === 0) throw new TypeError('`flow.race` needs at least one call');
     const calls = promises.map((promise) => {
       if (promise instanceof CallPromise) return promise.call;
@@ -155,7 +157,9 @@ export class FlowCalls implements Flow {
   #refuseInStep(method: string): void {
     const step = enclosingStep(this.#owner);
     if (step === undefined) return;
-    throw new TypeError(`\`flow.${method}\` was called inside the step \`${step}\`; call it from the flow's function`);
+    throw new NestedCallError(
+      `\`flow.${method}\` was called inside the step \`${step}\`; call it from the flow's function`,
+    );
   }
 }
 

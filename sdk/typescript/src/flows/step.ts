@@ -10,7 +10,7 @@ import { Failure, errorJson } from '../failure.js';
 import { encodeExactly } from '../json.js';
 import { Call, type CallOwner, SHORT_WAIT } from './call.js';
 import { type Duration, toMilliseconds } from './duration.js';
-import { ABANDONED, CANCELLED, type CallError, type WireError } from './errors.js';
+import { ABANDONED, CANCELLED, type CallError, NestedCallError, type WireError } from './errors.js';
 import type { CallRecord } from './journal.js';
 import { type Backoff, type RetryPolicy, toBackoff } from './retry.js';
 
@@ -232,7 +232,7 @@ export class StepCall extends Call {
     if (this.#stopError !== undefined) return this.#end(current, `"error":${JSON.stringify(this.#stopError)}`);
     let pause: number | undefined;
     try {
-      pause = this.rules.backoff?.(current.attempt, thrown);
+      if (!(thrown instanceof NestedCallError)) pause = this.rules.backoff?.(current.attempt, thrown);
     } catch (mistake) {
       return this.#end(current, `"error":${errorJson(mistake)}`);
     }
