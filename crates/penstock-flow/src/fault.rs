@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::expr::value::Value;
@@ -45,6 +46,9 @@ struct Reported {
     traceback: Option<String>,
     retry_after: Option<f64>,
     step: Option<String>,
+    /// An error from a journal has it, and may be raised again as it is.
+    #[serde(rename = "instance")]
+    _instance: IgnoredAny,
 }
 
 impl Fault {

@@ -46,7 +46,7 @@ pub(crate) fn explain(it: &Situation) -> Explanation {
         status if status.has_ended() => None,
         _ if instance.is_cancelling => Some((
             "cancelling",
-            "It was cancelled, and ends when its actions in flight, its children and its `catchCancel` handlers have.",
+            "It was cancelled, and ends when its actions in flight, its children and its clean-up have.",
         )),
         _ if instance.is_suspending => {
             Some(("suspending", "It was suspended, and stops when its actions in flight have ended."))

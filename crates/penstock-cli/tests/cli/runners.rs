@@ -38,7 +38,10 @@ async fn a_runners_token_serves_its_pools_and_opens_no_other_route() {
     assert!(sandbox.run("token list").ok().contains("images, mail"));
     sync(&server, 1, json!({ "wait": false })).await;
     assert_eq!(server.call("POST /v1/runners/one/sync", request(2, json!({ "pool": "pay" }))).await.0, 403);
-    for (path, methods) in api["paths"].as_object().unwrap().iter().filter(|it| !it.0.ends_with("/sync")) {
+    let registration = |pool: &str| json!({ "pool": pool, "flows": [{ "flow": "shop/code", "version": "1.0.0" }] });
+    assert_eq!(server.call("POST /v1/runners/one/flows", registration("pay")).await.0, 403);
+    assert_eq!(server.call("POST /v1/runners/one/flows", registration("mail")).await.0, 204);
+    for (path, methods) in api["paths"].as_object().unwrap().iter().filter(|it| !it.0.starts_with("/v1/runners/")) {
         for (method, _) in methods.as_object().unwrap().iter().filter(|it| it.1["security"] != json!([{}])) {
             assert_eq!(server.call(&format!("{} {path}", method.to_uppercase()), "").await.0, 403, "{method} {path}");
         }
@@ -142,7 +145,7 @@ fn a_pool_is_checked_at_load_and_its_calls_are_stubbed_in_tests() {
         let expect = format!("{{ output: small, calls: [ {{ it: {{ with: {{ width: {width} }} }} }} ] }}");
         sandbox.write(
             "it.test.yaml",
-            format!("tests:\n  - {{ name: a, stubs: {{ it: {{ output: small }} }}, expect: {expect} }}"),
+            format!("tests:\n  - a: {{ stubs: {{ it: {{ output: small }} }}, expect: {expect} }}"),
         );
         sandbox.run("test it.test.yaml").code
     };

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::code::NO_STEP_INPUT;
+use super::code::journal::call_of;
 use super::place::{Place, Step};
 use super::scope::{Scope, Visit, within_limits};
 use super::state::{Body, Branch, Cursor, Frame, Mend, Pass, Pending, Phase, Root, Slot, Spread};
@@ -329,7 +330,10 @@ impl Machine {
                 return Err("in a flow as code, only a failed step or a wait can be skipped".to_owned());
             }
             walk(&flow, root, |number, task, slot, place| {
-                if number == leaf.number {
+                if number == leaf.number && flow.is_code && output.is_some() && call_of(&task.name) != &*task.name {
+                    let name = task_name(&task.pointer);
+                    skipped = Err(format!("`{name}` pauses before another try; `skip` with no output ends that pause"));
+                } else if number == leaf.number {
                     skipped = turn
                         .skip(task, slot, place, output)
                         .map_err(|fault| format!("`{}` cannot end with this output: {fault}", task.name));

@@ -352,8 +352,7 @@ impl Machine {
     pub fn catches_cancel(&self) -> bool {
         let has_cleanup = |kind: &Kind, body: &Body| match (kind, body) {
             (Kind::Try(guarded), Body::Try(_)) => guarded.catches_cancel,
-            // A function that has raised an error has run its own handlers already.
-            (_, Body::Action(_)) => self.flow.is_code && !self.state.faulted,
+            (_, Body::Action(pending)) => pending.code.as_ref().is_some_and(|code| code.has_cleanup()),
             // The store no longer has a child that has faulted as awaited, and would not cancel it.
             (_, Body::Child(ChildState::Faulted(_) | ChildState::Retried(..))) => true,
             (_, Body::Child(ChildState::Running(_) | ChildState::Ended(..))) => self.state.faulted,

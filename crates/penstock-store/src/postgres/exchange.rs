@@ -263,7 +263,7 @@ mod tests {
 
         assert_eq!(
             (VERSION, hash),
-            (3, 1_359_455_118),
+            (3, 3_092_273_617),
             "if this schema has been released, add a migration, even an empty one"
         );
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::messages;
 use super::runners::{Current, live};
-use super::transition::{AttemptInput, Facts, Input};
+use super::transition::{AttemptInput, Facts, Input, faulted};
 use super::unit::Unit;
 use crate::rows::statements::attempts::Lent;
 use crate::rows::statements::journal as rows;
@@ -13,9 +13,9 @@ use crate::{AttemptStatus, AttemptToken, Checkpoint, Exchange, FlowNews, FlowRep
 
 /// A flow that loops for ever would otherwise fill the store, and could not be resumed in any useful time.
 const MAX_ENTRIES: u64 = 1_000_000;
-const TOO_LONG: &str = concat!(
-    r#"{"status":"faulted","error":{"type":"https://open-workflow-specification.org/spec/1.0.0/errors/runtime","status":500,"#,
-    r#""title":"The flow is too long","detail":"its journal has 1,000,000 entries; let it go on in a child that it does not await"}}"#
+const TOO_LONG: &str = faulted!(
+    "The flow is too long",
+    "its journal has 1,000,000 entries; let it go on in a child that it does not await"
 );
 /// The most entries of one journal, and about the most bytes of all, that one reply reads.
 const PAGE_ENTRIES: u64 = 2000;
@@ -65,7 +65,12 @@ pub(super) async fn add_from_runners<'a, B: Backend>(
             continue;
         };
         let repeated = attempt.saved.checked_sub(*saved).and_then(|count| usize::try_from(count).ok());
-        let new = repeated.and_then(|count| entries.get(count..)).filter(|new| !new.is_empty());
+        let Some(repeated) = repeated else {
+            // Earlier entries are missing, so the flow must go on from what its journal has.
+            unit.transition(token.instance, Input::Attempt(token.number, AttemptInput::TakenBack), Facts::default());
+            continue;
+        };
+        let new = entries.get(repeated..).filter(|new| !new.is_empty());
         let Some((length, new)) = attempt.journal.zip(new) else { continue };
         let count = new.len() as u64;
         let input =

@@ -9,12 +9,14 @@ use super::journal::{self, Added};
 use super::locks::{Lock, Mode};
 use super::messages;
 use super::preemption::{self, Served};
-use super::transition::{AttemptInput, Facts, Input, must_stop};
+use super::transition::{AttemptInput, Facts, Input, faulted, must_stop};
 use super::unit::Unit;
 use crate::rows::statements::attempts::{self as rows, AttemptRow, Lent};
 use crate::rows::statements::{Seq, events};
 use crate::rows::{Backend, Outcome};
 use crate::{AttemptReport, AttemptStatus, AttemptToken, CHILD_ENDED, Exchange, Exchanged, Micros, Receipt, Reported};
+
+const DEFERRED_FLOW: &str = faulted!("The runner sent a malformed result", "a flow as code cannot be deferred");
 
 /// A request that no later one has overtaken.
 pub(super) struct Current<'a> {
@@ -128,6 +130,7 @@ pub(super) fn live<'u, B: Backend>(unit: &'u Unit<'_, B>, token: &AttemptToken) 
 fn input_of<'a>(report: &'a AttemptReport, attempt: &AttemptRow, added: &Added<'_>) -> AttemptInput<'a> {
     match &report.result {
         Reported::Ended(ending) => AttemptInput::Ended(ending),
+        Reported::Deferred if attempt.journal.is_some() => AttemptInput::Ended(DEFERRED_FLOW),
         Reported::Deferred => AttemptInput::Deferred,
         Reported::Paused { seen: Some(seen) } => {
             let length = added.get(&report.token).map(|(before, _)| *before).or(attempt.journal);

@@ -183,6 +183,11 @@ fn check(id: &str, request: &SyncRequest) -> Result<Exchange, String> {
         .any(|count| *count > MAX_TOKENS)
     {
         return Err(format!("a list may have up to {MAX_TOKENS} tokens"));
+    } else if HashSet::<_>::from_iter(flows.iter().map(|it| it.token.parse::<AttemptToken>().map_err(|()| &it.token)))
+        .len()
+        < flows.len()
+    {
+        return Err("`flows` has a token twice".to_owned());
     }
     functions.iter().try_for_each(|function| check_function_name(function))?;
     Ok(Exchange {

@@ -3,7 +3,7 @@
 //! A held request goes to the store again whenever there may be something for it. So an attempt is chosen at the moment that
 //! it is handed out, and none waits in a host's memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use penstock_store::{Checkpoint, Exchange, Exchanged, RunnerWork};
@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::batcher::{PIECE_BYTES, Reply};
 
+const REMEMBERED_LEAVERS: usize = 64;
 const SMALL_REQUEST: usize = 64 << 10;
 
 /// Who waits for the answer to a request.
@@ -31,6 +32,8 @@ pub(crate) struct Exchanges {
     due: Vec<(Arc<str>, Request)>,
     /// By the runner's key.
     held: BTreeMap<Arc<str>, Request>,
+    /// The keys of the last runners to leave, each with its last `sequence`. The store has forgotten them.
+    left: VecDeque<(Arc<str>, i64)>,
     is_closed: bool,
 }
 
@@ -42,6 +45,15 @@ impl Exchanges {
     /// A runner's new request ends the wait of its earlier one.
     pub fn add(&mut self, exchange: Exchange, caller: Caller) {
         let key = exchange.key();
+        // A first request is from a new process that has the same id.
+        self.left.retain(|(other, _)| exchange.sequence > 1 || *other != key);
+        if self.left.iter().any(|(other, last)| *other == key && exchange.sequence < *last) {
+            _ = caller.reply.send(Ok(Exchanged { is_overtaken: true, ..Exchanged::default() }));
+            return;
+        } else if exchange.is_leaving {
+            self.left.truncate(REMEMBERED_LEAVERS - 1);
+            self.left.push_front((key.clone(), exchange.sequence));
+        }
         self.wake(|held, _| *held == key);
         let is_outdated = |(other, (old, _)): &mut (Arc<str>, Request)| {
             *other == key && old.is_repeat && old.sequence <= exchange.sequence

@@ -15,6 +15,7 @@ use penstock_store::{
 use quick_cache::sync::Cache;
 
 use super::router::Router;
+use crate::clock::Clock;
 use crate::core::plan::type_of;
 use crate::core::versions::followable;
 use crate::error::Error;
@@ -33,6 +34,7 @@ pub(crate) struct Chosen {
 
 pub(crate) struct Catalog {
     store: Arc<dyn Store>,
+    clock: Clock,
     compiled: Cache<Digest, Arc<Flow>>,
     /// The store refuses a start that a stale entry chose, so an entry may be used without asking. Children and
     /// quick runs are not checked so, and [refresh](Self::refresh) the entries first.
@@ -70,20 +72,25 @@ fn its_versions(versions: &[Version]) -> String {
     format!("its versions are {}", Vec::from_iter(versions.iter().map(|it| it.version.as_str())).join(", "))
 }
 
-/// Compiling a large flow takes too long for an async thread.
-pub(crate) async fn compile(
-    compile: impl FnOnce() -> Result<Flow, InvalidFlow> + Send + 'static,
-    bounds: Bounds,
-) -> Result<Flow, Error> {
-    let compiled = tokio::task::spawn_blocking(move || bounds.during(compile)).await;
-    Ok(compiled.map_err(|error| Error::InvalidRequest(format!("the flow could not be compiled: {error}")))??)
-}
-
 impl Catalog {
-    pub fn new(store: Arc<dyn Store>) -> Self {
+    pub fn new(store: Arc<dyn Store>, clock: Clock) -> Self {
         let (by_name, finding, followed, refreshes, refreshing) = Default::default();
         let (compiled, interests) = (Cache::new(MAX_COMPILED), Cache::new(MAX_ADDED_PATTERNS));
-        Self { store, compiled, by_name, finding, followed, interests, refreshes, refreshing }
+        Self { store, clock, compiled, by_name, finding, followed, interests, refreshes, refreshing }
+    }
+
+    /// Compiling a large flow takes too long for an async thread. But under a virtual clock, another thread would make the
+    /// order of what follows depend on the machine's load.
+    pub async fn compile(
+        &self,
+        load: impl FnOnce() -> Result<Flow, InvalidFlow> + Send + 'static,
+        bounds: Bounds,
+    ) -> Result<Flow, Error> {
+        let compiled = match self.clock {
+            Clock::System => tokio::task::spawn_blocking(move || bounds.during(load)).await,
+            Clock::Virtual { .. } => Ok(bounds.during(load)),
+        };
+        Ok(compiled.map_err(|error| Error::InvalidRequest(format!("the flow could not be compiled: {error}")))??)
     }
 
     /// Has the store publish and route the events that a flow as code is about to listen for.
@@ -190,7 +197,7 @@ impl Catalog {
         let read = async {
             let definition = self.definition(digest).await?;
             let source = definition.source.clone();
-            let flow = compile(move || penstock_flow::load_stored(&source), Bounds::HIGHEST).await?;
+            let flow = self.compile(move || penstock_flow::load_stored(&source), Bounds::HIGHEST).await?;
             // A store of format 1 has the patterns of such a flow only with their numbers rounded.
             if flow.digest() != digest && !flow.patterns.is_empty() {
                 let plan = Plan { patterns: flow.patterns.iter().cloned().collect(), ..Plan::default() };

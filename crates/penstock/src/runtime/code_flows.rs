@@ -5,7 +5,7 @@ use penstock_store::Listing;
 use uuid::Uuid;
 
 use super::Host;
-use super::catalog::{compile, name_of};
+use super::catalog::name_of;
 use crate::error::Error;
 
 impl Host {
@@ -13,16 +13,23 @@ impl Host {
     pub async fn register(&self, pool: &str, registration: &Value, own_pools: Option<&[String]>) -> Result<(), Error> {
         let source = code_source(pool, registration).map_err(Error::InvalidRequest)?;
         let text = source.clone();
-        let flow = compile(move || load_code(&text), self.settings.max.bounds).await.map_err(|error| match error {
-            // The runner's author has not seen the file that the diagnostics point into.
-            Error::InvalidFlow(invalid) => {
-                let help = |help: &Option<String>| help.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
-                let problems = invalid.diagnostics.iter().map(|it| it.message.clone() + &help(&it.help));
-                let name = registration.get("flow").map(Value::to_text).unwrap_or_default();
-                Error::InvalidRequest(format!("`{name}` cannot be registered: {}", Vec::from_iter(problems).join("; ")))
-            }
-            other => other,
-        })?;
+        let flow =
+            self.flows.compile(move || load_code(&text), self.settings.max.bounds).await.map_err(
+                |error| match error {
+                    // The runner's author has not seen the file that the diagnostics point into.
+                    Error::InvalidFlow(invalid) => {
+                        let help =
+                            |help: &Option<String>| help.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+                        let problems = invalid.diagnostics.iter().map(|it| it.message.clone() + &help(&it.help));
+                        let name = registration.get("flow").map(Value::to_text).unwrap_or_default();
+                        Error::InvalidRequest(format!(
+                            "`{name}` cannot be registered: {}",
+                            Vec::from_iter(problems).join("; ")
+                        ))
+                    }
+                    other => other,
+                },
+            )?;
         let versions = self.flows.list(Some(&name_of(&flow))).await?.0;
         if versions.iter().any(|version| version.digest == flow.digest()) {
             return Ok(());
@@ -30,7 +37,10 @@ impl Host {
         for version in versions.iter().filter(|it| own_pools.is_some() || it.version == flow.version) {
             check_may_replace(&*self.flows.by_digest(version.digest).await?, own_pools)?;
         }
-        self.flows.deploy(flow, &source, Listing::Replace, None, self.clock.now()).await?;
+        // Only a version that was checked is replaced, and not one that has been deployed since.
+        let listing =
+            if versions.iter().any(|it| it.version == flow.version) { Listing::Replace } else { Listing::Add };
+        self.flows.deploy(flow, &source, listing, None, self.clock.now()).await?;
         self.look_again();
         Ok(())
     }

@@ -38,7 +38,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use self::catalog::{Catalog, Chosen, compile};
+use self::catalog::{Catalog, Chosen};
 pub(crate) use self::migration::MigrationRequest;
 use self::router::Router;
 pub(crate) use self::runners::RunnerResult;
@@ -113,7 +113,7 @@ impl Host {
         }
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let host = Arc::new(Self {
-            flows: Catalog::new(store.clone()),
+            flows: Catalog::new(store.clone(), clock),
             state: Mutex::new(HostState::new(&settings)),
             name: format!("{machine}:{}", std::process::id()),
             router: Arc::default(),
@@ -170,7 +170,7 @@ impl Host {
             (source.to_owned(), Vec::from_iter(self.actions.function_names().into_iter().map(str::to_owned)));
         let load =
             move || penstock_flow::load(&text, Functions::Only(&Vec::from_iter(names.iter().map(String::as_str))));
-        let flow = compile(load, self.settings.max.bounds).await?;
+        let flow = self.flows.compile(load, self.settings.max.bounds).await?;
         if self.mode != HostMode::Client {
             self.actions.check(&flow)?;
         }

@@ -217,7 +217,26 @@ async fn an_event_that_a_lost_listen_has_taken_goes_to_the_next_equal_one() {
     engine.publish(Event::new("${ odd(", "yes")).await.unwrap();
     assert_eq!(function.outcome(&engine, "note#1").await["output"], "yes");
     function.exchange(&engine, &[json!({ "id": "note#1", "abandon": true })]).await;
-    assert_eq!(function.call(&engine, "note#2", listen).await["output"], "yes");
+    assert_eq!(function.call(&engine, "note#2", listen.clone()).await["output"], "yes");
+
+    // After a cancel the function abandons its calls with an error. One whose event came first has had that event.
+    function.exchange(&engine, &[json!({ "id": "note#2", "abandon": true, "error": {} })]).await;
+    let listens =
+        |counts: std::ops::Range<u32>| Vec::from_iter(counts.map(|n| request(&format!("note#{n}"), listen.clone())));
+    function.exchange(&engine, &listens(10..40)).await;
+    pause(100).await;
+    for n in 0..30 {
+        engine.publish(Event::new("${ odd(", n)).await.unwrap();
+    }
+    function.outcome(&engine, "note#10").await;
+    let abandons = Vec::from_iter((10..40).map(|n| json!({ "id": format!("note#{n}"), "abandon": true })));
+    function.exchange(&engine, &[abandons, listens(40..70)].concat()).await;
+    let mut taken = Vec::new();
+    for n in 40..70 {
+        taken.extend(function.outcome(&engine, &format!("note#{n}")).await["output"].as_u64());
+    }
+    taken.sort_unstable();
+    assert_eq!(taken, Vec::from_iter(0..30));
 }
 
 #[tokio::test(start_paused = true)]
@@ -248,6 +267,7 @@ async fn a_request_that_is_wrong_ends_with_its_reason_and_a_malformed_entry_fail
         (json!({ "listen": { "type": "t", "correlate": { ".subject": null } } }), "null"),
         (json!({ "child": { "flow": "test/missing" } }), "no flow `test/missing`"),
         (json!({ "emit": { "data": 1 } }), "`type`"),
+        (json!({ "state": (0..100).fold(json!(0), |inner, _| json!([inner])) }), "cannot be taken"),
         (json!({ "permit": "missing" }), "there is no limit `missing`"),
     ];
     for (n, (begin, reason)) in (1..).zip(wrong) {
@@ -388,6 +408,11 @@ async fn a_retry_continues_the_child_that_faulted_and_a_wait_can_be_skipped() {
     assert_eq!(parent.outcome(&engine, "kid#1").await["output"], "mended");
 
     assert!(matches!(engine.apply(handle.id(), Command::skip()).await, Err(Error::InvalidRequest(_))));
+    parent.exchange(&engine, &[request("pay#1/try2", json!({ "sleep": 3600 }))]).await;
+    pause(100).await;
+    assert!(matches!(engine.apply(handle.id(), Command::skip().output(1)).await, Err(Error::InvalidRequest(_))));
+    engine.apply(handle.id(), Command::skip()).await.unwrap();
+    parent.outcome(&engine, "pay#1/try2").await;
     parent.exchange(&engine, &[request("ok#1", json!({ "listen": { "type": "approved" } }))]).await;
     pause(100).await;
     engine.apply(handle.id(), Command::skip().output([1])).await.unwrap();
@@ -408,6 +433,8 @@ async fn a_rerun_has_the_outcomes_from_before_its_step_and_new_keys() {
     ended(&engine, &handle).await;
     let refused = engine.apply(handle.id(), Command::rerun("lost")).await.unwrap_err();
     assert!(refused.to_string().contains("did you mean `last`"), "{refused}");
+    let refused = engine.apply(handle.id(), Command::rerun("something else")).await.unwrap_err();
+    assert!(refused.to_string().contains("`state`, `s`, `nap`, `last`"), "{refused}");
     engine.apply(handle.id(), Command::rerun("s")).await.unwrap();
     let again = Function::take_on(runner, &engine).await;
     assert_eq!(again.journal[2..], [json!({ "id": "s#1", "output": 1 })]);
@@ -456,4 +483,51 @@ async fn a_registration_takes_effect_and_stays_within_its_pools() {
     let scheduled = Function::take(&engine).await.attempt;
     assert_eq!((scheduled.priority, world.now() / 100), (Priority::High, 20));
     assert_eq!(look(&engine, scheduled.instance).await.labels["who"], "clock");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_runs_the_clean_up_of_a_flow_that_was_migrated_while_it_was_suspended() {
+    let world = World::new();
+    let engine = open(&world, &[]).await;
+    let (handle, nap) = (start(&engine).await, request("nap#1", json!({ "sleep": 60 })));
+    Function::take(&engine).await.wait_for(&engine, &[step("hold#1", 1), nap]).await;
+    engine.suspend(handle.id()).await.unwrap();
+    engine.runners().register("main", json!({ "flow": "test/code", "version": "2.0.0" }), None).await.unwrap();
+    engine.apply(handle.id(), Command::migrate()).await.unwrap();
+    engine.cancel(handle.id()).await.unwrap();
+    let function = Function::take_on(Runner::new("b", 1).offering("main", &["test/code@2.0.0"]), &engine).await;
+    assert_eq!(function.journal.last(), Some(&json!({ "cancel": true })));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_reaches_the_child_whose_error_faulted_the_flow() {
+    let world = World::new();
+    let engine = open(&world, &[]).await;
+    engine.deploy(&flow("bad", "- it: { raise: { error: { type: 'urn:no', status: 400 } } }")).await.unwrap();
+    let (handle, mut function) = (start(&engine).await, Function::take(&engine).await);
+    function.call(&engine, "bad#1", json!({ "child": { "flow": "test/bad" } })).await;
+    function.fail(&engine, json!({ "step": "bad#1" })).await;
+    ended(&engine, &handle).await;
+    engine.cancel(handle.id()).await.unwrap();
+    ended(&engine, &handle).await;
+    let all = engine.instances(penstock::Query::default()).await.unwrap().items;
+    assert_eq!(Vec::from_iter(all.iter().map(|it| it.status)), [Status::Cancelled; 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_runner_that_breaks_the_protocol_does_not_leave_a_flow_stuck() {
+    let world = World::new();
+    let engine = open(&world, &[]).await;
+    let (handle, mut function) = (start(&engine).await, Function::take(&engine).await);
+    function.report(&[]);
+    function.report(&[]);
+    assert!(matches!(engine.runners().sync("a", function.runner.request()).await, Err(Error::InvalidRequest(_))));
+    function.saved = 5;
+    function.exchange(&engine, &[step("s#6", 6)]).await;
+    assert_eq!(function.runner.next.cancelled, [&*function.attempt.token]);
+    function.runner.forget(&function.attempt);
+    let again = Function::take_on(function.runner, &engine).await;
+    assert!(again.journal.is_empty());
+    again.end(&engine, AttemptResult::Deferred).await;
+    assert!(ended(&engine, &handle).await.error.unwrap().detail.unwrap().contains("cannot be deferred"));
 }

@@ -248,3 +248,17 @@ async fn a_call_that_waits_through_a_migration_gets_the_new_versions_arguments()
     engine.apply(handle.id(), penstock::Command::migrate()).await.unwrap();
     assert_eq!(n_of(&runner.take(&engine).await), "new");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_comes_after_its_runner_has_left_does_not_bring_it_back() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 1));
+    let engine = open(&world, &[]).await;
+    runner.sync(&engine).await;
+    let late = runner.request();
+    runner.next.is_leaving = true;
+    runner.sync(&engine).await;
+    assert!(matches!(engine.runners().sync("a", late).await, Err(Error::Overtaken)));
+    assert!(engine.runners().list().await.unwrap().is_empty());
+    Runner::new("a", 1).sync(&engine).await;
+    assert_eq!(engine.runners().list().await.unwrap().len(), 1);
+}

@@ -94,10 +94,7 @@ fn a_seed_gives_the_same_run_each_time() {
 #[test]
 fn both_stores_give_the_same_run_to_the_millisecond() {
     for seed in seeds(0..6) {
-        let run = || [Kind::Sqlite, Kind::Postgres].map(|kind| simulate(seed, kind, false).unwrap());
-        let ([sqlite, postgres], mut again) = (run(), std::iter::repeat_with(run).take(2));
-        // Flows are compiled on other threads, so the order within one millisecond is not wholly the seed's. A difference
-        // between the stores shows at every try.
-        assert!(sqlite == postgres || again.any(|[a, b]| a == b), "seed {seed}: {sqlite:?}, {postgres:?}");
+        let [sqlite, postgres] = [Kind::Sqlite, Kind::Postgres].map(|kind| simulate(seed, kind, false).unwrap());
+        assert_eq!(sqlite, postgres, "seed {seed}");
     }
 }

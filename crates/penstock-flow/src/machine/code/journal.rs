@@ -30,7 +30,7 @@ pub(super) fn name(id: &str) -> &str {
 }
 
 /// The id of the call that an id names, or names a part of.
-pub(super) fn call_of(id: &str) -> &str {
+pub(in crate::machine) fn call_of(id: &str) -> &str {
     let after_name = id.get(name(id).len() + 1..).unwrap_or_default();
     &id[..id.len() - after_name.trim_start_matches(|it: char| it.is_ascii_digit()).len()]
 }
@@ -77,27 +77,30 @@ fn even_null<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Option<&'a RawV
 }
 
 /// Gives a runner's entry as it is to be stored, and whether it begins or abandons a request.
-/// An output that is past a limit fails its step, since sending it again would not help.
+/// An output, an error or a request that cannot be taken fails its call, since sending it again would not help.
 pub fn from_runner(json: &str) -> Result<(String, bool), String> {
     let sent: Sent<'_> = serde_json::from_str(json).map_err(|problem| problem.to_string())?;
     check_id(&sent.id)?;
-    let error = sent.error.map(|error| Fault::reported(error.get())).transpose()?;
+    let unfit = |what: &str, problem: String| {
+        Standard::Runtime.fault(format!("the {what} of `{}` cannot be taken: {problem}", name(&sent.id)))
+    };
+    let read =
+        |what, json: &RawValue| Value::from_json(json.get().as_bytes()).map_err(|it| unfit(what, it.to_string()));
+    let error = sent.error.map(|error| Fault::reported(error.get()).unwrap_or_else(|it| unfit("error", it)));
     let seconds = |key, seconds: f64| (key, Value::Number(Number::from_float(seconds.max(0.0))));
     let mut fields = vec![("id", sent.id.as_str().into())];
     match (sent.took, sent.output, error, sent.begin, sent.abandon) {
         (Some(took), Some(output), None, None, false) => {
-            let unfit = |problem| format!("the result of the step `{}` cannot be taken: {problem}", name(&sent.id));
-            let output = Value::from_json(output.get().as_bytes()).map_err(|it| Standard::Runtime.fault(unfit(it)));
-            fields.extend([seconds("took", took), outcome_field(output)]);
+            fields.extend([seconds("took", took), outcome_field(read("result", output))]);
         }
         (Some(took), None, Some(error), None, false) => {
             fields.extend([seconds("took", took), outcome_field(Err(error))]);
             fields.extend(sent.retry_in.map(|pause| seconds("retry_in", pause)));
         }
-        (None, None, None, Some(begin), false) => {
-            let unfit = |problem| format!("the request of `{}` cannot be taken: {problem}", name(&sent.id));
-            fields.push(("begin", Value::from_json(begin.get().as_bytes()).map_err(unfit)?));
-        }
+        (None, None, None, Some(begin), false) => match read("request", begin) {
+            Ok(begin) => fields.push(("begin", begin)),
+            Err(fault) => return Ok((outcome(&sent.id, Err(fault)).to_json(), false)),
+        },
         (None, None, error, None, true) => {
             fields.push(("abandon", true.into()));
             fields.extend(error.map(|error| outcome_field(Err(error))));

@@ -32,7 +32,7 @@ pub(super) const NO_STEP_INPUT: &str = "a step of a flow as code has no input of
 
 /// A retry continues a faulted child if that is among the last so many, and otherwise starts one in its place.
 const REMEMBERED_CHILDREN: usize = 32;
-/// A `listen` can give back its event if that is among the last so many.
+/// A `listen` can give back its event until a later request begins, and after that if it is among the last so many.
 const REMEMBERED_EVENTS: usize = 16;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -40,9 +40,10 @@ pub(super) struct CodeState {
     pub requests: Vec<CodeRequest>,
     /// The id of the call whose error faulted the instance.
     failed_call: Option<Name>,
+    /// The function may have begun, and has raised no error, so it has handlers that a cancel must run.
+    is_under_way: bool,
     is_told_of_cancel: bool,
-    /// By the ids of their calls.
-    faulted_children: VecDeque<(Name, Uuid)>,
+    faulted_children: VecDeque<FaultedChild>,
     taken_events: VecDeque<TakenEvent>,
     /// Those whose `listen` had lost a race that the machine did not yet know of. The next equal `listen` gets one.
     returned_events: Vec<TakenEvent>,
@@ -55,9 +56,15 @@ struct TakenEvent {
     output: Value,
 }
 
-fn remember<T>(latest: &mut VecDeque<T>, most: usize, item: T) {
-    latest.push_back(item);
-    latest.drain(..latest.len().saturating_sub(most));
+#[derive(Clone, Serialize, Deserialize)]
+struct FaultedChild {
+    call: Name,
+    flow: String,
+    id: Uuid,
+}
+
+fn keep_last<T>(items: &mut VecDeque<T>, most: usize) {
+    items.drain(..items.len().saturating_sub(most));
 }
 
 impl CodeState {
@@ -69,6 +76,8 @@ impl CodeState {
             (Some(begin), None) => self.requests.push(CodeRequest::new(id.into(), begin.clone())),
             (Some(_), Some(_)) => {}
             (None, Some(request)) => request.stage = Stage::Abandoned,
+            // Its outcome came first, and so the function has the event.
+            (None, None) if entry.get("error").is_some() => {}
             (None, None) => {
                 let taken = self.taken_events.iter().rposition(|event| &*event.id == id);
                 self.returned_events.extend(taken.and_then(|at| self.taken_events.remove(at)));
@@ -85,6 +94,11 @@ impl CodeState {
             visit(&mut event.filter);
             visit(&mut event.output);
         }
+    }
+
+    /// Whether a cancel has the function to run, or the child to cancel whose error faulted the instance.
+    pub fn has_cleanup(&self) -> bool {
+        self.is_under_way || self.faulted_children.iter().any(|child| Some(&child.call) == self.failed_call.as_ref())
     }
 
     fn abandon_all(&mut self) {
@@ -132,8 +146,11 @@ impl Turn<'_> {
         } else if has_cleaned_up {
             return Ok(Some(Value::Null.into()));
         }
+        let has_raised = pending.ending().is_some_and(|ending| status(ending) == "faulted");
         let polled = self.poll_attempt(visit, input, call, pending);
-        polled.map_err(|fault| pending.code.get_or_insert_default().note_failure(fault))
+        let code = pending.code.get_or_insert_default();
+        code.is_under_way = !has_raised;
+        polled.map_err(|fault| code.note_failure(fault))
     }
 
     /// The function is told of the cancel through its journal, and goes on until it has cleaned up.
@@ -144,9 +161,9 @@ impl Turn<'_> {
         call: &ActionCall,
         pending: &mut Pending,
     ) -> Result<Unwound, Fault> {
-        let is_under_way = pending.attempt.as_ref().is_some_and(|attempt| !attempt.is_withdrawn);
         let code = pending.code.get_or_insert_default();
-        if !(is_under_way || code.is_told_of_cancel) {
+        if !(code.is_under_way || code.is_told_of_cancel) {
+            self.cancel_failed_child(code);
             code.abandon_all();
             self.poll_requests(code, visit.place)?;
             return Ok(if code.requests.is_empty() { Unwound::Dropped } else { Unwound::Pending });
@@ -156,6 +173,18 @@ impl Turn<'_> {
         pending.stop_attempt(self.effects);
         let polled = self.poll_action(visit, input, call, pending).inspect_err(|_| self.has_failed_cleanup = true)?;
         Ok(if polled.is_some() { Unwound::Dropped } else { Unwound::Pending })
+    }
+
+    /// Its request has gone, so it gets another for as long as it takes to clean up.
+    fn cancel_failed_child(&mut self, code: &mut CodeState) {
+        let failed = code.failed_call.take();
+        let Some(child) = code.faulted_children.iter().find(|child| Some(&child.call) == failed.as_ref()) else {
+            return;
+        };
+        let begin = Value::object([("child", Value::object([("flow", child.flow.as_str().into())]))]);
+        let mut request = CodeRequest::new(child.call.clone(), begin);
+        request.slot.frame = Some(Frame::new(self.now, Value::Null, Body::Child(ChildState::Running(child.id))).into());
+        code.requests.push(request);
     }
 
     /// A fault has given back every permit, so the steps that had one must ask again too.
@@ -223,13 +252,17 @@ impl Turn<'_> {
         let output = if let Some(at) = returned {
             code.returned_events.remove(at).output
         } else if request.limit().is_some() {
+            self.outlook.tasks += 1;
             let is_held = request.slot.frame.as_mut().is_some_and(|frame| self.admit(&mut frame.permit).is_some());
             return Ok(is_held.then_some(Value::Null));
         } else {
             let is_skipped = request.slot.frame.as_ref().is_some_and(|frame| matches!(frame.body, Body::Skipped(_)));
             let polled = self.poll_task(task, &mut request.slot, place);
             if let Some(Frame { body: Body::Child(ChildState::Faulted(child)), .. }) = request.slot.frame.as_deref() {
-                remember(&mut code.faulted_children, REMEMBERED_CHILDREN, (request.id.clone(), *child));
+                let flow =
+                    request.begin.get("child").and_then(|it| it.get("flow")).map(Value::to_text).unwrap_or_default();
+                code.faulted_children.push_back(FaultedChild { call: request.id.clone(), flow, id: *child });
+                keep_last(&mut code.faulted_children, REMEMBERED_CHILDREN);
             }
             let Some(finished) = polled? else { return Ok(None) };
             match task.kind {
@@ -242,8 +275,7 @@ impl Turn<'_> {
             }
         };
         if let Some(filter) = filter {
-            let taken = TakenEvent { id: request.id.clone(), filter, output: output.clone() };
-            remember(&mut code.taken_events, REMEMBERED_EVENTS, taken);
+            code.taken_events.push_back(TakenEvent { id: request.id.clone(), filter, output: output.clone() });
         }
         Ok(Some(output))
     }
@@ -257,9 +289,10 @@ impl Turn<'_> {
         place: &Place<'_>,
     ) -> Result<(), Fault> {
         self.effects.prerequisites.extend(request.prerequisite(task).map(|it| (request.id.clone(), it)));
-        let faulted = code.faulted_children.iter().position(|(id, _)| *id == request.id);
+        keep_last(&mut code.taken_events, REMEMBERED_EVENTS);
+        let faulted = code.faulted_children.iter().position(|child| child.call == request.id);
         let body = match (&task.kind, faulted.and_then(|at| code.faulted_children.remove(at))) {
-            (Kind::Child(_), Some((_, child))) => Body::Child(ChildState::Faulted(child)),
+            (Kind::Child(_), Some(child)) => Body::Child(ChildState::Faulted(child.id)),
             _ if task.limit.is_some() => Body::Unbegun,
             _ => return Ok(()),
         };

@@ -2,11 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 
+use indexmap::IndexSet;
+
 use super::NO_STEP_INPUT;
 use super::journal::{call_of, count, name};
 use crate::expr::value::Value;
 use crate::machine::{Effects, Machine, Rerun};
 use crate::suggest::did_you_mean;
+
+const MOST_NAMES: usize = 20;
 
 fn id(entry: &Value) -> Option<&str> {
     entry.get("id")?.as_str()
@@ -17,8 +21,16 @@ fn find_call<'a>(journal: &'a [Value], from: &str) -> Result<&'a str, String> {
     let calls = || journal.iter().filter_map(id).map(call_of);
     let found = calls().find(|call| *call == from).or(calls().filter(|it| name(it) == from).max_by_key(|it| count(it)));
     found.ok_or_else(|| {
-        let help = did_you_mean(from, calls().map(name)).map(|help| format!("; {help}")).unwrap_or_default();
-        format!("the instance has saved no step or wait named `{from}`{help}")
+        let names = IndexSet::<_>::from_iter(calls().map(name));
+        let listed = || {
+            let first = Vec::from_iter(names.iter().take(MOST_NAMES).map(|name| format!("`{name}`")));
+            (!first.is_empty()).then(|| format!("it began with {}", first.join(", ")))
+        };
+        let help = did_you_mean(from, names.iter().copied()).or_else(listed);
+        format!(
+            "the instance has saved no step or wait named `{from}`{}",
+            help.map(|it| format!("; {it}")).unwrap_or_default()
+        )
     })
 }
 

@@ -35,6 +35,15 @@ macro_rules! runtime_error {
     };
 }
 
+/// The ending of an attempt that the store itself fails.
+macro_rules! faulted {
+    ($title:literal, $detail:literal) => {
+        concat!(r#"{"status":"faulted","error":"#, $crate::rules::transition::runtime_error!($title, $detail), "}")
+    };
+}
+
+pub(super) use {faulted, runtime_error};
+
 const CRASH_LOOP: &str = runtime_error!(
     "The instance may be killing its hosts",
     "four hosts in a row died while it was running, and it made no progress; `resume` lets it try again"
