@@ -21,7 +21,7 @@ pub use definition::load::{
 pub use definition::model::{Flow, Follow, Need, Priority, Residency};
 pub use definition::names::{is_named, task_name};
 pub use definition::schedule::Schedule;
-pub use definition::tags::{Tags, check_fairness_key, check_label};
+pub use definition::tags::{Tags, check_fairness_key, check_fairness_weight, check_label};
 pub use expr::environment::{Environment, secret_key};
 pub use expr::value::Value;
 pub use fault::{Fault, Standard};

@@ -1,5 +1,6 @@
 //! A flow as its author wrote it: loading, the compiled form, and what can be told from that without running it.
 
+pub mod admission;
 mod cron_ranges;
 pub(crate) mod load;
 pub(crate) mod model;

@@ -53,16 +53,16 @@ impl Flow {
         if self.limits.is_empty() && !self.awaits_children {
             return nestings;
         }
-        nestings.extend(self.limit.iter().map(|limit| (own.clone(), limit.to_string())));
-        let top = self.limit.as_deref().unwrap_or(&own);
+        nestings.extend(self.limit.iter().map(|limit| (own.clone(), limit.name.to_string())));
+        let top = self.limit.as_ref().map_or(&*own, |limit| &limit.name);
         let mut left = Vec::from_iter(self.tasks.by_name.values().map(|task| (task, top, false)));
         let mut seen = HashSet::new();
         while let Some((task, outer, is_in_extension)) = left.pop() {
             if !seen.insert((std::ptr::from_ref(task), outer, is_in_extension)) {
                 continue;
             }
-            let holder = task.limit.as_deref().unwrap_or(outer);
-            nestings.extend(task.limit.iter().map(|limit| (outer.to_owned(), limit.to_string())));
+            let holder = task.limit.as_ref().map_or(outer, |limit| &limit.name);
+            nestings.extend(task.limit.iter().map(|limit| (outer.to_owned(), limit.name.to_string())));
             nestings.extend(child_of(task).map(|child| (holder.to_owned(), child)));
             let function =
                 if let Kind::Call { function, .. } = &task.kind { self.functions.get(function) } else { None };

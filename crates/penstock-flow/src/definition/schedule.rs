@@ -103,6 +103,19 @@ impl Schedule {
         (next < Timestamp::MAX).then_some(next)
     }
 
+    /// For `cron` and `every`: the times that it is or would have been due, from `from` up to `to`, both included.
+    pub fn times(&self, anchor: Timestamp, from: Timestamp, to: Timestamp) -> impl Iterator<Item = Timestamp> {
+        let first = match &self.trigger {
+            Trigger::Every(period) => {
+                let period = i64::try_from(period.as_micros()).unwrap_or(i64::MAX).max(1);
+                let ahead = (anchor.as_micros() - from.as_micros()).rem_euclid(period);
+                Some(from + Duration::from_micros(ahead.unsigned_abs()))
+            }
+            _ => self.next_after(anchor, from.before(Duration::from_micros(1))),
+        };
+        std::iter::successors(first, |time| self.next_after(*time, *time)).take_while(move |time| *time <= to)
+    }
+
     /// The last time that it is due after `from` and up to `until`, at a cost that does not depend on how many are.
     pub fn latest_until(&self, anchor: Timestamp, from: Timestamp, until: Timestamp) -> Option<Timestamp> {
         let next = |micros| self.next_after(anchor, Timestamp::from_micros(micros)).filter(|next| *next <= until);

@@ -1,4 +1,4 @@
-//! An instance's fairness key and labels, which its flow works out from the raw input as it is started.
+//! An instance's fairness key, its weight and its labels, which its flow works out from the raw input as it is started.
 
 use crate::definition::model::{Flow, Template};
 use crate::expr::value::Value;
@@ -8,10 +8,13 @@ pub(crate) const MAX_LABELS: usize = 16;
 const MAX_NAME: usize = 64;
 /// In bytes. Tags are indexed.
 const MAX_TAG: usize = 256;
+const MAX_WEIGHT: u16 = 1000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Tags {
     pub fairness_key: Option<String>,
+    /// Without one, it is 1.
+    pub fairness_weight: Option<u16>,
     pub labels: Vec<(String, String)>,
 }
 
@@ -32,19 +35,44 @@ pub fn check_label(name: &str) -> Result<(), String> {
     is_fit.then_some(()).ok_or_else(problem)
 }
 
-fn tag(what: &str, template: &Template, input: &Value, vars: &Value, now: Timestamp) -> Result<Option<String>, String> {
-    let value = match template {
+pub fn check_fairness_weight(weight: i128) -> Result<u16, String> {
+    let fitting = u16::try_from(weight).ok().filter(|weight| (1..=MAX_WEIGHT).contains(weight));
+    fitting.ok_or_else(|| format!("a fairness weight must be a whole number from 1 to {MAX_WEIGHT}"))
+}
+
+/// Null gives none.
+pub(crate) fn weight_of(value: &Value) -> Result<Option<u16>, String> {
+    if *value == Value::Null {
+        return Ok(None);
+    }
+    let weight = check_fairness_weight(value.as_number().and_then(|number| number.as_int()).unwrap_or(0));
+    weight.map(Some).map_err(|rule| format!("{rule}, and the flow's `fairnessWeight` gave {}", value.describe()))
+}
+
+/// On the raw input of a start.
+pub(super) fn evaluate(
+    what: &str,
+    template: &Template,
+    input: &Value,
+    vars: &Value,
+    now: Timestamp,
+) -> Result<Value, String> {
+    match template {
         Template::Expr(expr) => {
             let variable = |name: &str| if name == "vars" { vars.clone() } else { input.clone() };
             let variables = Vec::from_iter(expr.program.variables().iter().map(|name| variable(name)));
-            expr.program
-                .evaluate_briefly(input, &variables, now)
-                .map_err(|cause| format!("{what} fails on this input: {cause}"))?
+            let value = expr.program.evaluate_briefly(input, &variables, now);
+            value.map_err(|cause| format!("{what} fails on this input: {cause}"))
         }
-        Template::Literal(value) => value.clone(),
-        Template::Array(_) | Template::Object(_) => Value::Null,
-    };
-    tag_text(what, &value)
+        Template::Literal(value) => Ok(value.clone()),
+        Template::Array(_) | Template::Object(_) => Ok(Value::Null),
+    }
+}
+
+/// A key that is missing is an error, or all that lack it would share one.
+pub(crate) fn key_text(what: &str, value: &Value) -> Result<String, String> {
+    let missing = || format!("{what} must give text or a number, and gave {}", value.to_json());
+    tag_text(what, value)?.ok_or_else(missing)
 }
 
 /// Null, and empty text, give none.
@@ -57,17 +85,24 @@ pub(crate) fn tag_text(what: &str, value: &Value) -> Result<Option<String>, Stri
 }
 
 impl Flow {
-    /// A key that is `given` takes the place of the flow's own.
-    pub fn tags(&self, given: Option<String>, input: &Value, vars: &Value, now: Timestamp) -> Result<Tags, String> {
+    /// A key or a weight that is `given` takes the place of the flow's own.
+    pub fn tags(&self, given: Tags, input: &Value, vars: &Value, now: Timestamp) -> Result<Tags, String> {
+        let tag = |what: &str, template| tag_text(what, &evaluate(what, template, input, vars, now)?);
         let fairness_key = match &self.fairness_key {
-            Some(template) if given.is_none() => tag("the flow's `fairnessKey`", template, input, vars, now)?,
-            _ => given,
+            Some(template) if given.fairness_key.is_none() => tag("the flow's `fairnessKey`", template)?,
+            _ => given.fairness_key,
+        };
+        let fairness_weight = match &self.fairness_weight {
+            Some(template) if given.fairness_weight.is_none() => {
+                weight_of(&evaluate("the flow's `fairnessWeight`", template, input, vars, now)?)?
+            }
+            _ => given.fairness_weight,
         };
         let mut labels = Vec::new();
         for (name, template) in &self.labels {
-            let value = tag(&format!("the flow's label `{name}`"), template, input, vars, now)?;
+            let value = tag(&format!("the flow's label `{name}`"), template)?;
             labels.extend(value.map(|value| (name.to_string(), value)));
         }
-        Ok(Tags { fairness_key, labels })
+        Ok(Tags { fairness_key, fairness_weight, labels })
     }
 }

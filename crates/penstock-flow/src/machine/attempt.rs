@@ -31,6 +31,7 @@ pub struct Attempt {
     pub function: Arc<str>,
     /// That of its task.
     pub limit: Option<Arc<str>>,
+    pub limit_key: Option<Arc<str>>,
     /// The JSON Pointer of its task.
     pub task: Arc<str>,
     pub idempotency_key: String,
@@ -172,7 +173,8 @@ impl Turn<'_> {
             number,
             pool: pool.clone(),
             function,
-            limit: visit.task.limit.clone(),
+            limit: visit.task.limit.as_ref().map(|limit| limit.name.clone()),
+            limit_key: self.limit_key.clone(),
             task: visit.place.pointer(visit.task),
             idempotency_key,
             try_number: visit.place.attempt().unwrap_or(1),

@@ -33,7 +33,8 @@ impl Turn<'_> {
             Kind::Call { .. } => Body::Call(Slot::new(Value::Null)),
             _ => Body::Do(Cursor::ended(Value::Null)),
         };
-        Ok(Frame { deadline, key_seed, permit: self.permit(&task.limit, false), ..Frame::new(self.now, input, body) })
+        let wanted = Scope::of_task(self, visit, &input).wanted(&task.limit)?;
+        Ok(Frame { deadline, key_seed, permit: self.permit(wanted, false), ..Frame::new(self.now, input, body) })
     }
 
     /// A position that leads where this one does, with the deadlines, permits and retry counts of tasks that begin now.

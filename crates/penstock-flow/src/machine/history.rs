@@ -82,11 +82,14 @@ pub struct Activity {
     /// Of the task's own `timeout`.
     pub deadline: Option<Timestamp>,
     pub events: Vec<Expected>,
+    /// That of the permit that it waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit_key: Option<Arc<str>>,
 }
 
 impl Activity {
     pub fn new(task: Arc<str>, awaited: Awaited) -> Self {
-        Self { task, awaited, attempt: None, deadline: None, events: Vec::new() }
+        Self { task, awaited, attempt: None, deadline: None, events: Vec::new(), limit_key: None }
     }
 }
 
@@ -137,7 +140,9 @@ pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<A
     let lacking = |permit: &Option<Permit>| {
         permit.as_ref().filter(|it| !held.contains(&it.number)).map(|it| Awaited::Limit(it.limit.clone()))
     };
-    let mut found = Vec::from_iter(lacking(&root.permit).map(|awaited| Activity::new("".into(), awaited)));
+    let limit_key = |permit: &Option<Permit>| permit.as_ref().filter(|_| lacking(permit).is_some())?.key.clone();
+    let of_flow = |awaited| Activity { limit_key: limit_key(&root.permit), ..Activity::new("".into(), awaited) };
+    let mut found = Vec::from_iter(lacking(&root.permit).map(of_flow));
     let visit = &mut |task: &Task, frame: &Frame, prefix: &str| {
         let awaited = match (lacking(&frame.permit), &frame.body) {
             (Some(permit), _) => Some(permit),
@@ -162,6 +167,7 @@ pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<A
             Activity {
                 deadline: frame.deadline.map(|it| it.at),
                 events,
+                limit_key: limit_key(&frame.permit),
                 ..Activity::new(pointer(prefix, task), awaited)
             }
         }));

@@ -40,6 +40,8 @@ pub struct Origin {
     pub(super) cleanups: BTreeMap<Uuid, u32>,
     /// By the key of a task that starts a child: what its last child ended with, if that bears on the next one's keys.
     pub(super) children: BTreeMap<Uuid, Origin>,
+    /// Why its start was refused, if that had no caller to tell. The instance then only faults with this reason.
+    pub(super) refusal: Option<String>,
     /// The instance that this one runs again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) rerun_of: Option<Uuid>,
@@ -48,6 +50,14 @@ pub struct Origin {
 impl Origin {
     pub fn scheduled(at: Timestamp) -> Self {
         Self { scheduled_at: Some(at), ..Self::default() }
+    }
+
+    pub fn scheduled_at(&self) -> Option<Timestamp> {
+        self.scheduled_at
+    }
+
+    pub fn refused(self, reason: String) -> Self {
+        Self { refusal: Some(reason), ..self }
     }
 
     /// For an instance that runs again the one that has this origin and this id. It shares none of that one's keys.

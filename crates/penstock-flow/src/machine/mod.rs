@@ -274,6 +274,7 @@ impl Machine {
             rewinds: false,
             has_committed: false,
             time_limit: None,
+            limit_key: None,
             has_failed_cleanup: false,
             raising_task: None,
             sent: None,

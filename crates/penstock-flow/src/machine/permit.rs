@@ -8,9 +8,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::scope::Scope;
 use super::state::Slot;
 use super::{Machine, Turn};
-use crate::definition::model::Name;
+use crate::definition::model::{Limit, Name};
+use crate::definition::tags::key_text;
+use crate::fault::{Fault, Standard};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Permit {
@@ -21,13 +24,29 @@ pub struct Permit {
     pub is_action_scoped: bool,
     /// The instance was retried while this was not held, so what is inside has yet to get fresh deadlines.
     owes_refresh: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<Arc<str>>,
+}
+
+/// A limit, with its key worked out.
+pub(super) type Wanted = Option<(Name, Option<Name>)>;
+
+impl Scope<'_> {
+    pub fn wanted(&self, limit: &Option<Limit>) -> Result<Wanted, Fault> {
+        let Some(Limit { name, key }) = limit else { return Ok(None) };
+        let Some(template) = key else { return Ok(Some((name.clone(), None))) };
+        let key = key_text(&format!("the key of the limit `{name}`"), &self.value(template)?);
+        // A secret may have come into the data by way of an earlier task.
+        let key = crate::redact::hide(&key.map_err(|problem| Standard::Expression.fault(problem))?);
+        Ok(Some((name.clone(), Some(key.into()))))
+    }
 }
 
 impl Turn<'_> {
-    pub(super) fn permit(&mut self, limit: &Option<Name>, is_action_scoped: bool) -> Option<Permit> {
-        let limit = limit.clone()?;
+    pub(super) fn permit(&mut self, wanted: Wanted, is_action_scoped: bool) -> Option<Permit> {
+        let (limit, key) = wanted?;
         *self.permits = self.permits.saturating_add(1);
-        Some(Permit { number: *self.permits, limit, is_action_scoped, owes_refresh: false })
+        Some(Permit { number: *self.permits, limit, is_action_scoped, owes_refresh: false, key })
     }
 
     /// Abandoned work does not wait for its permit.

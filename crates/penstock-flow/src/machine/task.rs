@@ -111,6 +111,7 @@ impl Turn<'_> {
                 }
                 let input = scope.read_input(&task.input, raw_input)?;
                 let (deadline, key_seed) = self.deadline_and_seed(visit, &input)?;
+                let wanted = Scope::of_task(self, visit, &input).wanted(&task.limit)?;
                 let opened = if task.limit.is_some() {
                     (Begun::Running(Body::Unbegun), Vec::new())
                 } else {
@@ -120,7 +121,7 @@ impl Turn<'_> {
                     (Begun::Done(done), _) => return self.finish(visit, &input, done).map(Some),
                     (Begun::Running(body), extensions) => (body, extensions),
                 };
-                let permit = self.permit(&task.limit, task.kind.acts_on_host());
+                let permit = self.permit(wanted, task.kind.acts_on_host());
                 slot.insert(Box::new(Frame {
                     deadline,
                     extensions,
@@ -160,12 +161,13 @@ impl Turn<'_> {
         // A migration may have taken away its last extension.
         let is_extended = !frame.extensions.is_empty() || matches!(frame.body, Body::Hooks(_));
         let outer = std::mem::replace(&mut self.refresh, refresh);
+        let outer_key = std::mem::replace(&mut self.limit_key, frame.permit.as_ref().and_then(|it| it.key.clone()));
         let polled = match done {
             Some(done) => Ok(Some(done)),
             None if is_extended => self.poll_extended(visit, frame),
             None => self.poll_body(visit, frame),
         };
-        self.refresh = outer;
+        (self.refresh, self.limit_key) = (outer, outer_key);
         let Some(done) = polled? else { return Ok(None) };
         // Events cannot be had again, and an extended body has had its effect. So these keep their results, in case
         // `output` fails and is retried.

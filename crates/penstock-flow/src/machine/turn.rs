@@ -69,6 +69,8 @@ pub(super) struct Turn<'a> {
     pub has_committed: bool,
     /// The earliest of the time limits that the flow states and that the walk is inside.
     pub time_limit: Option<Timestamp>,
+    /// The key of the limit of the task that is being polled.
+    pub limit_key: Option<Arc<str>>,
     /// The error under way is that of a clean-up, which no `try` may catch.
     pub has_failed_cleanup: bool,
     /// The `raise` task that the error under way comes from, if an operator's retry would only run that task again.
@@ -163,11 +165,15 @@ impl Turn<'_> {
 
     pub fn begin_flow(&mut self, raw_input: &Value) -> Result<Root, Fault> {
         let flow = self.flow;
+        if let Some(reason) = &self.origin.refusal {
+            return Err(at("/input", Standard::Expression.fault(reason.clone()).with_title("Start refused")));
+        }
+        let wanted = Scope::of_flow(self, raw_input).wanted(&flow.limit).map_err(|it| at("/input", it))?;
         let input =
             Scope::of_flow(self, raw_input).read_input(&flow.input, raw_input).map_err(|it| at("/input", it))?;
         let timeout = Scope::of_flow(self, &input).optional_duration(&flow.timeout);
         let deadline = timeout.map_err(|fault| at("/timeout", fault))?.map(|span| Deadline::new(self.now, span));
-        let permit = self.permit(&flow.limit, false);
+        let permit = self.permit(wanted, false);
         Ok(Root { cursor: Cursor::start(&flow.tasks, input.clone()), input, deadline, permit })
     }
 

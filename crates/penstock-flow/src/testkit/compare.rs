@@ -118,6 +118,10 @@ pub(super) fn all(expected: &Expected, ending: &Ending, world: &World<'_>) -> Ve
     if let Some(events) = &expected.events {
         found.compare("events", Some(events), Some(&Value::array(world.emitted.iter().cloned())), true);
     }
+    if let Some(starts) = &expected.starts {
+        let ended_at = (!matches!(ending, Ending::Waiting)).then_some(world.elapsed);
+        found.compare("starts", Some(starts), Some(&world.beginning.fates(ended_at)), false);
+    }
     found.time("elapsed", expected.elapsed, Some(world.elapsed));
     found.0
 }

@@ -1,6 +1,7 @@
 //! Runs a flow against stubbed actions, timed events and a virtual clock, for `penstock test`.
 
 mod compare;
+mod starts;
 mod world;
 
 use std::collections::HashMap;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use compare::Difference;
+pub(crate) use starts::{FATES, LaterStart};
 
 use crate::action::timeouts::Timeouts;
 pub use crate::definition::load::{flow_of_tests, load_tests};
@@ -29,6 +31,8 @@ pub struct Case {
     pub(crate) stubs: HashMap<Name, Vec<Stub>>,
     /// In the order of their times.
     pub(crate) events: Vec<Arrival>,
+    /// In the order of their times.
+    pub(crate) starts: Vec<LaterStart>,
     pub(crate) cancel_at: Option<Duration>,
     pub(crate) stop_at: Option<Duration>,
     pub(crate) expected: Expected,
@@ -54,6 +58,8 @@ pub(crate) struct Expected {
     pub elapsed: Option<Duration>,
     pub calls: Option<Vec<Call>>,
     pub events: Option<Value>,
+    /// What becomes of each later start.
+    pub starts: Option<Value>,
 }
 
 /// One that was made has both its time and its arguments.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+use super::starts::Beginning;
 use super::{Arrival, Call, Case, Stub};
 use crate::action::Action;
 use crate::action::arguments::arguments;
@@ -15,8 +16,8 @@ use crate::events::{Router, Topic};
 use crate::expr::value::Value;
 use crate::fault::{Fault, Standard};
 use crate::machine::{
-    ATTEMPT_ENDED, Attempt, CHILD_ENDED, Child, Effects, Machine, Message, OWN_SOURCE, Origin, Progress, Request,
-    Ticket, attempt_ending,
+    ATTEMPT_ENDED, Attempt, CHILD_ENDED, Child, Effects, Machine, Message, OWN_SOURCE, Progress, Request, Ticket,
+    attempt_ending,
 };
 use crate::time::{Timestamp, format_duration};
 
@@ -65,6 +66,7 @@ struct Retained {
 
 pub(super) struct World<'a> {
     case: &'a Case,
+    pub beginning: Beginning,
     machine: Machine,
     router: Router,
     effects: Effects,
@@ -88,16 +90,17 @@ pub(super) struct World<'a> {
 
 impl<'a> World<'a> {
     pub fn new(case: &'a Case, flow: &Arc<Flow>, timeouts: Timeouts) -> Self {
-        let machine = Machine::new(flow.clone(), ID, case.input.clone())
+        let beginning = Beginning::of(case, flow);
+        let machine = Machine::new(flow.clone(), ID, beginning.input.clone())
             .with_environment(case.environment.clone())
-            .with_origin(case.scheduled_at.map(Origin::scheduled).unwrap_or_default());
+            .with_origin(beginning.origin.clone());
         let mut router = Router::default();
         flow.patterns.iter().for_each(|pattern| router.learn(pattern.clone()));
-        let (effects, flights, block, outcomes, retained, messages, counts, elapsed, calls, emitted) =
-            Default::default();
-        let (arrivals, cancel_at) = (case.events.iter().collect(), case.cancel_at);
+        let (effects, flights, block, outcomes, retained, messages, counts, calls, emitted) = Default::default();
+        let (arrivals, cancel_at, elapsed) = (case.events.iter().collect(), beginning.cancel_at, beginning.at);
         Self {
             case,
+            beginning,
             machine,
             router,
             effects,
@@ -122,6 +125,14 @@ impl<'a> World<'a> {
     }
 
     pub fn run(&mut self) -> Result<Ending, String> {
+        // A debounced instance may not get to begin.
+        if let Some(at) = self.cancel_at.filter(|at| *at < self.elapsed) {
+            self.elapsed = at;
+            return Ok(Ending::Cancelled);
+        } else if let Some(stop) = self.case.stop_at.filter(|stop| *stop < self.elapsed) {
+            self.elapsed = stop;
+            return Ok(Ending::Waiting);
+        }
         let mut steps = 0;
         while steps < MAX_STEPS {
             if self.is_settling() && self.flights.is_empty() {
@@ -143,7 +154,12 @@ impl<'a> World<'a> {
                 Progress::Completed(output) => return Ok(Ending::Completed(output)),
                 Progress::Faulted(fault) if !self.is_settling() => {
                     // As on a host, a faulted instance can still be cancelled.
-                    let Some(at) = self.cancel_at.take_if(|at| self.case.stop_at.is_none_or(|stop| *at <= stop)) else {
+                    let Some(at) = self
+                        .case
+                        .cancel_at
+                        .filter(|at| self.case.stop_at.is_none_or(|stop| *at <= stop))
+                        .filter(|_| self.cancel_at.take().is_some())
+                    else {
                         return Ok(Ending::Faulted(fault));
                     };
                     self.elapsed = self.elapsed.max(at);
@@ -162,7 +178,7 @@ impl<'a> World<'a> {
 
     /// As on a host, a cancel lets actions in flight settle, and nothing else begins meanwhile.
     fn is_settling(&self) -> bool {
-        self.cancel_at.is_none() && self.case.cancel_at.is_some() && !self.machine.is_cancelling()
+        self.cancel_at.is_none() && self.beginning.cancel_at.is_some() && !self.machine.is_cancelling()
     }
 
     fn open_block(&self) -> Option<Ticket> {

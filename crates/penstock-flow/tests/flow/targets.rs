@@ -107,7 +107,8 @@ pub fn flow(data: &[u8]) -> bool {
         let diagnostics = loaded.as_ref().map_or_else(|invalid| &invalid.diagnostics, |flow| &flow.advice);
         diagnostics.iter().for_each(|diagnostic| _ = render(diagnostic, "flow.yaml", false));
         let Ok(flow) = loaded else { return false };
-        _ = flow.tags(None, &Value::empty_object(), &Value::Null, start());
+        _ = flow.tags(Default::default(), &Value::empty_object(), &Value::Null, start());
+        _ = flow.admission(&Value::empty_object(), &Value::Null, start());
         let next = flow.schedule.as_ref().and_then(|schedule| schedule.next_after(start(), start()));
         assert!(next.is_none_or(|next| next >= start()));
         play(machine(&flow.into()), 12);

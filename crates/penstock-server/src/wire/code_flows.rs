@@ -25,6 +25,18 @@ pub struct CodeFlow {
     pub fairness_key: Option<String>,
     #[schema(value_type = Option<Object>)]
     pub labels: Option<Box<RawValue>>,
+    /// A number, or an expression on the input.
+    #[schema(value_type = Value, required = false)]
+    pub fairness_weight: Option<Box<RawValue>>,
+    /// For the whole flow: a limit's name, or its `name` and a `key`.
+    #[schema(value_type = Value, required = false)]
+    pub limit: Option<Box<RawValue>>,
+    /// Its `key` and `on_conflict`.
+    #[schema(value_type = Option<Object>)]
+    pub singleton: Option<Box<RawValue>>,
+    /// Its `key`, `for` and `at_most`.
+    #[schema(value_type = Option<Object>)]
+    pub debounce: Option<Box<RawValue>>,
     /// The keys of a flow's `schedule`, and of its options.
     #[schema(value_type = Option<Object>)]
     pub schedule: Option<Box<RawValue>>,

@@ -145,7 +145,14 @@ impl Host {
     }
 
     pub fn tags(&self, flow: &Flow, input: &Value, options: &StartOptions) -> Result<Tags, Error> {
-        let tags = || flow.tags(options.fairness_key.clone(), input, &self.settings.vars, self.clock.now());
+        let tags = || {
+            flow.tags(
+                Tags { fairness_key: options.fairness_key.clone(), ..Tags::default() },
+                input,
+                &self.settings.vars,
+                self.clock.now(),
+            )
+        };
         self.settings.max.bounds.during(tags).map_err(Error::InvalidRequest)
     }
 
@@ -273,7 +280,7 @@ pub(super) fn queued(
     id: Uuid,
     chosen: &Chosen,
     input: &Value,
-    Tags { fairness_key, labels }: Tags,
+    Tags { fairness_key, labels, .. }: Tags,
     now: Timestamp,
 ) -> Start {
     Start {

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use super::fields::Fields;
 use super::{Loader, Node};
-use crate::definition::model::{Extension, Flow, Follow, Name, Priority, Residency, Task, Template};
+use crate::definition::admission::{Debounce, Singleton};
+use crate::definition::model::{Extension, Flow, Follow, Limit, Name, Priority, Residency, Task, Template};
 use crate::lint::advice::Code;
 use crate::suggest::closest;
 
 const TOP_LEVEL: &[&str] = &["document", "input", "use", "do", "timeout", "output", "schedule", "evaluate"];
 const DECLARATIONS: [&str; 5] = ["authentications", "errors", "functions", "retries", "timeouts"];
 const MISSING_DECLARATIONS: [&str; 1] = ["catalogs"];
-const SETTINGS: [&str; 12] = [
+const SETTINGS: [&str; 15] = [
     "priority",
     "follow",
     "checkpoint",
@@ -22,7 +23,10 @@ const SETTINGS: [&str; 12] = [
     "schedule",
     "labels",
     "fairnessKey",
+    "fairnessWeight",
     "limit",
+    "singleton",
+    "debounce",
     "pool",
     "silence",
 ];
@@ -36,8 +40,11 @@ struct Document<'a> {
     follow: Option<Follow>,
     residency: Residency,
     schedule: Option<&'a Node>,
-    limit: Option<Name>,
+    limit: Option<Limit>,
+    singleton: Option<Singleton<Option<Template>>>,
+    debounce: Option<Debounce<Option<Template>>>,
     fairness_key: Option<Template>,
+    fairness_weight: Option<Template>,
     labels: Vec<(Name, Template)>,
 }
 
@@ -63,8 +70,9 @@ impl<'a> Loader<'a> {
         }
         let (functions, extensions) = fields.get("use").map(|node| self.declarations(node)).unwrap_or_default();
         self.check_zones(root);
+        let has_admission = document.singleton.is_some() || document.debounce.is_some();
         Some(Flow {
-            schedule: self.schedule(fields.entry("schedule"), document.schedule),
+            schedule: self.schedule(fields.entry("schedule"), document.schedule, has_admission),
             residency: document.residency,
             namespace: document.namespace,
             name: document.name,
@@ -87,7 +95,10 @@ impl<'a> Loader<'a> {
             pooled_calls: std::mem::take(&mut self.pooled_calls),
             watches: std::mem::take(&mut self.watches),
             limit: document.limit,
+            singleton: document.singleton,
+            debounce: document.debounce,
             fairness_key: document.fairness_key,
+            fairness_weight: document.fairness_weight,
             labels: document.labels,
             emits: self.emits,
             takes_messages: self.takes_messages || self.awaits_children,
@@ -130,7 +141,10 @@ impl<'a> Loader<'a> {
             version: self.need(&fields, "version").and_then(|node| self.version(node)).unwrap_or_default().to_owned(),
             residency: settings.as_ref().map(|settings| self.residency(settings)).unwrap_or_default(),
             schedule: setting("schedule"),
-            limit: setting("limit").and_then(|node| self.limit(node)),
+            limit: setting("limit").and_then(|node| self.limit(node, Self::tag)),
+            singleton: setting("singleton").map(|node| self.singleton(node)),
+            debounce: setting("debounce").map(|node| self.debounce(node)),
+            fairness_weight: setting("fairnessWeight").map(|node| self.fairness_weight(node)),
             fairness_key: setting("fairnessKey").map(|node| self.tag(node)),
             labels: setting("labels").map(|node| self.labels(node, Self::tag)).unwrap_or_default(),
             priority: setting("priority").and_then(|node| self.choice(node, &levels)),

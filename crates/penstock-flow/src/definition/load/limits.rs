@@ -2,7 +2,7 @@
 
 use super::expressions::is_expression;
 use super::{Loader, Node};
-use crate::definition::model::{Flow, Name};
+use crate::definition::model::{Flow, Limit, Name, Template};
 use crate::definition::nesting::{deadlock, latest};
 
 /// Gives it in lower case, as settings have it.
@@ -18,10 +18,20 @@ pub(super) fn check_name(name: &str, what: &str) -> Result<String, String> {
 }
 
 impl<'a> Loader<'a> {
-    pub(super) fn limit(&mut self, node: &'a Node) -> Option<Name> {
+    /// A name, or a map of `name` and `key`. `load_key` knows which variables the key may read.
+    pub(super) fn limit(&mut self, node: &'a Node, load_key: fn(&mut Self, &'a Node) -> Template) -> Option<Limit> {
+        if !node.is_map() {
+            return Some(Limit { name: self.limit_name(node)?, key: None });
+        }
+        let fields = self.fields(node, &["name", "key"]);
+        let key = fields.entry("key").map(|node| self.key(node, load_key));
+        Some(Limit { name: self.need(&fields, "name").and_then(|node| self.limit_name(node))?, key })
+    }
+
+    fn limit_name(&mut self, node: &'a Node) -> Option<Name> {
         if is_expression(node) {
-            self.unsupported(node.span(), "an expression in `limit`")
-                .help("to share a limit among tenants, give the flow a `fairnessKey`".to_owned());
+            self.unsupported(node.span(), "an expression in the name of a `limit`")
+                .help("to give each tenant its own, write `limit: { name: vendor, key: '${ .tenant }' }`".to_owned());
             return None;
         }
         let name = check_limit_name(self.text(node)?.trim()).map_err(|problem| _ = self.error(node.span(), problem));

@@ -4,6 +4,7 @@
 //! A flow that holds a stand-in is never returned.
 
 mod actions;
+mod admission;
 mod authentication;
 mod code;
 mod diagnostic;

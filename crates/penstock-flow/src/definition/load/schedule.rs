@@ -23,7 +23,13 @@ const OPTIONS: [(&str, &[&str]); 4] = [
 ];
 
 impl<'a> Loader<'a> {
-    pub(super) fn schedule(&mut self, node: Option<&'a Node>, options: Option<&'a Node>) -> Option<Schedule> {
+    /// With `has_admission`, the flow has `singleton` or `debounce`, which decide what becomes of runs that overlap.
+    pub(super) fn schedule(
+        &mut self,
+        node: Option<&'a Node>,
+        options: Option<&'a Node>,
+        has_admission: bool,
+    ) -> Option<Schedule> {
         let Some(node) = node else {
             self.error(options?.name_span(), "`metadata.penstock.schedule` has no effect without a `schedule`");
             return None;
@@ -44,16 +50,23 @@ impl<'a> Loader<'a> {
         }
         let overlaps = [("skip", Overlap::Skip), ("allow", Overlap::Allow), ("cancel", Overlap::Cancel)];
         let overlap = option("overlap").and_then(|node| self.choice(node, &overlaps));
+        if let Some(node) = option("overlap").filter(|_| has_admission && overlap != Some(Overlap::Allow)) {
+            self.error(
+                node.name_span(),
+                "`overlap` would hold for all keys together, before `singleton` or `debounce` could",
+            )
+            .help("leave it out".to_owned());
+        }
         let catch_ups = [("latest", CatchUp::Latest), ("all", CatchUp::All), ("none", CatchUp::None)];
         Some(Schedule {
-            overlap: overlap.unwrap_or(if kind == "on" { Overlap::Allow } else { Overlap::Skip }),
+            overlap: overlap.unwrap_or(if kind == "on" || has_admission { Overlap::Allow } else { Overlap::Skip }),
             catch_up: option("catchUp").and_then(|node| self.choice(node, &catch_ups)).unwrap_or(CatchUp::Latest),
             input: option("input").map_or_else(Value::empty_object, |node| self.fixed_input(node)),
             read: fields.get("read").and_then(|node| self.choice(node, &Read::WORDS)).unwrap_or(Read::Data),
             trigger: match kind {
                 "cron" => Trigger::Cron(self.cron(node, option("timezone"))?.into()),
-                "every" => Trigger::Every(self.period(node)?),
-                "after" => Trigger::After(self.period(node)?),
+                "every" => Trigger::Every(self.period(node, "schedule")?),
+                "after" => Trigger::After(self.period(node, "schedule")?),
                 _ => self.events(node)?,
             },
         })
@@ -67,9 +80,9 @@ impl<'a> Loader<'a> {
         node.value.clone()
     }
 
-    fn period(&mut self, node: &'a Node) -> Option<Duration> {
+    pub(super) fn period(&mut self, node: &'a Node, section: &str) -> Option<Duration> {
         let Span::Fixed(period) = self.duration(node) else {
-            self.unsupported(node.span(), format_args!("an expression in `schedule.{}`", node.key));
+            self.unsupported(node.span(), format_args!("an expression in `{section}.{}`", node.key));
             return None;
         };
         if period < Duration::from_millis(1) && crate::time::duration_of(&node.value).is_ok() {

@@ -1,8 +1,9 @@
-//! Loads `fairnessKey` and `labels`.
+//! Loads `fairnessKey`, `fairnessWeight`, `labels`, and the keys of other settings.
 
+use super::expressions::is_expression;
 use super::{Loader, Node};
 use crate::definition::model::{Name, Template};
-use crate::definition::tags::{MAX_LABELS, check_label};
+use crate::definition::tags::{MAX_LABELS, check_label, key_text, weight_of};
 
 impl<'a> Loader<'a> {
     pub(super) fn task_label(&mut self, node: &'a Node) -> Template {
@@ -20,6 +21,34 @@ impl<'a> Loader<'a> {
         {
             self.error(node.span(), format!("{} cannot read `${name}`", node.label()))
                 .help("it is worked out before the instance exists, from the raw input and `$vars`".to_owned());
+        }
+        template
+    }
+
+    pub(super) fn fairness_weight(&mut self, node: &'a Node) -> Template {
+        let template = self.tag(node);
+        if let Template::Literal(weight) = &template {
+            _ = weight_of(weight).map_err(|problem| self.error(node.span(), problem));
+        }
+        template
+    }
+
+    /// The `key` of a limit, of `singleton` or of `debounce`.
+    pub(super) fn key(&mut self, node: &'a Node, load: fn(&mut Self, &'a Node) -> Template) -> Template {
+        let template = load(self, node);
+        match (&template, node.value.as_str().map(str::trim)) {
+            // Every start would share this text as its key, which no one means.
+            (Template::Literal(_), Some(text)) if !is_expression(node) && text.starts_with(['.', '$']) => {
+                self.error(node.span(), format!("`{text}` is plain text, and would be the key of every instance"))
+                    .help("write the whole of it as an expression, as in `${ .customer }`".to_owned());
+            }
+            (Template::Literal(key), _) if !is_expression(node) && node.children.is_empty() => {
+                _ = key_text("`key`", key).map_err(|problem| self.error(node.span(), problem));
+            }
+            (Template::Expr(expr), _) if expr.program.variables().iter().any(|name| &**name == "secrets") => {
+                self.error(node.span(), "a key is stored, so it cannot read `$secrets`");
+            }
+            _ => {}
         }
         template
     }

@@ -127,7 +127,8 @@ impl<'a> Loader<'a> {
         let settings =
             self.settings(fields.get("metadata"), &[own_settings, &["limit", "idempotencyKey", "labels"]].concat());
         let key = settings.as_ref().and_then(|it| it.get("idempotencyKey"));
-        let limit = settings.as_ref().and_then(|it| it.get("limit")).and_then(|node| self.limit(node));
+        let limit =
+            settings.as_ref().and_then(|it| it.get("limit")).and_then(|node| self.limit(node, Self::task_label));
         let labels = settings.as_ref().and_then(|it| it.get("labels")).map(|node| self.labels(node, Self::task_label));
         let body = fields.entry(keys[0])?;
         let mut kind = match keys[0] {

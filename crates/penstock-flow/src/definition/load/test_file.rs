@@ -14,12 +14,12 @@ use crate::expr::environment::Environment;
 use crate::expr::value::Value;
 use crate::fault::{Fault, STANDARD_KINDS, standard_uri};
 use crate::suggest::{choices, did_you_mean};
-use crate::testkit::{Arrival, Call, Case, Expected, Stub};
+use crate::testkit::{Arrival, Call, Case, Expected, FATES, LaterStart, Stub};
 use crate::time::{Timestamp, duration_of};
 
 /// What a file gives to all its tests, and each may add to.
 const SHARED: [&str; 3] = ["stubs", "secrets", "vars"];
-const OWN: [&str; 7] = ["input", "now", "scheduledAt", "events", "cancelAt", "stopAt", "expect"];
+const OWN: [&str; 8] = ["input", "now", "scheduledAt", "events", "starts", "cancelAt", "stopAt", "expect"];
 /// 2030-01-01T00:00:00Z.
 const START_MICROS: i64 = 1_893_456_000_000_000;
 
@@ -104,10 +104,25 @@ impl<'a> Loader<'a> {
             environment: Arc::new(Environment::new(secrets, vars)),
             stubs: HashMap::from_iter(stubs.into_iter().map(|node| self.stubs(node, names))),
             events,
+            starts: fields.get("starts").map(|node| self.later_starts(node)).unwrap_or_default(),
             cancel_at: self.span(fields.get("cancelAt")),
             stop_at: self.span(fields.get("stopAt")),
             expected: self.need(&fields, "expect").map(|node| self.expected(node, names))?,
         })
+    }
+
+    fn later_starts(&mut self, list: &'a Node) -> Vec<LaterStart> {
+        let mut starts = Vec::<LaterStart>::new();
+        for node in self.items(list) {
+            let fields = self.fields(node, &["at", "input"]);
+            let at = self.span(fields.get("at")).unwrap_or_default();
+            if starts.last().is_some_and(|last| last.at > at) {
+                self.error(node.span(), "`starts` must be in the order of their times");
+            }
+            let input = fields.entry("input").map_or_else(Value::empty_object, |node| node.value.clone());
+            starts.push(LaterStart { at, input });
+        }
+        starts
     }
 
     fn span(&mut self, node: Option<&Node>) -> Option<Duration> {
@@ -182,7 +197,7 @@ impl<'a> Loader<'a> {
     }
 
     fn expected(&mut self, node: &'a Node, names: &[&str]) -> Expected {
-        let fields = self.fields(node, &["status", "output", "error", "calls", "events", "elapsed"]);
+        let fields = self.fields(node, &["status", "output", "error", "calls", "events", "starts", "elapsed"]);
         let statuses = ["completed", "faulted", "cancelled", "waiting"].map(|status| (status, status));
         let implied = if fields.get("error").is_some() { "faulted" } else { "completed" };
         let status = fields.get("status").and_then(|node| self.choice(node, &statuses)).unwrap_or(implied);
@@ -204,7 +219,10 @@ impl<'a> Loader<'a> {
             Value::String(_) => Value::object([("type", node.value.clone())]),
             _ => node.value.clone(),
         };
+        let fates = fields.entry("starts").map(|node| self.items(node));
+        let mut fate = |node| self.choice(node, &FATES.map(|word| (word, word))).map(Value::from);
         Expected {
+            starts: fates.map(|nodes| Value::array(nodes.iter().filter_map(&mut fate))),
             status,
             output: fields.entry("output").map(|node| node.value.clone()),
             error,

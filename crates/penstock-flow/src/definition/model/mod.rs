@@ -11,6 +11,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::definition::admission::{Debounce, Singleton};
 use crate::definition::load::Diagnostic;
 use crate::definition::schedule::Schedule;
 use crate::events::{Pattern, Read, Test};
@@ -44,8 +45,11 @@ pub struct Flow {
     pub advice: Vec<Diagnostic>,
     /// The advice that its author does not want.
     pub silenced: BTreeSet<Code>,
-    pub(crate) limit: Option<Name>,
+    pub(crate) limit: Option<Limit>,
+    pub(crate) singleton: Option<Singleton<Option<Template>>>,
+    pub(crate) debounce: Option<Debounce<Option<Template>>>,
     pub(crate) fairness_key: Option<Template>,
+    pub(crate) fairness_weight: Option<Template>,
     pub(crate) labels: Vec<(Name, Template)>,
     pub(crate) definition: Value,
     pub(crate) input: Stage,
@@ -129,6 +133,13 @@ pub enum Need {
     Function(Arc<str>),
 }
 
+/// The `limit` of a flow or a task.
+pub(crate) struct Limit {
+    pub name: Name,
+    /// Each of its values gets the limit's whole rule.
+    pub key: Option<Template>,
+}
+
 /// A list of tasks, in order and by name.
 #[derive(Default)]
 pub(crate) struct Tasks {
@@ -149,7 +160,7 @@ pub(crate) struct Task {
     pub output: Stage,
     pub export: Stage,
     pub timeout: Option<Span>,
-    pub limit: Option<Name>,
+    pub limit: Option<Limit>,
     /// Its `idempotencyKey`.
     pub key: Option<Template>,
     /// The labels that it gives the instance when it ends.

@@ -299,7 +299,8 @@ impl Turn<'_> {
         let visit = Visit { task, place, raw_input: &Value::Null, started_at: self.now };
         let span = Scope::of_task(self, visit, &Value::Null).optional_duration(&task.timeout)?;
         let deadline = span.map(|span| Deadline::new(self.now, span));
-        let permit = self.permit(&task.limit, false);
+        let wanted = Scope::of_task(self, visit, &Value::Null).wanted(&task.limit)?;
+        let permit = self.permit(wanted, false);
         request.slot.frame = Some(Frame { deadline, permit, ..Frame::new(self.now, Value::Null, body) }.into());
         Ok(())
     }

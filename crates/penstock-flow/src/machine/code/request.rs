@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::pointer;
 use crate::definition::load::{check_limit_name, unwrapped};
-use crate::definition::model::{self, ChildCall, Each, Filter, Kind, Listen, Name, Span, Task, Template, Then, Until};
+use crate::definition::model::{
+    self, ChildCall, Each, Filter, Kind, Limit, Listen, Name, Span, Task, Template, Then, Until,
+};
 use crate::events::{Pattern, Read, lifecycle};
 use crate::expr::jq::Program;
 use crate::expr::value::Value;
@@ -71,7 +73,9 @@ impl CodeRequest {
     }
 
     pub fn prerequisite(&self, task: &Task) -> Option<Prerequisite> {
-        let Kind::Listen(listen) = &task.kind else { return task.limit.clone().map(Prerequisite::Limit) };
+        let Kind::Listen(listen) = &task.kind else {
+            return task.limit.as_ref().map(|limit| Prerequisite::Limit(limit.name.clone()));
+        };
         let kind = self.begin.get("listen")?.get("type")?.to_text();
         let pattern =
             listen.filters.first().map(|it| &it.pattern).filter(|it| !it.is_by_type()).map(|it| it.text.clone());
@@ -153,12 +157,18 @@ fn task(id: &Name, begin: &Value) -> Result<Task, String> {
             export: model::Stage { schema: None, transform: Some(literal()) },
             ..plain("set", Kind::Set(literal()))
         },
-        "permit" => {
-            let limit = check_limit_name(value.as_str().unwrap_or_default().trim())?;
-            Task { limit: Some(limit.into()), ..plain("call", Kind::Persist) }
-        }
+        "permit" => Task { limit: Some(limit(value)?), ..plain("call", Kind::Persist) },
         other => return Err(format!("the request `{other}` is not supported")),
     })
+}
+
+/// A name, or an object of `name` and `key`.
+fn limit(value: &Value) -> Result<Limit, String> {
+    let (name, key) = match value.as_str() {
+        Some(name) => (name, None),
+        None => (Fields::of("permit", value, &["name", "key"])?.text("name")?, value.get("key").cloned()),
+    };
+    Ok(Limit { name: check_limit_name(name.trim())?.into(), key: key.map(Template::Literal) })
 }
 
 fn child(fields: &Fields<'_>) -> Result<ChildCall, String> {

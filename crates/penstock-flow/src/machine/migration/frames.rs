@@ -3,10 +3,11 @@
 
 use super::matching::{Conflict, LATER, Match, fits};
 use super::{Migration, Places};
-use crate::definition::model::{Kind, Name, Span, Task, Then, Try};
+use crate::definition::model::{Kind, Span, Task, Then, Try};
 use crate::expr::value::Value;
 use crate::fault::Fault;
 use crate::machine::aliases::Trail;
+use crate::machine::permit::Wanted;
 use crate::machine::place::{Place, Step};
 use crate::machine::scope::{Scope, Visit};
 use crate::machine::state::{Attempts, Body, ChildState, Cursor, Deadline, Frame, Hooks, Pass, Phase, Slot, Spread};
@@ -50,13 +51,20 @@ impl<'m> Migration<'m, '_> {
     pub(super) fn permit(
         &mut self,
         permit: &mut Option<Permit>,
-        limit: &Option<Name>,
+        (task, wanted): (&str, Result<Wanted, Fault>),
         is_action_scoped: bool,
         is_acting: bool,
     ) {
+        let wanted = match wanted {
+            Ok(wanted) => wanted,
+            Err(fault) => return self.conflicts.push(unworkable(task, &self.versions.new.version, &fault)),
+        };
         let has_new_scope = permit.as_ref().is_some_and(|it| it.is_action_scoped != is_action_scoped && !is_acting);
-        if has_new_scope || permit.as_ref().map(|permit| &permit.limit) != limit.as_ref() {
-            *permit = if is_acting { None } else { self.turn.permit(limit, is_action_scoped) };
+        // A key is worked out once, since the data that it reads may have changed while the permit was held.
+        let is_same = permit.as_ref().map(|it| (&it.limit, it.key.is_some()))
+            == wanted.as_ref().map(|(limit, key)| (limit, key.is_some()));
+        if has_new_scope || !is_same {
+            *permit = if is_acting { None } else { self.turn.permit(wanted, is_action_scoped) };
         }
     }
 
@@ -87,9 +95,10 @@ impl<'m> Migration<'m, '_> {
         if let Err(fault) = self.body((old, new), visit, frame, has_new_input, &old_path) {
             self.conflicts.push(unworkable(&new.names(), &versions.new.version, &fault));
         }
+        let wanted = Scope::of_task(self.turn, visit, &frame.input).wanted(&new.limit);
         let is_acting = slot.has_action_in_flight();
         if let Some(frame) = slot.frame.as_mut().filter(|frame| !matches!(frame.body, Body::Skipped(_))) {
-            self.permit(&mut frame.permit, &new.limit, new.kind.acts_on_host(), is_acting);
+            self.permit(&mut frame.permit, (&new.names(), wanted), new.kind.acts_on_host(), is_acting);
         }
     }
 

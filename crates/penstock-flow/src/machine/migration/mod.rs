@@ -68,7 +68,8 @@ impl Migration<'_, '_> {
             self.list(&old.tasks, &new.tasks, &mut root.cursor, Places { old: &old_path, new: &Place::ROOT });
         }
         let is_acting = root.cursor.slot.has_action_in_flight();
-        self.permit(&mut root.permit, &new.limit, false, is_acting);
+        let wanted = Scope::of_flow(self.turn, self.turn.flow_input).wanted(&new.limit);
+        self.permit(&mut root.permit, ("limit", wanted), false, is_acting);
     }
 }
 

@@ -9,6 +9,7 @@ use super::{Migration, Places, frames};
 use crate::definition::model::{Kind, Name, Task, Tasks};
 use crate::expr::value::Value;
 use crate::machine::place::{Place, Step};
+use crate::machine::scope::{Scope, Visit};
 use crate::machine::state::{Attempts, Body, Branch, Cursor, Frame, Phase, Slot};
 
 pub(super) type Visits = BTreeMap<Name, u64>;
@@ -240,7 +241,9 @@ impl<'m> Migration<'m, '_> {
         if is_new && cursor.slot.has_action_in_flight() {
             frame.permit = None;
         } else if !is_new {
-            self.permit(&mut frame.permit, &task.limit, false, cursor.slot.has_action_in_flight());
+            let visit = Visit { task, place, raw_input: &slot.input, started_at: frame.started_at };
+            let wanted = Scope::of_task(self.turn, visit, &frame.input).wanted(&task.limit);
+            self.permit(&mut frame.permit, (&task.names(), wanted), false, cursor.slot.has_action_in_flight());
         }
         frame.failed |= is_new && cursor.slot.frame.as_ref().is_some_and(|inner| inner.failed);
         match (&task.kind, &mut frame.body) {

@@ -88,8 +88,9 @@ fn encode(data: &impl Serialize) -> Vec<u8> {
 }
 
 fn stored_attempt(attempt: Attempt) -> NewAttempt {
-    let Attempt { number, pool, function, limit, task, idempotency_key, try_number, input, has_secrets, is_flow } =
-        attempt;
+    let Attempt {
+        number, pool, function, limit, task, idempotency_key, try_number, input, has_secrets, is_flow, ..
+    } = attempt;
     let input = (!has_secrets && input.size() <= MAX_STORED_INPUT).then(|| input.to_json());
     NewAttempt {
         number,
