@@ -97,12 +97,14 @@ pub(crate) fn require(role: Role, needed: Role) -> Result<()> {
 
 /// Whatever is not listed needs `admin`, so a new route begins closed. A route may demand more of some requests.
 fn needed(method: &Method, path: &str) -> Role {
+    let asks_for_runs = || path.ends_with("/trigger") || path.ends_with("/backfill");
     match *method {
         _ if path.starts_with("/v1/tokens") => Role::Admin,
         Method::GET | Method::HEAD => Role::Read,
         Method::POST if path.starts_with("/v1/runners/") => Role::Runner,
         Method::POST | Method::PATCH if path.starts_with("/v1/instances") || path == "/v1/events" => Role::Run,
         Method::POST if path.starts_with("/v1/hooks/") || path == "/v1/operations" => Role::Run,
+        Method::POST if path.starts_with("/v1/schedules/") && asks_for_runs() => Role::Run,
         Method::DELETE if path.starts_with("/v1/operations/") => Role::Run,
         _ => Role::Admin,
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock::internal::{COUNT_CAP, Situation, task_name};
-use penstock::{AttemptStatus, Fault, Status};
+use penstock::{AttemptStatus, Fault, Status, Wait};
 use penstock_flow::machine::{Activity, Awaited, Expected};
 use penstock_flow::time::roughly;
 use penstock_flow::{Timestamp, Value};
@@ -14,11 +14,14 @@ use crate::wire::{ExpectedEvent, Explanation, Reason, time};
 /// A parallel loop may wait at a thousand tasks.
 const MOST_TASKS: usize = 50;
 const MAX_ERROR: usize = 200;
+/// The title of the error of an instance whose event or schedule gave no key.
+const START_REFUSED: &str = "Start refused";
 
 pub(crate) fn explain(it: &Situation) -> Explanation {
     let (instance, mut reasons) = (&it.instance, Vec::new());
     let whole = |kind: &str, text: &str| Reason { kind: kind.into(), text: text.into(), ..Reason::default() };
-    let can_move = matches!(instance.status, Status::Running | Status::Waiting);
+    let held_back = instance.waiting_for.first().and_then(|wait| held_back(it, wait));
+    let can_move = matches!(instance.status, Status::Running | Status::Waiting) && held_back.is_none();
     let tasks = it
         .activities
         .iter()
@@ -26,7 +29,11 @@ pub(crate) fn explain(it: &Situation) -> Explanation {
         .filter(|activity| it.activities.len() == 1 || !is_idle(it, activity));
     match instance.status {
         Status::Completed => return Explanation { summary: "It has completed.".into(), reasons },
-        Status::Cancelled => return Explanation { summary: "It was cancelled.".into(), reasons },
+        Status::Cancelled => {
+            let cause = instance.error.as_ref().and_then(|error| error.detail.as_ref()).map(|it| format!(": {it}"));
+            return Explanation { summary: format!("It was cancelled{}.", cause.unwrap_or_default()), reasons };
+        }
+        Status::Waiting if held_back.is_some() => reasons.extend(held_back),
         Status::Faulted | Status::Suspended => reasons.push(halted(it)),
         Status::Pending => reasons.push(queued(it)),
         Status::Running if it.activities.is_empty() => reasons.push(whole("running", "It is running.")),
@@ -62,6 +69,33 @@ pub(crate) fn explain(it: &Situation) -> Explanation {
         reasons.push(Reason { runnable: Some(false), ..whole("no_host", &lack) });
     }
     Explanation { summary, reasons }
+}
+
+/// `None` unless it waits for its time, or for its turn at a singleton key.
+fn held_back(it: &Situation, wait: &Wait) -> Option<Reason> {
+    let due = || when(it.now, wait.until.map_or(it.now, Timestamp::from));
+    let key = wait.key.as_ref().filter(|key| !key.is_empty());
+    let with_key = |setting| key.map(|key| format!(" with the {setting} key `{key}`")).unwrap_or_default();
+    let text = match (wait.kind, wait.behind) {
+        ("start", _) => format!("It was started for later, and is {}.", due()),
+        ("debounce", _) => format!("It waits for starts{} to stop coming, and is {}.", with_key("debounce"), due()),
+        ("singleton", Some(other)) if wait.key.is_none() => {
+            format!("It waits behind {other}, since its schedule's `overlap` allows one run at a time.")
+        }
+        ("singleton", Some(other)) => {
+            format!("It waits behind {other}, since instances{} run one at a time.", with_key("singleton"))
+        }
+        _ => return None,
+    };
+    let (due_at, key, behind) = (wait.until.map(time), key.cloned(), wait.behind.map(|id| id.to_string()));
+    Some(Reason { kind: wait.kind.to_owned(), text, due_at, key, behind, ..Reason::default() })
+}
+
+fn when(now: Timestamp, due: Timestamp) -> String {
+    match due > now {
+        true => format!("due in {}", roughly(due.since(now))),
+        false => format!("overdue by {}", roughly(now.since(due))),
+    }
 }
 
 /// Whether it is the function of a flow as code, and only waits for its requests.
@@ -111,6 +145,10 @@ fn after_retry(it: &Situation, task: &str) -> String {
         _ => None,
     });
     match (raise.map(|raise| task_name(&raise.task)), child) {
+        _ if it.instance.error.as_ref().is_some_and(|error| error.title.as_deref() == Some(START_REFUSED)) => {
+            "It has run no task, and a retry would fail the same way. Start the flow anew with a mended input."
+                .to_owned()
+        }
         _ if it.is_replaced => "Its parent has started another child in its place, so it cannot be retried.".to_owned(),
         (Some(name), _) if it.instance.is_cancelling => {
             format!(
@@ -222,10 +260,7 @@ fn at_task(it: &Situation, activity: &Activity) -> Reason {
     let name = Some(task_name(&activity.task)).filter(|name| !name.is_empty());
     let name = name.map_or("Its start".to_owned(), |name| format!("`{name}`"));
     let (attempt, last_error) = (activity.attempt, last_error(it, activity));
-    let when = |due: Timestamp| match due > it.now {
-        true => format!("due in {}", roughly(due.since(it.now))),
-        false => format!("overdue by {}", roughly(it.now.since(due))),
-    };
+    let when = |due| when(it.now, due);
     let mut reason = Reason { task: activity.task.to_string(), attempt, ..Reason::default() };
     let (kind, mut text) = match &activity.awaited {
         Awaited::Action => {
@@ -256,7 +291,9 @@ fn at_task(it: &Situation, activity: &Activity) -> Reason {
         Awaited::Limit(limit) => {
             reason.limit = Some(limit.to_string());
             let paused = if it.paused_limits.iter().any(|it| *it == **limit) { ", which is paused" } else { "" };
-            ("limit", format!("{name} waits for a permit of the limit {limit}{paused}."))
+            reason.key = activity.limit_key.as_deref().map(str::to_owned);
+            let key = reason.key.as_ref().map(|key| format!(", under the key `{key}`")).unwrap_or_default();
+            ("limit", format!("{name} waits for a permit of the limit {limit}{paused}{key}."))
         }
     };
     let due = match activity.awaited {

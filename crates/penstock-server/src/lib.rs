@@ -24,6 +24,7 @@ mod runners;
 mod schedules;
 mod starts;
 mod status;
+mod times;
 mod token_cache;
 pub mod tokens;
 pub mod wire;
@@ -103,6 +104,8 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(schedules::list))
         .routes(routes!(schedules::pause))
         .routes(routes!(schedules::resume))
+        .routes(routes!(schedules::trigger))
+        .routes(routes!(schedules::backfill))
         .routes(routes!(status::queue))
         .routes(routes!(insight::activity))
         .routes(routes!(insight::advice))

@@ -1,7 +1,6 @@
 //! Routes that list and count instances, and the filter that they share with operations.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
 
 use axum::Json;
 use axum::extract::State;
@@ -41,22 +40,8 @@ pub(crate) struct Conditions {
     others: BTreeMap<String, String>,
 }
 
-fn moment(name: &str, text: &str) -> Result<SystemTime> {
-    let (text, now) = (text.trim(), SystemTime::now());
-    // In a URL, a `+` that was not escaped arrives as a space.
-    let with_plus = || text.rsplit_once(' ').and_then(|(time, offset)| format!("{time}+{offset}").parse().ok());
-    let exact = text.parse::<jiff::Timestamp>().ok().or_else(with_plus);
-    let exact = exact.or_else(|| format!("{text}T00:00:00Z").parse().ok());
-    let exact = exact.map(|time| penstock_flow::Timestamp::from_micros(time.as_microsecond().max(0)).into());
-    let found = exact.or_else(|| now.checked_sub(penstock_flow::time::parse_duration(text).ok()?));
-    let forms = "a time with its zone, as in 2026-01-31T09:00:00Z; a date; or a duration before now, as in 2h";
-    Ok(found
-        .ok_or_else(|| Problem::bad_request(format!("{name}: `{text}` must be {forms}")))?
-        .max(SystemTime::UNIX_EPOCH))
-}
-
 pub(crate) fn query(filter: Filter) -> Result<penstock::Query> {
-    let time = |name, text: Option<String>| text.map(|text| moment(name, &text)).transpose();
+    let time = |name, text: Option<String>| text.map(|text| crate::times::past(name, &text)).transpose();
     let mut query = penstock::Query::default();
     (query.flow, query.version, query.key, query.task) = (filter.flow, filter.version, filter.key, filter.task);
     (query.status, query.priority, query.is_suspending) = (filter.status, filter.priority, filter.suspending);

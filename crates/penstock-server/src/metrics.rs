@@ -103,9 +103,10 @@ fn of_store(page: &mut Page, Sample { point, limits, pools }: &Sample) {
     levels("instances_queued", "Instances that wait for a worker, on all hosts.", |it| it.queued as f64);
     levels("instances_running", "Instances that hold a worker, on all hosts.", |it| it.running as f64);
     levels("oldest_wait_seconds", "The longest wait at the head of the queue.", |it| it.oldest_wait.as_secs_f64());
-    let held = limits.iter().map(|it| labelled("limit", &it.name, gauge(it.held as f64)));
+    let held = limits.iter().map(|it| labelled("limit", &it.name, gauge(it.line.held as f64)));
     page.family(GAUGE, "limit_held", "Permits in use, on all hosts.", held);
-    let waiting = limits.iter().map(|it| labelled("limit", &it.name, gauge(it.waiting.iter().sum::<u64>() as f64)));
+    let waiting =
+        limits.iter().map(|it| labelled("limit", &it.name, gauge(it.line.waiting.iter().sum::<u64>() as f64)));
     page.family(GAUGE, "limit_waiting", "Permits that are waited for, on all hosts.", waiting);
     let mut by_pool = |name, help, count: fn(&Pool) -> u64| {
         page.family(GAUGE, name, help, pools.iter().map(|it| labelled("pool", &it.name, gauge(count(it) as f64))))

@@ -16,7 +16,7 @@ use crate::extract::{self, Body, NoQuery};
 use crate::instances::await_end;
 use crate::problem::Result;
 use crate::wire::{Batch, Instance, Mode, Problem, Start, Started};
-use crate::{App, MAX_BATCH};
+use crate::{App, MAX_BATCH, times};
 
 struct Prepared {
     start: penstock::Start,
@@ -44,6 +44,15 @@ async fn prepare(engine: &Engine, role: Role, headers: &HeaderMap, request: Star
     if let Some(key) = request.fairness_key {
         start = start.fairness_key(key);
     }
+    if let Some(weight) = request.fairness_weight {
+        start = start.fairness_weight(weight);
+    }
+    if let Some(time) = request.start_at {
+        start = start.at(times::exact("start_at", &time)?);
+    }
+    if let Some(event) = request.event {
+        start = start.event(penstock::Event::from_json(event));
+    }
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     match (request.traceparent.as_deref(), header("traceparent")) {
         (Some(given), _) if !internal::is_traceparent(given) => {
@@ -70,9 +79,9 @@ async fn prepare(engine: &Engine, role: Role, headers: &HeaderMap, request: Star
 }
 
 /// Also tells whether the instance is new.
-async fn make(prepared: Prepared) -> Result<(Instance, bool)> {
-    let mut handle = prepared.start.await?;
-    let instance = match (prepared.wait, handle.as_accepted()) {
+pub(crate) async fn make(start: penstock::Start, wait: Option<Duration>) -> Result<(Instance, bool)> {
+    let mut handle = start.await?;
+    let instance = match (wait, handle.as_accepted()) {
         (Some(wait), _) => await_end(&mut handle, wait).await?,
         (None, Some(accepted)) => accepted,
         (None, None) => handle.instance().await?,
@@ -80,7 +89,7 @@ async fn make(prepared: Prepared) -> Result<(Instance, bool)> {
     Ok((instance.into(), handle.is_new()))
 }
 
-fn status(is_new: bool) -> StatusCode {
+pub(crate) fn status(is_new: bool) -> StatusCode {
     if is_new { StatusCode::CREATED } else { StatusCode::OK }
 }
 
@@ -88,7 +97,7 @@ fn status(is_new: bool) -> StatusCode {
 #[utoipa::path(post, path = "/v1/instances", operation_id = "start_instance", tag = "instances", request_body = Start,
     responses(
         (status = 201, description = "The new instance.", body = Instance),
-        (status = 200, description = "The instance that has this key and input.", body = Instance),
+        (status = 200, description = "The earlier instance that stands for this start: by its key, or by the flow's `singleton` or `debounce`.", body = Instance),
         (status = 429, description = "No worker is free for a foreground run, or no room for a quick one.",
             body = Problem, content_type = "application/problem+json"),
         Problem))]
@@ -99,7 +108,8 @@ pub(crate) async fn start(
     headers: HeaderMap,
     Body(request): Body<Start>,
 ) -> Result<impl IntoResponse> {
-    let (instance, is_new) = make(prepare(&app.engine, role, &headers, request).await?).await?;
+    let Prepared { start, wait } = prepare(&app.engine, role, &headers, request).await?;
+    let (instance, is_new) = make(start, wait).await?;
     Ok((status(is_new), [(header::LOCATION, format!("/v1/instances/{}", instance.id))], Json(instance)))
 }
 
@@ -111,7 +121,7 @@ pub(crate) async fn start(
     request_body = Batch,
     responses(
         (status = 201, description = "The instances.", body = Started),
-        (status = 200, description = "The instances, all of which were known by their keys.", body = Started),
+        (status = 200, description = "The instances, none of which is new.", body = Started),
         Problem))]
 pub(crate) async fn batch(
     State(app): State<App>,
@@ -138,7 +148,7 @@ pub(crate) async fn batch(
         // A thousand at once would keep urgent requests off this thread.
         tokio::task::consume_budget().await;
     }
-    let mut made = join_all(prepared.into_iter().map(make)).await;
+    let mut made = join_all(prepared.into_iter().map(|it| make(it.start, it.wait))).await;
     if let Some(index) = made.iter().position(Result::is_err) {
         let started = made.iter().map(|made| made.as_ref().ok().map(|(instance, _)| instance.id.clone())).collect();
         made.swap_remove(index).map_err(|problem| at(index, problem, started))?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+use crate::admission::Admission;
 use crate::amendments::{Amendment, NewDefinition};
 use crate::budget::Budget;
 use crate::events::{Event, Message, Notification, Router, Submission, Submitted, Topic};
@@ -85,7 +86,7 @@ impl Batch {
         const ROW_BYTES: usize = 256;
         let starts = self.starts.iter().chain(self.jobs.iter().filter_map(|job| job.start.as_ref()));
         let events = self.events.iter().chain(self.submissions.iter().map(|it| &it.event));
-        let texts = starts.map(|start| start.input.len()).chain(events.map(|event| event.json.len()));
+        let texts = starts.map(Start::size).chain(events.map(|event| event.json.len()));
         let states = self.checkpoints.iter().map(Checkpoint::size).chain(self.amendments.iter().map(Amendment::size));
         let results = self.reports.iter().map(AttemptReport::size).chain(self.exchanges.iter().map(Exchange::size));
         texts.chain(states).chain(results).map(|bytes| bytes + ROW_BYTES).sum()
@@ -134,6 +135,10 @@ pub struct Receipt {
     pub queue_poll: Option<QueuePoll>,
     /// A dead host's instances were released, or stopped by their pending commands.
     pub has_revoked: bool,
+    /// The instances that a singleton key has ended.
+    pub cancelled: Vec<Uuid>,
+    /// An instance has had its turn at a singleton key, and so may have been queued.
+    pub has_given_turns: bool,
     pub has_more_to_purge: bool,
     /// The permits that its checkpoints took.
     pub taken: Vec<(Uuid, u64)>,
@@ -182,9 +187,17 @@ pub struct Start {
     pub key_seed: Option<Uuid>,
     /// With distinct names.
     pub labels: Vec<(String, String)>,
+    pub admission: Option<Box<Admission>>,
+    /// For the inbox of the instance that stands for this start, whether that is new or not. Only a batch's own starts have one.
+    pub event: Option<Box<Event>>,
 }
 
 impl Start {
+    /// About how many bytes it writes.
+    pub fn size(&self) -> usize {
+        self.input.len() + self.event.as_ref().map_or(0, |event| event.json.len())
+    }
+
     /// As a JSON object, if it has any.
     pub(crate) fn labels_as_json(&self) -> Option<String> {
         let labels = self.labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
@@ -195,8 +208,14 @@ impl Start {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Started {
     Created,
-    /// This instance of the same flow has the key.
+    /// It was created, and its admission has kept it from the queue and from the batch's host.
+    HeldBack,
+    /// This instance of the same flow has the key, or the alias.
     Exists(Uuid),
+    /// This earlier instance stands for it, by a debounce key or a singleton key.
+    Joined(Uuid),
+    /// The instance that stands for it did not take its event.
+    Undelivered(Uuid, Submitted),
     /// The catalog has changed since, or the definition is not stored.
     Stale,
 }

@@ -77,6 +77,9 @@ pub trait Instances {
     /// Those that have ended or are not stored.
     async fn ended(&self, ids: Vec<Uuid>) -> Result<Vec<Uuid>>;
 
+    /// The stored instance that has an alias, and the digest of the input that the alias came with.
+    async fn alias(&self, name: String) -> Result<Option<(Uuid, Option<Digest>)>>;
+
     async fn input(&self, id: Uuid) -> Result<Option<String>>;
 
     /// As of its last checkpoint, read without a lock.

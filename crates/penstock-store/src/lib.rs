@@ -7,6 +7,7 @@
 // The futures of the rules nest deeply.
 #![recursion_limit = "256"]
 
+mod admission;
 mod amendments;
 mod batch;
 mod budget;
@@ -31,6 +32,7 @@ mod tasks;
 pub mod tls;
 mod transaction;
 
+pub use admission::*;
 pub use amendments::*;
 pub use batch::*;
 pub use budget::Budget;

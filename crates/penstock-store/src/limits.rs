@@ -8,6 +8,25 @@ use uuid::Uuid;
 
 use crate::records::Micros;
 
+/// Each key of a limit has a line of its own, with the limit's whole rule. A limit's name has no colon.
+pub fn line_name(limit: &str, key: Option<&str>) -> String {
+    key.map_or_else(|| limit.to_owned(), |key| format!("{limit}:{}", hex::encode(key)))
+}
+
+/// The limit that a line belongs to, if it is the line of a key.
+pub(crate) fn limit_of_key(line: &str) -> Option<&str> {
+    line.split_once(':').map(|(limit, _)| limit)
+}
+
+pub(crate) fn key_of_line(line: &str) -> Option<String> {
+    String::from_utf8(hex::decode(line.split_once(':')?.1).ok()?).ok()
+}
+
+/// The names of the lines of a limit's keys lie between these two.
+pub(crate) fn key_bounds(limit: &str) -> [String; 2] {
+    [format!("{limit}:"), format!("{limit};")]
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Rule {
     pub concurrency: Option<u32>,
@@ -73,6 +92,7 @@ pub struct Permits {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Permit {
     pub number: u64,
+    /// A [`line_name`].
     pub limit: String,
     /// It is for one action, and so comes back whenever the instance leaves its host.
     pub is_action_scoped: bool,
@@ -83,6 +103,12 @@ pub struct LimitRecord {
     pub name: String,
     pub rule: Rule,
     pub is_paused: bool,
+    pub line: LimitLine,
+}
+
+/// Who has and who awaits the permits of a limit, under all its keys.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct LimitLine {
     pub held: u64,
     /// By priority, as a number.
     pub waiting: [u64; 3],
@@ -90,6 +116,15 @@ pub struct LimitRecord {
     /// The first [`SHOWN`] in its line, by level.
     pub waiters: Vec<Uuid>,
     pub deepest: Vec<Backlog>,
+    /// The [`SHOWN`] keys with the most waiters.
+    pub keys: Vec<KeyUsage>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct KeyUsage {
+    pub key: String,
+    pub held: u64,
+    pub waiting: u64,
 }
 
 /// How many waiters, or fairness keys, an overview names.

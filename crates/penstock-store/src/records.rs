@@ -148,6 +148,8 @@ pub struct Lineage {
     pub is_quiet: bool,
     /// Not empty.
     pub fairness_key: Option<String>,
+    /// Its key gets this many turns for each of a key with weight 1, which is the default.
+    pub fairness_weight: Option<u16>,
     /// The trace context that it was started in, in ASCII.
     pub trace: Option<String>,
     /// JSON that only the engine reads. The message that tells a parent how its child ended has the child's.
@@ -192,6 +194,7 @@ pub struct Record {
     pub origin: Option<String>,
     /// The one that its host has yet to carry out.
     pub migration: Option<String>,
+    pub held_back: crate::HeldBack,
 }
 
 #[derive(Debug, Clone, Default)]

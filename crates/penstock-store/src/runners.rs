@@ -26,6 +26,7 @@ pub struct NewAttempt {
     pub pool: Arc<str>,
     pub function: Arc<str>,
     /// Its rate and its pause also hold when the attempt is handed out, which may be long after its permit was taken.
+    /// It is a [`crate::line_name`].
     pub limit: Option<Arc<str>>,
     pub call: AttemptCall,
 }

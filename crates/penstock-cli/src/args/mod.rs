@@ -72,7 +72,9 @@ pub enum Command {
     },
     /// Start a deployed flow, and print the instance's id
     #[command(after_help = "Examples:\n  penstock start shop/refund --input @refund.json --priority high --wait\n  \
-        penstock start shop/import --inputs rows.jsonl --priority low --key import-17")]
+        penstock start shop/import --inputs rows.jsonl --priority low --key import-17\n  \
+        penstock start shop/reminder --in 3d\n  \
+        penstock start shop/cart --key cart-7 --event cart.added --data '{\"sku\": 12}'")]
     Start(Start),
     /// Publish an event, or send it to one instance, and print its id
     #[command(after_help = "Examples:\n  penstock send com.example.paid --data '{\"order\": 7}' --id payment-81\n  \
@@ -165,8 +167,9 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<Limits>,
     },
-    /// List the schedules, or pause one
-    #[command(after_help = "Example:\n  penstock schedules pause shop/import")]
+    /// List the schedules, pause one, or ask for its runs
+    #[command(after_help = "Examples:\n  penstock schedules pause shop/import\n  \
+        penstock schedules backfill shop/report --from 2026-01-01 --to 2026-01-31")]
     Schedules {
         #[command(subcommand)]
         command: Option<Schedules>,
@@ -314,6 +317,24 @@ pub struct Start {
     /// Instances that differ in it take turns [default: the flow's own]
     #[arg(long, value_name = "KEY", value_parser = not_empty, conflicts_with = "quick")]
     pub fairness_key: Option<String>,
+    /// Its fairness key gets this many turns for each of a key with 1 [default: the flow's own, else 1]
+    #[arg(long, value_name = "N", conflicts_with = "quick")]
+    pub fairness_weight: Option<u16>,
+    /// Begin at this time, as in 2026-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["quick", "foreground"])]
+    pub at: Option<String>,
+    /// Begin after this long, as in 90m or 3d
+    #[arg(long = "in", value_name = "DURATION", value_parser = penstock_flow::time::parse_duration, conflicts_with_all = ["at", "quick", "foreground"])]
+    pub delay: Option<std::time::Duration>,
+    /// Also give the instance an event of this type. If --key is known, only that is done
+    #[arg(long, value_name = "TYPE", conflicts_with_all = ["quick", "inputs"])]
+    pub event: Option<String>,
+    /// The event's payload: JSON, or @FILE, or - for stdin
+    #[arg(long, allow_negative_numbers = true, requires = "event")]
+    pub data: Option<String>,
+    /// Makes the event safe to repeat [default: a new one]
+    #[arg(long, value_name = "ID", requires = "event")]
+    pub event_id: Option<String>,
     /// Run at once, outside the queue, and print the output
     #[arg(long)]
     pub foreground: bool,
@@ -343,7 +364,7 @@ pub struct Send {
     #[arg(long)]
     pub id: Option<String>,
     /// Its source
-    #[arg(long, default_value = "/penstock")]
+    #[arg(long, default_value = crate::commands::DEFAULT_SOURCE)]
     pub source: String,
     /// Its subject
     #[arg(long)]
@@ -443,6 +464,29 @@ pub enum Schedules {
     Pause { flow: String },
     /// Start runs again, from now on
     Resume { flow: String },
+    /// Make a run now, and print its id
+    Trigger {
+        flow: String,
+        /// high, medium or low [default: the flow's own]
+        #[arg(long, value_name = "LEVEL")]
+        priority: Option<Priority>,
+        /// Makes it safe to repeat
+        #[arg(long)]
+        key: Option<String>,
+    },
+    /// Make a run for each of its past times in a range, unless that has one
+    Backfill {
+        flow: String,
+        /// The first time: 2026-01-31T09:00:00Z, a date in UTC, or a duration ago such as 7d
+        #[arg(long, value_name = "TIME")]
+        from: String,
+        /// The last time, given in the same way [default: now]
+        #[arg(long, value_name = "TIME")]
+        to: Option<String>,
+        /// high, medium or low [default: low]
+        #[arg(long, value_name = "LEVEL")]
+        priority: Option<Priority>,
+    },
 }
 
 #[derive(Subcommand)]

@@ -18,8 +18,10 @@ use crate::terminal::{between, headed, note, plain, say, say_json};
 /// How many instances a row names.
 const MOST_NAMED: usize = 2;
 
+pub const DEFAULT_SOURCE: &str = "/penstock";
+
 #[derive(Serialize)]
-struct Outgoing {
+pub struct Outgoing {
     specversion: &'static str,
     id: String,
     source: String,
@@ -32,15 +34,26 @@ struct Outgoing {
     data: Option<Box<RawValue>>,
 }
 
+impl Outgoing {
+    /// `data` is as it is given on the command line.
+    pub fn new(kind: String, id: Option<String>, data: Option<&str>) -> Result<Self> {
+        Ok(Self {
+            specversion: "1.0",
+            id: id.unwrap_or_else(|| uuid::Uuid::now_v7().to_string()),
+            source: DEFAULT_SOURCE.to_owned(),
+            kind,
+            time: format!("{:.6}", jiff::Timestamp::now()),
+            subject: None,
+            data: files::input("data", data)?,
+        })
+    }
+}
+
 pub async fn send(config: &Config, send: args::Send, is_json: bool) -> Result<()> {
     let event = Outgoing {
-        specversion: "1.0",
-        id: send.id.unwrap_or_else(|| uuid::Uuid::now_v7().to_string()),
         source: send.source,
-        kind: send.kind,
-        time: format!("{:.6}", jiff::Timestamp::now()),
         subject: send.subject,
-        data: files::input("data", send.data.as_deref())?,
+        ..Outgoing::new(send.kind, send.id, send.data.as_deref())?
     };
     let path = format!("{}/events", send.to.as_deref().map_or(Ok("/v1".to_owned()), instance_path)?);
     if send.wait {

@@ -119,6 +119,8 @@ pub async fn show(client: &Client, id: &str, is_json: bool) -> Result<()> {
         ("preemptions", Some(it.preemptions.to_string())),
         ("host", it.host.clone()),
         ("created", Some(it.created_at.clone())),
+        ("scheduled at", it.scheduled_at.clone()),
+        ("starts at", it.start_at.clone()),
         ("started", it.started_at.clone()),
         ("finished", it.finished_at.clone()),
         ("output", it.output.as_ref().map(ToString::to_string)),

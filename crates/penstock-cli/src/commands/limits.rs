@@ -7,7 +7,7 @@ use penstock_server::wire::{Backlog, Limit, LimitChange, Limits, Waiting};
 use crate::args;
 use crate::client::{Client, escaped};
 use crate::failure::{Failure, Result};
-use crate::terminal::{between, headed, note, say_json};
+use crate::terminal::{between, headed, note, say, say_json};
 
 pub async fn limits(client: &Client, command: Option<args::Limits>, is_json: bool) -> Result<()> {
     let path = |name: &str, action: &str| format!("/v1/limits/{}{action}", escaped(name));
@@ -59,5 +59,13 @@ pub fn show(limits: &[Limit]) -> Result<()> {
     };
     let headings =
         ["LIMIT", "STATE", "CONCURRENCY", "RATE", "HELD", "WAITING", "LONGEST WAIT", "FIRST", "DEEPEST KEYS"];
-    headed(headings, limits.iter().map(row))
+    headed(headings, limits.iter().map(row))?;
+    let keys = Vec::from_iter(limits.iter().flat_map(|limit| {
+        limit.keys.iter().map(|it| [limit.name.clone(), it.key.clone(), it.held.to_string(), it.waiting.to_string()])
+    }));
+    if keys.is_empty() {
+        return Ok(());
+    }
+    say("")?;
+    headed(["LIMIT", "KEY", "HELD", "WAITING"], keys.into_iter())
 }

@@ -30,6 +30,7 @@ mod token;
 
 use clap::CommandFactory;
 use control::Request;
+pub use events::DEFAULT_SOURCE;
 
 use crate::args::{self, Args, Command};
 use crate::client::{Client, Use};

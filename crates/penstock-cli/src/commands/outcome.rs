@@ -27,7 +27,7 @@ pub fn output(instance: &Instance) -> Result<&str> {
     let message = match (status, error) {
         (Status::Completed, _) => return Ok(instance.output.as_ref().map_or("null", |output| output.get())),
         (Status::Faulted, Some(fault)) => format!("{fault}\n  type: {}\n  instance id: {id}", fault.kind),
-        (Status::Suspended, Some(fault)) => format!("instance {id} is suspended: {fault}"),
+        (_, Some(fault)) => format!("instance {id} is {status}: {fault}"),
         (Status::Suspended, None) => format!("instance {id} is suspended; `penstock resume {id}` lets it go on"),
         _ => format!("instance {id} is {status}"),
     };

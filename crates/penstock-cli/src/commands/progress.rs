@@ -16,12 +16,10 @@ const MOST_AT_ONCE: usize = 30;
 const MAX_DETAIL: usize = 100;
 
 pub fn describe_wait(wait: &Wait) -> String {
-    let task = task_name(&wait.task);
+    let task = Some(task_name(&wait.task)).filter(|name| !name.is_empty()).unwrap_or_else(|| "its start".to_owned());
     match (wait.kind.as_str(), wait.until.as_deref()) {
-        ("limit", _) => {
-            let task = if task.is_empty() { "its start" } else { &task };
-            format!("{task} (for the limit {})", wait.limit.as_deref().unwrap_or_default())
-        }
+        ("limit", _) => format!("{task} (for the limit {})", wait.limit.as_deref().unwrap_or_default()),
+        ("singleton", _) => format!("{task} (behind {})", wait.behind.as_deref().unwrap_or_default()),
         ("child", _) => format!("{task} (for the child {})", wait.child.as_deref().unwrap_or_default()),
         ("event", _) => format!("{task} (for an event)"),
         (_, Some(until)) if until.parse().is_ok_and(|until: jiff::Timestamp| until <= jiff::Timestamp::now()) => {

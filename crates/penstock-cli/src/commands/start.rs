@@ -5,6 +5,7 @@ use penstock::Status;
 use penstock_server::wire::{self, Flow, Hosts, Instance, Mode};
 
 use super::bulk;
+use super::events::Outgoing;
 use super::outcome::{self, FOREVER};
 use crate::args::Start;
 use crate::client::{Client, Use, flow_path};
@@ -17,12 +18,17 @@ pub async fn start(config: &Config, start: Start, is_json: bool) -> Result<()> {
     // With no server, the only host that can run these is this process, which must then stay to the end.
     let runs_here = (start.quick || start.foreground) && config.server()?.is_none();
     let wants_output = start.wait || start.foreground;
+    let event = start.event.map(|kind| Outgoing::new(kind, start.event_id, start.data.as_deref())).transpose()?;
+    let now = penstock_flow::Timestamp::from(std::time::SystemTime::now());
     let request = wire::Start {
         flow: Some(start.flow),
         input: files::input("input", start.input.as_deref())?,
         key: start.key,
         priority: start.priority,
         fairness_key: start.fairness_key,
+        fairness_weight: start.fairness_weight,
+        start_at: start.at.or(start.delay.map(|delay| (now + delay).to_string())),
+        event: event.as_ref().map(serde_json::value::to_raw_value).transpose().map_err(Failure::failed)?,
         mode: start.foreground.then_some(Mode::Foreground),
         quick: start.quick.then_some(true),
         wait: (start.quick && (wants_output || runs_here)).then(|| FOREVER.to_owned()),
@@ -54,11 +60,8 @@ pub fn traceparent() -> Option<String> {
 
 async fn start_one(client: &Client, request: &wire::Start, wants_output: bool, is_json: bool) -> Result<()> {
     let (reply, mut instance): (_, Instance) = client.send(Method::POST, "/v1/instances", request).await?;
-    if reply == StatusCode::OK && request.key.is_some() {
-        note(format_args!(
-            "Nothing new was started: the key already names instance {}, which is {}.",
-            instance.id, instance.status
-        ));
+    if reply == StatusCode::OK {
+        note_earlier(&instance, request.key.as_deref());
     }
     if instance.status == Status::Pending && request.quick.is_none() {
         warn_if_stranded(client, &format!("{}@{}", instance.flow, instance.version)).await;
@@ -74,6 +77,17 @@ async fn start_one(client: &Client, request: &wire::Start, wants_output: bool, i
         (_, true) => say(outcome::output(&instance)?),
         (true, false) => say_json(&instance),
         (false, false) => say(&instance.id),
+    }
+}
+
+/// For a start that made no instance.
+pub fn note_earlier(Instance { id, status, key, .. }: &Instance, given_key: Option<&str>) {
+    if given_key.is_some() && key.as_deref() == given_key {
+        note(format_args!("Nothing new was started: the key already names instance {id}, which is {status}."));
+    } else {
+        note(format_args!(
+            "Nothing new was started: by the flow's `singleton` or `debounce`, instance {id} stands for this start. It is {status}."
+        ));
     }
 }
 

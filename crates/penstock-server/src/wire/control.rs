@@ -1,9 +1,10 @@
 //! Limits and schedules, which an operator can pause.
 
+use penstock::Priority;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{given, time};
+use super::{Level, given, time};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Limits {
@@ -26,6 +27,15 @@ pub struct Limit {
     pub waiters: Vec<String>,
     /// The ten fairness keys with the most in its line.
     pub deepest: Vec<Backlog>,
+    /// If flows give it a `key`: the ten keys with the most waiters. The counts above are of all keys together.
+    pub keys: Vec<LimitKey>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct LimitKey {
+    pub key: String,
+    pub held: u64,
+    pub waiting: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -54,6 +64,7 @@ impl From<penstock::Limit> for Limit {
             oldest_waiting_at: it.oldest_waiting_at.map(time),
             waiters: it.waiters.iter().map(ToString::to_string).collect(),
             deepest: it.deepest.into_iter().map(Into::into).collect(),
+            keys: it.keys.into_iter().map(|it| LimitKey { key: it.key, held: it.held, waiting: it.waiting }).collect(),
         }
     }
 }
@@ -117,5 +128,54 @@ impl From<penstock::Schedule> for Schedule {
             last_at: it.last_at.map(time),
             skipped: it.skipped,
         }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Trigger {
+    /// By default the flow's own.
+    #[schema(value_type = Option<Level>)]
+    pub priority: Option<Priority>,
+    /// With the same key, a repeated request gives the same instance.
+    pub key: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Backfill {
+    /// A time with its zone, a date in UTC, or a duration before now. A run is made for it too, and for `to`.
+    pub from: String,
+    /// By default now. A date includes all of that day.
+    pub to: Option<String>,
+    /// By default low.
+    #[schema(value_type = Option<Level>)]
+    pub priority: Option<Priority>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Backfilled {
+    /// How many of the runs are new.
+    pub started: usize,
+    /// One for each of the schedule's times in the range, the earliest first.
+    pub runs: Vec<ScheduledRun>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ScheduledRun {
+    pub scheduled_at: String,
+    pub id: String,
+    /// False if the schedule, or an earlier backfill, had made it.
+    pub new: bool,
+}
+
+impl From<Vec<penstock::ScheduledRun>> for Backfilled {
+    fn from(runs: Vec<penstock::ScheduledRun>) -> Self {
+        let run = |it: &penstock::ScheduledRun| ScheduledRun {
+            scheduled_at: time(it.scheduled_at),
+            id: it.id.to_string(),
+            new: it.is_new,
+        };
+        Self { started: runs.iter().filter(|it| it.is_new).count(), runs: runs.iter().map(run).collect() }
     }
 }

@@ -22,7 +22,7 @@ pub struct Explanation {
 #[serde(default)]
 pub struct Reason {
     /// `queued`, `no_host`, `action`, `retry`, `timer`, `event`, `child`, `limit`, `runner`, `running`, `waiting`,
-    /// `cancelling`, `suspended` or `faulted`.
+    /// `start`, `debounce`, `singleton`, `cancelling`, `suspended` or `faulted`.
     pub kind: String,
     /// The task's JSON Pointer. It is empty for what concerns the whole instance.
     pub task: String,
@@ -41,6 +41,12 @@ pub struct Reason {
     pub child: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<String>,
+    /// That of the limit, or of the flow's `singleton` or `debounce`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// The instance whose turn it is at that singleton key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub behind: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

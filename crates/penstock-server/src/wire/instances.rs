@@ -35,6 +35,17 @@ pub struct Start {
     /// Instances that differ in it take turns. It replaces the flow's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fairness_key: Option<String>,
+    /// Its fairness key gets this many turns for each of a key with weight 1. It replaces the flow's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 1000)]
+    pub fairness_weight: Option<u16>,
+    /// In RFC 3339. The instance is stored now, and waits until then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_at: Option<String>,
+    /// A CloudEvent for the instance's inbox. If the key is known, it goes to that instance, and the input is not used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub event: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<Mode>,
     /// Store nothing. The reply is then all that is ever told of the instance.
@@ -103,6 +114,10 @@ pub struct Instance {
     #[schema(value_type = Option<Object>)]
     pub error: Option<Fault>,
     pub created_at: String,
+    /// When it is to begin, while it waits for that time.
+    pub start_at: Option<String>,
+    /// The time that it stands for, if it is a run of a schedule.
+    pub scheduled_at: Option<String>,
     pub started_at: Option<String>,
     pub finished_at: Option<String>,
     /// The instance that started it as a child.
@@ -121,9 +136,9 @@ pub struct Instance {
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Wait {
-    /// The task's JSON Pointer. It is empty for the limit of the whole flow.
+    /// The task's JSON Pointer. It is empty for what the whole flow waits for.
     pub task: String,
-    /// `action`, `event`, `timer`, `retry`, `child`, `limit` or `runner`.
+    /// `action`, `event`, `timer`, `retry`, `child`, `limit` or `runner`; or before it may run, `start`, `debounce` or `singleton`.
     pub kind: String,
     pub until: Option<String>,
     /// The id of the child that it awaits.
@@ -132,6 +147,12 @@ pub struct Wait {
     /// The limit whose permit it awaits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<String>,
+    /// The key of that limit, or of its flow's `singleton` or `debounce`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// The id of the instance whose turn it is at that singleton key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub behind: Option<String>,
     /// The pool whose runner it awaits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
@@ -139,8 +160,17 @@ pub struct Wait {
 
 impl From<penstock::Wait> for Wait {
     fn from(it: penstock::Wait) -> Self {
-        let (until, child) = (it.until.map(time), it.child.map(|id| id.to_string()));
-        Self { task: it.task, kind: it.kind.to_owned(), until, child, limit: it.limit, pool: it.pool }
+        let (until, [child, behind]) = (it.until.map(time), [it.child, it.behind].map(|id| Some(id?.to_string())));
+        Self {
+            task: it.task,
+            kind: it.kind.to_owned(),
+            until,
+            child,
+            limit: it.limit,
+            key: it.key,
+            behind,
+            pool: it.pool,
+        }
     }
 }
 
@@ -160,6 +190,8 @@ impl From<penstock::Instance> for Instance {
             output: it.output.and_then(raw),
             error: it.error,
             created_at: time(it.created_at),
+            start_at: it.start_at.map(time),
+            scheduled_at: it.scheduled_at.map(time),
             started_at: it.started_at.map(time),
             finished_at: it.finished_at.map(time),
             parent: it.parent.map(|id| id.to_string()),
@@ -177,7 +209,7 @@ impl From<penstock::Instance> for Instance {
 pub struct Started {
     /// In the order of the starts.
     pub instances: Vec<Instance>,
-    /// The starts, counted from 0, whose keys named an instance already, so that they made none.
+    /// The starts, counted from 0, that made no instance, because an earlier one stands for them.
     pub known: Vec<usize>,
 }
 

@@ -158,7 +158,11 @@ impl Definitions for PostgresStore {
     }
 
     async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {
-        status::limits(&self.readers, counts).await
+        let mut limits = self.fetch(reads::limits()).await?;
+        for limit in limits.iter_mut().filter(|_| counts) {
+            limit.line = self.fetch(reads::limit_line(&limit.name)).await?;
+        }
+        Ok(limits)
     }
 }
 
@@ -174,6 +178,10 @@ impl Instances for PostgresStore {
 
     async fn ended(&self, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
         read::ended(&self.readers, ids).await
+    }
+
+    async fn alias(&self, name: String) -> Result<Option<(Uuid, Option<Digest>)>> {
+        self.fetch(reads::alias(name)).await
     }
 
     async fn input(&self, id: Uuid) -> Result<Option<String>> {

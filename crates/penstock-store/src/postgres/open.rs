@@ -6,7 +6,6 @@ use tokio_postgres::Client;
 
 use super::exchange;
 use super::pool::Pool;
-use crate::rules::HELD;
 use crate::{Result, StoreError, migration};
 
 const SCHEMA: &str = include_str!("sql/schema.sql");
@@ -132,9 +131,7 @@ async fn migrate(client: &Client, pool: &Pool) -> Result<()> {
     } else {
         client.batch_execute(SCHEMA).await?;
     }
-    let mut script = Vec::new();
-    script.push(format!("CREATE FUNCTION ps_held() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT {HELD}'"));
-    script.extend([include_str!("sql/helpers.sql"), include_str!("sql/listing.sql")].map(str::to_owned));
+    let mut script = Vec::from([include_str!("sql/helpers.sql"), include_str!("sql/listing.sql")].map(str::to_owned));
     script.extend([exchange::definition(VERSION), include_str!("sql/settings.sql").to_owned()]);
     script.push(format!("UPDATE ps_version SET version = {VERSION}"));
     Ok(client.batch_execute(&script.join(";\n")).await?)

@@ -9,8 +9,8 @@ use super::values::{Hash, Number, Text};
 use crate::rows::Cell;
 use crate::rows::reads::Argument;
 use crate::{
-    Definition, Delivery, Digest, Event, EventFilter, EventRecord, Filter, Message, PAGE_BYTES, Priority, Record,
-    Result, Status, Stop, Version,
+    Definition, Delivery, Digest, Event, EventFilter, EventRecord, Filter, HeldBack, Message, PAGE_BYTES, Priority,
+    Record, Result, Status, Stop, Version,
 };
 
 const COLUMNS: &str = "
@@ -18,11 +18,14 @@ const COLUMNS: &str = "
            (SELECT name FROM ps_hosts WHERE id = c.owner), c.waiting_for,
            i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.inbox_seen, 0),
            i.parent, i.fairness, i.labels, c.cancelling IS TRUE, (SELECT stop FROM ps_pending_commands WHERE instance = i.seq),
-           i.is_replaced, i.origin, c.migration";
+           i.is_replaced, i.origin, c.migration, a.start_at, a.debounce, a.singleton,
+           (SELECT (SELECT id FROM ps_instances WHERE seq = holder.instance) FROM ps_admissions holder
+            WHERE holder.singleton = a.singleton AND holder.place IS NOT NULL AND holder.place < a.place ORDER BY holder.place LIMIT 1)";
 const JOINS: &str = "
     CROSS JOIN LATERAL (SELECT version, digest FROM ps_definitions WHERE id = i.definition LIMIT 1) d
     LEFT JOIN LATERAL (SELECT owner, waiting_for, inbox_seen, cancelling, migration FROM ps_checkpoints
-                       WHERE instance = i.seq LIMIT 1) c ON true";
+                       WHERE instance = i.seq LIMIT 1) c ON true
+    LEFT JOIN LATERAL (SELECT start_at, debounce, singleton, place FROM ps_admissions WHERE instance = i.seq LIMIT 1) a ON true";
 
 fn optional_text(row: &Row, index: usize) -> Result<Option<String>> {
     Ok(row.try_get::<_, Option<Text>>(index)?.map(|text| text.0))
@@ -62,6 +65,12 @@ fn record(row: &Row) -> Result<Record> {
         is_replaced: row.try_get(21)?,
         origin: optional_text(row, 22)?,
         migration: optional_text(row, 23)?,
+        held_back: HeldBack {
+            start_at: row.try_get(24)?,
+            debounce_key: optional_text(row, 25)?,
+            singleton_key: optional_text(row, 26)?,
+            behind: row.try_get(27)?,
+        },
     })
 }
 
@@ -72,7 +81,8 @@ pub(super) async fn instance(pool: &Pool, id: Uuid) -> Result<Option<Record>> {
 pub(super) async fn outcome(pool: &Pool, id: Uuid) -> Result<Option<Record>> {
     let sql = "SELECT o.id, 0::bigint, d.flow, d.version, d.digest, o.key, 6::smallint, o.priority, NULL, NULL::bytea,
                       o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0::bigint,
-                      NULL::uuid, NULL::bytea, NULL::bytea, false, NULL::smallint, false, NULL::bytea, NULL::bytea
+                      NULL::uuid, NULL::bytea, NULL::bytea, false, NULL::smallint, false, NULL::bytea, NULL::bytea,
+                      NULL::bigint, NULL::bytea, NULL::bytea, NULL::uuid
                FROM ps_outcomes o JOIN ps_definitions d ON d.id = o.definition WHERE o.id = $1";
     Ok(pool.read(sql, &[param(&id)], record).await?.pop())
 }

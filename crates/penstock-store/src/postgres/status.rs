@@ -1,4 +1,4 @@
-//! Reads how the queue, the hosts, the limits and the schedules stand.
+//! Reads how the queue, the hosts and the schedules stand.
 
 use tokio_postgres::Row;
 
@@ -6,11 +6,9 @@ use super::pool::{Pool, count, param};
 use super::read::{text, texts};
 use super::values::{Hash, Number, Text};
 use crate::{
-    Backlog, HostRecord, Level, LifecycleEvent, LimitRecord, Overview, PAGE_BYTES, PendingTrigger, Priority, Purpose,
-    Rate, Result, Rule, SHOWN, ScheduleRecord,
+    Backlog, HostRecord, Level, LifecycleEvent, Overview, PAGE_BYTES, PendingTrigger, Purpose, Result, SHOWN,
+    ScheduleRecord,
 };
-
-const DEEPEST: &str = "GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT";
 
 fn backlog(row: &Row) -> Result<Backlog> {
     Ok(Backlog { fairness_key: text(row, 0)?, count: row.try_get::<_, i64>(1)?.unsigned_abs() })
@@ -27,7 +25,9 @@ pub(super) async fn overview(pool: &Pool) -> Result<Overview> {
         Ok(Level { queued, running, oldest: row.try_get(2)? })
     };
     let levels = pool.read(sql, &[], read).await?.try_into().unwrap_or_default();
-    let sql = format!("SELECT fairness, count(*) FROM ps_queue WHERE fairness IS NOT NULL {DEEPEST} {SHOWN}");
+    let sql = format!(
+        "SELECT fairness, count(*) FROM ps_queue WHERE fairness IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {SHOWN}"
+    );
     Ok(Overview { levels, background_workers, deepest: pool.read(&sql, &[], backlog).await? })
 }
 
@@ -46,47 +46,6 @@ pub(super) async fn hosts(pool: &Pool) -> Result<Vec<HostRecord>> {
         })
     };
     pool.read(sql, &[], read).await
-}
-
-pub(super) async fn limits(pool: &Pool, counts: bool) -> Result<Vec<LimitRecord>> {
-    let read = |row: &Row| {
-        let number = |at| Ok::<_, tokio_postgres::Error>(row.try_get::<_, Option<i64>>(at)?.map(|it| it as u32));
-        let rate = number(2)?.zip(row.try_get(3)?).map(|(count, per)| Rate { count, per });
-        let (name, rule, is_paused) = (row.try_get(0)?, Rule { concurrency: number(1)?, rate }, row.try_get(4)?);
-        let (held, waiting, oldest, waiters, deepest) = Default::default();
-        Ok(LimitRecord { name, rule, is_paused, held, waiting, oldest, waiters, deepest })
-    };
-    let sql = "SELECT name, concurrency, rate_count, rate_per, is_paused FROM ps_limits ORDER BY name";
-    let mut limits = pool.read(sql, &[], read).await?;
-    for limit in limits.iter_mut().filter(|_| counts) {
-        count_line(pool, limit).await?;
-    }
-    Ok(limits)
-}
-
-async fn count_line(pool: &Pool, limit: &mut LimitRecord) -> Result<()> {
-    let name = [param(&limit.name)];
-    let sql = "SELECT granted_at IS NOT DISTINCT FROM ps_held(), priority, count(*), min(asked_at) FROM ps_permits
-               WHERE name = $1 GROUP BY 1, 2";
-    let read = |row: &Row| Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?));
-    for (is_held, Number(level), count, oldest) in pool.read::<(_, Number<Priority>, i64, _)>(sql, &name, read).await? {
-        if is_held {
-            limit.held += count.unsigned_abs();
-        } else {
-            limit.waiting[level as usize] = count.unsigned_abs();
-            limit.oldest = limit.oldest.into_iter().chain([oldest]).min();
-        }
-    }
-    let sql = format!(
-        "SELECT (SELECT id FROM ps_instances WHERE seq = instance) FROM ps_permits
-         WHERE name = $1 AND granted_at IS NULL ORDER BY priority, place, instance + 0 LIMIT {SHOWN}"
-    );
-    limit.waiters = pool.read(&sql, &name, |row| Ok(row.try_get(0)?)).await?;
-    let sql = format!(
-        "SELECT fairness, count(*) FROM ps_permits WHERE name = $1 AND granted_at IS NULL AND fairness > '' {DEEPEST} {SHOWN}"
-    );
-    limit.deepest = pool.read(&sql, &name, backlog).await?;
-    Ok(())
 }
 
 pub(super) async fn schedules(pool: &Pool) -> Result<Vec<ScheduleRecord>> {

@@ -105,6 +105,7 @@ macro_rules! numbered_enums {
             $crate::AttemptStatus = $crate::AttemptStatus::ALL;
             Line = Line::ALL;
             LifecycleEvent = LifecycleEvent::ALL;
+            $crate::OnConflict = $crate::OnConflict::ALL;
             Stop = [Stop::Suspend, Stop::Cancel, Stop::Abort];
         }
     };

@@ -9,8 +9,9 @@ use super::{Cell, Decode};
 use crate::rules::HELD;
 use crate::tasks::ANY_TASKS;
 use crate::{
-    AttemptBacklog, AttemptRecord, Digest, Filter, JournalPage, KindCount, OperationFilter, OperationRecord, Result,
-    RunnerRecord, Status, StoreError, StoredState, Token,
+    AttemptBacklog, AttemptRecord, Backlog, Digest, Filter, JournalPage, KeyUsage, KindCount, LimitLine, LimitRecord,
+    OperationFilter, OperationRecord, Priority, Rate, Result, Rule, RunnerRecord, SHOWN, Status, StoreError,
+    StoredState, Token, key_bounds, key_of_line,
 };
 
 pub(crate) enum Argument {
@@ -176,6 +177,69 @@ fn operation(mut row: IntoIter<Cell>) -> Option<OperationRecord> {
     let ((id, request, progress, revision), (held_until, is_stopped, created_at, finished_at)) =
         Decode::decode(&mut row)?;
     Some(OperationRecord { id, request, progress, revision, held_until, is_stopped, created_at, finished_at })
+}
+
+pub(crate) fn alias(name: String) -> Read<Option<(Uuid, Option<Digest>)>> {
+    let sql = "SELECT instance, input FROM ps_aliases WHERE name = $1 AND EXISTS (SELECT 1 FROM ps_instances WHERE id = instance)";
+    Read {
+        sql: sql.to_owned(),
+        arguments: vec![Argument::Text(name)],
+        decode: |mut rows| rows.first_mut().map_or(Some(None), |row| Decode::decode(row).map(Some)),
+    }
+}
+
+/// Without their lines.
+pub(crate) fn limits() -> Read<Vec<LimitRecord>> {
+    fn limit(mut row: IntoIter<Cell>) -> Option<LimitRecord> {
+        let (name, is_paused, concurrency, rate) = <(_, _, _, Option<(_, _)>)>::decode(&mut row)?;
+        let rule = Rule { concurrency, rate: rate.map(|(count, per)| Rate { count, per }) };
+        Some(LimitRecord { name, rule, is_paused, line: LimitLine::default() })
+    }
+    let sql = "SELECT name, is_paused, concurrency, rate_count, rate_per FROM ps_limits ORDER BY name".to_owned();
+    Read { sql, arguments: Vec::new(), decode: |rows| rows.into_iter().map(limit).collect() }
+}
+
+/// Each row has a tag, three numbers, an instance, a fairness key and the name of a line.
+pub(crate) fn limit_line(name: &str) -> Read<LimitLine> {
+    const OWN: &str = "FROM ps_permits WHERE name >= $1 AND name < $2 AND (name = $1 OR name > $3)";
+    let sql = format!(
+        "WITH permits AS (SELECT * {OWN} AND granted_at IS NULL UNION ALL SELECT * {OWN} AND granted_at IS NOT NULL),
+              waiters AS (SELECT * FROM permits WHERE granted_at IS NULL)
+         SELECT * FROM (SELECT 0, priority, place, instance, (SELECT id FROM ps_instances WHERE seq = instance), fairness, name
+                        FROM (SELECT * FROM waiters ORDER BY priority, place, instance LIMIT {SHOWN}) first_rows) heads
+         UNION ALL SELECT 1, priority, count(*), min(asked_at), NULL, NULL, NULL FROM permits
+                   WHERE granted_at IS DISTINCT FROM {HELD} GROUP BY priority
+         UNION ALL SELECT 2, 0, count(*), 0, NULL, NULL, NULL FROM permits WHERE granted_at = {HELD}
+         UNION ALL SELECT 3, 0, -size, 0, NULL, fairness, NULL FROM (SELECT fairness, count(*) AS size FROM waiters
+                   WHERE fairness > '' GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {SHOWN}) deepest
+         UNION ALL SELECT 4, 0, held - size, -held, NULL, NULL, name FROM (
+                   SELECT name, count(*) AS size, count(*) FILTER (WHERE granted_at = {HELD}) AS held FROM permits WHERE name > $3
+                   GROUP BY 1 ORDER BY count(*) FILTER (WHERE granted_at IS DISTINCT FROM {HELD}) DESC, 3 DESC, 1 LIMIT {SHOWN}) busiest
+         ORDER BY 1, 2, 3, 4, 6, 7"
+    );
+    let [after, before] = key_bounds(name);
+    Read { sql, arguments: [name.to_owned(), before, after].map(Argument::Name).into(), decode: line_of }
+}
+
+/// A count is negative where the greatest is to come first.
+fn line_of(rows: Vec<IntoIter<Cell>>) -> Option<LimitLine> {
+    let mut line = LimitLine::default();
+    for mut row in rows {
+        let ((tag, level, first, second), id, fairness, name) =
+            <((i64, Priority, i64, i64), Option<Uuid>, Option<String>, Option<String>)>::decode(&mut row)?;
+        let count = first.unsigned_abs();
+        match tag {
+            0 => line.waiters.extend(id),
+            1 => {
+                line.waiting[level as usize] = count;
+                line.oldest = line.oldest.into_iter().chain([second]).min();
+            }
+            2 => line.held = count,
+            3 => line.deepest.push(Backlog { fairness_key: fairness?, count }),
+            _ => line.keys.push(KeyUsage { key: key_of_line(&name?)?, held: second.unsigned_abs(), waiting: count }),
+        }
+    }
+    Some(line)
 }
 
 pub(crate) fn tokens() -> Read<Vec<Token>> {

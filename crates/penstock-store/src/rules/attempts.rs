@@ -11,14 +11,15 @@ use super::unit::Unit;
 use super::writing::Entry;
 use crate::rows::statements::attempts::{self, AttemptRow, LineKey};
 use crate::rows::{Backend, Outcome, Writes};
-use crate::{AttemptCall, AttemptStatus, RunnerWork};
+use crate::{AttemptCall, AttemptStatus, RunnerWork, limit_of_key};
 
 impl AttemptRow {
     /// The one that it is in, if it waits.
     pub fn line(&self) -> Option<LineKey> {
         (self.status == AttemptStatus::Waiting).then(|| LineKey {
             pool: self.pool.clone(),
-            limit: self.limit_name.clone(),
+            // A line for each key would be too many. `permits.rs` keeps those attempts from piling up instead.
+            limit: self.limit_name.clone().filter(|name| limit_of_key(name).is_none()),
             priority: self.priority,
             is_suspect: is_suspect_attempt(self.crashes),
             function: self.function.clone(),
@@ -33,7 +34,7 @@ pub(super) async fn give_turns<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<()
         let identity = &record.identity;
         for attempt in record.attempts.values().filter(|attempt| attempt.place == UNPLACED) {
             let key = attempt.line().map(|line| (line.to_string(), identity.fairness.clone().unwrap_or_default()));
-            unplaced.extend(key.map(|key| (identity.seq, attempt.number, identity.id, key)));
+            unplaced.extend(key.map(|key| (identity.seq, attempt.number, identity.id, key, identity.stride())));
         }
     }
     unplaced.sort_unstable();
@@ -48,9 +49,9 @@ pub(super) async fn give_turns<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<()
     for (key, answer) in keys.into_iter().zip(of_keys) {
         last_places.insert(key, unit.db.first(answer).await?.unwrap_or(0));
     }
-    for (_, number, id, key) in &unplaced {
+    for (_, number, id, key, stride) in &unplaced {
         let last = last_places.entry(key).or_default();
-        *last = rounds.get(&key.0).map_or(0, |round| *round).max(*last) + 1;
+        *last = rounds.get(&key.0).map_or(0, |round| *round).max(*last) + stride;
         if let Some(attempt) = unit.entry(*id).and_then(|entry| entry.record.attempts.get_mut(number)) {
             attempt.place = *last;
         }
@@ -69,6 +70,12 @@ pub(super) async fn write<B: Backend>(unit: &mut Unit<'_, B>, which: Which) -> O
     give_turns(unit).await?;
     let mut writes = Writes::default();
     for entry in unit.entries.values_mut().filter(|entry| entry.record.attempts != entry.stored_attempts) {
+        let has_left_line = |old: &&AttemptRow| {
+            let new = entry.record.attempts.get(&old.number);
+            old.status == AttemptStatus::Waiting && new.is_none_or(|new| new.status != old.status)
+        };
+        let limits = entry.stored_attempts.values().filter(has_left_line).filter_map(|old| old.limit_name.clone());
+        unit.handed_out.extend(limits.filter(|name| limit_of_key(name).is_some()));
         writes.begin_instance();
         write_entry(entry, which, &mut writes, &mut unit.runner_work);
     }

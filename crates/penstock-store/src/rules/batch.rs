@@ -159,7 +159,7 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
     }
 
     let (receipt, mut allowances) = (&mut applied.receipt, Allowances::new(batch.budget()));
-    receipt.starts = asked.create_all(unit, batch.host).await?;
+    receipt.starts = asked.accept(unit, &mut allowances).await?;
     receipt.deferred = subscriptions::defer(unit).await?;
     let saved = save(unit, &receipt.deferred);
     amendments::change_definitions(unit, &saved).await?;
@@ -268,6 +268,8 @@ async fn take_work<B: Backend>(unit: &mut Unit<'_, B>, applied: &mut Applied) ->
 
 async fn finish<B: Backend>(unit: &mut Unit<'_, B>, mut applied: Applied) -> Outcome<Applied> {
     attempts::write(unit, Which::All).await?;
+    (applied.receipt.cancelled, applied.receipt.has_given_turns) =
+        (std::mem::take(&mut unit.cancelled), unit.has_given_turns);
     applied.receipt.runner_work = std::mem::take(&mut unit.runner_work);
     unit.write().await?;
     hosts::store_notifications(unit);

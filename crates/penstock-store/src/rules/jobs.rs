@@ -4,6 +4,7 @@ use super::broadcasts::Allowances;
 use super::unit::Unit;
 use super::{events, messages, schedules, starts};
 use crate::rows::statements;
+use crate::rows::statements::events::mark_start;
 use crate::rows::{Backend, Outcome};
 use crate::{Cause, Command, Overlap, Started, Stop, SystemJob};
 
@@ -47,16 +48,28 @@ pub(super) async fn apply<'a, B: Backend>(
             (Some(last), Overlap::Cancel) => _ = messages::command(unit, last, Command::Stop(Stop::Cancel)).await?,
             _ => {}
         }
-        if prepared.create_next(unit, None) != Some(Started::Created) {
-            continue;
-        }
         let now = unit.now;
+        match prepared.create_next(unit, None) {
+            Some(Started::Created) => {}
+            Some(Started::Joined(id)) => {
+                let is_merged = start.admission.as_ref().is_some_and(|admission| admission.debounce.is_some());
+                let merged_into = unit.record(id).filter(|_| is_merged).map(|record| record.identity.seq);
+                unit.db.send_all(merged_into.zip(started_by).map(|(seq, event)| mark_start(seq, event, now)));
+                schedules::update(unit, &job.flow, |schedule, _| {
+                    // No run of its own will end, so a schedule that rests between runs counts from now.
+                    schedule.due_at = schedule.rest.map(|rest| now + rest).or(schedule.due_at);
+                    schedule.skipped += i64::from(!is_merged);
+                });
+                continue;
+            }
+            _ => continue,
+        }
         if let Some(record) = unit.entry(start.id).map(|entry| &mut entry.record) {
             // The events that followed the one that started it count as if it had existed since.
             record.identity.after_event = started_by.unwrap_or(record.identity.after_event);
             (record.identity.is_exclusive, record.is_last_run) = (job.overlap != Overlap::Allow, true);
             let seq = record.identity.seq;
-            unit.db.send_all(started_by.map(|event| statements::events::mark_start(seq, event, now)));
+            unit.db.send_all(started_by.map(|event| mark_start(seq, event, now)));
         }
         schedules::update(unit, &job.flow, |schedule, digest| {
             (schedule.running, schedule.last_run, schedule.last_at) = (Some(start.id), Some(start.id), Some(now));

@@ -43,6 +43,21 @@ pub(super) fn adjust(limit: &mut Option<LimitRow>, adjustment: Adjustment) {
 }
 
 impl LimitRow {
+    /// The time between two permits, or 0 without a rate.
+    pub fn gap(&self) -> Micros {
+        self.rate().map_or(0, Rate::gap)
+    }
+
+    /// How many permits its rate lets out at once, if it has a rate.
+    pub fn burst(&self) -> Option<usize> {
+        self.rate().map(|rate| (LEEWAY / rate.gap() + 1) as usize)
+    }
+
+    /// For a call that has had its permit since earlier, and has only now gone to a runner.
+    pub fn charge_late(&mut self, now: Micros) {
+        self.paced_to = self.paced_to.max(now + self.gap() - LEEWAY);
+    }
+
     fn rate(&self) -> Option<Rate> {
         self.rate_count.zip(self.rate_per).map(|(count, per)| Rate { count, per })
     }
@@ -58,7 +73,8 @@ impl LimitRow {
     /// under way at the most, so together they cannot fill it.
     pub fn is_far_from_full(&self, usage: &Usage, asked: usize) -> bool {
         let has_room = |most: u32| usage.held + usage.granted + usage.hosts.max(1) * SHARED_TAKES <= most.into();
-        let is_simple = !self.is_paused && self.rate().is_none() && self.grant_at.is_none() && !usage.has_waiters;
+        let is_simple =
+            !self.is_paused && self.rate().is_none() && self.grant_at.is_none() && usage.waiting_level.is_none();
         is_simple && asked as i64 <= SHARED_TAKES && self.concurrency.is_none_or(has_room)
     }
 
@@ -87,7 +103,7 @@ impl LimitRow {
         let lapse = usage.first_reserved_at.map(|first| first + RESERVATION);
         let next_token = self.rate().map(|rate| self.paced_to.max(now) + usage.reserved * rate.gap() - LEEWAY);
         let more = (usage.reserved < self.free(usage.held)).then(|| next_token.unwrap_or(now));
-        lapse.into_iter().chain(more).min().filter(|_| !self.is_paused && usage.has_waiters)
+        lapse.into_iter().chain(more).min().filter(|_| !self.is_paused && usage.waiting_level.is_some())
     }
 
     /// When its rate next allows one more, if it has a rate.

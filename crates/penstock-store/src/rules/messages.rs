@@ -3,7 +3,7 @@
 //! They are carried in the sender's own transaction, in waves. The depth of children bounds the number of those.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use uuid::Uuid;
 
@@ -11,7 +11,7 @@ use super::inbox::{self, Delivery, Route};
 use super::locks::{Lock, Mode};
 use super::transition::{Facts, Input, Message, Report};
 use super::unit::Unit;
-use super::{events, schedules, starts};
+use super::{events, schedules, singletons, starts};
 use crate::rows::statements::{self, instances};
 use crate::rows::{Backend, Outcome};
 use crate::{
@@ -83,8 +83,11 @@ pub(super) async fn carry<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<()> {
             unit.outbox.iter().filter(|(_, message)| *message == Message::EndRun).map(|(sender, _)| *sender);
         schedules::load_for(unit, ended_runs.collect()).await?;
         let (mut announcements, mut to_children, mut endings) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut joiners, mut changed_lines) = (Vec::new(), BTreeSet::new());
         for (sender, message) in std::mem::take(&mut unit.outbox) {
             match message {
+                Message::JoinLine => joiners.push(sender),
+                Message::LineChanged(key) => _ = changed_lines.insert(key),
                 Message::Announce { event, at, level, error } => {
                     if unit.is_watched(event).await? {
                         announcements.push((sender, event, at, level, error));
@@ -120,6 +123,10 @@ pub(super) async fn carry<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<()> {
         }
         tell(unit, endings).await?;
         tell_children(unit, to_children).await?;
+        if !(joiners.is_empty() && changed_lines.is_empty()) {
+            // Boxed, so that a batch without singletons does not pay for the size of this future.
+            Box::pin(singletons::serve(unit, joiners, changed_lines)).await?;
+        }
     }
     Ok(())
 }

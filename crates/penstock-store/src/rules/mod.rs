@@ -3,6 +3,7 @@
 //! [`transition`] gives every change of an instance's record, and the messages that follow from it. The rest reads the
 //! rows that a batch needs, carries those messages to their receivers, and writes what has changed.
 
+mod admission;
 mod amendments;
 mod attempts;
 mod batch;
@@ -29,6 +30,7 @@ mod queue;
 mod record;
 mod runners;
 mod schedules;
+mod singletons;
 mod starts;
 mod subscriptions;
 mod transition;

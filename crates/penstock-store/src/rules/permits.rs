@@ -5,14 +5,19 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::limits::{RESERVATION, adjust, grant_time};
+use super::attempts::{self, Which};
+use super::limits::{MAX_SKEW, RESERVATION, adjust, grant_time};
 use super::locks::{Lock, Mode};
 use super::record::{HELD, UNPLACED};
 use super::transition::{Facts, Input};
 use super::unit::Unit;
+use crate::rows::statements::attempts::count_waiting_under;
 use crate::rows::statements::limits::{self, LimitRow, PermitRow, Usage};
 use crate::rows::{Backend, Call, Outcome};
-use crate::{NotificationKind, Priority};
+use crate::{Budget, NotificationKind, Priority, key_bounds, limit_of_key};
+
+/// How many keys of limits one maintenance serves because their time has come.
+const DUE_KEYS: usize = 64;
 
 /// The limits of which some instance's permits have changed.
 fn touched<B>(unit: &Unit<'_, B>) -> BTreeSet<Arc<str>> {
@@ -33,6 +38,11 @@ pub(super) async fn serve<B: Backend>(
 ) -> Outcome<Vec<(Uuid, u64)>> {
     let mut names = touched(unit);
     names.extend(due);
+    attempts::write(unit, Which::All).await?;
+    names.extend(unit.handed_out.iter().cloned());
+    if unit.batch.maintenance {
+        names.extend(due_keys(unit).await?);
+    }
     names.extend(unit.batch.adjustments.iter().map(|(name, _)| name.as_str().into()));
     let permits = takers.iter().filter_map(|id| unit.record(*id)).flat_map(|record| &record.permits);
     names.extend(permits.filter(|permit| !permit.is_held()).map(|permit| permit.name.clone()));
@@ -50,18 +60,36 @@ pub(super) async fn serve<B: Backend>(
     Ok(taken)
 }
 
+/// Those that may have room for a waiter, and those whose rates a clock that was ahead has charged.
+async fn due_keys<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<Vec<Arc<str>>> {
+    let (most, now) = (if unit.batch.is_urgent { DUE_KEYS / 8 } else { DUE_KEYS }, unit.now);
+    let mut budget = Budget::new(most, unit.batch.weights);
+    let ahead = unit.db.send(limits::keys_served_after(now.saturating_add(MAX_SKEW), most));
+    let calls = Priority::ALL.map(|level| limits::due_keys(level, now, budget.allowance(level)));
+    let (by_level, mut due) = (unit.db.read_each(calls.into()).await?, unit.db.rows(ahead).await?);
+    for (level, mut names) in Priority::ALL.into_iter().zip(by_level) {
+        names.truncate(budget.allowance(level));
+        budget.spend(names.len());
+        due.extend(names);
+    }
+    Ok(due)
+}
+
 /// For a host that leaves: its permits go back, and the next maintenance of any host grants others.
 pub(super) async fn return_only<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<()> {
     for name in touched(unit) {
-        unit.lock(Lock::Limit(&name), Mode::Exclusive);
-        let limit = unit.db.read(limits::get(&name)).await?.pop();
-        Line { unit, name: &name }.write();
-        unit.db.send_all(limit.map(|limit| limits::put(&name, &LimitRow { grant_at: Some(0), ..limit })));
+        let mut line = Line { unit, name: &name };
+        let limit = line.lock_and_read().await?;
+        line.write();
+        // A key that has no waiter after all is put right by that maintenance.
+        if let Some(limit) = limit {
+            line.put(&LimitRow { grant_at: Some(0), ..limit }, Some(Priority::High));
+        }
     }
     Ok(())
 }
 
-/// One limit's line.
+/// The line of a limit, or of one of its keys.
 struct Line<'u, 'a, B> {
     unit: &'u mut Unit<'a, B>,
     name: &'u str,
@@ -71,16 +99,21 @@ impl<B: Backend> Line<'_, '_, B> {
     async fn serve(&mut self, takers: &[Uuid]) -> Outcome<Vec<(Uuid, u64)>> {
         let (batch, name) = (self.unit.batch, self.name);
         let adjustments = Vec::from_iter(batch.adjustments.iter().filter(|it| it.0 == name).map(|it| it.1));
+        let is_key = limit_of_key(name).is_some();
         if adjustments.is_empty()
+            && !is_key
             && let Some(taken) = self.serve_at_once(takers).await?
         {
             return Ok(taken);
         }
-        self.unit.lock(Lock::Limit(name), Mode::Exclusive);
-        let stored = self.unit.db.read(limits::get(name)).await?.pop();
+        let stored = self.lock_and_read().await?;
         let mut limit = stored.clone();
         adjustments.iter().for_each(|adjustment| adjust(&mut limit, *adjustment));
         self.unit.wakes_all |= limit != stored;
+        if let Some((old, new)) = stored.as_ref().zip(limit.as_ref()).filter(|(old, new)| old != new) {
+            let [after, before] = key_bounds(name);
+            self.unit.db.send(limits::wake_keys(&after, &before, new.gap() - old.gap()));
+        }
         self.write();
         self.give_turns().await?;
         let Some(mut limit) = limit else {
@@ -88,17 +121,46 @@ impl<B: Backend> Line<'_, '_, B> {
             return Ok(Vec::new());
         };
         limit.correct_pace(self.unit.now);
+        if self.unit.handed_out.remove(name) {
+            limit.charge_late(self.unit.now);
+        }
         let usage = self.grant(&mut limit).await?;
-        let granted = self.granted_to(takers);
+        let (granted, mut waiting_level) = (self.granted_to(takers), usage.waiting_level);
         let taken = self.take(&mut limit, usage, &granted);
         if !granted.is_empty() {
-            self.grant(&mut limit).await?;
+            waiting_level = self.grant(&mut limit).await?.waiting_level;
         }
         self.write();
-        if Some(&limit) != stored.as_ref() {
-            self.unit.db.send(limits::put(name, &limit));
+        if is_key || Some(&limit) != stored.as_ref() {
+            self.put(&limit, waiting_level);
         }
         Ok(taken)
+    }
+
+    async fn lock_and_read(&mut self) -> Outcome<Option<LimitRow>> {
+        self.unit.lock(Lock::Limit(self.name), Mode::Exclusive);
+        let Some(limit) = limit_of_key(self.name) else {
+            return Ok(self.unit.db.read(limits::get(self.name)).await?.pop());
+        };
+        self.unit.lock(Lock::Limit(limit), Mode::Shared);
+        // A limit is pruned only while it has no rule.
+        Ok(Some(self.unit.db.read(limits::get_key(limit, self.name)).await?.pop().unwrap_or_default()))
+    }
+
+    /// A key has a row only while it has waiters, or its rate is spent.
+    fn put(&mut self, limit: &LimitRow, waiting_level: Option<Priority>) {
+        let (name, now) = (self.name, self.unit.now);
+        self.unit.db.send(match limit_of_key(name) {
+            None => limits::put(name, limit),
+            Some(_) if waiting_level.is_none() && limit.paced_to <= now => limits::delete_key(name),
+            Some(_) => limits::put_key(name, limit, waiting_level, now),
+        });
+    }
+
+    /// Whether a key's calls wait for a runner with their permits. More permits would let them all start at once.
+    async fn waits_for_runners(&mut self, limit: &LimitRow) -> Outcome<bool> {
+        let Some(burst) = limit.burst().filter(|_| limit_of_key(self.name).is_some()) else { return Ok(false) };
+        Ok(self.unit.db.read_one(count_waiting_under(self.name, burst)).await? >= burst)
     }
 
     /// While the limit is far from full, every permit is granted as it is asked for, and hosts do not wait for each other.
@@ -201,7 +263,7 @@ impl<B: Backend> Line<'_, '_, B> {
         }
         for ((id, permit), key) in unplaced.into_iter().zip(keys) {
             let (round, last) = (&mut rounds[key.1], last_places.entry(key).or_default());
-            let place = round.unwrap_or(0).max(*last) + 1;
+            let place = round.unwrap_or(0).max(*last) + self.unit.record(id).map_or(1, |it| it.identity.stride());
             if permit.granted_at.is_none() {
                 (*last, *round) = (place, round.or(Some(place)));
             }
@@ -215,8 +277,12 @@ impl<B: Backend> Line<'_, '_, B> {
         self.write();
         let (now, usage) = (self.unit.now, self.usage());
         let mut usage = self.unit.db.read_one(usage).await?;
+        if usage.waiting_level.is_some() && self.waits_for_runners(limit).await? {
+            limit.grant_at = None;
+            return Ok(usage);
+        }
         if let count @ 1.. = limit.grantable(&usage, now)
-            && usage.has_waiters
+            && usage.waiting_level.is_some()
         {
             let calls = Priority::ALL.map(|level| limits::waiters(self.name, level, count + 1));
             let mut lines = Vec::from_iter(self.unit.db.read_each(calls.into()).await?.into_iter().map(Vec::into_iter));
@@ -231,7 +297,7 @@ impl<B: Backend> Line<'_, '_, B> {
                 usage.reserved_for_high += i64::from(level == Priority::High);
                 usage.first_reserved_at = Some(usage.first_reserved_at.unwrap_or(at).min(at));
             }
-            usage.has_waiters = lines.iter().any(|line| line.len() > 0);
+            usage.waiting_level = Priority::ALL.into_iter().find(|level| lines[*level as usize].len() > 0);
         }
         limit.grant_at = limit.next_grant(&usage, now);
         Ok(usage)

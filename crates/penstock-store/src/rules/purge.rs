@@ -6,12 +6,14 @@ use super::locks::Lock;
 use super::pruning;
 use super::unit::Unit;
 use super::writing::delete_data;
-use crate::rows::statements::{attempts, instances, journal, purge};
+use crate::rows::statements::{admissions, attempts, instances, journal, limits, purge};
 use crate::rows::{Backend, Outcome, Writes};
 use crate::{Micros, Purge};
 
 /// How long a caller has to read the outcome of an instance that was deleted as it completed.
 const OUTCOME_LIFE: Micros = 60_000_000;
+/// An alias is kept at least this long, so that a backfill knows of the runs that were deleted as they completed.
+const ALIAS_LIFE: Micros = 7 * 24 * 3_600_000_000;
 const ROWS_PER_ITEM: usize = Purge::ROWS_PER_ITEM;
 
 /// Tells whether more is past its time.
@@ -24,6 +26,9 @@ pub(super) async fn piece<B: Backend>(unit: &mut Unit<'_, B>, purge: &Purge) -> 
     let outcomes = unit.db.read(purge::old_outcomes(unit.now - OUTCOME_LIFE, rows_left)).await?;
     rows_left -= outcomes.len();
     unit.db.send_all(outcomes.into_iter().map(purge::delete_outcome));
+    let idle_keys = unit.db.read(limits::lock_idle_keys(unit.now, rows_left)).await?;
+    rows_left -= idle_keys.len();
+    unit.db.send_all(idle_keys.iter().map(|name| limits::delete_key(name)));
     for (has_faulted, before) in [(false, purge.ended), (true, purge.faulted)] {
         if let Some(before) = before.filter(|_| rows_left > 0) {
             rows_left = remove_instances(unit, has_faulted, before, rows_left).await?;
@@ -31,6 +36,9 @@ pub(super) async fn piece<B: Backend>(unit: &mut Unit<'_, B>, purge: &Purge) -> 
     }
     if let Some(before) = purge.events.filter(|_| rows_left > 0) {
         rows_left = remove_events(unit, before, rows_left).await?;
+    }
+    if let Some(before) = purge.ended.filter(|_| rows_left > 0) {
+        rows_left = remove_aliases(unit, before.min(unit.now - ALIAS_LIFE), rows_left).await?;
     }
     Ok(rows_left == 0 || pruning::piece(unit, rows_left.div_ceil(ROWS_PER_ITEM)).await?)
 }
@@ -59,8 +67,14 @@ async fn remove_instances<B: Backend>(
         delete_data::<B>(&mut writes, seq);
         if has_faulted {
             writes.add_all(
-                [purge::delete_checkpoint, instances::delete_parts, purge::delete_subscriptions, attempts::delete_all]
-                    .map(|it| it(seq)),
+                [
+                    purge::delete_checkpoint,
+                    instances::delete_parts,
+                    purge::delete_subscriptions,
+                    attempts::delete_all,
+                    admissions::delete,
+                ]
+                .map(|it| it(seq)),
             );
         }
         unit.forget(seq);
@@ -68,6 +82,16 @@ async fn remove_instances<B: Backend>(
     }
     unit.db.send_writes(writes);
     Ok(rows_left)
+}
+
+/// One whose instance is still stored is looked at again after as long again.
+async fn remove_aliases<B: Backend>(unit: &mut Unit<'_, B>, before: Micros, rows_left: usize) -> Outcome<usize> {
+    let (aliases, now) = (unit.db.read(admissions::lock_old_aliases(before, rows_left)).await?, unit.now);
+    let change = |(name, is_used): &(String, bool)| {
+        if *is_used { admissions::keep_alias(name, now) } else { admissions::delete_alias(name) }
+    };
+    unit.db.send_all(aliases.iter().map(change));
+    Ok(rows_left - aliases.len())
 }
 
 /// An event stays that an instance has yet to take, or may yet ask for. It is looked at again after as long again.

@@ -184,6 +184,7 @@ pub(super) fn claimed<B: Backend>(unit: &Unit<'_, B>, id: Uuid) -> Option<(Seq, 
         is_awaited: progress.is_awaited,
         is_quiet: identity.is_quiet,
         fairness_key: identity.fairness.as_deref().map(str::to_owned),
+        fairness_weight: identity.fairness_weight,
         origin: progress.origin.as_deref().map(str::to_owned),
         ..Lineage::default()
     };

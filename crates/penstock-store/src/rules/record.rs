@@ -1,7 +1,9 @@
 //! All that the rules know of one instance. Its input, snapshot, history and outcome are only written.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use crate::rows::statements::admissions::AdmissionRow;
 use crate::rows::statements::attempts::AttemptRow;
 use crate::rows::statements::events::Subscription;
 use crate::rows::statements::instances::{Identity, InstanceRow, Progress, Run};
@@ -12,6 +14,10 @@ use crate::{HostId, Micros, Status, Stop};
 
 /// The `place` of a queue entry, a permit or an attempt that has yet to be given its turn among the fairness keys.
 pub(super) const UNPLACED: i64 = -1;
+/// How far apart the places of one fairness key are, if its weight is 1.
+const ROUND: i64 = 1_000_000;
+/// The `place` of the instance whose turn it is at a singleton key.
+pub(super) const TURN: i64 = i64::MIN;
 /// The `granted_at` of a permit that is held.
 pub(crate) const HELD: Micros = Micros::MAX;
 
@@ -23,6 +29,8 @@ pub(super) struct Record {
     /// From its first claim until it is completed or cancelled.
     pub run: Option<Run>,
     pub queued: Option<QueueEntry>,
+    /// Until its time has come, or while it has a singleton key and may yet run.
+    pub admission: Option<AdmissionRow>,
     pub timer: Option<Micros>,
     /// The stop that its host has yet to carry out.
     pub pending_stop: Option<Stop>,
@@ -45,6 +53,7 @@ impl Record {
             progress,
             run,
             queued,
+            admission: None,
             timer,
             pending_stop,
             newest_message,
@@ -57,9 +66,29 @@ impl Record {
 
     /// Its permits, subscriptions and attempts are read apart.
     pub fn of(
-        InstanceRow { identity, progress, run, queued, timer, pending_stop, newest_message, is_last_run, .. }: InstanceRow,
+        InstanceRow {
+            identity,
+            progress,
+            run,
+            queued,
+            admission,
+            timer,
+            pending_stop,
+            newest_message,
+            is_last_run,
+            ..
+        }: InstanceRow,
     ) -> Self {
-        Self { run, queued, timer, pending_stop, newest_message, is_last_run, ..Self::new(identity, progress) }
+        Self {
+            run,
+            queued,
+            admission,
+            timer,
+            pending_stop,
+            newest_message,
+            is_last_run,
+            ..Self::new(identity, progress)
+        }
     }
 
     pub fn owner(&self) -> Option<HostId> {
@@ -74,7 +103,13 @@ impl Record {
 
     /// A host may claim it.
     pub fn is_free(&self) -> bool {
-        self.owner().is_none() && matches!(self.progress.status, Status::Pending | Status::Waiting)
+        let is_admitted = self.admission.as_ref().is_none_or(|admission| admission.place == Some(TURN));
+        self.owner().is_none() && is_admitted && matches!(self.progress.status, Status::Pending | Status::Waiting)
+    }
+
+    /// The singleton key in whose line it is.
+    pub fn line(&self) -> Option<&Arc<str>> {
+        self.admission.as_ref().filter(|admission| admission.place.is_some())?.singleton.as_ref()
     }
 
     /// One that was never claimed has revision 0.
@@ -84,6 +119,13 @@ impl Record {
 
     pub fn is_held_at(&self, host: Option<HostId>, revision: u64) -> bool {
         self.run.as_ref().is_some_and(|run| host.is_some() && run.owner == host && run.revision == revision)
+    }
+}
+
+impl Identity {
+    /// How far its place in a line is behind the last of its fairness key.
+    pub fn stride(&self) -> i64 {
+        ROUND / i64::from(self.fairness_weight.unwrap_or(1).max(1))
     }
 }
 

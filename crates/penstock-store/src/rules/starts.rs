@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::admission::Earlier;
+use super::broadcasts::Allowances;
 use super::record::Record;
 use super::transition::{Facts, Input};
 use super::unit::Unit;
+use super::{events, messages};
 use crate::rows::statements::Seq;
+use crate::rows::statements::admissions::AdmissionRow;
 use crate::rows::statements::instances::{self, Identity, Progress, StartTarget};
 use crate::rows::{Answer, Backend, Outcome};
-use crate::{HostId, Start, Started, Status};
+use crate::{HostId, Start, Started, Status, Submitted};
 
 /// The reads that some starts need, which have been sent.
 pub(super) struct Asked<'a> {
@@ -34,6 +38,7 @@ pub(super) struct Prepared<'a> {
     starts: std::vec::IntoIter<(&'a Start, Option<StartTarget>, Seq)>,
     /// The keys that this batch has used, with their flows.
     keys: HashMap<(Arc<str>, &'a str), Uuid>,
+    earlier: Earlier<'a>,
     catalog: i64,
     last_event: i64,
 }
@@ -61,7 +66,24 @@ impl<'a> Asked<'a> {
                 unit.transition(id, Input::Replaced, Facts::default());
             }
         }
-        Ok(Prepared { starts: starts.into_iter(), keys: HashMap::new(), catalog, last_event })
+        let admitted = Vec::from_iter(starts.iter().map(|it| it.0).filter(|start| start.admission.is_some()));
+        let earlier =
+            if admitted.is_empty() { Earlier::default() } else { Box::pin(Earlier::read(unit, admitted)).await? };
+        Ok(Prepared { starts: starts.into_iter(), keys: HashMap::new(), earlier, catalog, last_event })
+    }
+
+    /// For the batch's own starts, which may have events, and may be claimed.
+    pub async fn accept<B: Backend>(
+        self,
+        unit: &mut Unit<'a, B>,
+        allowances: &mut Allowances,
+    ) -> Outcome<Vec<Started>> {
+        let batch = unit.batch;
+        let mut answers = self.create_all(unit, batch.host).await?;
+        if batch.starts.iter().any(|start| start.admission.is_some() || start.event.is_some()) {
+            Box::pin(admit(unit, &mut answers, allowances)).await?;
+        }
+        Ok(answers)
     }
 
     /// `host` accepted them.
@@ -69,6 +91,38 @@ impl<'a> Asked<'a> {
         let mut prepared = self.prepare(unit).await?;
         Ok(std::iter::from_fn(|| prepared.create_next(unit, host)).collect())
     }
+}
+
+/// Delivers the events of the batch's starts, and then finds out which of the new instances may run at once.
+async fn admit<B: Backend>(
+    unit: &mut Unit<'_, B>,
+    answers: &mut [Started],
+    allowances: &mut Allowances,
+) -> Outcome<()> {
+    let (batch, mut sent) = (unit.batch, Vec::new());
+    for (at, (start, answer)) in batch.starts.iter().zip(&*answers).enumerate() {
+        match (start.event.as_deref(), *answer) {
+            (Some(event), Started::Created) => sent.push((at, event, start.id)),
+            (Some(event), Started::Exists(id) | Started::Joined(id)) => sent.push((at, event, id)),
+            _ => {}
+        }
+    }
+    let addressed = sent.iter().map(|(_, event, id)| (*event, Some(*id))).collect();
+    for (submitted, (at, _, id)) in events::submit(unit, addressed, allowances).await?.into_iter().zip(sent) {
+        if !matches!(submitted, Submitted::Sent { .. }) {
+            answers[at] = Started::Undelivered(id, submitted);
+        }
+    }
+    messages::carry(unit).await?;
+    let created = batch.starts.iter().zip(answers).filter(|(_, answer)| **answer == Started::Created);
+    for (start, answer) in created.filter(|(start, _)| start.admission.is_some()) {
+        if !unit.record(start.id).is_some_and(Record::is_free) {
+            *answer = Started::HeldBack;
+        } else if let Some(host) = batch.host.filter(|_| start.claimed) {
+            unit.transition(start.id, Input::Hold(host), Facts::default());
+        }
+    }
+    Ok(())
 }
 
 impl<'a> Prepared<'a> {
@@ -85,8 +139,17 @@ impl<'a> Prepared<'a> {
         let key = start.key.as_deref().map(|key| (flow.clone(), key));
         let in_batch =
             key.as_ref().and_then(|key| self.keys.get(key).copied()).or(unit.record(start.id).map(|_| start.id));
-        if let Some(id) = existing.or(in_batch) {
+        if let Some(id) = existing.or(in_batch).or(self.earlier.with_alias(start)) {
             return Some(Started::Exists(id));
+        }
+        let debounced = self.earlier.debounced(unit, start);
+        let standing = debounced.or(self.earlier.under_way(start, unit.now));
+        self.earlier.note(unit, start, standing.unwrap_or(start.id));
+        if let Some(id) = debounced {
+            unit.transition(id, Input::Merged { start, definition, needs }, Facts::default());
+        }
+        if let Some(id) = standing {
+            return Some(Started::Joined(id));
         }
         self.keys.extend(key.map(|key| (key, start.id)));
         let (lineage, shared) = (&start.lineage, |text: &Option<String>| text.as_deref().map(Arc::from));
@@ -98,6 +161,7 @@ impl<'a> Prepared<'a> {
             flow,
             key: shared(&start.key),
             fairness: shared(&lineage.fairness_key),
+            fairness_weight: lineage.fairness_weight,
             parent: lineage.parent,
             created_at: start.created_at,
             after_event: self.last_event,
@@ -115,8 +179,10 @@ impl<'a> Prepared<'a> {
             has_reported_fault: false,
             origin: shared(&lineage.origin),
         };
-        unit.add(Record::new(identity, progress), Some(start));
-        let input = host.filter(|_| start.claimed).map_or(Input::Enqueue { home: host }, Input::Hold);
+        let admission = start.admission.as_deref().map(AdmissionRow::of);
+        let is_held = start.claimed && admission.is_none();
+        unit.add(Record { admission, ..Record::new(identity, progress) }, Some(start));
+        let input = host.filter(|_| is_held).map_or(Input::Enqueue { home: host }, Input::Hold);
         unit.transition(start.id, input, Facts::default());
         Some(Started::Created)
     }

@@ -46,6 +46,11 @@ pub(super) struct Unit<'a, B> {
     pub wakes_all: bool,
     pub wakes: BTreeSet<HostId>,
     pub runner_work: RunnerWork,
+    /// The keys of limits of which an attempt has stopped waiting for a runner.
+    pub handed_out: BTreeSet<Arc<str>>,
+    /// As in the receipt, as is the next.
+    pub cancelled: Vec<Uuid>,
+    pub has_given_turns: bool,
 }
 
 impl<'a, B: Backend> Unit<'a, B> {
@@ -69,6 +74,9 @@ impl<'a, B: Backend> Unit<'a, B> {
             wakes_all,
             wakes,
             runner_work: RunnerWork::default(),
+            handed_out: BTreeSet::new(),
+            cancelled: Vec::new(),
+            has_given_turns: false,
         }
     }
 

@@ -13,7 +13,7 @@ use crate::rows::statements::attempts::AttemptRow;
 use crate::rows::statements::instances;
 use crate::rows::statements::limits::PermitRow;
 use crate::rows::statements::queue::{self, Lane};
-use crate::rows::statements::{Seq, events, hosts, journal};
+use crate::rows::statements::{Seq, admissions, events, hosts, journal};
 use crate::rows::{Backend, Outcome, Pipeline, Writes};
 use crate::{Checkpoint, Line, Priority, Start, State};
 
@@ -102,6 +102,9 @@ pub(super) async fn write<B: Backend>(
         if !is_new {
             update_own_row(&mut writes, entry, &stored);
         }
+        if let Some(start) = entry.unwritten.merged.take() {
+            replace_start(&mut writes, &entry.record, start);
+        }
         update_other_rows::<B>(&mut writes, entry, stored);
     }
     db.send_writes(writes);
@@ -130,7 +133,7 @@ async fn give_turns<B: Backend>(db: &mut Pipeline<'_, B>, changed: &mut [&mut En
     let lanes = db.rows(lanes).await?;
     for (identity, entry) in unplaced {
         let last = last_places.entry((&identity.fairness, entry.priority as u8, entry.is_child)).or_default();
-        *last = round_being_served(&lanes, identity.needs, entry.priority).max(*last) + 1;
+        *last = round_being_served(&lanes, identity.needs, entry.priority).max(*last) + identity.stride();
         entry.place = *last;
     }
     Ok(())
@@ -160,9 +163,20 @@ fn insert(writes: &mut Writes, entry: &mut Entry<'_>, start: &Start) {
         halts,
         outcome,
     ));
-    writes.add(instances::add_input(identity.seq, &start.input));
-    writes.add_all(start.labels.iter().map(|(name, value)| instances::add_label(identity.seq, name, value)));
+    add_data(writes, identity.seq, start);
     writes.add_all(unwritten.is_deleted.then(|| instances::delete(identity.seq)));
+}
+
+fn add_data(writes: &mut Writes, seq: Seq, start: &Start) {
+    writes.add(instances::add_input(seq, &start.input));
+    writes.add_all(start.labels.iter().map(|(name, value)| instances::add_label(seq, name, value)));
+}
+
+fn replace_start(writes: &mut Writes, Record { identity, .. }: &Record, start: &Start) {
+    writes.add(instances::replace_start(identity, start.labels_as_json().as_deref(), start.lineage.trace.as_deref()));
+    writes.add(instances::set_definition(identity.seq, identity.definition, start.looks_back));
+    writes.add_all([instances::delete_input(identity.seq), instances::delete_labels(identity.seq)]);
+    add_data(writes, identity.seq, start);
 }
 
 fn update_own_row(writes: &mut Writes, entry: &mut Entry<'_>, stored: &Record) {
@@ -211,6 +225,8 @@ fn update_other_rows<B: Backend>(writes: &mut Writes, entry: &mut Entry<'_>, mut
     delete_data::<B>(writes, seq);
     if let Some(output) = outcome.flatten().filter(|_| entry.unwritten.leaves_outcome) {
         writes.add(instances::add_outcome(&record.identity, &record.progress, output));
+    } else {
+        writes.add(admissions::delete_aliases_of(record.identity.id));
     }
 }
 
@@ -265,15 +281,19 @@ fn write_checkpoint(writes: &mut Writes, seq: Seq, checkpoint: &Checkpoint, reco
     writes.add_all(checkpoint.declined.iter().map(|position| events::decline(seq, *position)));
 }
 
-/// Its queue entry, its timer and its pending stop.
+/// Its queue entry, its admission, its timer and its pending stop.
 fn write_places(writes: &mut Writes, record: &Record, stored: &Record) {
-    let Record { identity, progress, queued, timer, pending_stop, .. } = record;
+    let Record { identity, progress, queued, admission, timer, pending_stop, .. } = record;
     if (queued, identity.needs) != (&stored.queued, stored.identity.needs) {
         writes.add_all(stored.queued.as_ref().map(|_| queue::dequeue(identity.seq)));
         let fairness = |line| identity.fairness.as_deref().filter(|_| line == Line::Keyed);
         writes.add_all(
             queued.as_ref().map(|entry| queue::enqueue(identity.seq, identity.needs, entry, fairness(entry.line))),
         );
+    }
+    if (admission, progress.priority) != (&stored.admission, stored.progress.priority) {
+        writes.add_all(stored.admission.as_ref().map(|_| admissions::delete(identity.seq)));
+        writes.add_all(admission.as_ref().map(|row| admissions::insert(identity.seq, row, progress.priority)));
     }
     if (*timer, progress.priority) != (stored.timer, stored.progress.priority) {
         writes.add_all(stored.timer.map(|_| queue::delete_timer(identity.seq)));

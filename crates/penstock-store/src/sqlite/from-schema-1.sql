@@ -198,3 +198,44 @@ CREATE TABLE ps_runners (
     turns     TEXT    NOT NULL,
     seen_at   INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
+
+CREATE TABLE ps_admissions (
+    instance    INTEGER PRIMARY KEY,
+    on_conflict INTEGER NOT NULL,
+    priority    INTEGER NOT NULL,
+    start_at    INTEGER,
+    debounce    TEXT,
+    latest_at   INTEGER,
+    singleton   TEXT,
+    place       INTEGER
+) STRICT;
+CREATE INDEX ps_admissions_by_debounce ON ps_admissions (debounce, start_at) WHERE debounce IS NOT NULL;
+CREATE INDEX ps_admissions_in_order ON ps_admissions (singleton, place) WHERE place IS NOT NULL;
+CREATE INDEX ps_admissions_by_level ON ps_admissions (singleton, priority) WHERE place IS NOT NULL;
+
+CREATE TABLE ps_aliases (
+    name      TEXT PRIMARY KEY,
+    instance  BLOB    NOT NULL,
+    input     BLOB,
+    kept_from INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX ps_aliases_by_instance ON ps_aliases (instance);
+CREATE INDEX ps_aliases_by_age ON ps_aliases (kept_from);
+
+CREATE TABLE ps_limit_keys (
+    name      TEXT PRIMARY KEY,
+    paced_to  INTEGER NOT NULL,
+    debts     TEXT    NOT NULL,
+    grant_at  INTEGER,
+    priority  INTEGER,
+    served_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX ps_limit_keys_in_order ON ps_limit_keys (priority, grant_at) WHERE grant_at IS NOT NULL;
+CREATE INDEX ps_limit_keys_idle ON ps_limit_keys (paced_to) WHERE priority IS NULL;
+CREATE INDEX ps_limit_keys_by_time ON ps_limit_keys (served_at);
+CREATE INDEX ps_attempts_by_limit ON ps_attempts (limit_name) WHERE limit_name IS NOT NULL AND status = 0;
+
+ALTER TABLE ps_instances ADD fairness_weight INTEGER;
+-- A round of the fairness keys has room for the turns of keys that have weights.
+UPDATE ps_queue SET place = place * 1000000 WHERE line = 2;
+UPDATE ps_permits SET place = place * 1000000;

@@ -242,7 +242,11 @@ impl Definitions for SqliteStore {
     }
 
     async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {
-        self.read(move |db| status::limits(db, counts)).await
+        let mut limits = self.fetch(reads::limits()).await?;
+        for limit in limits.iter_mut().filter(|_| counts) {
+            limit.line = self.fetch(reads::limit_line(&limit.name)).await?;
+        }
+        Ok(limits)
     }
 }
 
@@ -258,6 +262,10 @@ impl Instances for SqliteStore {
 
     async fn ended(&self, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
         self.read(move |db| read::ended(db, ids)).await
+    }
+
+    async fn alias(&self, name: String) -> Result<Option<(Uuid, Option<Digest>)>> {
+        self.fetch(reads::alias(name)).await
     }
 
     async fn input(&self, id: Uuid) -> Result<Option<String>> {

@@ -8,16 +8,19 @@ use super::backend::cell;
 use super::sql::{Sql, only, tuple};
 use crate::rows::Cell;
 use crate::rows::reads::Argument;
-use crate::{Delivery, Event, EventFilter, EventRecord, Filter, Message, PAGE_BYTES, Record, Status};
+use crate::{Delivery, Event, EventFilter, EventRecord, Filter, HeldBack, Message, PAGE_BYTES, Record, Status};
 
 const COLUMNS: &str = "
     SELECT i.id, i.seq, i.flow, d.version, d.digest, i.key, i.status, i.priority, h.name, c.waiting_for,
            i.preemptions, i.outcome, i.created_at, i.started_at, i.finished_at, coalesce(c.inbox_seen, 0),
            i.parent, i.fairness, i.labels, c.cancelling IS 1, (SELECT stop FROM ps_pending_commands WHERE instance = i.seq),
-           i.is_replaced, i.origin, c.migration";
+           i.is_replaced, i.origin, c.migration, a.start_at, a.debounce, a.singleton,
+           (SELECT (SELECT id FROM ps_instances WHERE seq = holder.instance) FROM ps_admissions holder
+            WHERE holder.singleton = a.singleton AND holder.place IS NOT NULL AND holder.place < a.place ORDER BY holder.place LIMIT 1)";
 const JOINS: &str = "
     CROSS JOIN ps_definitions d ON d.id = i.definition
     LEFT JOIN ps_checkpoints c ON c.instance = i.seq
+    LEFT JOIN ps_admissions a ON a.instance = i.seq
     LEFT JOIN ps_hosts h ON h.id = c.owner";
 
 fn record(row: &Row<'_>) -> Result<Record> {
@@ -46,6 +49,12 @@ fn record(row: &Row<'_>) -> Result<Record> {
         is_replaced: row.get(21)?,
         origin: row.get(22)?,
         migration: row.get(23)?,
+        held_back: HeldBack {
+            start_at: row.get(24)?,
+            debounce_key: row.get(25)?,
+            singleton_key: row.get(26)?,
+            behind: row.get(27)?,
+        },
     })
 }
 
@@ -56,7 +65,8 @@ pub(super) fn instance(db: &Connection, id: Uuid) -> Result<Option<Record>> {
 pub(super) fn outcome(db: &Connection, id: Uuid) -> Result<Option<Record>> {
     db.first(
         "SELECT o.id, 0, d.flow, d.version, d.digest, o.key, ?2, o.priority, NULL, NULL,
-                o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0, NULL, NULL, NULL, 0, NULL, 0, NULL, NULL
+                o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0, NULL, NULL, NULL, 0, NULL, 0, NULL, NULL,
+                NULL, NULL, NULL, NULL
          FROM ps_outcomes o CROSS JOIN ps_definitions d ON d.id = o.definition WHERE o.id = ?1",
         params![id, Status::Completed],
         record,

@@ -1,7 +1,7 @@
 -- An instance that has not ended is in exactly one of four places:
 --   held by a host      its checkpoint has an owner
 --   queued              a row in ps_queue
---   idle and unloaded   a row in ps_timers, unless it waits only for events, children or permits
+--   idle and unloaded   a row in ps_timers, unless it waits only for events, children, permits or a singleton key
 --   suspended           none of these
 -- What changes at every step (ps_checkpoints) is kept apart from what is large or indexed
 -- (ps_inputs, ps_instances), so that a step dirties few pages.
@@ -89,7 +89,8 @@ CREATE TABLE ps_instances (
     key_seed     BLOB,                        -- of a child: shared with those that its parent's retries start in its place
     is_replaced  INTEGER NOT NULL DEFAULT 0,  -- it faulted, and another child has taken over its work
     has_reported_fault INTEGER NOT NULL DEFAULT 0,  -- its parent was told that it faulted, and may await it again
-    tasks        TEXT NOT NULL DEFAULT ''     -- those of its checkpoint, or `*` while it runs; see tasks.rs
+    tasks        TEXT NOT NULL DEFAULT '',    -- those of its checkpoint, or `*` while it runs; see tasks.rs
+    fairness_weight INTEGER
 ) STRICT;
 CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);
 CREATE INDEX ps_instances_replaceable ON ps_instances (key_seed) WHERE key_seed IS NOT NULL AND status = 5;
@@ -394,6 +395,7 @@ CREATE TABLE ps_attempts (
 ) STRICT;
 CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, instance, number) WHERE line IS NOT NULL;
 CREATE INDEX ps_attempts_by_fairness ON ps_attempts (fairness, line, place) WHERE fairness IS NOT NULL;
+CREATE INDEX ps_attempts_by_limit ON ps_attempts (limit_name) WHERE limit_name IS NOT NULL AND status = 0;
 CREATE INDEX ps_attempts_by_runner ON ps_attempts (runner) WHERE runner IS NOT NULL;
 
 -- What each flow as code has done. It stays for as long as its instance does.
@@ -414,3 +416,41 @@ CREATE TABLE ps_runners (
     turns     TEXT    NOT NULL,  -- JSON that tells which level and line it serves next
     seen_at   INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
+
+-- What keeps an instance from the queue: its time, or its turn at a singleton key. The keys begin with the flow's name.
+CREATE TABLE ps_admissions (
+    instance    INTEGER PRIMARY KEY,
+    on_conflict INTEGER NOT NULL,
+    priority    INTEGER NOT NULL,
+    start_at    INTEGER,  -- until that time has come, as are the next two
+    debounce    TEXT,
+    latest_at   INTEGER,
+    singleton   TEXT,
+    place       INTEGER   -- while it is in that key's line; the least of all numbers once it has its turn
+) STRICT;
+CREATE INDEX ps_admissions_by_debounce ON ps_admissions (debounce, start_at) WHERE debounce IS NOT NULL;
+CREATE INDEX ps_admissions_in_order ON ps_admissions (singleton, place) WHERE place IS NOT NULL;
+CREATE INDEX ps_admissions_by_level ON ps_admissions (singleton, priority) WHERE place IS NOT NULL;
+
+-- The keys of starts that another instance stands for, and the times for which schedules have made runs.
+CREATE TABLE ps_aliases (
+    name      TEXT PRIMARY KEY,
+    instance  BLOB    NOT NULL,
+    input     BLOB,
+    kept_from INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX ps_aliases_by_instance ON ps_aliases (instance);
+CREATE INDEX ps_aliases_by_age ON ps_aliases (kept_from);
+
+-- As in ps_limits, for each key of a limit that has waiters or has spent its rate. Its permits have this name too.
+CREATE TABLE ps_limit_keys (
+    name      TEXT PRIMARY KEY,
+    paced_to  INTEGER NOT NULL,
+    debts     TEXT    NOT NULL,
+    grant_at  INTEGER,
+    priority  INTEGER,  -- the highest that waits
+    served_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX ps_limit_keys_in_order ON ps_limit_keys (priority, grant_at) WHERE grant_at IS NOT NULL;
+CREATE INDEX ps_limit_keys_idle ON ps_limit_keys (paced_to) WHERE priority IS NULL;
+CREATE INDEX ps_limit_keys_by_time ON ps_limit_keys (served_at);

@@ -1,15 +1,11 @@
-//! Reads how the queue, the limits and the schedules stand.
+//! Reads how the queue and the schedules stand.
 
 use std::path::Path;
 
 use rusqlite::{Connection, Result, Row, params};
 
 use super::sql::{Sql, only, tuple};
-use crate::rules::HELD;
-use crate::{
-    Backlog, LimitRecord, Micros, Overview, PAGE_BYTES, PendingTrigger, Priority, Purpose, Rate, Rule, SHOWN,
-    ScheduleRecord, Status,
-};
+use crate::{Backlog, Overview, PAGE_BYTES, PendingTrigger, Priority, Purpose, SHOWN, ScheduleRecord, Status};
 
 fn backlog(row: &Row<'_>) -> Result<Backlog> {
     tuple(row).map(|(fairness_key, count)| Backlog { fairness_key, count })
@@ -28,36 +24,6 @@ pub(super) fn overview(db: &Connection, store: &Path) -> Result<Overview> {
         level.running = db.one(sql, params![Status::Running, priority], only)?;
     }
     Ok(overview)
-}
-
-pub(super) fn limits(db: &Connection, counts: bool) -> Result<Vec<LimitRecord>> {
-    db.all("SELECT name, concurrency, rate_count, rate_per, is_paused FROM ps_limits ORDER BY name", [], |row| {
-        let (name, concurrency, count, per, is_paused) = tuple(row)?;
-        let rule = Rule { concurrency, rate: Option::zip(count, per).map(|(count, per)| Rate { count, per }) };
-        let (held, waiting, oldest, waiters, deepest) = Default::default();
-        let mut record = LimitRecord { name, rule, is_paused, held, waiting, oldest, waiters, deepest };
-        if counts { count_line(db, &mut record).map(|()| record) } else { Ok(record) }
-    })
-}
-
-fn count_line(db: &Connection, record: &mut LimitRecord) -> Result<()> {
-    let name = &record.name;
-    record.held =
-        db.one("SELECT count(*) FROM ps_permits WHERE name = ?1 AND granted_at = ?2", params![name, HELD], only)?;
-    let sql = "SELECT priority, count(*), min(asked_at) FROM (
-                   SELECT * FROM ps_permits WHERE name = ?1 AND granted_at IS NULL
-                   UNION ALL SELECT * FROM ps_permits WHERE name = ?1 AND granted_at < ?2) GROUP BY 1";
-    for (priority, count, oldest) in db.all(sql, params![name, HELD], tuple::<(Priority, _, Micros)>)? {
-        record.waiting[priority as usize] = count;
-        record.oldest = Some(record.oldest.map_or(oldest, |known| known.min(oldest)));
-    }
-    let sql = "SELECT (SELECT id FROM ps_instances WHERE seq = instance) FROM ps_permits
-               WHERE name = ?1 AND granted_at IS NULL ORDER BY priority, place, instance";
-    record.waiters = db.at_most(SHOWN, sql, [name], only)?;
-    let sql = "SELECT fairness, count(*) FROM ps_permits WHERE name = ?1 AND granted_at IS NULL AND fairness > ''
-               GROUP BY 1 ORDER BY 2 DESC, 1";
-    record.deepest = db.at_most(SHOWN, sql, [name], backlog)?;
-    Ok(())
 }
 
 pub(super) fn schedules(db: &Connection) -> Result<Vec<ScheduleRecord>> {

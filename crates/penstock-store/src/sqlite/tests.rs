@@ -44,6 +44,8 @@ fn start(priority: Priority, claimed: bool) -> Start {
         looks_back: false,
         key_seed: None,
         labels,
+        admission: None,
+        event: None,
     }
 }
 

@@ -9,6 +9,7 @@ async fn a_start_is_stored_and_queued(store: &impl Store) {
     let found = record(store, id).await;
     let expected = Record {
         migration: None,
+        held_back: HeldBack::default(),
         origin: None,
         id,
         position: found.position,

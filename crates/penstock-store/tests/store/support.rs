@@ -46,6 +46,8 @@ pub fn start() -> Start {
         looks_back: false,
         key_seed: None,
         labels: vec![],
+        admission: None,
+        event: None,
     }
 }
 

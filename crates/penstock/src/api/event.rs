@@ -26,6 +26,12 @@ impl Event {
         Self::of(Value::object(attributes.map(|(name, text)| (name, text.into()))), None).with("data", data)
     }
 
+    /// A whole CloudEvent, in its JSON form.
+    pub fn from_json(envelope: impl Serialize) -> Self {
+        let envelope = Bounds::HIGHEST.during(|| crate::api::json::to_value(&envelope));
+        Self { envelope: envelope.map_err(|error| error.to_string()), raw: None }
+    }
+
     /// Sets an attribute. An event with the `source` and `id` of an earlier one is dropped as a duplicate,
     /// so choose its `id` to make it safe to repeat.
     pub fn with(mut self, attribute: &str, content: impl Serialize) -> Self {

@@ -6,9 +6,10 @@ use std::time::SystemTime;
 
 use penstock_flow::machine::{self, Activity, Awaited, Origin, Outcome};
 use penstock_flow::{Fault, Standard, Timestamp, Value, task_name};
-use penstock_store::{Micros, Priority, Record, Status, Stop};
+use penstock_store::{HeldBack, Micros, Priority, Record, Status, Stop};
 
 use crate::api::json::Json;
+use crate::core::admission::own_key;
 use crate::error::Error;
 use crate::id::InstanceId;
 use crate::runtime::MigrationRequest;
@@ -48,10 +49,14 @@ pub struct Instance {
     pub preemptions: u32,
     /// Its result, once it has completed.
     pub output: Option<Json>,
-    /// The error that faulted it, or for which the engine suspended it.
+    /// The error that faulted it, or for which the engine suspended or cancelled it.
     pub error: Option<Fault>,
     /// When it was accepted.
     pub created_at: SystemTime,
+    /// When it is to begin, while it waits for that time.
+    pub start_at: Option<SystemTime>,
+    /// The time that it stands for, if it is a run of a schedule.
+    pub scheduled_at: Option<SystemTime>,
     /// When it first got a worker.
     pub started_at: Option<SystemTime>,
     /// When it ended.
@@ -78,16 +83,20 @@ pub struct Instance {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Wait {
-    /// The task's JSON Pointer. It is empty for the limit of the whole flow.
+    /// The task's JSON Pointer. It is empty for what the whole flow waits for.
     pub task: String,
-    /// `action`, `event`, `timer`, `retry`, `child`, `limit` or `runner`.
+    /// `action`, `event`, `timer`, `retry`, `child`, `limit` or `runner`; or before it may run, `start`, `debounce` or `singleton`.
     pub kind: &'static str,
-    /// When the timer or the next attempt is due.
+    /// When the timer, the next attempt or the start is due.
     pub until: Option<SystemTime>,
     /// The child that it awaits.
     pub child: Option<InstanceId>,
     /// The limit whose permit it awaits.
     pub limit: Option<String>,
+    /// The key of that limit, or of its flow's `singleton` or `debounce`.
+    pub key: Option<String>,
+    /// The instance whose turn it is at that singleton key.
+    pub behind: Option<InstanceId>,
     /// The pool whose runner it awaits.
     pub pool: Option<String>,
 }
@@ -170,11 +179,14 @@ impl From<Record> for Instance {
             status: record.status,
             priority: record.priority,
             host: record.host,
-            waiting_for: waits(activities(&record.waiting_for)),
+            waiting_for: held_back(&record.held_back)
+                .map_or_else(|| waits(activities(&record.waiting_for)), |it| vec![it]),
             preemptions: record.preemptions,
             error: record.outcome.as_deref().filter(|_| !is_completed).map(fault),
             output: record.outcome.filter(|_| is_completed).map(Json),
             created_at: time(record.created_at),
+            start_at: record.held_back.start_at.map(time),
+            scheduled_at: origin.as_ref().and_then(Origin::scheduled_at).map(Into::into),
             started_at: record.started_at.map(time),
             finished_at: record.finished_at.map(time),
             parent: record.parent.map(InstanceId),
@@ -197,14 +209,30 @@ fn waits(mut activities: Vec<Activity>) -> Vec<Wait> {
     activities.into_iter().filter_map(wait).collect()
 }
 
+impl Wait {
+    fn new(task: &str, kind: &'static str) -> Self {
+        let (until, child, limit, key, behind, pool) = Default::default();
+        Self { task: task.to_owned(), kind, until, child, limit, key, behind, pool }
+    }
+}
+
+fn held_back(HeldBack { start_at, debounce_key, singleton_key, behind }: &HeldBack) -> Option<Wait> {
+    let key = |stored: &Option<String>| stored.as_deref().and_then(own_key);
+    if let Some(at) = start_at {
+        let kind = if debounce_key.is_some() { "debounce" } else { "start" };
+        return Some(Wait { until: Some(time(*at)), key: key(debounce_key), ..Wait::new("", kind) });
+    }
+    Some(Wait { behind: Some(InstanceId((*behind)?)), key: key(singleton_key), ..Wait::new("", "singleton") })
+}
+
 fn wait(activity: Activity) -> Option<Wait> {
-    let wait = |kind| Wait { task: activity.task.to_string(), kind, until: None, child: None, limit: None, pool: None };
+    let (wait, key) = (|kind| Wait::new(&activity.task, kind), activity.limit_key.as_deref().map(str::to_owned));
     Some(match activity.awaited {
         Awaited::Raise | Awaited::Failure => return None,
         Awaited::Action => wait("action"),
         Awaited::Event => wait("event"),
         Awaited::Child(id) => Wait { child: Some(InstanceId(id)), ..wait("child") },
-        Awaited::Limit(name) => Wait { limit: Some(name.to_string()), ..wait("limit") },
+        Awaited::Limit(name) => Wait { limit: Some(name.to_string()), key, ..wait("limit") },
         Awaited::Attempt { pool, .. } => Wait { pool: Some(pool.to_string()), ..wait("runner") },
         Awaited::Timer(until) => Wait { until: Some(until.into()), ..wait("timer") },
         Awaited::Retry(until) => Wait { until: Some(until.into()), ..wait("retry") },

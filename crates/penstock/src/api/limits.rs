@@ -33,6 +33,20 @@ pub struct Limit {
     pub waiters: Vec<InstanceId>,
     /// The ten fairness keys with the most in its line.
     pub deepest: Vec<Backlog>,
+    /// If flows give it a `key`: the ten keys with the most waiters. The counts above are of all keys together.
+    pub keys: Vec<LimitKey>,
+}
+
+/// One key of a limit, which has that limit's whole rule.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct LimitKey {
+    /// The key.
+    pub key: String,
+    /// How many of its permits are in use.
+    pub held: u64,
+    /// How many are waited for.
+    pub waiting: u64,
 }
 
 /// How many wait under one fairness key.
@@ -85,11 +99,17 @@ fn limit(record: LimitRecord) -> Limit {
         concurrency: record.rule.concurrency,
         rate: record.rule.rate.map(format_rate),
         is_paused: record.is_paused,
-        held: record.held,
-        waiting: record.waiting,
-        oldest_waiting_at: record.oldest.map(time),
-        waiters: record.waiters.into_iter().map(InstanceId).collect(),
-        deepest: backlogs(record.deepest),
+        held: record.line.held,
+        waiting: record.line.waiting,
+        oldest_waiting_at: record.line.oldest.map(time),
+        waiters: record.line.waiters.into_iter().map(InstanceId).collect(),
+        deepest: backlogs(record.line.deepest),
+        keys: record
+            .line
+            .keys
+            .into_iter()
+            .map(|it| LimitKey { key: it.key, held: it.held, waiting: it.waiting })
+            .collect(),
     }
 }
 

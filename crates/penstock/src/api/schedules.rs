@@ -1,11 +1,13 @@
-//! Showing and pausing schedules.
+//! Showing and pausing schedules, and asking for their runs.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use penstock_store::ScheduleRecord;
+use penstock_store::{Priority, ScheduleRecord};
 
 use super::engine::Engine;
 use super::instance::time;
+use super::start::Start;
 use crate::error::Error;
 use crate::id::InstanceId;
 use crate::runtime::Host;
@@ -32,6 +34,18 @@ pub struct Schedule {
     pub skipped: u64,
 }
 
+/// The run that stands for one of a schedule's times.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ScheduledRun {
+    /// That time.
+    pub scheduled_at: SystemTime,
+    /// Its instance.
+    pub id: InstanceId,
+    /// False if the schedule, or an earlier backfill, had made it.
+    pub is_new: bool,
+}
+
 fn schedule(record: ScheduleRecord) -> Schedule {
     Schedule {
         flow: record.flow,
@@ -46,7 +60,7 @@ fn schedule(record: ScheduleRecord) -> Schedule {
 }
 
 /// The schedules of deployed flows. [`Engine::schedules`] gives it.
-pub struct Schedules<'a>(&'a Host);
+pub struct Schedules<'a>(&'a Arc<Host>);
 
 impl Schedules<'_> {
     /// By flow.
@@ -57,6 +71,31 @@ impl Schedules<'_> {
     /// That of the flow `namespace/name`.
     pub async fn get(&self, flow: &str) -> Result<Schedule, Error> {
         self.0.schedule(flow).await.map(schedule)
+    }
+
+    /// Prepares a run of a flow's schedule for the present time, even if that is paused. Awaiting it makes the start.
+    pub async fn trigger(&self, flow: &str) -> Result<Start, Error> {
+        let (input, occasion) = self.0.triggered_run(flow).await?;
+        Ok(Start::of_schedule(self.0.clone(), flow, input, occasion))
+    }
+
+    /// Makes a run for each of a schedule's past times from `from` up to `to`, both included, unless it has one.
+    /// Gives them all, the earliest first.
+    pub async fn backfill(
+        &self,
+        flow: &str,
+        from: SystemTime,
+        to: SystemTime,
+        priority: Priority,
+    ) -> Result<Vec<ScheduledRun>, Error> {
+        let runs = self.0.backfill(flow, [from.into(), to.into()], priority).await?.into_iter();
+        Ok(runs
+            .map(|(at, run)| ScheduledRun {
+                scheduled_at: at.into(),
+                id: InstanceId(run.id),
+                is_new: run.new.is_some(),
+            })
+            .collect())
     }
 
     /// Keeps a flow's schedule from starting runs.

@@ -3,16 +3,20 @@
 use std::future::IntoFuture;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use penstock_flow::Value;
+use penstock_flow::events::envelope::Sender;
 use penstock_flow::expr::bounds::too_large;
 use penstock_store::{Listing, Priority, Status};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::engine::Engine;
+use super::event::Event;
 use crate::api::instance::{Instance, fault};
 use crate::api::json::Json;
+use crate::core::admission::Occasion;
 use crate::core::ending::Ending;
 use crate::error::Error;
 use crate::id::InstanceId;
@@ -58,6 +62,11 @@ impl Start {
         Self { host, target, input, options: StartOptions::default() }
     }
 
+    pub(super) fn of_schedule(host: Arc<Host>, flow: &str, input: Value, occasion: Occasion) -> Self {
+        let options = StartOptions { occasion, ..StartOptions::default() };
+        Self { host, target: Target::Named(flow.to_owned()), input: Ok(input), options }
+    }
+
     /// Fails now if the start would be refused, as far as that is known without making it.
     pub async fn checked(self) -> Result<Self, Error> {
         let input = self.input?;
@@ -81,6 +90,32 @@ impl Start {
     /// Overrides the flow's own `fairnessKey`. Instances with different keys take turns, in the queue and at limits.
     pub fn fairness_key(mut self, key: impl Into<String>) -> Self {
         self.options.fairness_key = Some(key.into());
+        self
+    }
+
+    /// Overrides the flow's own `fairnessWeight`: its key gets this many turns, from 1 to 1,000, for each of a key with 1.
+    pub fn fairness_weight(mut self, weight: u16) -> Self {
+        self.options.fairness_weight = Some(weight);
+        self
+    }
+
+    /// The instance is stored now, and waits until this time.
+    pub fn at(mut self, time: SystemTime) -> Self {
+        if self.options.occasion.scheduled_at().is_some() {
+            self.input = Err(Error::InvalidRequest("a triggered run cannot have a time to start at".to_owned()));
+        }
+        self.options.occasion = Occasion::Later(time.into());
+        self
+    }
+
+    /// Puts an event in the inbox of the instance, in the same commit that makes that. If the [key](Self::key) is
+    /// known, the event goes to its instance, and the input is not used. If that has ended, the start fails with
+    /// [`Error::WrongStatus`].
+    pub fn event(mut self, event: Event) -> Self {
+        match event.checked(self.host.settings.max.bounds, Sender::Caller) {
+            Ok(event) => self.options.event = Some(event),
+            Err(error) => self.input = Err(error),
+        }
         self
     }
 
@@ -147,7 +182,8 @@ impl Handle {
         InstanceId(self.accepted.id)
     }
 
-    /// Whether its start made the instance, and did not find it by its key.
+    /// Whether its start made the instance. If not, an earlier one stands for the start: by the start's key, or by its
+    /// flow's `singleton` or `debounce`.
     pub fn is_new(&self) -> bool {
         self.accepted.new.is_some()
     }
@@ -190,9 +226,9 @@ impl Handle {
         self.host.record(self.accepted.id).await.map(Instance::from)
     }
 
-    /// The instance as its start made it, without a read of the store. `None` if its key was known.
+    /// The instance as its start made it, without a read of the store. `None` if it is not new, or must wait to be queued.
     pub fn as_accepted(&self) -> Option<Instance> {
-        let new = self.accepted.new.as_ref()?;
+        let new = self.accepted.new.as_ref().filter(|new| !new.is_held_back)?;
         let (status, output, error) = match &self.ending {
             Some(Ending::Completed(output)) => (Status::Completed, Some(Json(output.clone())), None),
             Some(Ending::Faulted(error)) => (Status::Faulted, None, Some(fault(error))),
@@ -214,6 +250,8 @@ impl Handle {
             created_at: new.created_at.into(),
             started_at: new.has_worker.then(|| new.created_at.into()),
             finished_at: status.has_ended().then(|| self.host.clock.now().into()),
+            start_at: None,
+            scheduled_at: self.options.occasion.scheduled_at().map(Into::into),
             parent: None,
             rerun_of: None,
             migrating_to: None,

@@ -160,9 +160,20 @@ impl Batcher {
     pub fn start(&mut self, start: Start, reply: Reply<Started>) {
         if start.claimed {
             self.claimed.push((start, reply));
-        } else {
-            self.queued[start.priority as usize].push_back((start, reply));
+            return;
         }
+        // One that shares a singleton or debounce key with a start of another level must not overtake that.
+        let follows = |earlier: &Start| {
+            earlier
+                .admission
+                .as_ref()
+                .zip(start.admission.as_ref())
+                .is_some_and(|(one, other)| one.is_ordered_with(other))
+        };
+        let own = start.priority as usize;
+        let mut others = (0..self.queued.len()).filter(|level| *level != own && start.admission.is_some());
+        let level = others.find(|level| self.queued[*level].iter().any(|(earlier, _)| follows(earlier)));
+        self.queued[level.unwrap_or(own)].push_back((start, reply));
     }
 
     pub fn checkpoint(&mut self, checkpoint: Checkpoint, after: AfterCheckpoint) {
@@ -245,7 +256,7 @@ impl Batcher {
             let (piece, mut bytes) = (if level == Priority::High as usize { PIECE } else { piece }, 0);
             while self.queuing[level] < piece && bytes < PIECE_BYTES {
                 let Some((start, reply)) = starts.pop_front() else { break };
-                (self.queuing[level], bytes) = (self.queuing[level] + 1, bytes + start.input.len());
+                (self.queuing[level], bytes) = (self.queuing[level] + 1, bytes + start.size());
                 batch.starts.push(start);
                 replies.starts.push(reply);
             }
@@ -291,6 +302,7 @@ impl Batcher {
             || !batch.amendments.is_empty()
             || !replies.system.is_empty()
             || self.queuing != [0; 3]
+            || batch.starts.iter().any(|start| start.admission.is_some() || start.event.is_some())
             || batch.checkpoints.iter().any(moves);
         (batch, replies, changes_queue)
     }

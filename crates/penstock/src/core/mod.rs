@@ -3,6 +3,7 @@
 //! Nothing here waits, does I/O or reads a clock: the time is an argument. So these parts are tested without sleeping,
 //! and the runtime only moves values between them, the store and the actions.
 
+pub(crate) mod admission;
 pub(crate) mod backoff;
 pub(crate) mod batcher;
 pub(crate) mod change;

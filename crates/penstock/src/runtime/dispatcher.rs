@@ -18,6 +18,7 @@ use super::catalog::{Chosen, name_of};
 use super::starts::queued;
 use super::state::Phase;
 use super::{Host, StartOptions};
+use crate::core::admission::Occasion;
 use crate::core::batcher::SystemChange;
 use crate::core::schedules;
 use crate::error::Error;
@@ -152,12 +153,21 @@ impl Host {
         Ok((Chosen { flow, digest, catalog: None }, schedule))
     }
 
-    /// No caller is there to be refused, so the run is made even if its tags fail.
-    fn run_of(&self, chosen: &Chosen, input: &Value) -> Start {
-        let tags = self.tags(&chosen.flow, input, &StartOptions::default());
+    /// No caller is there to be refused. So the run is made even if its tags fail, and if a key fails, it is made only to
+    /// fault with the reason.
+    fn run_of(&self, chosen: &Chosen, input: &Value, occasion: Occasion) -> Start {
+        let options = StartOptions { occasion, ..StartOptions::default() };
+        let tags = self.tags(&chosen.flow, input, &options);
         let tags =
             tags.inspect_err(|error| tracing::warn!("{} starts with no key or labels: {error}", name_of(&chosen.flow)));
-        queued(self.clock.new_id(), chosen, input, tags.unwrap_or_default(), self.clock.now())
+        let mut start = queued(self.clock.new_id(), chosen, input, tags.unwrap_or_default(), self.clock.now());
+        let mut origin = occasion.scheduled_at().map(Origin::scheduled);
+        match self.admission(&chosen.flow, input, &options) {
+            Ok(admission) => start.admission = admission,
+            Err(refusal) => origin = Some(origin.unwrap_or_default().refused(refusal.to_string())),
+        }
+        start.lineage.origin = origin.map(|origin| origin.to_json());
+        start
     }
 
     async fn fire(&self, record: ScheduleRecord, due: Timestamp, up_since: Timestamp) -> Result<SystemJob, Error> {
@@ -170,11 +180,7 @@ impl Host {
             cause: Cause::Due { definition, at: due.as_micros(), next_at: firing.next_at.map(Timestamp::as_micros) },
             flow,
             event: None,
-            start: firing.run_for.map(|time| {
-                let mut start = self.run_of(&chosen, &schedule.input);
-                start.lineage.origin = Some(Origin::scheduled(time).to_json());
-                start
-            }),
+            start: firing.run_for.map(|time| self.run_of(&chosen, &schedule.input, Occasion::Due(time))),
             overlap: firing.overlap,
         })
     }
@@ -195,7 +201,7 @@ impl Host {
             }
             Purpose::Start { event, raw } => {
                 let ((chosen, schedule), event) = (self.scheduled(definition).await?, read(event));
-                let mut start = self.run_of(&chosen, &schedule.input_for(&event, raw.as_deref()));
+                let mut start = self.run_of(&chosen, &schedule.input_for(&event, raw.as_deref()), Occasion::Request);
                 // Or a flow that reacts to faults would start itself for ever, once it faulted.
                 let text = |name| event.get(name).and_then(Value::as_str).unwrap_or_default();
                 start.lineage.is_quiet = text("source") == OWN_SOURCE && TYPES.contains(&text("type"));

@@ -10,6 +10,7 @@ use super::catalog::Chosen;
 use super::mending::Prepared;
 use super::starts::queued;
 use super::{Host, StartOptions};
+use crate::core::admission::Occasion;
 use crate::core::instance::{Draft, Rules};
 use crate::error::Error;
 use crate::id::InstanceId;
@@ -84,9 +85,14 @@ impl Host {
         input: &Value,
         now: Timestamp,
     ) -> Result<Start, Error> {
-        let options = StartOptions { fairness_key: original.fairness_key.clone(), ..StartOptions::default() };
+        let options = StartOptions {
+            fairness_key: original.fairness_key.clone(),
+            occasion: Occasion::Rerun,
+            ..StartOptions::default()
+        };
         Ok(Start {
             priority: original.priority,
+            admission: self.admission(&chosen.flow, input, &options)?,
             ..queued(id, chosen, input, self.tags(&chosen.flow, input, &options)?, now)
         })
     }

@@ -1,13 +1,23 @@
-//! Pauses schedules, and corrects those that a wrong clock has set.
+//! Pauses schedules, makes runs that an operator asks for, and corrects those that a wrong clock has set.
 
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use penstock_flow::definition::schedule::Trigger;
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::{Schedule, Timestamp};
-use penstock_store::{Cause, Overlap, Pause, ScheduleRecord, SystemJob};
+use penstock_store::{Cause, Overlap, Pause, Priority, ScheduleRecord, SystemJob};
 
-use super::Host;
+use super::{Accepted, Host, StartOptions, Target};
+use crate::core::admission::Occasion;
 use crate::core::batcher::SystemChange;
 use crate::core::schedules::{MAX_SKEW, corrected_due};
 use crate::error::Error;
+
+/// The most runs of one backfill.
+const MAX_BACKFILL: usize = 10_000;
+/// How many of them are on their way to the store at once.
+const BACKFILL_PIECE: usize = 256;
 
 impl Host {
     /// Looks at the schedules when the host starts, and again whenever a clock may have been ahead.
@@ -42,6 +52,60 @@ impl Host {
             let help = help.map(|help| format!("; {help}")).unwrap_or_default();
             Error::NotFound(format!("no deployed flow `{flow}` has a schedule{help}"))
         })
+    }
+
+    /// That of a flow that starts by the clock, with the time that it counts from.
+    async fn timed_schedule(&self, flow: &str) -> Result<(Schedule, Timestamp), Error> {
+        let record = self.schedule(flow).await?;
+        let schedule = self.flows.by_digest(record.definition).await?.schedule.clone();
+        let problem = || Error::InvalidRequest(format!("{flow} starts on events, so publish one to make it run"));
+        let timed = schedule.filter(|it| !matches!(it.trigger, Trigger::On { .. })).ok_or_else(problem)?;
+        Ok((timed, Timestamp::from_micros(record.since)))
+    }
+
+    /// The input and the occasion of a run that is asked for now.
+    pub async fn triggered_run(&self, flow: &str) -> Result<(penstock_flow::Value, Occasion), Error> {
+        Ok((self.timed_schedule(flow).await?.0.input, Occasion::Triggered(self.clock.now())))
+    }
+
+    /// Makes a run for each of a schedule's times from `from` up to `to` that has none.
+    pub async fn backfill(
+        self: &Arc<Self>,
+        flow: &str,
+        [from, to]: [Timestamp; 2],
+        priority: Priority,
+    ) -> Result<Vec<(Timestamp, Accepted)>, Error> {
+        let ((schedule, anchor), now) = (self.timed_schedule(flow).await?, self.clock.now());
+        let invalid = |problem: String| Err(Error::InvalidRequest(problem));
+        if matches!(schedule.trigger, Trigger::After(_)) {
+            return invalid(format!("{flow} runs {schedule}, so it has no set times to make up for"));
+        } else if from > to || from > now {
+            return invalid(format!(
+                "`from` is {from}, which is {}",
+                if from > now { "in the future" } else { "after `to`" }
+            ));
+        }
+        let times = penstock_flow::expr::pace::heavy(usize::MAX, || {
+            Vec::from_iter(schedule.times(anchor, from, to.min(now)).take(MAX_BACKFILL + 1))
+        });
+        if let Some(first_left) = times.get(MAX_BACKFILL) {
+            return invalid(format!(
+                "a backfill makes up to {MAX_BACKFILL} runs, so this one must end before {first_left}"
+            ));
+        }
+        let (target, mut runs) = (Target::Named(flow.to_owned()), Vec::new());
+        for piece in times.chunks(BACKFILL_PIECE) {
+            let start = async |at: &Timestamp| {
+                let options = StartOptions {
+                    priority: Some(priority),
+                    occasion: Occasion::Backfill(*at),
+                    ..StartOptions::default()
+                };
+                Ok::<_, Error>((*at, self.start(&target, &schedule.input, &options).await?))
+            };
+            runs.extend(join_all(piece.iter().map(start)).await.into_iter().collect::<Result<Vec<_>, _>>()?);
+        }
+        Ok(runs)
     }
 
     /// What came due during a pause is not made up for.

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use penstock_flow::machine::Origin;
 use penstock_flow::{Flow, Tags, Timestamp, Value};
-use penstock_store::{Filter, Line, Lineage, Priority, Start, Started};
+use penstock_store::{Admission, Event, Filter, Line, Lineage, Priority, Start, Started, Submission};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::handle::InstanceHandle;
 use super::state::{HostState, Phase};
 use super::{Host, HostMode, driver};
+use crate::core::admission::{Occasion, admission, input_digest, stored_key};
 use crate::core::ending::Ending;
 use crate::core::plan::{level, level_of};
 use crate::core::scheduler::Class;
@@ -32,14 +34,18 @@ pub(crate) struct StartOptions {
     pub key: Option<String>,
     pub priority: Option<Priority>,
     pub fairness_key: Option<String>,
+    pub fairness_weight: Option<u16>,
     pub trace: Option<String>,
+    pub occasion: Occasion,
+    /// For the inbox of the instance that stands for the start.
+    pub event: Option<Event>,
     pub is_foreground: bool,
     pub is_quick: bool,
 }
 
 pub(crate) struct Accepted {
     pub id: Uuid,
-    /// `None` if the key was known.
+    /// `None` if an earlier instance stands for the start.
     pub new: Option<New>,
 }
 
@@ -48,6 +54,8 @@ pub(crate) struct New {
     pub priority: Priority,
     pub created_at: Timestamp,
     pub has_worker: bool,
+    /// It waits for its time or its turn, or has lost that already.
+    pub is_held_back: bool,
     pub tags: Tags,
     /// Answered only if the instance ends without ever leaving this host.
     pub ending: Option<oneshot::Receiver<Ending>>,
@@ -59,13 +67,30 @@ impl Host {
     /// Finds what would refuse a start, apart from the lack of a worker and a key that has another input.
     pub async fn check_start(&self, target: &Target, input: &Value, options: &StartOptions) -> Result<(), Error> {
         match self.choose(target, options).await {
-            Err(Error::FlowDisabled(flow)) => self.known_of_disabled(flow, input, options).await.map(drop),
-            chosen => self.tags(&chosen?.flow, input, options).map(drop),
+            Err(Error::FlowDisabled(flow)) => {
+                self.known(&flow, input, options).await?.map(drop).ok_or(Error::FlowDisabled(flow))
+            }
+            chosen => {
+                let flow = chosen?.flow;
+                self.tags(&flow, input, options)?;
+                self.admission(&flow, input, options).map(drop)
+            }
         }
     }
 
-    async fn known_of_disabled(&self, flow: String, input: &Value, options: &StartOptions) -> Result<Accepted, Error> {
-        self.known(flow.clone(), input, options).await?.ok_or(Error::FlowDisabled(flow))
+    /// A repeated start needs no worker, and makes nothing new. So it is not refused by a busy host or a disabled flow.
+    async fn repeat_or(
+        &self,
+        refusal: Error,
+        flow: &str,
+        input: &Value,
+        options: &StartOptions,
+    ) -> Result<Accepted, Error> {
+        let id = self.known(flow, input, options).await?.ok_or(refusal)?;
+        if let Some(event) = options.event.clone() {
+            self.submit(Submission { event, to: Some(id) }, false).await?;
+        }
+        Ok(Accepted { id, new: None })
     }
 
     pub async fn start(
@@ -80,23 +105,32 @@ impl Host {
         }
         loop {
             let chosen = match self.choose(target, options).await {
-                Err(Error::FlowDisabled(flow)) => return self.known_of_disabled(flow, input, options).await,
+                Err(Error::FlowDisabled(flow)) => {
+                    return self.repeat_or(Error::FlowDisabled(flow.clone()), &flow, input, options).await;
+                }
                 chosen => chosen?,
             };
             let (id, new, answer) = match self.offer(&chosen, input, options) {
                 Err(busy @ Error::Busy(_)) => {
-                    return self.known(name_of(&chosen.flow), input, options).await?.ok_or(busy);
+                    return self.repeat_or(busy, &name_of(&chosen.flow), input, options).await;
                 }
                 offered => offered?,
             };
             let Some(answer) = answer else { return Ok(Accepted { id, new: Some(new) }) };
             let accepted = match answer.await {
                 Ok(Ok(Started::Created)) => Accepted { id, new: Some(new) },
-                Ok(Ok(Started::Exists(id))) => match self.existing(id, input).await {
-                    // It has been deleted since, which frees its key.
-                    Err(Error::InstanceNotFound(_)) => continue,
-                    existing => existing?,
-                },
+                Ok(Ok(Started::HeldBack)) => Accepted { id, new: Some(New { is_held_back: true, ..new }) },
+                Ok(Ok(Started::Joined(id))) => Accepted { id, new: None },
+                Ok(Ok(Started::Exists(id))) => {
+                    match self.check_repeat(id, &name_of(&chosen.flow), input, options).await {
+                        // It has been deleted since, which frees its key.
+                        Err(Error::InstanceNotFound(_)) => continue,
+                        checked => checked.map(|()| Accepted { id, new: None })?,
+                    }
+                }
+                Ok(Ok(Started::Undelivered(id, refusal))) => {
+                    self.position(refusal, Some(id)).map(|_| Accepted { id, new: None })?
+                }
                 Ok(Ok(Started::Stale)) if chosen.catalog.is_some() => {
                     self.flows.forget_before(i64::MAX);
                     continue;
@@ -125,8 +159,20 @@ impl Host {
     fn check(&self, flow: &Flow, options: &StartOptions) -> Result<(), Error> {
         let invalid = |problem: String| Err(Error::InvalidRequest(problem));
         options.fairness_key.as_deref().map_or(Ok(()), penstock_flow::check_fairness_key).or_else(invalid)?;
+        let weight = options.fairness_weight.map(|weight| penstock_flow::check_fairness_weight(weight.into()));
+        weight.transpose().map_err(Error::InvalidRequest)?;
+        let is_later = matches!(options.occasion, Occasion::Later(_));
         match (&options.key, flow.needs_store_at()) {
-            _ if options.is_quick && options.fairness_key.is_some() => {
+            _ if is_later && (options.is_quick || options.is_foreground) => {
+                invalid("a quick or foreground run begins at once, so it cannot have a time to start at".to_owned())
+            }
+            _ if is_later && flow.is_debounced() => {
+                invalid(format!("{} has `debounce`, which decides when its runs begin", name_of(flow)))
+            }
+            _ if options.is_quick && options.event.is_some() => {
+                invalid("a quick run has no inbox, so it cannot be given an event".to_owned())
+            }
+            _ if options.is_quick && (options.fairness_key.is_some() || options.fairness_weight.is_some()) => {
                 invalid("a quick run does not wait in the store's queue, so it cannot have a fairness key".to_owned())
             }
             (Some(key), _) if key.is_empty() || key.len() > MAX_KEY || key.contains('\0') => {
@@ -145,15 +191,22 @@ impl Host {
     }
 
     pub fn tags(&self, flow: &Flow, input: &Value, options: &StartOptions) -> Result<Tags, Error> {
-        let tags = || {
-            flow.tags(
-                Tags { fairness_key: options.fairness_key.clone(), ..Tags::default() },
-                input,
-                &self.settings.vars,
-                self.clock.now(),
-            )
-        };
+        let StartOptions { fairness_key, fairness_weight, .. } = options;
+        let given = Tags { fairness_key: fairness_key.clone(), fairness_weight: *fairness_weight, labels: Vec::new() };
+        let tags = || flow.tags(given, input, &self.settings.vars, self.clock.now());
         self.settings.max.bounds.during(tags).map_err(Error::InvalidRequest)
+    }
+
+    pub fn admission(
+        &self,
+        flow: &Flow,
+        input: &Value,
+        options: &StartOptions,
+    ) -> Result<Option<Box<Admission>>, Error> {
+        let now = self.clock.now();
+        let declared = self.settings.max.bounds.during(|| flow.admission(input, &self.settings.vars, now));
+        let keyed = options.key.as_deref().map(|key| (key, input));
+        Ok(admission(flow, declared.map_err(Error::InvalidRequest)?, options.occasion, keyed, now))
     }
 
     /// Hands the start to a driver or to the batcher. A quick start has no answer to wait for.
@@ -169,16 +222,26 @@ impl Host {
         let priority = priority.unwrap_or(Priority::Medium);
         let (reply, answer) = oneshot::channel();
         let tags = self.tags(&chosen.flow, input, options)?;
-        let lineage =
-            Lineage { fairness_key: tags.fairness_key.clone(), trace: options.trace.clone(), ..Lineage::default() };
+        let admission = self.admission(&chosen.flow, input, options)?;
+        // Starts that get a worker reach the store in no fixed order.
+        let must_queue = (admission.is_some() || options.event.is_some()) && !options.is_foreground;
+        let lineage = Lineage {
+            trace: options.trace.clone(),
+            origin: options.occasion.scheduled_at().map(|at| Origin::scheduled(at).to_json()),
+            ..lineage(&tags)
+        };
         let start = (!options.is_quick).then(|| Start {
             lineage: lineage.clone(),
             catalog: chosen.catalog,
             key: options.key.clone(),
             priority,
+            admission,
+            event: options.event.clone().map(Box::new),
             ..queued(id, chosen, input, tags.clone(), now)
         });
-        let can_run = self.mode != HostMode::Client && chosen.flow.needs.iter().all(|need| self.actions.meets(need));
+        let can_run = !must_queue
+            && self.mode != HostMode::Client
+            && chosen.flow.needs.iter().all(|need| self.actions.meets(need));
         let (handle, has_worker) = self.update(|state| {
             if options.is_quick && chosen.flow.emits() && state.batcher.is_full_of_events() {
                 let cause = "quick runs emit events faster than the store takes them; nothing was started";
@@ -207,7 +270,8 @@ impl Host {
             );
             ending
         });
-        let new = New { chosen: chosen.clone(), priority, created_at: now, has_worker, tags, ending };
+        let new =
+            New { chosen: chosen.clone(), priority, created_at: now, has_worker, is_held_back: false, tags, ending };
         Ok((id, new, (!options.is_quick).then_some(answer)))
     }
 
@@ -254,35 +318,40 @@ impl Host {
         if is_quick || self.mode == HostMode::Own { Class::Pinned } else { Class::Background }
     }
 
-    /// A repeated start needs no worker, and makes nothing new. So it is not refused by a busy host or a disabled flow.
-    async fn known(&self, flow: String, input: &Value, options: &StartOptions) -> Result<Option<Accepted>, Error> {
-        let Some(key) = options.key.clone() else { return Ok(None) };
-        let filter = Filter { flow: Some(flow), key: Some(key), limit: 1, ..Filter::default() };
-        match self.store.instances(filter).await?.pop() {
-            Some(record) => self.existing(record.id, input).await.map(Some),
-            None => Ok(None),
-        }
+    /// The instance that stands for an earlier start with this key.
+    async fn known(&self, flow: &str, input: &Value, options: &StartOptions) -> Result<Option<Uuid>, Error> {
+        let Some(key) = &options.key else { return Ok(None) };
+        let filter = Filter { flow: Some(flow.to_owned()), key: Some(key.clone()), limit: 1, ..Filter::default() };
+        let id = match self.store.instances(filter).await?.pop() {
+            Some(record) => Some(record.id),
+            None => self.store.alias(stored_key(flow, key)).await?.map(|(id, _)| id),
+        };
+        let Some(id) = id else { return Ok(None) };
+        self.check_repeat(id, flow, input, options).await.map(|()| Some(id))
     }
 
-    /// Inputs are compared as values, so the order of keys does not matter.
-    async fn existing(&self, id: Uuid, input: &Value) -> Result<Accepted, Error> {
-        let stored = self.store.input(id).await?.ok_or(Error::InstanceNotFound(InstanceId(id)))?;
-        if Value::from_stored(&stored).is_ok_and(|stored| stored == *input) {
-            Ok(Accepted { id, new: None })
-        } else {
-            Err(Error::KeyConflict(InstanceId(id)))
-        }
+    /// Inputs are compared as values, so the order of keys does not matter. A start with an event is not a repeat: its
+    /// key only names the instance.
+    async fn check_repeat(&self, id: Uuid, flow: &str, input: &Value, options: &StartOptions) -> Result<(), Error> {
+        let Some(key) = options.key.as_ref().filter(|_| options.event.is_none()) else { return Ok(()) };
+        let is_same = match self.store.alias(stored_key(flow, key)).await? {
+            // The instance may have the input of another start.
+            Some((_, digest)) => digest == Some(input_digest(input)),
+            None => {
+                let stored = self.store.input(id).await?.ok_or(Error::InstanceNotFound(InstanceId(id)))?;
+                Value::from_stored(&stored).is_ok_and(|stored| stored == *input)
+            }
+        };
+        if is_same { Ok(()) } else { Err(Error::KeyConflict(InstanceId(id))) }
     }
 }
 
+fn lineage(tags: &Tags) -> Lineage {
+    Lineage { fairness_key: tags.fairness_key.clone(), fairness_weight: tags.fairness_weight, ..Lineage::default() }
+}
+
 /// A start at its flow's own level.
-pub(super) fn queued(
-    id: Uuid,
-    chosen: &Chosen,
-    input: &Value,
-    Tags { fairness_key, labels, .. }: Tags,
-    now: Timestamp,
-) -> Start {
+pub(super) fn queued(id: Uuid, chosen: &Chosen, input: &Value, tags: Tags, now: Timestamp) -> Start {
     Start {
         id,
         definition: chosen.digest,
@@ -292,9 +361,11 @@ pub(super) fn queued(
         priority: level_of(&chosen.flow),
         created_at: now.as_micros(),
         claimed: false,
-        lineage: Lineage { fairness_key, ..Lineage::default() },
+        lineage: lineage(&tags),
         looks_back: chosen.flow.looks_back(),
         key_seed: None,
-        labels,
+        labels: tags.labels,
+        admission: None,
+        event: None,
     }
 }

@@ -42,7 +42,12 @@ impl Host {
     ///
     /// Events that come in bulk keep their order, and one that comes alone does not wait for them.
     pub async fn submit(&self, submission: Submission, is_bulk: bool) -> Result<Option<i64>, Error> {
-        match self.ask(|state, reply| state.batcher.submit(submission.clone(), is_bulk, reply)).await? {
+        let submitted = self.ask(|state, reply| state.batcher.submit(submission.clone(), is_bulk, reply)).await?;
+        self.position(submitted, submission.to)
+    }
+
+    pub(super) fn position(&self, submitted: Submitted, to: Option<Uuid>) -> Result<Option<i64>, Error> {
+        match submitted {
             Submitted::Published { is_duplicate } => Ok((!is_duplicate).then_some(0)),
             Submitted::Sent { is_duplicate, position } => Ok((!is_duplicate).then_some(position)),
             Submitted::Refused(status) => Err(Error::WrongStatus(status)),
@@ -50,7 +55,7 @@ impl Host {
                 let most = self.settings.max.inbox;
                 Err(Error::Busy(format!("the instance has {most} events that it has yet to take (`max.inbox`)")))
             }
-            Submitted::NotFound => Err(Error::InstanceNotFound(InstanceId(submission.to.unwrap_or_default()))),
+            Submitted::NotFound => Err(Error::InstanceNotFound(InstanceId(to.unwrap_or_default()))),
         }
     }
 

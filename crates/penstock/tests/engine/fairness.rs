@@ -86,3 +86,20 @@ async fn labels_find_instances_and_one_that_cannot_be_worked_out_refuses_the_sta
     }
     assert_eq!(world.count("ps_instances") + world.count("ps_labels"), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn keys_take_turns_by_their_weights_for_workers_and_for_permits() {
+    let weighted = "fairnessKey: '${ .tenant }', fairnessWeight: '${ { gold: 3 }[.tenant] }'";
+    for (limit, count) in [("", 1), (", limit: api", 8)] {
+        let world = World::new();
+        let engine = world.open(&with(workers(count), &["limits.api.concurrency=1"])).await;
+        engine.deploy(&flow_with(&format!("{weighted}{limit}"), NAMED)).await.unwrap();
+        starts(&engine, "plain", 60).await;
+        starts(&engine, "gold", 60).await;
+        world.until(505).await;
+        let gold = world.names()[10..50].iter().filter(|name| *name == "gold").count();
+        assert!((29..=31).contains(&gold), "{limit}: {:?}", world.names());
+        let refusal = engine.start("test/own", json!({ "tenant": "a" })).fairness_weight(0).await.unwrap_err();
+        assert!(refusal.to_string().contains("from 1 to 1000"), "{refusal}");
+    }
+}

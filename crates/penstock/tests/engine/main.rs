@@ -1,10 +1,12 @@
 // The engine through its public API, on a real store. Time is virtual, so minutes pass at once and exactly.
 
 mod advice;
+mod backfill;
 mod children;
 mod classic;
 mod code_flows;
 mod commands;
+mod debounce;
 mod delegation;
 mod durability;
 mod events;
@@ -12,6 +14,7 @@ mod fairness;
 mod functions;
 mod insight;
 mod isolation;
+mod limit_keys;
 mod limits;
 mod locks;
 mod max;
@@ -32,6 +35,7 @@ mod runners;
 mod schedules;
 mod selection;
 mod settings;
+mod singletons;
 mod starts;
 mod state;
 mod transactions;

@@ -68,16 +68,17 @@ pub struct World {
     database: Option<Database>,
     directory: tempfile::TempDir,
     began: Instant,
+    began_at: SystemTime,
     clock: Clock,
     pub log: Arc<Mutex<Log>>,
 }
 
 impl World {
     pub fn new() -> Self {
-        let began = Instant::now();
-        let clock = Clock::Virtual { began, at: SystemTime::now().into() };
+        let (began, at) = (Instant::now(), SystemTime::now().into());
+        let (clock, began_at) = (Clock::Virtual { began, at }, at.into());
         let database = ON_POSTGRES.then(|| Postgres::shared().database());
-        Self { database, directory: tempfile::tempdir().unwrap(), began, clock, log: Arc::default() }
+        Self { database, directory: tempfile::tempdir().unwrap(), began, began_at, clock, log: Arc::default() }
     }
 
     pub fn path(&self) -> PathBuf {
@@ -121,6 +122,11 @@ impl World {
 
     pub fn now(&self) -> u64 {
         self.began.elapsed().as_millis() as u64
+    }
+
+    /// The time of day so many milliseconds after the rig was made.
+    pub fn time(&self, ms: u64) -> SystemTime {
+        self.began_at + Duration::from_millis(ms)
     }
 
     pub async fn until(&self, ms: u64) {

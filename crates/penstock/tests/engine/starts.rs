@@ -90,3 +90,55 @@ async fn pages_hold_every_match_once() {
     expected.reverse();
     assert_eq!(found, expected);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_start_for_later_is_listed_holds_nothing_outlives_a_crash_and_can_be_cancelled() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let later = async |name, ms| blip(&engine, name, 1).at(world.time(ms)).await.unwrap().id();
+    let (kept, cancelled, paused) =
+        (later("kept", 60_000).await, later("cancelled", 60_000).await, later("paused", 70_000).await);
+    let waiting = look(&engine, kept).await;
+    assert_eq!(
+        (waiting.status, waiting.start_at, waiting.started_at),
+        (penstock::Status::Waiting, Some(world.time(60_000)), None)
+    );
+    assert_eq!(world.count("ps_checkpoints") + world.count("ps_queue"), 0);
+    engine.cancel(cancelled).await.unwrap();
+    engine.suspend(paused).await.unwrap();
+    engine.resume(paused).await.unwrap();
+    engine.set_priority(kept, penstock::Priority::High).await.unwrap();
+    engine.send_and_wait(kept, penstock::Event::new("early", ()), std::time::Duration::from_secs(1)).await.unwrap();
+    crash(engine).await;
+    let engine = world.open(&[]).await;
+    output(engine.handle(paused)).await;
+    output(blip(&engine, "past", 1).at(world.time(0)).await.unwrap()).await;
+    assert_eq!(
+        ["kept", "cancelled", "paused", "past"].map(|it| world.times(it)),
+        [vec![60_000], vec![], vec![70_000], vec![70_001]]
+    );
+    assert_eq!(world.count("ps_admissions"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_with_an_event_makes_the_instance_if_need_be_and_never_drops_the_event() {
+    let world = World::new();
+    let hosts = [world.open(&[]).await, world.open(&[]).await];
+    let listen = "- items: { listen: { to: { any: [{ with: { type: added } }], until: 'length == 4' } } }";
+    hosts[0].deploy(&flow("cart", listen)).await.unwrap();
+    let add = |n: usize| {
+        let event = penstock::Event::new("added", n).with("id", n.to_string()).with("time", "2030-01-01T00:00:00Z");
+        hosts[n % 2].start("test/cart", serde_json::json!({ "first": n })).key("cart-7").event(event)
+    };
+    let handles = futures_util::future::try_join_all([0, 1, 0].map(|n| add(n).into_future())).await.unwrap();
+    assert_eq!((handles.iter().filter(|it| it.is_new()).count(), world.count("ps_instances")), (1, 1));
+    add(2).foreground().await.unwrap();
+    let mut items: Vec<usize> = add(3).await.unwrap().output().await.unwrap();
+    items.sort_unstable();
+    assert_eq!(items, [0, 1, 2, 3]);
+    assert_eq!(add(3).await.unwrap().id(), handles[0].id());
+    assert!(matches!(add(4).await, Err(penstock::Error::WrongStatus(_))));
+    let invalid =
+        hosts[0].start("test/cart", ()).event(penstock::Event::from_json(serde_json::json!({ "type": "added" })));
+    assert_eq!((invalid.await.is_err(), world.count("ps_instances")), (true, 1));
+}

@@ -19,6 +19,7 @@ macro_rules! pass_on_calls {
                 instance(id: Uuid) -> Option<Record>;
                 outcome(id: Uuid) -> Option<Record>;
                 ended(ids: Vec<Uuid>) -> Vec<Uuid>;
+                alias(name: String) -> Option<(Uuid, Option<Digest>)>;
                 input(id: Uuid) -> Option<String>;
                 state(id: Uuid) -> Option<penstock_store::StoredState>;
                 counts(filter: Filter, by_task: bool) -> Vec<penstock_store::KindCount>;

@@ -124,6 +124,11 @@ impl Ledger {
         self.receipts.iter().map(|(_, site)| site.as_str())
     }
 
+    /// The instances of all calls so far, in their order.
+    pub fn callers(&self) -> impl Iterator<Item = InstanceId> {
+        self.receipts.iter().map(|(id, _)| *id)
+    }
+
     /// Gives its receipt, and whether it fails.
     pub fn call(&mut self, id: InstanceId, key: String, call: &Call, caller: &Caller) -> (usize, bool) {
         let (site, receipt) = ((id, call.site.clone()), self.receipts.len());

@@ -11,6 +11,7 @@ mod dice;
 mod flows;
 mod ledger;
 mod link;
+mod patterns;
 mod releases;
 mod run;
 mod runners;
@@ -79,6 +80,18 @@ fn on_sqlite_no_promise_is_broken() {
 #[test]
 fn on_postgres_no_promise_is_broken() {
     explore(Kind::Postgres, 0..10);
+}
+
+#[test]
+fn on_sqlite_singletons_bursts_and_later_starts_keep_their_promises() {
+    patterns::explore(Kind::Sqlite, seeds(0..20));
+}
+
+#[cfg(feature = "postgres")]
+#[penstock_testing::needs(postgres)]
+#[test]
+fn on_postgres_singletons_bursts_and_later_starts_keep_their_promises() {
+    patterns::explore(Kind::Postgres, seeds(0..3));
 }
 
 #[test]

@@ -31,7 +31,7 @@ impl Number {
 
 impl Value {
     /// The JSON that identifies a definition or a filter.
-    pub(crate) fn to_canonical_json(&self) -> String {
+    pub fn to_canonical_json(&self) -> String {
         self.map_numbers(&Number::canonical).to_json()
     }
 

@@ -167,3 +167,45 @@ CREATE TABLE ps_runners (
     turns     bytea  NOT NULL,
     seen_at   bigint NOT NULL
 ) WITH (fillfactor = 20);
+
+CREATE TABLE ps_admissions (
+    instance    bigint   PRIMARY KEY,
+    start_at    bigint,
+    latest_at   bigint,
+    place       bigint,
+    on_conflict smallint NOT NULL,
+    priority    smallint NOT NULL,
+    debounce    bytea,
+    singleton   bytea
+) WITH (autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_scale_factor = 0, vacuum_index_cleanup = on, vacuum_truncate = false);
+CREATE INDEX ps_admissions_by_debounce ON ps_admissions (debounce, start_at) WHERE debounce IS NOT NULL;
+CREATE INDEX ps_admissions_in_order ON ps_admissions (singleton, place) WHERE place IS NOT NULL;
+CREATE INDEX ps_admissions_by_level ON ps_admissions ((singleton || ''), priority) WHERE place + 0 IS NOT NULL;
+
+CREATE TABLE ps_aliases (
+    name      bytea  PRIMARY KEY,
+    instance  uuid   NOT NULL,
+    kept_from bigint NOT NULL,
+    input     bytea
+);
+CREATE INDEX ps_aliases_by_instance ON ps_aliases (instance);
+CREATE INDEX ps_aliases_by_age ON ps_aliases (kept_from);
+
+CREATE TABLE ps_limit_keys (
+    name      text     PRIMARY KEY COLLATE "C",
+    paced_to  bigint   NOT NULL,
+    served_at bigint   NOT NULL,
+    grant_at  bigint,
+    priority  smallint,
+    debts     text     NOT NULL
+) WITH (autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_scale_factor = 0, vacuum_index_cleanup = on, vacuum_truncate = false);
+CREATE INDEX ps_limit_keys_in_order ON ps_limit_keys (priority, grant_at) WHERE grant_at IS NOT NULL;
+CREATE INDEX ps_limit_keys_idle ON ps_limit_keys (paced_to) WHERE priority IS NULL;
+CREATE INDEX ps_limit_keys_by_time ON ps_limit_keys (served_at);
+
+CREATE INDEX ps_attempts_by_limit ON ps_attempts (limit_name) WHERE limit_name IS NOT NULL AND status = 0;
+
+ALTER TABLE ps_instances ADD fairness_weight smallint;
+-- A round of the fairness keys has room for the turns of keys that have weights.
+UPDATE ps_queue SET place = place * 1000000 WHERE line = 2;
+UPDATE ps_permits SET place = place * 1000000;

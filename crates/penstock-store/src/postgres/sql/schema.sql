@@ -95,7 +95,8 @@ CREATE TABLE ps_instances (
     key_seed     uuid,
     is_replaced  bool NOT NULL DEFAULT false,
     has_reported_fault bool NOT NULL DEFAULT false,
-    tasks        bytea NOT NULL DEFAULT ''
+    tasks        bytea NOT NULL DEFAULT '',
+    fairness_weight smallint
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX ps_instances_replaceable ON ps_instances (key_seed) WHERE key_seed IS NOT NULL AND status + 0 = 5;
 CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);
@@ -384,6 +385,7 @@ CREATE TABLE ps_attempts (
 );
 CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, (instance + 0), (number + 0)) WHERE line IS NOT NULL;
 CREATE INDEX ps_attempts_by_fairness ON ps_attempts (fairness, sha256(line), (place + 0)) WHERE fairness IS NOT NULL;
+CREATE INDEX ps_attempts_by_limit ON ps_attempts (limit_name) WHERE limit_name IS NOT NULL AND status = 0;
 CREATE INDEX ps_attempts_by_runner ON ps_attempts (runner) WHERE runner IS NOT NULL;
 
 CREATE TABLE ps_journal (
@@ -404,6 +406,41 @@ CREATE TABLE ps_runners (
     seen_at   bigint NOT NULL
 ) WITH (fillfactor = 20);
 
+CREATE TABLE ps_admissions (
+    instance    bigint   PRIMARY KEY,
+    start_at    bigint,
+    latest_at   bigint,
+    place       bigint,
+    on_conflict smallint NOT NULL,
+    priority    smallint NOT NULL,
+    debounce    bytea,
+    singleton   bytea
+);
+CREATE INDEX ps_admissions_by_debounce ON ps_admissions (debounce, start_at) WHERE debounce IS NOT NULL;
+CREATE INDEX ps_admissions_in_order ON ps_admissions (singleton, place) WHERE place IS NOT NULL;
+CREATE INDEX ps_admissions_by_level ON ps_admissions ((singleton || ''), priority) WHERE place + 0 IS NOT NULL;
+
+CREATE TABLE ps_aliases (
+    name      bytea  PRIMARY KEY,
+    instance  uuid   NOT NULL,
+    kept_from bigint NOT NULL,
+    input     bytea
+);
+CREATE INDEX ps_aliases_by_instance ON ps_aliases (instance);
+CREATE INDEX ps_aliases_by_age ON ps_aliases (kept_from);
+
+CREATE TABLE ps_limit_keys (
+    name      text     PRIMARY KEY COLLATE "C",
+    paced_to  bigint   NOT NULL,
+    served_at bigint   NOT NULL,
+    grant_at  bigint,
+    priority  smallint,
+    debts     text     NOT NULL
+);
+CREATE INDEX ps_limit_keys_in_order ON ps_limit_keys (priority, grant_at) WHERE grant_at IS NOT NULL;
+CREATE INDEX ps_limit_keys_idle ON ps_limit_keys (paced_to) WHERE priority IS NULL;
+CREATE INDEX ps_limit_keys_by_time ON ps_limit_keys (served_at);
+
 -- Snapshots and parts come compressed.
 ALTER TABLE ps_checkpoints ALTER snapshot SET STORAGE EXTERNAL;
 ALTER TABLE ps_parts ALTER part SET STORAGE EXTERNAL;
@@ -415,7 +452,7 @@ DECLARE
 BEGIN
     FOREACH name IN ARRAY
         '{checkpoints, queue, timers, pending_commands, notifications, subscriptions, broadcasts, pending_triggers,
-          permits, attempts}'::text[]
+          permits, attempts, admissions, limit_keys}'::text[]
     LOOP
         EXECUTE format(
             'ALTER TABLE %I SET (autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_scale_factor = 0,

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::Seq;
+use super::admissions::AdmissionRow;
 use super::queue::{QueueEntry, meets};
 use crate::rows::{Guard, fields, statements};
 use crate::{Digest, HostId, Micros, Priority, Status, Stop};
 
 fields! {
-    /// What is fixed when an instance is created. Only a migration changes its definition and its needs.
+    /// What is fixed when an instance is created. Only a migration, or a debounced start that it stands for, changes any of it.
     struct Identity {
         seq: Seq,
         id: Uuid,
@@ -19,6 +20,7 @@ fields! {
         flow: Arc<str>,
         key: Option<Arc<str>>,
         fairness: Option<Arc<str>>,
+        fairness_weight: Option<u16>,
         parent: Option<Uuid>,
         created_at: Micros,
         /// It may take the events after this one.
@@ -70,6 +72,7 @@ fields! {
         progress: Progress,
         run: Option<Run>,
         queued: Option<QueueEntry>,
+        admission: Option<AdmissionRow>,
         timer: Option<Micros>,
         pending_stop: Option<Stop>,
         newest_message: i64,
@@ -108,11 +111,12 @@ macro_rules! instance_where {
     ($condition:literal) => {
         concat!(
             "SELECT i.seq, i.id, i.definition, (SELECT needs FROM ps_definitions d WHERE d.id = i.definition), i.flow, i.key,
-                    i.fairness, i.parent, i.created_at, i.after_event, i.is_quiet, i.is_exclusive,
+                    i.fairness, i.fairness_weight, i.parent, i.created_at, i.after_event, i.is_quiet, i.is_exclusive,
                     i.status, i.priority, i.preemptions, i.started_at, i.finished_at, i.is_awaited, i.is_replaced,
                     i.has_reported_fault, i.origin,
                     c.revision, c.version, c.owner, c.crashes, c.recorded, c.wake_at, c.inbox_seen, c.catches, c.cancelling, c.tasks, c.migration,
                     q.home, q.priority, q.line, q.place, q.queued_at, q.is_child,
+                    a.on_conflict, a.start_at, a.debounce, a.latest_at, a.singleton, a.place,
                     (SELECT due_at FROM ps_timers WHERE instance = i.seq),
                     (SELECT stop FROM ps_pending_commands WHERE instance = i.seq),
                     coalesce((SELECT position FROM ps_inbox {^INDEXED BY ps_inbox_waiting}
@@ -124,6 +128,7 @@ macro_rules! instance_where {
              FROM ps_instances i
              LEFT JOIN {LATERAL (SELECT * FROM ps_checkpoints WHERE instance = i.seq LIMIT 1) c ON true^ps_checkpoints c ON c.instance = i.seq}
              LEFT JOIN {LATERAL (SELECT * FROM ps_queue WHERE instance = i.seq LIMIT 1) q ON true^ps_queue q ON q.instance = i.seq}
+             LEFT JOIN {LATERAL (SELECT * FROM ps_admissions WHERE instance = i.seq LIMIT 1) a ON true^ps_admissions a ON a.instance = i.seq}
              WHERE ",
             $condition
         )
@@ -177,13 +182,15 @@ statements! {
     /// It fails if another transaction has just taken its key.
     fn insert(identity: &Identity, progress: &Progress, tasks: &str, depth: u16, labels: Option<&str>, trace: Option<&str>, looks_back: bool,
               key_seed: Option<Uuid>, halts: Option<&str>, outcome: Option<&str>) -> Guard =
-        "INSERT INTO ps_instances (seq, id, definition, flow, key, fairness, parent, created_at, after_event, is_quiet, is_exclusive,
+        "INSERT INTO ps_instances (seq, id, definition, flow, key, fairness, fairness_weight, parent, created_at, after_event, is_quiet, is_exclusive,
              status, priority, preemptions, started_at, finished_at, is_awaited, is_replaced, has_reported_fault, origin,
              tasks, depth, labels, trace, looks_back, key_seed, halts, outcome)
-         VALUES (#seq, $id, $definition, @flow, $key, $fairness, $parent, $created_at, $after_event, $is_quiet, $is_exclusive,
+         VALUES (#seq, $id, $definition, @flow, $key, $fairness, $fairness_weight, $parent, $created_at, $after_event, $is_quiet, $is_exclusive,
              $status, $priority, $preemptions, $started_at, $finished_at, $is_awaited, $is_replaced, $has_reported_fault, $origin,
              $tasks, $depth, $labels, @trace, $looks_back, $key_seed, @halts, $outcome) ON CONFLICT DO NOTHING";
     fn add_input(seq: Seq, input: &str) -> () = "INSERT INTO ps_inputs (instance, input) VALUES (#seq, $input)";
+    fn replace_start(identity: &Identity, labels: Option<&str>, trace: Option<&str>) -> () =
+        "UPDATE ps_instances SET fairness = $fairness, fairness_weight = $fairness_weight, labels = $labels, trace = @trace WHERE seq = $seq";
     fn add_label(seq: Seq, name: &str, value: &str) -> () = "INSERT INTO ps_labels (instance, name, value) VALUES (#seq, $name, $value)";
     fn labels(seq: Seq) -> Option<String> = "SELECT labels FROM ps_instances WHERE seq = $seq";
     fn set_labels(seq: Seq, labels: Option<&str>) -> () = "UPDATE ps_instances SET labels = $labels WHERE seq = #seq";

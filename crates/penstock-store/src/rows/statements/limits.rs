@@ -38,7 +38,8 @@ fields! {
         reserved: i64,
         reserved_for_high: i64,
         first_reserved_at: Option<Micros>,
-        has_waiters: bool,
+        /// The highest at which any waits.
+        waiting_level: Option<Priority>,
         hosts: i64,
     }
 }
@@ -55,12 +56,33 @@ statements! {
     /// Those that may have room for a waiter, or whose rate is spent more than a permit beyond `latest_pace`.
     fn due(now: Micros, latest_pace: Micros) -> Arc<str> =
         "SELECT name FROM ps_limits WHERE grant_at <= $now OR paced_to > $latest_pace + rate_per / rate_count";
+
+    /// The rule of a limit, with the state of one of its keys.
+    fn get_key(limit: &str, name: &str) -> LimitRow =
+        "SELECT l.is_paused, l.concurrency, l.rate_count, l.rate_per, l.configured, coalesce(k.paced_to, 0), coalesce(k.debts, ''), k.grant_at
+         FROM ps_limits l LEFT JOIN ps_limit_keys k ON k.name = @name WHERE l.name = @limit";
+    fn put_key(name: &str, limit: &LimitRow, priority: Option<Priority>, now: Micros) -> () =
+        "INSERT INTO ps_limit_keys (name, paced_to, debts, grant_at, priority, served_at) VALUES (@name, $paced_to, @debts, $grant_at, $priority, $now)
+         ON CONFLICT (name) DO UPDATE SET paced_to = excluded.paced_to, debts = excluded.debts, grant_at = excluded.grant_at,
+             priority = excluded.priority, served_at = excluded.served_at";
+    fn delete_key(name: &str) -> () = "DELETE FROM ps_limit_keys WHERE name = @name";
+    /// For the keys of a limit whose rule has changed.
+    fn wake_keys(after: &str, before: &str, pace_change: Micros) -> () =
+        "UPDATE ps_limit_keys SET paced_to = paced_to + $pace_change, grant_at = CASE WHEN priority IS NOT NULL THEN 0 END
+         WHERE name > @after AND name < @before AND ($pace_change <> 0 OR priority IS NOT NULL)";
+    fn due_keys(priority: Priority, now: Micros, most: usize) -> Arc<str> =
+        "SELECT name FROM ps_limit_keys WHERE priority = $priority AND grant_at <= $now ORDER BY grant_at LIMIT $most";
+    fn keys_served_after(time: Micros, most: usize) -> Arc<str> =
+        "SELECT name FROM ps_limit_keys WHERE served_at > $time ORDER BY served_at LIMIT $most";
+    fn lock_idle_keys(now: Micros, most: usize) -> String = "SELECT name FROM ps_limit_keys {^INDEXED BY ps_limit_keys_idle}
+        WHERE priority IS NULL AND paced_to <= $now ORDER BY paced_to LIMIT $most {FOR UPDATE SKIP LOCKED}";
+
     fn usage(name: &str, reserved_after: Micros, held: Micros) -> Usage = "SELECT
             count(*) FILTER (WHERE granted_at = $held), count(*) FILTER (WHERE granted_at < $held),
             count(*) FILTER (WHERE granted_at > $reserved_after AND granted_at < $held),
             (SELECT count(*) FROM ps_permits WHERE name = @name AND granted_at > $reserved_after AND granted_at < $held AND priority + 0 = 0),
             min(granted_at) FILTER (WHERE granted_at > $reserved_after AND granted_at < $held),
-            (SELECT 1 FROM ps_permits WHERE name = @name AND granted_at IS NULL ORDER BY priority LIMIT 1) IS NOT NULL,
+            (SELECT priority FROM ps_permits WHERE name = @name AND granted_at IS NULL ORDER BY priority LIMIT 1),
             (SELECT count(*) FROM ps_hosts)
         FROM ps_permits WHERE name = @name AND granted_at IS NOT NULL";
     /// Each with its place and its number.

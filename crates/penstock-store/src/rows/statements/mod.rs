@@ -3,6 +3,7 @@
 //! PostgreSQL plans each once, perhaps while the tables are empty, and the plan must hold when they are full. So a join
 //! is written there as LATERAL with a LIMIT, a subquery has `OFFSET 0`, and `x + 0` chooses the index that is spelt so.
 
+pub(crate) mod admissions;
 pub(crate) mod attempts;
 pub(crate) mod catalog;
 pub(crate) mod events;
@@ -22,6 +23,7 @@ pub(crate) type Seq = i64;
 #[cfg(feature = "postgres")]
 pub(crate) fn all() -> Vec<&'static super::Statement> {
     [
+        admissions::ALL,
         attempts::ALL,
         catalog::ALL,
         events::ALL,

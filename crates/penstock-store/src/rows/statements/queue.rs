@@ -119,6 +119,9 @@ statements! {
 
     fn outlook() -> Outlook = "SELECT
         (SELECT min((SELECT due_at FROM ps_timers WHERE priority = levels.column1 ORDER BY due_at LIMIT 1)) FROM (VALUES (0), (1), (2)) levels),
-        (SELECT min(grant_at) FROM ps_limits), (SELECT coalesce(max(revision), 0) FROM ps_flows), EXISTS (SELECT 1 FROM ps_broadcasts),
+        (SELECT min(grant_at) FROM (SELECT grant_at FROM ps_limits UNION ALL
+             SELECT (SELECT grant_at FROM ps_limit_keys WHERE priority = levels.column1 AND grant_at IS NOT NULL ORDER BY grant_at LIMIT 1)
+             FROM (VALUES (0), (1), (2)) levels) grants),
+        (SELECT coalesce(max(revision), 0) FROM ps_flows), EXISTS (SELECT 1 FROM ps_broadcasts),
         EXISTS (SELECT 1 FROM ps_runners)";
 }

@@ -2,6 +2,7 @@
 //!
 //! What it does to another instance, a schedule or a host, it gives back as a [`Message`].
 
+mod admission;
 mod attempts;
 mod protocol;
 
@@ -92,6 +93,9 @@ pub(super) fn transition<'a>(
             change.command(Command::Stop(stop));
         }
         Input::Replaced => change.record.progress.is_replaced |= change.status() == Status::Faulted,
+        Input::Merged { start, definition, needs } => change.merge(start, definition, needs),
+        Input::Placed(place) => change.take_place(place),
+        Input::Dismissed(reason) => change.conclude(Status::Cancelled, Some(reason)),
         Input::TimerDue => change.make_ready(Entry::InTurn),
         Input::Delivered(position) => change.receive(position),
         Input::InboxOverflow => change.overflow(),
@@ -151,6 +155,9 @@ impl<'a> Change<'_, 'a> {
 
     /// An awaited child goes on with work that has begun, unless its key must take turns.
     fn enqueue_new(&mut self, home: Option<HostId>) {
+        if self.hold_back() {
+            return;
+        }
         let created_at = self.record.identity.created_at;
         match (&self.record.identity.fairness, self.record.progress.is_awaited) {
             (Some(_), _) => self.enqueue(home, Line::Keyed, UNPLACED, created_at),
@@ -161,6 +168,9 @@ impl<'a> Change<'_, 'a> {
 
     /// Puts an instance that no host holds where it belongs: at its timer if it is idle, else in the queue.
     fn make_ready(&mut self, entry: Entry) {
+        if self.hold_back() {
+            return;
+        }
         let Some(run) = &self.record.run else {
             let is_keyed = self.record.identity.fairness.is_some();
             let (line, place) = if is_keyed { (Line::Keyed, UNPLACED) } else { (Line::New, HEAD) };
@@ -278,7 +288,9 @@ impl<'a> Change<'_, 'a> {
         self.record.newest_message = position;
         match self.record.run {
             Some(Run { owner: Some(_), .. }) => self.messages.push(Message::Notify(NotificationKind::Message)),
-            Some(Run { inbox_seen, .. }) if self.status() == Status::Waiting && inbox_seen < position => {
+            Some(Run { inbox_seen, .. })
+                if self.status() == Status::Waiting && inbox_seen < position && self.record.is_free() =>
+            {
                 self.enqueue(None, Line::Resumed, self.now, self.now);
             }
             _ => {}
@@ -313,6 +325,9 @@ impl<'a> Change<'_, 'a> {
         self.record.progress.status = status;
         self.record.progress.finished_at = status.has_ended().then_some(self.now);
         self.unwritten.outcome = Some(outcome);
+        if status.has_ended() {
+            self.leave_line();
+        }
         let event = match status {
             Status::Suspended => LifecycleEvent::Suspended,
             Status::Faulted => LifecycleEvent::Faulted,
@@ -343,7 +358,7 @@ impl<'a> Change<'_, 'a> {
         let record = &mut *self.record;
         self.unwritten.drops_messages |= record.newest_message > 0;
         (record.run, record.pending_stop, record.newest_message) = (None, None, 0);
-        (record.permits, record.subscriptions, record.attempts) = Default::default();
+        (record.permits, record.subscriptions, record.attempts, record.admission) = Default::default();
     }
 
     fn note_halt(&mut self, status: Status) {
@@ -439,7 +454,7 @@ impl Change<'_, '_> {
             _ => {}
         }
         self.stop(stop);
-        if self.status() == Status::Pending { Commanded::Pending } else { Commanded::Done }
+        if matches!(self.status(), Status::Pending | Status::Waiting) { Commanded::Pending } else { Commanded::Done }
     }
 
     /// Leaves the rest to its host, if it has one.
@@ -481,6 +496,7 @@ impl Change<'_, '_> {
             subscription.priority = level;
         }
         self.messages.push(Message::RaiseChildren(level));
+        self.tell_line();
     }
 
     fn obey_parent(&mut self, command: ChildCommand) {

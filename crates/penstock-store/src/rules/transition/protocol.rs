@@ -8,7 +8,7 @@ use uuid::Uuid;
 use crate::rules::record::Record;
 use crate::{
     Checkpoint, ChildCommand, Command, HostId, LifecycleEvent, Micros, NewAttempt, Next, NotificationKind, Priority,
-    Status, Stop,
+    Start, Status, Stop,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -44,6 +44,16 @@ pub(in crate::rules) enum Input<'a> {
     ParentStopped(Stop),
     /// Another child has taken over its work.
     Replaced,
+    /// It is debounced and has yet to run, and it now stands for this later start.
+    Merged {
+        start: &'a Start,
+        definition: i64,
+        needs: i64,
+    },
+    /// It has this place in the line of its singleton key.
+    Placed(i64),
+    /// It is not to join that line, for this reason.
+    Dismissed(&'static str),
     TimerDue,
     /// A message is in its inbox, at this position.
     Delivered(i64),
@@ -127,6 +137,9 @@ pub(in crate::rules) enum Message<'a> {
     /// To its schedule.
     EndRun,
     ResumeRun,
+    /// To the line of its singleton key: it is ready but for its turn, or it has left or changed its level.
+    JoinLine,
+    LineChanged(Arc<str>),
     /// To its host.
     Notify(NotificationKind),
     /// To its host: its level or its pending stop has changed.
@@ -156,6 +169,8 @@ pub(in crate::rules) struct Unwritten<'a> {
     pub looks_back: bool,
     /// The attempts that have no rows yet, by number.
     pub new_attempts: BTreeMap<u64, &'a NewAttempt>,
+    /// The last of the debounced starts that it stands for.
+    pub merged: Option<&'a Start>,
     pub is_deleted: bool,
     /// Its output is kept for a minute after it is deleted.
     pub leaves_outcome: bool,

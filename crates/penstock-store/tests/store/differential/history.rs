@@ -109,8 +109,27 @@ impl<'a, S: Store> History<'a, S> {
             priority: self.dice.pick(&Priority::ALL),
             created_at: self.now - 1,
             looks_back: self.one_in(2),
-            lineage: Lineage { fairness_key, is_quiet: self.one_in(4), ..Lineage::default() },
+            lineage: Lineage {
+                fairness_key,
+                fairness_weight: self.one_in(3).then_some(3),
+                is_quiet: self.one_in(4),
+                ..Lineage::default()
+            },
+            admission: self.one_in(3).then(|| self.admission().into()),
             ..start()
+        }
+    }
+
+    fn admission(&mut self) -> Admission {
+        let on_conflict =
+            self.dice.pick(&[OnConflict::Queue, OnConflict::Skip, OnConflict::Cancel, OnConflict::GoNext]);
+        let start_at = self.one_in(3).then_some(self.now + 3 * TICK);
+        let burst = Debounce { key: "burst".into(), latest_at: Some(self.now + 5 * TICK) };
+        Admission {
+            start_at,
+            debounce: (start_at.is_some() && self.one_in(2)).then_some(burst),
+            singleton: self.dice.pick(&[None, Some("s"), Some("t")]).map(|key| (key.to_owned(), on_conflict)),
+            alias: self.one_in(4).then(|| Alias { name: self.dice.below(5).to_string(), input: Some([1; 32]) }),
         }
     }
 
@@ -171,7 +190,7 @@ impl<'a, S: Store> History<'a, S> {
         }
         let added = self.some(1, |this| Permit {
             number: this.number(),
-            limit: this.dice.pick(&LIMITS).into(),
+            limit: line_name(this.dice.pick(&LIMITS), this.dice.pick(&[None, None, Some("é"), Some("k")])),
             is_action_scoped: this.one_in(2),
         });
         let dropped = known.into_iter().filter(|_| self.one_in(4)).collect();
@@ -225,7 +244,12 @@ impl<'a, S: Store> History<'a, S> {
         if self.live.len() < MOST_LIVE {
             batch.starts = self.some(3, |this| {
                 let key = this.one_in(4).then(|| this.dice.below(20).to_string());
-                Start { key, claimed: this.one_in(2), ..this.start() }
+                Start {
+                    key,
+                    claimed: this.one_in(2),
+                    event: this.one_in(5).then(|| this.event().into()),
+                    ..this.start()
+                }
             });
         }
         let mut held = Vec::from_iter(self.held.iter().filter(|it| it.1.0 == host).map(|(id, held)| (*id, held.1)));

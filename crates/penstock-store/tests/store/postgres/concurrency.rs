@@ -80,7 +80,7 @@ async fn two_hosts_fill_a_limit_exactly() {
         taken += by_a + by_b;
     }
 
-    assert_eq!((taken, one.limits(true).await.unwrap()[0].held), (99, 99));
+    assert_eq!((taken, one.limits(true).await.unwrap()[0].line.held), (99, 99));
 }
 
 #[needs(postgres)]

@@ -89,7 +89,17 @@ fn encode(data: &impl Serialize) -> Vec<u8> {
 
 fn stored_attempt(attempt: Attempt) -> NewAttempt {
     let Attempt {
-        number, pool, function, limit, task, idempotency_key, try_number, input, has_secrets, is_flow, ..
+        number,
+        pool,
+        function,
+        limit,
+        limit_key,
+        task,
+        idempotency_key,
+        try_number,
+        input,
+        has_secrets,
+        is_flow,
     } = attempt;
     let input = (!has_secrets && input.size() <= MAX_STORED_INPUT).then(|| input.to_json());
     NewAttempt {
@@ -97,7 +107,7 @@ fn stored_attempt(attempt: Attempt) -> NewAttempt {
         is_flow,
         pool,
         function,
-        limit,
+        limit: limit.map(|limit| penstock_store::line_name(&limit, limit_key.as_deref()).into()),
         call: AttemptCall { task, idempotency_key, try_number, input },
     }
 }
@@ -237,7 +247,7 @@ impl WorkingCopy {
         let added = wanted.into_iter().filter(|permit| !stored.contains(&permit.number));
         let added = added.map(|it| Permit {
             number: it.number,
-            limit: it.limit.to_string(),
+            limit: penstock_store::line_name(&it.limit, it.key.as_deref()),
             is_action_scoped: it.is_action_scoped,
         });
         let dropped = stored.difference(&numbers).copied();

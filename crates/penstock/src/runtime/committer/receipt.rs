@@ -33,7 +33,9 @@ impl Committer {
             if let Some(poll) = receipt.queue_poll.as_ref().filter(|_| batch.maintenance) {
                 self.has_backlog = is_behind || poll.next_timer.is_some_and(|due| due <= batch.now);
             }
-            state.batcher.wants_maintenance |= is_behind && state.phase == Phase::Open;
+            // The end of an instance gives its singleton key to the next, of which only a poll tells.
+            let has_unseen_work = receipt.has_given_turns && batch.host.is_some() && batch.queue_poll.is_none();
+            state.batcher.wants_maintenance |= (is_behind || has_unseen_work) && state.phase == Phase::Open;
             state.lease.note_commit(batch.renew_lease.then_some(sent_at), Instant::now());
             state.batcher.finish();
             state.batcher.take_back_deferred(&mut batch, &mut replies, &mut receipt);
@@ -124,6 +126,7 @@ impl Committer {
 }
 
 fn answer(host: &Host, batch: Batch, replies: Replies, receipt: Receipt) {
+    receipt.cancelled.iter().for_each(|id| host.announce(*id, &Ending::Cancelled));
     replies.starts.into_iter().zip(receipt.starts).for_each(|(reply, started)| _ = reply.send(Ok(started)));
     replies
         .submissions

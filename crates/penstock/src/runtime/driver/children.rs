@@ -43,10 +43,22 @@ async fn start_of(handle: &InstanceHandle, child: &Child) -> Result<Result<Start
         tokio::time::sleep(STORE_RETRY).await;
         handle.directive()?;
     };
-    let options = StartOptions { fairness_key: own.fairness_key.clone(), ..StartOptions::default() };
-    let start = match host.tags(&chosen.flow, &child.input, &options) {
-        Ok(tags) => queued(child.id, &chosen, &child.input, tags, host.clock.now()),
-        Err(error) => return refuse(Standard::Expression, error.to_string()),
+    if child.is_awaited && chosen.flow.is_debounced() {
+        let detail = format!(
+            "awaiting a child of {}, which has `debounce`, is not supported; give it `await: false`",
+            child.flow
+        );
+        return refuse(Standard::Configuration, detail);
+    }
+    let (fairness_key, fairness_weight) = (own.fairness_key.clone(), own.fairness_weight);
+    let options = StartOptions { fairness_key, fairness_weight, ..StartOptions::default() };
+    let (tags, admission) =
+        (host.tags(&chosen.flow, &child.input, &options), host.admission(&chosen.flow, &child.input, &options));
+    let start = match (tags, admission) {
+        (Ok(tags), Ok(admission)) => {
+            Start { admission, ..queued(child.id, &chosen, &child.input, tags, host.clock.now()) }
+        }
+        (Err(error), _) | (_, Err(error)) => return refuse(Standard::Expression, error.to_string()),
     };
     let (inherited, declared) = (handle.priority()?, chosen.flow.priority.map(level));
     let declared = declared.filter(|level| !child.is_awaited || (*level as u8) < inherited as u8);

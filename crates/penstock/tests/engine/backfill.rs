@@ -1,0 +1,81 @@
+//! Runs of a schedule that an operator asks for.
+
+use std::time::Duration;
+
+use penstock::{Engine, Priority};
+
+use crate::rig::*;
+
+/// Its runs take a second, and each is called with its `scheduledAt`.
+async fn open(world: &World, settings: &str) -> Engine {
+    let engine = world.open(&[]).await;
+    let tasks =
+        "- it: { call: work, with: { name: run, step: '${ $workflow.scheduledAt.epoch.milliseconds }', ms: 1000 } }";
+    engine.deploy(&flow_with(settings, &format!("{tasks}\nschedule: {{ every: 10s }}"))).await.unwrap();
+    engine
+}
+
+/// What each run stood for, in seconds since the deploy.
+fn scheduled(world: &World) -> Vec<i64> {
+    let began = world.time(0).duration_since(std::time::UNIX_EPOCH).unwrap().as_millis() as i64;
+    world.steps("run").into_iter().map(|at| (at as i64 - began) / 1000).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backfill_makes_each_missing_run_once_in_order_and_gives_way_to_the_schedule() {
+    let world = World::new();
+    let engine = open(&world, "onCompletion: delete").await;
+    world.until(17_500).await;
+    let (schedules, from) = (engine.schedules(), world.time(0) - Duration::from_secs(40));
+    let runs = schedules.backfill("test/own", from, world.time(99_000), Priority::Low).await.unwrap();
+    assert_eq!(Vec::from_iter(runs.iter().map(|run| run.is_new)), [true, true, true, true, true, false]);
+    let last = look(&engine, runs[4].id).await;
+    assert_eq!((last.priority, last.scheduled_at), (Priority::Low, Some(world.time(0))));
+    world.until(29_000).await;
+    assert_eq!((scheduled(&world), world.log.lock().peak), (vec![10, -40, -30, -20, 20, -10, 0], 1));
+    let again = schedules.backfill("test/own", from, world.time(20_000), Priority::Low).await.unwrap();
+    assert_eq!((again.len(), again.iter().any(|run| run.is_new), again[0].id), (7, false, runs[0].id));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backfill_runs_side_by_side_only_if_overlap_is_allowed_and_loses_no_run_to_the_flow_s_keys() {
+    for (settings, peak) in
+        [("schedule: { overlap: allow }", 3), ("singleton: { onConflict: skip }", 1), ("debounce: { for: 1s }", 3)]
+    {
+        let world = World::new();
+        let engine = open(&world, settings).await;
+        let from = world.time(0) - Duration::from_secs(20);
+        engine.schedules().backfill("test/own", from, world.time(0), Priority::Low).await.unwrap();
+        world.until(5000).await;
+        assert_eq!((world.steps("run").len(), world.log.lock().peak), (3, peak), "{settings}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trigger_makes_a_run_for_now_even_while_paused_and_waits_for_one_under_way() {
+    let world = World::new();
+    let engine = open(&world, "").await;
+    let schedules = engine.schedules();
+    world.until(10_500).await;
+    schedules.pause("test/own").await.unwrap();
+    let trigger = async || schedules.trigger("test/own").await.unwrap().key("once").await.unwrap();
+    assert!(trigger().await.is_new());
+    output(trigger().await).await;
+    assert_eq!((world.times("run"), scheduled(&world)), (vec![10_000, 11_000], vec![10, 10]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_range_that_is_backwards_to_come_or_too_long_is_refused_and_starts_nothing() {
+    let world = World::new();
+    let engine = open(&world, "").await;
+    let ago = |seconds| world.time(0) - Duration::from_secs(seconds);
+    for (from, to, cause) in [
+        (ago(10), ago(20), "after `to`"),
+        (world.time(5000), world.time(90_000), "in the future"),
+        (ago(100_000), ago(0), "up to 10000 runs"),
+    ] {
+        let refusal = engine.schedules().backfill("test/own", from, to, Priority::Low).await.unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+    assert_eq!(world.count("ps_instances"), 0);
+}
