@@ -31,6 +31,11 @@ const PROGRESS_INTERVAL = 200;
  * step has ended by then, and its result goes out at once, in place of that request and not beside it.
  */
 const POLL_DELAY = 2;
+/**
+ * After attempts or entries have come, the next request waits at most this many milliseconds for the application's
+ * thread to act on them. Short steps would otherwise split into groups that take turns, each with a commit of its own.
+ */
+const TURN_WAIT = 10;
 const FATAL = new Set([400, 401, 403, 409, 413, 422]);
 
 export class Exchange {
@@ -50,6 +55,8 @@ export class Exchange {
   #sequence = 0;
   /** Whether `free` or `held` has changed in a way that the engine cannot know of. */
   #hasNews = false;
+  /** How many messages with attempts or pages have gone to the application's thread. */
+  #deliveries = 0;
   #hasConnected = false;
   #failures = 0;
   #failuresToLeave = 0;
@@ -57,6 +64,7 @@ export class Exchange {
   #maxRequest = Infinity;
   #retryTimer: NodeJS.Timeout | undefined;
   #pollTimer: NodeJS.Timeout | undefined;
+  #turnTimer: NodeJS.Timeout | undefined;
   #progressTimer: NodeJS.Timeout | undefined;
 
   constructor(settings: ExchangeSettings, tell: (message: FromWorker) => void) {
@@ -77,7 +85,7 @@ export class Exchange {
       case 'news':
         // A function that the drain interrupted may return half its work, so its outcome is dropped.
         if (this.#phase !== 'overdue') this.#takeNews(message);
-        this.#hasNews = true;
+        if (message.deliveries === this.#deliveries) this.#endTurnWait();
         break;
       case 'progress':
         this.#held.setProgress(message.token, message.json);
@@ -95,6 +103,7 @@ export class Exchange {
     for (const [token, json] of entries) this.#held.append(token, json);
     for (const [token, outcome] of outcomes) this.#held.end(token, outcome);
     for (const [token, seen] of pauses) this.#held.pause(token, seen);
+    if (follows.length + entries.length + outcomes.length + pauses.length > 0) this.#hasNews = true;
   }
 
   #endDrain(): void {
@@ -113,7 +122,7 @@ export class Exchange {
 
   /** Sends a request if one is due. */
   #advance(): void {
-    if (this.#phase === 'ended' || this.#retryTimer !== undefined) return;
+    if (this.#phase === 'ended' || this.#retryTimer !== undefined || this.#turnTimer !== undefined) return;
     if (this.#registration !== undefined) return this.#register(this.#registration);
     // Rule 3. Nothing follows the last request either.
     const latest = this.#open.get(this.#sequence);
@@ -223,8 +232,7 @@ export class Exchange {
   #takePages(pages: JournalPage[]): void {
     if (pages.length === 0) return;
     for (const page of pages) if (this.#held.takePage(page)) this.#hasNews = true;
-    this.#tell({ kind: 'pages', pages });
-    this.#delayPoll();
+    this.#deliver({ kind: 'pages', pages });
   }
 
   #accept(offered: Attempt[]): void {
@@ -239,18 +247,27 @@ export class Exchange {
         this.#hasNews = true;
       }
     }
-    if (attempts.length === 0) return;
-    this.#tell({ kind: 'attempts', attempts });
-    this.#delayPoll();
+    if (attempts.length > 0) this.#deliver({ kind: 'attempts', attempts });
   }
 
-  #delayPoll(): void {
+  #deliver(message: FromWorker & { kind: 'attempts' | 'pages' }): void {
+    this.#tell(message);
+    this.#deliveries++;
+    this.#turnTimer ??= setTimeout(() => {
+      this.#endTurnWait();
+      this.#advance();
+    }, TURN_WAIT);
     this.#pollTimer ??= setTimeout(() => {
       this.#pollTimer = undefined;
       // A request that is under way was sent before this reply came, so it lacks the new tokens and counts of entries.
       this.#hasNews = true;
       this.#advance();
     }, POLL_DELAY);
+  }
+
+  #endTurnWait(): void {
+    clearTimeout(this.#turnTimer);
+    this.#turnTimer = undefined;
   }
 
   /** Rule 6. The host's other requests are given up too, since waiting for each in turn could outlast the lease. */

@@ -58,6 +58,8 @@ export const YIELDED = '"pause":{}';
 
 /** What has happened in one turn of the application's event loop. The lists apply in this order. */
 export interface News {
+  /** How many deliveries, which are messages with attempts or pages, the application's thread has acted on so far. */
+  deliveries: number;
   /** Flows that have just come, each with the number of entries that the runner already has. */
   follows: [token: string, seen: number][];
   entries: [token: string, json: string][];

@@ -18,7 +18,8 @@ export class ExchangeThread {
   /** Settles once the thread has exited. */
   readonly ended: Promise<void>;
   readonly #worker: Worker;
-  #news: News | undefined;
+  #news: Omit<News, 'deliveries'> | undefined;
+  #deliveries = 0;
 
   constructor(settings: ExchangeSettings, listener: ExchangeListener) {
     // The application's loaders and flags, such as `--import tsx` or `--input-type`, do not apply to this code.
@@ -31,10 +32,10 @@ export class ExchangeThread {
             return listener.onConnected();
           case 'attempts':
             for (const attempt of message.attempts) listener.onAttempt(attempt);
-            return;
+            return this.#countDelivery();
           case 'pages':
             for (const page of message.pages) listener.onPage(page);
-            return;
+            return this.#countDelivery();
           case 'cancels':
             for (const token of message.tokens) listener.onCancel(token, message.reason);
             return;
@@ -78,14 +79,20 @@ export class ExchangeThread {
     this.#post({ kind: 'drain', timeout });
   }
 
+  /** The worker waits for this turn's news, so that is posted even if it is empty. */
+  #countDelivery(): void {
+    this.#deliveries++;
+    this.#gathered();
+  }
+
   /** The news of one turn of the event loop travels together, and so shares a request. */
-  #gathered(): News {
+  #gathered(): Omit<News, 'deliveries'> {
     if (this.#news === undefined) setImmediate(() => this.#flush());
     return (this.#news ??= { follows: [], entries: [], outcomes: [], pauses: [] });
   }
 
   #flush(): void {
-    if (this.#news !== undefined) this.#post({ kind: 'news', ...this.#news });
+    if (this.#news !== undefined) this.#post({ kind: 'news', deliveries: this.#deliveries, ...this.#news });
     this.#news = undefined;
   }
 
