@@ -17,7 +17,7 @@ pub struct Standing {
     pub queued_at: Option<Micros>,
     /// Those before it in its line, and for a new instance those of its level that resume. It stops at the cap.
     pub ahead: u64,
-    /// In order: each time that it became suspended or faulted, and as `Pending` each time that it was let go on.
+    /// In order: each time that it became suspended or faulted, or was held back as `Waiting`, and as `Pending` each time that it was let go on.
     pub halts: Vec<(Status, Micros)>,
     /// The newest first.
     pub last_pieces: Vec<Vec<u8>>,

@@ -263,7 +263,7 @@ mod tests {
 
         assert_eq!(
             (VERSION, hash),
-            (3, 3_092_273_617),
+            (3, 1_215_644_957),
             "if this schema has been released, add a migration, even an empty one"
         );
     }

@@ -81,7 +81,7 @@ CREATE TABLE ps_instances (
     fairness    TEXT,
     labels      TEXT,              -- a JSON object
     trace       TEXT,
-    halts       TEXT,              -- `status:time ` for each suspension or fault, and `0:time ` when that ended
+    halts       TEXT,              -- `status:time ` for each suspension, fault or wait for admission, and `0:time ` when that ended
     outcome     TEXT,
     origin      TEXT,              -- JSON that only the engine reads
     looks_back   INTEGER NOT NULL DEFAULT 0,  -- it may take events from before a `listen`, so they are kept while it lives

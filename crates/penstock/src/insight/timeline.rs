@@ -74,7 +74,7 @@ pub(crate) fn spans(record: &Record, halts: &[(Status, Micros)], marks: Vec<Mark
         let kind = match change {
             Change::Turned(Transition::Preempted) => Some(SpanKind::Preempted),
             Change::Turned(Transition::Woken | Transition::Loaded) => Some(SpanKind::Running),
-            Change::Turned(Transition::Idle(_)) => Some(SpanKind::Waiting),
+            Change::Turned(Transition::Idle(_)) | Change::Halted(Status::Waiting) => Some(SpanKind::Waiting),
             Change::Halted(Status::Pending) if idle.is_some() => Some(SpanKind::Waiting),
             Change::Turned(Transition::Queued) | Change::Halted(Status::Pending) => Some(SpanKind::Queued),
             Change::Halted(Status::Suspended) => Some(SpanKind::Suspended),

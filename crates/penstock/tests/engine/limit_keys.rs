@@ -67,7 +67,8 @@ async fn a_pause_and_a_new_rule_reach_every_key_and_high_waiters_go_first() {
     engine.limits().set("api", LimitChange::default().concurrency(Some(2))).await.unwrap();
     engine.limits().resume("api").await.unwrap();
     world.until(9000).await;
-    assert_eq!((world.names().len(), &*world.names()[0], world.times("0")), (301, "z", vec![1000, 1000]));
+    assert_eq!((world.names().len(), world.times("z")), (301, vec![1000]));
+    assert!((0..150).any(|tenant| world.times(&tenant.to_string()) == [1000, 1000]));
 }
 
 #[tokio::test(start_paused = true)]

@@ -25,15 +25,22 @@ impl<'a> Change<'_, 'a> {
     pub(super) fn hold_back(&mut self) -> bool {
         let is_cancelling = self.record.run.as_ref().is_some_and(|run| run.cancelling);
         let Some(admission) = self.record.admission.as_mut().filter(|it| it.place != Some(TURN)) else { return false };
+        let was_held_back = self.record.progress.status == Status::Waiting;
         let start_at = admission.start_at.filter(|at| *at > self.now && !is_cancelling);
         if start_at.is_none() {
             (admission.start_at, admission.debounce, admission.latest_at) = (None, None, None);
             if admission.singleton.is_none() {
                 self.record.admission = None;
+                if was_held_back {
+                    self.note_halt(Status::Pending);
+                }
                 return false;
             } else if admission.place.is_none() {
                 self.messages.push(Message::JoinLine);
             }
+        }
+        if !was_held_back {
+            self.note_halt(Status::Waiting);
         }
         (self.record.timer, self.record.progress.status) = (start_at, Status::Waiting);
         true
@@ -63,6 +70,7 @@ impl<'a> Change<'_, 'a> {
         let Some(admission) = &mut self.record.admission else { return };
         (admission.place, admission.on_conflict) = (Some(place), OnConflict::Queue);
         if place == TURN && self.status() == Status::Waiting {
+            self.note_halt(Status::Pending);
             self.make_ready(Entry::InTurn);
         }
     }

@@ -161,7 +161,7 @@ pub(in crate::rules) struct Report<'a> {
 pub(in crate::rules) struct Unwritten<'a> {
     /// Replaces its output or its error.
     pub outcome: Option<Option<&'a str>>,
-    /// `status:time ` for each suspension or fault, and `0:time ` when that ended.
+    /// `status:time ` for each suspension, fault or wait for admission, and `0:time ` when that ended.
     pub halts: String,
     /// It has ended while messages waited for it, perhaps ones that came in this very batch.
     pub drops_messages: bool,
