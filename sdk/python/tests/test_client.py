@@ -205,3 +205,32 @@ def test_the_processes_of_a_fork_do_not_read_each_others_replies(client):
             os._exit(2)
     assert reads_its_own(handles[1])
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_start_may_wait_for_a_time_or_bring_an_event(client, name):
+    at = datetime(2100, 1, 1, 12, tzinfo=timezone(timedelta(hours=2)))
+    later, delayed = client.start_batch([{"flow": "test/echo", "start_at": at}, {"flow": "test/echo", "delay": "1h"}])
+    assert (later.get()["start_at"][:19], delayed.get()["waiting_for"][0]["kind"]) == ("2100-01-01T10:00:00", "start")
+    assert client.start("test/echo", 7, delay=0.05).result(PATIENCE) == 7
+    with pytest.raises(ValueError, match="not both"):
+        client.start("test/echo", start_at=at, delay=1)
+    with pytest.raises(Invalid, match="from 1 to 1000"):
+        client.start("test/echo", fairness_weight=0)
+
+    first = client.start("test/listen", {"type": name}, key=name, event={"type": "other"})
+    assert client.start("test/listen", key=name, event={"type": name, "data": 7}).id == first.id
+    assert first.wait(PATIENCE)["status"] == "completed"
+
+
+def test_a_schedule_is_triggered_and_backfilled_once(client):
+    source = (
+        "document: {dsl: '1.0.3', namespace: test, name: yearly, version: '1.0.0'}\n"
+        "schedule: {cron: '0 0 1 1 *'}\n"
+        "do: [it: {set: '${ $workflow.scheduledAt.iso8601[:4] }'}]"
+    )
+    client.deploy(source)
+    runs = client.backfill("test/yearly", "2020-01-01", datetime(2021, 6, 1, tzinfo=timezone.utc))
+    assert [client.handle(run["id"]).result(PATIENCE) for run in runs] == ["2020", "2021"]
+    assert [run["new"] for run in client.backfill("test/yearly", "2021-01-01", "2022-01-01")] == [False, True]
+    triggered = client.trigger("test/yearly", priority="high", key="once")
+    assert (client.trigger("test/yearly", key="once").id, triggered.get()["priority"]) == (triggered.id, "high")

@@ -1,5 +1,5 @@
 export type { Abortable, ClientOptions, RequestOptions } from './client/api.js';
-export { Client, type Start, type StartOptions } from './client/client.js';
+export { type BackfillOptions, Client, type Start, type StartOptions } from './client/client.js';
 export type { CloudEvent } from './client/events.js';
 export type { Filter } from './client/filter.js';
 export type { InstanceHandle, MigrateOptions, RerunOptions, RetryOptions, SkipOptions } from './client/handle.js';

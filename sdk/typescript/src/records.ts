@@ -30,6 +30,10 @@ export interface Instance {
   output: unknown;
   error: Fault | null;
   created_at: string;
+  /** When it is to begin, while it waits for that time. */
+  start_at: string | null;
+  /** The time that it stands for, if it is a run of a schedule. */
+  scheduled_at: string | null;
   started_at: string | null;
   finished_at: string | null;
   parent: string | null;
@@ -44,11 +48,23 @@ export interface Instance {
 /** A task at which an instance waits. */
 export interface Wait {
   task: string;
-  kind: 'action' | 'event' | 'timer' | 'retry' | 'child' | 'limit' | 'runner';
+  kind: 'action' | 'event' | 'timer' | 'retry' | 'child' | 'limit' | 'runner' | 'start' | 'debounce' | 'singleton';
   until: string | null;
   child?: string;
   limit?: string;
+  /** The key of that limit, or of the flow's `singleton` or `debounce`. */
+  key?: string;
+  /** The instance whose turn it is at that singleton key. */
+  behind?: string;
   pool?: string;
+}
+
+/** The run that stands for one of a schedule's times. */
+export interface ScheduledRun {
+  scheduled_at: string;
+  id: string;
+  /** False if the schedule, or an earlier backfill, had made it. */
+  new: boolean;
 }
 
 /** An instance's data as of its last checkpoint. */

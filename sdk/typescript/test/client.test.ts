@@ -160,3 +160,27 @@ test('a test server says why it cannot start, and is gone once it has stopped', 
   await other.stop();
   await assert.rejects(new penstock.Client({ url: other.url, retryFor: 0 }).count(), penstock.UnavailableError);
 });
+
+test('a start may wait for a time or bring an event', async () => {
+  const later = await client.start('test/echo', {}, { startAt: new Date('2100-01-01T10:00:00Z') });
+  assert.equal((await later.get()).start_at?.slice(0, 19), '2100-01-01T10:00:00');
+  assert.equal((await (await client.start('test/echo', {}, { delay: '1h' })).get()).waiting_for[0]?.kind, 'start');
+  await assert.rejects(client.start('test/echo', {}, { delay: 1, startAt: new Date() }), /not both/);
+  await assert.rejects(client.start('test/echo', {}, { fairnessWeight: 0 }), /from 1 to 1000/);
+
+  const first = await client.start('test/listen', {}, { key: 'signalled', event: { type: 'other' } });
+  assert.equal(await client.run('test/listen', {}, { key: 'signalled', event: { type: 'go', data: 7 } }), 7);
+  assert.equal(await first.result(), 7);
+});
+
+test('a schedule is triggered, and backfilled once', async () => {
+  await client.deploy(`document: { dsl: '1.0.3', namespace: test, name: yearly, version: '1.0.0' }
+schedule: { cron: '0 0 1 1 *' }
+do: [it: { set: '\${ $workflow.scheduledAt.iso8601[:4] }' }]`);
+  const runs = await client.backfill('test/yearly', { from: '2020-01-01', to: new Date('2021-06-01') });
+  assert.deepEqual(await Promise.all(runs.map(({ id }) => client.instance(id).result())), ['2020', '2021']);
+  const again = await client.backfill('test/yearly', { from: '2021-01-01', to: '2022-01-01' });
+  assert.deepEqual([again[0]?.new, again[1]?.new], [false, true]);
+  const triggered = await client.trigger('test/yearly', { priority: 'high', key: 'once' });
+  assert.equal((await client.trigger('test/yearly', { key: 'once' })).id, triggered.id);
+});

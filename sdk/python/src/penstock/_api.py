@@ -14,6 +14,8 @@ from ._errors import Unavailable
 from ._http import Abort, NotSent, hosts, pause_after
 from ._json import OMITTED, encode, given, stated
 
+SOURCE = "/python"
+
 _log = logging.getLogger("penstock.client")
 
 # An `AsyncClient` sets this, so that cancelling its coroutine ends the request in its thread.
@@ -39,7 +41,7 @@ class Api:
         deadline: float = math.inf,
     ) -> Any:
         """`hold` is how long the host was asked to keep its reply. No try begins after `deadline`."""
-        parameters = urlencode({name: _text(value) for name, value in given(**query or {}).items()}, quote_via=quote)
+        parameters = urlencode({name: as_text(value) for name, value in given(**query or {}).items()}, quote_via=quote)
         target = f"{path}?{parameters}" if parameters else path
         content = None if body is OMITTED else body if isinstance(body, bytes) else encode(body)
         abort, failures, give_up_at = current_abort.get() or Abort(), 0, math.inf
@@ -79,13 +81,17 @@ class Api:
     def post_event(
         self, path: str, type: str, data: object, id: str | None, source: str, attributes: Mapping[str, object] | None
     ) -> Any:
-        # The engine drops an event whose source and id it knows, so the id must be the same in every try.
-        event = {"specversion": "1.0", **(attributes or {}), "type": type, "source": source, "id": unique(id)}
+        event = cloud_event({**(attributes or {}), "type": type, "source": source, **given(id=id)})
         return self.call("POST", path, event | stated(data=data), idempotent=True)["events"][0]
 
     def close(self) -> None:
         for host in self._hosts:
             host.close()
+
+
+def cloud_event(attributes: Mapping[str, object]) -> dict[str, object]:
+    """The engine drops an event whose source and id it knows, so the id is chosen before the first try."""
+    return {"specversion": "1.0", "source": SOURCE, "id": unique(None), **attributes}
 
 
 def unique(name: str | None) -> str:
@@ -99,7 +105,7 @@ def segment(text: str) -> str:
     return quote(text, safe="")
 
 
-def _text(value: object) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return value.astimezone().isoformat() if isinstance(value, datetime) else str(value)

@@ -155,6 +155,8 @@ class AsyncClient(_Wrapper):
     count_by = _coroutine(Client.count_by)
     publish = _coroutine(Client.publish)
     deploy = _coroutine(Client.deploy)
+    trigger = _giving_handle(Client.trigger)
+    backfill = _coroutine(Client.backfill)
     runners = _coroutine(Client.runners)
     complete = _coroutine(Client.complete)
     fail = _coroutine(Client.fail)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import builtins
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from ._api import Api, segment, unique
+from ._api import SOURCE, Api, as_text, cloud_event, segment, unique
+from ._duration import Duration, seconds
 from ._handle import Handle
 from ._json import OMITTED, given, stated
 from ._task import error_fields
-from ._types import AcceptedEvent, Deployment, Filter, Instance, Mode, Priority, RunnerInfo, Start
+from ._types import AcceptedEvent, Deployment, Event, Filter, Instance, Mode, Priority, RunnerInfo, ScheduledRun, Start
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -48,20 +50,27 @@ class Client:
         key: str | None = None,
         priority: Priority | None = None,
         fairness_key: str | None = None,
+        fairness_weight: int | None = None,
+        start_at: str | datetime | None = None,
+        delay: Duration | None = None,
+        event: Event | None = None,
         mode: Mode | None = None,
         traceparent: str | None = None,
     ) -> Handle:
         """Starts `namespace/name`, or `namespace/name@version`. The same key and input give the same instance.
 
-        Without a key it makes one up, so that a try after a lost reply makes no second instance.
+        Without a key it makes one up, so that a try after a lost reply makes no second instance. With `start_at` or
+        `delay`, the instance waits to begin. `event` goes to its inbox, whether the key is new or known. Under a flow's
+        `singleton` or `debounce`, the handle may be that of an earlier instance.
         """
-        options = given(priority=priority, fairness_key=fairness_key, mode=mode, traceparent=traceparent)
-        body = {"flow": flow, "key": unique(key), **stated(input=input), **options}
+        options = given(key=key, priority=priority, fairness_key=fairness_key, fairness_weight=fairness_weight)
+        options |= given(start_at=start_at, delay=delay, event=event, mode=mode, traceparent=traceparent)
+        body = _start_body(cast(Start, {"flow": flow, **stated(input=input), **options}))
         return self.handle(self._api.call("POST", "/v1/instances", body, idempotent=True)["id"])
 
     def start_batch(self, starts: Iterable[Start]) -> builtins.list[Handle]:
         """Makes up to 1,000 starts in one request. If only some are made, the error has `problem["started"]`."""
-        body = {"starts": [{**start, "key": unique(start.get("key"))} for start in starts]}
+        body = {"starts": [_start_body(start) for start in starts]}
         reply = self._api.call("POST", "/v1/instances/batch", body, idempotent=True)
         return [self.handle(instance["id"]) for instance in reply["instances"]]
 
@@ -92,7 +101,7 @@ class Client:
         data: object = OMITTED,
         *,
         id: str | None = None,
-        source: str = "/python",
+        source: str = SOURCE,
         attributes: Mapping[str, object] | None = None,
     ) -> AcceptedEvent:
         """Publishes a CloudEvent to every `listen` that it matches. `attributes` are its others, such as `subject`."""
@@ -103,6 +112,19 @@ class Client:
         source = flow.encode() if isinstance(flow, str) else Path(flow).read_bytes()
         reply = self._api.call("POST", "/v1/flows", source, {"replace": replace or None}, idempotent=True)
         return cast(Deployment, reply)
+
+    def trigger(self, flow: str, *, priority: Priority | None = None, key: str | None = None) -> Handle:
+        """Makes a run of a flow's schedule now. The same key gives the same instance."""
+        body = {"key": unique(key), **given(priority=priority)}
+        return self.handle(self._api.call("POST", _schedule_path(flow, "trigger"), body, idempotent=True)["id"])
+
+    def backfill(
+        self, flow: str, start: str | datetime, end: str | datetime | None = None, *, priority: Priority | None = None
+    ) -> builtins.list[ScheduledRun]:
+        """Makes a run for each of a schedule's past times from `start` up to `end`, unless that has one."""
+        body = {"from": as_text(start), **given(to=end and as_text(end), priority=priority)}
+        reply = self._api.call("POST", _schedule_path(flow, "backfill"), body, idempotent=True)
+        return cast("builtins.list[ScheduledRun]", reply["runs"])
 
     def runners(self) -> builtins.list[RunnerInfo]:
         """The runners that are alive."""
@@ -136,6 +158,27 @@ class Client:
         return self._api.call(
             method, path, body, query, idempotent=method == "GET" if idempotent is None else idempotent
         )
+
+
+def _start_body(start: Start) -> dict[str, object]:
+    body: dict[str, object] = {**start, "key": unique(start.get("key"))}
+    if "delay" in start:
+        if "start_at" in start:
+            raise ValueError("a start takes `start_at` or `delay`, and not both")
+        del body["delay"]
+        body["start_at"] = as_text(datetime.now(timezone.utc) + timedelta(seconds=seconds(start["delay"])))
+    elif "start_at" in start:
+        body["start_at"] = as_text(start["start_at"])
+    if "event" in start:
+        body["event"] = cloud_event(start["event"])
+    return body
+
+
+def _schedule_path(flow: str, verb: str) -> str:
+    namespace, slash, name = flow.partition("/")
+    if not slash:
+        raise ValueError(f"{flow!r} is not like namespace/name")
+    return f"/v1/schedules/{segment(namespace)}/{segment(name)}/{verb}"
 
 
 def _query(filter: Filter) -> dict[str, object]:

@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
+from ._duration import Duration
+
 Priority = Literal["high", "medium", "low"]
 Status = Literal["pending", "running", "waiting", "suspended", "cancelled", "faulted", "completed"]
 Mode = Literal["background", "foreground"]
@@ -31,6 +33,8 @@ class _Wait(TypedDict):
 class Wait(_Wait, total=False):
     child: str
     limit: str
+    key: str
+    behind: str
     pool: str
 
 
@@ -48,6 +52,8 @@ class Instance(TypedDict):
     output: Any
     error: Fault | None
     created_at: str
+    start_at: str | None
+    scheduled_at: str | None
     started_at: str | None
     finished_at: str | None
     parent: str | None
@@ -57,6 +63,19 @@ class Instance(TypedDict):
     labels: dict[str, str]
     cancelling: bool
     suspending: bool
+
+
+class _Event(TypedDict):
+    type: str
+
+
+class Event(_Event, total=False):
+    """The CloudEvent of a start. One with the `source` and `id` of an earlier event is dropped."""
+
+    data: Any
+    id: str
+    source: str
+    subject: str
 
 
 class _Start(TypedDict):
@@ -70,6 +89,10 @@ class Start(_Start, total=False):
     key: str
     priority: Priority
     fairness_key: str
+    fairness_weight: int
+    start_at: str | datetime
+    delay: Duration
+    event: Event
     mode: Mode
     traceparent: str
 
@@ -142,6 +165,12 @@ class AcceptedEvent(TypedDict):
     id: str
     source: str
     duplicate: bool
+
+
+class ScheduledRun(TypedDict):
+    scheduled_at: str
+    id: str
+    new: bool
 
 
 class Deployment(TypedDict):

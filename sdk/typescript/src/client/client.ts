@@ -1,11 +1,12 @@
-// The client: starts, listings, events, deploys and deferred attempts.
+// The client: starts, listings, events, deploys, scheduled runs and deferred attempts.
 
 import { randomUUID } from 'node:crypto';
 
 import { toWireError } from '../failure.js';
-import type { AcceptedEvent, Count, Deployment, Instance, Priority, RunnerRecord } from '../records.js';
+import { type Duration, toMilliseconds } from '../flows/duration.js';
+import type { AcceptedEvent, Count, Deployment, Instance, Priority, RunnerRecord, ScheduledRun } from '../records.js';
 import { type Abortable, Api, type ClientOptions, type RequestOptions, segment } from './api.js';
-import { type CloudEvent, sendEvents } from './events.js';
+import { type CloudEvent, sendEvents, toEnvelope } from './events.js';
 import { type Filter, toQuery } from './filter.js';
 import { InstanceHandle, LONG_POLL, hasEnded, outputOf } from './handle.js';
 
@@ -15,6 +16,14 @@ export interface StartOptions {
   priority?: Priority | undefined;
   /** Replaces the flow's own fairness key. */
   fairnessKey?: string | undefined;
+  /** Its fairness key gets this many turns, from 1 to 1,000, for each of a key with 1. */
+  fairnessWeight?: number | undefined;
+  /** The instance is stored now, and waits until this time. Text is RFC 3339. */
+  startAt?: Date | string | undefined;
+  /** As `startAt`, counted from now. */
+  delay?: Duration | undefined;
+  /** Goes to the instance's inbox, whether the key is new or known. */
+  event?: CloudEvent | undefined;
   /** A foreground start does not queue: it throws an UnavailableError if no worker is free. */
   mode?: 'background' | 'foreground' | undefined;
   /** The W3C trace that the instance is part of. */
@@ -26,6 +35,15 @@ export interface Start extends StartOptions {
   input?: unknown;
 }
 
+export interface BackfillOptions {
+  /** The first time. Text is RFC 3339, a date in UTC, or a duration before now. */
+  from: Date | string;
+  /** The last time. The default is now. */
+  to?: Date | string | undefined;
+  /** The default is low. */
+  priority?: Priority | undefined;
+}
+
 export class Client {
   readonly #api: Api;
 
@@ -33,7 +51,10 @@ export class Client {
     this.#api = new Api(typeof options === 'string' ? { url: options } : options);
   }
 
-  /** Starts an instance of `namespace/name` or `namespace/name@version`. It is stored before this resolves. */
+  /**
+   * Starts an instance of `namespace/name` or `namespace/name@version`. It is stored before this resolves.
+   * Under a flow's `singleton` or `debounce`, the handle may be that of an earlier instance.
+   */
   async start<Output = unknown>(
     flow: string,
     input?: unknown,
@@ -106,6 +127,21 @@ export class Client {
     return this.#api.call('POST', '/v1/flows', { source, query: { replace }, idempotent: true, signal });
   }
 
+  /** Makes a run of a flow's schedule now. The same key gives the same instance. */
+  async trigger<Output = unknown>(
+    flow: string,
+    { key = randomUUID(), priority, signal }: Pick<StartOptions, 'key' | 'priority'> & Abortable = {},
+  ): Promise<InstanceHandle<Output>> {
+    const call = { body: { key, priority }, idempotent: true, signal };
+    return this.instance((await this.#api.call<Instance>('POST', schedulePath(flow, 'trigger'), call)).id);
+  }
+
+  /** Makes a run for each of a schedule's past times in a range, unless that has one. */
+  async backfill(flow: string, { from, to, priority, signal }: BackfillOptions & Abortable): Promise<ScheduledRun[]> {
+    const call = { body: { from: toText(from), to: toText(to), priority }, idempotent: true, signal };
+    return (await this.#api.call<{ runs: ScheduledRun[] }>('POST', schedulePath(flow, 'backfill'), call)).runs;
+  }
+
   /** The living runners. */
   async runners({ signal }: Abortable = {}): Promise<RunnerRecord[]> {
     return (await this.#api.call<{ runners: RunnerRecord[] }>('GET', '/v1/runners', { signal })).runners;
@@ -137,6 +173,24 @@ export class Client {
 }
 
 /** The key is chosen before the first try, so that a retry after a lost reply finds the instance and makes no other. */
-function toBody({ key, fairnessKey, ...rest }: Start): object {
-  return { ...rest, key: key ?? randomUUID(), fairness_key: fairnessKey };
+function toBody({ key, fairnessKey, fairnessWeight, startAt, delay, event, ...rest }: Start): object {
+  if (startAt !== undefined && delay !== undefined) throw new TypeError('a start takes startAt or delay, and not both');
+  return {
+    ...rest,
+    key: key ?? randomUUID(),
+    fairness_key: fairnessKey,
+    fairness_weight: fairnessWeight,
+    start_at: toText(delay === undefined ? startAt : new Date(Date.now() + toMilliseconds(delay, 'delay'))),
+    event: event && toEnvelope(event),
+  };
+}
+
+function toText(time: Date | string | undefined): string | undefined {
+  return time instanceof Date ? time.toISOString() : time;
+}
+
+function schedulePath(flow: string, verb: string): string {
+  const [namespace = '', ...name] = flow.split('/');
+  if (name.length !== 1) throw new TypeError(`\`${flow}\` is not like namespace/name`);
+  return `/v1/schedules/${segment(namespace, 'a namespace')}/${segment(name.join(), "a flow's name")}/${verb}`;
 }

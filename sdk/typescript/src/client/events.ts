@@ -17,17 +17,16 @@ export interface CloudEvent {
   [attribute: string]: unknown;
 }
 
+export function toEnvelope({ id = randomUUID(), source = '/penstock/client', ...rest }: CloudEvent): object {
+  return { specversion: '1.0', ...rest, id, source };
+}
+
 export async function sendEvents(
   api: Api,
   path: string,
   events: readonly CloudEvent[],
   { signal }: Abortable,
 ): Promise<AcceptedEvent[]> {
-  const body = events.map(({ id = randomUUID(), source = '/penstock/client', ...rest }) => ({
-    specversion: '1.0',
-    ...rest,
-    id,
-    source,
-  }));
+  const body = events.map(toEnvelope);
   return (await api.call<{ events: AcceptedEvent[] }>('POST', path, { body, idempotent: true, signal })).events;
 }
