@@ -151,6 +151,7 @@ async fn keeps_to_its_document(store: &str) {
         ("definition", json!([flow("other", ECHO), flow("other", "- nap: { wait: PT1S }")])),
         ("wait", json!(["1ms", "0s"])),
         ("cursor", json!(["1"])),
+        ("from", json!(["3d", "pick"])),
         ("window", json!(["5m"])),
         ("digest", json!([digest])),
         ("rate", json!(["50/s"])),

@@ -36,6 +36,7 @@ mod secrets;
 mod settings;
 mod shell;
 mod sign_in;
+mod starts;
 mod state;
 mod support;
 mod surface;

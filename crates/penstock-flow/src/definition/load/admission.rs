@@ -17,12 +17,17 @@ impl<'a> Loader<'a> {
 
     pub(super) fn debounce(&mut self, node: &'a Node) -> Debounce<Option<Template>> {
         let fields = self.fields(node, &["key", "for", "atMost"]);
-        let quiet = self.need(&fields, "for").and_then(|node| self.period(node, "debounce")).unwrap_or(Duration::ZERO);
-        let at_most = fields.get("atMost").and_then(|node| self.period(node, "debounce"));
+        let quiet = self.need(&fields, "for").and_then(|node| self.debounce_time(node)).unwrap_or(Duration::ZERO);
+        let at_most = fields.get("atMost").and_then(|node| self.debounce_time(node));
         if let Some(node) = fields.get("atMost").filter(|_| at_most.is_some_and(|most| most < quiet)) {
             self.error(node.span(), "`atMost` is shorter than `for`, so no run would wait for its quiet time");
         }
         Debounce { key: self.admission_key(node, &fields), quiet, at_most }
+    }
+
+    fn debounce_time(&mut self, node: &'a Node) -> Option<Duration> {
+        let span = self.own_duration(node);
+        self.period(node, span, "debounce")
     }
 
     fn admission_key(&mut self, setting: &Node, fields: &Fields<'a>) -> Option<Template> {

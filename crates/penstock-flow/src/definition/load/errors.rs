@@ -66,11 +66,7 @@ impl<'a> Loader<'a> {
             self.error(node.name_span(), "`catchCancel` has no effect without `catch.do`");
         }
         match (&mut retry, setting("maxDelay")) {
-            // Ours, so the short form needs no advice about portability.
-            (Some(retry), Some(node)) => {
-                let fixed = crate::time::duration_of(&node.value).ok().map(Span::Fixed);
-                retry.max_delay = Some(fixed.unwrap_or_else(|| self.duration(node)));
-            }
+            (Some(retry), Some(node)) => retry.max_delay = Some(self.own_duration(node)),
             (None, Some(node)) if catch.get("retry").is_none() => {
                 self.error(node.name_span(), "`maxDelay` has no effect without `catch.retry`");
             }

@@ -147,7 +147,20 @@ impl<'a> Loader<'a> {
         }
     }
 
+    /// A duration in a field of the specification, which other runtimes read too.
     pub(super) fn duration(&mut self, node: &'a Node) -> Span {
+        if let (Ok(duration), Some(text)) = (duration_of(&node.value), node.value.as_str())
+            && !text.trim_start().starts_with(['P', 'p'])
+        {
+            let help = format!("ISO 8601 works everywhere: PT{}S", duration.as_secs_f64());
+            self.advise(Code::NotPortable, node.span(), format!("`{text}` is not portable to other runtimes"))
+                .help(help);
+        }
+        self.own_duration(node)
+    }
+
+    /// A duration under `metadata.penstock`, where any spelling is as good as another.
+    pub(super) fn own_duration(&mut self, node: &'a Node) -> Span {
         let unknown_units = node.children.iter().filter(|_| node.is_map());
         let unknown_units: Vec<_> = unknown_units.filter_map(|it| Some((it, unit_millis(&it.key).err()?))).collect();
         if !unknown_units.is_empty() {
@@ -160,13 +173,6 @@ impl<'a> Loader<'a> {
             return Span::Computed(self.template(node));
         }
         let duration = duration_of(&node.value).map_err(|problem| _ = self.error(node.span(), problem));
-        if let (Ok(duration), Some(text)) = (duration, node.value.as_str())
-            && !text.trim_start().starts_with(['P', 'p'])
-        {
-            let help = format!("ISO 8601 works everywhere: PT{}S", duration.as_secs_f64());
-            self.advise(Code::NotPortable, node.span(), format!("`{text}` is not portable to other runtimes"))
-                .help(help);
-        }
         Span::Fixed(duration.unwrap_or_default())
     }
 

@@ -65,8 +65,8 @@ impl<'a> Loader<'a> {
             read: fields.get("read").and_then(|node| self.choice(node, &Read::WORDS)).unwrap_or(Read::Data),
             trigger: match kind {
                 "cron" => Trigger::Cron(self.cron(node, option("timezone"))?.into()),
-                "every" => Trigger::Every(self.period(node, "schedule")?),
-                "after" => Trigger::After(self.period(node, "schedule")?),
+                "every" => Trigger::Every(self.interval(node)?),
+                "after" => Trigger::After(self.interval(node)?),
                 _ => self.events(node)?,
             },
         })
@@ -80,8 +80,13 @@ impl<'a> Loader<'a> {
         node.value.clone()
     }
 
-    pub(super) fn period(&mut self, node: &'a Node, section: &str) -> Option<Duration> {
-        let Span::Fixed(period) = self.duration(node) else {
+    fn interval(&mut self, node: &'a Node) -> Option<Duration> {
+        let span = self.duration(node);
+        self.period(node, span, "schedule")
+    }
+
+    pub(super) fn period(&mut self, node: &Node, span: Span, section: &str) -> Option<Duration> {
+        let Span::Fixed(period) = span else {
             self.unsupported(node.span(), format_args!("an expression in `{section}.{}`", node.key));
             return None;
         };
