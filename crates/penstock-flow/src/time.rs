@@ -4,10 +4,11 @@ use std::fmt;
 use std::ops::Add;
 use std::time::{Duration, SystemTime};
 
+use jiff::tz::{TimeZone, TimeZoneDatabase};
 use serde::{Deserialize, Serialize};
 
 use crate::expr::value::Value;
-use crate::suggest::choices;
+use crate::suggest::{choices, did_you_mean};
 
 /// Microseconds since the Unix epoch. This crate never reads a clock: it is handed these.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -68,6 +69,16 @@ impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:.3}", jiff::Timestamp::from_microsecond(self.0).unwrap_or(jiff::Timestamp::MAX))
     }
+}
+
+/// The zone with this IANA name, or else what to write. The rules are the binary's own, so that all hosts agree.
+pub(crate) fn time_zone(name: &str) -> Result<TimeZone, String> {
+    let zones = TimeZoneDatabase::bundled();
+    zones.get(name.trim()).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        let names = Vec::from_iter(zones.available().map(|name| name.to_string()));
+        let help = did_you_mean(name, names.iter().map(String::as_str));
+        help.unwrap_or_else(|| "use a name such as Europe/Lisbon".to_owned())
+    })
 }
 
 const SECOND: f64 = 1000.0;

@@ -1,6 +1,7 @@
 //! What expressions give, and their bounds.
 
 mod answers;
+mod calendar;
 mod differences;
 mod differential;
 mod large;

@@ -1,4 +1,8 @@
-# Names that jq 1.8 does not have. Penstock 0.1 had them, so stored flows may call them.
+# Names that jq 1.8 does not have.
+
+def duration_until: _duration_from(now);
+
+# Penstock 0.1 had these, so stored flows may call them.
 
 def isboolean: type == "boolean";
 def isnumber: type == "number";

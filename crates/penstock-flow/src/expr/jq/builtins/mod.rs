@@ -95,7 +95,7 @@ static GENERAL: &[Builtin] = &[
 ];
 
 pub(super) fn all() -> impl Iterator<Item = &'static Builtin> {
-    [GENERAL, collections::ALL, text::ALL, formats::ALL, time::ALL, math::ALL].into_iter().flatten()
+    [GENERAL, collections::ALL, text::ALL, formats::ALL, time::ALL, time::zoned::ALL, math::ALL].into_iter().flatten()
 }
 
 pub(super) fn find(name: &str, arity: usize) -> Option<&'static Builtin> {

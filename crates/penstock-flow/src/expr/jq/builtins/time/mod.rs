@@ -3,6 +3,7 @@
 mod calendar;
 mod strftime;
 mod strptime;
+pub(super) mod zoned;
 
 use self::calendar::CalendarTime;
 use super::{Builtin, Kind};
