@@ -19,7 +19,7 @@ pub use definition::load::{
     load, load_code, load_stored, parse_yaml, render,
 };
 pub use definition::model::{Flow, Follow, Need, Priority, Residency};
-pub use definition::names::{is_named, task_name};
+pub use definition::names::{is_named, task_name, undone_task};
 pub use definition::schedule::Schedule;
 pub use definition::tags::{Tags, check_fairness_key, check_fairness_weight, check_label};
 pub use expr::environment::{Environment, secret_key};

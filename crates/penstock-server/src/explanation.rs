@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock::internal::{COUNT_CAP, Situation, task_name};
+use penstock::internal::{COUNT_CAP, Situation, task_name, undone_task};
 use penstock::{AttemptStatus, Fault, Status, Wait};
 use penstock_flow::machine::{Activity, Awaited, Expected};
 use penstock_flow::time::roughly;
@@ -25,7 +25,7 @@ pub(crate) fn explain(it: &Situation) -> Explanation {
     let tasks = it
         .activities
         .iter()
-        .filter(|activity| can_move && !matches!(activity.awaited, Awaited::Raise | Awaited::Failure))
+        .filter(|activity| can_move && !matches!(activity.awaited, Awaited::Raise | Awaited::Failure | Awaited::Undone))
         .filter(|activity| it.activities.len() == 1 || !is_idle(it, activity));
     match instance.status {
         Status::Completed => return Explanation { summary: "It has completed.".into(), reasons },
@@ -144,12 +144,19 @@ fn after_retry(it: &Situation, task: &str) -> String {
         Awaited::Child(id) if task.strip_prefix(&*activity.task).is_some_and(|rest| rest.starts_with('/')) => Some(id),
         _ => None,
     });
+    if it.is_replaced {
+        return "Its parent has started another child in its place, so it cannot be retried.".to_owned();
+    } else if let Some(first) = it.activities.iter().find(|activity| activity.awaited == Awaited::Undone) {
+        return format!("Its work has been undone, and a retry begins at `{}`.", task_name(&first.task));
+    } else if let Some(undone) = undone_task(task) {
+        let name = task_name(undone);
+        return format!("That is the undo of `{name}`. A retry goes on with it, and `skip` leaves it out.");
+    }
     match (raise.map(|raise| task_name(&raise.task)), child) {
         _ if it.instance.error.as_ref().is_some_and(|error| error.title.as_deref() == Some(START_REFUSED)) => {
             "It has run no task, and a retry would fail the same way. Start the flow anew with a mended input."
                 .to_owned()
         }
-        _ if it.is_replaced => "Its parent has started another child in its place, so it cannot be retried.".to_owned(),
         (Some(name), _) if it.instance.is_cancelling => {
             format!(
                 "Its clean-up stands at `{name}`. A retry leaves out the rest of that handler, and goes on with the others."
@@ -258,7 +265,10 @@ fn at_runner(it: &Situation, pool: &str, function: &str, number: u64, is_flow: b
 
 fn at_task(it: &Situation, activity: &Activity) -> Reason {
     let name = Some(task_name(&activity.task)).filter(|name| !name.is_empty());
-    let name = name.map_or("Its start".to_owned(), |name| format!("`{name}`"));
+    let name = match undone_task(&activity.task) {
+        Some(undone) => format!("The undo of `{}`", task_name(undone)),
+        None => name.map_or("Its start".to_owned(), |name| format!("`{name}`")),
+    };
     let (attempt, last_error) = (activity.attempt, last_error(it, activity));
     let when = |due| when(it.now, due);
     let mut reason = Reason { task: activity.task.to_string(), attempt, ..Reason::default() };
@@ -280,6 +290,7 @@ fn at_task(it: &Situation, activity: &Activity) -> Reason {
         }
         Awaited::Raise => ("faulted", format!("{name} has raised an error.")),
         Awaited::Failure => ("faulted", format!("{name} has failed.")),
+        Awaited::Undone => ("faulted", format!("{name} has been undone.")),
         Awaited::Child(id) => {
             reason.child = Some(id.to_string());
             ("child", format!("{name} waits for its child {id}."))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use penstock_flow::Value;
 use penstock_flow::events::envelope::Sender;
-pub use penstock_flow::task_name;
+pub use penstock_flow::{task_name, undone_task};
 pub use penstock_store::{Event as CheckedEvent, backup, redacted};
 use penstock_store::{Listing, Store, Submission};
 

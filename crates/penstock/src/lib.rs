@@ -60,7 +60,7 @@ pub use api::runner_sync::{Assignment, AttemptResult, FlowNews, FlowReport, Sync
 pub use api::runners::{Attempt, Pool, Runner, Runners};
 pub use api::schedules::{Schedule, ScheduledRun, Schedules};
 pub use api::start::{Handle, Start};
-pub use api::state::{Progress, State, TaskState};
+pub use api::state::{Progress, State, TaskState, Undoable};
 pub use api::status::{HostStatus, Queue, QueueLevel};
 pub use api::tokens::{Token, Tokens};
 pub use error::{BoxError, Error};

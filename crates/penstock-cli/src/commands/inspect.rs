@@ -158,6 +158,13 @@ pub async fn state(client: &Client, id: &str, is_json: bool) -> Result<()> {
         return say_json(&state);
     }
     say(plain(&format!("$context  {}", state.context.as_ref().map_or("null", |it| it.get()))))?;
+    let undoable = state.undoable.iter().map(|it| match it.count {
+        1 => task_name(&it.task),
+        count => format!("{} ({count} times)", task_name(&it.task)),
+    });
+    if !state.undoable.is_empty() {
+        say(plain(&format!("undoable  {}", Vec::from_iter(undoable).join(", "))))?;
+    }
     if state.tasks.is_empty() {
         return Ok(());
     }

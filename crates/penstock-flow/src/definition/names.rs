@@ -11,6 +11,18 @@ pub fn task_name(pointer: &str) -> String {
     names.join("/")
 }
 
+/// If a pointer is that of an undo, or of a task in one: the pointer of the task that it undoes.
+pub fn undone_task(pointer: &str) -> Option<&str> {
+    let (mut length, mut is_name) = (0, false);
+    for part in pointer.split('/') {
+        if part == "undo" && !is_name && length > 0 {
+            return pointer.get(..length - 1);
+        }
+        (length, is_name) = (length + part.len() + 1, !is_name && part.parse::<usize>().is_ok());
+    }
+    None
+}
+
 /// Whether `name` is this pointer, or the last of its names.
 pub fn is_named(pointer: &str, name: &str) -> bool {
     let is_whole = |outer: &str| outer.is_empty() || outer.ends_with('/');

@@ -68,6 +68,8 @@ impl Flow {
                 if let Kind::Call { function, .. } = &task.kind { self.functions.get(function) } else { None };
             let inner = task.kind.lists().into_iter().flat_map(|list| list.by_name.values()).chain(function);
             left.extend(inner.map(|task| (task, holder, is_in_extension)));
+            let undo = task.undo.as_ref().and_then(|undo| self.undos.get(undo));
+            left.extend(undo.map(|undo| (undo, outer, is_in_extension)));
             let extensions =
                 self.extensions.iter().filter(|it| !is_in_extension && it.keywords.contains(&task.keyword));
             let added = extensions.flat_map(|it| [&it.before, &it.after]).flat_map(|list| list.by_name.values());

@@ -127,7 +127,7 @@ impl Keys<'_> {
         let steps = route.iter().flat_map(|leg| {
             let Run { seed, cleanups, .. } = run(leg.inside);
             let task = Step::Task { name: &leg.name, visit: run(leg.visits).visit };
-            [task, Step::Keyed(seed), Step::Try { attempt: None, cleanups }]
+            [task, Step::Keyed(seed), Step::Try { attempt: None, cleanups, scope: None }]
         });
         runs.iter().enumerate().all(is_told).then(|| steps.fold(region.clone(), |path, step| self.extended(path, step)))
     }

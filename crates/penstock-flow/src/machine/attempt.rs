@@ -52,7 +52,7 @@ pub struct AwaitedAttempt {
     pub is_stopping: bool,
     /// When a time limit around it runs out.
     pub stops_at: Option<Timestamp>,
-    /// It is no part of a clean-up, so a cancel of its instance stops it.
+    /// It has no undo and is no part of a clean-up, so a cancel of its instance stops it.
     pub stops_on_cancel: bool,
 }
 
@@ -149,7 +149,8 @@ impl Turn<'_> {
         }
         self.outlook.awaits_outcome = true;
         let is_in_handler = visit.place.steps().any(|step| matches!(step, Step::Handler { .. }));
-        let (stops_at, stops_on_cancel) = (self.time_limit, !(is_in_handler || self.flow.is_code));
+        let outlasts_cancel = is_in_handler || self.is_cleaning_up || self.is_undoable || self.flow.is_code;
+        let (stops_at, stops_on_cancel) = (self.time_limit, !outlasts_cancel);
         if let Some(attempt) = pending.attempt.as_mut().filter(|attempt| !attempt.is_withdrawn) {
             (attempt.stops_at, attempt.stops_on_cancel) = (stops_at, stops_on_cancel);
             return Ok(None);

@@ -178,7 +178,7 @@ impl Turn<'_> {
         let (mut calls, mut errors, mut is_repeat) = (0, Vec::new(), false);
         for step in place.steps() {
             match step {
-                Step::Pass { .. } | Step::Branch | Step::Zone | Step::Extension { .. } => return,
+                Step::Pass { .. } | Step::Branch | Step::Zone | Step::Extension { .. } | Step::Undo { .. } => return,
                 Step::Call { .. } => calls += 1,
                 Step::Handler { error, .. } => errors.push(error.clone()),
                 Step::Task { visit, .. } => is_repeat |= visit > 0,

@@ -2,16 +2,16 @@
 //!
 //! This walk takes the place of the usual one for the abandoned frames, and drops each once all below it are gone.
 //! A `try` with `catchCancel` first lets the actions in flight inside it end, and then runs its handler, whose tasks
-//! are polled as usual. An error from this walk is a clean-up that failed: it faults the instance, and a retry goes on
-//! with the walk.
+//! are polled as usual. The undos of the tasks inside a `try` come before its handler. An error from this walk is a
+//! clean-up that failed: it faults the instance, and a retry goes on with the walk.
 
-use super::Turn;
 use super::history::Outcome;
 use super::place::{Place, Step};
 use super::scope::Visit;
 use super::state::{
     AfterCleanup, Attempts, Body, Branch, Cursor, Deadline, Exit, Frame, Pass, Pending, Phase, Slot, Spread,
 };
+use super::{Polled, Turn};
 use crate::definition::model::{ActionCall, Kind, Task, Tasks, Then, Try};
 use crate::expr::value::Value;
 use crate::fault::Fault;
@@ -21,12 +21,14 @@ pub(super) const CANCELLED: &str = "urn:penstock:cancelled";
 /// How the frames at hand are abandoned. The default is for a lost race.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Abandonment {
-    /// The whole instance is cancelled.
+    /// The whole instance is cancelled, or is undone after a fault.
     pub is_cancel: bool,
-    /// A `catchCancel` handler follows, which must see what the actions and children in flight have done.
+    /// A `catchCancel` handler or an undo may follow, which must see what the actions and children in flight have done.
     pub precedes_handler: bool,
     /// A time limit around the frames has run out, so their actions are dropped at once.
     pub is_overdue: bool,
+    /// A retry is going to run the frames' tasks again.
+    pub precedes_retry: bool,
 }
 
 impl Abandonment {
@@ -91,12 +93,14 @@ impl Turn<'_> {
         how: Abandonment,
     ) -> Unwinding {
         let Some(frame) = &mut slot.frame else { return Ok(Unwound::Dropped) };
-        let (outlook, outer_limit) = (self.outlook, self.time_limit);
+        let (outlook, outer) = (self.outlook, (self.time_limit, self.is_undoable));
         let place = &place.inside(Step::Keyed(frame.key_seed));
         let visit = Visit { task, place, raw_input: &slot.input, started_at: frame.started_at };
+        self.enter_undoable(task);
+        let how = self.settle_for_undo(task, frame, how);
         let how = self.under_deadline(how, &mut frame.deadline);
         let unwound = self.unwind_body(visit, frame, how);
-        self.time_limit = outer_limit;
+        (self.time_limit, self.is_undoable) = outer;
         let finished = match unwound {
             Ok(Unwound::Pending) => return Ok(Unwound::Pending),
             Ok(Unwound::Dropped) => None,
@@ -141,8 +145,10 @@ impl Turn<'_> {
             && !(how.is_overdue || *failed)
             && self.may_be_in_flight(call, pending)
         {
-            // A runner's function can be told to stop, so the clean-up need not wait for all of its work.
-            if pending.stop_attempt(self.effects) {
+            // A runner's function can be told to stop, so the clean-up need not wait for all of its work. One
+            // that has an undo is not told, since it might stop after it has taken effect.
+            let may_stop = !self.is_undoable;
+            if may_stop && pending.stop_attempt(self.effects) {
                 return Ok(Unwound::Dropped);
             }
             let Some(refresh) = self.admit(permit).filter(|_| !self.stands_still(place, None)) else {
@@ -152,7 +158,9 @@ impl Turn<'_> {
             *sent = pending.attempt.as_ref().map(|attempt| attempt.sent.clone()).or(sent.take());
             let polled = self.poll_action(visit, input, call, pending);
             self.refresh = outer;
-            pending.stop_attempt(self.effects);
+            if may_stop {
+                pending.stop_attempt(self.effects);
+            }
             *sent = self.sent.take().or(sent.take());
             return Ok(
                 polled.map_or_else(Unwound::Failed, |it| it.map_or(Unwound::Pending, |it| Unwound::Completed(it.data)))
@@ -167,7 +175,8 @@ impl Turn<'_> {
                     return Ok(Unwound::Pending);
                 }
                 // The task's own body may have ended before the lists of its extensions.
-                let done = hooks.done.take().filter(|_| how.precedes_handler && !*failed);
+                let done =
+                    hooks.done.take().filter(|_| how.precedes_handler && (!*failed || visit.task.undo.is_some()));
                 Ok(done.map_or(Unwound::Dropped, |(output, _)| Unwound::Completed(output)))
             }
             (Kind::Try(guarded), Body::Try(state)) => self.unwind_try(visit, input, guarded, state, how),
@@ -241,19 +250,27 @@ impl Turn<'_> {
         failure.map_or(Ok(if all.is_empty() { Unwound::Dropped } else { Unwound::Pending }), Err)
     }
 
-    /// Unwinds the list of a `try`, if that is under way.
+    /// Unwinds the list of a `try`, if that is under way. Its completed tasks are then undone if it `cleans_up`, or has
+    /// caught an error and does not retry.
     pub(super) fn unwind_attempt(
         &mut self,
         visit: Visit<'_>,
         guarded: &Try,
         state: &mut Attempts,
         how: Abandonment,
+        cleans_up: bool,
     ) -> Unwinding {
+        self.open_scope(visit, state);
+        let has_given_up = matches!(state.after_cleanup, Some(AfterCleanup::Handle { .. } | AfterCleanup::Finish));
         let (place, outlook, outer_limit) =
             (visit.place.inside(state.attempt_step(guarded)), self.outlook, self.time_limit);
         let Phase::Trying { cursor, deadline } = &mut state.phase else { return Ok(Unwound::Dropped) };
         let how = self.under_deadline(how, deadline);
-        let unwound = self.unwind_list(&guarded.tasks, cursor, &place, how);
+        let scope = state.scope.filter(|_| cleans_up || has_given_up || cursor.undoing().is_some());
+        let unwound = self.unwind_list(&guarded.tasks, cursor, &place, how).and_then(|unwound| match scope {
+            Some(scope) if !unwound.is_pending() => self.undo_scope(scope, cursor, &place),
+            _ => Ok(unwound),
+        });
         self.time_limit = outer_limit;
         if !matches!(unwound, Ok(Unwound::Pending)) {
             self.outlook = outlook;
@@ -272,14 +289,18 @@ impl Turn<'_> {
     ) -> Unwinding {
         let cleans_up = guarded.catches_cancel && state.exit.is_none_or(|exit| exit == Exit::Raised && how.is_cancel);
         let was_handling = matches!(state.phase, Phase::Handling { .. });
+        // An operator who sends the instance on from a `raise` has seen its error, and it would only come again. Under
+        // `onFault: undo`, it is the error with which the instance is going to fault.
+        let is_error_known =
+            was_handling && (self.refresh || (self.is_rolling_back() && state.exit == Some(Exit::Raised)));
         if !was_handling {
-            let unwound = self.unwind_attempt(visit, guarded, state, how.inside_try(cleans_up))?;
+            let unwound = self.unwind_attempt(visit, guarded, state, how.inside_try(cleans_up), cleans_up)?;
             if unwound.is_pending() || !cleans_up {
                 return Ok(if state.after_cleanup.is_some() { unwound.without_output() } else { unwound });
             }
             let error = match state.after_cleanup.take() {
                 Some(AfterCleanup::Handle { error }) => error,
-                _ => cancellation(visit, how.is_cancel),
+                _ => cancellation(visit, how.is_cancel && self.is_cancelling),
             };
             state.begin_handler(guarded, input, error);
         }
@@ -293,10 +314,7 @@ impl Turn<'_> {
             match self.poll_cleanup(handler, cursor, &place) {
                 Ok(Unwound::Pending) => return Ok(Unwound::Pending),
                 Ok(_) => {}
-                // An operator who sends the instance on from a `raise` has seen its error, and it would only come again.
-                Err(fault)
-                    if self.is_raised() && (self.is_same_error(&fault, error) || (was_handling && self.refresh)) =>
-                {
+                Err(fault) if self.is_raised() && (self.is_same_error(&fault, error) || is_error_known) => {
                     (self.outlook, self.raising_task) = (outlook, None);
                 }
                 Err(fault) => {
@@ -310,14 +328,20 @@ impl Turn<'_> {
         self.unwind_list(handler, cursor, &place, how).map(Unwound::without_output)
     }
 
-    /// Neither the abandoned tasks' time limits nor a cancel interrupt a handler, so its calls need the host's limit.
     fn poll_cleanup(&mut self, handler: &Tasks, cursor: &mut Cursor, place: &Place<'_>) -> Unwinding {
         if self.stands_still(place, Some(&cursor.slot)) {
             return Ok(Unwound::Pending);
         }
-        let outer = (std::mem::take(&mut self.time_limit), std::mem::take(&mut self.is_settling));
-        let polled = self.poll_list(handler, cursor, place);
-        (self.time_limit, self.is_settling) = outer;
+        self.clean_up(|turn| turn.poll_list(handler, cursor, place))
+    }
+
+    /// Polls a handler or an undo. Neither the abandoned tasks' time limits nor a cancel interrupt it, so its calls need
+    /// the host's limit.
+    pub(super) fn clean_up<T>(&mut self, poll: impl FnOnce(&mut Self) -> Polled<T>) -> Unwinding {
+        let outer = (self.time_limit, self.is_settling, self.is_undoable, self.is_cleaning_up);
+        (self.time_limit, self.is_settling, self.is_undoable, self.is_cleaning_up) = (None, false, false, true);
+        let polled = poll(self);
+        (self.time_limit, self.is_settling, self.is_undoable, self.is_cleaning_up) = outer;
         let done = polled?;
         self.check_unfinished()?;
         Ok(if done.is_some() { Unwound::Dropped } else { Unwound::Pending })

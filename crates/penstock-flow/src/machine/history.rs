@@ -134,6 +134,8 @@ pub enum Awaited {
         /// It runs a flow as code.
         is_flow: bool,
     },
+    /// Nothing: the instance has faulted and has been undone, and a retry begins at this task.
+    Undone,
 }
 
 pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<Activity> {
@@ -257,6 +259,9 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn list(&mut self, tasks: &Tasks, cursor: &Cursor, prefix: &str) {
+        if let Some(undoing) = cursor.undoing() {
+            return self.slot(self.flow.undos.get(&undoing.undo), &undoing.slot, &undoing.pointer);
+        }
         self.slot(cursor.task.as_ref().and_then(|name| tasks.by_name.get(name)), &cursor.slot, prefix);
     }
 

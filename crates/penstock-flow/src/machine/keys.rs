@@ -36,7 +36,8 @@ pub struct Origin {
     pub(super) is_from_format_1: bool,
     /// A parent may start this instance again, and then needs to know what it has undone.
     pub(super) is_repeatable: bool,
-    /// By the key of a `catchCancel` try: how often its handler has run. Work that was undone gets new keys.
+    /// By the key of a `catchCancel` try: how often its handler has run. By a scope: how many undos it has run. Work
+    /// that was undone gets new keys.
     pub(super) cleanups: BTreeMap<Uuid, u32>,
     /// By the key of a task that starts a child: what its last child ended with, if that bears on the next one's keys.
     pub(super) children: BTreeMap<Uuid, Origin>,
@@ -127,7 +128,7 @@ fn finish(hash: Sha256) -> Uuid {
     uuid::Builder::from_custom_bytes(std::array::from_fn(|at| digest[at])).into_uuid()
 }
 
-fn hash_of(parts: impl IntoIterator<Item = Value>) -> Uuid {
+pub(super) fn hash_of(parts: impl IntoIterator<Item = Value>) -> Uuid {
     let mut hash = Sha256::new();
     Value::array(parts).hash_into(&mut hash);
     finish(hash)
@@ -193,7 +194,7 @@ impl Keys<'_> {
             Step::Try { cleanups: count @ 1.., .. } => path.with(b'c', count.into(), &[]),
             Step::Handler { .. } => path.with(b'h', 0, &[]),
             Step::Extension { number, is_after } => path.with(if is_after { b'a' } else { b'b' }, number as u64, &[]),
-            Step::Keyed(Some(seed)) => KeyPath { seed, steps: Vec::new() },
+            Step::Keyed(Some(seed)) | Step::Undo { seed } => KeyPath { seed, steps: Vec::new() },
             Step::Root | Step::Branch | Step::Zone | Step::Call { .. } | Step::Try { .. } | Step::Keyed(None) => path,
         }
     }
@@ -218,7 +219,7 @@ impl Turn<'_> {
 
     /// Whether the task at this place may be run again from its beginning, under the same key.
     pub(super) fn is_repeatable(&self, place: &Place<'_>) -> bool {
-        self.origin.is_repeatable || place.attempt().is_some()
+        self.origin.is_repeatable || self.flow.undoes_on_fault || place.attempt().is_some()
     }
 }
 

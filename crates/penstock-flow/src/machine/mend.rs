@@ -43,7 +43,11 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn list(&mut self, tasks: &Tasks, cursor: &mut Cursor, place: &Place<'_>) {
-        if let Some(task) = cursor.task.as_ref().and_then(|name| tasks.by_name.get(name)) {
+        if let Some(undoing) = cursor.undoing_mut() {
+            if let Some(task) = self.flow.undos.get(&undoing.undo) {
+                undoing.enter(place, |slot, place| self.task(task, 0, slot, place));
+            }
+        } else if let Some(task) = cursor.task.as_ref().and_then(|name| tasks.by_name.get(name)) {
             self.task(task, cursor.visits.get(&task.name).copied().unwrap_or(0), &mut cursor.slot, place);
         }
     }
@@ -243,6 +247,9 @@ impl Turn<'_> {
         if let Some(output) = output {
             let output = within_limits(output.clone())?;
             self.export(visit, &input, &output, &output)?;
+            if !place.steps().any(|step| matches!(step, Step::Undo { .. })) {
+                self.note_undo(visit, &input, &output);
+            }
         }
         self.give_up(slot);
         let body = Body::Skipped(output.unwrap_or(&slot.input).clone());
@@ -276,9 +283,10 @@ impl Turn<'_> {
                 frame.as_ref().and_then(|it| if let Body::Action(it) = &it.body { it.context.as_ref() } else { None });
             let data = [own.unwrap_or(before), context].map(|context| Data { raw_input, context });
             if self.renew_key_if_changed(task, frame.is_some(), data, place)
-                && let Some(Frame { body: Body::Action(pending), .. }) = frame.as_deref_mut()
+                && let Some(Frame { body: Body::Action(pending), key_seed, .. }) = frame.as_deref_mut()
             {
-                pending.attempt = None;
+                // An action has a seed only if it is done again after its undo.
+                (pending.attempt, *key_seed) = (None, key_seed.map(|_| self.key(place)));
             }
         }
         let Some(Frame { body: body @ (Body::Action(_) | Body::Listen(_)), input, started_at, .. }) =
@@ -300,6 +308,17 @@ impl Turn<'_> {
 }
 
 impl Machine {
+    /// An operator who names no task means the one that failed, at which an undone instance no longer stands.
+    fn check_choice(&self, choice: Choice<'_>) -> Result<(), String> {
+        match self.frameless_failure().filter(|_| self.is_undone() && choice.name.is_none()) {
+            Some((task, _)) => Err(format!(
+                "its work has been undone, so it stands at `{}` and not at the task that failed; name that task if you mean it",
+                task_name(&task)
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// The pointer and the input of the task at which it has faulted, if that has no frame to show it.
     pub(super) fn frameless_failure(&self) -> Option<(Arc<str>, Value)> {
         let leaves = leaves(&self.flow, &mut self.state.root.as_ref().filter(|_| self.state.faulted)?.clone());
@@ -320,6 +339,7 @@ impl Machine {
         effects: &mut Effects,
     ) -> Result<Arc<str>, String> {
         let flow = self.flow.clone();
+        self.check_choice(choice)?;
         if let Some(step) = self.skip_failed_call(choice, output, effects)? {
             return Ok(step);
         }
@@ -353,6 +373,7 @@ impl Machine {
         effects: &mut Effects,
     ) -> Result<Arc<str>, String> {
         let flow = self.flow.clone();
+        self.check_choice(choice)?;
         self.in_turn(now, effects, |turn, root| {
             let Some(root) = root else {
                 *root = Some(

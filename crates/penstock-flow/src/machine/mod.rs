@@ -38,6 +38,7 @@ mod state;
 mod task;
 mod tree;
 mod turn;
+mod undo;
 mod view;
 mod zone;
 
@@ -259,6 +260,7 @@ impl Machine {
             bookmarked: &mut state.bookmarked,
             has_begun: &mut state.has_begun,
             mends: &mut state.mends,
+            undo: &mut state.undo,
             held: &self.held,
             is_cancelling: state.is_cancelling,
             is_settling: self.is_settling && !state.is_cancelling,
@@ -276,6 +278,10 @@ impl Machine {
             time_limit: None,
             limit_key: None,
             has_failed_cleanup: false,
+            is_cleaning_up: false,
+            is_undoable: false,
+            wants_restart_point: false,
+            has_used_restart_point: false,
             raising_task: None,
             sent: None,
             outlook: Outlook::default(),
@@ -312,14 +318,16 @@ impl Machine {
 
     /// What was undone or mended matters only while a task is under way that may run it again.
     fn forget_cleanups(&mut self) {
-        let repeats = |kind: &Kind, _: &Body| match kind {
-            Kind::Try(guarded) => guarded.retry.is_some(),
-            other => matches!(other, Kind::Child(_)),
+        let repeats = |kind: &Kind, body: &Body| match (kind, body) {
+            (Kind::Try(guarded), _) => guarded.retry.is_some(),
+            (_, Body::Action(pending)) => pending.code.as_ref().is_some_and(|code| code.has_undos()),
+            (other, _) => matches!(other, Kind::Child(_)),
         };
         if !self.state.mends.is_empty() && !self.has_task(repeats) {
             self.state.mends.clear();
         }
-        if self.state.origin.has_cleanups() && !self.state.origin.is_repeatable && !self.has_task(repeats) {
+        let may_restart = self.state.origin.is_repeatable || self.flow.undoes_on_fault;
+        if self.state.origin.has_cleanups() && !may_restart && !self.has_task(repeats) {
             (self.state.origin.cleanups, self.state.origin.children) = Default::default();
         }
     }
@@ -340,7 +348,7 @@ impl Machine {
         self.is_settling = true;
     }
 
-    /// From now on, turns drop what is pending and run the handlers of `try` tasks that have `catchCancel`.
+    /// From now on, turns drop what is pending and run the undos and the handlers of `try` tasks that have `catchCancel`.
     pub fn cancel(&mut self) {
         self.state.is_cancelling = true;
     }
@@ -349,7 +357,7 @@ impl Machine {
         self.state.is_cancelling
     }
 
-    /// Whether a cancel would have a handler to run or a faulted child to cancel, or is under way.
+    /// Whether a cancel would have a handler or an undo to run or a faulted child to cancel, or is under way.
     pub fn catches_cancel(&self) -> bool {
         let has_cleanup = |kind: &Kind, body: &Body| match (kind, body) {
             (Kind::Try(guarded), Body::Try(_)) => guarded.catches_cancel,
@@ -359,8 +367,20 @@ impl Machine {
             (_, Body::Child(ChildState::Running(_) | ChildState::Ended(..))) => self.state.faulted,
             _ => false,
         };
+        let may_need_undo = |root: &Root| {
+            let mut found = false;
+            history::each_task(&self.flow, &root.cursor, &mut |task, _, _| found |= task.undo.is_some());
+            found
+        };
         self.state.is_cancelling
+            || self.state.undo.as_ref().is_some_and(|undo| undo.has_work() || undo.is_rolling_back())
+            || (!self.flow.undos.is_empty() && self.state.root.as_ref().is_some_and(may_need_undo))
             || ((self.flow.catches_cancel || self.flow.awaits_children) && self.has_task(has_cleanup))
+    }
+
+    /// Whether it has faulted under `onFault: undo`, and stands at the first task that was undone.
+    fn is_undone(&self) -> bool {
+        self.state.faulted && self.state.undo.as_ref().is_some_and(|undo| undo.is_undone)
     }
 
     /// Whether a message could move it now.
@@ -383,7 +403,8 @@ impl Machine {
         };
         let mut activities = self.state.root.as_ref().map(of).unwrap_or_default();
         let raising = self.raising_task.clone().map(|task| Activity::new(task, Awaited::Raise));
-        activities.extend(raising.or_else(|| Some(Activity::new(self.frameless_failure()?.0, Awaited::Failure))));
+        let halted = if self.is_undone() { Awaited::Undone } else { Awaited::Failure };
+        activities.extend(raising.or_else(|| Some(Activity::new(self.frameless_failure()?.0, halted))));
         activities
     }
 

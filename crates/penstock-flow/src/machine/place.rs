@@ -36,6 +36,12 @@ pub(super) enum Step<'a> {
         attempt: Option<u32>,
         /// How often its `catchCancel` handler had run before this visit.
         cleanups: u32,
+        /// Within its list, if the flow has undos.
+        scope: Option<Uuid>,
+    },
+    /// Into an undo, with what its keys derive from.
+    Undo {
+        seed: Uuid,
     },
     /// Into the body of a task, with the seed that its `idempotencyKey` gives, if it has one.
     Keyed(Option<Uuid>),
@@ -102,6 +108,16 @@ impl<'a> Place<'a> {
     /// Of the nearest `try` task around it that retries.
     pub fn attempt(&self) -> Option<u32> {
         self.steps().find_map(|step| if let Step::Try { attempt, .. } = step { attempt } else { None })
+    }
+
+    /// Those of the `try` tasks whose lists it is in.
+    pub fn scopes(&self) -> impl Iterator<Item = Uuid> {
+        self.steps().filter_map(|step| if let Step::Try { scope, .. } = step { scope } else { None })
+    }
+
+    /// That of a task itself, given that or the place of its body.
+    pub fn of_task(&'a self) -> &'a Self {
+        self.parent.filter(|_| matches!(self.step, Step::Keyed(_))).unwrap_or(self)
     }
 
     /// A loop or error variable. A function does not see its caller's, nor an extension those of its task.

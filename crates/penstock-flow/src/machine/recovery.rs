@@ -39,6 +39,7 @@ pub(super) fn begin(scope: &Scope<'_>, guarded: &Try) -> Result<Attempts, Fault>
         after_cleanup: None,
         exit: None,
         first: None,
+        scope: None,
     })
 }
 
@@ -69,7 +70,11 @@ impl Attempts {
     }
 
     pub fn attempt_step(&self, guarded: &Try) -> Step<'static> {
-        Step::Try { attempt: guarded.retry.is_some().then(|| self.number()), cleanups: self.cleanups }
+        Step::Try {
+            attempt: guarded.retry.is_some().then(|| self.number()),
+            cleanups: self.cleanups,
+            scope: self.scope,
+        }
     }
 
     /// Puts the attempt under way at this position. The later ones leave out the tasks before it too.
@@ -87,7 +92,7 @@ impl Attempts {
     }
 
     pub fn handler_step(&self) -> Step<'static> {
-        Step::Try { attempt: None, cleanups: self.cleanups }
+        Step::Try { attempt: None, cleanups: self.cleanups, scope: None }
     }
 }
 
@@ -147,6 +152,7 @@ impl Turn<'_> {
         guarded: &Try,
         state: &mut Attempts,
     ) -> Polled<Done> {
+        self.open_scope(visit, state);
         if self.refresh {
             state.earlier_retries = state.earlier_retries.saturating_add(std::mem::take(&mut state.retries));
             state.pacing.window = state.pacing.window.map(|window| Deadline::new(self.now, window.span));
@@ -161,8 +167,9 @@ impl Turn<'_> {
 
     fn run_attempts(&mut self, visit: Visit<'_>, input: &Value, guarded: &Try, state: &mut Attempts) -> Polled<Done> {
         loop {
-            let how = Abandonment::default().inside_try(guarded.catches_cancel);
-            if state.after_cleanup.is_some() && self.unwind_attempt(visit, guarded, state, how)?.is_pending() {
+            let precedes_retry = matches!(state.after_cleanup, Some(AfterCleanup::Retry { .. }));
+            let how = Abandonment { precedes_retry, ..Abandonment::default() }.inside_try(guarded.catches_cancel);
+            if state.after_cleanup.is_some() && self.unwind_attempt(visit, guarded, state, how, false)?.is_pending() {
                 return Ok(None);
             }
             match state.after_cleanup.take() {

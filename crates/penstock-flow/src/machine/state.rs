@@ -1,6 +1,7 @@
 //! An instance's state, as plain data. Its layout is the snapshot format: see `snapshot::VERSION`.
 //!
 //! A field with `serde(default)` is one that snapshots of format 1 lack, and comes after those that they have.
+//! Fields are stored by position, so only the last of a struct may be left out when it is empty.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use super::bookmarks::Bookmarked;
 use super::code::CodeState;
 use super::keys::{ItemIds, Origin};
 use super::permit::Permit;
+use super::undo::{UndoState, Undoing};
 use crate::definition::model::{Name, Tasks, Then};
 use crate::expr::value::Value;
 use crate::time::Timestamp;
@@ -51,6 +53,8 @@ pub(super) struct State {
     /// The number of its last attempt on a runner.
     #[serde(default)]
     pub attempts: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo: Option<Box<UndoState>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,6 +86,7 @@ impl Default for State {
             mends,
             operation,
             attempts: 0,
+            undo: None,
         }
     }
 }
@@ -191,6 +196,8 @@ pub(super) enum Body {
     Unbegun,
     /// An operator has ended it with this output, and its `export` has been applied.
     Skipped(Value),
+    /// In the slot of a cursor that has ended, and so of no task.
+    Undoing(Box<Undoing>),
 }
 
 /// A loop whose passes run side by side.
@@ -318,6 +325,9 @@ pub(super) struct Attempts {
     /// Where each attempt begins, if that is not at the first task with the `try` task's input.
     #[serde(default)]
     pub first: Option<Box<Cursor>>,
+    /// What the undo log knows the tasks inside it by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Uuid>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -74,9 +74,10 @@ impl Turn<'_> {
         let retried_at = slot.frame.as_ref().and_then(|frame| frame.retried_at);
         let sent = slot.frame.as_ref().and_then(|frame| frame.sent());
         let is_skipped = slot.frame.as_ref().is_some_and(|frame| matches!(frame.body, Body::Skipped(_)));
-        let outer_limit = self.time_limit;
+        let outer = (self.time_limit, self.is_undoable);
+        self.enter_undoable(task);
         let mut polled = self.run_stages(visit, &mut slot.frame);
-        self.time_limit = outer_limit;
+        (self.time_limit, self.is_undoable) = outer;
         let visit = Visit { started_at: retried_at.unwrap_or(started_at), ..visit };
         self.budget = self.budget.saturating_sub(crate::expr::jq::take_spent() / STEPS_PER_TASK);
         if !matches!(polled, Ok(None)) {
@@ -110,6 +111,9 @@ impl Turn<'_> {
                     return Ok(Some(Finished { output: raw_input.clone(), then: Then::Continue, skipped: true }));
                 }
                 let input = scope.read_input(&task.input, raw_input)?;
+                if self.awaits_restart_point(task) {
+                    return Ok(None);
+                }
                 let (deadline, key_seed) = self.deadline_and_seed(visit, &input)?;
                 let wanted = Scope::of_task(self, visit, &input).wanted(&task.limit)?;
                 let opened = if task.limit.is_some() {
@@ -189,7 +193,8 @@ impl Turn<'_> {
         let (scope, task) = (Scope::of_task(self, visit, input), visit.task);
         let deadline = scope.optional_duration(&task.timeout)?.map(|span| Deadline::new(self.now, span));
         let stated_key = task.key.as_ref().filter(|_| !matches!(task.kind, Kind::Action { .. }));
-        Ok((deadline, stated_key.map(|template| scope.key_seed(task, template)).transpose()?))
+        let stated_seed = stated_key.map(|template| scope.key_seed(task, template)).transpose()?;
+        Ok((deadline, self.seed_after_undo(visit, stated_seed)))
     }
 
     /// As [`Self::begin`], unless extensions come first. Also gives their numbers.
@@ -309,8 +314,17 @@ impl Turn<'_> {
     pub(super) fn conclude(&mut self, visit: Visit<'_>, input: &Value, done: Done) -> Result<Finished, Fault> {
         let (task, raw) = (visit.task, within_limits(done.data)?);
         let scope = Scope { output: Some(&raw), raw_output: Some(&raw), ..Scope::of_task(self, visit, input) };
-        let output = scope.write_output(&task.output, &raw)?;
-        self.export(visit, input, &raw, &output)?;
+        let output = scope.write_output(&task.output, &raw);
+        let exported = output.as_ref().map_or(Ok(()), |output| self.export(visit, input, &raw, output));
+        // An error here rolls back a transaction, and takes back nothing else that the task has done.
+        let is_transaction = matches!(
+            task.kind,
+            Kind::Zone { is_transaction: true, .. } | Kind::Action { call: ActionCall::Sql { .. }, .. }
+        );
+        if !is_transaction || (output.is_ok() && exported.is_ok()) {
+            self.note_undo(visit, input, output.as_ref().unwrap_or(&raw));
+        }
+        let output = exported.and(output)?;
         Ok(Finished { output, then: done.then.unwrap_or_else(|| task.then.clone()), skipped: false })
     }
 
@@ -357,6 +371,9 @@ impl<'a> Scope<'a> {
     pub(super) fn keyed_action(&self, visit: Visit<'_>, call: &ActionCall) -> Result<(Action, String), Fault> {
         let action = self.action(call)?;
         let stated_key = visit.task.key.as_ref().map(|template| self.stated_key(template)).transpose()?;
+        let renewed = stated_key.as_ref().filter(|_| self.turn.is_undoable);
+        let renewed = renewed.and_then(|key| self.turn.key_after_undo(visit.place, || key.clone()));
+        let stated_key = renewed.map(|key| key.to_string()).or(stated_key);
         Ok((action, stated_key.unwrap_or_else(|| self.turn.key(visit.place).to_string())))
     }
 }

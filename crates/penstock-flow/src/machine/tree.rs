@@ -21,6 +21,14 @@ impl State {
                 visit(value);
             }
         }
+        if let Some(undo) = &mut self.undo {
+            visit(&mut undo.log.tree);
+            if let Some(point) = &mut undo.restart_point {
+                visit(&mut point.context);
+                visit(&mut point.root.input);
+                point.root.cursor.slot.values(visit);
+            }
+        }
         self.bookmarked.iter_mut().flatten().for_each(visit);
     }
 }
@@ -31,6 +39,7 @@ impl Slot {
         self.frame.as_ref().is_some_and(|frame| match &frame.body {
             Body::Zone { run } => run.as_ref().is_some_and(|run| run.ticket == zone),
             Body::Call(slot) => slot.is_in(zone),
+            Body::Undoing(undoing) => undoing.slot.is_in(zone),
             Body::Do(cursor)
             | Body::For(Pass { cursor, .. })
             | Body::Hooks(Hooks { cursor, .. })
@@ -61,6 +70,13 @@ impl Slot {
             found |= matches!(body, Body::Action(Pending { ticket: Some(_), .. } | Pending { attempt: Some(_), .. }))
         });
         found
+    }
+
+    /// Whether its `try` task has yet to begin, pauses before a retry, or has failed.
+    pub fn is_waiting_to_retry(&self) -> bool {
+        self.frame.as_ref().is_none_or(|frame| {
+            frame.failed || matches!(frame.body, Body::Try(Attempts { phase: Phase::BackingOff { .. }, .. }))
+        })
     }
 
     /// Says whether these requests, which have yet to start, are going to. Tells whether any is its action's first.
@@ -110,7 +126,7 @@ impl Slot {
                 }
             }),
             Body::Wait(_) | Body::Call(_) | Body::Do(_) | Body::Try(_) | Body::Child(_) | Body::Hooks(_) => {}
-            Body::Unbegun => {}
+            Body::Unbegun | Body::Undoing(_) => {}
         }
         frame.body.slots(&mut |slot| slot.values(visit));
     }
@@ -121,6 +137,7 @@ impl Body {
     pub fn slots(&mut self, visit: &mut dyn FnMut(&mut Slot)) {
         match self {
             Self::Call(slot) => visit(slot),
+            Self::Undoing(undoing) => visit(&mut undoing.slot),
             Self::Do(cursor)
             | Self::Zone { run: Some(Run { cursor, .. }) }
             | Self::For(Pass { cursor, .. })

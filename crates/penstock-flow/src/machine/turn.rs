@@ -7,13 +7,14 @@ use uuid::Uuid;
 
 use super::aliases::Aliases;
 use super::bookmarks::Bookmarked;
-use super::cleanup::Abandonment;
+use super::cleanup::{Abandonment, Unwound};
 use super::inbox::{Answer, Inbox, Message};
 use super::keys::Origin;
 use super::permit::{Permit, awaited_limit};
 use super::place::Place;
 use super::scope::Scope;
 use super::state::{Cursor, Deadline, Mend, Root, Slot};
+use super::undo::{UndoState, WHOLE_FLOW};
 use super::zone::Mark;
 use super::{Effects, Progress, Ticket};
 use crate::definition::model::Flow;
@@ -44,6 +45,7 @@ pub(super) struct Turn<'a> {
     pub bookmarked: &'a mut Bookmarked,
     pub has_begun: &'a mut bool,
     pub mends: &'a mut BTreeMap<Uuid, Mend>,
+    pub undo: &'a mut Option<Box<UndoState>>,
     pub held: &'a HashSet<u64>,
     pub is_cancelling: bool,
     /// It is about to be cancelled.
@@ -73,6 +75,13 @@ pub(super) struct Turn<'a> {
     pub limit_key: Option<Arc<str>>,
     /// The error under way is that of a clean-up, which no `try` may catch.
     pub has_failed_cleanup: bool,
+    /// The walk is inside an undo, or inside the handler of a `try` that was abandoned.
+    pub is_cleaning_up: bool,
+    /// The walk is inside a task that has an undo.
+    pub is_undoable: bool,
+    /// Under `onFault: undo`: a task has waited for a restart point in this walk, or has begun with one.
+    pub wants_restart_point: bool,
+    pub has_used_restart_point: bool,
     /// The `raise` task that the error under way comes from, if an operator's retry would only run that task again.
     pub raising_task: Option<Arc<str>>,
     /// What an action was given, on its way to the action's frame, or from there to the history.
@@ -132,6 +141,9 @@ impl Turn<'_> {
                 return Progress::Runnable { deadline };
             }
             self.refresh = false;
+            if self.update_restart_point(root) {
+                continue;
+            }
             let due = wait.filter(|wait| *wait <= next_message(inbox, more).unwrap_or(now));
             // One wait ends even in a spent turn, so that a busy branch cannot hold up its siblings' timers.
             if due.is_some() && !(yielded && self.horizon.is_some()) {
@@ -178,19 +190,29 @@ impl Turn<'_> {
     }
 
     fn poll_flow(&mut self, root: &mut Option<Root>) -> Polled<Value> {
-        let flow = self.flow;
         if self.is_cancelling {
             let Some(root) = root else { return Ok(Some(Value::Null)) };
-            self.waive(&mut root.permit);
-            let how =
-                self.under_deadline(Abandonment { is_cancel: true, ..Abandonment::default() }, &mut root.deadline);
-            let unwound = self.unwind_list(&flow.tasks, &mut root.cursor, &Place::ROOT, how)?;
-            return Ok((!unwound.is_pending()).then_some(Value::Null));
+            return Ok((!self.unwind_root(root)?.is_pending()).then_some(Value::Null));
         }
         let root = match root {
             Some(root) => root,
             None => root.insert(self.begin_flow(self.flow_input)?),
         };
+        self.poll_or_roll_back(root)
+    }
+
+    /// Abandons all that is under way, and then undoes all that has completed.
+    pub fn unwind_root(&mut self, root: &mut Root) -> Result<Unwound, Fault> {
+        self.waive(&mut root.permit);
+        let how = self.under_deadline(Abandonment { is_cancel: true, ..Abandonment::default() }, &mut root.deadline);
+        if self.unwind_list(&self.flow.tasks, &mut root.cursor, &Place::ROOT, how)?.is_pending() {
+            return Ok(Unwound::Pending);
+        }
+        self.undo_scope(WHOLE_FLOW, &mut root.cursor, &Place::ROOT)
+    }
+
+    pub fn poll_root(&mut self, root: &mut Root) -> Polled<Value> {
+        let flow = self.flow;
         if self.is_past(&mut root.deadline) {
             return Err(at(
                 "/timeout",
@@ -229,6 +251,10 @@ impl Turn<'_> {
 
     /// Takes one task from the budget, or notes that the turn must yield.
     pub fn spend(&mut self) -> bool {
+        // No task overtakes one that waits for the next walk.
+        if self.wants_restart_point {
+            return false;
+        }
         let left = self.budget.checked_sub(1).filter(|_| !self.has_committed);
         self.budget = left.unwrap_or(0);
         self.outlook.yielded |= left.is_none();

@@ -15,6 +15,8 @@ pub struct View {
     pub context: Value,
     /// Each comes before the task that it is in.
     pub tasks: Vec<TaskView>,
+    /// The pointer of each task that a cancel would undo, with how many of its runs.
+    pub undos: Vec<(Arc<str>, u64)>,
 }
 
 /// A task that has begun and not ended.
@@ -59,7 +61,9 @@ impl Machine {
             if let Some(root) = &self.state.root {
                 history::each_task(&self.flow, &root.cursor, visit);
             }
-            View { context: hide_in_value(&self.state.context), tasks }
+            let logged = self.state.undo.iter().flat_map(|undo| &undo.log.tasks).filter(|task| task.entries > 0);
+            let undos = logged.map(|task| (task.pointer.clone(), task.entries)).collect();
+            View { context: hide_in_value(&self.state.context), tasks, undos }
         })
     }
 }

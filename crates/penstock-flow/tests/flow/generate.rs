@@ -95,7 +95,12 @@ fn task(depth: u8, may_call: bool) -> BoxedStrategy<Json> {
         }
         task
     };
-    (body, options).prop_map(with_options).boxed()
+    let with_undo = move |(mut task, undo): (Json, Option<&str>)| {
+        undo.into_iter().for_each(|undo| task["metadata"]["penstock"]["undo"] = undo.into());
+        task
+    };
+    let undo = weighted(0.25, select(vec!["act", "takeBack"]));
+    ((body, options).prop_map(with_options), undo).prop_map(with_undo).boxed()
 }
 
 fn named(tasks: Vec<Json>) -> Vec<Json> {
@@ -119,11 +124,14 @@ fn extension() -> impl Strategy<Value = Json> {
 
 pub fn flow() -> impl Strategy<Value = String> {
     let extensions = weighted(0.3, vec(extension(), 1..3).prop_map(named));
-    let parts = (list(task(3, true)), task(1, false), weighted(0.1, duration(20)), extensions);
-    parts.prop_map(|(tasks, helper, after, extensions)| {
+    let parts =
+        (list(task(3, true)), task(1, false), weighted(0.1, duration(20)), extensions, select(vec!["keep", "undo"]));
+    parts.prop_map(|(tasks, helper, after, extensions, on_fault)| {
+        let take_back = json!({"call": "act", "with": {"takes": 10, "fails": mixed("% 2"), "n": mixed("")}});
+        let metadata = json!({"penstock": {"onFault": on_fault}});
         let flow = json!({
-            "document": {"dsl": "1.0.3", "namespace": "test", "name": "generated", "version": "0.1.0"},
-            "use": {"functions": {"helper": helper}, "extensions": extensions},
+            "document": {"dsl": "1.0.3", "namespace": "test", "name": "generated", "version": "0.1.0", "metadata": metadata},
+            "use": {"functions": {"helper": helper, "takeBack": take_back}, "extensions": extensions},
             "timeout": after.map(|after| json!({"after": after})),
             "output": {"as": "[., $context]"},
             "do": tasks,

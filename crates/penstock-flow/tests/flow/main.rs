@@ -34,4 +34,5 @@ mod secrets;
 mod sent;
 mod targets;
 mod timing;
+mod undoing;
 mod zones;

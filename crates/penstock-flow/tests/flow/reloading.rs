@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use penstock_flow::machine::{Awaited, Outcome, Progress};
-use penstock_flow::{Fault, Flow, Value};
+use penstock_flow::{Fault, Flow, Value, undone_task};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -19,7 +19,7 @@ const SHAPES: &str = "completed, faulted, continued after a fault, saved at an a
     saved before a retry, saved in a handler, saved in a fork, saved with several actions, cancelled an action, \
     repeated a key, timed out, skipped, jumped back, won a race, set, switch, do, for, fork, try, call, emit, wait, \
     workflow, saved at a child, abandoned a child, saved in several passes, saved in an extension, \
-    saved in a cancel's handler";
+    saved in a cancel's handler, undo, saved in an undo";
 
 type Shapes = BTreeSet<String>;
 
@@ -49,9 +49,8 @@ fn observe(
         if let Some(result) = run.follow(progress) {
             assert_eq!(run.actions_in_flight(), 0, "an action outlived its instance");
             results.push(result);
-            if reloads {
-                run.reload();
-            }
+            // No host keeps a faulted instance in memory.
+            run.reload();
         }
     }
     (results, run.seen)
@@ -68,6 +67,7 @@ fn note_saved(run: &Run, shapes: &mut Shapes) {
             ("saved in several passes", activities.iter().filter(|it| it.task == activity.task).count() > 1),
             ("saved in an extension", activity.task.starts_with("/use/")),
             ("saved in a cancel's handler", run.machine.is_cancelling()),
+            ("saved in an undo", undone_task(&activity.task).is_some()),
             ("saved in a handler", activity.task.contains("/catch/")),
             ("saved in a fork", activity.task.contains("/fork/")),
             ("saved with several actions", run.actions_in_flight() > 1),

@@ -31,6 +31,8 @@ pub struct CodeFlow {
     /// For the whole flow: a limit's name, or its `name` and a `key`.
     #[schema(value_type = Value, required = false)]
     pub limit: Option<Box<RawValue>>,
+    /// `keep` or `undo`. The runner carries it out.
+    pub on_fault: Option<String>,
     /// Its `key` and `on_conflict`.
     #[schema(value_type = Option<Object>)]
     pub singleton: Option<Box<RawValue>>,

@@ -296,6 +296,17 @@ pub struct InstanceState {
     pub context: Option<Box<RawValue>>,
     /// Those under way. Each comes before the task that it is in.
     pub tasks: Vec<TaskState>,
+    /// The completed tasks whose undos have not begun. It is left out if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub undoable: Vec<Undoable>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Undoable {
+    /// Its JSON Pointer.
+    pub task: String,
+    /// How many of its runs a cancel would undo.
+    pub count: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -328,6 +339,7 @@ impl From<penstock::State> for InstanceState {
             progress: it.progress.map(|it| Progress { done: it.done, total: it.total }),
             attempt: it.attempt.map(Into::into),
         };
-        Self { context: state.context.and_then(raw), tasks: state.tasks.into_iter().map(task).collect() }
+        let undoable = state.undoable.into_iter().map(|it| Undoable { task: it.task, count: it.count }).collect();
+        Self { context: state.context.and_then(raw), tasks: state.tasks.into_iter().map(task).collect(), undoable }
     }
 }

@@ -21,6 +21,18 @@ pub struct State {
     pub context: Option<Json>,
     /// The tasks that are under way. Each comes before the task that it is in.
     pub tasks: Vec<TaskState>,
+    /// The completed tasks whose undos have not begun.
+    pub undoable: Vec<Undoable>,
+}
+
+/// A task that has completed, and that a cancel would undo.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Undoable {
+    /// Its JSON Pointer.
+    pub task: String,
+    /// How many of its runs are to be undone. In a loop that is one for each pass.
+    pub count: u64,
 }
 
 /// A task that has begun and not ended.
@@ -46,7 +58,7 @@ pub struct Progress {
     pub total: usize,
 }
 
-fn state(View { context, tasks }: View, attempts: Vec<AttemptRecord>) -> State {
+fn state(View { context, tasks, undos }: View, attempts: Vec<AttemptRecord>) -> State {
     let mut attempts = HashMap::<_, _>::from_iter(attempts.into_iter().map(|it| (it.number, it)));
     let tasks = tasks.into_iter().map(|it| TaskState {
         task: it.task.to_string(),
@@ -54,7 +66,8 @@ fn state(View { context, tasks }: View, attempts: Vec<AttemptRecord>) -> State {
         progress: it.progress.map(|(done, total)| Progress { done, total }),
         attempt: it.attempt.and_then(|number| attempts.remove(&number)).map(Attempt::from),
     });
-    State { context: Some(Json(context.to_json())), tasks: tasks.collect() }
+    let undoable = undos.into_iter().map(|(task, count)| Undoable { task: task.to_string(), count }).collect();
+    State { context: Some(Json(context.to_json())), tasks: tasks.collect(), undoable }
 }
 
 impl Engine {

@@ -19,12 +19,6 @@ pub(super) fn is_built_in(call: &str) -> bool {
 impl<'a> Loader<'a> {
     pub(super) fn call(&mut self, task: &Fields<'a>, node: &'a Node, pool: Option<&'a Node>) -> Option<Kind> {
         let name = self.text(node)?;
-        let own = self.declared.get("functions").map_or(&[][..], |functions| &functions.children);
-        let is_own = own.iter().any(|function| &*function.key == name);
-        if let Some(pool) = pool.filter(|_| is_own || is_built_in(name)) {
-            let what = if is_own { "is in `use.functions`" } else { "is built in" };
-            self.error(pool.name_span(), format!("`pool` has no effect here: `{name}` {what}, so no runner runs it"));
-        }
         if name == "http" {
             let with = self.need(task, "with")?;
             return self.action(|loader| loader.http(with).map(Box::new).map(ActionCall::Http));
@@ -43,13 +37,31 @@ impl<'a> Loader<'a> {
         } else if is_built_in(name) {
             self.unsupported(node.span(), format_args!("`call: {name}`"));
             return None;
-        } else if is_own {
-            return Some(Kind::Call { function: name.into(), with: self.arguments(task.get("with")) });
+        }
+        self.function_call(node, name, pool, |loader| loader.arguments(task.get("with")))
+    }
+
+    /// Those in `use.functions`.
+    pub(super) fn own_functions(&self) -> &'a [Node] {
+        self.declared.get("functions").map_or(&[][..], |functions| &functions.children)
+    }
+
+    /// A call of a function of the flow, of a runner or of the Rust library.
+    pub(super) fn function_call(
+        &mut self,
+        node: &'a Node,
+        name: &str,
+        pool: Option<&'a Node>,
+        with: impl FnOnce(&mut Self) -> Template,
+    ) -> Option<Kind> {
+        let own = self.own_functions();
+        if own.iter().any(|function| &*function.key == name) {
+            return Some(Kind::Call { function: name.into(), with: with(self) });
         }
         let is_from_catalog = !self.is_code && (name.contains('@') || name.contains("://"));
         if let Some(pool) = pool.map(|pool| self.pool(pool)).or(self.default_pool.clone()).filter(|_| !is_from_catalog)
         {
-            return self.pooled_call(task, node, name, pool);
+            return self.pooled_call(node, name, pool, with);
         }
         match self.functions {
             Functions::Only(known) if known.contains(&name) => {}
@@ -67,9 +79,7 @@ impl<'a> Loader<'a> {
             Functions::Any => {}
         }
         self.needs.insert(Need::Function(name.into()));
-        self.action(|loader| {
-            Some(ActionCall::Function { name: name.into(), with: loader.arguments(task.get("with")), pool: None })
-        })
+        self.action(|loader| Some(ActionCall::Function { name: name.into(), with: with(loader), pool: None }))
     }
 
     pub(super) fn action(&mut self, load: impl FnOnce(&mut Self) -> Option<ActionCall>) -> Option<Kind> {

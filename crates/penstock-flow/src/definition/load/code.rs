@@ -7,7 +7,8 @@ use crate::events::Pattern;
 use crate::expr::value::Value;
 
 /// The fields of a registration that are settings of the flow, each with its name there.
-const SETTINGS: [(&str, &str); 4] = [
+const SETTINGS: [(&str, &str); 5] = [
+    ("on_fault", "onFault"),
     ("priority", "priority"),
     ("fairness_key", "fairnessKey"),
     ("fairness_weight", "fairnessWeight"),

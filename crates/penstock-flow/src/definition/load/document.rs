@@ -13,7 +13,7 @@ use crate::suggest::closest;
 const TOP_LEVEL: &[&str] = &["document", "input", "use", "do", "timeout", "output", "schedule", "evaluate"];
 const DECLARATIONS: [&str; 5] = ["authentications", "errors", "functions", "retries", "timeouts"];
 const MISSING_DECLARATIONS: [&str; 1] = ["catalogs"];
-const SETTINGS: [&str; 15] = [
+const SETTINGS: [&str; 16] = [
     "priority",
     "follow",
     "checkpoint",
@@ -28,6 +28,7 @@ const SETTINGS: [&str; 15] = [
     "singleton",
     "debounce",
     "pool",
+    "onFault",
     "silence",
 ];
 
@@ -38,6 +39,7 @@ struct Document<'a> {
     version: String,
     priority: Option<Priority>,
     follow: Option<Follow>,
+    undoes_on_fault: bool,
     residency: Residency,
     schedule: Option<&'a Node>,
     limit: Option<Limit>,
@@ -86,6 +88,8 @@ impl<'a> Loader<'a> {
             timeout: fields.get("timeout").and_then(|node| self.timeout(node)),
             tasks: self.need(&fields, "do").map(|node| self.tasks(node, "/do")).unwrap_or_default(),
             functions,
+            undos: std::mem::take(&mut self.undos),
+            undoes_on_fault: document.undoes_on_fault,
             extensions,
             needs: std::mem::take(&mut self.needs),
             patterns: std::mem::take(&mut self.patterns),
@@ -135,6 +139,8 @@ impl<'a> Loader<'a> {
         let levels = [("high", Priority::High), ("medium", Priority::Medium), ("low", Priority::Low)];
         let followed = [("patch", Follow::Patch), ("minor", Follow::Minor), ("none", Follow::None)];
         Document {
+            undoes_on_fault: setting("onFault").and_then(|node| self.choice(node, &[("keep", false), ("undo", true)]))
+                == Some(true),
             follow: setting("follow").and_then(|node| self.choice(node, &followed)),
             namespace: self.identifier(&fields, "namespace").unwrap_or_default(),
             name: self.identifier(&fields, "name").unwrap_or_default(),

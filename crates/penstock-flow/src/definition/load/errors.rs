@@ -77,7 +77,17 @@ impl<'a> Loader<'a> {
         });
         let filter = catch.get("errors").map(|node| self.filter(node)).unwrap_or_default();
         let then = catch.get("then").map(|node| self.then(node, targets));
-        Some(Kind::Try(Box::new(Try { tasks, filter, variable, guard, retry, handler, then, catches_cancel })))
+        Some(Kind::Try(Box::new(Try {
+            tasks,
+            filter,
+            variable,
+            guard,
+            retry,
+            handler,
+            then,
+            catches_cancel,
+            is_undo: false,
+        })))
     }
 
     fn filter(&mut self, node: &'a Node) -> Vec<(&'static str, Value)> {

@@ -23,6 +23,7 @@ mod schedule;
 mod tags;
 mod tasks;
 mod test_file;
+mod undo;
 mod zones;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -39,7 +40,7 @@ pub use node::parse_yaml;
 pub use pools::{check_function_name, check_pool_name};
 pub use test_file::{flow_of_tests, load_tests};
 
-use crate::definition::model::{Flow, Name, Need};
+use crate::definition::model::{Flow, Name, Need, Task};
 use crate::expr::bounds::{Bounds, too_large};
 use crate::lint::advice::Code;
 
@@ -88,6 +89,7 @@ fn load_flow(source: &str, functions: Functions<'_>, provenance: Provenance) -> 
         }
         let flow = loader.flow(root)?;
         loader.check_nesting(&flow);
+        loader.check_on_fault(&flow, root);
         loader.lint(&flow, root);
         Some(flow)
     })?;
@@ -144,6 +146,7 @@ struct Loader<'a> {
     /// That of the flow, for the calls that name none.
     default_pool: Option<Name>,
     pooled_calls: BTreeSet<(Name, Name)>,
+    undos: HashMap<Name, Task>,
     patterns: BTreeSet<String>,
     first_stored: Option<Name>,
     /// With where each is first named.
@@ -179,6 +182,7 @@ impl<'a> Loader<'a> {
             needs: BTreeSet::new(),
             default_pool: None,
             pooled_calls: BTreeSet::new(),
+            undos: HashMap::new(),
             patterns: BTreeSet::new(),
             first_stored: None,
             limits: BTreeMap::new(),

@@ -1,10 +1,10 @@
 //! Loads `pool`, by which a call goes to a runner.
 
+use super::actions::is_built_in;
 use super::expressions::is_expression;
-use super::fields::Fields;
 use super::limits::check_name;
 use super::{Loader, Node};
-use crate::definition::model::{ActionCall, Kind, Name};
+use crate::definition::model::{ActionCall, Kind, Name, Template};
 
 const MAX_FUNCTION_NAME: usize = 200;
 
@@ -32,14 +32,31 @@ impl<'a> Loader<'a> {
             .into()
     }
 
-    pub(super) fn pooled_call(&mut self, task: &Fields<'a>, node: &'a Node, name: &str, pool: Name) -> Option<Kind> {
+    /// `calls` are the `call` and the `undo` of the task that has the pool.
+    pub(super) fn check_pool_is_used(&mut self, pool: &'a Node, calls: [Option<&'a Node>; 2]) {
+        let reason = |name: &str| match self.own_functions().iter().any(|function| &*function.key == name) {
+            true => Some(format!("`{name}` is in `use.functions`")),
+            false => is_built_in(name).then(|| format!("`{name}` is built in")),
+        };
+        let reasons = calls.into_iter().filter_map(|call| call?.value.as_str()).map(reason);
+        if let Some(reasons) = reasons.collect::<Option<Vec<_>>>().filter(|reasons| !reasons.is_empty()) {
+            let reasons = reasons.join(" and ");
+            self.error(pool.name_span(), format!("`pool` has no effect here: {reasons}, so no runner runs it"));
+        }
+    }
+
+    pub(super) fn pooled_call(
+        &mut self,
+        node: &'a Node,
+        name: &str,
+        pool: Name,
+        with: impl FnOnce(&mut Self) -> Template,
+    ) -> Option<Kind> {
         if let Err(problem) = check_function_name(name) {
             self.error(node.span(), problem);
         }
         self.pooled_calls.insert((pool.clone(), name.into()));
         self.takes_messages = true;
-        self.action(|loader| {
-            Some(ActionCall::Function { name: name.into(), with: loader.arguments(task.get("with")), pool: Some(pool) })
-        })
+        self.action(|loader| Some(ActionCall::Function { name: name.into(), with: with(loader), pool: Some(pool) }))
     }
 }

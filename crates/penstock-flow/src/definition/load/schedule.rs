@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::tz::{TimeZone, TimeZoneDatabase};
+use jiff::tz::TimeZone;
 
 use super::expressions::is_expression;
 use super::{Loader, Node};
@@ -10,7 +10,7 @@ use crate::definition::model::{Filter, Span, Template};
 use crate::definition::schedule::{CatchUp, Cron, Overlap, Schedule, Trigger};
 use crate::events::Read;
 use crate::expr::value::Value;
-use crate::suggest::did_you_mean;
+use crate::time::time_zone;
 
 pub(super) const TRIGGERS: [&str; 4] = ["cron", "every", "after", "on"];
 
@@ -103,16 +103,12 @@ impl<'a> Loader<'a> {
     }
 
     fn time_zone(&mut self, node: &'a Node) -> Option<TimeZone> {
-        // Not the system's, so that all hosts agree.
-        let (name, zones) = (self.text(node)?.trim(), TimeZoneDatabase::bundled());
-        let zone = zones.get(name).ok().filter(|zone| !zone.is_unknown());
-        if zone.is_none() {
-            let names = Vec::from_iter(zones.available().map(|name| name.to_string()));
-            let help = did_you_mean(name, names.iter().map(String::as_str));
-            self.error(node.span(), format!("unknown time zone `{name}`"))
-                .help(help.unwrap_or_else(|| "use a name such as Europe/Lisbon".to_owned()));
+        let name = self.text(node)?.trim();
+        let zone = time_zone(name);
+        if let Err(help) = &zone {
+            self.error(node.span(), format!("unknown time zone `{name}`")).help(help.clone());
         }
-        zone
+        zone.ok()
     }
 
     fn events(&mut self, node: &'a Node) -> Option<Trigger> {

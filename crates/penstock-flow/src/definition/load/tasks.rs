@@ -121,11 +121,15 @@ impl<'a> Loader<'a> {
             "try" => &["maxDelay", "catchCancel"],
             "for" => &["concurrency"],
             "do" => &["persist", "transaction"],
-            "call" => &["pool"],
             _ => &[],
         };
-        let settings =
-            self.settings(fields.get("metadata"), &[own_settings, &["limit", "idempotencyKey", "labels"]].concat());
+        let has_undo = ["metadata", "penstock", "undo"].into_iter().try_fold(node, Node::child).is_some();
+        let pool: &[&str] = if keys[0] == "call" || has_undo { &["pool"] } else { &[] };
+        let known = [own_settings, pool, &["limit", "idempotencyKey", "labels", "undo"]].concat();
+        let settings = self.settings(fields.get("metadata"), &known);
+        let [pool, undo] = ["pool", "undo"].map(|name| settings.as_ref()?.get(name));
+        pool.inspect(|pool| self.check_pool_is_used(pool, [fields.get("call"), undo]));
+        let undo = undo.and_then(|node| self.undo(node, pool));
         let key = settings.as_ref().and_then(|it| it.get("idempotencyKey"));
         let limit =
             settings.as_ref().and_then(|it| it.get("limit")).and_then(|node| self.limit(node, Self::task_label));
@@ -146,7 +150,7 @@ impl<'a> Loader<'a> {
             "emit" => self.emit(body),
             "wait" => Some(Kind::Wait(self.duration(body))),
             "listen" => self.listen(&fields, body, pointer),
-            "call" => self.call(&fields, body, settings.and_then(|it| it.get("pool"))),
+            "call" => self.call(&fields, body, pool),
             _ => self.run(body),
         };
         let needs_store = kind.as_ref().is_some_and(|kind| {
@@ -170,6 +174,7 @@ impl<'a> Loader<'a> {
             limit,
             key,
             labels: labels.unwrap_or_default(),
+            undo,
             kind: kind?,
         })
     }

@@ -34,10 +34,12 @@ pub fn load_tests(source: &str, flow: &Flow) -> Result<Vec<Case>, InvalidFlow> {
     super::read(source, Functions::Any, |loader, root| loader.cases(root, flow)).map(|read| read.0)
 }
 
-/// The names under which a flow's actions and children appear. A function that is one goes by its caller's name.
+/// The names under which a flow's actions and children appear. A function that is one goes by its caller's name,
+/// and an undo by its function's.
 fn acting(flow: &Flow) -> BTreeSet<&str> {
     let extensions = flow.extensions.iter().flat_map(|it| [&it.before, &it.after]);
-    let mut lists: Vec<&Tasks> = flow.functions.values().flat_map(|it| it.kind.lists()).chain(extensions).collect();
+    let mut lists: Vec<&Tasks> =
+        flow.functions.values().chain(flow.undos.values()).flat_map(|it| it.kind.lists()).chain(extensions).collect();
     let (mut names, mut list) = (BTreeSet::new(), Some(&flow.tasks));
     while let Some(tasks) = list {
         for task in tasks.by_name.values() {

@@ -43,8 +43,16 @@ impl<'a> Loader<'a> {
             let name = task.child("call").and_then(|call| call.value.as_str());
             let declared = |name| self.declared.get("functions")?.child(name);
             let function = name.filter(|name| !super::actions::is_built_in(name)).and_then(declared);
-            let inner = self.enter(task, outer);
             let settings = task.child("metadata").and_then(|metadata| metadata.child("penstock"));
+            let undo = settings.and_then(|it| it.child("undo"));
+            let undo_function = undo.and_then(|undo| undo.value.as_str()).and_then(declared);
+            let inner = self.enter(task, outer);
+            if let Some(undo) = undo.filter(|_| outer.zone) {
+                self.error(undo.name_span(), "`undo` cannot stand in a no-persist zone or a transaction")
+                    .help("it needs a checkpoint; put it on the zone's or the transaction's own task".to_owned());
+            } else if let Some(function) = undo_function.filter(|it| called.insert((&it.key, outer))) {
+                left.push((function, outer));
+            }
             if let Some(limit) = settings.and_then(|it| it.child("limit")).filter(|_| outer.transaction) {
                 self.error(limit.name_span(), "`limit` cannot stand in a transaction, where nothing may wait")
                     .help("put it on the transaction's own task".to_owned());

@@ -57,6 +57,10 @@ pub struct Flow {
     pub(crate) timeout: Option<Span>,
     pub(crate) tasks: Tasks,
     pub(crate) functions: HashMap<Name, Task>,
+    /// The task that runs each undo, by its function's name and, if that goes to a runner, `@` and the pool.
+    pub(crate) undos: HashMap<Name, Task>,
+    /// It has `onFault: undo`.
+    pub(crate) undoes_on_fault: bool,
     pub(crate) extensions: Vec<Extension>,
     /// The names in `use.secrets`.
     pub(crate) secrets: Vec<Name>,
@@ -65,6 +69,7 @@ pub struct Flow {
     pub(crate) emits: bool,
     pub(crate) looks_back: bool,
     pub(crate) awaits_children: bool,
+    /// It has a `catchCancel` or an `undo`.
     pub(crate) catches_cancel: bool,
 }
 
@@ -165,11 +170,36 @@ pub(crate) struct Task {
     pub key: Option<Template>,
     /// The labels that it gives the instance when it ends.
     pub labels: Vec<(Name, Template)>,
+    /// The key of its undo in [`Flow::undos`].
+    pub undo: Option<Name>,
     pub then: Then,
     pub kind: Kind,
 }
 
 impl Task {
+    /// One that no file has, with nothing but its kind.
+    pub fn plain(name: Name, pointer: Arc<str>, keyword: &'static str, kind: Kind) -> Self {
+        let (definition, condition, input, output, export, timeout, limit, key, labels, undo, then) =
+            Default::default();
+        Self {
+            name,
+            pointer,
+            definition,
+            keyword,
+            condition,
+            input,
+            output,
+            export,
+            timeout,
+            limit,
+            key,
+            labels,
+            undo,
+            then,
+            kind,
+        }
+    }
+
     /// Every way on from it.
     pub fn jumps(&self) -> Vec<&Then> {
         let own: Vec<_> = match &self.kind {
@@ -256,6 +286,7 @@ impl Kind {
             Self::Zone { .. } => "transaction",
             Self::For(_) => "for",
             Self::Fork { .. } => "fork",
+            Self::Try(guarded) if guarded.is_undo => "undo",
             Self::Try(_) => "try",
             Self::Call { .. } => "call",
             Self::Action { call, .. } => match call {
@@ -360,6 +391,7 @@ pub(crate) struct Each {
     pub export: Stage,
 }
 
+#[derive(Default)]
 pub(crate) struct Try {
     pub tasks: Tasks,
     /// The fields that an error must have.
@@ -370,6 +402,8 @@ pub(crate) struct Try {
     pub handler: Option<Tasks>,
     pub then: Option<Then>,
     pub catches_cancel: bool,
+    /// It is one of [`Flow::undos`].
+    pub is_undo: bool,
 }
 
 #[derive(Default, PartialEq)]

@@ -11,6 +11,8 @@ use crate::fault::{Fault, Standard};
 use crate::machine::history::{Entry, MAX_RESULT, Outcome};
 use crate::time::Timestamp;
 
+/// Before a call's id, it makes the id of the step that undoes that call.
+pub(super) const UNDO: &str = "undo:";
 const MAX_NAME: usize = 200;
 /// For the count and a part's suffix.
 const MAX_REST: usize = 100;
@@ -54,6 +56,11 @@ pub(super) fn outcome(id: &str, outcome: Result<Value, Fault>) -> Value {
 
 pub(super) fn retry(id: &str) -> Value {
     Value::object([("retry", id.into())])
+}
+
+/// A retry after which only the calls count that had ended within the first `kept` entries.
+pub(super) fn restart(failed_call: Option<&str>, kept: u64) -> Value {
+    Value::object([("retry", failed_call.map(Value::from).unwrap_or_default()), ("from", kept.into())])
 }
 
 #[derive(Deserialize)]

@@ -6,6 +6,7 @@
 pub mod journal;
 mod request;
 mod rerun;
+mod undo;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 pub use request::Prerequisite;
 use request::{CodeRequest, Stage};
 use serde::{Deserialize, Serialize};
+use undo::CodeUndo;
 use uuid::Uuid;
 
 use super::attempt::{each_pending, outcome, status};
@@ -47,6 +49,8 @@ pub(super) struct CodeState {
     taken_events: VecDeque<TakenEvent>,
     /// Those whose `listen` had lost a race that the machine did not yet know of. The next equal `listen` gets one.
     returned_events: Vec<TakenEvent>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    undo: Option<CodeUndo>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -98,7 +102,13 @@ impl CodeState {
 
     /// Whether a cancel has the function to run, or the child to cancel whose error faulted the instance.
     pub fn has_cleanup(&self) -> bool {
-        self.is_under_way || self.faulted_children.iter().any(|child| Some(&child.call) == self.failed_call.as_ref())
+        self.is_under_way
+            || self.has_undos()
+            || self.faulted_children.iter().any(|child| Some(&child.call) == self.failed_call.as_ref())
+    }
+
+    pub fn has_undos(&self) -> bool {
+        self.undo.is_some()
     }
 
     fn abandon_all(&mut self) {
@@ -129,6 +139,10 @@ impl Turn<'_> {
         call: &ActionCall,
         pending: &mut Pending,
     ) -> Polled<Done> {
+        if let Some(at) = self.origin.scheduled_at.filter(|_| pending.code.is_none()) {
+            self.effects.add_entry(Value::object([("scheduled_at", at.to_string().into())]));
+        }
+        self.drop_ending_before_cancel(pending);
         let has_cleaned_up = self.is_cancelling
             && pending.ending().is_some_and(|ending| {
                 status(ending) == "cancelled" || outcome(ending).is_err_and(|fault| fault.kind == CANCELLED)
@@ -163,11 +177,24 @@ impl Turn<'_> {
     ) -> Result<Unwound, Fault> {
         let code = pending.code.get_or_insert_default();
         if !(code.is_under_way || code.is_told_of_cancel) {
-            self.cancel_failed_child(code);
-            code.abandon_all();
+            // The function has faulted. Only its undos go on, and the one that failed is tried again.
+            let is_undo = |id: &str| id.starts_with(journal::UNDO);
+            match code.failed_call.take() {
+                Some(id) if is_undo(&id) => self.effects.add_entry(journal::retry(&id)),
+                Some(id) => self.recall_faulted_child(code, &id),
+                None => {}
+            }
+            for request in code.requests.iter_mut().filter(|request| !is_undo(&request.id)) {
+                request.stage = Stage::Abandoned;
+            }
             self.poll_requests(code, visit.place)?;
-            return Ok(if code.requests.is_empty() { Unwound::Dropped } else { Unwound::Pending });
-        } else if !std::mem::replace(&mut code.is_told_of_cancel, true) {
+            if code.requests.iter().any(|request| request.stage == Stage::Abandoned) {
+                return Ok(Unwound::Pending);
+            }
+            let Some(undo) = &mut code.undo else { return Ok(Unwound::Dropped) };
+            undo.is_run_again = true;
+        }
+        if !std::mem::replace(&mut code.is_told_of_cancel, true) {
             self.effects.add_entry(Value::object([("cancel", true.into())]));
         }
         pending.stop_attempt(self.effects);
@@ -175,35 +202,33 @@ impl Turn<'_> {
         Ok(if polled.is_some() { Unwound::Dropped } else { Unwound::Pending })
     }
 
-    /// Its request has gone, so it gets another for as long as it takes to clean up.
-    fn cancel_failed_child(&mut self, code: &mut CodeState) {
-        let failed = code.failed_call.take();
-        let Some(child) = code.faulted_children.iter().find(|child| Some(&child.call) == failed.as_ref()) else {
-            return;
-        };
-        let begin = Value::object([("child", Value::object([("flow", child.flow.as_str().into())]))]);
-        let mut request = CodeRequest::new(child.call.clone(), begin);
-        request.slot.frame = Some(Frame::new(self.now, Value::Null, Body::Child(ChildState::Running(child.id))).into());
-        code.requests.push(request);
-    }
-
     /// A fault has given back every permit, so the steps that had one must ask again too.
     fn retry_calls(&mut self, code: &mut CodeState) {
         let permits = code.requests.extract_if(.., |request| request.limit().is_some()).map(|request| request.id);
-        for id in permits.chain(code.failed_call.take()) {
+        for id in permits {
             self.effects.add_entry(journal::retry(&id));
+        }
+        let restart = code.undo.as_mut().and_then(|undo| undo.restart.take()).filter(|_| !self.is_cancelling);
+        match (code.failed_call.take(), restart) {
+            (failed, Some(kept)) => self.effects.add_entry(journal::restart(failed.as_deref(), kept)),
+            (Some(failed), None) => self.effects.add_entry(journal::retry(&failed)),
+            (None, None) => {}
         }
     }
 
     /// The newest `listen` is offered an event first, since an older one may have lost a race and not been abandoned.
     fn poll_requests(&mut self, code: &mut CodeState, place: &Place<'_>) -> Result<(), Fault> {
+        self.begin_undo_requests(code);
         let (mut requests, branch) = (std::mem::take(&mut code.requests), place.inside(Step::Branch));
         let (listens, others): (Vec<_>, Vec<_>) = requests.iter_mut().partition(|request| request.filter().is_some());
-        let mut in_order = others.into_iter().chain(listens.into_iter().rev());
+        let mut in_order =
+            others.into_iter().filter(|request| request.stops().is_none()).chain(listens.into_iter().rev());
         let polled = in_order.try_for_each(|request| self.poll_request(request, code, &branch));
         drop(in_order);
-        requests.retain(|request| request.stage != Stage::Abandoned || request.slot.frame.is_some());
         code.requests = requests;
+        self.end_stops(code);
+        let is_unwanted = |request: &CodeRequest| matches!(request.stage, Stage::Abandoned | Stage::Stopping);
+        code.requests.retain(|it| !is_unwanted(it) || it.slot.frame.is_some() || it.stops().is_some());
         polled
     }
 
@@ -215,9 +240,11 @@ impl Turn<'_> {
         outer: &Place<'_>,
     ) -> Result<(), Fault> {
         let (id, task) = (request.id.clone(), request.task());
-        let place = outer.inside(Step::Task { name: &id, visit: 0 });
+        // A child that is run again after its undo gets new keys.
+        let visit = request.of_child("redone").and_then(|count| count.as_number()?.as_int()?.try_into().ok());
+        let place = outer.inside(Step::Task { name: &id, visit: visit.unwrap_or(0).max(self.times_undone(&id)) });
         let ended = match (request.stage, &task) {
-            (Stage::Abandoned | Stage::HoldsPermit, _) => None,
+            (Stage::Abandoned | Stage::Stopping | Stage::HoldsPermit, _) => None,
             (_, Err(problem)) => Some(Err(Standard::Configuration.fault(problem.clone()))),
             (_, Ok(task)) => self.run_request(request, task, code, &place).transpose(),
         };
@@ -227,6 +254,12 @@ impl Turn<'_> {
             self.effects.add_entry(journal::outcome(&id, ended));
         }
         match task {
+            Ok(task) if request.stage == Stage::Stopping => {
+                let how = Abandonment { is_cancel: true, precedes_handler: true, ..Abandonment::default() };
+                if let Unwound::Completed(output) = self.unwind_task(&task, &mut request.slot, &place, how)? {
+                    self.effects.add_entry(journal::outcome(&id, Ok(output)));
+                }
+            }
             _ if request.stage != Stage::Abandoned => {}
             Ok(task) if request.limit().is_none() => {
                 let how = Abandonment { precedes_handler: self.is_cancelling, ..Abandonment::default() };
@@ -259,8 +292,7 @@ impl Turn<'_> {
             let is_skipped = request.slot.frame.as_ref().is_some_and(|frame| matches!(frame.body, Body::Skipped(_)));
             let polled = self.poll_task(task, &mut request.slot, place);
             if let Some(Frame { body: Body::Child(ChildState::Faulted(child)), .. }) = request.slot.frame.as_deref() {
-                let flow =
-                    request.begin.get("child").and_then(|it| it.get("flow")).map(Value::to_text).unwrap_or_default();
+                let flow = request.of_child("flow").map(Value::to_text).unwrap_or_default();
                 code.faulted_children.push_back(FaultedChild { call: request.id.clone(), flow, id: *child });
                 keep_last(&mut code.faulted_children, REMEMBERED_CHILDREN);
             }
@@ -289,6 +321,9 @@ impl Turn<'_> {
         place: &Place<'_>,
     ) -> Result<(), Fault> {
         self.effects.prerequisites.extend(request.prerequisite(task).map(|it| (request.id.clone(), it)));
+        if request.of_child("undoable").is_some_and(Value::is_truthy) {
+            code.undo.get_or_insert_default();
+        }
         keep_last(&mut code.taken_events, REMEMBERED_EVENTS);
         let faulted = code.faulted_children.iter().position(|child| child.call == request.id);
         let body = match (&task.kind, faulted.and_then(|at| code.faulted_children.remove(at))) {
@@ -332,8 +367,16 @@ impl Machine {
         }
         let output = within_limits(output.cloned().unwrap_or_default()).map_err(|fault| fault.to_string())?;
         let is_meant = |id: &mut Name| choice.name.is_none_or(|it| it == &**id || is_named(&journal::pointer(id), it));
-        let mut failed = None;
-        self.with_code(|code| failed = code.failed_call.take_if(is_meant));
+        let (mut failed, mut is_undone) = (None, false);
+        self.with_code(|code| {
+            is_undone = code.undo.as_ref().is_some_and(|undo| undo.restart.is_some());
+            failed = code.failed_call.take_if(is_meant);
+        });
+        if is_undone {
+            return Err(
+                "its work has been undone, so it has no step to skip; a retry begins at the first undone one".into()
+            );
+        }
         match (failed, choice.name) {
             (Some(id), _) => {
                 effects.add_entry(journal::retry(&id));

@@ -9,9 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::pointer;
 use crate::definition::load::{check_limit_name, unwrapped};
-use crate::definition::model::{
-    self, ChildCall, Each, Filter, Kind, Limit, Listen, Name, Span, Task, Template, Then, Until,
-};
+use crate::definition::model::{self, ChildCall, Each, Filter, Kind, Limit, Listen, Name, Span, Task, Template, Until};
 use crate::events::{Pattern, Read, lifecycle};
 use crate::expr::jq::Program;
 use crate::expr::value::Value;
@@ -35,6 +33,8 @@ pub(in crate::machine) enum Stage {
     HoldsPermit,
     /// It has ended or is no longer wanted, and goes once its frame is unwound.
     Abandoned,
+    /// As `Abandoned`, for a child that a `stop` waits for. If it completes all the same, its output counts.
+    Stopping,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -66,6 +66,11 @@ impl CodeRequest {
     pub fn filter(&self) -> Option<Value> {
         let listen = self.begin.get("listen")?;
         Some(Value::array(["type", "correlate", "envelope"].map(|key| listen.get(key).cloned().unwrap_or_default())))
+    }
+
+    /// A field of a `child` request.
+    pub fn of_child(&self, field: &str) -> Option<&Value> {
+        self.begin.get("child")?.get(field)
     }
 
     pub fn can_be_skipped(&self) -> bool {
@@ -122,22 +127,7 @@ fn task(id: &Name, begin: &Value) -> Result<Task, String> {
     let (Some((kind, value)), None) = (fields.next(), fields.next()) else {
         return Err("a request must be an object with one field".to_owned());
     };
-    let plain = |keyword, kind| Task {
-        name: id.clone(),
-        pointer: pointer(id),
-        definition: Value::Null,
-        keyword,
-        condition: None,
-        input: model::Stage::default(),
-        output: model::Stage::default(),
-        export: model::Stage::default(),
-        timeout: None,
-        limit: None,
-        key: None,
-        labels: Vec::new(),
-        then: Then::Continue,
-        kind,
-    };
+    let plain = |keyword, kind| Task::plain(id.clone(), pointer(id), keyword, kind);
     let literal = || Template::Literal(value.clone());
     Ok(match &**kind {
         "sleep" => plain("wait", Kind::Wait(span(value)?)),
@@ -146,7 +136,7 @@ fn task(id: &Name, begin: &Value) -> Result<Task, String> {
             Task { timeout: fields.timeout()?, ..plain("listen", Kind::Listen(listen(&fields)?.into())) }
         }
         "child" => {
-            let fields = Fields::of(kind, value, &["flow", "input", "timeout", "await"])?;
+            let fields = Fields::of(kind, value, &["flow", "input", "timeout", "await", "undoable", "redone"])?;
             Task { timeout: fields.timeout()?, ..plain("run", Kind::Child(child(&fields)?.into())) }
         }
         "emit" => {

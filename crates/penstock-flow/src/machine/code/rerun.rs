@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexSet;
 
 use super::NO_STEP_INPUT;
-use super::journal::{call_of, count, name};
+use super::journal::{UNDO, call_of, count, name};
 use crate::expr::value::Value;
 use crate::machine::{Effects, Machine, Rerun};
 use crate::suggest::did_you_mean;
@@ -34,7 +34,21 @@ fn find_call<'a>(journal: &'a [Value], from: &str) -> Result<&'a str, String> {
     })
 }
 
-/// The entries before a call, and before any cancel, that are of calls that had ended by then.
+/// The journal without the entries that a restart has taken back.
+fn after_restarts(journal: &[Value]) -> Vec<Value> {
+    let (mut kept, mut left) = (journal.len(), Vec::new());
+    for (at, entry) in journal.iter().enumerate().rev() {
+        if at < kept {
+            left.push(entry.clone());
+        }
+        let from = entry.get("from").and_then(|from| usize::try_from(from.as_number()?.as_int()?).ok());
+        kept = from.map_or(kept, |from| from.min(kept));
+    }
+    left.reverse();
+    left
+}
+
+/// The entries before a call, and before any cancel, that are of calls that had ended by then and have not been undone.
 fn ended_before<'a>(journal: &'a [Value], call: &str) -> Vec<&'a Value> {
     let retries = journal.iter().enumerate().filter_map(|(at, entry)| Some((entry.get("retry")?.as_str()?, at)));
     let retried_at = HashMap::<_, _>::from_iter(retries);
@@ -43,7 +57,13 @@ fn ended_before<'a>(journal: &'a [Value], call: &str) -> Vec<&'a Value> {
     let earlier = journal.iter().take_while(is_before).enumerate();
     let earlier = Vec::from_iter(earlier.filter(|(at, it)| id(it).is_some_and(|id| counts(*at, id))).map(|it| it.1));
     let is_end = |entry: &&&Value| entry.get("begin").is_none() && entry.get("retry_in").is_none();
-    let ended = HashSet::<&str>::from_iter(earlier.iter().filter(is_end).filter_map(|entry| id(entry)));
+    let mut ended = HashSet::<&str>::from_iter(earlier.iter().filter(is_end).filter_map(|entry| id(entry)));
+    for undo in journal.iter().filter(|entry| entry.get("output").is_some()).filter_map(id) {
+        if let Some(undone) = undo.strip_prefix(UNDO) {
+            ended.remove(undo);
+            ended.remove(undone);
+        }
+    }
     let has_ended =
         |entry: &&Value| entry.get("retry_in").is_none() && id(entry).is_some_and(|it| ended.contains(call_of(it)));
     earlier.into_iter().filter(has_ended).collect()
@@ -57,7 +77,8 @@ impl Machine {
         } else if rerun.input.is_some() {
             return Err(NO_STEP_INPUT.to_owned());
         }
-        let entries = ended_before(journal, find_call(journal, rerun.from)?);
+        let current = after_restarts(journal);
+        let entries = ended_before(&current, find_call(journal, rerun.from)?);
         let published = entries.iter().rev().find_map(|entry| entry.get("begin")?.get("state").cloned());
         self.state.context = rerun.context.or(published).unwrap_or_else(Value::empty_object);
         // Without `took` they are not in the new instance's history, which has only what it ran itself.

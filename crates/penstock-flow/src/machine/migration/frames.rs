@@ -140,7 +140,7 @@ impl<'m> Migration<'m, '_> {
         (before != frame.input).then_some(before)
     }
 
-    fn inside(&self, old: &Trail, steps: &[Step<'_>]) -> Trail {
+    pub(super) fn inside(&self, old: &Trail, steps: &[Step<'_>]) -> Trail {
         steps.iter().fold(old.clone(), |path, step| self.old_keys().follow(path, *step))
     }
 

@@ -56,7 +56,7 @@ fn path_to(
             _ if std::ptr::eq(step, task.task) => {}
             Some(it) => {
                 path = keys.follow(path, Step::Keyed(it.key_seed));
-                path = keys.follow(path, Step::Try { attempt: None, cleanups: it.cleanups });
+                path = keys.follow(path, Step::Try { attempt: None, cleanups: it.cleanups, scope: None });
             }
             None if step.key.is_some() || keys.origin.cleanups.contains_key(&path.path.key()) => return None,
             None => {}

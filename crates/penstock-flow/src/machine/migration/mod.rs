@@ -10,6 +10,7 @@ mod keys;
 mod matching;
 mod regions;
 mod routes;
+mod undo;
 mod visits;
 
 use std::sync::Arc;
@@ -91,7 +92,10 @@ impl Machine {
         }
         let mut conflicts = moved.in_turn(now, &mut Effects::default(), |turn, root| {
             let mut migration = Migration { versions, turn, old_aliases, conflicts: Vec::new() };
-            root.iter_mut().for_each(|root| migration.root(root, self.state.has_begun || self.state.faulted));
+            if let Some(root) = root {
+                migration.undo_state(root);
+                migration.root(root, self.state.has_begun || self.state.faulted);
+            }
             migration.conflicts
         });
         // The passes of a parallel loop have the same conflicts.

@@ -68,6 +68,9 @@ pub(super) struct Move<'r, 'f> {
 
 impl<'m> Migration<'m, '_> {
     pub(super) fn list(&mut self, old: &'m Tasks, new: &'m Tasks, cursor: &mut Cursor, places: Places<'_>) {
+        if let Some(undoing) = cursor.undoing_mut() {
+            self.undoing(undoing, places);
+        }
         let (olds, news) = (region(old), region(new));
         let Some(task) = cursor.task.as_ref().and_then(|name| old.by_name.get(name)) else {
             return self.keep_keys((&olds, &news), None, (&[], &[]), places);

@@ -1,0 +1,111 @@
+//! The engine's part in the undos of a flow as code. The SDK runs them, as steps.
+//!
+//! By requests that need no task, the function says that it has work to undo, says what it undoes and where a retry is to
+//! begin, and has a child cancelled and waits for its clean-up.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::request::{CodeRequest, Stage};
+use super::{CodeState, journal};
+use crate::expr::value::Value;
+use crate::fault::{Fault, Standard};
+use crate::machine::Turn;
+use crate::machine::attempt::{outcome, status};
+use crate::machine::cleanup::CANCELLED;
+use crate::machine::keys::hash_of;
+use crate::machine::state::{Body, ChildState, Frame, Pending};
+
+/// A flow has one from its first call that has an undo. A cancel must then run its function, even after a fault.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct CodeUndo {
+    /// How many entries of the journal still count at the next retry. What came after them has been undone.
+    pub restart: Option<u64>,
+    /// The function has been run once more for the cancel.
+    pub is_run_again: bool,
+}
+
+fn scope_of(call: &str) -> Uuid {
+    hash_of(["call".into(), call.into()])
+}
+
+impl CodeRequest {
+    /// The id of the child's call, if it is a `stop`.
+    pub(super) fn stops(&self) -> Option<&str> {
+        self.begin.get("stop")?.as_str()
+    }
+}
+
+impl Turn<'_> {
+    /// Ends each `undoable`, `undone` and `restart`, and begins each `stop`.
+    pub(super) fn begin_undo_requests(&mut self, code: &mut CodeState) {
+        let is_note = |request: &mut CodeRequest| {
+            ["undoable", "undone", "restart"].iter().any(|it| request.begin.get(it).is_some())
+        };
+        for request in code.requests.extract_if(.., is_note) {
+            let ended = self.take_note(&request, code.undo.get_or_insert_default());
+            self.effects.add_entry(journal::outcome(&request.id, ended));
+        }
+        for id in Vec::from_iter(code.requests.iter().filter_map(CodeRequest::stops).map(str::to_owned)) {
+            self.recall_faulted_child(code, &id);
+            for child in code.requests.iter_mut().filter(|it| *it.id == *id && it.stage != Stage::Abandoned) {
+                child.stage = Stage::Stopping;
+            }
+        }
+    }
+
+    fn take_note(&mut self, request: &CodeRequest, undo: &mut CodeUndo) -> Result<Value, Fault> {
+        if let Some(kept) = request.begin.get("restart") {
+            let kept = kept.as_number().and_then(|it| u64::try_from(it.as_int()?).ok());
+            undo.restart =
+                Some(kept.ok_or_else(|| Standard::Configuration.fault("`restart` must be a count of entries"))?);
+            return Ok(Value::Null);
+        }
+        let undone = request.begin.get("undone").and_then(Value::as_str);
+        let count = self.times_undone(undone.unwrap_or(journal::call_of(&request.id)));
+        if let Some(call) = undone.filter(|_| self.origin.is_repeatable) {
+            self.count_undo(scope_of(call));
+        }
+        Ok(count.into())
+    }
+
+    /// Only a child keeps this count, for one that takes its place and so has its keys but not its journal.
+    pub(super) fn times_undone(&self, call: &str) -> u64 {
+        let counts = &self.origin.cleanups;
+        if counts.is_empty() { 0 } else { counts.get(&scope_of(call)).copied().map_or(0, u64::from) }
+    }
+
+    /// Ends each `stop` whose child has gone.
+    pub(super) fn end_stops(&mut self, code: &mut CodeState) {
+        while let Some(at) = code.requests.iter().position(|stop| {
+            stop.stops().is_some_and(|id| code.requests.iter().all(|it| *it.id != *id || it.slot.frame.is_none()))
+        }) {
+            self.effects.add_entry(journal::outcome(&code.requests.remove(at).id, Ok(Value::Null)));
+        }
+    }
+
+    /// The request of a child that has faulted has gone, so it gets another for as long as it takes to clean up.
+    pub(super) fn recall_faulted_child(&mut self, code: &mut CodeState, call: &str) {
+        let at = code.faulted_children.iter().position(|child| &*child.call == call);
+        let Some(child) = at.and_then(|at| code.faulted_children.remove(at)) else { return };
+        let begin = Value::object([("child", Value::object([("flow", child.flow.into())]))]);
+        let mut request = CodeRequest::new(child.call, begin);
+        request.slot.frame = Some(Frame::new(self.now, Value::Null, Body::Child(ChildState::Running(child.id))).into());
+        code.requests.push(request);
+    }
+
+    /// A function that has ended just before it would have heard of a cancel has undone nothing, so it runs again.
+    pub(super) fn drop_ending_before_cancel(&mut self, pending: &mut Pending) {
+        let is_early = pending.ending().is_some_and(|ending| match status(ending) {
+            "completed" => self.is_cancelling || self.is_settling,
+            "faulted" => self.is_cancelling && outcome(ending).is_err_and(|fault| fault.kind != CANCELLED),
+            _ => false,
+        });
+        if let Some(undo) = pending.code.as_mut().and_then(|code| code.undo.as_mut())
+            && is_early
+            && !undo.is_run_again
+        {
+            (undo.is_run_again, pending.attempt) = (self.is_cancelling, None);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Carries over what an instance has to undo. Each entry gets the undo that its task has in the new version.
+
+use std::sync::Arc;
+
+use super::matching::{Conflict, LATER};
+use super::{Migration, Places};
+use crate::definition::model::Name;
+use crate::definition::names::every_task;
+use crate::machine::place::Step;
+use crate::machine::state::Root;
+use crate::machine::undo::{Undoing, has_work_under_way};
+
+impl Migration<'_, '_> {
+    /// Comes before the instance's own position moves.
+    pub(super) fn undo_state(&mut self, root: &Root) {
+        let Some(mut state) = self.turn.undo.take() else { return };
+        for task in state.log.tasks.iter_mut().filter(|task| task.entries > 0) {
+            self.follow_task(&mut task.pointer, "", &mut task.names, &mut task.undo);
+        }
+        let new = self.versions.new;
+        let has_work = state.has_work() || has_work_under_way(self.versions.old, &root.cursor);
+        if !(state.is_rolling_back() || (new.undoes_on_fault && has_work)) {
+            state.restart_point = None;
+        } else if let Some(point) = &mut state.restart_point {
+            self.root(&mut point.root, true);
+        } else if state.has_work() {
+            let problem = format!("it has work to undo from before {} set `onFault: undo`", new.version);
+            let remedy = "keep `onFault` as it was, or let the instance end in its own version".to_owned();
+            self.conflicts.push(Conflict::new(String::new(), problem, remedy));
+        }
+        *self.turn.undo = Some(state);
+    }
+
+    pub(super) fn undoing(&mut self, undoing: &mut Undoing, places: Places<'_>) {
+        let (versions, before) = (self.versions, undoing.undo.clone());
+        self.follow_task(&mut undoing.pointer, "/undo", &mut undoing.names, &mut undoing.undo);
+        let Some((old, new)) = versions.old.undos.get(&before).zip(versions.new.undos.get(&undoing.undo)) else {
+            return;
+        };
+        if before == undoing.undo {
+            let steps = [Step::Undo { seed: undoing.seed }, Step::Call { pointer: "" }];
+            let path = self.inside(places.old, &steps);
+            undoing.enter(places.new, |slot, place| {
+                self.function(old, new, slot, None, Places { old: &path, new: place })
+            });
+        } else if undoing.slot.is_waiting_to_retry() {
+            undoing.slot.frame = None;
+        } else {
+            let problem =
+                format!("the undo of `{}` is under way, and is another in {}", undoing.names, versions.new.version);
+            self.conflicts.push(Conflict::new(undoing.names.clone(), problem, format!("keep its function, {LATER}")));
+        }
+    }
+
+    /// A task that is gone, or that no longer has an undo, keeps its function if some other task has that as its undo.
+    fn follow_task(&mut self, pointer: &mut Arc<str>, suffix: &str, names: &mut String, undo: &mut Name) {
+        let versions = self.versions;
+        let old = every_task(versions.old).into_iter().find(|task| task.undo.is_some() && task.names() == *names);
+        let mut found = every_task(versions.new);
+        found.retain(|new| new.undo.is_some() && old.is_some_and(|old| versions.is_same_name(old, new)));
+        if found.len() > 1 {
+            found.retain(|new| new.names() == *names);
+        }
+        if let (Some(old), [new]) = (old, &found[..]) {
+            if let Some(prefix) = pointer.strip_suffix(&format!("{}{suffix}", old.pointer)) {
+                *pointer = format!("{prefix}{}{suffix}", new.pointer).into();
+            }
+            (*names, *undo) = (new.names(), new.undo.clone().unwrap_or_default());
+        } else if !versions.new.undos.contains_key(undo) {
+            let problem = format!("`{names}` may have to be undone, and has no `undo` in {}", versions.new.version);
+            let remedy = format!("keep its `undo`; if it was renamed, add `--map {names}=NEW`");
+            self.conflicts.push(Conflict::new(names.clone(), problem, remedy));
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The completed tasks that have an undo, in the order in which they completed.
+//!
+//! The entries are the leaves of a tree of short arrays. Adding or removing one copies only the arrays above it, so a
+//! snapshot finds the rest already stored, however long the log is.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::definition::model::Name;
+use crate::expr::value::Value;
+
+/// The scope that every entry is in.
+pub(in crate::machine) const WHOLE_FLOW: Uuid = Uuid::nil();
+
+/// Each level of the tree takes so many bits of a position.
+const BITS: u32 = 4;
+
+/// A task of the definition that has entries, or once had.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::machine) struct LoggedTask {
+    pub pointer: Arc<str>,
+    /// Those that lead to it within its function, by which a migration finds it.
+    pub names: String,
+    /// The key of its undo in [`crate::definition::model::Flow::undos`].
+    pub undo: Name,
+    pub entries: u64,
+}
+
+pub(super) struct Entry {
+    /// Its task's place in [`UndoLog::tasks`].
+    pub task: usize,
+    /// The same for each repeat of one run of the task.
+    pub key: Uuid,
+    /// Those of the `try` tasks around it.
+    pub scopes: Vec<Uuid>,
+    pub input: Value,
+    pub output: Value,
+}
+
+impl Entry {
+    fn to_value(&self) -> Value {
+        let text = |id: &Uuid| Value::from(id.simple().to_string());
+        let scopes = Value::array(self.scopes.iter().map(text));
+        Value::array([self.task.into(), text(&self.key), scopes, self.input.clone(), self.output.clone()])
+    }
+
+    fn from_value(value: &Value) -> Option<Self> {
+        let [task, key, scopes, input, output] = value.as_array()? else { return None };
+        let id = |text: &Value| text.as_str()?.parse().ok();
+        Some(Self {
+            task: task.as_number()?.as_int()?.try_into().ok()?,
+            key: id(key)?,
+            scopes: scopes.as_array()?.iter().map(id).collect::<Option<_>>()?,
+            input: input.clone(),
+            output: output.clone(),
+        })
+    }
+
+    fn all_scopes(&self) -> impl Iterator<Item = Uuid> {
+        self.scopes.iter().copied().chain([WHOLE_FLOW])
+    }
+}
+
+/// The positions of the entries.
+#[derive(Default)]
+struct Index {
+    by_key: HashMap<Uuid, u64>,
+    by_scope: BTreeSet<(Uuid, u64)>,
+}
+
+impl Index {
+    fn add(&mut self, entry: &Entry, position: u64) {
+        self.by_key.insert(entry.key, position);
+        self.by_scope.extend(entry.all_scopes().map(|scope| (scope, position)));
+    }
+
+    fn add_all(&mut self, node: &Value, height: u32, position: u64) {
+        match height.checked_sub(1) {
+            None => Entry::from_value(node).iter().for_each(|entry| self.add(entry, position)),
+            Some(below) => {
+                for (at, node) in (0..1 << BITS).zip(node.as_array().unwrap_or_default()) {
+                    self.add_all(node, below, position << BITS | at);
+                }
+            }
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(in crate::machine) struct UndoLog {
+    pub tree: Value,
+    /// The position of the next entry.
+    next: u64,
+    pub tasks: Vec<LoggedTask>,
+    /// Built when it is first needed.
+    #[serde(skip)]
+    index: Option<Index>,
+}
+
+/// Leaves out the index, since every snapshot and transaction clones the state.
+impl Clone for UndoLog {
+    fn clone(&self) -> Self {
+        Self { tree: self.tree.clone(), next: self.next, tasks: self.tasks.clone(), index: None }
+    }
+}
+
+/// That of a tree with so many positions.
+fn height(positions: u64) -> u32 {
+    (u64::BITS - positions.saturating_sub(1).leading_zeros()).div_ceil(BITS)
+}
+
+/// Gives the node with another leaf at a position, and the leaf that was there. Null stands for no entries.
+fn replaced(node: &Value, height: u32, position: u64, leaf: Value) -> (Value, Value) {
+    let Some(below) = height.checked_sub(1) else { return (leaf, node.clone()) };
+    let at = (position >> (BITS * below)) as usize % (1 << BITS);
+    let mut nodes = node.as_array().unwrap_or_default().to_vec();
+    nodes.resize(nodes.len().max(at + 1), Value::Null);
+    let old;
+    (nodes[at], old) = replaced(&nodes[at], below, position, leaf);
+    while nodes.pop_if(|last| matches!(last, Value::Null)).is_some() {}
+    (if nodes.is_empty() { Value::Null } else { Value::array(nodes) }, old)
+}
+
+impl UndoLog {
+    pub fn is_empty(&self) -> bool {
+        matches!(self.tree, Value::Null)
+    }
+
+    /// The place in [`Self::tasks`] of the one with this pointer and this undo, which is added if need be.
+    pub(super) fn task(&mut self, pointer: Arc<str>, undo: &Name, names: impl FnOnce() -> String) -> usize {
+        self.tasks.iter().position(|task| task.pointer == pointer && task.undo == *undo).unwrap_or_else(|| {
+            self.tasks.push(LoggedTask { pointer, names: names(), undo: undo.clone(), entries: 0 });
+            self.tasks.len() - 1
+        })
+    }
+
+    /// A repeat, as in a retry, takes the position of the entry with its key.
+    pub(super) fn add(&mut self, entry: &Entry) {
+        let position = self.index().by_key.get(&entry.key).copied().unwrap_or_else(|| {
+            let position = self.next;
+            self.next = position.saturating_add(1);
+            if height(self.next) > height(position) {
+                self.tree = Value::array([std::mem::take(&mut self.tree)]);
+            }
+            position
+        });
+        self.replace(position, entry.to_value());
+        self.index().add(entry, position);
+        self.tasks.get_mut(entry.task).into_iter().for_each(|task| task.entries = task.entries.saturating_add(1));
+    }
+
+    /// Removes the last entry of a scope, and gives it with its task.
+    pub(super) fn take_last(&mut self, scope: Uuid) -> Option<(Entry, LoggedTask)> {
+        let &(_, position) = self.index().by_scope.range((scope, 0)..=(scope, u64::MAX)).next_back()?;
+        let entry = self.replace(position, Value::Null)?;
+        let task = self.tasks.get(entry.task)?.clone();
+        if self.is_empty() {
+            *self = Self::default();
+        }
+        Some((entry, task))
+    }
+
+    /// Gives the entry that was at this position, and forgets it.
+    fn replace(&mut self, position: u64, leaf: Value) -> Option<Entry> {
+        let old;
+        (self.tree, old) = replaced(&self.tree, height(self.next), position, leaf);
+        let (old, index) = (Entry::from_value(&old)?, self.index());
+        index.by_key.remove(&old.key);
+        for scope in old.all_scopes() {
+            index.by_scope.remove(&(scope, position));
+        }
+        self.tasks.get_mut(old.task).into_iter().for_each(|task| task.entries = task.entries.saturating_sub(1));
+        Some(old)
+    }
+
+    fn index(&mut self) -> &mut Index {
+        self.index.get_or_insert_with(|| {
+            let mut index = Index::default();
+            index.add_all(&self.tree, height(self.next), 0);
+            index
+        })
+    }
+}

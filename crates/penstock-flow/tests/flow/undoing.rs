@@ -1,0 +1,397 @@
+//! `undo` and `onFault`.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use penstock_flow::machine::{Awaited, Choice, Effects, Outcome, Progress, attempt_ending};
+use penstock_flow::{Fault, Flow, Value, undone_task};
+
+use crate::runner::*;
+
+const JAM: &str = "jam: {raise: {error: {type: 'urn:jam', status: 409}}}";
+const NAP: &str = "nap: {wait: PT1H}";
+const UNDO: &str = "metadata: {penstock: {undo: back}}";
+/// The undo of a call that gave `n` is a call with `-n`, which fails as often as that call's `undoFails` says.
+const BACK: &str =
+    r#"back: {call: act, with: {n: '${ "-\(.output.n)" }', takes: 10, fails: '${ .output.undoFails }'}}"#;
+
+/// A task with an undo, whose call has its name as `n`.
+fn step(name: &str, more: &str) -> String {
+    format!("{name}: {{{UNDO}, call: act, with: {{n: {name}, {more}}}}}")
+}
+
+fn plain(name: &str, more: &str) -> String {
+    format!("{name}: {{call: act, with: {{n: {name}, {more}}}}}")
+}
+
+fn body(tasks: &[&str]) -> String {
+    format!("use: {{functions: {{{BACK}}}}}\ndo: [{}]", tasks.join(", "))
+}
+
+fn caught(name: &str, tasks: &[&str], catch: &str) -> String {
+    format!("{name}: {{try: [{}], catch: {{{catch}}}}}", tasks.join(", "))
+}
+
+fn fork(branches: &[&str]) -> String {
+    format!("both: {{fork: {{branches: [{}]}}}}", branches.join(", "))
+}
+
+fn after(millis: u64, task: &str) -> String {
+    format!("later: {{do: [pause: {{wait: {{milliseconds: {millis}}}}}, {task}]}}")
+}
+
+fn undoing_flow(body: &str) -> Arc<Flow> {
+    let source = source(body).replace("'0.1.0'", "'0.1.0', metadata: {penstock: {onFault: undo}}");
+    Arc::new(load_file(&source).unwrap_or_else(|invalid| panic!("{invalid}")))
+}
+
+fn undoing(body: &str) -> Run {
+    Run::of(undoing_flow(body), ID, json("{}"))
+}
+
+fn calls(run: &Run) -> String {
+    Vec::from_iter(run.numbers().as_array().unwrap().iter().map(Value::to_text)).join(" ")
+}
+
+/// Runs to the end, with a reload after every turn.
+fn finish(run: &mut Run) -> Result<Value, Fault> {
+    loop {
+        let mut progress = run.turn();
+        run.reload();
+        if matches!(progress, Progress::Runnable { .. } | Progress::Blocked { .. }) {
+            progress = run.advance(None, 0);
+        }
+        if let Some(result) = run.follow(progress) {
+            return result;
+        }
+    }
+}
+
+#[track_caller]
+fn completed(tasks: &[&str]) -> Run {
+    let mut run = Run::new(&body(tasks), "{}");
+    finish(&mut run).unwrap();
+    run
+}
+
+#[track_caller]
+fn cancel(run: &mut Run) {
+    assert!(run.machine.catches_cancel());
+    run.machine.cancel();
+    assert_eq!(finish(run), Ok(Value::Null));
+}
+
+fn distinct_keys(run: &Run) -> usize {
+    HashSet::<String>::from_iter(run.keys()).len()
+}
+
+#[test]
+fn a_try_that_catches_undoes_only_its_own_tasks_in_reverse_and_before_its_handler() {
+    let inner = caught("inner", &[&step("c", "")], "");
+    let handler = format!("do: [{}]", plain("handler", ""));
+    let run = completed(&[&step("a", ""), &caught("t", &[&step("b", ""), &inner, &step("d", "fails: 1")], &handler)]);
+    assert_eq!(calls(&run), "a b c d -c -b handler");
+    assert_eq!(distinct_keys(&run), 7);
+    let undos = run.seen.history.iter().filter(|entry| entry.kind == "undo");
+    let undone = Vec::from_iter(undos.map(|entry| undone_task(&entry.task).unwrap()));
+    assert_eq!(undone, ["/do/1/t/try/1/inner/try/0/c", "/do/1/t/try/0/b"]);
+}
+
+#[test]
+fn an_undo_gets_the_input_and_the_output_as_the_task_shaped_them() {
+    let task = "a: {metadata: {penstock: {undo: act}}, input: {from: '{id: 7}'}, call: act, with: {n: 1}, output: {as: '[.n]'}}";
+    let run = completed(&[&caught("t", &[task, JAM], "")]);
+    let sent = run.seen.history.iter().find(|entry| entry.task.ends_with("/undo/0/act")).unwrap();
+    assert_eq!(sent.outcome, Outcome::Output(json(r#"{"input": {"id": 7}, "output": [1]}"#)));
+}
+
+#[test]
+fn an_action_whose_output_or_export_fails_is_undone() {
+    for stage in ["output", "export"] {
+        let task = format!("a: {{{UNDO}, call: act, with: {{n: a}}, {stage}: {{as: error}}}}");
+        assert_eq!(calls(&completed(&[&caught("t", &[&task], "")])), "a -a");
+    }
+}
+
+#[test]
+fn a_retry_undoes_nothing_and_a_task_that_it_repeats_is_undone_once() {
+    let tasks = [&*step("a", ""), &step("b", "fails: 9")];
+    let run = completed(&[&caught("t", &tasks, "retry: {limit: {attempt: {count: 2}}}, do: []")]);
+    assert_eq!((&*calls(&run), distinct_keys(&run)), ("a b a b a b -a", 3));
+}
+
+#[test]
+fn only_work_that_was_undone_gets_new_keys_in_a_retry_further_out() {
+    let stated = "s: {metadata: {penstock: {undo: back, idempotencyKey: '${ \"k\" }'}}, call: act, with: {n: s}}";
+    let inner = caught("inner", &[&step("b", ""), stated, &plain("p", ""), JAM], "");
+    let run = completed(&[&caught("outer", &[&step("a", ""), &inner, &plain("z", "fails: 1")], "retry: {}")]);
+    assert_eq!(calls(&run), "a b s p -s -b z a b s p -s -b z");
+    let keys = run.keys();
+    let is_repeated = Vec::from_iter((0..7).map(|at| keys[at] == keys[at + 7]));
+    assert_eq!((is_repeated, &*keys[2]), (vec![true, false, false, true, false, false, true], "k"));
+}
+
+#[test]
+fn an_action_in_flight_settles_first_and_is_undone_if_it_succeeded() {
+    let branches =
+        [&*step("slow", "takes: 50"), &step("bad", "takes: 70, fails: 1"), &step("quick", ""), &after(10, JAM)];
+    let run = completed(&[&caught("t", &[&fork(&branches)], "")]);
+    assert_eq!((&*calls(&run), &run.call_times()[3..]), ("slow bad quick -slow -quick", &[70, 80][..]));
+}
+
+#[test]
+fn the_passes_of_loops_are_undone_in_the_reverse_of_the_order_in_which_they_completed() {
+    let pass = format!("a: {{{UNDO}, call: act, with: {{n: '${{ $item }}', takes: '${{ $item }}'}}}}");
+    for (settings, expected) in [("", "30 10 20 -20 -10 -30"), ("concurrency: 3", "30 10 20 -30 -20 -10")] {
+        let each = format!("each: {{metadata: {{penstock: {{{settings}}}}}, for: {{in: [30, 10, 20]}}, do: [{pass}]}}");
+        assert_eq!(calls(&completed(&[&caught("t", &[&each, JAM], "")])), expected);
+    }
+}
+
+#[test]
+fn a_try_in_one_branch_leaves_the_other_branches_alone() {
+    let failing = caught("t", &[&step("a", ""), &after(20, JAM)], "");
+    let mut run = Run::new(&body(&[&fork(&[&failing, &step("b", "takes: 10")]), NAP]), "{}");
+    run.run_until(100);
+    assert_eq!((&*calls(&run), run.machine.view().undos), ("a b -a", vec![("/do/0/both/fork/branches/1/b".into(), 1)]));
+    cancel(&mut run);
+    assert_eq!(calls(&run), "a b -a -b");
+}
+
+#[test]
+fn the_loser_of_a_race_settles_and_is_undone_with_the_rest() {
+    let race =
+        format!("race: {{fork: {{compete: true, branches: [{}, {}]}}}}", step("slow", "takes: 50"), step("quick", ""));
+    assert_eq!(calls(&completed(&[&caught("t", &[&race, JAM], "")])), "slow quick -slow -quick");
+}
+
+#[test]
+fn after_a_timeout_further_out_an_action_has_a_minute_to_settle() {
+    for (takes, expected, ends) in [(5000, "a -a", 5010), (100_000, "a", 61_000)] {
+        let limited = format!("d: {{timeout: {{after: PT1S}}, do: [{}]}}", step("a", &format!("takes: {takes}")));
+        let run = completed(&[&caught("t", &[&limited], "")]);
+        assert_eq!((&*calls(&run), run.millis), (expected, ends));
+    }
+    let own = format!("a: {{{UNDO}, timeout: {{after: PT1S}}, call: act, with: {{n: a, takes: 5000}}}}");
+    assert_eq!(completed(&[&caught("t", &[&own], "")]).millis, 1000);
+}
+
+#[test]
+fn an_undo_is_retried_and_one_that_still_fails_faults_the_instance_past_every_try() {
+    let inner = caught("inner", &[&step("a", ""), &step("b", "undoFails: 7"), JAM], "");
+    let mut run = Run::new(&body(&[&caught("outer", &[&inner], "")]), "{}");
+    let fault = finish(&mut run).unwrap_err();
+    assert_eq!(fault.instance.as_deref(), Some("/do/0/outer/try/0/inner/try/1/b/undo/0/back"));
+    assert_eq!((&*calls(&run), run.millis), ("a b -b -b -b -b -b -b", 31_060));
+    let mut skipped = Run::new(&body(&[&caught("outer", &[&inner], "")]), "{}");
+    finish(&mut skipped).unwrap_err();
+    let choice = Choice { name: None, failed_at: fault.instance.as_deref() };
+    skipped.machine.skip(choice, None, at(skipped.millis), &mut Effects::default()).unwrap();
+    finish(&mut skipped).unwrap();
+    assert_eq!(calls(&skipped), "a b -b -b -b -b -b -b -a");
+    finish(&mut run).unwrap();
+    assert_eq!((&*calls(&run), distinct_keys(&run)), ("a b -b -b -b -b -b -b -b -b -a", 4));
+}
+
+#[test]
+fn a_cancel_runs_undos_and_handlers_from_the_inside_out() {
+    let catch = format!("catch: {{do: [{}]}}", step("handler", ""));
+    let guarded =
+        format!("g: {{metadata: {{penstock: {{catchCancel: true}}}}, try: [{}, {NAP}], {catch}}}", step("b", ""));
+    let mut run = Run::new(&body(&[&step("a", ""), &guarded]), "{}");
+    run.run_until(100);
+    cancel(&mut run);
+    assert_eq!(calls(&run), "a b -b handler -a");
+}
+
+#[test]
+fn a_cancel_lets_an_undo_that_is_under_way_end() {
+    let mut run = Run::new(&body(&[&step("a", ""), &caught("t", &[&step("b", ""), &step("c", ""), JAM], "")]), "{}");
+    run.run_until(5);
+    cancel(&mut run);
+    assert_eq!((&*calls(&run), run.seen.cancelled.len()), ("a b c -c -b -a", 0));
+}
+
+#[test]
+fn a_fault_keeps_the_effects_and_a_cancel_then_undoes_them_with_the_action_that_it_cut_off() {
+    let mut run = Run::new(&body(&[&step("a", ""), &fork(&[&step("b", "takes: 50"), &after(10, JAM)])]), "{}");
+    assert_eq!((finish(&mut run).unwrap_err().status, &*calls(&run)), (409, "a b"));
+    cancel(&mut run);
+    assert_eq!((&*calls(&run), distinct_keys(&run)), ("a b b -b -a", 4));
+}
+
+#[test]
+fn under_on_fault_undo_a_retry_begins_at_the_first_undone_task_with_the_context_of_that_time() {
+    let count = "count: {set: '${ . }', export: {as: '.n = $context.n + 1 | {n}'}}";
+    let early = caught("early", &[&step("x", ""), JAM], "");
+    let each = format!("each: {{for: {{in: [1, 2]}}, do: [{}, {}, {count}]}}", plain("p", ""), step("a", ""));
+    let tasks = [&*early, &each, &plain("z", "fails: 1"), "report: {set: '${ $context }'}"];
+    let mut run = undoing(&body(&tasks));
+    assert_eq!(finish(&mut run).unwrap_err().instance.as_deref(), Some("/do/2/z"));
+    assert_eq!(calls(&run), "x -x p a p a z -a -a");
+    let standing = run.machine.activities().remove(0);
+    assert_eq!((&*standing.task, standing.awaited), ("/do/1/each/do/1/a", Awaited::Undone));
+    let refused = run.machine.clone().skip(Choice::default(), None, at(run.millis), &mut Effects::default());
+    assert!(refused.unwrap_err().contains("stands at `each/a`"));
+    assert!(!run.machine.catches_cancel());
+    assert_eq!(finish(&mut run), Ok(json(r#"{"n": 2}"#)));
+    assert_eq!(calls(&run), "x -x p a p a z -a -a a p a z");
+    let keys = run.keys();
+    assert_eq!((distinct_keys(&run), &keys[10], &keys[12]), (11, &keys[4], &keys[6]));
+}
+
+#[test]
+fn under_on_fault_undo_the_flows_timeout_undoes_and_a_retry_has_the_whole_time_again() {
+    let tasks = body(&[&fork(&[&step("a", ""), &step("b", "takes: 1500"), &plain("p", "takes: 9000")])]);
+    let mut run = undoing(&format!("timeout: {{after: PT1S}}\n{tasks}"));
+    for round in 1..=2 {
+        assert_eq!(finish(&mut run).unwrap_err().instance.as_deref(), Some("/timeout"));
+        assert_eq!((run.millis, distinct_keys(&run)), (1520 * round, 4 * round as usize + 1));
+    }
+    assert_eq!(calls(&run), "a b p -b -a a b p -b -a");
+}
+
+#[test]
+fn under_on_fault_undo_a_failed_undo_is_retried_before_the_flows_own_error_is_raised() {
+    let mut run = undoing(&body(&[&step("a", "undoFails: 6"), JAM]));
+    assert_eq!([finish(&mut run), finish(&mut run)].map(|it| it.unwrap_err().status), [503, 409]);
+}
+
+#[test]
+fn under_on_fault_undo_a_fault_with_nothing_to_undo_is_retried_where_it_stands() {
+    let mut run = undoing(&body(&[&plain("p", ""), &step("a", "fails: 1")]));
+    finish(&mut run).unwrap_err();
+    finish(&mut run).unwrap();
+    assert_eq!((&*calls(&run), distinct_keys(&run)), ("p a a", 2));
+}
+
+#[test]
+fn under_on_fault_undo_a_handler_that_has_raised_its_own_error_does_not_run_again() {
+    let catch = format!("catch: {{do: [{}, {JAM}]}}", plain("handler", ""));
+    let guarded =
+        format!("g: {{metadata: {{penstock: {{catchCancel: true}}}}, try: [{}], {catch}}}", plain("p", "fails: 1"));
+    let mut run = undoing(&body(&[&step("a", ""), &guarded]));
+    assert_eq!((finish(&mut run).unwrap_err().status, &*calls(&run)), (409, "a p handler -a"));
+    finish(&mut run).unwrap_err();
+    assert_eq!(distinct_keys(&run), 8, "all that was undone has new keys");
+}
+
+#[test]
+fn under_on_fault_undo_a_faulted_child_is_cancelled_and_an_undone_one_is_started_with_new_keys() {
+    let child = |name: &str, more: &str| {
+        format!("{name}: {{{UNDO}, run: {{workflow: {{namespace: t, name: c, input: {{n: {name}, {more}}}}}}}}}")
+    };
+    let mut run = undoing(&body(&[&child("a", ""), &child("b", "fails: 1")]));
+    finish(&mut run).unwrap_err();
+    assert_eq!((&*calls(&run), &run.seen.abandoned[..]), ("-a", &[run.seen.children[1].id][..]));
+    finish(&mut run).unwrap();
+    assert_eq!(HashSet::<_>::from_iter(run.seen.children.iter().map(|it| it.origin.key_seed())).len(), 4);
+}
+
+#[test]
+fn a_runners_function_that_has_an_undo_is_not_stopped_and_its_undo_goes_to_its_pool() {
+    let mut run = Run::new("- a: {metadata: {penstock: {pool: shop, undo: release}}, call: reserve}", "{}");
+    run.turn();
+    run.machine.cancel();
+    run.turn();
+    let awaited = run.machine.attempts().remove(0);
+    assert!(!awaited.is_stopping && !awaited.stops_on_cancel);
+    run.machine.end_attempt(awaited.number, &attempt_ending(Ok("held".into())));
+    let mut effects = Effects::default();
+    run.machine.advance(at(0), None, 100, &mut effects);
+    let undo = effects.attempts.remove(0);
+    assert_eq!(
+        (&*undo.pool, &*undo.function, undo.input),
+        ("shop", "release", json(r#"{"input": {}, "output": "held"}"#))
+    );
+}
+
+#[test]
+fn a_task_that_an_operator_ends_with_an_output_is_undone_with_it() {
+    let mut run = Run::new(&body(&[&step("a", "fails: 1"), NAP]), "{}");
+    finish(&mut run).unwrap_err();
+    run.machine.skip(Choice::default(), Some(&json(r#"{"n": "manual"}"#)), at(0), &mut Effects::default()).unwrap();
+    run.run_until(10);
+    cancel(&mut run);
+    assert_eq!(calls(&run), "a -manual");
+}
+
+#[test]
+fn a_migration_gives_a_completed_task_its_new_undo_or_says_why_it_cannot() {
+    let mut run = Run::new(&body(&[&step("a", ""), NAP]), "{}");
+    run.run_until(10);
+    let conflicts = run.migrate(&body(&[&plain("a", ""), NAP]), "").unwrap_err();
+    assert_eq!(conflicts[0].problem, "`a` may have to be undone, and has no `undo` in 0.2.0");
+    let conflicts = run.migrate_to(undoing_flow(&body(&[&step("a", ""), NAP])), &[]).unwrap_err();
+    assert!(conflicts[0].problem.contains("`onFault: undo`"));
+    let renamed = body(&[&step("b", ""), NAP]).replace("back", "revert").replace("\"-", "\"~");
+    run.migrate(&renamed, "a=b").unwrap();
+    assert_eq!(run.machine.view().undos, [("/do/0/b".into(), 1)]);
+    cancel(&mut run);
+    assert_eq!(calls(&run), "a ~a");
+}
+
+#[test]
+fn a_failed_undo_is_mended_by_a_migration() {
+    let old = body(&[&caught("t", &[&step("a", "undoFails: 99"), JAM], "")]);
+    let mended = old.replace(".output.undoFails", "0");
+    for new in [mended.clone(), mended.replace("back", "revert")] {
+        let mut run = Run::new(&old, "{}");
+        finish(&mut run).unwrap_err();
+        run.migrate(&new, "").unwrap();
+        finish(&mut run).unwrap();
+        assert_eq!(run.seen.calls.len(), 8);
+    }
+}
+
+#[test]
+fn a_migration_moves_the_point_at_which_a_retry_begins() {
+    let mut run = undoing(&body(&[&step("a", ""), NAP, &plain("z", "fails: 1")]));
+    run.run_until(10);
+    let new = undoing_flow(&body(&[&plain("p", ""), &step("b", ""), NAP, &plain("z", "fails: 1")]));
+    run.migrate_to(new, &[("a".into(), "b".into())]).unwrap();
+    finish(&mut run).unwrap_err();
+    finish(&mut run).unwrap();
+    assert_eq!(calls(&run), "a z -a b z");
+}
+
+#[test]
+fn no_snapshot_has_a_secret_that_a_task_or_its_undo_sends() {
+    let tasks = "a: {metadata: {penstock: {undo: back}}, call: http, with: {method: put, endpoint: 'https://a.example', body: '${ $secrets.key }'}}";
+    let back = "back: {call: act, with: {n: '${ $secrets.key }', takes: 10}}";
+    let body = format!("use: {{secrets: [key], functions: {{{back}}}}}\ndo: [{}]", caught("t", &[tasks, JAM], ""));
+    let mut run = Run::new(&body, "{}").with(&[("key", "zq-planted")], "{}");
+    run.run_until(5);
+    assert_eq!(calls(&run), "zq-planted");
+    assert!(!String::from_utf8_lossy(&run.save()).contains("zq-planted"));
+}
+
+#[test]
+fn a_checkpoint_costs_the_same_however_many_passes_are_to_be_undone() {
+    let most_written = |passes: usize| {
+        let pass = format!("a: {{{UNDO}, call: act, with: {{n: '${{ $item }}'}}}}");
+        let each = format!("each: {{metadata: {{penstock: {{concurrency: 2}}}}, for: {{in: .items}}, do: [{pass}]}}");
+        let items = format!("items: {{set: '${{ {{items: [range({passes})]}} }}'}}");
+        let retried = caught("outer", &[&items, &caught("t", &[&each, JAM], "")], "retry: {}");
+        let mut run = Run::new(&body(&[&retried]), "{}");
+        let (_, most) = run.finish_saving();
+        let undos = Vec::from_iter((0..passes).rev().map(|pass| format!("-{pass}"))).join(" ");
+        assert!(calls(&run).ends_with(&undos));
+        (most, run.written / passes)
+    };
+    let (short, long) = (most_written(500), most_written(4000));
+    assert!(long.0 < 2 * short.0 && long.1 < 2 * short.1 && long.1 < 8 << 10, "{short:?} {long:?}");
+}
+
+#[test]
+fn a_wrong_undo_is_a_load_error_that_names_the_cause() {
+    let with_undo = |undo: &str| format!("- a: {{metadata: {{penstock: {{undo: {undo}}}}}, call: act}}");
+    assert_eq!(refused(&with_undo("akt"), "unknown function `akt`").help.as_deref(), Some("did you mean `act`?"));
+    refused(&with_undo("http"), "cannot be an undo");
+    refused(&with_undo("'${ .name }'"), "must be the name of a function");
+    refused(&with_undo("{call: act}"), "must be the name of a function");
+    let zone = format!("z: {{metadata: {{penstock: {{persist: false}}}}, do: [{}]}}", step("a", ""));
+    refused(&body(&[&zone]), "`undo` cannot stand in a no-persist zone");
+    refused(&body(&["a: {metadata: {penstock: {undo: back, pool: shop}}, wait: PT1S}"]), "`pool` has no effect here");
+    assert!(undoing_flow("- a: {call: act}").advice[0].message.contains("`onFault: undo` has no effect"));
+}
