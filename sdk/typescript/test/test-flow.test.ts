@@ -27,7 +27,10 @@ async function order(flow: Flow, { id }: { id: string }) {
   }
 }
 
-const stubs = { steps: { reserve: 'H-1' }, children: { 'shop/ship': ({ hold }: { hold: string }) => `sent ${hold}` } };
+const stubs = {
+  steps: { reserve: 'H-1', release: null },
+  children: { 'shop/ship': ({ hold }: { hold: string }) => `sent ${hold}` },
+};
 
 for (const replay of [false, true]) {
   test(`a flow runs against stubs in virtual time, with replay: ${String(replay)}`, async () => {
@@ -212,7 +215,7 @@ test('an error names the step in its chain of causes, once the steps in flight a
       throw new Error('outer', { cause: new Error('inner', { cause }) });
     });
   };
-  const { error, elapsed } = await testFlow(run, {}, { steps: { slow: ({ wait }) => wait('1m') } });
+  const { error, elapsed } = await testFlow(run, {}, { steps: { slow: ({ wait }) => wait('1m') }, runSteps: true });
   assert.deepEqual([error?.message, error?.step, elapsed], ['outer', 'bad#1', MINUTE]);
 });
 

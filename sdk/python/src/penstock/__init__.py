@@ -13,7 +13,8 @@ from ._errors import (
     Unauthorized,
     Unavailable,
 )
-from ._flow import AsyncFlow, Flow, FlowCancelled, StepFailed
+from ._flow import AsyncFlow, Flow
+from ._flow_errors import FlowCancelled, StepFailed
 from ._handle import Handle
 from ._runner import Runner
 from ._step import Retry, Step

@@ -3,25 +3,33 @@
 import functools
 import inspect
 import logging
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
-from ._flow import AsyncFlow, Flow, FlowCancelled, StepFailed, Stubs
+from ._flow import AsyncFlow, Flow
+from ._flow_errors import FlowCancelled, StepFailed, chief, step_behind
 from ._function import Validator, flow_input
 from ._journal import CANCELLED
 from ._json import decode, encode_exact
 from ._loop import FlowLoop
-from ._protocol import error_result, exception_result, saved_error_result
+from ._protocol import exception_result, saved_error_result
 from ._run import Run
-from ._step import current_step
+from ._step import Stubs, current_step
+from ._task import Failure
 
 _log = logging.getLogger("penstock.runner")
 
 Submit = Callable[[Callable[[], None]], None]
+OnFault = Literal["keep", "undo"]
 
 
 class Definition:
-    def __init__(self, name: str, function: Callable[..., Any], model: Any, stubs: Stubs | None = None) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], model: Any, on_fault: OnFault, stubs: Stubs | None = None
+    ) -> None:
+        if on_fault not in ("keep", "undo"):
+            raise ValueError(f'`on_fault` is "keep" or "undo", not {on_fault!r}')
+        self._undoes_on_fault = on_fault == "undo"
         self.validator = Validator(name, function, flow_input(name, function), model)
         self._name, self._function, self._stubs = name, function, stubs
         self._is_async = _is_async(function)
@@ -34,20 +42,35 @@ class Definition:
             if self._is_async:
                 self._run_async(run, value, submit)
             else:
-                self._returned(run, self._function(Flow(run, self._stubs), value))
+                self._run_plain(run, value)
         except BaseException as error:
             self._raised(run, error)
 
+    def _run_plain(self, run: Run, input: Any) -> None:
+        flow, output, error = Flow(run, self._stubs, self._undoes_on_fault), b"", None
+        try:
+            output = self._encode(self._function(flow, input))
+        except BaseException as raised:
+            error = raised
+        if not run.is_over:
+            self._ended(run, output, flow._finish(error))
+
     def _run_async(self, run: Run, input: Any, submit: Submit) -> None:
-        flow = AsyncFlow(run, self._stubs)
+        flow = AsyncFlow(run, self._stubs, self._undoes_on_fault)
 
         async def main() -> None:
+            output, error = b"", None
             try:
-                output = await self._function(flow, input)
+                value = await self._function(flow, input)
                 await flow._finish_unheeded()
-                self._returned(run, output)
-            except BaseException as error:
-                self._raised(run, error)
+                output = self._encode(value)
+            except BaseException as raised:
+                error = raised
+            try:
+                if not run.is_over:
+                    self._ended(run, output, await flow._finish(error))
+            except BaseException as raised:
+                self._raised(run, raised)
 
         with FlowLoop(run.wake, submit) as loop:
             task = loop.create_task(main())
@@ -61,27 +84,31 @@ class Definition:
                 # The run must be over before the loop cancels its tasks, or their clean-up steps would count.
                 self._raised(run, error)
 
-    def _returned(self, run: Run, value: object) -> None:
+    def _encode(self, value: object) -> bytes:
         if inspect.iscoroutine(value):
             value.close()
             raise TypeError(f"the flow {self._name} returned a coroutine; declare it with `async def`, and await that")
         try:
-            run.end(b'"output":' + encode_exact(value, f"the result of the flow {self._name}"), has_failed=False)
+            return encode_exact(value, f"the result of the flow {self._name}")
         except ValueError as error:
-            run.end(error_result({"title": "The result is not JSON", "detail": str(error)}), has_failed=True)
+            raise Failure(str(error), title="The result is not JSON") from None
+
+    def _ended(self, run: Run, output: bytes, error: BaseException | None) -> None:
+        if error is None:
+            run.end(b'"output":' + output, has_failed=False)
+        else:
+            self._raised(run, error)
 
     def _raised(self, run: Run, error: BaseException) -> None:
         if run.is_over:
             return
-        # A task group wraps what its tasks raise. The first real failure among those stands for the group.
-        leaves = list(_leaves(error))
-        error = next((leaf for leaf in leaves if not isinstance(leaf, FlowCancelled)), leaves[0])
+        error = chief(error)
         if isinstance(error, FlowCancelled):
             result = saved_error_result(CANCELLED, error.step)
         elif isinstance(error, StepFailed):
             result = saved_error_result(error.error, error.step)
         else:
-            result = exception_result(error, step=_step_behind(error))
+            result = exception_result(error, step=step_behind(error))
         if not isinstance(error, FlowCancelled):
             # The message may quote the input, so it goes only to the engine, which hides the secrets in it.
             _log.warning("%s raised %s in the instance %s", self._name, type(error).__name__, run.instance)
@@ -92,25 +119,3 @@ def _is_async(function: Any) -> bool:
     while isinstance(function, functools.partial):
         function = function.func
     return any(map(inspect.iscoroutinefunction, [function, inspect.unwrap(function), type(function).__call__]))
-
-
-def _leaves(error: BaseException) -> Iterator[BaseException]:
-    # Python 3.10 has no class to test for.
-    if any(base.__name__ == "BaseExceptionGroup" for base in type(error).__mro__):
-        for member in error.exceptions:  # type: ignore[attr-defined]
-            yield from _leaves(member)
-    else:
-        yield error
-
-
-def _step_behind(error: BaseException) -> str | None:
-    """The nearest call in the error's chain of causes, which may be a circle."""
-    chain, known = [error], {id(error)}
-    for link in chain:
-        if isinstance(link, StepFailed | FlowCancelled):
-            return link.step
-        for cause in (*_leaves(link), link.__cause__, link.__context__):
-            if cause is not None and id(cause) not in known:
-                known.add(id(cause))
-                chain.append(cause)
-    return None

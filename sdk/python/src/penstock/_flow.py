@@ -2,76 +2,44 @@
 
 import asyncio
 import contextvars
+import copy
 import math
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ._duration import Duration, seconds
-from ._journal import CANCELLED
+from ._flow_errors import FlowCancelled, StepFailed
+from ._journal import ABANDONED, UNDO
 from ._json import OMITTED, encode_exact, given, stated
-from ._run import BRIEF_WAIT_SECONDS, Call, RequestPlan, Run
-from ._step import Retry, Step, StepPlan
-from ._task import Cancelled, Failure
+from ._run import BRIEF_WAIT_SECONDS, ENGINE_SECONDS, Call, RequestPlan, Run
+from ._step import Retry, StepFunction, StepPlan, Stubs
+from ._undo import DEFAULT_RETRY, Scope, Undo, UndoFunction, Undos
 
+T = TypeVar("T")
 R = TypeVar("R")
-StepFunction = Callable[[], object] | Callable[[Step], object]
-# Gives the function to run for a step's name and its own function.
-Stubs = Callable[[str, StepFunction], StepFunction]
 
 _MAX_NAME_BYTES = 200
 # A sleep of up to this long keeps its slot.
 _MAX_SHORT_SLEEP_SECONDS = 0.1
-# How long the slot is kept for a request that waits for nothing but the engine.
-_ENGINE_SECONDS = 1.0
 
-
-class StepFailed(Failure):
-    """A step or another call has failed. It is made from the journal, and so is the same on every resumption.
-
-    If the step raised an exception other than `Failure`, `title` is the name of its class and `detail` its message.
-    """
-
-    def __init__(self, step: str, error: Mapping[str, Any]) -> None:
-        super().__init__(
-            error.get("detail") or "", status=error.get("status"), type=error.get("type"), title=error.get("title")
-        )
-        self.args = (step, error)
-        self.step = step
-        """The call's name and count, as in `reserve#1`."""
-        self.error = error
-        """All the error's fields, with the step's `traceback`."""
-
-    def __str__(self) -> str:
-        return f"{self.step} failed: {': '.join(filter(None, [self.title, self.detail])) or self.type}"
-
-    @property
-    def is_timeout(self) -> bool:
-        """Whether the error's type is the standard `timeout`."""
-        return (self.type or "").rpartition("/")[2] == "timeout"
-
-
-class FlowCancelled(Cancelled):
-    """The instance was cancelled. The calls that the function makes from here on are its clean-up, and run as usual."""
-
-    type: str = CANCELLED["type"]
-    status: int = CANCELLED["status"]
-
-    def __init__(self, step: str) -> None:
-        super().__init__(step)
-        self.step = step
-        """The call at which the cancel was raised."""
-
-    def __str__(self) -> str:
-        return f"the instance was cancelled at {self.step}"
+_scope: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("penstock_scope", default=None)
 
 
 class _Calls(Generic[R]):
     """`R` is what a call gives: its output in a plain flow, and an awaitable of that in an async one."""
 
-    def __init__(self, run: Run, stubs: Stubs | None) -> None:
+    def __init__(self, run: Run, stubs: Stubs | None, undoes_on_fault: bool) -> None:
         self.instance = run.instance
         """The instance's id."""
+        scheduled_at = run.journal.scheduled_at
+        # Python 3.10 does not read the `Z`.
+        self.scheduled_at = datetime.fromisoformat(scheduled_at.replace("Z", "+00:00")) if scheduled_at else None
+        """The time that a scheduled run stands for, or `None`."""
         self._run, self._stubs = run, stubs
+        self._undos = Undos(run, stubs, undoes_on_fault=undoes_on_fault, is_inline=self._may_run_inline())
+        _scope.set(None)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.instance}>"
@@ -83,32 +51,39 @@ class _Calls(Generic[R]):
         *,
         retry: Retry | int | None = None,
         timeout: Duration | None = None,
-        limit: str | None = None,
+        limit: str | Mapping[str, object] | None = None,
+        undo: UndoFunction | None = None,
+        undo_retry: Retry | int | None = None,
     ) -> R:
         """Runs a sync or async function of `()` or `(step)`, unless its result is saved. Gives the result as JSON.
 
-        `retry` is a `Retry`, or its `attempts`. `timeout` and a permit of `limit` are for each try.
+        `retry` is a `Retry`, or its `attempts`. `timeout` and a permit of `limit` are for each try. `limit` is a name,
+        or a dictionary of `name` and `key`. `undo` is a function of `(output)` or `(output, step)` that takes the step
+        back.
         """
         self._check("step", name)
         if not callable(function):
             raise TypeError(f"the step {name} needs a function to call, such as `lambda: work(input)`")
-        if limit is not None and not isinstance(limit, str):
-            raise TypeError(f"the limit of the step {name} must be a limit's name")
+        if isinstance(limit, Mapping):
+            limit = dict(limit)
+            encode_exact(limit, f"the limit of the step {name}")
+        elif limit is not None and not isinstance(limit, str):
+            raise TypeError(f"the limit of the step {name} must be a limit's name, or its `name` and a `key`")
         plan = StepPlan(
             self._stubs(name, function) if self._stubs else function,
-            retry if retry is None or isinstance(retry, Retry) else Retry(retry),
+            _policy(retry),
             _seconds(timeout),
             limit,
             contextvars.copy_context(),
             is_inline=timeout is None and self._may_run_inline(),
         )
-        return self._give(self._run.open(name, plan))
+        return self._open(name, plan, _undo(name, undo, undo_retry))
 
     def sleep(self, name: str, duration: Duration) -> R:
         """Waits for seconds, a `timedelta`, or text such as `10m` or `PT10M`."""
         self._check("sleep", name)
         length = seconds(duration)
-        patience = length + _ENGINE_SECONDS if length <= _MAX_SHORT_SLEEP_SECONDS else 0
+        patience = length + ENGINE_SECONDS if length <= _MAX_SHORT_SLEEP_SECONDS else 0
         return self._request(name, "sleep", length, patience)
 
     def listen(
@@ -129,12 +104,27 @@ class _Calls(Generic[R]):
         return self._request(name, "listen", {"type": type, **fields}, BRIEF_WAIT_SECONDS)
 
     def child(
-        self, name: str, flow: str, input: object = OMITTED, *, timeout: Duration | None = None, wait: bool = True
+        self,
+        name: str,
+        flow: str,
+        input: object = OMITTED,
+        *,
+        timeout: Duration | None = None,
+        wait: bool = True,
+        undo: UndoFunction | None = None,
+        undo_retry: Retry | int | None = None,
     ) -> R:
-        """Runs a flow in YAML or in code, and gives its output. With `wait=False`, gives `None` once it has started."""
+        """Runs a flow in YAML or in code, and gives its output. With `wait=False`, gives `None` once it has started.
+
+        `undo` is as for a step.
+        """
         self._check("child", name)
         fields = {"flow": flow, **stated(input=input), **given(timeout=_seconds(timeout)), "await": bool(wait)}
-        return self._request(name, "child", fields, BRIEF_WAIT_SECONDS if wait else _ENGINE_SECONDS, must_end=not wait)
+        redone = self._run.journal.redone[self._run.next_id(name)]
+        fields |= given(undoable=undo is not None or None, redone=redone or None)
+        request = b'{"child":%b}' % encode_exact(fields, f"the child named {name}")
+        plan = RequestPlan(request, BRIEF_WAIT_SECONDS if wait else ENGINE_SECONDS, not wait, is_child=bool(wait))
+        return self._open(name, plan, _undo(name, undo, undo_retry))
 
     def emit(
         self, name: str, type: str, data: object = OMITTED, *, subject: str | None = None, source: str | None = None
@@ -142,12 +132,12 @@ class _Calls(Generic[R]):
         """Publishes an event, and gives it."""
         self._check("emit", name)
         fields = {"type": type, **stated(data=data), **given(subject=subject, source=source)}
-        return self._request(name, "emit", fields, _ENGINE_SECONDS, must_end=True)
+        return self._request(name, "emit", fields, ENGINE_SECONDS, must_end=True)
 
     def set_state(self, value: object, *, name: str = "state") -> R:
         """Makes the value the `context` that `Handle.state` gives."""
         self._check("set_state", name)
-        return self._request(name, "state", value, _ENGINE_SECONDS, must_end=True)
+        return self._request(name, "state", value, ENGINE_SECONDS, must_end=True)
 
     def _check(self, method: str, name: str) -> None:
         self._run.check_caller(f"flow.{method}({name!r})")
@@ -155,10 +145,34 @@ class _Calls(Generic[R]):
             raise TypeError(f"the first argument of flow.{method} is the call's name")
         if not name or not name.isprintable() or len(name.encode()) > _MAX_NAME_BYTES:
             raise ValueError(f"a call's name has 1 to {_MAX_NAME_BYTES} bytes on one line, unlike {name[:300]!r}")
+        if any(scope.is_closed for scope in self._scopes()):
+            raise StepFailed(self._run.next_id(name), ABANDONED)
+
+    def _scopes(self) -> tuple[Scope, ...]:
+        scope = _scope.get() or self._undos.root
+        return (*scope.outer, scope)
+
+    def _open(self, name: str, plan: StepPlan | RequestPlan, undo: Undo | None = None) -> R:
+        scopes = self._scopes()
+        call = self._run.open(name, plan, scopes, has_undo=undo is not None)
+        if undo is not None and call.is_undoable:
+            for scope in scopes:
+                scope.undos.append((call, undo))
+        return self._give(call)
+
+    @contextmanager
+    def _enter(self) -> Iterator[Scope]:
+        self._run.check_caller("flow.scope")
+        scope = Scope(self._scopes())
+        token = _scope.set(scope)
+        try:
+            yield scope
+        finally:
+            _scope.reset(token)
 
     def _request(self, name: str, kind: str, value: object, patience: float, *, must_end: bool = False) -> R:
         request = b'{"%b":%b}' % (kind.encode(), encode_exact(value, f"the {kind} named {name}"))
-        return self._give(self._run.open(name, RequestPlan(request, patience, must_end)))
+        return self._open(name, RequestPlan(request, patience, must_end))
 
     def _error(self, call: Call) -> BaseException | None:
         if call.record.error is None:
@@ -200,6 +214,30 @@ class Flow(_Calls[Any]):
                     self._run.abandon(call)
         return racers.index(winner), self._output(winner)
 
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """If an error leaves the `with` block, the calls in it that have succeeded are undone first, the last first."""
+        with self._enter() as scope:
+            try:
+                yield
+            except BaseException as error:
+                if not self._run.is_over:
+                    self._wait_through(self._undos.undo(scope, self._undos.close(scope), error))
+                raise
+
+    def _wait_through(self, calls: Generator[Call, None, T]) -> T:
+        try:
+            while True:
+                call = next(calls)
+                while self._run.is_open(call):
+                    self._next()
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    def _finish(self, error: BaseException | None) -> BaseException | None:
+        return self._wait_through(self._undos.finish(error))
+
     def _may_run_inline(self) -> bool:
         return self._racers is None
 
@@ -217,7 +255,7 @@ class Flow(_Calls[Any]):
     def _output(self, call: Call) -> Any:
         if (error := self._error(call)) is not None:
             raise error
-        return call.record.take_output()
+        return _take_output(call)
 
 
 if TYPE_CHECKING:
@@ -268,8 +306,11 @@ class Pending(_Future):
 class AsyncFlow(_Calls[Pending]):
     """What an async flow's function is given. A call begins when the function next waits, even for something else."""
 
-    def __init__(self, run: Run, stubs: Stubs | None) -> None:
-        super().__init__(run, stubs)
+    def __init__(self, run: Run, stubs: Stubs | None, undoes_on_fault: bool) -> None:
+        super().__init__(run, stubs, undoes_on_fault)
+        # The calls for whose ends an undo waits, and the last undo of a scope.
+        self._watched: dict[Call, asyncio.Future[None]] = {}
+        self._undoing: asyncio.Task[None] | None = None
         self._pending: dict[Call, Pending] = {}
         # The calls that are open or have failed, and that the function has neither awaited, read nor cancelled.
         self._unheeded: dict[Call, Pending] = {}
@@ -297,6 +338,40 @@ class AsyncFlow(_Calls[Pending]):
                 if racer is not winner and not racer.cancel() and isinstance(racer, Pending):
                     self._abandon(racer._call)
 
+    @asynccontextmanager
+    async def scope(self) -> AsyncIterator[None]:
+        """If an error leaves the `async with` block, its open calls settle, and all that have succeeded are undone."""
+        with self._enter() as scope:
+            try:
+                yield
+            except (asyncio.CancelledError, GeneratorExit):
+                raise
+            except BaseException as error:
+                if not self._run.is_over:
+                    settling = self._undos.close(scope)
+                    for call in settling:
+                        self._unheeded.pop(call, None)
+                    undo = self._undos.undo(scope, settling, error)
+                    self._undoing = asyncio.create_task(self._wait_through(undo, self._undoing))
+                    # An undo that has begun runs to its end, even if this task loses a race.
+                    await asyncio.shield(self._undoing)
+                raise
+
+    async def _wait_through(self, calls: Generator[Call, None, T], earlier: "asyncio.Task[None] | None") -> T:
+        """Scopes are undone one at a time, so that an outer one does not overtake an inner one."""
+        if earlier is not None:
+            await earlier
+        try:
+            while True:
+                if self._run.is_open(call := next(calls)):
+                    await self._watched.setdefault(call, asyncio.Future())
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    async def _finish(self, error: BaseException | None) -> BaseException | None:
+        return await self._wait_through(self._undos.finish(error), self._undoing)
+
     def _give(self, call: Call) -> Pending:
         pending = self._pending[call] = self._unheeded[call] = Pending(call, self)
         return pending
@@ -312,10 +387,13 @@ class AsyncFlow(_Calls[Pending]):
         self._run.abandon(call)
 
     def _end(self, call: Call) -> None:
-        pending = self._pending.pop(call)
+        if (watcher := self._watched.pop(call, None)) is not None:
+            watcher.set_result(None)
+        if (pending := self._pending.pop(call, None)) is None:
+            return
         if (error := self._error(call)) is None:
             self._unheeded.pop(call, None)
-            pending.set_result(call.record.take_output())
+            pending.set_result(_take_output(call))
         else:
             pending.set_exception(error)
 
@@ -323,6 +401,27 @@ class AsyncFlow(_Calls[Pending]):
 def _position(racer: "asyncio.Future[Any]") -> float:
     """Of calls that ended before their race began, the first in the journal wins."""
     return (racer._call.record.position if isinstance(racer, Pending) else None) or math.inf
+
+
+def _take_output(call: Call) -> Any:
+    """An undo needs the output later, as it was before the function could change it."""
+    return copy.deepcopy(call.record.output) if call.is_undoable else call.record.take_output()
+
+
+def _policy(retry: Retry | int | None) -> Retry | None:
+    return retry if retry is None or isinstance(retry, Retry) else Retry(retry)
+
+
+def _undo(name: str, function: UndoFunction | None, retry: Retry | int | None) -> Undo | None:
+    if function is None:
+        if retry is not None:
+            raise TypeError(f"{name} has `undo_retry`, and no `undo`")
+        return None
+    if not callable(function):
+        raise TypeError(f"the undo of {name} must be a function, such as `lambda output: release(output)`")
+    if len((UNDO + name).encode()) > _MAX_NAME_BYTES:
+        raise ValueError(f"the name of a call with an undo has up to {_MAX_NAME_BYTES - len(UNDO)} bytes")
+    return Undo(function, _policy(retry) or DEFAULT_RETRY, contextvars.copy_context())
 
 
 def _seconds(duration: Duration | None) -> float | None:

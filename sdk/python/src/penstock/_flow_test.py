@@ -9,18 +9,18 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any
 
-from ._definition import Definition
+from ._definition import Definition, OnFault
 from ._duration import Duration, seconds
 from ._errors import PenstockError
-from ._flow import FlowCancelled, StepFunction
+from ._flow_errors import FlowCancelled
 from ._flows import Flows
 from ._function import takes_step
-from ._journal import Entry
+from ._journal import UNDO, Entry
 from ._json import OMITTED, decode, encode_exact, given, stated
-from ._step import Step
+from ._step import Step, StepFunction
 from ._task import Cancelled, error_fields
 from ._threads import Threads, start_loop
 
@@ -62,6 +62,7 @@ class _Script:
     children: dict[str, tuple[Sequence[object], float]] = field(default_factory=dict)
     events: list[_Event] = field(default_factory=list)
     cancel_at: float | None = None
+    retries: int = 0
     runs_steps: bool = False
 
 
@@ -69,7 +70,8 @@ class FlowTest:
     """Runs a flow's function with stubbed steps, events and children, with no engine and in virtual time.
 
     A step that has no stub fails the test, unless `run_steps` is true. With `replay`, the function is dropped at each
-    wait and begins again, as it would on another runner. `model` is as for `Runner.flow`.
+    wait and begins again, as it would on another runner. `model` and `on_fault` are as for `Runner.flow`.
+    The undo of a step is stubbed and listed as a step named `undo:NAME`.
     """
 
     steps: list[str]
@@ -84,9 +86,16 @@ class FlowTest:
     """The virtual time that has passed. Steps take none."""
 
     def __init__(
-        self, function: Callable[..., Any], *, run_steps: bool = False, replay: bool = False, model: Any = OMITTED
+        self,
+        function: Callable[..., Any],
+        *,
+        run_steps: bool = False,
+        replay: bool = False,
+        model: Any = OMITTED,
+        on_fault: OnFault = "keep",
     ) -> None:
         self._function, self._replay, self._model = function, replay, model
+        self._on_fault: OnFault = on_fault
         self._script = _Script(runs_steps=run_steps)
         self.steps, self.children, self.emitted, self.state, self.elapsed = [], [], [], None, timedelta()
 
@@ -125,18 +134,26 @@ class FlowTest:
         return self
 
     def cancel(self, *, after: Duration = 0) -> "Self":
-        """Cancels the instance at its first wait that lasts until this long after the start."""
+        """Cancels the instance at its first wait that lasts until this long after the start.
+
+        One that has faulted by then is cancelled too, if it has made a call with an undo.
+        """
         self._script.cancel_at = seconds(after)
         return self
 
-    def run(self, input: object = OMITTED, *, timeout: float = 30.0) -> Any:
+    def retry(self, times: int = 1) -> "Self":
+        """Retries the instance when it faults, as an operator would, up to this many times."""
+        self._script.retries = times
+        return self
+
+    def run(self, input: object = OMITTED, *, timeout: float = 30.0, scheduled_at: datetime | None = None) -> Any:
         """Gives the output, or raises `FlowFaulted` or `FlowCancelled`. `timeout` is in real seconds.
 
         Raises `AssertionError` if a stub is missing, or if the flow waits for something that will never come.
         """
-        engine = _Engine(self._script)
+        engine = _Engine(self._script, scheduled_at)
         name = getattr(self._function, "__name__", "flow")
-        definitions = {"flow": Definition(name, self._function, self._model, engine.stub)}
+        definitions = {"flow": Definition(name, self._function, self._model, self._on_fault, engine.stub)}
         input = _copy({} if input is OMITTED else input, "the input")
         threads, (loop, stop_loop) = Threads(), start_loop()
         flows = Flows(definitions, engine, loop, threads, 0 if self._replay else 1, keeps_slots=False)
@@ -154,7 +171,7 @@ class FlowTest:
 class _Engine:
     """The engine's side of the protocol for one instance. Time passes only while the flow is paused."""
 
-    def __init__(self, script: _Script) -> None:
+    def __init__(self, script: _Script, scheduled_at: datetime | None) -> None:
         self.lock = threading.RLock()
         self.now = 0.0
         self.steps: list[str] = []
@@ -167,8 +184,11 @@ class _Engine:
         self._result: dict[str, Any] | None = None
         self._mistake: AssertionError | None = None
         self._journal: list[dict[str, Any]] = []
+        if scheduled_at is not None:
+            self._journal.append({"scheduled_at": scheduled_at.astimezone(timezone.utc).isoformat()})
         self._seen = 0
-        self._is_cancelled = False
+        self._is_cancelled = self._has_undos = False
+        self._restart: int | None = None
         self._turns: dict[tuple[str, str], int] = {}
         self._open: dict[str, Mapping[str, Any]] = {}
         self._inbox: list[_Event] = []
@@ -216,15 +236,34 @@ class _Engine:
                 self._at(event.at, None, lambda event=event: self._deliver(event))  # type: ignore[misc]
             if self._script.cancel_at is not None:
                 self._at(self._script.cancel_at, None, self._cancel)
-            while "pause" in (result := self._attempt(flows, attempt, deadline)):
-                while "seen" in result["pause"] and all("begin" in it for it in self._journal[self._seen :]):
-                    self._pass_time()
-        error = result.get("error") and _complete(result["error"])
+            retries = self._script.retries
+            while True:
+                result = self._run_to_end(flows, attempt, deadline)
+                error = result.get("error") and _complete(result["error"])
+                if not error or error["type"] == FlowCancelled.type:
+                    break
+                if retries > 0:
+                    retries -= 1
+                    self._journal.append({"retry": error.get("step"), "from": self._restart})
+                    self._restart = None
+                elif self._has_undos and self._script.cancel_at is not None and not self._is_cancelled:
+                    if error.get("step", "").startswith(UNDO):
+                        self._journal.append({"retry": error["step"]})
+                    self.now = max(self.now, self._script.cancel_at)
+                    self._cancel()
+                else:
+                    break
         if self._is_cancelled and (not error or error["type"] == FlowCancelled.type):
             raise FlowCancelled((error or {}).get("step", "its end"))
         if error:
             raise FlowFaulted(error)
         return result["output"]
+
+    def _run_to_end(self, flows: Flows, attempt: Mapping[str, Any], deadline: float) -> Mapping[str, Any]:
+        while "pause" in (result := self._attempt(flows, attempt, deadline)):
+            while "seen" in result["pause"] and all("begin" in it for it in self._journal[self._seen :]):
+                self._pass_time()
+        return result
 
     def _attempt(self, flows: Flows, attempt: Mapping[str, Any], deadline: float) -> Mapping[str, Any]:
         self._result = None
@@ -258,6 +297,7 @@ class _Engine:
                 self._match()
 
     def _begin(self, id: str, kind: str, request: Any) -> None:
+        self._has_undos |= kind == "undoable" or (kind == "child" and "undoable" in request)
         if kind == "sleep":
             self._at(self.now + request, id, lambda: self._end(id, output=None))
         elif kind == "listen":
@@ -270,6 +310,10 @@ class _Engine:
         else:
             if kind == "state":
                 self.state = request
+            elif kind == "restart":
+                self._restart = request
+            elif kind == "stop":
+                self._open.pop(request, None)
             self._end(id, output=None)
         if kind in ("listen", "child") and "timeout" in request:
             error = _complete({"type": "timeout", "title": "Timed out", "detail": f"{id} did not end in time"})
@@ -314,8 +358,9 @@ class _Engine:
                 self._end(id, output=event.envelope if listen.get("envelope") else event.envelope["data"])
 
     def _cancel(self) -> None:
-        self._is_cancelled = True
-        self._journal.append({"cancel": True})
+        if not self._is_cancelled:
+            self._is_cancelled = True
+            self._journal.append({"cancel": True})
 
     def _end(self, id: str, *, output: object = OMITTED, error: object = None) -> None:
         del self._open[id]

@@ -73,6 +73,16 @@ def takes_step(callable: Callable[..., Any]) -> bool:
     return _takes(signature, 1) and (not _takes(signature, 0) or next(iter(signature.parameters)) == "step")
 
 
+def with_output(callable: Callable[..., Any], output: Any) -> Callable[..., Any]:
+    """An undo's function with the output as its first argument, unless it has no parameter for that."""
+    try:
+        signature = _signature(callable)
+    except ValueError:
+        return functools.partial(callable, output)
+    takes_any = any(it.kind is it.VAR_POSITIONAL for it in signature.parameters.values())
+    return callable if _takes(signature, 0) and not takes_any else functools.partial(callable, output)
+
+
 def _signature(callable: Callable[..., Any]) -> inspect.Signature:
     if sys.version_info >= (3, 14):
         from annotationlib import Format

@@ -1,6 +1,7 @@
 """An instance's journal, indexed by call, and the entries that a runner adds to it."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -8,6 +9,11 @@ from typing import Any, Literal
 from ._json import encode
 
 CANCELLED: Mapping[str, Any] = {"type": "urn:penstock:cancelled", "status": 499, "title": "The instance was cancelled"}
+ABANDONED: Mapping[str, Any] = {"type": "urn:penstock:abandoned", "status": 499, "title": "The call was abandoned"}
+# Before a call's id, it makes the id of the step that undoes that call.
+UNDO = "undo:"
+# The same for the request that tells the engine of that undo.
+UNDONE = "redo:"
 
 _ID = re.compile(r"(.*#\d+)([^#]*)", re.DOTALL)
 # An id is begun only once. A request that was abandoned and is wanted after all, as after a `retry`, takes this suffix.
@@ -86,6 +92,11 @@ class Journal:
         self.seen = 0
         self.length = 0
         self.is_cancelled = False
+        self.scheduled_at: str | None = None
+        # The ids of the `stop` requests that have not ended. Each stands for a child that is cleaning up.
+        self.stopping: set[str] = set()
+        # How often each call has been undone to be done again, here or in a child whose place this instance has taken.
+        self.redone: Counter[str] = Counter()
         self._records: dict[str, Record] = {}
 
     @property
@@ -106,16 +117,26 @@ class Journal:
         """Gives the id of the call that the entry is about, if there is one."""
         self.seen += 1
         self.is_cancelled |= bool(entry.get("cancel"))
+        self.scheduled_at = entry.get("scheduled_at", self.scheduled_at)
+        if entry.get("from") is not None:
+            self._restart(entry["from"])
         if (match := _ID.fullmatch(entry.get("retry") or entry.get("id") or "")) is None:
             return None
         call, suffix = match.groups()
         if "retry" in entry:
             self._records.pop(call, None)
             return None
+        if (suffix.startswith("/undoable") or call.startswith(UNDONE)) and isinstance(entry.get("output"), int):
+            subject = call.removeprefix(UNDONE)
+            self.redone[subject] = max(self.redone[subject], entry["output"])
         record = self.record(call)
         part = record.part(entry["id"])
         part.is_begun |= "begin" in entry
         part.is_abandoned |= bool(entry.get("abandon"))
+        if "stop" in entry.get("begin", ()):
+            self.stopping.add(entry["id"])
+        elif self.stopping:
+            self.stopping.discard(entry["id"])
         if entry.get("retry_in") is not None:
             record.failed_tries, record.retry_in = record.failed_tries + 1, entry["retry_in"]
         elif ("output" in entry or "error" in entry) and not part.has_ended:
@@ -123,3 +144,11 @@ class Journal:
             if record.position is None and (not suffix or _AGAIN.fullmatch(suffix)):
                 record.position, record.output, record.error = self.seen, entry.get("output"), part.error
         return call
+
+    def _restart(self, kept: int) -> None:
+        """Keeps only the calls that had ended within the first `kept` entries, and their undos."""
+        ended = {id for id, record in self._records.items() if record.position is not None and record.position <= kept}
+        for id in [id for id in self._records if id not in ended and id.removeprefix(UNDO) not in ended]:
+            record = self._records.pop(id)
+            if id.startswith(UNDO) and record.position is not None and record.error is None:
+                self.redone[id.removeprefix(UNDO)] += 1

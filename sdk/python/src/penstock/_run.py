@@ -20,7 +20,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ._journal import CANCELLED, Entry, Journal, Part, Record
+from ._journal import ABANDONED, CANCELLED, UNDO, Entry, Journal, Part, Record
 from ._json import encode
 from ._protocol import PAUSE, error_result, pause_result, saved_error_result
 from ._step import Ending, NestedCall, StepPlan, Try, current_step
@@ -32,6 +32,8 @@ _log = logging.getLogger("penstock.runner")
 
 # How long the slot is kept for a request that may end at once or take days, such as a `listen`.
 BRIEF_WAIT_SECONDS = 0.05
+# How long the slot is kept for a request that waits for nothing but the engine.
+ENGINE_SECONDS = 1.0
 # A request's patience counts from when its `begin` comes back, which is awaited for this long. A pause before then
 # would name a `seen` that is out of date, and the attempt would return at once for nothing.
 _MAX_ECHO_SECONDS = 2.0
@@ -57,6 +59,11 @@ class RequestPlan:
     patience: float
     # The flow does not end before this request has, even if the function does not wait for it.
     must_end: bool = False
+    # It awaits a child, which may have a clean-up of its own.
+    is_child: bool = False
+
+
+_UNDOABLE = RequestPlan(b'{"undoable":true}', ENGINE_SECONDS)
 
 
 @dataclass(eq=False)
@@ -68,6 +75,18 @@ class Call:
     is_clean_up: bool
     # The number of the last try whose short pause has been waited out.
     paused_for_try: int = 0
+    # The scopes that it was made in.
+    scopes: tuple[object, ...] = ()
+    # It has an undo, so it must be known whether it has taken effect.
+    is_undoable: bool = False
+    # It is to come to an end, and to begin nothing new.
+    is_settling: bool = False
+    # The function is not to be given its outcome.
+    is_unwanted: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.id.rpartition("#")[0]
 
 
 class Slots(typing.Protocol):
@@ -92,6 +111,9 @@ class Run:
         self.journal = Journal()
         # The function has ended, or has been given up.
         self.is_over = False
+        self.has_raised_cancel = False
+        # The ids of the children whose errors the function has been given.
+        self.failed_children: set[str] = set()
         self._slots, self._main, self._key = slots, main, attempt["idempotency_key"]
         self._changed = threading.Condition(slots.lock)
         self._token: str | None = None
@@ -99,7 +121,7 @@ class Run:
         self._counts: Counter[str] = Counter()
         self._unwinds = 0
         self._has_begun = self._is_waiting = self._is_woken = self._has_own_work = False
-        self._is_yielding = self._is_resuming = self._is_forgotten = self._has_raised_cancel = False
+        self._is_yielding = self._is_resuming = self._is_forgotten = False
         self._result: bytes | None = None
         self._has_failed = False
         self._tick_at = math.inf
@@ -186,7 +208,7 @@ class Run:
                 running.stop()
                 continue
             if now >= slow_at:
-                slow.append(_name(call))
+                slow.append(call.name)
             self._tick_by(deadline if now >= slow_at else min(deadline, slow_at))
         self._report_slow_steps(slow[:_MAX_SLOW_STEPS])
         for call, until in self._pauses.items():
@@ -210,16 +232,41 @@ class Run:
                 threading.Event().wait()
             raise Unwind
 
-    def open(self, name: str, plan: StepPlan | RequestPlan) -> Call:
+    def next_id(self, name: str) -> str:
+        return f"{name}#{self._counts[name] + 1}"
+
+    def open(self, name: str, plan: StepPlan | RequestPlan, scopes: tuple[object, ...], *, has_undo: bool) -> Call:
         with self._changed:
+            id = self.next_id(name)
             self._counts[name] += 1
-            id = f"{name}#{self._counts[name]}"
-            call = self._open[id] = Call(id, plan, self.journal.record(id), self._has_raised_cancel)
-            if call.record.position is None:
-                self._stale[call] = None
-            else:
-                heapq.heappush(self._ended, (call.record.position, id))
-            return call
+            call = Call(id, plan, self.journal.record(id), self.has_raised_cancel, scopes=scopes)
+            call.is_undoable = has_undo and not call.is_clean_up
+            return self._add(call)
+
+    def open_own(self, id: str, plan: StepPlan | RequestPlan) -> Call:
+        """Opens a call that is part of an undo. No cancel stops it."""
+        with self._changed:
+            return self._add(Call(id, plan, self.journal.record(id), is_clean_up=True))
+
+    def is_open(self, call: Call) -> bool:
+        return call.id in self._open
+
+    def settle(self, scope: object) -> list[Call]:
+        """Has the open calls of a scope come to an end, and gives them."""
+        with self._changed:
+            calls = [call for call in self._open.values() if scope in call.scopes]
+            for call in calls:
+                call.is_settling = not (isinstance(call.plan, RequestPlan) and call.plan.must_end)
+                call.is_unwanted, self._stale[call] = False, None
+            return calls
+
+    def _add(self, call: Call) -> Call:
+        self._open[call.id] = call
+        if call.record.position is None:
+            self._stale[call] = None
+        else:
+            heapq.heappush(self._ended, (call.record.position, call.id))
+        return call
 
     def next(self, wake_at: float | None = None) -> Call | None:
         """Waits for a call to end, or gives `None` after `wake` or at `wake_at`.
@@ -242,7 +289,12 @@ class Run:
     def abandon(self, call: Call) -> None:
         """The function no longer wants the call, which may have ended."""
         with self._changed:
-            if self.is_over:
+            # A scope waits for the calls that it has told to settle.
+            if self.is_over or call.is_settling:
+                return
+            if call.is_undoable:
+                if self.is_open(call):
+                    call.is_unwanted, call.is_settling, self._stale[call] = True, True, None
                 return
             self._close(call)
             id = call.record.latest(call.id)[0]
@@ -290,8 +342,10 @@ class Run:
         raise Unwind
 
     def _has_ended_call(self) -> bool:
-        while self._ended and self._ended[0][1] not in self._open:
+        while self._ended and ((call := self._open.get(self._ended[0][1])) is None or call.is_unwanted):
             heapq.heappop(self._ended)
+            if call is not None:
+                self._close(call)
         return bool(self._ended)
 
     def _take_ended(self) -> Call | None:
@@ -299,7 +353,9 @@ class Run:
             return None
         call = self._open[heapq.heappop(self._ended)[1]]
         self._close(call)
-        self._has_raised_cancel |= self.is_cancel(call)
+        self.has_raised_cancel |= self.is_cancel(call)
+        if call.record.error is not None and isinstance(call.plan, RequestPlan) and call.plan.is_child:
+            self.failed_children.add(call.id)
         return call
 
     def is_cancel(self, call: Call) -> bool:
@@ -379,27 +435,48 @@ class Run:
             if self._saving[call] == record.failed_tries:
                 return
             del self._saving[call]
-        if self.journal.is_cancelled and not call.is_clean_up:
-            self._cancel(call)
+        if call.is_settling or (self.journal.is_cancelled and not call.is_clean_up):
+            self._stop(call)
+        elif call.is_clean_up and self.journal.stopping:
+            # A clean-up must not overtake that of a child.
+            self._stale[call] = None
         elif isinstance(plan, RequestPlan):
             self._request(call, call.id, plan)
         elif call in self._tries:
             return
         elif self.is_over:
             self._close(call)
-        elif self._has_paused(call) and self._has_permit(call, plan):
+        elif self._has_paused(call) and self._has_permit(call, plan) and self._is_announced(call):
             self._start_try(call, plan)
 
-    def _cancel(self, call: Call) -> None:
+    def _stop(self, call: Call) -> None:
+        """Ends a call that is cancelled or settles. A try that has an undo, and may have begun, runs to its end."""
+        plan, error = call.plan, _stop_error(call)
         if call in self._tries:
-            self._tries[call].stop()
-        elif isinstance(call.plan, RequestPlan):
+            if not call.is_undoable:
+                self._tries[call].stop()
+        elif isinstance(plan, RequestPlan):
             id = call.record.latest(call.id)[0]
-            call.record.part(id).is_abandoned = True
-            self._save(call, Entry.abandon(id, CANCELLED))
+            part = call.record.part(id)
+            if not (plan.is_child and part.is_begun and not part.is_abandoned) or self._has_stopped_child(call, id):
+                part.is_abandoned = True
+                self._save(call, Entry.abandon(id, error))
+        elif call.is_undoable and call.record.part(_announcement(call)).has_ended and not self.is_over:
+            self._start_try(call, plan)
         else:
-            self._save(call, Entry.step(call.id, 0, error_result(CANCELLED)))
+            self._save(call, Entry.step(call.id, 0, error_result(error)))
             self._abandon_parts(call)
+
+    def _has_stopped_child(self, call: Call, child: str) -> bool:
+        id = f"{child}/stop"
+        if self._request(call, id, RequestPlan(encode({"stop": child}), BRIEF_WAIT_SECONDS)).has_ended:
+            return True
+        self.journal.stopping.add(id)
+        return False
+
+    def _is_announced(self, call: Call) -> bool:
+        """The journal learns of a try that has an undo before it begins, so no crash hides that it may have acted."""
+        return not call.is_undoable or self._has_part_ended(call, self._request(call, _announcement(call), _UNDOABLE))
 
     def _request(self, call: Call, id: str, plan: RequestPlan, *, is_permit: bool = False) -> Part:
         id, following = call.record.latest(id)
@@ -454,7 +531,9 @@ class Run:
             self._held_back[call] = None
             return
         now, on_end = time.monotonic(), functools.partial(self._take_ending, call)
-        running = Try(call.id, plan, self._key, call.record.failed_tries + 1, now, self._slots.loop, on_end)
+        redone = self.journal.redone[call.id.removeprefix(UNDO)]
+        key = f"{self._key}/{redone}" if redone else self._key
+        running = Try(call.id, plan, key, call.record.failed_tries + 1, now, self._slots.loop, on_end)
         self._tries[call] = running
         self._tick_by(now + min(_SLOW_STEP_SECONDS, math.inf if plan.timeout is None else plan.timeout))
         if plan.is_inline:
@@ -485,7 +564,7 @@ class Run:
         if call.record.position is not None:
             return
         if ending.is_failure and running.step.cancelled:
-            result = error_result(CANCELLED)
+            result = error_result(_stop_error(call))
         elif ending.may_retry and retry is not None and running.step.attempt < retry.attempts:
             retry_in = max(retry.pause_after(running.step.attempt), ending.retry_after)
         self._save(call, Entry.step(call.id, now - running.began_at, result, retry_in))
@@ -512,7 +591,7 @@ class Run:
         """Gives back the step's permit, and ends its pause."""
         for id, part in call.record.parts.items():
             is_held = not part.has_ended or (id.startswith("/permit", len(call.id)) and part.error is None)
-            if id not in (call.id, but) and part.is_begun and is_held:
+            if id not in (call.id, but, _announcement(call)) and part.is_begun and is_held:
                 self._abandon_part(id, part)
 
     def _abandon_part(self, id: str, part: Part) -> None:
@@ -553,5 +632,10 @@ class Run:
             self._slots.tick_at(when, self)
 
 
-def _name(call: Call) -> str:
-    return call.id.rpartition("#")[0]
+def _announcement(call: Call) -> str:
+    """The id of the `undoable` request for the call's next try."""
+    return f"{call.id}/undoable{call.record.failed_tries + 1}"
+
+
+def _stop_error(call: Call) -> Mapping[str, Any]:
+    return ABANDONED if call.is_settling else CANCELLED

@@ -9,7 +9,8 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from ._definition import Definition
+from ._definition import Definition, OnFault
+from ._duration import seconds
 from ._exchange import Exchange
 from ._executor import Executor
 from ._function import Function
@@ -88,6 +89,11 @@ class Runner:
         fairness_key: str | None = None,
         labels: Mapping[str, str] | None = None,
         schedule: Mapping[str, Any] | None = None,
+        on_fault: OnFault = "keep",
+        fairness_weight: float | str | None = None,
+        limit: str | Mapping[str, Any] | None = None,
+        singleton: Mapping[str, Any] | None = None,
+        debounce: Mapping[str, Any] | None = None,
     ) -> Callable[[F], F]:
         """Offers a plain or async function of `(flow, input)` as the flow `namespace/name`.
 
@@ -103,11 +109,18 @@ class Runner:
                 raise RuntimeError(f"add the flow {offered} before the runner starts")
             if offered in self._flows or offered in self._functions:
                 raise ValueError(f"the runner already has the flow {offered}")
-            definition = Definition(name, function, model)
+            definition = Definition(name, function, model, on_fault)
             schema = definition.validator.schema() if input_schema is None else dict(input_schema)
             registration = given(flow=name, version=version, priority=priority, input_schema=schema)
             registration |= given(
                 fairness_key=fairness_key, labels=labels and dict(labels), schedule=schedule and dict(schedule)
+            )
+            registration |= given(
+                on_fault=None if on_fault == "keep" else on_fault,
+                fairness_weight=fairness_weight,
+                limit=dict(limit) if isinstance(limit, Mapping) else limit,
+                singleton=None if singleton is None else dict(singleton),
+                debounce=None if debounce is None else _debounce(debounce),
             )
             encode_exact(registration, f"the options of the flow {name}")
             self._flows[offered] = definition
@@ -204,3 +217,8 @@ async def _ended(exchange: Exchange) -> None:
 
     exchange.ended.add_done_callback(notify)
     await ended.wait()
+
+
+def _debounce(options: Mapping[str, Any]) -> dict[str, Any]:
+    durations = {key: options[key] for key in ("for", "at_most") if options.get(key) is not None}
+    return {**options, **{key: {"milliseconds": round(seconds(it) * 1000)} for key, it in durations.items()}}

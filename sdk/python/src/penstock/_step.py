@@ -7,7 +7,7 @@ import inspect
 import operator
 import threading
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -68,7 +68,7 @@ class Step:
 
     @property
     def idempotency_key(self) -> str:
-        """The same in every try of this step, after a crash or a `retry` too, and in no other step."""
+        """The same in every try of this step, after a crash or a `retry` too. It is new after the step's undo."""
         return str(uuid.UUID(hashlib.sha256(f"{self._flow_key}\n{self.id}".encode()).hexdigest()[:32]))
 
     @property
@@ -82,6 +82,11 @@ class Step:
             raise Cancelled
 
 
+StepFunction = Callable[[], object] | Callable[[Step], object]
+# Gives the function to run for a step's name and its own function.
+Stubs = Callable[[str, StepFunction], StepFunction]
+
+
 @dataclass(frozen=True)
 class StepPlan:
     """What `flow.step` was given."""
@@ -89,7 +94,7 @@ class StepPlan:
     function: Callable[..., object]
     retry: Retry | None
     timeout: float | None
-    limit: str | None
+    limit: str | Mapping[str, object] | None
     context: contextvars.Context
     # A plain flow's step keeps to the flow's thread where it can, so that it may use what is bound to that thread.
     is_inline: bool

@@ -3,6 +3,7 @@
 import { type CallError, type WireError, toCallError } from './errors.js';
 import type { CallRecord, Journal } from './journal.js';
 import type { StepFunction } from './step.js';
+import type { Scope } from './undo.js';
 
 /** A wait of less than this many milliseconds keeps the flow's slot, which costs less than pausing and resuming. */
 export const SHORT_WAIT = 500;
@@ -48,6 +49,10 @@ export abstract class Call {
   isAwaited = false;
   /** Whether the function made it after it had been told of a cancel. */
   isCleanUp = false;
+  /** Whether it has an undo, so that it must be known whether it has taken effect. */
+  isUndoable = false;
+  /** The innermost scope that the function made it in. */
+  scope: Scope | undefined;
   #resolve!: (output: unknown) => void;
   #reject!: (error: CallError) => void;
 
@@ -67,8 +72,10 @@ export abstract class Call {
   abstract advance(): void;
   /** The journal has a new entry for this call or for a part of it. */
   abstract onEntry(): void;
-  /** Makes the instance's cancel this call's outcome, unless another comes first. */
-  abstract cancel(): void;
+  /** Whether `cancel` must first see something to its end: a child, or a try that has an undo. */
+  abstract get mustSettle(): boolean;
+  /** Makes this error the call's outcome, unless another comes first. It is repeated until the call has one. */
+  abstract cancel(error: WireError): void;
   /** Gives up whatever the call still has under way. */
   abstract abandon(): void;
   /** Whether the flow waits for this call although its function has ended. */
@@ -77,10 +84,11 @@ export abstract class Call {
   /** Ends the promise with the journal's outcome, or with `error`. Gives the error that it was rejected with. */
   settle(error: WireError | undefined = this.record.error): CallError | undefined {
     const { record } = this;
-    const { output } = record;
+    // An undo needs the output later, as it was before the function could change it.
+    const output = this.isUndoable ? structuredClone(record.output) : record.output;
     this.phase = 'settled';
     // A long flow keeps every record, so a record lets go of the value and of the step's closure.
-    record.output = null;
+    if (!this.isUndoable) record.output = null;
     if (this.activity !== 'busy') record.watcher = undefined;
     if (error === undefined) {
       this.#resolve(output);
@@ -92,6 +100,11 @@ export abstract class Call {
     this.#reject(raised);
     return raised;
   }
+}
+
+/** Resolves once the function has been given the call's outcome, whatever that is. */
+export async function ended(call: Call): Promise<void> {
+  await Promise.prototype.then.call(call.promise, undefined, () => undefined);
 }
 
 /** A promise that leads back to its call, and notes whether anything awaits it. */

@@ -17,6 +17,16 @@ export interface FlowOptions<Input = unknown> {
   /** Each value is text, or an expression on the input. */
   labels?: Record<string, string> | undefined;
   schedule?: Schedule | undefined;
+  /** `undo` undoes the flow's calls as soon as it faults. The default is `keep`, which leaves them for a `retry`. */
+  onFault?: 'keep' | 'undo' | undefined;
+  /** A number, or an expression on the input. */
+  fairnessWeight?: number | string | undefined;
+  /** The limit of which each instance needs a permit. `key` is an expression on the input. */
+  limit?: string | { name: string; key: string } | undefined;
+  /** One instance at a time for each `key`, which is an expression on the input. */
+  singleton?: { key?: string | undefined; onConflict?: 'queue' | 'skip' | 'cancel' | undefined } | undefined;
+  /** A burst of starts for one `key` makes one instance, after a quiet time of `for` and no later than `atMost`. */
+  debounce?: { key?: string | undefined; for: Duration; atMost?: Duration | undefined } | undefined;
 }
 
 /** It has one of `cron`, `every`, `after` and `on`. Each key means what it does in a flow in YAML. */
@@ -34,18 +44,26 @@ export interface Schedule {
 
 export function toRegistration(flow: string, options: FlowOptions): { flow: string; version: string } {
   const { version = '1.0.0', priority, inputSchema, fairnessKey, labels, schedule } = options;
+  const { onFault, fairnessWeight, limit, singleton, debounce } = options;
   const rest = {
     priority,
     input_schema: inputSchema,
     fairness_key: fairnessKey,
+    fairness_weight: fairnessWeight,
     labels,
-    schedule: schedule && { ...schedule, every: interval(schedule, 'every'), after: interval(schedule, 'after') },
+    limit,
+    singleton,
+    on_fault: onFault === 'keep' ? undefined : onFault,
+    debounce: debounce && { ...debounce, ...durations('debounce', { for: debounce.for, atMost: debounce.atMost }) },
+    schedule: schedule && { ...schedule, ...durations('schedule', { every: schedule.every, after: schedule.after }) },
   };
   return { flow, version, ...rest };
 }
 
-function interval(schedule: Schedule, key: 'every' | 'after'): object | undefined {
-  const duration = schedule[key];
-  if (duration === undefined) return undefined;
-  return { milliseconds: Math.round(toMilliseconds(duration, `\`schedule.${key}\``)) };
+/** The durations of one option, as the engine reads them. */
+function durations(option: string, all: Record<string, Duration | undefined>): object {
+  const toWire = (key: string, duration: Duration) => ({
+    milliseconds: Math.round(toMilliseconds(duration, `\`${option}.${key}\``)),
+  });
+  return Object.fromEntries(Object.entries(all).map(([key, it]) => [key, it === undefined ? it : toWire(key, it)]));
 }

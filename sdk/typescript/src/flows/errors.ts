@@ -22,7 +22,7 @@ export const ABANDONED = {
   type: 'urn:penstock:abandoned',
   status: 499,
   title: 'Abandoned',
-  detail: 'the call lost a race',
+  detail: 'the call lost a race, or an error left its scope',
 } satisfies WireError;
 
 const STANDARD_PREFIX = /^https:\/\/(?:serverlessworkflow\.io|open-workflow-specification\.org)\/.*\/errors\//;
@@ -72,14 +72,20 @@ export function toCallError(id: string, error: WireError): CallError {
 
 /** The protocol's `error` for what a flow's function threw. Its `step` is where a `retry` goes on. */
 export function flowErrorJson(thrown: unknown): string {
-  if (thrown instanceof CallError) return errorJson(thrown, { step: thrown.step, traceback: thrown.traceback });
-  return errorJson(thrown, { step: failedCall(thrown, new Set())?.step });
+  if (thrown instanceof CallError) return errorJson(thrown, { step: thrown.step || undefined, traceback: thrown.traceback });
+  return errorJson(thrown, { step: failedCall(thrown)?.step });
 }
 
-function failedCall(error: unknown, visited: Set<unknown>): CallError | undefined {
-  if (error instanceof CallError) return error;
-  if (typeof error !== 'object' || error === null || visited.has(error)) return undefined;
-  visited.add(error);
-  const causes: unknown[] = error instanceof AggregateError ? [error.cause, error.errors[0]] : [(error as Error).cause];
-  return causes.map((cause) => failedCall(cause, visited)).find(Boolean);
+/** The nearest error of a call among what was thrown and its causes. */
+export function failedCall(thrown: unknown): CallError | undefined {
+  return causes(thrown).find((cause) => cause instanceof CallError);
+}
+
+/** What was thrown and its chain of causes, which may be a circle. */
+export function causes(thrown: unknown, found: unknown[] = []): unknown[] {
+  if (found.includes(thrown)) return found;
+  found.push(thrown);
+  if (typeof thrown !== 'object' || thrown === null) return found;
+  if ('cause' in thrown) causes(thrown.cause, found);
+  return thrown instanceof AggregateError ? causes(thrown.errors[0], found) : found;
 }

@@ -9,11 +9,13 @@
 
 import { encode } from '../json.js';
 import { type Attempt, type JournalPage, type Outcome, YIELDED } from '../runner/messages.js';
-import type { Activity, Call, Environment } from './call.js';
-import { ABANDONED, type CallError, FlowCancelledError, flowErrorJson } from './errors.js';
+import { type Activity, type Call, type Environment, ended } from './call.js';
+import { ABANDONED, CANCELLED, type CallError, FlowCancelledError, flowErrorJson } from './errors.js';
 import { FlowCalls, type FlowFunction, type FlowOwner } from './flow.js';
 import { type CallRecord, Journal } from './journal.js';
+import { RequestCall } from './request.js';
 import { StepCall } from './step.js';
+import type { Ending, Scope } from './undo.js';
 
 /** The attempt under which an execution runs. */
 export interface Slot {
@@ -30,7 +32,6 @@ export interface Slot {
   readonly isWanted: boolean;
 }
 
-type Ending = { how: 'returned'; output: unknown } | { how: 'threw'; thrown: unknown };
 type Identity = Pick<Attempt, 'instance' | 'input' | 'idempotency_key'>;
 
 const resolved = Promise.resolve();
@@ -38,7 +39,9 @@ const resolved = Promise.resolve();
 export class Execution implements FlowOwner {
   readonly journal = new Journal<Call>();
   readonly idempotencyKey: string;
+  readonly failedChildren = new Set<string>();
   isYielding = false;
+  hasRaisedCancel = false;
 
   #slot: Slot | undefined;
   /** The slot of the last attempt, while the flow is paused until its journal grows. */
@@ -52,13 +55,16 @@ export class Execution implements FlowOwner {
   /** Those whose outcomes the function has yet to be given, the earliest in the journal last. */
   readonly #ready: Call[] = [];
   readonly #calls = { due: new Set<Call>(), busy: new Set<Call>(), brief: new Set<Call>() };
+  /** The open calls that are to come to an end, and to begin nothing new. */
+  readonly #settling = new Set<Call>();
+  /** The calls of a clean-up that wait for the clean-up of a child. */
+  readonly #heldBack = new Set<Call>();
   /** Calls that failed when nothing awaited them. */
   readonly #unheard: [Call, CallError][] = [];
   #settled = 0;
 
   #isTurnDue = false;
   #isResuming = false;
-  #hasRaisedCancel = false;
   #mayEndSoon = false;
   #stopLingering: (() => void) | undefined;
 
@@ -68,7 +74,7 @@ export class Execution implements FlowOwner {
     readonly environment: Environment,
   ) {
     this.idempotencyKey = idempotency_key;
-    this.#start = () => void this.#runFunction(() => run(new FlowCalls(this, instance), input));
+    this.#start = () => void this.#runFunction(run, new FlowCalls(this, instance), input);
   }
 
   /** Goes on under a new attempt, once it has the journal's first `length` entries. */
@@ -112,16 +118,43 @@ export class Execution implements FlowOwner {
 
   add(call: Call): void {
     if (this.#ending !== undefined) return;
-    call.isCleanUp = this.#hasRaisedCancel;
+    call.isCleanUp ||= this.hasRaisedCancel;
     if (call.record.hasOutcome) return this.#makeReady(call);
     this.#open.add(call);
     this.setActivity(call, 'due');
   }
 
   abandon(call: Call): void {
+    if (call.isUndoable) this.#beginSettling(call);
+    else if (!this.#settling.has(call)) this.#drop(call);
+  }
+
+  settle(scope: Scope): Call[] {
+    const isInside = (call: Call) => call.phase !== 'settled' && call.scope?.chain.includes(scope);
+    const calls = [...this.#ready, ...this.#open].filter(isInside);
+    for (const call of calls) {
+      call.isAwaited = true;
+      if (!call.outlives('threw')) this.#beginSettling(call);
+    }
+    return calls;
+  }
+
+  fail(thrown: unknown): Promise<never> {
+    this.#ending ??= { how: 'threw', thrown };
+    this.#schedule();
+    return new Promise(() => undefined);
+  }
+
+  #beginSettling(call: Call): void {
+    if (this.#open.has(call)) this.#settling.add(call);
+    this.#schedule();
+  }
+
+  #drop(call: Call): void {
     call.abandon();
     if (call.phase === 'settled') return;
     this.#open.delete(call);
+    this.#settling.delete(call);
     call.order = this.#settled++;
     call.settle(ABANDONED);
     this.#schedule();
@@ -147,18 +180,28 @@ export class Execution implements FlowOwner {
     if (needsTurn) this.#schedule();
   }
 
-  async #runFunction(run: () => unknown): Promise<void> {
+  async #runFunction(run: FlowFunction, flow: FlowCalls, input: unknown): Promise<void> {
+    let ending: Ending;
     try {
-      this.#ending = { how: 'returned', output: await run() };
+      ending = { how: 'returned', output: await run(flow, input) };
+      // What would fault the flow after its return must come first, so that it can be undone.
+      if (flow.undos.isUsed) {
+        for (const call of [...this.#ready, ...this.#open]) if (call.outlives('returned')) await ended(call);
+        this.#outputOf(ending);
+      }
     } catch (thrown) {
-      this.#ending = { how: 'threw', thrown };
+      ending = { how: 'threw', thrown };
     }
+    if (flow.undos.isUsed) ending = await flow.undos.finish(ending).catch((thrown: unknown) => this.fail(thrown));
+    this.#ending ??= ending;
     this.#schedule();
   }
 
   readonly #onEntry = (call: Call): void => {
     call.onEntry();
-    if (call.record.hasOutcome && this.#open.delete(call)) this.#makeReady(call);
+    if (!call.record.hasOutcome || !this.#open.delete(call)) return;
+    this.#settling.delete(call);
+    this.#makeReady(call);
   };
 
   #makeReady(call: Call): void {
@@ -205,7 +248,9 @@ export class Execution implements FlowOwner {
 
   /** Does what is new, now that the function has been given every outcome that it waits for. */
   #act(slot: Slot): void {
+    for (const call of this.#settling) call.cancel(ABANDONED);
     if (this.journal.isCancelled) this.#cancelCalls();
+    if (this.journal.stopping.size === 0) this.#releaseHeldBack();
     this.#advanceCalls();
     if (this.#isTurnDue) return;
     if (this.#ending !== undefined && this.#hasFinished(this.#ending)) this.#finish(this.#ending);
@@ -224,18 +269,24 @@ export class Execution implements FlowOwner {
     this.#endLingering();
     call.order = this.#settled++;
     const error = call.settle();
-    if (error instanceof FlowCancelledError) this.#hasRaisedCancel ||= call.isAwaited;
+    if (error !== undefined && call instanceof RequestCall && call.isChild) this.failedChildren.add(call.record.id);
+    if (error instanceof FlowCancelledError) this.hasRaisedCancel ||= call.isAwaited;
     else if (error !== undefined && !call.isAwaited) this.#unheard.push([call, error]);
   }
 
   /**
-   * The steps in flight stop before the other calls are cancelled. If one returns in spite of its signal, the call that
-   * follows it is then cancelled too, and the cancel is not spent on a wait that lost a `Promise.race` long ago.
+   * The steps in flight and the children stop before the other calls are cancelled. If one returns all the same, the
+   * call that follows it is cancelled too, and the cancel is not spent on a wait that lost a `Promise.race` long ago.
    */
   #cancelCalls(): void {
-    const calls = [...this.#open].filter((call) => !call.isCleanUp);
-    const busy = calls.filter((call) => call.activity === 'busy');
-    for (const call of busy.length > 0 ? busy : calls) call.cancel();
+    const calls = [...this.#open].filter((call) => !call.isCleanUp && !this.#settling.has(call));
+    const first = calls.filter((call) => call.activity === 'busy' || call.mustSettle);
+    for (const call of first.length > 0 ? first : calls) call.cancel(CANCELLED);
+  }
+
+  #releaseHeldBack(): void {
+    for (const call of this.#heldBack) if (this.#open.has(call) && call.activity === 'idle') this.setActivity(call, 'due');
+    this.#heldBack.clear();
   }
 
   #advanceCalls(): void {
@@ -243,8 +294,13 @@ export class Execution implements FlowOwner {
     for (const call of this.#calls.due) {
       if (how !== undefined && !call.outlives(how)) this.setActivity(call, 'idle');
       // Other code, from before a deploy, gave this request up. It would never end.
-      else if (call.record.isAbandoned) this.abandon(call);
-      else if (call.isCleanUp || !this.journal.isCancelled) call.advance();
+      else if (call.record.isAbandoned) this.#drop(call);
+      else if (this.#settling.has(call) || (this.journal.isCancelled && !call.isCleanUp)) {
+        if (!call.mustSettle) this.setActivity(call, 'idle');
+      } else if (call.isCleanUp && this.journal.stopping.size > 0) {
+        this.#heldBack.add(call);
+        this.setActivity(call, 'idle');
+      } else call.advance();
     }
   }
 
@@ -258,14 +314,19 @@ export class Execution implements FlowOwner {
   #finish(ending: Ending): void {
     let outcome: Outcome;
     try {
-      if (ending.how === 'threw') throw ending.thrown;
-      // A failure that the function never looked at must not pass in silence.
-      for (const [call, error] of this.#unheard) if (!call.isAwaited) throw error;
-      outcome = `"output":${encode(ending.output, 'the result')}`;
+      outcome = `"output":${this.#outputOf(ending)}`;
     } catch (thrown) {
       outcome = `"error":${flowErrorJson(thrown)}`;
     }
     this.#end(outcome, 'the flow has ended');
+  }
+
+  /** Gives the JSON of the flow's output, or throws the error with which it faults. */
+  #outputOf(ending: Ending): string {
+    if (ending.how === 'threw') throw ending.thrown;
+    // A failure that the function never looked at must not pass in silence.
+    for (const [call, error] of this.#unheard) if (!call.isAwaited) throw error;
+    return encode(ending.output, 'the result');
   }
 
   /** Keeps the slot or gives it up, now that no step runs. */

@@ -1,13 +1,16 @@
 // What a flow's function calls: steps, waits, children, events, state and races.
 
+import { AsyncLocalStorage } from 'node:async_hooks';
+
 import type { CloudEvent } from '../client/events.js';
 import { encode } from '../json.js';
 import { type Call, type CallOwner, CallPromise, SHORT_WAIT } from './call.js';
 import { type Duration, toMilliseconds } from './duration.js';
-import { NestedCallError } from './errors.js';
-import type { CallRecord } from './journal.js';
+import { ABANDONED, CallError, NestedCallError } from './errors.js';
+import { type CallRecord, UNDO, nameOf } from './journal.js';
 import { RequestCall, type RequestKind } from './request.js';
 import { StepCall, type StepFunction, type StepOptions, type StepRules, enclosingStep, toRules } from './step.js';
+import { Scope, type Undo, type UndoOptions, Undos, toUndo } from './undo.js';
 
 /** What it returns, or resolves to, is the instance's output. It runs again from its start after a resumption. */
 export type FlowFunction<Input = unknown, Output = unknown> = (flow: Flow, input: Input) => Output;
@@ -25,7 +28,7 @@ export interface ListenOptions {
   envelope?: boolean | undefined;
 }
 
-export interface ChildOptions {
+export interface ChildOptions<Output = unknown> extends UndoOptions<Output> {
   /** The child is then cancelled, and the call fails with a `timeout` error. */
   timeout?: Duration | undefined;
   /** `false` gives null as soon as the child has started, and lets it outlive this instance. */
@@ -41,31 +44,56 @@ export type EmittedEvent = Pick<CloudEvent, 'type' | 'data' | 'subject' | 'sourc
 export interface Flow {
   /** The id of the instance. */
   readonly instance: string;
+  /** The time that a scheduled run stands for, or null. */
+  readonly scheduledAt: Date | null;
   /** Runs `run`, and gives its result once that is durable. */
-  step<Output>(name: string, run: StepFunction<Output>, options?: StepOptions): Promise<Saved<Output>>;
+  step<Output>(name: string, run: StepFunction<Output>, options?: StepOptions<Saved<Output>>): Promise<Saved<Output>>;
   sleep(name: string, duration: Duration): Promise<null>;
   /** Waits for an event of exactly this type, and gives its data. `Data` is not checked. */
   listen<Data = unknown>(name: string, type: string, options?: ListenOptions): Promise<Data>;
   /** Starts `namespace/name` or `namespace/name@version`, and gives its output. `Output` is not checked. */
-  child<Output = unknown>(name: string, flow: string, input?: unknown, options?: ChildOptions): Promise<Output>;
+  child<Output = unknown>(name: string, flow: string, input?: unknown, options?: ChildOptions<Output>): Promise<Output>;
   /** Publishes an event, and gives it. */
   emit(name: string, event: EmittedEvent): Promise<CloudEvent>;
   /** Makes the value the `context` of the instance's state. */
   setState(value: unknown): Promise<null>;
+  /** Runs `run`. If that throws, its open calls settle, and all that have succeeded are undone, the last first. */
+  scope<Output>(run: () => Output | PromiseLike<Output>): Promise<Output>;
   /** Gives the outcome of the call that ends first, and abandons the others. It takes only this object's promises. */
   race<const Calls extends readonly Promise<unknown>[]>(calls: Calls): Promise<Awaited<Calls[number]>>;
 }
 
 /** The execution, as its Flow sees it. */
 export interface FlowOwner extends CallOwner {
+  readonly hasRaisedCancel: boolean;
+  /** The ids of the children whose errors the function has been given. */
+  readonly failedChildren: ReadonlySet<string>;
   add(call: Call): void;
   abandon(call: Call): void;
+  /** Has the open calls of a scope come to an end, and gives them. */
+  settle(scope: Scope): Call[];
+  /** Ends the flow with this error. The promise stays pending, so the function does not go on. */
+  fail(thrown: unknown): Promise<never>;
 }
 
 const MAX_NAME_BYTES = 200;
 const NO_RULES: StepRules = {};
 
+const runningScope = new AsyncLocalStorage<Scope>();
+
+/** The function, as that of a flow with this `onFault`. */
+export function withOnFault(onFault: string | undefined, run: FlowFunction): FlowFunction {
+  if (onFault === undefined || onFault === 'keep') return run;
+  if (onFault !== 'undo') throw new TypeError(`\`onFault\` is 'keep' or 'undo', not ${JSON.stringify(onFault)}`);
+  return (flow, input) => {
+    if (flow instanceof FlowCalls) flow.undos.undoesOnFault = true;
+    return run(flow, input);
+  };
+}
+
 export class FlowCalls implements Flow {
+  readonly scheduledAt: Date | null;
+  readonly undos: Undos;
   readonly #owner: FlowOwner;
   readonly #counts = new Map<string, number>();
 
@@ -74,13 +102,17 @@ export class FlowCalls implements Flow {
     readonly instance: string,
   ) {
     this.#owner = owner;
+    const { scheduledAt } = owner.journal;
+    this.scheduledAt = scheduledAt === undefined ? null : new Date(scheduledAt);
+    this.undos = new Undos(owner);
   }
 
-  step<Output>(name: string, run: StepFunction<Output>, options?: StepOptions): Promise<Saved<Output>> {
+  step<Output>(name: string, run: StepFunction<Output>, options?: StepOptions<Saved<Output>>): Promise<Saved<Output>> {
     this.#refuseInStep('step');
     if (typeof run !== 'function') throw new TypeError(`the step \`${name}\` needs a function`);
     const rules = options === undefined ? NO_RULES : toRules(options);
-    return this.#add(new StepCall(this.#owner, this.#nextRecord(name), name, run, rules));
+    const undo = options && toUndo(name, options);
+    return this.#add(new StepCall(this.#owner, this.#nextRecord(name), name, run, rules), undo);
   }
 
   sleep(name: string, duration: Duration): Promise<null> {
@@ -98,10 +130,13 @@ export class FlowCalls implements Flow {
     return this.#request(name, 'listen', `{"listen":${encode(listen, name)}}`);
   }
 
-  child<Output>(name: string, flow: string, input?: unknown, options: ChildOptions = {}): Promise<Output> {
+  child<Output>(name: string, flow: string, input?: unknown, options: ChildOptions<Output> = {}): Promise<Output> {
     this.#refuseInStep('child');
+    const undo = toUndo(name, options);
+    const redone = this.#owner.journal.timesRedone(this.#nextId(name)) || undefined;
     const child = { flow, input, timeout: toSeconds(options.timeout, name), await: options.await };
-    return this.#request(name, options.await === false ? 'effect' : 'wait', `{"child":${encode(child, name)}}`);
+    const request = `{"child":${encode({ ...child, undoable: undo && true, redone }, name)}}`;
+    return this.#request(name, options.await === false ? 'effect' : 'child', request, undo);
   }
 
   emit(name: string, event: EmittedEvent): Promise<CloudEvent> {
@@ -112,6 +147,18 @@ export class FlowCalls implements Flow {
   setState(value: unknown): Promise<null> {
     this.#refuseInStep('setState');
     return this.#request('setState', 'effect', `{"state":${encode(value, 'the state')}}`);
+  }
+
+  async scope<Output>(run: () => Output | PromiseLike<Output>): Promise<Output> {
+    this.#refuseInStep('scope');
+    if (typeof run !== 'function') throw new TypeError('`flow.scope` takes a function, as in `flow.scope(async () => …)`');
+    const scope = new Scope(this.#scope);
+    try {
+      return await runningScope.run(scope, run);
+    } catch (thrown) {
+      await this.undos.undo(scope, thrown);
+      throw thrown;
+    }
   }
 
   race<const Calls extends readonly Promise<unknown>[]>(promises: Calls): Promise<Awaited<Calls[number]>> {
@@ -135,16 +182,35 @@ export class FlowCalls implements Flow {
     return race as Promise<Awaited<Calls[number]>>;
   }
 
-  #request<Output>(name: string, kind: RequestKind, request: string): Promise<Output> {
-    return this.#add(new RequestCall(this.#owner, this.#nextRecord(name), kind, request));
+  /** One flow's function may be begun from within another's scope, whose context it then inherits. */
+  get #scope(): Scope {
+    const scope = runningScope.getStore();
+    return scope?.chain[0] === this.undos.root ? scope : this.undos.root;
   }
 
-  #add<Output>(call: Call): Promise<Output> {
+  #request<Output>(name: string, kind: RequestKind, request: string, undo?: Undo): Promise<Output> {
+    return this.#add(new RequestCall(this.#owner, this.#nextRecord(name), kind, request), undo);
+  }
+
+  #add<Output>(call: Call, undo: Undo | undefined): Promise<Output> {
+    call.scope = this.#scope;
+    if (undo !== undefined && !this.#owner.hasRaisedCancel) {
+      if (!isName(UNDO + nameOf(call.record.id))) {
+        throw new TypeError(`the name of a call with an undo has up to ${MAX_NAME_BYTES - UNDO.length} bytes`);
+      }
+      call.isUndoable = true;
+      for (const scope of call.scope.chain) scope.undos.push([call, undo]);
+    }
     this.#owner.add(call);
     return call.promise as Promise<Output>;
   }
 
+  #nextId(name: string): string {
+    return `${name}#${(this.#counts.get(name) ?? 0) + 1}`;
+  }
+
   #nextRecord(name: string): CallRecord<Call> {
+    if (this.#scope.chain.some((scope) => scope.isClosed)) throw new CallError(this.#nextId(name), ABANDONED);
     const count = (this.#counts.get(name) ?? 0) + 1;
     if (count === 1 && !isName(name)) {
       throw new TypeError(`the name ${JSON.stringify(name)} must be one line of 1 to ${MAX_NAME_BYTES} bytes`);

@@ -3,6 +3,22 @@
 import type { Entry, JournalPage } from '../runner/messages.js';
 import type { WireError } from './errors.js';
 
+/** Before a call's id, it makes the id of the step that undoes that call. */
+export const UNDO = 'undo:';
+/** The same for the request that tells the engine of that undo. */
+export const UNDONE = 'redo:';
+/** The ids of the requests whose output is how often their call has been undone. */
+const COUNTS_UNDOS = new RegExp(`^${UNDONE}|#\\d+/undoable\\d+$`);
+
+export function nameOf(id: string): string {
+  return id.slice(0, id.lastIndexOf('#'));
+}
+
+/** The id of the call that an id names, names a part of, or undoes. */
+function subjectOf(id: string): string {
+  return id.slice(id.startsWith(UNDO) || id.startsWith(UNDONE) ? UNDO.length : 0).replace(/(#\d+)[^#]*$/, '$1');
+}
+
 /** What is known of one id: a call, or a part of one. */
 export class CallRecord<Watcher = unknown> {
   /** Where its first outcome is in the journal, or -1. */
@@ -29,9 +45,14 @@ export class Journal<Watcher> {
   /** How many entries have been taken in. */
   seen = 0;
   isCancelled = false;
+  scheduledAt: string | undefined;
   /** How many times an operator has retried the instance. */
   retries = 0;
+  /** The ids of the `stop` requests that have not ended. Each stands for a child that is cleaning up. */
+  readonly stopping = new Set<string>();
   #length = 0;
+  /** How often each call has been undone to be done again, here or in a child whose place this instance has taken. */
+  readonly #redone = new Map<string, number>();
   readonly #records = new Map<string, CallRecord<Watcher>>();
   /** The `begin` and `abandon` entries that have not come back, in the order that they were made. */
   readonly #unconfirmed = new Map<string, string>();
@@ -46,6 +67,11 @@ export class Journal<Watcher> {
 
   expect(length: number): void {
     this.#length = Math.max(this.#length, length);
+  }
+
+  /** How often the call with this id, or the one that it undoes, is being done again after its undo. */
+  timesRedone(id: string): number {
+    return this.#redone.size === 0 ? 0 : (this.#redone.get(subjectOf(id)) ?? 0);
   }
 
   find(id: string): CallRecord<Watcher> | undefined {
@@ -88,11 +114,18 @@ export class Journal<Watcher> {
   #apply(entry: Entry): CallRecord<Watcher> | undefined {
     if (entry.id === undefined) {
       if (entry.cancel) this.isCancelled = true;
+      this.scheduledAt ??= entry.scheduled_at;
+      if (entry.from !== undefined) this.#restart(entry.from);
       if ('retry' in entry) this.#erase(entry.retry);
       return undefined;
     }
+    if (typeof entry.output === 'number' && entry.took === undefined && COUNTS_UNDOS.test(entry.id)) {
+      this.#redone.set(subjectOf(entry.id), Math.max(this.timesRedone(entry.id), entry.output));
+    }
     const record = this.record(entry.id);
     if (entry.begin !== undefined) record.isBegun = true;
+    if ((entry.begin as { stop?: string } | undefined)?.stop !== undefined) this.stopping.add(entry.id);
+    else if (this.stopping.size > 0) this.stopping.delete(entry.id);
     if (entry.abandon) {
       record.isAbandoned = true;
       this.#unconfirmed.delete(`abandon ${entry.id}`);
@@ -110,6 +143,18 @@ export class Journal<Watcher> {
       record.retryIn = entry.retry_in;
     }
     return record;
+  }
+
+  /** Keeps only the calls that had ended within the first `kept` entries, and their undos. */
+  #restart(kept: number): void {
+    for (const [id, record] of this.#records) {
+      const subject = subjectOf(id);
+      const call = this.#records.get(subject);
+      if (call?.hasOutcome && call.position < kept) continue;
+      const isUndone = id === UNDO + subject && record.hasOutcome && record.error === undefined;
+      if (isUndone) this.#redone.set(subject, this.timesRedone(subject) + 1);
+      this.#records.delete(id);
+    }
   }
 
   #erase(id: string | null | undefined): void {

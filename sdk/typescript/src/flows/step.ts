@@ -10,12 +10,13 @@ import { Failure, errorJson } from '../failure.js';
 import { encodeExactly } from '../json.js';
 import { Call, type CallOwner, SHORT_WAIT } from './call.js';
 import { type Duration, toMilliseconds } from './duration.js';
-import { ABANDONED, CANCELLED, type CallError, NestedCallError, type WireError } from './errors.js';
+import { ABANDONED, type CallError, NestedCallError, type WireError } from './errors.js';
 import type { CallRecord } from './journal.js';
 import { type Backoff, type RetryPolicy, toBackoff } from './retry.js';
+import type { UndoOptions } from './undo.js';
 
 export interface Step {
-  /** The same in every try, also after a crash or a `retry`. Give it to the services that must not act twice. */
+  /** The same in every try, until the step is undone. Give it to the services that must not act twice. */
   readonly idempotencyKey: string;
   /** 1 at first, and higher after each failed try. */
   readonly attempt: number;
@@ -25,23 +26,29 @@ export interface Step {
 
 export type StepFunction<Output = unknown> = (step: Step) => Output | PromiseLike<Output>;
 
-export interface StepOptions {
+/** A limit's name, or that and a key. Each key gets the limit's whole rule. */
+export type Limit = string | { name: string; key: string | number };
+
+export interface StepOptions<Output = unknown> extends UndoOptions<Output> {
   /** A policy, or just its `attempts`. By default a step is tried once. */
   retry?: number | RetryPolicy | undefined;
   /** How long each try may run. It then fails with a `timeout` error, and its signal aborts. */
   timeout?: Duration | undefined;
   /** The limit of which each try needs a permit. */
-  limit?: string | undefined;
+  limit?: Limit | undefined;
 }
 
 /** Options that have been checked. */
 export interface StepRules {
   backoff?: Backoff | undefined;
   timeout?: number | undefined;
-  limit?: string | undefined;
+  limit?: Limit | undefined;
 }
 
-export function toRules({ retry, timeout, limit }: StepOptions): StepRules {
+export function toRules({ retry, timeout, limit }: StepOptions<never>): StepRules {
+  // JSON would leave the key out, and the step would then share the permits of all that have no key.
+  const key: unknown = typeof limit === 'object' ? limit.key : '';
+  if (key === undefined) throw new TypeError('`limit.key` is undefined');
   return {
     backoff: retry === undefined ? undefined : toBackoff(retry),
     timeout: timeout === undefined ? undefined : toMilliseconds(timeout, '`timeout`'),
@@ -84,12 +91,20 @@ export class StepCall extends Call {
     return this.#current?.began;
   }
 
+  get mustSettle(): boolean {
+    return this.isUndoable && this.#announcement.hasOutcome;
+  }
+
   belongsTo(owner: CallOwner): boolean {
     return this.owner === owner;
   }
 
   advance(): void {
-    if (!this.#hasPaused() || !this.#hasPermit() || this.owner.isYielding) return;
+    if (this.#hasPaused() && this.#hasPermit() && this.#isAnnounced()) this.#start();
+  }
+
+  #start(): void {
+    if (this.owner.isYielding) return this.owner.setActivity(this, 'due');
     this.owner.setActivity(this, 'busy');
     void this.#try();
   }
@@ -102,11 +117,15 @@ export class StepCall extends Call {
     else if (this.activity !== 'brief') this.owner.setActivity(this, 'due');
   }
 
-  cancel(): void {
-    this.#stop(CANCELLED);
+  cancel(error: WireError): void {
+    if (this.mustSettle) {
+      if (this.activity !== 'busy') this.#start();
+      return;
+    }
+    this.#stop(error);
     if (this.activity === 'busy') return;
     this.owner.setActivity(this, 'busy');
-    this.#save(this.record.failedTries + 1, 0, `"error":${JSON.stringify(CANCELLED)}`);
+    this.#save(this.record.failedTries + 1, 0, `"error":${JSON.stringify(error)}`);
   }
 
   abandon(): void {
@@ -165,6 +184,15 @@ export class StepCall extends Call {
     return this.#hasEnded(this.owner.journal.record(this.#permitId()), JSON.stringify({ permit: limit }), true);
   }
 
+  /** The journal learns of a try that has an undo before it begins, so no crash hides that it may have acted. */
+  #isAnnounced(): boolean {
+    return !this.isUndoable || this.#hasEnded(this.#announcement, '{"undoable":true}', true);
+  }
+
+  get #announcement(): CallRecord<Call> {
+    return this.owner.journal.record(`${this.record.id}/undoable${this.record.failedTries + 1}`);
+  }
+
   /** The id of the first permit that has not been returned. */
   #permitId(): string {
     for (; ; this.#permits++) {
@@ -200,7 +228,9 @@ export class StepCall extends Call {
   async #try(): Promise<void> {
     const { owner, record, name } = this;
     const { timeout } = this.rules;
-    const current = (this.#current = new Try(owner.idempotencyKey, record.id, record.failedTries + 1));
+    const redone = owner.journal.timesRedone(record.id);
+    const key = redone === 0 ? owner.idempotencyKey : `${owner.idempotencyKey}/${redone}`;
+    const current = (this.#current = new Try(key, record.id, record.failedTries + 1));
     if (timeout !== undefined) {
       this.#stopTimer = owner.environment.setTimer(timeout, () => {
         const detail = `the step \`${name}\` took more than ${timeout} ms`;

@@ -13,7 +13,8 @@ import type { Environment } from './call.js';
 import { type Duration, toMilliseconds } from './duration.js';
 import { CANCELLED, type CallError, type WireError, toCallError } from './errors.js';
 import { Execution, type Slot } from './execution.js';
-import type { EmittedEvent, FlowFunction } from './flow.js';
+import { type EmittedEvent, type FlowFunction, withOnFault } from './flow.js';
+import { UNDO } from './journal.js';
 import type { Step, StepFunction } from './step.js';
 import { VirtualClock } from './virtual-clock.js';
 
@@ -26,14 +27,22 @@ export interface StubTools {
 type Stub<Run> = Run | string | number | bigint | boolean | null | readonly unknown[] | Record<string, unknown>;
 
 export interface TestFlowOptions {
-  /** By name. A step that has no stub runs its own function. */
+  /** By name, and `undo:NAME` for an undo. With any stubs at all, a step that has none fails the test. */
   steps?: Record<string, Stub<(step: Step & StubTools) => unknown>> | undefined;
+  /** Lets a step that has no stub run its own function, as all do in a test without `steps`. */
+  runSteps?: boolean | undefined;
   /** By the flow that is started, with or without its version. Every awaited child needs one. */
   children?: Record<string, Stub<(input: never, tools: StubTools) => unknown>> | undefined;
   /** Each comes `after` the start, by default at once, and waits until a `listen` takes it. */
   events?: readonly (CloudEvent & { after?: Duration | undefined })[] | undefined;
-  /** Cancels the instance this long after its start. */
+  /** Cancels the instance this long after its start. One that has faulted is cancelled too, if it has any undo. */
   cancelAfter?: Duration | undefined;
+  /** The time that the run stands for, as if a schedule had started it. */
+  scheduledAt?: Date | undefined;
+  /** As for `runner.flow`. */
+  onFault?: 'keep' | 'undo' | undefined;
+  /** How many times the instance is retried when it faults, as by an operator. */
+  retries?: number | undefined;
   /** Runs the function again from its start after every wait, as another runner would. */
   replay?: boolean | undefined;
 }
@@ -60,7 +69,8 @@ export function testFlow<Input, Output>(
   input: Input,
   options: TestFlowOptions = {},
 ): Promise<TestFlowResult<Awaited<Output>>> {
-  return new FlowTest(run as FlowFunction, input, options).run() as Promise<TestFlowResult<Awaited<Output>>>;
+  const flow = withOnFault(options.onFault, run as FlowFunction);
+  return new FlowTest(flow, input, options).run() as Promise<TestFlowResult<Awaited<Output>>>;
 }
 
 interface Listen {
@@ -75,6 +85,7 @@ interface Child {
   input?: unknown;
   timeout?: number;
   await?: boolean;
+  undoable?: boolean;
 }
 
 interface Result {
@@ -82,7 +93,16 @@ interface Result {
   error?: WireError & { step?: string };
 }
 
-type Request = Partial<{ sleep: number; listen: Listen; child: Child; emit: EmittedEvent; state: unknown }>;
+interface Request {
+  sleep?: number;
+  listen?: Listen;
+  child?: Child;
+  emit?: EmittedEvent;
+  state?: unknown;
+  undoable?: boolean;
+  restart?: number;
+  stop?: string;
+}
 
 const TIMED_OUT = JSON.stringify({ type: 'timeout', status: 408, title: 'Timeout', detail: 'the call timed out' });
 const CANCEL = '{"cancel":true}';
@@ -109,6 +129,10 @@ class FlowTest implements Slot, Environment {
   /** The stubs and steps that are doing real work. Virtual time stands still for them. */
   #working = 0;
   #isPaused = false;
+  #hasUndos = false;
+  #retries = 0;
+  /** The position from which a retry takes back the journal. */
+  #restart: number | undefined;
   #outcome: Outcome | undefined;
   #mistake: Error | undefined;
 
@@ -119,20 +143,25 @@ class FlowTest implements Slot, Environment {
   ) {}
 
   async run(): Promise<TestFlowResult<unknown>> {
-    const { events = [], cancelAfter, replay } = this.options;
+    const { events = [], cancelAfter, replay, scheduledAt } = this.options;
+    if (scheduledAt !== undefined) this.#journal.push(JSON.stringify({ scheduled_at: scheduledAt }));
     for (const [index, { after = 0, ...event }] of events.entries()) {
       const envelope = { specversion: '1.0', id: `event-${index + 1}`, source: '/penstock/test', ...event };
       this.setTimer(toMilliseconds(after, "an event's `after`"), () => this.#receive(envelope));
     }
     if (cancelAfter !== undefined) {
-      this.setTimer(toMilliseconds(cancelAfter, '`cancelAfter`'), () => this.#journal.push(CANCEL));
+      this.setTimer(toMilliseconds(cancelAfter, '`cancelAfter`'), () => this.#cancel());
     }
     let execution = this.#newExecution();
-    execution.resume(this, 0);
+    execution.resume(this, this.#journal.length);
     for (;;) {
       await nextLoop();
       if (this.#mistake !== undefined) throw this.#mistake;
-      if (this.#outcome !== undefined) return this.#result(this.#outcome);
+      if (this.#outcome !== undefined) {
+        const result = this.#result(this.#outcome);
+        if (result.error === null || !this.#goOnAfter(result.error)) return result;
+        [this.#outcome, this.#isPaused, execution] = [undefined, true, this.#newExecution()];
+      }
       if (execution.journal.seen < this.#journal.length) {
         if (this.#isPaused && replay) execution = this.#newExecution();
         if (this.#isPaused) execution.resume(this, this.#journal.length);
@@ -179,12 +208,36 @@ class FlowTest implements Slot, Environment {
 
   stepFunction(name: string, run: StepFunction): StepFunction {
     const { steps = {} } = this.options;
-    const stub = Object.hasOwn(steps, name) ? steps[name] : run;
+    const [names, hasStub] = [Object.keys(steps), Object.hasOwn(steps, name)];
+    if (!hasStub && names.length > 0 && !this.options.runSteps) {
+      const remedy = `add one beside those for ${names.map((it) => `\`${it}\``).join(', ')}, or pass \`runSteps: true\``;
+      this.#mistake = new PenstockError(`the step \`${name}\` has no stub; ${remedy}`);
+      return () => new Promise(() => undefined);
+    }
+    const stub = hasStub ? steps[name] : run;
     return ({ idempotencyKey, attempt, signal }) => {
       this.#log.steps.push(name);
       const step = { idempotencyKey, attempt, signal, wait: this.#waiter(signal) };
       return this.#work(() => (typeof stub === 'function' ? stub(step) : stub));
     };
+  }
+
+  #cancel(): void {
+    if (!this.#journal.includes(CANCEL)) this.#journal.push(CANCEL);
+  }
+
+  /** Retries or cancels an instance that has faulted, if the test asks for that. */
+  #goOnAfter({ step }: CallError): boolean {
+    const { retries = 0, cancelAfter } = this.options;
+    if (this.#retries++ < retries) {
+      this.#journal.push(JSON.stringify({ retry: step || null, from: this.#restart }));
+      this.#restart = undefined;
+      return true;
+    }
+    if (!this.#hasUndos || cancelAfter === undefined || this.#journal.includes(CANCEL)) return false;
+    if (step.startsWith(UNDO)) this.#journal.push(JSON.stringify({ retry: step }));
+    while (!this.#journal.includes(CANCEL) && this.#clock.fireNext());
+    return true;
   }
 
   #newExecution(): Execution {
@@ -200,6 +253,9 @@ class FlowTest implements Slot, Environment {
       controller.signal.addEventListener('abort', stop);
     };
     this.#open.set(id, controller);
+    this.#hasUndos ||= Boolean(request.undoable ?? child?.undoable);
+    this.#restart = request.restart ?? this.#restart;
+    if (request.stop !== undefined) this.#close(request.stop);
     const timeout = (listen ?? child)?.timeout;
     if (timeout !== undefined) after(timeout, `"error":${TIMED_OUT}`);
     if (sleep !== undefined) return after(sleep, '"output":null');

@@ -39,6 +39,8 @@ export interface Entry {
   abandon?: boolean;
   cancel?: boolean;
   retry?: string | null;
+  from?: number;
+  scheduled_at?: string;
 }
 
 /** What a reply tells of one flow. */

@@ -1,0 +1,293 @@
+"""Undo in flows as code, on a real engine and in unit tests."""
+
+import asyncio
+import threading
+from datetime import datetime, timezone
+
+import pytest
+from support import PATIENCE, eventually
+from support import flow as yaml_flow
+
+from penstock import Conflict, Failure, FlowCancelled, InstanceFaulted, Invalid, Retry, StepFailed
+from penstock.testing import FlowFaulted, FlowTest
+
+
+class Books:
+    """Steps that note their calls and their keys. A name in `failures` fails that many times."""
+
+    def __init__(self, **failures):
+        self.calls, self.keys, self.failures = [], [], failures
+
+    def act(self, name, step):
+        self.calls.append(name)
+        self.keys.append(step.idempotency_key)
+        if self.calls.count(name) <= self.failures.get(name, 0):
+            raise Failure(name, status=409)
+        return name
+
+    def step(self, flow, name, **options):
+        return flow.step(name, lambda step: self.act(name, step), undo=self.undo, **options)
+
+    def undo(self, output, step):
+        self.act(f"un{output}", step)
+        return object()
+
+
+@pytest.fixture
+def start(client, name):
+    def start():
+        eventually(lambda: any(runner["pool"] == name for runner in client.runners()))
+        return client.start(f"test/{name}", {})
+
+    return start
+
+
+def until_status(handle, status):
+    eventually(lambda: handle.get()["status"] == status)
+
+
+@pytest.mark.parametrize("replay", [False, True])
+def test_a_scope_undoes_its_own_steps_in_reverse_before_the_error_is_caught(replay):
+    books = Books(d=1, unb=2)
+
+    def trip(flow, _):
+        books.step(flow, "a")
+        try:
+            with flow.scope():
+                for name in "bcd":
+                    books.step(flow, name)
+        except StepFailed as error:
+            return flow.step("fallback", lambda step, failed=error.step: books.act(failed, step))
+
+    test = FlowTest(trip, run_steps=True, replay=replay)
+    assert test.run() == "d#1"
+    assert books.calls == ["a", "b", "c", "d", "unc", "unb", "unb", "unb", "d#1"]
+    assert (test.elapsed.seconds, len(set(books.keys))) == (3, 7)
+
+
+@pytest.mark.parametrize("replay", [False, True])
+def test_a_step_in_flight_settles_and_is_undone_and_its_branch_goes_no_further(replay):
+    books, failed = Books(), threading.Event()
+
+    def fail():
+        failed.set()
+        raise Failure("no")
+
+    def slow(step):
+        failed.wait(PATIENCE)
+        step.sleep(0.1)
+        return books.act("slow", step)
+
+    async def trip(flow, _):
+        async def branch():
+            await flow.step("slow", slow, undo=books.undo)
+            await books.step(flow, "never")
+
+        async def failing():
+            await books.step(flow, "quick")
+            await flow.step("fail", fail)
+
+        async with flow.scope():
+            await asyncio.gather(branch(), failing(), flow.sleep("long", "1d"))
+
+    with pytest.raises(FlowFaulted, match="no"):
+        FlowTest(trip, run_steps=True, replay=replay).run()
+    assert books.calls == ["quick", "slow", "unslow", "unquick"]
+
+
+def test_a_retry_does_again_what_a_scope_has_undone():
+    books = Books(c=1)
+
+    def trip(flow, _):
+        books.step(flow, "a")
+        with flow.scope():
+            books.step(flow, "b")
+            return books.step(flow, "c")
+
+    assert FlowTest(trip, run_steps=True).retry().run() == "c"
+    assert books.calls == ["a", "b", "c", "unb", "b", "c"]
+    assert books.keys[1] != books.keys[4]
+
+
+def test_a_unit_test_stubs_undos_and_cancels_an_instance_that_has_faulted():
+    def trip(flow, _):
+        flow.step("book", pytest.fail, undo=pytest.fail)
+        flow.step("pay", pytest.fail)
+
+    test = FlowTest(trip).step("book", 1).step("pay", OSError).step("undo:book").cancel(after="1h")
+    with pytest.raises(FlowCancelled):
+        test.run()
+    assert test.steps == ["book", "pay", "undo:book"]
+
+
+def test_on_fault_undo_retries_from_the_first_undone_step_with_new_keys(runner, name, start):
+    books = Books(c=1)
+
+    @runner.flow(f"test/{name}", on_fault="undo")
+    def trip(flow, _):
+        flow.step("before", lambda step: books.act("before", step))
+        books.step(flow, "a")
+        flow.step("between", lambda step: books.act("between", step))
+        books.step(flow, "b")
+        return books.step(flow, "c")
+
+    with runner:
+        handle = start()
+        with pytest.raises(InstanceFaulted, match="c"):
+            handle.result(PATIENCE)
+        assert books.calls == ["before", "a", "between", "b", "c", "unb", "una"]
+        assert any(entry["task"].endswith("undo:a") for entry in handle.history())
+        with pytest.raises((Invalid, Conflict), match="has been undone"):
+            handle.skip()
+        handle.retry()
+        assert handle.result(PATIENCE) == "c"
+    assert books.calls[7:] == ["a", "between", "b", "c"]
+    assert [old == new for old, new in zip(books.keys[1:5], books.keys[7:], strict=True)] == [False, True, False, True]
+
+
+def test_a_cancel_of_a_faulted_instance_undoes_and_a_failed_undo_faults_it_again(runner, name, start):
+    books = Books(c=9, una=2)
+
+    @runner.flow(f"test/{name}")
+    def trip(flow, _):
+        for step in "abc":
+            books.step(flow, step, undo_retry=Retry(2, delay=0))
+
+    with runner:
+        handle = start()
+        until_status(handle, "faulted")
+        assert books.calls == ["a", "b", "c"]
+        handle.cancel()
+        eventually(lambda: (handle.get()["error"] or {}).get("detail") == "una")
+        handle.retry()
+        until_status(handle, "cancelled")
+    assert books.calls == ["a", "b", "c", "unb", "una", "una", "una"]
+
+
+def test_a_cancel_lets_the_last_step_end_and_undoes_it(runner, name, start):
+    books, entered = Books(), threading.Event()
+
+    async def slow(step):
+        entered.set()
+        await asyncio.sleep(0.5)
+        return books.act("slow", step)
+
+    @runner.flow(f"test/{name}")
+    async def trip(flow, _):
+        await books.step(flow, "a")
+        return await flow.step("slow", slow, undo=books.undo)
+
+    with runner:
+        handle = start()
+        assert entered.wait(PATIENCE)
+        handle.cancel()
+        until_status(handle, "cancelled")
+    assert books.calls == ["a", "slow", "unslow", "una"]
+
+
+def test_the_clean_up_of_a_cancelled_flow_waits_for_that_of_its_child(runner, client, name, start):
+    books = Books()
+    task = {"hold": {"metadata": {"penstock": {"undo": "release"}}, "call": "hold"}}
+    client.deploy(yaml_flow(f"{name}-child", task, {"nap": {"wait": "PT1H"}}, pool=name))
+
+    @runner.function
+    def hold(_, task):
+        books.act("hold", task)
+
+    @runner.function
+    def release(_, task):
+        task.sleep(0.5)
+        books.act("release", task)
+
+    @runner.flow(f"test/{name}")
+    async def trip(flow, _):
+        try:
+            await asyncio.gather(flow.sleep("nap", "1h"), flow.child("ship", f"test/{name}-child"))
+        finally:
+            await flow.step("tidy", lambda step: books.act("tidy", step))
+
+    with runner:
+        handle = start()
+        eventually(lambda: books.calls)
+        handle.cancel()
+        until_status(handle, "cancelled")
+    assert books.calls == ["hold", "release", "tidy"]
+
+
+def test_a_child_that_is_done_again_after_its_undo_has_new_keys(runner, client, name, start):
+    books = Books(last=1)
+    client.deploy(yaml_flow(f"{name}-child", {"hold": {"call": "hold"}}, pool=name))
+
+    @runner.function
+    def hold(_, task):
+        return books.act("hold", task)
+
+    @runner.flow(f"test/{name}", on_fault="undo")
+    def trip(flow, _):
+        flow.child("ship", f"test/{name}-child", undo=books.undo)
+        return books.step(flow, "last")
+
+    with runner:
+        handle = start()
+        until_status(handle, "faulted")
+        handle.retry()
+        assert handle.result(PATIENCE) == "last"
+    assert books.calls == ["hold", "last", "unhold", "hold", "last"]
+    assert books.keys[0] != books.keys[3]
+
+
+def test_a_child_that_replaces_one_gets_new_keys_only_for_what_that_one_undid(runner, client, name, start):
+    books = Books(c=2)
+    child = {"run": {"workflow": {"namespace": "test", "name": f"{name}-child", "version": "1.0.0"}}}
+    client.deploy(yaml_flow(name, {"insist": {"try": [{"child": child}], "catch": {"retry": {}}}}))
+
+    @runner.flow(f"test/{name}-child")
+    def trip(flow, _):
+        books.step(flow, "a")
+        with flow.scope():
+            books.step(flow, "b")
+            return books.step(flow, "c")
+
+    with runner:
+        assert start().result(PATIENCE) == "c"
+    assert books.calls == ["a", "b", "c", "unb"] * 2 + ["a", "b", "c"]
+    keys = {call: {key for it, key in zip(books.calls, books.keys, strict=True) if it == call} for call in books.calls}
+    assert {call: len(it) for call, it in keys.items()} == {"a": 1, "b": 3, "c": 1, "unb": 2}
+
+
+def test_the_state_and_the_explanation_of_a_flow_in_yaml_show_its_undos(runner, client, name, start):
+    may_end = threading.Event()
+    tasks = [{it: {"metadata": {"penstock": {"undo": "release"}}, "set": {"n": 1}}} for it in ("hotel", "car")]
+    jam = {"jam": {"raise": {"error": {"type": "urn:jam", "status": 409}}}}
+    client.deploy(yaml_flow(name, *tasks, jam, pool=name, onFault="undo"))
+
+    @runner.function
+    def release(_):
+        may_end.wait(PATIENCE)
+
+    def summary():
+        return client.request("GET", f"/v1/instances/{handle.id}/explanation")["summary"]
+
+    with runner:
+        handle = start()
+        eventually(lambda: summary().startswith("The undo of `car` is running `release`"))
+        assert handle.state()["undoable"] == [{"task": "/do/0/hotel", "count": 1}]
+        may_end.set()
+        until_status(handle, "faulted")
+    assert summary().endswith("Its work has been undone, and a retry begins at `hotel`.")
+    assert [it["task"] for it in handle.history() if it["kind"] == "undo"] == ["/do/1/car/undo", "/do/0/hotel/undo"]
+
+
+def test_a_scheduled_run_knows_its_time(runner, name):
+    times = []
+
+    @runner.flow(f"test/{name}", schedule={"cron": "* * * * * *"})
+    def tick(flow, _):
+        times.append(flow.scheduled_at)
+
+    with runner:
+        first = eventually(lambda: times)[0]
+    assert (first.microsecond, first.tzinfo) == (0, timezone.utc)
+    assert abs((datetime.now(timezone.utc) - first).total_seconds()) < 2 * PATIENCE
+    assert FlowTest(lambda flow, _: flow.scheduled_at.isoformat()).run(scheduled_at=first) == first.isoformat()
+    assert FlowTest(lambda flow, _: flow.scheduled_at).run() is None

@@ -1,0 +1,200 @@
+// Undo in flows as code, on a real engine and in unit tests.
+
+import assert from 'node:assert/strict';
+import { after, describe, test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+import { type CallError, Failure, type Flow, type InstanceHandle, type StepOptions } from 'penstock';
+import { type StubTools, TestServer, testFlow } from 'penstock/testing';
+
+import { faultOf, flow as yamlFlow, until } from './support.js';
+
+const server = await TestServer.start();
+after(() => server.stop());
+const { client } = server;
+const runnerOf = (pool: string) => server.runner({ pool, log: () => undefined });
+const untilStatus = (it: InstanceHandle, status: string) => until(async () => (await it.get()).status === status);
+
+/** Steps that note their calls and their keys. A name in `failures` fails that many times. */
+class Books {
+  readonly calls: string[] = [];
+  readonly keys: string[] = [];
+
+  constructor(private readonly failures: Record<string, number> = {}) {}
+
+  act(name: string, { idempotencyKey }: { idempotencyKey: string }): string {
+    this.calls.push(name);
+    this.keys.push(idempotencyKey);
+    if (this.calls.filter((it) => it === name).length <= (this.failures[name] ?? 0)) throw new Failure(name);
+    return name;
+  }
+
+  readonly undo = (output: string, step: { idempotencyKey: string }) => new Date(this.act(`un${output}`, step));
+
+  step(flow: Flow, name: string, options: StepOptions<string> = {}): Promise<string> {
+    return flow.step(name, (step) => this.act(name, step), { undo: this.undo, ...options });
+  }
+}
+
+for (const replay of [false, true]) {
+  void test(`a scope undoes its own steps in reverse before the error is caught (replay: ${replay})`, async () => {
+    const books = new Books({ d: 1, unb: 2 });
+    const trip = async (flow: Flow) => {
+      await books.step(flow, 'a');
+      const booked = flow.scope(async () => {
+        for (const name of 'bcd') await books.step(flow, name);
+      });
+      return booked.catch((error: unknown) => flow.step('other', (step) => books.act((error as CallError).step, step)));
+    };
+    const { output, elapsed } = await testFlow(trip, null, { replay });
+    assert.deepEqual(books.calls, ['a', 'b', 'c', 'd', 'unc', 'unb', 'unb', 'unb', 'd#1']);
+    assert.deepEqual([output, elapsed, new Set(books.keys).size], ['d#1', 3000, 7]);
+  });
+
+  void test(`a step in flight settles and is undone, and its branch goes no further (replay: ${replay})`, async () => {
+    const books = new Books({ bad: 1 });
+    const trip = (flow: Flow) => {
+      const slow = books.step(flow, 'slow').then(() => books.step(flow, 'never'));
+      const failing = books.step(flow, 'quick').then(() => books.step(flow, 'bad'));
+      return Promise.all([slow, failing, flow.sleep('long', '1d')]);
+    };
+    const steps = { slow: ({ wait }: StubTools) => wait('1m').then(() => 'slow') };
+    const result = await testFlow(trip, null, { replay, steps, runSteps: true, onFault: 'undo' });
+    assert.deepEqual(books.calls, ['quick', 'bad', 'unslow', 'unquick']);
+    assert.deepEqual([result.error?.step, result.elapsed], ['bad#1', 60_000]);
+  });
+
+  void test(`the loser of a race ends, and is undone on a cancel (replay: ${replay})`, async () => {
+    const books = new Books();
+    const trip = async (flow: Flow) => {
+      await flow.race([books.step(flow, 'slow'), flow.sleep('late', '1s')]);
+      await flow.sleep('long', '1d');
+    };
+    const steps = { slow: ({ wait }: StubTools) => wait('1m').then(() => 'slow') };
+    const { status } = await testFlow(trip, null, { replay, steps, runSteps: true, cancelAfter: '1h' });
+    assert.deepEqual([status, books.calls], ['cancelled', ['unslow']]);
+  });
+}
+
+void test('a retry does again what a scope has undone', async () => {
+  const books = new Books({ c: 1 });
+  const trip = async (flow: Flow) => {
+    await books.step(flow, 'a');
+    return flow.scope(() => books.step(flow, 'b').then(() => books.step(flow, 'c')));
+  };
+  assert.equal((await testFlow(trip, null, { retries: 1 })).output, 'c');
+  assert.deepEqual(books.calls, ['a', 'b', 'c', 'unb', 'b', 'c']);
+  assert.notEqual(books.keys[1], books.keys[4]);
+});
+
+void test('a unit test stubs undos, and a misspelt stub runs no real step', async () => {
+  const books = new Books();
+  const trip = (flow: Flow) => books.step(flow, 'book').then(() => Promise.reject(new Error('no')));
+  const { status, steps } = await testFlow(trip, null, { steps: { book: 1, 'undo:book': null }, cancelAfter: '1h' });
+  assert.deepEqual([status, steps], ['cancelled', ['book', 'undo:book']]);
+  await assert.rejects(testFlow(trip, null, { steps: { bok: 1 } }), /the step `book` has no stub; .* for `bok`/);
+  assert.deepEqual(books.calls, []);
+});
+
+void describe('on an engine', { concurrency: 5 }, () => {
+  void test('onFault undoes, and a retry begins at the first undone step with new keys', async () => {
+    const books = new Books({ c: 1 });
+    const runner = runnerOf('redo').flow('test/redo', { onFault: 'undo' }, async (flow) => {
+      await books.step(flow, 'before', { undo: undefined });
+      await books.step(flow, 'a');
+      await books.step(flow, 'between', { undo: undefined });
+      await books.step(flow, 'b');
+      return books.step(flow, 'c');
+    });
+    await runner.start();
+    const instance = await client.start('test/redo', {});
+    assert.equal((await faultOf(instance.result())).detail, 'c');
+    assert.deepEqual(books.calls, ['before', 'a', 'between', 'b', 'c', 'unb', 'una']);
+    await instance.retry();
+    assert.equal(await instance.result(), 'c');
+    assert.deepEqual(books.calls.slice(7), ['a', 'between', 'b', 'c']);
+    const isRepeated = books.keys.slice(7).map((key, at) => key === books.keys[at + 1]);
+    assert.deepEqual(isRepeated, [false, true, false, true]);
+  });
+
+  void test('a cancel of a faulted instance undoes, and a failed undo faults it again', async () => {
+    const books = new Books({ c: 9, una: 2 });
+    const runner = runnerOf('faulted').flow('test/faulted', {}, async (flow) => {
+      for (const name of 'abc') await books.step(flow, name, { undoRetry: { attempts: 2, delay: 0 } });
+    });
+    await runner.start();
+    const instance = await client.start('test/faulted', {});
+    await untilStatus(instance, 'faulted');
+    await instance.cancel();
+    await until(async () => (await instance.get()).error?.detail === 'una');
+    await instance.retry();
+    await untilStatus(instance, 'cancelled');
+    assert.deepEqual(books.calls, ['a', 'b', 'c', 'unb', 'una', 'una', 'una']);
+  });
+
+  void test('a step that its runner has lost is repeated under its key for a cancel, and undone', async () => {
+    const books = new Books();
+    const trip = (flow: Flow) => {
+      const run = (step: { idempotencyKey: string }) => {
+        const output = books.act('a', step);
+        return books.calls.length === 1 ? new Promise<string>(() => undefined) : output;
+      };
+      return flow.step('a', run, { undo: books.undo });
+    };
+    const first = runnerOf('lost').flow('test/lost', {}, trip);
+    await first.start();
+    const instance = await client.start('test/lost', {});
+    await until(() => books.calls.length > 0);
+    await first.stop({ drainTimeout: 0 });
+    await instance.cancel();
+    const second = runnerOf('lost').flow('test/lost', {}, trip);
+    await second.start();
+    await untilStatus(instance, 'cancelled');
+    assert.deepEqual([books.calls, books.keys[0]], [['a', 'a', 'una'], books.keys[1]]);
+  });
+
+  void test("a cancelled flow's clean-up waits for that of its child", async () => {
+    const books = new Books();
+    const hold = { hold: { metadata: { penstock: { undo: 'release' } }, call: 'hold' } };
+    await client.deploy(yamlFlow('child', [hold, { nap: { wait: 'PT1H' } }]));
+    const runner = runnerOf('child')
+      .function('hold', (_, task) => books.act('hold', task))
+      .function('release', (_, task) => sleep(500).then(() => books.act('release', task)))
+      .flow('test/parent', {}, (flow) =>
+        Promise.all([flow.sleep('nap', '1h'), flow.child('ship', 'test/child')]).finally(() => books.step(flow, 'tidy')),
+      );
+    await runner.start();
+    const instance = await client.start('test/parent', {});
+    await until(() => books.calls.length > 0);
+    await instance.cancel();
+    await untilStatus(instance, 'cancelled');
+    assert.deepEqual(books.calls, ['hold', 'release', 'tidy']);
+  });
+
+  void test('a child that replaces one gets new keys only for what that one undid', async () => {
+    const books = new Books({ c: 1 });
+    const child = { run: { workflow: { namespace: 'test', name: 'replaced', version: '1.0.0' } } };
+    await client.deploy(yamlFlow('insisting', [{ insist: { try: [{ child }], catch: { retry: {} } } }]));
+    const runner = runnerOf('replaced').flow('test/replaced', {}, async (flow) => {
+      await books.step(flow, 'a');
+      return flow.scope(() => books.step(flow, 'b').then(() => books.step(flow, 'c')));
+    });
+    await runner.start();
+    assert.equal(await (await client.start('test/insisting', {})).result(), 'c');
+    assert.deepEqual(books.calls, ['a', 'b', 'c', 'unb', 'a', 'b', 'c']);
+    const isRepeated = books.keys.slice(4).map((key, at) => key === books.keys[at]);
+    assert.deepEqual(isRepeated, [true, false, true]);
+  });
+
+  void test('a scheduled run knows its time', async () => {
+    const times: (Date | null)[] = [];
+    const tick = (flow: Flow) => times.push(flow.scheduledAt);
+    const runner = runnerOf('tick').flow('test/tick', { schedule: { cron: '* * * * * *' } }, tick);
+    await runner.start();
+    const scheduledAt = await until(() => times[0]);
+    assert.ok(scheduledAt.getMilliseconds() === 0 && Math.abs(Date.now() - scheduledAt.getTime()) < 60_000);
+    const read = (flow: Flow) => flow.scheduledAt?.getTime();
+    assert.equal((await testFlow(read, null, { scheduledAt })).output, scheduledAt.getTime());
+    assert.equal((await testFlow(read, null)).output, null);
+  });
+});
