@@ -99,6 +99,7 @@ impl Cluster {
             let builder = self.settings.iter().fold(builder, |builder, (name, value)| builder.set(name, value));
             let own = process.clone();
             let builder = builder.function("act", move |call, context| act(own.clone(), skew, call, context));
+            let builder = crate::undo::with_functions(builder, &process);
             match internal::with_clock(builder.allow_sql().secret("key", SECRET), clock).open().await {
                 Ok(engine) => return (engine, process),
                 Err(penstock::Error::Store(_)) => {}

@@ -82,6 +82,7 @@ pub struct Ledger {
     pub faulted: HashSet<String>,
     /// Those of which the database has refused a snapshot.
     pub unstorable: HashSet<Uuid>,
+    pub books: crate::undo::Books,
     holders: HashMap<Uuid, HostId>,
     sites: HashMap<Site, Visits>,
     keys: HashMap<String, Site>,

@@ -17,6 +17,7 @@ mod run;
 mod runners;
 #[path = "../engine/store_calls.rs"]
 mod store_calls;
+mod undo;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -65,7 +66,7 @@ fn explore(kind: Kind, default: Range<u64>) {
     let work = ["repeated action", "event taken", "transaction", "handler", "preemption", "quick run", "backlog"];
     let of_runners =
         ["runner call", "runner crash", "runner stall", "lost runner reply", "repeated request", "refused result"];
-    for what in faults.into_iter().chain(work).chain(of_runners).chain(["migration", "operation", "rerun"]) {
+    for what in faults.into_iter().chain(work).chain(of_runners).chain(["migration", "operation", "rerun", "undo"]) {
         assert!(seeds.end - seeds.start < 100 || counts.get(what) > Some(&10), "too few of: {what}");
     }
 }

@@ -17,7 +17,7 @@ use crate::dice::Dice;
 use crate::flows::{self, Script};
 use crate::ledger::{Ledger, Summary};
 use crate::link::{Network, UNSTORABLE, Weather};
-use crate::{backlog, releases, runners};
+use crate::{backlog, releases, runners, undo};
 
 const STORM: Duration = Duration::from_secs(8);
 const PATIENCE: Duration = Duration::from_secs(900);
@@ -125,7 +125,8 @@ impl Run {
         let cluster = self.cluster.clone();
         let calm_at = if has_faults { until } else { Instant::now() };
         let mut runners = join_all((0..self.runners).map(|number| runners::keep_running(&cluster, number, calm_at)));
-        let callers = async { futures_util::join!(storm, join_all(families), bad, quick, shipping).1 };
+        let callers =
+            async { futures_util::join!(storm, join_all(families), bad, quick, shipping, undo::sagas(&cluster)).1 };
         let families = beside(&mut runners, callers).await;
         let calm = async {
             self.check_suspensions(&families).await;
