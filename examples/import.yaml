@@ -1,5 +1,6 @@
 # Every night, copies the rows of a paged API to a catalogue, 20 at a time and behind all more urgent work.
 # It holds one page and its totals, so its memory does not grow with the number of rows.
+# `penstock show` has the totals so far as labels, and `show --state` has the rows done of the current page.
 #
 #   penstock test examples/import.test.yaml
 #
@@ -37,7 +38,10 @@ do:
       catch: { retry: whileDown }
       output: { as: '$input + { rows, next }' }
   - writePage:
-      metadata: { penstock: { concurrency: 20 } }
+      metadata:
+        penstock:
+          concurrency: 20
+          labels: { imported: '${ .imported }', rejected: '${ .rejected }' }
       for: { each: row, in: .rows }
       do:
         - writeRow:

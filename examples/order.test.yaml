@@ -42,11 +42,11 @@ tests:
       expect:
         error: { type: 'https://example.com/errors/unpaid', status: 402 }
         calls: [reserve, charge, release: { at: 1h }]
-  - releases the stock and refunds after three days of silence:
+  - refunds and releases the stock after three days of silence:
       input: *order
       expect:
-        error: { type: timeout, instance: /do/0/fulfil/try/1/awaitPayment }
-        calls: [reserve, charge, release: { at: 3d }, refund: { with: { body: { charge: ch-1 } } }]
+        error: { type: timeout, instance: /do/1/awaitPayment }
+        calls: [reserve, charge, refund: { at: 3d, with: { body: { charge: ch-1 } } }, release]
   - releases the stock on a cancel, even if that takes a retry:
       input: *order
       cancelAt: 1d
@@ -54,4 +54,12 @@ tests:
         release: [error: { status: 503 }, {}]
       expect:
         status: cancelled
-        calls: [reserve, charge, release: { at: 1d }, release, refund]
+        calls: [reserve, charge, refund: { at: 1d }, release: { at: 1d }, release: { at: 1d 1s }]
+  - refunds a charge that was in flight at a cancel:
+      input: *order
+      cancelAt: 1s
+      stubs:
+        charge: { output: { id: ch-1 }, takes: 5s }
+      expect:
+        status: cancelled
+        calls: [reserve, charge, refund: { at: 5s }, release]

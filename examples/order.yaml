@@ -1,5 +1,5 @@
 # An order reserves stock, is charged, and waits up to three days for the payment provider's signed webhook.
-# On any failure, and on `penstock cancel`, the stock is released and any charge is refunded.
+# On any failure, and on `penstock cancel`, the charge is refunded and the stock is released.
 # Start it with the order's id as its `--key`, so that one order has one instance.
 #
 #   penstock test examples/order.test.yaml
@@ -11,6 +11,8 @@ document:
   namespace: examples
   name: order
   version: '1.0.0'
+  metadata:
+    penstock: { onFault: undo }
 use:
   secrets: [payKey]
   retries:
@@ -19,66 +21,59 @@ use:
       delay: { seconds: 1 }
       backoff: { exponential: {} }
       limit: { attempt: { count: 8 } }
+  # Each gets the `input` and the `output` of the task that it undoes.
+  functions:
+    release:
+      call: http
+      with: { method: delete, endpoint: '${ .input.reservation }' }
+    refund:
+      if: $context.status != "failed"
+      call: http
+      with:
+        method: post
+        endpoint:
+          uri: ${ $vars.payUrl + "/refunds" }
+          authentication: { bearer: { use: payKey } }
+        body: { charge: '${ .output.charge }' }
 input:
   schema:
     document: { type: object, required: [id, items, cents] }
   from: '. + { reservation: "\($vars.stockUrl)/reservations/\(.id | @uri)" }'
 do:
-  - fulfil:
-      metadata: { penstock: { catchCancel: true } }
+  # A retry repeats both calls with their idempotency keys, so neither takes effect twice.
+  - secure:
       try:
-        # A retry repeats both calls with their idempotency keys, so neither takes effect twice.
-        - secure:
-            try:
-              - reserve:
-                  call: http
-                  with:
-                    method: put
-                    endpoint: ${ .reservation }
-                    body: { items: '${ .items }' }
-                  output: { as: $input }
-              - charge:
-                  call: http
-                  with:
-                    method: post
-                    endpoint:
-                      uri: ${ $vars.payUrl + "/charges" }
-                      authentication: { bearer: { use: payKey } }
-                    body: { order: '${ .id }', cents: '${ .cents }' }
-                  output: { as: '{ order: $input.id, charge: .id }' }
-                  export: { as: '{ charge }' }
-            catch: { retry: whileDown }
-        - awaitPayment:
-            listen:
-              to:
-                one:
-                  # Only a hook can publish under this source, so no other caller can say that the order is paid.
-                  with: { type: com.example.payment, source: '/hooks/.*' }
-                  correlate:
-                    charge: { from: .data.charge, expect: '${ .charge }' }
-            timeout: { after: { days: 3 } }
-            output: { as: '$input + { status: .[0].status }' }
-        - refuseUnpaid:
-            if: .status != "succeeded"
-            raise:
-              error: { type: 'https://example.com/errors/unpaid', status: 402, title: The payment failed }
-      catch:
-        do:
-          - undo:
-              try:
-                - release:
-                    call: http
-                    with: { method: delete, endpoint: '${ .reservation }' }
-                - refund:
-                    if: $context.charge and $error.type != "https://example.com/errors/unpaid"
-                    call: http
-                    with:
-                      method: post
-                      endpoint:
-                        uri: ${ $vars.payUrl + "/refunds" }
-                        authentication: { bearer: { use: payKey } }
-                      body: { charge: '${ $context.charge }' }
-              catch: { retry: whileDown }
-          # Without this the error would count as handled, and the order as completed.
-          - fail:
-              raise: { error: '${ $error }' }
+        - reserve:
+            metadata: { penstock: { undo: release } }
+            call: http
+            with:
+              method: put
+              endpoint: ${ .reservation }
+              body: { items: '${ .items }' }
+            output: { as: $input }
+        - charge:
+            metadata: { penstock: { undo: refund } }
+            call: http
+            with:
+              method: post
+              endpoint:
+                uri: ${ $vars.payUrl + "/charges" }
+                authentication: { bearer: { use: payKey } }
+              body: { order: '${ .id }', cents: '${ .cents }' }
+            output: { as: '{ order: $input.id, charge: .id }' }
+      catch: { retry: whileDown }
+  - awaitPayment:
+      listen:
+        to:
+          one:
+            # Only a hook can publish under this source, so no other caller can say that the order is paid.
+            with: { type: com.example.payment, source: '/hooks/.*' }
+            correlate:
+              charge: { from: .data.charge, expect: '${ .charge }' }
+      timeout: { after: { days: 3 } }
+      output: { as: '$input + { status: .[0].status }' }
+      export: { as: '{ status }' }
+  - refuseUnpaid:
+      if: .status != "succeeded"
+      raise:
+        error: { type: 'https://example.com/errors/unpaid', status: 402, title: The payment failed }

@@ -113,6 +113,7 @@ async fn the_import_is_scheduled_and_copies_every_row_through_a_kill() {
         (&ended["output"], &ended["priority"]),
         (&json!({ "imported": ROWS - 1, "rejected": 1 }), &json!("low"))
     );
+    assert_eq!(ended["labels"], json!({ "imported": (ROWS - 1).to_string(), "rejected": "1" }));
     let puts = stage.calls("PUT", "/rows/").await;
     let distinct = BTreeSet::from_iter(puts.iter().map(|it| (it.url.path(), &it.headers["idempotency-key"])));
     assert!(distinct.len() == ROWS && puts.len() <= ROWS + 20, "{} of {}", distinct.len(), puts.len());
