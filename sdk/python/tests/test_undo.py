@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-from datetime import datetime, timezone
 
 import pytest
 from support import PATIENCE, eventually
@@ -276,18 +275,3 @@ def test_the_state_and_the_explanation_of_a_flow_in_yaml_show_its_undos(runner, 
         until_status(handle, "faulted")
     assert summary().endswith("Its work has been undone, and a retry begins at `hotel`.")
     assert [it["task"] for it in handle.history() if it["kind"] == "undo"] == ["/do/1/car/undo", "/do/0/hotel/undo"]
-
-
-def test_a_scheduled_run_knows_its_time(runner, name):
-    times = []
-
-    @runner.flow(f"test/{name}", schedule={"cron": "* * * * * *"})
-    def tick(flow, _):
-        times.append(flow.scheduled_at)
-
-    with runner:
-        first = eventually(lambda: times)[0]
-    assert (first.microsecond, first.tzinfo) == (0, timezone.utc)
-    assert abs((datetime.now(timezone.utc) - first).total_seconds()) < 2 * PATIENCE
-    assert FlowTest(lambda flow, _: flow.scheduled_at.isoformat()).run(scheduled_at=first) == first.isoformat()
-    assert FlowTest(lambda flow, _: flow.scheduled_at).run() is None

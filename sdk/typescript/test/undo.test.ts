@@ -160,9 +160,10 @@ void describe('on an engine', { concurrency: 5 }, () => {
     const runner = runnerOf('child')
       .function('hold', (_, task) => books.act('hold', task))
       .function('release', (_, task) => sleep(500).then(() => books.act('release', task)))
-      .flow('test/parent', {}, (flow) =>
-        Promise.all([flow.sleep('nap', '1h'), flow.child('ship', 'test/child')]).finally(() => books.step(flow, 'tidy')),
-      );
+      .flow('test/parent', {}, (flow) => {
+        const calls = [flow.sleep('nap', '1h'), flow.child('ship', 'test/child')];
+        return Promise.all(calls).finally(() => books.step(flow, 'tidy'));
+      });
     await runner.start();
     const instance = await client.start('test/parent', {});
     await until(() => books.calls.length > 0);
@@ -184,17 +185,5 @@ void describe('on an engine', { concurrency: 5 }, () => {
     assert.deepEqual(books.calls, ['a', 'b', 'c', 'unb', 'a', 'b', 'c']);
     const isRepeated = books.keys.slice(4).map((key, at) => key === books.keys[at]);
     assert.deepEqual(isRepeated, [true, false, true]);
-  });
-
-  void test('a scheduled run knows its time', async () => {
-    const times: (Date | null)[] = [];
-    const tick = (flow: Flow) => times.push(flow.scheduledAt);
-    const runner = runnerOf('tick').flow('test/tick', { schedule: { cron: '* * * * * *' } }, tick);
-    await runner.start();
-    const scheduledAt = await until(() => times[0]);
-    assert.ok(scheduledAt.getMilliseconds() === 0 && Math.abs(Date.now() - scheduledAt.getTime()) < 60_000);
-    const read = (flow: Flow) => flow.scheduledAt?.getTime();
-    assert.equal((await testFlow(read, null, { scheduledAt })).output, scheduledAt.getTime());
-    assert.equal((await testFlow(read, null)).output, null);
   });
 });

@@ -34,7 +34,9 @@ pub(super) struct Abandonment {
 impl Abandonment {
     /// For what is inside a `try`, if that goes on to clean up.
     pub fn inside_try(self, cleans_up: bool) -> Self {
-        Self { precedes_handler: self.precedes_handler || cleans_up, ..self }
+        // Work that has been cleaned up gets new keys, so no retry repeats it.
+        let precedes_retry = self.precedes_retry && !cleans_up;
+        Self { precedes_handler: self.precedes_handler || cleans_up, precedes_retry, ..self }
     }
 }
 

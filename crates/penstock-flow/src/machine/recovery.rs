@@ -168,7 +168,7 @@ impl Turn<'_> {
     fn run_attempts(&mut self, visit: Visit<'_>, input: &Value, guarded: &Try, state: &mut Attempts) -> Polled<Done> {
         loop {
             let precedes_retry = matches!(state.after_cleanup, Some(AfterCleanup::Retry { .. }));
-            let how = Abandonment { precedes_retry, ..Abandonment::default() }.inside_try(guarded.catches_cancel);
+            let how = Abandonment { precedes_retry, ..Abandonment::default().inside_try(guarded.catches_cancel) };
             if state.after_cleanup.is_some() && self.unwind_attempt(visit, guarded, state, how, false)?.is_pending() {
                 return Ok(None);
             }

@@ -177,6 +177,16 @@ fn after_a_timeout_further_out_an_action_has_a_minute_to_settle() {
 }
 
 #[test]
+fn an_attempt_that_runs_out_of_time_drops_its_action_only_if_a_retry_repeats_it() {
+    let (slow, catch) =
+        (step("a", "takes: 5000"), "retry: {delay: PT0S, limit: {attempt: {count: 1, duration: PT1S}}}, do: []");
+    let run = completed(&[&caught("t", &[&slow], catch)]);
+    assert_eq!((&*calls(&run), run.call_times()), ("a a -a", vec![0, 1000, 6000]));
+    let guarded = format!("g: {{metadata: {{penstock: {{catchCancel: true}}}}, try: [{slow}], catch: {{do: []}}}}");
+    assert_eq!(calls(&completed(&[&caught("t", &[&guarded], catch)])), "a -a a -a");
+}
+
+#[test]
 fn an_undo_is_retried_and_one_that_still_fails_faults_the_instance_past_every_try() {
     let inner = caught("inner", &[&step("a", ""), &step("b", "undoFails: 7"), JAM], "");
     let mut run = Run::new(&body(&[&caught("outer", &[&inner], "")]), "{}");

@@ -72,8 +72,8 @@ export function toCallError(id: string, error: WireError): CallError {
 
 /** The protocol's `error` for what a flow's function threw. Its `step` is where a `retry` goes on. */
 export function flowErrorJson(thrown: unknown): string {
-  if (thrown instanceof CallError) return errorJson(thrown, { step: thrown.step || undefined, traceback: thrown.traceback });
-  return errorJson(thrown, { step: failedCall(thrown)?.step });
+  if (!(thrown instanceof CallError)) return errorJson(thrown, { step: failedCall(thrown)?.step });
+  return errorJson(thrown, { step: thrown.step || undefined, traceback: thrown.traceback });
 }
 
 /** The nearest error of a call among what was thrown and its causes. */

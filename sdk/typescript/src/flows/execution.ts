@@ -285,7 +285,9 @@ export class Execution implements FlowOwner {
   }
 
   #releaseHeldBack(): void {
-    for (const call of this.#heldBack) if (this.#open.has(call) && call.activity === 'idle') this.setActivity(call, 'due');
+    for (const call of this.#heldBack) {
+      if (this.#open.has(call) && call.activity === 'idle') this.setActivity(call, 'due');
+    }
     this.#heldBack.clear();
   }
 

@@ -151,7 +151,7 @@ export class FlowCalls implements Flow {
 
   async scope<Output>(run: () => Output | PromiseLike<Output>): Promise<Output> {
     this.#refuseInStep('scope');
-    if (typeof run !== 'function') throw new TypeError('`flow.scope` takes a function, as in `flow.scope(async () => …)`');
+    if (typeof run !== 'function') throw new TypeError('`flow.scope` takes a function');
     const scope = new Scope(this.#scope);
     try {
       return await runningScope.run(scope, run);

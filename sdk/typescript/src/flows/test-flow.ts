@@ -210,7 +210,7 @@ class FlowTest implements Slot, Environment {
     const { steps = {} } = this.options;
     const [names, hasStub] = [Object.keys(steps), Object.hasOwn(steps, name)];
     if (!hasStub && names.length > 0 && !this.options.runSteps) {
-      const remedy = `add one beside those for ${names.map((it) => `\`${it}\``).join(', ')}, or pass \`runSteps: true\``;
+      const remedy = `add one beside those for \`${names.join('`, `')}\`, or pass \`runSteps: true\``;
       this.#mistake = new PenstockError(`the step \`${name}\` has no stub; ${remedy}`);
       return () => new Promise(() => undefined);
     }

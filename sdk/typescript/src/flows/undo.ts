@@ -27,8 +27,7 @@ export interface Undo {
 const DEFAULT_ATTEMPTS = 6;
 
 export function toUndo(name: string, { undo, undoRetry }: UndoOptions<never>): Undo | undefined {
-  if (undo === undefined && undoRetry !== undefined) throw new TypeError(`\`${name}\` has \`undoRetry\`, and no \`undo\``);
-  if (undo === undefined) return undefined;
+  if (undo === undefined && undoRetry === undefined) return undefined;
   if (typeof undo !== 'function') throw new TypeError(`the undo of \`${name}\` must be a function`);
   return { run: undo, backoff: toBackoff(undoRetry ?? DEFAULT_ATTEMPTS), hasBegun: false };
 }

@@ -7,7 +7,7 @@ import { type ConnectionOptions, resolveConnection } from '../connection.js';
 import { messageOf } from '../errors.js';
 import { FlowAttempts } from '../flows/attempts.js';
 import { type FlowOptions, toRegistration } from '../flows/definition.js';
-import { type FlowFunction, withOnFault } from '../flows/flow.js';
+import { type Flow, type FlowFunction, withOnFault } from '../flows/flow.js';
 import { encode } from '../json.js';
 import { type RunnerFunction, runFunction } from './functions.js';
 import type { Attempt, ExchangeSettings } from './messages.js';
@@ -87,7 +87,7 @@ export class Runner {
     const versioned = `${name}@${registration.version}`;
     if (this.#flows.has(versioned)) throw new Error(`the runner already has the flow \`${versioned}\``);
     const { input: schema } = options;
-    const checked: FlowFunction | undefined = schema && (async (flow, input) => run(flow, await validate(schema, input)));
+    const checked = schema && (async (flow: Flow, input: unknown) => run(flow, await validate(schema, input)));
     this.#flows.set(versioned, {
       run: withOnFault(options.onFault, checked ?? (run as FlowFunction)),
       registration: encode(registration, name),
