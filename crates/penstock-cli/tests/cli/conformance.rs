@@ -157,7 +157,7 @@ fn the_examples_run_and_draw_no_advice() {
     let sandbox = Sandbox::new();
     std::os::unix::fs::symlink(root().join("examples"), sandbox.path("examples")).unwrap();
     assert_eq!(sandbox.run("check examples").fails(0, &[]).err, "");
-    assert_eq!(sandbox.run("test examples --json").json()["passed"], 23);
+    assert_eq!(sandbox.run("test examples --json").json()["passed"], 25);
     assert_eq!(sandbox.run("run examples/hello.yaml").json()["greeting"], "Hello, world!");
     let order = sandbox.run("run examples/packing.yaml").json();
     assert_eq!((&order["payment"], &order["packed"]), (&json!("paid-7300"), &json!(["1 x kettle", "4 x mug"])));
