@@ -18,6 +18,7 @@ do:
         - put:
             call: http
             with: { method: put, endpoint: 'https://search.example/customers/{customer}', body: '${ . }' }
+            timeout: { after: PT2M }
       catch:
         errors: { with: { status: 503 } }
         retry: { delay: PT5S, limit: { attempt: { count: 5 } } }

@@ -1,4 +1,4 @@
-//! Do fairness keys and limits hold at scale? `cargo bench --workspace --bench fairness`
+//! Do fairness keys and limits hold at scale? `cargo bench --workspace --bench fairness [-- CASE… COUNT]`
 
 mod support;
 
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use penstock_store::Line;
 use penstock_testing::Postgres;
 use serde_json::json;
-use support::{Result, Server, claims, finished, flow};
+use support::{Result, Server, chosen, claims, finished, flow, many, percentiles};
 
 const BACKLOG: usize = 100_000;
 const WAITERS: usize = 10_000;
@@ -105,11 +105,53 @@ async fn rate(directory: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Uses many keys of one limit, each once, and tells what they cost afterwards.
+async fn keys(directory: &Path) -> Result<()> {
+    let rules = ["limits.api.concurrency=1", "limits.api.rate=10/s", "persistence.on_completion=delete"];
+    let server = Server::start(directory, &rules).await?;
+    let task = "- it: { metadata: { penstock: { limit: { name: api, key: '${ .number }' } } }, set: {} }";
+    server.post("/v1/flows", flow("it", task)).await?;
+    let store = rusqlite::Connection::open(directory.join("penstock.db"))?;
+    let rows = |table| store.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get::<_, usize>(0));
+    let mut used = 0;
+    for count in [many() / 1000, many()] {
+        let began = Instant::now();
+        finished(server.start_many("bench/it", used..count)?)?;
+        while rows("ps_instances")? > 0 {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        let (rate, mut samples) = ((count - used) as f64 / began.elapsed().as_secs_f64(), Vec::new());
+        for number in 0..200 {
+            let asked = Instant::now();
+            let start = json!({ "flow": "bench/it", "input": { "number": format!("{count} {number}") }, "wait": "1m" });
+            server.post("/v1/instances", start).await?;
+            samples.push(asked.elapsed());
+        }
+        tokio::time::sleep(Duration::from_secs(6)).await;
+        let (left, memory) = (rows("ps_limit_keys")? + rows("ps_permits")?, server.mebibytes("VmRSS")?);
+        println!("After {count} keys, at {rate:.0} a second: {left} rows are left, and the host has {memory} MiB");
+        println!("  a run with a new key: {}", percentiles(samples));
+        used = count;
+    }
+    Ok(())
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
-    tenants(tempfile::tempdir()?.path()).await?;
-    waiters(tempfile::tempdir()?.path()).await?;
-    rate(tempfile::tempdir()?.path()).await?;
+    for case in chosen(["tenants", "waiters", "rate", "keys", "claims"]) {
+        let directory = tempfile::tempdir()?;
+        match case {
+            "tenants" => tenants(directory.path()).await?,
+            "waiters" => waiters(directory.path()).await?,
+            "rate" => rate(directory.path()).await?,
+            "keys" => keys(directory.path()).await?,
+            _ => claims_among_keys().await?,
+        }
+    }
+    Ok(())
+}
+
+async fn claims_among_keys() -> Result<()> {
     for (title, key) in [("one key", "same"), ("a key each", "${ .number }")] {
         let directory = tempfile::tempdir()?;
         let server = Server::start(directory.path(), &["queue.workers=0"]).await?;

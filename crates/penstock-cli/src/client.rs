@@ -154,7 +154,11 @@ impl Client {
         let url = url.ok_or_else(|| config.refuse("server", "it must be a URL, such as http://127.0.0.1:7878"))?;
         let token = config.get("token").map(|token| token.trim().to_owned());
         let credentials = token.map_or_else(|| Credentials::Saved(Saved::new(config)), Credentials::Given);
-        Ok(Self::Remote(Box::new(Remote::new(url, credentials).await?)))
+        let http = match config.get("ca_file").map(|file| internal::http_client_trusting(file.as_ref())) {
+            Some(http) => http.map_err(|error| config.refuse("ca_file", &error.to_string()))?,
+            None => internal::http_client().await.map_err(Failure::failed)?,
+        };
+        Ok(Self::Remote(Box::new(Remote::new(url, credentials, http))))
     }
 
     pub fn is_local(&self) -> bool {

@@ -15,11 +15,14 @@ use crate::gathering::{Gathering, Given, Layer};
 const DEFAULT_FILE: &str = "penstock.toml";
 
 /// The settings of the command itself, with their defaults. The rest are the engine's.
-pub const OWN: [(&str, &str); 9] = [
+pub const OWN: [(&str, &str); 12] = [
     ("store", "./penstock.db"),
     ("server", ""),
     ("token", ""),
+    ("ca_file", ""),
     ("listen", "127.0.0.1:7878"),
+    ("tls.cert", ""),
+    ("tls.key", ""),
     ("flows", ""),
     ("allow", ""),
     ("require_tokens", "true"),

@@ -79,7 +79,7 @@ impl Gathering {
         let table: toml::Table = files::text(path, MAX_FILE)?.parse().map_err(invalid)?;
         self.table("", &table, path)?;
         // A path in a file means the same from any directory.
-        let is_path = |name: &str| ["store", "flows", "secrets_dir"].contains(&name);
+        let is_path = |name: &str| ["store", "flows", "secrets_dir", "ca_file", "tls.cert", "tls.key"].contains(&name);
         for (_, given) in self.given.iter_mut().filter(|(name, _)| is_path(name)) {
             if !given.value.is_empty() && !given.value.contains("://") {
                 given.value = path.with_file_name("").join(&given.value).to_string_lossy().into_owned();
@@ -184,7 +184,7 @@ impl Gathering {
         }
         let common = &args.common;
         let mut flags =
-            vec![("store", common.store.clone()), ("server", common.server.clone()), ("token", common.token.clone())];
+            vec![("store", common.store.clone()), ("server", common.server.clone()), ("token", common.token.clone()), ("ca-file", common.ca_file.clone())];
         if let Command::Serve(serve) = &args.command {
             flags.extend([
                 ("listen", serve.listen.clone()),
@@ -192,6 +192,11 @@ impl Gathering {
                 ("allow", (!serve.allow.is_empty()).then(|| serve.allow.join(","))),
                 ("require-tokens", serve.require_tokens.then(|| "true".to_owned())),
             ]);
+            for (name, flag, file) in [("tls.cert", "--tls-cert", &serve.tls_cert), ("tls.key", "--tls-key", &serve.tls_key)] {
+                if let Some(file) = file {
+                    self.put(name, file, Layer::Flag, flag);
+                }
+            }
             if serve.no_auth {
                 self.put("require_tokens", "false", Layer::Flag, "--no-auth");
             }

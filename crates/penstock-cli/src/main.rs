@@ -1,10 +1,12 @@
 //! The `penstock` command.
 
 mod args;
+mod certificate;
 mod client;
 mod commands;
 mod config;
 mod connections;
+mod endpoint;
 mod failure;
 mod files;
 mod gathering;

@@ -6,12 +6,11 @@ use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use penstock::internal;
 use reqwest::Url;
 
 use crate::failure::{Failure, Result};
 use crate::reply::{Call, RawReply, Refusal, Reply, accepted};
-use crate::saved::{RunningServer, Saved, local_url};
+use crate::saved::{RunningServer, Saved};
 
 const REMEDY: &str = "Make one where the server's store is, with `penstock token create --role admin`, and give it \
     in PENSTOCK_TOKEN or with --token";
@@ -25,7 +24,7 @@ pub struct Remote {
     url: Url,
     credentials: Credentials,
     http: reqwest::Client,
-    /// Carries saved tokens. Unlike `http`, it ignores the proxies that the environment names.
+    /// Carries saved tokens over plain HTTP. Unlike `http`, it ignores the proxies that the environment names.
     direct: hyper_util::client::legacy::Client<HttpConnector, Body>,
 }
 
@@ -40,12 +39,11 @@ fn explain_unauthorized<T>(mut reply: Reply<T>, detail: impl FnOnce() -> String)
 }
 
 impl Remote {
-    pub async fn new(url: Url, credentials: Credentials) -> Result<Self> {
-        let http = internal::http_client().await.map_err(Failure::failed)?;
+    pub fn new(url: Url, credentials: Credentials, http: reqwest::Client) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         let direct = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
-        Ok(Self { url, credentials, http, direct })
+        Self { url, credentials, http, direct }
     }
 
     pub fn name(&self) -> &str {
@@ -83,22 +81,25 @@ impl Remote {
     }
 
     async fn find_among(&self, saved: &Saved) -> Option<RunningServer> {
-        let port = self.url.port_or_known_default().filter(|_| self.url.scheme() == "http")?;
+        let port = self.url.port_or_known_default()?;
         let mut servers = saved.running_servers();
-        servers.retain(|server| server.address.port() == port);
+        servers.retain(|server| server.endpoint.address.port() == port && server.endpoint.scheme() == self.url.scheme());
         if servers.is_empty() {
             return None;
         }
         let mut targets = tokio::net::lookup_host(format!("{}:{port}", self.url.host_str()?)).await.ok()?;
-        let found = targets.find_map(|target| servers.iter().position(|server| server.listens_at(target)))?;
+        let found = targets.find_map(|target| servers.iter().position(|server| server.endpoint.listens_at(target)))?;
         Some(servers.swap_remove(found))
     }
 
     /// Connects to the server's own address, and not to the URL's name: `localhost` may also lead to `::1`, where
-    /// another program can listen on the same port.
+    /// another program can listen on the same port. With TLS, the server's certificate rules that out.
     async fn call_directly(&self, server: &RunningServer, call: &Call<'_>) -> Reply<Response> {
         let exchange = async {
-            let base = format!("{}{}", local_url(server.address), self.url.path().trim_end_matches('/'));
+            if server.endpoint.has_tls {
+                return self.send(Some(&server.token), call).await;
+            }
+            let base = format!("{}{}", server.endpoint.local_url(), self.url.path().trim_end_matches('/'));
             Ok(self.direct.request(call.request(&base, Some(&server.token))?.map(Body::from)).await?.map(Body::new))
         };
         explain_unauthorized(accepted(self.name(), exchange.await).await, || {

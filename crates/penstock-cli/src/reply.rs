@@ -62,7 +62,9 @@ fn unanswered(peer: &str, error: BoxError) -> Refusal {
     let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
     let cause = causes.last().unwrap_or(&*error);
     if failed_to_connect(&error) {
-        return Refusal::NotSent(format!("cannot reach {peer}: {cause}"));
+        let is_untrusted = cause.to_string().contains("UnknownIssuer");
+        let remedy = if is_untrusted { "; give the certificate of its authority with --ca-file" } else { "" };
+        return Refusal::NotSent(format!("cannot reach {peer}: {cause}{remedy}"));
     }
     Refusal::NoReply(format!("no reply from {peer}: {cause}"))
 }

@@ -6,6 +6,7 @@
 //! that it has rebound to loopback shows in `Host`.
 
 use std::net::IpAddr;
+use std::time::SystemTime;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
@@ -20,7 +21,7 @@ use utoipa::ToSchema;
 use crate::extract::NoQuery;
 use crate::problem::Result;
 use crate::token_cache::FRESH;
-use crate::wire::{Problem, TokenRole};
+use crate::wire::{Problem, TokenRole, time};
 use crate::{App, cloudevents, hooks};
 
 const NO_TOKEN: &str = "this needs a token, sent as `Authorization: Bearer TOKEN`. On the server's machine, \
@@ -38,7 +39,7 @@ pub enum Trust {
 }
 
 pub(crate) async fn identify(app: &App, path: &str, headers: &HeaderMap) -> Result<Caller> {
-    let local = || Caller { role: Role::Admin, name: "local".to_owned(), pools: Vec::new() };
+    let local = || Caller { role: Role::Admin, name: "local".to_owned(), pools: Vec::new(), expires_at: None };
     let unauthorized = |detail: &str| Problem::new(StatusCode::UNAUTHORIZED, detail);
     let credentials = headers.get(header::AUTHORIZATION).map(|value| value.to_str().unwrap_or_default());
     match (app.trust, credentials) {
@@ -48,7 +49,13 @@ pub(crate) async fn identify(app: &App, path: &str, headers: &HeaderMap) -> Resu
         (_, Some(credentials)) => {
             let bearer = credentials.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
             let (_, secret) = bearer.ok_or_else(|| unauthorized("`Authorization` must be `Bearer TOKEN`"))?;
-            bearer_of(app, path, secret.trim()).await?.ok_or_else(|| unauthorized("the token is unknown or revoked"))
+            match bearer_of(app, path, secret.trim()).await? {
+                None => Err(unauthorized("the token is unknown or revoked")),
+                Some(Caller { expires_at: Some(end), .. }) if end <= SystemTime::now() => {
+                    Err(unauthorized(&format!("the token expired at {}", time(end))))
+                }
+                Some(caller) => Ok(caller),
+            }
         }
     }
 }
@@ -75,7 +82,7 @@ fn check_local(headers: &HeaderMap) -> Result<()> {
     let host = text(header::HOST).unwrap_or_default();
     let detail = match text(header::ORIGIN) {
         _ if !is_loopback(&host) => format!("the Host `{host}` is not a loopback name, so the request needs a token"),
-        Some(origin) if !origin.eq_ignore_ascii_case(&format!("http://{host}")) => {
+        Some(origin) if !["http", "https"].iter().any(|it| origin.eq_ignore_ascii_case(&format!("{it}://{host}"))) => {
             format!("requests from the Origin `{origin}` are refused")
         }
         _ => return Ok(()),
@@ -84,11 +91,8 @@ fn check_local(headers: &HeaderMap) -> Result<()> {
 }
 
 pub(crate) fn require(role: Role, needed: Role) -> Result<()> {
-    let is_allowed = match (role, needed) {
-        (Role::Admin, _) => true,
-        (Role::Runner, _) | (_, Role::Runner) => role == needed,
-        _ => role as u8 >= needed as u8,
-    };
+    let rank = |role| [Role::Read, Role::Run, Role::Deploy].iter().position(|it| *it == role);
+    let is_allowed = role == Role::Admin || role == needed || rank(needed).is_some_and(|least| rank(role) > Some(least));
     if is_allowed {
         return Ok(());
     }
@@ -106,6 +110,8 @@ fn needed(method: &Method, path: &str) -> Role {
         Method::POST if path.starts_with("/v1/hooks/") || path == "/v1/operations" => Role::Run,
         Method::POST if path.starts_with("/v1/schedules/") && asks_for_runs() => Role::Run,
         Method::DELETE if path.starts_with("/v1/operations/") => Role::Run,
+        Method::POST | Method::DELETE if path.starts_with("/v1/flows") => Role::Deploy,
+        Method::POST if path.starts_with("/v1/schedules/") => Role::Deploy,
         _ => Role::Admin,
     }
 }
@@ -135,6 +141,8 @@ pub(crate) struct Caller {
     /// Those that a `runner` may serve.
     #[serde(skip)]
     pub pools: Vec<String>,
+    #[serde(skip)]
+    pub expires_at: Option<SystemTime>,
 }
 
 /// Tells the caller its role.

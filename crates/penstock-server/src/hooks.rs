@@ -6,9 +6,8 @@ use std::time::SystemTime;
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
-use hmac::{Hmac, KeyInit, Mac};
 use penstock::Engine;
-use penstock::internal::{self, Hook, Scheme};
+use penstock::internal::{self, Hook};
 use penstock_flow::action::media::{Content, MediaType};
 use penstock_flow::events::envelope::{HOOK_SOURCES, Sender};
 use penstock_flow::{Timestamp, Value};
@@ -18,10 +17,8 @@ use crate::App;
 use crate::events::post;
 use crate::extract::{self, Path};
 use crate::problem::Result;
+use crate::signatures::Signed;
 use crate::wire::{Accepted, Problem};
-
-/// How many seconds the time in Stripe's signature may be from ours. It bounds the replay of a captured request.
-const TOLERANCE: u64 = 300;
 
 fn hook<'a>(engine: &'a Engine, name: &str) -> Option<&'a Hook> {
     internal::settings(engine).hooks.get(&name.to_ascii_lowercase())
@@ -29,37 +26,20 @@ fn hook<'a>(engine: &'a Engine, name: &str) -> Option<&'a Hook> {
 
 /// Whether this is the path of a hook whose signature stands in for a token.
 pub(crate) fn is_signed(engine: &Engine, path: &str) -> bool {
-    path.strip_prefix("/v1/hooks/").and_then(|name| hook(engine, name)).is_some_and(|hook| hook.secret.is_some())
+    path.strip_prefix("/v1/hooks/").and_then(|name| hook(engine, name)).is_some_and(Hook::is_signed)
 }
 
-fn signs(signature: &str, secret: &str, message: &[&[u8]]) -> bool {
-    let (Ok(mut mac), Ok(signature)) = (Hmac::<Sha256>::new_from_slice(secret.as_bytes()), hex::decode(signature))
-    else {
-        return false;
-    };
-    message.iter().for_each(|part| mac.update(part));
-    mac.verify_slice(&signature).is_ok()
-}
-
-fn verify(scheme: Scheme, secret: &str, headers: &HeaderMap, body: &[u8], now: Timestamp) -> Result<()> {
-    let refuse = |detail: String| Err(Problem::new(StatusCode::FORBIDDEN, detail));
-    let name = if scheme == Scheme::GitHub { "X-Hub-Signature-256" } else { "Stripe-Signature" };
-    let Some(given) = headers.get(name).and_then(|value| value.to_str().ok()) else {
-        return refuse(format!("the request has no {name} header"));
-    };
-    let fields = |key| given.split(',').filter_map(move |field| field.trim().strip_prefix(key));
-    let time = fields("t=").next().unwrap_or_default();
-    let is_signed = match scheme {
-        Scheme::GitHub => fields("sha256=").next().is_some_and(|it| signs(it, secret, &[body])),
-        // While a secret is being replaced there are several.
-        Scheme::Stripe => fields("v1=").take(8).any(|it| signs(it, secret, &[time.as_bytes(), b".", body])),
-    };
-    let is_fresh = time.parse().is_ok_and(|time: i64| time.abs_diff(now.as_micros() / 1_000_000) <= TOLERANCE);
-    match (is_signed, scheme) {
-        (false, _) => refuse(format!("{name} is not the signature of this body with the hook's secret")),
-        (true, Scheme::Stripe) if !is_fresh => refuse(format!("the time in {name} is over {TOLERANCE}s from now")),
-        _ => Ok(()),
+/// Gives the delivery's id, if its signature covers one.
+fn verify(engine: &Engine, hook: &Hook, headers: &HeaderMap, body: &[u8], now: Timestamp) -> Result<Option<String>> {
+    let keys = internal::signing_keys(engine, hook);
+    if keys.is_empty() {
+        // Senders try again after this status, so nothing is lost while the secret is put back.
+        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "this host no longer has the hook's secret"));
     }
+    let forbidden = |detail: String| Problem::new(StatusCode::FORBIDDEN, detail);
+    let signed = Signed::read(hook.scheme, headers).map_err(forbidden)?;
+    signed.verify(&keys, body, now).map_err(forbidden)?;
+    Ok(signed.id.map(str::to_owned))
 }
 
 /// A form's fields. A name that is repeated has a list.
@@ -105,10 +85,7 @@ pub(crate) async fn receive(
     let mut headers = request.headers().clone();
     let body = extract::bytes(request, extract::Holds::Event).await?;
     let now = Timestamp::from(SystemTime::now());
-    if let Some(secret) = &hook.secret {
-        let secret = internal::secret(&app.engine, secret).ok_or_else(unknown)?;
-        verify(hook.scheme, &secret, &headers, &body, now)?;
-    }
+    let delivery = if hook.is_signed() { verify(&app.engine, hook, &headers, &body, now)? } else { None };
     let unreadable = |cause| Problem::bad_request(format!("the body cannot be read: {cause}"));
     let (data, content_type) = data(MediaType::of(&headers), &body).map_err(unreadable)?;
     headers.remove(header::AUTHORIZATION);
@@ -119,7 +96,7 @@ pub(crate) async fn receive(
     let digest = || hex::encode(Sha256::new_with_prefix(&kind).chain_update([0]).chain_update(&body).finalize());
     let attributes = [
         ("specversion", "1.0".to_owned()),
-        ("id", id.unwrap_or_else(digest)),
+        ("id", id.or(delivery).unwrap_or_else(digest)),
         ("source", format!("{HOOK_SOURCES}{}", name.to_ascii_lowercase())),
         ("type", kind),
         ("time", now.to_string()),

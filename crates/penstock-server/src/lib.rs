@@ -22,6 +22,7 @@ mod problem;
 mod replies;
 mod runners;
 mod schedules;
+mod signatures;
 mod starts;
 mod status;
 mod times;

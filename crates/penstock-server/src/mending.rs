@@ -64,8 +64,12 @@ pub(crate) fn command(caller: &Caller, mut it: NewOperation) -> Result<Command> 
     {
         command = if is_set { option(command) } else { command };
     }
-    let needs_admin = command.overrides_flow() || command.name() == "purge";
-    require(caller.role, if needs_admin { Role::Admin } else { Role::Run }).map(|()| command)
+    let needed = match command.name() {
+        "purge" => Role::Admin,
+        _ if command.overrides_flow() => Role::Deploy,
+        _ => Role::Run,
+    };
+    require(caller.role, needed).map(|()| command)
 }
 
 async fn apply(app: &App, caller: &Caller, id: InstanceId, name: &str, fields: NewOperation) -> Result<Json<Instance>> {

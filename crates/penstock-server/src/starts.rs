@@ -30,7 +30,7 @@ async fn prepare(engine: &Engine, role: Role, headers: &HeaderMap, request: Star
     let mut start = match (&request.flow, &request.definition) {
         (Some(flow), None) => engine.start(flow, input),
         (None, Some(source)) => {
-            require(role, Role::Admin)?;
+            require(role, Role::Deploy)?;
             engine.start_source(source, input).await?
         }
         _ => return Err(Problem::bad_request("a start needs either `flow` or `definition`")),

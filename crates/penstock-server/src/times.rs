@@ -32,6 +32,13 @@ pub(crate) fn past(name: &str, text: &str) -> Result<SystemTime> {
     Ok(found.ok_or_else(|| Problem::bad_request(problem()))?.max(SystemTime::UNIX_EPOCH))
 }
 
+/// It may also be a date in UTC, or a duration from now.
+pub(crate) fn future(name: &str, text: &str) -> Result<SystemTime> {
+    let ahead = || SystemTime::now().checked_add(penstock_flow::time::parse_duration(text.trim()).ok()?);
+    let problem = || format!("{name}: `{text}` must be a duration from now, as in 90d; a date; or {WITH_ZONE}");
+    parse(text).or_else(|| start_of_date(text)).or_else(ahead).ok_or_else(|| Problem::bad_request(problem()))
+}
+
 /// As [`past`], for the last time of a range. A date stands for its last moment.
 pub(crate) fn end_of_range(name: &str, text: &str) -> Result<SystemTime> {
     start_of_date(text).map_or_else(|| past(name, text), |start| Ok(start + DAY - Duration::from_micros(1)))

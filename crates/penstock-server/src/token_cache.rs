@@ -87,6 +87,7 @@ impl Listing {
             role: token.role,
             name: token.name.clone(),
             pools: token.pools.clone(),
+            expires_at: token.expires_at,
         })
     }
 }

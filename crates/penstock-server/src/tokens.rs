@@ -3,8 +3,9 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use penstock::Rights;
 
-use crate::App;
+use crate::{App, times};
 use crate::extract::{Body, NoBody, NoQuery, Path};
 use crate::problem::Result;
 use crate::wire::{NewToken, Problem, Token, Tokens, time};
@@ -16,7 +17,7 @@ pub fn new_secret() -> Result<String> {
 }
 
 fn shown(token: penstock::Token, secret: Option<String>) -> Token {
-    Token { name: token.name, role: token.role, pools: token.pools, created_at: time(token.created_at), token: secret }
+    Token { name: token.name, role: token.role, pools: token.pools, created_at: time(token.created_at), expires_at: token.expires_at.map(time), token: secret }
 }
 
 /// Creates a token.
@@ -27,10 +28,12 @@ pub(crate) async fn create(
     _: NoQuery,
     Body(new): Body<NewToken>,
 ) -> Result<(StatusCode, Json<Token>)> {
-    let NewToken { name, role, pools } = new;
+    let NewToken { name, role, pools, expires } = new;
+    let mut rights = Rights::from(role);
+    (rights.pools, rights.expires_at) = (pools, expires.map(|text| times::future("expires", &text)).transpose()?);
     let secret = new_secret()?;
     let taken = || Problem::new(StatusCode::CONFLICT, format!("there is already a token named `{name}`"));
-    let token = app.engine.tokens().add_with_pools(&name, role, &pools, &secret).await?.ok_or_else(taken)?;
+    let token = app.engine.tokens().add(&name, rights, &secret).await?.ok_or_else(taken)?;
     Ok((StatusCode::CREATED, Json(shown(token, Some(secret)))))
 }
 

@@ -98,17 +98,19 @@ words! {
 }
 
 words! {
-    /// What the bearer of a token may do. Each of `read`, `run` and `admin` includes those before it.
+    /// What the bearer of a token may do. Each of `read`, `run`, `deploy` and `admin` includes those before it.
     #[non_exhaustive]
     Role {
         /// Look, and change nothing.
         Read = 0 "read",
         /// Start flows and send events.
         Run = 1 "run",
-        /// Everything, deployment included.
+        /// Everything, tokens and limits included.
         Admin = 2 "admin",
         /// Serve the token's pools, and nothing else.
         Runner = 3 "runner",
+        /// Deploy flows, choose their versions, and change the versions and data of instances.
+        Deploy = 4 "deploy",
     }
 }
 
@@ -369,6 +371,7 @@ pub struct Token {
     pub pools: Vec<String>,
     pub hash: Digest,
     pub created_at: Micros,
+    pub expires_at: Option<Micros>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

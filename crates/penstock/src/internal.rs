@@ -7,7 +7,7 @@ use std::time::Duration;
 use penstock_flow::Value;
 use penstock_flow::events::envelope::Sender;
 pub use penstock_flow::{task_name, undone_task};
-pub use penstock_store::{Event as CheckedEvent, backup, redacted};
+pub use penstock_store::{Event as CheckedEvent, backup, redacted, tls};
 use penstock_store::{Listing, Store, Submission};
 
 pub use crate::advice::{Advice, Adviser, Report};
@@ -18,7 +18,7 @@ pub use crate::insight::timeline::{Span, SpanKind};
 pub use crate::insight::{COUNT_CAP, Situation, situation, steps, timeline};
 pub use crate::net::buffers::{Buffers, Room};
 pub use crate::net::content_encoding::{UnpackError, unpack};
-pub use crate::net::tls::client as http_client;
+pub use crate::net::tls::{client as http_client, client_trusting as http_client_trusting};
 pub use crate::net::trace::is_traceparent;
 pub use crate::runtime::HostMode;
 pub use crate::settings::{Hook, Max, Scheme, Settings, parse_concurrency, var_value};
@@ -75,9 +75,9 @@ pub fn settings(engine: &Engine) -> &Settings {
     &engine.host().settings
 }
 
-/// One of the host's secrets, as text.
-pub fn secret(engine: &Engine, name: &str) -> Option<String> {
-    engine.host().actions.environment.secret(name).map(Value::to_text)
+/// The keys that may sign a hook's requests, as the host's secrets are now.
+pub fn signing_keys(engine: &Engine, hook: &Hook) -> Vec<Vec<u8>> {
+    hook.keys(&engine.host().actions.environment)
 }
 
 /// Runs a request within the engine's limits, and with its long work off the async threads.

@@ -62,7 +62,7 @@ pub use api::schedules::{Schedule, ScheduledRun, Schedules};
 pub use api::start::{Handle, Start};
 pub use api::state::{Progress, State, TaskState, Undoable};
 pub use api::status::{HostStatus, Queue, QueueLevel};
-pub use api::tokens::{Token, Tokens};
+pub use api::tokens::{Rights, Token, Tokens};
 pub use error::{BoxError, Error};
 pub use id::InstanceId;
 pub use penstock_flow::machine::Conflict;

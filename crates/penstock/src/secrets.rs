@@ -1,14 +1,20 @@
-//! Reads `secrets_dir`: a file for each secret, as Docker and Kubernetes mount them.
+//! Reads `secrets_dir`, which has a file for each secret, as Docker and Kubernetes mount them, and follows its changes.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use penstock_flow::secret_key;
+use penstock_flow::{Environment, secret_key};
 
 use crate::error::Error;
 
 const MAX_SECRET: usize = 64 << 10;
+const READ_EVERY: Duration = Duration::from_millis(500);
+
+/// Each secret's name and text.
+type Secrets = Vec<(String, String)>;
 
 fn text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
@@ -20,11 +26,10 @@ fn text(path: &Path) -> io::Result<String> {
     Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }
 
-/// Each secret's name and text.
-pub(crate) fn read(directory: &Path) -> Result<Vec<(String, String)>, Error> {
+pub(crate) fn read(directory: &Path) -> Result<Secrets, Error> {
     let refuse = |problem| Error::Setting { name: "secrets_dir".to_owned(), problem };
     let unreadable = |path: &Path, error| refuse(format!("cannot read {}: {error}", path.display()));
-    let mut secrets = HashMap::new();
+    let mut secrets = BTreeMap::new();
     for entry in directory.read_dir().map_err(|error| unreadable(directory, error))? {
         let entry = entry.map_err(|error| unreadable(directory, error))?;
         let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
@@ -37,4 +42,33 @@ pub(crate) fn read(directory: &Path) -> Result<Vec<(String, String)>, Error> {
         }
     }
     Ok(secrets.into_values().collect())
+}
+
+/// Keeps an environment's secrets in step with the directory, for as long as the environment is in use.
+/// `in_use` is what the directory had when it was last read, and `fixed` are the secrets that override it.
+pub(crate) async fn follow(directory: PathBuf, mut in_use: Secrets, fixed: Secrets, environment: Weak<Environment>) {
+    let (directory, mut last, mut reported) = (Arc::new(directory), Ok(in_use.clone()), None);
+    loop {
+        tokio::time::sleep(READ_EVERY).await;
+        let directory = directory.clone();
+        let reading = tokio::task::spawn_blocking(move || read(&directory).map_err(|error| error.to_string()));
+        let (Ok(found), Some(environment)) = (reading.await, environment.upgrade()) else { return };
+        // Only what two reads agree on counts, since a file that is being written is empty or cut short for a moment.
+        if std::mem::replace(&mut last, found.clone()) != found {
+            continue;
+        }
+        match found {
+            Ok(secrets) if secrets == in_use => reported = None,
+            Ok(secrets) => {
+                environment.replace_secrets(secrets.iter().chain(&fixed).cloned());
+                tracing::info!("the files in `secrets_dir` have changed, and the new secrets are in use");
+                (in_use, reported) = (secrets, None);
+            }
+            Err(problem) if reported.as_ref() == Some(&problem) => {}
+            Err(problem) => {
+                tracing::warn!("the secrets that were read before stay in use: {problem}");
+                reported = Some(problem);
+            }
+        }
+    }
 }

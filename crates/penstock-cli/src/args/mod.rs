@@ -33,6 +33,9 @@ pub struct Common {
     /// The token for --server; PENSTOCK_TOKEN keeps it out of the process list [default: the one that server saved]
     #[arg(long, global = true)]
     pub token: Option<String>,
+    /// Trust only the certificates in this PEM file, for an https:// --server
+    #[arg(long, global = true, value_name = "FILE")]
+    pub ca_file: Option<String>,
     /// The settings file [default: ./penstock.toml, if there is one]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -251,6 +254,12 @@ pub struct Serve {
     /// Where the API and the console are served [default: 127.0.0.1:7878]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub listen: Option<String>,
+    /// Speak HTTPS, with the certificate and its chain in this PEM file. A renewed one is taken up without a restart
+    #[arg(long, value_name = "FILE")]
+    pub tls_cert: Option<String>,
+    /// The PEM file with the private key of --tls-cert
+    #[arg(long, value_name = "FILE")]
+    pub tls_key: Option<String>,
     /// Deploy the flows in this directory first, and withdraw those that have left it
     #[arg(long, value_name = "DIR")]
     pub flows: Option<String>,
@@ -495,12 +504,15 @@ pub enum Token {
     Create {
         /// By which it is listed and revoked [default: the role and a random suffix]
         name: Option<String>,
-        /// read; run, which also starts and commands instances; admin, which also deploys; or runner, which only serves pools
+        /// read; run, which also starts and commands instances; deploy, which also deploys and mends; admin; or runner, which only serves pools
         #[arg(long)]
         role: Role,
         /// A pool that a runner's token may serve; it can be given several times
         #[arg(long, value_name = "POOL", value_delimiter = ',')]
         pool: Vec<String>,
+        /// When it stops working: a duration such as 90d, a date or a time [default: never]
+        #[arg(long, value_name = "DURATION|TIME")]
+        expires: Option<String>,
     },
     /// Print the admin token that `serve` saved on this machine
     Show {

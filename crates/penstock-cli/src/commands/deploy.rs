@@ -9,7 +9,7 @@ use crate::args::Deploy;
 use crate::client::{Client, Refusal, Use};
 use crate::config::Config;
 use crate::failure::{Failure, Result};
-use crate::terminal::say;
+use crate::terminal::{note, say};
 
 async fn send(client: &Client, checked: &Checked, replace: bool) -> Result<Deployment> {
     let path = format!("/v1/flows?replace={replace}");
@@ -42,6 +42,10 @@ pub async fn deploy(config: &Config, deploy: Deploy, is_json: bool) -> Result<()
             let deployment = send(client, checked, deploy.replace).await?;
             if !is_json {
                 say(summary(&deployment))?;
+            }
+            let place = if client.is_local() { "here; each host needs it" } else { "on the server" };
+            for name in &deployment.missing_secrets {
+                note(format_args!("warning: {} declares the secret `{name}`, which is not set {place}", deployment.flow));
             }
             deployments.push(deployment);
         }

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use super::check::{self, Checked};
 use super::sign_in::{self, SignIn};
 use crate::config::Config;
+use crate::connections::Listener;
 use crate::failure::{Failure, Result};
 use crate::signals::Signals;
 
@@ -24,8 +25,8 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     let flows = config.get("flows").filter(|flows| !crate::files::is_empty_directory(flows.as_ref()));
     let flows = flows.map(|flows| check::load_all(config, &[flows.into()])).transpose()?.unwrap_or_default();
     let listener = bind(config).await?;
-    let address = listener.local_addr().map_err(Failure::failed)?;
-    let trust = sign_in::trust(config, address)?;
+    let endpoint = listener.endpoint().map_err(Failure::failed)?;
+    let trust = sign_in::trust(config, endpoint)?;
     let mut signals = Signals::catch()?;
     let (builder, directory) = (config.builder(config.store(), HostMode::Serve), config.get("flows"));
     let builder = if directory.is_some() { internal::awaiting_directory(builder) } else { builder };
@@ -34,7 +35,7 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
         if let Some(directory) = directory {
             deploy_directory(&engine, directory, &flows).await?;
         }
-        SignIn::prepare(config, &engine, address, trust).await
+        SignIn::prepare(config, &engine, endpoint, trust).await
     };
     let sign_in = match prepared.await {
         Ok(sign_in) => sign_in,
@@ -47,8 +48,8 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     let (stop, stopped) = oneshot::channel::<()>();
     let (router, max) = (penstock_server::router(engine.clone(), trust), internal::settings(&engine).max.clone());
     let server = tokio::spawn(crate::connections::serve(listener, router, max, stopped));
-    tracing::info!("listening on http://{address}");
-    sign_in.print(address, is_json)?;
+    tracing::info!("listening on {}", endpoint.url());
+    sign_in.print(endpoint, is_json)?;
 
     signals.next().await;
     let grace = penstock_flow::time::format_duration(internal::settings(&engine).shutdown_grace);
@@ -65,12 +66,14 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     Ok(())
 }
 
-pub async fn bind(config: &Config) -> Result<TcpListener> {
+pub async fn bind(config: &Config) -> Result<Listener> {
+    let tls = crate::certificate::acceptor(config)?;
     let address = config.get("listen").unwrap_or_default().trim();
-    TcpListener::bind(address).await.map_err(|error| {
+    let socket = TcpListener::bind(address).await.map_err(|error| {
         let hint = if error.kind() == std::io::ErrorKind::InvalidInput { "; write it as 127.0.0.1:7878" } else { "" };
         config.refuse("listen", &format!("cannot listen on `{address}`: {error}{hint}"))
-    })
+    })?;
+    Ok(Listener { socket, tls })
 }
 
 async fn deploy_directory(engine: &Engine, directory: &str, flows: &[Checked]) -> Result<()> {
@@ -82,6 +85,9 @@ async fn deploy_directory(engine: &Engine, directory: &str, flows: &[Checked]) -
         let deployment = deployment.map_err(|error| Failure::usage(error).within(&checked.file))?;
         let change = if deployment.changed { "deployed" } else { "unchanged" };
         tracing::info!("{}@{} {change}, from {}", deployment.flow, deployment.version, checked.file);
+        for name in &deployment.missing_secrets {
+            tracing::warn!("{} declares the secret `{name}`, which is not set on this host", deployment.flow);
+        }
         deployed.push(deployment);
     }
     for version in internal::finish_directory(engine, &directory, &deployed).await.map_err(Failure::usage)? {

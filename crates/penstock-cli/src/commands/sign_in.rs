@@ -1,6 +1,5 @@
 //! Decides whether a server demands tokens, gives a new store its admin token, and tells the user how to sign in.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use penstock::Engine;
@@ -9,14 +8,15 @@ use penstock_server::{Trust, tokens};
 use serde_json::json;
 
 use crate::config::Config;
+use crate::endpoint::Endpoint;
 use crate::failure::Result;
-use crate::saved::{Registration, Saved, local_url};
+use crate::saved::{Registration, Saved};
 use crate::terminal::say;
 
 /// Every host gives the first token this name, so of those that start together only one can add it.
 const FIRST_TOKEN: &str = "local-admin";
 
-pub fn trust(config: &Config, address: SocketAddr) -> Result<Trust> {
+pub fn trust(config: &Config, Endpoint { address, .. }: Endpoint) -> Result<Trust> {
     if config.requires_tokens()? {
         Ok(Trust::Tokens)
     } else if address.ip().to_canonical().is_loopback() {
@@ -39,7 +39,7 @@ pub enum SignIn {
 }
 
 impl SignIn {
-    pub async fn prepare(config: &Config, engine: &Engine, address: SocketAddr, trust: Trust) -> Result<Self> {
+    pub async fn prepare(config: &Config, engine: &Engine, endpoint: Endpoint, trust: Trust) -> Result<Self> {
         if trust != Trust::Tokens {
             return Ok(Self::NotNeeded);
         }
@@ -50,18 +50,18 @@ impl SignIn {
         let Some(secret) = saved.token_of(engine).await? else { return Ok(Self::WithOwnToken) };
         // An earlier start may have saved it in only one of the directories that this start has.
         Ok(match saved.save_token(&secret) {
-            Ok(file) => Self::WithSavedToken { file, _registration: saved.register_server(address, &secret) },
+            Ok(file) => Self::WithSavedToken { file, _registration: saved.register_server(endpoint, &secret) },
             Err(_) => Self::WithOwnToken,
         })
     }
 
     /// Never prints the secret, since a server's output often goes to a log collector.
-    pub fn print(&self, address: SocketAddr, is_json: bool) -> Result<()> {
+    pub fn print(&self, endpoint: Endpoint, is_json: bool) -> Result<()> {
         if is_json {
             let file = if let Self::WithSavedToken { file, .. } = self { Some(file.to_string_lossy()) } else { None };
-            return say(json!({ "url": format!("http://{address}"), "token_file": file }));
+            return say(json!({ "url": endpoint.url(), "token_file": file }));
         }
-        let url = local_url(address);
+        let url = endpoint.local_url();
         match self {
             Self::NotNeeded => say(format_args!("No token is needed: any program that reaches {url} is an admin.")),
             Self::WithSavedToken { file, .. } => say(format_args!(

@@ -8,28 +8,32 @@ use crate::args::Token;
 use crate::client::{Client, escaped};
 use crate::config::Config;
 use crate::failure::{Failure, Result};
-use crate::saved::{Saved, console_link};
+use crate::saved::Saved;
 use crate::terminal::{headed, note, say, say_json};
 
 pub async fn token(config: &Config, client: &Client, command: Token, is_json: bool) -> Result<()> {
     match command {
-        Token::Create { name, role, pool: pools } => {
+        Token::Create { name, role, pool: pools, expires } => {
             let name =
                 name.unwrap_or_else(|| format!("{role}-{}", hex::encode(&uuid::Uuid::now_v7().as_bytes()[13..])));
             let (_, made): (_, wire::Token) =
-                client.send(Method::POST, "/v1/tokens", &NewToken { name, role, pools }).await?;
-            note(format_args!("The token `{}` has the role `{role}`. Its secret is shown only now.", made.name));
+                client.send(Method::POST, "/v1/tokens", &NewToken { name, role, pools, expires }).await?;
+            let until = made.expires_at.as_ref().map(|time| format!(" until {time}")).unwrap_or_default();
+            note(format_args!("The token `{}` has the role `{role}`{until}. Its secret is shown only now.", made.name));
             if is_json { say_json(&made) } else { say(made.token.unwrap_or_default()) }
         }
         Token::Show { link } => show(config, client, link, is_json).await,
         Token::List => {
             let all: Tokens = client.get("/v1/tokens").await?;
             let row =
-                |it: &wire::Token| [it.name.clone(), it.role.to_string(), it.created_at.clone(), it.pools.join(", ")];
+                |it: &wire::Token| {
+                let expires = it.expires_at.clone().unwrap_or_else(|| "never".to_owned());
+                [it.name.clone(), it.role.to_string(), it.created_at.clone(), expires, it.pools.join(", ")]
+            };
             if is_json {
                 say_json(&all)
             } else {
-                headed(["NAME", "ROLE", "CREATED", "POOLS"], all.tokens.iter().map(row))
+                headed(["NAME", "ROLE", "CREATED", "EXPIRES", "POOLS"], all.tokens.iter().map(row))
             }
         }
         Token::Revoke { name } => {
@@ -57,7 +61,7 @@ async fn show(config: &Config, client: &Client, as_link: bool, is_json: bool) ->
             (server.token.clone(), Some(server))
         }
     };
-    let link = server.map(|server| console_link(server.address, &secret));
+    let link = server.map(|server| server.endpoint.console_link(&secret));
     if as_link && link.is_none() {
         return Err(Failure::failed("no server of this store is running on this machine, so there is no link to give"));
     }

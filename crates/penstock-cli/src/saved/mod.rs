@@ -16,7 +16,7 @@ mod tokens;
 use std::path::PathBuf;
 
 use penstock::internal;
-pub use servers::{Registration, RunningServer, console_link, local_url};
+pub use servers::{Registration, RunningServer};
 
 use crate::config::Config;
 

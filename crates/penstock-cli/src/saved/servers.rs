@@ -5,19 +5,18 @@
 
 use std::fs::{File, TryLockError};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Saved, files};
+use crate::endpoint::Endpoint;
 
 const SERVERS: &str = "servers";
 
 #[derive(Serialize, Deserialize)]
 pub struct RunningServer {
-    /// As it listens, so perhaps `0.0.0.0`.
-    pub address: SocketAddr,
+    pub endpoint: Endpoint,
     pub token: String,
     network: String,
 }
@@ -65,9 +64,9 @@ fn remove_abandoned(directory: &Path) {
 }
 
 impl Saved {
-    /// The caller must be listening on `address`, and go on doing so until it drops the registration.
-    pub fn register_server(&self, address: SocketAddr, token: &str) -> Registration {
-        let server = RunningServer { address, token: token.to_owned(), network: this_network() };
+    /// The caller must be listening on `endpoint`, and go on doing so until it drops the registration.
+    pub fn register_server(&self, endpoint: Endpoint, token: &str) -> Registration {
+        let server = RunningServer { endpoint, token: token.to_owned(), network: this_network() };
         let mut locked = Vec::new();
         for directory in self.subdirectories(SERVERS) {
             remove_abandoned(&directory);
@@ -83,30 +82,4 @@ impl Saved {
         let servers = locked.filter_map(|file| serde_json::from_str::<RunningServer>(&files::read(&file)?).ok());
         servers.filter(|server| server.network == network).collect()
     }
-}
-
-impl RunningServer {
-    /// Whether a connection to `target` reaches this server.
-    pub fn listens_at(&self, target: SocketAddr) -> bool {
-        let (own, target_ip) = (self.address.ip(), target.ip());
-        let is_this_machine = target_ip.is_loopback() || target_ip.is_unspecified();
-        // A listener on `::` takes IPv4 too, but one on `0.0.0.0` takes no IPv6.
-        let is_covered = own.is_unspecified() && is_this_machine && (own.is_ipv6() || target_ip.is_ipv4());
-        self.address.port() == target.port() && (own == target_ip || is_covered)
-    }
-}
-
-/// The URL by which this machine reaches a server that listens on `address`.
-pub fn local_url(mut address: SocketAddr) -> String {
-    match address.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-        _ => {}
-    }
-    format!("http://{address}")
-}
-
-/// A link that signs in to the console.
-pub fn console_link(address: SocketAddr, token: &str) -> String {
-    format!("{}/#token={token}", local_url(address))
 }

@@ -59,7 +59,7 @@ async fn every_request_needs_a_token_with_its_role() {
     let sandbox = Sandbox::new();
     let mut server = sandbox.serve("").await;
     server.token = None;
-    let tokens = ["read", "run", "admin"]
+    let tokens = ["read", "run", "deploy", "admin"]
         .map(|role| sandbox.run(&format!("token create {role}er --role {role}")).ok().to_owned());
     let start = json!({ "flow": "test/echo" }).to_string();
     for (route, body, least) in [
@@ -71,8 +71,10 @@ async fn every_request_needs_a_token_with_its_role() {
         ("POST /v1/instances", json!({ "definition": flow("own", ECHO) }).to_string(), 2),
         ("POST /v1/instances/batch", json!({ "starts": [{ "definition": flow("own", ECHO) }] }).to_string(), 2),
         ("POST /v1/events", json!({ "type": "t", "source": "s", "id": "1" }).to_string(), 1),
-        ("GET /v1/tokens", String::new(), 2),
-        ("POST /v1/tokens", json!({ "name": "more", "role": "admin" }).to_string(), 2),
+        ("POST /v1/flows/test/echo/enable", String::new(), 2),
+        ("PATCH /v1/limits/vendor", json!({ "concurrency": 1 }).to_string(), 3),
+        ("GET /v1/tokens", String::new(), 3),
+        ("POST /v1/tokens", json!({ "name": "more", "role": "admin" }).to_string(), 3),
     ] {
         assert_eq!(server.call(route, &body).await.0, 401, "{route}");
         assert_eq!(answer(server.request(route, &body).bearer_auth("pst_guess")).await.0, 401, "{route}");
@@ -87,13 +89,28 @@ async fn every_request_needs_a_token_with_its_role() {
 
     let list = format!("list --server {}", server.url);
     Ran::of(sandbox.command(&list).env("PENSTOCK_TOKEN", &tokens[0])).ok();
-    sandbox.run(&format!("token revoke reader --server {} --token {}", server.url, tokens[2])).ok();
+    sandbox.run(&format!("token revoke reader --server {} --token {}", server.url, tokens[3])).ok();
     sandbox.run(&format!("{list} --token {}", tokens[0])).fails(1, &["revoked"]);
     sandbox.run("token revoke runer").ok();
     eventually(|| sandbox.run(&format!("{list} --token {}", tokens[1])).code == 1);
     let stored = ["penstock.db", "penstock.db-wal"].map(|name| std::fs::read(sandbox.path(name)).unwrap()).concat();
-    assert!(!String::from_utf8_lossy(&stored).contains(&tokens[2][4..]));
-    assert!(!sandbox.run("token list --json").ok().contains(&tokens[2]));
+    assert!(!String::from_utf8_lossy(&stored).contains(&tokens[3][4..]));
+    assert!(!sandbox.run("token list --json").ok().contains(&tokens[3]));
+}
+
+#[tokio::test]
+async fn a_token_is_refused_once_it_has_expired() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("").await;
+    let list = |token: &str| sandbox.run(&format!("list --server {} --token {token}", server.url));
+    for expires in ["90d", "2999-01-01", "2999-01-01T00:00:00+02:00"] {
+        list(sandbox.run(&format!("token create --role read --expires {expires}")).ok()).ok();
+    }
+    let brief = sandbox.run("token create brief --role admin --expires 1s --json").json();
+    eventually(|| list(brief["token"].as_str().unwrap()).err.contains("the token expired at"));
+    assert_eq!(server.get("/v1/tokens").await["tokens"][0]["expires_at"], brief["expires_at"].as_str().unwrap());
+    sandbox.run("token create --role read --expires 2001-01-01").fails(2, &["has passed"]);
+    sandbox.run("token create --role read --expires soon").fails(2, &["`soon` must be a duration"]);
 }
 
 #[tokio::test]

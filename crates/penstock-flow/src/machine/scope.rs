@@ -101,7 +101,7 @@ impl<'a> Scope<'a> {
     pub fn secret(&self, name: &str) -> Result<Value, Fault> {
         let is_declared = self.turn.flow.secrets.iter().any(|declared| &**declared == name);
         let secret = self.turn.environment.and_then(|environment| environment.secret(name)).filter(|_| is_declared);
-        secret.cloned().ok_or_else(|| self.no_secret(name))
+        secret.ok_or_else(|| self.no_secret(name))
     }
 
     fn no_secret(&self, name: &str) -> Fault {
@@ -111,7 +111,7 @@ impl<'a> Scope<'a> {
     }
 
     fn secrets(&self) -> Value {
-        let secret = |name: &Name| Some((name.clone(), self.turn.environment?.secret(name)?.clone()));
+        let secret = |name: &Name| Some((name.clone(), self.turn.environment?.secret(name)?));
         let secrets = Value::object(self.turn.flow.secrets.iter().filter_map(secret));
         if self.masks_secrets { masked(&secrets) } else { secrets }
     }

@@ -10,7 +10,7 @@ mod whole;
 
 use std::cell::RefCell;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use self::classify::Sensitive;
 use self::fragments::Fragments;
@@ -33,7 +33,10 @@ enum Purpose {
     Identifier,
 }
 
-pub struct Redactor {
+/// It can be given more to hide while it is in use.
+pub struct Redactor(RwLock<Arc<Patterns>>);
+
+struct Patterns {
     sensitive: Sensitive,
     /// Made at the first use. `None` if the patterns would be too large.
     finders: OnceLock<Option<Finders>>,
@@ -56,7 +59,12 @@ impl Redactor {
 
     /// Each secret is text, or an object of fields.
     pub(crate) fn of_values<'a>(secrets: impl IntoIterator<Item = &'a Value>) -> Self {
-        Self { sensitive: Sensitive::of(secrets), finders: OnceLock::new() }
+        Self(RwLock::new(Patterns::of(secrets)))
+    }
+
+    pub(crate) fn replace<'a>(&self, secrets: impl IntoIterator<Item = &'a Value>) {
+        let patterns = Patterns::of(secrets);
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = patterns;
     }
 
     /// A part of a message, without any secret that reaches into it.
@@ -65,10 +73,11 @@ impl Redactor {
     }
 
     fn masked(&self, text: &str, part: Range<usize>, purpose: Purpose) -> String {
-        if self.sensitive.is_empty() || part.is_empty() {
+        let patterns = self.0.read().unwrap_or_else(PoisonError::into_inner).clone();
+        if patterns.sensitive.is_empty() || part.is_empty() {
             return text[part].to_owned();
         }
-        let Some(finders) = self.finders.get_or_init(|| Finders::new(&self.sensitive)) else { return MASK.to_owned() };
+        let Some(finders) = patterns.finders.get_or_init(|| Finders::new(&patterns.sensitive)) else { return MASK.to_owned() };
         let searched = whole_characters(text, part.start.saturating_sub(REACH)..part.end + REACH);
         let found = pace::heavy(searched.len().saturating_mul(8), || finders.find(&text[searched.clone()], purpose));
         let (mut shown, mut from) = (String::new(), part.start);
@@ -84,6 +93,12 @@ impl Redactor {
             from = found.end.min(part.end);
         }
         shown + &text[from..part.end]
+    }
+}
+
+impl Patterns {
+    fn of<'a>(secrets: impl IntoIterator<Item = &'a Value>) -> Arc<Self> {
+        Arc::new(Self { sensitive: Sensitive::of(secrets), finders: OnceLock::new() })
     }
 }
 

@@ -16,6 +16,9 @@ pub struct Deployment {
     pub promoted: bool,
     #[schema(value_type = Vec<Object>)]
     pub advice: Vec<Diagnostic>,
+    /// The names in its `use.secrets` that are not set on the host that answers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_secrets: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -66,6 +69,6 @@ pub struct Definition {
 
 impl From<penstock::Deployment> for Deployment {
     fn from(it: penstock::Deployment) -> Self {
-        Self { flow: it.flow, version: it.version, changed: it.changed, promoted: it.is_promoted, advice: it.advice }
+        Self { flow: it.flow, version: it.version, changed: it.changed, promoted: it.is_promoted, advice: it.advice, missing_secrets: it.missing_secrets }
     }
 }

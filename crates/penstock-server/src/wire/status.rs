@@ -64,6 +64,9 @@ pub struct NewToken {
     /// Those that a `runner` token may serve.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<String>,
+    /// A duration from now, as in `90d`, or a time with its zone. By default it never expires.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -75,6 +78,9 @@ pub struct Token {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<String>,
     pub created_at: String,
+    /// From then on it is refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<String>,
     /// The secret. Only the reply that creates it has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,

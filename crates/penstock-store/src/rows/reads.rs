@@ -244,10 +244,11 @@ fn line_of(rows: Vec<IntoIter<Cell>>) -> Option<LimitLine> {
 
 pub(crate) fn tokens() -> Read<Vec<Token>> {
     fn token(mut row: IntoIter<Cell>) -> Option<Token> {
-        let (pools, (name, role, hash, created_at)) = <(String, _)>::decode(&mut row)?;
-        Some(Token { name, role, pools: pools.split_whitespace().map(str::to_owned).collect(), hash, created_at })
+        let (pools, (name, role, hash), (created_at, expires_at)) = <(String, _, _)>::decode(&mut row)?;
+        let pools = pools.split_whitespace().map(str::to_owned).collect();
+        Some(Token { name, role, pools, hash, created_at, expires_at })
     }
-    let sql = "SELECT pools, name, role, hash, created_at FROM ps_tokens ORDER BY name".to_owned();
+    let sql = "SELECT pools, name, role, hash, created_at, expires_at FROM ps_tokens ORDER BY name".to_owned();
     Read { sql, arguments: Vec::new(), decode: |rows| rows.into_iter().map(token).collect() }
 }
 

@@ -147,6 +147,7 @@ CREATE TABLE ps_operations (
 ) STRICT;
 
 ALTER TABLE ps_tokens ADD pools TEXT NOT NULL DEFAULT '';
+ALTER TABLE ps_tokens ADD expires_at INTEGER;
 ALTER TABLE ps_limits ADD handed_out_to INTEGER NOT NULL DEFAULT 0;
 CREATE TABLE ps_attempts (
     instance        INTEGER NOT NULL,

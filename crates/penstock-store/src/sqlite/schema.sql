@@ -347,7 +347,8 @@ CREATE TABLE ps_tokens (
     role       INTEGER NOT NULL,
     hash       BLOB    NOT NULL,
     created_at INTEGER NOT NULL,
-    pools      TEXT    NOT NULL DEFAULT ''  -- with spaces between them
+    pools      TEXT    NOT NULL DEFAULT '', -- with spaces between them
+    expires_at INTEGER
 ) STRICT;
 
 -- Commands on many instances. The request and the progress are JSON that only the engine reads.

@@ -4,6 +4,7 @@
 //! that is its own root, one of X.509 version 1, and one that names its host only in its subject.
 
 mod certificate;
+pub mod pem;
 
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ pub fn system_roots() -> Vec<CertificateDer<'static>> {
 }
 
 /// Never installed as the process's default, which belongs to the application.
-pub(crate) fn provider() -> CryptoProvider {
+pub fn provider() -> CryptoProvider {
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with only a C compiler")]
     rustls::crypto::ring::default_provider()
 }

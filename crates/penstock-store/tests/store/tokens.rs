@@ -9,6 +9,7 @@ fn token(name: &str, role: Role) -> Token {
         pools: vec!["a".to_owned(), "b".to_owned()],
         hash: [role as u8; 32],
         created_at: NOW,
+        expires_at: (role == Role::Run).then_some(NOW + 1),
     }
 }
 

@@ -1,5 +1,6 @@
 //! What an engine is told before it opens.
 
+use std::sync::Arc;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
@@ -12,6 +13,7 @@ use crate::api::engine::Engine;
 use crate::clock::Clock;
 use crate::error::{BoxError, Error};
 use crate::runtime::{Host, HostMode};
+use crate::secrets;
 use crate::settings::Settings;
 use crate::store::Location;
 
@@ -113,15 +115,26 @@ impl Builder {
         if let Some(name) = BUILT_IN.iter().find(|name| self.functions.contains_key(**name)) {
             return Err(Error::InvalidRequest(format!("`{name}` is a built-in call; give the function another name")));
         }
-        // A command that runs no flow need not be allowed to read them.
-        let directory = settings.secrets_dir.as_deref().filter(|_| self.mode != HostMode::Client);
-        let secrets = directory.map(crate::secrets::read).transpose()?.into_iter().flatten().chain(self.secrets);
-        let environment = Environment::new(secrets, settings.vars.clone());
-        let environment = if self.mode == HostMode::Client { environment.of_client() } else { environment };
+        let in_files = match settings.secrets_dir.as_deref().map(secrets::read) {
+            // A command that runs no flow need not be allowed to read them.
+            Some(Err(_)) if self.mode == HostMode::Client => None,
+            read => read.transpose()?,
+        };
+        let all = in_files.iter().flatten().chain(&self.secrets).cloned();
+        let environment = match Environment::new(all, settings.vars.clone()) {
+            environment if self.mode == HostMode::Client => environment.of_client(),
+            environment if in_files.is_some() => environment.replaceable(),
+            environment => environment,
+        };
         if self.mode == HostMode::Serve {
             settings.hooks.iter().try_for_each(|(name, hook)| hook.check_secret(name, &environment))?;
         }
         let actions = Actions::new(self.functions, self.permissions, &settings, environment);
+        if let Some((directory, in_files)) = settings.secrets_dir.clone().zip(in_files)
+            && self.mode != HostMode::Client
+        {
+            tokio::spawn(secrets::follow(directory, in_files, self.secrets, Arc::downgrade(&actions.environment)));
+        }
         let store = self.store.open(&settings).await?;
         Ok(Engine::new(Host::open(store, settings, actions, self.mode, self.clock, !self.awaits_directory).await?))
     }

@@ -25,6 +25,8 @@ pub struct Deployment {
     pub is_promoted: bool,
     /// What the file may not do as its author meant.
     pub advice: Vec<Diagnostic>,
+    /// The names in its `use.secrets` that are not set in this process.
+    pub missing_secrets: Vec<String>,
 }
 
 /// One deployed version of a flow.
@@ -133,5 +135,7 @@ pub(crate) async fn deploy(
     let (chosen, changed, advice) = host.define(source, listing, directory).await?;
     let (flow, version) = (name_of(&chosen.flow), chosen.flow.version.clone());
     let is_promoted = host.flows.list(Some(&flow)).await?.0.iter().any(|it| it.is_promoted && it.version == version);
-    Ok(Deployment { flow, version, changed, is_promoted, advice })
+    let missing = chosen.flow.secrets.iter().filter(|name| host.actions.environment.secret(name).is_none());
+    let missing_secrets = missing.map(|name| name.to_string()).collect();
+    Ok(Deployment { flow, version, changed, is_promoted, advice, missing_secrets })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use penstock_flow::check_pool_name;
+use penstock_flow::{Timestamp, check_pool_name};
 use penstock_store::Role;
 use sha2::{Digest, Sha256};
 
@@ -26,6 +26,8 @@ pub struct Token {
     pub pools: Vec<String>,
     /// When it was made.
     pub created_at: SystemTime,
+    /// From then on it is refused.
+    pub expires_at: Option<SystemTime>,
     /// What [`Token::hash_of`] gives for its secret.
     pub hash: [u8; 32],
 }
@@ -37,8 +39,26 @@ impl Token {
     }
 }
 
-fn token(penstock_store::Token { name, role, pools, hash, created_at }: penstock_store::Token) -> Token {
-    Token { name, role, pools, created_at: time(created_at), hash }
+fn token(penstock_store::Token { name, role, pools, hash, created_at, expires_at }: penstock_store::Token) -> Token {
+    Token { name, role, pools, created_at: time(created_at), expires_at: expires_at.map(time), hash }
+}
+
+/// What a new token allows, and until when. A [`Role`] converts to one that never expires.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Rights {
+    /// What it allows.
+    pub role: Role,
+    /// The role `runner` needs at least one, and no other role takes any.
+    pub pools: Vec<String>,
+    /// It must be in the future.
+    pub expires_at: Option<SystemTime>,
+}
+
+impl From<Role> for Rights {
+    fn from(role: Role) -> Self {
+        Self { role, pools: Vec::new(), expires_at: None }
+    }
 }
 
 /// The tokens of the HTTP API. [`Engine::tokens`] gives it.
@@ -51,18 +71,8 @@ impl Tokens<'_> {
     }
 
     /// Stores a token with this secret, which must be long and random. `None` if the name is taken.
-    pub async fn add(&self, name: &str, role: Role, secret: &str) -> Result<Option<Token>, Error> {
-        self.add_with_pools(name, role, &[], secret).await
-    }
-
-    /// As [`Self::add`]. The role `runner` needs at least one pool, and no other role takes any.
-    pub async fn add_with_pools(
-        &self,
-        name: &str,
-        role: Role,
-        pools: &[String],
-        secret: &str,
-    ) -> Result<Option<Token>, Error> {
+    pub async fn add(&self, name: &str, rights: impl Into<Rights>, secret: &str) -> Result<Option<Token>, Error> {
+        let Rights { role, pools, expires_at } = rights.into();
         if pools.is_empty() == (role == Role::Runner) {
             let rule = "a token with the role `runner` needs the pools that it may serve, and no other role takes any";
             return Err(Error::InvalidRequest(rule.to_owned()));
@@ -75,7 +85,11 @@ impl Tokens<'_> {
             return Err(Error::InvalidRequest(format!("a token's name must be {rule}")));
         }
         let (hash, created_at) = (Token::hash_of(secret), self.0.clock.now().as_micros());
-        let stored = penstock_store::Token { name: name.to_owned(), role, pools, hash, created_at };
+        let expires_at = expires_at.map(|time| Timestamp::from(time).as_micros());
+        if expires_at.is_some_and(|time| time <= created_at) {
+            return Err(Error::InvalidRequest("the time at which the token is to expire has passed".to_owned()));
+        }
+        let stored = penstock_store::Token { name: name.to_owned(), role, pools, hash, created_at, expires_at };
         Ok(self.0.store.add_token(stored.clone()).await?.then(|| token(stored)))
     }
 

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
 use penstock_flow::expr::jq::Program;
 use penstock_flow::{Environment, Timestamp, Value};
 
@@ -13,8 +15,8 @@ use crate::error::Error;
 pub struct Hook {
     kind: Attribute,
     id: Option<Attribute>,
-    /// The name of the secret by which it is signed.
-    pub secret: Option<String>,
+    /// The names of the secrets, any of which may sign it. It has several while one replaces another.
+    secrets: Vec<String>,
     pub scheme: Scheme,
 }
 
@@ -22,6 +24,7 @@ pub struct Hook {
 pub enum Scheme {
     GitHub,
     Stripe,
+    StandardWebhooks,
 }
 
 #[derive(Clone)]
@@ -68,13 +71,30 @@ impl Hook {
         Ok((self.kind.of("type", body, headers, now)?, id))
     }
 
+    /// Whether a signature stands in for a token.
+    pub fn is_signed(&self) -> bool {
+        !self.secrets.is_empty()
+    }
+
+    /// An empty key is left out, since anyone could sign with it.
+    pub(crate) fn keys(&self, environment: &Environment) -> Vec<Vec<u8>> {
+        let key = |text: String| match self.scheme {
+            Scheme::StandardWebhooks => {
+                BASE64_STANDARD_NO_PAD.decode(text.trim().trim_start_matches("whsec_").trim_end_matches('=')).ok()
+            }
+            Scheme::GitHub | Scheme::Stripe => Some(text.into_bytes()),
+        };
+        let keys = self.secrets.iter().filter_map(|name| key(environment.secret(name)?.to_text()));
+        keys.filter(|key| !key.is_empty()).collect()
+    }
+
     /// The setting is not repeated, since it may be the secret itself.
     pub(crate) fn check_secret(&self, name: &str, environment: &Environment) -> Result<(), Error> {
-        let is_usable = |secret: &str| environment.secret(secret).is_some_and(|it| !it.to_text().is_empty());
-        if self.secret.as_deref().is_none_or(is_usable) {
+        if !self.is_signed() || !self.keys(environment).is_empty() {
             return Ok(());
         }
-        let problem = "it must name a secret that this host has, from PENSTOCK_SECRET_* or `secrets_dir`".to_owned();
+        let form = if self.scheme == Scheme::StandardWebhooks { ", which is `whsec_` and a key in base64" } else { "" };
+        let problem = format!("it must name a secret that this host has, from PENSTOCK_SECRET_* or `secrets_dir`{form}");
         Err(Error::Setting { name: format!("hooks.{name}.secret"), problem })
     }
 }
@@ -105,8 +125,9 @@ impl Reader<'_> {
         let id = self.read(&setting("id"), "", |text| {
             (!text.is_empty()).then(|| computed(unwrapped(text).unwrap_or(text))).transpose()
         })?;
-        let scheme =
-            self.word(&setting("scheme"), "github", &[("github", Scheme::GitHub), ("stripe", Scheme::Stripe)])?;
-        Ok(Hook { kind, id, secret, scheme })
+        let schemes = [("github", Scheme::GitHub), ("stripe", Scheme::Stripe), ("standard", Scheme::StandardWebhooks)];
+        let scheme = self.word(&setting("scheme"), "github", &schemes)?;
+        let secrets = secret.iter().flat_map(|names| names.split(',')).map(|name| name.trim().to_owned()).collect();
+        Ok(Hook { kind, id, secrets, scheme })
     }
 }

@@ -63,6 +63,7 @@ async fn serve(engine: &Engine, router: axum::Router, helpers: &mut JoinSet<()>)
     let listener = TcpListener::bind("127.0.0.1:0").await.map_err(Failure::failed)?;
     let url = format!("http://{}", listener.local_addr().map_err(Failure::failed)?);
     let max = internal::settings(engine).max.clone();
+    let listener = crate::connections::Listener { socket: listener, tls: None };
     helpers.spawn(crate::connections::serve(listener, router, max, std::future::pending::<()>()));
     Ok(url)
 }
@@ -89,7 +90,8 @@ pub async fn run(engine: &Engine, workload: Workload, span: Duration) -> Result<
         let url = serve(engine, penstock_server::router(engine.clone(), Trust::Tokens), &mut helpers).await?;
         let secret = tokens::new_secret()?;
         engine.tokens().add("bench", Role::Run, &secret).await?;
-        let remote = Remote::new(url.parse().map_err(Failure::failed)?, Credentials::Given(secret)).await?;
+        let http = internal::http_client().await.map_err(Failure::failed)?;
+        let remote = Remote::new(url.parse().map_err(Failure::failed)?, Credentials::Given(secret), http);
         client = Some(Client::Remote(Box::new(remote)));
     }
     engine.deploy(&flow("timed", steps, &call)).await?;

@@ -7,11 +7,11 @@ use penstock::Role;
 use penstock::internal::{self, HostMode};
 use penstock_server::{Trust, tokens};
 use serde_json::json;
-use tokio::net::TcpListener;
 
 use crate::config::Config;
+use crate::connections::Listener;
 use crate::failure::{Failure, Result};
-use crate::saved::{Saved, console_link, local_url};
+use crate::saved::Saved;
 use crate::signals::Signals;
 use crate::terminal::{note, say};
 
@@ -42,17 +42,17 @@ pub async fn demo(config: &Config, is_json: bool) -> Result<()> {
     done
 }
 
-async fn show(engine: &Engine, listener: TcpListener, config: &Config, is_json: bool) -> Result<()> {
+async fn show(engine: &Engine, listener: Listener, config: &Config, is_json: bool) -> Result<()> {
     shop::deploy(engine).await?;
-    let address = listener.local_addr().map_err(Failure::failed)?;
-    let trust = super::sign_in::trust(config, address)?;
+    let endpoint = listener.endpoint().map_err(Failure::failed)?;
+    let trust = super::sign_in::trust(config, endpoint)?;
     let token = (trust == Trust::Tokens).then(tokens::new_secret).transpose()?;
-    let (mut link, mut _registration) = (local_url(address), None);
+    let (mut link, mut _registration) = (endpoint.local_url(), None);
     if let Some(secret) = &token {
         engine.tokens().add("demo", Role::Admin, secret).await?;
         // The token ends with the temporary store, so it may be shown.
-        link = console_link(address, secret);
-        _registration = Some(Saved::for_user().register_server(address, secret));
+        link = endpoint.console_link(secret);
+        _registration = Some(Saved::for_user().register_server(endpoint, secret));
     }
     note(format_args!(
         "The console is at {link}\n\n\
@@ -60,10 +60,10 @@ async fn show(engine: &Engine, listener: TcpListener, config: &Config, is_json: 
          Watch the orders overtake them. A few shipments fault, and complete if you retry them.\n\
          Commands work too: penstock queue --server {}\n\n\
          Ctrl-C ends the demo, and removes its store.",
-        local_url(address)
+        endpoint.local_url()
     ));
     if is_json {
-        say(json!({ "url": format!("http://{address}"), "token": token }))?;
+        say(json!({ "url": endpoint.url(), "token": token }))?;
     }
     let (router, max) = (penstock_server::router(engine.clone(), trust), internal::settings(engine).max.clone());
     tokio::select! {

@@ -63,7 +63,7 @@ pub struct Flow {
     pub(crate) undoes_on_fault: bool,
     pub(crate) extensions: Vec<Extension>,
     /// The names in `use.secrets`.
-    pub(crate) secrets: Vec<Name>,
+    pub secrets: Vec<Name>,
     pub(crate) first_stored: Option<Name>,
     pub(crate) takes_messages: bool,
     pub(crate) emits: bool,

@@ -1,17 +1,15 @@
 //! TLS as libpq's `ssl…` parameters have it: encryption alone, the issuer checked, or the issuer and the host's name.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, Error, InconsistentKeys, SupportedProtocolVersion};
+use rustls::{ClientConfig, SupportedProtocolVersion};
 
 use super::files;
 use super::parameters::Parameters;
-use crate::tls::{self, Trust};
+use crate::tls::{self, Trust, pem};
 
 /// `sslmode`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,20 +50,13 @@ fn find(parameters: &Parameters, name: &str, default: &str) -> Option<PathBuf> {
     parameters.get(name).map(PathBuf::from).or_else(default)
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if found.is_empty() => Err(format!("{} has no certificate in PEM form", path.display())),
-        found => found.map_err(|error| format!("cannot read {}: {error}", path.display())),
-    }
-}
-
 fn trust(parameters: &Parameters, mode: Mode) -> Result<Trust, String> {
     let roots = match find(parameters, "sslrootcert", "root.crt") {
         _ if trusts_system(parameters) => tls::system_roots(),
         _ if mode == Mode::Disable => return Ok(Trust::Anyone),
         None if mode <= Mode::Require => return Ok(Trust::Anyone),
         None => return Err("this sslmode needs `sslrootcert`: a file of root certificates, or `system`".to_owned()),
-        Some(path) => certificates(&path)?,
+        Some(path) => pem::certificates(&path)?,
     };
     if let Some(path) = find(parameters, "sslcrl", "root.crl") {
         return Err(format!("a list of revoked certificates is not supported: {}", path.display()));
@@ -89,15 +80,7 @@ fn client_certificate(parameters: &Parameters, mode: Mode) -> Result<Option<Cert
     let certificate = find(parameters, "sslcert", "postgresql.crt").filter(|_| is_sent && mode != Mode::Disable);
     let Some(certificate) = certificate else { return Ok(None) };
     let path = find(parameters, "sslkey", "postgresql.key").ok_or("`sslcert` needs `sslkey`")?;
-    let unreadable = |cause: String| format!("cannot read {} as a PEM key with no passphrase: {cause}", path.display());
-    let key = PrivateKeyDer::from_pem_file(&path).map_err(|it| unreadable(it.to_string()))?;
-    let key = tls::provider().key_provider.load_private_key(key).map_err(|it| unreadable(it.to_string()))?;
-    let certified = CertifiedKey::new(certificates(&certificate)?, key);
-    // Other errors only say that rustls cannot read the certificate, as with version 1. The server can.
-    if certified.keys_match() == Err(Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) {
-        return Err("`sslkey` is not the key of `sslcert`".to_owned());
-    }
-    Ok(Some(certified))
+    pem::certified_key(&certificate, &path).map(Some)
 }
 
 pub(super) fn config(parameters: &Parameters, mode: Mode) -> Result<ClientConfig, String> {

@@ -115,7 +115,7 @@ CREATE TABLE ps_operations (
     finished_at bigint
 );
 
-ALTER TABLE ps_tokens ADD pools bytea NOT NULL DEFAULT '';
+ALTER TABLE ps_tokens ADD pools bytea NOT NULL DEFAULT '', ADD expires_at bigint;
 ALTER TABLE ps_limits ADD handed_out_to bigint NOT NULL DEFAULT 0;
 CREATE TABLE ps_attempts (
     instance        bigint   NOT NULL,

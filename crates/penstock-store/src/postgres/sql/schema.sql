@@ -339,7 +339,8 @@ CREATE TABLE ps_tokens (
     role       smallint NOT NULL,
     hash       bytea    NOT NULL,
     created_at bigint   NOT NULL,
-    pools      bytea    NOT NULL DEFAULT ''
+    pools      bytea    NOT NULL DEFAULT '',
+    expires_at bigint
 );
 
 CREATE TABLE ps_operations (

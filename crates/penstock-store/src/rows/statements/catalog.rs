@@ -83,8 +83,8 @@ statements! {
         AND NOT EXISTS (SELECT 1 FROM ps_definitions WHERE {strpos(lower(encode(source, 'escape'))^instr(lower(source)}, name) > 0)";
     fn delete_limit(name: &str) -> () = "DELETE FROM ps_limits WHERE name = @name";
 
-    fn add_token(name: &str, role: Role, pools: &str, hash: Digest, created_at: Micros) -> Role =
-        "INSERT INTO ps_tokens (name, role, pools, hash, created_at) VALUES ($name, $role, $pools, $hash, $created_at)
-         ON CONFLICT DO NOTHING RETURNING role";
+    fn add_token(name: &str, role: Role, pools: &str, hash: Digest, created_at: Micros, expires_at: Option<Micros>) -> Role =
+        "INSERT INTO ps_tokens (name, role, pools, hash, created_at, expires_at)
+         VALUES ($name, $role, $pools, $hash, $created_at, $expires_at) ON CONFLICT DO NOTHING RETURNING role";
     fn remove_token(name: &str) -> Role = "DELETE FROM ps_tokens WHERE name = $name RETURNING role";
 }
