@@ -147,6 +147,16 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     not_negative(parts_of(text)?)
 }
 
+/// For a span that may well be of months, where `3M` must not be taken for three minutes.
+pub fn parse_long_duration(text: &str) -> Result<Duration, String> {
+    match text.trim().strip_suffix('M').filter(|count| count.trim_end().parse::<f64>().is_ok()) {
+        Some(count) => {
+            Err(format!("`{count}M` may mean months or minutes; write days as in 30d, or minutes as {count}m"))
+        }
+        None => parse_duration(text),
+    }
+}
+
 fn parts_of(text: &str) -> Result<Vec<f64>, String> {
     let lower = text.trim().to_ascii_lowercase();
     let (sign, lower) = lower.strip_prefix('-').map_or((1.0, &*lower), |rest| (-1.0, rest));

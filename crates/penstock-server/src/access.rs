@@ -92,7 +92,8 @@ fn check_local(headers: &HeaderMap) -> Result<()> {
 
 pub(crate) fn require(role: Role, needed: Role) -> Result<()> {
     let rank = |role| [Role::Read, Role::Run, Role::Deploy].iter().position(|it| *it == role);
-    let is_allowed = role == Role::Admin || role == needed || rank(needed).is_some_and(|least| rank(role) > Some(least));
+    let is_allowed =
+        role == Role::Admin || role == needed || rank(needed).is_some_and(|least| rank(role) > Some(least));
     if is_allowed {
         return Ok(());
     }

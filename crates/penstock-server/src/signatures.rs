@@ -27,7 +27,8 @@ impl<'a> Signed<'a> {
             let value = headers.get(name).and_then(|value| value.to_str().ok());
             value.ok_or_else(|| format!("the request has no {name} header"))
         };
-        let fields = |list: &'a str, key: &'static str| list.split(',').filter_map(move |it| it.trim().strip_prefix(key));
+        let fields =
+            |list: &'a str, key: &'static str| list.split(',').filter_map(move |it| it.trim().strip_prefix(key));
         Ok(match scheme {
             Scheme::GitHub => {
                 let header = "X-Hub-Signature-256";
@@ -64,7 +65,8 @@ impl<'a> Signed<'a> {
     }
 
     pub fn verify(&self, keys: &[Vec<u8>], body: &[u8], now: Timestamp) -> Result<(), String> {
-        let is_fresh = |time: &str| time.parse().is_ok_and(|it: i64| it.abs_diff(now.as_micros() / 1_000_000) <= TOLERANCE);
+        let is_fresh =
+            |time: &str| time.parse().is_ok_and(|it: i64| it.abs_diff(now.as_micros() / 1_000_000) <= TOLERANCE);
         if !keys.iter().any(|key| self.is_made_with(key, body)) {
             Err(format!("{} is not the signature of this body with the hook's secret", self.header))
         } else if !self.time.is_none_or(is_fresh) {

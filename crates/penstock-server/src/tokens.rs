@@ -5,10 +5,10 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use penstock::Rights;
 
-use crate::{App, times};
 use crate::extract::{Body, NoBody, NoQuery, Path};
 use crate::problem::Result;
 use crate::wire::{NewToken, Problem, Token, Tokens, time};
+use crate::{App, times};
 
 pub fn new_secret() -> Result<String> {
     let mut random = [0; 32];
@@ -17,7 +17,14 @@ pub fn new_secret() -> Result<String> {
 }
 
 fn shown(token: penstock::Token, secret: Option<String>) -> Token {
-    Token { name: token.name, role: token.role, pools: token.pools, created_at: time(token.created_at), expires_at: token.expires_at.map(time), token: secret }
+    Token {
+        name: token.name,
+        role: token.role,
+        pools: token.pools,
+        created_at: time(token.created_at),
+        expires_at: token.expires_at.map(time),
+        token: secret,
+    }
 }
 
 /// Creates a token.

@@ -40,15 +40,16 @@ pub enum OnConflict {
     Skip = 1,
     /// It cancels them, and waits for their clean-up.
     Cancel = 2,
-    /// It waits only for the one whose turn it is, and for others that go next.
-    GoNext = 3,
+    /// It lets all the others go first, unless it has begun, and none of them cancels it.
+    GiveWay = 3,
 }
 
 impl OnConflict {
-    pub(crate) const ALL: [Self; 4] = [Self::Queue, Self::Skip, Self::Cancel, Self::GoNext];
+    pub(crate) const ALL: [Self; 4] = [Self::Queue, Self::Skip, Self::Cancel, Self::GiveWay];
 }
 
 /// A second name for the instance that stands for a start. A later start with this name makes nothing.
+/// A caller's key is named by its flow, a space and the key, and then also meets a later start that has no admission.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Alias {
     pub name: String,

@@ -138,7 +138,7 @@ pub struct Receipt {
     /// The instances that a singleton key has ended.
     pub cancelled: Vec<Uuid>,
     /// An instance has had its turn at a singleton key, and so may have been queued.
-    pub has_given_turns: bool,
+    pub has_admitted: bool,
     pub has_more_to_purge: bool,
     /// The permits that its checkpoints took.
     pub taken: Vec<(Uuid, u64)>,
@@ -216,6 +216,8 @@ pub enum Started {
     Joined(Uuid),
     /// The instance that stands for it did not take its event.
     Undelivered(Uuid, Submitted),
+    /// Another event has the source and id of its event, which would so be dropped. Nothing was changed.
+    EventIdTaken,
     /// The catalog has changed since, or the definition is not stored.
     Stale,
 }

@@ -136,7 +136,7 @@ pub async fn start(
     note(format_args!("started {} of {}", bulk.started, count(inputs.total, "instance")));
     if bulk.known > 0 {
         note(format_args!(
-            "{} of those had been started before, under the same keys, and did not start again",
+            "{} of those made no new instance: they had been started before under the same keys, or were skipped or debounced",
             bulk.known
         ));
     }

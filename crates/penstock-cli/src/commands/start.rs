@@ -60,7 +60,9 @@ pub fn traceparent() -> Option<String> {
 
 async fn start_one(client: &Client, request: &wire::Start, wants_output: bool, is_json: bool) -> Result<()> {
     let (reply, mut instance): (_, Instance) = client.send(Method::POST, "/v1/instances", request).await?;
-    if reply == StatusCode::OK {
+    if reply == StatusCode::OK && request.event.is_some() {
+        note(format_args!("Nothing new was started: the event is for instance {}.", instance.id));
+    } else if reply == StatusCode::OK {
         note_earlier(&instance, request.key.as_deref());
     }
     if instance.status == Status::Pending && request.quick.is_none() {

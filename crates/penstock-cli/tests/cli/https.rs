@@ -63,7 +63,8 @@ async fn a_renewed_certificate_is_taken_up_and_half_a_renewal_is_not() {
     let logged = |text: &str| sandbox.lines("log").iter().find_map(|line| Some(line.split_once(text)?.1.to_owned()));
     eventually(|| logged("listening on ").is_some());
     let url = logged("listening on ").unwrap();
-    let is_from = |authority: &str| curl(&sandbox, &format!("--fail --cacert {authority}-ca.crt {url}/healthz")).code == 0;
+    let is_from =
+        |authority: &str| curl(&sandbox, &format!("--fail --cacert {authority}-ca.crt {url}/healthz")).code == 0;
     assert!(is_from("old") && !is_from("new"));
 
     copy(&sandbox, "new.crt", "tls.crt");

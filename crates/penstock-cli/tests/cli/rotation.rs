@@ -64,7 +64,8 @@ async fn flows_get_a_changed_secret_and_errors_hide_both_the_old_and_the_new() {
 async fn files_that_cannot_be_read_leave_the_secrets_as_they_were() {
     let sandbox = Sandbox::new();
     sandbox.write("secrets/key", "four");
-    sandbox.write("flows/length.yaml", declaring("length", "key, other", "- it: { set: '${ $secrets.key | length }' }"));
+    sandbox
+        .write("flows/length.yaml", declaring("length", "key, other", "- it: { set: '${ $secrets.key | length }' }"));
     let mut serve = sandbox.command("serve --listen 127.0.0.1:0 --flows flows --set secrets_dir=secrets");
     let _server = Process::spawn_logged(&mut serve, &sandbox.path("log"));
     let logged = |text: &str| sandbox.lines("log").iter().find_map(|line| Some(line.split_once(text)?.1.to_owned()));

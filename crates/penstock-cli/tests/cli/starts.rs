@@ -22,7 +22,8 @@ async fn show_says_what_a_start_waits_behind_and_an_event_reaches_the_instance_t
     assert!(sandbox.run(&format!("show {later}")).ok().contains("It was started for later, and is due in"));
     assert!(sandbox.run("list").ok().contains(&format!("its start (behind {first})")));
     sandbox.run("start test/it").fails(2, &["the key of the flow's `singleton`", "null"]);
-    start("--at '2030-01-31 09:00'").fails(2, &["a time with its zone"]);
+    start("--at '2030-01-31 09:00'").fails(2, &["time with its zone"]);
+    start("--in 3M").fails(2, &["may mean months or minutes"]);
 
     let server = sandbox.serve("").await;
     assert_eq!(start("--key one --event go --data 7 --wait").json(), json!([7]));
@@ -38,7 +39,8 @@ fn a_backfill_by_dates_includes_both_days_and_makes_no_run_twice() {
     sandbox.write("it.yaml", with_settings("schedule: { timezone: Europe/Lisbon }", tasks));
     sandbox.run("deploy it.yaml").ok();
     let first = sandbox.run("schedules backfill test/it --from 2024-10-26 --to 2024-10-28 --json").json();
-    let times = Vec::from_iter(first["runs"].as_array().unwrap().iter().map(|it| &it["scheduled_at"].as_str().unwrap()[..16]));
+    let times =
+        Vec::from_iter(first["runs"].as_array().unwrap().iter().map(|it| &it["scheduled_at"].as_str().unwrap()[..16]));
     assert_eq!(times, ["2024-10-26T00:30", "2024-10-27T00:30", "2024-10-28T01:30"]);
     sandbox.run("schedules backfill test/it --from 2024-10-27 --to 2024-10-29").fails(0, &["started 1 of the 3 runs"]);
     let triggered = sandbox.run("schedules trigger test/it --priority high --json").json();

@@ -82,7 +82,7 @@ fn a_start_says_when_its_key_was_known() {
     sandbox.write("rows.jsonl", "1\n2\n");
     sandbox.run("start test/it --key rows --inputs rows.jsonl").ok();
     sandbox.write("rows.jsonl", "1\n2\n3\n");
-    sandbox.run("start test/it --key rows --inputs rows.jsonl").fails(0, &["2 of those had been started before"]);
+    sandbox.run("start test/it --key rows --inputs rows.jsonl").fails(0, &["2 of those made no new instance"]);
 }
 
 #[tokio::test]

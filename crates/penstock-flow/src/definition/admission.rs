@@ -56,11 +56,11 @@ impl Flow {
         if let Some(limit) = &self.limit {
             key("limit", &limit.key)?;
         }
-        if let Some(Singleton { key: template, on_conflict }) = &self.singleton {
-            admission.singleton = Some(Singleton { key: key("singleton", template)?, on_conflict: *on_conflict });
-        }
         if let Some(Debounce { key: template, quiet, at_most }) = &self.debounce {
             admission.debounce = Some(Debounce { key: key("debounce", template)?, quiet: *quiet, at_most: *at_most });
+        }
+        if let Some(Singleton { key: template, on_conflict }) = &self.singleton {
+            admission.singleton = Some(Singleton { key: key("singleton", template)?, on_conflict: *on_conflict });
         }
         Ok(admission)
     }

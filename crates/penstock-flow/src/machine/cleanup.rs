@@ -143,7 +143,7 @@ impl Turn<'_> {
             return self.unwind_code(visit, input, call, pending);
         }
         if let (Kind::Action { call, .. }, Body::Action(pending)) = (&visit.task.kind, &mut *body)
-            && how.precedes_handler
+            && (how.precedes_handler || how.is_cancel && self.flow.singleton.is_some() && pending.attempt.is_some())
             && !(how.is_overdue || *failed)
             && self.may_be_in_flight(call, pending)
         {

@@ -376,6 +376,9 @@ impl Machine {
         self.check_choice(choice)?;
         self.in_turn(now, effects, |turn, root| {
             let Some(root) = root else {
+                if turn.origin.refusal.is_some() {
+                    return Err("its start was refused for want of a key; make a new start with this input".to_owned());
+                }
                 *root = Some(
                     turn.begin_flow(input)
                         .map_err(|fault| format!("the flow cannot begin with this input: {fault}"))?,

@@ -372,7 +372,10 @@ impl Machine {
             history::each_task(&self.flow, &root.cursor, &mut |task, _, _| found |= task.undo.is_some());
             found
         };
+        // The next instance with its singleton key must not begin until a runner has stopped this one's function.
+        let is_on_runner = |_: &Kind, body: &Body| matches!(body, Body::Action(pending) if pending.attempt.is_some());
         self.state.is_cancelling
+            || (self.flow.singleton.is_some() && self.has_task(is_on_runner))
             || self.state.undo.as_ref().is_some_and(|undo| undo.has_work() || undo.is_rolling_back())
             || (!self.flow.undos.is_empty() && self.state.root.as_ref().is_some_and(may_need_undo))
             || ((self.flow.catches_cancel || self.flow.awaits_children) && self.has_task(has_cleanup))

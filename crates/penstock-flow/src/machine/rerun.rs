@@ -139,6 +139,8 @@ impl Machine {
         let Beginning { input: own_input, context: own_context, errors, labels, .. } =
             began.cloned().unwrap_or_default();
         let input = input.or(own_input).ok_or_else(|| lacking("input"))?;
+        // It may have to wait for its singleton key. As after a fault, its time limits then count from its first turn.
+        self.state.faulted = flow.singleton.is_some();
         self.state.context = context.or(own_context).ok_or_else(|| lacking("context"))?;
         self.in_turn(now, effects, |turn, root| {
             labels.iter().for_each(|(name, value)| turn.set_label(name, value.clone()));

@@ -77,7 +77,9 @@ impl Redactor {
         if patterns.sensitive.is_empty() || part.is_empty() {
             return text[part].to_owned();
         }
-        let Some(finders) = patterns.finders.get_or_init(|| Finders::new(&patterns.sensitive)) else { return MASK.to_owned() };
+        let Some(finders) = patterns.finders.get_or_init(|| Finders::new(&patterns.sensitive)) else {
+            return MASK.to_owned();
+        };
         let searched = whole_characters(text, part.start.saturating_sub(REACH)..part.end + REACH);
         let found = pace::heavy(searched.len().saturating_mul(8), || finders.find(&text[searched.clone()], purpose));
         let (mut shown, mut from) = (String::new(), part.start);

@@ -69,6 +69,13 @@ pub struct Definition {
 
 impl From<penstock::Deployment> for Deployment {
     fn from(it: penstock::Deployment) -> Self {
-        Self { flow: it.flow, version: it.version, changed: it.changed, promoted: it.is_promoted, advice: it.advice, missing_secrets: it.missing_secrets }
+        Self {
+            flow: it.flow,
+            version: it.version,
+            changed: it.changed,
+            promoted: it.is_promoted,
+            advice: it.advice,
+            missing_secrets: it.missing_secrets,
+        }
     }
 }

@@ -263,7 +263,7 @@ mod tests {
 
         assert_eq!(
             (VERSION, hash),
-            (3, 1_215_644_957),
+            (3, 1_279_046_987),
             "if this schema has been released, add a migration, even an empty one"
         );
     }

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::locks::{Lock, Mode};
 use super::singletons;
 use super::unit::Unit;
-use crate::rows::statements::admissions::{self, Member};
+use crate::rows::statements::admissions;
 use crate::rows::{Backend, Outcome};
 use crate::{Admission, Micros, OnConflict, Start};
 
@@ -17,7 +17,7 @@ use crate::{Admission, Micros, OnConflict, Start};
 pub(super) struct Earlier<'a> {
     aliases: HashMap<&'a str, Uuid>,
     debounced: HashMap<&'a str, Uuid>,
-    last_members: BTreeMap<Arc<str>, Member>,
+    under_way: BTreeMap<Arc<str>, Uuid>,
 }
 
 /// The singleton key by which a start may be skipped now. An awaited child is always made, so that its parent hears of it.
@@ -26,6 +26,13 @@ fn skipping_key(start: &Start, now: Micros) -> Option<&str> {
     let (key, on_conflict) = singleton.as_ref()?;
     let is_due = start_at.is_none_or(|at| at <= now);
     (*on_conflict == OnConflict::Skip && is_due && !start.lineage.is_awaited).then_some(key)
+}
+
+/// Whether its parent has its singleton key. It then queues, or a flow could not start its own successor.
+pub(super) fn is_successor<B: Backend>(unit: &Unit<'_, B>, start: &Start) -> bool {
+    let own = start.admission.as_ref().and_then(|admission| admission.singleton.as_ref());
+    let parent_s = start.lineage.parent.and_then(|parent| unit.record(parent)?.joined_key());
+    own.zip(parent_s).is_some_and(|((own, _), parent_s)| **own == **parent_s)
 }
 
 impl<'a> Earlier<'a> {
@@ -38,7 +45,7 @@ impl<'a> Earlier<'a> {
         let of_aliases = unit.db.send_all(aliases.iter().map(|name| admissions::alias(name)));
         let of_bursts = unit.db.send_all(bursts.iter().map(|key| admissions::debounced(key, now)));
         let skipping = starts.iter().filter_map(|start| skipping_key(start, now)).map(Arc::from).collect();
-        let mut this = Self { last_members: singletons::last_members(unit, skipping).await?, ..Self::default() };
+        let mut this = Self { under_way: singletons::under_way(unit, skipping).await?, ..Self::default() };
         for (name, answer) in aliases.into_iter().zip(of_aliases) {
             this.aliases.extend(unit.db.first(answer).await?.map(|id| (name, id)));
         }
@@ -53,28 +60,30 @@ impl<'a> Earlier<'a> {
         self.aliases.get(start.admission.as_ref()?.alias.as_ref()?.name.as_str()).copied()
     }
 
-    /// Its time may have come since it was found, and an operator's change has given it a state that must keep its input.
+    /// The instance that waits for this start's burst to end. One that is due, or that an operator has mended, takes no more input.
     pub fn debounced<B: Backend>(&self, unit: &Unit<'_, B>, start: &Start) -> Option<Uuid> {
         let id = *self.debounced.get(start.admission.as_ref()?.debounce.as_ref()?.key.as_str())?;
         let record = unit.record(id).filter(|record| record.run.is_none())?;
         record.admission.as_ref()?.start_at.is_some_and(|at| at > unit.now).then_some(id)
     }
 
-    pub fn under_way(&self, start: &Start, now: Micros) -> Option<Uuid> {
-        let last = self.last_members.get(skipping_key(start, now)?)?;
-        last.stands_for(start.lineage.parent).then_some(last.id)
+    pub fn under_way<B: Backend>(&self, unit: &Unit<'_, B>, start: &Start) -> Option<Uuid> {
+        self.under_way.get(skipping_key(start, unit.now)?).copied().filter(|_| !is_successor(unit, start))
     }
 
     /// Notes the instance that stands for a start.
     pub fn note<B: Backend>(&mut self, unit: &mut Unit<'_, B>, start: &'a Start, id: Uuid) {
         let Some(Admission { alias, debounce, start_at, .. }) = start.admission.as_deref() else { return };
-        if let Some(alias) = alias {
+        // A schedule's time that is skipped has had no run, so a backfill must still make one.
+        let is_skipped = id != start.id && debounce.is_none();
+        if let Some(alias) = alias.as_ref().filter(|alias| alias.input.is_some() || !is_skipped) {
             self.aliases.insert(&alias.name, id);
             unit.db.send(admissions::put_alias(&alias.name, id, alias.input, unit.now));
         }
         self.debounced.extend(debounce.as_ref().map(|debounce| (debounce.key.as_str(), id)));
-        let member = Member { id, place: 0, priority: start.priority, is_cancelling: false };
-        self.last_members.extend(skipping_key(start, unit.now).map(|key| (key.into(), member)));
+        if let Some(key) = skipping_key(start, unit.now) {
+            self.under_way.entry(key.into()).or_insert(id);
+        }
         // Any host may have to fire its timer.
         unit.wakes_all |= start_at.is_some();
     }

@@ -268,8 +268,8 @@ async fn take_work<B: Backend>(unit: &mut Unit<'_, B>, applied: &mut Applied) ->
 
 async fn finish<B: Backend>(unit: &mut Unit<'_, B>, mut applied: Applied) -> Outcome<Applied> {
     attempts::write(unit, Which::All).await?;
-    (applied.receipt.cancelled, applied.receipt.has_given_turns) =
-        (std::mem::take(&mut unit.cancelled), unit.has_given_turns);
+    (applied.receipt.cancelled, applied.receipt.has_admitted) =
+        (std::mem::take(&mut unit.cancelled), unit.has_admitted);
     applied.receipt.runner_work = std::mem::take(&mut unit.runner_work);
     unit.write().await?;
     hosts::store_notifications(unit);

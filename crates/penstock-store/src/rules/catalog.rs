@@ -77,7 +77,14 @@ async fn changes_a_row<B: Backend, R: Decode>(backend: &mut B, call: Call<R>) ->
 pub(crate) async fn add_token<B: Backend>(backend: &mut B, token: &Token) -> Outcome<bool> {
     changes_a_row(
         backend,
-        catalog::add_token(&token.name, token.role, &token.pools.join(" "), token.hash, token.created_at, token.expires_at),
+        catalog::add_token(
+            &token.name,
+            token.role,
+            &token.pools.join(" "),
+            token.hash,
+            token.created_at,
+            token.expires_at,
+        ),
     )
     .await
 }

@@ -12,7 +12,7 @@ use crate::rows::statements::locks;
 use crate::rows::{Backend, Outcome, Pipeline};
 use crate::{HostId, Topic};
 
-/// Topics share this many locks, and so do runners and the keys of starts, so that a large batch does not fill the server's table of locks.
+/// Topics share this many locks, and so do runners and the keys of starts and of limits, so that a large batch does not fill the server's table of locks.
 const SHARED_LOCKS: u32 = 1024;
 
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ pub(super) enum Lock<'a> {
     Topic(Topic),
     /// A flow's schedule and its pending triggers.
     Schedule(&'a str),
-    /// A limit, or one of its keys. It is shared while the limit is far from full, and by those who serve its keys.
+    /// It is shared while the limit is far from full, and by those who serve its keys.
     Limit(&'a str),
     /// By its key. Two hosts may have requests of one runner.
     Runner(&'a str),
@@ -37,6 +37,7 @@ pub(super) enum Lock<'a> {
     Routing,
     /// A singleton key, a debounce key or an alias.
     StartKey(&'a str),
+    LimitKey(&'a str),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +62,7 @@ impl Lock<'_> {
             Self::Runner(key) => (7, hash(key.as_bytes()) % SHARED_LOCKS),
             Self::Routing => (8, 0),
             Self::StartKey(key) => (9, hash(key.as_bytes()) % SHARED_LOCKS),
+            Self::LimitKey(name) => (10, hash(name.as_bytes()) % SHARED_LOCKS),
         };
         kind << 24 | i64::from(number % (1 << 24))
     }

@@ -13,19 +13,27 @@ use super::transition::{Facts, Input};
 use super::unit::Unit;
 use crate::rows::statements::attempts::count_waiting_under;
 use crate::rows::statements::limits::{self, LimitRow, PermitRow, Usage};
-use crate::rows::{Backend, Call, Outcome};
+use crate::rows::{Answer, Backend, Call, Outcome};
 use crate::{Budget, NotificationKind, Priority, key_bounds, limit_of_key};
 
 /// How many keys of limits one maintenance serves because their time has come.
 const DUE_KEYS: usize = 64;
 
-/// The limits of which some instance's permits have changed.
-fn touched<B>(unit: &Unit<'_, B>) -> BTreeSet<Arc<str>> {
-    let mut names = BTreeSet::new();
-    for entry in unit.entries.values().filter(|entry| entry.record.permits != entry.stored_permits) {
+/// Limits and their keys, each with the instances of the batch that have business with it.
+type Concerned = BTreeMap<Arc<str>, BTreeSet<Uuid>>;
+
+/// Those of which some instance's permits have changed.
+fn touched<B>(unit: &Unit<'_, B>) -> Concerned {
+    // An instance's permits are in the order of their numbers.
+    let lacks = |all: &[PermitRow], permit: &PermitRow| {
+        !all.binary_search_by_key(&permit.number, |it| it.number).is_ok_and(|at| all[at] == *permit)
+    };
+    let mut names = Concerned::new();
+    for (id, entry) in unit.entries.iter().filter(|(_, entry)| entry.record.permits != entry.stored_permits) {
         let (new, old) = (&entry.record.permits, &entry.stored_permits);
-        let changed = new.iter().filter(|it| !old.contains(it)).chain(old.iter().filter(|it| !new.contains(it)));
-        names.extend(changed.map(|permit| permit.name.clone()));
+        for permit in new.iter().filter(|it| lacks(old, it)).chain(old.iter().filter(|it| lacks(new, it))) {
+            names.entry(permit.name.clone()).or_default().insert(*id);
+        }
     }
     names
 }
@@ -33,23 +41,32 @@ fn touched<B>(unit: &Unit<'_, B>) -> BTreeSet<Arc<str>> {
 /// `takers` have workers, and take their permits that are granted. Gives the numbers of those.
 pub(super) async fn serve<B: Backend>(
     unit: &mut Unit<'_, B>,
-    due: Vec<Arc<str>>,
+    mut due: Vec<Arc<str>>,
     takers: &[Uuid],
 ) -> Outcome<Vec<(Uuid, u64)>> {
     let mut names = touched(unit);
-    names.extend(due);
     attempts::write(unit, Which::All).await?;
-    names.extend(unit.handed_out.iter().cloned());
+    due.extend(unit.handed_out.iter().cloned());
     if unit.batch.maintenance {
-        names.extend(due_keys(unit).await?);
+        due.extend(due_keys(unit).await?);
     }
-    names.extend(unit.batch.adjustments.iter().map(|(name, _)| name.as_str().into()));
-    let permits = takers.iter().filter_map(|id| unit.record(*id)).flat_map(|record| &record.permits);
-    names.extend(permits.filter(|permit| !permit.is_held()).map(|permit| permit.name.clone()));
+    for name in due.into_iter().chain(unit.batch.adjustments.iter().map(|(name, _)| name.as_str().into())) {
+        names.entry(name).or_default();
+    }
+    for record in takers.iter().filter_map(|id| unit.record(*id)) {
+        for permit in record.permits.iter().filter(|permit| !permit.is_held()) {
+            names.entry(permit.name.clone()).or_default().insert(record.identity.id);
+        }
+    }
+    // Whole limits go first, so that their keys are served by the rules that this batch sets.
+    let (keys, whole): (Concerned, Concerned) = names.into_iter().partition(|(name, _)| limit_of_key(name).is_some());
     let mut taken = Vec::new();
-    for name in names {
+    for (name, instances) in whole {
         unit.write().await?;
-        taken.extend(Line { unit, name: &name }.serve(takers).await?);
+        taken.extend(Line { unit, name: &name, instances }.serve(takers).await?);
+    }
+    if !keys.is_empty() {
+        taken.extend(Box::pin(serve_keys(unit, keys, takers)).await?);
     }
     for id in takers {
         if unit.record(*id).is_some_and(|record| !record.permits.iter().any(PermitRow::is_granted)) {
@@ -57,6 +74,34 @@ pub(super) async fn serve<B: Backend>(
         }
     }
     taken.sort_by_cached_key(|(id, number)| (takers.iter().position(|taker| taker == id), *number));
+    Ok(taken)
+}
+
+/// All the keys are read in one round trip. Only one at which permits must wait needs more.
+async fn serve_keys<B: Backend>(unit: &mut Unit<'_, B>, keys: Concerned, takers: &[Uuid]) -> Outcome<Vec<(Uuid, u64)>> {
+    unit.write().await?;
+    let ask = |(name, instances): (Arc<str>, _)| {
+        let mut line = Line { unit, name: &name, instances };
+        let limit = line.lock_and_ask();
+        line.write();
+        let (usage, calls) = (line.usage(), count_waiting_under(&name, Priority::Low, 1));
+        let (instances, usage, calls) = (line.instances, unit.db.send(usage), unit.db.send(calls));
+        (name, instances, limit, usage, calls)
+    };
+    let (asked, mut taken, mut crowded) = (Vec::from_iter(keys.into_iter().map(ask)), Vec::new(), Vec::new());
+    for (name, instances, limit, usage, calls) in asked {
+        let (limit, usage) = (unit.db.first(limit).await?.unwrap_or_default(), unit.db.one(usage).await?);
+        let has_waiters = usage.waiting_level.is_some() || unit.db.one(calls).await? > 0 && limit.burst().is_some();
+        let mut line = Line { unit, name: &name, instances };
+        match if has_waiters { None } else { line.serve_unopposed(limit, usage, takers) } {
+            Some(permits) => taken.extend(permits),
+            None => crowded.push((line.instances, name)),
+        }
+    }
+    for (instances, name) in crowded {
+        unit.write().await?;
+        taken.extend(Line { unit, name: &name, instances }.serve(takers).await?);
+    }
     Ok(taken)
 }
 
@@ -77,8 +122,8 @@ async fn due_keys<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<Vec<Arc<str>>> 
 
 /// For a host that leaves: its permits go back, and the next maintenance of any host grants others.
 pub(super) async fn return_only<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<()> {
-    for name in touched(unit) {
-        let mut line = Line { unit, name: &name };
+    for (name, instances) in touched(unit) {
+        let mut line = Line { unit, name: &name, instances };
         let limit = line.lock_and_read().await?;
         line.write();
         // A key that has no waiter after all is put right by that maintenance.
@@ -93,6 +138,8 @@ pub(super) async fn return_only<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<(
 struct Line<'u, 'a, B> {
     unit: &'u mut Unit<'a, B>,
     name: &'u str,
+    /// Those whose permits here may change.
+    instances: BTreeSet<Uuid>,
 }
 
 impl<B: Backend> Line<'_, '_, B> {
@@ -137,14 +184,38 @@ impl<B: Backend> Line<'_, '_, B> {
         Ok(taken)
     }
 
-    async fn lock_and_read(&mut self) -> Outcome<Option<LimitRow>> {
-        self.unit.lock(Lock::Limit(self.name), Mode::Exclusive);
+    fn lock_and_ask(&mut self) -> Answer<LimitRow> {
         let Some(limit) = limit_of_key(self.name) else {
-            return Ok(self.unit.db.read(limits::get(self.name)).await?.pop());
+            self.unit.lock(Lock::Limit(self.name), Mode::Exclusive);
+            return self.unit.db.send(limits::get(self.name));
         };
+        self.unit.lock(Lock::LimitKey(self.name), Mode::Exclusive);
         self.unit.lock(Lock::Limit(limit), Mode::Shared);
-        // A limit is pruned only while it has no rule.
-        Ok(Some(self.unit.db.read(limits::get_key(limit, self.name)).await?.pop().unwrap_or_default()))
+        self.unit.db.send(limits::get_key(limit, self.name))
+    }
+
+    async fn lock_and_read(&mut self) -> Outcome<Option<LimitRow>> {
+        let answer = self.lock_and_ask();
+        // A limit is pruned only while it has no rule, so a key of one that is gone has none.
+        Ok(self.unit.db.first(answer).await?.or_else(|| limit_of_key(self.name).map(|_| LimitRow::default())))
+    }
+
+    /// For a key at which nothing waits. `None`, with nothing changed, unless there is room for all that is asked of it.
+    fn serve_unopposed(&mut self, mut limit: LimitRow, usage: Usage, takers: &[Uuid]) -> Option<Vec<(Uuid, u64)>> {
+        let (now, unplaced) = (self.unit.now, self.unplaced());
+        limit.correct_pace(now);
+        if self.unit.handed_out.contains(self.name) {
+            limit.charge_late(now);
+        }
+        let has_room = limit.room(usage.held, now) >= usage.granted + unplaced.len() as i64;
+        let asks_nothing = unplaced.is_empty() && usage.granted == 0;
+        if !(has_room || asks_nothing) || unplaced.iter().any(|(_, permit)| permit.granted_at.is_some()) {
+            return None;
+        }
+        let taken = self.grant_and_take(&mut limit, usage, unplaced, takers);
+        limit.grant_at = None;
+        self.put(&limit, None);
+        Some(taken)
     }
 
     /// A key has a row only while it has waiters, or its rate is spent.
@@ -157,10 +228,11 @@ impl<B: Backend> Line<'_, '_, B> {
         });
     }
 
-    /// Whether a key's calls wait for a runner with their permits. More permits would let them all start at once.
-    async fn waits_for_runners(&mut self, limit: &LimitRow) -> Outcome<bool> {
+    /// Whether a key's calls of this level or above wait for a runner with their permits. More permits would let them all
+    /// start at once.
+    async fn waits_for_runners(&mut self, limit: &LimitRow, level: Priority) -> Outcome<bool> {
         let Some(burst) = limit.burst().filter(|_| limit_of_key(self.name).is_some()) else { return Ok(false) };
-        Ok(self.unit.db.read_one(count_waiting_under(self.name, burst)).await? >= burst)
+        Ok(self.unit.db.read_one(count_waiting_under(self.name, level, burst)).await? >= burst)
     }
 
     /// While the limit is far from full, every permit is granted as it is asked for, and hosts do not wait for each other.
@@ -171,6 +243,17 @@ impl<B: Backend> Line<'_, '_, B> {
         let unplaced = self.unplaced();
         let asked = unplaced.len() + self.granted_to(takers).len();
         let Some(mut limit) = limit.filter(|limit| limit.is_far_from_full(&usage, asked)) else { return Ok(None) };
+        Ok(Some(self.grant_and_take(&mut limit, usage, unplaced, takers)))
+    }
+
+    /// There must be room for all of `unplaced`.
+    fn grant_and_take(
+        &mut self,
+        limit: &mut LimitRow,
+        usage: Usage,
+        unplaced: Vec<(Uuid, PermitRow)>,
+        takers: &[Uuid],
+    ) -> Vec<(Uuid, u64)> {
         for (id, permit) in unplaced {
             self.change(id, permit.number, |permit| permit.place = 0);
             if permit.granted_at.is_none() {
@@ -178,9 +261,9 @@ impl<B: Backend> Line<'_, '_, B> {
                 self.unit.transition(id, Input::Granted { number: permit.number, at }, Facts::default());
             }
         }
-        let taken = self.take(&mut limit, usage, &self.granted_to(takers));
+        let taken = self.take(limit, usage, &self.granted_to(takers));
         self.write();
-        Ok(Some(taken))
+        taken
     }
 
     fn usage(&self) -> Call<Usage> {
@@ -197,8 +280,7 @@ impl<B: Backend> Line<'_, '_, B> {
 
     /// In the order in which their instances were started.
     fn unplaced(&self) -> Vec<(Uuid, PermitRow)> {
-        let mut records =
-            Vec::from_iter(self.unit.entries.values().map(|entry| &entry.record).filter(|it| !it.permits.is_empty()));
+        let mut records = Vec::from_iter(self.instances.iter().filter_map(|id| self.unit.record(*id)));
         records.sort_by_key(|record| record.identity.seq);
         let permits = records.into_iter().flat_map(|it| it.permits.iter().map(|permit| (it.identity.id, permit)));
         permits
@@ -208,7 +290,7 @@ impl<B: Backend> Line<'_, '_, B> {
     }
 
     fn granted_to(&self, takers: &[Uuid]) -> Vec<(Uuid, PermitRow)> {
-        let records = takers.iter().filter_map(|id| self.unit.record(*id));
+        let records = takers.iter().filter(|id| self.instances.contains(id)).filter_map(|id| self.unit.record(*id));
         let permits = records.flat_map(|it| it.permits.iter().map(|permit| (it.identity.id, permit)));
         permits.filter(|(_, it)| *it.name == *self.name && it.is_granted()).map(|(id, it)| (id, it.clone())).collect()
     }
@@ -216,7 +298,8 @@ impl<B: Backend> Line<'_, '_, B> {
     /// Writes the permits that have changed and have their places.
     fn write(&mut self) {
         let (Unit { entries, db, .. }, name) = (&mut *self.unit, self.name);
-        for entry in entries.values_mut().filter(|entry| entry.record.permits != entry.stored_permits) {
+        for id in &self.instances {
+            let Some(entry) = entries.get_mut(id) else { continue };
             let (identity, permits) = (&entry.record.identity, &entry.record.permits);
             let is_gone = |old: &mut PermitRow| {
                 *old.name == *name && permits.iter().all(|new| (new.number, &new.name) != (old.number, &old.name))
@@ -277,7 +360,9 @@ impl<B: Backend> Line<'_, '_, B> {
         self.write();
         let (now, usage) = (self.unit.now, self.usage());
         let mut usage = self.unit.db.read_one(usage).await?;
-        if usage.waiting_level.is_some() && self.waits_for_runners(limit).await? {
+        if let Some(level) = usage.waiting_level
+            && self.waits_for_runners(limit, level).await?
+        {
             limit.grant_at = None;
             return Ok(usage);
         }
@@ -292,7 +377,9 @@ impl<B: Backend> Line<'_, '_, B> {
             self.unit.load_at(chosen.iter().map(|(_, (_, seq, _))| *seq).collect()).await?;
             for (level, (_, seq, number)) in chosen {
                 let (Some(record), at) = (self.unit.record_at(seq), grant_time(level, now)) else { continue };
-                self.unit.transition(record.identity.id, Input::Granted { number, at }, Facts::default());
+                let id = record.identity.id;
+                self.instances.insert(id);
+                self.unit.transition(id, Input::Granted { number, at }, Facts::default());
                 usage.reserved += 1;
                 usage.reserved_for_high += i64::from(level == Priority::High);
                 usage.first_reserved_at = Some(usage.first_reserved_at.unwrap_or(at).min(at));

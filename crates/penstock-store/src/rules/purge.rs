@@ -37,8 +37,9 @@ pub(super) async fn piece<B: Backend>(unit: &mut Unit<'_, B>, purge: &Purge) -> 
     if let Some(before) = purge.events.filter(|_| rows_left > 0) {
         rows_left = remove_events(unit, before, rows_left).await?;
     }
-    if let Some(before) = purge.ended.filter(|_| rows_left > 0) {
-        rows_left = remove_aliases(unit, before.min(unit.now - ALIAS_LIFE), rows_left).await?;
+    if rows_left > 0 {
+        rows_left =
+            remove_aliases(unit, purge.ended.unwrap_or(Micros::MAX).min(unit.now - ALIAS_LIFE), rows_left).await?;
     }
     Ok(rows_left == 0 || pruning::piece(unit, rows_left.div_ceil(ROWS_PER_ITEM)).await?)
 }

@@ -108,7 +108,7 @@ impl Record {
     }
 
     /// The singleton key in whose line it is.
-    pub fn line(&self) -> Option<&Arc<str>> {
+    pub fn joined_key(&self) -> Option<&Arc<str>> {
         self.admission.as_ref().filter(|admission| admission.place.is_some())?.singleton.as_ref()
     }
 

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::admission::Earlier;
+use super::admission::{Earlier, is_successor};
 use super::broadcasts::Allowances;
 use super::record::Record;
 use super::transition::{Facts, Input};
 use super::unit::Unit;
 use super::{events, messages};
-use crate::rows::statements::Seq;
 use crate::rows::statements::admissions::AdmissionRow;
 use crate::rows::statements::instances::{self, Identity, Progress, StartTarget};
+use crate::rows::statements::{self, Seq};
 use crate::rows::{Answer, Backend, Outcome};
-use crate::{HostId, Start, Started, Status, Submitted};
+use crate::{HostId, OnConflict, Start, Started, Status, Submitted};
 
 /// The reads that some starts need, which have been sent.
 pub(super) struct Asked<'a> {
@@ -39,6 +39,8 @@ pub(super) struct Prepared<'a> {
     /// The keys that this batch has used, with their flows.
     keys: HashMap<(Arc<str>, &'a str), Uuid>,
     earlier: Earlier<'a>,
+    /// The events that have the source and id of a start's event, as JSON.
+    events: HashMap<(&'a str, &'a str), String>,
     catalog: i64,
     last_event: i64,
 }
@@ -69,7 +71,13 @@ impl<'a> Asked<'a> {
         let admitted = Vec::from_iter(starts.iter().map(|it| it.0).filter(|start| start.admission.is_some()));
         let earlier =
             if admitted.is_empty() { Earlier::default() } else { Box::pin(Earlier::read(unit, admitted)).await? };
-        Ok(Prepared { starts: starts.into_iter(), keys: HashMap::new(), earlier, catalog, last_event })
+        let given = Vec::from_iter(starts.iter().filter_map(|it| it.0.event.as_deref()));
+        let (found, mut events) =
+            (unit.db.send_all(given.iter().map(|it| statements::events::find(&it.source, &it.id))), HashMap::new());
+        for (event, answer) in given.into_iter().zip(found) {
+            events.extend(unit.db.first(answer).await?.map(|stored| ((&*event.source, &*event.id), stored.json)));
+        }
+        Ok(Prepared { starts: starts.into_iter(), keys: HashMap::new(), earlier, events, catalog, last_event })
     }
 
     /// For the batch's own starts, which may have events, and may be claimed.
@@ -109,9 +117,12 @@ async fn admit<B: Backend>(
     }
     let addressed = sent.iter().map(|(_, event, id)| (*event, Some(*id))).collect();
     for (submitted, (at, _, id)) in events::submit(unit, addressed, allowances).await?.into_iter().zip(sent) {
-        if !matches!(submitted, Submitted::Sent { .. }) {
-            answers[at] = Started::Undelivered(id, submitted);
-        }
+        let could_take_it = unit.record(id).is_some_and(|record| !record.progress.status.has_ended());
+        answers[at] = match submitted {
+            Submitted::Sent { is_duplicate: true, position: 0 } if could_take_it => Started::EventIdTaken,
+            Submitted::Sent { .. } => continue,
+            _ => Started::Undelivered(id, submitted),
+        };
     }
     messages::carry(unit).await?;
     let created = batch.starts.iter().zip(answers).filter(|(_, answer)| **answer == Started::Created);
@@ -142,8 +153,13 @@ impl<'a> Prepared<'a> {
         if let Some(id) = existing.or(in_batch).or(self.earlier.with_alias(start)) {
             return Some(Started::Exists(id));
         }
+        if let Some(event) = start.event.as_deref()
+            && *self.events.entry((&event.source, &event.id)).or_insert_with(|| event.json.clone()) != event.json
+        {
+            return Some(Started::EventIdTaken);
+        }
         let debounced = self.earlier.debounced(unit, start);
-        let standing = debounced.or(self.earlier.under_way(start, unit.now));
+        let standing = debounced.or(self.earlier.under_way(unit, start));
         self.earlier.note(unit, start, standing.unwrap_or(start.id));
         if let Some(id) = debounced {
             unit.transition(id, Input::Merged { start, definition, needs }, Facts::default());
@@ -179,7 +195,10 @@ impl<'a> Prepared<'a> {
             has_reported_fault: false,
             origin: shared(&lineage.origin),
         };
-        let admission = start.admission.as_deref().map(AdmissionRow::of);
+        let mut admission = start.admission.as_deref().map(AdmissionRow::of);
+        if let Some(admission) = admission.as_mut().filter(|_| is_successor(unit, start)) {
+            admission.on_conflict = OnConflict::Queue;
+        }
         let is_held = start.claimed && admission.is_none();
         unit.add(Record { admission, ..Record::new(identity, progress) }, Some(start));
         let input = host.filter(|_| is_held).map_or(Input::Enqueue { home: host }, Input::Hold);

@@ -48,9 +48,10 @@ pub(super) struct Unit<'a, B> {
     pub runner_work: RunnerWork,
     /// The keys of limits of which an attempt has stopped waiting for a runner.
     pub handed_out: BTreeSet<Arc<str>>,
-    /// As in the receipt, as is the next.
+    /// The instances that a singleton key has cancelled.
     pub cancelled: Vec<Uuid>,
-    pub has_given_turns: bool,
+    /// A singleton key has let another instance run.
+    pub has_admitted: bool,
 }
 
 impl<'a, B: Backend> Unit<'a, B> {
@@ -76,7 +77,7 @@ impl<'a, B: Backend> Unit<'a, B> {
             runner_work: RunnerWork::default(),
             handed_out: BTreeSet::new(),
             cancelled: Vec::new(),
-            has_given_turns: false,
+            has_admitted: false,
         }
     }
 

@@ -234,7 +234,7 @@ CREATE TABLE ps_limit_keys (
 CREATE INDEX ps_limit_keys_in_order ON ps_limit_keys (priority, grant_at) WHERE grant_at IS NOT NULL;
 CREATE INDEX ps_limit_keys_idle ON ps_limit_keys (paced_to) WHERE priority IS NULL;
 CREATE INDEX ps_limit_keys_by_time ON ps_limit_keys (served_at);
-CREATE INDEX ps_attempts_by_limit ON ps_attempts (limit_name) WHERE limit_name IS NOT NULL AND status = 0;
+CREATE INDEX ps_attempts_by_limit ON ps_attempts (limit_name, priority) WHERE limit_name IS NOT NULL AND status = 0;
 
 ALTER TABLE ps_instances ADD fairness_weight INTEGER;
 -- A round of the fairness keys has room for the turns of keys that have weights.

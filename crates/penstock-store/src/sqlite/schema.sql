@@ -396,7 +396,7 @@ CREATE TABLE ps_attempts (
 ) STRICT;
 CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, instance, number) WHERE line IS NOT NULL;
 CREATE INDEX ps_attempts_by_fairness ON ps_attempts (fairness, line, place) WHERE fairness IS NOT NULL;
-CREATE INDEX ps_attempts_by_limit ON ps_attempts (limit_name) WHERE limit_name IS NOT NULL AND status = 0;
+CREATE INDEX ps_attempts_by_limit ON ps_attempts (limit_name, priority) WHERE limit_name IS NOT NULL AND status = 0;
 CREATE INDEX ps_attempts_by_runner ON ps_attempts (runner) WHERE runner IS NOT NULL;
 
 -- What each flow as code has done. It stays for as long as its instance does.

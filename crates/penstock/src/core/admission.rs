@@ -3,7 +3,7 @@
 use penstock_flow::definition::admission as declared;
 use penstock_flow::definition::schedule::{Overlap, Trigger};
 use penstock_flow::{Flow, Timestamp, Value};
-use penstock_store::{Admission, Alias, Debounce, Digest, OnConflict};
+use penstock_store::{Admission, Alias, Debounce, Digest, Event, OnConflict};
 use sha2::{Digest as _, Sha256};
 
 /// Why an instance is started.
@@ -50,15 +50,25 @@ pub(crate) fn input_digest(input: &Value) -> Digest {
     Sha256::digest(input.to_canonical_json()).into()
 }
 
-/// `keyed` is the caller's key, with the input that a repeat must have. `None` if the start is simply queued.
+/// What tells a caller's repeat of a start from a new one.
+#[derive(Clone, Copy)]
+pub(crate) enum Repeat<'a> {
+    /// With the input that a repeat must have.
+    ByKey(&'a str, &'a Value),
+    /// It has no key, and its event has a source and an id.
+    ByEvent(&'a Event),
+}
+
+/// `None` if the start is simply queued.
 pub(crate) fn admission(
     flow: &Flow,
     declared::Admission { singleton, debounce }: declared::Admission,
     occasion: Occasion,
-    keyed: Option<(&str, &Value)>,
+    repeat: Option<Repeat<'_>>,
     now: Timestamp,
 ) -> Option<Box<Admission>> {
-    if singleton.is_none() && debounce.is_none() && matches!(occasion, Occasion::Request | Occasion::Rerun) {
+    let is_plain = singleton.is_none() && debounce.is_none() && !matches!(repeat, Some(Repeat::ByEvent(_)));
+    if is_plain && matches!(occasion, Occasion::Request | Occasion::Rerun) {
         return None;
     }
     let (name, mut admission) = (format!("{}/{}", flow.namespace, flow.name), Admission::default());
@@ -76,11 +86,15 @@ pub(crate) fn admission(
     };
     let may_join = admission.debounce.is_some() || matches!(admission.singleton, Some((_, OnConflict::Skip)));
     let has_set_times = flow.schedule.as_ref().is_some_and(|it| !matches!(it.trigger, Trigger::After(_)));
-    admission.alias = match (occasion, keyed) {
+    admission.alias = match (occasion, repeat) {
         (Occasion::Due(at) | Occasion::Backfill(at), _) if has_set_times => {
             Some(Alias { name: format!("{name}@{}", at.as_micros()), input: None })
         }
-        (_, Some((key, input))) if may_join => {
+        (_, Some(Repeat::ByEvent(event))) => {
+            let digest = input_digest(&Value::array([&*event.source, &*event.id].map(Value::from)));
+            Some(Alias { name: format!("{name}@event-{}", hex::encode(digest)), input: Some(digest) })
+        }
+        (_, Some(Repeat::ByKey(key, input))) if may_join => {
             Some(Alias { name: stored_key(&name, key), input: Some(input_digest(input)) })
         }
         _ => None,
@@ -90,6 +104,7 @@ pub(crate) fn admission(
 
 fn on_conflict(declared: declared::OnConflict, occasion: Occasion) -> OnConflict {
     match declared {
+        _ if matches!(occasion, Occasion::Backfill(_)) => OnConflict::GiveWay,
         _ if occasion.only_queues() => OnConflict::Queue,
         declared::OnConflict::Queue => OnConflict::Queue,
         declared::OnConflict::Skip => OnConflict::Skip,
@@ -103,8 +118,8 @@ fn line_of_schedule(flow: &Flow, occasion: Occasion) -> Option<OnConflict> {
     match occasion {
         // Such a run begins on time, even while the one that it has cancelled cleans up.
         Occasion::Due(_) if overlap == Overlap::Cancel => None,
-        Occasion::Due(_) | Occasion::Triggered(_) => Some(OnConflict::GoNext),
-        Occasion::Backfill(_) => Some(OnConflict::Queue),
+        Occasion::Due(_) | Occasion::Triggered(_) => Some(OnConflict::Queue),
+        Occasion::Backfill(_) => Some(OnConflict::GiveWay),
         Occasion::Request | Occasion::Later(_) | Occasion::Rerun => None,
     }
 }

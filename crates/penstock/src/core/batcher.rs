@@ -23,6 +23,8 @@ const SMALL_PIECE: usize = 8;
 pub(super) const PIECE_BYTES: usize = 256 << 10;
 /// PostgreSQL takes no message of over 1 GB.
 const BATCH_BYTES: usize = 64 << 20;
+/// Each may be of another key of a limit, and cost the batch statements of its own.
+const BATCH_PERMITS: usize = 1024;
 /// While quick runs' events of more bytes than this wait, a run that emits waits too, and no new one of those starts.
 const QUICK_EVENT_BYTES: usize = 4 << 20;
 
@@ -240,12 +242,16 @@ impl Batcher {
     /// With `skips_backlog`, it leaves for a later batch amendments, the jobs that start lower work, and the last
     /// checkpoints of that.
     pub fn take(&mut self, is_urgent: bool, skips_backlog: bool) -> (Batch, Replies, bool) {
-        let (mut batch, mut replies, mut bytes) = (Batch::default(), Replies::default(), 0);
+        let (mut batch, mut replies, mut bytes, mut permits) = (Batch::default(), Replies::default(), 0, 0);
         let is_skipped = |level: Priority| skips_backlog && level != Priority::High;
         let goes = |(checkpoint, after): &mut (Checkpoint, AfterCheckpoint)| {
             let goes = bytes < BATCH_BYTES && !matches!(after, AfterCheckpoint::Leave(_, level) if is_skipped(*level));
-            bytes += if goes { checkpoint.size() } else { 0 };
-            goes
+            let changed = checkpoint.permits.as_ref().map_or(0, |it| it.added.len() + it.dropped.len());
+            if !goes || changed > 1 && permits >= BATCH_PERMITS {
+                return false;
+            }
+            (bytes, permits) = (bytes + checkpoint.size(), permits + changed);
+            true
         };
         (batch.checkpoints, replies.checkpoints) = self.checkpoints.extract_if(.., goes).unzip();
         let is_left = |start: &Start| self.checkpoints.iter().any(|it| it.0.id == start.id);

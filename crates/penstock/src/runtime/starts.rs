@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::handle::InstanceHandle;
 use super::state::{HostState, Phase};
 use super::{Host, HostMode, driver};
-use crate::core::admission::{Occasion, admission, input_digest, stored_key};
+use crate::core::admission::{Occasion, Repeat, admission, input_digest, stored_key};
 use crate::core::ending::Ending;
 use crate::core::plan::{level, level_of};
 use crate::core::scheduler::Class;
@@ -20,6 +20,8 @@ use crate::id::InstanceId;
 use crate::runtime::catalog::{Chosen, name_of};
 
 const MAX_KEY: usize = 1024;
+const EVENT_ID_TAKEN: &str = "another event has this `source` and `id`, so this one would be dropped as a duplicate; \
+    nothing was started or delivered. Give each event an id of its own, across all instances";
 const LONGEST_REFRESH: std::time::Duration = std::time::Duration::from_millis(250);
 
 #[derive(Clone)]
@@ -66,19 +68,20 @@ type Answer = oneshot::Receiver<Result<Started, Error>>;
 impl Host {
     /// Finds what would refuse a start, apart from the lack of a worker and a key that has another input.
     pub async fn check_start(&self, target: &Target, input: &Value, options: &StartOptions) -> Result<(), Error> {
-        match self.choose(target, options).await {
-            Err(Error::FlowDisabled(flow)) => {
-                self.known(&flow, input, options).await?.map(drop).ok_or(Error::FlowDisabled(flow))
-            }
+        let (flow, refusal) = match self.choose(target, options).await {
+            Err(Error::FlowDisabled(flow)) => (flow.clone(), Error::FlowDisabled(flow)),
             chosen => {
                 let flow = chosen?.flow;
-                self.tags(&flow, input, options)?;
-                self.admission(&flow, input, options).map(drop)
+                let checked = self.tags(&flow, input, options).and_then(|_| self.admission(&flow, input, options));
+                let Err(refusal) = checked else { return Ok(()) };
+                (name_of(&flow), refusal)
             }
-        }
+        };
+        self.known(&flow, input, options).await?.map(drop).ok_or(refusal)
     }
 
-    /// A repeated start needs no worker, and makes nothing new. So it is not refused by a busy host or a disabled flow.
+    /// A repeated start needs no worker, and makes nothing new. So it is not refused by a busy host, a disabled flow, or the
+    /// flow's expressions on an input that will not be used.
     async fn repeat_or(
         &self,
         refusal: Error,
@@ -111,8 +114,8 @@ impl Host {
                 chosen => chosen?,
             };
             let (id, new, answer) = match self.offer(&chosen, input, options) {
-                Err(busy @ Error::Busy(_)) => {
-                    return self.repeat_or(busy, &name_of(&chosen.flow), input, options).await;
+                Err(refusal @ (Error::Busy(_) | Error::InvalidRequest(_))) => {
+                    return self.repeat_or(refusal, &name_of(&chosen.flow), input, options).await;
                 }
                 offered => offered?,
             };
@@ -131,6 +134,7 @@ impl Host {
                 Ok(Ok(Started::Undelivered(id, refusal))) => {
                     self.position(refusal, Some(id)).map(|_| Accepted { id, new: None })?
                 }
+                Ok(Ok(Started::EventIdTaken)) => return Err(Error::InvalidRequest(EVENT_ID_TAKEN.to_owned())),
                 Ok(Ok(Started::Stale)) if chosen.catalog.is_some() => {
                     self.flows.forget_before(i64::MAX);
                     continue;
@@ -181,6 +185,9 @@ impl Host {
             (Some(_), _) if options.is_quick => {
                 invalid("a quick run stores nothing, so it cannot have a key".to_owned())
             }
+            (_, Some(setting)) if options.is_quick && setting.starts_with("metadata.") => {
+                invalid(format!("{} cannot be a quick run, because `{setting}` needs the store", name_of(flow)))
+            }
             (_, Some(task)) if options.is_quick => invalid(format!(
                 "{} cannot be a quick run, because its task `{task}` waits or needs the store",
                 name_of(flow)
@@ -205,8 +212,9 @@ impl Host {
     ) -> Result<Option<Box<Admission>>, Error> {
         let now = self.clock.now();
         let declared = self.settings.max.bounds.during(|| flow.admission(input, &self.settings.vars, now));
-        let keyed = options.key.as_deref().map(|key| (key, input));
-        Ok(admission(flow, declared.map_err(Error::InvalidRequest)?, options.occasion, keyed, now))
+        let by_key = options.key.as_deref().map(|key| Repeat::ByKey(key, input));
+        let repeat = by_key.or(options.event.as_ref().map(Repeat::ByEvent));
+        Ok(admission(flow, declared.map_err(Error::InvalidRequest)?, options.occasion, repeat, now))
     }
 
     /// Hands the start to a driver or to the batcher. A quick start has no answer to wait for.

@@ -79,3 +79,28 @@ async fn a_range_that_is_backwards_to_come_or_too_long_is_refused_and_starts_not
     }
     assert_eq!(world.count("ps_instances"), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_singleton_s_own_runs_go_ahead_of_a_backfill_and_cancel_none_of_it() {
+    let world = World::new();
+    let engine = open(&world, "singleton: { onConflict: cancel }").await;
+    world.until(8500).await;
+    let from = world.time(0) - Duration::from_secs(30);
+    let runs = engine.schedules().backfill("test/own", from, world.time(0), Priority::Low).await.unwrap();
+    world.until(15_000).await;
+    assert_eq!((scheduled(&world), world.log.lock().peak), (vec![-30, -20, 10, -10, 0], 1));
+    for run in runs {
+        assert_eq!(look(&engine, run.id).await.status, penstock::Status::Completed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_time_that_a_singleton_skipped_can_be_backfilled() {
+    let world = World::new();
+    let engine = open(&world, "singleton: { onConflict: skip }").await;
+    world.until(9500).await;
+    output(engine.schedules().trigger("test/own").await.unwrap().await.unwrap()).await;
+    let runs = engine.schedules().backfill("test/own", world.time(1), world.time(10_000), Priority::Low).await.unwrap();
+    world.until(15_000).await;
+    assert_eq!((runs.len(), runs[0].is_new, scheduled(&world)), (1, true, vec![9, 10]));
+}

@@ -108,3 +108,35 @@ async fn calls_that_have_waited_for_a_runner_still_keep_their_key_s_rate() {
     }
     assert!(times.windows(2).all(|pair| (300..=510).contains(&(pair[1] - pair[0]))), "{times:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn low_calls_that_wait_for_a_runner_do_not_hold_up_high_work_under_their_key() {
+    let world = World::new();
+    let engine = world.open(&["limits.api.rate=2/s"]).await;
+    engine
+        .deploy(&flow("own", &format!("- it: {{ metadata: {{ penstock: {{ pool: main, {KEYED} }} }}, call: f }}")))
+        .await
+        .unwrap();
+    engine
+        .deploy(&flow("local", &format!("- it: {{ metadata: {{ penstock: {{ {KEYED} }} }}, set: {{}} }}")))
+        .await
+        .unwrap();
+    starts(&engine, "a", 3).await;
+    world.until(5000).await;
+    output(engine.start("test/local", json!({ "tenant": "a" })).priority(Priority::High).await.unwrap()).await;
+    assert!(world.now() <= 5500, "{}", world.now());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_passes_of_a_loop_wait_only_for_those_with_their_own_key() {
+    let world = World::new();
+    let engine = open(&world, &["limits.api.concurrency=1"]).await;
+    let task = "{ metadata: { penstock: { limit: { name: api, key: '${ $workflow.input + ($item / 2 | floor) }' } } }, wait: 1s }";
+    let each = format!(
+        "- all: {{ metadata: {{ penstock: {{ concurrency: 12 }} }}, for: {{ in: '[range(12)]' }}, do: [it: {task}] }}"
+    );
+    engine.deploy(&flow("wide", &each)).await.unwrap();
+    let handles = try_join_all([0, 100].map(|base| engine.start("test/wide", base).into_future())).await.unwrap();
+    join_all(handles.into_iter().map(output)).await;
+    assert_eq!((world.now(), world.count("ps_permits"), world.count("ps_limit_keys")), (2000, 0, 0));
+}

@@ -5,6 +5,7 @@ use penstock::{Engine, Error, Event, Priority, Query, Start, Status};
 use serde_json::json;
 
 use crate::rig::*;
+use crate::runner::Runner;
 
 const CALL: &str = "{ call: work, with: { name: '${ $workflow.input.name }', step: 0, ms: 100 } }";
 
@@ -207,4 +208,54 @@ async fn a_start_for_later_meets_the_others_only_when_it_is_due() {
         assert_eq!((world.times("now"), world.times("later")), (vec![0, 950], expected));
         assert_eq!(ended.error.and_then(|error| error.title).as_deref(), (mode == "skip").then_some("Skipped"));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_next_instance_begins_only_when_a_runner_has_stopped_the_function_of_the_cancelled_one() {
+    for unloaded in [0, 8000] {
+        let (world, mut runner) = (World::new(), Runner::new("a", 4));
+        let engine = open(&world, "cancel", "- it: { metadata: { penstock: { pool: main } }, call: f }").await;
+        let first = start(&engine, "a", "1").await.unwrap();
+        let attempt = runner.poll(&engine).await.attempts.remove(0);
+        while world.now() < unloaded {
+            runner.poll(&engine).await;
+        }
+        let second = start(&engine, "a", "2").await.unwrap();
+        for _ in 0..3 {
+            assert!(runner.poll(&engine).await.attempts.is_empty());
+        }
+        assert_eq!(look(&engine, second.id()).await.waiting_for[0].behind, Some(first.id()));
+        assert_eq!(runner.next.cancelled, std::slice::from_ref(&attempt.token));
+        runner.complete(&attempt, "late").serve(&engine, 1).await;
+        assert_eq!(look(&engine, first.id()).await.status, Status::Cancelled);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_skipped_start_is_given_the_instance_that_runs_and_keeps_it_when_the_flow_stops_skipping() {
+    let world = World::new();
+    let fails = "{ if: '$workflow.input.name == \"bad\"', raise: { error: { type: 'urn:x', status: 500 } } }";
+    let engine = open(&world, "skip", &format!("- a: {fails}\n- b: {{ wait: 10s }}")).await;
+    let mut faulted = start(&engine, "a", "bad").await.unwrap();
+    faulted.wait().await.unwrap();
+    let running = start(&engine, "a", "1").await.unwrap();
+    engine.retry(faulted.id()).await.unwrap();
+    assert_eq!(start(&engine, "a", "2").key("k").await.unwrap().id(), running.id());
+    engine.replace(&flow("own", "- b: { wait: 10s }")).await.unwrap();
+    assert_eq!(start(&engine, "a", "2").key("k").await.unwrap().id(), running.id());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rerun_s_timeout_counts_from_its_turn() {
+    let world = World::new();
+    let engine = open(&world, "queue", "- nap: { wait: 1s }\ntimeout: { after: 2s }").await;
+    let first = start(&engine, "a", "1").await.unwrap();
+    let id = first.id();
+    output(first).await;
+    for name in ["2", "3", "4"] {
+        start(&engine, "a", name).await.unwrap();
+    }
+    let rerun = engine.apply(id, penstock::Command::rerun("nap")).await.unwrap().unwrap();
+    output(engine.handle(rerun.id)).await;
+    assert_eq!(world.now(), 5000);
 }

@@ -144,3 +144,21 @@ async fn a_start_with_an_event_makes_the_instance_if_need_be_and_never_drops_the
         hosts[0].start("test/cart", ()).event(penstock::Event::from_json(serde_json::json!({ "type": "added" })));
     assert_eq!((invalid.await.is_err(), world.count("ps_instances")), (true, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_start_s_event_is_its_own_key_and_is_refused_if_another_event_has_its_id() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    engine.deploy(&flow("cart", "- item: { listen: { to: { one: { with: { type: added } } } } }")).await.unwrap();
+    let add = |item: &str| engine.start("test/cart", ()).event(penstock::Event::new("added", item).with("id", "1"));
+    let first = add("apple").await.unwrap();
+    let id = first.id();
+    output(first).await;
+    assert_eq!(add("apple").await.unwrap().id(), id);
+    let waiting = engine.start("test/cart", ()).key("known").await.unwrap();
+    for key in ["known", "new"] {
+        let refusal = add("pear").key(key).await.unwrap_err().to_string();
+        assert!(refusal.contains("another event has this `source` and `id`"), "{refusal}");
+    }
+    assert_eq!((world.count("ps_instances"), look(&engine, waiting.id()).await.status.has_ended()), (2, false));
+}

@@ -6,6 +6,7 @@ use super::fields::Fields;
 use super::{Loader, Node};
 use crate::definition::admission::{Debounce, OnConflict, Singleton};
 use crate::definition::model::Template;
+use crate::lint::advice::Code;
 
 impl<'a> Loader<'a> {
     pub(super) fn singleton(&mut self, node: &'a Node) -> Singleton<Option<Template>> {
@@ -32,6 +33,16 @@ impl<'a> Loader<'a> {
 
     fn admission_key(&mut self, setting: &Node, fields: &Fields<'a>) -> Option<Template> {
         self.first_stored.get_or_insert(format!("metadata.penstock.{}", setting.key).into());
-        fields.entry("key").map(|node| self.key(node, Self::tag))
+        let node = fields.entry("key")?;
+        let is_name = |text: &&str| text.chars().all(|it| it.is_alphanumeric() || it == '_') && !text.is_empty();
+        if let Some(name) = node.value.as_str().filter(is_name) {
+            self.advise(
+                Code::PlainText,
+                node.span(),
+                format!("`{name}` is plain text, so every start has the same key"),
+            )
+            .help(format!("to read a field, write `${{ .{name} }}`; for one key, leave `key` out"));
+        }
+        Some(self.key(node, Self::tag))
     }
 }

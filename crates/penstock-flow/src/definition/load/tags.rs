@@ -38,7 +38,9 @@ impl<'a> Loader<'a> {
         let template = load(self, node);
         match (&template, node.value.as_str().map(str::trim)) {
             // Every start would share this text as its key, which no one means.
-            (Template::Literal(_), Some(text)) if !is_expression(node) && text.starts_with(['.', '$']) => {
+            (Template::Literal(_), Some(text))
+                if !is_expression(node) && (text.starts_with(['.', '$']) || text.contains("${")) =>
+            {
                 self.error(node.span(), format!("`{text}` is plain text, and would be the key of every instance"))
                     .help("write the whole of it as an expression, as in `${ .customer }`".to_owned());
             }

@@ -386,7 +386,7 @@ CREATE TABLE ps_attempts (
 );
 CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, (instance + 0), (number + 0)) WHERE line IS NOT NULL;
 CREATE INDEX ps_attempts_by_fairness ON ps_attempts (fairness, sha256(line), (place + 0)) WHERE fairness IS NOT NULL;
-CREATE INDEX ps_attempts_by_limit ON ps_attempts (limit_name) WHERE limit_name IS NOT NULL AND status = 0;
+CREATE INDEX ps_attempts_by_limit ON ps_attempts (limit_name, priority) WHERE limit_name IS NOT NULL AND status = 0;
 CREATE INDEX ps_attempts_by_runner ON ps_attempts (runner) WHERE runner IS NOT NULL;
 
 CREATE TABLE ps_journal (

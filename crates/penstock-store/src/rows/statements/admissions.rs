@@ -24,18 +24,16 @@ fields! {
         id: Uuid,
         place: i64,
         priority: Priority,
-        is_cancelling: bool,
+        on_conflict: OnConflict,
     }
 }
 
 macro_rules! members {
-    ($order:literal) => {
+    ($rest:literal) => {
         concat!(
-            "SELECT (SELECT id FROM ps_instances WHERE seq = a.instance), place, priority,
-                    coalesce((SELECT cancelling FROM ps_checkpoints WHERE instance = a.instance), false)
-                        OR coalesce((SELECT stop > 0 FROM ps_pending_commands WHERE instance = a.instance), false)
-             FROM ps_admissions a {^INDEXED BY ps_admissions_in_order} WHERE singleton = $key AND place IS NOT NULL ORDER BY ",
-            $order
+            "SELECT (SELECT id FROM ps_instances WHERE seq = a.instance), place, priority, on_conflict
+             FROM ps_admissions a {^INDEXED BY ps_admissions_in_order} WHERE singleton = $key AND place IS NOT NULL ",
+            $rest
         )
     };
 }
@@ -47,8 +45,11 @@ statements! {
     fn delete(seq: Seq) -> () = "DELETE FROM ps_admissions WHERE instance = #seq";
     fn debounced(key: &str, now: Micros) -> Uuid = "SELECT (SELECT id FROM ps_instances WHERE seq = a.instance)
         FROM ps_admissions a WHERE debounce = $key AND start_at > $now ORDER BY start_at DESC LIMIT 1";
-    fn first_members(key: &str, most: usize) -> Member = members!("place LIMIT $most");
-    fn last_member(key: &str) -> Member = members!("place DESC LIMIT 1");
+    fn first_member(key: &str) -> Member = members!("ORDER BY place LIMIT 1");
+    fn last_member_before(key: &str, end: i64) -> Member = members!("AND place < $end ORDER BY place DESC LIMIT 1");
+    fn uncancelled_before(key: &str, end: i64, most: usize) -> Member = members!("AND place < $end
+        AND NOT coalesce((SELECT cancelling FROM ps_checkpoints WHERE instance = a.instance), false)
+        AND NOT coalesce((SELECT stop > 0 FROM ps_pending_commands WHERE instance = a.instance), false) ORDER BY place LIMIT $most");
     fn highest_level(key: &str) -> Priority = "SELECT priority FROM ps_admissions {^INDEXED BY ps_admissions_by_level}
         WHERE singleton {|| ''} = $key AND place {+ 0} IS NOT NULL ORDER BY priority LIMIT 1";
 

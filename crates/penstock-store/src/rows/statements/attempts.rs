@@ -123,8 +123,8 @@ statements! {
             UNION ALL SELECT (SELECT line FROM ps_attempts WHERE line > name ORDER BY line LIMIT 1) FROM lines WHERE name < $before)
         SELECT name FROM lines WHERE name < $before";
     fn count_line(line: &str, most: usize) -> usize = "SELECT count(*) FROM (SELECT 1 FROM ps_attempts WHERE line = $line LIMIT $most) waiting";
-    fn count_waiting_under(limit: &str, most: usize) -> usize =
-        "SELECT count(*) FROM (SELECT 1 FROM ps_attempts WHERE limit_name = $limit AND status = 0 LIMIT $most) waiting";
+    fn count_waiting_under(limit: &str, lowest: Priority, most: usize) -> usize =
+        "SELECT count(*) FROM (SELECT 1 FROM ps_attempts WHERE limit_name = $limit AND priority <= $lowest AND status = 0 LIMIT $most) waiting";
     fn first_place(line: &str) -> i64 = "SELECT place FROM ps_attempts WHERE line = $line ORDER BY place LIMIT 1";
     fn last_place_of_key(line: &str, fairness: &str) -> i64 = "SELECT place {+ 0} FROM ps_attempts {^INDEXED BY ps_attempts_by_fairness}
         WHERE fairness = $fairness AND {sha256(line) = sha256($line)^line = $line} ORDER BY place {+ 0} DESC LIMIT 1";

@@ -175,7 +175,9 @@ statements! {
             AND (SELECT ", meets!("(SELECT needs FROM ps_definitions d WHERE d.id = i.definition)"), " FROM ps_hosts h WHERE h.id = $host)");
 
     fn start_target(digest: Digest, id: Uuid, key: Option<&str>) -> StartTarget = "SELECT d.id, d.needs, d.flow, coalesce(
-            (SELECT id FROM ps_instances WHERE key = $key AND flow {|| ''} = d.flow), (SELECT id FROM ps_instances WHERE id = $id))
+            (SELECT id FROM ps_instances WHERE key = $key AND flow {|| ''} = d.flow), (SELECT id FROM ps_instances WHERE id = $id),
+            (SELECT id FROM ps_instances WHERE id =
+                (SELECT instance FROM ps_aliases WHERE name = {convert_to(d.flow || ' ', 'UTF8')^d.flow || ' '} || $key)))
         FROM ps_definitions d WHERE digest = $digest AND NOT is_unused";
     fn new_numbers(count: usize) -> Seq = "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < $count)
         SELECT {nextval('ps_instance_numbers')^n + (SELECT coalesce(max(seq), 0) FROM ps_instances)} FROM numbers";

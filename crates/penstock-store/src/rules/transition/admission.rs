@@ -68,7 +68,10 @@ impl<'a> Change<'_, 'a> {
     /// If it later faults and is retried, it goes to the end of the line, whatever its flow's `onConflict`.
     pub(super) fn take_place(&mut self, place: i64) {
         let Some(admission) = &mut self.record.admission else { return };
-        (admission.place, admission.on_conflict) = (Some(place), OnConflict::Queue);
+        admission.place = Some(place);
+        if admission.on_conflict != OnConflict::GiveWay {
+            admission.on_conflict = OnConflict::Queue;
+        }
         if place == TURN && self.status() == Status::Waiting {
             self.note_halt(Status::Pending);
             self.make_ready(Entry::InTurn);
@@ -76,7 +79,7 @@ impl<'a> Change<'_, 'a> {
     }
 
     pub(super) fn tell_line(&mut self) {
-        self.messages.extend(self.record.line().cloned().map(Message::LineChanged));
+        self.messages.extend(self.record.joined_key().cloned().map(Message::LineChanged));
     }
 
     pub(super) fn leave_line(&mut self) {

@@ -122,7 +122,7 @@ impl<'a, S: Store> History<'a, S> {
 
     fn admission(&mut self) -> Admission {
         let on_conflict =
-            self.dice.pick(&[OnConflict::Queue, OnConflict::Skip, OnConflict::Cancel, OnConflict::GoNext]);
+            self.dice.pick(&[OnConflict::Queue, OnConflict::Skip, OnConflict::Cancel, OnConflict::GiveWay]);
         let start_at = self.one_in(3).then_some(self.now + 3 * TICK);
         let burst = Debounce { key: "burst".into(), latest_at: Some(self.now + 5 * TICK) };
         Admission {

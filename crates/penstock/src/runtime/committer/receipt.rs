@@ -34,7 +34,7 @@ impl Committer {
                 self.has_backlog = is_behind || poll.next_timer.is_some_and(|due| due <= batch.now);
             }
             // The end of an instance gives its singleton key to the next, of which only a poll tells.
-            let has_unseen_work = receipt.has_given_turns && batch.host.is_some() && batch.queue_poll.is_none();
+            let has_unseen_work = receipt.has_admitted && batch.host.is_some() && batch.queue_poll.is_none();
             state.batcher.wants_maintenance |= (is_behind || has_unseen_work) && state.phase == Phase::Open;
             state.lease.note_commit(batch.renew_lease.then_some(sent_at), Instant::now());
             state.batcher.finish();
