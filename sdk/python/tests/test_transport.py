@@ -8,7 +8,8 @@ import threading
 import pytest
 from support import PATIENCE, DeadAddress, Proxy, Reply, eventually, flow
 
-from penstock import ApiError, Client, Invalid, NotFound, Unavailable
+from penstock import ApiError, Client, Invalid, NotFound, Runner, Unavailable
+from penstock.testing import Server
 
 
 def losing_the_first_reply():
@@ -159,3 +160,21 @@ def test_a_malformed_token_is_refused_and_not_quoted():
     with pytest.raises(ValueError, match="the token has") as raised:
         Client("http://127.0.0.1", token="sec\nret")
     assert "sec" not in str(raised.value)
+
+
+def test_a_client_and_a_runner_trust_the_certificate_in_a_file(tmp_path, environment):
+    certificate, key = tmp_path / "own.crt", tmp_path / "own.key"
+    request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=own"]
+    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    subprocess.run([*request, *files], check=True, capture_output=True)
+    with Server(settings={"tls.cert": str(certificate), "tls.key": str(key)}) as server:
+        with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
+            Client(server.url, token=server.token, retry_for=0).count()
+        with pytest.raises(ValueError, match=r"own\.key"):
+            Client(server.url, ca_file=key)
+        runner = Runner(server.url, pool="own", token=server.token, ca_file=certificate)
+        runner.function(name="double")(lambda input: input["n"] * 2)
+        environment.setenv("PENSTOCK_CA_FILE", str(certificate))
+        with runner, Client(server.url, token=server.token) as client:
+            client.deploy(flow("double", {"it": {"call": "double", "with": {"n": 4}}}, pool="own"))
+            assert client.start("test/double").result(PATIENCE) == 8

@@ -40,14 +40,14 @@ export class Host {
   readonly #agent: http.Agent;
   readonly #options: http.RequestOptions;
 
-  constructor(address: string, token: string | undefined) {
+  constructor(address: string, { token, ca }: Connection) {
     const url = new URL(address);
     const { protocol, hostname, port } = urlToHttpOptions(url);
-    const Agent = protocol === 'https:' ? https.Agent : http.Agent;
+    const pooling = { keepAlive: true, noDelay: true, timeout: IDLE_CONNECTION };
     this.origin = url.origin;
     this.#prefix = url.pathname.replace(/\/+$/, '');
     this.#token = token;
-    this.#agent = new Agent({ keepAlive: true, noDelay: true, timeout: IDLE_CONNECTION });
+    this.#agent = protocol === 'https:' ? new https.Agent({ ...pooling, ca }) : new http.Agent(pooling);
     this.#options = { protocol, hostname, port, agent: this.#agent };
   }
 
@@ -103,8 +103,8 @@ export class Hosts {
   readonly #hosts: Host[];
   #index = 0;
 
-  constructor({ urls, token }: Connection) {
-    this.#hosts = urls.map((url) => new Host(url, token));
+  constructor(connection: Connection) {
+    this.#hosts = connection.urls.map((url) => new Host(url, connection));
   }
 
   get count(): number {

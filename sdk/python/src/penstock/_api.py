@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from ._errors import Unavailable
-from ._http import Abort, NotSent, hosts, pause_after
+from ._http import Abort, FilePath, NotSent, hosts, pause_after
 from ._json import OMITTED, encode, given, stated
 
 SOURCE = "/python"
@@ -23,8 +23,10 @@ current_abort: ContextVar[Abort | None] = ContextVar("penstock_abort", default=N
 
 
 class Api:
-    def __init__(self, url: str | Sequence[str], token: str | None, timeout: float, retry_for: float) -> None:
-        self._hosts = hosts(url, token)
+    def __init__(
+        self, url: str | Sequence[str], token: str | None, ca_file: FilePath | None, timeout: float, retry_for: float
+    ) -> None:
+        self._hosts = hosts(url, token, ca_file)
         self._current = 0
         self._timeout = timeout
         self._retry_for = retry_for

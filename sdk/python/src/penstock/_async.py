@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from ._api import current_abort
 from ._client import Client
 from ._handle import Handle, deadline_after, output_of
-from ._http import Abort
+from ._http import Abort, FilePath
 from ._types import Instance
 
 if TYPE_CHECKING:
@@ -125,9 +125,15 @@ class AsyncClient(_Wrapper):
     _blocking: Client
 
     def __init__(
-        self, url: str | Sequence[str], *, token: str | None = None, timeout: float = 30.0, retry_for: float = 30.0
+        self,
+        url: str | Sequence[str],
+        *,
+        token: str | None = None,
+        ca_file: FilePath | None = None,
+        timeout: float = 30.0,
+        retry_for: float = 30.0,
     ) -> None:
-        self._blocking = Client(url, token=token, timeout=timeout, retry_for=retry_for)
+        self._blocking = Client(url, token=token, ca_file=ca_file, timeout=timeout, retry_for=retry_for)
         self._requests = ThreadPoolExecutor(_MAX_REQUESTS, "penstock-request")
         self._waits = ThreadPoolExecutor(_MAX_WAITS, "penstock-wait")
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 from ._api import SOURCE, Api, as_text, cloud_event, segment, unique
 from ._duration import Duration, seconds
 from ._handle import Handle
+from ._http import FilePath
 from ._json import OMITTED, given, stated
 from ._task import error_fields
 from ._types import AcceptedEvent, Deployment, Event, Filter, Instance, Mode, Priority, RunnerInfo, ScheduledRun, Start
@@ -28,9 +29,15 @@ class Client:
     """
 
     def __init__(
-        self, url: str | Sequence[str], *, token: str | None = None, timeout: float = 30.0, retry_for: float = 30.0
+        self,
+        url: str | Sequence[str],
+        *,
+        token: str | None = None,
+        ca_file: FilePath | None = None,
+        timeout: float = 30.0,
+        retry_for: float = 30.0,
     ) -> None:
-        self._api = Api(url, token, timeout, retry_for)
+        self._api = Api(url, token, ca_file, timeout, retry_for)
 
     def __enter__(self) -> Self:
         return self
@@ -161,7 +168,10 @@ class Client:
 
 
 def _start_body(start: Start) -> dict[str, object]:
-    body: dict[str, object] = {**start, "key": unique(start.get("key"))}
+    body: dict[str, object] = {**start}
+    # An event's id makes its start safe to repeat, in other calls too.
+    if "event" not in start:
+        body["key"] = unique(start.get("key"))
     if "delay" in start:
         if "start_at" in start:
             raise ValueError("a start takes `start_at` or `delay`, and not both")

@@ -23,6 +23,8 @@ from ._json import decode
 _MAX_IDLE_SECONDS = 4.0
 _MAX_CONNECT_SECONDS = 5.0
 
+FilePath = str | os.PathLike[str]
+
 
 class NotSent(Unavailable):
     """No connection was made, so the request had no effect."""
@@ -59,7 +61,8 @@ class Abort:
 class Host:
     """Threads may share a host, and so may the processes of a fork."""
 
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, trusted: ssl.SSLContext | None = None) -> None:
+        self._trusted = trusted
         self.url = url.rstrip("/")
         self._parts = parts = urlsplit(self.url)
         if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc or parts.query:
@@ -140,17 +143,26 @@ class Host:
 
     @functools.cached_property
     def _tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context()
+        return self._trusted or ssl.create_default_context()
 
 
-def hosts(url: str | Sequence[str], token: str | None) -> list[Host]:
+def hosts(url: str | Sequence[str], token: str | None, ca_file: FilePath | None) -> list[Host]:
     token = (os.environ.get("PENSTOCK_TOKEN", "") if token is None else token).strip()
     # The standard library's own refusal of such a header would quote the token.
     if not (token.isascii() and token.isprintable()):
         raise ValueError("the token has characters that a header cannot carry")
     if not url:
         raise ValueError("give the address of at least one host")
-    return [Host(one, token) for one in ([url] if isinstance(url, str) else url)]
+    ca_file = os.environ.get("PENSTOCK_CA_FILE") if ca_file is None else ca_file
+    trusted = _trusting(ca_file) if ca_file else None
+    return [Host(one, token, trusted) for one in ([url] if isinstance(url, str) else url)]
+
+
+def _trusting(ca_file: FilePath) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise ValueError(f"cannot read certificates in PEM form from {ca_file}: {error}") from None
 
 
 def pause_after(failures: int) -> float:

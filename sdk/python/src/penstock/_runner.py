@@ -14,7 +14,7 @@ from ._duration import seconds
 from ._exchange import Exchange
 from ._executor import Executor
 from ._function import Function
-from ._http import hosts
+from ._http import FilePath, hosts
 from ._json import OMITTED, encode_exact, given
 from ._signals import catching_signals
 from ._types import Priority
@@ -42,6 +42,7 @@ class Runner:
         pool: str,
         slots: int = 8,
         token: str | None = None,
+        ca_file: FilePath | None = None,
         drain_timeout: float = 25.0,
         cached_flows: int = 256,
     ) -> None:
@@ -49,7 +50,7 @@ class Runner:
             raise ValueError(f"slots must be from 1 to 10,000, and is {slots}")
         if cached_flows < 0:
             raise ValueError(f"cached_flows cannot be negative, and is {cached_flows}")
-        self._hosts = hosts(url, token)
+        self._hosts = hosts(url, token, ca_file)
         self._pool, self._slots, self._drain_timeout = pool, slots, drain_timeout
         self._functions: dict[str, Function] = {}
         self._flows: dict[str, Definition] = {}

@@ -177,7 +177,8 @@ function toBody({ key, fairnessKey, fairnessWeight, startAt, delay, event, ...re
   if (startAt !== undefined && delay !== undefined) throw new TypeError('a start takes startAt or delay, and not both');
   return {
     ...rest,
-    key: key ?? randomUUID(),
+    // An event's id makes its start safe to repeat, in other calls too.
+    key: key ?? (event ? undefined : randomUUID()),
     fairness_key: fairnessKey,
     fairness_weight: fairnessWeight,
     start_at: toText(delay === undefined ? startAt : new Date(Date.now() + toMilliseconds(delay, 'delay'))),
