@@ -7,7 +7,7 @@ use axum::body::{Body, Bytes};
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use penstock::Engine;
-use penstock::internal::{self, HostMode};
+use penstock::internal::{self, HostMode, tls};
 use penstock_server::{Trust, wire};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
@@ -123,7 +123,7 @@ pub fn with_query<const N: usize>(path: &str, limit: usize, others: [(&str, Opti
 impl Client {
     pub async fn open(config: &Config, purpose: Use) -> Result<Self> {
         if let Some(server) = config.server()? {
-            return Self::remote(config, server).await;
+            return Self::remote(config, server);
         }
         let store = config.store();
         let is_missing = matches!(purpose, Use::Look | Use::Start)
@@ -148,17 +148,19 @@ impl Client {
         Self::Local { router: penstock_server::router(engine.clone(), Trust::Process), engine, _scratch: scratch }
     }
 
-    async fn remote(config: &Config, server: &str) -> Result<Self> {
+    fn remote(config: &Config, server: &str) -> Result<Self> {
         let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
         let url = reqwest::Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| config.refuse("server", "it must be a URL, such as http://127.0.0.1:7878"))?;
         let token = config.get("token").map(|token| token.trim().to_owned());
         let credentials = token.map_or_else(|| Credentials::Saved(Saved::new(config)), Credentials::Given);
-        let http = match config.get("ca_file").map(|file| internal::http_client_trusting(file.as_ref())) {
-            Some(http) => http.map_err(|error| config.refuse("ca_file", &error.to_string()))?,
-            None => internal::http_client().await.map_err(Failure::failed)?,
+        let trusted = match config.get("ca_file") {
+            Some(file) => {
+                tls::pem::certificates(file.as_ref()).map_err(|problem| config.refuse("ca_file", &problem))?
+            }
+            None => tls::system_roots(),
         };
-        Ok(Self::Remote(Box::new(Remote::new(url, credentials, http))))
+        Ok(Self::Remote(Box::new(Remote::new(url, credentials, trusted)?)))
     }
 
     pub fn is_local(&self) -> bool {

@@ -20,14 +20,18 @@ impl Endpoint {
         format!("{}://{}", self.scheme(), self.address)
     }
 
-    /// The URL by which this machine reaches it.
-    pub fn local_url(mut self) -> String {
-        match self.address.ip() {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => self.address.set_ip(Ipv4Addr::LOCALHOST.into()),
-            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => self.address.set_ip(Ipv6Addr::LOCALHOST.into()),
-            _ => {}
-        }
-        self.url()
+    /// The address by which this machine reaches it.
+    pub fn local_address(self) -> SocketAddr {
+        let ip = match self.address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+            other => other,
+        };
+        SocketAddr::new(ip, self.address.port())
+    }
+
+    pub fn local_url(self) -> String {
+        Self { address: self.local_address(), ..self }.url()
     }
 
     /// A link that signs in to the console.

@@ -183,8 +183,12 @@ impl Gathering {
             self.put(name, value, Layer::Set, "--set");
         }
         let common = &args.common;
-        let mut flags =
-            vec![("store", common.store.clone()), ("server", common.server.clone()), ("token", common.token.clone()), ("ca-file", common.ca_file.clone())];
+        let mut flags = vec![
+            ("store", common.store.clone()),
+            ("server", common.server.clone()),
+            ("token", common.token.clone()),
+            ("ca-file", common.ca_file.clone()),
+        ];
         if let Command::Serve(serve) = &args.command {
             flags.extend([
                 ("listen", serve.listen.clone()),
@@ -192,7 +196,9 @@ impl Gathering {
                 ("allow", (!serve.allow.is_empty()).then(|| serve.allow.join(","))),
                 ("require-tokens", serve.require_tokens.then(|| "true".to_owned())),
             ]);
-            for (name, flag, file) in [("tls.cert", "--tls-cert", &serve.tls_cert), ("tls.key", "--tls-key", &serve.tls_key)] {
+            for (name, flag, file) in
+                [("tls.cert", "--tls-cert", &serve.tls_cert), ("tls.key", "--tls-key", &serve.tls_key)]
+            {
                 if let Some(file) = file {
                     self.put(name, file, Layer::Flag, flag);
                 }

@@ -1,12 +1,15 @@
 //! Sends requests to a server, with the token that was given or else the one that the server saved.
 
+use std::net::SocketAddr;
+
 use axum::body::{Body, Bytes};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
+use penstock::{BoxError, internal};
 use reqwest::Url;
+use rustls::pki_types::CertificateDer;
+use tokio::sync::Mutex;
 
 use crate::failure::{Failure, Result};
 use crate::reply::{Call, RawReply, Refusal, Reply, accepted};
@@ -24,8 +27,9 @@ pub struct Remote {
     url: Url,
     credentials: Credentials,
     http: reqwest::Client,
-    /// Carries saved tokens over plain HTTP. Unlike `http`, it ignores the proxies that the environment names.
-    direct: hyper_util::client::legacy::Client<HttpConnector, Body>,
+    trusted: Vec<CertificateDer<'static>>,
+    /// Carries saved tokens, and connects only to this address.
+    direct: Mutex<Option<(SocketAddr, reqwest::Client)>>,
 }
 
 /// Puts `detail` in place of the server's own, if the server refused the request for its token.
@@ -39,11 +43,10 @@ fn explain_unauthorized<T>(mut reply: Reply<T>, detail: impl FnOnce() -> String)
 }
 
 impl Remote {
-    pub fn new(url: Url, credentials: Credentials, http: reqwest::Client) -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        let direct = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
-        Self { url, credentials, http, direct }
+    pub fn new(url: Url, credentials: Credentials, trusted: Vec<CertificateDer<'static>>) -> Result<Self> {
+        let http =
+            internal::http_builder(trusted.clone()).map_err(Failure::failed)?.build().map_err(Failure::failed)?;
+        Ok(Self { url, credentials, http, trusted, direct: Mutex::default() })
     }
 
     pub fn name(&self) -> &str {
@@ -52,14 +55,16 @@ impl Remote {
 
     pub async fn exchange(&self, call: &Call<'_>) -> Reply<Response> {
         let saved = match &self.credentials {
-            Credentials::Given(token) => return accepted(self.name(), self.send(Some(token), call).await).await,
+            Credentials::Given(token) => {
+                return accepted(self.name(), self.send(&self.http, Some(token), call).await).await;
+            }
             Credentials::Saved(saved) => saved,
         };
         // Looked up for each request, because the server may have stopped since the last.
         if let Some(server) = self.find_among(saved).await {
             return self.call_directly(&server, call).await;
         }
-        let reply = self.send(None, call).await;
+        let reply = self.send(&self.http, None, call).await;
         // A server that is still starting accepts connections before it has saved its token.
         if reply.as_ref().is_ok_and(|reply| reply.status() == StatusCode::UNAUTHORIZED)
             && let Some(server) = self.find_among(saved).await
@@ -83,7 +88,8 @@ impl Remote {
     async fn find_among(&self, saved: &Saved) -> Option<RunningServer> {
         let port = self.url.port_or_known_default()?;
         let mut servers = saved.running_servers();
-        servers.retain(|server| server.endpoint.address.port() == port && server.endpoint.scheme() == self.url.scheme());
+        servers
+            .retain(|server| server.endpoint.address.port() == port && server.endpoint.scheme() == self.url.scheme());
         if servers.is_empty() {
             return None;
         }
@@ -92,25 +98,32 @@ impl Remote {
         Some(servers.swap_remove(found))
     }
 
-    /// Connects to the server's own address, and not to the URL's name: `localhost` may also lead to `::1`, where
-    /// another program can listen on the same port. With TLS, the server's certificate rules that out.
+    /// It uses no proxy, and does not look the URL's name up. That name may also lead elsewhere, as `localhost` does to `::1`,
+    /// where another program can listen on the same port.
+    async fn client_for(&self, address: SocketAddr) -> std::result::Result<reqwest::Client, BoxError> {
+        let mut direct = self.direct.lock().await;
+        if let Some((_, client)) = direct.as_ref().filter(|(known, _)| *known == address) {
+            return Ok(client.clone());
+        }
+        let builder = internal::http_builder(self.trusted.clone())?.no_proxy();
+        let client = builder.resolve(self.url.host_str().unwrap_or_default(), address).build()?;
+        Ok(direct.insert((address, client)).1.clone())
+    }
+
     async fn call_directly(&self, server: &RunningServer, call: &Call<'_>) -> Reply<Response> {
         let exchange = async {
-            if server.endpoint.has_tls {
-                return self.send(Some(&server.token), call).await;
-            }
-            let base = format!("{}{}", server.endpoint.local_url(), self.url.path().trim_end_matches('/'));
-            Ok(self.direct.request(call.request(&base, Some(&server.token))?.map(Body::from)).await?.map(Body::new))
+            let client = self.client_for(server.endpoint.local_address()).await?;
+            self.send(&client, Some(&server.token), call).await
         };
         explain_unauthorized(accepted(self.name(), exchange.await).await, || {
             format!("the token that {} saved has been revoked. {REMEDY}", self.name())
         })
     }
 
-    async fn send(&self, token: Option<&str>, call: &Call<'_>) -> RawReply {
+    async fn send(&self, client: &reqwest::Client, token: Option<&str>, call: &Call<'_>) -> RawReply {
         // The builder, unlike a finished request, makes a header of a URL's user and password.
         let (Parts { method, headers, .. }, body) = call.request("", token)?.into_parts();
-        let request = self.http.request(method, format!("{}{}", self.name(), call.path)).headers(headers).body(body);
+        let request = client.request(method, format!("{}{}", self.name(), call.path)).headers(headers).body(body);
         Ok(axum::http::Response::from(request.send().await?).map(Body::new))
     }
 }

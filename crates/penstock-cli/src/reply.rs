@@ -88,5 +88,4 @@ pub async fn decode<T: DeserializeOwned>(peer: &str, response: Response) -> Repl
 
 fn failed_to_connect(error: &BoxError) -> bool {
     error.downcast_ref().is_some_and(reqwest::Error::is_connect)
-        || error.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
 }

@@ -18,7 +18,7 @@ pub use crate::insight::timeline::{Span, SpanKind};
 pub use crate::insight::{COUNT_CAP, Situation, situation, steps, timeline};
 pub use crate::net::buffers::{Buffers, Room};
 pub use crate::net::content_encoding::{UnpackError, unpack};
-pub use crate::net::tls::{client as http_client, client_trusting as http_client_trusting};
+pub use crate::net::tls::{client as http_client, trusting as http_builder};
 pub use crate::net::trace::is_traceparent;
 pub use crate::runtime::HostMode;
 pub use crate::settings::{Hook, Max, Scheme, Settings, parse_concurrency, var_value};

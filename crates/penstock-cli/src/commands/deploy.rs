@@ -45,7 +45,10 @@ pub async fn deploy(config: &Config, deploy: Deploy, is_json: bool) -> Result<()
             }
             let place = if client.is_local() { "here; each host needs it" } else { "on the server" };
             for name in &deployment.missing_secrets {
-                note(format_args!("warning: {} declares the secret `{name}`, which is not set {place}", deployment.flow));
+                note(format_args!(
+                    "warning: {} declares the secret `{name}`, which is not set {place}",
+                    deployment.flow
+                ));
             }
             deployments.push(deployment);
         }

@@ -25,8 +25,7 @@ pub async fn token(config: &Config, client: &Client, command: Token, is_json: bo
         Token::Show { link } => show(config, client, link, is_json).await,
         Token::List => {
             let all: Tokens = client.get("/v1/tokens").await?;
-            let row =
-                |it: &wire::Token| {
+            let row = |it: &wire::Token| {
                 let expires = it.expires_at.clone().unwrap_or_else(|| "never".to_owned());
                 [it.name.clone(), it.role.to_string(), it.created_at.clone(), expires, it.pools.join(", ")]
             };

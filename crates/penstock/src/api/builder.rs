@@ -1,8 +1,8 @@
 //! What an engine is told before it opens.
 
-use std::sync::Arc;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use penstock_flow::{Environment, Need};
 use serde::Serialize;

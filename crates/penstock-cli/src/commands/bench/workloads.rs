@@ -90,8 +90,7 @@ pub async fn run(engine: &Engine, workload: Workload, span: Duration) -> Result<
         let url = serve(engine, penstock_server::router(engine.clone(), Trust::Tokens), &mut helpers).await?;
         let secret = tokens::new_secret()?;
         engine.tokens().add("bench", Role::Run, &secret).await?;
-        let http = internal::http_client().await.map_err(Failure::failed)?;
-        let remote = Remote::new(url.parse().map_err(Failure::failed)?, Credentials::Given(secret), http);
+        let remote = Remote::new(url.parse().map_err(Failure::failed)?, Credentials::Given(secret), Vec::new())?;
         client = Some(Client::Remote(Box::new(remote)));
     }
     engine.deploy(&flow("timed", steps, &call)).await?;
