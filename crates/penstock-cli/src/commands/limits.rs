@@ -67,5 +67,5 @@ pub fn show(limits: &[Limit]) -> Result<()> {
         return Ok(());
     }
     say("")?;
-    headed(["LIMIT", "KEY", "HELD", "WAITING"], keys.into_iter())
+    headed(["LIMIT", "KEY", "HELD", "WAITING"], keys)
 }
