@@ -31,6 +31,7 @@ mod mending;
 mod numbers;
 mod openapi;
 mod operations;
+mod packaging;
 mod reach;
 mod rotation;
 mod runners;
