@@ -1,21 +1,22 @@
 // @ts-check
 // Requests to the API, and the token and role that they are made with.
 
+import { setClock } from './clock.js';
 import { parse } from './json.js';
+import { forgetToken, storedToken, storeToken } from './token.js';
 /** @import { Role } from './wire.js' */
 
 const ROLES = ['read', 'run', 'admin'];
-const STORED = 'penstock.token';
 const PATIENCE_MS = 30_000;
 
 export const caller = {
   /** @type {Role | null} Null until the server has let us in. */
   role: null,
-  token: sessionStorage.getItem(STORED) ?? localStorage.getItem(STORED),
+  token: storedToken(),
 };
 
 export class Problem extends Error {
-  /** @param {number} status Zero if there was no reply. @param {string} detail */
+  /** @param {number} status Zero if no reply came from the server itself. @param {string} detail */
   constructor(status, detail) {
     super(detail);
     this.status = status;
@@ -25,6 +26,9 @@ export class Problem extends Error {
 /** @param {unknown} error @param {number[]} statuses */
 export const hasStatus = (error, ...statuses) => error instanceof Problem && statuses.includes(error.status);
 
+/** Whether the server or its store has failed, and not the request. A change may then have been made all the same. @param {unknown} error */
+export const isOutage = (error) => error instanceof Problem && (error.status === 0 || error.status >= 500);
+
 /** @param {Role} needed */
 export const may = (needed) => ROLES.indexOf(caller.role ?? '') >= ROLES.indexOf(needed);
 
@@ -32,43 +36,64 @@ export const may = (needed) => ROLES.indexOf(caller.role ?? '') >= ROLES.indexOf
  * @param {string} method
  * @param {string} path Below `/v1/`. It stays relative, so that a proxy may serve everything under a prefix.
  * @param {string} [body]
- * @returns {Promise<any>}
+ * @returns {Promise<{ status: number, value: any }>}
  */
-export async function send(method, path, body) {
-  const headers = new Headers(caller.token ? { authorization: `Bearer ${caller.token}` } : {});
-  const reply = await fetch(`v1/${path}`, { method, headers, body, signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => {
-    throw new Problem(0, 'the server does not answer');
-  });
-  const isJson = reply.headers.get('content-type')?.includes('json');
-  const value = isJson ? parse(await reply.text(), reply.ok && /^instances\/[^/]+\/input$/.test(path)) : null;
-  if (reply.status === 401) caller.role = null;
-  if (!reply.ok) throw new Problem(reply.status, value?.detail ?? `the server answered ${reply.status}`);
-  return value;
+export async function exchange(method, path, body, token = caller.token) {
+  const [headers, askedAt] = [new Headers(token ? { authorization: `Bearer ${token}` } : {}), Date.now()];
+  const doubt = method === 'GET' ? '' : ', so the change may or may not have been made';
+  const lost = () => Promise.reject(new Problem(0, `the server does not answer${doubt}`));
+  const reply = await fetch(`v1/${path}`, { method, headers, body, signal: AbortSignal.timeout(PATIENCE_MS) }).catch(lost);
+  const [{ ok, status }, text] = [reply, await reply.text().catch(lost)];
+  let value;
+  try {
+    value = status === 204 ? null : parse(text, ok && /^instances\/[^/]+\/input$/.test(path));
+  } catch {
+    // The server answers only in JSON, so this is a proxy's page.
+  }
+  if (ok ? value === undefined : typeof value?.detail !== 'string') {
+    throw new Problem(0, `the server does not answer, and a proxy gave ${status} in its place${doubt}`);
+  }
+  setClock(reply.headers.get('date'), askedAt);
+  if (status === 401 && token === caller.token) caller.role = null;
+  if (!ok) throw new Problem(status, value.detail);
+  return { status, value };
 }
+
+/** @param {string} method @param {string} path @param {string} [body] */
+export const send = async (method, path, body) => (await exchange(method, path, body)).value;
 
 /** @param {string} path @param {Record<string, string>} query */
 export const get = (path, query = {}) => send('GET', `${path}?${new URLSearchParams(query)}`.replace(/\?$/, ''));
 
+/** Gives null for what does not exist. @param {string} path @param {Record<string, string>} [query] */
+export const getIfAny = (path, query) => get(path, query).catch((error) => (hasStatus(error, 404) ? null : Promise.reject(error)));
+
 /** Escapes each part of a name, such as a flow's `namespace/name`. @param {string} name */
 export const escaped = (name) => name.split('/').map(encodeURIComponent).join('/');
 
+/** @param {string | null} token @returns {Promise<Role>} */
+const roleOf = async (token) => (await exchange('GET', 'caller', undefined, token)).value.role;
+
 export async function identify() {
-  caller.role = (await get('caller')).role;
+  const { token } = caller;
+  let found;
+  try {
+    found = { token, role: await roleOf(token) };
+  } catch (error) {
+    if (!token || !hasStatus(error, 401)) throw error;
+    // The token may be left from another server at this address, and this server may need none.
+    found = { token: null, role: await roleOf(null).catch(() => Promise.reject(error)) };
+    forgetToken(token);
+  }
+  // The reader may have signed in or out meanwhile.
+  if (caller.token === token) Object.assign(caller, found);
 }
 
 /** @param {string} token @param {boolean} isKept Whether it outlives the tab. */
 export async function signIn(token, isKept) {
-  signOut();
   if (!/^[!-~]+$/.test(token)) throw new Problem(401, 'a token is one word of letters, digits and punctuation');
-  caller.token = token;
-  await identify().catch((error) => {
-    caller.token = null;
-    throw error;
-  });
-  (isKept ? localStorage : sessionStorage).setItem(STORED, token);
-}
-
-export function signOut() {
-  for (const storage of [localStorage, sessionStorage]) storage.removeItem(STORED);
-  Object.assign(caller, { role: null, token: null });
+  const role = await roleOf(token);
+  if (caller.token) forgetToken(caller.token);
+  Object.assign(caller, { token, role });
+  storeToken(token, isKept);
 }

@@ -67,6 +67,17 @@ function update(element, view) {
   }
 }
 
+/** If a change removes or disables what has the focus, gives it to what was around that, so Tab goes on from there. @param {() => void} change */
+export function keepingFocus(change) {
+  const path = [];
+  for (let it = document.activeElement; it instanceof HTMLElement && it !== document.body; it = it.parentElement) path.push(it);
+  change();
+  const heir = path.find((it) => it.isConnected && !it.matches(':disabled'));
+  if (!heir || heir === path[0]) return;
+  if (heir.tabIndex < 0) heir.tabIndex = -1;
+  heir.focus({ preventScroll: true });
+}
+
 /** @param {(fields: Record<string, string>) => void} use @returns {(event: SubmitEvent) => void} */
 export const submitted = (use) => (event) => {
   event.preventDefault();

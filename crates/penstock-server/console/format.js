@@ -1,6 +1,7 @@
 // @ts-check
 // Numbers, times and names as people read them.
 
+import { now } from './clock.js';
 /** @import { Fault } from './wire.js' */
 
 /** @type {[number, string][]} */
@@ -25,7 +26,7 @@ export function duration(ms) {
 
 /** @param {string} time */
 export function relative(time) {
-  const ms = Math.trunc((Date.parse(time) - Date.now()) / 1000) * 1000;
+  const ms = Math.trunc((Date.parse(time) - now()) / 1000) * 1000;
   return ms === 0 ? 'now' : ms > 0 ? `in ${duration(ms)}` : `${duration(-ms)} ago`;
 }
 

@@ -1,7 +1,7 @@
 // @ts-check
 // Keeps the open page up to date.
 
-import { caller, hasStatus, identify } from './api.js';
+import { caller, get, hasStatus, identify, isOutage } from './api.js';
 /** @import { Child } from './dom.js' */
 
 /**
@@ -15,13 +15,17 @@ const PERIOD_MS = 2000;
 const LONGEST_PERIOD_MS = 30_000;
 /** A slow page waits this many times as long as its requests took, so that it never keeps a store busy. */
 const REST = 20;
+/** A request that takes longer is shown as unanswered, well before it is given up. */
+const OVERDUE_MS = 5000;
 
 export const live = {
   /** @type {Page | null} */
   page: null,
   /** @type {(() => Child) | null} It stays that of the last page until the next has loaded, so nothing flashes. */
   view: null,
-  /** @type {unknown} Why the last refresh failed. */
+  /** When the view's figures were fetched, by `Date.now()`. */
+  loadedAt: 0,
+  /** @type {unknown} Why the last refresh, or the last check of the server, failed. */
   error: null,
   isPaused: false,
   needsToken: false,
@@ -30,8 +34,14 @@ export const live = {
 
 let timer = 0;
 let latest = 0;
+/** How many changes the reader has made. Each makes what `seldom` has kept out of date. */
+let changes = 0;
 /** @type {Page | null} */
 let shown = null;
+/** @type {number | null} Since when the server owes an answer, by `performance.now()`. */
+let askedAt = null;
+
+export const isOverdue = () => askedAt !== null && performance.now() - askedAt > OVERDUE_MS;
 
 /** @param {Page} page */
 export function open(page) {
@@ -39,37 +49,61 @@ export function open(page) {
   return refresh();
 }
 
-export async function refresh() {
-  const [page, turn, began] = [live.page, ++latest, performance.now()];
+/**
+ * Asks the server, takes its answer unless a later request has begun, and sets the time for the next.
+ * @param {() => Promise<Partial<typeof live>>} request @param {() => void} [onAnswer]
+ */
+async function contact(request, onAnswer) {
+  const [turn, began] = [++latest, performance.now()];
   clearTimeout(timer);
-  let [view, error] = [page === shown ? live.view : null, /** @type {unknown} */ (null)];
-  try {
-    if (!caller.role) await identify();
-    view = (await page?.load()) ?? null;
-  } catch (failure) {
-    error = failure;
-  }
+  askedAt ??= began;
+  const news = await request().catch((error) => ({ error }));
   if (turn !== latest) return;
-  shown = page;
-  Object.assign(live, { view, error, needsToken: !caller.role && hasStatus(error, 401, 403) });
+  askedAt = null;
+  onAnswer?.();
+  Object.assign(live, news);
+  live.needsToken = !caller.role && hasStatus(live.error, 401, 403);
   live.redraw();
   const period = Math.min(Math.max(PERIOD_MS, REST * (performance.now() - began)), LONGEST_PERIOD_MS);
-  timer = setTimeout(tick, error ? PERIOD_MS : period);
+  timer = setTimeout(tick, live.error ? PERIOD_MS : period);
 }
+
+export function refresh() {
+  const { page } = live;
+  const load = async () => {
+    if (!caller.role) await identify();
+    return { view: (await page?.load()) ?? null, loadedAt: Date.now(), error: null };
+  };
+  return contact(load, () => {
+    if (shown !== page) live.view = null;
+    shown = page;
+  });
+}
+
+export function refreshAfterChange() {
+  changes++;
+  return refresh();
+}
+
+/** A page that holds still must notice an outage, a recovery and a revoked token. The list of hosts is small, and needs the store. */
+const check = () => contact(() => get('hosts').then(() => (isOutage(live.error) ? { error: null } : {})));
 
 function tick() {
   if (live.needsToken) return;
-  if (!(document.hidden || live.isPaused || live.page?.isHeld?.())) return void refresh();
-  live.redraw();
-  timer = setTimeout(tick, PERIOD_MS / 4);
+  if (document.hidden) timer = setTimeout(tick, PERIOD_MS / 4);
+  else if (live.view && caller.role && (live.isPaused || live.page?.isHeld?.())) check();
+  else refresh();
 }
+
+// Ages go on while no answer comes.
+setInterval(() => document.hidden || live.needsToken || live.redraw(), 1000);
 
 /** Does something that seldom gives news at most once in a while. @template T @param {() => Promise<T>} load */
 export function seldom(load, periodMs = 15_000) {
-  /** @type {{ value: T, at: number } | null} */
+  /** @type {{ changes: number, value: T, at: number } | null} */
   let known = null;
   return async () => {
-    if (!known || performance.now() - known.at > periodMs) known = { value: await load(), at: performance.now() };
+    if (known?.changes !== changes || performance.now() - known.at > periodMs) known = { changes, value: await load(), at: performance.now() };
     return known.value;
   };
 }

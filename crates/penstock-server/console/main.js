@@ -1,7 +1,7 @@
 // @ts-check
 // Opens the page that the address names.
 
-import { patch } from './dom.js';
+import { keepingFocus, patch } from './dom.js';
 import { listenToKeys } from './keys.js';
 import { live, open } from './live.js';
 import { eventsPage } from './pages/events.js';
@@ -14,6 +14,8 @@ import { overviewPage } from './pages/overview.js';
 import { schedulesPage } from './pages/schedules.js';
 import { isSignInLink, signInForm, signInFromLink } from './pages/sign-in.js';
 import { empty } from './parts/basics.js';
+import { ignoreRepeatedPresses } from './parts/buttons.js';
+import { closeDialog } from './parts/dialog.js';
 import { revealCurrent } from './parts/graph.js';
 import { here, href } from './place.js';
 import { shell } from './shell.js';
@@ -37,11 +39,15 @@ const app = /** @type {HTMLElement} */ (document.getElementById('app'));
 let path = '';
 
 async function navigate() {
+  closeDialog();
   if (isSignInLink()) await signInFromLink();
   const place = here();
   const page = pageAt(place);
   document.title = `${page.title} · Penstock`;
   await open(page);
+  if (live.page !== page) return;
+  // The last page stayed on screen while this one loaded, and may have opened a dialog.
+  closeDialog();
   const [before, after] = [path, (path = `${place.section}/${place.rest}`)];
   if (before !== after || place.query.cursor) scrollTo(0, 0);
   if (before && before !== after) document.querySelector('main')?.focus({ preventScroll: true });
@@ -49,7 +55,8 @@ async function navigate() {
   revealCurrent();
 }
 
-live.redraw = () => patch(app, live.needsToken ? signInForm() : shell());
+live.redraw = () => keepingFocus(() => patch(app, live.needsToken ? signInForm() : shell()));
+ignoreRepeatedPresses();
 addEventListener('hashchange', navigate);
 listenToKeys(() => {
   history.pushState(null, '', href('instances'));

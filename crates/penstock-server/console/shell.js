@@ -1,13 +1,15 @@
 // @ts-check
 // What surrounds every page: the navigation, the state of the connection, and who is signed in.
 
-import { caller, hasStatus, signOut } from './api.js';
+import { caller } from './api.js';
 import { h } from './dom.js';
-import { message } from './format.js';
 import { showKeys } from './keys.js';
-import { live, refresh } from './live.js';
+import { isOverdue, live } from './live.js';
+import { signOut } from './pages/sign-in.js';
 import { brand, empty, icon } from './parts/basics.js';
+import { connection } from './parts/connection.js';
 import { notice } from './parts/dialog.js';
+import { problem } from './parts/prose.js';
 import { here, href } from './place.js';
 import { isDark, switchTheme } from './theme.js';
 
@@ -24,45 +26,30 @@ const SECTIONS = [
 /** @param {string} label @param {string} path @param {() => void} onclick */
 const tool = (label, path, onclick) => h('button.tool', { title: label, 'aria-label': label, onclick }, icon(path));
 
-function pulse() {
-  const isOffline = hasStatus(live.error, 0);
-  const state = isOffline ? 'Offline' : live.isPaused ? 'Paused' : live.page?.isHeld?.() ? 'Held' : 'Live';
-  const onclick = () => {
-    live.isPaused = !live.isPaused;
-    live.redraw();
-  };
-  const title = live.isPaused ? 'Resume refreshing' : 'Pause refreshing';
-  return h('button.tool.pulse', { class: state.toLowerCase(), title, onclick }, h('span.dot'), state);
-}
-
 function tools() {
   const theme = () => {
     switchTheme();
     live.redraw();
   };
-  const leave = () => {
-    signOut();
-    refresh();
-  };
   return h('div.tools', {},
-    pulse(),
+    connection(),
     tool(isDark() ? 'Use the light theme' : 'Use the dark theme', 'M13.5 9.5a6 6 0 1 1-7-7 5 5 0 0 0 7 7', theme),
     tool('Keyboard shortcuts', 'M1.5 4h13v8h-13zM4.5 7h.01M8 7h.01M11.5 7h.01M5.5 9.5h5', showKeys),
-    caller.token && h('div.caller', {}, h('span.faint', {}, `Role: ${caller.role}`), h('button.link', { onclick: leave }, 'Sign out')));
+    caller.token && h('div.caller', {}, h('span.faint', {}, `Role: ${caller.role}`), h('button.link', { onclick: signOut }, 'Sign out')));
 }
 
 export function shell() {
   const { section } = here();
   const link = (/** @type {string[]} */ [path, name, drawing]) =>
     h('a', { href: href(path), 'aria-current': path === section && 'page' }, icon(drawing), name);
-  const problem = live.error !== null && message(live.error);
+  const failure = live.error !== null ? problem(live.error) : isOverdue() && 'The server has yet to answer.';
   return h('div.shell', {},
     h('button.skip', { onclick: () => document.querySelector('main')?.focus() }, 'Skip to the content'),
     h('aside', {}, brand(), h('nav.sections', { 'aria-label': 'Pages' }, SECTIONS.map(link)), tools()),
     h('main', { tabindex: -1 },
-      problem && live.view && h('p.banner', { role: 'alert' }, `${problem}. What you see may be out of date.`),
+      failure && live.view && h('p.banner', { role: 'alert' }, failure, ' What you see may be out of date.'),
       live.view
         ? h('div.page', {}, live.view())
-        : problem && h('section.card', { role: 'alert' }, empty(`${problem}.`, h('a', { href: href(section) }, 'Start over')))),
+        : failure && h('section.card', { role: 'alert' }, empty(failure, h('a', { href: href(section) }, 'Start over')))),
     notice());
 }

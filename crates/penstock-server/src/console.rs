@@ -17,11 +17,13 @@ macro_rules! embed {
 const FILES: &[(&str, &str)] = embed! {
     "index.html" "icon.svg"
     "styles/base.css" "styles/controls.css" "styles/figures.css"
-    "main.js" "api.js" "dom.js" "format.js" "json.js" "keys.js" "live.js" "place.js" "shell.js" "theme.js"
+    "api.js" "clock.js" "dom.js" "format.js" "json.js" "keys.js" "live.js" "main.js" "place.js" "shell.js" "theme.js"
+    "token.js"
     "pages/events.js" "pages/flow.js" "pages/flows.js" "pages/instance.js" "pages/instances.js" "pages/limits.js"
     "pages/overview.js" "pages/schedules.js" "pages/sign-in.js"
-    "parts/basics.js" "parts/chart.js" "parts/commands.js" "parts/dialog.js" "parts/explanation.js" "parts/filters.js"
-    "parts/graph.js" "parts/layout.js" "parts/start.js" "parts/timeline.js"
+    "parts/basics.js" "parts/buttons.js" "parts/chart.js" "parts/commands.js" "parts/connection.js" "parts/dialog.js"
+    "parts/explanation.js" "parts/filters.js" "parts/graph.js" "parts/layout.js" "parts/prose.js" "parts/start.js"
+    "parts/timeline.js"
 };
 
 pub(crate) fn router() -> Router {

@@ -4,7 +4,8 @@
 import { escaped, get } from '../api.js';
 import { h } from '../dom.js';
 import { isAtRows, seldom } from '../live.js';
-import { badge, card, command, heading, instanceLink, level, select, table, time } from '../parts/basics.js';
+import { badge, card, heading, instanceLink, level, select, table, time } from '../parts/basics.js';
+import { command } from '../parts/buttons.js';
 import { graph } from '../parts/graph.js';
 import { askToStart } from '../parts/start.js';
 import { go, href, refined } from '../place.js';

@@ -4,7 +4,8 @@
 import { get } from '../api.js';
 import { h } from '../dom.js';
 import { message } from '../format.js';
-import { command, empty, flowLink, heading, table, time } from '../parts/basics.js';
+import { empty, flowLink, heading, table, time } from '../parts/basics.js';
+import { command } from '../parts/buttons.js';
 import { tell } from '../parts/dialog.js';
 import { askToStart } from '../parts/start.js';
 import { href } from '../place.js';

@@ -6,7 +6,8 @@ import { h } from '../dom.js';
 import { capital, number, shortId } from '../format.js';
 import { json } from '../json.js';
 import { live, seldom } from '../live.js';
-import { card, command, facts, flowLink, heading, instanceLink, labels, level, statusBadge, time } from '../parts/basics.js';
+import { card, facts, flowLink, heading, instanceLink, labels, level, statusBadge, time } from '../parts/basics.js';
+import { command } from '../parts/buttons.js';
 import { askForPriority, askToCancel, RESUME, RETRY, RETRY_NOW, SUSPEND, UNDER_WAY } from '../parts/commands.js';
 import { report } from '../parts/dialog.js';
 import { explained } from '../parts/explanation.js';
@@ -22,7 +23,7 @@ const ROWS_AT_ONCE = 100;
 
 /** @param {Instance} instance */
 function commands({ id, status, waiting_for }) {
-  const give = (/** @type {Order} */ order) => report(`${capital(order.done)}.`, order.send(id));
+  const give = (/** @type {Order} */ order) => report(order.send(id).then(() => `${capital(order.done)}.`));
   /** @param {string} verb @param {Order} order @param {string} [style] */
   const button = (verb, order, style) => order.fits.includes(status) && command('run', verb, () => give(order), { class: style });
   const isOpen = UNDER_WAY.includes(status) || status === 'faulted';

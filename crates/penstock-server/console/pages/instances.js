@@ -2,10 +2,12 @@
 // Finds instances, and commands many at once.
 
 import { get, hasStatus, may } from '../api.js';
+import { now } from '../clock.js';
 import { h } from '../dom.js';
 import { count, duration, faultText, relative, taskName } from '../format.js';
 import { isAtRows, live, seldom } from '../live.js';
-import { command, empty, heading, instanceLink, labels, level, nothing, pager, statusBadge, time } from '../parts/basics.js';
+import { empty, heading, instanceLink, labels, level, nothing, pager, statusBadge, time } from '../parts/basics.js';
+import { command } from '../parts/buttons.js';
 import { askForPriority, askToCancel, giveToAll, giveToMatching, RESUME, RETRY, SUSPEND } from '../parts/commands.js';
 import { ask } from '../parts/dialog.js';
 import { filters } from '../parts/filters.js';
@@ -27,7 +29,7 @@ function whereabouts({ error, waiting_for: [wait, ...others] }) {
 }
 
 /** @param {Instance} it */
-export const took = (it) => duration((it.finished_at ? Date.parse(it.finished_at) : Date.now()) - Date.parse(it.created_at));
+export const took = (it) => duration((it.finished_at ? Date.parse(it.finished_at) : now()) - Date.parse(it.created_at));
 
 /** What was typed as a key may be an id. @param {Query} query @returns {Promise<Instances>} */
 async function find(query) {

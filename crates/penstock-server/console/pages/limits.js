@@ -5,7 +5,8 @@ import { get, send } from '../api.js';
 import { h } from '../dom.js';
 import { number } from '../format.js';
 import { refresh } from '../live.js';
-import { command, empty, heading, instanceLink, LEVELS, meter, nothing, table, time } from '../parts/basics.js';
+import { empty, heading, instanceLink, LEVELS, meter, nothing, table, time } from '../parts/basics.js';
+import { command } from '../parts/buttons.js';
 import { ask, field } from '../parts/dialog.js';
 import { pauseButton, state } from './schedules.js';
 /** @import { Page } from '../live.js' */

@@ -7,7 +7,7 @@ import { capital, count, duration, number } from '../format.js';
 import { seldom } from '../live.js';
 import { card, empty, flowLink, heading, level, LEVELS, meter, nothing, table, tabs, time } from '../parts/basics.js';
 import { chart } from '../parts/chart.js';
-import { prose } from '../parts/explanation.js';
+import { prose } from '../parts/prose.js';
 import { href } from '../place.js';
 import { limitCells } from './limits.js';
 /** @import { Page } from '../live.js' */

@@ -4,7 +4,8 @@
 import { escaped, get, send } from '../api.js';
 import { h } from '../dom.js';
 import { capital, number } from '../format.js';
-import { badge, command, empty, flowLink, heading, instanceLink, nothing, table, time } from '../parts/basics.js';
+import { badge, empty, flowLink, heading, instanceLink, nothing, table, time } from '../parts/basics.js';
+import { command } from '../parts/buttons.js';
 import { report } from '../parts/dialog.js';
 /** @import { Page } from '../live.js' */
 /** @import { Schedule } from '../wire.js' */
@@ -15,7 +16,7 @@ export const state = (paused) => (paused ? badge('suspended', 'Paused') : badge(
 /** @param {'schedules' | 'limits'} kind @param {string} name @param {boolean} paused */
 export function pauseButton(kind, name, paused) {
   const verb = paused ? 'resume' : 'pause';
-  const change = () => report(`${name} is ${verb}d.`, send('POST', `${kind}/${escaped(name)}/${verb}`));
+  const change = () => report(send('POST', `${kind}/${escaped(name)}/${verb}`).then(() => `${name} is ${verb}d.`));
   return command('admin', capital(verb), change, { key: 'pause' });
 }
 

@@ -1,12 +1,11 @@
 // @ts-check
 // The small pieces that pages are made of.
 
-import { may } from '../api.js';
 import { changed, h } from '../dom.js';
 import { capital, exact, relative, shortId } from '../format.js';
 import { href, refined } from '../place.js';
-/** @import { Child, Children, Props } from '../dom.js' */
-/** @import { Instance, Level, Role } from '../wire.js' */
+/** @import { Child, Children } from '../dom.js' */
+/** @import { Instance, Level } from '../wire.js' */
 
 /** @type {Level[]} */
 export const LEVELS = ['high', 'medium', 'low'];
@@ -24,7 +23,7 @@ export const heading = (title, about, ...actions) =>
 export const card = (title, aside, ...body) =>
   h('section.card', { key: title, 'aria-label': title }, h('header', {}, h('h2', {}, title), aside), body);
 
-/** @param {string} text @param {Children} help */
+/** @param {Child} text @param {Children} help */
 export const empty = (text, ...help) => h('div.empty', {}, h('p', {}, text), h('p.faint', {}, help));
 
 /** @param {string} status @param {string} [text] */
@@ -62,10 +61,6 @@ export function table(heads, rows) {
   const head = (/** @type {string} */ text) => h('th', { scope: 'col', class: text.endsWith('#') && 'number' }, text.replace('#', ''));
   return h('div.scroller', {}, h('table', {}, h('thead', {}, h('tr', {}, heads.map(head))), h('tbody', { 'data-rows': true }, rows)));
 }
-
-/** A button that changes something. @param {Role} role @param {string} text @param {() => unknown} onclick @param {Props} props */
-export const command = (role, text, onclick, props = {}) =>
-  h('button.button', { key: text, ...props, onclick, ...(may(role) ? {} : { disabled: true, title: `This needs the role “${role}”.` }) }, text);
 
 /** @param {string} label @param {string} value @param {string[][]} options Values and texts. @param {(value: string) => void} use */
 export const select = (label, value, options, use) =>

@@ -2,9 +2,18 @@
 // Asks before a change, and tells how it went.
 
 import { h, patch, submitted } from '../dom.js';
-import { message } from '../format.js';
-import { live, refresh } from '../live.js';
+import { live, refreshAfterChange } from '../live.js';
+import { problem } from './prose.js';
 /** @import { Child } from '../dom.js' */
+
+/**
+ * @typedef {object} Form
+ * @property {string} title
+ * @property {Child} body
+ * @property {string} [verb] Without it, the form can only be closed.
+ * @property {boolean} [isGrave]
+ * @property {(fields: Record<string, string>) => void | Promise<Form | void>} [use] It may give a form that follows this one.
+ */
 
 const SHOWN_MS = 6000;
 
@@ -20,48 +29,77 @@ export function tell(text, isBad = false) {
   live.redraw();
 }
 
+/** @param {unknown} error */
+export const tellProblem = (error) => tell(problem(error), true);
+
 export const notice = () =>
   h('div', { role: 'status' }, told && h('div.notice', { class: told.isBad && 'bad' },
     h('span', {}, told.text),
     h('button.tool', { 'aria-label': 'Dismiss', onclick: () => tell(null) }, '×')));
 
-/** Makes a change that needs no asking. @param {string} done @param {Promise<unknown>} change */
-export async function report(done, change) {
-  await change.then(() => tell(done), (error) => tell(`${message(error)}.`, true));
-  await refresh();
+/** Tells of a change that was made, and shows its effect. @param {Child} text */
+export function tellDone(text) {
+  tell(text);
+  return refreshAfterChange();
 }
 
-/**
- * Opens a form. If `use` fails, the form stays open as it was filled in, and shows why.
- * @param {{ title: string, body: Child, verb?: string, isGrave?: boolean, use?: (fields: Record<string, string>) => unknown }} form
- */
+/** Makes a change that needs no asking. @param {Promise<Child>} change Gives what to tell. */
+export async function report(change) {
+  await change.then(tell, tellProblem);
+  await refreshAfterChange();
+}
+
+export function closeDialog() {
+  for (const dialog of document.querySelectorAll('dialog')) dialog.close();
+}
+
+/** Opens a form, unless one is open. If `use` fails, the form stays open as it was filled in, and shows why. @param {Form} form */
 export function ask({ title, body, verb, isGrave, use }) {
+  if (document.querySelector('dialog[open]')) return;
   const dialog = document.body.appendChild(document.createElement('dialog'));
+  let isBusy = false;
   const onsubmit = submitted(async (fields) => {
-    draw('', true);
+    if (isBusy) return;
+    isBusy = true;
+    draw(null);
     try {
-      await use?.(fields);
+      const next = await use?.(fields);
+      const wasOpen = dialog.open;
       dialog.close();
+      if (next && wasOpen) ask(next);
     } catch (error) {
-      draw(`${message(error)}.`, false);
+      isBusy = false;
+      if (dialog.open) draw(problem(error));
+      else tellProblem(error);
     }
   });
-  /** @param {string} problem @param {boolean} disabled */
-  const draw = (problem, disabled) =>
+  /** @param {Child} failure */
+  const draw = (failure) =>
     patch(dialog, h('form', { onsubmit },
       h('h2', {}, title),
       h('div.fields', {}, body),
-      problem && h('p.banner', { role: 'alert' }, problem),
+      failure && h('p.banner', { role: 'alert' }, failure),
       h('div.actions', {},
         h('button.button', { type: 'button', onclick: () => dialog.close() }, verb ? 'Back' : 'Close'),
-        verb && h('button.button', { class: isGrave ? 'grave' : 'primary', disabled }, verb))));
-  draw('', false);
+        // A button that is `disabled` would lose the focus.
+        verb && h('button.button', { class: isGrave ? 'grave' : 'primary', 'aria-disabled': isBusy && 'true' }, verb))));
+  draw(null);
   dialog.ariaLabel = title;
-  dialog.onclose = () => dialog.remove();
+  dialog.onclose = () => {
+    dialog.remove();
+    // The button that opened the dialog may be gone.
+    if (document.activeElement === document.body) document.querySelector('main')?.focus({ preventScroll: true });
+  };
   dialog.showModal();
 }
 
-/** @param {string} label @param {Child} control @param {string} [help] */
+/** Opens a form that needs something from the server, unless the reader has left the page by then. @param {Promise<Form>} form */
+export function askWhenReady(form) {
+  const { page } = live;
+  return form.then((it) => (live.page === page ? ask(it) : undefined), tellProblem);
+}
+
+/** @param {string} label @param {Child} control @param {Child} [help] */
 export const field = (label, control, help) => h('label.field', {}, h('span', {}, label), control, help && h('small.faint', {}, help));
 
 /** @param {string} name @param {string} label */

@@ -5,13 +5,11 @@ import { h } from '../dom.js';
 import { capital, exact, faultText, taskName } from '../format.js';
 import { href } from '../place.js';
 import { facts, instanceLink, time } from './basics.js';
+import { prose } from './prose.js';
 /** @import { Explanation, Fault, Instance, Reason } from '../wire.js' */
 
-/** The server marks names and commands with backticks. @param {string} text */
-export const prose = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h('code', {}, part) : part));
-
 /** @param {Fault} it */
-export const fault = (it) => h('div.fault', {}, h('p', {}, faultText(it)), h('code.faint', {}, `${it.status} · ${it.type}`));
+export const fault = (it) => h('div.fault', {}, h('p', {}, prose(faultText(it))), h('code.faint', {}, `${it.status} · ${it.type}`));
 
 /** @param {NonNullable<Reason['events']>[number]} event */
 const expected = ({ type, attributes, correlations }) =>

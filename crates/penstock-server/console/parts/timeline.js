@@ -1,6 +1,7 @@
 // @ts-check
 // Where an instance's time went: a lane for its state, and a row for each task and each failed attempt.
 
+import { now } from '../clock.js';
 import { h } from '../dom.js';
 import { capital, clock, duration, exact, taskName } from '../format.js';
 import { json } from '../json.js';
@@ -45,9 +46,9 @@ const particulars = (entry) =>
 /** @param {Instance} instance @param {Span[]} spans @param {Entry[]} history @param {number} skipped How many earlier entries are left out. */
 export function timeline(instance, spans, history, skipped) {
   const first = Date.parse(instance.created_at);
-  // The browser's clock may be behind the server's.
+  // The server's time is known only to within a few seconds.
   const known = [history.at(-1)?.finished_at, spans.at(-1)?.from].map((at) => (at ? Date.parse(at) : 0));
-  const last = Math.max(instance.finished_at ? Date.parse(instance.finished_at) : Date.now(), ...known);
+  const last = Math.max(instance.finished_at ? Date.parse(instance.finished_at) : now(), ...known);
   const ms = (/** @type {string | null} */ at) => (at ? Date.parse(at) : last);
   const share = (/** @type {number} */ length) => `${(100 * length) / (last - first || 1)}%`;
   /** @param {string} kind @param {string} from @param {string | null} to */
