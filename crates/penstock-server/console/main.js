@@ -10,6 +10,7 @@ import { flowsPage } from './pages/flows.js';
 import { instancePage } from './pages/instance.js';
 import { instancesPage } from './pages/instances.js';
 import { limitsPage } from './pages/limits.js';
+import { operationsPage } from './pages/operations.js';
 import { overviewPage } from './pages/overview.js';
 import { schedulesPage } from './pages/schedules.js';
 import { isSignInLink, signInForm, signInFromLink } from './pages/sign-in.js';
@@ -31,6 +32,7 @@ function pageAt({ section, rest, query }) {
     case 'schedules': return schedulesPage();
     case 'events': return eventsPage(query);
     case 'limits': return limitsPage();
+    case 'operations': return operationsPage();
     default: return { title: 'No such page', load: async () => () => empty('There is no such page.') };
   }
 }

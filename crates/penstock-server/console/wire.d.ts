@@ -16,7 +16,12 @@ export interface Instance {
 }
 export interface Instances { instances: Instance[]; next_cursor: string | null }
 
-export interface Operation { id: string; status: string; done: number; skipped: number; finished_at: string | null }
+export interface Group { count: number; tasks: string[]; reason: string | null; conflicts: { problem: string; remedy: string }[]; examples: string[] }
+export interface Operation {
+  id: string; command: string; filter: { labels: Record<string, string> } & Record<string, unknown>; version: string | null; dry_run: boolean;
+  actor: string; reason: string | null; status: string; total: number; done: number; skipped: number; groups: Group[];
+  created_at: string; finished_at: string | null;
+}
 
 export interface Entry {
   task: string; kind: string; status: string; output?: unknown; output_omitted?: boolean; error: Fault | null;

@@ -17,13 +17,13 @@ macro_rules! embed {
 const FILES: &[(&str, &str)] = embed! {
     "index.html" "icon.svg"
     "styles/base.css" "styles/controls.css" "styles/figures.css"
-    "api.js" "clock.js" "dom.js" "format.js" "json.js" "keys.js" "live.js" "main.js" "place.js" "shell.js" "theme.js"
-    "token.js"
+    "api.js" "clock.js" "dom.js" "format.js" "json.js" "keys.js" "live.js" "main.js" "place.js" "search.js" "shell.js"
+    "starts.js" "theme.js" "token.js"
     "pages/events.js" "pages/flow.js" "pages/flows.js" "pages/instance.js" "pages/instances.js" "pages/limits.js"
-    "pages/overview.js" "pages/schedules.js" "pages/sign-in.js"
-    "parts/basics.js" "parts/buttons.js" "parts/chart.js" "parts/commands.js" "parts/connection.js" "parts/dialog.js"
-    "parts/explanation.js" "parts/filters.js" "parts/graph.js" "parts/layout.js" "parts/prose.js" "parts/start.js"
-    "parts/timeline.js"
+    "pages/operations.js" "pages/overview.js" "pages/schedules.js" "pages/sign-in.js"
+    "parts/basics.js" "parts/bulk.js" "parts/buttons.js" "parts/chart.js" "parts/commands.js" "parts/connection.js"
+    "parts/dialog.js" "parts/explanation.js" "parts/fields.js" "parts/filters.js" "parts/graph.js" "parts/groups.js"
+    "parts/layout.js" "parts/prose.js" "parts/start.js" "parts/timeline.js"
 };
 
 pub(crate) fn router() -> Router {

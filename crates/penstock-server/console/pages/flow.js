@@ -4,10 +4,11 @@
 import { escaped, get } from '../api.js';
 import { h } from '../dom.js';
 import { isAtRows, seldom } from '../live.js';
-import { badge, card, heading, instanceLink, level, select, table, time } from '../parts/basics.js';
+import { card, heading, instanceLink, level, select, statusBadge, table, time } from '../parts/basics.js';
 import { command } from '../parts/buttons.js';
+import { ask } from '../parts/dialog.js';
 import { graph } from '../parts/graph.js';
-import { askToStart } from '../parts/start.js';
+import { startForm } from '../parts/start.js';
 import { go, href, refined } from '../place.js';
 import { took } from './instances.js';
 /** @import { Page } from '../live.js' */
@@ -18,7 +19,7 @@ import { took } from './instances.js';
 const row = (it) =>
   h('tr', { key: it.id },
     h('td.clip', {}, instanceLink(it.id, it.key)),
-    h('td', {}, badge(it.status)),
+    h('td', {}, statusBadge(it)),
     h('td', {}, level(it.priority)),
     h('td', {}, time(it.created_at)),
     h('td.number', {}, it.finished_at && took(it)));
@@ -40,7 +41,7 @@ export function flowPage(name, query) {
       return () => [
         heading(flow, ['Deployed ', time(deployed_at), needs.length > 0 && ` · needs ${needs.join(', ')}`],
           select('Version', version, versions.toReversed().map((it) => [it]), (it) => go(refined({ version: it }))),
-          command('run', 'Start…', () => askToStart(definition), { class: 'primary' })),
+          command('run', 'Start…', () => ask(startForm(definition)), { class: 'primary' })),
         h('div.columns.split', {},
           h('div.stack', {},
             card('Latest instances', h('a', { href: href('instances', { flow, version }) }, 'See all'),

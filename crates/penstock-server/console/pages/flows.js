@@ -3,11 +3,10 @@
 
 import { get } from '../api.js';
 import { h } from '../dom.js';
-import { message } from '../format.js';
 import { empty, flowLink, heading, table, time } from '../parts/basics.js';
 import { command } from '../parts/buttons.js';
-import { tell } from '../parts/dialog.js';
-import { askToStart } from '../parts/start.js';
+import { askWhenReady } from '../parts/dialog.js';
+import { startForm } from '../parts/start.js';
 import { href } from '../place.js';
 /** @import { Page } from '../live.js' */
 /** @import { Version } from '../wire.js' */
@@ -18,7 +17,7 @@ const VERSIONS_SHOWN = 4;
 function row(versions) {
   const promoted = versions.find((it) => it.promoted);
   const { flow, digest, deployed_at, disabled } = promoted ?? versions[0];
-  const start = () => get(`definitions/${digest}`).then(askToStart, (error) => tell(`${message(error)}.`, true));
+  const start = () => askWhenReady(get(`definitions/${digest}`).then(startForm));
   const chips = versions.slice(0, VERSIONS_SHOWN).map(({ version }) => h('a.chip', { href: href(`flows/${flow}`, { version }) }, version));
   return h('tr', { key: flow },
     h('td', {}, flowLink(flow), disabled && h('span.faint', {}, ' (disabled)')),

@@ -3,18 +3,19 @@
 
 import { get } from '../api.js';
 import { h } from '../dom.js';
-import { capital, number, shortId } from '../format.js';
+import { number, shortId } from '../format.js';
 import { json } from '../json.js';
 import { live, seldom } from '../live.js';
 import { card, facts, flowLink, heading, instanceLink, labels, level, statusBadge, time } from '../parts/basics.js';
 import { command } from '../parts/buttons.js';
-import { askForPriority, askToCancel, RESUME, RETRY, RETRY_NOW, SUSPEND, UNDER_WAY } from '../parts/commands.js';
-import { report } from '../parts/dialog.js';
+import { CANCEL, formFor, isOpen, outcome, PRIORITY, RESUME, RETRY, RETRY_NOW, SUSPEND } from '../parts/commands.js';
+import { ask, report } from '../parts/dialog.js';
 import { explained } from '../parts/explanation.js';
 import { graph, marks } from '../parts/graph.js';
 import { timeline } from '../parts/timeline.js';
+/** @import { Props } from '../dom.js' */
 /** @import { Page } from '../live.js' */
-/** @import { Order } from '../parts/commands.js' */
+/** @import { Command } from '../parts/commands.js' */
 /** @import { Definition, Entry, Explanation, History, Instance, Timeline } from '../wire.js' */
 
 /** A long history is read over several refreshes. */
@@ -22,18 +23,18 @@ const PAGES_AT_ONCE = 10;
 const ROWS_AT_ONCE = 100;
 
 /** @param {Instance} instance */
-function commands({ id, status, waiting_for }) {
-  const give = (/** @type {Order} */ order) => report(order.send(id).then(() => `${capital(order.done)}.`));
-  /** @param {string} verb @param {Order} order @param {string} [style] */
-  const button = (verb, order, style) => order.fits.includes(status) && command('run', verb, () => give(order), { class: style });
-  const isOpen = UNDER_WAY.includes(status) || status === 'faulted';
+function commands(instance) {
+  const { id, key, flow } = instance;
+  const give = (/** @type {Command} */ it) => report(it.send(id).then((reply) => outcome(it, reply)));
+  // The first three share a key, because each takes another's place.
+  /** @param {string} verb @param {Command} it @param {Props} props */
+  const button = (verb, it, props) => it.fits(instance) && command('run', verb, () => give(it), props);
+  const about = h('p', {}, key && `${key} · `, `${flow} · `, h('code', {}, id));
   return [
-    button('Retry', RETRY, 'primary'),
-    waiting_for.some((wait) => wait.kind === 'retry') && button('Retry now', RETRY_NOW, 'primary'),
-    button('Resume', RESUME, 'primary'),
-    button('Suspend', SUSPEND),
-    isOpen && command('run', 'Priority…', () => askForPriority('this instance', give)),
-    isOpen && command('run', 'Cancel…', () => askToCancel('this instance', give)),
+    button('Retry', RETRY, { key: 'main', class: 'primary' }) || button('Resume', RESUME, { key: 'main', class: 'primary' }) || button('Suspend', SUSPEND, { key: 'main' }),
+    button('Retry now', RETRY_NOW, { class: 'primary' }),
+    isOpen(instance) && command('run', 'Priority…', () => ask(formFor(PRIORITY, 'this instance', about, give))),
+    isOpen(instance) && command('run', 'Cancel…', () => ask(formFor(CANCEL, 'this instance', about, give))),
   ];
 }
 

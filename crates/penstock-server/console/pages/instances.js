@@ -1,21 +1,24 @@
 // @ts-check
 // Finds instances, and commands many at once.
 
-import { get, hasStatus, may } from '../api.js';
+import { get, may } from '../api.js';
 import { now } from '../clock.js';
 import { h } from '../dom.js';
-import { count, duration, faultText, relative, taskName } from '../format.js';
+import { count, duration, faultText, number, relative, taskName } from '../format.js';
 import { isAtRows, live, seldom } from '../live.js';
 import { empty, heading, instanceLink, labels, level, nothing, pager, statusBadge, time } from '../parts/basics.js';
+import { askForMatching, giveToEach } from '../parts/bulk.js';
 import { command } from '../parts/buttons.js';
-import { askForPriority, askToCancel, giveToAll, giveToMatching, RESUME, RETRY, SUSPEND } from '../parts/commands.js';
+import { CANCEL, confirmation, formFor, PRIORITY, RESUME, RETRY, SUSPEND } from '../parts/commands.js';
 import { ask } from '../parts/dialog.js';
 import { filters } from '../parts/filters.js';
 import { href, refined } from '../place.js';
+import { MOST_SEARCHED, searchFor } from '../search.js';
 /** @import { Page } from '../live.js' */
-/** @import { Order } from '../parts/commands.js' */
+/** @import { Command, Prompt } from '../parts/commands.js' */
 /** @import { Query } from '../place.js' */
-/** @import { Instance, Instances, Version } from '../wire.js' */
+/** @import { Found } from '../search.js' */
+/** @import { Instance, Version } from '../wire.js' */
 
 const HEADS = ['Instance', 'Flow', 'Status', 'Priority', 'At', 'Labels', 'Created'];
 
@@ -31,23 +34,16 @@ function whereabouts({ error, waiting_for: [wait, ...others] }) {
 /** @param {Instance} it */
 export const took = (it) => duration((it.finished_at ? Date.parse(it.finished_at) : now()) - Date.parse(it.created_at));
 
-/** What was typed as a key may be an id. @param {Query} query @returns {Promise<Instances>} */
-async function find(query) {
-  const page = await get('instances', { limit: '50', ...query });
-  if (page.instances.length || !/^[0-9a-f-]{32,36}$/i.test(query.key ?? '')) return page;
-  const one = await get(`instances/${query.key}`).catch((error) => (hasStatus(error, 404) ? null : Promise.reject(error)));
-  return { instances: one ? [one] : [], next_cursor: null };
-}
-
 /** @param {Query} query @returns {Page} */
 export function instancesPage(query) {
   /** @type {Map<string, Instance>} */
   const selected = new Map();
   let wantsAll = false;
-  /** @type {Instances | undefined} */
+  /** @type {Found | undefined} */
   let page;
   /** @type {() => Promise<{ flows: Version[] }>} */
   const getFlows = seldom(() => get('flows'));
+  const find = searchFor(query);
 
   /** @param {Instance[]} instances @param {boolean} isOn */
   function choose(instances, isOn) {
@@ -64,36 +60,35 @@ export function instancesPage(query) {
     return h('input', { type: 'checkbox', 'aria-label': label, checked, indeterminate: chosen > 0 && !checked, disabled: !may('run'), onchange });
   }
 
-  /** @param {Instances} shown */
-  function bulk({ instances, next_cursor }) {
-    const whom = wantsAll ? 'all matching instances' : count(selected.size, 'instance');
+  /** @param {Found} shown */
+  function bulk({ instances }) {
     const [targets, isAll] = [[...selected.values()], wantsAll];
-    const give = (/** @type {Order} */ order) => {
-      choose(targets, false);
-      if (isAll) giveToMatching(order, query);
-      else giveToAll(order, targets);
+    const deselect = () => choose(targets, false);
+    /** @param {Command} it */
+    const give = (it) => {
+      deselect();
+      return giveToEach(it, targets);
     };
-    /** @param {string} verb @param {Order} order */
-    const button = (verb, order) => {
-      const body = h('p', {}, 'This is for every page of the list. It goes on if you close this tab.');
-      const confirm = () => ask({ title: `${verb} ${whom}?`, body, verb, use: () => give(order) });
-      const disabled = !isAll && !targets.some((it) => order.fits.includes(it.status));
-      return command('run', verb, isAll ? confirm : () => give(order), { disabled });
-    };
+    /** @param {Prompt} prompt */
+    const askFirst = (prompt) => (isAll ? askForMatching(prompt, query, deselect) : ask(formFor(prompt, count(targets.length, 'instance'), null, give)));
+    /** @param {string} verb @param {Command} it */
+    const button = (verb, it) =>
+      command('run', verb, () => (isAll ? askFirst(confirmation(verb, it)) : give(it)), { disabled: !isAll && !targets.some(it.fits) });
     const widen = () => {
       wantsAll = true;
       live.redraw();
     };
-    const hasMore = !isAll && selected.size === instances.length && (next_cursor || query.cursor);
+    // What was found by its id does not match the filter's `key`.
+    const mayWiden = !isAll && selected.size === instances.length && (!query.key || instances[0].key === query.key);
     return h('div.bulk', { role: 'toolbar', 'aria-label': 'Selection' },
       h('b', {}, isAll ? 'All matching instances' : `${selected.size} selected`),
-      hasMore && h('button.link', { onclick: widen }, 'Select all that match'),
+      mayWiden && h('button.link', { onclick: widen }, 'Select all that match'),
       button('Retry', RETRY),
       button('Suspend', SUSPEND),
       button('Resume', RESUME),
-      command('run', 'Priority…', () => askForPriority(whom, give)),
-      command('run', 'Cancel…', () => askToCancel(whom, give)),
-      h('button.link', { onclick: () => choose(targets, false) }, 'Deselect'));
+      command('run', 'Priority…', () => askFirst(PRIORITY)),
+      command('run', 'Cancel…', () => askFirst(CANCEL)),
+      h('button.link', { onclick: deselect }, 'Deselect'));
   }
 
   /** @param {Instance} it */
@@ -114,21 +109,24 @@ export function instancesPage(query) {
       h('thead', {}, h('tr', {}, h('th.pick', {}, checkbox('Select all', instances)), HEADS.map((it) => h('th', { scope: 'col' }, it)))),
       h('tbody', { 'data-rows': true }, instances.map(row))));
 
-  const none = Object.keys(query).length
-    ? empty('No instance matches.', 'Keys and labels must match exactly.')
-    : empty('There are no instances yet.', h('a', { href: href('flows') }, 'Start a flow'));
+  /** @param {Found} found */
+  function none({ isCutShort }) {
+    if (isCutShort) return empty(`None of the newest ${number(MOST_SEARCHED)} has an id with this end.`, 'Add a filter, or give the whole id.');
+    if (Object.keys(query).length) return empty('No instance matches.', 'Every filter applies, and keys and labels must match exactly.');
+    return empty('There are no instances yet.', h('a', { href: href('flows') }, 'Start a flow'));
+  }
 
   return {
     title: 'Instances',
     isHeld: () => selected.size > 0 || isAtRows(),
     async load() {
-      const [found, { flows }] = await Promise.all([find(query), getFlows()]);
+      const [found, { flows }] = await Promise.all([find(), getFlows()]);
       // A row may have been selected while the request was under way.
       const shown = (page = page && selected.size ? page : found);
       return () => [
         heading('Instances', 'The newest first. The list holds still while you select or point at rows.'),
         filters(query, flows),
-        h('section.card', {}, shown.instances.length ? list(shown.instances) : none),
+        h('section.card', {}, shown.instances.length ? list(shown.instances) : none(shown)),
         pager(query.cursor, shown.next_cursor),
         selected.size > 0 && bulk(shown),
       ];

@@ -4,27 +4,36 @@
 import { get, send } from '../api.js';
 import { h } from '../dom.js';
 import { number } from '../format.js';
-import { refresh } from '../live.js';
 import { empty, heading, instanceLink, LEVELS, meter, nothing, table, time } from '../parts/basics.js';
 import { command } from '../parts/buttons.js';
-import { ask, field } from '../parts/dialog.js';
+import { ask, field, tellDone } from '../parts/dialog.js';
 import { pauseButton, state } from './schedules.js';
 /** @import { Page } from '../live.js' */
 /** @import { Limit } from '../wire.js' */
+
+/** @param {string} text @returns {number | null} */
+function concurrencyOf(text) {
+  if (!/^([1-9]\d{0,8})?$/.test(text)) throw new Error('the concurrency must be a whole number from 1 to 999999999, or empty for no bound');
+  return text ? Number(text) : null;
+}
 
 /** @param {Limit} limit */
 const askToChange = ({ name, concurrency, rate }) =>
   ask({
     title: `Change ${name}`,
     body: [
-      field('Concurrency', h('input', { name: 'concurrency', type: 'number', min: 1, value: concurrency }), 'Empty for no bound.'),
-      field('Rate', h('input', { name: 'rate', value: rate }), 'As in 50/s, 600/m or 5/10s. Empty for no bound.'),
+      // A field of the type `number` gives letters as empty text, which would lift the limit.
+      field('Concurrency', h('input', { name: 'concurrency', inputmode: 'numeric', autocomplete: 'off', value: concurrency }), 'Empty for no bound.'),
+      field('Rate', h('input', { name: 'rate', autocomplete: 'off', value: rate }), 'As in 50/s, 600/m or 5/10s. Empty for no bound.'),
     ],
     verb: 'Save',
     async use(fields) {
-      const change = { concurrency: fields.concurrency ? Number(fields.concurrency) : null, rate: fields.rate.trim() || null };
+      const given = { concurrency: concurrencyOf(fields.concurrency.trim()), rate: fields.rate.trim() || null };
+      // Only what was edited is sent, because someone else may have changed the other field meanwhile.
+      const change = { ...(given.concurrency !== concurrency && { concurrency: given.concurrency }), ...(given.rate !== rate && { rate: given.rate }) };
+      if (Object.keys(change).length === 0) return;
       await send('PATCH', `limits/${encodeURIComponent(name)}`, JSON.stringify(change));
-      await refresh();
+      await tellDone(`${name} is changed.`);
     },
   });
 

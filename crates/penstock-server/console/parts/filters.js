@@ -11,6 +11,8 @@ import { tell } from './dialog.js';
 /** @import { Version } from '../wire.js' */
 
 const STATUSES = ['pending', 'running', 'waiting', 'suspended', 'faulted', 'cancelled', 'completed'];
+/** Every other parameter is shown as a chip, so that no filter applies unseen. */
+const NO_CHIP = ['status', 'key', 'flow', 'version', 'priority', 'cursor', 'limit'];
 
 /** @param {Record<string, string>} fields */
 function search({ key, label }) {
@@ -33,7 +35,7 @@ export function filters(query, deployed) {
   const versions = choices('Any version', [...deployed.filter((it) => it.flow === flow).map((it) => it.version), version]);
   const levels = [['', 'Any priority'], ...LEVELS.map((it) => [it, capital(it)])];
   const chip = (/** @type {string} */ name) => {
-    const text = name === 'task' ? `At ${query.task}` : `${name.slice('label.'.length)}=${query[name]}`;
+    const text = name === 'task' ? `At ${query.task}` : `${name.replace(/^label\./, '')}=${query[name]}`;
     return h('a.chip', { key: name, href: refined({ [name]: null }), 'aria-label': `Remove ${text}` }, `${text}  ×`);
   };
   /** @type {(name: string) => [string, Child]} */
@@ -47,7 +49,7 @@ export function filters(query, deployed) {
       select('Flow', flow, flows, (it) => go(refined({ flow: it, version: null }))),
       (flow || version) && select('Version', version, versions, (it) => go(refined({ version: it }))),
       select('Priority', priority, levels, (it) => go(refined({ priority: it }))),
-      Object.keys(query).filter((name) => name === 'task' || name.startsWith('label.')).map(chip),
+      Object.keys(query).filter((name) => !NO_CHIP.includes(name)).map(chip),
       Object.keys(query).some((name) => name !== 'cursor') && h('a', { key: 'clear', href: href('instances') }, 'Clear')),
   ];
 }

@@ -1,12 +1,14 @@
 // @ts-check
 // The form that starts a flow.
 
-import { send } from '../api.js';
 import { h } from '../dom.js';
-import { capital, message } from '../format.js';
+import { live } from '../live.js';
 import { go, href } from '../place.js';
-import { LEVELS } from './basics.js';
-import { ask, field, tell } from './dialog.js';
+import { start } from '../starts.js';
+import { instanceLink } from './basics.js';
+import { field, tell } from './dialog.js';
+import { jsonField, priorityField, requestBody } from './fields.js';
+/** @import { Form } from './dialog.js' */
 /** @import { Definition, Schema } from '../wire.js' */
 
 /** @type {Record<string, unknown>} */
@@ -19,30 +21,24 @@ function blank(schema) {
   return schema?.default ?? schema?.enum?.[0] ?? (names.size ? Object.fromEntries(fields) : BLANKS[String(schema?.type)]);
 }
 
-/** @param {Definition} definition */
-export function askToStart({ flow, version, input_schema }) {
-  const example = JSON.stringify(blank(input_schema) ?? {}, null, 2);
-  const levels = [h('option', { value: '' }, 'As the flow says'), LEVELS.map((it) => h('option', { value: it }, capital(it)))];
-  ask({
-    title: `Start ${flow} ${version}`,
-    body: [
-      field('Input', h('textarea', { name: 'input', rows: 9, spellcheck: 'false', value: example }), 'Any JSON value.'),
-      field('Key', h('input', { name: 'key', autocomplete: 'off' }), 'Optional. The same key and input give the same instance.'),
-      field('Priority', h('select', { name: 'priority' }, levels)),
-    ],
-    verb: 'Start',
-    async use({ input, key, priority }) {
-      const text = input.trim() || '{}';
-      try {
-        JSON.parse(text);
-      } catch (error) {
-        throw new Error(`the input is not JSON. ${message(error)}`);
-      }
-      const rest = JSON.stringify({ flow: `${flow}@${version}`, key: key.trim() || undefined, priority: priority || undefined });
-      // The input goes as it was typed, so that no number is rounded.
-      const { id } = await send('POST', 'instances', `{"input":${text},${rest.slice(1)}`);
-      tell(null);
-      go(href(`instances/${id}`));
-    },
-  });
+/** Starts an instance, and goes to it. @param {string} path @param {(key: string) => string} body */
+export async function startAndShow(path, body) {
+  const { page } = live;
+  const { instance, isNew } = await start(path, body);
+  if (live.page !== page) return tell(['Started ', instanceLink(instance.id), '.']);
+  tell(isNew ? null : 'No new instance was made: this one stands for the start.');
+  go(href(`instances/${instance.id}`));
 }
+
+/** @param {Definition} definition @returns {Form} */
+export const startForm = ({ flow, version, input_schema }) => ({
+  title: `Start ${flow} ${version}`,
+  body: [
+    jsonField('input', blank(input_schema) ?? {}, 'Any JSON value.'),
+    field('Key', h('input', { name: 'key', autocomplete: 'off' }), 'The same key and input give the same instance. Left empty, one is made up.'),
+    priorityField('As the flow says'),
+  ],
+  verb: 'Start',
+  use: ({ input, key, priority }) =>
+    startAndShow('instances', (madeUp) => requestBody({ flow: `${flow}@${version}`, key: key.trim() || madeUp, priority }, { input })),
+});
