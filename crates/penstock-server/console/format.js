@@ -36,6 +36,17 @@ export const clock = (time) => new Date(time).toLocaleTimeString('en-GB');
 /** @param {string} time */
 export const exact = (time) => new Date(time).toLocaleString(undefined, { dateStyle: 'medium', timeStyle: 'long' });
 
+/** With the zone's name. A zone that the browser does not know gives UTC. @param {string} time @param {string} timeZone @returns {string} */
+export function inZone(time, timeZone) {
+  try {
+    // This locale writes the year first, and the hours up to 23.
+    return `${new Date(time).toLocaleString('sv', { timeZone })} ${timeZone}`;
+  } catch (error) {
+    if (timeZone === 'UTC') throw error;
+    return inZone(time, 'UTC');
+  }
+}
+
 /** The end of an id, because its beginning is its time, which neighbours share. @param {string} id */
 export const shortId = (id) => `…${id.slice(-8)}`;
 

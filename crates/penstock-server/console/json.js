@@ -1,15 +1,13 @@
 // @ts-check
-// Reads JSON without changing the digits of a flow's numbers, where the browser can, and shows it.
+// Reads JSON without changing the digits of a flow's numbers, where the browser can.
 
-import { h } from './dom.js';
-
-const MOST_SHOWN = 100_000;
-const TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.eE+-]*|true|false|null)/;
 /** @type {((source: string) => unknown) | undefined} */
 const verbatim = Reflect.get(JSON, 'rawJSON');
+/** @type {(value: unknown) => boolean} Whether it is a number that was kept as written, which looks like an object. */
+export const isVerbatim = Reflect.get(JSON, 'isRawJSON') ?? (() => false);
 
 /** The API's fields that hold a flow's own data. The console shows their numbers, and never computes with them. */
-const DATA = new Set(['input', 'output', 'event', 'attributes', 'correlations']);
+const DATA = new Set(['input', 'output', 'sent', 'context', 'progress', 'event', 'attributes', 'correlations']);
 
 /** A number that JavaScript would print with other digits than it was written with. */
 class Written {
@@ -35,13 +33,4 @@ export function parse(text, isData) {
   const note = (_, value, context) =>
     typeof value === 'number' && context && context.source !== String(value) ? new Written(value, context.source) : value;
   return resolve(JSON.parse(text, note), isData);
-}
-
-/** @param {unknown} value */
-export function json(value) {
-  const text = JSON.stringify(value ?? null, null, 2);
-  const kind = (/** @type {string} */ token) => (token.endsWith(':') ? 'name' : token[0] === '"' ? 'string' : 'atom');
-  const rest = text.length > MOST_SHOWN && `\n… and ${text.length - MOST_SHOWN} more characters, which the API gives`;
-  const parts = text.slice(0, MOST_SHOWN).split(TOKEN);
-  return h('pre.code', { tabindex: 0 }, parts.map((it, at) => (at % 2 ? h(`span.${kind(it)}`, {}, it) : it)), rest);
 }

@@ -17,6 +17,7 @@ import { isSignInLink, signInForm, signInFromLink } from './pages/sign-in.js';
 import { empty } from './parts/basics.js';
 import { ignoreRepeatedPresses } from './parts/buttons.js';
 import { closeDialog } from './parts/dialog.js';
+import { forgetChoices } from './parts/folds.js';
 import { revealCurrent } from './parts/graph.js';
 import { here, href } from './place.js';
 import { shell } from './shell.js';
@@ -43,6 +44,7 @@ let path = '';
 async function navigate() {
   closeDialog();
   if (isSignInLink()) await signInFromLink();
+  forgetChoices();
   const place = here();
   const page = pageAt(place);
   document.title = `${page.title} · Penstock`;

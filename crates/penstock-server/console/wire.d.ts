@@ -5,13 +5,13 @@ export type Role = 'read' | 'run' | 'admin';
 export type Status = 'pending' | 'running' | 'waiting' | 'suspended' | 'cancelled' | 'faulted' | 'completed';
 
 export interface Fault { type: string; status: number; title?: string; detail?: string; instance?: string }
-export interface Wait { task: string; kind: string; until: string | null; child?: string; limit?: string; pool?: string }
+export interface Wait { task: string; kind: string; until: string | null; child?: string; limit?: string; pool?: string; key?: string; behind?: string }
 
 export interface Instance {
   id: string; flow: string; version: string; digest: string; key: string | null;
   status: Status; priority: Level; host: string | null; waiting_for: Wait[]; preemptions: number;
   output: unknown; error: Fault | null; cancelling: boolean; suspending: boolean;
-  created_at: string; started_at: string | null; finished_at: string | null;
+  created_at: string; start_at: string | null; scheduled_at: string | null; started_at: string | null; finished_at: string | null;
   parent: string | null; rerun_of: string | null; migrating_to: string | null; fairness_key: string | null; labels: Record<string, string>;
 }
 export interface Instances { instances: Instance[]; next_cursor: string | null }
@@ -35,7 +35,7 @@ export interface Timeline { spans: Span[]; truncated: boolean }
 export interface Reason {
   kind: string; task: string | null; text: string; attempt?: number; last_error?: Fault; due_at?: string;
   events?: { type: string | null; attributes?: Record<string, unknown>; correlations: Record<string, unknown> }[];
-  child?: string; limit?: string; level?: Level; runnable?: boolean;
+  child?: string; limit?: string; key?: string; behind?: string; pool?: string; level?: Level; runnable?: boolean;
 }
 export interface Explanation { summary: string; reasons: Reason[] }
 
@@ -76,6 +76,6 @@ export interface Schedule {
 }
 export interface Event {
   id: string; source: string; type: string; received_at: string; published: boolean;
-  matched: { instance: string; consumed: boolean; started: boolean }[]; more_matched: boolean; event: { subject?: string };
+  matched: { instance: string; consumed: boolean; started: boolean }[]; more_matched: boolean; starting: string[]; event: { subject?: string };
 }
 export interface Events { events: Event[]; next_cursor: string | null }

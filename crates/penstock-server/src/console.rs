@@ -22,8 +22,9 @@ const FILES: &[(&str, &str)] = embed! {
     "pages/events.js" "pages/flow.js" "pages/flows.js" "pages/instance.js" "pages/instances.js" "pages/limits.js"
     "pages/operations.js" "pages/overview.js" "pages/schedules.js" "pages/sign-in.js"
     "parts/basics.js" "parts/bulk.js" "parts/buttons.js" "parts/chart.js" "parts/commands.js" "parts/connection.js"
-    "parts/dialog.js" "parts/explanation.js" "parts/fields.js" "parts/filters.js" "parts/graph.js" "parts/groups.js"
-    "parts/layout.js" "parts/prose.js" "parts/start.js" "parts/timeline.js"
+    "parts/dialog.js" "parts/explanation.js" "parts/fields.js" "parts/filters.js" "parts/folds.js" "parts/graph.js"
+    "parts/groups.js" "parts/layout.js" "parts/prose.js" "parts/start.js" "parts/timeline.js" "parts/tree.js"
+    "parts/wrap.js"
 };
 
 pub(crate) fn router() -> Router {

@@ -18,7 +18,7 @@ import { took } from './instances.js';
 /** @param {Instance} it */
 const row = (it) =>
   h('tr', { key: it.id },
-    h('td.clip', {}, instanceLink(it.id, it.key)),
+    h('td.text', {}, instanceLink(it.id, it.key)),
     h('td', {}, statusBadge(it)),
     h('td', {}, level(it.priority)),
     h('td', {}, time(it.created_at)),

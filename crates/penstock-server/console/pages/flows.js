@@ -20,9 +20,9 @@ function row(versions) {
   const start = () => askWhenReady(get(`definitions/${digest}`).then(startForm));
   const chips = versions.slice(0, VERSIONS_SHOWN).map(({ version }) => h('a.chip', { href: href(`flows/${flow}`, { version }) }, version));
   return h('tr', { key: flow },
-    h('td', {}, flowLink(flow), disabled && h('span.faint', {}, ' (disabled)')),
-    h('td', {}, promoted?.version ?? 'None'),
-    h('td', {}, chips, versions.length > VERSIONS_SHOWN && h('span.faint', {}, `+${versions.length - VERSIONS_SHOWN}`)),
+    h('td.text', {}, flowLink(flow), disabled && h('span.faint', {}, ' (disabled)')),
+    h('td.text', {}, promoted?.version ?? 'None'),
+    h('td.text', {}, chips, versions.length > VERSIONS_SHOWN && h('span.faint', {}, `+${versions.length - VERSIONS_SHOWN}`)),
     h('td', {}, time(deployed_at)),
     h('td', {}, h('a', { href: href('instances', { flow }) }, 'All'), ' · ', h('a', { href: href('instances', { flow, status: 'faulted' }) }, 'Faulted')),
     h('td.number', {}, command('run', 'Start…', start)));

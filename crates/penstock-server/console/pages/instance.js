@@ -1,18 +1,19 @@
 // @ts-check
 // Why is this order stuck? One instance: its explanation, its graph, its timeline and its data.
 
-import { get } from '../api.js';
+import { get, getIfAny, hasStatus } from '../api.js';
 import { h } from '../dom.js';
-import { number, shortId } from '../format.js';
-import { json } from '../json.js';
-import { live, seldom } from '../live.js';
-import { card, facts, flowLink, heading, instanceLink, labels, level, statusBadge, time } from '../parts/basics.js';
+import { exact, number, shortId } from '../format.js';
+import { live } from '../live.js';
+import { badge, card, facts, flowLink, heading, instanceLink, labels, level, statusBadge, time } from '../parts/basics.js';
 import { command } from '../parts/buttons.js';
 import { CANCEL, formFor, isOpen, outcome, PRIORITY, RESUME, RETRY, RETRY_NOW, SUSPEND } from '../parts/commands.js';
 import { ask, report } from '../parts/dialog.js';
 import { explained } from '../parts/explanation.js';
 import { graph, marks } from '../parts/graph.js';
 import { timeline } from '../parts/timeline.js';
+import { tree } from '../parts/tree.js';
+import { asStarted } from '../starts.js';
 /** @import { Props } from '../dom.js' */
 /** @import { Page } from '../live.js' */
 /** @import { Command } from '../parts/commands.js' */
@@ -43,6 +44,8 @@ const details = (it) =>
   h('section.card', {}, facts([
     ['Priority', level(it.priority)],
     ['Created', time(it.created_at)],
+    ['Scheduled for', it.scheduled_at && exact(it.scheduled_at)],
+    ['Starts at', it.start_at && exact(it.start_at)],
     ['Started', time(it.started_at)],
     ['Ended', it.finished_at && time(it.finished_at)],
     ['Preemptions', number(it.preemptions)],
@@ -54,10 +57,27 @@ const details = (it) =>
     ['Labels', Object.keys(it.labels).length > 0 && labels(it.labels)],
   ]));
 
+/** @param {Instance} it */
+const about = (it) => [flowLink(it.flow, it.version), ` ${it.version} · `, h('code.whole', {}, it.id)];
+
+/** What is left to show of an instance that the store no longer has. @param {Instance} it As it was last seen. */
+function deleted(it) {
+  const isCompleted = it.status === 'completed';
+  return [
+    heading([it.key ?? it.flow, ' ', isCompleted ? statusBadge(it) : badge('cancelled', 'Deleted')], about(it)),
+    h('section.why', { 'aria-label': 'Explanation' },
+      h('h2', {}, `It has ${isCompleted ? 'completed' : 'ended'}, and is no longer stored.`),
+      h('p', {}, 'An instance is deleted on completion if its flow says so, or later by retention or by an operator.')),
+    isCompleted && card('Output', null, tree('output', it.output)),
+  ];
+}
+
 /** @param {string} id @returns {Page} */
 export function instancePage(id) {
   const path = `instances/${encodeURIComponent(id)}`;
-  const getInput = seldom(() => get(`${path}/input`).then(json), Infinity);
+  let lastSeen = asStarted(id);
+  /** @type {{ value: unknown } | undefined} It is kept once the instance has begun. Until then a debounce may replace it. */
+  let finalInput;
   /** @type {{ digest: string, definition: Definition } | undefined} A migration changes the digest. */
   let known;
   let read = { history: /** @type {Entry[]} */ ([]), cursor: '', isWhole: false };
@@ -80,40 +100,52 @@ export function instancePage(id) {
     live.redraw();
   };
 
-  return {
-    title: `Instance ${shortId(id)}`,
-    async load() {
-      /** @type {Instance} */
-      const instance = await get(path);
-      /** @type {[Definition, Explanation, Timeline]} */
-      const [definition, explanation, { spans, truncated }] = await Promise.all([
-        known?.digest === instance.digest ? known.definition : get(`definitions/${instance.digest}`),
-        get(`${path}/explanation`),
-        get(`${path}/timeline`),
-      ]);
-      const [{ history, isWhole }, input] = await Promise.all([getHistory(), getInput()]);
-      const { key, flow, version, status } = instance;
-      known = { digest: instance.digest, definition };
-      return () => {
-        const skipped = Math.max(0, history.length - rows);
-        const more = isWhole
-          ? skipped > 0 && h('button.link', { onclick: showMore }, `Show earlier tasks (${number(skipped)})`)
-          : h('span.faint', {}, 'Reading more of the history…');
-        return [
-          heading(
-            [key ?? flow, ' ', statusBadge(instance)],
-            [flowLink(flow, version), ` ${version} · `, h('code.whole', {}, instance.id)],
-            commands(instance)),
-          status !== 'completed' && explained(instance, explanation),
-          details(instance),
-          h('div.columns.split', {},
-            h('div.stack', {},
-              card('Timeline', [more, truncated && h('span.faint', {}, 'Too long to show every state')], timeline(instance, spans, history.slice(skipped), skipped)),
-              card('Input', null, input),
-              status === 'completed' && card('Output', null, json(instance.output))),
-            card('Graph', null, graph(definition.tasks, marks(instance, history)))),
-        ];
-      };
-    },
-  };
+  /** @param {Instance} instance */
+  async function getInput({ started_at }) {
+    const input = finalInput ?? { value: await get(`${path}/input`) };
+    if (started_at) finalInput = input;
+    return input.value;
+  }
+
+  async function loadStored() {
+    /** @type {Instance} */
+    const instance = (lastSeen = await get(path));
+    /** @type {[Definition, Explanation, Timeline]} */
+    const [definition, explanation, { spans, truncated }] = await Promise.all([
+      known?.digest === instance.digest ? known.definition : get(`definitions/${instance.digest}`),
+      get(`${path}/explanation`),
+      get(`${path}/timeline`),
+    ]);
+    const [{ history, isWhole }, input] = await Promise.all([getHistory(), getInput(instance)]);
+    const { key, flow, status } = instance;
+    known = { digest: instance.digest, definition };
+    return () => {
+      const skipped = Math.max(0, history.length - rows);
+      const more = isWhole
+        ? skipped > 0 && h('button.link', { onclick: showMore }, `Show earlier tasks (${number(skipped)})`)
+        : h('span.faint', {}, 'Reading more of the history…');
+      return [
+        heading([key ?? flow, ' ', statusBadge(instance)], about(instance), commands(instance)),
+        status !== 'completed' && explained(instance, explanation),
+        details(instance),
+        h('div.columns.split', {},
+          h('div.stack', {},
+            card('Timeline', [more, truncated && h('span.faint', {}, 'Too long to show every state')], timeline(instance, spans, history, skipped)),
+            card('Input', null, tree('input', input)),
+            status === 'completed' && card('Output', null, tree('output', instance.output))),
+          card('Graph', null, graph(definition.tasks, marks(instance, history)))),
+      ];
+    };
+  }
+
+  /** @param {unknown} error */
+  async function loadDeleted(error) {
+    if (!hasStatus(error, 404)) throw error;
+    // For a minute after its deletion on completion, an instance is still given to those who wait for it.
+    const last = (lastSeen = (await getIfAny(path, { wait: '1ms' })) ?? lastSeen);
+    if (!last) throw error;
+    return () => deleted(last);
+  }
+
+  return { title: `Instance ${shortId(id)}`, load: () => loadStored().catch(loadDeleted) };
 }

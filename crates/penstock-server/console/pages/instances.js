@@ -6,12 +6,13 @@ import { now } from '../clock.js';
 import { h } from '../dom.js';
 import { count, duration, faultText, number, relative, taskName } from '../format.js';
 import { isAtRows, live, seldom } from '../live.js';
-import { empty, heading, instanceLink, labels, level, nothing, pager, statusBadge, time } from '../parts/basics.js';
+import { empty, heading, instanceLink, labelled, labels, level, nothing, pager, statusBadge, time } from '../parts/basics.js';
 import { askForMatching, giveToEach } from '../parts/bulk.js';
 import { command } from '../parts/buttons.js';
 import { CANCEL, confirmation, formFor, PRIORITY, RESUME, RETRY, SUSPEND } from '../parts/commands.js';
 import { ask } from '../parts/dialog.js';
 import { filters } from '../parts/filters.js';
+import { prose } from '../parts/prose.js';
 import { href, refined } from '../place.js';
 import { MOST_SEARCHED, searchFor } from '../search.js';
 /** @import { Page } from '../live.js' */
@@ -24,8 +25,10 @@ const HEADS = ['Instance', 'Flow', 'Status', 'Priority', 'At', 'Labels', 'Create
 
 /** @param {Instance} instance */
 function whereabouts({ error, waiting_for: [wait, ...others] }) {
-  if (error) return h('span.alarm', { title: faultText(error) }, faultText(error));
+  if (error) return h('span.alarm', { title: faultText(error) }, prose(faultText(error)));
   if (!wait) return nothing();
+  if (wait.behind) return ['Behind ', instanceLink(wait.behind)];
+  if (wait.kind === 'start' || wait.kind === 'debounce') return [wait.kind === 'start' ? 'Starts ' : 'Debounced, starts ', time(wait.until)];
   const awaits = wait.kind === 'action' ? '' : ` ${[wait.kind, wait.limit, wait.pool, wait.until && relative(wait.until)].filter(Boolean).join(' ')}`;
   const task = taskName(wait.task);
   return [task && h('a.plain', { href: refined({ task }), title: 'Show those at this task' }, task), h('span.faint', {}, awaits, others.length > 0 && ` +${others.length}`)];
@@ -96,7 +99,7 @@ export function instancesPage(query) {
     h('tr', { key: it.id, class: selected.has(it.id) && 'selected' },
       h('td.pick', {}, checkbox(`Select ${it.key ?? it.id}`, [it])),
       h('td.clip', {}, instanceLink(it.id, it.key)),
-      h('td.clip', {}, it.flow, h('span.faint', {}, ` ${it.version}`)),
+      h('td.clip', { title: it.flow }, it.flow, h('span.faint', {}, ` ${it.version}`)),
       h('td', {}, statusBadge(it)),
       h('td', {}, level(it.priority)),
       h('td.clip', {}, it.finished_at && !it.error ? h('span.faint', {}, `took ${took(it)}`) : whereabouts(it)),
@@ -105,9 +108,9 @@ export function instancesPage(query) {
 
   /** @param {Instance[]} instances */
   const list = (instances) =>
-    h('div.scroller', {}, h('table.instances', {},
+    h('div.scroller.wide', {}, h('table.instances', {},
       h('thead', {}, h('tr', {}, h('th.pick', {}, checkbox('Select all', instances)), HEADS.map((it) => h('th', { scope: 'col' }, it)))),
-      h('tbody', { 'data-rows': true }, instances.map(row))));
+      h('tbody', { 'data-rows': true }, instances.map((it) => labelled(['', ...HEADS], row(it))))));
 
   /** @param {Found} found */
   function none({ isCutShort }) {

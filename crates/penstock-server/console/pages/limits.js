@@ -39,7 +39,7 @@ const askToChange = ({ name, concurrency, rate }) =>
 
 /** Its name, state, use and waiters. @param {Limit} limit */
 export const limitCells = ({ name, paused, held, concurrency, waiting }) => [
-  h('td', {}, name),
+  h('td.text', {}, name),
   h('td', {}, state(paused)),
   h('td', {}, h('span.usage', {}, concurrency ? [meter(held, concurrency), `${number(held)} of ${number(concurrency)}`] : number(held))),
   h('td.number', { title: LEVELS.map((it) => `${waiting[it]} ${it}`).join(', ') }, number(waiting.high + waiting.medium + waiting.low)),

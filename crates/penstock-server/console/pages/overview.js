@@ -6,30 +6,33 @@ import { h } from '../dom.js';
 import { capital, count, duration, number } from '../format.js';
 import { seldom } from '../live.js';
 import { card, empty, flowLink, heading, level, LEVELS, meter, nothing, table, tabs, time } from '../parts/basics.js';
+import { countOf } from '../parts/bulk.js';
 import { chart } from '../parts/chart.js';
 import { prose } from '../parts/prose.js';
 import { href } from '../place.js';
 import { limitCells } from './limits.js';
 /** @import { Page } from '../live.js' */
 /** @import { Query } from '../place.js' */
-/** @import { Activity, Advice, Host, Level, Limit, Load } from '../wire.js' */
+/** @import { Activity, Advice, Host, Level, Limit } from '../wire.js' */
 
 const WINDOWS = ['5m', '15m', '1h'];
 
-/** @param {Level} priority @param {Activity} activity @param {string} window */
-function levelCard(priority, { points, latest }, window) {
+/** How many instances have completed and faulted in the window. They are counted in the store, so for all hosts. @param {Level} priority @param {string} window */
+const getEnded = (priority, window) => Promise.all(['completed', 'faulted'].map((status) => countOf({ status, priority, finished_after: window })));
+
+/** @param {Level} priority @param {Activity} activity @param {string} window @param {number[]} ended */
+function levelCard(priority, { latest }, window, [completed, faulted]) {
   const now = latest?.levels[priority];
-  const sum = (/** @type {keyof Load} */ name) => points.reduce((sum, point) => sum + point.levels[priority][name], 0);
   /** @param {string} name @param {string} value @param {string} status */
   const figure = (name, value, status) =>
     h('a.figure', { href: href('instances', { status, priority }) }, h('b', {}, value), h('span.faint', {}, name));
-  const faulted = `${number(sum('faulted'))} faulted`;
+  /** @param {string} status @param {number} amount */
+  const ended = (status, amount) =>
+    h('a', { class: status === 'faulted' && amount > 0 ? 'alarm' : 'plain', href: href('instances', { status, priority, finished_after: window }) }, `${number(amount)} ${status}`);
   return h('section.card.load', { 'aria-label': capital(priority) },
     h('header', {},
       h('h2', {}, level(priority)),
-      h('span.faint', { title: `In the last ${window}` },
-        `${number(sum('completed'))} completed · `,
-        sum('faulted') ? h('a.alarm', { href: href('instances', { status: 'faulted', priority }) }, faulted) : faulted)),
+      h('span.faint', {}, `Last ${window}: `, ended('completed', completed), ' · ', ended('faulted', faulted))),
     h('div.figures', {},
       figure('Queued', number(now?.queued ?? 0), 'pending'),
       figure('Running', number(now?.running ?? 0), 'running'),
@@ -43,8 +46,8 @@ function charts({ points, step_seconds }) {
   return h('div.columns', {},
     chart('Queue depth', points, (it) => it.queued, number),
     chart('Oldest wait', points, (it) => it.oldest_wait_seconds, (it) => duration(1000 * it)),
-    chart('Throughput', points, (it) => it.completed / step_seconds, rate),
-    chart('Preemptions', points, (it) => it.preemptions / step_seconds, rate));
+    chart('Throughput of this host', points, (it) => it.completed / step_seconds, rate),
+    chart('Preemptions on this host', points, (it) => it.preemptions / step_seconds, rate));
 }
 
 /** @param {Advice} all */
@@ -62,10 +65,10 @@ function adviceCard({ advice, silenced }) {
 function hostsCard(hosts, { background, background_busy }) {
   const rows = hosts.map((it) =>
     h('tr', { key: `${it.name} ${it.joined_at}` },
-      h('td', {}, it.name),
+      h('td.text', {}, it.name),
       h('td.number', {}, number(it.background_workers)),
       h('td.number', {}, number(it.loaded)),
-      h('td', {}, it.offers.length ? it.offers.map((offer) => h('span.chip', {}, offer)) : nothing()),
+      h('td.text', {}, it.offers.length ? it.offers.map((offer) => [h('span.chip', {}, offer), ' ']) : nothing()),
       h('td', {}, time(it.joined_at))));
   const use = [`${number(background_busy)} of ${count(background, 'background worker')} busy here`, meter(background_busy, background)];
   const aside = hosts.some((it) => it.background_workers) ? h('span.usage.faint', {}, use) : h('span.alarm', {}, 'No host takes from the queue');
@@ -82,14 +85,16 @@ const limitsCard = (limits) =>
 /** @param {Query} query @returns {Page} */
 export function overviewPage({ window = '15m' }) {
   const getAdvice = seldom(() => get('advice'));
+  const getAllEnded = seldom(() => Promise.all(LEVELS.map((it) => getEnded(it, window))), 10_000);
   return {
     title: 'Overview',
     async load() {
-      /** @type {[Activity, { hosts: Host[] }, { limits: Limit[] }, Advice]} */
-      const [activity, { hosts }, { limits }, advice] = await Promise.all([get('activity', { window }), get('hosts'), get('limits'), getAdvice()]);
+      /** @type {[Activity, { hosts: Host[] }, { limits: Limit[] }, Advice, number[][]]} */
+      const [activity, { hosts }, { limits }, advice, ended] =
+        await Promise.all([get('activity', { window }), get('hosts'), get('limits'), getAdvice(), getAllEnded()]);
       return () => [
-        heading('Overview', 'What waits and what runs at each priority.', tabs('window', window, WINDOWS.map((it) => [it, it]))),
-        h('div.columns.three', {}, LEVELS.map((it) => levelCard(it, activity, window))),
+        heading('Overview', 'What waits and what runs at each priority, on all hosts. Of those that have ended, only the stored are counted.', tabs('window', window, WINDOWS.map((it) => [it, it]))),
+        h('div.columns.three', {}, LEVELS.map((it, at) => levelCard(it, activity, window, ended[at]))),
         charts(activity),
         h('div.columns', {}, hostsCard(hosts, activity.workers), limitsCard(limits)),
         adviceCard(advice),

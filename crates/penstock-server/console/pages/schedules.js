@@ -1,14 +1,21 @@
 // @ts-check
-// The flows that start by themselves.
+// The flows that start by themselves, and how their runs end.
 
-import { escaped, get, send } from '../api.js';
+import { escaped, get, getIfAny, send } from '../api.js';
 import { h } from '../dom.js';
-import { capital, number } from '../format.js';
-import { badge, empty, flowLink, heading, instanceLink, nothing, table, time } from '../parts/basics.js';
+import { capital, count, inZone, number } from '../format.js';
+import { seldom } from '../live.js';
+import { badge, empty, flowLink, heading, instanceLink, nothing, statusBadge, table, time } from '../parts/basics.js';
 import { command } from '../parts/buttons.js';
-import { report } from '../parts/dialog.js';
+import { ask, field, report, tellDone } from '../parts/dialog.js';
+import { priorityField, requestBody } from '../parts/fields.js';
+import { startAndShow } from '../parts/start.js';
+import { href } from '../place.js';
 /** @import { Page } from '../live.js' */
-/** @import { Schedule } from '../wire.js' */
+/** @import { Form } from '../parts/dialog.js' */
+/** @import { Instance, Instances, Schedule } from '../wire.js' */
+
+/** @typedef {{ last: Instance | null, isFailing: boolean }} Health */
 
 /** @param {boolean} paused */
 export const state = (paused) => (paused ? badge('suspended', 'Paused') : badge('completed', 'Active'));
@@ -20,28 +27,77 @@ export function pauseButton(kind, name, paused) {
   return command('admin', capital(verb), change, { key: 'pause' });
 }
 
-/** @param {Schedule} it */
-const row = (it) =>
-  h('tr', { key: it.flow },
-    h('td', {}, flowLink(it.flow, it.version), h('span.faint', {}, ` ${it.version}`)),
-    h('td', {}, state(it.paused)),
-    h('td', {}, it.trigger),
-    h('td', {}, time(it.next_at)),
-    h('td', {}, it.last_instance ? instanceLink(it.last_instance, time(it.last_at)) : nothing()),
-    h('td.number', { title: 'Runs that were left out because the last had not ended' }, number(it.skipped)),
-    h('td.number', {}, pauseButton('schedules', it.flow, it.paused)));
+/** A schedule is failing if the last of its runs to end has faulted. @param {Schedule} schedule @returns {Promise<Health>} */
+async function getHealth({ flow, last_instance }) {
+  /** @type {Instance | null} */
+  const last = last_instance ? await getIfAny(`instances/${last_instance}`) : null;
+  if (!last || last.finished_at) return { last, isFailing: last?.status === 'faulted' };
+  /** @type {Instances} */
+  const { instances } = await get('instances', { flow, limit: '10' });
+  return { last, isFailing: instances.find((it) => it.finished_at && Boolean(it.scheduled_at) === Boolean(last.scheduled_at))?.status === 'faulted' };
+}
 
-/** @returns {Page} */
-export const schedulesPage = () => ({
-  title: 'Schedules',
-  async load() {
-    /** @type {{ schedules: Schedule[] }} */
-    const { schedules } = await get('schedules');
-    return () => [
-      heading('Schedules', 'What comes due during a pause is not made up for.'),
-      h('section.card', {}, schedules.length
-        ? table(['Flow', 'State', 'Trigger', 'Next run', 'Last run', 'Skipped#', ''], schedules.map(row))
-        : empty('No flow has a schedule.', 'Give one a ', h('code', {}, 'schedule'), ', and deploy it.')),
-    ];
+/** @param {Schedule} schedule @returns {Form} */
+const triggerForm = ({ flow }) => ({
+  title: `Run ${flow} now?`,
+  body: [h('p', {}, 'This makes one run with the schedule’s input, even during a pause.'), priorityField('As the flow says')],
+  verb: 'Run now',
+  use: ({ priority }) => startAndShow(`schedules/${escaped(flow)}/trigger`, (key) => requestBody({ key, priority })),
+});
+
+/** @param {Schedule} schedule @returns {Form} */
+const backfillForm = ({ flow }) => ({
+  title: `Backfill ${flow}`,
+  body: [
+    h('p', {}, 'This makes a run for each past time in the range that has none, so it is safe to repeat.'),
+    field('From', h('input', { name: 'from', required: true, autocomplete: 'off' }), 'A date in UTC as in 2030-01-31, a time with its zone, or a duration ago as in 3d.'),
+    field('To', h('input', { name: 'to', autocomplete: 'off' }), 'Empty for now. A date includes its whole day.'),
+    priorityField(undefined, 'low'),
+  ],
+  verb: 'Backfill',
+  async use({ from, to, priority }) {
+    const { started, runs } = await send('POST', `schedules/${escaped(flow)}/backfill`, requestBody({ from: from.trim(), to: to.trim(), priority }));
+    await tellDone([`${count(started, 'run')} started, for ${count(runs.length, 'time')} in the range. `, h('a', { href: href('instances', { flow }) }, 'See them')]);
   },
 });
+
+/** @param {Schedule} it @param {Health} health */
+function row(it, { last, isFailing }) {
+  // The trigger's words end in the zone of a cron schedule.
+  const zone = /^cron .*\(([^()]+)\)$/.exec(it.trigger)?.[1] ?? 'UTC';
+  const when = (/** @type {string} */ at) => h('div.faint', {}, inZone(at, zone));
+  const failing = isFailing && h('a', { href: href('instances', { flow: it.flow, status: 'faulted' }) }, badge('faulted', 'Failing'));
+  return h('tr', { key: it.flow },
+    h('td.text', {}, flowLink(it.flow, it.version), h('span.faint', {}, ` ${it.version}`)),
+    h('td', {}, (it.paused || !failing) && state(it.paused), ' ', failing),
+    h('td.text', {}, it.trigger),
+    h('td', {}, time(it.next_at), it.next_at && when(it.next_at)),
+    h('td', {}, it.last_at ? [last ? [instanceLink(last.id, time(it.last_at)), ' ', statusBadge(last)] : time(it.last_at), when(it.last_at)] : nothing()),
+    h('td.number', { title: 'Runs that were left out because the last had not ended' }, number(it.skipped)),
+    h('td', {}, h('div.actions', {},
+      !it.trigger.startsWith('on ') && command('run', 'Run now…', () => ask(triggerForm(it))),
+      /^(cron|every) /.test(it.trigger) && command('run', 'Backfill…', () => ask(backfillForm(it))),
+      pauseButton('schedules', it.flow, it.paused))));
+}
+
+/** @returns {Page} */
+export function schedulesPage() {
+  /** @type {Map<string | null, () => Promise<Health>>} By the id of the last run. */
+  let healths = new Map();
+  return {
+    title: 'Schedules',
+    async load() {
+      /** @type {{ schedules: Schedule[] }} */
+      const { schedules } = await get('schedules');
+      const getters = schedules.map((it) => healths.get(it.last_instance) ?? seldom(() => getHealth(it), 5000));
+      healths = new Map(schedules.map((it, at) => [it.last_instance, getters[at]]));
+      const found = await Promise.all(getters.map((getter) => getter()));
+      return () => [
+        heading('Schedules', 'What comes due during a pause is not made up for, unless you backfill it.'),
+        h('section.card', {}, schedules.length
+          ? table(['Flow', 'State', 'Trigger', 'Next run', 'Last run', 'Skipped#', ''], schedules.map((it, at) => row(it, found[at])))
+          : empty('No flow has a schedule.', 'Give one a ', h('code', {}, 'schedule'), ', and deploy it.')),
+      ];
+    },
+  };
+}

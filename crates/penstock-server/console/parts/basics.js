@@ -4,7 +4,7 @@
 import { changed, h } from '../dom.js';
 import { capital, exact, relative, shortId } from '../format.js';
 import { href, refined } from '../place.js';
-/** @import { Child, Children } from '../dom.js' */
+/** @import { Child, Children, View } from '../dom.js' */
 /** @import { Instance, Level } from '../wire.js' */
 
 /** @type {Level[]} */
@@ -56,10 +56,18 @@ export const labels = (all) =>
 export const facts = (all, layout = 'facts') =>
   h(`dl.${layout}`, {}, all.map(([name, value]) => value && h('div', {}, h('dt', {}, name), h('dd', {}, value))));
 
-/** @param {string[]} heads A head that ends in `#` is over numbers. @param {Children} rows */
+/** Gives each cell its column's name, which is shown where a narrow table has no room for its head. @param {string[]} heads @param {View} row */
+export const labelled = (heads, row) => ({
+  ...row,
+  children: row.children.map((cell, at) => (typeof cell === 'string' ? cell : { ...cell, props: { ...cell.props, 'data-label': heads[at]?.replace('#', '') } })),
+});
+
+/** @param {string[]} heads A head that ends in `#` is over numbers. @param {View[]} rows */
 export function table(heads, rows) {
   const head = (/** @type {string} */ text) => h('th', { scope: 'col', class: text.endsWith('#') && 'number' }, text.replace('#', ''));
-  return h('div.scroller', {}, h('table', {}, h('thead', {}, h('tr', {}, heads.map(head))), h('tbody', { 'data-rows': true }, rows)));
+  return h('div.scroller', { class: heads.length > 5 && 'wide' }, h('table', {},
+    h('thead', {}, h('tr', {}, heads.map(head))),
+    h('tbody', { 'data-rows': true }, rows.map((row) => labelled(heads, row)))));
 }
 
 /** @param {string} label @param {string} value @param {string[][]} options Values and texts. @param {(value: string) => void} use */

@@ -27,7 +27,9 @@ const reason = (it, summary) =>
       ['Due', it.due_at && [time(it.due_at), h('span.faint', {}, ` · ${exact(it.due_at)}`)]],
       ['Expects', it.events?.length ? it.events.map(expected) : null],
       ['Child', it.child && instanceLink(it.child)],
+      ['Behind', it.behind && instanceLink(it.behind)],
       ['Limit', it.limit && h('a', { href: href('limits') }, it.limit)],
+      [`${capital(it.kind)} key`, it.key && h('code', {}, it.key)],
       ['In line with', it.level && h('a', { href: href('instances', { status: 'pending', priority: it.level }) }, `other ${it.level} instances`)],
       ['Last error', it.last_error && fault(it.last_error)],
     ], 'pairs'));

@@ -2,7 +2,7 @@
 // Draws a flow, and on it where an instance is and has been.
 
 import { h } from '../dom.js';
-import { clipped, HEAD, layout } from './layout.js';
+import { INDENT, layout } from './layout.js';
 /** @import { Box, Line } from './layout.js' */
 /** @import { Entry, Instance, Task } from '../wire.js' */
 
@@ -10,6 +10,8 @@ import { clipped, HEAD, layout } from './layout.js';
 
 /** How far a wide graph shrinks before it scrolls. */
 const SMALLEST = 0.72;
+/** @type {WeakMap<Task[], ReturnType<typeof layout>>} Measuring text is too slow for every redraw. */
+const layouts = new WeakMap();
 
 /** @param {Instance} instance @param {Entry[]} history @returns {Map<string, Mark>} By task. */
 export function marks({ status, started_at, waiting_for, error }, history) {
@@ -27,17 +29,17 @@ export function marks({ status, started_at, waiting_for, error }, history) {
 }
 
 /** @param {Line} line */
-function wire({ points, hasHead, isDashed }) {
+function wire({ points, hasHead, isDashed, isLoop }) {
   const corners = points.filter((point, at) => String(point) !== String(points[at - 1]));
   /** @type {(from: number[], to: number[]) => number[]} */
   const near = (from, to) => from.map((it, axis) => it + Math.max(-5, Math.min(5, (to[axis] - it) / 2)));
   const steps = corners.map((point, at) =>
     at === 0 || at === corners.length - 1 ? point : `${near(point, corners[at - 1])}Q${point} ${near(point, corners[at + 1])}`);
-  return h('path.wire', { class: isDashed && 'dashed', d: `M${steps.join('L')}`, 'marker-end': hasHead && 'url(#head)' });
+  return h('path.wire', { class: isLoop ? 'loop' : isDashed && 'dashed', d: `M${steps.join('L')}`, 'marker-end': hasHead && 'url(#head)' });
 }
 
 /** @param {Box} box @param {Mark | undefined} mark */
-function node({ task, x, y, width, height }, mark) {
+function node({ task, rows, x, y, width, height }, mark) {
   const isGroup = task.lists.length > 0;
   const props = {
     class: [isGroup && 'group', mark && `marked ${mark.status}`, mark?.isCurrent && 'current'].filter(Boolean).join(' '),
@@ -50,15 +52,16 @@ function node({ task, x, y, width, height }, mark) {
     h('title', {}, `${task.name}${mark ? ` (${mark.status})` : ''}\n${about}`),
     mark?.isCurrent && h('rect.halo', { x: -3, y: -3, width: width + 6, height: height + 6, rx: 11 }),
     h('rect', { width, height, rx: 8 }),
-    h('circle', { cx: 15, cy: HEAD / 2, r: 4 }),
-    h('text.name', { x: 28, y: 19 }, clipped(task.name, Math.floor((width - 36) / 7.6) - runs.length)),
-    h('text.about', { x: 28, y: 34 }, clipped(about, Math.floor((width - 34) / 5.9))),
+    h('circle', { cx: 15, cy: 15, r: 4 }),
+    rows.map((row) => h('text', { class: row.kind, x: INDENT, y: row.y }, row.text)),
     h('text.runs', { x: width - 9, y: 19 }, runs));
 }
 
 /** @param {Task[]} tasks @param {Map<string, Mark>} marked */
 export function graph(tasks, marked = new Map()) {
-  const { boxes, lines, captions, width, height } = layout(tasks);
+  const drawing = layouts.get(tasks) ?? layout(tasks);
+  layouts.set(tasks, drawing);
+  const { boxes, lines, captions, width, height } = drawing;
   const current = [...marked].filter(([, mark]) => mark.isCurrent);
   // A function's tasks are not drawn, so its call is lit for them.
   const markOf = (/** @type {Task} */ { task, lists }) => {

@@ -4,9 +4,11 @@
 import { now } from '../clock.js';
 import { h } from '../dom.js';
 import { capital, clock, duration, exact, taskName } from '../format.js';
-import { json } from '../json.js';
 import { badge, facts } from './basics.js';
 import { fault } from './explanation.js';
+import { fold } from './folds.js';
+import { prose } from './prose.js';
+import { tree } from './tree.js';
 /** @import { Entry, Instance, Span } from '../wire.js' */
 
 const KINDS = ['queued', 'running', 'waiting', 'preempted', 'suspended'];
@@ -14,34 +16,40 @@ const KINDS = ['queued', 'running', 'waiting', 'preempted', 'suspended'];
 /** How many tasks enclose one. Each adds its index to the pointer. @param {string} pointer */
 const depth = (pointer) => (pointer.match(/\/\d+\//g)?.length ?? 1) - 1;
 
-/** The tasks that have yet to end. The store does not tell when they began. @param {Instance} instance @param {Entry[]} history */
-function unended({ status, waiting_for, started_at, created_at, finished_at }, history) {
-  const since = history.at(-1)?.finished_at ?? started_at ?? created_at;
-  /** @type {Entry[]} */
-  const entries = waiting_for.filter((wait) => wait.task && !finished_at).map(({ task, kind }) => ({
-    task, kind, status: status === 'running' && kind !== 'action' ? 'waiting' : status,
-    output: null, error: null, retry_at: null, started_at: since, finished_at: '',
-  }));
-  return entries;
+/** Whether two tasks are in different branches of one fork. @param {string} one @param {string} other */
+function areConcurrent(one, other) {
+  const [ones, others] = [one.split('/'), other.split('/')];
+  const parting = ones.findIndex((part, at) => part !== others[at]);
+  return parting > 1 && parting < others.length && ones[parting - 2] === 'fork' && ones[parting - 1] === 'branches';
 }
 
-/** @param {Entry} entry */
-const particulars = (entry) =>
+/**
+ * The tasks that have yet to end. The API does not tell when one began, so that is taken to be the end of the task before it.
+ * @param {Instance} instance @param {Entry[]} history @returns {Entry[]}
+ */
+const unended = ({ status, waiting_for, started_at, created_at, finished_at }, history) =>
+  waiting_for.filter((wait) => wait.task && !finished_at).map(({ task, kind }) => ({
+    task, kind, status: status === 'running' && kind !== 'action' ? 'waiting' : status, output: null, error: null, retry_at: null, finished_at: '',
+    started_at: history.findLast((it) => !it.actor && !areConcurrent(it.task, task))?.finished_at ?? started_at ?? created_at,
+  }));
+
+/** @param {Entry} entry @param {string} id */
+const particulars = (entry, id) =>
   h('div.particulars', {},
     facts([
       ['Status', badge(entry.status)],
       [entry.finished_at ? 'Began' : 'Last progress', exact(entry.started_at)],
       ['Next attempt', entry.retry_at && exact(entry.retry_at)],
       ['Task', entry.task && h('code', {}, entry.task)],
-      ['Command', entry.detail],
+      ['Command', entry.detail && prose(entry.detail)],
       ['By', entry.actor],
       ['Reason', entry.reason],
     ], 'pairs'),
     entry.error && fault(entry.error),
-    entry.sent !== undefined && [h('p.faint', {}, 'It sent:'), json(entry.sent), entry.output != null && h('p.faint', {}, 'Its output:')],
+    entry.sent !== undefined && [h('p.faint', {}, 'It sent:'), tree('arguments', entry.sent, `${id} sent`), entry.output != null && h('p.faint', {}, 'Its output:')],
     entry.output_omitted
       ? h('p.faint', {}, 'The history does not keep this output: it is large, or that of a subtask.')
-      : entry.output !== null && json(entry.output));
+      : entry.output !== null && tree('output', entry.output, `${id} output`));
 
 /** @param {Instance} instance @param {Span[]} spans @param {Entry[]} history @param {number} skipped How many earlier entries are left out. */
 export function timeline(instance, spans, history, skipped) {
@@ -64,21 +72,20 @@ export function timeline(instance, spans, history, skipped) {
     const total = own.reduce((sum, span) => sum + ms(span.to) - ms(span.from), 0);
     return own.length > 0 && h('span', { class: kind }, h('span.dot'), `${capital(kind)} `, h('b', {}, duration(total)));
   });
-  const entries = [...history, ...unended(instance, history)].map((entry, at) => ({ entry, key: `${skipped + at} ${entry.task}` }));
+  const entries = [...history.slice(skipped), ...unended(instance, history)].map((entry, at) => ({ entry, key: `${skipped + at} ${entry.task}` }));
   entries.sort(({ entry: a }, { entry: b }) => a.started_at.localeCompare(b.started_at) || depth(a.task) - depth(b.task));
-  const rows = entries.map(({ entry, key }) =>
-    h('details', { key },
-      h('summary.lane', {},
-        h('span.what', { style: { paddingLeft: `${12 * Math.min(depth(entry.task), 5)}px` } },
-          h('span.dot', { class: entry.status }),
-          entry.actor
-            ? h('span.clip', {}, capital(entry.kind), ' ', h('span.faint', {}, `by ${entry.actor}`))
-            : h('span.clip', {}, taskName(entry.task), ' ', h('span.faint', {}, entry.status === 'completed' ? entry.kind : entry.status))),
-        h('span.track', {},
-          bar(entry.status, entry.started_at, entry.finished_at),
-          entry.retry_at && bar('pause', entry.finished_at, entry.retry_at)),
-        h('span.number.faint', {}, duration(ms(entry.finished_at) - ms(entry.started_at)))),
-      particulars(entry)));
+  const summary = (/** @type {Entry} */ entry) =>
+    h('summary.lane', {},
+      h('span.what', { style: { paddingLeft: `${12 * Math.min(depth(entry.task), 5)}px` } },
+        h('span.dot', { class: entry.status }),
+        entry.actor
+          ? h('span.clip', {}, capital(entry.kind), ' ', h('span.faint', {}, `by ${entry.actor}`))
+          : h('span.clip', {}, taskName(entry.task), ' ', h('span.faint', {}, entry.status === 'completed' ? entry.kind : entry.status))),
+      h('span.track', {},
+        bar(entry.status, entry.started_at, entry.finished_at),
+        entry.retry_at && bar('pause', entry.finished_at, entry.retry_at)),
+      h('span.number.faint', {}, duration(ms(entry.finished_at) - ms(entry.started_at))));
+  const rows = entries.map(({ entry, key }) => fold(key, summary(entry), () => particulars(entry, key)));
 
   return h('div.timeline', {},
     h('div.legend', {}, totals),
