@@ -10,6 +10,9 @@ const UNITS = [[86_400, 'd'], [3600, 'h'], [60, 'm'], [1, 's']];
 /** @param {number} value */
 export const number = (value) => value.toLocaleString('en', { maximumFractionDigits: value < 1 ? 2 : value < 100 ? 1 : 0 });
 
+/** In at most four characters, as in `12K`. @param {number} value */
+export const compact = (value) => value.toLocaleString('en', { notation: 'compact' });
+
 /** @param {number} amount @param {string} noun */
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? '' : 's'}`;
 

@@ -34,6 +34,7 @@ export const live = {
 
 let timer = 0;
 let latest = 0;
+let restsUntil = 0;
 /** How many changes the reader has made. Each makes what `seldom` has kept out of date. */
 let changes = 0;
 /** @type {Page | null} */
@@ -54,9 +55,9 @@ export function open(page) {
  * @param {() => Promise<Partial<typeof live>>} request @param {() => void} [onAnswer]
  */
 async function contact(request, onAnswer) {
-  const [turn, began] = [++latest, performance.now()];
+  const turn = ++latest;
   clearTimeout(timer);
-  askedAt ??= began;
+  askedAt ??= performance.now();
   const news = await request().catch((error) => ({ error }));
   if (turn !== latest) return;
   askedAt = null;
@@ -64,12 +65,11 @@ async function contact(request, onAnswer) {
   Object.assign(live, news);
   live.needsToken = !caller.role && hasStatus(live.error, 401, 403);
   live.redraw();
-  const period = Math.min(Math.max(PERIOD_MS, REST * (performance.now() - began)), LONGEST_PERIOD_MS);
-  timer = setTimeout(tick, live.error ? PERIOD_MS : period);
+  timer = setTimeout(tick, PERIOD_MS);
 }
 
 export function refresh() {
-  const { page } = live;
+  const [page, began] = [live.page, performance.now()];
   const load = async () => {
     if (!caller.role) await identify();
     return { view: (await page?.load()) ?? null, loadedAt: Date.now(), error: null };
@@ -77,6 +77,7 @@ export function refresh() {
   return contact(load, () => {
     if (shown !== page) live.view = null;
     shown = page;
+    restsUntil = performance.now() + Math.min(REST * (performance.now() - began), LONGEST_PERIOD_MS);
   });
 }
 
@@ -85,13 +86,14 @@ export function refreshAfterChange() {
   return refresh();
 }
 
-/** A page that holds still must notice an outage, a recovery and a revoked token. The list of hosts is small, and needs the store. */
+/** A page that holds still or rests must notice an outage, a recovery and a revoked token. The list of hosts is small, and needs the store. */
 const check = () => contact(() => get('hosts').then(() => (isOutage(live.error) ? { error: null } : {})));
 
 function tick() {
   if (live.needsToken) return;
+  const isResting = live.error === null && performance.now() < restsUntil;
   if (document.hidden) timer = setTimeout(tick, PERIOD_MS / 4);
-  else if (live.view && caller.role && (live.isPaused || live.page?.isHeld?.())) check();
+  else if (live.view && caller.role && (isResting || live.isPaused || live.page?.isHeld?.())) check();
   else refresh();
 }
 

@@ -12,6 +12,7 @@ import { instancesPage } from './pages/instances.js';
 import { limitsPage } from './pages/limits.js';
 import { operationsPage } from './pages/operations.js';
 import { overviewPage } from './pages/overview.js';
+import { runnersPage } from './pages/runners.js';
 import { schedulesPage } from './pages/schedules.js';
 import { isSignInLink, signInForm, signInFromLink } from './pages/sign-in.js';
 import { empty } from './parts/basics.js';
@@ -33,6 +34,7 @@ function pageAt({ section, rest, query }) {
     case 'schedules': return schedulesPage();
     case 'events': return eventsPage(query);
     case 'limits': return limitsPage();
+    case 'runners': return runnersPage();
     case 'operations': return operationsPage();
     default: return { title: 'No such page', load: async () => () => empty('There is no such page.') };
   }

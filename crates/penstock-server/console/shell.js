@@ -21,6 +21,7 @@ const SECTIONS = [
   ['schedules', 'Schedules', 'M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2M8 5v3l2 1.5'],
   ['events', 'Events', 'M9 2 3 9h4.5L7 14l6-7H8.5z'],
   ['limits', 'Limits', 'M3.5 13a6 6 0 1 1 9 0M8 9l2.5-3'],
+  ['runners', 'Runners', 'M2 3h12v4H2zM2 9h12v4H2zM4.5 5h.01M4.5 11h.01'],
   ['operations', 'Operations', 'M2 4.5 8 2l6 2.5L8 7zM2 8l6 2.5L14 8M2 11.5 8 14l6-2.5'],
 ];
 

@@ -32,12 +32,21 @@ export interface History { history: Entry[]; next_cursor: string | null }
 export interface Span { kind: string; from: string; to: string | null }
 export interface Timeline { spans: Span[]; truncated: boolean }
 
+export interface ExpectedEvent { type: string | null; attributes?: Record<string, unknown>; correlations: Record<string, unknown> }
 export interface Reason {
   kind: string; task: string | null; text: string; attempt?: number; last_error?: Fault; due_at?: string;
-  events?: { type: string | null; attributes?: Record<string, unknown>; correlations: Record<string, unknown> }[];
+  events?: ExpectedEvent[];
   child?: string; limit?: string; key?: string; behind?: string; pool?: string; level?: Level; runnable?: boolean;
 }
 export interface Explanation { summary: string; reasons: Reason[] }
+
+export interface State {
+  context: unknown;
+  tasks: {
+    task: string; input?: unknown; progress: { done: number; total: number } | null;
+    attempt?: { pool: string; function: string; status: string; runner: string | null; progress: unknown };
+  }[];
+}
 
 export interface Task {
   task: string; name: string; kind: string; detail: string | null; condition: string | null;
@@ -65,6 +74,12 @@ export interface Advice {
   silenced: string[];
 }
 export interface Host { name: string; background_workers: number; offers: string[]; loaded: number; joined_at: string }
+
+export interface Runner { id: string; pool: string; functions: string[]; slots: number; running: number; seen_at: string }
+export interface Pool {
+  name: string; runners: number; slots: number; running: number;
+  waiting: Record<Level, number>; oldest_waiting_at: string | null; unserved: Record<string, number>;
+}
 
 export interface Limit {
   name: string; concurrency: number | null; rate: string | null; paused: boolean; held: number;

@@ -1,13 +1,14 @@
 // @ts-check
-// One version of a flow: its graph, its file and its latest instances.
+// One version of a flow: its graph, its file, its latest instances, and its release.
 
-import { escaped, get } from '../api.js';
+import { escaped, get, send } from '../api.js';
 import { h } from '../dom.js';
 import { isAtRows, seldom } from '../live.js';
-import { card, heading, instanceLink, level, select, statusBadge, table, time } from '../parts/basics.js';
+import { badge, card, heading, instanceLink, level, select, statusBadge, table, time } from '../parts/basics.js';
 import { command } from '../parts/buttons.js';
-import { ask } from '../parts/dialog.js';
-import { graph } from '../parts/graph.js';
+import { ask, tellDone } from '../parts/dialog.js';
+import { countMarks, graph } from '../parts/graph.js';
+import { migrateAllForm } from '../parts/migration.js';
 import { startForm } from '../parts/start.js';
 import { go, href, refined } from '../place.js';
 import { took } from './instances.js';
@@ -24,6 +25,29 @@ const row = (it) =>
     h('td', {}, time(it.created_at)),
     h('td.number', {}, it.finished_at && took(it)));
 
+/** @param {Flow} it */
+function releaseCommands(it) {
+  const { flow, version, versions, promoted, disabled } = it;
+  /** @param {string} verb @param {string} whom @param {string} effect @param {string} [body] */
+  const confirmed = (verb, whom, effect, body) =>
+    command('admin', `${verb}…`, () => ask({
+      title: `${verb} ${whom}?`,
+      body: h('p', {}, effect),
+      verb,
+      async use() {
+        await send('POST', `flows/${escaped(flow)}/${verb.toLowerCase()}`, body);
+        await tellDone(`${whom} is ${verb.toLowerCase()}d.`);
+      },
+    }));
+  return [
+    !promoted && confirmed('Promote', `${flow} ${version}`, 'Starts by name, and the schedule, then run this version. Instances under way keep theirs.', JSON.stringify({ version })),
+    versions.length > 1 && command('admin', 'Migrate…', () => ask(migrateAllForm(it))),
+    disabled
+      ? confirmed('Enable', flow, 'The flow takes starts again.')
+      : confirmed('Disable', flow, 'No version of the flow takes starts, and its schedule pauses. Instances under way go on.'),
+  ];
+}
+
 /** @param {string} name @param {Query} query @returns {Page} */
 export function flowPage(name, query) {
   /** @type {() => Promise<[Flow, Definition]>} */
@@ -31,16 +55,23 @@ export function flowPage(name, query) {
     const flow = await get(`flows/${escaped(name)}`, query.version ? { version: query.version } : {});
     return [flow, await get(`definitions/${flow.digest}`)];
   });
+  const getCounts = seldom(async () => {
+    const [{ flow, version }] = await getFlow();
+    return (await get('instances/count', { flow, version, group_by: 'task' })).groups;
+  }, 10_000);
   return {
     title: name,
     isHeld: isAtRows,
     async load() {
-      const [{ flow, version, versions, deployed_at, needs, source }, definition] = await getFlow();
-      /** @type {Instances} */
-      const { instances } = await get('instances', { flow, version, limit: '5' });
+      const [shown, definition] = await getFlow();
+      const { flow, version, versions, deployed_at, needs, source, promoted, disabled } = shown;
+      /** @type {[Instances, Record<string, number>]} */
+      const [{ instances }, counts] = await Promise.all([get('instances', { flow, version, limit: '5' }), getCounts()]);
+      const listAt = (/** @type {string} */ task) => go(href('instances', { flow, version, task }));
       return () => [
-        heading(flow, ['Deployed ', time(deployed_at), needs.length > 0 && ` · needs ${needs.join(', ')}`],
+        heading([flow, promoted && badge('completed', 'Promoted'), disabled && badge('suspended', 'Disabled')], ['Deployed ', time(deployed_at), needs.length > 0 && ` · needs ${needs.join(', ')}`],
           select('Version', version, versions.toReversed().map((it) => [it]), (it) => go(refined({ version: it }))),
+          releaseCommands(shown),
           command('run', 'Start…', () => ask(startForm(definition)), { class: 'primary' })),
         h('div.columns.split', {},
           h('div.stack', {},
@@ -49,7 +80,7 @@ export function flowPage(name, query) {
                 ? table(['Instance', 'Status', 'Priority', 'Created', 'Took#'], instances.map(row))
                 : h('p.padded.faint', {}, 'This version has no instances.')),
             card('File', null, h('pre.code.file', { tabindex: 0 }, source))),
-          card('Graph', null, graph(definition.tasks))),
+          card('Graph', h('span.faint', {}, 'With the number of instances at each task'), graph(definition.tasks, new Map(countMarks(definition.tasks, counts)), listAt))),
       ];
     },
   };

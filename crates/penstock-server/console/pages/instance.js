@@ -1,43 +1,27 @@
 // @ts-check
 // Why is this order stuck? One instance: its explanation, its graph, its timeline and its data.
 
-import { get, getIfAny, hasStatus } from '../api.js';
+import { get, getIfAny, hasStatus, may } from '../api.js';
 import { h } from '../dom.js';
 import { exact, number, shortId } from '../format.js';
 import { live } from '../live.js';
 import { badge, card, facts, flowLink, heading, instanceLink, labels, level, statusBadge, time } from '../parts/basics.js';
-import { command } from '../parts/buttons.js';
-import { CANCEL, formFor, isOpen, outcome, PRIORITY, RESUME, RETRY, RETRY_NOW, SUSPEND } from '../parts/commands.js';
-import { ask, report } from '../parts/dialog.js';
+import { ask } from '../parts/dialog.js';
 import { explained } from '../parts/explanation.js';
 import { graph, marks } from '../parts/graph.js';
+import { commands, mendingCommands } from '../parts/instance-commands.js';
+import { rerunForm } from '../parts/mending.js';
+import { stateCards } from '../parts/state.js';
 import { timeline } from '../parts/timeline.js';
 import { tree } from '../parts/tree.js';
 import { asStarted } from '../starts.js';
-/** @import { Props } from '../dom.js' */
 /** @import { Page } from '../live.js' */
-/** @import { Command } from '../parts/commands.js' */
-/** @import { Definition, Entry, Explanation, History, Instance, Timeline } from '../wire.js' */
+/** @import { Definition, Entry, Explanation, History, Instance, State, Timeline } from '../wire.js' */
 
 /** A long history is read over several refreshes. */
 const PAGES_AT_ONCE = 10;
 const ROWS_AT_ONCE = 100;
-
-/** @param {Instance} instance */
-function commands(instance) {
-  const { id, key, flow } = instance;
-  const give = (/** @type {Command} */ it) => report(it.send(id).then((reply) => outcome(it, reply)));
-  // The first three share a key, because each takes another's place.
-  /** @param {string} verb @param {Command} it @param {Props} props */
-  const button = (verb, it, props) => it.fits(instance) && command('run', verb, () => give(it), props);
-  const about = h('p', {}, key && `${key} · `, `${flow} · `, h('code', {}, id));
-  return [
-    button('Retry', RETRY, { key: 'main', class: 'primary' }) || button('Resume', RESUME, { key: 'main', class: 'primary' }) || button('Suspend', SUSPEND, { key: 'main' }),
-    button('Retry now', RETRY_NOW, { class: 'primary' }),
-    isOpen(instance) && command('run', 'Priority…', () => ask(formFor(PRIORITY, 'this instance', about, give))),
-    isOpen(instance) && command('run', 'Cancel…', () => ask(formFor(CANCEL, 'this instance', about, give))),
-  ];
-}
+const CHILDREN_SHOWN = 20;
 
 /** @param {Instance} it */
 const details = (it) =>
@@ -51,6 +35,7 @@ const details = (it) =>
     ['Preemptions', number(it.preemptions)],
     ['Host', it.host ?? h('span.faint', {}, 'Not loaded')],
     ['Parent', it.parent && instanceLink(it.parent)],
+    ['Children', it.waiting_for.some((wait) => wait.child) && it.waiting_for.slice(0, CHILDREN_SHOWN).map(({ child }) => child && [instanceLink(child), ' '])],
     ['Rerun of', it.rerun_of && instanceLink(it.rerun_of)],
     ['Moving to', it.migrating_to],
     ['Fairness key', it.fairness_key],
@@ -110,15 +95,17 @@ export function instancePage(id) {
   async function loadStored() {
     /** @type {Instance} */
     const instance = (lastSeen = await get(path));
-    /** @type {[Definition, Explanation, Timeline]} */
-    const [definition, explanation, { spans, truncated }] = await Promise.all([
+    /** @type {[Definition, Explanation, Timeline, State]} */
+    const [definition, explanation, { spans, truncated }, state] = await Promise.all([
       known?.digest === instance.digest ? known.definition : get(`definitions/${instance.digest}`),
       get(`${path}/explanation`),
       get(`${path}/timeline`),
+      get(`${path}/state`),
     ]);
     const [{ history, isWhole }, input] = await Promise.all([getHistory(), getInput(instance)]);
     const { key, flow, status } = instance;
     known = { digest: instance.digest, definition };
+    const rerunFrom = instance.finished_at && may('admin') ? (/** @type {string} */ task) => ask(rerunForm(instance, definition.tasks, task)) : undefined;
     return () => {
       const skipped = Math.max(0, history.length - rows);
       const more = isWhole
@@ -127,13 +114,15 @@ export function instancePage(id) {
       return [
         heading([key ?? flow, ' ', statusBadge(instance)], about(instance), commands(instance)),
         status !== 'completed' && explained(instance, explanation),
+        h('div.actions.mending', { role: 'toolbar', 'aria-label': 'Mend' }, mendingCommands(instance, state, definition.tasks)),
         details(instance),
         h('div.columns.split', {},
           h('div.stack', {},
             card('Timeline', [more, truncated && h('span.faint', {}, 'Too long to show every state')], timeline(instance, spans, history, skipped)),
+            stateCards(state),
             card('Input', null, tree('input', input)),
             status === 'completed' && card('Output', null, tree('output', instance.output))),
-          card('Graph', null, graph(definition.tasks, marks(instance, history)))),
+          card('Graph', rerunFrom && h('span.faint', {}, 'Click a task to rerun from it'), graph(definition.tasks, marks(instance, history), rerunFrom))),
       ];
     };
   }

@@ -7,10 +7,11 @@ import { h } from '../dom.js';
 import { count, duration, faultText, number, relative, taskName } from '../format.js';
 import { isAtRows, live, seldom } from '../live.js';
 import { empty, heading, instanceLink, labelled, labels, level, nothing, pager, statusBadge, time } from '../parts/basics.js';
-import { askForMatching, giveToEach } from '../parts/bulk.js';
+import { askForMatching, conditions, giveToEach } from '../parts/bulk.js';
 import { command } from '../parts/buttons.js';
 import { CANCEL, confirmation, formFor, PRIORITY, RESUME, RETRY, SUSPEND } from '../parts/commands.js';
 import { ask } from '../parts/dialog.js';
+import { faultGroups, getFaultGroups } from '../parts/faults.js';
 import { filters } from '../parts/filters.js';
 import { prose } from '../parts/prose.js';
 import { href, refined } from '../place.js';
@@ -47,6 +48,7 @@ export function instancesPage(query) {
   /** @type {() => Promise<{ flows: Version[] }>} */
   const getFlows = seldom(() => get('flows'));
   const find = searchFor(query);
+  const getGroups = seldom(async () => (query.status === 'faulted' && !query.key ? getFaultGroups(conditions(query)) : []));
 
   /** @param {Instance[]} instances @param {boolean} isOn */
   function choose(instances, isOn) {
@@ -123,12 +125,13 @@ export function instancesPage(query) {
     title: 'Instances',
     isHeld: () => selected.size > 0 || isAtRows(),
     async load() {
-      const [found, { flows }] = await Promise.all([find(), getFlows()]);
+      const [found, { flows }, groups] = await Promise.all([find(), getFlows(), getGroups()]);
       // A row may have been selected while the request was under way.
       const shown = (page = page && selected.size ? page : found);
       return () => [
         heading('Instances', 'The newest first. The list holds still while you select or point at rows.'),
         filters(query, flows),
+        faultGroups(groups),
         h('section.card', {}, shown.instances.length ? list(shown.instances) : none(shown)),
         pager(query.cursor, shown.next_cursor),
         selected.size > 0 && bulk(shown),

@@ -2,11 +2,12 @@
 // Draws a flow, and on it where an instance is and has been.
 
 import { h } from '../dom.js';
+import { compact, count } from '../format.js';
 import { INDENT, layout } from './layout.js';
 /** @import { Box, Line } from './layout.js' */
 /** @import { Entry, Instance, Task } from '../wire.js' */
 
-/** @typedef {{ status: string, isCurrent?: boolean, runs?: number }} Mark */
+/** @typedef {{ status: string, isCurrent?: boolean, runs?: number, instances?: number }} Mark */
 
 /** How far a wide graph shrinks before it scrolls. */
 const SMALLEST = 0.72;
@@ -28,6 +29,13 @@ export function marks({ status, started_at, waiting_for, error }, history) {
   return found;
 }
 
+/** Marks each task with the number of instances at it. @param {Task[]} tasks @param {Record<string, number>} counts By the names that lead to a task. @returns {[string, Mark][]} */
+export const countMarks = (tasks, counts, prefix = '') =>
+  tasks.flatMap(({ task, name, lists }) => {
+    const inner = lists.flatMap((list) => countMarks(list.tasks, counts, `${prefix}${name}/`));
+    return Object.hasOwn(counts, prefix + name) ? [[task, { status: 'waiting', instances: counts[prefix + name] }], ...inner] : inner;
+  });
+
 /** @param {Line} line */
 function wire({ points, hasHead, isDashed, isLoop }) {
   const corners = points.filter((point, at) => String(point) !== String(points[at - 1]));
@@ -38,8 +46,8 @@ function wire({ points, hasHead, isDashed, isLoop }) {
   return h('path.wire', { class: isLoop ? 'loop' : isDashed && 'dashed', d: `M${steps.join('L')}`, 'marker-end': hasHead && 'url(#head)' });
 }
 
-/** @param {Box} box @param {Mark | undefined} mark */
-function node({ task, rows, x, y, width, height }, mark) {
+/** @param {Box} box @param {Mark | undefined} mark @param {(task: string) => void} [onPick] */
+function node({ task, rows, x, y, width, height }, mark, onPick) {
   const isGroup = task.lists.length > 0;
   const props = {
     class: [isGroup && 'group', mark && `marked ${mark.status}`, mark?.isCurrent && 'current'].filter(Boolean).join(' '),
@@ -47,9 +55,9 @@ function node({ task, rows, x, y, width, height }, mark) {
   };
   if (!task.kind) return h('g.node.mark', props, h('rect', { width, height, rx: 12 }), h('text', { x: 32, y: 16 }, task.task));
   const about = [task.kind, task.detail, task.condition && `if ${task.condition}`].filter(Boolean).join(' · ');
-  const runs = (mark?.runs ?? 0) > 1 ? `×${mark?.runs}` : '';
-  return h('g.node', props,
-    h('title', {}, `${task.name}${mark ? ` (${mark.status})` : ''}\n${about}`),
+  const runs = mark?.instances ? compact(mark.instances) : (mark?.runs ?? 0) > 1 ? `×${mark?.runs}` : '';
+  return h('g.node', { ...props, 'data-pickable': Boolean(onPick), onclick: onPick && (() => onPick(task.task)) },
+    h('title', {}, `${task.name}${mark ? ` (${mark.instances ? count(mark.instances, 'instance') : mark.status})` : ''}\n${about}`),
     mark?.isCurrent && h('rect.halo', { x: -3, y: -3, width: width + 6, height: height + 6, rx: 11 }),
     h('rect', { width, height, rx: 8 }),
     h('circle', { cx: 15, cy: 15, r: 4 }),
@@ -57,8 +65,8 @@ function node({ task, rows, x, y, width, height }, mark) {
     h('text.runs', { x: width - 9, y: 19 }, runs));
 }
 
-/** @param {Task[]} tasks @param {Map<string, Mark>} marked */
-export function graph(tasks, marked = new Map()) {
+/** @param {Task[]} tasks @param {Map<string, Mark>} marked @param {(task: string) => void} [onPick] For a click on a task. */
+export function graph(tasks, marked, onPick) {
   const drawing = layouts.get(tasks) ?? layout(tasks);
   layouts.set(tasks, drawing);
   const { boxes, lines, captions, width, height } = drawing;
@@ -74,7 +82,7 @@ export function graph(tasks, marked = new Map()) {
   return h('div.graph', { tabindex: 0, role: 'group', 'aria-label': 'The tasks of the flow' },
     h('svg', { viewBox: `0 0 ${width} ${height}`, style },
       head,
-      boxes.map((box) => node(box, markOf(box.task))),
+      boxes.map((box) => node(box, markOf(box.task), onPick)),
       lines.map(wire),
       captions.map(({ text, x, y }) => h('text.caption', { x, y }, text))));
 }
