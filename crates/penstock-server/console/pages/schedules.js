@@ -28,13 +28,14 @@ export function pauseButton(kind, name, paused) {
 }
 
 /** A schedule is failing if the last of its runs to end has faulted. @param {Schedule} schedule @returns {Promise<Health>} */
-async function getHealth({ flow, last_instance }) {
-  /** @type {Instance | null} */
-  const last = last_instance ? await getIfAny(`instances/${last_instance}`) : null;
-  if (!last || last.finished_at) return { last, isFailing: last?.status === 'faulted' };
-  /** @type {Instances} */
-  const { instances } = await get('instances', { flow, limit: '10' });
-  return { last, isFailing: instances.find((it) => it.finished_at && Boolean(it.scheduled_at) === Boolean(last.scheduled_at))?.status === 'faulted' };
+async function getHealth({ flow, trigger, last_instance, last_at }) {
+  /** @type {[Instance | null, Instances]} */
+  const [last, { instances }] = await Promise.all([last_instance && getIfAny(`instances/${last_instance}`), get('instances', { flow, limit: '10' })]);
+  // Runs that were asked for count too. An event's run has no time that it stands for.
+  const runs = instances.filter((it) => it.scheduled_at || trigger.startsWith('on '));
+  // If the last run was deleted on completion, the faults that are left from before it are no news.
+  const ended = [...runs, last].find((it) => it?.finished_at && (last || it.created_at > (last_at ?? '')));
+  return { last, isFailing: ended?.status === 'faulted' };
 }
 
 /** @param {Schedule} schedule @returns {Form} */
@@ -82,15 +83,16 @@ function row(it, { last, isFailing }) {
 
 /** @returns {Page} */
 export function schedulesPage() {
-  /** @type {Map<string | null, () => Promise<Health>>} By the id of the last run. */
+  /** @type {Map<string, () => Promise<Health>>} By flow and last run, so that a new run is looked at without delay. */
   let healths = new Map();
+  const keyOf = (/** @type {Schedule} */ it) => `${it.flow} ${it.last_instance}`;
   return {
     title: 'Schedules',
     async load() {
       /** @type {{ schedules: Schedule[] }} */
       const { schedules } = await get('schedules');
-      const getters = schedules.map((it) => healths.get(it.last_instance) ?? seldom(() => getHealth(it), 5000));
-      healths = new Map(schedules.map((it, at) => [it.last_instance, getters[at]]));
+      const getters = schedules.map((it) => healths.get(keyOf(it)) ?? seldom(() => getHealth(it), 10_000));
+      healths = new Map(schedules.map((it, at) => [keyOf(it), getters[at]]));
       const found = await Promise.all(getters.map((getter) => getter()));
       return () => [
         heading('Schedules', 'What comes due during a pause is not made up for, unless you backfill it.'),
