@@ -21,6 +21,13 @@ pub struct Browser {
     _profile: tempfile::TempDir,
 }
 
+/// The last control with this text or label, so one in a dialog goes before those behind it.
+fn control(name: &str) -> Value {
+    let controls = "//*[self::a or self::button or self::input or self::option or self::summary]";
+    let xpath = format!("({controls}[normalize-space() = '{name}' or @aria-label = '{name}'])[last()]");
+    json!({ "using": "xpath", "value": xpath })
+}
+
 impl Browser {
     pub async fn start() -> Self {
         let profile = tempfile::tempdir().unwrap();
@@ -65,8 +72,9 @@ impl Browser {
         }
     }
 
-    async fn act(&self, xpath: &str, verb: &str, body: &Value) -> Result<Value, String> {
-        let found = self.post("/element", json!({ "using": "xpath", "value": xpath })).await?;
+    /// `locator` is WebDriver's, as from `control`.
+    async fn act(&self, locator: &Value, verb: &str, body: &Value) -> Result<Value, String> {
+        let found = self.post("/element", locator.clone()).await?;
         let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.post(&format!("/element/{id}/{verb}"), body.clone()).await
     }
@@ -79,6 +87,28 @@ impl Browser {
     pub async fn sign_in(&self, server: &Server) {
         self.open(&format!("{}/#token={}", server.url, server.token.as_ref().unwrap())).await;
         self.see("h1", "Overview").await;
+    }
+
+    /// Goes to a page of the open console, as in `instances?status=faulted`.
+    pub async fn go(&self, page: &str) {
+        self.run(&format!("location.hash = {}", json!(format!("#/{page}")))).await;
+    }
+
+    /// Gives its handle, and does not switch to it.
+    pub async fn new_tab(&self) -> Value {
+        self.post("/window/new", json!({ "type": "tab" })).await.unwrap()["handle"].take()
+    }
+
+    pub async fn switch_to(&self, tab: &Value) {
+        self.post("/window", json!({ "handle": tab })).await.unwrap();
+    }
+
+    /// Sets the size of the page, since a window cannot be as narrow as a phone.
+    pub async fn resize(&self, width: u32, height: u32) {
+        let params = json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        self.post("/goog/cdp/execute", json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": params }))
+            .await
+            .unwrap();
     }
 
     pub async fn reload(&self) {
@@ -102,17 +132,31 @@ impl Browser {
         self.until(&format!("{text} in {selector}"), look).await;
     }
 
-    /// The last control with this text or label, so one in a dialog goes before those behind it.
     pub async fn click(&self, name: &str) {
-        let controls = "//*[self::a or self::button or self::input or self::option or self::summary]";
-        let xpath = format!("({controls}[normalize-space() = '{name}' or @aria-label = '{name}'])[last()]");
-        self.until(name, async || self.act(&xpath, "click", &json!({})).await).await;
+        self.until(name, async || self.act(&control(name), "click", &json!({})).await).await;
+    }
+
+    /// For what has no name.
+    pub async fn click_on(&self, selector: &str) {
+        let locator = json!({ "using": "css selector", "value": selector });
+        self.until(selector, async || self.act(&locator, "click", &json!({})).await).await;
+    }
+
+    /// The pause lets the first click's effect replace the control, as it does under a person's hand.
+    pub async fn double_click(&self, name: &str) {
+        let origin = self.post("/element", control(name)).await.unwrap();
+        let point = json!({ "type": "pointerMove", "origin": origin, "x": 0, "y": 0 });
+        let [down, up] = ["pointerDown", "pointerUp"].map(|it| json!({ "type": it, "button": 0 }));
+        let steps = json!([point, down, up, { "type": "pause", "duration": 100 }, down, up]);
+        self.post("/actions", json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": steps }] }))
+            .await
+            .unwrap();
     }
 
     pub async fn fill(&self, name: &str, text: &str) {
-        let xpath = format!("//*[@name = '{name}']");
-        self.until(name, async || self.act(&xpath, "clear", &json!({})).await).await;
-        self.act(&xpath, "value", &json!({ "text": text })).await.unwrap();
+        let locator = json!({ "using": "xpath", "value": format!("//*[@name = '{name}']") });
+        self.until(name, async || self.act(&locator, "clear", &json!({})).await).await;
+        self.act(&locator, "value", &json!({ "text": text })).await.unwrap();
     }
 
     /// Types into whatever has the focus.

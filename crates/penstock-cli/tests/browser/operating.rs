@@ -82,7 +82,7 @@ async fn many_instances_are_commanded_by_keyboard_and_by_filter() {
 
     browser.click("test/echo").await;
     browser.see(".filters", "Clear").await;
-    for control in ["Select all", "Select all that match", "Cancel…", "Cancel all matching instances"] {
+    for control in ["Select all", "Select all that match", "Cancel…", "Cancel 60 instances"] {
         browser.click(control).await;
     }
     browser.see(".notice", "60 instances cancelled.").await;
@@ -114,7 +114,7 @@ async fn a_flow_is_started_from_its_form_and_drawn_as_it_was_then() {
     browser.click("Start…").await;
     browser.fill("input", "{id: 1}").await;
     browser.click("Start").await;
-    browser.see("dialog [role=alert]", "The input is not JSON").await;
+    browser.see("dialog [role=alert]", "The input is not JSON at line 1, column 2.").await;
     browser.fill("input", "{\"id\": 9007199254740993}").await;
     browser.click("Start").await;
     browser.see(".why", "o-1").await;

@@ -4,7 +4,7 @@ use penstock_testing::needs;
 use serde_json::json;
 
 use crate::driver::{Browser, ENTER};
-use crate::support::{Sandbox, flow};
+use crate::support::{Sandbox, Server, flow};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><u>\"&amp;#?%";
 
@@ -41,7 +41,8 @@ async fn markup_in_names_keys_labels_and_errors_stays_text() {
     browser.click("test/marked").await;
     shows_as_text(&["[aria-label=File]", ".node title"]).await;
     browser.click("Events").await;
-    shows_as_text(&[".events summary", ".events pre"]).await;
+    browser.click_on(".events summary").await;
+    shows_as_text(&[".events summary", ".events .tree"]).await;
     assert_eq!(browser.errors().await, [""; 0]);
 
     browser.open(&format!("{}/#/flows/test/<img src=x onerror=alert(1)><u>", server.url)).await;
@@ -78,14 +79,15 @@ async fn a_read_token_sees_everything_and_changes_nothing() {
     for (page, button) in pages {
         browser.open(&format!("{}/#/{page}", server.url)).await;
         browser.see("main button:disabled", button).await;
-        assert_eq!(browser.count("main button:enabled").await, 0, "{page}");
+        assert_eq!(browser.count("main button.button:enabled").await, 0, "{page}");
     }
     // It is the server that refuses, and not only the page.
     for (page, button) in [pages[0], pages[2]] {
         browser.open(&format!("{}/#/{page}", server.url)).await;
         browser.see("main button:disabled", button).await;
-        browser.run("document.querySelector('main button').onclick()").await;
-        browser.see(".notice", "and the token has `read`").await;
+        browser.run("document.querySelectorAll('main button').forEach(it => it.disabled = false)").await;
+        browser.click(button).await;
+        browser.see(".notice", "and the token has read.").await;
         browser.click("Dismiss").await;
     }
     browser.click("Instances").await;
@@ -111,7 +113,7 @@ async fn a_read_token_sees_everything_and_changes_nothing() {
 
 #[needs(chromedriver)]
 #[tokio::test]
-async fn a_sign_in_link_signs_in_and_leaves_no_token_in_the_address() {
+async fn a_link_signs_in_without_leaving_its_token_and_a_sign_out_ends_it_everywhere() {
     let (browser, sandbox) = (Browser::start().await, Sandbox::new());
     let server = sandbox.serve("").await;
     let address = format!("{}/#/", server.url);
@@ -130,4 +132,30 @@ async fn a_sign_in_link_signs_in_and_leaves_no_token_in_the_address() {
     browser.run("history.back()").await;
     browser.see("h1", "Overview").await;
     assert_eq!(browser.run("location.href").await, address);
+
+    signing_out_reaches_every_tab(&browser, &server).await;
+    a_stale_token_does_not_block_a_server_that_needs_none(&browser).await;
+}
+
+async fn signing_out_reaches_every_tab(browser: &Browser, server: &Server) {
+    let tabs = [browser.new_tab().await, browser.new_tab().await];
+    for tab in &tabs {
+        browser.switch_to(tab).await;
+        browser.sign_in(server).await;
+    }
+    browser.click("Sign out").await;
+    browser.switch_to(&tabs[0]).await;
+    browser.see("h1", "Sign in").await;
+    browser.reload().await;
+    browser.see("h1", "Sign in").await;
+}
+
+async fn a_stale_token_does_not_block_a_server_that_needs_none(browser: &Browser) {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("--no-auth").await;
+    browser.open(&server.url).await;
+    browser.run("localStorage.setItem('penstock.token', 'pst_stale')").await;
+    browser.reload().await;
+    browser.see("h1", "Overview").await;
+    assert_eq!(browser.run("localStorage.getItem('penstock.token')").await, json!(null));
 }

@@ -1,0 +1,108 @@
+//! From a stuck or faulted instance to a repaired one, in the console alone.
+
+use penstock_testing::needs;
+use serde_json::json;
+
+use crate::driver::Browser;
+use crate::support::{Sandbox, Server, flow};
+
+#[needs(chromedriver)]
+#[tokio::test]
+async fn instances_are_repaired_in_the_console_alone() {
+    let (browser, sandbox) = (Browser::start().await, Sandbox::new());
+    let server = sandbox.serve("").await;
+    browser.sign_in(&server).await;
+
+    a_fault_is_edited_retried_rerun_and_skipped(&browser, &server).await;
+    a_migration_follows_its_dry_run_and_the_awaited_event_is_sent(&browser, &server).await;
+    a_call_that_no_runner_serves_leads_to_its_pool(&browser, &server).await;
+    assert_eq!(browser.errors().await, [""; 0]);
+}
+
+async fn a_fault_is_edited_retried_rerun_and_skipped(browser: &Browser, server: &Server) {
+    let tasks = "
+- note: { set: '${ . }' }
+- charge: { set: '${ if .card then { card, fee: $context.fee } else error(\"no card\") end }' }";
+    server.deploy("pay", tasks).await;
+    server.start(json!({ "flow": "test/pay", "wait": "1m" })).await;
+    let path = server.start(json!({ "flow": "test/pay", "key": "order-7", "wait": "1m" })).await;
+    browser.go("instances?status=faulted").await;
+    browser.click("Retry all…").await;
+    browser.see("dialog", "Retry 2 instances?").await;
+    browser.see("dialog", "task = charge").await;
+    browser.click("Back").await;
+
+    browser.click("order-7").await;
+    browser.click("Edit context…").await;
+    browser.fill("context", "{\"fee\": 2.50}").await;
+    browser.fill("reason", "agreed by phone").await;
+    browser.click("Save").await;
+    browser.see("[aria-label=Context]", "2.50").await;
+    browser.see(".timeline summary", "Edit by local-admin").await;
+    browser.click("Retry with input…").await;
+    browser.fill("input", "{\"card\": 7}").await;
+    browser.click("Retry with this input").await;
+    browser.see("h1 .badge", "Completed").await;
+    let output = server.get(&path).await["output"].take();
+    assert_eq!((output["card"].as_u64(), output["fee"].as_f64()), (Some(7), Some(2.5)));
+
+    browser.click_on(".node[data-pickable] + .node[data-pickable]").await;
+    browser.see("dialog option:checked", "charge").await;
+    browser.fill("input", "{}").await;
+    browser.click("Rerun").await;
+    browser.see(".facts", "Rerun of").await;
+    browser.see("h1 .badge", "Faulted").await;
+    browser.click("Skip…").await;
+    browser.fill("output", "\"waived\"").await;
+    browser.click("Skip").await;
+    browser.see("[aria-label=Output]", "waived").await;
+}
+
+async fn a_migration_follows_its_dry_run_and_the_awaited_event_is_sent(browser: &Browser, server: &Server) {
+    let tasks = "
+- approve:
+    listen: { to: { one: { with: { type: decided }, correlate: { order: { from: .data.order, expect: '${ .id }' } } } } }";
+    server.deploy("review", tasks).await;
+    let path = server.start(json!({ "flow": "test/review", "input": { "id": 7 }, "wait": "100ms" })).await;
+    let renamed = flow("review", &tasks.replace("approve", "decide")).replace("1.0.0", "1.1.0");
+    assert_eq!(server.call("POST /v1/flows", renamed).await.0, 201);
+
+    browser.go("flows/test/review?version=1.0.0").await;
+    browser.see(".node title", "approve (1 instance)").await;
+    browser.click("Migrate…").await;
+    browser.click("Dry run").await;
+    browser.see("dialog", "approve is not in 1.1.0").await;
+    browser.click("Close").await;
+    browser.click("Migrate…").await;
+    browser.fill("map", "approve=decide").await;
+    browser.click("Dry run").await;
+    browser.see("dialog", "1 instance would move to 1.1.0").await;
+    assert_eq!(server.get(&path).await["version"], "1.0.0");
+    browser.click("Migrate 1 instance").await;
+    browser.see("h1", "Operations").await;
+
+    browser.go(&path["/v1/".len()..]).await;
+    browser.see(".node.current", "decide").await;
+    browser.click("Send…").await;
+    browser.click("Send").await;
+    browser.see("h1 .badge", "Completed").await;
+
+    browser.go("flows/test/review?version=1.0.0").await;
+    for (verb, badge) in [("Promote", "Promoted"), ("Disable", "Disabled")] {
+        browser.click(&format!("{verb}…")).await;
+        browser.click(verb).await;
+        browser.see("h1 .badge", badge).await;
+    }
+    let promoted = server.get("/v1/flows/test/review").await;
+    assert_eq!(json!([promoted["version"], promoted["disabled"]]), json!(["1.0.0", true]));
+}
+
+async fn a_call_that_no_runner_serves_leads_to_its_pool(browser: &Browser, server: &Server) {
+    let call = "{ metadata: { penstock: { pool: images } }, call: shrink }";
+    server.deploy("resize", &format!("- each: {{ for: {{ in: '[1, 2, 3]' }}, do: [one: {call}] }}")).await;
+    let path = server.start(json!({ "flow": "test/resize" })).await;
+    browser.go(&path["/v1/".len()..]).await;
+    browser.see("[aria-label='Tasks under way']", "0 of 3").await;
+    browser.click("images").await;
+    browser.see("[aria-label=Pools] .alarm", "shrink (1 call)").await;
+}
