@@ -100,12 +100,15 @@ function tick() {
 // Ages go on while no answer comes.
 setInterval(() => document.hidden || live.needsToken || live.redraw(), 1000);
 
-/** Does something that seldom gives news at most once in a while. @template T @param {() => Promise<T>} load */
+/** Does something that seldom gives news at most once in a while, and more rarely if it is slow. @template T @param {() => Promise<T>} load */
 export function seldom(load, periodMs = 15_000) {
-  /** @type {{ changes: number, value: T, at: number } | null} */
+  /** @type {{ changes: number, value: T, until: number } | null} */
   let known = null;
   return async () => {
-    if (known?.changes !== changes || performance.now() - known.at > periodMs) known = { changes, value: await load(), at: performance.now() };
+    const began = performance.now();
+    if (known?.changes !== changes || began > known.until) {
+      known = { changes, value: await load(), until: began + Math.max(periodMs, REST * (performance.now() - began)) };
+    }
     return known.value;
   };
 }

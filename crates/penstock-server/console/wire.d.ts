@@ -83,7 +83,7 @@ export interface Pool {
 
 export interface Limit {
   name: string; concurrency: number | null; rate: string | null; paused: boolean; held: number;
-  waiting: Record<Level, number>; oldest_waiting_at: string | null; waiters: string[];
+  waiting: Record<Level, number>; oldest_waiting_at: string | null; waiters: string[]; keys: { key: string }[];
 }
 export interface Schedule {
   flow: string; version: string; trigger: string; paused: boolean;

@@ -22,6 +22,8 @@ async fn pages_say_what_is_so_and_stay_usable() {
     let (browser, sandbox) = (Browser::start().await, Sandbox::new());
     let server = sandbox.serve("").await;
     browser.sign_in(&server).await;
+    // The browser's clock is a day fast, and the console must go by the server's.
+    browser.run("Date.now = (real => () => real() + 86_400_000)(Date.now)").await;
 
     events_say_what_became_of_them(&browser, &server).await;
     a_wait_in_a_fork_keeps_its_beginning(&browser, &server).await;

@@ -37,13 +37,22 @@ const askToChange = ({ name, concurrency, rate }) =>
     },
   });
 
+/** The permits in use are those of all keys together, while the concurrency is for each. @param {Limit} limit */
+function usage({ held, concurrency, keys }) {
+  if (!concurrency) return number(held);
+  return keys.length > 0 ? `${number(held)}, up to ${number(concurrency)} a key` : [meter(held, concurrency), `${number(held)} of ${number(concurrency)}`];
+}
+
 /** Its name, state, use and waiters. @param {Limit} limit */
-export const limitCells = ({ name, paused, held, concurrency, waiting }) => [
-  h('td.text', {}, name),
-  h('td', {}, state(paused)),
-  h('td', {}, h('span.usage', {}, concurrency ? [meter(held, concurrency), `${number(held)} of ${number(concurrency)}`] : number(held))),
-  h('td.number', { title: LEVELS.map((it) => `${waiting[it]} ${it}`).join(', ') }, number(waiting.high + waiting.medium + waiting.low)),
-];
+export function limitCells(limit) {
+  const { name, paused, waiting } = limit;
+  return [
+    h('td.text', {}, name),
+    h('td', {}, state(paused)),
+    h('td', {}, h('span.usage', {}, usage(limit))),
+    h('td.number', { title: LEVELS.map((it) => `${waiting[it]} ${it}`).join(', ') }, number(waiting.high + waiting.medium + waiting.low)),
+  ];
+}
 
 /** @param {Limit} it */
 const row = (it) =>

@@ -11,8 +11,8 @@ import { prose } from './prose.js';
 const item = ({ count, tasks, reason, conflicts, examples }) =>
   h('li', {},
     h('b', {}, number(count)), tasks.length > 0 && ` at ${tasks.join(', ')}`,
-    reason === null ? ' would move' : [' skipped: ', prose(reason)],
-    examples.length > 0 && [', such as ', instanceLink(examples[0])], '.',
+    examples.length > 0 && [count > 1 ? ' (such as ' : ' (', instanceLink(examples[0]), ')'],
+    reason === null ? ' would move.' : [' skipped: ', prose(reason), '.'],
     conflicts.map(({ problem, remedy }) => h('p.faint', {}, prose(`${capital(problem)}: ${remedy}.`))));
 
 /** @param {Group[]} groups */
