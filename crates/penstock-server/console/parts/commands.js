@@ -51,8 +51,8 @@ export const CANCEL = {
   title: (whom) => `Cancel ${whom}?`,
   verb: (whom) => `Cancel ${whom}`,
   body: [
-    h('p', {}, 'Actions in flight end first, and then any cancel handlers run. This cannot be undone.'),
-    option('force', 'Force: drop the actions in flight, and run no handler'),
+    h('p', {}, 'Actions in flight end first, and then any undos and cancel handlers run. A cancel cannot be taken back.'),
+    option('force', 'Force: drop the actions in flight, and run no undo or handler'),
   ],
   isGrave: true,
   command: ({ force }) => define('cancelled', isOpen, 'cancel', { force: Boolean(force) }),
