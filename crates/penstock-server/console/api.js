@@ -6,7 +6,7 @@ import { parse } from './json.js';
 import { forgetToken, storedToken, storeToken } from './token.js';
 /** @import { Role } from './wire.js' */
 
-const ROLES = ['read', 'run', 'admin'];
+const ROLES = ['read', 'run', 'deploy', 'admin'];
 const PATIENCE_MS = 30_000;
 
 export const caller = {

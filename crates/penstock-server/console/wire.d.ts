@@ -1,7 +1,7 @@
 // The API's replies, as far as the console reads them. `src/wire/` defines them.
 
 export type Level = 'high' | 'medium' | 'low';
-export type Role = 'read' | 'run' | 'admin';
+export type Role = 'read' | 'run' | 'deploy' | 'admin';
 export type Status = 'pending' | 'running' | 'waiting' | 'suspended' | 'cancelled' | 'faulted' | 'completed';
 
 export interface Fault { type: string; status: number; title?: string; detail?: string; instance?: string }

@@ -89,7 +89,7 @@ async fn apply(app: &App, caller: &Caller, id: InstanceId, name: &str, fields: N
 
 /// Continues a faulted instance at the task that failed.
 ///
-/// With a `version` or an `input` it needs the `admin` role.
+/// With a `version` or an `input` it needs the `deploy` role.
 #[utoipa::path(post, path = "/v1/instances/{id}/retry", operation_id = "retry_instance", tag = "instances",
     params(("id" = String, Path), Retrying), request_body = Option<Retry>,
     responses((status = 200, description = "The instance.", body = Instance), Problem))]

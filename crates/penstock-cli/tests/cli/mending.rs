@@ -102,13 +102,13 @@ async fn only_an_admin_overrides_a_flow_and_the_history_names_the_token() {
     for (route, body) in requests {
         assert_eq!(server.call(&route, body).await.0, 403, "{route}");
     }
-    server.token = token("admin");
+    server.token = token("deploy");
     assert_eq!(server.call("POST /v1/operations", json!({ "command": "cancel", "filter": {} })).await.0, 400);
     assert_eq!(server.call(&format!("POST {path}/skip"), json!({ "reason": "by phone" })).await.0, 200);
     let entry = server.get(&format!("{path}/history")).await["history"][0].take();
     assert_eq!(
         ["kind", "actor", "reason"].map(|field| entry[field].clone()),
-        ["skip", "admins", "by phone"].map(Value::from)
+        ["skip", "deploys", "by phone"].map(Value::from)
     );
 }
 

@@ -30,7 +30,7 @@ function releaseCommands(it) {
   const { flow, version, versions, promoted, disabled } = it;
   /** @param {string} verb @param {string} whom @param {string} effect @param {string} [body] */
   const confirmed = (verb, whom, effect, body) =>
-    command('admin', `${verb}…`, () => ask({
+    command('deploy', `${verb}…`, () => ask({
       title: `${verb} ${whom}?`,
       body: h('p', {}, effect),
       verb,
@@ -41,7 +41,7 @@ function releaseCommands(it) {
     }));
   return [
     !promoted && confirmed('Promote', `${flow} ${version}`, 'Starts by name, and the schedule, then run this version. Instances under way keep theirs.', JSON.stringify({ version })),
-    versions.length > 1 && command('admin', 'Migrate…', () => ask(migrateAllForm(it))),
+    versions.length > 1 && command('deploy', 'Migrate…', () => ask(migrateAllForm(it))),
     disabled
       ? confirmed('Enable', flow, 'The flow takes starts again.')
       : confirmed('Disable', flow, 'No version of the flow takes starts, and its schedule pauses. Instances under way go on.'),

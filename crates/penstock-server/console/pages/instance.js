@@ -105,7 +105,7 @@ export function instancePage(id) {
     const [{ history, isWhole }, input] = await Promise.all([getHistory(), getInput(instance)]);
     const { key, flow, status } = instance;
     known = { digest: instance.digest, definition };
-    const rerunFrom = instance.finished_at && may('admin') ? (/** @type {string} */ task) => ask(rerunForm(instance, definition.tasks, task)) : undefined;
+    const rerunFrom = instance.finished_at && may('deploy') ? (/** @type {string} */ task) => ask(rerunForm(instance, definition.tasks, task)) : undefined;
     return () => {
       const skipped = Math.max(0, history.length - rows);
       const more = isWhole

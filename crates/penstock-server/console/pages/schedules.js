@@ -24,7 +24,7 @@ export const state = (paused) => (paused ? badge('suspended', 'Paused') : badge(
 export function pauseButton(kind, name, paused) {
   const verb = paused ? 'resume' : 'pause';
   const change = () => report(send('POST', `${kind}/${escaped(name)}/${verb}`).then(() => `${name} is ${verb}d.`));
-  return command('admin', capital(verb), change, { key: 'pause' });
+  return command(kind === 'limits' ? 'admin' : 'deploy', capital(verb), change, { key: 'pause' });
 }
 
 /** A schedule is failing if the last of its runs to end has faulted. @param {Schedule} schedule @returns {Promise<Health>} */

@@ -32,10 +32,10 @@ export function mendingCommands(instance, state, tasks) {
   const isHalted = status === 'faulted' || status === 'suspended';
   const migrate = () => askWhenReady(get(`flows/${escaped(flow)}`).then((it) => migrateForm(instance, it)));
   return [
-    status === 'faulted' && command('admin', 'Retry with input…', () => ask(retryForm(instance, state))),
-    (isHalted || status === 'waiting') && state.tasks.length > 0 && command('admin', 'Skip…', () => ask(skipForm(instance, state))),
-    isHalted && command('admin', 'Edit context…', () => ask(editForm(instance, state))),
-    isOpen(instance) && command('admin', 'Migrate…', migrate),
-    finished_at && command('admin', 'Rerun…', () => ask(rerunForm(instance, tasks, error?.instance))),
+    status === 'faulted' && command('deploy', 'Retry with input…', () => ask(retryForm(instance, state))),
+    (isHalted || status === 'waiting') && state.tasks.length > 0 && command('deploy', 'Skip…', () => ask(skipForm(instance, state))),
+    isHalted && command('deploy', 'Edit context…', () => ask(editForm(instance, state))),
+    isOpen(instance) && command('deploy', 'Migrate…', migrate),
+    finished_at && command('deploy', 'Rerun…', () => ask(rerunForm(instance, tasks, error?.instance))),
   ];
 }

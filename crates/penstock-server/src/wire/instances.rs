@@ -19,7 +19,7 @@ pub struct Start {
     /// `namespace/name`, for its promoted version, or `namespace/name@version`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flow: Option<String>,
-    /// Instead of `flow`: the text of a flow to run without deploying it. Needs the `admin` role.
+    /// Instead of `flow`: the text of a flow to run without deploying it. Needs the `deploy` role.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub definition: Option<String>,
     /// Any JSON value. Left out, it is `{}`.

@@ -49,7 +49,16 @@ async fn counts_are_grouped_and_filtered_by_time() {
     assert_eq!(counted(&engine, own(), GroupBy::Status).await, r#"{"cancelled": 1, "waiting": 4}"#);
     assert_eq!(counted(&engine, Query::default(), GroupBy::Flow).await, r#"{"test/blip": 1, "test/own": 5}"#);
     let ended = late.finished_at.unwrap() + Duration::from_secs(1);
-    let cases: [(Condition<'_>, usize); 4] = [
+    let cases: [(Condition<'_>, usize); 7] = [
+        (&|it| (it.finished_after, it.status) = (Some(ended), Some(Status::Cancelled)), 1),
+        (&|it| (it.finished_after, it.status) = (Some(ended), Some(Status::Completed)), 0),
+        (
+            &|it| {
+                (it.finished_after, it.status, it.priority) =
+                    (Some(ended), Some(Status::Cancelled), Some(penstock::Priority::High))
+            },
+            0,
+        ),
         (&|it| it.created_after = Some(late.created_at), 1),
         (&|it| it.created_before = Some(late.created_at), 5),
         (&|it| it.finished_after = Some(ended), 1),
