@@ -1,13 +1,18 @@
 """Undo in flows as code, on a real engine and in unit tests."""
 
 import asyncio
+import itertools
+import sys
 import threading
+from contextlib import nullcontext, suppress
 
 import pytest
 from support import PATIENCE, eventually
 from support import flow as yaml_flow
 
 from penstock import Conflict, Failure, FlowCancelled, InstanceFaulted, Invalid, Retry, StepFailed
+from penstock._journal import Journal
+from penstock._undo import Undos
 from penstock.testing import FlowFaulted, FlowTest
 
 
@@ -106,6 +111,169 @@ def test_a_retry_does_again_what_a_scope_has_undone():
     assert FlowTest(trip, run_steps=True).retry().run() == "c"
     assert books.calls == ["a", "b", "c", "unb", "b", "c"]
     assert books.keys[1] != books.keys[4]
+
+
+@pytest.mark.parametrize("replay", [False, True])
+def test_a_retry_does_again_an_undone_scope_whose_error_it_forgets(replay):
+    books = Books(y=1, w=1)
+
+    async def trip(flow, _):
+        async def optional():
+            with suppress(StepFailed):
+                async with flow.scope():
+                    await books.step(flow, "x")
+                    await flow.sleep("before y", 20)
+                    return await books.step(flow, "y")
+
+        async def needed():
+            for name, pause in [("z", 10), ("w", 30)]:
+                await flow.sleep(f"before {name}", pause)
+                await books.step(flow, name)
+
+        return (await asyncio.gather(optional(), needed()))[0]
+
+    assert FlowTest(trip, run_steps=True, replay=replay, on_fault="undo").retry().run() == "y"
+    assert books.calls == ["x", "z", "y", "unx", "w", "unz", "x", "z", "y", "w"]
+    assert books.keys[0] != books.keys[6]
+
+
+@pytest.mark.parametrize("replay", [False, True])
+def test_a_step_of_a_handler_is_undone_before_a_retry_forgets_it(replay):
+    books = Books(i=1)
+
+    def trip(flow, _):
+        books.step(flow, "g")
+        try:
+            with flow.scope():
+                books.step(flow, "h")
+                books.step(flow, "i")
+        except StepFailed:
+            books.step(flow, "j")
+            raise
+        flow.sleep("long", "1d")
+
+    with pytest.raises(FlowCancelled):
+        FlowTest(trip, run_steps=True, replay=replay).retry().cancel(after="1h").run()
+    assert books.calls == ["g", "h", "i", "unh", "j", "unj", "h", "i", "uni", "unh", "ung"]
+
+
+async def hold(books, flow):
+    async with flow.scope():
+        await books.step(flow, "a")
+        await flow.sleep("long", "1h")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="it needs TaskGroup")
+@pytest.mark.parametrize("replay", [False, True])
+@pytest.mark.parametrize("error", ["caught", "of a step", "of the function"])
+def test_a_scope_is_undone_when_a_sibling_task_fails_and_a_retry_does_it_again(error, replay):
+    books = Books(b=error != "of the function")
+
+    async def trip(flow, _):
+        async def sibling():
+            await flow.sleep("short", 1)
+            await books.step(flow, "b")
+            if error == "of the function" and books.calls.count("b") == 1:
+                raise ValueError
+
+        with suppress(Exception) if error == "caught" else nullcontext():
+            async with asyncio.TaskGroup() as group:
+                group.create_task(hold(books, flow))
+                group.create_task(sibling())
+
+    FlowTest(trip, run_steps=True, replay=replay).retry().run()
+    again = {"caught": [], "of a step": ["a", "b"], "of the function": ["unb", "a", "b"]}
+    assert books.calls == ["a", "b", "una", *again[error]]
+
+
+def test_a_scope_that_loses_a_race_is_undone_although_the_function_returns_at_once():
+    books = Books()
+
+    async def trip(flow, _):
+        return (await flow.race(hold(books, flow), flow.sleep("late", 1)))[0]
+
+    assert (FlowTest(trip, run_steps=True).run(), books.calls) == (1, ["a", "una"])
+
+
+@pytest.mark.parametrize("reads", range(3))
+def test_a_cancel_that_comes_as_the_function_ends_is_never_taken_without_the_undos(reads, monkeypatch):
+    books, endings = Books(), []
+    answers, finish = itertools.chain([False] * reads, itertools.repeat(True)), Undos.finish
+
+    def finish_with_cancel(undos, error):
+        monkeypatch.setattr(Journal, "is_cancelled", property(lambda _: next(answers), lambda *_: None), raising=False)
+        endings.append((yield from finish(undos, error)))
+
+    monkeypatch.setattr(Undos, "finish", finish_with_cancel)
+    FlowTest(lambda flow, _: books.step(flow, "a"), run_steps=True).run()
+    assert books.calls == (["a", "una"] if isinstance(endings[0], FlowCancelled) else ["a"])
+
+
+@pytest.mark.parametrize("name", ["undo:a", "redo:a"])
+def test_the_names_of_undos_are_refused(name):
+    with pytest.raises(FlowFaulted, match="kept for undos"):
+        FlowTest(lambda flow, _: flow.sleep(name, 1)).run()
+
+
+def test_a_restart_keeps_all_that_belongs_to_the_undo_of_a_kept_call():
+    journal, ids = Journal(), ["a#1", "b#1", "a#1/undoable0", "undo:a#1", "redo:a#1", "undo:b#1", "redo:b#1"]
+    for entry in [*({"id": id, "took": 0, "output": None} for id in ids), {"retry": None, "from": 1}]:
+        journal.append(entry)
+    assert [id for id in ids if journal.record(id).position] == ["a#1", "a#1/undoable0", "undo:a#1", "redo:a#1"]
+    assert journal.redone == {"b#1": 1}
+
+
+def test_on_fault_undo_cancels_a_faulted_child_although_no_call_has_an_undo(runner, name, start):
+    books = Books(b=2)
+    runner.flow(f"test/{name}", on_fault="undo")(lambda flow, _: flow.child("ship", f"test/{name}-child"))
+    runner.flow(f"test/{name}-child")(lambda flow, _: [books.step(flow, it) for it in "ab"])
+    with runner:
+        handle = start()
+        for count in (1, 2):
+            until_status(handle, "faulted")
+            assert books.calls == ["a", "b", "una"] * count
+            handle.retry()
+        assert handle.result(PATIENCE) == ["a", "b"]
+    assert len(set(books.keys[::3])) == 3
+
+
+@pytest.mark.parametrize("is_child", [False, True])
+def test_a_step_whose_undo_was_skipped_keeps_its_key(is_child, runner, client, name, start):
+    books, ids = Books(c=1, una=1), []
+    runner.flow(f"test/{name}" + "-parent" * (not is_child))(lambda flow, _: flow.child("ship", f"test/{name}-child"))
+
+    @runner.flow(f"test/{name}" + "-child" * is_child, on_fault="undo")
+    def trip(flow, _):
+        ids.append(flow.instance)
+        return [books.step(flow, it, undo_retry=1) for it in "abc"]
+
+    with runner:
+        start()
+        handle = client.handle(eventually(lambda: ids)[0])
+        until_status(handle, "faulted")
+        handle.skip()
+        eventually(lambda: (handle.get()["error"] or {}).get("detail") == "c")
+        handle.retry()
+        handle.result(PATIENCE)
+    assert books.calls == ["a", "b", "c", "unb", "una", "a", "b", "c"]
+    assert [old == new for old, new in zip(books.keys[:3], books.keys[5:], strict=True)] == [True, False, True]
+
+
+def test_the_undo_of_a_child_has_a_new_key_in_an_instance_that_replaces_one(runner, client, name, start):
+    books = Books(c=2)
+    child = {"run": {"workflow": {"namespace": "test", "name": f"{name}-child", "version": "1.0.0"}}}
+    client.deploy(yaml_flow(name, {"insist": {"try": [{"child": child}], "catch": {"retry": {}}}}))
+    runner.flow(f"test/{name}-leaf")(lambda flow, _: books.step(flow, "b"))
+
+    @runner.flow(f"test/{name}-child", on_fault="undo")
+    def trip(flow, _):
+        flow.child("leaf", f"test/{name}-leaf", undo=books.undo)
+        return books.step(flow, "c")
+
+    with runner:
+        assert start().result(PATIENCE) == "c"
+    assert books.calls == ["b", "c", "unb"] * 2 + ["b", "c"]
+    assert (len(set(books.keys[::3])), len(set(books.keys[2::3]))) == (3, 2)
 
 
 def test_a_unit_test_stubs_undos_and_cancels_an_instance_that_has_faulted():

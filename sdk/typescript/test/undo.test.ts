@@ -64,6 +64,34 @@ for (const replay of [false, true]) {
     assert.deepEqual([result.error?.step, result.elapsed], ['bad#1', 60_000]);
   });
 
+  void test(`a retry does again an undone scope whose error it forgets (replay: ${replay})`, async () => {
+    const books = new Books({ y: 1, w: 1 });
+    const trip = async (flow: Flow) => {
+      const later = (name: string, ms: number) => flow.sleep(`before ${name}`, ms).then(() => books.step(flow, name));
+      const optional = flow.scope(() => books.step(flow, 'x').then(() => later('y', 2000))).catch(() => null);
+      return (await Promise.all([optional, later('z', 1000).then(() => later('w', 3000))]))[0];
+    };
+    assert.equal((await testFlow(trip, null, { replay, onFault: 'undo', retries: 1 })).output, 'y');
+    assert.deepEqual(books.calls, ['x', 'z', 'y', 'unx', 'w', 'unz', 'x', 'z', 'y', 'w']);
+    assert.notEqual(books.keys[0], books.keys[6]);
+  });
+
+  void test(`a step of a handler is undone before a retry forgets it (replay: ${replay})`, async () => {
+    const books = new Books({ i: 1 });
+    const trip = async (flow: Flow) => {
+      await books.step(flow, 'g');
+      try {
+        await flow.scope(() => books.step(flow, 'h').then(() => books.step(flow, 'i')));
+      } catch (error) {
+        await books.step(flow, 'j');
+        throw error;
+      }
+      await flow.sleep('long', '1d');
+    };
+    assert.equal((await testFlow(trip, null, { replay, retries: 1, cancelAfter: '1h' })).status, 'cancelled');
+    assert.deepEqual(books.calls, ['g', 'h', 'i', 'unh', 'j', 'unj', 'h', 'i', 'uni', 'unh', 'ung']);
+  });
+
   void test(`the loser of a race ends, and is undone on a cancel (replay: ${replay})`, async () => {
     const books = new Books();
     const trip = async (flow: Flow) => {
@@ -96,7 +124,53 @@ void test('a unit test stubs undos, and a misspelt stub runs no real step', asyn
   assert.deepEqual(books.calls, []);
 });
 
+void test('the names of undos are refused', async () => {
+  for (const name of ['undo:a', 'redo:a']) {
+    assert.match((await testFlow((flow) => flow.sleep(name, 1), null)).error?.message ?? '', /kept for undos/);
+  }
+});
+
 void describe('on an engine', { concurrency: 5 }, () => {
+  void test('onFault cancels a faulted child although no call has an undo', async () => {
+    const books = new Books({ b: 2 });
+    await runnerOf('bare')
+      .flow('test/bare', { onFault: 'undo' }, (flow) => flow.child('ship', 'test/bare-child'))
+      .flow('test/bare-child', {}, (flow) => books.step(flow, 'a').then(() => books.step(flow, 'b')))
+      .start();
+    const instance = await client.start('test/bare', {});
+    for (const count of [1, 2]) {
+      await untilStatus(instance, 'faulted');
+      assert.equal(books.calls.join(''), 'abuna'.repeat(count));
+      await instance.retry();
+    }
+    assert.equal(await instance.result(), 'b');
+    assert.equal(new Set([0, 3, 6].map((at) => books.keys[at])).size, 3);
+  });
+
+  for (const started of ['skipped', 'parent']) {
+    void test(`a step whose undo was skipped keeps its key (started: ${started})`, async () => {
+      const books = new Books({ c: 1, una: 1 });
+      const ids: string[] = [];
+      await runnerOf(`keep-${started}`)
+        .flow(`keep-${started}/parent`, {}, (flow) => flow.child('ship', `keep-${started}/skipped`))
+        .flow(`keep-${started}/skipped`, { onFault: 'undo' }, async (flow) => {
+          ids.push(flow.instance);
+          for (const name of 'abc') await books.step(flow, name, { undoRetry: 1 });
+        })
+        .start();
+      await client.start(`keep-${started}/${started}`, {});
+      const instance = client.instance(await until(() => ids[0]));
+      await untilStatus(instance, 'faulted');
+      await instance.skip();
+      await until(async () => (await instance.get()).error?.detail === 'c');
+      await instance.retry();
+      await instance.result();
+      assert.deepEqual(books.calls, ['a', 'b', 'c', 'unb', 'una', 'a', 'b', 'c']);
+      const isRepeated = books.keys.slice(5).map((key, at) => key === books.keys[at]);
+      assert.deepEqual(isRepeated, [true, false, true]);
+    });
+  }
+
   void test('onFault undoes, and a retry begins at the first undone step with new keys', async () => {
     const books = new Books({ c: 1 });
     const runner = runnerOf('redo').flow('test/redo', { onFault: 'undo' }, async (flow) => {

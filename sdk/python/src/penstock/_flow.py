@@ -7,12 +7,13 @@ import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from ._duration import Duration, seconds
 from ._flow_errors import FlowCancelled, StepFailed
-from ._journal import ABANDONED, UNDO
+from ._journal import ABANDONED, REDO, UNDO
 from ._json import OMITTED, encode_exact, given, stated
+from ._loop import FlowLoop
 from ._run import BRIEF_WAIT_SECONDS, ENGINE_SECONDS, Call, RequestPlan, Run
 from ._step import Retry, StepFunction, StepPlan, Stubs
 from ._undo import DEFAULT_RETRY, Scope, Undo, UndoFunction, Undos
@@ -145,6 +146,8 @@ class _Calls(Generic[R]):
             raise TypeError(f"the first argument of flow.{method} is the call's name")
         if not name or not name.isprintable() or len(name.encode()) > _MAX_NAME_BYTES:
             raise ValueError(f"a call's name has 1 to {_MAX_NAME_BYTES} bytes on one line, unlike {name[:300]!r}")
+        if name.startswith((UNDO, REDO)):
+            raise ValueError(f"names that begin with `{UNDO}` or `{REDO}` are kept for undos; rename {name!r}")
         if any(scope.is_closed for scope in self._scopes()):
             raise StepFailed(self._run.next_id(name), ABANDONED)
 
@@ -222,7 +225,7 @@ class Flow(_Calls[Any]):
                 yield
             except BaseException as error:
                 if not self._run.is_over:
-                    self._wait_through(self._undos.undo(scope, self._undos.close(scope), error))
+                    self._wait_through(self._undos.undo(scope, self._undos.close(scope), [error]))
                 raise
 
     def _wait_through(self, calls: Generator[Call, None, T]) -> T:
@@ -310,7 +313,7 @@ class AsyncFlow(_Calls[Pending]):
         super().__init__(run, stubs, undoes_on_fault)
         # The calls for whose ends an undo waits, and the last undo of a scope.
         self._watched: dict[Call, asyncio.Future[None]] = {}
-        self._undoing: asyncio.Task[None] | None = None
+        self._undoing: asyncio.Task[Any] | None = None
         self._pending: dict[Call, Pending] = {}
         # The calls that are open or have failed, and that the function has neither awaited, read nor cancelled.
         self._unheeded: dict[Call, Pending] = {}
@@ -340,24 +343,29 @@ class AsyncFlow(_Calls[Pending]):
 
     @asynccontextmanager
     async def scope(self) -> AsyncIterator[None]:
-        """If an error leaves the `async with` block, its open calls settle, and all that have succeeded are undone."""
+        """If an error leaves the `async with` block, its open calls settle, and all that have succeeded are undone.
+
+        That holds for the `CancelledError` of its task too.
+        """
         with self._enter() as scope:
             try:
                 yield
-            except (asyncio.CancelledError, GeneratorExit):
+            except GeneratorExit:
                 raise
             except BaseException as error:
                 if not self._run.is_over:
                     settling = self._undos.close(scope)
                     for call in settling:
                         self._unheeded.pop(call, None)
-                    undo = self._undos.undo(scope, settling, error)
+                    # A task group cancels a task because another has just failed.
+                    others = _loop().recent_errors() if isinstance(error, asyncio.CancelledError) else []
+                    undo = self._undos.undo(scope, settling, [error, *others])
                     self._undoing = asyncio.create_task(self._wait_through(undo, self._undoing))
                     # An undo that has begun runs to its end, even if this task loses a race.
                     await asyncio.shield(self._undoing)
                 raise
 
-    async def _wait_through(self, calls: Generator[Call, None, T], earlier: "asyncio.Task[None] | None") -> T:
+    async def _wait_through(self, calls: Generator[Call, None, T], earlier: "asyncio.Task[Any] | None") -> T:
         """Scopes are undone one at a time, so that an outer one does not overtake an inner one."""
         if earlier is not None:
             await earlier
@@ -370,7 +378,10 @@ class AsyncFlow(_Calls[Pending]):
             return result
 
     async def _finish(self, error: BaseException | None) -> BaseException | None:
-        return await self._wait_through(self._undos.finish(error), self._undoing)
+        # A task that has just been cancelled has yet to leave its scopes. One that leaves later waits for this end.
+        await _loop().rest()
+        ending = self._undoing = asyncio.create_task(self._wait_through(self._undos.finish(error), self._undoing))
+        return await ending
 
     def _give(self, call: Call) -> Pending:
         pending = self._pending[call] = self._unheeded[call] = Pending(call, self)
@@ -396,6 +407,10 @@ class AsyncFlow(_Calls[Pending]):
             pending.set_result(_take_output(call))
         else:
             pending.set_exception(error)
+
+
+def _loop() -> FlowLoop:
+    return cast(FlowLoop, asyncio.get_running_loop())
 
 
 def _position(racer: "asyncio.Future[Any]") -> float:

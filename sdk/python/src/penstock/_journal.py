@@ -12,8 +12,10 @@ CANCELLED: Mapping[str, Any] = {"type": "urn:penstock:cancelled", "status": 499,
 ABANDONED: Mapping[str, Any] = {"type": "urn:penstock:abandoned", "status": 499, "title": "The call was abandoned"}
 # Before a call's id, it makes the id of the step that undoes that call.
 UNDO = "undo:"
-# The same for the request that tells the engine of that undo.
-UNDONE = "redo:"
+# The same for the request that tells the engine that the call needs a new key if it is done again.
+REDO = "redo:"
+# After a child's id, it makes the id of the request that asks how often the child has been undone before.
+UNDO_COUNT = "/undoable0"
 
 _ID = re.compile(r"(.*#\d+)([^#]*)", re.DOTALL)
 # An id is begun only once. A request that was abandoned and is wanted after all, as after a `retry`, takes this suffix.
@@ -70,6 +72,8 @@ class Record:
     position: int | None = None
     output: Any = None
     error: Mapping[str, Any] | None = None
+    # The outcome is that of a step's function, and not of an operator's `skip`.
+    has_run: bool = False
 
     def part(self, id: str) -> Part:
         return self.parts.setdefault(id, Part())
@@ -126,9 +130,11 @@ class Journal:
         if "retry" in entry:
             self._records.pop(call, None)
             return None
-        if (suffix.startswith("/undoable") or call.startswith(UNDONE)) and isinstance(entry.get("output"), int):
-            subject = call.removeprefix(UNDONE)
-            self.redone[subject] = max(self.redone[subject], entry["output"])
+        if suffix.startswith("/undoable") and isinstance(entry.get("output"), int):
+            self.redone[call] = max(self.redone[call], entry["output"])
+        if suffix == UNDO_COUNT:
+            # The child has ended by then, so this request is a call of its own.
+            call, suffix = entry["id"], ""
         record = self.record(call)
         part = record.part(entry["id"])
         part.is_begun |= "begin" in entry
@@ -143,12 +149,18 @@ class Journal:
             part.has_ended, part.error = True, entry.get("error")
             if record.position is None and (not suffix or _AGAIN.fullmatch(suffix)):
                 record.position, record.output, record.error = self.seen, entry.get("output"), part.error
+                record.has_run = "took" in entry
         return call
 
     def _restart(self, kept: int) -> None:
         """Keeps only the calls that had ended within the first `kept` entries, and their undos."""
         ended = {id for id, record in self._records.items() if record.position is not None and record.position <= kept}
-        for id in [id for id in self._records if id not in ended and id.removeprefix(UNDO) not in ended]:
+        for id in [id for id in self._records if _subject(id) not in ended]:
             record = self._records.pop(id)
-            if id.startswith(UNDO) and record.position is not None and record.error is None:
-                self.redone[id.removeprefix(UNDO)] += 1
+            if id.startswith(UNDO) and record.has_run and record.error is None:
+                self.redone[_subject(id)] += 1
+
+
+def _subject(id: str) -> str:
+    """The id of the call that a record is that of, or belongs to the undo of."""
+    return id.removeprefix(UNDO).removeprefix(REDO).removesuffix(UNDO_COUNT)

@@ -35,6 +35,8 @@ class FlowLoop(_Base):  # type: ignore[misc]
         self._tasks: dict[asyncio.Task[Any], None] = {}
         self._jobs: set[asyncio.Future[Any]] = set()
         self._is_closed = False
+        self._just_ended: list[asyncio.Task[Any]] = []
+        self._resting: list[asyncio.Future[None]] = []
 
     def __enter__(self) -> "FlowLoop":
         asyncio._set_running_loop(self)
@@ -54,11 +56,24 @@ class FlowLoop(_Base):  # type: ignore[misc]
 
     def run_ready(self) -> None:
         """Runs the tasks until each of them waits."""
+        self._just_ended.clear()
         while self._timers and self._timers[0].when() <= self.time():
             self._ready.append(heapq.heappop(self._timers))
         while self._ready:
             if not (handle := self._ready.popleft()).cancelled():
                 handle._run()
+            while self._resting and not self._ready:
+                if not (future := self._resting.pop()).done():
+                    future.set_result(None)
+
+    def rest(self) -> "asyncio.Future[None]":
+        """Ends once all other tasks wait."""
+        self._resting.append(self.create_future())
+        return self._resting[-1]
+
+    def recent_errors(self) -> list[BaseException]:
+        """What tasks have raised since all of them last waited."""
+        return [error for task in self._just_ended if not task.cancelled() and (error := task.exception()) is not None]
 
     def wake_at(self) -> float | None:
         """When a timer is due. It is infinite if only threads are awaited, and `None` if neither is."""
@@ -107,8 +122,12 @@ class FlowLoop(_Base):  # type: ignore[misc]
             return task
         task = asyncio.Task(coro, loop=self, **{name: it for name, it in options.items() if it is not None})
         self._tasks[task] = None
-        task.add_done_callback(self._tasks.pop)
+        task.add_done_callback(self._note_end)
         return task
+
+    def _note_end(self, task: "asyncio.Task[Any]") -> None:
+        del self._tasks[task]
+        self._just_ended.append(task)
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> "asyncio.Future[Any]":
         job: Future[Any] = Future() if executor is None else executor.submit(func, *args)

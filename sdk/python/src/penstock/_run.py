@@ -112,6 +112,8 @@ class Run:
         # The function has ended, or has been given up.
         self.is_over = False
         self.has_raised_cancel = False
+        # The highest position among the outcomes that the function has been given.
+        self.given_up_to = 0
         # The ids of the children whose errors the function has been given.
         self.failed_children: set[str] = set()
         self._slots, self._main, self._key = slots, main, attempt["idempotency_key"]
@@ -251,10 +253,10 @@ class Run:
     def is_open(self, call: Call) -> bool:
         return call.id in self._open
 
-    def settle(self, scope: object) -> list[Call]:
-        """Has the open calls of a scope come to an end, and gives them."""
+    def settle(self, is_meant: Callable[[Call], bool]) -> list[Call]:
+        """Has these open calls come to an end, and gives them."""
         with self._changed:
-            calls = [call for call in self._open.values() if scope in call.scopes]
+            calls = [call for call in self._open.values() if is_meant(call)]
             for call in calls:
                 call.is_settling = not (isinstance(call.plan, RequestPlan) and call.plan.must_end)
                 call.is_unwanted, self._stale[call] = False, None
@@ -351,7 +353,8 @@ class Run:
     def _take_ended(self) -> Call | None:
         if not self._has_ended_call():
             return None
-        call = self._open[heapq.heappop(self._ended)[1]]
+        position, id = heapq.heappop(self._ended)
+        call, self.given_up_to = self._open[id], max(self.given_up_to, position)
         self._close(call)
         self.has_raised_cancel |= self.is_cancel(call)
         if call.record.error is not None and isinstance(call.plan, RequestPlan) and call.plan.is_child:

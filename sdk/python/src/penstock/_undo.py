@@ -6,13 +6,14 @@ methods that make calls are generators: each yields a call, and goes on once the
 
 import contextvars
 import inspect
-from collections.abc import Awaitable, Callable, Generator
+import math
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ._flow_errors import FlowCancelled, causes, chief, step_behind
 from ._function import takes_step, with_output
-from ._journal import UNDO, UNDONE
+from ._journal import REDO, UNDO, UNDO_COUNT
 from ._json import decode, encode
 from ._protocol import saved_error_result
 from ._run import ENGINE_SECONDS, Call, RequestPlan, Run, Unwind
@@ -41,61 +42,112 @@ class Scope:
     undos: list[tuple[Call, Undo]] = field(default_factory=list)
     # An error has left it, so it takes no more calls.
     is_closed: bool = False
+    left_at: int = 0
+
+
+@dataclass(frozen=True)
+class _TakenBack:
+    """A scope whose calls have been undone or stopped."""
+
+    # The error that left it, and any that may have caused that one.
+    errors: Sequence[BaseException]
+    # The position of the last outcome that the function had when the error left it.
+    left_at: int
+    # The position of its first outcome that no longer holds.
+    first: int
 
 
 class Undos:
     def __init__(self, run: Run, stubs: Stubs | None, *, undoes_on_fault: bool, is_inline: bool) -> None:
         self.root = Scope()
         self._run, self._stubs, self._undoes_on_fault, self._is_inline = run, stubs, undoes_on_fault, is_inline
-        # Each error that has left a scope, with the position of the first outcome that no longer holds.
-        self._taken_back: list[tuple[BaseException, int]] = []
+        self._taken_back: list[_TakenBack] = []
 
     def close(self, scope: Scope) -> list[Call]:
         """Has the scope's open calls come to an end, and gives them."""
-        scope.is_closed = True
-        return self._run.settle(scope)
+        scope.is_closed, scope.left_at = True, self._run.given_up_to
+        return self._run.settle(lambda call: scope in call.scopes)
 
-    def undo(self, scope: Scope, settling: list[Call], error: BaseException | None) -> Waits:
-        """Undoes the calls of a closed scope that have succeeded, the last first."""
+    def undo(self, scope: Scope, settling: list[Call], errors: Sequence[BaseException], since: int = 0) -> Waits:
+        """Undoes the calls of a closed scope that have succeeded, from the last back to the position `since`."""
         yield from settling
         ended = [(call.record.position, call, undo) for call, undo in scope.undos if call.record.position is not None]
-        ended = [it for it in ended if it[1].record.error is None and not it[2].has_begun]
+        ended = [it for it in ended if it[0] >= since and it[1].record.error is None and not it[2].has_begun]
         stopped = [call.record.position for call in settling if call.record.position and call.record.error]
         for _, call, undo in sorted(ended, key=lambda it: -it[0]):
-            undo.has_begun = True
-            yield self._run.open_own(UNDONE + call.id, RequestPlan(encode({"undone": call.id}), ENGINE_SECONDS))
-            step = self._run.open_own(UNDO + call.id, self._plan(call, undo))
-            yield step
-            if step.record.error is not None:
-                # No handler may catch this, or the flow would go on with its work half undone.
-                self._run.end(saved_error_result(step.record.error, step.id), has_failed=True)
-                raise Unwind
-        if error is not None and (positions := [it[0] for it in ended] + stopped):
-            self._taken_back.append((error, min(positions)))
+            yield from self._undo_call(call, undo)
+        if positions := [it[0] for it in ended] + stopped:
+            self._taken_back.append(_TakenBack(errors, scope.left_at, min(positions)))
 
     def finish(self, error: BaseException | None) -> Generator[Call, None, BaseException | None]:
         """For a function that has ended, perhaps with an error. Gives the error with which the flow ends."""
         run = self._run
-        if not self.root.undos and not self._taken_back:
+        if not (self.root.undos or self._taken_back or self._undoes_on_fault):
             return error
         has_failed_clean_up = run.has_raised_cancel and error and not isinstance(chief(error), FlowCancelled)
-        if run.journal.is_cancelled or (error is not None and self._undoes_on_fault):
-            settling = self.close(self.root)
-            yield from self._stop_failed_child(error)
-            yield from self.undo(self.root, settling, error)
-        if run.journal.is_cancelled:
-            return error if has_failed_clean_up else FlowCancelled((error and step_behind(error)) or "its end")
-        if error is not None and (first := self._first_taken_back(error)) is not None:
-            if not self.root.is_closed:
-                yield from self._stop_failed_child(error)
-            yield self._request("restart", first - 1)
-        return error
+        if error is not None and not run.journal.is_cancelled:
+            yield from self._prepare_fault(error)
+        # A cancel may come at any moment. If it comes after this line, the engine runs the function again.
+        if not run.journal.is_cancelled:
+            return error
+        yield from self._undo_all(error)
+        return error if has_failed_clean_up else FlowCancelled((error and step_behind(error)) or "its end")
 
-    def _first_taken_back(self, error: BaseException) -> int | None:
-        """A `retry` runs the failed call again, and so must also do again what its error has undone."""
+    def _prepare_fault(self, error: BaseException) -> Waits:
+        """Undoes what the error is to undo, and tells the engine where a `retry` begins."""
+        if self._undoes_on_fault:
+            yield from self._undo_all(error)
+        if (first := self._restart_position(error)) is None:
+            return
+        if not self._undoes_on_fault:
+            # The restart forgets the later calls, and the function may never come to them and their undos again.
+            self.root.is_closed = True
+            settling = self._run.settle(lambda call: call.is_undoable)
+            yield from self._stop_failed_child(error)
+            yield from self.undo(self.root, settling, [error], since=first)
+        yield self._request("restart", first - 1)
+
+    def _undo_all(self, error: BaseException | None) -> Waits:
+        settling = self.close(self.root)
+        yield from self._stop_failed_child(error)
+        yield from self.undo(self.root, settling, [] if error is None else [error])
+
+    def _undo_call(self, call: Call, undo: Undo) -> Waits:
+        undo.has_begun = True
+        if isinstance(call.plan, RequestPlan):
+            # The undo's key depends on this count, which a step has had since before its first try.
+            yield self._request("undoable", True, call.id + UNDO_COUNT)
+        step = self._run.open_own(UNDO + call.id, self._plan(call, undo))
+        yield step
+        if step.record.error is not None:
+            # No handler may catch this, or the flow would go on with its work half undone.
+            self._run.end(saved_error_result(step.record.error, step.id), has_failed=True)
+            raise Unwind
+        # If an operator has skipped the undo, the work still stands, and a new key would do it twice.
+        if step.record.has_run:
+            yield self._request("undone", call.id, REDO + call.id)
+
+    def _restart_position(self, error: BaseException) -> int | None:
+        """The position of the first outcome that a `retry` must forget, if the failed call's is not enough.
+
+        A scope that was left after a forgotten outcome may succeed the next time, so its calls must be done again too.
+        """
         step, chain = step_behind(error), list(causes(error))
-        same = [at for left, at in self._taken_back if step_behind(left) == step and (step or left in chain)]
-        return min(same, default=None)
+        failed_at = (step and self._run.journal.record(step).position) or math.inf
+        firsts = [
+            it.first
+            for it in self._taken_back
+            if it.left_at >= failed_at
+            or any(step_behind(left) == step and (step or left in chain) for left in it.errors)
+        ]
+        if step in self._run.failed_children and self._undoes_on_fault:
+            firsts.append(int(failed_at))
+        if (first := min(firsts, default=None)) is None:
+            return None
+        for it in sorted(self._taken_back, key=lambda it: -it.left_at):
+            if it.left_at >= first:
+                first = min(first, it.first)
+        return first
 
     def _stop_failed_child(self, error: BaseException | None) -> Waits:
         """A child that has faulted still has its effects, until it is cancelled."""
@@ -103,8 +155,8 @@ class Undos:
         if step and step in self._run.failed_children:
             yield self._request("stop", step)
 
-    def _request(self, kind: str, value: object) -> Call:
-        return self._run.open_own(f"{UNDO}/{kind}#1", RequestPlan(encode({kind: value}), ENGINE_SECONDS))
+    def _request(self, kind: str, value: object, id: str | None = None) -> Call:
+        return self._run.open_own(id or f"{UNDO}/{kind}#1", RequestPlan(encode({kind: value}), ENGINE_SECONDS))
 
     def _plan(self, call: Call, undo: Undo) -> StepPlan:
         function = with_output(undo.function, decode(encode(call.record.output)))

@@ -15,7 +15,7 @@ import { FlowCalls, type FlowFunction, type FlowOwner } from './flow.js';
 import { type CallRecord, Journal } from './journal.js';
 import { RequestCall } from './request.js';
 import { StepCall } from './step.js';
-import type { Ending, Scope } from './undo.js';
+import type { Ending } from './undo.js';
 
 /** The attempt under which an execution runs. */
 export interface Slot {
@@ -42,6 +42,7 @@ export class Execution implements FlowOwner {
   readonly failedChildren = new Set<string>();
   isYielding = false;
   hasRaisedCancel = false;
+  givenUpTo = -1;
 
   #slot: Slot | undefined;
   /** The slot of the last attempt, while the flow is paused until its journal grows. */
@@ -129,9 +130,8 @@ export class Execution implements FlowOwner {
     else if (!this.#settling.has(call)) this.#drop(call);
   }
 
-  settle(scope: Scope): Call[] {
-    const isInside = (call: Call) => call.phase !== 'settled' && call.scope?.chain.includes(scope);
-    const calls = [...this.#ready, ...this.#open].filter(isInside);
+  settle(isMeant: (call: Call) => boolean): Call[] {
+    const calls = [...this.#ready, ...this.#open].filter((call) => call.phase !== 'settled' && isMeant(call));
     for (const call of calls) {
       call.isAwaited = true;
       if (!call.outlives('threw')) this.#beginSettling(call);
@@ -268,6 +268,7 @@ export class Execution implements FlowOwner {
     if (call.phase === 'settled') return;
     this.#endLingering();
     call.order = this.#settled++;
+    this.givenUpTo = Math.max(this.givenUpTo, call.record.position);
     const error = call.settle();
     if (error !== undefined && call instanceof RequestCall && call.isChild) this.failedChildren.add(call.record.id);
     if (error instanceof FlowCancelledError) this.hasRaisedCancel ||= call.isAwaited;

@@ -7,7 +7,7 @@ import { encode } from '../json.js';
 import { type Call, type CallOwner, CallPromise, SHORT_WAIT } from './call.js';
 import { type Duration, toMilliseconds } from './duration.js';
 import { ABANDONED, CallError, NestedCallError } from './errors.js';
-import { type CallRecord, UNDO, nameOf } from './journal.js';
+import { type CallRecord, REDO, UNDO, nameOf } from './journal.js';
 import { RequestCall, type RequestKind } from './request.js';
 import { StepCall, type StepFunction, type StepOptions, type StepRules, enclosingStep, toRules } from './step.js';
 import { Scope, type Undo, type UndoOptions, Undos, toUndo } from './undo.js';
@@ -66,12 +66,14 @@ export interface Flow {
 /** The execution, as its Flow sees it. */
 export interface FlowOwner extends CallOwner {
   readonly hasRaisedCancel: boolean;
+  /** The highest position among the outcomes that the function has been given. */
+  readonly givenUpTo: number;
   /** The ids of the children whose errors the function has been given. */
   readonly failedChildren: ReadonlySet<string>;
   add(call: Call): void;
   abandon(call: Call): void;
-  /** Has the open calls of a scope come to an end, and gives them. */
-  settle(scope: Scope): Call[];
+  /** Has these open calls come to an end, and gives them. */
+  settle(isMeant: (call: Call) => boolean): Call[];
   /** Ends the flow with this error. The promise stays pending, so the function does not go on. */
   fail(thrown: unknown): Promise<never>;
 }
@@ -214,6 +216,9 @@ export class FlowCalls implements Flow {
     const count = (this.#counts.get(name) ?? 0) + 1;
     if (count === 1 && !isName(name)) {
       throw new TypeError(`the name ${JSON.stringify(name)} must be one line of 1 to ${MAX_NAME_BYTES} bytes`);
+    }
+    if (count === 1 && (name.startsWith(UNDO) || name.startsWith(REDO))) {
+      throw new TypeError(`names that begin with \`${UNDO}\` or \`${REDO}\` are kept for undos; rename \`${name}\``);
     }
     this.#counts.set(name, count);
     return this.#owner.journal.record(`${name}#${count}`);

@@ -5,10 +5,12 @@ import type { WireError } from './errors.js';
 
 /** Before a call's id, it makes the id of the step that undoes that call. */
 export const UNDO = 'undo:';
-/** The same for the request that tells the engine of that undo. */
-export const UNDONE = 'redo:';
+/** The same for the request that tells the engine that the call needs a new key if it is done again. */
+export const REDO = 'redo:';
+/** After a child's id, it makes the id of the request that asks how often the child has been undone before. */
+export const UNDO_COUNT = '/undoable0';
 /** The ids of the requests whose output is how often their call has been undone. */
-const COUNTS_UNDOS = new RegExp(`^${UNDONE}|#\\d+/undoable\\d+$`);
+const COUNTS_UNDOS = /#\d+\/undoable\d+$/;
 
 export function nameOf(id: string): string {
   return id.slice(0, id.lastIndexOf('#'));
@@ -16,7 +18,7 @@ export function nameOf(id: string): string {
 
 /** The id of the call that an id names, names a part of, or undoes. */
 function subjectOf(id: string): string {
-  return id.slice(id.startsWith(UNDO) || id.startsWith(UNDONE) ? UNDO.length : 0).replace(/(#\d+)[^#]*$/, '$1');
+  return id.slice(id.startsWith(UNDO) || id.startsWith(REDO) ? UNDO.length : 0).replace(/(#\d+)[^#]*$/, '$1');
 }
 
 /** What is known of one id: a call, or a part of one. */
@@ -25,6 +27,8 @@ export class CallRecord<Watcher = unknown> {
   position = -1;
   output: unknown = null;
   error: WireError | undefined;
+  /** Whether the outcome is that of a step's function, and not of an operator's `skip`. */
+  hasRun = false;
   failedTries = 0;
   /** The seconds between the last failed try and the next. */
   retryIn = 0;
@@ -138,6 +142,7 @@ export class Journal<Watcher> {
       record.position = this.seen;
       record.output = entry.output ?? null;
       record.error = entry.error;
+      record.hasRun = entry.took !== undefined;
     } else {
       record.failedTries++;
       record.retryIn = entry.retry_in;
@@ -151,7 +156,7 @@ export class Journal<Watcher> {
       const subject = subjectOf(id);
       const call = this.#records.get(subject);
       if (call?.hasOutcome && call.position < kept) continue;
-      const isUndone = id === UNDO + subject && record.hasOutcome && record.error === undefined;
+      const isUndone = id === UNDO + subject && record.hasRun && record.error === undefined;
       if (isUndone) this.#redone.set(subject, this.timesRedone(subject) + 1);
       this.#records.delete(id);
     }

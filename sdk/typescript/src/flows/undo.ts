@@ -5,7 +5,7 @@
 import { type Call, ended } from './call.js';
 import { CANCELLED, FlowCancelledError, causes, failedCall } from './errors.js';
 import type { FlowOwner } from './flow.js';
-import { UNDO, UNDONE, nameOf } from './journal.js';
+import { REDO, UNDO, UNDO_COUNT, nameOf } from './journal.js';
 import { RequestCall } from './request.js';
 import { type Backoff, type RetryPolicy, toBackoff } from './retry.js';
 import { type Step, StepCall } from './step.js';
@@ -46,11 +46,20 @@ export class Scope {
 
 export type Ending = { how: 'returned'; output: unknown } | { how: 'threw'; thrown: unknown };
 
+/** A scope whose calls have been undone or stopped. */
+interface TakenBack {
+  /** The error that left it. */
+  readonly thrown: unknown;
+  /** The position of the last outcome that the function had by then. */
+  readonly leftAt: number;
+  /** The position of its first outcome that no longer holds. */
+  readonly first: number;
+}
+
 export class Undos {
   readonly root = new Scope();
   undoesOnFault = false;
-  /** Each error that has left a scope, with the position of the first outcome that no longer holds. */
-  readonly #takenBack: [thrown: unknown, position: number][] = [];
+  readonly #takenBack: TakenBack[] = [];
   /** Scopes are undone one at a time, so that an outer one does not overtake an inner one. */
   #last: Promise<void> | undefined;
 
@@ -58,13 +67,13 @@ export class Undos {
 
   /** Whether `finish` could have anything to do. */
   get isUsed(): boolean {
-    return this.root.undos.length > 0 || this.#last !== undefined;
+    return this.undoesOnFault || this.root.undos.length > 0 || this.#last !== undefined;
   }
 
   /** Lets the scope's open calls settle, and then undoes its calls that have succeeded, the last first. */
   undo(scope: Scope, thrown: unknown): Promise<void> {
-    scope.isClosed = true;
-    return (this.#last = this.#undoAfter(this.#last, scope, this.owner.settle(scope), thrown));
+    const [earlier, leftAt, settling] = [this.#last, this.owner.givenUpTo, this.#close(scope)];
+    return (this.#last = Promise.resolve(earlier).then(() => this.#undoScope(scope, settling, { thrown, leftAt })));
   }
 
   /** For a function that has ended. Gives how the flow ends. */
@@ -73,65 +82,96 @@ export class Undos {
     const hasThrown = ending.how === 'threw';
     const thrown = hasThrown ? ending.thrown : undefined;
     const hasFailedCleanUp = hasThrown && owner.hasRaisedCancel && !(thrown instanceof FlowCancelledError);
-    const undoesAll = owner.journal.isCancelled || (hasThrown && this.undoesOnFault);
-    if (undoesAll) {
+    const earlier = this.#last;
+    // A branch that leaves its scope from now on undoes nothing, since a `retry` would not know of that.
+    this.#last = new Promise(() => undefined);
+    if (hasThrown && !owner.journal.isCancelled) await this.#prepareFault(earlier, thrown);
+    else if (!owner.journal.isCancelled) await earlier;
+    // A cancel may come at any moment. If it comes after this line, the engine runs the function again.
+    if (!owner.journal.isCancelled) return ending;
+    await this.#undoAll(earlier, thrown);
+    return hasFailedCleanUp ? ending : { how: 'threw', thrown: new FlowCancelledError('', CANCELLED) };
+  }
+
+  /** Undoes what the error is to undo, and tells the engine where a `retry` begins. */
+  async #prepareFault(earlier: Promise<void> | undefined, thrown: unknown): Promise<void> {
+    await (this.undoesOnFault ? this.#undoAll(earlier, thrown) : earlier);
+    const first = this.#restartPosition(thrown);
+    if (first === Infinity) return;
+    if (!this.undoesOnFault) {
+      // The restart forgets the later calls, and the function may never come to them and their undos again.
       this.root.isClosed = true;
-      this.#last = this.#stopFailedChild(this.#last, thrown);
-      void this.undo(this.root, thrown);
+      const settling = this.owner.settle((call) => call.isUndoable);
+      await this.#stopFailedChild(thrown);
+      await this.#undoScope(this.root, settling, { thrown, leftAt: this.owner.givenUpTo }, first);
     }
-    await this.#last;
-    if (owner.journal.isCancelled) {
-      if (!undoesAll) return this.finish(ending);
-      return hasFailedCleanUp ? ending : { how: 'threw', thrown: new FlowCancelledError('', CANCELLED) };
-    }
-    const first = hasThrown ? this.#firstTakenBack(thrown) : Infinity;
-    if (first === Infinity) return ending;
-    if (!undoesAll) await this.#stopFailedChild(undefined, thrown);
     await this.#request('restart', first);
-    return ending;
   }
 
-  async #undoAfter(earlier: Promise<void> | undefined, scope: Scope, settling: Call[], thrown: unknown): Promise<void> {
+  async #undoAll(earlier: Promise<void> | undefined, thrown: unknown): Promise<void> {
+    const [leftAt, settling] = [this.owner.givenUpTo, this.#close(this.root)];
     await earlier;
-    for (const call of settling) await ended(call);
-    const undos = scope.undos.filter(([{ record }, undo]) => record.hasOutcome && !record.error && !undo.hasBegun);
-    undos.sort(([a], [b]) => b.record.position - a.record.position);
-    for (const [call, undo] of undos) {
-      undo.hasBegun = true;
-      const { id, output } = call.record;
-      // What an undo returns is of no use, and must not fail it by being no JSON.
-      const run = async (step: Step) => {
-        await undo.run(structuredClone(output) as never, step);
-      };
-      const record = this.owner.journal.record(UNDO + id);
-      try {
-        await this.#request('undone', id, UNDONE + id);
-        await this.#open(new StepCall(this.owner, record, UNDO + nameOf(id), run, { backoff: undo.backoff }));
-      } catch (failure) {
-        // No handler may catch this, or the flow would go on with its work half undone.
-        await this.owner.fail(failure);
-      }
-    }
-    const calls = [...undos.map(([call]) => call), ...settling.filter(({ record }) => record.error !== undefined)];
-    if (calls.length === 0) return;
-    this.#takenBack.push([thrown, calls.reduce((first, { record }) => Math.min(first, record.position), Infinity)]);
+    await this.#stopFailedChild(thrown);
+    await this.#undoScope(this.root, settling, { thrown, leftAt });
   }
 
-  /** A `retry` runs the failed call again, and so must also do again what its error has undone. */
-  #firstTakenBack(thrown: unknown): number {
+  /** Has the scope's open calls come to an end, and gives them. */
+  #close(scope: Scope): Call[] {
+    scope.isClosed = true;
+    return this.owner.settle((call) => call.scope?.chain.includes(scope) ?? false);
+  }
+
+  /** Undoes the calls of a closed scope that have succeeded, from the last back to the position `since`. */
+  async #undoScope(scope: Scope, settling: Call[], cause: Omit<TakenBack, 'first'>, since = 0): Promise<void> {
+    for (const call of settling) await ended(call);
+    const undos = scope.undos.filter(([{ record }, undo]) => record.position >= since && !record.error && !undo.hasBegun);
+    undos.sort(([a], [b]) => b.record.position - a.record.position);
+    // No handler may catch the failure of an undo, or the flow would go on with its work half undone.
+    for (const [call, undo] of undos) await this.#undoCall(call, undo).catch((it: unknown) => this.owner.fail(it));
+    const calls = [...undos.map(([call]) => call), ...settling.filter(({ record }) => record.error !== undefined)];
+    const first = calls.reduce((least, { record }) => Math.min(least, record.position), Infinity);
+    if (calls.length > 0) this.#takenBack.push({ ...cause, first });
+  }
+
+  async #undoCall(call: Call, undo: Undo): Promise<void> {
+    undo.hasBegun = true;
+    const { id, output } = call.record;
+    // What an undo returns is of no use, and must not fail it by being no JSON.
+    const run = async (step: Step) => {
+      await undo.run(structuredClone(output) as never, step);
+    };
+    // The undo's key depends on this count, which a step has had since before its first try.
+    if (call instanceof RequestCall) await this.#request('undoable', true, id + UNDO_COUNT);
+    const record = this.owner.journal.record(UNDO + id);
+    await this.#open(new StepCall(this.owner, record, UNDO + nameOf(id), run, { backoff: undo.backoff }));
+    // If an operator has skipped the undo, the work still stands, and a new key would do it twice.
+    if (record.hasRun) await this.#request('undone', id, REDO + id);
+  }
+
+  /**
+   * The position of the first outcome that a `retry` must forget, or Infinity if the failed call's is enough.
+   * A scope that was left after a forgotten outcome may succeed the next time, so its calls must be done again too.
+   */
+  #restartPosition(thrown: unknown): number {
     const [step, chain] = [failedCall(thrown)?.step, causes(thrown)];
     const isSame = (left: unknown) => failedCall(left)?.step === step && (step !== undefined || chain.includes(left));
-    return this.#takenBack.reduce((first, [left, at]) => (isSame(left) ? Math.min(first, at) : first), Infinity);
+    const failed = this.owner.journal.find(step ?? '');
+    const failedAt = failed?.hasOutcome ? failed.position : Infinity;
+    let first = this.undoesOnFault && this.owner.failedChildren.has(step ?? '') ? failedAt : Infinity;
+    for (const it of this.#takenBack) if (it.leftAt >= failedAt || isSame(it.thrown)) first = Math.min(first, it.first);
+    for (const it of this.#takenBack.toSorted((a, b) => b.leftAt - a.leftAt)) {
+      if (it.leftAt >= first) first = Math.min(first, it.first);
+    }
+    return first;
   }
 
   /** A child that has faulted still has its effects, until it is cancelled. */
-  async #stopFailedChild(earlier: Promise<void> | undefined, thrown: unknown): Promise<void> {
-    await earlier;
+  async #stopFailedChild(thrown: unknown): Promise<void> {
     const step = failedCall(thrown)?.step;
     if (step !== undefined && this.owner.failedChildren.has(step)) await this.#request('stop', step);
   }
 
-  #request(kind: string, value: string | number, id = `${UNDO}/${kind}#1`): Promise<unknown> {
+  #request(kind: string, value: string | number | boolean, id = `${UNDO}/${kind}#1`): Promise<unknown> {
     const record = this.owner.journal.record(id);
     return this.#open(new RequestCall(this.owner, record, 'wait', JSON.stringify({ [kind]: value })));
   }
