@@ -3,15 +3,46 @@
 import threading
 from datetime import datetime, timezone
 
+import pydantic
 import pytest
 from support import PATIENCE, eventually
 
-from penstock import Invalid
-from penstock.testing import FlowTest
+from penstock import Invalid, Runner
+from penstock.testing import FlowFaulted, FlowTest
 
 
 def until_registered(client, pool):
     eventually(lambda: any(runner["pool"] == pool for runner in client.runners()))
+
+
+@pytest.mark.parametrize("option", ["singleton", "debounce", "limit", "schedule", "labels"])
+def test_an_option_of_the_wrong_shape_is_refused_with_an_example(option):
+    with pytest.raises(TypeError, match=f'`{option}` must be a dictionary such as {{"'):
+        Runner("http://127.0.0.1:1", pool="idle").flow("test/a", **{option: 1 if option == "limit" else "${ .a }"})
+
+
+def test_a_unit_test_has_the_options_of_the_decorator():
+    runner = Runner("http://127.0.0.1:1", pool="idle")
+
+    class Trip(pydantic.BaseModel):
+        nights: int
+
+    @runner.flow("test/trip", on_fault="undo", model=Trip)
+    def trip(flow, input):
+        flow.step("book", lambda: input.nights, undo=lambda: None)
+        raise ValueError("full")
+
+    def steps(**options):
+        test = FlowTest(trip, run_steps=True, **options)
+        with pytest.raises(FlowFaulted, match="full"):
+            test.run({"nights": 2})
+        return test.steps
+
+    assert (steps(), steps(on_fault="keep")) == (["book", "undo:book"], ["book"])
+    runner.flow("test/trip", version="2.0.0", model=Trip)(trip)
+    with pytest.raises(ValueError, match="different values of `on_fault`"):
+        steps()
+    assert steps(on_fault="undo") == ["book", "undo:book"]
 
 
 def test_a_singleton_skips_a_start_for_a_key_that_has_an_instance(runner, client, name):

@@ -11,6 +11,8 @@ export interface ConnectionOptions {
   caFile?: string | undefined;
 }
 
+export const CONNECTION_OPTIONS = { url: 1, token: 1, caFile: 1 } as const;
+
 export interface Connection {
   urls: string[];
   token: string | undefined;

@@ -71,6 +71,14 @@ export interface ScheduledRun {
 export interface State {
   context: unknown;
   tasks: TaskState[];
+  /** The completed tasks that a cancel would undo, if there are any. */
+  undoable?: Undoable[];
+}
+
+export interface Undoable {
+  task: string;
+  /** How many of its runs a cancel would undo. */
+  count: number;
 }
 
 export interface TaskState {
@@ -126,6 +134,8 @@ export interface Deployment {
   changed: boolean;
   promoted: boolean;
   advice: Diagnostic[];
+  /** The names in its `use.secrets` that are not set on the host that answered, if there are any. */
+  missing_secrets?: string[];
 }
 
 /** An error in a flow's file, or advice on it. */

@@ -4,13 +4,14 @@ import functools
 import inspect
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Literal
 
 from ._flow import AsyncFlow, Flow
 from ._flow_errors import FlowCancelled, StepFailed, chief, step_behind
 from ._function import Validator, flow_input
 from ._journal import CANCELLED
-from ._json import decode, encode_exact
+from ._json import OMITTED, decode, encode_exact
 from ._loop import FlowLoop
 from ._protocol import exception_result, saved_error_result
 from ._run import Run
@@ -21,6 +22,23 @@ _log = logging.getLogger("penstock.runner")
 
 Submit = Callable[[Callable[[], None]], None]
 OnFault = Literal["keep", "undo"]
+
+_OFFERS = "__penstock_offers__"
+
+
+def note_offer(function: Callable[..., Any], **options: object) -> None:
+    """Has the function carry the options with which a runner offers it, so that a unit test has them too."""
+    # A bound method takes no attribute, and shows those of its function.
+    holder = getattr(function, "__func__", function)
+    with suppress(AttributeError):
+        setattr(holder, _OFFERS, (*getattr(holder, _OFFERS, ()), options))
+
+
+def offered_option(function: Callable[..., Any], name: str, default: Any = OMITTED) -> Any:
+    values = [options[name] for options in getattr(function, _OFFERS, ())] or [default]
+    if any(value != values[0] for value in values):
+        raise ValueError(f"the function is offered with different values of `{name}`, so give the test one")
+    return values[0]
 
 
 class Definition:

@@ -380,7 +380,8 @@ class AsyncFlow(_Calls[Pending]):
     async def _finish(self, error: BaseException | None) -> BaseException | None:
         # A task that has just been cancelled has yet to leave its scopes. One that leaves later waits for this end.
         await _loop().rest()
-        ending = self._undoing = asyncio.create_task(self._wait_through(self._undos.finish(error), self._undoing))
+        ending = asyncio.create_task(self._wait_through(self._undos.finish(error), self._undoing))
+        self._undoing = ending
         return await ending
 
     def _give(self, call: Call) -> Pending:

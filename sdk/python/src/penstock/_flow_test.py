@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any
 
-from ._definition import Definition, OnFault
+from ._definition import Definition, OnFault, offered_option
 from ._duration import Duration, seconds
 from ._errors import PenstockError
 from ._flow_errors import FlowCancelled
@@ -70,8 +70,9 @@ class FlowTest:
     """Runs a flow's function with stubbed steps, events and children, with no engine and in virtual time.
 
     A step that has no stub fails the test, unless `run_steps` is true. With `replay`, the function is dropped at each
-    wait and begins again, as it would on another runner. `model` and `on_fault` are as for `Runner.flow`.
-    The undo of a step is stubbed and listed as a step named `undo:NAME`.
+    wait and begins again, as it would on another runner. `model` and `on_fault` are as for `Runner.flow`, and
+    are by default those with which that has decorated the function. The undo of a step is stubbed and listed as a step
+    named `undo:NAME`.
     """
 
     steps: list[str]
@@ -92,10 +93,11 @@ class FlowTest:
         run_steps: bool = False,
         replay: bool = False,
         model: Any = OMITTED,
-        on_fault: OnFault = "keep",
+        on_fault: OnFault | None = None,
     ) -> None:
-        self._function, self._replay, self._model = function, replay, model
-        self._on_fault: OnFault = on_fault
+        self._function, self._replay = function, replay
+        self._model = offered_option(function, "model") if model is OMITTED else model
+        self._on_fault: OnFault = offered_option(function, "on_fault", "keep") if on_fault is None else on_fault
         self._script = _Script(runs_steps=run_steps)
         self.steps, self.children, self.emitted, self.state, self.elapsed = [], [], [], None, timedelta()
 

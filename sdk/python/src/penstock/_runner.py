@@ -9,7 +9,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from ._definition import Definition, OnFault
+from ._definition import Definition, OnFault, note_offer
 from ._duration import seconds
 from ._exchange import Exchange
 from ._executor import Executor
@@ -104,6 +104,12 @@ class Runner:
         if not isinstance(name, str):
             raise TypeError('a flow needs a name, as in @runner.flow("shop/order")')
         offered = f"{name}@{version}"
+        _check_shape("singleton", singleton, '{"key": "${ .customer }", "on_conflict": "queue"}')
+        _check_shape("debounce", debounce, '{"key": "${ .customer }", "for": "5s", "at_most": "1m"}')
+        _check_shape("schedule", schedule, '{"cron": "30 2 * * *"}')
+        _check_shape("labels", labels, '{"customer": "${ .customer }"}')
+        if not isinstance(limit, str):
+            _check_shape("limit", limit, '{"name": "vendor", "key": "${ .customer }"}, or a limit\'s name')
 
         def add(function: F) -> F:
             if self._is_running:
@@ -126,6 +132,7 @@ class Runner:
             encode_exact(registration, f"the options of the flow {name}")
             self._flows[offered] = definition
             self._registrations.append(registration)
+            note_offer(function, model=model, on_fault=on_fault)
             return function
 
         return add
@@ -218,6 +225,11 @@ async def _ended(exchange: Exchange) -> None:
 
     exchange.ended.add_done_callback(notify)
     await ended.wait()
+
+
+def _check_shape(option: str, value: object, example: str) -> None:
+    if value is not None and not isinstance(value, Mapping):
+        raise TypeError(f"`{option}` must be a dictionary such as {example}, and is {value!r}")
 
 
 def _debounce(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -156,9 +156,20 @@ class TaskState(_TaskState, total=False):
     attempt: AttemptState
 
 
-class State(TypedDict):
+class Undoable(TypedDict):
+    """A completed task, and how many of its runs a cancel would undo."""
+
+    task: str
+    count: int
+
+
+class _State(TypedDict):
     context: Any
     tasks: list[TaskState]
+
+
+class State(_State, total=False):
+    undoable: list[Undoable]
 
 
 class AcceptedEvent(TypedDict):
@@ -173,12 +184,18 @@ class ScheduledRun(TypedDict):
     new: bool
 
 
-class Deployment(TypedDict):
+class _Deployment(TypedDict):
     flow: str
     version: str
     changed: bool
     promoted: bool
     advice: list[dict[str, Any]]
+
+
+class Deployment(_Deployment, total=False):
+    """`missing_secrets` has the names in the flow's `use.secrets` that are not set on the host that answered."""
+
+    missing_secrets: list[str]
 
 
 class RunnerInfo(TypedDict):

@@ -2,10 +2,11 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { type ConnectionOptions, resolveConnection } from '../connection.js';
+import { CONNECTION_OPTIONS, type ConnectionOptions, resolveConnection } from '../connection.js';
 import { PenstockError, UnavailableError, apiError } from '../errors.js';
 import { type Host, Hosts, type Request, backoff, problemOf } from '../hosts.js';
 import { decode, encode } from '../json.js';
+import { checkOptions } from '../options.js';
 
 export interface ClientOptions extends ConnectionOptions {
   /** The milliseconds that one try may take, besides what it asks the host to wait. The default is 30,000. */
@@ -43,6 +44,7 @@ export class Api {
   readonly #retryFor: number;
 
   constructor(options: ClientOptions) {
+    checkOptions('a client', options, { ...CONNECTION_OPTIONS, timeout: 1, retryFor: 1 });
     this.#hosts = new Hosts(resolveConnection(options));
     this.#timeout = options.timeout ?? 30_000;
     this.#retryFor = options.retryFor ?? 30_000;

@@ -4,6 +4,7 @@ import { randomUUID } from 'node:crypto';
 
 import { toWireError } from '../failure.js';
 import { type Duration, toMilliseconds } from '../flows/duration.js';
+import { checkOptions } from '../options.js';
 import type { AcceptedEvent, Count, Deployment, Instance, Priority, RunnerRecord, ScheduledRun } from '../records.js';
 import { type Abortable, Api, type ClientOptions, type RequestOptions, segment } from './api.js';
 import { type CloudEvent, sendEvents, toEnvelope } from './events.js';
@@ -44,6 +45,18 @@ export interface BackfillOptions {
   priority?: Priority | undefined;
 }
 
+const START_OPTIONS = {
+  key: 1,
+  priority: 1,
+  fairnessKey: 1,
+  fairnessWeight: 1,
+  startAt: 1,
+  delay: 1,
+  event: 1,
+  mode: 1,
+  traceparent: 1,
+} as const;
+
 export class Client {
   readonly #api: Api;
 
@@ -60,6 +73,7 @@ export class Client {
     input?: unknown,
     { signal, ...options }: StartOptions & Abortable = {},
   ): Promise<InstanceHandle<Output>> {
+    checkOptions('a start', options, START_OPTIONS);
     const call = { body: toBody({ ...options, flow, input }), idempotent: true, signal };
     return this.instance((await this.#api.call<Instance>('POST', '/v1/instances', call)).id);
   }
@@ -70,6 +84,7 @@ export class Client {
     input?: unknown,
     { signal, ...options }: StartOptions & Abortable = {},
   ): Promise<Output> {
+    checkOptions('a start', options, START_OPTIONS);
     const body = { ...toBody({ ...options, flow, input }), wait: `${LONG_POLL}ms` };
     const call = { body, idempotent: true, heldFor: LONG_POLL, signal };
     const instance = await this.#api.call<Instance>('POST', '/v1/instances', call);
@@ -81,6 +96,7 @@ export class Client {
     starts: readonly Start[],
     { signal }: Abortable = {},
   ): Promise<InstanceHandle<Output>[]> {
+    for (const start of starts) checkOptions('a start', start, { flow: 1, input: 1, ...START_OPTIONS });
     const call = { body: { starts: starts.map(toBody) }, idempotent: true, signal };
     const { instances } = await this.#api.call<{ instances: Instance[] }>('POST', '/v1/instances/batch', call);
     return instances.map(({ id }) => this.instance(id));
@@ -130,14 +146,18 @@ export class Client {
   /** Makes a run of a flow's schedule now. The same key gives the same instance. */
   async trigger<Output = unknown>(
     flow: string,
-    { key = randomUUID(), priority, signal }: Pick<StartOptions, 'key' | 'priority'> & Abortable = {},
+    options: Pick<StartOptions, 'key' | 'priority'> & Abortable = {},
   ): Promise<InstanceHandle<Output>> {
+    checkOptions('`trigger`', options, { key: 1, priority: 1, signal: 1 });
+    const { key = randomUUID(), priority, signal } = options;
     const call = { body: { key, priority }, idempotent: true, signal };
     return this.instance((await this.#api.call<Instance>('POST', schedulePath(flow, 'trigger'), call)).id);
   }
 
   /** Makes a run for each of a schedule's past times in a range, unless that has one. */
-  async backfill(flow: string, { from, to, priority, signal }: BackfillOptions & Abortable): Promise<ScheduledRun[]> {
+  async backfill(flow: string, options: BackfillOptions & Abortable): Promise<ScheduledRun[]> {
+    checkOptions('`backfill`', options, { from: 1, to: 1, priority: 1, signal: 1 });
+    const { from, to, priority, signal } = options;
     const call = { body: { from: toText(from), to: toText(to), priority }, idempotent: true, signal };
     return (await this.#api.call<{ runs: ScheduledRun[] }>('POST', schedulePath(flow, 'backfill'), call)).runs;
   }

@@ -1,8 +1,10 @@
 // A flow's options, and what the runner registers for them.
 
+import { checkOptions } from '../options.js';
 import type { Priority } from '../records.js';
-import type { StandardSchema } from '../runner/schema.js';
+import { type StandardSchema, validate } from '../runner/schema.js';
 import { type Duration, toMilliseconds } from './duration.js';
+import { FlowCalls, type FlowFunction } from './flow.js';
 
 export interface FlowOptions<Input = unknown> {
   /** An instance runs only on runners that have its version. The default is `1.0.0`. */
@@ -42,9 +44,67 @@ export interface Schedule {
   input?: unknown;
 }
 
+/** The options that the runner carries out, and not the engine. */
+export type RunOptions = Pick<FlowOptions, 'input' | 'onFault'>;
+
+const FLOW_OPTIONS = {
+  version: 1,
+  priority: 1,
+  input: 1,
+  inputSchema: 1,
+  fairnessKey: 1,
+  labels: 1,
+  schedule: 1,
+  onFault: 1,
+  fairnessWeight: 1,
+  limit: 1,
+  singleton: 1,
+  debounce: 1,
+} as const;
+const SCHEDULE_OPTIONS = {
+  cron: 1,
+  every: 1,
+  after: 1,
+  on: 1,
+  read: 1,
+  timezone: 1,
+  overlap: 1,
+  catchUp: 1,
+  input: 1,
+} as const;
+
+const offers = new WeakMap<object, RunOptions[]>();
+
+/** Remembers the options with which a runner offers the function, so that a unit test has them too. */
+export function noteOffer(run: object, { input, onFault = 'keep' }: RunOptions): void {
+  offers.set(run, [...(offers.get(run) ?? []), { input, onFault }]);
+}
+
+export function offeredOption<Name extends keyof RunOptions>(run: object, name: Name): RunOptions[Name] {
+  const values = (offers.get(run) ?? []).map((options) => options[name]);
+  if (new Set(values).size <= 1) return values[0];
+  throw new TypeError(`the function is offered with different values of \`${name}\`, so give the test one`);
+}
+
+/** The function, as that of a flow with these options. */
+export function withOptions(run: FlowFunction, { input: schema, onFault = 'keep' }: RunOptions): FlowFunction {
+  if (!['keep', 'undo'].includes(onFault)) {
+    throw new TypeError(`\`onFault\` is 'keep' or 'undo', not ${JSON.stringify(onFault)}`);
+  }
+  return (flow, input) => {
+    if (flow instanceof FlowCalls) flow.undos.undoesOnFault = onFault === 'undo';
+    return schema === undefined ? run(flow, input) : validate(schema, input).then((valid) => run(flow, valid));
+  };
+}
+
 export function toRegistration(flow: string, options: FlowOptions): { flow: string; version: string } {
+  checkOptions(`the flow \`${flow}\``, options, FLOW_OPTIONS);
   const { version = '1.0.0', priority, inputSchema, fairnessKey, labels, schedule } = options;
   const { onFault, fairnessWeight, limit, singleton, debounce } = options;
+  checkOptions('`schedule`', schedule, SCHEDULE_OPTIONS);
+  checkOptions('`singleton`', singleton, { key: 1, onConflict: 1 });
+  checkOptions('`debounce`', debounce, { key: 1, for: 1, atMost: 1 });
+  if (typeof limit !== 'string') checkOptions('`limit`', limit, { name: 1, key: 1 });
   const rest = {
     priority,
     input_schema: inputSchema,

@@ -4,6 +4,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 
 import type { CloudEvent } from '../client/events.js';
 import { encode } from '../json.js';
+import { checkOptions } from '../options.js';
 import { type Call, type CallOwner, CallPromise, SHORT_WAIT } from './call.js';
 import { type Duration, toMilliseconds } from './duration.js';
 import { ABANDONED, CallError, NestedCallError } from './errors.js';
@@ -80,18 +81,9 @@ export interface FlowOwner extends CallOwner {
 
 const MAX_NAME_BYTES = 200;
 const NO_RULES: StepRules = {};
+const STEP_OPTIONS = { retry: 1, timeout: 1, limit: 1, undo: 1, undoRetry: 1 } as const;
 
 const runningScope = new AsyncLocalStorage<Scope>();
-
-/** The function, as that of a flow with this `onFault`. */
-export function withOnFault(onFault: string | undefined, run: FlowFunction): FlowFunction {
-  if (onFault === undefined || onFault === 'keep') return run;
-  if (onFault !== 'undo') throw new TypeError(`\`onFault\` is 'keep' or 'undo', not ${JSON.stringify(onFault)}`);
-  return (flow, input) => {
-    if (flow instanceof FlowCalls) flow.undos.undoesOnFault = true;
-    return run(flow, input);
-  };
-}
 
 export class FlowCalls implements Flow {
   readonly scheduledAt: Date | null;
@@ -112,6 +104,7 @@ export class FlowCalls implements Flow {
   step<Output>(name: string, run: StepFunction<Output>, options?: StepOptions<Saved<Output>>): Promise<Saved<Output>> {
     this.#refuseInStep('step');
     if (typeof run !== 'function') throw new TypeError(`the step \`${name}\` needs a function`);
+    checkOptions('`flow.step`', options, STEP_OPTIONS);
     const rules = options === undefined ? NO_RULES : toRules(options);
     const undo = options && toUndo(name, options);
     return this.#add(new StepCall(this.#owner, this.#nextRecord(name), name, run, rules), undo);
@@ -123,8 +116,10 @@ export class FlowCalls implements Flow {
     return this.#request(name, ms < SHORT_WAIT ? 'wait' : 'long', `{"sleep":${ms / 1000}}`);
   }
 
-  listen<Data>(name: string, type: string, { correlate, timeout, envelope }: ListenOptions = {}): Promise<Data> {
+  listen<Data>(name: string, type: string, options: ListenOptions = {}): Promise<Data> {
     this.#refuseInStep('listen');
+    checkOptions('`flow.listen`', options, { correlate: 1, timeout: 1, envelope: 1 });
+    const { correlate, timeout, envelope } = options;
     // JSON would leave such an entry out, and the call would then take events that are meant for other instances.
     const missing = Object.keys(correlate ?? {}).find((expression) => correlate?.[expression] === undefined);
     if (missing !== undefined) throw new TypeError(`\`${name}\` correlates \`${missing}\` with undefined`);
@@ -134,6 +129,7 @@ export class FlowCalls implements Flow {
 
   child<Output>(name: string, flow: string, input?: unknown, options: ChildOptions<Output> = {}): Promise<Output> {
     this.#refuseInStep('child');
+    checkOptions('`flow.child`', options, { timeout: 1, await: 1, undo: 1, undoRetry: 1 });
     const undo = toUndo(name, options);
     const redone = this.#owner.journal.timesRedone(this.#nextId(name)) || undefined;
     const child = { flow, input, timeout: toSeconds(options.timeout, name), await: options.await };
@@ -143,6 +139,7 @@ export class FlowCalls implements Flow {
 
   emit(name: string, event: EmittedEvent): Promise<CloudEvent> {
     this.#refuseInStep('emit');
+    checkOptions('`flow.emit`', event, { type: 1, data: 1, subject: 1, source: 1 });
     return this.#request(name, 'effect', `{"emit":${encode(event, name)}}`);
   }
 

@@ -1,6 +1,7 @@
 // Whether a failed step is tried again, and after how long.
 
 import { isFailure } from '../failure.js';
+import { checkOptions } from '../options.js';
 import { type Duration, toMilliseconds } from './duration.js';
 
 export interface RetryPolicy {
@@ -20,8 +21,9 @@ export interface RetryPolicy {
 export type Backoff = (failedTries: number, thrown: unknown) => number | undefined;
 
 export function toBackoff(policy: number | RetryPolicy): Backoff {
-  const given = typeof policy === 'number' ? { attempts: policy } : policy;
-  const { attempts, delay = 1000, factor = 2, maxDelay, when }: RetryPolicy = given;
+  const given: RetryPolicy = typeof policy === 'number' ? { attempts: policy } : policy;
+  checkOptions('a retry policy', given, { attempts: 1, delay: 1, factor: 1, maxDelay: 1, when: 1 });
+  const { attempts, delay = 1000, factor = 2, maxDelay, when } = given;
   if (!(attempts >= 1)) throw new RangeError('`retry.attempts` must be at least 1');
   if (!(factor >= 1)) throw new RangeError('`retry.factor` must be at least 1');
   const first = toMilliseconds(delay, '`retry.delay`');

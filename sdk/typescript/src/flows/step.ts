@@ -8,6 +8,7 @@ import { createHash } from 'node:crypto';
 import { messageOf } from '../errors.js';
 import { Failure, errorJson } from '../failure.js';
 import { encodeExactly } from '../json.js';
+import { checkOptions } from '../options.js';
 import { Call, type CallOwner, SHORT_WAIT } from './call.js';
 import { type Duration, toMilliseconds } from './duration.js';
 import { ABANDONED, type CallError, NestedCallError, type WireError } from './errors.js';
@@ -46,6 +47,7 @@ export interface StepRules {
 }
 
 export function toRules({ retry, timeout, limit }: StepOptions<never>): StepRules {
+  if (typeof limit !== 'string') checkOptions('`limit`', limit, { name: 1, key: 1 });
   // JSON would leave the key out, and the step would then share the permits of all that have no key.
   const key: unknown = typeof limit === 'object' ? limit.key : '';
   if (key === undefined) throw new TypeError('`limit.key` is undefined');

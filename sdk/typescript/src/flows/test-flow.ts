@@ -8,12 +8,15 @@ import type { CloudEvent } from '../client/events.js';
 import { PenstockError } from '../errors.js';
 import { errorJson } from '../failure.js';
 import { decode, encode } from '../json.js';
+import { checkOptions } from '../options.js';
 import type { Entry, Outcome } from '../runner/messages.js';
+import type { StandardSchema } from '../runner/schema.js';
 import type { Environment } from './call.js';
+import { offeredOption, withOptions } from './definition.js';
 import { type Duration, toMilliseconds } from './duration.js';
 import { CANCELLED, type CallError, type WireError, toCallError } from './errors.js';
 import { Execution, type Slot } from './execution.js';
-import { type EmittedEvent, type FlowFunction, withOnFault } from './flow.js';
+import type { EmittedEvent, FlowFunction } from './flow.js';
 import { UNDO } from './journal.js';
 import type { Step, StepFunction } from './step.js';
 import { VirtualClock } from './virtual-clock.js';
@@ -39,8 +42,10 @@ export interface TestFlowOptions {
   cancelAfter?: Duration | undefined;
   /** The time that the run stands for, as if a schedule had started it. */
   scheduledAt?: Date | undefined;
-  /** As for `runner.flow`. */
+  /** As for `runner.flow`. The default is the value with which a runner has been given the function. */
   onFault?: 'keep' | 'undo' | undefined;
+  /** The input's schema, with the same default. */
+  input?: StandardSchema | undefined;
   /** How many times the instance is retried when it faults, as by an operator. */
   retries?: number | undefined;
   /** Runs the function again from its start after every wait, as another runner would. */
@@ -63,13 +68,28 @@ export interface TestFlowResult<Output> {
   elapsed: number;
 }
 
+const OPTIONS = {
+  steps: 1,
+  runSteps: 1,
+  children: 1,
+  events: 1,
+  cancelAfter: 1,
+  scheduledAt: 1,
+  onFault: 1,
+  input: 1,
+  retries: 1,
+  replay: 1,
+} as const;
+
 /** Runs a flow to its end with no engine and no real waiting. It rejects if the flow would wait for ever. */
 export function testFlow<Input, Output>(
   run: FlowFunction<Input, Output>,
   input: Input,
   options: TestFlowOptions = {},
 ): Promise<TestFlowResult<Awaited<Output>>> {
-  const flow = withOnFault(options.onFault, run as FlowFunction);
+  checkOptions('`testFlow`', options, OPTIONS);
+  const { onFault = offeredOption(run, 'onFault'), input: schema = offeredOption(run, 'input') } = options;
+  const flow = withOptions(run as FlowFunction, { onFault, input: schema });
   return new FlowTest(flow, input, options).run() as Promise<TestFlowResult<Awaited<Output>>>;
 }
 

@@ -124,7 +124,7 @@ export class Undos {
   /** Undoes the calls of a closed scope that have succeeded, from the last back to the position `since`. */
   async #undoScope(scope: Scope, settling: Call[], cause: Omit<TakenBack, 'first'>, since = 0): Promise<void> {
     for (const call of settling) await ended(call);
-    const undos = scope.undos.filter(([{ record }, undo]) => record.position >= since && !record.error && !undo.hasBegun);
+    const undos = scope.undos.filter(([{ record }, it]) => record.position >= since && !record.error && !it.hasBegun);
     undos.sort(([a], [b]) => b.record.position - a.record.position);
     // No handler may catch the failure of an undo, or the flow would go on with its work half undone.
     for (const [call, undo] of undos) await this.#undoCall(call, undo).catch((it: unknown) => this.owner.fail(it));

@@ -3,12 +3,13 @@
 import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
 
-import { type ConnectionOptions, resolveConnection } from '../connection.js';
+import { CONNECTION_OPTIONS, type ConnectionOptions, resolveConnection } from '../connection.js';
 import { messageOf } from '../errors.js';
 import { FlowAttempts } from '../flows/attempts.js';
-import { type FlowOptions, toRegistration } from '../flows/definition.js';
-import { type Flow, type FlowFunction, withOnFault } from '../flows/flow.js';
+import { type FlowOptions, noteOffer, toRegistration, withOptions } from '../flows/definition.js';
+import type { FlowFunction } from '../flows/flow.js';
 import { encode } from '../json.js';
+import { checkOptions } from '../options.js';
 import { type RunnerFunction, runFunction } from './functions.js';
 import type { Attempt, ExchangeSettings } from './messages.js';
 import { type StandardSchema, validate } from './schema.js';
@@ -28,6 +29,7 @@ export interface RunnerOptions extends ConnectionOptions {
   log?: ((message: string) => void) | undefined;
 }
 
+const OPTIONS = { ...CONNECTION_OPTIONS, pool: 1, slots: 1, drainTimeout: 1, cachedFlows: 1, log: 1 } as const;
 const SIGNALS = ['SIGTERM', 'SIGINT'] as const;
 /** By default the engine keeps one slot in this many for high work, so other work waits before the last is taken. */
 const HIGH_RESERVE = 16;
@@ -48,6 +50,7 @@ export class Runner {
   #flowAttempts: FlowAttempts | undefined;
 
   constructor(options: RunnerOptions) {
+    checkOptions('a runner', options, OPTIONS);
     // The default drain ends before the 30 seconds after which Kubernetes kills a process.
     const { pool, slots = 8, drainTimeout = 25_000, cachedFlows = 1000 } = options;
     if (!pool) throw new TypeError('a runner needs a `pool`');
@@ -73,6 +76,7 @@ export class Runner {
     if (rest.length === 1) {
       this.#functions.set(name, rest[0]);
     } else {
+      checkOptions(`the function \`${name}\``, rest[0], { input: 1 });
       const [{ input: schema }, run] = rest;
       this.#functions.set(name, async (input, task) => run(await validate(schema, input), task));
     }
@@ -86,12 +90,11 @@ export class Runner {
     const registration = toRegistration(name, options);
     const versioned = `${name}@${registration.version}`;
     if (this.#flows.has(versioned)) throw new Error(`the runner already has the flow \`${versioned}\``);
-    const { input: schema } = options;
-    const checked = schema && (async (flow: Flow, input: unknown) => run(flow, await validate(schema, input)));
     this.#flows.set(versioned, {
-      run: withOnFault(options.onFault, checked ?? (run as FlowFunction)),
+      run: withOptions(run as FlowFunction, options),
       registration: encode(registration, name),
     });
+    noteOffer(run, options);
     return this;
   }
 
@@ -131,8 +134,9 @@ export class Runner {
   }
 
   /** Takes no more work, and waits for the running functions and steps. Those that outlast the drain run elsewhere. */
-  async stop({ drainTimeout = this.#drainTimeout }: Pick<RunnerOptions, 'drainTimeout'> = {}): Promise<void> {
-    this.#drain(drainTimeout);
+  async stop(options: Pick<RunnerOptions, 'drainTimeout'> = {}): Promise<void> {
+    checkOptions('`stop`', options, { drainTimeout: 1 });
+    this.#drain(options.drainTimeout ?? this.#drainTimeout);
     await this.#thread?.ended;
   }
 
