@@ -195,6 +195,35 @@ def test_a_scope_that_loses_a_race_is_undone_although_the_function_returns_at_on
     assert (FlowTest(trip, run_steps=True).run(), books.calls) == (1, ["a", "una"])
 
 
+@pytest.mark.parametrize("times_out_again", [True, False])
+def test_a_replay_does_not_outrun_the_timer_that_had_a_scope_undone(times_out_again):
+    books, timed_out = Books(), threading.Event()
+
+    async def trip(flow, _):
+        async def book():
+            async with flow.scope():
+                try:
+                    await flow.step(
+                        "a", lambda step: timed_out.wait(PATIENCE) and books.act("a", step), undo=books.undo
+                    )
+                finally:
+                    timed_out.set()
+            return "booked"
+
+        try:
+            result = await asyncio.wait_for(book(), 0.3 if times_out_again or not books.calls else None)
+        except asyncio.TimeoutError:
+            result = "late"
+        await flow.sleep("long", "1h")
+        return result
+
+    test = FlowTest(trip, run_steps=True, replay=True)
+    if times_out_again:
+        assert (test.run(), books.calls) == ("late", ["a", "una"])
+    else:
+        assert (test.retry().run(), books.calls) == ("booked", ["a", "una", "a"])
+
+
 @pytest.mark.parametrize("reads", range(3))
 def test_a_cancel_that_comes_as_the_function_ends_is_never_taken_without_the_undos(reads, monkeypatch):
     books, endings = Books(), []

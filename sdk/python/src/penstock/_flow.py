@@ -350,6 +350,8 @@ class AsyncFlow(_Calls[Pending]):
         with self._enter() as scope:
             try:
                 yield
+                if self._undos.was_cancelled(scope):
+                    await _await_cancel()
             except GeneratorExit:
                 raise
             except BaseException as error:
@@ -357,9 +359,11 @@ class AsyncFlow(_Calls[Pending]):
                     settling = self._undos.close(scope)
                     for call in settling:
                         self._unheeded.pop(call, None)
-                    # A task group cancels a task because another has just failed.
-                    others = _loop().recent_errors() if isinstance(error, asyncio.CancelledError) else []
-                    undo = self._undos.undo(scope, settling, [error, *others])
+                    if isinstance(error, asyncio.CancelledError):
+                        # A task group cancels a task because another has just failed.
+                        undo = self._undos.undo_cancelled(scope, settling, [error, *_loop().recent_errors()])
+                    else:
+                        undo = self._undos.undo(scope, settling, [error])
                     self._undoing = asyncio.create_task(self._wait_through(undo, self._undoing))
                     # An undo that has begun runs to its end, even if this task loses a race.
                     await asyncio.shield(self._undoing)
@@ -412,6 +416,16 @@ class AsyncFlow(_Calls[Pending]):
 
 def _loop() -> FlowLoop:
     return cast(FlowLoop, asyncio.get_running_loop())
+
+
+async def _await_cancel() -> None:
+    """A replay outruns the timer that cancelled a scope before, and must not go on as if its work still stood."""
+    await asyncio.sleep(_loop().until_last_timer())
+    await _loop().rest()
+    raise RuntimeError(
+        "a scope was undone when its task was cancelled, and this run has not cancelled it; "
+        "let only the flow's own calls decide that, as with flow.race"
+    )
 
 
 def _position(racer: "asyncio.Future[Any]") -> float:

@@ -112,6 +112,9 @@ class Journal:
             self._records[call] = Record()
         return self._records[call]
 
+    def knows(self, call: str) -> bool:
+        return call in self._records
+
     def has_ended(self, id: str) -> bool:
         """Whether the call or the part with this id has an outcome."""
         match = _ID.fullmatch(id)
@@ -155,7 +158,7 @@ class Journal:
     def _restart(self, kept: int) -> None:
         """Keeps only the calls that had ended within the first `kept` entries, and their undos."""
         ended = {id for id, record in self._records.items() if record.position is not None and record.position <= kept}
-        for id in [id for id in self._records if _subject(id) not in ended]:
+        for id in [id for id in self._records if id not in ended and _subject(id) not in ended]:
             record = self._records.pop(id)
             if id.startswith(UNDO) and record.has_run and record.error is None:
                 self.redone[_subject(id)] += 1

@@ -81,6 +81,10 @@ class FlowLoop(_Base):  # type: ignore[misc]
             heapq.heappop(self._timers)
         return self._timers[0].when() if self._timers else math.inf if self._jobs else None
 
+    def until_last_timer(self) -> float:
+        """The seconds until every timer that is now set is due."""
+        return max([0, *(timer.when() - self.time() for timer in self._timers if not timer.cancelled())])
+
     def time(self) -> float:
         return time.monotonic()
 

@@ -5,6 +5,7 @@ methods that make calls are generators: each yields a call, and goes on once the
 """
 
 import contextvars
+import hashlib
 import inspect
 import math
 from collections.abc import Awaitable, Callable, Generator, Sequence
@@ -44,6 +45,17 @@ class Scope:
     is_closed: bool = False
     left_at: int = 0
 
+    def standing(self) -> list[tuple[int, Call, Undo]]:
+        """The calls that have succeeded and are not undone, each after the position of its outcome, the last first."""
+        calls = [(call, undo) for call, undo in self.undos if call.record.error is None and not undo.has_begun]
+        ended = [(call.record.position, call, undo) for call, undo in calls if call.record.position is not None]
+        return sorted(ended, key=lambda it: -it[0])
+
+    @property
+    def cancel_id(self) -> str:
+        """The id of the request that records the cancel of its task. Its first call with an undo identifies it."""
+        return f"{UNDO}/cancel-{hashlib.sha256(self.undos[0][0].id.encode()).hexdigest()[:16]}#{len(self.outer)}"
+
 
 @dataclass(frozen=True)
 class _TakenBack:
@@ -71,13 +83,24 @@ class Undos:
     def undo(self, scope: Scope, settling: list[Call], errors: Sequence[BaseException], since: int = 0) -> Waits:
         """Undoes the calls of a closed scope that have succeeded, from the last back to the position `since`."""
         yield from settling
-        ended = [(call.record.position, call, undo) for call, undo in scope.undos if call.record.position is not None]
-        ended = [it for it in ended if it[0] >= since and it[1].record.error is None and not it[2].has_begun]
+        ended = [it for it in scope.standing() if it[0] >= since]
         stopped = [call.record.position for call in settling if call.record.position and call.record.error]
-        for _, call, undo in sorted(ended, key=lambda it: -it[0]):
+        for _, call, undo in ended:
             yield from self._undo_call(call, undo)
         if positions := [it[0] for it in ended] + stopped:
             self._taken_back.append(_TakenBack(errors, scope.left_at, min(positions)))
+
+    def undo_cancelled(self, scope: Scope, settling: list[Call], errors: Sequence[BaseException]) -> Waits:
+        """Undoes a scope whose task was cancelled. A timer may have done that, so the journal must record it."""
+        yield from settling
+        if scope.standing():
+            yield (note := self._request("undoable", True, scope.cancel_id))
+            scope.left_at = note.record.position or scope.left_at
+        yield from self.undo(scope, settling, errors)
+
+    def was_cancelled(self, scope: Scope) -> bool:
+        """Whether an earlier run has begun to undo the scope because its task was cancelled."""
+        return bool(scope.undos) and self._run.journal.knows(scope.cancel_id)
 
     def finish(self, error: BaseException | None) -> Generator[Call, None, BaseException | None]:
         """For a function that has ended, perhaps with an error. Gives the error with which the flow ends."""
