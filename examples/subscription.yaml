@@ -23,7 +23,11 @@ do:
             with:
               method: post
               endpoint: ${ $vars.payUrl + "/charges" }
-              body: { customer: '${ .customer }', cents: '${ .cents }', day: '${ now | in_zone($input.zone) | .[:10] }' }
+              body:
+                customer: ${ .customer }
+                cents: ${ .cents }
+                # The day on which the bill is due, and not today: a retry must send the same body under its key.
+                day: '${ $workflow.startedAt | in_zone($input.zone) | add_months($input.bills) | .[:10] }'
       catch:
         retry: { delay: { hours: 1 }, limit: { duration: { days: 3 } } }
       output: { as: '$input | .bills += 1' }

@@ -76,7 +76,13 @@ pub(crate) fn time_zone(name: &str) -> Result<TimeZone, String> {
     let zones = TimeZoneDatabase::bundled();
     zones.get(name.trim()).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
         let names = Vec::from_iter(zones.available().map(|name| name.to_string()));
-        let help = did_you_mean(name, names.iter().map(String::as_str));
+        // Abbreviations and offsets that are spelt alike are hours apart, so only places are suggested.
+        let places = || names.iter().map(String::as_str).filter(|it| it.contains('/') && !it.starts_with("Etc/"));
+        let is_city = |place: &&str| place.rsplit('/').next().is_some_and(|it| it.eq_ignore_ascii_case(name.trim()));
+        let help = match name.contains('/') {
+            true => did_you_mean(name, places()),
+            false => places().find(|it| is_city(it) && name.len() > 4).map(|it| format!("did you mean `{it}`?")),
+        };
         help.unwrap_or_else(|| "use a name such as Europe/Lisbon".to_owned())
     })
 }
@@ -90,7 +96,8 @@ const DAY: f64 = 24.0 * HOUR;
 const FIELDS: [(&str, f64); 5] =
     [("days", DAY), ("hours", HOUR), ("minutes", MINUTE), ("seconds", SECOND), ("milliseconds", 1.0)];
 
-const NO_CALENDAR: &str = "years and months have no fixed length; use days";
+const NO_CALENDAR: &str =
+    "years and months have no fixed length; use days, or in a flow `${ now | add_months(1) | duration_until }`";
 const NEGATIVE: &str = "a duration cannot be negative";
 
 /// Reads a duration that is written out, from an object of units or from text.
@@ -105,7 +112,14 @@ pub(crate) fn computed_duration(value: &Value) -> Result<Duration, String> {
 
 /// The milliseconds of each of a duration's parts.
 fn millis_of(value: &Value) -> Result<Vec<f64>, String> {
+    let time = value.get("iso8601").unwrap_or(value).as_str();
     match value {
+        _ if time.is_some_and(|text| jiff::fmt::temporal::Pieces::parse(text.trim()).is_ok() && text.contains('-')) => {
+            Err(format!(
+                "{} is a time, not a duration; pass it through `duration_until` in an expression",
+                value.preview()
+            ))
+        }
         Value::String(text) => parts_of(text),
         Value::Object(fields) if !fields.is_empty() => fields.iter().map(|(unit, it)| field_millis(unit, it)).collect(),
         _ => Err(format!("{} is not a duration; write it like PT30S or {{seconds: 30}}", value.describe())),

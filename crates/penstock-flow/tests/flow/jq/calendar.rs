@@ -92,3 +92,29 @@ fn a_monthly_wait_from_the_31st_does_not_drift_in_ten_years() {
     assert_eq!((&*times[24], &*times[119]), ("2032-02-29 09:00", "2040-01-31 09:00"));
     assert_eq!(at(run.millis).to_string(), "2040-01-31T09:00:00.000Z");
 }
+
+#[test]
+fn no_zone_is_suggested_for_an_abbreviation_or_an_offset() {
+    for name in ["WEST", "PST", "Z", "GMT+1", "Etc/GMT+15"] {
+        assert_stopped(&format!(r#"now | in_zone("{name}")"#), "use a name such as");
+    }
+    assert_stopped(r#"now | in_zone("lisbon")"#, "did you mean `Europe/Lisbon`");
+}
+
+#[test]
+fn an_offset_keeps_its_seconds() {
+    let task = r#"- a: {set: '${ "1970-01-01T12:00:00Z" | in_zone("Africa/Monrovia") | [., in_zone("UTC")] }'}"#;
+    crate::runner::assert_output(
+        task,
+        "{}",
+        r#"["1970-01-01T11:15:30-00:44:30[Africa/Monrovia]", "1970-01-01T12:00:00Z"]"#,
+    );
+}
+
+#[test]
+fn a_wait_for_months_or_until_a_time_names_the_function_to_use() {
+    crate::runner::refused("- a: {wait: P1M}", "add_months");
+    crate::runner::refused("- a: {wait: '2030-01-31T09:00:00Z'}", "duration_until");
+    let fault = crate::runner::Run::new("- a: {wait: '${ now | add_days(1) }'}", "{}").finish().unwrap_err();
+    assert!(fault.detail.unwrap().contains("duration_until"));
+}

@@ -74,6 +74,11 @@ fn write(time: &ZonedDateTime) -> Value {
     let moment = time.timestamp();
     account_for(match time.time_zone().iana_name() {
         Some("UTC") => moment.to_string(),
+        // The usual forms round an offset to minutes, which would move the moment when the text is read again.
+        name if time.offset().seconds() % 60 != 0 => {
+            let zone = name.map(|name| format!("[{name}]")).unwrap_or_default();
+            format!("{}{}{zone}", time.datetime(), time.strftime("%:z"))
+        }
         Some(_) => time.to_string(),
         None => moment.display_with_offset(time.offset()).to_string(),
     })
