@@ -25,7 +25,9 @@ pub(crate) fn explain(it: &Situation) -> Explanation {
     let tasks = it
         .activities
         .iter()
-        .filter(|activity| can_move && !matches!(activity.awaited, Awaited::Raise | Awaited::Failure | Awaited::Undone))
+        .filter(|activity| {
+            can_move && !matches!(activity.awaited, Awaited::Raise | Awaited::Failure) && !is_undone(activity)
+        })
         .filter(|activity| it.activities.len() == 1 || !is_idle(it, activity));
     match instance.status {
         Status::Completed => return Explanation { summary: "It has completed.".into(), reasons },
@@ -137,6 +139,10 @@ fn halted(it: &Situation) -> Reason {
     Reason { kind: it.instance.status.to_string(), task, text, last_error: error.cloned(), ..Reason::default() }
 }
 
+fn is_undone(activity: &Activity) -> bool {
+    matches!(activity.awaited, Awaited::Undone | Awaited::PartlyUndone)
+}
+
 /// What a retry would do for an instance whose error names `task`.
 fn after_retry(it: &Situation, task: &str) -> String {
     let raise = it.activities.iter().find(|activity| activity.awaited == Awaited::Raise);
@@ -146,8 +152,14 @@ fn after_retry(it: &Situation, task: &str) -> String {
     });
     if it.is_replaced {
         return "Its parent has started another child in its place, so it cannot be retried.".to_owned();
-    } else if let Some(first) = it.activities.iter().find(|activity| activity.awaited == Awaited::Undone) {
-        return format!("Its work has been undone, and a retry begins at `{}`.", task_name(&first.task));
+    } else if let Some(first) = it.activities.iter().find(|activity| is_undone(activity)) {
+        return match (task_name(&first.task), &first.awaited) {
+            (name, _) if name.is_empty() => "Its undos have ended, and a retry begins at the first undone step.".into(),
+            (name, Awaited::Undone) => format!("Its work has been undone, and a retry begins at `{name}`."),
+            (name, _) => {
+                format!("An undo was skipped, so some of its work may stand. A retry does it all anew from `{name}`.")
+            }
+        };
     } else if let Some(undone) = undone_task(task) {
         let name = task_name(undone);
         return format!("That is the undo of `{name}`. A retry goes on with it, and `skip` leaves it out.");
@@ -290,7 +302,7 @@ fn at_task(it: &Situation, activity: &Activity) -> Reason {
         }
         Awaited::Raise => ("faulted", format!("{name} has raised an error.")),
         Awaited::Failure => ("faulted", format!("{name} has failed.")),
-        Awaited::Undone => ("faulted", format!("{name} has been undone.")),
+        Awaited::Undone | Awaited::PartlyUndone => ("faulted", format!("{name} is where a retry begins.")),
         Awaited::Child(id) => {
             reason.child = Some(id.to_string());
             ("child", format!("{name} waits for its child {id}."))

@@ -40,6 +40,7 @@ codes! {
     LowStarved "low-starved"
     LowOftenPaused "low-often-paused"
     PriorityLost "priority-lost"
+    RepeatedSql "repeated-sql"
     WaitInZone "wait-in-zone"
     SlowActionInZone "slow-action-in-zone"
     LongUnsavedStretch "long-unsaved-stretch"

@@ -164,12 +164,15 @@ impl Scope<'_> {
         })
     }
 
-    /// The CloudEvent that is the instance's `number`th.
+    /// The CloudEvent that is the instance's `number`th. Under `onFault: undo` its id has the task's key in place of that.
     pub fn event(&self, with: &Template, number: u64) -> Result<Value, Fault> {
         let flow = self.turn.flow;
+        // A retry under `onFault: undo` goes back over tasks that have ended, and their events must count as duplicates.
+        let suffix =
+            if self.turn.undoes_on_fault() { self.turn.key(self.place).to_string() } else { number.to_string() };
         let defaults = [
             ("specversion", "1.0".to_owned()),
-            ("id", format!("{}-{number}", self.turn.id)),
+            ("id", format!("{}-{suffix}", self.turn.id)),
             ("source", format!("/{}/{}/{}", flow.namespace, flow.name, flow.version)),
             ("time", self.now.to_string()),
         ];

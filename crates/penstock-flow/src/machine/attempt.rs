@@ -149,14 +149,14 @@ impl Turn<'_> {
         }
         self.outlook.awaits_outcome = true;
         let is_in_handler = visit.place.steps().any(|step| matches!(step, Step::Handler { .. }));
-        let outlasts_cancel = is_in_handler || self.is_cleaning_up || self.is_undoable || self.flow.is_code;
+        let outlasts_cancel = is_in_handler || self.is_cleaning_up || self.is_undoable() || self.flow.is_code;
         let (stops_at, stops_on_cancel) = (self.time_limit, !outlasts_cancel);
         if let Some(attempt) = pending.attempt.as_mut().filter(|attempt| !attempt.is_withdrawn) {
             (attempt.stops_at, attempt.stops_on_cancel) = (stops_at, stops_on_cancel);
             return Ok(None);
         }
+        let (action, idempotency_key) = self.keyed_action(visit, input, call, pending)?;
         let scope = Scope::of_action(self, visit, input, pending);
-        let (action, idempotency_key) = scope.keyed_action(visit, call)?;
         let sent = scope.sent(call, &action, &idempotency_key);
         // An expression can turn a secret into text that no search would find. It shows by changing with the secret.
         let masked = || Scope { masks_secrets: true, ..scope }.action(call).ok();

@@ -11,6 +11,7 @@ use super::scope::Visit;
 use super::state::{
     AfterCleanup, Attempts, Body, Branch, Cursor, Deadline, Exit, Frame, Pass, Pending, Phase, Slot, Spread,
 };
+use super::undo::Inside;
 use super::{Polled, Turn};
 use crate::definition::model::{ActionCall, Kind, Task, Tasks, Then, Try};
 use crate::expr::value::Value;
@@ -27,16 +28,12 @@ pub(super) struct Abandonment {
     pub precedes_handler: bool,
     /// A time limit around the frames has run out, so their actions are dropped at once.
     pub is_overdue: bool,
-    /// A retry is going to run the frames' tasks again.
-    pub precedes_retry: bool,
 }
 
 impl Abandonment {
     /// For what is inside a `try`, if that goes on to clean up.
     pub fn inside_try(self, cleans_up: bool) -> Self {
-        // Work that has been cleaned up gets new keys, so no retry repeats it.
-        let precedes_retry = self.precedes_retry && !cleans_up;
-        Self { precedes_handler: self.precedes_handler || cleans_up, precedes_retry, ..self }
+        Self { precedes_handler: self.precedes_handler || cleans_up, ..self }
     }
 }
 
@@ -94,19 +91,28 @@ impl Turn<'_> {
         place: &Place<'_>,
         how: Abandonment,
     ) -> Unwinding {
+        if let Some(unwound) = self.run_on(task, slot, place, how)? {
+            return Ok(unwound);
+        }
         let Some(frame) = &mut slot.frame else { return Ok(Unwound::Dropped) };
-        let (outlook, outer) = (self.outlook, (self.time_limit, self.is_undoable));
+        let (outlook, outer) = (self.outlook, self.enter_undoable(task, Some(frame)));
         let place = &place.inside(Step::Keyed(frame.key_seed));
         let visit = Visit { task, place, raw_input: &slot.input, started_at: frame.started_at };
-        self.enter_undoable(task);
         let how = self.settle_for_undo(task, frame, how);
         let how = self.under_deadline(how, &mut frame.deadline);
         let unwound = self.unwind_body(visit, frame, how);
-        (self.time_limit, self.is_undoable) = outer;
+        let unwound = match unwound {
+            Ok(Unwound::Completed(raw)) => Ok(match self.conclude(visit, &frame.input, raw.into()) {
+                Ok(finished) => Unwound::Completed(finished.output),
+                Err(fault) => Unwound::Failed(fault),
+            }),
+            other => other,
+        };
+        self.leave_undoable(outer, Some(frame));
         let finished = match unwound {
             Ok(Unwound::Pending) => return Ok(Unwound::Pending),
             Ok(Unwound::Dropped) => None,
-            Ok(Unwound::Completed(raw)) => Some(self.conclude(visit, &frame.input, raw.into())),
+            Ok(Unwound::Completed(output)) => Some(Ok(output)),
             Ok(Unwound::Failed(fault)) => Some(Err(fault)),
             Err(mut fault) => {
                 self.record_fault(visit, &mut fault);
@@ -118,9 +124,9 @@ impl Turn<'_> {
         self.sent = frame.sent().filter(|_| !has_failed);
         (self.outlook, slot.frame) = (outlook, None);
         match finished {
-            Some(Ok(finished)) => {
-                self.record(visit, Outcome::completed(task, &finished.output));
-                return Ok(Unwound::Completed(finished.output));
+            Some(Ok(output)) => {
+                self.record(visit, Outcome::completed(task, &output));
+                return Ok(Unwound::Completed(output));
             }
             Some(Err(mut fault)) => self.record_fault(visit, &mut fault),
             None if has_failed => {}
@@ -149,7 +155,7 @@ impl Turn<'_> {
         {
             // A runner's function can be told to stop, so the clean-up need not wait for all of its work. One
             // that has an undo is not told, since it might stop after it has taken effect.
-            let may_stop = !self.is_undoable;
+            let may_stop = !self.is_undoable();
             if may_stop && pending.stop_attempt(self.effects) {
                 return Ok(Unwound::Dropped);
             }
@@ -263,6 +269,10 @@ impl Turn<'_> {
         cleans_up: bool,
     ) -> Unwinding {
         self.open_scope(visit, state);
+        if cleans_up && state.scope.is_some() && matches!(state.phase, Phase::BackingOff { .. }) {
+            // The attempts before the pause may have left work to undo, and an undo runs in an attempt's cursor.
+            state.phase = Phase::Trying { cursor: Cursor::ended(Value::Null), deadline: None };
+        }
         let has_given_up = matches!(state.after_cleanup, Some(AfterCleanup::Handle { .. } | AfterCleanup::Finish));
         let (place, outlook, outer_limit) =
             (visit.place.inside(state.attempt_step(guarded)), self.outlook, self.time_limit);
@@ -334,16 +344,16 @@ impl Turn<'_> {
         if self.stands_still(place, Some(&cursor.slot)) {
             return Ok(Unwound::Pending);
         }
-        self.clean_up(|turn| turn.poll_list(handler, cursor, place))
+        self.clean_up(Inside::Nothing, |turn| turn.poll_list(handler, cursor, place))
     }
 
     /// Polls a handler or an undo. Neither the abandoned tasks' time limits nor a cancel interrupt it, so its calls need
     /// the host's limit.
-    pub(super) fn clean_up<T>(&mut self, poll: impl FnOnce(&mut Self) -> Polled<T>) -> Unwinding {
-        let outer = (self.time_limit, self.is_settling, self.is_undoable, self.is_cleaning_up);
-        (self.time_limit, self.is_settling, self.is_undoable, self.is_cleaning_up) = (None, false, false, true);
+    pub(super) fn clean_up<T>(&mut self, inside: Inside, poll: impl FnOnce(&mut Self) -> Polled<T>) -> Unwinding {
+        let outer = (self.time_limit, self.is_settling, std::mem::take(&mut self.inside), self.is_cleaning_up);
+        (self.time_limit, self.is_settling, self.inside, self.is_cleaning_up) = (None, false, inside, true);
         let polled = poll(self);
-        (self.time_limit, self.is_settling, self.is_undoable, self.is_cleaning_up) = outer;
+        (self.time_limit, self.is_settling, self.inside, self.is_cleaning_up) = outer;
         let done = polled?;
         self.check_unfinished()?;
         Ok(if done.is_some() { Unwound::Dropped } else { Unwound::Pending })
@@ -365,7 +375,7 @@ impl Turn<'_> {
     /// A `catchCancel` handler has ended, so a repeat of its `try` is new work. `earlier` counts its runs before this.
     pub(super) fn note_cleanup(&mut self, visit: Visit<'_>, earlier: u32) {
         if self.is_repeatable(visit.place) {
-            self.origin.cleanups.insert(self.key(visit.place), earlier.saturating_add(1));
+            self.origin.cleanups.set(self.key(visit.place), earlier.saturating_add(1));
         }
     }
 }

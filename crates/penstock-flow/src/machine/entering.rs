@@ -26,7 +26,10 @@ impl Turn<'_> {
         } else {
             raw_input.clone()
         };
-        let (deadline, key_seed) = self.deadline_and_seed(visit, &input)?;
+        let (outer, mut frame) = (self.enter_undoable(task, None), Frame::new(self.now, input.clone(), Body::Unbegun));
+        let begun = self.deadline_and_seed(visit, &input);
+        self.leave_undoable(outer, Some(&mut frame));
+        let (deadline, key_seed) = begun?;
         let visit = Visit { place: &place.inside(Step::Keyed(key_seed)), ..visit };
         let body = match &task.kind {
             Kind::Try(guarded) => Body::Try(super::recovery::begin(&Scope::of_task(self, visit, &input), guarded)?),
@@ -34,7 +37,7 @@ impl Turn<'_> {
             _ => Body::Do(Cursor::ended(Value::Null)),
         };
         let wanted = Scope::of_task(self, visit, &input).wanted(&task.limit)?;
-        Ok(Frame { deadline, key_seed, permit: self.permit(wanted, false), ..Frame::new(self.now, input, body) })
+        Ok(Frame { deadline, key_seed, permit: self.permit(wanted, false), body, ..frame })
     }
 
     /// A position that leads where this one does, with the deadlines, permits and retry counts of tasks that begin now.

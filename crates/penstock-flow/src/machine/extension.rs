@@ -1,7 +1,7 @@
 //! Runs an extended task: the `before` lists, its own body, and the `after` lists.
 
 use super::place::Step;
-use super::scope::{Scope, Visit, within_limits};
+use super::scope::{Scope, Visit};
 use super::state::{Body, Cursor, Frame, Hooks};
 use super::task::{Begun, Done, mismatch};
 use super::{Polled, Turn};
@@ -89,7 +89,8 @@ impl Turn<'_> {
                 },
             };
             // What the body did stands before the `after` lists begin, because they may wait or fail.
-            self.publish(visit.task, &within_limits(done.data.clone())?);
+            let raw = self.checked_output(visit, &frame.input, done.data.clone())?;
+            self.publish(visit.task, &raw);
             self.ask_for_commit(visit);
             let has_ended = done.then == Some(Then::End) && visit.task.kind.has_subtasks();
             let hooks = Hooks::after(flow, if has_ended { &[] } else { &frame.extensions }, done);

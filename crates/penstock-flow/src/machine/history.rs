@@ -134,8 +134,11 @@ pub enum Awaited {
         /// It runs a flow as code.
         is_flow: bool,
     },
-    /// Nothing: the instance has faulted and has been undone, and a retry begins at this task.
+    /// Nothing: the instance has faulted and has been undone, and a retry begins at this task. In a flow as code, only
+    /// the SDK knows that task.
     Undone,
+    /// As [`Self::Undone`], but an operator has left out an undo.
+    PartlyUndone,
 }
 
 pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<Activity> {

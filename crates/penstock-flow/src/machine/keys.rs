@@ -13,6 +13,7 @@ use uuid::Uuid;
 use super::Turn;
 use super::aliases::Aliases;
 use super::arguments::unfit;
+use super::counts::Counts;
 use super::place::{Place, Step};
 use super::scope::Scope;
 use crate::definition::model::{Task, Template};
@@ -36,9 +37,13 @@ pub struct Origin {
     pub(super) is_from_format_1: bool,
     /// A parent may start this instance again, and then needs to know what it has undone.
     pub(super) is_repeatable: bool,
-    /// By the key of a `catchCancel` try: how often its handler has run. By a scope: how many undos it has run. Work
-    /// that was undone gets new keys.
-    pub(super) cleanups: BTreeMap<Uuid, u32>,
+    /// By the key of a `catchCancel` try: how often its handler has run. A repeat of that try gets new keys.
+    pub(super) cleanups: Counts,
+    /// By the key of a task that has an undo: how often it has been undone.
+    pub(super) undone_runs: Counts,
+    /// By a task and a key that it states: how often what was done under that key has been undone. Any later pass or
+    /// visit may state the key again, so these are never forgotten.
+    pub(super) retired_keys: Counts,
     /// By the key of a task that starts a child: what its last child ended with, if that bears on the next one's keys.
     pub(super) children: BTreeMap<Uuid, Origin>,
     /// Why its start was refused, if that had no caller to tell. The instance then only faults with this reason.
@@ -82,7 +87,10 @@ impl Origin {
 
     /// Whether a replacement of this instance must not repeat all its keys.
     pub fn has_cleanups(&self) -> bool {
-        !(self.cleanups.is_empty() && self.children.is_empty())
+        !(self.cleanups.is_empty()
+            && self.undone_runs.is_empty()
+            && self.retired_keys.is_empty()
+            && self.children.is_empty())
     }
 
     pub fn to_json(&self) -> String {

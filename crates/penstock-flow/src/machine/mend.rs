@@ -247,10 +247,8 @@ impl Turn<'_> {
         if let Some(output) = output {
             let output = within_limits(output.clone())?;
             self.export(visit, &input, &output, &output)?;
-            if !place.steps().any(|step| matches!(step, Step::Undo { .. })) {
-                self.note_undo(visit, &input, &output);
-            }
         }
+        self.note_skip(visit, slot.frame.as_deref(), &input, output);
         self.give_up(slot);
         let body = Body::Skipped(output.unwrap_or(&slot.input).clone());
         slot.frame = Some(Frame::new(started_at, input, body).into());
@@ -312,7 +310,7 @@ impl Machine {
     fn check_choice(&self, choice: Choice<'_>) -> Result<(), String> {
         match self.frameless_failure().filter(|_| self.is_undone() && choice.name.is_none()) {
             Some((task, _)) => Err(format!(
-                "its work has been undone, so it stands at `{}` and not at the task that failed; name that task if you mean it",
+                "its work has been undone, so it stands at `{}` and not at the task that failed; name that task with `--task` if you mean it",
                 task_name(&task)
             )),
             None => Ok(()),

@@ -16,6 +16,7 @@ mod child;
 mod cleanup;
 mod code;
 mod control;
+mod counts;
 mod entering;
 mod extension;
 mod history;
@@ -279,7 +280,7 @@ impl Machine {
             limit_key: None,
             has_failed_cleanup: false,
             is_cleaning_up: false,
-            is_undoable: false,
+            inside: undo::Inside::Nothing,
             wants_restart_point: false,
             has_used_restart_point: false,
             raising_task: None,
@@ -328,7 +329,8 @@ impl Machine {
         }
         let may_restart = self.state.origin.is_repeatable || self.flow.undoes_on_fault;
         if self.state.origin.has_cleanups() && !may_restart && !self.has_task(repeats) {
-            (self.state.origin.cleanups, self.state.origin.children) = Default::default();
+            let origin = &mut self.state.origin;
+            (origin.cleanups, origin.undone_runs, origin.children) = Default::default();
         }
     }
 
@@ -383,7 +385,7 @@ impl Machine {
 
     /// Whether it has faulted under `onFault: undo`, and stands at the first task that was undone.
     fn is_undone(&self) -> bool {
-        self.state.faulted && self.state.undo.as_ref().is_some_and(|undo| undo.is_undone)
+        self.state.faulted && self.state.undo.as_ref().is_some_and(|it| matches!(it.stage, undo::Stage::Undone { .. }))
     }
 
     /// Whether a message could move it now.
@@ -406,7 +408,15 @@ impl Machine {
         };
         let mut activities = self.state.root.as_ref().map(of).unwrap_or_default();
         let raising = self.raising_task.clone().map(|task| Activity::new(task, Awaited::Raise));
-        let halted = if self.is_undone() { Awaited::Undone } else { Awaited::Failure };
+        let halted = match self.state.undo.as_ref().map(|undo| &undo.stage) {
+            Some(undo::Stage::Undone { has_skipped_undo: false }) => Awaited::Undone,
+            Some(undo::Stage::Undone { has_skipped_undo: true }) => Awaited::PartlyUndone,
+            _ => Awaited::Failure,
+        };
+        let is_undone_code = |_: &Kind, body: &Body| matches!(body, Body::Action(pending) if pending.code.as_ref().is_some_and(|code| code.is_undone()));
+        if self.flow.is_code && self.state.faulted && !self.state.is_cancelling && self.has_task(is_undone_code) {
+            activities.push(Activity::new("".into(), Awaited::Undone));
+        }
         activities.extend(raising.or_else(|| Some(Activity::new(self.frameless_failure()?.0, halted))));
         activities
     }

@@ -14,7 +14,7 @@ use super::task::{Done, mismatch};
 use super::{Polled, Turn};
 use crate::definition::model::{Backoff, Retry, Span, Try};
 use crate::expr::value::Value;
-use crate::fault::{Fault, is_same_kind};
+use crate::fault::{Fault, Standard, is_same_kind};
 use crate::time::Timestamp;
 
 const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(3600);
@@ -28,7 +28,7 @@ pub(super) fn begin(scope: &Scope<'_>, guarded: &Try) -> Result<Attempts, Fault>
     let pacing = guarded.retry.as_ref().map(|retry| pacing(scope, retry)).transpose()?.unwrap_or_default();
     let earlier = &scope.turn.origin.cleanups;
     let key = (guarded.catches_cancel && !earlier.is_empty()).then(|| scope.turn.key(scope.place));
-    let cleanups = key.and_then(|key| earlier.get(&key).copied()).unwrap_or(0);
+    let cleanups = key.and_then(|key| earlier.get(key)).unwrap_or(0);
     let phase = attempt(Cursor::start(&guarded.tasks, scope.input.clone()), &pacing, scope.now);
     Ok(Attempts {
         retries: 0,
@@ -167,8 +167,7 @@ impl Turn<'_> {
 
     fn run_attempts(&mut self, visit: Visit<'_>, input: &Value, guarded: &Try, state: &mut Attempts) -> Polled<Done> {
         loop {
-            let precedes_retry = matches!(state.after_cleanup, Some(AfterCleanup::Retry { .. }));
-            let how = Abandonment { precedes_retry, ..Abandonment::default().inside_try(guarded.catches_cancel) };
+            let how = Abandonment::default().inside_try(guarded.catches_cancel);
             if state.after_cleanup.is_some() && self.unwind_attempt(visit, guarded, state, how, false)?.is_pending() {
                 return Ok(None);
             }
@@ -218,7 +217,8 @@ impl Turn<'_> {
                         false => self.poll_list(&guarded.tasks, cursor, &visit.place.inside(in_attempt)),
                     };
                     self.time_limit = outer_limit;
-                    let is_held_back = self.is_settling && guarded.catches_cancel;
+                    // A task that has an undo runs to its end in spite of a cancel.
+                    let is_held_back = self.is_settling && guarded.catches_cancel && !self.is_undoable();
                     state.after_cleanup = Some(match polled {
                         Ok(None) => return Ok(None),
                         Err(fault) if self.has_failed_cleanup => return Err(fault),
@@ -242,6 +242,11 @@ impl Turn<'_> {
         mut fault: Fault,
     ) -> Result<AfterCleanup, Fault> {
         fault.instance.get_or_insert_with(|| visit.place.pointer(visit.task).to_string());
+        if guarded.is_undo && fault.kind == Standard::Expression.fault("").kind {
+            // Another attempt would evaluate the same expression on the same data.
+            let detail = fault.detail.take().unwrap_or_default();
+            return Err(fault.with_detail(format!("{detail}; the input of an undo is `{{input, output}}` of its task")));
+        }
         let (error, inside) = (fault.to_value(), visit.place.inside(state.attempt_step(guarded)));
         let place = inside.inside(Step::Handler { variable: &guarded.variable, error: &error });
         let scope = Scope { place: &place, ..Scope::of_task(self, visit, input) };

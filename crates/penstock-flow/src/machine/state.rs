@@ -16,7 +16,7 @@ use super::bookmarks::Bookmarked;
 use super::code::CodeState;
 use super::keys::{ItemIds, Origin};
 use super::permit::Permit;
-use super::undo::{UndoState, Undoing};
+use super::undo::{UndoState, Undoable, Undoing};
 use crate::definition::model::{Name, Tasks, Then};
 use crate::expr::value::Value;
 use crate::time::Timestamp;
@@ -153,6 +153,8 @@ pub(super) struct Frame {
     /// From its `idempotencyKey`, unless it is itself an action.
     #[serde(default)]
     pub key_seed: Option<Uuid>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoable: Option<Box<Undoable>>,
     /// What its action was last given, for the history.
     #[serde(skip)]
     pub sent: Option<Value>,
@@ -160,8 +162,21 @@ pub(super) struct Frame {
 
 impl Frame {
     pub fn new(started_at: Timestamp, input: Value, body: Body) -> Self {
-        let (deadline, extensions, permit, retried_at, failed, decided, key_seed, sent) = Default::default();
-        Self { started_at, input, deadline, body, extensions, permit, retried_at, failed, decided, key_seed, sent }
+        let (deadline, extensions, permit, retried_at, failed, decided, key_seed, undoable, sent) = Default::default();
+        Self {
+            started_at,
+            input,
+            deadline,
+            body,
+            extensions,
+            permit,
+            retried_at,
+            failed,
+            decided,
+            key_seed,
+            undoable,
+            sent,
+        }
     }
 
     pub fn sent(&self) -> Option<Value> {

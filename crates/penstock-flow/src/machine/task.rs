@@ -53,6 +53,11 @@ pub(super) fn mismatch() -> Fault {
     Standard::Runtime.fault("the instance's saved state does not fit its definition")
 }
 
+/// An error in the output of such a task rolls it back. Nothing takes back what any other task has done.
+fn is_transaction(task: &Task) -> bool {
+    matches!(task.kind, Kind::Zone { is_transaction: true, .. } | Kind::Action { call: ActionCall::Sql { .. }, .. })
+}
+
 impl Turn<'_> {
     /// Moves the task in `slot` as far as it goes. `place` is that of the task itself.
     pub(super) fn poll_task(&mut self, task: &Task, slot: &mut Slot, place: &Place<'_>) -> Polled<Finished> {
@@ -74,10 +79,9 @@ impl Turn<'_> {
         let retried_at = slot.frame.as_ref().and_then(|frame| frame.retried_at);
         let sent = slot.frame.as_ref().and_then(|frame| frame.sent());
         let is_skipped = slot.frame.as_ref().is_some_and(|frame| matches!(frame.body, Body::Skipped(_)));
-        let outer = (self.time_limit, self.is_undoable);
-        self.enter_undoable(task);
+        let outer = self.enter_undoable(task, slot.frame.as_deref());
         let mut polled = self.run_stages(visit, &mut slot.frame);
-        (self.time_limit, self.is_undoable) = outer;
+        self.leave_undoable(outer, slot.frame.as_deref_mut());
         let visit = Visit { started_at: retried_at.unwrap_or(started_at), ..visit };
         self.budget = self.budget.saturating_sub(crate::expr::jq::take_spent() / STEPS_PER_TASK);
         if !matches!(polled, Ok(None)) {
@@ -186,7 +190,7 @@ impl Turn<'_> {
     }
 
     pub(super) fn deadline_and_seed(
-        &self,
+        &mut self,
         visit: Visit<'_>,
         input: &Value,
     ) -> Result<(Option<Deadline>, Option<Uuid>), Fault> {
@@ -279,9 +283,8 @@ impl Turn<'_> {
             return self.poll_attempt(visit, input, call, pending);
         }
         let Some(ticket) = pending.ticket.filter(|_| !self.refresh) else {
-            let scope = Scope::of_action(self, visit, input, pending);
-            let (action, key) = scope.keyed_action(visit, call)?;
-            self.sent = Some(scope.sent(call, &action, &key));
+            let (action, key) = self.keyed_action(visit, input, call, pending)?;
+            self.sent = Some(Scope::of_action(self, visit, input, pending).sent(call, &action, &key));
             let ticket = *pending.ticket.insert(self.ticket());
             pending.is_first_request = !std::mem::replace(&mut pending.may_be_sent, true);
             self.request(visit, ticket, action, key);
@@ -294,13 +297,43 @@ impl Turn<'_> {
         Ok(Some(if is_detached { input.clone() } else { output }.into()))
     }
 
+    /// What an action sends, with its idempotency key.
+    pub(super) fn keyed_action(
+        &mut self,
+        visit: Visit<'_>,
+        input: &Value,
+        call: &ActionCall,
+        pending: &Pending,
+    ) -> Result<(Action, String), Fault> {
+        let scope = Scope::of_action(self, visit, input, pending);
+        let mut action = scope.action(call)?;
+        let key = match visit.task.key.as_ref().map(|template| scope.stated_key(template)).transpose()? {
+            Some(stated) => self.use_stated_key(visit.place, &stated).map_or(stated, |new| new.to_string()),
+            None => self.key(visit.place).to_string(),
+        };
+        self.renew_key_header(visit.place, &mut action);
+        Ok((action, key))
+    }
+
     pub(super) fn request(&mut self, visit: Visit<'_>, ticket: Ticket, action: Action, idempotency_key: String) {
         self.effects.starts.push(Request { ticket, idempotency_key, task: visit.place.pointer(visit.task), action });
     }
 
     fn finish(&mut self, visit: Visit<'_>, input: &Value, done: Done) -> Result<Finished, Fault> {
-        self.publish(visit.task, &within_limits(done.data.clone())?);
-        self.conclude(visit, input, done).inspect(|_| self.ask_for_commit(visit))
+        let raw = self.checked_output(visit, input, done.data.clone())?;
+        self.publish(visit.task, &raw);
+        let finished = self.conclude(visit, input, done)?;
+        self.ask_for_commit(visit);
+        Ok(finished)
+    }
+
+    /// A task whose raw output is too large to keep has taken effect all the same, so its undo runs without that output.
+    pub(super) fn checked_output(&mut self, visit: Visit<'_>, input: &Value, raw: Value) -> Result<Value, Fault> {
+        let checked = within_limits(raw);
+        if checked.is_err() && !is_transaction(visit.task) {
+            self.note_undo(visit, input, &Value::Null);
+        }
+        checked
     }
 
     pub(super) fn publish(&mut self, task: &Task, raw: &Value) {
@@ -312,16 +345,11 @@ impl Turn<'_> {
 
     /// `output` and `export`.
     pub(super) fn conclude(&mut self, visit: Visit<'_>, input: &Value, done: Done) -> Result<Finished, Fault> {
-        let (task, raw) = (visit.task, within_limits(done.data)?);
+        let (task, raw) = (visit.task, self.checked_output(visit, input, done.data)?);
         let scope = Scope { output: Some(&raw), raw_output: Some(&raw), ..Scope::of_task(self, visit, input) };
         let output = scope.write_output(&task.output, &raw);
         let exported = output.as_ref().map_or(Ok(()), |output| self.export(visit, input, &raw, output));
-        // An error here rolls back a transaction, and takes back nothing else that the task has done.
-        let is_transaction = matches!(
-            task.kind,
-            Kind::Zone { is_transaction: true, .. } | Kind::Action { call: ActionCall::Sql { .. }, .. }
-        );
-        if !is_transaction || (output.is_ok() && exported.is_ok()) {
+        if !is_transaction(task) || (output.is_ok() && exported.is_ok()) {
             self.note_undo(visit, input, output.as_ref().unwrap_or(&raw));
         }
         let output = exported.and(output)?;
@@ -365,16 +393,6 @@ impl<'a> Scope<'a> {
     pub(super) fn of_action(turn: &'a Turn<'a>, visit: Visit<'a>, input: &'a Value, pending: &'a Pending) -> Self {
         let scope = Self::of_task(turn, visit, input);
         Self { now: visit.started_at, context: pending.context.as_ref().unwrap_or(scope.context), ..scope }
-    }
-
-    /// With its idempotency key.
-    pub(super) fn keyed_action(&self, visit: Visit<'_>, call: &ActionCall) -> Result<(Action, String), Fault> {
-        let action = self.action(call)?;
-        let stated_key = visit.task.key.as_ref().map(|template| self.stated_key(template)).transpose()?;
-        let renewed = stated_key.as_ref().filter(|_| self.turn.is_undoable);
-        let renewed = renewed.and_then(|key| self.turn.key_after_undo(visit.place, || key.clone()));
-        let stated_key = renewed.map(|key| key.to_string()).or(stated_key);
-        Ok((action, stated_key.unwrap_or_else(|| self.turn.key(visit.place).to_string())))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::keys::Origin;
 use super::state::{
     AfterCleanup, Attempts, Body, Branch, ChildState, Hooks, Listening, Mend, Pass, Pending, Phase, Run, Slot, State,
 };
@@ -19,6 +20,13 @@ impl State {
         for mend in self.mends.values_mut() {
             if let Mend::Input(value) | Mend::Output(value) = mend {
                 visit(value);
+            }
+        }
+        let Origin { cleanups, undone_runs, retired_keys, .. } = &mut self.origin;
+        let at_roll_back = self.undo.iter_mut().flat_map(|undo| &mut undo.counts_at_roll_back);
+        for counts in [cleanups, undone_runs, retired_keys].into_iter().chain(at_roll_back) {
+            if let Some(tree) = &mut counts.tree {
+                visit(tree);
             }
         }
         if let Some(undo) = &mut self.undo {
@@ -96,6 +104,9 @@ impl Slot {
         visit(&mut self.input);
         let Some(frame) = &mut self.frame else { return };
         visit(&mut frame.input);
+        if let Some(tree) = frame.undoable.as_mut().and_then(|it| it.stated_keys.tree.as_mut()) {
+            visit(tree);
+        }
         if let Some((output, _)) = &mut frame.decided {
             visit(output);
         }

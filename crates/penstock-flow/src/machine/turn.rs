@@ -14,7 +14,7 @@ use super::permit::{Permit, awaited_limit};
 use super::place::Place;
 use super::scope::Scope;
 use super::state::{Cursor, Deadline, Mend, Root, Slot};
-use super::undo::{UndoState, WHOLE_FLOW};
+use super::undo::{Inside, UndoState, WHOLE_FLOW};
 use super::zone::Mark;
 use super::{Effects, Progress, Ticket};
 use crate::definition::model::Flow;
@@ -77,8 +77,7 @@ pub(super) struct Turn<'a> {
     pub has_failed_cleanup: bool,
     /// The walk is inside an undo, or inside the handler of a `try` that was abandoned.
     pub is_cleaning_up: bool,
-    /// The walk is inside a task that has an undo.
-    pub is_undoable: bool,
+    pub inside: Inside,
     /// Under `onFault: undo`: a task has waited for a restart point in this walk, or has begun with one.
     pub wants_restart_point: bool,
     pub has_used_restart_point: bool,

@@ -106,8 +106,12 @@ fn observe(flow: &Arc<Flow>, steps: &[Step], reloads: bool) -> Result<(Vec<Strin
         let mut progress = run.turn();
         if let Progress::Runnable { .. } | Progress::Blocked { .. } = progress {
             if let Some((flow, map, _)) = steps.get(taken).filter(|step| step.2 <= turns) {
-                run.migrate_to(flow.clone(), map).map_err(|it| TestCaseError::fail(format!("{it:?}")))?;
-                (taken, turns) = (taken + 1, 0);
+                match run.migrate_to(flow.clone(), map) {
+                    Ok(()) => (taken, turns) = (taken + 1, 0),
+                    // A `try` cannot be put around work that may have to be undone, so that step waits for a later turn.
+                    Err(conflicts) if conflicts.iter().all(|it| it.problem.contains("undone, and has moved")) => {}
+                    Err(conflicts) => return Err(TestCaseError::fail(format!("{conflicts:?}"))),
+                }
                 if reloads {
                     run.reload();
                 }

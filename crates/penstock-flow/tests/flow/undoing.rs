@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use penstock_flow::action::Action;
 use penstock_flow::machine::{Awaited, Choice, Effects, Outcome, Progress, attempt_ending};
 use penstock_flow::{Fault, Flow, Value, undone_task};
 
@@ -177,11 +178,11 @@ fn after_a_timeout_further_out_an_action_has_a_minute_to_settle() {
 }
 
 #[test]
-fn an_attempt_that_runs_out_of_time_drops_its_action_only_if_a_retry_repeats_it() {
+fn an_attempt_that_runs_out_of_time_lets_its_action_settle_before_the_retry() {
     let (slow, catch) =
         (step("a", "takes: 5000"), "retry: {delay: PT0S, limit: {attempt: {count: 1, duration: PT1S}}}, do: []");
     let run = completed(&[&caught("t", &[&slow], catch)]);
-    assert_eq!((&*calls(&run), run.call_times()), ("a a -a", vec![0, 1000, 6000]));
+    assert_eq!((&*calls(&run), run.call_times()), ("a a -a", vec![0, 5000, 10_000]));
     let guarded = format!("g: {{metadata: {{penstock: {{catchCancel: true}}}}, try: [{slow}], catch: {{do: []}}}}");
     assert_eq!(calls(&completed(&[&caught("t", &[&guarded], catch)])), "a -a a -a");
 }
@@ -287,7 +288,7 @@ fn under_on_fault_undo_a_handler_that_has_raised_its_own_error_does_not_run_agai
 }
 
 #[test]
-fn under_on_fault_undo_a_faulted_child_is_cancelled_and_an_undone_one_is_started_with_new_keys() {
+fn under_on_fault_undo_a_faulted_child_is_cancelled_and_only_an_undone_one_is_started_with_new_keys() {
     let child = |name: &str, more: &str| {
         format!("{name}: {{{UNDO}, run: {{workflow: {{namespace: t, name: c, input: {{n: {name}, {more}}}}}}}}}")
     };
@@ -295,7 +296,7 @@ fn under_on_fault_undo_a_faulted_child_is_cancelled_and_an_undone_one_is_started
     finish(&mut run).unwrap_err();
     assert_eq!((&*calls(&run), &run.seen.abandoned[..]), ("-a", &[run.seen.children[1].id][..]));
     finish(&mut run).unwrap();
-    assert_eq!(HashSet::<_>::from_iter(run.seen.children.iter().map(|it| it.origin.key_seed())).len(), 4);
+    assert_eq!(HashSet::<_>::from_iter(run.seen.children.iter().map(|it| it.origin.key_seed())).len(), 3);
 }
 
 #[test]
@@ -404,4 +405,251 @@ fn a_wrong_undo_is_a_load_error_that_names_the_cause() {
     refused(&body(&[&zone]), "`undo` cannot stand in a no-persist zone");
     refused(&body(&["a: {metadata: {penstock: {undo: back, pool: shop}}, wait: PT1S}"]), "`pool` has no effect here");
     assert!(undoing_flow("- a: {call: act}").advice[0].message.contains("`onFault: undo` has no effect"));
+}
+
+/// A task with an undo, and with the key that this expression gives.
+fn keyed(name: &str, key: &str, more: &str) -> String {
+    let settings = format!("metadata: {{penstock: {{undo: back, idempotencyKey: '${{ {key} }}'}}}}");
+    format!("{name}: {{{settings}, call: act, with: {{n: {name}, {more}}}}}")
+}
+
+/// A flow that also has the function `book`.
+fn with_book(book: &str, tasks: &[&str]) -> String {
+    body(tasks).replace("functions: {", &format!("functions: {{book: {book}, "))
+}
+
+/// Two rounds of these tasks, each of which is undone.
+fn undone_twice(tasks: &[&str]) -> String {
+    let inner = caught("inner", &[tasks, &[JAM]].concat(), "");
+    caught("outer", &[&inner, &plain("z", "fails: 1")], "retry: {}")
+}
+
+#[test]
+fn a_task_that_failed_or_timed_out_keeps_its_key_when_the_tasks_before_it_are_undone() {
+    let late = format!("b: {{{UNDO}, timeout: {{after: PT1S}}, call: act, with: {{n: b, takes: 5000}}}}");
+    for failing in [step("b", "fails: 9"), keyed("b", "\"k\"", "fails: 9"), late] {
+        let mut restarted = undoing(&body(&[&step("a", ""), &failing]));
+        finish(&mut restarted).unwrap_err();
+        finish(&mut restarted).unwrap_err();
+        let inner = caught("inner", &[&step("a", ""), &failing], &format!("do: [{JAM}]"));
+        let retried = completed(&[&caught("outer", &[&inner], "retry: {limit: {attempt: {count: 1}}}, do: []")]);
+        for run in [restarted, retried] {
+            assert_eq!((&*calls(&run), distinct_keys(&run), &run.keys()[1]), ("a b -a a b -a", 5, &run.keys()[4]));
+        }
+    }
+}
+
+#[test]
+fn a_task_that_had_not_begun_sends_its_stated_key_after_an_undo_of_others() {
+    let mut run = undoing(&body(&[&step("a", ""), &plain("p", "fails: 1"), &keyed("b", "\"k\"", "")]));
+    finish(&mut run).unwrap_err();
+    finish(&mut run).unwrap();
+    assert_eq!((&*calls(&run), &*run.keys()[5]), ("a p -a a p b", "k"));
+}
+
+#[test]
+fn a_try_that_is_abandoned_in_its_pause_runs_its_undos_before_its_handler() {
+    let (tasks, handler) = (format!("{}, {JAM}", step("a", "")), plain("handler", ""));
+    let catch = format!("catch: {{retry: {{delay: PT1H}}, do: [{handler}]}}");
+    let guarded = format!("g: {{metadata: {{penstock: {{catchCancel: true}}}}, try: [{tasks}], {catch}}}");
+    let race = format!("race: {{fork: {{compete: true, branches: [{guarded}, soon: {{wait: PT1S}}]}}}}");
+    assert_eq!(calls(&completed(&[&race])), "a -a handler");
+    let mut run = Run::new(&body(&[&guarded]), "{}");
+    run.run_until(100);
+    cancel(&mut run);
+    assert_eq!(calls(&run), "a -a handler");
+}
+
+#[test]
+fn an_action_whose_attempt_ran_out_of_time_is_undone_by_a_cancel_in_the_pause() {
+    let catch = "retry: {delay: PT1H, limit: {attempt: {duration: PT1S}}}";
+    let mut run = Run::new(&body(&[&caught("t", &[&step("a", "takes: 5000")], catch)]), "{}");
+    run.run_until(10_000);
+    cancel(&mut run);
+    assert_eq!(calls(&run), "a -a");
+}
+
+#[test]
+fn each_stated_key_that_a_retry_sends_has_an_undo_of_its_own() {
+    let book = "{metadata: {penstock: {idempotencyKey: '${ $task.attempt }'}}, call: act, with: {n: a}}";
+    for task in [keyed("a", "$task.attempt", ""), format!("a: {{{UNDO}, call: book}}")] {
+        let retried = caught("t", &[&task, JAM], "retry: {limit: {attempt: {count: 2}}}, do: []");
+        let mut run = Run::new(&with_book(book, &[&retried]), "{}");
+        finish(&mut run).unwrap();
+        assert_eq!((&*calls(&run), distinct_keys(&run)), ("a a a -a -a -a", 6));
+    }
+}
+
+#[test]
+fn a_task_that_a_retry_repeats_is_undone_in_the_order_of_its_last_run() {
+    let second_time = step("a", "").replace("call:", "if: '$task.attempt > 1', call:");
+    let retried = caught("t", &[&second_time, &step("b", ""), JAM], "retry: {limit: {attempt: {count: 1}}}, do: []");
+    assert_eq!(calls(&completed(&[&retried])), "b a b -b -a");
+}
+
+#[test]
+fn a_task_that_an_operator_has_ended_is_undone_once_however_often_a_retry_repeats_that() {
+    let catch = "errors: {with: {status: 409}}, retry: {limit: {attempt: {count: 2}}}, do: []";
+    let mut run = Run::new(&body(&[&caught("t", &[&keyed("a", "\"k\"", "fails: 1"), JAM], catch)]), "{}");
+    finish(&mut run).unwrap_err();
+    run.machine.skip(Choice::default(), Some(&json(r#"{"n": "manual"}"#)), at(0), &mut Effects::default()).unwrap();
+    finish(&mut run).unwrap();
+    assert_eq!(calls(&run), "a -manual");
+}
+
+#[test]
+fn the_stated_key_of_an_undo_is_renewed_for_work_that_was_done_again() {
+    let stated = "back: {metadata: {penstock: {idempotencyKey: '${ \"refund\" }'}}, ";
+    let mut run = Run::new(&body(&[&undone_twice(&[&step("a", "undoFails: 1")])]).replace("back: {", stated), "{}");
+    finish(&mut run).unwrap();
+    let keys = run.keys();
+    assert_eq!(calls(&run), "a -a -a z a -a -a z");
+    assert_eq!((&*keys[1], &*keys[2], &keys[5], distinct_keys(&run)), ("refund", "refund", &keys[6], 5));
+}
+
+#[test]
+fn a_stated_key_is_renewed_after_its_undo_in_a_later_pass_and_inside_a_function() {
+    let stated = "metadata: {penstock: {idempotencyKey: '${ \"k\" }'}}";
+    for book in ["call: act, with: {n: a}", "do: [post: {call: act, with: {n: a}}]"] {
+        let pass = caught("t", &[&format!("a: {{{UNDO}, call: book}}"), JAM], "");
+        let each = format!("each: {{for: {{in: [1, 2]}}, do: [{pass}]}}");
+        let mut run = Run::new(&with_book(&format!("{{{stated}, {book}}}"), &[&each]), "{}");
+        finish(&mut run).unwrap();
+        assert_eq!((&*calls(&run), distinct_keys(&run)), ("a -a a -a", 4));
+    }
+}
+
+#[test]
+fn a_stated_key_is_renewed_after_its_undo_although_a_migration_renames_its_task() {
+    let flow = |name| body(&[&keyed(name, "\"k\"", ""), &plain("z", "fails: 1")]);
+    let mut run = undoing(&flow("a"));
+    finish(&mut run).unwrap_err();
+    run.migrate_to(undoing_flow(&flow("b")), &[("a".into(), "b".into())]).unwrap();
+    finish(&mut run).unwrap();
+    assert_eq!((&*calls(&run), distinct_keys(&run)), ("a z -a b z", 4));
+}
+
+#[test]
+fn a_key_header_that_the_flow_writes_is_renewed_after_the_undo() {
+    let with = "{method: post, endpoint: 'https://a.example', headers: {Idempotency-Key: mine}}";
+    let run =
+        completed(&[&undone_twice(&[&format!("a: {{{UNDO}, call: http, with: {with}, output: {{as: '{{}}'}}}}")])]);
+    let headers = Vec::from_iter(run.seen.calls.iter().filter_map(|call| match &call.action {
+        Action::Http(request) => Some(&*request.headers[0].1),
+        _ => None,
+    }));
+    assert!(matches!(headers[..], ["mine", second] if second != "mine"), "{headers:?}");
+}
+
+#[test]
+fn a_task_of_several_steps_runs_to_its_end_and_is_then_undone() {
+    let task = format!("a: {{{UNDO}, call: book}}");
+    for takes in [50, 100_000] {
+        let book = format!("{{do: [{}, shape: {{set: {{n: a}}}}]}}", plain("post", &format!("takes: {takes}")));
+        let mut cancelled = Run::new(&with_book(&book, &[&task, &plain("next", "")]), "{}");
+        cancelled.turn();
+        cancel(&mut cancelled);
+        let mut failed = Run::new(&with_book(&book, &[&caught("t", &[&fork(&[&task, &after(10, JAM)])], "")]), "{}");
+        finish(&mut failed).unwrap();
+        let mut rolled_back = undoing(&with_book(&book, &[&fork(&[&task, &after(10, JAM)])]));
+        assert_eq!(finish(&mut rolled_back).unwrap_err().status, 409);
+        assert_eq!([cancelled, failed, rolled_back].map(|run| calls(&run)), ["post -a"; 3]);
+    }
+}
+
+#[test]
+fn an_abandoned_task_of_several_steps_is_given_up_if_it_fails_or_still_waits_after_a_minute() {
+    for (last, ends) in [(NAP, 60_010), (JAM, 60)] {
+        let task = format!("whole: {{{UNDO}, do: [{}, {last}]}}", step("a", "takes: 50"));
+        let mut run = Run::new(&body(&[&task]), "{}");
+        run.turn();
+        cancel(&mut run);
+        assert_eq!((&*calls(&run), run.millis), ("a -a", ends));
+    }
+}
+
+#[test]
+fn under_on_fault_undo_a_retry_repeats_the_id_of_an_event() {
+    let each = "each: {for: {in: [1, 2]}, do: [tell: {emit: {event: {with: {type: booked}}}}]}";
+    let mut run = undoing(&body(&[&step("a", ""), each, &plain("z", "fails: 1")]));
+    finish(&mut run).unwrap_err();
+    finish(&mut run).unwrap();
+    let ids = Vec::from_iter(run.seen.events.iter().map(|event| event.get("id").unwrap()));
+    assert!(ids[0] != ids[1] && ids[..2] == ids[2..], "{ids:?}");
+}
+
+#[test]
+fn under_on_fault_undo_sql_that_a_retry_would_repeat_gets_advice() {
+    let advice = |settings: &str, query: &str| {
+        let sql = format!("s: {{{settings} call: sql, with: {{query: '{query}'}}}}");
+        Vec::from_iter(undoing_flow(&body(&[&step("a", ""), &sql])).advice.iter().filter_map(|it| it.code.clone()))
+    };
+    assert_eq!(advice("", "INSERT INTO t VALUES (1)"), ["repeated-sql"]);
+    assert!(advice(&format!("{UNDO},"), "INSERT INTO t VALUES (1)").is_empty());
+    assert!(
+        advice("", "INSERT INTO t VALUES (1) ON CONFLICT DO NOTHING").is_empty() && advice("", "SELECT 1").is_empty()
+    );
+}
+
+#[test]
+fn an_action_whose_output_is_too_large_is_undone_without_it() {
+    let mut run = Run::new(&body(&[&caught("t", &[&step("a", "")], "")]), "{}");
+    let mut effects = Effects::default();
+    run.machine.advance(at(0), None, 100, &mut effects);
+    let huge = Value::array(std::iter::repeat_n(Value::from("x".repeat(1 << 20)), 1 << 10));
+    let progress = run.advance(Some((effects.starts[0].ticket, Ok(huge))), 100);
+    assert_eq!((run.follow(progress), &*calls(&run)), (None, "-null"));
+}
+
+#[test]
+fn a_migration_that_moves_work_into_or_out_of_a_try_under_way_is_a_conflict() {
+    let (around, after) = (caught("t", &[&step("a", ""), NAP], ""), caught("t", &[NAP], ""));
+    let flows = [body(&[&step("a", ""), NAP]), body(&[&step("a", ""), &after]), body(&[&around])];
+    for (old, new, way) in
+        [(0, 2, Some("into")), (1, 2, Some("into")), (2, 1, Some("out of")), (0, 1, None), (2, 2, None)]
+    {
+        let mut run = Run::new(&flows[old], "{}");
+        run.run_until(10);
+        let problem = run.migrate(&flows[new], "").err().map(|conflicts| conflicts[0].problem.clone());
+        let moved =
+            problem.as_deref().and_then(|it| it.split("has moved ").nth(1)?.strip_suffix(" the `try` task `t`"));
+        assert_eq!((moved, problem.is_some()), (way, way.is_some()), "{problem:?}");
+    }
+}
+
+#[test]
+fn under_on_fault_undo_the_clean_ups_before_the_restart_point_are_forgotten() {
+    let catch = "catch: {do: [none: {set: {}}]}";
+    let guarded =
+        format!("g: {{metadata: {{penstock: {{catchCancel: true}}}}, try: [{}, {JAM}], {catch}}}", step("a", ""));
+    let mut run = undoing(&body(&[&format!("each: {{for: {{in: '[range(100)]'}}, do: [{guarded}]}}"), NAP]));
+    run.run_until(10_000);
+    assert_eq!(run.seen.calls.len(), 200);
+    assert!(run.machine.origin().to_json().len() < 400);
+}
+
+#[test]
+fn under_on_fault_undo_an_instance_whose_undo_was_skipped_is_only_partly_undone() {
+    let mut run = undoing(&body(&[&step("a", "undoFails: 99"), JAM]));
+    finish(&mut run).unwrap_err();
+    run.machine.skip(Choice::default(), None, at(run.millis), &mut Effects::default()).unwrap();
+    assert_eq!(finish(&mut run).unwrap_err().status, 409);
+    assert_eq!(run.machine.activities()[0].awaited, Awaited::PartlyUndone);
+}
+
+#[test]
+fn an_expression_error_in_an_undo_is_not_retried_and_says_what_its_input_is() {
+    let mut run = Run::new(
+        &body(&[&caught("t", &[&step("a", ""), JAM], "")]).replace(".output.n", ".url | ascii_downcase"),
+        "{}",
+    );
+    assert!(finish(&mut run).unwrap_err().detail.unwrap().contains("`{input, output}`"));
+    assert_eq!(run.millis, 0);
+}
+
+#[test]
+fn a_misplaced_or_misspelt_undo_gets_a_hint() {
+    assert!(refused("- a: {call: act, undo: act}", "unknown key `undo`").help.unwrap().contains("metadata"));
+    let pooled = flow(&body(&["a: {metadata: {penstock: {pool: shop, undo: bakc}}, call: reserve}"]));
+    assert!(pooled.advice.iter().any(|it| it.help.as_deref() == Some("did you mean `back`?")));
 }

@@ -228,7 +228,7 @@ fn held_back(HeldBack { start_at, debounce_key, singleton_key, behind }: &HeldBa
 fn wait(activity: Activity) -> Option<Wait> {
     let (wait, key) = (|kind| Wait::new(&activity.task, kind), activity.limit_key.as_deref().map(str::to_owned));
     Some(match activity.awaited {
-        Awaited::Raise | Awaited::Failure | Awaited::Undone => return None,
+        Awaited::Raise | Awaited::Failure | Awaited::Undone | Awaited::PartlyUndone => return None,
         Awaited::Action => wait("action"),
         Awaited::Event => wait("event"),
         Awaited::Child(id) => Wait { child: Some(InstanceId(id)), ..wait("child") },

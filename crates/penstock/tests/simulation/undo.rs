@@ -76,6 +76,8 @@ struct Account {
     /// By site: the key and the stage of the booking that stands.
     standing: BTreeMap<String, (String, u64)>,
     undone_keys: Vec<String>,
+    /// By site: the key of a booking that has failed, until the next call.
+    failed: HashMap<String, String>,
     calls: HashMap<String, u64>,
 }
 
@@ -109,7 +111,11 @@ async fn book(process: Arc<Process>, booking: Booking, context: Context) -> Resu
     let act = |ledger: &mut Ledger| {
         ledger.note("booking", format_args!("{id} {site} {key}"));
         let account = ledger.books.0.entry(id).or_default();
+        let is_kept = account.failed.remove(&site).is_none_or(|failed| failed == key);
+        ledger.require(is_kept, "12, work that was not undone keeps its key", || format!("{id} {site}"));
+        let account = ledger.books.0.entry(id).or_default();
         if account.count_call(&site) <= fails {
+            account.failed.insert(site, key);
             return Err(Fault::new("urn:sold-out", SOLD_OUT).into());
         }
         let is_new_key = !account.undone_keys.contains(&key);

@@ -62,6 +62,10 @@ impl<'a> Loader<'a> {
                 diagnostic.help("a flow's description goes under `summary`".to_owned());
                 continue;
             }
+            if &*entry.key == "undo" && known.contains(&"metadata") && known.contains(&"then") {
+                diagnostic.help("write it as `metadata: { penstock: { undo: FUNCTION } }`".to_owned());
+                continue;
+            }
             diagnostic.help(choices(&entry.key, known));
             let meant = closest(&entry.key, known.iter().copied()).filter(|meant| node.child(meant).is_none());
             entries.extend(meant.map(|meant| (meant, entry)));

@@ -128,7 +128,9 @@ impl<'a> Loader<'a> {
         let known = [own_settings, pool, &["limit", "idempotencyKey", "labels", "undo"]].concat();
         let settings = self.settings(fields.get("metadata"), &known);
         let [pool, undo] = ["pool", "undo"].map(|name| settings.as_ref()?.get(name));
-        pool.inspect(|pool| self.check_pool_is_used(pool, [fields.get("call"), undo]));
+        if let Some(pool) = pool {
+            self.check_pool_is_used(pool, [fields.get("call"), undo]);
+        }
         let undo = undo.and_then(|node| self.undo(node, pool));
         let key = settings.as_ref().and_then(|it| it.get("idempotencyKey"));
         let limit =

@@ -23,7 +23,7 @@ fn setting<'a>(task: &'a Node, name: &str, value: bool) -> Option<&'a Node> {
     task.child("metadata")?.child("penstock")?.child(name).filter(|node| node.value == Value::Bool(value))
 }
 
-fn tasks_of(list: Option<&Node>) -> impl Iterator<Item = &Node> {
+pub(super) fn tasks_of(list: Option<&Node>) -> impl Iterator<Item = &Node> {
     list.into_iter().flat_map(|list| &list.children).filter_map(|item| item.children.first())
 }
 

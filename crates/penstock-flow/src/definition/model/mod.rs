@@ -328,6 +328,11 @@ impl Kind {
         self.has_subtasks() || matches!(self, Self::Action { .. } | Self::Child(_))
     }
 
+    /// Whether something that leaves the instance may derive from its key, so that a migration must keep that key.
+    pub fn derives_ids(&self) -> bool {
+        self.has_keys() || matches!(self, Self::Emit(_))
+    }
+
     pub fn has_subtasks(&self) -> bool {
         match self {
             Self::Listen(listen) => !listen.each.tasks.by_name.is_empty(),

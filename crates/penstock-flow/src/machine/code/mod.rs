@@ -369,7 +369,7 @@ impl Machine {
         let is_meant = |id: &mut Name| choice.name.is_none_or(|it| it == &**id || is_named(&journal::pointer(id), it));
         let (mut failed, mut is_undone) = (None, false);
         self.with_code(|code| {
-            is_undone = code.undo.as_ref().is_some_and(|undo| undo.restart.is_some());
+            is_undone = code.is_undone();
             failed = code.failed_call.take_if(is_meant);
         });
         if is_undone {

@@ -29,6 +29,13 @@ fn scope_of(call: &str) -> Uuid {
     hash_of(["call".into(), call.into()])
 }
 
+impl CodeState {
+    /// Whether the next retry begins at the first step that was undone.
+    pub fn is_undone(&self) -> bool {
+        self.undo.as_ref().is_some_and(|undo| undo.restart.is_some())
+    }
+}
+
 impl CodeRequest {
     /// The id of the child's call, if it is a `stop`.
     pub(super) fn stops(&self) -> Option<&str> {
@@ -64,15 +71,15 @@ impl Turn<'_> {
         let undone = request.begin.get("undone").and_then(Value::as_str);
         let count = self.times_undone(undone.unwrap_or(journal::call_of(&request.id)));
         if let Some(call) = undone.filter(|_| self.origin.is_repeatable) {
-            self.count_undo(scope_of(call));
+            self.origin.undone_runs.increment(scope_of(call));
         }
         Ok(count.into())
     }
 
     /// Only a child keeps this count, for one that takes its place and so has its keys but not its journal.
     pub(super) fn times_undone(&self, call: &str) -> u64 {
-        let counts = &self.origin.cleanups;
-        if counts.is_empty() { 0 } else { counts.get(&scope_of(call)).copied().map_or(0, u64::from) }
+        let counts = &self.origin.undone_runs;
+        if counts.is_empty() { 0 } else { counts.get(scope_of(call)).map_or(0, u64::from) }
     }
 
     /// Ends each `stop` whose child has gone.

@@ -58,7 +58,7 @@ fn path_to(
                 path = keys.follow(path, Step::Keyed(it.key_seed));
                 path = keys.follow(path, Step::Try { attempt: None, cleanups: it.cleanups, scope: None });
             }
-            None if step.key.is_some() || keys.origin.cleanups.contains_key(&path.path.key()) => return None,
+            None if step.key.is_some() || keys.origin.cleanups.get(path.path.key()).is_some() => return None,
             None => {}
         }
         position = if under_way.is_some() { &position[1..] } else { &[] };
@@ -85,7 +85,7 @@ impl<'m> Migration<'m, '_> {
         places: Places<'_>,
     ) {
         let region = self.turn.keys().trail(places.new);
-        let has_keys = |old: &&Located<'_>| wrapped(old.task).is_none() && old.task.kind.has_keys();
+        let has_keys = |old: &&Located<'_>| wrapped(old.task).is_none() && old.task.kind.derives_ids();
         for old in olds.iter().filter(has_keys).filter(|old| branch.is_none_or(|it| std::ptr::eq(it, old.outermost())))
         {
             let Some(found) = self.versions.find(old, olds, news).ok().filter(|found| !found.is_jump) else { continue };

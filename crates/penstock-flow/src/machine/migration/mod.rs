@@ -33,6 +33,8 @@ struct Migration<'m, 't> {
     /// Of the new version. It has the aliases that have been made so far.
     turn: &'m mut Turn<'t>,
     old_aliases: &'m Aliases,
+    /// The old pointers of the tasks that have work to undo.
+    undoable: Vec<Arc<str>>,
     conflicts: Vec<Conflict>,
 }
 
@@ -91,7 +93,7 @@ impl Machine {
             return Ok(moved);
         }
         let mut conflicts = moved.in_turn(now, &mut Effects::default(), |turn, root| {
-            let mut migration = Migration { versions, turn, old_aliases, conflicts: Vec::new() };
+            let mut migration = Migration { versions, turn, old_aliases, undoable: Vec::new(), conflicts: Vec::new() };
             if let Some(root) = root {
                 migration.undo_state(root);
                 migration.root(root, self.state.has_begun || self.state.faulted);

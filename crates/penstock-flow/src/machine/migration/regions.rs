@@ -223,6 +223,9 @@ impl<'m> Migration<'m, '_> {
         let (tasks, next) = (wrapped(task)?, it.found.target.route().nth(depth + 1)?);
         let is_first = tasks.by_name.keys().next() == Some(&next.name);
         let mut begins_there = is_new && is_first;
+        if matches!(task.kind, Kind::Try(_)) && !self.undoable.is_empty() {
+            self.check_scope(it, it.kept[depth].map(|at| it.levels[at].task), task);
+        }
         if is_new {
             let entered = self.turn.enter(task, &slot.input, begins_there, place);
             let unworkable =

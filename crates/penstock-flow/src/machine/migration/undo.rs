@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::matching::{Conflict, LATER};
+use super::matching::{Conflict, LATER, Located, wrapped};
+use super::regions::Move;
 use super::{Migration, Places};
-use crate::definition::model::Name;
+use crate::definition::model::{Name, Task};
 use crate::definition::names::every_task;
 use crate::machine::place::Step;
 use crate::machine::state::Root;
@@ -15,6 +16,7 @@ impl Migration<'_, '_> {
     pub(super) fn undo_state(&mut self, root: &Root) {
         let Some(mut state) = self.turn.undo.take() else { return };
         for task in state.log.tasks.iter_mut().filter(|task| task.entries > 0) {
+            self.undoable.push(task.pointer.clone());
             self.follow_task(&mut task.pointer, "", &mut task.names, &mut task.undo);
         }
         let new = self.versions.new;
@@ -29,6 +31,26 @@ impl Migration<'_, '_> {
             self.conflicts.push(Conflict::new(String::new(), problem, remedy));
         }
         *self.turn.undo = Some(state);
+    }
+
+    /// An entry keeps the scopes that it completed in, so its task must not move into or out of a `try` that is under way.
+    /// `old` is the task whose frame the `try` takes over, if any.
+    pub(super) fn check_scope(&mut self, it: &Move<'_, '_>, old: Option<&Task>, new: &Task) {
+        let is_in = |task: &Located<'_>, wrapper: &Task| task.wrappers.iter().any(|it| std::ptr::eq(*it, wrapper));
+        for task in it.olds.iter().filter(|old| wrapped(old.task).is_none() || old.task.undo.is_some()) {
+            // The entries of the very task at which the instance stands are from its earlier runs, outside this `try`.
+            let (own, is_standing) = (&*task.task.pointer, std::ptr::eq(task.task, it.standing.task));
+            let is_work =
+                |pointer: &Arc<str>| pointer.contains(&format!("{own}/")) || !is_standing && pointer.ends_with(own);
+            let has_work = self.undoable.iter().any(is_work);
+            let was_in = old.is_some_and(|old| is_in(task, old));
+            let found = has_work.then(|| self.versions.find(task, it.olds, it.news).ok()).flatten();
+            if !own.is_empty() && found.is_some_and(|found| is_in(found.target, new) != was_in) {
+                let way = if was_in { "out of" } else { "into" };
+                let problem = format_args!("may have to be undone, and has moved {way} the `try` task `{}`", new.name);
+                self.conflicts.push(Conflict::at(task.task, problem, format!("leave it where it was, {LATER}")));
+            }
+        }
     }
 
     pub(super) fn undoing(&mut self, undoing: &mut Undoing, places: Places<'_>) {

@@ -3,7 +3,7 @@
 //! The entries are the leaves of a tree of short arrays. Adding or removing one copies only the arrays above it, so a
 //! snapshot finds the rest already stored, however long the log is.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use crate::definition::model::Name;
 use crate::expr::value::Value;
+use crate::machine::counts::Counts;
 
 /// The scope that every entry is in.
 pub(in crate::machine) const WHOLE_FLOW: Uuid = Uuid::nil();
@@ -22,7 +23,7 @@ const BITS: u32 = 4;
 #[derive(Clone, Serialize, Deserialize)]
 pub(in crate::machine) struct LoggedTask {
     pub pointer: Arc<str>,
-    /// Those that lead to it within its function, by which a migration finds it.
+    /// The names that lead to the task within its function, by which a migration finds it.
     pub names: String,
     /// The key of its undo in [`crate::definition::model::Flow::undos`].
     pub undo: Name,
@@ -32,9 +33,15 @@ pub(in crate::machine) struct LoggedTask {
 pub(super) struct Entry {
     /// Its task's place in [`UndoLog::tasks`].
     pub task: usize,
-    /// The same for each repeat of one run of the task.
-    pub key: Uuid,
-    /// Those of the `try` tasks around it.
+    /// The task's own key, which is the same for each repeat of one run of the task.
+    pub run: Uuid,
+    /// What the keys of the undo derive from. A repeat that has sent other stated keys is another effect, with another seed.
+    pub seed: Uuid,
+    /// The same for this work and for the work that is done again in its place.
+    pub lineage: Uuid,
+    /// As in [`super::Inside::Undoable`].
+    pub stated_keys: Counts,
+    /// The scopes of the `try` tasks around it.
     pub scopes: Vec<Uuid>,
     pub input: Value,
     pub output: Value,
@@ -44,15 +51,29 @@ impl Entry {
     fn to_value(&self) -> Value {
         let text = |id: &Uuid| Value::from(id.simple().to_string());
         let scopes = Value::array(self.scopes.iter().map(text));
-        Value::array([self.task.into(), text(&self.key), scopes, self.input.clone(), self.output.clone()])
+        let [run, seed, lineage] = [&self.run, &self.seed, &self.lineage].map(text);
+        let stated_keys = self.stated_keys.tree.clone().unwrap_or_default();
+        Value::array([
+            self.task.into(),
+            run,
+            seed,
+            lineage,
+            stated_keys,
+            scopes,
+            self.input.clone(),
+            self.output.clone(),
+        ])
     }
 
     fn from_value(value: &Value) -> Option<Self> {
-        let [task, key, scopes, input, output] = value.as_array()? else { return None };
+        let [task, run, seed, lineage, stated_keys, scopes, input, output] = value.as_array()? else { return None };
         let id = |text: &Value| text.as_str()?.parse().ok();
         Some(Self {
             task: task.as_number()?.as_int()?.try_into().ok()?,
-            key: id(key)?,
+            run: id(run)?,
+            seed: id(seed)?,
+            lineage: id(lineage)?,
+            stated_keys: Counts { tree: (!matches!(stated_keys, Value::Null)).then(|| stated_keys.clone()) },
             scopes: scopes.as_array()?.iter().map(id).collect::<Option<_>>()?,
             input: input.clone(),
             output: output.clone(),
@@ -67,19 +88,23 @@ impl Entry {
 /// The positions of the entries.
 #[derive(Default)]
 struct Index {
-    by_key: HashMap<Uuid, u64>,
+    by_run_and_seed: BTreeMap<(Uuid, Uuid), u64>,
     by_scope: BTreeSet<(Uuid, u64)>,
 }
 
 impl Index {
     fn add(&mut self, entry: &Entry, position: u64) {
-        self.by_key.insert(entry.key, position);
+        self.by_run_and_seed.insert((entry.run, entry.seed), position);
         self.by_scope.extend(entry.all_scopes().map(|scope| (scope, position)));
     }
 
     fn add_all(&mut self, node: &Value, height: u32, position: u64) {
         match height.checked_sub(1) {
-            None => Entry::from_value(node).iter().for_each(|entry| self.add(entry, position)),
+            None => {
+                if let Some(entry) = Entry::from_value(node) {
+                    self.add(&entry, position);
+                }
+            }
             Some(below) => {
                 for (at, node) in (0..1 << BITS).zip(node.as_array().unwrap_or_default()) {
                     self.add_all(node, below, position << BITS | at);
@@ -107,7 +132,7 @@ impl Clone for UndoLog {
     }
 }
 
-/// That of a tree with so many positions.
+/// The height of a tree with so many positions.
 fn height(positions: u64) -> u32 {
     (u64::BITS - positions.saturating_sub(1).leading_zeros()).div_ceil(BITS)
 }
@@ -137,19 +162,31 @@ impl UndoLog {
         })
     }
 
-    /// A repeat, as in a retry, takes the position of the entry with its key.
+    /// Adds an entry at the end. A repeat, as in a retry, replaces the earlier entry for the same effect.
     pub(super) fn add(&mut self, entry: &Entry) {
-        let position = self.index().by_key.get(&entry.key).copied().unwrap_or_else(|| {
-            let position = self.next;
-            self.next = position.saturating_add(1);
-            if height(self.next) > height(position) {
-                self.tree = Value::array([std::mem::take(&mut self.tree)]);
-            }
-            position
-        });
+        if let Some(&earlier) = self.index().by_run_and_seed.get(&(entry.run, entry.seed)) {
+            self.replace(earlier, Value::Null);
+        }
+        let position = self.next;
+        self.next = position.saturating_add(1);
+        if height(self.next) > height(position) {
+            self.tree = Value::array([std::mem::take(&mut self.tree)]);
+        }
         self.replace(position, entry.to_value());
         self.index().add(entry, position);
-        self.tasks.get_mut(entry.task).into_iter().for_each(|task| task.entries = task.entries.saturating_add(1));
+        if let Some(task) = self.tasks.get_mut(entry.task) {
+            task.entries = task.entries.saturating_add(1);
+        }
+    }
+
+    /// Makes the last entry of a run the last of all. False if that run has none.
+    pub(super) fn move_to_end(&mut self, run: Uuid) -> bool {
+        let of_run = self.index().by_run_and_seed.range((run, Uuid::nil())..=(run, Uuid::max()));
+        let Some(position) = of_run.map(|(_, position)| *position).max() else { return false };
+        if let Some(entry) = self.replace(position, Value::Null) {
+            self.add(&entry);
+        }
+        true
     }
 
     /// Removes the last entry of a scope, and gives it with its task.
@@ -168,11 +205,13 @@ impl UndoLog {
         let old;
         (self.tree, old) = replaced(&self.tree, height(self.next), position, leaf);
         let (old, index) = (Entry::from_value(&old)?, self.index());
-        index.by_key.remove(&old.key);
+        index.by_run_and_seed.remove(&(old.run, old.seed));
         for scope in old.all_scopes() {
             index.by_scope.remove(&(scope, position));
         }
-        self.tasks.get_mut(old.task).into_iter().for_each(|task| task.entries = task.entries.saturating_sub(1));
+        if let Some(task) = self.tasks.get_mut(old.task) {
+            task.entries = task.entries.saturating_sub(1);
+        }
         Some(old)
     }
 

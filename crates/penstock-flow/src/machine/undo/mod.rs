@@ -4,31 +4,32 @@
 //! undo then runs as a task of its own in the scope's cursor, which has ended, so it needs no other path to be saved,
 //! shown, retried or skipped. Nothing abandons an undo that has begun.
 
+mod keys;
 mod log;
 mod restart;
+mod settle;
 
 use std::sync::Arc;
-use std::time::Duration;
 
+pub(super) use keys::Inside;
 use log::Entry;
 pub(super) use log::{UndoLog, WHOLE_FLOW};
 pub(super) use restart::{RestartPoint, has_work_under_way};
 use serde::{Deserialize, Serialize};
+pub(super) use settle::Undoable;
 use uuid::Uuid;
 
 use super::Turn;
-use super::cleanup::{Abandonment, Unwound};
+use super::cleanup::Unwound;
+use super::counts::Counts;
 use super::keys::hash_of;
 use super::place::{Place, Step};
 use super::scope::Visit;
-use super::state::{Attempts, Body, Cursor, Deadline, Frame, Slot};
+use super::state::{Attempts, Body, Cursor, Frame, Slot};
 use super::task::mismatch;
 use crate::definition::model::{Name, Task};
 use crate::expr::value::Value;
 use crate::fault::Fault;
-
-/// How long a task that has an undo may still settle after a time limit around it has run out.
-const GRACE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct UndoState {
@@ -37,12 +38,23 @@ pub(super) struct UndoState {
     running: u32,
     /// Under `onFault: undo`.
     pub restart_point: Option<RestartPoint>,
-    /// The restart point is up to date, so tasks that leave work to undo may begin.
-    may_begin: bool,
-    /// The JSON of the error with which it faults once all is undone.
-    fault: Option<String>,
-    /// It has faulted with all undone, and stands at its restart point.
-    pub is_undone: bool,
+    pub stage: Stage,
+    /// The origin's `cleanups` and `undone_runs` as the last roll-back left them. The work that they count may lie ahead.
+    pub counts_at_roll_back: [Counts; 2],
+}
+
+/// Where an instance with `onFault: undo` stands.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) enum Stage {
+    /// With nothing to undo, a task that may leave something must wait for a new restart point.
+    #[default]
+    Running,
+    /// The restart point is up to date, so such a task may begin.
+    AtRestartPoint,
+    /// `fault` is the JSON of the error with which the instance faults once its undos have ended.
+    RollingBack { fault: String, has_skipped_undo: bool },
+    /// The instance has faulted after its undos, and stands at its restart point.
+    Undone { has_skipped_undo: bool },
 }
 
 impl UndoState {
@@ -51,20 +63,22 @@ impl UndoState {
     }
 
     pub fn is_rolling_back(&self) -> bool {
-        self.fault.is_some()
+        matches!(self.stage, Stage::RollingBack { .. })
     }
 }
 
 /// An undo that is under way.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Undoing {
-    /// That of the task which it undoes, and `/undo`.
+    /// The pointer of the task that is undone, followed by `/undo`.
     pub pointer: Arc<str>,
     /// As in [`log::LoggedTask`].
     pub names: String,
     pub undo: Name,
     /// What its idempotency keys derive from.
     pub seed: Uuid,
+    /// As in [`Entry`].
+    lineage: Uuid,
     pub slot: Slot,
 }
 
@@ -87,29 +101,9 @@ impl Undoing {
 }
 
 impl Turn<'_> {
-    /// What a clean-up does is not itself undone.
+    /// The task's undo, unless the task is part of a clean-up, which is not itself undone.
     fn undo_of<'t>(&self, task: &'t Task) -> Option<&'t Name> {
         task.undo.as_ref().filter(|_| !self.is_cleaning_up)
-    }
-
-    /// For the walk's way into a task. Its caller restores `is_undoable` and `time_limit`.
-    pub(super) fn enter_undoable(&mut self, task: &Task) {
-        if self.undo_of(task).is_some() {
-            (self.is_undoable, self.time_limit) = (true, self.time_limit.map(|limit| limit + GRACE));
-        }
-    }
-
-    /// How an abandoned task is unwound, given how those around it are. It must become known whether one that has an
-    /// undo has taken effect, unless a retry is going to repeat it.
-    pub(super) fn settle_for_undo(&self, task: &Task, frame: &mut Frame, how: Abandonment) -> Abandonment {
-        if self.undo_of(task).is_none() || (how.is_overdue && how.precedes_retry) {
-            return how;
-        }
-        let grace = Deadline::new(self.now, GRACE);
-        if how.is_overdue && frame.deadline.is_none_or(|own| own.at > grace.at) {
-            frame.deadline = Some(grace);
-        }
-        Abandonment { precedes_handler: true, is_overdue: false, ..how }
     }
 
     /// Gives a `try` task its scope. That is the same in each attempt of a `try` further out.
@@ -119,28 +113,31 @@ impl Turn<'_> {
         }
     }
 
-    /// What takes the place of a key if the task at this place is done again after its undo.
-    pub(super) fn key_after_undo(&self, place: &Place<'_>, key: impl FnOnce() -> String) -> Option<Uuid> {
-        let count = |scope| self.origin.cleanups.get(&scope).copied().map_or(0, u64::from);
-        let counts = [count(WHOLE_FLOW), place.scopes().map(count).sum()];
-        (counts != [0, 0]).then(|| hash_of([key().into(), counts[0].into(), counts[1].into()]))
-    }
-
-    /// The seed of the keys within a task, given the one that its `idempotencyKey` makes.
-    pub(super) fn seed_after_undo(&self, visit: Visit<'_>, stated: Option<Uuid>) -> Option<Uuid> {
-        let key = || stated.unwrap_or_else(|| self.key(visit.place)).to_string();
-        self.undo_of(visit.task).and_then(|_| self.key_after_undo(visit.place, key)).or(stated)
-    }
-
-    /// For a task that has taken effect.
+    /// For a task that has taken effect, while the walk is inside that task.
     pub(super) fn note_undo(&mut self, visit: Visit<'_>, input: &Value, output: &Value) {
-        let Some(undo) = self.undo_of(visit.task) else { return };
-        let place = visit.place.of_task();
-        let key = self.key(place);
-        let key = self.key_after_undo(place, || key.to_string()).unwrap_or(key);
+        let (Some(undo), Inside::Undoable(stated_keys)) = (self.undo_of(visit.task), &self.inside) else { return };
+        let entry = self.entry(visit, stated_keys.clone());
         let log = &mut self.undo.get_or_insert_default().log;
-        let task = log.task(place.pointer(visit.task), undo, || visit.task.names());
-        log.add(&Entry { task, key, scopes: place.scopes().collect(), input: input.clone(), output: output.clone() });
+        let task = log.task(visit.place.pointer(visit.task), undo, || visit.task.names());
+        log.add(&Entry { task, input: input.clone(), output: output.clone(), ..entry });
+    }
+
+    /// For a task that an operator ends, with this output or with none. `frame` is the one that the task had.
+    pub(super) fn note_skip(&mut self, visit: Visit<'_>, frame: Option<&Frame>, input: &Value, output: Option<&Value>) {
+        let is_in_undo = visit.place.steps().any(|step| matches!(step, Step::Undo { .. }));
+        match (output, self.undo.as_deref_mut().map(|state| &mut state.stage)) {
+            (None, Some(Stage::RollingBack { has_skipped_undo, .. })) => *has_skipped_undo |= is_in_undo,
+            (Some(output), _) if !is_in_undo && visit.task.undo.is_some() => {
+                // A retry repeats the skip without a frame, and so without the keys that the first entry has.
+                let run = self.key(visit.place);
+                if frame.is_some() || !self.undo.get_or_insert_default().log.move_to_end(run) {
+                    let outer = self.enter_undoable(visit.task, frame);
+                    self.note_undo(visit, input, output);
+                    self.leave_undoable(outer, None);
+                }
+            }
+            _ => {}
+        }
     }
 
     /// Runs the undos of a scope whose frames have been unwound. `place` is that of the scope's list.
@@ -151,44 +148,41 @@ impl Turn<'_> {
             }
             let Some(undoing) = cursor.undoing_mut() else { return Ok(Unwound::Dropped) };
             let task = self.flow.undos.get(&undoing.undo);
+            let inside = Inside::Undo { seed: undoing.seed, lineage: undoing.lineage };
             let polled = undoing.enter(place, |slot, place| {
                 let task = task.ok_or_else(mismatch)?;
                 let place = place.inside(Step::Task { name: &task.name, visit: 0 });
                 match self.stands_still(&place, Some(slot)) {
                     true => Ok(Unwound::Pending),
-                    false => self.clean_up(|turn| turn.poll_task(task, slot, &place)),
+                    false => self.clean_up(inside, |turn| turn.poll_task(task, slot, &place)),
                 }
             });
-            if polled.inspect_err(|_| self.has_failed_cleanup = true)?.is_pending() {
+            self.has_failed_cleanup |= polled.is_err();
+            if polled?.is_pending() {
                 return Ok(Unwound::Pending);
             }
             cursor.slot.frame = None;
-            self.undo.iter_mut().for_each(|state| state.running = state.running.saturating_sub(1));
+            if let Some(state) = self.undo.as_deref_mut() {
+                state.running = state.running.saturating_sub(1);
+            }
         }
     }
 
     fn begin_undo(&mut self, scope: Uuid, cursor: &mut Cursor, place: &Place<'_>) {
         let Some(state) = self.undo.as_deref_mut() else { return };
-        let Some((Entry { key, input, output, .. }, task)) = state.log.take_last(scope) else { return };
+        let Some((entry, task)) = state.log.take_last(scope) else { return };
         state.running = state.running.saturating_add(1);
         // `place` is inside the scope's own `try`, which has given up.
-        if self.origin.is_repeatable || place.parent().is_some_and(|outer| outer.attempt().is_some()) {
-            self.count_undo(scope);
-        }
+        self.retire_keys(&entry, self.is_repeatable(place.parent().unwrap_or(place)));
         let undoing = Undoing {
             pointer: format!("{}/undo", task.pointer).into(),
             names: task.names,
             undo: task.undo,
-            seed: hash_of(["undo".into(), key.to_string().into()]),
-            slot: Slot::new(Value::object([("input", input), ("output", output)])),
+            seed: entry.seed,
+            lineage: entry.lineage,
+            slot: Slot::new(Value::object([("input", entry.input), ("output", entry.output)])),
         };
         *cursor = Cursor::ended(Value::Null);
         cursor.slot.frame = Some(Frame::new(self.now, Value::Null, Body::Undoing(undoing.into())).into());
-    }
-
-    /// Gives new keys to the tasks in a scope that have an undo.
-    pub(super) fn count_undo(&mut self, scope: Uuid) {
-        let count = self.origin.cleanups.entry(scope).or_default();
-        *count = count.saturating_add(1);
     }
 }

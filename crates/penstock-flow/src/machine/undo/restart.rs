@@ -5,10 +5,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::WHOLE_FLOW;
+use super::Stage;
 use crate::definition::model::{Flow, Kind, Task};
 use crate::expr::value::Value;
 use crate::fault::Fault;
+use crate::machine::mend::walk;
 use crate::machine::state::{Body, ChildState, Cursor, Frame, Pending, Root};
 use crate::machine::task::mismatch;
 use crate::machine::turn::Outlook;
@@ -20,7 +21,7 @@ pub(in crate::machine) struct RestartPoint {
     pub context: Value,
 }
 
-/// Whether a cancel would clean up after it while it is under way, although it has no undo.
+/// Whether a cancel would clean up after this task while it is under way, although it has no undo.
 fn has_own_cleanup(task: &Task) -> bool {
     match &task.kind {
         Kind::Try(guarded) => guarded.catches_cancel,
@@ -40,8 +41,8 @@ pub(in crate::machine) fn has_work_under_way(flow: &Flow, cursor: &Cursor) -> bo
 }
 
 impl Turn<'_> {
-    /// The SDK of a flow as code does this itself.
-    fn undoes_on_fault(&self) -> bool {
+    /// False for a flow as code, whose SDK undoes it.
+    pub(in crate::machine) fn undoes_on_fault(&self) -> bool {
         self.flow.undoes_on_fault && !self.flow.is_code
     }
 
@@ -49,9 +50,11 @@ impl Turn<'_> {
     pub(in crate::machine) fn awaits_restart_point(&mut self, task: &Task) -> bool {
         if !self.undoes_on_fault() || self.is_cleaning_up || !(task.undo.is_some() || has_own_cleanup(task)) {
             return false;
+        } else if self.is_cancelling || self.is_rolling_back() {
+            return false;
         }
         let state = self.undo.get_or_insert_default();
-        let must_wait = !state.has_work() && !state.may_begin;
+        let must_wait = !state.has_work() && !matches!(state.stage, Stage::AtRestartPoint);
         self.wants_restart_point |= must_wait;
         self.has_used_restart_point |= !must_wait;
         must_wait
@@ -61,8 +64,17 @@ impl Turn<'_> {
     pub(in crate::machine) fn update_restart_point(&mut self, root: &Option<Root>) -> bool {
         let (Some(state), Some(root)) = (self.undo.as_deref_mut(), root) else { return false };
         let is_wanted = std::mem::take(&mut self.wants_restart_point);
-        state.may_begin = is_wanted || (state.may_begin && !std::mem::take(&mut self.has_used_restart_point));
+        if is_wanted {
+            state.stage = Stage::AtRestartPoint;
+        } else if matches!(state.stage, Stage::AtRestartPoint) && std::mem::take(&mut self.has_used_restart_point) {
+            state.stage = Stage::Running;
+        }
         if is_wanted && !state.has_work() && !has_work_under_way(self.flow, &root.cursor) {
+            // What has been cleaned up since the last roll-back lies before the new point, so only a retry could repeat it.
+            let retries = |kind: &Kind, _: &Body| matches!(kind, Kind::Try(guarded) if guarded.retry.is_some());
+            if !self.origin.is_repeatable && !history::any_task(self.flow, &root.cursor, retries) {
+                [self.origin.cleanups, self.origin.undone_runs] = state.counts_at_roll_back.clone();
+            }
             self.set_restart_point(root);
         }
         is_wanted
@@ -85,8 +97,8 @@ impl Turn<'_> {
     pub(in crate::machine) fn poll_or_roll_back(&mut self, root: &mut Root) -> Polled<Value> {
         if self.is_rolling_back() {
             return self.roll_back(root);
-        } else if let Some(state) = self.undo.as_deref_mut() {
-            state.is_undone = false;
+        } else if let Some(state) = self.undo.as_deref_mut().filter(|it| matches!(it.stage, Stage::Undone { .. })) {
+            state.stage = Stage::Running;
         }
         if !self.undoes_on_fault() {
             return self.poll_root(root);
@@ -102,7 +114,8 @@ impl Turn<'_> {
         if !state.has_work() && !has_work_under_way(self.flow, &root.cursor) {
             return Err(fault);
         }
-        (state.fault, self.wants_restart_point) = (Some(fault.to_value().to_json()), false);
+        state.stage = Stage::RollingBack { fault: fault.to_value().to_json(), has_skipped_undo: false };
+        self.wants_restart_point = false;
         (self.outlook, self.raising_task, self.time_limit) = (Outlook::default(), None, None);
         self.roll_back(root)
     }
@@ -115,10 +128,20 @@ impl Turn<'_> {
         if self.unwind_root(root)?.is_pending() {
             return Ok(None);
         }
-        self.count_undo(WHOLE_FLOW);
         let state = self.undo.get_or_insert_default();
-        let (fault, point) = state.fault.take().zip(state.restart_point.clone()).ok_or_else(mismatch)?;
-        (*root, *self.context, state.is_undone, state.may_begin) = (point.root, point.context, true, false);
+        let (Stage::RollingBack { fault, has_skipped_undo }, Some(point)) =
+            (std::mem::take(&mut state.stage), state.restart_point.clone())
+        else {
+            return Err(mismatch());
+        };
+        (*root, *self.context, state.stage) = (point.root, point.context, Stage::Undone { has_skipped_undo });
+        state.counts_at_roll_back = [self.origin.cleanups.clone(), self.origin.undone_runs.clone()];
+        // After a rerun or a migration the point may lie inside a task that has been undone. That begins anew, with new keys.
+        walk(self.flow, root, |_, task, slot, place| {
+            if task.undo.is_some() && self.undos_of_run(place) > 0 {
+                slot.frame = None;
+            }
+        });
         Err(serde_json::from_str::<Fault>(&fault).unwrap_or_else(|_| mismatch()))
     }
 }
