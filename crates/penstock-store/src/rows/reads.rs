@@ -134,7 +134,7 @@ fn conditions(filter: &Filter) -> (String, Vec<Argument>) {
 pub(crate) fn counts(filter: &Filter, by_task: bool) -> Read<Vec<KindCount>> {
     let (conditions, arguments) = match filter.status {
         // Few of the instances with a status have ended lately, so the index of ends must lead, and not that of kinds.
-        Some(status) if filter.finished_after.is_some() && filter.flow.is_none() => {
+        Some(status) if filter.finished[0].is_some() && filter.flow.is_none() => {
             let (others, arguments) = conditions(&Filter { status: None, priority: None, ..filter.clone() });
             let level = filter.priority.map(|it| format!("AND priority + 0 = {}", it as u8)).unwrap_or_default();
             let (status, has_faulted) = (status as u8, u8::from(status == Status::Faulted));
