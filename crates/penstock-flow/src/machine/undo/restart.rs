@@ -48,9 +48,8 @@ impl Turn<'_> {
 
     /// For a task that is about to begin. True if it must wait for the next walk.
     pub(in crate::machine) fn awaits_restart_point(&mut self, task: &Task) -> bool {
-        if !self.undoes_on_fault() || self.is_cleaning_up || !(task.undo.is_some() || has_own_cleanup(task)) {
-            return false;
-        } else if self.is_cancelling || self.is_rolling_back() {
+        let is_winding_down = || self.is_cleaning_up || self.is_cancelling || self.is_rolling_back();
+        if !self.undoes_on_fault() || is_winding_down() || !(task.undo.is_some() || has_own_cleanup(task)) {
             return false;
         }
         let state = self.undo.get_or_insert_default();
