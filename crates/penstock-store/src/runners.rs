@@ -39,6 +39,8 @@ pub struct AwaitedAttempt {
     pub is_stopping: bool,
     pub stops_at: Option<Micros>,
     pub stops_on_cancel: bool,
+    /// It is to end now if no runner has been given it.
+    pub ends_if_unsent: bool,
 }
 
 /// What the store only passes on.

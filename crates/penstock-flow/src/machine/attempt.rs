@@ -54,6 +54,8 @@ pub struct AwaitedAttempt {
     pub stops_at: Option<Timestamp>,
     /// It has no undo and is no part of a clean-up, so a cancel of its instance stops it.
     pub stops_on_cancel: bool,
+    /// It is to end now if no runner has been given it, and otherwise to go on.
+    pub ends_if_unsent: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -69,6 +71,10 @@ pub(super) struct AttemptState {
     pub is_withdrawn: bool,
     /// The `data` of the message that told how it ended.
     pub ending: Option<Value>,
+    /// An earlier attempt of the same call may have reached a runner.
+    pub is_repeat: bool,
+    /// It has an undo and is abandoned, so it need not run unless it has begun.
+    pub ends_if_unsent: bool,
 }
 
 /// The `data` of the message that gives an attempt's result. It hides secrets in an error, since the message is stored.
@@ -83,7 +89,7 @@ pub fn attempt_ending(result: Result<Value, Fault>) -> Value {
     }
 }
 
-/// The store itself sends the statuses `crashed` and `cancelled`.
+/// The store itself sends the statuses `crashed`, `cancelled` and `unsent`.
 pub(super) fn status(ending: &Value) -> &str {
     ending.get("status").and_then(Value::as_str).unwrap_or_default()
 }
@@ -122,6 +128,13 @@ impl Pending {
         effects.persists |= !std::mem::replace(&mut attempt.is_stopping, true);
         attempt.ending.as_ref().is_some_and(|ending| status(ending) == "cancelled")
     }
+
+    /// For an abandoned call that has an undo. Tells whether it has ended without ever reaching a runner.
+    pub fn end_attempt_if_unsent(&mut self, effects: &mut Effects) -> bool {
+        let Some(attempt) = self.attempt.as_mut().filter(|attempt| !attempt.is_repeat) else { return false };
+        effects.persists |= !std::mem::replace(&mut attempt.ends_if_unsent, true);
+        attempt.ending.as_ref().is_some_and(|ending| status(ending) == "unsent")
+    }
 }
 
 impl Turn<'_> {
@@ -133,8 +146,9 @@ impl Turn<'_> {
         pending: &mut Pending,
     ) -> Polled<Done> {
         // The store has stopped it for a cancel that is on its way, or by a time limit that has been moved since.
-        let is_stopped_early =
-            |it: &AttemptState| !it.is_stopping && it.ending.as_ref().is_some_and(|it| status(it) == "cancelled");
+        let is_stopped_early = |it: &AttemptState| {
+            !it.is_stopping && matches!(it.ending.as_ref().map(status), Some("cancelled" | "unsent"))
+        };
         if pending.attempt.as_deref().is_some_and(is_stopped_early) {
             if self.is_settling {
                 return Ok(None);
@@ -167,8 +181,21 @@ impl Turn<'_> {
         *self.attempts += u64::from(pending.attempt.is_none());
         let number = pending.attempt.as_ref().map_or(*self.attempts, |withdrawn| withdrawn.number);
         let (is_stopping, is_withdrawn, ending) = (false, false, None);
-        pending.attempt =
-            Some(AttemptState { number, sent, is_stopping, stops_at, stops_on_cancel, is_withdrawn, ending }.into());
+        let (is_repeat, ends_if_unsent) = (pending.may_be_sent, false);
+        pending.attempt = Some(
+            AttemptState {
+                number,
+                sent,
+                is_stopping,
+                stops_at,
+                stops_on_cancel,
+                is_withdrawn,
+                ending,
+                is_repeat,
+                ends_if_unsent,
+            }
+            .into(),
+        );
         (pending.may_be_sent, self.effects.persists) = (true, true);
         self.effects.attempts.push(Attempt {
             number,
@@ -204,9 +231,11 @@ impl Machine {
         if self.state.attempts > 0 {
             each_pending(&mut self.state.root, |pending| {
                 let open = pending.attempt.as_deref().filter(|it| !it.is_withdrawn && it.ending.is_none());
-                awaited.extend(open.map(|&AttemptState { number, is_stopping, stops_at, stops_on_cancel, .. }| {
-                    AwaitedAttempt { number, is_stopping, stops_at, stops_on_cancel }
-                }));
+                awaited.extend(open.map(
+                    |&AttemptState { number, is_stopping, stops_at, stops_on_cancel, ends_if_unsent, .. }| {
+                        AwaitedAttempt { number, is_stopping, stops_at, stops_on_cancel, ends_if_unsent }
+                    },
+                ));
             });
         }
         awaited.sort_unstable_by_key(|attempt| attempt.number);

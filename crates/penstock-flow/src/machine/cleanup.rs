@@ -156,7 +156,8 @@ impl Turn<'_> {
             // A runner's function can be told to stop, so the clean-up need not wait for all of its work. One
             // that has an undo is not told, since it might stop after it has taken effect.
             let may_stop = !self.is_undoable();
-            if may_stop && pending.stop_attempt(self.effects) {
+            let stop = if may_stop { Pending::stop_attempt } else { Pending::end_attempt_if_unsent };
+            if stop(pending, self.effects) {
                 return Ok(Unwound::Dropped);
             }
             let Some(refresh) = self.admit(permit).filter(|_| !self.stands_still(place, None)) else {

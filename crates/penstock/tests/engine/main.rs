@@ -39,6 +39,7 @@ mod singletons;
 mod starts;
 mod state;
 mod transactions;
+mod undo;
 mod versions;
 #[cfg(feature = "postgres")]
 mod waited;

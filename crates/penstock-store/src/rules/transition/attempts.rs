@@ -9,6 +9,7 @@ use crate::{AttemptStatus, Micros, State, Status, Stop};
 const MAX_CRASHES: u32 = 3;
 const CRASHED: &str = r#"{"status":"crashed"}"#;
 const CANCELLED: &str = r#"{"status":"cancelled"}"#;
+const UNSENT: &str = r#"{"status":"unsent"}"#;
 
 /// One more death would fail it. So it runs apart from other suspects, one of which may be what kills the runners.
 pub(in crate::rules) fn is_suspect_attempt(crashes: u32) -> bool {
@@ -53,6 +54,9 @@ impl<'a> Change<'_, 'a> {
             (attempt.stops_at, attempt.stops_on_cancel) = (awaited.stops_at, awaited.stops_on_cancel);
             let has_never_run = attempt.sequence == 0 && !self.unwritten.new_attempts.contains_key(&awaited.number);
             match attempt.journal {
+                None if awaited.ends_if_unsent && attempt.sequence == 0 => {
+                    self.end_attempt(awaited.number, UNSENT, false)
+                }
                 _ if !awaited.is_stopping => {}
                 None if attempt.status == AttemptStatus::Running => attempt.is_stopping = true,
                 // A flow as code goes on, to clean up, unless it has done nothing.

@@ -113,8 +113,14 @@ fn stored_attempt(attempt: Attempt) -> NewAttempt {
 }
 
 fn awaited_attempt(attempt: machine::AwaitedAttempt) -> AwaitedAttempt {
-    let machine::AwaitedAttempt { number, is_stopping, stops_at, stops_on_cancel } = attempt;
-    AwaitedAttempt { number, is_stopping, stops_at: stops_at.map(Timestamp::as_micros), stops_on_cancel }
+    let machine::AwaitedAttempt { number, is_stopping, stops_at, stops_on_cancel, ends_if_unsent } = attempt;
+    AwaitedAttempt {
+        number,
+        is_stopping,
+        stops_at: stops_at.map(Timestamp::as_micros),
+        stops_on_cancel,
+        ends_if_unsent,
+    }
 }
 
 impl WorkingCopy {
