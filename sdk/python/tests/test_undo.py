@@ -472,3 +472,22 @@ def test_the_state_and_the_explanation_of_a_flow_in_yaml_show_its_undos(runner, 
         until_status(handle, "faulted")
     assert summary().endswith("Its work has been undone, and a retry begins at `hotel`.")
     assert [it["task"] for it in handle.history() if it["kind"] == "undo"] == ["/do/1/car/undo", "/do/0/hotel/undo"]
+
+
+def test_a_swallowed_cancel_lets_no_step_with_an_undo_begin(runner, name, start):
+    books = Books()
+
+    @runner.flow(f"test/{name}")
+    def trip(flow, input):
+        books.step(flow, "hold")
+        with suppress(FlowCancelled):
+            flow.step("busy", lambda step: books.calls.append("busy") or eventually(lambda: step.cancelled))
+            flow.sleep("brief", "1ms")
+        books.step(flow, "charge")
+
+    with runner:
+        handle = start()
+        eventually(lambda: "busy" in books.calls)
+        handle.cancel()
+        until_status(handle, "cancelled")
+    assert books.calls == ["hold", "busy", "unhold"]

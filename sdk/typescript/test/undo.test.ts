@@ -92,6 +92,17 @@ for (const replay of [false, true]) {
     assert.deepEqual(books.calls, ['g', 'h', 'i', 'unh', 'j', 'unj', 'h', 'i', 'uni', 'unh', 'ung']);
   });
 
+  void test(`a swallowed cancel lets no step with an undo begin (replay: ${replay})`, async () => {
+    const books = new Books();
+    const trip = async (flow: Flow) => {
+      await books.step(flow, 'hold');
+      await Promise.allSettled([flow.sleep('long', '1d')]);
+      await books.step(flow, 'charge');
+    };
+    const { status } = await testFlow(trip, null, { replay, cancelAfter: '1h' });
+    assert.deepEqual([status, books.calls], ['cancelled', ['hold', 'unhold']]);
+  });
+
   void test(`the loser of a race ends, and is undone on a cancel (replay: ${replay})`, async () => {
     const books = new Books();
     const trip = async (flow: Flow) => {

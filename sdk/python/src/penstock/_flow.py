@@ -158,7 +158,7 @@ class _Calls(Generic[R]):
     def _open(self, name: str, plan: StepPlan | RequestPlan, undo: Undo | None = None) -> R:
         scopes = self._scopes()
         call = self._run.open(name, plan, scopes, has_undo=undo is not None)
-        if undo is not None and call.is_undoable:
+        if undo is not None:
             for scope in scopes:
                 scope.undos.append((call, undo))
         return self._give(call)

@@ -241,8 +241,9 @@ class Run:
         with self._changed:
             id = self.next_id(name)
             self._counts[name] += 1
-            call = Call(id, plan, self.journal.record(id), self.has_raised_cancel, scopes=scopes)
-            call.is_undoable = has_undo and not call.is_clean_up
+            # A call with an undo is ordinary work, which a function that has swallowed the cancel must not begin.
+            call = Call(id, plan, self.journal.record(id), self.has_raised_cancel and not has_undo, scopes=scopes)
+            call.is_undoable = has_undo
             return self._add(call)
 
     def open_own(self, id: str, plan: StepPlan | RequestPlan) -> Call:

@@ -119,7 +119,8 @@ export class Execution implements FlowOwner {
 
   add(call: Call): void {
     if (this.#ending !== undefined) return;
-    call.isCleanUp ||= this.hasRaisedCancel;
+    // A call with an undo is ordinary work, which a function that has swallowed the cancel must not begin.
+    call.isCleanUp ||= this.hasRaisedCancel && !call.isUndoable;
     if (call.record.hasOutcome) return this.#makeReady(call);
     this.#open.add(call);
     this.setActivity(call, 'due');

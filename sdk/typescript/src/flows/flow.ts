@@ -193,7 +193,7 @@ export class FlowCalls implements Flow {
 
   #add<Output>(call: Call, undo: Undo | undefined): Promise<Output> {
     call.scope = this.#scope;
-    if (undo !== undefined && !this.#owner.hasRaisedCancel) {
+    if (undo !== undefined) {
       if (!isName(UNDO + nameOf(call.record.id))) {
         throw new TypeError(`the name of a call with an undo has up to ${MAX_NAME_BYTES - UNDO.length} bytes`);
       }
