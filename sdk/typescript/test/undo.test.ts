@@ -247,7 +247,7 @@ void describe('on an engine', { concurrency: 5 }, () => {
       .function('release', (_, task) => sleep(500).then(() => books.act('release', task)))
       .flow('test/parent', {}, (flow) => {
         const calls = [flow.sleep('nap', '1h'), flow.child('ship', 'test/child')];
-        return Promise.all(calls).finally(() => books.step(flow, 'tidy'));
+        return Promise.all(calls).finally(() => flow.step('tidy', (step) => books.act('tidy', step)));
       });
     await runner.start();
     const instance = await client.start('test/parent', {});

@@ -296,7 +296,8 @@ impl Batcher {
         batch.maintenance = std::mem::take(&mut self.wants_maintenance);
         let moves = |it: &Checkpoint| {
             let adds = !(it.events.is_empty() && it.children.is_empty());
-            let stops_attempts = it.state.iter().flat_map(|state| &state.attempts).any(|it| it.is_stopping);
+            let stops_attempts =
+                it.state.iter().flat_map(|state| &state.attempts).any(|it| it.is_stopping || it.ends_if_unsent);
             matches!(it.next, Next::Release | Next::Preempt)
                 || stops_attempts
                 || it.topics.is_some()
