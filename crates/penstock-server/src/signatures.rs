@@ -10,6 +10,8 @@ use sha2::Sha256;
 
 /// How many seconds a signed time may be from ours. It bounds the replay of a captured request.
 const TOLERANCE: u64 = 300;
+/// How many of a request's signatures are tried.
+const MAX_SIGNATURES: usize = 8;
 
 /// What a request's headers say of its signature.
 pub(crate) struct Signed<'a> {
@@ -32,12 +34,12 @@ impl<'a> Signed<'a> {
         Ok(match scheme {
             Scheme::GitHub => {
                 let header = "X-Hub-Signature-256";
-                let signatures = fields(text(header)?, "sha256=").flat_map(hex::decode).collect();
+                let signatures = fields(text(header)?, "sha256=").take(1).flat_map(hex::decode).collect();
                 Self { header, signatures, id: None, time: None }
             }
             Scheme::Stripe => {
                 let header = "Stripe-Signature";
-                let signatures = fields(text(header)?, "v1=").flat_map(hex::decode).collect();
+                let signatures = fields(text(header)?, "v1=").take(MAX_SIGNATURES).flat_map(hex::decode).collect();
                 Self { header, signatures, id: None, time: fields(text(header)?, "t=").next().or(Some("")) }
             }
             Scheme::StandardWebhooks => {
@@ -48,7 +50,7 @@ impl<'a> Signed<'a> {
                     ["webhook-signature", "webhook-id", "webhook-timestamp"]
                 };
                 let symmetric = text(header)?.split_whitespace().filter_map(|it| it.strip_prefix("v1,"));
-                let signatures = symmetric.flat_map(|it| BASE64_STANDARD.decode(it)).collect();
+                let signatures = symmetric.take(MAX_SIGNATURES).flat_map(|it| BASE64_STANDARD.decode(it)).collect();
                 Self { header, signatures, id: Some(text(id)?), time: Some(text(time)?) }
             }
         })
