@@ -1,5 +1,9 @@
 //! `undo` and `onFault`.
 
+mod keys;
+mod mending;
+mod on_fault;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -122,17 +126,6 @@ fn a_retry_undoes_nothing_and_a_task_that_it_repeats_is_undone_once() {
 }
 
 #[test]
-fn only_work_that_was_undone_gets_new_keys_in_a_retry_further_out() {
-    let stated = "s: {metadata: {penstock: {undo: back, idempotencyKey: '${ \"k\" }'}}, call: act, with: {n: s}}";
-    let inner = caught("inner", &[&step("b", ""), stated, &plain("p", ""), JAM], "");
-    let run = completed(&[&caught("outer", &[&step("a", ""), &inner, &plain("z", "fails: 1")], "retry: {}")]);
-    assert_eq!(calls(&run), "a b s p -s -b z a b s p -s -b z");
-    let keys = run.keys();
-    let is_repeated = Vec::from_iter((0..7).map(|at| keys[at] == keys[at + 7]));
-    assert_eq!((is_repeated, &*keys[2]), (vec![true, false, false, true, false, false, true], "k"));
-}
-
-#[test]
 fn an_action_in_flight_settles_first_and_is_undone_if_it_succeeded() {
     let branches =
         [&*step("slow", "takes: 50"), &step("bad", "takes: 70, fails: 1"), &step("quick", ""), &after(10, JAM)];
@@ -232,74 +225,6 @@ fn a_fault_keeps_the_effects_and_a_cancel_then_undoes_them_with_the_action_that_
 }
 
 #[test]
-fn under_on_fault_undo_a_retry_begins_at_the_first_undone_task_with_the_context_of_that_time() {
-    let count = "count: {set: '${ . }', export: {as: '.n = $context.n + 1 | {n}'}}";
-    let early = caught("early", &[&step("x", ""), JAM], "");
-    let each = format!("each: {{for: {{in: [1, 2]}}, do: [{}, {}, {count}]}}", plain("p", ""), step("a", ""));
-    let tasks = [&*early, &each, &plain("z", "fails: 1"), "report: {set: '${ $context }'}"];
-    let mut run = undoing(&body(&tasks));
-    assert_eq!(finish(&mut run).unwrap_err().instance.as_deref(), Some("/do/2/z"));
-    assert_eq!(calls(&run), "x -x p a p a z -a -a");
-    let standing = run.machine.activities().remove(0);
-    assert_eq!((&*standing.task, standing.awaited), ("/do/1/each/do/1/a", Awaited::Undone));
-    let refused = run.machine.clone().skip(Choice::default(), None, at(run.millis), &mut Effects::default());
-    assert!(refused.unwrap_err().contains("stands at `each/a`"));
-    assert!(!run.machine.catches_cancel());
-    assert_eq!(finish(&mut run), Ok(json(r#"{"n": 2}"#)));
-    assert_eq!(calls(&run), "x -x p a p a z -a -a a p a z");
-    let keys = run.keys();
-    assert_eq!((distinct_keys(&run), &keys[10], &keys[12]), (11, &keys[4], &keys[6]));
-}
-
-#[test]
-fn under_on_fault_undo_the_flows_timeout_undoes_and_a_retry_has_the_whole_time_again() {
-    let tasks = body(&[&fork(&[&step("a", ""), &step("b", "takes: 1500"), &plain("p", "takes: 9000")])]);
-    let mut run = undoing(&format!("timeout: {{after: PT1S}}\n{tasks}"));
-    for round in 1..=2 {
-        assert_eq!(finish(&mut run).unwrap_err().instance.as_deref(), Some("/timeout"));
-        assert_eq!((run.millis, distinct_keys(&run)), (1520 * round, 4 * round as usize + 1));
-    }
-    assert_eq!(calls(&run), "a b p -b -a a b p -b -a");
-}
-
-#[test]
-fn under_on_fault_undo_a_failed_undo_is_retried_before_the_flows_own_error_is_raised() {
-    let mut run = undoing(&body(&[&step("a", "undoFails: 6"), JAM]));
-    assert_eq!([finish(&mut run), finish(&mut run)].map(|it| it.unwrap_err().status), [503, 409]);
-}
-
-#[test]
-fn under_on_fault_undo_a_fault_with_nothing_to_undo_is_retried_where_it_stands() {
-    let mut run = undoing(&body(&[&plain("p", ""), &step("a", "fails: 1")]));
-    finish(&mut run).unwrap_err();
-    finish(&mut run).unwrap();
-    assert_eq!((&*calls(&run), distinct_keys(&run)), ("p a a", 2));
-}
-
-#[test]
-fn under_on_fault_undo_a_handler_that_has_raised_its_own_error_does_not_run_again() {
-    let catch = format!("catch: {{do: [{}, {JAM}]}}", plain("handler", ""));
-    let guarded =
-        format!("g: {{metadata: {{penstock: {{catchCancel: true}}}}, try: [{}], {catch}}}", plain("p", "fails: 1"));
-    let mut run = undoing(&body(&[&step("a", ""), &guarded]));
-    assert_eq!((finish(&mut run).unwrap_err().status, &*calls(&run)), (409, "a p handler -a"));
-    finish(&mut run).unwrap_err();
-    assert_eq!(distinct_keys(&run), 8, "all that was undone has new keys");
-}
-
-#[test]
-fn under_on_fault_undo_a_faulted_child_is_cancelled_and_only_an_undone_one_is_started_with_new_keys() {
-    let child = |name: &str, more: &str| {
-        format!("{name}: {{{UNDO}, run: {{workflow: {{namespace: t, name: c, input: {{n: {name}, {more}}}}}}}}}")
-    };
-    let mut run = undoing(&body(&[&child("a", ""), &child("b", "fails: 1")]));
-    finish(&mut run).unwrap_err();
-    assert_eq!((&*calls(&run), &run.seen.abandoned[..]), ("-a", &[run.seen.children[1].id][..]));
-    finish(&mut run).unwrap();
-    assert_eq!(HashSet::<_>::from_iter(run.seen.children.iter().map(|it| it.origin.key_seed())).len(), 3);
-}
-
-#[test]
 fn a_runners_function_that_has_an_undo_is_not_stopped_and_its_undo_goes_to_its_pool() {
     let mut run = Run::new("- a: {metadata: {penstock: {pool: shop, undo: release}}, call: reserve}", "{}");
     run.turn();
@@ -315,55 +240,6 @@ fn a_runners_function_that_has_an_undo_is_not_stopped_and_its_undo_goes_to_its_p
         (&*undo.pool, &*undo.function, undo.input),
         ("shop", "release", json(r#"{"input": {}, "output": "held"}"#))
     );
-}
-
-#[test]
-fn a_task_that_an_operator_ends_with_an_output_is_undone_with_it() {
-    let mut run = Run::new(&body(&[&step("a", "fails: 1"), NAP]), "{}");
-    finish(&mut run).unwrap_err();
-    run.machine.skip(Choice::default(), Some(&json(r#"{"n": "manual"}"#)), at(0), &mut Effects::default()).unwrap();
-    run.run_until(10);
-    cancel(&mut run);
-    assert_eq!(calls(&run), "a -manual");
-}
-
-#[test]
-fn a_migration_gives_a_completed_task_its_new_undo_or_says_why_it_cannot() {
-    let mut run = Run::new(&body(&[&step("a", ""), NAP]), "{}");
-    run.run_until(10);
-    let conflicts = run.migrate(&body(&[&plain("a", ""), NAP]), "").unwrap_err();
-    assert_eq!(conflicts[0].problem, "`a` may have to be undone, and has no `undo` in 0.2.0");
-    let conflicts = run.migrate_to(undoing_flow(&body(&[&step("a", ""), NAP])), &[]).unwrap_err();
-    assert!(conflicts[0].problem.contains("`onFault: undo`"));
-    let renamed = body(&[&step("b", ""), NAP]).replace("back", "revert").replace("\"-", "\"~");
-    run.migrate(&renamed, "a=b").unwrap();
-    assert_eq!(run.machine.view().undos, [("/do/0/b".into(), 1)]);
-    cancel(&mut run);
-    assert_eq!(calls(&run), "a ~a");
-}
-
-#[test]
-fn a_failed_undo_is_mended_by_a_migration() {
-    let old = body(&[&caught("t", &[&step("a", "undoFails: 99"), JAM], "")]);
-    let mended = old.replace(".output.undoFails", "0");
-    for new in [mended.clone(), mended.replace("back", "revert")] {
-        let mut run = Run::new(&old, "{}");
-        finish(&mut run).unwrap_err();
-        run.migrate(&new, "").unwrap();
-        finish(&mut run).unwrap();
-        assert_eq!(run.seen.calls.len(), 8);
-    }
-}
-
-#[test]
-fn a_migration_moves_the_point_at_which_a_retry_begins() {
-    let mut run = undoing(&body(&[&step("a", ""), NAP, &plain("z", "fails: 1")]));
-    run.run_until(10);
-    let new = undoing_flow(&body(&[&plain("p", ""), &step("b", ""), NAP, &plain("z", "fails: 1")]));
-    run.migrate_to(new, &[("a".into(), "b".into())]).unwrap();
-    finish(&mut run).unwrap_err();
-    finish(&mut run).unwrap();
-    assert_eq!(calls(&run), "a z -a b z");
 }
 
 #[test]
@@ -425,29 +301,6 @@ fn undone_twice(tasks: &[&str]) -> String {
 }
 
 #[test]
-fn a_task_that_failed_or_timed_out_keeps_its_key_when_the_tasks_before_it_are_undone() {
-    let late = format!("b: {{{UNDO}, timeout: {{after: PT1S}}, call: act, with: {{n: b, takes: 5000}}}}");
-    for failing in [step("b", "fails: 9"), keyed("b", "\"k\"", "fails: 9"), late] {
-        let mut restarted = undoing(&body(&[&step("a", ""), &failing]));
-        finish(&mut restarted).unwrap_err();
-        finish(&mut restarted).unwrap_err();
-        let inner = caught("inner", &[&step("a", ""), &failing], &format!("do: [{JAM}]"));
-        let retried = completed(&[&caught("outer", &[&inner], "retry: {limit: {attempt: {count: 1}}}, do: []")]);
-        for run in [restarted, retried] {
-            assert_eq!((&*calls(&run), distinct_keys(&run), &run.keys()[1]), ("a b -a a b -a", 5, &run.keys()[4]));
-        }
-    }
-}
-
-#[test]
-fn a_task_that_had_not_begun_sends_its_stated_key_after_an_undo_of_others() {
-    let mut run = undoing(&body(&[&step("a", ""), &plain("p", "fails: 1"), &keyed("b", "\"k\"", "")]));
-    finish(&mut run).unwrap_err();
-    finish(&mut run).unwrap();
-    assert_eq!((&*calls(&run), &*run.keys()[5]), ("a p -a a p b", "k"));
-}
-
-#[test]
 fn a_try_that_is_abandoned_in_its_pause_runs_its_undos_before_its_handler() {
     let (tasks, handler) = (format!("{}, {JAM}", step("a", "")), plain("handler", ""));
     let catch = format!("catch: {{retry: {{delay: PT1H}}, do: [{handler}]}}");
@@ -470,75 +323,10 @@ fn an_action_whose_attempt_ran_out_of_time_is_undone_by_a_cancel_in_the_pause() 
 }
 
 #[test]
-fn each_stated_key_that_a_retry_sends_has_an_undo_of_its_own() {
-    let book = "{metadata: {penstock: {idempotencyKey: '${ $task.attempt }'}}, call: act, with: {n: a}}";
-    for task in [keyed("a", "$task.attempt", ""), format!("a: {{{UNDO}, call: book}}")] {
-        let retried = caught("t", &[&task, JAM], "retry: {limit: {attempt: {count: 2}}}, do: []");
-        let mut run = Run::new(&with_book(book, &[&retried]), "{}");
-        finish(&mut run).unwrap();
-        assert_eq!((&*calls(&run), distinct_keys(&run)), ("a a a -a -a -a", 6));
-    }
-}
-
-#[test]
 fn a_task_that_a_retry_repeats_is_undone_in_the_order_of_its_last_run() {
     let second_time = step("a", "").replace("call:", "if: '$task.attempt > 1', call:");
     let retried = caught("t", &[&second_time, &step("b", ""), JAM], "retry: {limit: {attempt: {count: 1}}}, do: []");
     assert_eq!(calls(&completed(&[&retried])), "b a b -b -a");
-}
-
-#[test]
-fn a_task_that_an_operator_has_ended_is_undone_once_however_often_a_retry_repeats_that() {
-    let catch = "errors: {with: {status: 409}}, retry: {limit: {attempt: {count: 2}}}, do: []";
-    let mut run = Run::new(&body(&[&caught("t", &[&keyed("a", "\"k\"", "fails: 1"), JAM], catch)]), "{}");
-    finish(&mut run).unwrap_err();
-    run.machine.skip(Choice::default(), Some(&json(r#"{"n": "manual"}"#)), at(0), &mut Effects::default()).unwrap();
-    finish(&mut run).unwrap();
-    assert_eq!(calls(&run), "a -manual");
-}
-
-#[test]
-fn the_stated_key_of_an_undo_is_renewed_for_work_that_was_done_again() {
-    let stated = "back: {metadata: {penstock: {idempotencyKey: '${ \"refund\" }'}}, ";
-    let mut run = Run::new(&body(&[&undone_twice(&[&step("a", "undoFails: 1")])]).replace("back: {", stated), "{}");
-    finish(&mut run).unwrap();
-    let keys = run.keys();
-    assert_eq!(calls(&run), "a -a -a z a -a -a z");
-    assert_eq!((&*keys[1], &*keys[2], &keys[5], distinct_keys(&run)), ("refund", "refund", &keys[6], 5));
-}
-
-#[test]
-fn a_stated_key_is_renewed_after_its_undo_in_a_later_pass_and_inside_a_function() {
-    let stated = "metadata: {penstock: {idempotencyKey: '${ \"k\" }'}}";
-    for book in ["call: act, with: {n: a}", "do: [post: {call: act, with: {n: a}}]"] {
-        let pass = caught("t", &[&format!("a: {{{UNDO}, call: book}}"), JAM], "");
-        let each = format!("each: {{for: {{in: [1, 2]}}, do: [{pass}]}}");
-        let mut run = Run::new(&with_book(&format!("{{{stated}, {book}}}"), &[&each]), "{}");
-        finish(&mut run).unwrap();
-        assert_eq!((&*calls(&run), distinct_keys(&run)), ("a -a a -a", 4));
-    }
-}
-
-#[test]
-fn a_stated_key_is_renewed_after_its_undo_although_a_migration_renames_its_task() {
-    let flow = |name| body(&[&keyed(name, "\"k\"", ""), &plain("z", "fails: 1")]);
-    let mut run = undoing(&flow("a"));
-    finish(&mut run).unwrap_err();
-    run.migrate_to(undoing_flow(&flow("b")), &[("a".into(), "b".into())]).unwrap();
-    finish(&mut run).unwrap();
-    assert_eq!((&*calls(&run), distinct_keys(&run)), ("a z -a b z", 4));
-}
-
-#[test]
-fn a_key_header_that_the_flow_writes_is_renewed_after_the_undo() {
-    let with = "{method: post, endpoint: 'https://a.example', headers: {Idempotency-Key: mine}}";
-    let run =
-        completed(&[&undone_twice(&[&format!("a: {{{UNDO}, call: http, with: {with}, output: {{as: '{{}}'}}}}")])]);
-    let headers = Vec::from_iter(run.seen.calls.iter().filter_map(|call| match &call.action {
-        Action::Http(request) => Some(&*request.headers[0].1),
-        _ => None,
-    }));
-    assert!(matches!(headers[..], ["mine", second] if second != "mine"), "{headers:?}");
 }
 
 #[test]
@@ -569,29 +357,6 @@ fn an_abandoned_task_of_several_steps_is_given_up_if_it_fails_or_still_waits_aft
 }
 
 #[test]
-fn under_on_fault_undo_a_retry_repeats_the_id_of_an_event() {
-    let each = "each: {for: {in: [1, 2]}, do: [tell: {emit: {event: {with: {type: booked}}}}]}";
-    let mut run = undoing(&body(&[&step("a", ""), each, &plain("z", "fails: 1")]));
-    finish(&mut run).unwrap_err();
-    finish(&mut run).unwrap();
-    let ids = Vec::from_iter(run.seen.events.iter().map(|event| event.get("id").unwrap()));
-    assert!(ids[0] != ids[1] && ids[..2] == ids[2..], "{ids:?}");
-}
-
-#[test]
-fn under_on_fault_undo_sql_that_a_retry_would_repeat_gets_advice() {
-    let advice = |settings: &str, query: &str| {
-        let sql = format!("s: {{{settings} call: sql, with: {{query: '{query}'}}}}");
-        Vec::from_iter(undoing_flow(&body(&[&step("a", ""), &sql])).advice.iter().filter_map(|it| it.code.clone()))
-    };
-    assert_eq!(advice("", "INSERT INTO t VALUES (1)"), ["repeated-sql"]);
-    assert!(advice(&format!("{UNDO},"), "INSERT INTO t VALUES (1)").is_empty());
-    assert!(
-        advice("", "INSERT INTO t VALUES (1) ON CONFLICT DO NOTHING").is_empty() && advice("", "SELECT 1").is_empty()
-    );
-}
-
-#[test]
 fn an_action_whose_output_is_too_large_is_undone_without_it() {
     let mut run = Run::new(&body(&[&caught("t", &[&step("a", "")], "")]), "{}");
     let mut effects = Effects::default();
@@ -599,42 +364,6 @@ fn an_action_whose_output_is_too_large_is_undone_without_it() {
     let huge = Value::array(std::iter::repeat_n(Value::from("x".repeat(1 << 20)), 1 << 10));
     let progress = run.advance(Some((effects.starts[0].ticket, Ok(huge))), 100);
     assert_eq!((run.follow(progress), &*calls(&run)), (None, "-null"));
-}
-
-#[test]
-fn a_migration_that_moves_work_into_or_out_of_a_try_under_way_is_a_conflict() {
-    let (around, after) = (caught("t", &[&step("a", ""), NAP], ""), caught("t", &[NAP], ""));
-    let flows = [body(&[&step("a", ""), NAP]), body(&[&step("a", ""), &after]), body(&[&around])];
-    for (old, new, way) in
-        [(0, 2, Some("into")), (1, 2, Some("into")), (2, 1, Some("out of")), (0, 1, None), (2, 2, None)]
-    {
-        let mut run = Run::new(&flows[old], "{}");
-        run.run_until(10);
-        let problem = run.migrate(&flows[new], "").err().map(|conflicts| conflicts[0].problem.clone());
-        let moved =
-            problem.as_deref().and_then(|it| it.split("has moved ").nth(1)?.strip_suffix(" the `try` task `t`"));
-        assert_eq!((moved, problem.is_some()), (way, way.is_some()), "{problem:?}");
-    }
-}
-
-#[test]
-fn under_on_fault_undo_the_clean_ups_before_the_restart_point_are_forgotten() {
-    let catch = "catch: {do: [none: {set: {}}]}";
-    let guarded =
-        format!("g: {{metadata: {{penstock: {{catchCancel: true}}}}, try: [{}, {JAM}], {catch}}}", step("a", ""));
-    let mut run = undoing(&body(&[&format!("each: {{for: {{in: '[range(100)]'}}, do: [{guarded}]}}"), NAP]));
-    run.run_until(10_000);
-    assert_eq!(run.seen.calls.len(), 200);
-    assert!(run.machine.origin().to_json().len() < 400);
-}
-
-#[test]
-fn under_on_fault_undo_an_instance_whose_undo_was_skipped_is_only_partly_undone() {
-    let mut run = undoing(&body(&[&step("a", "undoFails: 99"), JAM]));
-    finish(&mut run).unwrap_err();
-    run.machine.skip(Choice::default(), None, at(run.millis), &mut Effects::default()).unwrap();
-    assert_eq!(finish(&mut run).unwrap_err().status, 409);
-    assert_eq!(run.machine.activities()[0].awaited, Awaited::PartlyUndone);
 }
 
 #[test]
