@@ -203,7 +203,7 @@ impl Client {
     async fn exchange(&self, call: &Call<'_>) -> Reply<Response> {
         match self {
             Self::Local { router, .. } => {
-                let reply = async { Ok(router.clone().oneshot(call.request("", None)?.map(Body::from)).await?) };
+                let reply = async { Ok(router.clone().oneshot(call.request(None)?.map(Body::from)).await?) };
                 accepted(self.peer(), reply.await).await
             }
             Self::Remote(remote) => remote.exchange(call).await,

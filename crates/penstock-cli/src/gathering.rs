@@ -192,17 +192,12 @@ impl Gathering {
         if let Command::Serve(serve) = &args.command {
             flags.extend([
                 ("listen", serve.listen.clone()),
+                ("tls.cert", serve.tls_cert.clone()),
+                ("tls.key", serve.tls_key.clone()),
                 ("flows", serve.flows.clone()),
                 ("allow", (!serve.allow.is_empty()).then(|| serve.allow.join(","))),
                 ("require-tokens", serve.require_tokens.then(|| "true".to_owned())),
             ]);
-            for (name, flag, file) in
-                [("tls.cert", "--tls-cert", &serve.tls_cert), ("tls.key", "--tls-key", &serve.tls_key)]
-            {
-                if let Some(file) = file {
-                    self.put(name, file, Layer::Flag, flag);
-                }
-            }
             if serve.no_auth {
                 self.put("require_tokens", "false", Layer::Flag, "--no-auth");
             }
@@ -211,7 +206,7 @@ impl Gathering {
             flags.push(("listen", listen.clone()));
         }
         for (name, value) in flags {
-            value.inspect(|value| self.put(name, value, Layer::Flag, &format!("--{name}")));
+            value.inspect(|value| self.put(name, value, Layer::Flag, &format!("--{}", name.replace('.', "-"))));
         }
         Ok(())
     }

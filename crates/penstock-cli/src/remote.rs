@@ -122,7 +122,7 @@ impl Remote {
 
     async fn send(&self, client: &reqwest::Client, token: Option<&str>, call: &Call<'_>) -> RawReply {
         // The builder, unlike a finished request, makes a header of a URL's user and password.
-        let (Parts { method, headers, .. }, body) = call.request("", token)?.into_parts();
+        let (Parts { method, headers, .. }, body) = call.request(token)?.into_parts();
         let request = client.request(method, format!("{}{}", self.name(), call.path)).headers(headers).body(body);
         Ok(axum::http::Response::from(request.send().await?).map(Body::new))
     }

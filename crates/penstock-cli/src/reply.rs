@@ -39,9 +39,9 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    pub fn request(&self, base: &str, token: Option<&str>) -> Result<Request<Bytes>, BoxError> {
+    pub fn request(&self, token: Option<&str>) -> Result<Request<Bytes>, BoxError> {
         let media_type = if self.path.starts_with("/v1/flows") { "application/yaml" } else { "application/json" };
-        let mut request = Request::builder().method(&self.method).uri(format!("{base}{}", self.path));
+        let mut request = Request::builder().method(&self.method).uri(self.path);
         let bearer = token.map(|token| format!("Bearer {token}"));
         for (name, value) in [
             ("content-type", Some(media_type)),

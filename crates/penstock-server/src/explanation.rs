@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use penstock::internal::{COUNT_CAP, Situation, task_name, undone_task};
 use penstock::{AttemptStatus, Fault, Status, Wait};
-use penstock_flow::machine::{Activity, Awaited, Expected};
+use penstock_flow::machine::{Activity, Awaited, Expected, START_REFUSED};
 use penstock_flow::time::roughly;
 use penstock_flow::{Timestamp, Value};
 
@@ -14,8 +14,6 @@ use crate::wire::{ExpectedEvent, Explanation, Reason, time};
 /// A parallel loop may wait at a thousand tasks.
 const MOST_TASKS: usize = 50;
 const MAX_ERROR: usize = 200;
-/// The title of the error of an instance whose event or schedule gave no key.
-const START_REFUSED: &str = "Start refused";
 
 pub(crate) fn explain(it: &Situation) -> Explanation {
     let (instance, mut reasons) = (&it.instance, Vec::new());

@@ -61,6 +61,7 @@ pub use permit::Permit;
 pub use rerun::Rerun;
 pub use snapshot::{Snapshot, SnapshotError};
 use state::{Body, ChildState, Root, State};
+pub use turn::START_REFUSED;
 use turn::{Outlook, Polled, Turn};
 use uuid::Uuid;
 pub use view::{TaskView, View};

@@ -24,6 +24,9 @@ use crate::expr::value::Value;
 use crate::fault::{Fault, Standard};
 use crate::time::Timestamp;
 
+/// The title of the error of an instance whose event or schedule gave no key.
+pub const START_REFUSED: &str = "Start refused";
+
 /// `None` while the work is not finished.
 pub(super) type Polled<T> = Result<Option<T>, Fault>;
 
@@ -177,7 +180,7 @@ impl Turn<'_> {
     pub fn begin_flow(&mut self, raw_input: &Value) -> Result<Root, Fault> {
         let flow = self.flow;
         if let Some(reason) = &self.origin.refusal {
-            return Err(at("/input", Standard::Expression.fault(reason.clone()).with_title("Start refused")));
+            return Err(at("/input", Standard::Expression.fault(reason.clone()).with_title(START_REFUSED)));
         }
         let wanted = Scope::of_flow(self, raw_input).wanted(&flow.limit).map_err(|it| at("/input", it))?;
         let input =

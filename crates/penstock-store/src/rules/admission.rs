@@ -31,8 +31,8 @@ fn skipping_key(start: &Start, now: Micros) -> Option<&str> {
 /// Whether its parent has its singleton key. It then queues, or a flow could not start its own successor.
 pub(super) fn is_successor<B: Backend>(unit: &Unit<'_, B>, start: &Start) -> bool {
     let own = start.admission.as_ref().and_then(|admission| admission.singleton.as_ref());
-    let parent_s = start.lineage.parent.and_then(|parent| unit.record(parent)?.joined_key());
-    own.zip(parent_s).is_some_and(|((own, _), parent_s)| **own == **parent_s)
+    let of_parent = start.lineage.parent.and_then(|parent| unit.record(parent)?.joined_key());
+    own.zip(of_parent).is_some_and(|((own, _), of_parent)| **own == **of_parent)
 }
 
 impl<'a> Earlier<'a> {
