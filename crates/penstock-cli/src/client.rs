@@ -38,7 +38,7 @@ pub enum Use {
 }
 
 pub enum Client {
-    Local { engine: Engine, router: Router, _scratch: Option<TempDir> },
+    Local { engine: Engine, router: Router, reason: Option<String>, _scratch: Option<TempDir> },
     Remote(Box<Remote>),
 }
 
@@ -62,6 +62,7 @@ impl Filter {
     pub fn to_query(&self) -> String {
         let labels = self.label.iter().map(|(name, value)| format!("&label.{}={}", escaped(name), escaped(value)));
         let others = parameters([
+            ("namespace", self.namespace.as_deref()),
             ("flow", self.flow.as_deref()),
             ("version", self.version.as_deref()),
             ("key", self.key.as_deref()),
@@ -79,6 +80,7 @@ impl Filter {
     /// For an operation.
     pub fn to_wire(&self) -> Result<wire::Filter> {
         let Self {
+            namespace,
             flow,
             status,
             priority,
@@ -96,6 +98,7 @@ impl Filter {
             return Err(Failure::usage(format!("--label gives `{name}` two values, and no instance has both")));
         }
         Ok(wire::Filter {
+            namespace,
             flow,
             version,
             status,
@@ -141,11 +144,12 @@ impl Client {
             Use::Run | Use::RunQuick => config.builder(&store, HostMode::Own).allow_shell().allow_script().allow_sql(),
         };
         let engine = builder.open().await.map_err(Failure::usage)?;
-        Ok(Self::local(engine, scratch))
+        Ok(Self::local(engine, config.reason.as_deref(), scratch))
     }
 
-    pub fn local(engine: Engine, scratch: Option<TempDir>) -> Self {
-        Self::Local { router: penstock_server::router(engine.clone(), Trust::Process), engine, _scratch: scratch }
+    pub fn local(engine: Engine, reason: Option<&str>, scratch: Option<TempDir>) -> Self {
+        let router = penstock_server::router(engine.clone(), Trust::Process);
+        Self::Local { router, engine, reason: reason.map(escaped), _scratch: scratch }
     }
 
     fn remote(config: &Config, server: &str) -> Result<Self> {
@@ -160,7 +164,7 @@ impl Client {
             }
             None => tls::system_roots(),
         };
-        Ok(Self::Remote(Box::new(Remote::new(url, credentials, trusted)?)))
+        Ok(Self::Remote(Box::new(Remote::new(url, credentials, trusted, config.reason.as_deref().map(escaped))?)))
     }
 
     pub fn is_local(&self) -> bool {
@@ -188,12 +192,20 @@ impl Client {
     }
 
     pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Vec<u8>) -> Reply<(StatusCode, T)> {
-        decode(self.peer(), self.exchange(&Call { method, path, body: body.into(), last_event: None }).await?).await
+        let reason = match self {
+            Self::Local { reason, .. } => reason.as_deref(),
+            Self::Remote(remote) => remote.reason.as_deref(),
+        };
+        decode(self.peer(), self.exchange(&Call { method, path, body: body.into(), last_event: None, reason }).await?)
+            .await
     }
 
     /// The body of a reply as it comes. `last_event` is the id of the last server-sent event that has been read.
     pub async fn stream(&self, path: &str, last_event: Option<&str>) -> Reply<Body> {
-        Ok(self.exchange(&Call { method: Method::GET, path, body: Bytes::new(), last_event }).await?.into_body())
+        Ok(self
+            .exchange(&Call { method: Method::GET, path, body: Bytes::new(), last_event, reason: None })
+            .await?
+            .into_body())
     }
 
     fn peer(&self) -> &str {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use penstock::internal::{self, HostMode, Settings};
 use penstock::{Builder, Engine, Error};
@@ -10,7 +11,8 @@ use penstock_flow::suggest::did_you_mean;
 
 use crate::args::{Args, Command};
 use crate::failure::{Failure, Result};
-use crate::gathering::{Gathering, Given, Layer};
+use crate::gathering::{Gathering, Given, Layer, Secret};
+use crate::otlp::Otlp;
 
 const DEFAULT_FILE: &str = "penstock.toml";
 
@@ -34,8 +36,11 @@ type Permission = fn(Builder) -> Builder;
 
 pub struct Config {
     given: BTreeMap<String, Given>,
-    secrets: Vec<(String, String)>,
+    secrets: Vec<Secret>,
     pub engine: Settings,
+    /// Why its changes are made, for the audit log.
+    pub reason: Option<String>,
+    pub exporter: Option<Arc<Otlp>>,
 }
 
 fn is_own(name: &str) -> bool {
@@ -64,7 +69,7 @@ impl Config {
             }
             other => other.into(),
         })?;
-        let config = Self { given, secrets, engine };
+        let config = Self { given, secrets, engine, reason: args.common.reason.clone(), exporter: None };
         config.check()?;
         // For the files that this thread reads. What is sent to a server is judged by the server's limits.
         let is_local = matches!(args.command, Command::Check(_) | Command::Test(_) | Command::Serve(_));
@@ -154,7 +159,11 @@ impl Config {
     pub fn builder(&self, store: &Path, duty: HostMode) -> Builder {
         let settings = self.given.iter().filter(|(name, _)| !is_own(name));
         let builder = settings.fold(Engine::builder(store), |builder, (name, given)| builder.set(name, &given.value));
-        let builder = self.secrets.iter().fold(builder, |builder, (name, text)| builder.secret(name, text));
+        let builder = self.secrets.iter().fold(builder, |builder, Secret { namespace, name, text }| match namespace {
+            Some(namespace) => builder.namespace_secret(namespace, name, text),
+            None => builder.secret(name, text),
+        });
+        let builder = internal::with_exporter(builder, self.exporter.clone().map(|exporter| exporter as _));
         internal::with_mode(
             self.permissions().into_iter().flatten().fold(builder, |builder, allow| allow(builder)),
             duty,

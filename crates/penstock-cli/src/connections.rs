@@ -22,6 +22,8 @@ const REFUSALS: usize = 256;
 const REFUSAL_TIME: Duration = Duration::from_secs(2);
 /// A host that is out of descriptors can accept again once some are closed.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// How long a connection that has been answered takes in the rest of a request that was not read.
+const LINGER: Duration = Duration::from_secs(2);
 /// The first byte of a TLS handshake.
 const HANDSHAKE_RECORD: u8 = 22;
 const HTTPS_ONLY: &str = "HTTP/1.1 400 Bad Request\r\nContent-Type: application/problem+json\r\nConnection: close\r\n\r\n\
@@ -98,13 +100,26 @@ impl Connection {
         stream.set_timeout(Some(self.idle));
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(self.idle).keep_alive(self.keeps);
-        let connection = http.serve_connection(TokioIo::new(Box::pin(stream)), TowerToHyperService::new(self.router));
-        let mut connection = std::pin::pin!(connection);
-        tokio::select! {
-            _ = connection.as_mut() => return,
-            _ = self.stopping.changed() => connection.as_mut().graceful_shutdown(),
+        let mut stream = Box::pin(stream);
+        let is_answered = {
+            let connection = http.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(self.router));
+            let mut connection = std::pin::pin!(connection);
+            tokio::select! {
+                ended = connection.as_mut() => ended.is_ok(),
+                _ = self.stopping.changed() => {
+                    connection.as_mut().graceful_shutdown();
+                    return drop(connection.await);
+                }
+            }
+        };
+        // Closing with a request unread would reset the connection, and the reply could be lost.
+        if is_answered {
+            let mut sink = tokio::io::sink();
+            tokio::select! {
+                _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut stream, &mut sink)) => {}
+                _ = self.stopping.changed() => {}
+            }
         }
-        _ = connection.await;
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use penstock::internal::{Settings, var_value};
+use penstock::internal::{Settings, var_name, var_value};
 use penstock_flow::suggest::closest;
 use penstock_flow::{Value, secret_key};
 
@@ -15,7 +15,7 @@ use crate::terminal::note;
 
 const MAX_FILE: usize = 1 << 20;
 const PREFIX: &str = "PENSTOCK_";
-const VARS: &str = "vars.";
+const NAMESPACES: &str = "namespaces.";
 /// The sections whose members the user names.
 const NAMED: [&str; 2] = ["limits.", "hooks."];
 
@@ -35,11 +35,17 @@ pub struct Given {
     pub origin: String,
 }
 
+pub struct Secret {
+    pub namespace: Option<String>,
+    pub name: String,
+    pub text: String,
+}
+
 #[derive(Default)]
 pub struct Gathering {
     pub given: BTreeMap<String, Given>,
     /// Apart from the settings, so that nothing lists them.
-    pub secrets: Vec<(String, String)>,
+    pub secrets: Vec<Secret>,
 }
 
 /// `None` for a float that JSON cannot hold.
@@ -57,10 +63,17 @@ fn to_json(value: &toml::Value) -> Option<Value> {
     })
 }
 
+/// Splits `NAMESPACES_TEAM_A_SECRET_KEY` into the namespace `team-a` and `SECRET_KEY`. No namespace has a `_` of its own.
+fn split_namespace(variable: &str) -> Option<(String, &str)> {
+    let rest = variable.strip_prefix("NAMESPACES_")?;
+    let at = ["_SECRET_", "_VARS_"].iter().filter_map(|it| rest.find(it)).min().or(rest.rfind('_'))?;
+    Some((rest[..at].trim_matches('_').to_lowercase().replace('_', "-"), &rest[at + 1..]))
+}
+
 impl Gathering {
     fn put(&mut self, name: &str, value: impl Into<String>, layer: Layer, origin: &str) {
         let (mut name, mut value) = (Settings::normal_name(name), value.into());
-        if name.starts_with(VARS) {
+        if var_name(&name).is_some() {
             // What was text stays text, even if it now looks like a number.
             let is_text = |text: &str| var_value(text).as_str().is_some();
             if self.given.get(&name).is_some_and(|it| it.layer == Layer::File && is_text(&it.value)) && !is_text(&value)
@@ -68,7 +81,7 @@ impl Gathering {
                 value = Value::from(value).to_json();
             }
             self.given.retain(|other, _| !other.strip_prefix(&name).is_some_and(|rest| rest.starts_with('.')));
-        } else if !NAMED.iter().any(|section| name.starts_with(section)) {
+        } else if !NAMED.iter().chain([&NAMESPACES]).any(|section| name.starts_with(section)) {
             name = name.replace('-', "_");
         }
         self.given.insert(name, Given { value, layer, origin: origin.to_owned() });
@@ -93,7 +106,7 @@ impl Gathering {
             let name = format!("{section}{key}");
             let refuse = |problem| Failure::usage(format!("setting `{name}` in {}: {problem}", path.display()));
             let unfit = || refuse("a list holds only text");
-            let is_var = Settings::normal_name(&name).starts_with(VARS);
+            let is_var = var_name(&name).is_some();
             // Each key of a table is a setting of its own, unless its name would not tell it from a path.
             let is_whole =
                 |table: &toml::Table| table.is_empty() || table.keys().any(|it| it.is_empty() || it.contains('.'));
@@ -131,11 +144,18 @@ impl Gathering {
         for (variable, value) in BTreeMap::from_iter(std::env::vars_os()) {
             let (variable, value) = (variable.to_string_lossy(), value.to_string_lossy());
             let Some(rest) = variable.strip_prefix(PREFIX).filter(|_| !value.is_empty()) else { continue };
+            let (namespace, rest) =
+                split_namespace(rest).map_or((None, rest), |(namespace, rest)| (Some(namespace), rest));
+            let section = namespace.as_ref().map(|namespace| format!("{NAMESPACES}{namespace}.")).unwrap_or_default();
             if let Some(name) = rest.strip_prefix("SECRET_") {
-                self.secrets.push((name.to_owned(), value.trim_end_matches(['\r', '\n']).to_owned()));
+                let text = value.trim_end_matches(['\r', '\n']).to_owned();
+                self.secrets.push(Secret { namespace, name: name.to_owned(), text });
                 continue;
             } else if let Some(name) = rest.strip_prefix("VARS_") {
-                self.put(&self.var_name(name), value, Layer::Variable, &variable);
+                self.put(&self.var_name(&format!("{section}vars."), name), value, Layer::Variable, &variable);
+                continue;
+            } else if namespace.is_some() {
+                self.put(&format!("{section}{rest}"), value, Layer::Variable, &variable);
                 continue;
             } else if let Some(name) = self.member_name(rest) {
                 self.put(&name, value, Layer::Variable, &variable);
@@ -149,7 +169,10 @@ impl Gathering {
                 (Some(name), _) => self.put(name, value, Layer::Variable, &variable),
                 _ if is_other => {}
                 (_, Some(near)) => return refuse(&format!("there is no such setting; did you mean {PREFIX}{near}?")),
-                _ if ["QUEUE_", "PERSISTENCE_", "POSTGRES_", "HTTP_"].iter().any(|it| rest.starts_with(it)) => {
+                _ if ["QUEUE_", "PERSISTENCE_", "POSTGRES_", "HTTP_", "OIDC_"]
+                    .iter()
+                    .any(|it| rest.starts_with(it)) =>
+                {
                     return refuse("there is no such setting; `penstock config` lists them");
                 }
                 // The environment is shared with scripts, which have variables of their own.
@@ -159,11 +182,12 @@ impl Gathering {
         Ok(())
     }
 
-    /// What `PENSTOCK_VARS_<name>` sets: the file's variable that is spelt like it, or else a new one.
-    fn var_name(&self, name: &str) -> String {
-        let is_alike = |known: &&String| known.strip_prefix(VARS).is_some_and(|it| secret_key(it) == secret_key(name));
+    /// What `PENSTOCK_VARS_<name>` sets in a section: the file's variable that is spelt like it, or else a new one.
+    fn var_name(&self, section: &str, name: &str) -> String {
+        let is_alike =
+            |known: &&String| known.strip_prefix(section).is_some_and(|it| secret_key(it) == secret_key(name));
         let own = if name.chars().any(char::is_lowercase) { name.to_owned() } else { name.to_lowercase() };
-        self.given.keys().find(is_alike).cloned().unwrap_or_else(|| format!("{VARS}{}", own.replace("__", ".")))
+        self.given.keys().find(is_alike).cloned().unwrap_or_else(|| format!("{section}{}", own.replace("__", ".")))
     }
 
     /// What `PENSTOCK_<name>` sets in a section of named members. `_` stands for a `-` that the file has.

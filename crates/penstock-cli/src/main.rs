@@ -11,6 +11,7 @@ mod failure;
 mod files;
 mod gathering;
 mod logging;
+mod otlp;
 mod remote;
 mod reply;
 mod saved;

@@ -24,6 +24,8 @@ pub enum Credentials {
 }
 
 pub struct Remote {
+    /// As in [`Call`].
+    pub reason: Option<String>,
     url: Url,
     credentials: Credentials,
     http: reqwest::Client,
@@ -43,10 +45,15 @@ fn explain_unauthorized<T>(mut reply: Reply<T>, detail: impl FnOnce() -> String)
 }
 
 impl Remote {
-    pub fn new(url: Url, credentials: Credentials, trusted: Vec<CertificateDer<'static>>) -> Result<Self> {
+    pub fn new(
+        url: Url,
+        credentials: Credentials,
+        trusted: Vec<CertificateDer<'static>>,
+        reason: Option<String>,
+    ) -> Result<Self> {
         let http =
             internal::http_builder(trusted.clone()).map_err(Failure::failed)?.build().map_err(Failure::failed)?;
-        Ok(Self { url, credentials, http, trusted, direct: Mutex::default() })
+        Ok(Self { reason, url, credentials, http, trusted, direct: Mutex::default() })
     }
 
     pub fn name(&self) -> &str {
@@ -80,7 +87,7 @@ impl Remote {
     pub async fn saved_sign_in(&self, saved: &Saved) -> Result<RunningServer> {
         let missing = || Failure::failed(format!("no running server has saved a token for {}. {REMEDY}", self.name()));
         let server = self.find_among(saved).await.ok_or_else(missing)?;
-        let call = Call { method: Method::GET, path: "/v1/caller", body: Bytes::new(), last_event: None };
+        let call = Call { method: Method::GET, path: "/v1/caller", body: Bytes::new(), last_event: None, reason: None };
         self.call_directly(&server, &call).await?;
         Ok(server)
     }

@@ -36,6 +36,8 @@ pub struct Call<'a> {
     pub path: &'a str,
     pub body: Bytes,
     pub last_event: Option<&'a str>,
+    /// Percent-encoded.
+    pub reason: Option<&'a str>,
 }
 
 impl Call<'_> {
@@ -47,6 +49,7 @@ impl Call<'_> {
             ("content-type", Some(media_type)),
             ("authorization", bearer.as_deref()),
             ("last-event-id", self.last_event),
+            (penstock_server::REASON_HEADER, self.reason),
         ] {
             request = value.into_iter().fold(request, |request, value| request.header(name, value));
         }

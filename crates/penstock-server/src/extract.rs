@@ -1,12 +1,13 @@
 //! Reads the parts of a request, and names what is wrong with them in a problem.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use axum::body::Bytes;
+use axum::body::{Bytes, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Request, State};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::StreamExt;
@@ -16,6 +17,7 @@ use penstock_flow::expr::bounds::too_large;
 use penstock_flow::time::format_duration;
 use serde::de::DeserializeOwned;
 
+use crate::App;
 use crate::problem::Result;
 use crate::wire::Problem;
 
@@ -50,15 +52,28 @@ impl Intake {
     }
 }
 
+/// Set once a request's body has been read to its end.
+#[derive(Clone)]
+struct IsRead(Arc<AtomicBool>);
+
 pub(crate) async fn within_limits(State(intake): State<Arc<Intake>>, mut request: Request, next: Next) -> Response {
+    let is_read = IsRead(Arc::new(request.body().is_end_stream().into()));
     request.extensions_mut().insert(intake.clone());
-    internal::paced(&intake.engine, next.run(request)).await
+    request.extensions_mut().insert(is_read.clone());
+    let mut response = internal::paced(&intake.engine, next.run(request)).await;
+    // The connection cannot be used again, and a client that is not told so would lose its next request on it.
+    if !is_read.0.load(Ordering::Relaxed) {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
 
 /// What a body holds, which decides how large it may be.
 pub(crate) enum Holds {
     Flow,
     Event,
+    /// Anyone may send it, as they may a hook's event, so it gets no more room than one.
+    SignIn,
     Anything,
 }
 
@@ -78,7 +93,7 @@ pub(crate) async fn bytes(request: Request, holds: Holds) -> Result<Bytes> {
     let max = &internal::settings(&intake.engine).max;
     let (name, limit) = match holds {
         Holds::Flow => ("flow", max.bounds.flow),
-        Holds::Event => ("event", max.bounds.event),
+        Holds::Event | Holds::SignIn => ("event", max.bounds.event),
         Holds::Anything => ("request", max.request),
     };
     let refuse = || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is {}", too_large(name, limit)));
@@ -87,7 +102,7 @@ pub(crate) async fn bytes(request: Request, holds: Holds) -> Result<Bytes> {
         return Err(refuse());
     }
     let reading = async {
-        let (Parts { headers, .. }, body) = request.into_parts();
+        let (Parts { headers, extensions, .. }, body) = request.into_parts();
         let (mut chunks, mut read) = (body.into_data_stream(), Read(Vec::new(), intake.buffers.room()));
         let stalled = || {
             Problem::new(StatusCode::REQUEST_TIMEOUT, "the body stalled while others waited for memory (`max.buffers`)")
@@ -100,6 +115,7 @@ pub(crate) async fn bytes(request: Request, holds: Holds) -> Result<Bytes> {
             read.1.grow_to(read.0.len() + chunk.len()).await;
             read.0.extend_from_slice(&chunk);
         }
+        extensions.get().inspect(|IsRead(is_read)| is_read.store(true, Ordering::Relaxed));
         let unreadable = |status, error| Problem::new(status, format!("the body cannot be read: {error}"));
         read.0 = internal::unpack(&headers, read.0, limit, &mut read.1).await.map_err(|error| match error {
             UnpackError::TooLarge => refuse(),
@@ -143,7 +159,7 @@ fn is_empty(body: &[u8]) -> bool {
 }
 
 impl<T: DeserializeOwned> Body<T> {
-    fn parse(bytes: &[u8]) -> Result<Self> {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         if !json.trim_ascii_start().starts_with(b"{") {
             return Err(Problem::bad_request("the body must be a JSON object"));
@@ -200,13 +216,16 @@ impl<S: Sync> FromRequest<S> for NoBody {
     }
 }
 
+/// The instance in a route's path. One outside the actor's namespaces is not found.
 pub(crate) struct Id(pub penstock::InstanceId);
 
-impl<S: Send + Sync> FromRequestParts<S> for Id {
+impl FromRequestParts<App> for Id {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        let Path(id) = Path::<String>::from_request_parts(parts, state).await?;
-        id.parse().map(Self).map_err(|error| Problem::new(StatusCode::NOT_FOUND, error.to_string()))
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let Path(id) = Path::<String>::from_request_parts(parts, app).await?;
+        let id = id.parse().map_err(|error: penstock::Error| Problem::new(StatusCode::NOT_FOUND, error.to_string()))?;
+        internal::check_visible(&app.engine, id).await?;
+        Ok(Self(id))
     }
 }

@@ -79,7 +79,8 @@ pub(crate) async fn show(
 ) -> Result<Json<Flow>> {
     let at = query.version.map(|version| format!("@{version}")).unwrap_or_default();
     let flow = app.engine.flows().get(&format!("{namespace}/{name}{at}")).await?;
-    Ok(Json(Flow { chosen: version(flow.version), versions: flow.versions, needs: flow.needs, source: flow.source }))
+    let penstock::DeployedFlow { version: chosen, versions, needs, confined_to, source, .. } = flow;
+    Ok(Json(Flow { chosen: version(chosen), versions, needs, confined_to, source }))
 }
 
 type Name = Path<(String, String)>;

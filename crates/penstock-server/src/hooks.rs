@@ -7,7 +7,7 @@ use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use penstock::Engine;
-use penstock::internal::{self, Hook};
+use penstock::internal::{self, Actor, Audience, Hook, Namespaces};
 use penstock_flow::action::media::{Content, MediaType};
 use penstock_flow::events::envelope::{HOOK_SOURCES, Sender};
 use penstock_flow::{Timestamp, Value};
@@ -24,9 +24,11 @@ fn hook<'a>(engine: &'a Engine, name: &str) -> Option<&'a Hook> {
     internal::settings(engine).hooks.get(&name.to_ascii_lowercase())
 }
 
-/// Whether this is the path of a hook whose signature stands in for a token.
-pub(crate) fn is_signed(engine: &Engine, path: &str) -> bool {
-    path.strip_prefix("/v1/hooks/").and_then(|name| hook(engine, name)).is_some_and(Hook::is_signed)
+/// If this is the path of a hook whose signature stands in for a token: the hook, as the actor of its events.
+pub(crate) fn signer(engine: &Engine, path: &str) -> Option<Actor> {
+    let name = path.strip_prefix("/v1/hooks/")?.to_ascii_lowercase();
+    let namespaces = hook(engine, &name).filter(|hook| hook.is_signed())?.namespace.clone();
+    Some(Actor { name: format!("hook:{name}"), namespaces, reason: None })
 }
 
 /// Gives the delivery's id, if its signature covers one.
@@ -81,7 +83,8 @@ pub(crate) async fn receive(
     request: Request,
 ) -> Result<(StatusCode, Json<Accepted>)> {
     let unknown = || Problem::new(StatusCode::NOT_FOUND, format!("this host's settings have no `[hooks.{name}]`"));
-    let hook = hook(&app.engine, &name).ok_or_else(unknown)?;
+    let is_visible = |hook: &&Hook| hook.namespace.iter().flat_map(Namespaces::iter).all(internal::sees);
+    let hook = hook(&app.engine, &name).filter(is_visible).ok_or_else(unknown)?;
     let mut headers = request.headers().clone();
     let body = extract::bytes(request, extract::Holds::Event).await?;
     let now = Timestamp::from(SystemTime::now());
@@ -105,5 +108,7 @@ pub(crate) async fn receive(
     let raw = (data.to_json().as_bytes() != body).then(|| body.to_vec());
     let envelope =
         Value::object(attributes.map(|(name, text)| (name, text.into())).into_iter().chain([("data", data)]));
-    post(&app, vec![internal::event(envelope, raw, Sender::Hook)?], None).await
+    let mut event = internal::event(envelope, raw, Sender::Hook)?;
+    event.audience = hook.namespace.clone().map_or(Audience::Unconfined(Namespaces::none()), Audience::Only);
+    post(&app, vec![event], None).await
 }

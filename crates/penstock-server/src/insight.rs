@@ -85,7 +85,8 @@ pub(crate) async fn activity(State(app): State<App>, Query(query): Query<Window>
     if !(Duration::from_secs(2)..=LONGEST_WINDOW).contains(&window) {
         return Err(Problem::bad_request("window: it must be from 2s to 24h"));
     }
-    let monitor = app.monitor();
+    let view = app.views.current();
+    let monitor = view.monitor();
     let ((step, points), usage) = (monitor.points(window), monitor.usage());
     Ok(Json(Activity {
         step_seconds: step.as_secs(),
@@ -104,7 +105,7 @@ pub(crate) async fn activity(State(app): State<App>, Query(query): Query<Window>
 #[utoipa::path(get, path = "/v1/advice", operation_id = "get_advice", tag = "status",
     responses((status = 200, description = "At most a minute old.", body = Report), Problem))]
 pub(crate) async fn advice(State(app): State<App>, _: NoQuery) -> Result<Json<Report>> {
-    let report = app.adviser.report(&app.engine).await?;
+    let report = app.views.current().adviser.report(&app.engine).await?;
     let piece = |internal::Advice { code, title, evidence, remedy, flow }| Advice {
         code: code.to_string(),
         title,

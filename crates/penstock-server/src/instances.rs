@@ -6,14 +6,14 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use penstock::{Error, Handle, InstanceId};
+use penstock::{Command, Error, Handle, InstanceId};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::App;
-use crate::extract::{self, Body, Id, NoBody, NoQuery, Query};
+use crate::extract::{self, Body, Id, NoBody, NoQuery, OptionalBody, Query};
 use crate::problem::Result;
-use crate::wire::{Change, Instance, InstanceState, Problem};
+use crate::wire::{Change, Instance, InstanceState, Problem, Why};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -43,6 +43,12 @@ pub(crate) async fn await_end(handle: &mut Handle, wait: Duration) -> Result<pen
 /// After a command, which may have let it complete and be deleted.
 async fn current(app: &App, id: InstanceId) -> Result<Json<Instance>> {
     Ok(Json(app.engine.handle(id).instance().await?.into()))
+}
+
+/// `None` for a quick run, of which nothing is stored.
+async fn apply(app: &App, id: InstanceId, command: Command, why: Why) -> Result<Option<Json<Instance>>> {
+    let applied = app.engine.apply(id, why.reason.into_iter().fold(command, Command::reason)).await?;
+    Ok(applied.map(|instance| Json(instance.into())))
 }
 
 /// Shows an instance.
@@ -88,34 +94,41 @@ pub(crate) async fn delete(State(app): State<App>, Id(id): Id, _: NoQuery, _: No
 
 /// Stops an instance until it is resumed. It stays `running` while an action is in flight.
 #[utoipa::path(post, path = "/v1/instances/{id}/suspend", operation_id = "suspend_instance", tag = "instances",
-    params(("id" = String, Path)), responses((status = 200, description = "The instance.", body = Instance), Problem))]
-pub(crate) async fn suspend(State(app): State<App>, Id(id): Id, _: NoQuery, _: NoBody) -> Result<Json<Instance>> {
-    app.engine.suspend(id).await?;
-    current(&app, id).await
+    params(("id" = String, Path)), request_body = Option<Why>,
+    responses((status = 200, description = "The instance.", body = Instance), Problem))]
+pub(crate) async fn suspend(
+    State(app): State<App>,
+    Id(id): Id,
+    _: NoQuery,
+    OptionalBody(why): OptionalBody<Why>,
+) -> Result<Json<Instance>> {
+    Ok(apply(&app, id, Command::suspend(), why).await?.ok_or(Error::InstanceNotFound(id))?)
 }
 
 /// Lets a suspended instance go on.
 #[utoipa::path(post, path = "/v1/instances/{id}/resume", operation_id = "resume_instance", tag = "instances",
-    params(("id" = String, Path)), responses((status = 200, description = "The instance.", body = Instance), Problem))]
-pub(crate) async fn resume(State(app): State<App>, Id(id): Id, _: NoQuery, _: NoBody) -> Result<Json<Instance>> {
-    app.engine.resume(id).await?;
-    current(&app, id).await
+    params(("id" = String, Path)), request_body = Option<Why>,
+    responses((status = 200, description = "The instance.", body = Instance), Problem))]
+pub(crate) async fn resume(
+    State(app): State<App>,
+    Id(id): Id,
+    _: NoQuery,
+    OptionalBody(why): OptionalBody<Why>,
+) -> Result<Json<Instance>> {
+    Ok(apply(&app, id, Command::resume(), why).await?.ok_or(Error::InstanceNotFound(id))?)
 }
 
 /// Ends an instance. Without `force` it stays `running` while an action is in flight.
 #[utoipa::path(post, path = "/v1/instances/{id}/cancel", operation_id = "cancel_instance", tag = "instances",
-    params(("id" = String, Path), Cancelling),
+    params(("id" = String, Path), Cancelling), request_body = Option<Why>,
     responses((status = 200, description = "The instance.", body = Instance),
         (status = 204, description = "It was a quick run on this host, of which nothing is stored."), Problem))]
 pub(crate) async fn cancel(
     State(app): State<App>,
     Id(id): Id,
     Query(query): Query<Cancelling>,
-    _: NoBody,
+    OptionalBody(why): OptionalBody<Why>,
 ) -> Result<Response> {
-    if query.force == Some(true) { app.engine.force_cancel(id).await } else { app.engine.cancel(id).await }?;
-    match current(&app, id).await {
-        Err(problem) if problem.status == StatusCode::NOT_FOUND => Ok(StatusCode::NO_CONTENT.into_response()),
-        instance => Ok(instance?.into_response()),
-    }
+    let command = if query.force == Some(true) { Command::cancel().force() } else { Command::cancel() };
+    Ok(apply(&app, id, command, why).await?.map_or(StatusCode::NO_CONTENT.into_response(), IntoResponse::into_response))
 }

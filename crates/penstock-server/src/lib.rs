@@ -3,6 +3,7 @@
 //! **This crate is internal to Penstock and has no stable API.** The routes are stable.
 
 mod access;
+mod audit;
 mod cloudevents;
 mod console;
 mod events;
@@ -17,6 +18,7 @@ mod limits;
 mod listing;
 mod mending;
 mod metrics;
+mod oidc;
 mod operations;
 mod problem;
 mod replies;
@@ -28,22 +30,25 @@ mod status;
 mod times;
 mod token_cache;
 pub mod tokens;
+mod views;
 pub mod wire;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-pub use access::Trust;
+pub use access::{REASON_HEADER, Trust};
 use axum::http::{Method, StatusCode, Uri};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use penstock::Engine;
-use penstock::internal::{self, Adviser, Buffers, Monitor};
+use penstock::internal::{self, Buffers};
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{InfoBuilder, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::oidc::Provider;
 use crate::token_cache::TokenCache;
+use crate::views::Views;
 use crate::wire::Problem;
 
 /// The most starts or events in one batch.
@@ -54,14 +59,8 @@ struct App {
     engine: Engine,
     trust: Trust,
     tokens: Arc<TokenCache>,
-    monitor: Arc<OnceLock<Monitor>>,
-    adviser: Arc<Adviser>,
-}
-
-impl App {
-    fn monitor(&self) -> &Monitor {
-        self.monitor.get_or_init(|| Monitor::start(&self.engine))
-    }
+    provider: Option<Arc<Provider>>,
+    views: Arc<Views>,
 }
 
 pub fn router(engine: Engine, trust: Trust) -> Router {
@@ -118,13 +117,16 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(tokens::create, tokens::list))
         .routes(routes!(tokens::revoke))
         .routes(routes!(access::caller))
+        .routes(routes!(oidc::routes::describe, oidc::routes::sign_in))
+        .routes(routes!(audit::list))
         .split_for_parts();
     let api = Arc::new(describe(api));
-    let app = App { engine, trust, tokens: Arc::default(), monitor: Arc::default(), adviser: Arc::default() };
+    let provider = internal::settings(&engine).oidc.clone().map(|settings| Arc::new(Provider::new(settings)));
+    let app = App { views: Arc::new(Views::new(&engine)), engine, trust, tokens: Arc::default(), provider };
     let replies = Buffers::new(internal::settings(&app.engine).max.buffers);
     // A passing command has no use for samples.
     if trust != Trust::Process {
-        app.monitor();
+        app.views.current().monitor();
     }
     router
         .route("/openapi.json", get(async move || Json(api)))
@@ -149,7 +151,7 @@ pub fn overloaded(connections: usize) -> Router {
 }
 
 fn describe(mut api: OpenApi) -> OpenApi {
-    let about = "Errors are RFC 9457 problems. Every route needs a token, except /healthz, /readyz, hooks that are \
+    let about = "Errors are RFC 9457 problems. Every route needs a token, except /healthz, /readyz, /v1/sign-in, hooks that are \
         signed, and those that have an attempt's token in their path. On the server's machine, `penstock token show` prints the admin token that the server saved.";
     api.info = InfoBuilder::new().title("Penstock").version(env!("CARGO_PKG_VERSION")).description(Some(about)).build();
     let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());

@@ -16,6 +16,8 @@ use crate::wire::{Count, Filter, Instances, Level, Phase, Problem};
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Conditions {
+    /// One, or several with commas between them.
+    namespace: Option<String>,
     /// `namespace/name`, or `namespace/name@version`.
     flow: Option<String>,
     version: Option<String>,
@@ -40,11 +42,16 @@ pub(crate) struct Conditions {
     others: BTreeMap<String, String>,
 }
 
+pub(crate) fn namespaces(list: Option<String>) -> Vec<String> {
+    list.iter().flat_map(|list| list.split(',')).map(str::to_owned).collect()
+}
+
 pub(crate) fn query(filter: Filter) -> Result<penstock::Query> {
     let time = |name, text: Option<String>| text.map(|text| crate::times::past(name, &text)).transpose();
     let mut query = penstock::Query::default();
     (query.flow, query.version, query.key, query.task) = (filter.flow, filter.version, filter.key, filter.task);
     (query.status, query.priority, query.is_suspending) = (filter.status, filter.priority, filter.suspending);
+    query.namespaces = namespaces(filter.namespace);
     query.labels = filter.labels.into_iter().collect();
     query.created_after = time("created_after", filter.created_after)?;
     query.created_before = time("created_before", filter.created_before)?;
@@ -58,7 +65,7 @@ impl Conditions {
     fn query<const N: usize>(mut self, own: [&str; N]) -> Result<(penstock::Query, [Option<String>; N])> {
         let (values, mut labels) = (own.map(|name| self.others.remove(name)), BTreeMap::new());
         for (name, value) in self.others {
-            let known = "flow, version, status, priority, key, task, label.NAME, created_after, created_before, finished_after, finished_before";
+            let known = "namespace, flow, version, status, priority, key, task, label.NAME, created_after, created_before, finished_after, finished_before";
             let unknown = || {
                 Problem::bad_request(format!(
                     "the parameter `{name}` is not supported; these are: {known}, {}",
@@ -70,6 +77,7 @@ impl Conditions {
         }
         let text = |text: Option<String>| text.filter(|text| !text.is_empty());
         let filter = Filter {
+            namespace: text(self.namespace),
             flow: text(self.flow),
             version: text(self.version),
             status: parameter("status", self.status)?,

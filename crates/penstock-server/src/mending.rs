@@ -49,9 +49,11 @@ pub(crate) fn command(caller: &Caller, mut it: NewOperation) -> Result<Command> 
         return Err(Problem::bad_request(format!("`{}` takes no `{field}`", command.name())));
     }
     let mut command = it.map.into_iter().fold(command.actor(&caller.name), |command, (old, new)| command.map(old, new));
-    for (text, option) in
-        [(it.version, Command::version as fn(_, String) -> _), (it.task, Command::task), (it.reason, Command::reason)]
-    {
+    for (text, option) in [
+        (it.version, Command::version as fn(_, String) -> _),
+        (it.task, Command::task),
+        (it.reason.or_else(|| caller.reason.clone()), Command::reason),
+    ] {
         command = with(command, text, option);
     }
     for (data, option) in

@@ -1,11 +1,12 @@
 //! `/metrics`, in Prometheus's text format. It is answered from memory.
 //!
-//! The only labels are a level and the name of a limit or a pool, so the number of series is bounded.
+//! Labels are levels, and the names of limits, pools, flows and tasks. The engine bounds the last two, so the number of
+//! series is bounded. A confined caller gets only what concerns its namespaces.
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use penstock::internal::{Done, Histogram, Reading, Sample, Usage};
+use penstock::internal::{self, Done, FlowCounts, FlowMetrics, Histogram, Reading, Sample, Usage};
 use penstock::{Pool, Priority};
 use prometheus::TextEncoder;
 use prometheus::proto::MetricType::{self, COUNTER, GAUGE, HISTOGRAM};
@@ -64,7 +65,8 @@ fn labelled(name: &str, value: &str, mut metric: Metric) -> Metric {
     let mut label = LabelPair::default();
     label.set_name(name.to_owned());
     label.set_value(value.to_owned());
-    metric.set_label(vec![label]);
+    let labels = metric.take_label().into_iter().chain([label]).collect();
+    metric.set_label(labels);
     metric
 }
 
@@ -81,6 +83,9 @@ fn of_host(page: &mut Page, usage: &Usage) {
     done("instances_completed_total", "Instances that completed on this host.", |it| it.completed);
     done("instances_faulted_total", "Instances that faulted on this host.", |it| it.faulted);
     done("preemptions_total", "Instances that this host paused for more urgent work.", |it| it.preemptions);
+    if internal::namespaces().is_some() {
+        return;
+    }
     let delays = by_level(metrics.start_delays.map(histogram));
     page.family(HISTOGRAM, "start_delay_seconds", "From a start to its first worker on this host.", delays);
     page.family(HISTOGRAM, "commit_seconds", "How long this host's commits took.", [histogram(metrics.commits)]);
@@ -95,6 +100,20 @@ fn of_host(page: &mut Page, usage: &Usage) {
     ] {
         page.family(GAUGE, name, help, [gauge(value as f64)]);
     }
+}
+
+fn of_flows(page: &mut Page, FlowMetrics { flows, failures }: &FlowMetrics) {
+    let mut by_flow = |kind, name, help, metric: fn(&FlowCounts) -> Metric| {
+        page.family(kind, name, help, flows.iter().map(|(flow, counts)| labelled("flow", flow, metric(counts))))
+    };
+    by_flow(COUNTER, "flow_started_total", "Instances that got their first worker.", |it| counter(it.total().started));
+    by_flow(COUNTER, "flow_completed_total", "Instances that completed.", |it| counter(it.total().completed));
+    by_flow(COUNTER, "flow_faulted_total", "Instances that faulted.", |it| counter(it.total().faulted));
+    by_flow(COUNTER, "flow_cancelled_total", "Instances that were cancelled.", |it| counter(it.cancelled));
+    by_flow(HISTOGRAM, "flow_duration_seconds", "From a start to its completion.", |it| histogram(it.durations));
+    let by_task =
+        failures.iter().map(|((flow, task), count)| labelled("task", task, labelled("flow", flow, counter(*count))));
+    page.family(COUNTER, "task_failures_total", "Errors that arose at a task, caught or not.", by_task);
 }
 
 fn of_store(page: &mut Page, Sample { point, limits, pools }: &Sample) {
@@ -124,10 +143,12 @@ fn of_store(page: &mut Page, Sample { point, limits, pools }: &Sample) {
 #[utoipa::path(get, path = "/metrics", operation_id = "get_metrics", tag = "status",
     responses((status = 200, description = "In the text format.", body = String), Problem))]
 pub(crate) async fn metrics(State(app): State<App>) -> Result<impl IntoResponse> {
-    let (monitor, mut page) = (app.monitor(), Page::default());
+    let view = app.views.current();
+    let (monitor, mut page) = (view.monitor(), Page::default());
     let is_ready = u8::from(app.engine.readiness().is_ok());
     page.family(GAUGE, "ready", "1 while this host holds its lease and is not draining.", [gauge(is_ready.into())]);
     of_host(&mut page, &monitor.usage());
+    of_flows(&mut page, &internal::flow_metrics(&app.engine));
     if let Some(sample) = monitor.latest() {
         of_store(&mut page, &sample);
     }

@@ -33,6 +33,7 @@ impl From<Error> for Problem {
             Error::InvalidFlow(_) => (400, "invalid-flow", "The flow is not valid"),
             Error::InvalidRequest(_) | Error::Setting { .. } => return Self::bad_request(error.to_string()),
             Error::NotFound(_) => return Self::new(StatusCode::NOT_FOUND, error.to_string()),
+            Error::Forbidden(_) => return Self::new(StatusCode::FORBIDDEN, error.to_string()),
             Error::NotAllowed(_) => (403, "not-allowed", "The host does not allow this flow"),
             Error::FlowNotFound(_) => (404, "flow-not-found", "No such flow"),
             Error::InstanceNotFound(_) => (404, "instance-not-found", "No such instance"),

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use penstock::Engine;
 use penstock::Token;
+use penstock::internal::Namespaces;
 use tokio::sync::{Mutex, RwLock};
 
 use crate::access::Caller;
@@ -83,12 +84,10 @@ impl TokenCache {
 
 impl Listing {
     fn bearer_of(&self, hash: [u8; 32]) -> Option<Caller> {
-        self.tokens.iter().find(|token| token.hash == hash).map(|token| Caller {
-            role: token.role,
-            name: token.name.clone(),
-            pools: token.pools.clone(),
-            expires_at: token.expires_at,
-        })
+        let token = self.tokens.iter().find(|token| token.hash == hash)?;
+        let namespaces = (!token.namespaces.is_empty()).then(|| Namespaces::new(&token.namespaces)).transpose().ok()?;
+        let caller = Caller::new(token.name.clone(), token.role, namespaces);
+        Some(Caller { pools: token.pools.clone(), expires_at: token.expires_at, ..caller })
     }
 }
 

@@ -21,6 +21,7 @@ fn shown(token: penstock::Token, secret: Option<String>) -> Token {
         name: token.name,
         role: token.role,
         pools: token.pools,
+        namespaces: token.namespaces,
         created_at: time(token.created_at),
         expires_at: token.expires_at.map(time),
         token: secret,
@@ -35,8 +36,9 @@ pub(crate) async fn create(
     _: NoQuery,
     Body(new): Body<NewToken>,
 ) -> Result<(StatusCode, Json<Token>)> {
-    let NewToken { name, role, pools, expires } = new;
+    let NewToken { name, role, pools, namespaces, expires } = new;
     let mut rights = Rights::from(role);
+    rights.namespaces = namespaces;
     (rights.pools, rights.expires_at) = (pools, expires.map(|text| times::future("expires", &text)).transpose()?);
     let secret = new_secret()?;
     let taken = || Problem::new(StatusCode::CONFLICT, format!("there is already a token named `{name}`"));

@@ -1,6 +1,6 @@
 //! A batch of changes and its receipt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,10 +8,12 @@ use uuid::Uuid;
 
 use crate::admission::Admission;
 use crate::amendments::{Amendment, NewDefinition};
+use crate::audit::AuditedChange;
 use crate::budget::Budget;
 use crate::events::{Event, Message, Notification, Router, Submission, Submitted, Topic};
 use crate::jobs::SystemJob;
 use crate::limits::{Adjustment, Permits};
+use crate::observations::Observation;
 use crate::records::{Digest, HostId, Lineage, Micros, Priority, Status};
 use crate::runners::{AttemptReport, AwaitedAttempt, Exchange, Exchanged, NewAttempt, RunnerWork};
 
@@ -56,6 +58,7 @@ pub struct Batch {
     /// At most one for each runner.
     pub exchanges: Vec<Exchange>,
     pub adjustments: Vec<(String, Adjustment)>,
+    pub audit: Vec<AuditedChange>,
     /// By priority, as a number: the levels' shares of each limit's permits, of each runner's slots, of due timers, and of deliveries.
     pub weights: [u64; 3],
     /// Urgent work waits for this batch, so it works off less of any backlog.
@@ -63,6 +66,8 @@ pub struct Batch {
     /// Instances to claim out of turn, if they can run and no host holds them.
     pub adoptions: Vec<Uuid>,
     pub claims: Vec<Claim>,
+    /// By priority and line, as numbers: how many its host has claimed so far. Namespaces take turns by this count.
+    pub claimed_before: [[usize; 3]; 3],
     /// Ask for a [`QueuePoll`] that counts each line of the queue up to this many.
     pub queue_poll: Option<usize>,
 }
@@ -145,6 +150,8 @@ pub struct Receipt {
     /// When there is next a job. For a pending trigger, that is before every time.
     pub next_job: Option<Micros>,
     pub has_high_triggers: bool,
+    /// By instance, and for each in their order.
+    pub observations: Vec<Observation>,
 }
 
 /// Pauses a flow's schedule, or lets it go on.
@@ -163,6 +170,7 @@ pub struct Purge {
     pub ended: Option<Micros>,
     pub faulted: Option<Micros>,
     pub events: Option<Micros>,
+    pub audit: Option<Micros>,
     /// About how many instances or events.
     pub piece: usize,
 }
@@ -329,6 +337,8 @@ pub struct State {
     /// In the order of their numbers. Others are withdrawn.
     pub attempts: Vec<AwaitedAttempt>,
     pub new_attempts: Vec<NewAttempt>,
+    /// The spans of the tasks under way, if it is traced. They come back if it ends with those tasks unfinished.
+    pub open_spans: Option<Vec<u8>>,
 }
 
 /// Only an event wakes it.
@@ -467,6 +477,8 @@ pub struct QueuePoll {
     pub backlog: [[usize; 3]; 3],
     /// When the head of each level's resumed line took its place. For a preempted one, that is before every time.
     pub resumed_since: [Option<Micros>; 3],
+    /// The namespaces that have instances in each level's resumed line.
+    pub resuming: [BTreeSet<Arc<str>>; 3],
     pub next_timer: Option<Micros>,
     /// When a limit next has room for one that waits.
     pub next_grant: Option<Micros>,

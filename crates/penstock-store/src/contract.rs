@@ -8,12 +8,12 @@ use uuid::Uuid;
 use crate::*;
 
 pub trait Store:
-    Commits + Definitions + Instances + Monitoring + Operations + Runners + Tokens + Send + Sync + 'static
+    Audit + Commits + Definitions + Instances + Monitoring + Operations + Runners + Tokens + Send + Sync + 'static
 {
 }
 
-impl<S: Commits + Definitions + Instances + Monitoring + Operations + Runners + Tokens + Send + Sync + 'static> Store
-    for S
+impl<S: Audit + Commits + Definitions + Instances + Monitoring + Operations + Runners + Tokens + Send + Sync + 'static>
+    Store for S
 {
 }
 
@@ -59,8 +59,10 @@ pub trait Definitions {
     /// In the order of their flows.
     async fn schedules(&self) -> Result<Vec<ScheduleRecord>>;
 
-    /// The oldest of a level that have a number above `after`: up to `limit`, and fewer if they are large.
-    async fn pending_triggers(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<PendingTrigger>>;
+    async fn pending_triggers(&self, filter: TriggerFilter) -> Result<Vec<PendingTrigger>>;
+
+    /// Those that have pending triggers at a level, in order.
+    async fn triggered_namespaces(&self, level: Priority) -> Result<Vec<String>>;
 
     /// In the order of their names. It counts their lines only if `counts`.
     async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>>;
@@ -105,10 +107,10 @@ pub trait Instances {
 #[async_trait]
 pub trait Monitoring {
     /// Counts the whole queue, so it is for people and not for the scheduler.
-    async fn overview(&self) -> Result<Overview>;
+    async fn overview(&self, namespaces: Option<Namespaces>) -> Result<Overview>;
 
     /// By priority, as a number. It counts each level's queue only up to `cap`, and finds the oldest among its heads.
-    async fn depths(&self, cap: u32) -> Result<[Level; 3]>;
+    async fn depths(&self, cap: u32, namespaces: Option<Namespaces>) -> Result<[Level; 3]>;
 
     /// It counts what is ahead only up to `cap`.
     async fn standing(&self, id: Uuid, cap: u32) -> Result<Standing>;
@@ -127,7 +129,7 @@ pub trait Monitoring {
 #[async_trait]
 pub trait Operations {
     /// Tells whether the operation has been stopped. `None` if the change was not made.
-    async fn change_operation(&self, change: OperationChange) -> Result<Option<bool>>;
+    async fn change_operation(&self, change: OperationChange, audit: Option<AuditEntry>) -> Result<Option<bool>>;
 
     /// The newest first.
     async fn operations(&self, filter: OperationFilter) -> Result<Vec<OperationRecord>>;
@@ -155,11 +157,18 @@ pub trait Runners {
 #[async_trait]
 pub trait Tokens {
     /// False if its name is taken.
-    async fn add_token(&self, token: Token) -> Result<bool>;
+    async fn add_token(&self, token: Token, audit: Option<AuditEntry>) -> Result<bool>;
 
     /// False if there is no such token.
-    async fn remove_token(&self, name: String) -> Result<bool>;
+    async fn remove_token(&self, name: String, audit: Option<AuditEntry>) -> Result<bool>;
 
     /// In the order of their names.
     async fn tokens(&self) -> Result<Vec<Token>>;
+}
+
+/// The audit log, which batches and the other changes write.
+#[async_trait]
+pub trait Audit {
+    /// The newest first, each with its position.
+    async fn audit(&self, filter: AuditFilter) -> Result<Vec<(i64, AuditEntry)>>;
 }

@@ -2,6 +2,7 @@
 
 use uuid::Uuid;
 
+use crate::namespaces::{Audience, Namespaces};
 use crate::records::{Micros, Status};
 
 /// What an instance subscribes to. To a store it is only a key.
@@ -12,7 +13,7 @@ pub const MAX_INBOX: usize = 10_000;
 /// A page of messages ends once it has this many bytes.
 pub(crate) const PAGE_BYTES: usize = 4 << 20;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Event {
     pub source: String,
     pub id: String,
@@ -21,6 +22,28 @@ pub struct Event {
     pub json: String,
     /// The payload as it came, where the JSON does not give it.
     pub raw: Option<Vec<u8>>,
+    pub audience: Audience,
+}
+
+/// Events that agree in this are duplicates.
+pub(crate) type EventKey<'a> = (Option<&'a Namespaces>, &'a str, &'a str);
+
+impl Event {
+    pub(crate) fn key(&self) -> EventKey<'_> {
+        (self.audience.owners(), &self.source, &self.id)
+    }
+
+    /// It begins with the event's owners, so that one team cannot have another's event dropped as a duplicate.
+    pub(crate) fn stored_source(&self) -> String {
+        [self.audience.owners().map_or("", Namespaces::as_stored), &self.source].concat()
+    }
+
+    /// For one that was read with its stored source.
+    pub(crate) fn with_stored_audience(self, audience: Option<String>) -> Self {
+        let audience = Audience::from_stored(audience.as_deref());
+        let source = self.source.strip_prefix(audience.owners().map_or("", Namespaces::as_stored));
+        Self { source: source.unwrap_or_default().to_owned(), audience, ..self }
+    }
 }
 
 /// Works out an event's topics, from patterns that are opaque to the store.
@@ -102,6 +125,8 @@ pub const CHILD_ENDED: (&str, &str) = ("penstock.child.ended", "/penstock/engine
 
 #[derive(Debug, Clone, Default)]
 pub struct EventFilter {
+    /// Only events whose audience names one of these, and only what they did there.
+    pub namespaces: Option<Namespaces>,
     pub kind: Option<String>,
     pub source: Option<String>,
     pub id: Option<String>,

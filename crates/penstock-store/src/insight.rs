@@ -15,7 +15,8 @@ pub(crate) const LAST_PIECES: usize = 16;
 pub struct Standing {
     /// When it joined the queue, if it is there.
     pub queued_at: Option<Micros>,
-    /// Those before it in its line, and for a new instance those of its level that resume. It stops at the cap.
+    /// Of its own namespace: those before it in its line, and for a new instance those of its level that resume. It stops
+    /// at the cap.
     pub ahead: u64,
     /// In order: each time that it became suspended or faulted, or was held back as `Waiting`, and as `Pending` each time that it was let go on.
     pub halts: Vec<(Status, Micros)>,

@@ -21,6 +21,8 @@ pub struct Plan {
     pub patterns: Vec<String>,
     /// The names of the limits that it uses.
     pub limits: Vec<String>,
+    /// For a deploy that changes anything.
+    pub audit: Option<crate::AuditEntry>,
 }
 
 #[derive(Debug, Clone)]
@@ -87,6 +89,16 @@ pub enum Purpose {
     Announce { lifecycle_event: LifecycleEvent, instance: Uuid, key: Option<String>, error: Option<String> },
     /// Start the flow for this event.
     Start { event: String, raw: Option<Vec<u8>> },
+}
+
+/// Asks for the oldest pending triggers of a level: up to `limit`, and fewer if they are large.
+#[derive(Debug, Clone)]
+pub struct TriggerFilter {
+    pub level: Priority,
+    pub namespace: Option<String>,
+    /// Only those that have a number above this.
+    pub after: i64,
+    pub limit: usize,
 }
 
 /// A job, done. Hosts may race, because it takes effect only while its cause stands.

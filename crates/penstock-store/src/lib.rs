@@ -9,6 +9,7 @@
 
 mod admission;
 mod amendments;
+mod audit;
 mod batch;
 mod budget;
 mod contract;
@@ -19,6 +20,8 @@ mod jobs;
 mod journal;
 mod limits;
 mod migration;
+mod namespaces;
+mod observations;
 mod operations;
 mod options;
 #[cfg(feature = "postgres")]
@@ -34,6 +37,7 @@ mod transaction;
 
 pub use admission::*;
 pub use amendments::*;
+pub use audit::*;
 pub use batch::*;
 pub use budget::Budget;
 pub use contract::*;
@@ -43,6 +47,8 @@ pub use insight::*;
 pub use jobs::*;
 pub use journal::*;
 pub use limits::*;
+pub use namespaces::{Audience, Namespaces, namespace_of, serves};
+pub use observations::*;
 pub use operations::*;
 pub use options::{PostgresOptions, redacted};
 #[cfg(feature = "postgres")]

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use crate::batch::Stop;
 use crate::limits::Backlog;
+use crate::namespaces::Namespaces;
 
 /// Microseconds since the Unix epoch.
 pub type Micros = i64;
@@ -154,6 +155,8 @@ pub struct Lineage {
     pub fairness_weight: Option<u16>,
     /// The trace context that it was started in, in ASCII.
     pub trace: Option<String>,
+    /// When it last went on after a fault.
+    pub retried_at: Option<Micros>,
     /// JSON that only the engine reads. The message that tells a parent how its child ended has the child's.
     pub origin: Option<String>,
 }
@@ -201,6 +204,7 @@ pub struct Record {
 
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
+    pub namespaces: Option<Namespaces>,
     pub flow: Option<String>,
     pub version: Option<String>,
     pub key: Option<String>,
@@ -240,7 +244,7 @@ impl Filter {
 
     /// Whether it asks for a kind of instance: by its status, its priority, its definition or its tasks.
     pub(crate) fn has_kind(&self) -> bool {
-        let names_definition = self.flow.is_some() || self.version.is_some();
+        let names_definition = self.namespaces.is_some() || self.flow.is_some() || self.version.is_some();
         names_definition || self.status.is_some() || self.priority.is_some() || self.task.is_some()
     }
 }
@@ -253,6 +257,8 @@ pub struct Definition {
     pub source: String,
     /// What a host must offer to take its instances, in order.
     pub needs: Vec<String>,
+    /// Those of the token that deployed it, if that had any.
+    pub confined_to: Option<Namespaces>,
 }
 
 /// Whether a definition can be found by its flow's name and version.
@@ -312,6 +318,7 @@ pub struct FlowChange {
     pub withdrawn: Vec<(String, bool)>,
     /// It takes all versions out of the catalog. It is refused while the flow has live instances, and the pause of its schedule is forgotten.
     pub is_deletion: bool,
+    pub audit: Option<crate::AuditEntry>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -369,6 +376,8 @@ pub struct Token {
     pub role: Role,
     /// Those that a runner's token may serve. None has a space.
     pub pools: Vec<String>,
+    /// Those that it is confined to, if it is.
+    pub namespaces: Option<Namespaces>,
     pub hash: Digest,
     pub created_at: Micros,
     pub expires_at: Option<Micros>,

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use crate::journal::{FlowNews, FlowReport};
+use crate::namespaces::Namespaces;
 use crate::records::{AttemptStatus, Micros, Priority};
 
 /// The `type` of the message that tells how an attempt ended. Its `subject` is the attempt's number. Its `data` is the
@@ -28,6 +29,10 @@ pub struct NewAttempt {
     /// Its rate and its pause also hold when the attempt is handed out, which may be long after its permit was taken.
     /// It is a [`crate::line_name`].
     pub limit: Option<Arc<str>>,
+    /// Its flow is.
+    pub is_confined: bool,
+    /// That of its task, if its instance is traced.
+    pub span: Option<u64>,
     pub call: AttemptCall,
 }
 
@@ -107,6 +112,8 @@ impl AttemptReport {
 pub struct Exchange {
     pub pool: Arc<str>,
     pub runner: Arc<str>,
+    /// Those of its token.
+    pub namespaces: Option<Namespaces>,
     pub functions: BTreeSet<String>,
     pub slots: usize,
     /// How many of its slots are only for high work.
@@ -130,9 +137,9 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// Names the runner among those of all pools, so that one pool's token cannot speak for another's runner.
+    /// Names the runner among those of all pools and teams, so that no token can speak for a runner of another.
     pub fn key(&self) -> Arc<str> {
-        runner_key(&self.pool, &self.runner)
+        runner_key(&self.pool, &self.runner, self.namespaces.as_ref())
     }
 
     /// About how many bytes it writes.
@@ -143,8 +150,15 @@ impl Exchange {
     }
 }
 
-fn runner_key(pool: &str, id: &str) -> Arc<str> {
-    format!("{pool} {id}").into()
+fn runner_key(pool: &str, id: &str, namespaces: Option<&Namespaces>) -> Arc<str> {
+    format!("{pool} {id}{}", namespaces.map_or("", Namespaces::as_stored)).into()
+}
+
+/// The pool, the id and the namespaces that a runner's key was made of.
+pub(crate) fn parse_runner_key(key: &str) -> Option<(String, String, Option<Namespaces>)> {
+    let (pool, rest) = key.split_once(' ')?;
+    let (id, namespaces) = rest.split_once(',').map_or((rest, None), |(id, namespaces)| (id, Some(namespaces)));
+    Some((pool.to_owned(), id.to_owned(), namespaces.map(Namespaces::from_stored)))
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -169,6 +183,9 @@ pub struct Assigned {
     pub progress: Option<String>,
     /// Of a flow as code: the length of its journal.
     pub journal: Option<u64>,
+    /// That of its instance.
+    pub trace: Option<Arc<str>>,
+    pub has_span: bool,
 }
 
 /// What a batch has left for the runners whose requests are being held.
@@ -186,6 +203,7 @@ pub struct RunnerWork {
 pub struct RunnerRecord {
     pub pool: String,
     pub id: String,
+    pub namespaces: Option<Namespaces>,
     pub functions: Vec<String>,
     pub slots: usize,
     pub running: usize,
@@ -198,7 +216,7 @@ pub struct RunnerRecord {
 impl RunnerRecord {
     /// As [`Exchange::key`].
     pub fn key(&self) -> Arc<str> {
-        runner_key(&self.pool, &self.id)
+        runner_key(&self.pool, &self.id, self.namespaces.as_ref())
     }
 }
 
@@ -217,12 +235,14 @@ pub struct AttemptRecord {
     pub progress: Option<String>,
 }
 
-/// Some of the attempts that wait for one function at one level.
+/// Some of the attempts that wait for one function at one level, in one namespace.
 #[derive(Debug, Clone, PartialEq)]
 pub struct AttemptBacklog {
     pub pool: Arc<str>,
     pub function: Arc<str>,
     pub priority: Priority,
+    pub namespace: Arc<str>,
+    pub is_confined: bool,
     pub count: u64,
     /// When the first in line was asked for.
     pub first_asked_at: Micros,

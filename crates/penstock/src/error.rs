@@ -31,6 +31,9 @@ pub enum Error {
     /// The flow needs a permission or a function that this host lacks.
     #[error("{0}")]
     NotAllowed(String),
+    /// The request reaches outside the namespaces of the token that made it.
+    #[error("{0}")]
+    Forbidden(String),
     /// No such flow or version is deployed.
     #[error("{0}")]
     FlowNotFound(String),

@@ -7,9 +7,10 @@ use std::time::Duration;
 use penstock_flow::Value;
 use penstock_flow::events::envelope::Sender;
 pub use penstock_flow::{task_name, undone_task};
-pub use penstock_store::{Event as CheckedEvent, backup, redacted, tls};
+pub use penstock_store::{Audience, Event as CheckedEvent, Namespaces, backup, redacted, tls};
 use penstock_store::{Listing, Store, Submission};
 
+pub use crate::actor::{Actor, acting_as, check_reason, namespaces, sees};
 pub use crate::advice::{Advice, Adviser, Report};
 pub use crate::clock::Clock;
 pub use crate::core::metrics::{Counts, Done, Histogram, Usage};
@@ -21,9 +22,12 @@ pub use crate::net::content_encoding::{UnpackError, unpack};
 pub use crate::net::tls::{client as http_client, trusting as http_builder};
 pub use crate::net::trace::is_traceparent;
 pub use crate::runtime::HostMode;
-pub use crate::settings::{Hook, Max, Scheme, Settings, parse_concurrency, var_value};
+pub use crate::settings::{
+    Hook, Max, Oidc, Person, Scheme, Settings, check_provider_url, parse_concurrency, var_name, var_value,
+};
 use crate::store::Location;
 pub use crate::store::is_file;
+pub use crate::telemetry::{Exporter, FlowCounts, FlowMetrics, Span as TraceSpan};
 use crate::{Builder, Deployment, Engine, Error, Event, Instance, InstanceId};
 
 pub fn with_mode(mut builder: Builder, mode: HostMode) -> Builder {
@@ -48,6 +52,11 @@ pub async fn finish_directory(engine: &Engine, directory: &str, deployed: &[Depl
     let withdrawn = engine.host().withdraw_missing(directory, &present).await?;
     engine.host().may_do_jobs.send_replace(true);
     Ok(withdrawn)
+}
+
+pub fn with_exporter(mut builder: Builder, exporter: Option<Arc<dyn Exporter>>) -> Builder {
+    builder.exporter = exporter;
+    builder
 }
 
 pub fn with_clock(mut builder: Builder, clock: Clock) -> Builder {
@@ -77,7 +86,21 @@ pub fn settings(engine: &Engine) -> &Settings {
 
 /// The keys that may sign a hook's requests, as the host's secrets are now.
 pub fn signing_keys(engine: &Engine, hook: &Hook) -> Vec<Vec<u8>> {
-    hook.keys(&engine.host().actions.environment)
+    hook.keys(&engine.host().actions.environments.of_settings(hook.namespace.as_ref()))
+}
+
+/// One of the host's own, as it is now.
+pub fn secret(engine: &Engine, name: &str) -> Option<String> {
+    engine.host().actions.environments.of_settings(None).secret(name).map(|secret| secret.to_text())
+}
+
+/// The engine's methods that take an instance's id leave this check to whoever takes the id from an actor.
+pub async fn check_visible(engine: &Engine, id: InstanceId) -> Result<(), Error> {
+    engine.host().check_visible(id.0).await
+}
+
+pub fn flow_metrics(engine: &Engine) -> FlowMetrics {
+    engine.host().telemetry.flow_metrics()
 }
 
 /// Runs a request within the engine's limits, and with its long work off the async threads.
@@ -86,7 +109,8 @@ pub async fn paced<T>(engine: &Engine, work: impl Future<Output = T>) -> T {
 }
 
 pub async fn compiled(engine: &Engine, digest: [u8; 32]) -> Result<Arc<penstock_flow::Flow>, Error> {
-    engine.host().flows.by_digest(digest).await
+    let flow = engine.host().flows.by_digest(digest).await?;
+    sees(&flow.namespace).then_some(flow).ok_or_else(crate::runtime::catalog::missing)
 }
 
 pub fn usage(engine: &Engine) -> Usage {

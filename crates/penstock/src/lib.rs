@@ -28,11 +28,13 @@
 //! The engine runs on the caller's tokio runtime, and needs `panic = "unwind"`, the default.
 
 mod actions;
+mod actor;
 mod advice;
 mod api;
 mod clock;
 mod core;
 mod encoding;
+mod environments;
 mod error;
 mod id;
 mod insight;
@@ -43,8 +45,10 @@ mod runtime;
 mod secrets;
 mod settings;
 mod store;
+mod telemetry;
 
 pub use actions::Context;
+pub use api::audit::{Audit, AuditEntry, AuditQuery};
 pub use api::builder::Builder;
 pub use api::command::Command;
 pub use api::engine::Engine;

@@ -35,6 +35,9 @@ pub struct Selection {
 
 #[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct Filter {
+    /// Only instances of flows in this namespace, or in these with commas between them
+    #[arg(long, value_parser = not_empty)]
+    pub namespace: Option<String>,
     /// Only instances of namespace/name[@version]
     #[arg(long, value_parser = not_empty)]
     pub flow: Option<String>,
@@ -86,13 +89,6 @@ pub(super) fn not_empty(text: &str) -> Result<String, &'static str> {
 }
 
 #[derive(clap::Args)]
-pub struct Why {
-    /// Why, for the history
-    #[arg(long, value_name = "TEXT")]
-    pub reason: Option<String>,
-}
-
-#[derive(clap::Args)]
 pub struct Retry {
     #[command(flatten)]
     pub selection: Selection,
@@ -108,8 +104,6 @@ pub struct Retry {
     /// Begin the task that failed with this: JSON, or @FILE, or - for stdin
     #[arg(long, allow_negative_numbers = true)]
     pub input: Option<String>,
-    #[command(flatten)]
-    pub why: Why,
 }
 
 #[derive(clap::Args)]
@@ -125,8 +119,6 @@ pub struct Migrate {
     /// Change nothing, and show which could move
     #[arg(long)]
     pub dry_run: bool,
-    #[command(flatten)]
-    pub why: Why,
 }
 
 #[derive(clap::Args)]
@@ -136,8 +128,6 @@ pub struct Skip {
     /// The task's output: JSON, or @FILE, or - for stdin [default: its input, and nothing is exported]
     #[arg(long, allow_negative_numbers = true)]
     pub output: Option<String>,
-    #[command(flatten)]
-    pub why: Why,
 }
 
 #[derive(clap::Args)]
@@ -147,8 +137,6 @@ pub struct Edit {
     /// The whole $context: JSON, or @FILE, or - for stdin
     #[arg(long, allow_negative_numbers = true)]
     pub context: String,
-    #[command(flatten)]
-    pub why: Why,
 }
 
 #[derive(clap::Args)]
@@ -170,8 +158,6 @@ pub struct Rerun {
     /// In place of its $context, given in the same way
     #[arg(long, allow_negative_numbers = true)]
     pub context: Option<String>,
-    #[command(flatten)]
-    pub why: Why,
 }
 
 #[derive(Subcommand)]

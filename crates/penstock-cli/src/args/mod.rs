@@ -1,13 +1,15 @@
 //! The commands and their flags.
 
+mod access;
 mod instances;
 
 use std::path::PathBuf;
 
+pub use access::{Audit, Token};
 use clap::{Parser, Subcommand};
 pub use instances::{Edit, Filter, List, Migrate, Operations, Rerun, Retry, Selection, Skip};
 use instances::{not_empty, renaming};
-use penstock::{Priority, Role};
+use penstock::Priority;
 
 /// A durable workflow engine in which priority means something.
 #[derive(Parser)]
@@ -42,6 +44,9 @@ pub struct Common {
     /// A setting, as in queue.workers=64; `penstock config` lists them
     #[arg(long, global = true, value_name = "NAME=VALUE")]
     pub set: Vec<String>,
+    /// Why you make this change, for the audit log
+    #[arg(long, global = true, value_name = "TEXT", value_parser = not_empty)]
+    pub reason: Option<String>,
     /// Print results and errors as JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -181,9 +186,13 @@ pub enum Command {
     Config,
     /// Manage the tokens of the HTTP API
     #[command(after_help = "Examples:\n  penstock token create deployer --role admin\n  \
+        penstock token create shop-ci --role deploy --namespace shop --expires 90d\n  \
         curl --oauth2-bearer \"$(penstock token show)\" http://127.0.0.1:7878/v1/queue")]
     #[command(subcommand)]
     Token(Token),
+    /// List the changes that were made, the newest first: who, what, when and why
+    #[command(after_help = "Examples:\n  penstock audit --target ID\n  penstock audit --action cancel --after 1d")]
+    Audit(Audit),
     /// Say what the settings, the deployed flows and the recent load call for
     #[command(after_help = "Example:\n  penstock doctor --server http://127.0.0.1:7878")]
     Doctor,
@@ -209,6 +218,27 @@ pub enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+}
+
+impl Command {
+    /// Whether it can make a change that the audit log has.
+    pub fn makes_changes(&self) -> bool {
+        use Command::*;
+        let only_reads = matches!(
+            self,
+            Events(_)
+                | List(_)
+                | Show { .. }
+                | Queue
+                | Hosts
+                | Runners
+                | Audit(_)
+                | Doctor
+                | Config
+                | Completions { .. }
+        );
+        !(only_reads || matches!(self, Check(_) | Test(_) | Serve(_) | Backup { .. } | Demo { .. } | Bench(_)))
+    }
 }
 
 #[derive(clap::Args)]
@@ -496,32 +526,4 @@ pub enum Schedules {
         #[arg(long, value_name = "LEVEL")]
         priority: Option<Priority>,
     },
-}
-
-#[derive(Subcommand)]
-pub enum Token {
-    /// Make a token, and print its secret this once
-    Create {
-        /// By which it is listed and revoked [default: the role and a random suffix]
-        name: Option<String>,
-        /// read; run, which also starts and commands instances; deploy, which also deploys and mends; admin; or runner, which only serves pools
-        #[arg(long)]
-        role: Role,
-        /// A pool that a runner's token may serve; it can be given several times
-        #[arg(long, value_name = "POOL", value_delimiter = ',')]
-        pool: Vec<String>,
-        /// When it stops working: a duration such as 90d, a date or a time [default: never]
-        #[arg(long, value_name = "DURATION|TIME")]
-        expires: Option<String>,
-    },
-    /// Print the admin token that `serve` saved on this machine
-    Show {
-        /// Print a link that signs in to the console with it
-        #[arg(long)]
-        link: bool,
-    },
-    /// List the tokens
-    List,
-    /// Make a token stop working
-    Revoke { name: String },
 }

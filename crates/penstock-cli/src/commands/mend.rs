@@ -22,7 +22,7 @@ fn target(selection: &mut Selection, to: Option<String>) -> Option<String> {
     to.or_else(|| selection.filter.version.take_if(|_| !selection.ids.is_empty()))
 }
 
-pub fn retry(Retry { mut selection, now, to, map: pairs, input, why }: Retry) -> Result<Request> {
+pub fn retry(Retry { mut selection, now, to, map: pairs, input }: Retry) -> Result<Request> {
     let (has_ids, filter) = (!selection.ids.is_empty(), &mut selection.filter);
     // In a filter that does not name a version in another way, `--version` selects instances, as it does for every command.
     let is_target = to.is_none() && (has_ids || filter.flow.as_ref().is_some_and(|flow| flow.contains('@')));
@@ -30,35 +30,29 @@ pub fn retry(Retry { mut selection, now, to, map: pairs, input, why }: Retry) ->
     let task = filter.task.take_if(|_| has_ids);
     let request =
         Request::new("retry", selection).with_flag("now", now).with("version", version).with("map", map(pairs)?);
-    Ok(request.with("input", files::input("input", input.as_deref())?).with("task", task).with("reason", why.reason))
+    Ok(request.with("input", files::input("input", input.as_deref())?).with("task", task))
 }
 
-pub fn migrate(Migrate { mut selection, to, map: pairs, dry_run, why }: Migrate) -> Result<Request> {
+pub fn migrate(Migrate { mut selection, to, map: pairs, dry_run }: Migrate) -> Result<Request> {
     let to = target(&mut selection, to);
     let request = Request::new("migrate", selection).with("version", to).with("map", map(pairs)?);
-    Ok(request.with_flag("dry_run", dry_run).with("reason", why.reason))
+    Ok(request.with_flag("dry_run", dry_run))
 }
 
-pub fn skip(Skip { mut selection, output, why }: Skip) -> Result<Request> {
+pub fn skip(Skip { mut selection, output }: Skip) -> Result<Request> {
     let task = selection.filter.task.take_if(|_| !selection.ids.is_empty());
-    Ok(Request::new("skip", selection)
-        .with("output", files::input("output", output.as_deref())?)
-        .with("task", task)
-        .with("reason", why.reason))
+    Ok(Request::new("skip", selection).with("output", files::input("output", output.as_deref())?).with("task", task))
 }
 
-pub fn edit(Edit { selection, context, why }: Edit) -> Result<Request> {
-    Ok(Request::new("edit", selection)
-        .with("context", files::input("context", Some(&context))?)
-        .with("reason", why.reason))
+pub fn edit(Edit { selection, context }: Edit) -> Result<Request> {
+    Ok(Request::new("edit", selection).with("context", files::input("context", Some(&context))?))
 }
 
-pub fn rerun(Rerun { mut selection, from, to, map: pairs, input, context, why }: Rerun) -> Result<Request> {
+pub fn rerun(Rerun { mut selection, from, to, map: pairs, input, context }: Rerun) -> Result<Request> {
     let version = target(&mut selection, to);
     let request =
         Request::new("rerun", selection).with("from", Some(from)).with("version", version).with("map", map(pairs)?);
     Ok(request
         .with("input", files::input("input", input.as_deref())?)
-        .with("context", files::input("context", context.as_deref())?)
-        .with("reason", why.reason))
+        .with("context", files::input("context", context.as_deref())?))
 }

@@ -1,5 +1,6 @@
 //! A module for each command, or for a few that are alike.
 
+mod audit;
 mod backup;
 mod bench;
 mod bulk;
@@ -36,12 +37,38 @@ use crate::args::{self, Args, Command};
 use crate::client::{Client, Use};
 use crate::config::Config;
 use crate::failure::{Failure, Result};
+use crate::otlp::Otlp;
 use crate::signals::Signals;
 use crate::terminal::{note, say};
 
 pub async fn dispatch(args: Args) -> Result<()> {
-    let (config, json) = (&Config::gather(&args)?, args.common.json);
-    crate::logging::start(config)?;
+    if args.common.reason.is_some() && !args.command.makes_changes() {
+        return Err(Failure::usage("--reason is for the audit log, and this command puts nothing there"));
+    }
+    let mut config = Config::gather(&args)?;
+    crate::logging::start(&config)?;
+    config.exporter = exporter(&config, &args.command)?;
+    let done = carry_out(&config, args).await;
+    if let Some(exporter) = config.exporter {
+        exporter.finish().await;
+    }
+    done
+}
+
+/// For a command that may run or end instances in this process. Only a host insists on it, since the variables may be
+/// meant for the program that calls a passing command.
+fn exporter(config: &Config, command: &Command) -> Result<Option<std::sync::Arc<Otlp>>> {
+    if matches!(command, Command::Serve(_) | Command::Bench(_) | Command::Demo { .. }) {
+        return Otlp::from_environment().map_err(Failure::usage);
+    } else if !command.makes_changes() || config.server().is_ok_and(|server| server.is_some()) {
+        return Ok(None);
+    }
+    let warn = |problem: &String| note(format_args!("warning: no spans are exported, since {problem}"));
+    Ok(Otlp::from_environment().inspect_err(warn).unwrap_or_default())
+}
+
+async fn carry_out(config: &Config, args: Args) -> Result<()> {
+    let json = args.common.json;
     let control =
         async |request: Request| with(config, Use::Look, async |client| request.apply(client, json).await).await;
     match args.command {
@@ -97,6 +124,7 @@ pub async fn dispatch(args: Args) -> Result<()> {
         Command::Schedules { command } => {
             with(config, Use::Look, async |client| schedules::schedules(client, command, json).await).await
         }
+        Command::Audit(asked) => with(config, Use::Look, async |client| audit::audit(client, asked, json).await).await,
         Command::Doctor => with(config, Use::Look, async |client| doctor::doctor(client, json).await).await,
         Command::Backup { file } => backup::backup(config, &file, json),
         Command::Bench(args) => bench::bench(config, args, json).await,

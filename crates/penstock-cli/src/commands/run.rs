@@ -40,7 +40,7 @@ pub async fn run(config: &Config, run: Run) -> Result<()> {
 async fn follow(client: &Client, run: &Run, checked: &Checked, request: &wire::Start) -> Result<()> {
     let (status, mut instance): (_, Instance) = client.send(Method::POST, "/v1/instances", request).await?;
     if status == StatusCode::OK {
-        note_known(&instance, checked);
+        note_known(client, &instance, checked).await?;
     } else if run.key.is_none() && !run.quick {
         note_interrupted_runs(client, &instance).await?;
     }
@@ -81,19 +81,26 @@ async fn note_missing_runners(client: &Client, checked: &Checked) -> Result<()> 
     Ok(())
 }
 
-fn note_known(instance: &Instance, checked: &Checked) {
-    let id = &instance.id;
+async fn note_known(client: &Client, instance: &Instance, checked: &Checked) -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Caller {
+        #[serde(default)]
+        namespaces: Vec<String>,
+    }
+    let Caller { namespaces } = client.get("/v1/caller").await?;
+    let (id, digest) = (&instance.id, checked.flow.digest_if_confined_to(&namespaces));
     match instance.status {
         Status::Faulted => note(format_args!("This key's run has faulted. After `penstock retry {id}` it can go on.")),
         status if status.has_ended() => note(format_args!("This key's run is already {status}, and is not run again.")),
         _ => note(format_args!("Continuing instance {id}.")),
     }
-    if instance.digest != hex::encode(checked.flow.digest()) {
+    if instance.digest != hex::encode(digest) {
         note(format_args!(
             "warning: {} has changed since this run began; the run keeps the flow as it was",
             checked.file
         ));
     }
+    Ok(())
 }
 
 async fn note_interrupted_runs(client: &Client, new: &Instance) -> Result<()> {

@@ -13,13 +13,18 @@ use crate::terminal::{headed, note, say, say_json};
 
 pub async fn token(config: &Config, client: &Client, command: Token, is_json: bool) -> Result<()> {
     match command {
-        Token::Create { name, role, pool: pools, expires } => {
+        Token::Create { name, role, pool: pools, namespace: namespaces, expires } => {
             let name =
                 name.unwrap_or_else(|| format!("{role}-{}", hex::encode(&uuid::Uuid::now_v7().as_bytes()[13..])));
             let (_, made): (_, wire::Token) =
-                client.send(Method::POST, "/v1/tokens", &NewToken { name, role, pools, expires }).await?;
+                client.send(Method::POST, "/v1/tokens", &NewToken { name, role, pools, namespaces, expires }).await?;
             let until = made.expires_at.as_ref().map(|time| format!(" until {time}")).unwrap_or_default();
-            note(format_args!("The token `{}` has the role `{role}`{until}. Its secret is shown only now.", made.name));
+            let within =
+                if made.namespaces.is_empty() { String::new() } else { format!(" in {}", made.namespaces.join(", ")) };
+            note(format_args!(
+                "The token `{}` has the role `{role}`{within}{until}. Its secret is shown only now.",
+                made.name
+            ));
             if is_json { say_json(&made) } else { say(made.token.unwrap_or_default()) }
         }
         Token::Show { link } => show(config, client, link, is_json).await,
@@ -27,12 +32,13 @@ pub async fn token(config: &Config, client: &Client, command: Token, is_json: bo
             let all: Tokens = client.get("/v1/tokens").await?;
             let row = |it: &wire::Token| {
                 let expires = it.expires_at.clone().unwrap_or_else(|| "never".to_owned());
-                [it.name.clone(), it.role.to_string(), it.created_at.clone(), expires, it.pools.join(", ")]
+                let namespaces = if it.namespaces.is_empty() { "(all)".to_owned() } else { it.namespaces.join(", ") };
+                [it.name.clone(), it.role.to_string(), it.created_at.clone(), expires, namespaces, it.pools.join(", ")]
             };
             if is_json {
                 say_json(&all)
             } else {
-                headed(["NAME", "ROLE", "CREATED", "EXPIRES", "POOLS"], all.tokens.iter().map(row))
+                headed(["NAME", "ROLE", "CREATED", "EXPIRES", "NAMESPACES", "POOLS"], all.tokens.iter().map(row))
             }
         }
         Token::Revoke { name } => {

@@ -20,6 +20,8 @@ async fn every_metric_that_the_alerts_and_the_dashboard_name_exists() {
     let server = sandbox.serve("--set limits.api.concurrency=1").await;
     server.deploy("pooled", "- it: { metadata: { penstock: { pool: main } }, call: work }").await;
     server.start(json!({ "flow": "test/pooled" })).await;
+    server.deploy("failing", "- it: { raise: { error: { type: 'https://example.com/no', status: 400 } } }").await;
+    server.start(json!({ "flow": "test/failing" })).await;
     let (alerts, dashboard) = (file("alerts.yaml"), file("dashboard.json"));
     serde_saphyr::from_str::<Value>(&alerts).unwrap();
     serde_json::from_str::<Value>(&dashboard).unwrap();

@@ -66,10 +66,18 @@ fn an_unknown_or_senseless_setting_is_refused_by_name_and_origin() {
 fn the_manual_has_every_setting_and_command() {
     let sandbox = Sandbox::new();
     let manual = |page: &str| std::fs::read_to_string(root().join("docs").join(page)).unwrap();
-    let settings =
-        ["settings.md", "guarantees.md", "priority.md", "persistence.md", "cluster.md", "secrets.md", "operations.md"]
-            .map(manual)
-            .concat();
+    let settings = [
+        "settings.md",
+        "bounds.md",
+        "priority.md",
+        "persistence.md",
+        "cluster.md",
+        "secrets.md",
+        "operations.md",
+        "sign-in.md",
+    ]
+    .map(manual)
+    .concat();
     for name in sandbox.run("config --json").json()["settings"].as_object().unwrap().keys() {
         assert!(settings.contains(&format!("`{name}`")), "the manual lacks {name}");
     }

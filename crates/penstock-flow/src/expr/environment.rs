@@ -64,6 +64,10 @@ impl Environment {
         *current = new;
     }
 
+    pub fn vars(&self) -> &Value {
+        &self.vars
+    }
+
     pub fn secret(&self, name: &str) -> Option<Value> {
         self.secrets.read().unwrap_or_else(PoisonError::into_inner).current.get(&secret_key(name)).cloned()
     }

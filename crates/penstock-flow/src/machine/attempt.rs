@@ -34,6 +34,8 @@ pub struct Attempt {
     pub limit_key: Option<Arc<str>>,
     /// The JSON Pointer of its task.
     pub task: Arc<str>,
+    /// That of its task, if the instance is traced.
+    pub span: Option<u64>,
     pub idempotency_key: String,
     /// That of the nearest `try` task that retries, or 1.
     pub try_number: u32,
@@ -204,6 +206,7 @@ impl Turn<'_> {
             limit: visit.task.limit.as_ref().map(|limit| limit.name.clone()),
             limit_key: self.limit_key.clone(),
             task: visit.place.pointer(visit.task),
+            span: self.span_id(visit),
             idempotency_key,
             try_number: visit.place.attempt().unwrap_or(1),
             input,

@@ -30,6 +30,8 @@ pub struct Child {
     pub is_awaited: bool,
     /// The JSON Pointer of the task that starts it.
     pub task: Arc<str>,
+    /// That of its task, if the instance is traced.
+    pub span: Option<u64>,
     pub origin: Origin,
 }
 
@@ -230,6 +232,7 @@ impl Turn<'_> {
             input: scope.value(&call.input)?,
             is_awaited: call.is_awaited,
             task: visit.place.pointer(visit.task),
+            span: self.span_id(visit),
             origin: self.origin.children.get(&key).cloned().unwrap_or_else(first),
         })
     }

@@ -236,6 +236,7 @@ impl Effects {
 
 impl Turn<'_> {
     pub(super) fn record(&mut self, visit: Visit<'_>, outcome: Outcome) {
+        self.end_span(visit, &outcome);
         let (task, kind) = (visit.place.pointer(visit.task), visit.task.kind.label().into());
         let (started_at, finished_at, sent) = (visit.started_at, self.now, self.sent.take());
         self.effects.history.push(Entry { task, kind, started_at, finished_at, outcome, sent });

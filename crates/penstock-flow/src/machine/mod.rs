@@ -34,6 +34,7 @@ mod schema;
 mod scope;
 mod sent;
 mod snapshot;
+mod spans;
 mod spread;
 mod state;
 mod task;
@@ -60,6 +61,7 @@ pub use parts::Ledger;
 pub use permit::Permit;
 pub use rerun::Rerun;
 pub use snapshot::{Snapshot, SnapshotError};
+pub use spans::{SpanEnd, TaskSpan, span_id};
 use state::{Body, ChildState, Root, State};
 pub use turn::START_REFUSED;
 use turn::{Outlook, Polled, Turn};
@@ -96,6 +98,7 @@ pub struct Machine {
     /// The numbers of the permits that it holds. The store knows that, and so no snapshot does.
     held: HashSet<u64>,
     environment: Option<Arc<Environment>>,
+    instance_span: Option<u64>,
     is_settling: bool,
     /// The `raise` task at which the last turn faulted, if a retry would only run that again.
     raising_task: Option<Arc<str>>,
@@ -112,6 +115,8 @@ pub struct Request {
     pub idempotency_key: String,
     /// The JSON Pointer of its task.
     pub task: Arc<str>,
+    /// That of its task, if the instance is traced.
+    pub span: Option<u64>,
     pub action: Action,
 }
 
@@ -140,6 +145,8 @@ pub struct Effects {
     /// Children whose faults an operator's retry is to continue.
     pub continued: Vec<Uuid>,
     pub history: Vec<Entry>,
+    /// Of a traced instance: the tasks that have ended, with when and how.
+    pub spans: Vec<(TaskSpan, Timestamp, SpanEnd)>,
     /// They refer to `history` by position, so the two are stored together.
     pub bookmarks: Vec<Bookmark>,
     /// The labels that have changed. `None` removes one.
@@ -178,6 +185,7 @@ impl Machine {
             zone: None,
             held: HashSet::new(),
             environment: None,
+            instance_span: None,
             is_settling: false,
             raising_task: None,
         }
@@ -192,6 +200,10 @@ impl Machine {
     pub fn with_origin(mut self, origin: Origin) -> Self {
         self.state.origin = origin;
         self
+    }
+
+    pub fn environment(&self) -> Option<&Arc<Environment>> {
+        self.environment.as_ref()
     }
 
     pub fn origin(&self) -> &Origin {
@@ -248,6 +260,7 @@ impl Machine {
         let turn = Turn {
             flow: &self.flow,
             environment: self.environment.as_deref(),
+            instance_span: self.instance_span,
             id: self.id,
             flow_input: &self.input,
             started_at: *state.started_at.get_or_insert(now),

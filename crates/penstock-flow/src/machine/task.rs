@@ -316,7 +316,8 @@ impl Turn<'_> {
     }
 
     pub(super) fn request(&mut self, visit: Visit<'_>, ticket: Ticket, action: Action, idempotency_key: String) {
-        self.effects.starts.push(Request { ticket, idempotency_key, task: visit.place.pointer(visit.task), action });
+        let (task, span) = (visit.place.pointer(visit.task), self.span_id(visit));
+        self.effects.starts.push(Request { ticket, idempotency_key, task, span, action });
     }
 
     fn finish(&mut self, visit: Visit<'_>, input: &Value, done: Done) -> Result<Finished, Fault> {

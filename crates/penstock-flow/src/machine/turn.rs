@@ -34,6 +34,7 @@ pub(super) type Polled<T> = Result<Option<T>, Fault>;
 pub(super) struct Turn<'a> {
     pub flow: &'a Flow,
     pub environment: Option<&'a Environment>,
+    pub instance_span: Option<u64>,
     pub id: Uuid,
     pub flow_input: &'a Value,
     pub started_at: Timestamp,

@@ -296,7 +296,7 @@ impl<'a> World<'a> {
         Ok(stub)
     }
 
-    fn start(&mut self, Request { ticket, task, action, idempotency_key }: Request) -> Result<(), String> {
+    fn start(&mut self, Request { ticket, task, action, idempotency_key, .. }: Request) -> Result<(), String> {
         let (usual, is_awaited) = match &action {
             Action::Http(_) | Action::OpenApi(_) => (Standard::Communication, true),
             Action::Shell(process) => (Standard::Runtime, process.output.is_some()),

@@ -21,6 +21,7 @@ mod loading;
 mod manual;
 mod masking;
 mod mending;
+mod metadata_schema;
 mod migration;
 mod numbers;
 mod parallel;

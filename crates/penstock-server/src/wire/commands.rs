@@ -1,4 +1,5 @@
-//! Commands that mend an instance, and operations on many. Each `reason` goes into the history.
+//! Commands that mend an instance, and operations on many. Each `reason` goes into the audit log, and that of a
+//! mending command into the history too.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +9,13 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::{Level, Phase, given, time};
+
+/// For a command that takes nothing else.
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Why {
+    pub reason: Option<String>,
+}
 
 #[derive(Debug, Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -114,6 +122,9 @@ pub struct NewOperation {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Filter {
+    /// One, or several with commas between them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
     pub flow: Option<String>,
     pub version: Option<String>,
     #[schema(value_type = Option<Phase>)]
@@ -133,6 +144,7 @@ pub struct Filter {
 impl From<penstock::Query> for Filter {
     fn from(it: penstock::Query) -> Self {
         Self {
+            namespace: (!it.namespaces.is_empty()).then(|| it.namespaces.join(",")),
             flow: it.flow,
             version: it.version,
             status: it.status,

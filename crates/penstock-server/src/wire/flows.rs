@@ -52,6 +52,9 @@ pub struct Flow {
     pub versions: Vec<String>,
     /// What a host must offer to run it: `shell`, `sql` or `function:NAME`.
     pub needs: Vec<String>,
+    /// The namespaces of the token that deployed it, if that was confined.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub confined_to: Vec<String>,
     /// The file as it was deployed.
     pub source: String,
 }

@@ -1,5 +1,6 @@
 //! The bodies of requests and replies. Times are RFC 3339, in microseconds.
 
+mod audit;
 mod code_flows;
 mod commands;
 mod control;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
+pub use self::audit::*;
 pub use self::code_flows::*;
 pub use self::commands::*;
 pub use self::control::*;

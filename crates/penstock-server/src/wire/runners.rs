@@ -19,6 +19,9 @@ pub struct Runners {
 pub struct Runner {
     pub id: String,
     pub pool: String,
+    /// Those of its token, if that is confined.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
     pub functions: Vec<String>,
     pub slots: usize,
     /// How many attempts it has.
@@ -28,8 +31,10 @@ pub struct Runner {
 }
 
 impl From<penstock::Runner> for Runner {
-    fn from(penstock::Runner { id, pool, functions, slots, running, seen_at, .. }: penstock::Runner) -> Self {
-        Self { id, pool, functions, slots, running, seen_at: time(seen_at) }
+    fn from(
+        penstock::Runner { id, pool, namespaces, functions, slots, running, seen_at, .. }: penstock::Runner,
+    ) -> Self {
+        Self { id, pool, namespaces, functions, slots, running, seen_at: time(seen_at) }
     }
 }
 
@@ -175,6 +180,11 @@ pub struct Assignment {
     /// Only for a flow as code: the length of its journal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub journal: Option<u64>,
+    /// The W3C trace context for the calls that the function makes, if its instance is in a trace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracestate: Option<String>,
 }
 
 impl From<penstock::Assignment> for Assignment {
@@ -200,6 +210,8 @@ impl From<penstock::Assignment> for Assignment {
             priority,
             instance: it.instance.to_string(),
             journal: it.journal,
+            traceparent: it.traceparent,
+            tracestate: it.tracestate,
             task,
         }
     }

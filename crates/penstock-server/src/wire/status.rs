@@ -64,6 +64,9 @@ pub struct NewToken {
     /// Those that a `runner` token may serve.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<String>,
+    /// Those to confine it to. Left out, it has those of the token that makes it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
     /// A duration from now, as in `90d`, or a time with its zone. By default it never expires.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<String>,
@@ -77,6 +80,9 @@ pub struct Token {
     /// Those that a `runner` token may serve.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<String>,
+    /// Those that it is confined to, if it is.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
     pub created_at: String,
     /// From then on it is refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]

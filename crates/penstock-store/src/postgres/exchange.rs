@@ -263,7 +263,7 @@ mod tests {
 
         assert_eq!(
             (VERSION, hash),
-            (3, 1_279_046_987),
+            (3, 4_099_391_719),
             "if this schema has been released, add a migration, even an empty one"
         );
     }

@@ -5,7 +5,8 @@ use uuid::Uuid;
 
 use super::pool::{Pool, count, param};
 use super::values::Number;
-use crate::{HEADS, LAST_PIECES, Level, Priority, Result, Standing, Status, Summary};
+use crate::namespaces::sql::{definition_in, needs_in};
+use crate::{HEADS, LAST_PIECES, Level, Namespaces, Priority, Result, Standing, Status, Summary};
 
 /// Skips through the index from one lane to the next.
 const LANES: &str = "
@@ -19,14 +20,15 @@ const LANES: &str = "
 const LANE: &str = "FROM ps_queue WHERE (needs, home, priority, line) = (l.needs, l.home, l.priority, l.line)
                     ORDER BY place, instance + 0 LIMIT";
 
-pub(super) async fn depths(pool: &Pool, cap: u32) -> Result<[Level; 3]> {
+pub(super) async fn depths(pool: &Pool, cap: u32, namespaces: Option<&Namespaces>) -> Result<[Level; 3]> {
+    let (queued, running) = (needs_in(namespaces), definition_in(namespaces));
     let sql = format!(
         "{LANES}
          SELECT least(coalesce(q.count, 0), {cap})::bigint, coalesce(r.count, 0), q.oldest FROM generate_series(0, 2) level
          LEFT JOIN (SELECT priority, sum((SELECT count(*) FROM (SELECT {LANE} {cap}) counted)) AS count,
                            min((SELECT min(queued_at) FROM (SELECT queued_at {LANE} {HEADS}) heads)) AS oldest
-                    FROM lanes l GROUP BY 1) q ON q.priority = level
-         LEFT JOIN (SELECT priority, count(*) FROM ps_instances WHERE status = 1 GROUP BY 1) r ON r.priority = level
+                    FROM lanes l WHERE {queued} GROUP BY 1) q ON q.priority = level
+         LEFT JOIN (SELECT priority, count(*) FROM ps_instances WHERE status = 1 AND {running} GROUP BY 1) r ON r.priority = level
          ORDER BY level"
     );
     let read = |row: &Row| {
@@ -43,6 +45,7 @@ pub(super) async fn standing(pool: &Pool, id: Uuid, cap: u32) -> Result<Standing
                 ARRAY(SELECT entries FROM ps_history WHERE instance = i.seq ORDER BY position DESC LIMIT {LAST_PIECES}),
                 (SELECT least(count(*), {cap}) FROM lanes l, LATERAL (SELECT place, instance {LANE} {cap}) other
                  WHERE l.priority = own.priority AND l.line IN (0, own.line)
+                   AND (SELECT namespace FROM ps_needs WHERE id = l.needs) = (SELECT namespace FROM ps_needs WHERE id = own.needs)
                    AND (l.line <> own.line OR (other.place, other.instance) < (own.place, own.instance)))
          FROM ps_instances i LEFT JOIN LATERAL (SELECT * FROM ps_queue WHERE instance = i.seq LIMIT 1) own ON true
          WHERE i.id = $1"
@@ -56,7 +59,11 @@ pub(super) async fn standing(pool: &Pool, id: Uuid, cap: u32) -> Result<Standing
 
 pub(super) async fn summaries(pool: &Pool, status: Option<Status>, limit: usize) -> Result<Vec<Summary>> {
     let of_status = |it: Status| {
-        super::read::newest("ps_newest", &format!("NULL, NULL, {}::smallint, NULL, NULL, NULL, NULL", it as u8), limit)
+        super::read::newest(
+            "ps_newest",
+            &format!("NULL, NULL, NULL, {}::smallint, NULL, NULL, NULL, NULL", it as u8),
+            limit,
+        )
     };
     let instances = status.map_or("ps_instances".to_owned(), of_status);
     let sql = format!(

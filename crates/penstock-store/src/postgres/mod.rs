@@ -153,8 +153,12 @@ impl Definitions for PostgresStore {
         status::schedules(&self.readers).await
     }
 
-    async fn pending_triggers(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<PendingTrigger>> {
-        status::pending_triggers(&self.readers, level, after, limit).await
+    async fn pending_triggers(&self, filter: TriggerFilter) -> Result<Vec<PendingTrigger>> {
+        status::pending_triggers(&self.readers, &filter).await
+    }
+
+    async fn triggered_namespaces(&self, level: Priority) -> Result<Vec<String>> {
+        self.fetch(reads::triggered_namespaces(level)).await
     }
 
     async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {
@@ -215,12 +219,12 @@ impl Instances for PostgresStore {
 
 #[async_trait]
 impl Monitoring for PostgresStore {
-    async fn overview(&self) -> Result<Overview> {
-        status::overview(&self.readers).await
+    async fn overview(&self, namespaces: Option<Namespaces>) -> Result<Overview> {
+        status::overview(&self.readers, namespaces.as_ref()).await
     }
 
-    async fn depths(&self, cap: u32) -> Result<[Level; 3]> {
-        insight::depths(&self.readers, cap).await
+    async fn depths(&self, cap: u32, namespaces: Option<Namespaces>) -> Result<[Level; 3]> {
+        insight::depths(&self.readers, cap, namespaces.as_ref()).await
     }
 
     async fn standing(&self, id: Uuid, cap: u32) -> Result<Standing> {
@@ -242,8 +246,8 @@ impl Monitoring for PostgresStore {
 
 #[async_trait]
 impl Operations for PostgresStore {
-    async fn change_operation(&self, change: OperationChange) -> Result<Option<bool>> {
-        Ok(rules::operations::change(&mut Standalone::new(&self.readers), &change).await?)
+    async fn change_operation(&self, change: OperationChange, audit: Option<AuditEntry>) -> Result<Option<bool>> {
+        Ok(rules::operations::change(&mut Standalone::new(&self.readers), &change, audit.as_ref()).await?)
     }
 
     async fn operations(&self, filter: OperationFilter) -> Result<Vec<OperationRecord>> {
@@ -276,15 +280,22 @@ impl Runners for PostgresStore {
 
 #[async_trait]
 impl Tokens for PostgresStore {
-    async fn add_token(&self, token: Token) -> Result<bool> {
-        Ok(rules::catalog::add_token(&mut Standalone::new(&self.readers), &token).await?)
+    async fn add_token(&self, token: Token, audit: Option<AuditEntry>) -> Result<bool> {
+        Ok(rules::catalog::add_token(&mut Standalone::new(&self.readers), &token, audit.as_ref()).await?)
     }
 
-    async fn remove_token(&self, name: String) -> Result<bool> {
-        Ok(rules::catalog::remove_token(&mut Standalone::new(&self.readers), &name).await?)
+    async fn remove_token(&self, name: String, audit: Option<AuditEntry>) -> Result<bool> {
+        Ok(rules::catalog::remove_token(&mut Standalone::new(&self.readers), &name, audit.as_ref()).await?)
     }
 
     async fn tokens(&self) -> Result<Vec<Token>> {
         self.fetch(reads::tokens()).await
+    }
+}
+
+#[async_trait]
+impl Audit for PostgresStore {
+    async fn audit(&self, filter: AuditFilter) -> Result<Vec<(i64, AuditEntry)>> {
+        self.fetch(reads::audit(filter)).await
     }
 }

@@ -6,11 +6,12 @@ use uuid::Uuid;
 
 use super::pool::{Param, Pool, count, param};
 use super::values::{Hash, Number, Text};
+use crate::namespaces::sql::{flow_in, has_any_of};
 use crate::rows::Cell;
 use crate::rows::reads::Argument;
 use crate::{
-    Definition, Delivery, Digest, Event, EventFilter, EventRecord, Filter, HeldBack, Message, PAGE_BYTES, Priority,
-    Record, Result, Status, Stop, Version,
+    Definition, Delivery, Digest, Event, EventFilter, EventRecord, Filter, HeldBack, Message, Namespaces, PAGE_BYTES,
+    Priority, Record, Result, Status, Stop, Version,
 };
 
 const COLUMNS: &str = "
@@ -135,13 +136,14 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
         let (names, values): (Vec<_>, Vec<_>) = labels.iter().map(|[name, value]| (*name, *value)).unzip();
         let tasks = filter.task.as_deref().map(|task| crate::tasks::pattern(task).into_bytes());
         let excluded = filter.excludes_faulted().then_some(Status::Faulted as i16);
-        let mut params = vec![param(flow), param(version), param(&status), param(&priority)];
+        let namespaces = filter.namespaces.as_ref().map(Namespaces::as_stored);
+        let mut params = vec![param(&namespaces), param(flow), param(version), param(&status), param(&priority)];
         params.extend([param(&tasks), param(&excluded), param(before)]);
         let found = if labels.is_empty() {
-            newest("ps_newest", "$1, $2, $3, $4, $5, $6, $7", filter.limit)
+            newest("ps_newest", "$1, $2, $3, $4, $5, $6, $7, $8", filter.limit)
         } else {
             params.extend([param(&names), param(&values)]);
-            newest("ps_newest_labelled", "$1, $2, $3, $4, $5, $6, $7, $8, $9", filter.limit)
+            newest("ps_newest_labelled", "$1, $2, $3, $4, $5, $6, $7, $8, $9, $10", filter.limit)
         };
         return pool.read(&format!("{COLUMNS} FROM {found} {JOINS} ORDER BY n DESC"), &params, record).await;
     } else {
@@ -164,7 +166,9 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
         conditions.extend(halves.into_iter().zip(label.each_ref().map(|text| Some(param(text)))));
     }
     let (sql, values) = select(&format!("{COLUMNS} FROM {from} {JOINS}"), conditions);
-    pool.read(&format!("{sql} ORDER BY {seq} DESC LIMIT {}", count(filter.limit)), &values, record).await
+    let is_visible = flow_in("i.flow", filter.namespaces.as_ref());
+    pool.read(&format!("{sql} AND {is_visible} ORDER BY {seq} DESC LIMIT {}", count(filter.limit)), &values, record)
+        .await
 }
 
 pub(super) async fn ended(pool: &Pool, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
@@ -216,21 +220,24 @@ pub(super) async fn messages(pool: &Pool, id: Uuid, after: i64, limit: usize) ->
 
 pub(super) async fn events(pool: &Pool, filter: &EventFilter) -> Result<Vec<EventRecord>> {
     let [kind, source, id] = [&filter.kind, &filter.source, &filter.id].map(|it| it.as_ref().map(String::as_bytes));
+    let is_visible = flow_in("flow", filter.namespaces.as_ref());
     let from = format!(
         "SELECT seq, source, id, type, event, raw, received_at, is_published, d.ids, d.consumed, d.starts,
-                ARRAY(SELECT (SELECT flow FROM ps_definitions WHERE id = definition) FROM ps_pending_triggers r WHERE r.event = e.seq)
+                ARRAY(SELECT flow FROM ps_pending_triggers r, LATERAL (SELECT flow FROM ps_definitions WHERE id = definition LIMIT 1) f
+                      WHERE r.event = e.seq AND {is_visible}), audience
          FROM ps_events e, LATERAL (
              SELECT coalesce(array_agg(id), '{{}}') AS ids, coalesce(array_agg(is_consumed), '{{}}') AS consumed,
                     coalesce(array_agg(is_start), '{{}}') AS starts FROM (
-                 SELECT (SELECT id FROM ps_instances WHERE seq = l.instance), is_consumed, is_start
-                 FROM ps_inbox l WHERE l.event + 0 = e.seq LIMIT {}) deliveries) d",
+                 SELECT i.id, is_consumed, is_start
+                 FROM ps_inbox l, LATERAL (SELECT id, flow FROM ps_instances WHERE seq = l.instance LIMIT 1) i
+                 WHERE l.event + 0 = e.seq AND {is_visible} LIMIT {}) deliveries) d",
         count(filter.deliveries)
     );
     let seq = if kind.is_some() { "seq + 0" } else { "seq" };
     let before = format!("{seq} < ?");
     let conditions = vec![
         ("sha256(type) = sha256(?)", given(&kind)),
-        ("sha256(source) = sha256(?)", given(&source)),
+        ("substr(source, CASE WHEN audience LIKE ',%' THEN length(audience) ELSE 0 END + 1) = ?", given(&source)),
         ("sha256(id) = sha256(?)", given(&id)),
         (&before, given(&filter.before)),
     ];
@@ -242,22 +249,24 @@ pub(super) async fn events(pool: &Pool, filter: &EventFilter) -> Result<Vec<Even
         let delivery = |(instance, (is_consumed, is_start))| Delivery { instance, is_consumed, is_start };
         Ok(EventRecord {
             position: row.try_get(0)?,
-            event: Event { source, id, kind, json, raw: row.try_get(5)? },
+            event: Event { source, id, kind, json, raw: row.try_get(5)?, ..Event::default() }
+                .with_stored_audience(row.try_get(12)?),
             received_at: row.try_get(6)?,
             is_published: row.try_get(7)?,
             deliveries: deliveries.map(delivery).collect(),
             starting: row.try_get(11)?,
         })
     };
-    pool.read(&format!("{sql} ORDER BY {seq} DESC LIMIT {}", count(filter.limit)), &values, read).await
+    let is_theirs = has_any_of("audience", filter.namespaces.as_ref());
+    pool.read(&format!("{sql} AND {is_theirs} ORDER BY {seq} DESC LIMIT {}", count(filter.limit)), &values, read).await
 }
 
 pub(super) async fn definition(pool: &Pool, digest: Digest) -> Result<Option<Definition>> {
-    let sql =
-        "SELECT flow, version, source, names FROM ps_definitions d JOIN ps_needs n ON n.id = d.needs WHERE digest = $1";
+    let sql = "SELECT flow, version, source, names, confined_to FROM ps_definitions d JOIN ps_needs n ON n.id = d.needs WHERE digest = $1";
     let read = |row: &Row| {
         let (flow, version) = (row.try_get(0)?, row.try_get(1)?);
-        Ok(Definition { digest, flow, version, source: text(row, 2)?, needs: texts(row, 3)? })
+        let confined_to = row.try_get::<_, Option<&str>>(4)?.map(Namespaces::from_stored);
+        Ok(Definition { digest, flow, version, source: text(row, 2)?, needs: texts(row, 3)?, confined_to })
     };
     Ok(pool.read(sql, &[param(&&digest[..])], read).await?.pop())
 }

@@ -6,12 +6,13 @@ use uuid::Uuid;
 
 use super::statements::attempts::LineKey;
 use super::{Cell, Decode};
+use crate::namespaces::sql;
 use crate::rules::HELD;
 use crate::tasks::ANY_TASKS;
 use crate::{
-    AttemptBacklog, AttemptRecord, Backlog, Digest, Filter, JournalPage, KeyUsage, KindCount, LimitLine, LimitRecord,
-    OperationFilter, OperationRecord, Priority, Rate, Result, Rule, RunnerRecord, SHOWN, Status, StoreError,
-    StoredState, Token, key_bounds, key_of_line,
+    AttemptBacklog, AttemptRecord, AuditEntry, AuditFilter, Backlog, Digest, Filter, JournalPage, KeyUsage, KindCount,
+    LimitLine, LimitRecord, Namespaces, OperationFilter, OperationRecord, Priority, Rate, Result, Rule, RunnerRecord,
+    SHOWN, Status, StoreError, StoredState, Token, key_bounds, key_of_line, parse_runner_key,
 };
 
 pub(crate) enum Argument {
@@ -96,7 +97,7 @@ fn state_of(rows: Vec<IntoIter<Cell>>) -> Option<StoredState> {
 
 /// The conditions of a filter on `ps_instances i`, other than its task.
 fn conditions(filter: &Filter) -> (String, Vec<Argument>) {
-    let (mut sql, mut arguments) = (String::from("true"), Vec::new());
+    let (mut sql, mut arguments) = (sql::definition_in(filter.namespaces.as_ref()), Vec::new());
     let mut add = |condition: &str, values: Vec<Argument>| {
         sql += &format!(" AND {condition}");
         for value in values {
@@ -256,11 +257,14 @@ fn line_of(rows: Vec<IntoIter<Cell>>) -> Option<LimitLine> {
 
 pub(crate) fn tokens() -> Read<Vec<Token>> {
     fn token(mut row: IntoIter<Cell>) -> Option<Token> {
-        let (pools, (name, role, hash), (created_at, expires_at)) = <(String, _, _)>::decode(&mut row)?;
-        let pools = pools.split_whitespace().map(str::to_owned).collect();
-        Some(Token { name, role, pools, hash, created_at, expires_at })
+        let (pools, namespaces, (name, role, hash), (created_at, expires_at)) =
+            <(String, Option<String>, _, _)>::decode(&mut row)?;
+        let (pools, namespaces) =
+            (pools.split_whitespace().map(str::to_owned).collect(), namespaces.as_deref().map(Namespaces::from_stored));
+        Some(Token { name, role, pools, namespaces, hash, created_at, expires_at })
     }
-    let sql = "SELECT pools, name, role, hash, created_at, expires_at FROM ps_tokens ORDER BY name".to_owned();
+    let sql =
+        "SELECT pools, namespaces, name, role, hash, created_at, expires_at FROM ps_tokens ORDER BY name".to_owned();
     Read { sql, arguments: Vec::new(), decode: |rows| rows.into_iter().map(token).collect() }
 }
 
@@ -268,9 +272,9 @@ pub(crate) fn runners() -> Read<Vec<RunnerRecord>> {
     fn runner(mut row: IntoIter<Cell>) -> Option<RunnerRecord> {
         let (key, functions, (slots, running), (lease, sequence, seen_at)) =
             <(String, String, _, _)>::decode(&mut row)?;
-        let (pool, id) = key.split_once(' ').map(|(pool, id)| (pool.to_owned(), id.to_owned()))?;
+        let (pool, id, namespaces) = parse_runner_key(&key)?;
         let functions = functions.lines().map(str::to_owned).collect();
-        Some(RunnerRecord { pool, id, functions, slots, running, lease, sequence, seen_at })
+        Some(RunnerRecord { pool, id, namespaces, functions, slots, running, lease, sequence, seen_at })
     }
     let sql =
         "SELECT key, functions, slots, (SELECT count(*) FROM ps_attempts WHERE runner = key), lease, sequence, seen_at
@@ -282,7 +286,7 @@ pub(crate) fn attempts(id: Uuid) -> Read<Vec<AttemptRecord>> {
     fn attempt(mut row: IntoIter<Cell>) -> Option<AttemptRecord> {
         let (key, secret, (number, pool, function, status), (crashes, is_stopping, asked_at, progress)) =
             <(Option<String>, _, _, _)>::decode(&mut row)?;
-        let runner = key.and_then(|key| Some(key.split_once(' ')?.1.to_owned()));
+        let runner = key.and_then(|key| Some(parse_runner_key(&key)?.1));
         Some(AttemptRecord { number, pool, function, status, runner, secret, crashes, is_stopping, asked_at, progress })
     }
     let sql = "SELECT runner, secret, number, pool, function, status, crashes, is_stopping, asked_at, progress FROM ps_attempts
@@ -298,8 +302,8 @@ pub(crate) fn attempts(id: Uuid) -> Read<Vec<AttemptRecord>> {
 pub(crate) fn attempt_backlogs(cap: u32) -> Read<Vec<AttemptBacklog>> {
     fn backlog(mut row: IntoIter<Cell>) -> Option<AttemptBacklog> {
         let (line, count, first_asked_at) = <(String, _, _)>::decode(&mut row)?;
-        let LineKey { pool, function, priority, .. } = LineKey::parse(&line)?;
-        Some(AttemptBacklog { pool, function, priority, count, first_asked_at })
+        let LineKey { pool, function, priority, namespace, is_confined, .. } = LineKey::parse(&line)?;
+        Some(AttemptBacklog { pool, function, priority, namespace, is_confined, count, first_asked_at })
     }
     let sql = "WITH RECURSIVE lines (name) AS (
                    SELECT (SELECT line FROM ps_attempts WHERE line IS NOT NULL ORDER BY line LIMIT 1)
@@ -335,4 +339,36 @@ pub(crate) fn journal(id: Uuid, after: u64) -> Read<JournalPage> {
         arguments: vec![Argument::Id(id), Argument::Int(after), Argument::Int(after.saturating_add(1000))],
         decode: page,
     }
+}
+
+pub(crate) fn triggered_namespaces(level: Priority) -> Read<Vec<String>> {
+    let sql = "SELECT namespace FROM (SELECT DISTINCT namespace FROM ps_needs) n
+               WHERE (SELECT number FROM ps_pending_triggers t WHERE t.namespace = n.namespace AND priority + 0 = $1
+                      ORDER BY number LIMIT 1) IS NOT NULL ORDER BY 1";
+    let decode = |mut rows: Vec<_>| rows.iter_mut().map(String::decode).collect();
+    Read { sql: sql.to_owned(), arguments: vec![Argument::Int(level as i64)], decode }
+}
+
+/// The newest first.
+pub(crate) fn audit(filter: AuditFilter) -> Read<Vec<(i64, AuditEntry)>> {
+    fn entry(mut row: IntoIter<Cell>) -> Option<(i64, AuditEntry)> {
+        let ((seq, at), (actor, action, target), (flow, detail, reason), namespaces) =
+            <(_, _, _, Option<String>)>::decode(&mut row)?;
+        let namespaces = namespaces.as_deref().map(Namespaces::from_stored);
+        Some((seq, AuditEntry { at, actor, action, target, flow, detail, reason, namespaces }))
+    }
+    let AuditFilter { actor, action, target, flow, namespaces, at: [from, until], before, limit } = filter;
+    let texts = [("actor =", actor), ("action =", action), ("target =", target), ("flow =", flow)];
+    let numbers = [("at >=", from), ("at <", until), ("seq <", before)];
+    let texts = texts.into_iter().filter_map(|(test, value)| Some((test, Argument::Text(value?))));
+    let numbers = numbers.into_iter().filter_map(|(test, value)| Some((test, Argument::Int(value?))));
+    let numbered =
+        texts.chain(numbers).zip(1..).map(|((test, value), number)| (format!(" AND {test} ${number}"), value));
+    let (conditions, arguments): (String, _) = numbered.unzip();
+    let sql = format!(
+        "SELECT seq, at, actor, action, target, flow, detail, reason, namespaces FROM ps_audit
+         WHERE {}{conditions} ORDER BY seq DESC LIMIT {limit}",
+        sql::has_only("namespaces", namespaces.as_ref())
+    );
+    Read { sql, arguments, decode: |rows| rows.into_iter().map(entry).collect() }
 }

@@ -11,7 +11,7 @@ use super::unit::Unit;
 use super::writing::Entry;
 use crate::rows::statements::attempts::{self, AttemptRow, LineKey};
 use crate::rows::{Backend, Outcome, Writes};
-use crate::{AttemptCall, AttemptStatus, RunnerWork, limit_of_key};
+use crate::{AttemptCall, AttemptStatus, HandOut, Observed, RunnerWork, limit_of_key};
 
 impl AttemptRow {
     /// The one that it is in, if it waits.
@@ -22,8 +22,26 @@ impl AttemptRow {
             limit: self.limit_name.clone().filter(|name| limit_of_key(name).is_none()),
             priority: self.priority,
             is_suspect: is_suspect_attempt(self.crashes),
+            namespace: self.namespace.clone(),
+            is_confined: self.is_confined,
             function: self.function.clone(),
         })
+    }
+
+    /// The handing out that has ended between this row and `new`, if one has, and it has a span.
+    fn returned(&self, new: Option<&Self>) -> Option<Box<HandOut>> {
+        let is_out = |it: &Self| matches!(it.status, AttemptStatus::Running | AttemptStatus::Deferred);
+        let is_still_out = new.is_some_and(|new| is_out(new) && new.secret == self.secret);
+        let task_span = self.span.filter(|_| is_out(self) && !is_still_out)?;
+        Some(Box::new(HandOut {
+            task_span,
+            secret: self.secret?,
+            pool: self.pool.clone(),
+            function: self.function.clone(),
+            asked_at: self.asked_at,
+            given_at: self.given_at,
+            has_crashed: new.is_some_and(|new| new.crashes > self.crashes),
+        }))
     }
 }
 
@@ -76,6 +94,9 @@ pub(super) async fn write<B: Backend>(unit: &mut Unit<'_, B>, which: Which) -> O
         };
         let limits = entry.stored_attempts.values().filter(has_left_line).filter_map(|old| old.limit_name.clone());
         unit.handed_out.extend(limits.filter(|name| limit_of_key(name).is_some()));
+        let returned =
+            entry.stored_attempts.values().filter_map(|old| old.returned(entry.record.attempts.get(&old.number)));
+        unit.observations.extend(returned.map(|it| entry.record.observation(Observed::Returned(it))));
         writes.begin_instance();
         write_entry(entry, which, &mut writes, &mut unit.runner_work);
     }

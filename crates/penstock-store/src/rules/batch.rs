@@ -14,7 +14,8 @@ use super::queue::{self, Lanes};
 use super::transition::{Facts, Input};
 use super::unit::Unit;
 use super::{
-    amendments, events, inbox, jobs, journal, messages, permits, purge, runners, schedules, starts, subscriptions,
+    amendments, audit, events, inbox, jobs, journal, messages, permits, purge, runners, schedules, starts,
+    subscriptions,
 };
 use crate::rows::statements::{self, Seq, instances};
 use crate::rows::{Backend, Failure, Outcome, Pipeline};
@@ -201,6 +202,7 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
     let takers =
         Vec::from_iter(saved.iter().filter(|it| it.permits.as_ref().is_some_and(|it| it.takes)).map(|it| it.id));
     receipt.taken = permits::serve(unit, due_limits, &takers).await?;
+    audit::add_for_batch(unit, receipt);
     let outdated = take_work(unit, &mut applied).await?;
     if let Some(host) = batch.host.filter(|_| batch.renew_lease) {
         unit.db.send(statements::hosts::renew(host));
@@ -271,6 +273,8 @@ async fn finish<B: Backend>(unit: &mut Unit<'_, B>, mut applied: Applied) -> Out
     (applied.receipt.cancelled, applied.receipt.has_admitted) =
         (std::mem::take(&mut unit.cancelled), unit.has_admitted);
     applied.receipt.runner_work = std::mem::take(&mut unit.runner_work);
+    applied.receipt.observations = std::mem::take(&mut unit.observations);
+    applied.receipt.observations.sort_by_key(|observation| observation.id);
     unit.write().await?;
     hosts::store_notifications(unit);
     if B::IS_SERVER {
@@ -320,8 +324,7 @@ pub(crate) async fn read_bodies<B: Backend>(backend: &mut B, applied: &mut Appli
             continue;
         };
         (instance.definition, instance.input, instance.snapshot) = (body.digest, body.input, body.snapshot);
-        (instance.lineage.depth, instance.lineage.trace, instance.parts) =
-            (body.depth, body.trace, db.rows(parts).await?);
+        (instance.lineage.depth, instance.parts) = (body.depth, db.rows(parts).await?);
     }
     receipt.claims.iter_mut().for_each(|claim| claim.retain(|instance| !gone.contains(&instance.id)));
     receipt.adoptions.iter_mut().for_each(|adoption| _ = adoption.take_if(|instance| gone.contains(&instance.id)));

@@ -85,7 +85,8 @@ impl Audiences {
     }
 }
 
-/// Goes on with the unfinished broadcasts, within each level the oldest first.
+/// Goes on with the unfinished broadcasts, within each level the oldest first. Their topics share a level's allowance, so
+/// that one event with very many listeners does not hold up all others.
 pub(super) async fn catch_up<B: Backend>(unit: &mut Unit<'_, B>, allowances: &mut Allowances) -> Outcome<()> {
     if !unit.context().await?.has_broadcasts {
         return Ok(());
@@ -95,8 +96,12 @@ pub(super) async fn catch_up<B: Backend>(unit: &mut Unit<'_, B>, allowances: &mu
     let (mut budget, mut planned, mut pages) = (unit.batch.budget(), Vec::new(), BTreeMap::new());
     let calls = Priority::ALL.map(|level| events::oldest_broadcasts(level, budget.allowance(level)));
     for (level, broadcasts) in Priority::ALL.into_iter().zip(unit.db.read_each(calls.into()).await?) {
+        let topics = BTreeSet::from_iter(broadcasts.iter().map(|(_, broadcast)| broadcast.topic));
+        let share = budget.allowance(level).div_ceil(topics.len().max(1));
+        let mut shares = BTreeMap::from_iter(topics.into_iter().map(|topic| (topic, share)));
         for (number, broadcast) in broadcasts {
-            let allowance @ 1.. = budget.allowance(level) else { break };
+            let share = shares.entry(broadcast.topic).or_default();
+            let allowance @ 1.. = budget.allowance(level).min(*share) else { continue };
             let key = (broadcast.topic, level as u8, broadcast.reached);
             let listeners = match pages.remove(&key) {
                 Some(listeners) => listeners,
@@ -106,7 +111,9 @@ pub(super) async fn catch_up<B: Backend>(unit: &mut Unit<'_, B>, allowances: &mu
                         .await?
                 }
             };
-            budget.spend(listeners.len().clamp(1, allowance));
+            let spent = listeners.len().clamp(1, allowance);
+            budget.spend(spent);
+            *share -= spent;
             unit.db.send(match allowances.fan_out(&broadcast, &listeners, allowance, &mut planned) {
                 Some(reached) => events::advance_broadcast(number, reached),
                 None => events::delete_broadcast(number),

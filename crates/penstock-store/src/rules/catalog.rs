@@ -1,9 +1,9 @@
 //! Changes that need no host: deploys and tokens.
 
-use super::{flows, pruning};
+use super::{audit, flows, pruning};
 use crate::rows::statements::catalog;
 use crate::rows::{Backend, Call, Decode, Outcome, Pipeline};
-use crate::{Definition, Deployed, Listing, Micros, Plan, Token};
+use crate::{AuditEntry, Definition, Deployed, Listing, Micros, Namespaces, Plan, Token, namespace_of};
 
 pub(crate) async fn deploy<B: Backend>(
     backend: &mut B,
@@ -53,42 +53,41 @@ pub(crate) async fn deploy<B: Backend>(
     if is_listed_anew || is_promoted {
         flows::put(&mut db, flow, &row);
     }
+    if let Some(entry) = plan.audit.as_ref().filter(|_| deployed != Deployed::Unchanged || is_promoted) {
+        audit::add(&mut db, entry);
+    }
     db.finish().await.map(|()| deployed)
 }
 
 /// Gives the definition's id.
 async fn store<B: Backend>(db: &mut Pipeline<'_, B>, definition: &Definition) -> Outcome<i64> {
-    let Definition { digest, flow, version, source, needs } = definition;
-    let names = serde_json::Value::from(&needs[..]).to_string();
-    let needs = match db.read(catalog::needs_id(&names)).await?.pop() {
+    let Definition { digest, flow, version, source, needs, confined_to } = definition;
+    let (namespace, names) = (namespace_of(flow), serde_json::Value::from(&needs[..]).to_string());
+    let needs = match db.read(catalog::needs_id(&namespace, &names)).await?.pop() {
         Some(id) => id,
-        None => db.read_one(catalog::add_needs(&names)).await?,
+        None => db.read_one(catalog::add_needs(&namespace, &names)).await?,
     };
-    db.read_one(catalog::add_definition(*digest, flow, version, needs, source)).await
+    let confined_to = confined_to.as_ref().map(Namespaces::as_stored);
+    db.read_one(catalog::add_definition(*digest, flow, version, needs, source, confined_to)).await
 }
 
-async fn changes_a_row<B: Backend, R: Decode>(backend: &mut B, call: Call<R>) -> Outcome<bool> {
+async fn changes_a_row<B: Backend, R: Decode>(
+    backend: &mut B,
+    call: Call<R>,
+    entry: Option<&AuditEntry>,
+) -> Outcome<bool> {
     let mut db = Pipeline::new(backend);
     let answer = db.send(call);
-    db.finish().await?;
-    Ok(db.first(answer).await?.is_some())
+    Ok(audit::finish_if_changed(db, answer, entry).await?.is_some())
 }
 
-pub(crate) async fn add_token<B: Backend>(backend: &mut B, token: &Token) -> Outcome<bool> {
-    changes_a_row(
-        backend,
-        catalog::add_token(
-            &token.name,
-            token.role,
-            &token.pools.join(" "),
-            token.hash,
-            token.created_at,
-            token.expires_at,
-        ),
-    )
-    .await
+pub(crate) async fn add_token<B: Backend>(backend: &mut B, token: &Token, entry: Option<&AuditEntry>) -> Outcome<bool> {
+    let Token { name, role, pools, namespaces, hash, created_at, expires_at } = token;
+    let namespaces = namespaces.as_ref().map(Namespaces::as_stored);
+    let call = catalog::add_token(name, *role, &pools.join(" "), namespaces, *hash, *created_at, *expires_at);
+    changes_a_row(backend, call, entry).await
 }
 
-pub(crate) async fn remove_token<B: Backend>(backend: &mut B, name: &str) -> Outcome<bool> {
-    changes_a_row(backend, catalog::remove_token(name)).await
+pub(crate) async fn remove_token<B: Backend>(backend: &mut B, name: &str, entry: Option<&AuditEntry>) -> Outcome<bool> {
+    changes_a_row(backend, catalog::remove_token(name), entry).await
 }

@@ -13,7 +13,7 @@ use super::unit::Unit;
 use crate::rows::statements::events::{self, Broadcast};
 use crate::rows::statements::{Seq, instances, schedules};
 use crate::rows::{Backend, Outcome};
-use crate::{Event, MAX_INBOX, Priority, Status, Submitted, Topic};
+use crate::{Event, EventKey, MAX_INBOX, Priority, Status, Submitted, Topic, namespace_of};
 
 /// An event, and the instance that it is sent to. With none, it is published.
 pub(super) type Addressed<'e> = (&'e Event, Option<Uuid>);
@@ -23,6 +23,18 @@ struct Known<'e> {
     number: i64,
     is_published: bool,
     json: Cow<'e, str>,
+}
+
+impl Known<'_> {
+    /// Its `time` may differ, since a sender that repeats an event often stamps it anew.
+    fn is_same_as(&self, event: &Event) -> bool {
+        fn without_time(json: &str) -> Option<BTreeMap<String, &str>> {
+            let attributes: BTreeMap<String, &serde_json::value::RawValue> = serde_json::from_str(json).ok()?;
+            Some(attributes.into_iter().filter(|(name, _)| name != "time").map(|(name, it)| (name, it.get())).collect())
+        }
+        self.json == event.json
+            || without_time(&self.json).is_some_and(|known| Some(known) == without_time(&event.json))
+    }
 }
 
 /// A message that an instance has, or is about to have by the delivery at an index.
@@ -39,12 +51,12 @@ enum Reply {
 
 /// What the store had that bears on some events, kept up as they are handled in their order.
 struct Dispatcher<'e> {
-    known: HashMap<(&'e str, &'e str), Known<'e>>,
+    known: HashMap<EventKey<'e>, Known<'e>>,
     /// A number for each event that may be new.
     numbers: std::iter::Peekable<std::vec::IntoIter<i64>>,
     audiences: Audiences,
-    /// The definitions that each topic starts, with their levels.
-    triggers: BTreeMap<Topic, Vec<(i64, Priority)>>,
+    /// The definitions that each topic starts, with their levels, their flows, and whether they are confined.
+    triggers: BTreeMap<Topic, Vec<(i64, Priority, String, bool)>>,
     waiting: HashMap<Seq, usize>,
     messages: HashMap<(Seq, i64), Had>,
     /// The addressees that were deleted as they completed.
@@ -104,8 +116,20 @@ async fn route<B: Backend>(unit: &mut Unit<'_, B>, submissions: &[Addressed<'_>]
 }
 
 pub(super) fn store<B: Backend>(unit: &mut Unit<'_, B>, number: i64, event: &Event, is_published: bool) {
-    let Event { source, id, kind, json, raw } = event;
-    unit.db.send(events::insert(number, source, id, kind, json, raw.as_deref(), is_published, unit.now));
+    let (Event { id, kind, json, raw, .. }, source, audience) =
+        (event, event.stored_source(), event.audience.to_stored());
+    unit.db.send(events::insert(
+        number,
+        &source,
+        id,
+        kind,
+        json,
+        raw.as_deref(),
+        audience.as_deref(),
+        is_published,
+        unit.now,
+    ));
+    unit.audiences.extend(is_published.then(|| (number, event.audience.clone())));
 }
 
 impl<'e> Dispatcher<'e> {
@@ -124,7 +148,8 @@ impl<'e> Dispatcher<'e> {
         }
         // Under the topics' locks, so that each number is after that of every subscription that it must reach.
         let numbers = unit.db.send(events::new_numbers(submissions.len() + 1));
-        let found = unit.db.send_all(submissions.iter().map(|(event, _)| events::find(&event.source, &event.id)));
+        let found =
+            unit.db.send_all(submissions.iter().map(|(event, _)| events::find(&event.stored_source(), &event.id)));
         let started = unit.db.send_all(topics.iter().map(|topic| schedules::started_by(*topic)));
         let (most, mut counts, mut outcomes) = (unit.batch.max_inbox.unwrap_or(MAX_INBOX), Vec::new(), Vec::new());
         for id in addressees {
@@ -164,7 +189,7 @@ impl<'e> Dispatcher<'e> {
                 positions.push(((seq, stored.number), unit.db.send(events::position(seq, stored.number))));
             }
             let known = Known { number: stored.number, is_published: stored.is_published, json: stored.json.into() };
-            this.known.insert((&event.source, &event.id), known);
+            this.known.insert(event.key(), known);
         }
         for (key, answer) in positions {
             this.messages.extend(unit.db.first(answer).await?.map(|position| (key, Had::Position(position))));
@@ -175,13 +200,13 @@ impl<'e> Dispatcher<'e> {
     fn store<B: Backend>(&mut self, unit: &mut Unit<'_, B>, event: &'e Event, is_published: bool) -> i64 {
         let number = self.numbers.next().unwrap_or_default();
         store(unit, number, event, is_published);
-        self.known.insert((&event.source, &event.id), Known { number, is_published, json: event.json.as_str().into() });
+        self.known.insert(event.key(), Known { number, is_published, json: event.json.as_str().into() });
         self.last_event = number;
         number
     }
 
     fn send<B: Backend>(&mut self, unit: &mut Unit<'_, B>, event: &'e Event, to: Uuid) -> Reply {
-        let known = self.known.get(&(event.source.as_str(), event.id.as_str()));
+        let known = self.known.get(&event.key());
         let dropped = Reply::Ready(Submitted::Sent { is_duplicate: true, position: 0 });
         let Some((seq, status)) = unit.record(to).map(|record| (record.identity.seq, record.progress.status)) else {
             return match (self.vanished.contains(&to), known) {
@@ -191,7 +216,7 @@ impl<'e> Dispatcher<'e> {
             };
         };
         // The very same event may go to another instance too.
-        let (number, is_another) = (known.map(|it| it.number), known.is_some_and(|it| it.json != event.json));
+        let (number, is_another) = (known.map(|it| it.number), known.is_some_and(|it| !it.is_same_as(event)));
         let waiting = self.waiting.entry(seq).or_default();
         if let Some(message) = number.and_then(|number| self.messages.get(&(seq, number))) {
             return Reply::Sent { is_duplicate: true, message: *message };
@@ -220,9 +245,9 @@ impl<'e> Dispatcher<'e> {
     ) -> bool {
         // It reaches the subscriptions that are older than the next new event.
         let horizon = self.numbers.peek().copied().unwrap_or_default();
-        let was_sent = self.known.contains_key(&(event.source.as_str(), event.id.as_str()));
-        let number = match self.known.get_mut(&(event.source.as_str(), event.id.as_str())) {
-            Some(known) if known.is_published || known.json != event.json => return false,
+        let was_sent = self.known.contains_key(&event.key());
+        let number = match self.known.get_mut(&event.key()) {
+            Some(known) if known.is_published || !known.is_same_as(event) => return false,
             Some(known) => {
                 known.is_published = true;
                 unit.db.send(events::mark_published(known.number));
@@ -230,10 +255,14 @@ impl<'e> Dispatcher<'e> {
             }
             None => self.store(unit, event, true),
         };
-        let started = topics.iter().filter_map(|(topic, _)| self.triggers.get(topic)).flatten().copied();
-        for (definition, level) in BTreeMap::from_iter(started) {
+        let started = topics.iter().filter_map(|(topic, _)| self.triggers.get(topic)).flatten();
+        let started = started.filter(|(_, _, flow, is_confined)| event.audience.includes(flow, *is_confined));
+        for (definition, (level, flow)) in
+            BTreeMap::from_iter(started.map(|(id, level, flow, _)| (*id, (*level, flow))))
+        {
             unit.db.send(schedules::add_event_trigger(
                 definition,
+                &namespace_of(flow),
                 level,
                 number,
                 &event.json,

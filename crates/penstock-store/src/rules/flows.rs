@@ -42,6 +42,9 @@ pub(crate) async fn change<B: Backend>(backend: &mut B, change: &FlowChange, now
     set_schedule(&mut db, flow, &mut row, change.is_disabled, schedule, now).await?;
     row.promoted.clone_from(&change.promoted);
     put(&mut db, flow, &if change.is_deletion { FlowRow::default() } else { row });
+    if let Some(entry) = &change.audit {
+        super::audit::add(&mut db, entry);
+    }
     db.finish().await.map(|()| FlowChanged::Done)
 }
 

@@ -1,7 +1,7 @@
 //! Hands waiting attempts to the free slots of the runners whose requests are in a batch.
 //!
 //! The runners take one each in turn. A runner chooses a level by the weights, then the next of that level's lines that it
-//! can take from, and gets that line's first attempt. Fairness keys take turns within a line.
+//! can take from, and gets that line's first attempt. So namespaces take turns, and within a line fairness keys do.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -198,12 +198,14 @@ async fn assign<B: Backend>(unit: &mut Unit<'_, B>, takers: &[Taker<'_>]) -> Out
     for (index, taker) in takers.iter().enumerate() {
         for (&(seq, number), &secret) in taker.chosen.iter().zip(&taker.exchange.secrets) {
             let Some(instance) = unit.record_at(seq).map(|record| record.identity.id) else { continue };
+            let now = unit.now;
             let Some(entry) = unit.entry(instance) else { continue };
             // Another host may have handed it out between the read of its line and its lock.
             let attempt = entry.record.attempts.get_mut(&number).filter(|it| it.status == AttemptStatus::Waiting);
             let Some(attempt) = attempt else { continue };
             (attempt.status, attempt.runner) = (AttemptStatus::Running, Some(taker.key.clone()));
             (attempt.sequence, attempt.secret, attempt.saved) = (taker.exchange.sequence, Some(secret), 0);
+            attempt.given_at = now;
             let (attempt, new) = (attempt.clone(), entry.unwritten.new_attempts.get(&number).copied());
             let call = new.ok_or_else(|| unit.db.send(rows::call(seq, number)));
             given.push((index, AttemptToken { instance, number, secret }, attempt, call));
@@ -218,8 +220,9 @@ async fn assign<B: Backend>(unit: &mut Unit<'_, B>, takers: &[Taker<'_>]) -> Out
                 (AttemptCall { task, idempotency_key, try_number, input }, progress)
             }
         };
-        let AttemptRow { function, priority, crashes, journal, .. } = attempt;
-        assigned[index].push(Assigned { token, function, priority, crashes, call, progress, journal });
+        let AttemptRow { function, priority, crashes, journal, span, .. } = attempt;
+        let (trace, has_span) = (unit.record(token.instance).and_then(|it| it.identity.trace.clone()), span.is_some());
+        assigned[index].push(Assigned { token, function, priority, crashes, call, progress, journal, trace, has_span });
     }
     Ok(assigned)
 }

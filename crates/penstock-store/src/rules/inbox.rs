@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::audience;
 use super::record::Record;
 use super::transition::{Facts, Input};
 use super::unit::Unit;
@@ -140,9 +141,12 @@ pub(super) async fn insert<B: Backend>(unit: &mut Unit<'_, B>, deliveries: Vec<D
         return Ok(Vec::new());
     }
     unit.write().await?;
-    let (excess, mut answers) = (excess_of_stopped(unit, &deliveries).await?, Vec::new());
-    for Delivery { to, event, at, route } in deliveries {
-        let fits = route == Route::Direct || !excess.contains(&(to, event));
+    let admitted = audience::admitted(unit, &deliveries).await?;
+    let wanted =
+        Vec::from_iter(deliveries.iter().zip(&admitted).filter(|(_, is_admitted)| **is_admitted).map(|(it, _)| *it));
+    let (excess, mut answers) = (excess_of_stopped(unit, &wanted).await?, Vec::new());
+    for (Delivery { to, event, at, route }, is_admitted) in deliveries.into_iter().zip(admitted) {
+        let fits = is_admitted && (route == Route::Direct || !excess.contains(&(to, event)));
         answers.push((to, fits.then(|| unit.db.send(events::deliver(to, event, route == Route::Direct, at)))));
     }
     let overflowing = BTreeSet::from_iter(excess.into_iter().map(|(to, _)| to));

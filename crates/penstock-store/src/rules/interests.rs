@@ -41,7 +41,7 @@ async fn add_pattern<B: Backend>(
     let page = db.read(rows::events_of_type(kind, after, unrouted_to, PAGE)).await?;
     let left = page.last().filter(|_| page.len() == PAGE).map(|(oldest, ..)| oldest - 1);
     for (number, _, json) in page.into_iter().filter(|(_, is_published, _)| *is_published) {
-        let event = Event { source: String::new(), id: String::new(), kind: kind.clone(), json, raw: None };
+        let event = Event { kind: kind.clone(), json, ..Event::default() };
         db.send_all(router.topics(&event, now).into_iter().map(|(topic, _)| events::retain(topic, number)));
     }
     db.send(rows::set_unrouted(pattern, left));

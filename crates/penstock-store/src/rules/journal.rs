@@ -9,7 +9,7 @@ use super::unit::Unit;
 use crate::rows::statements::attempts::Lent;
 use crate::rows::statements::journal as rows;
 use crate::rows::{Backend, Outcome, Writes};
-use crate::{AttemptStatus, AttemptToken, Checkpoint, Exchange, FlowNews, FlowReport, NewEntry};
+use crate::{AttemptStatus, AttemptToken, Checkpoint, Exchange, FlowNews, FlowReport, NewEntry, Observed};
 
 /// A flow that loops for ever would otherwise fill the store, and could not be resumed in any useful time.
 const MAX_ENTRIES: u64 = 1_000_000;
@@ -72,7 +72,7 @@ pub(super) async fn add_from_runners<'a, B: Backend>(
         };
         let new = entries.get(repeated..).filter(|new| !new.is_empty());
         let Some((length, new)) = attempt.journal.zip(new) else { continue };
-        let count = new.len() as u64;
+        let (count, secret) = (new.len() as u64, attempt.span.and(attempt.secret));
         let input =
             if length + count > MAX_ENTRIES { AttemptInput::Ended(TOO_LONG) } else { AttemptInput::Saved(count) };
         unit.transition(token.instance, Input::Attempt(token.number, input), Facts::default());
@@ -84,6 +84,11 @@ pub(super) async fn add_from_runners<'a, B: Backend>(
             .add_all((length + 1..).zip(new).map(|(position, entry)| rows::add(seq, position, unit.now, &entry.json)));
         let asked = Vec::from_iter(new.iter().filter(|entry| entry.is_request).map(|entry| entry.json.as_str()));
         requests.extend((!asked.is_empty()).then(|| (token.instance, format!("[{}]", asked.join(",")))));
+        let told =
+            new.iter().filter(|entry| !entry.is_request && (secret.is_some() || entry.json.contains("\"error\"")));
+        let told = told.map(|entry| Observed::Journaled { secret, entry: entry.json.clone() });
+        let record = unit.entries.get(&token.instance).map(|entry| &entry.record);
+        unit.observations.extend(told.filter_map(|what| Some(record?.observation(what))));
         added.insert(*token, (length, new));
     }
     unit.db.send_writes(writes);

@@ -12,10 +12,12 @@ use super::locks::{Lock, Mode};
 use super::transition::{Facts, Input, Message, Report};
 use super::unit::Unit;
 use super::{events, schedules, singletons, starts};
+use crate::rows::statements::schedules::add_lifecycle_trigger;
 use crate::rows::statements::{self, instances};
 use crate::rows::{Backend, Outcome};
 use crate::{
     ATTEMPT_ENDED, AttemptToken, CHILD_ENDED, Checkpoint, Command, Commanded, Event, FLOW_REQUESTED, Started, Status,
+    namespace_of,
 };
 
 /// For an instance that is loaded, if it exists. Its messages wait in the outbox.
@@ -117,8 +119,9 @@ pub(super) async fn carry<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<()> {
         {
             let level = *levels.entry(sender).or_insert(earlier.first().copied().unwrap_or(level));
             let identity = unit.entries.get(&sender).map(|entry| &entry.record.identity);
-            unit.db
-                .send_all(identity.map(|it| statements::schedules::add_lifecycle_trigger(it, event, level, error, at)));
+            unit.db.send_all(
+                identity.map(|it| add_lifecycle_trigger(it, &namespace_of(&it.flow), event, level, error, at)),
+            );
             unit.wakes_all |= unit.batch.host.is_none();
         }
         tell(unit, endings).await?;
@@ -217,7 +220,7 @@ async fn tell<B: Backend>(unit: &mut Unit<'_, B>, notices: Vec<Notice<'_>>) -> O
         events::store(
             unit,
             number,
-            &Event { source: source.to_owned(), id, kind: kind.to_owned(), json, raw: None },
+            &Event { source: source.to_owned(), id, kind: kind.to_owned(), json, ..Event::default() },
             false,
         );
         deliveries.push(Delivery { to, event: number, at: unit.now, route: Route::Direct });

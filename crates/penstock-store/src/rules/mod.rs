@@ -6,6 +6,8 @@
 mod admission;
 mod amendments;
 mod attempts;
+mod audience;
+mod audit;
 mod batch;
 mod broadcasts;
 pub(crate) mod catalog;
@@ -21,6 +23,7 @@ mod limits;
 mod locks;
 mod memory;
 mod messages;
+mod observing;
 pub(crate) mod operations;
 mod permits;
 mod preemption;

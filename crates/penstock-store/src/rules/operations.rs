@@ -1,14 +1,19 @@
 //! Keeps the records of commands on many instances.
 
-use crate::OperationChange;
+use super::audit;
 use crate::rows::statements::operations;
 use crate::rows::{Backend, Outcome, Pipeline};
+use crate::{AuditEntry, OperationChange};
 
 /// How many of the latest are kept after they have finished.
 const KEPT: usize = 200;
 
 /// Tells whether the operation has been stopped. `None` if the change was not made.
-pub(crate) async fn change<B: Backend>(backend: &mut B, change: &OperationChange) -> Outcome<Option<bool>> {
+pub(crate) async fn change<B: Backend>(
+    backend: &mut B,
+    change: &OperationChange,
+    entry: Option<&AuditEntry>,
+) -> Outcome<Option<bool>> {
     let mut db = Pipeline::new(backend);
     let answer = match change {
         OperationChange::Add(it) => {
@@ -20,6 +25,5 @@ pub(crate) async fn change<B: Backend>(backend: &mut B, change: &OperationChange
         }
         OperationChange::Stop(id) => db.send(operations::stop(*id)),
     };
-    db.finish().await?;
-    db.first(answer).await
+    audit::finish_if_changed(db, answer, entry).await
 }

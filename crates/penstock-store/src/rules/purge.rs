@@ -1,4 +1,4 @@
-//! Removes a piece of the instances and events that are past their time.
+//! Removes a piece of the instances, events and audit entries that are past their time.
 //!
 //! An instance's history or journal, or an event's messages, can be very many rows. So a piece is counted in rows.
 
@@ -6,7 +6,7 @@ use super::locks::Lock;
 use super::pruning;
 use super::unit::Unit;
 use super::writing::delete_data;
-use crate::rows::statements::{admissions, attempts, instances, journal, limits, purge};
+use crate::rows::statements::{admissions, attempts, audit, instances, journal, limits, purge};
 use crate::rows::{Backend, Outcome, Writes};
 use crate::{Micros, Purge};
 
@@ -36,6 +36,9 @@ pub(super) async fn piece<B: Backend>(unit: &mut Unit<'_, B>, purge: &Purge) -> 
     }
     if let Some(before) = purge.events.filter(|_| rows_left > 0) {
         rows_left = remove_events(unit, before, rows_left).await?;
+    }
+    if let Some(before) = purge.audit.filter(|_| rows_left > 0) {
+        rows_left = remove_audit_entries(unit, before, rows_left).await?;
     }
     if rows_left > 0 {
         rows_left =
@@ -83,6 +86,14 @@ async fn remove_instances<B: Backend>(
     }
     unit.db.send_writes(writes);
     Ok(rows_left)
+}
+
+/// Entries are in the order of their times, but for the differences between hosts' clocks.
+async fn remove_audit_entries<B: Backend>(unit: &mut Unit<'_, B>, before: Micros, rows_left: usize) -> Outcome<usize> {
+    let mut oldest = unit.db.read(audit::oldest(rows_left)).await?;
+    oldest.retain(|(_, at)| *at < before);
+    unit.db.send_all(oldest.iter().map(|(seq, _)| audit::delete(*seq)));
+    Ok(rows_left - oldest.len())
 }
 
 /// One whose instance is still stored is looked at again after as long again.

@@ -1,6 +1,7 @@
 //! Fires timers, claims instances for a host, and tells it what else waits.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use uuid::Uuid;
@@ -23,7 +24,11 @@ pub(super) async fn fire_timers<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<(
     let (mut budget, now, mut due) = (unit.batch.budget(), unit.now, Vec::new());
     let calls = Priority::ALL.map(|level| queue::lock_due_timers(level, now, budget.allowance(level)));
     for (level, mut seqs) in Priority::ALL.into_iter().zip(unit.db.read_each(calls.into()).await?) {
-        seqs.truncate(budget.allowance(level));
+        let allowance = budget.allowance(level);
+        seqs.truncate(allowance);
+        if allowance > 0 && seqs.len() == allowance {
+            seqs = shared_among_namespaces(unit, level, allowance).await?.unwrap_or(seqs);
+        }
         budget.spend(seqs.len());
         due.extend(seqs);
     }
@@ -34,6 +39,21 @@ pub(super) async fn fire_timers<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<(
         }
     }
     Ok(())
+}
+
+/// For a level that has more due timers than a batch fires. `None` if they are all of one namespace.
+async fn shared_among_namespaces<B: Backend>(
+    unit: &mut Unit<'_, B>,
+    level: Priority,
+    allowance: usize,
+) -> Outcome<Option<Vec<Seq>>> {
+    let (now, due) = (unit.now, unit.db.read(queue::needs_with_due_timers(level, unit.now)).await?);
+    if due.windows(2).all(|pair| pair[0].1 == pair[1].1) {
+        return Ok(None);
+    }
+    let share = allowance.div_ceil(due.len());
+    let calls = due.iter().map(|(needs, _)| queue::lock_due_timers_of(*needs, level, now, share)).collect();
+    Ok(Some(unit.db.read_each(calls).await?.concat()))
 }
 
 /// Takes these instances out of turn, if the host can run them and no host holds them.
@@ -67,6 +87,7 @@ async fn deliver_owed_to_free<B: Backend>(unit: &mut Unit<'_, B>, mut seqs: Vec<
 /// A lane that is not empty and that a host can run, as that host sees it.
 struct Lane {
     key: LaneKey,
+    namespace: Arc<str>,
     /// The level at which the host finds it.
     level: Priority,
     is_demoted: bool,
@@ -79,6 +100,20 @@ impl Lane {
     fn free_until(&self, now: Micros) -> Micros {
         self.kept_for.map_or(Micros::MAX, |span| now - span)
     }
+}
+
+/// Merges the heads of several namespaces, one from each in turn. `turn` tells which begins.
+fn in_turns<T: Ord>(mut namespaces: Vec<Vec<T>>, turn: usize) -> Vec<T> {
+    namespaces.retain(|heads| !heads.is_empty());
+    let first = turn.checked_rem(namespaces.len()).unwrap_or(0);
+    namespaces.rotate_left(first);
+    let mut merged = Vec::new();
+    for mut heads in namespaces {
+        heads.sort_unstable();
+        merged.extend(heads.into_iter().enumerate());
+    }
+    merged.sort_by_key(|(round, _)| *round);
+    merged.into_iter().map(|(_, head)| head).collect()
 }
 
 /// The part of the queue that one host can run.
@@ -95,6 +130,7 @@ impl Lanes {
             let level = if is_delegated && takes_oldest { Priority::Medium } else { lane.key.priority };
             Lane {
                 key: lane.key,
+                namespace: lane.namespace,
                 level,
                 is_demoted: is_delegated && demotes,
                 kept_for: lane.kept_for.filter(|_| is_delegated),
@@ -118,14 +154,18 @@ impl Lanes {
             let window = if lane.kept_for.is_some() { most } else { most.saturating_add(SKIPPED_ROWS) };
             asked.push((lane, unit.db.send(queue::lock_heads(&lane.key, lane.free_until(unit.now), window, most))));
         }
-        let mut lines = BTreeMap::<_, Vec<_>>::new();
+        let mut lines = BTreeMap::<_, BTreeMap<&str, Vec<_>>>::new();
         for (lane, answer) in asked {
             let heads = unit.db.rows(answer).await?.into_iter().map(|(place, seq)| (place, seq, lane.is_demoted));
-            lines.entry((lane.level as u8, lane.key.line as u8)).or_default().extend(heads);
+            let line = lines.entry((lane.level as usize, lane.key.line as usize)).or_default();
+            line.entry(&lane.namespace).or_default().extend(heads);
         }
+        let in_order = |((level, line), heads): ((usize, usize), BTreeMap<_, _>)| {
+            ((level, line), in_turns(heads.into_values().collect(), unit.batch.claimed_before[level][line]))
+        };
+        let mut lines = BTreeMap::from_iter(lines.into_iter().map(in_order));
         let mut heads_of = |claim: &Claim| {
-            let line = lines.entry((claim.priority as u8, claim.line as u8)).or_default();
-            line.sort_unstable();
+            let line = lines.entry((claim.priority as usize, claim.line as usize)).or_default();
             Vec::from_iter(line.drain(..claim.count.min(line.len())))
         };
         let chosen = Vec::from_iter(claims.iter().map(&mut heads_of));
@@ -169,6 +209,7 @@ impl Lanes {
                     earliest(poll.next_delegation, oldest.zip(lane.kept_for).map(|(at, span)| at + span));
             } else if lane.key.line == Line::Resumed {
                 poll.resumed_since[level] = earliest(poll.resumed_since[level], first_free_place);
+                poll.resuming[level].insert(lane.namespace.clone());
             }
         }
         Ok(poll)
@@ -185,6 +226,8 @@ pub(super) fn claimed<B: Backend>(unit: &Unit<'_, B>, id: Uuid) -> Option<(Seq, 
         is_quiet: identity.is_quiet,
         fairness_key: identity.fairness.as_deref().map(str::to_owned),
         fairness_weight: identity.fairness_weight,
+        trace: identity.trace.as_deref().map(str::to_owned),
+        retried_at: progress.retried_at,
         origin: progress.origin.as_deref().map(str::to_owned),
         ..Lineage::default()
     };

@@ -15,7 +15,7 @@ use crate::rows::statements::admissions::AdmissionRow;
 use crate::rows::statements::instances::{self, Identity, Progress, StartTarget};
 use crate::rows::statements::{self, Seq};
 use crate::rows::{Answer, Backend, Outcome};
-use crate::{HostId, OnConflict, Start, Started, Status, Submitted};
+use crate::{EventKey, HostId, OnConflict, Start, Started, Status, Submitted};
 
 /// The reads that some starts need, which have been sent.
 pub(super) struct Asked<'a> {
@@ -40,7 +40,7 @@ pub(super) struct Prepared<'a> {
     keys: HashMap<(Arc<str>, &'a str), Uuid>,
     earlier: Earlier<'a>,
     /// The events that have the source and id of a start's event, as JSON.
-    events: HashMap<(&'a str, &'a str), String>,
+    events: HashMap<EventKey<'a>, String>,
     catalog: i64,
     last_event: i64,
 }
@@ -72,10 +72,12 @@ impl<'a> Asked<'a> {
         let earlier =
             if admitted.is_empty() { Earlier::default() } else { Box::pin(Earlier::read(unit, admitted)).await? };
         let given = Vec::from_iter(starts.iter().filter_map(|it| it.0.event.as_deref()));
-        let (found, mut events) =
-            (unit.db.send_all(given.iter().map(|it| statements::events::find(&it.source, &it.id))), HashMap::new());
+        let (found, mut events) = (
+            unit.db.send_all(given.iter().map(|it| statements::events::find(&it.stored_source(), &it.id))),
+            HashMap::new(),
+        );
         for (event, answer) in given.into_iter().zip(found) {
-            events.extend(unit.db.first(answer).await?.map(|stored| ((&*event.source, &*event.id), stored.json)));
+            events.extend(unit.db.first(answer).await?.map(|stored| (event.key(), stored.json)));
         }
         Ok(Prepared { starts: starts.into_iter(), keys: HashMap::new(), earlier, events, catalog, last_event })
     }
@@ -154,7 +156,7 @@ impl<'a> Prepared<'a> {
             return Some(Started::Exists(id));
         }
         if let Some(event) = start.event.as_deref()
-            && *self.events.entry((&event.source, &event.id)).or_insert_with(|| event.json.clone()) != event.json
+            && *self.events.entry(event.key()).or_insert_with(|| event.json.clone()) != event.json
         {
             return Some(Started::EventIdTaken);
         }
@@ -183,6 +185,7 @@ impl<'a> Prepared<'a> {
             after_event: self.last_event,
             is_quiet: lineage.is_quiet,
             is_exclusive: false,
+            trace: shared(&lineage.trace),
         };
         let progress = Progress {
             status: Status::Pending,
@@ -194,6 +197,7 @@ impl<'a> Prepared<'a> {
             is_replaced: false,
             has_reported_fault: false,
             origin: shared(&lineage.origin),
+            retried_at: None,
         };
         let mut admission = start.admission.as_deref().map(AdmissionRow::of);
         if let Some(admission) = admission.as_mut().filter(|_| is_successor(unit, start)) {

@@ -99,8 +99,10 @@ pub(super) async fn defer<B: Backend>(unit: &mut Unit<'_, B>) -> Outcome<Vec<(Uu
     for (look_back, mut deferral, page) in asked {
         let (id, deliveries) = (look_back.id, look_back.deliveries(unit).await?);
         if deliveries.len() > page {
+            // Events of other teams are found and not delivered. Those that were published late are found by every page.
+            let is_stuck = deliveries[page - 1].event <= deferral.reached;
             deferral.reached = deferral.reached.max(deliveries[page - 1].event);
-            if deferral.reached >= deferral.round_ends_at {
+            if is_stuck || deferral.reached >= deferral.round_ends_at {
                 (deferral.round, deferral.round_ends_at) = (deferral.round + 1, unit.context().await?.last_event);
             }
             deferred.push((id, deferral));

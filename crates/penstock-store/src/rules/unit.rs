@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashMapExt};
 use uuid::Uuid;
 
 use super::locks::{Lock, Locks, Mode};
+use super::observing::Before;
 use super::record::Record;
 use super::transition::{Facts, Input, Message, transition};
 use super::writing::{self, Entry};
@@ -15,7 +16,10 @@ use crate::rows::statements::instances::{self, InstanceRow};
 use crate::rows::statements::schedules::{self, ScheduleRow};
 use crate::rows::statements::{Seq, attempts, events, limits, locks};
 use crate::rows::{Answer, Backend, Call, Failure, Outcome, Pipeline};
-use crate::{Batch, Commanded, Digest, HostId, LifecycleEvent, Micros, NotificationKind, RunnerWork, Start};
+use crate::{
+    Audience, Batch, Commanded, Digest, HostId, LifecycleEvent, Micros, NotificationKind, Observation, RunnerWork,
+    Start,
+};
 
 enum Known<T> {
     Unasked,
@@ -52,6 +56,9 @@ pub(super) struct Unit<'a, B> {
     pub cancelled: Vec<Uuid>,
     /// A singleton key has let another instance run.
     pub has_admitted: bool,
+    /// Those of the published events that it has stored or read, by number.
+    pub audiences: BTreeMap<i64, Audience>,
+    pub observations: Vec<Observation>,
 }
 
 impl<'a, B: Backend> Unit<'a, B> {
@@ -78,6 +85,8 @@ impl<'a, B: Backend> Unit<'a, B> {
             handed_out: BTreeSet::new(),
             cancelled: Vec::new(),
             has_admitted: false,
+            audiences: BTreeMap::new(),
+            observations: Vec::new(),
         }
     }
 
@@ -149,7 +158,11 @@ impl<'a, B: Backend> Unit<'a, B> {
     pub fn transition(&mut self, id: Uuid, input: Input<'a>, facts: Facts) -> Commanded {
         let now = self.now;
         let Some(Entry { record, unwritten, .. }) = self.entry(id) else { return Commanded::NotFound };
+        let before = Before::of(record, input);
         let (answer, messages) = transition(record, unwritten, input, facts, now);
+        if let Some(entry) = self.entries.get(&id) {
+            before.compare(&entry.record, &mut self.observations);
+        }
         for message in messages {
             match message {
                 Message::Notify(kind) => _ = self.notifications.insert((id, Some(kind))),

@@ -10,12 +10,12 @@ use super::locks::{Lock, Locks, Mode};
 use super::record::{Record, UNPLACED};
 use super::transition::Unwritten;
 use crate::rows::statements::attempts::AttemptRow;
-use crate::rows::statements::instances;
+use crate::rows::statements::instances::{self, Identity};
 use crate::rows::statements::limits::PermitRow;
-use crate::rows::statements::queue::{self, Lane};
+use crate::rows::statements::queue::{self, Lane, QueueEntry};
 use crate::rows::statements::{Seq, admissions, events, hosts, journal};
 use crate::rows::{Backend, Outcome, Pipeline, Writes};
-use crate::{Checkpoint, Line, Priority, Start, State};
+use crate::{Checkpoint, Line, Priority, Start, State, namespace_of};
 
 /// No piece of history is smaller.
 const SMALLEST_PIECE_BYTES: usize = 32;
@@ -122,27 +122,38 @@ async fn give_turns<B: Backend>(db: &mut Pipeline<'_, B>, changed: &mut [&mut En
     }
     unplaced.sort_by_key(|(identity, _)| identity.seq);
     let (lanes, mut answers, mut last_places) = (db.send(queue::lanes(None)), BTreeMap::new(), HashMap::new());
+    let key_of = |identity: &Identity, entry: &QueueEntry| {
+        (namespace_of(&identity.flow), identity.fairness.clone(), entry.priority as u8, entry.is_child)
+    };
     for (identity, entry) in &unplaced {
-        let call = || queue::last_place_of_key(identity.fairness.as_deref(), entry.priority, entry.is_child);
-        answers.entry((&identity.fairness, entry.priority as u8, entry.is_child)).or_insert_with(|| db.send(call()));
+        let call = |namespace| {
+            queue::last_place_of_key(namespace, identity.fairness.as_deref(), entry.priority, entry.is_child)
+        };
+        let key = key_of(identity, entry);
+        if !answers.contains_key(&key) {
+            let answer = db.send(call(&key.0));
+            answers.insert(key, answer);
+        }
     }
     for (key, answer) in answers {
-        last_places.insert(key, db.first(answer).await?.unwrap_or(0));
+        last_places.insert(key, db.first(answer).await?.flatten().unwrap_or(0));
     }
     // All find the same round being served, so that the first of them gains no turn.
     let lanes = db.rows(lanes).await?;
     for (identity, entry) in unplaced {
-        let last = last_places.entry((&identity.fairness, entry.priority as u8, entry.is_child)).or_default();
-        *last = round_being_served(&lanes, identity.needs, entry.priority).max(*last) + identity.stride();
+        let last = last_places.entry(key_of(identity, entry)).or_default();
+        *last = round_being_served(&lanes, identity, entry.priority).max(*last) + identity.stride();
         entry.place = *last;
     }
     Ok(())
 }
 
 /// That is the first among the lanes with these needs, since a lane that no host can run falls ever further behind.
-fn round_being_served(lanes: &[Lane], needs: i64, level: Priority) -> i64 {
-    let keyed = || lanes.iter().filter(|lane| (lane.key.priority, lane.key.line) == (level, Line::Keyed));
-    let alike = keyed().filter(|lane| lane.key.needs == needs).map(|lane| lane.first_place).min();
+/// Each namespace has rounds of its own.
+fn round_being_served(lanes: &[Lane], identity: &Identity, level: Priority) -> i64 {
+    let own = (&*namespace_of(&identity.flow), level, Line::Keyed);
+    let keyed = || lanes.iter().filter(|lane| (&*lane.namespace, lane.key.priority, lane.key.line) == own);
+    let alike = keyed().filter(|lane| lane.key.needs == identity.needs).map(|lane| lane.first_place).min();
     alike.or_else(|| keyed().map(|lane| lane.first_place).max()).unwrap_or(0)
 }
 
@@ -150,14 +161,12 @@ fn insert(writes: &mut Writes, entry: &mut Entry<'_>, start: &Start) {
     let (Record { identity, progress, .. }, unwritten) = (&entry.record, &mut entry.unwritten);
     let (halts, labels) = (take(&mut unwritten.halts), start.labels_as_json());
     let (halts, outcome) = (Some(halts.as_str()).filter(|it| !it.is_empty()), unwritten.outcome.flatten());
-    let (depth, trace) = (start.lineage.depth, start.lineage.trace.as_deref());
     writes.add(instances::insert(
         identity,
         progress,
         entry.record.listed_tasks(),
-        depth,
+        start.lineage.depth,
         labels.as_deref(),
-        trace,
         start.looks_back,
         start.key_seed,
         halts,
@@ -173,7 +182,7 @@ fn add_data(writes: &mut Writes, seq: Seq, start: &Start) {
 }
 
 fn replace_start(writes: &mut Writes, Record { identity, .. }: &Record, start: &Start) {
-    writes.add(instances::replace_start(identity, start.labels_as_json().as_deref(), start.lineage.trace.as_deref()));
+    writes.add(instances::replace_start(identity, start.labels_as_json().as_deref()));
     writes.add(instances::set_definition(identity.seq, identity.definition, start.looks_back));
     writes.add_all([instances::delete_input(identity.seq), instances::delete_labels(identity.seq)]);
     add_data(writes, identity.seq, start);
@@ -295,9 +304,9 @@ fn write_places(writes: &mut Writes, record: &Record, stored: &Record) {
         writes.add_all(stored.admission.as_ref().map(|_| admissions::delete(identity.seq)));
         writes.add_all(admission.as_ref().map(|row| admissions::insert(identity.seq, row, progress.priority)));
     }
-    if (*timer, progress.priority) != (stored.timer, stored.progress.priority) {
+    if (*timer, progress.priority, identity.needs) != (stored.timer, stored.progress.priority, stored.identity.needs) {
         writes.add_all(stored.timer.map(|_| queue::delete_timer(identity.seq)));
-        writes.add_all(timer.map(|due| queue::add_timer(identity.seq, due, progress.priority)));
+        writes.add_all(timer.map(|due| queue::add_timer(identity.seq, due, progress.priority, identity.needs)));
     }
     if *pending_stop != stored.pending_stop {
         writes.add(

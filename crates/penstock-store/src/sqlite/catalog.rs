@@ -3,14 +3,15 @@
 use rusqlite::{Connection, Result};
 
 use super::sql::{Sql, only, tuple};
-use crate::{Definition, Digest, Version};
+use crate::{Definition, Digest, Namespaces, Version};
 
 pub(super) fn definition(db: &Connection, digest: Digest) -> Result<Option<Definition>> {
-    let found =
-        db.first("SELECT flow, version, source, needs FROM ps_definitions WHERE digest = ?1", [digest], tuple)?;
-    let Some((flow, version, source, needs)): Option<(_, _, _, i64)> = found else { return Ok(None) };
+    let sql = "SELECT flow, version, source, needs, confined_to FROM ps_definitions WHERE digest = ?1";
+    let found: Option<(_, _, _, i64, Option<String>)> = db.first(sql, [digest], tuple)?;
+    let Some((flow, version, source, needs, confined_to)) = found else { return Ok(None) };
     let needs = db.all("SELECT value FROM ps_needs n, json_each(n.names) WHERE n.id = ?1", [needs], only)?;
-    Ok(Some(Definition { digest, flow, version, source, needs }))
+    let confined_to = confined_to.as_deref().map(Namespaces::from_stored);
+    Ok(Some(Definition { digest, flow, version, source, needs, confined_to }))
 }
 
 pub(super) fn list(db: &Connection, flow: Option<&str>) -> Result<Vec<Version>> {

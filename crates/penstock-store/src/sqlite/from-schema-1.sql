@@ -171,6 +171,10 @@ CREATE TABLE ps_attempts (
     pool            TEXT    NOT NULL,
     function        TEXT    NOT NULL,
     limit_name      TEXT,
+    namespace       TEXT    NOT NULL,
+    is_confined     INTEGER NOT NULL,
+    span            INTEGER,
+    given_at        INTEGER NOT NULL,
     task            TEXT    NOT NULL,
     idempotency_key TEXT    NOT NULL,
     try_number      INTEGER NOT NULL,
@@ -240,3 +244,44 @@ ALTER TABLE ps_instances ADD fairness_weight INTEGER;
 -- A round of the fairness keys has room for the turns of keys that have weights.
 UPDATE ps_queue SET place = place * 1000000 WHERE line = 2;
 UPDATE ps_permits SET place = place * 1000000;
+
+ALTER TABLE ps_instances ADD retried_at INTEGER;
+ALTER TABLE ps_checkpoints ADD open_spans BLOB;
+ALTER TABLE ps_definitions ADD confined_to TEXT;
+ALTER TABLE ps_events ADD audience TEXT;
+ALTER TABLE ps_tokens ADD namespaces TEXT;
+CREATE TABLE ps_audit (
+    seq        INTEGER PRIMARY KEY,
+    at         INTEGER NOT NULL,
+    actor      TEXT    NOT NULL,
+    action     TEXT    NOT NULL,
+    target     TEXT    NOT NULL,
+    flow       TEXT,
+    detail     TEXT,
+    reason     TEXT,
+    namespaces TEXT
+) STRICT;
+CREATE INDEX ps_audit_by_target ON ps_audit (target);
+
+-- Each namespace gets needs of its own.
+CREATE TABLE ps_copy AS SELECT d.id, lower(substr(flow, 1, instr(flow, '/') - 1)) AS namespace, names
+FROM ps_definitions d JOIN ps_needs n ON n.id = d.needs;
+DROP TABLE ps_needs;
+CREATE TABLE ps_needs (
+    id        INTEGER PRIMARY KEY,
+    namespace TEXT NOT NULL,  -- in lower case
+    names     TEXT NOT NULL,  -- a JSON array
+    UNIQUE (namespace, names)
+) STRICT;
+INSERT INTO ps_needs (namespace, names) SELECT DISTINCT namespace, names FROM ps_copy;
+UPDATE ps_definitions SET needs = n.id FROM ps_copy c JOIN ps_needs n USING (namespace, names) WHERE c.id = ps_definitions.id;
+DROP TABLE ps_copy;
+DROP INDEX ps_queue_by_fairness;
+UPDATE ps_queue SET needs = (SELECT d.needs FROM ps_instances i JOIN ps_definitions d ON d.id = i.definition WHERE seq = instance);
+CREATE INDEX ps_queue_by_fairness ON ps_queue (fairness, needs, priority, is_child, place) WHERE fairness IS NOT NULL;
+ALTER TABLE ps_timers ADD needs INTEGER NOT NULL DEFAULT 0;
+UPDATE ps_timers SET needs = (SELECT d.needs FROM ps_instances i JOIN ps_definitions d ON d.id = i.definition WHERE seq = instance);
+CREATE INDEX ps_timers_by_needs ON ps_timers (needs, priority, due_at);
+ALTER TABLE ps_pending_triggers ADD namespace TEXT NOT NULL DEFAULT '';
+UPDATE ps_pending_triggers SET namespace = (SELECT n.namespace FROM ps_definitions d JOIN ps_needs n ON n.id = d.needs WHERE d.id = definition);
+CREATE INDEX ps_pending_triggers_by_namespace ON ps_pending_triggers (namespace, priority + 0);

@@ -4,8 +4,9 @@ use rusqlite::{Connection, Result, params};
 use uuid::Uuid;
 
 use super::sql::{Sql, only, tuple};
+use crate::namespaces::sql::definition_in;
 use crate::rows::statements::Seq;
-use crate::{Filter, HEADS, HostId, LAST_PIECES, Level, Line, Micros, Priority, Standing, Status, Summary};
+use crate::{Filter, HEADS, HostId, LAST_PIECES, Level, Line, Micros, Namespaces, Priority, Standing, Status, Summary};
 
 const LANE: &str =
     "FROM ps_queue WHERE needs = ?1 AND home = ?2 AND priority = ?3 AND line = ?4 ORDER BY place, instance LIMIT ?5";
@@ -13,21 +14,23 @@ const LANE: &str =
 /// Its needs and its home come first.
 type LaneKey = (i64, HostId, Priority, Line);
 
-/// The lanes that are not empty.
-fn lanes(db: &Connection) -> Result<Vec<LaneKey>> {
+/// The lanes of these namespaces that are not empty.
+fn lanes(db: &Connection, namespaces: Option<&Namespaces>) -> Result<Vec<LaneKey>> {
     let sql = "SELECT needs, home, priority, line FROM ps_queue WHERE (needs, home, priority, line) >= (?1, ?2, ?3, ?4)
                ORDER BY needs, home, priority, line";
     let (mut lanes, mut from) = (Vec::new(), [0; 4]);
     while let Some(key) = db.first(sql, from, tuple::<LaneKey>)? {
         from = [key.0, key.1, key.2 as i64, key.3 as i64 + 1];
-        lanes.push(key);
+        let namespace = || db.one("SELECT namespace FROM ps_needs WHERE id = ?1", [key.0], only::<String>);
+        let is_wanted = namespaces.map_or(Ok(true), |all| namespace().map(|own| all.contains(&own)))?;
+        lanes.extend(is_wanted.then_some(key));
     }
     Ok(lanes)
 }
 
-pub(super) fn depths(db: &Connection, cap: u32) -> Result<[Level; 3]> {
+pub(super) fn depths(db: &Connection, cap: u32, namespaces: Option<&Namespaces>) -> Result<[Level; 3]> {
     let mut levels = [Level::default(); 3];
-    for (needs, home, priority, line) in lanes(db)? {
+    for (needs, home, priority, line) in lanes(db, namespaces)? {
         let level = &mut levels[priority as usize];
         let sql = format!("SELECT count(*) FROM (SELECT 1 {LANE})");
         level.queued +=
@@ -36,16 +39,19 @@ pub(super) fn depths(db: &Connection, cap: u32) -> Result<[Level; 3]> {
         let oldest: Option<Micros> = db.one(&sql, params![needs, home, priority, line, HEADS], only)?;
         level.oldest = level.oldest.into_iter().chain(oldest).min();
     }
-    let sql = "SELECT priority, count(*) FROM ps_instances WHERE status = ?1 GROUP BY 1";
-    for (priority, running) in db.all(sql, [Status::Running], tuple::<(Priority, _)>)? {
+    let sql = format!(
+        "SELECT priority, count(*) FROM ps_instances WHERE status = ?1 AND {} GROUP BY 1",
+        definition_in(namespaces)
+    );
+    for (priority, running) in db.all(&sql, [Status::Running], tuple::<(Priority, _)>)? {
         levels[priority as usize].running = running;
     }
     Ok(levels)
 }
 
 pub(super) fn standing(db: &Connection, id: Uuid, cap: u32) -> Result<Standing> {
-    let found = db.first("SELECT seq, halts FROM ps_instances WHERE id = ?1", [id], tuple)?;
-    let Some((seq, halts)): Option<(Seq, _)> = found else { return Ok(Standing::default()) };
+    let found = db.first("SELECT seq, halts, flow FROM ps_instances WHERE id = ?1", [id], tuple)?;
+    let Some((seq, halts, flow)): Option<(Seq, _, String)> = found else { return Ok(Standing::default()) };
     let sql = "SELECT entries FROM ps_history WHERE instance = ?1 ORDER BY position DESC";
     let last_pieces = db.at_most(LAST_PIECES, sql, [seq], only)?;
     let mut standing = Standing { halts: crate::halts(halts), last_pieces, ..Standing::default() };
@@ -54,7 +60,7 @@ pub(super) fn standing(db: &Connection, id: Uuid, cap: u32) -> Result<Standing> 
         return Ok(standing);
     };
     standing.queued_at = Some(queued_at);
-    for (needs, home, priority, line) in lanes(db)? {
+    for (needs, home, priority, line) in lanes(db, Some(&Namespaces::of_flow(&flow)))? {
         if priority == level && [own_line, Line::Resumed].contains(&line) {
             let sql =
                 format!("SELECT count(*) FROM (SELECT place, instance {LANE}) WHERE (place, instance) < (?6, ?7)");

@@ -9,6 +9,7 @@ use rusqlite::types::Value;
 use rusqlite::{Connection, Result, params, params_from_iter};
 
 use super::sql::{Sql, only, tuple};
+use crate::namespaces::sql::flow_in;
 use crate::rows::statements::Seq;
 use crate::tasks::{self, ANY_TASKS};
 use crate::{Filter, Status};
@@ -50,8 +51,11 @@ impl Condition {
 
 /// The combinations of status, priority, definition and tasks that are stored, and that the filter allows.
 fn kinds(db: &Connection, filter: &Filter) -> Result<Vec<Vec<Value>>> {
-    let sql = "SELECT id FROM ps_definitions WHERE flow = coalesce(?1, flow) AND version = coalesce(?2, version)";
-    let definitions = HashSet::<i64>::from_iter(db.all(sql, params![filter.flow, filter.version], only)?);
+    let sql = format!(
+        "SELECT id FROM ps_definitions WHERE flow = coalesce(?1, flow) AND version = coalesce(?2, version) AND {}",
+        flow_in("flow", filter.namespaces.as_ref())
+    );
+    let definitions = HashSet::<i64>::from_iter(db.all(&sql, params![filter.flow, filter.version], only)?);
     let next = "SELECT status, priority, definition, tasks, tasks = ?6 OR tasks LIKE ?5
                 FROM ps_instances INDEXED BY ps_instances_by_kind
                 WHERE (status, priority, definition, tasks) >= (?1, ?2, ?3, ?4) ORDER BY 1, 2, 3, 4";

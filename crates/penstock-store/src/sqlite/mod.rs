@@ -237,8 +237,12 @@ impl Definitions for SqliteStore {
         self.read(status::schedules).await
     }
 
-    async fn pending_triggers(&self, level: Priority, after: i64, limit: usize) -> Result<Vec<PendingTrigger>> {
-        self.read(move |db| status::pending_triggers(db, level, after, limit)).await
+    async fn pending_triggers(&self, filter: TriggerFilter) -> Result<Vec<PendingTrigger>> {
+        self.read(move |db| status::pending_triggers(db, &filter)).await
+    }
+
+    async fn triggered_namespaces(&self, level: Priority) -> Result<Vec<String>> {
+        self.fetch(reads::triggered_namespaces(level)).await
     }
 
     async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>> {
@@ -299,13 +303,13 @@ impl Instances for SqliteStore {
 
 #[async_trait]
 impl Monitoring for SqliteStore {
-    async fn overview(&self) -> Result<Overview> {
+    async fn overview(&self, namespaces: Option<Namespaces>) -> Result<Overview> {
         let shared = self.shared.clone();
-        self.read(move |db| status::overview(db, &shared.path)).await
+        self.read(move |db| status::overview(db, &shared.path, namespaces.as_ref())).await
     }
 
-    async fn depths(&self, cap: u32) -> Result<[Level; 3]> {
-        self.read(move |db| insight::depths(db, cap)).await
+    async fn depths(&self, cap: u32, namespaces: Option<Namespaces>) -> Result<[Level; 3]> {
+        self.read(move |db| insight::depths(db, cap, namespaces.as_ref())).await
     }
 
     async fn standing(&self, id: Uuid, cap: u32) -> Result<Standing> {
@@ -329,12 +333,14 @@ impl Monitoring for SqliteStore {
 
 #[async_trait]
 impl Operations for SqliteStore {
-    async fn change_operation(&self, change: OperationChange) -> Result<Option<bool>> {
+    async fn change_operation(&self, change: OperationChange, audit: Option<AuditEntry>) -> Result<Option<bool>> {
         let shared = self.shared.clone();
         blocking(move || {
             let db = shared.writer.lock();
-            let write =
-                || Writer::new(&db, &shared.path).run(async |writer| rules::operations::change(writer, &change).await);
+            let write = || {
+                Writer::new(&db, &shared.path)
+                    .run(async |writer| rules::operations::change(writer, &change, audit.as_ref()).await)
+            };
             // A purge is an operation, and must work on a full disk.
             shared.reserve.write(&db, None, write)
         })
@@ -371,15 +377,22 @@ impl Runners for SqliteStore {
 
 #[async_trait]
 impl Tokens for SqliteStore {
-    async fn add_token(&self, token: Token) -> Result<bool> {
-        self.write(async move |writer| rules::catalog::add_token(writer, &token).await).await
+    async fn add_token(&self, token: Token, audit: Option<AuditEntry>) -> Result<bool> {
+        self.write(async move |writer| rules::catalog::add_token(writer, &token, audit.as_ref()).await).await
     }
 
-    async fn remove_token(&self, name: String) -> Result<bool> {
-        self.write(async move |writer| rules::catalog::remove_token(writer, &name).await).await
+    async fn remove_token(&self, name: String, audit: Option<AuditEntry>) -> Result<bool> {
+        self.write(async move |writer| rules::catalog::remove_token(writer, &name, audit.as_ref()).await).await
     }
 
     async fn tokens(&self) -> Result<Vec<Token>> {
         self.fetch(reads::tokens()).await
+    }
+}
+
+#[async_trait]
+impl Audit for SqliteStore {
+    async fn audit(&self, filter: AuditFilter) -> Result<Vec<(i64, AuditEntry)>> {
+        self.fetch(reads::audit(filter)).await
     }
 }

@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::backend::cell;
 use super::sql::{Sql, only, tuple};
+use crate::namespaces::sql::{flow_in, has_any_of};
 use crate::rows::Cell;
 use crate::rows::reads::Argument;
 use crate::{Delivery, Event, EventFilter, EventRecord, Filter, HeldBack, Message, PAGE_BYTES, Record, Status};
@@ -123,26 +124,32 @@ pub(super) fn history(db: &Connection, id: Uuid, after: i64, limit: usize) -> Re
 
 pub(super) fn events(db: &Connection, filter: &EventFilter) -> Result<Vec<EventRecord>> {
     let (sql, values) = select(
-        "SELECT seq, source, id, type, event, raw, received_at, is_published FROM ps_events",
+        &format!(
+            "SELECT * FROM (SELECT seq, source, id, type, event, raw, received_at, is_published, audience FROM ps_events WHERE {})",
+            has_any_of("audience", filter.namespaces.as_ref())
+        ),
         &[
             (if filter.id.is_some() { "+type = ?" } else { "type = ?" }, given(&filter.kind)),
-            ("source = ?", given(&filter.source)),
+            ("substr(source, iif(audience LIKE ',%', length(audience), 0) + 1) = ?", given(&filter.source)),
             ("id = ?", given(&filter.id)),
             ("seq < ?", given(&filter.before)),
         ],
     );
+    let is_visible = flow_in("flow", filter.namespaces.as_ref());
     db.at_most(filter.limit, &(sql + " ORDER BY seq DESC"), values.as_slice(), |row| {
-        let (position, source, id, kind, json, raw, received_at, is_published) = tuple(row)?;
-        let sql =
+        let (position, source, id, kind, json, raw, received_at, is_published, audience) = tuple(row)?;
+        let sql = &format!(
             "SELECT i.id, l.is_consumed, l.is_start FROM ps_inbox l CROSS JOIN ps_instances i ON i.seq = l.instance
-                   WHERE l.event = ?1";
+             WHERE l.event = ?1 AND {is_visible}"
+        );
         let delivery = |(instance, is_consumed, is_start)| Delivery { instance, is_consumed, is_start };
         let deliveries = db.at_most(filter.deliveries, sql, [position], |row| tuple(row).map(delivery))?;
-        let sql =
-            "SELECT flow FROM ps_pending_triggers CROSS JOIN ps_definitions d ON d.id = definition WHERE event = ?1";
+        let sql = &format!(
+            "SELECT flow FROM ps_pending_triggers CROSS JOIN ps_definitions d ON d.id = definition WHERE event = ?1 AND {is_visible}"
+        );
         Ok(EventRecord {
             position,
-            event: Event { source, id, kind, json, raw },
+            event: Event { source, id, kind, json, raw, ..Event::default() }.with_stored_audience(audience),
             received_at,
             is_published,
             deliveries,

@@ -5,6 +5,7 @@
 --   suspended           none of these
 -- What changes at every step (ps_checkpoints) is kept apart from what is large or indexed
 -- (ps_inputs, ps_instances), so that a step dirties few pages.
+-- A set of namespaces is written `,billing,shop,`.
 -- Times are microseconds since the Unix epoch. Statuses, priorities, lines, stops and the like are their enums' numbers.
 
 CREATE TABLE ps_hosts (
@@ -20,10 +21,13 @@ CREATE TABLE ps_hosts (
     expires_at     INTEGER NOT NULL
 ) STRICT;
 
--- Each distinct set of functions and permissions that some definition needs.
+-- Each distinct set of functions and permissions that some definition of a namespace needs. The queue and the timers are
+-- indexed by these, so that namespaces can take turns.
 CREATE TABLE ps_needs (
-    id    INTEGER PRIMARY KEY,
-    names TEXT NOT NULL UNIQUE  -- a JSON array
+    id        INTEGER PRIMARY KEY,
+    namespace TEXT NOT NULL,  -- in lower case
+    names     TEXT NOT NULL,  -- a JSON array
+    UNIQUE (namespace, names)
 ) STRICT;
 
 CREATE TABLE ps_definitions (
@@ -34,7 +38,8 @@ CREATE TABLE ps_definitions (
     needs   INTEGER NOT NULL,
     source  TEXT    NOT NULL,
     check_at  INTEGER NOT NULL DEFAULT 0,  -- when a purge next looks whether anything refers to it
-    is_unused INTEGER NOT NULL DEFAULT 0   -- nothing did at the last look, so nothing may start it
+    is_unused INTEGER NOT NULL DEFAULT 0,  -- nothing did at the last look, so nothing may start it
+    confined_to TEXT                       -- the namespaces of the token that deployed it, if that had any
 ) STRICT;
 CREATE INDEX ps_definitions_to_check ON ps_definitions (check_at);
 
@@ -90,7 +95,8 @@ CREATE TABLE ps_instances (
     is_replaced  INTEGER NOT NULL DEFAULT 0,  -- it faulted, and another child has taken over its work
     has_reported_fault INTEGER NOT NULL DEFAULT 0,  -- its parent was told that it faulted, and may await it again
     tasks        TEXT NOT NULL DEFAULT '',    -- those of its checkpoint, or `*` while it runs; see tasks.rs
-    fairness_weight INTEGER
+    fairness_weight INTEGER,
+    retried_at   INTEGER                      -- when it last went on after a fault
 ) STRICT;
 CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);
 CREATE INDEX ps_instances_replaceable ON ps_instances (key_seed) WHERE key_seed IS NOT NULL AND status = 5;
@@ -142,7 +148,8 @@ CREATE TABLE ps_checkpoints (
     snapshot    BLOB,
     version     INTEGER NOT NULL DEFAULT 0,  -- grows with every change to a held instance, whoever makes it
     tasks       TEXT,
-    migration   TEXT                         -- the one that its host, or its next, is to carry out
+    migration   TEXT,                        -- the one that its host, or its next, is to carry out
+    open_spans  BLOB                         -- of a traced instance's tasks under way
 ) STRICT;
 CREATE INDEX ps_checkpoints_by_owner ON ps_checkpoints (owner) WHERE owner IS NOT NULL;
 
@@ -166,15 +173,17 @@ CREATE TABLE ps_queue (
     fairness  TEXT,              -- in the keyed line
     is_child  INTEGER NOT NULL   -- a key's awaited children take turns with its other starts
 ) STRICT;
-CREATE INDEX ps_queue_by_fairness ON ps_queue (fairness, priority, is_child, place) WHERE fairness IS NOT NULL;
+CREATE INDEX ps_queue_by_fairness ON ps_queue (fairness, needs, priority, is_child, place) WHERE fairness IS NOT NULL;
 CREATE INDEX ps_queue_in_order ON ps_queue (needs, home, priority, line, place);
 
 CREATE TABLE ps_timers (
     instance INTEGER PRIMARY KEY,
     due_at   INTEGER NOT NULL,
-    priority INTEGER NOT NULL DEFAULT 1
+    priority INTEGER NOT NULL DEFAULT 1,
+    needs    INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX ps_timers_in_order ON ps_timers (priority, due_at);
+CREATE INDEX ps_timers_by_needs ON ps_timers (needs, priority, due_at);
 
 -- Commands that wait for the host that holds their instance.
 CREATE TABLE ps_pending_commands (
@@ -201,6 +210,7 @@ CREATE TABLE ps_events (
     kept_from    INTEGER NOT NULL,  -- its retention counts from here
     event        TEXT    NOT NULL,
     raw          BLOB,
+    audience     TEXT,  -- see `Audience`; unless it begins with `*`, the source begins with it
     UNIQUE (id, source)
 ) STRICT;
 CREATE INDEX ps_events_by_type ON ps_events (type);
@@ -306,8 +316,10 @@ CREATE TABLE ps_pending_triggers (
     body       TEXT,
     raw        BLOB,
     event      INTEGER,  -- the number of the event that starts the flow
-    priority   INTEGER NOT NULL DEFAULT 1
+    priority   INTEGER NOT NULL DEFAULT 1,
+    namespace  TEXT    NOT NULL DEFAULT ''
 ) STRICT;
+CREATE INDEX ps_pending_triggers_by_namespace ON ps_pending_triggers (namespace, priority + 0);
 CREATE INDEX ps_pending_triggers_by_event ON ps_pending_triggers (event) WHERE event IS NOT NULL;
 CREATE INDEX ps_pending_triggers_in_order ON ps_pending_triggers (priority);
 CREATE INDEX ps_pending_triggers_by_instance ON ps_pending_triggers (instance) WHERE instance IS NOT NULL;
@@ -348,7 +360,8 @@ CREATE TABLE ps_tokens (
     hash       BLOB    NOT NULL,
     created_at INTEGER NOT NULL,
     pools      TEXT    NOT NULL DEFAULT '', -- with spaces between them
-    expires_at INTEGER
+    expires_at INTEGER,
+    namespaces TEXT
 ) STRICT;
 
 -- Commands on many instances. The request and the progress are JSON that only the engine reads.
@@ -387,6 +400,10 @@ CREATE TABLE ps_attempts (
     pool            TEXT    NOT NULL,
     function        TEXT    NOT NULL,
     limit_name      TEXT,
+    namespace       TEXT    NOT NULL,
+    is_confined     INTEGER NOT NULL,
+    span            INTEGER,
+    given_at        INTEGER NOT NULL,
     task            TEXT    NOT NULL,
     idempotency_key TEXT    NOT NULL,
     try_number      INTEGER NOT NULL,
@@ -409,7 +426,7 @@ CREATE TABLE ps_journal (
 ) STRICT;
 
 CREATE TABLE ps_runners (
-    key       TEXT PRIMARY KEY,  -- its pool, a space, and its id
+    key       TEXT PRIMARY KEY,  -- its pool, a space, its id, and its token's namespaces
     functions TEXT    NOT NULL,  -- one on each line
     slots     INTEGER NOT NULL,
     lease     INTEGER NOT NULL,
@@ -455,3 +472,17 @@ CREATE TABLE ps_limit_keys (
 CREATE INDEX ps_limit_keys_in_order ON ps_limit_keys (priority, grant_at) WHERE grant_at IS NOT NULL;
 CREATE INDEX ps_limit_keys_idle ON ps_limit_keys (paced_to) WHERE priority IS NULL;
 CREATE INDEX ps_limit_keys_by_time ON ps_limit_keys (served_at);
+
+-- Who changed what through the API.
+CREATE TABLE ps_audit (
+    seq        INTEGER PRIMARY KEY,
+    at         INTEGER NOT NULL,
+    actor      TEXT    NOT NULL,
+    action     TEXT    NOT NULL,
+    target     TEXT    NOT NULL,
+    flow       TEXT,
+    detail     TEXT,
+    reason     TEXT,
+    namespaces TEXT
+) STRICT;
+CREATE INDEX ps_audit_by_target ON ps_audit (target);

@@ -51,7 +51,14 @@ fn start(priority: Priority, claimed: bool) -> Start {
 
 /// Its topic is its type.
 fn event(id: Uuid, topic: Uuid) -> Event {
-    Event { source: "shop".into(), id: id.into(), kind: topic.into(), json: "{}".into(), raw: None }
+    Event {
+        audience: Default::default(),
+        source: "shop".into(),
+        id: id.into(),
+        kind: topic.into(),
+        json: "{}".into(),
+        raw: None,
+    }
 }
 
 #[derive(Debug)]
@@ -104,7 +111,7 @@ fn hot_batches(empty: &Batch) -> Vec<(&'static str, Batch)> {
     let claims = Line::ALL.map(|line| Claim { priority: Priority::Medium, line, count: 2 }).into();
     let commands = vec![(queued, Command::SetPriority(Priority::High)), (finisher, Command::Delete)];
     let submissions = [None, Some(sleeper)].map(|to| Submission { event: event(Uuid::now_v7(), sleeper), to }).into();
-    let purge = Some(Purge { ended: Some(0), faulted: Some(0), events: Some(0), piece: 8 });
+    let purge = Some(Purge { audit: None, ended: Some(0), faulted: Some(0), events: Some(0), piece: 8 });
     vec![
         ("start", Batch { starts: starts.clone(), ..empty.clone() }),
         ("known key", Batch { starts: vec![Start { id: Uuid::nil(), ..starts[0].clone() }], ..empty.clone() }),
@@ -131,7 +138,8 @@ async fn costs_behind(backlog: usize) -> Vec<Cost> {
     let directory = TempDir::new().unwrap();
     let store = SqliteStore::open(&directory.path().join("a.db")).await.unwrap();
     let (flow, version) = ("shop/order".into(), "1.0.0".into());
-    let definition = Definition { digest: [1; 32], flow, version, source: String::new(), needs: vec![] };
+    let definition =
+        Definition { confined_to: None, digest: [1; 32], flow, version, source: String::new(), needs: vec![] };
     store.deploy(definition, Listing::Add, Plan::default(), NOW).await.unwrap();
     let delegation = Delegation::default();
     let host = NewHost { name: "a".into(), offers: vec![], background_workers: 1, lease: Duration::MAX, delegation };

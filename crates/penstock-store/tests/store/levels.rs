@@ -23,7 +23,7 @@ async fn idle(host: &Host<'_, impl Store>, count: usize, priority: Priority, due
 /// How many of each level are queued after one maintenance.
 async fn after_maintenance(host: &Host<'_, impl Store>) -> [u64; 3] {
     host.commit(Batch { maintenance: true, now: LATER + 9, weights: [16, 4, 1], ..host.batch() }).await;
-    host.store.overview().await.unwrap().levels.map(|level| level.queued)
+    host.store.overview(None).await.unwrap().levels.map(|level| level.queued)
 }
 
 async fn due_timers_are_queued_by_the_weights(store: &impl Store) {
@@ -72,8 +72,16 @@ async fn an_event_s_start_waits_at_the_level_of_its_flow(store: &impl Store) {
 
     host.commit(Batch { events, router: Some(Arc::new(ByType)), ..host.batch() }).await;
 
-    let flows =
-        async |level| Vec::from_iter(store.pending_triggers(level, 0, 9).await.unwrap().into_iter().map(|it| it.flow));
+    let flows = async |level| {
+        Vec::from_iter(
+            store
+                .pending_triggers(penstock_store::TriggerFilter { level, namespace: None, after: 0, limit: 9 })
+                .await
+                .unwrap()
+                .into_iter()
+                .map(|it| it.flow),
+        )
+    };
     assert_eq!(flows(High).await, ["shop/high"]);
     assert_eq!(flows(Low).await, ["shop/low", "shop/low"]);
 }
@@ -89,8 +97,16 @@ async fn a_change_of_level_does_not_reorder_an_instance_s_lifecycle_events(store
 
     assert_eq!(
         (
-            store.pending_triggers(High, 0, 9).await.unwrap().len(),
-            store.pending_triggers(Low, 0, 9).await.unwrap().len()
+            store
+                .pending_triggers(penstock_store::TriggerFilter { level: High, namespace: None, after: 0, limit: 9 })
+                .await
+                .unwrap()
+                .len(),
+            store
+                .pending_triggers(penstock_store::TriggerFilter { level: Low, namespace: None, after: 0, limit: 9 })
+                .await
+                .unwrap()
+                .len()
         ),
         (0, 2)
     );

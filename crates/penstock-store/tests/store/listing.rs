@@ -115,7 +115,7 @@ async fn a_search_by_task_reads_only_those_that_wait_there_or_run(store: &impl S
 }
 
 async fn the_overview_counts_each_level(store: &impl Store) {
-    assert_eq!(store.overview().await.unwrap(), Overview::default());
+    assert_eq!(store.overview(None).await.unwrap(), Overview::default());
     let host = Host::join(store, "a").await;
     let beyond_the_host = deploy(store, definition(2, "shop/pack", "1.0.0", &["shell"])).await;
     host.create(Start { priority: Low, created_at: 20, ..start() }).await;
@@ -126,18 +126,18 @@ async fn the_overview_counts_each_level(store: &impl Store) {
 
     let medium = Level { queued: 1, running: 1, oldest: Some(NOW) };
     let low = Level { queued: 2, running: 0, oldest: Some(10) };
-    assert_eq!(store.overview().await.unwrap().levels, [Level::default(), medium, low]);
+    assert_eq!(store.overview(None).await.unwrap().levels, [Level::default(), medium, low]);
 }
 
 async fn the_overview_counts_only_the_workers_of_live_hosts(store: &impl Store) {
     let first = Host::join(store, "a").await;
     Host::join_as(store, NewHost { background_workers: 3, ..new_host("b") }).await;
     Host::join_expired(store, "c").await;
-    assert_eq!(store.overview().await.unwrap().background_workers, 7);
+    assert_eq!(store.overview(None).await.unwrap().background_workers, 7);
 
     store.leave(first.id).await.unwrap();
 
-    assert_eq!(store.overview().await.unwrap().background_workers, 3);
+    assert_eq!(store.overview(None).await.unwrap().background_workers, 3);
     let hosts = store.hosts().await.unwrap();
     assert_eq!(hosts.iter().map(|host| (host.name.as_str(), host.background_workers)).collect::<Vec<_>>(), [("b", 3)]);
 }

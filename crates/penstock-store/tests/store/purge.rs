@@ -13,7 +13,9 @@ async fn only_what_ended_before_its_time_is_purged_and_in_pieces(store: &impl St
         host.instance_that_is(status).await;
     }
     let left = async || store.instances(any()).await.unwrap().len();
-    assert!(!purge(&host, Purge { ended: Some(NOW), faulted: Some(NOW), events: None, piece: 4 }, LATER).await);
+    assert!(
+        !purge(&host, Purge { audit: None, ended: Some(NOW), faulted: Some(NOW), events: None, piece: 4 }, LATER).await
+    );
     assert_eq!(left().await, 70);
 
     let ended = Purge { ended: Some(NOW + 1), piece: 4, ..Purge::default() };

@@ -125,7 +125,8 @@ async fn a_queue_poll_counts_only_as_far_as_asked(store: &impl Store) {
     for (depth, backlog) in
         [(0, [[0; 3]; 3]), (2, [[0, 1, 0], [1, 0, 0], [0, 2, 0]]), (usize::MAX, [[0, 1, 0], [1, 0, 0], [0, 3, 0]])]
     {
-        let expected = QueuePoll { backlog, resumed_since: [None, Some(NOW), None], catalog, ..QueuePoll::default() };
+        let (resumed_since, resuming) = ([None, Some(NOW), None], [[].into(), ["shop".into()].into(), [].into()]);
+        let expected = QueuePoll { backlog, resumed_since, resuming, catalog, ..QueuePoll::default() };
         assert_eq!(host.commit(Batch { queue_poll: Some(depth), ..host.batch() }).await.queue_poll, Some(expected));
     }
     assert_eq!(host.commit(host.batch()).await, Receipt::default());

@@ -18,6 +18,7 @@ pub const CANCEL: Command = Command::Stop(Stop::Cancel);
 
 pub fn definition(number: u8, flow: &str, version: &str, needs: &[&str]) -> Definition {
     Definition {
+        confined_to: None,
         digest: [number; 32],
         flow: flow.into(),
         version: version.into(),
@@ -70,6 +71,7 @@ pub fn state(snapshot: &str, wake_at: Option<Micros>) -> Option<State> {
 
 pub fn event(source: &str, id: &str) -> Event {
     Event {
+        audience: Default::default(),
         source: source.into(),
         id: id.into(),
         kind: "shop.paid".into(),
@@ -131,7 +133,7 @@ pub async fn contents(store: &impl Store) -> impl PartialEq + std::fmt::Debug {
     for record in &records {
         histories.push(store.history(record.id, 0, 1000).await.unwrap());
     }
-    (records, histories, events(store, 1000).await, store.overview().await.unwrap())
+    (records, histories, events(store, 1000).await, store.overview(None).await.unwrap())
 }
 
 pub struct Host<'a, S> {

@@ -15,11 +15,12 @@ use crate::id::InstanceId;
 pub struct Context {
     instance: InstanceId,
     idempotency_key: String,
+    trace: Option<String>,
 }
 
 impl Context {
-    pub(super) fn new(instance: InstanceId, idempotency_key: String) -> Self {
-        Self { instance, idempotency_key }
+    pub(super) fn new(instance: InstanceId, idempotency_key: String, trace: Option<String>) -> Self {
+        Self { instance, idempotency_key, trace }
     }
 
     /// The instance that calls.
@@ -31,6 +32,11 @@ impl Context {
     /// It is a UUID, unless the task states its own `idempotencyKey`.
     pub fn idempotency_key(&self) -> String {
         self.idempotency_key.clone()
+    }
+
+    /// The W3C `traceparent` to send with the calls that the function makes, if its instance is in a trace.
+    pub fn traceparent(&self) -> Option<&str> {
+        self.trace.as_deref().map(|context| crate::net::trace::headers(context).0)
     }
 }
 

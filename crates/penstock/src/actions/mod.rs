@@ -21,9 +21,11 @@ use penstock_flow::{Environment, Fault, Flow, Need, Standard, Value, redact};
 use process_group::Supervisor;
 use uuid::Uuid;
 
+use crate::environments::Environments;
 use crate::error::Error;
 use crate::id::InstanceId;
 use crate::net::buffers::Buffers;
+use crate::net::trace;
 use crate::settings::Settings;
 
 /// What one host can do.
@@ -33,7 +35,15 @@ pub(crate) struct Actions {
     http: http::Client,
     documents: openapi::Documents,
     processes: Supervisor,
-    pub environment: Arc<Environment>,
+    pub environments: Arc<Environments>,
+}
+
+/// What an action has of the instance that asks for it.
+pub(crate) struct Asker {
+    pub instance: InstanceId,
+    pub environment: Option<Arc<Environment>>,
+    /// As [`trace::context`] gives it.
+    pub trace: Option<String>,
 }
 
 impl Actions {
@@ -41,18 +51,19 @@ impl Actions {
         functions: HashMap<String, Function>,
         permissions: BTreeSet<Need>,
         settings: &Settings,
-        environment: Environment,
+        environments: Environments,
     ) -> Self {
         let (max, buffers) = (&settings.max, Buffers::new(settings.max.buffers));
         let transport = Transport::new(settings.http_allow.clone(), max.http_reply, buffers.clone());
         let (http, documents) = (http::Client::new(transport, settings.http_timeout), openapi::Documents::new());
         let processes = Supervisor::new(max.process_output, buffers);
-        Self { functions, permissions, http, documents, processes, environment: Arc::new(environment) }
+        Self { functions, permissions, http, documents, processes, environments: Arc::new(environments) }
     }
 
     /// A new instance of a flow, as it runs on this host.
     pub fn machine(&self, flow: Arc<Flow>, id: Uuid, input: Value) -> Machine {
-        Machine::new(flow, id, input).with_environment(self.environment.clone())
+        let environment = self.environments.of_flow(&flow);
+        Machine::new(flow, id, input).with_environment(environment)
     }
 
     pub fn function_names(&self) -> Vec<&str> {
@@ -85,7 +96,11 @@ impl Actions {
         }
     }
 
-    pub async fn run(&self, instance: InstanceId, request: Request) -> Result<Value, Fault> {
+    pub async fn run(&self, asker: Asker, mut request: Request) -> Result<Value, Fault> {
+        let Asker { instance, environment, trace } = asker;
+        if let Some(context) = &trace {
+            trace::pass_on(context, &mut request.action);
+        }
         let key = &*request.idempotency_key;
         let lacking = |what: &str| Standard::Runtime.fault(format!("this host cannot run {what}"));
         let action = async {
@@ -100,13 +115,13 @@ impl Actions {
                 Action::Begin | Action::Sql { .. } => Err(lacking("SQL outside a transaction")),
                 Action::Function { name, input } => {
                     let function = self.functions.get(&*name).ok_or_else(|| lacking(&name))?;
-                    function(input, Context::new(instance, key.to_owned())).await
+                    function(input, Context::new(instance, key.to_owned(), trace)).await
                 }
             }
         };
         let mut action = std::pin::pin!(action);
-        let redacting =
-            std::future::poll_fn(|task| redact::during(self.environment.redactor(), || action.as_mut().poll(task)));
+        let redactor = environment.as_ref().and_then(|environment| environment.redactor());
+        let redacting = std::future::poll_fn(|task| redact::during(redactor, || action.as_mut().poll(task)));
         AssertUnwindSafe(redacting).catch_unwind().await.unwrap_or_else(|panic| {
             Err(Standard::Runtime.fault(format!("the action panicked: {}", panic_message(&*panic))))
         })

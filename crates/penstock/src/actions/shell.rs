@@ -112,7 +112,9 @@ fn spawn(program: &str, lead: &[String], shell: &ShellCommand, key: &str) -> io:
     }
     let mut command = Command::new(program);
     // The host's own settings may hold credentials.
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PENSTOCK_")) {
+    let is_setting =
+        |name: &[u8]| name.starts_with(b"PENSTOCK_") || name.starts_with(b"OTEL_") && name.ends_with(b"_HEADERS");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| is_setting(name.as_encoded_bytes())) {
         command.env_remove(name);
     }
     command.env_remove("PGPASSWORD");

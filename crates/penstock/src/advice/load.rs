@@ -7,6 +7,7 @@ use penstock_flow::Timestamp;
 use penstock_flow::machine::{Entry, Outcome};
 use penstock_store::{Priority, Status, Summary};
 
+use crate::actor;
 use crate::error::Error;
 use crate::insight::marks::{self, Transition};
 use crate::insight::timeline::{self, SpanKind};
@@ -64,10 +65,11 @@ impl Load {
         let (now, mut cohorts) = (host.clock.now(), HashMap::<_, Cohort>::new());
         let age = |it: &Summary| now.since(Timestamp::from_micros(it.created_at));
         let mut newest = host.store.summaries(None, NEWEST).await?;
-        newest.retain(|it| age(it) < WINDOW);
+        newest.retain(|it| age(it) < WINDOW && actor::sees(&it.flow));
         newest.iter().for_each(|it| cohorts.entry((it.flow.clone(), it.priority)).or_default().starts += 1);
         for status in [Status::Completed, Status::Running, Status::Waiting] {
-            let summaries = host.store.summaries(Some(status), UNDER_WAY).await?.into_iter();
+            let summaries =
+                host.store.summaries(Some(status), UNDER_WAY).await?.into_iter().filter(|it| actor::sees(&it.flow));
             for it in summaries.filter(|it| status != Status::Completed || age(it) < WINDOW) {
                 cohorts.entry((it.flow.clone(), it.priority)).or_default().ran.push(it);
             }
@@ -79,7 +81,8 @@ impl Load {
                 cohort.traces.extend(trace(host, summary, now).await?);
             }
         }
-        let oldest = host.store.depths(0).await?[Priority::Low as usize].oldest.map(Timestamp::from_micros);
+        let oldest =
+            host.store.depths(0, actor::namespaces()).await?[Priority::Low as usize].oldest.map(Timestamp::from_micros);
         let (span, oldest_low_wait) = (newest.last().map(age), oldest.map(|since| now.since(since)));
         Ok(Self {
             cohorts,

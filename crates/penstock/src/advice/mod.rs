@@ -102,6 +102,7 @@ async fn examine(host: &Host) -> Result<Report, Error> {
 }
 
 /// Spends little time on advice, however often it is asked.
+/// It keeps its last report, so each set of namespaces needs an adviser of its own.
 #[derive(Default)]
 pub struct Adviser(tokio::sync::Mutex<Throttled<Report>>);
 

@@ -20,7 +20,8 @@ const MANY_RELOADS: usize = 3;
 const LARGE_SNAPSHOT: u64 = 64 << 10;
 
 pub(super) fn advise(case: &Case<'_>) -> Vec<Advice> {
-    let mut all = of_settings(case);
+    // The host's settings are no one team's to see.
+    let mut all = if crate::actor::namespaces().is_none() { of_settings(case) } else { Vec::new() };
     for (name, flow) in &case.flows {
         all.extend(of_flow(case, flow).into_iter().map(|it| it.about(name)));
     }

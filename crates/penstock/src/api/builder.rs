@@ -11,11 +11,13 @@ use serde::de::DeserializeOwned;
 use crate::actions::{Actions, Context, Function, erase};
 use crate::api::engine::Engine;
 use crate::clock::Clock;
+use crate::environments::Environments;
 use crate::error::{BoxError, Error};
 use crate::runtime::{Host, HostMode};
-use crate::secrets;
+use crate::secrets::{self, Secret};
 use crate::settings::Settings;
 use crate::store::Location;
+use crate::telemetry::{Exporter, Telemetry};
 
 /// The names that `call` gives a meaning of its own, now or in the DSL.
 const BUILT_IN: [&str; 8] = ["http", "openapi", "grpc", "asyncapi", "a2a", "mcp", "sql", "persist"];
@@ -27,7 +29,8 @@ pub struct Builder {
     functions: HashMap<String, Function>,
     permissions: BTreeSet<Need>,
     settings: BTreeMap<String, String>,
-    secrets: Vec<(String, String)>,
+    secrets: Vec<Secret>,
+    pub(crate) exporter: Option<Arc<dyn Exporter>>,
     pub(crate) mode: HostMode,
     pub(crate) clock: Clock,
     pub(crate) awaits_directory: bool,
@@ -49,6 +52,7 @@ impl Builder {
             permissions,
             settings,
             secrets,
+            exporter: None,
             mode: HostMode::Serve,
             clock: Clock::System,
             awaits_directory: false,
@@ -99,7 +103,14 @@ impl Builder {
     /// Gives a secret to the flows that declare it in `use.secrets`. Text that is a JSON object is read as one.
     /// It replaces a secret of the same name in `secrets_dir`.
     pub fn secret(mut self, name: &str, text: impl Into<String>) -> Self {
-        self.secrets.push((name.to_owned(), text.into()));
+        self.secrets.push(Secret { namespace: None, name: name.to_owned(), text: text.into() });
+        self
+    }
+
+    /// As [`Self::secret`], for the flows of one namespace. For them it replaces the host's secret of the same name.
+    pub fn namespace_secret(mut self, namespace: &str, name: &str, text: impl Into<String>) -> Self {
+        let namespace = Some(namespace.trim().to_ascii_lowercase());
+        self.secrets.push(Secret { namespace, name: name.to_owned(), text: text.into() });
         self
     }
 
@@ -107,7 +118,7 @@ impl Builder {
     pub async fn open(mut self) -> Result<Engine, Error> {
         if self.mode == HostMode::Own {
             // A passing command must not purge by defaults that the store's server may not share.
-            for name in ["retain", "retain_faulted", "retain_events"] {
+            for name in ["retain", "retain_faulted", "retain_events", "retain_audit"] {
                 self.settings.entry(format!("persistence.{name}")).or_insert_with(|| "forever".to_owned());
             }
         }
@@ -120,22 +131,36 @@ impl Builder {
             Some(Err(_)) if self.mode == HostMode::Client => None,
             read => read.transpose()?,
         };
-        let all = in_files.iter().flatten().chain(&self.secrets).cloned();
-        let environment = match Environment::new(all, settings.vars.clone()) {
-            environment if self.mode == HostMode::Client => environment.of_client(),
-            environment if in_files.is_some() => environment.replaceable(),
-            environment => environment,
+        let owners = self.secrets.iter().filter_map(|secret| secret.namespace.as_ref());
+        penstock_store::Namespaces::new(owners).map_err(Error::InvalidRequest)?;
+        let finish: fn(Environment) -> Environment = match self.mode {
+            HostMode::Client => Environment::of_client,
+            _ if in_files.is_some() => Environment::replaceable,
+            _ => std::convert::identity,
         };
+        let all = in_files.iter().flatten().chain(&self.secrets).cloned().collect();
+        let environments = Environments::new(&settings, all, finish);
         if self.mode == HostMode::Serve {
-            settings.hooks.iter().try_for_each(|(name, hook)| hook.check_secret(name, &environment))?;
+            for (name, hook) in &settings.hooks {
+                hook.check_secret(name, &environments.of_settings(hook.namespace.as_ref()))?;
+            }
+            let client_secret = settings.oidc.as_ref().and_then(|oidc| oidc.client_secret.as_deref());
+            if client_secret.is_some_and(|name| environments.of_settings(None).secret(name).is_none()) {
+                let problem =
+                    "it must name a secret that this host has, from PENSTOCK_SECRET_* or `secrets_dir`".into();
+                return Err(Error::Setting { name: "oidc.client_secret".to_owned(), problem });
+            }
         }
-        let actions = Actions::new(self.functions, self.permissions, &settings, environment);
+        let actions = Actions::new(self.functions, self.permissions, &settings, environments);
         if let Some((directory, in_files)) = settings.secrets_dir.clone().zip(in_files)
             && self.mode != HostMode::Client
         {
-            tokio::spawn(secrets::follow(directory, in_files, self.secrets, Arc::downgrade(&actions.environment)));
+            tokio::spawn(secrets::follow(directory, in_files, self.secrets, Arc::downgrade(&actions.environments)));
         }
         let store = self.store.open(&settings).await?;
-        Ok(Engine::new(Host::open(store, settings, actions, self.mode, self.clock, !self.awaits_directory).await?))
+        let telemetry = Telemetry::new(self.exporter);
+        Ok(Engine::new(
+            Host::open(store, settings, actions, telemetry, self.mode, self.clock, !self.awaits_directory).await?,
+        ))
     }
 }

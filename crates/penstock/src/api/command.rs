@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::engine::Engine;
 use super::instance::Instance;
+use crate::actor::{self, Actor};
 use crate::error::Error;
 use crate::id::InstanceId;
 
-const MAX_REASON: usize = 1000;
 const MAX_MAP: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -169,12 +169,12 @@ impl Command {
         self.with(|it| it.is_now = true)
     }
 
-    /// Who asks, for the history. By default it is `library`.
+    /// Who asks, for the history and the audit log. By default it is `library`.
     pub fn actor(self, actor: impl Into<String>) -> Self {
         self.with(|it| it.actor = Some(actor.into()))
     }
 
-    /// Why, for the history.
+    /// Why, for the history and the audit log.
     pub fn reason(self, reason: impl Into<String>) -> Self {
         self.with(|it| it.reason = Some(reason.into()))
     }
@@ -203,17 +203,26 @@ impl Command {
 
     /// Whether it writes to the instance's history, and so takes more than a change of its status.
     pub(crate) fn is_amendment(&self) -> bool {
-        self.overrides_flow() || (self.verb == Verb::Retry && self.options.reason.is_some())
+        self.overrides_flow() || (self.verb == Verb::Retry && self.options.reason.is_some() && !self.options.is_now)
     }
 
     pub(crate) fn actor_name(&self) -> &str {
         self.options.actor.as_deref().unwrap_or("library")
     }
 
+    /// Whom it is carried out for. A program's own command is audited only if it says who asks or why.
+    pub(crate) fn acting(&self) -> Option<Actor> {
+        let Options { actor: name, reason, .. } = &self.options;
+        let own =
+            || name.as_ref().or(reason.as_ref()).map(|_| Actor { name: self.actor_name().into(), ..Actor::default() });
+        let actor = actor::current().as_deref().cloned().or_else(own)?;
+        Some(Actor { reason: reason.clone().or(actor.reason), ..actor })
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         use Verb::{Cancel, Edit, Migrate, Rerun, Retry, Skip};
         let (it, refuse) = (&self.options, |problem: String| Err(Error::InvalidRequest(problem)));
-        let options: [(&str, bool, &[Verb]); 10] = [
+        let options: [(&str, bool, &[Verb]); 9] = [
             ("version", it.version.is_some(), &[Retry, Migrate, Rerun]),
             ("map", !it.map.is_empty(), &[Retry, Migrate, Rerun]),
             ("task", it.task.is_some(), &[Retry, Skip, Rerun]),
@@ -223,20 +232,18 @@ impl Command {
             ("dry_run", it.is_dry_run, &[Migrate]),
             ("force", it.is_forced, &[Cancel]),
             ("now", it.is_now, &[Retry]),
-            ("reason", it.reason.is_some(), &[Retry, Migrate, Skip, Edit, Rerun]),
         ];
+        it.reason.as_deref().map_or(Ok(()), actor::check_reason)?;
         let is_twice =
             |(at, (old, _)): &(usize, &(String, String))| it.map[..*at].iter().any(|earlier| earlier.0 == *old);
         if let Some((name, ..)) = options.iter().find(|(_, is_given, verbs)| *is_given && !verbs.contains(&self.verb)) {
             refuse(format!("`{}` takes no `{name}`", self.name()))
         } else if it.is_now && self.is_amendment() {
-            refuse("`now` only ends a pause, so it cannot go with a version, an input or a reason".to_owned())
+            refuse("`now` only ends a pause, so it cannot go with a version or an input".to_owned())
         } else if self.verb != Migrate && !it.map.is_empty() && it.version.is_none() {
             refuse(format!("`{}` takes a `map` only with a `version`", self.name()))
         } else if self.verb == Retry && it.task.is_some() && it.input.is_none() {
             refuse("a retry takes a `task` only with an `input` for it".to_owned())
-        } else if it.reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON) {
-            refuse(format!("a reason must have at most {MAX_REASON} bytes"))
         } else if it.map.len() > MAX_MAP {
             refuse(format!("a map must have at most {MAX_MAP} entries"))
         } else if let Some((_, (old, _))) = it.map.iter().enumerate().find(is_twice) {
@@ -252,7 +259,9 @@ impl Engine {
     /// that a rerun has made. After a purge, and after the cancel of a quick run, there is none.
     pub async fn apply(&self, id: InstanceId, command: Command) -> Result<Option<Instance>, Error> {
         let (host, is_purge) = (self.host(), command.verb == Verb::Purge);
-        let applied = host.paced(async { host.apply(id.0, &host.prepare(command, None)?).await }).await?;
+        let actor = command.acting().map(Into::into);
+        let apply = host.paced(async { host.apply(id.0, &host.prepare(command, None)?).await });
+        let applied = actor::acting_as(actor, apply).await?;
         match host.record(applied.instance().unwrap_or(id.0)).await {
             Err(Error::InstanceNotFound(_)) => Ok(None),
             record => Ok(Some(record?.into()).filter(|_| !is_purge)),

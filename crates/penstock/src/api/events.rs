@@ -98,7 +98,9 @@ impl Events<'_> {
     pub async fn list(&self, query: EventQuery) -> Result<Page<RetainedEvent>, Error> {
         let EventQuery { kind, source, id, limit, cursor } = query;
         let (limit, before) = (page_limit(limit)?, cursor.as_deref().map(position).transpose()?);
-        let filter = EventFilter { kind, source, id, before, limit: limit + 1, deliveries: MAX_DELIVERIES + 1 };
+        let namespaces = crate::actor::namespaces();
+        let filter =
+            EventFilter { namespaces, kind, source, id, before, limit: limit + 1, deliveries: MAX_DELIVERIES + 1 };
         Ok(page(self.0.store.events(filter).await?, limit, |it| it.position, retained))
     }
 }

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use penstock_flow::Diagnostic;
-use penstock_store::{Listing, Version};
+use penstock_store::{Definition, Listing, Version};
 
 use super::engine::Engine;
 use super::instance::time;
@@ -25,7 +25,7 @@ pub struct Deployment {
     pub is_promoted: bool,
     /// What the file may not do as its author meant.
     pub advice: Vec<Diagnostic>,
-    /// The names in its `use.secrets` that are not set in this process.
+    /// The names in its `use.secrets` that this process does not have for it.
     pub missing_secrets: Vec<String>,
 }
 
@@ -57,6 +57,8 @@ pub struct DeployedFlow {
     pub versions: Vec<String>,
     /// What a host must offer to run it: `shell`, `script`, `sql` or `function:NAME`.
     pub needs: Vec<String>,
+    /// The namespaces of the token that deployed it. It is empty if the version is not confined.
+    pub confined_to: Vec<String>,
     /// The file as it was deployed.
     pub source: String,
 }
@@ -79,7 +81,9 @@ impl Flows<'_> {
         let (versions, found, _) = self.0.flows.find(flow).await?;
         let definition = self.0.flows.definition(found.digest).await?;
         let versions = versions.into_iter().map(|it| it.version).collect();
-        Ok(DeployedFlow { version: flow_version(found), versions, needs: definition.needs, source: definition.source })
+        let Definition { needs, source, confined_to, .. } = definition;
+        let confined_to = confined_to.map(Vec::from).unwrap_or_default();
+        Ok(DeployedFlow { version: flow_version(found), versions, needs, confined_to, source })
     }
 
     /// The versions of `namespace/name`, from the lowest.
@@ -135,7 +139,8 @@ pub(crate) async fn deploy(
     let (chosen, changed, advice) = host.define(source, listing, directory).await?;
     let (flow, version) = (name_of(&chosen.flow), chosen.flow.version.clone());
     let is_promoted = host.flows.list(Some(&flow)).await?.0.iter().any(|it| it.is_promoted && it.version == version);
-    let missing = chosen.flow.secrets.iter().filter(|name| host.actions.environment.secret(name).is_none());
+    let environment = host.actions.environments.of_flow(&chosen.flow);
+    let missing = chosen.flow.secrets.iter().filter(|name| environment.secret(name).is_none());
     let missing_secrets = missing.map(|name| name.to_string()).collect();
     Ok(Deployment { flow, version, changed, is_promoted, advice, missing_secrets })
 }

@@ -1,5 +1,6 @@
 //! The public API: [`engine::Engine`], and a file for each subject that it gives access to.
 
+pub(crate) mod audit;
 pub(crate) mod builder;
 pub(crate) mod command;
 pub(crate) mod engine;

@@ -12,6 +12,7 @@ use super::command::Command;
 use super::engine::Engine;
 use super::instance::time;
 use super::query::Query;
+use crate::actor;
 use crate::core::backoff::Backoff;
 use crate::core::operation::{Progress, Request};
 use crate::error::Error;
@@ -73,7 +74,7 @@ pub struct Group {
 }
 
 fn operation(record: OperationRecord) -> Result<Operation, Error> {
-    let (Request { command, query }, Progress { total, done, skipped, groups, is_complete, .. }) =
+    let (Request { command, query, .. }, Progress { total, done, skipped, groups, is_complete, .. }) =
         Request::read(&record)?;
     let status = match (record.is_stopped, is_complete) {
         (_, true) => "completed",
@@ -98,24 +99,30 @@ fn operation(record: OperationRecord) -> Result<Operation, Error> {
     })
 }
 
+fn is_visible(record: &OperationRecord) -> bool {
+    actor::sees_all(Request::read(record).ok().and_then(|(request, _)| request.namespaces()).as_ref())
+}
+
 /// Commands on many instances. [`Engine::operations`] gives it.
 pub struct Operations<'a>(&'a Arc<Host>);
 
 impl Operations<'_> {
     /// Returns once the operation is stored. This engine carries it out, and if that shuts down first, any that serves.
     pub async fn start(&self, command: Command, query: Query) -> Result<Operation, Error> {
-        operation(self.0.start_operation(Request { command, query }).await?)
+        let actor = command.acting();
+        let start = self.0.start_operation(Request { command, query, actor: actor.clone() });
+        operation(actor::acting_as(actor.map(Arc::new), start).await?)
     }
 
     /// The latest, the newest first.
     pub async fn list(&self) -> Result<Vec<Operation>, Error> {
-        self.0.store.operations(OperationFilter::All).await?.into_iter().map(operation).collect()
+        self.0.store.operations(OperationFilter::All).await?.into_iter().filter(is_visible).map(operation).collect()
     }
 
     async fn record(&self, id: &str) -> Result<OperationRecord, Error> {
         let missing = || Error::NotFound(format!("there is no operation `{id}`"));
         let id = id.trim().parse::<Uuid>().map_err(|_| missing())?;
-        self.0.store.operations(OperationFilter::Id(id)).await?.pop().ok_or_else(missing)
+        self.0.store.operations(OperationFilter::Id(id)).await?.pop().filter(is_visible).ok_or_else(missing)
     }
 
     /// One operation, as it stood a moment ago.
@@ -139,7 +146,10 @@ impl Operations<'_> {
 
     /// What it has done stays done. Stopping one that has finished changes nothing.
     pub async fn stop(&self, id: &str) -> Result<Operation, Error> {
-        self.0.store.change_operation(OperationChange::Stop(self.record(id).await?.id)).await?;
+        let record = self.record(id).await?;
+        let audit =
+            Request::read(&record)?.0.change("operation.stop", &record.id.to_string()).audited(self.0.clock.now());
+        self.0.store.change_operation(OperationChange::Stop(record.id), audit).await?;
         match tokio::time::timeout(STOP_WAIT, self.wait(id)).await {
             Ok(stopped) => stopped,
             Err(_) => self.get(id).await,

@@ -8,6 +8,7 @@ use penstock_flow::{Timestamp, is_named};
 use penstock_store::{Filter, Priority, Status};
 use serde::{Deserialize, Serialize};
 
+use crate::actor;
 use crate::api::instance::{Page, activities};
 use crate::error::Error;
 
@@ -19,6 +20,8 @@ const MAX_LIMIT: usize = 1000;
 #[serde(default)]
 #[non_exhaustive]
 pub struct Query {
+    /// Only instances of flows in these. With none, those in any.
+    pub namespaces: Vec<String>,
     /// As `namespace/name`, or `namespace/name@version`.
     pub flow: Option<String>,
     /// The version of the flow.
@@ -124,6 +127,7 @@ impl Query {
         let [created_from, created_before, finished_from, finished_before] =
             times.map(|it| Some(Timestamp::from(it?).as_micros()));
         let (created, finished) = ([created_from, created_before], [finished_from, finished_before]);
+        let namespaces = actor::common(actor::named(&self.namespaces)?, actor::namespaces());
         let Self { mut flow, mut version, key, status, priority, labels, task, is_suspending, limit, cursor, .. } =
             self;
         let limit = page_limit(limit)?;
@@ -141,6 +145,7 @@ impl Query {
         labels.iter().try_for_each(|label| penstock_flow::check_label(&label.0)).map_err(Error::InvalidRequest)?;
         let before = cursor.as_deref().map(position).transpose()?;
         Ok(Filter {
+            namespaces,
             flow,
             version,
             key,

@@ -11,7 +11,9 @@ use super::json::Json;
 use super::runners::{NO_SUCH_ATTEMPT, Runners};
 use crate::error::Error;
 use crate::id::InstanceId;
+use crate::net::trace::headers;
 use crate::runtime::{Host, RunnerResult};
+use crate::telemetry::attempt_span;
 
 const MAX_ID: usize = 128;
 const MAX_FUNCTIONS: usize = 1000;
@@ -139,10 +141,20 @@ pub struct Assignment {
     pub task: String,
     /// Only for a flow as code: the length of its journal.
     pub journal: Option<u64>,
+    /// The W3C `traceparent` for the calls that the function makes, if its instance is in a trace.
+    pub traceparent: Option<String>,
+    /// The `tracestate` that goes with that.
+    pub tracestate: Option<String>,
 }
 
-fn assignment(Assigned { token, function, priority, crashes, call, progress, journal }: Assigned) -> Assignment {
+fn assignment(host: &Host, assigned: Assigned) -> Assignment {
+    let Assigned { token, function, priority, crashes, call, progress, journal, trace, has_span } = assigned;
+    let own = host.telemetry.trace(token.instance, trace.as_deref(), None);
+    let own = own.map(|trace| trace.context(has_span.then(|| attempt_span(token.secret))));
+    let (traceparent, tracestate) = own.as_deref().or(trace.as_deref()).map(headers).unzip();
     Assignment {
+        traceparent: traceparent.map(str::to_owned),
+        tracestate: tracestate.flatten().map(str::to_owned),
         token: token.to_string(),
         function: function.to_string(),
         input: Json(call.input.unwrap_or_default()),
@@ -193,6 +205,7 @@ fn check(id: &str, request: &SyncRequest) -> Result<Exchange, String> {
     Ok(Exchange {
         pool: check_pool_name(request.pool.trim())?.into(),
         runner: id.into(),
+        namespaces: crate::actor::namespaces(),
         functions: functions.iter().cloned().collect(),
         slots: *slots,
         free: *free,
@@ -273,15 +286,15 @@ impl Runners<'_> {
         let mut exchange = check(id, &request).map_err(Error::InvalidRequest)?;
         let (attempts, cancels, refused, flows) = Default::default();
         let mut reply = SyncReply { attempts, cancels, refused, flows, lease: host.settings.runner_lease };
-        let read =
-            || redact::during(host.actions.environment.redactor(), || read_lists(request, &mut exchange, &mut reply));
+        let hiding = host.actions.environments.hiding(exchange.namespaces.clone());
+        let read = || redact::during(hiding.redactor(), || read_lists(request, &mut exchange, &mut reply));
         let results = host.settings.max.bounds.during(read);
         let may_hold = !at_once && reply.cancels.is_empty() && reply.refused.is_empty();
         let answer = host.paced(host.exchange(exchange, results, may_hold)).await?;
         if answer.is_overtaken {
             return Err(Error::Overtaken);
         }
-        reply.attempts = answer.assigned.into_iter().map(assignment).collect();
+        reply.attempts = answer.assigned.into_iter().map(|assigned| assignment(host, assigned)).collect();
         reply.flows = answer.flows.into_iter().map(flow_news).collect();
         reply.cancels.extend(answer.cancels.iter().map(AttemptToken::to_string));
         reply.refused.extend(answer.refused.iter().map(|token| (token.to_string(), NO_SUCH_ATTEMPT.to_owned())));

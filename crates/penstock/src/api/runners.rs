@@ -1,15 +1,16 @@
 //! Runners and their pools, and ending a deferred attempt.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use penstock_flow::{Fault, Value, check_pool_name};
-use penstock_store::{AttemptRecord, AttemptStatus, AttemptToken, RunnerRecord};
+use penstock_store::{AttemptRecord, AttemptStatus, AttemptToken, RunnerRecord, serves};
 use serde::Serialize;
 
 use super::engine::Engine;
 use super::instance::time;
 use super::json::{Json, to_value};
+use crate::actor;
 use crate::error::Error;
 use crate::runtime::Host;
 
@@ -21,6 +22,8 @@ pub struct Runner {
     pub id: String,
     /// The one that it serves.
     pub pool: String,
+    /// Those of its token, whose flows alone it serves. With none, it serves the flows that are not confined.
+    pub namespaces: Vec<String>,
     /// Those that it offers.
     pub functions: Vec<String>,
     /// How many it runs at once.
@@ -31,10 +34,14 @@ pub struct Runner {
     pub seen_at: SystemTime,
 }
 
-impl From<RunnerRecord> for Runner {
-    fn from(RunnerRecord { id, pool, functions, slots, running, seen_at, .. }: RunnerRecord) -> Self {
-        Self { id, pool, functions, slots, running, seen_at: time(seen_at) }
-    }
+/// As the actor sees it. A confined one sees only the runners of its namespaces, and only its own flows as code.
+fn visible(record: &RunnerRecord) -> Option<Runner> {
+    let RunnerRecord { id, pool, namespaces, mut functions, slots, running, seen_at, .. } = record.clone();
+    let mut namespaces = namespaces.map(Vec::from).unwrap_or_default();
+    namespaces.retain(|namespace| actor::sees(namespace));
+    functions.retain(|function| !function.contains('@') || actor::sees(function));
+    let is_visible = actor::namespaces().is_none() || !namespaces.is_empty();
+    is_visible.then(|| Runner { id, pool, namespaces, functions, slots, running, seen_at: time(seen_at) })
 }
 
 /// The runners that share one kind of work, and the calls that wait for them.
@@ -60,18 +67,21 @@ pub struct Pool {
 /// It counts each line only up to `cap`.
 pub(crate) async fn pools(host: &Host, cap: u32) -> Result<Vec<Pool>, Error> {
     let (runners, mut pools) = (host.store.runners().await?, BTreeMap::<String, Pool>::new());
-    let mut offered = BTreeSet::new();
-    for runner in &runners {
+    for runner in runners.iter().filter_map(visible) {
         let pool = pools.entry(runner.pool.clone()).or_default();
         (pool.runners, pool.slots, pool.running) =
             (pool.runners + 1, pool.slots + runner.slots, pool.running + runner.running);
-        offered.extend(runner.functions.iter().map(|function| (&*runner.pool, &**function)));
     }
-    for line in host.store.attempt_backlogs(cap).await? {
+    for line in host.store.attempt_backlogs(cap).await?.into_iter().filter(|line| actor::sees(&line.namespace)) {
         let pool = pools.entry(line.pool.to_string()).or_default();
         pool.waiting[line.priority as usize] += line.count;
         pool.oldest_waiting_at = pool.oldest_waiting_at.into_iter().chain([time(line.first_asked_at)]).min();
-        if !offered.contains(&(&*line.pool, &*line.function)) {
+        let takes = |runner: &RunnerRecord| {
+            *runner.pool == *line.pool
+                && runner.functions.iter().any(|function| **function == *line.function)
+                && serves(runner.namespaces.as_ref(), &line.namespace, line.is_confined, &line.function)
+        };
+        if !runners.iter().any(takes) {
             *pool.unserved.entry(line.function.to_string()).or_default() += line.count;
         }
     }
@@ -117,7 +127,7 @@ pub struct Runners<'a>(pub(super) &'a Host);
 impl Runners<'_> {
     /// By pool and id.
     pub async fn list(&self) -> Result<Vec<Runner>, Error> {
-        Ok(self.0.store.runners().await?.into_iter().map(Runner::from).collect())
+        Ok(self.0.store.runners().await?.iter().filter_map(visible).collect())
     }
 
     /// Those that have a runner or a waiting call, by name. It counts all the waiting calls, so its cost grows with them.

@@ -65,7 +65,7 @@ pub struct Schedules<'a>(&'a Arc<Host>);
 impl Schedules<'_> {
     /// By flow.
     pub async fn list(&self) -> Result<Vec<Schedule>, Error> {
-        Ok(self.0.store.schedules().await?.into_iter().map(schedule).collect())
+        Ok(self.0.schedules().await?.into_iter().map(schedule).collect())
     }
 
     /// That of the flow `namespace/name`.

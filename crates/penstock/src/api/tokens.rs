@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::engine::Engine;
 use super::instance::time;
+use crate::actor::{self, Change};
 use crate::error::Error;
 use crate::runtime::Host;
 
@@ -24,6 +25,8 @@ pub struct Token {
     pub role: Role,
     /// Those that a `runner` token may serve.
     pub pools: Vec<String>,
+    /// Those that it is confined to. With none, it reaches all.
+    pub namespaces: Vec<String>,
     /// When it was made.
     pub created_at: SystemTime,
     /// From then on it is refused.
@@ -39,8 +42,10 @@ impl Token {
     }
 }
 
-fn token(penstock_store::Token { name, role, pools, hash, created_at, expires_at }: penstock_store::Token) -> Token {
-    Token { name, role, pools, created_at: time(created_at), expires_at: expires_at.map(time), hash }
+fn token(stored: penstock_store::Token) -> Token {
+    let penstock_store::Token { name, role, pools, namespaces, hash, created_at, expires_at } = stored;
+    let namespaces = namespaces.map(Vec::from).unwrap_or_default();
+    Token { name, role, pools, namespaces, created_at: time(created_at), expires_at: expires_at.map(time), hash }
 }
 
 /// What a new token allows, and until when. A [`Role`] converts to one that never expires.
@@ -51,13 +56,15 @@ pub struct Rights {
     pub role: Role,
     /// The role `runner` needs at least one, and no other role takes any.
     pub pools: Vec<String>,
+    /// Those to confine it to. With none, it reaches all.
+    pub namespaces: Vec<String>,
     /// It must be in the future.
     pub expires_at: Option<SystemTime>,
 }
 
 impl From<Role> for Rights {
     fn from(role: Role) -> Self {
-        Self { role, pools: Vec::new(), expires_at: None }
+        Self { role, pools: Vec::new(), namespaces: Vec::new(), expires_at: None }
     }
 }
 
@@ -67,12 +74,20 @@ pub struct Tokens<'a>(&'a Host);
 impl Tokens<'_> {
     /// By name.
     pub async fn list(&self) -> Result<Vec<Token>, Error> {
-        Ok(self.0.store.tokens().await?.into_iter().map(token).collect())
+        Ok(self.visible().await?.map(token).collect())
+    }
+
+    async fn visible(&self) -> Result<impl Iterator<Item = penstock_store::Token>, Error> {
+        Ok(self.0.store.tokens().await?.into_iter().filter(|token| actor::sees_all(token.namespaces.as_ref())))
     }
 
     /// Stores a token with this secret, which must be long and random. `None` if the name is taken.
     pub async fn add(&self, name: &str, rights: impl Into<Rights>, secret: &str) -> Result<Option<Token>, Error> {
-        let Rights { role, pools, expires_at } = rights.into();
+        let Rights { role, pools, namespaces, expires_at } = rights.into();
+        let namespaces = actor::named(&namespaces)?.or_else(actor::namespaces);
+        if !actor::sees_all(namespaces.as_ref()) {
+            return Err(Error::Forbidden("a token can only make tokens within its own namespaces".to_owned()));
+        }
         if pools.is_empty() == (role == Role::Runner) {
             let rule = "a token with the role `runner` needs the pools that it may serve, and no other role takes any";
             return Err(Error::InvalidRequest(rule.to_owned()));
@@ -89,14 +104,21 @@ impl Tokens<'_> {
         if expires_at.is_some_and(|time| time <= created_at) {
             return Err(Error::InvalidRequest("the time at which the token is to expire has passed".to_owned()));
         }
-        let stored = penstock_store::Token { name: name.to_owned(), role, pools, hash, created_at, expires_at };
-        Ok(self.0.store.add_token(stored.clone()).await?.then(|| token(stored)))
+        let detail = Some(format!("role {role}{}", String::from_iter(namespaces.iter().map(|it| format!(" in {it}")))));
+        let change =
+            Change { action: "token.create", target: name, flow: None, detail, namespaces: namespaces.clone() };
+        let stored =
+            penstock_store::Token { name: name.to_owned(), role, pools, namespaces, hash, created_at, expires_at };
+        Ok(self.0.store.add_token(stored.clone(), change.audited(self.0.clock.now())).await?.then(|| token(stored)))
     }
 
     /// Servers refuse it within a second.
     pub async fn revoke(&self, name: &str) -> Result<(), Error> {
-        let was_there = self.0.store.remove_token(name.to_owned()).await?;
-        was_there.then_some(()).ok_or_else(|| Error::NotFound(format!("there is no token named `{name}`")))
+        let missing = || Error::NotFound(format!("there is no token named `{name}`"));
+        let namespaces = self.visible().await?.find(|token| token.name == name).ok_or_else(missing)?.namespaces;
+        let audit = Change { action: "token.revoke", target: name, namespaces, ..Change::default() }
+            .audited(self.0.clock.now());
+        self.0.store.remove_token(name.to_owned(), audit).await?.then_some(()).ok_or_else(missing)
     }
 }
 

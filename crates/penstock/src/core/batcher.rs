@@ -1,4 +1,4 @@
-//! Changes that wait for the next batch, and those who wait for their answers.
+//! Changes that wait for the next batch.
 //!
 //! A batch takes every checkpoint that fits, since the workers bound their number. Starts, events and commands can come by the
 //! million, so they go in pieces, and urgent work waits for one small piece at the most.
@@ -13,9 +13,9 @@ use penstock_store::{
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use crate::core::ending::Ending;
-use crate::core::exchanges::{Caller, Exchanges};
-use crate::error::Error;
+use crate::core::exchanges::Exchanges;
+use crate::core::replies::{AfterCheckpoint, Replies, Reply, refuse};
+use crate::core::rotation::Rotation;
 
 const PIECE: usize = 64;
 /// While urgent work is under way, each of its commits would wait for a piece.
@@ -33,18 +33,6 @@ pub(crate) fn piece(is_urgent: bool) -> usize {
     if is_urgent { SMALL_PIECE } else { PIECE }
 }
 
-/// Dropped unanswered, it means that the change was not made.
-pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
-
-pub(crate) enum AfterCheckpoint {
-    /// The driver goes on, if it is told that the checkpoint stands.
-    Continue(oneshot::Sender<()>),
-    /// The driver is gone. If the instance has ended, whoever started it is told how. It is counted at this level.
-    Leave(Option<oneshot::Sender<Ending>>, Priority),
-    /// The driver is told whether the checkpoint stands.
-    Probe(oneshot::Sender<bool>),
-}
-
 /// A change to a schedule or a limit, or the work of a pending trigger.
 #[derive(Clone)]
 pub(crate) enum SystemChange {
@@ -60,45 +48,8 @@ impl SystemChange {
     }
 }
 
-/// For each list of a batch, who is told the answers.
-#[derive(Default)]
-pub(crate) struct Replies {
-    pub starts: Vec<Reply<Started>>,
-    pub checkpoints: Vec<AfterCheckpoint>,
-    pub submissions: Vec<Reply<Submitted>>,
-    pub commands: Vec<Reply<Commanded>>,
-    pub amendments: Vec<Reply<Option<Commanded>>>,
-    pub reports: Vec<Reply<bool>>,
-    pub exchanges: Vec<Caller>,
-    /// For its jobs, then its pauses, then its adjustments.
-    pub system: Vec<Reply<()>>,
-}
-
 fn size_of_event(event: &Event) -> usize {
     size_of::<Event>() + event.json.len()
-}
-
-fn refuse<T>(replies: impl IntoIterator<Item = Reply<T>>, error: &StoreError) {
-    for reply in replies {
-        let copy = match error {
-            StoreError::Refused(cause) => StoreError::Refused(cause.to_string().into()).into(),
-            other => Error::Store(other.to_string().into()),
-        };
-        _ = reply.send(Err(copy));
-    }
-}
-
-impl Replies {
-    /// Answers the callers, and leaves the drivers waiting.
-    pub fn refuse(&mut self, error: &StoreError) {
-        refuse(self.starts.drain(..), error);
-        refuse(self.submissions.drain(..), error);
-        refuse(self.commands.drain(..), error);
-        refuse(self.amendments.drain(..), error);
-        refuse(self.reports.drain(..), error);
-        refuse(self.exchanges.drain(..).map(|caller| caller.reply), error);
-        refuse(self.system.drain(..), error);
-    }
 }
 
 #[derive(Default)]
@@ -111,7 +62,7 @@ pub(crate) struct Batcher {
     emitters: Vec<oneshot::Sender<()>>,
     claimed: Vec<(Start, Reply<Started>)>,
     /// By priority.
-    queued: [VecDeque<(Start, Reply<Started>)>; 3],
+    queued: [Rotation<(Start, Reply<Started>)>; 3],
     /// How many of each priority are in the batch that is on its way.
     queuing: [usize; 3],
     checkpoints: Vec<(Checkpoint, AfterCheckpoint)>,
@@ -159,11 +110,12 @@ impl Batcher {
         self.checkpoints.len()
     }
 
-    pub fn start(&mut self, start: Start, reply: Reply<Started>) {
-        if start.claimed {
-            self.claimed.push((start, reply));
-            return;
-        }
+    /// For a start that has a worker. It goes with its instance's first checkpoint.
+    pub fn start_claimed(&mut self, start: Start, reply: Reply<Started>) {
+        self.claimed.push((start, reply));
+    }
+
+    pub fn queue(&mut self, namespace: Arc<str>, start: Start, reply: Reply<Started>) {
         // One that shares a singleton or debounce key with a start of another level must not overtake that.
         let follows = |earlier: &Start| {
             earlier
@@ -175,7 +127,7 @@ impl Batcher {
         let own = start.priority as usize;
         let mut others = (0..self.queued.len()).filter(|level| *level != own && start.admission.is_some());
         let level = others.find(|level| self.queued[*level].iter().any(|(earlier, _)| follows(earlier)));
-        self.queued[level.unwrap_or(own)].push_back((start, reply));
+        self.queued[level.unwrap_or(own)].push(namespace, (start, reply));
     }
 
     pub fn checkpoint(&mut self, checkpoint: Checkpoint, after: AfterCheckpoint) {
@@ -228,7 +180,7 @@ impl Batcher {
     pub fn refuse(&mut self, error: &StoreError) {
         let unmade: HashSet<Uuid> = self.claimed.iter().map(|it| it.0.id).collect();
         self.checkpoints.retain(|it| !unmade.contains(&it.0.id));
-        refuse(self.claimed.drain(..).chain(self.queued.iter_mut().flat_map(std::mem::take)).map(|it| it.1), error);
+        refuse(self.claimed.drain(..).chain(self.queued.iter_mut().flat_map(Rotation::drain)).map(|it| it.1), error);
         refuse(self.submissions.iter_mut().flat_map(std::mem::take).map(|it| it.1), error);
         refuse(self.commands.drain(..).map(|it| it.1), error);
         refuse(self.amendments.drain(..).map(|it| it.1), error);
@@ -245,7 +197,8 @@ impl Batcher {
         let (mut batch, mut replies, mut bytes, mut permits) = (Batch::default(), Replies::default(), 0, 0);
         let is_skipped = |level: Priority| skips_backlog && level != Priority::High;
         let goes = |(checkpoint, after): &mut (Checkpoint, AfterCheckpoint)| {
-            let goes = bytes < BATCH_BYTES && !matches!(after, AfterCheckpoint::Leave(_, level) if is_skipped(*level));
+            let goes =
+                bytes < BATCH_BYTES && !matches!(after, AfterCheckpoint::Leave(_, level, _) if is_skipped(*level));
             let changed = checkpoint.permits.as_ref().map_or(0, |it| it.added.len() + it.dropped.len());
             if !goes || changed > 1 && permits >= BATCH_PERMITS {
                 return false;
@@ -261,7 +214,7 @@ impl Batcher {
         for (level, starts) in self.queued.iter_mut().enumerate() {
             let (piece, mut bytes) = (if level == Priority::High as usize { PIECE } else { piece }, 0);
             while self.queuing[level] < piece && bytes < PIECE_BYTES {
-                let Some((start, reply)) = starts.pop_front() else { break };
+                let Some((start, reply)) = starts.pop() else { break };
                 (self.queuing[level], bytes) = (self.queuing[level] + 1, bytes + start.size());
                 batch.starts.push(start);
                 replies.starts.push(reply);

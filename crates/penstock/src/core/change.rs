@@ -1,10 +1,12 @@
 //! What one checkpoint of an instance writes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use penstock_flow::Value;
 use penstock_flow::events::envelope::with_json_as_data;
-use penstock_store::{Checkpoint, ChildCommand, Event, NewDefinition, Permits, Start, State, Topic};
+use penstock_flow::machine::{SpanEnd, TaskSpan};
+use penstock_flow::{Timestamp, Value};
+use penstock_store::{Audience, Checkpoint, ChildCommand, Event, NewDefinition, Permits, Start, State, Topic};
 use uuid::Uuid;
 
 pub(crate) enum Change {
@@ -28,6 +30,28 @@ pub(crate) enum Change {
 pub(crate) struct Log {
     pub history: Option<Vec<u8>>,
     pub events: Vec<Event>,
+    pub ends: TaskEnds,
+}
+
+/// For metrics and traces, once the checkpoint stands. It is not stored.
+#[derive(Default)]
+pub(crate) struct TaskEnds {
+    pub spans: Vec<(TaskSpan, Timestamp, SpanEnd)>,
+    /// The JSON Pointers of the tasks at which errors arose.
+    pub failures: Vec<Arc<str>>,
+}
+
+impl Change {
+    /// `None` if there is nothing to tell.
+    pub fn take_task_ends(&mut self) -> Option<TaskEnds> {
+        let log = match self {
+            Self::Status | Self::CatchUp => return None,
+            Self::Note { log, .. } => log,
+            Self::Snapshot(snapshot) => &mut snapshot.outgoing.log,
+            Self::End(outgoing) => &mut outgoing.log,
+        };
+        Some(std::mem::take(&mut log.ends)).filter(|ends| !(ends.spans.is_empty() && ends.failures.is_empty()))
+    }
 }
 
 /// The effects that are stored only with the state that follows from them, or with the instance's end.
@@ -57,7 +81,7 @@ pub(crate) struct Snapshot {
 }
 
 impl From<Log> for Checkpoint {
-    fn from(Log { history, events }: Log) -> Self {
+    fn from(Log { history, events, .. }: Log) -> Self {
         Self { history, events, ..Self::default() }
     }
 }
@@ -113,5 +137,5 @@ pub(crate) fn stored_event(envelope: &Value) -> Event {
     let attribute = |name| envelope.get(name).map(Value::to_text).unwrap_or_default();
     let (source, id, kind) = (attribute("source"), attribute("id"), attribute("type"));
     let (parsed, raw) = with_json_as_data(envelope).unzip();
-    Event { source, id, kind, json: parsed.as_ref().unwrap_or(envelope).to_json(), raw }
+    Event { source, id, kind, json: parsed.as_ref().unwrap_or(envelope).to_json(), raw, audience: Audience::Everyone }
 }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use penstock_store::{Checkpoint, Exchange, Exchanged, RunnerWork};
 use tokio::time::Instant;
 
-use super::batcher::{PIECE_BYTES, Reply};
+use super::batcher::PIECE_BYTES;
+use super::replies::Reply;
 
 const REMEMBERED_LEAVERS: usize = 64;
 const SMALL_REQUEST: usize = 64 << 10;
@@ -24,7 +25,7 @@ pub(crate) struct Caller {
 type Request = (Exchange, Caller);
 
 fn answer_with_nothing((_, caller): Request) {
-    _ = caller.reply.send(Ok(Exchanged::default()));
+    caller.reply.send(Ok(Exchanged::default()));
 }
 
 #[derive(Default)]
@@ -48,7 +49,7 @@ impl Exchanges {
         // A first request is from a new process that has the same id.
         self.left.retain(|(other, _)| exchange.sequence > 1 || *other != key);
         if self.left.iter().any(|(other, last)| *other == key && exchange.sequence < *last) {
-            _ = caller.reply.send(Ok(Exchanged { is_overtaken: true, ..Exchanged::default() }));
+            caller.reply.send(Ok(Exchanged { is_overtaken: true, ..Exchanged::default() }));
             return;
         } else if exchange.is_leaving {
             self.left.truncate(REMEMBERED_LEAVERS - 1);
@@ -121,7 +122,7 @@ impl Exchanges {
                 .into_iter()
                 .for_each(answer_with_nothing);
         } else {
-            _ = caller.reply.send(Ok(answer));
+            caller.reply.send(Ok(answer));
         }
     }
 

@@ -6,7 +6,13 @@ use penstock_flow::Timestamp;
 use penstock_store::{Batch, Next, Priority, Receipt, Started, Status};
 use uuid::Uuid;
 
-use crate::core::batcher::{AfterCheckpoint, Replies};
+use crate::core::replies::{AfterCheckpoint, Replies};
+
+/// An instance's id tells when it was made, to the millisecond.
+pub(crate) fn made_at(id: Uuid) -> Option<Timestamp> {
+    let (seconds, nanos) = id.get_timestamp()?.to_unix();
+    Some(Timestamp::MIN + Duration::new(seconds, nanos))
+}
 
 /// What a host has done since it opened.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -51,7 +57,7 @@ impl Histogram {
     pub const BOUNDS: [f64; 14] =
         [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 3600.0];
 
-    fn add(&mut self, span: Duration) {
+    pub(crate) fn add(&mut self, span: Duration) {
         let seconds = span.as_secs_f64();
         self.counts[Self::BOUNDS.partition_point(|bound| *bound < seconds)] += 1;
         self.seconds += seconds;
@@ -73,10 +79,8 @@ impl Metrics {
         self.start_delays[level as usize].add(delay);
     }
 
-    /// An instance's id tells when it was made, to the millisecond.
     pub(crate) fn start_late(&mut self, level: Priority, id: Uuid, now: Timestamp) {
-        let made = id.get_timestamp().map(|it| it.to_unix()).map(|(seconds, nanos)| Duration::new(seconds, nanos));
-        self.start(level, made.map(|made| now.since(Timestamp::MIN + made)).unwrap_or_default());
+        self.start(level, now.since(made_at(id).unwrap_or(now)));
     }
 
     pub(crate) fn leave(&mut self, level: Priority, next: &Next) {
@@ -104,7 +108,7 @@ impl Metrics {
         for ((checkpoint, status), after) in
             batch.checkpoints.iter().zip(&receipt.checkpoints).zip(&replies.checkpoints)
         {
-            if let AfterCheckpoint::Leave(_, level) = after
+            if let AfterCheckpoint::Leave(_, level, _) = after
                 && status.is_some_and(|status| status != Status::Cancelled)
             {
                 self.leave(*level, &checkpoint.next);

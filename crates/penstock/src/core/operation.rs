@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use penstock_flow::machine::Conflict;
-use penstock_store::{OperationRecord, Record, Status, Stop};
+use penstock_store::{Namespaces, OperationRecord, Record, Status, Stop};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::actor::{self, Actor, Change};
 use crate::api::command::{Command, Verb};
 use crate::api::instance::{retry_pause, waiting_tasks};
 use crate::api::operations::Group;
@@ -20,6 +21,8 @@ const EXAMPLES: usize = 3;
 pub(crate) struct Request {
     pub command: Command,
     pub query: Query,
+    /// Whoever carries it out does so for this one.
+    pub actor: Option<Actor>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -51,6 +54,23 @@ impl Request {
             serde_json::from_str(&record.request).map_err(damaged)?,
             serde_json::from_str(&record.progress).map_err(damaged)?,
         ))
+    }
+
+    /// Those that its instances are in, unless they may be in any.
+    pub fn namespaces(&self) -> Option<Namespaces> {
+        let (of_flow, named) =
+            (self.query.flow.as_deref().map(Namespaces::of_flow), actor::named(&self.query.namespaces));
+        let of_actor = self.actor.as_ref().and_then(|actor| actor.namespaces.clone());
+        // One that names only others' namespaces is still its own team's, and not theirs.
+        let asked = actor::common(actor::common(of_flow, named.ok().flatten()), of_actor.clone());
+        asked.filter(|asked| !asked.is_empty()).or(of_actor)
+    }
+
+    pub fn change<'a>(&self, action: &'a str, id: &'a str) -> Change<'a> {
+        let Query { flow, status, .. } = &self.query;
+        let words = [Some(self.command.name()), flow.as_deref(), status.map(Status::as_str)];
+        let detail = Some(Vec::from_iter(words.into_iter().flatten()).join(" "));
+        Change { action, target: id, flow: None, detail, namespaces: self.namespaces() }
     }
 
     /// An instance whose suspend is pending does not have that status yet. A resume takes those first, since they soon will.

@@ -23,6 +23,7 @@ pub(crate) fn plan(flow: &Flow, now: Timestamp) -> Plan {
         rank: semver::Version::parse(&flow.version).map(|version| rank(&version)).unwrap_or_default(),
         is_prerelease: !super::versions::is_release(&flow.version),
         directory: None,
+        audit: None,
         schedule: flow.schedule.as_ref().map(|schedule| schedule_plan(schedule, level_of(flow), now)),
         watches: flow.watches.iter().map(|at| LifecycleEvent::ALL[*at]).collect(),
         patterns: flow.patterns.iter().cloned().collect(),

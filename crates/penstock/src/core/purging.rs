@@ -34,6 +34,7 @@ fn rows(batch: &Batch) -> usize {
     };
     batch.checkpoints.iter().map(of_checkpoint).sum::<usize>()
         + (batch.submissions.len() + batch.events.len()) * Purge::ROWS_PER_ITEM
+        + batch.audit.len()
 }
 
 impl Purging {
@@ -87,7 +88,7 @@ mod tests {
         for ms in 0..1000 * seconds {
             let [sent_at, now] = [ms, ms + 1].map(|ms| began + Duration::from_millis(ms));
             let piece = purging.piece(sent_at, least);
-            batch.purge = piece.map(|piece| Purge { ended: None, faulted: None, events: None, piece });
+            batch.purge = piece.map(|piece| Purge { audit: None, ended: None, faulted: None, events: None, piece });
             purging.record(&batch, true, [sent_at, now], now + Duration::from_secs(5));
             purged[ms as usize / 1000] += piece.unwrap_or(0) * Purge::ROWS_PER_ITEM;
         }

@@ -116,8 +116,17 @@ mod tests {
     #[test]
     fn a_runner_is_dead_after_nine_looks_without_a_new_request() {
         let (pool, id, functions) = ("images".to_owned(), "a".to_owned(), Vec::new());
-        let first =
-            RunnerRecord { pool, id, functions, slots: 1, running: 0, lease: 10_000_000, sequence: 1, seen_at: 0 };
+        let first = RunnerRecord {
+            namespaces: None,
+            pool,
+            id,
+            functions,
+            slots: 1,
+            running: 0,
+            lease: 10_000_000,
+            sequence: 1,
+            seen_at: 0,
+        };
         let (second, mut silences) = (RunnerRecord { sequence: 2, ..first.clone() }, Silences::default());
         for runner in [&first, &second] {
             assert!((0..9).all(|_| silences.look(std::slice::from_ref(runner), SECOND).is_empty()));
@@ -130,6 +139,8 @@ mod tests {
         let (began, token) = (Instant::now(), AttemptToken { instance: Uuid::nil(), number: 1, secret: Uuid::max() });
         let call = AttemptCall { task: "".into(), idempotency_key: String::new(), try_number: 1, input: None };
         let assigned = Assigned {
+            trace: None,
+            has_span: false,
             token,
             function: "f".into(),
             priority: Priority::Low,

@@ -5,7 +5,7 @@ use std::mem::take;
 
 use penstock_store::Batch;
 
-use super::batcher::Replies;
+use super::replies::Replies;
 
 pub(crate) type Part = (Batch, Replies);
 

@@ -7,7 +7,7 @@ pub(crate) mod timeline;
 
 use penstock_flow::Timestamp;
 use penstock_flow::machine::Activity;
-use penstock_store::{AttemptRecord, Record, RunnerRecord, Status};
+use penstock_store::{AttemptRecord, Record, RunnerRecord, Status, serves};
 
 use self::marks::{Mark, Transition};
 use self::timeline::Span;
@@ -44,7 +44,7 @@ pub struct Situation {
     pub offers: Vec<Vec<String>>,
     pub paused_limits: Vec<String>,
     pub attempts: Vec<AttemptRecord>,
-    /// Of all pools, if it has any attempt.
+    /// Those of any pool that may be given its attempts.
     pub runners: Vec<RunnerRecord>,
 }
 
@@ -56,7 +56,8 @@ pub async fn situation(engine: &Engine, id: InstanceId) -> Result<Situation, Err
     let host = engine.host();
     let (record, standing) = (record(host, id).await?, host.store.standing(id.0, COUNT_CAP).await?);
     let is_queued = standing.queued_at.is_some() && record.priority != Priority::High;
-    let depths = if is_queued { host.store.depths(COUNT_CAP).await? } else { Default::default() };
+    let depths =
+        if is_queued { host.store.depths(COUNT_CAP, crate::actor::namespaces()).await? } else { Default::default() };
     let above: u64 = depths[..record.priority as usize].iter().map(|level| level.queued).sum();
     // One whose flow no longer loads is explained all the same.
     let flow = host.flows.by_digest(record.definition).await.ok();
@@ -64,8 +65,13 @@ pub async fn situation(engine: &Engine, id: InstanceId) -> Result<Situation, Err
     let limits = host.store.limits(false).await?.into_iter().filter(|it| it.is_paused);
     let pieces = standing.last_pieces.iter().filter_map(|piece| marks::entries(piece).ok());
     let attempts = host.store.attempts(id.0).await?;
+    let mut runners = if attempts.is_empty() { Vec::new() } else { host.store.runners().await? };
+    let is_confined = flow.as_ref().is_some_and(|flow| flow.is_confined());
+    runners.retain(|runner| {
+        attempts.iter().any(|attempt| serves(runner.namespaces.as_ref(), &record.flow, is_confined, &attempt.function))
+    });
     Ok(Situation {
-        runners: if attempts.is_empty() { Vec::new() } else { host.store.runners().await? },
+        runners,
         attempts,
         now: host.clock.now(),
         activities: activities(&record.waiting_for),

@@ -12,6 +12,7 @@ use tokio::time::MissedTickBehavior;
 use super::COUNT_CAP;
 use super::throttled::Throttled;
 use crate::Engine;
+use crate::actor;
 use crate::api::runners::{Pool, pools};
 use crate::core::metrics::{Done, Usage};
 use crate::error::Error;
@@ -83,15 +84,18 @@ struct Sampler {
 
 impl Sampler {
     async fn sample(&mut self, host: &Host) -> Result<Sample, Error> {
-        let mut levels = host.store.depths(COUNT_CAP).await?;
+        let mut levels = host.store.depths(COUNT_CAP, actor::namespaces()).await?;
         let is_capped = |level: &Level| level.queued >= COUNT_CAP.into();
         if levels.iter().any(is_capped) {
-            let whole = self.whole_queue.get(STALEST_COUNT, async { Ok(host.store.depths(u32::MAX).await?) }).await?;
+            let whole = self
+                .whole_queue
+                .get(STALEST_COUNT, async { Ok(host.store.depths(u32::MAX, actor::namespaces()).await?) })
+                .await?;
             for (level, whole) in levels.iter_mut().zip(whole).filter(|it| is_capped(it.0)) {
                 level.queued = level.queued.max(whole.queued);
             }
         }
-        let limits = self.limits.get(STALEST_COUNT, async { Ok(host.store.limits(true).await?) }).await?;
+        let limits = self.limits.get(STALEST_COUNT, host.limits(true)).await?;
         let pools = self.pools.get(STALEST_COUNT, pools(host, u32::MAX)).await?;
         host.add_unstored(&mut levels);
         let (at, done) = (host.clock.now(), host.usage().metrics.done);
@@ -106,7 +110,7 @@ impl Sampler {
     }
 }
 
-/// It samples until it is dropped.
+/// It samples until it is dropped, and sees what the actor that started it sees.
 pub struct Monitor {
     engine: Engine,
     seen: Arc<Mutex<Seen>>,
@@ -122,7 +126,7 @@ impl Drop for Monitor {
 impl Monitor {
     pub fn start(engine: &Engine) -> Self {
         let (host, seen) = (engine.host().clone(), Arc::<Mutex<Seen>>::default());
-        let task = tokio::spawn(watch(host, seen.clone())).abort_handle();
+        let task = tokio::spawn(actor::acting_as(actor::current(), watch(host, seen.clone()))).abort_handle();
         Self { engine: engine.clone(), seen, task }
     }
 

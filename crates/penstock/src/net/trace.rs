@@ -1,6 +1,4 @@
-//! W3C trace context, carried from a start to the HTTP calls of its instance and that instance's children.
-//!
-//! The engine records no spans of its own, so it passes the context on unchanged.
+//! W3C trace context, carried from a start to the actions of its instance and that instance's children.
 
 use penstock_flow::action::Action;
 
@@ -26,16 +24,23 @@ pub fn is_traceparent(text: &str) -> bool {
     context(text, None).is_some()
 }
 
-/// A task's own `traceparent` stands.
+/// The `traceparent` and the `tracestate` of a context.
+pub(crate) fn headers(context: &str) -> (&str, Option<&str>) {
+    context.split_once(' ').map_or((context, None), |(parent, state)| (parent, Some(state)))
+}
+
+/// An HTTP call gets it in headers, and a process in variables. A task's own `traceparent` stands.
 pub(crate) fn pass_on(context: &str, action: &mut Action) {
-    let headers = match action {
-        Action::Http(request) => &mut request.headers,
-        Action::OpenApi(call) => &mut call.request.headers,
+    let (as_headers, as_variables) = (["traceparent", "tracestate"], ["TRACEPARENT", "TRACESTATE"]);
+    let (fields, names) = match action {
+        Action::Http(request) => (&mut request.headers, as_headers),
+        Action::OpenApi(call) => (&mut call.request.headers, as_headers),
+        Action::Shell(process) => (&mut process.environment, as_variables),
+        Action::Script(script) => (&mut script.process.environment, as_variables),
         _ => return,
     };
-    let names = ["traceparent", "tracestate"];
-    if !headers.iter().any(|header| header.0.eq_ignore_ascii_case(names[0])) {
-        headers.extend(names.into_iter().zip(context.splitn(2, ' ')).map(|(name, it)| (name.into(), it.into())));
+    if !fields.iter().any(|field| field.0.eq_ignore_ascii_case(names[0])) {
+        fields.extend(names.into_iter().zip(context.splitn(2, ' ')).map(|(name, it)| (name.into(), it.into())));
     }
 }
 

@@ -15,6 +15,7 @@ use penstock_store::{
 use quick_cache::sync::Cache;
 
 use super::router::Router;
+use crate::actor::{self, Change};
 use crate::clock::Clock;
 use crate::core::plan::type_of;
 use crate::core::versions::followable;
@@ -130,16 +131,21 @@ impl Catalog {
     ) -> Result<(Chosen, bool), Error> {
         let (digest, name, version) = (flow.digest(), name_of(&flow), flow.version.clone());
         let needs = flow.needs.iter().map(need_name).collect();
+        let (source, confined_to) = (source.to_owned(), actor::confinement(&flow));
         let definition =
-            Definition { digest, flow: name.clone(), version: version.clone(), source: source.to_owned(), needs };
-        let plan = Plan { directory: directory.map(str::to_owned), ..crate::core::plan::plan(&flow, now) };
+            Definition { digest, flow: name.clone(), version: version.clone(), source, needs, confined_to };
+        let (reference, content) = (format!("{name}@{version}"), flow.content_digest());
+        let detail = Some(format!("digest {}", hex::encode(digest)));
+        let change = Change { action: "deploy", target: &reference, flow: Some(&name), detail, namespaces: None };
+        let audit = change.audited(now).filter(|_| listing != Listing::Unlisted);
+        let plan = Plan { directory: directory.map(str::to_owned), audit, ..crate::core::plan::plan(&flow, now) };
         let deployed = self.store.deploy(definition, listing, plan, now.as_micros()).await?;
         if deployed == Deployed::Conflict {
-            // A store of format 1 lists a flow under the digest of its rounded numbers.
-            let reference = format!("{name}@{version}");
+            // The same content may be listed with another confinement, or in a store of format 1 under the digest of its
+            // rounded numbers.
             let listed = self.find(&reference).await?.1.digest;
             let stored = self.by_digest(listed).await?;
-            if stored.digest() != digest {
+            if stored.content_digest() != content {
                 return Err(Error::VersionConflict(reference));
             }
             return Ok((Chosen { flow: stored, digest: listed, catalog: None }, false));
@@ -198,6 +204,7 @@ impl Catalog {
             let definition = self.definition(digest).await?;
             let source = definition.source.clone();
             let flow = self.compile(move || penstock_flow::load_stored(&source), Bounds::HIGHEST).await?;
+            let flow = flow.confined(definition.confined_to.clone().map(Vec::from).unwrap_or_default());
             // A store of format 1 has the patterns of such a flow only with their numbers rounded.
             if flow.digest() != digest && !flow.patterns.is_empty() {
                 let plan = Plan { patterns: flow.patterns.iter().cloned().collect(), ..Plan::default() };
@@ -208,7 +215,7 @@ impl Catalog {
         self.compiled.get_or_insert_async(&digest, read).await
     }
 
-    /// By flow, and then from the lowest version to the highest. Also gives the catalog's revision.
+    /// Those that the actor sees: by flow, and then from the lowest version to the highest. Also gives the catalog's revision.
     pub async fn list(&self, flow: Option<&str>) -> Result<(Vec<Version>, i64), Error> {
         let (mut versions, revision) = self.list_with_withdrawn(flow).await?;
         versions.retain(|version| !version.is_withdrawn);
@@ -217,13 +224,14 @@ impl Catalog {
 
     pub async fn list_with_withdrawn(&self, flow: Option<&str>) -> Result<(Vec<Version>, i64), Error> {
         let mut catalog = self.store.catalog(flow.map(str::to_owned)).await?;
+        catalog.versions.retain(|version| actor::sees(&version.flow));
         catalog.versions.sort_by_cached_key(|it| (it.flow.clone(), semver::Version::parse(&it.version).ok()));
         Ok((catalog.versions, catalog.revision))
     }
 
     /// `namespace/name@version`, or without a version the promoted one, for a start.
     pub async fn by_name(&self, reference: &str) -> Result<Chosen, Error> {
-        let known = || self.by_name.lock().get(reference).cloned();
+        let known = || self.by_name.lock().get(reference).filter(|_| actor::sees(reference)).cloned();
         let _turn = if known().is_none() { Some(self.finding.lock().await) } else { None };
         if let Some(chosen) = known() {
             return Ok(chosen);

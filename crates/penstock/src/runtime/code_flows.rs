@@ -30,6 +30,7 @@ impl Host {
                     other => other,
                 },
             )?;
+        let flow = crate::actor::confine(flow)?;
         let versions = self.flows.list(Some(&name_of(&flow))).await?.0;
         if versions.iter().any(|version| version.digest == flow.digest()) {
             return Ok(());

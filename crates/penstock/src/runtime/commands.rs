@@ -1,18 +1,20 @@
 //! Commands on an instance. They travel through the store, so they need no worker and reach any host.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_flow::Value;
 use penstock_flow::machine::{HURRY, OWN_SOURCE};
-use penstock_store::{Amendment, Command, Commanded, Stop, Submission};
-use tokio::sync::oneshot;
+use penstock_store::{Amendment, AuditEntry, Command, Commanded, Stop, Submission};
 use uuid::Uuid;
 
 use super::Host;
 use super::state::{HostState, Phase};
+use crate::actor::Change;
 use crate::api::instance::retry_pause;
-use crate::core::batcher::{Reply, SystemChange};
+use crate::core::batcher::SystemChange;
 use crate::core::change::stored_event;
+use crate::core::replies::Reply;
 use crate::error::Error;
 use crate::id::InstanceId;
 
@@ -29,11 +31,31 @@ fn outcome(id: Uuid, commanded: Commanded) -> Result<(), Error> {
     }
 }
 
+/// `None` for a command that only moves an instance between hosts.
+fn as_change(command: Command) -> Option<Change<'static>> {
+    let (action, detail) = match command {
+        Command::Stop(Stop::Suspend) => ("suspend", None),
+        Command::Stop(Stop::Cancel) => ("cancel", None),
+        Command::Stop(Stop::Abort) => ("cancel", Some("forced")),
+        Command::Resume => ("resume", None),
+        Command::Retry => ("retry", None),
+        Command::SetPriority(level) => ("priority", Some(level.as_str())),
+        Command::Delete => ("purge", None),
+        Command::HandOver | Command::Evict => return None,
+    };
+    Some(Change { action, detail: detail.map(str::to_owned), ..Change::default() })
+}
+
 impl Host {
     /// Puts a request in the batcher, and again if the lease ended before it was written.
-    pub(super) async fn ask<T>(&self, request: impl Fn(&mut HostState, Reply<T>)) -> Result<T, Error> {
+    pub(super) async fn ask<T>(
+        &self,
+        audit: Option<AuditEntry>,
+        request: impl Fn(&mut HostState, Reply<T>),
+    ) -> Result<T, Error> {
+        let audit = audit.map(Arc::new);
         loop {
-            let (reply, answer) = oneshot::channel();
+            let (reply, answer) = Reply::new(audit.clone());
             self.update(|state| match state.phase {
                 Phase::Closed => Err(Error::Closed),
                 _ => state.check_store().map(|()| request(state, reply)),
@@ -44,8 +66,8 @@ impl Host {
         }
     }
 
-    pub(super) async fn change_system(&self, change: SystemChange) -> Result<(), Error> {
-        self.ask(|state, reply| state.batcher.change_system(change.clone(), reply)).await
+    pub(super) async fn change_system(&self, change: SystemChange, audit: Option<AuditEntry>) -> Result<(), Error> {
+        self.ask(audit, |state, reply| state.batcher.change_system(change.clone(), reply)).await
     }
 
     /// `None` unless this host holds a quick run with that id.
@@ -64,7 +86,8 @@ impl Host {
         if let Some(done) = self.command_quick(id, command) {
             return done;
         }
-        let commanded = self.ask(|state, reply| state.batcher.command(id, command, reply)).await?;
+        let audit = as_change(command).and_then(|change| change.audited(self.clock.now()));
+        let commanded = self.ask(audit, |state, reply| state.batcher.command(id, command, reply)).await?;
         match commanded {
             Commanded::Pending if matches!(command, Command::Stop(_)) => self.let_stop(id).await,
             other => outcome(id, other),
@@ -72,8 +95,14 @@ impl Host {
     }
 
     /// False if the instance has changed since it was read, and nothing was stored.
-    pub(super) async fn send_amendment(&self, amendment: Amendment) -> Result<bool, Error> {
-        let answer = self.ask(|state, reply| state.batcher.amend(amendment.clone(), reply)).await?;
+    pub(super) async fn send_amendment(
+        &self,
+        amendment: Amendment,
+        action: &str,
+        detail: String,
+    ) -> Result<bool, Error> {
+        let audit = Change { action, detail: Some(detail), ..Change::default() }.audited(self.clock.now());
+        let answer = self.ask(audit, |state, reply| state.batcher.amend(amendment.clone(), reply)).await?;
         answer.map_or(Ok(false), |commanded| outcome(amendment.id(), commanded).map(|()| true))
     }
 
@@ -86,7 +115,9 @@ impl Host {
             [("specversion", "1.0"), ("id", &self.clock.new_id().to_string()), ("source", OWN_SOURCE), ("type", HURRY)];
         let attributes = texts.map(|(name, text)| (name, Value::from(text))).into_iter();
         let event = Value::object(attributes.chain([("data", until.as_micros().into())]));
-        self.submit(Submission { event: stored_event(&event), to: Some(id) }, false).await.map(drop)
+        let audit =
+            Change { action: "retry", detail: Some("now".to_owned()), ..Change::default() }.audited(self.clock.now());
+        self.submit_audited(Submission { event: stored_event(&event), to: Some(id) }, false, audit).await.map(drop)
     }
 
     /// The stop is already durable. Most take effect at once, and the caller would like to see that.

@@ -10,7 +10,8 @@ use penstock_flow::events::lifecycle::{Announcement, TYPES};
 use penstock_flow::machine::{OWN_SOURCE, Origin};
 use penstock_flow::{Timestamp, Value};
 use penstock_store::{
-    Budget, Cause, Digest, Overlap, PendingTrigger, Priority, Purpose, ScheduleRecord, Start, StoreError, SystemJob,
+    Audience, Budget, Cause, Digest, Event, Namespaces, Overlap, PendingTrigger, Priority, Purpose, ScheduleRecord,
+    Start, StoreError, SystemJob, TriggerFilter,
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -18,6 +19,7 @@ use super::catalog::{Chosen, name_of};
 use super::starts::queued;
 use super::state::Phase;
 use super::{Host, StartOptions};
+use crate::actor;
 use crate::core::admission::Occasion;
 use crate::core::batcher::SystemChange;
 use crate::core::schedules;
@@ -123,7 +125,10 @@ impl Host {
         }
         let levels = Priority::ALL.into_iter().zip(failed.last_trigger);
         for (level, after) in levels.filter(|(level, _)| (*level == Priority::High) == (jobs == Jobs::HighTriggers)) {
-            for trigger in self.store.pending_triggers(level, after, budget.allowance(level)).await? {
+            for trigger in self
+                .next_triggers(TriggerFilter { level, namespace: None, after, limit: budget.allowance(level) })
+                .await?
+            {
                 budget.spend(1);
                 answers.push((Source::Trigger(level, trigger.number), self.run_trigger(trigger).await));
             }
@@ -131,7 +136,9 @@ impl Host {
         let (count, mut changes) = (answers.len(), Vec::new());
         for (source, answer) in answers {
             match answer {
-                Ok(job) => changes.push(async { (source, self.change_system(SystemChange::Job(job.into())).await) }),
+                Ok(job) => {
+                    changes.push(async { (source, self.change_system(SystemChange::Job(job.into()), None).await) })
+                }
                 Err(error) if cause_in_store(&error).is_some() => return Err(error),
                 Err(error) => failed.add(source, &error),
             }
@@ -145,6 +152,23 @@ impl Host {
             }
         }
         Ok(count)
+    }
+
+    /// The oldest. If there are more than a round takes, each namespace gets a share of the round.
+    async fn next_triggers(&self, filter: TriggerFilter) -> Result<Vec<PendingTrigger>, Error> {
+        let oldest = self.store.pending_triggers(filter.clone()).await?;
+        let may_have_more = oldest.len() == filter.limit && !oldest.is_empty();
+        let namespaces = if may_have_more { self.store.triggered_namespaces(filter.level).await? } else { Vec::new() };
+        if namespaces.len() < 2 {
+            return Ok(oldest);
+        }
+        let (limit, mut shared) = (filter.limit.div_ceil(namespaces.len()), Vec::new());
+        for namespace in namespaces {
+            shared.extend(
+                self.store.pending_triggers(TriggerFilter { namespace: Some(namespace), limit, ..filter }).await?,
+            );
+        }
+        Ok(shared)
     }
 
     async fn scheduled(&self, digest: Digest) -> Result<(Chosen, penstock_flow::Schedule), Error> {
@@ -197,7 +221,11 @@ impl Host {
                 let error = error.map(read);
                 let announcement =
                     Announcement { kind, number, at, flow: &flow, version: &version, instance, key, error };
-                (Some(crate::core::change::stored_event(&announcement.into_event())), None, Overlap::Allow)
+                let event = crate::core::change::stored_event(&announcement.into_event());
+                // Whoever runs the cluster may watch every team's instances, and a team only its own.
+                let team = self.flows.by_digest(definition).await.ok().and_then(|flow| actor::confinement(&flow));
+                let audience = Audience::Unconfined(team.unwrap_or_else(|| Namespaces::of_flow(&flow)));
+                (Some(Event { audience, ..event }), None, Overlap::Allow)
             }
             Purpose::Start { event, raw } => {
                 let ((chosen, schedule), event) = (self.scheduled(definition).await?, read(event));

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use penstock_flow::{Flow, Timestamp};
-use penstock_store::{FlowChange, FlowChanged, SchedulePlan, Version};
+use penstock_store::{AuditEntry, FlowChange, FlowChanged, SchedulePlan, Version};
 
 use super::Host;
 use super::catalog::name_of;
+use crate::actor::Change;
 use crate::core::plan::plan;
 use crate::core::versions::{Withdrawal, withdrawal};
 use crate::error::Error;
@@ -58,6 +59,10 @@ impl Host {
         Ok(())
     }
 
+    pub(super) fn audit_of_flow(&self, action: &str, flow: &str, detail: Option<String>) -> Option<AuditEntry> {
+        Change { action, target: flow, flow: Some(flow), detail, namespaces: None }.audited(self.clock.now())
+    }
+
     /// A trigger that the flow has already keeps its times: an interval goes on counting from when it began.
     async fn continued_schedule(&self, flow: &Flow) -> Result<Option<SchedulePlan>, Error> {
         let (now, name) = (self.clock.now(), name_of(flow));
@@ -76,6 +81,7 @@ impl Host {
         self.flows.find(&format!("{flow}@{version}")).await?;
         let promote = |versions: &[Version], change: &mut FlowChange| {
             change.promoted = Some(version.to_owned());
+            change.audit = self.audit_of_flow("promote", flow, change.promoted.clone());
             let is_listed = versions.iter().any(|it| it.version == version);
             is_listed
                 .then_some(())
@@ -87,6 +93,7 @@ impl Host {
     pub async fn set_disabled(&self, flow: &str, is_disabled: bool) -> Result<(), Error> {
         let disable = |_: &[Version], change: &mut FlowChange| {
             change.is_disabled = is_disabled;
+            change.audit = self.audit_of_flow(if is_disabled { "disable" } else { "enable" }, flow, None);
             Ok(())
         };
         self.change_flow(flow, false, disable).await
@@ -95,6 +102,7 @@ impl Host {
     pub async fn delete_flow(&self, flow: &str) -> Result<(), Error> {
         let delete = |_: &[Version], change: &mut FlowChange| {
             (change.promoted, change.is_disabled, change.is_deletion) = (None, false, true);
+            change.audit = self.audit_of_flow("delete", flow, None);
             Ok(())
         };
         self.change_flow(flow, false, delete).await

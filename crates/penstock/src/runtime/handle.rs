@@ -7,23 +7,27 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use penstock_flow::Timestamp;
+use penstock_flow::machine::Machine;
 use penstock_store::{
-    Batch, Checkpoint, Claimed, Line, Lineage, NEVER, Next, Priority, SqlError, Start, Started, Status, Stop,
-    Transaction,
+    Batch, Checkpoint, Claimed, Line, Lineage, NEVER, Next, Observation, Observed, Priority, SqlError, Start, Started,
+    Status, Stop, Transaction, namespace_of,
 };
 use tokio::sync::{OwnedMutexGuard, oneshot};
 use uuid::Uuid;
 
+use super::catalog::name_of;
 use super::long_work::InstanceLane;
 use super::state::{HostState, Loaded, Phase};
 use super::{Host, HostMode};
-use crate::core::batcher::{AfterCheckpoint, Reply};
 use crate::core::change::Change;
 use crate::core::ending::Ending;
 use crate::core::instance::{Directive, HostView, Then};
+use crate::core::metrics::made_at;
+use crate::core::replies::{AfterCheckpoint, Reply};
 use crate::core::residency::Demand;
 use crate::core::scheduler::Class;
 use crate::insight::marks::{Marks, Transition};
+use crate::telemetry::{TaskReport, Trace};
 
 /// The instance is no longer this driver's.
 #[derive(Debug)]
@@ -34,6 +38,9 @@ pub(super) struct InstanceHandle {
     pub id: Uuid,
     pub is_quick: bool,
     pub lineage: Lineage,
+    /// The name of its flow, and its place in a trace if this host exports spans. Both are set with its machine.
+    flow: Arc<str>,
+    pub trace: Option<Arc<Trace>>,
     /// Its leaving may reach other instances. That is assumed until its flow is known.
     pub may_reach_others: bool,
     pub calls_runners: bool,
@@ -54,12 +61,14 @@ pub(super) struct InstanceHandle {
 impl InstanceHandle {
     fn new(host: &Arc<Host>, state: &mut HostState, id: Uuid, priority: Priority, is_quick: bool) -> Self {
         let (waker, status) = (state.load(id, priority, is_quick), Status::Running);
-        let (lineage, start, starter) = Default::default();
+        let (lineage, flow, trace, start, starter) = Default::default();
         Self {
             host: host.clone(),
             id,
             is_quick,
             lineage,
+            flow,
+            trace,
             may_reach_others: true,
             calls_runners: false,
             lane: InstanceLane { host: host.clone(), id, waker, is_unwritten: false.into() }.into(),
@@ -73,8 +82,17 @@ impl InstanceHandle {
         }
     }
 
-    pub fn quick(host: &Arc<Host>, state: &mut HostState, id: Uuid, priority: Priority, lineage: Lineage) -> Self {
-        Self { lineage, ..Self::new(host, state, id, priority, true) }
+    pub fn quick(
+        host: &Arc<Host>,
+        state: &mut HostState,
+        id: Uuid,
+        namespace: Arc<str>,
+        priority: Priority,
+        lineage: Lineage,
+    ) -> Self {
+        let handle = Self { lineage, ..Self::new(host, state, id, priority, true) };
+        state.loaded.entry(id).and_modify(|loaded| loaded.namespace = namespace);
+        handle
     }
 
     pub fn stored(host: &Arc<Host>, state: &mut HostState, claimed: &Claimed) -> Self {
@@ -91,6 +109,35 @@ impl InstanceHandle {
         let handle = Self::new(host, state, start.id, start.priority, false);
         handle.lane.is_unwritten.store(true, Ordering::Relaxed);
         Self { lineage: start.lineage.clone(), start: Some((start, reply).into()), ..handle }
+    }
+
+    /// Learns the instance's flow, and gives its machine the span that its tasks' spans are under.
+    pub fn adopt(&mut self, machine: Machine) -> Machine {
+        let Lineage { trace, retried_at, .. } = &self.lineage;
+        self.trace = self.host.telemetry.trace(self.id, trace.as_deref(), *retried_at).map(Arc::new);
+        self.flow = name_of(machine.flow()).into();
+        let namespace = namespace_of(&self.flow).into();
+        if let Ok(loaded) = self.loaded(&mut self.host.state.lock()) {
+            loaded.namespace = namespace;
+        }
+        machine.with_span(self.trace.as_ref().filter(|trace| trace.is_sampled).map(|trace| trace.span))
+    }
+
+    /// For what a span calls or starts. A host that exports no spans passes on the context that the instance was given.
+    pub fn trace_context(&self, span: Option<u64>) -> Option<String> {
+        self.trace.as_ref().map(|trace| trace.context(span)).or_else(|| self.lineage.trace.clone())
+    }
+
+    fn report_of(&self, change: &mut Change) -> Option<TaskReport> {
+        change.take_task_ends().map(|ends| TaskReport { flow: self.flow.clone(), trace: self.trace.clone(), ends })
+    }
+
+    /// The store observes the others.
+    fn observe_quick_run(&self, priority: Priority, what: Observed) {
+        let (id, flow, now) = (self.id, self.flow.clone(), self.host.clock.now());
+        let (trace, created_at) =
+            (self.lineage.trace.as_deref().map(Into::into), made_at(id).unwrap_or(now).as_micros());
+        self.host.telemetry.observe(Observation { id, flow, priority, trace, retried_at: None, created_at, what }, now);
     }
 
     fn mark(&mut self, transition: Transition) {
@@ -173,7 +220,15 @@ impl InstanceHandle {
                 if !(state.waiting_senders.contains_key(&self.id)
                     && state.scheduler.admit(self.id, priority, Class::Foreground, now))
                 {
-                    state.scheduler.wait(self.id, priority, self.host.class(self.is_quick), Line::Resumed, now);
+                    let namespace = self.loaded(state)?.namespace.clone();
+                    state.scheduler.wait(
+                        self.id,
+                        namespace,
+                        priority,
+                        self.host.class(self.is_quick),
+                        Line::Resumed,
+                        now,
+                    );
                 }
             }
             let has_worker = state.scheduler.has_worker(self.id);
@@ -185,6 +240,7 @@ impl InstanceHandle {
             }
             if has_worker && std::mem::take(&mut self.is_unstarted) {
                 state.metrics.start_late(priority, self.id, now);
+                self.observe_quick_run(priority, Observed::Started);
             }
             Ok(has_worker)
         })
@@ -209,16 +265,16 @@ impl InstanceHandle {
     }
 
     /// Returns when the change is on disk. An instance that is paused here is gone.
-    pub async fn save(&mut self, change: Change, then: Then) -> Result<(), Gone> {
+    pub async fn save(&mut self, mut change: Change, then: Then) -> Result<(), Gone> {
         let (host, (told, committed)) = (self.host.clone(), oneshot::channel());
         let (now, status) = (host.clock.now(), if then == Then::Idle { Status::Waiting } else { Status::Running });
-        let change = self.checkpoint_of(change);
+        let (mut report, change) = (self.report_of(&mut change), self.checkpoint_of(change));
         let ends_trial = change.state.is_some() || then == Then::Idle;
         host.update(|state| {
             self.loaded(state)?;
             state.expected.remove(&self.id);
             if then == Then::RunOrPause && state.scheduler.preempt(self.id, now) {
-                self.depart(state, change, Next::Preempt);
+                self.depart(state, change, Next::Preempt, report.take());
                 return Err(Gone);
             }
             let is_empty = matches!(change, Checkpoint { state: None, history: None, topics: None, permits: None, .. })
@@ -238,12 +294,13 @@ impl InstanceHandle {
         })?;
         committed.await.map_err(|_| Gone)?;
         self.trial.take_if(|_| ends_trial);
+        report.into_iter().for_each(|report| host.telemetry.report(report));
         Ok(())
     }
 
     /// Commits a transaction with its checkpoint, outside any other batch.
-    pub async fn commit(&mut self, transaction: Box<dyn Transaction>, change: Change) -> Result<(), SqlError> {
-        let change = self.checkpoint_of(change);
+    pub async fn commit(&mut self, transaction: Box<dyn Transaction>, mut change: Change) -> Result<(), SqlError> {
+        let (report, change) = (self.report_of(&mut change), self.checkpoint_of(change));
         let has_messages = change.topics.is_some() || !change.events.is_empty();
         let (host, may_bring_messages) =
             (self.host.clone(), has_messages || self.may_reach_others || self.calls_runners);
@@ -262,6 +319,7 @@ impl InstanceHandle {
             Err(error) => return Err(error),
         }
         (self.revision, self.status, self.trial) = (self.revision + 1, Status::Running, None);
+        report.into_iter().for_each(|report| host.telemetry.report(report));
         host.update(|state| {
             state.counts.saves += 1;
             state.batcher.wants_maintenance |= may_bring_messages;
@@ -284,18 +342,28 @@ impl InstanceHandle {
     /// With no last change, it only forgets the instance.
     pub fn leave(mut self, last: Result<(Change, Next), Gone>) {
         self.host.clone().update(|state| match (self.loaded(state), last) {
-            (Ok(_), Ok((change, next))) => self.depart(state, self.checkpoint_of(change), next),
+            (Ok(_), Ok((mut change, next))) => {
+                let report = self.report_of(&mut change);
+                self.depart(state, self.checkpoint_of(change), next, report);
+            }
             (Ok(_), Err(Gone)) => state.unload(self.id, self.host.clock.now()),
             (Err(Gone), _) => {}
         });
     }
 
-    fn depart(&mut self, state: &mut HostState, change: Checkpoint, next: Next) {
+    fn depart(&mut self, state: &mut HostState, change: Checkpoint, next: Next, mut report: Option<TaskReport>) {
         let level = self.loaded(state).map_or(Priority::Medium, |loaded| loaded.priority);
         if self.is_quick {
             state.metrics.leave(level, &next);
+            report.take().into_iter().for_each(|report| self.host.telemetry.report(report));
+            let status = match next {
+                Next::Complete { .. } => Status::Completed,
+                Next::Fault { .. } | Next::Suspend { .. } => Status::Faulted,
+                _ => Status::Cancelled,
+            };
+            self.observe_quick_run(level, Observed::Ended { status, had_ended: false, open_spans: None });
         }
-        let after = AfterCheckpoint::Leave(self.starter.take(), level);
+        let after = AfterCheckpoint::Leave(self.starter.take(), level, report.map(Box::new));
         self.hand_in(state, change, next, after);
         state.unload(self.id, self.host.clock.now());
     }
@@ -339,7 +407,7 @@ impl InstanceHandle {
             };
             let (driver, starter) = match after {
                 AfterCheckpoint::Continue(driver) => (Some(driver), None),
-                AfterCheckpoint::Leave(starter, _) => (None, starter),
+                AfterCheckpoint::Leave(starter, ..) => (None, starter),
                 AfterCheckpoint::Probe(_) => (None, None),
             };
             state.batcher.emit(change.events, driver);
@@ -356,7 +424,7 @@ impl InstanceHandle {
         }
         if let Some(start) = self.start.take() {
             self.lane.is_unwritten.store(false, Ordering::Relaxed);
-            state.batcher.start(start.0, start.1);
+            state.batcher.start_claimed(start.0, start.1);
         }
         state.counts.saves += u64::from(change.state.is_some());
         state.batcher.checkpoint(self.checkpoint(change, priority, next), after);

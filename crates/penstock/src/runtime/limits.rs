@@ -7,28 +7,48 @@ use penstock_flow::{Flow, check_limit_name};
 use penstock_store::{Adjustment, Filter, LimitRecord, Listing, RuleChange, Status, Version};
 
 use super::{Host, HostMode};
+use crate::actor::{self, Change};
 use crate::core::batcher::SystemChange;
 use crate::core::versions::is_release;
 use crate::error::Error;
 use crate::runtime::catalog::name_of;
+use crate::settings::format_rate;
 
 fn unknown(name: &str, known: &[LimitRecord]) -> String {
     let help = did_you_mean(name, known.iter().map(|limit| limit.name.as_str()));
-    let remedy =
-        || format!("add `[limits.{name}]` to the settings, or run `penstock limits set {name} --concurrency N`");
+    let remedy = || match actor::namespaces() {
+        Some(_) => "a team has only the limits that the host's setting `namespaces.NAME.limits` grants it".to_owned(),
+        None => format!("add `[limits.{name}]` to the settings, or run `penstock limits set {name} --concurrency N`"),
+    };
     format!("there is no limit `{name}`; {}", help.unwrap_or_else(remedy))
 }
 
 impl Host {
-    async fn adjust(&self, adjustments: Vec<(String, Adjustment)>) -> Result<(), Error> {
-        let changes = adjustments.into_iter().map(|(name, it)| self.change_system(SystemChange::Adjust(name, it)));
-        join_all(changes).await.into_iter().collect()
+    /// A confined actor may change a limit that is granted to its own namespaces alone.
+    async fn adjust(
+        &self,
+        name: String,
+        adjustment: Adjustment,
+        action: &str,
+        detail: Option<String>,
+    ) -> Result<(), Error> {
+        let grantees = self.settings.grantees(&name);
+        if !self.settings.shows_limit(&name) {
+            return Err(Error::NotFound(unknown(&name, &[])));
+        } else if !actor::sees_all(Some(&grantees)) {
+            return Err(Error::Forbidden(format!("the limit `{name}` is shared with other namespaces")));
+        }
+        let audit =
+            Change { action, target: &name, flow: None, detail, namespaces: Some(grantees) }.audited(self.clock.now());
+        self.change_system(SystemChange::Adjust(name, adjustment), audit).await
     }
 
     /// A passing command may have other settings than the store's servers, so it only adds what is missing.
     pub(super) async fn configure_limits(&self) -> Result<(), Error> {
         let adjustment = if self.mode == HostMode::Serve { Adjustment::Configure } else { Adjustment::Introduce };
-        self.adjust(self.settings.limits.iter().map(|(name, rule)| (name.clone(), adjustment(*rule))).collect()).await
+        let changes =
+            self.settings.limits.iter().map(|(name, rule)| SystemChange::Adjust(name.clone(), adjustment(*rule)));
+        join_all(changes.map(|change| self.change_system(change, None))).await.into_iter().collect()
     }
 
     /// A client does not add its settings' limits as it opens, but when it needs them.
@@ -36,15 +56,26 @@ impl Host {
         if self.mode == HostMode::Client { self.configure_limits().await } else { Ok(()) }
     }
 
+    /// Those that the actor sees. A line may hold other teams' instances, so a confined actor is only told its length.
     pub async fn limits(&self, counts: bool) -> Result<Vec<LimitRecord>, Error> {
         self.ensure_configured().await?;
-        Ok(self.store.limits(counts).await?)
+        let mut limits = self.store.limits(counts).await?;
+        limits.retain(|limit| self.settings.shows_limit(&limit.name));
+        for LimitRecord { line, .. } in limits.iter_mut().filter(|_| actor::namespaces().is_some()) {
+            (line.waiters, line.deepest, line.keys) = Default::default();
+        }
+        Ok(limits)
     }
 
     pub async fn set_limit(&self, name: &str, change: RuleChange) -> Result<(), Error> {
         let name = check_limit_name(name).map_err(Error::InvalidRequest)?;
         self.ensure_configured().await?;
-        self.adjust(vec![(name, Adjustment::Set(change))]).await
+        let none = || "none".to_owned();
+        let concurrency =
+            change.concurrency.map(|it| format!("concurrency {}", it.map_or_else(none, |it| it.to_string())));
+        let rate = change.rate.map(|it| format!("rate {}", it.map_or_else(none, format_rate)));
+        let detail = Vec::from_iter(concurrency.into_iter().chain(rate)).join(", ");
+        self.adjust(name, Adjustment::Set(change), "limit.set", Some(detail)).await
     }
 
     pub(super) async fn check_limit_exists(&self, name: &str) -> Result<(), Error> {
@@ -55,12 +86,27 @@ impl Host {
     pub async fn pause_limit(&self, name: &str, is_paused: bool) -> Result<(), Error> {
         let name = name.to_ascii_lowercase();
         self.check_limit_exists(&name).await?;
-        self.adjust(vec![(name, Adjustment::Pause(is_paused))]).await
+        self.adjust(name, Adjustment::Pause(is_paused), if is_paused { "limit.pause" } else { "limit.resume" }, None)
+            .await
     }
 
     /// Refuses a flow that names an unknown limit, or that could deadlock with the versions that are in use.
     /// `listing` is how it is to be stored, or `None` if it is to be promoted.
     pub async fn check_limits(&self, flow: &Flow, listing: Option<Listing>) -> Result<(), Error> {
+        // A deadlock knows no namespaces, but its description may name what is outside them.
+        match actor::acting_as(None, self.check_limits_with_all_flows(flow, listing)).await {
+            Err(Error::InvalidRequest(_)) if actor::namespaces().is_some() => {
+                for name in &flow.limits {
+                    self.check_limit_exists(name).await.map_err(|error| Error::InvalidRequest(error.to_string()))?;
+                }
+                let problem = "with the flows that are deployed, the order in which it takes its limits could deadlock";
+                Err(Error::InvalidRequest(problem.to_owned()))
+            }
+            checked => checked,
+        }
+    }
+
+    async fn check_limits_with_all_flows(&self, flow: &Flow, listing: Option<Listing>) -> Result<(), Error> {
         let mut nestings = flow.nestings();
         if nestings.is_empty() {
             return Ok(());

@@ -278,7 +278,7 @@ impl Host {
                 )));
             } else if let Some(request) = request.filter(|_| stored.is_held) {
                 has_asked = true;
-                if self.ask_to_migrate(id, &request).await? {
+                if self.ask_to_migrate(id, &request, details.join(", and ")).await? {
                     return Ok(Applied::Changed);
                 }
             } else if stored.is_held {
@@ -286,18 +286,13 @@ impl Host {
                 sleep(gaps.next_gap()).await;
             } else {
                 let now = self.clock.now();
-                draft.parts().1.history.push(prepared.entry(details.join(", and "), now));
+                let detail = details.join(", and ");
+                draft.parts().1.history.push(prepared.entry(detail.clone(), now));
                 let checkpoint =
                     draft.into_checkpoint(id, stored.revision, stored.status, now).map_err(Error::InvalidRequest)?;
                 let retries = stored.status == Status::Faulted && matches!(verb, Verb::Retry | Verb::Skip);
-                if self
-                    .send_amendment(Amendment::Rewrite {
-                        checkpoint: checkpoint.into(),
-                        status: stored.status,
-                        retries,
-                    })
-                    .await?
-                {
+                let rewrite = Amendment::Rewrite { checkpoint: checkpoint.into(), status: stored.status, retries };
+                if self.send_amendment(rewrite, prepared.command.name(), detail).await? {
                     return Ok(Applied::Changed);
                 }
             }

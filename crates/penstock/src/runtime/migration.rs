@@ -54,7 +54,15 @@ pub(super) fn detail(old: &Machine, request: &MigrationRequest) -> String {
 impl Host {
     pub(super) fn moved(&self, machine: &Machine, target: &Chosen, request: &MigrationRequest) -> Result<Moved, Error> {
         let (flow, version) = (&target.flow, request.version.clone());
-        let moved = machine.migrated(flow.clone(), &request.map, self.clock.now());
+        self.settings.check_grants(flow)?;
+        // Its attempt would stay with the runners of the old version, who would then act with the new one's rights.
+        if flow.is_code && flow.confined_to != machine.flow().confined_to {
+            let problem = format!("only one of {} and {version} is confined to its namespace", machine.flow().version);
+            return Err(Error::InvalidRequest(format!("a flow as code cannot migrate here, since {problem}")));
+        }
+        let environment = self.actions.environments.of_flow(flow);
+        let moved =
+            machine.clone().with_environment(environment).migrated(flow.clone(), &request.map, self.clock.now());
         Ok(Moved {
             machine: moved.map_err(|conflicts| Error::Conflicts { version, conflicts })?,
             definition: NewDefinition { digest: target.digest, looks_back: flow.looks_back() },
@@ -65,8 +73,13 @@ impl Host {
     }
 
     /// Tells whether the migration is left for the host, which has yet to get to it. If not, the instance must be read again.
-    pub(super) async fn ask_to_migrate(&self, id: Uuid, request: &MigrationRequest) -> Result<bool, Error> {
-        if !self.send_amendment(Amendment::AskHost { id, migration: to_json(request) }).await? {
+    pub(super) async fn ask_to_migrate(
+        &self,
+        id: Uuid,
+        request: &MigrationRequest,
+        detail: String,
+    ) -> Result<bool, Error> {
+        if !self.send_amendment(Amendment::AskHost { id, migration: to_json(request) }, "migrate", detail).await? {
             return Ok(false);
         }
         for look in 0..LOOKS {

@@ -45,10 +45,12 @@ pub(crate) use self::runners::RunnerResult;
 pub(crate) use self::starts::{Accepted, StartOptions, Target};
 use self::state::{HostState, Phase};
 use crate::actions::Actions;
+use crate::actor;
 use crate::clock::Clock;
-use crate::core::metrics::{Counts, Usage};
+use crate::core::metrics::{Counts, Metrics, Usage};
 use crate::error::Error;
 use crate::settings::Settings;
+use crate::telemetry::Telemetry;
 
 /// How long a shutdown waits for a store that does not answer.
 const LAST_WAIT: Duration = Duration::from_secs(10);
@@ -72,6 +74,7 @@ pub(crate) struct Host {
     pub name: String,
     pub flows: Catalog,
     pub actions: Actions,
+    pub telemetry: Telemetry,
     router: Arc<Router>,
     long_work: long_work::LongWork,
     state: Mutex<HostState>,
@@ -102,6 +105,7 @@ impl Host {
         store: Arc<dyn Store>,
         mut settings: Settings,
         actions: Actions,
+        telemetry: Telemetry,
         mode: HostMode,
         clock: Clock,
         may_do_jobs: bool,
@@ -133,6 +137,7 @@ impl Host {
             clock,
             mode,
             actions,
+            telemetry,
         });
         // The limits of the settings go in the first batch, so that no permit is granted by an older rule.
         let configured = async { if mode == HostMode::Client { Ok(()) } else { host.configure_limits().await } };
@@ -170,7 +175,8 @@ impl Host {
             (source.to_owned(), Vec::from_iter(self.actions.function_names().into_iter().map(str::to_owned)));
         let load =
             move || penstock_flow::load(&text, Functions::Only(&Vec::from_iter(names.iter().map(String::as_str))));
-        let flow = self.flows.compile(load, self.settings.max.bounds).await?;
+        let flow = actor::confine(self.flows.compile(load, self.settings.max.bounds).await?)?;
+        self.settings.check_grants(&flow)?;
         if self.mode != HostMode::Client {
             self.actions.check(&flow)?;
         }
@@ -203,7 +209,7 @@ impl Host {
     }
 
     pub async fn overview(&self) -> Result<Overview, Error> {
-        let mut overview = self.store.overview().await?;
+        let mut overview = self.store.overview(actor::namespaces()).await?;
         self.add_unstored(&mut overview.levels);
         Ok(overview)
     }
@@ -211,27 +217,49 @@ impl Host {
     /// Adds what the store does not know of: quick runs, and loaded instances that wait for a worker.
     pub fn add_unstored(&self, levels: &mut [Level; 3]) {
         let state = self.state.lock();
-        for (level, waiting) in levels.iter_mut().zip(state.scheduler.waiting_in_memory()) {
+        for (level, waiting) in levels.iter_mut().zip(state.scheduler.waiting_in_memory(actor::sees)) {
             level.queued += waiting as u64;
         }
         let quick = state.loaded.iter().take_while(|_| state.quick > 0).filter(|(_, loaded)| loaded.is_quick);
-        for (_, loaded) in quick.filter(|(id, _)| state.scheduler.has_worker(**id)) {
+        for (_, loaded) in
+            quick.filter(|(id, loaded)| state.scheduler.has_worker(**id) && actor::sees(&loaded.namespace))
+        {
             levels[loaded.priority as usize].running += 1;
         }
     }
 
+    /// A confined actor is told only of its own instances.
     pub fn usage(&self) -> Usage {
+        let own_done = actor::namespaces().map(|_| self.telemetry.flow_metrics().done());
         let (state, rules) = (self.state.lock(), &self.settings.queue);
-        let (background_busy, foreground) = state.scheduler.busy();
+        let own = || state.loaded.iter().filter(|(_, loaded)| actor::sees(&loaded.namespace)).map(|(id, _)| *id);
+        let (metrics, counts, (background_busy, foreground), loaded) = match own_done {
+            None => (state.metrics, state.counts, state.scheduler.busy(), state.loaded.len()),
+            Some(done) => (
+                Metrics { done, ..Metrics::default() },
+                Counts::default(),
+                state.scheduler.busy_with(own()),
+                own().count(),
+            ),
+        };
+        let (workers, background_workers) = (rules.workers, rules.background_workers);
         Usage {
-            metrics: state.metrics,
-            counts: state.counts,
-            workers: rules.workers,
-            background_workers: rules.background_workers,
+            metrics,
+            counts,
+            workers,
+            background_workers,
             busy: background_busy + foreground,
             background_busy,
-            loaded: state.loaded.len(),
+            loaded,
         }
+    }
+
+    /// Fails for an instance outside the actor's namespaces just as for one that does not exist.
+    pub async fn check_visible(&self, id: Uuid) -> Result<(), Error> {
+        let Some(own) = actor::namespaces() else { return Ok(()) };
+        let quick = self.state.lock().loaded.get(&id).filter(|it| it.is_quick).map(|it| it.namespace.to_string());
+        let flow = if let Some(namespace) = quick { namespace } else { self.record(id).await?.flow };
+        own.contains(&flow).then_some(()).ok_or(Error::InstanceNotFound(crate::id::InstanceId(id)))
     }
 
     pub fn running_since(&self, id: Uuid) -> Option<Timestamp> {

@@ -18,6 +18,7 @@ use uuid::Uuid;
 
 use super::Host;
 use super::mending::{Applied, Prepared};
+use crate::actor;
 use crate::api::command::Verb;
 use crate::api::operations::Group;
 use crate::api::query::Query;
@@ -92,7 +93,8 @@ impl Host {
             created_at: now.as_micros(),
             finished_at: None,
         };
-        self.store.change_operation(OperationChange::Add(record.clone())).await?;
+        let audit = request.change("operation.start", &record.id.to_string()).audited(now);
+        self.store.change_operation(OperationChange::Add(record.clone()), audit).await?;
         self.run_operation(record.id, Some(record.clone()));
         Ok(record)
     }
@@ -158,7 +160,7 @@ impl Host {
         let (request, progress) = Request::read(&record)?;
         let mut run =
             Run { host: self, record, request, progress, save_at: Instant::now(), counted: 0, began: Instant::now() };
-        let outcome = run.go_on().await;
+        let outcome = actor::acting_as(run.request.actor.clone().map(Arc::new), run.go_on()).await;
         run.record.finished_at = outcome.is_ok().then(|| self.clock.now().as_micros());
         // With no hold left, another process can go on at once.
         let released = run.save(Duration::ZERO).await;
@@ -170,7 +172,7 @@ impl Run<'_> {
     async fn save(&mut self, hold: Duration) -> Result<(), Error> {
         (self.record.progress, self.record.held_until) =
             (to_json(&self.progress), (self.host.clock.now() + hold).as_micros());
-        let saved = self.host.store.change_operation(OperationChange::Save(self.record.clone())).await?;
+        let saved = self.host.store.change_operation(OperationChange::Save(self.record.clone()), None).await?;
         self.record.is_stopped = saved.ok_or_else(|| Error::Busy("another process has taken it over".to_owned()))?;
         (self.record.revision, self.save_at) = (self.record.revision + 1, Instant::now() + SAVE_PERIOD);
         Ok(())
@@ -253,7 +255,10 @@ impl Run<'_> {
             };
             for id in left.by_ref().take(room) {
                 let (host, prepared) = (host.clone(), prepared.clone());
-                under_way.spawn(async move { host.paced(host.apply_within_operation(id, &prepared, is_repeat)).await });
+                // A purge is for making room, so its one entry in the audit log stands for all its instances.
+                let actor = actor::current().filter(|_| prepared.command.verb != Verb::Purge);
+                let apply = async move { host.paced(host.apply_within_operation(id, &prepared, is_repeat)).await };
+                under_way.spawn(actor::acting_as(actor, apply));
             }
             match timeout_at(self.save_at, under_way.join_next()).await {
                 Ok(None) => return failure.map_or(Ok(()), Err),

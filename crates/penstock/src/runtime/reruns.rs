@@ -60,7 +60,8 @@ impl Host {
 
         let mut draft = Draft::new(machine.with_origin(origin), Rules::new(&self.settings, &chosen.flow));
         let (machine, effects) = draft.parts();
-        effects.history.push(prepared.entry(format!("runs {id} again from `{from}`"), now));
+        let detail = format!("runs {id} again from `{from}`");
+        effects.history.push(prepared.entry(detail.clone(), now));
         let rerun = Rerun { from, earlier: &earlier, input: prepared.input.clone(), context: prepared.context.clone() };
         let begun = if earlier.is_code || chosen.flow.is_code {
             let journal = self.whole_journal(id).await?;
@@ -72,8 +73,9 @@ impl Host {
         };
         begun.map_err(Error::InvalidRequest)?;
         let checkpoint = draft.into_checkpoint(new_id, 0, Status::Pending, now).map_err(Error::InvalidRequest)?;
-        let is_made =
-            self.send_amendment(Amendment::Create { start: start.into(), checkpoint: checkpoint.into() }).await?;
+        let is_made = self
+            .send_amendment(Amendment::Create { start: start.into(), checkpoint: checkpoint.into() }, "rerun", detail)
+            .await?;
         is_made.then_some(new_id).ok_or_else(super::catalog::missing)
     }
 

@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 
 use penstock_flow::machine::{OWN_SOURCE, attempt_ending};
-use penstock_flow::{Fault, Standard, Value, redact};
-use penstock_store::{Assigned, AttemptReport, AttemptToken, EventFilter, Exchange, Exchanged, Reported};
-use tokio::sync::oneshot;
+use penstock_flow::{Environment, Fault, Standard, Value, redact};
+use penstock_store::{Assigned, AttemptReport, AttemptToken, EventFilter, Exchange, Exchanged, Namespaces, Reported};
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
 use super::Host;
 use super::state::Phase;
+use crate::actor::{self, Change};
 use crate::core::exchanges::Caller;
+use crate::core::replies::Reply;
 use crate::core::runner_leases::{LOOKS_PER_LEASE, Silences};
 use crate::encoding::restore;
 use crate::error::Error;
@@ -34,11 +35,11 @@ pub(crate) enum RunnerResult {
     GoesOn(Reported),
 }
 
-impl Host {
-    fn ending_of(&self, result: Result<Value, Fault>) -> Value {
-        redact::during(self.actions.environment.redactor(), || attempt_ending(result))
-    }
+fn ending_of(result: Result<Value, Fault>, hiding: &Environment) -> Value {
+    redact::during(hiding.redactor(), || attempt_ending(result))
+}
 
+impl Host {
     /// The exchange has all that its runner sent, but for its results. Each attempt in the answer has its input.
     pub async fn exchange(
         &self,
@@ -47,12 +48,12 @@ impl Host {
         may_hold: bool,
     ) -> Result<Exchanged, Error> {
         let (lease, rules, now) = (self.settings.runner_lease, &self.settings.queue, Instant::now());
-        let mut endings = Vec::new();
+        let (mut endings, hiding) = (Vec::new(), self.actions.environments.hiding(exchange.namespaces.clone()));
         for (token, result) in results {
             let result = match result {
                 RunnerResult::GoesOn(reported) => reported,
                 RunnerResult::Ended(result) => {
-                    let ending = self.ending_of(result);
+                    let ending = ending_of(result, &hiding);
                     let reported = Reported::Ended(ending.to_json());
                     // A flow's last entries must reach its instance before its end does.
                     let has_entries = exchange.flows.iter().any(|it| it.token == token && !it.entries.is_empty());
@@ -75,7 +76,7 @@ impl Host {
             hold if exchange.awaiting < exchange.sequence => now + hold.min(SHORT_HOLD),
             hold => now + hold,
         };
-        let (key, (reply, mut answer)) = (exchange.key(), oneshot::channel());
+        let (key, (reply, mut answer)) = (exchange.key(), Reply::new(None));
         let mut given_directly = Vec::new();
         self.update(|state| {
             if state.phase == Phase::Closed {
@@ -117,7 +118,7 @@ impl Host {
             for attempt in attempts {
                 match inputs.remove(&attempt.token.number).filter(|_| bytes < MAX_INPUT_BYTES) {
                     Some(Ok(input)) => bytes += attempt.call.input.insert(input.to_json()).len(),
-                    Some(Err(fault)) => _ = self.end_attempt(attempt.token, Err(fault)).await?,
+                    Some(Err(fault)) => _ = actor::acting_as(None, self.end_attempt(attempt.token, Err(fault))).await?,
                     None => {}
                 }
             }
@@ -156,9 +157,13 @@ impl Host {
 
     /// False if the attempt is gone, or has another token.
     pub async fn end_attempt(&self, token: AttemptToken, result: Result<Value, Fault>) -> Result<bool, Error> {
-        let report = AttemptReport { token, result: Reported::Ended(self.ending_of(result).to_json()) };
+        let action = if result.is_ok() { "attempt.complete" } else { "attempt.fail" };
+        let audit = Change { action, ..Change::default() }.audited(self.clock.now());
+        let team = self.store.instance(token.instance).await?.map(|record| Namespaces::of_flow(&record.flow));
+        let ending = ending_of(result, &self.actions.environments.hiding(team));
+        let report = AttemptReport { token, result: Reported::Ended(ending.to_json()) };
         self.state.lock().given_tokens.forget(&token);
-        self.ask(|state, reply| state.batcher.report(report.clone(), reply)).await
+        self.ask(audit, |state, reply| state.batcher.report(report.clone(), reply)).await
     }
 
     pub(super) async fn watch_runners(&self) {

@@ -39,14 +39,19 @@ impl Host {
             if let Some(next) = compiled.schedule.as_ref().and_then(|it| corrected_due(it, anchor, due, now)) {
                 let cause = Cause::Due { definition, at, next_at: Some(next.as_micros()) };
                 let job = SystemJob { cause, flow, event: None, start: None, overlap: Overlap::Allow };
-                self.change_system(SystemChange::Job(job.into())).await?;
+                self.change_system(SystemChange::Job(job.into()), None).await?;
             }
         }
         Ok(())
     }
 
+    /// Those that the actor sees.
+    pub async fn schedules(&self) -> Result<Vec<ScheduleRecord>, Error> {
+        Ok(self.store.schedules().await?.into_iter().filter(|it| crate::actor::sees(&it.flow)).collect())
+    }
+
     pub async fn schedule(&self, flow: &str) -> Result<ScheduleRecord, Error> {
-        let schedules = self.store.schedules().await?;
+        let schedules = self.schedules().await?;
         schedules.iter().find(|it| it.flow == flow).cloned().ok_or_else(|| {
             let help = did_you_mean(flow, schedules.iter().map(|it| it.flow.as_str()));
             let help = help.map(|help| format!("; {help}")).unwrap_or_default();
@@ -114,6 +119,7 @@ impl Host {
         let compiled = self.flows.by_digest(record.definition).await?;
         let next = |schedule: &Schedule| schedule.next_after(Timestamp::from_micros(record.since), self.clock.now());
         let due_at = compiled.schedule.as_ref().and_then(next).filter(|_| !is_paused).map(Timestamp::as_micros);
-        self.change_system(SystemChange::Pause(Pause { flow: flow.to_owned(), is_paused, due_at })).await
+        let audit = self.audit_of_flow(if is_paused { "schedule.pause" } else { "schedule.resume" }, flow, None);
+        self.change_system(SystemChange::Pause(Pause { flow: flow.to_owned(), is_paused, due_at }), audit).await
     }
 }

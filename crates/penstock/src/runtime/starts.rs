@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use penstock_flow::machine::Origin;
 use penstock_flow::{Flow, Tags, Timestamp, Value};
-use penstock_store::{Admission, Event, Filter, Line, Lineage, Priority, Start, Started, Submission};
+use penstock_store::{Admission, Event, Filter, Line, Lineage, Priority, Start, Started, Submission, namespace_of};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::handle::InstanceHandle;
 use super::state::{HostState, Phase};
 use super::{Host, HostMode, driver};
+use crate::actor::{self, Change};
 use crate::core::admission::{Occasion, Repeat, admission, input_digest, stored_key};
 use crate::core::ending::Ending;
 use crate::core::plan::{level, level_of};
+use crate::core::replies::Reply;
 use crate::core::scheduler::Class;
 use crate::error::Error;
 use crate::id::InstanceId;
@@ -157,6 +159,7 @@ impl Host {
             Target::Named(reference) => self.flows.by_name(reference).await?,
             Target::Given(chosen) => chosen.clone(),
         };
+        self.settings.check_grants(&chosen.flow)?;
         self.check(&chosen.flow, options).map(|()| chosen)
     }
 
@@ -200,7 +203,8 @@ impl Host {
     pub fn tags(&self, flow: &Flow, input: &Value, options: &StartOptions) -> Result<Tags, Error> {
         let StartOptions { fairness_key, fairness_weight, .. } = options;
         let given = Tags { fairness_key: fairness_key.clone(), fairness_weight: *fairness_weight, labels: Vec::new() };
-        let tags = || flow.tags(given, input, &self.settings.vars, self.clock.now());
+        let environment = self.actions.environments.of_flow(flow);
+        let tags = || flow.tags(given, input, environment.vars(), self.clock.now());
         self.settings.max.bounds.during(tags).map_err(Error::InvalidRequest)
     }
 
@@ -210,8 +214,8 @@ impl Host {
         input: &Value,
         options: &StartOptions,
     ) -> Result<Option<Box<Admission>>, Error> {
-        let now = self.clock.now();
-        let declared = self.settings.max.bounds.during(|| flow.admission(input, &self.settings.vars, now));
+        let (now, environment) = (self.clock.now(), self.actions.environments.of_flow(flow));
+        let declared = self.settings.max.bounds.during(|| flow.admission(input, environment.vars(), now));
         let by_key = options.key.as_deref().map(|key| Repeat::ByKey(key, input));
         let repeat = by_key.or(options.event.as_ref().map(Repeat::ByEvent));
         Ok(admission(flow, declared.map_err(Error::InvalidRequest)?, options.occasion, repeat, now))
@@ -228,7 +232,14 @@ impl Host {
         let asked = options.priority.or(chosen.flow.priority.map(level));
         let priority = asked.filter(|_| self.settings.queue.keep_priority || !options.is_quick);
         let priority = priority.unwrap_or(Priority::Medium);
-        let (reply, answer) = oneshot::channel();
+        let (flow, namespace) = (name_of(&chosen.flow), Arc::<str>::from(namespace_of(&chosen.flow.namespace)));
+        let action = match options.occasion {
+            Occasion::Triggered(_) => "trigger",
+            Occasion::Backfill(_) => "backfill",
+            _ => "start",
+        };
+        let (reply, answer) =
+            Reply::new(Change { action, flow: Some(&flow), ..Change::default() }.audited(now).map(Arc::new));
         let tags = self.tags(&chosen.flow, input, options)?;
         let admission = self.admission(&chosen.flow, input, options)?;
         // Starts that get a worker reach the store in no fixed order.
@@ -244,7 +255,7 @@ impl Host {
             key: options.key.clone(),
             priority,
             admission,
-            event: options.event.clone().map(Box::new),
+            event: options.event.clone().map(actor::confine_event).map(Box::new),
             ..queued(id, chosen, input, tags.clone(), now)
         });
         let can_run = !must_queue
@@ -257,12 +268,17 @@ impl Host {
             }
             let has_worker = self.admit(state, id, priority, options, can_run, now)?;
             let handle = match start {
-                None => Some(InstanceHandle::quick(self, state, id, priority, lineage)),
+                None => {
+                    if !has_worker {
+                        state.scheduler.wait(id, namespace.clone(), priority, self.class(true), Line::New, now);
+                    }
+                    Some(InstanceHandle::quick(self, state, id, namespace, priority, lineage))
+                }
                 Some(start) if has_worker => {
                     Some(InstanceHandle::starting(self, state, Start { claimed: true, ..start }, reply))
                 }
                 Some(start) => {
-                    state.batcher.start(start, reply);
+                    state.batcher.queue(namespace, start, reply);
                     None
                 }
             };
@@ -283,7 +299,7 @@ impl Host {
         Ok((id, new, (!options.is_quick).then_some(answer)))
     }
 
-    /// Tells whether it got a worker. A quick start that got none is put in line.
+    /// Tells whether it got a worker.
     fn admit(
         &self,
         state: &mut HostState,
@@ -315,8 +331,6 @@ impl Host {
             return busy("no worker is free for a foreground run");
         } else if options.is_quick && (!can_run || rules.background_workers == 0) {
             return busy("this host has no background workers, and a quick run cannot move to another");
-        } else if options.is_quick {
-            state.scheduler.wait(id, priority, class, Line::New, now);
         }
         Ok(false)
     }

@@ -35,6 +35,8 @@ pub(super) struct Loaded {
     /// Wakes its driver. It also tells this load of the instance from an earlier one whose driver lingers.
     pub waker: Arc<Notify>,
     pub priority: Priority,
+    /// In lower case. It is empty until its driver knows its flow.
+    pub namespace: Arc<str>,
     pub stop: Option<Stop>,
     pub is_quick: bool,
     /// What its driver has yet to be told.
@@ -120,8 +122,8 @@ impl HostState {
     pub fn load(&mut self, id: Uuid, priority: Priority, is_quick: bool) -> Arc<Notify> {
         let waker = Arc::new(Notify::new());
         self.quick += usize::from(is_quick);
-        let (stop, signals, demand, idle_after) = Default::default();
-        let loaded = Loaded { waker: waker.clone(), priority, stop, is_quick, signals, demand, idle_after };
+        let (namespace, stop, signals, demand, idle_after) = Default::default();
+        let loaded = Loaded { waker: waker.clone(), priority, namespace, stop, is_quick, signals, demand, idle_after };
         self.loaded.insert(id, loaded);
         waker
     }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_store::{Command, Commanded, Event, Status, Submission, Submitted};
+use penstock_store::{AuditEntry, Command, Commanded, Event, Status, Submission, Submitted};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use super::Host;
+use crate::actor::{self, Change};
 use crate::core::backoff::Backoff;
 use crate::error::Error;
 use crate::id::InstanceId;
@@ -41,8 +42,22 @@ impl Host {
     /// Gives the position of the event's message, or 0 for one that is published. `None` is a duplicate.
     ///
     /// Events that come in bulk keep their order, and one that comes alone does not wait for them.
-    pub async fn submit(&self, submission: Submission, is_bulk: bool) -> Result<Option<i64>, Error> {
-        let submitted = self.ask(|state, reply| state.batcher.submit(submission.clone(), is_bulk, reply)).await?;
+    pub async fn submit(&self, Submission { event, to }: Submission, is_bulk: bool) -> Result<Option<i64>, Error> {
+        let (action, target) = if to.is_some() { ("send", "") } else { ("publish", event.id.as_str()) };
+        let change =
+            Change { action, target, flow: None, detail: Some(event.kind.clone()), namespaces: actor::namespaces() };
+        let audit = change.audited(self.clock.now());
+        self.submit_audited(Submission { event: actor::confine_event(event), to }, is_bulk, audit).await
+    }
+
+    pub(super) async fn submit_audited(
+        &self,
+        submission: Submission,
+        is_bulk: bool,
+        audit: Option<AuditEntry>,
+    ) -> Result<Option<i64>, Error> {
+        let submitted =
+            self.ask(audit, |state, reply| state.batcher.submit(submission.clone(), is_bulk, reply)).await?;
         self.position(submitted, submission.to)
     }
 
@@ -84,7 +99,7 @@ impl WaitingSender<'_> {
             let gives_up = rules.locked_action == LockedAction::None || left.is_zero();
             let holder = if gives_up { host.store.instance(*id).await?.and_then(|record| record.host) } else { None };
             // The batch that carries this also adopts the instance, if it is free.
-            let asked = host.ask(|state, reply| state.batcher.command(*id, Command::HandOver, reply)).await?;
+            let asked = host.ask(None, |state, reply| state.batcher.command(*id, Command::HandOver, reply)).await?;
             if asked != Commanded::Pending || is_here() {
                 break;
             } else if let Some(holder) = holder {

@@ -1,20 +1,22 @@
 //! The settings under `[hooks.NAME]`, by which a plain webhook becomes an event.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
-use penstock_flow::expr::jq::Program;
 use penstock_flow::{Environment, Timestamp, Value};
+use penstock_store::Namespaces;
 
 use super::Reader;
+use super::computed::Computed;
 use crate::error::Error;
 
 #[derive(Clone)]
 pub struct Hook {
-    kind: Attribute,
-    id: Option<Attribute>,
+    kind: Computed,
+    id: Option<Computed>,
+    /// The one that it belongs to, whose secrets sign it and whose flows alone get its events.
+    pub namespace: Option<Namespaces>,
     /// The names of the secrets, any of which may sign it. It has several while one replaces another.
     secrets: Vec<String>,
     pub scheme: Scheme,
@@ -27,48 +29,25 @@ pub enum Scheme {
     StandardWebhooks,
 }
 
-#[derive(Clone)]
-enum Attribute {
-    Fixed(String),
-    Computed(Arc<Program>),
-}
-
 impl std::fmt::Debug for Hook {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Hook").finish_non_exhaustive()
     }
 }
 
-fn unwrapped(text: &str) -> Option<&str> {
-    text.strip_prefix("${")?.strip_suffix('}')
-}
-
-fn computed(code: &str) -> Result<Attribute, String> {
-    let problem = |errors: Vec<penstock_flow::expr::jq::CompileError>| {
-        Vec::from_iter(errors.into_iter().map(|error| error.message)).join("; ")
-    };
-    Ok(Attribute::Computed(Program::compile(code, Some(&["headers"])).map_err(problem)?.into()))
-}
-
-impl Attribute {
-    fn of(&self, name: &str, body: &Value, headers: &Value, now: Timestamp) -> Result<String, String> {
-        let program = match self {
-            Self::Fixed(text) => return Ok(text.clone()),
-            Self::Computed(program) => program,
-        };
-        match program.evaluate_briefly(body, &vec![headers.clone(); program.variables().len()], now) {
-            Ok(value @ (Value::String(_) | Value::Number(_))) => Ok(value.to_text()),
-            Ok(other) => Err(format!("the hook's `{name}` must give text or a number, and gave {}", other.type_name())),
-            Err(cause) => Err(format!("the hook's `{name}` fails on this body: {cause}")),
-        }
+fn attribute(setting: &Computed, name: &str, body: &Value, headers: &Value, now: Timestamp) -> Result<String, String> {
+    match setting.evaluate(body, headers, now) {
+        Ok(value @ (Value::String(_) | Value::Number(_))) => Ok(value.to_text()),
+        Ok(other) => Err(format!("the hook's `{name}` must give text or a number, and gave {}", other.type_name())),
+        Err(cause) => Err(format!("the hook's `{name}` fails on this body: {cause}")),
     }
 }
 
 impl Hook {
     /// The event's `type`, and its `id` if the hook has one.
     pub fn identify(&self, body: &Value, headers: &Value, now: Timestamp) -> Result<(String, Option<String>), String> {
-        let id = self.id.as_ref().map(|id| id.of("id", body, headers, now)).transpose()?;
-        Ok((self.kind.of("type", body, headers, now)?, id))
+        let id = self.id.as_ref().map(|id| attribute(id, "id", body, headers, now)).transpose()?;
+        Ok((attribute(&self.kind, "type", body, headers, now)?, id))
     }
 
     /// Whether a signature stands in for a token.
@@ -102,7 +81,7 @@ impl Hook {
 
 impl Reader<'_> {
     pub(super) fn hooks(&mut self) -> Result<BTreeMap<String, Hook>, Error> {
-        let names = self.members("hooks", &["type", "id", "secret", "scheme"])?;
+        let names = self.members("hooks", &["type", "id", "secret", "scheme", "namespace"])?;
         names.into_iter().map(|name| Ok((name.clone(), self.hook(&name)?))).collect()
     }
 
@@ -117,18 +96,18 @@ impl Reader<'_> {
         if secret.is_none() && self.given.contains_key(&setting("scheme")) {
             return refuse(setting("scheme"), "it has no effect without a `secret`");
         }
-        let kind = self.read(&setting("type"), "", |text| match unwrapped(text) {
-            Some(code) => computed(code),
-            None if text.is_empty() => Err("a hook needs the `type` of its events".to_owned()),
-            None if text.starts_with(['.', '$']) => Err(format!("to compute it, write `${{ {text} }}`")),
-            None => Ok(Attribute::Fixed(text.to_owned())),
+        let kind = self.read(&setting("type"), "", |text| match text {
+            "" => Err("a hook needs the `type` of its events".to_owned()),
+            text => Computed::parse(text, Some("headers")),
         })?;
         let id = self.read(&setting("id"), "", |text| {
-            (!text.is_empty()).then(|| computed(unwrapped(text).unwrap_or(text))).transpose()
+            (!text.is_empty()).then(|| Computed::expression(text, Some("headers"))).transpose()
         })?;
+        let namespace = self
+            .read(&setting("namespace"), "", |text| (!text.is_empty()).then(|| Namespaces::new([text])).transpose())?;
         let schemes = [("github", Scheme::GitHub), ("stripe", Scheme::Stripe), ("standard", Scheme::StandardWebhooks)];
         let scheme = self.word(&setting("scheme"), "github", &schemes)?;
         let secrets = secret.iter().flat_map(|names| names.split(',')).map(|name| name.trim().to_owned()).collect();
-        Ok(Hook { kind, id, secrets, scheme })
+        Ok(Hook { kind, id, namespace, secrets, scheme })
     }
 }

@@ -1,8 +1,11 @@
 //! A host's settings: their names, their defaults, and which values make sense.
 
+mod computed;
 mod hooks;
 mod limits;
 mod max;
+mod namespaces;
+mod oidc;
 mod persistence;
 mod postgres;
 mod vars;
@@ -20,8 +23,10 @@ use penstock_store::{PostgresOptions, Priority, Rule};
 pub use self::hooks::{Hook, Scheme};
 pub use self::limits::{format_rate, parse_concurrency, parse_rate};
 pub use self::max::Max;
+use self::namespaces::Namespace;
+pub use self::oidc::{Oidc, Person, check_provider_url};
 pub(crate) use self::persistence::{LockedAction, Persistence, Policy};
-pub use self::vars::var_value;
+pub use self::vars::{var_name, var_value};
 use crate::error::Error;
 use crate::net::reach::Reach;
 
@@ -38,7 +43,9 @@ pub struct Settings {
     pub(crate) secrets_dir: Option<PathBuf>,
     pub(crate) vars: Value,
     pub(crate) limits: BTreeMap<String, Rule>,
+    pub(crate) namespaces: BTreeMap<String, Namespace>,
     pub hooks: BTreeMap<String, Hook>,
+    pub oidc: Option<Oidc>,
     pub silenced: BTreeSet<Code>,
     /// Every setting by name, as it now stands.
     pub listing: Vec<(String, String)>,
@@ -78,6 +85,7 @@ impl Settings {
     /// Lays the given values over the defaults of their profile.
     pub fn resolve(given: &BTreeMap<String, String>) -> Result<Self, Error> {
         let mut reader = Reader { given, listing: Vec::new() };
+        let vars = reader.vars("vars.", Value::empty_object())?;
         let settings = Self {
             queue: reader.queue()?,
             persistence: reader.persistence()?,
@@ -88,9 +96,11 @@ impl Settings {
             shutdown_grace: reader.duration("shutdown_grace", "30s", 0)?,
             runner_lease: reader.duration("runners.lease", "10s", 100)?,
             secrets_dir: reader.read("secrets_dir", "", |path| Ok((!path.is_empty()).then(|| path.into())))?,
-            vars: reader.vars()?,
             limits: reader.limits()?,
+            namespaces: reader.namespaces(&vars)?,
+            vars,
             hooks: reader.hooks()?,
+            oidc: reader.oidc()?,
             silenced: reader.read("advice.silence", "", |list| {
                 list.split(',').map(str::trim).filter(|code| !code.is_empty()).map(Code::parse).collect()
             })?,
@@ -118,10 +128,8 @@ impl Settings {
 
     /// Letter case counts only in the name of a variable.
     pub fn normal_name(name: &str) -> String {
-        match name.trim().split_at_checked(vars::SECTION.len()) {
-            Some((section, own)) if section.eq_ignore_ascii_case(vars::SECTION) => format!("{}{own}", vars::SECTION),
-            _ => name.trim().to_ascii_lowercase(),
-        }
+        let (name, own) = (name.trim(), var_name(name.trim()).unwrap_or_default());
+        name[..name.len() - own.len()].to_ascii_lowercase() + own
     }
 }
 

@@ -22,6 +22,7 @@ pub(crate) struct Persistence {
     pub retain: Option<Duration>,
     pub retain_faulted: Option<Duration>,
     pub retain_events: Option<Duration>,
+    pub retain_audit: Option<Duration>,
     pub transaction_timeout: Duration,
 }
 
@@ -110,6 +111,7 @@ impl Reader<'_> {
             retain: self.endless("persistence.retain", "7d", "forever")?,
             retain_faulted: self.endless("persistence.retain_faulted", "30d", "forever")?,
             retain_events: self.endless("persistence.retain_events", "3d", "forever")?,
+            retain_audit: self.endless("persistence.retain_audit", "90d", "forever")?,
             transaction_timeout: self.duration("persistence.transaction_timeout", "1s", 1)?,
         })
     }

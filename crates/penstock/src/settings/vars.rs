@@ -1,4 +1,4 @@
-//! The settings under `[vars]`, which flows read as `$vars`.
+//! The settings under `[vars]` and `[namespaces.NAME.vars]`, which flows read as `$vars`.
 
 use penstock_flow::Value;
 use penstock_flow::expr::bounds::Bounds;
@@ -7,7 +7,14 @@ use penstock_flow::expr::value::Number;
 use super::Reader;
 use crate::error::Error;
 
-pub(super) const SECTION: &str = "vars.";
+/// If a setting is a variable: the part of its name that the user has chosen.
+pub fn var_name(setting: &str) -> Option<&str> {
+    let (mut section, mut rest) = setting.split_once('.')?;
+    if section.eq_ignore_ascii_case("namespaces") {
+        (section, rest) = rest.split_once('.')?.1.split_once('.')?;
+    }
+    section.eq_ignore_ascii_case("vars").then_some(rest)
+}
 
 /// JSON, except for a number with needless digits, which is more likely a version or a code. So `5` is a number, while
 /// `1.10`, `007` and `12e4` stay text.
@@ -25,10 +32,10 @@ fn with(outer: &Value, path: &[&str], value: Value) -> Option<Value> {
 }
 
 impl Reader<'_> {
-    pub(super) fn vars(&mut self) -> Result<Value, Error> {
-        let mut vars = Value::empty_object();
+    /// Lays those of a section over `vars`.
+    pub(super) fn vars(&mut self, section: &str, mut vars: Value) -> Result<Value, Error> {
         for (name, text) in self.given {
-            let Some(path) = name.strip_prefix(SECTION).map(|path| Vec::from_iter(path.split('.'))) else { continue };
+            let Some(path) = name.strip_prefix(section).map(|path| Vec::from_iter(path.split('.'))) else { continue };
             let refuse = |problem: &str| Error::Setting { name: name.clone(), problem: problem.to_owned() };
             let value = var_value(text);
             if path.contains(&"") {

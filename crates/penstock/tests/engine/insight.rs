@@ -89,7 +89,7 @@ async fn what_is_ahead_is_counted_up_to_a_cap() {
     assert_eq!((situation.ahead, situation.above, situation.offers.len()), (3, 2, 0));
     let (store, last) = (internal::store(&engine), low[4].id().to_string().parse().unwrap());
     assert_eq!(store.standing(last, 2).await.unwrap().ahead, 2);
-    assert_eq!(store.depths(3).await.unwrap().map(|level| level.queued), [2, 0, 3]);
+    assert_eq!(store.depths(3, None).await.unwrap().map(|level| level.queued), [2, 0, 3]);
 }
 
 #[tokio::test(start_paused = true)]

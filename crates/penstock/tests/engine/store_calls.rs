@@ -5,6 +5,9 @@ macro_rules! pass_on_calls {
     ($wrapper:ty) => {
         store_calls::pass_on_calls! {
             $wrapper,
+            Audit {
+                audit(filter: penstock_store::AuditFilter) -> Vec<(i64, penstock_store::AuditEntry)>;
+            }
             Definitions {
                 deploy(definition: Definition, listing: Listing, plan: Plan, now: Micros) -> Deployed;
                 change_flow(change: FlowChange, now: Micros) -> FlowChanged;
@@ -12,7 +15,8 @@ macro_rules! pass_on_calls {
                 catalog(flow: Option<String>) -> Catalog;
                 catalog_revision() -> i64;
                 schedules() -> Vec<ScheduleRecord>;
-                pending_triggers(level: Priority, after: i64, limit: usize) -> Vec<PendingTrigger>;
+                pending_triggers(filter: penstock_store::TriggerFilter) -> Vec<PendingTrigger>;
+                triggered_namespaces(level: Priority) -> Vec<String>;
                 limits(counts: bool) -> Vec<LimitRecord>;
             }
             Instances {
@@ -29,15 +33,15 @@ macro_rules! pass_on_calls {
                 events(filter: EventFilter) -> Vec<EventRecord>;
             }
             Monitoring {
-                overview() -> Overview;
-                depths(cap: u32) -> [Level; 3];
+                overview(namespaces: Option<penstock_store::Namespaces>) -> Overview;
+                depths(cap: u32, namespaces: Option<penstock_store::Namespaces>) -> [Level; 3];
                 standing(id: Uuid, cap: u32) -> Standing;
                 summaries(status: Option<Status>, limit: usize) -> Vec<Summary>;
                 hosts() -> Vec<HostRecord>;
                 has_dead_hosts() -> bool;
             }
             Operations {
-                change_operation(change: penstock_store::OperationChange) -> Option<bool>;
+                change_operation(change: penstock_store::OperationChange, audit: Option<penstock_store::AuditEntry>) -> Option<bool>;
                 operations(filter: penstock_store::OperationFilter) -> Vec<penstock_store::OperationRecord>;
             }
             Runners {
@@ -48,15 +52,15 @@ macro_rules! pass_on_calls {
                 add_interest(interest: penstock_store::NewInterest, now: Micros) -> penstock_store::InterestAdded;
             }
             Tokens {
-                add_token(token: Token) -> bool;
-                remove_token(name: String) -> bool;
+                add_token(token: Token, audit: Option<penstock_store::AuditEntry>) -> bool;
+                remove_token(name: String, audit: Option<penstock_store::AuditEntry>) -> bool;
                 tokens() -> Vec<Token>;
             }
         }
     };
     ($wrapper:ty, $($subject:ident { $($name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)* })*) => {$(
         #[async_trait]
-        impl $subject for $wrapper {
+        impl penstock_store::$subject for $wrapper {
             $(async fn $name(&self, $($argument: $kind),*) -> Result<$output> {
                 self.pass_on(move |store| async move { store.$name($($argument),*).await }).await
             })*

@@ -90,7 +90,7 @@ pub async fn run(engine: &Engine, workload: Workload, span: Duration) -> Result<
         let url = serve(engine, penstock_server::router(engine.clone(), Trust::Tokens), &mut helpers).await?;
         let secret = tokens::new_secret()?;
         engine.tokens().add("bench", Role::Run, &secret).await?;
-        let remote = Remote::new(url.parse().map_err(Failure::failed)?, Credentials::Given(secret), Vec::new())?;
+        let remote = Remote::new(url.parse().map_err(Failure::failed)?, Credentials::Given(secret), Vec::new(), None)?;
         client = Some(Client::Remote(Box::new(remote)));
     }
     engine.deploy(&flow("timed", steps, &call)).await?;

@@ -81,6 +81,7 @@ impl<'a> Loader<'a> {
             version: document.version,
             priority: document.priority,
             is_code: self.is_code,
+            confined_to: Vec::new(),
             follow: document.follow,
             definition: root.value.clone(),
             input: self.stage(fields.get("input"), "from"),

@@ -28,6 +28,8 @@ pub struct Flow {
     pub priority: Option<Priority>,
     /// A runner has registered it. Its one task calls the function that is the flow.
     pub is_code: bool,
+    /// The namespaces of the token that deployed it, in order. It is empty if that was not confined.
+    pub confined_to: Vec<String>,
     /// What a host must offer to run it.
     pub needs: BTreeSet<Need>,
     pub residency: Residency,
@@ -75,8 +77,30 @@ pub struct Flow {
 
 impl Flow {
     /// Identifies its content, whatever the file's comments, layout and line endings.
-    pub fn digest(&self) -> [u8; 32] {
+    pub fn content_digest(&self) -> [u8; 32] {
         Sha256::digest(self.definition.to_canonical_json()).into()
+    }
+
+    /// Identifies its content and its confinement. So no later deploy changes what a live instance may reach.
+    pub fn digest(&self) -> [u8; 32] {
+        self.digest_if_confined_to(&self.confined_to)
+    }
+
+    pub fn digest_if_confined_to(&self, namespaces: &[String]) -> [u8; 32] {
+        match namespaces.is_empty() {
+            true => self.content_digest(),
+            false => {
+                Sha256::new_with_prefix(self.content_digest()).chain_update(namespaces.join(",")).finalize().into()
+            }
+        }
+    }
+
+    pub fn confined(self, confined_to: Vec<String>) -> Self {
+        Self { confined_to, ..self }
+    }
+
+    pub fn is_confined(&self) -> bool {
+        !self.confined_to.is_empty()
     }
 
     /// The name of a task that waits or that needs a checkpoint, if it has one.

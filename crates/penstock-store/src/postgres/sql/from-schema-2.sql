@@ -127,12 +127,15 @@ CREATE TABLE ps_attempts (
     saved           bigint   NOT NULL,
     journal         bigint,
     stops_at        bigint,
+    given_at        bigint   NOT NULL,
+    span            bigint,
     status          smallint NOT NULL,
     priority        smallint NOT NULL,
     crashes         smallint NOT NULL,
     is_stopping     bool     NOT NULL,
     stops_on_cancel bool     NOT NULL,
     is_yielding     bool     NOT NULL,
+    is_confined     bool     NOT NULL,
     secret          uuid,
     line            bytea,
     fairness        bytea,
@@ -140,6 +143,7 @@ CREATE TABLE ps_attempts (
     pool            bytea    NOT NULL,
     function        bytea    NOT NULL,
     limit_name      bytea,
+    namespace       bytea    NOT NULL,
     task            bytea    NOT NULL,
     idempotency_key bytea    NOT NULL,
     input           bytea,
@@ -209,3 +213,38 @@ ALTER TABLE ps_instances ADD fairness_weight smallint;
 -- A round of the fairness keys has room for the turns of keys that have weights.
 UPDATE ps_queue SET place = place * 1000000 WHERE line = 2;
 UPDATE ps_permits SET place = place * 1000000;
+
+ALTER TABLE ps_instances ADD retried_at bigint;
+ALTER TABLE ps_checkpoints ADD open_spans bytea;
+ALTER TABLE ps_definitions ADD confined_to text COLLATE "C";
+ALTER TABLE ps_events ADD audience text COLLATE "C";
+ALTER TABLE ps_tokens ADD namespaces text COLLATE "C";
+CREATE TABLE ps_audit (
+    seq        bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    at         bigint NOT NULL,
+    actor      bytea  NOT NULL,
+    action     bytea  NOT NULL,
+    target     bytea  NOT NULL,
+    flow       bytea,
+    detail     bytea,
+    reason     bytea,
+    namespaces text   COLLATE "C"
+);
+CREATE INDEX ps_audit_by_target ON ps_audit (target, seq);
+
+-- Each namespace gets needs of its own.
+ALTER TABLE ps_needs ADD namespace text NOT NULL DEFAULT '' COLLATE "C";
+INSERT INTO ps_needs (namespace, names)
+SELECT DISTINCT lower(split_part(flow, '/', 1)), names FROM ps_definitions d JOIN ps_needs n ON n.id = d.needs;
+UPDATE ps_definitions d SET needs = own.id FROM ps_needs shared JOIN ps_needs own ON own.names = shared.names
+WHERE shared.id = d.needs AND own.namespace = lower(split_part(d.flow, '/', 1));
+DELETE FROM ps_needs WHERE namespace = '';
+DROP INDEX ps_queue_by_fairness;
+UPDATE ps_queue q SET needs = d.needs FROM ps_instances i JOIN ps_definitions d ON d.id = i.definition WHERE i.seq = q.instance;
+CREATE INDEX ps_queue_by_fairness ON ps_queue (fairness, (needs + 0), (priority + 0), is_child, (place + 0)) WHERE fairness IS NOT NULL;
+ALTER TABLE ps_timers ADD needs int NOT NULL DEFAULT 0;
+UPDATE ps_timers t SET needs = d.needs FROM ps_instances i JOIN ps_definitions d ON d.id = i.definition WHERE i.seq = t.instance;
+CREATE INDEX ps_timers_by_needs ON ps_timers (needs, (priority + 0), (due_at + 0), (instance + 0));
+ALTER TABLE ps_pending_triggers ADD namespace text NOT NULL DEFAULT '' COLLATE "C";
+UPDATE ps_pending_triggers t SET namespace = n.namespace FROM ps_definitions d JOIN ps_needs n ON n.id = d.needs WHERE d.id = t.definition;
+CREATE INDEX ps_pending_triggers_by_namespace ON ps_pending_triggers (namespace, (priority + 0), number);

@@ -3,7 +3,8 @@
 CREATE TYPE ps_kind AS (status smallint, priority smallint, definition int, tasks bytea);
 
 -- The kinds that are stored and that match all that is not null. It skips from one kind to the next.
-CREATE FUNCTION ps_kinds(of_flow text, of_version text, of_status smallint, of_priority smallint, of_tasks bytea, not_status smallint)
+CREATE FUNCTION ps_kinds(
+    of_namespaces text, of_flow text, of_version text, of_status smallint, of_priority smallint, of_tasks bytea, not_status smallint)
 RETURNS ps_kind[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(
@@ -17,17 +18,19 @@ BEGIN
         )
         SELECT (status, priority, definition, tasks)::ps_kind FROM kinds
         WHERE (status <> of_status OR status = not_status OR priority <> of_priority OR tasks <> '*' AND tasks NOT LIKE of_tasks ESCAPE ''
-               OR (SELECT flow <> of_flow OR version <> of_version FROM ps_definitions WHERE id = definition)) IS NOT TRUE);
+               OR (SELECT flow <> of_flow OR version <> of_version
+                          OR strpos(of_namespaces, ',' || lower(split_part(flow, '/', 1)) || ',') = 0
+                   FROM ps_definitions WHERE id = definition)) IS NOT TRUE);
 END $$;
 
 -- The numbers of the newest instances of those kinds. It reads at most `most` of each.
 CREATE FUNCTION ps_newest(
-    of_flow text, of_version text, of_status smallint, of_priority smallint, of_tasks bytea, not_status smallint,
+    of_namespaces text, of_flow text, of_version text, of_status smallint, of_priority smallint, of_tasks bytea, not_status smallint,
     before bigint, most bigint)
 RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(
-        SELECT i.seq FROM unnest(ps_kinds(of_flow, of_version, of_status, of_priority, of_tasks, not_status)) k, LATERAL (
+        SELECT i.seq FROM unnest(ps_kinds(of_namespaces, of_flow, of_version, of_status, of_priority, of_tasks, not_status)) k, LATERAL (
             SELECT seq FROM ps_instances
             WHERE status = k.status AND priority = k.priority AND definition = k.definition AND tasks = k.tasks
               AND seq + 0 < coalesce(before, 9223372036854775807)
@@ -38,14 +41,14 @@ END $$;
 -- As ps_newest, for instances that also have all these labels. Each condition seeks its newest instance at or before
 -- the one that the last found, until all agree. So the rarest sets the pace, whatever the planner believes.
 CREATE FUNCTION ps_newest_labelled(
-    of_flow text, of_version text, of_status smallint, of_priority smallint, of_tasks bytea, not_status smallint,
+    of_namespaces text, of_flow text, of_version text, of_status smallint, of_priority smallint, of_tasks bytea, not_status smallint,
     before bigint, names bytea[], label_values bytea[], most bigint) RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     matches bigint[] := '{}';
     newest bigint := coalesce(before, 9223372036854775807) - 1;
     candidate bigint;
-    has_kind bool := num_nonnulls(of_flow, of_version, of_status, of_priority, of_tasks) > 0;
-    kinds ps_kind[] := CASE WHEN has_kind THEN ps_kinds(of_flow, of_version, of_status, of_priority, of_tasks, not_status) END;
+    has_kind bool := num_nonnulls(of_namespaces, of_flow, of_version, of_status, of_priority, of_tasks) > 0;
+    kinds ps_kind[] := CASE WHEN has_kind THEN ps_kinds(of_namespaces, of_flow, of_version, of_status, of_priority, of_tasks, not_status) END;
 BEGIN
     WHILE cardinality(matches) < most AND newest IS NOT NULL LOOP
         candidate := newest;

@@ -30,7 +30,8 @@ CREATE TABLE ps_hosts (
 
 CREATE TABLE ps_needs (
     id    int     PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
-    names bytea[] NOT NULL
+    names bytea[] NOT NULL,
+    namespace text NOT NULL DEFAULT '' COLLATE "C"
 );
 
 CREATE TABLE ps_definitions (
@@ -41,7 +42,8 @@ CREATE TABLE ps_definitions (
     needs   int   NOT NULL,
     source  bytea NOT NULL,
     check_at  bigint NOT NULL DEFAULT 0,
-    is_unused bool   NOT NULL DEFAULT false
+    is_unused bool   NOT NULL DEFAULT false,
+    confined_to text COLLATE "C"
 );
 CREATE INDEX ps_definitions_to_check ON ps_definitions (check_at);
 
@@ -96,7 +98,8 @@ CREATE TABLE ps_instances (
     is_replaced  bool NOT NULL DEFAULT false,
     has_reported_fault bool NOT NULL DEFAULT false,
     tasks        bytea NOT NULL DEFAULT '',
-    fairness_weight smallint
+    fairness_weight smallint,
+    retried_at   bigint
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX ps_instances_replaceable ON ps_instances (key_seed) WHERE key_seed IS NOT NULL AND status + 0 = 5;
 CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);
@@ -145,7 +148,8 @@ CREATE TABLE ps_checkpoints (
     snapshot    bytea,
     version     bigint NOT NULL DEFAULT 0,
     tasks       bytea,
-    migration   bytea
+    migration   bytea,
+    open_spans  bytea
 ) WITH (fillfactor = 50);
 CREATE INDEX ps_checkpoints_by_owner ON ps_checkpoints (owner) WHERE owner IS NOT NULL;
 
@@ -167,14 +171,16 @@ CREATE TABLE ps_queue (
     is_child  bool     NOT NULL,
     fairness  bytea
 );
-CREATE INDEX ps_queue_by_fairness ON ps_queue (fairness, (priority + 0), is_child, (place + 0)) WHERE fairness IS NOT NULL;
+CREATE INDEX ps_queue_by_fairness ON ps_queue (fairness, (needs + 0), (priority + 0), is_child, (place + 0)) WHERE fairness IS NOT NULL;
 CREATE INDEX ps_queue_in_order ON ps_queue (needs, home, priority, line, place, (instance + 0));
 
 CREATE TABLE ps_timers (
     instance bigint PRIMARY KEY,
     due_at   bigint NOT NULL,
-    priority smallint NOT NULL DEFAULT 1
+    priority smallint NOT NULL DEFAULT 1,
+    needs    int    NOT NULL DEFAULT 0
 );
+CREATE INDEX ps_timers_by_needs ON ps_timers (needs, (priority + 0), (due_at + 0), (instance + 0));
 CREATE INDEX ps_timers_in_order ON ps_timers (priority, due_at, (instance + 0));
 
 CREATE TABLE ps_pending_commands (
@@ -200,7 +206,8 @@ CREATE TABLE ps_events (
     id           bytea  NOT NULL,
     type         bytea  NOT NULL,
     event        bytea  NOT NULL,
-    raw          bytea
+    raw          bytea,
+    audience     text   COLLATE "C"
 );
 CREATE UNIQUE INDEX ps_events_by_id ON ps_events (sha256(id), sha256(source));
 CREATE INDEX ps_events_by_type ON ps_events (sha256(type), (seq + 0));
@@ -299,8 +306,10 @@ CREATE TABLE ps_pending_triggers (
     body       bytea,
     raw        bytea,
     event      bigint,
-    priority   smallint NOT NULL DEFAULT 1
+    priority   smallint NOT NULL DEFAULT 1,
+    namespace  text   NOT NULL DEFAULT '' COLLATE "C"
 );
+CREATE INDEX ps_pending_triggers_by_namespace ON ps_pending_triggers (namespace, (priority + 0), number);
 CREATE INDEX ps_pending_triggers_by_event ON ps_pending_triggers (event) WHERE event IS NOT NULL;
 CREATE INDEX ps_pending_triggers_in_order ON ps_pending_triggers (priority, (number + 0));
 CREATE INDEX ps_pending_triggers_by_instance ON ps_pending_triggers (instance) WHERE instance IS NOT NULL;
@@ -340,7 +349,8 @@ CREATE TABLE ps_tokens (
     hash       bytea    NOT NULL,
     created_at bigint   NOT NULL,
     pools      bytea    NOT NULL DEFAULT '',
-    expires_at bigint
+    expires_at bigint,
+    namespaces text     COLLATE "C"
 );
 
 CREATE TABLE ps_operations (
@@ -365,12 +375,15 @@ CREATE TABLE ps_attempts (
     saved           bigint   NOT NULL,
     journal         bigint,
     stops_at        bigint,
+    given_at        bigint   NOT NULL,
+    span            bigint,
     status          smallint NOT NULL,
     priority        smallint NOT NULL,
     crashes         smallint NOT NULL,
     is_stopping     bool     NOT NULL,
     stops_on_cancel bool     NOT NULL,
     is_yielding     bool     NOT NULL,
+    is_confined     bool     NOT NULL,
     secret          uuid,
     line            bytea,
     fairness        bytea,
@@ -378,6 +391,7 @@ CREATE TABLE ps_attempts (
     pool            bytea    NOT NULL,
     function        bytea    NOT NULL,
     limit_name      bytea,
+    namespace       bytea    NOT NULL,
     task            bytea    NOT NULL,
     idempotency_key bytea    NOT NULL,
     input           bytea,
@@ -441,6 +455,19 @@ CREATE TABLE ps_limit_keys (
 CREATE INDEX ps_limit_keys_in_order ON ps_limit_keys (priority, grant_at) WHERE grant_at IS NOT NULL;
 CREATE INDEX ps_limit_keys_idle ON ps_limit_keys (paced_to) WHERE priority IS NULL;
 CREATE INDEX ps_limit_keys_by_time ON ps_limit_keys (served_at);
+
+CREATE TABLE ps_audit (
+    seq        bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    at         bigint NOT NULL,
+    actor      bytea  NOT NULL,
+    action     bytea  NOT NULL,
+    target     bytea  NOT NULL,
+    flow       bytea,
+    detail     bytea,
+    reason     bytea,
+    namespaces text   COLLATE "C"
+);
+CREATE INDEX ps_audit_by_target ON ps_audit (target, seq);
 
 -- Snapshots and parts come compressed.
 ALTER TABLE ps_checkpoints ALTER snapshot SET STORAGE EXTERNAL;

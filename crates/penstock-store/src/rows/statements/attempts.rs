@@ -34,6 +34,11 @@ fields! {
         pool: Arc<str>,
         function: Arc<str>,
         limit_name: Option<Arc<str>>,
+        namespace: Arc<str>,
+        is_confined: bool,
+        span: Option<u64>,
+        /// When it was last handed out.
+        given_at: Micros,
     }
 
     /// An attempt that a runner has.
@@ -66,26 +71,42 @@ pub(crate) struct LineKey {
     pub limit: Option<Arc<str>>,
     pub priority: Priority,
     pub is_suspect: bool,
+    pub namespace: Arc<str>,
+    pub is_confined: bool,
     pub function: Arc<str>,
 }
 
 /// The pool comes first, so that its lines are side by side in the index.
 impl fmt::Display for LineKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pool, limit, priority, is_suspect, function } = self;
-        write!(f, "{pool} {} {priority} {} {function}", limit.as_deref().unwrap_or_default(), u8::from(*is_suspect))
+        let Self { pool, limit, priority, is_suspect, namespace, is_confined, function } = self;
+        let (limit, suspect, confined) =
+            (limit.as_deref().unwrap_or_default(), u8::from(*is_suspect), u8::from(*is_confined));
+        write!(f, "{pool} {limit} {priority} {suspect} {namespace} {confined} {function}")
     }
 }
 
 impl LineKey {
     pub fn parse(text: &str) -> Option<Self> {
-        let [pool, limit, priority, suspect, function] = Vec::from_iter(text.splitn(5, ' '))[..] else { return None };
-        let (limit, priority) = (Some(limit).filter(|it| !it.is_empty()).map(Arc::from), priority.parse().ok()?);
-        Some(Self { pool: pool.into(), limit, priority, is_suspect: suspect == "1", function: function.into() })
+        let [pool, limit, priority, suspect, namespace, confined, function] = Vec::from_iter(text.splitn(7, ' '))[..]
+        else {
+            return None;
+        };
+        Some(Self {
+            pool: pool.into(),
+            limit: Some(limit).filter(|it| !it.is_empty()).map(Arc::from),
+            priority: priority.parse().ok()?,
+            is_suspect: suspect == "1",
+            namespace: namespace.into(),
+            is_confined: confined == "1",
+            function: function.into(),
+        })
     }
 
     pub fn is_offered_by(&self, runner: &Exchange) -> bool {
-        self.pool == runner.pool && runner.functions.contains(&*self.function)
+        self.pool == runner.pool
+            && runner.functions.contains(&*self.function)
+            && crate::serves(runner.namespaces.as_ref(), &self.namespace, self.is_confined, &self.function)
     }
 
     /// The texts of a pool's lines lie between these two.
@@ -96,18 +117,20 @@ impl LineKey {
 
 statements! {
     fn of_instance(seq: Seq) -> AttemptRow = "SELECT number, status, priority, place, runner, sequence, secret, crashes, is_stopping,
-        stops_at, stops_on_cancel, journal, saved, is_yielding, asked_at, pool, function, limit_name FROM ps_attempts WHERE instance = $seq";
+        stops_at, stops_on_cancel, journal, saved, is_yielding, asked_at, pool, function, limit_name, namespace, is_confined, span, given_at
+        FROM ps_attempts WHERE instance = $seq";
     fn insert(seq: Seq, attempt: &AttemptRow, line: Option<&str>, fairness: Option<&str>,
               task: &str, idempotency_key: &str, try_number: u32, input: Option<&str>) -> () =
         "INSERT INTO ps_attempts (instance, number, status, priority, place, line, fairness, runner, sequence, secret, crashes, is_stopping,
-             stops_at, stops_on_cancel, journal, saved, is_yielding, asked_at, pool, function, limit_name, task, idempotency_key, try_number, input)
+             stops_at, stops_on_cancel, journal, saved, is_yielding, asked_at, pool, function, limit_name, namespace, is_confined, span, given_at,
+             task, idempotency_key, try_number, input)
          VALUES (#seq, $number, $status, $priority, $place, $line, $fairness, $runner, $sequence, $secret, $crashes, $is_stopping,
-             $stops_at, $stops_on_cancel, $journal, $saved, $is_yielding, $asked_at, $pool, $function, $limit_name, $task, $idempotency_key,
-             $try_number, $input)";
+             $stops_at, $stops_on_cancel, $journal, $saved, $is_yielding, $asked_at, $pool, $function, $limit_name, $namespace, $is_confined,
+             $span, $given_at, $task, $idempotency_key, $try_number, $input)";
     fn update(seq: Seq, attempt: &AttemptRow, line: Option<&str>, fairness: Option<&str>) -> () =
         "UPDATE ps_attempts SET status = $status, priority = $priority, place = $place, line = $line, fairness = $fairness, runner = $runner,
              sequence = $sequence, secret = $secret, crashes = $crashes, is_stopping = $is_stopping, stops_at = $stops_at,
-             stops_on_cancel = $stops_on_cancel, journal = $journal, saved = $saved, is_yielding = $is_yielding, asked_at = $asked_at
+             stops_on_cancel = $stops_on_cancel, journal = $journal, saved = $saved, is_yielding = $is_yielding, asked_at = $asked_at, given_at = $given_at
          WHERE instance = #seq AND number = $number";
     fn forget_inputs(seq: Seq) -> () = "UPDATE ps_attempts SET input = NULL WHERE instance = $seq";
     fn delete(seq: Seq, number: u64) -> () = "DELETE FROM ps_attempts WHERE instance = #seq AND number = $number";

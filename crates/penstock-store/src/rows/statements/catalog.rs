@@ -46,10 +46,14 @@ statements! {
     fn definition_id(digest: Digest) -> i64 = "SELECT id FROM ps_definitions WHERE digest = $digest";
     fn definition_and_needs(digest: Digest) -> (i64, i64) = "SELECT id, needs FROM ps_definitions WHERE digest = $digest";
     /// `names` is a JSON array, here and in the next.
-    fn needs_id(names: &str) -> i64 = "SELECT id FROM ps_needs WHERE names = {ps_names(@names)^$names}";
-    fn add_needs(names: &str) -> i64 = "INSERT INTO ps_needs (names) VALUES ({ps_names(@names)^$names}) RETURNING id";
-    fn add_definition(digest: Digest, flow: &str, version: &str, needs: i64, source: &str) -> i64 =
-        "INSERT INTO ps_definitions (digest, flow, version, needs, source) VALUES ($digest, @flow, @version, $needs, $source) RETURNING id";
+    fn needs_id(namespace: &str, names: &str) -> i64 =
+        "SELECT id FROM ps_needs WHERE namespace = @namespace AND names = {ps_names(@names)^$names}";
+    fn add_needs(namespace: &str, names: &str) -> i64 =
+        "INSERT INTO ps_needs (namespace, names) VALUES (@namespace, {ps_names(@names)^$names}) RETURNING id";
+    fn add_definition(digest: Digest, flow: &str, version: &str, needs: i64, source: &str, confined_to: Option<&str>) -> i64 =
+        "INSERT INTO ps_definitions (digest, flow, version, needs, source, confined_to)
+         VALUES ($digest, @flow, @version, $needs, $source, @confined_to) RETURNING id";
+    fn is_confined(definition: i64) -> bool = "SELECT confined_to IS NOT NULL FROM ps_definitions WHERE id = $definition";
     fn unlist(flow: &str, version: &str) -> () = "DELETE FROM ps_catalog WHERE flow = @flow AND version = @version";
     fn list(flow: &str, version: &str, rank: &[u8], definition: i64, directory: Option<&str>, now: Micros) -> () =
         "INSERT INTO ps_catalog (flow, version, rank, definition, directory, deployed_at)
@@ -83,8 +87,8 @@ statements! {
         AND NOT EXISTS (SELECT 1 FROM ps_definitions WHERE {strpos(lower(encode(source, 'escape'))^instr(lower(source)}, name) > 0)";
     fn delete_limit(name: &str) -> () = "DELETE FROM ps_limits WHERE name = @name";
 
-    fn add_token(name: &str, role: Role, pools: &str, hash: Digest, created_at: Micros, expires_at: Option<Micros>) -> Role =
-        "INSERT INTO ps_tokens (name, role, pools, hash, created_at, expires_at)
-         VALUES ($name, $role, $pools, $hash, $created_at, $expires_at) ON CONFLICT DO NOTHING RETURNING role";
+    fn add_token(name: &str, role: Role, pools: &str, namespaces: Option<&str>, hash: Digest, created_at: Micros, expires_at: Option<Micros>) -> Role =
+        "INSERT INTO ps_tokens (name, role, pools, namespaces, hash, created_at, expires_at)
+         VALUES ($name, $role, $pools, @namespaces, $hash, $created_at, $expires_at) ON CONFLICT DO NOTHING RETURNING role";
     fn remove_token(name: &str) -> Role = "DELETE FROM ps_tokens WHERE name = $name RETURNING role";
 }

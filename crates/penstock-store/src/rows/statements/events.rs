@@ -47,9 +47,11 @@ statements! {
     fn new_numbers(count: usize) -> i64 = "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < $count)
         SELECT {nextval('ps_event_numbers')^n + coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'ps_events'), 0)} FROM numbers";
     /// It fails if another transaction has just stored the same event.
-    fn insert(number: i64, source: &str, id: &str, kind: &str, json: &str, raw: Option<&[u8]>, is_published: bool, now: Micros) -> Guard =
-        "INSERT INTO ps_events (seq, source, id, type, event, raw, is_published, received_at, kept_from)
-         VALUES ($number, $source, $id, $kind, $json, $raw, $is_published, $now, $now) ON CONFLICT DO NOTHING";
+    fn insert(number: i64, source: &str, id: &str, kind: &str, json: &str, raw: Option<&[u8]>, audience: Option<&str>,
+              is_published: bool, now: Micros) -> Guard =
+        "INSERT INTO ps_events (seq, source, id, type, event, raw, audience, is_published, received_at, kept_from)
+         VALUES ($number, $source, $id, $kind, $json, $raw, @audience, $is_published, $now, $now) ON CONFLICT DO NOTHING";
+    fn audience(number: i64) -> Option<String> = "SELECT audience FROM ps_events WHERE seq = $number";
     fn mark_published(number: i64) -> Guard = "UPDATE ps_events SET is_published = true WHERE seq = $number AND NOT is_published";
     fn patterns(after: i64) -> (i64, String) = "SELECT id, pattern FROM ps_patterns WHERE id > $after ORDER BY id";
     fn retain(topic: Topic, event: i64) -> () = "INSERT INTO ps_topics (topic, event) VALUES ($topic, $event) ON CONFLICT DO NOTHING";

@@ -27,6 +27,7 @@ fields! {
         after_event: i64,
         is_quiet: bool,
         is_exclusive: bool,
+        trace: Option<Arc<str>>,
     }
 
     /// The columns of `ps_instances` that change.
@@ -40,6 +41,7 @@ fields! {
         is_replaced: bool,
         has_reported_fault: bool,
         origin: Option<Arc<str>>,
+        retried_at: Option<Micros>,
     }
 
     /// A row of `ps_checkpoints`, less its snapshot.
@@ -58,6 +60,7 @@ fields! {
         tasks: Option<Arc<str>>,
         /// The migration that its host, or its next, is to carry out.
         migration: Option<Arc<str>>,
+        open_spans: Option<Vec<u8>>,
     }
 
     /// What tells one state of a checkpoint's row from another.
@@ -97,7 +100,6 @@ fields! {
         input: String,
         snapshot: Option<Vec<u8>>,
         depth: u16,
-        trace: Option<String>,
     }
 }
 
@@ -111,10 +113,11 @@ macro_rules! instance_where {
     ($condition:literal) => {
         concat!(
             "SELECT i.seq, i.id, i.definition, (SELECT needs FROM ps_definitions d WHERE d.id = i.definition), i.flow, i.key,
-                    i.fairness, i.fairness_weight, i.parent, i.created_at, i.after_event, i.is_quiet, i.is_exclusive,
+                    i.fairness, i.fairness_weight, i.parent, i.created_at, i.after_event, i.is_quiet, i.is_exclusive, i.trace,
                     i.status, i.priority, i.preemptions, i.started_at, i.finished_at, i.is_awaited, i.is_replaced,
-                    i.has_reported_fault, i.origin,
+                    i.has_reported_fault, i.origin, i.retried_at,
                     c.revision, c.version, c.owner, c.crashes, c.recorded, c.wake_at, c.inbox_seen, c.catches, c.cancelling, c.tasks, c.migration,
+                    c.open_spans,
                     q.home, q.priority, q.line, q.place, q.queued_at, q.is_child,
                     a.on_conflict, a.start_at, a.debounce, a.latest_at, a.singleton, a.place,
                     (SELECT due_at FROM ps_timers WHERE instance = i.seq),
@@ -141,7 +144,8 @@ macro_rules! update_run {
         concat!(
             "UPDATE ps_checkpoints SET revision = $revision, version = $version, crashes = $crashes, recorded = $recorded,
                  wake_at = $wake_at, inbox_seen = $inbox_seen, catches = $catches, cancelling = $cancelling, tasks = $tasks,
-                 migration = $migration, snapshot = coalesce($snapshot, snapshot), waiting_for = coalesce($waiting_for, waiting_for)",
+                 migration = $migration, open_spans = $open_spans,
+                 snapshot = coalesce($snapshot, snapshot), waiting_for = coalesce($waiting_for, waiting_for)",
             $more,
             " WHERE instance = #seq AND revision = $old_revision AND version = $old_version AND owner IS NOT DISTINCT FROM $old_owner"
         )
@@ -153,7 +157,7 @@ statements! {
     fn by_seq(seq: Seq) -> InstanceRow = instance_where!("i.seq = $seq");
     fn outcome(seq: Seq) -> Option<String> = "SELECT outcome FROM ps_instances WHERE seq = $seq";
     fn body(seq: Seq) -> Body = "SELECT (SELECT digest FROM ps_definitions d WHERE d.id = i.definition),
-            (SELECT input FROM ps_inputs WHERE instance = seq), (SELECT snapshot FROM ps_checkpoints WHERE instance = seq), depth, trace
+            (SELECT input FROM ps_inputs WHERE instance = seq), (SELECT snapshot FROM ps_checkpoints WHERE instance = seq), depth
         FROM ps_instances i WHERE seq = $seq";
     fn parts(seq: Seq) -> (u64, Vec<u8>) = "SELECT number, part FROM ps_parts WHERE instance = $seq ORDER BY number";
     fn awaited_children(parent: Uuid) -> Seq = "SELECT seq FROM ps_instances WHERE parent = $parent AND is_awaited";
@@ -182,7 +186,7 @@ statements! {
     fn new_numbers(count: usize) -> Seq = "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < $count)
         SELECT {nextval('ps_instance_numbers')^n + (SELECT coalesce(max(seq), 0) FROM ps_instances)} FROM numbers";
     /// It fails if another transaction has just taken its key.
-    fn insert(identity: &Identity, progress: &Progress, tasks: &str, depth: u16, labels: Option<&str>, trace: Option<&str>, looks_back: bool,
+    fn insert(identity: &Identity, progress: &Progress, tasks: &str, depth: u16, labels: Option<&str>, looks_back: bool,
               key_seed: Option<Uuid>, halts: Option<&str>, outcome: Option<&str>) -> Guard =
         "INSERT INTO ps_instances (seq, id, definition, flow, key, fairness, fairness_weight, parent, created_at, after_event, is_quiet, is_exclusive,
              status, priority, preemptions, started_at, finished_at, is_awaited, is_replaced, has_reported_fault, origin,
@@ -191,7 +195,7 @@ statements! {
              $status, $priority, $preemptions, $started_at, $finished_at, $is_awaited, $is_replaced, $has_reported_fault, $origin,
              $tasks, $depth, $labels, @trace, $looks_back, $key_seed, @halts, $outcome) ON CONFLICT DO NOTHING";
     fn add_input(seq: Seq, input: &str) -> () = "INSERT INTO ps_inputs (instance, input) VALUES (#seq, $input)";
-    fn replace_start(identity: &Identity, labels: Option<&str>, trace: Option<&str>) -> () =
+    fn replace_start(identity: &Identity, labels: Option<&str>) -> () =
         "UPDATE ps_instances SET fairness = $fairness, fairness_weight = $fairness_weight, labels = $labels, trace = @trace WHERE seq = $seq";
     fn add_label(seq: Seq, name: &str, value: &str) -> () = "INSERT INTO ps_labels (instance, name, value) VALUES (#seq, $name, $value)";
     fn labels(seq: Seq) -> Option<String> = "SELECT labels FROM ps_instances WHERE seq = $seq";
@@ -203,15 +207,17 @@ statements! {
     fn update(seq: Seq, progress: &Progress, tasks: &str, halts: Option<&str>, sets_outcome: bool, outcome: Option<&str>) -> () =
         "UPDATE ps_instances SET status = $status, priority = $priority, preemptions = $preemptions, started_at = $started_at,
              finished_at = $finished_at, is_awaited = $is_awaited, is_replaced = $is_replaced, has_reported_fault = $has_reported_fault,
-             origin = $origin, tasks = $tasks, halts = nullif(concat(halts, @halts), ''), outcome = CASE WHEN $sets_outcome THEN $outcome ELSE outcome END
+             origin = $origin, retried_at = $retried_at, tasks = $tasks, halts = nullif(concat(halts, @halts), ''), outcome = CASE WHEN $sets_outcome THEN $outcome ELSE outcome END
          WHERE seq = #seq";
     fn delete(seq: Seq) -> () = "DELETE FROM ps_instances WHERE seq = #seq";
     fn delete_input(seq: Seq) -> () = "DELETE FROM ps_inputs WHERE instance = #seq";
     fn delete_labels(seq: Seq) -> () = "DELETE FROM ps_labels WHERE instance {+ 0} = #seq";
 
     fn insert_run(seq: Seq, run: &Run, snapshot: Option<&[u8]>, waiting_for: Option<&[u8]>) -> () =
-        "INSERT INTO ps_checkpoints (instance, revision, version, owner, crashes, recorded, wake_at, inbox_seen, catches, cancelling, tasks, migration, snapshot, waiting_for)
-         VALUES (#seq, $revision, $version, $owner, $crashes, $recorded, $wake_at, $inbox_seen, $catches, $cancelling, $tasks, $migration, $snapshot, $waiting_for)";
+        "INSERT INTO ps_checkpoints (instance, revision, version, owner, crashes, recorded, wake_at, inbox_seen, catches, cancelling, tasks, migration,
+             open_spans, snapshot, waiting_for)
+         VALUES (#seq, $revision, $version, $owner, $crashes, $recorded, $wake_at, $inbox_seen, $catches, $cancelling, $tasks, $migration,
+             $open_spans, $snapshot, $waiting_for)";
     /// It leaves the owner out, since SQLite would write that index even for the same value.
     fn update_run(seq: Seq, old: &Stamp, run: &Run, snapshot: Option<&[u8]>, waiting_for: Option<&[u8]>) -> Guard =
         update_run!("");

@@ -5,6 +5,7 @@
 
 pub(crate) mod admissions;
 pub(crate) mod attempts;
+pub(crate) mod audit;
 pub(crate) mod catalog;
 pub(crate) mod events;
 pub(crate) mod hosts;
@@ -25,6 +26,7 @@ pub(crate) fn all() -> Vec<&'static super::Statement> {
     [
         admissions::ALL,
         attempts::ALL,
+        audit::ALL,
         catalog::ALL,
         events::ALL,
         hosts::ALL,

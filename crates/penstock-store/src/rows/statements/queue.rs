@@ -1,5 +1,7 @@
 //! The queue and the timers. Each read stops after a few rows of an index, however long the queue.
 
+use std::sync::Arc;
+
 use super::Seq;
 use crate::rows::{fields, statements};
 use crate::{HostId, Line, Micros, Priority};
@@ -39,6 +41,8 @@ fields! {
     /// A lane that is not empty.
     struct Lane {
         key: LaneKey,
+        /// That of its needs.
+        namespace: Arc<str>,
         first_place: i64,
         /// The asking host can run its instances.
         is_runnable: bool,
@@ -92,7 +96,7 @@ statements! {
                              ORDER BY n.needs, n.home, n.priority, n.line, n.place LIMIT 1)
                      FROM ps_queue q WHERE q.instance = heads.instance)
              FROM heads WHERE instance IS NOT NULL)
-         SELECT q.needs, q.home, q.priority, q.line, q.place,
+         SELECT q.needs, q.home, q.priority, q.line, (SELECT namespace FROM ps_needs WHERE id = q.needs), q.place,
                 coalesce((SELECT ", meets!("q.needs"), " FROM ps_hosts h WHERE h.id = $host), false),
                 (SELECT delegate_after FROM ps_hosts h WHERE h.id = q.home AND workers > 0 AND ", meets!("q.needs"), ")
          FROM heads CROSS JOIN {LATERAL (SELECT * FROM ps_queue WHERE instance = heads.instance LIMIT 1) q^ps_queue q ON q.instance = heads.instance}");
@@ -106,16 +110,25 @@ statements! {
     fn lock_heads(lane: &LaneKey, free_until: Micros, window: usize, most: usize) -> (i64, Seq) = concat!(
         "SELECT q.place, q.instance FROM (SELECT place, instance, queued_at ", lane!(), " LIMIT $window) q ", unlocked!(),
         " WHERE q.queued_at <= $free_until LIMIT $most");
-    fn last_place_of_key(fairness: Option<&str>, priority: Priority, is_child: bool) -> i64 =
-        "SELECT place {+ 0} FROM ps_queue WHERE fairness = $fairness AND priority {+ 0} = $priority AND is_child = $is_child
-         ORDER BY place {+ 0} DESC LIMIT 1";
+    fn last_place_of_key(namespace: &str, fairness: Option<&str>, priority: Priority, is_child: bool) -> Option<i64> =
+        "SELECT max((SELECT place {+ 0} FROM ps_queue {^INDEXED BY ps_queue_by_fairness}
+                     WHERE fairness = $fairness AND needs {+ 0} = n.id AND priority {+ 0} = $priority AND is_child = $is_child
+                     ORDER BY place {+ 0} DESC LIMIT 1))
+         FROM ps_needs n WHERE namespace = @namespace";
 
-    fn add_timer(seq: Seq, due_at: Micros, priority: Priority) -> () =
-        "INSERT INTO ps_timers (instance, due_at, priority) VALUES (#seq, $due_at, $priority)";
+    fn add_timer(seq: Seq, due_at: Micros, priority: Priority, needs: i64) -> () =
+        "INSERT INTO ps_timers (instance, due_at, priority, needs) VALUES (#seq, $due_at, $priority, $needs)";
     fn delete_timer(seq: Seq) -> () = "DELETE FROM ps_timers WHERE instance = #seq";
     fn lock_due_timers(priority: Priority, now: Micros, most: usize) -> Seq = concat!(
         "SELECT q.instance FROM (SELECT instance FROM ps_timers WHERE priority = $priority AND due_at <= $now
                                  ORDER BY due_at, instance {+ 0 OFFSET 0^LIMIT $most}) q ", unlocked!(), " LIMIT $most");
+    /// The needs that have a due timer, each with its namespace.
+    fn needs_with_due_timers(priority: Priority, now: Micros) -> (i64, Arc<str>) = "SELECT id, namespace FROM ps_needs n
+        WHERE (SELECT due_at {+ 0} FROM ps_timers WHERE needs = n.id AND priority {+ 0} = $priority ORDER BY due_at {+ 0} LIMIT 1) <= $now
+        ORDER BY namespace, id";
+    fn lock_due_timers_of(needs: i64, priority: Priority, now: Micros, most: usize) -> Seq = concat!(
+        "SELECT q.instance FROM (SELECT instance FROM ps_timers WHERE needs = $needs AND priority {+ 0} = $priority AND due_at {+ 0} <= $now
+                                 ORDER BY due_at {+ 0}, instance {+ 0 OFFSET 0^LIMIT $most}) q ", unlocked!(), " LIMIT $most");
 
     fn outlook() -> Outlook = "SELECT
         (SELECT min((SELECT due_at FROM ps_timers WHERE priority = levels.column1 ORDER BY due_at LIMIT 1)) FROM (VALUES (0), (1), (2)) levels),

@@ -38,17 +38,19 @@ statements! {
     fn delete(flow: &str) -> () = "DELETE FROM ps_schedules WHERE flow = @flow";
     fn add_topic(flow: &str, topic: Topic) -> () = "INSERT INTO ps_triggers (topic, flow) VALUES ($topic, @flow) ON CONFLICT DO NOTHING";
     fn delete_topics(flow: &str) -> () = "DELETE FROM ps_triggers WHERE flow = @flow";
-    /// The definition and level of each schedule that the topic starts, and that is not paused.
-    fn started_by(topic: Topic) -> (i64, Priority) = "SELECT s.definition, s.priority FROM ps_triggers t CROSS JOIN
+    /// The definition and level of each schedule that the topic starts, and that is not paused; its flow, and whether that is confined.
+    fn started_by(topic: Topic) -> (i64, Priority, String, bool) = "SELECT s.definition, s.priority, s.flow,
+            (SELECT confined_to IS NOT NULL FROM ps_definitions WHERE id = s.definition) FROM ps_triggers t CROSS JOIN
             {LATERAL (SELECT * FROM ps_schedules WHERE flow = t.flow LIMIT 1) s^ps_schedules s ON s.flow = t.flow}
         WHERE t.topic = $topic AND NOT s.is_paused";
 
-    fn add_event_trigger(definition: i64, priority: Priority, event: i64, json: &str, raw: Option<&[u8]>, now: Micros) -> () =
-        "INSERT INTO ps_pending_triggers (definition, priority, event, body, raw, at) VALUES ($definition, $priority, $event, $json, $raw, $now)";
+    fn add_event_trigger(definition: i64, namespace: &str, priority: Priority, event: i64, json: &str, raw: Option<&[u8]>, now: Micros) -> () =
+        "INSERT INTO ps_pending_triggers (definition, namespace, priority, event, body, raw, at)
+         VALUES ($definition, @namespace, $priority, $event, $json, $raw, $now)";
     fn level_of_pending_triggers(instance: Uuid) -> Priority = "SELECT priority FROM ps_pending_triggers WHERE instance = $instance LIMIT 1";
-    fn add_lifecycle_trigger(instance: &Identity, event: LifecycleEvent, priority: Priority, error: Option<&str>, at: Micros) -> () =
-        "INSERT INTO ps_pending_triggers (definition, priority, lifecycle_event, instance, key, body, at)
-         VALUES ($definition, $priority, $event, $id, $key, $error, $at)";
+    fn add_lifecycle_trigger(instance: &Identity, namespace: &str, event: LifecycleEvent, priority: Priority, error: Option<&str>, at: Micros) -> () =
+        "INSERT INTO ps_pending_triggers (definition, namespace, priority, lifecycle_event, instance, key, body, at)
+         VALUES ($definition, @namespace, $priority, $event, $id, $key, $error, $at)";
     /// Gives the event that it was for.
     fn take_trigger(number: i64) -> Option<i64> = "DELETE FROM ps_pending_triggers WHERE number = $number RETURNING event";
     /// When a schedule is next due, and the highest level that has a pending trigger.

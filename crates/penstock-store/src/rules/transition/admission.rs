@@ -53,6 +53,7 @@ impl<'a> Change<'_, 'a> {
         *earlier = AdmissionRow { start_at, latest_at: earlier.latest_at, ..AdmissionRow::of(later) };
         (identity.definition, identity.needs) = (definition, needs);
         identity.fairness = start.lineage.fairness_key.as_deref().map(Arc::from);
+        identity.trace = start.lineage.trace.as_deref().map(Arc::from);
         identity.fairness_weight = start.lineage.fairness_weight;
         progress.origin = start.lineage.origin.as_deref().map(Arc::from);
         // The run answers every start of the burst, so it has the level of the most urgent.

@@ -45,6 +45,10 @@ impl<'a> Change<'_, 'a> {
                 pool: new.pool.clone(),
                 function: new.function.clone(),
                 limit_name: new.limit.clone(),
+                namespace: crate::namespace_of(&self.record.identity.flow).into(),
+                is_confined: new.is_confined,
+                span: new.span,
+                given_at: 0,
             };
             attempts.entry(new.number).or_insert(attempt);
             self.unwritten.new_attempts.insert(new.number, new);

@@ -63,7 +63,7 @@ pub(super) fn transition<'a>(
     now: Micros,
 ) -> (Commanded, Vec<Message<'a>>) {
     let mut change = Change { record, unwritten, facts, now, messages: Vec::new() };
-    let mut answer = Commanded::Done;
+    let (mut answer, had_faulted) = (Commanded::Done, change.status() == Status::Faulted);
     match input {
         Input::Enqueue { home } => change.enqueue_new(home),
         Input::Hold(host) => change.claim(host, change.record.identity.created_at),
@@ -103,6 +103,9 @@ pub(super) fn transition<'a>(
         Input::Attempt(number, input) => change.change_attempt(number, input),
         Input::HostLeft => change.lose_host(false),
         Input::HostDied => change.lose_host(true),
+    }
+    if had_faulted && !change.status().has_ended() {
+        change.record.progress.retried_at = Some(now);
     }
     (answer, change.messages)
 }
@@ -211,6 +214,7 @@ impl<'a> Change<'_, 'a> {
             if let Some(state) = &checkpoint.state {
                 (run.crashes, run.wake_at, run.catches) = (0, state.wake_at, state.catches_cancel);
                 run.tasks.clone_from(&state.tasks.0);
+                run.open_spans.clone_from(&state.open_spans);
             } else if checkpoint.permits.is_some() {
                 // The stored snapshot may count on a permit that is gone.
                 run.wake_at = None;

@@ -201,8 +201,16 @@ impl<'a, S: Store> History<'a, S> {
 
     async fn jobs(&mut self) -> Vec<SystemJob> {
         let mut jobs = Vec::new();
-        for PendingTrigger { number, flow, definition, purpose, .. } in
-            self.store.pending_triggers(self.dice.pick(&Priority::ALL), 0, 20).await.unwrap()
+        for PendingTrigger { number, flow, definition, purpose, .. } in self
+            .store
+            .pending_triggers(TriggerFilter {
+                level: self.dice.pick(&Priority::ALL),
+                namespace: None,
+                after: 0,
+                limit: 20,
+            })
+            .await
+            .unwrap()
         {
             let (event, start, overlap) = match purpose {
                 Purpose::Announce { .. } => (self.one_in(4).then(|| self.event()), None, Overlap::Allow),
@@ -290,7 +298,7 @@ impl<'a, S: Store> History<'a, S> {
         }
         if self.one_in(12) {
             let before = Some(self.now - 10 * TICK);
-            batch.purge = Some(Purge { ended: before, faulted: before, events: before, piece: 1000 });
+            batch.purge = Some(Purge { audit: None, ended: before, faulted: before, events: before, piece: 1000 });
         }
     }
 

@@ -37,7 +37,7 @@ pub async fn of_store(store: &impl Store) -> Vec<String> {
     for level in Priority::ALL {
         lines.extend(
             store
-                .pending_triggers(level, 0, 100)
+                .pending_triggers(penstock_store::TriggerFilter { level, namespace: None, after: 0, limit: 100 })
                 .await
                 .unwrap()
                 .iter()
@@ -46,7 +46,7 @@ pub async fn of_store(store: &impl Store) -> Vec<String> {
     }
     lines.extend(store.schedules().await.unwrap().iter().map(|schedule| format!("{schedule:?}")));
     lines.extend(store.limits(true).await.unwrap().iter().map(|limit| format!("{limit:?}")));
-    lines.push(format!("{:?}", store.overview().await.unwrap()));
+    lines.push(format!("{:?}", store.overview(None).await.unwrap()));
     lines.iter().map(|line| without_event_numbers(line)).collect()
 }
 

@@ -161,7 +161,7 @@ async fn work(host: &Host<'_, PostgresStore>, count: usize) {
         now: LATER,
         renew_lease: true,
         maintenance: true,
-        purge: Some(Purge { ended: Some(LATER), faulted: Some(LATER), events: Some(LATER), piece: 4 }),
+        purge: Some(Purge { audit: None, ended: Some(LATER), faulted: Some(LATER), events: Some(LATER), piece: 4 }),
         starts: vec![Start { id: Uuid::nil(), ..again }],
         submissions: [None, Some(sleeper)]
             .map(|to| Submission { event: event(&sleeper.to_string(), &format!("{to:?}")), to })
@@ -215,7 +215,13 @@ async fn a_page_of_triggers_or_messages_reads_no_more_of_a_backlog_that_the_plan
          INSERT INTO ps_inbox (instance, event, at, is_direct) SELECT 1, n, 0, false FROM generate_series(1, 20000) n",
     );
 
-    let pages = (store.pending_triggers(Medium, 0, 64).await.unwrap(), store.messages(id, 0, 256).await.unwrap());
+    let pages = (
+        store
+            .pending_triggers(penstock_store::TriggerFilter { level: Medium, namespace: None, after: 0, limit: 64 })
+            .await
+            .unwrap(),
+        store.messages(id, 0, 256).await.unwrap(),
+    );
 
     let sql =
         "SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables) + sum(idx_tup_read) FROM pg_stat_user_indexes";

@@ -50,7 +50,7 @@ async fn a_dropped_store_is_dead_long_before_its_lease_runs_out() {
     drop(dying);
 
     assert!(notices(&store).await);
-    assert_eq!(store.overview().await.unwrap().background_workers, 4);
+    assert_eq!(store.overview(None).await.unwrap().background_workers, 4);
     heir.maintenance(NOW).await;
     assert_eq!(heir.claim(Medium, Line::Resumed, 9).await, [id]);
 }

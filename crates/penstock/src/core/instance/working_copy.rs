@@ -5,20 +5,22 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::mem::take;
+use std::sync::Arc;
 
 use penstock_flow::expr::bounds::too_large;
-use penstock_flow::machine::{self, Attempt, Effects, Ledger, Machine, Progress};
+use penstock_flow::machine::{self, Attempt, Effects, Entry, Ledger, Machine, Outcome, Progress};
 use penstock_flow::{Timestamp, Value, expr::pace};
 use penstock_store::{
-    AttemptCall, AwaitedAttempt, ChildCommand, Message, NEVER, NewAttempt, NewDefinition, Permit, Permits, Start,
-    State, Tasks, Topic,
+    AttemptCall, AwaitedAttempt, ChildCommand, Event, Message, NEVER, NewAttempt, NewDefinition, Permit, Permits,
+    Start, State, Tasks, Topic,
 };
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::protocol::{ActionResult, Migration};
 use super::rules::Rules;
-use crate::core::change::{Change, Log, Outgoing, Snapshot, stored_event};
+use crate::actor;
+use crate::core::change::{Change, Log, Outgoing, Snapshot, TaskEnds, stored_event};
 use crate::encoding::restore;
 use crate::insight::marks;
 
@@ -87,7 +89,19 @@ fn encode(data: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-fn stored_attempt(attempt: Attempt) -> NewAttempt {
+/// An error that leaves a task also ends the tasks around that, and those do not count.
+fn failures(history: &[Entry]) -> Vec<Arc<str>> {
+    let mut failed = Vec::<Arc<str>>::new();
+    let mut last = "";
+    for Entry { task, .. } in history.iter().filter(|entry| matches!(entry.outcome, Outcome::Faulted(_))) {
+        let is_around_last =
+            std::mem::replace(&mut last, task).strip_prefix(&**task).is_some_and(|it| it.starts_with('/'));
+        failed.extend((!is_around_last && !task.is_empty()).then(|| task.clone()));
+    }
+    failed
+}
+
+fn stored_attempt(attempt: Attempt, is_confined: bool) -> NewAttempt {
     let Attempt {
         number,
         pool,
@@ -95,6 +109,7 @@ fn stored_attempt(attempt: Attempt) -> NewAttempt {
         limit,
         limit_key,
         task,
+        span,
         idempotency_key,
         try_number,
         input,
@@ -105,6 +120,8 @@ fn stored_attempt(attempt: Attempt) -> NewAttempt {
     NewAttempt {
         number,
         is_flow,
+        is_confined,
+        span,
         pool,
         function,
         limit: limit.map(|limit| penstock_store::line_name(&limit, limit_key.as_deref()).into()),
@@ -264,12 +281,14 @@ impl WorkingCopy {
     }
 
     fn log(&mut self) -> Log {
-        let Effects { history, bookmarks, events, .. } = &mut self.effects;
+        let Effects { history, bookmarks, events, spans, .. } = &mut self.effects;
+        let ends = TaskEnds { spans: take(spans), failures: failures(history) };
         let is_empty = history.is_empty() && bookmarks.is_empty();
         let entries = (!is_empty && !self.rules.is_quick).then(|| marks::piece(history, bookmarks));
         history.clear();
         bookmarks.clear();
-        Log { history: entries, events: events.drain(..).map(|it| stored_event(&it)).collect() }
+        let emitted = |event| Event { audience: actor::audience(self.machine.flow()), ..stored_event(&event) };
+        Log { history: entries, events: events.drain(..).map(emitted).collect(), ends }
     }
 
     pub fn outgoing(&mut self) -> Outgoing {
@@ -335,8 +354,11 @@ impl WorkingCopy {
         let activities = self.machine.activities();
         let attempts = Vec::from_iter(self.machine.attempts().into_iter().map(awaited_attempt));
         let is_awaited = |new: &Attempt| attempts.binary_search_by_key(&new.number, |awaited| awaited.number).is_ok();
+        let (is_confined, open_spans) = (self.machine.flow().is_confined(), self.machine.open_spans());
+        let new_attempts = self.effects.attempts.drain(..).filter(is_awaited);
         let state = State {
-            new_attempts: self.effects.attempts.drain(..).filter(is_awaited).map(stored_attempt).collect(),
+            new_attempts: new_attempts.map(|attempt| stored_attempt(attempt, is_confined)).collect(),
+            open_spans: (!open_spans.is_empty()).then(|| encode(&open_spans)),
             attempts,
             snapshot: encoding.seal(&bytes),
             waiting_for: encode(&activities),

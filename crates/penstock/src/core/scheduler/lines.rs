@@ -1,10 +1,13 @@
 //! The instances of one level that wait for a worker: those in this host's memory, and those in the store.
 
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use penstock_flow::Timestamp;
 use penstock_store::Line;
 use uuid::Uuid;
+
+use crate::core::rotation::Rotation;
 
 /// Of so many starts, one goes to a new instance even while others wait to resume.
 const NEW_ONE_IN: u32 = 8;
@@ -18,13 +21,16 @@ pub(super) enum Pick {
 /// Each array is by line, as a number.
 #[derive(Default)]
 pub(super) struct Lines {
-    pub loaded: [VecDeque<(Uuid, Timestamp)>; 3],
+    pub loaded: [Rotation<(Uuid, Timestamp)>; 3],
     /// As of the last queue poll, less the claims made since. It may stop short of the true number.
     pub stored: [usize; 3],
     pub stored_resumed_since: Option<Timestamp>,
+    /// The namespaces that have stored instances waiting to resume.
+    pub stored_resuming: BTreeSet<Arc<str>>,
     /// Since when some have been waiting without a break.
     pub busy_since: Option<Timestamp>,
     resumed_in_a_row: u32,
+    last_resumed_was_stored: bool,
     last_new_was_stored: bool,
     last_new_was_keyed: bool,
 }
@@ -38,10 +44,15 @@ impl Lines {
         Line::ALL.into_iter().map(|line| self.len_of(line)).sum()
     }
 
-    /// Takes a loaded instance out of its line.
-    pub fn remove(&mut self, id: Uuid, line: Line) -> Option<Timestamp> {
-        let line = &mut self.loaded[line as usize];
-        line.remove(line.iter().position(|waiter| waiter.0 == id)?).map(|waiter| waiter.1)
+    /// Takes a loaded instance out of its line. Gives its namespace, and when it joined.
+    pub fn remove(&mut self, id: Uuid, line: Line) -> Option<(Arc<str>, Timestamp)> {
+        self.loaded[line as usize].remove(|waiter| waiter.0 == id).map(|(namespace, (_, since))| (namespace, since))
+    }
+
+    fn several_namespaces_resume(&self) -> bool {
+        let loaded = self.loaded[Line::Resumed as usize].namespaces().map(|(namespace, _)| namespace);
+        let mut all = loaded.chain(&self.stored_resuming);
+        all.next().is_some_and(|first| all.any(|other| other != first))
     }
 
     pub fn pop(&mut self) -> Option<Pick> {
@@ -50,15 +61,20 @@ impl Lines {
         let [new, other] = if self.last_new_was_keyed { [Line::New, Line::Keyed] } else { [Line::Keyed, Line::New] };
         let order = if is_turn_of_new { [new, other, Line::Resumed] } else { [Line::Resumed, new, other] };
         let line = order.into_iter().find(|line| self.len_of(*line) > 0)?;
-        let is_stored = match (self.loaded[line as usize].front(), line) {
+        let is_stored = match (self.loaded[line as usize].iter().next(), line) {
             (None, _) => true,
             _ if self.stored[line as usize] == 0 => false,
+            // By age, one namespace's backlog on either side would come before all that others have on the other.
+            (Some(_), Line::Resumed) if self.several_namespaces_resume() => !self.last_resumed_was_stored,
             (Some((_, since)), Line::Resumed) => self.stored_resumed_since.is_none_or(|stored| stored <= *since),
             // Quick instances take turns with stored ones: memory cannot hold them until a backlog is through.
             (Some(_), Line::New | Line::Keyed) => !self.last_new_was_stored,
         };
         match line {
-            Line::Resumed => self.resumed_in_a_row = self.resumed_in_a_row.saturating_add(1).min(NEW_ONE_IN),
+            Line::Resumed => {
+                self.resumed_in_a_row = self.resumed_in_a_row.saturating_add(1).min(NEW_ONE_IN);
+                self.last_resumed_was_stored = is_stored;
+            }
             Line::New => {
                 (self.resumed_in_a_row, self.last_new_was_keyed, self.last_new_was_stored) = (0, false, is_stored)
             }
@@ -68,6 +84,6 @@ impl Lines {
             self.stored[line as usize] -= 1;
             return Some(Pick::Stored(line));
         }
-        self.loaded[line as usize].pop_front().map(|waiter| Pick::Loaded(waiter.0))
+        self.loaded[line as usize].pop().map(|waiter| Pick::Loaded(waiter.0))
     }
 }

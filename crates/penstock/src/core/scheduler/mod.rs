@@ -8,6 +8,7 @@ mod stride;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -88,8 +89,12 @@ impl Scheduler {
         self.busy[Priority::High as usize] + self.foreground > 0 || last.is_some_and(|at| now.since(at) < LATELY)
     }
 
-    pub fn waiting_in_memory(&self) -> [usize; 3] {
-        self.lines.each_ref().map(|lines| lines.loaded.iter().map(|line| line.len()).sum())
+    /// Of the namespaces that count.
+    pub fn waiting_in_memory(&self, counts: impl Fn(&str) -> bool) -> [usize; 3] {
+        self.lines.each_ref().map(|lines| {
+            let all = lines.loaded.iter().flat_map(|line| line.namespaces());
+            all.filter(|(namespace, _)| counts(namespace)).map(|(_, waiting)| waiting).sum()
+        })
     }
 
     fn has_free_worker(&self) -> bool {
@@ -128,9 +133,9 @@ impl Scheduler {
     }
 
     /// Puts a loaded instance in line. It appears in [`Self::take_granted`] when it has a worker.
-    pub fn wait(&mut self, id: Uuid, level: Priority, class: Class, line: Line, now: Timestamp) {
+    pub fn wait(&mut self, id: Uuid, namespace: Arc<str>, level: Priority, class: Class, line: Line, now: Timestamp) {
         self.members.insert(id, Member { level, class, state: State::Waiting(line) });
-        self.lines[level as usize].loaded[line as usize].push_back((id, now));
+        self.lines[level as usize].loaded[line as usize].push(namespace, (id, now));
         self.dispatch(now);
     }
 
@@ -150,6 +155,15 @@ impl Scheduler {
     /// The workers in use for the background, and for the foreground.
     pub fn busy(&self) -> (usize, usize) {
         (self.busy.iter().sum(), self.foreground)
+    }
+
+    /// As [`Self::busy`], by these instances.
+    pub fn busy_with(&self, ids: impl Iterator<Item = Uuid>) -> (usize, usize) {
+        let running = ids.filter(|id| self.has_worker(*id)).filter_map(|id| self.members.get(&id));
+        running.fold((0, 0), |(background, foreground), member| match member.class {
+            Class::Foreground => (background, foreground + 1),
+            Class::Background | Class::Pinned => (background + 1, foreground),
+        })
     }
 
     /// Frees an instance's worker, or its place in line.
@@ -180,9 +194,9 @@ impl Scheduler {
             State::Running { .. } if member.class == Class::Foreground => {}
             State::Running { .. } => (self.busy[old], self.busy[new]) = (self.busy[old] - 1, self.busy[new] + 1),
             State::Waiting(line) => {
-                let since = self.lines[old].remove(id, line).unwrap_or(now);
-                let line = &mut self.lines[new].loaded[line as usize];
-                line.insert(line.partition_point(|waiter| waiter.1 <= since), (id, since));
+                if let Some((namespace, since)) = self.lines[old].remove(id, line) {
+                    self.lines[new].loaded[line as usize].insert(namespace, (id, since), |waiter| waiter.1 <= since);
+                }
             }
         }
         self.dispatch(now);
@@ -194,6 +208,7 @@ impl Scheduler {
             lines.stored =
                 std::array::from_fn(|line| queue_poll.backlog[level][line].saturating_sub(self.unsent[level][line]));
             lines.stored_resumed_since = queue_poll.resumed_since[level].map(Timestamp::from_micros);
+            lines.stored_resuming.clone_from(&queue_poll.resuming[level]);
         }
         self.dispatch(now);
     }

@@ -38,6 +38,30 @@ fn beside_urgent_work_low_work_claims_its_workers_a_few_at_a_time() {
     assert_eq!((counts, scheduler.has_claims()), ([vec![20, 6], vec![12], vec![12]], false));
 }
 
+#[test]
+fn an_instance_that_wakes_is_not_behind_the_backlog_of_another_namespace() {
+    let settings = [("workers", "1".to_owned()), ("background_share", "1".to_owned())];
+    let (mut scheduler, [early, late]) = (Scheduler::new(rules(&settings)), [0, 1_000_000].map(Timestamp::from_micros));
+    let (mut running, woken) = (Uuid::from_u128(0), Uuid::from_u128(999));
+    scheduler.admit(running, Priority::Medium, Class::Background, early);
+    for id in (1..100).map(Uuid::from_u128) {
+        scheduler.wait(id, "bulk".into(), Priority::Medium, Class::Background, Line::Resumed, early);
+    }
+    let resuming = [[].into(), ["bulk".into()].into(), [].into()];
+    let backlog = [[0; 3], [500, 0, 0], [0; 3]];
+    scheduler.polled(&QueuePoll { backlog, resumed_since: [Some(0); 3], resuming, ..QueuePoll::default() }, early);
+    scheduler.wait(woken, "shop".into(), Priority::Medium, Class::Background, Line::Resumed, late);
+
+    let turns = (1000..1600).map(Uuid::from_u128).position(|stored| {
+        scheduler.release(running, late);
+        scheduler.take_claims(usize::MAX).into_iter().for_each(|claim| scheduler.claimed(claim, [stored], late));
+        running = scheduler.take_granted().pop().unwrap_or(stored);
+        running == woken
+    });
+
+    assert!(turns.is_some_and(|turns| turns < 4), "{turns:?}");
+}
+
 #[derive(Debug, Clone)]
 enum Happening {
     Start(usize, bool),
@@ -83,7 +107,7 @@ proptest! {
                     let (id, level) = (fresh.next().unwrap(), Priority::ALL[level]);
                     let class = if is_foreground { Class::Foreground } else { Class::Background };
                     if !scheduler.admit(id, level, class, now) {
-                        scheduler.wait(id, level, Class::Background, Line::Resumed, now);
+                        scheduler.wait(id, (id.as_u128() % 3).to_string().into(), level, Class::Background, Line::Resumed, now);
                     }
                     ids.push(id);
                 }

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::Committer;
 use crate::core::backoff::Backoff;
-use crate::core::batcher::Replies;
+use crate::core::replies::Replies;
 use crate::core::splitting::{Part, take_what_adds_no_data};
 use crate::runtime::state::Phase;
 

@@ -10,7 +10,7 @@ use penstock_store::{Batch, Checkpoint, Next, Priority, StoreError};
 use tokio::time::Instant;
 
 use super::Committer;
-use crate::core::batcher::{AfterCheckpoint, Replies};
+use crate::core::replies::{AfterCheckpoint, Replies};
 use crate::core::splitting::{Part, count, split};
 
 impl Committer {
@@ -75,10 +75,10 @@ impl Committer {
         let refused = std::mem::replace(&mut batch.checkpoints, vec![faulted]);
         let after = take(&mut replies.checkpoints);
         let level = match after.first() {
-            Some(AfterCheckpoint::Leave(_, level)) => *level,
+            Some(AfterCheckpoint::Leave(_, level, _)) => *level,
             _ => self.host.state.lock().loaded.get(&id).map_or(Priority::Medium, |loaded| loaded.priority),
         };
-        replies.checkpoints.push(AfterCheckpoint::Leave(None, level));
+        replies.checkpoints.push(AfterCheckpoint::Leave(None, level, None));
         match self.commit((batch, replies)).await {
             Ok(()) => {
                 tracing::error!("instance {id} has faulted: {refusal}");

@@ -46,6 +46,8 @@ struct Committer {
     /// When the held requests of runners are to go to the store again.
     next_hand_out: Option<Timestamp>,
     batches: i64,
+    /// As in [`penstock_store::Batch`].
+    claimed_before: [[usize; 3]; 3],
     /// The time of day of its last batch.
     last_now: Timestamp,
     /// Whether it runs in a task of its own yet.
@@ -66,6 +68,7 @@ pub(super) async fn start(host: &Arc<Host>) -> Result<(), StoreError> {
         next_timer: None,
         next_hand_out: None,
         batches: 0,
+        claimed_before: Default::default(),
         last_now: host.clock.now(),
         is_detached: false,
         retries: None,
@@ -221,14 +224,20 @@ impl Committer {
         {
             let rules = &self.host.settings.persistence;
             let before = |span: Option<Duration>| batch.now.checked_sub(span?.as_micros().try_into().ok()?);
-            let [ended, faulted, events] = [rules.retain, rules.retain_faulted, rules.retain_events].map(before);
-            batch.purge = Some(Purge { ended, faulted, events, piece });
+            let [ended, faulted, events, audit] =
+                [rules.retain, rules.retain_faulted, rules.retain_events, rules.retain_audit].map(before);
+            batch.purge = Some(Purge { ended, faulted, events, audit, piece });
         }
         batch.claims = state.scheduler.take_claims(match (skips_backlog, is_urgent) {
             (true, _) => 0,
             (false, true) => CLAIMS_WHILE_URGENT,
             (false, false) => usize::MAX,
         });
+        batch.claimed_before = self.claimed_before;
+        for claim in &batch.claims {
+            let claimed = &mut self.claimed_before[claim.priority as usize][claim.line as usize];
+            *claimed = claimed.wrapping_add(claim.count);
+        }
         if batch.host.is_some() && (changes_queue || batch.maintenance || batch.renew_lease || !batch.claims.is_empty())
         {
             batch.queue_poll = Some(if self.host.mode == HostMode::Serve { state.scheduler.poll_depth() } else { 0 });
@@ -242,7 +251,7 @@ impl Committer {
     /// Sends one batch and acts on its receipt. A batch that was not applied comes back.
     async fn commit(&mut self, (mut batch, mut replies): Part) -> Result<(), Box<(Part, StoreError)>> {
         self.batches += 1;
-        batch.number = Some(self.batches);
+        (batch.number, batch.audit) = (Some(self.batches), replies.audit());
         let (batch, sent_at) = (Arc::new(batch), Instant::now());
         let outcome = match self.host.store.commit(batch.clone()).await {
             Err(doubt @ StoreError::InDoubt(_)) if batch.host.is_some() => {

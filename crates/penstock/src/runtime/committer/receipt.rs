@@ -5,8 +5,8 @@ use penstock_store::{Batch, Claimed, Command, Commanded, Receipt, Started, Stop}
 use tokio::time::Instant;
 
 use super::Committer;
-use crate::core::batcher::{AfterCheckpoint, Replies};
 use crate::core::ending::Ending;
+use crate::core::replies::{AfterCheckpoint, Replies};
 use crate::runtime::handle::InstanceHandle;
 use crate::runtime::state::{HostState, Phase};
 use crate::runtime::{Host, HostMode, driver};
@@ -126,21 +126,20 @@ impl Committer {
 }
 
 fn answer(host: &Host, batch: Batch, replies: Replies, receipt: Receipt) {
+    let now = Timestamp::from_micros(batch.now);
+    receipt.observations.into_iter().for_each(|observation| host.telemetry.observe(observation, now));
     receipt.cancelled.iter().for_each(|id| host.announce(*id, &Ending::Cancelled));
-    replies.starts.into_iter().zip(receipt.starts).for_each(|(reply, started)| _ = reply.send(Ok(started)));
-    replies
-        .submissions
-        .into_iter()
-        .zip(receipt.submissions)
-        .for_each(|(reply, submitted)| _ = reply.send(Ok(submitted)));
-    replies.amendments.into_iter().zip(receipt.amendments).for_each(|(reply, answer)| _ = reply.send(Ok(answer)));
-    replies.reports.into_iter().zip(receipt.reports).for_each(|(reply, is_taken)| _ = reply.send(Ok(is_taken)));
-    replies.system.into_iter().for_each(|reply| _ = reply.send(Ok(())));
+    replies.starts.into_iter().zip(receipt.starts).for_each(|(reply, started)| reply.send(Ok(started)));
+    replies.submissions.into_iter().zip(receipt.submissions).for_each(|(reply, submitted)| reply.send(Ok(submitted)));
+    replies.amendments.into_iter().zip(receipt.amendments).for_each(|(reply, answer)| reply.send(Ok(answer)));
+    replies.reports.into_iter().zip(receipt.reports).for_each(|(reply, is_taken)| reply.send(Ok(is_taken)));
+    replies.system.into_iter().for_each(|reply| reply.send(Ok(())));
     let checkpoints = batch.checkpoints.into_iter().zip(receipt.checkpoints).zip(replies.checkpoints);
     for ((checkpoint, status), after) in checkpoints {
         match (after, status) {
             (AfterCheckpoint::Continue(driver), Some(_)) => _ = driver.send(()),
-            (AfterCheckpoint::Leave(starter, _), Some(status)) => {
+            (AfterCheckpoint::Leave(starter, _, report), Some(status)) => {
+                report.into_iter().for_each(|report| host.telemetry.report(*report));
                 if let Some(ending) = Ending::of(status, checkpoint.next) {
                     host.announce(checkpoint.id, &ending);
                     starter.map(|starter| starter.send(ending));
@@ -154,7 +153,7 @@ fn answer(host: &Host, batch: Batch, replies: Replies, receipt: Receipt) {
         if commanded == Commanded::Done && matches!(command, Command::Stop(stop) if stop != Stop::Suspend) {
             host.announce(id, &Ending::Cancelled);
         }
-        _ = reply.send(Ok(commanded));
+        reply.send(Ok(commanded));
     }
 }
 

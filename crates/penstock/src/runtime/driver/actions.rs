@@ -6,12 +6,31 @@ use std::task::{Context, Poll, Waker};
 use foldhash::HashMap;
 use futures_util::FutureExt;
 use penstock_flow::action::Action;
-use penstock_flow::machine::{Request, Ticket};
+use penstock_flow::machine::{Machine, Request, SpanEnd, Ticket};
 use tokio::task::{AbortHandle, JoinSet};
 
+use crate::actions::Asker;
+use crate::clock::Clock;
 use crate::core::instance::ActionResult;
 use crate::id::InstanceId;
-use crate::runtime::Host;
+use crate::runtime::handle::InstanceHandle;
+use crate::telemetry::{Span, Trace};
+
+/// The span of one run of an action. It is exported when it is dropped, which may be because the action is cancelled.
+struct AttemptSpan {
+    trace: Arc<Trace>,
+    clock: Clock,
+    span: Option<Box<Span>>,
+    end: SpanEnd,
+}
+
+impl Drop for AttemptSpan {
+    fn drop(&mut self) {
+        if let Some(span) = self.span.take() {
+            self.trace.export(Span { to: self.clock.now().max(span.from), ..span.ended(self.end) });
+        }
+    }
+}
 
 /// Dropping it cancels them all.
 #[derive(Default)]
@@ -24,14 +43,26 @@ impl ActionTasks {
     /// A function that is `alone` is first tried in the driver's own task, and its result is given if it needs no wait.
     pub fn start(
         &mut self,
-        host: &Arc<Host>,
-        instance: InstanceId,
+        handle: &InstanceHandle,
+        machine: &Machine,
         request: Request,
         is_alone: bool,
     ) -> Option<ActionResult> {
+        let (host, clock) = (&handle.host, handle.host.clock);
+        let span = request.span.map(|task| Box::new(Span::attempt(task, clock.now(), clock.now())));
+        let (instance, environment) = (InstanceId(handle.id), machine.environment().cloned());
+        let asker = Asker { instance, environment, trace: handle.trace_context(span.as_ref().map(|span| span.id)) };
+        let attempt = handle.trace.clone().map(|trace| AttemptSpan { trace, clock, span, end: SpanEnd::Cancelled });
         let (is_function, ticket, runner) =
             (matches!(request.action, Action::Function { .. }), request.ticket, host.clone());
-        let mut action = Box::pin(async move { (ticket, runner.actions.run(instance, request).await) });
+        let mut action = Box::pin(async move {
+            let result = runner.actions.run(asker, request).await;
+            if let Some(mut attempt) = attempt {
+                attempt.end =
+                    result.as_ref().map_or_else(|fault| SpanEnd::Faulted(fault.status), |_| SpanEnd::Completed);
+            }
+            (ticket, result)
+        });
         // The task's first poll replaces this waker.
         if is_alone
             && is_function

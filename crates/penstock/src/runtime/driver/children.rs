@@ -68,7 +68,7 @@ async fn start_of(handle: &InstanceHandle, child: &Child) -> Result<Result<Start
         depth,
         is_awaited: child.is_awaited,
         is_quiet,
-        trace: own.trace.clone(),
+        trace: handle.trace_context(child.span),
         origin: Some(child.origin.to_json()),
         ..start.lineage
     };

@@ -14,7 +14,7 @@ const MAX_ERROR: usize = 500;
 pub(super) fn log_leaving(handle: &InstanceHandle, flow: Option<&Flow>, last: &Result<Last, Gone>) {
     // A command reports its own instances.
     let (Ok((_, next)), HostMode::Serve) = (last, handle.host.mode) else { return };
-    let trace_id = handle.lineage.trace.as_deref().and_then(|context| context.split('-').nth(1));
+    let trace_id = || handle.trace_context(None).and_then(|context| context.split('-').nth(1).map(str::to_owned));
     let brief = |error: &str| fault(error).to_string().chars().take(MAX_ERROR).collect::<String>();
     let outline = |error: &str| {
         let Fault { kind, status, instance, .. } = fault(error);
@@ -25,7 +25,7 @@ pub(super) fn log_leaving(handle: &InstanceHandle, flow: Option<&Flow>, last: &R
     };
     macro_rules! log {
         ($level:ident, $($rest:tt)*) => {
-            tracing::$level!(instance = %handle.id, flow = flow.map(name_of), trace_id, $($rest)*)
+            tracing::$level!(instance = %handle.id, flow = flow.map(name_of), trace_id = trace_id(), $($rest)*)
         };
     }
     match next {

@@ -22,11 +22,10 @@ use sql::Sql;
 use super::HostMode;
 use super::handle::{Gone, InstanceHandle};
 use crate::actions::panic_message;
+use crate::actor::acting_for;
 use crate::core::change::Change;
 use crate::core::instance::{INBOX_PAGE, Input, InstanceCore, Migration, Output, Rules, Then, error_json};
 use crate::error::Error;
-use crate::id::InstanceId;
-use crate::net::trace;
 
 const STORE_RETRY: Duration = Duration::from_secs(1);
 
@@ -42,7 +41,7 @@ fn suspend(reason: String) -> Last {
 }
 
 pub(super) async fn begin(mut handle: InstanceHandle, machine: Machine) {
-    let flow = machine.flow().clone();
+    let (flow, machine) = (machine.flow().clone(), handle.adopt(machine));
     let last = loop {
         let core = InstanceCore::new(machine.clone(), configure(&mut handle, &machine), handle.is_unwritten());
         let last = guarded(run(&mut handle, core.into(), None)).await;
@@ -84,7 +83,10 @@ pub(super) async fn resume(mut handle: InstanceHandle, mut claimed: Claimed) {
 }
 
 fn restore(handle: &mut InstanceHandle, flow: Arc<Flow>, claimed: Claimed) -> Result<Box<InstanceCore>, String> {
+    // A grant may have been taken back since the instance began.
+    handle.host.settings.check_grants(&flow).map_err(|refusal| refusal.to_string())?;
     let machine = handle.host.machine_of(flow, claimed.id, &claimed.input, claimed.lineage.origin.as_deref())?;
+    let machine = handle.adopt(machine);
     let rules = configure(handle, &machine);
     // The parts are compressed.
     let size = claimed.parts.iter().map(|part| 8 * part.1.len()).sum();
@@ -148,8 +150,14 @@ async fn run(
                 Some(messages) => messages,
                 None => read_inbox(handle, after).await?,
             })),
-            Output::PrepareChildren(children) => core.handle(Box::pin(children::prepare(handle, children)).await?),
-            Output::MeetPrerequisites(needed) => core.handle(Box::pin(prerequisites::meet(handle, needed)).await?),
+            Output::PrepareChildren(children) => {
+                let prepared = acting_for(core.machine().flow(), Box::pin(children::prepare(handle, children)));
+                core.handle(prepared.await?);
+            }
+            Output::MeetPrerequisites(needed) => {
+                let met = acting_for(core.machine().flow(), Box::pin(prerequisites::meet(handle, needed)));
+                core.handle(met.await?);
+            }
             Output::FindMigration { is_asked } => {
                 let (flow, asked) = (core.machine().flow().clone(), is_asked.then(|| core.machine().clone()));
                 let migration = match asked {
@@ -164,11 +172,8 @@ async fn run(
                 }
             }
             Output::StartActions { requests, is_alone } => {
-                for mut request in requests {
-                    if let Some(context) = &handle.lineage.trace {
-                        trace::pass_on(context, &mut request.action);
-                    }
-                    if let Some(result) = actions.start(&host, InstanceId(handle.id), request, is_alone) {
+                for request in requests {
+                    if let Some(result) = actions.start(handle, core.machine(), request, is_alone) {
                         core.handle(Input::ActionEnded(result));
                         // A loop of such functions with no commits would otherwise keep its thread.
                         if !std::mem::take(&mut has_waited) {
@@ -180,10 +185,13 @@ async fn run(
             Output::CancelActions(tickets) => tickets.into_iter().for_each(|ticket| actions.cancel(ticket)),
             Output::Execute(action) => {
                 if let Some(input) = Box::pin(sql.execute(handle, action)).await? {
-                    core.handle(input);
+                    core.handle(sql::hide_secrets(input, core.machine()));
                 }
             }
-            Output::Commit(change) => core.handle(Box::pin(sql.commit(handle, change)).await?),
+            Output::Commit(change) => {
+                let input = Box::pin(sql.commit(handle, change)).await?;
+                core.handle(sql::hide_secrets(input, core.machine()));
+            }
             Output::RollBack => sql = Sql::default(),
             Output::GiveWay => host.long_work.give_way(handle.priority()?).await,
             Output::BecomeIdle { inbox_seen, size } => handle.mark_idle(inbox_seen, size)?,

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use penstock_flow::action::Action;
+use penstock_flow::machine::Machine;
 use penstock_flow::{Value, redact};
 use penstock_store::{Param, SqlError, Transaction};
 
@@ -37,6 +38,21 @@ fn top_param(value: &Value) -> Param {
     }
 }
 
+/// The cause of a rollback may quote a statement's parameters. This also logs one that was cut off.
+pub(super) fn hide_secrets(mut input: Input, machine: &Machine) -> Input {
+    let redactor = machine.environment().and_then(|environment| environment.redactor());
+    let hide = |cause: &mut String| *cause = redact::during(redactor, || redact::hide(cause));
+    match &mut input {
+        Input::RolledBack(SqlError::Statement(cause) | SqlError::RolledBack(cause)) => hide(cause),
+        Input::RolledBack(SqlError::Interrupted(cause) | SqlError::Unavailable(cause) | SqlError::InDoubt(cause)) => {
+            hide(cause);
+            tracing::warn!("a transaction was cut off: {cause}");
+        }
+        _ => {}
+    }
+    input
+}
+
 /// The transaction that is open, if one is, and its deadline. Dropping it rolls back.
 #[derive(Default)]
 pub(super) struct Sql(Option<(Box<dyn Transaction>, Instant)>);
@@ -56,7 +72,6 @@ impl Sql {
                 match host.store.begin(limit).await {
                     Ok(transaction) => self.0.insert((transaction, Instant::now() + limit)),
                     Err(error) => {
-                        tracing::warn!("{error}");
                         tokio::time::sleep(STORE_RETRY).await;
                         return Ok(Some(Input::RolledBack(SqlError::Unavailable(error.to_string()))));
                     }
@@ -75,7 +90,7 @@ impl Sql {
         let result = match outcome {
             Ok(json) => Value::from_json(json.as_bytes()).map_err(|error| sql_failure(error.to_string())),
             Err(SqlError::Statement(cause)) => Err(sql_failure(cause)),
-            Err(fatal) => return self.fail(handle, fatal).await.map(Some),
+            Err(fatal) => return self.fail(fatal).await.map(Some),
         };
         Ok(Some(Input::Executed(result)))
     }
@@ -84,24 +99,18 @@ impl Sql {
         let Some((transaction, _)) = self.0.take() else { return Ok(Input::RolledBack(SqlError::TimedOut)) };
         match handle.commit(transaction, change).await {
             Ok(()) => Ok(Input::Saved),
-            Err(error) => self.fail(handle, error).await,
+            Err(error) => self.fail(error).await,
         }
     }
 
-    async fn fail(&mut self, handle: &mut InstanceHandle, mut error: SqlError) -> Result<Input, Gone> {
+    async fn fail(&mut self, error: SqlError) -> Result<Input, Gone> {
         self.0 = None;
-        let hide = |cause: &mut String| {
-            *cause = redact::during(handle.host.actions.environment.redactor(), || redact::hide(cause));
-        };
-        match &mut error {
+        match error {
             SqlError::NotHeld => return Err(Gone),
-            SqlError::TimedOut => {}
-            SqlError::Statement(cause) | SqlError::RolledBack(cause) => hide(cause),
-            SqlError::Interrupted(cause) | SqlError::Unavailable(cause) | SqlError::InDoubt(cause) => {
-                hide(cause);
-                tracing::warn!("a transaction was cut off: {cause}");
-                tokio::time::sleep(RERUN_GAP).await;
+            SqlError::Interrupted(_) | SqlError::Unavailable(_) | SqlError::InDoubt(_) => {
+                tokio::time::sleep(RERUN_GAP).await
             }
+            SqlError::TimedOut | SqlError::Statement(_) | SqlError::RolledBack(_) => {}
         }
         Ok(Input::RolledBack(error))
     }

@@ -1,0 +1,89 @@
+//! The secrets and variables that each flow gets.
+//!
+//! A flow has those of its own namespace, laid over the host's. Of the host's secrets, a confined flow has only those that
+//! its namespace is granted.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use penstock_flow::{Environment, Flow, secret_key};
+use penstock_store::Namespaces;
+
+use crate::secrets::Secret;
+use crate::settings::Settings;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Scope {
+    /// In lower case. The host's own is empty.
+    Namespace { name: String, is_confined: bool },
+    /// Only for hiding secrets: all that the flows of these namespaces, or of any, can read.
+    Hiding(Option<Namespaces>),
+}
+
+pub(crate) struct Environments {
+    settings: Settings,
+    /// Fits a new environment to this process.
+    finish: fn(Environment) -> Environment,
+    /// All the secrets, and the environments that have been made of them.
+    made: RwLock<(Vec<Secret>, HashMap<Scope, Arc<Environment>>)>,
+}
+
+impl Environments {
+    /// Of two secrets with one name, the later counts.
+    pub fn new(settings: &Settings, secrets: Vec<Secret>, finish: fn(Environment) -> Environment) -> Self {
+        Self { settings: settings.clone(), finish, made: RwLock::new((secrets, HashMap::new())) }
+    }
+
+    pub fn of_flow(&self, flow: &Flow) -> Arc<Environment> {
+        self.get(Scope::Namespace { name: flow.namespace.to_ascii_lowercase(), is_confined: flow.is_confined() })
+    }
+
+    /// For the host's own settings, such as a hook's, which may be a namespace's.
+    pub fn of_settings(&self, namespace: Option<&Namespaces>) -> Arc<Environment> {
+        let name = namespace.and_then(|it| it.iter().next()).unwrap_or_default().to_owned();
+        self.get(Scope::Namespace { name, is_confined: false })
+    }
+
+    /// For what a runner of these namespaces reports. Hiding another team's secrets in that would confirm a guess at one.
+    pub fn hiding(&self, namespaces: Option<Namespaces>) -> Arc<Environment> {
+        self.get(Scope::Hiding(namespaces))
+    }
+
+    pub fn replace_secrets(&self, secrets: Vec<Secret>) {
+        let (all, environments) = &mut *self.made.write();
+        *all = secrets;
+        environments.iter().for_each(|(scope, environment)| environment.replace_secrets(self.secrets_in(scope, all)));
+    }
+
+    fn get(&self, scope: Scope) -> Arc<Environment> {
+        if let Some(known) = self.made.read().1.get(&scope) {
+            return known.clone();
+        }
+        let (all, environments) = &mut *self.made.write();
+        let make = |scope: &Scope| {
+            let own = if let Scope::Namespace { name, .. } = scope { self.settings.namespaces.get(name) } else { None };
+            let vars = own.map_or(&self.settings.vars, |own| &own.vars).clone();
+            Arc::new((self.finish)(Environment::new(self.secrets_in(scope, all), vars)))
+        };
+        environments.entry(scope).or_insert_with_key(make).clone()
+    }
+
+    fn secrets_in(&self, scope: &Scope, all: &[Secret]) -> Vec<(String, String)> {
+        let (of_host, of_namespaces) = all.iter().partition::<Vec<_>, _>(|secret| secret.namespace.is_none());
+        let name_in_scope = |Secret { namespace, name, .. }: &Secret| match (scope, namespace) {
+            (Scope::Hiding(_) | Scope::Namespace { is_confined: false, .. }, None) => Some(name.clone()),
+            (Scope::Namespace { name: own, .. }, None) => {
+                self.settings.namespaces.get(own)?.secrets.contains(&secret_key(name)).then(|| name.clone())
+            }
+            (Scope::Namespace { name: own, .. }, Some(namespace)) => (own == namespace).then(|| name.clone()),
+            // The name only keeps it from replacing the secret of another namespace.
+            (Scope::Hiding(own), Some(namespace)) => {
+                let unique = format!("{}namespace{name}", hex::encode(namespace));
+                own.as_ref().is_none_or(|own| own.contains(namespace)).then_some(unique)
+            }
+        };
+        let secrets = of_host.into_iter().chain(of_namespaces);
+        secrets.filter_map(|secret| Some((name_in_scope(secret)?, secret.text.clone()))).collect()
+    }
+}
