@@ -6,6 +6,7 @@
 #[path = "../../src/places.rs"]
 mod places;
 
+use std::path::Path;
 use std::process::Command;
 
 use proc_macro::{TokenStream, TokenTree};
@@ -13,6 +14,10 @@ use proc_macro::{TokenStream, TokenTree};
 /// Cargo cannot know that a missing program has been installed since a test was compiled. It does compile again what
 /// has read a variable that changed, and `scripts/test` gives this one a new value each time.
 const RECHECK: &str = r#"const _: Option<&str> = option_env!("PENSTOCK_TEST_RUN");"#;
+
+/// Where `scripts/test` installs it.
+const OIDC_PROVIDER: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/../../penstock-cli/tests/identity_provider/node_modules/oidc-provider");
 
 /// Goes before `#[test]`, as in `#[needs(postgres, pgbouncer)]`.
 ///
@@ -52,6 +57,7 @@ fn if_missing(need: &str) -> Option<&'static str> {
         "chromedriver" => (places::program("chromedriver").is_some(), "Chromium and chromedriver"),
         "openssl" => (places::program("openssl").is_some(), "the openssl command"),
         "cloudevents" => (places::cloudevents_sdks().is_some(), "the CloudEvents SDKs"),
+        "oidc_provider" => (Path::new(OIDC_PROVIDER).exists(), "npm's oidc-provider"),
         "jq" => (places::jq().is_some(), "jq 1.8"),
         "shared" => (places::shared().join("spec").exists(), "the public test files in ../shared"),
         "user_namespaces" => (can_mount_in_a_namespace(), "the right to mount in a user namespace"),
