@@ -7,7 +7,7 @@ const verbatim = Reflect.get(JSON, 'rawJSON');
 export const isVerbatim = Reflect.get(JSON, 'isRawJSON') ?? (() => false);
 
 /** The API's fields that hold a flow's own data. The console shows their numbers, and never computes with them. */
-const DATA = new Set(['input', 'output', 'sent', 'context', 'progress', 'event', 'attributes', 'correlations']);
+const DATA = new Set(['input', 'output', 'sent', 'context', 'progress', 'event', 'attributes', 'correlations', 'input_schema']);
 
 /** A number that JavaScript would print with other digits than it was written with. */
 class Written {

@@ -5,7 +5,7 @@ import { h } from './dom.js';
 import { ask } from './parts/dialog.js';
 
 const HELP = [
-  ['1 – 8', 'Go to a page'],
+  ['1 – 9', 'Go to a page'],
   ['/', 'Search this page, or instances'],
   ['j, k', 'Next and previous row'],
   ['Enter', 'Open the row'],

@@ -1,7 +1,7 @@
 // @ts-check
 // Keeps the open page up to date.
 
-import { caller, get, hasStatus, identify, isOutage } from './api.js';
+import { caller, getUnnarrowed, hasStatus, identify, isOutage } from './api.js';
 /** @import { Child } from './dom.js' */
 
 /**
@@ -30,6 +30,8 @@ export const live = {
   isPaused: false,
   needsToken: false,
   redraw: () => {},
+  /** Makes the open page anew, with nothing kept. */
+  reset: () => {},
 };
 
 let timer = 0;
@@ -39,6 +41,8 @@ let restsUntil = 0;
 let changes = 0;
 /** @type {Page | null} */
 let shown = null;
+/** @type {string | null} The token with which the open page has fetched what it keeps. */
+let pageToken = null;
 /** @type {number | null} Since when the server owes an answer, by `performance.now()`. */
 let askedAt = null;
 
@@ -46,7 +50,7 @@ export const isOverdue = () => askedAt !== null && performance.now() - askedAt >
 
 /** @param {Page} page */
 export function open(page) {
-  live.page = page;
+  [live.page, pageToken] = [page, caller.token];
   return refresh();
 }
 
@@ -69,6 +73,9 @@ async function contact(request, onAnswer) {
 }
 
 export function refresh() {
+  // The next to sign in may be of another team, and must not see what the page has kept.
+  if (pageToken !== caller.token) live.reset();
+  pageToken = caller.token;
   const [page, began] = [live.page, performance.now()];
   const load = async () => {
     if (!caller.role) await identify();
@@ -86,8 +93,11 @@ export function refreshAfterChange() {
   return refresh();
 }
 
-/** A page that holds still or rests must notice an outage, a recovery and a revoked token. The list of hosts is small, and needs the store. */
-const check = () => contact(() => get('hosts').then(() => (isOutage(live.error) ? { error: null } : {})));
+/**
+ * A page that holds still or rests must notice an outage, a recovery and a revoked token. The lists of hosts and of a team's
+ * runners are small, and need the store. A confined token may not list the hosts.
+ */
+const check = () => contact(() => getUnnarrowed(caller.namespaces ? 'runners' : 'hosts').then(() => (isOutage(live.error) ? { error: null } : {})));
 
 function tick() {
   if (live.needsToken) return;

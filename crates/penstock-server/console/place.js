@@ -2,6 +2,7 @@
 // The address of a page, as in `#/instances?status=faulted`. It holds every filter, so a view can be shared.
 
 import { escaped } from './api.js';
+import { chosenNamespace } from './namespace.js';
 
 /** @typedef {Record<string, string>} Query */
 /** @typedef {{ section: string, rest: string, query: Query }} Place */
@@ -22,9 +23,10 @@ export function here() {
   return { section, rest: rest.join('/'), query: Object.fromEntries(new URLSearchParams(query.join('?'))) };
 }
 
-/** @param {string} path @param {Record<string, string | null | undefined>} query What is empty is left out. */
+/** It keeps the chosen namespace, unless the query has its own. @param {string} path @param {Record<string, string | null | undefined>} query What is empty is left out. */
 export function href(path, query = {}) {
-  const search = new URLSearchParams(Object.entries(query).flatMap(([name, value]) => (value ? [[name, value]] : [])));
+  const all = { namespace: chosenNamespace(), ...query };
+  const search = new URLSearchParams(Object.entries(all).flatMap(([name, value]) => (value ? [[name, value]] : [])));
   return `#/${escaped(path)}${search.size ? '?' : ''}${String(search).replaceAll('%2F', '/')}`;
 }
 

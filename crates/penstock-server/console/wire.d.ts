@@ -4,6 +4,8 @@ export type Level = 'high' | 'medium' | 'low';
 export type Role = 'read' | 'run' | 'deploy' | 'admin';
 export type Status = 'pending' | 'running' | 'waiting' | 'suspended' | 'cancelled' | 'faulted' | 'completed';
 
+export interface Caller { role: Role; name: string; namespaces?: string[] }
+
 export interface Fault { type: string; status: number; title?: string; detail?: string; instance?: string }
 export interface Wait { task: string; kind: string; until: string | null; child?: string; limit?: string; pool?: string; key?: string; behind?: string }
 
@@ -55,10 +57,11 @@ export interface Task {
 }
 export interface Schema {
   type?: string | string[]; required?: string[]; properties?: Record<string, Schema>; default?: unknown; enum?: unknown[];
+  title?: string; description?: string;
 }
 export interface Definition { flow: string; version: string; input_schema: Schema | null; tasks: Task[] }
 export interface Version { flow: string; version: string; digest: string; deployed_at: string; promoted: boolean; disabled: boolean }
-export interface Flow extends Version { versions: string[]; needs: string[]; source: string }
+export interface Flow extends Version { versions: string[]; needs: string[]; confined_to?: string[]; source: string }
 
 export interface Load {
   queued: number; running: number; oldest_wait_seconds: number;
@@ -75,7 +78,7 @@ export interface Advice {
 }
 export interface Host { name: string; background_workers: number; offers: string[]; loaded: number; joined_at: string }
 
-export interface Runner { id: string; pool: string; functions: string[]; slots: number; running: number; seen_at: string }
+export interface Runner { id: string; pool: string; namespaces?: string[]; functions: string[]; slots: number; running: number; seen_at: string }
 export interface Pool {
   name: string; runners: number; slots: number; running: number;
   waiting: Record<Level, number>; oldest_waiting_at: string | null; unserved: Record<string, number>;
@@ -93,4 +96,6 @@ export interface Event {
   id: string; source: string; type: string; received_at: string; published: boolean;
   matched: { instance: string; consumed: boolean; started: boolean }[]; more_matched: boolean; starting: string[]; event: { subject?: string };
 }
+export interface AuditEntry { at: string; actor: string; action: string; target: string; flow: string | null; detail: string | null; reason: string | null }
+export interface AuditEntries { entries: AuditEntry[]; next_cursor: string | null }
 export interface Events { events: Event[]; next_cursor: string | null }

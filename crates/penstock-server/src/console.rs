@@ -17,15 +17,16 @@ macro_rules! embed {
 const FILES: &[(&str, &str)] = embed! {
     "index.html" "icon.svg"
     "styles/base.css" "styles/controls.css" "styles/figures.css"
-    "api.js" "clock.js" "dom.js" "format.js" "json.js" "keys.js" "live.js" "main.js" "place.js" "search.js" "shell.js"
-    "starts.js" "theme.js" "token.js"
-    "pages/events.js" "pages/flow.js" "pages/flows.js" "pages/instance.js" "pages/instances.js" "pages/limits.js"
-    "pages/operations.js" "pages/overview.js" "pages/runners.js" "pages/schedules.js" "pages/sign-in.js"
-    "parts/basics.js" "parts/bulk.js" "parts/buttons.js" "parts/chart.js" "parts/commands.js" "parts/connection.js"
-    "parts/dialog.js" "parts/explanation.js" "parts/faults.js" "parts/fields.js" "parts/filters.js" "parts/folds.js"
-    "parts/graph.js" "parts/groups.js" "parts/instance-commands.js" "parts/layout.js" "parts/mending.js"
-    "parts/migration.js" "parts/prose.js" "parts/start.js" "parts/state.js" "parts/timeline.js" "parts/tree.js"
-    "parts/wrap.js"
+    "api.js" "clock.js" "diff.js" "dom.js" "format.js" "json.js" "keys.js" "live.js" "main.js" "namespace.js" "oidc.js"
+    "place.js" "search.js" "shell.js" "starts.js" "theme.js" "token.js"
+    "pages/audit.js" "pages/events.js" "pages/flow.js" "pages/flows.js" "pages/instance.js" "pages/instances.js"
+    "pages/limits.js" "pages/operations.js" "pages/overview.js" "pages/runners.js" "pages/schedules.js"
+    "pages/sign-in.js"
+    "parts/basics.js" "parts/bulk.js" "parts/buttons.js" "parts/changes.js" "parts/chart.js" "parts/commands.js"
+    "parts/connection.js" "parts/dialog.js" "parts/explanation.js" "parts/faults.js" "parts/fields.js"
+    "parts/filters.js" "parts/folds.js" "parts/graph.js" "parts/groups.js" "parts/input-fields.js"
+    "parts/instance-commands.js" "parts/layout.js" "parts/mending.js" "parts/migration.js" "parts/namespaces.js"
+    "parts/prose.js" "parts/start.js" "parts/state.js" "parts/timeline.js" "parts/tree.js" "parts/wrap.js"
 };
 
 pub(crate) fn router() -> Router {

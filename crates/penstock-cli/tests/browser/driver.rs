@@ -127,9 +127,13 @@ impl Browser {
     /// Waits until an element that matches the selector has this text in it.
     pub async fn see(&self, selector: &str, text: &str) {
         let (all, wanted) = (format!("[...document.querySelectorAll({})]", json!(selector)), json!(text));
-        let test = format!("{all}.some(it => it.textContent.includes({wanted}))");
-        let look = async || Some(self.run(&test).await).filter(|it| it == true).ok_or("it is not there".to_owned());
-        self.until(&format!("{text} in {selector}"), look).await;
+        self.wait_for(&format!("{all}.some(it => it.textContent.includes({wanted}))")).await;
+    }
+
+    /// Waits until a JavaScript expression is true.
+    pub async fn wait_for(&self, test: &str) {
+        let look = async || Some(self.run(test).await).filter(|it| it == true).ok_or("it is not so".to_owned());
+        self.until(test, look).await;
     }
 
     pub async fn click(&self, name: &str) {

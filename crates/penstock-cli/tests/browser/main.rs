@@ -3,9 +3,13 @@
 mod connection;
 mod demo;
 mod driver;
+#[allow(dead_code, reason = "the tests of the command line use the rest")]
+#[path = "../identity_provider/mod.rs"]
+mod identity_provider;
 mod intent;
 mod mending;
 mod numbers;
+mod oidc;
 mod operating;
 mod proxy;
 mod safety;
@@ -13,3 +17,4 @@ mod showing;
 #[allow(dead_code, reason = "the tests of the command line use the rest")]
 #[path = "../cli/support.rs"]
 mod support;
+mod teams;

@@ -15,7 +15,10 @@ async fn instances_are_repaired_in_the_console_alone() {
 
     a_fault_is_edited_retried_rerun_and_skipped(&browser, &server).await;
     a_migration_follows_its_dry_run_and_the_awaited_event_is_sent(&browser, &server).await;
+    two_versions_are_compared(&browser).await;
     a_call_that_no_runner_serves_leads_to_its_pool(&browser, &server).await;
+    faults_with_one_cause_are_retried_together(&browser, &server).await;
+    a_start_form_is_made_from_the_schema(&browser, &server).await;
     assert_eq!(browser.errors().await, [""; 0]);
 }
 
@@ -95,6 +98,69 @@ async fn a_migration_follows_its_dry_run_and_the_awaited_event_is_sent(browser: 
     }
     let promoted = server.get("/v1/flows/test/review").await;
     assert_eq!(json!([promoted["version"], promoted["disabled"]]), json!(["1.0.0", true]));
+}
+
+async fn two_versions_are_compared(browser: &Browser) {
+    browser.go("flows/test/review?version=1.1.0").await;
+    browser.click("Changes from 1.0.0").await;
+    browser.see("[aria-label=File]", "From 1.0.0 to 1.1.0: 2 lines added, and 2 removed.").await;
+    browser.see(".changes del", "- - approve:").await;
+    browser.see(".changes ins", "+ - decide:").await;
+    browser.see(".changes span", "listen:").await;
+}
+
+async fn faults_with_one_cause_are_retried_together(browser: &Browser, server: &Server) {
+    server.deploy("ship", "- book: { set: '${ error(.problem) }' }").await;
+    for problem in ["order 17 timed out", "order 2048 timed out", "the address is unknown"] {
+        server.start(json!({ "flow": "test/ship", "input": { "problem": problem }, "wait": "1m" })).await;
+    }
+    browser.go("instances?status=faulted&flow=test/ship").await;
+    browser.see(".cause:last-child", "the address is unknown").await;
+    browser.click_on(".cause button").await;
+    browser.see("dialog", "order 2048 timed out").await;
+    browser.fill("reason", "the carrier is back").await;
+    browser.click("Retry 2 instances").await;
+    browser.see(".notice", "2 instances retried.").await;
+    let entries = server.get("/v1/audit?flow=test/ship&action=retry").await["entries"].take();
+    let reasons = Vec::from_iter(entries.as_array().unwrap().iter().map(|it| &it["reason"]));
+    assert_eq!(reasons, ["the carrier is back"; 2]);
+}
+
+async fn a_start_form_is_made_from_the_schema(browser: &Browser, server: &Server) {
+    let tasks = "
+- echo: { set: '${ . }' }
+input:
+  schema:
+    document:
+      type: object
+      required: [id, size]
+      properties:
+        id: { type: integer, title: Order number }
+        size: { enum: [small, large] }
+        note: { type: string, description: For the packer. }
+        gift: { type: boolean, default: false }
+        coupon: { type: string }
+        tags: { type: array }";
+    server.deploy("order", tasks).await;
+    browser.go("flows/test/order").await;
+    browser.see("h1", "test/order").await;
+    browser.click("Start…").await;
+    browser.see("dialog", "Optional. For the packer.").await;
+    browser.click("Start").await;
+    browser.see("dialog [role=alert]", "“Order number” must be filled in").await;
+    browser.fill("input.id", "seven").await;
+    browser.click("Start").await;
+    browser.see("dialog [role=alert]", "must be a number").await;
+    browser.fill("input.id", "9007199254740993").await;
+    browser.click("large").await;
+    browser.fill("input.note", "say \"hi\"").await;
+    browser.fill("input.tags", "[1]").await;
+    browser.click("Start").await;
+    browser.see("h1 .badge", "Completed").await;
+    let output = server.get("/v1/instances?flow=test/order").await["instances"][0]["output"].take();
+    let wanted =
+        json!({ "id": 9_007_199_254_740_993_u64, "size": "large", "note": "say \"hi\"", "gift": false, "tags": [1] });
+    assert_eq!(output, wanted);
 }
 
 async fn a_call_that_no_runner_serves_leads_to_its_pool(browser: &Browser, server: &Server) {

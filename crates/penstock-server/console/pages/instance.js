@@ -15,6 +15,7 @@ import { stateCards } from '../parts/state.js';
 import { timeline } from '../parts/timeline.js';
 import { tree } from '../parts/tree.js';
 import { asStarted } from '../starts.js';
+import { auditLink } from './audit.js';
 /** @import { Page } from '../live.js' */
 /** @import { Definition, Entry, Explanation, History, Instance, State, Timeline } from '../wire.js' */
 
@@ -43,7 +44,7 @@ const details = (it) =>
   ]));
 
 /** @param {Instance} it */
-const about = (it) => [flowLink(it.flow, it.version), ` ${it.version} · `, h('code.whole', {}, it.id)];
+const about = (it) => [flowLink(it.flow, it.version), ` ${it.version} · `, h('code.whole', {}, it.id), auditLink({ target: it.id })];
 
 /** What is left to show of an instance that the store no longer has. @param {Instance} it As it was last seen. */
 function deleted(it) {

@@ -69,10 +69,10 @@ export function instancesPage(query) {
   function bulk({ instances }) {
     const [targets, isAll] = [[...selected.values()], wantsAll];
     const deselect = () => choose(targets, false);
-    /** @param {Command} it */
-    const give = (it) => {
+    /** @param {Command} it @param {string} [reason] */
+    const give = (it, reason) => {
       deselect();
-      return giveToEach(it, targets);
+      return giveToEach(it, targets, reason);
     };
     /** @param {Prompt} prompt */
     const askFirst = (prompt) => (isAll ? askForMatching(prompt, query, deselect) : ask(formFor(prompt, count(targets.length, 'instance'), null, give)));

@@ -1,12 +1,13 @@
 // @ts-check
 // The limits on concurrency and rate, and who waits for them.
 
-import { get, send } from '../api.js';
+import { get, isNarrowed, send } from '../api.js';
 import { h } from '../dom.js';
 import { number } from '../format.js';
 import { empty, heading, instanceLink, LEVELS, meter, nothing, table, time } from '../parts/basics.js';
 import { command } from '../parts/buttons.js';
 import { ask, field, tellDone } from '../parts/dialog.js';
+import { reasonField } from '../parts/fields.js';
 import { pauseButton, state } from './schedules.js';
 /** @import { Page } from '../live.js' */
 /** @import { Limit } from '../wire.js' */
@@ -25,6 +26,7 @@ const askToChange = ({ name, concurrency, rate }) =>
       // A field of the type `number` gives letters as empty text, which would lift the limit.
       field('Concurrency', h('input', { name: 'concurrency', inputmode: 'numeric', autocomplete: 'off', value: concurrency }), 'Empty for no bound.'),
       field('Rate', h('input', { name: 'rate', autocomplete: 'off', value: rate }), 'As in 50/s, 600/m or 5/10s. Empty for no bound.'),
+      reasonField(),
     ],
     verb: 'Save',
     async use(fields) {
@@ -32,7 +34,7 @@ const askToChange = ({ name, concurrency, rate }) =>
       // Only what was edited is sent, because someone else may have changed the other field meanwhile.
       const change = { ...(given.concurrency !== concurrency && { concurrency: given.concurrency }), ...(given.rate !== rate && { rate: given.rate }) };
       if (Object.keys(change).length === 0) return;
-      await send('PATCH', `limits/${encodeURIComponent(name)}`, JSON.stringify(change));
+      await send('PATCH', `limits/${encodeURIComponent(name)}`, JSON.stringify(change), fields.reason);
       await tellDone(`${name} is changed.`);
     },
   });
@@ -73,7 +75,9 @@ export const limitsPage = () => ({
       heading('Limits', 'Each holds across all hosts. An instance that waits for one holds no worker.'),
       h('section.card', {}, limits.length
         ? table(['Limit', 'State', 'In use', 'Waiting#', 'Rate', 'Oldest waiter', 'Next in line', ''], limits.map(row))
-        : empty('There are no limits.', 'Make one with ', h('code', {}, 'penstock limits set NAME --concurrency 10'))),
+        : isNarrowed()
+          ? empty('No limit is granted here.', 'A namespace sees those in its setting ', h('code', {}, 'namespaces.NAME.limits'), '.')
+          : empty('There are no limits.', 'Make one with ', h('code', {}, 'penstock limits set NAME --concurrency 10'))),
     ];
   },
 });

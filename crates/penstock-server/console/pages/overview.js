@@ -1,7 +1,7 @@
 // @ts-check
 // Why is the queue slow? The load on each level, and what there is to carry it.
 
-import { get } from '../api.js';
+import { caller, get, getUnnarrowed, isNarrowed } from '../api.js';
 import { h } from '../dom.js';
 import { capital, count, duration, number } from '../format.js';
 import { seldom } from '../live.js';
@@ -22,6 +22,7 @@ const getEnded = (priority, window) => Promise.all(['completed', 'faulted'].map(
 
 /** @param {Level} priority @param {Activity} activity @param {string} window @param {number[]} ended */
 function levelCard(priority, { latest }, window, [completed, faulted]) {
+  // The server begins to sample a set of namespaces when it is first asked about it.
   const now = latest?.levels[priority];
   /** @param {string} name @param {string} value @param {string} status */
   const figure = (name, value, status) =>
@@ -34,14 +35,14 @@ function levelCard(priority, { latest }, window, [completed, faulted]) {
       h('h2', {}, level(priority)),
       h('span.faint', {}, `Last ${window}: `, ended('completed', completed), ' · ', ended('faulted', faulted))),
     h('div.figures', {},
-      figure('Queued', number(now?.queued ?? 0), 'pending'),
-      figure('Running', number(now?.running ?? 0), 'running'),
+      figure('Queued', now ? number(now.queued) : '–', 'pending'),
+      figure('Running', now ? number(now.running) : '–', 'running'),
       figure('Oldest wait', now?.queued ? duration(1000 * now.oldest_wait_seconds) : '–', 'pending')));
 }
 
 /** @param {Activity} activity */
 function charts({ points, step_seconds }) {
-  if (points.length < 2) return h('section.card', {}, empty('The charts begin in a few seconds.', 'This host has only just started.'));
+  if (points.length < 2) return h('section.card', {}, empty('The charts begin in a few seconds.', 'This host has only just begun to record them.'));
   const rate = (/** @type {number} */ value) => `${number(value)}/s`;
   return h('div.columns', {},
     chart('Queue depth', points, (it) => it.queued, number),
@@ -80,7 +81,7 @@ const limitsCard = (limits) =>
   card('Limits', h('a', { href: href('limits') }, 'Manage'),
     limits.length
       ? table(['Limit', 'State', 'In use', 'Waiting#'], limits.map((it) => h('tr', { key: it.name }, limitCells(it))))
-      : h('p.padded.faint', {}, 'There are no limits.'));
+      : h('p.padded.faint', {}, isNarrowed() ? 'No limit is granted here.' : 'There are no limits.'));
 
 /** @param {Query} query @returns {Page} */
 export function overviewPage({ window = '15m' }) {
@@ -89,14 +90,14 @@ export function overviewPage({ window = '15m' }) {
   return {
     title: 'Overview',
     async load() {
-      /** @type {[Activity, { hosts: Host[] }, { limits: Limit[] }, Advice, number[][]]} */
-      const [activity, { hosts }, { limits }, advice, ended] =
-        await Promise.all([get('activity', { window }), get('hosts'), get('limits'), getAdvice(), getAllEnded()]);
+      /** @type {[Activity, { hosts: Host[] } | null, { limits: Limit[] }, Advice, number[][]]} */
+      const [activity, cluster, { limits }, advice, ended] =
+        await Promise.all([get('activity', { window }), caller.namespaces ? null : getUnnarrowed('hosts'), get('limits'), getAdvice(), getAllEnded()]);
       return () => [
         heading('Overview', 'What waits and what runs at each priority, on all hosts. Of those that have ended, only the stored are counted.', tabs('window', window, WINDOWS.map((it) => [it, it]))),
         h('div.columns.three', {}, LEVELS.map((it, at) => levelCard(it, activity, window, ended[at]))),
         charts(activity),
-        h('div.columns', {}, hostsCard(hosts, activity.workers), limitsCard(limits)),
+        cluster ? h('div.columns', {}, hostsCard(cluster.hosts, activity.workers), limitsCard(limits)) : limitsCard(limits),
         adviceCard(advice),
       ];
     },

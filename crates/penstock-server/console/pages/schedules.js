@@ -8,7 +8,7 @@ import { seldom } from '../live.js';
 import { badge, empty, flowLink, heading, instanceLink, nothing, statusBadge, table, time } from '../parts/basics.js';
 import { command } from '../parts/buttons.js';
 import { ask, field, report, tellDone } from '../parts/dialog.js';
-import { priorityField, requestBody } from '../parts/fields.js';
+import { priorityField, reasonField, requestBody } from '../parts/fields.js';
 import { startAndShow } from '../parts/start.js';
 import { href } from '../place.js';
 /** @import { Page } from '../live.js' */
@@ -41,9 +41,9 @@ async function getHealth({ flow, trigger, last_instance, last_at }) {
 /** @param {Schedule} schedule @returns {Form} */
 const triggerForm = ({ flow }) => ({
   title: `Run ${flow} now?`,
-  body: [h('p', {}, 'This makes one run with the schedule’s input, even during a pause.'), priorityField('As the flow says')],
+  body: [h('p', {}, 'This makes one run with the schedule’s input, even during a pause.'), priorityField('As the flow says'), reasonField()],
   verb: 'Run now',
-  use: ({ priority }) => startAndShow(`schedules/${escaped(flow)}/trigger`, (key) => requestBody({ key, priority })),
+  use: ({ priority, reason }) => startAndShow(`schedules/${escaped(flow)}/trigger`, (key) => requestBody({ key, priority }), reason),
 });
 
 /** @param {Schedule} schedule @returns {Form} */
@@ -54,10 +54,11 @@ const backfillForm = ({ flow }) => ({
     field('From', h('input', { name: 'from', required: true, autocomplete: 'off' }), 'A date in UTC as in 2030-01-31, a time with its zone, or a duration ago as in 3d.'),
     field('To', h('input', { name: 'to', autocomplete: 'off' }), 'Empty for now. A date includes its whole day.'),
     priorityField(undefined, 'low'),
+    reasonField(),
   ],
   verb: 'Backfill',
-  async use({ from, to, priority }) {
-    const { started, runs } = await send('POST', `schedules/${escaped(flow)}/backfill`, requestBody({ from: from.trim(), to: to.trim(), priority }));
+  async use({ from, to, priority, reason }) {
+    const { started, runs } = await send('POST', `schedules/${escaped(flow)}/backfill`, requestBody({ from: from.trim(), to: to.trim(), priority }), reason);
     await tellDone([`${count(started, 'run')} started, for ${count(runs.length, 'time')} in the range. `, h('a', { href: href('instances', { flow }) }, 'See them')]);
   },
 });

@@ -22,14 +22,14 @@ const once = (work) => async (/** @type {Event} */ event) => {
 export const command = (role, text, work, props = {}) =>
   h('button.button', { key: text, ...props, onclick: once(work), ...(may(role) ? {} : { disabled: true, title: `This needs the role “${role}”.` }) }, text);
 
-/** The second click of a double click, or a key that is held, would press whatever button has taken the first one's place. */
+/** The second click of a double click, or a key that is held, would press whatever button has taken the first one's place, or submit the dialog that it has opened. */
 export function ignoreRepeatedPresses() {
-  /** @param {Event} event */
-  const ignore = (event) => {
-    if (!(event.target instanceof Element && event.target.closest('button.button'))) return;
+  /** @param {Event} event @param {string} selector */
+  const ignore = (event, selector) => {
+    if (!(event.target instanceof Element && event.target.closest(selector))) return;
     event.preventDefault();
     event.stopPropagation();
   };
-  addEventListener('click', (event) => event.detail > 1 && ignore(event), true);
-  addEventListener('keydown', (event) => event.repeat && event.key === 'Enter' && ignore(event), true);
+  addEventListener('click', (event) => event.detail > 1 && ignore(event, 'button.button'), true);
+  addEventListener('keydown', (event) => event.repeat && event.key === 'Enter' && ignore(event, 'button.button, dialog input'), true);
 }

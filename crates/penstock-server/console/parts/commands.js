@@ -5,7 +5,7 @@ import { send } from '../api.js';
 import { h } from '../dom.js';
 import { capital } from '../format.js';
 import { option } from './dialog.js';
-import { priorityField } from './fields.js';
+import { priorityField, reasonField } from './fields.js';
 /** @import { Child } from '../dom.js' */
 /** @import { Instance } from '../wire.js' */
 
@@ -14,7 +14,7 @@ import { priorityField } from './fields.js';
  * @property {string} done What an instance then is, as in `suspended`.
  * @property {(instance: Instance) => boolean} fits
  * @property {Record<string, unknown>} operation Its fields in an operation.
- * @property {(id: string) => Promise<Instance>} send
+ * @property {(id: string, reason?: string) => Promise<Instance>} send
  */
 
 /**
@@ -32,7 +32,7 @@ export const isOpen = ({ status }) => status !== 'completed' && status !== 'canc
 /** @param {string} done @param {Command['fits']} fits @param {string} command @param {Record<string, boolean>} flags @returns {Command} */
 function define(done, fits, command, flags = {}) {
   const query = Object.entries(flags).map(([name, value]) => `?${name}=${value}`).join('');
-  return { done, fits, operation: { command, ...flags }, send: (id) => send('POST', `instances/${id}/${command}${query}`) };
+  return { done, fits, operation: { command, ...flags }, send: (id, reason) => send('POST', `instances/${id}/${command}${query}`, undefined, reason) };
 }
 
 /** @param {Instance} it */
@@ -67,13 +67,13 @@ export const PRIORITY = {
     done: `moved to ${priority}`,
     fits: isOpen,
     operation: { command: 'priority', priority },
-    send: (id) => send('PATCH', `instances/${id}`, JSON.stringify({ priority })),
+    send: (id, reason) => send('PATCH', `instances/${id}`, JSON.stringify({ priority }), reason),
   }),
 };
 
-/** @param {Prompt} prompt @param {string} whom @param {Child} about @param {(command: Command) => unknown} give @returns {import('./dialog.js').Form} */
+/** @param {Prompt} prompt @param {string} whom @param {Child} about @param {(command: Command, reason: string) => unknown} give @returns {import('./dialog.js').Form} */
 export const formFor = ({ title, verb, body, isGrave, command }, whom, about, give) =>
-  ({ title: title(whom), verb: verb(whom), body: [about, body], isGrave, use: (fields) => void give(command(fields)) });
+  ({ title: title(whom), verb: verb(whom), body: [about, body, reasonField()], isGrave, use: (fields) => void give(command(fields), fields.reason) });
 
 /** Whether a cancel or a suspend is stored, and has yet to take effect. @param {Command} command @param {Instance} reply */
 export const isStillStopping = ({ done }, { cancelling, suspending, finished_at }) =>

@@ -29,6 +29,10 @@ export function tell(text, isBad = false) {
   live.redraw();
 }
 
+export function forgetNotice() {
+  told = null;
+}
+
 /** @param {unknown} error */
 export const tellProblem = (error) => tell(problem(error), true);
 
@@ -78,11 +82,12 @@ export function ask({ title, body, verb, isGrave, use }) {
     patch(dialog, h('form', { onsubmit },
       h('h2', {}, title),
       h('div.fields', {}, body),
-      failure && h('p.banner', { role: 'alert' }, failure),
-      h('div.actions', {},
-        h('button.button', { type: 'button', onclick: () => dialog.close() }, verb ? 'Back' : 'Close'),
-        // A button that is `disabled` would lose the focus.
-        verb && h('button.button', { class: isGrave ? 'grave' : 'primary', 'aria-disabled': isBusy && 'true' }, verb))));
+      h('footer.fields', {},
+        failure && h('p.banner', { role: 'alert' }, failure),
+        h('div.actions', {},
+          h('button.button', { type: 'button', onclick: () => dialog.close() }, verb ? 'Back' : 'Close'),
+          // A button that is `disabled` would lose the focus.
+          verb && h('button.button', { class: isGrave ? 'grave' : 'primary', 'aria-disabled': isBusy && 'true' }, verb)))));
   draw(null);
   dialog.ariaLabel = title;
   dialog.onclose = () => {

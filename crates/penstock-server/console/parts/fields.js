@@ -19,7 +19,11 @@ export const choiceField = (name, label, options, value = options[0]?.[0]) =>
 export const priorityField = (unchosen, value) =>
   choiceField('priority', 'Priority', [...(unchosen ? [['', unchosen]] : []), ...LEVELS.map((it) => [it, capital(it)])], value);
 
-export const reasonField = () => field('Reason', h('input', { name: 'reason', autocomplete: 'off' }), 'Optional. It goes into the history, with the name of your token.');
+/** The server takes 1,000 bytes, and a character that the browser counts has at most three. */
+const LONGEST_REASON = 333;
+
+export const reasonField = () =>
+  field('Reason', h('input', { name: 'reason', autocomplete: 'off', maxlength: LONGEST_REASON }), 'Optional. It goes into the audit log, with your name.');
 
 export const mapField = () => field('Renamed tasks', h('input', { name: 'map', autocomplete: 'off' }), 'Optional. As in approve=review, pay=charge.');
 

@@ -14,7 +14,8 @@ import { migrateForm } from './migration.js';
 /** @param {Instance} instance */
 export function commands(instance) {
   const { id, key, flow } = instance;
-  const give = (/** @type {Command} */ it) => report(it.send(id).then((reply) => outcome(it, reply)));
+  /** @param {Command} it @param {string} [reason] */
+  const give = (it, reason) => report(it.send(id, reason).then((reply) => outcome(it, reply)));
   /** @param {string} verb @param {Command} it @param {string} [style] */
   const button = (verb, it, style, place = 'first') => it.fits(instance) && command('run', verb, () => give(it), { key: place, class: style });
   const about = h('p', {}, key && `${key} · `, `${flow} · `, h('code', {}, id));

@@ -105,10 +105,10 @@ export function eventForm({ id }, { type, attributes = {}, correlations }) {
     : 'A CloudEvent.';
   return {
     title: 'Send an event to this instance',
-    body: jsonField('event', event, help),
+    body: [jsonField('event', event, help), reasonField()],
     verb: 'Send',
     async use(fields) {
-      await send('POST', `instances/${id}/events`, checkedJson('event', fields.event));
+      await send('POST', `instances/${id}/events`, checkedJson('event', fields.event), fields.reason);
       await tellDone('The event is in its inbox. The instance takes it if it matches.');
     },
   };

@@ -4,6 +4,7 @@
 import { send } from '../api.js';
 import { h } from '../dom.js';
 import { count } from '../format.js';
+import { withinNamespace } from '../namespace.js';
 import { go, href } from '../place.js';
 import { finished, startOperation } from './bulk.js';
 import { tellDone } from './dialog.js';
@@ -25,14 +26,15 @@ export const migrateAllForm = ({ flow, version: from, versions }) => ({
   body: fields(versions, from),
   verb: 'Dry run',
   async use({ version, map, reason }) {
-    const migration = { command: 'migrate', version, map: taskMap(map), reason: reason || undefined };
-    const trial = await finished(await startOperation({ ...migration, dry_run: true }, { flow, version: from }));
+    const migration = { command: 'migrate', version, map: taskMap(map) };
+    const filter = withinNamespace({ flow, version: from });
+    const trial = await finished(await startOperation({ ...migration, dry_run: true }, filter, reason));
     return {
       title: `${count(trial.done, 'instance')} would move to ${version}`,
       body: [h('p', {}, 'Nothing has changed yet. Those that do not fit stay as they are.'), groupList(trial.groups)],
       verb: trial.done > 0 ? `Migrate ${count(trial.done, 'instance')}` : undefined,
       async use() {
-        await startOperation(migration, { flow, version: from, created_before: trial.created_at });
+        await startOperation(migration, { ...filter, created_before: trial.created_at }, reason);
         go(href('operations'));
       },
     };
