@@ -97,6 +97,21 @@ def test_a_step_is_tried_as_often_as_its_policy_says(retry, tries):
     assert len(test.steps) == tries
 
 
+def test_the_policy_is_asked_whether_to_try_again_after_a_timeout():
+    asked = []
+
+    def when(error):
+        asked.append((error.type, error.status))
+        return len(asked) == 1
+
+    def slow(flow, input):
+        flow.step("slow", lambda step: step.sleep(PATIENCE), timeout="10ms", retry=Retry(5, when=when))
+
+    test = FlowTest(slow, run_steps=True)
+    assert error_of(test)["status"] == 408
+    assert (test.steps, asked) == (["slow"] * 2, [("timeout", 408)] * 2)
+
+
 def test_a_try_that_times_out_is_told_to_stop_and_tried_again():
     steps = []
 

@@ -15,6 +15,7 @@ export interface Request {
   path: string;
   body?: string | undefined;
   contentType?: string | undefined;
+  headers?: Record<string, string> | undefined;
   /** The milliseconds that the reply may take to begin, and then to go on. A large body adds to them. */
   timeout: number;
   signal?: AbortSignal | undefined;
@@ -52,8 +53,8 @@ export class Host {
   }
 
   /** Rejects with an UnavailableError unless a whole reply comes, of whatever status. */
-  send({ method, path, body, contentType, timeout, signal, isAnonymous }: Request): Promise<Reply> {
-    const headers: http.OutgoingHttpHeaders = {};
+  send({ method, path, body, contentType, headers: own, timeout, signal, isAnonymous }: Request): Promise<Reply> {
+    const headers: http.OutgoingHttpHeaders = { ...own };
     const bytes = body === undefined ? 0 : Buffer.byteLength(body);
     if (this.#token !== undefined && !isAnonymous) headers.authorization = `Bearer ${this.#token}`;
     if (body !== undefined) {

@@ -1,7 +1,7 @@
-export type { Abortable, ClientOptions, RequestOptions } from './client/api.js';
+export type { Abortable, ClientOptions, Explained, RequestOptions } from './client/api.js';
 export { type BackfillOptions, Client, type Start, type StartOptions } from './client/client.js';
 export type { CloudEvent } from './client/events.js';
-export type { Filter } from './client/filter.js';
+export type { AuditFilter, Filter } from './client/filter.js';
 export type { InstanceHandle, MigrateOptions, RerunOptions, RetryOptions, SkipOptions } from './client/handle.js';
 export {
   ApiError,
@@ -27,3 +27,4 @@ export type { RunnerFunction } from './runner/functions.js';
 export { Runner, type RunnerOptions } from './runner/runner.js';
 export type { StandardSchema } from './runner/schema.js';
 export type { Task } from './runner/task.js';
+export type { TraceContext } from './tracing.js';

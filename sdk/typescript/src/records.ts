@@ -149,6 +149,17 @@ export interface Diagnostic {
   column: number;
 }
 
+/** A change that was made through the API or the command line. */
+export interface AuditEntry {
+  at: string;
+  actor: string;
+  action: string;
+  target: string;
+  flow: string | null;
+  detail: string | null;
+  reason: string | null;
+}
+
 export interface RunnerRecord {
   id: string;
   pool: string;

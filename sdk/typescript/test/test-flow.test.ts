@@ -89,6 +89,18 @@ test('a step is not tried again without a policy, or if the policy declines its 
   assert.deepEqual((await testFlow(run, {})).steps, ['plain', 'declined']);
 });
 
+test('the policy is asked whether to try again after a timeout', async () => {
+  const asked: unknown[] = [];
+  const when = (thrown: unknown) => asked.push(thrown instanceof Failure && [thrown.type, thrown.status]) === 1;
+  const { error, steps } = await testFlow(
+    (flow) => flow.step('slow', unreachable, { timeout: '30s', retry: { attempts: 5, when } }),
+    {},
+    { steps: { slow: ({ wait }) => wait('1h') } },
+  );
+  assert.deepEqual([error?.status, steps], [408, ['slow', 'slow']]);
+  assert.deepEqual(asked, Array(2).fill(['timeout', 408]));
+});
+
 test('a try that times out is told to stop, and the next one counts', async () => {
   const { output, elapsed } = await testFlow(
     (flow) => flow.step('slow', unreachable, { timeout: '30s', retry: 2 }),

@@ -21,6 +21,8 @@ from ._step import Retry, Step
 from ._task import Cancelled, Deferred, Failure, Task
 from ._types import (
     AcceptedEvent,
+    AuditEntry,
+    AuditFilter,
     Deployment,
     Event,
     Fault,
@@ -41,6 +43,8 @@ __all__ = [
     "AsyncClient",
     "AsyncFlow",
     "AsyncHandle",
+    "AuditEntry",
+    "AuditFilter",
     "Cancelled",
     "Client",
     "Conflict",

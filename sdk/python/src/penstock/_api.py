@@ -13,6 +13,7 @@ from urllib.parse import quote, urlencode
 from ._errors import Unavailable
 from ._http import Abort, FilePath, NotSent, hosts, pause_after
 from ._json import OMITTED, encode, given, stated
+from ._tracing import current_headers
 
 SOURCE = "/python"
 
@@ -39,6 +40,7 @@ class Api:
         query: Mapping[str, object] | None = None,
         *,
         idempotent: bool,
+        reason: str | None = None,
         hold: float = 0.0,
         deadline: float = math.inf,
     ) -> Any:
@@ -46,13 +48,16 @@ class Api:
         parameters = urlencode({name: as_text(value) for name, value in given(**query or {}).items()}, quote_via=quote)
         target = f"{path}?{parameters}" if parameters else path
         content = None if body is OMITTED else body if isinstance(body, bytes) else encode(body)
+        headers = current_headers() | ({"Penstock-Reason": quote(reason, safe="")} if reason else {})
         abort, failures, give_up_at = current_abort.get() or Abort(), 0, math.inf
         while True:
             index = self._current
             timeout = min(self._timeout + hold, max(deadline - time.monotonic(), 0) + 2)
             try:
                 # A kept connection may have been closed, and its failure would leave the request's effect in doubt.
-                return self._hosts[index].request(method, target, content, timeout, abort, reuse=idempotent)
+                return self._hosts[index].request(
+                    method, target, content, timeout, abort, reuse=idempotent, headers=headers
+                )
             except Unavailable as error:
                 # A 429 answers a caller who chose to fail rather than queue.
                 if error.status == 429 or abort.event.is_set():

@@ -163,6 +163,7 @@ class AsyncClient(_Wrapper):
     deploy = _coroutine(Client.deploy)
     trigger = _giving_handle(Client.trigger)
     backfill = _coroutine(Client.backfill)
+    audit = _iterator(Client.audit)
     runners = _coroutine(Client.runners)
     complete = _coroutine(Client.complete)
     fail = _coroutine(Client.fail)

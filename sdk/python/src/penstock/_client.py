@@ -15,7 +15,20 @@ from ._handle import Handle
 from ._http import FilePath
 from ._json import OMITTED, given, stated
 from ._task import error_fields
-from ._types import AcceptedEvent, Deployment, Event, Filter, Instance, Mode, Priority, RunnerInfo, ScheduledRun, Start
+from ._types import (
+    AcceptedEvent,
+    AuditEntry,
+    AuditFilter,
+    Deployment,
+    Event,
+    Filter,
+    Instance,
+    Mode,
+    Priority,
+    RunnerInfo,
+    ScheduledRun,
+    Start,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -68,7 +81,8 @@ class Client:
 
         Without a key it makes one up, so that a try after a lost reply makes no second instance. With `start_at` or
         `delay`, the instance waits to begin. `event` goes to its inbox, whether the key is new or known. Under a flow's
-        `singleton` or `debounce`, the handle may be that of an earlier instance.
+        `singleton` or `debounce`, the handle may be that of an earlier instance. The instance joins the trace of
+        `traceparent`, or else that of OpenTelemetry's current span.
         """
         options = given(key=key, priority=priority, fairness_key=fairness_key, fairness_weight=fairness_weight)
         options |= given(start_at=start_at, delay=delay, event=event, mode=mode, traceparent=traceparent)
@@ -114,24 +128,39 @@ class Client:
         """Publishes a CloudEvent to every `listen` that it matches. `attributes` are its others, such as `subject`."""
         return cast(AcceptedEvent, self._api.post_event("/v1/events", type, data, id, source, attributes))
 
-    def deploy(self, flow: str | os.PathLike[str], *, replace: bool = False) -> Deployment:
+    def deploy(self, flow: str | os.PathLike[str], *, replace: bool = False, reason: str | None = None) -> Deployment:
         """Deploys the YAML or JSON that a string holds, or the file that a `Path` names."""
         source = flow.encode() if isinstance(flow, str) else Path(flow).read_bytes()
-        reply = self._api.call("POST", "/v1/flows", source, {"replace": replace or None}, idempotent=True)
+        reply = self._api.call(
+            "POST", "/v1/flows", source, {"replace": replace or None}, idempotent=True, reason=reason
+        )
         return cast(Deployment, reply)
 
-    def trigger(self, flow: str, *, priority: Priority | None = None, key: str | None = None) -> Handle:
+    def trigger(
+        self, flow: str, *, priority: Priority | None = None, key: str | None = None, reason: str | None = None
+    ) -> Handle:
         """Makes a run of a flow's schedule now. The same key gives the same instance."""
         body = {"key": unique(key), **given(priority=priority)}
-        return self.handle(self._api.call("POST", _schedule_path(flow, "trigger"), body, idempotent=True)["id"])
+        reply = self._api.call("POST", _schedule_path(flow, "trigger"), body, idempotent=True, reason=reason)
+        return self.handle(reply["id"])
 
     def backfill(
-        self, flow: str, start: str | datetime, end: str | datetime | None = None, *, priority: Priority | None = None
+        self,
+        flow: str,
+        start: str | datetime,
+        end: str | datetime | None = None,
+        *,
+        priority: Priority | None = None,
+        reason: str | None = None,
     ) -> builtins.list[ScheduledRun]:
         """Makes a run for each of a schedule's past times from `start` up to `end`, unless that has one."""
         body = {"from": as_text(start), **given(to=end and as_text(end), priority=priority)}
-        reply = self._api.call("POST", _schedule_path(flow, "backfill"), body, idempotent=True)
+        reply = self._api.call("POST", _schedule_path(flow, "backfill"), body, idempotent=True, reason=reason)
         return cast("builtins.list[ScheduledRun]", reply["runs"])
+
+    def audit(self, **filter: Unpack[AuditFilter]) -> Iterator[AuditEntry]:
+        """The entries of the audit log that match, the newest first. It needs the role `admin`."""
+        return self._api.pages("/v1/audit", "entries", filter)
 
     def runners(self) -> builtins.list[RunnerInfo]:
         """The runners that are alive."""
@@ -154,16 +183,18 @@ class Client:
         params: Mapping[str, str] | None = None,
         query: Mapping[str, object] | None = None,
         idempotent: bool | None = None,
+        reason: str | None = None,
     ) -> Any:
         """Calls any route, and gives its JSON. `params` are escaped, and fill the `{name}` parts of `path`.
 
-        Only a GET is repeated after it may have arrived, unless `idempotent` says otherwise.
+        Only a GET is repeated after it may have arrived, unless `idempotent` says otherwise. `reason` goes into
+        the audit log.
         """
         path = path.format_map({name: segment(value) for name, value in (params or {}).items()})
         if not path.startswith("/") or "?" in path:
             raise ValueError("a path begins with `/`, and its parameters go in `query`")
         return self._api.call(
-            method, path, body, query, idempotent=method == "GET" if idempotent is None else idempotent
+            method, path, body, query, idempotent=method == "GET" if idempotent is None else idempotent, reason=reason
         )
 
 

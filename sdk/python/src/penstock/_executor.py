@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from . import _tracing
 from ._definition import Definition
 from ._exchange import Exchange
 from ._flows import Flows
@@ -82,6 +83,7 @@ class Executor:
     def _call(self, call: _Call, input: Any) -> None:
         try:
             call.task.sleep(0)
+            _tracing.enter(call.task.traceparent, call.task.tracestate)
             value = self._functions[call.function](input, call.task)
             if inspect.isawaitable(value):
                 self._loop.call_soon_threadsafe(self._schedule, call, value)

@@ -15,7 +15,7 @@ _HOLD_SECONDS = 20.0
 
 
 class Handle:
-    """Names one instance. `Client.start` and `Client.handle` make these."""
+    """Names one instance. `Client.start` and `Client.handle` make these. Any `reason` goes into the audit log."""
 
     def __init__(self, api: Api, id: str) -> None:
         self.id = id
@@ -75,21 +75,22 @@ class Handle:
         """Puts a CloudEvent in the instance's inbox. `attributes` are its others, such as `subject`."""
         return cast(AcceptedEvent, self._api.post_event(f"{self._path}/events", type, data, id, source, attributes))
 
-    def cancel(self, *, force: bool = False) -> Instance:
+    def cancel(self, *, force: bool = False, reason: str | None = None) -> Instance:
         """With `force`, drops the actions in flight and runs no `catchCancel` handler."""
-        return self._command("cancel", query={"force": force or None})
+        return self._command("cancel", given(reason=reason) or OMITTED, {"force": force or None})
 
-    def suspend(self) -> Instance:
+    def suspend(self, *, reason: str | None = None) -> Instance:
         """Stops the instance until it is resumed."""
-        return self._command("suspend")
+        return self._command("suspend", given(reason=reason) or OMITTED)
 
-    def resume(self) -> Instance:
+    def resume(self, *, reason: str | None = None) -> Instance:
         """Lets a suspended instance go on."""
-        return self._command("resume")
+        return self._command("resume", given(reason=reason) or OMITTED)
 
-    def set_priority(self, priority: Priority) -> Instance:
+    def set_priority(self, priority: Priority, *, reason: str | None = None) -> Instance:
         """Moves the instance to another level."""
-        return cast(Instance, self._api.call("PATCH", self._path, {"priority": priority}, idempotent=True))
+        body = {"priority": priority}
+        return cast(Instance, self._api.call("PATCH", self._path, body, idempotent=True, reason=reason))
 
     def retry(
         self,
@@ -139,9 +140,9 @@ class Handle:
         body = given(version=version, map=map and dict(map), reason=reason) | stated(input=input, context=context)
         return Handle(self._api, self._command("rerun", {"from": from_task, **body})["id"])
 
-    def delete(self) -> None:
+    def delete(self, *, reason: str | None = None) -> None:
         """Removes an instance that has ended, and frees its key."""
-        self._api.call("DELETE", self._path, idempotent=False)
+        self._api.call("DELETE", self._path, idempotent=False, reason=reason)
 
     def _command(self, name: str, body: object = OMITTED, query: Mapping[str, object] | None = None) -> Instance:
         # The instance moves on after a command, so a repeat could skip or retry another task, or be refused falsely.

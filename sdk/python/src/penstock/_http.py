@@ -10,7 +10,7 @@ import threading
 import time
 import urllib.request
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
@@ -78,7 +78,15 @@ class Host:
         weakref.finalize(self, _close_all, self._idle)
 
     def request(
-        self, method: str, target: str, body: bytes | None, timeout: float, abort: Abort, *, reuse: bool = True
+        self,
+        method: str,
+        target: str,
+        body: bytes | None,
+        timeout: float,
+        abort: Abort,
+        *,
+        reuse: bool = True,
+        headers: Mapping[str, str] | None = None,
     ) -> Any:
         """Gives the reply's JSON, or raises an `ApiError`. `timeout` limits each silence of the host."""
         connection = (self._take_idle() if reuse else None) or self._connect(timeout)
@@ -88,7 +96,7 @@ class Host:
                     connection.sock.settimeout(timeout)
                 # A host refuses a body that is too large by its length and hangs up, and its reply says why.
                 with suppress(BrokenPipeError, ConnectionResetError):
-                    connection.request(method, self._prefix + target, body, self._headers)
+                    connection.request(method, self._prefix + target, body, {**self._headers, **(headers or {})})
                 with connection.getresponse() as response:
                     content = response.read()
         except BaseException as error:

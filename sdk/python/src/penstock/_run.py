@@ -23,7 +23,7 @@ from typing import Any
 from ._journal import ABANDONED, CANCELLED, UNDO, Entry, Journal, Part, Record
 from ._json import encode
 from ._protocol import PAUSE, error_result, pause_result, saved_error_result
-from ._step import Ending, NestedCall, StepPlan, Try, current_step
+from ._step import Ending, NestedCall, StepPlan, Trace, Try, current_step
 
 if typing.TYPE_CHECKING:
     import asyncio
@@ -119,6 +119,7 @@ class Run:
         self._slots, self._main, self._key = slots, main, attempt["idempotency_key"]
         self._changed = threading.Condition(slots.lock)
         self._token: str | None = None
+        self._trace: Trace = (None, None)
         self._thread: int | None = None
         self._counts: Counter[str] = Counter()
         self._unwinds = 0
@@ -148,6 +149,7 @@ class Run:
 
     def attach(self, attempt: Mapping[str, Any]) -> None:
         self._token, self.journal.length = attempt["token"], attempt["journal"]
+        self._trace = (attempt.get("traceparent"), attempt.get("tracestate"))
         self._is_yielding, self._is_resuming = False, True
         last = attempt.get("last_progress")
         self._slow_steps = last.get("steps", []) if isinstance(last, dict) else []
@@ -204,10 +206,9 @@ class Run:
             slow_at = running.began_at + _SLOW_STEP_SECONDS
             deadline = math.inf if running.plan.timeout is None else running.began_at + running.plan.timeout
             if now >= deadline:
-                detail = f"the step {call.id} did not end within {running.plan.timeout:g} s"
-                error = {"type": "timeout", "status": 408, "title": "The step timed out", "detail": detail}
-                self._end_try(call, running, Ending(error_result(error), may_retry=True))
-                running.stop()
+                if not running.is_overdue:
+                    running.is_overdue = True
+                    self._slots.submit(functools.partial(self._time_out, call, running))
                 continue
             if now >= slow_at:
                 slow.append(call.name)
@@ -537,7 +538,7 @@ class Run:
         now, on_end = time.monotonic(), functools.partial(self._take_ending, call)
         redone = self.journal.redone[call.id.removeprefix(UNDO)]
         key = f"{self._key}/{redone}" if redone else self._key
-        running = Try(call.id, plan, key, call.record.failed_tries + 1, now, self._slots.loop, on_end)
+        running = Try(call.id, plan, key, call.record.failed_tries + 1, self._trace, now, self._slots.loop, on_end)
         self._tries[call] = running
         self._tick_by(now + min(_SLOW_STEP_SECONDS, math.inf if plan.timeout is None else plan.timeout))
         if plan.is_inline:
@@ -558,6 +559,14 @@ class Run:
                 self.forget(self._result if self._is_forgotten else None)
             else:
                 self._end_try(call, running, ending)
+                self._advance()
+
+    def _time_out(self, call: Call, running: Try) -> None:
+        ending = running.timeout_ending()
+        with self._changed:
+            if self._tries.get(call) is running and not self._is_forgotten:
+                self._end_try(call, running, ending)
+                running.stop()
                 self._advance()
 
     def _end_try(self, call: Call, running: Try, ending: Ending) -> None:

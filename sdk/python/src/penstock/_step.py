@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from . import _tracing
 from ._duration import Duration, seconds
 from ._function import takes_step
 from ._json import encode_exact
@@ -19,6 +20,9 @@ from ._task import Cancelled, Failure
 
 # The id of the step whose function is running.
 current_step: contextvars.ContextVar[str | None] = contextvars.ContextVar("penstock_step", default=None)
+
+# The `traceparent` and `tracestate` of an attempt.
+Trace = tuple[str | None, str | None]
 
 
 class NestedCall(RuntimeError):
@@ -29,7 +33,8 @@ class NestedCall(RuntimeError):
 class Retry:
     """A step is tried up to `attempts` times in all. The first pause is `delay`, and each is `factor` times the last.
 
-    `when` gets the step's exception, and tells whether to try again. A try that timed out is always tried again.
+    `when` gets the step's exception, and tells whether to try again. For a try that timed out, it gets a
+    `Failure` with the type `timeout` and the status 408.
     """
 
     attempts: int = 3
@@ -55,11 +60,14 @@ class Retry:
 class Step:
     """One try of a step, as its function sees it. Any thread may use it."""
 
-    def __init__(self, id: str, flow_key: str, attempt: int, cancel: threading.Event) -> None:
+    def __init__(self, id: str, flow_key: str, attempt: int, trace: Trace, cancel: threading.Event) -> None:
         self.id = id
         """The step's name and count, as in `reserve#1`."""
         self.attempt = attempt
         """1 at first, and higher after each try that failed."""
+        self.traceparent = trace[0]
+        """The W3C context of the span of the flow's attempt, or `None` if the instance is in no trace."""
+        self.tracestate = trace[1]
         self._flow_key = flow_key
         self._cancel = cancel
 
@@ -119,18 +127,26 @@ class Try:
         plan: StepPlan,
         flow_key: str,
         number: int,
+        trace: Trace,
         began_at: float,
         loop: asyncio.AbstractEventLoop,
         on_end: Callable[["Try", Ending], None],
     ) -> None:
         self.plan, self.began_at = plan, began_at
+        self.is_overdue = False
         self._cancel = threading.Event()
-        self.step = Step(id, flow_key, number, self._cancel)
+        self.step = Step(id, flow_key, number, trace, self._cancel)
         self._loop, self._on_end = loop, on_end
         self._task: asyncio.Task[None] | None = None
 
     def run(self) -> None:
         self.plan.context.copy().run(self._call)
+
+    def timeout_ending(self) -> Ending:
+        """This calls the retry's `when`, so the caller must hold no lock."""
+        detail = f"the step {self.step.id} did not end within {self.plan.timeout:g} s"
+        failure = Failure(detail, type="timeout", status=408, title="The step timed out")
+        return self.plan.context.copy().run(self._raised, failure)
 
     def stop(self) -> None:
         if not self._cancel.is_set():
@@ -144,6 +160,7 @@ class Try:
         function = self.plan.function
         try:
             self.step.sleep(0)
+            _tracing.enter(self.step.traceparent, self.step.tracestate)
             value = function(self.step) if takes_step(function) else function()
             if inspect.isawaitable(value):
                 self._loop.call_soon_threadsafe(self._schedule, value)

@@ -68,6 +68,9 @@ class Task:
         self.priority: Priority = attempt["priority"]
         self.pointer: str = attempt["task"]
         """The JSON Pointer of the task in its flow."""
+        self.traceparent: str | None = attempt.get("traceparent")
+        """The W3C context of the attempt's span, or `None` if the instance is in no trace."""
+        self.tracestate: str | None = attempt.get("tracestate")
         self._cancel = cancel
         self._report = report
 

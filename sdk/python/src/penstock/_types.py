@@ -100,6 +100,8 @@ class Start(_Start, total=False):
 class Filter(TypedDict, total=False):
     """The conditions of a listing. A time as text is RFC 3339, a date, or a duration before now, as in `2h`."""
 
+    # One, or several with commas between them.
+    namespace: str
     flow: str
     version: str
     status: Status
@@ -112,6 +114,28 @@ class Filter(TypedDict, total=False):
     created_before: str | datetime
     finished_after: str | datetime
     finished_before: str | datetime
+
+
+class AuditFilter(TypedDict, total=False):
+    """The conditions of a listing of the audit log. Namespaces and times are written as in a `Filter`."""
+
+    actor: str
+    action: str
+    target: str
+    flow: str
+    namespace: str
+    after: str | datetime
+    before: str | datetime
+
+
+class AuditEntry(TypedDict):
+    at: str
+    actor: str
+    action: str
+    target: str
+    flow: str | None
+    detail: str | None
+    reason: str | None
 
 
 class _HistoryEntry(TypedDict):

@@ -7,6 +7,7 @@ import { PenstockError, UnavailableError, apiError } from '../errors.js';
 import { type Host, Hosts, type Request, backoff, problemOf } from '../hosts.js';
 import { decode, encode } from '../json.js';
 import { checkOptions } from '../options.js';
+import { currentHeaders } from '../tracing.js';
 
 export interface ClientOptions extends ConnectionOptions {
   /** The milliseconds that one try may take, besides what it asks the host to wait. The default is 30,000. */
@@ -20,7 +21,12 @@ export interface Abortable {
   signal?: AbortSignal | undefined;
 }
 
-export interface RequestOptions extends Abortable {
+export interface Explained {
+  /** Goes into the audit log, and for a repair into the instance's history too. */
+  reason?: string | undefined;
+}
+
+export interface RequestOptions extends Abortable, Explained {
   query?: Record<string, string | number | boolean | Date | undefined> | undefined;
   /** Sent as JSON. */
   body?: unknown;
@@ -54,12 +60,13 @@ export class Api {
   }
 
   async call<Body>(method: string, path: string, call: Call = {}): Promise<Body> {
-    const { signal, source, isAnonymous, idempotent = method === 'GET' } = call;
+    const { signal, source, reason, isAnonymous, idempotent = method === 'GET' } = call;
     const request: Request = {
       method,
       path: withQuery(path, call.query),
       body: source ?? (call.body === undefined ? undefined : encode(call.body, 'the request')),
       contentType: source && 'application/yaml',
+      headers: { ...currentHeaders(), ...(reason && { 'penstock-reason': encodeURIComponent(reason) }) },
       timeout: this.#timeout + (call.heldFor ?? 0),
       signal,
       isAnonymous,

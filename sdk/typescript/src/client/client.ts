@@ -1,14 +1,23 @@
-// The client: starts, listings, events, deploys, scheduled runs and deferred attempts.
+// The client: starts, listings, events, deploys, scheduled runs, deferred attempts and the audit log.
 
 import { randomUUID } from 'node:crypto';
 
 import { toWireError } from '../failure.js';
 import { type Duration, toMilliseconds } from '../flows/duration.js';
 import { checkOptions } from '../options.js';
-import type { AcceptedEvent, Count, Deployment, Instance, Priority, RunnerRecord, ScheduledRun } from '../records.js';
-import { type Abortable, Api, type ClientOptions, type RequestOptions, segment } from './api.js';
+import type {
+  AcceptedEvent,
+  AuditEntry,
+  Count,
+  Deployment,
+  Instance,
+  Priority,
+  RunnerRecord,
+  ScheduledRun,
+} from '../records.js';
+import { type Abortable, Api, type ClientOptions, type Explained, type RequestOptions, segment } from './api.js';
 import { type CloudEvent, sendEvents, toEnvelope } from './events.js';
-import { type Filter, toQuery } from './filter.js';
+import { type AuditFilter, type Filter, toQuery } from './filter.js';
 import { InstanceHandle, LONG_POLL, hasEnded, outputOf } from './handle.js';
 
 export interface StartOptions {
@@ -27,7 +36,7 @@ export interface StartOptions {
   event?: CloudEvent | undefined;
   /** A foreground start does not queue: it throws an UnavailableError if no worker is free. */
   mode?: 'background' | 'foreground' | undefined;
-  /** The W3C trace that the instance is part of. */
+  /** The W3C trace that the instance is part of. The default is that of OpenTelemetry's active span. */
   traceparent?: string | undefined;
 }
 
@@ -36,7 +45,7 @@ export interface Start extends StartOptions {
   input?: unknown;
 }
 
-export interface BackfillOptions {
+export interface BackfillOptions extends Explained {
   /** The first time. Text is RFC 3339, a date in UTC, or a duration before now. */
   from: Date | string;
   /** The last time. The default is now. */
@@ -108,16 +117,13 @@ export class Client {
   }
 
   /** The instances that match, the newest first. Pages are fetched as the loop needs them. */
-  async *list(filter: Filter = {}, { signal }: Abortable = {}): AsyncGenerator<Instance, void> {
-    let cursor: string | undefined;
-    do {
-      const page = await this.#api.call<{ instances: Instance[]; next_cursor: string | null }>('GET', '/v1/instances', {
-        query: { ...toQuery(filter), cursor },
-        signal,
-      });
-      yield* page.instances;
-      cursor = page.next_cursor ?? undefined;
-    } while (cursor !== undefined);
+  list(filter: Filter = {}, { signal }: Abortable = {}): AsyncGenerator<Instance, void> {
+    return this.#pages('/v1/instances', 'instances', { query: toQuery(filter), signal });
+  }
+
+  /** The entries of the audit log that match, the newest first. It needs the role `admin`. */
+  audit(filter: AuditFilter = {}, { signal }: Abortable = {}): AsyncGenerator<AuditEntry, void> {
+    return this.#pages('/v1/audit', 'entries', { query: { ...filter }, signal });
   }
 
   count(
@@ -139,26 +145,29 @@ export class Client {
   }
 
   /** Deploys the text of a flow. Other content under a deployed version is a ConflictError, unless `replace` is set. */
-  deploy(source: string, { replace, signal }: { replace?: boolean | undefined } & Abortable = {}): Promise<Deployment> {
-    return this.#api.call('POST', '/v1/flows', { source, query: { replace }, idempotent: true, signal });
+  deploy(
+    source: string,
+    { replace, reason, signal }: { replace?: boolean | undefined } & Explained & Abortable = {},
+  ): Promise<Deployment> {
+    return this.#api.call('POST', '/v1/flows', { source, query: { replace }, idempotent: true, reason, signal });
   }
 
   /** Makes a run of a flow's schedule now. The same key gives the same instance. */
   async trigger<Output = unknown>(
     flow: string,
-    options: Pick<StartOptions, 'key' | 'priority'> & Abortable = {},
+    options: Pick<StartOptions, 'key' | 'priority'> & Explained & Abortable = {},
   ): Promise<InstanceHandle<Output>> {
-    checkOptions('`trigger`', options, { key: 1, priority: 1, signal: 1 });
-    const { key = randomUUID(), priority, signal } = options;
-    const call = { body: { key, priority }, idempotent: true, signal };
+    checkOptions('`trigger`', options, { key: 1, priority: 1, reason: 1, signal: 1 });
+    const { key = randomUUID(), priority, reason, signal } = options;
+    const call = { body: { key, priority }, idempotent: true, reason, signal };
     return this.instance((await this.#api.call<Instance>('POST', schedulePath(flow, 'trigger'), call)).id);
   }
 
   /** Makes a run for each of a schedule's past times in a range, unless that has one. */
   async backfill(flow: string, options: BackfillOptions & Abortable): Promise<ScheduledRun[]> {
-    checkOptions('`backfill`', options, { from: 1, to: 1, priority: 1, signal: 1 });
-    const { from, to, priority, signal } = options;
-    const call = { body: { from: toText(from), to: toText(to), priority }, idempotent: true, signal };
+    checkOptions('`backfill`', options, { from: 1, to: 1, priority: 1, reason: 1, signal: 1 });
+    const { from, to, priority, reason, signal } = options;
+    const call = { body: { from: toText(from), to: toText(to), priority }, idempotent: true, reason, signal };
     return (await this.#api.call<{ runs: ScheduledRun[] }>('POST', schedulePath(flow, 'backfill'), call)).runs;
   }
 
@@ -184,6 +193,16 @@ export class Client {
     options: RequestOptions = {},
   ): Promise<Body> {
     return this.#api.call(method, path, options);
+  }
+
+  async *#pages<Item>(path: string, field: string, { query, signal }: RequestOptions): AsyncGenerator<Item, void> {
+    type Page = Record<string, unknown> & { next_cursor: string | null };
+    let cursor: string | undefined;
+    do {
+      const page = await this.#api.call<Page>('GET', path, { query: { ...query, cursor }, signal });
+      yield* page[field] as Item[];
+      cursor = page.next_cursor ?? undefined;
+    } while (cursor !== undefined);
   }
 
   #endAttempt(token: string, verb: string, body: object, { signal }: Abortable): Promise<void> {

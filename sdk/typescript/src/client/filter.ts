@@ -7,6 +7,8 @@ import type { RequestOptions } from './api.js';
 type Moment = Date | string | undefined;
 
 export interface Filter {
+  /** One, or several with commas between them. */
+  namespace?: string | undefined;
   /** `namespace/name`, or `namespace/name@version`. */
   flow?: string | undefined;
   version?: string | undefined;
@@ -21,6 +23,16 @@ export interface Filter {
   createdBefore?: Moment;
   finishedAfter?: Moment;
   finishedBefore?: Moment;
+}
+
+export interface AuditFilter extends Pick<Filter, 'namespace'> {
+  actor?: string | undefined;
+  action?: string | undefined;
+  target?: string | undefined;
+  /** `namespace/name`. */
+  flow?: string | undefined;
+  after?: Moment;
+  before?: Moment;
 }
 
 /** An unknown condition is passed on, so that the engine refuses it and a typing error does not match everything. */

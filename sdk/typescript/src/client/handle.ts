@@ -2,18 +2,13 @@
 
 import { CancelledError, FaultedError } from '../errors.js';
 import type { AcceptedEvent, Fault, HistoryEntry, Instance, Priority, State } from '../records.js';
-import { type Abortable, type Api, type RequestOptions, pause, segment } from './api.js';
+import { type Abortable, type Api, type Explained, type RequestOptions, pause, segment } from './api.js';
 import { type CloudEvent, sendEvents } from './events.js';
 
 /** The milliseconds for which a host is asked to hold a reply. Proxies often give up after 30 seconds. */
 export const LONG_POLL = 25_000;
 /** A host that is shutting down answers a long poll at once, so polls begin at least this many milliseconds apart. */
 const POLL_GAP = 200;
-
-interface Explained {
-  /** Goes into the instance's history. */
-  reason?: string | undefined;
-}
 
 interface ToVersion extends Explained {
   version?: string | undefined;
@@ -111,16 +106,16 @@ export class InstanceHandle<Output = unknown> {
   }
 
   /** With `force`, the actions in flight are dropped and no `catchCancel` handler runs. */
-  cancel({ force }: { force?: boolean | undefined } = {}): Promise<Instance> {
-    return this.#command('cancel', { query: { force } });
+  cancel({ force, reason }: { force?: boolean | undefined } & Explained = {}): Promise<Instance> {
+    return this.#command('cancel', { query: { force }, body: { reason } });
   }
 
-  suspend(): Promise<Instance> {
-    return this.#command('suspend');
+  suspend({ reason }: Explained = {}): Promise<Instance> {
+    return this.#command('suspend', { body: { reason } });
   }
 
-  resume(): Promise<Instance> {
-    return this.#command('resume');
+  resume({ reason }: Explained = {}): Promise<Instance> {
+    return this.#command('resume', { body: { reason } });
   }
 
   /** Lets a faulted instance go on from the task that failed. */
@@ -128,8 +123,8 @@ export class InstanceHandle<Output = unknown> {
     return this.#command('retry', { query: { now }, body });
   }
 
-  setPriority(priority: Priority): Promise<Instance> {
-    return this.#api.call('PATCH', this.#path, { body: { priority }, idempotent: true });
+  setPriority(priority: Priority, { reason }: Explained = {}): Promise<Instance> {
+    return this.#api.call('PATCH', this.#path, { body: { priority }, idempotent: true, reason });
   }
 
   /** Ends the task at which it waits or has faulted. */
@@ -153,8 +148,8 @@ export class InstanceHandle<Output = unknown> {
   }
 
   /** Removes an instance that has ended, and frees its key. */
-  delete(): Promise<void> {
-    return this.#api.call('DELETE', this.#path);
+  delete({ reason }: Explained = {}): Promise<void> {
+    return this.#api.call('DELETE', this.#path, { reason });
   }
 
   #command(name: string, options?: RequestOptions): Promise<Instance> {

@@ -49,6 +49,7 @@ export class FlowAttempts {
     const held = new FlowAttempt(this, attempt, key, execution);
     this.held.set(attempt.token, held);
     this.thread.follow(attempt.token, execution.journal.seen);
+    execution.trace = { traceparent: attempt.traceparent ?? null, tracestate: attempt.tracestate ?? null };
     execution.resume(held, length);
     if (this.#isDraining) execution.yield();
     this.#progressTimer ??= setInterval(() => this.#reportProgress(), PROGRESS_CHECK).unref();

@@ -1,5 +1,6 @@
 // What steps and requests have in common: a promise that is settled from the journal, and from nowhere else.
 
+import type { TraceContext } from '../tracing.js';
 import { type CallError, type WireError, toCallError } from './errors.js';
 import type { CallRecord, Journal } from './journal.js';
 import type { StepFunction } from './step.js';
@@ -14,6 +15,8 @@ export interface CallOwner {
   readonly environment: Environment;
   /** The attempt's key, from which those of the steps are derived. */
   readonly idempotencyKey: string;
+  /** That of the latest attempt. */
+  readonly trace: TraceContext;
   /** Whether the flow is to give up its slot, and so begins no step. */
   readonly isYielding: boolean;
   send(entry: string): void;

@@ -9,6 +9,7 @@
 
 import { encode } from '../json.js';
 import { type Attempt, type JournalPage, type Outcome, YIELDED } from '../runner/messages.js';
+import type { TraceContext } from '../tracing.js';
 import { type Activity, type Call, type Environment, ended } from './call.js';
 import { ABANDONED, CANCELLED, type CallError, FlowCancelledError, flowErrorJson } from './errors.js';
 import { FlowCalls, type FlowFunction, type FlowOwner } from './flow.js';
@@ -40,6 +41,7 @@ export class Execution implements FlowOwner {
   readonly journal = new Journal<Call>();
   readonly idempotencyKey: string;
   readonly failedChildren = new Set<string>();
+  trace: TraceContext = { traceparent: null, tracestate: null };
   isYielding = false;
   hasRaisedCancel = false;
   givenUpTo = -1;

@@ -13,7 +13,7 @@ export interface RetryPolicy {
   factor?: number | undefined;
   /** The longest pause, unless a Failure's `retryAfter` asks for more. The default is an hour. */
   maxDelay?: Duration | undefined;
-  /** Gets what the step threw, and tells whether it is worth another try. By default everything is. */
+  /** Gets what the step threw, or a timeout's Failure, and tells whether to try again. By default it always does. */
   when?: ((thrown: unknown) => boolean) | undefined;
 }
 

@@ -9,6 +9,7 @@ import { messageOf } from '../errors.js';
 import { Failure, errorJson } from '../failure.js';
 import { encodeExactly } from '../json.js';
 import { checkOptions } from '../options.js';
+import { type TraceContext, inSpan } from '../tracing.js';
 import { Call, type CallOwner, SHORT_WAIT } from './call.js';
 import { type Duration, toMilliseconds } from './duration.js';
 import { ABANDONED, type CallError, NestedCallError, type WireError } from './errors.js';
@@ -16,7 +17,7 @@ import type { CallRecord } from './journal.js';
 import { type Backoff, type RetryPolicy, toBackoff } from './retry.js';
 import type { UndoOptions } from './undo.js';
 
-export interface Step {
+export interface Step extends TraceContext {
   /** The same in every try, until the step is undone. Give it to the services that must not act twice. */
   readonly idempotencyKey: string;
   /** 1 at first, and higher after each failed try. */
@@ -232,7 +233,7 @@ export class StepCall extends Call {
     const { timeout } = this.rules;
     const redone = owner.journal.timesRedone(record.id);
     const key = redone === 0 ? owner.idempotencyKey : `${owner.idempotencyKey}/${redone}`;
-    const current = (this.#current = new Try(key, record.id, record.failedTries + 1));
+    const current = (this.#current = new Try(key, record.id, record.failedTries + 1, owner.trace));
     if (timeout !== undefined) {
       this.#stopTimer = owner.environment.setTimer(timeout, () => {
         const detail = `the step \`${name}\` took more than ${timeout} ms`;
@@ -242,7 +243,8 @@ export class StepCall extends Call {
     }
     let output: unknown;
     try {
-      output = await runningStep.run(this, owner.environment.stepFunction(name, this.run), current);
+      const run = owner.environment.stepFunction(name, this.run);
+      output = await inSpan(current, () => runningStep.run(this, run, current));
     } catch (thrown) {
       return this.#fail(current, thrown);
     }
@@ -291,6 +293,8 @@ export class StepCall extends Call {
 /** The key and the signal are made on first use, since each costs more than the rest of a short step. */
 class Try implements Step {
   readonly began = performance.now();
+  readonly traceparent: string | null;
+  readonly tracestate: string | null;
   readonly #attemptKey: string;
   readonly #id: string;
   #controller: AbortController | undefined;
@@ -299,7 +303,10 @@ class Try implements Step {
     attemptKey: string,
     id: string,
     readonly attempt: number,
+    trace: TraceContext,
   ) {
+    this.traceparent = trace.traceparent;
+    this.tracestate = trace.tracestate;
     this.#attemptKey = attemptKey;
     this.#id = id;
   }

@@ -235,9 +235,9 @@ class FlowTest implements Slot, Environment {
       return () => new Promise(() => undefined);
     }
     const stub = hasStub ? steps[name] : run;
-    return ({ idempotencyKey, attempt, signal }) => {
+    return ({ idempotencyKey, attempt, signal, traceparent, tracestate }) => {
       this.#log.steps.push(name);
-      const step = { idempotencyKey, attempt, signal, wait: this.#waiter(signal) };
+      const step = { idempotencyKey, attempt, signal, traceparent, tracestate, wait: this.#waiter(signal) };
       return this.#work(() => (typeof stub === 'function' ? stub(step) : stub));
     };
   }

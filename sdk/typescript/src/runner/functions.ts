@@ -2,6 +2,7 @@
 
 import { Failure, errorJson, isFailure } from '../failure.js';
 import { encode } from '../json.js';
+import { inSpan } from '../tracing.js';
 import { type Attempt, DEFERRED, type Outcome } from './messages.js';
 import type { RunningTask, Task } from './task.js';
 
@@ -18,7 +19,7 @@ export async function runFunction(
   try {
     const run = functions.get(attempt.function);
     if (run === undefined) throw new Failure(`this runner has no \`${attempt.function}\``, { type: 'configuration' });
-    output = await run(attempt.input, task);
+    output = await inSpan(task, () => run(attempt.input, task));
   } catch (thrown) {
     // Libraries throw errors of many types on an abort, so only a Failure counts as a result after one.
     return task.hasSeenAbort && !isFailure(thrown) ? null : failed(thrown);

@@ -26,6 +26,8 @@ export interface Attempt {
   task: string;
   /** For a flow: how many entries its journal has. */
   journal?: number;
+  traceparent?: string;
+  tracestate?: string;
 }
 
 /** An entry of a flow's journal. */

@@ -2,9 +2,10 @@
 
 import { encode } from '../json.js';
 import type { Priority } from '../records.js';
+import type { TraceContext } from '../tracing.js';
 import type { Attempt } from './messages.js';
 
-export interface Task {
+export interface Task extends TraceContext {
   /** The same in every attempt of this action. Give it to the services that must not act twice. */
   readonly idempotencyKey: string;
   /** 1 at first, and higher after a retry or a runner's death. */
@@ -62,6 +63,14 @@ export class RunningTask implements Task {
 
   get priority(): Priority {
     return this.#attempt.priority;
+  }
+
+  get traceparent(): string | null {
+    return this.#attempt.traceparent ?? null;
+  }
+
+  get tracestate(): string | null {
+    return this.#attempt.tracestate ?? null;
   }
 
   get signal(): AbortSignal {
