@@ -46,6 +46,7 @@ mod starts;
 mod state;
 mod support;
 mod surface;
+mod teams;
 mod testing;
 mod tracing;
 mod trust;
