@@ -52,7 +52,10 @@ async fn follow_renewals(chain: PathBuf, key: PathBuf, current: watch::Sender<Ar
         let Ok(read) = tokio::task::spawn_blocking(move || tls::pem::certified_key(&files.0, &files.1)).await else {
             return;
         };
-        match read {
+        let is_worse =
+            |new: &CertifiedKey| tls::pem::is_out_of_date(new) && !tls::pem::is_out_of_date(&current.borrow());
+        let unfit = || format!("the one in {} has expired, or is not valid yet", chain.display());
+        match read.and_then(|new| if is_worse(&new) { Err(unfit()) } else { Ok(new) }) {
             Ok(certified) => {
                 last_problem = None;
                 if certified.cert != current.borrow().cert {

@@ -64,10 +64,17 @@ fn to_json(value: &toml::Value) -> Option<Value> {
 }
 
 /// Splits `NAMESPACES_TEAM_A_SECRET_KEY` into the namespace `team-a` and `SECRET_KEY`. No namespace has a `_` of its own.
-fn split_namespace(variable: &str) -> Option<(String, &str)> {
-    let rest = variable.strip_prefix("NAMESPACES_")?;
-    let at = ["_SECRET_", "_VARS_"].iter().filter_map(|it| rest.find(it)).min().or(rest.rfind('_'))?;
-    Some((rest[..at].trim_matches('_').to_lowercase().replace('_', "-"), &rest[at + 1..]))
+fn split_namespace(variable: &str) -> std::result::Result<(Option<String>, &str), &'static str> {
+    let Some(rest) = variable.strip_prefix("NAMESPACES_") else { return Ok((None, variable)) };
+    let is_mark = |at: &usize| ["_SECRET_", "_VARS_"].iter().any(|mark| rest[*at..].starts_with(mark));
+    let marks = Vec::from_iter(rest.match_indices('_').map(|(at, _)| at).filter(is_mark));
+    let at = match (marks.iter().find(|at| rest[..**at].ends_with('_')), &marks[..]) {
+        (Some(at), _) | (None, [at]) => *at,
+        (None, []) => rest.rfind('_').unwrap_or(rest.len()),
+        // A wrong guess would give a secret to another team.
+        _ => return Err("it is not clear where the namespace ends; put `__` after it"),
+    };
+    Ok((Some(rest[..at].trim_matches('_').to_lowercase().replace('_', "-")), rest.get(at + 1..).unwrap_or_default()))
 }
 
 impl Gathering {
@@ -144,8 +151,8 @@ impl Gathering {
         for (variable, value) in BTreeMap::from_iter(std::env::vars_os()) {
             let (variable, value) = (variable.to_string_lossy(), value.to_string_lossy());
             let Some(rest) = variable.strip_prefix(PREFIX).filter(|_| !value.is_empty()) else { continue };
-            let (namespace, rest) =
-                split_namespace(rest).map_or((None, rest), |(namespace, rest)| (Some(namespace), rest));
+            let refusal = |problem: &str| Failure::usage(format!("the variable {variable}: {problem}"));
+            let (namespace, rest) = split_namespace(rest).map_err(refusal)?;
             let section = namespace.as_ref().map(|namespace| format!("{NAMESPACES}{namespace}.")).unwrap_or_default();
             if let Some(name) = rest.strip_prefix("SECRET_") {
                 let text = value.trim_end_matches(['\r', '\n']).to_owned();
@@ -164,16 +171,17 @@ impl Gathering {
             let rest = rest.replace("__", "_").to_uppercase();
             // Kubernetes adds these last two for a service named penstock.
             let is_other = ["CONFIG", "IDEMPOTENCY_KEY", "SERVICE_", "PORT"].iter().any(|it| rest.starts_with(it));
-            let refuse = |problem: &str| Err(Failure::usage(format!("the variable {variable}: {problem}")));
             match (known.get(&rest), closest(&rest, known.keys().map(String::as_str))) {
                 (Some(name), _) => self.put(name, value, Layer::Variable, &variable),
                 _ if is_other => {}
-                (_, Some(near)) => return refuse(&format!("there is no such setting; did you mean {PREFIX}{near}?")),
+                (_, Some(near)) => {
+                    return Err(refusal(&format!("there is no such setting; did you mean {PREFIX}{near}?")));
+                }
                 _ if ["QUEUE_", "PERSISTENCE_", "POSTGRES_", "HTTP_", "OIDC_"]
                     .iter()
                     .any(|it| rest.starts_with(it)) =>
                 {
-                    return refuse("there is no such setting; `penstock config` lists them");
+                    return Err(refusal("there is no such setting; `penstock config` lists them"));
                 }
                 // The environment is shared with scripts, which have variables of their own.
                 _ => note(format_args!("warning: the variable {variable} is not a setting, and is ignored")),

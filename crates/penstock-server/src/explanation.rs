@@ -16,6 +16,16 @@ const MOST_TASKS: usize = 50;
 const MAX_ERROR: usize = 200;
 
 pub(crate) fn explain(it: &Situation) -> Explanation {
+    let mut explanation = of_status(it);
+    if let Some(request) = &it.stopped_by {
+        let why = request.reason.as_ref().map_or(".".to_owned(), |reason| format!(": {reason}"));
+        let text = format!("The {} was asked for by {}{why}", request.action, request.actor);
+        explanation.reasons.push(Reason { kind: "request".to_owned(), text, ..Reason::default() });
+    }
+    explanation
+}
+
+fn of_status(it: &Situation) -> Explanation {
     let (instance, mut reasons) = (&it.instance, Vec::new());
     let whole = |kind: &str, text: &str| Reason { kind: kind.into(), text: text.into(), ..Reason::default() };
     let held_back = instance.waiting_for.first().and_then(|wait| held_back(it, wait));

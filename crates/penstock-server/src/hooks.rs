@@ -83,7 +83,7 @@ pub(crate) async fn receive(
     request: Request,
 ) -> Result<(StatusCode, Json<Accepted>)> {
     let unknown = || Problem::new(StatusCode::NOT_FOUND, format!("this host's settings have no `[hooks.{name}]`"));
-    let is_visible = |hook: &&Hook| hook.namespace.iter().flat_map(Namespaces::iter).all(internal::sees);
+    let is_visible = |hook: &&Hook| internal::sees_all(hook.namespace.as_ref());
     let hook = hook(&app.engine, &name).filter(is_visible).ok_or_else(unknown)?;
     let mut headers = request.headers().clone();
     let body = extract::bytes(request, extract::Holds::Event).await?;

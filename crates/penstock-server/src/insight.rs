@@ -86,7 +86,7 @@ pub(crate) async fn activity(State(app): State<App>, Query(query): Query<Window>
         return Err(Problem::bad_request("window: it must be from 2s to 24h"));
     }
     let view = app.views.current();
-    let monitor = view.monitor();
+    let monitor = view.monitor().await;
     let ((step, points), usage) = (monitor.points(window), monitor.usage());
     Ok(Json(Activity {
         step_seconds: step.as_secs(),

@@ -126,7 +126,7 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
     let replies = Buffers::new(internal::settings(&app.engine).max.buffers);
     // A passing command has no use for samples.
     if trust != Trust::Process {
-        app.views.current().monitor();
+        app.views.current().begin_sampling();
     }
     router
         .route("/openapi.json", get(async move || Json(api)))

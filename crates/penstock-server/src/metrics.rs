@@ -144,7 +144,7 @@ fn of_store(page: &mut Page, Sample { point, limits, pools }: &Sample) {
     responses((status = 200, description = "In the text format.", body = String), Problem))]
 pub(crate) async fn metrics(State(app): State<App>) -> Result<impl IntoResponse> {
     let view = app.views.current();
-    let (monitor, mut page) = (view.monitor(), Page::default());
+    let (monitor, mut page) = (view.monitor().await, Page::default());
     let is_ready = u8::from(app.engine.readiness().is_ok());
     page.family(GAUGE, "ready", "1 while this host holds its lease and is not draining.", [gauge(is_ready.into())]);
     of_host(&mut page, &monitor.usage());

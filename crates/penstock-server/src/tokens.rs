@@ -41,7 +41,12 @@ pub(crate) async fn create(
     rights.namespaces = namespaces;
     (rights.pools, rights.expires_at) = (pools, expires.map(|text| times::future("expires", &text)).transpose()?);
     let secret = new_secret()?;
-    let taken = || Problem::new(StatusCode::CONFLICT, format!("there is already a token named `{name}`"));
+    let taken = || {
+        Problem::new(
+            StatusCode::CONFLICT,
+            format!("there is already a token named `{name}`, which keeps the name until it is revoked"),
+        )
+    };
     let token = app.engine.tokens().add(&name, rights, &secret).await?.ok_or_else(taken)?;
     Ok((StatusCode::CREATED, Json(shown(token, Some(secret)))))
 }

@@ -1,5 +1,7 @@
 //! Events, and their way to the instances that listen.
 
+use std::collections::BTreeMap;
+
 use uuid::Uuid;
 
 use crate::namespaces::{Audience, Namespaces};
@@ -28,6 +30,11 @@ pub struct Event {
 /// Events that agree in this are duplicates.
 pub(crate) type EventKey<'a> = (Option<&'a Namespaces>, &'a str, &'a str);
 
+/// It ends with a line break, which no source has. So no source can pass for a part of it.
+fn source_prefix(audience: &Audience) -> String {
+    audience.owners().map(|owners| format!("{}\n", owners.as_stored())).unwrap_or_default()
+}
+
 impl Event {
     pub(crate) fn key(&self) -> EventKey<'_> {
         (self.audience.owners(), &self.source, &self.id)
@@ -35,13 +42,23 @@ impl Event {
 
     /// It begins with the event's owners, so that one team cannot have another's event dropped as a duplicate.
     pub(crate) fn stored_source(&self) -> String {
-        [self.audience.owners().map_or("", Namespaces::as_stored), &self.source].concat()
+        source_prefix(&self.audience) + &self.source
+    }
+
+    /// Whether it is the event that is stored as this JSON. Its `time` may differ, since a sender that repeats an event
+    /// often stamps it anew.
+    pub(crate) fn is_same_as(&self, stored: &str) -> bool {
+        fn without_time(json: &str) -> Option<BTreeMap<String, &str>> {
+            let attributes: BTreeMap<String, &serde_json::value::RawValue> = serde_json::from_str(json).ok()?;
+            Some(attributes.into_iter().filter(|(name, _)| name != "time").map(|(name, it)| (name, it.get())).collect())
+        }
+        self.json == stored || without_time(stored).is_some_and(|stored| Some(stored) == without_time(&self.json))
     }
 
     /// For one that was read with its stored source.
     pub(crate) fn with_stored_audience(self, audience: Option<String>) -> Self {
         let audience = Audience::from_stored(audience.as_deref());
-        let source = self.source.strip_prefix(audience.owners().map_or("", Namespaces::as_stored));
+        let source = self.source.strip_prefix(&source_prefix(&audience));
         Self { source: source.unwrap_or_default().to_owned(), audience, ..self }
     }
 }
@@ -54,7 +71,8 @@ pub trait Router: Send + Sync + std::fmt::Debug {
     /// The number of the last pattern that it has learnt, or 0.
     fn last_pattern(&self) -> i64;
 
-    fn learn(&self, number: i64, pattern: String);
+    /// `confined_in` is the namespace of the pattern's flow, if that is confined.
+    fn learn(&self, number: i64, pattern: String, confined_in: Option<String>);
 
     /// With each, whether a later subscription may ask for the event.
     fn topics(&self, event: &Event, now: Micros) -> Vec<(Topic, bool)>;

@@ -21,7 +21,7 @@ pub struct Plan {
     pub patterns: Vec<String>,
     /// The names of the limits that it uses.
     pub limits: Vec<String>,
-    /// For a deploy that changes anything.
+    /// For a deploy that changes anything, or that is unlisted.
     pub audit: Option<crate::AuditEntry>,
 }
 

@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+/// Each is a term of the SQL that tests for them.
+const MAX_NAMESPACES: usize = 100;
+
 /// That of the flow `namespace/name`, in lower case. Namespaces that differ only in letter case are one team's.
 pub fn namespace_of(flow: &str) -> String {
     flow.split('/').next().unwrap_or_default().to_ascii_lowercase()
@@ -23,6 +26,9 @@ impl Namespaces {
             is_plain && (1..=63).contains(&name.len()) && name.trim_matches('-') == *name
         };
         match names.iter().find(|name| !is_fit(name)) {
+            _ if names.len() > MAX_NAMESPACES => {
+                Err(format!("there may be at most {MAX_NAMESPACES} namespaces together"))
+            }
             Some(name) => {
                 Err(format!("`{name}` cannot be a namespace; use up to 63 ASCII letters, digits and inner hyphens"))
             }
@@ -146,7 +152,7 @@ pub enum Audience {
 }
 
 impl Audience {
-    pub(crate) fn includes(&self, flow: &str, is_confined: bool) -> bool {
+    pub fn includes(&self, flow: &str, is_confined: bool) -> bool {
         match self {
             Self::Everyone => true,
             Self::Unconfined(namespaces) => !is_confined || namespaces.contains(flow),
@@ -155,7 +161,7 @@ impl Audience {
     }
 
     /// Those within which an event's source and id tell it from others.
-    pub(crate) fn owners(&self) -> Option<&Namespaces> {
+    pub fn owners(&self) -> Option<&Namespaces> {
         if let Self::Only(namespaces) = self { Some(namespaces) } else { None }
     }
 
@@ -176,10 +182,10 @@ impl Audience {
     }
 }
 
-/// Whether a runner, whose token may have namespaces, is given a flow's calls of a function. So teams may use the same name
-/// for their pools, and a confined flow reaches no runner unless that runner's token names the flow's namespace.
-pub fn serves(runner: Option<&Namespaces>, flow: &str, is_confined: bool, function: &str) -> bool {
-    // The runner of a flow as code acts with that flow's rights, which must be no more than its own.
-    let is_flow_as_code = function.contains('@');
-    runner.map_or(!is_confined, |namespaces| namespaces.contains(flow) && (is_confined || !is_flow_as_code))
+/// Whether a runner, whose token may have namespaces, is given a call. So teams may use the same name for their pools, and a
+/// confined flow reaches no runner unless that runner's token names the flow's namespace.
+///
+/// `namespace` is empty for a call that no team may be given.
+pub fn serves(runner: Option<&Namespaces>, namespace: &str, is_confined: bool) -> bool {
+    runner.map_or(!is_confined, |namespaces| namespaces.contains(namespace))
 }

@@ -31,6 +31,8 @@ pub struct NewAttempt {
     pub limit: Option<Arc<str>>,
     /// Its flow is.
     pub is_confined: bool,
+    /// The runners of its flow's team may be given it.
+    pub is_for_team: bool,
     /// That of its task, if its instance is traced.
     pub span: Option<u64>,
     pub call: AttemptCall,
@@ -222,6 +224,9 @@ impl RunnerRecord {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct AttemptRecord {
+    /// These two are as [`crate::serves`] takes them.
+    pub namespace: String,
+    pub is_confined: bool,
     pub number: u64,
     pub pool: String,
     pub function: String,

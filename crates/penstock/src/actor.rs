@@ -47,7 +47,7 @@ pub fn sees(flow: &str) -> bool {
 }
 
 /// For something that belongs to these namespaces. With none, it belongs to the whole cluster.
-pub(crate) fn sees_all(of: Option<&Namespaces>) -> bool {
+pub fn sees_all(of: Option<&Namespaces>) -> bool {
     namespaces().is_none_or(|own| of.is_some_and(|of| of.is_within(&own)))
 }
 
@@ -84,9 +84,9 @@ pub(crate) fn confine(flow: Flow) -> Result<Flow, Error> {
     }
 }
 
-/// An event as the actor sends it.
-pub(crate) fn confine_event(event: penstock_store::Event) -> penstock_store::Event {
-    let audience = match (event.audience, namespaces()) {
+/// An event as the actor sends it. One for an instance of `flow` belongs to that flow's team alone.
+pub(crate) fn confine_event(event: penstock_store::Event, flow: Option<&str>) -> penstock_store::Event {
+    let audience = match (event.audience, namespaces().map(|own| flow.map_or(own, Namespaces::of_flow))) {
         (Audience::Only(given), Some(own)) => Audience::Only(given.intersection(&own)),
         (given, own) => own.map_or(given, Audience::Only),
     };

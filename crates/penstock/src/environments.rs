@@ -17,7 +17,7 @@ use crate::settings::Settings;
 enum Scope {
     /// In lower case. The host's own is empty.
     Namespace { name: String, is_confined: bool },
-    /// Only for hiding secrets: all that the flows of these namespaces, or of any, can read.
+    /// Only for hiding secrets: all that the confined flows of these namespaces can read, or with none, all that there are.
     Hiding(Option<Namespaces>),
 }
 
@@ -39,15 +39,21 @@ impl Environments {
         self.get(Scope::Namespace { name: flow.namespace.to_ascii_lowercase(), is_confined: flow.is_confined() })
     }
 
-    /// For the host's own settings, such as a hook's, which may be a namespace's.
+    /// For the host's settings. One that belongs to a namespace, as a hook may, gets only what that team may read.
     pub fn of_settings(&self, namespace: Option<&Namespaces>) -> Arc<Environment> {
         let name = namespace.and_then(|it| it.iter().next()).unwrap_or_default().to_owned();
-        self.get(Scope::Namespace { name, is_confined: false })
+        self.get(Scope::Namespace { name, is_confined: namespace.is_some() })
     }
 
-    /// For what a runner of these namespaces reports. Hiding another team's secrets in that would confirm a guess at one.
+    /// For what a runner of these namespaces reports. Hiding a secret that they may not read would confirm guesses at it.
     pub fn hiding(&self, namespaces: Option<Namespaces>) -> Arc<Environment> {
         self.get(Scope::Hiding(namespaces))
+    }
+
+    /// Whether a flow is given a secret of the host that its team may not read.
+    pub fn gives_ungranted_secret(&self, flow: &Flow) -> bool {
+        let of_team = || self.get(Scope::Namespace { name: flow.namespace.to_ascii_lowercase(), is_confined: true });
+        flow.secrets.iter().any(|name| self.of_flow(flow).secret(name) != of_team().secret(name))
     }
 
     pub fn replace_secrets(&self, secrets: Vec<Secret>) {
@@ -71,11 +77,13 @@ impl Environments {
 
     fn secrets_in(&self, scope: &Scope, all: &[Secret]) -> Vec<(String, String)> {
         let (of_host, of_namespaces) = all.iter().partition::<Vec<_>, _>(|secret| secret.namespace.is_none());
+        let is_granted = |namespace: &str, name: &str| {
+            self.settings.namespaces.get(namespace).is_some_and(|it| it.secrets.contains(&secret_key(name)))
+        };
         let name_in_scope = |Secret { namespace, name, .. }: &Secret| match (scope, namespace) {
-            (Scope::Hiding(_) | Scope::Namespace { is_confined: false, .. }, None) => Some(name.clone()),
-            (Scope::Namespace { name: own, .. }, None) => {
-                self.settings.namespaces.get(own)?.secrets.contains(&secret_key(name)).then(|| name.clone())
-            }
+            (Scope::Hiding(None) | Scope::Namespace { is_confined: false, .. }, None) => Some(name.clone()),
+            (Scope::Hiding(Some(own)), None) => own.iter().any(|own| is_granted(own, name)).then(|| name.clone()),
+            (Scope::Namespace { name: own, .. }, None) => is_granted(own, name).then(|| name.clone()),
             (Scope::Namespace { name: own, .. }, Some(namespace)) => (own == namespace).then(|| name.clone()),
             // The name only keeps it from replacing the secret of another namespace.
             (Scope::Hiding(own), Some(namespace)) => {

@@ -10,7 +10,8 @@ pub use penstock_flow::{task_name, undone_task};
 pub use penstock_store::{Audience, Event as CheckedEvent, Namespaces, backup, redacted, tls};
 use penstock_store::{Listing, Store, Submission};
 
-pub use crate::actor::{Actor, acting_as, check_reason, namespaces, sees};
+use crate::actor::sees;
+pub use crate::actor::{Actor, acting_as, check_reason, namespaces, sees_all};
 pub use crate::advice::{Advice, Adviser, Report};
 pub use crate::clock::Clock;
 pub use crate::core::metrics::{Counts, Done, Histogram, Usage};

@@ -37,63 +37,89 @@ fn text(path: &Path) -> io::Result<String> {
     Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }
 
-pub(crate) fn read(directory: &Path) -> Result<Secrets, Error> {
+/// The secrets of the host and of each namespace, or why they cannot be read.
+type Reading = BTreeMap<Option<String>, Result<Secrets, String>>;
+
+fn unreadable(path: &Path, error: io::Error) -> String {
+    format!("cannot read {}: {error}", path.display())
+}
+
+/// Those that are not hidden, each with its name.
+fn entries(directory: &Path) -> Result<Vec<(String, PathBuf)>, String> {
+    let all = directory.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let all = all.map_err(|error| unreadable(directory, error))?.into_iter();
+    Ok(all
+        .map(|it| (it.file_name().to_string_lossy().into_owned(), it.path()))
+        .filter(|it| !it.0.starts_with('.'))
+        .collect())
+}
+
+fn files(directory: &Path, namespace: Option<&String>) -> Result<Secrets, String> {
     let mut secrets = BTreeMap::new();
-    read_into(&mut secrets, directory, None)?;
+    for (name, path) in entries(directory)?.into_iter().filter(|(_, path)| path.is_file()) {
+        let text = text(&path).map_err(|error| unreadable(&path, error))?;
+        let secret = Secret { namespace: namespace.cloned(), name: name.clone(), text };
+        if let Some(Secret { name: other, .. }) = secrets.insert(secret_key(&name), secret) {
+            return Err(format!("the files `{other}` and `{name}` name the same secret"));
+        }
+    }
     Ok(secrets.into_values().collect())
 }
 
-fn read_into(
-    secrets: &mut BTreeMap<(Option<String>, String), Secret>,
-    directory: &Path,
-    namespace: Option<&str>,
-) -> Result<(), Error> {
-    let refuse = |problem| Error::Setting { name: "secrets_dir".to_owned(), problem };
-    let unreadable = |path: &Path, error| refuse(format!("cannot read {}: {error}", path.display()));
-    for entry in directory.read_dir().map_err(|error| unreadable(directory, error))? {
-        let entry = entry.map_err(|error| unreadable(directory, error))?;
-        let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
-        if namespace.is_none() && path.is_dir() && Namespaces::new([&name]).is_ok() {
-            read_into(secrets, &path, Some(&name))?;
-        }
-        if name.starts_with('.') || !path.is_file() {
-            continue;
-        }
-        let text = text(&path).map_err(|error| unreadable(&path, error))?;
-        let secret = Secret { namespace: namespace.map(str::to_ascii_lowercase), name: name.clone(), text };
-        if let Some(Secret { name: other, .. }) = secrets.insert((secret.namespace.clone(), secret_key(&name)), secret)
-        {
-            return Err(refuse(format!("the files `{other}` and `{name}` name the same secret")));
+fn read_each(directory: &Path) -> Result<Reading, String> {
+    let mut reading = Reading::from([(None, files(directory, None))]);
+    for (name, path) in entries(directory)?.into_iter().filter(|(_, path)| path.is_dir()) {
+        // As in the name of an environment variable, `_` may stand for `-`.
+        let namespace = name.to_ascii_lowercase().replace('_', "-");
+        if Namespaces::new([&namespace]).is_ok() {
+            let twice = || Err(format!("two directories hold the secrets of the namespace {namespace}"));
+            let read = || files(&path, Some(&namespace));
+            reading.entry(Some(namespace.clone())).and_modify(|known| *known = twice()).or_insert_with(read);
         }
     }
-    Ok(())
+    Ok(reading)
+}
+
+pub(crate) fn read(directory: &Path) -> Result<Secrets, Error> {
+    let all = read_each(directory).and_then(|reading| reading.into_values().collect::<Result<Vec<_>, _>>());
+    Ok(all.map_err(|problem| Error::Setting { name: "secrets_dir".to_owned(), problem })?.concat())
 }
 
 /// Keeps the environments' secrets in step with the directory, for as long as they are in use.
 /// `in_use` is what the directory had when it was last read, and `fixed` are the secrets that override it.
 pub(crate) async fn follow(directory: PathBuf, mut in_use: Secrets, fixed: Secrets, environments: Weak<Environments>) {
-    let (directory, mut last, mut reported) = (Arc::new(directory), Ok(in_use.clone()), None);
+    let (directory, mut last, mut reported) = (Arc::new(directory), None, Vec::new());
     loop {
         tokio::time::sleep(READ_EVERY).await;
         let directory = directory.clone();
-        let reading = tokio::task::spawn_blocking(move || read(&directory).map_err(|error| error.to_string()));
+        let reading = tokio::task::spawn_blocking(move || read_each(&directory));
         let (Ok(found), Some(environments)) = (reading.await, environments.upgrade()) else { return };
         // Only what two reads agree on counts, since a file that is being written is empty or cut short for a moment.
-        if std::mem::replace(&mut last, found.clone()) != found {
+        if last.replace(found.clone()).as_ref() != Some(&found) {
             continue;
         }
-        match found {
-            Ok(secrets) if secrets == in_use => reported = None,
-            Ok(secrets) => {
-                environments.replace_secrets([&secrets[..], &fixed].concat());
-                tracing::info!("the files in `secrets_dir` have changed, and the new secrets are in use");
-                (in_use, reported) = (secrets, None);
-            }
-            Err(problem) if reported.as_ref() == Some(&problem) => {}
-            Err(problem) => {
-                tracing::warn!("the secrets that were read before stay in use: {problem}");
-                reported = Some(problem);
-            }
+        let (secrets, problems) =
+            found.map_or_else(|problem| (in_use.clone(), vec![problem]), |it| usable(it, &in_use));
+        for problem in problems.iter().filter(|problem| !reported.contains(*problem)) {
+            tracing::warn!("the secrets that were read before stay in use: {problem}");
+        }
+        reported = problems;
+        if secrets != in_use {
+            environments.replace_secrets([&secrets[..], &fixed].concat());
+            tracing::info!("the files in `secrets_dir` have changed, and the new secrets are in use");
+            in_use = secrets;
         }
     }
+}
+
+/// A bad file keeps only its own namespace at the secrets that are in use, so that it stops no other team's rotation.
+fn usable(reading: Reading, in_use: &Secrets) -> (Secrets, Vec<String>) {
+    let (mut secrets, mut problems) = (Vec::new(), Vec::new());
+    for (namespace, read) in reading {
+        secrets.extend(read.unwrap_or_else(|problem| {
+            problems.push(problem);
+            in_use.iter().filter(|secret| secret.namespace == namespace).cloned().collect()
+        }));
+    }
+    (secrets, problems)
 }

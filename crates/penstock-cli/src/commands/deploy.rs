@@ -25,10 +25,12 @@ async fn send(client: &Client, checked: &Checked, replace: bool) -> Result<Deplo
     Ok(deployed.map_err(failure)?.1)
 }
 
-fn summary(Deployment { flow, version, changed, promoted, .. }: &Deployment) -> String {
+fn summary(Deployment { flow, version, changed, promoted, confined_to, .. }: &Deployment) -> String {
+    let confined =
+        if confined_to.is_empty() { String::new() } else { format!(", confined to {}", confined_to.join(" and ")) };
     let hint = format!(", not promoted; starts use it after `penstock flows promote {flow} {version}`");
     format!(
-        "{flow}@{version} {}{}",
+        "{flow}@{version} {}{confined}{}",
         if *changed { "deployed" } else { "unchanged" },
         if *promoted { "" } else { &hint }
     )
@@ -43,7 +45,11 @@ pub async fn deploy(config: &Config, deploy: Deploy, is_json: bool) -> Result<()
             if !is_json {
                 say(summary(&deployment))?;
             }
-            let place = if client.is_local() { "here; each host needs it" } else { "on the server" };
+            let place = match (client.is_local(), deployment.confined_to.is_empty()) {
+                (true, _) => "here; each host needs it",
+                (false, true) => "on the server",
+                (false, false) => "for its namespace on the server, nor granted to that by `namespaces.NAME.secrets`",
+            };
             for name in &deployment.missing_secrets {
                 note(format_args!(
                     "warning: {} declares the secret `{name}`, which is not set {place}",

@@ -21,7 +21,9 @@ pub async fn list(client: &Client, is_json: bool) -> Result<()> {
     }
     let row = |it: &Runner| {
         let (busy, seen) = (format!("{} of {}", it.running, it.slots), between(Some(&it.seen_at), None));
-        [it.id.clone(), it.pool.clone(), busy, format!("{seen} ago"), it.functions.join(", ")]
+        let teams =
+            if it.namespaces.is_empty() { String::new() } else { format!(" (of {})", it.namespaces.join(", ")) };
+        [it.id.clone(), format!("{}{teams}", it.pool), busy, format!("{seen} ago"), it.functions.join(", ")]
     };
     headed(["RUNNER", "POOL", "SLOTS IN USE", "SEEN", "FUNCTIONS"], all.runners.iter().map(row))
 }

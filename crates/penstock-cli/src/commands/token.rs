@@ -31,7 +31,12 @@ pub async fn token(config: &Config, client: &Client, command: Token, is_json: bo
         Token::List => {
             let all: Tokens = client.get("/v1/tokens").await?;
             let row = |it: &wire::Token| {
-                let expires = it.expires_at.clone().unwrap_or_else(|| "never".to_owned());
+                let expires = match &it.expires_at {
+                    Some(at) if at.parse().is_ok_and(|at: jiff::Timestamp| at <= jiff::Timestamp::now()) => {
+                        format!("{at} (expired)")
+                    }
+                    at => at.clone().unwrap_or_else(|| "never".to_owned()),
+                };
                 let namespaces = if it.namespaces.is_empty() { "(all)".to_owned() } else { it.namespaces.join(", ") };
                 [it.name.clone(), it.role.to_string(), it.created_at.clone(), expires, namespaces, it.pools.join(", ")]
             };

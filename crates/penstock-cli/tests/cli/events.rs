@@ -101,6 +101,18 @@ async fn a_caller_in_another_process_gets_the_output_of_an_instance_that_is_dele
 }
 
 #[test]
+fn an_event_with_one_id_can_be_sent_to_several_instances_unless_its_data_differs() {
+    let sandbox = Sandbox::new();
+    sandbox.flow("ear", "- it: { listen: { to: { any: [] } } }");
+    sandbox.run("deploy ear.yaml").ok();
+    let is_dropped = |data: u8| {
+        let send = format!("send a --id once --data {data} --json --to {}", sandbox.run("start test/ear").ok());
+        sandbox.run(&send).json().to_string().contains(r#""duplicate":true"#)
+    };
+    assert_eq!([1, 1, 2].map(is_dropped), [false, false, true]);
+}
+
+#[test]
 fn purge_deletes_what_has_ended_and_frees_its_key() {
     let sandbox = Sandbox::new();
     sandbox.flow("echo", ECHO);

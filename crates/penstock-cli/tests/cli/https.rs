@@ -52,7 +52,7 @@ async fn commands_and_curl_reach_it_only_if_they_trust_its_authority() {
 }
 
 #[tokio::test]
-async fn a_renewed_certificate_is_taken_up_and_half_a_renewal_is_not() {
+async fn a_renewed_certificate_is_taken_up_and_half_a_renewal_or_an_expired_one_is_not() {
     let sandbox = Sandbox::new();
     issue(&sandbox, "old", "ed25519");
     issue(&sandbox, "new", "ed25519");
@@ -73,6 +73,13 @@ async fn a_renewed_certificate_is_taken_up_and_half_a_renewal_is_not() {
     copy(&sandbox, "new.key", "tls.key");
     eventually(|| is_from("new"));
     assert!(!is_from("old"));
+
+    let (mut expired, key) = (rcgen::CertificateParams::default(), rcgen::KeyPair::generate().unwrap());
+    expired.not_after = rcgen::date_time_ymd(2020, 1, 1);
+    sandbox.write("tls.key", key.serialize_pem());
+    sandbox.write("tls.crt", expired.self_signed(&key).unwrap().pem());
+    eventually(|| logged("has expired").is_some());
+    assert!(is_from("new"));
 }
 
 #[test]

@@ -161,3 +161,15 @@ async fn a_client_that_stalls_loses_its_room_to_one_that_does_not() {
     writer.read_exact(&mut status).unwrap();
     assert_eq!(&status, b"HTTP/1.1 408");
 }
+
+#[tokio::test]
+async fn a_reply_to_a_request_whose_body_was_not_read_arrives_and_says_that_the_connection_ends() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("--no-auth --set max.request=1KiB").await;
+    let body = "x".repeat(8 << 20);
+    let head = format!("POST /v1/instances HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n", body.len());
+
+    let reply = rest(connect(&server, &(head + &body))).to_lowercase();
+
+    assert!(reply.starts_with("http/1.1 413") && reply.contains("connection: close"), "{reply}");
+}

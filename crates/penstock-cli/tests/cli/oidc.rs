@@ -136,7 +136,7 @@ async fn claims_give_a_role_and_namespaces_and_name_the_actor_in_the_audit_log()
     assert_eq!(caller(&mut server, &platform).await, (200, json!({ "name": "oidc:u1", "role": "admin" })));
     let expected = json!({ "name": "oidc:u1@example.com", "role": "deploy", "namespaces": ["test"] });
     assert_eq!(caller(&mut server, &team).await, (200, expected));
-    for groups in [json!(["staff"]), json!(null)] {
+    for groups in [json!(["staff"]), json!(["team-*"]), json!(null)] {
         assert_refused(caller(&mut server, &member(groups, true).await).await, 403, "`oidc.namespaces`");
     }
 

@@ -32,6 +32,8 @@ pub fn check(envelope: &Value, sender: Sender) -> Result<(), String> {
     let source = attributes.get("source").and_then(Value::as_str).unwrap_or_default();
     if source == OWN_SOURCE {
         return Err(format!("the `source` {OWN_SOURCE} is kept for the engine's own events"));
+    } else if source.contains('\n') {
+        return Err("a `source` cannot have a line break".to_owned());
     } else if source.starts_with(HOOK_SOURCES) && sender != Sender::Hook {
         return Err(format!("a `source` that begins with {HOOK_SOURCES} is kept for the events of webhooks"));
     }

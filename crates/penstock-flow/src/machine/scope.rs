@@ -106,7 +106,11 @@ impl<'a> Scope<'a> {
 
     fn no_secret(&self, name: &str) -> Fault {
         let is_declared = self.turn.flow.secrets.iter().any(|declared| &**declared == name);
-        let problem = if is_declared { "is not set on this host" } else { "is not declared in `use.secrets`" };
+        let problem = if is_declared {
+            "is not set on this host, or not for this flow's namespace"
+        } else {
+            "is not declared in `use.secrets`"
+        };
         Standard::Authorization.fault(format!("the secret `{name}` {problem}"))
     }
 

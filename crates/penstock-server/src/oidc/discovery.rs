@@ -48,12 +48,15 @@ impl Published {
     }
 }
 
+/// When it ended, and what came of it.
+type LastRead = (Instant, Option<Arc<Published>>);
+
 pub(super) struct Discovery {
     issuer: String,
     client: OnceCell<reqwest::Client>,
     published: watch::Sender<Option<Arc<Published>>>,
-    /// Locked during a read. It has when the last one ended, and what came of it.
-    reading: Mutex<Option<(Instant, Option<Arc<Published>>)>>,
+    /// Locked during a read.
+    reading: Arc<Mutex<Option<LastRead>>>,
 }
 
 /// A provider may list keys of kinds that cannot sign its tokens.
@@ -82,7 +85,7 @@ pub(super) fn log_failure(error: &BoxError) {
 
 impl Discovery {
     pub fn new(issuer: String) -> Self {
-        Self { issuer, client: OnceCell::new(), published: watch::Sender::new(None), reading: Mutex::default() }
+        Self { issuer, client: OnceCell::new(), published: watch::Sender::new(None), reading: Arc::default() }
     }
 
     /// Gives the JSON of the reply, whatever its status.
@@ -122,29 +125,32 @@ impl Discovery {
     }
 
     /// It reads them again if they are old, or if `suffices` says that they may lack something.
-    pub async fn get(&self, suffices: impl Fn(&Published) -> bool) -> Result<Arc<Published>> {
+    pub async fn get(self: &Arc<Self>, suffices: impl Fn(&Published) -> bool) -> Result<Arc<Published>> {
         let asked = Instant::now();
         let known = |age| self.published.borrow().clone().filter(|it| it.read_at.elapsed() < age && suffices(it));
         if let Some(fresh) = known(FRESH) {
             return Ok(fresh);
         }
-        let mut last = match (self.reading.try_lock(), known(STALEST)) {
+        let mut last = match (self.reading.clone().try_lock_owned(), known(STALEST)) {
             (Ok(last), Some(stale)) if last.as_ref().is_some_and(|(ended, _)| ended.elapsed() < RETRY_GAP) => {
                 return Ok(stale);
             }
             (Err(_), Some(stale)) => return Ok(stale),
             (Ok(last), _) => last,
-            (Err(_), None) => self.reading.lock().await,
+            (Err(_), None) => self.reading.clone().lock_owned().await,
         };
-        // Those who waited for a read share what came of it.
-        if last.as_ref().is_none_or(|(ended, _)| *ended < asked) {
-            sleep_until(last.as_ref().map_or(asked, |(ended, _)| *ended + LEAST_GAP)).await;
-            // So that a caller who leaves during the read cannot bring the next one forward.
-            *last = Some((Instant::now(), None));
-            let read = self.read().await.inspect_err(log_failure).ok().map(Arc::new);
-            read.clone().map(|read| self.published.send_replace(Some(read)));
-            *last = Some((Instant::now(), read));
-        }
-        last.as_ref().and_then(|(_, read)| read.clone()).or_else(|| known(STALEST)).ok_or_else(unreachable_provider)
+        let this = self.clone();
+        // In a task of its own, so that a caller who leaves cannot keep the keys from being read.
+        let reading = tokio::spawn(async move {
+            // Those who waited for a read share what came of it.
+            if last.as_ref().is_none_or(|(ended, _)| *ended < asked) {
+                sleep_until(last.as_ref().map_or(asked, |(ended, _)| *ended + LEAST_GAP)).await;
+                let read = this.read().await.inspect_err(log_failure).ok().map(Arc::new);
+                read.clone().map(|read| this.published.send_replace(Some(read)));
+                *last = Some((Instant::now(), read));
+            }
+            last.as_ref().and_then(|(_, read)| read.clone())
+        });
+        reading.await.ok().flatten().or_else(|| known(STALEST)).ok_or_else(unreachable_provider)
     }
 }

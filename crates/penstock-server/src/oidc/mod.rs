@@ -4,6 +4,7 @@ mod discovery;
 pub(crate) mod routes;
 mod signatures;
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use axum::http::StatusCode;
@@ -22,7 +23,7 @@ const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 pub(crate) struct Provider {
     settings: Oidc,
-    discovery: Discovery,
+    discovery: Arc<Discovery>,
 }
 
 fn unauthorized(problem: &str) -> Problem {
@@ -42,7 +43,7 @@ fn refusal(error: &jsonwebtoken::errors::Error) -> Problem {
 impl Provider {
     pub fn new(settings: Oidc) -> Self {
         signatures::install();
-        Self { discovery: Discovery::new(settings.issuer.clone()), settings }
+        Self { discovery: Discovery::new(settings.issuer.clone()).into(), settings }
     }
 
     /// The claims of a token that the provider has signed for this service.

@@ -19,6 +19,9 @@ pub struct Deployment {
     /// The names in its `use.secrets` that are not set on the host that answers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing_secrets: Vec<String>,
+    /// The namespaces of the token that deployed this version, if that was confined.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub confined_to: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -79,6 +82,7 @@ impl From<penstock::Deployment> for Deployment {
             promoted: it.is_promoted,
             advice: it.advice,
             missing_secrets: it.missing_secrets,
+            confined_to: it.confined_to,
         }
     }
 }

@@ -237,7 +237,7 @@ pub(super) async fn events(pool: &Pool, filter: &EventFilter) -> Result<Vec<Even
     let before = format!("{seq} < ?");
     let conditions = vec![
         ("sha256(type) = sha256(?)", given(&kind)),
-        ("substr(source, CASE WHEN audience LIKE ',%' THEN length(audience) ELSE 0 END + 1) = ?", given(&source)),
+        ("substr(source, CASE WHEN audience LIKE ',%' THEN length(audience) + 1 ELSE 0 END + 1) = ?", given(&source)),
         ("sha256(id) = sha256(?)", given(&id)),
         (&before, given(&filter.before)),
     ];

@@ -284,12 +284,29 @@ pub(crate) fn runners() -> Read<Vec<RunnerRecord>> {
 
 pub(crate) fn attempts(id: Uuid) -> Read<Vec<AttemptRecord>> {
     fn attempt(mut row: IntoIter<Cell>) -> Option<AttemptRecord> {
-        let (key, secret, (number, pool, function, status), (crashes, is_stopping, asked_at, progress)) =
-            <(Option<String>, _, _, _)>::decode(&mut row)?;
+        let (
+            (key, secret),
+            (namespace, is_confined),
+            (number, pool, function, status),
+            (crashes, is_stopping, asked_at, progress),
+        ) = <((Option<String>, _), _, _, _)>::decode(&mut row)?;
         let runner = key.and_then(|key| Some(parse_runner_key(&key)?.1));
-        Some(AttemptRecord { number, pool, function, status, runner, secret, crashes, is_stopping, asked_at, progress })
+        Some(AttemptRecord {
+            namespace,
+            is_confined,
+            number,
+            pool,
+            function,
+            status,
+            runner,
+            secret,
+            crashes,
+            is_stopping,
+            asked_at,
+            progress,
+        })
     }
-    let sql = "SELECT runner, secret, number, pool, function, status, crashes, is_stopping, asked_at, progress FROM ps_attempts
+    let sql = "SELECT runner, secret, namespace, is_confined, number, pool, function, status, crashes, is_stopping, asked_at, progress FROM ps_attempts
                WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1) ORDER BY number";
     Read {
         sql: sql.to_owned(),

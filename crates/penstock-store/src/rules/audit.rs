@@ -47,7 +47,7 @@ fn outcome<B>(unit: &Unit<'_, B>, receipt: &Receipt, change: Audited) -> Option<
         Audited::Start(at) => match (batch.starts.get(at)?, receipt.starts.get(at)?) {
             (start, Started::Created | Started::HeldBack) => Some(Some(start.id)),
             (_, Started::Joined(id)) => Some(Some(*id)),
-            (start, Started::Exists(id)) if start.event.is_some() => Some(Some(*id)),
+            (_, Started::Exists(id)) if unit.starts_with_new_events.contains(&at) => Some(Some(*id)),
             _ => None,
         },
         Audited::Submission(at) => match receipt.submissions.get(at)? {

@@ -53,7 +53,9 @@ pub(crate) async fn deploy<B: Backend>(
     if is_listed_anew || is_promoted {
         flows::put(&mut db, flow, &row);
     }
-    if let Some(entry) = plan.audit.as_ref().filter(|_| deployed != Deployed::Unchanged || is_promoted) {
+    if let Some(entry) =
+        plan.audit.as_ref().filter(|_| deployed != Deployed::Unchanged || is_promoted || listing == Listing::Unlisted)
+    {
         audit::add(&mut db, entry);
     }
     db.finish().await.map(|()| deployed)

@@ -25,18 +25,6 @@ struct Known<'e> {
     json: Cow<'e, str>,
 }
 
-impl Known<'_> {
-    /// Its `time` may differ, since a sender that repeats an event often stamps it anew.
-    fn is_same_as(&self, event: &Event) -> bool {
-        fn without_time(json: &str) -> Option<BTreeMap<String, &str>> {
-            let attributes: BTreeMap<String, &serde_json::value::RawValue> = serde_json::from_str(json).ok()?;
-            Some(attributes.into_iter().filter(|(name, _)| name != "time").map(|(name, it)| (name, it.get())).collect())
-        }
-        self.json == event.json
-            || without_time(&self.json).is_some_and(|known| Some(known) == without_time(&event.json))
-    }
-}
-
 /// A message that an instance has, or is about to have by the delivery at an index.
 #[derive(Clone, Copy)]
 enum Had {
@@ -105,8 +93,8 @@ async fn route<B: Backend>(unit: &mut Unit<'_, B>, submissions: &[Addressed<'_>]
     let router = unit.batch.router.as_deref().filter(|_| submissions.iter().any(|(_, to)| to.is_none()));
     let Some(router) = router else { return Ok(vec![Vec::new(); submissions.len()]) };
     if unit.context().await?.last_pattern > router.last_pattern() {
-        for (number, pattern) in unit.db.read(events::patterns(router.last_pattern())).await? {
-            router.learn(number, pattern);
+        for (number, pattern, confined_flow) in unit.db.read(events::patterns(router.last_pattern())).await? {
+            router.learn(number, pattern, confined_flow.as_deref().map(namespace_of));
         }
     }
     Ok(submissions
@@ -216,7 +204,7 @@ impl<'e> Dispatcher<'e> {
             };
         };
         // The very same event may go to another instance too.
-        let (number, is_another) = (known.map(|it| it.number), known.is_some_and(|it| !it.is_same_as(event)));
+        let (number, is_another) = (known.map(|it| it.number), known.is_some_and(|it| !event.is_same_as(&it.json)));
         let waiting = self.waiting.entry(seq).or_default();
         if let Some(message) = number.and_then(|number| self.messages.get(&(seq, number))) {
             return Reply::Sent { is_duplicate: true, message: *message };
@@ -247,7 +235,7 @@ impl<'e> Dispatcher<'e> {
         let horizon = self.numbers.peek().copied().unwrap_or_default();
         let was_sent = self.known.contains_key(&event.key());
         let number = match self.known.get_mut(&event.key()) {
-            Some(known) if known.is_published || !known.is_same_as(event) => return false,
+            Some(known) if known.is_published || !event.is_same_as(&known.json) => return false,
             Some(known) => {
                 known.is_published = true;
                 unit.db.send(events::mark_published(known.number));

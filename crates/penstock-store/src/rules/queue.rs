@@ -51,8 +51,12 @@ async fn shared_among_namespaces<B: Backend>(
     if due.windows(2).all(|pair| pair[0].1 == pair[1].1) {
         return Ok(None);
     }
-    let share = allowance.div_ceil(due.len());
-    let calls = due.iter().map(|(needs, _)| queue::lock_due_timers_of(*needs, level, now, share)).collect();
+    let mut sets = BTreeMap::<_, usize>::new();
+    due.iter().for_each(|(_, namespace)| *sets.entry(namespace).or_default() += 1);
+    // A namespace may have several sets of needs, which then divide its share.
+    let share = |namespace| allowance.div_ceil(sets.len() * sets.get(namespace).unwrap_or(&1));
+    let calls =
+        due.iter().map(|(needs, namespace)| queue::lock_due_timers_of(*needs, level, now, share(namespace))).collect();
     Ok(Some(unit.db.read_each(calls).await?.concat()))
 }
 

@@ -122,7 +122,10 @@ async fn admit<B: Backend>(
         let could_take_it = unit.record(id).is_some_and(|record| !record.progress.status.has_ended());
         answers[at] = match submitted {
             Submitted::Sent { is_duplicate: true, position: 0 } if could_take_it => Started::EventIdTaken,
-            Submitted::Sent { .. } => continue,
+            Submitted::Sent { is_duplicate, .. } => {
+                unit.starts_with_new_events.extend((!is_duplicate).then_some(at));
+                continue;
+            }
             _ => Started::Undelivered(id, submitted),
         };
     }
@@ -156,7 +159,7 @@ impl<'a> Prepared<'a> {
             return Some(Started::Exists(id));
         }
         if let Some(event) = start.event.as_deref()
-            && *self.events.entry(event.key()).or_insert_with(|| event.json.clone()) != event.json
+            && !event.is_same_as(self.events.entry(event.key()).or_insert_with(|| event.json.clone()))
         {
             return Some(Started::EventIdTaken);
         }

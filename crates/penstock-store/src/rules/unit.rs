@@ -59,6 +59,8 @@ pub(super) struct Unit<'a, B> {
     /// Those of the published events that it has stored or read, by number.
     pub audiences: BTreeMap<i64, Audience>,
     pub observations: Vec<Observation>,
+    /// The starts, by their places in the batch, that gave their instances an event that was new to them.
+    pub starts_with_new_events: BTreeSet<usize>,
 }
 
 impl<'a, B: Backend> Unit<'a, B> {
@@ -87,6 +89,7 @@ impl<'a, B: Backend> Unit<'a, B> {
             has_admitted: false,
             audiences: BTreeMap::new(),
             observations: Vec::new(),
+            starts_with_new_events: BTreeSet::new(),
         }
     }
 

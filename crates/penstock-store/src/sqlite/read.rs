@@ -130,7 +130,7 @@ pub(super) fn events(db: &Connection, filter: &EventFilter) -> Result<Vec<EventR
         ),
         &[
             (if filter.id.is_some() { "+type = ?" } else { "type = ?" }, given(&filter.kind)),
-            ("substr(source, iif(audience LIKE ',%', length(audience), 0) + 1) = ?", given(&filter.source)),
+            ("substr(source, iif(audience LIKE ',%', length(audience) + 1, 0) + 1) = ?", given(&filter.source)),
             ("id = ?", given(&filter.id)),
             ("seq < ?", given(&filter.before)),
         ],

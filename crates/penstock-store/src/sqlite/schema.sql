@@ -210,7 +210,7 @@ CREATE TABLE ps_events (
     kept_from    INTEGER NOT NULL,  -- its retention counts from here
     event        TEXT    NOT NULL,
     raw          BLOB,
-    audience     TEXT,  -- see `Audience`; unless it begins with `*`, the source begins with it
+    audience     TEXT,  -- see `Audience`; unless it begins with `*`, the source begins with it and a line break
     UNIQUE (id, source)
 ) STRICT;
 CREATE INDEX ps_events_by_type ON ps_events (type);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::sign::CertifiedKey;
 use rustls::{Error, InconsistentKeys};
 
@@ -31,4 +31,10 @@ pub fn certified_key(chain: &Path, key: &Path) -> Result<CertifiedKey, String> {
         return Err(format!("{} is not the key of the first certificate in {}", key.display(), chain.display()));
     }
     Ok(certified)
+}
+
+/// Whether the present is outside the dates of a chain's first certificate.
+pub fn is_out_of_date(certified: &CertifiedKey) -> bool {
+    let first = certified.cert.first().and_then(super::certificate::Certificate::read);
+    first.is_some_and(|first| first.check_dates(UnixTime::now()).is_err())
 }

@@ -33,7 +33,7 @@ impl Router for Learner {
         self.0.lock().unwrap().last().map_or(0, |last| last.0)
     }
 
-    fn learn(&self, number: i64, pattern: String) {
+    fn learn(&self, number: i64, pattern: String, _: Option<String>) {
         self.0.lock().unwrap().push((number, pattern));
     }
 

@@ -13,6 +13,7 @@ use crate::api::engine::Engine;
 use crate::clock::Clock;
 use crate::environments::Environments;
 use crate::error::{BoxError, Error};
+use crate::runtime::catalog::need_name;
 use crate::runtime::{Host, HostMode};
 use crate::secrets::{self, Secret};
 use crate::settings::Settings;
@@ -143,6 +144,13 @@ impl Builder {
         if self.mode == HostMode::Serve {
             for (name, hook) in &settings.hooks {
                 hook.check_secret(name, &environments.of_settings(hook.namespace.as_ref()))?;
+            }
+            for (name, granted) in &settings.namespaces {
+                let lacking = granted.allow.difference(&self.permissions).map(|need| ("allow", need_name(need)));
+                let unset = granted.secrets.iter().filter(|key| environments.of_settings(None).secret(key).is_none());
+                for (setting, what) in lacking.chain(unset.map(|key| ("secrets", key.clone()))) {
+                    tracing::warn!("`namespaces.{name}.{setting}` grants `{what}`, which this host does not have");
+                }
             }
             let client_secret = settings.oidc.as_ref().and_then(|oidc| oidc.client_secret.as_deref());
             if client_secret.is_some_and(|name| environments.of_settings(None).secret(name).is_none()) {

@@ -27,6 +27,8 @@ pub struct Deployment {
     pub advice: Vec<Diagnostic>,
     /// The names in its `use.secrets` that this process does not have for it.
     pub missing_secrets: Vec<String>,
+    /// As in [`DeployedFlow`].
+    pub confined_to: Vec<String>,
 }
 
 /// One deployed version of a flow.
@@ -142,5 +144,13 @@ pub(crate) async fn deploy(
     let environment = host.actions.environments.of_flow(&chosen.flow);
     let missing = chosen.flow.secrets.iter().filter(|name| environment.secret(name).is_none());
     let missing_secrets = missing.map(|name| name.to_string()).collect();
-    Ok(Deployment { flow, version, changed, is_promoted, advice, missing_secrets })
+    Ok(Deployment {
+        flow,
+        version,
+        changed,
+        is_promoted,
+        advice,
+        missing_secrets,
+        confined_to: chosen.flow.confined_to.clone(),
+    })
 }

@@ -147,8 +147,13 @@ impl Operations<'_> {
     /// What it has done stays done. Stopping one that has finished changes nothing.
     pub async fn stop(&self, id: &str) -> Result<Operation, Error> {
         let record = self.record(id).await?;
-        let audit =
-            Request::read(&record)?.0.change("operation.stop", &record.id.to_string()).audited(self.0.clock.now());
+        let (request, _) = Request::read(&record)?;
+        if actor::namespaces().is_some() && request.actor.as_ref().is_none_or(|it| it.namespaces.is_none()) {
+            return Err(Error::Forbidden(
+                "a token that is not confined began this operation, so only such a token can stop it".into(),
+            ));
+        }
+        let audit = request.change("operation.stop", &record.id.to_string()).audited(self.0.clock.now());
         self.0.store.change_operation(OperationChange::Stop(record.id), audit).await?;
         match tokio::time::timeout(STOP_WAIT, self.wait(id)).await {
             Ok(stopped) => stopped,

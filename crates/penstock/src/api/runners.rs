@@ -61,6 +61,7 @@ pub struct Pool {
     /// When the oldest of those that are first in their lines was made.
     pub oldest_waiting_at: Option<SystemTime>,
     /// The functions for which calls wait and that no runner offers, each with the number of those calls.
+    /// That of a confined flow is written as in `pack (of shop)`, unless the caller has only that namespace.
     pub unserved: BTreeMap<String, u64>,
 }
 
@@ -79,10 +80,13 @@ pub(crate) async fn pools(host: &Host, cap: u32) -> Result<Vec<Pool>, Error> {
         let takes = |runner: &RunnerRecord| {
             *runner.pool == *line.pool
                 && runner.functions.iter().any(|function| **function == *line.function)
-                && serves(runner.namespaces.as_ref(), &line.namespace, line.is_confined, &line.function)
+                && serves(runner.namespaces.as_ref(), &line.namespace, line.is_confined)
         };
         if !runners.iter().any(takes) {
-            *pool.unserved.entry(line.function.to_string()).or_default() += line.count;
+            // Another team's runner may offer the function in a pool of the same name.
+            let names_team = line.is_confined && actor::namespaces().is_none_or(|own| own.iter().count() > 1);
+            let team = if names_team { format!(" (of {})", line.namespace) } else { String::new() };
+            *pool.unserved.entry(format!("{}{team}", line.function)).or_default() += line.count;
         }
     }
     Ok(pools.into_iter().map(|(name, pool)| Pool { name, ..pool }).collect())

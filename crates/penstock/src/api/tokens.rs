@@ -88,6 +88,13 @@ impl Tokens<'_> {
         if !actor::sees_all(namespaces.as_ref()) {
             return Err(Error::Forbidden("a token can only make tokens within its own namespaces".to_owned()));
         }
+        if actor::namespaces().is_some()
+            && ["local", "library", "follow"].iter().any(|own| own.eq_ignore_ascii_case(name))
+        {
+            return Err(Error::InvalidRequest(format!(
+                "the audit log and histories give the name `{name}` another meaning"
+            )));
+        }
         if pools.is_empty() == (role == Role::Runner) {
             let rule = "a token with the role `runner` needs the pools that it may serve, and no other role takes any";
             return Err(Error::InvalidRequest(rule.to_owned()));

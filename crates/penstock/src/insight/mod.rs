@@ -7,7 +7,7 @@ pub(crate) mod timeline;
 
 use penstock_flow::Timestamp;
 use penstock_flow::machine::Activity;
-use penstock_store::{AttemptRecord, Record, RunnerRecord, Status, serves};
+use penstock_store::{AttemptRecord, AuditEntry, AuditFilter, Record, RunnerRecord, Status, Stop, serves};
 
 use self::marks::{Mark, Transition};
 use self::timeline::Span;
@@ -31,6 +31,8 @@ pub struct Situation {
     pub instance: Instance,
     /// It is a faulted child, and its parent has started another in its place.
     pub is_replaced: bool,
+    /// The request for which it is cancelled or suspended, if one was made through the API.
+    pub stopped_by: Option<AuditEntry>,
     pub activities: Vec<Activity>,
     /// Of its last few checkpoints, the newest first.
     pub latest: Vec<HistoryEntry>,
@@ -52,6 +54,18 @@ async fn record(host: &Host, id: InstanceId) -> Result<Record, Error> {
     host.store.instance(id.0).await?.ok_or(Error::InstanceNotFound(id))
 }
 
+async fn stopped_by(host: &Host, record: &Record) -> Result<Option<AuditEntry>, Error> {
+    let action = match (record.status, record.pending_stop) {
+        (Status::Cancelled, _) | (_, Some(Stop::Cancel | Stop::Abort)) => "cancel",
+        _ if record.is_cancelling => "cancel",
+        // One that the engine has suspended has an error.
+        (Status::Suspended, _) | (_, Some(Stop::Suspend)) if record.outcome.is_none() => "suspend",
+        _ => return Ok(None),
+    };
+    let (action, target) = (Some(action.to_owned()), Some(record.id.to_string()));
+    Ok(host.store.audit(AuditFilter { action, target, limit: 1, ..AuditFilter::default() }).await?.pop().map(|it| it.1))
+}
+
 pub async fn situation(engine: &Engine, id: InstanceId) -> Result<Situation, Error> {
     let host = engine.host();
     let (record, standing) = (record(host, id).await?, host.store.standing(id.0, COUNT_CAP).await?);
@@ -66,11 +80,11 @@ pub async fn situation(engine: &Engine, id: InstanceId) -> Result<Situation, Err
     let pieces = standing.last_pieces.iter().filter_map(|piece| marks::entries(piece).ok());
     let attempts = host.store.attempts(id.0).await?;
     let mut runners = if attempts.is_empty() { Vec::new() } else { host.store.runners().await? };
-    let is_confined = flow.as_ref().is_some_and(|flow| flow.is_confined());
     runners.retain(|runner| {
-        attempts.iter().any(|attempt| serves(runner.namespaces.as_ref(), &record.flow, is_confined, &attempt.function))
+        attempts.iter().any(|attempt| serves(runner.namespaces.as_ref(), &attempt.namespace, attempt.is_confined))
     });
     Ok(Situation {
+        stopped_by: stopped_by(host, &record).await?,
         runners,
         attempts,
         now: host.clock.now(),

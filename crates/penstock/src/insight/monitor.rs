@@ -130,6 +130,12 @@ impl Monitor {
         Self { engine: engine.clone(), seen, task }
     }
 
+    pub async fn first_sample(&self) {
+        while self.seen.lock().latest.is_none() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+
     pub fn latest(&self) -> Option<Sample> {
         self.seen.lock().latest.clone()
     }

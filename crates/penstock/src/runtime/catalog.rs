@@ -99,7 +99,7 @@ impl Catalog {
         let add = async {
             let with_router = |pattern: &str| {
                 let router = Router::default();
-                router.learn(0, pattern.to_owned());
+                router.learn(0, pattern.to_owned(), None);
                 (pattern.to_owned(), Arc::new(router) as _)
             };
             let lifecycle_event = LifecycleEvent::ALL.into_iter().find(|event| type_of(*event) == kind);
@@ -136,8 +136,14 @@ impl Catalog {
             Definition { digest, flow: name.clone(), version: version.clone(), source, needs, confined_to };
         let (reference, content) = (format!("{name}@{version}"), flow.content_digest());
         let detail = Some(format!("digest {}", hex::encode(digest)));
-        let change = Change { action: "deploy", target: &reference, flow: Some(&name), detail, namespaces: None };
-        let audit = change.audited(now).filter(|_| listing != Listing::Unlisted);
+        let change = Change {
+            action: if listing == Listing::Unlisted { "define" } else { "deploy" },
+            target: &reference,
+            flow: Some(&name),
+            detail,
+            namespaces: None,
+        };
+        let audit = change.audited(now);
         let plan = Plan { directory: directory.map(str::to_owned), audit, ..crate::core::plan::plan(&flow, now) };
         let deployed = self.store.deploy(definition, listing, plan, now.as_micros()).await?;
         if deployed == Deployed::Conflict {

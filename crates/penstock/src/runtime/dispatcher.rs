@@ -26,6 +26,8 @@ use crate::core::schedules;
 use crate::error::Error;
 
 const TRIGGERS_PER_ROUND: usize = 64;
+/// The store ends a page of triggers early only past this many bytes.
+const FULL_PAGE_BYTES: usize = 1 << 20;
 const RETRY: Duration = Duration::from_secs(1);
 /// A job that has failed stays due, and hides the time of the next one. The dispatcher then looks this often.
 const POLL: Duration = Duration::from_millis(50);
@@ -157,7 +159,9 @@ impl Host {
     /// The oldest. If there are more than a round takes, each namespace gets a share of the round.
     async fn next_triggers(&self, filter: TriggerFilter) -> Result<Vec<PendingTrigger>, Error> {
         let oldest = self.store.pending_triggers(filter.clone()).await?;
-        let may_have_more = oldest.len() == filter.limit && !oldest.is_empty();
+        let size = |it: &PendingTrigger| if let Purpose::Start { event, .. } = &it.purpose { event.len() } else { 0 };
+        let may_have_more =
+            oldest.len() == filter.limit.max(1) || oldest.iter().map(size).sum::<usize>() > FULL_PAGE_BYTES;
         let namespaces = if may_have_more { self.store.triggered_namespaces(filter.level).await? } else { Vec::new() };
         if namespaces.len() < 2 {
             return Ok(oldest);

@@ -31,7 +31,9 @@ impl Host {
             let is_disabled = versions.iter().any(|it| it.is_disabled);
             let mut change =
                 FlowChange { flow: flow.to_owned(), revision, promoted, is_disabled, ..FlowChange::default() };
+            let before = (change.promoted.clone(), is_disabled);
             decide(&versions, &mut change)?;
+            change.audit.take_if(|_| !change.is_deletion && before == (change.promoted.clone(), change.is_disabled));
             let is_withdrawn = |it: &Version| {
                 change.withdrawn.iter().find(|new| new.0 == it.version).map_or(it.is_withdrawn, |new| new.1)
             };

@@ -315,7 +315,8 @@ impl InstanceHandle {
         };
         match transaction.commit(batch).await {
             Err(SqlError::InDoubt(cause)) if self.is_unmoved().await? => return Err(SqlError::Unavailable(cause)),
-            Ok(_) | Err(SqlError::InDoubt(_)) => {}
+            Ok(receipt) => receipt.observations.into_iter().for_each(|it| host.telemetry.observe(it, host.clock.now())),
+            Err(SqlError::InDoubt(_)) => {}
             Err(error) => return Err(error),
         }
         (self.revision, self.status, self.trial) = (self.revision + 1, Status::Running, None);

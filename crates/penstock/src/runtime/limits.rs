@@ -24,7 +24,7 @@ fn unknown(name: &str, known: &[LimitRecord]) -> String {
 }
 
 impl Host {
-    /// A confined actor may change a limit that is granted to its own namespaces alone.
+    /// A confined actor may change a limit that only its own namespaces are granted, and use.
     async fn adjust(
         &self,
         name: String,
@@ -35,12 +35,26 @@ impl Host {
         let grantees = self.settings.grantees(&name);
         if !self.settings.shows_limit(&name) {
             return Err(Error::NotFound(unknown(&name, &[])));
-        } else if !actor::sees_all(Some(&grantees)) {
+        } else if !actor::sees_all(Some(&grantees)) || self.is_used_by_others(&name).await? {
             return Err(Error::Forbidden(format!("the limit `{name}` is shared with other namespaces")));
         }
         let audit =
             Change { action, target: &name, flow: None, detail, namespaces: Some(grantees) }.audited(self.clock.now());
         self.change_system(SystemChange::Adjust(name, adjustment), audit).await
+    }
+
+    /// A flow that is not confined needs no grant, so the settings do not tell this.
+    async fn is_used_by_others(&self, limit: &str) -> Result<bool, Error> {
+        if actor::namespaces().is_none() {
+            return Ok(false);
+        }
+        for version in actor::acting_as(None, self.flows.list(None)).await?.0.iter().filter(|it| !actor::sees(&it.flow))
+        {
+            if self.flows.by_digest(version.digest).await?.limits.iter().any(|name| **name == *limit) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// A passing command may have other settings than the store's servers, so it only adds what is missing.

@@ -200,6 +200,12 @@ impl Host {
         self.command(id, command).await.map(|()| Applied::Changed)
     }
 
+    pub(super) fn rules(&self, flow: &Flow) -> Rules {
+        let has_ungranted_secret =
+            !flow.pooled_calls.is_empty() && self.actions.environments.gives_ungranted_secret(flow);
+        Rules::new(&self.settings, flow, has_ungranted_secret)
+    }
+
     /// A machine that has had no turn, as a stored instance's input and origin give it.
     pub fn machine_of(&self, flow: Arc<Flow>, id: Uuid, input: &str, origin: Option<&str>) -> Result<Machine, String> {
         let input = Value::from_stored(input).map_err(|error| format!("its input is damaged: {error}"))?;
@@ -218,7 +224,7 @@ impl Host {
         let flow = self.flows.by_digest(stored.definition).await?;
         let restore = || {
             let machine = self.machine_of(flow.clone(), id, &stored.input, stored.origin.as_deref())?;
-            Draft::restore(machine, Rules::new(&self.settings, &flow), &stored)
+            Draft::restore(machine, self.rules(&flow), &stored)
         };
         // The parts are compressed.
         let size = stored.input.len() + stored.parts.iter().map(|part| 8 * part.1.len()).sum::<usize>();

@@ -11,7 +11,7 @@ use super::Host;
 use super::catalog::Chosen;
 use super::mending::entry;
 use crate::api::command::Command;
-use crate::core::instance::{Migration, Moved, Rules};
+use crate::core::instance::{Migration, Moved};
 use crate::core::operation::to_json;
 use crate::error::Error;
 
@@ -67,7 +67,7 @@ impl Host {
             machine: moved.map_err(|conflicts| Error::Conflicts { version, conflicts })?,
             definition: NewDefinition { digest: target.digest, looks_back: flow.looks_back() },
             bookmark: Bookmark::of_migration(&request.map),
-            policy: Rules::new(&self.settings, flow).policy,
+            rules: self.rules(flow),
             can_run_here: flow.needs.iter().all(|need| self.actions.meets(need)),
         })
     }

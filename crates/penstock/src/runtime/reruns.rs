@@ -11,7 +11,7 @@ use super::mending::Prepared;
 use super::starts::queued;
 use super::{Host, StartOptions};
 use crate::core::admission::Occasion;
-use crate::core::instance::{Draft, Rules};
+use crate::core::instance::Draft;
 use crate::error::Error;
 use crate::id::InstanceId;
 use crate::insight::marks;
@@ -58,7 +58,7 @@ impl Host {
         let mut start = self.start_of_rerun(&record, new_id, &chosen, &input, now)?;
         start.lineage.origin = Some(origin.to_json());
 
-        let mut draft = Draft::new(machine.with_origin(origin), Rules::new(&self.settings, &chosen.flow));
+        let mut draft = Draft::new(machine.with_origin(origin), self.rules(&chosen.flow));
         let (machine, effects) = draft.parts();
         let detail = format!("runs {id} again from `{from}`");
         effects.history.push(prepared.entry(detail.clone(), now));

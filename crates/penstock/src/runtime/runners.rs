@@ -159,7 +159,9 @@ impl Host {
     pub async fn end_attempt(&self, token: AttemptToken, result: Result<Value, Fault>) -> Result<bool, Error> {
         let action = if result.is_ok() { "attempt.complete" } else { "attempt.fail" };
         let audit = Change { action, ..Change::default() }.audited(self.clock.now());
-        let team = self.store.instance(token.instance).await?.map(|record| Namespaces::of_flow(&record.flow));
+        // Whoever has the token may be a team, unless no team could be given the attempt.
+        let attempt = self.store.attempts(token.instance).await?.into_iter().find(|it| it.number == token.number);
+        let team = attempt.filter(|it| !it.namespace.is_empty()).map(|it| Namespaces::of_flow(&it.namespace));
         let ending = ending_of(result, &self.actions.environments.hiding(team));
         let report = AttemptReport { token, result: Reported::Ended(ending.to_json()) };
         self.state.lock().given_tokens.forget(&token);

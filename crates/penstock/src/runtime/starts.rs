@@ -255,7 +255,7 @@ impl Host {
             key: options.key.clone(),
             priority,
             admission,
-            event: options.event.clone().map(actor::confine_event).map(Box::new),
+            event: options.event.clone().map(|event| actor::confine_event(event, Some(&flow)).into()),
             ..queued(id, chosen, input, tags.clone(), now)
         });
         let can_run = !must_queue

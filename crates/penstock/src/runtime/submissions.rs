@@ -43,11 +43,15 @@ impl Host {
     ///
     /// Events that come in bulk keep their order, and one that comes alone does not wait for them.
     pub async fn submit(&self, Submission { event, to }: Submission, is_bulk: bool) -> Result<Option<i64>, Error> {
+        let flow = match to.filter(|_| actor::namespaces().is_some_and(|own| own.iter().count() > 1)) {
+            Some(id) => Some(self.record(id).await?.flow),
+            None => None,
+        };
+        let event = actor::confine_event(event, flow.as_deref());
         let (action, target) = if to.is_some() { ("send", "") } else { ("publish", event.id.as_str()) };
-        let change =
-            Change { action, target, flow: None, detail: Some(event.kind.clone()), namespaces: actor::namespaces() };
-        let audit = change.audited(self.clock.now());
-        self.submit_audited(Submission { event: actor::confine_event(event), to }, is_bulk, audit).await
+        let (detail, namespaces) = (Some(event.kind.clone()), event.audience.owners().cloned());
+        let audit = Change { action, target, flow: None, detail, namespaces }.audited(self.clock.now());
+        self.submit_audited(Submission { event, to }, is_bulk, audit).await
     }
 
     pub(super) async fn submit_audited(

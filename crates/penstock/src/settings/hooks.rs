@@ -73,8 +73,8 @@ impl Hook {
             return Ok(());
         }
         let form = if self.scheme == Scheme::StandardWebhooks { ", which is `whsec_` and a key in base64" } else { "" };
-        let problem =
-            format!("it must name a secret that this host has, from PENSTOCK_SECRET_* or `secrets_dir`{form}");
+        let whose = if self.namespace.is_some() { "its namespace has or is granted" } else { "this host has" };
+        let problem = format!("it must name a secret that {whose}, from PENSTOCK_SECRET_* or `secrets_dir`{form}");
         Err(Error::Setting { name: format!("hooks.{name}.secret"), problem })
     }
 }

@@ -12,7 +12,7 @@ use crate::runtime::catalog::{name_of, need_name};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Namespace {
-    allow: BTreeSet<Need>,
+    pub allow: BTreeSet<Need>,
     /// The keys of the host's own secrets that its confined flows may read.
     pub secrets: BTreeSet<String>,
     limits: BTreeSet<String>,

@@ -71,9 +71,12 @@ impl Oidc {
         let role = words("role", &self.role)?.iter().filter_map(|word| role_named(word)).max();
         let role = ROLES[role.ok_or_else(|| lacking("role"))?];
         let names = words("namespaces", &self.namespaces)?;
+        // As an item of a list, `*` could come from the name of a group.
+        let gives_all =
+            self.namespaces.evaluate(claims, &Value::Null, now).is_ok_and(|it| it.as_str() == Some(ALL_NAMESPACES));
         // A list of groups has names that are no namespace's.
         let own = Namespaces::new(names.iter().filter(|name| Namespaces::new([name]).is_ok()))?;
-        let namespaces = (!names.iter().any(|name| name == ALL_NAMESPACES)).then_some(own);
+        let namespaces = (!gives_all).then_some(own);
         if namespaces.as_ref().is_some_and(Namespaces::is_empty) {
             return Err(lacking("namespaces"));
         }

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use penstock_flow::{Timestamp, task_name};
+use penstock_flow::Timestamp;
 use penstock_store::{Observation, Observed, Status, namespace_of};
 
 use crate::core::metrics::{Done, Histogram};
 
 const MAX_FLOWS: usize = 500;
 const MAX_TASKS: usize = 1000;
+const MAX_TASKS_OF_FLOW: usize = 50;
 /// Stands for the flows or tasks past those bounds. No flow has a name with brackets.
 const OTHER: &str = "(other)";
 
@@ -65,10 +66,11 @@ impl FlowMetrics {
         }
     }
 
-    pub(super) fn count_failure(&mut self, flow: &Arc<str>, pointer: &str) {
-        let mut key = (self.label(flow), task_name(pointer));
+    pub(super) fn count_failure(&mut self, flow: &Arc<str>, task: String) {
+        let mut key = (self.label(flow), task);
         self.flows.entry(key.0.clone()).or_default();
-        if self.failures.len() >= MAX_TASKS && !self.failures.contains_key(&key) {
+        let of_flow = || self.failures.keys().filter(|(flow, _)| *flow == key.0).count();
+        if !self.failures.contains_key(&key) && (self.failures.len() >= MAX_TASKS || of_flow() >= MAX_TASKS_OF_FLOW) {
             key.1 = OTHER.to_owned();
         }
         *self.failures.entry(key).or_default() += 1;
@@ -96,8 +98,7 @@ mod tests {
     fn series_are_bounded_and_nothing_goes_uncounted() {
         let mut metrics = FlowMetrics::default();
         for number in 0..20_000 {
-            metrics
-                .count_failure(&format!("team-{}/flow-{number}", number % 700).into(), &format!("/do/0/task-{number}"));
+            metrics.count_failure(&format!("team-{}/flow-{number}", number % 700).into(), format!("task-{number}"));
         }
 
         assert_eq!((metrics.flows.len(), metrics.failures.values().sum::<u64>()), (MAX_FLOWS + 101, 20_000));

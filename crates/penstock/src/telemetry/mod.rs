@@ -51,7 +51,7 @@ impl Telemetry {
     }
 
     pub fn report(&self, TaskReport { flow, trace, ends }: TaskReport) {
-        ends.failures.iter().for_each(|task| self.flows.lock().count_failure(&flow, task));
+        ends.failures.iter().for_each(|task| self.flows.lock().count_failure(&flow, task_name(task)));
         if let Some(trace) = trace {
             ends.spans.into_iter().for_each(|(span, at, end)| export_task(&trace, span, at, end));
         }
@@ -64,7 +64,7 @@ impl Telemetry {
             if let Observed::Journaled { entry, .. } = &what { journal::step_in_history(entry, now) } else { None };
         let step = step.map(|step| (SpanEnd::of(&step.outcome), step));
         if let Some((SpanEnd::Faulted(_) | SpanEnd::Retrying(_), step)) = &step {
-            self.flows.lock().count_failure(&flow, &step.task);
+            self.flows.lock().count_failure(&flow, step_name(&step.task));
         }
         let has_span =
             !matches!(what, Observed::Started | Observed::Preempted | Observed::Ended { had_ended: true, .. });
@@ -92,12 +92,17 @@ impl Telemetry {
             Observed::Returned(hand_out) => export_hand_out(&trace, &hand_out, now),
             Observed::Journaled { secret: Some(secret), .. } => {
                 let Some((end, step)) = step else { return };
-                let span = Span::new(task_name(&step.task), attempt_span(secret), step.started_at, now);
+                let span = Span::new(step_name(&step.task), attempt_span(secret), step.started_at, now);
                 trace.export(span.with("penstock.task.kind", step.kind).ended(end));
             }
             _ => {}
         }
     }
+}
+
+/// What follows a step's first word is its counter, or data such as an item's id.
+fn step_name(pointer: &str) -> String {
+    task_name(pointer).split([' ', '#']).next().unwrap_or_default().to_owned()
 }
 
 fn export_task(

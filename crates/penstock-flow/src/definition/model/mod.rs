@@ -81,7 +81,7 @@ impl Flow {
         Sha256::digest(self.definition.to_canonical_json()).into()
     }
 
-    /// Identifies its content and its confinement. So no later deploy changes what a live instance may reach.
+    /// Identifies its content and its confinement. So what an instance may reach changes only if it migrates.
     pub fn digest(&self) -> [u8; 32] {
         self.digest_if_confined_to(&self.confined_to)
     }

@@ -106,7 +106,7 @@ impl LineKey {
     pub fn is_offered_by(&self, runner: &Exchange) -> bool {
         self.pool == runner.pool
             && runner.functions.contains(&*self.function)
-            && crate::serves(runner.namespaces.as_ref(), &self.namespace, self.is_confined, &self.function)
+            && crate::serves(runner.namespaces.as_ref(), &self.namespace, self.is_confined)
     }
 
     /// The texts of a pool's lines lie between these two.

@@ -53,7 +53,9 @@ statements! {
          VALUES ($number, $source, $id, $kind, $json, $raw, @audience, $is_published, $now, $now) ON CONFLICT DO NOTHING";
     fn audience(number: i64) -> Option<String> = "SELECT audience FROM ps_events WHERE seq = $number";
     fn mark_published(number: i64) -> Guard = "UPDATE ps_events SET is_published = true WHERE seq = $number AND NOT is_published";
-    fn patterns(after: i64) -> (i64, String) = "SELECT id, pattern FROM ps_patterns WHERE id > $after ORDER BY id";
+    fn patterns(after: i64) -> (i64, String, Option<String>) =
+        "SELECT id, pattern, (SELECT flow FROM ps_definitions d WHERE d.id = p.definition AND confined_to IS NOT NULL)
+         FROM ps_patterns p WHERE id > $after ORDER BY id";
     fn retain(topic: Topic, event: i64) -> () = "INSERT INTO ps_topics (topic, event) VALUES ($topic, $event) ON CONFLICT DO NOTHING";
     /// Those that the instance has not had, each with the time at which it came.
     fn retained(topic: Topic, after: i64, seq: Seq, most: usize) -> (i64, Option<Micros>) =

@@ -45,7 +45,7 @@ impl<'a> Change<'_, 'a> {
                 pool: new.pool.clone(),
                 function: new.function.clone(),
                 limit_name: new.limit.clone(),
-                namespace: crate::namespace_of(&self.record.identity.flow).into(),
+                namespace: crate::namespace_of(if new.is_for_team { &self.record.identity.flow } else { "" }).into(),
                 is_confined: new.is_confined,
                 span: new.span,
                 given_at: 0,

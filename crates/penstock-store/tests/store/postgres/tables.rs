@@ -127,7 +127,7 @@ impl Router for BySource {
         0
     }
 
-    fn learn(&self, _: i64, _: String) {}
+    fn learn(&self, _: i64, _: String, _: Option<String>) {}
 
     fn topics(&self, event: &Event, _: Micros) -> Vec<(Topic, bool)> {
         vec![(event.source.parse::<Uuid>().unwrap().into_bytes(), true)]

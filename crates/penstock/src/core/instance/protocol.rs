@@ -8,9 +8,9 @@ use penstock_flow::{Fault, Timestamp, Value};
 use penstock_store::{Message, NewDefinition, Next, SqlError, Start};
 use uuid::Uuid;
 
+use super::rules::Rules;
 use crate::core::change::Change;
 use crate::core::residency::Demand;
-use crate::settings::Policy;
 
 pub(crate) type ActionResult = (Ticket, Result<Value, Fault>);
 
@@ -63,7 +63,8 @@ pub(crate) struct Moved {
     pub machine: Machine,
     pub definition: NewDefinition,
     pub bookmark: Option<Bookmark>,
-    pub policy: Policy,
+    /// Of these, it takes only what follows from the flow.
+    pub rules: Rules,
     /// This host has all that the version needs.
     pub can_run_here: bool,
 }

@@ -18,11 +18,13 @@ pub(crate) struct Rules {
     pub has_parent: bool,
     /// Its host lets idle instances go.
     pub may_unload: bool,
+    /// Its flow reads a secret of the host that its team may not.
+    pub has_ungranted_secret: bool,
 }
 
 impl Rules {
     /// For a stored instance with no parent, on a host that serves.
-    pub fn new(settings: &Settings, flow: &Flow) -> Self {
+    pub fn new(settings: &Settings, flow: &Flow, has_ungranted_secret: bool) -> Self {
         Self {
             policy: settings.persistence.policy_for(flow.residency),
             encoding: settings.persistence.encoding,
@@ -32,6 +34,7 @@ impl Rules {
             is_quick: false,
             has_parent: false,
             may_unload: true,
+            has_ungranted_secret,
         }
     }
 }

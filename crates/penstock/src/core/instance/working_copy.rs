@@ -101,7 +101,7 @@ fn failures(history: &[Entry]) -> Vec<Arc<str>> {
     failed
 }
 
-fn stored_attempt(attempt: Attempt, is_confined: bool) -> NewAttempt {
+fn stored_attempt(attempt: Attempt, is_confined: bool, has_ungranted_secret: bool) -> NewAttempt {
     let Attempt {
         number,
         pool,
@@ -121,6 +121,8 @@ fn stored_attempt(attempt: Attempt, is_confined: bool) -> NewAttempt {
         number,
         is_flow,
         is_confined,
+        // The runner of a flow as code acts with that flow's rights, which must be no more than its own.
+        is_for_team: is_confined || !(is_flow || has_secrets && has_ungranted_secret),
         span,
         pool,
         function,
@@ -171,7 +173,9 @@ impl WorkingCopy {
         if let Some(moved) = moved {
             self.effects.bookmarks.extend(moved.bookmark);
             self.stored.may_have_other_topics |= !moved.machine.flow().patterns.is_empty();
-            (self.machine, self.rules.policy, self.migration.0) = (moved.machine, moved.policy, Some(moved.definition));
+            (self.machine, self.migration.0) = (moved.machine, Some(moved.definition));
+            (self.rules.policy, self.rules.has_ungranted_secret) =
+                (moved.rules.policy, moved.rules.has_ungranted_secret);
         }
         self.effects.history.extend(entry);
         (self.migration.1, self.effects.persists) = (request.or(self.migration.1.take()), true);
@@ -357,7 +361,9 @@ impl WorkingCopy {
         let (is_confined, open_spans) = (self.machine.flow().is_confined(), self.machine.open_spans());
         let new_attempts = self.effects.attempts.drain(..).filter(is_awaited);
         let state = State {
-            new_attempts: new_attempts.map(|attempt| stored_attempt(attempt, is_confined)).collect(),
+            new_attempts: new_attempts
+                .map(|attempt| stored_attempt(attempt, is_confined, self.rules.has_ungranted_secret))
+                .collect(),
             open_spans: (!open_spans.is_empty()).then(|| encode(&open_spans)),
             attempts,
             snapshot: encoding.seal(&bytes),

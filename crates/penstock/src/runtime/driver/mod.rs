@@ -106,7 +106,7 @@ fn configure(handle: &mut InstanceHandle, machine: &Machine) -> Rules {
     handle.may_reach_others = may_be_awaited || flow.awaits_children() || !flow.limits.is_empty();
     handle.calls_runners |= !flow.pooled_calls.is_empty();
     let may_unload = handle.host.mode == HostMode::Serve && !is_quick;
-    Rules { is_quick, has_parent, may_unload, ..Rules::new(&handle.host.settings, flow) }
+    Rules { is_quick, has_parent, may_unload, ..handle.host.rules(flow) }
 }
 
 /// Whatever goes wrong with one instance suspends that instance alone.
