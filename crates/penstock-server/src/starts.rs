@@ -60,7 +60,10 @@ async fn prepare(engine: &Engine, role: Role, headers: &HeaderMap, request: Star
                 "traceparent: write it as 00-TRACE-SPAN-FLAGS, of 32, 16 and 2 hex digits",
             ));
         }
-        (Some(given), _) => start = start.trace(given, None),
+        (Some(given), _) => start = start.trace(given, request.tracestate.as_deref()),
+        (None, _) if request.tracestate.is_some() => {
+            return Err(Problem::bad_request("`tracestate` needs `traceparent`"));
+        }
         // The standard has a header that is not valid ignored.
         (None, Some(given)) => {
             let states =

@@ -21,12 +21,14 @@ enum Scope {
     Hiding(Option<Namespaces>),
 }
 
+type ByScope = HashMap<Scope, Arc<Environment>>;
+
 pub(crate) struct Environments {
     settings: Settings,
     /// Fits a new environment to this process.
     finish: fn(Environment) -> Environment,
     /// All the secrets, and the environments that have been made of them.
-    made: RwLock<(Vec<Secret>, HashMap<Scope, Arc<Environment>>)>,
+    made: RwLock<(Vec<Secret>, ByScope)>,
 }
 
 impl Environments {

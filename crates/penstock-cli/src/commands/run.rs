@@ -30,6 +30,7 @@ pub async fn run(config: &Config, run: Run) -> Result<()> {
         quick: run.quick.then_some(true),
         wait: run.quick.then(|| FOREVER.to_owned()),
         traceparent: super::start::traceparent(),
+        tracestate: super::start::tracestate(),
         ..wire::Start::default()
     };
     let purpose = if run.quick { Use::RunQuick } else { Use::Run };

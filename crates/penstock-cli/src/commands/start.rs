@@ -34,6 +34,7 @@ pub async fn start(config: &Config, start: Start, is_json: bool) -> Result<()> {
         wait: (start.quick && (wants_output || runs_here)).then(|| FOREVER.to_owned()),
         definition: None,
         traceparent: traceparent(),
+        tracestate: tracestate(),
     };
     let inputs = start.inputs.as_deref().map(bulk::Inputs::check).transpose()?;
     let purpose = if runs_here { Use::Start } else { Use::Look };
@@ -56,6 +57,10 @@ pub async fn start(config: &Config, start: Start, is_json: bool) -> Result<()> {
 /// From the variable by which OpenTelemetry passes a trace to a process.
 pub fn traceparent() -> Option<String> {
     std::env::var("TRACEPARENT").ok().filter(|text| penstock::internal::is_traceparent(text))
+}
+
+pub fn tracestate() -> Option<String> {
+    traceparent().and(std::env::var("TRACESTATE").ok())
 }
 
 async fn start_one(client: &Client, request: &wire::Start, wants_output: bool, is_json: bool) -> Result<()> {

@@ -26,8 +26,7 @@ impl IdentityProvider {
     pub async fn start() -> Self {
         let mut command = Command::new("node");
         command.arg(root().join("crates/penstock-cli/tests/identity_provider/provider.js"));
-        // The library warns of any Node.js but the latest ones.
-        let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
         let Some(Ok(url)) = BufReader::new(process.stdout.as_mut().unwrap()).lines().next() else {
             panic!("the identity provider did not start: {:?}", process.wait_with_output());
         };
@@ -73,7 +72,7 @@ impl IdentityProvider {
             let Some(next) = reply.headers().get("location") else { panic!("{url}: {:?}", reply.text().await) };
             url = url.join(next.to_str().unwrap()).unwrap();
         }
-        url.query_pairs().find(|(name, _)| name == "code").expect(url.as_str()).1.into_owned()
+        url.query_pairs().find(|(name, _)| name == "code").unwrap_or_else(|| panic!("{url}")).1.into_owned()
     }
 }
 

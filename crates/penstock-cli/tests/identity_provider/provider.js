@@ -131,7 +131,9 @@ server.on('request', async (request, response) => {
     if (changes.keys || changes.redirectUri) provider = configure(issuer);
     response.end();
   } else if (options.isDown) request.socket.destroy();
-  else if (pathname.startsWith('/interaction/')) await interact(request, response, searchParams);
-  else await provider.callback()(request, response);
+  else if (pathname.startsWith('/interaction/')) {
+    // A browser may send the form of a sign-in that has ended.
+    await interact(request, response, searchParams).catch((error) => response.writeHead(400).end(String(error)));
+  } else await provider.callback()(request, response);
 });
 console.log(issuer);

@@ -57,6 +57,9 @@ pub struct Start {
     /// The W3C trace that its HTTP calls are part of. It replaces the request's header of this name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
+    /// The `tracestate` that goes with `traceparent`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracestate: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -126,14 +126,9 @@ async fn give_turns<B: Backend>(db: &mut Pipeline<'_, B>, changed: &mut [&mut En
         (namespace_of(&identity.flow), identity.fairness.clone(), entry.priority as u8, entry.is_child)
     };
     for (identity, entry) in &unplaced {
-        let call = |namespace| {
-            queue::last_place_of_key(namespace, identity.fairness.as_deref(), entry.priority, entry.is_child)
-        };
-        let key = key_of(identity, entry);
-        if !answers.contains_key(&key) {
-            let answer = db.send(call(&key.0));
-            answers.insert(key, answer);
-        }
+        answers.entry(key_of(identity, entry)).or_insert_with_key(|(namespace, fairness, ..)| {
+            db.send(queue::last_place_of_key(namespace, fairness.as_deref(), entry.priority, entry.is_child))
+        });
     }
     for (key, answer) in answers {
         last_places.insert(key, db.first(answer).await?.flatten().unwrap_or(0));

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use penstock_flow::machine::{SpanEnd, TaskSpan, journal};
-use penstock_flow::{Timestamp, task_name};
+use penstock_flow::{Timestamp, task_name, undone_task};
 use penstock_store::{HandOut, Micros, Observation, Observed, Status};
 use uuid::Uuid;
 
@@ -114,7 +114,9 @@ fn export_task(
     if let SpanEnd::Retrying(until) = end {
         return trace.export(Span::new("backoff", id, at, until));
     }
-    let span = Span { id, attempt, ..Span::new(task_name(&task), parent, started_at, at) };
+    let is_undo = undone_task(&task).is_some_and(|undone| task.strip_prefix(undone) == Some("/undo"));
+    let name = task_name(&task) + if is_undo { "/undo" } else { "" };
+    let span = Span { id, attempt, ..Span::new(name, parent, started_at, at) };
     trace.export(span.with("penstock.task", task.to_string()).with("penstock.task.kind", kind).ended(end));
 }
 

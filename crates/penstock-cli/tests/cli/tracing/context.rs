@@ -10,12 +10,13 @@ use super::*;
 async fn a_run_joins_the_trace_in_its_variable_and_a_command_gets_its_attempt() {
     let (sandbox, collector) = (Sandbox::new(), Collector::start().await);
     sandbox.flow("it", PRINT_CONTEXT);
-    let printed = collector.run(&sandbox, "run it.yaml", &[("TRACEPARENT", TRACEPARENT)]).json();
+    let printed =
+        collector.run(&sandbox, "run it.yaml", &[("TRACEPARENT", TRACEPARENT), ("TRACESTATE", TRACESTATE)]).json();
 
     let spans = collector.spans();
     spans.assert_trees("test/it\n  print\n    attempt");
     assert_eq!([&spans.one("test/it").trace, &spans.one("test/it").parent], [TRACE, CALLER]);
-    assert_eq!(printed.as_str().unwrap().trim(), spans.one("attempt").traceparent());
+    assert_eq!(printed.as_str().unwrap().trim(), format!("{} {TRACESTATE}", spans.one("attempt").traceparent()));
 }
 
 #[tokio::test]

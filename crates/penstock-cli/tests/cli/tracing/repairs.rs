@@ -72,7 +72,7 @@ async fn the_clean_up_of_a_cancel_has_spans() {
     let expected = "
 test/it cancelled
   book
-  book
+  book/undo
     book/giveBack
       book/giveBack
   hold cancelled
@@ -88,7 +88,7 @@ test/it faulted
   book
   fail faulted 418
   test/it cancelled
-    book
+    book/undo
       book/giveBack
         book/giveBack";
     assert_after(&format!("{BOOK}\n{FAIL}\n{GIVE_BACK}"), &[("faulted", "cancel")], "cancelled", expected).await;
