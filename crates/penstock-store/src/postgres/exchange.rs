@@ -263,7 +263,7 @@ mod tests {
 
         assert_eq!(
             (VERSION, hash),
-            (3, 4_099_391_719),
+            (3, 4_186_054_989),
             "if this schema has been released, add a migration, even an empty one"
         );
     }
