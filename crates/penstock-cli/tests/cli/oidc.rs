@@ -1,6 +1,6 @@
 //! Signing in with the tokens and codes of a real OpenID provider on loopback.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use penstock_testing::needs;
 use reqwest::Url;
@@ -194,6 +194,28 @@ async fn a_new_key_is_accepted_with_no_restart_and_a_withdrawn_one_is_refused() 
     let third = provider.token("RS256", json!({})).await;
     assert_eq!([caller(&mut server, &third).await.0, caller(&mut server, &second).await.0], [200, 200]);
     assert_refused(caller(&mut server, &first).await, 401, "does not publish");
+}
+
+#[needs(oidc_provider)]
+#[tokio::test]
+async fn callers_who_leave_while_the_keys_are_read_do_not_keep_a_withdrawn_one_in_use() {
+    let (provider, sandbox) = (IdentityProvider::start().await, Sandbox::new());
+    let mut server = provider.serve(&sandbox, &for_api("role = 'read'")).await;
+    let withdrawn = provider.token("ES256", json!({})).await;
+    assert_eq!(caller(&mut server, &withdrawn).await.0, 200);
+    provider.set(json!({ "keys": ["second"] })).await;
+    let of_unknown_key = provider.token("ES256", json!({})).await;
+    provider.set(json!({ "delayMs": 500 })).await;
+
+    // These tries end well before the keys are old enough to be read again for their age.
+    for _ in 0..100 {
+        let request = server.request("GET /v1/caller", "").bearer_auth(&of_unknown_key);
+        _ = request.timeout(Duration::from_millis(200)).send().await;
+        if caller(&mut server, &withdrawn).await.0 != 200 {
+            break;
+        }
+    }
+    assert_refused(caller(&mut server, &withdrawn).await, 401, "does not publish");
 }
 
 #[needs(oidc_provider)]

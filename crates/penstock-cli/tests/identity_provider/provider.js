@@ -8,6 +8,7 @@ import { createPublicKey, generateKeyPairSync, randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
+import { setTimeout } from 'node:timers/promises';
 import Provider from 'oidc-provider';
 /** @import { IncomingMessage, ServerResponse } from 'node:http' */
 /** @import { AddressInfo } from 'node:net' */
@@ -19,6 +20,8 @@ const options = {
   redirectUri: 'https://penstock.example.com/',
   accessTokenSeconds: 600,
   isDown: false,
+  /** How long each reply takes. */
+  delayMs: 0,
 };
 
 /** @type {Map<string, import('node:crypto').JsonWebKey[]>} */
@@ -124,6 +127,7 @@ let provider = configure(issuer);
 
 server.on('request', async (request, response) => {
   const { pathname, searchParams } = new URL(request.url ?? '', issuer);
+  if (options.delayMs) await setTimeout(options.delayMs);
   if (pathname === '/options') {
     const changes = /** @type {Partial<typeof options>} */ (await json(request));
     Object.assign(options, changes);

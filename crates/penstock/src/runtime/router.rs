@@ -42,3 +42,24 @@ impl penstock_store::Router for Router {
         topics
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use penstock_store::{Audience, Event, Namespaces, Router as _};
+
+    #[test]
+    fn the_patterns_of_a_confined_flow_run_only_on_events_that_may_reach_it() {
+        let source = "document: { dsl: '1.0.3', namespace: shop, name: it, version: '1.0.0' }
+do: [{ it: { listen: { to: { one: { with: { type: news } } } } } }]";
+        let (router, flow) = (super::Router::default(), penstock_flow::load_stored(source).unwrap());
+        flow.patterns.iter().for_each(|pattern| router.learn(1, pattern.clone(), Some("shop".to_owned())));
+        let has_topics = |audience| {
+            let event = Event { json: r#"{"type": "news"}"#.to_owned(), audience, ..Event::default() };
+            !router.topics(&event, 0).is_empty()
+        };
+        let [shop, zebra] = ["shop", "zebra"].map(|name| Namespaces::new([name]).unwrap());
+
+        assert_eq!([Audience::Everyone, Audience::Only(shop)].map(has_topics), [true; 2]);
+        assert_eq!([Audience::Only(zebra.clone()), Audience::Unconfined(zebra)].map(has_topics), [false; 2]);
+    }
+}
