@@ -21,6 +21,12 @@ enum Scope {
     Hiding(Option<Namespaces>),
 }
 
+impl Scope {
+    fn of_namespace(name: &str, is_confined: bool) -> Self {
+        Self::Namespace { name: name.to_ascii_lowercase(), is_confined }
+    }
+}
+
 type ByScope = HashMap<Scope, Arc<Environment>>;
 
 pub(crate) struct Environments {
@@ -38,13 +44,13 @@ impl Environments {
     }
 
     pub fn of_flow(&self, flow: &Flow) -> Arc<Environment> {
-        self.get(Scope::Namespace { name: flow.namespace.to_ascii_lowercase(), is_confined: flow.is_confined() })
+        self.get(Scope::of_namespace(&flow.namespace, flow.is_confined()))
     }
 
     /// For the host's settings. One that belongs to a namespace, as a hook may, gets only what that team may read.
     pub fn of_settings(&self, namespace: Option<&Namespaces>) -> Arc<Environment> {
-        let name = namespace.and_then(|it| it.iter().next()).unwrap_or_default().to_owned();
-        self.get(Scope::Namespace { name, is_confined: namespace.is_some() })
+        let name = namespace.and_then(|it| it.iter().next()).unwrap_or_default();
+        self.get(Scope::of_namespace(name, namespace.is_some()))
     }
 
     /// For what a runner of these namespaces reports. Hiding a secret that they may not read would confirm guesses at it.
@@ -54,7 +60,7 @@ impl Environments {
 
     /// Whether a flow is given a secret of the host that its team may not read.
     pub fn gives_ungranted_secret(&self, flow: &Flow) -> bool {
-        let of_team = || self.get(Scope::Namespace { name: flow.namespace.to_ascii_lowercase(), is_confined: true });
+        let of_team = || self.get(Scope::of_namespace(&flow.namespace, true));
         flow.secrets.iter().any(|name| self.of_flow(flow).secret(name) != of_team().secret(name))
     }
 
