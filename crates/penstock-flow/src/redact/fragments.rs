@@ -1,78 +1,162 @@
-//! Finds any long part of a secret, however the text around and within it was quoted, wrapped or cut.
+//! Finds long parts of a secret, however the text around and within them was quoted, wrapped or cut.
 //!
-//! A text is searched twice. Once it is taken as it is. Once it is *reduced*: its escapes are decoded, its letters
-//! are put in lower case, and its spaces and punctuation are dropped, since those are what quoting changes.
+//! Secrets and texts are compared *reduced*: escapes are decoded, letters are put in lower case, and spaces and
+//! punctuation are dropped, since those are what quoting changes.
+//!
+//! Whoever can get text into an error sees whether it was hidden. If any run of a secret's characters were a match, they
+//! could extend a known prefix such as `sk_live_` by one guessed character at a time. So a secret is cut into *blocks* that
+//! do not overlap, each too long to guess, and only a whole block is a match. What lies beside a match is hidden without
+//! being compared.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::ops::Range;
 
 use super::whole::in_base64;
 
-/// So many bytes in a row count as part of a secret. Fewer would often match by chance. It is the size of a `u64`.
+/// The fewest characters in a block. Fewer would often match by chance. Its last bytes fill a `u64`.
 pub(super) const LENGTH: usize = 8;
+/// These give a block of a smaller alphabet about as many possible values: 2^40.
+const HEX_LENGTH: usize = 10;
+const DECIMAL_LENGTH: usize = 12;
+/// The most bytes of a block that are compared.
+const MOST_BYTES: usize = 4 * LENGTH;
 
 /// A byte that is compared, and where in the text it was written.
 type Unit = (u8, Range<usize>);
 
+struct Block {
+    bytes: Vec<u8>,
+    /// How many characters before and after it may be the secret's too, and yet be no whole block.
+    margins: [usize; 2],
+}
+
+/// The blocks, by their last [`LENGTH`] bytes.
 #[derive(Default)]
-pub(super) struct Fragments {
-    verbatim: HashSet<u64>,
-    reduced: HashSet<u64>,
+pub(super) struct Fragments(HashMap<u64, Vec<Block>>);
+
+/// Blocks that touch or overlap in a text.
+struct Run {
+    place: Range<usize>,
+    margins: [usize; 2],
+    /// How many units of the text it and all before it have.
+    end: usize,
+}
+
+fn is_character_start(byte: u8) -> bool {
+    byte & 0xc0 != 0x80
+}
+
+fn count_characters(bytes: &[u8]) -> usize {
+    bytes.iter().filter(|byte| is_character_start(**byte)).count()
+}
+
+fn is_long_enough(bytes: &[u8]) -> bool {
+    let least = match bytes {
+        _ if bytes.iter().all(u8::is_ascii_digit) => DECIMAL_LENGTH,
+        _ if bytes.iter().all(u8::is_ascii_hexdigit) => HEX_LENGTH,
+        _ => LENGTH,
+    };
+    count_characters(bytes) >= least
+}
+
+/// The last block ends with the secret, since a service often shows the end of a key.
+fn blocks(bytes: &[u8]) -> Vec<Range<usize>> {
+    let is_boundary = |at: &usize| bytes.get(*at).is_none_or(|byte| is_character_start(*byte));
+    let (mut blocks, mut start) = (Vec::new(), 0);
+    while let Some(end) = (start..=bytes.len()).filter(is_boundary).find(|end| is_long_enough(&bytes[start..*end])) {
+        blocks.push(start..end);
+        start = end;
+    }
+    let last = (0..start).rev().filter(is_boundary).find(|from| is_long_enough(&bytes[*from..]));
+    blocks.extend(last.filter(|_| start < bytes.len()).map(|from| from..bytes.len()));
+    blocks
+}
+
+fn shifted(key: u64, byte: u8) -> u64 {
+    key << 8 | u64::from(byte)
 }
 
 impl Fragments {
     pub fn of(secrets: &BTreeSet<String>) -> Self {
-        let mut all = Self::default();
-        // A line of dashes is in every PEM key, and also in many messages.
-        let has_content = |window: &u64| window.to_be_bytes().into_iter().filter(|it| is_kept(*it)).count() >= 3;
+        let (mut all, mut covered) = (Self::default(), HashSet::<Vec<u8>>::new());
+        let mut secrets = Vec::from_iter(secrets);
+        // One secret may hold another. Their blocks would overlap there, so the shorter one's alone are kept.
+        secrets.sort_by_key(|secret| secret.len());
         for secret in secrets {
-            all.verbatim.extend(windows(verbatim(secret)).map(|it| it.0).filter(has_content));
             // What looks like an escape in a secret may be decoded when it is echoed, or may itself be escaped.
-            all.reduced.extend(windows(reduced(decoded(secret))).map(|it| it.0));
-            for form in in_base64(secret).iter().chain([secret]) {
-                all.reduced.extend(windows(reduced(verbatim(form))).map(|it| it.0));
+            for units in [Vec::from_iter(reduced(verbatim(secret))), Vec::from_iter(reduced(decoded(secret)))] {
+                let (bytes, places): (Vec<u8>, Vec<_>) = units.into_iter().unzip();
+                for block in blocks(&bytes) {
+                    if bytes[block.clone()].windows(LENGTH).any(|window| covered.contains(window)) {
+                        continue;
+                    }
+                    let beside = [&bytes[..block.start], &bytes[block.end..]];
+                    let margins =
+                        beside.map(|it| count_characters(&it[..it.len().min(2 * MOST_BYTES)]).min(DECIMAL_LENGTH - 1));
+                    all.add(&bytes[block.clone()], margins);
+                    let written = secret.get(places[block.start].start..places[block.end - 1].end).unwrap_or_default();
+                    for form in in_base64(written) {
+                        let form = Vec::from_iter(reduced(verbatim(&form)).map(|unit| unit.0));
+                        all.add(&form, margins.map(|margin| (margin * 4).div_ceil(3) + 1));
+                    }
+                }
+                covered.extend(bytes.windows(LENGTH).map(<[u8]>::to_vec));
             }
         }
         all
     }
 
-    /// The ranges may overlap, and may begin or end within a character.
-    pub fn find(&self, text: &str) -> Vec<Range<usize>> {
-        let mut found = runs(&self.verbatim, verbatim(text));
-        // The space beside a secret's word may be the secret's too, but it tells nothing.
-        for run in &mut found {
-            let bytes = &text.as_bytes()[run.clone()];
-            let start = run.end - bytes.trim_ascii_start().len();
-            *run = start..start + bytes.trim_ascii().len();
+    fn add(&mut self, bytes: &[u8], margins: [usize; 2]) {
+        let bytes = bytes[bytes.len().saturating_sub(MOST_BYTES)..].to_vec();
+        if bytes.len() >= LENGTH {
+            self.0.entry(bytes.iter().copied().fold(0, shifted)).or_default().push(Block { bytes, margins });
         }
-        found.extend(runs(&self.reduced, reduced(decoded(text))));
-        found
+    }
+
+    /// `is_telling` is asked about each match, before its margins are added. The ranges may overlap.
+    pub fn find(&self, text: &str, is_telling: impl Fn(&[u8]) -> bool) -> Vec<Range<usize>> {
+        let mut runs = self.runs(text);
+        runs.retain(|run| is_telling(&text.as_bytes()[run.place.clone()]));
+        let widened = |Run { place, margins: [before, after], .. }| {
+            let (head, tail) = (text.get(..place.start).unwrap_or_default(), text.get(place.end..).unwrap_or_default());
+            place.start - margin_bytes(head.chars().rev(), before)..place.end + margin_bytes(tail.chars(), after)
+        };
+        runs.into_iter().map(widened).collect()
+    }
+
+    fn runs(&self, text: &str) -> Vec<Run> {
+        let (mut runs, mut latest, mut key) = (Vec::<Run>::new(), VecDeque::<Unit>::new(), 0);
+        for (end, unit) in (1..).zip(reduced(decoded(text))).take_while(|_| !self.0.is_empty()) {
+            let end_of_place = unit.1.end;
+            key = shifted(key, unit.0);
+            latest.truncate(MOST_BYTES - 1);
+            latest.push_front(unit);
+            for Block { bytes, margins } in self.0.get(&key).into_iter().flatten() {
+                if !bytes.iter().rev().eq(latest.iter().take(bytes.len()).map(|unit| &unit.0)) {
+                    continue;
+                }
+                let start_of_place = latest[bytes.len() - 1].1.start;
+                match runs.last_mut() {
+                    Some(last) if end - bytes.len() <= last.end => {
+                        last.place = last.place.start.min(start_of_place)..end_of_place;
+                        (last.margins[1], last.end) = (margins[1], end);
+                    }
+                    _ => runs.push(Run { place: start_of_place..end_of_place, margins: *margins, end }),
+                }
+            }
+        }
+        runs
     }
 }
 
-/// The known windows, with those that overlap joined.
-fn runs(known: &HashSet<u64>, units: impl Iterator<Item = Unit>) -> Vec<Range<usize>> {
-    let mut runs = Vec::<Range<usize>>::new();
-    if known.is_empty() {
-        return runs;
-    }
-    for (_, place) in windows(units).filter(|(window, _)| known.contains(window)) {
-        match runs.last_mut() {
-            Some(last) if place.start <= last.end => last.end = place.end,
-            _ => runs.push(place),
-        }
-    }
-    runs
-}
-
-/// Each [`LENGTH`] units in a row as one number, with their place in the text.
-fn windows(units: impl Iterator<Item = Unit>) -> impl Iterator<Item = (u64, Range<usize>)> {
-    let (mut window, mut starts) = (0, [0; LENGTH]);
-    units.enumerate().filter_map(move |(count, (byte, place))| {
-        window = window << 8 | u64::from(byte);
-        starts[count % LENGTH] = place.start;
-        (count + 1 >= LENGTH).then(|| (window, starts[(count + 1) % LENGTH]..place.end))
-    })
+/// The bytes of the first `count` letters and digits, as far as no space or quote comes before them.
+fn margin_bytes(beside: impl Iterator<Item = char>, count: usize) -> usize {
+    let in_word = beside.take_while(|it| !(it.is_whitespace() || "\"'`".contains(*it)));
+    let ends = in_word.scan(0, |bytes, letter| {
+        *bytes += letter.len_utf8();
+        Some((*bytes, letter.is_alphanumeric()))
+    });
+    ends.filter(|(_, is_counted)| *is_counted).take(count).last().map_or(0, |(bytes, _)| bytes)
 }
 
 fn verbatim(text: &str) -> impl Iterator<Item = Unit> {

@@ -1,6 +1,6 @@
 //! Keeps secrets out of errors, and out of the few outputs that repeat what an action was given.
 //!
-//! A secret is found whole in any spelling ([`whole`]), and by any long part ([`fragments`]). [`classify`] says which
+//! A secret is found whole in any spelling ([`whole`]), and by its long parts ([`fragments`]). [`classify`] says which
 //! text of a secret is worth hiding. Whatever cuts text for a message does it with [`excerpt`], which looks past the
 //! cut, because the few characters that a cut leaves of a secret cannot be recognised afterwards.
 
@@ -121,10 +121,7 @@ impl Finders {
         if purpose != Purpose::Identifier {
             found.extend(self.fields.find(text).filter(|found| whole::stands_alone(text, found)));
         }
-        let is_telling = |found: &Range<usize>| {
-            purpose == Purpose::Message || !classify::may_be_ordinary(&text.as_bytes()[found.clone()])
-        };
-        found.extend(self.fragments.find(text).into_iter().filter(is_telling));
+        found.extend(self.fragments.find(text, |it| purpose == Purpose::Message || !classify::may_be_ordinary(it)));
         found.sort_unstable_by_key(|found| found.start);
         found
     }

@@ -1,5 +1,6 @@
 //! What is hidden of a secret, and what is left alone.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use penstock_flow::redact::{during, hide, hide_in_data};
 use penstock_flow::{Environment, Value};
 
@@ -30,7 +31,7 @@ fn a_part_of_a_secret_is_hidden_in_any_shape() {
         (PEM, &format!("<{}>", PEM.replace('\n', "")), "<***>"),
         (PEM, &format!("<{}>", PEM.replace('\n', "\\\\n")), "<***>"),
         ("it's5", r#"<'it'\''s5'> <'it'"'"'s5'>"#, "<'***'> <'***'>"),
-        ("пароль-от-базы", r"<\u043f\u0430\u0440\u043e\u043b> <\320\261\320\260\320\267\321\213>", "<***> <***>"),
+        ("пароль-от-базы", r"<\u043f\u0430\u0440\u043e\u043b\u044c-\320\276\321\202>", "<***>"),
         ("Kx9!it c$7Qm/x", "sh: c$7Qm/x: not found", "sh: ***: not found"),
         ("postgres://app:s3c%40t@db/payments", "payments: bad password s3c@t", "payments: bad password ***"),
         ("host=db password=abc12", "abc12 is wrong", "*** is wrong"),
@@ -39,6 +40,47 @@ fn a_part_of_a_secret_is_hidden_in_any_shape() {
         (DATABASE, "hunter22 Zx81Kq0pL acme pin%207391", "*** *** pin%20***"),
     ] {
         assert_eq!(with(secret, hide, echo), expected, "{echo}");
+    }
+}
+
+const KEYS: [&str; 4] = [
+    "sk_live_4eC39HqLyjWDarjtT1zdp7dcQx81",
+    "tok_c3ab8ff13720e8ad9047dd39466b3c8974e592c2",
+    "user=app password=Zx81Kq0pLm42TtGh73RwYv95",
+    "pin-31415926535897932384626433832795028841",
+];
+
+#[test]
+fn a_long_part_is_hidden_whole_wherever_it_is_cut_from() {
+    for (key, length) in [(TOKEN, 18), (KEYS[0], 18), (KEYS[1], 24), (KEYS[3], 26)] {
+        for start in 0..=key.len() - length {
+            let shown = with(key, hide, &format!("no {} here", &key[start..start + length]));
+            assert_eq!(shown.replace(['_', '-'], ""), "no *** here", "from {start} of {key}");
+        }
+    }
+}
+
+/// A guess is told from another by what is hidden of each. After one block, the next takes eight right guesses at once.
+#[test]
+fn a_known_prefix_cannot_be_extended_to_the_secret_by_guessing() {
+    const GUESSED_AT_ONCE: usize = 4;
+    let plain: fn(&str) -> String = str::to_owned;
+    let encoded: fn(&str) -> String = |text| BASE64_STANDARD.encode(text);
+    for (key, known) in KEYS.into_iter().zip([8, 4, 18, 4]) {
+        let environment = Environment::new([("s".to_owned(), key.to_owned())], Value::Null);
+        let is_hidden = |text: String| during(environment.redactor(), || hide(&text)) != text;
+        let hidden = |guess: &str| [plain, encoded].map(|spell| is_hidden(spell(guess)));
+        let is_confirmed = |known: usize, more: usize| {
+            let (right, wrong) = (&key[..known + more], format!("{}{}", &key[..known], "u".repeat(more)));
+            (0..known).any(|from| hidden(&right[from..]) != hidden(&wrong[from..]))
+        };
+        let mut learnt = known;
+        while let Some(more) =
+            (1..=GUESSED_AT_ONCE).find(|more| learnt + more <= key.len() && is_confirmed(learnt, *more))
+        {
+            learnt += more;
+        }
+        assert!(learnt - known <= 8, "{} of {key} can be guessed", &key[known..learnt]);
     }
 }
 
@@ -59,7 +101,7 @@ fn data_changes_only_where_it_certainly_holds_a_secret() {
         ),
         ("checkout-key-12345678", "/checkout/orders/12345678", "/checkout/orders/12345678"),
         ("test", "/latest?key=test", "/latest?key=***"),
-        (TOKEN, "/a?key=9f8e7D6c5b4a", "/a?key=***"),
+        (TOKEN, "/a?key=9f8e7D6c5b4a3Z2", "/a?key=***"),
     ] {
         assert_eq!(with(secret, hide_in_data, text), expected);
     }
