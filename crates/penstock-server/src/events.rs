@@ -102,6 +102,8 @@ fn shown(event: RetainedEvent) -> Event {
         instance: it.instance.to_string(),
         consumed: it.is_consumed,
         started: it.is_start,
+        dropped: it.is_dropped,
+        deleted: it.is_deleted,
     });
     Event {
         id: event.id,

@@ -120,7 +120,11 @@ fn lack(it: &Situation) -> Option<String> {
         return Some("No host has workers, so it cannot run until one does: start `penstock serve`.".to_owned());
     }
     let can_run = it.offers.iter().any(|offers| it.needs.iter().all(|need| offers.contains(need)));
-    (!can_run).then(|| format!("No host with workers offers all that its flow needs: {}.", it.needs.join(", ")))
+    let is_unmet = |need: &String| need.starts_with("format:") && it.offers.iter().all(|offers| !offers.contains(need));
+    (!can_run).then(|| match it.needs.iter().any(is_unmet) {
+        true => "It needs a newer release of Penstock than any host with workers has.".to_owned(),
+        false => format!("No host with workers offers all that its flow needs: {}.", it.needs.join(", ")),
+    })
 }
 
 /// Its first line, without the pointer.
@@ -348,6 +352,7 @@ fn at_task(it: &Situation, activity: &Activity) -> Reason {
         kind: it.kind.clone(),
         attributes: fields(&it.attributes),
         correlations: fields(&it.correlations),
+        read_from: it.correlations.iter().map(|(name, _)| name.to_string()).zip(it.read_from.clone()).collect(),
     };
     let (events, due_at) = (activity.events.iter().map(event).collect(), due.map(|due| time(due.into())));
     Reason { kind: kind.to_owned(), text, last_error, events, due_at, ..reason }

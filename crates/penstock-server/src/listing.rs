@@ -28,6 +28,14 @@ pub(crate) struct Conditions {
     key: Option<String>,
     /// A task at which it now waits: its name, the names that lead to it as in `pay/charge`, or its JSON Pointer.
     task: Option<String>,
+    /// Its id, or at least the last 8 digits of that.
+    id: Option<String>,
+    /// The id of the instance that started it as a child.
+    parent: Option<String>,
+    /// The id of the instance that it runs again.
+    rerun_of: Option<String>,
+    /// Only those that have faulted with this error, as a count by `error` names it.
+    error: Option<String>,
     /// With `true`, only those that were suspended and have yet to stop.
     #[param(value_type = Option<bool>)]
     suspending: Option<String>,
@@ -51,6 +59,9 @@ pub(crate) fn query(filter: Filter) -> Result<penstock::Query> {
     let mut query = penstock::Query::default();
     (query.flow, query.version, query.key, query.task) = (filter.flow, filter.version, filter.key, filter.task);
     (query.status, query.priority, query.is_suspending) = (filter.status, filter.priority, filter.suspending);
+    (query.id, query.error) = (filter.id, filter.error);
+    query.parent = filter.parent.as_deref().map(str::parse).transpose()?;
+    query.rerun_of = filter.rerun_of.as_deref().map(str::parse).transpose()?;
     query.namespaces = namespaces(filter.namespace);
     query.labels = filter.labels.into_iter().collect();
     query.created_after = time("created_after", filter.created_after)?;
@@ -65,7 +76,7 @@ impl Conditions {
     fn query<const N: usize>(mut self, own: [&str; N]) -> Result<(penstock::Query, [Option<String>; N])> {
         let (values, mut labels) = (own.map(|name| self.others.remove(name)), BTreeMap::new());
         for (name, value) in self.others {
-            let known = "namespace, flow, version, status, priority, key, task, label.NAME, created_after, created_before, finished_after, finished_before";
+            let known = "namespace, flow, version, status, priority, key, task, id, parent, rerun_of, error, label.NAME, created_after, created_before, finished_after, finished_before";
             let unknown = || {
                 Problem::bad_request(format!(
                     "the parameter `{name}` is not supported; these are: {known}, {}",
@@ -84,6 +95,10 @@ impl Conditions {
             priority: parameter("priority", self.priority)?,
             key: text(self.key),
             task: text(self.task),
+            id: text(self.id),
+            parent: text(self.parent),
+            rerun_of: text(self.rerun_of),
+            error: text(self.error),
             labels,
             suspending: parameter("suspending", self.suspending)?.unwrap_or(false),
             created_after: text(self.created_after),
@@ -111,7 +126,7 @@ pub(crate) async fn list(State(app): State<App>, Query(conditions): Query<Condit
 
 /// Counts the instances that a listing would have.
 #[utoipa::path(get, path = "/v1/instances/count", operation_id = "count_instances", tag = "instances",
-    params(Conditions, ("group_by" = Option<String>, Query, description = "`status`, `flow`, `version` or `task`.")),
+    params(Conditions, ("group_by" = Option<String>, Query, description = "`status`, `flow`, `version`, `task` or `error`.")),
     responses((status = 200, description = "How many there are.", body = Count), Problem))]
 pub(crate) async fn count(State(app): State<App>, Query(conditions): Query<Conditions>) -> Result<Json<Count>> {
     let (query, [group_by]) = conditions.query(["group_by"])?;

@@ -49,6 +49,7 @@ impl From<Error> for Problem {
             Error::Locked(_) => (423, "locked", "Another host holds the instance"),
             Error::Busy(_) => (429, "busy", "No room to run it now"),
             Error::Closed => (503, "draining", "The host is shutting down"),
+            Error::NewerFormat => (503, "newer-format", "The host has yet to be upgraded"),
             Error::Store(_) => (503, "store", "The store is unavailable"),
             _ => return Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
         };

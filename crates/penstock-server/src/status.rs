@@ -36,13 +36,15 @@ pub(crate) async fn queue(State(app): State<App>, _: NoQuery) -> Result<Json<Que
 pub(crate) async fn hosts(State(app): State<App>, _: NoQuery) -> Result<Json<Hosts>> {
     let hosts = app.engine.hosts().await?.into_iter().map(|it| Host {
         name: it.name,
+        version: it.version,
+        format: it.format,
         background_workers: it.background_workers,
         offers: it.offers,
         loaded: it.loaded,
         joined_at: time(it.joined_at),
         lease_expires_at: time(it.lease_expires_at),
     });
-    Ok(Json(Hosts { hosts: hosts.collect() }))
+    Ok(Json(Hosts { hosts: hosts.collect(), format: app.engine.format() }))
 }
 
 /// Shows this host's settings.

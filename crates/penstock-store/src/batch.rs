@@ -208,8 +208,9 @@ impl Start {
 
     /// As a JSON object, if it has any.
     pub(crate) fn labels_as_json(&self) -> Option<String> {
-        let labels = self.labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        (!self.labels.is_empty()).then(|| serde_json::Value::from_iter(labels).to_string())
+        let labels = self.labels.iter().filter(|(name, _)| !crate::lookups::is_lookup(name));
+        let labels = Vec::from_iter(labels.map(|(name, value)| (name.as_str(), value.as_str())));
+        (!labels.is_empty()).then(|| serde_json::Value::from_iter(labels).to_string())
     }
 }
 
@@ -354,6 +355,8 @@ pub enum Next {
     Release,
     /// As `Release`, but counted and to the head of its line.
     Preempt,
+    /// As `Release`, but from now on only hosts of a later format take it.
+    LeaveToNewer,
     /// It cannot go on, for this reason.
     Suspend {
         error: String,

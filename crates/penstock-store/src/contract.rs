@@ -38,6 +38,12 @@ pub trait Commits {
     /// An instance with a wake time goes to its timer, even if that is due, and the next maintenance queues it.
     async fn leave(&self, host: HostId) -> Result<()>;
 
+    /// The one to write in. It is behind [`format`] until the upgrade to that has finished.
+    fn format(&self) -> u32;
+
+    /// Gives the store this build's format, unless a host of the one before remains.
+    async fn finish_upgrade(&self) -> Result<()>;
+
     /// Returns when another process may have left this one something to do, or died. It is only a hint.
     async fn changed(&self);
 }
@@ -87,8 +93,11 @@ pub trait Instances {
     /// As of its last checkpoint, read without a lock.
     async fn state(&self, id: Uuid) -> Result<Option<StoredState>>;
 
-    /// It goes by all of the filter but its task. Only `by_task` do those that are counted together wait at the same tasks.
-    async fn counts(&self, filter: Filter, by_task: bool) -> Result<Vec<KindCount>>;
+    /// It goes by all of the filter but its task.
+    async fn counts(&self, filter: Filter, grouping: Grouping) -> Result<Vec<KindCount>>;
+
+    /// Each with its position. No index has these, so it reads every id.
+    async fn ids_ending_in(&self, end: [u8; 4]) -> Result<Vec<(i64, Uuid)>>;
 
     /// The newest first.
     async fn instances(&self, filter: Filter) -> Result<Vec<Record>>;

@@ -20,7 +20,7 @@ pub enum StoreError {
     #[error("the store refused the change: {0}")]
     Refused(Box<dyn std::error::Error + Send + Sync>),
     #[error(
-        "the store has an older format, and the host {host} still runs on it. Stop the hosts of the older version first, \
+        "the store's format is too old for this release to run beside its hosts, and the host {host} still runs on it. Stop the hosts of the older version first, \
          or use that version's binary"
     )]
     OlderHost { host: String },

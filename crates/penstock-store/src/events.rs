@@ -71,11 +71,25 @@ pub trait Router: Send + Sync + std::fmt::Debug {
     /// The number of the last pattern that it has learnt, or 0.
     fn last_pattern(&self) -> i64;
 
-    /// `confined_in` is the namespace of the pattern's flow, if that is confined.
-    fn learn(&self, number: i64, pattern: String, confined_in: Option<String>);
+    fn learn(&self, pattern: Pattern);
 
-    /// With each, whether a later subscription may ask for the event.
-    fn topics(&self, event: &Event, now: Micros) -> Vec<(Topic, bool)>;
+    /// Whether it has been told of a pattern of a later format that it cannot compile.
+    fn lacks_patterns(&self) -> bool {
+        false
+    }
+
+    /// By the patterns of formats up to this one. With each, whether a later subscription may ask for the event.
+    fn topics(&self, event: &Event, now: Micros, format: u32) -> Vec<(Topic, bool)>;
+}
+
+#[derive(Debug, Clone)]
+pub struct Pattern {
+    pub number: i64,
+    pub text: String,
+    /// The namespace of its flow, if that is confined.
+    pub confined_in: Option<String>,
+    /// That of the build that stored it.
+    pub format: u32,
 }
 
 /// An event for one instance's inbox, or with no instance for all that listen.
@@ -175,4 +189,7 @@ pub struct Delivery {
     pub is_consumed: bool,
     /// The event started the instance.
     pub is_start: bool,
+    /// The instance ended without taking it.
+    pub is_dropped: bool,
+    pub is_deleted: bool,
 }

@@ -22,6 +22,8 @@ pub struct Standing {
     pub halts: Vec<(Status, Micros)>,
     /// The newest first.
     pub last_pieces: Vec<Vec<u8>>,
+    /// All that a host must offer to run it, if one has [left it to newer hosts](crate::Next::LeaveToNewer).
+    pub own_needs: Vec<String>,
 }
 
 /// They are stored as `status:time status:time `.

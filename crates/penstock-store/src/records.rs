@@ -220,6 +220,8 @@ pub struct Filter {
     /// From the first of these times, and before the second.
     pub created: [Option<Micros>; 2],
     pub finished: [Option<Micros>; 2],
+    /// Only the instances at these positions.
+    pub positions: Option<Vec<i64>>,
     /// Only instances before this position.
     pub before: Option<i64>,
     pub limit: usize,
@@ -259,6 +261,8 @@ pub struct Definition {
     pub needs: Vec<String>,
     /// Those of the token that deployed it, if that had any.
     pub confined_to: Option<Namespaces>,
+    /// That of the build that first stored it.
+    pub format: u32,
 }
 
 /// Whether a definition can be found by its flow's name and version.
@@ -355,6 +359,9 @@ pub struct Delegation {
 #[derive(Debug, Clone, PartialEq)]
 pub struct HostRecord {
     pub name: String,
+    /// That of its release, and the latest format that it reads.
+    pub version: String,
+    pub format: u32,
     pub offers: Vec<String>,
     pub background_workers: usize,
     /// By the database's clock, as is the next.
@@ -401,6 +408,14 @@ pub struct Level {
     pub oldest: Option<Micros>,
 }
 
+/// What else the instances that are counted together have in common, beside their status and their definition.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Grouping {
+    pub by_task: bool,
+    /// It then counts only faulted instances, and only those of the largest groups.
+    pub by_error: bool,
+}
+
 /// Instances that are alike in all that a count can be grouped by.
 #[derive(Debug, Clone, PartialEq)]
 pub struct KindCount {
@@ -411,4 +426,6 @@ pub struct KindCount {
     pub count: u64,
     /// As in [`Record`], of one of them.
     pub waiting_for: Vec<u8>,
+    /// The value of their [`crate::ERROR_LABEL`], if they are grouped by that.
+    pub error: Option<String>,
 }

@@ -107,6 +107,11 @@ pub enum Error {
     /// event an id, and it is safe to repeat.
     #[error(transparent)]
     Store(BoxError),
+    /// A newer release has stored the flow or the instance, and this host cannot read it. Nothing was changed.
+    #[error(
+        "a newer release of Penstock has stored this, and this host cannot read it; ask a host that has been upgraded"
+    )]
+    NewerFormat,
     /// The engine has been shut down.
     #[error("the engine has shut down")]
     Closed,

@@ -49,6 +49,8 @@ export interface Instance {
 export interface Wait {
   task: string;
   kind: 'action' | 'event' | 'timer' | 'retry' | 'child' | 'limit' | 'runner' | 'start' | 'debounce' | 'singleton';
+  /** When its task began. */
+  since?: string;
   until: string | null;
   child?: string;
   limit?: string;

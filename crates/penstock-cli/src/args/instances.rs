@@ -16,7 +16,7 @@ pub struct List {
     /// Only say how many there are
     #[arg(long, conflicts_with_all = ["limit", "cursor"])]
     pub count: bool,
-    /// Count them by status, flow, version or task
+    /// Count them by status, flow, version, task or error
     #[arg(long, value_name = "WHAT", conflicts_with_all = ["limit", "cursor"])]
     pub group_by: Option<String>,
 }
@@ -56,6 +56,18 @@ pub struct Filter {
     /// Only those that wait at the task with this name
     #[arg(long, value_name = "NAME", value_parser = not_empty)]
     pub task: Option<String>,
+    /// Only the instance whose id ends in these 8 or more digits
+    #[arg(long, value_name = "END", value_parser = not_empty)]
+    pub id: Option<String>,
+    /// Only the children of this instance
+    #[arg(long, value_name = "ID", value_parser = not_empty)]
+    pub parent: Option<String>,
+    /// Only the reruns of this instance
+    #[arg(long, value_name = "ID", value_parser = not_empty)]
+    pub rerun_of: Option<String>,
+    /// Only those that have faulted with this error, as `list --group-by error` prints it
+    #[arg(long, value_name = "TEXT", value_parser = not_empty)]
+    pub error: Option<String>,
     /// Only with this label; it can be given several times
     #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
     pub label: Vec<(String, String)>,

@@ -112,12 +112,16 @@ fn report(instance: &Instance, is_json: bool) -> Result<()> {
 
 fn matched(event: &Event) -> String {
     let name = |it: &Delivery| {
-        let remark = match it {
-            Delivery { started: true, .. } => " (started)",
-            Delivery { consumed: false, .. } => " (not taken yet)",
-            _ => "",
+        let fate = match it {
+            Delivery { started: true, .. } => Some("started"),
+            Delivery { dropped: true, .. } => Some("ended without taking it"),
+            Delivery { consumed: false, .. } => Some("not taken yet"),
+            _ => None,
         };
-        format!("{}{remark}", it.instance)
+        match Vec::from_iter(fate.into_iter().chain(it.deleted.then_some("deleted since"))).join(", ") {
+            remarks if remarks.is_empty() => it.instance.clone(),
+            remarks => format!("{} ({remarks})", it.instance),
+        }
     };
     let starting = event.starting.iter().map(|flow| format!("{flow} (to be started)"));
     let named: Vec<_> = starting.chain(event.matched.iter().take(MOST_NAMED).map(name)).collect();

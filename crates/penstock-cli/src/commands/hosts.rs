@@ -16,7 +16,15 @@ pub async fn hosts(client: &Client, is_json: bool) -> Result<()> {
     }
     let row = |it: &Host| {
         let (up, lease) = (between(Some(&it.joined_at), None), between(None, Some(&it.lease_expires_at)));
-        [it.name.clone(), it.background_workers.to_string(), it.loaded.to_string(), up, lease, it.offers.join(", ")]
+        let (workers, version) = (it.background_workers.to_string(), format!("{} (format {})", it.version, it.format));
+        [it.name.clone(), version, workers, it.loaded.to_string(), up, lease, it.offers.join(", ")]
     };
-    headed(["HOST", "WORKERS", "LOADED", "UP", "LEASE LEFT", "OFFERS"], hosts.hosts.iter().map(row))
+    headed(["HOST", "VERSION", "WORKERS", "LOADED", "UP", "LEASE LEFT", "OFFERS"], hosts.hosts.iter().map(row))?;
+    if hosts.hosts.iter().any(|it| it.format > hosts.format) {
+        note(format_args!(
+            "An upgrade is under way. The store keeps format {} until its last host of that format has left.",
+            hosts.format
+        ));
+    }
+    Ok(())
 }

@@ -100,7 +100,7 @@ pub fn note_earlier(Instance { id, status, key, .. }: &Instance, given_key: Opti
 
 /// The start stands whatever this finds, so a failure to look is not reported.
 pub async fn warn_if_stranded(client: &Client, reference: &str) {
-    let Ok(Hosts { mut hosts }) = client.get("/v1/hosts").await else { return };
+    let Ok(Hosts { mut hosts, .. }) = client.get("/v1/hosts").await else { return };
     let Ok(flow) = client.get::<Flow>(&format!("/v1/flows/{}", flow_path(reference))).await else { return };
     hosts.retain(|host| host.background_workers > 0);
     if hosts.is_empty() {

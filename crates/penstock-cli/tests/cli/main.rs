@@ -16,6 +16,7 @@ mod event_sdks;
 mod events;
 mod exactly_once;
 mod examples;
+mod finding;
 mod frozen;
 mod hooks;
 #[cfg(target_os = "linux")]

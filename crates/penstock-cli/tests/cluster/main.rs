@@ -7,3 +7,4 @@ mod sharing;
 #[allow(dead_code, reason = "it serves the tests of the command line too")]
 #[path = "../cli/support.rs"]
 mod support;
+mod upgrades;

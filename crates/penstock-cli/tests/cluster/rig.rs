@@ -76,11 +76,9 @@ impl Cluster {
         let call = format!(
             r#"{{ call: http, with: {{ method: get, endpoint: '${{ "http://{address}/\($workflow.input.n)/\($step)" }}' }} }}"#
         );
-        let common =
-            format!("--store {url} --allow shell,sql --set queue.workers=16 --set persistence.lock_renewal_period=1s");
         let mut servers = Vec::new();
         for own in hosts {
-            servers.push(sandbox.serve(&format!("{common} {own}")).await);
+            servers.push(sandbox.serve(&format!("{} {own}", arguments(url))).await);
         }
         let cluster = Self { hosts: servers, database, ledger, sandbox, call, _turn };
         cluster.hosts[0].deploy("steps", &steps(&format!("call: {}", cluster.call))).await;
@@ -114,6 +112,11 @@ impl Cluster {
         );
         self.database.sql(&sql).lines().map(|key| key.parse().unwrap()).collect()
     }
+}
+
+/// Those that every host has.
+pub fn arguments(store: &str) -> String {
+    format!("--store {store} --allow shell,sql --set queue.workers=16 --set persistence.lock_renewal_period=1s")
 }
 
 pub fn steps(tasks: &str) -> String {

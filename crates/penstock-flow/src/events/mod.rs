@@ -110,6 +110,11 @@ impl Pattern {
         self.with.passes(event, &evaluate).then(|| values.collect())?
     }
 
+    /// For each correlation key that has an `expect`, the expression that reads it from an event.
+    pub fn correlated_by(&self) -> &[Expr] {
+        &self.from
+    }
+
     /// By attribute.
     pub fn tests(&self) -> &[(Name, Test)] {
         if let Test::Subset(tests) = &self.with { tests } else { &[] }
@@ -149,12 +154,15 @@ pub struct Router {
 }
 
 impl Router {
-    /// A pattern that does not compile is of a flow that this build cannot load either.
-    pub fn learn(&mut self, pattern: String) {
-        if self.known.insert(pattern.clone()) {
-            self.patterns.extend(Pattern::parse(pattern));
+    /// False if the pattern does not compile. It is then of a flow that this build cannot load either.
+    pub fn learn(&mut self, text: String) -> bool {
+        if !self.known.contains(&text) {
+            let Some(pattern) = Pattern::parse(text.clone()) else { return false };
+            self.known.insert(text);
+            self.patterns.push(pattern);
             self.by_type.clear();
         }
+        true
     }
 
     pub fn is_empty(&self) -> bool {

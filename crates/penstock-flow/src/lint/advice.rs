@@ -32,6 +32,7 @@ codes! {
     Injection "injection"
     NoRunner "no-runner"
     MissingFunction "missing-function"
+    UpgradeUnderWay "upgrade-under-way"
     MostlyHigh "mostly-high"
     HighLongRunning "high-long-running"
     HighVolumeHigh "high-volume-high"

@@ -83,13 +83,16 @@ pub struct Activity {
     pub deadline: Option<Timestamp>,
     pub events: Vec<Expected>,
     /// That of the permit that it waits for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     pub limit_key: Option<Arc<str>>,
+    /// When its task began.
+    #[serde(default)]
+    pub started_at: Option<Timestamp>,
 }
 
 impl Activity {
     pub fn new(task: Arc<str>, awaited: Awaited) -> Self {
-        Self { task, awaited, attempt: None, deadline: None, events: Vec::new(), limit_key: None }
+        Self { task, awaited, attempt: None, deadline: None, events: Vec::new(), limit_key: None, started_at: None }
     }
 }
 
@@ -102,6 +105,9 @@ pub struct Expected {
     pub correlations: Vec<(Arc<str>, Value)>,
     /// It is needed besides those before it, and not in their place.
     pub is_also: bool,
+    /// For each of the correlations, the expression that reads it from an event.
+    #[serde(default)]
+    pub read_from: Vec<String>,
 }
 
 /// A value that is large, or that holds a secret, is replaced by text about it.
@@ -173,6 +179,7 @@ pub(super) fn activities(flow: &Flow, root: &Root, held: &HashSet<u64>) -> Vec<A
                 deadline: frame.deadline.map(|it| it.at),
                 events,
                 limit_key: limit_key(&frame.permit),
+                started_at: Some(frame.started_at),
                 ..Activity::new(pointer(prefix, task), awaited)
             }
         }));

@@ -88,8 +88,8 @@ pub(super) fn topics<'a>(listen: &'a Listen, state: &'a Listening) -> impl Itera
 
 pub(super) fn expected(listen: &Listen, state: &Listening) -> Vec<Expected> {
     let describe = |(number, filter, expected): (usize, &Filter, &[Value])| {
-        let given = filter.expects.iter().map(|expect| &expect.0).zip(expected);
-        let fixed = filter.shared.iter().filter_map(|(key, _)| Some((key, state.fixed.get(key)?)));
+        let given = filter.expects.iter().map(|expect| &expect.0).zip(expected).zip(filter.pattern.correlated_by());
+        let fixed = filter.shared.iter().filter_map(|(key, from)| Some(((key, state.fixed.get(key)?), from)));
         let tests = filter.pattern.tests().iter().chain(&filter.own);
         let (kind, others) =
             tests.map(|(name, test)| shown(name, &test.written())).partition::<Vec<_>, _>(|it| &*it.0 == "type");
@@ -100,14 +100,12 @@ pub(super) fn expected(listen: &Listen, state: &Listening) -> Vec<Expected> {
         };
         if filter.pattern.is_by_type() {
             let kind = expected.first().map(Value::to_text);
-            return Expected { kind, attributes: Vec::new(), correlations: Vec::new(), is_also };
+            return Expected { kind, attributes: Vec::new(), correlations: Vec::new(), is_also, read_from: Vec::new() };
         }
-        Expected {
-            kind: kind.first().map(|it| it.1.to_text()),
-            attributes: others,
-            correlations: given.chain(fixed).map(|(name, value)| shown(name, value)).collect(),
-            is_also,
-        }
+        let described =
+            given.chain(fixed).map(|((name, value), from)| (shown(name, value), from.code.trim().to_owned()));
+        let (correlations, read_from) = described.unzip();
+        Expected { kind: kind.first().map(|it| it.1.to_text()), attributes: others, correlations, is_also, read_from }
     };
     open(listen, state).map(describe).collect()
 }

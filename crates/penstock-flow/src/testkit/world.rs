@@ -95,7 +95,9 @@ impl<'a> World<'a> {
             .with_environment(case.environment.clone())
             .with_origin(beginning.origin.clone());
         let mut router = Router::default();
-        flow.patterns.iter().for_each(|pattern| router.learn(pattern.clone()));
+        for pattern in &flow.patterns {
+            router.learn(pattern.clone());
+        }
         let (effects, flights, block, outcomes, retained, messages, counts, calls, emitted) = Default::default();
         let (arrivals, cancel_at, elapsed) = (case.events.iter().collect(), beginning.cancel_at, beginning.at);
         Self {

@@ -211,7 +211,7 @@ fn a_publisher_and_a_listener_arrive_at_the_same_topic() {
     let mut run = Run::new(body, r#"{"a": 1, "b": [2]}"#);
     run.turn();
     let mut router = Router::default();
-    run.machine.flow().patterns.iter().for_each(|pattern| router.learn(pattern.clone()));
+    run.machine.flow().patterns.iter().for_each(|pattern| assert!(router.learn(pattern.clone())));
     let mut topics = |kind, data| router.topics(&json(&event(kind, data)), at(0));
     assert_eq!(topics("shop.paid", r#"{"b": [2.0], "a": 1}"#), run.machine.topics());
     assert_ne!(topics("shop.paid", r#"{"b": [2], "a": "1"}"#), run.machine.topics());

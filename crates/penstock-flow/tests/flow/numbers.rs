@@ -145,7 +145,7 @@ fn is_delivered(input: &str, data: &str) -> bool {
     let body = "- a: {listen: {to: {one: {with: {type: a}, correlate: {n: {from: .data, expect: '${ . }'}}}}}}";
     let (mut run, mut router) = (Run::new(body, input), Router::default());
     run.turn();
-    flow(body).patterns.iter().for_each(|pattern| router.learn(pattern.clone()));
+    flow(body).patterns.iter().for_each(|pattern| assert!(router.learn(pattern.clone())));
     let topics = router.topics(&json(&format!(r#"{{"type": "a", "data": {data}}}"#)), at(0));
     topics.contains(&run.machine.topics()[0])
 }
@@ -204,7 +204,7 @@ fn only_an_instance_of_format_1_takes_an_event_whose_id_rounds_to_the_one_that_i
         run.machine = run.machine.with_origin(serde_json::from_str(origin).unwrap());
         run.turn();
         let mut router = penstock_flow::events::Router::default();
-        run.machine.flow().patterns.iter().for_each(|pattern| router.learn(pattern.clone()));
+        run.machine.flow().patterns.iter().for_each(|pattern| assert!(router.learn(pattern.clone())));
         assert!(router.topics(&json(event), at(0)).contains(&run.machine.topics()[0]));
         run.post(event, false);
         assert_eq!(matches!(run.turn(), penstock_flow::machine::Progress::Completed(_)), takes);

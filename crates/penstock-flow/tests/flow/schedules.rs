@@ -127,7 +127,7 @@ fn an_event_matches_if_the_router_gives_it_a_topic_of_the_schedule() {
         "with: {type: 'a.*', data: '${ . > 1 }'}, {with: {type: b}, correlate: {k: {from: .data, expect: 7}}}";
     let flow = load_file(&file(&format!("on: {{any: [{filters}]}}"), "")).unwrap();
     let (mut router, on) = (Router::default(), flow.schedule.as_ref().unwrap());
-    flow.patterns.iter().for_each(|pattern| router.learn(pattern.clone()));
+    flow.patterns.iter().for_each(|pattern| assert!(router.learn(pattern.clone())));
     let event = |kind, data| json(&format!(r#"{{"type": "{kind}", "data": {data}}}"#));
     let starts = |(kind, data)| router.topics(&event(kind, data), at(0)).iter().any(|it| on.topics().contains(&it.0));
     assert_eq!([("ab", 2), ("ab", 1), ("b", 7), ("b", 8), ("c", 7)].map(starts), [true, false, true, false, false]);

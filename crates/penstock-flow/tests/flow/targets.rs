@@ -149,7 +149,7 @@ pub fn event(data: &[u8]) -> bool {
         return false;
     }
     let mut router = Router::default();
-    SAMPLE.patterns.iter().for_each(|pattern| router.learn(pattern.clone()));
+    SAMPLE.patterns.iter().for_each(|pattern| assert!(router.learn(pattern.clone())));
     router.topics(&event, start());
     let mut machine = machine(&SAMPLE);
     machine.receive(message(0, event, start()));

@@ -36,7 +36,8 @@ fn a_wait_never_ends_early_however_long_it_is() {
     run.turn();
     run.millis = 999;
     assert_eq!(run.turn(), Progress::Blocked { until: Some(at(1000)) });
-    assert_eq!(run.machine.activities(), [Activity::new("/do/0/w".into(), Awaited::Timer(at(1000)))]);
+    let waiting = Activity { started_at: Some(at(0)), ..Activity::new("/do/0/w".into(), Awaited::Timer(at(1000))) };
+    assert_eq!(run.machine.activities(), [waiting]);
     let endless = Run::new("- w: {wait: {days: 1e300}}", "{}").turn();
     assert_eq!(endless, Progress::Blocked { until: Some(penstock_flow::Timestamp::MAX) });
 }

@@ -133,6 +133,14 @@ pub struct Filter {
     pub priority: Option<Priority>,
     pub key: Option<String>,
     pub task: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rerun_of: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub suspending: bool,
     pub created_after: Option<String>,
@@ -151,6 +159,10 @@ impl From<penstock::Query> for Filter {
             priority: it.priority,
             key: it.key,
             task: it.task,
+            id: it.id,
+            parent: it.parent.map(|id| id.to_string()),
+            rerun_of: it.rerun_of.map(|id| id.to_string()),
+            error: it.error,
             labels: it.labels.into_iter().collect(),
             suspending: it.is_suspending,
             created_after: it.created_after.map(time),

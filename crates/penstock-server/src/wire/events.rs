@@ -50,4 +50,10 @@ pub struct Delivery {
     pub consumed: bool,
     /// The event started the instance.
     pub started: bool,
+    /// The instance ended without taking it.
+    #[serde(default)]
+    pub dropped: bool,
+    /// The instance is no longer stored.
+    #[serde(default)]
+    pub deleted: bool,
 }

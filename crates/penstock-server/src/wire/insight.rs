@@ -74,6 +74,9 @@ pub struct ExpectedEvent {
     pub attributes: BTreeMap<String, Box<RawValue>>,
     #[schema(value_type = Object)]
     pub correlations: BTreeMap<String, Box<RawValue>>,
+    /// For each correlation, the expression that reads it from an event.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub read_from: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -143,6 +143,9 @@ pub struct Wait {
     pub task: String,
     /// `action`, `event`, `timer`, `retry`, `child`, `limit` or `runner`; or before it may run, `start`, `debounce` or `singleton`.
     pub kind: String,
+    /// When its task began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<String>,
     pub until: Option<String>,
     /// The id of the child that it awaits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -167,6 +170,7 @@ impl From<penstock::Wait> for Wait {
         Self {
             task: it.task,
             kind: it.kind.to_owned(),
+            since: it.since.map(time),
             until,
             child,
             limit: it.limit,

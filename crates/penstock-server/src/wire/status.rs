@@ -35,11 +35,20 @@ pub struct QueueLevel {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Hosts {
     pub hosts: Vec<Host>,
+    /// The format that the store is written in. During an upgrade, that is the format of the older hosts.
+    #[serde(default)]
+    pub format: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Host {
     pub name: String,
+    /// That of its release of Penstock.
+    #[serde(default)]
+    pub version: String,
+    /// The latest format of a store that it reads.
+    #[serde(default)]
+    pub format: u32,
     /// How many of its workers take from the queue.
     pub background_workers: usize,
     pub offers: Vec<String>,

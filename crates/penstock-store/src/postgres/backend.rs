@@ -4,8 +4,8 @@ use futures_util::future::try_join3;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Row};
 
-use super::exchange::{Arguments, CALL, MAX_LOCK_WAIT_MS, TOO_NEW, VERSION_SETTING, lone_call, needs_transaction};
-use super::open::VERSION;
+use super::exchange::{self, Arguments, IN_TRANSACTION, MAX_LOCK_WAIT_MS, needs_transaction};
+use super::open::version;
 use super::pool::{self, Object, Pool};
 use crate::StoreError;
 use crate::rows::{Backend, Cell, Failure, Outcome, Request};
@@ -15,7 +15,7 @@ const MAX_IDLE_MS: u32 = 2000;
 
 fn settings() -> String {
     format!(
-        "SET LOCAL {VERSION_SETTING} = {VERSION}; SET LOCAL idle_in_transaction_session_timeout = {MAX_IDLE_MS};
+        "SET LOCAL {IN_TRANSACTION} = true; SET LOCAL idle_in_transaction_session_timeout = {MAX_IDLE_MS};
          SET LOCAL lock_timeout = {MAX_LOCK_WAIT_MS}"
     )
 }
@@ -25,26 +25,34 @@ async fn call(
     pool: &Pool,
     client: &Client,
     [before, after]: [Option<&str>; 2],
-    (sql, arguments): (&str, &Arguments),
+    (is_alone, arguments): (bool, &Arguments),
     commits: bool,
 ) -> Outcome<Vec<Row>> {
     let script = async |sql: Option<&str>| if let Some(sql) = sql { client.batch_execute(sql).await } else { Ok(()) };
-    let (sql, params) = (pool.qualify(sql), arguments.params());
+    let (sql, params) = (pool.qualify(&exchange::call(is_alone)), arguments.params());
     match pool
         .answer(arguments.size(), try_join3(script(before), client.query_typed(&sql, &params), script(after)))
         .await
     {
         Ok(((), rows, ())) => Ok(rows),
         Err(StoreError::InDoubt(cause)) if !commits => Err(StoreError::Unavailable(cause).into()),
+        // The upgrade to the next version drops this one's function.
+        Err(StoreError::Unavailable(cause)) if has_code(&*cause, &SqlState::UNDEFINED_FUNCTION) => {
+            Err(StoreError::SchemaTooNew { found: version() + 1, supported: version() }.into())
+        }
         Err(error) => Err(classify(error)),
     }
 }
 
-pub(crate) fn is_disk_full(cause: &(dyn std::error::Error + 'static)) -> bool {
-    cause.downcast_ref().and_then(|it: &pool::Failure| it.0.code()) == Some(&SqlState::DISK_FULL)
+fn has_code(cause: &(dyn std::error::Error + 'static), code: &SqlState) -> bool {
+    cause.downcast_ref().and_then(|it: &pool::Failure| it.0.code()) == Some(code)
 }
 
-fn classify(error: StoreError) -> Failure {
+pub(crate) fn is_disk_full(cause: &(dyn std::error::Error + 'static)) -> bool {
+    has_code(cause, &SqlState::DISK_FULL)
+}
+
+pub(super) fn classify(error: StoreError) -> Failure {
     const CAUSED_BY_DATA: [&str; 5] = ["21", "22", "23", "54", "P0"];
     let StoreError::Unavailable(cause) = error else { return error.into() };
     let Some(refusal) = cause.downcast_ref().and_then(|it: &pool::Failure| it.0.as_db_error()) else {
@@ -53,9 +61,6 @@ fn classify(error: StoreError) -> Failure {
     match refusal.code() {
         &SqlState::T_R_SERIALIZATION_FAILURE | &SqlState::T_R_DEADLOCK_DETECTED => Failure::Conflict,
         &SqlState::LOCK_NOT_AVAILABLE => Failure::LockTimeout,
-        state if state.code() == TOO_NEW => {
-            StoreError::SchemaTooNew { found: refusal.message().parse().unwrap_or(u32::MAX), supported: VERSION }.into()
-        }
         state if CAUSED_BY_DATA.iter().any(|class| state.code().starts_with(class)) => {
             StoreError::Refused(cause).into()
         }
@@ -89,14 +94,14 @@ impl Backend for Standalone<'_> {
         let (session, mut rows) = (self.session.insert(session), None);
         self.has_sent_commit = is_last;
         if is_first && is_last {
-            let answer = call(pool, session, [None, None], (&lone_call(VERSION), &arguments), true).await?;
+            let answer = call(pool, session, [None, None], (true, &arguments), true).await?;
             rows = Some(answer).filter(|rows| !needs_transaction(rows));
         }
         let rows = match rows {
             Some(rows) => rows,
             None => {
                 let begin = is_first.then(|| format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", settings()));
-                call(pool, session, [begin.as_deref(), is_last.then_some("COMMIT")], (CALL, &arguments), is_last)
+                call(pool, session, [begin.as_deref(), is_last.then_some("COMMIT")], (false, &arguments), is_last)
                     .await?
             }
         };
@@ -143,7 +148,7 @@ impl Backend for Nested<'_> {
     async fn exchange(&mut self, requests: Vec<Request>, _: bool) -> Outcome<Vec<Vec<Cell>>> {
         let (script, arguments) = (self.script.take(), Arguments::new(requests));
         Ok(arguments
-            .answers(&call(self.pool, self.client, [script.as_deref(), None], (CALL, &arguments), false).await?)?)
+            .answers(&call(self.pool, self.client, [script.as_deref(), None], (false, &arguments), false).await?)?)
     }
 
     async fn restart(&mut self) -> Result<(), StoreError> {

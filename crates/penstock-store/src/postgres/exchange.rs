@@ -1,7 +1,8 @@
 //! The function `ps_exchange`, which runs a list of the rules' statements in one round trip.
 //!
 //! A function keeps its plans in the server's session, as prepared statements would, but works behind any pooler. Its text
-//! is made from the statements, so a change to any of them needs a new schema version.
+//! is made from the statements, so a change to any of them needs a new schema version. Its name ends in that version,
+//! so that hosts of two releases each have their own.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
@@ -13,15 +14,11 @@ use super::pool::{Param, param};
 use crate::rows::{Cell, Dialect, Kind, Layout, Request, Statement, statements};
 use crate::{Result, StoreError};
 
-/// A call within a transaction.
-pub(super) const CALL: &str = "SELECT * FROM ps_exchange($1, $2, $3, $4, NULL)";
-/// Each transaction sets this to its build's schema version. Without it, as outside a transaction, [`CALL`] does nothing.
-pub(super) const VERSION_SETTING: &str = "penstock.schema_version";
+/// Each transaction sets this. Without it, as after a `BEGIN` that failed, a [`call`] that is not alone does nothing.
+pub(super) const IN_TRANSACTION: &str = "penstock.in_transaction";
 pub(super) const MAX_LOCK_WAIT_MS: u32 = 5000;
 /// The `_request` of the only row that a call gives if it did nothing, because it needs a transaction to be begun for it.
 const NEEDS_TRANSACTION: i64 = -1;
-/// The SQLSTATE for a build that is too old. The message is the schema's version.
-pub(super) const TOO_NEW: &str = "PS001";
 
 /// Parameters travel in these arrays, by their types.
 const ARRAYS: [&str; 3] = ["_numbers", "_ids", "_bytes"];
@@ -39,29 +36,34 @@ fn array_of(kind: Kind) -> usize {
     }
 }
 
-/// A call that is a transaction by itself. The server then has one message to answer and not three. The SQL comment
-/// shows that in the server's log, and lets the tests that cut commits find this one too.
-pub(super) fn lone_call(version: u32) -> String {
-    format!("SELECT * FROM ps_exchange($1, $2, $3, $4, {version}) -- BEGIN and COMMIT")
+pub(super) fn name(version: u32) -> String {
+    format!("ps_exchange_{version}")
 }
 
-/// Whether a [`lone_call`] did nothing, because the server's transactions have another isolation level by default.
+/// A call that is alone is a transaction by itself. The server then has one message to answer and not three. Its SQL comment
+/// shows that in the server's log, and lets the tests that cut commits find this one too.
+pub(super) fn call(is_alone: bool) -> String {
+    let comment = if is_alone { " -- BEGIN and COMMIT" } else { "" };
+    format!("SELECT * FROM {}($1, $2, $3, $4, {is_alone}){comment}", name(super::open::version()))
+}
+
+/// Whether a [`call`] that was alone did nothing, because the server's transactions have another isolation level by default.
 pub(super) fn needs_transaction(rows: &[Row]) -> bool {
     rows.first().is_some_and(|row| row.try_get(0).ok() == Some(NEEDS_TRANSACTION))
 }
 
 /// The text of the function.
 pub(super) fn definition(version: u32) -> String {
-    let dispatch = dispatch(&statements::all(), 0);
+    let (name, dispatch) = (name(version), dispatch(&statements::all(), 0));
     format!(
-        "CREATE FUNCTION ps_exchange(_runs bigint[], _numbers bigint[], _ids uuid[], _bytes bytea[], _version int)
+        "CREATE FUNCTION {name}(_runs bigint[], _numbers bigint[], _ids uuid[], _bytes bytea[], _is_alone bool)
          RETURNS TABLE (_request bigint, _row_numbers bigint[], _row_bytes bytea[]) LANGUAGE plpgsql AS $function$
          DECLARE
              _code int; _first int; _last int; _numbers_at int; _ids_at int; _bytes_at int; _changed int; _setting text;
          BEGIN
-             IF coalesce(_version, current_setting('{VERSION_SETTING}')::int) <> {version} THEN
-                 RAISE '{version}' USING ERRCODE = '{TOO_NEW}';
-             ELSIF _version IS NOT NULL THEN
+             IF NOT _is_alone THEN
+                 _setting := current_setting('{IN_TRANSACTION}')::bool;
+             ELSE
                  IF current_setting('transaction_isolation') <> 'read committed' THEN
                      _request := {NEEDS_TRANSACTION}; RETURN NEXT; RETURN;
                  END IF;
@@ -252,19 +254,19 @@ impl Arguments {
 
 #[cfg(test)]
 mod tests {
-    use super::super::open::VERSION;
+    use super::super::open::version;
 
     /// Hosts of one schema version share the function, and would otherwise run each other's statements.
     #[test]
     fn the_function_changes_only_with_the_schema_version() {
-        let text = super::definition(VERSION);
+        let text = super::definition(version());
         let bytes = text.split_whitespace().flat_map(str::bytes);
         let hash = bytes.fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
 
         assert_eq!(
-            (VERSION, hash),
-            (3, 4_186_054_989),
-            "if this schema has been released, add a migration, even an empty one"
+            (version(), hash),
+            (3, 2_010_728_477),
+            "if this schema has been released, add an upgrade to formats.rs, even an empty one"
         );
     }
 }

@@ -46,13 +46,20 @@ pub(super) async fn standing(pool: &Pool, id: Uuid, cap: u32) -> Result<Standing
                 (SELECT least(count(*), {cap}) FROM lanes l, LATERAL (SELECT place, instance {LANE} {cap}) other
                  WHERE l.priority = own.priority AND l.line IN (0, own.line)
                    AND (SELECT namespace FROM ps_needs WHERE id = l.needs) = (SELECT namespace FROM ps_needs WHERE id = own.needs)
-                   AND (l.line <> own.line OR (other.place, other.instance) < (own.place, own.instance)))
+                   AND (l.line <> own.line OR (other.place, other.instance) < (own.place, own.instance))),
+                coalesce((SELECT names FROM ps_needs WHERE id = i.own_needs), '{{}}')
          FROM ps_instances i LEFT JOIN LATERAL (SELECT * FROM ps_queue WHERE instance = i.seq LIMIT 1) own ON true
          WHERE i.id = $1"
     );
     let read = |row: &Row| {
         let (halts, ahead) = (crate::halts(row.try_get(0)?), row.try_get::<_, i64>(3)?.unsigned_abs());
-        Ok(Standing { halts, queued_at: row.try_get(1)?, last_pieces: row.try_get(2)?, ahead })
+        Ok(Standing {
+            halts,
+            queued_at: row.try_get(1)?,
+            last_pieces: row.try_get(2)?,
+            ahead,
+            own_needs: super::read::texts(row, 4)?,
+        })
     };
     Ok(pool.read_by_index(&sql, &[param(&id)], read).await?.pop().unwrap_or_default())
 }

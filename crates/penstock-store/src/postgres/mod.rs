@@ -15,6 +15,8 @@ mod transaction;
 mod values;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -38,6 +40,7 @@ pub struct PostgresStore {
     listener: Listener,
     waker: Waker,
     memory: Arc<Memory>,
+    format: AtomicU32,
 }
 
 impl PostgresStore {
@@ -47,12 +50,22 @@ impl PostgresStore {
         let connector = Connector::new(url, options.timeout).await.map_err(cannot_open)?;
         let pool = |size| Pool::new(&connector, options, size);
         let (writer, readers, flows) = (pool(1)?, pool(options.pool_size)?, pool(options.pool_size)?);
-        open::prepare(&writer).await.map_err(|error| match error {
-            StoreError::Unavailable(cause) | StoreError::InDoubt(cause) => cannot_open(cause.to_string()),
+        let format = open::prepare(&writer).await.map_err(|error| match error {
+            StoreError::Unavailable(cause) | StoreError::InDoubt(cause) | StoreError::Refused(cause) => {
+                cannot_open(cause.to_string())
+            }
             other => other,
         })?;
         let listener = Listener::new(connector, options);
-        Ok(Self { writer, readers, flows, listener, waker: Waker::new(options), memory: Arc::default() })
+        Ok(Self {
+            writer,
+            readers,
+            flows,
+            listener,
+            waker: Waker::new(options),
+            memory: Arc::default(),
+            format: format.into(),
+        })
     }
 
     /// Removes its schema, with all that is in it.
@@ -115,6 +128,14 @@ impl Commits for PostgresStore {
         self.listener.forget(host);
         self.memory.forget_host(host);
         self.apply(Work::Leave(host)).await.map(drop)
+    }
+
+    fn format(&self) -> u32 {
+        self.format.load(Relaxed)
+    }
+
+    async fn finish_upgrade(&self) -> Result<()> {
+        open::finish_upgrade(&self.readers).await.map(|found| self.format.store(found, Relaxed))
     }
 
     async fn changed(&self) {
@@ -196,8 +217,12 @@ impl Instances for PostgresStore {
         self.fetch(reads::state(id)).await
     }
 
-    async fn counts(&self, filter: Filter, by_task: bool) -> Result<Vec<KindCount>> {
-        self.fetch(reads::counts(&filter, by_task)).await
+    async fn counts(&self, filter: Filter, grouping: Grouping) -> Result<Vec<KindCount>> {
+        self.fetch(reads::counts(&filter, grouping)).await
+    }
+
+    async fn ids_ending_in(&self, end: [u8; 4]) -> Result<Vec<(i64, Uuid)>> {
+        read::ids_ending_in(&self.readers, end).await
     }
 
     async fn instances(&self, filter: Filter) -> Result<Vec<Record>> {

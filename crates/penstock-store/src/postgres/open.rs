@@ -1,19 +1,35 @@
-//! Checks the server, and makes or migrates the schema. Nothing is written unless the schema is ours, or empty.
+//! Checks the server, and makes or upgrades the schema. Nothing is written unless the schema is ours, or empty.
 
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tokio_postgres::Client;
 
+use super::backend::classify;
 use super::exchange;
 use super::pool::Pool;
-use crate::{Result, StoreError, migration};
+use crate::formats::{self, FIRST_ROLLING_FORMAT, SCHEMA_FORMAT};
+use crate::rows::{Dialect, Failure};
+use crate::{Result, StoreError, format, migration};
 
 const SCHEMA: &str = include_str!("sql/schema.sql");
-/// The first takes schema 1 to schema 2, and so on. A change to the routines needs one too, if empty.
-const MIGRATIONS: &[&str] = &["", include_str!("sql/from-schema-2.sql")];
-pub(super) const VERSION: u32 = MIGRATIONS.len() as u32 + 1;
+const FROM_FORMAT_1: &str = include_str!("sql/from-schema-2.sql");
+/// The settings of the functions.
+const SETTINGS: &str = include_str!("sql/settings.sql");
+/// While a change to a table waits for its lock, so does every host. So it waits only briefly, and tries again.
+const BRIEF_WAIT: Duration = Duration::from_millis(100);
+const LONGEST_TRYING: Duration = Duration::from_secs(60);
 
-/// Every migration drops the functions and their types, and makes them again.
+/// That of this build's schema. Format 1 had the versions 1 and 2, so each later one is one more than its format.
+pub(super) fn version() -> u32 {
+    format() + 1
+}
+
+fn format_of(version: u32) -> u32 {
+    version.saturating_sub(1).max(1)
+}
+
+/// A migration for which the hosts stop drops the functions and their types, and makes them again.
 const DROP_ROUTINES: &str = "
     DO $$
     DECLARE
@@ -34,7 +50,8 @@ fn refuse<T>(cause: String) -> Result<T> {
     Err(StoreError::Unavailable(cause.into()))
 }
 
-pub(super) async fn prepare(pool: &Pool) -> Result<()> {
+/// Gives the format that the store then has.
+pub(super) async fn prepare(pool: &Pool) -> Result<u32> {
     let client = pool.get().await?;
     let check = async {
         let sql = "SELECT current_setting('server_version_num')::int, current_setting('server_version')";
@@ -45,23 +62,56 @@ pub(super) async fn prepare(pool: &Pool) -> Result<()> {
                 server.try_get::<_, &str>(1)?
             ));
         }
-        version(&client, pool).await
+        stored_version(&client, pool).await
     };
-    let found =
-        tokio::time::timeout(pool.timeout, check).await.or_else(|_| refuse("it does not answer".to_owned()))??;
-    if found != Some(VERSION) {
-        if found > Some(0) {
-            outlast_leases(&client, pool).await?;
-        }
-        // Hosts that start together take turns, and all but the first find nothing left to do.
-        client
-            .batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1349407604, 0)")
-            .await?;
-        let migrated = migrate(&client, pool).await;
-        client.batch_execute(if migrated.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
-        migrated?;
+    match tokio::time::timeout(pool.timeout, check).await.or_else(|_| refuse("it does not answer".to_owned()))?? {
+        Some(found) if found == version() => return Ok(format()),
+        Some(found @ 1..) if !formats::is_rolling(format_of(found)) => outlast_leases(&client, pool).await?,
+        _ => {}
     }
-    Ok(())
+    let until = Instant::now() + LONGEST_TRYING;
+    loop {
+        match change_schema(&client, pool, make_usable(&client, pool)).await.map_err(classify) {
+            Err(Failure::Conflict | Failure::LockTimeout) if Instant::now() < until => {
+                tokio::time::sleep(BRIEF_WAIT).await
+            }
+            outcome => return Ok(outcome?),
+        }
+    }
+}
+
+/// Gives the format that the store then has.
+pub(super) async fn finish_upgrade(pool: &Pool) -> Result<u32> {
+    let client = pool.get().await?;
+    let contract = async {
+        let found = format_of(stored_version(&client, pool).await?.unwrap_or_default());
+        let sql = format!("SELECT EXISTS (SELECT FROM ps_hosts WHERE format < {})", format());
+        if !formats::is_rolling(found) || client.query_typed_one(&sql, &[]).await?.try_get(0)? {
+            return Ok(found);
+        }
+        // An older process that has no lease is refused from now on, since its function is gone.
+        let ending =
+            format!("DROP FUNCTION {}; UPDATE ps_version SET version = {}", exchange::name(version() - 1), version());
+        run(&client, &[&wait_briefly(), formats::scripts(found, Dialect::Postgres)[1], &ending]).await?;
+        Ok(format())
+    };
+    match change_schema(&client, pool, contract).await.map_err(classify) {
+        Err(Failure::Conflict | Failure::LockTimeout) => Ok(format() - 1),
+        outcome => Ok(outcome?),
+    }
+}
+
+fn wait_briefly() -> String {
+    format!("SET LOCAL lock_timeout = {}", BRIEF_WAIT.as_millis())
+}
+
+/// Processes that start together take turns, and all but the first find nothing left to do.
+async fn change_schema(client: &Client, pool: &Pool, change: impl Future<Output = Result<u32>>) -> Result<u32> {
+    let begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock(1349407604, 0)";
+    client.batch_execute(&format!("{begin}; SET LOCAL search_path = \"{}\"", pool.schema)).await?;
+    let changed = change.await;
+    client.batch_execute(if changed.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
+    changed
 }
 
 /// The name of a host that has a lease, and for how many more microseconds the longest of those lasts.
@@ -81,7 +131,7 @@ async fn outlast_leases(client: &Client, pool: &Pool) -> Result<()> {
 }
 
 /// 0 for an empty schema, and `None` for one that is missing.
-async fn version(client: &Client, pool: &Pool) -> Result<Option<u32>> {
+async fn stored_version(client: &Client, pool: &Pool) -> Result<Option<u32>> {
     let schema = &pool.schema;
     let sql = format!(
         "SELECT count(c.oid), count(*) FILTER (WHERE c.relname = 'ps_version')
@@ -98,41 +148,59 @@ async fn version(client: &Client, pool: &Pool) -> Result<Option<u32>> {
     }
     let found: i32 = client.query_typed_one(&pool.qualify("SELECT version FROM ps_version"), &[]).await?.try_get(0)?;
     match found.unsigned_abs() {
-        found if found > VERSION => Err(StoreError::SchemaTooNew { found, supported: VERSION }),
+        found if found > version() => Err(StoreError::SchemaTooNew { found, supported: version() }),
         found => Ok(Some(found)),
     }
 }
 
-async fn migrate(client: &Client, pool: &Pool) -> Result<()> {
-    let (schema, found) = (&pool.schema, version(client, pool).await?);
-    let mut script = match found {
-        Some(VERSION) => return Ok(()),
-        // `IF NOT EXISTS` would need the right to create schemas even where one was made for us.
-        None => vec![format!("CREATE SCHEMA \"{schema}\"")],
-        Some(_) => Vec::new(),
-    };
-    if found > Some(0)
-        && let Some((host, _)) = leases(client, pool).await?
-    {
-        return Err(StoreError::OlderHost { host });
+async fn has_function(client: &Client, version: u32) -> Result<bool> {
+    let sql = format!("SELECT to_regproc('{}') IS NOT NULL", exchange::name(version));
+    Ok(client.query_typed_one(&sql, &[]).await?.try_get(0)?)
+}
+
+async fn run(client: &Client, scripts: &[&str]) -> Result<()> {
+    let instances = client.query_typed_one("SELECT coalesce(max(seq), 0) FROM ps_instances", &[]).await?;
+    for step in migration::steps(scripts, instances.try_get(0)?) {
+        client.batch_execute(step).await?;
     }
-    script.push(format!("SET LOCAL search_path = \"{schema}\"; SET LOCAL statement_timeout = 0"));
-    if found > Some(0) {
-        // An older process that has no lease finishes its batch first, and is refused from then on.
-        let wait = "SELECT pg_advisory_xact_lock(1349407604, 'ps_version'::regclass::oid::int)";
-        script.extend([wait, DROP_ROUTINES].map(str::to_owned));
-    }
-    client.batch_execute(&script.join(";\n")).await?;
-    if let Some(done) = found.and_then(|found| found.checked_sub(1)) {
-        let instances = client.query_typed_one("SELECT coalesce(max(seq), 0) FROM ps_instances", &[]).await?;
-        for step in migration::steps(&MIGRATIONS[done as usize..], instances.try_get(0)?) {
-            client.batch_execute(step).await?;
+    Ok(())
+}
+
+/// A schema has been expanded for a version if it has that version's function.
+async fn make_usable(client: &Client, pool: &Pool) -> Result<u32> {
+    let (found, is_expanded) = match stored_version(client, pool).await? {
+        Some(found) if found == version() => return Ok(format()),
+        Some(found @ 1..) if formats::is_rolling(format_of(found)) => return expand(client, format_of(found)).await,
+        Some(found @ 1..) => {
+            if let Some((host, _)) = leases(client, pool).await? {
+                return Err(StoreError::OlderHost { host });
+            }
+            let is_expanded = has_function(client, found + 1).await?;
+            // A process of format 1 that has no lease finishes its batch first, and is refused from then on.
+            let wait = "SELECT pg_advisory_xact_lock(1349407604, 'ps_version'::regclass::oid::int)";
+            client.batch_execute(&format!("{wait}; {DROP_ROUTINES}")).await?;
+            (format_of(found), is_expanded)
         }
-    } else {
-        client.batch_execute(SCHEMA).await?;
+        empty => {
+            // `IF NOT EXISTS` would need the right to create schemas even where one was made for us.
+            let create = if empty.is_none() { format!("CREATE SCHEMA \"{}\";", pool.schema) } else { String::new() };
+            client.batch_execute(&(create + SCHEMA)).await?;
+            (SCHEMA_FORMAT, false)
+        }
+    };
+    let upgrades = formats::scripts(found, Dialect::Postgres).into_iter().skip(is_expanded.into());
+    run(client, &Vec::from_iter((found < FIRST_ROLLING_FORMAT).then_some(FROM_FORMAT_1).into_iter().chain(upgrades)))
+        .await?;
+    let (exchange, mark) = (exchange::definition(version()), format!("UPDATE ps_version SET version = {}", version()));
+    let script = [include_str!("sql/helpers.sql"), include_str!("sql/listing.sql"), &exchange, SETTINGS, &mark];
+    client.batch_execute(&script.join(";\n")).await?;
+    Ok(format())
+}
+
+async fn expand(client: &Client, from: u32) -> Result<u32> {
+    if !has_function(client, version()).await? {
+        client.batch_execute(&[&exchange::definition(version()), SETTINGS].join(";\n")).await?;
+        run(client, &[&wait_briefly(), formats::scripts(from, Dialect::Postgres)[0]]).await?;
     }
-    let mut script = Vec::from([include_str!("sql/helpers.sql"), include_str!("sql/listing.sql")].map(str::to_owned));
-    script.extend([exchange::definition(VERSION), include_str!("sql/settings.sql").to_owned()]);
-    script.push(format!("UPDATE ps_version SET version = {VERSION}"));
-    Ok(client.batch_execute(&script.join(";\n")).await?)
+    Ok(from)
 }

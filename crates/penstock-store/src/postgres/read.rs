@@ -124,7 +124,7 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
     let labels = Vec::from_iter(filter.labels.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
     let times = filter.times();
     // The index to read by, and the column that it has in order.
-    let (from, seq) = if key.is_some() {
+    let (from, seq) = if key.is_some() || filter.positions.is_some() {
         ("ps_instances i", "i.seq + 0")
     } else if filter.is_suspending {
         (
@@ -156,6 +156,7 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
         ("i.flow = ?", given(&filter.flow)),
         ("d.version = ?", given(&filter.version)),
         ("i.key = ?", given(&key)),
+        ("i.seq = ANY (?)", given(&filter.positions)),
         ("i.status = ?", given(&status)),
         ("i.priority = ?", given(&priority)),
         (&*before, given(&filter.before)),
@@ -169,6 +170,11 @@ pub(super) async fn instances(pool: &Pool, filter: &Filter) -> Result<Vec<Record
     let is_visible = flow_in("i.flow", filter.namespaces.as_ref());
     pool.read(&format!("{sql} AND {is_visible} ORDER BY {seq} DESC LIMIT {}", count(filter.limit)), &values, record)
         .await
+}
+
+pub(super) async fn ids_ending_in(pool: &Pool, end: [u8; 4]) -> Result<Vec<(i64, Uuid)>> {
+    let sql = "SELECT seq, id FROM ps_instances WHERE substr(uuid_send(id), 13) = $1";
+    pool.read(sql, &[param(&&end[..])], |row| Ok((row.try_get(0)?, row.try_get(1)?))).await
 }
 
 pub(super) async fn ended(pool: &Pool, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
@@ -224,12 +230,14 @@ pub(super) async fn events(pool: &Pool, filter: &EventFilter) -> Result<Vec<Even
     let from = format!(
         "SELECT seq, source, id, type, event, raw, received_at, is_published, d.ids, d.consumed, d.starts,
                 ARRAY(SELECT flow FROM ps_pending_triggers r, LATERAL (SELECT flow FROM ps_definitions WHERE id = definition LIMIT 1) f
-                      WHERE r.event = e.seq AND {is_visible}), audience
+                      WHERE r.event = e.seq AND {is_visible}), audience, d.dropped, d.deleted
          FROM ps_events e, LATERAL (
              SELECT coalesce(array_agg(id), '{{}}') AS ids, coalesce(array_agg(is_consumed), '{{}}') AS consumed,
-                    coalesce(array_agg(is_start), '{{}}') AS starts FROM (
-                 SELECT i.id, is_consumed, is_start
-                 FROM ps_inbox l, LATERAL (SELECT id, flow FROM ps_instances WHERE seq = l.instance LIMIT 1) i
+                    coalesce(array_agg(is_start), '{{}}') AS starts, coalesce(array_agg(is_dropped), '{{}}') AS dropped,
+                    coalesce(array_agg(deleted_id IS NOT NULL), '{{}}') AS deleted FROM (
+                 SELECT id, is_consumed AND NOT is_dropped AS is_consumed, is_start, is_dropped, deleted_id
+                 FROM ps_inbox l, LATERAL (SELECT deleted_id AS id, deleted_flow AS flow WHERE deleted_id IS NOT NULL
+                                           UNION ALL SELECT id, flow FROM ps_instances WHERE seq = l.instance LIMIT 1) i
                  WHERE l.event + 0 = e.seq AND {is_visible} LIMIT {}) deliveries) d",
         count(filter.deliveries)
     );
@@ -244,9 +252,17 @@ pub(super) async fn events(pool: &Pool, filter: &EventFilter) -> Result<Vec<Even
     let (sql, values) = select(&from, conditions);
     let read = |row: &Row| {
         let (source, id, kind, json) = (text(row, 1)?, text(row, 2)?, text(row, 3)?, text(row, 4)?);
-        let flags = row.try_get::<_, Vec<bool>>(9)?.into_iter().zip(row.try_get::<_, Vec<bool>>(10)?);
-        let deliveries = row.try_get::<_, Vec<Uuid>>(8)?.into_iter().zip(flags);
-        let delivery = |(instance, (is_consumed, is_start))| Delivery { instance, is_consumed, is_start };
+        let flags = |index| row.try_get::<_, Vec<bool>>(index);
+        let [consumed, starts, dropped, deleted] = [flags(9)?, flags(10)?, flags(13)?, flags(14)?];
+        let deliveries = row.try_get::<_, Vec<Uuid>>(8)?.into_iter().enumerate();
+        // The arrays are of the same rows.
+        let delivery = |(at, instance): (usize, _)| Delivery {
+            instance,
+            is_consumed: consumed[at],
+            is_start: starts[at],
+            is_dropped: dropped[at],
+            is_deleted: deleted[at],
+        };
         Ok(EventRecord {
             position: row.try_get(0)?,
             event: Event { source, id, kind, json, raw: row.try_get(5)?, ..Event::default() }
@@ -262,11 +278,12 @@ pub(super) async fn events(pool: &Pool, filter: &EventFilter) -> Result<Vec<Even
 }
 
 pub(super) async fn definition(pool: &Pool, digest: Digest) -> Result<Option<Definition>> {
-    let sql = "SELECT flow, version, source, names, confined_to FROM ps_definitions d JOIN ps_needs n ON n.id = d.needs WHERE digest = $1";
+    let sql = "SELECT flow, version, source, names, confined_to, format FROM ps_definitions d JOIN ps_needs n ON n.id = d.needs WHERE digest = $1";
     let read = |row: &Row| {
         let (flow, version) = (row.try_get(0)?, row.try_get(1)?);
         let confined_to = row.try_get::<_, Option<&str>>(4)?.map(Namespaces::from_stored);
-        Ok(Definition { digest, flow, version, source: text(row, 2)?, needs: texts(row, 3)?, confined_to })
+        let format = row.try_get::<_, i64>(5)? as u32;
+        Ok(Definition { digest, flow, version, source: text(row, 2)?, needs: texts(row, 3)?, confined_to, format })
     };
     Ok(pool.read(sql, &[param(&&digest[..])], read).await?.pop())
 }

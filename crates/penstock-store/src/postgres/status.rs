@@ -35,11 +35,13 @@ pub(super) async fn overview(pool: &Pool, namespaces: Option<&Namespaces>) -> Re
 
 pub(super) async fn hosts(pool: &Pool) -> Result<Vec<HostRecord>> {
     let sql =
-        "SELECT name, offers, workers, joined_at, expires_at, (SELECT count(*) FROM ps_checkpoints WHERE owner = id)
+        "SELECT name, offers, workers, joined_at, expires_at, (SELECT count(*) FROM ps_checkpoints WHERE owner = id), version, format
                FROM ps_hosts WHERE expires_at > ps_clock() ORDER BY id";
     let read = |row: &Row| {
         Ok(HostRecord {
             name: row.try_get(0)?,
+            version: row.try_get(6)?,
+            format: row.try_get::<_, i64>(7)? as u32,
             offers: texts(row, 1)?,
             background_workers: row.try_get::<_, i64>(2)? as usize,
             joined_at: row.try_get(3)?,

@@ -10,9 +10,10 @@ use crate::namespaces::sql;
 use crate::rules::HELD;
 use crate::tasks::ANY_TASKS;
 use crate::{
-    AttemptBacklog, AttemptRecord, AuditEntry, AuditFilter, Backlog, Digest, Filter, JournalPage, KeyUsage, KindCount,
-    LimitLine, LimitRecord, Namespaces, OperationFilter, OperationRecord, Priority, Rate, Result, Rule, RunnerRecord,
-    SHOWN, Status, StoreError, StoredState, Token, key_bounds, key_of_line, parse_runner_key,
+    AttemptBacklog, AttemptRecord, AuditEntry, AuditFilter, Backlog, Digest, ERROR_LABEL, Filter, Grouping,
+    JournalPage, KeyUsage, KindCount, LimitLine, LimitRecord, Namespaces, OperationFilter, OperationRecord, Priority,
+    Rate, Result, Rule, RunnerRecord, SHOWN, Status, StoreError, StoredState, Token, key_bounds, key_of_line,
+    parse_runner_key,
 };
 
 pub(crate) enum Argument {
@@ -126,13 +127,19 @@ fn conditions(filter: &Filter) -> (String, Vec<Argument>) {
         let condition = "seq IN (SELECT instance FROM ps_labels WHERE name = ? AND value = ?)";
         add(condition, vec![Argument::Text(name), Argument::Text(value)]);
     }
+    if let Some(positions) = &filter.positions {
+        add(&format!("seq IN (0{})", String::from_iter(positions.iter().map(|it| format!(", {it}")))), Vec::new());
+    }
     if filter.is_suspending {
         add("seq IN (SELECT instance FROM ps_pending_commands WHERE stop = 0)", Vec::new());
     }
     (sql, arguments)
 }
 
-pub(crate) fn counts(filter: &Filter, by_task: bool) -> Read<Vec<KindCount>> {
+/// Errors may all differ, so only this many groups are counted by them.
+const MOST_ERRORS: usize = 1000;
+
+pub(crate) fn counts(filter: &Filter, Grouping { by_task, by_error }: Grouping) -> Read<Vec<KindCount>> {
     let (conditions, arguments) = match filter.status {
         // Few of the instances with a status have ended lately, so the index of ends must lead, and not that of kinds.
         Some(status) if filter.finished[0].is_some() && filter.flow.is_none() => {
@@ -146,30 +153,48 @@ pub(crate) fn counts(filter: &Filter, by_task: bool) -> Read<Vec<KindCount>> {
         }
         _ => conditions(filter),
     };
-    let from = format!("FROM ps_instances i WHERE {conditions}");
+    let (from, error) = match by_error {
+        true => (
+            format!(
+                "FROM ps_labels l CROSS JOIN ps_instances i WHERE l.name = '{ERROR_LABEL}' AND seq = l.instance AND"
+            ),
+            "l.value",
+        ),
+        false => ("FROM ps_instances i WHERE".to_owned(), "tasks"),
+    };
     let grouped = |more: &str| {
         format!(
-            "SELECT status, definition, count(*) AS size, min(seq) AS sample {from} {more} GROUP BY status, priority, definition, tasks"
+            "SELECT status, definition, count(*) AS size, min(seq) AS sample, {error} AS error {from} {conditions} {more}
+             GROUP BY status, priority, definition, tasks{}",
+            if by_error { ", l.value" } else { "" }
         )
     };
     // The kind of a running instance does not tell its tasks, so each of those is read.
     let kinds = match by_task {
         true => {
             let known = grouped(&format!("AND tasks <> '{ANY_TASKS}'"));
-            format!("{known} UNION ALL SELECT status, definition, 1, seq {from} AND tasks = '{ANY_TASKS}'")
+            format!(
+                "{known} UNION ALL SELECT status, definition, 1, seq, {error} {from} {conditions} AND tasks = '{ANY_TASKS}'"
+            )
         }
         false => grouped(""),
     };
+    let (error, largest) = if by_error {
+        ("k.error", format!("ORDER BY k.size DESC LIMIT {MOST_ERRORS}"))
+    } else {
+        ("NULL", String::new())
+    };
     let sql = format!(
-        "SELECT k.status, d.flow, d.version, k.size, d.digest, (SELECT waiting_for FROM ps_checkpoints WHERE instance = k.sample)
-         FROM ({kinds}) k CROSS JOIN ps_definitions d WHERE d.id = k.definition"
+        "SELECT k.status, d.flow, d.version, k.size, d.digest, (SELECT waiting_for FROM ps_checkpoints WHERE instance = k.sample), {error}
+         FROM ({kinds}) k CROSS JOIN ps_definitions d WHERE d.id = k.definition {largest}"
     );
     Read { sql, arguments, decode: |rows| rows.into_iter().map(kind_count).collect() }
 }
 
 fn kind_count(mut row: IntoIter<Cell>) -> Option<KindCount> {
-    let ((status, flow, version, count), definition, waiting_for) = <((_, _, _, _), _, Option<_>)>::decode(&mut row)?;
-    Some(KindCount { status, flow, version, definition, count, waiting_for: waiting_for.unwrap_or_default() })
+    let ((status, flow, version, count), definition, waiting_for, error) =
+        <((_, _, _, _), _, Option<_>, _)>::decode(&mut row)?;
+    Some(KindCount { status, flow, version, definition, count, waiting_for: waiting_for.unwrap_or_default(), error })
 }
 
 /// The newest first.

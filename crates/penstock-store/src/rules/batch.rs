@@ -14,7 +14,7 @@ use super::queue::{self, Lanes};
 use super::transition::{Facts, Input};
 use super::unit::Unit;
 use super::{
-    amendments, audit, events, inbox, jobs, journal, messages, permits, purge, runners, schedules, starts,
+    amendments, audit, events, inbox, jobs, journal, messages, newer_hosts, permits, purge, runners, schedules, starts,
     subscriptions,
 };
 use crate::rows::statements::{self, Seq, instances};
@@ -132,6 +132,7 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
     }
     let asked = starts::ask(unit, batch.starts.iter().collect());
     let leases = (batch.maintenance && !batch.spares_hosts).then(|| unit.db.send(statements::hosts::leases()));
+    let partly_routed = batch.maintenance.then(|| newer_hosts::ask_for_events(unit));
     let may_grant = batch.maintenance || batch.reaches_others();
     let due_limits = may_grant.then(|| {
         unit.db.send(statements::limits::due(batch.now, batch.now.saturating_add(MAX_SKEW).min(Micros::MAX / 2)))
@@ -171,8 +172,9 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
         applied.revoked = hosts::revoke_dead(unit, leases).await?;
         receipt.has_revoked = !applied.revoked.is_empty();
     }
-    if batch.maintenance {
+    if let Some(asked) = partly_routed {
         broadcasts::catch_up(unit, &mut allowances).await?;
+        newer_hosts::route_events(unit, asked, &mut allowances).await?;
         queue::fire_timers(unit).await?;
     }
     if let Some(piece) = &batch.purge {
@@ -234,6 +236,9 @@ async fn move_on<'a, B: Backend>(
         if saved.next_if(|it| std::ptr::eq(**it, checkpoint)).is_none() {
             statuses.push(None);
             continue;
+        }
+        if checkpoint.next == Next::LeaveToNewer {
+            newer_hosts::leave_instance(unit, checkpoint.id).await?;
         }
         if !matches!(checkpoint.next, Next::Hold(_)) {
             messages::apply(unit, checkpoint.id, Input::Move(&checkpoint.next)).await?;

@@ -27,7 +27,7 @@ pub(crate) async fn deploy<B: Backend>(
     };
     let id = if let Some(id) = known { id } else { store(&mut db, definition).await? };
     db.send_all(plan.watches.iter().copied().map(catalog::watch));
-    db.send_all(plan.patterns.iter().map(|pattern| catalog::add_pattern(id, pattern)));
+    db.send_all(plan.patterns.iter().map(|pattern| catalog::add_pattern(id, pattern, definition.format)));
     // One that has no rule may have been pruned since the engine checked for it.
     db.send_all(plan.limits.iter().map(|name| catalog::add_limit(name)));
     db.send_all([id].into_iter().chain(listed).map(|id| pruning::keep(id, now)));
@@ -63,14 +63,14 @@ pub(crate) async fn deploy<B: Backend>(
 
 /// Gives the definition's id.
 async fn store<B: Backend>(db: &mut Pipeline<'_, B>, definition: &Definition) -> Outcome<i64> {
-    let Definition { digest, flow, version, source, needs, confined_to } = definition;
+    let Definition { digest, flow, version, source, needs, confined_to, format } = definition;
     let (namespace, names) = (namespace_of(flow), serde_json::Value::from(&needs[..]).to_string());
     let needs = match db.read(catalog::needs_id(&namespace, &names)).await?.pop() {
         Some(id) => id,
         None => db.read_one(catalog::add_needs(&namespace, &names)).await?,
     };
     let confined_to = confined_to.as_ref().map(Namespaces::as_stored);
-    db.read_one(catalog::add_definition(*digest, flow, version, needs, source, confined_to)).await
+    db.read_one(catalog::add_definition(*digest, flow, version, needs, source, confined_to, *format)).await
 }
 
 async fn changes_a_row<B: Backend, R: Decode>(

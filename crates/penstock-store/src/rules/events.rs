@@ -13,7 +13,7 @@ use super::unit::Unit;
 use crate::rows::statements::events::{self, Broadcast};
 use crate::rows::statements::{Seq, instances, schedules};
 use crate::rows::{Backend, Outcome};
-use crate::{Event, EventKey, MAX_INBOX, Priority, Status, Submitted, Topic, namespace_of};
+use crate::{Event, EventKey, MAX_INBOX, Micros, Pattern, Priority, Router, Status, Submitted, Topic, namespace_of};
 
 /// An event, and the instance that it is sent to. With none, it is published.
 pub(super) type Addressed<'e> = (&'e Event, Option<Uuid>);
@@ -73,10 +73,7 @@ pub(super) async fn submit<B: Backend>(
             }),
         });
     }
-    let context = unit.context().await?;
-    context.has_broadcasts |= dispatcher.has_broadcasts;
-    context.last_event = context.last_event.max(dispatcher.last_event);
-    let positions = inbox::deliver(unit, dispatcher.planned).await?;
+    let positions = dispatcher.deliver(unit).await?;
     let answer = |reply| match reply {
         Reply::Ready(submitted) => submitted,
         Reply::Sent { is_duplicate, message: Had::Position(position) } => Submitted::Sent { is_duplicate, position },
@@ -88,19 +85,55 @@ pub(super) async fn submit<B: Backend>(
     Ok(replies.into_iter().map(answer).collect())
 }
 
-/// The topics of each event that is published, each with whether a later subscription may ask for the event.
-async fn route<B: Backend>(unit: &mut Unit<'_, B>, submissions: &[Addressed<'_>]) -> Outcome<Vec<Vec<(Topic, bool)>>> {
-    let router = unit.batch.router.as_deref().filter(|_| submissions.iter().any(|(_, to)| to.is_none()));
-    let Some(router) = router else { return Ok(vec![Vec::new(); submissions.len()]) };
+/// For events that hosts of earlier formats have published, each with its number and that format: takes them to the topics
+/// that those hosts could not work out.
+pub(super) async fn route_again<B: Backend>(
+    unit: &mut Unit<'_, B>,
+    left: &[(i64, u32, Event)],
+    allowances: &mut Allowances,
+) -> Outcome<()> {
+    let Some(router) = updated_router(unit).await? else { return Ok(()) };
+    let missed = |(_, routed_by, event): &(i64, u32, Event)| {
+        let (had, mut topics) = (router.topics(event, unit.now, *routed_by), topics_of(router, event, unit.now));
+        topics.retain(|topic| !had.contains(topic));
+        topics
+    };
+    let (topics, addressed) =
+        (Vec::from_iter(left.iter().map(missed)), Vec::from_iter(left.iter().map(|it| (&it.2, None))));
+    let mut dispatcher = Dispatcher::read(unit, &addressed, &topics, allowances).await?;
+    let next = dispatcher.next_number();
+    for ((number, _, event), topics) in left.iter().zip(topics) {
+        dispatcher.start_flows(unit, event, *number, &topics);
+        // A subscription that looks back would have found the event, had it been kept under its topic in time.
+        for topic @ (_, is_retained) in topics {
+            dispatcher.broadcast(unit, *number, topic, if is_retained { next } else { *number }, allowances);
+        }
+        unit.db.send(events::set_routed_by(*number, router.lacks_patterns().then(crate::format)));
+    }
+    dispatcher.deliver(unit).await.map(drop)
+}
+
+/// The batch's router, once it has learnt the store's patterns.
+async fn updated_router<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Option<&'a dyn Router>> {
+    let Some(router) = unit.batch.router.as_deref() else { return Ok(None) };
     if unit.context().await?.last_pattern > router.last_pattern() {
-        for (number, pattern, confined_flow) in unit.db.read(events::patterns(router.last_pattern())).await? {
-            router.learn(number, pattern, confined_flow.as_deref().map(namespace_of));
+        for (number, text, format, confined_flow) in unit.db.read(events::patterns(router.last_pattern())).await? {
+            router.learn(Pattern { number, text, format, confined_in: confined_flow.as_deref().map(namespace_of) });
         }
     }
-    Ok(submissions
-        .iter()
-        .map(|(event, to)| if to.is_none() { router.topics(event, unit.now) } else { Vec::new() })
-        .collect())
+    Ok(Some(router))
+}
+
+/// A router that cannot compile one pattern of a later format leaves all of those to a later host.
+fn topics_of(router: &dyn Router, event: &Event, now: Micros) -> Vec<(Topic, bool)> {
+    router.topics(event, now, if router.lacks_patterns() { crate::format() } else { u32::MAX })
+}
+
+/// The topics of each event that is published, each with whether a later subscription may ask for the event.
+async fn route<B: Backend>(unit: &mut Unit<'_, B>, submissions: &[Addressed<'_>]) -> Outcome<Vec<Vec<(Topic, bool)>>> {
+    let router = if submissions.iter().any(|(_, to)| to.is_none()) { updated_router(unit).await? } else { None };
+    let topics = |(event, to): &Addressed<'_>| Some(topics_of(router.filter(|_| to.is_none())?, event, unit.now));
+    Ok(submissions.iter().map(|submission| topics(submission).unwrap_or_default()).collect())
 }
 
 pub(super) fn store<B: Backend>(unit: &mut Unit<'_, B>, number: i64, event: &Event, is_published: bool) {
@@ -185,6 +218,18 @@ impl<'e> Dispatcher<'e> {
         Ok(this)
     }
 
+    /// Gives the position of each planned message that was new to its instance.
+    async fn deliver<B: Backend>(self, unit: &mut Unit<'_, B>) -> Outcome<Vec<Option<i64>>> {
+        let context = unit.context().await?;
+        context.has_broadcasts |= self.has_broadcasts;
+        context.last_event = context.last_event.max(self.last_event);
+        inbox::deliver(unit, self.planned).await
+    }
+
+    fn next_number(&mut self) -> i64 {
+        self.numbers.peek().copied().unwrap_or_default()
+    }
+
     fn store<B: Backend>(&mut self, unit: &mut Unit<'_, B>, event: &'e Event, is_published: bool) -> i64 {
         let number = self.numbers.next().unwrap_or_default();
         store(unit, number, event, is_published);
@@ -232,7 +277,7 @@ impl<'e> Dispatcher<'e> {
         allowances: &mut Allowances,
     ) -> bool {
         // It reaches the subscriptions that are older than the next new event.
-        let horizon = self.numbers.peek().copied().unwrap_or_default();
+        let horizon = self.next_number();
         let was_sent = self.known.contains_key(&event.key());
         let number = match self.known.get_mut(&event.key()) {
             Some(known) if known.is_published || !event.is_same_as(&known.json) => return false,
@@ -243,6 +288,19 @@ impl<'e> Dispatcher<'e> {
             }
             None => self.store(unit, event, true),
         };
+        if unit.batch.router.as_ref().is_some_and(|router| router.lacks_patterns()) {
+            unit.db.send(events::set_routed_by(number, Some(crate::format())));
+            unit.wakes_all = true;
+        }
+        self.start_flows(unit, event, number, topics);
+        for (topic, is_retained) in topics.iter().copied() {
+            unit.db.send_all((is_retained && was_sent).then(|| events::retain(published_late(topic), number)));
+            self.broadcast(unit, number, (topic, is_retained), horizon, allowances);
+        }
+        true
+    }
+
+    fn start_flows<B: Backend>(&self, unit: &mut Unit<'_, B>, event: &Event, number: i64, topics: &[(Topic, bool)]) {
         let started = topics.iter().filter_map(|(topic, _)| self.triggers.get(topic)).flatten();
         let started = started.filter(|(_, _, flow, is_confined)| event.audience.includes(flow, *is_confined));
         for (definition, (level, flow)) in
@@ -259,17 +317,24 @@ impl<'e> Dispatcher<'e> {
             ));
             unit.wakes_all = true;
         }
-        for (topic, is_retained) in topics.iter().copied() {
-            unit.db.send_all(is_retained.then(|| events::retain(topic, number)));
-            unit.db.send_all((is_retained && was_sent).then(|| events::retain(published_late(topic), number)));
-            for priority in Priority::ALL {
-                let broadcast = Broadcast { topic, priority, event: number, horizon, at: unit.now, reached: 0 };
-                if let Some(unfinished) = self.audiences.begin(broadcast, allowances, &mut self.planned) {
-                    unit.db.send(events::add_broadcast(&unfinished));
-                    (self.has_broadcasts, unit.wakes_all) = (true, true);
-                }
+    }
+
+    /// It reaches the subscriptions that are older than the event `horizon`.
+    fn broadcast<B: Backend>(
+        &mut self,
+        unit: &mut Unit<'_, B>,
+        event: i64,
+        (topic, is_retained): (Topic, bool),
+        horizon: i64,
+        allowances: &mut Allowances,
+    ) {
+        unit.db.send_all(is_retained.then(|| events::retain(topic, event)));
+        for priority in Priority::ALL {
+            let broadcast = Broadcast { topic, priority, event, horizon, at: unit.now, reached: 0 };
+            if let Some(unfinished) = self.audiences.begin(broadcast, allowances, &mut self.planned) {
+                unit.db.send(events::add_broadcast(&unfinished));
+                (self.has_broadcasts, unit.wakes_all) = (true, true);
             }
         }
-        true
     }
 }

@@ -10,7 +10,10 @@ use super::transition::Input;
 use super::unit::Unit;
 use crate::rows::statements::hosts::{self, Held, Lease, StoredNotification};
 use crate::rows::{Answer, Backend, Outcome, Pipeline};
-use crate::{Delegation, HostId, NewHost, Notification, NotificationKind, PendingCommand, QueuePoll, micros};
+use crate::{
+    Delegation, FIRST_ROLLING_FORMAT, HostId, NewHost, Notification, NotificationKind, PendingCommand, QueuePoll,
+    format_need, micros,
+};
 
 /// How many of a dead host's instances are read at once.
 const INSTANCES_AT_ONCE: usize = 1024;
@@ -20,9 +23,11 @@ const COMMAND: i64 = 3;
 
 pub(crate) async fn join<B: Backend>(backend: &mut B, host: &NewHost) -> Outcome<HostId> {
     let (mut db, Delegation { after, takes_oldest, demotes }) = (Pipeline::new(backend), host.delegation);
-    let (offers, workers) = (serde_json::Value::from(&host.offers[..]).to_string(), host.background_workers);
-    let id =
-        db.send(hosts::join(&host.name, &offers, workers, micros(host.lease), micros(after), takes_oldest, demotes));
+    let (version, format) = (env!("CARGO_PKG_VERSION"), crate::format());
+    let formats = (FIRST_ROLLING_FORMAT + 1..=format).map(format_need);
+    let offers = serde_json::Value::from_iter(host.offers.iter().cloned().chain(formats)).to_string();
+    let (workers, lease, after) = (host.background_workers, micros(host.lease), micros(after));
+    let id = db.send(hosts::join(&host.name, version, format, &offers, workers, lease, after, takes_oldest, demotes));
     db.finish().await?;
     db.one(id).await
 }

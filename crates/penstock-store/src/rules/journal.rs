@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::messages;
+use super::record::Record;
 use super::runners::{Current, live};
 use super::transition::{AttemptInput, Facts, Input, faulted};
 use super::unit::Unit;
@@ -51,6 +52,14 @@ pub(super) async fn add_from_checkpoints<B: Backend>(unit: &mut Unit<'_, B>, sav
 /// The entries that this batch has taken from runners, by token, with the length that each journal had before them.
 pub(super) type Added<'a> = HashMap<AttemptToken, (u64, &'a [NewEntry])>;
 
+/// Whether a report's entries are just those that follow what the record has.
+pub(super) fn is_next(record: &Record, FlowReport { token, saved, .. }: &FlowReport) -> bool {
+    record.attempts.get(&token.number).is_some_and(|attempt| {
+        (attempt.secret, attempt.status, attempt.saved) == (Some(token.secret), AttemptStatus::Running, *saved)
+            && attempt.journal.is_some()
+    })
+}
+
 /// Leaves out the entries that an earlier request has brought, and all those whose token is not live.
 pub(super) async fn add_from_runners<'a, B: Backend>(
     unit: &mut Unit<'a, B>,
@@ -90,6 +99,10 @@ pub(super) async fn add_from_runners<'a, B: Backend>(
         let record = unit.entries.get(&token.instance).map(|entry| &entry.record);
         unit.observations.extend(told.filter_map(|what| Some(record?.observation(what))));
         added.insert(*token, (length, new));
+    }
+    // The records go first, since one that is out of date must fail as a guard, and not as an entry that is there already.
+    if !added.is_empty() {
+        unit.write().await?;
     }
     unit.db.send_writes(writes);
     messages::tell_of_requests(unit, requests).await.map(|()| added)

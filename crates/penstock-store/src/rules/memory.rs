@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::batch::{Applied, Work};
+use super::journal;
 use super::record::Record;
 use crate::{Batch, HostId, StoreError};
 
@@ -30,7 +31,8 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    /// The records for a batch's checkpoints, if it has all but those of the batch's own starts. It forgets them either way.
+    /// The records for a batch's checkpoints, if it has all but those of the batch's own starts, and those for the steps of
+    /// flows as code. It forgets them either way.
     pub(super) fn take_for(&self, batch: &Batch) -> Option<Remembered> {
         let (held, mut records) = (&mut *self.held.lock(), Vec::with_capacity(batch.checkpoints.len()));
         let mut has_all = true;
@@ -39,6 +41,12 @@ impl Memory {
                 Some(record) if record.is_held_at(batch.host, checkpoint.revision) => records.push(record),
                 _ => has_all &= checkpoint.revision == 0 && batch.starts.iter().any(|start| start.id == checkpoint.id),
             }
+        }
+        // Only a record that is sure to change is taken on trust, since it is checked by being written.
+        let fresh = batch.exchanges.iter().filter(|exchange| !exchange.is_repeat);
+        for report in fresh.flat_map(|exchange| &exchange.flows).filter(|report| !report.entries.is_empty()) {
+            let record = held.remove(&report.token.instance).filter(|record| record.owner() == batch.host);
+            records.extend(record.filter(|record| journal::is_next(record, report)));
         }
         has_all.then(|| Remembered { records, watched: self.watched.load(Relaxed) })
     }

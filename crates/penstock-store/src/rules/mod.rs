@@ -23,6 +23,7 @@ mod limits;
 mod locks;
 mod memory;
 mod messages;
+mod newer_hosts;
 mod observing;
 pub(crate) mod operations;
 mod permits;

@@ -54,10 +54,13 @@ async fn remove_instances<B: Backend>(
     before: Micros,
     mut rows_left: usize,
 ) -> Outcome<usize> {
-    let seqs = unit.db.read(purge::lock_ended(has_faulted, before, rows_left.div_ceil(ROWS_PER_ITEM))).await?;
+    let ended = unit.db.read(purge::lock_ended(has_faulted, before, rows_left.div_ceil(ROWS_PER_ITEM))).await?;
+    let seqs = Vec::from_iter(ended.iter().map(|(seq, ..)| *seq));
     let calls = seqs.iter().map(|seq| purge::count_history(*seq, rows_left)).collect();
     let (mut writes, journals) = (Writes::default(), unit.db.send_all(seqs.iter().copied().map(journal::length)));
-    for ((seq, pieces), length) in seqs.into_iter().zip(unit.db.read_each(calls).await?.concat()).zip(journals) {
+    for (((seq, id, flow), pieces), length) in
+        ended.into_iter().zip(unit.db.read_each(calls).await?.concat()).zip(journals)
+    {
         let entries = unit.db.first(length).await?.unwrap_or(0);
         let pieces = pieces.saturating_add(usize::try_from(entries).unwrap_or(usize::MAX));
         writes.begin_instance();
@@ -68,7 +71,7 @@ async fn remove_instances<B: Backend>(
             break;
         }
         writes.add(instances::delete(seq));
-        delete_data::<B>(&mut writes, seq);
+        delete_data::<B>(&mut writes, seq, id, &flow);
         if has_faulted {
             writes.add_all(
                 [

@@ -191,14 +191,14 @@ impl Lanes {
         let now = unit.now;
         let answers =
             unit.db.send_all(self.0.iter().map(|lane| queue::heads(&lane.key, lane.free_until(now), depth.max(1))));
-        let (outlook, leases) = (unit.db.send(queue::outlook()), unit.db.send(hosts::leases()));
+        let (outlook, leases) = (unit.db.send(queue::outlook(crate::format())), unit.db.send(hosts::leases()));
         let (outlook, leases) = (unit.db.one(outlook).await?, unit.db.rows(leases).await?);
         let others = leases.iter().filter(|lease| Some(lease.host) != unit.batch.host);
         let mut poll = QueuePoll {
             next_timer: outlook.next_timer,
             next_grant: outlook.next_grant,
             next_lapse: others.map(|lease| Duration::from_micros(lease.left.max(0).unsigned_abs())).min(),
-            is_behind: outlook.has_broadcasts,
+            is_behind: outlook.has_deliveries,
             catalog: outlook.catalog,
             has_runners: outlook.has_runners,
             ..QueuePoll::default()

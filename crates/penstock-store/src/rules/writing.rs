@@ -9,13 +9,14 @@ use uuid::Uuid;
 use super::locks::{Lock, Locks, Mode};
 use super::record::{Record, UNPLACED};
 use super::transition::Unwritten;
+use crate::lookups::cause_of;
 use crate::rows::statements::attempts::AttemptRow;
 use crate::rows::statements::instances::{self, Identity};
 use crate::rows::statements::limits::PermitRow;
 use crate::rows::statements::queue::{self, Lane, QueueEntry};
 use crate::rows::statements::{Seq, admissions, events, hosts, journal};
 use crate::rows::{Backend, Outcome, Pipeline, Writes};
-use crate::{Checkpoint, Line, Priority, Start, State, namespace_of};
+use crate::{Checkpoint, ERROR_LABEL, Line, PARENT_LABEL, Priority, Start, State, Status, namespace_of};
 
 /// No piece of history is smaller.
 const SMALLEST_PIECE_BYTES: usize = 32;
@@ -174,6 +175,7 @@ fn insert(writes: &mut Writes, entry: &mut Entry<'_>, start: &Start) {
 fn add_data(writes: &mut Writes, seq: Seq, start: &Start) {
     writes.add(instances::add_input(seq, &start.input));
     writes.add_all(start.labels.iter().map(|(name, value)| instances::add_label(seq, name, value)));
+    writes.add_all(start.lineage.parent.map(|id| instances::add_label(seq, PARENT_LABEL, &id.simple().to_string())));
 }
 
 fn replace_start(writes: &mut Writes, Record { identity, .. }: &Record, start: &Start) {
@@ -189,6 +191,8 @@ fn update_own_row(writes: &mut Writes, entry: &mut Entry<'_>, stored: &Record) {
     let has_changed = record.progress != stored.progress || tasks != stored.listed_tasks();
     if record.identity.definition != stored.identity.definition {
         writes.add(instances::set_definition(seq, record.identity.definition, entry.unwritten.looks_back));
+    } else if record.identity.needs != stored.identity.needs {
+        writes.add(instances::set_own_needs(seq, record.identity.needs));
     }
     if entry.is_deleted() {
         writes.add(instances::delete(seq));
@@ -212,7 +216,13 @@ fn update_other_rows<B: Backend>(writes: &mut Writes, entry: &mut Entry<'_>, mut
         );
     }
     if take(&mut entry.unwritten.drops_messages) {
-        writes.add(events::delete_waiting(seq));
+        writes.add(events::drop_waiting(seq));
+    }
+    if let Some(outcome) = outcome {
+        let [was_faulted, is_faulted] = [&*stored, record].map(|it| it.progress.status == Status::Faulted);
+        writes.add_all(was_faulted.then(|| instances::delete_label_named(seq, ERROR_LABEL)));
+        let cause = outcome.filter(|_| is_faulted).map(cause_of);
+        writes.add_all(cause.map(|cause| instances::add_label(seq, ERROR_LABEL, &cause)));
     }
     write_places(writes, record, &stored);
     for old in stored.subscriptions.iter().filter(|old| !record.subscriptions.contains(old)) {
@@ -226,7 +236,7 @@ fn update_other_rows<B: Backend>(writes: &mut Writes, entry: &mut Entry<'_>, mut
         entry.rows = Rows::Stored(stored);
         return;
     }
-    delete_data::<B>(writes, seq);
+    delete_data::<B>(writes, seq, record.identity.id, &record.identity.flow);
     if let Some(output) = outcome.flatten().filter(|_| entry.unwritten.leaves_outcome) {
         writes.add(instances::add_outcome(&record.identity, &record.progress, output));
     } else {
@@ -235,12 +245,12 @@ fn update_other_rows<B: Backend>(writes: &mut Writes, entry: &mut Entry<'_>, mut
 }
 
 /// What an instance has until it is deleted, beside its own row.
-pub(super) fn delete_data<B: Backend>(writes: &mut Writes, seq: Seq) {
+pub(super) fn delete_data<B: Backend>(writes: &mut Writes, seq: Seq, id: Uuid, flow: &str) {
+    writes.add(events::detach_inbox(seq, id, flow));
     writes.add_all(
-        [events::delete_inbox, instances::delete_history, instances::delete_labels, instances::delete_input]
+        [instances::delete_history, instances::delete_labels, instances::delete_input, journal::delete_all]
             .map(|it| it(seq)),
     );
-    writes.add(journal::delete_all(seq));
     // SQLite may give its number to the next instance.
     writes.add_all((!B::IS_SERVER).then(|| hosts::remove_notifications_about(seq)));
 }

@@ -6,8 +6,8 @@ use std::task::{Context, Poll, Waker};
 use rusqlite::types::{Assign, Null, ValueRef};
 use rusqlite::{Connection, ErrorCode, ToSql};
 
-use super::hosts;
 use super::sql::Sql;
+use super::{hosts, upgrade};
 use crate::rows::{Backend, Cell, Dialect, Failure, Outcome, Request, Statement};
 use crate::{HostId, StoreError};
 
@@ -64,6 +64,8 @@ impl Backend for Writer<'_> {
         if self.db.is_autocommit() {
             let only_reads = is_last && requests.iter().all(|request| request.statement.is_read());
             self.db.run(if only_reads { "BEGIN" } else { "BEGIN IMMEDIATE" }, [])?;
+            // A process with no lease does not hold an upgrade back, and must write nothing after one.
+            upgrade::stored_format(self.db)?;
         }
         let mut answers = Vec::with_capacity(requests.len());
         requests.chunk_by(Request::is_alike).try_for_each(|alike| self.execute(alike, &mut answers))?;

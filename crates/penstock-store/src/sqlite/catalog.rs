@@ -6,12 +6,12 @@ use super::sql::{Sql, only, tuple};
 use crate::{Definition, Digest, Namespaces, Version};
 
 pub(super) fn definition(db: &Connection, digest: Digest) -> Result<Option<Definition>> {
-    let sql = "SELECT flow, version, source, needs, confined_to FROM ps_definitions WHERE digest = ?1";
-    let found: Option<(_, _, _, i64, Option<String>)> = db.first(sql, [digest], tuple)?;
-    let Some((flow, version, source, needs, confined_to)) = found else { return Ok(None) };
+    let sql = "SELECT flow, version, source, needs, confined_to, format FROM ps_definitions WHERE digest = ?1";
+    let found: Option<(_, _, _, i64, Option<String>, _)> = db.first(sql, [digest], tuple)?;
+    let Some((flow, version, source, needs, confined_to, format)) = found else { return Ok(None) };
     let needs = db.all("SELECT value FROM ps_needs n, json_each(n.names) WHERE n.id = ?1", [needs], only)?;
     let confined_to = confined_to.as_deref().map(Namespaces::from_stored);
-    Ok(Some(Definition { digest, flow, version, source, needs, confined_to }))
+    Ok(Some(Definition { digest, flow, version, source, needs, confined_to, format }))
 }
 
 pub(super) fn list(db: &Connection, flow: Option<&str>) -> Result<Vec<Version>> {

@@ -285,3 +285,17 @@ CREATE INDEX ps_timers_by_needs ON ps_timers (needs, priority, due_at);
 ALTER TABLE ps_pending_triggers ADD namespace TEXT NOT NULL DEFAULT '';
 UPDATE ps_pending_triggers SET namespace = (SELECT n.namespace FROM ps_definitions d JOIN ps_needs n ON n.id = d.needs WHERE d.id = definition);
 CREATE INDEX ps_pending_triggers_by_namespace ON ps_pending_triggers (namespace, priority + 0);
+
+ALTER TABLE ps_hosts ADD version TEXT NOT NULL DEFAULT '';
+ALTER TABLE ps_hosts ADD format INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE ps_definitions ADD format INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE ps_patterns ADD format INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE ps_instances ADD own_needs INTEGER;
+ALTER TABLE ps_events ADD routed_by INTEGER;
+CREATE INDEX ps_events_partly_routed ON ps_events (routed_by) WHERE routed_by IS NOT NULL;
+
+ALTER TABLE ps_inbox ADD is_dropped INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE ps_inbox ADD deleted_id BLOB;
+ALTER TABLE ps_inbox ADD deleted_flow TEXT;
+INSERT INTO ps_labels (name, value, instance) SELECT '$parent', lower(hex(parent)), seq FROM ps_instances WHERE parent IS NOT NULL;
+INSERT INTO ps_labels (name, value, instance) SELECT '$error', 'An error from before the upgrade', seq FROM ps_instances WHERE status = 5;

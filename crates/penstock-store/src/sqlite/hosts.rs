@@ -47,16 +47,22 @@ pub(super) fn dead(db: &Connection, store: &Path) -> rusqlite::Result<Vec<HostId
         .collect())
 }
 
+/// The name of a host that is not dead. It reads only what every format has.
+pub(super) fn any_alive(db: &Connection, store: &Path) -> rusqlite::Result<Option<String>> {
+    let (hosts, dead): (Vec<(HostId, String)>, _) =
+        (db.all("SELECT id, name FROM ps_hosts", [], tuple)?, dead(db, store)?);
+    Ok(hosts.into_iter().find(|host| !dead.contains(&host.0)).map(|host| host.1))
+}
+
 /// The hosts that are not dead, whether or not anyone has revoked those.
 pub(super) fn alive(db: &Connection, store: &Path) -> rusqlite::Result<Vec<HostRecord>> {
     let sql = "SELECT id, name, offers, workers, joined_at, expires_at,
-                      (SELECT count(*) FROM ps_checkpoints WHERE owner = h.id)
+                      (SELECT count(*) FROM ps_checkpoints WHERE owner = h.id), version, format
                FROM ps_hosts h ORDER BY id";
     let hosts = db.all(sql, [], |row| {
-        let (id, name, offers, background_workers, joined_at, expires_at, loaded): (_, _, String, _, _, _, _) =
-            tuple(row)?;
-        let offers = serde_json::from_str(&offers).unwrap_or_default();
-        Ok((id, HostRecord { name, offers, background_workers, joined_at, expires_at, loaded }))
+        let (id, name, offers, background_workers, joined_at, expires_at, loaded, version, format) = tuple(row)?;
+        let offers = serde_json::from_str(String::as_str(&offers)).unwrap_or_default();
+        Ok((id, HostRecord { name, version, format, offers, background_workers, joined_at, expires_at, loaded }))
     })?;
     let dead = dead(db, store)?;
     Ok(hosts.into_iter().filter(|host| !dead.contains(&host.0)).map(|host| host.1).collect())

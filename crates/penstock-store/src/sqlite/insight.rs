@@ -54,7 +54,9 @@ pub(super) fn standing(db: &Connection, id: Uuid, cap: u32) -> Result<Standing> 
     let Some((seq, halts, flow)): Option<(Seq, _, String)> = found else { return Ok(Standing::default()) };
     let sql = "SELECT entries FROM ps_history WHERE instance = ?1 ORDER BY position DESC";
     let last_pieces = db.at_most(LAST_PIECES, sql, [seq], only)?;
-    let mut standing = Standing { halts: crate::halts(halts), last_pieces, ..Standing::default() };
+    let sql = "SELECT value FROM ps_instances, ps_needs n, json_each(n.names) WHERE seq = ?1 AND n.id = own_needs";
+    let own_needs = db.all(sql, [seq], only)?;
+    let mut standing = Standing { halts: crate::halts(halts), last_pieces, own_needs, ..Standing::default() };
     let queued = db.first("SELECT priority, line, place, queued_at FROM ps_queue WHERE instance = ?1", [seq], tuple)?;
     let Some((level, own_line, place, queued_at)): Option<(Priority, Line, i64, _)> = queued else {
         return Ok(standing);

@@ -17,6 +17,7 @@ use crate::{Filter, Status};
 const ALL: &str = "SELECT max(seq) FROM ps_instances WHERE seq <= ?";
 const BY_KEY: &str = "SELECT max(+seq) FROM ps_instances WHERE +seq <= ? AND key = ?";
 const BY_LABEL: &str = "SELECT max(instance) FROM ps_labels WHERE instance <= ? AND name = ? AND value = ?";
+const AT_POSITION: &str = "SELECT max(seq) FROM ps_instances WHERE seq <= ? AND seq = ?";
 const SUSPENDING: &str = "SELECT max(instance) FROM ps_pending_commands WHERE instance <= ? AND stop = 0";
 /// No index has these in the order of the instances, so it passes over those that are not in time.
 const BY_TIME: &str = "SELECT (SELECT seq FROM ps_instances NOT INDEXED WHERE seq <= ?1
@@ -81,6 +82,8 @@ fn kinds(db: &Connection, filter: &Filter) -> Result<Vec<Vec<Value>>> {
 pub(super) fn newest(db: &Connection, filter: &Filter) -> Result<Vec<Seq>> {
     let one = |sql, values| Condition::new(sql, vec![values]);
     let mut conditions = Vec::from_iter(filter.key.clone().map(|key| one(BY_KEY, vec![key.into()])));
+    let positions = filter.positions.as_ref().map(|all| all.iter().map(|it| vec![Value::from(*it)]).collect());
+    conditions.extend(positions.map(|positions| Condition::new(AT_POSITION, positions)));
     let labels = filter.labels.iter().cloned();
     conditions.extend(labels.map(|(name, value)| one(BY_LABEL, vec![name.into(), value.into()])));
     conditions.extend(filter.is_suspending.then(|| one(SUSPENDING, Vec::new())));

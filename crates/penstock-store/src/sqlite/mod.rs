@@ -16,6 +16,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod upgrade;
 mod watch;
 
 use std::collections::HashMap;
@@ -23,6 +24,8 @@ use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -61,6 +64,7 @@ struct Shared {
     guard: guard::Guard,
     locks: Mutex<HashMap<HostId, File>>,
     changed: Notify,
+    format: AtomicU32,
 }
 
 impl Shared {
@@ -105,6 +109,7 @@ impl SqliteStore {
             let path = given.canonicalize().map_err(cannot_open)?;
             let version = watch::data_version(&writer)?;
             let shared = Arc::new(Shared {
+                format: upgrade::stored_format(&writer)?.into(),
                 guard: guard::Guard::install(&mut writer)?,
                 reserve: Reserve::beside(&path),
                 path,
@@ -204,6 +209,16 @@ impl Commits for SqliteStore {
         .await
     }
 
+    fn format(&self) -> u32 {
+        self.shared.format.load(Relaxed)
+    }
+
+    async fn finish_upgrade(&self) -> Result<()> {
+        let shared = self.shared.clone();
+        blocking(move || upgrade::finish(&mut shared.writer.lock()).map(|found| shared.format.store(found, Relaxed)))
+            .await
+    }
+
     async fn changed(&self) {
         self.shared.changed.notified().await;
     }
@@ -280,8 +295,12 @@ impl Instances for SqliteStore {
         self.fetch(reads::state(id)).await
     }
 
-    async fn counts(&self, filter: Filter, by_task: bool) -> Result<Vec<KindCount>> {
-        self.fetch(reads::counts(&filter, by_task)).await
+    async fn counts(&self, filter: Filter, grouping: Grouping) -> Result<Vec<KindCount>> {
+        self.fetch(reads::counts(&filter, grouping)).await
+    }
+
+    async fn ids_ending_in(&self, end: [u8; 4]) -> Result<Vec<(i64, Uuid)>> {
+        self.read(move |db| read::ids_ending_in(db, end)).await
     }
 
     async fn instances(&self, filter: Filter) -> Result<Vec<Record>> {

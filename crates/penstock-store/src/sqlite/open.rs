@@ -6,16 +6,12 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, TransactionBehavior};
 
-use super::sql::{Sql, only, tuple};
-use crate::{Result, StoreError, migration};
+use super::sql::{Sql, tuple};
+use super::upgrade;
+use crate::{Result, StoreError};
 
 /// "PnSt"
 const APPLICATION_ID: u32 = 0x506e_5374;
-
-const SCHEMA: &str = include_str!("schema.sql");
-/// The first takes schema 1 to schema 2, and so on.
-const MIGRATIONS: &[&str] = &[include_str!("from-schema-1.sql")];
-const VERSION: usize = MIGRATIONS.len() + 1;
 
 /// SQLite's own handler sleeps for up to 100 ms, and would rarely find a gap between a busy host's commits.
 fn wait_for_lock(tries: i32) -> bool {
@@ -40,9 +36,9 @@ pub(super) fn reader(path: &Path) -> rusqlite::Result<Connection> {
 pub(super) fn existing(path: &Path) -> Result<Connection> {
     let cannot_open = |cause: String| StoreError::CannotOpen { path: path.to_owned(), cause };
     let db = reader(&path.canonicalize().map_err(|cause| cannot_open(cause.to_string()))?)?;
-    match schema_version(&db, path, true) {
+    match check_owner(&db, path, true) {
         Err(StoreError::Unavailable(cause)) => Err(cannot_open(cause.to_string())),
-        checked => checked.map(|_| db),
+        checked => checked.map(|()| db),
     }
 }
 
@@ -102,7 +98,7 @@ const READ_ONLY: &str = "the file or its directory is not writable";
 
 fn prepare(db: &mut Connection, path: &Path) -> Result<()> {
     let has_bytes = path.metadata().is_ok_and(|file| file.len() > 0);
-    let version = schema_version(db, path, has_bytes)?;
+    check_owner(db, path, has_bytes)?;
     if db.is_readonly(MAIN_DB)? {
         return Err(StoreError::CannotOpen { path: path.to_owned(), cause: READ_ONLY.to_owned() });
     }
@@ -120,29 +116,18 @@ fn prepare(db: &mut Connection, path: &Path) -> Result<()> {
         "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -8192; PRAGMA temp_store = MEMORY;
          PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 4000",
     )?;
-    if version < VERSION {
+    if !upgrade::is_usable(db)? {
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let version = schema_version(&transaction, path, false)?;
-        if (1..VERSION).contains(&version)
-            && let Some(host) =
-                super::hosts::alive(&transaction, &path.canonicalize().unwrap_or(path.to_owned()))?.pop()
-        {
-            return Err(StoreError::OlderHost { host: host.name });
-        }
-        if let Some(done) = version.checked_sub(1) {
-            let instances = transaction.one("SELECT coalesce(max(seq), 0) FROM ps_instances", [], only)?;
-            migration::steps(&MIGRATIONS[done..], instances).try_for_each(|step| transaction.execute_batch(step))?;
-        } else {
-            transaction.execute_batch(SCHEMA)?;
-        }
+        check_owner(&transaction, path, false)?;
+        upgrade::make_usable(&transaction, &path.canonicalize().unwrap_or(path.to_owned()))?;
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", VERSION)?;
         transaction.commit()?;
     }
     Ok(())
 }
 
-fn schema_version(db: &Connection, path: &Path, has_bytes: bool) -> Result<usize> {
+/// Refuses a file that is another program's, or a later release's.
+fn check_owner(db: &Connection, path: &Path, has_bytes: bool) -> Result<()> {
     let (application, found, objects, pages): (i64, i64, u64, u64) = db.one(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema), page_count
          FROM pragma_application_id, pragma_user_version, pragma_page_count",
@@ -150,15 +135,11 @@ fn schema_version(db: &Connection, path: &Path, has_bytes: bool) -> Result<usize
         tuple,
     )?;
     let foreign = |cause| Err(StoreError::Foreign { path: path.to_owned(), cause });
-    let supported = VERSION as u32;
     match u32::try_from(found) {
         // SQLite takes a file of one byte for an empty database.
         _ if has_bytes && pages == 0 => foreign(NOT_SQLITE),
-        Ok(0) if application == 0 && objects == 0 => Ok(0),
-        Ok(found) if application == i64::from(APPLICATION_ID) && found > supported => {
-            Err(StoreError::SchemaTooNew { found, supported })
-        }
-        Ok(found) if application == i64::from(APPLICATION_ID) => Ok(found as usize),
+        Ok(0) if application == 0 && objects == 0 => Ok(()),
+        Ok(_) if application == i64::from(APPLICATION_ID) => upgrade::stored_format(db).map(drop),
         _ => foreign("it is another program's SQLite database"),
     }
 }

@@ -90,6 +90,10 @@ pub(super) fn instances(db: &Connection, filter: &Filter) -> Result<Vec<Record>>
     super::listing::newest(&db, filter)?.into_iter().map(|seq| db.one(&sql, [seq], record)).collect()
 }
 
+pub(super) fn ids_ending_in(db: &Connection, end: [u8; 4]) -> Result<Vec<(i64, Uuid)>> {
+    db.all("SELECT seq, id FROM ps_instances WHERE substr(id, -4) = ?1", [end], tuple)
+}
+
 pub(super) fn ended(db: &Connection, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
     let status = |id| db.first("SELECT status FROM ps_instances WHERE id = ?1", [id], only);
     let ended = |id| status(id).map(|status| status.is_none_or(Status::has_ended).then_some(id)).transpose();
@@ -139,10 +143,14 @@ pub(super) fn events(db: &Connection, filter: &EventFilter) -> Result<Vec<EventR
     db.at_most(filter.limit, &(sql + " ORDER BY seq DESC"), values.as_slice(), |row| {
         let (position, source, id, kind, json, raw, received_at, is_published, audience) = tuple(row)?;
         let sql = &format!(
-            "SELECT i.id, l.is_consumed, l.is_start FROM ps_inbox l CROSS JOIN ps_instances i ON i.seq = l.instance
-             WHERE l.event = ?1 AND {is_visible}"
+            "SELECT id, is_consumed, is_start, is_dropped, deleted_id IS NOT NULL FROM (
+                 SELECT coalesce(i.id, deleted_id) AS id, coalesce(i.flow, deleted_flow) AS flow, l.*
+                 FROM ps_inbox l LEFT JOIN ps_instances i ON i.seq = l.instance WHERE l.event = ?1)
+             WHERE id IS NOT NULL AND {is_visible}"
         );
-        let delivery = |(instance, is_consumed, is_start)| Delivery { instance, is_consumed, is_start };
+        let delivery = |(instance, is_consumed, is_start, is_dropped, is_deleted): (_, bool, _, bool, _)| {
+            Delivery { instance, is_consumed: is_consumed && !is_dropped, is_start, is_dropped, is_deleted }
+        };
         let deliveries = db.at_most(filter.deliveries, sql, [position], |row| tuple(row).map(delivery))?;
         let sql = &format!(
             "SELECT flow FROM ps_pending_triggers CROSS JOIN ps_definitions d ON d.id = definition WHERE event = ?1 AND {is_visible}"

@@ -18,7 +18,9 @@ CREATE TABLE ps_hosts (
     takes_oldest   INTEGER NOT NULL,
     demotes        INTEGER NOT NULL,
     joined_at      INTEGER NOT NULL,
-    expires_at     INTEGER NOT NULL
+    expires_at     INTEGER NOT NULL,
+    version        TEXT    NOT NULL DEFAULT '',
+    format         INTEGER NOT NULL DEFAULT 1
 ) STRICT;
 
 -- Each distinct set of functions and permissions that some definition of a namespace needs. The queue and the timers are
@@ -39,7 +41,8 @@ CREATE TABLE ps_definitions (
     source  TEXT    NOT NULL,
     check_at  INTEGER NOT NULL DEFAULT 0,  -- when a purge next looks whether anything refers to it
     is_unused INTEGER NOT NULL DEFAULT 0,  -- nothing did at the last look, so nothing may start it
-    confined_to TEXT                       -- the namespaces of the token that deployed it, if that had any
+    confined_to TEXT,                      -- the namespaces of the token that deployed it, if that had any
+    format    INTEGER NOT NULL DEFAULT 1   -- of the build that stored it
 ) STRICT;
 CREATE INDEX ps_definitions_to_check ON ps_definitions (check_at);
 
@@ -96,7 +99,8 @@ CREATE TABLE ps_instances (
     has_reported_fault INTEGER NOT NULL DEFAULT 0,  -- its parent was told that it faulted, and may await it again
     tasks        TEXT NOT NULL DEFAULT '',    -- those of its checkpoint, or `*` while it runs; see tasks.rs
     fairness_weight INTEGER,
-    retried_at   INTEGER                      -- when it last went on after a fault
+    retried_at   INTEGER,                     -- when it last went on after a fault
+    own_needs    INTEGER                      -- in place of its definition's, once a host has left it to newer ones
 ) STRICT;
 CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);
 CREATE INDEX ps_instances_replaceable ON ps_instances (key_seed) WHERE key_seed IS NOT NULL AND status = 5;
@@ -105,6 +109,7 @@ CREATE UNIQUE INDEX ps_instances_by_key ON ps_instances (key, flow) WHERE key IS
 CREATE INDEX ps_instances_by_kind ON ps_instances (status, priority, definition, tasks);
 CREATE INDEX ps_instances_by_end ON ps_instances (CAST(status = 5 AS int), finished_at) WHERE finished_at IS NOT NULL;
 
+-- The names that begin with `$` are the engine's; see lookups.rs.
 CREATE TABLE ps_labels (
     name     TEXT    NOT NULL,
     value    TEXT    NOT NULL,
@@ -211,8 +216,10 @@ CREATE TABLE ps_events (
     event        TEXT    NOT NULL,
     raw          BLOB,
     audience     TEXT,  -- see `Audience`; unless it begins with `*`, the source begins with it and a line break
+    routed_by    INTEGER,  -- a format, if the patterns of later ones have yet to be tried on it
     UNIQUE (id, source)
 ) STRICT;
+CREATE INDEX ps_events_partly_routed ON ps_events (routed_by) WHERE routed_by IS NOT NULL;
 CREATE INDEX ps_events_by_type ON ps_events (type);
 CREATE INDEX ps_events_by_age ON ps_events (kept_from);
 
@@ -222,6 +229,7 @@ CREATE TABLE ps_patterns (
     pattern    TEXT NOT NULL,
     definition INTEGER,  -- null for one from schema 1, and 0 for one of flows as code; those are never pruned
     unrouted_to INTEGER,  -- the events up to this one came before it, and have yet to be kept under its topics
+    format     INTEGER NOT NULL DEFAULT 1,  -- of the build that stored it
     UNIQUE (definition, pattern)
 ) STRICT;
 
@@ -255,7 +263,8 @@ CREATE TABLE ps_broadcasts (
 CREATE INDEX ps_broadcasts_by_topic ON ps_broadcasts (topic, priority, event);
 CREATE INDEX ps_broadcasts_in_order ON ps_broadcasts (priority);
 
--- Deliveries. One that is consumed stays for as long as its event, so that it is not made again.
+-- Deliveries. One that is consumed stays for as long as its event, so that it is not made again, and so that
+-- a listing can tell what became of the event.
 CREATE TABLE ps_inbox (
     position    INTEGER PRIMARY KEY AUTOINCREMENT,
     instance    INTEGER NOT NULL,
@@ -264,6 +273,9 @@ CREATE TABLE ps_inbox (
     is_consumed INTEGER NOT NULL DEFAULT 0,
     at          INTEGER NOT NULL,
     is_start    INTEGER NOT NULL DEFAULT 0,  -- the event started the instance, and counts as consumed
+    is_dropped  INTEGER NOT NULL DEFAULT 0,  -- the instance ended without taking it, and it counts as consumed
+    deleted_id  BLOB,                        -- of a deleted instance, as is the next; `instance` is then `-position`
+    deleted_flow TEXT,
     UNIQUE (instance, event)
 ) STRICT;
 CREATE INDEX ps_inbox_waiting ON ps_inbox (instance) WHERE NOT is_consumed;

@@ -69,9 +69,9 @@ impl Router for ByType {
         0
     }
 
-    fn learn(&self, _: i64, _: String, _: Option<String>) {}
+    fn learn(&self, _: Pattern) {}
 
-    fn topics(&self, event: &Event, _: Micros) -> Vec<(Topic, bool)> {
+    fn topics(&self, event: &Event, _: Micros, _: u32) -> Vec<(Topic, bool)> {
         vec![(event.kind.parse::<Uuid>().unwrap().into_bytes(), true)]
     }
 }
@@ -138,8 +138,15 @@ async fn costs_behind(backlog: usize) -> Vec<Cost> {
     let directory = TempDir::new().unwrap();
     let store = SqliteStore::open(&directory.path().join("a.db")).await.unwrap();
     let (flow, version) = ("shop/order".into(), "1.0.0".into());
-    let definition =
-        Definition { confined_to: None, digest: [1; 32], flow, version, source: String::new(), needs: vec![] };
+    let definition = Definition {
+        confined_to: None,
+        format: format(),
+        digest: [1; 32],
+        flow,
+        version,
+        source: String::new(),
+        needs: vec![],
+    };
     store.deploy(definition, Listing::Add, Plan::default(), NOW).await.unwrap();
     let delegation = Delegation::default();
     let host = NewHost { name: "a".into(), offers: vec![], background_workers: 1, lease: Duration::MAX, delegation };

@@ -13,9 +13,9 @@ impl Router for ByType {
         0
     }
 
-    fn learn(&self, _: i64, _: String, _: Option<String>) {}
+    fn learn(&self, _: Pattern) {}
 
-    fn topics(&self, event: &Event, _: Micros) -> Vec<(Topic, bool)> {
+    fn topics(&self, event: &Event, _: Micros, _: u32) -> Vec<(Topic, bool)> {
         topics(&event.kind).unwrap()
     }
 }
@@ -145,8 +145,13 @@ async fn an_event_is_sent_to_each_instance_once_and_not_to_one_that_is_over(stor
     assert_eq!(submission(&host, "a", "1", Some(over)).await, Submitted::Refused(Completed));
     assert_eq!(submission(&host, "a", "1", Some(Uuid::nil())).await, Submitted::NotFound);
     let listed = store.events(EventFilter { limit: 9, deliveries: 9, ..EventFilter::default() }).await.unwrap();
-    let waiting =
-        [first, second].map(|instance| penstock_store::Delivery { instance, is_consumed: false, is_start: false });
+    let waiting = [first, second].map(|instance| penstock_store::Delivery {
+        is_dropped: false,
+        is_deleted: false,
+        instance,
+        is_consumed: false,
+        is_start: false,
+    });
     assert_eq!((listed.len(), &listed[0].deliveries[..]), (1, &waiting[..]));
 }
 

@@ -33,11 +33,11 @@ impl Router for Learner {
         self.0.lock().unwrap().last().map_or(0, |last| last.0)
     }
 
-    fn learn(&self, number: i64, pattern: String, _: Option<String>) {
-        self.0.lock().unwrap().push((number, pattern));
+    fn learn(&self, pattern: Pattern) {
+        self.0.lock().unwrap().push((pattern.number, pattern.text));
     }
 
-    fn topics(&self, _: &Event, _: Micros) -> Vec<(Topic, bool)> {
+    fn topics(&self, _: &Event, _: Micros, _: u32) -> Vec<(Topic, bool)> {
         vec![]
     }
 }

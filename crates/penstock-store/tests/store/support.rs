@@ -18,6 +18,7 @@ pub const CANCEL: Command = Command::Stop(Stop::Cancel);
 
 pub fn definition(number: u8, flow: &str, version: &str, needs: &[&str]) -> Definition {
     Definition {
+        format: format(),
         confined_to: None,
         digest: [number; 32],
         flow: flow.into(),

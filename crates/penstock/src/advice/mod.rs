@@ -6,6 +6,7 @@ mod load;
 mod persistence;
 mod priorities;
 mod runners;
+mod upgrades;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -82,16 +83,22 @@ async fn examine(host: &Host) -> Result<Report, Error> {
     for (name, digest) in in_use {
         flows.extend(host.flows.by_digest(digest).await.ok().map(|flow| (name, flow)));
     }
-    let hosts = host.store.hosts().await?.iter().filter(|it| it.background_workers > 0).count();
+    let hosts = host.store.hosts().await?;
     let case = Case {
         settings: &host.settings,
         flows,
-        hosts,
+        hosts: hosts.iter().filter(|it| it.background_workers > 0).count(),
         load: Load::sample(host).await?,
         pools: pools(host, COUNT_CAP).await?,
     };
-    let mut all =
-        [runners::advise(&case), priorities::advise(&case), persistence::advise(&case), of_files(&case)].concat();
+    let mut all = [
+        runners::advise(&case),
+        upgrades::advise(&hosts),
+        priorities::advise(&case),
+        persistence::advise(&case),
+        of_files(&case),
+    ]
+    .concat();
     all.sort_by(|a, b| (a.code, &a.flow).cmp(&(b.code, &b.flow)));
     all.dedup_by(|a, b| (a.code, &a.flow) == (b.code, &b.flow));
     let (silenced, advice): (Vec<_>, _) = all.into_iter().partition(|it| {

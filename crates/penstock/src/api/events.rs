@@ -67,6 +67,10 @@ pub struct Delivery {
     pub is_consumed: bool,
     /// The event started the instance.
     pub is_start: bool,
+    /// The instance ended without taking it.
+    pub is_dropped: bool,
+    /// The instance is no longer stored.
+    pub is_deleted: bool,
 }
 
 fn retained(EventRecord { event, received_at, is_published, deliveries, starting, .. }: EventRecord) -> RetainedEvent {
@@ -83,6 +87,8 @@ fn retained(EventRecord { event, received_at, is_published, deliveries, starting
                 instance: InstanceId(it.instance),
                 is_consumed: it.is_consumed,
                 is_start: it.is_start,
+                is_dropped: it.is_dropped,
+                is_deleted: it.is_deleted,
             })
             .collect(),
         has_more_deliveries: deliveries.len() > MAX_DELIVERIES,

@@ -87,6 +87,8 @@ pub struct Wait {
     pub task: String,
     /// `action`, `event`, `timer`, `retry`, `child`, `limit` or `runner`; or before it may run, `start`, `debounce` or `singleton`.
     pub kind: &'static str,
+    /// When its task began.
+    pub since: Option<SystemTime>,
     /// When the timer, the next attempt or the start is due.
     pub until: Option<SystemTime>,
     /// The child that it awaits.
@@ -211,8 +213,8 @@ fn waits(mut activities: Vec<Activity>) -> Vec<Wait> {
 
 impl Wait {
     fn new(task: &str, kind: &'static str) -> Self {
-        let (until, child, limit, key, behind, pool) = Default::default();
-        Self { task: task.to_owned(), kind, until, child, limit, key, behind, pool }
+        let (since, until, child, limit, key, behind, pool) = Default::default();
+        Self { task: task.to_owned(), kind, since, until, child, limit, key, behind, pool }
     }
 }
 
@@ -226,7 +228,8 @@ fn held_back(HeldBack { start_at, debounce_key, singleton_key, behind }: &HeldBa
 }
 
 fn wait(activity: Activity) -> Option<Wait> {
-    let (wait, key) = (|kind| Wait::new(&activity.task, kind), activity.limit_key.as_deref().map(str::to_owned));
+    let wait = |kind| Wait { since: activity.started_at.map(Into::into), ..Wait::new(&activity.task, kind) };
+    let key = activity.limit_key.as_deref().map(str::to_owned);
     Some(match activity.awaited {
         Awaited::Raise | Awaited::Failure | Awaited::Undone | Awaited::PartlyUndone => return None,
         Awaited::Action => wait("action"),

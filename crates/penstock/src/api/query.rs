@@ -5,12 +5,13 @@ use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use penstock_flow::{Timestamp, is_named};
-use penstock_store::{Filter, Priority, Status};
+use penstock_store::{ERROR_LABEL, Filter, PARENT_LABEL, Priority, RERUN_LABEL, Status};
 use serde::{Deserialize, Serialize};
 
 use crate::actor;
 use crate::api::instance::{Page, activities};
 use crate::error::Error;
+use crate::id::InstanceId;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
@@ -37,6 +38,14 @@ pub struct Query {
     /// A task at which it now waits: its name, the names that lead to it as in `pay/charge`, or its JSON Pointer.
     /// With the status `Faulted`, the action at which it stopped.
     pub task: Option<String>,
+    /// Its id, or at least the last 8 digits of that.
+    pub id: Option<String>,
+    /// The instance that started it as a child.
+    pub parent: Option<InstanceId>,
+    /// The instance that it runs again.
+    pub rerun_of: Option<InstanceId>,
+    /// Only those that have faulted with this error, as a count by [`GroupBy::Error`] names it.
+    pub error: Option<String>,
     /// Only those that were suspended, and have yet to stop.
     pub is_suspending: bool,
     /// Only those that were accepted at this time or later.
@@ -66,6 +75,8 @@ pub enum GroupBy {
     /// The tasks at which they wait, as in `pay/charge`. An instance is in the group of each, and in none if it has ended.
     /// With the status `Faulted`, the tasks at which they stopped.
     Task,
+    /// The errors of those that have faulted, with `#` for their numbers and ids. Only the 1,000 largest groups are given.
+    Error,
 }
 
 impl FromStr for GroupBy {
@@ -77,7 +88,8 @@ impl FromStr for GroupBy {
             "flow" => Ok(Self::Flow),
             "version" => Ok(Self::Version),
             "task" => Ok(Self::Task),
-            _ => Err(format!("`{word}` is not one of: status, flow, version, task")),
+            "error" => Ok(Self::Error),
+            _ => Err(format!("`{word}` is not one of: status, flow, version, task, error")),
         }
     }
 }
@@ -118,7 +130,16 @@ pub(crate) fn waits_at(waiting_for: &[u8], task: &str) -> bool {
     activities(waiting_for).iter().any(|it| is_named(&it.task, task))
 }
 
+/// The digits of an id or of its end, in lower case. Lists show an end with dots before it.
+pub(crate) fn id_digits(text: &str) -> Result<String, Error> {
+    let digits = text.trim().trim_start_matches(['…', '.']).replace('-', "").to_ascii_lowercase();
+    let is_fit = (8..=32).contains(&digits.len()) && digits.bytes().all(|it| it.is_ascii_hexdigit());
+    let problem = || format!("`{text}` is neither the id of an instance nor its last 8 or more digits");
+    is_fit.then_some(digits).ok_or_else(|| Error::InvalidRequest(problem()))
+}
+
 impl Query {
+    /// It leaves out the condition on the id, which takes a read of the store.
     pub(crate) fn filter(self) -> Result<Filter, Error> {
         let times = [self.created_after, self.created_before, self.finished_after, self.finished_before];
         if times.iter().flatten().any(|time| *time < UNIX_EPOCH) {
@@ -128,8 +149,11 @@ impl Query {
             times.map(|it| Some(Timestamp::from(it?).as_micros()));
         let (created, finished) = ([created_from, created_before], [finished_from, finished_before]);
         let namespaces = actor::common(actor::named(&self.namespaces)?, actor::namespaces());
-        let Self { mut flow, mut version, key, status, priority, labels, task, is_suspending, limit, cursor, .. } =
-            self;
+        let digits = |id: Option<InstanceId>| id.map(|id| id.0.simple().to_string());
+        let status = self.status.or(self.error.as_ref().map(|_| Status::Faulted));
+        let lookups =
+            [(PARENT_LABEL, digits(self.parent)), (RERUN_LABEL, digits(self.rerun_of)), (ERROR_LABEL, self.error)];
+        let Self { mut flow, mut version, key, priority, mut labels, task, is_suspending, limit, cursor, .. } = self;
         let limit = page_limit(limit)?;
         if let Some((name, given)) = flow.as_ref().and_then(|flow| flow.split_once('@')) {
             if version.as_ref().is_some_and(|version| version != given) {
@@ -143,6 +167,7 @@ impl Query {
             )));
         }
         labels.iter().try_for_each(|label| penstock_flow::check_label(&label.0)).map_err(Error::InvalidRequest)?;
+        labels.extend(lookups.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
         let before = cursor.as_deref().map(position).transpose()?;
         Ok(Filter {
             namespaces,
@@ -156,6 +181,7 @@ impl Query {
             is_suspending,
             created,
             finished,
+            positions: None,
             before,
             limit,
         })

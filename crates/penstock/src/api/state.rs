@@ -85,6 +85,8 @@ impl Engine {
             let mut machine = host.machine_of(flow, id.0, &stored.input, None)?;
             restore(&mut machine, &snapshot, &stored.parts).map(|_| state(machine.view(), attempts))
         });
-        read.await.map_err(|error| Error::Store(error.into()))?.map_err(|damage| Error::Store(damage.into()))
+        read.await
+            .map_err(|error| Error::Store(error.into()))?
+            .map_err(|it| it.into_error(|damage| Error::Store(damage.into())))
     }
 }

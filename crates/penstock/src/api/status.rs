@@ -41,6 +41,10 @@ pub struct QueueLevel {
 pub struct HostStatus {
     /// Its machine and its process.
     pub name: String,
+    /// That of its release of Penstock.
+    pub version: String,
+    /// The latest format of a store that it reads.
+    pub format: u32,
     /// How many of its workers take from the queue.
     pub background_workers: usize,
     /// Its permissions and functions: `shell`, `script`, `sql` or `function:NAME`.
@@ -74,6 +78,8 @@ impl Engine {
     pub async fn hosts(&self) -> Result<Vec<HostStatus>, Error> {
         let hosts = self.host().store.hosts().await?.into_iter().map(|it| HostStatus {
             name: it.name,
+            version: it.version,
+            format: it.format,
             background_workers: it.background_workers,
             offers: it.offers,
             loaded: it.loaded,
@@ -81,6 +87,11 @@ impl Engine {
             lease_expires_at: time(it.expires_at),
         });
         Ok(hosts.collect())
+    }
+
+    /// The format that the store is written in. During an upgrade, that is the format of the older hosts.
+    pub fn format(&self) -> u32 {
+        self.host().store.format()
     }
 
     /// Fails while this host cannot write to its store, and once it is shutting down.

@@ -251,7 +251,7 @@ impl Batcher {
             let adds = !(it.events.is_empty() && it.children.is_empty());
             let stops_attempts =
                 it.state.iter().flat_map(|state| &state.attempts).any(|it| it.is_stopping || it.ends_if_unsent);
-            matches!(it.next, Next::Release | Next::Preempt)
+            matches!(it.next, Next::Release | Next::Preempt | Next::LeaveToNewer)
                 || stops_attempts
                 || it.topics.is_some()
                 || adds

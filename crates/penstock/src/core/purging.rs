@@ -27,7 +27,7 @@ pub(crate) struct Purging {
 /// The rows that a batch adds, and that will have to be purged.
 fn rows(batch: &Batch) -> usize {
     let of_checkpoint = |it: &Checkpoint| {
-        let has_ended = !matches!(it.next, Next::Hold(_) | Next::Release | Next::Preempt);
+        let has_ended = !matches!(it.next, Next::Hold(_) | Next::Release | Next::Preempt | Next::LeaveToNewer);
         (it.events.len() + usize::from(has_ended)) * Purge::ROWS_PER_ITEM
             + usize::from(it.history.is_some())
             + it.consumed.len()

@@ -95,7 +95,10 @@ pub async fn situation(engine: &Engine, id: InstanceId) -> Result<Situation, Err
         queued_at: standing.queued_at.map(Timestamp::from_micros),
         ahead: standing.ahead,
         above: above.min(COUNT_CAP.into()),
-        needs: flow.iter().flat_map(|flow| &flow.needs).map(need_name).collect(),
+        needs: match standing.own_needs {
+            own if own.is_empty() => flow.iter().flat_map(|flow| &flow.needs).map(need_name).collect(),
+            own => own,
+        },
         offers: hosts.map(|it| it.offers).collect(),
         paused_limits: limits.map(|it| it.name).collect(),
     })

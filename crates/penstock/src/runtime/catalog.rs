@@ -9,8 +9,8 @@ use penstock_flow::expr::bounds::Bounds;
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::{Flow, InvalidFlow, Need, Timestamp};
 use penstock_store::{
-    Definition, Deployed, Digest, InterestAdded, LifecycleEvent, Listing, MAX_ADDED_PATTERNS, NewInterest, Plan,
-    Router as _, Store, Version,
+    Definition, Deployed, Digest, InterestAdded, LifecycleEvent, Listing, MAX_ADDED_PATTERNS, NewInterest, Pattern,
+    Plan, Router as _, Store, Version, format,
 };
 use quick_cache::sync::Cache;
 
@@ -99,7 +99,7 @@ impl Catalog {
         let add = async {
             let with_router = |pattern: &str| {
                 let router = Router::default();
-                router.learn(0, pattern.to_owned(), None);
+                router.learn(Pattern { number: 0, text: pattern.to_owned(), confined_in: None, format: format() });
                 (pattern.to_owned(), Arc::new(router) as _)
             };
             let lifecycle_event = LifecycleEvent::ALL.into_iter().find(|event| type_of(*event) == kind);
@@ -132,8 +132,15 @@ impl Catalog {
         let (digest, name, version) = (flow.digest(), name_of(&flow), flow.version.clone());
         let needs = flow.needs.iter().map(need_name).collect();
         let (source, confined_to) = (source.to_owned(), actor::confinement(&flow));
-        let definition =
-            Definition { digest, flow: name.clone(), version: version.clone(), source, needs, confined_to };
+        let definition = Definition {
+            digest,
+            flow: name.clone(),
+            version: version.clone(),
+            source,
+            needs,
+            confined_to,
+            format: format(),
+        };
         let (reference, content) = (format!("{name}@{version}"), flow.content_digest());
         let detail = Some(format!("digest {}", hex::encode(digest)));
         let change = Change {
@@ -209,7 +216,8 @@ impl Catalog {
         let read = async {
             let definition = self.definition(digest).await?;
             let source = definition.source.clone();
-            let flow = self.compile(move || penstock_flow::load_stored(&source), Bounds::HIGHEST).await?;
+            let flow = self.compile(move || penstock_flow::load_stored(&source), Bounds::HIGHEST).await;
+            let flow = flow.map_err(|error| if definition.format > format() { Error::NewerFormat } else { error })?;
             let flow = flow.confined(definition.confined_to.clone().map(Vec::from).unwrap_or_default());
             // A store of format 1 has the patterns of such a flow only with their numbers rounded.
             if flow.digest() != digest && !flow.patterns.is_empty() {

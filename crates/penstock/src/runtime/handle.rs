@@ -386,6 +386,7 @@ impl InstanceHandle {
         match next {
             _ if !self.marks.has_worker() => {}
             Next::Preempt => self.mark(Transition::Preempted),
+            Next::LeaveToNewer => self.mark(Transition::Queued),
             Next::Hold(Status::Waiting) => self.mark(Transition::Idle(until)),
             Next::Release if wake_at.is_some() => self.mark(Transition::Idle(until)),
             // The store notes when it carries out a stop.

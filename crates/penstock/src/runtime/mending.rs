@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use penstock_flow::expr::bounds::too_large;
 use penstock_flow::machine::{Choice, Entry, Machine, Outcome, check_map, unknown_task};
 use penstock_flow::{Flow, Timestamp, Value, task_name};
-use penstock_store::{Amendment, Command as StoreCommand, Digest, Status, Stop, StoredState};
+use penstock_store::{Amendment, Command as StoreCommand, Digest, Grouping, Status, Stop, StoredState};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
@@ -132,7 +132,7 @@ impl Host {
     /// Finds a wrong version, map or task before an operation begins, as far as its query tells the flow.
     /// Gives the version that it migrates to, which a later `promote` must not change.
     pub(super) async fn check_for_all(&self, prepared: &Prepared, query: &Query) -> Result<Option<String>, Error> {
-        let (filter, options) = (query.clone().filter()?, &prepared.command.options);
+        let (filter, options) = (self.filter(query.clone()).await?, &prepared.command.options);
         if !prepared.migrates() && prepared.command.verb != Verb::Rerun {
             return Ok(None);
         }
@@ -177,8 +177,9 @@ impl Host {
     }
 
     async fn definitions_in(&self, filter: &penstock_store::Filter) -> Result<Vec<Digest>, Error> {
-        let mut digests =
-            Vec::from_iter(self.store.counts(filter.clone(), false).await?.into_iter().map(|it| it.definition));
+        let mut digests = Vec::from_iter(
+            self.store.counts(filter.clone(), Grouping::default()).await?.into_iter().map(|it| it.definition),
+        );
         digests.sort_unstable();
         digests.dedup();
         Ok(digests)
@@ -203,7 +204,7 @@ impl Host {
     pub(super) fn rules(&self, flow: &Flow) -> Rules {
         let has_ungranted_secret =
             !flow.pooled_calls.is_empty() && self.actions.environments.gives_ungranted_secret(flow);
-        Rules::new(&self.settings, flow, has_ungranted_secret)
+        Rules::new(&self.settings, flow, self.store.format(), has_ungranted_secret)
     }
 
     /// A machine that has had no turn, as a stored instance's input and origin give it.
@@ -229,7 +230,8 @@ impl Host {
         // The parts are compressed.
         let size = stored.input.len() + stored.parts.iter().map(|part| 8 * part.1.len()).sum::<usize>();
         prepared.largest.fetch_max(size, Relaxed);
-        let draft = penstock_flow::expr::pace::heavy(size, restore).map_err(Error::InvalidRequest)?;
+        let draft =
+            penstock_flow::expr::pace::heavy(size, restore).map_err(|it| it.into_error(Error::InvalidRequest))?;
         Ok(Read { stored, flow, draft })
     }
 

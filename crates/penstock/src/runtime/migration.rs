@@ -98,7 +98,7 @@ impl Host {
             return Ok(Some(Migration { moved: None, entry: None, request: Some(json) }));
         };
         let moved = match self.flows.by_digest(request.digest).await {
-            Err(error @ Error::Store(_)) => return Err(error),
+            Err(error @ (Error::Store(_) | Error::NewerFormat)) => return Err(error),
             flow => flow.and_then(|flow| {
                 self.moved(&machine, &Chosen { flow, digest: request.digest, catalog: None }, &request)
             }),

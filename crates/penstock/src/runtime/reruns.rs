@@ -3,7 +3,7 @@
 use penstock_flow::expr::pace;
 use penstock_flow::machine::{Beginnings, Rerun, check_map};
 use penstock_flow::{Timestamp, Value};
-use penstock_store::{Amendment, Record, Start, Status};
+use penstock_store::{Amendment, RERUN_LABEL, Record, Start, Status};
 use uuid::Uuid;
 
 use super::catalog::Chosen;
@@ -57,6 +57,7 @@ impl Host {
         let now = self.clock.now();
         let mut start = self.start_of_rerun(&record, new_id, &chosen, &input, now)?;
         start.lineage.origin = Some(origin.to_json());
+        start.labels.push((RERUN_LABEL.to_owned(), id.simple().to_string()));
 
         let mut draft = Draft::new(machine.with_origin(origin), self.rules(&chosen.flow));
         let (machine, effects) = draft.parts();

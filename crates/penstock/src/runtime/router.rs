@@ -4,12 +4,18 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use penstock_flow::{Timestamp, Value};
-use penstock_store::{Micros, Topic};
+use penstock_store::{Micros, Pattern, Topic};
 
-/// With the number of the last pattern that it has learnt. The patterns of each namespace's confined flows are kept apart,
-/// so that one team's expressions do not run on another's events.
 #[derive(Default)]
-pub(crate) struct Router(Mutex<(BTreeMap<Option<String>, penstock_flow::events::Router>, i64)>);
+pub(crate) struct Router(Mutex<Patterns>);
+
+#[derive(Default)]
+struct Patterns {
+    /// By format, and by the namespace of confined flows, so that one team's expressions do not run on another's events.
+    routers: BTreeMap<(u32, Option<String>), penstock_flow::events::Router>,
+    last_number: i64,
+    lacks_newer: bool,
+}
 
 impl std::fmt::Debug for Router {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -19,22 +25,28 @@ impl std::fmt::Debug for Router {
 
 impl penstock_store::Router for Router {
     fn last_pattern(&self) -> i64 {
-        self.0.lock().1
+        self.0.lock().last_number
     }
 
-    fn learn(&self, number: i64, pattern: String, confined_in: Option<String>) {
-        let (routers, last) = &mut *self.0.lock();
-        routers.entry(confined_in).or_default().learn(pattern);
-        *last = number;
+    fn learn(&self, Pattern { number, text, confined_in, format }: Pattern) {
+        let patterns = &mut *self.0.lock();
+        let is_compiled = patterns.routers.entry((format, confined_in)).or_default().learn(text);
+        patterns.lacks_newer |= !is_compiled && format > penstock_store::format();
+        patterns.last_number = number;
     }
 
-    fn topics(&self, event: &penstock_store::Event, now: Micros) -> Vec<(Topic, bool)> {
-        let routers = &mut self.0.lock().0;
+    fn lacks_patterns(&self) -> bool {
+        self.0.lock().lacks_newer
+    }
+
+    fn topics(&self, event: &penstock_store::Event, now: Micros, latest_format: u32) -> Vec<(Topic, bool)> {
+        let routers = &mut self.0.lock().routers;
         let Some(envelope) = (!routers.is_empty()).then(|| Value::from_stored(&event.json).ok()).flatten() else {
             return Vec::new();
         };
-        let reached =
-            routers.iter_mut().filter(|(team, _)| team.as_ref().is_none_or(|it| event.audience.includes(it, true)));
+        let reached = routers.iter_mut().filter(|((format, team), _)| {
+            *format <= latest_format && team.as_ref().is_none_or(|it| event.audience.includes(it, true))
+        });
         let mut topics =
             Vec::from_iter(reached.flat_map(|(_, router)| router.topics(&envelope, Timestamp::from_micros(now))));
         topics.sort_unstable();
@@ -45,17 +57,19 @@ impl penstock_store::Router for Router {
 
 #[cfg(test)]
 mod tests {
-    use penstock_store::{Audience, Event, Namespaces, Router as _};
+    use penstock_store::{Audience, Event, Namespaces, Pattern, Router as _};
 
     #[test]
     fn the_patterns_of_a_confined_flow_run_only_on_events_that_may_reach_it() {
         let source = "document: { dsl: '1.0.3', namespace: shop, name: it, version: '1.0.0' }
 do: [{ it: { listen: { to: { one: { with: { type: news } } } } } }]";
         let (router, flow) = (super::Router::default(), penstock_flow::load_stored(source).unwrap());
-        flow.patterns.iter().for_each(|pattern| router.learn(1, pattern.clone(), Some("shop".to_owned())));
+        for text in flow.patterns.iter().cloned() {
+            router.learn(Pattern { number: 1, text, confined_in: Some("shop".to_owned()), format: 2 });
+        }
         let has_topics = |audience| {
             let event = Event { json: r#"{"type": "news"}"#.to_owned(), audience, ..Event::default() };
-            !router.topics(&event, 0).is_empty()
+            !router.topics(&event, 0, 2).is_empty()
         };
         let [shop, zebra] = ["shop", "zebra"].map(|name| Namespaces::new([name]).unwrap());
 

@@ -14,7 +14,7 @@ use crate::actor::{self, Change};
 use crate::core::exchanges::Caller;
 use crate::core::replies::Reply;
 use crate::core::runner_leases::{LOOKS_PER_LEASE, Silences};
-use crate::encoding::restore;
+use crate::encoding::{Unreadable, restore};
 use crate::error::Error;
 
 /// The most attempts in one reply, so that no runner's request makes a batch slow.
@@ -134,16 +134,21 @@ impl Host {
         let Some(stored) = self.store.state(id).await? else { return Ok(HashMap::new()) };
         let Some(snapshot) = &stored.snapshot else { return Ok(HashMap::new()) };
         let machine = match self.flows.by_digest(stored.definition).await {
-            Ok(flow) => self.machine_of(flow, id, &stored.input, stored.origin.as_deref()),
+            Ok(flow) => self.machine_of(flow, id, &stored.input, stored.origin.as_deref()).map_err(Into::into),
             Err(error @ Error::Store(_)) => return Err(error),
-            Err(error) => Err(error.to_string()),
+            Err(Error::NewerFormat) => Err(Unreadable::NewerFormat),
+            Err(error) => Err(error.to_string().into()),
         };
         let inputs = machine.and_then(|mut machine| {
             restore(&mut machine, snapshot, &stored.parts)?;
             Ok(machine.attempt_inputs(numbers, self.clock.now()))
         });
-        let failed = |damage: String| numbers.iter().map(|it| (*it, Err(Standard::Runtime.fault(&damage)))).collect();
-        Ok(inputs.unwrap_or_else(failed))
+        Ok(inputs.unwrap_or_else(|unreadable| match unreadable {
+            Unreadable::Anywhere(damage) => {
+                numbers.iter().map(|it| (*it, Err(Standard::Runtime.fault(&damage)))).collect()
+            }
+            Unreadable::NewerFormat => HashMap::new(),
+        }))
     }
 
     /// Whether an attempt has this token, or was ended with it. It only reads.

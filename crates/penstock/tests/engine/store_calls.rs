@@ -26,7 +26,8 @@ macro_rules! pass_on_calls {
                 alias(name: String) -> Option<(Uuid, Option<Digest>)>;
                 input(id: Uuid) -> Option<String>;
                 state(id: Uuid) -> Option<penstock_store::StoredState>;
-                counts(filter: Filter, by_task: bool) -> Vec<penstock_store::KindCount>;
+                counts(filter: Filter, grouping: penstock_store::Grouping) -> Vec<penstock_store::KindCount>;
+                ids_ending_in(end: [u8; 4]) -> Vec<(i64, Uuid)>;
                 instances(filter: Filter) -> Vec<Record>;
                 history(id: Uuid, after: i64, limit: usize) -> Vec<(i64, Vec<u8>)>;
                 messages(id: Uuid, after: i64, limit: usize) -> Vec<Message>;

@@ -81,6 +81,14 @@ impl Commits for Waited {
         Ok(Box::new(Open(Some(waited(async move { store.begin(limit).await }).await?))))
     }
 
+    fn format(&self) -> u32 {
+        self.store.format()
+    }
+
+    async fn finish_upgrade(&self) -> Result<()> {
+        self.pass_on(|store| async move { store.finish_upgrade().await }).await
+    }
+
     async fn changed(&self) {
         self.store.changed().await;
     }

@@ -246,6 +246,14 @@ impl Commits for Link {
         Ok(Box::new(Open { transaction, process: self.0.clone(), turn }))
     }
 
+    fn format(&self) -> u32 {
+        self.store().format()
+    }
+
+    async fn finish_upgrade(&self) -> Result<()> {
+        self.pass_on(|store| async move { store.finish_upgrade().await }).await
+    }
+
     async fn changed(&self) {
         self.0.waker.notified().await;
         self.0.awake().await;

@@ -111,7 +111,9 @@ class Client:
         """How many instances match."""
         return cast(int, self.request("GET", "/v1/instances/count", query=_query(filter))["count"])
 
-    def count_by(self, group: Literal["status", "flow", "version", "task"], **filter: Unpack[Filter]) -> dict[str, int]:
+    def count_by(
+        self, group: Literal["status", "flow", "version", "task", "error"], **filter: Unpack[Filter]
+    ) -> dict[str, int]:
         """How many instances match in each group."""
         reply = self.request("GET", "/v1/instances/count", query={**_query(filter), "group_by": group})
         return cast("dict[str, int]", reply["groups"])

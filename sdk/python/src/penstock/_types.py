@@ -31,6 +31,7 @@ class _Wait(TypedDict):
 
 
 class Wait(_Wait, total=False):
+    since: str
     child: str
     limit: str
     key: str
@@ -108,6 +109,12 @@ class Filter(TypedDict, total=False):
     priority: Priority
     key: str
     task: str
+    # An id, or at least its last 8 digits.
+    id: str
+    parent: str
+    rerun_of: str
+    # As a count by `error` names it.
+    error: str
     labels: dict[str, str]
     suspending: bool
     created_after: str | datetime

@@ -128,7 +128,7 @@ export class Client {
 
   count(
     filter: Filter = {},
-    { groupBy, signal }: { groupBy?: 'status' | 'flow' | 'version' | 'task' | undefined } & Abortable = {},
+    { groupBy, signal }: { groupBy?: 'status' | 'flow' | 'version' | 'task' | 'error' | undefined } & Abortable = {},
   ): Promise<Count> {
     return this.#api.call('GET', '/v1/instances/count', { query: { ...toQuery(filter), group_by: groupBy }, signal });
   }

@@ -17,6 +17,12 @@ export interface Filter {
   key?: string | undefined;
   /** A task at which the instance now waits. */
   task?: string | undefined;
+  /** An id, or at least its last 8 digits. */
+  id?: string | undefined;
+  parent?: string | undefined;
+  rerunOf?: string | undefined;
+  /** As a count by `error` names it. */
+  error?: string | undefined;
   labels?: Record<string, string> | undefined;
   suspending?: boolean | undefined;
   createdAfter?: Moment;
@@ -37,8 +43,9 @@ export interface AuditFilter extends Pick<Filter, 'namespace'> {
 
 /** An unknown condition is passed on, so that the engine refuses it and a typing error does not match everything. */
 export function toQuery(filter: Filter): NonNullable<RequestOptions['query']> {
-  const { labels = {}, createdAfter, createdBefore, finishedAfter, finishedBefore, ...rest } = filter;
+  const { labels = {}, rerunOf, createdAfter, createdBefore, finishedAfter, finishedBefore, ...rest } = filter;
   return {
+    rerun_of: rerunOf,
     created_after: createdAfter,
     created_before: createdBefore,
     finished_after: finishedAfter,

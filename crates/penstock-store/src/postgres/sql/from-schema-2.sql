@@ -248,3 +248,15 @@ CREATE INDEX ps_timers_by_needs ON ps_timers (needs, (priority + 0), (due_at + 0
 ALTER TABLE ps_pending_triggers ADD namespace text NOT NULL DEFAULT '' COLLATE "C";
 UPDATE ps_pending_triggers t SET namespace = n.namespace FROM ps_definitions d JOIN ps_needs n ON n.id = d.needs WHERE d.id = t.definition;
 CREATE INDEX ps_pending_triggers_by_namespace ON ps_pending_triggers (namespace, (priority + 0), number);
+
+ALTER TABLE ps_hosts ADD version text NOT NULL DEFAULT '', ADD format bigint NOT NULL DEFAULT 1;
+ALTER TABLE ps_definitions ADD format bigint NOT NULL DEFAULT 1;
+ALTER TABLE ps_patterns ADD format int NOT NULL DEFAULT 1;
+ALTER TABLE ps_instances ADD own_needs int;
+ALTER TABLE ps_events ADD routed_by int;
+CREATE INDEX ps_events_partly_routed ON ps_events (routed_by) WHERE routed_by IS NOT NULL;
+
+ALTER TABLE ps_inbox ADD is_dropped bool NOT NULL DEFAULT false, ADD deleted_id uuid, ADD deleted_flow text COLLATE "C";
+INSERT INTO ps_labels (name, value, instance)
+SELECT '$parent', convert_to(replace(parent::text, '-', ''), 'UTF8'), seq FROM ps_instances WHERE parent IS NOT NULL;
+INSERT INTO ps_labels (name, value, instance) SELECT '$error', 'An error from before the upgrade', seq FROM ps_instances WHERE status = 5;

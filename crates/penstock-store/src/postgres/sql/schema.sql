@@ -25,7 +25,9 @@ CREATE TABLE ps_hosts (
     joined_at      bigint  NOT NULL,
     expires_at     bigint  NOT NULL,
     settled        bigint  NOT NULL DEFAULT 0,  -- no batch up to this number may commit any more
-    last_batch     bigint  NOT NULL DEFAULT 0   -- the number of its last that wrote anything
+    last_batch     bigint  NOT NULL DEFAULT 0,  -- the number of its last that wrote anything
+    version        text    NOT NULL DEFAULT '',
+    format         bigint  NOT NULL DEFAULT 1
 ) WITH (fillfactor = 20);
 
 CREATE TABLE ps_needs (
@@ -43,7 +45,8 @@ CREATE TABLE ps_definitions (
     source  bytea NOT NULL,
     check_at  bigint NOT NULL DEFAULT 0,
     is_unused bool   NOT NULL DEFAULT false,
-    confined_to text COLLATE "C"
+    confined_to text COLLATE "C",
+    format    bigint NOT NULL DEFAULT 1
 );
 CREATE INDEX ps_definitions_to_check ON ps_definitions (check_at);
 
@@ -99,7 +102,8 @@ CREATE TABLE ps_instances (
     has_reported_fault bool NOT NULL DEFAULT false,
     tasks        bytea NOT NULL DEFAULT '',
     fairness_weight smallint,
-    retried_at   bigint
+    retried_at   bigint,
+    own_needs    int
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX ps_instances_replaceable ON ps_instances (key_seed) WHERE key_seed IS NOT NULL AND status + 0 = 5;
 CREATE INDEX ps_instances_looking_back ON ps_instances (after_event) WHERE looks_back AND status NOT IN (4, 6);
@@ -207,8 +211,10 @@ CREATE TABLE ps_events (
     type         bytea  NOT NULL,
     event        bytea  NOT NULL,
     raw          bytea,
-    audience     text   COLLATE "C"
+    audience     text   COLLATE "C",
+    routed_by    int
 );
+CREATE INDEX ps_events_partly_routed ON ps_events (routed_by) WHERE routed_by IS NOT NULL;
 CREATE UNIQUE INDEX ps_events_by_id ON ps_events (sha256(id), sha256(source));
 CREATE INDEX ps_events_by_type ON ps_events (sha256(type), (seq + 0));
 CREATE INDEX ps_events_by_age ON ps_events (kept_from);
@@ -217,7 +223,8 @@ CREATE TABLE ps_patterns (
     id      bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     pattern bytea  NOT NULL,
     definition int,
-    unrouted_to bigint
+    unrouted_to bigint,
+    format  int    NOT NULL DEFAULT 1
 );
 CREATE UNIQUE INDEX ps_patterns_once ON ps_patterns (definition, sha256(pattern));
 
@@ -257,6 +264,9 @@ CREATE TABLE ps_inbox (
     is_direct   bool   NOT NULL,
     is_consumed bool   NOT NULL DEFAULT false,
     is_start    bool   NOT NULL DEFAULT false,
+    is_dropped  bool   NOT NULL DEFAULT false,
+    deleted_id  uuid,
+    deleted_flow text  COLLATE "C",
     PRIMARY KEY (instance, event)
 );
 CREATE INDEX ps_inbox_waiting ON ps_inbox (instance, position) WHERE NOT is_consumed;

@@ -50,9 +50,14 @@ statements! {
         "SELECT id FROM ps_needs WHERE namespace = @namespace AND names = {ps_names(@names)^$names}";
     fn add_needs(namespace: &str, names: &str) -> i64 =
         "INSERT INTO ps_needs (namespace, names) VALUES (@namespace, {ps_names(@names)^$names}) RETURNING id";
-    fn add_definition(digest: Digest, flow: &str, version: &str, needs: i64, source: &str, confined_to: Option<&str>) -> i64 =
-        "INSERT INTO ps_definitions (digest, flow, version, needs, source, confined_to)
-         VALUES ($digest, @flow, @version, $needs, $source, @confined_to) RETURNING id";
+    /// The set that has one more name than `needs`, here and in the next.
+    fn wider_needs_id(needs: i64, name: &str) -> i64 = "SELECT n.id FROM ps_needs old, ps_needs n
+        WHERE old.id = $needs AND n.namespace = old.namespace AND n.names = {old.names || $name^json_insert(old.names, '$[#]', $name)}";
+    fn add_wider_needs(needs: i64, name: &str) -> i64 = "INSERT INTO ps_needs (namespace, names)
+        SELECT namespace, {names || $name^json_insert(names, '$[#]', $name)} FROM ps_needs WHERE id = $needs RETURNING id";
+    fn add_definition(digest: Digest, flow: &str, version: &str, needs: i64, source: &str, confined_to: Option<&str>, format: u32) -> i64 =
+        "INSERT INTO ps_definitions (digest, flow, version, needs, source, confined_to, format)
+         VALUES ($digest, @flow, @version, $needs, $source, @confined_to, $format) RETURNING id";
     fn is_confined(definition: i64) -> bool = "SELECT confined_to IS NOT NULL FROM ps_definitions WHERE id = $definition";
     fn unlist(flow: &str, version: &str) -> () = "DELETE FROM ps_catalog WHERE flow = @flow AND version = @version";
     fn list(flow: &str, version: &str, rank: &[u8], definition: i64, directory: Option<&str>, now: Micros) -> () =
@@ -63,8 +68,9 @@ statements! {
     fn set_directory(flow: &str, version: &str, directory: &str) -> () =
         "UPDATE ps_catalog SET directory = $directory WHERE flow = @flow AND version = @version";
     fn watch(event: LifecycleEvent) -> () = "INSERT INTO ps_watched (lifecycle_event) VALUES ($event) ON CONFLICT DO NOTHING";
-    fn add_pattern(definition: i64, pattern: &str) -> () =
-        "INSERT INTO ps_patterns (definition, pattern) VALUES ($definition, $pattern) ON CONFLICT DO NOTHING";
+    /// The definition is 0 for a pattern of flows as code.
+    fn add_pattern(definition: i64, pattern: &str, format: u32) -> () =
+        "INSERT INTO ps_patterns (definition, pattern, format) VALUES ($definition, $pattern, $format) ON CONFLICT DO NOTHING";
     fn add_limit(name: &str) -> () = "INSERT INTO ps_limits (name) VALUES (@name) ON CONFLICT DO NOTHING";
 
     /// None while many triggers are pending, since the next statement reads all of those.

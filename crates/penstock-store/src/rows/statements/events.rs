@@ -1,5 +1,7 @@
 //! Events, subscriptions, broadcasts and inboxes.
 
+use uuid::Uuid;
+
 use super::Seq;
 use crate::rows::{Guard, fields, statements};
 use crate::{Micros, Priority, Topic};
@@ -9,6 +11,17 @@ fields! {
         number: i64,
         is_published: bool,
         json: String,
+    }
+
+    struct PartlyRouted {
+        number: i64,
+        routed_by: u32,
+        source: String,
+        id: String,
+        kind: String,
+        json: String,
+        raw: Option<Vec<u8>>,
+        audience: Option<String>,
     }
 
     struct Subscription {
@@ -53,8 +66,13 @@ statements! {
          VALUES ($number, $source, $id, $kind, $json, $raw, @audience, $is_published, $now, $now) ON CONFLICT DO NOTHING";
     fn audience(number: i64) -> Option<String> = "SELECT audience FROM ps_events WHERE seq = $number";
     fn mark_published(number: i64) -> Guard = "UPDATE ps_events SET is_published = true WHERE seq = $number AND NOT is_published";
-    fn patterns(after: i64) -> (i64, String, Option<String>) =
-        "SELECT id, pattern, (SELECT flow FROM ps_definitions d WHERE d.id = p.definition AND confined_to IS NOT NULL)
+    fn set_routed_by(number: i64, format: Option<u32>) -> () = "UPDATE ps_events SET routed_by = $format WHERE seq = $number";
+    /// Those that only hosts of earlier formats have routed.
+    fn lock_partly_routed(format: u32, most: usize) -> PartlyRouted =
+        "SELECT seq, routed_by, source, id, type, event, raw, audience FROM ps_events {^INDEXED BY ps_events_partly_routed}
+         WHERE routed_by < $format ORDER BY routed_by, seq LIMIT $most {FOR NO KEY UPDATE SKIP LOCKED}";
+    fn patterns(after: i64) -> (i64, String, u32, Option<String>) =
+        "SELECT id, pattern, format, (SELECT flow FROM ps_definitions d WHERE d.id = p.definition AND confined_to IS NOT NULL)
          FROM ps_patterns p WHERE id > $after ORDER BY id";
     fn retain(topic: Topic, event: i64) -> () = "INSERT INTO ps_topics (topic, event) VALUES ($topic, $event) ON CONFLICT DO NOTHING";
     /// Those that the instance has not had, each with the time at which it came.
@@ -103,6 +121,9 @@ statements! {
     fn consume(seq: Seq, position: i64) -> () =
         "UPDATE ps_inbox SET is_consumed = true WHERE instance = $seq AND NOT is_consumed AND position = $position";
     fn decline(seq: Seq, position: i64) -> () = "DELETE FROM ps_inbox WHERE instance = $seq AND NOT is_consumed AND position = $position";
-    fn delete_waiting(seq: Seq) -> () = "DELETE FROM ps_inbox WHERE instance = $seq AND NOT is_consumed";
-    fn delete_inbox(seq: Seq) -> () = "DELETE FROM ps_inbox WHERE instance = #seq";
+    fn drop_waiting(seq: Seq) -> () = "UPDATE ps_inbox SET is_consumed = true, is_dropped = true WHERE instance = $seq AND NOT is_consumed";
+    /// For an instance that is deleted, whose number may be used again. The messages go when their events do.
+    fn detach_inbox(seq: Seq, id: Uuid, flow: &str) -> () = "UPDATE ps_inbox
+        SET instance = -position, deleted_id = $id, deleted_flow = @flow, is_dropped = is_dropped OR NOT is_consumed, is_consumed = true
+        WHERE instance = #seq";
 }

@@ -64,9 +64,11 @@ statements! {
         (SELECT coalesce(sum(1 << lifecycle_event), 0) FROM ps_watched),
         EXISTS (SELECT 1 FROM ps_broadcasts), EXISTS (SELECT 1 FROM ps_hosts WHERE id IS DISTINCT FROM $host)";
     /// `offers` is a JSON array.
-    fn join(name: &str, offers: &str, workers: usize, lease: Micros, delegate_after: Micros, takes_oldest: bool, demotes: bool) -> HostId = concat!(
-        "INSERT INTO ps_hosts (name, offers, workers, lease, delegate_after, takes_oldest, demotes, joined_at, expires_at)
-         VALUES (@name, {ps_names(@offers)^$offers}, $workers, $lease, $delegate_after, $takes_oldest, $demotes, ", clock!(), ", $lease + ", clock!(), ") RETURNING id");
+    fn join(name: &str, version: &str, format: u32, offers: &str, workers: usize, lease: Micros, delegate_after: Micros, takes_oldest: bool,
+            demotes: bool) -> HostId = concat!(
+        "INSERT INTO ps_hosts (name, version, format, offers, workers, lease, delegate_after, takes_oldest, demotes, joined_at, expires_at)
+         VALUES (@name, @version, $format, {ps_names(@offers)^$offers}, $workers, $lease, $delegate_after, $takes_oldest, $demotes, ",
+         clock!(), ", $lease + ", clock!(), ") RETURNING id");
     fn remove(host: HostId) -> () = "DELETE FROM ps_hosts WHERE id = $host";
     /// A lease that has run out stands until another host ends it. A batch that was given up may not commit late.
     fn may_commit(host: HostId, batch: Option<i64>) -> bool =

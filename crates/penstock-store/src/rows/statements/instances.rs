@@ -112,7 +112,7 @@ impl Run {
 macro_rules! instance_where {
     ($condition:literal) => {
         concat!(
-            "SELECT i.seq, i.id, i.definition, (SELECT needs FROM ps_definitions d WHERE d.id = i.definition), i.flow, i.key,
+            "SELECT i.seq, i.id, i.definition, coalesce(i.own_needs, (SELECT needs FROM ps_definitions d WHERE d.id = i.definition)), i.flow, i.key,
                     i.fairness, i.fairness_weight, i.parent, i.created_at, i.after_event, i.is_quiet, i.is_exclusive, i.trace,
                     i.status, i.priority, i.preemptions, i.started_at, i.finished_at, i.is_awaited, i.is_replaced,
                     i.has_reported_fault, i.origin, i.retried_at,
@@ -176,7 +176,7 @@ statements! {
     fn free_with_needs_met(id: Uuid, host: HostId) -> Seq = concat!(
         "SELECT seq FROM ps_instances i WHERE id = $id AND status + 0 IN (0, 2)
             AND (SELECT owner FROM ps_checkpoints WHERE instance = seq) IS NULL
-            AND (SELECT ", meets!("(SELECT needs FROM ps_definitions d WHERE d.id = i.definition)"), " FROM ps_hosts h WHERE h.id = $host)");
+            AND (SELECT ", meets!("coalesce(i.own_needs, (SELECT needs FROM ps_definitions d WHERE d.id = i.definition))"), " FROM ps_hosts h WHERE h.id = $host)");
 
     fn start_target(digest: Digest, id: Uuid, key: Option<&str>) -> StartTarget = "SELECT d.id, d.needs, d.flow, coalesce(
             (SELECT id FROM ps_instances WHERE key = $key AND flow {|| ''} = d.flow), (SELECT id FROM ps_instances WHERE id = $id),
@@ -201,8 +201,10 @@ statements! {
     fn labels(seq: Seq) -> Option<String> = "SELECT labels FROM ps_instances WHERE seq = $seq";
     fn set_labels(seq: Seq, labels: Option<&str>) -> () = "UPDATE ps_instances SET labels = $labels WHERE seq = #seq";
     fn delete_label(seq: Seq, name: &str, value: &str) -> () = "DELETE FROM ps_labels WHERE name = $name AND value = $value AND instance = $seq";
+    fn delete_label_named(seq: Seq, name: &str) -> () = "DELETE FROM ps_labels WHERE instance {+ 0} = #seq AND name || '' = $name";
     fn set_definition(seq: Seq, definition: i64, looks_back: bool) -> () =
-        "UPDATE ps_instances SET definition = $definition, looks_back = $looks_back WHERE seq = #seq";
+        "UPDATE ps_instances SET definition = $definition, looks_back = $looks_back, own_needs = NULL WHERE seq = #seq";
+    fn set_own_needs(seq: Seq, needs: i64) -> () = "UPDATE ps_instances SET own_needs = $needs WHERE seq = #seq";
     /// `halts` is added to those that it has.
     fn update(seq: Seq, progress: &Progress, tasks: &str, halts: Option<&str>, sets_outcome: bool, outcome: Option<&str>) -> () =
         "UPDATE ps_instances SET status = $status, priority = $priority, preemptions = $preemptions, started_at = $started_at,

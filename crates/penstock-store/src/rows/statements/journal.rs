@@ -21,7 +21,6 @@ statements! {
     fn pattern(pattern: &str) -> Option<i64> =
         "SELECT unrouted_to FROM ps_patterns WHERE definition = 0 AND {sha256(pattern) = sha256($pattern)^pattern = $pattern}";
     fn count_patterns() -> usize = "SELECT count(*) FROM ps_patterns WHERE definition = 0";
-    fn add_pattern(pattern: &str) -> () = "INSERT INTO ps_patterns (definition, pattern) VALUES (0, $pattern)";
     fn set_unrouted(pattern: &str, to: Option<i64>) -> () =
         "UPDATE ps_patterns SET unrouted_to = $to WHERE definition = 0 AND {sha256(pattern) = sha256($pattern)^pattern = $pattern}";
     /// The newest first. The lock keeps a purge from removing one meanwhile.

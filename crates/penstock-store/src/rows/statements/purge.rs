@@ -20,7 +20,8 @@ fields! {
 statements! {
     fn old_outcomes(before: Micros, most: usize) -> Uuid = "SELECT id FROM ps_outcomes WHERE finished_at < $before ORDER BY finished_at LIMIT $most";
     fn delete_outcome(id: Uuid) -> () = "DELETE FROM ps_outcomes WHERE id = $id";
-    fn lock_ended(has_faulted: bool, before: Micros, most: usize) -> Seq = "SELECT seq FROM ps_instances {^INDEXED BY ps_instances_by_end}
+    fn lock_ended(has_faulted: bool, before: Micros, most: usize) -> (Seq, Uuid, String) =
+        "SELECT seq, id, flow FROM ps_instances {^INDEXED BY ps_instances_by_end}
         WHERE CAST(status = 5 AS int) = CAST($has_faulted AS int) AND finished_at < $before ORDER BY finished_at LIMIT $most {FOR UPDATE SKIP LOCKED}";
     fn count_history(seq: Seq, most: usize) -> usize =
         "SELECT count(*) FROM (SELECT 1 FROM ps_history WHERE instance = $seq LIMIT $most) pieces";

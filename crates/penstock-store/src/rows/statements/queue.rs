@@ -61,7 +61,8 @@ fields! {
         next_timer: Option<Micros>,
         next_grant: Option<Micros>,
         catalog: i64,
-        has_broadcasts: bool,
+        /// A broadcast is unfinished, or an event has yet to be routed by this format.
+        has_deliveries: bool,
         has_runners: bool,
     }
 }
@@ -130,11 +131,12 @@ statements! {
         "SELECT q.instance FROM (SELECT instance FROM ps_timers WHERE needs = $needs AND priority {+ 0} = $priority AND due_at {+ 0} <= $now
                                  ORDER BY due_at {+ 0}, instance {+ 0 OFFSET 0^LIMIT $most}) q ", unlocked!(), " LIMIT $most");
 
-    fn outlook() -> Outlook = "SELECT
+    fn outlook(format: u32) -> Outlook = "SELECT
         (SELECT min((SELECT due_at FROM ps_timers WHERE priority = levels.column1 ORDER BY due_at LIMIT 1)) FROM (VALUES (0), (1), (2)) levels),
         (SELECT min(grant_at) FROM (SELECT grant_at FROM ps_limits UNION ALL
              SELECT (SELECT grant_at FROM ps_limit_keys WHERE priority = levels.column1 AND grant_at IS NOT NULL ORDER BY grant_at LIMIT 1)
              FROM (VALUES (0), (1), (2)) levels) grants),
-        (SELECT coalesce(max(revision), 0) FROM ps_flows), EXISTS (SELECT 1 FROM ps_broadcasts),
+        (SELECT coalesce(max(revision), 0) FROM ps_flows),
+        EXISTS (SELECT 1 FROM ps_broadcasts) OR EXISTS (SELECT 1 FROM ps_events WHERE routed_by < $format),
         EXISTS (SELECT 1 FROM ps_runners)";
 }

@@ -79,6 +79,7 @@ pub(super) fn transition<'a>(
             (change.record.identity.definition, change.record.identity.needs) = (definition, needs);
             change.unwritten.looks_back = looks_back;
         }
+        Input::Needs(needs) => change.record.identity.needs = needs,
         Input::Amended if change.status() == Status::Waiting => change.make_ready(Entry::InTurn),
         Input::Amended => {}
         Input::AskToMigrate(migration) => {
@@ -241,7 +242,7 @@ impl<'a> Change<'_, 'a> {
     fn move_on(&mut self, next: &'a Next) {
         match next {
             Next::Hold(_) => {}
-            Next::Release => self.release(Entry::InTurn),
+            Next::Release | Next::LeaveToNewer => self.release(Entry::InTurn),
             Next::Preempt => self.release(Entry::AtHead),
             Next::Suspend { error } => self.halt(Status::Suspended, error),
             Next::Fault { error } => self.halt(Status::Faulted, error),

@@ -33,6 +33,8 @@ pub(in crate::rules) enum Input<'a> {
         needs: i64,
         looks_back: bool,
     },
+    /// From now on a host must offer these to claim it.
+    Needs(i64),
     /// An amendment has been saved, and what it waits for may have changed.
     Amended,
     /// A host holds it.

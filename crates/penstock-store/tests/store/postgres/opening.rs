@@ -38,14 +38,10 @@ async fn a_newer_or_foreign_schema_is_refused_untouched() {
     let (newer, store) = fresh().await;
     let host = Host::join(&store, "a").await;
     newer.sql("UPDATE ps_version SET version = 99");
-    newer.sql(
-        "DO $$ BEGIN EXECUTE regexp_replace(
-             pg_get_functiondef('penstock.ps_exchange'::regproc), '<> [0-9]+ THEN\\s+RAISE ''[0-9]+''', '<> 99 THEN RAISE ''99''');
-         END $$",
-    );
+    newer.sql("DROP FUNCTION penstock.ps_exchange_3");
     assert!(refusal(&newer.url()).await.contains("schema 99"));
     let running = store.commit(Batch { starts: vec![start()], ..host.batch() }.into()).await;
-    assert!(matches!(running, Err(StoreError::SchemaTooNew { found: 99, .. })));
+    assert!(matches!(running, Err(StoreError::SchemaTooNew { .. })));
     assert_eq!(newer.count("ps_instances"), 0);
 
     let foreign = Postgres::shared().database();

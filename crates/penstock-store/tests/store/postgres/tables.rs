@@ -127,9 +127,9 @@ impl Router for BySource {
         0
     }
 
-    fn learn(&self, _: i64, _: String, _: Option<String>) {}
+    fn learn(&self, _: Pattern) {}
 
-    fn topics(&self, event: &Event, _: Micros) -> Vec<(Topic, bool)> {
+    fn topics(&self, event: &Event, _: Micros, _: u32) -> Vec<(Topic, bool)> {
         vec![(event.source.parse::<Uuid>().unwrap().into_bytes(), true)]
     }
 }

@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::protocol::Migration;
 use super::rules::Rules;
 use super::working_copy::{PastLimit, Saved, Unsaved, WorkingCopy};
+use crate::encoding::Unreadable;
 
 pub(crate) struct Draft(WorkingCopy);
 
@@ -16,7 +17,7 @@ impl Draft {
         Self(WorkingCopy::new(machine, rules, Unsaved::Nothing))
     }
 
-    pub fn restore(machine: Machine, rules: Rules, stored: &StoredState) -> Result<Self, String> {
+    pub fn restore(machine: Machine, rules: Rules, stored: &StoredState) -> Result<Self, Unreadable> {
         let StoredState { snapshot, parts, permits, is_cancelling, .. } = stored;
         let mut draft = Self::new(machine, rules);
         draft

@@ -28,6 +28,7 @@ use working_copy::{PastLimit, Saved, Unsaved, WorkingCopy, Written};
 
 use super::change::Change;
 use super::residency::{Decision, Residency};
+use crate::encoding::Unreadable;
 
 pub(crate) const INBOX_PAGE: usize = 256;
 /// The store ends a page of messages early only past this many bytes.
@@ -135,7 +136,7 @@ impl InstanceCore {
         Self::of(WorkingCopy::new(machine, rules, unsaved), Signals::default())
     }
 
-    pub fn restore(machine: Machine, rules: Rules, claimed: Claimed) -> Result<Self, String> {
+    pub fn restore(machine: Machine, rules: Rules, claimed: Claimed) -> Result<Self, Unreadable> {
         let has_grant = claimed.permits.iter().any(|(_, is_held)| !is_held);
         let Claimed { has_messages, has_migration, snapshot, parts, permits, is_cancelling, .. } = claimed;
         let signals = Signals { has_messages, has_grant, has_migration, ..Signals::default() };

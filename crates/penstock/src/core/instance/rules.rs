@@ -11,6 +11,8 @@ use crate::settings::{Policy, Settings};
 pub(crate) struct Rules {
     pub policy: Policy,
     pub encoding: Encoding,
+    /// That of the store, which every one of its hosts reads.
+    pub format: u32,
     pub max_bytes: usize,
     pub max_inbox: usize,
     pub transaction_timeout: Duration,
@@ -24,10 +26,11 @@ pub(crate) struct Rules {
 
 impl Rules {
     /// For a stored instance with no parent, on a host that serves.
-    pub fn new(settings: &Settings, flow: &Flow, has_ungranted_secret: bool) -> Self {
+    pub fn new(settings: &Settings, flow: &Flow, format: u32, has_ungranted_secret: bool) -> Self {
         Self {
             policy: settings.persistence.policy_for(flow.residency),
             encoding: settings.persistence.encoding,
+            format,
             max_bytes: settings.max.instance,
             max_inbox: settings.max.inbox,
             transaction_timeout: settings.persistence.transaction_timeout,

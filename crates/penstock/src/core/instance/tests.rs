@@ -12,7 +12,7 @@ const TWO_CALLS: &str = "[a: { call: work }, b: { call: work }]";
 fn running(tasks: &str) -> InstanceCore {
     let source = format!("{{ document: {{ dsl: '1.0.3', namespace: t, name: t, version: '1.0.0' }}, do: {tasks} }}");
     let flow = penstock_flow::load(&source, Functions::Only(&["work"])).unwrap();
-    let rules = Rules::new(&Settings::resolve(&Default::default()).unwrap(), &flow, false);
+    let rules = Rules::new(&Settings::resolve(&Default::default()).unwrap(), &flow, penstock_store::format(), false);
     let mut core = InstanceCore::new(Machine::new(flow.into(), Uuid::nil(), Value::Null), rules, true);
     assert!(matches!(next(&mut core, Directive::Go), Output::RequestWorker));
     core.handle(Input::WorkerGranted);

@@ -21,7 +21,7 @@ use super::protocol::{ActionResult, Migration};
 use super::rules::Rules;
 use crate::actor;
 use crate::core::change::{Change, Log, Outgoing, Snapshot, TaskEnds, stored_event};
-use crate::encoding::restore;
+use crate::encoding::{Unreadable, restore};
 use crate::insight::marks;
 
 /// A loop that never acts is checkpointed after this many tasks, so that its history does not pile up in memory.
@@ -149,7 +149,7 @@ impl WorkingCopy {
         Self { machine, effects, children, rules, migration, unsaved, stored, growth: 0 }
     }
 
-    pub fn restore(&mut self, saved: Saved<'_>) -> Result<(), String> {
+    pub fn restore(&mut self, saved: Saved<'_>) -> Result<(), Unreadable> {
         if let Some(snapshot) = &saved.snapshot {
             self.stored.parts = Some(restore(&mut self.machine, snapshot, saved.parts)?.into());
             (self.stored.topics, self.growth) = (self.machine.topics(), self.machine.size());
@@ -352,7 +352,7 @@ impl WorkingCopy {
         if size > self.rules.max_bytes {
             return Err(self.too_large());
         }
-        let encoding = self.rules.encoding;
+        let Rules { encoding, format, .. } = self.rules;
         // A snapshot shows a zone at its beginning, which is not idle.
         let idle_until = idle_until.filter(|_| self.machine.zone().is_none());
         let activities = self.machine.activities();
@@ -366,12 +366,12 @@ impl WorkingCopy {
                 .collect(),
             open_spans: (!open_spans.is_empty()).then(|| encode(&open_spans)),
             attempts,
-            snapshot: encoding.seal(&bytes),
+            snapshot: encoding.seal(format, &bytes),
             waiting_for: encode(&activities),
             tasks: Tasks::new(activities.iter().map(|activity| &*activity.task)),
             wake_at: idle_until.map(|until| until.map_or(NEVER, Timestamp::as_micros)),
             parts: pace::heavy(size, || {
-                parts.into_iter().map(|(number, part)| (number, encoding.seal(&part))).collect()
+                parts.into_iter().map(|(number, part)| (number, encoding.seal(format, &part))).collect()
             }),
             dropped_parts: dropped,
             drops_all_parts,

@@ -102,12 +102,29 @@ async fn watch(host: Arc<Host>) {
         biased;
         () = watch_other_processes(&host) => {}
         () = host.look_for_endings() => {}
+        () = finish_upgrade(&host), if host.mode == HostMode::Serve => {}
         () = host.do_jobs(Jobs::HighTriggers), if host.mode == HostMode::Serve => {}
         () = host.do_jobs(Jobs::Others), if host.mode == HostMode::Serve => {}
         () = host.adopt_operations(), if host.mode == HostMode::Serve => {}
         () = host.watch_runners(), if host.mode == HostMode::Serve => {}
         () = host.keep_schedules_in_time(), if host.mode == HostMode::Serve => {}
     }
+}
+
+/// Gives the store this build's format as soon as the last older host has left. It never returns.
+async fn finish_upgrade(host: &Host) {
+    let format = penstock_store::format();
+    while host.store.format() < format {
+        match host.store.finish_upgrade().await {
+            Ok(()) if host.store.format() == format => {
+                tracing::info!("the upgrade has finished: the store has format {format}")
+            }
+            Ok(()) => {}
+            Err(error) => tracing::warn!("the upgrade of the store must wait: {error}"),
+        }
+        tokio::time::sleep(host.settings.persistence.lock_renewal_period).await;
+    }
+    std::future::pending().await
 }
 
 async fn watch_other_processes(host: &Host) {

@@ -4,45 +4,60 @@ use penstock_flow::machine::Child;
 use penstock_flow::{Fault, Standard};
 use penstock_store::{Lineage, Start};
 
-use super::STORE_RETRY;
+use super::{NeedsNewerHost, STORE_RETRY};
 use crate::core::instance::Input;
 use crate::core::plan::level;
 use crate::error::Error;
 use crate::runtime::StartOptions;
+use crate::runtime::catalog::Chosen;
 use crate::runtime::handle::{Gone, InstanceHandle};
 use crate::runtime::starts::queued;
 
 /// A flow that starts itself would otherwise fill the store.
 const MAX_DEPTH: u16 = 32;
 
-pub(super) async fn prepare(handle: &InstanceHandle, children: Vec<Child>) -> Result<Input, Gone> {
+pub(super) async fn prepare(
+    handle: &InstanceHandle,
+    children: Vec<Child>,
+) -> Result<Result<Input, NeedsNewerHost>, Gone> {
     let mut starts = Vec::new();
     handle.host.flows.refresh().await;
     for child in children {
-        let start = start_of(handle, &child).await?;
+        let start = match flow_of(handle, &child).await? {
+            Ok(chosen) => start_of(handle, &child, &chosen)?,
+            Err(Error::NewerFormat) => return Ok(Err(NeedsNewerHost)),
+            Err(error) => Err(refusal(Standard::Configuration, error.to_string())),
+        };
         handle.own(start.iter().map(|start| start.id));
         starts.push((child.id, start));
     }
-    Ok(Input::Children(starts))
+    Ok(Ok(Input::Children(starts)))
 }
 
-async fn start_of(handle: &InstanceHandle, child: &Child) -> Result<Result<Start, Fault>, Gone> {
+fn refusal(kind: Standard, detail: String) -> Fault {
+    kind.fault(detail).with_title("Child not started")
+}
+
+/// It waits out an outage of the store.
+async fn flow_of(handle: &InstanceHandle, child: &Child) -> Result<Result<Chosen, Error>, Gone> {
+    let reference = child.version.as_ref().map_or(child.flow.clone(), |version| format!("{}@{version}", child.flow));
+    loop {
+        match handle.host.flows.by_name(&reference).await {
+            Err(Error::Store(error)) => tracing::warn!("{error}"),
+            found => return Ok(found),
+        }
+        tokio::time::sleep(STORE_RETRY).await;
+        handle.directive()?;
+    }
+}
+
+fn start_of(handle: &InstanceHandle, child: &Child, chosen: &Chosen) -> Result<Result<Start, Fault>, Gone> {
     let (host, own) = (&handle.host, &handle.lineage);
-    let refuse = |kind: Standard, detail: String| Ok(Err(kind.fault(detail).with_title("Child not started")));
+    let refuse = |kind: Standard, detail: String| Ok(Err(refusal(kind, detail)));
     if own.depth >= MAX_DEPTH {
         let detail = format!("children are nested deeper than the limit of {MAX_DEPTH}; does a flow start itself?");
         return refuse(Standard::Runtime, detail);
     }
-    let reference = child.version.as_ref().map_or(child.flow.clone(), |version| format!("{}@{version}", child.flow));
-    let chosen = loop {
-        match host.flows.by_name(&reference).await {
-            Ok(chosen) => break chosen,
-            Err(Error::Store(error)) => tracing::warn!("{error}"),
-            Err(error) => return refuse(Standard::Configuration, error.to_string()),
-        }
-        tokio::time::sleep(STORE_RETRY).await;
-        handle.directive()?;
-    };
     if child.is_awaited && chosen.flow.is_debounced() {
         let detail = format!(
             "awaiting a child of {}, which has `debounce`, is not supported; give it `await: false`",
@@ -56,7 +71,7 @@ async fn start_of(handle: &InstanceHandle, child: &Child) -> Result<Result<Start
         (host.tags(&chosen.flow, &child.input, &options), host.admission(&chosen.flow, &child.input, &options));
     let start = match (tags, admission) {
         (Ok(tags), Ok(admission)) => {
-            Start { admission, ..queued(child.id, &chosen, &child.input, tags, host.clock.now()) }
+            Start { admission, ..queued(child.id, chosen, &child.input, tags, host.clock.now()) }
         }
         (Err(error), _) | (_, Err(error)) => return refuse(Standard::Expression, error.to_string()),
     };

@@ -31,6 +31,9 @@ pub(super) fn log_leaving(handle: &InstanceHandle, flow: Option<&Flow>, last: &R
     match next {
         Next::Fault { error } => log!(warn, error = outline(error), "an instance faulted"),
         Next::Suspend { error } => log!(error, error = brief(error), "an instance cannot go on, and is suspended"),
+        Next::LeaveToNewer => {
+            log!(warn, "an instance needs a newer release of Penstock, and waits for a host that has it")
+        }
         Next::Complete { .. } | Next::Vanish { .. } => log!(debug, "an instance completed"),
         _ => log!(debug, "an instance was unloaded"),
     }

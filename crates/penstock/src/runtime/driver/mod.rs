@@ -25,6 +25,7 @@ use crate::actions::panic_message;
 use crate::actor::acting_for;
 use crate::core::change::Change;
 use crate::core::instance::{INBOX_PAGE, Input, InstanceCore, Migration, Output, Rules, Then, error_json};
+use crate::encoding::Unreadable;
 use crate::error::Error;
 
 const STORE_RETRY: Duration = Duration::from_secs(1);
@@ -33,6 +34,10 @@ const STORE_RETRY: Duration = Duration::from_secs(1);
 type Last = (Change, Next);
 
 const RELEASE: Last = (Change::Status, Next::Release);
+/// It needs something that only a newer release can read, and goes on there from its last checkpoint.
+const LEAVE_TO_NEWER: Last = (Change::Status, Next::LeaveToNewer);
+
+struct NeedsNewerHost;
 
 /// The instance cannot go on, and stays at its last checkpoint.
 fn suspend(reason: String) -> Last {
@@ -69,12 +74,14 @@ pub(super) async fn resume(mut handle: InstanceHandle, mut claimed: Claimed) {
                 tokio::time::sleep(STORE_RETRY).await;
                 return Ok(RELEASE);
             }
+            Err(Error::NewerFormat) => return Ok(LEAVE_TO_NEWER),
             Err(error) => return Ok(suspend(error.to_string())),
         };
         let inbox = claimed.messages.take();
         match restore(&mut handle, flow, claimed) {
             Ok(core) => run(&mut handle, core, inbox).await,
-            Err(damage) => Ok(suspend(damage)),
+            Err(Unreadable::NewerFormat) => Ok(LEAVE_TO_NEWER),
+            Err(Unreadable::Anywhere(reason)) => Ok(suspend(reason)),
         }
     };
     let last = guarded(resuming).await;
@@ -82,7 +89,7 @@ pub(super) async fn resume(mut handle: InstanceHandle, mut claimed: Claimed) {
     handle.leave(last);
 }
 
-fn restore(handle: &mut InstanceHandle, flow: Arc<Flow>, claimed: Claimed) -> Result<Box<InstanceCore>, String> {
+fn restore(handle: &mut InstanceHandle, flow: Arc<Flow>, claimed: Claimed) -> Result<Box<InstanceCore>, Unreadable> {
     // A grant may have been taken back since the instance began.
     handle.host.settings.check_grants(&flow).map_err(|refusal| refusal.to_string())?;
     let machine = handle.host.machine_of(flow, claimed.id, &claimed.input, claimed.lineage.origin.as_deref())?;
@@ -152,7 +159,8 @@ async fn run(
             })),
             Output::PrepareChildren(children) => {
                 let prepared = acting_for(core.machine().flow(), Box::pin(children::prepare(handle, children)));
-                core.handle(prepared.await?);
+                let Ok(children) = prepared.await? else { return Ok(LEAVE_TO_NEWER) };
+                core.handle(children);
             }
             Output::MeetPrerequisites(needed) => {
                 let met = acting_for(core.machine().flow(), Box::pin(prerequisites::meet(handle, needed)));
@@ -161,7 +169,10 @@ async fn run(
             Output::FindMigration { is_asked } => {
                 let (flow, asked) = (core.machine().flow().clone(), is_asked.then(|| core.machine().clone()));
                 let migration = match asked {
-                    Some(machine) => Box::pin(asked_migration(handle, machine)).await?,
+                    Some(machine) => match Box::pin(asked_migration(handle, machine)).await? {
+                        Ok(migration) => migration,
+                        Err(NeedsNewerHost) => return Ok(LEAVE_TO_NEWER),
+                    },
                     None => {
                         host.flows.followed(&flow).await.and_then(|to| host.followed_migration(core.machine(), &to))
                     }
@@ -206,10 +217,14 @@ async fn run(
     }
 }
 
-async fn asked_migration(handle: &InstanceHandle, machine: Machine) -> Result<Option<Migration>, Gone> {
+async fn asked_migration(
+    handle: &InstanceHandle,
+    machine: Machine,
+) -> Result<Result<Option<Migration>, NeedsNewerHost>, Gone> {
     loop {
         match handle.host.asked_migration(handle.id, machine.clone()).await {
-            Ok(migration) => return Ok(migration),
+            Ok(migration) => return Ok(Ok(migration)),
+            Err(Error::NewerFormat) => return Ok(Err(NeedsNewerHost)),
             Err(error) => tracing::warn!("{error}"),
         }
         tokio::time::sleep(STORE_RETRY).await;
