@@ -7,7 +7,7 @@ export type Status = 'pending' | 'running' | 'waiting' | 'suspended' | 'cancelle
 export interface Caller { role: Role; name: string; namespaces?: string[] }
 
 export interface Fault { type: string; status: number; title?: string; detail?: string; instance?: string }
-export interface Wait { task: string; kind: string; until: string | null; child?: string; limit?: string; pool?: string; key?: string; behind?: string }
+export interface Wait { task: string; kind: string; since?: string; until: string | null; child?: string; limit?: string; pool?: string; key?: string; behind?: string }
 
 export interface Instance {
   id: string; flow: string; version: string; digest: string; key: string | null;
@@ -34,7 +34,7 @@ export interface History { history: Entry[]; next_cursor: string | null }
 export interface Span { kind: string; from: string; to: string | null }
 export interface Timeline { spans: Span[]; truncated: boolean }
 
-export interface ExpectedEvent { type: string | null; attributes?: Record<string, unknown>; correlations: Record<string, unknown> }
+export interface ExpectedEvent { type: string | null; attributes?: Record<string, unknown>; correlations: Record<string, unknown>; read_from?: Record<string, string> }
 export interface Reason {
   kind: string; task: string | null; text: string; attempt?: number; last_error?: Fault; due_at?: string;
   events?: ExpectedEvent[];
@@ -76,7 +76,7 @@ export interface Advice {
   advice: { code: string; title: string; evidence: string; remedy: string; flow?: string | null }[];
   silenced: string[];
 }
-export interface Host { name: string; background_workers: number; offers: string[]; loaded: number; joined_at: string }
+export interface Host { name: string; version: string; format: number; background_workers: number; offers: string[]; loaded: number; joined_at: string }
 
 export interface Runner { id: string; pool: string; namespaces?: string[]; functions: string[]; slots: number; running: number; seen_at: string }
 export interface Pool {
@@ -92,9 +92,10 @@ export interface Schedule {
   flow: string; version: string; trigger: string; paused: boolean;
   next_at: string | null; last_instance: string | null; last_at: string | null; skipped: number;
 }
+export interface Delivery { instance: string; consumed: boolean; started: boolean; dropped: boolean; deleted: boolean }
 export interface Event {
   id: string; source: string; type: string; received_at: string; published: boolean;
-  matched: { instance: string; consumed: boolean; started: boolean }[]; more_matched: boolean; starting: string[]; event: { subject?: string };
+  matched: Delivery[]; more_matched: boolean; starting: string[]; event: { subject?: string };
 }
 export interface AuditEntry { at: string; actor: string; action: string; target: string; flow: string | null; detail: string | null; reason: string | null }
 export interface AuditEntries { entries: AuditEntry[]; next_cursor: string | null }

@@ -4,7 +4,7 @@ use penstock_testing::needs;
 use serde_json::json;
 
 use crate::driver::Browser;
-use crate::support::{Sandbox, Server, flow};
+use crate::support::{ECHO, Sandbox, Server, flow};
 
 #[needs(chromedriver)]
 #[tokio::test]
@@ -16,6 +16,7 @@ async fn instances_are_repaired_in_the_console_alone() {
     a_fault_is_edited_retried_rerun_and_skipped(&browser, &server).await;
     a_migration_follows_its_dry_run_and_the_awaited_event_is_sent(&browser, &server).await;
     two_versions_are_compared(&browser).await;
+    a_parent_leads_to_the_children_that_have_ended(&browser, &server).await;
     a_call_that_no_runner_serves_leads_to_its_pool(&browser, &server).await;
     faults_with_one_cause_are_retried_together(&browser, &server).await;
     a_start_form_is_made_from_the_schema(&browser, &server).await;
@@ -59,12 +60,26 @@ async fn a_fault_is_edited_retried_rerun_and_skipped(browser: &Browser, server: 
     browser.fill("output", "\"waived\"").await;
     browser.click("Skip").await;
     browser.see("[aria-label=Output]", "waived").await;
+    browser.go(&path["/v1/".len()..]).await;
+    browser.see(".facts", "Reruns").await;
+}
+
+async fn a_parent_leads_to_the_children_that_have_ended(browser: &Browser, server: &Server) {
+    server.deploy("part", ECHO).await;
+    let child = "{ run: { workflow: { namespace: test, name: part, version: 1.0.0 } } }";
+    server.deploy("whole", &format!("- each: {{ for: {{ in: '[range(12)]' }}, do: [one: {child}] }}")).await;
+    let path = server.start(json!({ "flow": "test/whole", "wait": "1m" })).await;
+    browser.go(&path["/v1/".len()..]).await;
+    browser.click("List all").await;
+    browser.see(".filters .chip", "parent=").await;
+    assert_eq!(browser.count("table.instances tbody tr").await, 12);
 }
 
 async fn a_migration_follows_its_dry_run_and_the_awaited_event_is_sent(browser: &Browser, server: &Server) {
     let tasks = "
 - approve:
-    listen: { to: { one: { with: { type: decided }, correlate: { order: { from: .data.order, expect: '${ .id }' } } } } }";
+    listen: { to: { one: { with: { type: decided }, correlate: {
+      order: { from: '.data.of[\"order-id\"]', expect: '${ .id }' }, desk: { from: '${ .subject }', expect: north } } } } }";
     server.deploy("review", tasks).await;
     let path = server.start(json!({ "flow": "test/review", "input": { "id": 7 }, "wait": "100ms" })).await;
     let renamed = flow("review", &tasks.replace("approve", "decide")).replace("1.0.0", "1.1.0");
@@ -117,7 +132,7 @@ async fn faults_with_one_cause_are_retried_together(browser: &Browser, server: &
     browser.go("instances?status=faulted&flow=test/ship").await;
     browser.see(".cause:last-child", "the address is unknown").await;
     browser.click_on(".cause button").await;
-    browser.see("dialog", "order 2048 timed out").await;
+    browser.see("dialog", "order # timed out").await;
     browser.fill("reason", "the carrier is back").await;
     browser.click("Retry 2 instances").await;
     browser.see(".notice", "2 instances retried.").await;

@@ -48,7 +48,11 @@ async fn events_say_what_became_of_them(browser: &Browser, server: &Server) {
 
     browser.go("events").await;
     browser.see(".events details:last-child", "Started 1 instance").await;
-    browser.see(".events details:first-child", "Its instance has ended").await;
+    browser.see(".events details:first-child", "Not taken by 1 instance").await;
+    server.call(&format!("DELETE {path}"), "").await;
+    browser.reload().await;
+    browser.click_on(".events details:first-child summary").await;
+    browser.see(".events details[open]", "ended without taking it, and has been deleted since").await;
 }
 
 async fn a_wait_in_a_fork_keeps_its_beginning(browser: &Browser, server: &Server) {

@@ -3,7 +3,7 @@
 
 import { get } from '../api.js';
 import { h, submitted } from '../dom.js';
-import { capital, count, exact } from '../format.js';
+import { capital, count, exact, shortId } from '../format.js';
 import { isAtRows } from '../live.js';
 import { empty, facts, flowLink, heading, instanceLink, nothing, pager, time } from '../parts/basics.js';
 import { fold } from '../parts/folds.js';
@@ -11,36 +11,43 @@ import { tree } from '../parts/tree.js';
 import { go, href } from '../place.js';
 /** @import { Page } from '../live.js' */
 /** @import { Query } from '../place.js' */
-/** @import { Event, Events } from '../wire.js' */
+/** @import { Delivery, Event, Events } from '../wire.js' */
 
 const FILTERS = [['type', 'Type'], ['source', 'Source'], ['id', 'Id']];
 
+/** What an instance did with an event. @param {Delivery} delivery */
+const fateOf = ({ started, dropped, consumed }) => (started ? 'started' : dropped ? 'dropped' : consumed ? 'taken' : 'waiting');
+
+/** For each fate, the words before a number of instances, and those after one instance. */
+const FATES = {
+  started: ['started', 'was started by it'],
+  taken: ['taken by', 'took it'],
+  waiting: ['waiting in', 'has yet to take it'],
+  dropped: ['not taken by', 'ended without taking it'],
+};
+
 /** In a few words. @param {Event} event */
 function outcome({ matched, more_matched, starting, published }) {
-  const [started, waiting] = [matched.filter((it) => it.started).length, matched.filter((it) => !it.consumed).length];
-  const taken = matched.length - started - waiting;
-  const parts = [
-    starting.length > 0 && `starting ${count(starting.length, 'flow')}`,
-    started > 0 && `started ${count(started, 'instance')}`,
-    taken > 0 && `taken by ${count(taken, 'instance')}`,
-    waiting > 0 && `waiting in ${count(waiting, 'instance')}`,
-    more_matched && 'and more',
-  ].filter(Boolean);
+  const counts = Object.entries(FATES).map(([fate, [words]]) => {
+    const { length } = matched.filter((it) => fateOf(it) === fate);
+    return length > 0 && `${words} ${count(length, 'instance')}`;
+  });
+  const parts = [starting.length > 0 && `starting ${count(starting.length, 'flow')}`, ...counts, more_matched && 'and more'].filter(Boolean);
   if (parts.length > 0) return h('span', {}, capital(parts.join(', ')));
-  return h('span.faint', {}, published ? 'No stored instance has it' : 'Its instance has ended');
+  return h('span.faint', {}, published ? 'Nothing listened for it' : 'Its instance had ended');
 }
 
-/** The store forgets a delivery when its instance is deleted, or ends without having taken it. @param {Event} event */
+/** @param {Event} event */
 function deliveries({ matched, starting, published }) {
   const all = [
     ...starting.map((flow) => h('div', {}, flowLink(flow), h('span.faint', {}, ' is about to be started by it'))),
-    ...matched.map(({ instance, consumed, started }) =>
-      h('div', {}, instanceLink(instance), h('span.faint', {}, started ? ' was started by it' : consumed ? ' took it' : ' has yet to take it'))),
+    ...matched.map((it) =>
+      h('div', {},
+        it.deleted ? h('code', { title: it.instance }, shortId(it.instance)) : instanceLink(it.instance),
+        h('span.faint', {}, ` ${FATES[fateOf(it)][1]}`, it.deleted && ', and has been deleted since'))),
   ];
   if (all.length > 0) return all;
-  return published
-    ? 'Either nothing listened for it, or each instance that it reached has ended without taking it or has been deleted since.'
-    : 'It was put in an instance’s inbox. That instance has ended without taking it, or has been deleted since.';
+  return published ? 'No instance has listened for it, and it has started no flow.' : 'The instance that it was sent to had ended.';
 }
 
 /** @param {Event} it */

@@ -3,7 +3,7 @@
 
 import { get, getIfAny, hasStatus, may } from '../api.js';
 import { h } from '../dom.js';
-import { exact, number, shortId } from '../format.js';
+import { capital, exact, number, shortId } from '../format.js';
 import { live } from '../live.js';
 import { badge, card, facts, flowLink, heading, instanceLink, labels, level, statusBadge, time } from '../parts/basics.js';
 import { ask } from '../parts/dialog.js';
@@ -14,18 +14,29 @@ import { rerunForm } from '../parts/mending.js';
 import { stateCards } from '../parts/state.js';
 import { timeline } from '../parts/timeline.js';
 import { tree } from '../parts/tree.js';
+import { href } from '../place.js';
 import { asStarted } from '../starts.js';
 import { auditLink } from './audit.js';
+/** @import { Child } from '../dom.js' */
 /** @import { Page } from '../live.js' */
-/** @import { Definition, Entry, Explanation, History, Instance, State, Timeline } from '../wire.js' */
+/** @import { Query } from '../place.js' */
+/** @import { Definition, Entry, Explanation, History, Instance, Instances, State, Timeline } from '../wire.js' */
 
 /** A long history is read over several refreshes. */
 const PAGES_AT_ONCE = 10;
 const ROWS_AT_ONCE = 100;
-const CHILDREN_SHOWN = 20;
+const RELATIVES_SHOWN = 10;
 
-/** @param {Instance} it */
-const details = (it) =>
+/** The newest children or reruns of an instance. @param {Query} filter @returns {Promise<Child>} */
+async function getRelatives(filter) {
+  /** @type {Instances} */
+  const { instances, next_cursor } = await get('instances', { ...filter, limit: String(RELATIVES_SHOWN) });
+  const link = (/** @type {Instance} */ it) => [h('span.dot', { class: it.status, title: capital(it.status) }), ' ', instanceLink(it.id), ' '];
+  return instances.length > 0 && [instances.map(link), h('a', { href: href('instances', filter) }, next_cursor ? 'List all' : 'List')];
+}
+
+/** @param {Instance} it @param {Child} children @param {Child} reruns */
+const details = (it, children, reruns) =>
   h('section.card', {}, facts([
     ['Priority', level(it.priority)],
     ['Created', time(it.created_at)],
@@ -36,8 +47,9 @@ const details = (it) =>
     ['Preemptions', number(it.preemptions)],
     ['Host', it.host ?? h('span.faint', {}, 'Not loaded')],
     ['Parent', it.parent && instanceLink(it.parent)],
-    ['Children', it.waiting_for.some((wait) => wait.child) && it.waiting_for.slice(0, CHILDREN_SHOWN).map(({ child }) => child && [instanceLink(child), ' '])],
+    ['Children', children],
     ['Rerun of', it.rerun_of && instanceLink(it.rerun_of)],
+    ['Reruns', reruns],
     ['Moving to', it.migrating_to],
     ['Fairness key', it.fairness_key],
     ['Labels', Object.keys(it.labels).length > 0 && labels(it.labels)],
@@ -103,7 +115,8 @@ export function instancePage(id) {
       get(`${path}/timeline`),
       get(`${path}/state`),
     ]);
-    const [{ history, isWhole }, input] = await Promise.all([getHistory(), getInput(instance)]);
+    const [{ history, isWhole }, input, children, reruns] =
+      await Promise.all([getHistory(), getInput(instance), getRelatives({ parent: instance.id }), getRelatives({ rerun_of: instance.id })]);
     const { key, flow, status } = instance;
     known = { digest: instance.digest, definition };
     const rerunFrom = instance.finished_at && may('deploy') ? (/** @type {string} */ task) => ask(rerunForm(instance, definition.tasks, task)) : undefined;
@@ -116,7 +129,7 @@ export function instancePage(id) {
         heading([key ?? flow, ' ', statusBadge(instance)], about(instance), commands(instance)),
         status !== 'completed' && explained(instance, explanation),
         h('div.actions.mending', { role: 'toolbar', 'aria-label': 'Mend' }, mendingCommands(instance, state, definition.tasks)),
-        details(instance),
+        details(instance, children, reruns),
         h('div.columns.split', {},
           h('div.stack', {},
             card('Timeline', [more, truncated && h('span.faint', {}, 'Too long to show every state')], timeline(instance, spans, history, skipped)),

@@ -4,7 +4,7 @@
 import { get, may } from '../api.js';
 import { now } from '../clock.js';
 import { h } from '../dom.js';
-import { count, duration, faultText, number, relative, taskName } from '../format.js';
+import { count, duration, faultText, relative, taskName } from '../format.js';
 import { isAtRows, live, seldom } from '../live.js';
 import { empty, heading, instanceLink, labelled, labels, level, nothing, pager, statusBadge, time } from '../parts/basics.js';
 import { askForMatching, conditions, giveToEach } from '../parts/bulk.js';
@@ -15,12 +15,11 @@ import { faultGroups, getFaultGroups } from '../parts/faults.js';
 import { filters } from '../parts/filters.js';
 import { prose } from '../parts/prose.js';
 import { href, refined } from '../place.js';
-import { MOST_SEARCHED, searchFor } from '../search.js';
+import { searchFor } from '../search.js';
 /** @import { Page } from '../live.js' */
 /** @import { Command, Prompt } from '../parts/commands.js' */
 /** @import { Query } from '../place.js' */
-/** @import { Found } from '../search.js' */
-/** @import { Instance, Version } from '../wire.js' */
+/** @import { Instance, Instances, Version } from '../wire.js' */
 
 const HEADS = ['Instance', 'Flow', 'Status', 'Priority', 'At', 'Labels', 'Created'];
 
@@ -43,7 +42,7 @@ export function instancesPage(query) {
   /** @type {Map<string, Instance>} */
   const selected = new Map();
   let wantsAll = false;
-  /** @type {Found | undefined} */
+  /** @type {Instances | undefined} */
   let page;
   /** @type {() => Promise<{ flows: Version[] }>} */
   const getFlows = seldom(() => get('flows'));
@@ -65,7 +64,7 @@ export function instancesPage(query) {
     return h('input', { type: 'checkbox', 'aria-label': label, checked, indeterminate: chosen > 0 && !checked, disabled: !may('run'), onchange });
   }
 
-  /** @param {Found} shown */
+  /** @param {Instances} shown */
   function bulk({ instances }) {
     const [targets, isAll] = [[...selected.values()], wantsAll];
     const deselect = () => choose(targets, false);
@@ -114,9 +113,7 @@ export function instancesPage(query) {
       h('thead', {}, h('tr', {}, h('th.pick', {}, checkbox('Select all', instances)), HEADS.map((it) => h('th', { scope: 'col' }, it)))),
       h('tbody', { 'data-rows': true }, instances.map((it) => labelled(['', ...HEADS], row(it))))));
 
-  /** @param {Found} found */
-  function none({ isCutShort }) {
-    if (isCutShort) return empty(`None of the newest ${number(MOST_SEARCHED)} has an id with this end.`, 'Add a filter, or give the whole id.');
+  function none() {
     if (Object.keys(query).length) return empty('No instance matches.', 'Every filter applies, and keys and labels must match exactly.');
     return empty('There are no instances yet.', h('a', { href: href('flows') }, 'Start a flow'));
   }
@@ -132,7 +129,7 @@ export function instancesPage(query) {
         heading('Instances', 'The newest first. The list holds still while you select or point at rows.'),
         filters(query, flows),
         faultGroups(groups),
-        h('section.card', {}, shown.instances.length ? list(shown.instances) : none(shown)),
+        h('section.card', {}, shown.instances.length ? list(shown.instances) : none()),
         pager(query.cursor, shown.next_cursor),
         selected.size > 0 && bulk(shown),
       ];

@@ -67,13 +67,14 @@ function hostsCard(hosts, { background, background_busy }) {
   const rows = hosts.map((it) =>
     h('tr', { key: `${it.name} ${it.joined_at}` },
       h('td.text', {}, it.name),
+      h('td', { title: `Reads format ${it.format}` }, it.version),
       h('td.number', {}, number(it.background_workers)),
       h('td.number', {}, number(it.loaded)),
       h('td.text', {}, it.offers.length ? it.offers.map((offer) => [h('span.chip', {}, offer), ' ']) : nothing()),
       h('td', {}, time(it.joined_at))));
   const use = [`${number(background_busy)} of ${count(background, 'background worker')} busy here`, meter(background_busy, background)];
   const aside = hosts.some((it) => it.background_workers) ? h('span.usage.faint', {}, use) : h('span.alarm', {}, 'No host takes from the queue');
-  return card('Hosts', aside, table(['Host', 'Workers#', 'Loaded#', 'Offers', 'Joined'], rows));
+  return card('Hosts', aside, table(['Host', 'Version', 'Workers#', 'Loaded#', 'Offers', 'Joined'], rows));
 }
 
 /** @param {Limit[]} limits */

@@ -93,16 +93,27 @@ export function rerunForm({ id }, tasks, task = '') {
   };
 }
 
+/** The names in an expression such as `.data.order.id` or `.data["order-id"]`. Any other expression has none. @param {string} expression */
+function pathOf(expression) {
+  const steps = [...expression.matchAll(/\.(\w+)|\.?\["([^"\\]*)"\]|\."([^"\\]*)"/gy)];
+  return steps.map((step) => step[0]).join('') === expression ? steps.map((step) => step[1] ?? step[2] ?? step[3]) : [];
+}
+
+/** A copy with a value at a path. @param {unknown} within @param {string[]} path @param {unknown} value @returns {unknown} */
+function withValue(within, [name, ...rest], value) {
+  if (name === undefined) return value;
+  const fields = new Map(Object.entries(typeof within === 'object' ? (within ?? {}) : {}));
+  return Object.fromEntries(fields.set(name, withValue(fields.get(name), rest, value)));
+}
+
 /** @param {Instance} instance @param {ExpectedEvent} expected @returns {Form} */
-export function eventForm({ id }, { type, attributes = {}, correlations }) {
-  const isCorrelated = Object.keys(correlations).length > 0;
-  // The API tells a correlation's name and value, but not where its `from` looks. Most look in the data.
-  const data = isCorrelated ? { ...correlations, ...(typeof attributes.data === 'object' && attributes.data) } : (attributes.data ?? {});
+export function eventForm({ id }, { type, attributes = {}, correlations, read_from = {} }) {
+  const keys = Object.entries(correlations).map(([name, value]) => ({ value, from: read_from[name] ?? name, path: pathOf(read_from[name] ?? '') }));
   // The id stays while the form is open, so a repeat is dropped as a duplicate.
-  const event = { type: type ?? '', source: '/console', ...attributes, data, id: randomName(), specversion: '1.0' };
-  const help = isCorrelated
-    ? ['The correlated values are put in ', h('code', {}, 'data'), '. Move each to where the task’s ', h('code', {}, 'correlate.from'), ' reads it.']
-    : 'A CloudEvent.';
+  const plain = { type: type ?? '', source: '/console', data: {}, ...attributes, id: randomName(), specversion: '1.0' };
+  const event = keys.reduce((/** @type {unknown} */ so, { path, value }) => (path.length ? withValue(so, path, value) : so), plain);
+  const left = keys.filter((it) => !it.path.length).map(({ from, value }) => [' Change it so that ', h('code', {}, from), ' gives ', h('code', {}, JSON.stringify(value)), '.']);
+  const help = ['A CloudEvent.', left];
   return {
     title: 'Send an event to this instance',
     body: [jsonField('event', event, help), reasonField()],

@@ -16,21 +16,11 @@ const KINDS = ['queued', 'running', 'waiting', 'preempted', 'suspended'];
 /** How many tasks enclose one. Each adds its index to the pointer. @param {string} pointer */
 const depth = (pointer) => (pointer.match(/\/\d+\//g)?.length ?? 1) - 1;
 
-/** Whether two tasks are in different branches of one fork. @param {string} one @param {string} other */
-function areConcurrent(one, other) {
-  const [ones, others] = [one.split('/'), other.split('/')];
-  const parting = ones.findIndex((part, at) => part !== others[at]);
-  return parting > 1 && parting < others.length && ones[parting - 2] === 'fork' && ones[parting - 1] === 'branches';
-}
-
-/**
- * The tasks that have yet to end. The API does not tell when one began, so that is taken to be the end of the task before it.
- * @param {Instance} instance @param {Entry[]} history @returns {Entry[]}
- */
-const unended = ({ status, waiting_for, started_at, created_at, finished_at }, history) =>
-  waiting_for.filter((wait) => wait.task && !finished_at).map(({ task, kind }) => ({
+/** The tasks that have yet to end. @param {Instance} instance @returns {Entry[]} */
+const unended = ({ status, waiting_for, started_at, created_at, finished_at }) =>
+  waiting_for.filter((wait) => wait.task && !finished_at).map(({ task, kind, since }) => ({
     task, kind, status: status === 'running' && kind !== 'action' ? 'waiting' : status, output: null, error: null, retry_at: null, finished_at: '',
-    started_at: history.findLast((it) => !it.actor && !areConcurrent(it.task, task))?.finished_at ?? started_at ?? created_at,
+    started_at: since ?? started_at ?? created_at,
   }));
 
 /** @param {Entry} entry @param {string} id */
@@ -38,7 +28,7 @@ const particulars = (entry, id) =>
   h('div.particulars', {},
     facts([
       ['Status', badge(entry.status)],
-      [entry.finished_at ? 'Began' : 'Last progress', exact(entry.started_at)],
+      ['Began', exact(entry.started_at)],
       ['Next attempt', entry.retry_at && exact(entry.retry_at)],
       ['Task', entry.task && h('code', {}, entry.task)],
       ['Command', entry.detail && prose(entry.detail)],
@@ -72,7 +62,7 @@ export function timeline(instance, spans, history, skipped) {
     const total = own.reduce((sum, span) => sum + ms(span.to) - ms(span.from), 0);
     return own.length > 0 && h('span', { class: kind }, h('span.dot'), `${capital(kind)} `, h('b', {}, duration(total)));
   });
-  const entries = [...history.slice(skipped), ...unended(instance, history)].map((entry, at) => ({ entry, key: `${skipped + at} ${entry.task}` }));
+  const entries = [...history.slice(skipped), ...unended(instance)].map((entry, at) => ({ entry, key: `${skipped + at} ${entry.task}` }));
   entries.sort(({ entry: a }, { entry: b }) => a.started_at.localeCompare(b.started_at) || depth(a.task) - depth(b.task));
   const summary = (/** @type {Entry} */ entry) =>
     h('summary.lane', {},
