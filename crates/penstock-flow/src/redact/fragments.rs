@@ -5,7 +5,7 @@
 //!
 //! Whoever can get text into an error sees whether it was hidden. If any run of a secret's characters were a match, they
 //! could extend a known prefix such as `sk_live_` by one guessed character at a time. So a secret is cut into *blocks* that
-//! do not overlap, each too long to guess, and only a whole block is a match. What lies beside a match is hidden without
+//! do not overlap, each too long to guess if it is random, and only a whole block is a match. What lies beside a match is hidden without
 //! being compared.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
@@ -20,24 +20,34 @@ const HEX_LENGTH: usize = 10;
 const DECIMAL_LENGTH: usize = 12;
 /// The most bytes of a block that are compared.
 const MOST_BYTES: usize = 4 * LENGTH;
+/// What stands between a secret and the text around it, besides white space.
+const DELIMITERS: &str = "\"'`=?,<>()";
 
 /// A byte that is compared, and where in the text it was written.
 type Unit = (u8, Range<usize>);
 
 struct Block {
     bytes: Vec<u8>,
-    /// How many characters before and after it may be the secret's too, and yet be no whole block.
-    margins: [usize; 2],
+    margins: Margins,
+}
+
+/// How many characters beside a block may be the secret's too, and yet be no whole block.
+#[derive(Clone, Copy)]
+struct Margins {
+    before: usize,
+    after: usize,
+    /// The secret has spaces or [`DELIMITERS`] there, so those do not end a margin.
+    spans_words: bool,
 }
 
 /// The blocks, by their last [`LENGTH`] bytes.
 #[derive(Default)]
 pub(super) struct Fragments(HashMap<u64, Vec<Block>>);
 
-/// Blocks that touch or overlap in a text.
+/// Blocks that touch or overlap in a text, up to the end of a secret.
 struct Run {
     place: Range<usize>,
-    margins: [usize; 2],
+    margins: Margins,
     /// How many units of the text it and all before it have.
     end: usize,
 }
@@ -91,13 +101,18 @@ impl Fragments {
                         continue;
                     }
                     let beside = [&bytes[..block.start], &bytes[block.end..]];
-                    let margins =
+                    let [before, after] =
                         beside.map(|it| count_characters(&it[..it.len().min(2 * MOST_BYTES)]).min(DECIMAL_LENGTH - 1));
-                    all.add(&bytes[block.clone()], margins);
+                    let near = &places[block.start.saturating_sub(before)..(block.end + after).min(places.len())];
+                    let near = &secret.as_bytes()[near[0].start..near[near.len() - 1].end];
+                    let spans_words =
+                        near.iter().any(|byte| b" 	".contains(byte) || DELIMITERS.as_bytes().contains(byte));
+                    all.add(&bytes[block.clone()], Margins { before, after, spans_words });
                     let written = secret.get(places[block.start].start..places[block.end - 1].end).unwrap_or_default();
                     for form in in_base64(written) {
                         let form = Vec::from_iter(reduced(verbatim(&form)).map(|unit| unit.0));
-                        all.add(&form, margins.map(|margin| (margin * 4).div_ceil(3) + 1));
+                        let [before, after] = [before, after].map(|margin| (margin * 4).div_ceil(3) + 1);
+                        all.add(&form, Margins { before, after, spans_words: false });
                     }
                 }
                 covered.extend(bytes.windows(LENGTH).map(<[u8]>::to_vec));
@@ -106,7 +121,7 @@ impl Fragments {
         all
     }
 
-    fn add(&mut self, bytes: &[u8], margins: [usize; 2]) {
+    fn add(&mut self, bytes: &[u8], margins: Margins) {
         let bytes = bytes[bytes.len().saturating_sub(MOST_BYTES)..].to_vec();
         if bytes.len() >= LENGTH {
             self.0.entry(bytes.iter().copied().fold(0, shifted)).or_default().push(Block { bytes, margins });
@@ -117,9 +132,10 @@ impl Fragments {
     pub fn find(&self, text: &str, is_telling: impl Fn(&[u8]) -> bool) -> Vec<Range<usize>> {
         let mut runs = self.runs(text);
         runs.retain(|run| is_telling(&text.as_bytes()[run.place.clone()]));
-        let widened = |Run { place, margins: [before, after], .. }| {
+        let widened = |Run { place, margins: Margins { before, after, spans_words }, .. }| {
             let (head, tail) = (text.get(..place.start).unwrap_or_default(), text.get(place.end..).unwrap_or_default());
-            place.start - margin_bytes(head.chars().rev(), before)..place.end + margin_bytes(tail.chars(), after)
+            place.start - margin_bytes(head.chars().rev(), before, spans_words)
+                ..place.end + margin_bytes(tail.chars(), after, spans_words)
         };
         runs.into_iter().map(widened).collect()
     }
@@ -137,9 +153,9 @@ impl Fragments {
                 }
                 let start_of_place = latest[bytes.len() - 1].1.start;
                 match runs.last_mut() {
-                    Some(last) if end - bytes.len() <= last.end => {
+                    Some(last) if end - bytes.len() <= last.end && last.margins.after > 0 => {
                         last.place = last.place.start.min(start_of_place)..end_of_place;
-                        (last.margins[1], last.end) = (margins[1], end);
+                        (last.margins.after, last.end) = (margins.after, end);
                     }
                     _ => runs.push(Run { place: start_of_place..end_of_place, margins: *margins, end }),
                 }
@@ -149,9 +165,9 @@ impl Fragments {
     }
 }
 
-/// The bytes of the first `count` letters and digits, as far as no space or quote comes before them.
-fn margin_bytes(beside: impl Iterator<Item = char>, count: usize) -> usize {
-    let in_word = beside.take_while(|it| !(it.is_whitespace() || "\"'`".contains(*it)));
+/// The bytes of the first `count` letters and digits.
+fn margin_bytes(beside: impl Iterator<Item = char>, count: usize, spans_words: bool) -> usize {
+    let in_word = beside.take_while(|it| spans_words || !(it.is_whitespace() || DELIMITERS.contains(*it)));
     let ends = in_word.scan(0, |bytes, letter| {
         *bytes += letter.len_utf8();
         Some((*bytes, letter.is_alphanumeric()))
