@@ -131,6 +131,20 @@ impl Postgres {
         run(self.program("pg_ctl").args(["stop", "-m", "immediate", "-D", "data"]));
     }
 
+    /// Throws its data away, and makes it a replica of the server at an address. It must not be running.
+    pub fn follow(&self, address: &str, port: u16) {
+        let settings = std::fs::read_to_string(self.directory.join("data/postgresql.conf")).unwrap();
+        std::fs::remove_dir_all(self.directory.join("data")).unwrap();
+        let primary = format!("host={address} port={port} user=postgres");
+        run(self.program("pg_basebackup").args(["-D", "data", "-d", &primary, "-R", "-c", "fast", "--no-sync"]));
+        self.write("data/postgresql.conf", &settings);
+        self.resume();
+    }
+
+    pub fn promote(&self) {
+        run(self.program("pg_ctl").args(["promote", "-D", "data"]));
+    }
+
     /// Sends `STOP` or `CONT` to the server and all its processes.
     pub fn signal(&self, name: &str) {
         let script = r#"pid=$(head -n 1 data/postmaster.pid); kill -$0 $pid $(pgrep -P $pid)"#;

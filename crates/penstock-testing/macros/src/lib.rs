@@ -61,9 +61,16 @@ fn if_missing(need: &str) -> Option<&'static str> {
         "jq" => (places::jq().is_some(), "jq 1.8"),
         "shared" => (places::shared().join("spec").exists(), "the public test files in ../shared"),
         "user_namespaces" => (can_mount_in_a_namespace(), "the right to mount in a user namespace"),
+        "network_namespaces" => (can_route_in_a_namespace(), "the right to make network namespaces, and `ip`"),
         other => panic!("`{other}` is not a need that tests can name"),
     };
     (!is_met).then_some(description)
+}
+
+/// The rule is private to the new namespace, and ends with the command.
+fn can_route_in_a_namespace() -> bool {
+    let script = "ip link add name near type veth peer name far && ip rule add blackhole";
+    Command::new("unshare").args(["--net", "sh", "-c", script]).output().is_ok_and(|output| output.status.success())
 }
 
 /// The mount is private to the new namespace, and ends with the command.
