@@ -59,8 +59,8 @@ export const taskName = (pointer) => (pointer.split('/').at(-1) ?? '').replaceAl
 /** @param {Fault} fault */
 export const faultText = (fault) => [fault.title, fault.detail].filter(Boolean).join(': ') || fault.type;
 
-/** @param {string} text */
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** A flow's name stays as it is. @param {string} text */
+export const capital = (text) => (/^\S+\//.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1));
 
 /** @param {unknown} error */
 export const message = (error) => capital(error instanceof Error ? error.message : String(error));

@@ -8,6 +8,9 @@ import { get } from './api.js';
 const WHOLE_ID = /^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$/i;
 const SHORT_ID = /^(…|\.\.\.)?[0-9a-f]{8,12}$/i;
 
+/** The id of the instance that a short id stands for. Any other text stays as it is. @param {string} text @returns {Promise<string>} */
+export const wholeId = async (text) => (SHORT_ID.test(text) && (await get('instances', { id: text })).instances[0]?.id) || text;
+
 /** Gives a function that finds the page as it then is. @param {Query} query @returns {() => Promise<Instances>} */
 export function searchFor(query) {
   const { key = '', ...others } = query;

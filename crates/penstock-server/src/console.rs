@@ -23,7 +23,7 @@ const FILES: &[(&str, &str)] = embed! {
     "pages/limits.js" "pages/operations.js" "pages/overview.js" "pages/runners.js" "pages/schedules.js"
     "pages/sign-in.js"
     "parts/basics.js" "parts/bulk.js" "parts/buttons.js" "parts/changes.js" "parts/chart.js" "parts/commands.js"
-    "parts/connection.js" "parts/dialog.js" "parts/explanation.js" "parts/faults.js" "parts/fields.js"
+    "parts/connection.js" "parts/dialog.js" "parts/event-form.js" "parts/explanation.js" "parts/faults.js" "parts/fields.js"
     "parts/filters.js" "parts/folds.js" "parts/graph.js" "parts/groups.js" "parts/input-fields.js"
     "parts/instance-commands.js" "parts/layout.js" "parts/mending.js" "parts/migration.js" "parts/namespaces.js"
     "parts/prose.js" "parts/start.js" "parts/state.js" "parts/timeline.js" "parts/tree.js" "parts/wrap.js"

@@ -1,7 +1,7 @@
 //! From a stuck or faulted instance to a repaired one, in the console alone.
 
 use penstock_testing::needs;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::driver::Browser;
 use crate::support::{ECHO, Sandbox, Server, flow};
@@ -62,6 +62,16 @@ async fn a_fault_is_edited_retried_rerun_and_skipped(browser: &Browser, server: 
     browser.see("[aria-label=Output]", "waived").await;
     browser.go(&path["/v1/".len()..]).await;
     browser.see(".facts", "Reruns").await;
+
+    let mended =
+        flow("pay", "- first: { set: 1 }\n- note: { set: 2 }\n- charge: { set: free }").replace("1.0.0", "1.1.0");
+    assert_eq!(server.call("POST /v1/flows", mended).await.0, 201);
+    browser.click_on(".node[data-pickable] + .node[data-pickable]").await;
+    browser.click("1.1.0").await;
+    browser.click("Rerun").await;
+    browser.see("[aria-label=Output]", "free").await;
+    browser.go(&format!("audit?target={}", &path[path.len() - 8..])).await;
+    browser.see("table", "agreed by phone").await;
 }
 
 async fn a_parent_leads_to_the_children_that_have_ended(browser: &Browser, server: &Server) {
@@ -78,8 +88,8 @@ async fn a_parent_leads_to_the_children_that_have_ended(browser: &Browser, serve
 async fn a_migration_follows_its_dry_run_and_the_awaited_event_is_sent(browser: &Browser, server: &Server) {
     let tasks = "
 - approve:
-    listen: { to: { one: { with: { type: decided }, correlate: {
-      order: { from: '.data.of[\"order-id\"]', expect: '${ .id }' }, desk: { from: '${ .subject }', expect: north } } } } }";
+    listen: { to: { one: { with: { type: decided, source: '${ startswith(\"/desk\") }' }, correlate: {
+      order: { from: '.data.of[1][\"order-id\"]', expect: '${ .id }' }, desk: { from: '${ .subject }', expect: north } } } } }";
     server.deploy("review", tasks).await;
     let path = server.start(json!({ "flow": "test/review", "input": { "id": 7 }, "wait": "100ms" })).await;
     let renamed = flow("review", &tasks.replace("approve", "decide")).replace("1.0.0", "1.1.0");
@@ -102,6 +112,10 @@ async fn a_migration_follows_its_dry_run_and_the_awaited_event_is_sent(browser: 
     browser.go(&path["/v1/".len()..]).await;
     browser.see(".node.current", "decide").await;
     browser.click("Send…").await;
+    browser.see("dialog", "Fill in source so that it matches ${ startswith(").await;
+    let mut event: Value = browser.run("JSON.parse(document.querySelector('[name=event]').value)").await;
+    assert_eq!(std::mem::replace(&mut event["source"], json!("/desk/7")), "");
+    browser.fill("event", &event.to_string()).await;
     browser.click("Send").await;
     browser.see("h1 .badge", "Completed").await;
 

@@ -65,7 +65,7 @@ async fn a_wait_in_a_fork_keeps_its_beginning(browser: &Browser, server: &Server
     server.deploy("fork", tasks).await;
     let path = server.start(json!({ "flow": "test/fork" })).await;
     browser.go(&path["/v1/".len()..]).await;
-    browser.see(".timeline summary", "second waiting").await;
+    browser.see(".timeline summary", "second waiting in both/other").await;
     browser.see(".timeline summary", "first wait").await;
     // The rows are in the order in which their tasks began.
     let names = "[...document.querySelectorAll('.timeline .clip')].map(it => it.firstChild.data)";

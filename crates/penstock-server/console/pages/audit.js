@@ -8,6 +8,7 @@ import { isAtRows } from '../live.js';
 import { empty, flowLink, heading, instanceLink, nothing, pager, table, time } from '../parts/basics.js';
 import { prose } from '../parts/prose.js';
 import { go, href, refined } from '../place.js';
+import { wholeId } from '../search.js';
 /** @import { Page } from '../live.js' */
 /** @import { Query } from '../place.js' */
 /** @import { AuditEntries, AuditEntry } from '../wire.js' */
@@ -49,13 +50,16 @@ export function auditPage(query) {
   const onsubmit = submitted((fields) => go(href('audit', Object.fromEntries(FILTERS.map(([name]) => [name, fields[name].trim()])))));
   const isFiltered = FILTERS.some(([name]) => query[name]);
   const title = heading('Audit log', 'The changes that were made through the API or the command line. The newest first.');
+  /** @type {string | undefined} */
+  let target;
   return {
     title: 'Audit log',
     isHeld: isAtRows,
     async load() {
       if (!may('admin')) return () => [title, h('section.card', {}, empty('The audit log needs the role “admin”.'))];
+      target ??= await wholeId(query.target ?? '');
       /** @type {AuditEntries} */
-      const { entries, next_cursor } = await get('audit', { limit: '50', ...query });
+      const { entries, next_cursor } = await get('audit', { limit: '50', ...query, target });
       return () => [
         title,
         h('form.filters', { role: 'search', onsubmit },

@@ -6,11 +6,10 @@ import { h } from '../dom.js';
 import { capital, exact, number, shortId } from '../format.js';
 import { live } from '../live.js';
 import { badge, card, facts, flowLink, heading, instanceLink, labels, level, statusBadge, time } from '../parts/basics.js';
-import { ask } from '../parts/dialog.js';
 import { explained } from '../parts/explanation.js';
 import { graph, marks } from '../parts/graph.js';
 import { commands, mendingCommands } from '../parts/instance-commands.js';
-import { rerunForm } from '../parts/mending.js';
+import { askToRerun } from '../parts/mending.js';
 import { stateCards } from '../parts/state.js';
 import { timeline } from '../parts/timeline.js';
 import { tree } from '../parts/tree.js';
@@ -119,7 +118,7 @@ export function instancePage(id) {
       await Promise.all([getHistory(), getInput(instance), getRelatives({ parent: instance.id }), getRelatives({ rerun_of: instance.id })]);
     const { key, flow, status } = instance;
     known = { digest: instance.digest, definition };
-    const rerunFrom = instance.finished_at && may('deploy') ? (/** @type {string} */ task) => ask(rerunForm(instance, definition.tasks, task)) : undefined;
+    const rerunFrom = instance.finished_at && may('deploy') ? (/** @type {string} */ task) => askToRerun(instance, definition.tasks, task) : undefined;
     return () => {
       const skipped = Math.max(0, history.length - rows);
       const more = isWhole

@@ -7,7 +7,7 @@ import { href } from '../place.js';
 import { facts, instanceLink, time } from './basics.js';
 import { command } from './buttons.js';
 import { ask } from './dialog.js';
-import { eventForm } from './mending.js';
+import { eventForm } from './event-form.js';
 import { prose } from './prose.js';
 /** @import { ExpectedEvent, Explanation, Fault, Instance, Reason } from '../wire.js' */
 

@@ -13,7 +13,7 @@ const item = ({ count, tasks, reason, conflicts, examples }) =>
     h('b', {}, number(count)), tasks.length > 0 && ` at ${tasks.join(', ')}`,
     examples.length > 0 && [count > 1 ? ' (such as ' : ' (', instanceLink(examples[0]), ')'],
     reason === null ? ' would move.' : [' skipped: ', prose(reason), '.'],
-    conflicts.map(({ problem, remedy }) => h('p.faint', {}, prose(`${capital(problem)}: ${remedy}.`))));
+    conflicts.map(({ problem, remedy }) => h('p.faint', {}, prose(`${capital(problem)}: ${remedy.replace('--map ', '')}.`))));
 
 /** @param {Group[]} groups */
 export const groupList = (groups) => groups.length > 0 && h('ul.groups', {}, groups.map(item));

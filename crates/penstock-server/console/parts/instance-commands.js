@@ -6,7 +6,7 @@ import { h } from '../dom.js';
 import { command } from './buttons.js';
 import { CANCEL, formFor, isOpen, outcome, PRIORITY, RESUME, RETRY, RETRY_NOW, SUSPEND } from './commands.js';
 import { ask, askWhenReady, report } from './dialog.js';
-import { editForm, rerunForm, retryForm, skipForm } from './mending.js';
+import { askToRerun, editForm, retryForm, skipForm } from './mending.js';
 import { migrateForm } from './migration.js';
 /** @import { Instance, State, Task } from '../wire.js' */
 /** @import { Command } from './commands.js' */
@@ -37,6 +37,6 @@ export function mendingCommands(instance, state, tasks) {
     (isHalted || status === 'waiting') && state.tasks.length > 0 && command('deploy', 'Skip…', () => ask(skipForm(instance, state))),
     isHalted && command('deploy', 'Edit context…', () => ask(editForm(instance, state))),
     isOpen(instance) && command('deploy', 'Migrate…', migrate),
-    finished_at && command('deploy', 'Rerun…', () => ask(rerunForm(instance, tasks, error?.instance))),
+    finished_at && command('deploy', 'Rerun…', () => askToRerun(instance, tasks, error?.instance)),
   ];
 }

@@ -1,16 +1,15 @@
 // @ts-check
-// The forms that mend one instance: other input, a skip, another context, a rerun, and the event that it awaits.
+// The forms that mend one instance: other input, a skip, another context, and a rerun.
 
-import { send } from '../api.js';
+import { escaped, getIfAny, send } from '../api.js';
 import { h } from '../dom.js';
 import { taskName } from '../format.js';
 import { live } from '../live.js';
 import { go, href } from '../place.js';
-import { randomName } from '../starts.js';
 import { instanceLink } from './basics.js';
-import { tell, tellDone } from './dialog.js';
+import { askWhenReady, tell, tellDone } from './dialog.js';
 import { checkedJson, choiceField, jsonField, reasonField, requestBody } from './fields.js';
-/** @import { ExpectedEvent, Instance, State, Task } from '../wire.js' */
+/** @import { Flow, Instance, State, Task } from '../wire.js' */
 /** @import { Form } from './dialog.js' */
 
 const HIDDEN = 'Secrets are hidden in what is filled in here, so put back any that it needs.';
@@ -72,55 +71,33 @@ const rerunPoints = (tasks, prefix = '') =>
     ...(kind === 'do' || kind === 'try' ? lists.flatMap((list) => rerunPoints(list.tasks, `${prefix}${name}/`)) : []),
   ]);
 
-/** @param {Instance} instance @param {Task[]} tasks @param {string} [task] The pointer of the task to offer, or of one in it. @returns {Form} */
-export function rerunForm({ id }, tasks, task = '') {
+/** @param {Instance} instance @param {Task[]} tasks @param {string} [task] The pointer of the task to offer, or of one in it. */
+export function askToRerun(instance, tasks, task = '') {
+  /** @type {Promise<Flow | null>} An instance outlives the withdrawal of its flow. */
+  const flow = getIfAny(`flows/${escaped(instance.flow)}`);
+  return askWhenReady(flow.then((it) => rerunForm(instance, it?.versions ?? [], tasks, task)));
+}
+
+/** @param {Instance} instance @param {string[]} versions @param {Task[]} tasks @param {string} task @returns {Form} */
+function rerunForm({ id, version: own }, versions, tasks, task) {
   const points = rerunPoints(tasks);
   return {
     title: 'Run it again',
     body: [
       h('p', {}, 'This makes a new instance, which carries out the actions from this task on again. The original stays as it is.'),
       choiceField('from', 'From the task', points, points.findLast(([pointer]) => `${task}/`.startsWith(`${pointer}/`))?.[0]),
+      choiceField('version', 'On the version', [['', `${own}, as the original`], ...versions.filter((it) => it !== own).toReversed().map((it) => [it])]),
       jsonField('input', undefined, 'Left empty, the task gets the input that it last had.'),
       reasonField(),
     ],
     verb: 'Rerun',
-    async use({ from, input, reason }) {
+    async use({ from, version, input, reason }) {
       const { page } = live;
-      const made = await send('POST', `instances/${id}/rerun`, requestBody({ from, reason }, { input }));
+      // In another version, the task may have another place in its list.
+      const start = version ? { from: points.find(([pointer]) => pointer === from)?.[1], version } : { from };
+      const made = await send('POST', `instances/${id}/rerun`, requestBody({ ...start, reason }, { input }));
       if (live.page === page) go(href(`instances/${made.id}`));
       else tell(['Started ', instanceLink(made.id), '.']);
-    },
-  };
-}
-
-/** The names in an expression such as `.data.order.id` or `.data["order-id"]`. Any other expression has none. @param {string} expression */
-function pathOf(expression) {
-  const steps = [...expression.matchAll(/\.(\w+)|\.?\["([^"\\]*)"\]|\."([^"\\]*)"/gy)];
-  return steps.map((step) => step[0]).join('') === expression ? steps.map((step) => step[1] ?? step[2] ?? step[3]) : [];
-}
-
-/** A copy with a value at a path. @param {unknown} within @param {string[]} path @param {unknown} value @returns {unknown} */
-function withValue(within, [name, ...rest], value) {
-  if (name === undefined) return value;
-  const fields = new Map(Object.entries(typeof within === 'object' ? (within ?? {}) : {}));
-  return Object.fromEntries(fields.set(name, withValue(fields.get(name), rest, value)));
-}
-
-/** @param {Instance} instance @param {ExpectedEvent} expected @returns {Form} */
-export function eventForm({ id }, { type, attributes = {}, correlations, read_from = {} }) {
-  const keys = Object.entries(correlations).map(([name, value]) => ({ value, from: read_from[name] ?? name, path: pathOf(read_from[name] ?? '') }));
-  // The id stays while the form is open, so a repeat is dropped as a duplicate.
-  const plain = { type: type ?? '', source: '/console', data: {}, ...attributes, id: randomName(), specversion: '1.0' };
-  const event = keys.reduce((/** @type {unknown} */ so, { path, value }) => (path.length ? withValue(so, path, value) : so), plain);
-  const left = keys.filter((it) => !it.path.length).map(({ from, value }) => [' Change it so that ', h('code', {}, from), ' gives ', h('code', {}, JSON.stringify(value)), '.']);
-  const help = ['A CloudEvent.', left];
-  return {
-    title: 'Send an event to this instance',
-    body: [jsonField('event', event, help), reasonField()],
-    verb: 'Send',
-    async use(fields) {
-      await send('POST', `instances/${id}/events`, checkedJson('event', fields.event), fields.reason);
-      await tellDone('The event is in its inbox. The instance takes it if it matches.');
     },
   };
 }

@@ -22,16 +22,17 @@ const fields = (versions, from) => [
 
 /** A dry run comes first, and its result is what the reader confirms. @param {Flow} flow @returns {Form} */
 export const migrateAllForm = ({ flow, version: from, versions }) => ({
-  title: `Migrate the instances of ${flow} ${from}`,
+  title: `Move the instances of ${flow} away from ${from}`,
   body: fields(versions, from),
   verb: 'Dry run',
   async use({ version, map, reason }) {
     const migration = { command: 'migrate', version, map: taskMap(map) };
     const filter = withinNamespace({ flow, version: from });
+    const none = `No instance of ${from} is under way. To move those of another version, choose that version on the flow’s page.`;
     const trial = await finished(await startOperation({ ...migration, dry_run: true }, filter, reason));
     return {
       title: `${count(trial.done, 'instance')} would move to ${version}`,
-      body: [h('p', {}, 'Nothing has changed yet. Those that do not fit stay as they are.'), groupList(trial.groups)],
+      body: [h('p', {}, trial.done + trial.skipped > 0 ? 'Nothing has changed yet. Those that do not fit stay as they are.' : none), groupList(trial.groups)],
       verb: trial.done > 0 ? `Migrate ${count(trial.done, 'instance')}` : undefined,
       async use() {
         await startOperation(migration, { ...filter, created_before: trial.created_at }, reason);

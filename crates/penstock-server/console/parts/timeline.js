@@ -16,6 +16,12 @@ const KINDS = ['queued', 'running', 'waiting', 'preempted', 'suspended'];
 /** How many tasks enclose one. Each adds its index to the pointer. @param {string} pointer */
 const depth = (pointer) => (pointer.match(/\/\d+\//g)?.length ?? 1) - 1;
 
+/** The names of the tasks that enclose one, as in `pay/retry`. @param {string} pointer */
+const enclosing = (pointer) => [...pointer.matchAll(/\/\d+\/([^/]+)(?=\/)/g)].map((it) => taskName(it[1])).join('/');
+
+/** The rows of a fork's branches alternate, so none of them is indented under another. @param {string} pointer */
+const indentation = (pointer) => Math.min(depth(pointer.replace(/(\/fork\/branches\/\d+\/).*/, '$1')), 5);
+
 /** The tasks that have yet to end. @param {Instance} instance @returns {Entry[]} */
 const unended = ({ status, waiting_for, started_at, created_at, finished_at }) =>
   waiting_for.filter((wait) => wait.task && !finished_at).map(({ task, kind, since }) => ({
@@ -66,11 +72,12 @@ export function timeline(instance, spans, history, skipped) {
   entries.sort(({ entry: a }, { entry: b }) => a.started_at.localeCompare(b.started_at) || depth(a.task) - depth(b.task));
   const summary = (/** @type {Entry} */ entry) =>
     h('summary.lane', {},
-      h('span.what', { style: { paddingLeft: `${12 * Math.min(depth(entry.task), 5)}px` } },
+      h('span.what', { style: { paddingLeft: `${12 * indentation(entry.task)}px` } },
         h('span.dot', { class: entry.status }),
         entry.actor
           ? h('span.clip', {}, capital(entry.kind), ' ', h('span.faint', {}, `by ${entry.actor}`))
-          : h('span.clip', {}, taskName(entry.task), ' ', h('span.faint', {}, entry.status === 'completed' ? entry.kind : entry.status))),
+          : h('span.clip', {}, taskName(entry.task), ' ',
+            h('span.faint', {}, entry.status === 'completed' ? entry.kind : entry.status, enclosing(entry.task) && ` in ${enclosing(entry.task)}`))),
       h('span.track', {},
         bar(entry.status, entry.started_at, entry.finished_at),
         entry.retry_at && bar('pause', entry.finished_at, entry.retry_at)),
