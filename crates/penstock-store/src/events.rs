@@ -78,8 +78,8 @@ pub trait Router: Send + Sync + std::fmt::Debug {
         false
     }
 
-    /// By the patterns of formats up to this one. With each, whether a later subscription may ask for the event.
-    fn topics(&self, event: &Event, now: Micros, format: u32) -> Vec<(Topic, bool)>;
+    /// With each, whether a later subscription may ask for the event.
+    fn topics(&self, event: &Event, now: Micros) -> Vec<(Topic, bool)>;
 }
 
 #[derive(Debug, Clone)]

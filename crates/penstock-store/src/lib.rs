@@ -50,7 +50,7 @@ pub use insight::*;
 pub use jobs::*;
 pub use journal::*;
 pub use limits::*;
-pub use lookups::{ERROR_LABEL, PARENT_LABEL, RERUN_LABEL};
+pub use lookups::{ERROR_LABEL, PARENT_LABEL, RERUN_LABEL, cause_in};
 pub use namespaces::{Audience, Namespaces, namespace_of, serves};
 pub use observations::*;
 pub use operations::*;

@@ -37,7 +37,7 @@ async fn events_come_structured_batched_or_binary() {
     let listed = server.get("/v1/events?type=data&limit=2").await;
     assert_eq!(
         listed["events"][0]["matched"],
-        json!([{ "instance": instance.rsplit('/').next(), "consumed": true, "started": false }])
+        json!([{ "instance": instance.rsplit('/').next(), "consumed": true, "started": false, "dropped": false, "deleted": false }])
     );
     let cursor = listed["next_cursor"].as_str().unwrap();
     assert_eq!(server.get(&format!("/v1/events?type=data&cursor={cursor}")).await["events"][0]["event"], event("1", 1));

@@ -39,7 +39,7 @@ async fn by_id_and_relation(server: &Server) {
 async fn by_error(server: &Server, run: impl Fn(&str) -> Ran) {
     server.deploy("ship", "- book: { set: '${ if .problem then error(.problem) else . end }' }").await;
     let mut paths = Vec::new();
-    for problem in ["order 17 timed out", "order 2048 timed out", "no address"] {
+    for problem in ["order 17 timed out", "order 2048\n  timed out", "no address"] {
         paths.push(server.start(json!({ "flow": "test/ship", "input": { "problem": problem }, "wait": "1m" })).await);
     }
     let groups = async || server.get("/v1/instances/count?flow=test/ship&group_by=error").await["groups"].take();
@@ -54,6 +54,9 @@ async fn by_error(server: &Server, run: impl Fn(&str) -> Ran) {
     server.call(&format!("POST {}/retry", paths[1]), json!({ "input": { "problem": "no address" } })).await;
     server.get(&format!("{}?wait=1m", paths[1])).await;
     assert_eq!(Vec::from_iter(groups().await.as_object().unwrap().values()), [2]);
+    let cause = groups().await.as_object().unwrap().keys().next().unwrap().clone();
+    run(&format!("cancel --error '{cause}'")).ok();
+    assert_eq!(found(server, "flow=test/ship&status=cancelled").await.len(), 2);
 }
 
 async fn fate_of_an_event(server: &Server) {

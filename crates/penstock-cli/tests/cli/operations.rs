@@ -81,7 +81,10 @@ async fn an_explanation_names_the_task_and_what_it_lacks() {
     let filter = "{ with: { type: paid }, correlate: { order: { from: .data.order, expect: '${ .order }' } } }";
     let listening = start("listen", &format!("- paid: {{ listen: {{ to: {{ one: {filter} }} }} }}")).await;
     let it = reason(&server, &listening, "event").await;
-    assert_eq!(it["events"], json!([{ "type": "paid", "correlations": { "order": 7 } }]));
+    assert_eq!(
+        it["events"],
+        json!([{ "type": "paid", "correlations": { "order": 7 }, "read_from": { "order": ".data.order" } }])
+    );
     assert_eq!(it["text"], "`paid` waits for the event paid with order = 7.");
     assert_eq!(sandbox.run("list --task paid --json").json()["instances"][0]["id"], id(&listening));
     sandbox.run("suspend --task paid").ok();

@@ -92,16 +92,24 @@ async fn hosts_on_sqlite_are_upgraded_with_no_failed_request_and_no_repeated_act
 #[needs(postgres)]
 #[tokio::test(flavor = "multi_thread")]
 async fn what_a_host_cannot_read_waits_for_a_newer_host() {
+    const NAMES: [&str; 4] = ["snapshot", "definition", "pattern", "readable"];
     let database = Postgres::shared().database();
     let url = database.url();
     let mut cluster = Cluster::start(database.clone(), &url, &[""]).await;
     let mut paths = Vec::new();
-    for name in ["snapshot", "definition", "pattern"] {
+    for name in NAMES {
         let tasks = format!("- it: {{ listen: {{ to: {{ one: {{ with: {{ type: {name} }} }} }} }} }}");
         cluster.hosts[0].deploy(name, &tasks).await;
         paths.push(cluster.hosts[0].start(json!({ "flow": format!("test/{name}") })).await);
     }
-    eventually(|| database.count("ps_subscriptions") == 3);
+    eventually(|| database.count("ps_subscriptions") == 4);
+    let child = "{ await: false, workflow: { namespace: test, name: definition, version: 1.0.0 } }";
+    let work = "{ run: { shell: { command: 'echo done >> worked' } } }";
+    let slow = "{ run: { shell: { command: 'sleep 0.5; echo done >> worked' } } }";
+    let both = format!(
+        "{{ fork: {{ branches: [ slow: {slow}, then: {{ do: [ first: {work}, child: {{ run: {child} }} ] }} ] }} }}"
+    );
+    cluster.hosts[0].deploy("parent", &format!("- both: {both}")).await;
     let first = cluster.hosts.remove(0);
     first.process.signal(Signal::TERM);
     first.process.wait().ok();
@@ -116,22 +124,26 @@ async fn what_a_host_cannot_read_waits_for_a_newer_host() {
     };
     in_later_syntax(|column| format!("'{{[' || {column}"));
     database.sql(
-        "UPDATE ps_checkpoints SET snapshot = set_byte(snapshot, 0, get_byte(snapshot, 0) | 16)
+        "UPDATE ps_patterns SET format = 3;
+         UPDATE ps_checkpoints SET snapshot = set_byte(snapshot, 0, get_byte(snapshot, 0) | 16)
          WHERE instance = (SELECT min(seq) FROM ps_instances)",
     );
 
     let older = cluster.sandbox.serve(&arguments(&url)).await;
-    for name in ["snapshot", "definition", "pattern"] {
+    for name in NAMES {
         assert_eq!(post(&older, "/v1/events", event(name, 0)).await.0, 202);
     }
-    for path in &paths[..2] {
+    let parent = older.start(json!({ "flow": "test/parent" })).await;
+    for path in [&paths[0], &paths[1], &parent] {
         let explanation = format!("{path}/explanation");
         until(async || older.get(&explanation).await.to_string().contains("needs a newer release")).await;
     }
     assert_eq!(older.get(&paths[2]).await["status"], "waiting");
+    assert_eq!(older.get(&format!("{}?wait=1m", paths[3])).await["status"], "completed");
     assert_eq!(older.get("/v1/instances/count?status=suspended").await["count"], 0);
 
     in_later_syntax(|column| format!("substring({column} from 3)"));
     let _newer = cluster.sandbox.serve_with(&arguments(&url), NEXT).await;
-    cluster.until_completed(3).await;
+    cluster.until_completed(5).await;
+    assert_eq!((cluster.sandbox.lines("worked").len(), database.count("ps_instances")), (2, 6));
 }

@@ -79,6 +79,18 @@ impl Machine {
             }
         });
     }
+
+    /// For children that the host leaves to another. Their tasks ask for them again at the next turn.
+    pub fn withhold_children(&mut self, children: &[Uuid]) {
+        let Some(root) = &mut self.state.root else { return };
+        root.cursor.slot.bodies(&mut |body| {
+            if let Body::Child(state) = body
+                && state.awaited().is_some_and(|id| children.contains(&id))
+            {
+                *state = ChildState::Unstarted;
+            }
+        });
+    }
 }
 
 fn outcome(id: Uuid, data: &Value, pointer: &str) -> Result<Value, Fault> {

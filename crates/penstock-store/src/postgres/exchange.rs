@@ -254,18 +254,18 @@ impl Arguments {
 
 #[cfg(test)]
 mod tests {
-    use super::super::open::version;
+    use super::super::open::{FUNCTIONS, version};
 
     /// Hosts of one schema version share the function, and would otherwise run each other's statements.
     #[test]
     fn the_function_changes_only_with_the_schema_version() {
-        let text = super::definition(version());
+        let text = super::definition(version()) + FUNCTIONS;
         let bytes = text.split_whitespace().flat_map(str::bytes);
         let hash = bytes.fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
 
         assert_eq!(
             (version(), hash),
-            (3, 2_010_728_477),
+            (3, 1_921_049_167),
             "if this schema has been released, add an upgrade to formats.rs, even an empty one"
         );
     }

@@ -4,16 +4,20 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tokio_postgres::Client;
+use tokio_postgres::types::Type;
 
 use super::backend::classify;
 use super::exchange;
 use super::pool::Pool;
 use crate::formats::{self, FIRST_ROLLING_FORMAT, SCHEMA_FORMAT};
+use crate::lookups::{ERROR_LABEL, cause_of};
 use crate::rows::{Dialect, Failure};
 use crate::{Result, StoreError, format, migration};
 
 const SCHEMA: &str = include_str!("sql/schema.sql");
 const FROM_FORMAT_1: &str = include_str!("sql/from-schema-2.sql");
+/// An upgrade that changes one of these makes it in its own scripts too.
+pub(super) const FUNCTIONS: &str = concat!(include_str!("sql/helpers.sql"), ";\n", include_str!("sql/listing.sql"));
 /// The settings of the functions.
 const SETTINGS: &str = include_str!("sql/settings.sql");
 /// While a change to a table waits for its lock, so does every host. So it waits only briefly, and tries again.
@@ -86,13 +90,17 @@ pub(super) async fn finish_upgrade(pool: &Pool) -> Result<u32> {
     let contract = async {
         let found = format_of(stored_version(&client, pool).await?.unwrap_or_default());
         let sql = format!("SELECT EXISTS (SELECT FROM ps_hosts WHERE format < {})", format());
-        if !formats::is_rolling(found) || client.query_typed_one(&sql, &[]).await?.try_get(0)? {
-            return Ok(found);
+        // It asks again under a lock, since an older host may be joining.
+        for lock in [String::new(), format!("{}; LOCK ps_hosts IN SHARE MODE", wait_briefly())] {
+            client.batch_execute(&lock).await?;
+            if !formats::is_rolling(found) || client.query_typed_one(&sql, &[]).await?.try_get(0)? {
+                return Ok(found);
+            }
         }
         // An older process that has no lease is refused from now on, since its function is gone.
         let ending =
             format!("DROP FUNCTION {}; UPDATE ps_version SET version = {}", exchange::name(version() - 1), version());
-        run(&client, &[&wait_briefly(), formats::scripts(found, Dialect::Postgres)[1], &ending]).await?;
+        run(&client, &[formats::scripts(found, Dialect::Postgres)[1], &ending]).await?;
         Ok(format())
     };
     match change_schema(&client, pool, contract).await.map_err(classify) {
@@ -166,6 +174,24 @@ async fn run(client: &Client, scripts: &[&str]) -> Result<()> {
     Ok(())
 }
 
+/// Format 1 did not have the causes of errors.
+async fn label_faults(client: &Client) -> Result<()> {
+    let read =
+        "SELECT seq, coalesce(outcome, '') FROM ps_instances WHERE status = 5 AND seq > $1 ORDER BY seq LIMIT 1000";
+    let write = format!("INSERT INTO ps_labels (name, value, instance) SELECT '{ERROR_LABEL}', * FROM unnest($1, $2)");
+    let mut after = 0_i64;
+    loop {
+        let (mut causes, mut instances) = (Vec::new(), Vec::<i64>::new());
+        for row in client.query_typed(read, &[(&after, Type::INT8)]).await? {
+            instances.push(row.try_get(0)?);
+            causes.push(cause_of(&String::from_utf8_lossy(row.try_get(1)?)).into_bytes());
+        }
+        let Some(last) = instances.last() else { return Ok(()) };
+        after = *last;
+        client.query_typed(&write, &[(&causes, Type::BYTEA_ARRAY), (&instances, Type::INT8_ARRAY)]).await?;
+    }
+}
+
 /// A schema has been expanded for a version if it has that version's function.
 async fn make_usable(client: &Client, pool: &Pool) -> Result<u32> {
     let (found, is_expanded) = match stored_version(client, pool).await? {
@@ -188,11 +214,13 @@ async fn make_usable(client: &Client, pool: &Pool) -> Result<u32> {
             (SCHEMA_FORMAT, false)
         }
     };
-    let upgrades = formats::scripts(found, Dialect::Postgres).into_iter().skip(is_expanded.into());
-    run(client, &Vec::from_iter((found < FIRST_ROLLING_FORMAT).then_some(FROM_FORMAT_1).into_iter().chain(upgrades)))
-        .await?;
+    if found < FIRST_ROLLING_FORMAT {
+        run(client, &[FROM_FORMAT_1]).await?;
+        label_faults(client).await?;
+    }
+    run(client, &formats::scripts(found, Dialect::Postgres)[usize::from(is_expanded)..]).await?;
     let (exchange, mark) = (exchange::definition(version()), format!("UPDATE ps_version SET version = {}", version()));
-    let script = [include_str!("sql/helpers.sql"), include_str!("sql/listing.sql"), &exchange, SETTINGS, &mark];
+    let script = [FUNCTIONS, &exchange, SETTINGS, &mark];
     client.batch_execute(&script.join(";\n")).await?;
     Ok(format())
 }

@@ -117,7 +117,8 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
         unit.locks.add(Lock::Routing, Mode::Shared);
     }
     unit.locks.wait_for_named(&mut unit.db);
-    let skips_reads = remembered.is_some() && only_saves(batch);
+    let is_optimistic = remembered.is_some();
+    let skips_reads = is_optimistic && only_saves(batch);
     let lease = match (batch.host, &remembered) {
         (Some(host), Some(Remembered { watched, .. })) if skips_reads => {
             unit.db.send(statements::hosts::must_be_as_remembered(host, batch.number, *watched));
@@ -199,6 +200,10 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
     schedules::pause(unit, &batch.pauses).await?;
     messages::carry(unit).await?;
     runners::serve(unit, receipt).await?;
+    // The remembered records of an overtaken request have not been written, and so not been checked.
+    if is_optimistic && receipt.exchanges.iter().any(|exchange| exchange.is_overtaken) {
+        return Err(Failure::Conflict);
+    }
 
     let due_limits = if let Some(answer) = due_limits { unit.db.rows(answer).await? } else { Vec::new() };
     let takers =

@@ -85,30 +85,49 @@ pub(super) async fn submit<B: Backend>(
     Ok(replies.into_iter().map(answer).collect())
 }
 
-/// For events that hosts of earlier formats have published, each with its number and that format: takes them to the topics
-/// that those hosts could not work out.
+/// An event that a host of an earlier format has published, while it could not compile every pattern.
+pub(super) struct Left {
+    pub number: i64,
+    pub received_at: Micros,
+    /// Its topics so far, joined.
+    pub routed_to: Vec<u8>,
+    pub event: Event,
+}
+
+fn joined(topics: &[(Topic, bool)]) -> Vec<u8> {
+    topics.iter().flat_map(|(topic, _)| *topic).collect()
+}
+
+/// Takes events to the topics that older hosts could not work out.
 pub(super) async fn route_again<B: Backend>(
     unit: &mut Unit<'_, B>,
-    left: &[(i64, u32, Event)],
+    left: &[Left],
     allowances: &mut Allowances,
 ) -> Outcome<()> {
     let Some(router) = updated_router(unit).await? else { return Ok(()) };
-    let missed = |(_, routed_by, event): &(i64, u32, Event)| {
-        let (had, mut topics) = (router.topics(event, unit.now, *routed_by), topics_of(router, event, unit.now));
-        topics.retain(|topic| !had.contains(topic));
+    let missed = |Left { event, received_at, routed_to, .. }: &Left| {
+        let mut topics = router.topics(event, *received_at);
+        topics.retain(|(topic, _)| !routed_to.chunks(topic.len()).any(|had| had == topic));
         topics
     };
     let (topics, addressed) =
-        (Vec::from_iter(left.iter().map(missed)), Vec::from_iter(left.iter().map(|it| (&it.2, None))));
+        (Vec::from_iter(left.iter().map(missed)), Vec::from_iter(left.iter().map(|it| (&it.event, None))));
     let mut dispatcher = Dispatcher::read(unit, &addressed, &topics, allowances).await?;
     let next = dispatcher.next_number();
-    for ((number, _, event), topics) in left.iter().zip(topics) {
+    for (Left { number, received_at, routed_to, event }, topics) in left.iter().zip(topics) {
+        let so_far = router.lacks_patterns().then(|| [routed_to.clone(), joined(&topics)].concat());
+        unit.db.send(events::set_routed_by(*number, so_far.is_some().then(crate::format), so_far.as_deref()));
         dispatcher.start_flows(unit, event, *number, &topics);
         // A subscription that looks back would have found the event, had it been kept under its topic in time.
         for topic @ (_, is_retained) in topics {
-            dispatcher.broadcast(unit, *number, topic, if is_retained { next } else { *number }, allowances);
+            dispatcher.broadcast(
+                unit,
+                (*number, *received_at),
+                topic,
+                if is_retained { next } else { *number },
+                allowances,
+            );
         }
-        unit.db.send(events::set_routed_by(*number, router.lacks_patterns().then(crate::format)));
     }
     dispatcher.deliver(unit).await.map(drop)
 }
@@ -124,15 +143,10 @@ async fn updated_router<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Optio
     Ok(Some(router))
 }
 
-/// A router that cannot compile one pattern of a later format leaves all of those to a later host.
-fn topics_of(router: &dyn Router, event: &Event, now: Micros) -> Vec<(Topic, bool)> {
-    router.topics(event, now, if router.lacks_patterns() { crate::format() } else { u32::MAX })
-}
-
 /// The topics of each event that is published, each with whether a later subscription may ask for the event.
 async fn route<B: Backend>(unit: &mut Unit<'_, B>, submissions: &[Addressed<'_>]) -> Outcome<Vec<Vec<(Topic, bool)>>> {
     let router = if submissions.iter().any(|(_, to)| to.is_none()) { updated_router(unit).await? } else { None };
-    let topics = |(event, to): &Addressed<'_>| Some(topics_of(router.filter(|_| to.is_none())?, event, unit.now));
+    let topics = |(event, to): &Addressed<'_>| Some(router.filter(|_| to.is_none())?.topics(event, unit.now));
     Ok(submissions.iter().map(|submission| topics(submission).unwrap_or_default()).collect())
 }
 
@@ -289,13 +303,13 @@ impl<'e> Dispatcher<'e> {
             None => self.store(unit, event, true),
         };
         if unit.batch.router.as_ref().is_some_and(|router| router.lacks_patterns()) {
-            unit.db.send(events::set_routed_by(number, Some(crate::format())));
+            unit.db.send(events::set_routed_by(number, Some(crate::format()), Some(&joined(topics))));
             unit.wakes_all = true;
         }
         self.start_flows(unit, event, number, topics);
         for (topic, is_retained) in topics.iter().copied() {
             unit.db.send_all((is_retained && was_sent).then(|| events::retain(published_late(topic), number)));
-            self.broadcast(unit, number, (topic, is_retained), horizon, allowances);
+            self.broadcast(unit, (number, unit.now), (topic, is_retained), horizon, allowances);
         }
         true
     }
@@ -319,18 +333,18 @@ impl<'e> Dispatcher<'e> {
         }
     }
 
-    /// It reaches the subscriptions that are older than the event `horizon`.
+    /// The event comes with the time at which it came. It reaches the subscriptions that are older than the event `horizon`.
     fn broadcast<B: Backend>(
         &mut self,
         unit: &mut Unit<'_, B>,
-        event: i64,
+        (event, at): (i64, Micros),
         (topic, is_retained): (Topic, bool),
         horizon: i64,
         allowances: &mut Allowances,
     ) {
         unit.db.send_all(is_retained.then(|| events::retain(topic, event)));
         for priority in Priority::ALL {
-            let broadcast = Broadcast { topic, priority, event, horizon, at: unit.now, reached: 0 };
+            let broadcast = Broadcast { topic, priority, event, horizon, at, reached: 0 };
             if let Some(unfinished) = self.audiences.begin(broadcast, allowances, &mut self.planned) {
                 unit.db.send(events::add_broadcast(&unfinished));
                 (self.has_broadcasts, unit.wakes_all) = (true, true);

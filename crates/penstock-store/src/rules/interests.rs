@@ -45,7 +45,7 @@ async fn add_pattern<B: Backend>(
     let left = page.last().filter(|_| page.len() == PAGE).map(|(oldest, ..)| oldest - 1);
     for (number, _, json) in page.into_iter().filter(|(_, is_published, _)| *is_published) {
         let event = Event { kind: kind.clone(), json, ..Event::default() };
-        db.send_all(router.topics(&event, now, u32::MAX).into_iter().map(|(topic, _)| events::retain(topic, number)));
+        db.send_all(router.topics(&event, now).into_iter().map(|(topic, _)| events::retain(topic, number)));
     }
     db.send(rows::set_unrouted(pattern, left));
     Ok(if left.is_some() { InterestAdded::Partly } else { InterestAdded::Wholly })

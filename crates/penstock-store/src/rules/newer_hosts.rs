@@ -35,8 +35,9 @@ pub(super) async fn route_events<B: Backend>(
     asked: Answer<PartlyRouted>,
     allowances: &mut Allowances,
 ) -> Outcome<()> {
-    let event = |PartlyRouted { number, routed_by, source, id, kind, json, raw, audience }| {
-        (number, routed_by, Event { source, id, kind, json, raw, ..Event::default() }.with_stored_audience(audience))
+    let event = |PartlyRouted { number, routed_to, received_at, source, id, kind, json, raw, audience }| {
+        let event = Event { source, id, kind, json, raw, ..Event::default() }.with_stored_audience(audience);
+        events::Left { number, received_at, routed_to, event }
     };
     let left = Vec::from_iter(unit.db.rows(asked).await?.into_iter().map(event));
     // Boxed, so that a batch outside an upgrade does not pay for the size of this future.

@@ -109,7 +109,8 @@ async fn remove_aliases<B: Backend>(unit: &mut Unit<'_, B>, before: Micros, rows
     Ok(rows_left - aliases.len())
 }
 
-/// An event stays that an instance has yet to take, or may yet ask for. It is looked at again after as long again.
+/// An event stays that an instance has yet to take, or may yet ask for, or that a newer host has yet to route.
+/// It is looked at again after as long again.
 async fn remove_events<B: Backend>(unit: &mut Unit<'_, B>, before: Micros, mut rows_left: usize) -> Outcome<usize> {
     let events = unit.db.read(purge::lock_old_events(before, rows_left.div_ceil(ROWS_PER_ITEM))).await?;
     if events.is_empty() {

@@ -168,21 +168,21 @@ fn insert(writes: &mut Writes, entry: &mut Entry<'_>, start: &Start) {
         halts,
         outcome,
     ));
-    add_data(writes, identity.seq, start);
+    add_data(writes, identity, start);
     writes.add_all(unwritten.is_deleted.then(|| instances::delete(identity.seq)));
 }
 
-fn add_data(writes: &mut Writes, seq: Seq, start: &Start) {
+fn add_data(writes: &mut Writes, &Identity { seq, parent, .. }: &Identity, start: &Start) {
     writes.add(instances::add_input(seq, &start.input));
     writes.add_all(start.labels.iter().map(|(name, value)| instances::add_label(seq, name, value)));
-    writes.add_all(start.lineage.parent.map(|id| instances::add_label(seq, PARENT_LABEL, &id.simple().to_string())));
+    writes.add_all(parent.map(|id| instances::add_label(seq, PARENT_LABEL, &id.simple().to_string())));
 }
 
 fn replace_start(writes: &mut Writes, Record { identity, .. }: &Record, start: &Start) {
     writes.add(instances::replace_start(identity, start.labels_as_json().as_deref()));
     writes.add(instances::set_definition(identity.seq, identity.definition, start.looks_back));
     writes.add_all([instances::delete_input(identity.seq), instances::delete_labels(identity.seq)]);
-    add_data(writes, identity.seq, start);
+    add_data(writes, identity, start);
 }
 
 fn update_own_row(writes: &mut Writes, entry: &mut Entry<'_>, stored: &Record) {

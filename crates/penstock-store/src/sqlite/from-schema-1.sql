@@ -292,10 +292,10 @@ ALTER TABLE ps_definitions ADD format INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE ps_patterns ADD format INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE ps_instances ADD own_needs INTEGER;
 ALTER TABLE ps_events ADD routed_by INTEGER;
+ALTER TABLE ps_events ADD routed_to BLOB;
 CREATE INDEX ps_events_partly_routed ON ps_events (routed_by) WHERE routed_by IS NOT NULL;
 
 ALTER TABLE ps_inbox ADD is_dropped INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE ps_inbox ADD deleted_id BLOB;
 ALTER TABLE ps_inbox ADD deleted_flow TEXT;
 INSERT INTO ps_labels (name, value, instance) SELECT '$parent', lower(hex(parent)), seq FROM ps_instances WHERE parent IS NOT NULL;
-INSERT INTO ps_labels (name, value, instance) SELECT '$error', 'An error from before the upgrade', seq FROM ps_instances WHERE status = 5;

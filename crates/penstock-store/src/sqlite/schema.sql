@@ -216,7 +216,8 @@ CREATE TABLE ps_events (
     event        TEXT    NOT NULL,
     raw          BLOB,
     audience     TEXT,  -- see `Audience`; unless it begins with `*`, the source begins with it and a line break
-    routed_by    INTEGER,  -- a format, if the patterns of later ones have yet to be tried on it
+    routed_by    INTEGER,  -- the format of a host that could not compile every pattern; a later one tries the rest
+    routed_to    BLOB,     -- the topics that it has been taken to meanwhile
     UNIQUE (id, source)
 ) STRICT;
 CREATE INDEX ps_events_partly_routed ON ps_events (routed_by) WHERE routed_by IS NOT NULL;

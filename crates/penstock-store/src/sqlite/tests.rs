@@ -71,7 +71,7 @@ impl Router for ByType {
 
     fn learn(&self, _: Pattern) {}
 
-    fn topics(&self, event: &Event, _: Micros, _: u32) -> Vec<(Topic, bool)> {
+    fn topics(&self, event: &Event, _: Micros) -> Vec<(Topic, bool)> {
         vec![(event.kind.parse::<Uuid>().unwrap().into_bytes(), true)]
     }
 }

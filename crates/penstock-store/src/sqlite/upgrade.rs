@@ -5,8 +5,9 @@ use std::path::Path;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 use super::hosts;
-use super::sql::{Sql, only};
+use super::sql::{Sql, only, tuple};
 use crate::formats::{self, FIRST_ROLLING_FORMAT, SCHEMA_FORMAT};
+use crate::lookups::{ERROR_LABEL, cause_of};
 use crate::rows::Dialect;
 use crate::{Result, StoreError, format, migration};
 
@@ -37,6 +38,17 @@ fn run(db: &Connection, scripts: &[&str]) -> rusqlite::Result<()> {
     migration::steps(scripts, instances).try_for_each(|step| db.execute_batch(step))
 }
 
+/// Format 1 did not have the causes of errors.
+fn label_faults(db: &Connection) -> rusqlite::Result<()> {
+    let mut faults = db.prepare("SELECT seq, coalesce(outcome, '') FROM ps_instances WHERE status = 5")?;
+    let mut add = db.prepare("INSERT INTO ps_labels (name, value, instance) VALUES (?1, ?2, ?3)")?;
+    for fault in faults.query_map([], tuple)? {
+        let (seq, error): (i64, String) = fault?;
+        add.execute((ERROR_LABEL, cause_of(&error), seq))?;
+    }
+    Ok(())
+}
+
 /// Runs all that is left of the upgrades from a format to this build's.
 fn complete(db: &Connection, from: u32) -> Result<()> {
     run(db, &formats::scripts(from, Dialect::Sqlite)[usize::from(is_expanded(db)?)..])?;
@@ -56,6 +68,7 @@ pub(super) fn make_usable(db: &Transaction<'_>, path: &Path) -> Result<()> {
                 return Err(StoreError::OlderHost { host });
             } else if found < FIRST_ROLLING_FORMAT {
                 run(db, &[FROM_FORMAT_1])?;
+                label_faults(db)?;
             }
             complete(db, found)
         }

@@ -15,7 +15,7 @@ impl Router for ByType {
 
     fn learn(&self, _: Pattern) {}
 
-    fn topics(&self, event: &Event, _: Micros, _: u32) -> Vec<(Topic, bool)> {
+    fn topics(&self, event: &Event, _: Micros) -> Vec<(Topic, bool)> {
         topics(&event.kind).unwrap()
     }
 }

@@ -37,7 +37,7 @@ impl Router for Learner {
         self.0.lock().unwrap().push((pattern.number, pattern.text));
     }
 
-    fn topics(&self, _: &Event, _: Micros, _: u32) -> Vec<(Topic, bool)> {
+    fn topics(&self, _: &Event, _: Micros) -> Vec<(Topic, bool)> {
         vec![]
     }
 }

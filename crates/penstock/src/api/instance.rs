@@ -18,10 +18,11 @@ impl FromStr for InstanceId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        text.trim()
-            .parse()
-            .map(Self)
-            .map_err(|_| Error::InvalidRequest(format!("`{text}` is not the id of an instance")))
+        text.trim().parse().map(Self).map_err(|_| {
+            Error::InvalidRequest(format!(
+                "`{text}` is not the id of an instance; a listing's filter `id` finds one by the end of its id"
+            ))
+        })
     }
 }
 

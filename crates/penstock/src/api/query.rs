@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use penstock_flow::{Timestamp, is_named};
-use penstock_store::{ERROR_LABEL, Filter, PARENT_LABEL, Priority, RERUN_LABEL, Status};
+use penstock_store::{ERROR_LABEL, Filter, PARENT_LABEL, Priority, RERUN_LABEL, Status, cause_in};
 use serde::{Deserialize, Serialize};
 
 use crate::actor;
@@ -18,7 +18,8 @@ const MAX_LIMIT: usize = 1000;
 
 /// Which instances to list. Begin with the default, which matches all, and set the fields that matter.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+// A host that dropped a newer release's condition from a stored operation would command too many instances.
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Query {
     /// Only instances of flows in these. With none, those in any.
@@ -139,6 +140,10 @@ pub(crate) fn id_digits(text: &str) -> Result<String, Error> {
 }
 
 impl Query {
+    pub(crate) fn implied_status(&self) -> Option<Status> {
+        self.status.or(self.error.as_ref().map(|_| Status::Faulted))
+    }
+
     /// It leaves out the condition on the id, which takes a read of the store.
     pub(crate) fn filter(self) -> Result<Filter, Error> {
         let times = [self.created_after, self.created_before, self.finished_after, self.finished_before];
@@ -150,9 +155,12 @@ impl Query {
         let (created, finished) = ([created_from, created_before], [finished_from, finished_before]);
         let namespaces = actor::common(actor::named(&self.namespaces)?, actor::namespaces());
         let digits = |id: Option<InstanceId>| id.map(|id| id.0.simple().to_string());
-        let status = self.status.or(self.error.as_ref().map(|_| Status::Faulted));
-        let lookups =
-            [(PARENT_LABEL, digits(self.parent)), (RERUN_LABEL, digits(self.rerun_of)), (ERROR_LABEL, self.error)];
+        let status = self.implied_status();
+        let lookups = [
+            (PARENT_LABEL, digits(self.parent)),
+            (RERUN_LABEL, digits(self.rerun_of)),
+            (ERROR_LABEL, self.error.as_deref().map(cause_in)),
+        ];
         let Self { mut flow, mut version, key, priority, mut labels, task, is_suspending, limit, cursor, .. } = self;
         let limit = page_limit(limit)?;
         if let Some((name, given)) = flow.as_ref().and_then(|flow| flow.split_once('@')) {

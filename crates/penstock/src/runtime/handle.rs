@@ -386,11 +386,10 @@ impl InstanceHandle {
         match next {
             _ if !self.marks.has_worker() => {}
             Next::Preempt => self.mark(Transition::Preempted),
-            Next::LeaveToNewer => self.mark(Transition::Queued),
             Next::Hold(Status::Waiting) => self.mark(Transition::Idle(until)),
-            Next::Release if wake_at.is_some() => self.mark(Transition::Idle(until)),
+            Next::Release | Next::LeaveToNewer if wake_at.is_some() => self.mark(Transition::Idle(until)),
             // The store notes when it carries out a stop.
-            Next::Release if self.loaded(state).is_ok_and(|loaded| loaded.stop.is_none()) => {
+            Next::Release | Next::LeaveToNewer if self.loaded(state).is_ok_and(|loaded| loaded.stop.is_none()) => {
                 self.mark(Transition::Queued)
             }
             _ => {}
@@ -419,7 +418,7 @@ impl InstanceHandle {
             return;
         }
         self.add_marks(state, &mut change, &next);
-        let pauses = matches!(next, Next::Hold(Status::Waiting) | Next::Release | Next::Preempt);
+        let pauses = matches!(next, Next::Hold(Status::Waiting) | Next::Release | Next::LeaveToNewer | Next::Preempt);
         let priority = (pauses && !self.host.settings.queue.keep_priority).then_some(Priority::Medium);
         if let (Some(priority), Ok(loaded)) = (priority, self.loaded(state)) {
             loaded.priority = priority;

@@ -38,7 +38,7 @@ const HOLD: Duration = Duration::from_secs(4);
 fn is_transient(error: &Error) -> bool {
     match error {
         Error::Store(cause) => !matches!(cause.downcast_ref(), Some(StoreError::Refused(_))),
-        other => matches!(other, Error::Closed),
+        other => matches!(other, Error::Closed | Error::NewerFormat),
     }
 }
 
@@ -71,6 +71,7 @@ impl Host {
                 "an operation is for all that match, so it takes no limit or cursor".into(),
             ));
         }
+        request.query.status = request.query.implied_status();
         let prepared = self.paced(async { self.prepare(request.command.clone(), None) }).await?;
         let target = self.check_for_all(&prepared, &request.query).await?;
         request.command.options.version = target.or(request.command.options.version);

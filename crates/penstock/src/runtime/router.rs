@@ -11,8 +11,8 @@ pub(crate) struct Router(Mutex<Patterns>);
 
 #[derive(Default)]
 struct Patterns {
-    /// By format, and by the namespace of confined flows, so that one team's expressions do not run on another's events.
-    routers: BTreeMap<(u32, Option<String>), penstock_flow::events::Router>,
+    /// By the namespace of confined flows, so that one team's expressions do not run on another's events.
+    routers: BTreeMap<Option<String>, penstock_flow::events::Router>,
     last_number: i64,
     lacks_newer: bool,
 }
@@ -30,7 +30,7 @@ impl penstock_store::Router for Router {
 
     fn learn(&self, Pattern { number, text, confined_in, format }: Pattern) {
         let patterns = &mut *self.0.lock();
-        let is_compiled = patterns.routers.entry((format, confined_in)).or_default().learn(text);
+        let is_compiled = patterns.routers.entry(confined_in).or_default().learn(text);
         patterns.lacks_newer |= !is_compiled && format > penstock_store::format();
         patterns.last_number = number;
     }
@@ -39,14 +39,13 @@ impl penstock_store::Router for Router {
         self.0.lock().lacks_newer
     }
 
-    fn topics(&self, event: &penstock_store::Event, now: Micros, latest_format: u32) -> Vec<(Topic, bool)> {
+    fn topics(&self, event: &penstock_store::Event, now: Micros) -> Vec<(Topic, bool)> {
         let routers = &mut self.0.lock().routers;
         let Some(envelope) = (!routers.is_empty()).then(|| Value::from_stored(&event.json).ok()).flatten() else {
             return Vec::new();
         };
-        let reached = routers.iter_mut().filter(|((format, team), _)| {
-            *format <= latest_format && team.as_ref().is_none_or(|it| event.audience.includes(it, true))
-        });
+        let reached =
+            routers.iter_mut().filter(|(team, _)| team.as_ref().is_none_or(|it| event.audience.includes(it, true)));
         let mut topics =
             Vec::from_iter(reached.flat_map(|(_, router)| router.topics(&envelope, Timestamp::from_micros(now))));
         topics.sort_unstable();
@@ -69,7 +68,7 @@ do: [{ it: { listen: { to: { one: { with: { type: news } } } } } }]";
         }
         let has_topics = |audience| {
             let event = Event { json: r#"{"type": "news"}"#.to_owned(), audience, ..Event::default() };
-            !router.topics(&event, 0, 2).is_empty()
+            !router.topics(&event, 0).is_empty()
         };
         let [shop, zebra] = ["shop", "zebra"].map(|name| Namespaces::new([name]).unwrap());
 

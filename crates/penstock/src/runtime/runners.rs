@@ -143,12 +143,13 @@ impl Host {
             restore(&mut machine, snapshot, &stored.parts)?;
             Ok(machine.attempt_inputs(numbers, self.clock.now()))
         });
-        Ok(inputs.unwrap_or_else(|unreadable| match unreadable {
+        inputs.or_else(|unreadable| match unreadable {
             Unreadable::Anywhere(damage) => {
-                numbers.iter().map(|it| (*it, Err(Standard::Runtime.fault(&damage)))).collect()
+                Ok(numbers.iter().map(|it| (*it, Err(Standard::Runtime.fault(&damage)))).collect())
             }
-            Unreadable::NewerFormat => HashMap::new(),
-        }))
+            // The runner then asks another host.
+            Unreadable::NewerFormat => Err(Error::NewerFormat),
+        })
     }
 
     /// Whether an attempt has this token, or was ended with it. It only reads.

@@ -138,6 +138,11 @@ async fn finish(sandbox: &Sandbox, store: &str) {
     assert_eq!(keys_at("both/hear"), ["child", "event", "suspended"].map(String::from).into());
     assert_eq!((keys_at("beget"), keys_at("pass")), (["parent".into()].into(), ["permit".into()].into()));
 
+    let errors = server.get("/v1/instances/count?group_by=error").await;
+    assert_eq!(errors["groups"], json!({ "500 Command failed: the command exited with code #": 1 }));
+    let child = run(&format!("list --parent {} --json", found["parent"]["id"].as_str().unwrap())).json();
+    assert_eq!(child["instances"][0]["id"], found["child"]["id"]);
+
     let sends = [r#"send go --data '"event"'"#, r#"send go --data '"child"'"#];
     for command in sends.into_iter().chain(["resume --key suspended", "retry --key faulted", "limits resume gate"]) {
         run(command).ok();

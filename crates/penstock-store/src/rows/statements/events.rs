@@ -15,7 +15,8 @@ fields! {
 
     struct PartlyRouted {
         number: i64,
-        routed_by: u32,
+        routed_to: Vec<u8>,
+        received_at: Micros,
         source: String,
         id: String,
         kind: String,
@@ -66,10 +67,11 @@ statements! {
          VALUES ($number, $source, $id, $kind, $json, $raw, @audience, $is_published, $now, $now) ON CONFLICT DO NOTHING";
     fn audience(number: i64) -> Option<String> = "SELECT audience FROM ps_events WHERE seq = $number";
     fn mark_published(number: i64) -> Guard = "UPDATE ps_events SET is_published = true WHERE seq = $number AND NOT is_published";
-    fn set_routed_by(number: i64, format: Option<u32>) -> () = "UPDATE ps_events SET routed_by = $format WHERE seq = $number";
+    fn set_routed_by(number: i64, format: Option<u32>, topics: Option<&[u8]>) -> () =
+        "UPDATE ps_events SET routed_by = $format, routed_to = $topics WHERE seq = $number";
     /// Those that only hosts of earlier formats have routed.
     fn lock_partly_routed(format: u32, most: usize) -> PartlyRouted =
-        "SELECT seq, routed_by, source, id, type, event, raw, audience FROM ps_events {^INDEXED BY ps_events_partly_routed}
+        "SELECT seq, routed_to, received_at, source, id, type, event, raw, audience FROM ps_events {^INDEXED BY ps_events_partly_routed}
          WHERE routed_by < $format ORDER BY routed_by, seq LIMIT $most {FOR NO KEY UPDATE SKIP LOCKED}";
     fn patterns(after: i64) -> (i64, String, u32, Option<String>) =
         "SELECT id, pattern, format, (SELECT flow FROM ps_definitions d WHERE d.id = p.definition AND confined_to IS NOT NULL)

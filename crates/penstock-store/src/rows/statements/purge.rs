@@ -38,7 +38,9 @@ statements! {
     fn event_use(event: i64, most: usize) -> EventUse = "SELECT
         EXISTS (SELECT 1 FROM ps_topics WHERE event {+ 0} = $event {OFFSET 0}),
         EXISTS (SELECT 1 FROM ps_inbox WHERE event {+ 0} = $event AND is_consumed{::int} = 0 {OFFSET 0})
-            OR EXISTS (SELECT 1 FROM ps_broadcasts WHERE event = $event {OFFSET 0}),
+            OR EXISTS (SELECT 1 FROM ps_broadcasts WHERE event = $event {OFFSET 0})
+            OR EXISTS (SELECT 1 FROM ps_events e WHERE seq = $event AND routed_by IS NOT NULL
+                       AND EXISTS (SELECT 1 FROM ps_patterns WHERE format > e.routed_by {OFFSET 0})),
         (SELECT count(*) FROM (SELECT 1 FROM ps_inbox WHERE event {+ 0} = $event LIMIT $most) messages)";
     fn delete_topics(event: i64) -> () = "DELETE FROM ps_topics WHERE event {+ 0} = $event";
     fn keep_event(event: i64, now: Micros) -> () = "UPDATE ps_events SET kept_from = $now WHERE seq = $event";

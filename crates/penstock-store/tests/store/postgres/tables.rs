@@ -129,7 +129,7 @@ impl Router for BySource {
 
     fn learn(&self, _: Pattern) {}
 
-    fn topics(&self, event: &Event, _: Micros, _: u32) -> Vec<(Topic, bool)> {
+    fn topics(&self, event: &Event, _: Micros) -> Vec<(Topic, bool)> {
         vec![(event.source.parse::<Uuid>().unwrap().into_bytes(), true)]
     }
 }

@@ -100,6 +100,8 @@ pub(crate) struct InstanceCore {
     has_woken: bool,
     /// What its own version demands of it: to leave, once it has moved to one that this host cannot run.
     own_directive: Directive,
+    /// It has met something that only a newer release can read. It stops as for a shutdown, so that nothing is repeated.
+    needs_newer_host: bool,
 }
 
 /// `None` if the next step follows at once.
@@ -127,6 +129,7 @@ impl InstanceCore {
             interruptions: 0,
             has_woken: false,
             own_directive: Directive::Go,
+            needs_newer_host: false,
         }
     }
 
@@ -186,6 +189,18 @@ impl InstanceCore {
                 }
                 State::Running(if has_refusals && !has_ended { Step::ReadInbox } else { step })
             }
+            (Input::NeedsNewerHost { withheld }, state) => {
+                self.needs_newer_host = true;
+                self.copy.machine.withhold_children(&withheld);
+                match state {
+                    // The next host has those children to start, so the instance must not be stored as waiting.
+                    State::Running(Step::Decide(
+                        Progress::Blocked { until: deadline } | Progress::Runnable { deadline },
+                        _,
+                    )) => State::Running(Step::Decide(Progress::Runnable { deadline }, self.directive())),
+                    state => state,
+                }
+            }
             (Input::Refusals(refusals), state) => {
                 for (id, fault) in refusals {
                     self.copy.machine.refuse_request(&id, &fault, &mut self.copy.effects);
@@ -213,6 +228,9 @@ impl InstanceCore {
             }
             match self.poll_state(now) {
                 Ok(None) => {}
+                Ok(Some(Output::Leave(change, Next::Release))) if self.needs_newer_host => {
+                    return Output::Leave(change, Next::LeaveToNewer);
+                }
                 Ok(Some(output)) => return output,
                 Err(PastLimit(detail)) => {
                     return Output::Leave(
@@ -305,7 +323,7 @@ impl InstanceCore {
             Directive::Suspend if self.is_inside_zone() => Directive::Go,
             directive => directive,
         };
-        let directive = directive.max(self.own_directive);
+        let directive = directive.max(if self.needs_newer_host { Directive::Stop } else { self.own_directive });
         if self.host.may_act { directive } else { directive.max(Directive::Hold) }
     }
 

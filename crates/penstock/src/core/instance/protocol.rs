@@ -88,6 +88,10 @@ pub(crate) enum Input {
     Messages(Vec<Message>),
     /// Each child's start, or why it cannot be started.
     Children(Vec<(Uuid, Result<Start, Fault>)>),
+    /// The host cannot read the flows of these children, or with none, the version that the instance is to move to.
+    NeedsNewerHost {
+        withheld: Vec<Uuid>,
+    },
     /// The ids of the requests whose prerequisites cannot be met, each with the reason.
     Refusals(Vec<(Arc<str>, Fault)>),
     Migration(Box<Migration>),

@@ -4,7 +4,7 @@ use penstock_flow::machine::Child;
 use penstock_flow::{Fault, Standard};
 use penstock_store::{Lineage, Start};
 
-use super::{NeedsNewerHost, STORE_RETRY};
+use super::STORE_RETRY;
 use crate::core::instance::Input;
 use crate::core::plan::level;
 use crate::error::Error;
@@ -16,22 +16,23 @@ use crate::runtime::starts::queued;
 /// A flow that starts itself would otherwise fill the store.
 const MAX_DEPTH: u16 = 32;
 
-pub(super) async fn prepare(
-    handle: &InstanceHandle,
-    children: Vec<Child>,
-) -> Result<Result<Input, NeedsNewerHost>, Gone> {
-    let mut starts = Vec::new();
+pub(super) async fn prepare(handle: &InstanceHandle, children: Vec<Child>) -> Result<Vec<Input>, Gone> {
+    let (mut starts, mut withheld) = (Vec::new(), Vec::new());
     handle.host.flows.refresh().await;
     for child in children {
         let start = match flow_of(handle, &child).await? {
             Ok(chosen) => start_of(handle, &child, &chosen)?,
-            Err(Error::NewerFormat) => return Ok(Err(NeedsNewerHost)),
+            Err(Error::NewerFormat) => {
+                withheld.push(child.id);
+                continue;
+            }
             Err(error) => Err(refusal(Standard::Configuration, error.to_string())),
         };
         handle.own(start.iter().map(|start| start.id));
         starts.push((child.id, start));
     }
-    Ok(Ok(Input::Children(starts)))
+    let need = (!withheld.is_empty()).then_some(Input::NeedsNewerHost { withheld });
+    Ok(need.into_iter().chain([Input::Children(starts)]).collect())
 }
 
 fn refusal(kind: Standard, detail: String) -> Fault {

@@ -24,7 +24,7 @@ use super::handle::{Gone, InstanceHandle};
 use crate::actions::panic_message;
 use crate::actor::acting_for;
 use crate::core::change::Change;
-use crate::core::instance::{INBOX_PAGE, Input, InstanceCore, Migration, Output, Rules, Then, error_json};
+use crate::core::instance::{INBOX_PAGE, Input, InstanceCore, Output, Rules, Then, error_json};
 use crate::encoding::Unreadable;
 use crate::error::Error;
 
@@ -36,8 +36,6 @@ type Last = (Change, Next);
 const RELEASE: Last = (Change::Status, Next::Release);
 /// It needs something that only a newer release can read, and goes on there from its last checkpoint.
 const LEAVE_TO_NEWER: Last = (Change::Status, Next::LeaveToNewer);
-
-struct NeedsNewerHost;
 
 /// The instance cannot go on, and stays at its last checkpoint.
 fn suspend(reason: String) -> Last {
@@ -159,8 +157,7 @@ async fn run(
             })),
             Output::PrepareChildren(children) => {
                 let prepared = acting_for(core.machine().flow(), Box::pin(children::prepare(handle, children)));
-                let Ok(children) = prepared.await? else { return Ok(LEAVE_TO_NEWER) };
-                core.handle(children);
+                prepared.await?.into_iter().for_each(|input| core.handle(input));
             }
             Output::MeetPrerequisites(needed) => {
                 let met = acting_for(core.machine().flow(), Box::pin(prerequisites::meet(handle, needed)));
@@ -168,17 +165,17 @@ async fn run(
             }
             Output::FindMigration { is_asked } => {
                 let (flow, asked) = (core.machine().flow().clone(), is_asked.then(|| core.machine().clone()));
-                let migration = match asked {
-                    Some(machine) => match Box::pin(asked_migration(handle, machine)).await? {
-                        Ok(migration) => migration,
-                        Err(NeedsNewerHost) => return Ok(LEAVE_TO_NEWER),
-                    },
+                let input = match asked {
+                    Some(machine) => Box::pin(asked_migration(handle, machine)).await?,
                     None => {
-                        host.flows.followed(&flow).await.and_then(|to| host.followed_migration(core.machine(), &to))
+                        let followed = host.flows.followed(&flow).await;
+                        followed
+                            .and_then(|to| host.followed_migration(core.machine(), &to))
+                            .map(|it| Input::Migration(it.into()))
                     }
                 };
-                if let Some(migration) = migration {
-                    core.handle(Input::Migration(migration.into()));
+                if let Some(input) = input {
+                    core.handle(input);
                     configure(handle, core.machine());
                 }
             }
@@ -217,14 +214,11 @@ async fn run(
     }
 }
 
-async fn asked_migration(
-    handle: &InstanceHandle,
-    machine: Machine,
-) -> Result<Result<Option<Migration>, NeedsNewerHost>, Gone> {
+async fn asked_migration(handle: &InstanceHandle, machine: Machine) -> Result<Option<Input>, Gone> {
     loop {
         match handle.host.asked_migration(handle.id, machine.clone()).await {
-            Ok(migration) => return Ok(Ok(migration)),
-            Err(Error::NewerFormat) => return Ok(Err(NeedsNewerHost)),
+            Ok(migration) => return Ok(migration.map(|it| Input::Migration(it.into()))),
+            Err(Error::NewerFormat) => return Ok(Some(Input::NeedsNewerHost { withheld: Vec::new() })),
             Err(error) => tracing::warn!("{error}"),
         }
         tokio::time::sleep(STORE_RETRY).await;
