@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const FORMATS: [u32; 1] = [1];
+const FORMATS: [u32; 2] = [1, 2];
 const KEEP: &str = "--set persistence.retain=forever --set persistence.retain_faulted=forever \
                     --set persistence.retain_events=forever";
 
