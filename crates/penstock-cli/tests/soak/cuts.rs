@@ -1,6 +1,7 @@
 //! Two hosts, two runners, and a database with a synchronous replica, on a network that loses all packets between some.
 
 use std::collections::BTreeMap;
+use std::net::TcpStream;
 use std::process::Command;
 use std::sync::RwLock;
 use std::time::Duration;
@@ -159,6 +160,7 @@ async fn soak() {
             let cuts = match fault {
                 KillHost => {
                     hosts.read().unwrap()[at].process.signal(Signal::KILL);
+                    eventually(|| TcpStream::connect((host_machines[at].address.as_str(), 7878)).is_err());
                     let host = boot_host(at).await;
                     hosts.write().unwrap()[at] = host;
                     continue;
