@@ -104,7 +104,8 @@ export function instancePage(id) {
     return input.value;
   }
 
-  async function loadStored() {
+  /** @returns {ReturnType<Page['load']>} */
+  async function loadStored(triesLeft = 2) {
     /** @type {Instance} */
     const instance = (lastSeen = await get(path));
     /** @type {[Definition, Explanation, Timeline, State]} */
@@ -117,6 +118,8 @@ export function instancePage(id) {
     const [{ history, isWhole }, input, children, reruns] =
       await Promise.all([getHistory(), getInput(instance), getRelatives({ parent: instance.id }), getRelatives({ rerun_of: instance.id })]);
     const { key, flow, status } = instance;
+    // The parts were read one after another, and must not contradict each other.
+    if (triesLeft > 0 && !instance.finished_at && (await get(path)).status !== status) return loadStored(triesLeft - 1);
     known = { digest: instance.digest, definition };
     const rerunFrom = instance.finished_at && may('deploy') ? (/** @type {string} */ task) => askToRerun(instance, definition.tasks, task) : undefined;
     return () => {
