@@ -4,9 +4,9 @@
 //! punctuation are dropped, since those are what quoting changes.
 //!
 //! Whoever can get text into an error sees whether it was hidden. If any run of a secret's characters were a match, they
-//! could extend a known prefix such as `sk_live_` by one guessed character at a time. So a secret is cut into *blocks* that
-//! do not overlap, each too long to guess if it is random, and only a whole block is a match. What lies beside a match is hidden without
-//! being compared.
+//! could extend a known prefix such as `sk_live_` by one guessed character at a time. So a secret is cut into *blocks*
+//! that do not overlap, each too long to guess if it is random, and only a whole block is a match. What lies beside a
+//! match is hidden without being compared.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::ops::Range;
@@ -20,24 +20,22 @@ const HEX_LENGTH: usize = 10;
 const DECIMAL_LENGTH: usize = 12;
 /// The most bytes of a block that are compared.
 const MOST_BYTES: usize = 4 * LENGTH;
-/// What stands between a secret and the text around it, besides white space.
-const DELIMITERS: &str = "\"'`=?,<>()";
 
 /// A byte that is compared, and where in the text it was written.
 type Unit = (u8, Range<usize>);
 
 struct Block {
     bytes: Vec<u8>,
-    margins: Margins,
+    margins: [Margin; 2],
 }
 
-/// How many characters beside a block may be the secret's too, and yet be no whole block.
+/// What comes before or after a block, and may be the secret's too without being a whole block.
 #[derive(Clone, Copy)]
-struct Margins {
-    before: usize,
-    after: usize,
-    /// The secret has spaces or [`DELIMITERS`] there, so those do not end a margin.
+struct Margin {
+    characters: usize,
+    /// The secret has what [`ends_word`] there, or a line break, so that does not end a margin.
     spans_words: bool,
+    spans_lines: bool,
 }
 
 /// The blocks, by their last [`LENGTH`] bytes.
@@ -47,7 +45,7 @@ pub(super) struct Fragments(HashMap<u64, Vec<Block>>);
 /// Blocks that touch or overlap in a text, up to the end of a secret.
 struct Run {
     place: Range<usize>,
-    margins: Margins,
+    margins: [Margin; 2],
     /// How many units of the text it and all before it have.
     end: usize,
 }
@@ -100,19 +98,13 @@ impl Fragments {
                     if bytes[block.clone()].windows(LENGTH).any(|window| covered.contains(window)) {
                         continue;
                     }
-                    let beside = [&bytes[..block.start], &bytes[block.end..]];
-                    let [before, after] =
-                        beside.map(|it| count_characters(&it[..it.len().min(2 * MOST_BYTES)]).min(DECIMAL_LENGTH - 1));
-                    let near = &places[block.start.saturating_sub(before)..(block.end + after).min(places.len())];
-                    let near = &secret.as_bytes()[near[0].start..near[near.len() - 1].end];
-                    let spans_words =
-                        near.iter().any(|byte| b" 	".contains(byte) || DELIMITERS.as_bytes().contains(byte));
-                    all.add(&bytes[block.clone()], Margins { before, after, spans_words });
+                    let before = Margin::within(secret, &bytes, &places, (0..block.start).rev(), block.start);
+                    let after = Margin::within(secret, &bytes, &places, block.end..bytes.len(), block.end - 1);
+                    all.add(&bytes[block.clone()], [before, after]);
                     let written = secret.get(places[block.start].start..places[block.end - 1].end).unwrap_or_default();
                     for form in in_base64(written) {
                         let form = Vec::from_iter(reduced(verbatim(&form)).map(|unit| unit.0));
-                        let [before, after] = [before, after].map(|margin| (margin * 4).div_ceil(3) + 1);
-                        all.add(&form, Margins { before, after, spans_words: false });
+                        all.add(&form, [before, after].map(Margin::in_base64));
                     }
                 }
                 covered.extend(bytes.windows(LENGTH).map(<[u8]>::to_vec));
@@ -121,7 +113,7 @@ impl Fragments {
         all
     }
 
-    fn add(&mut self, bytes: &[u8], margins: Margins) {
+    fn add(&mut self, bytes: &[u8], margins: [Margin; 2]) {
         let bytes = bytes[bytes.len().saturating_sub(MOST_BYTES)..].to_vec();
         if bytes.len() >= LENGTH {
             self.0.entry(bytes.iter().copied().fold(0, shifted)).or_default().push(Block { bytes, margins });
@@ -132,10 +124,9 @@ impl Fragments {
     pub fn find(&self, text: &str, is_telling: impl Fn(&[u8]) -> bool) -> Vec<Range<usize>> {
         let mut runs = self.runs(text);
         runs.retain(|run| is_telling(&text.as_bytes()[run.place.clone()]));
-        let widened = |Run { place, margins: Margins { before, after, spans_words }, .. }| {
+        let widened = |Run { place, margins: [before, after], .. }| {
             let (head, tail) = (text.get(..place.start).unwrap_or_default(), text.get(place.end..).unwrap_or_default());
-            place.start - margin_bytes(head.chars().rev(), before, spans_words)
-                ..place.end + margin_bytes(tail.chars(), after, spans_words)
+            place.start - before.bytes(head.chars().rev())..place.end + after.bytes(tail.chars())
         };
         runs.into_iter().map(widened).collect()
     }
@@ -153,9 +144,9 @@ impl Fragments {
                 }
                 let start_of_place = latest[bytes.len() - 1].1.start;
                 match runs.last_mut() {
-                    Some(last) if end - bytes.len() <= last.end && last.margins.after > 0 => {
+                    Some(last) if end - bytes.len() <= last.end && last.margins[1].characters > 0 => {
                         last.place = last.place.start.min(start_of_place)..end_of_place;
-                        (last.margins.after, last.end) = (margins.after, end);
+                        (last.margins[1], last.end) = (margins[1], end);
                     }
                     _ => runs.push(Run { place: start_of_place..end_of_place, margins: *margins, end }),
                 }
@@ -165,14 +156,48 @@ impl Fragments {
     }
 }
 
-/// The bytes of the first `count` letters and digits.
-fn margin_bytes(beside: impl Iterator<Item = char>, count: usize, spans_words: bool) -> usize {
-    let in_word = beside.take_while(|it| spans_words || !(it.is_whitespace() || DELIMITERS.contains(*it)));
-    let ends = in_word.scan(0, |bytes, letter| {
-        *bytes += letter.len_utf8();
-        Some((*bytes, letter.is_alphanumeric()))
-    });
-    ends.filter(|(_, is_counted)| *is_counted).take(count).last().map_or(0, |(bytes, _)| bytes)
+fn ends_line(letter: char) -> bool {
+    "\r\n".contains(letter)
+}
+
+/// Whether it usually stands between a secret and the text around it on a line.
+fn ends_word(letter: char) -> bool {
+    letter.is_whitespace() && !ends_line(letter) || "\"'`=?,<>()".contains(letter)
+}
+
+impl Margin {
+    /// For the block of a reduced secret whose unit at `edge` has the units `outwards` beside it.
+    fn within(
+        secret: &str,
+        bytes: &[u8],
+        places: &[Range<usize>],
+        outwards: impl Iterator<Item = usize>,
+        edge: usize,
+    ) -> Self {
+        let starts = Vec::from_iter(outwards.filter(|at| is_character_start(bytes[*at])).take(DECIMAL_LENGTH - 1));
+        let [near, far] = [edge, starts.last().copied().unwrap_or(edge)].map(|at| places[at].start);
+        let written = String::from_utf8_lossy(&secret.as_bytes()[near.min(far)..near.max(far)]);
+        Self {
+            characters: starts.len(),
+            spans_words: written.contains(ends_word),
+            spans_lines: written.contains(ends_line),
+        }
+    }
+
+    fn in_base64(self) -> Self {
+        Self { characters: (self.characters * 4).div_ceil(3) + 1, spans_words: false, spans_lines: false }
+    }
+
+    /// How many bytes it takes of the text beside a match.
+    fn bytes(self, beside: impl Iterator<Item = char>) -> usize {
+        let in_word =
+            beside.take_while(|it| (self.spans_words || !ends_word(*it)) && (self.spans_lines || !ends_line(*it)));
+        let ends = in_word.scan(0, |bytes, letter| {
+            *bytes += letter.len_utf8();
+            Some((*bytes, letter.is_alphanumeric()))
+        });
+        ends.filter(|(_, is_counted)| *is_counted).take(self.characters).last().map_or(0, |(bytes, _)| bytes)
+    }
 }
 
 fn verbatim(text: &str) -> impl Iterator<Item = Unit> {
