@@ -8,7 +8,7 @@ use uuid::Uuid;
 use crate::settings::Policy;
 
 /// What a loaded instance takes beside its data: its task, its frames and its entries in the host's maps.
-const OVERHEAD_BYTES: usize = 6 << 10;
+const OVERHEAD_BYTES: usize = 14 << 10;
 
 /// What others want of a loaded instance.
 #[derive(Debug, Clone, Copy, Default)]
