@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
-use crate::ledger::{Ledger, chance, load_during};
+use crate::ledger::{Ledger, chance, load_during, until_acknowledged};
 use crate::network::{Cut, Machine, add_address, is_in_own_network};
 use crate::support::*;
 
@@ -159,6 +159,8 @@ async fn soak() {
             *made.entry(fault).or_default() += 1;
             let cuts = match fault {
                 KillHost => {
+                    let health = hosts.read().unwrap()[at].request("GET /healthz", "");
+                    health.send().await.expect("a host ends only when it is killed");
                     hosts.read().unwrap()[at].process.signal(Signal::KILL);
                     eventually(|| TcpStream::connect((host_machines[at].address.as_str(), 7878)).is_err());
                     let host = boot_host(at).await;
@@ -174,10 +176,10 @@ async fn soak() {
                     continue;
                 }
                 CutHostFromDatabase => Cut::between(&host_machines[at].address, DATABASES[databases.primary], way),
-                CutRunnerFromHosts => {
-                    let lost = host_machines.iter().skip(chance(2) as usize);
-                    lost.flat_map(|host| Cut::between(&runner_machines[at].address, &host.address, way)).collect()
-                }
+                CutRunnerFromHosts => host_machines
+                    .iter()
+                    .flat_map(|host| Cut::between(&runner_machines[at].address, &host.address, way))
+                    .collect(),
             };
             a_while().await;
             drop(cuts);
@@ -186,11 +188,11 @@ async fn soak() {
     let started = load_during(&hosts, faults).await;
 
     println!("{made:?}");
-    let host = hosts.into_inner().unwrap().remove(0);
-    while host.call("GET /readyz", "").await.0 != 200 {
-        sleep(Duration::from_millis(50)).await;
+    let hosts = hosts.into_inner().unwrap();
+    for host in &hosts {
+        until_acknowledged(|| host.request("GET /readyz", "")).await;
     }
-    ledger.check(&host, &started, |sql| databases.sql(sql)).await;
+    ledger.check(&hosts[0], &started, |sql| databases.sql(sql)).await;
 }
 
 #[needs(postgres, network_namespaces)]

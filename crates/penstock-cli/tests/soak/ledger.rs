@@ -62,20 +62,28 @@ pub fn chance(below: u64) -> u64 {
     RandomState::new().hash_one(0) % below
 }
 
+/// The limit keeps a cluster that never recovers from hanging the test.
+pub async fn until_acknowledged(request: impl Fn() -> reqwest::RequestBuilder) -> Vec<u8> {
+    let asking = async {
+        loop {
+            if let Ok(reply) = request().send().await
+                && let status = reply.status()
+                && status != 503
+                && let Ok(bytes) = reply.bytes().await
+            {
+                assert!(status.is_success(), "{status} {bytes:?}");
+                return bytes.to_vec();
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), asking).await.expect("it was never acknowledged")
+}
+
 /// Asks any host until one acknowledges.
 async fn insist(hosts: &RwLock<Vec<Server>>, route: &str, body: &Value) -> Value {
-    loop {
-        let request = hosts.read().unwrap()[chance(2) as usize].request(route, body);
-        if let Ok(reply) = request.send().await
-            && let status = reply.status()
-            && status != 503
-            && let Ok(bytes) = reply.bytes().await
-        {
-            assert!(status.is_success(), "{status} {bytes:?}");
-            return serde_json::from_slice(&bytes).unwrap();
-        }
-        sleep(Duration::from_millis(20)).await;
-    }
+    let request = || hosts.read().unwrap()[chance(2) as usize].request(route, body);
+    serde_json::from_slice(&until_acknowledged(request).await).unwrap()
 }
 
 impl Ledger {
@@ -125,11 +133,14 @@ async fn finish(host: &Server, id: &str) -> Value {
     let mut waits = 0..;
     loop {
         let it = host.get(&format!("/v1/instances/{id}?wait=1s")).await;
-        let has_lost_runners = it["error"]["detail"].as_str().is_some_and(|detail| detail.contains("runners"));
+        let has_error = |words: &str| it["error"].to_string().contains(words);
         match it["status"].as_str().unwrap() {
-            "suspended" => _ = host.call(&format!("POST /v1/instances/{id}/resume"), "").await,
-            "faulted" if has_lost_runners => _ = host.call(&format!("POST /v1/instances/{id}/retry"), "").await,
-            _ if !it["finished_at"].is_null() || waits.next() == Some(120) => return it,
+            _ if waits.next() == Some(120) => return it,
+            "suspended" if has_error("four hosts") => {
+                _ = host.call(&format!("POST /v1/instances/{id}/resume"), "").await
+            }
+            "faulted" if has_error("runners") => _ = host.call(&format!("POST /v1/instances/{id}/retry"), "").await,
+            _ if !it["finished_at"].is_null() => return it,
             _ => {}
         }
     }
