@@ -73,6 +73,9 @@ pub trait Router: Send + Sync + std::fmt::Debug {
 
     fn learn(&self, pattern: Pattern);
 
+    /// Another of its kind, which has learnt nothing yet.
+    fn without_patterns(&self) -> Box<dyn Router>;
+
     /// Whether it has been told of a pattern of a later format that it cannot compile.
     fn lacks_patterns(&self) -> bool {
         false

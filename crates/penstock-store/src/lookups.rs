@@ -32,7 +32,7 @@ pub(crate) fn cause_of(error: &str) -> String {
 }
 
 /// A status and what follows it, on one line and with `#` for each further word that has a digit. So errors that differ
-/// only in their numbers and ids have one cause. A cause is its own cause.
+/// only in their numbers and ids have one cause. Applying it to its own result changes nothing.
 pub fn cause_in(text: &str) -> String {
     let mut words = text.split_whitespace();
     let (status, text) = (words.next().unwrap_or_default(), Vec::from_iter(words).join(" "));

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::RwLock;
 
 use crate::rig::*;
-use crate::support::{Server, eventually};
+use crate::support::{ECHO, Server, eventually};
 
 const NEXT: &[(&str, &str)] = &[("TEST_NEXT_FORMAT", "1")];
 
@@ -142,6 +142,12 @@ async fn what_a_host_cannot_read_waits_for_a_newer_host() {
     assert_eq!(older.get(&format!("{}?wait=1m", paths[3])).await["status"], "completed");
     assert_eq!(older.get("/v1/instances/count?status=suspended").await["count"], 0);
 
+    older
+        .deploy(
+            "later",
+            &format!("{ECHO}\nschedule: {{ on: {{ one: {{ with: {{ type: pattern, source: /test }} }} }} }}"),
+        )
+        .await;
     in_later_syntax(|column| format!("substring({column} from 3)"));
     let _newer = cluster.sandbox.serve_with(&arguments(&url), NEXT).await;
     cluster.until_completed(5).await;

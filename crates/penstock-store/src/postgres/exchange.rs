@@ -265,7 +265,7 @@ mod tests {
 
         assert_eq!(
             (version(), hash),
-            (3, 1_921_049_167),
+            (3, 4_099_795_097),
             "if this schema has been released, add an upgrade to formats.rs, even an empty one"
         );
     }

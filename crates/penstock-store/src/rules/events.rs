@@ -91,6 +91,8 @@ pub(super) struct Left {
     pub received_at: Micros,
     /// Its topics so far, joined.
     pub routed_to: Vec<u8>,
+    /// Later patterns are of flows that were deployed after it.
+    pub last_pattern: i64,
     pub event: Event,
 }
 
@@ -105,8 +107,14 @@ pub(super) async fn route_again<B: Backend>(
     allowances: &mut Allowances,
 ) -> Outcome<()> {
     let Some(router) = updated_router(unit).await? else { return Ok(()) };
-    let missed = |Left { event, received_at, routed_to, .. }: &Left| {
-        let mut topics = router.topics(event, *received_at);
+    let (patterns, mut routers) = (stored_patterns(unit, 0).await?, HashMap::new());
+    let missed = |Left { event, received_at, routed_to, last_pattern, .. }: &Left| {
+        let earlier = routers.entry(*last_pattern).or_insert_with(|| {
+            let earlier = router.without_patterns();
+            patterns.iter().filter(|it| it.number <= *last_pattern).for_each(|it| earlier.learn(it.clone()));
+            earlier
+        });
+        let mut topics = earlier.topics(event, *received_at);
         topics.retain(|(topic, _)| !routed_to.chunks(topic.len()).any(|had| had == topic));
         topics
     };
@@ -114,9 +122,14 @@ pub(super) async fn route_again<B: Backend>(
         (Vec::from_iter(left.iter().map(missed)), Vec::from_iter(left.iter().map(|it| (&it.event, None))));
     let mut dispatcher = Dispatcher::read(unit, &addressed, &topics, allowances).await?;
     let next = dispatcher.next_number();
-    for (Left { number, received_at, routed_to, event }, topics) in left.iter().zip(topics) {
+    for (Left { number, received_at, routed_to, last_pattern, event }, topics) in left.iter().zip(topics) {
         let so_far = router.lacks_patterns().then(|| [routed_to.clone(), joined(&topics)].concat());
-        unit.db.send(events::set_routed_by(*number, so_far.is_some().then(crate::format), so_far.as_deref()));
+        unit.db.send(events::set_routed_by(
+            *number,
+            so_far.is_some().then(crate::format),
+            so_far.as_deref(),
+            *last_pattern,
+        ));
         dispatcher.start_flows(unit, event, *number, &topics);
         // A subscription that looks back would have found the event, had it been kept under its topic in time.
         for topic @ (_, is_retained) in topics {
@@ -132,13 +145,21 @@ pub(super) async fn route_again<B: Backend>(
     dispatcher.deliver(unit).await.map(drop)
 }
 
+async fn stored_patterns<B: Backend>(unit: &mut Unit<'_, B>, after: i64) -> Outcome<Vec<Pattern>> {
+    let pattern = |(number, text, format, confined_flow): (_, _, _, Option<String>)| Pattern {
+        number,
+        text,
+        format,
+        confined_in: confined_flow.as_deref().map(namespace_of),
+    };
+    Ok(unit.db.read(events::patterns(after)).await?.into_iter().map(pattern).collect())
+}
+
 /// The batch's router, once it has learnt the store's patterns.
 async fn updated_router<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Option<&'a dyn Router>> {
     let Some(router) = unit.batch.router.as_deref() else { return Ok(None) };
     if unit.context().await?.last_pattern > router.last_pattern() {
-        for (number, text, format, confined_flow) in unit.db.read(events::patterns(router.last_pattern())).await? {
-            router.learn(Pattern { number, text, format, confined_in: confined_flow.as_deref().map(namespace_of) });
-        }
+        stored_patterns(unit, router.last_pattern()).await?.into_iter().for_each(|pattern| router.learn(pattern));
     }
     Ok(Some(router))
 }
@@ -302,8 +323,13 @@ impl<'e> Dispatcher<'e> {
             }
             None => self.store(unit, event, true),
         };
-        if unit.batch.router.as_ref().is_some_and(|router| router.lacks_patterns()) {
-            unit.db.send(events::set_routed_by(number, Some(crate::format()), Some(&joined(topics))));
+        if let Some(router) = unit.batch.router.as_ref().filter(|router| router.lacks_patterns()) {
+            unit.db.send(events::set_routed_by(
+                number,
+                Some(crate::format()),
+                Some(&joined(topics)),
+                router.last_pattern(),
+            ));
             unit.wakes_all = true;
         }
         self.start_flows(unit, event, number, topics);
@@ -333,7 +359,7 @@ impl<'e> Dispatcher<'e> {
         }
     }
 
-    /// The event comes with the time at which it came. It reaches the subscriptions that are older than the event `horizon`.
+    /// `at` is when the event was received. It reaches the subscriptions that are older than the event `horizon`.
     fn broadcast<B: Backend>(
         &mut self,
         unit: &mut Unit<'_, B>,

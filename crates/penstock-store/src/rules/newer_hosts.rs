@@ -35,10 +35,11 @@ pub(super) async fn route_events<B: Backend>(
     asked: Answer<PartlyRouted>,
     allowances: &mut Allowances,
 ) -> Outcome<()> {
-    let event = |PartlyRouted { number, routed_to, received_at, source, id, kind, json, raw, audience }| {
-        let event = Event { source, id, kind, json, raw, ..Event::default() }.with_stored_audience(audience);
-        events::Left { number, received_at, routed_to, event }
-    };
+    let event =
+        |PartlyRouted { number, routed_to, last_pattern, received_at, source, id, kind, json, raw, audience }| {
+            let event = Event { source, id, kind, json, raw, ..Event::default() }.with_stored_audience(audience);
+            events::Left { number, received_at, routed_to, last_pattern, event }
+        };
     let left = Vec::from_iter(unit.db.rows(asked).await?.into_iter().map(event));
     // Boxed, so that a batch outside an upgrade does not pay for the size of this future.
     if left.is_empty() { Ok(()) } else { Box::pin(events::route_again(unit, &left, allowances)).await }

@@ -293,6 +293,7 @@ ALTER TABLE ps_patterns ADD format INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE ps_instances ADD own_needs INTEGER;
 ALTER TABLE ps_events ADD routed_by INTEGER;
 ALTER TABLE ps_events ADD routed_to BLOB;
+ALTER TABLE ps_events ADD last_pattern INTEGER;
 CREATE INDEX ps_events_partly_routed ON ps_events (routed_by) WHERE routed_by IS NOT NULL;
 
 ALTER TABLE ps_inbox ADD is_dropped INTEGER NOT NULL DEFAULT 0;

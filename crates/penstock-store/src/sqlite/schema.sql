@@ -218,6 +218,7 @@ CREATE TABLE ps_events (
     audience     TEXT,  -- see `Audience`; unless it begins with `*`, the source begins with it and a line break
     routed_by    INTEGER,  -- the format of a host that could not compile every pattern; a later one tries the rest
     routed_to    BLOB,     -- the topics that it has been taken to meanwhile
+    last_pattern INTEGER,  -- the last that was stored before it
     UNIQUE (id, source)
 ) STRICT;
 CREATE INDEX ps_events_partly_routed ON ps_events (routed_by) WHERE routed_by IS NOT NULL;

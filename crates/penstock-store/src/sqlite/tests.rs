@@ -65,6 +65,10 @@ fn event(id: Uuid, topic: Uuid) -> Event {
 struct ByType;
 
 impl Router for ByType {
+    fn without_patterns(&self) -> Box<dyn Router> {
+        Box::new(Self)
+    }
+
     fn last_pattern(&self) -> i64 {
         0
     }

@@ -9,6 +9,10 @@ use crate::support::*;
 pub struct ByType;
 
 impl Router for ByType {
+    fn without_patterns(&self) -> Box<dyn Router> {
+        Box::new(Self)
+    }
+
     fn last_pattern(&self) -> i64 {
         0
     }

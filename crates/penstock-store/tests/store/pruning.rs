@@ -29,6 +29,10 @@ async fn stored(store: &impl Store) -> Vec<u8> {
 struct Learner(Mutex<Vec<(i64, String)>>);
 
 impl Router for Learner {
+    fn without_patterns(&self) -> Box<dyn Router> {
+        Box::new(Self::default())
+    }
+
     fn last_pattern(&self) -> i64 {
         self.0.lock().unwrap().last().map_or(0, |last| last.0)
     }

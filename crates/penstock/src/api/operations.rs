@@ -116,7 +116,9 @@ impl Operations<'_> {
 
     /// The latest, the newest first.
     pub async fn list(&self) -> Result<Vec<Operation>, Error> {
-        self.0.store.operations(OperationFilter::All).await?.into_iter().filter(is_visible).map(operation).collect()
+        // One that a newer release has stored may not be readable.
+        let records = self.0.store.operations(OperationFilter::All).await?.into_iter().filter(is_visible);
+        Ok(records.filter_map(|record| operation(record).ok()).collect())
     }
 
     async fn record(&self, id: &str) -> Result<OperationRecord, Error> {

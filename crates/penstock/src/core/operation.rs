@@ -20,6 +20,7 @@ const EXAMPLES: usize = 3;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Request {
     pub command: Command,
+    #[serde(serialize_with = "only_conditions")]
     pub query: Query,
     /// Whoever carries it out does so for this one.
     pub actor: Option<Actor>,
@@ -41,6 +42,13 @@ pub(crate) struct Progress {
     pub skipped: u64,
     pub groups: Vec<Group>,
     pub is_complete: bool,
+}
+
+/// Leaves out the fields that are not set, so that an older host can read a query unless it uses a newer condition.
+fn only_conditions<S: serde::Serializer>(query: &Query, to: S) -> Result<S::Ok, S::Error> {
+    let fields = |query: &Query| serde_json::to_value(query).map_err(serde::ser::Error::custom);
+    let (given, unset) = (fields(query)?, fields(&Query::default())?);
+    to.collect_map(given.as_object().into_iter().flatten().filter(|(name, value)| unset[name] != **value))
 }
 
 pub(crate) fn to_json(data: &impl Serialize) -> String {

@@ -35,6 +35,10 @@ impl penstock_store::Router for Router {
         patterns.last_number = number;
     }
 
+    fn without_patterns(&self) -> Box<dyn penstock_store::Router> {
+        Box::<Self>::default()
+    }
+
     fn lacks_patterns(&self) -> bool {
         self.0.lock().lacks_newer
     }

@@ -101,20 +101,32 @@ impl Host {
         // The checkpoint that has such a result may have gone in an earlier batch.
         answer.refused.retain(|token| !given_directly.contains(token));
         if answer.assigned.iter().any(|attempt| attempt.call.input.is_none()) {
-            Box::pin(self.add_inputs(&mut answer.assigned, Instant::now() + lease / LOOKS_PER_LEASE)).await?;
+            let adding = self.add_inputs(&mut answer.assigned, Instant::now() + lease / LOOKS_PER_LEASE);
+            let needs_newer_host = Box::pin(adding).await?;
+            // An empty answer would be asked for again at once. After an error, the runner pauses and tries another host.
+            if needs_newer_host && answer == Exchanged::default() {
+                return Err(Error::NewerFormat);
+            }
         }
         Ok(answer)
     }
 
     /// For the attempts that were stored without their inputs. It leaves out those that are not to run, and those that it
-    /// has no time or room for, which are taken back with the runner's next request.
-    async fn add_inputs(&self, assigned: &mut Vec<Assigned>, deadline: Instant) -> Result<(), Error> {
+    /// has no time or room for, which are taken back with the runner's next request. Tells whether it has left out one
+    /// that only a newer host can read.
+    async fn add_inputs(&self, assigned: &mut Vec<Assigned>, deadline: Instant) -> Result<bool, Error> {
         let mut lacking = Vec::from_iter(assigned.iter_mut().filter(|attempt| attempt.call.input.is_none()));
         lacking.sort_by_key(|attempt| (attempt.priority as u8, attempt.token.instance));
-        let mut bytes = 0;
+        let (mut bytes, mut needs_newer_host) = (0, false);
         for attempts in lacking.chunk_by_mut(|a, b| a.token.instance == b.token.instance) {
             let numbers = Vec::from_iter(attempts.iter().map(|attempt| attempt.token.number));
-            let mut inputs = self.attempt_inputs(attempts[0].token.instance, &numbers).await?;
+            let mut inputs = match self.attempt_inputs(attempts[0].token.instance, &numbers).await {
+                Err(Error::NewerFormat) => {
+                    needs_newer_host = true;
+                    continue;
+                }
+                inputs => inputs?,
+            };
             for attempt in attempts {
                 match inputs.remove(&attempt.token.number).filter(|_| bytes < MAX_INPUT_BYTES) {
                     Some(Ok(input)) => bytes += attempt.call.input.insert(input.to_json()).len(),
@@ -127,7 +139,7 @@ impl Host {
             }
         }
         assigned.retain(|attempt| attempt.call.input.is_some());
-        Ok(())
+        Ok(needs_newer_host)
     }
 
     async fn attempt_inputs(&self, id: Uuid, numbers: &[u64]) -> Result<HashMap<u64, Result<Value, Fault>>, Error> {
@@ -147,7 +159,6 @@ impl Host {
             Unreadable::Anywhere(damage) => {
                 Ok(numbers.iter().map(|it| (*it, Err(Standard::Runtime.fault(&damage)))).collect())
             }
-            // The runner then asks another host.
             Unreadable::NewerFormat => Err(Error::NewerFormat),
         })
     }

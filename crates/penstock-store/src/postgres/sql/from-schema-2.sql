@@ -253,7 +253,7 @@ ALTER TABLE ps_hosts ADD version text NOT NULL DEFAULT '', ADD format bigint NOT
 ALTER TABLE ps_definitions ADD format bigint NOT NULL DEFAULT 1;
 ALTER TABLE ps_patterns ADD format int NOT NULL DEFAULT 1;
 ALTER TABLE ps_instances ADD own_needs int;
-ALTER TABLE ps_events ADD routed_by int, ADD routed_to bytea;
+ALTER TABLE ps_events ADD routed_by int, ADD routed_to bytea, ADD last_pattern bigint;
 CREATE INDEX ps_events_partly_routed ON ps_events (routed_by) WHERE routed_by IS NOT NULL;
 
 ALTER TABLE ps_inbox ADD is_dropped bool NOT NULL DEFAULT false, ADD deleted_id uuid, ADD deleted_flow text COLLATE "C";

@@ -213,7 +213,8 @@ CREATE TABLE ps_events (
     raw          bytea,
     audience     text   COLLATE "C",
     routed_by    int,
-    routed_to    bytea
+    routed_to    bytea,
+    last_pattern bigint
 );
 CREATE INDEX ps_events_partly_routed ON ps_events (routed_by) WHERE routed_by IS NOT NULL;
 CREATE UNIQUE INDEX ps_events_by_id ON ps_events (sha256(id), sha256(source));

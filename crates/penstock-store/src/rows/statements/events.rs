@@ -16,6 +16,7 @@ fields! {
     struct PartlyRouted {
         number: i64,
         routed_to: Vec<u8>,
+        last_pattern: i64,
         received_at: Micros,
         source: String,
         id: String,
@@ -67,11 +68,11 @@ statements! {
          VALUES ($number, $source, $id, $kind, $json, $raw, @audience, $is_published, $now, $now) ON CONFLICT DO NOTHING";
     fn audience(number: i64) -> Option<String> = "SELECT audience FROM ps_events WHERE seq = $number";
     fn mark_published(number: i64) -> Guard = "UPDATE ps_events SET is_published = true WHERE seq = $number AND NOT is_published";
-    fn set_routed_by(number: i64, format: Option<u32>, topics: Option<&[u8]>) -> () =
-        "UPDATE ps_events SET routed_by = $format, routed_to = $topics WHERE seq = $number";
+    fn set_routed_by(number: i64, format: Option<u32>, topics: Option<&[u8]>, last_pattern: i64) -> () =
+        "UPDATE ps_events SET routed_by = $format, routed_to = $topics, last_pattern = $last_pattern WHERE seq = $number";
     /// Those that only hosts of earlier formats have routed.
     fn lock_partly_routed(format: u32, most: usize) -> PartlyRouted =
-        "SELECT seq, routed_to, received_at, source, id, type, event, raw, audience FROM ps_events {^INDEXED BY ps_events_partly_routed}
+        "SELECT seq, routed_to, last_pattern, received_at, source, id, type, event, raw, audience FROM ps_events {^INDEXED BY ps_events_partly_routed}
          WHERE routed_by < $format ORDER BY routed_by, seq LIMIT $most {FOR NO KEY UPDATE SKIP LOCKED}";
     fn patterns(after: i64) -> (i64, String, u32, Option<String>) =
         "SELECT id, pattern, format, (SELECT flow FROM ps_definitions d WHERE d.id = p.definition AND confined_to IS NOT NULL)

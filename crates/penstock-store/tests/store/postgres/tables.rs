@@ -123,6 +123,10 @@ async fn steps_reuse_their_pages_and_leave_the_indexes_alone() {
 struct BySource;
 
 impl Router for BySource {
+    fn without_patterns(&self) -> Box<dyn Router> {
+        Box::new(Self)
+    }
+
     fn last_pattern(&self) -> i64 {
         0
     }

@@ -88,7 +88,8 @@ pub(crate) enum Input {
     Messages(Vec<Message>),
     /// Each child's start, or why it cannot be started.
     Children(Vec<(Uuid, Result<Start, Fault>)>),
-    /// The host cannot read the flows of these children, or with none, the version that the instance is to move to.
+    /// The host cannot read the flows of these children. If there are none, it cannot read the version that the instance
+    /// is to move to.
     NeedsNewerHost {
         withheld: Vec<Uuid>,
     },
