@@ -4,27 +4,38 @@ use penstock_testing::needs;
 use serde_json::json;
 
 use crate::driver::{Browser, ENTER};
+use crate::hosts::Hosts;
 use crate::proxy::{Mode, Proxy};
 use crate::support::{Sandbox, Server};
 
 #[needs(chromedriver)]
 #[tokio::test]
 async fn commands_act_once_and_on_what_was_meant() {
+    give_commands(Hosts::OneOnSqlite).await;
+}
+
+#[needs(chromedriver, postgres)]
+#[tokio::test]
+async fn on_postgres_with_two_hosts_too() {
+    give_commands(Hosts::TwoOnPostgres).await;
+}
+
+async fn give_commands(hosts: Hosts) {
     let (browser, sandbox) = (Browser::start().await, Sandbox::new());
-    let server = sandbox.serve("--allow shell").await;
+    let (server, _other) = hosts.serve(&sandbox, "--allow shell").await;
     server.deploy("nap", "- nap: { wait: P1D }").await;
     let proxy = Proxy::start(&server).await;
     browser.open(&format!("{}/#token={}", proxy.url, server.token.as_ref().unwrap())).await;
     browser.see("h1", "Overview").await;
 
-    a_start_whose_reply_was_lost_is_made_once(&browser, &sandbox, &proxy).await;
+    a_start_whose_reply_was_lost_is_made_once(&browser, &server, &proxy).await;
     a_dialog_ends_with_its_page(&browser, &server).await;
     an_id_is_found_within_the_other_filters(&browser, &server).await;
     a_limit_changes_only_as_it_was_edited(&browser, &server).await;
     those_with_an_action_in_flight_are_resumed_too(&browser, &sandbox, &server).await;
 }
 
-async fn a_start_whose_reply_was_lost_is_made_once(browser: &Browser, sandbox: &Sandbox, proxy: &Proxy) {
+async fn a_start_whose_reply_was_lost_is_made_once(browser: &Browser, server: &Server, proxy: &Proxy) {
     browser.go("flows").await;
     browser.see("tbody", "test/nap").await;
     browser.double_click("Start…").await;
@@ -34,11 +45,11 @@ async fn a_start_whose_reply_was_lost_is_made_once(browser: &Browser, sandbox: &
     proxy.set(Mode::LoseReplies);
     browser.click("Start").await;
     browser.see("dialog [role=alert]", "may or may not have been made").await;
-    assert_eq!(sandbox.count("ps_instances"), 1);
+    assert_eq!(server.get("/v1/instances/count").await["count"], 1);
     proxy.set(Mode::Forward);
     browser.click("Start").await;
     browser.see(".why", "nap").await;
-    assert_eq!(sandbox.count("ps_instances"), 1);
+    assert_eq!(server.get("/v1/instances/count").await["count"], 1);
 }
 
 async fn a_dialog_ends_with_its_page(browser: &Browser, server: &Server) {

@@ -3,6 +3,7 @@
 mod connection;
 mod demo;
 mod driver;
+mod hosts;
 #[allow(dead_code, reason = "the tests of the command line use the rest")]
 #[path = "../identity_provider/mod.rs"]
 mod identity_provider;

@@ -4,13 +4,24 @@ use penstock_testing::needs;
 use serde_json::{Value, json};
 
 use crate::driver::Browser;
+use crate::hosts::Hosts;
 use crate::support::{ECHO, Sandbox, Server, flow};
 
 #[needs(chromedriver)]
 #[tokio::test]
 async fn instances_are_repaired_in_the_console_alone() {
+    repair_instances(Hosts::OneOnSqlite).await;
+}
+
+#[needs(chromedriver, postgres)]
+#[tokio::test]
+async fn on_postgres_with_two_hosts_too() {
+    repair_instances(Hosts::TwoOnPostgres).await;
+}
+
+async fn repair_instances(hosts: Hosts) {
     let (browser, sandbox) = (Browser::start().await, Sandbox::new());
-    let server = sandbox.serve("").await;
+    let (server, _other) = hosts.serve(&sandbox, "").await;
     browser.sign_in(&server).await;
 
     a_fault_is_edited_retried_rerun_and_skipped(&browser, &server).await;

@@ -4,6 +4,7 @@ use penstock_testing::needs;
 use serde_json::json;
 
 use crate::driver::Browser;
+use crate::hosts::Hosts;
 use crate::support::{ECHO, Sandbox, Server, flow};
 
 const NAP: &str = "- nap: { wait: P1D }";
@@ -19,8 +20,18 @@ async fn deploy_with(server: &Server, name: &str, settings: &str, tasks: &str) {
 #[needs(chromedriver)]
 #[tokio::test]
 async fn pages_say_what_is_so_and_stay_usable() {
+    read_pages(Hosts::OneOnSqlite).await;
+}
+
+#[needs(chromedriver, postgres)]
+#[tokio::test]
+async fn on_postgres_with_two_hosts_too() {
+    read_pages(Hosts::TwoOnPostgres).await;
+}
+
+async fn read_pages(hosts: Hosts) {
     let (browser, sandbox) = (Browser::start().await, Sandbox::new());
-    let server = sandbox.serve("").await;
+    let (server, _other) = hosts.serve(&sandbox, "").await;
     browser.sign_in(&server).await;
     // The browser's clock is a day fast, and the console must go by the server's.
     browser.run("Date.now = (real => () => real() + 86_400_000)(Date.now)").await;
