@@ -144,6 +144,11 @@ impl Exchange {
         runner_key(&self.pool, &self.runner, self.namespaces.as_ref())
     }
 
+    /// Whether it adds to the journal of any flow as code.
+    pub fn has_entries(&self) -> bool {
+        self.flows.iter().any(|flow| !flow.entries.is_empty())
+    }
+
     /// About how many bytes it writes.
     pub fn size(&self) -> usize {
         let entries = self.flows.iter().flat_map(|flow| &flow.entries).map(|entry| &entry.json);

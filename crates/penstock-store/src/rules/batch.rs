@@ -19,7 +19,9 @@ use super::{
 };
 use crate::rows::statements::{self, Seq, instances};
 use crate::rows::{Backend, Failure, Outcome, Pipeline};
-use crate::{Batch, Checkpoint, Claimed, Deferral, HostId, Micros, Next, Priority, Receipt, StoreError};
+use crate::{
+    Batch, Checkpoint, Claimed, Deferral, Exchange, Exchanged, HostId, Micros, Next, Priority, Receipt, StoreError,
+};
 
 /// Each attempt waits for the locks that those before it missed, so few are ever needed.
 const MAX_ATTEMPTS: usize = 100;
@@ -133,7 +135,6 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
     }
     let asked = starts::ask(unit, batch.starts.iter().collect());
     let leases = (batch.maintenance && !batch.spares_hosts).then(|| unit.db.send(statements::hosts::leases()));
-    let partly_routed = batch.maintenance.then(|| newer_hosts::ask_for_events(unit));
     let may_grant = batch.maintenance || batch.reaches_others();
     let due_limits = may_grant.then(|| {
         unit.db.send(statements::limits::due(batch.now, batch.now.saturating_add(MAX_SKEW).min(Micros::MAX / 2)))
@@ -173,9 +174,12 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
         applied.revoked = hosts::revoke_dead(unit, leases).await?;
         receipt.has_revoked = !applied.revoked.is_empty();
     }
-    if let Some(asked) = partly_routed {
+    if batch.maintenance {
         broadcasts::catch_up(unit, &mut allowances).await?;
-        newer_hosts::route_events(unit, asked, &mut allowances).await?;
+        if newer_hosts::may_have_left_events() {
+            // Boxed, so that other batches do not pay for the size of this future.
+            Box::pin(newer_hosts::route_left_events(unit, &mut allowances)).await?;
+        }
         queue::fire_timers(unit).await?;
     }
     if let Some(piece) = &batch.purge {
@@ -201,7 +205,8 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
     messages::carry(unit).await?;
     runners::serve(unit, receipt).await?;
     // The remembered records of an overtaken request have not been written, and so not been checked.
-    if is_optimistic && receipt.exchanges.iter().any(|exchange| exchange.is_overtaken) {
+    let is_unchecked = |(exchange, answer): (&Exchange, &Exchanged)| answer.is_overtaken && exchange.has_entries();
+    if is_optimistic && batch.exchanges.iter().zip(&receipt.exchanges).any(is_unchecked) {
         return Err(Failure::Conflict);
     }
 

@@ -38,7 +38,7 @@ enum Reply {
 }
 
 /// What the store had that bears on some events, kept up as they are handled in their order.
-struct Dispatcher<'e> {
+pub(super) struct Dispatcher<'e> {
     known: HashMap<EventKey<'e>, Known<'e>>,
     /// A number for each event that may be new.
     numbers: std::iter::Peekable<std::vec::IntoIter<i64>>,
@@ -85,67 +85,12 @@ pub(super) async fn submit<B: Backend>(
     Ok(replies.into_iter().map(answer).collect())
 }
 
-/// An event that a host of an earlier format has published, while it could not compile every pattern.
-pub(super) struct Left {
-    pub number: i64,
-    pub received_at: Micros,
-    /// Its topics so far, joined.
-    pub routed_to: Vec<u8>,
-    /// Later patterns are of flows that were deployed after it.
-    pub last_pattern: i64,
-    pub event: Event,
-}
-
-fn joined(topics: &[(Topic, bool)]) -> Vec<u8> {
+/// As `ps_events.routed_to` has them.
+pub(super) fn joined(topics: &[(Topic, bool)]) -> Vec<u8> {
     topics.iter().flat_map(|(topic, _)| *topic).collect()
 }
 
-/// Takes events to the topics that older hosts could not work out.
-pub(super) async fn route_again<B: Backend>(
-    unit: &mut Unit<'_, B>,
-    left: &[Left],
-    allowances: &mut Allowances,
-) -> Outcome<()> {
-    let Some(router) = updated_router(unit).await? else { return Ok(()) };
-    let (patterns, mut routers) = (stored_patterns(unit, 0).await?, HashMap::new());
-    let missed = |Left { event, received_at, routed_to, last_pattern, .. }: &Left| {
-        let earlier = routers.entry(*last_pattern).or_insert_with(|| {
-            let earlier = router.without_patterns();
-            patterns.iter().filter(|it| it.number <= *last_pattern).for_each(|it| earlier.learn(it.clone()));
-            earlier
-        });
-        let mut topics = earlier.topics(event, *received_at);
-        topics.retain(|(topic, _)| !routed_to.chunks(topic.len()).any(|had| had == topic));
-        topics
-    };
-    let (topics, addressed) =
-        (Vec::from_iter(left.iter().map(missed)), Vec::from_iter(left.iter().map(|it| (&it.event, None))));
-    let mut dispatcher = Dispatcher::read(unit, &addressed, &topics, allowances).await?;
-    let next = dispatcher.next_number();
-    for (Left { number, received_at, routed_to, last_pattern, event }, topics) in left.iter().zip(topics) {
-        let so_far = router.lacks_patterns().then(|| [routed_to.clone(), joined(&topics)].concat());
-        unit.db.send(events::set_routed_by(
-            *number,
-            so_far.is_some().then(crate::format),
-            so_far.as_deref(),
-            *last_pattern,
-        ));
-        dispatcher.start_flows(unit, event, *number, &topics);
-        // A subscription that looks back would have found the event, had it been kept under its topic in time.
-        for topic @ (_, is_retained) in topics {
-            dispatcher.broadcast(
-                unit,
-                (*number, *received_at),
-                topic,
-                if is_retained { next } else { *number },
-                allowances,
-            );
-        }
-    }
-    dispatcher.deliver(unit).await.map(drop)
-}
-
-async fn stored_patterns<B: Backend>(unit: &mut Unit<'_, B>, after: i64) -> Outcome<Vec<Pattern>> {
+pub(super) async fn stored_patterns<B: Backend>(unit: &mut Unit<'_, B>, after: i64) -> Outcome<Vec<Pattern>> {
     let pattern = |(number, text, format, confined_flow): (_, _, _, Option<String>)| Pattern {
         number,
         text,
@@ -156,7 +101,7 @@ async fn stored_patterns<B: Backend>(unit: &mut Unit<'_, B>, after: i64) -> Outc
 }
 
 /// The batch's router, once it has learnt the store's patterns.
-async fn updated_router<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Option<&'a dyn Router>> {
+pub(super) async fn updated_router<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Option<&'a dyn Router>> {
     let Some(router) = unit.batch.router.as_deref() else { return Ok(None) };
     if unit.context().await?.last_pattern > router.last_pattern() {
         stored_patterns(unit, router.last_pattern()).await?.into_iter().for_each(|pattern| router.learn(pattern));
@@ -189,7 +134,7 @@ pub(super) fn store<B: Backend>(unit: &mut Unit<'_, B>, number: i64, event: &Eve
 }
 
 impl<'e> Dispatcher<'e> {
-    async fn read<B: Backend>(
+    pub async fn read<B: Backend>(
         unit: &mut Unit<'_, B>,
         submissions: &[Addressed<'e>],
         topics: &[Vec<(Topic, bool)>],
@@ -254,14 +199,14 @@ impl<'e> Dispatcher<'e> {
     }
 
     /// Gives the position of each planned message that was new to its instance.
-    async fn deliver<B: Backend>(self, unit: &mut Unit<'_, B>) -> Outcome<Vec<Option<i64>>> {
+    pub async fn deliver<B: Backend>(self, unit: &mut Unit<'_, B>) -> Outcome<Vec<Option<i64>>> {
         let context = unit.context().await?;
         context.has_broadcasts |= self.has_broadcasts;
         context.last_event = context.last_event.max(self.last_event);
         inbox::deliver(unit, self.planned).await
     }
 
-    fn next_number(&mut self) -> i64 {
+    pub fn next_number(&mut self) -> i64 {
         self.numbers.peek().copied().unwrap_or_default()
     }
 
@@ -340,7 +285,13 @@ impl<'e> Dispatcher<'e> {
         true
     }
 
-    fn start_flows<B: Backend>(&self, unit: &mut Unit<'_, B>, event: &Event, number: i64, topics: &[(Topic, bool)]) {
+    pub fn start_flows<B: Backend>(
+        &self,
+        unit: &mut Unit<'_, B>,
+        event: &Event,
+        number: i64,
+        topics: &[(Topic, bool)],
+    ) {
         let started = topics.iter().filter_map(|(topic, _)| self.triggers.get(topic)).flatten();
         let started = started.filter(|(_, _, flow, is_confined)| event.audience.includes(flow, *is_confined));
         for (definition, (level, flow)) in
@@ -360,7 +311,7 @@ impl<'e> Dispatcher<'e> {
     }
 
     /// `at` is when the event was received. It reaches the subscriptions that are older than the event `horizon`.
-    fn broadcast<B: Backend>(
+    pub fn broadcast<B: Backend>(
         &mut self,
         unit: &mut Unit<'_, B>,
         (event, at): (i64, Micros),
