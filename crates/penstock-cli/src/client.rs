@@ -6,8 +6,8 @@ use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
-use penstock::Engine;
-use penstock::internal::{self, HostMode, tls};
+use penstock::net::tls;
+use penstock::{Engine, HostMode};
 use penstock_server::{Trust, wire};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
@@ -142,7 +142,7 @@ impl Client {
         }
         let store = config.store();
         let is_missing = matches!(purpose, Use::Look | Use::Start)
-            && internal::is_file(&store.to_string_lossy())
+            && penstock::store::is_file(&store.to_string_lossy())
             && store.try_exists().is_ok_and(|exists| !exists);
         if is_missing {
             note(format_args!("warning: there is no store at {}", store.display()));

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use penstock::internal::{self, HostMode, Settings};
+use penstock::HostMode;
+use penstock::settings::Settings;
 use penstock::{Builder, Engine, Error};
 use penstock_flow::expr::bounds::Bounds;
 use penstock_flow::suggest::did_you_mean;
@@ -140,7 +141,8 @@ impl Config {
     /// Each setting's name, value and origin.
     pub fn listing(&self) -> Vec<[String; 3]> {
         let shown = |name| {
-            self.get(name).map(|value| if name == "token" { "(hidden)".to_owned() } else { internal::redacted(value) })
+            self.get(name)
+                .map(|value| if name == "token" { "(hidden)".to_owned() } else { penstock::store::redacted(value) })
         };
         let own = OWN.iter().map(|own| (own.0, shown(own.0).unwrap_or_default()));
         let all = own.chain(self.engine.listing.iter().map(|(name, value)| (name.as_str(), value.clone())));
@@ -163,10 +165,7 @@ impl Config {
             Some(namespace) => builder.namespace_secret(namespace, name, text),
             None => builder.secret(name, text),
         });
-        let builder = internal::with_exporter(builder, self.exporter.clone().map(|exporter| exporter as _));
-        internal::with_mode(
-            self.permissions().into_iter().flatten().fold(builder, |builder, allow| allow(builder)),
-            duty,
-        )
+        let builder = self.exporter.iter().fold(builder, |builder, exporter| builder.exporter(exporter.clone()));
+        self.permissions().into_iter().flatten().fold(builder, |builder, allow| allow(builder)).mode(duty)
     }
 }

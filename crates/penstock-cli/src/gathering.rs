@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use penstock::internal::{Settings, var_name, var_value};
+use penstock::settings::{Settings, var_name, var_value};
 use penstock_flow::suggest::closest;
 use penstock_flow::{Value, secret_key};
 

@@ -17,7 +17,8 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{
     BatchConfigBuilder, BatchSpanProcessor, Config, SamplingDecision, ShouldSample, SpanData, SpanProcessor,
 };
-use penstock::internal::{self, Exporter, TraceSpan, tls};
+use penstock::net::{http_builder, tls};
+use penstock::telemetry::{Exporter, Span as TraceSpan};
 use tokio::runtime::Handle;
 
 /// The SDK's defaults of 2,048 spans and 5 s suit a web server. A busy host makes that many in 50 ms.
@@ -49,7 +50,7 @@ impl Transport {
     fn new() -> Result<Self, penstock::BoxError> {
         let trusted = option("CERTIFICATE").map(|file| tls::pem::certificates(file.as_ref())).transpose()?;
         let timeout = option("TIMEOUT").and_then(|millis| millis.parse().ok()).map_or(TIMEOUT, Duration::from_millis);
-        let client = internal::http_builder(trusted.unwrap_or_else(tls::system_roots))?.timeout(timeout).build()?;
+        let client = http_builder(trusted.unwrap_or_else(tls::system_roots))?.timeout(timeout).build()?;
         Ok(Self { client, runtime: Handle::current(), is_failing: false.into() })
     }
 }

@@ -6,7 +6,8 @@ use axum::body::{Body, Bytes};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
-use penstock::{BoxError, internal};
+use penstock::BoxError;
+use penstock::net::http_builder;
 use reqwest::Url;
 use rustls::pki_types::CertificateDer;
 use tokio::sync::Mutex;
@@ -51,8 +52,7 @@ impl Remote {
         trusted: Vec<CertificateDer<'static>>,
         reason: Option<String>,
     ) -> Result<Self> {
-        let http =
-            internal::http_builder(trusted.clone()).map_err(Failure::failed)?.build().map_err(Failure::failed)?;
+        let http = http_builder(trusted.clone()).map_err(Failure::failed)?.build().map_err(Failure::failed)?;
         Ok(Self { reason, url, credentials, http, trusted, direct: Mutex::default() })
     }
 
@@ -112,7 +112,7 @@ impl Remote {
         if let Some((_, client)) = direct.as_ref().filter(|(known, _)| *known == address) {
             return Ok(client.clone());
         }
-        let builder = internal::http_builder(self.trusted.clone())?.no_proxy();
+        let builder = http_builder(self.trusted.clone())?.no_proxy();
         let client = builder.resolve(self.url.host_str().unwrap_or_default(), address).build()?;
         Ok(direct.insert((address, client)).1.clone())
     }

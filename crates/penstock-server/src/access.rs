@@ -18,7 +18,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use axum::{Extension, Json};
 use penstock::Role;
-use penstock::internal::{self, Actor, Namespaces};
+use penstock::actor::{Actor, Namespaces};
 use percent_encoding::percent_decode;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -140,7 +140,7 @@ fn reason(headers: &HeaderMap) -> Result<Option<String>> {
     let reason = percent_decode(given.as_bytes()).decode_utf8();
     let reason =
         reason.map_err(|_| Problem::bad_request("`Penstock-Reason` must be UTF-8, which may be percent-encoded"))?;
-    internal::check_reason(&reason)?;
+    penstock::actor::check_reason(&reason)?;
     Ok(Some(reason.into_owned()))
 }
 
@@ -182,7 +182,7 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
         request.extensions_mut().insert(Caller { reason: actor.reason.clone(), ..caller });
         actor
     };
-    Ok(internal::acting_as(Some(actor.into()), next.run(request)).await)
+    Ok(penstock::actor::acting_as(Some(actor.into()), next.run(request)).await)
 }
 
 #[derive(Clone, Serialize, ToSchema)]

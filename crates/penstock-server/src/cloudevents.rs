@@ -6,10 +6,9 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use penstock::Error;
-use penstock::internal::{self, CheckedEvent};
+use penstock::serving::CheckedEvent;
 use penstock_flow::Value;
 use penstock_flow::action::media::{Content, MediaType};
-use penstock_flow::events::envelope::Sender;
 
 use crate::problem::Result;
 use crate::wire::Problem;
@@ -59,7 +58,7 @@ fn binary(headers: &HeaderMap, media: &MediaType, body: &[u8]) -> Result<Checked
         None if body.is_empty() => {}
         None => attributes.push(("data_base64", BASE64_STANDARD.encode(body).into())),
     }
-    Ok(internal::event(Value::object(attributes), raw, Sender::Caller)?)
+    Ok(CheckedEvent::new(Value::object(attributes), raw)?)
 }
 
 /// All the events of a request, or none if one is not valid.
@@ -70,13 +69,13 @@ pub(crate) async fn read(request: Request) -> Result<Vec<CheckedEvent>> {
         return Ok(vec![binary(&headers, &media, &extract::bytes(request, extract::Holds::Event).await?)?]);
     }
     let body = media.json(&extract::bytes(request, extract::Holds::Anything).await?).map_err(not_json)?;
-    let Some(batch) = body.as_array() else { return Ok(vec![internal::event(body, None, Sender::Caller)?]) };
+    let Some(batch) = body.as_array() else { return Ok(vec![CheckedEvent::new(body, None)?]) };
     if batch.len() > MAX_BATCH {
         let detail = format!("a batch holds up to {MAX_BATCH} events, and this has {}", batch.len());
         return Err(Problem::bad_request(detail));
     }
     let check = |(index, event): (usize, &Value)| {
-        internal::event(event.clone(), None, Sender::Caller).map_err(|it| in_batch(index, it, "none was taken"))
+        CheckedEvent::new(event.clone(), None).map_err(|it| in_batch(index, it, "none was taken"))
     };
     batch.iter().enumerate().map(check).collect()
 }

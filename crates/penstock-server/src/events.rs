@@ -5,7 +5,7 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::join_all;
-use penstock::internal::{self, CheckedEvent};
+use penstock::serving::CheckedEvent;
 use penstock::{EventQuery, InstanceId, RetainedEvent};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -48,8 +48,8 @@ pub(crate) async fn post(
 ) -> Result<(StatusCode, Json<Accepted>)> {
     let is_batch = events.len() > 1;
     let post = async |(index, event): (usize, CheckedEvent)| {
-        let (id, source) = (event.id.clone(), event.source.clone());
-        match internal::submit(&app.engine, event, to, is_batch).await {
+        let (id, source) = (event.id().to_owned(), event.source().to_owned());
+        match app.engine.serving().submit(event, to, is_batch).await {
             Ok(is_new) => Ok(AcceptedEvent { id, source, duplicate: !is_new }),
             Err(error) if is_batch => {
                 Err(in_batch(index, error, "others may have been taken, and it is safe to send all again"))
@@ -94,7 +94,7 @@ pub(crate) async fn send(
     let (wait, events) = (extract::wait(query.wait.as_deref())?, read(request).await?);
     let Some(wait) = wait else { return Ok(post(&app, events, Some(id)).await?.into_response()) };
     let [event] = events.try_into().map_err(|_| Problem::bad_request("with `wait`, send one event"))?;
-    Ok(Json(Instance::from(internal::send_and_wait(&app.engine, event, id, wait).await?)).into_response())
+    Ok(Json(Instance::from(app.engine.serving().send_and_wait(id, event, wait).await?)).into_response())
 }
 
 fn shown(event: RetainedEvent) -> Event {

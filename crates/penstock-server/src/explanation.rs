@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock::internal::{COUNT_CAP, Situation, task_name, undone_task};
+use penstock::insight::{COUNT_CAP, Situation, task_name, undone_task};
 use penstock::{AttemptStatus, Fault, Status, Wait};
 use penstock_flow::machine::{Activity, Awaited, Expected, START_REFUSED};
 use penstock_flow::time::roughly;

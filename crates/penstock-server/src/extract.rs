@@ -12,7 +12,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::StreamExt;
 use penstock::Engine;
-use penstock::internal::{self, Buffers, Room, UnpackError};
+use penstock::net::{Buffers, Room, UnpackError, unpack};
 use penstock_flow::expr::bounds::too_large;
 use penstock_flow::time::format_duration;
 use serde::de::DeserializeOwned;
@@ -48,7 +48,7 @@ pub(crate) struct Intake {
 
 impl Intake {
     pub fn new(engine: &Engine) -> Arc<Self> {
-        Arc::new(Self { engine: engine.clone(), buffers: Buffers::new(internal::settings(engine).max.buffers) })
+        Arc::new(Self { engine: engine.clone(), buffers: Buffers::new(engine.settings().max.buffers) })
     }
 }
 
@@ -60,7 +60,7 @@ pub(crate) async fn within_limits(State(intake): State<Arc<Intake>>, mut request
     let is_read = IsRead(Arc::new(request.body().is_end_stream().into()));
     request.extensions_mut().insert(intake.clone());
     request.extensions_mut().insert(is_read.clone());
-    let mut response = internal::paced(&intake.engine, next.run(request)).await;
+    let mut response = intake.engine.serving().paced(next.run(request)).await;
     // The connection cannot be used again, and a client that is not told so would lose its next request on it.
     if !is_read.0.load(Ordering::Relaxed) {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -90,7 +90,7 @@ impl AsRef<[u8]> for Read {
 pub(crate) async fn bytes(request: Request, holds: Holds) -> Result<Bytes> {
     let intake = request.extensions().get::<Arc<Intake>>().cloned();
     let intake = intake.ok_or_else(|| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "the route has no limits"))?;
-    let max = &internal::settings(&intake.engine).max;
+    let max = &intake.engine.settings().max;
     let (name, limit) = match holds {
         Holds::Flow => ("flow", max.bounds.flow),
         Holds::Event | Holds::SignIn => ("event", max.bounds.event),
@@ -117,7 +117,7 @@ pub(crate) async fn bytes(request: Request, holds: Holds) -> Result<Bytes> {
         }
         extensions.get().inspect(|IsRead(is_read)| is_read.store(true, Ordering::Relaxed));
         let unreadable = |status, error| Problem::new(status, format!("the body cannot be read: {error}"));
-        read.0 = internal::unpack(&headers, read.0, limit, &mut read.1).await.map_err(|error| match error {
+        read.0 = unpack(&headers, read.0, limit, &mut read.1).await.map_err(|error| match error {
             UnpackError::TooLarge => refuse(),
             UnpackError::Unsupported(_) => unreadable(StatusCode::UNSUPPORTED_MEDIA_TYPE, error),
             UnpackError::Damaged(_) => unreadable(StatusCode::BAD_REQUEST, error),
@@ -225,7 +225,7 @@ impl FromRequestParts<App> for Id {
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
         let Path(id) = Path::<String>::from_request_parts(parts, app).await?;
         let id = id.parse().map_err(|error: penstock::Error| Problem::new(StatusCode::NOT_FOUND, error.to_string()))?;
-        internal::check_visible(&app.engine, id).await?;
+        app.engine.serving().check_visible(id).await?;
         Ok(Self(id))
     }
 }

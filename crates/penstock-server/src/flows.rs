@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use penstock::{Error, internal};
+use penstock::Error;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::IntoParams;
@@ -148,7 +148,7 @@ pub(crate) async fn definition(
 ) -> Result<Json<Definition>> {
     let digest = hex::FromHex::from_hex(&digest)
         .map_err(|_| Problem::bad_request(format!("a digest is 64 hex digits, and `{digest}` is not")))?;
-    let flow = internal::compiled(&app.engine, digest).await?;
+    let flow = app.engine.insight().definition(digest).await?;
     Ok(Json(Definition {
         flow: format!("{}/{}", flow.namespace, flow.name),
         version: flow.version.clone(),

@@ -7,9 +7,11 @@ use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use penstock::Engine;
-use penstock::internal::{self, Actor, Audience, Hook, Namespaces};
+use penstock::actor::Actor;
+use penstock::serving::CheckedEvent;
+use penstock::settings::Hook;
 use penstock_flow::action::media::{Content, MediaType};
-use penstock_flow::events::envelope::{HOOK_SOURCES, Sender};
+use penstock_flow::events::envelope::HOOK_SOURCES;
 use penstock_flow::{Timestamp, Value};
 use sha2::{Digest, Sha256};
 
@@ -21,7 +23,7 @@ use crate::signatures::Signed;
 use crate::wire::{Accepted, Problem};
 
 fn hook<'a>(engine: &'a Engine, name: &str) -> Option<&'a Hook> {
-    internal::settings(engine).hooks.get(&name.to_ascii_lowercase())
+    engine.settings().hooks.get(&name.to_ascii_lowercase())
 }
 
 /// If this is the path of a hook whose signature stands in for a token: the hook, as the actor of its events.
@@ -33,7 +35,7 @@ pub(crate) fn signer(engine: &Engine, path: &str) -> Option<Actor> {
 
 /// Gives the delivery's id, if its signature covers one.
 fn verify(engine: &Engine, hook: &Hook, headers: &HeaderMap, body: &[u8], now: Timestamp) -> Result<Option<String>> {
-    let keys = internal::signing_keys(engine, hook);
+    let keys = engine.serving().signing_keys(hook);
     if keys.is_empty() {
         // Senders try again after this status, so nothing is lost while the secret is put back.
         return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "this host no longer has the hook's secret"));
@@ -83,7 +85,7 @@ pub(crate) async fn receive(
     request: Request,
 ) -> Result<(StatusCode, Json<Accepted>)> {
     let unknown = || Problem::new(StatusCode::NOT_FOUND, format!("this host's settings have no `[hooks.{name}]`"));
-    let is_visible = |hook: &&Hook| internal::sees_all(hook.namespace.as_ref());
+    let is_visible = |hook: &&Hook| penstock::actor::sees_all(hook.namespace.as_ref());
     let hook = hook(&app.engine, &name).filter(is_visible).ok_or_else(unknown)?;
     let mut headers = request.headers().clone();
     let body = extract::bytes(request, extract::Holds::Event).await?;
@@ -108,7 +110,5 @@ pub(crate) async fn receive(
     let raw = (data.to_json().as_bytes() != body).then(|| body.to_vec());
     let envelope =
         Value::object(attributes.map(|(name, text)| (name, text.into())).into_iter().chain([("data", data)]));
-    let mut event = internal::event(envelope, raw, Sender::Hook)?;
-    event.audience = hook.namespace.clone().map_or(Audience::Unconfined(Namespaces::none()), Audience::Only);
-    post(&app, vec![event], None).await
+    post(&app, vec![CheckedEvent::of_hook(hook, envelope, raw)?], None).await
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use penstock::internal::{self, LONGEST_WINDOW, SpanKind};
+use penstock::insight::{LONGEST_WINDOW, SpanKind, task_name};
 use penstock_flow::time::parse_duration;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -25,15 +25,15 @@ const DEFAULT_WINDOW: Duration = Duration::from_secs(15 * 60);
     params(("id" = String, Path)),
     responses((status = 200, description = "As of its last checkpoint.", body = Explanation), Problem))]
 pub(crate) async fn explanation(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<Json<Explanation>> {
-    Ok(Json(explain(&internal::situation(&app.engine, id).await?)))
+    Ok(Json(explain(&app.engine.insight().situation(id).await?)))
 }
 
 /// Lists when an instance was queued, running, waiting, preempted and suspended.
 #[utoipa::path(get, path = "/v1/instances/{id}/timeline", operation_id = "get_timeline", tag = "instances",
     params(("id" = String, Path)), responses((status = 200, description = "The spans.", body = Timeline), Problem))]
 pub(crate) async fn timeline(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<Json<Timeline>> {
-    let (spans, is_whole) = internal::timeline(&app.engine, id).await?;
-    let span = |it: internal::Span| {
+    let (spans, is_whole) = app.engine.insight().timeline(id).await?;
+    let span = |it: penstock::insight::Span| {
         let kind = match it.kind {
             SpanKind::Queued => "queued",
             SpanKind::Running => "running",
@@ -43,9 +43,9 @@ pub(crate) async fn timeline(State(app): State<App>, Id(id): Id, _: NoQuery) -> 
         };
         Span { kind: kind.to_owned(), from: time(it.from.into()), to: it.to.map(|to| time(to.into())) }
     };
-    let (steps, has_all_steps) = internal::steps(&app.engine, id).await?;
+    let (steps, has_all_steps) = app.engine.insight().steps(id).await?;
     let step = |it: penstock::HistoryEntry| TimelineStep {
-        name: internal::task_name(&it.task),
+        name: task_name(&it.task),
         kind: it.kind,
         status: it.status.to_owned(),
         from: time(it.started_at),
@@ -63,7 +63,7 @@ pub(crate) struct Window {
     window: Option<String>,
 }
 
-fn point(point: internal::Point) -> Point {
+fn point(point: penstock::insight::Point) -> Point {
     let [high, medium, low] = point.levels.map(|it| Reading {
         queued: it.queued,
         running: it.running,
@@ -106,7 +106,7 @@ pub(crate) async fn activity(State(app): State<App>, Query(query): Query<Window>
     responses((status = 200, description = "At most a minute old.", body = Report), Problem))]
 pub(crate) async fn advice(State(app): State<App>, _: NoQuery) -> Result<Json<Report>> {
     let report = app.views.current().adviser.report(&app.engine).await?;
-    let piece = |internal::Advice { code, title, evidence, remedy, flow }| Advice {
+    let piece = |penstock::advice::Advice { code, title, evidence, remedy, flow }| Advice {
         code: code.to_string(),
         title,
         evidence,

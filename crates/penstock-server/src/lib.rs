@@ -40,7 +40,7 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use penstock::Engine;
-use penstock::internal::{self, Buffers};
+use penstock::net::Buffers;
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{InfoBuilder, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
@@ -121,9 +121,9 @@ pub fn router(engine: Engine, trust: Trust) -> Router {
         .routes(routes!(audit::list))
         .split_for_parts();
     let api = Arc::new(describe(api));
-    let provider = internal::settings(&engine).oidc.clone().map(|settings| Arc::new(Provider::new(settings)));
+    let provider = engine.settings().oidc.clone().map(|settings| Arc::new(Provider::new(settings)));
     let app = App { views: Arc::new(Views::new(&engine)), engine, trust, tokens: Arc::default(), provider };
-    let replies = Buffers::new(internal::settings(&app.engine).max.buffers);
+    let replies = Buffers::new(app.engine.settings().max.buffers);
     // A passing command has no use for samples.
     if trust != Trust::Process {
         app.views.current().begin_sampling();

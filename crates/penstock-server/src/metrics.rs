@@ -6,7 +6,8 @@
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use penstock::internal::{self, Done, FlowCounts, FlowMetrics, Histogram, Reading, Sample, Usage};
+use penstock::insight::{Done, Histogram, Reading, Sample, Usage};
+use penstock::telemetry::{FlowCounts, FlowMetrics};
 use penstock::{Pool, Priority};
 use prometheus::TextEncoder;
 use prometheus::proto::MetricType::{self, COUNTER, GAUGE, HISTOGRAM};
@@ -83,7 +84,7 @@ fn of_host(page: &mut Page, usage: &Usage) {
     done("instances_completed_total", "Instances that completed on this host.", |it| it.completed);
     done("instances_faulted_total", "Instances that faulted on this host.", |it| it.faulted);
     done("preemptions_total", "Instances that this host paused for more urgent work.", |it| it.preemptions);
-    if internal::namespaces().is_some() {
+    if penstock::actor::namespaces().is_some() {
         return;
     }
     let delays = by_level(metrics.start_delays.map(histogram));
@@ -148,7 +149,7 @@ pub(crate) async fn metrics(State(app): State<App>) -> Result<impl IntoResponse>
     let is_ready = u8::from(app.engine.readiness().is_ok());
     page.family(GAUGE, "ready", "1 while this host holds its lease and is not draining.", [gauge(is_ready.into())]);
     of_host(&mut page, &monitor.usage());
-    of_flows(&mut page, &internal::flow_metrics(&app.engine));
+    of_flows(&mut page, &app.engine.insight().flow_metrics());
     if let Some(sample) = monitor.latest() {
         of_store(&mut page, &sample);
     }

@@ -9,7 +9,7 @@ use axum::http::{Method, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::{FutureExt, stream};
-use penstock::internal::{Buffers, Room};
+use penstock::net::{Buffers, Room};
 use tokio::sync::mpsc;
 
 /// A reply up to this size goes to the connection whole, and a larger one in copies of this size.

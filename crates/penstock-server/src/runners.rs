@@ -3,7 +3,7 @@
 use axum::extract::{FromRequest, Request, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use penstock::{Fault, Role, internal};
+use penstock::{Fault, Role};
 use penstock_flow::Standard;
 use serde::de::DeserializeOwned;
 
@@ -94,7 +94,7 @@ pub(crate) async fn sync(
         refused: reply.refused.into_iter().map(|(token, reason)| Refusal { token, reason }).collect(),
         flows: reply.flows.into_iter().map(Into::into).collect(),
         lease: reply.lease.as_secs_f64(),
-        max_request: internal::settings(&app.engine).max.request,
+        max_request: app.engine.settings().max.request,
     }))
 }
 

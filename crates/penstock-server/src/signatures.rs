@@ -4,7 +4,7 @@ use axum::http::HeaderMap;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use hmac::{Hmac, KeyInit, Mac};
-use penstock::internal::Scheme;
+use penstock::settings::Scheme;
 use penstock_flow::Timestamp;
 use sha2::Sha256;
 

@@ -8,7 +8,8 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use futures_util::future::join_all;
 use penstock::Engine;
-use penstock::{Role, internal};
+use penstock::Role;
+use penstock::net::is_traceparent;
 use serde_json::value::RawValue;
 
 use crate::access::{Caller, require};
@@ -55,7 +56,7 @@ async fn prepare(engine: &Engine, role: Role, headers: &HeaderMap, request: Star
     }
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     match (request.traceparent.as_deref(), header("traceparent")) {
-        (Some(given), _) if !internal::is_traceparent(given) => {
+        (Some(given), _) if !is_traceparent(given) => {
             return Err(Problem::bad_request(
                 "traceparent: write it as 00-TRACE-SPAN-FLAGS, of 32, 16 and 2 hex digits",
             ));

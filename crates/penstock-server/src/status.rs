@@ -2,7 +2,6 @@
 
 use axum::Json;
 use axum::extract::State;
-use penstock::internal;
 
 use crate::App;
 use crate::extract::NoQuery;
@@ -51,7 +50,7 @@ pub(crate) async fn hosts(State(app): State<App>, _: NoQuery) -> Result<Json<Hos
 #[utoipa::path(get, path = "/v1/config", operation_id = "get_config", tag = "status",
     responses((status = 200, description = "The settings, by name.", body = Config), Problem))]
 pub(crate) async fn config(State(app): State<App>, _: NoQuery) -> Json<Config> {
-    let listing = internal::settings(&app.engine).listing.iter();
+    let listing = app.engine.settings().listing.iter();
     Json(Config { settings: listing.map(|(name, value)| (name.to_string(), value.clone())).collect() })
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use penstock::Engine;
 use penstock::Token;
-use penstock::internal::Namespaces;
+use penstock::actor::Namespaces;
 use tokio::sync::{Mutex, RwLock};
 
 use crate::access::Caller;

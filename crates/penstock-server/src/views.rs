@@ -5,7 +5,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use penstock::Engine;
-use penstock::internal::{self, Adviser, Monitor, Namespaces};
+use penstock::actor::Namespaces;
+use penstock::advice::Adviser;
+use penstock::insight::Monitor;
 use quick_cache::sync::Cache;
 use tokio::sync::Notify;
 
@@ -57,7 +59,7 @@ impl Views {
 
     /// That of the request's actor.
     pub fn current(&self) -> Arc<View> {
-        let Some(namespaces) = internal::namespaces() else { return self.whole.clone() };
+        let Some(namespaces) = penstock::actor::namespaces() else { return self.whole.clone() };
         let Ok(view) = self.of_teams.get_or_insert_with(&namespaces, || Ok::<_, Infallible>(self.of_team(&namespaces)));
         view.used.notify_one();
         view

@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use penstock_flow::{Flow, Timestamp};
-use penstock_store::{Audience, AuditEntry, Namespaces};
+pub use penstock_store::Namespaces;
+use penstock_store::{Audience, AuditEntry};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -42,7 +43,7 @@ pub fn namespaces() -> Option<Namespaces> {
 }
 
 /// It takes a namespace, or the name of a flow.
-pub fn sees(flow: &str) -> bool {
+pub(crate) fn sees(flow: &str) -> bool {
     namespaces().is_none_or(|own| own.contains(flow))
 }
 

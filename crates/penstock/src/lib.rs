@@ -26,10 +26,13 @@
 //! ```
 //!
 //! The engine runs on the caller's tokio runtime, and needs `panic = "unwind"`, the default.
+//!
+//! What is at the root of this crate is stable. Its modules are for programs that serve an engine to others, as the
+//! `penstock` binary does. They, and the methods that name their types, may change in any release.
 
 mod actions;
-mod actor;
-mod advice;
+pub mod actor;
+pub mod advice;
 mod api;
 mod clock;
 mod core;
@@ -37,15 +40,14 @@ mod encoding;
 mod environments;
 mod error;
 mod id;
-mod insight;
-#[doc(hidden)]
-pub mod internal;
-mod net;
+pub mod insight;
+pub mod net;
 mod runtime;
 mod secrets;
-mod settings;
-mod store;
-mod telemetry;
+pub mod serving;
+pub mod settings;
+pub mod store;
+pub mod telemetry;
 
 pub use actions::Context;
 pub use api::audit::{Audit, AuditEntry, AuditQuery};
@@ -67,8 +69,11 @@ pub use api::start::{Handle, Start};
 pub use api::state::{Progress, State, TaskState, Undoable};
 pub use api::status::{HostStatus, Queue, QueueLevel};
 pub use api::tokens::{Rights, Token, Tokens};
+#[doc(hidden)]
+pub use clock::Clock;
 pub use error::{BoxError, Error};
 pub use id::InstanceId;
 pub use penstock_flow::machine::Conflict;
 pub use penstock_flow::{Diagnostic, Fault, InvalidFlow, Severity};
 pub use penstock_store::{AttemptStatus, Priority, Role, Status};
+pub use runtime::HostMode;

@@ -1,9 +1,10 @@
-//! Opens the store that a path or a URL names.
+//! The store that a path or a URL names.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use penstock_store::{SqliteStore, Store};
+pub use penstock_store::{backup, redacted};
 
 use crate::error::Error;
 use crate::settings::Settings;
@@ -18,6 +19,12 @@ pub fn is_file(name: &str) -> bool {
     let name = name.trim().to_ascii_lowercase();
     !["://", "dbname=", "password="].iter().any(|it| name.contains(it))
         && !["postgres:", "postgresql:", "host="].iter().any(|it| name.starts_with(it))
+}
+
+/// Removes the schema of an engine that had these settings, and has shut down.
+#[cfg(feature = "postgres")]
+pub async fn destroy_schema(url: &str, settings: &Settings) -> Result<(), Error> {
+    Ok(penstock_store::PostgresStore::open(url, &settings.postgres).await?.destroy().await?)
 }
 
 impl Location {

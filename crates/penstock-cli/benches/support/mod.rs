@@ -47,7 +47,7 @@ pub fn penstock(directory: &Path) -> Command {
 
 impl Server {
     pub async fn start(directory: &Path, settings: &[&str]) -> Result<Self> {
-        let http = penstock::internal::http_client().await?;
+        let http = penstock::net::http_client().await?;
         let mut command = penstock(directory);
         command.args(["serve", "--json", "--listen", "127.0.0.1:0"]).args(settings.iter().flat_map(|it| ["--set", it]));
         let (mut process, mut line) = (command.stdout(Stdio::piped()).spawn()?, String::new());

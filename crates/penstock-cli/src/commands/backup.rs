@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use penstock::internal;
 use serde_json::json;
 
 use crate::config::Config;
@@ -12,7 +11,7 @@ use crate::terminal::say;
 pub fn backup(config: &Config, file: &Path, is_json: bool) -> Result<()> {
     if config.server()?.is_some() {
         return Err(config.refuse("server", "`backup` reads the store's file, so run it on that machine with --store"));
-    } else if !internal::is_file(&config.store().to_string_lossy()) {
+    } else if !penstock::store::is_file(&config.store().to_string_lossy()) {
         return Err(config.refuse("store", "`backup` is for SQLite; use pg_dump or pg_basebackup"));
     } else if file.exists() {
         return Err(Failure::usage(format!("{} exists; name a new file", file.display())));
@@ -23,7 +22,7 @@ pub fn backup(config: &Config, file: &Path, is_json: bool) -> Result<()> {
     std::fs::create_dir_all(directory).map_err(failed)?;
     // It gets its name only once it is whole.
     let copy = tempfile::Builder::new().prefix(".penstock-backup-").tempfile_in(directory).map_err(failed)?;
-    internal::backup(config.store(), copy.path()).map_err(Failure::failed)?;
+    penstock::store::backup(config.store(), copy.path()).map_err(Failure::failed)?;
     copy.as_file().sync_all().map_err(failed)?;
     let bytes = copy.persist_noclobber(file).map_err(|it| failed(it.error))?.metadata().map_err(failed)?.len();
     std::fs::File::open(directory).and_then(|it| it.sync_all()).map_err(failed)?;

@@ -1,7 +1,7 @@
 //! `limits`: lists them, changes one, or pauses it.
 
 use axum::http::Method;
-use penstock::internal::parse_concurrency;
+use penstock::settings::parse_concurrency;
 use penstock_server::wire::{Backlog, Limit, LimitChange, Limits, Waiting};
 
 use crate::args;

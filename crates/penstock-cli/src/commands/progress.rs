@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-pub use penstock::internal::task_name;
+pub use penstock::insight::task_name;
 use penstock_server::wire::{History, HistoryEntry, Instance, Wait};
 
 use crate::client::{Client, instance_path};

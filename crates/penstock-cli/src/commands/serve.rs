@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use penstock::Engine;
-use penstock::internal::{self, HostMode};
+use penstock::{Engine, HostMode};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
@@ -29,7 +28,7 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     let trust = sign_in::trust(config, endpoint)?;
     let mut signals = Signals::catch()?;
     let (builder, directory) = (config.builder(config.store(), HostMode::Serve), config.get("flows"));
-    let builder = if directory.is_some() { internal::awaiting_directory(builder) } else { builder };
+    let builder = if directory.is_some() { builder.awaiting_directory() } else { builder };
     let engine = builder.open().await.map_err(Failure::usage)?;
     let prepared = async {
         if let Some(directory) = directory {
@@ -46,13 +45,13 @@ pub async fn serve(config: &Config, is_json: bool) -> Result<()> {
     };
 
     let (stop, stopped) = oneshot::channel::<()>();
-    let (router, max) = (penstock_server::router(engine.clone(), trust), internal::settings(&engine).max.clone());
+    let (router, max) = (penstock_server::router(engine.clone(), trust), engine.settings().max.clone());
     let server = tokio::spawn(crate::connections::serve(listener, router, max, stopped));
     tracing::info!("listening on {}", endpoint.url());
     sign_in.print(endpoint, is_json)?;
 
     signals.next().await;
-    let grace = penstock_flow::time::format_duration(internal::settings(&engine).shutdown_grace);
+    let grace = penstock_flow::time::format_duration(engine.settings().shutdown_grace);
     tracing::info!("draining: actions in flight have up to {grace}; another signal stops at once");
     // The API stays up meanwhile: starts are queued for the next host, and /readyz says to go elsewhere.
     tokio::select! {
@@ -81,7 +80,7 @@ async fn deploy_directory(engine: &Engine, directory: &str, flows: &[Checked]) -
     let directory = PathBuf::from_iter(std::path::absolute(directory).map_err(Failure::usage)?.components());
     let (directory, mut deployed) = (directory.to_string_lossy(), Vec::new());
     for checked in flows {
-        let deployment = internal::deploy_from(engine, &directory, &checked.source).await;
+        let deployment = engine.flows().deploy_from(&directory, &checked.source).await;
         let deployment = deployment.map_err(|error| Failure::usage(error).within(&checked.file))?;
         let change = if deployment.changed { "deployed" } else { "unchanged" };
         tracing::info!("{}@{} {change}, from {}", deployment.flow, deployment.version, checked.file);
@@ -90,7 +89,7 @@ async fn deploy_directory(engine: &Engine, directory: &str, flows: &[Checked]) -
         }
         deployed.push(deployment);
     }
-    for version in internal::finish_directory(engine, &directory, &deployed).await.map_err(Failure::usage)? {
+    for version in engine.flows().finish_directory(&directory, &deployed).await.map_err(Failure::usage)? {
         tracing::warn!("{version} withdrawn, since {directory} no longer has it");
     }
     for it in engine.flows().list().await.map_err(Failure::usage)?.iter().filter(|it| it.is_promoted) {

@@ -56,7 +56,7 @@ pub async fn start(config: &Config, start: Start, is_json: bool) -> Result<()> {
 
 /// From the variable by which OpenTelemetry passes a trace to a process.
 pub fn traceparent() -> Option<String> {
-    std::env::var("TRACEPARENT").ok().filter(|text| penstock::internal::is_traceparent(text))
+    std::env::var("TRACEPARENT").ok().filter(|text| penstock::net::is_traceparent(text))
 }
 
 pub fn tracestate() -> Option<String> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use penstock::internal::Settings;
+use penstock::settings::Settings;
 use penstock_flow::action::timeouts::Timeouts;
 use penstock_flow::testkit::{Case, Difference, Verdict, flow_of_tests, load_tests};
 use penstock_flow::time::format_duration;

@@ -15,7 +15,6 @@ mod tokens;
 
 use std::path::PathBuf;
 
-use penstock::internal;
 pub use servers::{Registration, RunningServer};
 
 use crate::config::Config;
@@ -29,7 +28,7 @@ pub struct Saved {
 impl Saved {
     pub fn new(config: &Config) -> Self {
         let store = config.store();
-        let beside_store = internal::is_file(&store.to_string_lossy()).then(|| store.with_file_name(HIDDEN));
+        let beside_store = penstock::store::is_file(&store.to_string_lossy()).then(|| store.with_file_name(HIDDEN));
         let all = [Some(PathBuf::from(HIDDEN)), beside_store, state_directory()].into_iter().flatten();
         let mut directories = Vec::from_iter(all.filter_map(|directory| std::path::absolute(directory).ok()));
         directories.dedup();

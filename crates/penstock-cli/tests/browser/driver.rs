@@ -45,8 +45,7 @@ impl Browser {
         // Chromium refuses to start as root with its sandbox on.
         flags.extend(geteuid().is_root().then_some("--no-sandbox"));
         let wanted = json!({ "goog:chromeOptions": { "args": flags }, "goog:loggingPrefs": { "browser": "SEVERE" } });
-        let (session, http) =
-            (format!("http://127.0.0.1:{port}/session"), penstock::internal::http_client().await.unwrap());
+        let (session, http) = (format!("http://127.0.0.1:{port}/session"), penstock::net::http_client().await.unwrap());
         let mut browser = Self { driver, session, http, _profile: profile };
         let made = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } })).await.unwrap();
         browser.session += &format!("/{}", made["sessionId"].as_str().unwrap());

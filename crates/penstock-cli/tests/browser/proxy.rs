@@ -32,7 +32,7 @@ impl Proxy {
     pub async fn start(server: &Server) -> Arc<Self> {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let http = penstock::internal::http_client().await.unwrap();
+        let http = penstock::net::http_client().await.unwrap();
         let proxy = Arc::new(Self { url, target: server.url.clone(), mode: watch::Sender::new(Mode::Forward), http });
         let service = axum::Router::new().fallback(forward).with_state(proxy.clone());
         tokio::spawn(axum::serve(listener, service).into_future());

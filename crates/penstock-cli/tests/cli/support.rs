@@ -213,7 +213,7 @@ impl Server {
         let url = announced["url"].as_str().expect(&line).replace("0.0.0.0", "127.0.0.1");
         let token =
             announced["token_file"].as_str().map(|file| std::fs::read_to_string(file).unwrap().trim().to_owned());
-        Self { process, url, token, http: penstock::internal::http_client().await.unwrap() }
+        Self { process, url, token, http: penstock::net::http_client().await.unwrap() }
     }
 
     /// `route` is a method and a path, as in `GET /healthz`.

@@ -30,7 +30,7 @@ impl IdentityProvider {
         let Some(Ok(url)) = BufReader::new(process.stdout.as_mut().unwrap()).lines().next() else {
             panic!("the identity provider did not start: {:?}", process.wait_with_output());
         };
-        Self { process, url, http: penstock::internal::http_client().await.unwrap() }
+        Self { process, url, http: penstock::net::http_client().await.unwrap() }
     }
 
     /// A server that has this issuer, and the other `settings` under `[oidc]`. Its requests carry an admin token.

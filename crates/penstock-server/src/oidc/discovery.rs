@@ -7,7 +7,8 @@ use axum::http::StatusCode;
 use jsonwebtoken::DecodingKey;
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
 use penstock::BoxError;
-use penstock::internal::{self, check_provider_url};
+use penstock::net::http_client;
+use penstock::settings::check_provider_url;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, OnceCell, watch};
@@ -93,8 +94,7 @@ impl Discovery {
         &self,
         request: impl FnOnce(&reqwest::Client) -> reqwest::RequestBuilder,
     ) -> std::result::Result<T, BoxError> {
-        let mut reply =
-            request(self.client.get_or_try_init(internal::http_client).await?).timeout(TIMEOUT).send().await?;
+        let mut reply = request(self.client.get_or_try_init(http_client).await?).timeout(TIMEOUT).send().await?;
         let (url, status, mut body) = (reply.url().clone(), reply.status(), Vec::new());
         while let Some(chunk) = reply.chunk().await? {
             body.extend(chunk);

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use axum::http::StatusCode;
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Header, Validation};
-use penstock::internal::{Oidc, Person};
+use penstock::settings::{Oidc, Person};
 use penstock_flow::Value;
 
 use self::discovery::Discovery;

@@ -9,7 +9,6 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use penstock::internal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -97,7 +96,7 @@ async fn redeem(app: &App, provider: &Provider, client_id: &str, code: &Authoriz
         ("redirect_uri", &code.redirect_uri),
     ];
     let form = Vec::from_iter(provider.settings.parameters.iter().map(|(name, it)| (&**name, &**it)).chain(own));
-    let secret = provider.settings.client_secret.as_deref().and_then(|name| internal::secret(&app.engine, name));
+    let secret = app.engine.serving().oidc_client_secret();
     let encoded = |text: &str| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes()));
     let request = |client: &reqwest::Client| match secret {
         Some(secret) => client.post(endpoint).form(&form).basic_auth(encoded(client_id), Some(encoded(&secret))),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use penstock_flow::{Environment, Need};
+use penstock_store::Store;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -26,15 +27,15 @@ const BUILT_IN: [&str; 8] = ["http", "openapi", "grpc", "asyncapi", "a2a", "mcp"
 /// Sets up an [`Engine`].
 #[must_use]
 pub struct Builder {
-    pub(crate) store: Location,
+    store: Location,
     functions: HashMap<String, Function>,
     permissions: BTreeSet<Need>,
     settings: BTreeMap<String, String>,
     secrets: Vec<Secret>,
-    pub(crate) exporter: Option<Arc<dyn Exporter>>,
-    pub(crate) mode: HostMode,
-    pub(crate) clock: Clock,
-    pub(crate) awaits_directory: bool,
+    exporter: Option<Arc<dyn Exporter>>,
+    mode: HostMode,
+    clock: Clock,
+    awaits_directory: bool,
 }
 
 impl Engine {
@@ -112,6 +113,38 @@ impl Builder {
     pub fn namespace_secret(mut self, namespace: &str, name: &str, text: impl Into<String>) -> Self {
         let namespace = Some(namespace.trim().to_ascii_lowercase());
         self.secrets.push(Secret { namespace, name: name.to_owned(), text: text.into() });
+        self
+    }
+
+    /// Chooses which instances it runs. By default that is any whose needs it meets.
+    pub fn mode(mut self, mode: HostMode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// Gives the spans of traced instances to an exporter.
+    pub fn exporter(mut self, exporter: Arc<dyn Exporter>) -> Self {
+        self.exporter = Some(exporter);
+        self
+    }
+
+    /// The engine fires no schedule until [`Flows::finish_directory`](crate::Flows::finish_directory) is called.
+    pub fn awaiting_directory(mut self) -> Self {
+        self.awaits_directory = true;
+        self
+    }
+
+    /// For tests, which run on a virtual clock.
+    #[doc(hidden)]
+    pub fn clock(mut self, clock: Clock) -> Self {
+        self.clock = clock;
+        self
+    }
+
+    /// For tests, which put a faulty store in place of the one that the builder names.
+    #[doc(hidden)]
+    pub fn store(mut self, store: Arc<dyn Store>) -> Self {
+        self.store = Location::Open(store);
         self
     }
 

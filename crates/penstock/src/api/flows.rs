@@ -112,6 +112,19 @@ impl Flows<'_> {
     pub async fn delete(&self, flow: &str) -> Result<(), Error> {
         self.0.delete_flow(flow).await
     }
+
+    /// As [`Engine::replace`], for a file of a directory that this host serves.
+    pub async fn deploy_from(&self, directory: &str, source: &str) -> Result<Deployment, Error> {
+        deploy(self.0, source, Listing::Replace, Some(directory)).await
+    }
+
+    /// Once all of a directory's files are deployed: withdraws the versions that have left it, and gives their names.
+    pub async fn finish_directory(&self, directory: &str, deployed: &[Deployment]) -> Result<Vec<String>, Error> {
+        let present = Vec::from_iter(deployed.iter().map(|it| (it.flow.clone(), it.version.clone())));
+        let withdrawn = self.0.withdraw_missing(directory, &present).await?;
+        self.0.may_do_jobs.send_replace(true);
+        Ok(withdrawn)
+    }
 }
 
 impl Engine {
@@ -132,12 +145,7 @@ impl Engine {
     }
 }
 
-pub(crate) async fn deploy(
-    host: &Host,
-    source: &str,
-    listing: Listing,
-    directory: Option<&str>,
-) -> Result<Deployment, Error> {
+async fn deploy(host: &Host, source: &str, listing: Listing, directory: Option<&str>) -> Result<Deployment, Error> {
     let (chosen, changed, advice) = host.define(source, listing, directory).await?;
     let (flow, version) = (name_of(&chosen.flow), chosen.flow.version.clone());
     let is_promoted = host.flows.list(Some(&flow)).await?.0.iter().any(|it| it.is_promoted && it.version == version);

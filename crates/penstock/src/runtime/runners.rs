@@ -63,8 +63,7 @@ impl Host {
             };
             exchange.results.push(AttemptReport { token, result });
         }
-        let has_entries = exchange.flows.iter().any(|flow| !flow.entries.is_empty());
-        let has_news = has_entries || !(exchange.results.is_empty() && exchange.progress.is_empty());
+        let has_news = exchange.has_entries() || !(exchange.results.is_empty() && exchange.progress.is_empty());
         exchange.yields_to = rules.preempt.enabled.then_some(rules.preempt.down_to);
         exchange.lease = lease.as_micros().try_into().unwrap_or(i64::MAX);
         exchange.high_reserve = (exchange.slots * rules.high_reserve)

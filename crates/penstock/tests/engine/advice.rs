@@ -1,6 +1,6 @@
 //! Each kind of advice that settings and load draw: where it is given, and where it is not.
 
-use penstock::internal::{Advice, Adviser};
+use penstock::advice::{Advice, Adviser};
 use penstock::{Engine, Priority};
 use penstock_flow::lint::advice::Code::{self, *};
 use serde_json::json;

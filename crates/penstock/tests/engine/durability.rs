@@ -102,7 +102,7 @@ async fn a_host_that_lost_its_lease_drops_its_work_and_joins_again() {
     let handle = job(&engine, "job", 2, 10_000).await.unwrap();
     world.until(50).await;
     let host = world.value("SELECT id FROM ps_hosts").parse().unwrap();
-    penstock::internal::store(&engine).leave(host).await.unwrap();
+    engine.store().leave(host).await.unwrap();
     world.until(1500).await;
     assert_eq!((world.steps("job"), world.log.lock().running), (vec![0, 0], 1));
     assert_eq!(output(handle).await["done"], json!([0, 1]));

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use penstock::internal::counts;
 use penstock::{Error, Event, Status};
 use serde_json::json;
 
@@ -26,7 +25,7 @@ async fn a_correlated_event_loads_only_its_instance() {
     assert_eq!(look(&engine, handles[7].id()).await.waiting_for[0].kind, "event");
     engine.publish(paid(7, 100)).await.unwrap();
     assert_eq!(output(handles.remove(7)).await[0]["cents"], 100);
-    assert_eq!((counts(&engine).loads, world.count("ps_subscriptions")), (1, 19));
+    assert_eq!((engine.insight().counts().loads, world.count("ps_subscriptions")), (1, 19));
 }
 
 #[tokio::test(start_paused = true)]
@@ -60,7 +59,7 @@ async fn an_uncorrelated_listen_hears_only_what_comes_while_it_listens_but_an_in
         engine.publish(Event::new("a", "missed")).await.unwrap();
         engine.send(handle.id(), Event::new("a", "kept")).await.unwrap();
         world.until(500).await;
-        assert_eq!(counts(&engine).loads, 0);
+        assert_eq!(engine.insight().counts().loads, 0);
         world.until(2000).await;
         engine.publish(Event::new("a", "heard")).await.unwrap();
         let id = handle.id();
@@ -95,7 +94,7 @@ async fn a_long_backlog_is_handled_in_order_by_a_listener_that_waits_between_eve
             .await
             .unwrap();
         assert_eq!((output(handle).await, world.now()), (json!((0..300).collect::<Vec<_>>()), 300_000));
-        assert!(counts(&engine).loads <= 302);
+        assert!(engine.insight().counts().loads <= 302);
     }
 }
 
@@ -192,7 +191,7 @@ async fn an_event_that_was_stored_before_a_deadline_wins_though_the_host_was_not
             "replace(event, 'other', 'go')",
             "convert_to(replace(convert_from(event, 'UTF8'), 'other', 'go'), 'UTF8')",
         );
-        let store = penstock::internal::store(&engine);
+        let store = engine.store();
         world.sql(&format!(
             "UPDATE ps_events SET event = {retyped};
              INSERT INTO ps_broadcasts (topic, priority, event, horizon, at, reached)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use penstock::internal::{self, COUNT_CAP, Monitor, SpanKind::*};
+use penstock::insight::{COUNT_CAP, Monitor, SpanKind, SpanKind::*};
 use penstock::{Engine, InstanceId, Priority, Query, Status};
 use penstock_flow::Timestamp;
 use serde_json::json;
@@ -10,9 +10,9 @@ use serde_json::json;
 use crate::rig::*;
 
 /// In milliseconds from its start.
-async fn spans(engine: &Engine, id: InstanceId) -> Vec<(internal::SpanKind, u128, Option<u128>)> {
+async fn spans(engine: &Engine, id: InstanceId) -> Vec<(SpanKind, u128, Option<u128>)> {
     let began = Timestamp::from(look(engine, id).await.created_at);
-    let (spans, is_whole) = internal::timeline(engine, id).await.unwrap();
+    let (spans, is_whole) = engine.insight().timeline(id).await.unwrap();
     assert!(is_whole);
     let since = |at: Timestamp| at.since(began).as_millis();
     spans.into_iter().map(|span| (span.kind, since(span.from), span.to.map(since))).collect()
@@ -30,14 +30,14 @@ async fn a_timeline_shows_queueing_and_preemption_at_no_extra_commit() {
     world.until(150).await;
     let before = [(Queued, 0, Some(30)), (Running, 30, Some(130))];
     assert_eq!(spans(&engine, id).await, [&before[..], &[(Preempted, 130, None)]].concat());
-    let saves = internal::counts(&engine).saves;
+    let saves = engine.insight().counts().saves;
     world.until(200).await;
     assert_eq!(spans(&engine, id).await[2..], [(Preempted, 130, Some(170)), (Running, 170, None)]);
-    assert_eq!(internal::counts(&engine).saves, saves);
+    assert_eq!(engine.insight().counts().saves, saves);
     output(bulk).await;
     assert_eq!(spans(&engine, id).await[2..], [(Preempted, 130, Some(170)), (Running, 170, Some(270))]);
     assert_eq!(spans(&engine, first).await, [(Running, 0, Some(30))]);
-    assert_eq!(internal::store(&engine).history(first.to_string().parse().unwrap(), 0, 9).await.unwrap().len(), 1);
+    assert_eq!(engine.store().history(first.to_string().parse().unwrap(), 0, 9).await.unwrap().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -85,9 +85,9 @@ async fn what_is_ahead_is_counted_up_to_a_cap() {
     let engine = world.open(&["queue.background_share=0"]).await;
     let low = flood(&engine, Priority::Low, 5, 1).await;
     flood(&engine, Priority::High, 2, 1).await;
-    let situation = internal::situation(&engine, low[3].id()).await.unwrap();
+    let situation = engine.insight().situation(low[3].id()).await.unwrap();
     assert_eq!((situation.ahead, situation.above, situation.offers.len()), (3, 2, 0));
-    let (store, last) = (internal::store(&engine), low[4].id().to_string().parse().unwrap());
+    let (store, last) = (engine.store(), low[4].id().to_string().parse().unwrap());
     assert_eq!(store.standing(last, 2).await.unwrap().ahead, 2);
     assert_eq!(store.depths(3, None).await.unwrap().map(|level| level.queued), [2, 0, 3]);
 }
@@ -138,7 +138,7 @@ async fn samples_add_up_to_what_happened_and_a_repeated_start_counts_once() {
     world.until(90_000).await;
     for (window, step) in [(120, 2), (900, 4), (7200, 60)] {
         let (length, points) = monitor.points(Duration::from_secs(window));
-        let sum = |count: fn(&internal::Point) -> u64| points.iter().map(count).sum::<u64>();
+        let sum = |count: fn(&penstock::insight::Point) -> u64| points.iter().map(count).sum::<u64>();
         assert_eq!(length.as_secs(), step);
         assert_eq!(sum(|it| it.levels[1].done.started), 4);
         assert_eq!([sum(|it| it.levels[1].done.completed), sum(|it| it.levels[1].done.faulted)], [2, 2]);

@@ -1,6 +1,5 @@
 //! Moving instances to another version, whether they are loaded or not.
 
-use penstock::internal::counts;
 use penstock::{Command, Engine, Error, Event, Handle, Status};
 use serde_json::json;
 
@@ -47,7 +46,7 @@ async fn an_unloaded_instance_moves_without_being_woken_and_stays_moved_after_a_
     let id = waiting(&world, &engine, "{ wait: PT60S }", "{ wait: PT60S }").await.id();
     assert_eq!(apply(&engine, id, Command::migrate()).await.status, Status::Waiting);
     world.until(5000).await;
-    assert_eq!(counts(&engine).loads, 0);
+    assert_eq!(engine.insight().counts().loads, 0);
     crash(engine).await;
     assert_eq!(output(world.open(&[]).await.handle(id)).await["version"], "new");
 }

@@ -1,6 +1,5 @@
 //! When an instance is saved, unloaded and loaded, counted.
 
-use penstock::internal::counts;
 use penstock::{Event, Status};
 use serde_json::json;
 
@@ -14,13 +13,13 @@ async fn burst(settings: &[&str], own: &str) -> (u64, u64) {
     let engine = world.open(settings).await;
     let handle = begin(&engine, &flow_with(own, TEN), json!({})).await;
     world.until(20_000).await;
-    let before = counts(&engine);
+    let before = engine.insight().counts();
     for number in 0..10 {
         engine.send(handle.id(), Event::new("message", number)).await.unwrap();
         world.until(world.now() + 100).await;
     }
     assert_eq!(output(handle).await, json!([0, 1, 2, 3, 4, 5, 6, 7, 8, 9]));
-    (counts(&engine).saves - before.saves, counts(&engine).loads - before.loads)
+    (engine.insight().counts().saves - before.saves, engine.insight().counts().loads - before.loads)
 }
 
 #[tokio::test(start_paused = true)]
@@ -112,9 +111,9 @@ async fn an_idle_host_polls_once_a_period() {
         let engine =
             world.open(&[&format!("persistence.detection_period={period}"), "persistence.scenario=long-idle"]).await;
         napper(&engine, "far", 3_600_000).await.unwrap();
-        let before = counts(&engine).polls;
+        let before = engine.insight().counts().polls;
         world.until(60_001).await;
-        assert_eq!(counts(&engine).polls - before, polls);
+        assert_eq!(engine.insight().counts().polls - before, polls);
     }
 }
 
@@ -124,7 +123,7 @@ async fn a_delay_shorter_than_the_period_is_punctual_though_the_instance_unloads
     let engine = world.open(&["persistence.scenario=long-idle", "persistence.detection_period=1h"]).await;
     let handles = [napper(&engine, "job", 700).await.unwrap(), napper(&engine, "job", 30).await.unwrap()];
     futures_util::future::join_all(handles.map(output)).await;
-    assert_eq!((world.times("job"), counts(&engine).loads), (vec![30, 700], 2));
+    assert_eq!((world.times("job"), engine.insight().counts().loads), (vec![30, 700], 2));
 }
 
 #[tokio::test(start_paused = true)]

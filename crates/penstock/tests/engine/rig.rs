@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use penstock::internal::{self, Clock};
+use penstock::Clock;
 use penstock::{Builder, Command, Context, Engine, Handle, Instance, InstanceId, Priority, Start};
 use penstock_testing::{Database, Postgres};
 use serde::Deserialize;
@@ -91,9 +91,9 @@ impl World {
         #[cfg(feature = "postgres")]
         if let Some(database) = &self.database {
             let store = Arc::new(crate::waited::Waited::open(&database.url()));
-            return internal::with_clock(internal::with_store(builder, store), self.clock);
+            return builder.store(store).clock(self.clock);
         }
-        internal::with_clock(builder, self.clock)
+        builder.clock(self.clock)
     }
 
     pub fn builder(&self, settings: &[&str]) -> Builder {
@@ -205,7 +205,7 @@ pub async fn output(handle: Handle) -> Value {
 
 /// Drops the engine as a crash would, and waits until the store is rid of it.
 pub async fn crash(engine: Engine) {
-    let store = internal::store(&engine).clone();
+    let store = engine.store().clone();
     let before = store.hosts().await.unwrap().len();
     drop(engine);
     while store.hosts().await.unwrap().len() == before {}

@@ -1,6 +1,6 @@
 //! Calls that go to runners: their results, their cancels, and operators' commands.
 
-use penstock::internal::{self, Adviser};
+use penstock::advice::Adviser;
 use penstock::{AttemptResult, AttemptStatus, Command, Error, Fault, Status};
 use serde_json::json;
 
@@ -173,7 +173,7 @@ async fn secrets_and_large_inputs_reach_the_runner_and_are_not_stored() {
     );
     runner.next.progress.push((attempt.token.clone(), json!([SECRET]).to_string()));
     runner.sync(&engine).await;
-    let stored = internal::store(&engine).attempts(handle.id().to_string().parse().unwrap()).await.unwrap();
+    let stored = engine.store().attempts(handle.id().to_string().parse().unwrap()).await.unwrap();
     assert_eq!(stored[0].progress.as_deref(), Some(r#"["***"]"#));
     let large = runner.complete(&attempt, 0).take(&engine).await;
     assert_eq!(n_of(&large), "x".repeat(100_000));

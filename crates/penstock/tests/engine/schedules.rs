@@ -1,6 +1,6 @@
 //! Flows that start by themselves: at times, on events, and when other instances end.
 
-use penstock::{Event, Priority, Query, internal};
+use penstock::{Clock, Event, HostMode, Priority, Query};
 use serde_json::json;
 
 use crate::rig::*;
@@ -76,7 +76,7 @@ async fn a_pause_outlives_a_deploy_and_is_not_made_up_for() {
 #[tokio::test(start_paused = true)]
 async fn an_event_starts_a_flow_once_even_if_no_host_serves_at_the_time() {
     let world = World::new();
-    let client = internal::with_mode(world.builder(&[]), internal::HostMode::Client).open().await.unwrap();
+    let client = world.builder(&[]).mode(HostMode::Client).open().await.unwrap();
     let tasks = "- it: { call: work, with: { name: '${ .[0].who }', step: 0, ms: 1 } }\n\
         schedule: { on: { one: { with: { type: paid, data: '${ .who != \"nobody\" }' } } } }";
     client.deploy(&flow_with("priority: high", tasks)).await.unwrap();
@@ -180,7 +180,7 @@ async fn a_flow_that_an_event_starts_takes_the_events_that_followed_that_one_and
     );
     let world = World::new();
     // A client only stores events, as a command does while no host is up.
-    let client = internal::with_mode(world.builder(&[]), internal::HostMode::Client).open().await.unwrap();
+    let client = world.builder(&[]).mode(HostMode::Client).open().await.unwrap();
     client.deploy(&flow("own", &tasks)).await.unwrap();
     for (kind, cents) in [("paid", 1), ("placed", 0), ("paid", 2)] {
         client.publish(Event::new(kind, json!({ "n": 7, "cents": cents }))).await.unwrap();
@@ -216,8 +216,8 @@ async fn a_clock_that_was_ahead_does_not_freeze_a_schedule() {
     for trigger in ["every: PT10S", "after: PT10S", "cron: '*/10 * * * * *'"] {
         let world = World::new();
         let at = (std::time::SystemTime::now() + std::time::Duration::from_secs(86_400)).into();
-        let tomorrow = internal::Clock::Virtual { began: tokio::time::Instant::now(), at };
-        let wrong = internal::with_clock(world.builder(&[]), tomorrow).open().await.unwrap();
+        let tomorrow = Clock::Virtual { began: tokio::time::Instant::now(), at };
+        let wrong = world.builder(&[]).clock(tomorrow).open().await.unwrap();
         wrong.deploy(&scheduled(trigger, "", 1)).await.unwrap();
         world.until(15_000).await;
         wrong.shutdown().await;

@@ -118,8 +118,8 @@ async fn a_start_for_later_is_listed_holds_nothing_outlives_a_crash_and_can_be_c
         [vec![60_000], vec![], vec![70_000], vec![70_001]]
     );
     assert_eq!(world.count("ps_admissions"), 0);
-    let (spans, _) = penstock::internal::timeline(&engine, kept).await.unwrap();
-    assert_eq!((spans[0].kind, spans[0].to), (penstock::internal::SpanKind::Waiting, Some(world.time(60_000).into())));
+    let (spans, _) = engine.insight().timeline(kept).await.unwrap();
+    assert_eq!((spans[0].kind, spans[0].to), (penstock::insight::SpanKind::Waiting, Some(world.time(60_000).into())));
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,7 +2,6 @@
 
 use penstock::Priority::High;
 use penstock::Status;
-use penstock::internal::counts;
 use serde_json::json;
 
 use crate::rig::*;
@@ -13,7 +12,7 @@ async fn crashing(source: &str, settings: &[&str], at: u64) -> (String, u64) {
     let engine = world.open(settings).await;
     let id = begin(&engine, source, json!({})).await.id();
     world.until(at).await;
-    let saves = counts(&engine).saves;
+    let saves = engine.insight().counts().saves;
     crash(engine).await;
     output(world.open(settings).await.handle(id)).await;
     (world.names().concat(), saves)
@@ -99,5 +98,5 @@ async fn a_wait_in_a_zone_frees_its_worker_and_stays_loaded() {
     world.until(30_000).await;
     assert!(look(&engine, handle.id()).await.host.is_some());
     output(handle).await;
-    assert_eq!((world.names().concat(), counts(&engine).saves), ("a!b".into(), 2));
+    assert_eq!((world.names().concat(), engine.insight().counts().saves), ("a!b".into(), 2));
 }

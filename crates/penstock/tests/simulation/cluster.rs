@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock::internal::{self, Clock};
+use penstock::Clock;
 use penstock::{Context, Engine, Fault};
 use penstock_flow::Timestamp;
 use tokio::time::{Instant, sleep};
@@ -95,12 +95,12 @@ impl Cluster {
             let (process, skew) = (Process::new(&self.network), self.skew);
             let ahead = ahead + ms(Dice::of((self.network.seed, process.number)).within(0..skew + 1));
             let clock = Clock::Virtual { began: self.network.began, at: Timestamp::from_micros(EPOCH) + ahead };
-            let builder = internal::with_store(Engine::builder("unused"), Arc::new(Link(process.clone())));
+            let builder = Engine::builder("unused").store(Arc::new(Link(process.clone())));
             let builder = self.settings.iter().fold(builder, |builder, (name, value)| builder.set(name, value));
             let own = process.clone();
             let builder = builder.function("act", move |call, context| act(own.clone(), skew, call, context));
             let builder = crate::undo::with_functions(builder, &process);
-            match internal::with_clock(builder.allow_sql().secret("key", SECRET), clock).open().await {
+            match builder.allow_sql().secret("key", SECRET).clock(clock).open().await {
                 Ok(engine) => return (engine, process),
                 Err(penstock::Error::Store(_)) => {}
                 Err(other) => panic!("{other}"),

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use penstock::internal::{self, HostMode};
+use penstock::HostMode;
 use serde_json::json;
 use uuid::Uuid;
 use workloads::Measured;
@@ -48,7 +48,7 @@ pub async fn bench(config: &Config, Bench { workloads, duration }: Bench, is_jso
 
 async fn in_scratch(config: &Config, workload: Workload, span: Duration, signals: &mut Signals) -> Result<Measured> {
     let (store, url) = (config.store(), config.store().to_string_lossy());
-    let directory = internal::is_file(&url).then(|| directory_beside(store)).transpose()?;
+    let directory = penstock::store::is_file(&url).then(|| directory_beside(store)).transpose()?;
     let builder = match &directory {
         Some(directory) => config.builder(&directory.path().join("bench.db"), HostMode::Serve),
         None => config
@@ -65,8 +65,10 @@ async fn in_scratch(config: &Config, workload: Workload, span: Duration, signals
     };
     engine.shutdown().await;
     if directory.is_none() {
-        let left = format!("cannot drop the schema `{}`", internal::settings(&engine).postgres.schema);
-        internal::destroy_schema(&engine, &url).await.map_err(|error| Failure::failed(error).within(&left))?;
+        let left = format!("cannot drop the schema `{}`", engine.settings().postgres.schema);
+        penstock::store::destroy_schema(&url, engine.settings())
+            .await
+            .map_err(|error| Failure::failed(error).within(&left))?;
     }
     measured
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use axum::body::Bytes;
 use axum::http::{Method, header};
 use futures_util::future::try_join_all;
+use penstock::Role;
 use penstock::{Builder, Engine, Priority};
-use penstock::{Role, internal};
 use penstock_server::{Trust, tokens};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -62,7 +62,7 @@ pub fn prepare(builder: Builder) -> Builder {
 async fn serve(engine: &Engine, router: axum::Router, helpers: &mut JoinSet<()>) -> Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0").await.map_err(Failure::failed)?;
     let url = format!("http://{}", listener.local_addr().map_err(Failure::failed)?);
-    let max = internal::settings(engine).max.clone();
+    let max = engine.settings().max.clone();
     let listener = crate::connections::Listener { socket: listener, tls: None };
     helpers.spawn(crate::connections::serve(listener, router, max, std::future::pending::<()>()));
     Ok(url)
@@ -78,7 +78,7 @@ async fn toil(engine: &Engine) -> std::result::Result<(), penstock::Error> {
 }
 
 pub async fn run(engine: &Engine, workload: Workload, span: Duration) -> Result<Measured> {
-    if internal::usage(engine).background_workers == 0 {
+    if engine.insight().usage().background_workers == 0 {
         return Err(Failure::usage("`bench` needs background workers, and `queue.background_share` leaves none"));
     }
     let (steps, callers) = if matches!(workload, Workload::Steps | Workload::Http) { (10, IN_FLIGHT) } else { (3, 1) };
@@ -101,7 +101,7 @@ pub async fn run(engine: &Engine, workload: Workload, span: Duration) -> Result<
             let engine = engine.clone();
             helpers.spawn(async move { while toil(&engine).await.is_ok() {} });
         }
-        while internal::usage(engine).background_busy == 0 {
+        while engine.insight().usage().background_busy == 0 {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }

@@ -2,9 +2,8 @@
 
 mod shop;
 
-use penstock::Engine;
 use penstock::Role;
-use penstock::internal::{self, HostMode};
+use penstock::{Engine, HostMode};
 use penstock_server::{Trust, tokens};
 use serde_json::json;
 
@@ -65,7 +64,7 @@ async fn show(engine: &Engine, listener: Listener, config: &Config, is_json: boo
     if is_json {
         say(json!({ "url": endpoint.url(), "token": token }))?;
     }
-    let (router, max) = (penstock_server::router(engine.clone(), trust), internal::settings(engine).max.clone());
+    let (router, max) = (penstock_server::router(engine.clone(), trust), engine.settings().max.clone());
     tokio::select! {
         () = crate::connections::serve(listener, router, max, std::future::pending::<()>()) => Ok(()),
         traded = shop::trade(engine) => Ok(traded?),

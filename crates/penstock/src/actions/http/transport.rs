@@ -12,9 +12,9 @@ use tokio::sync::OnceCell;
 
 use crate::actions::with_causes;
 use crate::net::buffers::Buffers;
+use crate::net::clients;
 use crate::net::content_encoding::{UnpackError, unpack};
 use crate::net::reach::{Reach, Refusal};
-use crate::net::tls;
 
 pub(crate) struct Transport {
     reach: Arc<Reach>,
@@ -67,9 +67,9 @@ impl Transport {
 
     pub async fn client(&self, is_proxied: bool) -> Result<&reqwest::Client, Fault> {
         let direct =
-            async || Ok(tls::builder().await?.no_proxy().dns_resolver(Resolver(self.reach.clone())).build()?);
+            async || Ok(clients::builder().await?.no_proxy().dns_resolver(Resolver(self.reach.clone())).build()?);
         let client = match is_proxied {
-            true => self.proxied.get_or_try_init(tls::client).await,
+            true => self.proxied.get_or_try_init(clients::http_client).await,
             false => self.direct.get_or_try_init(direct).await,
         };
         client.map_err(|error| failure(&*error, "the client"))

@@ -6,16 +6,16 @@ use rustls::pki_types::CertificateDer;
 use crate::error::BoxError;
 
 /// It follows no redirects.
-pub async fn client() -> Result<reqwest::Client, BoxError> {
+pub async fn http_client() -> Result<reqwest::Client, BoxError> {
     Ok(builder().await?.build()?)
 }
 
 pub(crate) async fn builder() -> Result<reqwest::ClientBuilder, BoxError> {
-    trusting(tokio::task::spawn_blocking(tls::system_roots).await?)
+    http_builder(tokio::task::spawn_blocking(tls::system_roots).await?)
 }
 
 /// Its clients trust these certificates and no others, and follow no redirects.
-pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<reqwest::ClientBuilder, BoxError> {
+pub fn http_builder(roots: Vec<CertificateDer<'static>>) -> Result<reqwest::ClientBuilder, BoxError> {
     let mut tls = tls::builder(Trust::IssuerAndName(roots), rustls::DEFAULT_VERSIONS)?.with_no_client_auth();
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     let client = reqwest::Client::builder().tls_backend_preconfigured(tls).redirect(reqwest::redirect::Policy::none());
