@@ -437,3 +437,28 @@ def test_a_call_as_a_result_and_a_list_as_a_race_are_explained():
 
     assert error_of(FlowTest(returns_a_call))["detail"].endswith("$.at has the type Pending; is an `await` missing?")
     assert "flow.race(*calls)" in error_of(FlowTest(races_a_list))["detail"]
+
+
+def test_a_flow_takes_an_event_that_it_has_emitted_only_by_correlation():
+    def echo(flow, correlate):
+        flow.emit("say", "said", 7, subject="it")
+        return flow.listen("hear", "said", correlate=correlate, timeout="1s")
+
+    assert FlowTest(echo).run({".subject": "it"}) == 7
+    with pytest.raises(FlowFaulted, match="Timed out"):
+        FlowTest(echo).run(None)
+    with pytest.raises(FlowFaulted, match="null"):
+        FlowTest(echo).run({".subject": None})
+
+
+def test_a_condition_that_would_retry_every_error_is_refused():
+    async def later(_):
+        return False
+
+    for when in (KeyError, later):
+        with pytest.raises(TypeError, match="plain function"):
+            Retry(3, when=when)
+
+
+def test_a_failure_asks_for_its_pause_as_any_duration():
+    assert [Failure("busy", retry_after=it).retry_after for it in (60, "1m", timedelta(minutes=1))] == [60] * 3

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import sys
 import threading
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import pytest
 from support import PATIENCE, eventually
@@ -491,3 +491,56 @@ def test_a_swallowed_cancel_lets_no_step_with_an_undo_begin(runner, name, start)
         handle.cancel()
         until_status(handle, "cancelled")
     assert books.calls == ["hold", "busy", "unhold"]
+
+
+@pytest.fixture
+def cancel_after_deploy(server, name, start):
+    """Runs the old code until it waits, and cancels the instance under the new."""
+
+    @contextmanager
+    def cancel_after_deploy(old, changed):
+        first, second = server.runner(name), server.runner(name)
+        first.flow(f"test/{name}")(old)
+        second.flow(f"test/{name}")(changed)
+        with first:
+            handle = start()
+            eventually(lambda: any(wait["kind"] == "event" for wait in handle.get()["waiting_for"]))
+        with second:
+            handle.cancel()
+            yield handle
+
+    return cancel_after_deploy
+
+
+def test_a_step_that_a_deploy_has_added_does_not_keep_a_cancel_from_the_undos_after_it(cancel_after_deploy):
+    books = Books()
+
+    def old(flow, _):
+        books.step(flow, "book")
+        flow.listen("go", "go")
+
+    def changed(flow, input):
+        books.step(flow, "hold")
+        old(flow, input)
+
+    with cancel_after_deploy(old, changed) as handle:
+        until_status(handle, "cancelled")
+    assert books.calls == ["book", "hold", "unhold", "unbook"]
+
+
+def test_an_undo_that_a_deploy_has_removed_faults_a_cancel_until_it_is_skipped(cancel_after_deploy):
+    books = Books()
+
+    def changed(flow, _):
+        flow.listen("go", "go")
+
+    def old(flow, input):
+        books.step(flow, "book")
+        changed(flow, input)
+
+    with cancel_after_deploy(old, changed) as handle:
+        until_status(handle, "faulted")
+        assert handle.get()["error"]["title"] == "The undo is not known"
+        handle.skip()
+        until_status(handle, "cancelled")
+    assert books.calls == ["book"]

@@ -25,7 +25,8 @@ export class Failure extends Error {
   readonly retryAfter: number | undefined;
 
   constructor(detail: string, options: FailureOptions = {}) {
-    super(detail, options);
+    // A reply's body is often given as it is, and would otherwise read `[object Object]`.
+    super(typeof detail === 'object' ? text(detail) : detail, options);
     this.status = options.status;
     this.type = options.type;
     this.title = options.title;

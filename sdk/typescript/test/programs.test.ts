@@ -50,3 +50,29 @@ for (const program of ['peer-adapter.js', 'peer-adapter-code.js']) {
     }
   });
 }
+
+test('a branch that fails before it is awaited ends no process, and a rejection outside a flow does', async (t) => {
+  await using server = await TestServer.start();
+  const program = `
+    import { Runner } from 'penstock';
+    const runner = new Runner({ pool: 'branches' });
+    runner.flow('test/branches', {}, async (flow, { looks }) => {
+      const billing = (async () => await flow.step('charge', () => { throw new Error('declined'); }))();
+      await flow.sleep('pack', 300);
+      return looks ? billing.catch((error) => error.step) : 'packed';
+    });
+    process.stdin.once('data', () => Promise.reject(new Error('not of a flow')));
+    await runner.run();`;
+  const args = ['--input-type=module', '--eval', program];
+  const runner = startNode(t, args, userEnv(server), join(ROOT, 'sdk/typescript'));
+  await until(async () => (await server.client.runners()).length > 0);
+
+  const start = (looks: boolean) => server.client.start('test/branches', { looks });
+  const [heard, unheard] = [await start(true), await start(false)];
+
+  assert.equal(await heard.result(), 'charge#1');
+  await assert.rejects(unheard.result(), /declined/);
+  runner.child.stdin.write('\n');
+  assert.equal(await runner.exited, 1);
+  assert.match(runner.output, /not of a flow/);
+});

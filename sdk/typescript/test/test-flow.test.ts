@@ -243,3 +243,30 @@ test('calls that the function does not await still end, and their failure faults
   assert.ok(error instanceof CallError);
   assert.equal(error.step, 'forgotten#1');
 });
+
+void test('a flow takes an event that it has emitted only by correlation', async () => {
+  const echo = async (flow: Flow, correlate: Record<string, string | null>) => {
+    await flow.emit('say', { type: 'said', data: 7, subject: 'it' });
+    return flow.listen('hear', 'said', { correlate, timeout: '1 s' });
+  };
+  assert.equal((await testFlow(echo, { '.subject': 'it' })).output, 7);
+  assert.equal((await testFlow(echo, {})).elapsed, 1000);
+  assert.match((await testFlow(echo, { '.subject': null })).error?.message ?? '', /null/);
+});
+
+void test('`runSteps: false` runs no step even in a test without stubs', async () => {
+  const charge = (flow: Flow) => flow.step('charge', () => assert.fail('it ran'));
+  await assert.rejects(testFlow(charge, null, { runSteps: false }), /`charge` has no stub/);
+});
+
+void test('an async condition of a retry is refused, since it would retry every error', async () => {
+  const retry = { attempts: 3, when: (() => Promise.resolve(false)) as never };
+  const { steps, error } = await testFlow((flow) => flow.step('charge', () => assert.fail(), { retry }), null);
+  assert.deepEqual(steps, ['charge']);
+  assert.match(error?.message ?? '', /must not be async/);
+});
+
+void test('a sleep until a time that has passed ends at once', async () => {
+  const { status, elapsed } = await testFlow((flow) => flow.sleep('late', -5000), null);
+  assert.deepEqual([status, elapsed], ['completed', 0]);
+});

@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { after, describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-import { type CallError, Failure, type Flow, type InstanceHandle, type StepOptions } from 'penstock';
+import { type CallError, Failure, type Flow, type FlowFunction, type InstanceHandle, type StepOptions } from 'penstock';
 import { type StubTools, TestServer, testFlow } from 'penstock/testing';
 
 import { faultOf, flow as yamlFlow, until } from './support.js';
@@ -270,5 +270,37 @@ void describe('on an engine', { concurrency: 5 }, () => {
     assert.deepEqual(books.calls, ['a', 'b', 'c', 'unb', 'a', 'b', 'c']);
     const isRepeated = books.keys.slice(4).map((key, at) => key === books.keys[at]);
     assert.deepEqual(isRepeated, [true, false, true]);
+  });
+
+  /** Runs the old code until it waits, and cancels the instance under the new. */
+  async function cancelAfterDeploy(name: string, old: FlowFunction, changed: FlowFunction) {
+    const first = runnerOf(name).flow(`test/${name}`, {}, old);
+    await first.start();
+    const instance = await client.start(`test/${name}`, {});
+    await until(async () => (await instance.get()).waiting_for.some((wait) => wait.kind === 'event'));
+    await first.stop();
+    await runnerOf(name).flow(`test/${name}`, {}, changed).start();
+    await instance.cancel();
+    return instance;
+  }
+
+  void test('a step that a deploy has added does not keep a cancel from the undos after it', async () => {
+    const books = new Books();
+    const old = (flow: Flow) => books.step(flow, 'book').then(() => flow.listen('go', 'go'));
+    const instance = await cancelAfterDeploy('added', old, (flow) => books.step(flow, 'hold').then(() => old(flow)));
+    await untilStatus(instance, 'cancelled');
+    assert.deepEqual(books.calls, ['book', 'hold', 'unhold', 'unbook']);
+  });
+
+  void test('an undo that a deploy has removed faults a cancel until it is skipped', async () => {
+    const books = new Books();
+    const wait = (flow: Flow) => flow.listen('go', 'go');
+    const old = (flow: Flow) => books.step(flow, 'book').then(() => wait(flow));
+    const instance = await cancelAfterDeploy('removed', old, wait);
+    await untilStatus(instance, 'faulted');
+    assert.equal((await instance.get()).error?.title, 'The undo is not known');
+    await instance.skip();
+    await untilStatus(instance, 'cancelled');
+    assert.deepEqual(books.calls, ['book']);
   });
 });

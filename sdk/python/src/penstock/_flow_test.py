@@ -52,6 +52,8 @@ class _Event:
     at: float
     envelope: Mapping[str, Any]
     correlation: Mapping[str, object]
+    # The flow emitted it while no `listen` wanted it. Only a correlated one looks back for such an event.
+    is_earlier: bool = False
 
 
 @dataclass
@@ -302,6 +304,11 @@ class _Engine:
         self._has_undos |= kind == "undoable" or (kind == "child" and "undoable" in request)
         if kind == "sleep":
             self._at(self.now + request, id, lambda: self._end(id, output=None))
+        elif kind == "listen" and (
+            unset := [it for it, value in request.get("correlate", {}).items() if value is None]
+        ):
+            detail = f"`{unset[0]}` in `correlate` is to be null, which no event matches"
+            self._end(id, error=_complete({"type": "configuration", "detail": detail}))
         elif kind == "listen":
             self._match()
         elif kind == "child":
@@ -309,6 +316,8 @@ class _Engine:
         elif kind == "emit":
             self.emitted.append({"specversion": "1.0", "id": str(uuid.uuid4()), "source": "/test", **request})
             self._end(id, output=self.emitted[-1])
+            self._deliver(event := _Event(self.now, {"data": None, **self.emitted[-1]}, {}))
+            event.is_earlier = event in self._inbox
         else:
             if kind == "state":
                 self.state = request
@@ -383,7 +392,9 @@ class _Engine:
 
 def _matches(listen: Mapping[str, Any], event: _Event) -> bool:
     wanted = listen.get("correlate", {}).items()
-    return event.envelope["type"] == listen["type"] and all(_evaluate(path, event) == it for path, it in wanted)
+    if event.envelope["type"] != listen["type"] or (event.is_earlier and not wanted):
+        return False
+    return all(_evaluate(path, event) == it for path, it in wanted)
 
 
 def _evaluate(expression: str, event: _Event) -> object:

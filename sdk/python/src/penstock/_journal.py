@@ -74,6 +74,20 @@ class Record:
     error: Mapping[str, Any] | None = None
     # The outcome is that of a step's function, and not of an operator's `skip`.
     has_run: bool = False
+    # This run of the function has made the call.
+    is_made: bool = False
+    # The journal has an entry for the call from before any cancel.
+    precedes_cancel: bool = False
+    # The journal says that the call has an undo.
+    has_undo: bool = False
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.position is not None and self.error is None
+
+    def announcement(self, id: str) -> str:
+        """The id of the `undoable` request for the next try of the call, which has this id."""
+        return f"{id}/undoable{self.failed_tries + 1}"
 
     def part(self, id: str) -> Part:
         return self.parts.setdefault(id, Part())
@@ -106,6 +120,24 @@ class Journal:
     @property
     def is_whole(self) -> bool:
         return self.seen >= self.length
+
+    def is_ahead_of_function(self) -> bool:
+        """Whether the function has yet to come to the last call from before the cancel, and to another.
+
+        One such call alone may have been removed by a deploy, and the function would then go on past its place.
+        """
+        calls = [record for id, record in self._records.items() if record.precedes_cancel and _subject(id) == id]
+        return sum(not record.is_made for record in calls) > 1 and not calls[-1].is_made
+
+    def missed_undos(self) -> list[tuple[str, Record]]:
+        """The calls that may have taken effect and are not undone, and that the function has not come to."""
+        return [
+            (id, record)
+            for id, record in self._records.items()
+            if record.has_undo and not record.is_made
+            if (record.has_succeeded if record.position else record.part(record.announcement(id)).has_ended)
+            if not self._records.get(UNDO + id, Record()).has_succeeded
+        ]
 
     def record(self, call: str) -> Record:
         if call not in self._records:
@@ -142,7 +174,10 @@ class Journal:
         part = record.part(entry["id"])
         part.is_begun |= "begin" in entry
         part.is_abandoned |= bool(entry.get("abandon"))
-        if "stop" in entry.get("begin", ()):
+        begin = entry.get("begin", {})
+        record.precedes_cancel |= not self.is_cancelled
+        record.has_undo |= "undoable" in begin.get("child", begin) and _subject(call) == call
+        if "stop" in begin:
             self.stopping.add(entry["id"])
         elif self.stopping:
             self.stopping.discard(entry["id"])

@@ -71,7 +71,7 @@ class Call:
     id: str
     plan: StepPlan | RequestPlan
     record: Record
-    # It was made after the cancel was raised in the function.
+    # No cancel stops it, as when it was made after the cancel was raised in the function.
     is_clean_up: bool
     # The number of the last try whose short pause has been waited out.
     paused_for_try: int = 0
@@ -87,6 +87,10 @@ class Call:
     @property
     def name(self) -> str:
         return self.id.rpartition("#")[0]
+
+    @property
+    def announcement(self) -> str:
+        return self.record.announcement(self.id)
 
 
 class Slots(typing.Protocol):
@@ -265,7 +269,7 @@ class Run:
             return calls
 
     def _add(self, call: Call) -> Call:
-        self._open[call.id] = call
+        self._open[call.id], call.record.is_made = call, True
         if call.record.position is None:
             self._stale[call] = None
         else:
@@ -395,9 +399,25 @@ class Run:
             self._changed.notify()
             return
         stale, self._stale = self._stale, {}
+        added = self._added_calls() if self.journal.is_cancelled else []
+        for call in added:
+            call.is_clean_up = True
         for call in stale:
-            self._move(call)
+            if added and not call.is_clean_up:
+                self._stale[call] = None
+            else:
+                self._move(call)
         self._release_if_idle()
+
+    def _added_calls(self) -> list[Call]:
+        """Those that a deploy has added before the place that the instance has come to, other than waits.
+
+        They run before a cancel is raised, or the function would never come to its clean-up and its undos.
+        """
+        if self.has_raised_cancel or self.is_over or not self.journal.is_ahead_of_function():
+            return []
+        new = [call for call in self._open.values() if not (call.record.precedes_cancel or call.is_settling)]
+        return [call for call in new if isinstance(call.plan, StepPlan) or call.plan.must_end]
 
     def _stop_skipped(self) -> None:
         """An inline step holds the function's thread, so it must be stopped before its outcome can be given."""
@@ -466,7 +486,7 @@ class Run:
             if not (plan.is_child and part.is_begun and not part.is_abandoned) or self._has_stopped_child(call, id):
                 part.is_abandoned = True
                 self._save(call, Entry.abandon(id, error))
-        elif call.is_undoable and call.record.part(_announcement(call)).has_ended and not self.is_over:
+        elif call.is_undoable and call.record.part(call.announcement).has_ended and not self.is_over:
             self._start_try(call, plan)
         else:
             self._save(call, Entry.step(call.id, 0, error_result(error)))
@@ -481,7 +501,7 @@ class Run:
 
     def _is_announced(self, call: Call) -> bool:
         """The journal learns of a try that has an undo before it begins, so no crash hides that it may have acted."""
-        return not call.is_undoable or self._has_part_ended(call, self._request(call, _announcement(call), _UNDOABLE))
+        return not call.is_undoable or self._has_part_ended(call, self._request(call, call.announcement, _UNDOABLE))
 
     def _request(self, call: Call, id: str, plan: RequestPlan, *, is_permit: bool = False) -> Part:
         id, following = call.record.latest(id)
@@ -604,7 +624,7 @@ class Run:
         """Gives back the step's permit, and ends its pause."""
         for id, part in call.record.parts.items():
             is_held = not part.has_ended or (id.startswith("/permit", len(call.id)) and part.error is None)
-            if id not in (call.id, but, _announcement(call)) and part.is_begun and is_held:
+            if id not in (call.id, but, call.announcement) and part.is_begun and is_held:
                 self._abandon_part(id, part)
 
     def _abandon_part(self, id: str, part: Part) -> None:
@@ -643,11 +663,6 @@ class Run:
         if when < self._tick_at:
             self._tick_at = when
             self._slots.tick_at(when, self)
-
-
-def _announcement(call: Call) -> str:
-    """The id of the `undoable` request for the call's next try."""
-    return f"{call.id}/undoable{call.record.failed_tries + 1}"
 
 
 def _stop_error(call: Call) -> Mapping[str, Any]:

@@ -46,6 +46,9 @@ class Retry:
     def __post_init__(self) -> None:
         if operator.index(self.attempts) < 1 or not self.factor >= 1:
             raise ValueError("a retry's attempts and factor must be at least 1")
+        # Either would give a true value for every error.
+        if isinstance(self.when, type) or inspect.iscoroutinefunction(self.when):
+            raise TypeError("`when` must be a plain function, such as `lambda error: isinstance(error, KeyError)`")
         self.pause_after(1)
 
     def pause_after(self, tries: int) -> float:

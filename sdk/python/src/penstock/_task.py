@@ -1,13 +1,12 @@
 """What a runner's function is given, and the ways in which it can end."""
 
-import math
 import operator
 import threading
 import traceback
 from collections.abc import Callable, Mapping
-from datetime import timedelta
 from typing import Any
 
+from ._duration import Duration, seconds
 from ._json import encode, given
 from ._types import Priority
 
@@ -20,7 +19,7 @@ class Failure(Exception):
     """Raise this to fail with an error that a flow's `catch` can tell apart.
 
     `type` is a URI, or the short name of a standard error such as `validation`. `retry_after` is the least that a
-    retry should wait, in seconds.
+    retry should wait: seconds, a `timedelta`, or text such as `10m`.
     """
 
     def __init__(
@@ -30,18 +29,14 @@ class Failure(Exception):
         status: int | None = None,
         type: str | None = None,
         title: str | None = None,
-        retry_after: float | timedelta | None = None,
+        retry_after: Duration | None = None,
     ) -> None:
         super().__init__(detail)
-        if isinstance(retry_after, timedelta):
-            retry_after = retry_after.total_seconds()
-        if retry_after is not None and not math.isfinite(retry_after):
-            raise ValueError("retry_after must be a finite number of seconds")
         self.detail = detail
         self.status = None if status is None else operator.index(status)
         self.type = type
         self.title = title
-        self.retry_after = None if retry_after is None else max(float(retry_after), 0.0)
+        self.retry_after = None if retry_after is None else seconds(retry_after)
 
 
 class Cancelled(BaseException):

@@ -19,6 +19,7 @@ from ._json import decode, encode
 from ._protocol import saved_error_result
 from ._run import ENGINE_SECONDS, Call, RequestPlan, Run, Unwind
 from ._step import Retry, Step, StepFunction, StepPlan, Stubs
+from ._task import Failure
 
 UndoFunction = Callable[[], object] | Callable[[Any], object] | Callable[[Any, Step], object]
 Waits = Generator[Call, None, None]
@@ -85,8 +86,13 @@ class Undos:
         yield from settling
         ended = [it for it in scope.standing() if it[0] >= since]
         stopped = [call.record.position for call in settling if call.record.position and call.record.error]
-        for _, call, undo in ended:
-            yield from self._undo_call(call, undo)
+        work: list[tuple[float, Waits]] = [(position, self._undo_call(call, undo)) for position, call, undo in ended]
+        if scope is self.root:
+            # A try that was in flight is later than every outcome.
+            work += [(it.position or math.inf, self._fail_undo(id)) for id, it in self._run.journal.missed_undos()]
+        for position, calls in sorted(work, key=lambda it: -it[0]):
+            if position >= since:
+                yield from calls
         if positions := [it[0] for it in ended] + stopped:
             self._taken_back.append(_TakenBack(errors, scope.left_at, min(positions)))
 
@@ -105,7 +111,7 @@ class Undos:
     def finish(self, error: BaseException | None) -> Generator[Call, None, BaseException | None]:
         """For a function that has ended, perhaps with an error. Gives the error with which the flow ends."""
         run = self._run
-        if not (self.root.undos or self._taken_back or self._undoes_on_fault):
+        if not (self.root.undos or self._taken_back or self._undoes_on_fault or run.journal.missed_undos()):
             return error
         has_failed_clean_up = run.has_raised_cancel and error and not isinstance(chief(error), FlowCancelled)
         if error is not None and not run.journal.is_cancelled:
@@ -140,15 +146,27 @@ class Undos:
         if isinstance(call.plan, RequestPlan):
             # The undo's key depends on this count, which a step has had since before its first try.
             yield self._request("undoable", True, call.id + UNDO_COUNT)
-        step = self._run.open_own(UNDO + call.id, self._plan(call, undo))
-        yield step
+        step = yield from self._run_undo(call.id, self._plan(call, undo))
+        # If an operator has skipped the undo, the work still stands, and a new key would do it twice.
+        if step.record.has_run:
+            yield self._request("undone", call.id, REDO + call.id)
+
+    def _fail_undo(self, id: str) -> Waits:
+        """For a call that the function no longer comes to. An operator can retry or skip its undo, as any other."""
+
+        def fail() -> None:
+            remedy = "deploy code that comes to it and retry, or skip its undo"
+            raise Failure(f"the function ended before it came to {id}; {remedy}", title="The undo is not known")
+
+        yield from self._run_undo(id, StepPlan(fail, None, None, None, contextvars.Context(), self._is_inline))
+
+    def _run_undo(self, id: str, plan: StepPlan) -> Generator[Call, None, Call]:
+        yield (step := self._run.open_own(UNDO + id, plan))
         if step.record.error is not None:
             # No handler may catch this, or the flow would go on with its work half undone.
             self._run.end(saved_error_result(step.record.error, step.id), has_failed=True)
             raise Unwind
-        # If an operator has skipped the undo, the work still stands, and a new key would do it twice.
-        if step.record.has_run:
-            yield self._request("undone", call.id, REDO + call.id)
+        return step
 
     def _restart_position(self, error: BaseException) -> int | None:
         """The position of the first outcome that a `retry` must forget, if the failed call's is not enough.

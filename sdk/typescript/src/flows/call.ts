@@ -50,7 +50,7 @@ export abstract class Call {
   order = Infinity;
   /** Whether the function awaits its promise, or has given that a handler. */
   isAwaited = false;
-  /** Whether the function made it after it had been told of a cancel. */
+  /** Whether no cancel stops it, as when the function made it after it had been told of one. */
   isCleanUp = false;
   /** Whether it has an undo, so that it must be known whether it has taken effect. */
   isUndoable = false;
@@ -64,6 +64,7 @@ export abstract class Call {
     readonly record: CallRecord<Call>,
   ) {
     record.watcher = this;
+    record.isMade = true;
     this.promise = new CallPromise((resolve, reject) => {
       this.#resolve = resolve;
       this.#reject = reject;
@@ -77,6 +78,8 @@ export abstract class Call {
   abstract onEntry(): void;
   /** Whether `cancel` must first see something to its end: a child, or a try that has an undo. */
   abstract get mustSettle(): boolean;
+  /** Whether it may wait for long on something outside the flow. */
+  abstract get isWait(): boolean;
   /** Makes this error the call's outcome, unless another comes first. It is repeated until the call has one. */
   abstract cancel(error: WireError): void;
   /** Gives up whatever the call still has under way. */

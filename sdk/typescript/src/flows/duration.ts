@@ -4,14 +4,15 @@
 export type Duration = number | string;
 
 const UNITS = [604_800_000, 86_400_000, 3_600_000, 60_000, 1000, 1];
-const part = (unit: string) => String.raw`(?:(\d+(?:\.\d+)?)${unit} *)?`;
+const part = (unit: string) => String.raw`(?:(\d+(?:\.\d+)?) ?${unit} *)?`;
 const SHORT = new RegExp(`^(?=\\d)${['w', 'd', 'h', 'm', 's', 'ms'].map(part).join('')}$`);
 const ISO = new RegExp(`^P(?=.)${part('W')}${part('D')}(?:T(?=.)${['H', 'M', 'S'].map(part).join('')})?$`);
 
+/** A negative duration, such as the time until a moment that has passed, is zero. */
 export function toMilliseconds(duration: Duration, name: string): number {
   const ms = typeof duration === 'string' ? parse(duration) : duration;
-  if (Number.isFinite(ms) && ms >= 0) return ms;
-  throw new RangeError(`${name} is \`${duration}\`, and must be milliseconds from 0 up, or text such as 10m or PT10M`);
+  if (Number.isFinite(ms)) return Math.max(ms, 0);
+  throw new RangeError(`${name} is \`${duration}\`, and must be milliseconds, or text such as 10m or PT10M`);
 }
 
 function parse(text: string): number {

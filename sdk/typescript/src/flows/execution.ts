@@ -7,14 +7,17 @@
 // To pause or to forget a function is to give it no more turns. Its promises stay pending, so no `catch` or `finally`
 // in it can mistake that for a failure.
 
+import { setImmediate as nextLoop } from 'node:timers/promises';
+
 import { encode } from '../json.js';
 import { type Attempt, type JournalPage, type Outcome, YIELDED } from '../runner/messages.js';
 import type { TraceContext } from '../tracing.js';
 import { type Activity, type Call, type Environment, ended } from './call.js';
-import { ABANDONED, CANCELLED, type CallError, FlowCancelledError, flowErrorJson } from './errors.js';
+import { ABANDONED, CANCELLED, type CallError, FlowCancelledError, failedCall, flowErrorJson } from './errors.js';
 import { FlowCalls, type FlowFunction, type FlowOwner } from './flow.js';
 import { type CallRecord, Journal } from './journal.js';
 import { RequestCall } from './request.js';
+import { Rejections, runAsFlow } from './running.js';
 import { StepCall } from './step.js';
 import type { Ending } from './undo.js';
 
@@ -64,6 +67,8 @@ export class Execution implements FlowOwner {
   readonly #heldBack = new Set<Call>();
   /** Calls that failed when nothing awaited them. */
   readonly #unheard: [Call, CallError][] = [];
+  readonly #rejections = new Rejections();
+  #hasGivenError = false;
   #settled = 0;
 
   #isTurnDue = false;
@@ -77,7 +82,8 @@ export class Execution implements FlowOwner {
     readonly environment: Environment,
   ) {
     this.idempotencyKey = idempotency_key;
-    this.#start = () => void this.#runFunction(run, new FlowCalls(this, instance), input);
+    const start = () => void this.#runFunction(run, new FlowCalls(this, instance), input);
+    this.#start = () => runAsFlow(this.#rejections, start);
   }
 
   /** Goes on under a new attempt, once it has the journal's first `length` entries. */
@@ -187,6 +193,8 @@ export class Execution implements FlowOwner {
     let ending: Ending;
     try {
       ending = { how: 'returned', output: await run(flow, input) };
+      // Node tells which rejections have found a handler only at the end of a turn of its event loop.
+      if (this.#hasGivenError || this.#rejections.size > 0) await nextLoop();
       // What would fault the flow after its return must come first, so that it can be undone.
       if (flow.undos.isUsed) {
         for (const call of [...this.#ready, ...this.#open]) if (call.outlives('returned')) await ended(call);
@@ -252,7 +260,7 @@ export class Execution implements FlowOwner {
   /** Does what is new, now that the function has been given every outcome that it waits for. */
   #act(slot: Slot): void {
     for (const call of this.#settling) call.cancel(ABANDONED);
-    if (this.journal.isCancelled) this.#cancelCalls();
+    if (this.journal.isCancelled && !this.#runAddedCalls()) this.#cancelCalls();
     if (this.journal.stopping.size === 0) this.#releaseHeldBack();
     this.#advanceCalls();
     if (this.#isTurnDue) return;
@@ -273,9 +281,21 @@ export class Execution implements FlowOwner {
     call.order = this.#settled++;
     this.givenUpTo = Math.max(this.givenUpTo, call.record.position);
     const error = call.settle();
+    this.#hasGivenError ||= error !== undefined;
     if (error !== undefined && call instanceof RequestCall && call.isChild) this.failedChildren.add(call.record.id);
     if (error instanceof FlowCancelledError) this.hasRaisedCancel ||= call.isAwaited;
     else if (error !== undefined && !call.isAwaited) this.#unheard.push([call, error]);
+  }
+
+  /**
+   * A deploy may have added calls before the place that the instance has come to. They run before the cancel is raised,
+   * or the function would never come to its clean-up and its undos. Tells whether there are any.
+   */
+  #runAddedCalls(): boolean {
+    if (this.hasRaisedCancel || this.#ending !== undefined || !this.journal.isAheadOfFunction) return false;
+    const added = [...this.#open].filter((it) => !it.isWait && !it.record.precedesCancel && !this.#settling.has(it));
+    for (const call of added) call.isCleanUp = true;
+    return added.length > 0;
   }
 
   /**
@@ -332,6 +352,8 @@ export class Execution implements FlowOwner {
     if (ending.how === 'threw') throw ending.thrown;
     // A failure that the function never looked at must not pass in silence.
     for (const [call, error] of this.#unheard) if (!call.isAwaited) throw error;
+    const wasStopped = (reason: unknown) => [ABANDONED.type, CANCELLED.type].includes(failedCall(reason)?.type ?? '');
+    for (const reason of this.#rejections.values()) if (!wasStopped(reason)) throw reason;
     return encode(ending.output, 'the result');
   }
 

@@ -18,11 +18,27 @@ export function nameOf(id: string): string {
 
 /** The id of the call that an id names, names a part of, or undoes. */
 function subjectOf(id: string): string {
-  return id.slice(id.startsWith(UNDO) || id.startsWith(REDO) ? UNDO.length : 0).replace(/(#\d+)[^#]*$/, '$1');
+  return id.slice(isOfUndo(id) ? UNDO.length : 0).replace(/(#\d+)[^#]*$/, '$1');
+}
+
+/** Whether the id is one that the SDK has made for an undo. */
+function isOfUndo(id: string): boolean {
+  return id.startsWith(UNDO) || id.startsWith(REDO);
+}
+
+/** The id of the `undoable` request that comes before a step's next try. */
+export function announcementOf({ id, failedTries }: CallRecord): string {
+  return `${id}/undoable${failedTries + 1}`;
 }
 
 /** What is known of one id: a call, or a part of one. */
 export class CallRecord<Watcher = unknown> {
+  /** Whether this run of the function has made the call. */
+  isMade = false;
+  /** Whether the journal has an entry for this id from before any cancel. */
+  precedesCancel = false;
+  /** Whether the journal says that the call has an undo. */
+  hasUndo = false;
   /** Where its first outcome is in the journal, or -1. */
   position = -1;
   output: unknown = null;
@@ -49,6 +65,7 @@ export class Journal<Watcher> {
   /** How many entries have been taken in. */
   seen = 0;
   isCancelled = false;
+  hasUndos = false;
   scheduledAt: string | undefined;
   /** How many times an operator has retried the instance. */
   retries = 0;
@@ -67,6 +84,25 @@ export class Journal<Watcher> {
 
   get unconfirmed(): Iterable<string> {
     return this.#unconfirmed.values();
+  }
+
+  /**
+   * Whether the function has yet to come to the last call from before the cancel, and to another.
+   * One such call alone may have been removed by a deploy, and the function would then go on past its place.
+   */
+  get isAheadOfFunction(): boolean {
+    const records = [...this.#records.values()].filter(({ id, precedesCancel }) => precedesCancel && !isOfUndo(id));
+    const calls = records.map(({ id }) => subjectOf(id));
+    const missed = new Set(calls.filter((id) => !this.find(id)?.isMade));
+    return missed.size > 1 && missed.has(calls.at(-1) ?? '');
+  }
+
+  /** The calls that may have taken effect and are not undone, and that the function has not come to. */
+  get missedUndos(): CallRecord<Watcher>[] {
+    const hasSucceeded = (record?: CallRecord) => record?.hasOutcome === true && record.error === undefined;
+    const mayStand = (it: CallRecord) => hasSucceeded(it.hasOutcome ? it : this.find(announcementOf(it)));
+    const missed = [...this.#records.values()].filter((record) => record.hasUndo && !record.isMade);
+    return missed.filter((record) => mayStand(record) && !hasSucceeded(this.find(UNDO + record.id)));
   }
 
   expect(length: number): void {
@@ -127,8 +163,13 @@ export class Journal<Watcher> {
       this.#redone.set(subjectOf(entry.id), Math.max(this.timesRedone(entry.id), entry.output));
     }
     const record = this.record(entry.id);
-    if (entry.begin !== undefined) record.isBegun = true;
-    if ((entry.begin as { stop?: string } | undefined)?.stop !== undefined) this.stopping.add(entry.id);
+    const begin = entry.begin as { stop?: string; undoable?: boolean; child?: { undoable?: boolean } } | undefined;
+    record.precedesCancel ||= !this.isCancelled;
+    if (begin !== undefined) record.isBegun = true;
+    if ((begin?.undoable ?? begin?.child?.undoable) && !isOfUndo(entry.id)) {
+      this.hasUndos = this.record(subjectOf(entry.id)).hasUndo = true;
+    }
+    if (begin?.stop !== undefined) this.stopping.add(entry.id);
     else if (this.stopping.size > 0) this.stopping.delete(entry.id);
     if (entry.abandon) {
       record.isAbandoned = true;

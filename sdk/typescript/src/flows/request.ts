@@ -22,6 +22,10 @@ export class RequestCall extends Call {
     return this.kind === 'child';
   }
 
+  get isWait(): boolean {
+    return this.kind !== 'effect';
+  }
+
   get mustSettle(): boolean {
     const { record } = this;
     return this.isChild && record.isBegun && !record.isAbandoned && !this.#stopRecord.hasOutcome;

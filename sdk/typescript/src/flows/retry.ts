@@ -30,7 +30,10 @@ export function toBackoff(policy: number | RetryPolicy): Backoff {
   const longest = toMilliseconds(maxDelay ?? Math.max(first, 3_600_000), '`retry.maxDelay`');
 
   return (failedTries, thrown) => {
-    if (failedTries + 1 > attempts || (when !== undefined && !when(thrown))) return undefined;
+    const isWanted: unknown = failedTries + 1 <= attempts && (when === undefined || when(thrown));
+    // A promise is truthy, so every error would be retried.
+    if (isWanted instanceof Promise) throw new TypeError('`retry.when` must not be async', { cause: thrown });
+    if (!isWanted) return undefined;
     const asked = isFailure(thrown) && Number.isFinite(thrown.retryAfter) ? (thrown.retryAfter ?? 0) : 0;
     return Math.max(first === 0 ? 0 : Math.min(first * factor ** (failedTries - 1), longest), asked);
   };

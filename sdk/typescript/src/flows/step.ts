@@ -2,7 +2,6 @@
 //
 // How far a step has come is read from the journal, so it goes on alike in this process and after a replay in another.
 
-import { AsyncLocalStorage } from 'node:async_hooks';
 import { createHash } from 'node:crypto';
 
 import { messageOf } from '../errors.js';
@@ -13,8 +12,9 @@ import { type TraceContext, inSpan } from '../tracing.js';
 import { Call, type CallOwner, SHORT_WAIT } from './call.js';
 import { type Duration, toMilliseconds } from './duration.js';
 import { ABANDONED, type CallError, NestedCallError, type WireError } from './errors.js';
-import type { CallRecord } from './journal.js';
+import { type CallRecord, announcementOf } from './journal.js';
 import { type Backoff, type RetryPolicy, toBackoff } from './retry.js';
+import { running } from './running.js';
 import type { UndoOptions } from './undo.js';
 
 export interface Step extends TraceContext {
@@ -59,15 +59,14 @@ export function toRules({ retry, timeout, limit }: StepOptions<never>): StepRule
   };
 }
 
-const runningStep = new AsyncLocalStorage<StepCall>();
-
 /** The name of the step of this flow from within which the caller runs, if there is one. */
 export function enclosingStep(owner: CallOwner): string | undefined {
-  const step = runningStep.getStore();
-  return step?.belongsTo(owner) ? step.name : undefined;
+  const step = running.getStore();
+  return step instanceof StepCall && step.belongsTo(owner) ? step.name : undefined;
 }
 
 export class StepCall extends Call {
+  readonly isWait = false;
   /** The try that runs. */
   #current: Try | undefined;
   /** The number of the try whose entry is on its way to the journal, or 0. */
@@ -193,7 +192,7 @@ export class StepCall extends Call {
   }
 
   get #announcement(): CallRecord<Call> {
-    return this.owner.journal.record(`${this.record.id}/undoable${this.record.failedTries + 1}`);
+    return this.owner.journal.record(announcementOf(this.record));
   }
 
   /** The id of the first permit that has not been returned. */
@@ -244,7 +243,7 @@ export class StepCall extends Call {
     let output: unknown;
     try {
       const run = owner.environment.stepFunction(name, this.run);
-      output = await inSpan(current, () => runningStep.run(this, run, current));
+      output = await inSpan(current, () => running.run(this, run, current));
     } catch (thrown) {
       return this.#fail(current, thrown);
     }

@@ -32,7 +32,7 @@ type Stub<Run> = Run | string | number | bigint | boolean | null | readonly unkn
 export interface TestFlowOptions {
   /** By name, and `undo:NAME` for an undo. With any stubs at all, a step that has none fails the test. */
   steps?: Record<string, Stub<(step: Step & StubTools) => unknown>> | undefined;
-  /** Lets a step that has no stub run its own function, as all do in a test without `steps`. */
+  /** Whether a step that has no stub runs its own function. By default it does only in a test without `steps`. */
   runSteps?: boolean | undefined;
   /** By the flow that is started, with or without its version. Every awaited child needs one. */
   children?: Record<string, Stub<(input: never, tools: StubTools) => unknown>> | undefined;
@@ -138,6 +138,8 @@ class FlowTest implements Slot, Environment {
   readonly #open = new Map<string, AbortController>();
   readonly #listens = new Map<string, Listen>();
   readonly #inbox: CloudEvent[] = [];
+  /** Those that the flow has emitted while no `listen` wanted them. Only a correlated one looks back for such an event. */
+  readonly #earlier = new WeakSet<CloudEvent>();
   /** The event that each `listen` took, which goes back if that is abandoned. */
   readonly #taken = new Map<string, CloudEvent>();
   readonly #log: Pick<TestFlowResult<unknown>, 'steps' | 'children' | 'emitted' | 'state'> = {
@@ -229,8 +231,9 @@ class FlowTest implements Slot, Environment {
   stepFunction(name: string, run: StepFunction): StepFunction {
     const { steps = {} } = this.options;
     const [names, hasStub] = [Object.keys(steps), Object.hasOwn(steps, name)];
-    if (!hasStub && names.length > 0 && !this.options.runSteps) {
-      const remedy = `add one beside those for \`${names.join('`, `')}\`, or pass \`runSteps: true\``;
+    if (!hasStub && !(this.options.runSteps ?? names.length === 0)) {
+      const others = names.length === 0 ? '' : ` beside those for \`${names.join('`, `')}\``;
+      const remedy = `add one${others}, or pass \`runSteps: true\``;
       this.#mistake = new PenstockError(`the step \`${name}\` has no stub; ${remedy}`);
       return () => new Promise(() => undefined);
     }
@@ -285,6 +288,9 @@ class FlowTest implements Slot, Environment {
     if ('state' in request) this.#log.state = request.state;
     const event = emit && { specversion: '1.0', id, source: '/penstock/test', ...emit };
     this.#answer(id, `"output":${encode(event, 'the event')}`);
+    if (event === undefined) return;
+    this.#receive(event);
+    if (this.#inbox.includes(event)) this.#earlier.add(event);
   }
 
   #answer(id: string, member: string): void {
@@ -303,6 +309,11 @@ class FlowTest implements Slot, Environment {
     if (expression !== undefined) {
       this.#mistake = new PenstockError(`a unit test correlates by paths like .data.id, not by \`${expression}\``);
     }
+    const [unset] = Object.entries(listen.correlate ?? {}).find(([, value]) => value === null) ?? [];
+    if (unset !== undefined) {
+      const detail = `\`${unset}\` in \`correlate\` is to be null, which no event matches`;
+      return this.#answer(id, `"error":${JSON.stringify({ type: 'configuration', detail })}`);
+    }
     this.#listens.set(id, listen);
     this.#matchEvents();
   }
@@ -314,7 +325,8 @@ class FlowTest implements Slot, Environment {
 
   #matchEvents(): void {
     for (const [id, listen] of this.#listens) {
-      const index = this.#inbox.findIndex((event) => matches(listen, event));
+      const looksBack = Object.keys(listen.correlate ?? {}).length > 0;
+      const index = this.#inbox.findIndex((event) => matches(listen, event) && (looksBack || !this.#earlier.has(event)));
       if (index < 0) continue;
       const [event] = this.#inbox.splice(index, 1) as [CloudEvent];
       this.#taken.set(id, event);

@@ -2,10 +2,11 @@
 //
 // An undo is a step with an id of its own, `undo:` and the id of what it undoes, so the journal makes it durable.
 
+import { Failure } from '../failure.js';
 import { type Call, ended } from './call.js';
 import { CANCELLED, FlowCancelledError, causes, failedCall } from './errors.js';
 import type { FlowOwner } from './flow.js';
-import { REDO, UNDO, UNDO_COUNT, nameOf } from './journal.js';
+import { type CallRecord, REDO, UNDO, UNDO_COUNT, nameOf } from './journal.js';
 import { RequestCall } from './request.js';
 import { type Backoff, type RetryPolicy, toBackoff } from './retry.js';
 import { type Step, StepCall } from './step.js';
@@ -67,7 +68,8 @@ export class Undos {
 
   /** Whether `finish` could have anything to do. */
   get isUsed(): boolean {
-    return this.undoesOnFault || this.root.undos.length > 0 || this.#last !== undefined;
+    const hasUndos = this.root.undos.length > 0 || this.owner.journal.hasUndos;
+    return hasUndos || this.undoesOnFault || this.#last !== undefined;
   }
 
   /** Lets the scope's open calls settle, and then undoes its calls that have succeeded, the last first. */
@@ -125,9 +127,12 @@ export class Undos {
   async #undoScope(scope: Scope, settling: Call[], cause: Omit<TakenBack, 'first'>, since = 0): Promise<void> {
     for (const call of settling) await ended(call);
     const undos = scope.undos.filter(([{ record }, it]) => record.position >= since && !record.error && !it.hasBegun);
-    undos.sort(([a], [b]) => b.record.position - a.record.position);
+    const work = undos.map(([call, undo]) => ({ record: call.record, run: () => this.#undoCall(call, undo) }));
+    const missed = scope === this.root ? this.owner.journal.missedUndos.filter((it) => placeOf(it) >= since) : [];
+    work.push(...missed.map((record) => ({ record, run: () => this.#failUndo(record) })));
+    work.sort((a, b) => placeOf(b.record) - placeOf(a.record));
     // No handler may catch the failure of an undo, or the flow would go on with its work half undone.
-    for (const [call, undo] of undos) await this.#undoCall(call, undo).catch((it: unknown) => this.owner.fail(it));
+    for (const { run } of work) await run().catch((it: unknown) => this.owner.fail(it));
     const calls = [...undos.map(([call]) => call), ...settling.filter(({ record }) => record.error !== undefined)];
     const first = calls.reduce((least, { record }) => Math.min(least, record.position), Infinity);
     if (calls.length > 0) this.#takenBack.push({ ...cause, first });
@@ -146,6 +151,15 @@ export class Undos {
     await this.#open(new StepCall(this.owner, record, UNDO + nameOf(id), run, { backoff: undo.backoff }));
     // If an operator has skipped the undo, the work still stands, and a new key would do it twice.
     if (record.hasRun) await this.#request('undone', id, REDO + id);
+  }
+
+  /** For a call that the function no longer comes to. Its undo fails as any other may, for an operator to retry or skip. */
+  async #failUndo({ id }: CallRecord): Promise<void> {
+    const run = () => {
+      const detail = `the function ended before it came to ${id}; deploy code that comes to it and retry, or skip its undo`;
+      throw new Failure(detail, { title: 'The undo is not known' });
+    };
+    await this.#open(new StepCall(this.owner, this.owner.journal.record(UNDO + id), UNDO + nameOf(id), run, {}));
   }
 
   /**
@@ -182,4 +196,9 @@ export class Undos {
     this.owner.add(call);
     return call.promise;
   }
+}
+
+/** A try that was in flight is later than every outcome. */
+function placeOf(record: CallRecord): number {
+  return record.hasOutcome ? record.position : Number.MAX_SAFE_INTEGER;
 }
