@@ -61,6 +61,10 @@ test('a branch that fails before it is awaited ends no process, and a rejection 
       await flow.sleep('pack', 300);
       return looks ? billing.catch((error) => error.step) : 'packed';
     });
+    runner.flow('test/last-moment', {}, async (flow) => {
+      await flow.step('check', () => null);
+      void Promise.reject(new Error('not in order'));
+    });
     process.stdin.once('data', () => Promise.reject(new Error('not of a flow')));
     await runner.run();`;
   const args = ['--input-type=module', '--eval', program];
@@ -72,6 +76,7 @@ test('a branch that fails before it is awaited ends no process, and a rejection 
 
   assert.equal(await heard.result(), 'charge#1');
   await assert.rejects(unheard.result(), /declined/);
+  await assert.rejects((await server.client.start('test/last-moment', {})).result(), /not in order/);
   runner.child.stdin.write('\n');
   assert.equal(await runner.exited, 1);
   assert.match(runner.output, /not of a flow/);

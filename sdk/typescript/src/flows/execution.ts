@@ -68,7 +68,6 @@ export class Execution implements FlowOwner {
   /** Calls that failed when nothing awaited them. */
   readonly #unheard: [Call, CallError][] = [];
   readonly #rejections = new Rejections();
-  #hasGivenError = false;
   #settled = 0;
 
   #isTurnDue = false;
@@ -194,7 +193,7 @@ export class Execution implements FlowOwner {
     try {
       ending = { how: 'returned', output: await run(flow, input) };
       // Node tells which rejections have found a handler only at the end of a turn of its event loop.
-      if (this.#hasGivenError || this.#rejections.size > 0) await nextLoop();
+      await nextLoop();
       // What would fault the flow after its return must come first, so that it can be undone.
       if (flow.undos.isUsed) {
         for (const call of [...this.#ready, ...this.#open]) if (call.outlives('returned')) await ended(call);
@@ -281,7 +280,6 @@ export class Execution implements FlowOwner {
     call.order = this.#settled++;
     this.givenUpTo = Math.max(this.givenUpTo, call.record.position);
     const error = call.settle();
-    this.#hasGivenError ||= error !== undefined;
     if (error !== undefined && call instanceof RequestCall && call.isChild) this.failedChildren.add(call.record.id);
     if (error instanceof FlowCancelledError) this.hasRaisedCancel ||= call.isAwaited;
     else if (error !== undefined && !call.isAwaited) this.#unheard.push([call, error]);
