@@ -63,6 +63,18 @@ fn a_second_ctrl_c_ends_the_whole_process_group() {
 }
 
 #[test]
+fn the_end_of_the_shutdown_grace_ends_a_command_and_is_logged() {
+    let sandbox = Sandbox::new();
+    sandbox.flow("slow", &format!("- slow: {{ {LINGER} }}"));
+    let process = sandbox.spawn("run slow.yaml --set shutdown_grace=100ms");
+    wait_for_grandchild(&sandbox);
+    process.signal(Signal::TERM);
+    let log = process.wait().err;
+    assert!(log.contains("`shutdown_grace` is over") && log.contains("instances=1"), "{log}");
+    assert_grandchild_dies(&sandbox);
+}
+
+#[test]
 fn a_kill_of_the_host_ends_a_command_and_spares_what_a_finished_one_left() {
     let sandbox = Sandbox::new();
     let daemon = "(until [ -e go ] || [ ! -e slow.yaml ]; do sleep 0.01; done; echo > lived) > /dev/null 2>&1 &";

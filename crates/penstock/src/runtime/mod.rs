@@ -271,10 +271,18 @@ impl Host {
     }
 
     pub async fn drain(&self) {
-        for (phase, limit) in [(Phase::Draining, self.settings.shutdown_grace), (Phase::Evicting, LAST_WAIT)] {
+        let empties = async |phase, limit| {
             let mut is_empty = self.update(|state| state.enter(phase, self.clock.now()));
-            _ = timeout(limit, is_empty.wait_for(|is_empty| *is_empty)).await;
+            timeout(limit, is_empty.wait_for(|is_empty| *is_empty)).await.is_ok()
+        };
+        if !empties(Phase::Draining, self.settings.shutdown_grace).await {
+            let instances = self.state.lock().loaded.len();
+            tracing::warn!(
+                instances,
+                "`shutdown_grace` is over: the actions in flight are stopped, and will run again"
+            );
         }
+        empties(Phase::Evicting, LAST_WAIT).await;
         self.close();
         _ = self.has_left.subscribe().wait_for(|has_left| *has_left).await;
     }
