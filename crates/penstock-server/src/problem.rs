@@ -50,6 +50,7 @@ impl From<Error> for Problem {
             Error::Busy(_) => (429, "busy", "No room to run it now"),
             Error::Closed => (503, "draining", "The host is shutting down"),
             Error::NewerFormat => (503, "newer-format", "The host has yet to be upgraded"),
+            Error::Store(_) if error.is_refusal_by_store() => (422, "refused", "The store refuses the change"),
             Error::Store(_) => (503, "store", "The store is unavailable"),
             _ => return Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
         };

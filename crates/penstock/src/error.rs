@@ -117,6 +117,14 @@ pub enum Error {
     Closed,
 }
 
+impl Error {
+    /// Whether the database has refused this very change, for example by a constraint. Nothing was changed, and another
+    /// try would fail alike.
+    pub fn is_refusal_by_store(&self) -> bool {
+        matches!(self, Self::Store(cause) if matches!(cause.downcast_ref(), Some(StoreError::Refused(_))))
+    }
+}
+
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         Self::Store(error.into())

@@ -128,3 +128,17 @@ fn a_key_with_another_input_is_refused_and_a_quick_run_leaves_no_store() {
     sandbox.run("run echo.yaml --key k --input 1").ok();
     sandbox.run("run echo.yaml --key k --input 2").fails(1, &["another input"]);
 }
+
+#[tokio::test]
+async fn an_event_that_the_database_refuses_is_not_answered_as_an_outage() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("").await;
+    let trigger = "CREATE TRIGGER refusing BEFORE INSERT ON ps_events BEGIN SELECT RAISE(ABORT, 'it is audited'); END";
+    rusqlite::Connection::open(sandbox.path("penstock.db")).unwrap().execute_batch(trigger).unwrap();
+
+    let (status, problem) =
+        server.call("POST /v1/events", json!({ "type": "paid", "source": "/bank", "id": "1" })).await;
+
+    assert_eq!(status, 422);
+    assert!(problem["detail"].as_str().unwrap().contains("it is audited"), "{problem}");
+}

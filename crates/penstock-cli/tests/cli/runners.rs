@@ -151,3 +151,16 @@ fn a_pool_is_checked_at_load_and_its_calls_are_stubbed_in_tests() {
     };
     assert_eq!([test(640), test(1)], [0, 1]);
 }
+
+#[tokio::test]
+async fn a_runner_is_asked_to_try_again_when_the_database_refuses_its_request() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.serve("").await;
+    let trigger = "CREATE TRIGGER refusing BEFORE INSERT ON ps_runners BEGIN SELECT RAISE(ABORT, 'it is audited'); END";
+    rusqlite::Connection::open(sandbox.path("penstock.db")).unwrap().execute_batch(trigger).unwrap();
+
+    let (status, problem) = server.call("POST /v1/runners/one/sync", request(1, json!({ "wait": false }))).await;
+
+    assert_eq!(status, 503);
+    assert!(problem["detail"].as_str().unwrap().contains("it is audited"), "{problem}");
+}

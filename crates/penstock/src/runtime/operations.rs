@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use penstock_flow::machine::Conflict;
-use penstock_store::{Filter, OperationChange, OperationFilter, OperationRecord, Priority, Record, StoreError};
+use penstock_store::{Filter, OperationChange, OperationFilter, OperationRecord, Priority, Record};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
@@ -37,7 +37,7 @@ const HOLD: Duration = Duration::from_secs(4);
 /// Another attempt may succeed, so the instance must not be counted as skipped.
 fn is_transient(error: &Error) -> bool {
     match error {
-        Error::Store(cause) => !matches!(cause.downcast_ref(), Some(StoreError::Refused(_))),
+        Error::Store(_) => !error.is_refusal_by_store(),
         other => matches!(other, Error::Closed | Error::NewerFormat),
     }
 }

@@ -96,7 +96,11 @@ impl Host {
             self.update(|state| state.batcher.exchanges.answer_overdue(Instant::now()));
         }
         let answer = if let Some(early) = early { early } else { answer.await };
-        let mut answer = answer.map_err(|_| Error::Store("this host has lost its lease in the store".into()))??;
+        let mut answer = match answer.map_err(|_| Error::Store("this host has lost its lease in the store".into()))? {
+            // A runner whose request is refused stops, with all its other attempts. After an outage it tries again.
+            Err(error) if error.is_refusal_by_store() => return Err(Error::Store(error.to_string().into())),
+            answer => answer?,
+        };
         // The checkpoint that has such a result may have gone in an earlier batch.
         answer.refused.retain(|token| !given_directly.contains(token));
         if answer.assigned.iter().any(|attempt| attempt.call.input.is_none()) {
