@@ -3,6 +3,8 @@
 mod failures;
 mod limits;
 mod rig;
+#[path = "../soak/runner.rs"]
+mod runner;
 mod sharing;
 #[allow(dead_code, reason = "it serves the tests of the command line too")]
 #[path = "../cli/support.rs"]

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use tokio::sync::RwLock;
 
 use crate::rig::*;
-use crate::support::{ECHO, Server, eventually};
+use crate::runner;
+use crate::support::{ECHO, Process, Server, eventually};
 
 const NEXT: &[(&str, &str)] = &[("TEST_NEXT_FORMAT", "1")];
 
@@ -87,6 +88,33 @@ async fn hosts_on_postgres_are_upgraded_with_no_failed_request_and_no_repeated_a
 async fn hosts_on_sqlite_are_upgraded_with_no_failed_request_and_no_repeated_action() {
     let cluster = Cluster::start(Postgres::shared().database(), "penstock.db", &[""; 2]).await;
     hosts_are_replaced_under_load("penstock.db", cluster).await;
+}
+
+#[needs(postgres)]
+#[tokio::test(flavor = "multi_thread")]
+async fn a_runner_keeps_its_attempts_through_an_upgrade_of_its_hosts() {
+    let database = Postgres::shared().database();
+    let url = database.url();
+    let mut cluster = Cluster::start(database, &url, &[""]).await;
+    let call = cluster.call.replace("call: http", "metadata: { penstock: { pool: calls } }, call: get");
+    cluster.hosts[0].deploy("pooled", &steps(&format!("call: {call}"))).await;
+    cluster.load("test/pooled", 0..4).await;
+    cluster.hosts.push(cluster.sandbox.serve_with(&arguments(&url), NEXT).await);
+    cluster.ledger.is_open.send_replace(false);
+    let urls = Vec::from_iter(cluster.hosts.iter().map(|host| host.url.clone()));
+    let token = cluster.hosts[0].token.clone().unwrap();
+    let _runner = Process::spawn(&mut runner::command(&cluster.sandbox, &urls, &token));
+    until(async || cluster.ledger.calls().len() == 4).await;
+
+    let older = cluster.hosts.remove(0);
+    older.process.signal(Signal::TERM);
+    older.process.wait().ok();
+    until(async || cluster.hosts[0].get("/v1/hosts").await["format"] == 3).await;
+
+    cluster.ledger.is_open.send_replace(true);
+    cluster.load("test/pooled", 4..8).await;
+    cluster.until_completed(8).await;
+    assert!(cluster.ledger.repeaters(8).is_empty());
 }
 
 #[needs(postgres)]

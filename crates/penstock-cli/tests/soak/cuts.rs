@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::net::TcpStream;
-use std::process::Command;
 use std::sync::RwLock;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use tokio::time::sleep;
 
 use crate::ledger::{Ledger, chance, load_during, until_acknowledged};
 use crate::network::{Cut, Machine, add_address, is_in_own_network};
+use crate::runner;
 use crate::support::*;
 
 const LEDGER: &str = "10.0.0.1";
@@ -23,19 +23,7 @@ const SETTINGS: &str = "--allow sql --set persistence.lock_renewal_period=300ms 
 /// A runner makes the second call, and the host the others.
 const CALL: &str = "{ do: [
           by-host: { if: $step != 1, call: http, with: { method: get, endpoint: '${ . }' } },
-          by-runner: { if: $step == 1, metadata: { penstock: { pool: soak } }, call: get, with: { url: '${ . }' } } ] }";
-
-const RUNNER: &str = r#"
-import json, sys
-from urllib.request import Request, urlopen
-from penstock import Runner
-
-def get(input, task):
-    return json.load(urlopen(Request(input["url"], headers={"idempotency-key": task.idempotency_key})))
-
-runner = Runner(sys.argv[1:], pool="soak")
-runner.function(get)
-runner.run()"#;
+          by-runner: { if: $step == 1, metadata: { penstock: { pool: calls } }, call: get, with: { endpoint: '${ . }' } } ] }";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -137,12 +125,8 @@ async fn soak() {
         host
     };
     let boot_runner = |at: usize| {
-        let mut command = Command::new("python3");
-        command
-            .args(["-B", "-c", RUNNER])
-            .args([at, 1 - at].map(|it| format!("http://{}:7878", host_machines[it].address)));
-        command.env("PYTHONPATH", root().join("sdk/python/src")).env("PATH", std::env::var_os("PATH").unwrap());
-        command.env("PENSTOCK_TOKEN", &token).current_dir(sandbox.path(""));
+        let urls = [at, 1 - at].map(|it| format!("http://{}:7878", host_machines[it].address));
+        let command = runner::command(&sandbox, &urls, &token);
         Process::spawn_logged(&mut runner_machines[at].running(&command), &sandbox.path(&format!("runner-{at}.log")))
     };
     databases.sql("CREATE TABLE booked (n int, step int)");
