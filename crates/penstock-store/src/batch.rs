@@ -292,6 +292,8 @@ pub enum ChildCommand {
     Cancel = 1,
     /// As `Cancel`, but unless the child has a handler to run, its message does not wait for its actions in flight.
     CancelPromptly = 2,
+    /// As `Cancel`, for a faulted child whose replacement has not completed, and so has not taken its work over.
+    CancelReplaced = 3,
 }
 
 impl Checkpoint {

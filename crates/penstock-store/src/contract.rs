@@ -160,6 +160,16 @@ pub trait Runners {
     async fn journal(&self, id: Uuid, after: u64) -> Result<JournalPage>;
 
     async fn add_interest(&self, interest: NewInterest, now: Micros) -> Result<InterestAdded>;
+
+    /// Routes the newest page of the events that this pattern of a definition has yet to route, and gives the number up
+    /// to which any are left.
+    async fn route_earlier(
+        &self,
+        definition: Digest,
+        pattern: String,
+        events: EarlierEvents,
+        now: Micros,
+    ) -> Result<Option<i64>>;
 }
 
 /// The HTTP API's tokens.

@@ -123,6 +123,8 @@ pub enum Submitted {
 pub struct Message {
     /// Grows in the order of delivery, and is never used twice.
     pub position: i64,
+    /// That of its event.
+    pub number: i64,
     pub json: String,
     pub raw: Option<Vec<u8>>,
     pub at: Micros,

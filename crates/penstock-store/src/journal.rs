@@ -55,6 +55,17 @@ pub struct NewInterest {
     pub pattern: Option<(String, Arc<dyn Router>)>,
 }
 
+/// Stored events that a new pattern has yet to route: those with numbers above `after`, up to `upto`.
+#[derive(Debug, Clone)]
+pub struct EarlierEvents {
+    /// Their `type`, if the pattern matches only one.
+    pub kind: Option<String>,
+    /// It has learnt only that pattern.
+    pub router: Arc<dyn Router>,
+    pub after: i64,
+    pub upto: i64,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum InterestAdded {
     Wholly,

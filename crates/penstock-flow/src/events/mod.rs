@@ -144,6 +144,20 @@ impl Pattern {
     }
 }
 
+/// Whether the listeners of a stored pattern also take events that came before them.
+pub fn is_correlated(pattern: &str) -> bool {
+    Pattern::parse(pattern.to_owned()).is_some_and(|pattern| pattern.is_correlated())
+}
+
+/// The `type` that a stored pattern asks for, unless that is an expression or a regular expression. A dot between
+/// two words counts as plain text.
+pub fn only_type(pattern: &str) -> Option<String> {
+    let pattern = Pattern::parse(pattern.to_owned())?;
+    let kind = pattern.tests().iter().find(|test| &*test.0 == "type")?.1.written().to_text();
+    let is_word = |word: &str| !word.is_empty() && word.chars().all(|it| it.is_alphanumeric() || "_-:/".contains(it));
+    kind.split('.').all(is_word).then_some(kind)
+}
+
 /// Works out an event's topics from the patterns of every stored flow.
 #[derive(Default)]
 pub struct Router {

@@ -9,7 +9,7 @@ use super::arguments::unfit;
 use super::cleanup::{Abandonment, Unwound};
 use super::keys::Origin;
 use super::scope::{Scope, Visit};
-use super::state::{Body, ChildState};
+use super::state::{Body, ChildState, RetriedChild};
 use super::task::Done;
 use super::{Machine, Polled, Turn};
 use crate::definition::load::is_identifier;
@@ -35,13 +35,25 @@ pub struct Child {
     pub origin: Origin,
 }
 
+/// One visit of a task that starts a child.
+struct ChildTask {
+    key: Uuid,
+    pointer: Arc<str>,
+    is_repeatable: bool,
+}
+
 impl ChildState {
+    fn id(&self) -> Option<Uuid> {
+        match *self {
+            Self::Running(id) | Self::Cancelling(id) | Self::Faulted(id) => Some(id),
+            Self::Retried(id, _) | Self::Ended(id, _) => Some(id),
+            Self::Unstarted => None,
+        }
+    }
+
     /// The child whose next message it wants.
     pub fn awaited(&self) -> Option<Uuid> {
-        match *self {
-            Self::Running(id) | Self::Cancelling(id) | Self::Faulted(id) | Self::Retried(id, _) => Some(id),
-            Self::Unstarted | Self::Ended(..) => None,
-        }
+        self.id().filter(|_| !matches!(self, Self::Ended(..)))
     }
 
     /// The child, unless that is known to have ended.
@@ -135,7 +147,7 @@ impl Turn<'_> {
     ) -> Polled<Done> {
         if let ChildState::Ended(id, data) = &*state {
             let (id, data) = (*id, data.clone());
-            self.remember_child(visit, id, &data);
+            self.remember_child(&self.child_task(visit), id, &data);
             let has_faulted = status(&data) == "faulted";
             *state = if has_faulted { ChildState::Faulted(id) } else { ChildState::Unstarted };
             if !(has_faulted && self.refresh) && status(&data) != "missing" {
@@ -167,20 +179,26 @@ impl Turn<'_> {
     }
 
     /// Notes what an ended child has undone, for the keys of a child that takes its place.
-    fn remember_child(&mut self, visit: Visit<'_>, id: Uuid, data: &Value) {
+    fn remember_child(&mut self, task: &ChildTask, id: Uuid, data: &Value) {
+        if status(data) == "completed" {
+            self.faulted_children.remove(&task.key);
+        }
         // An operator's retry replaces a child too, if that is cancelled or has been deleted.
-        if !self.is_repeatable(visit.place) && status(data) == "completed" {
+        if !task.is_repeatable && status(data) == "completed" {
             return;
         }
         let origin = data.get("origin").and_then(|origin| serde_json::from_str::<Origin>(&origin.to_json()).ok());
         if let Some(origin) = origin.filter(|origin| origin.has_cleanups() || origin.key_seed.is_none()) {
             let origin = Origin { key_seed: origin.key_seed.or(Some(id)), ..origin };
-            self.origin.children.insert(self.key(visit.place), origin);
+            self.origin.add_child(task.key, origin);
         }
     }
 
-    /// Cancels a child that is no longer wanted. Nothing that follows may overtake the child's own clean-up, so that is
-    /// waited for, and its failure is the parent's too.
+    fn child_task(&self, visit: Visit<'_>) -> ChildTask {
+        let (key, pointer) = (self.key(visit.place), visit.place.pointer(visit.task));
+        ChildTask { key, pointer, is_repeatable: self.is_repeatable(visit.place) }
+    }
+
     pub(super) fn unwind_child(
         &mut self,
         visit: Visit<'_>,
@@ -188,30 +206,99 @@ impl Turn<'_> {
         state: &mut ChildState,
         how: Abandonment,
     ) -> Result<Unwound, Fault> {
-        let unstarted = self.effects.children.iter().position(|child| Some(child.id) == state.awaited());
-        let id = match (state.clone(), unstarted) {
-            (_, Some(unstarted)) => {
-                self.effects.children.remove(unstarted);
+        if let Some(unstarted) = self.effects.children.iter().position(|child| Some(child.id) == state.awaited()) {
+            self.effects.children.remove(unstarted);
+            return Ok(Unwound::Dropped);
+        }
+        if call.is_awaited { self.cancel_child(&self.child_task(visit), state, how) } else { Ok(Unwound::Dropped) }
+    }
+
+    /// For a `try` whose attempt is over. Of the faulted children that its retries have yet to replace, a cancel cancels
+    /// each, and a retry further out takes each over. Otherwise they stay as they are, for an operator to see.
+    pub(super) fn unwind_faulted_children(&mut self, visit: Visit<'_>, how: Abandonment) -> Result<Unwound, Fault> {
+        if self.faulted_children.is_empty() {
+            return Ok(Unwound::Dropped);
+        }
+        let own_key = self.key(visit.place);
+        let is_own = |child: &RetriedChild| child.retried_by == own_key;
+        if how.is_cancel {
+            return self.cancel_faulted_children(is_own, how);
+        } else if let Some(outer) = how.retried_by {
+            self.faulted_children.values_mut().filter(|it| is_own(it)).for_each(|child| child.retried_by = outer);
+        } else {
+            self.faulted_children.retain(|_, child| !is_own(child));
+        }
+        Ok(Unwound::Dropped)
+    }
+
+    pub(super) fn cancel_faulted_children(
+        &mut self,
+        is_chosen: impl Fn(&RetriedChild) -> bool,
+        how: Abandonment,
+    ) -> Result<Unwound, Fault> {
+        let chosen = Vec::from_iter(self.faulted_children.iter().filter(|it| is_chosen(it.1)).map(|it| *it.0));
+        let mut unwound = Unwound::Dropped;
+        for key in chosen {
+            let Some(mut child) = self.faulted_children.remove(&key) else { continue };
+            let cancelled = self.cancel_in_turn(key, &mut child, how);
+            if !cancelled.as_ref().is_ok_and(|it| !it.is_pending()) {
+                self.faulted_children.insert(key, child);
+                unwound = cancelled?;
+            }
+        }
+        Ok(unwound)
+    }
+
+    /// The children of one task share their idempotency keys, so they clean up one at a time, the latest first.
+    fn cancel_in_turn(&mut self, key: Uuid, child: &mut RetriedChild, how: Abandonment) -> Result<Unwound, Fault> {
+        let task = ChildTask { key, pointer: child.pointer.clone(), is_repeatable: true };
+        loop {
+            let first = self.effects.abandoned.len();
+            let unwound = self.cancel_child(&task, &mut child.state, how)?;
+            self.effects.replaced.extend(&self.effects.abandoned[first..]);
+            match child.earlier.pop_if(|_| !unwound.is_pending()) {
+                Some(id) => child.state = ChildState::Faulted(id),
+                None => return Ok(unwound),
+            }
+        }
+    }
+
+    fn keep_for_retry(&mut self, task: &ChildTask, id: Uuid, retried_by: Uuid) {
+        let earlier = self.faulted_children.remove(&task.key).map_or_else(Vec::new, |mut kept| {
+            kept.earlier.extend(kept.state.id().filter(|latest| *latest != id));
+            kept.earlier
+        });
+        let child = RetriedChild { retried_by, pointer: task.pointer.clone(), state: ChildState::Faulted(id), earlier };
+        self.faulted_children.insert(task.key, child);
+    }
+
+    /// Cancels a child that is no longer wanted. Nothing that follows may overtake the child's own clean-up, so that is
+    /// waited for, and its failure is the parent's too.
+    fn cancel_child(&mut self, task: &ChildTask, state: &mut ChildState, how: Abandonment) -> Result<Unwound, Fault> {
+        let id = match state.clone() {
+            ChildState::Running(id) | ChildState::Retried(id, _) => id,
+            ChildState::Faulted(id) if how.is_cancel => id,
+            // The child's error was caught, and the child stays as it is for an operator to see.
+            ChildState::Faulted(id) => {
+                if let Some(retried_by) = how.retried_by {
+                    self.keep_for_retry(task, id, retried_by);
+                }
                 return Ok(Unwound::Dropped);
             }
-            _ if !call.is_awaited => return Ok(Unwound::Dropped),
-            (ChildState::Running(id) | ChildState::Retried(id, _), _) => id,
-            // Otherwise it is the child's error that was caught, and the child stays as it is for an operator to see.
-            (ChildState::Faulted(id), _) if how.is_cancel => id,
-            (ChildState::Unstarted | ChildState::Faulted(_), _) => return Ok(Unwound::Dropped),
-            (ChildState::Cancelling(_), _) => {
+            ChildState::Unstarted => return Ok(Unwound::Dropped),
+            ChildState::Cancelling(_) => {
                 self.outlook.awaits_outcome = true;
                 return Ok(Unwound::Pending);
             }
-            (ChildState::Ended(id, data), _) => {
-                self.remember_child(visit, id, &data);
+            ChildState::Ended(id, data) => {
+                self.remember_child(task, id, &data);
                 if status(&data) == "completed" && how.precedes_handler {
                     return Ok(Unwound::Completed(data.get("output").cloned().unwrap_or_default()));
                 } else if status(&data) != "faulted" {
                     return Ok(Unwound::Dropped);
                 } else if data.get("cancelling").is_some_and(Value::is_truthy) {
                     (*state, self.has_failed_cleanup) = (ChildState::Running(id), true);
-                    return outcome(id, &data, &visit.place.pointer(visit.task)).map(Unwound::Completed);
+                    return outcome(id, &data, &task.pointer).map(Unwound::Completed);
                 }
                 id
             }

@@ -5,6 +5,8 @@
 //! are polled as usual. The undos of the tasks inside a `try` come before its handler. An error from this walk is a
 //! clean-up that failed: it faults the instance, and a retry goes on with the walk.
 
+use uuid::Uuid;
+
 use super::history::Outcome;
 use super::place::{Place, Step};
 use super::scope::Visit;
@@ -28,6 +30,8 @@ pub(super) struct Abandonment {
     pub precedes_handler: bool,
     /// A time limit around the frames has run out, so their actions are dropped at once.
     pub is_overdue: bool,
+    /// They are an attempt of the `try` with this key, which goes on to retry.
+    pub retried_by: Option<Uuid>,
 }
 
 impl Abandonment {
@@ -277,10 +281,16 @@ impl Turn<'_> {
         let has_given_up = matches!(state.after_cleanup, Some(AfterCleanup::Handle { .. } | AfterCleanup::Finish));
         let (place, outlook, outer_limit) =
             (visit.place.inside(state.attempt_step(guarded)), self.outlook, self.time_limit);
-        let Phase::Trying { cursor, deadline } = &mut state.phase else { return Ok(Unwound::Dropped) };
+        let Phase::Trying { cursor, deadline } = &mut state.phase else {
+            return self.unwind_faulted_children(visit, how);
+        };
         let how = self.under_deadline(how, deadline);
         let scope = state.scope.filter(|_| cleans_up || has_given_up || cursor.undoing().is_some());
-        let unwound = self.unwind_list(&guarded.tasks, cursor, &place, how).and_then(|unwound| match scope {
+        let unwound = match self.unwind_list(&guarded.tasks, cursor, &place, how) {
+            Ok(Unwound::Dropped) => self.unwind_faulted_children(visit, how),
+            other => other,
+        };
+        let unwound = unwound.and_then(|unwound| match scope {
             Some(scope) if !unwound.is_pending() => self.undo_scope(scope, cursor, &place),
             _ => Ok(unwound),
         });

@@ -85,6 +85,13 @@ impl Counts {
         before
     }
 
+    /// Keeps the higher of the two counts for each id.
+    pub fn raise_to(&mut self, other: &Self) {
+        for (id, count) in other.entries() {
+            self.set(id, self.get(id).map_or(count, |own| own.max(count)));
+        }
+    }
+
     pub fn entries(&self) -> Vec<(Uuid, u32)> {
         let mut entries = Vec::new();
         if let Some(tree) = &self.tree {

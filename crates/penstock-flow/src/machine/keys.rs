@@ -44,7 +44,7 @@ pub struct Origin {
     /// By a task and a key that it states: how often what was done under that key has been undone. Any later pass or
     /// visit may state the key again, so these are never forgotten.
     pub(super) retired_keys: Counts,
-    /// By the key of a task that starts a child: what its last child ended with, if that bears on the next one's keys.
+    /// By the key of a task that starts a child: what its children ended with, if that bears on the next one's keys.
     pub(super) children: BTreeMap<Uuid, Origin>,
     /// Why its start was refused, if that had no caller to tell. The instance then only faults with this reason.
     pub(super) refusal: Option<String>,
@@ -91,6 +91,17 @@ impl Origin {
             && self.undone_runs.is_empty()
             && self.retired_keys.is_empty()
             && self.children.is_empty())
+    }
+
+    /// Takes in what a child has ended with. An earlier child of the same task may end after it, having undone less.
+    pub(super) fn add_child(&mut self, task: Uuid, mut child: Self) {
+        if let Some(other) = self.children.remove(&task) {
+            child.cleanups.raise_to(&other.cleanups);
+            child.undone_runs.raise_to(&other.undone_runs);
+            child.retired_keys.raise_to(&other.retired_keys);
+            other.children.into_iter().for_each(|(task, grandchild)| child.add_child(task, grandchild));
+        }
+        self.children.insert(task, child);
     }
 
     pub fn to_json(&self) -> String {

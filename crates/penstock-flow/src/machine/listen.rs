@@ -152,7 +152,10 @@ impl Turn<'_> {
                 return Ok(Some(state.results.clone().into()));
             }
             // It must be offered the oldest message first.
-            self.rewinds |= !std::mem::replace(&mut state.is_waiting, true);
+            if !std::mem::replace(&mut state.is_waiting, true) {
+                let is_new = |(topic, is_correlated)| is_correlated && !self.subscriptions.contains(&topic);
+                (self.rewinds, self.looks_back) = (true, self.looks_back || topics(listen, state).any(is_new));
+            }
             if self.rewinds || !self.take(visit, input, listen, state) {
                 self.outlook.is_listening = true;
                 return Ok(None);

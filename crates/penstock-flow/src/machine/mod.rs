@@ -97,6 +97,8 @@ pub struct Machine {
     zone: Option<Mark>,
     /// The numbers of the permits that it holds. The store knows that, and so no snapshot does.
     held: HashSet<u64>,
+    /// The topics that it was subscribed to when its inbox was last read. It lacks no event of theirs up to then.
+    subscriptions: HashSet<Topic>,
     environment: Option<Arc<Environment>>,
     instance_span: Option<u64>,
     is_settling: bool,
@@ -142,6 +144,8 @@ pub struct Effects {
     pub abandoned: Vec<Uuid>,
     /// Those of them whose actions in flight are not waited for, unless they have something to clean up.
     pub hurried: Vec<Uuid>,
+    /// Those of them that a retry has tried to replace, without success.
+    pub replaced: Vec<Uuid>,
     /// Children whose faults an operator's retry is to continue.
     pub continued: Vec<Uuid>,
     pub history: Vec<Entry>,
@@ -184,6 +188,7 @@ impl Machine {
             inbox: Inbox::default(),
             zone: None,
             held: HashSet::new(),
+            subscriptions: HashSet::new(),
             environment: None,
             instance_span: None,
             is_settling: false,
@@ -276,7 +281,9 @@ impl Machine {
             has_begun: &mut state.has_begun,
             mends: &mut state.mends,
             undo: &mut state.undo,
+            faulted_children: &mut state.faulted_children,
             held: &self.held,
+            subscriptions: &self.subscriptions,
             is_cancelling: state.is_cancelling,
             is_settling: self.is_settling && !state.is_cancelling,
             tickets: &mut self.tickets,
@@ -289,6 +296,7 @@ impl Machine {
             expiry: now,
             offer: None,
             rewinds: false,
+            looks_back: false,
             has_committed: false,
             time_limit: None,
             limit_key: None,
@@ -341,6 +349,10 @@ impl Machine {
         if !self.state.mends.is_empty() && !self.has_task(repeats) {
             self.state.mends.clear();
         }
+        let is_unwinding = self.state.is_cancelling || self.state.undo.as_ref().is_some_and(|it| it.is_rolling_back());
+        if !self.state.faulted_children.is_empty() && !is_unwinding && !self.has_task(repeats) {
+            self.state.faulted_children.clear();
+        }
         let may_restart = self.state.origin.is_repeatable || self.flow.undoes_on_fault;
         if self.state.origin.has_cleanups() && !may_restart && !self.has_task(repeats) {
             let origin = &mut self.state.origin;
@@ -391,6 +403,7 @@ impl Machine {
         // The next instance with its singleton key must not begin until a runner has stopped this one's function.
         let is_on_runner = |_: &Kind, body: &Body| matches!(body, Body::Action(pending) if pending.attempt.is_some());
         self.state.is_cancelling
+            || !self.state.faulted_children.is_empty()
             || (self.flow.singleton.is_some() && self.has_task(is_on_runner))
             || self.state.undo.as_ref().is_some_and(|undo| undo.has_work() || undo.is_rolling_back())
             || (!self.flow.undos.is_empty() && self.state.root.as_ref().is_some_and(may_need_undo))
@@ -407,7 +420,8 @@ impl Machine {
         let is_message = |it: &Activity| {
             matches!(it.awaited, Awaited::Event | Awaited::Child(_) | Awaited::Retry(_) | Awaited::Attempt { .. })
         };
-        self.flow.takes_messages && self.activities().iter().any(is_message)
+        (self.flow.takes_messages || !self.state.faulted_children.is_empty())
+            && self.activities().iter().any(is_message)
     }
 
     /// Tells each entry into a zone or an open transaction from the others.
@@ -421,6 +435,9 @@ impl Machine {
             crate::redact::during(self.redactor().as_ref(), || history::activities(&self.flow, root, &self.held))
         };
         let mut activities = self.state.root.as_ref().map(of).unwrap_or_default();
+        for child in self.state.faulted_children.values() {
+            activities.extend(child.state.running().map(|id| Activity::new(child.pointer.clone(), Awaited::Child(id))));
+        }
         let raising = self.raising_task.clone().map(|task| Activity::new(task, Awaited::Raise));
         let halted = match self.state.undo.as_ref().map(|undo| &undo.stage) {
             Some(undo::Stage::Undone { has_skipped_undo: false }) => Awaited::Undone,
@@ -441,19 +458,26 @@ impl Machine {
         root.map(|root| history::topics(&self.flow, &root.cursor)).unwrap_or_default()
     }
 
-    /// Messages must come in the order of their positions.
-    pub fn receive(&mut self, message: Message) {
-        self.inbox.push(message);
+    /// Takes what the host has read from the inbox, in the order of the positions, while it had these subscriptions. If
+    /// the host has more, a task that waits for a message keeps later timers and deadlines from coming due.
+    pub fn receive(&mut self, page: Vec<Message>, has_more: bool, subscriptions: &[(Topic, bool)]) {
+        self.subscriptions = subscriptions.iter().map(|(topic, _)| *topic).collect();
+        self.inbox.push_page(page, has_more);
     }
 
-    /// Says that the host has more messages, none from before this time. Until it has them, a task that waits for
-    /// one keeps later timers and deadlines from coming due.
-    pub fn expect_messages(&mut self, from: Option<Timestamp>) {
-        self.inbox.more_from = from;
+    /// Says that the host has dropped every subscription but these.
+    pub fn keep_subscriptions(&mut self, kept: &[(Topic, bool)]) {
+        self.subscriptions = kept.iter().map(|it| it.0).filter(|topic| self.subscriptions.contains(topic)).collect();
     }
 
-    /// The position of the last message, or 0, once it has looked at all that it has.
+    /// Whether a `listen` has begun that also takes earlier events. It takes no event, and does not time out, until the
+    /// host has subscribed to its [topics](Self::topics) and has [read](Self::receive) the inbox again.
+    pub fn lacks_earlier_events(&self) -> bool {
+        self.inbox.lacks_earlier_events
+    }
+
+    /// The position of the last message, or 0, once it can do no more with those that it has.
     pub fn inbox_seen(&self) -> Option<i64> {
-        self.inbox.next().is_none().then_some(self.inbox.last)
+        (self.inbox.next().is_none() || self.inbox.lacks_earlier_events).then_some(self.inbox.last)
     }
 }

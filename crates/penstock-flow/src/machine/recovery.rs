@@ -166,8 +166,13 @@ impl Turn<'_> {
     }
 
     fn run_attempts(&mut self, visit: Visit<'_>, input: &Value, guarded: &Try, state: &mut Attempts) -> Polled<Done> {
+        // A task that has an undo runs to its end in spite of a cancel.
+        let is_held_back = self.is_settling && guarded.catches_cancel && !self.is_undoable();
         loop {
-            let how = Abandonment::default().inside_try(guarded.catches_cancel);
+            let is_retried = matches!(state.after_cleanup, Some(AfterCleanup::Retry { .. }));
+            let retried_by = is_retried.then(|| self.key(visit.place));
+            let how = Abandonment { retried_by, is_cancel: is_held_back, ..Abandonment::default() };
+            let how = how.inside_try(guarded.catches_cancel);
             if state.after_cleanup.is_some() && self.unwind_attempt(visit, guarded, state, how, false)?.is_pending() {
                 return Ok(None);
             }
@@ -217,13 +222,11 @@ impl Turn<'_> {
                         false => self.poll_list(&guarded.tasks, cursor, &visit.place.inside(in_attempt)),
                     };
                     self.time_limit = outer_limit;
-                    // A task that has an undo runs to its end in spite of a cancel.
-                    let is_held_back = self.is_settling && guarded.catches_cancel && !self.is_undoable();
                     state.after_cleanup = Some(match polled {
                         Ok(None) => return Ok(None),
                         Err(fault) if self.has_failed_cleanup => return Err(fault),
                         _ if is_held_back => AfterCleanup::Handle { error: cancellation(visit, true) },
-                        Ok(done) => return Ok(done),
+                        Ok(done) => return self.unwind_faulted_children(visit, Abandonment::default()).map(|_| done),
                         Err(fault) => self.catch(visit, input, guarded, state, fault)?,
                     });
                     (self.outlook, self.raising_task) = (outlook, None);

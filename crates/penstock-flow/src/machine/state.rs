@@ -4,6 +4,7 @@
 //! Fields are stored by position, so only the last of a struct may be left out when it is empty.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -53,8 +54,26 @@ pub(super) struct State {
     /// The number of its last attempt on a runner.
     #[serde(default)]
     pub attempts: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     pub undo: Option<Box<UndoState>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub faulted_children: FaultedChildren,
+}
+
+/// By the key of a task that a `try` is going to run again, its children that have faulted. Their work stays in place
+/// for a replacement to repeat, so a cancel must still reach them.
+pub(super) type FaultedChildren = BTreeMap<Uuid, RetriedChild>;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct RetriedChild {
+    /// The key of the `try`.
+    pub retried_by: Uuid,
+    /// That of the child's task.
+    pub pointer: Arc<str>,
+    /// That of the latest child.
+    pub state: ChildState,
+    /// The children before it, the oldest first. Any of them may have got further than those that followed.
+    pub earlier: Vec<Uuid>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -87,6 +106,7 @@ impl Default for State {
             operation,
             attempts: 0,
             undo: None,
+            faulted_children: BTreeMap::new(),
         }
     }
 }

@@ -22,6 +22,11 @@ impl State {
                 visit(value);
             }
         }
+        for child in self.faulted_children.values_mut() {
+            if let ChildState::Ended(_, value) = &mut child.state {
+                visit(value);
+            }
+        }
         let Origin { cleanups, undone_runs, retired_keys, .. } = &mut self.origin;
         let at_roll_back = self.undo.iter_mut().flat_map(|undo| &mut undo.counts_at_roll_back);
         for counts in [cleanups, undone_runs, retired_keys].into_iter().chain(at_roll_back) {

@@ -13,11 +13,12 @@ use super::keys::Origin;
 use super::permit::{Permit, awaited_limit};
 use super::place::Place;
 use super::scope::Scope;
-use super::state::{Cursor, Deadline, Mend, Root, Slot};
+use super::state::{Cursor, Deadline, FaultedChildren, Mend, Root, Slot};
 use super::undo::{Inside, UndoState, WHOLE_FLOW};
 use super::zone::Mark;
 use super::{Effects, Progress, Ticket};
 use crate::definition::model::Flow;
+use crate::events::Topic;
 use crate::expr::bounds::Bounds;
 use crate::expr::environment::Environment;
 use crate::expr::value::Value;
@@ -50,7 +51,9 @@ pub(super) struct Turn<'a> {
     pub has_begun: &'a mut bool,
     pub mends: &'a mut BTreeMap<Uuid, Mend>,
     pub undo: &'a mut Option<Box<UndoState>>,
+    pub faulted_children: &'a mut FaultedChildren,
     pub held: &'a HashSet<u64>,
+    pub subscriptions: &'a HashSet<Topic>,
     pub is_cancelling: bool,
     /// It is about to be cancelled.
     pub is_settling: bool,
@@ -71,6 +74,8 @@ pub(super) struct Turn<'a> {
     pub offer: Option<(Message, Answer)>,
     /// A `listen` began to wait in this walk.
     pub rewinds: bool,
+    /// It also takes earlier events, and the inbox may lack some.
+    pub looks_back: bool,
     /// A transaction has ended well, so nothing more may happen.
     pub has_committed: bool,
     /// The earliest of the time limits that the flow states and that the walk is inside.
@@ -116,7 +121,7 @@ impl Turn<'_> {
         let (now, is_stopping) = (self.now, self.budget == 0);
         let next_message =
             |inbox: &Inbox, more: Option<Timestamp>| inbox.next().map(|it| it.at).or(more).map(|at| at.min(now));
-        let (mut offers, mut more) = (self.budget, inbox.more_from);
+        let (mut offers, mut more) = (self.budget, inbox.more_from());
         // What the thread did before is not this turn's to pay for.
         crate::expr::jq::take_spent();
         loop {
@@ -125,6 +130,7 @@ impl Turn<'_> {
             self.time_limit = None;
             let polled = self.poll_flow(root);
             inbox.settle(self.offer.take(), std::mem::take(&mut self.rewinds), self.effects);
+            inbox.lacks_earlier_events |= std::mem::take(&mut self.looks_back);
             match polled {
                 Ok(Some(_)) if is_stopping || self.has_committed => return Progress::Runnable { deadline: None },
                 Ok(Some(output)) => return Progress::Completed(output),
@@ -147,6 +153,11 @@ impl Turn<'_> {
             if self.update_restart_point(root) {
                 continue;
             }
+            // An earlier event wins against a later one, and against a time that has come since.
+            let is_overdue = wait.into_iter().chain(deadline).any(|at| at <= now);
+            if inbox.lacks_earlier_events && is_listening && (is_overdue || inbox.next().is_some()) {
+                return Progress::Runnable { deadline: None };
+            }
             let due = wait.filter(|wait| *wait <= next_message(inbox, more).unwrap_or(now));
             // One wait ends even in a spent turn, so that a busy branch cannot hold up its siblings' timers.
             if due.is_some() && !(yielded && self.horizon.is_some()) {
@@ -155,7 +166,7 @@ impl Turn<'_> {
                 if offers == 0 || due.is_some() {
                     return Progress::Runnable { deadline: None };
                 } else if message.is_from_engine() {
-                    root.iter_mut().for_each(|root| message.deliver(root));
+                    root.iter_mut().for_each(|root| message.deliver(root, self.faulted_children));
                     (self.offer, offers) = (Some((message.clone(), Answer::Taken)), offers - 1);
                 } else if is_listening {
                     (self.offer, offers) = (Some((message.clone(), Answer::Ignored)), offers - 1);
@@ -208,7 +219,10 @@ impl Turn<'_> {
     pub fn unwind_root(&mut self, root: &mut Root) -> Result<Unwound, Fault> {
         self.waive(&mut root.permit);
         let how = self.under_deadline(Abandonment { is_cancel: true, ..Abandonment::default() }, &mut root.deadline);
-        if self.unwind_list(&self.flow.tasks, &mut root.cursor, &Place::ROOT, how)?.is_pending() {
+        // A migration may have removed the `try` that was retrying some faulted children.
+        if self.unwind_list(&self.flow.tasks, &mut root.cursor, &Place::ROOT, how)?.is_pending()
+            || self.cancel_faulted_children(|_| true, how)?.is_pending()
+        {
             return Ok(Unwound::Pending);
         }
         self.undo_scope(WHOLE_FLOW, &mut root.cursor, &Place::ROOT)

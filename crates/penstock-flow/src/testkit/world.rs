@@ -60,6 +60,7 @@ struct Block {
 struct Retained {
     event: Value,
     topics: Vec<Topic>,
+    arrival: (i64, Timestamp),
     /// Its time, if it is the test's and not the flow's own.
     given_at: Option<Duration>,
 }
@@ -82,6 +83,7 @@ pub(super) struct World<'a> {
     /// Until it has come.
     cancel_at: Option<Duration>,
     messages: i64,
+    events: i64,
     counts: HashMap<Name, usize>,
     pub elapsed: Duration,
     pub calls: Vec<Call>,
@@ -115,6 +117,7 @@ impl<'a> World<'a> {
             retained,
             cancel_at,
             messages,
+            events: 0,
             counts,
             elapsed,
             calls,
@@ -267,11 +270,15 @@ impl<'a> World<'a> {
                 self.publish(event, None);
             }
         }
-        let wanted = if self.retained.is_empty() { Vec::new() } else { self.machine.topics() };
+        if self.retained.is_empty() && !self.machine.lacks_earlier_events() {
+            return Ok(self.messages > messages);
+        }
+        let wanted = self.machine.topics();
         let is_wanted = |it: &mut Retained| it.topics.iter().any(|topic| wanted.contains(&(*topic, true)));
         for found in Vec::from_iter(self.retained.extract_if(.., is_wanted)) {
-            self.deliver(found.event, false);
+            self.deliver_from(found.event, false, found.arrival);
         }
+        self.machine.receive(Vec::new(), false, &wanted);
         Ok(self.messages > messages)
     }
 
@@ -352,11 +359,23 @@ impl<'a> World<'a> {
         self.known_events.insert(["source", "id"].map(|name| event.get(name).map(Value::to_text).unwrap_or_default()))
     }
 
+    /// The number and the time of an event that comes now.
+    fn arrival(&mut self) -> (i64, Timestamp) {
+        self.events += 1;
+        (self.events, self.now())
+    }
+
     fn deliver(&mut self, event: Value, is_direct: bool) {
+        let arrival = self.arrival();
+        self.deliver_from(event, is_direct, arrival);
+    }
+
+    fn deliver_from(&mut self, event: Value, is_direct: bool, (number, at): (i64, Timestamp)) {
         self.messages += 1;
         let (event, raw) =
             crate::events::envelope::with_json_as_data(&event).map_or((event, None), |it| (it.0, Some(it.1.into())));
-        self.machine.receive(Message { position: self.messages, event, raw, at: self.now(), is_direct });
+        let message = Message { position: self.messages, number, event, raw, at, is_direct };
+        self.machine.receive(vec![message], false, &self.machine.topics());
     }
 
     fn publish(&mut self, event: Value, given_at: Option<Duration>) {
@@ -366,7 +385,8 @@ impl<'a> World<'a> {
         if topics.iter().any(|topic| wanted.contains(topic)) {
             self.deliver(event, false);
         } else if given_at.is_some() || topics.iter().any(|topic| topic.1) {
-            self.retained.push(Retained { event, topics: topics.into_iter().map(|it| it.0).collect(), given_at });
+            let (topics, arrival) = (topics.into_iter().map(|it| it.0).collect(), self.arrival());
+            self.retained.push(Retained { event, topics, arrival, given_at });
         }
     }
 

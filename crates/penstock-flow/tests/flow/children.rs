@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use penstock_flow::machine::{Awaited, Progress};
+use penstock_flow::machine::{Awaited, Message, Progress};
 
 use crate::runner::*;
 
@@ -120,7 +120,8 @@ fn a_deadline_waits_for_messages_that_the_host_has_yet_to_hand_over() {
     let mut run = Run::new(&format!("- a: {{{}, timeout: {{after: PT1S}}}}", slow()), "{}");
     run.turn();
     run.millis = 2000;
-    run.machine.expect_messages(Some(at(500)));
+    let other = Message { position: 1, number: 1, event: json("{}"), raw: None, at: at(500), is_direct: true };
+    run.read(vec![other], true);
     assert_eq!(run.turn(), Progress::Runnable { deadline: None });
 }
 

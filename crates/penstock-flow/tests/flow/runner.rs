@@ -183,9 +183,15 @@ impl Run {
     /// Delivers an event now.
     pub fn post(&mut self, event: &str, is_direct: bool) {
         self.posted += 1;
-        let message = Message { position: self.posted, event: json(event), raw: None, at: at(self.millis), is_direct };
+        let (position, at) = (self.posted, at(self.millis));
+        let message = Message { position, number: position, event: json(event), raw: None, at, is_direct };
         self.inbox.push(message.clone());
-        self.machine.receive(message);
+        self.read(vec![message], false);
+    }
+
+    /// Gives it a page of its inbox, as a host does that has made all its subscriptions.
+    pub fn read(&mut self, page: Vec<Message>, has_more: bool) {
+        self.machine.receive(page, has_more, &self.machine.topics());
     }
 
     /// Tells it now how a child ended.
@@ -201,7 +207,7 @@ impl Run {
         let snapshot = self.save();
         self.machine = Machine::new(flow, self.id, input);
         self.ledger = self.machine.restore(&snapshot, &Vec::from_iter(self.parts.clone())).unwrap();
-        self.inbox.iter().for_each(|message| self.machine.receive(message.clone()));
+        self.read(self.inbox.clone(), false);
         self.in_flight.iter_mut().for_each(|action| action.ticket = None);
     }
 
@@ -235,6 +241,9 @@ impl Run {
 
     pub fn advance(&mut self, result: Option<(Ticket, Result<Value, Fault>)>, budget: usize) -> Progress {
         let mut effects = Effects::default();
+        if self.machine.lacks_earlier_events() {
+            self.read(Vec::new(), false);
+        }
         let progress = self.machine.advance(at(self.millis), result, budget, &mut effects);
         for request in effects.starts {
             let call = Call { millis: self.millis, key: request.idempotency_key, action: request.action };

@@ -63,8 +63,9 @@ fn machine(flow: &Arc<Flow>) -> Machine {
     Machine::new(flow.clone(), Default::default(), Value::object([("n", 7i64.into())]))
 }
 
-fn message(position: i64, event: Value, at: Timestamp) -> Message {
-    Message { position, event, raw: None, at, is_direct: true }
+fn send(machine: &mut Machine, position: i64, event: Value, at: Timestamp) {
+    let message = Message { position, number: position, event, raw: None, at, is_direct: true };
+    machine.receive(vec![message], false, &machine.topics());
 }
 
 /// Answers its actions, ends its waits and sends it events. Gives its snapshots, each of which it goes on from.
@@ -73,7 +74,7 @@ fn play(mut machine: Machine, turns: i64) -> Vec<Vec<u8>> {
     let (mut ledger, mut parts) = (Ledger::default(), BTreeMap::new());
     for turn in 1..=turns {
         let mut effects = Effects::default();
-        machine.receive(message(turn, Value::from_stored(EVENTS[turn as usize % EVENTS.len()]).unwrap(), now));
+        send(&mut machine, turn, Value::from_stored(EVENTS[turn as usize % EVENTS.len()]).unwrap(), now);
         machine.advance(now, None, 8, &mut effects);
         if let Some(request) = effects.starts.first() {
             let outcome = if turn % 3 == 0 { Err(Fault::new("urn:jam", 503)) } else { Ok(Value::empty_object()) };
@@ -152,7 +153,7 @@ pub fn event(data: &[u8]) -> bool {
     SAMPLE.patterns.iter().for_each(|pattern| assert!(router.learn(pattern.clone())));
     router.topics(&event, start());
     let mut machine = machine(&SAMPLE);
-    machine.receive(message(0, event, start()));
+    send(&mut machine, 0, event, start());
     BOUNDS.during(|| play(machine, 1));
     true
 }

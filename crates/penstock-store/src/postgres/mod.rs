@@ -301,6 +301,16 @@ impl Runners for PostgresStore {
     async fn add_interest(&self, interest: NewInterest, now: Micros) -> Result<InterestAdded> {
         Ok(rules::interests::add(&mut Standalone::new(&self.readers), &interest, now).await?)
     }
+
+    async fn route_earlier(
+        &self,
+        definition: Digest,
+        pattern: String,
+        events: EarlierEvents,
+        now: Micros,
+    ) -> Result<Option<i64>> {
+        Ok(rules::interests::route(&mut Standalone::new(&self.readers), (definition, &pattern), events, now).await?)
+    }
 }
 
 #[async_trait]

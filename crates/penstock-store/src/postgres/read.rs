@@ -209,8 +209,8 @@ pub(super) async fn history(pool: &Pool, id: Uuid, after: i64, limit: usize) -> 
 }
 
 pub(super) async fn messages(pool: &Pool, id: Uuid, after: i64, limit: usize) -> Result<Vec<Message>> {
-    let sql = "SELECT position, event, raw, at, is_direct FROM (
-                   SELECT l.position, e.event, e.raw, l.at, l.is_direct,
+    let sql = "SELECT position, event, raw, at, is_direct, number FROM (
+                   SELECT l.position, e.event, e.raw, l.at, l.is_direct, l.event AS number,
                           sum(length(e.event)) OVER (ORDER BY l.position) - length(e.event) AS bytes_before
                    FROM (SELECT * FROM ps_inbox
                          WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1) AND NOT is_consumed AND position > $2
@@ -219,7 +219,7 @@ pub(super) async fn messages(pool: &Pool, id: Uuid, after: i64, limit: usize) ->
                WHERE bytes_before < $4 ORDER BY position";
     let read = |row: &Row| {
         let (position, json, raw) = (row.try_get(0)?, text(row, 1)?, row.try_get(2)?);
-        Ok(Message { position, json, raw, at: row.try_get(3)?, is_direct: row.try_get(4)? })
+        Ok(Message { position, number: row.try_get(5)?, json, raw, at: row.try_get(3)?, is_direct: row.try_get(4)? })
     };
     pool.read_by_index(sql, &[param(&id), param(&after), param(&count(limit)), param(&count(PAGE_BYTES))], read).await
 }

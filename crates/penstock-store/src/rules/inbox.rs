@@ -197,8 +197,8 @@ pub(super) fn ask_if_small<B: Backend>(db: &mut Pipeline<'_, B>, seq: Seq) -> An
 
 /// The messages in the answer to [`ask_if_small`], unless that lacks any.
 pub(super) fn complete_inbox(rows: Vec<WaitingMessage>) -> Option<Vec<Message>> {
-    let message = |WaitingMessage { position, at, is_direct, json, raw }| {
-        Some(Message { position, json: json?, raw, at, is_direct })
+    let message = |WaitingMessage { position, number, at, is_direct, json, raw }| {
+        Some(Message { position, number, json: json?, raw, at, is_direct })
     };
     if rows.len() > FEW_MESSAGES { None } else { rows.into_iter().map(message).collect() }
 }

@@ -16,8 +16,8 @@ use crate::rows::statements::schedules::add_lifecycle_trigger;
 use crate::rows::statements::{self, instances};
 use crate::rows::{Backend, Outcome};
 use crate::{
-    ATTEMPT_ENDED, AttemptToken, CHILD_ENDED, Checkpoint, Command, Commanded, Event, FLOW_REQUESTED, Started, Status,
-    namespace_of,
+    ATTEMPT_ENDED, AttemptToken, CHILD_ENDED, Checkpoint, ChildCommand, Command, Commanded, Event, FLOW_REQUESTED,
+    Started, Status, namespace_of,
 };
 
 /// For an instance that is loaded, if it exists. Its messages wait in the outbox.
@@ -68,7 +68,9 @@ pub(super) async fn command_children<B: Backend>(unit: &mut Unit<'_, B>, saved: 
     let (commands, mut missing) = (Vec::from_iter(commands), Vec::new());
     unit.load(commands.iter().map(|(_, child, _)| *child).collect()).await?;
     for (parent, child, command) in commands {
-        if unit.record(child).is_some_and(|it| it.identity.parent == Some(parent) && !it.progress.is_replaced) {
+        let reaches_replaced = command == ChildCommand::CancelReplaced;
+        let record = unit.record(child).filter(|it| reaches_replaced || !it.progress.is_replaced);
+        if record.is_some_and(|it| it.identity.parent == Some(parent)) {
             apply(unit, child, Input::FromParent(command)).await?;
         } else {
             missing.push((parent, child, MISSING.to_owned()));

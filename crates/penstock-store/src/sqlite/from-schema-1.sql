@@ -112,7 +112,9 @@ CREATE TABLE ps_patterns (
     id         INTEGER PRIMARY KEY AUTOINCREMENT,
     pattern    TEXT NOT NULL,
     definition INTEGER,  -- null for one from schema 1, and 0 for one of flows as code; those are never pruned
-    unrouted_to INTEGER,  -- the events up to this one came before it, and have yet to be kept under its topics
+    -- The events up to this one came before it, and have yet to be kept under its topics. For a definition's pattern it is
+    -- null until an instance migrates there.
+    unrouted_to INTEGER,
     UNIQUE (definition, pattern)
 ) STRICT;
 INSERT INTO ps_patterns (id, pattern) SELECT * FROM ps_copy;

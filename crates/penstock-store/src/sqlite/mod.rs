@@ -392,6 +392,16 @@ impl Runners for SqliteStore {
     async fn add_interest(&self, interest: NewInterest, now: Micros) -> Result<InterestAdded> {
         self.write(async move |writer| rules::interests::add(writer, &interest, now).await).await
     }
+
+    async fn route_earlier(
+        &self,
+        definition: Digest,
+        pattern: String,
+        events: EarlierEvents,
+        now: Micros,
+    ) -> Result<Option<i64>> {
+        self.write(async move |writer| rules::interests::route(writer, (definition, &pattern), events, now).await).await
+    }
 }
 
 #[async_trait]

@@ -168,16 +168,16 @@ pub(super) fn events(db: &Connection, filter: &EventFilter) -> Result<Vec<EventR
 
 pub(super) fn messages(db: &Connection, id: Uuid, after: i64, limit: usize) -> Result<Vec<Message>> {
     let mut statement = db.prepare_cached(
-        "SELECT l.position, e.event, e.raw, l.at, l.is_direct
+        "SELECT l.position, e.event, e.raw, l.at, l.is_direct, l.event
          FROM ps_inbox l INDEXED BY ps_inbox_waiting CROSS JOIN ps_events e ON e.seq = l.event
          WHERE l.instance = (SELECT seq FROM ps_instances WHERE id = ?1) AND NOT l.is_consumed AND l.position > ?2
          ORDER BY l.position",
     )?;
     let (mut rows, mut messages, mut bytes) = (statement.query(params![id, after])?, Vec::new(), 0);
     while let Some(row) = rows.next()?.filter(|_| messages.len() < limit && bytes < PAGE_BYTES) {
-        let (position, json, raw, at, is_direct): (_, String, _, _, _) = tuple(row)?;
+        let (position, json, raw, at, is_direct, number): (_, String, _, _, _, _) = tuple(row)?;
         bytes += json.len();
-        messages.push(Message { position, json, raw, at, is_direct });
+        messages.push(Message { position, number, json, raw, at, is_direct });
     }
     Ok(messages)
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use penstock_flow::events::{is_correlated, only_type};
 use penstock_flow::expr::bounds::Bounds;
 use penstock_flow::suggest::did_you_mean;
 use penstock_flow::{Flow, InvalidFlow, Need, Timestamp};
 use penstock_store::{
-    Definition, Deployed, Digest, InterestAdded, LifecycleEvent, Listing, MAX_ADDED_PATTERNS, NewInterest, Pattern,
-    Plan, Router as _, Store, Version, format,
+    Definition, Deployed, Digest, EarlierEvents, InterestAdded, LifecycleEvent, Listing, MAX_ADDED_PATTERNS,
+    NewInterest, Plan, Store, Version, format,
 };
 use quick_cache::sync::Cache;
 
@@ -46,6 +47,8 @@ pub(crate) struct Catalog {
     followed: Mutex<HashMap<String, (Option<Chosen>, i64)>>,
     /// The types and patterns of flows as code that the store is known to have.
     interests: Cache<(String, Option<String>), ()>,
+    /// The definitions and patterns by which the earlier events are known to have been routed.
+    routed: Cache<(Digest, String), ()>,
     /// How many refreshes have begun. Callers that come during one share the next.
     refreshes: AtomicU64,
     refreshing: tokio::sync::Mutex<()>,
@@ -77,7 +80,8 @@ impl Catalog {
     pub fn new(store: Arc<dyn Store>, clock: Clock) -> Self {
         let (by_name, finding, followed, refreshes, refreshing) = Default::default();
         let (compiled, interests) = (Cache::new(MAX_COMPILED), Cache::new(MAX_ADDED_PATTERNS));
-        Self { store, clock, compiled, by_name, finding, followed, interests, refreshes, refreshing }
+        let routed = Cache::new(MAX_COMPILED);
+        Self { store, clock, compiled, by_name, finding, followed, interests, routed, refreshes, refreshing }
     }
 
     /// Compiling a large flow takes too long for an async thread. But under a virtual clock, another thread would make the
@@ -97,11 +101,7 @@ impl Catalog {
     /// Has the store publish and route the events that a flow as code is about to listen for.
     pub async fn add_interest(&self, kind: &str, pattern: Option<&str>, now: Timestamp) -> Result<(), Error> {
         let add = async {
-            let with_router = |pattern: &str| {
-                let router = Router::default();
-                router.learn(Pattern { number: 0, text: pattern.to_owned(), confined_in: None, format: format() });
-                (pattern.to_owned(), Arc::new(router) as _)
-            };
+            let with_router = |pattern: &str| (pattern.to_owned(), Router::of_pattern(pattern, None));
             let lifecycle_event = LifecycleEvent::ALL.into_iter().find(|event| type_of(*event) == kind);
             let interest = NewInterest { kind: kind.to_owned(), lifecycle_event, pattern: pattern.map(with_router) };
             loop {
@@ -118,6 +118,28 @@ impl Catalog {
             }
         };
         self.interests.get_or_insert_async(&(kind.to_owned(), pattern.map(str::to_owned)), add).await
+    }
+
+    /// Comes before a migration. The events from before the new version was deployed were not routed by its patterns,
+    /// and its correlated listeners would miss them.
+    pub async fn route_earlier_events(&self, old: &Flow, new: &Chosen) -> Result<(), Error> {
+        for pattern in new.flow.patterns.difference(&old.patterns) {
+            let route = async {
+                let team = new.flow.is_confined().then(|| new.flow.namespace.to_string());
+                let (kind, router) = (only_type(pattern), Router::of_pattern(pattern, team));
+                let mut left = is_correlated(pattern).then_some(i64::MAX);
+                while let Some(upto) = left {
+                    let events = EarlierEvents { kind: kind.clone(), router: router.clone(), after: 0, upto };
+                    left = self
+                        .store
+                        .route_earlier(new.digest, pattern.clone(), events, self.clock.now().as_micros())
+                        .await?;
+                }
+                Ok::<_, Error>(())
+            };
+            self.routed.get_or_insert_async(&(new.digest, pattern.clone()), route).await?;
+        }
+        Ok(())
     }
 
     /// Also tells whether anything has changed.

@@ -271,6 +271,9 @@ impl Host {
                 } else if !is_there {
                     let asked = request.insert(MigrationRequest::new(&prepared.command, &target));
                     let moved = Some(self.moved(draft.parts().0, &target, asked)?);
+                    if !options.is_dry_run {
+                        self.flows.route_earlier_events(&flow, &target).await?;
+                    }
                     details.push(migration::detail(draft.parts().0, asked));
                     draft.migrate(Migration { moved, entry: None, request: stored.migration.clone() });
                 }

@@ -97,11 +97,15 @@ impl Host {
         let Ok(request) = serde_json::from_str::<MigrationRequest>(&json) else {
             return Ok(Some(Migration { moved: None, entry: None, request: Some(json) }));
         };
-        let moved = match self.flows.by_digest(request.digest).await {
+        let moved = async {
+            let flow = self.flows.by_digest(request.digest).await?;
+            let target = Chosen { flow, digest: request.digest, catalog: None };
+            self.flows.route_earlier_events(machine.flow(), &target).await?;
+            self.moved(&machine, &target, &request)
+        };
+        let moved = match moved.await {
             Err(error @ (Error::Store(_) | Error::NewerFormat)) => return Err(error),
-            flow => flow.and_then(|flow| {
-                self.moved(&machine, &Chosen { flow, digest: request.digest, catalog: None }, &request)
-            }),
+            moved => moved,
         };
         let outcome = moved.as_ref().map(|_| detail(&machine, &request)).map_err(ToString::to_string);
         let entry = entry("migrate", &request.actor, request.reason.as_deref(), outcome, self.clock.now());
@@ -109,9 +113,11 @@ impl Host {
     }
 
     /// For an instance that has woken. One that does not fit stays as it is, and tries again when it next wakes.
-    pub(super) fn followed_migration(&self, machine: &Machine, target: &Chosen) -> Option<Migration> {
+    pub(super) async fn followed_migration(&self, machine: Machine, target: &Chosen) -> Option<Migration> {
         let request = MigrationRequest::following(target);
-        let entry = entry("migrate", &request.actor, None, Ok(detail(machine, &request)), self.clock.now());
-        Some(Migration { moved: Some(self.moved(machine, target, &request).ok()?), entry: Some(entry), request: None })
+        let moved = self.moved(&machine, target, &request).ok()?;
+        self.flows.route_earlier_events(machine.flow(), target).await.ok()?;
+        let entry = entry("migrate", &request.actor, None, Ok(detail(&machine, &request)), self.clock.now());
+        Some(Migration { moved: Some(moved), entry: Some(entry), request: None })
     }
 }

@@ -1,6 +1,7 @@
 //! Tells the store which topics an event has.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use penstock_flow::{Timestamp, Value};
@@ -15,6 +16,14 @@ struct Patterns {
     routers: BTreeMap<Option<String>, penstock_flow::events::Router>,
     last_number: i64,
     lacks_newer: bool,
+}
+
+impl Router {
+    pub fn of_pattern(text: &str, confined_in: Option<String>) -> Arc<dyn penstock_store::Router> {
+        let router: Arc<dyn penstock_store::Router> = Arc::new(Self::default());
+        router.learn(Pattern { number: 0, text: text.to_owned(), confined_in, format: penstock_store::format() });
+        router
+    }
 }
 
 impl std::fmt::Debug for Router {

@@ -162,3 +162,216 @@ async fn retry_now_ends_a_back_off_loaded_or_not() {
         assert_eq!(world.times("try"), [0, 1000, 601_000]);
     }
 }
+
+/// A child that books, which it can undo, and then faults.
+fn declined_trip() -> String {
+    let steps = format!(
+        "- nap: {{ wait: PT10S }}
+- book: {{ metadata: {{ penstock: {{ undo: unbook }} }}, do: [ it: {} ] }}
+- pay: {{ raise: {{ error: {{ type: 'urn:declined', status: 402 }} }} }}
+use: {{ functions: {{ unbook: {} }} }}",
+        work("book", 1),
+        work("unbook", 500)
+    );
+    flow("trip", &steps)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_undoes_the_work_of_a_faulted_child_that_a_retry_has_yet_to_replace() {
+    let parent = "- guarded:
+    try: [ it: { run: { workflow: { namespace: test, name: trip } } } ]
+    catch: { retry: { delay: PT30S } }";
+    // In the pause, and while the second child has yet to book.
+    for cancel_at in [20_000, 45_000] {
+        let world = World::new();
+        let engine = world.open(&[]).await;
+        engine.deploy(&declined_trip()).await.unwrap();
+        let mut handle = begin(&engine, &flow("own", parent), json!({})).await;
+        world.until(cancel_at).await;
+
+        engine.cancel(handle.id()).await.unwrap();
+
+        assert_eq!(handle.wait().await.unwrap().status, Status::Cancelled);
+        assert_eq!((world.names(), world.now()), (vec!["book".to_owned(), "unbook".to_owned()], cancel_at + 500));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_leaves_a_faulted_child_alone_once_its_replacement_has_completed() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let steps = format!(
+        "- book: {{ metadata: {{ penstock: {{ undo: unbook }} }}, do: [ it: {} ] }}
+- pay: {{ if: '$workflow.input.attempt == 1', raise: {{ error: {{ type: 'urn:declined', status: 402 }} }} }}
+use: {{ functions: {{ unbook: {} }} }}",
+        work("book", 1),
+        work("unbook", 1)
+    );
+    engine.deploy(&flow("trip", &steps)).await.unwrap();
+    let parent = "- guarded:
+    try:
+      - count: { set: { attempt: '${ $context.attempt + 1 }' }, export: { as: . } }
+      - it: { run: { workflow: { namespace: test, name: trip, input: '${ . }' } } }
+      - nap: { wait: PT1H }
+    catch: { retry: { delay: PT1S } }";
+    let mut handle = begin(&engine, &flow("own", parent), json!({})).await;
+    world.until(5000).await;
+
+    engine.cancel(handle.id()).await.unwrap();
+
+    assert_eq!(handle.wait().await.unwrap().status, Status::Cancelled);
+    assert_eq!(world.names(), ["book", "book"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_clean_up_of_a_faulted_child_comes_before_that_of_the_try_which_retries_it() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    engine.deploy(&declined_trip()).await.unwrap();
+    let parent = format!(
+        "- guarded:
+    metadata: {{ penstock: {{ catchCancel: true }} }}
+    try:
+      - reserve: {{ metadata: {{ penstock: {{ undo: release }} }}, do: [ it: {} ] }}
+      - it: {{ run: {{ workflow: {{ namespace: test, name: trip }} }} }}
+    catch: {{ retry: {{ delay: PT30S }}, do: [ it: {} ] }}
+use: {{ functions: {{ release: {} }} }}",
+        work("reserve", 1),
+        work("apologise", 1),
+        work("release", 1)
+    );
+    let mut handle = begin(&engine, &flow("own", &parent), json!({})).await;
+    world.until(20_000).await;
+
+    engine.cancel(handle.id()).await.unwrap();
+
+    assert_eq!(handle.wait().await.unwrap().status, Status::Cancelled);
+    assert_eq!(world.names(), ["reserve", "book", "unbook", "release", "apologise"]);
+    assert_eq!(world.times("release"), [20_500]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_leaves_faulted_children_alone_once_their_error_is_caught_for_good() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    engine.deploy(&declined_trip()).await.unwrap();
+    let parent = "- guarded:
+    try: [ it: { run: { workflow: { namespace: test, name: trip } } } ]
+    catch: { retry: { delay: PT1S, limit: { attempt: { count: 1 } } }, do: [ it: { set: {} } ] }
+- next: { try: [ nap: { wait: PT1H } ], catch: { retry: { delay: PT1S } } }";
+    let mut handle = begin(&engine, &flow("own", parent), json!({})).await;
+    world.until(60_000).await;
+
+    engine.cancel(handle.id()).await.unwrap();
+
+    assert_eq!(handle.wait().await.unwrap().status, Status::Cancelled);
+    assert_eq!(world.names(), ["book", "book"]);
+}
+
+/// A child that does each of the named steps in its input, which it can undo, and then faults.
+fn partial_trip() -> String {
+    let step = |name: &str| {
+        let work = work(name, 1);
+        format!(
+            "- {name}: {{ if: '$workflow.input.steps | any(. == \"{name}\")', metadata: {{ penstock: {{ undo: un{name} }} }}, do: [ it: {work} ] }}"
+        )
+    };
+    let steps = format!(
+        "{}\n{}\n- fail: {{ raise: {{ error: {{ type: 'urn:declined', status: 402 }} }} }}
+use: {{ functions: {{ unbook: {}, unpay: {} }} }}",
+        step("book"),
+        step("pay"),
+        work("unbook", 1),
+        work("unpay", 1)
+    );
+    flow("trip", &steps)
+}
+
+/// The tasks of a `try` whose nth attempt gives its child the nth of the lists of steps in the input, or else the last.
+const ATTEMPT: &str = "
+      - count: { set: { attempt: '${ $context.attempt + 1 }' }, export: { as: . } }
+      - it:
+          run:
+            workflow:
+              namespace: test
+              name: trip
+              input: { steps: '${ $workflow.input[.attempt - 1] // $workflow.input[-1] }' }";
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_undoes_the_work_of_an_earlier_child_that_got_further_than_its_replacements() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    engine.deploy(&partial_trip()).await.unwrap();
+    let parent = format!("- guarded:\n    try:{ATTEMPT}\n    catch: {{ retry: {{ delay: PT10S }} }}");
+    let mut handle = begin(&engine, &flow("own", &parent), json!([["book", "pay"], ["book"], []])).await;
+    world.until(35_000).await;
+
+    engine.cancel(handle.id()).await.unwrap();
+
+    assert_eq!(handle.wait().await.unwrap().status, Status::Cancelled);
+    assert_eq!(world.names(), ["book", "pay", "book", "unbook", "unpay", "unbook"]);
+    assert_eq!(world.calls("unbook")[0].key, world.calls("unbook")[1].key);
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_that_any_of_the_faulted_children_has_undone_gets_a_new_key() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    engine.deploy(&partial_trip()).await.unwrap();
+    let parent = format!(
+        "- guarded:\n    try:{ATTEMPT}\n    catch: {{ retry: {{ delay: PT1S, limit: {{ attempt: {{ count: 1 }} }} }} }}"
+    );
+    let parent = flow("own", &parent).replacen("'1.0.0' }", "'1.0.0', metadata: { penstock: { onFault: undo } } }", 1);
+    let mut handle = begin(&engine, &parent, json!([["book"], ["book", "pay"]])).await;
+    assert_eq!(handle.wait().await.unwrap().status, Status::Faulted);
+    assert_eq!(world.names(), ["book", "book", "pay", "unpay", "unbook", "unbook"]);
+
+    engine.retry(handle.id()).await.unwrap();
+
+    world.until(60_000).await;
+    let payments = world.calls("pay");
+    assert_ne!(payments[0].key, payments[1].key);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_that_waits_for_an_action_still_reaches_a_faulted_child() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    engine.deploy(&declined_trip()).await.unwrap();
+    let parent = format!(
+        "- guarded:
+    metadata: {{ penstock: {{ catchCancel: true }} }}
+    try:
+      - quote: {{ do: [ it: {} ], export: {{ as: 'if $context.seen then error(\"no\") else {{ seen: true }} end' }} }}
+      - it: {{ run: {{ workflow: {{ namespace: test, name: trip }} }} }}
+    catch: {{ retry: {{ delay: PT1S }}, do: [ it: {} ] }}",
+        work("quote", 5000),
+        work("apologise", 1)
+    );
+    let mut handle = begin(&engine, &flow("own", &parent), json!({})).await;
+    world.until(18_000).await;
+
+    engine.cancel(handle.id()).await.unwrap();
+
+    assert_eq!(handle.wait().await.unwrap().status, Status::Cancelled);
+    assert_eq!(world.names(), ["quote", "book", "quote", "unbook", "apologise"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_reaches_a_faulted_child_after_a_migration_has_removed_the_try_that_retried_it() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    engine.deploy(&declined_trip()).await.unwrap();
+    let child = "it: { run: { workflow: { namespace: test, name: trip } } }";
+    let parent = format!("- guarded: {{ try: [ {child} ], catch: {{ retry: {{ delay: PT30S }} }} }}");
+    let mut handle = begin(&engine, &flow("own", &parent), json!({})).await;
+    world.until(45_000).await;
+    release(&engine, "1.1.0", &format!("- {child}")).await;
+    apply(&engine, handle.id(), penstock::Command::migrate()).await;
+    world.until(46_000).await;
+
+    engine.cancel(handle.id()).await.unwrap();
+
+    assert_eq!(handle.wait().await.unwrap().status, Status::Cancelled);
+    assert_eq!(world.names(), ["book", "unbook"]);
+}

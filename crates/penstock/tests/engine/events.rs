@@ -219,3 +219,90 @@ async fn a_late_listen_takes_a_long_backlog_whole_and_in_order() {
         assert!(taken.as_array().unwrap().iter().map(|event| event["cents"].as_u64()).eq((0..1500).map(Some)));
     }
 }
+
+/// A filter for the events of this type that are about the instance's input.
+fn about(kind: &str) -> String {
+    format!(
+        "{{ with: {{ type: {kind} }}, correlate: {{ order: {{ from: .data.order, expect: '${{ $workflow.input }}' }} }} }}"
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_for_a_later_listen_wins_against_a_deadline_only_if_it_came_in_time() {
+    let [first, second] = ["packed", "paid"].map(|kind| format!("{{ listen: {{ to: {{ one: {} }} }} }}", about(kind)));
+    let both = format!("do: [ first: {first}, second: {second} ]");
+    let timed = format!("- it: {{ {both}, timeout: {{ after: PT5S }} }}");
+    let late = "do: [ nap: { wait: PT5S }, say: { set: { is: late } } ]";
+    let raced = format!("- it: {{ fork: {{ compete: true, branches: [ late: {{ {late} }}, both: {{ {both} }} ] }} }}");
+    for (tasks, paid_at) in [&timed, &raced].into_iter().flat_map(|tasks| [(tasks, 4000), (tasks, 6000)]) {
+        let world = World::new();
+        let engine = world.open(&[]).await;
+        let id = begin(&engine, &flow("own", tasks), json!(7)).await.id();
+        world.until(1000).await;
+        engine.suspend(id).await.unwrap();
+        engine.publish(Event::new("packed", json!({ "order": 7 }))).await.unwrap();
+        world.until(paid_at).await;
+        engine.publish(paid(7, 100)).await.unwrap();
+        world.until(9000).await;
+        engine.send(id, Event::new("other", ())).await.unwrap();
+
+        engine.resume(id).await.unwrap();
+
+        let ending = engine.handle(id).output::<serde_json::Value>().await;
+        assert_eq!(ending.is_ok_and(|taken| taken[0]["cents"] == 100), paid_at < 5000, "{tasks}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_is_sent_does_not_overtake_those_published_before_it() {
+    let listen = format!("listen: {{ to: {{ any: [{}], until: {{ one: {} }} }} }}", about("paid"), about("closed"));
+    let busy = format!("{listen}, foreach: {{ do: [ act: {} ] }}", work("act", 1));
+    for (listen, count) in [(&listen, 2), (&listen, 600), (&busy, 300)] {
+        let world = World::new();
+        let engine = world.open(&[]).await;
+        let handle =
+            begin(&engine, &flow("own", &format!("- nap: {{ wait: PT1S }}\n- it: {{ {listen} }}")), json!(7)).await;
+        futures_util::future::try_join_all((0..count).map(|cents| engine.publish(paid(7, cents)))).await.unwrap();
+        engine.send(handle.id(), Event::new("closed", json!({ "order": 7 }))).await.unwrap();
+        engine.publish(paid(7, count)).await.unwrap();
+
+        assert_eq!(output(handle).await.as_array().unwrap().len() as u64, count);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_listener_that_takes_every_event_gets_through_a_backlog_longer_than_max_inbox() {
+    let world = World::new();
+    let engine = world.open(&["max.inbox=10"]).await;
+    let listen = format!("listen: {{ to: {{ any: [{}], until: length == 40 }} }}", about("paid"));
+    let tasks =
+        format!("- nap: {{ wait: PT1S }}\n- it: {{ {listen}, foreach: {{ do: [ act: {} ] }} }}", work("act", 1));
+    let handle = begin(&engine, &flow("own", &tasks), json!(7)).await;
+    futures_util::future::try_join_all((0..40).map(|cents| engine.publish(paid(7, cents)))).await.unwrap();
+
+    output(handle).await;
+
+    assert_eq!(world.calls("act").len(), 40);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_one_listen_declines_reaches_a_correlated_listen_that_begins_in_the_same_turn() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let picky = "{ with: { type: paid, data: '${ .cents == $workflow.input }' } }";
+    let tasks = format!(
+        "- first: {{ listen: {{ to: {{ one: {picky} }} }} }}
+- second: {{ listen: {{ to: {{ one: {} }} }}, timeout: {{ after: PT1M }} }}",
+        about("paid")
+    );
+    let handle = begin(&engine, &flow("own", &tasks), json!(7)).await;
+    world.until(100).await;
+    engine.suspend(handle.id()).await.unwrap();
+    engine.publish(paid(7, 100)).await.unwrap();
+    engine.publish(paid(8, 7)).await.unwrap();
+    engine.send(handle.id(), Event::new("other", ())).await.unwrap();
+
+    engine.resume(handle.id()).await.unwrap();
+
+    assert_eq!(output(handle).await[0]["cents"], 100);
+}

@@ -193,3 +193,26 @@ async fn instances_follow_as_far_as_the_flow_says_when_they_wake_and_fit() {
         assert_eq!(output(handle).await["version"], expected, "{follow} {unload}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_mended_filter_takes_an_event_from_before_its_version_was_deployed() {
+    let listen = |kind: &str, from: &str| {
+        let filter = format!("with: {{ type: '{kind}' }}, correlate: {{ id: {{ from: {from}, expect: '7' }} }}");
+        format!("- middle: {{ listen: {{ to: {{ one: {{ {filter} }} }} }} }}")
+    };
+    for (unload, kind) in UNLOADS.into_iter().flat_map(|it| [(it, "approved"), (it, "appro.*"), (it, "approve.")]) {
+        let world = World::new();
+        let engine = world.open(&[unload]).await;
+        let handle = begin(&engine, &flow("own", &listen(kind, ".data.typo")), json!({})).await;
+        world.until(100).await;
+        let approvals = (7..300).map(|id| engine.publish(Event::new("approved", json!({ "id": id.to_string() }))));
+        futures_util::future::try_join_all(approvals).await.unwrap();
+        release(&engine, "1.1.0", &listen(kind, ".data.id")).await;
+
+        apply(&engine, handle.id(), Command::migrate()).await;
+
+        world.until(5000).await;
+        assert_eq!(look(&engine, handle.id()).await.status, Status::Completed, "{unload} {kind}");
+        assert_eq!(output(handle).await, json!([{ "id": "7" }]));
+    }
+}

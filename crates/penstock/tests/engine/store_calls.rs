@@ -51,6 +51,7 @@ macro_rules! pass_on_calls {
                 attempt_backlogs(cap: u32) -> Vec<penstock_store::AttemptBacklog>;
                 journal(id: Uuid, after: u64) -> penstock_store::JournalPage;
                 add_interest(interest: penstock_store::NewInterest, now: Micros) -> penstock_store::InterestAdded;
+                route_earlier(definition: penstock_store::Digest, pattern: String, events: penstock_store::EarlierEvents, now: Micros) -> Option<i64>;
             }
             Tokens {
                 add_token(token: Token, audit: Option<penstock_store::AuditEntry>) -> bool;

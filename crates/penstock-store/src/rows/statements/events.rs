@@ -35,6 +35,7 @@ fields! {
 
     struct WaitingMessage {
         position: i64,
+        number: i64,
         at: Micros,
         is_direct: bool,
         /// `None` if its event is large.
@@ -116,7 +117,7 @@ statements! {
         SELECT 1 FROM ps_inbox {^INDEXED BY ps_inbox_waiting} WHERE instance = $seq AND NOT is_consumed LIMIT $most) waiting";
     fn newest_waiting(seq: Seq) -> i64 =
         "SELECT position FROM ps_inbox {^INDEXED BY ps_inbox_waiting} WHERE instance = $seq AND NOT is_consumed ORDER BY position DESC LIMIT 1";
-    fn first_waiting(seq: Seq, most: usize, most_bytes: usize) -> WaitingMessage = "SELECT position, at, is_direct, e.event, e.raw
+    fn first_waiting(seq: Seq, most: usize, most_bytes: usize) -> WaitingMessage = "SELECT position, m.event, at, is_direct, e.event, e.raw
         FROM (SELECT position, at, is_direct, event FROM ps_inbox {^INDEXED BY ps_inbox_waiting}
               WHERE instance = $seq AND NOT is_consumed ORDER BY position LIMIT $most) m
         LEFT JOIN ps_events e ON e.seq = m.event AND octet_length(e.event) + coalesce(octet_length(e.raw), 0) <= $most_bytes

@@ -512,6 +512,10 @@ impl Change<'_, '_> {
             }
             (ChildCommand::Continue, Status::Faulted) => _ = self.command(Command::Retry),
             (ChildCommand::Continue, _) => {}
+            (ChildCommand::CancelReplaced, _) => {
+                self.record.progress.is_replaced = false;
+                self.command(Command::Stop(Stop::Cancel));
+            }
             _ => _ = self.command(Command::Stop(Stop::Cancel)),
         }
         if command == ChildCommand::CancelPromptly && self.record.progress.is_awaited && !self.facts.has_cleanup {

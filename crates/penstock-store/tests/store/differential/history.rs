@@ -168,7 +168,12 @@ impl<'a, S: Store> History<'a, S> {
     fn add_children(&mut self, checkpoint: &mut Checkpoint) {
         let known = self.children.get(&checkpoint.id).cloned().unwrap_or_default();
         if !known.is_empty() && self.one_in(3) {
-            let commands = [ChildCommand::Continue, ChildCommand::Cancel, ChildCommand::CancelPromptly];
+            let commands = [
+                ChildCommand::Continue,
+                ChildCommand::Cancel,
+                ChildCommand::CancelPromptly,
+                ChildCommand::CancelReplaced,
+            ];
             checkpoint.child_commands.push((self.dice.pick(&known), self.dice.pick(&commands)));
         }
         if self.live.len() < MOST_LIVE && self.one_in(3) {

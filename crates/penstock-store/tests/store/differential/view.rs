@@ -15,7 +15,7 @@ pub fn of_receipt(mut receipt: Receipt) -> Vec<String> {
         queue_poll.notifications.sort_by_key(|notification| (notification.id, notification.kind as u8));
     }
     let claimed = receipt.claims.iter_mut().flatten().chain(receipt.adoptions.iter_mut().flatten());
-    claimed.flat_map(|it| it.messages.iter_mut().flatten()).for_each(|message| message.position = 0);
+    claimed.filter_map(|it| it.messages.as_deref_mut()).for_each(rank_events);
     let (claims, queue_poll) = (std::mem::take(&mut receipt.claims), receipt.queue_poll.take());
     let claims = claims.iter().flatten().map(|claimed| format!("{claimed:?}"));
     claims.chain([format!("{receipt:?}"), format!("{queue_poll:?}")]).map(|line| without_event_numbers(&line)).collect()
@@ -29,8 +29,9 @@ pub async fn of_store(store: &impl Store) -> Vec<String> {
     }
     for record in store.instances(any()).await.unwrap() {
         if !matches!(record.status, Completed | Cancelled) {
-            let messages = store.messages(record.id, 0, 100).await.unwrap().into_iter();
-            lines.extend(messages.map(|it| format!("for {}: {:?}", record.id, Message { position: 0, ..it })));
+            let mut messages = store.messages(record.id, 0, 100).await.unwrap();
+            rank_events(&mut messages);
+            lines.extend(messages.iter().map(|message| format!("for {}: {message:?}", record.id)));
         }
         lines.push(format!("{:?}", Record { position: 0, inbox_seen: record.inbox_seen.signum(), ..record }));
     }
@@ -48,6 +49,15 @@ pub async fn of_store(store: &impl Store) -> Vec<String> {
     lines.extend(store.limits(true).await.unwrap().iter().map(|limit| format!("{limit:?}")));
     lines.push(format!("{:?}", store.overview(None).await.unwrap()));
     lines.iter().map(|line| without_event_numbers(line)).collect()
+}
+
+/// Each store numbers its rows in its own way, but their order must be the same.
+fn rank_events(messages: &mut [Message]) {
+    let numbers = Vec::from_iter(messages.iter().map(|message| message.number));
+    for message in messages {
+        message.position = 0;
+        message.number = numbers.iter().filter(|other| **other < message.number).count() as i64;
+    }
 }
 
 /// The id of the event that tells of a child's end has the event's row number in it.

@@ -30,7 +30,7 @@ use super::change::Change;
 use super::residency::{Decision, Residency};
 use crate::encoding::Unreadable;
 
-pub(crate) const INBOX_PAGE: usize = 256;
+const INBOX_PAGE: usize = 256;
 /// The store ends a page of messages early only past this many bytes.
 const FULL_PAGE_BYTES: usize = 1 << 20;
 /// Between turns, a busy loop can be stopped or paused.
@@ -292,10 +292,14 @@ impl InstanceCore {
     }
 
     fn receive(&mut self, page: Vec<Message>) {
-        let is_full = page.len() == INBOX_PAGE || page.iter().map(|it| it.json.len()).sum::<usize>() > FULL_PAGE_BYTES;
-        self.host.signals.has_messages = is_full;
-        self.copy.machine.expect_messages(page.last().filter(|_| is_full).map(|last| Timestamp::from_micros(last.at)));
-        page.into_iter().for_each(|message| self.copy.receive(message));
+        let bytes = page.iter().map(|it| it.json.len()).sum::<usize>();
+        self.host.signals.has_messages = page.len() >= self.page_length() || bytes > FULL_PAGE_BYTES;
+        self.copy.receive(page, self.host.signals.has_messages);
+    }
+
+    /// A `listen` that is busy with one event passes over the rest of its page, and those count against `max.inbox`.
+    fn page_length(&self) -> usize {
+        self.copy.rules.max_inbox.clamp(1, INBOX_PAGE)
     }
 
     fn wants_messages(&self) -> bool {
@@ -334,6 +338,11 @@ impl InstanceCore {
                 let is_asked = take(&mut self.host.signals.has_migration);
                 self.emit(Output::FindMigration { is_asked }, State::Running(Step::ReadInbox))
             }
+            Step::ReadInbox if self.copy.must_look_back() => {
+                self.host.signals.has_messages = true;
+                let change = self.copy.look_back()?;
+                self.save(change, Then::Run, AfterCommit::Run(Step::ReadInbox))
+            }
             Step::ReadInbox => self.read_inbox(Step::CheckDeadline),
             Step::CheckDeadline => self.check_deadline(now),
             Step::ReadLateMessages(at) => {
@@ -360,7 +369,7 @@ impl InstanceCore {
     /// The machine has a position only once it has looked at the whole of the last page.
     fn read_inbox(&mut self, next: Step) -> Polled {
         match self.copy.machine.inbox_seen().filter(|_| self.wants_messages()) {
-            Some(after) => self.emit(Output::ReadInbox { after }, State::Running(next)),
+            Some(after) => self.emit(Output::ReadInbox { after, most: self.page_length() }, State::Running(next)),
             None => self.go_to(next),
         }
     }
@@ -400,6 +409,8 @@ impl InstanceCore {
         };
         let progress = self.copy.advance(result, budget, now);
         self.actions.cancel(self.copy.effects.cancels.drain(..));
+        self.host.signals.has_messages |=
+            matches!(progress, Progress::Runnable { .. }) && self.copy.machine.lacks_earlier_events();
         self.has_advanced |=
             has_result || matches!(progress, Progress::Runnable { .. }) && self.copy.machine.zone().is_none();
         if zone.is_none() || zone != self.copy.machine.zone() {
@@ -415,12 +426,13 @@ impl InstanceCore {
         if !matches!(progress, Progress::Completed(_)) {
             self.copy.check_limits()?;
         }
-        if !self.copy.effects.children.is_empty() {
-            let children = take(&mut self.copy.effects.children);
-            return self.emit(Output::PrepareChildren(children), State::Running(Step::Decide(progress, directive)));
-        } else if !self.copy.effects.prerequisites.is_empty() {
+        // The prerequisites come first, because a child that is refused leads straight to the next turn.
+        if !self.copy.effects.prerequisites.is_empty() {
             let needed = take(&mut self.copy.effects.prerequisites);
             return self.emit(Output::MeetPrerequisites(needed), State::Running(Step::Decide(progress, directive)));
+        } else if !self.copy.effects.children.is_empty() {
+            let children = take(&mut self.copy.effects.children);
+            return self.emit(Output::PrepareChildren(children), State::Running(Step::Decide(progress, directive)));
         }
         let is_runnable;
         (is_runnable, self.deadline) = match progress {

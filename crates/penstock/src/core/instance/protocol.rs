@@ -117,9 +117,10 @@ pub(crate) enum Output {
     /// Answered by `WorkerGranted` or `WorkerRefused`, or left unanswered until the view may have changed.
     RequestWorker,
     Save(Change, Then),
-    /// Answered by up to [`super::INBOX_PAGE`] messages.
+    /// Answered by [`Input::Messages`].
     ReadInbox {
         after: i64,
+        most: usize,
     },
     PrepareChildren(Vec<Child>),
     /// For the requests of a flow as code, by their ids. Answered by `Refusals`.

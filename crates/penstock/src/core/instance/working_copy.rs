@@ -131,6 +131,12 @@ fn stored_attempt(attempt: Attempt, is_confined: bool, has_ungranted_secret: boo
     }
 }
 
+fn decoded(Message { position, number, json, raw, at, is_direct }: Message) -> machine::Message {
+    // One that cannot be read matches nothing, and stays in the store.
+    let event = Value::from_stored(&json).unwrap_or_default();
+    machine::Message { position, number, event, raw: raw.map(Into::into), at: Timestamp::from_micros(at), is_direct }
+}
+
 fn awaited_attempt(attempt: machine::AwaitedAttempt) -> AwaitedAttempt {
     let machine::AwaitedAttempt { number, is_stopping, stops_at, stops_on_cancel, ends_if_unsent } = attempt;
     AwaitedAttempt {
@@ -153,6 +159,8 @@ impl WorkingCopy {
         if let Some(snapshot) = &saved.snapshot {
             self.stored.parts = Some(restore(&mut self.machine, snapshot, saved.parts)?.into());
             (self.stored.topics, self.growth) = (self.machine.topics(), self.machine.size());
+            // A claim tells whether there are messages, which is as good as a read that finds none.
+            self.receive(Vec::new(), false);
         }
         for &(number, is_held) in saved.permits {
             self.machine.recall_permit(number, is_held);
@@ -190,12 +198,10 @@ impl WorkingCopy {
         progress
     }
 
-    pub fn receive(&mut self, Message { position, json, raw, at, is_direct }: Message) {
-        // One that cannot be read matches nothing, and stays in the store.
-        let event = Value::from_stored(&json).unwrap_or_default();
-        self.growth = self.growth.saturating_add(event.size());
-        let (raw, at) = (raw.map(Into::into), Timestamp::from_micros(at));
-        self.machine.receive(machine::Message { position, event, raw, at, is_direct });
+    pub fn receive(&mut self, page: Vec<Message>, has_more: bool) {
+        let page = Vec::from_iter(page.into_iter().map(decoded));
+        self.growth = self.growth.saturating_add(page.iter().map(|message| message.event.size()).sum());
+        self.machine.receive(page, has_more, &self.stored.topics);
     }
 
     pub fn end_attempt(&mut self, number: u64, ending: &Value) {
@@ -247,6 +253,18 @@ impl WorkingCopy {
         !self.stored.topics.is_empty()
     }
 
+    /// Whether the store has yet to be told of a subscription that brings earlier events.
+    pub fn must_look_back(&self) -> bool {
+        self.added_topics().iter().any(|(_, is_correlated)| *is_correlated)
+    }
+
+    /// The change that subscribes. The store finds the earlier events by the instance's stored definition, and leaves
+    /// out those that are in its inbox, so a migration and the declined messages must go with it.
+    pub fn look_back(&mut self) -> Result<(Change, Written), PastLimit> {
+        let needs_snapshot = self.migration.0.is_some() || !self.effects.declined.is_empty();
+        if needs_snapshot { self.snapshot(None) } else { Ok(self.note(false)) }
+    }
+
     pub fn wants_new_permit(&mut self) -> bool {
         self.machine.permits().iter().any(|permit| !self.stored.permits.contains(&permit.number))
     }
@@ -296,9 +314,13 @@ impl WorkingCopy {
     }
 
     pub fn outgoing(&mut self) -> Outgoing {
-        let Effects { continued, abandoned, hurried, consumed, declined, .. } = &mut self.effects;
-        let hurried = HashSet::<Uuid>::from_iter(hurried.drain(..));
-        let cancel = |id| (id, if hurried.contains(&id) { ChildCommand::CancelPromptly } else { ChildCommand::Cancel });
+        let Effects { continued, abandoned, hurried, replaced, consumed, declined, .. } = &mut self.effects;
+        let [hurried, replaced] = [hurried, replaced].map(|ids| HashSet::<Uuid>::from_iter(ids.drain(..)));
+        let cancel = |id| match id {
+            _ if replaced.contains(&id) => (id, ChildCommand::CancelReplaced),
+            _ if hurried.contains(&id) => (id, ChildCommand::CancelPromptly),
+            _ => (id, ChildCommand::Cancel),
+        };
         let continues = continued.drain(..).map(|id| (id, ChildCommand::Continue));
         let child_commands = continues.chain(abandoned.drain(..).map(cancel)).collect();
         let (consumed, declined) = (take(consumed), take(declined));
@@ -407,6 +429,7 @@ impl WorkingCopy {
                 self.stored.permits = permits;
             }
             Written::Snapshot { parts, topics, permits } => {
+                self.machine.keep_subscriptions(&topics);
                 self.stored = Stored { parts: Some(parts), topics, permits, ..Stored::default() };
                 (self.unsaved, self.effects.persists) = (Unsaved::Nothing, false);
             }

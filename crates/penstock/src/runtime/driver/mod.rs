@@ -24,7 +24,7 @@ use super::handle::{Gone, InstanceHandle};
 use crate::actions::panic_message;
 use crate::actor::acting_for;
 use crate::core::change::Change;
-use crate::core::instance::{INBOX_PAGE, Input, InstanceCore, Output, Rules, Then, error_json};
+use crate::core::instance::{Input, InstanceCore, Output, Rules, Then, error_json};
 use crate::encoding::Unreadable;
 use crate::error::Error;
 
@@ -151,9 +151,9 @@ async fn run(
                 has_waited |= !handle.is_quick;
                 core.handle(Input::Saved);
             }
-            Output::ReadInbox { after } => core.handle(Input::Messages(match inbox.take() {
+            Output::ReadInbox { after, most } => core.handle(Input::Messages(match inbox.take() {
                 Some(messages) => messages,
-                None => read_inbox(handle, after).await?,
+                None => read_inbox(handle, after, most).await?,
             })),
             Output::PrepareChildren(children) => {
                 let prepared = acting_for(core.machine().flow(), Box::pin(children::prepare(handle, children)));
@@ -167,12 +167,13 @@ async fn run(
                 let (flow, asked) = (core.machine().flow().clone(), is_asked.then(|| core.machine().clone()));
                 let input = match asked {
                     Some(machine) => Box::pin(asked_migration(handle, machine)).await?,
-                    None => {
-                        let followed = host.flows.followed(&flow).await;
-                        followed
-                            .and_then(|to| host.followed_migration(core.machine(), &to))
-                            .map(|it| Input::Migration(it.into()))
-                    }
+                    None => match host.flows.followed(&flow).await {
+                        Some(to) => {
+                            let migration = Box::pin(host.followed_migration(core.machine().clone(), &to)).await;
+                            migration.map(|it| Input::Migration(it.into()))
+                        }
+                        None => None,
+                    },
                 };
                 if let Some(input) = input {
                     core.handle(input);
@@ -226,9 +227,9 @@ async fn asked_migration(handle: &InstanceHandle, machine: Machine) -> Result<Op
     }
 }
 
-async fn read_inbox(handle: &InstanceHandle, after: i64) -> Result<Vec<Message>, Gone> {
+async fn read_inbox(handle: &InstanceHandle, after: i64, most: usize) -> Result<Vec<Message>, Gone> {
     loop {
-        match handle.host.store.messages(handle.id, after, INBOX_PAGE).await {
+        match handle.host.store.messages(handle.id, after, most).await {
             Ok(page) => return Ok(page),
             Err(error) => tracing::warn!("{error}"),
         }
