@@ -315,3 +315,42 @@ fn an_instance_that_lost_its_unsaved_work_repeats_its_keys_under_the_new_names()
     run.run_until(0);
     assert_eq!(run.keys(), lost.keys());
 }
+
+/// Two stages, each of which waits in a task of the same name and then acts.
+const STAGES: &str = "
+    - guard:
+        do:
+          - first: {do: [pause: {wait: {seconds: 1}}, a: {call: act, with: {n: 1}}]}
+          - second: {do: [pause: {wait: {seconds: 1}}, b: {call: act, with: {n: 2}}]}";
+
+#[test]
+fn a_wrapper_that_has_moved_inwards_does_not_send_an_instance_to_a_later_namesake() {
+    let mut run = at_millis(&format!("- outer:\n    do:{STAGES}"), 500);
+    let first = "[outer: {do: [pause: {wait: {seconds: 1}}]}, a:";
+    let new = &STAGES.replace("[pause: {wait: {seconds: 1}}, a:", first).replace("pause", "rest");
+    run.migrate(new, "pause=rest").unwrap();
+    run.finish().unwrap();
+    assert_eq!((run.numbers(), run.call_times()), (json("[1, 2]"), vec![1000, 2000]));
+}
+
+#[test]
+fn a_map_that_renames_several_tasks_does_not_take_a_removed_one_for_another() {
+    let new = STAGES.replace("[pause: {wait: {seconds: 1}}, a:", "[a:").replace("pause", "rest");
+    let mut run = at_millis(STAGES, 500);
+    assert_conflict(&mut run, &new, "pause=rest", &["is not in", "--map guard/first/pause="]);
+    run.migrate(&new, "pause=rest, first/pause=goto:a").unwrap();
+    run.finish().unwrap();
+    assert_eq!(run.numbers(), json("[1, 2]"));
+}
+
+#[test]
+fn a_try_keeps_its_attempts_when_a_new_wrapper_has_the_name_of_one_inside_it() {
+    let guarded = "guard: {try: [step: {do: [inner: {do: [post: {call: act, with: {n: 1, takes: 100, fails: 9}}]}]}],
+        catch: {retry: {delay: {seconds: 1}, limit: {attempt: {count: 2}}}}}";
+    let mut unmoved = at_millis(&format!("- {guarded}"), 0);
+    unmoved.finish().unwrap_err();
+    let mut run = at_millis(&format!("- {guarded}"), 1150);
+    run.migrate(&format!("- inner: {{do: [{guarded}]}}"), "").unwrap();
+    run.finish().unwrap_err();
+    assert_eq!(run.call_times(), unmoved.call_times());
+}

@@ -111,6 +111,23 @@ pub(super) fn fits(old: &Task, new: &Task) -> bool {
     }
 }
 
+/// For each new wrapper, the old one that it stands for, such that as many as possible are kept in their order.
+pub(super) fn aligned(olds: usize, news: usize, is_same: impl Fn(usize, usize) -> bool) -> Vec<Option<usize>> {
+    // How many can be kept of the wrappers from each pair of depths inwards.
+    let mut most = vec![vec![0_usize; news + 1]; olds + 1];
+    for (old, new) in (0..olds).rev().flat_map(|old| (0..news).rev().map(move |new| (old, new))) {
+        most[old][new] =
+            if is_same(old, new) { most[old + 1][new + 1] + 1 } else { most[old + 1][new].max(most[old][new + 1]) };
+    }
+    let (mut kept, mut old) = (Vec::new(), 0);
+    for new in 0..news {
+        let found = (old..olds).find(|at| is_same(*at, new) && most[at + 1][new + 1] + 1 == most[old][new]);
+        old = found.map_or(old, |at| at + 1);
+        kept.push(found);
+    }
+    kept
+}
+
 /// Tells among tasks of one name which is the likeliest. An earlier field outweighs the later ones.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Likeness {
@@ -159,20 +176,16 @@ pub fn check_map(map: &[(String, String)], old: &[&Flow], new: &Flow) -> Result<
 
 impl<'f> Versions<'f> {
     /// The entry that names more of the way to a task wins.
-    fn entry(&self, old: &Task) -> Option<&'f str> {
-        self.map
-            .iter()
-            .filter(|(from, _)| old.is_named(from))
-            .max_by_key(|(from, _)| from.len())
-            .map(|it| it.1.as_str())
+    fn entry(&self, old: &Task) -> Option<&'f (String, String)> {
+        self.map.iter().filter(|(from, _)| old.is_named(from)).max_by_key(|(from, _)| from.len())
     }
 
     fn renamed(&self, old: &Task) -> Option<&'f str> {
-        self.entry(old).map(target_name)
+        self.entry(old).map(|(_, to)| target_name(to))
     }
 
     fn is_sent_on(&self, old: &Task) -> bool {
-        self.entry(old).is_some_and(|to| to.starts_with(GOTO))
+        self.entry(old).is_some_and(|(_, to)| to.starts_with(GOTO))
     }
 
     /// Whether `new` has the name that `old` has in the new version.
@@ -181,12 +194,8 @@ impl<'f> Versions<'f> {
     }
 
     fn score(&self, old: &Located<'_>, new: &Located<'_>) -> Likeness {
-        let (mut kept, mut rest) = (0, &new.wrappers[..]);
-        for wrapper in &old.wrappers {
-            if let Some(at) = rest.iter().position(|other| self.is_same_name(wrapper, other)) {
-                (kept, rest) = (kept + 1, &rest[at + 1..]);
-            }
-        }
+        let is_same = |at: usize, other: usize| self.is_same_name(old.wrappers[at], new.wrappers[other]);
+        let kept = aligned(old.wrappers.len(), new.wrappers.len(), is_same).into_iter().flatten().count();
         let changed_wrappers = old.wrappers.len() + new.wrappers.len() - 2 * kept;
         Likeness {
             fits: fits(old.task, new.task),
@@ -208,13 +217,15 @@ impl<'f> Versions<'f> {
             |new: &&Located<'f>| renamed.map_or(old.task.name == new.task.name, |name| new.task.is_named(name));
         let rivals = |new: &'r Located<'f>| {
             let is_rival = move |other: &&Located<'f>| {
-                !std::ptr::eq(other.task, old.task) && self.is_same_name(other.task, new.task)
+                !std::ptr::eq(other.task, old.task)
+                    && self.is_same_name(other.task, new.task)
+                    && (renamed.is_none() || self.entry(other.task) == self.entry(old.task))
             };
             olds.iter().filter(is_rival).map(move |other| self.score(other, new))
         };
-        // Of two tasks that shared a name, the one that was removed must not be taken for the other.
-        let is_free =
-            |new: &&'r Located<'f>| renamed.is_some() || rivals(new).all(|score| score <= self.score(old, new));
+        // Of two tasks that shared a name, the one that was removed must not be taken for the other, unless the map
+        // has an entry for it alone.
+        let is_free = |new: &&'r Located<'f>| rivals(new).all(|score| score <= self.score(old, new));
         let mut found = Vec::from_iter(news.iter().filter(is_namesake).filter(is_free));
         let best = found.iter().map(|new| self.score(old, new)).max();
         found.retain(|new| Some(self.score(old, new)) == best);
@@ -315,7 +326,7 @@ impl<'f> Versions<'f> {
         let likely = closest(&old.name, added.iter().map(|task| &*task.name)).or(added.first().map(|task| &*task.name));
         let remedy = format!(
             "name the task that takes its place, as in `--map {}={}`, {LATER}",
-            old.name,
+            if self.is_mapped(old) { old.names() } else { old.name.to_string() },
             likely.unwrap_or("NEW")
         );
         Conflict::at(old, format_args!("is not in {version}"), remedy)

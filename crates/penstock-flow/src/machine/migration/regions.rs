@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::mem::{replace, take};
 
 use super::keys::Position;
-use super::matching::{Conflict, LATER, Located, Match, function_region, region, wrapped};
+use super::matching::{Conflict, LATER, Located, Match, aligned, function_region, region, wrapped};
 use super::{Migration, Places, frames};
 use crate::definition::model::{Kind, Name, Task, Tasks};
 use crate::expr::value::Value;
@@ -178,15 +178,17 @@ impl<'m> Migration<'m, '_> {
 
     /// A wrapper is kept if it has its old name, or else has only been renamed: it is alike, and is at the same depth.
     fn kept_wrappers(&self, old: &[Level<'_>], new: &Located<'_>) -> Vec<Option<usize>> {
-        let (mut kept, mut from) = (Vec::new(), 0);
-        for (depth, wrapper) in new.wrappers.iter().enumerate() {
-            let is_alike = |at: &usize| old[*at].task.keyword == wrapper.keyword;
-            let has_name = |at: &usize, task: &Task| self.versions.is_same_name(old[*at].task, task);
-            let named = (from..old.len()).filter(is_alike).find(|at| has_name(at, wrapper));
-            let is_renamed = |at: &usize| *at == depth && !new.wrappers.iter().any(|other| has_name(at, other));
-            let found = named.or((from..old.len()).filter(is_alike).find(is_renamed));
-            from = found.map_or(from, |at| at + 1);
-            kept.push(found);
+        let is_alike = |at: usize, depth: usize| old[at].task.keyword == new.wrappers[depth].keyword;
+        let has_name = |at: usize, task: &Task| self.versions.is_same_name(old[at].task, task);
+        let is_same = |at, depth| is_alike(at, depth) && has_name(at, new.wrappers[depth]);
+        let mut kept = aligned(old.len(), new.wrappers.len(), is_same);
+        for depth in 0..kept.len().min(old.len()) {
+            let (outer, inner) = kept.split_at(depth);
+            let is_in_order =
+                outer.iter().flatten().all(|at| *at < depth) && inner.iter().flatten().all(|at| *at > depth);
+            if is_in_order && is_alike(depth, depth) && !new.wrappers.iter().any(|other| has_name(depth, other)) {
+                kept[depth].get_or_insert(depth);
+            }
         }
         kept
     }
