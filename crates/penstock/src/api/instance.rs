@@ -160,6 +160,10 @@ pub(crate) fn retry_pause(record: &Record) -> Option<Timestamp> {
     activities(&record.waiting_for).into_iter().filter_map(until).max().filter(|_| !record.status.has_ended())
 }
 
+pub(crate) fn labels_of(record: &Record) -> BTreeMap<String, String> {
+    record.labels.as_deref().and_then(|labels| serde_json::from_str(labels).ok()).unwrap_or_default()
+}
+
 pub(crate) fn time(micros: Micros) -> SystemTime {
     Timestamp::from_micros(micros).into()
 }
@@ -171,7 +175,7 @@ pub(crate) fn fault(json: &str) -> Fault {
 
 impl From<Record> for Instance {
     fn from(record: Record) -> Self {
-        let is_completed = record.status == Status::Completed;
+        let (is_completed, labels) = (record.status == Status::Completed, labels_of(&record));
         let origin = record.origin.and_then(|origin| serde_json::from_str::<Origin>(&origin).ok());
         let migration = record.migration.and_then(|request| serde_json::from_str::<MigrationRequest>(&request).ok());
         Self {
@@ -196,7 +200,7 @@ impl From<Record> for Instance {
             rerun_of: origin.and_then(|origin| origin.rerun_of()).map(InstanceId),
             migrating_to: migration.map(|request| request.version),
             fairness_key: record.fairness_key,
-            labels: record.labels.and_then(|labels| serde_json::from_str(&labels).ok()).unwrap_or_default(),
+            labels,
             is_cancelling: record.is_cancelling || matches!(record.pending_stop, Some(Stop::Cancel | Stop::Abort)),
             is_suspending: record.pending_stop == Some(Stop::Suspend),
             digest: record.definition,

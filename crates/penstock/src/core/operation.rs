@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::actor::{self, Actor, Change};
 use crate::api::command::{Command, Verb};
-use crate::api::instance::{retry_pause, waiting_tasks};
+use crate::api::instance::{labels_of, retry_pause, waiting_tasks};
 use crate::api::operations::Group;
 use crate::api::query::{Query, waits_at};
 use crate::error::Error;
@@ -102,14 +102,16 @@ impl Request {
 
     /// For an instance that matched at that time. One that has faulted since may have been retried by this very operation.
     pub fn still_applies_to(&self, record: &Record, listed_at: i64) -> bool {
-        let Query { status, priority, task, .. } = &self.query;
+        let Query { status, priority, task, labels, .. } = &self.query;
         let is_suspending = self.command.verb == Verb::Resume && record.pending_stop == Some(Stop::Suspend);
         let has_stayed = status.is_none_or(|it| it == record.status || is_suspending)
             && priority.is_none_or(|it| it == record.priority)
             && task.as_ref().is_none_or(|task| waits_at(&record.waiting_for, task))
+            && labels.iter().all(|(name, value)| labels_of(record).get(name) == Some(value))
             && record.finished_at.is_none_or(|at| at <= listed_at);
-        // A migration is right wherever the instance has got to.
-        self.applies_to(record) && (has_stayed || self.command.verb == Verb::Migrate)
+        let has_version = self.query.implied_version().is_none_or(|it| it == record.version);
+        // A migration is right wherever the instance has got to, within the version that its map is for.
+        self.applies_to(record) && has_version && (has_stayed || self.command.verb == Verb::Migrate)
     }
 }
 

@@ -37,6 +37,8 @@ pub(crate) struct Prepared {
     pub operation: Option<Uuid>,
     /// The status that its operation's filter asks for.
     pub only_status: Option<Status>,
+    /// The version that its operation's filter asks for.
+    pub only_version: Option<String>,
     /// Roughly the bytes of the largest instance that it has read.
     pub largest: AtomicUsize,
     /// By flow, the version to go to.
@@ -107,6 +109,7 @@ impl Host {
             context: read("context", &options.context)?,
             operation,
             only_status: None,
+            only_version: None,
             largest: AtomicUsize::new(0),
             targets: Mutex::default(),
             command,
@@ -258,18 +261,24 @@ impl Host {
             if prepared.operation.is_some_and(|operation| !draft.parts().0.note_operation(operation)) {
                 return Ok(Applied::Changed);
             }
+            let has_left_version = prepared.only_version.as_ref().is_some_and(|it| *it != flow.version);
+            if has_left_version
+                && !(prepared.migrates() && self.target(prepared, &name_of(&flow)).await?.digest == stored.definition)
+            {
+                return Err(Error::InvalidRequest(format!("it has moved to {} since it was listed", flow.version)));
+            }
             let (mut details, mut request) = (Vec::new(), None);
             if prepared.migrates() {
                 let target = self.target(prepared, &name_of(&flow)).await?;
                 // An operation's map is for all the versions that its instances have.
-                if prepared.operation.is_none() && !has_asked {
+                if prepared.operation.is_none() && !(has_asked && target.digest == stored.definition) {
                     check_map(&options.map, &[&flow], &target.flow).map_err(Error::InvalidRequest)?;
                 }
                 let is_there = target.digest == stored.definition && stored.migration.is_none();
                 if is_there && *verb == Verb::Migrate {
                     return Ok(if has_asked { Applied::Changed } else { Applied::Unchanged });
                 } else if !is_there {
-                    let asked = request.insert(MigrationRequest::new(&prepared.command, &target));
+                    let asked = request.insert(MigrationRequest::new(&prepared.command, &flow, &target));
                     let moved = Some(self.moved(draft.parts().0, &target, asked)?);
                     if !options.is_dry_run {
                         self.flows.route_earlier_events(&flow, &target).await?;

@@ -192,6 +192,7 @@ impl Run<'_> {
         let mut prepared = self.host.prepare(command, Some(self.record.id))?;
         // A migration changes no status, so one that has changed meanwhile is no reason to leave an instance behind.
         prepared.only_status = self.request.query.status.filter(|_| prepared.command.verb != Verb::Migrate);
+        prepared.only_version = self.request.query.implied_version().map(str::to_owned);
         let (prepared, queries) = (Arc::new(prepared), self.request.queries());
         let mut is_repeat = !self.progress.listed.is_empty();
         self.drop_changed().await?;

@@ -18,6 +18,12 @@ fn own() -> Query {
     query
 }
 
+fn of_version(version: &str) -> Query {
+    let mut query = own();
+    query.version = Some(version.to_owned());
+    query
+}
+
 /// The first so many stand at `approve`, and the others at `ship`.
 async fn waiting(world: &World, engine: &Engine, approving: usize, all: usize) -> Vec<InstanceId> {
     release(engine, "1.0.0", TASKS).await;
@@ -166,6 +172,66 @@ async fn an_interrupted_operation_keeps_its_version_and_leaves_what_has_moved_on
     let engine = world.open(&[]).await;
     let moved_on = finished(&engine, Command::skip(), approving).await.done;
     engine.operations().wait(&id).await.unwrap();
+    assert!(moved_on > 0);
+    assert_eq!(counted(&engine, own(), GroupBy::Task).await, format!(r#"{{"ship": {moved_on}}}"#));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_interrupted_operation_leaves_the_instances_that_have_left_its_version() {
+    for command in [Command::cancel(), Command::migrate().version("1.1.0")] {
+        let world = World::new();
+        let engine = world.open(&["persistence.time_to_unload=0s"]).await;
+        waiting(&world, &engine, 100, 100).await;
+        release(&engine, "1.1.0", TASKS).await;
+        release(&engine, "2.0.0", TASKS).await;
+        let id = interrupted(&world, engine, command, of_version("1.0.0")).await;
+        let engine = world.open(&[]).await;
+        let moved = finished(&engine, Command::migrate().version("2.0.0"), own()).await.done;
+        engine.operations().wait(&id).await.unwrap();
+        world.until(world.now() + 1000).await;
+        assert!(moved > 0);
+        assert_eq!(counted(&engine, of_version("2.0.0"), GroupBy::Status).await, format!(r#"{{"waiting": {moved}}}"#));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_operations_on_one_version_only_one_moves_each_instance() {
+    for unload in ["persistence.time_to_unload=0s", "persistence.time_to_unload=never"] {
+        let world = World::new();
+        let engine = world.open(&[unload]).await;
+        waiting(&world, &engine, 0, 100).await;
+        release(&engine, "1.1.0", &TASKS.replace("ship", "send")).await;
+        release(&engine, "2.0.0", &TASKS.replace("ship", "post")).await;
+        let migrate = |version, name| {
+            finished(&engine, Command::migrate().version(version).map("ship", name), of_version("1.0.0"))
+        };
+        let (first, second) = tokio::join!(migrate("1.1.0", "send"), migrate("2.0.0", "post"));
+        for (operation, version) in [(first, "1.1.0"), (second, "2.0.0")] {
+            assert_eq!(engine.count(of_version(version), None).await.unwrap().count, operation.done, "{unload}");
+            let mut reasons = operation.groups.iter().filter_map(|group| group.reason.as_deref());
+            assert!(reasons.all(|reason| reason.contains("has moved to")), "{operation:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_interrupted_operation_leaves_the_instances_whose_labels_have_changed() {
+    let stage = |name: &str| {
+        let label = format!("{{ metadata: {{ penstock: {{ labels: {{ stage: {name} }} }} }}, set: {{}} }}");
+        format!("- before-{name}: {label}\n- {name}: {{ wait: P1D }}\n")
+    };
+    let world = World::new();
+    let engine = world.open(&["persistence.time_to_unload=0s"]).await;
+    release(&engine, "1.0.0", &(stage("approve") + &stage("ship"))).await;
+    try_join_all((0..100).map(|_| engine.start("test/own", ()).into_future())).await.unwrap();
+    world.until(1000).await;
+    let mut approving = own();
+    approving.labels = vec![("stage".to_owned(), "approve".to_owned())];
+    let id = interrupted(&world, engine, Command::cancel(), approving.clone()).await;
+    let engine = world.open(&[]).await;
+    let moved_on = finished(&engine, Command::skip(), approving).await.done;
+    engine.operations().wait(&id).await.unwrap();
+    world.until(world.now() + 1000).await;
     assert!(moved_on > 0);
     assert_eq!(counted(&engine, own(), GroupBy::Task).await, format!(r#"{{"ship": {moved_on}}}"#));
 }
