@@ -337,20 +337,40 @@ fn a_wrapper_that_has_moved_inwards_does_not_send_an_instance_to_a_later_namesak
 fn a_map_that_renames_several_tasks_does_not_take_a_removed_one_for_another() {
     let new = STAGES.replace("[pause: {wait: {seconds: 1}}, a:", "[a:").replace("pause", "rest");
     let mut run = at_millis(STAGES, 500);
-    assert_conflict(&mut run, &new, "pause=rest", &["is not in", "--map guard/first/pause="]);
-    run.migrate(&new, "pause=rest, first/pause=goto:a").unwrap();
+    assert_conflict(&mut run, &new, "pause=rest", &["is not in", "--map /do/0/guard/do/0/first/do/0/pause=NEW"]);
+    run.migrate(&new, "pause=rest, /do/0/guard/do/0/first/do/0/pause=goto:a").unwrap();
     run.finish().unwrap();
     assert_eq!(run.numbers(), json("[1, 2]"));
 }
 
 #[test]
-fn a_try_keeps_its_attempts_when_a_new_wrapper_has_the_name_of_one_inside_it() {
-    let guarded = "guard: {try: [step: {do: [inner: {do: [post: {call: act, with: {n: 1, takes: 100, fails: 9}}]}]}],
-        catch: {retry: {delay: {seconds: 1}, limit: {attempt: {count: 2}}}}}";
-    let mut unmoved = at_millis(&format!("- {guarded}"), 0);
-    unmoved.finish().unwrap_err();
-    let mut run = at_millis(&format!("- {guarded}"), 1150);
-    run.migrate(&format!("- inner: {{do: [{guarded}]}}"), "").unwrap();
-    run.finish().unwrap_err();
-    assert_eq!(run.call_times(), unmoved.call_times());
+fn a_namesake_that_has_its_own_match_takes_no_other() {
+    for (name, map) in [("pause", ""), ("rest", "pause=rest")] {
+        let mut run = at_millis(&STAGES.replacen("seconds: 1", "seconds: 5", 1), 500);
+        let wrapped =
+            STAGES.replace("[pause: {wait: {seconds: 1}}, a:", "[new: {do: [pause: {wait: {seconds: 1}}]}, a:");
+        run.migrate(&wrapped.replace("pause", name), map).unwrap();
+        run.finish().unwrap();
+        assert_eq!((run.numbers(), run.call_times()), (json("[1, 2]"), vec![1000, 2000]));
+    }
+}
+
+#[test]
+fn a_try_keeps_its_attempts_however_the_wrappers_in_and_around_it_move() {
+    let nested = |names: &str| {
+        let action = "post: {call: act, with: {n: 1, takes: 100, fails: 9}}".to_owned();
+        let retry = "retry: {delay: {seconds: 1}, limit: {attempt: {count: 2}}}";
+        let wrap = |inner, name| match name {
+            "guard" => format!("guard: {{try: [{inner}], catch: {{{retry}}}}}"),
+            _ => format!("{name}: {{do: [{inner}]}}"),
+        };
+        format!("- {}", names.rsplit('/').fold(action, wrap))
+    };
+    let shapes = ["guard/a/b", "a/guard/b", "a/b/guard", "b/guard/a/b"];
+    for (old, new) in shapes.iter().flat_map(|old| shapes.map(|new| (old, new))) {
+        let mut run = at_millis(&nested(old), 1150);
+        run.migrate(&nested(new), "").unwrap();
+        run.finish().unwrap_err();
+        assert_eq!(run.call_times(), [0, 1100, 2200], "{old} to {new}");
+    }
 }

@@ -111,21 +111,28 @@ pub(super) fn fits(old: &Task, new: &Task) -> bool {
     }
 }
 
-/// For each new wrapper, the old one that it stands for, such that as many as possible are kept in their order.
-pub(super) fn aligned(olds: usize, news: usize, is_same: impl Fn(usize, usize) -> bool) -> Vec<Option<usize>> {
-    // How many can be kept of the wrappers from each pair of depths inwards.
-    let mut most = vec![vec![0_usize; news + 1]; olds + 1];
+/// For each new wrapper, the old one that it stands for, such that the pairs keep their order and weigh the most.
+/// Two wrappers whose `weight` is 0 are no pair.
+pub(super) fn aligned(olds: usize, news: usize, weight: impl Fn(usize, usize) -> usize) -> Vec<Option<usize>> {
+    // The most that can be kept of the wrappers from each pair of depths inwards.
+    let mut most = vec![vec![0; news + 1]; olds + 1];
     for (old, new) in (0..olds).rev().flat_map(|old| (0..news).rev().map(move |new| (old, new))) {
-        most[old][new] =
-            if is_same(old, new) { most[old + 1][new + 1] + 1 } else { most[old + 1][new].max(most[old][new + 1]) };
+        most[old][new] = (most[old + 1][new + 1] + weight(old, new)).max(most[old + 1][new]).max(most[old][new + 1]);
     }
     let (mut kept, mut old) = (Vec::new(), 0);
     for new in 0..news {
-        let found = (old..olds).find(|at| is_same(*at, new) && most[at + 1][new + 1] + 1 == most[old][new]);
+        let is_best = |at: &usize| weight(*at, new) > 0 && most[at + 1][new + 1] + weight(*at, new) == most[old][new];
+        let found = (old..olds).find(is_best);
         old = found.map_or(old, |at| at + 1);
         kept.push(found);
     }
     kept
+}
+
+/// How many wrappers two tasks have in common, and how many only one of them has.
+pub(super) fn shared(olds: usize, news: usize, is_same: impl Fn(usize, usize) -> bool) -> (usize, usize) {
+    let kept = aligned(olds, news, |old, new| is_same(old, new).into()).into_iter().flatten().count();
+    (kept, olds + news - 2 * kept)
 }
 
 /// Tells among tasks of one name which is the likeliest. An earlier field outweighs the later ones.
@@ -193,10 +200,16 @@ impl<'f> Versions<'f> {
         !self.is_sent_on(old) && self.renamed(old).map_or(old.name == new.name, |name| new.is_named(name))
     }
 
+    /// Whether `other` could be the task `new` too. An entry of the map that is for `old` alone leaves no doubt.
+    pub(super) fn is_rival(&self, old: &Task, other: &Task, new: &Task) -> bool {
+        !std::ptr::eq(old, other)
+            && self.is_same_name(other, new)
+            && (!self.is_mapped(old) || self.entry(other) == self.entry(old))
+    }
+
     fn score(&self, old: &Located<'_>, new: &Located<'_>) -> Likeness {
         let is_same = |at: usize, other: usize| self.is_same_name(old.wrappers[at], new.wrappers[other]);
-        let kept = aligned(old.wrappers.len(), new.wrappers.len(), is_same).into_iter().flatten().count();
-        let changed_wrappers = old.wrappers.len() + new.wrappers.len() - 2 * kept;
+        let (kept, changed_wrappers) = shared(old.wrappers.len(), new.wrappers.len(), is_same);
         Likeness {
             fits: fits(old.task, new.task),
             is_in_place: changed_wrappers == 0,
@@ -215,20 +228,19 @@ impl<'f> Versions<'f> {
         let (renamed, version) = (self.renamed(old.task), &self.new.version);
         let is_namesake =
             |new: &&Located<'f>| renamed.map_or(old.task.name == new.task.name, |name| new.task.is_named(name));
-        let rivals = |new: &'r Located<'f>| {
-            let is_rival = move |other: &&Located<'f>| {
-                !std::ptr::eq(other.task, old.task)
-                    && self.is_same_name(other.task, new.task)
-                    && (renamed.is_none() || self.entry(other.task) == self.entry(old.task))
-            };
-            olds.iter().filter(is_rival).map(move |other| self.score(other, new))
+        // Of two tasks that shared a name, the one that was removed must not be taken for the other.
+        let is_taken = |(score, new): &(Likeness, &Located<'f>)| {
+            olds.iter().filter(|other| self.is_rival(old.task, other.task, new.task)).any(|rival| {
+                let claim = self.score(rival, new);
+                let mut choices = news.iter().filter(|it| self.is_same_name(rival.task, it.task));
+                claim > *score && choices.all(|it| self.score(rival, it) <= claim)
+            })
         };
-        // Of two tasks that shared a name, the one that was removed must not be taken for the other, unless the map
-        // has an entry for it alone.
-        let is_free = |new: &&'r Located<'f>| rivals(new).all(|score| score <= self.score(old, new));
-        let mut found = Vec::from_iter(news.iter().filter(is_namesake).filter(is_free));
-        let best = found.iter().map(|new| self.score(old, new)).max();
-        found.retain(|new| Some(self.score(old, new)) == best);
+        let mut namesakes = Vec::from_iter(news.iter().filter(is_namesake).map(|new| (self.score(old, new), new)));
+        namesakes.sort_by(|one, other| other.0.cmp(&one.0));
+        let free = |equals: &[_]| Vec::from_iter(equals.iter().filter(|it| !is_taken(it)).map(|it| it.1));
+        let mut by_likeness = namesakes.chunk_by(|one, other| one.0 == other.0).map(free);
+        let found = by_likeness.find(|free| !free.is_empty()).unwrap_or_default();
         let target = match found[..] {
             [target] => target,
             [] => return Err(self.missing(old.task, olds, news)),
@@ -313,7 +325,9 @@ impl<'f> Versions<'f> {
     }
 
     fn missing(&self, old: &Task, olds: &[Located<'_>], news: &[Located<'_>]) -> Conflict {
-        let (version, is_added) = (&self.new.version, |task: &&Task| olds.iter().all(|old| old.task.name != task.name));
+        let version = &self.new.version;
+        let is_added =
+            |new: &&Task| olds.iter().all(|old| old.task.name != new.name && !self.is_same_name(old.task, new));
         let is_here = |task: &Task| news.iter().any(|new| std::ptr::eq(new.task, task));
         let stays_apart =
             |task: &Task| every_task(self.old).iter().any(|it| !std::ptr::eq(*it, old) && it.names() == task.names());
@@ -324,9 +338,10 @@ impl<'f> Versions<'f> {
         }
         let added = Vec::from_iter(news.iter().map(|new| new.task).filter(is_added).filter(|new| fits(old, new)));
         let likely = closest(&old.name, added.iter().map(|task| &*task.name)).or(added.first().map(|task| &*task.name));
+        let is_named_with_others = self.is_mapped(old) && !old.pointer.is_empty();
         let remedy = format!(
             "name the task that takes its place, as in `--map {}={}`, {LATER}",
-            if self.is_mapped(old) { old.names() } else { old.name.to_string() },
+            if is_named_with_others { &*old.pointer } else { &*old.name },
             likely.unwrap_or("NEW")
         );
         Conflict::at(old, format_args!("is not in {version}"), remedy)

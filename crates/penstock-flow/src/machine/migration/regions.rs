@@ -180,8 +180,13 @@ impl<'m> Migration<'m, '_> {
     fn kept_wrappers(&self, old: &[Level<'_>], new: &Located<'_>) -> Vec<Option<usize>> {
         let is_alike = |at: usize, depth: usize| old[at].task.keyword == new.wrappers[depth].keyword;
         let has_name = |at: usize, task: &Task| self.versions.is_same_name(old[at].task, task);
-        let is_same = |at, depth| is_alike(at, depth) && has_name(at, new.wrappers[depth]);
-        let mut kept = aligned(old.len(), new.wrappers.len(), is_same);
+        // A `try` has its attempts to lose, so it outweighs all the `do` tasks that have changed places with it.
+        let weight = |at: usize, depth: usize| match old[at].task.kind {
+            _ if !is_alike(at, depth) || !has_name(at, new.wrappers[depth]) => 0,
+            Kind::Try(_) => old.len(),
+            _ => 1,
+        };
+        let mut kept = aligned(old.len(), new.wrappers.len(), weight);
         for depth in 0..kept.len().min(old.len()) {
             let (outer, inner) = kept.split_at(depth);
             let is_in_order =

@@ -1,8 +1,9 @@
 //! Carries over what an instance has to undo. Each entry gets the undo that its task has in the new version.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::matching::{Conflict, LATER, Located, wrapped};
+use super::matching::{Conflict, LATER, Located, Versions, shared, wrapped};
 use super::regions::Move;
 use super::{Migration, Places};
 use crate::definition::model::{Name, Task};
@@ -79,7 +80,7 @@ impl Migration<'_, '_> {
         let versions = self.versions;
         let old = every_task(versions.old).into_iter().find(|task| task.undo.is_some() && task.names() == *names);
         let mut found = every_task(versions.new);
-        found.retain(|new| new.undo.is_some() && old.is_some_and(|old| versions.is_same_name(old, new)));
+        found.retain(|new| new.undo.is_some() && old.is_some_and(|old| is_successor(versions, old, new)));
         if found.len() > 1 {
             found.retain(|new| new.names() == *names);
         }
@@ -94,4 +95,17 @@ impl Migration<'_, '_> {
             self.conflicts.push(Conflict::new(names.clone(), problem, remedy));
         }
     }
+}
+
+/// Whether `new` has the name of `old`, and is more like that than like any other old task of its name.
+fn is_successor(versions: Versions<'_>, old: &Task, new: &Task) -> bool {
+    let likeness = |task: &Task| {
+        let names = [task.names(), new.names()];
+        let [from, to] = names.each_ref().map(|names| Vec::from_iter(names.rsplit('/').skip(1)));
+        let (kept, changed) = shared(from.len(), to.len(), |one, other| from[one] == to[other]);
+        (kept, Reverse(changed), task.undo == new.undo)
+    };
+    let is_rival = |other: &&Task| versions.is_rival(old, other, new) && other.names() != old.names();
+    versions.is_same_name(old, new)
+        && every_task(versions.old).into_iter().filter(is_rival).all(|rival| likeness(rival) < likeness(old))
 }

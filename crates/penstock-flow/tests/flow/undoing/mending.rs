@@ -28,6 +28,26 @@ fn a_migration_gives_a_completed_task_its_new_undo_or_says_why_it_cannot() {
 }
 
 #[test]
+fn a_completed_task_does_not_get_the_undo_of_its_namesake() {
+    let refund = BACK.replace("back", "refund").replace("\"-", "\"~");
+    let flight = format!("flight: {{do: [{}]}}", step("book", "").replace("back", "refund"));
+    let with_hotel = |task: &str| {
+        body(&[&format!("hotel: {{do: [{task}]}}"), NAP, &flight]).replace(BACK, &format!("{BACK}, {refund}"))
+    };
+    let mut run = Run::new(&with_hotel(&step("book", "")), "{}");
+    run.run_until(10);
+    for task in [plain("book", ""), plain("other", "")] {
+        let conflicts = run.migrate(&with_hotel(&task), "").unwrap_err();
+        assert_eq!(conflicts[0].problem, "`hotel/book` may have to be undone, and has no `undo` in 0.2.0");
+    }
+    let renamed =
+        with_hotel(&step("book", "")).replace("book:", "hold:").replace("back", "revert").replace("\"-", "\"!");
+    run.migrate(&renamed, "book=hold").unwrap();
+    cancel(&mut run);
+    assert_eq!(calls(&run), "book !book");
+}
+
+#[test]
 fn a_failed_undo_is_mended_by_a_migration() {
     let old = body(&[&caught("t", &[&step("a", "undoFails: 99"), JAM], "")]);
     let mended = old.replace(".output.undoFails", "0");
