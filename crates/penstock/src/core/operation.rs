@@ -100,19 +100,49 @@ impl Request {
         }
     }
 
+    /// Whether [`Self::why_unmatched`] can tell more than the command finds out by itself.
+    pub fn needs_record(&self) -> bool {
+        (self.query.implied_version().is_some() && !self.command.is_amendment())
+            || (!self.query.labels.is_empty() && self.command.verb != Verb::Migrate)
+    }
+
+    /// For an instance that was listed, and has since lost the version or the labels that the query asks for.
+    pub fn why_unmatched(&self, record: &Record) -> Option<String> {
+        if self.has_left_version(record) {
+            return Some(moved_to(&record.version));
+        }
+        let has_labels = self.query.labels.iter().all(|(name, value)| labels_of(record).get(name) == Some(value));
+        (!has_labels && self.command.verb != Verb::Migrate).then(|| "its labels have changed".to_owned())
+    }
+
+    fn has_left_version(&self, record: &Record) -> bool {
+        self.query.implied_version().is_some_and(|it| it != record.version)
+    }
+
+    /// Whether its version shows that something other than this operation has changed the instance.
+    pub fn was_moved_by_other(&self, record: &Record) -> bool {
+        let options = &self.command.options;
+        self.has_left_version(record) && (options.is_dry_run || options.version.as_ref() != Some(&record.version))
+    }
+
     /// For an instance that matched at that time. One that has faulted since may have been retried by this very operation.
     pub fn still_applies_to(&self, record: &Record, listed_at: i64) -> bool {
-        let Query { status, priority, task, labels, .. } = &self.query;
+        let Query { status, priority, task, .. } = &self.query;
         let is_suspending = self.command.verb == Verb::Resume && record.pending_stop == Some(Stop::Suspend);
         let has_stayed = status.is_none_or(|it| it == record.status || is_suspending)
             && priority.is_none_or(|it| it == record.priority)
             && task.as_ref().is_none_or(|task| waits_at(&record.waiting_for, task))
-            && labels.iter().all(|(name, value)| labels_of(record).get(name) == Some(value))
             && record.finished_at.is_none_or(|at| at <= listed_at);
-        let has_version = self.query.implied_version().is_none_or(|it| it == record.version);
         // A migration is right wherever the instance has got to, within the version that its map is for.
-        self.applies_to(record) && has_version && (has_stayed || self.command.verb == Verb::Migrate)
+        self.applies_to(record)
+            && self.why_unmatched(record).is_none()
+            && (has_stayed || self.command.verb == Verb::Migrate)
     }
+}
+
+/// Why a command that is for one version leaves an instance as it is.
+pub(crate) fn moved_to(version: &str) -> String {
+    format!("it has moved to {version} meanwhile")
 }
 
 impl Verb {

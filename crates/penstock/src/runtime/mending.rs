@@ -24,6 +24,7 @@ use crate::api::instance::fault;
 use crate::api::query::Query;
 use crate::core::backoff::Backoff;
 use crate::core::instance::{Draft, Migration, Rules};
+use crate::core::operation::moved_to;
 use crate::error::Error;
 use crate::id::InstanceId;
 
@@ -265,7 +266,7 @@ impl Host {
             if has_left_version
                 && !(prepared.migrates() && self.target(prepared, &name_of(&flow)).await?.digest == stored.definition)
             {
-                return Err(Error::InvalidRequest(format!("it has moved to {} since it was listed", flow.version)));
+                return Err(Error::InvalidRequest(moved_to(&flow.version)));
             }
             let (mut details, mut request) = (Vec::new(), None);
             if prepared.migrates() {
@@ -274,11 +275,13 @@ impl Host {
                 if prepared.operation.is_none() && !(has_asked && target.digest == stored.definition) {
                     check_map(&options.map, &[&flow], &target.flow).map_err(Error::InvalidRequest)?;
                 }
-                let is_there = target.digest == stored.definition && stored.migration.is_none();
+                let is_there = target.digest == stored.definition && (stored.migration.is_none() || has_left_version);
                 if is_there && *verb == Verb::Migrate {
                     return Ok(if has_asked { Applied::Changed } else { Applied::Unchanged });
                 } else if !is_there {
-                    let asked = request.insert(MigrationRequest::new(&prepared.command, &flow, &target));
+                    let only_from =
+                        (!options.map.is_empty() || prepared.only_version.is_some()).then(|| flow.version.clone());
+                    let asked = request.insert(MigrationRequest::new(&prepared.command, only_from, &target));
                     let moved = Some(self.moved(draft.parts().0, &target, asked)?);
                     if !options.is_dry_run {
                         self.flows.route_earlier_events(&flow, &target).await?;

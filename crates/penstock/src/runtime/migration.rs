@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use penstock_flow::Flow;
 use penstock_flow::machine::{Bookmark, Machine};
 use penstock_store::{Amendment, Digest, NewDefinition};
 use serde::{Deserialize, Serialize};
@@ -13,7 +12,7 @@ use super::catalog::Chosen;
 use super::mending::entry;
 use crate::api::command::Command;
 use crate::core::instance::{Migration, Moved};
-use crate::core::operation::to_json;
+use crate::core::operation::{moved_to, to_json};
 use crate::error::Error;
 
 /// How many times a migration that was left for a host is looked in on, at gaps that double from a millisecond.
@@ -25,27 +24,27 @@ pub(crate) struct MigrationRequest {
     pub version: String,
     digest: Digest,
     map: Vec<(String, String)>,
-    /// The version whose tasks the map names, if there is a map.
-    mapped_from: Option<String>,
+    /// The version that the instance must have, if the map or an operation's filter is for that one.
+    only_from: Option<String>,
     actor: String,
     reason: Option<String>,
 }
 
 impl MigrationRequest {
-    pub fn new(command: &Command, from: &Flow, target: &Chosen) -> Self {
+    pub fn new(command: &Command, only_from: Option<String>, target: &Chosen) -> Self {
         let (map, reason) = (command.options.map.clone(), command.options.reason.clone());
         Self {
             version: target.flow.version.clone(),
             digest: target.digest,
-            mapped_from: (!map.is_empty()).then(|| from.version.clone()),
             map,
+            only_from,
             actor: command.actor_name().to_owned(),
             reason,
         }
     }
 
-    fn following(from: &Flow, target: &Chosen) -> Self {
-        Self::new(&Command::migrate().actor("follow"), from, target)
+    fn following(target: &Chosen) -> Self {
+        Self::new(&Command::migrate().actor("follow"), None, target)
     }
 }
 
@@ -103,13 +102,13 @@ impl Host {
         };
         // Its host may have been moving it while the request was made, from the version that the store still showed.
         let version = &machine.flow().version;
-        let outdated = request.mapped_from.as_ref().filter(|from| *from != version);
-        if outdated.is_some() && request.version == *version {
+        let is_outdated = request.only_from.as_ref().is_some_and(|from| from != version);
+        if is_outdated && request.version == *version {
             return Ok(Some(Migration { moved: None, entry: None, request: Some(json) }));
         }
         let moved = async {
-            if let Some(from) = outdated {
-                return Err(Error::InvalidRequest(format!("its map is for {from}, and it has moved to {version}")));
+            if is_outdated {
+                return Err(Error::InvalidRequest(moved_to(version)));
             }
             let flow = self.flows.by_digest(request.digest).await?;
             let target = Chosen { flow, digest: request.digest, catalog: None };
@@ -127,7 +126,7 @@ impl Host {
 
     /// For an instance that has woken. One that does not fit stays as it is, and tries again when it next wakes.
     pub(super) async fn followed_migration(&self, machine: Machine, target: &Chosen) -> Option<Migration> {
-        let request = MigrationRequest::following(machine.flow(), target);
+        let request = MigrationRequest::following(target);
         let moved = self.moved(&machine, target, &request).ok()?;
         self.flows.route_earlier_events(machine.flow(), target).await.ok()?;
         let entry = entry("migrate", &request.actor, None, Ok(detail(&machine, &request)), self.clock.now());

@@ -22,7 +22,7 @@ use crate::actor;
 use crate::api::command::Verb;
 use crate::api::operations::Group;
 use crate::api::query::Query;
-use crate::core::operation::{Progress, Request, to_json};
+use crate::core::operation::{Progress, Request, moved_to, to_json};
 use crate::error::Error;
 
 const PAGE: usize = 1000;
@@ -46,7 +46,7 @@ fn is_transient(error: &Error) -> bool {
 struct Run<'a> {
     host: &'a Arc<Host>,
     record: OperationRecord,
-    request: Request,
+    request: Arc<Request>,
     progress: Progress,
     save_at: Instant,
     /// The outcomes that this process has counted.
@@ -130,7 +130,17 @@ impl Host {
         }
     }
 
-    async fn apply_within_operation(&self, id: Uuid, prepared: &Prepared, is_repeat: bool) -> Result<Outcome, Error> {
+    async fn apply_within_operation(
+        &self,
+        id: Uuid,
+        request: &Request,
+        prepared: &Prepared,
+        is_repeat: bool,
+    ) -> Result<Outcome, Error> {
+        let record = if request.needs_record() { self.store.instance(id).await? } else { None };
+        if let Some(reason) = record.as_ref().and_then(|record| request.why_unmatched(record)) {
+            return Ok(Outcome { id, skipped: Some((reason, Vec::new())), record });
+        }
         let applied = AssertUnwindSafe(self.apply(id, prepared)).catch_unwind().await;
         let skipped = match applied.unwrap_or_else(|_| Err(Error::InvalidRequest("the command panicked".to_owned()))) {
             Err(error) if is_transient(&error) => return Err(error),
@@ -158,7 +168,7 @@ impl Host {
                 }
             }
         };
-        let (request, progress) = Request::read(&record)?;
+        let (request, progress) = Request::read(&record).map(|(request, progress)| (Arc::new(request), progress))?;
         let mut run =
             Run { host: self, record, request, progress, save_at: Instant::now(), counted: 0, began: Instant::now() };
         let outcome = actor::acting_as(run.request.actor.clone().map(Arc::new), run.go_on()).await;
@@ -211,11 +221,13 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// For a page that a process left unfinished, perhaps long ago. An instance that has changed since counts as done.
+    /// For a page that a process left unfinished, perhaps long ago. An instance that it may have changed counts as done.
     async fn drop_changed(&mut self) -> Result<(), Error> {
         for id in self.progress.listed.clone() {
             let record = self.host.store.instance(id).await?;
-            if !record.is_some_and(|record| self.request.still_applies_to(&record, self.progress.listed_at)) {
+            if let Some(moved) = record.as_ref().filter(|record| self.request.was_moved_by_other(record)) {
+                self.count(Outcome { id, skipped: Some((moved_to(&moved.version), Vec::new())), record });
+            } else if !record.is_some_and(|record| self.request.still_applies_to(&record, self.progress.listed_at)) {
                 self.count(Outcome { id, skipped: None, record: None });
             }
             if self.save_at <= Instant::now() {
@@ -256,10 +268,11 @@ impl Run<'_> {
                 self.at_once(prepared, is_urgent).saturating_sub(under_way.len())
             };
             for id in left.by_ref().take(room) {
-                let (host, prepared) = (host.clone(), prepared.clone());
+                let (host, request, prepared) = (host.clone(), self.request.clone(), prepared.clone());
                 // A purge is for making room, so its one entry in the audit log stands for all its instances.
                 let actor = actor::current().filter(|_| prepared.command.verb != Verb::Purge);
-                let apply = async move { host.paced(host.apply_within_operation(id, &prepared, is_repeat)).await };
+                let apply =
+                    async move { host.paced(host.apply_within_operation(id, &request, &prepared, is_repeat)).await };
                 under_way.spawn(actor::acting_as(actor, apply));
             }
             match timeout_at(self.save_at, under_way.join_next()).await {

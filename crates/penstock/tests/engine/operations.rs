@@ -186,10 +186,10 @@ async fn an_interrupted_operation_leaves_the_instances_that_have_left_its_versio
         release(&engine, "2.0.0", TASKS).await;
         let id = interrupted(&world, engine, command, of_version("1.0.0")).await;
         let engine = world.open(&[]).await;
-        let moved = finished(&engine, Command::migrate().version("2.0.0"), own()).await.done;
-        engine.operations().wait(&id).await.unwrap();
+        let moved = finished(&engine, Command::migrate().version("2.0.0"), of_version("1.0.0")).await.done;
+        let operation = engine.operations().wait(&id).await.unwrap();
         world.until(world.now() + 1000).await;
-        assert!(moved > 0);
+        assert!(moved > 0 && (operation.done, operation.skipped) == (100 - moved, moved), "{moved}: {operation:?}");
         assert_eq!(counted(&engine, of_version("2.0.0"), GroupBy::Status).await, format!(r#"{{"waiting": {moved}}}"#));
     }
 }
@@ -234,4 +234,20 @@ async fn an_interrupted_operation_leaves_the_instances_whose_labels_have_changed
     world.until(world.now() + 1000).await;
     assert!(moved_on > 0);
     assert_eq!(counted(&engine, own(), GroupBy::Task).await, format!(r#"{{"ship": {moved_on}}}"#));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_of_one_version_spares_an_instance_that_is_migrated_before_its_turn() {
+    let world = World::new();
+    let engine = world.open(&["persistence.time_to_unload=0s"]).await;
+    let last = waiting(&world, &engine, 0, 900).await.pop().unwrap();
+    release(&engine, "1.1.0", TASKS).await;
+    let id = engine.operations().start(Command::cancel(), of_version("1.0.0")).await.unwrap().id;
+    while world.count("ps_operations WHERE revision > 0") == 0 {
+        tokio::task::yield_now().await;
+    }
+    engine.apply(last, Command::migrate()).await.unwrap();
+    let operation = engine.operations().wait(&id).await.unwrap();
+    assert_eq!((operation.done, operation.skipped), (899, 1));
+    assert_eq!(engine.instance(last).await.unwrap().status, Status::Waiting);
 }
