@@ -374,3 +374,32 @@ fn a_try_keeps_its_attempts_however_the_wrappers_in_and_around_it_move() {
         assert_eq!(run.call_times(), [0, 1100, 2200], "{old} to {new}");
     }
 }
+
+#[test]
+fn a_task_that_is_about_to_begin_neither_repeats_what_it_takes_in_nor_leaves_out_what_it_loses() {
+    let [a, b, c] = [("a", 1), ("b", 2), ("c", 3)].map(|(name, n)| format!("{name}: {{call: act, with: {{n: {n}}}}}"));
+    let before_guard = |old: &str| {
+        let mut run = Run::new(old, "{}");
+        run.turn();
+        // With no budget, the turn takes the action's result and begins nothing.
+        run.budget = 0;
+        run.turn();
+        run.budget = 100;
+        run
+    };
+    let old = format!("- {a}\n- guard: {{try: [{b}, {c}], catch: {{}}}}");
+    for new in [
+        format!("- guard: {{try: [{a}, {b}, {c}], catch: {{}}}}"),
+        format!("- {a}\n- {b}\n- guard: {{try: [{c}], catch: {{}}}}"),
+    ] {
+        let mut run = before_guard(&old);
+        run.migrate(&new, "").unwrap();
+        run.finish().unwrap();
+        assert_eq!(run.numbers(), json("[1, 2, 3]"), "{new}");
+    }
+    for task in ["{if: 'true', do: [TASKS]}", "{fork: {branches: [TASKS]}}"] {
+        let mut run = before_guard(&format!("- {a}\n- guard: {}", task.replace("TASKS", &b)));
+        let new = format!("- guard: {}", task.replace("TASKS", &format!("{a}, {b}")));
+        assert_conflict(&mut run, &new, "", &["`a` has been passed", "would run again"]);
+    }
+}

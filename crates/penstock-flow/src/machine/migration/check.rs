@@ -47,7 +47,7 @@ impl<'f> Check<'f> {
             self.found[at].conflict = match versions.find(old, &olds, &news) {
                 Err(conflict) => Some(conflict),
                 Ok(found) if fits(old.task, found.target.task) && !found.is_jump => {
-                    let repeated = || versions.repeated((old, found), &olds, &news).filter(|_| is_in_order);
+                    let repeated = || versions.repeated((old, found), true, &olds, &news).filter(|_| is_in_order);
                     self.inside(old.task, found.target.task).or_else(repeated)
                 }
                 Ok(found) if only_waits && found.is_jump => None,

@@ -9,6 +9,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::alignment::shared;
 use crate::definition::model::{Flow, Kind, Task, Tasks};
 use crate::definition::names::every_task;
 use crate::suggest::{closest, did_you_mean};
@@ -109,30 +110,6 @@ pub(super) fn fits(old: &Task, new: &Task) -> bool {
         (Kind::For(old), Kind::For(new)) => old.concurrency.is_some() == new.concurrency.is_some(),
         (old, new) => std::mem::discriminant(old) == std::mem::discriminant(new),
     }
-}
-
-/// For each new wrapper, the old one that it stands for, such that the pairs keep their order and weigh the most.
-/// Two wrappers whose `weight` is 0 are no pair.
-pub(super) fn aligned(olds: usize, news: usize, weight: impl Fn(usize, usize) -> usize) -> Vec<Option<usize>> {
-    // The most that can be kept of the wrappers from each pair of depths inwards.
-    let mut most = vec![vec![0; news + 1]; olds + 1];
-    for (old, new) in (0..olds).rev().flat_map(|old| (0..news).rev().map(move |new| (old, new))) {
-        most[old][new] = (most[old + 1][new + 1] + weight(old, new)).max(most[old + 1][new]).max(most[old][new + 1]);
-    }
-    let (mut kept, mut old) = (Vec::new(), 0);
-    for new in 0..news {
-        let is_best = |at: &usize| weight(*at, new) > 0 && most[at + 1][new + 1] + weight(*at, new) == most[old][new];
-        let found = (old..olds).find(is_best);
-        old = found.map_or(old, |at| at + 1);
-        kept.push(found);
-    }
-    kept
-}
-
-/// How many wrappers two tasks have in common, and how many only one of them has.
-pub(super) fn shared(olds: usize, news: usize, is_same: impl Fn(usize, usize) -> bool) -> (usize, usize) {
-    let kept = aligned(olds, news, |old, new| is_same(old, new).into()).into_iter().flatten().count();
-    (kept, olds + news - 2 * kept)
 }
 
 /// Tells among tasks of one name which is the likeliest. An earlier field outweighs the later ones.
@@ -277,8 +254,8 @@ impl<'f> Versions<'f> {
         Ok(Match { target: only.filter(|_| !is_jump).unwrap_or(target), is_jump })
     }
 
-    /// For a task that has not begun. A wrapper that only leads to its first task, and that is gone or has changed its
-    /// place, stands for that task.
+    /// For a task that has not begun. A wrapper that only leads to its first task stands for that task if it is gone, has
+    /// changed its place, has lost that task to the list before it, or has taken in one that has been passed.
     pub(super) fn next_to_begin<'r>(
         &self,
         old: &'r Located<'f>,
@@ -287,30 +264,43 @@ impl<'f> Versions<'f> {
     ) -> &'r Located<'f> {
         let only_leads =
             old.task.condition.is_none() && old.task.input.transform.is_none() && !self.is_mapped(old.task);
-        let stays = || self.find(old, olds, news).is_ok_and(|found| self.score(old, found.target).is_in_place);
-        let first = wrapped(old.task).filter(|_| only_leads && !stays()).and_then(|it| it.by_name.values().next());
-        let first = first.and_then(|first| olds.iter().find(|it| std::ptr::eq(it.task, first)));
-        let inner = first.map(|first| self.next_to_begin(first, olds, news));
-        inner.filter(|inner| self.find(inner, olds, news).is_ok()).unwrap_or(old)
+        let first = wrapped(old.task).filter(|_| only_leads).and_then(|it| it.by_name.values().next());
+        let Some(first) = first.and_then(|first| olds.iter().find(|it| std::ptr::eq(it.task, first))) else {
+            return old;
+        };
+        let inner = self.next_to_begin(first, olds, news);
+        let Ok(found_inner) = self.find(inner, olds, news) else { return old };
+        let index = |found: Match<'_, '_>| news.iter().position(|it| std::ptr::eq(it.task, found.target.task));
+        let stays = self.find(old, olds, news).is_ok_and(|found| {
+            self.score(old, found.target).is_in_place
+                && index(found) <= index(found_inner)
+                && self.repeated((old, found), false, olds, news).is_none()
+        });
+        if stays { old } else { inner }
     }
 
-    /// For a task that acts before the one at which an instance stands, and that the new version has after it.
+    /// For a task that acts before the one at which an instance stands, and that the new version has after it, or inside
+    /// it if that has yet to begin.
     pub(super) fn repeated(
         &self,
         (standing, found): (&Located<'f>, Match<'_, 'f>),
+        has_begun: bool,
         olds: &[Located<'f>],
         news: &[Located<'f>],
     ) -> Option<Conflict> {
+        let is_target = |it: &Located<'_>| std::ptr::eq(it.task, found.target.task);
         let is_own = |it: &&Located<'_>| it.route().any(|task| std::ptr::eq(task, found.target.task));
-        let later = Vec::from_iter(news.iter().skip_while(|it| !is_own(it)).skip_while(is_own));
+        let later = Vec::from_iter(news.iter().skip_while(|it| !is_own(it)).skip_while(|it| has_begun && is_own(it)));
         let acts = |it: &&Located<'_>| wrapped(it.task).is_none() && it.task.kind.has_keys() && !found.is_jump;
         let mut earlier = olds.iter().take_while(|it| !std::ptr::eq(it.task, standing.task)).filter(acts);
         let moved = earlier.find(|old| match self.find(old, olds, news) {
-            Ok(new) => !new.is_jump && later.iter().any(|it| std::ptr::eq(it.task, new.target.task)),
+            Ok(new) => {
+                !new.is_jump && !is_target(new.target) && later.iter().any(|it| std::ptr::eq(it.task, new.target.task))
+            }
             Err(_) => later.iter().any(|it| self.has_inside(it.task, old.task)),
         })?;
         let (version, name) = (&self.new.version, found.target.task.names());
-        let problem = format_args!("has been passed, and comes after `{name}` in {version}, so it would run again");
+        let problem = format_args!("has been passed, and is in or after `{name}` in {version}, so it would run again");
         Some(Conflict::at(
             moved.task,
             problem,

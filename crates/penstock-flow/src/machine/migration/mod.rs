@@ -4,6 +4,7 @@
 //! in the new version (`regions.rs`). What a task worked out as it began is worked out again where its definition has
 //! changed (`frames.rs`). A task that has moved keeps its idempotency keys (`routes.rs`, `keys.rs`).
 
+mod alignment;
 mod check;
 mod frames;
 mod keys;

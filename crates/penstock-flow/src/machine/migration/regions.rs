@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::mem::{replace, take};
 
+use super::alignment::aligned;
 use super::keys::Position;
-use super::matching::{Conflict, LATER, Located, Match, aligned, function_region, region, wrapped};
+use super::matching::{Conflict, LATER, Located, Match, function_region, region, wrapped};
 use super::{Migration, Places, frames};
 use crate::definition::model::{Kind, Name, Task, Tasks};
 use crate::expr::value::Value;
@@ -166,9 +167,10 @@ impl<'m> Migration<'m, '_> {
         let levels = levels(first);
         let (standing, wrappers) = levels.split_last()?;
         let old = olds.iter().find(|old| std::ptr::eq(old.task, standing.task))?;
-        let old = if standing.slot.frame.is_none() { self.versions.next_to_begin(old, olds, news) } else { old };
+        let has_begun = standing.slot.frame.is_some();
+        let old = if has_begun { old } else { self.versions.next_to_begin(old, olds, news) };
         let found = self.versions.find(old, olds, news).map_err(|conflict| self.conflicts.push(conflict)).ok()?;
-        self.conflicts.extend(self.versions.repeated((old, found), olds, news).filter(|_| branch.is_none()));
+        self.conflicts.extend(self.versions.repeated((old, found), has_begun, olds, news).filter(|_| branch.is_none()));
         let (kept, old_position) =
             (self.kept_wrappers(wrappers, found.target), levels.iter().map(Position::of).collect());
         let mut it =

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::matching::{Conflict, LATER, Located, Versions, shared, wrapped};
+use super::alignment::shared;
+use super::matching::{Conflict, LATER, Located, Versions, wrapped};
 use super::regions::Move;
 use super::{Migration, Places};
 use crate::definition::model::{Name, Task};
