@@ -23,11 +23,13 @@ use crate::{Assigned, AttemptCall, AttemptStatus, AttemptToken, Exchange, Micros
 /// How soon a runner looks again at a line whose attempts other transactions had locked.
 const LOCKED_RETRY: Micros = 20_000;
 
-/// By priority, as a number.
+/// What a runner's row keeps from one hand-out to the next. The arrays are by priority, as a number.
 #[derive(Default, Serialize, Deserialize)]
 struct Turns {
     debts: [u64; 3],
     taken: [usize; 3],
+    /// By the `sequence` of each reply that the runner may not have read: how many attempts were in it.
+    sent: BTreeMap<i64, usize>,
 }
 
 /// A runner, while it takes attempts.
@@ -46,12 +48,21 @@ impl<'a> Taker<'a> {
     /// `lent` are the attempts that it has, and those that are on their way to it.
     pub fn new(key: Arc<str>, exchange: &'a Exchange, lent: &[Lent], turns: &str) -> Self {
         let held = HashSet::<_>::from_iter(exchange.held.iter().map(|(token, _)| token.secret));
-        let on_their_way = lent.iter().filter(|attempt| !held.contains(&attempt.secret)).count();
+        let mut turns: Turns = serde_json::from_str(turns).unwrap_or_default();
+        turns.sent.retain(|sequence, _| *sequence >= exchange.awaiting);
+        // An attempt that is withdrawn on its way has no row, but it takes a slot until the runner hears of that.
+        let withdrawn = turns.sent.iter().map(|(sequence, sent)| {
+            let mut rows = lent.iter().filter(|attempt| attempt.sequence == *sequence);
+            let missing = sent.saturating_sub(rows.clone().count());
+            if rows.any(|attempt| held.contains(&attempt.secret)) { 0 } else { missing }
+        });
+        let unlisted = lent.iter().filter(|attempt| !held.contains(&attempt.secret)).count();
+        let on_their_way = unlisted + withdrawn.sum::<usize>();
         let lower = lent.iter().filter(|attempt| attempt.priority != Priority::High).count();
         Self {
             key,
             exchange,
-            turns: serde_json::from_str(turns).unwrap_or_default(),
+            turns,
             room: exchange.free.saturating_sub(on_their_way).min(exchange.secrets.len()),
             lower_room: exchange.slots.saturating_sub(exchange.high_reserve + lower),
             has_suspect: lent.iter().any(|attempt| is_suspect_attempt(attempt.crashes)),
@@ -59,7 +70,11 @@ impl<'a> Taker<'a> {
         }
     }
 
-    pub fn turns(&self) -> String {
+    /// As its row is to keep them, once a reply with so many attempts is sent.
+    pub fn turns_after(&mut self, sent: usize) -> String {
+        if sent > 0 {
+            *self.turns.sent.entry(self.exchange.sequence).or_default() += sent;
+        }
         serde_json::to_string(&self.turns).unwrap_or_default()
     }
 

@@ -71,11 +71,12 @@ pub(super) async fn serve<B: Backend>(unit: &mut Unit<'_, B>, receipt: &mut Rece
 
     let (indexes, mut takers): (Vec<_>, Vec<_>) = takers.into_iter().unzip();
     let assigned = hand_out::serve(unit, &mut takers).await?;
-    for ((index, taker), assigned) in indexes.into_iter().zip(takers).zip(assigned) {
+    for ((index, mut taker), assigned) in indexes.into_iter().zip(takers).zip(assigned) {
         let Exchange { functions, slots, lease, sequence, is_repeat, .. } = taker.exchange;
         if !(*is_repeat && assigned.is_empty()) {
             let functions = Vec::from_iter(functions.iter().map(String::as_str)).join("\n");
-            unit.db.send(rows::put_runner(&taker.key, &functions, *slots, *lease, *sequence, &taker.turns(), unit.now));
+            let turns = taker.turns_after(assigned.len());
+            unit.db.send(rows::put_runner(&taker.key, &functions, *slots, *lease, *sequence, &turns, unit.now));
         }
         receipt.exchanges[index].assigned = assigned;
     }

@@ -447,7 +447,7 @@ CREATE TABLE ps_runners (
     slots     INTEGER NOT NULL,
     lease     INTEGER NOT NULL,
     sequence  INTEGER NOT NULL,  -- that of its last request
-    turns     TEXT    NOT NULL,  -- JSON that tells which level and line it serves next
+    turns     TEXT    NOT NULL,  -- JSON that tells which level and line it serves next, and what its last replies held
     seen_at   INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 

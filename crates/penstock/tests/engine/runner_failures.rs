@@ -65,6 +65,21 @@ async fn an_attempt_whose_reply_was_lost_is_given_again_at_no_cost_unless_that_r
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_attempt_that_is_withdrawn_on_its_way_takes_a_slot_while_its_reply_is_awaited() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 1));
+    let engine = open(&world, &[]).await;
+    let (mut withdrawn, _next) = (waiting(call(&engine, 1)).await, waiting(call(&engine, 2)).await);
+    let unread = runner.take(&engine).await;
+    engine.apply(withdrawn.id(), penstock::Command::cancel().force()).await.unwrap();
+    withdrawn.wait().await.unwrap();
+    assert_eq!(world.count("ps_attempts"), 1);
+    runner.forget(&unread).next.awaiting = Some(1);
+    assert!(runner.sync(&engine).await.attempts.is_empty());
+    runner.next.awaiting = None;
+    assert_eq!(n_of(&runner.take(&engine).await), json!(2));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_request_ends_the_held_one_and_an_older_one_changes_nothing() {
     let (world, mut runner) = (World::new(), Runner::new("a", 1));
     let (engine, [first, second, third]) = (open(&world, &[]).await, [(); 3].map(|()| runner.request()));
