@@ -403,3 +403,13 @@ fn a_task_that_is_about_to_begin_neither_repeats_what_it_takes_in_nor_leaves_out
         assert_conflict(&mut run, &new, "", &["`a` has been passed", "would run again"]);
     }
 }
+
+#[test]
+fn a_wrapper_that_is_about_to_begin_does_not_work_out_again_what_it_takes_in() {
+    let (add, post) = ("add: {set: {n: '${ .n + 1 }'}}", "post: {call: act, with: {n: '${ .n }'}}");
+    let mut run = Run::new(&format!("- {add}\n- steps: {{do: [{post}]}}"), "{}");
+    run.advance(None, 1);
+    run.migrate(&format!("- steps: {{do: [{add}, {post}]}}"), "").unwrap();
+    run.finish().unwrap();
+    assert_eq!(run.numbers(), json("[1]"));
+}

@@ -271,10 +271,12 @@ impl<'f> Versions<'f> {
         let inner = self.next_to_begin(first, olds, news);
         let Ok(found_inner) = self.find(inner, olds, news) else { return old };
         let index = |found: Match<'_, '_>| news.iter().position(|it| std::ptr::eq(it.task, found.target.task));
+        let passed = olds.iter().take_while(|it| !std::ptr::eq(it.task, old.task));
+        let mut passed = passed.filter(|it| wrapped(it.task).is_none()).filter_map(|it| self.find(it, olds, news).ok());
         let stays = self.find(old, olds, news).is_ok_and(|found| {
             self.score(old, found.target).is_in_place
                 && index(found) <= index(found_inner)
-                && self.repeated((old, found), false, olds, news).is_none()
+                && !passed.any(|it| it.target.wrappers.iter().any(|it| std::ptr::eq(*it, found.target.task)))
         });
         if stays { old } else { inner }
     }
