@@ -73,7 +73,7 @@ fn explore(kind: Kind, default: Range<u64>) {
 
 #[test]
 fn on_sqlite_no_promise_is_broken() {
-    explore(Kind::Sqlite, 0..100);
+    explore(Kind::Sqlite, 0..150);
 }
 
 #[cfg(feature = "postgres")]
