@@ -33,6 +33,15 @@ pub(super) fn expression(code: &str) -> Option<Expr> {
     Some(Expr { code: code.to_owned(), program: Program::compile(code, None).ok()? })
 }
 
+/// Whether it has no sign of a regular expression but dots between letters or digits, as a name, a host or an amount has.
+fn is_plain(text: &str) -> bool {
+    let is_word = |it: Option<char>| it.is_some_and(char::is_alphanumeric);
+    let joins_words =
+        |(at, _): (usize, &str)| is_word(text[..at].chars().next_back()) && is_word(text[at + 1..].chars().next());
+    !text.contains(['\\', '*', '+', '?', '(', ')', '[', ']', '{', '}', '|', '^', '$'])
+        && text.match_indices('.').all(joins_words)
+}
+
 impl Reading {
     fn is_same(self, wanted: &Value, found: &Value) -> bool {
         match (self, wanted) {
@@ -62,6 +71,7 @@ impl Test {
                     let is_condition = name == "data" && expr.program.reads_input();
                     Self::Computed(expr, if is_condition { Reading::Condition } else { reading })
                 }
+                None if is_plain(text) => Self::Equal(wanted.clone(), reading),
                 // Alone first, or `a)(b` would pass.
                 None => match Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{})$", &**text))) {
                     Ok(regex) => Self::Text(wanted.clone(), regex),

@@ -85,6 +85,8 @@ fn text_matches_as_itself_or_as_a_regex_on_the_whole_value() {
             && !matches("Paid", "paid")
             && !matches("a)|(b", "a")
     );
+    assert!(!matches("user.paid", "user_paid") && !matches("1.00", "1000") && matches("user.paid", "user.paid"));
+    assert!(matches("5..", "503") && matches("user.paid.*", "user.paid.v2"));
 }
 
 #[test]
