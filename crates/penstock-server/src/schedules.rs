@@ -88,9 +88,13 @@ pub(crate) async fn backfill(
     _: NoQuery,
     Body(Backfill { from, to, priority }): Body<Backfill>,
 ) -> Result<(StatusCode, Json<Backfilled>)> {
-    let (flow, from) = (format!("{namespace}/{name}"), times::past("from", &from)?);
-    let to = to.map_or_else(|| Ok(SystemTime::now()), |to| times::end_of_range("to", &to))?;
-    let runs = app.engine.schedules().backfill(&flow, from, to, priority.unwrap_or(Priority::Low)).await?;
+    let (flow, schedules) = (format!("{namespace}/{name}"), app.engine.schedules());
+    let from = schedules.day(&flow, &from).await?.map_or_else(|| times::past("from", &from), |[first, _]| Ok(first))?;
+    let to = match to {
+        Some(to) => schedules.day(&flow, &to).await?.map_or_else(|| times::past("to", &to), |[_, last]| Ok(last))?,
+        None => SystemTime::now(),
+    };
+    let runs = schedules.backfill(&flow, from, to, priority.unwrap_or(Priority::Low)).await?;
     let backfilled = Backfilled::from(runs);
     Ok((starts::status(backfilled.started > 0), Json(backfilled)))
 }

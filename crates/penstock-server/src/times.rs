@@ -1,12 +1,11 @@
 //! Reads the times in requests.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use crate::problem::Result;
 use crate::wire::Problem;
 
 const WITH_ZONE: &str = "a real time with its zone, as in 2026-01-31T09:00:00Z";
-const DAY: Duration = Duration::from_secs(24 * 3600);
 
 fn parse(text: &str) -> Option<SystemTime> {
     let time = text.trim().parse::<jiff::Timestamp>().ok()?;
@@ -40,9 +39,4 @@ pub(crate) fn future(name: &str, text: &str) -> Result<SystemTime> {
     let problem =
         || format!("{name}: `{text}` must be a duration from now, as in 90d; a date, as in 2026-01-31; or {WITH_ZONE}");
     parse(text).or_else(|| start_of_date(text)).or_else(ahead).ok_or_else(|| Problem::bad_request(problem()))
-}
-
-/// As [`past`], for the last time of a range. A date stands for its last moment.
-pub(crate) fn end_of_range(name: &str, text: &str) -> Result<SystemTime> {
-    start_of_date(text).map_or_else(|| past(name, text), |start| Ok(start + DAY - Duration::from_micros(1)))
 }

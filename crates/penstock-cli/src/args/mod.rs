@@ -516,7 +516,7 @@ pub enum Schedules {
     /// Make a run for each of its past times in a range, unless that has one
     Backfill {
         flow: String,
-        /// The first time: 2026-01-31T09:00:00Z, a date in UTC, or a duration ago such as 7d
+        /// The first time: 2026-01-31T09:00:00Z, a date in the schedule's time zone, or a duration ago such as 7d
         #[arg(long, value_name = "TIME")]
         from: String,
         /// The last time, given in the same way [default: now]

@@ -50,6 +50,18 @@ fn a_backfill_by_dates_includes_both_days_and_makes_no_run_twice() {
 }
 
 #[test]
+fn the_dates_of_a_backfill_are_those_of_the_schedule_s_time_zone() {
+    let sandbox = Sandbox::new();
+    let tasks = "- it: { set: {} }\nschedule: { cron: '30 2 * * *' }";
+    sandbox.write("it.yaml", with_settings("schedule: { timezone: Asia/Tokyo }", tasks));
+    sandbox.run("deploy it.yaml").ok();
+    let runs = sandbox.run("schedules backfill test/it --from 2024-12-01 --to 2024-12-01 --json").json();
+    let times =
+        Vec::from_iter(runs["runs"].as_array().unwrap().iter().map(|it| &it["scheduled_at"].as_str().unwrap()[..16]));
+    assert_eq!(times, ["2024-11-30T17:30"]);
+}
+
+#[test]
 fn settings_that_could_not_do_what_they_say_are_refused_at_load() {
     let sandbox = Sandbox::new();
     for (settings, cause) in [

@@ -89,6 +89,14 @@ impl Cron {
 }
 
 impl Schedule {
+    /// The first and the last moment of a day in its time zone, which is UTC unless its `cron` has another.
+    pub fn day(&self, date: &str) -> Option<[Timestamp; 2]> {
+        let zone = if let Trigger::Cron(cron) = &self.trigger { cron.zone.clone() } else { TimeZone::UTC };
+        let day = jiff::civil::Date::strptime("%Y-%m-%d", date.trim()).ok()?.to_zoned_datetime(zone).ok()?;
+        let ends = [day.start_of_day().ok()?, day.end_of_day().ok()?];
+        Some(ends.map(|time| Timestamp::from_micros(time.timestamp().as_microsecond().max(0))))
+    }
+
     /// For `cron` and `every`: the first time that it is due after `time`. `every` counts whole periods from `anchor`,
     /// which is not itself due.
     pub fn next_after(&self, anchor: Timestamp, time: Timestamp) -> Option<Timestamp> {

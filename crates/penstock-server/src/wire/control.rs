@@ -144,7 +144,7 @@ pub struct Trigger {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Backfill {
-    /// A time with its zone, a date in UTC, or a duration before now. A run is made for it too, and for `to`.
+    /// A time with its zone, a date in the schedule's zone, or a duration before now. A run is made for it too, and for `to`.
     pub from: String,
     /// By default now. A date includes all of that day.
     pub to: Option<String>,

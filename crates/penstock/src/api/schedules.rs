@@ -79,6 +79,12 @@ impl Schedules<'_> {
         Ok(Start::of_schedule(self.0.clone(), flow, input, occasion))
     }
 
+    /// The first and the last moment of a date, such as `2026-01-31`, in the time zone of a flow's schedule.
+    /// `None` if the text is not a date.
+    pub async fn day(&self, flow: &str, date: &str) -> Result<Option<[SystemTime; 2]>, Error> {
+        Ok(self.0.timed_schedule(flow).await?.0.day(date).map(|ends| ends.map(Into::into)))
+    }
+
     /// Makes a run for each of a schedule's past times from `from` up to `to`, both included, unless it has one.
     /// Gives them all, the earliest first.
     pub async fn backfill(

@@ -60,7 +60,7 @@ impl Host {
     }
 
     /// That of a flow that starts by the clock, with the time that it counts from.
-    async fn timed_schedule(&self, flow: &str) -> Result<(Schedule, Timestamp), Error> {
+    pub async fn timed_schedule(&self, flow: &str) -> Result<(Schedule, Timestamp), Error> {
         let record = self.schedule(flow).await?;
         let schedule = self.flows.by_digest(record.definition).await?.schedule.clone();
         let problem = || Error::InvalidRequest(format!("{flow} starts on events, so publish one to make it run"));
