@@ -8,7 +8,6 @@ use futures_util::future::join_all;
 use penstock::serving::CheckedEvent;
 use penstock::{EventQuery, InstanceId, RetainedEvent};
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use utoipa::IntoParams;
 
 use crate::App;
@@ -114,7 +113,7 @@ fn shown(event: RetainedEvent) -> Event {
         matched: matched.collect(),
         more_matched: event.has_more_deliveries,
         starting: event.starting,
-        event: RawValue::from_string(event.event.to_string()).unwrap_or_default(),
+        event: crate::wire::raw(event.event).unwrap_or_default(),
     }
 }
 

@@ -161,6 +161,6 @@ pub(crate) async fn definition(
 #[utoipa::path(get, path = "/v1/instances/{id}/input", operation_id = "get_input", tag = "instances",
     params(("id" = String, Path)), responses((status = 200, description = "Any JSON value.", body = Value), Problem))]
 pub(crate) async fn input(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<Json<Box<RawValue>>> {
-    let input = RawValue::from_string(app.engine.input(id).await?.to_string());
-    Ok(Json(input.map_err(|damage| Error::Store(damage.into()))?))
+    let input = crate::wire::raw(app.engine.input(id).await?);
+    Ok(Json(input.ok_or_else(|| Error::Store("the input is damaged".into()))?))
 }

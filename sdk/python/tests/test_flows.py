@@ -532,3 +532,19 @@ def test_mistakes_in_adding_flows_are_refused_at_once():
     runner.flow("a/b")(lambda flow, input: None)
     with pytest.raises(ValueError, match="already has"):
         runner.flow("a/b")(lambda flow, input: None)
+
+
+def test_no_input_or_result_stops_the_runner(runner, client, name):
+    reserved = "$serde_json::private::RawValue"
+
+    @runner.flow(f"test/{name}")
+    def odd(flow, input):
+        with pytest.raises(StepFailed, match="reserves"):
+            flow.step("it", lambda: [{reserved: "[1]"}])
+        return [input[0] > 10**300, list(input[1])]
+
+    child = {"namespace": "test", "name": name, "version": "1.0.0", "input": ["${ 1e400 }", {reserved: 1}]}
+    client.deploy(yaml_flow(f"{name}-caller", {"it": {"run": {"workflow": child}}}))
+    with runner:
+        eventually(lambda: any(it["pool"] == name for it in client.runners()))
+        assert client.start(f"test/{name}-caller", {}).result(PATIENCE) == [True, [reserved]]

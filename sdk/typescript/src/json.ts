@@ -7,6 +7,8 @@ import { randomUUID } from 'node:crypto';
 
 /** The highest value of the engine's setting `max.nesting`, and the levels of a request around a value. */
 const MAX_DEPTH = 124;
+/** The engine refuses a whole request that has an object which begins so. */
+const RESERVED_KEY = '"$serde_json::private::RawValue":';
 const MAY_HAVE_LONG_INTEGER = /(?:^|[\s:,[])-?\d{16}/;
 const ESCAPE_QUOTE_OR_NUMBER = /\\.|"|-?\d[\d.eE+-]*/g;
 
@@ -99,6 +101,7 @@ class Encoder {
     for (const [key, member] of Object.entries(value)) {
       if (member !== undefined) json += `${json && ','}${this.#text(key)}:${this.#member(key, member)}`;
     }
+    if (json.startsWith(RESERVED_KEY)) this.#refuse("an object that begins with a key that the engine's library reserves");
     return `{${json}}`;
   }
 

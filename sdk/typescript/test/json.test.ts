@@ -23,6 +23,7 @@ test('a value that JSON would change is refused with its place', () => {
   const cases: [unknown, string][] = [
     [{ a: [0, NaN] }, 'it.a[1] is NaN'],
     [-Infinity, 'it is -Infinity'],
+    [[{ '$serde_json::private::RawValue': 1 }], "it[0] is an object that begins with a key that the engine's library reserves"],
     [{ a: new Map() }, 'it.a is an object of the type Map'],
     [[Promise.resolve()], 'it[0] is an object of the type Promise'],
     [new Uint8Array(1), 'it is an object of the type Uint8Array'],

@@ -9,8 +9,8 @@ use utoipa::ToSchema;
 
 use super::{Attempt, Level, Phase, given, time};
 
-pub(super) fn raw(json: penstock::Json) -> Option<Box<RawValue>> {
-    RawValue::from_string(json.to_string()).ok()
+pub(crate) fn raw(json: penstock::Json) -> Option<Box<RawValue>> {
+    serde_json::value::to_raw_value(&json).ok()
 }
 
 #[derive(Debug, Default, Clone, Serialize, Deserialize, ToSchema)]

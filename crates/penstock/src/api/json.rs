@@ -35,7 +35,11 @@ impl fmt::Display for Json {
 /// With `serde_json`, it is written as the value that it holds.
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serde_json::from_str::<&RawValue>(&self.0).map_err(serde::ser::Error::custom)?.serialize(serializer)
+        match serde_json::from_str::<&RawValue>(&self.0) {
+            Ok(raw) => raw.serialize(serializer),
+            // `serde_json` reads no object that begins with the key that it reserves, but it does write one.
+            Err(_) => Value::from_stored(&self.0).map_err(serde::ser::Error::custom)?.serialize(serializer),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 """A flow's function: how it is called on its run's thread, and how its end becomes the attempt's result."""
 
+import copy
 import functools
 import inspect
 import logging
@@ -11,7 +12,7 @@ from ._flow import AsyncFlow, Flow
 from ._flow_errors import FlowCancelled, StepFailed, chief, step_behind
 from ._function import Validator, flow_input
 from ._journal import CANCELLED
-from ._json import OMITTED, decode, encode_exact
+from ._json import OMITTED, encode_exact
 from ._loop import FlowLoop
 from ._protocol import exception_result, saved_error_result
 from ._run import Run
@@ -52,11 +53,12 @@ class Definition:
         self._name, self._function, self._stubs = name, function, stubs
         self._is_async = _is_async(function)
 
-    def main(self, input: bytes, submit: Submit, run: Run) -> None:
+    def main(self, input: object, submit: Submit, run: Run) -> None:
         """Calls the function, and tells the run how it ended. A run that has given the function up ignores that."""
         current_step.set(None)
         try:
-            value = self.validator.validate(decode(input))
+            # The function gets a copy of the input, and may change it.
+            value = self.validator.validate(copy.deepcopy(input))
             if self._is_async:
                 self._run_async(run, value, submit)
             else:

@@ -14,7 +14,6 @@ from typing import Any
 
 from ._definition import Definition
 from ._journal import Entry
-from ._json import encode
 from ._run import Run
 from ._threads import Threads
 
@@ -34,7 +33,7 @@ class Link(typing.Protocol):
 class _Kept:
     run: Run
     # A run serves a later attempt of its instance only if this is the same.
-    origin: tuple[str, str, bytes]
+    origin: tuple[str, str, object]
     worth: int = 0
 
 
@@ -67,8 +66,7 @@ class Flows:
             threading.Thread(target=self._keep_time, name="penstock-timers", daemon=True).start()
 
     def start(self, attempt: Mapping[str, Any]) -> None:
-        # The function gets a copy of the input, and may change it.
-        input = encode(attempt["input"])
+        input = attempt["input"]
         origin = (attempt["function"], attempt["idempotency_key"], input)
         kept = self._paused.pop(attempt["instance"], None)
         if kept is not None and (kept.origin != origin or kept.run.journal.seen > attempt["journal"]):

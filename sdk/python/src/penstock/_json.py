@@ -10,13 +10,18 @@ from typing import Any
 # Stands for an argument that was left out, where `None` would mean JSON's null.
 OMITTED: Any = type("Omitted", (), {"__repr__": lambda self: "OMITTED"})()
 
+# The engine refuses a whole request that has it.
+_RESERVED_KEY = b'{"$serde_json::private::RawValue":'
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def encode(value: object) -> bytes:
     """Raises `ValueError` with a reason that quotes nothing of the value."""
     try:
-        return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_dump).encode()
+        data = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_dump).encode()
+        if _RESERVED_KEY not in data:
+            return data
+        reason = "an object begins with a key that the engine's JSON library reserves"
     except UnicodeEncodeError:
         reason = "a string has a lone surrogate"
     except RecursionError:
