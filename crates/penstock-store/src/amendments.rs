@@ -15,7 +15,12 @@ pub enum Amendment {
         retries: bool,
     },
     /// Starts an instance that has a first checkpoint already.
-    Create { start: Box<Start>, checkpoint: Box<Checkpoint> },
+    Create {
+        start: Box<Start>,
+        checkpoint: Box<Checkpoint>,
+        /// Of the faulted instance whose work it takes over. If that has changed since it was read, neither is stored.
+        original: Option<Box<Checkpoint>>,
+    },
     /// Leaves a migration for the host that holds the instance, or that next does. The request is opaque to the store.
     AskHost { id: Uuid, migration: String },
 }
@@ -28,11 +33,18 @@ impl Amendment {
         }
     }
 
+    /// The checkpoint of the instance whose work a new one takes over.
+    pub(crate) fn original(&self) -> Option<&Checkpoint> {
+        if let Self::Create { original, .. } = self { original.as_deref() } else { None }
+    }
+
     /// About how many bytes it writes.
     pub fn size(&self) -> usize {
         match self {
             Self::Rewrite { checkpoint, .. } => checkpoint.size(),
-            Self::Create { start, checkpoint } => start.input.len() + checkpoint.size(),
+            Self::Create { start, checkpoint, original } => {
+                start.input.len() + checkpoint.size() + original.as_ref().map_or(0, |it| it.size())
+            }
             Self::AskHost { migration, .. } => migration.len(),
         }
     }
@@ -53,6 +65,8 @@ pub struct StoredState {
     pub definition: Digest,
     pub input: String,
     pub origin: Option<String>,
+    /// A JSON object.
+    pub labels: Option<String>,
     pub revision: u64,
     pub is_held: bool,
     pub is_cancelling: bool,

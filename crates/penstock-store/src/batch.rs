@@ -10,6 +10,7 @@ use crate::admission::Admission;
 use crate::amendments::{Amendment, NewDefinition};
 use crate::audit::AuditedChange;
 use crate::budget::Budget;
+use crate::commands::{Commanded, InstanceCommand, PendingCommand};
 use crate::events::{Event, Message, Notification, Router, Submission, Submitted, Topic};
 use crate::jobs::SystemJob;
 use crate::limits::{Adjustment, Permits};
@@ -47,7 +48,7 @@ pub struct Batch {
     pub submissions: Vec<Submission>,
     /// The most messages that may wait for an instance that a submission is sent to. By default [`crate::MAX_INBOX`].
     pub max_inbox: Option<usize>,
-    pub commands: Vec<(Uuid, Command)>,
+    pub commands: Vec<InstanceCommand>,
     pub amendments: Vec<Amendment>,
     pub jobs: Vec<SystemJob>,
     pub pauses: Vec<Pause>,
@@ -382,50 +383,6 @@ impl Next {
     pub(crate) fn is_final(&self) -> bool {
         matches!(self, Self::Complete { .. } | Self::Cancel | Self::Vanish { .. })
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Command {
-    Stop(Stop),
-    Resume,
-    Retry,
-    SetPriority(Priority),
-    /// Only of an instance that has ended.
-    Delete,
-    /// Asks its host, if it has one, to release it when it is idle.
-    HandOver,
-    /// As `HandOver`, even if the instance is never to be unloaded otherwise.
-    Evict,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stop {
-    Suspend = 0,
-    Cancel = 1,
-    /// As `Cancel`, but its host does not wait for the actions in flight, and no handler runs.
-    Abort = 2,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Commanded {
-    Done,
-    /// A host holds the instance, and gets a [`PendingCommand`]; or it has yet to run its handlers for a cancel.
-    Pending,
-    /// It does not apply to an instance with this status.
-    Refused(Status),
-    /// A retry would run beside this other run of its schedule, which allows only one.
-    Overlaps(Uuid),
-    /// It cannot be retried, because another child has taken its place.
-    Replaced,
-    NotFound,
-}
-
-/// What a command has asked of a loaded instance. A stop is repeated in every queue poll until the instance is released.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct PendingCommand {
-    pub id: Uuid,
-    pub stop: Option<Stop>,
-    pub priority: Priority,
 }
 
 /// Each level has three lines.

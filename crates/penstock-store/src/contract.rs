@@ -108,6 +108,9 @@ pub trait Instances {
     /// The first of an instance's messages after the position `after`: up to `limit`, and fewer if they are large.
     async fn messages(&self, id: Uuid, after: i64, limit: usize) -> Result<Vec<Message>>;
 
+    /// The number and the time of the earliest event that a look-back has put in an instance's inbox after the position `after`.
+    async fn earliest_late_event(&self, id: Uuid, after: i64) -> Result<Option<(i64, Micros)>>;
+
     /// The newest first.
     async fn events(&self, filter: EventFilter) -> Result<Vec<EventRecord>>;
 }

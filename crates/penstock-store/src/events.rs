@@ -15,6 +15,11 @@ pub const MAX_INBOX: usize = 10_000;
 /// A page of messages ends once it has this many bytes.
 pub(crate) const PAGE_BYTES: usize = 4 << 20;
 
+/// Whether more may follow a page of messages or of pending triggers, whose events have these sizes in bytes.
+pub fn is_full_page(sizes: impl ExactSizeIterator<Item = usize>, limit: usize) -> bool {
+    sizes.len() >= limit || sizes.sum::<usize>() >= PAGE_BYTES
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Event {
     pub source: String,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::batch::Stop;
+use crate::commands::Stop;
 use crate::limits::Backlog;
 use crate::namespaces::Namespaces;
 

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import sys
 import threading
+import time
 from contextlib import contextmanager, nullcontext, suppress
 
 import pytest
@@ -493,6 +494,131 @@ def test_a_swallowed_cancel_lets_no_step_with_an_undo_begin(runner, name, start)
     assert books.calls == ["hold", "busy", "unhold"]
 
 
+def test_a_child_that_was_cancelled_and_is_started_again_has_new_keys_for_what_it_undid(runner, client, name, start):
+    books, children = Books(), []
+    runner.flow(f"test/{name}")(lambda flow, _: flow.child("ship", f"test/{name}-child"))
+
+    @runner.flow(f"test/{name}-child")
+    def child(flow, _):
+        children.append(flow.instance)
+        books.step(flow, "a")
+        if flow.instance == children[0]:
+            flow.sleep("long", "1d")
+
+    with runner:
+        handle = start()
+        eventually(lambda: books.calls)
+        client.handle(children[0]).cancel()
+        until_status(handle, "faulted")
+        handle.retry()
+        handle.result(PATIENCE)
+    assert (books.calls, len(set(books.keys))) == (["a", "una", "a"], 3)
+
+
+@pytest.mark.parametrize("on_fault", ["keep", "undo"])
+def test_every_child_that_has_faulted_is_undone(on_fault, runner, name, start):
+    books = Books(bad=2)
+    runner.flow(f"test/{name}-child")(lambda flow, own: [books.step(flow, it) for it in (own, "bad")])
+
+    @runner.flow(f"test/{name}", on_fault=on_fault)
+    async def trip(flow, _):
+        ended = await asyncio.gather(*[flow.child(it, f"test/{name}-child", it) for it in "cd"], return_exceptions=True)
+        raise ended[0]
+
+    with runner:
+        handle = start()
+        until_status(handle, "faulted")
+        if on_fault == "keep":
+            handle.cancel()
+            until_status(handle, "cancelled")
+    assert sorted(books.calls) == ["bad", "bad", "c", "d", "unc", "und"]
+
+
+@pytest.mark.parametrize("has_faulted", [False, True])
+def test_only_a_rerun_of_a_faulted_instance_undoes_the_calls_that_it_has_copied(has_faulted, runner, name, start):
+    books, instances = Books(c=int(has_faulted)), []
+
+    @runner.flow(f"test/{name}")
+    def trip(flow, _):
+        instances.append(flow.instance)
+        books.step(flow, "a")
+        if flow.instance != instances[0]:
+            flow.sleep("long", "1d")
+        return [books.step(flow, it) for it in "bc"]
+
+    with runner:
+        handle = start()
+        until_status(handle, "faulted" if has_faulted else "completed")
+        again = handle.rerun("b")
+        for it in [handle, again] if has_faulted else [again]:
+            it.cancel()
+            until_status(it, "cancelled")
+            books.calls.append("cancelled")
+    assert books.calls[3:] == (["unb", "cancelled", "una", "cancelled"] if has_faulted else ["cancelled"])
+
+
+def test_the_loser_of_a_race_runs_to_its_end_if_it_has_an_undo_although_the_function_returns():
+    books = Books()
+
+    def slow(step):
+        step.sleep(0.3)
+        return books.act("slow", step)
+
+    async def trip(flow, _):
+        await flow.race(flow.step("slow", slow, undo=books.undo), flow.step("quick", lambda: time.sleep(0.1)))
+
+    FlowTest(trip, run_steps=True).run()
+    assert books.calls == ["slow"]
+
+
+def test_a_loser_with_an_undo_that_fails_does_not_fault_a_flow_that_has_returned():
+    def slow(step):
+        step.sleep(0.3)
+        raise Failure("late")
+
+    async def trip(flow, _):
+        calls = [flow.step("slow", slow, undo=lambda: None), flow.step("quick", lambda: time.sleep(0.1))]
+        await asyncio.wait([asyncio.ensure_future(it) for it in calls], return_when=asyncio.FIRST_COMPLETED)
+        return "done"
+
+    assert FlowTest(trip, run_steps=True).run() == "done"
+
+
+def test_a_child_that_faults_after_a_retry_is_undone_too_and_has_new_keys_each_time(runner, name, start):
+    books = Books(first=1, x=1, second=2)
+    runner.flow(f"test/{name}-child")(lambda flow, own: [books.step(flow, it) for it in (own[0], own)])
+
+    @runner.flow(f"test/{name}", on_fault="undo")
+    def trip(flow, _):
+        with suppress(StepFailed):
+            flow.child("first", f"test/{name}-child", "first")
+        flow.step("x", lambda step: books.act("x", step))
+        return flow.child("second", f"test/{name}-child", "second")
+
+    with runner:
+        handle = start()
+        for _ in range(3):
+            until_status(handle, "faulted")
+            handle.retry()
+        handle.result(PATIENCE)
+    assert " ".join(books.calls) == "f first x unf x s second uns s second uns s second"
+    assert len({key for call, key in zip(books.calls, books.keys, strict=True) if call == "s"}) == 3
+
+
+def test_an_event_that_a_retry_emits_again_is_dropped():
+    books = Books(b=1)
+
+    def trip(flow, _):
+        with flow.scope():
+            books.step(flow, "a")
+            flow.emit("tell", "booked", {"n": 1})
+            books.step(flow, "b")
+
+    test = FlowTest(trip, run_steps=True).retry()
+    test.run()
+    assert (books.calls.count("a"), len(test.emitted)) == (2, 1)
+
+
 @pytest.fixture
 def cancel_after_deploy(server, name, start):
     """Runs the old code until it waits, and cancels the instance under the new."""
@@ -528,15 +654,18 @@ def test_a_step_that_a_deploy_has_added_does_not_keep_a_cancel_from_the_undos_af
     assert books.calls == ["book", "hold", "unhold", "unbook"]
 
 
-def test_an_undo_that_a_deploy_has_removed_faults_a_cancel_until_it_is_skipped(cancel_after_deploy):
+@pytest.mark.parametrize("keeps_step", [False, True])
+def test_an_undo_that_a_deploy_has_removed_faults_a_cancel_until_it_is_skipped(keeps_step, cancel_after_deploy):
     books = Books()
 
     def changed(flow, _):
+        if keeps_step:
+            flow.step("book", lambda: None)
         flow.listen("go", "go")
 
-    def old(flow, input):
+    def old(flow, _):
         books.step(flow, "book")
-        changed(flow, input)
+        flow.listen("go", "go")
 
     with cancel_after_deploy(old, changed) as handle:
         until_status(handle, "faulted")

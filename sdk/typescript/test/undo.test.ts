@@ -272,6 +272,55 @@ void describe('on an engine', { concurrency: 5 }, () => {
     assert.deepEqual(isRepeated, [true, false, true]);
   });
 
+  void test('under onFault undo, every child that has faulted is undone', async () => {
+    const books = new Books({ bad: 2 });
+    await runnerOf('pair')
+      .flow('test/single', {}, (flow, own: string) => books.step(flow, own).then(() => books.step(flow, 'bad')))
+      .flow('test/pair', { onFault: 'undo' }, async (flow) => {
+        const children = ['c', 'd'].map((name) => flow.child(name, 'test/single', name));
+        await Promise.allSettled(children);
+        return children[0];
+      })
+      .start();
+    await untilStatus(await client.start('test/pair', {}), 'faulted');
+    assert.deepEqual(books.calls.toSorted(), ['bad', 'bad', 'c', 'd', 'unc', 'und']);
+  });
+
+  void test('a rerun of a faulted instance takes over the undos of the calls that it has copied', async () => {
+    const books = new Books({ c: 1 });
+    const instances: string[] = [];
+    const runner = runnerOf('again').flow('test/again', {}, async (flow) => {
+      instances.push(flow.instance);
+      await books.step(flow, 'a');
+      if (flow.instance !== instances[0]) await flow.sleep('long', '1d');
+      for (const name of 'bc') await books.step(flow, name);
+    });
+    await runner.start();
+    const instance = await client.start('test/again', {});
+    await untilStatus(instance, 'faulted');
+    for (const it of [instance, await instance.rerun({ from: 'b' })]) {
+      await it.cancel();
+      await untilStatus(it, 'cancelled');
+      books.calls.push('cancelled');
+    }
+    assert.deepEqual(books.calls.slice(3), ['unb', 'cancelled', 'una', 'cancelled']);
+  });
+
+  void test('the loser of a race runs to its end if it has an undo, although the function returns', async () => {
+    const books = new Books();
+    const trip = (flow: Flow) => flow.race([books.step(flow, 'slow'), flow.sleep('late', '1s')]);
+    const steps = { slow: ({ wait }: StubTools) => wait('1m').then(() => 'slow') };
+    assert.equal((await testFlow(trip, null, { steps })).elapsed, 60_000);
+  });
+
+  void test('the loser of a native race that has an undo is not tried again once the function has returned', async () => {
+    const books = new Books();
+    const trip = (flow: Flow) => Promise.race([books.step(flow, 'slow', { retry: 5 }), flow.sleep('late', '1s')]);
+    const steps = { slow: ({ wait }: StubTools) => wait('1m').then(() => Promise.reject(new Failure('late'))) };
+    const { status, elapsed } = await testFlow(trip, null, { steps });
+    assert.deepEqual([status, elapsed], ['completed', 60_000]);
+  });
+
   /** Runs the old code until it waits, and cancels the instance under the new. */
   async function cancelAfterDeploy(name: string, old: FlowFunction, changed: FlowFunction) {
     const first = runnerOf(name).flow(`test/${name}`, {}, old);
@@ -290,6 +339,13 @@ void describe('on an engine', { concurrency: 5 }, () => {
     const instance = await cancelAfterDeploy('added', old, (flow) => books.step(flow, 'hold').then(() => old(flow)));
     await untilStatus(instance, 'cancelled');
     assert.deepEqual(books.calls, ['book', 'hold', 'unhold', 'unbook']);
+  });
+
+  void test('a step that a deploy has left without its undo faults a cancel', async () => {
+    const books = new Books();
+    const trip = (options: StepOptions<string>) => (flow: Flow) =>
+      books.step(flow, 'book', options).then(() => flow.listen('go', 'go'));
+    await untilStatus(await cancelAfterDeploy('dropped', trip({}), trip({ undo: undefined })), 'faulted');
   });
 
   void test('an undo that a deploy has removed faults a cancel until it is skipped', async () => {

@@ -120,6 +120,25 @@ async fn a_planted_secret_is_nowhere_in_the_store_the_logs_or_a_reply() {
 }
 
 #[test]
+fn a_secret_that_a_flow_copies_is_hidden_where_it_is_shown_and_outlasts_an_edit_of_what_was_shown() {
+    let sandbox = Sandbox::new();
+    let tasks = "- copy: { set: { key: '${ $secrets.key }', cents: many }, export: { as: . } }
+- total: { set: '${ [.cents + 1, .key == $secrets.key, $context.key == $secrets.key] }' }";
+    sandbox.write("hush.yaml", with_secrets("key", tasks));
+    let run = |arguments: &str| Ran::of(sandbox.command(arguments).env("PENSTOCK_SECRET_KEY", PLANTED));
+    run("run hush.yaml --key k").fails(1, &["cannot be added"]);
+    let id = run("list --json").json()["instances"][0]["id"].as_str().unwrap().to_owned();
+    let shown = run(&format!("show {id} --json")).ok().to_owned();
+    assert!(shown.contains("***") && !shown.contains("zqheadzq"), "{shown}");
+
+    run(&format!(r#"edit {id} --context '{{"key": "Bearer ***"}}'"#)).fails(2, &["may hide a secret"]);
+    run(&format!(r#"skip {id} --output '["***"]'"#)).fails(2, &["may hide a secret"]);
+    run(&format!(r#"edit {id} --context '{{"key": "***", "note": 1}}'"#)).ok();
+    run(&format!(r#"retry {id} --input '{{"key": "***", "cents": 1}}'"#)).ok();
+    assert_eq!(run("run hush.yaml --key k").json(), json!([2, true, true]));
+}
+
+#[test]
 fn a_secret_is_hidden_however_a_shell_or_python_echoes_it() {
     let secret = "Kx9!it's^a\"b c$7Qm/é\nAAAAB3NzaC1lineone\nAAAAB3NzaC1linetwo";
     let sandbox = Sandbox::new();

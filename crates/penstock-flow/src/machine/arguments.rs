@@ -1,6 +1,8 @@
 //! Evaluates what a task hands to the outside: an action's arguments, an event, or an error.
 
 use super::TEXT_ATTRIBUTES;
+use super::keys::hash_of;
+use super::place::Step;
 use super::scope::Scope;
 use crate::action::{Action, HttpRequest, OpenApiRequest, Script, ShellCommand, encoded, leaves_its_segment};
 use crate::definition::model::{
@@ -164,20 +166,29 @@ impl Scope<'_> {
         })
     }
 
-    /// The CloudEvent that is the instance's `number`th. Under `onFault: undo` its id has the task's key in place of that.
+    /// A retry after an undo goes back over tasks that have ended. An event that is the same as before must then
+    /// count as a duplicate, and one that has changed must not, so there the id derives from the task and the content.
+    fn event_id(&self, number: u64, given: &[(String, Value)]) -> String {
+        if !(self.turn.flow.undoes_on_fault || self.turn.flow.is_code) {
+            return format!("{}-{number}", self.turn.id);
+        }
+        let attempt = |step| if let Step::Try { attempt, .. } = step { attempt.map(u64::from) } else { None };
+        let attempts = Value::array(self.place.steps().filter_map(attempt).map(Value::from));
+        let content = Value::object(given.iter().filter(|it| it.0 != "time").map(|(name, it)| (&**name, it.clone())));
+        format!("{}-{}", self.turn.id, hash_of([self.turn.key(self.place).to_string().into(), attempts, content]))
+    }
+
+    /// The CloudEvent that is the instance's `number`th.
     pub fn event(&self, with: &Template, number: u64) -> Result<Value, Fault> {
-        let flow = self.turn.flow;
-        // A retry under `onFault: undo` goes back over tasks that have ended, and their events must count as duplicates.
-        let suffix =
-            if self.turn.undoes_on_fault() { self.turn.key(self.place).to_string() } else { number.to_string() };
+        let (flow, given) = (self.turn.flow, Vec::from_iter(self.entries(with, "the event")?));
         let defaults = [
             ("specversion", "1.0".to_owned()),
-            ("id", format!("{}-{suffix}", self.turn.id)),
+            ("id", self.event_id(number, &given)),
             ("source", format!("/{}/{}/{}", flow.namespace, flow.name, flow.version)),
             ("time", self.now.to_string()),
         ];
         let mut event: Object = defaults.into_iter().map(|(key, text)| (key.into(), text.into())).collect();
-        for (key, value) in self.entries(with, "the event")? {
+        for (key, value) in given {
             let value = match value {
                 Value::Null if key != "data" => continue,
                 Value::Number(_) if TEXT_ATTRIBUTES.contains(&&*key) => value.to_text().into(),

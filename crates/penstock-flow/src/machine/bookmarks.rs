@@ -45,6 +45,9 @@ enum Record {
         context: Delta,
         /// Of the handlers that it is in, the innermost first.
         errors: Vec<Value>,
+        /// How many tasks had noted their undos by then.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        undos: Option<u64>,
     },
     #[serde(rename = "l")]
     Label(String, Option<String>),
@@ -202,6 +205,7 @@ impl Turn<'_> {
             input,
             context,
             errors,
+            undos: self.undo.as_ref().map(|state| state.noted),
         }));
     }
 
@@ -224,6 +228,10 @@ pub(super) struct Beginning {
     pub input: Option<Value>,
     pub context: Option<Value>,
     pub errors: Vec<Value>,
+    /// Its own, in the version that it began in. The flow's first task may lack it.
+    pub pointer: Option<Arc<str>>,
+    /// As in [`Record::Task`].
+    pub undos: u64,
     /// What tasks had done to the instance's labels by then.
     pub labels: Arc<BTreeMap<String, Option<String>>>,
 }
@@ -252,12 +260,12 @@ impl Beginnings {
                 Record::Renamed(map) => self.rename(&map),
                 Record::Reset => (latest.input, latest.context) = (None, None),
                 Record::Label(name, value) => _ = Arc::make_mut(&mut latest.labels).insert(name, value),
-                Record::Task { pointer, calls, input, context, errors } => {
+                Record::Task { pointer, calls, input, context, errors, undos } => {
                     let mut sources = Sources { flow_input: &self.flow_input, task_input: None, entries };
                     latest.input = sources.value(latest.input.as_ref(), &input);
                     sources.task_input = latest.input.as_ref();
                     latest.context = sources.value(latest.context.as_ref(), &context);
-                    latest.errors = errors;
+                    (latest.errors, latest.pointer, latest.undos) = (errors, Some(pointer.clone()), undos.unwrap_or(0));
                     self.by_task.insert((task_name(&pointer), calls), latest.clone());
                 }
             }

@@ -36,11 +36,19 @@ pub struct Message {
     pub is_direct: bool,
 }
 
+/// What the host knows of the messages that follow a page of them.
+#[derive(Debug, Clone, Copy)]
+pub struct Unread {
+    /// The number and the time of the earliest that was published before its `listen` began. All the others came later
+    /// than the page's last.
+    pub earliest_late: Option<(i64, Timestamp)>,
+}
+
 impl Message {
     /// An event that was published before its `listen` began is delivered after messages that came later than it did.
     /// Both tests are needed: clocks differ, and an event that is sent before it is published keeps its number.
-    fn precedes(&self, other: &Self) -> bool {
-        !self.is_direct && self.number < other.number && self.at <= other.at
+    fn follows(&self, (number, at): (i64, Timestamp)) -> bool {
+        number < self.number && at <= self.at
     }
 
     pub(super) fn is_from_engine(&self) -> bool {
@@ -90,32 +98,32 @@ pub(super) struct Inbox {
     pub offered: usize,
     /// The position of the last to arrive.
     pub last: i64,
-    /// The last message of a page, if the host has more. None of those came before it.
-    more_after: Option<Message>,
+    /// If the host has more messages, none of those came before this time.
+    pub more_from: Option<Timestamp>,
+    /// As in [`Unread`].
+    earliest_late: Option<(i64, Timestamp)>,
     /// A `listen` has begun that also takes earlier events, and the host has yet to bring those.
     pub lacks_earlier_events: bool,
 }
 
 impl Inbox {
     pub fn push(&mut self, message: Message) {
-        let later = self.messages.range(self.offered..).rev().take_while(|it| message.precedes(it)).count();
+        let is_later = |other: &&Message| !message.is_direct && other.follows((message.number, message.at));
+        let later = self.messages.range(self.offered..).rev().take_while(is_later).count();
         self.last = message.position;
         self.messages.insert(self.messages.len() - later, message);
     }
 
-    pub fn push_page(&mut self, page: Vec<Message>, has_more: bool) {
-        (self.more_after, self.lacks_earlier_events) = (page.last().filter(|_| has_more).cloned(), false);
+    pub fn push_page(&mut self, page: Vec<Message>, unread: Option<Unread>) {
+        (self.earliest_late, self.lacks_earlier_events) = (unread.and_then(|it| it.earliest_late), false);
+        let end_of_page = unread.and(page.last()).map(|last| last.at);
+        self.more_from = end_of_page.into_iter().chain(self.earliest_late.map(|(_, at)| at)).min();
         page.into_iter().for_each(|message| self.push(message));
     }
 
-    pub fn more_from(&self) -> Option<Timestamp> {
-        self.more_after.as_ref().map(|last| last.at)
-    }
-
-    /// A message that the end of a page has overtaken waits for the next page, which may overtake it too.
+    /// A message that came later than an unread one waits for the page that has that one.
     pub fn next(&self) -> Option<&Message> {
-        let may_be_overtaken = |next: &Message| self.more_after.as_ref().is_some_and(|last| last.precedes(next));
-        self.messages.get(self.offered).filter(|next| !may_be_overtaken(next))
+        self.messages.get(self.offered).filter(|next| self.earliest_late.is_none_or(|late| !next.follows(late)))
     }
 
     pub fn size(&self) -> usize {

@@ -14,6 +14,7 @@ use crate::definition::model::{Flow, Kind, Task, Tasks};
 use crate::definition::names::{is_named, task_name};
 use crate::expr::value::Value;
 use crate::fault::Fault;
+use crate::redact::restore_hidden;
 use crate::time::Timestamp;
 
 /// Which task an operator means.
@@ -338,6 +339,7 @@ impl Machine {
     ) -> Result<Arc<str>, String> {
         let flow = self.flow.clone();
         self.check_choice(choice)?;
+        output.map(|output| restore_hidden(output, None, &flow)).transpose()?;
         if let Some(step) = self.skip_failed_call(choice, output, effects)? {
             return Ok(step);
         }
@@ -378,7 +380,7 @@ impl Machine {
                     return Err("its start was refused for want of a key; make a new start with this input".to_owned());
                 }
                 *root = Some(
-                    turn.begin_flow(input)
+                    turn.begin_flow(&restore_hidden(input, Some(turn.flow_input), &flow)?)
                         .map_err(|fault| format!("the flow cannot begin with this input: {fault}"))?,
                 );
                 return Ok("".into());
@@ -387,6 +389,7 @@ impl Machine {
                 return Err(NO_STEP_INPUT.to_owned());
             }
             let (leaf, mut replaced) = (choice.among(leaves(&flow, root))?, Ok(()));
+            let input = &restore_hidden(input, Some(&leaf.input), &flow)?;
             walk(&flow, root, |number, task, slot, place| {
                 if number == leaf.number {
                     replaced = turn.replace_input(task, slot, place, input);
@@ -399,6 +402,7 @@ impl Machine {
     pub fn replace_context(&mut self, context: &Value, now: Timestamp, effects: &mut Effects) -> Result<(), String> {
         let (flow, context) = (self.flow.clone(), within_limits(context.clone()).map_err(|it| it.to_string())?);
         self.in_turn(now, effects, |turn, root| {
+            let context = restore_hidden(&context, Some(turn.context), &flow)?;
             let (before, mut problem) = (std::mem::replace(turn.context, context), None);
             let Some(root) = root else { return Ok(()) };
             let numbers = HashSet::<usize>::from_iter(leaves(&flow, root).iter().map(|leaf| leaf.number));

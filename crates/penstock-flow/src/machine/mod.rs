@@ -53,7 +53,7 @@ pub use child::Child;
 pub use code::{Prerequisite, journal};
 pub use history::{Activity, Awaited, Entry, Expected, Outcome};
 use inbox::Inbox;
-pub use inbox::{ATTEMPT_ENDED, CHILD_ENDED, FLOW_REQUESTED, HURRY, Message, OWN_SOURCE};
+pub use inbox::{ATTEMPT_ENDED, CHILD_ENDED, FLOW_REQUESTED, HURRY, Message, OWN_SOURCE, Unread};
 pub use keys::Origin;
 pub use mend::Choice;
 pub use migration::{Conflict, Standing, Versions, check_map, unknown_task};
@@ -232,6 +232,9 @@ impl Machine {
         budget: usize,
         effects: &mut Effects,
     ) -> Progress {
+        if let Some(fault) = self.refusal_after_rerun() {
+            return Progress::Faulted(fault);
+        }
         let (refresh, redactor) = (std::mem::take(&mut self.state.faulted), self.redactor());
         let (turn, root, inbox) = self.turn(now, effects);
         let mut turn = Turn { result, budget, refresh, ..turn };
@@ -326,11 +329,13 @@ impl Machine {
 
     /// `Some` if it would do nothing until that time, or until a message or a permit comes. It changes nothing.
     pub fn idle_until(&self, now: Timestamp) -> Option<Option<Timestamp>> {
-        let mut effects = Effects::default();
-        let Progress::Blocked { until } = self.clone().advance(now, None, 0, &mut effects) else { return None };
+        let (mut trial, mut effects) = (self.clone(), Effects::default());
+        let Progress::Blocked { until } = trial.advance(now, None, 0, &mut effects) else { return None };
+        // No permit comes that only the trial has asked for, as when the flow has a limit and has yet to begin.
+        let asks_for_permit = trial.state.permits != self.state.permits;
         let Effects { starts, children, abandoned, continued, history, persists, .. } = effects;
         let reaches_children = !(children.is_empty() && abandoned.is_empty() && continued.is_empty());
-        let has_work = reaches_children || persists || !starts.is_empty() || !history.is_empty();
+        let has_work = reaches_children || asks_for_permit || persists || !starts.is_empty() || !history.is_empty();
         (!self.state.faulted && !has_work).then_some(until)
     }
 
@@ -343,7 +348,8 @@ impl Machine {
     fn forget_cleanups(&mut self) {
         let repeats = |kind: &Kind, body: &Body| match (kind, body) {
             (Kind::Try(guarded), _) => guarded.retry.is_some(),
-            (_, Body::Action(pending)) => pending.code.as_ref().is_some_and(|code| code.has_undos()),
+            // An operator's retry runs the calls of a flow as code again.
+            (_, Body::Action(pending)) => pending.code.is_some(),
             (other, _) => matches!(other, Kind::Child(_)),
         };
         if !self.state.mends.is_empty() && !self.has_task(repeats) {
@@ -460,9 +466,9 @@ impl Machine {
 
     /// Takes what the host has read from the inbox, in the order of the positions, while it had these subscriptions. If
     /// the host has more, a task that waits for a message keeps later timers and deadlines from coming due.
-    pub fn receive(&mut self, page: Vec<Message>, has_more: bool, subscriptions: &[(Topic, bool)]) {
+    pub fn receive(&mut self, page: Vec<Message>, unread: Option<Unread>, subscriptions: &[(Topic, bool)]) {
         self.subscriptions = subscriptions.iter().map(|(topic, _)| *topic).collect();
-        self.inbox.push_page(page, has_more);
+        self.inbox.push_page(page, unread);
     }
 
     /// Says that the host has dropped every subscription but these.

@@ -2,13 +2,17 @@
 
 use super::bookmarks::{Beginning, Beginnings};
 use super::extension::applying;
+use super::migration::Versions;
 use super::place::{Place, Step, pointer};
 use super::scope::{Scope, Visit};
 use super::state::{Body, Cursor, Phase, Slot};
+use super::undo::{Entered, UndoState};
 use super::{Effects, Machine, Turn};
 use crate::definition::model::{Flow, Kind, Task, Tasks};
 use crate::definition::names::{every_task, is_named, task_name};
 use crate::expr::value::Value;
+use crate::fault::{Fault, Standard};
+use crate::redact::{self, restore_hidden};
 use crate::suggest::did_you_mean;
 use crate::time::Timestamp;
 
@@ -19,6 +23,10 @@ pub struct Rerun<'a> {
     pub earlier: &'a Flow,
     pub input: Option<Value>,
     pub context: Option<Value>,
+    /// The tasks that have other names in the rerun's version.
+    pub map: &'a [(String, String)],
+    /// The earlier instance, with its effects, if it [has work](Machine::has_work_for_rerun) that the rerun takes over.
+    pub original: Option<(&'a mut Machine, &'a mut Effects)>,
 }
 
 /// A task on the way to the one at which a rerun begins.
@@ -30,6 +38,8 @@ struct Stop<'f> {
     calls: usize,
     /// It is in the handler of the task before it, and not in its list.
     is_in_handler: bool,
+    /// It is the first that runs inside the task before it.
+    is_first: bool,
 }
 
 /// Finds the ways to the tasks of one name that are outside loops, forks and zones.
@@ -53,7 +63,13 @@ impl<'f> Search<'f> {
         }
         self.visits_left -= 1;
         let own = pointer(prefix, task);
-        self.way.push(Stop { task, names: task_name(&own), calls, is_in_handler });
+        let first_inside = |outer: &Stop<'f>| match &outer.task.kind {
+            Kind::Do(tasks) => tasks.by_name.values().next(),
+            Kind::Try(guarded) => guarded.tasks.by_name.values().next(),
+            _ => Some(task),
+        };
+        let is_first = self.way.last().and_then(first_inside).is_some_and(|first| std::ptr::eq(first, task));
+        self.way.push(Stop { task, names: task_name(&own), calls, is_in_handler, is_first });
         if !task.pointer.is_empty() && is_named(&own, self.name) {
             self.found.push(self.way.clone());
         }
@@ -116,13 +132,14 @@ struct Known<'a> {
     input: Value,
     /// Of the handlers that it has yet to enter, the outermost last.
     errors: Vec<Value>,
+    entered: Vec<Entered<'a>>,
 }
 
 impl Machine {
     /// For a machine that has had no turn. The effects have what tasks had done to the labels by then.
     pub fn begin_at(
         &mut self,
-        Rerun { from, earlier, input, context }: Rerun<'_>,
+        Rerun { from, earlier, input, context, map, mut original }: Rerun<'_>,
         beginnings: &Beginnings,
         now: Timestamp,
         effects: &mut Effects,
@@ -138,27 +155,61 @@ impl Machine {
         };
         let Beginning { input: own_input, context: own_context, errors, labels, .. } =
             began.cloned().unwrap_or_default();
-        let input = input.or(own_input).ok_or_else(|| lacking("input"))?;
+        let redactor = self.redactor();
+        let chosen = |given: Option<Value>, own: Option<Value>, what| match given {
+            Some(given) => redact::during(redactor.as_ref(), || restore_hidden(&given, own.as_ref(), earlier)),
+            None => own.ok_or_else(|| lacking(what)),
+        };
+        let input = chosen(input, own_input, "input")?;
+        original.iter_mut().for_each(|(original, _)| self.take_over(original));
+        self.note_version_left(earlier);
         // It may have to wait for its singleton key. As after a fault, its time limits then count from its first turn.
         self.state.faulted = flow.singleton.is_some();
-        self.state.context = context.or(own_context).ok_or_else(|| lacking("context"))?;
-        self.in_turn(now, effects, |turn, root| {
+        self.state.context = chosen(context, own_context, "context")?;
+        let entered = self.in_turn(now, effects, |turn, root| {
             labels.iter().for_each(|(name, value)| turn.set_label(name, value.clone()));
             let mut begun = turn.begin_flow(turn.flow_input).map_err(|fault| fault.to_string())?;
-            let mut known = Known { beginnings, versions, input, errors };
+            let mut known = Known { beginnings, versions, input, errors, entered: Vec::new() };
             begun.cursor = turn.enter_list(&flow.tasks, &way, &mut known, &Place::ROOT)?;
             *root = Some(begun);
-            Ok(())
-        })
+            Ok::<_, String>(known.entered)
+        })?;
+        let (Some((original, _)), Some(first)) = (original, way.last()) else { return Ok(()) };
+        let versions = Versions { old: earlier, new: &flow, map };
+        original.share_undos(self, versions, (&first.names, began), &entered).map_err(|conflict| conflict.to_string())
+    }
+
+    /// For a faulted instance. False if another rerun has taken over its work, or if it faulted while it gave its work up.
+    pub fn has_work_for_rerun(&self) -> bool {
+        // Under `onFault: undo`, work is left only if a clean-up has failed.
+        let has_failed_to_undo =
+            |undo: &UndoState| undo.is_rolling_back() || self.flow.undoes_on_fault && undo.has_work();
+        self.state.continued_by.is_none()
+            && !self.state.is_cancelling
+            && !self.state.undo.as_deref().is_some_and(has_failed_to_undo)
+    }
+
+    /// For a rerun. It takes over the work of its faulted original, so that the two cannot both finish it.
+    pub(super) fn take_over(&mut self, original: &mut Self) {
+        original.state.continued_by = Some(self.id);
+        self.state.left_version.clone_from(&original.state.left_version);
+    }
+
+    /// The error with which an instance faults again at once if it is retried after a rerun has taken over its work.
+    pub(super) fn refusal_after_rerun(&self) -> Option<Fault> {
+        let rerun = self.state.continued_by.filter(|_| !self.state.is_cancelling)?;
+        let detail =
+            format!("the rerun {rerun} has taken over its work, which a retry would repeat; cancel this instance");
+        Some(Standard::Runtime.fault(detail).with_title("The instance has been run again"))
     }
 }
 
 impl Turn<'_> {
-    fn enter_list(
+    fn enter_list<'f>(
         &mut self,
         tasks: &Tasks,
-        way: &[Stop<'_>],
-        known: &mut Known<'_>,
+        way: &[Stop<'f>],
+        known: &mut Known<'f>,
         place: &Place<'_>,
     ) -> Result<Cursor, String> {
         let slot = self.enter_way(way, known, place)?;
@@ -168,7 +219,7 @@ impl Turn<'_> {
     }
 
     /// The slot of the first task of `way`, with the rest of the way under way in it.
-    fn enter_way(&mut self, way: &[Stop<'_>], known: &mut Known<'_>, place: &Place<'_>) -> Result<Slot, String> {
+    fn enter_way<'f>(&mut self, way: &[Stop<'f>], known: &mut Known<'f>, place: &Place<'_>) -> Result<Slot, String> {
         let [Stop { task, names, calls, .. }, next, ..] = way else { return Ok(Slot::new(known.input.clone())) };
         let place = place.inside(Step::Task { name: &task.name, visit: 0 });
         let own_input = known.beginnings.of(names, *calls, known.versions).and_then(|began| began.input.clone());
@@ -179,6 +230,7 @@ impl Turn<'_> {
         let visit = Visit { task, place: &place, raw_input: &input, started_at: self.now };
         frame.extensions = applying(&Scope::of_task(self, visit, &frame.input), task).map_err(failed)?;
         let (inside, way) = (place.inside(Step::Keyed(frame.key_seed)), &way[1..]);
+        let (is_partly_done, mut scope) = (way.iter().any(|stop| !stop.is_first), None);
         match (&task.kind, &mut frame.body) {
             (Kind::Do(tasks), Body::Do(cursor)) => *cursor = self.enter_list(tasks, way, known, &inside)?,
             (Kind::Try(guarded), Body::Try(attempts)) => {
@@ -192,6 +244,8 @@ impl Turn<'_> {
                         attempts.phase = Phase::Handling { cursor, error };
                     }
                     None => {
+                        self.open_scope(Visit { place: &inside, ..visit }, attempts);
+                        scope = attempts.scope;
                         let cursor = self.enter_list(
                             &guarded.tasks,
                             way,
@@ -207,6 +261,7 @@ impl Turn<'_> {
             }
             _ => {}
         }
+        known.entered.push(Entered { task, names: names.clone(), scope, is_partly_done });
         Ok(Slot { input, frame: Some(frame.into()) })
     }
 }

@@ -56,6 +56,12 @@ pub(super) struct State {
     pub attempts: u64,
     #[serde(default)]
     pub undo: Option<Box<UndoState>>,
+    /// The highest version that it has had, while it has a lower one.
+    #[serde(default)]
+    pub left_version: Option<String>,
+    /// The rerun that has taken over its work. It can then only be cancelled.
+    #[serde(default)]
+    pub continued_by: Option<Uuid>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub faulted_children: FaultedChildren,
 }
@@ -106,6 +112,8 @@ impl Default for State {
             operation,
             attempts: 0,
             undo: None,
+            left_version: None,
+            continued_by: None,
             faulted_children: BTreeMap::new(),
         }
     }

@@ -121,7 +121,7 @@ impl Turn<'_> {
         let (now, is_stopping) = (self.now, self.budget == 0);
         let next_message =
             |inbox: &Inbox, more: Option<Timestamp>| inbox.next().map(|it| it.at).or(more).map(|at| at.min(now));
-        let (mut offers, mut more) = (self.budget, inbox.more_from());
+        let (mut offers, mut more) = (self.budget, inbox.more_from);
         // What the thread did before is not this turn's to pay for.
         crate::expr::jq::take_spent();
         loop {

@@ -6,6 +6,7 @@
 
 mod classify;
 mod fragments;
+mod restore;
 mod whole;
 
 use std::cell::RefCell;
@@ -14,6 +15,7 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use self::classify::Sensitive;
 use self::fragments::Fragments;
+pub(crate) use self::restore::restore_hidden;
 use self::whole::Whole;
 use crate::expr::pace;
 use crate::expr::value::Value;

@@ -278,7 +278,7 @@ impl<'a> World<'a> {
         for found in Vec::from_iter(self.retained.extract_if(.., is_wanted)) {
             self.deliver_from(found.event, false, found.arrival);
         }
-        self.machine.receive(Vec::new(), false, &wanted);
+        self.machine.receive(Vec::new(), None, &wanted);
         Ok(self.messages > messages)
     }
 
@@ -375,7 +375,7 @@ impl<'a> World<'a> {
         let (event, raw) =
             crate::events::envelope::with_json_as_data(&event).map_or((event, None), |it| (it.0, Some(it.1.into())));
         let message = Message { position: self.messages, number, event, raw, at, is_direct };
-        self.machine.receive(vec![message], false, &self.machine.topics());
+        self.machine.receive(vec![message], None, &self.machine.topics());
     }
 
     fn publish(&mut self, event: Value, given_at: Option<Duration>) {

@@ -28,6 +28,7 @@ mod parallel;
 mod parts;
 mod published;
 mod reloading;
+mod reordering;
 mod rerun;
 mod runner;
 mod schedules;

@@ -32,7 +32,7 @@ fn ended(body: &str, input: &str) -> Run {
 
 fn corrected(old: &Run, body: &str, from: &str, [input, context]: [Option<Value>; 2]) -> Result<Run, String> {
     let mut new = Run::of(Arc::new(flow(body)), Uuid::from_u128(8), old.machine.input().clone());
-    let rerun = Rerun { from, earlier: old.machine.flow(), input, context };
+    let rerun = Rerun { from, earlier: old.machine.flow(), input, context, map: &[], original: None };
     new.machine.begin_at(rerun, &old.beginnings, at(0), &mut Effects::default())?;
     new.reload();
     Ok(new)

@@ -191,7 +191,8 @@ impl Run {
 
     /// Gives it a page of its inbox, as a host does that has made all its subscriptions.
     pub fn read(&mut self, page: Vec<Message>, has_more: bool) {
-        self.machine.receive(page, has_more, &self.machine.topics());
+        let unread = has_more.then_some(penstock_flow::machine::Unread { earliest_late: None });
+        self.machine.receive(page, unread, &self.machine.topics());
     }
 
     /// Tells it now how a child ended.

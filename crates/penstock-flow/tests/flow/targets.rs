@@ -65,7 +65,7 @@ fn machine(flow: &Arc<Flow>) -> Machine {
 
 fn send(machine: &mut Machine, position: i64, event: Value, at: Timestamp) {
     let message = Message { position, number: position, event, raw: None, at, is_direct: true };
-    machine.receive(vec![message], false, &machine.topics());
+    machine.receive(vec![message], None, &machine.topics());
 }
 
 /// Answers its actions, ends its waits and sends it events. Gives its snapshots, each of which it goes on from.

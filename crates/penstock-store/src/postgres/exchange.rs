@@ -265,7 +265,7 @@ mod tests {
 
         assert_eq!(
             (version(), hash),
-            (3, 2_218_488_700),
+            (3, 1_221_313_840),
             "if this schema has been released, add an upgrade to formats.rs, even an empty one"
         );
     }

@@ -237,6 +237,10 @@ impl Instances for PostgresStore {
         read::messages(&self.readers, id, after, limit).await
     }
 
+    async fn earliest_late_event(&self, id: Uuid, after: i64) -> Result<Option<(i64, Micros)>> {
+        self.fetch(reads::earliest_late_event(id, after)).await
+    }
+
     async fn events(&self, filter: EventFilter) -> Result<Vec<EventRecord>> {
         read::events(&self.readers, &filter).await
     }

@@ -11,8 +11,8 @@ use crate::rules::HELD;
 use crate::tasks::ANY_TASKS;
 use crate::{
     AttemptBacklog, AttemptRecord, AuditEntry, AuditFilter, Backlog, Digest, ERROR_LABEL, Filter, Grouping,
-    JournalPage, KeyUsage, KindCount, LimitLine, LimitRecord, Namespaces, OperationFilter, OperationRecord, Priority,
-    Rate, Result, Rule, RunnerRecord, SHOWN, Status, StoreError, StoredState, Token, key_bounds, key_of_line,
+    JournalPage, KeyUsage, KindCount, LimitLine, LimitRecord, Micros, Namespaces, OperationFilter, OperationRecord,
+    Priority, Rate, Result, Rule, RunnerRecord, SHOWN, Status, StoreError, StoredState, Token, key_bounds, key_of_line,
     parse_runner_key,
 };
 
@@ -49,7 +49,7 @@ pub(crate) fn state(id: Uuid) -> Read<Option<StoredState>> {
     const SEQ: &str = "(SELECT seq FROM ps_instances WHERE id = $1)";
     let sql = format!(
         "SELECT 0, status, 0, (SELECT digest FROM ps_definitions d WHERE d.id = definition), origin FROM ps_instances WHERE id = $1
-         UNION ALL SELECT 1, 0, 0, input, NULL FROM ps_inputs WHERE instance = {SEQ}
+         UNION ALL SELECT 1, 0, 0, input, (SELECT labels FROM ps_instances WHERE seq = instance) FROM ps_inputs WHERE instance = {SEQ}
          UNION ALL SELECT 2, revision, CASE WHEN owner IS NULL THEN 0 ELSE 1 END + CASE WHEN cancelling THEN 2 ELSE 0 END,
                           snapshot, migration FROM ps_checkpoints WHERE instance = {SEQ}
          UNION ALL SELECT 3, number, 0, part, NULL FROM ps_parts WHERE instance = {SEQ}
@@ -63,7 +63,7 @@ pub(crate) fn state(id: Uuid) -> Read<Option<StoredState>> {
 }
 
 fn state_of(rows: Vec<IntoIter<Cell>>) -> Option<StoredState> {
-    let (definition, input, origin, revision, is_held, is_cancelling, snapshot, parts, permits, migration) =
+    let (definition, input, origin, labels, revision, is_held, is_cancelling, snapshot, parts, permits, migration) =
         Default::default();
     let status = Status::Pending;
     let mut state = StoredState {
@@ -71,6 +71,7 @@ fn state_of(rows: Vec<IntoIter<Cell>>) -> Option<StoredState> {
         definition,
         input,
         origin,
+        labels,
         revision,
         is_held,
         is_cancelling,
@@ -82,7 +83,7 @@ fn state_of(rows: Vec<IntoIter<Cell>>) -> Option<StoredState> {
     for row in &mut { rows } {
         match i64::decode(row)? {
             0 => (state.status, _, state.definition, state.origin) = <(_, i64, Digest, _)>::decode(row)?,
-            1 => (_, _, state.input) = <(i64, i64, _)>::decode(row)?,
+            1 => (_, _, state.input, state.labels) = <(i64, i64, _, _)>::decode(row)?,
             2 => {
                 let flags: i64;
                 (state.revision, flags, state.snapshot, state.migration) = Decode::decode(row)?;
@@ -381,6 +382,13 @@ pub(crate) fn journal(id: Uuid, after: u64) -> Read<JournalPage> {
         arguments: vec![Argument::Id(id), Argument::Int(after), Argument::Int(after.saturating_add(1000))],
         decode: page,
     }
+}
+
+pub(crate) fn earliest_late_event(id: Uuid, after: i64) -> Read<Option<(i64, Micros)>> {
+    let sql = "SELECT event, at FROM ps_inbox WHERE instance = (SELECT seq FROM ps_instances WHERE id = $1)
+               AND is_late AND NOT is_consumed AND position + 0 > $2 ORDER BY event LIMIT 1";
+    let decode = |mut rows: Vec<_>| rows.first_mut().map_or(Some(None), |row| Decode::decode(row).map(Some));
+    Read { sql: sql.to_owned(), arguments: vec![Argument::Id(id), Argument::Int(after)], decode }
 }
 
 pub(crate) fn triggered_namespaces(level: Priority) -> Read<Vec<String>> {

@@ -7,7 +7,27 @@ use super::unit::Unit;
 use super::{journal, messages, starts, subscriptions};
 use crate::rows::statements::{attempts, catalog, instances};
 use crate::rows::{Backend, Outcome, Writes};
-use crate::{Amendment, Checkpoint, Command, Commanded, Started, StoreError};
+use crate::{Amendment, Checkpoint, Command, Commanded, Start, Started, Status, StoreError, stored_labels};
+
+fn is_as_read<B: Backend>(unit: &Unit<'_, B>, checkpoint: &Checkpoint, status: Status) -> bool {
+    unit.record(checkpoint.id).is_some_and(|it| it.progress.status == status && it.is_unheld_at(checkpoint.revision))
+}
+
+/// For each amendment, the start that it makes. It makes none if its original has changed, or may by an earlier amendment.
+async fn new_instances<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Vec<Option<&'a Start>>> {
+    let (amendments, mut named, mut starts) = (&unit.batch.amendments, BTreeSet::new(), Vec::new());
+    unit.load(amendments.iter().filter_map(Amendment::original).map(|it| it.id).collect()).await?;
+    for amendment in amendments {
+        let is_current =
+            |original: &Checkpoint| !named.contains(&original.id) && is_as_read(unit, original, Status::Faulted);
+        starts.push(match amendment {
+            Amendment::Create { start, .. } if amendment.original().is_none_or(is_current) => Some(&**start),
+            _ => None,
+        });
+        named.extend([amendment.id()].into_iter().chain(amendment.original().map(|it| it.id)));
+    }
+    Ok(starts)
+}
 
 /// Gives an answer for each, or `None` if its instance has changed since it was read.
 pub(super) async fn apply<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Vec<Option<Commanded>>> {
@@ -16,34 +36,33 @@ pub(super) async fn apply<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Vec
         return Ok(answers);
     }
     unit.write().await?;
-    let new =
-        amendments.iter().filter_map(|it| if let Amendment::Create { start, .. } = it { Some(&**start) } else { None });
-    let mut started = starts::ask(unit, new.collect()).create_all(unit, None).await?.into_iter();
+    let new = new_instances(unit).await?;
+    let started = starts::ask(unit, new.iter().flatten().copied().collect()).create_all(unit, None).await?;
+    let mut started = started.into_iter();
     unit.load(amendments.iter().map(Amendment::id).collect()).await?;
-    for amendment in amendments {
+    for (amendment, start) in amendments.iter().zip(new) {
         let (id, record) = (amendment.id(), unit.record(amendment.id()));
-        let (answer, checkpoint) = match amendment {
-            Amendment::Create { checkpoint, .. } => match started.next() {
-                Some(Started::Created) => (Some(Commanded::Done), Some(checkpoint)),
-                Some(Started::Exists(_)) => (Some(Commanded::Done), None),
-                _ => (None, None),
+        let (answer, checkpoints) = match amendment {
+            Amendment::Create { checkpoint, original, .. } => match start.and_then(|_| started.next()) {
+                Some(Started::Created) => (Some(Commanded::Done), [Some(checkpoint), original.as_ref()]),
+                Some(Started::Exists(_)) => (Some(Commanded::Done), [None; 2]),
+                _ => (None, [None; 2]),
             },
-            Amendment::Rewrite { checkpoint, status, retries } => match record {
-                Some(record) if record.progress.status == *status && record.is_unheld_at(checkpoint.revision) => {
-                    let retry = Input::Command(Command::Retry);
-                    let answer = if *retries { messages::apply(unit, id, retry).await? } else { Commanded::Done };
-                    (Some(answer), (answer == Commanded::Done).then_some(checkpoint))
-                }
-                _ => (None, None),
-            },
+            Amendment::Rewrite { checkpoint, status, retries } if is_as_read(unit, checkpoint, *status) => {
+                let retry = Input::Command(Command::Retry);
+                let answer = if *retries { messages::apply(unit, id, retry).await? } else { Commanded::Done };
+                (Some(answer), [(answer == Commanded::Done).then_some(checkpoint), None])
+            }
+            Amendment::Rewrite { .. } => (None, [None; 2]),
             Amendment::AskHost { migration, .. } => {
                 let is_held = record.is_some_and(|record| record.owner().is_some());
-                (is_held.then(|| unit.transition(id, Input::AskToMigrate(migration), Facts::default())), None)
+                (is_held.then(|| unit.transition(id, Input::AskToMigrate(migration), Facts::default())), [None; 2])
             }
         };
-        if let Some((checkpoint, entry)) = checkpoint.zip(unit.entry(id)) {
+        for checkpoint in checkpoints.into_iter().flatten() {
+            let Some(entry) = unit.entry(checkpoint.id) else { continue };
             entry.checkpoint = Some(checkpoint);
-            unit.transition(id, Input::Save(checkpoint), Facts::default());
+            unit.transition(checkpoint.id, Input::Save(checkpoint), Facts::default());
             saved.push(&**checkpoint);
         }
         answers.push(answer);
@@ -89,8 +108,7 @@ pub(super) async fn change_labels<B: Backend>(unit: &mut Unit<'_, B>, saved: &[&
     let stored = unit.db.read_each(changing.iter().map(|(seq, _)| instances::labels(*seq)).collect()).await?;
     let mut writes = Writes::default();
     for ((seq, changes), stored) in changing.into_iter().zip(stored) {
-        let json = stored.into_iter().flatten().next();
-        let old: BTreeMap<String, String> = json.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        let old = stored_labels(stored.first().and_then(Option::as_deref));
         let mut new = old.clone();
         writes.begin_instance();
         for (name, value) in changes.iter().filter(|(name, value)| old.get(*name) != value.as_ref()) {

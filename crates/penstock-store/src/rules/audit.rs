@@ -56,7 +56,7 @@ fn outcome<B>(unit: &Unit<'_, B>, receipt: &Receipt, change: Audited) -> Option<
             }
             _ => None,
         },
-        Audited::Command(at) => is_done(receipt.commands.get(at)?).then_some(Some(batch.commands.get(at)?.0)),
+        Audited::Command(at) => is_done(receipt.commands.get(at)?).then_some(Some(batch.commands.get(at)?.id)),
         Audited::Amendment(at) => {
             is_done(receipt.amendments.get(at)?.as_ref()?).then_some(Some(batch.amendments.get(at)?.id()))
         }

@@ -14,8 +14,8 @@ use super::queue::{self, Lanes};
 use super::transition::{Facts, Input};
 use super::unit::Unit;
 use super::{
-    amendments, audit, events, inbox, jobs, journal, messages, newer_hosts, permits, purge, runners, schedules, starts,
-    subscriptions,
+    amendments, audit, commands, events, inbox, jobs, journal, messages, newer_hosts, permits, purge, runners,
+    schedules, starts, subscriptions,
 };
 use crate::rows::statements::{self, Seq, instances};
 use crate::rows::{Backend, Failure, Outcome, Pipeline};
@@ -195,10 +195,7 @@ async fn run<B: Backend>(unit: &mut Unit<'_, B>, remembered: Option<Remembered>)
     let of_quick_runs = batch.events.iter().map(|event| (event, None));
     let submissions = of_quick_runs.chain(batch.submissions.iter().map(|it| (&it.event, it.to))).collect();
     receipt.submissions = events::submit(unit, submissions, &mut allowances).await?.split_off(batch.events.len());
-    unit.load(batch.commands.iter().map(|(id, _)| *id).collect()).await?;
-    for (id, command) in &batch.commands {
-        receipt.commands.push(messages::command(unit, *id, *command).await?);
-    }
+    receipt.commands = commands::apply(unit).await?;
     receipt.amendments = amendments::apply(unit).await?;
     jobs::apply(unit, &batch.jobs, &mut allowances).await?;
     schedules::pause(unit, &batch.pauses).await?;

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::attempts::{self, Which};
 use super::limits::next_level;
@@ -25,18 +26,25 @@ const LOCKED_RETRY: Micros = 20_000;
 
 /// What a runner's row keeps from one hand-out to the next. The arrays are by priority, as a number.
 #[derive(Default, Serialize, Deserialize)]
-struct Turns {
+struct HandOutState {
     debts: [u64; 3],
     taken: [usize; 3],
-    /// By the `sequence` of each reply that the runner may not have read: how many attempts were in it.
-    sent: BTreeMap<i64, usize>,
+    /// The replies that the runner may not have read, by their `sequence`.
+    unread: BTreeMap<i64, SentReply>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SentReply {
+    attempts: usize,
+    /// The secret of its first attempt's token. A runner that names that has read the reply.
+    first: Uuid,
 }
 
 /// A runner, while it takes attempts.
 pub(super) struct Taker<'a> {
     pub key: Arc<str>,
     pub exchange: &'a Exchange,
-    turns: Turns,
+    state: HandOutState,
     room: usize,
     /// How many more it may run that are not high.
     lower_room: usize,
@@ -46,15 +54,14 @@ pub(super) struct Taker<'a> {
 
 impl<'a> Taker<'a> {
     /// `lent` are the attempts that it has, and those that are on their way to it.
-    pub fn new(key: Arc<str>, exchange: &'a Exchange, lent: &[Lent], turns: &str) -> Self {
+    pub fn new(key: Arc<str>, exchange: &'a Exchange, lent: &[Lent], state: &str) -> Self {
         let held = HashSet::<_>::from_iter(exchange.held.iter().map(|(token, _)| token.secret));
-        let mut turns: Turns = serde_json::from_str(turns).unwrap_or_default();
-        turns.sent.retain(|sequence, _| *sequence >= exchange.awaiting);
+        let is_named = |secret| held.contains(&secret) || exchange.results.iter().any(|it| it.token.secret == secret);
+        let mut state: HandOutState = serde_json::from_str(state).unwrap_or_default();
+        state.unread.retain(|sequence, reply| *sequence >= exchange.awaiting && !is_named(reply.first));
         // An attempt that is withdrawn on its way has no row, but it takes a slot until the runner hears of that.
-        let withdrawn = turns.sent.iter().map(|(sequence, sent)| {
-            let mut rows = lent.iter().filter(|attempt| attempt.sequence == *sequence);
-            let missing = sent.saturating_sub(rows.clone().count());
-            if rows.any(|attempt| held.contains(&attempt.secret)) { 0 } else { missing }
+        let withdrawn = state.unread.iter().map(|(sequence, reply)| {
+            reply.attempts.saturating_sub(lent.iter().filter(|attempt| attempt.sequence == *sequence).count())
         });
         let unlisted = lent.iter().filter(|attempt| !held.contains(&attempt.secret)).count();
         let on_their_way = unlisted + withdrawn.sum::<usize>();
@@ -62,7 +69,7 @@ impl<'a> Taker<'a> {
         Self {
             key,
             exchange,
-            turns,
+            state,
             room: exchange.free.saturating_sub(on_their_way).min(exchange.secrets.len()),
             lower_room: exchange.slots.saturating_sub(exchange.high_reserve + lower),
             has_suspect: lent.iter().any(|attempt| is_suspect_attempt(attempt.crashes)),
@@ -70,12 +77,13 @@ impl<'a> Taker<'a> {
         }
     }
 
-    /// As its row is to keep them, once a reply with so many attempts is sent.
-    pub fn turns_after(&mut self, sent: usize) -> String {
-        if sent > 0 {
-            *self.turns.sent.entry(self.exchange.sequence).or_default() += sent;
+    /// As its row is to keep it, once a reply with these attempts is sent.
+    pub fn state_after(&mut self, sent: &[Assigned]) -> String {
+        if let Some(first) = sent.first().map(|attempt| attempt.token.secret) {
+            self.state.unread.entry(self.exchange.sequence).or_insert(SentReply { attempts: 0, first }).attempts +=
+                sent.len();
         }
-        serde_json::to_string(&self.turns).unwrap_or_default()
+        serde_json::to_string(&self.state).unwrap_or_default()
     }
 
     fn room_for(&self, line: &LineKey) -> usize {
@@ -92,9 +100,9 @@ impl<'a> Taker<'a> {
             |line: &&mut Line| !line.heads.is_empty() && self.room_for(&line.key) > 0 && limits.allows(&line.key);
         let mut open = Vec::from_iter(lines.iter_mut().filter(is_open));
         let waits = |level: &Priority| open.iter().any(|line| line.key.priority == *level);
-        let Some(level) = next_level(&mut self.turns.debts, weights, waits) else { return false };
+        let Some(level) = next_level(&mut self.state.debts, weights, waits) else { return false };
         open.retain(|line| line.key.priority == level);
-        let taken = &mut self.turns.taken[level as usize];
+        let taken = &mut self.state.taken[level as usize];
         *taken = taken.wrapping_add(1);
         let line = open.swap_remove(*taken % open.len());
         self.chosen.extend(line.heads.pop_first().map(|(_, seq, number)| (seq, number)));

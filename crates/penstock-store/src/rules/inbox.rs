@@ -37,8 +37,10 @@ pub(super) enum Route {
     Direct,
     /// It is for a subscription to the topic that is older than the event `horizon`.
     Topic { topic: Topic, horizon: i64 },
-    /// The instance has asked for it.
-    Requested,
+    /// A broadcast that has yet to reach the instance owes it.
+    Owed,
+    /// A new subscription has asked for it, and it was published before that.
+    LookBack,
 }
 
 fn is_reached_by(subscription: &Subscription, topic: Topic, horizon: i64) -> bool {
@@ -70,7 +72,7 @@ impl Unfinished {
         for subscription in &record.subscriptions {
             let broadcasts = self.0.get(&(subscription.topic, subscription.priority as u8)).into_iter().flatten();
             let is_owed = |it: &&Broadcast| it.reached < to && is_reached_by(subscription, it.topic, it.horizon);
-            let delivery = |it: &Broadcast| Delivery { to, event: it.event, at: it.at, route: Route::Requested };
+            let delivery = |it: &Broadcast| Delivery { to, event: it.event, at: it.at, route: Route::Owed };
             owed.extend(broadcasts.take_while(|it| it.event < before).filter(is_owed).map(delivery));
         }
         owed.sort_by_key(|delivery| delivery.event);
@@ -123,7 +125,7 @@ pub(super) async fn deliver<B: Backend>(
     for delivery in deliveries {
         let listens = |record: &&Record| match delivery.route {
             Route::Topic { topic, horizon } => record.subscriptions.iter().any(|it| is_reached_by(it, topic, horizon)),
-            Route::Direct | Route::Requested => true,
+            Route::Direct | Route::Owed | Route::LookBack => true,
         };
         indexes.push(unit.record_at(delivery.to).filter(listens).map(|record| {
             let before = delivery.follows_events_before();
@@ -147,7 +149,8 @@ pub(super) async fn insert<B: Backend>(unit: &mut Unit<'_, B>, deliveries: Vec<D
     let (excess, mut answers) = (excess_of_stopped(unit, &wanted).await?, Vec::new());
     for (Delivery { to, event, at, route }, is_admitted) in deliveries.into_iter().zip(admitted) {
         let fits = is_admitted && (route == Route::Direct || !excess.contains(&(to, event)));
-        answers.push((to, fits.then(|| unit.db.send(events::deliver(to, event, route == Route::Direct, at)))));
+        let deliver = || events::deliver(to, event, route == Route::Direct, route == Route::LookBack, at);
+        answers.push((to, fits.then(|| unit.db.send(deliver()))));
     }
     let overflowing = BTreeSet::from_iter(excess.into_iter().map(|(to, _)| to));
     let mut inputs = Vec::new();

@@ -11,6 +11,7 @@ mod audit;
 mod batch;
 mod broadcasts;
 pub(crate) mod catalog;
+mod commands;
 mod events;
 pub(crate) mod flows;
 mod hand_out;

@@ -24,7 +24,7 @@ pub(super) struct Current<'a> {
     index: usize,
     key: Arc<str>,
     pub exchange: &'a Exchange,
-    turns: String,
+    hand_out: String,
 }
 
 pub(super) async fn serve<B: Backend>(unit: &mut Unit<'_, B>, receipt: &mut Receipt) -> Outcome<()> {
@@ -54,7 +54,7 @@ pub(super) async fn serve<B: Backend>(unit: &mut Unit<'_, B>, receipt: &mut Rece
         lost.extend(lent.into_iter().map(|attempt| (attempt, AttemptInput::RunnerDied)));
         unit.db.send(rows::delete_runner(key));
     }
-    for (Current { index, key, exchange, turns }, lent) in current.into_iter().zip(lent) {
+    for (Current { index, key, exchange, hand_out }, lent) in current.into_iter().zip(lent) {
         let (kept, unlisted) = compare(exchange, lent, unit.now, &mut receipt.exchanges[index].cancels);
         receipt.exchanges[index].flows = journal::news(unit, exchange, &kept, &added).await?;
         yielding.insert(index, kept.iter().filter(|attempt| attempt.is_yielding).count());
@@ -63,7 +63,7 @@ pub(super) async fn serve<B: Backend>(unit: &mut Unit<'_, B>, receipt: &mut Rece
         unit.runner_work.news_for.remove(&key);
         match exchange.is_leaving {
             true => _ = unit.db.send(rows::delete_runner(&key)),
-            false => takers.push((index, Taker::new(key, exchange, &kept, &turns))),
+            false => takers.push((index, Taker::new(key, exchange, &kept, &hand_out))),
         }
     }
     take_back(unit, lost).await?;
@@ -75,8 +75,8 @@ pub(super) async fn serve<B: Backend>(unit: &mut Unit<'_, B>, receipt: &mut Rece
         let Exchange { functions, slots, lease, sequence, is_repeat, .. } = taker.exchange;
         if !(*is_repeat && assigned.is_empty()) {
             let functions = Vec::from_iter(functions.iter().map(String::as_str)).join("\n");
-            let turns = taker.turns_after(assigned.len());
-            unit.db.send(rows::put_runner(&taker.key, &functions, *slots, *lease, *sequence, &turns, unit.now));
+            let hand_out = taker.state_after(&assigned);
+            unit.db.send(rows::put_runner(&taker.key, &functions, *slots, *lease, *sequence, &hand_out, unit.now));
         }
         receipt.exchanges[index].assigned = assigned;
     }
@@ -106,7 +106,7 @@ async fn read_runners<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<(Vec<Cu
         }
     }
     for (index, ((key, exchange), mut row)) in keys.iter().zip(&batch.exchanges).zip(stored).enumerate() {
-        let (last, turns) = row.pop().unzip();
+        let (last, hand_out) = row.pop().unzip();
         let is_current = match exchange.is_repeat {
             true => last == Some(exchange.sequence) && !dead.contains(key),
             false => last <= Some(exchange.sequence),
@@ -115,7 +115,7 @@ async fn read_runners<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<(Vec<Cu
             index,
             key: key.clone(),
             exchange,
-            turns: turns.unwrap_or_default(),
+            hand_out: hand_out.unwrap_or_default(),
         }));
     }
     Ok((current, dead))

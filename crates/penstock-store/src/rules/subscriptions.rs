@@ -67,7 +67,7 @@ impl LookBack {
         let at = |came: Option<Micros>| came.map_or(unit.now, |came| came.min(unit.now));
         Ok(found
             .into_iter()
-            .map(|(event, came)| Delivery { to, event, at: at(came), route: Route::Requested })
+            .map(|(event, came)| Delivery { to, event, at: at(came), route: Route::LookBack })
             .collect())
     }
 }

@@ -202,7 +202,7 @@ CREATE TABLE ps_runners (
     slots     INTEGER NOT NULL,
     lease     INTEGER NOT NULL,
     sequence  INTEGER NOT NULL,
-    turns     TEXT    NOT NULL,
+    hand_out  TEXT    NOT NULL,
     seen_at   INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
@@ -301,4 +301,6 @@ CREATE INDEX ps_events_partly_routed ON ps_events (routed_by) WHERE routed_by IS
 ALTER TABLE ps_inbox ADD is_dropped INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE ps_inbox ADD deleted_id BLOB;
 ALTER TABLE ps_inbox ADD deleted_flow TEXT;
+ALTER TABLE ps_inbox ADD is_late INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX ps_inbox_late ON ps_inbox (instance, event) WHERE is_late AND NOT is_consumed;
 INSERT INTO ps_labels (name, value, instance) SELECT '$parent', lower(hex(parent)), seq FROM ps_instances WHERE parent IS NOT NULL;

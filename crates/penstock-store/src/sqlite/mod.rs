@@ -315,6 +315,10 @@ impl Instances for SqliteStore {
         self.read(move |db| read::messages(db, id, after, limit)).await
     }
 
+    async fn earliest_late_event(&self, id: Uuid, after: i64) -> Result<Option<(i64, Micros)>> {
+        self.fetch(reads::earliest_late_event(id, after)).await
+    }
+
     async fn events(&self, filter: EventFilter) -> Result<Vec<EventRecord>> {
         self.read(move |db| read::events(db, &filter)).await
     }

@@ -280,9 +280,11 @@ CREATE TABLE ps_inbox (
     is_dropped  INTEGER NOT NULL DEFAULT 0,  -- the instance ended without taking it, and it counts as consumed
     deleted_id  BLOB,                        -- of a deleted instance, as is the next; `instance` is then `-position`
     deleted_flow TEXT,
+    is_late     INTEGER NOT NULL DEFAULT 0,  -- a look-back found it, so its position may be after those of later events
     UNIQUE (instance, event)
 ) STRICT;
 CREATE INDEX ps_inbox_waiting ON ps_inbox (instance) WHERE NOT is_consumed;
+CREATE INDEX ps_inbox_late ON ps_inbox (instance, event) WHERE is_late AND NOT is_consumed;
 CREATE INDEX ps_inbox_by_event ON ps_inbox (event, is_consumed);
 
 -- What hosts have yet to be told of the instances that they hold.
@@ -447,7 +449,7 @@ CREATE TABLE ps_runners (
     slots     INTEGER NOT NULL,
     lease     INTEGER NOT NULL,
     sequence  INTEGER NOT NULL,  -- that of its last request
-    turns     TEXT    NOT NULL,  -- JSON that tells which level and line it serves next, and what its last replies held
+    hand_out  TEXT    NOT NULL,  -- JSON that tells which level and line it serves next, and what its last replies held
     seen_at   INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 

@@ -113,7 +113,7 @@ fn hot_batches(empty: &Batch) -> Vec<(&'static str, Batch)> {
         checkpoint(finisher, None, Next::Complete { output: "1".into() }),
     ];
     let claims = Line::ALL.map(|line| Claim { priority: Priority::Medium, line, count: 2 }).into();
-    let commands = vec![(queued, Command::SetPriority(Priority::High)), (finisher, Command::Delete)];
+    let commands = vec![Command::SetPriority(Priority::High).to(queued), Command::Delete.to(finisher)];
     let submissions = [None, Some(sleeper)].map(|to| Submission { event: event(Uuid::now_v7(), sleeper), to }).into();
     let purge = Some(Purge { audit: None, ended: Some(0), faulted: Some(0), events: Some(0), piece: 8 });
     vec![

@@ -117,7 +117,7 @@ async fn a_refused_change_leaves_the_rest_of_its_batch(store: &impl Store) {
     let batch = Batch {
         starts: vec![Start { definition: [9; 32], ..start() }, new],
         checkpoints: vec![checkpoint(first, 0, complete()), full_checkpoint(stale, 5), checkpoint(last, 0, fault())],
-        commands: vec![(Uuid::nil(), CANCEL), (queued, Command::Retry), (queued, CANCEL)],
+        commands: vec![CANCEL.to(Uuid::nil()), Command::Retry.to(queued), CANCEL.to(queued)],
         ..host.batch()
     };
 
@@ -142,7 +142,7 @@ async fn each_part_of_a_batch_sees_those_before_it(store: &impl Store) {
         maintenance: true,
         starts: vec![new],
         checkpoints: vec![checkpoint(id, 0, fault())],
-        commands: vec![(id, Command::Retry)],
+        commands: vec![Command::Retry.to(id)],
         adoptions: vec![id],
         claims: vec![Claim { priority: Medium, line: Line::Resumed, count: 9 }],
         queue_poll: Some(9),

@@ -109,6 +109,34 @@ async fn resume_and_retry_clear_the_error_and_keep_the_snapshot(store: &impl Sto
     }
 }
 
+async fn a_command_s_condition_sees_the_checkpoints_of_its_own_batch(store: &impl Store) {
+    use penstock_store::{Condition, InstanceCommand, Mismatch, NewDefinition};
+    let host = Host::join(store, "a").await;
+    let newer = deploy(store, definition(9, "shop/order", "2.0.0", &[])).await;
+    let ids = [host.hold().await, host.hold().await, host.hold().await, host.hold().await];
+    let stage = |stage: &str| [("stage".to_owned(), Some(stage.to_owned()))].into();
+    let faults = |id| Checkpoint { labels: stage("new"), state: state("s", None), ..checkpoint(id, 0, fault()) };
+    let checkpoints = vec![
+        Checkpoint { definition: Some(NewDefinition { digest: newer, looks_back: false }), ..faults(ids[0]) },
+        Checkpoint { next: Next::Release, ..faults(ids[1]) },
+        Checkpoint { labels: stage("paid"), ..faults(ids[2]) },
+        faults(ids[3]),
+    ];
+    let (version, labels) = (Some("1.0.0".into()), vec![("stage".into(), "new".into())]);
+    let condition = Some(Condition { status: Some(Faulted), version, labels }.into());
+    let commands = ids.map(|id| InstanceCommand { condition: condition.clone(), ..CANCEL.to(id) }).into();
+
+    let answers = host.commit(Batch { checkpoints, commands, ..host.batch() }).await.commands;
+
+    assert_eq!(
+        answers[..3],
+        [Mismatch::Version, Mismatch::Status(Pending), Mismatch::Labels].map(Commanded::Unmatched)
+    );
+    for (id, expected) in ids.into_iter().zip([Faulted, Pending, Faulted, Cancelled]) {
+        assert_eq!(status(store, id).await, expected);
+    }
+}
+
 async fn a_new_instance_keeps_its_turn_through_commands(store: &impl Store) {
     let host = Host::join(store, "a").await;
     let (first, second) = (host.create(start()).await, host.create(Start { priority: High, ..start() }).await);
@@ -130,5 +158,6 @@ contract!(
     a_deleted_instance_leaves_nothing_to_the_next,
     a_stopped_instance_leaves_the_queue_and_its_timer,
     resume_and_retry_clear_the_error_and_keep_the_snapshot,
+    a_command_s_condition_sees_the_checkpoints_of_its_own_batch,
     a_new_instance_keeps_its_turn_through_commands,
 );

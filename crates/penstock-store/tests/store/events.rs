@@ -309,7 +309,7 @@ async fn a_message_that_comes_in_the_batch_that_ends_its_instance_is_dropped(sto
     let id = host.create(start()).await;
     let submissions = vec![Submission { event: event("s", "late"), to: Some(id) }];
 
-    host.commit(Batch { submissions, commands: vec![(id, Command::Stop(Stop::Abort))], ..host.batch() }).await;
+    host.commit(Batch { submissions, commands: vec![Command::Stop(Stop::Abort).to(id)], ..host.batch() }).await;
 
     assert_eq!((status(store, id).await, inbox(store, id).await), (Cancelled, vec![]));
 }

@@ -19,7 +19,7 @@ async fn a_host_that_lost_its_lease_commits_nothing(store: &impl Store) {
             starts: vec![start()],
             checkpoints: vec![full_checkpoint(held, 0)],
             events: vec![event("shop", "1")],
-            commands: vec![(queued, CANCEL)],
+            commands: vec![CANCEL.to(queued)],
             adoptions: vec![held],
             ..lost.batch()
         };

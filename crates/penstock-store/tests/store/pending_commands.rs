@@ -36,7 +36,8 @@ async fn orders_outlive_the_holder(store: &impl Store) {
     for leaves in [true, false] {
         let holder = Host::join_expired(store, "holder").await;
         let ids = [holder.hold().await, holder.hold().await, holder.hold().await];
-        let commands = ids.into_iter().zip([SUSPEND, CANCEL, Command::SetPriority(High)]).collect();
+        let commands =
+            ids.into_iter().zip([SUSPEND, CANCEL, Command::SetPriority(High)]).map(|(id, it)| it.to(id)).collect();
         assert_eq!(other.commit(Batch { commands, ..other.batch() }).await.commands, [Commanded::Pending; 3]);
 
         if leaves {

@@ -36,7 +36,7 @@ impl Known {
         for _ in 0..dice.below(2) {
             let level = Command::SetPriority(dice.pick(&Priority::ALL));
             let command = dice.pick(&[SUSPEND, CANCEL, Command::Resume, Command::Retry, Command::Delete, level]);
-            batch.commands.push((dice.pick(recent), command));
+            batch.commands.push(command.to(dice.pick(recent)));
         }
         batch.adoptions = (0..dice.below(2)).map(|_| dice.pick(recent)).collect();
         batch.claims = vec![Claim { priority: dice.pick(&Priority::ALL), line: dice.pick(&Line::ALL), count: 1 }];

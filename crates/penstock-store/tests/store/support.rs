@@ -222,7 +222,7 @@ impl<'a, S: Store> Host<'a, S> {
     }
 
     pub async fn command(&self, id: Uuid, command: Command) -> Commanded {
-        self.commit(Batch { commands: vec![(id, command)], ..self.batch() }).await.commands[0]
+        self.commit(Batch { commands: vec![command.to(id)], ..self.batch() }).await.commands[0]
     }
 
     pub async fn adopt(&self, id: Uuid) -> Option<Claimed> {

@@ -67,7 +67,7 @@ async fn a_suspension_holds_a_timer_back_and_keeps_its_time(store: &impl Store) 
     host.maintenance(LATER).await;
     assert_eq!(status(store, id).await, Suspended);
 
-    host.commit(Batch { now: LATER, commands: vec![(id, Command::Resume)], ..host.batch() }).await;
+    host.commit(Batch { now: LATER, commands: vec![Command::Resume.to(id)], ..host.batch() }).await;
     assert_eq!(host.claim(Medium, Line::Resumed, 9).await, [id]);
 }
 

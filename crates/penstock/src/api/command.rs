@@ -206,6 +206,10 @@ impl Command {
         self.overrides_flow() || (self.verb == Verb::Retry && self.options.reason.is_some() && !self.options.is_now)
     }
 
+    pub(crate) fn migrates(&self) -> bool {
+        self.verb == Verb::Migrate || (self.verb == Verb::Retry && self.options.version.is_some())
+    }
+
     pub(crate) fn actor_name(&self) -> &str {
         self.options.actor.as_deref().unwrap_or("library")
     }

@@ -91,7 +91,7 @@ impl Engine {
 
     /// As [`Self::retry`], and for an instance that pauses before a retry of its own, ends that pause.
     pub async fn retry_now(&self, id: InstanceId) -> Result<(), Error> {
-        self.host().retry_now(id.0).await
+        self.host().retry_now(id.0, None).await
     }
 
     /// Moves an instance to another level, whether it is queued, running or waiting. Awaited children that are

@@ -1,11 +1,12 @@
 //! An instance's history: what its checkpoints hold, and for a flow as code the steps in its journal as well.
 
-use penstock_flow::Timestamp;
-use penstock_flow::machine::{Entry, journal};
+use penstock_flow::machine::{Entry, Outcome, journal};
+use penstock_flow::{Timestamp, redact};
 
 use super::engine::Engine;
 use super::instance::{HistoryEntry, Page, history_entry};
 use super::query::position;
+use crate::actor;
 use crate::error::Error;
 use crate::id::InstanceId;
 use crate::insight::marks;
@@ -44,14 +45,28 @@ impl Engine {
         loop {
             let (entries, next) = self.history_after(id, cursor).await?;
             if !entries.is_empty() {
-                return Ok(Page {
-                    items: entries.into_iter().map(history_entry).collect(),
-                    next_cursor: Some(next.text()),
-                });
+                let items = self.without_secrets(id, entries).await?.into_iter().map(history_entry).collect();
+                return Ok(Page { items, next_cursor: Some(next.text()) });
             } else if std::mem::replace(&mut cursor, next) == next {
                 return self.instance(id).await.map(|_| Page { items: Vec::new(), next_cursor: None });
             }
         }
+    }
+
+    /// An output is stored as it is, since a rerun may begin with it. The other fields had their secrets hidden as they were made.
+    async fn without_secrets(&self, id: InstanceId, mut entries: Vec<Entry>) -> Result<Vec<Entry>, Error> {
+        let (host, environments) = (self.host(), &self.host().actions.environments);
+        let environment = match host.flows.by_digest(host.record(id.0).await?.definition).await {
+            Ok(flow) => environments.of_flow(&flow),
+            Err(error @ Error::Store(_)) => return Err(error),
+            Err(_) => environments.hiding(actor::namespaces()),
+        };
+        for entry in &mut entries {
+            if let Outcome::Output(output) = &mut entry.outcome {
+                *output = redact::during(environment.redactor(), || redact::hide_in_value(output));
+            }
+        }
+        Ok(entries)
     }
 
     /// Reads a page of both kinds. Where one kind has more, what the other has after the end of that page is left for later.

@@ -161,7 +161,7 @@ pub(crate) fn retry_pause(record: &Record) -> Option<Timestamp> {
 }
 
 pub(crate) fn labels_of(record: &Record) -> BTreeMap<String, String> {
-    record.labels.as_deref().and_then(|labels| serde_json::from_str(labels).ok()).unwrap_or_default()
+    penstock_store::stored_labels(record.labels.as_deref())
 }
 
 pub(crate) fn time(micros: Micros) -> SystemTime {

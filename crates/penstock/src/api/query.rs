@@ -144,11 +144,6 @@ impl Query {
         self.status.or(self.error.as_ref().map(|_| Status::Faulted))
     }
 
-    /// The version that it asks for, in either field.
-    pub(crate) fn implied_version(&self) -> Option<&str> {
-        self.version.as_deref().or_else(|| Some(self.flow.as_ref()?.split_once('@')?.1))
-    }
-
     /// It leaves out the condition on the id, which takes a read of the store.
     pub(crate) fn filter(self) -> Result<Filter, Error> {
         let times = [self.created_after, self.created_before, self.finished_after, self.finished_before];

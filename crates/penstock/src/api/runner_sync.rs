@@ -234,11 +234,14 @@ fn entries_of(sent: &[String]) -> Result<Vec<NewEntry>, Fault> {
     entries.collect::<Result<_, _>>().map_err(malformed)
 }
 
-fn progress_of(json: &str) -> Result<String, String> {
+/// Progress that is past a limit fails its attempt. If it were refused, the attempt would be given out again, and send the same.
+fn progress_of(json: &str) -> Result<String, Fault> {
+    let unfit =
+        |problem: String| Standard::Runtime.fault(format!("the function's progress cannot be taken: {problem}"));
     if json.len() > MAX_PROGRESS {
-        return Err(format!("its progress is larger than {MAX_PROGRESS} bytes"));
+        return Err(unfit(format!("it is larger than {MAX_PROGRESS} bytes")));
     }
-    let value = Value::from_json(json.as_bytes()).map_err(|error| format!("its progress cannot be taken: {error}"))?;
+    let value = Value::from_json(json.as_bytes()).map_err(|error| unfit(error.to_string()))?;
     Ok(redact::hide_in_value(&value).to_json())
 }
 
@@ -258,9 +261,11 @@ fn read_lists(
         }
     }
     for (text, json) in request.progress {
-        match parse(&text).and_then(|token| Ok((token, progress_of(&json)?))) {
-            Ok(progress) => exchange.progress.push(progress),
-            Err(reason) => reply.refused.push((text, reason)),
+        match (parse(&text), progress_of(&json)) {
+            (Ok(token), Ok(progress)) => exchange.progress.push((token, progress)),
+            (Ok(_), Err(_)) if request.results.iter().any(|(ended, _)| *ended == text) => {}
+            (Ok(token), Err(fault)) => results.push((token, RunnerResult::Ended(Err(fault)))),
+            (Err(reason), _) => reply.refused.push((text, reason)),
         }
     }
     for FlowReport { token, seen, saved, entries } in request.flows {

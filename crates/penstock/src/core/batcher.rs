@@ -7,8 +7,8 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use penstock_store::{
-    Adjustment, Amendment, AttemptReport, Batch, Checkpoint, Command, Commanded, Event, Next, Pause, Priority, Receipt,
-    Start, Started, StoreError, Submission, Submitted, SystemJob,
+    Adjustment, Amendment, AttemptReport, Batch, Checkpoint, Commanded, Event, InstanceCommand, Next, Pause, Priority,
+    Receipt, Start, Started, StoreError, Submission, Submitted, SystemJob,
 };
 use tokio::sync::oneshot;
 use uuid::Uuid;
@@ -68,7 +68,7 @@ pub(crate) struct Batcher {
     checkpoints: Vec<(Checkpoint, AfterCheckpoint)>,
     /// Events that came alone, and those that came in bulk. An event has no level, so this stands in for one.
     submissions: [VecDeque<(Submission, Reply<Submitted>)>; 2],
-    commands: VecDeque<((Uuid, Command), Reply<Commanded>)>,
+    commands: VecDeque<(InstanceCommand, Reply<Commanded>)>,
     amendments: VecDeque<(Amendment, Reply<Option<Commanded>>)>,
     reports: VecDeque<(AttemptReport, Reply<bool>)>,
     pub exchanges: Exchanges,
@@ -154,8 +154,8 @@ impl Batcher {
         self.submissions[usize::from(is_bulk)].push_back((submission, reply));
     }
 
-    pub fn command(&mut self, id: Uuid, command: Command, reply: Reply<Commanded>) {
-        self.commands.push_back(((id, command), reply));
+    pub fn command(&mut self, command: InstanceCommand, reply: Reply<Commanded>) {
+        self.commands.push_back((command, reply));
     }
 
     pub fn amend(&mut self, amendment: Amendment, reply: Reply<Option<Commanded>>) {

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use penstock_flow::machine::Conflict;
-use penstock_store::{Namespaces, OperationRecord, Record, Status, Stop};
+use penstock_store::{Condition, Mismatch, Namespaces, OperationRecord, Record, Status, Stop};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::actor::{self, Actor, Change};
 use crate::api::command::{Command, Verb};
-use crate::api::instance::{labels_of, retry_pause, waiting_tasks};
+use crate::api::instance::{retry_pause, waiting_tasks};
 use crate::api::operations::Group;
 use crate::api::query::{Query, waits_at};
 use crate::error::Error;
@@ -100,29 +100,23 @@ impl Request {
         }
     }
 
-    /// Whether [`Self::why_unmatched`] can tell more than the command finds out by itself.
-    pub fn needs_record(&self) -> bool {
-        (self.query.implied_version().is_some() && !self.command.is_amendment())
-            || (!self.query.labels.is_empty() && self.command.verb != Verb::Migrate)
-    }
-
-    /// For an instance that was listed, and has since lost the version or the labels that the query asks for.
-    pub fn why_unmatched(&self, record: &Record) -> Option<String> {
-        if self.has_left_version(record) {
-            return Some(moved_to(&record.version));
+    /// What an instance that has been listed must still meet when its turn comes.
+    pub fn condition(&self) -> Result<Condition, Error> {
+        let (version, verb) = (self.query.clone().filter()?.version, self.command.verb);
+        // A migration is right wherever the instance has got to, within the version that its map is for.
+        if verb == Verb::Migrate {
+            return Ok(Condition { version, ..Condition::default() });
         }
-        let has_labels = self.query.labels.iter().all(|(name, value)| labels_of(record).get(name) == Some(value));
-        (!has_labels && self.command.verb != Verb::Migrate).then(|| "its labels have changed".to_owned())
+        // An instance moves between the other statuses by itself. A resume also takes one that has yet to stop.
+        let is_lasting = |status: &Status| status.has_ended() || *status == Status::Suspended && verb != Verb::Resume;
+        let status = self.query.status.filter(|status| self.command.is_amendment() || is_lasting(status));
+        Ok(Condition { status, version, labels: self.query.labels.clone() })
     }
 
-    fn has_left_version(&self, record: &Record) -> bool {
-        self.query.implied_version().is_some_and(|it| it != record.version)
-    }
-
-    /// Whether its version shows that something other than this operation has changed the instance.
-    pub fn was_moved_by_other(&self, record: &Record) -> bool {
+    /// Whether this operation can itself have given the instance its version.
+    pub fn may_have_moved(&self, record: &Record) -> bool {
         let options = &self.command.options;
-        self.has_left_version(record) && (options.is_dry_run || options.version.as_ref() != Some(&record.version))
+        self.command.migrates() && !options.is_dry_run && options.version.as_ref() == Some(&record.version)
     }
 
     /// For an instance that matched at that time. One that has faulted since may have been retried by this very operation.
@@ -133,16 +127,21 @@ impl Request {
             && priority.is_none_or(|it| it == record.priority)
             && task.as_ref().is_none_or(|task| waits_at(&record.waiting_for, task))
             && record.finished_at.is_none_or(|at| at <= listed_at);
-        // A migration is right wherever the instance has got to, within the version that its map is for.
-        self.applies_to(record)
-            && self.why_unmatched(record).is_none()
-            && (has_stayed || self.command.verb == Verb::Migrate)
+        self.applies_to(record) && (has_stayed || self.command.verb == Verb::Migrate)
     }
 }
 
-/// Why a command that is for one version leaves an instance as it is.
-pub(crate) fn moved_to(version: &str) -> String {
-    format!("it has moved to {version} meanwhile")
+/// Why a command leaves an instance as it is.
+pub(crate) fn unmatched(mismatch: Mismatch) -> Error {
+    match mismatch {
+        Mismatch::Status(status) => Error::WrongStatus(status),
+        Mismatch::Version => Error::InvalidRequest("it has moved to another version meanwhile".to_owned()),
+        Mismatch::Labels => Error::InvalidRequest("its labels have changed".to_owned()),
+    }
+}
+
+pub(crate) fn check_record(condition: Option<&Condition>, record: &Record) -> Result<(), Error> {
+    condition.map_or(Ok(()), |it| it.check(record.status, &record.version, record.labels.as_deref()).map_err(unmatched))
 }
 
 impl Verb {

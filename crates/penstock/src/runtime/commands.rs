@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use penstock_flow::Value;
 use penstock_flow::machine::{HURRY, OWN_SOURCE};
-use penstock_store::{Amendment, AuditEntry, Command, Commanded, Stop, Submission};
+use penstock_store::{Amendment, AuditEntry, Command, Commanded, Condition, InstanceCommand, Stop, Submission};
 use uuid::Uuid;
 
 use super::Host;
@@ -14,6 +14,7 @@ use crate::actor::Change;
 use crate::api::instance::retry_pause;
 use crate::core::batcher::SystemChange;
 use crate::core::change::stored_event;
+use crate::core::operation::{check_record, unmatched};
 use crate::core::replies::Reply;
 use crate::error::Error;
 use crate::id::InstanceId;
@@ -27,6 +28,7 @@ fn outcome(id: Uuid, commanded: Commanded) -> Result<(), Error> {
         Commanded::Refused(status) => Err(Error::WrongStatus(status)),
         Commanded::Overlaps(other) => Err(Error::Overlap(InstanceId(other))),
         Commanded::Replaced => Err(Error::Replaced),
+        Commanded::Unmatched(mismatch) => Err(unmatched(mismatch)),
         Commanded::NotFound => Err(Error::InstanceNotFound(InstanceId(id))),
     }
 }
@@ -83,11 +85,21 @@ impl Host {
     }
 
     pub async fn command(&self, id: Uuid, command: Command) -> Result<(), Error> {
+        self.command_if(id, command, None).await
+    }
+
+    pub(super) async fn command_if(
+        &self,
+        id: Uuid,
+        command: Command,
+        condition: Option<Arc<Condition>>,
+    ) -> Result<(), Error> {
         if let Some(done) = self.command_quick(id, command) {
             return done;
         }
         let audit = as_change(command).and_then(|change| change.audited(self.clock.now()));
-        let commanded = self.ask(audit, |state, reply| state.batcher.command(id, command, reply)).await?;
+        let sent = InstanceCommand { id, command, condition };
+        let commanded = self.ask(audit, |state, reply| state.batcher.command(sent.clone(), reply)).await?;
         match commanded {
             Commanded::Pending if matches!(command, Command::Stop(_)) => self.let_stop(id).await,
             other => outcome(id, other),
@@ -107,10 +119,10 @@ impl Host {
     }
 
     /// A message carries it, so that it reaches the instance wherever that is, and survives a crash.
-    pub async fn retry_now(&self, id: Uuid) -> Result<(), Error> {
-        let Some(until) = retry_pause(&self.record(id).await?) else {
-            return self.command(id, Command::Retry).await;
-        };
+    pub async fn retry_now(&self, id: Uuid, condition: Option<Arc<Condition>>) -> Result<(), Error> {
+        let record = self.record(id).await?;
+        let Some(until) = retry_pause(&record) else { return self.command_if(id, Command::Retry, condition).await };
+        check_record(condition.as_deref(), &record)?;
         let texts =
             [("specversion", "1.0"), ("id", &self.clock.new_id().to_string()), ("source", OWN_SOURCE), ("type", HURRY)];
         let attributes = texts.map(|(name, text)| (name, Value::from(text))).into_iter();

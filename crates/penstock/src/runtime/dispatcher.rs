@@ -26,8 +26,6 @@ use crate::core::schedules;
 use crate::error::Error;
 
 const TRIGGERS_PER_ROUND: usize = 64;
-/// The store ends a page of triggers early only past this many bytes.
-const FULL_PAGE_BYTES: usize = 1 << 20;
 const RETRY: Duration = Duration::from_secs(1);
 /// A job that has failed stays due, and hides the time of the next one. The dispatcher then looks this often.
 const POLL: Duration = Duration::from_millis(50);
@@ -159,9 +157,11 @@ impl Host {
     /// The oldest. If there are more than a round takes, each namespace gets a share of the round.
     async fn next_triggers(&self, filter: TriggerFilter) -> Result<Vec<PendingTrigger>, Error> {
         let oldest = self.store.pending_triggers(filter.clone()).await?;
-        let size = |it: &PendingTrigger| if let Purpose::Start { event, .. } = &it.purpose { event.len() } else { 0 };
-        let may_have_more =
-            oldest.len() == filter.limit.max(1) || oldest.iter().map(size).sum::<usize>() > FULL_PAGE_BYTES;
+        let size = |it: &PendingTrigger| match &it.purpose {
+            Purpose::Start { event, .. } => event.len(),
+            Purpose::Announce { error, .. } => error.as_ref().map_or(0, String::len),
+        };
+        let may_have_more = penstock_store::is_full_page(oldest.iter().map(size), filter.limit.max(1));
         let namespaces = if may_have_more { self.store.triggered_namespaces(filter.level).await? } else { Vec::new() };
         if namespaces.len() < 2 {
             return Ok(oldest);

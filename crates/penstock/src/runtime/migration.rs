@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use penstock_flow::machine::{Bookmark, Machine};
-use penstock_store::{Amendment, Digest, NewDefinition};
+use penstock_store::{Amendment, Digest, Mismatch, NewDefinition};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -12,7 +12,7 @@ use super::catalog::Chosen;
 use super::mending::entry;
 use crate::api::command::Command;
 use crate::core::instance::{Migration, Moved};
-use crate::core::operation::{moved_to, to_json};
+use crate::core::operation::{to_json, unmatched};
 use crate::error::Error;
 
 /// How many times a migration that was left for a host is looked in on, at gaps that double from a millisecond.
@@ -108,7 +108,7 @@ impl Host {
         }
         let moved = async {
             if is_outdated {
-                return Err(Error::InvalidRequest(moved_to(version)));
+                return Err(unmatched(Mismatch::Version));
             }
             let flow = self.flows.by_digest(request.digest).await?;
             let target = Chosen { flow, digest: request.digest, catalog: None };

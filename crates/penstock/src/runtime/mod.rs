@@ -4,6 +4,7 @@
 //! [`committer`], carries all changes to the store. They meet in the [`state`], under one lock that is never held
 //! across a wait.
 
+mod amendments;
 pub(crate) mod catalog;
 mod code_flows;
 mod commands;

@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use penstock_flow::machine::Conflict;
-use penstock_store::{Filter, OperationChange, OperationFilter, OperationRecord, Priority, Record};
+use penstock_store::{
+    Condition, Filter, Mismatch, OperationChange, OperationFilter, OperationRecord, Priority, Record,
+};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
@@ -22,7 +24,7 @@ use crate::actor;
 use crate::api::command::Verb;
 use crate::api::operations::Group;
 use crate::api::query::Query;
-use crate::core::operation::{Progress, Request, moved_to, to_json};
+use crate::core::operation::{Progress, Request, to_json, unmatched};
 use crate::error::Error;
 
 const PAGE: usize = 1000;
@@ -46,7 +48,7 @@ fn is_transient(error: &Error) -> bool {
 struct Run<'a> {
     host: &'a Arc<Host>,
     record: OperationRecord,
-    request: Arc<Request>,
+    request: Request,
     progress: Progress,
     save_at: Instant,
     /// The outcomes that this process has counted.
@@ -130,17 +132,7 @@ impl Host {
         }
     }
 
-    async fn apply_within_operation(
-        &self,
-        id: Uuid,
-        request: &Request,
-        prepared: &Prepared,
-        is_repeat: bool,
-    ) -> Result<Outcome, Error> {
-        let record = if request.needs_record() { self.store.instance(id).await? } else { None };
-        if let Some(reason) = record.as_ref().and_then(|record| request.why_unmatched(record)) {
-            return Ok(Outcome { id, skipped: Some((reason, Vec::new())), record });
-        }
+    async fn apply_within_operation(&self, id: Uuid, prepared: &Prepared, is_repeat: bool) -> Result<Outcome, Error> {
         let applied = AssertUnwindSafe(self.apply(id, prepared)).catch_unwind().await;
         let skipped = match applied.unwrap_or_else(|_| Err(Error::InvalidRequest("the command panicked".to_owned()))) {
             Err(error) if is_transient(&error) => return Err(error),
@@ -168,7 +160,7 @@ impl Host {
                 }
             }
         };
-        let (request, progress) = Request::read(&record).map(|(request, progress)| (Arc::new(request), progress))?;
+        let (request, progress) = Request::read(&record)?;
         let mut run =
             Run { host: self, record, request, progress, save_at: Instant::now(), counted: 0, began: Instant::now() };
         let outcome = actor::acting_as(run.request.actor.clone().map(Arc::new), run.go_on()).await;
@@ -200,12 +192,11 @@ impl Run<'_> {
             command.options.task = command.options.task.or(self.request.query.task.clone());
         }
         let mut prepared = self.host.prepare(command, Some(self.record.id))?;
-        // A migration changes no status, so one that has changed meanwhile is no reason to leave an instance behind.
-        prepared.only_status = self.request.query.status.filter(|_| prepared.command.verb != Verb::Migrate);
-        prepared.only_version = self.request.query.implied_version().map(str::to_owned);
+        let condition = Arc::new(self.request.condition()?);
+        prepared.condition = (*condition != Condition::default()).then(|| condition.clone());
         let (prepared, queries) = (Arc::new(prepared), self.request.queries());
         let mut is_repeat = !self.progress.listed.is_empty();
-        self.drop_changed().await?;
+        self.drop_changed(&condition).await?;
         loop {
             if self.progress.listed.is_empty() {
                 let Some(query) = queries.get(self.progress.query) else { break };
@@ -222,12 +213,20 @@ impl Run<'_> {
     }
 
     /// For a page that a process left unfinished, perhaps long ago. An instance that it may have changed counts as done.
-    async fn drop_changed(&mut self) -> Result<(), Error> {
+    async fn drop_changed(&mut self, condition: &Condition) -> Result<(), Error> {
         for id in self.progress.listed.clone() {
             let record = self.host.store.instance(id).await?;
-            if let Some(moved) = record.as_ref().filter(|record| self.request.was_moved_by_other(record)) {
-                self.count(Outcome { id, skipped: Some((moved_to(&moved.version), Vec::new())), record });
-            } else if !record.is_some_and(|record| self.request.still_applies_to(&record, self.progress.listed_at)) {
+            let mismatch =
+                record.as_ref().and_then(|it| condition.check(it.status, &it.version, it.labels.as_deref()).err());
+            let is_listed_still = |record: &Record| self.request.still_applies_to(record, self.progress.listed_at);
+            if mismatch == Some(Mismatch::Version) && !record.as_ref().is_some_and(|it| self.request.may_have_moved(it))
+            {
+                self.count(Outcome {
+                    id,
+                    skipped: Some((unmatched(Mismatch::Version).to_string(), Vec::new())),
+                    record,
+                });
+            } else if mismatch.is_some() || !record.as_ref().is_some_and(is_listed_still) {
                 self.count(Outcome { id, skipped: None, record: None });
             }
             if self.save_at <= Instant::now() {
@@ -268,11 +267,10 @@ impl Run<'_> {
                 self.at_once(prepared, is_urgent).saturating_sub(under_way.len())
             };
             for id in left.by_ref().take(room) {
-                let (host, request, prepared) = (host.clone(), self.request.clone(), prepared.clone());
+                let (host, prepared) = (host.clone(), prepared.clone());
                 // A purge is for making room, so its one entry in the audit log stands for all its instances.
                 let actor = actor::current().filter(|_| prepared.command.verb != Verb::Purge);
-                let apply =
-                    async move { host.paced(host.apply_within_operation(id, &request, &prepared, is_repeat)).await };
+                let apply = async move { host.paced(host.apply_within_operation(id, &prepared, is_repeat)).await };
                 under_way.spawn(actor::acting_as(actor, apply));
             }
             match timeout_at(self.save_at, under_way.join_next()).await {

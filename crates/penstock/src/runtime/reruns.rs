@@ -1,17 +1,21 @@
 //! Makes a new instance that goes on from a task of one that has ended.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use penstock_flow::expr::pace;
 use penstock_flow::machine::{Beginnings, Rerun, check_map};
 use penstock_flow::{Timestamp, Value};
-use penstock_store::{Amendment, RERUN_LABEL, Record, Start, Status};
+use penstock_store::{Amendment, Checkpoint, RERUN_LABEL, Record, Start, Status};
 use uuid::Uuid;
 
+use super::amendments::Read;
 use super::catalog::Chosen;
 use super::mending::Prepared;
 use super::starts::queued;
 use super::{Host, StartOptions};
 use crate::core::admission::Occasion;
 use crate::core::instance::Draft;
+use crate::core::operation::check_record;
 use crate::error::Error;
 use crate::id::InstanceId;
 use crate::insight::marks;
@@ -26,13 +30,24 @@ fn id_within(operation: Uuid, original: Uuid) -> Uuid {
 
 impl Host {
     pub(super) async fn rerun(&self, id: Uuid, prepared: &Prepared) -> Result<Uuid, Error> {
+        loop {
+            if let Some(new_id) = self.try_rerun(id, prepared).await? {
+                return Ok(new_id);
+            }
+        }
+    }
+
+    /// `None` if the original has changed since it was read.
+    async fn try_rerun(&self, id: Uuid, prepared: &Prepared) -> Result<Option<Uuid>, Error> {
         let missing = || Error::InstanceNotFound(InstanceId(id));
         let record = self.store.instance(id).await?.ok_or_else(missing)?;
+        check_record(prepared.condition.as_deref(), &record)?;
         if !prepared.command.verb.applies_to(record.status) {
             return Err(Error::WrongStatus(record.status));
         } else if self.flows.list(Some(&record.flow)).await?.0.iter().any(|version| version.is_disabled) {
             return Err(Error::FlowDisabled(record.flow));
         }
+        let mut original = self.original(&record, prepared).await?;
         let earlier = self.flows.by_digest(record.definition).await?;
         let chosen = match prepared.command.options.version {
             Some(_) => self.target(prepared, &record.flow).await?,
@@ -49,7 +64,7 @@ impl Host {
 
         let new_id = prepared.operation.map_or_else(|| self.clock.new_id(), |operation| id_within(operation, id));
         let input = self.store.input(id).await?.ok_or_else(missing)?;
-        prepared.largest.fetch_max(input.len(), std::sync::atomic::Ordering::Relaxed);
+        prepared.largest.fetch_max(input.len(), Relaxed);
         let machine = self
             .machine_of(chosen.flow.clone(), new_id, &input, record.origin.as_deref())
             .map_err(Error::InvalidRequest)?;
@@ -63,21 +78,55 @@ impl Host {
         let (machine, effects) = draft.parts();
         let detail = format!("runs {id} again from `{from}`");
         effects.history.push(prepared.entry(detail.clone(), now));
-        let rerun = Rerun { from, earlier: &earlier, input: prepared.input.clone(), context: prepared.context.clone() };
+        let (given_input, context) = (prepared.input.clone(), prepared.context.clone());
+        let taken_over = original.as_mut().map(|read| read.draft.parts());
+        let rerun = Rerun { from, earlier: &earlier, input: given_input, context, map, original: taken_over };
         let begun = if earlier.is_code || chosen.flow.is_code {
             let journal = self.whole_journal(id).await?;
-            machine.begin_after(rerun, &journal, effects)
+            machine.begin_after(rerun, &journal, now, effects)
         } else {
             let mut beginnings = self.beginnings(id, input).await?;
             beginnings.rename(map);
-            machine.begin_at(rerun, &beginnings, now, effects)
+            pace::heavy(prepared.largest.load(Relaxed), || machine.begin_at(rerun, &beginnings, now, effects))
         };
         begun.map_err(Error::InvalidRequest)?;
-        let checkpoint = draft.into_checkpoint(new_id, 0, Status::Pending, now).map_err(Error::InvalidRequest)?;
-        let is_made = self
-            .send_amendment(Amendment::Create { start: start.into(), checkpoint: checkpoint.into() }, "rerun", detail)
-            .await?;
-        is_made.then_some(new_id).ok_or_else(super::catalog::missing)
+        let original: Option<Box<Checkpoint>> = match original {
+            Some(Read { stored, draft: mut original, .. }) => {
+                original.parts().1.history.push(prepared.entry(format!("left its work to the rerun {new_id}"), now));
+                Some(
+                    original
+                        .into_checkpoint(id, stored.revision, stored.status, now)
+                        .map_err(Error::InvalidRequest)?
+                        .into(),
+                )
+            }
+            None => None,
+        };
+        let revision = original.as_deref().map(|it| it.revision);
+        let checkpoint = draft.into_checkpoint(new_id, 0, Status::Pending, now).map_err(Error::InvalidRequest)?.into();
+        if self.send_amendment(Amendment::Create { start: start.into(), checkpoint, original }, "rerun", detail).await?
+        {
+            return Ok(Some(new_id));
+        }
+        // Otherwise it is the definition that has gone.
+        let has_changed = self.store.state(id).await?.is_none_or(|now| {
+            revision.is_some_and(|revision| now.revision != revision || now.status != Status::Faulted)
+        });
+        if has_changed { Ok(None) } else { Err(super::catalog::missing()) }
+    }
+
+    /// The state of a faulted instance whose work a rerun is to take over.
+    async fn original(&self, record: &Record, prepared: &Prepared) -> Result<Option<Read>, Error> {
+        if record.status != Status::Faulted {
+            return Ok(None);
+        }
+        let mut read = match self.read(record.id, prepared).await {
+            // Its snapshot is damaged, so it can neither go on nor undo anything.
+            Err(Error::InvalidRequest(_)) => return Ok(None),
+            read => read?,
+        };
+        let has_work = read.stored.status == Status::Faulted && read.draft.parts().0.has_work_for_rerun();
+        Ok(has_work.then_some(read))
     }
 
     fn start_of_rerun(

@@ -103,7 +103,7 @@ impl WaitingSender<'_> {
             let gives_up = rules.locked_action == LockedAction::None || left.is_zero();
             let holder = if gives_up { host.store.instance(*id).await?.and_then(|record| record.host) } else { None };
             // The batch that carries this also adopts the instance, if it is free.
-            let asked = host.ask(None, |state, reply| state.batcher.command(*id, Command::HandOver, reply)).await?;
+            let asked = host.ask(None, |state, reply| state.batcher.command(Command::HandOver.to(*id), reply)).await?;
             if asked != Commanded::Pending || is_here() {
                 break;
             } else if let Some(holder) = holder {

@@ -254,6 +254,30 @@ async fn an_event_for_a_later_listen_wins_against_a_deadline_only_if_it_came_in_
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_event_for_a_later_listen_keeps_its_turn_behind_pages_of_later_messages() {
+    let [first, second] = ["packed", "paid"].map(|kind| format!("{{ listen: {{ to: {{ one: {} }} }} }}", about(kind)));
+    let tasks = format!("- it: {{ do: [ first: {first}, second: {second} ], timeout: {{ after: PT5S }} }}");
+    let large = Event::new("other", "x".repeat(900_000));
+    for (later, count, sent_at) in [(paid(7, 200), 600, 3000), (Event::new("other", ()), 600, 9000), (large, 7, 9000)] {
+        let world = World::new();
+        let engine = world.open(&[]).await;
+        let id = begin(&engine, &flow("own", &tasks), json!(7)).await.id();
+        world.until(1000).await;
+        engine.suspend(id).await.unwrap();
+        engine.publish(Event::new("packed", json!({ "order": 7 }))).await.unwrap();
+        engine.publish(paid(7, 100)).await.unwrap();
+        world.until(sent_at).await;
+        let send = |number: usize| engine.send(id, later.clone().with("id", number.to_string()));
+        futures_util::future::try_join_all((0..count).map(send)).await.unwrap();
+
+        engine.resume(id).await.unwrap();
+
+        let taken = engine.handle(id).output::<serde_json::Value>().await.unwrap();
+        assert_eq!(taken[0]["cents"], 100, "{count} at {sent_at}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_event_that_is_sent_does_not_overtake_those_published_before_it() {
     let listen = format!("listen: {{ to: {{ any: [{}], until: {{ one: {} }} }} }}", about("paid"), about("closed"));
     let busy = format!("{listen}, foreach: {{ do: [ act: {} ] }}", work("act", 1));

@@ -85,6 +85,22 @@ async fn a_rerun_is_a_new_linked_instance_that_repeats_nothing_earlier() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_faulted_instance_that_has_been_run_again_does_not_go_on_too() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let id = faulted(&engine).await;
+    let rerun = || engine.apply(id, Command::rerun("charge").input(json!({ "cents": 7 })));
+    let (first, second) = tokio::try_join!(rerun(), rerun()).unwrap();
+    for again in [first, second] {
+        assert_eq!(output(engine.handle(again.unwrap().id)).await, json!([7, 1]));
+    }
+    assert_eq!(commands(&engine, id).await.iter().filter(|it| it.contains("left its work to the rerun")).count(), 1);
+    apply(&engine, id, Command::retry().input(json!({ "cents": 7 }))).await;
+    assert!(engine.handle(id).wait().await.unwrap().error.unwrap().to_string().contains("has taken over its work"));
+    assert_eq!(world.names(), ["reserve", "charge", "charge"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_instance_that_was_cancelled_at_its_first_task_runs_again_from_there() {
     let world = World::new();
     let engine = world.open(&["persistence.time_to_unload=0s"]).await;

@@ -130,6 +130,19 @@ async fn a_wait_for_a_permit_moves_to_the_new_limit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_instance_that_moves_before_it_has_begun_still_asks_for_its_flow_s_permit() {
+    let world = World::new();
+    let engine = world.open(&["limits.whole.concurrency=1"]).await;
+    let source = |version| flow_with("limit: whole", &tasks("{ set: 1 }", version)).replacen("1.0.0", version, 1);
+    engine.deploy(&source("1.0.0")).await.unwrap();
+    let handle = engine.start("test/own", ()).at(world.time(60_000)).await.unwrap();
+    engine.deploy(&source("1.1.0")).await.unwrap();
+    apply(&engine, handle.id(), Command::migrate()).await;
+    world.until(70_000).await;
+    assert_eq!(look(&engine, handle.id()).await.status, Status::Completed);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_parent_moves_while_its_child_runs() {
     let world = World::new();
     let engine = world.open(&UNLOADS[..1]).await;
@@ -191,6 +204,22 @@ async fn instances_follow_as_far_as_the_flow_says_when_they_wake_and_fit() {
         world.until(30_000).await;
         assert_eq!(look(&engine, handle.id()).await.version, "1.0.0");
         assert_eq!(output(handle).await["version"], expected, "{follow} {unload}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_was_moved_back_follows_only_past_the_version_that_it_left() {
+    for (later, expected) in [("1.0.1", "1.0.0"), ("1.0.2", "1.0.2")] {
+        let world = World::new();
+        let engine = world.open(&["persistence.time_to_unload=0s"]).await;
+        let source =
+            |version| flow_with("follow: patch", &tasks("{ wait: PT60S }", version)).replacen("1.0.0", version, 1);
+        engine.deploy(&source("1.0.0")).await.unwrap();
+        let handle = begin(&engine, &source("1.0.1"), json!({})).await;
+        world.until(100).await;
+        apply(&engine, handle.id(), Command::migrate().version("1.0.0")).await;
+        engine.deploy(&source(later)).await.unwrap();
+        assert_eq!(output(handle).await["version"], expected);
     }
 }
 

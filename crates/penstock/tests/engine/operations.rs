@@ -251,3 +251,21 @@ async fn a_cancel_of_one_version_spares_an_instance_that_is_migrated_before_its_
     assert_eq!((operation.done, operation.skipped), (899, 1));
     assert_eq!(engine.instance(last).await.unwrap().status, Status::Waiting);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_of_the_suspended_spares_an_instance_that_is_resumed_before_its_turn() {
+    let world = World::new();
+    let engine = world.open(&["persistence.time_to_unload=0s"]).await;
+    let last = waiting(&world, &engine, 0, 900).await.pop().unwrap();
+    finished(&engine, Command::suspend(), own()).await;
+    let mut suspended = own();
+    suspended.status = Some(Status::Suspended);
+    let id = engine.operations().start(Command::cancel(), suspended).await.unwrap().id;
+    while world.count("ps_operations WHERE revision > 0 AND finished_at IS NULL") == 0 {
+        tokio::task::yield_now().await;
+    }
+    engine.resume(last).await.unwrap();
+    let operation = engine.operations().wait(&id).await.unwrap();
+    assert_eq!((operation.done, operation.skipped), (899, 1));
+    assert_eq!(engine.instance(last).await.unwrap().status, Status::Waiting);
+}

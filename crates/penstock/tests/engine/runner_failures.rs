@@ -80,6 +80,16 @@ async fn an_attempt_that_is_withdrawn_on_its_way_takes_a_slot_while_its_reply_is
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_attempt_that_has_ended_frees_its_slot_while_an_older_reply_is_awaited() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 1));
+    let engine = open(&world, &[]).await;
+    let _calls = (waiting(call(&engine, 1)).await, waiting(call(&engine, 2)).await);
+    let first = runner.take(&engine).await;
+    runner.complete(&first, 1).next.awaiting = Some(1);
+    assert_eq!(Vec::from_iter(runner.sync(&engine).await.attempts.iter().map(n_of)), [json!(2)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_request_ends_the_held_one_and_an_older_one_changes_nothing() {
     let (world, mut runner) = (World::new(), Runner::new("a", 1));
     let (engine, [first, second, third]) = (open(&world, &[]).await, [(); 3].map(|()| runner.request()));
@@ -152,10 +162,21 @@ async fn a_wrong_result_fails_only_its_attempt_and_a_wrong_request_changes_nothi
     runner.next.progress.push((attempts[0].token.clone(), json!("x".repeat(70_000)).to_string()));
     runner.next.results.push(("made-up".to_owned(), AttemptResult::Deferred));
     runner.complete(&attempts[0], "x".repeat(2 << 20)).end(&attempts[1], AttemptResult::Output("{".to_owned()));
-    assert_eq!(runner.complete(&attempts[2], 3).sync(&engine).await.refused.len(), 2);
+    assert_eq!(runner.complete(&attempts[2], 3).sync(&engine).await.refused.len(), 1);
     let ended = futures_util::future::try_join_all(handles.iter_mut().map(|it| it.wait())).await.unwrap();
     assert_eq!(Vec::from_iter(ended.iter().map(|it| it.status)), [Status::Faulted, Status::Faulted, Status::Completed]);
     assert!(ended[0].error.as_ref().unwrap().to_string().contains("max.value"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn progress_that_is_past_a_limit_fails_its_attempt_once() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 1));
+    let engine = open(&world, &[]).await;
+    let mut handle = waiting(call(&engine, 1)).await;
+    let attempt = runner.take(&engine).await;
+    runner.next.progress.push((attempt.token, "[".repeat(200) + &"]".repeat(200)));
+    runner.sync(&engine).await;
+    assert!(handle.wait().await.unwrap().error.unwrap().to_string().contains("progress cannot be taken"));
 }
 
 const FORK: &str =

@@ -31,6 +31,7 @@ macro_rules! pass_on_calls {
                 instances(filter: Filter) -> Vec<Record>;
                 history(id: Uuid, after: i64, limit: usize) -> Vec<(i64, Vec<u8>)>;
                 messages(id: Uuid, after: i64, limit: usize) -> Vec<Message>;
+                earliest_late_event(id: Uuid, after: i64) -> Option<(i64, Micros)>;
                 events(filter: EventFilter) -> Vec<EventRecord>;
             }
             Monitoring {

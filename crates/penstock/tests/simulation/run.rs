@@ -159,7 +159,7 @@ impl Run {
         }
     }
 
-    /// As an operator would, it resumes and retries whatever has stopped.
+    /// As an operator would, it resumes and retries whatever has stopped, and cancels what a rerun has taken over.
     async fn let_all_end(&mut self, families: &[Family]) -> Vec<Instance> {
         let mut roots = Vec::from_iter(families.iter().map(|it| (it.id, it.script)));
         // A caller whose reply was lost has made a rerun that it does not know of.
@@ -186,9 +186,12 @@ impl Run {
                 let is_injected = |text: String| {
                     text.contains("hosts in a row") || text.contains("runners in a row") || text.contains(UNSTORABLE)
                 };
-                let is_expected = error.as_ref().is_none_or(|it| it.status == 503 || is_injected(it.to_string()));
+                let is_taken_over = error.as_ref().is_some_and(|it| it.to_string().contains("has taken over its work"));
+                let is_expected =
+                    is_taken_over || error.as_ref().is_none_or(|it| it.status == 503 || is_injected(it.to_string()));
                 self.require(is_expected, "only actions fail", || format!("{id}: {error:?}"));
                 let help = async |engine: &penstock::Engine| match status {
+                    Status::Faulted if is_taken_over => engine.cancel(*id).await,
                     Status::Faulted => engine.retry(*id).await,
                     Status::Suspended => engine.resume(*id).await,
                     _ => Ok(()),
@@ -237,7 +240,10 @@ impl Run {
                 }
                 continue;
             }
-            ledger.require(parent.is_some() || commands.may_be_cancelled, "only a cancel cancels", || at(""));
+            let has_rerun = instances.iter().any(|it| it.rerun_of == Some(*id));
+            ledger.require(parent.is_some() || commands.may_be_cancelled || has_rerun, "only a cancel cancels", || {
+                at("")
+            });
             for guard in script.guards.iter().filter(|_| !commands.is_forced) {
                 let [entered, left, undone] =
                     ["enter", "leave", "undo"].map(|it| ledger.has_called(*id, &format!("{it} {guard}")));

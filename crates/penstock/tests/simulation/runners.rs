@@ -29,7 +29,8 @@ pub async fn keep_running(cluster: &Cluster, number: usize, calm_at: Instant) {
             Runner { cluster, id, request, exchanges, functions, stops, sequences, unsent, is_reporting: false };
         loop {
             let fate_at = Some(Instant::now() + ms(dice.within(1..6000))).filter(|at| *at < calm_at);
-            runner.run_until(fate_at).await;
+            // A runner is mostly idle, and a crash or a stall then harms nothing.
+            runner.run_until(fate_at, dice.percent(40).then_some(calm_at)).await;
             let fate = dice.pick(&["runner crash", "runner stall"]);
             cluster.network.ledger.lock().note(fate, &runner.id);
             if fate == "runner crash" {
@@ -61,16 +62,19 @@ struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    async fn run_until(&mut self, end: Option<Instant>) {
+    /// With `busy_before`, it goes on past `end` until it runs a function before that time.
+    async fn run_until(&mut self, end: Option<Instant>, busy_before: Option<Instant>) {
         let mut has_news = true;
         loop {
             let is_polling = self.sequences.contains(&self.request.sequence);
             if !self.is_reporting && (std::mem::take(&mut has_news) || !is_polling) {
                 self.send();
             }
+            let may_end =
+                end.is_some() && busy_before.is_none_or(|last| !self.stops.is_empty() && Instant::now() < last);
             tokio::select! {
                 biased;
-                () = sleep_until(end.unwrap_or_else(Instant::now)), if end.is_some() => return,
+                () = sleep_until(end.unwrap_or_else(Instant::now)), if may_end => return,
                 Some((token, result)) = self.functions.next() => {
                     self.stops.remove(&token);
                     self.unsent.extend(result.map(|result| (token, result)));

@@ -19,7 +19,7 @@ from ._flow_errors import FlowCancelled
 from ._flows import Flows
 from ._function import takes_step
 from ._journal import UNDO, Entry
-from ._json import OMITTED, decode, encode_exact, given, stated
+from ._json import OMITTED, decode, encode, encode_exact, given, stated
 from ._step import Step, StepFunction
 from ._task import Cancelled, error_fields
 from ._threads import Threads, start_loop
@@ -197,6 +197,7 @@ class _Engine:
         self._open: dict[str, Mapping[str, Any]] = {}
         self._inbox: list[_Event] = []
         self._taken: dict[str, _Event] = {}
+        self._emitted_by_call: dict[tuple[str, bytes], dict[str, Any]] = {}
         self._due: list[tuple[float, int, str | None, Callable[[], None]]] = []
         self._order = itertools.count()
 
@@ -313,8 +314,11 @@ class _Engine:
             self._match()
         elif kind == "child":
             self._start_child(id, request)
+        elif kind == "emit" and (earlier := self._emitted_by_call.get((id, encode(request)))) is not None:
+            self._end(id, output=earlier)
         elif kind == "emit":
             self.emitted.append({"specversion": "1.0", "id": str(uuid.uuid4()), "source": "/test", **request})
+            self._emitted_by_call[id, encode(request)] = self.emitted[-1]
             self._end(id, output=self.emitted[-1])
             self._deliver(event := _Event(self.now, {"data": None, **self.emitted[-1]}, {}))
             event.is_earlier = event in self._inbox

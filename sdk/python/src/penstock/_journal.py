@@ -80,6 +80,10 @@ class Record:
     precedes_cancel: bool = False
     # The journal says that the call has an undo.
     has_undo: bool = False
+    # This run of the function has given the call its undo.
+    knows_undo: bool = False
+    # Another instance is the one to undo it: a rerun's original, or the rerun.
+    is_left: bool = False
 
     @property
     def has_succeeded(self) -> bool:
@@ -130,11 +134,11 @@ class Journal:
         return sum(not record.is_made for record in calls) > 1 and not calls[-1].is_made
 
     def missed_undos(self) -> list[tuple[str, Record]]:
-        """The calls that may have taken effect and are not undone, and that the function has not come to."""
+        """The calls that may have taken effect and are not undone, and whose undos the function has not given."""
         return [
             (id, record)
             for id, record in self._records.items()
-            if record.has_undo and not record.is_made
+            if record.has_undo and not (record.knows_undo or record.is_left)
             if (record.has_succeeded if record.position else record.part(record.announcement(id)).has_ended)
             if not self._records.get(UNDO + id, Record()).has_succeeded
         ]
@@ -157,6 +161,8 @@ class Journal:
         self.seen += 1
         self.is_cancelled |= bool(entry.get("cancel"))
         self.scheduled_at = entry.get("scheduled_at", self.scheduled_at)
+        if "leave" in entry:
+            self.record(entry["leave"]).is_left = True
         if entry.get("from") is not None:
             self._restart(entry["from"])
         if (match := _ID.fullmatch(entry.get("retry") or entry.get("id") or "")) is None:

@@ -248,7 +248,7 @@ class Run:
             self._counts[name] += 1
             # A call with an undo is ordinary work, which a function that has swallowed the cancel must not begin.
             call = Call(id, plan, self.journal.record(id), self.has_raised_cancel and not has_undo, scopes=scopes)
-            call.is_undoable = has_undo
+            call.is_undoable = call.record.knows_undo = has_undo
             return self._add(call)
 
     def open_own(self, id: str, plan: StepPlan | RequestPlan) -> Call:
@@ -319,8 +319,10 @@ class Run:
             for call in list(self._open.values()):
                 if isinstance(call.plan, RequestPlan) and call.plan.must_end:
                     continue
+                if not has_failed and _may_have_acted(call):
+                    call.is_unwanted, call.is_settling, self._stale[call] = True, True, None
                 # After a failure the steps in flight are saved, so that a `retry` need not repeat them.
-                if not has_failed or (call not in self._tries and call not in self._saving):
+                elif not has_failed or (call not in self._tries and call not in self._saving):
                     self._close(call)
             self._advance()
 
@@ -486,7 +488,7 @@ class Run:
             if not (plan.is_child and part.is_begun and not part.is_abandoned) or self._has_stopped_child(call, id):
                 part.is_abandoned = True
                 self._save(call, Entry.abandon(id, error))
-        elif call.is_undoable and call.record.part(call.announcement).has_ended and not self.is_over:
+        elif _may_have_acted(call) and not self._has_failed:
             self._start_try(call, plan)
         else:
             self._save(call, Entry.step(call.id, 0, error_result(error)))
@@ -552,7 +554,8 @@ class Run:
 
     def _start_try(self, call: Call, plan: StepPlan) -> None:
         self._patience.pop(call, None)
-        if self._is_yielding or self._slots.is_draining:
+        # A function that has ended cannot pause.
+        if (self._is_yielding or self._slots.is_draining) and not self.is_over:
             self._held_back[call] = None
             return
         now, on_end = time.monotonic(), functools.partial(self._take_ending, call)
@@ -663,6 +666,11 @@ class Run:
         if when < self._tick_at:
             self._tick_at = when
             self._slots.tick_at(when, self)
+
+
+def _may_have_acted(call: Call) -> bool:
+    """Whether it is a step with an undo whose try may have begun. Such a try runs to its end."""
+    return call.is_undoable and call.record.part(call.announcement).has_ended
 
 
 def _stop_error(call: Call) -> Mapping[str, Any]:

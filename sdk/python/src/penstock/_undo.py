@@ -48,7 +48,8 @@ class Scope:
 
     def standing(self) -> list[tuple[int, Call, Undo]]:
         """The calls that have succeeded and are not undone, each after the position of its outcome, the last first."""
-        calls = [(call, undo) for call, undo in self.undos if call.record.error is None and not undo.has_begun]
+        own = [(call, undo) for call, undo in self.undos if not call.record.is_left]
+        calls = [(call, undo) for call, undo in own if call.record.error is None and not undo.has_begun]
         ended = [(call.record.position, call, undo) for call, undo in calls if call.record.position is not None]
         return sorted(ended, key=lambda it: -it[0])
 
@@ -138,7 +139,10 @@ class Undos:
 
     def _undo_all(self, error: BaseException | None) -> Waits:
         settling = self.close(self.root)
-        yield from self._stop_failed_child(error)
+        if self._run.failed_children or any(isinstance(it.plan, RequestPlan) and it.plan.is_child for it in settling):
+            # Several children may have faulted, and each has its effects until it is cancelled.
+            # The id differs after a `retry`, since other children may have faulted by then.
+            yield self._request("stop", True, f"{UNDO}/stop-all#{self.root.left_at}")
         yield from self.undo(self.root, settling, [] if error is None else [error])
 
     def _undo_call(self, call: Call, undo: Undo) -> Waits:
@@ -152,11 +156,11 @@ class Undos:
             yield self._request("undone", call.id, REDO + call.id)
 
     def _fail_undo(self, id: str) -> Waits:
-        """For a call that the function no longer comes to. An operator can retry or skip its undo, as any other."""
+        """For a call whose undo the function no longer gives. An operator can retry or skip its undo, as any other."""
 
         def fail() -> None:
-            remedy = "deploy code that comes to it and retry, or skip its undo"
-            raise Failure(f"the function ended before it came to {id}; {remedy}", title="The undo is not known")
+            remedy = "deploy code that does and retry, or skip its undo"
+            raise Failure(f"the function did not come to {id} with its undo; {remedy}", title="The undo is not known")
 
         yield from self._run_undo(id, StepPlan(fail, None, None, None, contextvars.Context(), self._is_inline))
 

@@ -196,6 +196,8 @@ export class Execution implements FlowOwner {
       await nextLoop();
       // What would fault the flow after its return must come first, so that it can be undone.
       if (flow.undos.isUsed) {
+        // The loser of a race that has an undo ends its try, and begins no other.
+        for (const call of this.#open) if (call instanceof StepCall && call.isAwaited && call.mustSettle) this.#beginSettling(call);
         for (const call of [...this.#ready, ...this.#open]) if (call.outlives('returned')) await ended(call);
         this.#outputOf(ending);
       }

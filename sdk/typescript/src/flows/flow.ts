@@ -197,7 +197,7 @@ export class FlowCalls implements Flow {
       if (!isName(UNDO + nameOf(call.record.id))) {
         throw new TypeError(`the name of a call with an undo has up to ${MAX_NAME_BYTES - UNDO.length} bytes`);
       }
-      call.isUndoable = true;
+      call.isUndoable = call.record.knowsUndo = true;
       for (const scope of call.scope.chain) scope.undos.push([call, undo]);
     }
     this.#owner.add(call);

@@ -39,6 +39,10 @@ export class CallRecord<Watcher = unknown> {
   precedesCancel = false;
   /** Whether the journal says that the call has an undo. */
   hasUndo = false;
+  /** Whether this run of the function has given the call its undo. */
+  knowsUndo = false;
+  /** Whether another instance is the one to undo it: a rerun's original, or the rerun. */
+  isLeft = false;
   /** Where its first outcome is in the journal, or -1. */
   position = -1;
   output: unknown = null;
@@ -97,11 +101,11 @@ export class Journal<Watcher> {
     return missed.size > 1 && missed.has(calls.at(-1) ?? '');
   }
 
-  /** The calls that may have taken effect and are not undone, and that the function has not come to. */
+  /** The calls that may have taken effect and are not undone, and whose undos the function has not given. */
   get missedUndos(): CallRecord<Watcher>[] {
     const hasSucceeded = (record?: CallRecord) => record?.hasOutcome === true && record.error === undefined;
     const mayStand = (it: CallRecord) => hasSucceeded(it.hasOutcome ? it : this.find(announcementOf(it)));
-    const missed = [...this.#records.values()].filter((record) => record.hasUndo && !record.isMade);
+    const missed = [...this.#records.values()].filter((it) => it.hasUndo && !it.knowsUndo && !it.isLeft);
     return missed.filter((record) => mayStand(record) && !hasSucceeded(this.find(UNDO + record.id)));
   }
 
@@ -155,6 +159,7 @@ export class Journal<Watcher> {
     if (entry.id === undefined) {
       if (entry.cancel) this.isCancelled = true;
       this.scheduledAt ??= entry.scheduled_at;
+      if (entry.leave !== undefined) this.record(entry.leave).isLeft = true;
       if (entry.from !== undefined) this.#restart(entry.from);
       if ('retry' in entry) this.#erase(entry.retry);
       return undefined;
@@ -163,7 +168,7 @@ export class Journal<Watcher> {
       this.#redone.set(subjectOf(entry.id), Math.max(this.timesRedone(entry.id), entry.output));
     }
     const record = this.record(entry.id);
-    const begin = entry.begin as { stop?: string; undoable?: boolean; child?: { undoable?: boolean } } | undefined;
+    const begin = entry.begin as { stop?: unknown; undoable?: boolean; child?: { undoable?: boolean } } | undefined;
     record.precedesCancel ||= !this.isCancelled;
     if (begin !== undefined) record.isBegun = true;
     if ((begin?.undoable ?? begin?.child?.undoable) && !isOfUndo(entry.id)) {

@@ -142,7 +142,7 @@ export class StepCall extends Call {
   }
 
   outlives(ending: 'returned' | 'threw'): boolean {
-    return ending === 'returned' && !this.isAwaited;
+    return ending === 'returned' && (!this.isAwaited || this.mustSettle);
   }
 
   override settle(error?: WireError): CallError | undefined {

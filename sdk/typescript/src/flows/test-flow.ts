@@ -121,7 +121,7 @@ interface Request {
   state?: unknown;
   undoable?: boolean;
   restart?: number;
-  stop?: string;
+  stop?: string | true;
 }
 
 const TIMED_OUT = JSON.stringify({ type: 'timeout', status: 408, title: 'Timeout', detail: 'the call timed out' });
@@ -134,6 +134,8 @@ class FlowTest implements Slot, Environment {
   readonly #clock = new VirtualClock();
   /** Entries are kept as JSON, so that no two runs of the function share a value. */
   readonly #journal: string[] = [];
+  /** By the id of its call, the last event that each `emit` has published. */
+  readonly #emitted = new Map<string, string>();
   /** The requests that have no outcome, each with what stops it. */
   readonly #open = new Map<string, AbortController>();
   readonly #listens = new Map<string, Listen>();
@@ -278,17 +280,21 @@ class FlowTest implements Slot, Environment {
     this.#open.set(id, controller);
     this.#hasUndos ||= Boolean(request.undoable ?? child?.undoable);
     this.#restart = request.restart ?? this.#restart;
-    if (request.stop !== undefined) this.#close(request.stop);
+    if (typeof request.stop === 'string') this.#close(request.stop);
     const timeout = (listen ?? child)?.timeout;
     if (timeout !== undefined) after(timeout, `"error":${TIMED_OUT}`);
     if (sleep !== undefined) return after(sleep, '"output":null');
     if (listen !== undefined) return this.#listen(id, listen);
     if (child !== undefined) return this.#startChild(id, child, controller.signal);
-    if (emit !== undefined) this.#log.emitted.push(emit);
+    const isRepeat = emit !== undefined && this.#emitted.get(id) === JSON.stringify(emit);
+    if (emit !== undefined && !isRepeat) {
+      this.#emitted.set(id, JSON.stringify(emit));
+      this.#log.emitted.push(emit);
+    }
     if ('state' in request) this.#log.state = request.state;
     const event = emit && { specversion: '1.0', id, source: '/penstock/test', ...emit };
     this.#answer(id, `"output":${encode(event, 'the event')}`);
-    if (event === undefined) return;
+    if (event === undefined || isRepeat) return;
     this.#receive(event);
     if (this.#inbox.includes(event)) this.#earlier.add(event);
   }

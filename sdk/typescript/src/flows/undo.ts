@@ -113,7 +113,10 @@ export class Undos {
   async #undoAll(earlier: Promise<void> | undefined, thrown: unknown): Promise<void> {
     const [leftAt, settling] = [this.owner.givenUpTo, this.#close(this.root)];
     await earlier;
-    await this.#stopFailedChild(thrown);
+    // Several children may have faulted, and each has its effects until it is cancelled.
+    const hasChildren = this.owner.failedChildren.size > 0 || settling.some((it) => it instanceof RequestCall && it.isChild);
+    // The id differs after a `retry`, since other children may have faulted by then.
+    if (hasChildren) await this.#request('stop', true, `${UNDO}/stop-all#${leftAt + 1}`);
     await this.#undoScope(this.root, settling, { thrown, leftAt });
   }
 
@@ -126,7 +129,8 @@ export class Undos {
   /** Undoes the calls of a closed scope that have succeeded, from the last back to the position `since`. */
   async #undoScope(scope: Scope, settling: Call[], cause: Omit<TakenBack, 'first'>, since = 0): Promise<void> {
     for (const call of settling) await ended(call);
-    const undos = scope.undos.filter(([{ record }, it]) => record.position >= since && !record.error && !it.hasBegun);
+    const own = scope.undos.filter(([{ record }]) => !record.isLeft);
+    const undos = own.filter(([{ record }, it]) => record.position >= since && !record.error && !it.hasBegun);
     const work = undos.map(([call, undo]) => ({ record: call.record, run: () => this.#undoCall(call, undo) }));
     const missed = scope === this.root ? this.owner.journal.missedUndos.filter((it) => placeOf(it) >= since) : [];
     work.push(...missed.map((record) => ({ record, run: () => this.#failUndo(record) })));
@@ -153,10 +157,10 @@ export class Undos {
     if (record.hasRun) await this.#request('undone', id, REDO + id);
   }
 
-  /** For a call that the function no longer comes to. Its undo fails as any other may, for an operator to retry or skip. */
+  /** For a call whose undo the function no longer gives. Its undo fails as any other may, for an operator to retry or skip. */
   async #failUndo({ id }: CallRecord): Promise<void> {
     const run = () => {
-      const detail = `the function ended before it came to ${id}; deploy code that comes to it and retry, or skip its undo`;
+      const detail = `the function did not come to ${id} with its undo; deploy code that does and retry, or skip its undo`;
       throw new Failure(detail, { title: 'The undo is not known' });
     };
     await this.#open(new StepCall(this.owner, this.owner.journal.record(UNDO + id), UNDO + nameOf(id), run, {}));

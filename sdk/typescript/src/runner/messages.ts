@@ -42,6 +42,7 @@ export interface Entry {
   cancel?: boolean;
   retry?: string | null;
   from?: number;
+  leave?: string;
   scheduled_at?: string;
 }
 

@@ -8,7 +8,7 @@ mod request;
 mod rerun;
 mod undo;
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 pub use request::Prerequisite;
@@ -32,8 +32,8 @@ use crate::fault::{Fault, Standard};
 
 pub(super) const NO_STEP_INPUT: &str = "a step of a flow as code has no input of its own that could be replaced";
 
-/// A retry continues a faulted child if that is among the last so many, and otherwise starts one in its place.
-const REMEMBERED_CHILDREN: usize = 32;
+/// A retry continues a faulted child, and a cancel cancels it, if it is among the last so many that have faulted.
+const REMEMBERED_CHILDREN: usize = 1000;
 /// A `listen` can give back its event until a later request begins, and after that if it is among the last so many.
 const REMEMBERED_EVENTS: usize = 16;
 
@@ -65,6 +65,8 @@ struct FaultedChild {
     call: Name,
     flow: String,
     id: Uuid,
+    /// As in its request. Its replacement's keys depend on it.
+    redone: u64,
 }
 
 fn keep_last<T>(items: &mut VecDeque<T>, most: usize) {
@@ -100,11 +102,9 @@ impl CodeState {
         }
     }
 
-    /// Whether a cancel has the function to run, or the child to cancel whose error faulted the instance.
+    /// Whether a cancel has the function to run, or a faulted child to cancel.
     pub fn has_cleanup(&self) -> bool {
-        self.is_under_way
-            || self.has_undos()
-            || self.faulted_children.iter().any(|child| Some(&child.call) == self.failed_call.as_ref())
+        self.is_under_way || self.has_undos() || !self.faulted_children.is_empty()
     }
 
     pub fn has_undos(&self) -> bool {
@@ -132,6 +132,14 @@ impl Effects {
 }
 
 impl Turn<'_> {
+    /// For a function that has yet to begin. Its journal is given what the function can ask about its start.
+    fn new_code_state(&mut self) -> CodeState {
+        if let Some(at) = self.origin.scheduled_at {
+            self.effects.add_entry(Value::object([("scheduled_at", at.to_string().into())]));
+        }
+        CodeState::default()
+    }
+
     pub(super) fn poll_code(
         &mut self,
         visit: Visit<'_>,
@@ -139,9 +147,7 @@ impl Turn<'_> {
         call: &ActionCall,
         pending: &mut Pending,
     ) -> Polled<Done> {
-        if let Some(at) = self.origin.scheduled_at.filter(|_| pending.code.is_none()) {
-            self.effects.add_entry(Value::object([("scheduled_at", at.to_string().into())]));
-        }
+        pending.code.get_or_insert_with(|| self.new_code_state().into());
         self.drop_ending_before_cancel(pending);
         let has_cleaned_up = self.is_cancelling
             && pending.ending().is_some_and(|ending| {
@@ -176,13 +182,14 @@ impl Turn<'_> {
         pending: &mut Pending,
     ) -> Result<Unwound, Fault> {
         let code = pending.code.get_or_insert_default();
+        if !code.is_told_of_cancel {
+            self.recall_faulted_children(code, |_| true);
+        }
         if !(code.is_under_way || code.is_told_of_cancel) {
             // The function has faulted. Only its undos go on, and the one that failed is tried again.
             let is_undo = |id: &str| id.starts_with(journal::UNDO);
-            match code.failed_call.take() {
-                Some(id) if is_undo(&id) => self.effects.add_entry(journal::retry(&id)),
-                Some(id) => self.recall_faulted_child(code, &id),
-                None => {}
+            if let Some(id) = code.failed_call.take().filter(|id| is_undo(id)) {
+                self.effects.add_entry(journal::retry(&id));
             }
             for request in code.requests.iter_mut().filter(|request| !is_undo(&request.id)) {
                 request.stage = Stage::Abandoned;
@@ -223,12 +230,19 @@ impl Turn<'_> {
         let (listens, others): (Vec<_>, Vec<_>) = requests.iter_mut().partition(|request| request.filter().is_some());
         let mut in_order =
             others.into_iter().filter(|request| request.stops().is_none()).chain(listens.into_iter().rev());
-        let polled = in_order.try_for_each(|request| self.poll_request(request, code, &branch));
+        // A child that is started again waits for the one before it to clean up, since its keys depend on what that undoes.
+        let mut cleaning_up = HashSet::new();
+        let polled = in_order.try_for_each(|request| {
+            if !(request.stage == Stage::New && cleaning_up.contains(&request.id)) {
+                self.poll_request(request, code, &branch)?;
+            }
+            cleaning_up.extend((request.is_unwanted() && request.slot.frame.is_some()).then(|| request.id.clone()));
+            Ok(())
+        });
         drop(in_order);
         code.requests = requests;
         self.end_stops(code);
-        let is_unwanted = |request: &CodeRequest| matches!(request.stage, Stage::Abandoned | Stage::Stopping);
-        code.requests.retain(|it| !is_unwanted(it) || it.slot.frame.is_some() || it.stops().is_some());
+        code.requests.retain(|it| !it.is_unwanted() || it.slot.frame.is_some() || it.stops().is_some());
         polled
     }
 
@@ -241,8 +255,7 @@ impl Turn<'_> {
     ) -> Result<(), Fault> {
         let (id, task) = (request.id.clone(), request.task());
         // A child that is run again after its undo gets new keys.
-        let visit = request.of_child("redone").and_then(|count| count.as_number()?.as_int()?.try_into().ok());
-        let place = outer.inside(Step::Task { name: &id, visit: visit.unwrap_or(0).max(self.times_undone(&id)) });
+        let place = outer.inside(Step::Task { name: &id, visit: request.redone().max(self.times_undone(&id)) });
         let ended = match (request.stage, &task) {
             (Stage::Abandoned | Stage::Stopping | Stage::HoldsPermit, _) => None,
             (_, Err(problem)) => Some(Err(Standard::Configuration.fault(problem.clone()))),
@@ -293,7 +306,12 @@ impl Turn<'_> {
             let polled = self.poll_task(task, &mut request.slot, place);
             if let Some(Frame { body: Body::Child(ChildState::Faulted(child)), .. }) = request.slot.frame.as_deref() {
                 let flow = request.of_child("flow").map(Value::to_text).unwrap_or_default();
-                code.faulted_children.push_back(FaultedChild { call: request.id.clone(), flow, id: *child });
+                code.faulted_children.push_back(FaultedChild {
+                    call: request.id.clone(),
+                    flow,
+                    id: *child,
+                    redone: request.redone(),
+                });
                 keep_last(&mut code.faulted_children, REMEMBERED_CHILDREN);
             }
             let Some(finished) = polled? else { return Ok(None) };
@@ -371,6 +389,8 @@ impl Machine {
         self.with_code(|code| {
             is_undone = code.is_undone();
             failed = code.failed_call.take_if(is_meant);
+            // The operator answers for the work of a child that is skipped.
+            code.faulted_children.retain(|child| Some(&child.call) != failed.as_ref());
         });
         if is_undone {
             return Err(

@@ -73,6 +73,15 @@ impl CodeRequest {
         self.begin.get("child")?.get(field)
     }
 
+    /// Of a `child` request: how often the call has been undone.
+    pub fn redone(&self) -> u64 {
+        self.of_child("redone").and_then(|count| count.as_number()?.as_int()?.try_into().ok()).unwrap_or(0)
+    }
+
+    pub fn is_unwanted(&self) -> bool {
+        matches!(self.stage, Stage::Abandoned | Stage::Stopping)
+    }
+
     pub fn can_be_skipped(&self) -> bool {
         self.stage == Stage::Open && self.limit().is_none()
     }

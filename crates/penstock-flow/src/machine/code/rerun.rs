@@ -4,11 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 
-use super::NO_STEP_INPUT;
 use super::journal::{UNDO, call_of, count, name};
+use super::undo::CodeUndo;
+use super::{CodeState, NO_STEP_INPUT};
 use crate::expr::value::Value;
+use crate::machine::state::{Body, Frame, Pending};
 use crate::machine::{Effects, Machine, Rerun};
 use crate::suggest::did_you_mean;
+use crate::time::Timestamp;
 
 const MOST_NAMES: usize = 20;
 
@@ -69,23 +72,65 @@ fn ended_before<'a>(journal: &'a [Value], call: &str) -> Vec<&'a Value> {
     earlier.into_iter().filter(has_ended).collect()
 }
 
+/// The calls among these entries that may have an undo.
+fn undoable_calls<'a>(entries: impl IntoIterator<Item = &'a Value>) -> IndexSet<&'a str> {
+    let has_undo = |begin: &Value| begin.get("child").unwrap_or(begin).get("undoable").is_some_and(Value::is_truthy);
+    let undoable = entries.into_iter().filter(|entry| entry.get("begin").is_some_and(has_undo));
+    undoable.filter_map(id).map(call_of).filter(|call| !call.starts_with(UNDO)).collect()
+}
+
+/// The entry which says that another instance is the one to undo a call.
+fn leave(call: &str) -> Value {
+    Value::object([("leave", call.into())])
+}
+
 impl Machine {
-    /// For a machine that has had no turn.
-    pub fn begin_after(&mut self, rerun: Rerun<'_>, journal: &[Value], effects: &mut Effects) -> Result<(), String> {
+    /// For a machine that has had no turn. It undoes the calls that it copies only if it takes over its original's work.
+    pub fn begin_after(
+        &mut self,
+        mut rerun: Rerun<'_>,
+        journal: &[Value],
+        now: Timestamp,
+        effects: &mut Effects,
+    ) -> Result<(), String> {
         if !(self.flow.is_code && rerun.earlier.is_code) {
             return Err("one of the versions is written as code, and the other in YAML".to_owned());
         } else if rerun.input.is_some() {
             return Err(NO_STEP_INPUT.to_owned());
         }
+        rerun.original.iter_mut().for_each(|(original, _)| self.take_over(original));
+        self.note_version_left(rerun.earlier);
         let current = after_restarts(journal);
         let entries = ended_before(&current, find_call(journal, rerun.from)?);
         let published = entries.iter().rev().find_map(|entry| entry.get("begin")?.get("state").cloned());
         self.state.context = rerun.context.or(published).unwrap_or_else(Value::empty_object);
         // Without `took` they are not in the new instance's history, which has only what it ran itself.
-        for fields in entries.into_iter().filter_map(Value::as_object) {
+        for fields in entries.iter().filter_map(|entry| entry.as_object()) {
             let copied = fields.iter().filter(|(key, _)| &***key != "took").map(|(key, it)| (key.clone(), it.clone()));
             effects.add_entry(Value::object(copied));
         }
-        Ok(())
+        let left_before = HashSet::<&str>::from_iter(journal.iter().filter_map(|entry| entry.get("leave")?.as_str()));
+        let (own, left): (Vec<_>, Vec<_>) = undoable_calls(entries)
+            .into_iter()
+            .partition(|call| rerun.original.is_some() && !left_before.contains(call));
+        left.into_iter().for_each(|call| effects.add_entry(leave(call)));
+        if let Some((_, effects_of_original)) = rerun.original {
+            own.iter().for_each(|call| effects_of_original.add_entry(leave(call)));
+        }
+        if own.is_empty() { Ok(()) } else { self.begin_with_undos(now, effects) }
+    }
+
+    /// Begins the flow, so that a cancel has the function run for its undos even if no runner has had it yet.
+    fn begin_with_undos(&mut self, now: Timestamp, effects: &mut Effects) -> Result<(), String> {
+        // It may have to wait for its singleton key. As after a fault, its time limits then count from its first turn.
+        self.state.faulted = self.flow.singleton.is_some();
+        self.in_turn(now, effects, |turn, root| {
+            let mut begun = turn.begin_flow(turn.flow_input).map_err(|fault| fault.to_string())?;
+            let code = CodeState { undo: Some(CodeUndo::default()), ..turn.new_code_state() };
+            let body = Body::Action(Pending { code: Some(code.into()), ..Pending::default() });
+            begun.cursor.slot.frame = Some(Frame::new(now, begun.input.clone(), body).into());
+            *root = Some(begun);
+            Ok(())
+        })
     }
 }

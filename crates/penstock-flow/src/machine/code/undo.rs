@@ -3,6 +3,8 @@
 //! By requests that need no task, the function says that it has work to undo, says what it undoes and where a retry is to
 //! begin, and has a child cancelled and waits for its clean-up.
 
+use std::collections::VecDeque;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -37,9 +39,10 @@ impl CodeState {
 }
 
 impl CodeRequest {
-    /// The id of the child's call, if it is a `stop`.
-    pub(super) fn stops(&self) -> Option<&str> {
-        self.begin.get("stop")?.as_str()
+    /// If it is a `stop`: the id of the child's call, or `None` for all the children that have faulted.
+    pub(super) fn stops(&self) -> Option<Option<&str>> {
+        let stop = self.begin.get("stop")?;
+        stop.as_str().map(Some).or((*stop == Value::Bool(true)).then_some(None))
     }
 }
 
@@ -53,9 +56,11 @@ impl Turn<'_> {
             let ended = self.take_note(&request, code.undo.get_or_insert_default());
             self.effects.add_entry(journal::outcome(&request.id, ended));
         }
-        for id in Vec::from_iter(code.requests.iter().filter_map(CodeRequest::stops).map(str::to_owned)) {
-            self.recall_faulted_child(code, &id);
-            for child in code.requests.iter_mut().filter(|it| *it.id == *id && it.stage != Stage::Abandoned) {
+        for id in Vec::from_iter(code.requests.iter().filter_map(CodeRequest::stops).map(|id| id.map(str::to_owned))) {
+            self.recall_faulted_children(code, |call| id.as_ref().is_none_or(|id| id == call));
+            for child in
+                code.requests.iter_mut().filter(|it| id.as_deref() == Some(&*it.id) && it.stage != Stage::Abandoned)
+            {
                 child.stage = Stage::Stopping;
             }
         }
@@ -85,20 +90,29 @@ impl Turn<'_> {
     /// Ends each `stop` whose child has gone.
     pub(super) fn end_stops(&mut self, code: &mut CodeState) {
         while let Some(at) = code.requests.iter().position(|stop| {
-            stop.stops().is_some_and(|id| code.requests.iter().all(|it| *it.id != *id || it.slot.frame.is_none()))
+            let is_meant =
+                |id: Option<&str>, it: &CodeRequest| id.map_or(it.stage == Stage::Stopping, |id| *it.id == *id);
+            stop.stops().is_some_and(|id| code.requests.iter().all(|it| !is_meant(id, it) || it.slot.frame.is_none()))
         }) {
             self.effects.add_entry(journal::outcome(&code.requests.remove(at).id, Ok(Value::Null)));
         }
     }
 
     /// The request of a child that has faulted has gone, so it gets another for as long as it takes to clean up.
-    pub(super) fn recall_faulted_child(&mut self, code: &mut CodeState, call: &str) {
-        let at = code.faulted_children.iter().position(|child| &*child.call == call);
-        let Some(child) = at.and_then(|at| code.faulted_children.remove(at)) else { return };
-        let begin = Value::object([("child", Value::object([("flow", child.flow.into())]))]);
-        let mut request = CodeRequest::new(child.call, begin);
-        request.slot.frame = Some(Frame::new(self.now, Value::Null, Body::Child(ChildState::Running(child.id))).into());
-        code.requests.push(request);
+    pub(super) fn recall_faulted_children(&mut self, code: &mut CodeState, is_meant: impl Fn(&str) -> bool) {
+        let (recalled, others): (VecDeque<_>, _) =
+            code.faulted_children.drain(..).partition(|child| is_meant(&child.call));
+        code.faulted_children = others;
+        for child in recalled {
+            let begin = Value::object([(
+                "child",
+                Value::object([("flow", child.flow.into()), ("redone", child.redone.into())]),
+            )]);
+            let mut request = CodeRequest::new(child.call, begin);
+            let frame = Frame::new(self.now, Value::Null, Body::Child(ChildState::Running(child.id)));
+            (request.slot.frame, request.stage) = (Some(frame.into()), Stage::Stopping);
+            code.requests.push(request);
+        }
     }
 
     /// A function that has ended just before it would have heard of a cancel has undone nothing, so it runs again.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::matching::{Conflict, Located, Versions, fits, function_region, region};
+use super::order::{MovedStart, Point, Progress, Surroundings};
 use crate::definition::model::{Kind, Task, Tasks};
 
 /// A task at which an instance can wait.
@@ -17,6 +18,7 @@ struct Check<'f> {
     found: Vec<Standing>,
     /// The functions that have been compared, by their names in both versions.
     compared: HashSet<(&'f str, &'f str)>,
+    surroundings: Surroundings<'f>,
 }
 
 /// Other tasks end at once, so an instance stands at one only if it faulted or was stopped there.
@@ -35,10 +37,10 @@ fn has_wait(tasks: &Tasks) -> bool {
 
 impl<'f> Check<'f> {
     fn lists(&mut self, old: &'f Tasks, new: &'f Tasks) {
-        self.regions(region(old), region(new), true);
+        self.regions(region(old), region(new), false);
     }
 
-    fn regions(&mut self, olds: Vec<Located<'f>>, news: Vec<Located<'f>>, is_in_order: bool) {
+    fn regions(&mut self, olds: Vec<Located<'f>>, news: Vec<Located<'f>>, is_fork: bool) {
         let versions = self.versions;
         for old in olds.iter().filter(|old| can_wait(old.task)) {
             let at = self.found.len();
@@ -47,8 +49,13 @@ impl<'f> Check<'f> {
             self.found[at].conflict = match versions.find(old, &olds, &news) {
                 Err(conflict) => Some(conflict),
                 Ok(found) if fits(old.task, found.target.task) && !found.is_jump => {
-                    let repeated = || versions.repeated((old, found), true, &olds, &news).filter(|_| is_in_order);
-                    self.inside(old.task, found.target.task).or_else(repeated)
+                    let from = Point { region: &olds, at: old, progress: Progress::Begun, is_fork };
+                    let (to, mark) = (Point { region: &news, at: found.target, ..from }, self.surroundings.mark());
+                    let reordered = versions.reordered(from, to, &mut self.surroundings);
+                    let inside = self.inside(old.task, found.target.task);
+                    self.surroundings.return_to(mark);
+                    let moved = versions.moved_start((old.task, found.target.task), &olds, &news);
+                    inside.or(reordered).or((moved == Some(MovedStart::Later)).then(|| versions.lost_start(old.task)))
                 }
                 Ok(found) if only_waits && found.is_jump => None,
                 Ok(found) => Some(versions.cannot_restart(old.task, found)),
@@ -61,7 +68,7 @@ impl<'f> Check<'f> {
             (Kind::For(old), Kind::For(new)) => self.lists(&old.tasks, &new.tasks),
             (Kind::Listen(old), Kind::Listen(new)) => self.lists(&old.each.tasks, &new.each.tasks),
             (Kind::Fork { branches: old, .. }, Kind::Fork { branches: new, .. }) => {
-                self.regions(region(old), region(new), false)
+                self.regions(region(old), region(new), true)
             }
             (Kind::Try(guarded), Kind::Try(other)) => match (&guarded.handler, &other.handler) {
                 (Some(old), Some(new)) => self.lists(old, new),
@@ -74,7 +81,7 @@ impl<'f> Check<'f> {
                 let functions = self.versions.old.functions.get(old).zip(self.versions.new.functions.get(new));
                 functions
                     .into_iter()
-                    .for_each(|(old, new)| self.regions(function_region(old), function_region(new), true));
+                    .for_each(|(old, new)| self.regions(function_region(old), function_region(new), false));
             }
             (Kind::Action { .. }, _) => return self.versions.changed_key(old, new),
             _ => {}
@@ -86,7 +93,12 @@ impl<'f> Check<'f> {
 impl Versions<'_> {
     /// Each task of the old version at which an instance can wait, with what would keep one from moving there.
     pub fn standings(self) -> Vec<Standing> {
-        let mut check = Check { versions: self, found: Vec::new(), compared: HashSet::new() };
+        let mut check = Check {
+            versions: self,
+            found: Vec::new(),
+            compared: HashSet::new(),
+            surroundings: Surroundings::default(),
+        };
         check.lists(&self.old.tasks, &self.new.tasks);
         for (number, old) in self.old.extensions.iter().enumerate() {
             match self.extension(number).map(|number| &self.new.extensions[number]) {

@@ -173,7 +173,7 @@ impl<'f> Versions<'f> {
     }
 
     /// Whether `new` has the name that `old` has in the new version.
-    pub(super) fn is_same_name(&self, old: &Task, new: &Task) -> bool {
+    pub(in crate::machine) fn is_same_name(&self, old: &Task, new: &Task) -> bool {
         !self.is_sent_on(old) && self.renamed(old).map_or(old.name == new.name, |name| new.is_named(name))
     }
 
@@ -262,8 +262,9 @@ impl<'f> Versions<'f> {
         olds: &'r [Located<'f>],
         news: &[Located<'f>],
     ) -> &'r Located<'f> {
-        let only_leads =
-            old.task.condition.is_none() && old.task.input.transform.is_none() && !self.is_mapped(old.task);
+        let is_replaced = self.is_mapped(old.task)
+            && !self.find(old, olds, news).is_ok_and(|found| !found.is_jump && wrapped(found.target.task).is_some());
+        let only_leads = old.task.condition.is_none() && old.task.input.transform.is_none() && !is_replaced;
         let first = wrapped(old.task).filter(|_| only_leads).and_then(|it| it.by_name.values().next());
         let Some(first) = first.and_then(|first| olds.iter().find(|it| std::ptr::eq(it.task, first))) else {
             return old;
@@ -279,41 +280,6 @@ impl<'f> Versions<'f> {
                 && !passed.any(|it| it.target.wrappers.iter().any(|it| std::ptr::eq(*it, found.target.task)))
         });
         if stays { old } else { inner }
-    }
-
-    /// For a task that acts before the one at which an instance stands, and that the new version has after it, or inside
-    /// it if that has yet to begin.
-    pub(super) fn repeated(
-        &self,
-        (standing, found): (&Located<'f>, Match<'_, 'f>),
-        has_begun: bool,
-        olds: &[Located<'f>],
-        news: &[Located<'f>],
-    ) -> Option<Conflict> {
-        let is_target = |it: &Located<'_>| std::ptr::eq(it.task, found.target.task);
-        let is_own = |it: &&Located<'_>| it.route().any(|task| std::ptr::eq(task, found.target.task));
-        let later = Vec::from_iter(news.iter().skip_while(|it| !is_own(it)).skip_while(|it| has_begun && is_own(it)));
-        let acts = |it: &&Located<'_>| wrapped(it.task).is_none() && it.task.kind.has_keys() && !found.is_jump;
-        let mut earlier = olds.iter().take_while(|it| !std::ptr::eq(it.task, standing.task)).filter(acts);
-        let moved = earlier.find(|old| match self.find(old, olds, news) {
-            Ok(new) => {
-                !new.is_jump && !is_target(new.target) && later.iter().any(|it| std::ptr::eq(it.task, new.target.task))
-            }
-            Err(_) => later.iter().any(|it| self.has_inside(it.task, old.task)),
-        })?;
-        let (version, name) = (&self.new.version, found.target.task.names());
-        let problem = format_args!("has been passed, and is in or after `{name}` in {version}, so it would run again");
-        Some(Conflict::at(
-            moved.task,
-            problem,
-            format!("keep its place, or give it a new name if it is to run again, {LATER}"),
-        ))
-    }
-
-    /// Whether `old` has been moved into this task, unedited.
-    fn has_inside(&self, task: &Task, old: &Task) -> bool {
-        let mut inside = task.kind.lists().into_iter().flat_map(|tasks| tasks.by_name.values());
-        inside.any(|new| self.is_same_name(old, new) && new.definition == old.definition || self.has_inside(new, old))
     }
 
     fn missing(&self, old: &Task, olds: &[Located<'_>], news: &[Located<'_>]) -> Conflict {

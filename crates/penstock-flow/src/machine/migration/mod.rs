@@ -2,13 +2,15 @@
 //!
 //! The state is taken apart along each region's wrappers, and put together again along those that lead to the same task
 //! in the new version (`regions.rs`). What a task worked out as it began is worked out again where its definition has
-//! changed (`frames.rs`). A task that has moved keeps its idempotency keys (`routes.rs`, `keys.rs`).
+//! changed (`frames.rs`). A task that has moved keeps its idempotency keys (`routes.rs`, `keys.rs`). `order.rs`
+//! finds the tasks that have moved past the instance.
 
 mod alignment;
 mod check;
 mod frames;
 mod keys;
 mod matching;
+mod order;
 mod regions;
 mod routes;
 mod undo;
@@ -19,6 +21,7 @@ use std::sync::Arc;
 pub use check::Standing;
 pub(super) use matching::renamings;
 pub use matching::{Conflict, Versions, check_map, unknown_task};
+use order::Surroundings;
 
 use super::aliases::{Aliases, Trail};
 use super::keys::Keys;
@@ -36,6 +39,7 @@ struct Migration<'m, 't> {
     old_aliases: &'m Aliases,
     /// The old pointers of the tasks that have work to undo.
     undoable: Vec<Arc<str>>,
+    surroundings: Surroundings<'m>,
     conflicts: Vec<Conflict>,
 }
 
@@ -77,7 +81,24 @@ impl Migration<'_, '_> {
     }
 }
 
+fn is_lower(version: &str, other: &str) -> bool {
+    semver::Version::parse(version)
+        .is_ok_and(|version| semver::Version::parse(other).is_ok_and(|other| version < other))
+}
+
 impl Machine {
+    /// For an instance that comes from this version, or that runs again one that had it.
+    pub(super) fn note_version_left(&mut self, earlier: &Flow) {
+        let highest = self.state.left_version.take().filter(|left| is_lower(&earlier.version, left));
+        let highest = highest.unwrap_or_else(|| earlier.version.clone());
+        self.state.left_version = is_lower(&self.flow.version, &highest).then_some(highest);
+    }
+
+    /// An instance that an operator has moved back does not return by itself to the version that it left.
+    pub fn may_follow(&self, to: &Flow) -> bool {
+        self.state.left_version.as_ref().is_none_or(|left| is_lower(left, &to.version))
+    }
+
     /// The same instance in another version. Its actions in flight go on, and their results are the new version's.
     /// It must be in no zone.
     pub fn migrated(&self, new: Arc<Flow>, map: &[(String, String)], now: Timestamp) -> Result<Self, Vec<Conflict>> {
@@ -89,12 +110,16 @@ impl Machine {
         let mut moved = Self { flow: new.clone(), raising_task: None, ..self.clone() };
         let (old_aliases, versions) = (&self.state.aliases, Versions { old: &self.flow, new: &new, map });
         moved.state.aliases = routes::aliases(versions, old_aliases);
+        moved.note_version_left(&self.flow);
         // It needs the aliases all the same: under `checkpoint: manual` it may have acted before a crash.
         if moved.state.root.is_none() {
             return Ok(moved);
         }
         let mut conflicts = moved.in_turn(now, &mut Effects::default(), |turn, root| {
-            let mut migration = Migration { versions, turn, old_aliases, undoable: Vec::new(), conflicts: Vec::new() };
+            let mut migration = {
+                let (undoable, surroundings, conflicts) = Default::default();
+                Migration { versions, turn, old_aliases, undoable, surroundings, conflicts }
+            };
             if let Some(root) = root {
                 migration.undo_state(root);
                 migration.root(root, self.state.has_begun || self.state.faulted);

@@ -6,12 +6,13 @@ use std::mem::{replace, take};
 use super::alignment::aligned;
 use super::keys::Position;
 use super::matching::{Conflict, LATER, Located, Match, function_region, region, wrapped};
+use super::order::{MovedStart, Point, Progress};
 use super::{Migration, Places, frames};
 use crate::definition::model::{Kind, Name, Task, Tasks};
 use crate::expr::value::Value;
 use crate::machine::place::{Place, Step};
 use crate::machine::scope::{Scope, Visit};
-use crate::machine::state::{Attempts, Body, Branch, Cursor, Frame, Phase, Slot};
+use crate::machine::state::{AfterCleanup, Attempts, Body, Branch, Cursor, Frame, Phase, Slot};
 
 pub(super) type Visits = BTreeMap<Name, u64>;
 
@@ -128,9 +129,15 @@ impl<'m> Migration<'m, '_> {
                 done => {
                     self.keep_keys((&olds, &news), Some(task), (&[], &[]), places);
                     let mut own = olds.iter().filter(|it| std::ptr::eq(it.outermost(), task));
-                    let found = own.find_map(|it| self.versions.find(it, &olds, &news).ok());
+                    let found = own.find_map(|it| Some((it, self.versions.find(it, &olds, &news).ok()?.target)));
                     lost = lost.or(found.is_none().then_some(task));
-                    (found.map(|found| found.target.outermost().name.clone()), done)
+                    if let Some((old, new)) = found {
+                        let from = Point { region: &olds, at: old, progress: Progress::BranchEnded, is_fork: true };
+                        let (to, mark) = (Point { region: &news, at: new, ..from }, self.surroundings.mark());
+                        self.conflicts.extend(self.versions.reordered(from, to, &mut self.surroundings));
+                        self.surroundings.return_to(mark);
+                    }
+                    (found.map(|(_, new)| new.outermost().name.clone()), done)
                 }
             };
             if let Some(name) = name.filter(|name| moved.insert(name.clone(), state).is_some()) {
@@ -170,12 +177,41 @@ impl<'m> Migration<'m, '_> {
         let has_begun = standing.slot.frame.is_some();
         let old = if has_begun { old } else { self.versions.next_to_begin(old, olds, news) };
         let found = self.versions.find(old, olds, news).map_err(|conflict| self.conflicts.push(conflict)).ok()?;
-        self.conflicts.extend(self.versions.repeated((old, found), has_begun, olds, news).filter(|_| branch.is_none()));
+        let progress = if has_begun { Progress::Begun } else { Progress::Unbegun };
+        let from = Point { region: olds, at: old, progress, is_fork: branch.is_some() };
+        let (to, mark) = (Point { region: news, at: found.target, ..from }, self.surroundings.mark());
+        if !found.is_jump {
+            self.conflicts.extend(self.versions.reordered(from, to, &mut self.surroundings));
+        }
         let (kept, old_position) =
             (self.kept_wrappers(wrappers, found.target), levels.iter().map(Position::of).collect());
         let mut it =
             Move { olds, news, branch, levels, standing: old, found, kept, old_position, new_position: Vec::new() };
-        self.descend(&mut it, Some(0), list, given, places, places.new)
+        let moved = self.descend(&mut it, Some(0), list, given, places, places.new);
+        self.surroundings.return_to(mark);
+        moved
+    }
+
+    /// For the old task at `level` and the one that takes over its frame. The retries of a `try` begin at its first task
+    /// with its input, so if the new version moves that beginning, they are given a position of their own.
+    fn keep_start(&mut self, it: &Move<'_, 'm>, level: usize, new: &Task, slot: &mut Slot) {
+        let old = it.levels[level].task;
+        let (Some(tasks), Some(Frame { input, body: Body::Try(attempts @ Attempts { first: None, .. }), .. })) =
+            (wrapped(old), slot.frame.as_deref_mut())
+        else {
+            return;
+        };
+        let retries_next = matches!(attempts.phase, Phase::BackingOff { .. })
+            || matches!(attempts.after_cleanup, Some(AfterCleanup::Retry { .. }));
+        match (self.versions.moved_start((old, new), it.olds, it.news), it.levels.get(level + 1)) {
+            (Some(MovedStart::Earlier), _) => attempts.first = Some(Cursor::start(tasks, input.clone()).into()),
+            (Some(MovedStart::Later), Some(Level { task, slot, .. })) => {
+                attempts.first =
+                    Some(Cursor { task: Some(task.name.clone()), ..Cursor::ended(slot.input.clone()) }.into());
+            }
+            (Some(MovedStart::Later), None) if retries_next => self.conflicts.push(self.versions.lost_start(old)),
+            _ => {}
+        }
     }
 
     /// A wrapper is kept if it has its old name, or else has only been renamed: it is alike, and is at the same depth.
@@ -222,6 +258,7 @@ impl<'m> Migration<'m, '_> {
         let has_new_input = given.as_ref().is_some_and(|given| *given != it.levels[source].slot.input);
         let input = given.unwrap_or_else(|| it.levels[source].slot.input.clone());
         let mut slot = Slot { input, frame: if is_new { None } else { it.levels[source].slot.frame.take() } };
+        self.keep_start(it, source, task, &mut slot);
         if is_standing {
             it.new_position.push(Position::at(task, &visits, &slot));
             self.keep_keys((it.olds, it.news), it.branch, (&it.old_position, &it.new_position), region);

@@ -19,7 +19,8 @@ impl Migration<'_, '_> {
         let Some(mut state) = self.turn.undo.take() else { return };
         for task in state.log.tasks.iter_mut().filter(|task| task.entries > 0) {
             self.undoable.push(task.pointer.clone());
-            self.follow_task(&mut task.pointer, "", &mut task.names, &mut task.undo);
+            self.conflicts
+                .extend(self.versions.follow_task(&mut task.pointer, "", &mut task.names, &mut task.undo).err());
         }
         let new = self.versions.new;
         let has_work = state.has_work() || has_work_under_way(self.versions.old, &root.cursor);
@@ -28,9 +29,7 @@ impl Migration<'_, '_> {
         } else if let Some(point) = &mut state.restart_point {
             self.root(&mut point.root, true);
         } else if state.has_work() {
-            let problem = format!("it has work to undo from before {} set `onFault: undo`", new.version);
-            let remedy = "keep `onFault` as it was, or let the instance end in its own version".to_owned();
-            self.conflicts.push(Conflict::new(String::new(), problem, remedy));
+            self.conflicts.push(self.versions.added_undo_on_fault());
         }
         *self.turn.undo = Some(state);
     }
@@ -57,7 +56,8 @@ impl Migration<'_, '_> {
 
     pub(super) fn undoing(&mut self, undoing: &mut Undoing, places: Places<'_>) {
         let (versions, before) = (self.versions, undoing.undo.clone());
-        self.follow_task(&mut undoing.pointer, "/undo", &mut undoing.names, &mut undoing.undo);
+        self.conflicts
+            .extend(versions.follow_task(&mut undoing.pointer, "/undo", &mut undoing.names, &mut undoing.undo).err());
         let Some((old, new)) = versions.old.undos.get(&before).zip(versions.new.undos.get(&undoing.undo)) else {
             return;
         };
@@ -75,13 +75,26 @@ impl Migration<'_, '_> {
             self.conflicts.push(Conflict::new(undoing.names.clone(), problem, format!("keep its function, {LATER}")));
         }
     }
+}
+
+impl Versions<'_> {
+    pub(in crate::machine) fn added_undo_on_fault(self) -> Conflict {
+        let problem = format!("it has work to undo from before {} set `onFault: undo`", self.new.version);
+        let remedy = "keep `onFault` as it was, or let the instance end in its own version".to_owned();
+        Conflict::new(String::new(), problem, remedy)
+    }
 
     /// A task that is gone, or that no longer has an undo, keeps its function if some other task has that as its undo.
-    fn follow_task(&mut self, pointer: &mut Arc<str>, suffix: &str, names: &mut String, undo: &mut Name) {
-        let versions = self.versions;
-        let old = every_task(versions.old).into_iter().find(|task| task.undo.is_some() && task.names() == *names);
-        let mut found = every_task(versions.new);
-        found.retain(|new| new.undo.is_some() && old.is_some_and(|old| is_successor(versions, old, new)));
+    pub(in crate::machine) fn follow_task(
+        self,
+        pointer: &mut Arc<str>,
+        suffix: &str,
+        names: &mut String,
+        undo: &mut Name,
+    ) -> Result<(), Conflict> {
+        let old = every_task(self.old).into_iter().find(|task| task.undo.is_some() && task.names() == *names);
+        let mut found = every_task(self.new);
+        found.retain(|new| new.undo.is_some() && old.is_some_and(|old| is_successor(self, old, new)));
         if found.len() > 1 {
             found.retain(|new| new.names() == *names);
         }
@@ -90,11 +103,12 @@ impl Migration<'_, '_> {
                 *pointer = format!("{prefix}{}{suffix}", new.pointer).into();
             }
             (*names, *undo) = (new.names(), new.undo.clone().unwrap_or_default());
-        } else if !versions.new.undos.contains_key(undo) {
-            let problem = format!("`{names}` may have to be undone, and has no `undo` in {}", versions.new.version);
+        } else if !self.new.undos.contains_key(undo) {
+            let problem = format!("`{names}` may have to be undone, and has no `undo` in {}", self.new.version);
             let remedy = format!("keep its `undo`; if it was renamed, add `--map {names}=NEW`");
-            self.conflicts.push(Conflict::new(names.clone(), problem, remedy));
+            return Err(Conflict::new(names.clone(), problem, remedy));
         }
+        Ok(())
     }
 }
 

@@ -129,7 +129,7 @@ impl Turn<'_> {
             }
         };
         let (lineage, scopes) = (self.task_id(place, true), place.scopes().collect());
-        Entry { task: 0, run, seed, lineage, stated_keys, scopes, input: Value::Null, output: Value::Null }
+        Entry { task: 0, run, seed, lineage, stated_keys, scopes, input: Value::Null, output: Value::Null, number: 0 }
     }
 
     /// For an entry whose undo begins. Its run matters only if something may repeat that.

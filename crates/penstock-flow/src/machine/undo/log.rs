@@ -45,10 +45,12 @@ pub(super) struct Entry {
     pub scopes: Vec<Uuid>,
     pub input: Value,
     pub output: Value,
+    /// How many entries had been noted once this work first was. It is 0 for one from a rerun's original.
+    pub number: u64,
 }
 
 impl Entry {
-    fn to_value(&self) -> Value {
+    fn to_value(&self, number: u64) -> Value {
         let text = |id: &Uuid| Value::from(id.simple().to_string());
         let scopes = Value::array(self.scopes.iter().map(text));
         let [run, seed, lineage] = [&self.run, &self.seed, &self.lineage].map(text);
@@ -62,11 +64,14 @@ impl Entry {
             scopes,
             self.input.clone(),
             self.output.clone(),
+            number.into(),
         ])
     }
 
     fn from_value(value: &Value) -> Option<Self> {
-        let [task, run, seed, lineage, stated_keys, scopes, input, output] = value.as_array()? else { return None };
+        let [task, run, seed, lineage, stated_keys, scopes, input, output, number] = value.as_array()? else {
+            return None;
+        };
         let id = |text: &Value| text.as_str()?.parse().ok();
         Some(Self {
             task: task.as_number()?.as_int()?.try_into().ok()?,
@@ -77,6 +82,7 @@ impl Entry {
             scopes: scopes.as_array()?.iter().map(id).collect::<Option<_>>()?,
             input: input.clone(),
             output: output.clone(),
+            number: number.as_number()?.as_int()?.try_into().ok()?,
         })
     }
 
@@ -164,15 +170,14 @@ impl UndoLog {
 
     /// Adds an entry at the end. A repeat, as in a retry, replaces the earlier entry for the same effect.
     pub(super) fn add(&mut self, entry: &Entry) {
-        if let Some(&earlier) = self.index().by_run_and_seed.get(&(entry.run, entry.seed)) {
-            self.replace(earlier, Value::Null);
-        }
+        let earlier = self.index().by_run_and_seed.get(&(entry.run, entry.seed)).copied();
+        let number = earlier.and_then(|at| self.replace(at, Value::Null)).map_or(entry.number, |it| it.number);
         let position = self.next;
         self.next = position.saturating_add(1);
         if height(self.next) > height(position) {
             self.tree = Value::array([std::mem::take(&mut self.tree)]);
         }
-        self.replace(position, entry.to_value());
+        self.replace(position, entry.to_value(number));
         self.index().add(entry, position);
         if let Some(task) = self.tasks.get_mut(entry.task) {
             task.entries = task.entries.saturating_add(1);

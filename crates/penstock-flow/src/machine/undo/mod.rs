@@ -6,6 +6,7 @@
 
 mod keys;
 mod log;
+mod reruns;
 mod restart;
 mod settle;
 
@@ -14,6 +15,7 @@ use std::sync::Arc;
 pub(super) use keys::Inside;
 use log::Entry;
 pub(super) use log::{UndoLog, WHOLE_FLOW};
+pub(super) use reruns::Entered;
 pub(super) use restart::{RestartPoint, has_work_under_way};
 use serde::{Deserialize, Serialize};
 pub(super) use settle::Undoable;
@@ -41,6 +43,8 @@ pub(super) struct UndoState {
     pub stage: Stage,
     /// The origin's `cleanups` and `undone_runs` as the last roll-back left them. The work that they count may lie ahead.
     pub counts_at_roll_back: [Counts; 2],
+    /// How many entries the log has been given.
+    pub noted: u64,
 }
 
 /// Where an instance with `onFault: undo` stands.
@@ -117,9 +121,10 @@ impl Turn<'_> {
     pub(super) fn note_undo(&mut self, visit: Visit<'_>, input: &Value, output: &Value) {
         let (Some(undo), Inside::Undoable(stated_keys)) = (self.undo_of(visit.task), &self.inside) else { return };
         let entry = self.entry(visit, stated_keys.clone());
-        let log = &mut self.undo.get_or_insert_default().log;
+        let UndoState { log, noted, .. } = &mut **self.undo.get_or_insert_default();
+        *noted = noted.saturating_add(1);
         let task = log.task(visit.place.pointer(visit.task), undo, || visit.task.names());
-        log.add(&Entry { task, input: input.clone(), output: output.clone(), ..entry });
+        log.add(&Entry { task, input: input.clone(), output: output.clone(), number: *noted, ..entry });
     }
 
     /// For a task that an operator ends, with this output or with none. `frame` is the one that the task had.

@@ -3,6 +3,7 @@
 mod keys;
 mod mending;
 mod on_fault;
+mod reruns;
 
 use std::collections::HashSet;
 use std::sync::Arc;

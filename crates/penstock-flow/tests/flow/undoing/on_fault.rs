@@ -81,6 +81,20 @@ fn under_on_fault_undo_a_retry_repeats_the_id_of_an_event() {
 }
 
 #[test]
+fn under_on_fault_undo_an_event_that_has_changed_or_that_a_try_repeats_has_a_new_id() {
+    let tell = "tell: {emit: {event: {with: {type: booked, data: '${ $context }'}}}}";
+    let book = step("a", "").replacen("call:", "export: {as: '{at: $task.startedAt}'}, call:", 1);
+    let retried = caught("guard", &[tell, &plain("y", "fails: 1")], "retry: {delay: {seconds: 1}}");
+    for tasks in [[&*book, tell, &plain("z", "takes: 10, fails: 1")], [&book, &retried, JAM]] {
+        let mut run = undoing(&body(&tasks));
+        while run.seen.events.len() < 2 {
+            _ = finish(&mut run);
+        }
+        assert_ne!(run.seen.events[0].get("id"), run.seen.events[1].get("id"));
+    }
+}
+
+#[test]
 fn under_on_fault_undo_sql_that_a_retry_would_repeat_gets_advice() {
     let advice = |settings: &str, query: &str| {
         let sql = format!("s: {{{settings} call: sql, with: {{query: '{query}'}}}}");

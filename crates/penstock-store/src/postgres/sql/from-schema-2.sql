@@ -168,7 +168,7 @@ CREATE TABLE ps_runners (
     slots     bigint NOT NULL,
     lease     bigint NOT NULL,
     sequence  bigint NOT NULL,
-    turns     bytea  NOT NULL,
+    hand_out  bytea  NOT NULL,
     seen_at   bigint NOT NULL
 ) WITH (fillfactor = 20);
 
@@ -256,6 +256,8 @@ ALTER TABLE ps_instances ADD own_needs int;
 ALTER TABLE ps_events ADD routed_by int, ADD routed_to bytea, ADD last_pattern bigint;
 CREATE INDEX ps_events_partly_routed ON ps_events (routed_by) WHERE routed_by IS NOT NULL;
 
-ALTER TABLE ps_inbox ADD is_dropped bool NOT NULL DEFAULT false, ADD deleted_id uuid, ADD deleted_flow text COLLATE "C";
+ALTER TABLE ps_inbox ADD is_dropped bool NOT NULL DEFAULT false, ADD deleted_id uuid, ADD deleted_flow text COLLATE "C",
+    ADD is_late bool NOT NULL DEFAULT false;
+CREATE INDEX ps_inbox_late ON ps_inbox (instance, event) WHERE is_late AND NOT is_consumed;
 INSERT INTO ps_labels (name, value, instance)
 SELECT '$parent', convert_to(replace(parent::text, '-', ''), 'UTF8'), seq FROM ps_instances WHERE parent IS NOT NULL;

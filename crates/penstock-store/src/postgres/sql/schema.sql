@@ -269,9 +269,11 @@ CREATE TABLE ps_inbox (
     is_dropped  bool   NOT NULL DEFAULT false,
     deleted_id  uuid,
     deleted_flow text  COLLATE "C",
+    is_late     bool   NOT NULL DEFAULT false,
     PRIMARY KEY (instance, event)
 );
 CREATE INDEX ps_inbox_waiting ON ps_inbox (instance, position) WHERE NOT is_consumed;
+CREATE INDEX ps_inbox_late ON ps_inbox (instance, event) WHERE is_late AND NOT is_consumed;
 CREATE INDEX ps_inbox_by_event ON ps_inbox ((event + 0), (is_consumed::int));
 
 CREATE TABLE ps_notifications (
@@ -429,7 +431,7 @@ CREATE TABLE ps_runners (
     slots     bigint NOT NULL,
     lease     bigint NOT NULL,
     sequence  bigint NOT NULL,
-    turns     bytea  NOT NULL,
+    hand_out  bytea  NOT NULL,
     seen_at   bigint NOT NULL
 ) WITH (fillfactor = 20);
 

@@ -163,11 +163,11 @@ statements! {
     fn lent_to(key: &str) -> Lent =
         "SELECT instance, number, secret, sequence, priority, crashes, is_stopping, stops_at, journal, is_yielding
          FROM ps_attempts WHERE runner = $key";
-    /// Its last `sequence`, and its turns.
-    fn runner(key: &str) -> (i64, String) = "SELECT sequence, turns FROM ps_runners WHERE key = $key";
-    fn put_runner(key: &str, functions: &str, slots: usize, lease: Micros, sequence: i64, turns: &str, now: Micros) -> () =
-        "INSERT INTO ps_runners (key, functions, slots, lease, sequence, turns, seen_at) VALUES ($key, $functions, $slots, $lease, $sequence, $turns, $now)
+    /// Its last `sequence`, and what it keeps between hand-outs.
+    fn runner(key: &str) -> (i64, String) = "SELECT sequence, hand_out FROM ps_runners WHERE key = $key";
+    fn put_runner(key: &str, functions: &str, slots: usize, lease: Micros, sequence: i64, hand_out: &str, now: Micros) -> () =
+        "INSERT INTO ps_runners (key, functions, slots, lease, sequence, hand_out, seen_at) VALUES ($key, $functions, $slots, $lease, $sequence, $hand_out, $now)
          ON CONFLICT (key) DO UPDATE SET functions = excluded.functions, slots = excluded.slots, lease = excluded.lease,
-             sequence = excluded.sequence, turns = excluded.turns, seen_at = excluded.seen_at";
+             sequence = excluded.sequence, hand_out = excluded.hand_out, seen_at = excluded.seen_at";
     fn delete_runner(key: &str) -> () = "DELETE FROM ps_runners WHERE key = $key";
 }

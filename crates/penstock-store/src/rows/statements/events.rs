@@ -108,8 +108,9 @@ statements! {
     fn delete_broadcast(number: i64) -> () = "DELETE FROM ps_broadcasts WHERE seq = $number";
 
     /// Gives the message's position, unless the instance has had this event.
-    fn deliver(seq: Seq, event: i64, is_direct: bool, at: Micros) -> i64 =
-        "INSERT INTO ps_inbox (instance, event, is_direct, at) VALUES ($seq, $event, $is_direct, $at) ON CONFLICT DO NOTHING RETURNING position";
+    fn deliver(seq: Seq, event: i64, is_direct: bool, is_late: bool, at: Micros) -> i64 =
+        "INSERT INTO ps_inbox (instance, event, is_direct, is_late, at) VALUES ($seq, $event, $is_direct, $is_late, $at)
+         ON CONFLICT DO NOTHING RETURNING position";
     fn mark_start(seq: Seq, event: i64, at: Micros) -> () = "INSERT INTO ps_inbox (instance, event, is_direct, is_consumed, is_start, at)
         SELECT $seq, seq, false, true, true, $at FROM ps_events WHERE seq = $event";
     fn position(seq: Seq, event: i64) -> i64 = "SELECT position FROM ps_inbox WHERE instance = $seq AND event = $event";

@@ -199,6 +199,8 @@ statements! {
         "UPDATE ps_instances SET fairness = $fairness, fairness_weight = $fairness_weight, labels = $labels, trace = @trace WHERE seq = $seq";
     fn add_label(seq: Seq, name: &str, value: &str) -> () = "INSERT INTO ps_labels (instance, name, value) VALUES (#seq, $name, $value)";
     fn labels(seq: Seq) -> Option<String> = "SELECT labels FROM ps_instances WHERE seq = $seq";
+    fn version_and_labels(seq: Seq) -> (String, Option<String>) =
+        "SELECT (SELECT version FROM ps_definitions d WHERE d.id = definition), labels FROM ps_instances WHERE seq = $seq";
     fn set_labels(seq: Seq, labels: Option<&str>) -> () = "UPDATE ps_instances SET labels = $labels WHERE seq = #seq";
     fn delete_label(seq: Seq, name: &str, value: &str) -> () = "DELETE FROM ps_labels WHERE name = $name AND value = $value AND instance = $seq";
     fn delete_label_named(seq: Seq, name: &str) -> () = "DELETE FROM ps_labels WHERE instance {+ 0} = #seq AND name || '' = $name";

@@ -287,10 +287,8 @@ impl<'a, S: Store> History<'a, S> {
         batch.commands = self.some(2, |this| {
             let (level, abort) = (Command::SetPriority(this.dice.pick(&Priority::ALL)), Command::Stop(Stop::Abort));
             let rare = this.dice.pick(&[CANCEL, CANCEL, abort, Command::Delete, Command::HandOver]);
-            (
-                this.any_instance(),
-                this.dice.pick(&[SUSPEND, Command::Resume, Command::Resume, Command::Retry, level, rare]),
-            )
+            let id = this.any_instance();
+            this.dice.pick(&[SUSPEND, Command::Resume, Command::Resume, Command::Retry, level, rare]).to(id)
         });
         if self.one_in(2) {
             batch.jobs = self.jobs().await;

@@ -170,7 +170,7 @@ async fn work(host: &Host<'_, PostgresStore>, count: usize) {
         submissions: [None, Some(sleeper)]
             .map(|to| Submission { event: event(&sleeper.to_string(), &format!("{to:?}")), to })
             .into(),
-        commands: vec![(sleeper, Command::SetPriority(High)), (held, SUSPEND), (ended, Command::Delete)],
+        commands: vec![Command::SetPriority(High).to(sleeper), SUSPEND.to(held), Command::Delete.to(ended)],
         adoptions: vec![sleeper],
         claims: Line::ALL.map(|line| Claim { priority: Medium, line, count: 2 }).into(),
         queue_poll: Some(3),

@@ -32,7 +32,7 @@ async fn a_batch_that_fails_midway_changes_nothing_and_can_be_sent_again() {
         starts: vec![keyed("k")],
         checkpoints: vec![full_checkpoint(held, 0)],
         events: vec![event("shop", "1")],
-        commands: vec![(ended, Command::Delete)],
+        commands: vec![Command::Delete.to(ended)],
         claims: vec![CLAIM],
         ..host.batch()
     });

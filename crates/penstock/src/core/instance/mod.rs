@@ -20,7 +20,7 @@ use in_flight::InFlight;
 use penstock_flow::action::timeouts::transaction_timed_out;
 use penstock_flow::machine::{Effects, Machine, Progress, Ticket};
 use penstock_flow::{Fault, Standard, Timestamp};
-use penstock_store::{Claimed, Message, Next, SqlError};
+use penstock_store::{Claimed, Next, SqlError};
 pub(crate) use protocol::{ActionResult, Directive, HostView, Input, Migration, Moved, Output, Signals, Then};
 pub(crate) use rules::Rules;
 use transaction::{Transaction, is_sql};
@@ -31,8 +31,6 @@ use super::residency::{Decision, Residency};
 use crate::encoding::Unreadable;
 
 const INBOX_PAGE: usize = 256;
-/// The store ends a page of messages early only past this many bytes.
-const FULL_PAGE_BYTES: usize = 1 << 20;
 /// Between turns, a busy loop can be stopped or paused.
 const TASKS_PER_TURN: usize = 256;
 /// How often an instance that holds its actions back looks whether it still must.
@@ -158,8 +156,9 @@ impl InstanceCore {
                 self.actions.end(result);
                 state
             }
-            (Input::Messages(page), state) => {
-                self.receive(page);
+            (Input::Messages(page, unread), state) => {
+                self.host.signals.has_messages = unread.is_some();
+                self.copy.receive(page, unread);
                 state
             }
             (Input::Migration(migration), state) => {
@@ -289,12 +288,6 @@ impl InstanceCore {
             self.has_advanced = false;
         }
         self.host = view;
-    }
-
-    fn receive(&mut self, page: Vec<Message>) {
-        let bytes = page.iter().map(|it| it.json.len()).sum::<usize>();
-        self.host.signals.has_messages = page.len() >= self.page_length() || bytes > FULL_PAGE_BYTES;
-        self.copy.receive(page, self.host.signals.has_messages);
     }
 
     /// A `listen` that is busy with one event passes over the rest of its page, and those count against `max.inbox`.

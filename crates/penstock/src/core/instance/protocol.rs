@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use penstock_flow::action::Action;
-use penstock_flow::machine::{Bookmark, Child, Entry, Machine, Prerequisite, Request, Ticket};
+use penstock_flow::machine::{Bookmark, Child, Entry, Machine, Prerequisite, Request, Ticket, Unread};
 use penstock_flow::{Fault, Timestamp, Value};
 use penstock_store::{Message, NewDefinition, Next, SqlError, Start};
 use uuid::Uuid;
@@ -85,7 +85,8 @@ pub(crate) enum Input {
     WorkerRefused,
     /// The last `Save` or `Commit` is on disk.
     Saved,
-    Messages(Vec<Message>),
+    /// A page of its inbox, and what follows that if anything may.
+    Messages(Vec<Message>, Option<Unread>),
     /// Each child's start, or why it cannot be started.
     Children(Vec<(Uuid, Result<Start, Fault>)>),
     /// The host cannot read the flows of these children. If there are none, it cannot read the version that the instance

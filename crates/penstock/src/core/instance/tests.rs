@@ -1,6 +1,7 @@
 //! The order of an instance's outputs. The engine's tests run it against real stores.
 
 use penstock_flow::{Functions, Value};
+use penstock_store::Message;
 use uuid::Uuid;
 
 use super::*;
@@ -87,7 +88,8 @@ fn a_listener_reads_its_inbox_before_its_timeout_counts() {
     core.handle(Input::Saved);
     assert!(matches!(next_at(&mut core, Directive::Go, true, due), Output::ReadInbox { .. }));
     let json = r#"{"specversion":"1.0","type":"go","source":"/","id":"1"}"#.to_owned();
-    core.handle(Input::Messages(vec![Message { position: 1, number: 1, json, raw: None, at: 0, is_direct: false }]));
+    let message = Message { position: 1, number: 1, json, raw: None, at: 0, is_direct: false };
+    core.handle(Input::Messages(vec![message], None));
     assert!(matches!(next_at(&mut core, Directive::Go, true, due), Output::Leave(_, Next::Complete { .. })));
 }
 

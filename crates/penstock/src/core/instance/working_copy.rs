@@ -8,7 +8,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use penstock_flow::expr::bounds::too_large;
-use penstock_flow::machine::{self, Attempt, Effects, Entry, Ledger, Machine, Outcome, Progress};
+use penstock_flow::machine::{self, Attempt, Effects, Entry, Ledger, Machine, Outcome, Progress, Unread};
 use penstock_flow::{Timestamp, Value, expr::pace};
 use penstock_store::{
     AttemptCall, AwaitedAttempt, ChildCommand, Event, Message, NEVER, NewAttempt, NewDefinition, Permit, Permits,
@@ -160,7 +160,7 @@ impl WorkingCopy {
             self.stored.parts = Some(restore(&mut self.machine, snapshot, saved.parts)?.into());
             (self.stored.topics, self.growth) = (self.machine.topics(), self.machine.size());
             // A claim tells whether there are messages, which is as good as a read that finds none.
-            self.receive(Vec::new(), false);
+            self.receive(Vec::new(), None);
         }
         for &(number, is_held) in saved.permits {
             self.machine.recall_permit(number, is_held);
@@ -198,10 +198,10 @@ impl WorkingCopy {
         progress
     }
 
-    pub fn receive(&mut self, page: Vec<Message>, has_more: bool) {
+    pub fn receive(&mut self, page: Vec<Message>, unread: Option<Unread>) {
         let page = Vec::from_iter(page.into_iter().map(decoded));
         self.growth = self.growth.saturating_add(page.iter().map(|message| message.event.size()).sum());
-        self.machine.receive(page, has_more, &self.stored.topics);
+        self.machine.receive(page, unread, &self.stored.topics);
     }
 
     pub fn end_attempt(&mut self, number: u64, ending: &Value) {

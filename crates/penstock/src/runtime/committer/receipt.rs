@@ -1,7 +1,7 @@
 //! What a host does with a batch's receipt.
 
 use penstock_flow::Timestamp;
-use penstock_store::{Batch, Claimed, Command, Commanded, Receipt, Started, Stop};
+use penstock_store::{Batch, Claimed, Command, Commanded, InstanceCommand, Receipt, Started, Stop};
 use tokio::time::Instant;
 
 use super::Committer;
@@ -149,7 +149,9 @@ fn answer(host: &Host, batch: Batch, replies: Replies, receipt: Receipt) {
             (_, None) => {}
         }
     }
-    for (((id, command), commanded), reply) in batch.commands.into_iter().zip(receipt.commands).zip(replies.commands) {
+    for ((InstanceCommand { id, command, .. }, commanded), reply) in
+        batch.commands.into_iter().zip(receipt.commands).zip(replies.commands)
+    {
         if commanded == Commanded::Done && matches!(command, Command::Stop(stop) if stop != Stop::Suspend) {
             host.announce(id, &Ending::Cancelled);
         }

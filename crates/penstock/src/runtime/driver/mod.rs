@@ -14,9 +14,9 @@ use actions::ActionTasks;
 use futures_util::FutureExt;
 use logging::log_leaving;
 use penstock_flow::expr::pace::{self, Abandoned};
-use penstock_flow::machine::{Awaited, Machine};
-use penstock_flow::{Flow, Standard};
-use penstock_store::{Claimed, Message, Next};
+use penstock_flow::machine::{Awaited, Machine, Unread};
+use penstock_flow::{Flow, Standard, Timestamp};
+use penstock_store::{Claimed, Message, Next, StoreError, is_full_page};
 use sql::Sql;
 
 use super::HostMode;
@@ -151,10 +151,10 @@ async fn run(
                 has_waited |= !handle.is_quick;
                 core.handle(Input::Saved);
             }
-            Output::ReadInbox { after, most } => core.handle(Input::Messages(match inbox.take() {
-                Some(messages) => messages,
+            Output::ReadInbox { after, most } => core.handle(match inbox.take() {
+                Some(messages) => Input::Messages(messages, None),
                 None => read_inbox(handle, after, most).await?,
-            })),
+            }),
             Output::PrepareChildren(children) => {
                 let prepared = acting_for(core.machine().flow(), Box::pin(children::prepare(handle, children)));
                 prepared.await?.into_iter().for_each(|input| core.handle(input));
@@ -167,7 +167,7 @@ async fn run(
                 let (flow, asked) = (core.machine().flow().clone(), is_asked.then(|| core.machine().clone()));
                 let input = match asked {
                     Some(machine) => Box::pin(asked_migration(handle, machine)).await?,
-                    None => match host.flows.followed(&flow).await {
+                    None => match host.flows.followed(&flow).await.filter(|to| core.machine().may_follow(&to.flow)) {
                         Some(to) => {
                             let migration = Box::pin(host.followed_migration(core.machine().clone(), &to)).await;
                             migration.map(|it| Input::Migration(it.into()))
@@ -227,9 +227,19 @@ async fn asked_migration(handle: &InstanceHandle, machine: Machine) -> Result<Op
     }
 }
 
-async fn read_inbox(handle: &InstanceHandle, after: i64, most: usize) -> Result<Vec<Message>, Gone> {
+async fn read_page(handle: &InstanceHandle, after: i64, most: usize) -> Result<Input, StoreError> {
+    let (store, id) = (&handle.host.store, handle.id);
+    let page = store.messages(id, after, most).await?;
+    let is_full = is_full_page(page.iter().map(|message| message.json.len()), most);
+    let Some(last) = page.last().filter(|_| is_full) else { return Ok(Input::Messages(page, None)) };
+    let late = store.earliest_late_event(id, last.position).await?;
+    let earliest_late = late.map(|(number, at)| (number, Timestamp::from_micros(at)));
+    Ok(Input::Messages(page, Some(Unread { earliest_late })))
+}
+
+async fn read_inbox(handle: &InstanceHandle, after: i64, most: usize) -> Result<Input, Gone> {
     loop {
-        match handle.host.store.messages(handle.id, after, most).await {
+        match read_page(handle, after, most).await {
             Ok(page) => return Ok(page),
             Err(error) => tracing::warn!("{error}"),
         }
