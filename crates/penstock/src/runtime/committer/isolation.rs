@@ -14,7 +14,7 @@ use crate::core::replies::{AfterCheckpoint, Replies};
 use crate::core::splitting::{Part, count, split};
 
 impl Committer {
-    /// For a batch that the store has refused. Gives an error only if none of its changes could be settled.
+    /// For a batch that the store has refused. Gives an error if a change is kept, and the store has taken no other.
     pub(super) async fn isolate(&mut self, part: Part, refusal: StoreError) -> Result<(), StoreError> {
         let (mut unsent, mut kept) = (Vec::new(), Vec::new());
         let (mut failed, mut last_error, mut has_progressed) = (Some((part, refusal)), None, false);
@@ -22,13 +22,12 @@ impl Committer {
             match failed.take() {
                 Some((part, refusal @ StoreError::Refused(_))) => match split(part) {
                     Ok([first, second]) => unsent.extend([second, first]),
-                    Err(alone) => match self.reject(*alone, refusal).await {
-                        None => has_progressed = true,
-                        Some((part, error)) => {
+                    Err(alone) => {
+                        if let Some((part, error)) = self.reject(*alone, refusal).await {
                             kept.push(part);
                             last_error = Some(error);
                         }
-                    },
+                    }
                 },
                 Some((part, error)) => {
                     kept.extend([part].into_iter().chain(unsent.drain(..).rev()));
