@@ -65,6 +65,10 @@ impl Fault {
         }
     }
 
+    pub fn is_timeout(&self) -> bool {
+        self.kind == standard_uri("timeout")
+    }
+
     /// Sets the title.
     pub fn with_title(self, title: impl Into<String>) -> Self {
         Self { title: Some(title.into()), ..self }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::history::{Entry, Outcome};
 use super::migration::renamings;
@@ -45,10 +46,16 @@ enum Record {
         context: Delta,
         /// Of the handlers that it is in, the innermost first.
         errors: Vec<Value>,
-        /// How many tasks had noted their undos by then.
+        /// In a flow that has undos: how many tasks had noted theirs by then, and the key of this run of the task.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        undos: Option<u64>,
+        undos: Option<(u64, Uuid)>,
     },
+    /// The undo that was noted with this number has begun, for the task with this pointer.
+    #[serde(rename = "u")]
+    Undone(u64, Arc<str>),
+    /// The `catchCancel` handler of the task with this pointer has run.
+    #[serde(rename = "c")]
+    CleanedUp(Arc<str>),
     #[serde(rename = "l")]
     Label(String, Option<String>),
     /// A migration has given tasks these names.
@@ -188,6 +195,8 @@ impl Turn<'_> {
                 Step::Root | Step::Try { .. } | Step::Keyed(_) => {}
             }
         }
+        let undos =
+            (!self.flow.undos.is_empty()).then(|| (self.undo.as_ref().map_or(0, |it| it.noted), self.key(place)));
         let (largest, context) = (if is_repeat { SMALL } else { LARGEST }, &*self.context);
         let mut sources = Sources { flow_input: self.flow_input, task_input: None, entries: &self.effects.history };
         let describe = |sources: &Sources<'_>, last: &mut Option<Value>, value: &Value| {
@@ -205,8 +214,16 @@ impl Turn<'_> {
             input,
             context,
             errors,
-            undos: self.undo.as_ref().map(|state| state.noted),
+            undos,
         }));
+    }
+
+    pub(super) fn bookmark_undo(&mut self, number: u64, task: Arc<str>) {
+        self.effects.bookmarks.push(Bookmark(Record::Undone(number, task)));
+    }
+
+    pub(super) fn bookmark_cleanup(&mut self, task: Arc<str>) {
+        self.effects.bookmarks.push(Bookmark(Record::CleanedUp(task)));
     }
 
     pub(super) fn bookmark_label(&mut self, name: &str, value: Option<&str>) {
@@ -230,10 +247,23 @@ pub(super) struct Beginning {
     pub errors: Vec<Value>,
     /// Its own, in the version that it began in. The flow's first task may lack it.
     pub pointer: Option<Arc<str>>,
-    /// As in [`Record::Task`].
+    /// How many tasks had noted their undos when this run of it first began. A retry notes the same undos again.
     pub undos: u64,
+    run: Option<Uuid>,
+    /// The pointer of the first task whose work it built on, and which has been undone or cleaned up since.
+    pub undone: Option<Arc<str>>,
     /// What tasks had done to the instance's labels by then.
     pub labels: Arc<BTreeMap<String, Option<String>>>,
+}
+
+impl Beginning {
+    /// Whether it came after other tasks inside the task with this pointer, which may be of another version.
+    pub fn follows_tasks_in(&self, outer: &str) -> bool {
+        let (pointer, outer) = (self.pointer.as_deref().unwrap_or_default(), task_name(outer));
+        let end = pointer.match_indices('/').map(|slash| slash.0).find(|end| task_name(&pointer[..*end]) == outer);
+        let is_later = |step: &str| step == "catch" || step.parse().is_ok_and(|index: u64| index > 0);
+        end.is_some_and(|end| pointer[end..].split('/').any(is_later))
+    }
 }
 
 /// What each task last began with, gathered from an instance's history.
@@ -265,11 +295,33 @@ impl Beginnings {
                     latest.input = sources.value(latest.input.as_ref(), &input);
                     sources.task_input = latest.input.as_ref();
                     latest.context = sources.value(latest.context.as_ref(), &context);
-                    (latest.errors, latest.pointer, latest.undos) = (errors, Some(pointer.clone()), undos.unwrap_or(0));
-                    self.by_task.insert((task_name(&pointer), calls), latest.clone());
+                    let (task, (noted, run)) = ((task_name(&pointer), calls), undos.unzip());
+                    let earlier = self.by_task.get(&task).filter(|it| it.run == run && it.undone.is_none());
+                    latest.undos = earlier.map_or(noted.unwrap_or(0), |earlier| earlier.undos);
+                    (latest.errors, latest.pointer, latest.run, latest.undone) = (errors, Some(pointer), run, None);
+                    self.by_task.insert(task, latest.clone());
+                }
+                Record::Undone(number, task) => self.note_undone(&task, |it| it.undos >= number),
+                Record::CleanedUp(task) => {
+                    let in_handler = format!("{task}/catch/");
+                    self.note_undone(&task, |it| {
+                        it.follows_tasks_in(&task)
+                            && it.pointer.as_ref().is_some_and(|own| !own.starts_with(&in_handler))
+                    });
                 }
             }
         }
+    }
+
+    fn note_undone(&mut self, task: &Arc<str>, builds_on_it: impl Fn(&Beginning) -> bool) {
+        for beginning in self.by_task.values_mut().chain([&mut self.latest]).filter(|it| builds_on_it(it)) {
+            beginning.undone = Some(task.clone());
+        }
+    }
+
+    /// That of the last task to begin.
+    pub(super) fn latest(&self) -> &Beginning {
+        &self.latest
     }
 
     /// Knows the tasks by the names that a map gives them.

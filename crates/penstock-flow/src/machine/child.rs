@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::arguments::unfit;
 use super::cleanup::{Abandonment, Unwound};
 use super::keys::Origin;
+use super::rerun::TAKEN_OVER;
 use super::scope::{Scope, Visit};
 use super::state::{Body, ChildState, RetriedChild};
 use super::task::Done;
@@ -151,7 +152,10 @@ impl Turn<'_> {
             let has_faulted = status(&data) == "faulted";
             *state = if has_faulted { ChildState::Faulted(id) } else { ChildState::Unstarted };
             if !(has_faulted && self.refresh) && status(&data) != "missing" {
-                return Ok(Some(outcome(id, &data, &visit.place.pointer(visit.task))?.into()));
+                let ended = outcome(id, &data, &visit.place.pointer(visit.task));
+                // No `try` may catch this, since its retry would start a child that repeats the rerun's work.
+                self.is_uncatchable |= !self.flow.is_code && ended.as_ref().is_err_and(|it| it.kind == TAKEN_OVER);
+                return Ok(Some(ended?.into()));
             }
         }
         match *state {
@@ -297,7 +301,7 @@ impl Turn<'_> {
                 } else if status(&data) != "faulted" {
                     return Ok(Unwound::Dropped);
                 } else if data.get("cancelling").is_some_and(Value::is_truthy) {
-                    (*state, self.has_failed_cleanup) = (ChildState::Running(id), true);
+                    (*state, self.is_uncatchable) = (ChildState::Running(id), true);
                     return outcome(id, &data, &task.pointer).map(Unwound::Completed);
                 }
                 id

@@ -341,7 +341,7 @@ impl Turn<'_> {
                     (self.outlook, self.raising_task) = (outlook, None);
                 }
                 Err(fault) => {
-                    self.has_failed_cleanup = true;
+                    self.is_uncatchable = true;
                     return Err(fault);
                 }
             }
@@ -372,7 +372,7 @@ impl Turn<'_> {
 
     /// Whether the error under way comes from a `raise` task, and so is what the author meant to happen.
     pub(super) fn is_raised(&self) -> bool {
-        self.raising_task.is_some() && !self.has_failed_cleanup
+        self.raising_task.is_some() && !self.is_uncatchable
     }
 
     /// Whether a `raise` task has raised a handler's `$error` again, whole or from its type and status.
@@ -385,6 +385,7 @@ impl Turn<'_> {
 
     /// A `catchCancel` handler has ended, so a repeat of its `try` is new work. `earlier` counts its runs before this.
     pub(super) fn note_cleanup(&mut self, visit: Visit<'_>, earlier: u32) {
+        self.bookmark_cleanup(visit.place.pointer(visit.task));
         if self.is_repeatable(visit.place) {
             self.origin.cleanups.set(self.key(visit.place), earlier.saturating_add(1));
         }

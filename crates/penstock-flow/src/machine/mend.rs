@@ -344,7 +344,10 @@ impl Machine {
             return Ok(step);
         }
         self.in_turn(now, effects, |turn, root| {
-            let root = root.as_mut().ok_or("the instance has not begun any task")?;
+            let awaits_first_permit =
+                |root: &Root| root.permit.is_some() && !*turn.has_begun && root.cursor.slot.frame.is_none();
+            let root =
+                root.as_mut().filter(|root| !awaits_first_permit(root)).ok_or("the instance has not begun any task")?;
             let (leaf, mut skipped) = (choice.among(leaves(&flow, root))?, Ok(()));
             if flow.is_code && leaf.number == 0 {
                 return Err("in a flow as code, only a failed step or a wait can be skipped".to_owned());

@@ -59,7 +59,7 @@ pub use mend::Choice;
 pub use migration::{Conflict, Standing, Versions, check_map, unknown_task};
 pub use parts::Ledger;
 pub use permit::Permit;
-pub use rerun::Rerun;
+pub use rerun::{Rerun, taken_over_by};
 pub use snapshot::{Snapshot, SnapshotError};
 pub use spans::{SpanEnd, TaskSpan, span_id};
 use state::{Body, ChildState, Root, State};
@@ -71,6 +71,7 @@ use zone::Mark;
 
 use crate::action::Action;
 use crate::definition::model::{Flow, Kind};
+use crate::definition::schedule::Overlap;
 use crate::events::Topic;
 use crate::expr::environment::Environment;
 use crate::expr::value::Value;
@@ -215,6 +216,12 @@ impl Machine {
         &self.state.origin
     }
 
+    /// Whether it may take turns with other instances: at its singleton key, or with the other runs of its schedule.
+    pub fn takes_turns(&self) -> bool {
+        let forbids_overlap = self.flow.schedule.as_ref().is_some_and(|it| it.overlap != Overlap::Allow);
+        self.flow.singleton.is_some() || forbids_overlap && self.state.origin.scheduled_at().is_some()
+    }
+
     pub fn input(&self) -> &Value {
         &self.input
     }
@@ -303,7 +310,7 @@ impl Machine {
             has_committed: false,
             time_limit: None,
             limit_key: None,
-            has_failed_cleanup: false,
+            is_uncatchable: false,
             is_cleaning_up: false,
             inside: undo::Inside::Nothing,
             wants_restart_point: false,

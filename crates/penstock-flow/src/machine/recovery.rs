@@ -161,7 +161,7 @@ impl Turn<'_> {
         // An attempt that has run out of time is cut off like any other abandoned work.
         let is_cut_off =
             matches!(state.phase, Phase::Trying { deadline: Some(deadline), .. } if deadline.at <= self.expiry);
-        state.exit = (polled.is_err() && !self.has_failed_cleanup && !is_cut_off).then_some(Exit::Raised);
+        state.exit = (polled.is_err() && !self.is_uncatchable && !is_cut_off).then_some(Exit::Raised);
         polled
     }
 
@@ -210,7 +210,7 @@ impl Turn<'_> {
                         _ if !guarded.catches_cancel => {}
                         Ok(None) => {}
                         // With the work partly undone, a retry around it could neither repeat its keys nor take new ones.
-                        Err(_) if !self.is_raised() => self.has_failed_cleanup |= visit.place.attempt().is_some(),
+                        Err(_) if !self.is_raised() => self.is_uncatchable |= visit.place.attempt().is_some(),
                         Ok(Some(_)) | Err(_) => self.note_cleanup(visit, state.cleanups),
                     }
                     return Ok(polled?.map(|done| Done { then: done.then.or_else(|| guarded.then.clone()), ..done }));
@@ -224,7 +224,7 @@ impl Turn<'_> {
                     self.time_limit = outer_limit;
                     state.after_cleanup = Some(match polled {
                         Ok(None) => return Ok(None),
-                        Err(fault) if self.has_failed_cleanup => return Err(fault),
+                        Err(fault) if self.is_uncatchable => return Err(fault),
                         _ if is_held_back => AfterCleanup::Handle { error: cancellation(visit, true) },
                         Ok(done) => return self.unwind_faulted_children(visit, Abandonment::default()).map(|_| done),
                         Err(fault) => self.catch(visit, input, guarded, state, fault)?,

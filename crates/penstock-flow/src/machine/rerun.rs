@@ -1,20 +1,29 @@
 //! Makes a new instance stand at one of its tasks, with the data that an earlier instance had there.
 
+use uuid::Uuid;
+
 use super::bookmarks::{Beginning, Beginnings};
 use super::extension::applying;
 use super::migration::Versions;
 use super::place::{Place, Step, pointer};
 use super::scope::{Scope, Visit};
-use super::state::{Body, Cursor, Phase, Slot};
-use super::undo::{Entered, UndoState};
+use super::state::{Body, Cursor, Pending, Phase, Slot};
+use super::undo::{OpenScope, UndoState};
 use super::{Effects, Machine, Turn};
 use crate::definition::model::{Flow, Kind, Task, Tasks};
 use crate::definition::names::{every_task, is_named, task_name};
 use crate::expr::value::Value;
-use crate::fault::{Fault, Standard};
+use crate::fault::Fault;
 use crate::redact::{self, restore_hidden};
 use crate::suggest::did_you_mean;
 use crate::time::Timestamp;
+
+/// The type of the error of an instance whose work a rerun has taken over.
+pub(super) const TAKEN_OVER: &str = "urn:penstock:taken-over";
+
+pub fn taken_over_by(rerun: Uuid) -> String {
+    format!("the rerun {rerun} has taken over its work, so go on with that one")
+}
 
 /// Where to begin, and the data that takes the place of the earlier instance's.
 pub struct Rerun<'a> {
@@ -38,8 +47,6 @@ struct Stop<'f> {
     calls: usize,
     /// It is in the handler of the task before it, and not in its list.
     is_in_handler: bool,
-    /// It is the first that runs inside the task before it.
-    is_first: bool,
 }
 
 /// Finds the ways to the tasks of one name that are outside loops, forks and zones.
@@ -63,13 +70,7 @@ impl<'f> Search<'f> {
         }
         self.visits_left -= 1;
         let own = pointer(prefix, task);
-        let first_inside = |outer: &Stop<'f>| match &outer.task.kind {
-            Kind::Do(tasks) => tasks.by_name.values().next(),
-            Kind::Try(guarded) => guarded.tasks.by_name.values().next(),
-            _ => Some(task),
-        };
-        let is_first = self.way.last().and_then(first_inside).is_some_and(|first| std::ptr::eq(first, task));
-        self.way.push(Stop { task, names: task_name(&own), calls, is_in_handler, is_first });
+        self.way.push(Stop { task, names: task_name(&own), calls, is_in_handler });
         if !task.pointer.is_empty() && is_named(&own, self.name) {
             self.found.push(self.way.clone());
         }
@@ -132,7 +133,7 @@ struct Known<'a> {
     input: Value,
     /// Of the handlers that it has yet to enter, the outermost last.
     errors: Vec<Value>,
-    entered: Vec<Entered<'a>>,
+    scopes: Vec<OpenScope>,
 }
 
 impl Machine {
@@ -147,6 +148,11 @@ impl Machine {
         let flow = self.flow.clone();
         let (way, versions) = (way_to(&flow, from)?, [earlier, &flow]);
         let began = way.last().and_then(|stop| beginnings.of(&stop.names, stop.calls, versions));
+        // If the earlier instance is a rerun too, it may have undone this very task without having run it.
+        let is_other = |undone: &String| began.is_some() || way.last().is_none_or(|stop| stop.names != *undone);
+        if let Some(undone) = began.unwrap_or(beginnings.latest()).undone.as_deref().map(task_name).filter(is_other) {
+            return Err(format!("`{from}` builds on the work of `{undone}`, which has been undone; rerun from there"));
+        }
         let lacking = |what: &str| match began {
             Some(_) => format!("the history does not have the {what} that `{from}` began with, so it must be given"),
             None => format!(
@@ -163,30 +169,43 @@ impl Machine {
         let input = chosen(input, own_input, "input")?;
         original.iter_mut().for_each(|(original, _)| self.take_over(original));
         self.note_version_left(earlier);
-        // It may have to wait for its singleton key. As after a fault, its time limits then count from its first turn.
-        self.state.faulted = flow.singleton.is_some();
+        // It may have to wait for other instances. As after a fault, its time limits then count from its first turn.
+        self.state.faulted = self.takes_turns();
         self.state.context = chosen(context, own_context, "context")?;
-        let entered = self.in_turn(now, effects, |turn, root| {
+        let scopes = self.in_turn(now, effects, |turn, root| {
             labels.iter().for_each(|(name, value)| turn.set_label(name, value.clone()));
             let mut begun = turn.begin_flow(turn.flow_input).map_err(|fault| fault.to_string())?;
-            let mut known = Known { beginnings, versions, input, errors, entered: Vec::new() };
+            let mut known = Known { beginnings, versions, input, errors, scopes: Vec::new() };
             begun.cursor = turn.enter_list(&flow.tasks, &way, &mut known, &Place::ROOT)?;
             *root = Some(begun);
-            Ok::<_, String>(known.entered)
+            Ok::<_, String>(known.scopes)
         })?;
-        let (Some((original, _)), Some(first)) = (original, way.last()) else { return Ok(()) };
+        let Some((original, _)) = original else { return Ok(()) };
         let versions = Versions { old: earlier, new: &flow, map };
-        original.share_undos(self, versions, (&first.names, began), &entered).map_err(|conflict| conflict.to_string())
+        original.share_undos(self, versions, began, &scopes).map_err(|conflict| conflict.to_string())
     }
 
-    /// For a faulted instance. False if another rerun has taken over its work, or if it faulted while it gave its work up.
-    pub fn has_work_for_rerun(&self) -> bool {
+    /// The rerun that has taken over its work.
+    pub fn continued_by(&self) -> Option<Uuid> {
+        self.state.continued_by
+    }
+
+    /// For a faulted instance: whether a rerun can take over its work, or else go on beside it. The error says why not.
+    pub fn has_work_for_rerun(&self) -> Result<bool, String> {
         // Under `onFault: undo`, work is left only if a clean-up has failed.
         let has_failed_to_undo =
             |undo: &UndoState| undo.is_rolling_back() || self.flow.undoes_on_fault && undo.has_work();
-        self.state.continued_by.is_none()
-            && !self.state.is_cancelling
-            && !self.state.undo.as_deref().is_some_and(has_failed_to_undo)
+        if self.state.is_cancelling || self.state.undo.as_deref().is_some_and(has_failed_to_undo) {
+            return Err("it has faulted while it undid its work; first `retry` that, or `cancel --force`".to_owned());
+        }
+        let has_undos =
+            |_: &Kind, body: &Body| matches!(body, Body::Action(Pending { code: Some(code), .. }) if code.has_undos());
+        let may_undo = if self.flow.is_code { self.has_task(has_undos) } else { self.flow.catches_cancel };
+        match self.state.continued_by {
+            // The first rerun may undo what a second would build on.
+            Some(rerun) if may_undo => Err(taken_over_by(rerun)),
+            other => Ok(other.is_none()),
+        }
     }
 
     /// For a rerun. It takes over the work of its faulted original, so that the two cannot both finish it.
@@ -198,18 +217,18 @@ impl Machine {
     /// The error with which an instance faults again at once if it is retried after a rerun has taken over its work.
     pub(super) fn refusal_after_rerun(&self) -> Option<Fault> {
         let rerun = self.state.continued_by.filter(|_| !self.state.is_cancelling)?;
-        let detail =
-            format!("the rerun {rerun} has taken over its work, which a retry would repeat; cancel this instance");
-        Some(Standard::Runtime.fault(detail).with_title("The instance has been run again"))
+        Some(
+            Fault::new(TAKEN_OVER, 409).with_title("The instance has been run again").with_detail(taken_over_by(rerun)),
+        )
     }
 }
 
 impl Turn<'_> {
-    fn enter_list<'f>(
+    fn enter_list(
         &mut self,
         tasks: &Tasks,
-        way: &[Stop<'f>],
-        known: &mut Known<'f>,
+        way: &[Stop<'_>],
+        known: &mut Known<'_>,
         place: &Place<'_>,
     ) -> Result<Cursor, String> {
         let slot = self.enter_way(way, known, place)?;
@@ -219,7 +238,7 @@ impl Turn<'_> {
     }
 
     /// The slot of the first task of `way`, with the rest of the way under way in it.
-    fn enter_way<'f>(&mut self, way: &[Stop<'f>], known: &mut Known<'f>, place: &Place<'_>) -> Result<Slot, String> {
+    fn enter_way(&mut self, way: &[Stop<'_>], known: &mut Known<'_>, place: &Place<'_>) -> Result<Slot, String> {
         let [Stop { task, names, calls, .. }, next, ..] = way else { return Ok(Slot::new(known.input.clone())) };
         let place = place.inside(Step::Task { name: &task.name, visit: 0 });
         let own_input = known.beginnings.of(names, *calls, known.versions).and_then(|began| began.input.clone());
@@ -230,7 +249,6 @@ impl Turn<'_> {
         let visit = Visit { task, place: &place, raw_input: &input, started_at: self.now };
         frame.extensions = applying(&Scope::of_task(self, visit, &frame.input), task).map_err(failed)?;
         let (inside, way) = (place.inside(Step::Keyed(frame.key_seed)), &way[1..]);
-        let (is_partly_done, mut scope) = (way.iter().any(|stop| !stop.is_first), None);
         match (&task.kind, &mut frame.body) {
             (Kind::Do(tasks), Body::Do(cursor)) => *cursor = self.enter_list(tasks, way, known, &inside)?,
             (Kind::Try(guarded), Body::Try(attempts)) => {
@@ -245,7 +263,7 @@ impl Turn<'_> {
                     }
                     None => {
                         self.open_scope(Visit { place: &inside, ..visit }, attempts);
-                        scope = attempts.scope;
+                        known.scopes.extend(attempts.scope.map(|scope| OpenScope { names: names.clone(), scope }));
                         let cursor = self.enter_list(
                             &guarded.tasks,
                             way,
@@ -261,7 +279,6 @@ impl Turn<'_> {
             }
             _ => {}
         }
-        known.entered.push(Entered { task, names: names.clone(), scope, is_partly_done });
         Ok(Slot { input, frame: Some(frame.into()) })
     }
 }

@@ -82,8 +82,8 @@ pub(super) struct Turn<'a> {
     pub time_limit: Option<Timestamp>,
     /// The key of the limit of the task that is being polled.
     pub limit_key: Option<Arc<str>>,
-    /// The error under way is that of a clean-up, which no `try` may catch.
-    pub has_failed_cleanup: bool,
+    /// No `try` may catch the error under way: a clean-up has failed, or a rerun has taken over a child.
+    pub is_uncatchable: bool,
     /// The walk is inside an undo, or inside the handler of a `try` that was abandoned.
     pub is_cleaning_up: bool,
     pub inside: Inside,

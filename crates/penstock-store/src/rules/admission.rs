@@ -60,10 +60,11 @@ impl<'a> Earlier<'a> {
         self.aliases.get(start.admission.as_ref()?.alias.as_ref()?.name.as_str()).copied()
     }
 
-    /// The instance that waits for this start's burst to end. One that is due, or that an operator has mended, takes no more input.
-    pub fn debounced<B: Backend>(&self, unit: &Unit<'_, B>, start: &Start) -> Option<Uuid> {
+    /// The instance that waits for this start's burst to end. One that is due takes no more input. Nor does one that an
+    /// operator has mended in another version, since its snapshot would be lost.
+    pub fn debounced<B: Backend>(&self, unit: &Unit<'_, B>, start: &Start, definition: i64) -> Option<Uuid> {
         let id = *self.debounced.get(start.admission.as_ref()?.debounce.as_ref()?.key.as_str())?;
-        let record = unit.record(id).filter(|record| record.run.is_none())?;
+        let record = unit.record(id).filter(|it| it.run.is_none() || it.identity.definition == definition)?;
         record.admission.as_ref()?.start_at.is_some_and(|at| at > unit.now).then_some(id)
     }
 

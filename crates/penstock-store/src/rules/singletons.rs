@@ -13,7 +13,7 @@ use super::messages;
 use super::record::TURN;
 use super::transition::{Facts, Input, runtime_error};
 use super::unit::Unit;
-use crate::rows::statements::admissions;
+use crate::rows::statements::{admissions, instances};
 use crate::rows::{Backend, Outcome};
 use crate::{Command, Commanded, OnConflict, Stop};
 
@@ -27,7 +27,7 @@ const SKIPPED: &str =
     runtime_error!("Skipped", "when it was due, another instance with its singleton key was under way");
 const AWAITED_BY_HOLDER: &str = runtime_error!(
     "It could never begin",
-    "an instance that awaits it has the same singleton key, so each would wait for the other"
+    "an instance that awaits it has its singleton key, or is waited for by the one that has, so each would wait for the other"
 );
 
 /// What a newcomer must know of a line.
@@ -83,7 +83,7 @@ async fn join<B: Backend>(unit: &mut Unit<'_, B>, id: Uuid, key: &str, line: &mu
     let (seq, on_conflict) = (record.identity.seq, admission.on_conflict);
     let is_cancelling = record.run.as_ref().is_some_and(|run| run.cancelling);
     let dismissal = match on_conflict {
-        _ if line.last_place.is_some() && is_awaited_from_line(unit, id, key).await? => Some(AWAITED_BY_HOLDER),
+        _ if line.last_place.is_some() && would_deadlock(unit, id, key, on_conflict).await? => Some(AWAITED_BY_HOLDER),
         OnConflict::Skip if line.has_uncancelled => Some(SKIPPED),
         _ => None,
     };
@@ -103,15 +103,51 @@ async fn join<B: Backend>(unit: &mut Unit<'_, B>, id: Uuid, key: &str, line: &mu
     Ok(())
 }
 
-async fn is_awaited_from_line<B: Backend>(unit: &mut Unit<'_, B>, mut id: Uuid, key: &str) -> Outcome<bool> {
+/// Whether an instance would wait at this key for one that awaits it: directly, or by way of the children of the key's holder.
+async fn would_deadlock<B: Backend>(
+    unit: &mut Unit<'_, B>,
+    mut id: Uuid,
+    key: &str,
+    on_conflict: OnConflict,
+) -> Outcome<bool> {
+    let mut of_ancestors = BTreeSet::new();
     while let Some(parent) = unit.record(id).filter(|it| it.progress.is_awaited).and_then(|it| it.identity.parent) {
         unit.load(vec![parent]).await?;
-        if unit.record(parent).and_then(|record| record.joined_key()).is_some_and(|joined| **joined == *key) {
-            return Ok(true);
-        }
+        of_ancestors.extend(unit.record(parent).and_then(|record| record.joined_key()).cloned());
         id = parent;
     }
+    let (mut keys, mut seen) = (vec![Arc::<str>::from(key)], BTreeSet::new());
+    while let Some(key) = keys.pop().filter(|_| !of_ancestors.is_empty()) {
+        if of_ancestors.contains(&key) {
+            return Ok(true);
+        } else if on_conflict != OnConflict::Cancel && seen.insert(key.clone()) {
+            keys.extend(keys_awaited_by_holder(unit, &key).await?);
+        }
+    }
     Ok(false)
+}
+
+/// The keys at which the awaited children of a key's holder wait, and those of the children's children.
+async fn keys_awaited_by_holder<B: Backend>(unit: &mut Unit<'_, B>, key: &str) -> Outcome<Vec<Arc<str>>> {
+    unit.write().await?;
+    let mut parents = Vec::from_iter(unit.db.read(admissions::first_member(key)).await?.pop().map(|holder| holder.id));
+    // On PostgreSQL this locks the holder, so that two children that join at once cannot miss each other.
+    unit.load(parents.clone()).await?;
+    let mut keys = Vec::new();
+    while !parents.is_empty() {
+        let children = unit.db.read_each(parents.drain(..).map(instances::awaited_children).collect()).await?.concat();
+        unit.load_at(children.clone()).await?;
+        for child in children.into_iter().filter_map(|seq| unit.record_at(seq)) {
+            keys.extend(
+                child
+                    .joined_key()
+                    .filter(|_| child.admission.as_ref().is_some_and(|it| it.place != Some(TURN)))
+                    .cloned(),
+            );
+            parents.push(child.identity.id);
+        }
+    }
+    Ok(keys)
 }
 
 async fn cancel_members<B: Backend>(unit: &mut Unit<'_, B>, key: &str) -> Outcome<()> {

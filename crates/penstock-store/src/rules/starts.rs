@@ -163,7 +163,7 @@ impl<'a> Prepared<'a> {
         {
             return Some(Started::EventIdTaken);
         }
-        let debounced = self.earlier.debounced(unit, start);
+        let debounced = self.earlier.debounced(unit, start, definition);
         let standing = debounced.or(self.earlier.under_way(unit, start));
         self.earlier.note(unit, start, standing.unwrap_or(start.id));
         if let Some(id) = debounced {

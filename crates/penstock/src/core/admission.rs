@@ -20,19 +20,21 @@ pub(crate) enum Occasion {
     Triggered(Timestamp),
     Backfill(Timestamp),
     Rerun,
+    /// Its original was a run of the flow's schedule.
+    RerunOfScheduled,
 }
 
 impl Occasion {
     pub fn scheduled_at(self) -> Option<Timestamp> {
         match self {
             Self::Due(at) | Self::Triggered(at) | Self::Backfill(at) => Some(at),
-            Self::Request | Self::Later(_) | Self::Rerun => None,
+            Self::Request | Self::Later(_) | Self::Rerun | Self::RerunOfScheduled => None,
         }
     }
 
     /// An operator who asks for one particular run must get it, and must not lose another by it.
     fn only_queues(self) -> bool {
-        matches!(self, Self::Backfill(_) | Self::Rerun)
+        matches!(self, Self::Backfill(_) | Self::Rerun | Self::RerunOfScheduled)
     }
 }
 
@@ -119,7 +121,7 @@ fn line_of_schedule(flow: &Flow, occasion: Occasion) -> Option<OnConflict> {
         // Such a run begins on time, even while the one that it has cancelled cleans up.
         Occasion::Due(_) if overlap == Overlap::Cancel => None,
         Occasion::Due(_) | Occasion::Triggered(_) => Some(OnConflict::Queue),
-        Occasion::Backfill(_) => Some(OnConflict::GiveWay),
+        Occasion::Backfill(_) | Occasion::RerunOfScheduled => Some(OnConflict::GiveWay),
         Occasion::Request | Occasion::Later(_) | Occasion::Rerun => None,
     }
 }

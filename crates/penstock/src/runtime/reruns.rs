@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use penstock_flow::expr::pace;
-use penstock_flow::machine::{Beginnings, Rerun, check_map};
+use penstock_flow::machine::{Beginnings, Rerun, check_map, taken_over_by};
 use penstock_flow::{Timestamp, Value};
 use penstock_store::{Amendment, Checkpoint, RERUN_LABEL, Record, Start, Status};
 use uuid::Uuid;
@@ -70,7 +70,8 @@ impl Host {
             .map_err(Error::InvalidRequest)?;
         let (origin, input) = (machine.origin().for_rerun(id), machine.input().clone());
         let now = self.clock.now();
-        let mut start = self.start_of_rerun(&record, new_id, &chosen, &input, now)?;
+        let occasion = if origin.scheduled_at().is_some() { Occasion::RerunOfScheduled } else { Occasion::Rerun };
+        let mut start = self.start_of_rerun(&record, new_id, &chosen, &input, occasion, now)?;
         start.lineage.origin = Some(origin.to_json());
         start.labels.push((RERUN_LABEL.to_owned(), id.simple().to_string()));
 
@@ -125,7 +126,14 @@ impl Host {
             Err(Error::InvalidRequest(_)) => return Ok(None),
             read => read?,
         };
-        let has_work = read.stored.status == Status::Faulted && read.draft.parts().0.has_work_for_rerun();
+        let (machine, is_faulted) = (read.draft.parts().0, read.stored.status == Status::Faulted);
+        let has_work = match (machine.continued_by(), prepared.operation) {
+            // This operation has made the rerun before a crash, and the store will find that.
+            (Some(rerun), Some(operation)) if rerun == id_within(operation, record.id) => false,
+            // A filter for faulted instances still matches one that has been run again.
+            (Some(rerun), Some(_)) => return Err(Error::InvalidRequest(taken_over_by(rerun))),
+            _ => is_faulted && machine.has_work_for_rerun().map_err(Error::InvalidRequest)?,
+        };
         Ok(has_work.then_some(read))
     }
 
@@ -135,13 +143,10 @@ impl Host {
         id: Uuid,
         chosen: &Chosen,
         input: &Value,
+        occasion: Occasion,
         now: Timestamp,
     ) -> Result<Start, Error> {
-        let options = StartOptions {
-            fairness_key: original.fairness_key.clone(),
-            occasion: Occasion::Rerun,
-            ..StartOptions::default()
-        };
+        let options = StartOptions { fairness_key: original.fairness_key.clone(), occasion, ..StartOptions::default() };
         Ok(Start {
             priority: original.priority,
             admission: self.admission(&chosen.flow, input, &options)?,

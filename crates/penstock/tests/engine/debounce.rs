@@ -1,7 +1,7 @@
 //! One run for a burst of starts.
 
 use futures_util::future::try_join_all;
-use penstock::{Engine, Error, Event, Priority, Query, Start};
+use penstock::{Command, Engine, Error, Event, Priority, Query, Start};
 use serde_json::json;
 
 use crate::rig::*;
@@ -121,4 +121,27 @@ async fn events_and_children_that_are_not_awaited_are_debounced_too() {
     assert_eq!(world.names(), ["2", "4"]);
     let refused = begin(&engine, &parent(true), json!({})).await.wait().await.unwrap();
     assert!(refused.error.unwrap().to_string().contains("not supported"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_goes_on_after_an_operator_has_migrated_or_edited_its_instance() {
+    for (is_edited, version, is_merged) in [(false, "2.0.0", true), (true, "1.0.0", true), (true, "2.0.0", false)] {
+        let world = World::new();
+        let engine = open(&world, DEBOUNCE).await;
+        let id = start(&engine, "a", "first").await.unwrap().id();
+        engine.deploy(&flow_with(DEBOUNCE, CALL).replace("1.0.0", "2.0.0")).await.unwrap();
+        if is_edited {
+            engine.suspend(id).await.unwrap();
+            apply(&engine, id, Command::edit(json!({ "x": 1 }))).await;
+            engine.resume(id).await.unwrap();
+        } else {
+            apply(&engine, id, Command::migrate()).await;
+        }
+        world.until(100).await;
+        let next =
+            engine.start(&format!("test/own@{version}"), json!({ "customer": "a", "name": "last" })).await.unwrap();
+        assert_eq!(next.id() == id, is_merged);
+        output(next).await;
+        assert_eq!(world.names(), if is_merged { &["last"][..] } else { &["first", "last"] }, "{is_edited} {version}");
+    }
 }

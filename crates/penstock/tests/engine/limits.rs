@@ -1,7 +1,7 @@
 //! Limits on concurrency and rate.
 
 use futures_util::future::{join_all, try_join_all};
-use penstock::{Engine, Handle, LimitChange, Priority, Start, Status};
+use penstock::{Command, Engine, Handle, LimitChange, Priority, Start, Status};
 use serde_json::json;
 
 use crate::rig::*;
@@ -245,4 +245,21 @@ async fn an_older_version_counts_towards_a_deadlock_while_it_runs_or_is_pinned()
         )
     };
     assert!(is_refused(parent("'1.0.0'")).await && !is_refused(parent("latest")).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_waits_for_its_flow_s_permit_has_no_task_to_skip() {
+    let world = World::new();
+    let engine = world.open(&[ONE]).await;
+    engine.deploy(&flow_with("limit: api", &format!("- it: {{ {CALL} }}"))).await.unwrap();
+    let start = |name| engine.start("test/own", json!({ "name": name, "ms": 1000 }));
+    start("first").await.unwrap();
+    let second = start("second").await.unwrap();
+    world.until(500).await;
+    engine.suspend(second.id()).await.unwrap();
+    let refusal = engine.apply(second.id(), Command::skip()).await.unwrap_err();
+    assert!(refusal.to_string().contains("has not begun any task"), "{refusal}");
+    engine.resume(second.id()).await.unwrap();
+    output(second).await;
+    assert_eq!(world.names(), ["first", "second"]);
 }

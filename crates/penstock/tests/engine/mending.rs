@@ -97,6 +97,10 @@ async fn a_faulted_instance_that_has_been_run_again_does_not_go_on_too() {
     assert_eq!(commands(&engine, id).await.iter().filter(|it| it.contains("left its work to the rerun")).count(), 1);
     apply(&engine, id, Command::retry().input(json!({ "cents": 7 }))).await;
     assert!(engine.handle(id).wait().await.unwrap().error.unwrap().to_string().contains("has taken over its work"));
+    let mut stopped = Query::default();
+    (stopped.flow, stopped.status) = (Some("test/own".to_owned()), Some(Status::Faulted));
+    let operation = engine.operations().start(Command::rerun("charge"), stopped).await.unwrap();
+    assert_eq!(engine.operations().wait(&operation.id).await.unwrap().skipped, 1);
     assert_eq!(world.names(), ["reserve", "charge", "charge"]);
 }
 

@@ -1,6 +1,6 @@
 //! Flows that start by themselves: at times, on events, and when other instances end.
 
-use penstock::{Clock, Event, HostMode, Priority, Query};
+use penstock::{Clock, Command, Event, HostMode, Priority, Query};
 use serde_json::json;
 
 use crate::rig::*;
@@ -227,5 +227,21 @@ async fn a_clock_that_was_ahead_does_not_freeze_a_schedule() {
         world.until(45_500).await;
 
         assert!((3..=4).contains(&(world.calls("run").len() - before)), "{trigger}: {:?}", seconds(&world));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rerun_of_a_scheduled_run_obeys_overlap() {
+    for (overlap, expected) in [("skip", [10, 20, 24, 30]), ("allow", [10, 20, 22, 30])] {
+        let world = World::new();
+        let engine = world.open(&[]).await;
+        let source = scheduled("every: PT10S", &format!("overlap: {overlap}"), 4000);
+        engine.deploy(&format!("{source}\ntimeout: {{ after: PT5S }}")).await.unwrap();
+        world.until(22_000).await;
+        let first = engine.instances(Query::default()).await.unwrap().items.pop().unwrap().id;
+        let rerun = apply(&engine, first, Command::rerun("it")).await.id;
+        output(engine.handle(rerun)).await;
+        world.until(31_000).await;
+        assert_eq!(seconds(&world), expected, "{overlap}");
     }
 }

@@ -259,3 +259,38 @@ async fn a_rerun_s_timeout_counts_from_its_turn() {
     output(engine.handle(rerun.id)).await;
     assert_eq!(world.now(), 5000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_frees_the_key_only_when_the_calls_of_other_branches_have_ended_or_after_a_minute() {
+    for (mode, ms, next_at) in [("queue", 3000, 3000), ("cancel", 3000, 3000), ("queue", 600_000, 60_200)] {
+        let fails = "{ do: [a: { wait: 200ms }, b: { raise: { error: { type: 'urn:x', status: 500 } } }] }";
+        let world = World::new();
+        let engine = open(
+            &world,
+            mode,
+            &format!("- it: {{ fork: {{ branches: [slow: {}, other: {fails}] }} }}", work("slow", ms)),
+        )
+        .await;
+        start(&engine, "a", "1").await.unwrap();
+        world.until(500).await;
+        let ended = start(&engine, "a", "2").await.unwrap().wait().await.unwrap();
+        assert!(ended.error.unwrap().to_string().contains("urn:x"));
+        assert_eq!(world.times("slow"), [0, next_at]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn instances_whose_children_want_each_other_s_keys_do_not_wait_for_ever() {
+    let tasks = "- a: { wait: 1s }\n- b: { if: .name != null, run: { workflow: { namespace: test, name: own, input: { customer: '${ .name }' } } } }";
+    // Each instance has the first letter as its key, and awaits a child with the second.
+    for (pairs, faults) in [(&["ab", "ba"][..], 1), (&["ab", "bc", "ca"], 1), (&["ab", "bc", "dc"], 0)] {
+        let world = World::new();
+        let engine = open(&world, "queue", tasks).await;
+        let starts = pairs.iter().map(|pair| start(&engine, &pair[..1], &pair[1..]).into_future());
+        let handles = try_join_all(starts).await.unwrap();
+        world.until(20_000).await;
+        let ended = join_all(handles.iter().map(|it| look(&engine, it.id()))).await;
+        let count = |status| ended.iter().filter(|it| it.status == status).count();
+        assert_eq!((count(Status::Faulted), count(Status::Completed)), (faults, pairs.len() - faults), "{pairs:?}");
+    }
+}

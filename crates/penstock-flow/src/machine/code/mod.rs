@@ -205,7 +205,7 @@ impl Turn<'_> {
             self.effects.add_entry(Value::object([("cancel", true.into())]));
         }
         pending.stop_attempt(self.effects);
-        let polled = self.poll_action(visit, input, call, pending).inspect_err(|_| self.has_failed_cleanup = true)?;
+        let polled = self.poll_action(visit, input, call, pending).inspect_err(|_| self.is_uncatchable = true)?;
         Ok(if polled.is_some() { Unwound::Dropped } else { Unwound::Pending })
     }
 

@@ -122,8 +122,8 @@ impl Machine {
 
     /// Begins the flow, so that a cancel has the function run for its undos even if no runner has had it yet.
     fn begin_with_undos(&mut self, now: Timestamp, effects: &mut Effects) -> Result<(), String> {
-        // It may have to wait for its singleton key. As after a fault, its time limits then count from its first turn.
-        self.state.faulted = self.flow.singleton.is_some();
+        // It may have to wait for other instances. As after a fault, its time limits then count from its first turn.
+        self.state.faulted = self.takes_turns();
         self.in_turn(now, effects, |turn, root| {
             let mut begun = turn.begin_flow(turn.flow_input).map_err(|fault| fault.to_string())?;
             let code = CodeState { undo: Some(CodeUndo::default()), ..turn.new_code_state() };

@@ -147,6 +147,9 @@ pub fn unknown_task<'f>(name: &str, flows: impl Iterator<Item = &'f Flow>) -> Op
 
 /// Each task that the map renames must be in one of the old versions.
 pub fn check_map(map: &[(String, String)], old: &[&Flow], new: &Flow) -> Result<(), String> {
+    if new.is_code && !map.is_empty() {
+        return Err("a flow as code takes no map, since its calls are known by their names".to_owned());
+    }
     for (from, to) in map {
         if let Some(help) = unknown_task(from, old.iter().copied()) {
             let versions = Vec::from_iter(old.iter().map(|flow| flow.version.as_str())).join(" or ");
@@ -173,7 +176,7 @@ impl<'f> Versions<'f> {
     }
 
     /// Whether `new` has the name that `old` has in the new version.
-    pub(in crate::machine) fn is_same_name(&self, old: &Task, new: &Task) -> bool {
+    pub(super) fn is_same_name(&self, old: &Task, new: &Task) -> bool {
         !self.is_sent_on(old) && self.renamed(old).map_or(old.name == new.name, |name| new.is_named(name))
     }
 

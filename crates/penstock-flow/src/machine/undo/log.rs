@@ -186,12 +186,16 @@ impl UndoLog {
 
     /// Makes the last entry of a run the last of all. False if that run has none.
     pub(super) fn move_to_end(&mut self, run: Uuid) -> bool {
-        let of_run = self.index().by_run_and_seed.range((run, Uuid::nil())..=(run, Uuid::max()));
-        let Some(position) = of_run.map(|(_, position)| *position).max() else { return false };
-        if let Some(entry) = self.replace(position, Value::Null) {
-            self.add(&entry);
-        }
+        let Some(entry) = self.remove_run(run) else { return false };
+        self.add(&entry);
         true
+    }
+
+    /// Removes the last entry of a run.
+    pub(super) fn remove_run(&mut self, run: Uuid) -> Option<Entry> {
+        let of_run = self.index().by_run_and_seed.range((run, Uuid::nil())..=(run, Uuid::max()));
+        let position = of_run.map(|(_, position)| *position).max()?;
+        self.replace(position, Value::Null)
     }
 
     /// Removes the last entry of a scope, and gives it with its task.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub(super) use keys::Inside;
 use log::Entry;
 pub(super) use log::{UndoLog, WHOLE_FLOW};
-pub(super) use reruns::Entered;
+pub(super) use reruns::OpenScope;
 pub(super) use restart::{RestartPoint, has_work_under_way};
 use serde::{Deserialize, Serialize};
 pub(super) use settle::Undoable;
@@ -123,6 +123,9 @@ impl Turn<'_> {
         let entry = self.entry(visit, stated_keys.clone());
         let UndoState { log, noted, .. } = &mut **self.undo.get_or_insert_default();
         *noted = noted.saturating_add(1);
+        if !entry.stated_keys.is_empty() {
+            log.remove_run(reruns::run_by_output(&visit.task.names(), output));
+        }
         let task = log.task(visit.place.pointer(visit.task), undo, || visit.task.names());
         log.add(&Entry { task, input: input.clone(), output: output.clone(), number: *noted, ..entry });
     }
@@ -162,7 +165,7 @@ impl Turn<'_> {
                     false => self.clean_up(inside, |turn| turn.poll_task(task, slot, &place)),
                 }
             });
-            self.has_failed_cleanup |= polled.is_err();
+            self.is_uncatchable |= polled.is_err();
             if polled?.is_pending() {
                 return Ok(Unwound::Pending);
             }
@@ -177,6 +180,7 @@ impl Turn<'_> {
         let Some(state) = self.undo.as_deref_mut() else { return };
         let Some((entry, task)) = state.log.take_last(scope) else { return };
         state.running = state.running.saturating_add(1);
+        self.bookmark_undo(entry.number, task.pointer.clone());
         // `place` is inside the scope's own `try`, which has given up.
         self.retire_keys(&entry, self.is_repeatable(place.parent().unwrap_or(place)));
         let undoing = Undoing {

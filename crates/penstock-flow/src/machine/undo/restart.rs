@@ -106,7 +106,7 @@ impl Turn<'_> {
             self.set_restart_point(root);
         }
         let fault = match self.poll_root(root) {
-            Err(fault) if !self.has_failed_cleanup => fault,
+            Err(fault) if !self.is_uncatchable => fault,
             polled => return polled,
         };
         let state = self.undo.get_or_insert_default();

@@ -130,7 +130,7 @@ impl Turn<'_> {
         let goes_on = match polled {
             Ok(Some(finished)) => return Ok(Some(Unwound::Completed(finished.output))),
             Ok(None) => is_working || !self.is_past(&mut patience),
-            Err(fault) if self.has_failed_cleanup => return Err(fault),
+            Err(fault) if self.is_uncatchable => return Err(fault),
             Err(_) => false,
         };
         (self.time_limit, self.raising_task) = (time_limit, raising_task);

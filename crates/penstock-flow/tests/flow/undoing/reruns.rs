@@ -75,3 +75,54 @@ fn a_completed_task_in_which_the_rerun_begins_is_undone_once_and_by_the_rerun() 
     finish(&mut new).unwrap_err();
     assert_eq!([cancelled(original), cancelled(new)], ["a b", "b -b"]);
 }
+
+#[test]
+fn the_split_is_the_same_after_a_try_has_retried() {
+    let retry = "retry: {delay: {seconds: 1}, limit: {attempt: {count: 1}}}";
+    let body = body(&[&caught("guard", &[&step("a", ""), &step("b", ""), &plain("z", "fails: 2")], retry)]);
+    let (original, new) = rerun(&body, "b");
+    assert_eq!([cancelled(original), cancelled(new)], ["a b z a b z -b", "-a"]);
+}
+
+#[test]
+fn a_task_that_states_its_key_is_undone_once_and_by_the_rerun() {
+    let keyed = step("a", "").replace("undo: back", "undo: back, idempotencyKey: '${ .id // 7 }'");
+    let (original, mut new) = rerun(&body(&[&keyed, JAM]), "a");
+    finish(&mut new).unwrap_err();
+    assert_eq!([cancelled(original), cancelled(new)], ["a", "a -a"]);
+}
+
+#[test]
+fn no_rerun_builds_on_work_that_has_been_undone() {
+    let guarded = caught("guard", &[&plain("hold", ""), &plain("y", ""), JAM], &format!("do: [{}]", plain("free", "")));
+    let guarded = guarded.replacen("{try", "{metadata: {penstock: {catchCancel: true}}, try", 1);
+    let mut old = Run::new(&body(&[&step("a", ""), &guarded, &plain("z", ""), NAP]), "{}");
+    old.run_until(1000);
+    let refusal = |old: &Run, from| {
+        let rerun = Rerun { from, earlier: old.machine.flow(), input: None, context: None, map: &[], original: None };
+        let mut new = Run::of(old.machine.flow().clone(), Uuid::from_u128(8), json("{}"));
+        new.machine.begin_at(rerun, &old.beginnings, at(0), &mut Effects::default()).err()
+    };
+    assert!(refusal(&old, "y").unwrap().contains("the work of `guard`"));
+    assert_eq!(["hold", "free", "z"].map(|from| refusal(&old, from)), [None, None, None]);
+    old.machine.cancel();
+    finish(&mut old).unwrap();
+    assert!(refusal(&old, "z").unwrap().contains("the work of `a`"));
+    assert_eq!(refusal(&old, "a"), None);
+}
+
+#[test]
+fn a_cancelled_rerun_is_run_again_from_the_first_task_that_it_undid() {
+    let body = body(&[&plain("x", ""), &step("a", ""), &step("b", ""), JAM]);
+    let (_, mut first) = rerun(&body, "jam");
+    first.machine.cancel();
+    finish(&mut first).unwrap();
+    let again = |from| {
+        let (mut new, earlier) = (Run::new(&body, "{}"), first.machine.flow().clone());
+        let (input, context) = (Some(json("{}")), Some(json("{}")));
+        let rerun = Rerun { from, earlier: &earlier, input, context, map: &[], original: None };
+        new.machine.begin_at(rerun, &first.beginnings, at(0), &mut Effects::default())
+    };
+    assert!(again("b").unwrap_err().contains("builds on the work of `a`"));
+    assert_eq!(again("a"), Ok(()));
+}

@@ -19,6 +19,10 @@ impl InFlight {
         self.running.is_empty() && self.results.is_empty()
     }
 
+    pub fn is_running(&self) -> bool {
+        !self.running.is_empty()
+    }
+
     pub fn has_results(&self) -> bool {
         !self.results.is_empty()
     }

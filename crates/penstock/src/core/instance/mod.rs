@@ -31,6 +31,8 @@ use super::residency::{Decision, Residency};
 use crate::encoding::Unreadable;
 
 const INBOX_PAGE: usize = 256;
+/// How long a fault waits for the actions in flight before it frees a singleton key or a permit.
+const FAULT_GRACE: Duration = Duration::from_secs(60);
 /// Between turns, a busy loop can be stopped or paused.
 const TASKS_PER_TURN: usize = 256;
 /// How often an instance that holds its actions back looks whether it still must.
@@ -62,6 +64,8 @@ enum Step {
     /// With the time at which its deadline was found to have come. The turn goes by that time too.
     ReadLateMessages(Timestamp),
     Turn(Timestamp),
+    /// It has faulted, and waits for the actions of its other branches. The time limit is set when the wait begins.
+    AwaitActions(Box<Fault>, Option<Timestamp>),
     /// With the directive that the turn went by.
     Decide(Progress, Directive),
     BecomeIdle(Residency),
@@ -343,6 +347,7 @@ impl InstanceCore {
                 self.read_inbox(Step::Turn(at))
             }
             Step::Turn(at) => self.turn(at),
+            Step::AwaitActions(fault, until) => self.await_actions(fault, until.unwrap_or(now + FAULT_GRACE), now),
             Step::Decide(progress, directive) => self.decide(progress, directive, now),
             Step::BecomeIdle(residency) => {
                 let size = residency.may_unload.then(|| self.copy.machine.size());
@@ -400,7 +405,12 @@ impl InstanceCore {
             Some(_) if self.host.signals.has_migration => usize::from(!has_result),
             _ => TASKS_PER_TURN,
         };
-        let progress = self.copy.advance(result, budget, now);
+        let progress = match self.copy.advance(result, budget, now) {
+            Progress::Faulted(fault) if self.must_await_actions(&fault) => {
+                return self.go_to(Step::AwaitActions(fault.into(), None));
+            }
+            progress => progress,
+        };
         self.actions.cancel(self.copy.effects.cancels.drain(..));
         self.host.signals.has_messages |=
             matches!(progress, Progress::Runnable { .. }) && self.copy.machine.lacks_earlier_events();
@@ -413,6 +423,19 @@ impl InstanceCore {
             self.entered_zone = zone;
         }
         self.emit(Output::Continue, State::Running(Step::Decide(progress, directive)))
+    }
+
+    /// A service may go on with a call that is dropped, and the next instance would then act beside it.
+    fn must_await_actions(&self, fault: &Fault) -> bool {
+        self.actions.is_running() && self.copy.excludes_others() && !fault.is_timeout()
+    }
+
+    fn await_actions(&mut self, fault: Box<Fault>, until: Timestamp, now: Timestamp) -> Polled {
+        if self.actions.is_running() && now < until && self.directive() < Directive::Abort {
+            return self.emit(Output::Sleep(Some(until)), State::Running(Step::AwaitActions(fault, Some(until))));
+        }
+        self.actions.cancel(self.copy.effects.cancels.drain(..));
+        self.go_to(Step::Decide(Progress::Faulted(*fault), self.directive()))
     }
 
     fn decide(&mut self, progress: Progress, directive: Directive, now: Timestamp) -> Polled {
@@ -582,9 +605,14 @@ impl InstanceCore {
     }
 
     fn finish(&mut self, transaction: Transaction) -> State {
-        let progress = transaction.finish(&mut self.copy);
-        self.actions.cancel(self.copy.effects.cancels.drain(..));
         self.interruptions = 0;
+        let progress = match transaction.finish(&mut self.copy) {
+            Some(Progress::Faulted(fault)) if self.must_await_actions(&fault) => {
+                return State::Running(Step::AwaitActions(fault.into(), None));
+            }
+            progress => progress,
+        };
+        self.actions.cancel(self.copy.effects.cancels.drain(..));
         State::Running(match progress {
             Some(ended @ (Progress::Completed(_) | Progress::Faulted(_))) => Step::Decide(ended, self.directive()),
             _ => Step::ReadInbox,

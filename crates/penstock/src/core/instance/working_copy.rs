@@ -249,6 +249,11 @@ impl WorkingCopy {
         self.unsaved == Unsaved::Work || *persists || !events.is_empty() || reaches_children
     }
 
+    /// Whether others may be waiting for it to end, or for one of its permits.
+    pub fn excludes_others(&self) -> bool {
+        self.machine.takes_turns() || !self.stored.permits.is_empty()
+    }
+
     pub fn has_subscriptions(&self) -> bool {
         !self.stored.topics.is_empty()
     }
