@@ -408,3 +408,72 @@ def test_the_log_has_no_token_and_no_input(server, runner, call, caplog):
         assert error_of(call("leak", {"password": "hunter2"}))["title"] == "ValueError"
     assert "leak raised ValueError" in caplog.text
     assert not [secret for secret in [*tokens, "hunter2"] if secret in caplog.text]
+
+
+@pytest.mark.parametrize("error", [SystemExit, KeyboardInterrupt])
+def test_an_exit_in_a_subtask_fails_only_its_own_call(runner, call, client, name, error):
+    async def leave():
+        raise error
+
+    @runner.function
+    async def bad(input):
+        await asyncio.create_task(leave())
+
+    @runner.function
+    async def good(input):
+        return "fine"
+
+    runner.flow(f"test/{name}")(lambda flow, input: flow.step("bad", lambda: bad(input)))
+    with runner:
+        assert error_of(call("bad"))["title"] == error.__name__
+        assert error_of(client.start(f"test/{name}", {}))["title"] == error.__name__
+        assert call("good").result(PATIENCE) == "fine"
+
+
+def test_a_call_is_deferred_though_its_function_does_not_return_that(runner, call, client):
+    tokens = []
+
+    @runner.function
+    def approve(input, task):
+        task.defer()
+        tokens.append(task.token)
+
+    with runner:
+        handle = call("approve")
+        eventually(lambda: tokens)
+    client.complete(tokens[0], "approved")
+    assert handle.result(PATIENCE) == "approved"
+
+
+def test_keys_that_are_the_same_in_json_fail_the_call(runner, call):
+    runner.function(lambda input: [{1: "a", "1": "b"}], name="colliding")
+    runner.function(lambda input: {1: {1: "a"}, None: "b"}, name="distinct")
+    with runner:
+        assert "two keys" in error_of(call("colliding"))["detail"]
+        assert call("distinct").result(PATIENCE) == {"1": {"1": "a"}, "null": "b"}
+
+
+def test_a_wrapper_is_called_by_its_own_parameters_unless_it_passes_all_on(runner, call):
+    def with_database(function):
+        return functools.wraps(function)(lambda input: function(input, "database"))
+
+    def logged(function):
+        return functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+
+    class Service:
+        @logged
+        def method(self, input, task):
+            return [input["count"], task.attempt]
+
+    @runner.function
+    @logged
+    @with_database
+    def injected(order: Order, database):
+        return [order.count, database]
+
+    runner.function(Service().method)
+    runner.function(functools.partial(Service.method, Service()), name="partial")
+    with runner:
+        order = {"count": 2, "due": "2030-01-01"}
+        outputs = [call(it, order).result(PATIENCE) for it in ("injected", "method", "partial")]
+    assert outputs == [[2, "database"], [2, 1], [2, 1]]

@@ -12,7 +12,7 @@ from support import PATIENCE, attempt_of, eventually
 import penstock
 
 PROGRAM = """
-import multiprocessing, sys, time
+import asyncio, multiprocessing, sys, time
 from penstock import Runner
 
 runner = Runner(sys.argv[1], pool=sys.argv[2], drain_timeout=600)
@@ -21,6 +21,10 @@ runner = Runner(sys.argv[1], pool=sys.argv[2], drain_timeout=600)
 async def stuck(input):
     print("began", flush=True)
     time.sleep(600)
+
+@runner.function
+async def threaded(input):
+    await asyncio.to_thread(lambda: (print("began", flush=True), time.sleep(600)))
 
 @runner.function
 def fork(input):
@@ -46,8 +50,9 @@ def process(server, name):
         process.kill()
 
 
-def test_a_second_signal_ends_the_drain_though_a_function_blocks_the_loop(process, call):
-    handle = call("stuck")
+@pytest.mark.parametrize("function", ["stuck", "threaded"])
+def test_a_second_signal_ends_the_process_though_a_function_blocks_the_loop_or_a_thread(process, call, function):
+    handle = call(function)
     assert process.stdout.readline() == "began\n"
     process.send_signal(signal.SIGINT)
     with pytest.raises(subprocess.TimeoutExpired):

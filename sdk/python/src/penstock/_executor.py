@@ -17,7 +17,7 @@ from ._exchange import Exchange
 from ._flows import Flows
 from ._function import Function
 from ._protocol import DEFERRED, error_result, exception_result, output_result
-from ._task import Cancelled, Deferred, Task
+from ._task import Cancelled, Task
 from ._threads import Threads, start_loop
 
 _log = logging.getLogger("penstock.runner")
@@ -122,7 +122,7 @@ class Executor:
         call.coroutine.add_done_callback(finish)
 
     def _returned(self, call: _Call, value: object) -> bytes:
-        if isinstance(value, Deferred):
+        if call.task._is_deferred:
             return DEFERRED
         try:
             return output_result(value)

@@ -6,7 +6,7 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 from ._json import OMITTED, encode
@@ -23,7 +23,7 @@ class Function:
             raise TypeError(f"the function {name} must take (input) or (input, task)")
         # A second parameter that has a default is the function's own, unless it is named for the task.
         self._takes_task = fits_two and (not fits_one or [it.name for it in parameters[1:2]] == ["task"])
-        self._validator = Validator(name, callable, parameters[0].annotation, model)
+        self._validator = Validator(name, callable, _annotation(callable, 0), model)
 
     def __call__(self, input: Any, task: Task) -> Any:
         """Gives the function's result, which for an async function is an awaitable."""
@@ -57,10 +57,9 @@ class Validator:
 
 def flow_input(name: str, callable: Callable[..., Any]) -> Any:
     """The annotation of a flow's input."""
-    signature = _signature(callable)
-    if not _takes(signature, 2):
+    if not _takes(_signature(callable), 2):
         raise TypeError(f"the flow {name} must take (flow, input)")
-    return list(signature.parameters.values())[:2][-1].annotation
+    return _annotation(callable, 1)
 
 
 def takes_step(callable: Callable[..., Any]) -> bool:
@@ -84,12 +83,44 @@ def with_output(callable: Callable[..., Any], output: Any) -> Callable[..., Any]
 
 
 def _signature(callable: Callable[..., Any]) -> inspect.Signature:
+    """A wrapper may supply arguments itself, so its own parameters count, unless they are just `*args, **kwargs`."""
+    if (wrapped := _wrapped(callable)) is None:
+        return _inspect(callable, follow_wrapped=True)
+    try:
+        own = _inspect(callable, follow_wrapped=False)
+    except ValueError:
+        # A wrapper that is written in C, such as that of `functools.cache`, has no signature.
+        return _signature(wrapped)
+    kinds = {it.kind for it in own.parameters.values()}
+    passes_all_on = kinds - {inspect.Parameter.VAR_KEYWORD} == {inspect.Parameter.VAR_POSITIONAL}
+    return _signature(wrapped) if passes_all_on else own
+
+
+def _wrapped(callable: Callable[..., Any]) -> Callable[..., Any] | None:
+    """What a wrapper wraps, with the same arguments bound."""
+    if isinstance(callable, functools.partial):
+        inner = _wrapped(callable.func)
+        return inner and functools.partial(inner, *callable.args, **callable.keywords)
+    inner = getattr(callable, "__wrapped__", None)
+    return MethodType(inner, callable.__self__) if inner and isinstance(callable, MethodType) else inner
+
+
+def _annotation(callable: Callable[..., Any], index: int) -> Any:
+    """A wrapper that gives the parameter another name has no annotation for it, and the wrapped function's counts."""
+    for signature in (_signature(callable), _inspect(callable, follow_wrapped=True)):
+        for parameter in list(signature.parameters.values())[: index + 1][-1:]:
+            if parameter.annotation is not parameter.empty:
+                return parameter.annotation
+    return inspect.Parameter.empty
+
+
+def _inspect(callable: Callable[..., Any], *, follow_wrapped: bool) -> inspect.Signature:
     if sys.version_info >= (3, 14):
         from annotationlib import Format
 
         # By default this version evaluates every annotation, and fails on a name that only type checkers import.
-        return inspect.signature(callable, annotation_format=Format.FORWARDREF)
-    return inspect.signature(callable)
+        return inspect.signature(callable, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+    return inspect.signature(callable, follow_wrapped=follow_wrapped)
 
 
 def _takes(signature: inspect.Signature, count: int) -> bool:

@@ -12,6 +12,8 @@ OMITTED: Any = type("Omitted", (), {"__repr__": lambda self: "OMITTED"})()
 
 # The engine refuses a whole request that has it.
 _RESERVED_KEY = b'{"$serde_json::private::RawValue":'
+# What a key that is not text becomes. Only JSON that has one can have a key twice.
+_CONVERTED_KEY = re.compile(rb'"(?:-?\d[\d.e+-]*|true|false|null)":')
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -19,6 +21,8 @@ def encode(value: object) -> bytes:
     """Raises `ValueError` with a reason that quotes nothing of the value."""
     try:
         data = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_dump).encode()
+        if _CONVERTED_KEY.search(data):
+            json.loads(data, object_pairs_hook=_refuse_equal_keys)
         if _RESERVED_KEY not in data:
             return data
         reason = "an object begins with a key that the engine's JSON library reserves"
@@ -29,6 +33,11 @@ def encode(value: object) -> bytes:
     except (TypeError, ValueError) as error:
         reason = "a number is NaN or infinite" if "Out of range float" in str(error) else str(error)
     raise ValueError(f"JSON cannot carry this value: {reason}")
+
+
+def _refuse_equal_keys(pairs: list[tuple[str, object]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError('two keys of a dictionary become the same text, as 1 and "1" do')
 
 
 def encode_exact(value: object, what: str) -> bytes:

@@ -44,7 +44,7 @@ class Cancelled(BaseException):
 
 
 class Deferred:
-    """What `Task.defer` gives, for the function to return."""
+    """What `Task.defer` gives, so that a function can end with `return task.defer()`."""
 
 
 class Task:
@@ -68,6 +68,7 @@ class Task:
         self.tracestate: str | None = attempt.get("tracestate")
         self._cancel = cancel
         self._report = report
+        self._is_deferred = False
 
     def __repr__(self) -> str:
         return f"<Task {self.pointer} of {self.instance}, attempt {self.attempt}>"
@@ -90,7 +91,8 @@ class Task:
         self._report(encoded)
 
     def defer(self) -> Deferred:
-        """Return this to free the slot, and leave the attempt to `Client.complete` or `Client.fail`."""
+        """Leaves the attempt to `Client.complete` or `Client.fail` once the function returns, whatever it returns."""
+        self._is_deferred = True
         return Deferred()
 
 
