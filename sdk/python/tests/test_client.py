@@ -234,3 +234,9 @@ def test_a_schedule_is_triggered_and_backfilled_once(client):
     assert [run["new"] for run in client.backfill("test/yearly", "2021-01-01", "2022-01-01")] == [False, True]
     triggered = client.trigger("test/yearly", priority="high", key="once")
     assert (client.trigger("test/yearly", key="once").id, triggered.get()["priority"]) == (triggered.id, "high")
+
+
+def test_a_label_without_a_value_is_refused_as_a_filter(client):
+    for ask in (client.list, client.count, lambda **filter: client.count_by("status", **filter)):
+        with pytest.raises(ValueError, match="tenant"):
+            ask(labels={"tenant": None})

@@ -226,4 +226,7 @@ def _schedule_path(flow: str, verb: str) -> str:
 
 def _query(filter: Filter) -> dict[str, object]:
     labels = {f"label.{name}": value for name, value in filter.get("labels", {}).items()}
+    for name, value in labels.items():
+        if value is None:
+            raise ValueError(f"the filter's {name} is None, which would match every instance; give it a value")
     return {name: value for name, value in filter.items() if name != "labels"} | labels
