@@ -548,3 +548,27 @@ def test_no_input_or_result_stops_the_runner(runner, client, name):
     with runner:
         eventually(lambda: any(it["pool"] == name for it in client.runners()))
         assert client.start(f"test/{name}-caller", {}).result(PATIENCE) == [True, [reserved]]
+
+
+def test_a_retry_forgets_the_state_that_an_error_handler_set(server, name, start):
+    runner, tries = server.runner(name, cached_flows=0), []
+
+    @runner.flow(f"test/{name}")
+    def pay(flow, input):
+        flow.set_state("charging")
+        try:
+            flow.step("charge", lambda: tries.append(1) or 1 / (len(tries) // 3))
+        except StepFailed:
+            flow.set_state(f"failed {len(tries)}")
+            raise
+        flow.set_state("paid")
+        flow.listen("wait", "never")
+
+    with runner:
+        handle = start()
+        for state in ("failed 1", "failed 2"):
+            error_of(handle)
+            assert handle.state()["context"] == state
+            handle.retry()
+        wait_until_paused(handle, "wait")
+        assert handle.state()["context"] == "paid"

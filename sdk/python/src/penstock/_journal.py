@@ -84,6 +84,8 @@ class Record:
     knows_undo: bool = False
     # Another instance is the one to undo it: a rerun's original, or the rerun.
     is_left: bool = False
+    # The position of its `begin`, if it is a `state` request.
+    state_begun_at: int = 0
 
     @property
     def has_succeeded(self) -> bool:
@@ -169,7 +171,9 @@ class Journal:
             return None
         call, suffix = match.groups()
         if "retry" in entry:
-            self._records.pop(call, None)
+            failed_at = self._records.pop(call, Record()).position
+            if failed_at is not None and entry.get("from") is None:
+                self._forget_states_after(failed_at)
             return None
         if suffix.startswith("/undoable") and isinstance(entry.get("output"), int):
             self.redone[call] = max(self.redone[call], entry["output"])
@@ -183,6 +187,8 @@ class Journal:
         begin = entry.get("begin", {})
         record.precedes_cancel |= not self.is_cancelled
         record.has_undo |= "undoable" in begin.get("child", begin) and _subject(call) == call
+        if "state" in begin:
+            record.state_begun_at = self.seen
         if "stop" in begin:
             self.stopping.add(entry["id"])
         elif self.stopping:
@@ -195,6 +201,10 @@ class Journal:
                 record.position, record.output, record.error = self.seen, entry.get("output"), part.error
                 record.has_run = "took" in entry
         return call
+
+    def _forget_states_after(self, position: int) -> None:
+        """An error handler may have set the state, under an id that the path without the error needs for its own."""
+        self._records = {id: record for id, record in self._records.items() if record.state_begun_at <= position}
 
     def _restart(self, kept: int) -> None:
         """Keeps only the calls that had ended within the first `kept` entries, and their undos."""
