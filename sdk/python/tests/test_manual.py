@@ -59,6 +59,6 @@ def test_the_unit_tests_of_the_flow_in_the_manual_pass(monkeypatch):
     monkeypatch.setitem(sys.modules, "orders", orders)
     exec(tests, names)
     cases = [case for name, case in names.items() if name.startswith("test_")]
-    assert len(cases) == 2
+    assert len(cases) == 3
     for case in cases:
         case()
