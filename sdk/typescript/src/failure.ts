@@ -3,7 +3,9 @@
 import { inspect, types } from 'node:util';
 
 import { messageOf } from './errors.js';
+import { type Duration, parseDuration } from './flows/duration.js';
 import { encode } from './json.js';
+import { checkOptions } from './options.js';
 
 export interface FailureOptions {
   /** The default is that of the standard type, or 500. */
@@ -11,8 +13,8 @@ export interface FailureOptions {
   /** A URI, or the short name of a standard error such as `validation`. The default is `runtime`. */
   type?: string | undefined;
   title?: string | undefined;
-  /** The milliseconds that a retry should wait at least. */
-  retryAfter?: number | undefined;
+  /** How long a retry should wait at least. */
+  retryAfter?: Duration | undefined;
   cause?: unknown;
 }
 
@@ -22,16 +24,27 @@ export class Failure extends Error {
   readonly status: number | undefined;
   readonly type: string | undefined;
   readonly title: string | undefined;
+  /** In milliseconds. */
   readonly retryAfter: number | undefined;
 
   constructor(detail: string, options: FailureOptions = {}) {
+    checkOptions('a Failure', options, { status: 1, type: 1, title: 1, retryAfter: 1, cause: 1 });
     // A reply's body is often given as it is, and would otherwise read `[object Object]`.
     super(typeof detail === 'object' ? text(detail) : detail, options);
     this.status = options.status;
     this.type = options.type;
     this.title = options.title;
-    this.retryAfter = options.retryAfter;
+    this.retryAfter = toPause(options.retryAfter);
   }
+}
+
+function toPause(retryAfter: unknown): number | undefined {
+  if (retryAfter === undefined || retryAfter === null) return undefined;
+  // A pause that was computed from a missing header or a past date must not replace the failure with another error.
+  if (typeof retryAfter === 'number') return Number.isFinite(retryAfter) && retryAfter > 0 ? retryAfter : undefined;
+  const ms = typeof retryAfter === 'string' ? parseDuration(retryAfter) : NaN;
+  if (Number.isFinite(ms)) return ms;
+  throw new TypeError(`\`retryAfter\` is ${inspect(retryAfter)}, and must be a number of milliseconds, or text such as 2s`);
 }
 
 /** An application may load two copies of this package, and a Failure of one is no instance of the other's class. */
@@ -52,9 +65,7 @@ export function toWireError(thrown: unknown): object {
   const error = { title: text(thrown.name), detail: text(thrown.message), traceback: text(traceback(thrown)) };
   if (!isFailure(thrown)) return error;
   const { type, status, title, retryAfter } = thrown;
-  // A pause that was computed from a missing header or a past date must not replace the failure with another error.
-  const pause = retryAfter !== undefined && Number.isFinite(retryAfter) && retryAfter > 0 ? retryAfter : undefined;
-  return { ...error, type, status, title: title && text(title), retry_after: pause && pause / 1000 };
+  return { ...error, type, status, title: title && text(title), retry_after: retryAfter && retryAfter / 1000 };
 }
 
 /** The JSON of that error, with any further `members`. It never throws. */

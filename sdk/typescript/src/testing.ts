@@ -6,6 +6,7 @@ import { readFile } from 'node:fs/promises';
 
 import { Client } from './client/client.js';
 import { PenstockError } from './errors.js';
+import { checkOptions } from './options.js';
 import type { Deployment } from './records.js';
 import { Runner, type RunnerOptions } from './runner/runner.js';
 import { type ServerOptions, ServerProcess } from './server-process.js';
@@ -34,6 +35,7 @@ export class TestServer implements AsyncDisposable {
   }
 
   static async start(options: TestServerOptions = {}): Promise<TestServer> {
+    checkOptions('a test server', options, { flows: 1, settings: 1, env: 1, binary: 1 });
     const process = new ServerProcess(options);
     try {
       const { url, token_file } = await process.listening;

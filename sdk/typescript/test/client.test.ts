@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
 
 import * as penstock from 'penstock';
 import { TestServer } from 'penstock/testing';
@@ -183,4 +184,59 @@ do: [it: { set: '\${ $workflow.scheduledAt.iso8601[:4] }' }]`);
   assert.deepEqual([again[0]?.new, again[1]?.new], [false, true]);
   const triggered = await client.trigger('test/yearly', { priority: 'high', key: 'once' });
   assert.equal((await client.trigger('test/yearly', { key: 'once' })).id, triggered.id);
+});
+
+test('every method refuses an unknown option', async () => {
+  type Options = Required<penstock.Abortable & penstock.Explained> & { from: string; context: null; env: never; cause: null };
+  const [it, event] = [await startWaiting(), { type: 'other' }];
+  const wrong = { timeout: 200 } as unknown as Options;
+  const methods = ['result', 'get', 'state', 'history', 'cancel', 'suspend', 'resume', 'retry', 'skip', 'migrate'] as const;
+  const calls = [
+    ...[...methods, ...(['rerun', 'edit', 'delete'] as const)].map((method) => () => it[method](wrong)),
+    () => it.send(event, wrong),
+    () => it.setPriority('low', wrong),
+    () => client.startBatch([], wrong),
+    () => client.list({}, wrong).next(),
+    () => client.audit({}, wrong).next(),
+    () => client.count({}, wrong),
+    () => client.publish(event, wrong),
+    () => client.deploy('', wrong),
+    () => client.runners(wrong),
+    () => client.complete('token', null, wrong),
+    () => client.fail('token', new Error(), wrong),
+    () => client.request('GET', '/v1/runners', wrong),
+    () => TestServer.start(wrong),
+    () => new penstock.Failure('busy', wrong),
+  ];
+  for (const call of calls) {
+    const late = sleep(2000, undefined, { ref: false });
+    await assert.rejects(async () => Promise.race([call(), late]), /has no option `timeout`/, call.toString());
+  }
+});
+
+test('an event takes extension attributes, and no other unknown property', async () => {
+  await client.deploy(flow('envelope', [{ hear: { ...listen, listen: { ...listen.listen, read: 'envelope' } } }]));
+  const instance = await startWaiting('test/envelope');
+  for (const wrong of [{ payload: 1 }, { attributes: { tenant: 'a' } }, { dataSchema: 'urn:x' }]) {
+    await assert.rejects(instance.send({ type: 'go', ...wrong }), TypeError);
+    await assert.rejects(client.publish({ type: 'go', ...wrong }), TypeError);
+    await assert.rejects(client.start('test/echo', {}, { event: { type: 'go', ...wrong } }), TypeError);
+  }
+  await instance.send({ type: 'go', tenant: 'a', hops: 2, time: new Date(0), data_base64: 'AA==', absent: undefined });
+  const { tenant, hops } = (await instance.result()) as penstock.CloudEvent;
+  assert.deepEqual([tenant, hops], ['a', 2]);
+});
+
+test('an empty condition is refused, since it would match every instance', async () => {
+  for (const filter of [{ status: [] }, { flow: '' }, { labels: { tenant: undefined } }] as unknown as penstock.Filter[]) {
+    await assert.rejects(client.count(filter), TypeError);
+    await assert.rejects(async () => client.list(filter).next(), TypeError);
+  }
+  await assert.rejects(async () => client.audit({ actor: '' }).next(), TypeError);
+});
+
+test("a failure's retryAfter is a duration", () => {
+  const read = (retryAfter: unknown) => new penstock.Failure('busy', { retryAfter: retryAfter as never }).retryAfter;
+  assert.deepEqual([2000, '2s', 'PT2S', null, NaN].map(read), [2000, 2000, 2000, undefined, undefined]);
+  for (const wrong of ['2000', 'soon', new Date()]) assert.throws(() => read(wrong), TypeError);
 });

@@ -122,6 +122,12 @@ function withQuery(path: string, query: RequestOptions['query'] = {}): string {
   return text ? `${path}${path.includes('?') ? '&' : '?'}${text}` : path;
 }
 
+/** For a method whose only option is `signal`. */
+export function signalOf(method: string, options: Abortable): AbortSignal | undefined {
+  checkOptions(`\`${method}\``, options, { signal: 1 });
+  return options.signal;
+}
+
 /** Escapes a caller's text for a path. Empty text and dots would name another route, however they are written. */
 export function segment(text: string, name: string): string {
   if (!text || text === '.' || text === '..') throw new TypeError(`${name} must not be empty, \`.\` or \`..\``);

@@ -15,7 +15,7 @@ import type {
   RunnerRecord,
   ScheduledRun,
 } from '../records.js';
-import { type Abortable, Api, type ClientOptions, type Explained, type RequestOptions, segment } from './api.js';
+import { type Abortable, Api, type ClientOptions, type Explained, type RequestOptions, segment, signalOf } from './api.js';
 import { type CloudEvent, sendEvents, toEnvelope } from './events.js';
 import { type AuditFilter, type Filter, toQuery } from './filter.js';
 import { InstanceHandle, LONG_POLL, hasEnded, outputOf } from './handle.js';
@@ -103,8 +103,9 @@ export class Client {
   /** Starts up to 1,000 instances. If only some are made, the error's `problem.started` lists them. */
   async startBatch<Output = unknown>(
     starts: readonly Start[],
-    { signal }: Abortable = {},
+    options: Abortable = {},
   ): Promise<InstanceHandle<Output>[]> {
+    const signal = signalOf('startBatch', options);
     for (const start of starts) checkOptions('a start', start, { flow: 1, input: 1, ...START_OPTIONS });
     const call = { body: { starts: starts.map(toBody) }, idempotent: true, signal };
     const { instances } = await this.#api.call<{ instances: Instance[] }>('POST', '/v1/instances/batch', call);
@@ -117,38 +118,42 @@ export class Client {
   }
 
   /** The instances that match, the newest first. Pages are fetched as the loop needs them. */
-  list(filter: Filter = {}, { signal }: Abortable = {}): AsyncGenerator<Instance, void> {
-    return this.#pages('/v1/instances', 'instances', { query: toQuery(filter), signal });
+  list(filter: Filter = {}, options: Abortable = {}): AsyncGenerator<Instance, void> {
+    return this.#pages('/v1/instances', 'instances', { query: toQuery(filter), signal: signalOf('list', options) });
   }
 
   /** The entries of the audit log that match, the newest first. It needs the role `admin`. */
-  audit(filter: AuditFilter = {}, { signal }: Abortable = {}): AsyncGenerator<AuditEntry, void> {
-    return this.#pages('/v1/audit', 'entries', { query: { ...filter }, signal });
+  audit(filter: AuditFilter = {}, options: Abortable = {}): AsyncGenerator<AuditEntry, void> {
+    return this.#pages('/v1/audit', 'entries', { query: toQuery(filter), signal: signalOf('audit', options) });
   }
 
-  count(
+  async count(
     filter: Filter = {},
-    { groupBy, signal }: { groupBy?: 'status' | 'flow' | 'version' | 'task' | 'error' | undefined } & Abortable = {},
+    options: { groupBy?: 'status' | 'flow' | 'version' | 'task' | 'error' | undefined } & Abortable = {},
   ): Promise<Count> {
+    checkOptions('`count`', options, { groupBy: 1, signal: 1 });
+    const { groupBy, signal } = options;
     return this.#api.call('GET', '/v1/instances/count', { query: { ...toQuery(filter), group_by: groupBy }, signal });
   }
 
   /** Publishes an event to every `listen` that it matches. */
   async publish(event: CloudEvent, options: Abortable = {}): Promise<AcceptedEvent> {
-    const [accepted] = await this.publishBatch([event], options);
+    const [accepted] = await this.publishBatch([event], { signal: signalOf('publish', options) });
     return accepted as AcceptedEvent;
   }
 
   /** Publishes up to 1,000 events, in order. */
-  publishBatch(events: readonly CloudEvent[], options: Abortable = {}): Promise<AcceptedEvent[]> {
-    return sendEvents(this.#api, '/v1/events', events, options);
+  async publishBatch(events: readonly CloudEvent[], options: Abortable = {}): Promise<AcceptedEvent[]> {
+    return sendEvents(this.#api, '/v1/events', events, signalOf('publishBatch', options));
   }
 
   /** Deploys the text of a flow. Other content under a deployed version is a ConflictError, unless `replace` is set. */
-  deploy(
+  async deploy(
     source: string,
-    { replace, reason, signal }: { replace?: boolean | undefined } & Explained & Abortable = {},
+    options: { replace?: boolean | undefined } & Explained & Abortable = {},
   ): Promise<Deployment> {
+    checkOptions('`deploy`', options, { replace: 1, reason: 1, signal: 1 });
+    const { replace, reason, signal } = options;
     return this.#api.call('POST', '/v1/flows', { source, query: { replace }, idempotent: true, reason, signal });
   }
 
@@ -172,7 +177,8 @@ export class Client {
   }
 
   /** The living runners. */
-  async runners({ signal }: Abortable = {}): Promise<RunnerRecord[]> {
+  async runners(options: Abortable = {}): Promise<RunnerRecord[]> {
+    const signal = signalOf('runners', options);
     return (await this.#api.call<{ runners: RunnerRecord[] }>('GET', '/v1/runners', { signal })).runners;
   }
 
@@ -192,6 +198,7 @@ export class Client {
     path: `/${string}`,
     options: RequestOptions = {},
   ): Promise<Body> {
+    checkOptions('`request`', options, { query: 1, body: 1, idempotent: 1, heldFor: 1, reason: 1, signal: 1 });
     return this.#api.call(method, path, options);
   }
 
@@ -205,7 +212,8 @@ export class Client {
     } while (cursor !== undefined);
   }
 
-  #endAttempt(token: string, verb: string, body: object, { signal }: Abortable): Promise<void> {
+  #endAttempt(token: string, verb: string, body: object, options: Abortable): Promise<void> {
+    const signal = signalOf(verb, options);
     const path = `/v1/attempts/${segment(token, "an attempt's token")}/${verb}`;
     return this.#api.call('POST', path, { body, idempotent: true, isAnonymous: true, signal });
   }

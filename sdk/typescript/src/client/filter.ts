@@ -41,9 +41,19 @@ export interface AuditFilter extends Pick<Filter, 'namespace'> {
   before?: Moment;
 }
 
-/** An unknown condition is passed on, so that the engine refuses it and a typing error does not match everything. */
-export function toQuery(filter: Filter): NonNullable<RequestOptions['query']> {
+/**
+ * A mistake must not match everything. So an unknown condition is passed on for the engine to refuse, and an empty one,
+ * which the engine would ignore, is refused here.
+ */
+export function toQuery(filter: Filter & AuditFilter): NonNullable<RequestOptions['query']> {
   const { labels = {}, rerunOf, createdAfter, createdBefore, finishedAfter, finishedBefore, ...rest } = filter;
+  for (const [name, value] of Object.entries<unknown>({ ...filter })) {
+    const isEmpty = value === '' || (Array.isArray(value) && value.join('') === '');
+    if (isEmpty) throw new TypeError(`the filter's \`${name}\` is empty; leave it out to match everything`);
+  }
+  for (const [name, value] of Object.entries<unknown>(labels)) {
+    if (value === undefined || value === null) throw new TypeError(`the filter's label \`${name}\` has no value`);
+  }
   return {
     rerun_of: rerunOf,
     created_after: createdAfter,

@@ -10,12 +10,13 @@ const ISO = new RegExp(`^P(?=.)${part('W')}${part('D')}(?:T(?=.)${['H', 'M', 'S'
 
 /** A negative duration, such as the time until a moment that has passed, is zero. */
 export function toMilliseconds(duration: Duration, name: string): number {
-  const ms = typeof duration === 'string' ? parse(duration) : duration;
+  const ms = typeof duration === 'string' ? parseDuration(duration) : duration;
   if (Number.isFinite(ms)) return Math.max(ms, 0);
   throw new RangeError(`${name} is \`${duration}\`, and must be milliseconds, or text such as 10m or PT10M`);
 }
 
-function parse(text: string): number {
+/** Gives milliseconds, or NaN. */
+export function parseDuration(text: string): number {
   const match = SHORT.exec(text) ?? ISO.exec(text);
   return match === null ? NaN : UNITS.reduce((sum, unit, index) => sum + unit * Number(match[index + 1] ?? 0), 0);
 }

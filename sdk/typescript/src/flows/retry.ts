@@ -34,7 +34,7 @@ export function toBackoff(policy: number | RetryPolicy): Backoff {
     // A promise is truthy, so every error would be retried.
     if (isWanted instanceof Promise) throw new TypeError('`retry.when` must not be async', { cause: thrown });
     if (!isWanted) return undefined;
-    const asked = isFailure(thrown) && Number.isFinite(thrown.retryAfter) ? (thrown.retryAfter ?? 0) : 0;
+    const asked = isFailure(thrown) ? (thrown.retryAfter ?? 0) : 0;
     return Math.max(first === 0 ? 0 : Math.min(first * factor ** (failedTries - 1), longest), asked);
   };
 }
