@@ -1,7 +1,7 @@
 // What an instance's journal says of each call, and the requests that have yet to reach it.
 
 import type { Entry, JournalPage } from '../runner/messages.js';
-import type { WireError } from './errors.js';
+import { ABANDONED, type WireError } from './errors.js';
 
 /** Before a call's id, it makes the id of the step that undoes that call. */
 export const UNDO = 'undo:';
@@ -16,9 +16,14 @@ export function nameOf(id: string): string {
   return id.slice(0, id.lastIndexOf('#'));
 }
 
+/** The id of the call that an id names, or names a part of. */
+function callOf(id: string): string {
+  return id.replace(/(#\d+)[^#]*$/, '$1');
+}
+
 /** The id of the call that an id names, names a part of, or undoes. */
 function subjectOf(id: string): string {
-  return id.slice(isOfUndo(id) ? UNDO.length : 0).replace(/(#\d+)[^#]*$/, '$1');
+  return callOf(id.slice(isOfUndo(id) ? UNDO.length : 0));
 }
 
 /** Whether the id is one that the SDK has made for an undo. */
@@ -55,6 +60,10 @@ export class CallRecord<Watcher = unknown> {
   /** These two hold from the moment that this runner sends the entry. */
   isBegun = false;
   isAbandoned = false;
+  /** Where the journal last says that it was abandoned other than for a cancel, or -1. */
+  abandonedAt = -1;
+  /** If it is a `state` request: where its `begin` is in the journal. Otherwise -1. */
+  stateAt = -1;
   /** The call that is to hear of new entries. */
   watcher: Watcher | undefined;
 
@@ -160,8 +169,7 @@ export class Journal<Watcher> {
       if (entry.cancel) this.isCancelled = true;
       this.scheduledAt ??= entry.scheduled_at;
       if (entry.leave !== undefined) this.record(entry.leave).isLeft = true;
-      if (entry.from !== undefined) this.#restart(entry.from);
-      if ('retry' in entry) this.#erase(entry.retry);
+      if ('retry' in entry) this.#retry(entry.retry, entry.from);
       return undefined;
     }
     if (typeof entry.output === 'number' && entry.took === undefined && COUNTS_UNDOS.test(entry.id)) {
@@ -171,6 +179,8 @@ export class Journal<Watcher> {
     const begin = entry.begin as { stop?: unknown; undoable?: boolean; child?: { undoable?: boolean } } | undefined;
     record.precedesCancel ||= !this.isCancelled;
     if (begin !== undefined) record.isBegun = true;
+    if (begin !== undefined && 'state' in begin) record.stateAt = this.seen;
+    if (entry.error === undefined ? entry.abandon : entry.error.type === ABANDONED.type) record.abandonedAt = this.seen;
     if ((begin?.undoable ?? begin?.child?.undoable) && !isOfUndo(entry.id)) {
       this.hasUndos = this.record(subjectOf(entry.id)).hasUndo = true;
     }
@@ -208,12 +218,19 @@ export class Journal<Watcher> {
     }
   }
 
-  #erase(id: string | null | undefined): void {
+  /** Forgets the failed call, and what its failure led to that would be wrong once it succeeds. */
+  #retry(failed: string | null | undefined, kept: number | undefined): void {
     this.retries++;
-    if (!id) return;
-    for (const other of this.#records.keys()) {
-      const isPart = other.startsWith(`${id}/`) && !other.includes('#', id.length);
-      if (other === id || isPart) this.#records.delete(other);
+    const failure = this.find(failed ?? '');
+    const failedAt = failure?.error === undefined ? Infinity : failure.position;
+    if (kept !== undefined) this.#restart(kept);
+    const forgotten = new Set([failed]);
+    for (const { id, abandonedAt, stateAt } of this.#records.values()) {
+      // The losers of a race that the failure won get another chance. Those of any other race lose it again in the replay.
+      if (abandonedAt > failedAt && id === subjectOf(id)) forgotten.add(id);
+      // The state that a handler set would otherwise pass for the one that the function sets after a success.
+      if (stateAt > failedAt && kept === undefined) forgotten.add(id);
     }
+    for (const id of this.#records.keys()) if (forgotten.has(id) || forgotten.has(callOf(id))) this.#records.delete(id);
   }
 }

@@ -4,7 +4,7 @@
 import { setImmediate as nextLoop } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 
-import type { CloudEvent } from '../client/events.js';
+import { type CloudEvent, checkEvent } from '../client/events.js';
 import { PenstockError } from '../errors.js';
 import { errorJson } from '../failure.js';
 import { decode, encode } from '../json.js';
@@ -170,6 +170,7 @@ class FlowTest implements Slot, Environment {
     const { events = [], cancelAfter, replay, scheduledAt } = this.options;
     if (scheduledAt !== undefined) this.#journal.push(JSON.stringify({ scheduled_at: scheduledAt }));
     for (const [index, { after = 0, ...event }] of events.entries()) {
+      checkEvent(event);
       const envelope = { specversion: '1.0', id: `event-${index + 1}`, source: '/penstock/test', ...event };
       this.setTimer(toMilliseconds(after, "an event's `after`"), () => this.#receive(envelope));
     }
@@ -206,6 +207,7 @@ class FlowTest implements Slot, Environment {
     if (!abandon) return;
     this.#close(id);
     const event = this.#taken.get(id);
+    this.#taken.delete(id);
     if (event !== undefined) this.#receive(event, 'unshift');
   }
 
