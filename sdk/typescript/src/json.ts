@@ -96,10 +96,14 @@ class Encoder {
   #object(value: object): string {
     const tag = Object.prototype.toString.call(value);
     if (tag !== '[object Object]') this.#refuse(`an object of the type ${tag.slice('[object '.length, -1)}`);
-    if (this.#isExact && !isPlain(value)) this.#refuse(`an instance of ${value.constructor.name || 'a class'}`);
+    if (this.#isExact && !isPlain(value)) this.#refuse(instanceName(value));
     let json = '';
     for (const [key, member] of Object.entries(value)) {
       if (member !== undefined) json += `${json && ','}${this.#text(key)}:${this.#member(key, member)}`;
+    }
+    // Its data is in private fields or getters. One whose fields are all undefined has lost nothing.
+    if (json === '' && !isPlain(value) && Object.keys(value).length === 0) {
+      this.#refuse(`${instanceName(value)} with no public field and no \`toJSON\``);
     }
     if (json.startsWith(RESERVED_KEY)) this.#refuse("an object that begins with a key that the engine's library reserves");
     return `{${json}}`;
@@ -122,6 +126,10 @@ class Encoder {
 function isPlain(value: object): boolean {
   const prototype: unknown = Object.getPrototypeOf(value);
   return prototype === Object.prototype || prototype === null || Object.getPrototypeOf(prototype) === null;
+}
+
+function instanceName(value: object): string {
+  return `an instance of ${value.constructor.name || 'a class'}`;
 }
 
 function hasToJson(value: unknown): value is { toJSON(): unknown } {

@@ -20,6 +20,12 @@ test('ordinary values are written as JSON.stringify writes them', () => {
 test('a value that JSON would change is refused with its place', () => {
   const cycle: unknown[] = [];
   cycle.push({ back: cycle });
+  class Money {
+    readonly #cents = 5;
+    get cents() {
+      return this.#cents;
+    }
+  }
   const cases: [unknown, string][] = [
     [{ a: [0, NaN] }, 'it.a[1] is NaN'],
     [-Infinity, 'it is -Infinity'],
@@ -27,6 +33,7 @@ test('a value that JSON would change is refused with its place', () => {
     [{ a: new Map() }, 'it.a is an object of the type Map'],
     [[Promise.resolve()], 'it[0] is an object of the type Promise'],
     [new Uint8Array(1), 'it is an object of the type Uint8Array'],
+    [{ a: new Money() }, 'it.a is an instance of Money with no public field and no `toJSON`'],
     [{ a: () => 1 }, 'it.a is a function'],
     [new Date(NaN), 'it is an invalid Date'],
     ['😀'.slice(1), 'it is text with half a surrogate pair'],
