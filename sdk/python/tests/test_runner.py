@@ -458,7 +458,7 @@ def test_a_wrapper_is_called_by_its_own_parameters_unless_it_passes_all_on(runne
         return functools.wraps(function)(lambda input: function(input, "database"))
 
     def logged(function):
-        return functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+        return functools.wraps(function)(lambda first, *args, **kwargs: function(first, *args, **kwargs))
 
     class Service:
         @logged

@@ -83,7 +83,7 @@ def with_output(callable: Callable[..., Any], output: Any) -> Callable[..., Any]
 
 
 def _signature(callable: Callable[..., Any]) -> inspect.Signature:
-    """A wrapper may supply arguments itself, so its own parameters count, unless they are just `*args, **kwargs`."""
+    """A wrapper may supply arguments itself, so its own parameters count, unless they include `*args`."""
     if (wrapped := _wrapped(callable)) is None:
         return _inspect(callable, follow_wrapped=True)
     try:
@@ -91,8 +91,7 @@ def _signature(callable: Callable[..., Any]) -> inspect.Signature:
     except ValueError:
         # A wrapper that is written in C, such as that of `functools.cache`, has no signature.
         return _signature(wrapped)
-    kinds = {it.kind for it in own.parameters.values()}
-    passes_all_on = kinds - {inspect.Parameter.VAR_KEYWORD} == {inspect.Parameter.VAR_POSITIONAL}
+    passes_all_on = any(it.kind is inspect.Parameter.VAR_POSITIONAL for it in own.parameters.values())
     return _signature(wrapped) if passes_all_on else own
 
 
