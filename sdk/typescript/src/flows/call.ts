@@ -56,10 +56,6 @@ export abstract class Call {
   isUndoable = false;
   /** The innermost scope that the function made it in. */
   scope: Scope | undefined;
-  /** For a call of a clean-up: the call whose cancel error began its branch. */
-  branch: Call | undefined;
-  /** For a call of a clean-up: the two handlers of its promise's last use, unless that was an `await`. */
-  handlers: object[] | undefined;
   #resolve!: (output: unknown) => void;
   #reject!: (error: CallError) => void;
 
@@ -130,21 +126,6 @@ export class CallPromise extends Promise<unknown> {
     onRejected?: ((error: unknown) => Rejected | PromiseLike<Rejected>) | null,
   ): Promise<Fulfilled | Rejected> {
     this.call.isAwaited = true;
-    const derived = super.then(onFulfilled, onRejected);
-    if (this.call.branch !== undefined) this.call.handlers = [onFulfilled ?? {}, onRejected ?? {}];
-    return derived;
-  }
-
-  /**
-   * Has `Promise.race` give its own handlers to `then`, which it does only for a promise whose constructor is Promise.
-   * An `await` of such a promise bypasses `then`, but it too reads the constructor.
-   */
-  exposeHandlers(): void {
-    const get = () => {
-      this.call.isAwaited = true;
-      this.call.handlers = undefined;
-      return Promise;
-    };
-    void Object.defineProperty(this, 'constructor', { get });
+    return super.then(onFulfilled, onRejected);
   }
 }

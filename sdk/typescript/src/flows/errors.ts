@@ -81,11 +81,6 @@ export function failedCall(thrown: unknown): CallError | undefined {
   return causes(thrown).find((cause) => cause instanceof CallError);
 }
 
-/** Whether the error only says that a call was abandoned or cancelled. */
-export function wasStopped(thrown: unknown): boolean {
-  return [ABANDONED.type, CANCELLED.type].includes(failedCall(thrown)?.type ?? '');
-}
-
 /** What was thrown and its chain of causes, which may be a circle. */
 export function causes(thrown: unknown, found: unknown[] = []): unknown[] {
   if (found.includes(thrown)) return found;

@@ -13,14 +13,13 @@ import { encode } from '../json.js';
 import { type Attempt, type JournalPage, type Outcome, YIELDED } from '../runner/messages.js';
 import type { TraceContext } from '../tracing.js';
 import { type Activity, type Call, type Environment, ended } from './call.js';
-import { CleanUp } from './clean-up.js';
-import { ABANDONED, CANCELLED, type CallError, FlowCancelledError, flowErrorJson, wasStopped } from './errors.js';
+import { ABANDONED, CANCELLED, type CallError, FlowCancelledError, failedCall, flowErrorJson } from './errors.js';
 import { FlowCalls, type FlowFunction, type FlowOwner } from './flow.js';
 import { type CallRecord, Journal } from './journal.js';
 import { RequestCall } from './request.js';
 import { Rejections, runAsFlow } from './running.js';
 import { StepCall } from './step.js';
-import type { Ending, Scope } from './undo.js';
+import type { Ending } from './undo.js';
 
 /** The attempt under which an execution runs. */
 export interface Slot {
@@ -69,7 +68,6 @@ export class Execution implements FlowOwner {
   /** Calls that failed when nothing awaited them. */
   readonly #unheard: [Call, CallError][] = [];
   readonly #rejections = new Rejections();
-  readonly #cleanUp = new CleanUp();
   #settled = 0;
 
   #isTurnDue = false;
@@ -130,7 +128,6 @@ export class Execution implements FlowOwner {
     if (this.#ending !== undefined) return;
     // A call with an undo is ordinary work, which a function that has swallowed the cancel must not begin.
     call.isCleanUp ||= this.hasRaisedCancel && !call.isUndoable;
-    this.#cleanUp.add(call);
     if (call.record.hasOutcome) return this.#makeReady(call);
     this.#open.add(call);
     this.setActivity(call, 'due');
@@ -148,11 +145,6 @@ export class Execution implements FlowOwner {
       if (!call.outlives('threw')) this.#beginSettling(call);
     }
     return calls;
-  }
-
-  finishCleanUp(scope: Scope): Promise<CallError | undefined> {
-    this.#schedule();
-    return this.#cleanUp.finish(scope);
   }
 
   fail(thrown: unknown): Promise<never> {
@@ -199,7 +191,7 @@ export class Execution implements FlowOwner {
   async #runFunction(run: FlowFunction, flow: FlowCalls, input: unknown): Promise<void> {
     let ending: Ending;
     try {
-      ending = { how: 'returned', output: await this.#runWithCleanUp(run, flow, input) };
+      ending = { how: 'returned', output: await run(flow, input) };
       // Node tells which rejections have found a handler only at the end of a turn of its event loop.
       await nextLoop();
       // What would fault the flow after its return must come first, so that it can be undone.
@@ -215,20 +207,6 @@ export class Execution implements FlowOwner {
     if (flow.undos.isUsed) ending = await flow.undos.finish(ending).catch((thrown: unknown) => this.fail(thrown));
     this.#ending ??= ending;
     this.#schedule();
-  }
-
-  /** Runs the function, and after a cancel also the branches that it leaves behind. */
-  async #runWithCleanUp(run: FlowFunction, flow: FlowCalls, input: unknown): Promise<unknown> {
-    let output: unknown;
-    try {
-      output = await run(flow, input);
-    } catch (thrown) {
-      const failure = this.hasRaisedCancel ? await this.finishCleanUp(flow.undos.root) : undefined;
-      throw failure !== undefined && thrown instanceof FlowCancelledError ? failure : thrown;
-    }
-    const failure = this.journal.isCancelled ? await this.finishCleanUp(flow.undos.root) : undefined;
-    if (failure !== undefined) throw failure;
-    return output;
   }
 
   readonly #onEntry = (call: Call): void => {
@@ -275,24 +253,10 @@ export class Execution implements FlowOwner {
       this.#schedule();
       return start();
     }
-    if (this.#cleanUp.release(this.#open, this.#ready)) return this.#schedule();
-    const ready = this.#takeReady();
+    const ready = this.#ready.pop();
     if (ready === undefined) this.#act(slot);
     else this.#settle(ready);
   };
-
-  /**
-   * The calls that follow the first cancel error are clean-up. So that error waits until every branch has come to one,
-   * or a branch whose step returns all the same would never be cancelled.
-   */
-  #takeReady(): Call | undefined {
-    if (this.journal.isCancelled && !this.hasRaisedCancel) {
-      const index = this.#ready.findLastIndex(({ record }) => record.error?.type !== CANCELLED.type);
-      if (index >= 0) return this.#ready.splice(index, 1)[0];
-      if (this.#open.size > 0) return undefined;
-    }
-    return this.#ready.pop();
-  }
 
   /** Does what is new, now that the function has been given every outcome that it waits for. */
   #act(slot: Slot): void {
@@ -317,7 +281,7 @@ export class Execution implements FlowOwner {
     this.#endLingering();
     call.order = this.#settled++;
     this.givenUpTo = Math.max(this.givenUpTo, call.record.position);
-    const error = this.#cleanUp.settle(call);
+    const error = call.settle();
     if (error !== undefined && call instanceof RequestCall && call.isChild) this.failedChildren.add(call.record.id);
     if (error instanceof FlowCancelledError) this.hasRaisedCancel ||= call.isAwaited;
     else if (error !== undefined && !call.isAwaited) this.#unheard.push([call, error]);
@@ -388,6 +352,7 @@ export class Execution implements FlowOwner {
     if (ending.how === 'threw') throw ending.thrown;
     // A failure that the function never looked at must not pass in silence.
     for (const [call, error] of this.#unheard) if (!call.isAwaited) throw error;
+    const wasStopped = (reason: unknown) => [ABANDONED.type, CANCELLED.type].includes(failedCall(reason)?.type ?? '');
     for (const reason of this.#rejections.values()) if (!wasStopped(reason)) throw reason;
     return encode(ending.output, 'the result');
   }

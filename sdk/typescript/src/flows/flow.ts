@@ -75,8 +75,6 @@ export interface FlowOwner extends CallOwner {
   abandon(call: Call): void;
   /** Has these open calls come to an end, and gives them. */
   settle(isMeant: (call: Call) => boolean): Call[];
-  /** After a cancel: waits until the scope's branches have cleaned up. Gives a failure that one may have left unheard. */
-  finishCleanUp(scope: Scope): Promise<CallError | undefined>;
   /** Ends the flow with this error. The promise stays pending, so the function does not go on. */
   fail(thrown: unknown): Promise<never>;
 }
@@ -157,7 +155,6 @@ export class FlowCalls implements Flow {
     try {
       return await runningScope.run(scope, run);
     } catch (thrown) {
-      if (this.#owner.hasRaisedCancel) await this.#owner.finishCleanUp(scope);
       await this.undos.undo(scope, thrown);
       throw thrown;
     }
