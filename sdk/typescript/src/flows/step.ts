@@ -22,7 +22,7 @@ export interface Step extends TraceContext {
   readonly idempotencyKey: string;
   /** 1 at first, and higher after each failed try. */
   readonly attempt: number;
-  /** Aborts on a cancel, a timeout or a lost race, and when the flow has gone to another runner. */
+  /** Aborts on a timeout, when the flow has gone to another runner and, without an undo, on a cancel or a lost race. */
   readonly signal: AbortSignal;
 }
 
