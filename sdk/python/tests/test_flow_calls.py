@@ -363,6 +363,7 @@ def test_a_flow_ends_only_when_its_events_are_published():
     async def hasty(flow, input):
         flow.emit("done", "order.done")
         flow.child("audit", "shop/audit", wait=False)
+        flow.listen("ignored", "never")
         return "returned"
 
     test = FlowTest(hasty)
@@ -397,6 +398,7 @@ def test_a_step_that_nothing_awaits_runs_before_the_flow_ends(replay):
     async def forgetful(flow, _):
         flow.step("mail", lambda: None)
         flow.step("unwanted", lambda: None).cancel()
+        flow.listen("never", "no.event")
         return "done"
 
     test = FlowTest(forgetful, run_steps=True, replay=replay)
@@ -428,7 +430,7 @@ def test_a_failure_that_the_function_has_seen_does_not_fault_the_flow(replay):
 
 def test_a_call_as_a_result_and_a_list_as_a_race_are_explained():
     async def returns_a_call(flow, _):
-        return {"at": flow.emit("say", "said")}
+        return {"at": flow.sleep("nap", 1)}
 
     async def races_a_list(flow, _):
         await flow.race([flow.sleep("nap", 1)])

@@ -53,7 +53,7 @@ def test_the_tutorial_prints_what_it_says(tmp_path):
 
 def test_the_unit_tests_of_the_flow_in_the_manual_pass(monkeypatch):
     page = (PACKAGE / "../../docs/python.md").read_text()
-    flow, _, tests = re.findall(r"```python\n(.*?)```", page[page.index("## Flows as code") :], re.DOTALL)
+    flow, *_, tests = re.findall(r"```python\n(.*?)```", page[page.index("## Flows as code") :], re.DOTALL)
     orders, names = ModuleType("orders"), {}
     exec(flow, vars(orders))
     monkeypatch.setitem(sys.modules, "orders", orders)

@@ -92,14 +92,14 @@ class Definition:
             except BaseException as raised:
                 self._raised(run, raised)
 
-        with FlowLoop(run.wake, submit, lambda: run.has_raised_cancel and not run.is_over) as loop:
+        with FlowLoop(run.wake, submit) as loop:
             task = loop.create_task(main())
             try:
-                flow._run_tasks()
+                loop.run_ready()
                 while not task.done():
                     if (call := run.next(loop.wake_at())) is not None:
                         flow._end(call)
-                    flow._run_tasks()
+                    loop.run_ready()
             except BaseException as error:
                 # The run must be over before the loop cancels its tasks, or their clean-up steps would count.
                 self._raised(run, error)

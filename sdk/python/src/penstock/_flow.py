@@ -9,12 +9,12 @@ from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from ._branches import Cancellable, is_cancel
 from ._duration import Duration, seconds
-from ._flow_errors import FlowCancelled, StepFailed, chief
+from ._flow_errors import FlowCancelled, StepFailed
 from ._journal import ABANDONED, REDO, UNDO
 from ._json import OMITTED, encode_exact, given, stated
 from ._loop import FlowLoop
+from ._ordering import FlowFuture
 from ._run import BRIEF_WAIT_SECONDS, ENGINE_SECONDS, Call, RequestPlan, Run
 from ._step import Retry, StepFunction, StepPlan, Stubs
 from ._undo import DEFAULT_RETRY, Scope, Undo, UndoFunction, Undos
@@ -158,7 +158,7 @@ class _Calls(Generic[R]):
 
     def _open(self, name: str, plan: StepPlan | RequestPlan, undo: Undo | None = None) -> R:
         scopes = self._scopes()
-        call = self._run.open(name, plan, scopes, has_undo=undo is not None, is_clean_up=self._is_cleaning_up())
+        call = self._run.open(name, plan, scopes, has_undo=undo is not None)
         if undo is not None:
             for scope in scopes:
                 scope.undos.append((call, undo))
@@ -185,9 +185,6 @@ class _Calls(Generic[R]):
 
     def _may_run_inline(self) -> bool:
         return False
-
-    def _is_cleaning_up(self) -> bool:
-        return self._run.has_raised_cancel
 
     def _give(self, call: Call) -> R:
         raise NotImplementedError
@@ -267,13 +264,13 @@ class Flow(_Calls[Any]):
 
 if TYPE_CHECKING:
     # A flow's loop makes tasks of futures too. A real coroutine would be refused by `asyncio.wait`.
-    class _Future(Cancellable, Coroutine[Any, Any, Any]):
+    class _Future(FlowFuture, Coroutine[Any, Any, Any]):
         def send(self, value: Any, /) -> Any: ...
         def throw(self, *error: Any) -> Any: ...
         def close(self) -> None: ...
 
 else:
-    _Future = Cancellable
+    _Future = FlowFuture
 
 
 class Pending(_Future):
@@ -282,7 +279,6 @@ class Pending(_Future):
     def __init__(self, call: Call, flow: "AsyncFlow") -> None:
         super().__init__(loop=_loop())
         self._call, self._flow = call, flow
-        self._branch = _loop().current_branch()
 
     def __await__(self) -> Generator[Any, None, Any]:
         self._heed()
@@ -291,10 +287,6 @@ class Pending(_Future):
     def add_done_callback(self, *args: Any, **options: Any) -> None:
         self._heed()
         super().add_done_callback(*args, **options)
-
-    def done(self) -> bool:
-        self._heed()
-        return super().done()
 
     def result(self) -> Any:
         self._heed()
@@ -324,7 +316,7 @@ class AsyncFlow(_Calls[Pending]):
         self._watched: dict[Call, asyncio.Future[None]] = {}
         self._undoing: asyncio.Task[Any] | None = None
         self._pending: dict[Call, Pending] = {}
-        # The waits, open calls and failed calls that the function has neither awaited, read nor cancelled.
+        # The calls that are open or have failed, and that the function has neither awaited, read nor cancelled.
         self._unheeded: dict[Call, Pending] = {}
 
     def race(self, *calls: Awaitable[Any]) -> Coroutine[Any, Any, tuple[int, Any]]:
@@ -364,7 +356,6 @@ class AsyncFlow(_Calls[Pending]):
             except GeneratorExit:
                 raise
             except BaseException as error:
-                await self._join_branches(scope)
                 if not self._run.is_over:
                     settling = self._undos.close(scope)
                     for call in settling:
@@ -394,69 +385,19 @@ class AsyncFlow(_Calls[Pending]):
     async def _finish(self, error: BaseException | None) -> BaseException | None:
         # A task that has just been cancelled has yet to leave its scopes. One that leaves later waits for this end.
         await _loop().rest()
-        await self._join_branches(self._undos.root)
-        if error is None or is_cancel(error):
-            # `gather` raises only the first error of its branches, which is usually the cancel.
-            error = next((it for it in _loop().clean_up_errors if not _is_abandoned(it)), error)
         ending = asyncio.create_task(self._wait_through(self._undos.finish(error), self._undoing))
         self._undoing = ending
         return await ending
-
-    async def _join_branches(self, scope: Scope) -> None:
-        """After the instance's cancel, waits for the clean-up of the other branches that began in the scope."""
-        loop = _loop()
-        own = loop.current_branch()
-        while own is not None and loop.is_cancelled():
-            tasks = [it.task for it in loop.branches() if it is not own and scope in it.context.run(self._scopes)]
-            if not tasks:
-                return
-            for task in tasks:
-                task.cancel()
-            own.is_joining = True
-            try:
-                await asyncio.wait(tasks)
-            finally:
-                own.is_joining = False
-
-    def _run_tasks(self) -> None:
-        """Runs the tasks until all wait. A deferred cancel is delivered once it can interrupt no clean-up."""
-        loop = _loop()
-        loop.run_ready()
-        while loop.is_cancelled() and not self._awaits_clean_up():
-            if not (branches := [it for it in loop.branches() if it.has_deferred_cancel and it.is_active]):
-                return
-            for branch in branches:
-                branch.task.deliver_cancel()
-            loop.run_ready()
-
-    def _awaits_clean_up(self) -> bool:
-        """A call that is no clean-up counts too, since it is about to end and may bring its branch the cancel."""
-        calls = self._pending.items()
-        has_call = any(not call.is_clean_up or (it._branch and it._branch.is_active) for call, it in calls)
-        return bool(has_call or self._watched or _loop().clean_up_waits)
-
-    def _is_cleaning_up(self) -> bool:
-        branch = _loop().current_branch()
-        return self._run.has_raised_cancel if branch is None else branch.is_cleaning_up
 
     def _give(self, call: Call) -> Pending:
         pending = self._pending[call] = self._unheeded[call] = Pending(call, self)
         return pending
 
     async def _finish_unheeded(self) -> None:
-        """A forgotten `await` must not lose a step, hide a failure or skip a wait."""
+        """A forgotten `await` must neither lose a step nor hide a failure."""
         for call, pending in list(self._unheeded.items()):
-            if call in self._unheeded and (isinstance(call.plan, StepPlan) or pending._exception is not None):
+            if call in self._unheeded and (isinstance(call.plan, StepPlan) or pending.done()):
                 await pending
-        # A task that has just been made of a call has yet to await it.
-        await _loop().rest()
-        own = _loop().current_branch()
-        for call, pending in self._unheeded.items():
-            # A branch that still runs, or that an error has cut short, may have meant to await the call later.
-            has_returned = (branch := pending._branch) is None or branch is own or branch.has_returned
-            is_given_up = self._run.journal.is_cancelled or any(cast(Scope, it).is_closed for it in call.scopes)
-            if _is_wait(call) and has_returned and not is_given_up:
-                raise RuntimeError(f"the function never awaited {call.id}; await it, or give it up with `.cancel()`")
 
     def _abandon(self, call: Call) -> None:
         self._pending.pop(call, None)
@@ -468,8 +409,7 @@ class AsyncFlow(_Calls[Pending]):
         if (pending := self._pending.pop(call, None)) is None:
             return
         if (error := self._error(call)) is None:
-            if not _is_wait(call):
-                self._unheeded.pop(call, None)
+            self._unheeded.pop(call, None)
             pending.set_result(_take_output(call))
         else:
             pending.set_exception(error)
@@ -477,14 +417,6 @@ class AsyncFlow(_Calls[Pending]):
 
 def _loop() -> FlowLoop:
     return cast(FlowLoop, asyncio.get_running_loop())
-
-
-def _is_wait(call: Call) -> bool:
-    return isinstance(call.plan, RequestPlan) and not call.plan.must_end
-
-
-def _is_abandoned(error: BaseException) -> bool:
-    return isinstance(error := chief(error), StepFailed) and error.type == ABANDONED["type"]
 
 
 async def _await_cancel() -> None:

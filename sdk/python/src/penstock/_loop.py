@@ -10,14 +10,13 @@ import functools
 import heapq
 import logging
 import math
-import sys
 import time
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ._branches import Branch, FlowFuture, FlowTask, is_cancel, refuse_unordered_start
+from ._ordering import FlowFuture, FlowTask, refuse_unordered_start
 from ._threads import run_with
 
 if TYPE_CHECKING:
@@ -33,19 +32,12 @@ _MAX_CANCELS = 100
 
 
 class FlowLoop(_Base):  # type: ignore[misc]
-    def __init__(
-        self, wake: Callable[[], None], submit: Callable[[Callable[[], None]], None], is_cancelled: Callable[[], bool]
-    ) -> None:
-        """`is_cancelled` tells whether the function has been given the instance's cancel, and is still running."""
-        self._wake, self._submit, self.is_cancelled = wake, submit, is_cancelled
-        self.is_running_timer = False
-        # The errors with which the clean-ups of branches have ended, and the timers and threads that they wait for.
-        self.clean_up_errors: list[BaseException] = []
-        self.clean_up_waits: set[object] = set()
+    def __init__(self, wake: Callable[[], None], submit: Callable[[Callable[[], None]], None]) -> None:
+        self._wake, self._submit = wake, submit
         self._numbers: Counter[type] = Counter()
         self._ready: deque[asyncio.Handle] = deque()
         self._timers: list[asyncio.TimerHandle] = []
-        self._tasks: dict[FlowTask, None] = {}
+        self._tasks: dict[asyncio.Task[Any], None] = {}
         self._jobs: set[asyncio.Future[Any]] = set()
         self._is_closed = False
         self._just_ended: list[asyncio.Task[Any]] = []
@@ -74,39 +66,17 @@ class FlowLoop(_Base):  # type: ignore[misc]
             self._ready.append(heapq.heappop(self._timers))
         while self._ready:
             if not (handle := self._ready.popleft()).cancelled():
-                self._run_handle(handle)
+                # asyncio lets these two out of a task, to stop its loop. Whatever awaits the task gets them too.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    handle._run()
             while self._resting and not self._ready:
                 if not (future := self._resting.pop()).done():
                     future.set_result(None)
-
-    def _run_handle(self, handle: asyncio.Handle) -> None:
-        self.is_running_timer = isinstance(handle, asyncio.TimerHandle)
-        if self.is_running_timer:
-            self.clean_up_waits.discard(handle)
-        # asyncio lets these two out of a task, to stop its loop. Whatever awaits the task gets them too.
-        with suppress(SystemExit, KeyboardInterrupt):
-            handle._run()
-        self.is_running_timer = False
 
     def next_number(self, kind: type) -> int:
         """Each kind is counted apart, so that the futures of timers, whose order varies, do not shift the others."""
         self._numbers[kind] += 1
         return self._numbers[kind]
-
-    def branches(self) -> list[Branch]:
-        """Those that have not ended, the oldest first."""
-        return [task.branch for task in self._tasks if task.branch.task is task]
-
-    def current_branch(self) -> Branch | None:
-        """The branch of the running task. If that is handling the cancel, its clean-up has begun."""
-        if not isinstance(task := asyncio.current_task(self), FlowTask):
-            return None
-        task.branch.is_cleaning_up |= self.is_cancelled() and is_cancel(sys.exc_info()[1])
-        return task.branch
-
-    def _note_wait(self, wait: object) -> None:
-        if (branch := self.current_branch()) is not None and branch.is_cleaning_up:
-            self.clean_up_waits.add(wait)
 
     def rest(self) -> "asyncio.Future[None]":
         """Ends once all other tasks wait."""
@@ -152,12 +122,10 @@ class FlowLoop(_Base):  # type: ignore[misc]
     ) -> asyncio.TimerHandle:
         timer = asyncio.TimerHandle(when, callback, args, self, context)
         heapq.heappush(self._timers, timer)
-        self._note_wait(timer)
         return timer
 
     def _timer_handle_cancelled(self, timer: asyncio.TimerHandle) -> None:
         """asyncio calls this. A cancelled timer is dropped when its turn comes."""
-        self.clean_up_waits.discard(timer)
 
     def create_future(self) -> "asyncio.Future[Any]":
         return FlowFuture(loop=self)
@@ -166,21 +134,16 @@ class FlowLoop(_Base):  # type: ignore[misc]
         if isinstance(coro, asyncio.Future):
             # A flow's call is a future. A task that is cancelled before its first step must still abandon the call.
             task = self.create_task(_wait_for(coro), **options)
-            asyncio.Future.add_done_callback(task, lambda _: coro.cancel())
+            task.add_done_callback(lambda _: coro.cancel())
             return task
         refuse_unordered_start(coro)
         task = FlowTask(coro, loop=self, **{name: it for name, it in options.items() if it is not None})
         self._tasks[task] = None
-        # The base class's method, since the branch that starts a task does not thereby wait for it.
-        asyncio.Future.add_done_callback(task, self._note_end)
+        task.add_done_callback(self._note_end)
         return task
 
-    def _note_end(self, task: Any) -> None:
+    def _note_end(self, task: "asyncio.Task[Any]") -> None:
         del self._tasks[task]
-        if task.branch.task is task and task.branch.is_cleaning_up and not task.cancelled():
-            error = task.exception()
-            if error is not None and not is_cancel(error):
-                self.clean_up_errors.append(error)
         self._just_ended.append(task)
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> "asyncio.Future[Any]":
@@ -189,8 +152,6 @@ class FlowLoop(_Base):  # type: ignore[misc]
         future = asyncio.wrap_future(job, loop=self)
         self._jobs.add(future)
         future.add_done_callback(self._jobs.discard)
-        self._note_wait(future)
-        future.add_done_callback(self.clean_up_waits.discard)
         return future
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:

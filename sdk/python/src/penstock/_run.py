@@ -242,14 +242,12 @@ class Run:
     def next_id(self, name: str) -> str:
         return f"{name}#{self._counts[name] + 1}"
 
-    def open(
-        self, name: str, plan: StepPlan | RequestPlan, scopes: tuple[object, ...], *, has_undo: bool, is_clean_up: bool
-    ) -> Call:
+    def open(self, name: str, plan: StepPlan | RequestPlan, scopes: tuple[object, ...], *, has_undo: bool) -> Call:
         with self._changed:
             id = self.next_id(name)
             self._counts[name] += 1
             # A call with an undo is ordinary work, which a function that has swallowed the cancel must not begin.
-            call = Call(id, plan, self.journal.record(id), is_clean_up and not has_undo, scopes=scopes)
+            call = Call(id, plan, self.journal.record(id), self.has_raised_cancel and not has_undo, scopes=scopes)
             call.is_undoable = call.record.knows_undo = has_undo
             return self._add(call)
 
