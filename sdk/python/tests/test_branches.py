@@ -1,4 +1,4 @@
-"""The asyncio tasks of an async flow: their order, and their clean-up after a cancel."""
+"""The asyncio tasks of an async flow: their order, their clean-up after a cancel, and their replay after a retry."""
 
 import asyncio
 import contextlib
@@ -158,3 +158,48 @@ def test_a_wait_that_an_error_has_left_unawaited_does_not_fault_the_flow(replay)
         return "expired"
 
     assert FlowTest(function, replay=replay).run() == "expired"
+
+
+def retried_beside_a_failure(branch, replay):
+    """The flow runs the branch to its end beside a step that fails once, and only then faults."""
+
+    async def function(flow, _):
+        check, output = await asyncio.gather(flow.step("check", lambda: None), branch(flow), return_exceptions=True)
+        if check is not None:
+            raise check
+        return output
+
+    return FlowTest(function, run_steps=True, replay=replay).step("check", OSError, None).retry()
+
+
+@kept_and_replayed
+def test_a_race_that_a_branch_won_after_setting_the_state_keeps_its_winner_in_a_retry(replay):
+    async def approval(flow):
+        async def ask():
+            await flow.set_state("asking")
+            await flow.listen("answer", "approved")
+
+        await flow.sleep("first", "1m")
+        asking = asyncio.create_task(ask())
+        done, _ = await asyncio.wait([asking, flow.sleep("deadline", "1h")], return_when=asyncio.FIRST_COMPLETED)
+        verdict = "approved" if asking in done else "expired"
+        await flow.step(verdict, lambda: None)
+        await flow.sleep("last", "3h")
+        return verdict
+
+    test = retried_beside_a_failure(approval, replay).event("approved", after="10m")
+    assert (test.run(), test.steps) == ("approved", ["check", "approved", "check"])
+
+
+@kept_and_replayed
+def test_branches_that_set_the_state_keep_their_own_outputs_in_a_retry(replay):
+    async def load(flow, gap, pages):
+        loaded = ""
+        for page in pages:
+            await flow.sleep(f"gap {gap}", gap)
+            await flow.set_state(page)
+            loaded += await flow.step("load", lambda page=page: page)
+        return loaded
+
+    test = retried_beside_a_failure(lambda flow: asyncio.gather(load(flow, 10, "abc"), load(flow, 100, "xy")), replay)
+    assert (test.run(), test.state) == (["abc", "xy"], "y")

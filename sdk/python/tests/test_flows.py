@@ -550,7 +550,7 @@ def test_no_input_or_result_stops_the_runner(runner, client, name):
         assert client.start(f"test/{name}-caller", {}).result(PATIENCE) == [True, [reserved]]
 
 
-def test_a_retry_forgets_the_state_that_an_error_handler_set(server, name, start):
+def test_a_retry_replaces_the_state_that_an_error_handler_set(server, name, start):
     runner, tries = server.runner(name, cached_flows=0), []
 
     @runner.flow(f"test/{name}")
@@ -571,4 +571,26 @@ def test_a_retry_forgets_the_state_that_an_error_handler_set(server, name, start
             assert handle.state()["context"] == state
             handle.retry()
         wait_until_paused(handle, "wait")
+        eventually(lambda: handle.state()["context"] == "paid")
+
+
+def test_a_flow_that_ends_at_once_after_a_retry_leaves_its_own_state(runner, name, start):
+    tries = []
+
+    @runner.flow(f"test/{name}")
+    def pay(flow, input):
+        try:
+            flow.step("charge", lambda: tries.append(1) or 1 / (len(tries) - 1))
+        except StepFailed:
+            flow.set_state("failed")
+            raise
+        flow.set_state("paid")
+        # An instance that has completed has no state to read.
+        raise Failure("the end")
+
+    with runner:
+        handle = start()
+        error_of(handle)
+        handle.retry()
+        assert error_of(handle)["detail"] == "the end"
         assert handle.state()["context"] == "paid"

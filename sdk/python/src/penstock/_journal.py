@@ -84,8 +84,10 @@ class Record:
     knows_undo: bool = False
     # Another instance is the one to undo it: a rerun's original, or the rerun.
     is_left: bool = False
-    # The position of its `begin`, if it is a `state` request.
+    # The position of its last `begin`, if it is a `state` request.
     state_begun_at: int = 0
+    # If a `retry` has put the value of this `state` request in doubt: the id of the part that sets it again.
+    repeat_id: str | None = None
 
     @property
     def has_succeeded(self) -> bool:
@@ -122,6 +124,7 @@ class Journal:
         # How often each call has been undone to be done again, here or in a child whose place this instance has taken.
         self.redone: Counter[str] = Counter()
         self._records: dict[str, Record] = {}
+        self._retries = 0
 
     @property
     def is_whole(self) -> bool:
@@ -165,15 +168,16 @@ class Journal:
         self.scheduled_at = entry.get("scheduled_at", self.scheduled_at)
         if "leave" in entry:
             self.record(entry["leave"]).is_left = True
+        if "retry" in entry:
+            self._retries += 1
+            self._doubt_states(entry["retry"], entry.get("from"))
         if entry.get("from") is not None:
             self._restart(entry["from"])
         if (match := _ID.fullmatch(entry.get("retry") or entry.get("id") or "")) is None:
             return None
         call, suffix = match.groups()
         if "retry" in entry:
-            failed_at = self._records.pop(call, Record()).position
-            if failed_at is not None and entry.get("from") is None:
-                self._forget_states_after(failed_at)
+            self._records.pop(call, None)
             return None
         if suffix.startswith("/undoable") and isinstance(entry.get("output"), int):
             self.redone[call] = max(self.redone[call], entry["output"])
@@ -202,9 +206,16 @@ class Journal:
                 record.has_run = "took" in entry
         return call
 
-    def _forget_states_after(self, position: int) -> None:
-        """An error handler may have set the state, under an id that the path without the error needs for its own."""
-        self._records = {id: record for id, record in self._records.items() if record.state_begun_at <= position}
+    def _doubt_states(self, failed: str | None, kept: int | None) -> None:
+        """An error handler may have set the state, under an id that the path without the error needs for its own.
+
+        The outcomes stay, since a branch that waited for a new one would fall behind the others in the replay.
+        """
+        failure = self._records.get(failed or "", Record())
+        since = min((it for it in (failure.position, kept) if it is not None), default=self.seen)
+        for id, record in self._records.items():
+            if record.state_begun_at > since and record.has_succeeded:
+                record.repeat_id = f"{id}/retry{self._retries}"
 
     def _restart(self, kept: int) -> None:
         """Keeps only the calls that had ended within the first `kept` entries, and their undos."""

@@ -62,6 +62,10 @@ class RequestPlan:
     # It awaits a child, which may have a clean-up of its own.
     is_child: bool = False
 
+    @property
+    def is_state(self) -> bool:
+        return self.json.startswith(b'{"state":')
+
 
 _UNDOABLE = RequestPlan(b'{"undoable":true}', ENGINE_SECONDS)
 
@@ -148,6 +152,9 @@ class Run:
         self._patience: dict[Call, float] = {}
         self._inline: Try | None = None
         self._unsaved: dict[tuple[str, str], Entry] = {}
+        # The function's last `set_state`, and the last request that has repeated one after a `retry`.
+        self._last_state: tuple[Record, RequestPlan] | None = None
+        self._repeat: Part | None = None
 
     # What the runner calls, under the lock.
 
@@ -249,6 +256,8 @@ class Run:
             # A call with an undo is ordinary work, which a function that has swallowed the cancel must not begin.
             call = Call(id, plan, self.journal.record(id), self.has_raised_cancel and not has_undo, scopes=scopes)
             call.is_undoable = call.record.knows_undo = has_undo
+            if isinstance(plan, RequestPlan) and plan.is_state:
+                self._last_state = call.record, plan
             return self._add(call)
 
     def open_own(self, id: str, plan: StepPlan | RequestPlan) -> Call:
@@ -409,7 +418,20 @@ class Run:
                 self._stale[call] = None
             else:
                 self._move(call)
+        self._repeat_state()
         self._release_if_idle()
+
+    def _repeat_state(self) -> None:
+        """Sends the last state again if a `retry` has put it in doubt. An earlier one would only be overwritten."""
+        if self._last_state is None:
+            return
+        record, plan = self._last_state
+        if record.repeat_id is None:
+            return
+        self._repeat = record.part(record.repeat_id)
+        if not self._repeat.is_begun:
+            self._repeat.is_begun = True
+            self._send(Entry.begin(record.repeat_id, plan.json))
 
     def _added_calls(self) -> list[Call]:
         """Those that a deploy has added before the place that the instance has come to, other than waits.
@@ -430,7 +452,7 @@ class Run:
         if self._tries or self._saving:
             return
         if self.is_over:
-            if not self._open:
+            if not self._open and (self._repeat is None or self._repeat.has_ended):
                 self._release(self._result)
             return
         must_yield = self._is_yielding or self._slots.is_draining
