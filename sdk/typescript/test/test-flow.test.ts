@@ -270,3 +270,13 @@ void test('a sleep until a time that has passed ends at once', async () => {
   const { status, elapsed } = await testFlow((flow) => flow.sleep('late', -5000), null);
   assert.deepEqual([status, elapsed], ['completed', 0]);
 });
+
+void test('a replay that returns with a wait still open completes', async () => {
+  let runs = 0;
+  const run = (flow: Flow) => {
+    assert.ok(++runs < 10, 'the flow is replayed without end');
+    return Promise.race([flow.listen('answer', 'answered'), flow.sleep('deadline', '1h')]);
+  };
+  const { status, elapsed } = await testFlow(run, null, { replay: true });
+  assert.deepEqual([status, elapsed], ['completed', HOUR]);
+});

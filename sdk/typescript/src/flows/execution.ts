@@ -72,6 +72,8 @@ export class Execution implements FlowOwner {
 
   #isTurnDue = false;
   #isResuming = false;
+  /** The function has returned, and its ending waits for Node's event loop. No entry would end a pause made now. */
+  #isReturning = false;
   #mayEndSoon = false;
   #stopLingering: (() => void) | undefined;
 
@@ -192,8 +194,11 @@ export class Execution implements FlowOwner {
     let ending: Ending;
     try {
       ending = { how: 'returned', output: await run(flow, input) };
+      this.#isReturning = true;
       // Node tells which rejections have found a handler only at the end of a turn of its event loop.
       await nextLoop();
+      this.#isReturning = false;
+      this.#schedule();
       // What would fault the flow after its return must come first, so that it can be undone.
       if (flow.undos.isUsed) {
         // The loser of a race that has an undo ends its try, and begins no other.
@@ -266,7 +271,7 @@ export class Execution implements FlowOwner {
     this.#advanceCalls();
     if (this.#isTurnDue) return;
     if (this.#ending !== undefined && this.#hasFinished(this.#ending)) this.#finish(this.#ending);
-    else if (this.#calls.busy.size === 0) this.#wait(slot);
+    else if (this.#calls.busy.size === 0 && !this.#isReturning) this.#wait(slot);
   }
 
   /** A paused function has gone on by itself, since it also awaited something other than a call. */
