@@ -145,7 +145,16 @@ export class FlowCalls implements Flow {
 
   setState(value: unknown): Promise<null> {
     this.#refuseInStep('setState');
-    return this.#request('setState', 'effect', `{"state":${encode(value, 'the state')}}`);
+    const request = `{"state":${encode(value, 'the state')}}`;
+    const record = this.#nextRecord('setState');
+    const saved = this.#add<null>(new RequestCall(this.#owner, record, 'effect', request), undefined);
+    if (record.repeatId !== undefined) {
+      const repeat = new RequestCall(this.#owner, this.#owner.journal.record(record.repeatId), 'effect', request);
+      // The function does not await the repeat, so a cancel error given to it would be lost.
+      repeat.isCleanUp = true;
+      this.#owner.add(repeat);
+    }
+    return saved;
   }
 
   async scope<Output>(run: () => Output | PromiseLike<Output>): Promise<Output> {

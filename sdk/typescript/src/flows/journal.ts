@@ -64,6 +64,8 @@ export class CallRecord<Watcher = unknown> {
   abandonedAt = -1;
   /** If it is a `state` request: where its `begin` is in the journal. Otherwise -1. */
   stateAt = -1;
+  /** If a retry has put the value of this `state` request in doubt: the id of the part that sets it again. */
+  repeatId: string | undefined;
   /** The call that is to hear of new entries. */
   watcher: Watcher | undefined;
 
@@ -218,7 +220,7 @@ export class Journal<Watcher> {
     }
   }
 
-  /** Forgets the failed call, and what its failure led to that would be wrong once it succeeds. */
+  /** Forgets the failed call and the calls that lost a race to it, and marks the later states to be set again. */
   #retry(failed: string | null | undefined, kept: number | undefined): void {
     this.retries++;
     const failure = this.find(failed ?? '');
@@ -229,7 +231,11 @@ export class Journal<Watcher> {
       // The losers of a race that the failure won get another chance. Those of any other race lose it again in the replay.
       if (abandonedAt > failedAt && id === subjectOf(id)) forgotten.add(id);
       // The state that a handler set would otherwise pass for the one that the function sets after a success.
-      if (stateAt > failedAt && kept === undefined) forgotten.add(id);
+      // The outcome stays, since a branch that waited for a new one would fall behind the others in the replay.
+      if (stateAt >= Math.min(failedAt, kept ?? Infinity)) {
+        const call = this.record(callOf(id));
+        if (call.error === undefined) call.repeatId = `${call.id}/retry${this.retries}`;
+      }
     }
     for (const id of this.#records.keys()) if (forgotten.has(id) || forgotten.has(callOf(id))) this.#records.delete(id);
   }
