@@ -1,4 +1,4 @@
-//! Spells out the ranges of a cron that wrap around, such as `fri-mon` and `22-6/2`, which its parser refuses.
+//! The ranges of a cron's fields. Those that wrap around, such as `fri-mon` and `22-6/2`, are spelt out for its parser.
 
 use std::ops::RangeInclusive;
 
@@ -37,4 +37,12 @@ fn as_list(item: &str, values: &RangeInclusive<usize>, names: &[&str]) -> Option
     }
     let all = (first..=*values.end()).chain(*values.start()..=last);
     Some(Vec::from_iter(all.step_by(step).map(|value| value.to_string())).join(","))
+}
+
+/// The first step that is larger than its field, such as the 90 of `*/90` minutes. It does not carry into the next field.
+pub(crate) fn oversized_step(cron: &str) -> Option<usize> {
+    cron.split_whitespace().rev().zip(FIELDS).find_map(|(field, (values, _))| {
+        let mut steps = field.split(',').filter_map(|item| item.split_once('/')?.1.parse().ok());
+        steps.find(|step| *step > values.clone().count())
+    })
 }

@@ -166,3 +166,11 @@ fn a_schedule_that_makes_no_sense_or_needs_state_across_events_is_refused() {
     let alone = file("", "overlap: skip").replace("schedule: {}\n", "");
     assert!(diagnostics(&alone)[0].message.contains("without a `schedule`"));
 }
+
+#[test]
+fn a_step_that_is_larger_than_its_field_gets_advice() {
+    for (cron, count) in [("*/90 * * * *", 1), ("0 */36 * * *", 1), ("0 0 */45 * *", 1), ("*/60 */24 * * *", 0)] {
+        let advice = flow(&format!("schedule: {{cron: '{cron}'}}\ndo: [a: {{set: {{a: 1}}}}]")).advice;
+        assert_eq!(advice.iter().filter(|it| it.message.contains("larger than its field")).count(), count, "{cron}");
+    }
+}

@@ -6,10 +6,12 @@ use jiff::tz::TimeZone;
 
 use super::expressions::is_expression;
 use super::{Loader, Node};
+use crate::definition::cron_ranges::oversized_step;
 use crate::definition::model::{Filter, Span, Template};
 use crate::definition::schedule::{CatchUp, Cron, Overlap, Schedule, Trigger};
 use crate::events::Read;
 use crate::expr::value::Value;
+use crate::lint::advice::Code;
 use crate::time::time_zone;
 
 pub(super) const TRIGGERS: [&str; 4] = ["cron", "every", "after", "on"];
@@ -99,6 +101,11 @@ impl<'a> Loader<'a> {
     fn cron(&mut self, node: &'a Node, zone: Option<&'a Node>) -> Option<Cron> {
         let zone = zone.and_then(|node| self.time_zone(node)).unwrap_or(TimeZone::UTC);
         let text = self.text(node)?;
+        if let Some(step) = oversized_step(text) {
+            let message = format!("the step of {step} is larger than its field, so it selects only the first value");
+            self.advise(Code::LikelyTypo, node.span(), message)
+                .help("for such a period use `every`, as in `every: PT90M`".to_owned());
+        }
         Cron::new(text, zone).map_err(|problem| _ = self.error(node.span(), format!("invalid cron: {problem}"))).ok()
     }
 
