@@ -80,7 +80,9 @@ pub(crate) fn tag_text(what: &str, value: &Value) -> Result<Option<String>, Stri
     if matches!(value, Value::Array(_) | Value::Object(_)) {
         return Err(format!("{what} must give text or a number, and gave {}", value.describe()));
     }
-    let text = Some(value.to_text()).filter(|text| *value != Value::Null && !text.is_empty());
+    // Equal numbers are one key, however a sender spells them.
+    let text = if let Value::Number(number) = value { number.hashed().to_string() } else { value.to_text() };
+    let text = Some(text).filter(|text| *value != Value::Null && !text.is_empty());
     text.map(|text| check_text(what, &text).map(|()| text)).transpose()
 }
 

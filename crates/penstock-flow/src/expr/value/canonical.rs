@@ -18,7 +18,7 @@ impl Number {
     }
 
     /// As [`Self::canonical`], except that an integer of 64 bits has one form even where a double is equal to it.
-    fn hashed(&self) -> Self {
+    pub(crate) fn hashed(&self) -> Self {
         let integer = self.with_integer_spelling();
         if integer.as_literal().is_none() { integer } else { self.canonical() }
     }
