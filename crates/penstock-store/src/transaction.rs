@@ -33,7 +33,7 @@ pub enum Param {
         json: String,
         items: Vec<Param>,
     },
-    /// An object, or an array within an array.
+    /// An object, or an array that is nested more deeply than a database's may be.
     Json(String),
 }
 

@@ -21,6 +21,9 @@ const KINDS: &str = "select insert update delete merge with values table create 
     notify comment analyze explain refresh grant revoke";
 /// How many cells the server is asked to turn into JSON at once. A row has at most 1,664 columns.
 const CELLS: usize = 1000;
+/// The server skips punctuation in these, and so would read `{"days": 30}` as 30 seconds.
+const TIME_TYPES: [Type; 6] =
+    [Type::INTERVAL, Type::DATE, Type::TIME, Type::TIMETZ, Type::TIMESTAMP, Type::TIMESTAMPTZ];
 
 pub(super) fn forbidden() -> SqlError {
     SqlError::Statement(
@@ -76,19 +79,29 @@ fn text_for<'a>(param: &'a Param, kind: &Type) -> Result<Option<Cow<'a, str>>, S
         (Param::Number { int: Some(int), .. }, _) if [Type::INT2, Type::INT4, Type::INT8, Type::OID].contains(kind) => {
             int.to_string().into()
         }
-        (Param::Text(text), _) if [Type::JSON, Type::JSONB].contains(kind) => Value::from(&**text).to_string().into(),
+        (Param::Text(text), _) if is_json(kind) => Value::from(&**text).to_string().into(),
         // The server writes a blob inside an array or a record as `\x…`, and that is never base64.
         (Param::Text(text), _) if *kind == Type::BYTEA && !text.starts_with("\\x") => hex_form(&blob(text)?).into(),
         (Param::Array { json, .. } | Param::Json(json), _) if *kind == Type::BYTEA => hex_form(json.as_bytes()).into(),
         (Param::Array { items, .. }, Kind::Array(element)) => {
             let quoted = |text: Cow<'_, str>| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-            let items = items.iter().map(|item| Ok(text_for(item, element)?.map_or_else(|| "NULL".to_owned(), quoted)));
+            let items = items.iter().map(|item| match item {
+                Param::Array { .. } if !is_json(element) => Ok(text_for(item, kind)?.unwrap_or_default().into_owned()),
+                _ => Ok(text_for(item, element)?.map_or_else(|| "NULL".to_owned(), quoted)),
+            });
             format!("{{{}}}", items.collect::<Result<Vec<_>, SqlError>>()?.join(",")).into()
+        }
+        (Param::Array { .. } | Param::Json(_), _) if TIME_TYPES.contains(kind) => {
+            return Err(SqlError::Statement(format!("a list or an object cannot be a parameter of the type `{kind}`")));
         }
         (Param::Number { text, .. } | Param::Text(text) | Param::Array { json: text, .. } | Param::Json(text), _) => {
             text.into()
         }
     }))
+}
+
+fn is_json(kind: &Type) -> bool {
+    if let Kind::Domain(base) = kind.kind() { is_json(base) } else { [Type::JSON, Type::JSONB].contains(kind) }
 }
 
 fn hex_form(bytes: &[u8]) -> String {

@@ -47,7 +47,11 @@ async fn parameters_take_the_types_of_the_query_and_rows_come_as_json() {
     let mut transaction = store.begin(LONG).await.unwrap();
     let text = |text: &str| Param::Text(text.to_owned());
     let array = Param::Array { json: String::new(), items: vec![text("a\"\\,"), Param::Null] };
+    let row = |item| Param::Array { json: format!("[\"{item}\"]"), items: vec![text(item)] };
+    let table = Param::Array { json: String::new(), items: vec![row("a"), row("b")] };
     for (kind, param, expected) in [
+        ("text[]", table.clone(), json!([["a"], ["b"]])),
+        ("jsonb[]", table, json!([["a"], ["b"]])),
         ("smallint", 7.into(), json!(7)),
         ("bigint", i64::MAX.into(), json!(i64::MAX)),
         ("numeric", text("12.50"), json!(12.5)),
@@ -71,6 +75,7 @@ async fn parameters_take_the_types_of_the_query_and_rows_come_as_json() {
     for (query, params, cause) in [
         ("select $1::text", vec![text("a\0")], "0x00"),
         ("select $1::int", vec![text("many")], "invalid input"),
+        ("select $1::interval", vec![Param::Json(r#"{"days":30}"#.to_owned())], "of the type `interval`"),
         ("select $1::int", vec![], "`params` has 0"),
         ("selct 1", vec![], "cannot begin with `selct`"),
         ("select repeat('x', 1000000) from generate_series(1, 70)", vec![], "64 MiB"),

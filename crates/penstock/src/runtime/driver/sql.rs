@@ -13,6 +13,8 @@ use crate::core::instance::{Input, sql_failure};
 use crate::runtime::handle::{Gone, InstanceHandle};
 
 const RERUN_GAP: Duration = Duration::from_millis(100);
+/// Of an array in PostgreSQL.
+const MAX_DIMENSIONS: usize = 6;
 
 fn param(value: &Value) -> Param {
     match value {
@@ -30,10 +32,13 @@ fn param(value: &Value) -> Param {
     }
 }
 
-/// PostgreSQL may take a list as an array.
-fn top_param(value: &Value) -> Param {
-    match value.as_array() {
-        Some(items) => Param::Array { json: value.to_json(), items: items.iter().map(param).collect() },
+/// PostgreSQL may take a list as an array, and the lists in it as further dimensions.
+fn array_or_param(value: &Value, dimensions: usize) -> Param {
+    match value.as_array().filter(|_| dimensions > 0) {
+        Some(items) => {
+            let items = items.iter().map(|item| array_or_param(item, dimensions - 1)).collect();
+            Param::Array { json: value.to_json(), items }
+        }
         None => param(value),
     }
 }
@@ -83,7 +88,7 @@ impl Sql {
             _ if Instant::now() >= *deadline => Err(SqlError::TimedOut),
             None => return Ok(None),
             Some(Action::Sql { query, params }) => {
-                transaction.execute(query, params.iter().map(top_param).collect()).await
+                transaction.execute(query, params.iter().map(|it| array_or_param(it, MAX_DIMENSIONS)).collect()).await
             }
             Some(_) => return Ok(Some(Input::Executed(Ok(Value::Null)))),
         };
