@@ -22,6 +22,9 @@ use crate::problem::Result;
 use crate::signatures::Signed;
 use crate::wire::{Accepted, Problem};
 
+/// The headers in which senders tell one delivery from another, and which they repeat with a delivery.
+const DELIVERY_HEADERS: [&str; 3] = ["idempotency-key", "webhook-id", "x-github-delivery"];
+
 fn hook<'a>(engine: &'a Engine, name: &str) -> Option<&'a Hook> {
     engine.settings().hooks.get(&name.to_ascii_lowercase())
 }
@@ -93,12 +96,15 @@ pub(crate) async fn receive(
     let delivery = if hook.is_signed() { verify(&app.engine, hook, &headers, &body, now)? } else { None };
     let unreadable = |cause| Problem::bad_request(format!("the body cannot be read: {cause}"));
     let (data, content_type) = data(MediaType::of(&headers), &body).map_err(unreadable)?;
+    // No signature covers these, so a signed request could be replayed with others.
+    let named = DELIVERY_HEADERS.iter().filter(|_| !hook.is_signed()).filter_map(|name| headers.get(*name));
+    let named = Vec::from_iter(named.flat_map(|value| value.as_bytes().iter().copied().chain([0])));
     headers.remove(header::AUTHORIZATION);
     let headers =
         headers.iter().map(|(name, it)| (name.as_str(), Value::from(&*String::from_utf8_lossy(it.as_bytes()))));
     let (kind, id) = hook.identify(&data, &Value::object(headers), now).map_err(Problem::bad_request)?;
     // Where the type comes from a header, two events may well have the same body.
-    let digest = || hex::encode(Sha256::new_with_prefix(&kind).chain_update([0]).chain_update(&body).finalize());
+    let digest = || hex::encode(Sha256::digest([kind.as_bytes(), &[0], &named, &body].concat()));
     let attributes = [
         ("specversion", "1.0".to_owned()),
         ("id", id.or(delivery).unwrap_or_else(digest)),
