@@ -65,10 +65,6 @@ impl Fault {
         }
     }
 
-    pub fn is_timeout(&self) -> bool {
-        self.kind == standard_uri("timeout")
-    }
-
     /// Sets the title.
     pub fn with_title(self, title: impl Into<String>) -> Self {
         Self { title: Some(title.into()), ..self }
@@ -161,6 +157,11 @@ impl Standard {
         let all =
             [Configuration, Validation, Expression, Authentication, Authorization, Timeout, Communication, Runtime];
         all.into_iter().zip(STANDARD_KINDS).find(|(_, known)| known.eq_ignore_ascii_case(name)).map(|(kind, _)| kind)
+    }
+
+    /// Whether an error has this type, in any of its spellings.
+    pub fn is_type_of(self, fault: &Fault) -> bool {
+        is_same_kind(&self.fault("").kind, &fault.kind)
     }
 
     pub fn fault(self, detail: impl Into<String>) -> Fault {

@@ -157,7 +157,7 @@ pub(crate) async fn definition(
     }))
 }
 
-/// Gives the input that an instance was started with.
+/// Gives the input that an instance was started with, with its secrets hidden.
 #[utoipa::path(get, path = "/v1/instances/{id}/input", operation_id = "get_input", tag = "instances",
     params(("id" = String, Path)), responses((status = 200, description = "Any JSON value.", body = Value), Problem))]
 pub(crate) async fn input(State(app): State<App>, Id(id): Id, _: NoQuery) -> Result<Json<Box<RawValue>>> {

@@ -56,6 +56,8 @@ pub struct Alias {
     /// That of the start's input, if it was a caller's. Such an alias goes with its instance. One without stands for
     /// a schedule's time, and also outlives an instance that is deleted as it completes.
     pub input: Option<Digest>,
+    /// It is kept for this much longer than others.
+    pub extra_life: Micros,
 }
 
 /// Why an instance is not yet queued.

@@ -340,6 +340,8 @@ pub struct State {
     pub catches_cancel: bool,
     /// In the order of their numbers. Others are withdrawn.
     pub attempts: Vec<AwaitedAttempt>,
+    /// The numbers of others that stay if they are deferred.
+    pub withdrawn_attempts: Vec<u64>,
     pub new_attempts: Vec<NewAttempt>,
     /// The spans of the tasks under way, if it is traced. They come back if it ends with those tasks unfinished.
     pub open_spans: Option<Vec<u8>>,

@@ -109,6 +109,14 @@ impl AttemptReport {
     }
 }
 
+#[derive(Debug, Clone)]
+pub struct ProgressReport {
+    pub token: AttemptToken,
+    pub json: String,
+    /// It differs from what the function reported, so it is shown to people and given to no runner.
+    pub hides_secret: bool,
+}
+
 /// One request of a runner. `docs/runner-protocol.md` explains the fields.
 #[derive(Debug, Clone, Default)]
 pub struct Exchange {
@@ -125,7 +133,7 @@ pub struct Exchange {
     pub awaiting: i64,
     /// With whether the runner knows that each is cancelled.
     pub held: Vec<(AttemptToken, bool)>,
-    pub progress: Vec<(AttemptToken, String)>,
+    pub progress: Vec<ProgressReport>,
     pub results: Vec<AttemptReport>,
     pub flows: Vec<FlowReport>,
     /// The lowest level for whose sake its flows are to yield, if for any.
@@ -152,7 +160,7 @@ impl Exchange {
     /// About how many bytes it writes.
     pub fn size(&self) -> usize {
         let entries = self.flows.iter().flat_map(|flow| &flow.entries).map(|entry| &entry.json);
-        let texts = entries.chain(self.progress.iter().map(|it| &it.1)).map(String::len);
+        let texts = entries.chain(self.progress.iter().map(|it| &it.json)).map(String::len);
         texts.chain(self.results.iter().map(AttemptReport::size)).sum()
     }
 }

@@ -172,3 +172,36 @@ async fn a_hook_unpacks_its_body_and_tells_equal_bodies_of_two_types_apart() {
     assert_eq!(post("opened", "gzip", "gzip.compress(b' ' * (64 << 20))").await.0, 413);
     assert_eq!((post("opened", "gzip", "b'[1]'").await.0, post("opened", "br", "b'[1]'").await.0), (400, 415));
 }
+
+#[tokio::test]
+async fn a_hook_without_a_secret_tells_equal_bodies_apart_by_the_id_of_their_delivery() {
+    let sandbox = Sandbox::new();
+    sandbox.write("penstock.toml", "hooks.lamp.type = 'lamp'");
+    let server = sandbox.serve("").await;
+    for header in ["idempotency-key", "webhook-id", "x-github-delivery"] {
+        for (delivery, is_duplicate) in [(1, false), (2, false), (1, true)] {
+            let request = server.request("POST /v1/hooks/lamp", "").body("[1]");
+            let (_, reply) = answer(request.header(header, format!("{header}-{delivery}"))).await;
+            assert_eq!(reply["events"][0]["duplicate"], is_duplicate, "{header}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_body_goes_whole_whatever_length_the_flow_states() {
+    for length in [1, 99] {
+        let with = format!("headers: {{ Content-Length: {length} }}, body: 'José'");
+        assert_eq!(exchange(&with, ResponseTemplate::new(204)).await.1.unwrap().body, "José".as_bytes());
+    }
+}
+
+#[tokio::test]
+async fn a_post_with_an_empty_body_states_its_length() {
+    for with in ["", "body: ''", "body: '', headers: { Content-Length: 0 }"] {
+        assert_eq!(
+            exchange(with, ResponseTemplate::new(204)).await.1.unwrap().headers["content-length"],
+            "0",
+            "{with}"
+        );
+    }
+}

@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::expr::value::Value;
+use crate::fault::{Fault, Standard};
 use crate::lint::shell_syntax::{ArgumentUse, argument_use};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -182,4 +183,16 @@ pub fn pairs(entries: impl IntoIterator<Item = (String, Value)>) -> Vec<(String,
         pairs.extend(values.iter().filter(|it| **it != Value::Null).map(|it| (key.clone(), it.to_text())));
     }
     pairs
+}
+
+const UNREADABLE_STATUS: u16 = 422;
+
+/// The action took effect, so its error must not look like a server's failure, which flows retry.
+pub fn unreadable(problem: impl Into<String>) -> Fault {
+    Fault { status: UNREADABLE_STATUS, ..Standard::Validation.fault(problem).with_title("Unreadable reply") }
+}
+
+/// For the error of an HTTP call or a process. A service's own 422 has another type.
+pub(crate) fn is_unreadable(fault: &Fault) -> bool {
+    fault.status == UNREADABLE_STATUS && Standard::Validation.is_type_of(fault)
 }

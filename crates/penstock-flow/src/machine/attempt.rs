@@ -69,8 +69,11 @@ pub(super) struct AttemptState {
     pub is_stopping: bool,
     pub stops_at: Option<Timestamp>,
     pub stops_on_cancel: bool,
-    /// The instance has faulted since, so the store no longer has it. Its result may still wait in the inbox.
+    /// The instance has faulted since, so the store no longer has it, unless it is deferred. Its result may still wait
+    /// in the inbox.
     pub is_withdrawn: bool,
+    /// A time limit around it had run out by that fault.
+    pub has_timed_out: bool,
     /// The `data` of the message that told how it ended.
     pub ending: Option<Value>,
     /// An earlier attempt of the same call may have reached a runner.
@@ -182,7 +185,7 @@ impl Turn<'_> {
         };
         *self.attempts += u64::from(pending.attempt.is_none());
         let number = pending.attempt.as_ref().map_or(*self.attempts, |withdrawn| withdrawn.number);
-        let (is_stopping, is_withdrawn, ending) = (false, false, None);
+        let (is_stopping, is_withdrawn, has_timed_out, ending) = (false, false, false, None);
         let (is_repeat, ends_if_unsent) = (pending.may_be_sent, false);
         pending.attempt = Some(
             AttemptState {
@@ -192,6 +195,7 @@ impl Turn<'_> {
                 stops_at,
                 stops_on_cancel,
                 is_withdrawn,
+                has_timed_out,
                 ending,
                 is_repeat,
                 ends_if_unsent,
@@ -245,10 +249,25 @@ impl Machine {
         awaited
     }
 
+    /// The numbers of those that a fault has withdrawn, and that a retry asks for again. The store keeps one that is
+    /// deferred, since its token has been given away.
+    pub fn withdrawn_attempts(&mut self) -> Vec<u64> {
+        let mut numbers = Vec::new();
+        if self.state.attempts > 0 && self.refusal_after_rerun().is_none() {
+            each_pending(&mut self.state.root, |pending| {
+                let is_wanted = |it: &&AttemptState| it.is_withdrawn && !it.has_timed_out && !it.is_stopping;
+                numbers.extend(pending.attempt.as_deref().filter(is_wanted).map(|attempt| attempt.number));
+            });
+        }
+        numbers
+    }
+
     /// For an instance that has faulted.
-    pub(super) fn withdraw_attempts(&mut self) {
+    pub(super) fn withdraw_attempts(&mut self, now: Timestamp) {
         each_pending(&mut self.state.root, |pending| {
-            pending.attempt.iter_mut().for_each(|attempt| attempt.is_withdrawn = true);
+            if let Some(attempt) = pending.attempt.as_mut().filter(|attempt| !attempt.is_withdrawn) {
+                (attempt.is_withdrawn, attempt.has_timed_out) = (true, attempt.stops_at.is_some_and(|at| at <= now));
+            }
         });
     }
 

@@ -32,6 +32,9 @@ pub(super) struct Abandonment {
     pub is_overdue: bool,
     /// They are an attempt of the `try` with this key, which goes on to retry.
     pub retried_by: Option<Uuid>,
+    /// The key of the `try` that keeps their unfinished `listen` tasks: that one, or one whose handler may yet raise an
+    /// error for an outer `try` to retry.
+    pub keeps_listens: Option<Uuid>,
 }
 
 impl Abandonment {
@@ -206,6 +209,7 @@ impl Turn<'_> {
                 self.unwind_list(&each.tasks, cursor, &place.inside(pass), how).map(Unwound::without_output)
             }
             (Kind::Listen(listen), Body::Listen(state)) => {
+                self.keep_listen(visit, listen, state, how);
                 state.is_done = true;
                 let Some((pass, cursor)) = state.pass(listen) else { return Ok(Unwound::Dropped) };
                 self.unwind_list(&listen.each.tasks, cursor, &place.inside(pass), how).map(Unwound::without_output)
@@ -311,6 +315,7 @@ impl Turn<'_> {
         how: Abandonment,
     ) -> Unwinding {
         let cleans_up = guarded.catches_cancel && state.exit.is_none_or(|exit| exit == Exit::Raised && how.is_cancel);
+        self.pass_on_listens(visit, how.keeps_listens);
         let was_handling = matches!(state.phase, Phase::Handling { .. });
         // An operator who sends the instance on from a `raise` has seen its error, and it would only come again. Under
         // `onFault: undo`, it is the error with which the instance is going to fault.

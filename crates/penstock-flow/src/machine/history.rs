@@ -220,8 +220,6 @@ pub(super) fn topics(flow: &Flow, cursor: &Cursor) -> Vec<(Topic, bool)> {
         }
     };
     each_task(flow, cursor, visit);
-    found.sort_unstable();
-    found.dedup();
     found
 }
 

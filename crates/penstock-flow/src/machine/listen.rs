@@ -7,6 +7,7 @@ use super::place::Step;
 use super::scope::{Scope, Visit, within_limits};
 use super::state::{Cursor, Listening};
 use super::task::{Done, mismatch};
+use super::unfinished_listens::first_topics;
 use super::{Polled, Turn};
 use crate::definition::model::{Expr, Filter, Listen, Until};
 use crate::events::Topic;
@@ -18,7 +19,7 @@ fn expected_values(scope: &Scope<'_>, filter: &Filter) -> Result<Value, Fault> {
 }
 
 pub(super) fn begin(scope: &Scope<'_>, listen: &Listen) -> Result<Listening, Fault> {
-    Ok(Listening {
+    let state = Listening {
         open: listen.filters.iter().map(|filter| expected_values(scope, filter).map(Some)).collect::<Result<_, _>>()?,
         fixed: Value::empty_object(),
         results: Value::array([]),
@@ -27,7 +28,9 @@ pub(super) fn begin(scope: &Scope<'_>, listen: &Listen) -> Result<Listening, Fau
         is_done: false,
         is_waiting: false,
         event_id: None,
-    })
+        first_topics: None,
+    };
+    Ok(Listening { first_topics: first_topics(scope, listen, &state), ..state })
 }
 
 /// Gives a `listen` the filters of a new version. One that has had its event stays closed, and so does the filter that
@@ -39,11 +42,10 @@ pub(super) fn refilter(
     has_new_data: bool,
 ) -> Result<(), Fault> {
     let kind = |filter: &Filter| filter.pattern.tests().iter().find(|test| &*test.0 == "type").map(|it| it.1.written());
-    let is_same = |a: &Filter, b: &Filter| a.pattern.text == b.pattern.text && a.expects == b.expects;
     let has_same_type = |a: &Filter, b: &Filter| kind(a) == kind(b);
     let (mut left, mut sources) =
         (Vec::from_iter(0..old.filters.len().min(state.open.len())), vec![None; new.filters.len()]);
-    for test in [&is_same as &dyn Fn(&Filter, &Filter) -> bool, &has_same_type] {
+    for test in [&Filter::is_same as &dyn Fn(&Filter, &Filter) -> bool, &has_same_type] {
         for (number, source) in sources.iter_mut().enumerate().filter(|it| it.1.is_none()) {
             let is_source = |at: &usize| {
                 (*at < old.wanted) == (number < new.wanted) && test(&old.filters[*at], &new.filters[number])
@@ -52,13 +54,14 @@ pub(super) fn refilter(
         }
     }
     let open = |(filter, source): (&Filter, Option<usize>)| match source {
-        Some(at) if state.open[at].is_none() || !has_new_data && is_same(&old.filters[at], filter) => {
+        Some(at) if state.open[at].is_none() || !has_new_data && old.filters[at].is_same(filter) => {
             Ok(state.open[at].clone())
         }
         _ => expected_values(scope, filter).map(Some),
     };
     state.open = new.filters.iter().zip(sources).map(open).collect::<Result<_, _>>()?;
     state.is_waiting = false;
+    state.first_topics = begin(scope, new).ok().and_then(|fresh| fresh.first_topics);
     state.is_done |= state.handling.is_none()
         && match new.until {
             Until::First => state.count > 0,
@@ -66,6 +69,13 @@ pub(super) fn refilter(
             _ => false,
         };
     Ok(())
+}
+
+impl Filter {
+    /// For the filters of two versions.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        self.pattern.text == other.pattern.text && self.expects == other.expects
+    }
 }
 
 impl Listening {
@@ -136,6 +146,7 @@ impl Turn<'_> {
         listen: &Listen,
         state: &mut Listening,
     ) -> Polled<Done> {
+        self.resume_listen(visit, listen, state);
         loop {
             if state.handling.is_some() {
                 match self.handle(visit, input, listen, state)? {
@@ -151,12 +162,15 @@ impl Turn<'_> {
             if state.is_done {
                 return Ok(Some(state.results.clone().into()));
             }
+            if self.take_again(|turn, event, raw| turn.take(visit, input, listen, state, (event, raw))) {
+                continue;
+            }
             // It must be offered the oldest message first.
             if !std::mem::replace(&mut state.is_waiting, true) {
                 let is_new = |(topic, is_correlated)| is_correlated && !self.subscriptions.contains(&topic);
                 (self.rewinds, self.looks_back) = (true, self.looks_back || topics(listen, state).any(is_new));
             }
-            if self.rewinds || !self.take(visit, input, listen, state) {
+            if self.rewinds || !self.take_offer(visit, input, listen, state) {
                 self.outlook.is_listening = true;
                 return Ok(None);
             }
@@ -167,36 +181,47 @@ impl Turn<'_> {
         self.offer.iter_mut().for_each(|offer| offer.1 = offer.1.max(answer));
     }
 
-    fn take(&mut self, visit: Visit<'_>, input: &Value, listen: &Listen, state: &mut Listening) -> bool {
+    fn take_offer(&mut self, visit: Visit<'_>, input: &Value, listen: &Listen, state: &mut Listening) -> bool {
         let Some((message, _)) = self.offer.as_ref().filter(|offer| offer.1 != Answer::Taken) else { return false };
+        let (event, raw) = (message.event.clone(), message.raw.clone());
+        let answer = self.take(visit, input, listen, state, (&event, raw.as_deref()));
+        self.answer(answer);
+        answer == Answer::Taken
+    }
+
+    fn take(
+        &mut self,
+        visit: Visit<'_>,
+        input: &Value,
+        listen: &Listen,
+        state: &mut Listening,
+        (event, raw): (&Value, Option<&[u8]>),
+    ) -> Answer {
         let (scope, mut answer) = (Scope::of_task(self, visit, input), Answer::Ignored);
         let (ending, wanted) = open(listen, state).partition::<Vec<_>, _>(|it| it.0 >= listen.wanted);
         let taker = ending.into_iter().chain(wanted).find_map(|(number, filter, expected)| {
-            let values = filter.pattern.values(&message.event, self.now)?;
+            let values = filter.pattern.values(event, self.now)?;
             let is_same = if self.origin.is_from_format_1 { Value::correlates_with } else { Value::eq };
             expected.iter().zip(&values).all(|(expected, found)| is_same(expected, found)).then_some(())?;
             // A correlated one stays, because a later `listen` may take an event that came before it.
             answer = answer.max(if filter.pattern.is_correlated() { Answer::Held } else { Answer::Declined });
-            Some((number, accept(&scope, filter, expected, &state.fixed, &message.event)?))
+            Some((number, accept(&scope, filter, expected, &state.fixed, event)?))
         });
-        let Some((number, fixed)) = taker else {
-            self.answer(answer);
-            return false;
-        };
+        let Some((number, fixed)) = taker else { return answer };
         state.fixed = fixed;
         if number >= listen.wanted || matches!(listen.until, Until::All) {
             state.open[number] = None;
         }
         if number < listen.wanted {
-            let item = listen.read.of(&message.event, message.raw.as_deref());
+            let item = listen.read.of(event, raw);
             state.handling = Some((item.clone(), Cursor::start(&listen.each.tasks, item)));
-            state.event_id = listen.each.tasks.by_name.first().map(|_| event_id(&message.event));
+            state.event_id = listen.each.tasks.by_name.first().map(|_| event_id(event));
         } else {
             let is_any = matches!(listen.until, Until::Events { needs_all: false });
             state.is_done = is_any || state.open[listen.wanted..].iter().all(Option::is_none);
         }
-        self.answer(Answer::Taken);
-        true
+        self.note_taken(event, raw);
+        Answer::Taken
     }
 
     /// An error leaves the state as it was, so that a retry has the event still.

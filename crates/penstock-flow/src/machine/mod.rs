@@ -41,6 +41,7 @@ mod task;
 mod tree;
 mod turn;
 mod undo;
+mod unfinished_listens;
 mod view;
 mod zone;
 
@@ -255,7 +256,7 @@ impl Machine {
             *context = zone.context;
         }
         if *faulted {
-            self.withdraw_attempts();
+            self.withdraw_attempts(now);
         }
         self.forget_cleanups();
         progress
@@ -292,6 +293,7 @@ impl Machine {
             mends: &mut state.mends,
             undo: &mut state.undo,
             faulted_children: &mut state.faulted_children,
+            unfinished_listens: &mut state.unfinished_listens,
             held: &self.held,
             subscriptions: &self.subscriptions,
             is_cancelling: state.is_cancelling,
@@ -361,6 +363,9 @@ impl Machine {
         };
         if !self.state.mends.is_empty() && !self.has_task(repeats) {
             self.state.mends.clear();
+        }
+        if !self.state.unfinished_listens.is_empty() && !self.has_task(repeats) {
+            self.state.unfinished_listens.clear();
         }
         let is_unwinding = self.state.is_cancelling || self.state.undo.as_ref().is_some_and(|it| it.is_rolling_back());
         if !self.state.faulted_children.is_empty() && !is_unwinding && !self.has_task(repeats) {
@@ -468,7 +473,11 @@ impl Machine {
     /// What it listens to, in order, and for each whether it also takes events that came before.
     pub fn topics(&self) -> Vec<(Topic, bool)> {
         let root = self.state.root.as_ref().filter(|_| !self.flow.patterns.is_empty());
-        root.map(|root| history::topics(&self.flow, &root.cursor)).unwrap_or_default()
+        let mut topics = root.map(|root| history::topics(&self.flow, &root.cursor)).unwrap_or_default();
+        topics.extend(self.state.unfinished_listens.values().flat_map(|kept| &kept.topics));
+        topics.sort_unstable();
+        topics.dedup();
+        topics
     }
 
     /// Takes what the host has read from the inbox, in the order of the positions, while it had these subscriptions. If

@@ -171,7 +171,15 @@ impl Turn<'_> {
         loop {
             let is_retried = matches!(state.after_cleanup, Some(AfterCleanup::Retry { .. }));
             let retried_by = is_retried.then(|| self.key(visit.place));
-            let how = Abandonment { retried_by, is_cancel: is_held_back, ..Abandonment::default() };
+            // Work that is cleaned up must not be continued.
+            let may_raise = matches!(state.after_cleanup, Some(AfterCleanup::Handle { .. }))
+                && !(guarded.catches_cancel || state.scope.is_some());
+            let keeps_listens = retried_by
+                .or_else(|| may_raise.then(|| visit.place.attempt().map(|_| self.key(visit.place))).flatten());
+            if state.after_cleanup.is_some() && keeps_listens.is_none() {
+                self.pass_on_listens(visit, None);
+            }
+            let how = Abandonment { retried_by, keeps_listens, is_cancel: is_held_back, ..Abandonment::default() };
             let how = how.inside_try(guarded.catches_cancel);
             if state.after_cleanup.is_some() && self.unwind_attempt(visit, guarded, state, how, false)?.is_pending() {
                 return Ok(None);
@@ -213,6 +221,9 @@ impl Turn<'_> {
                         Err(_) if !self.is_raised() => self.is_uncatchable |= visit.place.attempt().is_some(),
                         Ok(Some(_)) | Err(_) => self.note_cleanup(visit, state.cleanups),
                     }
+                    if matches!(polled, Ok(Some(_))) {
+                        self.pass_on_listens(visit, None);
+                    }
                     return Ok(polled?.map(|done| Done { then: done.then.or_else(|| guarded.then.clone()), ..done }));
                 }
                 Phase::Trying { cursor, deadline } => {
@@ -226,7 +237,10 @@ impl Turn<'_> {
                         Ok(None) => return Ok(None),
                         Err(fault) if self.is_uncatchable => return Err(fault),
                         _ if is_held_back => AfterCleanup::Handle { error: cancellation(visit, true) },
-                        Ok(done) => return self.unwind_faulted_children(visit, Abandonment::default()).map(|_| done),
+                        Ok(done) => {
+                            self.pass_on_listens(visit, None);
+                            return self.unwind_faulted_children(visit, Abandonment::default()).map(|_| done);
+                        }
                         Err(fault) => self.catch(visit, input, guarded, state, fault)?,
                     });
                     (self.outlook, self.raising_task) = (outlook, None);
@@ -245,7 +259,7 @@ impl Turn<'_> {
         mut fault: Fault,
     ) -> Result<AfterCleanup, Fault> {
         fault.instance.get_or_insert_with(|| visit.place.pointer(visit.task).to_string());
-        if guarded.is_undo && fault.kind == Standard::Expression.fault("").kind {
+        if guarded.is_undo && Standard::Expression.is_type_of(&fault) {
             // Another attempt would evaluate the same expression on the same data.
             let detail = fault.detail.take().unwrap_or_default();
             return Err(fault.with_detail(format!("{detail}; the input of an undo is `{{input, output}}` of its task")));

@@ -215,7 +215,7 @@ impl Machine {
     }
 
     /// The error with which an instance faults again at once if it is retried after a rerun has taken over its work.
-    pub(super) fn refusal_after_rerun(&self) -> Option<Fault> {
+    pub fn refusal_after_rerun(&self) -> Option<Fault> {
         let rerun = self.state.continued_by.filter(|_| !self.state.is_cancelling)?;
         Some(
             Fault::new(TAKEN_OVER, 409).with_title("The instance has been run again").with_detail(taken_over_by(rerun)),

@@ -18,6 +18,7 @@ use super::code::CodeState;
 use super::keys::{ItemIds, Origin};
 use super::permit::Permit;
 use super::undo::{UndoState, Undoable, Undoing};
+use super::unfinished_listens::UnfinishedListens;
 use crate::definition::model::{Name, Tasks, Then};
 use crate::expr::value::Value;
 use crate::time::Timestamp;
@@ -62,8 +63,10 @@ pub(super) struct State {
     /// The rerun that has taken over its work. It can then only be cancelled.
     #[serde(default)]
     pub continued_by: Option<Uuid>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default)]
     pub faulted_children: FaultedChildren,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unfinished_listens: UnfinishedListens,
 }
 
 /// By the key of a task that a `try` is going to run again, its children that have faulted. Their work stays in place
@@ -115,6 +118,7 @@ impl Default for State {
             left_version: None,
             continued_by: None,
             faulted_children: BTreeMap::new(),
+            unfinished_listens: BTreeMap::new(),
         }
     }
 }
@@ -322,6 +326,9 @@ pub(super) struct Listening {
     /// Identifies the event of `handling`.
     #[serde(default)]
     pub event_id: Option<Uuid>,
+    /// Inside a `try` that retries: a hash of the topics with which it began. A snapshot of format 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_topics: Option<Uuid>,
 }
 
 /// One entry into a zone.

@@ -9,8 +9,8 @@ use super::place::{Place, Step};
 use super::scope::{Scope, Visit, within_limits};
 use super::state::{Body, Branch, ChildState, Cursor, Deadline, Frame, Hooks, Pass, Pending, Slot, Spread};
 use super::{Polled, Request, Ticket, Turn};
-use crate::action::Action;
-use crate::definition::model::{ActionCall, Kind, Task, Then};
+use crate::action::{Action, is_unreadable};
+use crate::definition::model::{ActionCall, Flow, Kind, Task, Then};
 use crate::definition::tags::tag_text;
 use crate::expr::value::Value;
 use crate::fault::{Fault, Standard};
@@ -56,6 +56,17 @@ pub(super) fn mismatch() -> Fault {
 /// An error in the output of such a task rolls it back. Nothing takes back what any other task has done.
 fn is_transaction(task: &Task) -> bool {
     matches!(task.kind, Kind::Zone { is_transaction: true, .. } | Kind::Action { call: ActionCall::Sql { .. }, .. })
+}
+
+/// Whether the task in `slot` is one action that runs on a host, or a call of a function that is.
+fn is_host_action(flow: &Flow, task: &Task, slot: &Slot) -> bool {
+    match (&task.kind, slot.frame.as_deref().map(|frame| &frame.body)) {
+        (Kind::Action { call, .. }, Some(Body::Action(_))) => !matches!(call, ActionCall::Function { .. }),
+        (Kind::Call { function, .. }, Some(Body::Call(slot))) => {
+            flow.functions.get(function).is_some_and(|task| is_host_action(flow, task, slot))
+        }
+        _ => false,
+    }
 }
 
 impl Turn<'_> {
@@ -260,7 +271,11 @@ impl Turn<'_> {
                 let pointer = visit.place.pointer(visit.task);
                 let call = visit.place.inside(Step::Call { pointer: &pointer });
                 let place = call.inside(Step::Task { name: &function.name, visit: 0 });
-                Ok(self.poll_task(function, slot, &place)?.map(|finished| finished.output.into()))
+                let polled = self.poll_task(function, slot, &place);
+                if polled.as_ref().is_err_and(is_unreadable) && is_host_action(self.flow, function, slot) {
+                    self.note_undo_without_output(visit, input);
+                }
+                Ok(polled?.map(|finished| finished.output.into()))
             }
             _ => Err(mismatch()),
         }
@@ -292,6 +307,9 @@ impl Turn<'_> {
         };
         let Some((_, result)) = self.result.take_if(|result| result.0 == ticket) else { return Ok(None) };
         (pending.ticket, pending.may_be_sent, self.outlook.actions) = (None, false, self.outlook.actions - 1);
+        if !matches!(call, ActionCall::Function { .. }) && result.as_ref().is_err_and(is_unreadable) {
+            self.note_undo_without_output(visit, input);
+        }
         let output = result.map_err(Fault::redacted)?;
         let is_detached = call.process().is_some_and(|process| process.output.is_none());
         Ok(Some(if is_detached { input.clone() } else { output }.into()))

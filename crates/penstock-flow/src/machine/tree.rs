@@ -27,6 +27,10 @@ impl State {
                 visit(value);
             }
         }
+        for kept in self.unfinished_listens.values_mut() {
+            kept.state.values(visit);
+            kept.item.iter_mut().for_each(&mut *visit);
+        }
         let Origin { cleanups, undone_runs, retired_keys, .. } = &mut self.origin;
         let at_roll_back = self.undo.iter_mut().flat_map(|undo| &mut undo.counts_at_roll_back);
         for counts in [cleanups, undone_runs, retired_keys].into_iter().chain(at_roll_back) {
@@ -36,6 +40,8 @@ impl State {
         }
         if let Some(undo) = &mut self.undo {
             visit(&mut undo.log.tree);
+            visit(&mut undo.events.taken);
+            undo.events.returned.iter_mut().for_each(&mut *visit);
             if let Some(point) = &mut undo.restart_point {
                 visit(&mut point.context);
                 visit(&mut point.root.input);
@@ -43,6 +49,15 @@ impl State {
             }
         }
         self.bookmarked.iter_mut().flatten().for_each(visit);
+    }
+}
+
+impl Listening {
+    /// Those in its `foreach` are left out.
+    fn values(&mut self, visit: &mut dyn FnMut(&mut Value)) {
+        let Self { open, fixed, results, handling, .. } = self;
+        let item = handling.iter_mut().map(|handling| &mut handling.0);
+        open.iter_mut().flatten().chain([fixed, results]).chain(item).for_each(visit);
     }
 }
 
@@ -120,10 +135,7 @@ impl Slot {
         }
         match &mut frame.body {
             Body::Zone { .. } => return,
-            Body::Listen(Listening { open, fixed, results, handling, .. }) => {
-                let item = handling.iter_mut().map(|handling| &mut handling.0);
-                open.iter_mut().flatten().chain([fixed, results]).chain(item).for_each(&mut *visit);
-            }
+            Body::Listen(state) => state.values(visit),
             Body::Action(Pending { context, attempt, code, .. }) => {
                 code.iter_mut().for_each(|code| code.values(visit));
                 let of_attempt = attempt.iter_mut().flat_map(|it| it.ending.iter_mut().chain([&mut it.sent]));

@@ -15,6 +15,7 @@ use super::place::Place;
 use super::scope::Scope;
 use super::state::{Cursor, Deadline, FaultedChildren, Mend, Root, Slot};
 use super::undo::{Inside, UndoState, WHOLE_FLOW};
+use super::unfinished_listens::UnfinishedListens;
 use super::zone::Mark;
 use super::{Effects, Progress, Ticket};
 use crate::definition::model::Flow;
@@ -52,6 +53,7 @@ pub(super) struct Turn<'a> {
     pub mends: &'a mut BTreeMap<Uuid, Mend>,
     pub undo: &'a mut Option<Box<UndoState>>,
     pub faulted_children: &'a mut FaultedChildren,
+    pub unfinished_listens: &'a mut UnfinishedListens,
     pub held: &'a HashSet<u64>,
     pub subscriptions: &'a HashSet<Topic>,
     pub is_cancelling: bool,

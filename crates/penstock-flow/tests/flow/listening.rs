@@ -268,3 +268,96 @@ fn an_expression_in_a_filter_decides_if_it_is_boolean_and_is_otherwise_compared(
         assert_eq!(matches!(run.turn(), penstock_flow::machine::Progress::Completed(_)), matches, "{with}");
     }
 }
+
+/// The task is in a `try` that retries after 100 ms. Each event is sent at its time, with its number as its id and its data.
+fn retried(task: &str, events: &[(u64, &str)]) -> Run {
+    let mut run = Run::new(&format!("- t: {{try: [it: {task}], catch: {{retry: {{delay: PT0.1S}}}}}}"), "{}");
+    for (number, (millis, kind)) in events.iter().enumerate() {
+        run.run_until(*millis);
+        run.reload();
+        run.post(&format!(r#"{{"id": "{number}", "source": "/s", "type": "{kind}", "data": {number}}}"#), true);
+    }
+    run
+}
+
+const ROWS: &str = "listen: {to: {any: [with: {type: row}], until: {one: {with: {type: end}}}}}, \
+    foreach: {do: [save: {call: act, with: {n: '${ . }', fails: '${ if . == 1 then 2 else 0 end }'}}], output: {as: .n}}";
+
+#[test]
+fn a_retry_handles_again_the_event_that_failed_under_its_key_and_keeps_the_earlier_outputs() {
+    let mut run = retried(&format!("{{{ROWS}}}"), &[(0, "row"), (0, "row"), (50, "row"), (150, "end")]);
+    assert_eq!((run.finish(), run.numbers()), (Ok(json("[0, 1, 2]")), json("[0, 1, 1, 1, 2]")));
+    assert_eq!(run.keys()[1], run.keys()[3]);
+}
+
+#[test]
+fn an_unfinished_listen_stays_subscribed_during_the_pause() {
+    let mut run = retried(&format!("{{{ROWS}}}"), &[(0, "row"), (0, "row")]);
+    let topics = run.machine.topics();
+    run.run_until(50);
+    assert_eq!((run.numbers(), run.machine.topics(), topics.len()), (json("[0, 1]"), topics, 2));
+}
+
+#[test]
+fn a_retry_after_a_timeout_keeps_the_events_that_were_collected() {
+    let both = "{listen: {to: {all: [with: {type: a}, with: {type: b}]}}, timeout: {after: PT1S}}";
+    assert_eq!(retried(both, &[(0, "a"), (2500, "b")]).finish(), Ok(json("[0, 1]")));
+}
+
+#[test]
+fn a_retry_that_expects_other_values_begins_afresh() {
+    let filter = |kind| {
+        format!(
+            "{{with: {{type: {kind}}}, correlate: {{n: {{from: '.data / 2 | floor + 1', expect: '${{ $task.attempt }}'}}}}}}"
+        )
+    };
+    let both = format!("{{listen: {{to: {{all: [{}, {}]}}}}, timeout: {{after: PT1S}}}}", filter("a"), filter("b"));
+    assert_eq!(retried(&both, &[(0, "a"), (0, "c"), (1500, "b"), (1500, "a")]).finish(), Ok(json("[2, 3]")));
+}
+
+#[test]
+fn a_try_that_gives_up_forgets_its_unfinished_listen() {
+    let body = "- outer: {catch: {retry: {}}, try: [
+        t: {catch: {retry: {delay: PT0.1S, limit: {attempt: {count: 1}}}, do: [none: {set: {}}]}, try: [
+            first: {call: act, with: {fails: '${ if $task.attempt == 1 then 0 else 9 end }'}},
+            it: {listen: {to: {all: [with: {type: a}, with: {type: b}]}}, timeout: {after: PT1S}}]},
+        rest: {wait: PT1H}]}";
+    let mut run = Run::new(&body.replace('\n', ""), "{}");
+    run.run_until(0);
+    run.post(&event("a", "1"), true);
+    run.run_until(1050);
+    assert_eq!(run.machine.topics().len(), 1);
+    run.run_until(1200);
+    assert_eq!(run.machine.topics(), []);
+}
+
+#[test]
+fn a_listen_that_has_taken_nothing_stays_subscribed_during_the_pause() {
+    let mut run = retried("{listen: {to: {one: {with: {type: a}}}}, timeout: {after: PT1S}}", &[]);
+    run.run_until(500);
+    let topics = run.machine.topics();
+    run.run_until(1050);
+    assert_eq!((run.machine.topics(), topics.len()), (topics, 1));
+}
+
+#[test]
+fn an_error_that_an_inner_handler_raises_again_loses_no_event() {
+    let inner = format!(
+        "{{try: [rows: {{{ROWS}}}], catch: {{do: [log: {{call: act, with: {{n: 9, takes: 10}}}}, \
+            again: {{raise: {{error: {{type: 'urn:again', status: 500}}}}}}]}}}}"
+    );
+    let mut run = retried(&inner, &[(0, "row"), (0, "row"), (50, "row"), (150, "end")]);
+    assert_eq!((run.finish(), run.numbers()), (Ok(json("[0, 1, 2]")), json("[0, 1, 9, 1, 9, 1, 2]")));
+}
+
+#[test]
+fn a_migration_during_the_pause_keeps_the_events_or_is_refused() {
+    let mut run = retried(&format!("{{{ROWS}}}"), &[(0, "row"), (0, "row"), (50, "end")]);
+    let body =
+        |name: &str, rows: &str| format!("- t: {{try: [{name}: {{{rows}}}], catch: {{retry: {{delay: PT0.1S}}}}}}");
+    for edited in [body("rows", ROWS), body("it", &ROWS.replace("type: row", "type: line"))] {
+        assert!(run.migrate(&edited, "").unwrap_err()[0].problem.starts_with("`t/it` has events to go on with"));
+    }
+    run.migrate(&body("rows", ROWS), "it=rows").unwrap();
+    assert_eq!(run.finish(), Ok(json("[0, 1]")));
+}

@@ -24,7 +24,7 @@ pub struct Runner {
     pub namespaces: Vec<String>,
     pub functions: Vec<String>,
     pub slots: usize,
-    /// How many attempts it has.
+    /// How many of its slots are in use, also by functions that have been told to stop.
     pub running: usize,
     /// When it last sent a request.
     pub seen_at: String,

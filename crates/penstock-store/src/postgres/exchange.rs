@@ -265,7 +265,7 @@ mod tests {
 
         assert_eq!(
             (version(), hash),
-            (3, 1_221_313_840),
+            (3, 4_178_921_690),
             "if this schema has been released, add an upgrade to formats.rs, even an empty one"
         );
     }

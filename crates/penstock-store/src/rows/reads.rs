@@ -303,8 +303,8 @@ pub(crate) fn runners() -> Read<Vec<RunnerRecord>> {
         Some(RunnerRecord { pool, id, namespaces, functions, slots, running, lease, sequence, seen_at })
     }
     let sql =
-        "SELECT key, functions, slots, (SELECT count(*) FROM ps_attempts WHERE runner = key), lease, sequence, seen_at
-               FROM ps_runners ORDER BY key";
+        "SELECT key, functions, slots, stopping + (SELECT count(*) FROM ps_attempts WHERE runner = key), lease, sequence,
+               seen_at FROM ps_runners ORDER BY key";
     Read { sql: sql.to_owned(), arguments: Vec::new(), decode: |rows| rows.into_iter().map(runner).collect() }
 }
 

@@ -79,7 +79,12 @@ impl<'a> Earlier<'a> {
         let is_skipped = id != start.id && debounce.is_none();
         if let Some(alias) = alias.as_ref().filter(|alias| alias.input.is_some() || !is_skipped) {
             self.aliases.insert(&alias.name, id);
-            unit.db.send(admissions::put_alias(&alias.name, id, alias.input, unit.now));
+            unit.db.send(admissions::put_alias(
+                &alias.name,
+                id,
+                alias.input,
+                unit.now.saturating_add(alias.extra_life),
+            ));
         }
         self.debounced.extend(debounce.as_ref().map(|debounce| (debounce.key.as_str(), id)));
         if let Some(key) = skipping_key(start, unit.now) {

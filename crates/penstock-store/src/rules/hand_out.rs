@@ -44,6 +44,8 @@ struct SentReply {
 pub(super) struct Taker<'a> {
     pub key: Arc<str>,
     pub exchange: &'a Exchange,
+    /// How many of its slots have functions whose attempts are gone.
+    pub stopping: usize,
     state: HandOutState,
     room: usize,
     /// How many more it may run that are not high.
@@ -69,6 +71,7 @@ impl<'a> Taker<'a> {
         Self {
             key,
             exchange,
+            stopping: held.len() - (lent.len() - unlisted),
             state,
             room: exchange.free.saturating_sub(on_their_way).min(exchange.secrets.len()),
             lower_room: exchange.slots.saturating_sub(exchange.high_reserve + lower),
@@ -239,8 +242,9 @@ async fn assign<B: Backend>(unit: &mut Unit<'_, B>, takers: &[Taker<'_>]) -> Out
         let (call, progress) = match call {
             Ok(new) => (new.call.clone(), None),
             Err(stored) => {
-                let CallRow { task, idempotency_key, try_number, input, progress } = unit.db.one(stored).await?;
-                (AttemptCall { task, idempotency_key, try_number, input }, progress)
+                let CallRow { task, idempotency_key, try_number, input, progress, hides_secret } =
+                    unit.db.one(stored).await?;
+                (AttemptCall { task, idempotency_key, try_number, input }, progress.filter(|_| !hides_secret))
             }
         };
         let AttemptRow { function, priority, crashes, journal, span, .. } = attempt;

@@ -12,7 +12,7 @@ use crate::{Micros, Purge};
 
 /// How long a caller has to read the outcome of an instance that was deleted as it completed.
 const OUTCOME_LIFE: Micros = 60_000_000;
-/// An alias is kept at least this long, so that a backfill knows of the runs that were deleted as they completed.
+/// An alias is kept at least this long, and for its `extra_life`, even if its instance is deleted sooner.
 const ALIAS_LIFE: Micros = 7 * 24 * 3_600_000_000;
 const ROWS_PER_ITEM: usize = Purge::ROWS_PER_ITEM;
 

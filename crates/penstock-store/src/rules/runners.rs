@@ -14,7 +14,10 @@ use super::unit::Unit;
 use crate::rows::statements::attempts::{self as rows, AttemptRow, Lent};
 use crate::rows::statements::{Seq, events};
 use crate::rows::{Backend, Outcome};
-use crate::{AttemptReport, AttemptStatus, AttemptToken, CHILD_ENDED, Exchange, Exchanged, Micros, Receipt, Reported};
+use crate::{
+    AttemptReport, AttemptStatus, AttemptToken, CHILD_ENDED, Exchange, Exchanged, Micros, ProgressReport, Receipt,
+    Reported,
+};
 
 const DEFERRED_FLOW: &str = faulted!("The runner sent a malformed result", "a flow as code cannot be deferred");
 
@@ -76,7 +79,8 @@ pub(super) async fn serve<B: Backend>(unit: &mut Unit<'_, B>, receipt: &mut Rece
         if !(*is_repeat && assigned.is_empty()) {
             let functions = Vec::from_iter(functions.iter().map(String::as_str)).join("\n");
             let hand_out = taker.state_after(&assigned);
-            unit.db.send(rows::put_runner(&taker.key, &functions, *slots, *lease, *sequence, &hand_out, unit.now));
+            let (key, stopping) = (&taker.key, taker.stopping);
+            unit.db.send(rows::put_runner(key, &functions, *slots, stopping, *lease, *sequence, &hand_out, unit.now));
         }
         receipt.exchanges[index].assigned = assigned;
     }
@@ -166,11 +170,11 @@ async fn take_reports<'a, B: Backend>(
     Ok(taken)
 }
 
-async fn save_progress<B: Backend>(unit: &mut Unit<'_, B>, progress: Vec<&(AttemptToken, String)>) -> Outcome<()> {
-    unit.load(progress.iter().map(|(token, _)| token.instance).collect()).await?;
-    for (token, value) in progress {
+async fn save_progress<B: Backend>(unit: &mut Unit<'_, B>, progress: Vec<&ProgressReport>) -> Outcome<()> {
+    unit.load(progress.iter().map(|report| report.token.instance).collect()).await?;
+    for ProgressReport { token, json, hides_secret } in progress {
         let seq = live(unit, token).map(|(seq, _)| seq);
-        unit.db.send_all(seq.map(|seq| rows::set_progress(seq, token.number, value)));
+        unit.db.send_all(seq.map(|seq| rows::set_progress(seq, token.number, json, *hides_secret)));
     }
     Ok(())
 }

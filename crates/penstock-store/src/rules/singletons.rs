@@ -116,8 +116,11 @@ async fn would_deadlock<B: Backend>(
         of_ancestors.extend(unit.record(parent).and_then(|record| record.joined_key()).cloned());
         id = parent;
     }
+    if of_ancestors.is_empty() {
+        return Ok(false);
+    }
     let (mut keys, mut seen) = (vec![Arc::<str>::from(key)], BTreeSet::new());
-    while let Some(key) = keys.pop().filter(|_| !of_ancestors.is_empty()) {
+    while let Some(key) = keys.pop() {
         if of_ancestors.contains(&key) {
             return Ok(true);
         } else if on_conflict != OnConflict::Cancel && seen.insert(key.clone()) {

@@ -182,6 +182,7 @@ CREATE TABLE ps_attempts (
     try_number      INTEGER NOT NULL,
     input           TEXT,
     progress        TEXT,
+    hides_secret    INTEGER NOT NULL DEFAULT 0,
     UNIQUE (instance, number)
 ) STRICT;
 CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, instance, number) WHERE line IS NOT NULL;
@@ -200,6 +201,7 @@ CREATE TABLE ps_runners (
     key       TEXT PRIMARY KEY,
     functions TEXT    NOT NULL,
     slots     INTEGER NOT NULL,
+    stopping  INTEGER NOT NULL,
     lease     INTEGER NOT NULL,
     sequence  INTEGER NOT NULL,
     hand_out  TEXT    NOT NULL,

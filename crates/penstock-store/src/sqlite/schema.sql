@@ -427,6 +427,7 @@ CREATE TABLE ps_attempts (
     try_number      INTEGER NOT NULL,
     input           TEXT,              -- null if it is large or has secrets
     progress        TEXT,
+    hides_secret    INTEGER NOT NULL DEFAULT 0,  -- its progress does, so no function can go on from that
     UNIQUE (instance, number)
 ) STRICT;
 CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, instance, number) WHERE line IS NOT NULL;
@@ -447,6 +448,7 @@ CREATE TABLE ps_runners (
     key       TEXT PRIMARY KEY,  -- its pool, a space, its id, and its token's namespaces
     functions TEXT    NOT NULL,  -- one on each line
     slots     INTEGER NOT NULL,
+    stopping  INTEGER NOT NULL,  -- the slots of functions whose attempts are gone, and that have yet to end
     lease     INTEGER NOT NULL,
     sequence  INTEGER NOT NULL,  -- that of its last request
     hand_out  TEXT    NOT NULL,  -- JSON that tells which level and line it serves next, and what its last replies held

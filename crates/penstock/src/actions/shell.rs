@@ -4,13 +4,12 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
-use penstock_flow::action::{Language, ShellCommand, ShellOutput};
+use penstock_flow::action::{Language, ShellCommand, ShellOutput, unreadable};
 use penstock_flow::redact::{excerpt, hide, hide_in_data};
 use penstock_flow::{Fault, Standard, Value};
 use rustix::io::Errno;
 use tokio::process::{Child, Command};
 
-use super::http::unreadable;
 use super::process_group::{Exit, Supervisor, feed};
 
 /// How much of the end of stderr an error quotes, in characters.

@@ -46,9 +46,20 @@ impl Engine {
         self.host().store.instance(id.0).await?.map(Instance::from).ok_or(Error::InstanceNotFound(id))
     }
 
-    /// The input that an instance was started with.
+    /// The input that an instance was started with. Any secret in it is hidden.
     pub async fn input(&self, id: InstanceId) -> Result<Json, Error> {
-        self.host().store.input(id.0).await?.map(Json).ok_or(Error::InstanceNotFound(id))
+        let input = self.host().store.input(id.0).await?.ok_or(Error::InstanceNotFound(id))?;
+        Ok(Json::without_secrets(input, &*self.secrets_of(id).await?))
+    }
+
+    /// Those that are hidden in what is shown of an instance.
+    pub(super) async fn secrets_of(&self, id: InstanceId) -> Result<Arc<penstock_flow::Environment>, Error> {
+        let (host, environments) = (self.host(), &self.host().actions.environments);
+        match host.flows.by_digest(host.record(id.0).await?.definition).await {
+            Ok(flow) => Ok(environments.of_flow(&flow)),
+            Err(error @ Error::Store(_)) => Err(error),
+            Err(_) => Ok(environments.hiding(crate::actor::namespaces())),
+        }
     }
 
     /// The stored instances that match, the newest first.

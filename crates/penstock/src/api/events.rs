@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use penstock_flow::Environment;
 use penstock_flow::events::envelope::Sender;
 use penstock_store::{EventFilter, EventRecord, Submission};
 
@@ -73,13 +74,14 @@ pub struct Delivery {
     pub is_deleted: bool,
 }
 
-fn retained(EventRecord { event, received_at, is_published, deliveries, starting, .. }: EventRecord) -> RetainedEvent {
+fn retained(record: EventRecord, secrets: &Environment) -> RetainedEvent {
+    let EventRecord { event, received_at, is_published, deliveries, starting, .. } = record;
     let shown = deliveries.iter().take(MAX_DELIVERIES);
     RetainedEvent {
         kind: event.kind,
         source: event.source,
         id: event.id,
-        event: Json(event.json),
+        event: Json::without_secrets(event.json, secrets),
         received_at: time(received_at),
         is_published,
         deliveries: shown
@@ -105,9 +107,10 @@ impl Events<'_> {
         let EventQuery { kind, source, id, limit, cursor } = query;
         let (limit, before) = (page_limit(limit)?, cursor.as_deref().map(position).transpose()?);
         let namespaces = crate::actor::namespaces();
+        let secrets = self.0.actions.environments.hiding(namespaces.clone());
         let filter =
             EventFilter { namespaces, kind, source, id, before, limit: limit + 1, deliveries: MAX_DELIVERIES + 1 };
-        Ok(page(self.0.store.events(filter).await?, limit, |it| it.position, retained))
+        Ok(page(self.0.store.events(filter).await?, limit, |it| it.position, |it| retained(it, &secrets)))
     }
 }
 

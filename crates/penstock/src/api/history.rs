@@ -6,7 +6,6 @@ use penstock_flow::{Timestamp, redact};
 use super::engine::Engine;
 use super::instance::{HistoryEntry, Page, history_entry};
 use super::query::position;
-use crate::actor;
 use crate::error::Error;
 use crate::id::InstanceId;
 use crate::insight::marks;
@@ -55,12 +54,7 @@ impl Engine {
 
     /// An output is stored as it is, since a rerun may begin with it. The other fields had their secrets hidden as they were made.
     async fn without_secrets(&self, id: InstanceId, mut entries: Vec<Entry>) -> Result<Vec<Entry>, Error> {
-        let (host, environments) = (self.host(), &self.host().actions.environments);
-        let environment = match host.flows.by_digest(host.record(id.0).await?.definition).await {
-            Ok(flow) => environments.of_flow(&flow),
-            Err(error @ Error::Store(_)) => return Err(error),
-            Err(_) => environments.hiding(actor::namespaces()),
-        };
+        let environment = self.secrets_of(id).await?;
         for entry in &mut entries {
             if let Outcome::Output(output) = &mut entry.outcome {
                 *output = redact::during(environment.redactor(), || redact::hide_in_value(output));

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use penstock_flow::Value;
+use penstock_flow::expr::pace;
 use penstock_flow::expr::value::Number;
+use penstock_flow::{Environment, Value, redact};
 use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -15,6 +16,16 @@ use crate::error::Error;
 pub struct Json(pub(crate) String);
 
 impl Json {
+    /// For stored data that a flow may have copied a secret into.
+    pub(super) fn without_secrets(stored: String, environment: &Environment) -> Self {
+        let Some(redactor) = environment.redactor() else { return Self(stored) };
+        let hidden = pace::heavy(stored.len(), || {
+            let value = Value::from_stored(&stored).ok()?;
+            Some(redact::during(Some(redactor), || redact::hide_in_value(&value))).filter(|it| *it != value)
+        });
+        Self(hidden.map_or(stored, |value| value.to_json()))
+    }
+
     /// Its compact text.
     pub fn as_str(&self) -> &str {
         &self.0

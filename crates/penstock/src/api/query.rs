@@ -115,7 +115,7 @@ pub(super) fn page_limit(asked: Option<usize>) -> Result<usize, Error> {
 }
 
 /// `records` were read with a limit of one more, which tells whether there is a next page.
-pub(crate) fn page<R, T>(mut records: Vec<R>, limit: usize, position: fn(&R) -> i64, show: fn(R) -> T) -> Page<T> {
+pub(crate) fn page<R, T>(mut records: Vec<R>, limit: usize, position: fn(&R) -> i64, show: impl Fn(R) -> T) -> Page<T> {
     let has_more = records.len() > limit;
     records.truncate(limit);
     let next_cursor = records.last().filter(|_| has_more).map(|last| position(last).to_string());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use penstock_flow::machine::journal;
 use penstock_flow::{Fault, Standard, Value, check_function_name, check_pool_name, redact};
-use penstock_store::{Assigned, AttemptToken, Exchange, NewEntry, Priority, Reported};
+use penstock_store::{Assigned, AttemptToken, Exchange, NewEntry, Priority, ProgressReport, Reported};
 
 use super::json::Json;
 use super::runners::{NO_SUCH_ATTEMPT, Runners};
@@ -235,14 +235,15 @@ fn entries_of(sent: &[String]) -> Result<Vec<NewEntry>, Fault> {
 }
 
 /// Progress that is past a limit fails its attempt. If it were refused, the attempt would be given out again, and send the same.
-fn progress_of(json: &str) -> Result<String, Fault> {
+fn progress_of(token: AttemptToken, json: &str) -> Result<ProgressReport, Fault> {
     let unfit =
         |problem: String| Standard::Runtime.fault(format!("the function's progress cannot be taken: {problem}"));
     if json.len() > MAX_PROGRESS {
         return Err(unfit(format!("it is larger than {MAX_PROGRESS} bytes")));
     }
     let value = Value::from_json(json.as_bytes()).map_err(|error| unfit(error.to_string()))?;
-    Ok(redact::hide_in_value(&value).to_json())
+    let shown = redact::hide_in_value(&value);
+    Ok(ProgressReport { token, json: shown.to_json(), hides_secret: shown != value })
 }
 
 /// Adds the request's tokens to its exchange, and gives its results. What is wrong in itself is answered at once.
@@ -261,11 +262,11 @@ fn read_lists(
         }
     }
     for (text, json) in request.progress {
-        match (parse(&text), progress_of(&json)) {
-            (Ok(token), Ok(progress)) => exchange.progress.push((token, progress)),
-            (Ok(_), Err(_)) if request.results.iter().any(|(ended, _)| *ended == text) => {}
-            (Ok(token), Err(fault)) => results.push((token, RunnerResult::Ended(Err(fault)))),
-            (Err(reason), _) => reply.refused.push((text, reason)),
+        match parse(&text).map(|token| (token, progress_of(token, &json))) {
+            Ok((_, Ok(progress))) => exchange.progress.push(progress),
+            Ok((_, Err(_))) if request.results.iter().any(|(ended, _)| *ended == text) => {}
+            Ok((token, Err(fault))) => results.push((token, RunnerResult::Ended(Err(fault)))),
+            Err(reason) => reply.refused.push((text, reason)),
         }
     }
     for FlowReport { token, seen, saved, entries } in request.flows {

@@ -28,7 +28,7 @@ pub struct Runner {
     pub functions: Vec<String>,
     /// How many it runs at once.
     pub slots: usize,
-    /// How many attempts it has.
+    /// How many of its slots are in use, also by functions that have been told to stop.
     pub running: usize,
     /// When it last sent a request.
     pub seen_at: SystemTime,
@@ -54,7 +54,7 @@ pub struct Pool {
     pub runners: usize,
     /// Of all of those together.
     pub slots: usize,
-    /// How many attempts they have.
+    /// How many of those slots are in use.
     pub running: usize,
     /// How many calls wait, of high, medium and low instances.
     pub waiting: [u64; 3],

@@ -6,6 +6,10 @@ use penstock_flow::{Flow, Timestamp, Value};
 use penstock_store::{Admission, Alias, Debounce, Digest, Event, OnConflict};
 use sha2::{Digest as _, Sha256};
 
+/// For so many of its periods a schedule knows that a time has had its run, however soon retention deletes the run. A
+/// backfill would otherwise run that time again.
+const REMEMBERED_PERIODS: i64 = 100_000;
+
 /// Why an instance is started.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) enum Occasion {
@@ -87,17 +91,19 @@ pub(crate) fn admission(
         None => line_of_schedule(flow, occasion).map(|on_conflict| (format!("{name}@schedule"), on_conflict)),
     };
     let may_join = admission.debounce.is_some() || matches!(admission.singleton, Some((_, OnConflict::Skip)));
-    let has_set_times = flow.schedule.as_ref().is_some_and(|it| !matches!(it.trigger, Trigger::After(_)));
-    admission.alias = match (occasion, repeat) {
-        (Occasion::Due(at) | Occasion::Backfill(at), _) if has_set_times => {
-            Some(Alias { name: format!("{name}@{}", at.as_micros()), input: None })
+    let with_set_times = flow.schedule.as_ref().filter(|it| !matches!(it.trigger, Trigger::After(_)));
+    admission.alias = match (occasion, repeat, with_set_times) {
+        (Occasion::Due(at), _, Some(schedule)) | (Occasion::Backfill(at), None, Some(schedule)) => {
+            let period = schedule.next_after(at, at).map_or(0, |next| next.as_micros() - at.as_micros());
+            let extra_life = period.saturating_mul(REMEMBERED_PERIODS);
+            Some(Alias { name: format!("{name}@{}", at.as_micros()), input: None, extra_life })
         }
-        (_, Some(Repeat::ByEvent(event))) => {
+        (_, Some(Repeat::ByEvent(event)), _) => {
             let digest = input_digest(&Value::array([&*event.source, &*event.id].map(Value::from)));
-            Some(Alias { name: format!("{name}@event-{}", hex::encode(digest)), input: Some(digest) })
+            Some(Alias { name: format!("{name}@event-{}", hex::encode(digest)), input: Some(digest), extra_life: 0 })
         }
-        (_, Some(Repeat::ByKey(key, input))) if may_join => {
-            Some(Alias { name: stored_key(&name, key), input: Some(input_digest(input)) })
+        (_, Some(Repeat::ByKey(key, input)), _) if may_join => {
+            Some(Alias { name: stored_key(&name, key), input: Some(input_digest(input)), extra_life: 0 })
         }
         _ => None,
     };

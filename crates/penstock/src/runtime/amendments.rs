@@ -74,6 +74,12 @@ impl Host {
             if prepared.operation.is_some_and(|operation| !read.draft.parts().0.note_operation(operation)) {
                 return Ok(Applied::Changed);
             }
+            // An edit or a migration may still serve the undos of a cancel.
+            if matches!(verb, Verb::Retry | Verb::Skip)
+                && let Some(refusal) = read.draft.parts().0.refusal_after_rerun()
+            {
+                return Err(Error::InvalidRequest(refusal.detail.unwrap_or_default()));
+            }
             let (request, details) = self.migrate_draft(prepared, &mut read, has_asked).await?.unzip();
             if *verb == Verb::Migrate && request.is_none() {
                 return Ok(if has_asked { Applied::Changed } else { Applied::Unchanged });

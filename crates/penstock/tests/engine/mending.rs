@@ -95,7 +95,10 @@ async fn a_faulted_instance_that_has_been_run_again_does_not_go_on_too() {
         assert_eq!(output(engine.handle(again.unwrap().id)).await, json!([7, 1]));
     }
     assert_eq!(commands(&engine, id).await.iter().filter(|it| it.contains("left its work to the rerun")).count(), 1);
-    apply(&engine, id, Command::retry().input(json!({ "cents": 7 }))).await;
+    for command in [Command::retry().input(json!({ "cents": 7 })), Command::skip()] {
+        assert!(engine.apply(id, command).await.unwrap_err().to_string().contains("has taken over its work"));
+    }
+    apply(&engine, id, Command::retry()).await;
     assert!(engine.handle(id).wait().await.unwrap().error.unwrap().to_string().contains("has taken over its work"));
     let mut stopped = Query::default();
     (stopped.flow, stopped.status) = (Some("test/own".to_owned()), Some(Status::Faulted));

@@ -1,6 +1,6 @@
 //! Runners and hosts that die, replies that are lost, and requests that are wrong.
 
-use penstock::{AttemptResult, Error, Fault, Status, SyncRequest};
+use penstock::{AttemptResult, Command, Engine, Error, Fault, InstanceId, Status, SyncRequest};
 use serde_json::json;
 
 use crate::rig::*;
@@ -297,4 +297,100 @@ async fn a_request_that_comes_after_its_runner_has_left_does_not_bring_it_back()
     assert!(engine.runners().list().await.unwrap().is_empty());
     Runner::new("a", 1).sync(&engine).await;
     assert_eq!(engine.runners().list().await.unwrap().len(), 1);
+}
+
+/// The branch `a` has deferred, and `b` has faulted the instance. Gives the token of `a`.
+async fn faulted_beside_a_deferred_call(engine: &Engine, runner: &mut Runner) -> (InstanceId, String) {
+    let mut handle = begin(engine, &flow_with("pool: main", FORK), json!({})).await;
+    let [a, b] = runner.poll(engine).await.attempts.try_into().unwrap();
+    runner.end(&a, AttemptResult::Deferred).sync(engine).await;
+    runner.end(&b, AttemptResult::Error(Fault::new("urn:no", 400))).sync(engine).await;
+    assert_eq!(handle.wait().await.unwrap().status, Status::Faulted);
+    (handle.id(), a.token)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deferred_call_keeps_its_token_through_a_siblings_fault_and_the_retry() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 2));
+    let engine = open(&world, &[]).await;
+    for completes_first in [true, false] {
+        let (id, token) = faulted_beside_a_deferred_call(&engine, &mut runner).await;
+        if completes_first {
+            engine.runners().complete(&token, "approved").await.unwrap();
+        }
+        engine.retry(id).await.unwrap();
+        assert_eq!(runner.serve(&engine, 1).await, ["b"]);
+        assert!(runner.sync(&engine).await.attempts.is_empty());
+        engine.runners().complete(&token, "approved").await.unwrap();
+        assert_eq!(output(engine.handle(id)).await, json!(["approved", 0]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deferred_call_loses_its_token_to_a_cancel_after_the_fault_and_to_its_timeout() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 2));
+    let engine = open(&world, &[]).await;
+    let (id, token) = faulted_beside_a_deferred_call(&engine, &mut runner).await;
+    engine.cancel(id).await.unwrap();
+    assert!(matches!(engine.runners().complete(&token, 0).await, Err(Error::NotFound(_))));
+
+    let timed = flow("timed", &format!("- it: {{ {POOLED}, call: f, timeout: {{ after: PT1S }} }}"));
+    let mut handle = begin(&engine, &timed, json!({})).await;
+    let attempt = runner.take(&engine).await;
+    runner.end(&attempt, AttemptResult::Deferred).sync(&engine).await;
+    assert_eq!(handle.wait().await.unwrap().status, Status::Faulted);
+    assert!(matches!(engine.runners().complete(&attempt.token, 0).await, Err(Error::NotFound(_))));
+    engine.retry(handle.id()).await.unwrap();
+    assert_eq!(runner.take(&engine).await.idempotency_key, attempt.idempotency_key);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_function_that_ignores_its_cancel_is_shown_to_use_its_slot() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 1));
+    let engine = open(&world, &[]).await;
+    let (handle, in_use) =
+        (call(&engine, 1).await.unwrap(), async || engine.runners().pools().await.unwrap()[0].running);
+    let attempt = runner.take(&engine).await;
+    engine.cancel(handle.id()).await.unwrap();
+    assert_eq!(runner.poll(&engine).await.cancels, [&*attempt.token]);
+    assert_eq!(in_use().await, 1);
+    runner.forget(&attempt).sync(&engine).await;
+    assert_eq!(in_use().await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn progress_in_which_a_secret_was_hidden_is_given_to_no_runner() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 1));
+    let engine = world.builder(&[]).secret("key", "zq-planted-secret").open().await.unwrap();
+    begin(&engine, &flow_with("pool: main", "- it: { call: f }"), json!({})).await;
+    let mut attempt = runner.take(&engine).await;
+    for (reported, given) in [(r#""?key=zq-planted-secret""#, None), (r#""?key=***""#, Some(r#""?key=***""#))] {
+        runner.next.progress.push((attempt.token.clone(), reported.to_owned()));
+        runner.sync(&engine).await;
+        attempt = runner.forget(&attempt).take(&engine).await;
+        assert_eq!(attempt.last_progress.as_ref().map(|it| it.as_str()), given);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deferred_call_loses_its_token_when_another_instance_takes_over() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 2));
+    let engine = open(&world, &[]).await;
+    let (id, token) = faulted_beside_a_deferred_call(&engine, &mut runner).await;
+    engine.apply(id, Command::rerun("both")).await.unwrap();
+    assert!(matches!(engine.runners().complete(&token, 0).await, Err(Error::NotFound(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deferred_call_loses_its_token_when_its_parent_replaces_the_child() {
+    let (world, mut runner) = (World::new(), Runner::new("a", 2));
+    let engine = open(&world, &[]).await;
+    engine.deploy(&flow_with("pool: main", FORK)).await.unwrap();
+    let child = "it: { run: { workflow: { namespace: test, name: own, version: latest } } }";
+    begin(&engine, &flow("parent", &format!("- t: {{ try: [{child}], catch: {{ retry: {{}} }} }}")), json!({})).await;
+    let [a, b] = runner.poll(&engine).await.attempts.try_into().unwrap();
+    runner.end(&a, AttemptResult::Deferred).sync(&engine).await;
+    runner.end(&b, AttemptResult::Error(Fault::new("urn:no", 400))).sync(&engine).await;
+    assert_eq!(runner.poll(&engine).await.attempts[0].idempotency_key, a.idempotency_key);
+    assert!(matches!(engine.runners().complete(&a.token, 0).await, Err(Error::NotFound(_))));
 }

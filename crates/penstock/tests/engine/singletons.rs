@@ -294,3 +294,36 @@ async fn instances_whose_children_want_each_other_s_keys_do_not_wait_for_ever() 
         assert_eq!((count(Status::Faulted), count(Status::Completed)), (faults, pairs.len() - faults), "{pairs:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_after_a_transaction_or_in_a_scheduled_run_waits_for_the_other_branches_too() {
+    let (raises, sql) =
+        ("{ raise: { error: { type: 'urn:x', status: 500 } } }", "{ call: sql, with: { query: 'SELECT nonsense' } }");
+    for (settings, schedule, fails) in
+        [("singleton: { key: one }", "", sql), ("priority: low", "schedule: { every: 1h }", raises)]
+    {
+        let world = World::new();
+        let engine = world.open(&[]).await;
+        let branches = format!("slow: {}, other: {{ do: [a: {{ wait: 200ms }}, b: {fails}] }}", work("slow", 3000));
+        engine
+            .deploy(&flow_with(settings, &format!("- it: {{ fork: {{ branches: [{branches}] }} }}\n{schedule}")))
+            .await
+            .unwrap();
+        let start = match schedule {
+            "" => engine.start("test/own", json!({})),
+            _ => engine.schedules().trigger("test/own").await.unwrap(),
+        };
+        assert_eq!((start.await.unwrap().wait().await.unwrap().status, world.now()), (Status::Faulted, 3000));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn equal_numbers_are_one_key() {
+    let world = World::new();
+    let engine = open(&world, "skip", &format!("- it: {CALL}")).await;
+    let id =
+        async |customer| engine.start("test/own", json!({ "customer": customer, "name": "it" })).await.unwrap().id();
+    let first = id(json!(7)).await;
+    assert_eq!([id(json!(7.0)).await, id(json!("7")).await], [first; 2]);
+    assert_ne!(id(json!(7.5)).await, first);
+}

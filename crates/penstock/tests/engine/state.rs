@@ -76,3 +76,26 @@ use: { secrets: [key, pin] }";
     let hidden = json!({ "header": ["Bearer ***"], "***": 7, "pin": "***" });
     assert_eq!(read(&engine, handle.id()).await, json!([hidden, [["nap", hidden, null]]]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_secret_that_a_flow_gives_to_a_child_or_emits_is_hidden_where_those_are_shown() {
+    let world = World::new();
+    let engine = world.builder(&[]).secret("key", "zq-planted-secret").open().await.unwrap();
+    engine
+        .deploy(&flow("child", "- it: { set: { id: '${ $workflow.id }', size: '${ .key | length }' } }"))
+        .await
+        .unwrap();
+    let data = "{ key: '${ $secrets.key }', n: 1.50 }";
+    let tasks = format!(
+        "- tell: {{ emit: {{ event: {{ with: {{ type: told, data: {data} }} }} }} }}
+- give: {{ run: {{ workflow: {{ namespace: test, name: child, version: latest, input: {data} }} }} }}"
+    );
+    let parent = flow("parent", &tasks).replacen("do:", "use: { secrets: [key] }\ndo:", 1);
+    let of_child = output(begin(&engine, &parent, json!({})).await).await;
+    assert_eq!(of_child["size"], 17);
+    let input = engine.input(of_child["id"].as_str().unwrap().parse().unwrap()).await.unwrap();
+    assert_eq!(input.as_str(), r#"{"key":"***","n":1.50}"#);
+    let events = engine.events().list(penstock::EventQuery::default()).await.unwrap().items;
+    let told = events.iter().find(|event| event.kind == "told").unwrap();
+    assert!(told.event.as_str().contains(r#"{"key":"***","n":1.50}"#));
+}

@@ -9,6 +9,7 @@ mod alignment;
 mod check;
 mod frames;
 mod keys;
+mod listens;
 mod matching;
 mod order;
 mod regions;
@@ -122,6 +123,7 @@ impl Machine {
             };
             if let Some(root) = root {
                 migration.undo_state(root);
+                migration.unfinished_listens();
                 migration.root(root, self.state.has_begun || self.state.faulted);
             }
             migration.conflicts

@@ -113,7 +113,7 @@ impl Versions<'_> {
 }
 
 /// Whether `new` has the name of `old`, and is more like that than like any other old task of its name.
-fn is_successor(versions: Versions<'_>, old: &Task, new: &Task) -> bool {
+pub(super) fn is_successor(versions: Versions<'_>, old: &Task, new: &Task) -> bool {
     let likeness = |task: &Task| {
         let names = [task.names(), new.names()];
         let [from, to] = names.each_ref().map(|names| Vec::from_iter(names.rsplit('/').skip(1)));

@@ -184,6 +184,11 @@ impl UndoLog {
         }
     }
 
+    /// Whether adding the entry would replace another.
+    pub(super) fn has_effect_of(&mut self, entry: &Entry) -> bool {
+        self.index().by_run_and_seed.contains_key(&(entry.run, entry.seed))
+    }
+
     /// Makes the last entry of a run the last of all. False if that run has none.
     pub(super) fn move_to_end(&mut self, run: Uuid) -> bool {
         let Some(entry) = self.remove_run(run) else { return false };

@@ -4,6 +4,7 @@
 //! undo then runs as a task of its own in the scope's cursor, which has ended, so it needs no other path to be saved,
 //! shown, retried or skipped. Nothing abandons an undo that has begun.
 
+mod events;
 mod keys;
 mod log;
 mod reruns;
@@ -40,6 +41,7 @@ pub(super) struct UndoState {
     running: u32,
     /// Under `onFault: undo`.
     pub restart_point: Option<RestartPoint>,
+    pub events: events::TakenEvents,
     pub stage: Stage,
     /// The origin's `cleanups` and `undone_runs` as the last roll-back left them. The work that they count may lie ahead.
     pub counts_at_roll_back: [Counts; 2],
@@ -123,11 +125,20 @@ impl Turn<'_> {
         let entry = self.entry(visit, stated_keys.clone());
         let UndoState { log, noted, .. } = &mut **self.undo.get_or_insert_default();
         *noted = noted.saturating_add(1);
-        if !entry.stated_keys.is_empty() {
+        if !entry.stated_keys.is_empty() && self.origin.rerun_of.is_some() {
             log.remove_run(reruns::run_by_output(&visit.task.names(), output));
         }
         let task = log.task(visit.place.pointer(visit.task), undo, || visit.task.names());
         log.add(&Entry { task, input: input.clone(), output: output.clone(), number: *noted, ..entry });
+    }
+
+    /// For a call that a service has accepted, but whose reply cannot be read. An earlier reply to it serves the undo better.
+    pub(super) fn note_undo_without_output(&mut self, visit: Visit<'_>, input: &Value) {
+        let Inside::Undoable(stated_keys) = &self.inside else { return };
+        let entry = self.entry(visit, stated_keys.clone());
+        if !self.undo.as_deref_mut().is_some_and(|state| state.log.has_effect_of(&entry)) {
+            self.note_undo(visit, input, &Value::Null);
+        }
     }
 
     /// For a task that an operator ends, with this output or with none. `frame` is the one that the task had.

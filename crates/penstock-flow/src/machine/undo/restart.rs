@@ -68,6 +68,11 @@ impl Turn<'_> {
         } else if matches!(state.stage, Stage::AtRestartPoint) && std::mem::take(&mut self.has_used_restart_point) {
             state.stage = Stage::Running;
         }
+        // Work that begins later gets a new restart point.
+        let is_idle = matches!(state.stage, Stage::Running) && !state.has_work();
+        if is_idle && state.events.is_any_taken() && !has_work_under_way(self.flow, &root.cursor) {
+            state.events.forget_taken();
+        }
         if is_wanted && !state.has_work() && !has_work_under_way(self.flow, &root.cursor) {
             // What has been cleaned up since the last roll-back lies before the new point, so only a retry could repeat it.
             let retries = |kind: &Kind, _: &Body| matches!(kind, Kind::Try(guarded) if guarded.retry.is_some());
@@ -89,7 +94,9 @@ impl Turn<'_> {
             Body::Zone { run } => *run = None,
             _ => {}
         });
-        self.undo.get_or_insert_default().restart_point = Some(RestartPoint { root, context: self.context.clone() });
+        let state = self.undo.get_or_insert_default();
+        state.events.forget_taken();
+        state.restart_point = Some(RestartPoint { root, context: self.context.clone() });
     }
 
     /// Polls the flow's tasks, or undoes them once they have faulted.
@@ -135,12 +142,13 @@ impl Turn<'_> {
         };
         (*root, *self.context, state.stage) = (point.root, point.context, Stage::Undone { has_skipped_undo });
         state.counts_at_roll_back = [self.origin.cleanups.clone(), self.origin.undone_runs.clone()];
+        let fault = state.events.give_back(serde_json::from_str::<Fault>(&fault).unwrap_or_else(|_| mismatch()));
         // After a rerun or a migration the point may lie inside a task that has been undone. That begins anew, with new keys.
         walk(self.flow, root, |_, task, slot, place| {
             if task.undo.is_some() && self.undos_of_run(place) > 0 {
                 slot.frame = None;
             }
         });
-        Err(serde_json::from_str::<Fault>(&fault).unwrap_or_else(|_| mismatch()))
+        Err(fault)
     }
 }

@@ -8,9 +8,9 @@ mod reruns;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use penstock_flow::action::Action;
+use penstock_flow::action::{Action, unreadable};
 use penstock_flow::machine::{Awaited, Choice, Effects, Outcome, Progress, attempt_ending};
-use penstock_flow::{Fault, Flow, Value, undone_task};
+use penstock_flow::{Fault, Flow, Standard, Value, undone_task};
 
 use crate::runner::*;
 
@@ -382,4 +382,31 @@ fn a_misplaced_or_misspelt_undo_gets_a_hint() {
     assert!(refused("- a: {call: act, undo: act}", "unknown key `undo`").help.unwrap().contains("metadata"));
     let pooled = flow(&body(&["a: {metadata: {penstock: {pool: shop, undo: bakc}}, call: reserve}"]));
     assert!(pooled.advice.iter().any(|it| it.help.as_deref() == Some("did you mean `back`?")));
+}
+
+#[test]
+fn a_call_that_was_accepted_is_undone_although_its_reply_cannot_be_read() {
+    let charge = format!("charge: {{{UNDO}, call: http, with: {{method: post, endpoint: 'https://bank.test/'}}}}");
+    for (error, undone) in [(unreadable("it is not JSON"), "-null"), (Standard::Communication.fault("refused"), "")] {
+        let (mut run, mut effects) = (Run::new(&body(&[&caught("t", &[&charge], "")]), "{}"), Effects::default());
+        run.machine.advance(at(0), None, 100, &mut effects);
+        run.advance(Some((effects.starts[0].ticket, Err(error))), 100);
+        finish(&mut run).unwrap();
+        assert_eq!(calls(&run), undone);
+    }
+}
+
+#[test]
+fn an_unreadable_reply_is_undone_through_a_function_and_keeps_an_earlier_reply_for_the_undo() {
+    let once = "retry: {delay: PT0S, limit: {attempt: {count: 1}}}, do: [none: {set: {}}]";
+    let tasks = body(&[&caught("t", &[&format!("pay: {{{UNDO}, call: charge}}"), JAM], once)]);
+    let charge = "functions: {charge: {call: http, with: {method: post, endpoint: 'https://bank.test/'}}, ";
+    for (first, undone) in [(Ok(json(r#"{"n": 7}"#)), "-7"), (Err(unreadable("cut off")), "-null")] {
+        let (mut run, mut effects) = (Run::new(&tasks.replace("functions: {", charge), "{}"), Effects::default());
+        run.machine.advance(at(0), None, 100, &mut effects);
+        run.machine.advance(at(0), Some((effects.starts[0].ticket, first)), 100, &mut effects);
+        run.advance(Some((effects.starts[1].ticket, Err(unreadable("cut off")))), 100);
+        finish(&mut run).unwrap();
+        assert_eq!(calls(&run), undone);
+    }
 }

@@ -126,3 +126,40 @@ fn under_on_fault_undo_an_instance_whose_undo_was_skipped_is_only_partly_undone(
     assert_eq!(finish(&mut run).unwrap_err().status, 409);
     assert_eq!(run.machine.activities()[0].awaited, Awaited::PartlyUndone);
 }
+
+fn post(run: &mut Run, kinds: &[&str]) {
+    for (number, kind) in kinds.iter().enumerate() {
+        run.post(&format!(r#"{{"id": "{number}", "source": "/s", "type": "{kind}", "data": {number}}}"#), true);
+    }
+}
+
+#[test]
+fn under_on_fault_undo_a_retry_takes_again_the_events_whose_work_was_undone() {
+    for (row_fails, end_fails, expected) in [(1, 0, "0 1 2 -1 -0 0 1 2 3 z"), (0, 1, "0 1 2 3 z -3 -2 -1 -0 0 1 2 3 z")]
+    {
+        let rows = format!(
+            "rows: {{listen: {{to: {{any: [with: {{type: row}}], until: {{one: {{with: {{type: end}}}}}}}}}}, \
+            foreach: {{output: {{as: .n}}, do: [save: {{{UNDO}, call: act, \
+            with: {{n: '${{ . }}', fails: '${{ if . == 2 then {row_fails} else 0 end }}'}}}}]}}, export: {{as: '{{rows: .}}'}}}}"
+        );
+        let last = plain("z", &format!("fails: {end_fails}"));
+        let mut run = undoing(&body(&[&rows, &last, "report: {set: '${ $context.rows }'}"]));
+        post(&mut run, &["row", "row", "row", "row", "end"]);
+        run.finish().unwrap_err();
+        run.reload();
+        assert_eq!((run.finish(), &*calls(&run)), (Ok(json("[0, 1, 2, 3]")), expected));
+    }
+}
+
+#[test]
+fn under_on_fault_undo_each_retry_takes_again_only_the_events_after_the_first_undone_task() {
+    let hear = |name| format!("{name}: {{listen: {{to: {{one: {{with: {{type: it}}}}}}}}}}");
+    let tasks = [&*hear("before"), &step("a", ""), &hear("after"), &plain("z", "heard: '${ .[0] }', fails: 2")];
+    let mut run = undoing(&body(&tasks));
+    post(&mut run, &["it", "it", "it"]);
+    run.finish().unwrap_err();
+    run.reload();
+    run.finish().unwrap_err();
+    run.reload();
+    assert_eq!(run.finish().unwrap().get("heard"), Some(&json("1")));
+}

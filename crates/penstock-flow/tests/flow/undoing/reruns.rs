@@ -11,6 +11,7 @@ fn rerun(body: &str, from: &str) -> (Run, Run) {
     finish(&mut original).unwrap_err();
     let (mut new, earlier) =
         (Run::of(Arc::new(flow(body)), Uuid::from_u128(8), json("{}")), original.machine.flow().clone());
+    new.machine = new.machine.with_origin(original.machine.origin().for_rerun(original.id));
     let mut effects = Effects::default();
     let taken_over = Some((&mut original.machine, &mut effects));
     let rerun = Rerun { from, earlier: &earlier, input: None, context: None, map: &[], original: taken_over };

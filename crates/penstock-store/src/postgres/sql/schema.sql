@@ -410,6 +410,7 @@ CREATE TABLE ps_attempts (
     idempotency_key bytea    NOT NULL,
     input           bytea,
     progress        bytea,
+    hides_secret    bool     NOT NULL DEFAULT false,
     PRIMARY KEY (instance, number)
 );
 CREATE INDEX ps_attempts_in_order ON ps_attempts (line, place, (instance + 0), (number + 0)) WHERE line IS NOT NULL;
@@ -429,6 +430,7 @@ CREATE TABLE ps_runners (
     key       bytea  PRIMARY KEY,
     functions bytea  NOT NULL,
     slots     bigint NOT NULL,
+    stopping  bigint NOT NULL,
     lease     bigint NOT NULL,
     sequence  bigint NOT NULL,
     hand_out  bytea  NOT NULL,

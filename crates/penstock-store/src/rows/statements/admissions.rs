@@ -55,8 +55,8 @@ statements! {
 
     fn alias(name: &str) -> Uuid = "SELECT instance FROM ps_aliases a
         WHERE name = $name AND (input IS NULL OR EXISTS (SELECT 1 FROM ps_instances WHERE id = a.instance {OFFSET 0}))";
-    fn put_alias(name: &str, instance: Uuid, input: Option<Digest>, now: Micros) -> () =
-        "INSERT INTO ps_aliases (name, instance, input, kept_from) VALUES ($name, $instance, $input, $now)
+    fn put_alias(name: &str, instance: Uuid, input: Option<Digest>, kept_from: Micros) -> () =
+        "INSERT INTO ps_aliases (name, instance, input, kept_from) VALUES ($name, $instance, $input, $kept_from)
          ON CONFLICT (name) DO UPDATE SET instance = excluded.instance, input = excluded.input, kept_from = excluded.kept_from";
     fn delete_aliases_of(instance: Uuid) -> () = "DELETE FROM ps_aliases WHERE instance = $instance";
     /// Each with whether its instance is still stored.

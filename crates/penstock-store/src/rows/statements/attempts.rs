@@ -61,6 +61,7 @@ fields! {
         try_number: u32,
         input: Option<String>,
         progress: Option<String>,
+        hides_secret: bool,
     }
 }
 
@@ -135,10 +136,10 @@ statements! {
     fn forget_inputs(seq: Seq) -> () = "UPDATE ps_attempts SET input = NULL WHERE instance = $seq";
     fn delete(seq: Seq, number: u64) -> () = "DELETE FROM ps_attempts WHERE instance = #seq AND number = $number";
     fn delete_all(seq: Seq) -> () = "DELETE FROM ps_attempts WHERE instance = #seq";
-    fn set_progress(seq: Seq, number: u64, progress: &str) -> () =
-        "UPDATE ps_attempts SET progress = $progress WHERE instance = $seq AND number = $number";
+    fn set_progress(seq: Seq, number: u64, progress: &str, hides_secret: bool) -> () =
+        "UPDATE ps_attempts SET progress = $progress, hides_secret = $hides_secret WHERE instance = $seq AND number = $number";
     fn call(seq: Seq, number: u64) -> CallRow =
-        "SELECT task, idempotency_key, try_number, input, progress FROM ps_attempts WHERE instance = $seq AND number = $number";
+        "SELECT task, idempotency_key, try_number, input, progress, hides_secret FROM ps_attempts WHERE instance = $seq AND number = $number";
 
     /// It skips through the index from one line to the next.
     fn lines(after: &str, before: &str) -> String = "WITH RECURSIVE lines (name) AS (
@@ -165,9 +166,10 @@ statements! {
          FROM ps_attempts WHERE runner = $key";
     /// Its last `sequence`, and what it keeps between hand-outs.
     fn runner(key: &str) -> (i64, String) = "SELECT sequence, hand_out FROM ps_runners WHERE key = $key";
-    fn put_runner(key: &str, functions: &str, slots: usize, lease: Micros, sequence: i64, hand_out: &str, now: Micros) -> () =
-        "INSERT INTO ps_runners (key, functions, slots, lease, sequence, hand_out, seen_at) VALUES ($key, $functions, $slots, $lease, $sequence, $hand_out, $now)
-         ON CONFLICT (key) DO UPDATE SET functions = excluded.functions, slots = excluded.slots, lease = excluded.lease,
+    fn put_runner(key: &str, functions: &str, slots: usize, stopping: usize, lease: Micros, sequence: i64, hand_out: &str, now: Micros) -> () =
+        "INSERT INTO ps_runners (key, functions, slots, stopping, lease, sequence, hand_out, seen_at)
+         VALUES ($key, $functions, $slots, $stopping, $lease, $sequence, $hand_out, $now)
+         ON CONFLICT (key) DO UPDATE SET functions = excluded.functions, slots = excluded.slots, stopping = excluded.stopping, lease = excluded.lease,
              sequence = excluded.sequence, hand_out = excluded.hand_out, seen_at = excluded.seen_at";
     fn delete_runner(key: &str) -> () = "DELETE FROM ps_runners WHERE key = $key";
 }

@@ -23,7 +23,10 @@ pub(in crate::rules) fn must_stop(is_stopping: bool, stops_at: Option<Micros>, n
 impl<'a> Change<'_, 'a> {
     pub(super) fn save_attempts(&mut self, state: &'a State) {
         let (attempts, priority) = (&mut self.record.attempts, self.record.progress.priority);
-        attempts.retain(|number, _| state.attempts.binary_search_by_key(number, |awaited| awaited.number).is_ok());
+        attempts.retain(|number, attempt| {
+            state.attempts.binary_search_by_key(number, |awaited| awaited.number).is_ok()
+                || attempt.status == AttemptStatus::Deferred && state.withdrawn_attempts.contains(number)
+        });
         for new in &state.new_attempts {
             let attempt = AttemptRow {
                 number: new.number,

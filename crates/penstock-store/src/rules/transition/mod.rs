@@ -93,7 +93,12 @@ pub(super) fn transition<'a>(
             change.record.progress.is_awaited = false;
             change.command(Command::Stop(stop));
         }
-        Input::Replaced => change.record.progress.is_replaced |= change.status() == Status::Faulted,
+        Input::Replaced if change.status() == Status::Faulted => {
+            change.record.progress.is_replaced = true;
+            // The result of a deferred attempt would reach no instance that goes on.
+            change.record.attempts.clear();
+        }
+        Input::Replaced => {}
         Input::Merged { start, definition, needs } => change.merge(start, definition, needs),
         Input::Placed(place) => change.take_place(place),
         Input::Dismissed(reason) => change.conclude(Status::Cancelled, Some(reason)),

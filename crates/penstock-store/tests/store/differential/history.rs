@@ -129,7 +129,11 @@ impl<'a, S: Store> History<'a, S> {
             start_at,
             debounce: (start_at.is_some() && self.one_in(2)).then_some(burst),
             singleton: self.dice.pick(&[None, Some("s"), Some("t")]).map(|key| (key.to_owned(), on_conflict)),
-            alias: self.one_in(4).then(|| Alias { name: self.dice.below(5).to_string(), input: Some([1; 32]) }),
+            alias: self.one_in(4).then(|| Alias {
+                name: self.dice.below(5).to_string(),
+                input: Some([1; 32]),
+                extra_life: 0,
+            }),
         }
     }
 

@@ -2,13 +2,13 @@
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
-use penstock_flow::action::{HttpOutput, HttpRequest, Login};
+use penstock_flow::action::{HttpOutput, HttpRequest, Login, unreadable};
 use penstock_flow::redact::hide_in_data;
 use penstock_flow::{Fault, Standard, Value};
 use reqwest::{Request, Response, Url};
 
 use super::credentials::{is_credential, may_leave_origin, without_api_keys};
-use super::faults::{refusal, unreadable};
+use super::faults::refusal;
 use super::transport::{Transport, Unread};
 use super::{digest, request_body};
 use crate::actions::with_causes;
@@ -100,7 +100,8 @@ fn build(client: &reqwest::Client, call: &HttpRequest, key: &str) -> Result<Requ
         headers.try_append(name, value).map_err(|_| unfit("there are too many headers".to_owned()))
     };
     let is_given = |name: &str| call.headers.iter().any(|header| header.0.eq_ignore_ascii_case(name));
-    for (name, value) in &call.headers {
+    // The length is always worked out, since a service would cut the body off at one that is too short.
+    for (name, value) in call.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("content-length")) {
         add(name, value, false)?;
     }
     if let Some(authorization) = &call.authorization {
@@ -113,13 +114,15 @@ fn build(client: &reqwest::Client, call: &HttpRequest, key: &str) -> Result<Requ
     let request = match (&call.encoded_body, &call.body) {
         (Some(bytes), _) if !bytes.is_empty() => request.headers(headers).body(bytes.clone()),
         (_, Some(body)) => request_body::attach(request, headers, body).map_err(|it| unfit(format!("`body`: {it}")))?,
-        // Some servers refuse a POST that does not state its length.
-        _ if matches!(call.method, Method::POST | Method::PUT | Method::PATCH) && !is_given("content-length") => {
-            request.headers(headers).header(header::CONTENT_LENGTH, 0)
-        }
         _ => request.headers(headers),
     };
-    request.build().map_err(|error| unfit(with_causes(&error.without_url())))
+    let mut request = request.build().map_err(|error| unfit(with_causes(&error.without_url())))?;
+    // Some servers refuse a POST that does not state its length, and the client states none for an empty body.
+    let needs_length = matches!(call.method, Method::POST | Method::PUT | Method::PATCH) || is_given("content-length");
+    if needs_length && request.body().is_none_or(|body| body.as_bytes().is_some_and(<[u8]>::is_empty)) {
+        request.headers_mut().insert(header::CONTENT_LENGTH, 0.into());
+    }
+    Ok(request)
 }
 
 /// The request that `response` redirects to, if it does.

@@ -18,7 +18,7 @@ const MAX_QUOTED: usize = 64 << 10;
 pub(super) fn cannot_get(what: &str, fault: Fault) -> Fault {
     let cause = fault.detail.as_deref().unwrap_or_default();
     let general = Standard::Communication.fault(format!("cannot get {what}: {cause}"));
-    if fault.kind == unreadable("").kind {
+    if Standard::Validation.is_type_of(&fault) {
         general
     } else if fault.kind == general.kind && fault.status != general.status {
         let separator = if cause.is_empty() { "" } else { ": " };
@@ -28,13 +28,6 @@ pub(super) fn cannot_get(what: &str, fault: Fault) -> Fault {
     } else {
         fault.with_detail(general.detail.unwrap_or_default())
     }
-}
-
-/// The call took effect, so its error must not look like a server's failure, which flows retry.
-pub(crate) fn unreadable(problem: impl Into<String>) -> Fault {
-    let mut fault = Standard::Validation.fault(problem).with_title("Unreadable reply");
-    fault.status = StatusCode::UNPROCESSABLE_ENTITY.as_u16();
-    fault
 }
 
 pub(super) fn refusal(call: &HttpRequest, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {

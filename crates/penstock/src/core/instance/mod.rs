@@ -405,13 +405,10 @@ impl InstanceCore {
             Some(_) if self.host.signals.has_migration => usize::from(!has_result),
             _ => TASKS_PER_TURN,
         };
-        let progress = match self.copy.advance(result, budget, now) {
-            Progress::Faulted(fault) if self.must_await_actions(&fault) => {
-                return self.go_to(Step::AwaitActions(fault.into(), None));
-            }
-            progress => progress,
-        };
-        self.actions.cancel(self.copy.effects.cancels.drain(..));
+        let progress = self.copy.advance(result, budget, now);
+        if let Some(waiting) = self.await_or_cancel_actions(Some(&progress)) {
+            return self.go_to(waiting);
+        }
         self.host.signals.has_messages |=
             matches!(progress, Progress::Runnable { .. }) && self.copy.machine.lacks_earlier_events();
         self.has_advanced |=
@@ -425,9 +422,18 @@ impl InstanceCore {
         self.emit(Output::Continue, State::Running(Step::Decide(progress, directive)))
     }
 
-    /// A service may go on with a call that is dropped, and the next instance would then act beside it.
-    fn must_await_actions(&self, fault: &Fault) -> bool {
-        self.actions.is_running() && self.copy.excludes_others() && !fault.is_timeout()
+    /// Cancels the actions that a turn has given up, unless a fault must wait for them: a service may go on with a call
+    /// that is dropped, and the next instance would then act beside it. Gives the step that waits.
+    fn await_or_cancel_actions(&mut self, progress: Option<&Progress>) -> Option<Step> {
+        if let Some(Progress::Faulted(fault)) = progress
+            && self.actions.is_running()
+            && self.copy.excludes_others()
+            && !Standard::Timeout.is_type_of(fault)
+        {
+            return Some(Step::AwaitActions(fault.clone().into(), None));
+        }
+        self.actions.cancel(self.copy.effects.cancels.drain(..));
+        None
     }
 
     fn await_actions(&mut self, fault: Box<Fault>, until: Timestamp, now: Timestamp) -> Polled {
@@ -606,13 +612,10 @@ impl InstanceCore {
 
     fn finish(&mut self, transaction: Transaction) -> State {
         self.interruptions = 0;
-        let progress = match transaction.finish(&mut self.copy) {
-            Some(Progress::Faulted(fault)) if self.must_await_actions(&fault) => {
-                return State::Running(Step::AwaitActions(fault.into(), None));
-            }
-            progress => progress,
-        };
-        self.actions.cancel(self.copy.effects.cancels.drain(..));
+        let progress = transaction.finish(&mut self.copy);
+        if let Some(waiting) = self.await_or_cancel_actions(progress.as_ref()) {
+            return State::Running(waiting);
+        }
         State::Running(match progress {
             Some(ended @ (Progress::Completed(_) | Progress::Faulted(_))) => Step::Decide(ended, self.directive()),
             _ => Step::ReadInbox,

@@ -393,6 +393,7 @@ impl WorkingCopy {
                 .collect(),
             open_spans: (!open_spans.is_empty()).then(|| encode(&open_spans)),
             attempts,
+            withdrawn_attempts: self.machine.withdrawn_attempts(),
             snapshot: encoding.seal(format, &bytes),
             waiting_for: encode(&activities),
             tasks: Tasks::new(activities.iter().map(|activity| &*activity.task)),
