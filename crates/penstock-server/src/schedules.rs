@@ -86,7 +86,7 @@ pub(crate) async fn backfill(
     State(app): State<App>,
     Path((namespace, name)): Path<(String, String)>,
     _: NoQuery,
-    Body(Backfill { from, to, priority }): Body<Backfill>,
+    Body(Backfill { from, to, priority, key }): Body<Backfill>,
 ) -> Result<(StatusCode, Json<Backfilled>)> {
     let (flow, schedules) = (format!("{namespace}/{name}"), app.engine.schedules());
     let from = schedules.day(&flow, &from).await?.map_or_else(|| times::past("from", &from), |[first, _]| Ok(first))?;
@@ -94,7 +94,7 @@ pub(crate) async fn backfill(
         Some(to) => schedules.day(&flow, &to).await?.map_or_else(|| times::past("to", &to), |[_, last]| Ok(last))?,
         None => SystemTime::now(),
     };
-    let runs = schedules.backfill(&flow, from, to, priority.unwrap_or(Priority::Low)).await?;
+    let runs = schedules.backfill(&flow, from, to, priority.unwrap_or(Priority::Low), key.as_deref()).await?;
     let backfilled = Backfilled::from(runs);
     Ok((starts::status(backfilled.started > 0), Json(backfilled)))
 }

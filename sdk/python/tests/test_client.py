@@ -232,6 +232,7 @@ def test_a_schedule_is_triggered_and_backfilled_once(client):
     runs = client.backfill("test/yearly", "2020-01-01", datetime(2021, 6, 1, tzinfo=timezone.utc))
     assert [client.handle(run["id"]).result(PATIENCE) for run in runs] == ["2020", "2021"]
     assert [run["new"] for run in client.backfill("test/yearly", "2021-01-01", "2022-01-01")] == [False, True]
+    assert [run["new"] for run in client.backfill("test/yearly", "2021-01-01", "2021-01-01", key="again")] == [True]
     triggered = client.trigger("test/yearly", priority="high", key="once")
     assert (client.trigger("test/yearly", key="once").id, triggered.get()["priority"]) == (triggered.id, "high")
 

@@ -182,6 +182,8 @@ do: [it: { set: '\${ $workflow.scheduledAt.iso8601[:4] }' }]`);
   assert.deepEqual(await Promise.all(runs.map(({ id }) => client.instance(id).result())), ['2020', '2021']);
   const again = await client.backfill('test/yearly', { from: '2021-01-01', to: '2022-01-01' });
   assert.deepEqual([again[0]?.new, again[1]?.new], [false, true]);
+  const [keyed] = await client.backfill('test/yearly', { from: '2021-01-01', to: '2021-01-01', key: 'again' });
+  assert.equal(keyed?.new, true);
   const triggered = await client.trigger('test/yearly', { priority: 'high', key: 'once' });
   assert.equal((await client.trigger('test/yearly', { key: 'once' })).id, triggered.id);
 });

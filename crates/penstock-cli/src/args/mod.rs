@@ -525,5 +525,8 @@ pub enum Schedules {
         /// high, medium or low [default: low]
         #[arg(long, value_name = "LEVEL")]
         priority: Option<Priority>,
+        /// Run each time again, unless it has had a run under this key
+        #[arg(long)]
+        key: Option<String>,
     },
 }

@@ -17,8 +17,8 @@ pub async fn schedules(client: &Client, command: Option<args::Schedules>, is_jso
         args::Schedules::Trigger { flow, priority, key } => {
             return trigger(client, &flow, Trigger { priority, key }, is_json).await;
         }
-        args::Schedules::Backfill { flow, from, to, priority } => {
-            return backfill(client, &flow, Backfill { from, to, priority }, is_json).await;
+        args::Schedules::Backfill { flow, from, to, priority, key } => {
+            return backfill(client, &flow, Backfill { from, to, priority, key }, is_json).await;
         }
     };
     let (_, schedule): (_, Schedule) = client.call(Method::POST, &path(&flow, action)?, Vec::new()).await?;

@@ -151,6 +151,8 @@ pub struct Backfill {
     /// By default low.
     #[schema(value_type = Option<Level>)]
     pub priority: Option<Priority>,
+    /// Runs each time again, unless it has had a run under this key. A run's start key is `KEY:TIME`.
+    pub key: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

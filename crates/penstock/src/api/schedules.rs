@@ -86,15 +86,16 @@ impl Schedules<'_> {
     }
 
     /// Makes a run for each of a schedule's past times from `from` up to `to`, both included, unless it has one.
-    /// Gives them all, the earliest first.
+    /// Gives them all, the earliest first. With a `key`, only the runs that were made under that key count.
     pub async fn backfill(
         &self,
         flow: &str,
         from: SystemTime,
         to: SystemTime,
         priority: Priority,
+        key: Option<&str>,
     ) -> Result<Vec<ScheduledRun>, Error> {
-        let runs = self.0.backfill(flow, [from.into(), to.into()], priority).await?.into_iter();
+        let runs = self.0.backfill(flow, [from.into(), to.into()], priority, key).await?.into_iter();
         Ok(runs
             .map(|(at, run)| ScheduledRun {
                 scheduled_at: at.into(),

@@ -73,17 +73,20 @@ impl Host {
         Ok((self.timed_schedule(flow).await?.0.input, Occasion::Triggered(self.clock.now())))
     }
 
-    /// Makes a run for each of a schedule's times from `from` up to `to` that has none.
+    /// Makes a run for each of a schedule's times from `from` up to `to` that has none, or none under `key`.
     pub async fn backfill(
         self: &Arc<Self>,
         flow: &str,
         [from, to]: [Timestamp; 2],
         priority: Priority,
+        key: Option<&str>,
     ) -> Result<Vec<(Timestamp, Accepted)>, Error> {
         let ((schedule, anchor), now) = (self.timed_schedule(flow).await?, self.clock.now());
         let invalid = |problem: String| Err(Error::InvalidRequest(problem));
         if matches!(schedule.trigger, Trigger::After(_)) {
             return invalid(format!("{flow} runs {schedule}, so it has no set times to make up for"));
+        } else if key == Some("") {
+            return invalid("`key` is empty".to_owned());
         } else if from > to || from > now {
             return invalid(format!(
                 "`from` is {from}, which is {}",
@@ -104,6 +107,7 @@ impl Host {
                 let options = StartOptions {
                     priority: Some(priority),
                     occasion: Occasion::Backfill(*at),
+                    key: key.map(|key| format!("{key}:{at}")),
                     ..StartOptions::default()
                 };
                 Ok::<_, Error>((*at, self.start(&target, &schedule.input, &options).await?))

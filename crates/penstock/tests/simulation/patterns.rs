@@ -91,8 +91,9 @@ async fn backfill(cluster: &Cluster, number: u64) -> (&'static str, Vec<Instance
     sleep(ms(dice.within(0..3000))).await;
     let now = SystemTime::UNIX_EPOCH + Duration::from_micros(EPOCH as u64);
     let from = now - Duration::from_secs(STARTS * 86_400);
-    let runs = cluster
-        .ask(&mut dice, async |engine| engine.schedules().backfill("sim/backfill", from, now, Priority::Low).await);
+    let runs = cluster.ask(&mut dice, async |engine| {
+        engine.schedules().backfill("sim/backfill", from, now, Priority::Low, None).await
+    });
     ("backfill", runs.await.unwrap().into_iter().map(|run| run.id).collect())
 }
 

@@ -153,10 +153,14 @@ class Client:
         end: str | datetime | None = None,
         *,
         priority: Priority | None = None,
+        key: str | None = None,
         reason: str | None = None,
     ) -> builtins.list[ScheduledRun]:
-        """Makes a run for each of a schedule's past times from `start` up to `end`, unless that has one."""
-        body = {"from": as_text(start), **given(to=end and as_text(end), priority=priority)}
+        """Makes a run for each of a schedule's past times from `start` up to `end`, unless that has one.
+
+        With a `key`, only the runs that were made under that key count.
+        """
+        body = {"from": as_text(start), **given(to=end and as_text(end), priority=priority, key=key)}
         reply = self._api.call("POST", _schedule_path(flow, "backfill"), body, idempotent=True, reason=reason)
         return cast("builtins.list[ScheduledRun]", reply["runs"])
 

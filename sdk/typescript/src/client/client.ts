@@ -52,6 +52,8 @@ export interface BackfillOptions extends Explained {
   to?: Date | string | undefined;
   /** The default is low. */
   priority?: Priority | undefined;
+  /** Runs each time again, unless it has had a run under this key. */
+  key?: string | undefined;
 }
 
 const START_OPTIONS = {
@@ -170,9 +172,9 @@ export class Client {
 
   /** Makes a run for each of a schedule's past times in a range, unless that has one. */
   async backfill(flow: string, options: BackfillOptions & Abortable): Promise<ScheduledRun[]> {
-    checkOptions('`backfill`', options, { from: 1, to: 1, priority: 1, reason: 1, signal: 1 });
-    const { from, to, priority, reason, signal } = options;
-    const call = { body: { from: toText(from), to: toText(to), priority }, idempotent: true, reason, signal };
+    checkOptions('`backfill`', options, { from: 1, to: 1, priority: 1, key: 1, reason: 1, signal: 1 });
+    const { from, to, priority, key, reason, signal } = options;
+    const call = { body: { from: toText(from), to: toText(to), priority, key }, idempotent: true, reason, signal };
     return (await this.#api.call<{ runs: ScheduledRun[] }>('POST', schedulePath(flow, 'backfill'), call)).runs;
   }
 
