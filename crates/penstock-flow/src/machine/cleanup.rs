@@ -315,6 +315,7 @@ impl Turn<'_> {
         how: Abandonment,
     ) -> Unwinding {
         let cleans_up = guarded.catches_cancel && state.exit.is_none_or(|exit| exit == Exit::Raised && how.is_cancel);
+        let how = Abandonment { keeps_listens: how.keeps_listens.filter(|_| !cleans_up), ..how };
         self.pass_on_listens(visit, how.keeps_listens);
         let was_handling = matches!(state.phase, Phase::Handling { .. });
         // An operator who sends the instance on from a `raise` has seen its error, and it would only come again. Under

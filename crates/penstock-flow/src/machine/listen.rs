@@ -79,6 +79,10 @@ impl Filter {
 }
 
 impl Listening {
+    pub fn has_taken_any(&self) -> bool {
+        self.count > 0 || self.handling.is_some() || self.open.contains(&None)
+    }
+
     /// The step into the `foreach` that is under way, if one is, and its cursor.
     pub fn pass<'a>(&'a mut self, listen: &'a Listen) -> Option<(Step<'a>, &'a mut Cursor)> {
         let ((item, cursor), names) = (self.handling.as_mut()?, (&*listen.each.item, &*listen.each.at));
@@ -162,7 +166,7 @@ impl Turn<'_> {
             if state.is_done {
                 return Ok(Some(state.results.clone().into()));
             }
-            if self.take_again(|turn, event, raw| turn.take(visit, input, listen, state, (event, raw))) {
+            if self.take_again(visit.place, |turn, event| turn.take(visit, input, listen, state, event)) {
                 continue;
             }
             // It must be offered the oldest message first.
@@ -208,6 +212,7 @@ impl Turn<'_> {
             Some((number, accept(&scope, filter, expected, &state.fixed, event)?))
         });
         let Some((number, fixed)) = taker else { return answer };
+        self.note_taken(visit.place, (event, raw), !state.has_taken_any());
         state.fixed = fixed;
         if number >= listen.wanted || matches!(listen.until, Until::All) {
             state.open[number] = None;
@@ -220,7 +225,6 @@ impl Turn<'_> {
             let is_any = matches!(listen.until, Until::Events { needs_all: false });
             state.is_done = is_any || state.open[listen.wanted..].iter().all(Option::is_none);
         }
-        self.note_taken(event, raw);
         Answer::Taken
     }
 

@@ -12,7 +12,7 @@ use super::scope::{Scope, Visit};
 use super::state::{AfterCleanup, Attempts, Cursor, Deadline, Exit, Pacing, Phase};
 use super::task::{Done, mismatch};
 use super::{Polled, Turn};
-use crate::definition::model::{Backoff, Retry, Span, Try};
+use crate::definition::model::{Backoff, Kind, Retry, Span, Try};
 use crate::expr::value::Value;
 use crate::fault::{Fault, Standard, is_same_kind};
 use crate::time::Timestamp;
@@ -144,6 +144,15 @@ fn pause(retry: &Retry, pacing: &Pacing, number: u32, asked: Option<Duration>, s
     pause.saturating_add(from).saturating_add(spread)
 }
 
+/// For an attempt that has failed: whether its handler may pass an error to a `try` that retries, with nothing cleaned up.
+fn is_retried_further_out(visit: Visit<'_>, guarded: &Try, state: &Attempts) -> bool {
+    let mut handler = guarded.handler.iter().flat_map(|tasks| tasks.by_name.values());
+    matches!(state.after_cleanup, Some(AfterCleanup::Handle { .. }))
+        && !(guarded.catches_cancel || state.scope.is_some())
+        && visit.place.attempt().is_some()
+        && handler.any(|task| matches!(task.kind, Kind::Raise(_)))
+}
+
 impl Turn<'_> {
     pub(super) fn poll_try(
         &mut self,
@@ -171,11 +180,8 @@ impl Turn<'_> {
         loop {
             let is_retried = matches!(state.after_cleanup, Some(AfterCleanup::Retry { .. }));
             let retried_by = is_retried.then(|| self.key(visit.place));
-            // Work that is cleaned up must not be continued.
-            let may_raise = matches!(state.after_cleanup, Some(AfterCleanup::Handle { .. }))
-                && !(guarded.catches_cancel || state.scope.is_some());
-            let keeps_listens = retried_by
-                .or_else(|| may_raise.then(|| visit.place.attempt().map(|_| self.key(visit.place))).flatten());
+            let keeps_listens =
+                retried_by.or_else(|| is_retried_further_out(visit, guarded, state).then(|| self.key(visit.place)));
             if state.after_cleanup.is_some() && keeps_listens.is_none() {
                 self.pass_on_listens(visit, None);
             }

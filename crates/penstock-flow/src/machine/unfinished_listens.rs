@@ -35,7 +35,7 @@ pub(super) struct UnfinishedListen {
 
 impl UnfinishedListen {
     pub fn has_taken_any(&self) -> bool {
-        self.state.count > 0 || self.item.is_some() || self.state.open.contains(&None)
+        self.item.is_some() || self.state.has_taken_any()
     }
 }
 

@@ -361,3 +361,26 @@ fn a_migration_during_the_pause_keeps_the_events_or_is_refused() {
     run.migrate(&body("rows", ROWS), "it=rows").unwrap();
     assert_eq!(run.finish(), Ok(json("[0, 1]")));
 }
+
+#[test]
+fn a_listen_is_not_kept_through_a_clean_up_or_a_handler_that_raises_nothing() {
+    let (listen, rest) = ("listen: {to: {one: {with: {type: a}}}}", "catch: {do: [rest: {wait: PT0.5S}]}");
+    let limit = "timeout: {after: PT1S}";
+    for task in [
+        format!("{{try: [l: {{{listen}, {limit}}}], {rest}}}"),
+        format!("{{try: [l: {{{listen}}}], {rest}, {limit}, metadata: {{penstock: {{catchCancel: true}}}}}}"),
+    ] {
+        let mut run = retried(&task, &[]);
+        run.run_until(1200);
+        assert_eq!(run.machine.topics(), [], "{task}");
+    }
+}
+
+#[test]
+fn a_listen_without_tasks_keeps_its_events_when_a_migration_renames_it_during_the_pause() {
+    let both = "{listen: {to: {all: [with: {type: a}, with: {type: b}]}}, timeout: {after: PT1S}}";
+    let mut run = retried(both, &[(0, "a"), (1050, "b")]);
+    run.migrate(&format!("- t: {{try: [both: {both}], catch: {{retry: {{delay: PT0.1S}}}}}}"), "it=both").unwrap();
+    run.run_until(1099);
+    assert_eq!((run.finish(), run.millis), (Ok(json("[0, 1]")), 1100));
+}

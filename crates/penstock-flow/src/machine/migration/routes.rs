@@ -45,7 +45,8 @@ impl<'f> Routes<'f> {
     }
 
     fn region(&mut self, olds: &[Located<'f>], news: &[Located<'f>], (old_site, new_site): (&Site, &Site)) {
-        let has_keys = |it: &&Located<'_>| it.task.kind.derives_ids();
+        // A `listen` is known by its key when a retry gives it back its events.
+        let has_keys = |it: &&Located<'_>| it.task.kind.derives_ids() || matches!(it.task.kind, Kind::Listen(_));
         let found = Vec::from_iter(olds.iter().filter(has_keys).map(|old| {
             let found = self.versions.find(old, olds, news).ok();
             let new = found.filter(|it| !it.is_jump && fits(old.task, it.target.task)).map(|it| it.target.task);

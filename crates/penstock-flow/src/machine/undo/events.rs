@@ -9,9 +9,11 @@ use crate::expr::value::Value;
 use crate::fault::Fault;
 use crate::machine::Turn;
 use crate::machine::inbox::Answer;
+use crate::machine::keys::hash_of;
+use crate::machine::place::{Place, Step};
 use crate::machine::scope::within_limits;
 
-/// Each event is an array of the CloudEvent and, if there is one, its raw payload in base64.
+/// Each entry is an array: the id of the `listen`, the CloudEvent and, if there is one, its raw payload in base64.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(in crate::machine) struct TakenEvents {
     /// An array, the earliest first, or else null.
@@ -46,6 +48,12 @@ impl TakenEvents {
     }
 }
 
+/// The event of an entry and its raw payload, if this `listen` took it.
+fn event_for<'a>(listen: &Value, entry: &'a Value) -> Option<(&'a Value, Option<&'a str>)> {
+    let [taker, event, raw @ ..] = entry.as_array()? else { return None };
+    (taker == listen).then(|| (event, raw.first().and_then(Value::as_str)))
+}
+
 impl Turn<'_> {
     /// The work of a clean-up is not undone, so its events are not taken again.
     fn taken_events(&mut self) -> Option<&mut TakenEvents> {
@@ -53,32 +61,59 @@ impl Turn<'_> {
         self.undo.as_deref_mut().filter(|_| is_kept).map(|state| &mut state.events)
     }
 
-    pub(in crate::machine) fn note_taken(&mut self, event: &Value, raw: Option<&[u8]>) {
-        let Some(events) = self.taken_events() else { return };
-        let entry = Value::array([event.clone()].into_iter().chain(raw.map(|raw| BASE64_STANDARD.encode(raw).into())));
-        let longer = match &events.taken {
+    /// Identifies one run of a `listen`, although an undo around it has renewed its keys.
+    fn listen_id(&self, place: &Place<'_>) -> Value {
+        let visits = place.steps().filter_map(|step| match step {
+            Step::Task { visit: visit @ 1.., .. } => Some(visit.into()),
+            _ => None,
+        });
+        hash_of([self.task_id(place, true).to_string().into()].into_iter().chain(visits)).to_string().into()
+    }
+
+    /// `is_first` if the `listen` at this place has taken no other event since it began.
+    pub(in crate::machine) fn note_taken(
+        &mut self,
+        place: &Place<'_>,
+        (event, raw): (&Value, Option<&[u8]>),
+        is_first: bool,
+    ) {
+        let Some(mut taken) = self.taken_events().map(|it| it.taken.clone()) else { return };
+        let listen = self.listen_id(place);
+        // The events of an attempt that has failed were followed by others.
+        if is_first && place.steps().any(|step| matches!(step, Step::Try { attempt: Some(2..), .. })) {
+            let others = taken.as_array().unwrap_or_default().iter().filter(|it| event_for(&listen, it).is_none());
+            taken = Value::array(others.cloned());
+        }
+        let raw = raw.map(|raw| BASE64_STANDARD.encode(raw).into());
+        let entry = Value::array([listen, event.clone()].into_iter().chain(raw));
+        let longer = match taken {
             Value::Array(earlier) => {
-                let mut all = earlier.clone().reopened();
+                let mut all = earlier.reopened();
                 all.push(entry);
                 all.into()
             }
             _ => Value::array([entry]),
         };
+        let events = &mut self.undo.get_or_insert_default().events;
         match within_limits(longer) {
             Ok(longer) if events.left_out == 0 => events.taken = longer,
             _ => events.left_out = events.left_out.saturating_add(1),
         }
     }
 
-    /// Offers `take` the events that a roll-back has given back, until it takes one.
+    /// Offers the `listen` at this place the events that it had taken before a roll-back, until it takes one.
     pub(in crate::machine) fn take_again(
         &mut self,
-        mut take: impl FnMut(&mut Self, &Value, Option<&[u8]>) -> Answer,
+        place: &Place<'_>,
+        mut take: impl FnMut(&mut Self, (&Value, Option<&[u8]>)) -> Answer,
     ) -> bool {
-        let Some(mut returned) = self.taken_events().map(|it| std::mem::take(&mut it.returned)) else { return false };
-        let found = returned.iter().filter_map(Value::as_array).position(|entry| {
-            let raw = entry.get(1).and_then(Value::as_str).and_then(|raw| BASE64_STANDARD.decode(raw).ok());
-            entry.first().is_some_and(|event| take(self, event, raw.as_deref()) == Answer::Taken)
+        let Some(events) = self.taken_events().filter(|it| !it.returned.is_empty()) else { return false };
+        let (mut returned, listen) = (std::mem::take(&mut events.returned), self.listen_id(place));
+        let found = returned.iter().position(|entry| {
+            event_for(&listen, entry).is_some_and(|(event, raw)| {
+                let raw = raw.and_then(|raw| BASE64_STANDARD.decode(raw).ok());
+                take(self, (event, raw.as_deref())) == Answer::Taken
+            })
         });
         let is_taken = found.map(|at| returned.remove(at)).is_some();
         self.undo.get_or_insert_default().events.returned = returned;

@@ -43,7 +43,7 @@ fn is_key_header(name: &str) -> bool {
 impl Turn<'_> {
     /// Identifies the task at this place whatever its visit and its renewed keys, and with `tells_passes` the passes
     /// that it is in. A migration that renames or wraps the task leaves this as it was.
-    fn task_id(&self, place: &Place<'_>, tells_passes: bool) -> Uuid {
+    pub(super) fn task_id(&self, place: &Place<'_>, tells_passes: bool) -> Uuid {
         let Aliases { routes, extensions, .. } = &*self.aliases;
         let aliases = Aliases { routes: routes.clone(), extensions: extensions.clone(), ..Aliases::default() };
         let keys = Keys { aliases: &aliases, ..self.keys() };

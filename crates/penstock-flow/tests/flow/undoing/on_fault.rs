@@ -153,8 +153,8 @@ fn under_on_fault_undo_a_retry_takes_again_the_events_whose_work_was_undone() {
 
 #[test]
 fn under_on_fault_undo_each_retry_takes_again_only_the_events_after_the_first_undone_task() {
-    let hear = |name| format!("{name}: {{listen: {{to: {{one: {{with: {{type: it}}}}}}}}}}");
-    let tasks = [&*hear("before"), &step("a", ""), &hear("after"), &plain("z", "heard: '${ .[0] }', fails: 2")];
+    let tasks =
+        [&*hear("before", "it"), &step("a", ""), &hear("after", "it"), &plain("z", "heard: '${ .[0] }', fails: 2")];
     let mut run = undoing(&body(&tasks));
     post(&mut run, &["it", "it", "it"]);
     run.finish().unwrap_err();
@@ -162,4 +162,36 @@ fn under_on_fault_undo_each_retry_takes_again_only_the_events_after_the_first_un
     run.finish().unwrap_err();
     run.reload();
     assert_eq!(run.finish().unwrap().get("heard"), Some(&json("1")));
+}
+
+fn hear(name: &str, kind: &str) -> String {
+    format!("{name}: {{listen: {{to: {{one: {{with: {{type: {kind}}}}}}}}}}}")
+}
+
+const SAY: &str = "say: {call: act, with: {n: '${ .[0] }'}}";
+
+#[test]
+fn under_on_fault_undo_a_retry_gives_each_event_to_the_listen_that_had_it() {
+    let race = format!("race: {{fork: {{compete: true, branches: [{}, {}]}}}}", hear("x", "x"), hear("y", "y"));
+    let tasks = |last| body(&[&step("a", ""), &race, SAY, &hear(last, "x"), &plain("z", "fails: 1")]);
+    let mut run = undoing(&tasks("last"));
+    post(&mut run, &["y", "x"]);
+    run.finish().unwrap_err();
+    run.migrate_to(undoing_flow(&tasks("renamed")), &[("last".into(), "renamed".into())]).unwrap();
+    run.finish().unwrap();
+    assert_eq!(calls(&run), "a 0 z -a a 0 z");
+}
+
+#[test]
+fn under_on_fault_undo_a_retry_leaves_out_the_event_of_an_attempt_that_failed() {
+    let say = SAY.replace("}}", ", fails: '${ 1 - .[0] }'}}");
+    let mut run = undoing(&body(&[
+        &step("a", ""),
+        &caught("t", &[&hear("it", "it"), &say], "retry: {}"),
+        &plain("z", "fails: 1"),
+    ]));
+    post(&mut run, &["it", "it"]);
+    run.finish().unwrap_err();
+    run.finish().unwrap();
+    assert_eq!(calls(&run), "a 0 1 z -a a 1 z");
 }
