@@ -104,7 +104,11 @@ pub(crate) async fn receive(
         headers.iter().map(|(name, it)| (name.as_str(), Value::from(&*String::from_utf8_lossy(it.as_bytes()))));
     let (kind, id) = hook.identify(&data, &Value::object(headers), now).map_err(Problem::bad_request)?;
     // Where the type comes from a header, two events may well have the same body.
-    let digest = || hex::encode(Sha256::digest([kind.as_bytes(), &[0], &named, &body].concat()));
+    let digest = || {
+        hex::encode(
+            Sha256::new_with_prefix(&kind).chain_update([0]).chain_update(&named).chain_update(&body).finalize(),
+        )
+    };
     let attributes = [
         ("specversion", "1.0".to_owned()),
         ("id", id.or(delivery).unwrap_or_else(digest)),

@@ -182,13 +182,13 @@ impl Turn<'_> {
             let retried_by = is_retried.then(|| self.key(visit.place));
             let keeps_listens =
                 retried_by.or_else(|| is_retried_further_out(visit, guarded, state).then(|| self.key(visit.place)));
-            if state.after_cleanup.is_some() && keeps_listens.is_none() {
-                self.pass_on_listens(visit, None);
-            }
             let how = Abandonment { retried_by, keeps_listens, is_cancel: is_held_back, ..Abandonment::default() };
             let how = how.inside_try(guarded.catches_cancel);
-            if state.after_cleanup.is_some() && self.unwind_attempt(visit, guarded, state, how, false)?.is_pending() {
-                return Ok(None);
+            if state.after_cleanup.is_some() {
+                self.pass_on_listens(visit, keeps_listens);
+                if self.unwind_attempt(visit, guarded, state, how, false)?.is_pending() {
+                    return Ok(None);
+                }
             }
             match state.after_cleanup.take() {
                 Some(AfterCleanup::Retry { at }) => {

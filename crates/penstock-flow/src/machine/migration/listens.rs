@@ -17,17 +17,25 @@ fn successor<'f>(versions: Versions<'f>, names: &str) -> Option<&'f Task> {
     every_task(versions.new).into_iter().find(|new| is_successor(versions, old, new) && has_same_filters(old, new))
 }
 
+fn lost_events(names: &str, version: &str) -> Conflict {
+    let problem = format!(
+        "`{names}` has events to go on with after its retry, and has another name or other filters in {version}"
+    );
+    let remedy = format!("keep its filters, and add `--map {names}=NEW` if it was renamed, {LATER}");
+    Conflict::new(names.to_owned(), problem, remedy)
+}
+
 impl Migration<'_, '_> {
     pub(super) fn unfinished_listens(&mut self) {
         let (versions, conflicts) = (self.versions, &mut self.conflicts);
         self.turn.unfinished_listens.retain(|_, kept| {
-            let (found, names) = (successor(versions, &kept.names), &kept.names);
-            if found.is_none() && kept.has_taken_any() {
-                let version = &versions.new.version;
-                let problem = format!("`{names}` has events to go on with after its retry, and has another name or other filters in {version}");
-                conflicts.push(Conflict::new(names.clone(), problem, format!("keep its filters, and add `--map {names}=NEW` if it was renamed, {LATER}")));
+            let found = successor(versions, &kept.names);
+            match found {
+                Some(new) => kept.names = new.names(),
+                None if kept.has_taken_any() => conflicts.push(lost_events(&kept.names, &versions.new.version)),
+                None => {}
             }
-            found.inspect(|new| kept.names = new.names()).is_some()
+            found.is_some()
         });
     }
 }
