@@ -17,6 +17,12 @@ fn on_small_disk(sandbox: &Sandbox, taken: u32, program: &str) -> Command {
     command
 }
 
+/// Takes all the room that there is, as another program might.
+fn fill(disk: &str) {
+    let mut file = std::fs::File::options().append(true).open(format!("{disk}/ballast")).unwrap();
+    std::io::copy(&mut std::io::repeat(0), &mut file).unwrap_err();
+}
+
 #[needs(user_namespaces)]
 #[tokio::test]
 async fn a_full_disk_gives_errors_and_no_false_acknowledgement_until_there_is_room() {
@@ -74,13 +80,8 @@ async fn instances_can_be_purged_on_a_full_disk_with_a_server_or_without() {
     }
     server.get(&format!("{}?wait=2m", paths[199])).await;
 
-    // Another program takes all the room that there is, again and again.
-    let fill = || {
-        let mut file = std::fs::File::options().append(true).open(format!("{disk}/ballast")).unwrap();
-        std::io::copy(&mut std::io::repeat(0), &mut file).unwrap_err();
-    };
     for paths in paths[..180].chunks(60) {
-        fill();
+        fill(&disk);
         while start(0).await.0 == 201 {}
         for path in paths {
             let (status, reply) = server.call(&format!("DELETE {path}"), "").await;
@@ -101,4 +102,38 @@ async fn instances_can_be_purged_on_a_full_disk_with_a_server_or_without() {
     eventually(|| sandbox.path("done").exists());
     let output = sandbox.lines("done").concat().replace(' ', "");
     assert!(output.contains(r#""instances":[]"#), "{output}");
+}
+
+#[needs(user_namespaces)]
+#[tokio::test]
+async fn purged_room_is_used_on_a_full_disk_though_the_log_has_yet_to_be_copied() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("disk")).unwrap();
+    let server =
+        Server::of(&mut on_small_disk(&sandbox, 0, "\"$0\" serve --json --listen 127.0.0.1:0 --store disk/it.db"))
+            .await;
+    let disk = format!("/proc/{}/cwd/disk", server.process.pid().as_raw_nonzero());
+    server.deploy("it", "- save: { call: persist }\n- tell: { set: '${ .n }' }").await;
+    let run = async |n: usize| {
+        let start = json!({ "flow": "test/it", "input": { "n": n, "pad": "x".repeat(100_000) } });
+        let (status, it) = server.call("POST /v1/instances", start).await;
+        assert_eq!(status, 201, "{it}");
+        let path = format!("/v1/instances/{}", it["id"].as_str().unwrap());
+        assert_eq!(server.get(&format!("{path}?wait=2m")).await["output"], n);
+        path
+    };
+    let mut paths = Vec::new();
+    for n in 0..25 {
+        paths.push(run(n).await);
+    }
+    for path in paths {
+        assert_eq!(server.call(&format!("DELETE {path}"), "").await.0, 204);
+    }
+    assert!(std::fs::metadata(format!("{disk}/it.db")).unwrap().len() < 1 << 20, "the log has been copied");
+
+    fill(&disk);
+
+    for n in 0..10 {
+        run(n).await;
+    }
 }

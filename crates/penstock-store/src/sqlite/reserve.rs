@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 
 use super::sql::{Sql, only};
-use crate::{Batch, Result};
+use crate::{Batch, Result, StoreError};
 
 const MIB: u64 = 1 << 20;
 const PAGE_BYTES: u64 = 4096;
@@ -82,22 +82,30 @@ impl Reserve {
         io::copy(&mut io::repeat(0).take(bytes), &mut File::options().append(true).create(true).open(&self.path)?)
     }
 
+    /// Copies the log into the store's file, so that writes can begin at its start again. The reserve is given up if the
+    /// file has to grow for that, since the pages that deletions have freed are of no use while the log has no room.
+    fn reuse_log(&self, db: &Connection) {
+        let copy = || db.execute_batch("PRAGMA wal_checkpoint(RESTART)").map_err(StoreError::from);
+        // If the copy fails for good, the write's own error is the one to report.
+        if copy().is_err_and(|error| error.is_disk_full()) && self.release() {
+            _ = copy();
+        }
+    }
+
     /// Runs a write, and again if it found the disk full and room can be made. Only one that adds no data gets the reserve.
     pub fn write<T>(&self, db: &Connection, batch: Option<&Batch>, mut write: impl FnMut() -> Result<T>) -> Result<T> {
         let is_full = |result: &Result<T>| result.as_ref().is_err_and(|error| error.is_disk_full());
-        // Each of these may fail on a full disk, and the write's own error is then the one to report.
-        let reuse_log = || _ = db.execute_batch("PRAGMA wal_checkpoint(RESTART)");
         let mut result = write();
         if is_full(&result) {
             *self.whole_at.lock() = None;
-            reuse_log();
+            self.reuse_log(db);
             _ = self.replenish(db);
             result = write();
         }
         if is_full(&result) && !batch.is_some_and(Batch::adds_data) && self.release() {
             *self.whole_at.lock() = None;
             _ = db.pragma_update(None, "max_page_count", ANY_PAGES);
-            reuse_log();
+            self.reuse_log(db);
             result = write();
         }
         let unchecked = &mut *self.unchecked_bytes.lock();
