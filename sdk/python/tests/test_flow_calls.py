@@ -462,3 +462,12 @@ def test_a_condition_that_would_retry_every_error_is_refused():
 
 def test_a_failure_asks_for_its_pause_as_any_duration():
     assert [Failure("busy", retry_after=it).retry_after for it in (60, "1m", timedelta(minutes=1))] == [60] * 3
+
+
+@pytest.mark.parametrize(
+    ("options", "hours"), [({"delay": "6h"}, 12), ({"delay": "45m"}, 1.75), ({"delay": "6h", "max_delay": "2h"}, 4)]
+)
+def test_the_default_longest_pause_is_an_hour_or_a_longer_delay(options, hours):
+    test = FlowTest(lambda flow, _: flow.step("call", lambda: None, retry=Retry(attempts=3, **options)))
+    test.step("call", OSError, OSError, None).run()
+    assert test.elapsed == timedelta(hours=hours)

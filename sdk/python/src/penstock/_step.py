@@ -33,6 +33,8 @@ class NestedCall(RuntimeError):
 class Retry:
     """A step is tried up to `attempts` times in all. The first pause is `delay`, and each is `factor` times the last.
 
+    No pause is longer than `max_delay`, which by default is an hour, or `delay` if that is longer.
+
     `when` gets the step's exception, and tells whether to try again. For a try that timed out, it gets a
     `Failure` with the type `timeout` and the status 408.
     """
@@ -40,7 +42,7 @@ class Retry:
     attempts: int = 3
     delay: Duration = 1.0
     factor: float = 2.0
-    max_delay: Duration = "1h"
+    max_delay: Duration | None = None
     when: Callable[[BaseException], bool] | None = None
 
     def __post_init__(self) -> None:
@@ -53,7 +55,8 @@ class Retry:
 
     def pause_after(self, tries: int) -> float:
         """The seconds between this many failed tries and the next."""
-        delay, most = seconds(self.delay), seconds(self.max_delay)
+        delay = seconds(self.delay)
+        most = max(delay, 3600.0) if self.max_delay is None else seconds(self.max_delay)
         try:
             return min(delay * float(self.factor) ** (tries - 1), most)
         except OverflowError:

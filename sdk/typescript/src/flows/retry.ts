@@ -11,7 +11,7 @@ export interface RetryPolicy {
   delay?: Duration | undefined;
   /** How many times longer each pause is than the one before. The default is 2. */
   factor?: number | undefined;
-  /** The longest pause, unless a Failure's `retryAfter` asks for more. The default is an hour. */
+  /** The longest pause, unless a Failure's `retryAfter` asks for more. The default is an hour, or a longer `delay`. */
   maxDelay?: Duration | undefined;
   /** Gets what the step threw, or a timeout's Failure, and tells whether to try again. By default it always does. */
   when?: ((thrown: unknown) => boolean) | undefined;
