@@ -673,3 +673,18 @@ def test_an_undo_that_a_deploy_has_removed_faults_a_cancel_until_it_is_skipped(k
         handle.skip()
         until_status(handle, "cancelled")
     assert books.calls == ["book"]
+
+
+def test_an_undo_whose_parameter_defaults_to_none_gets_the_output():
+    got = []
+
+    def trip(flow, _):
+        flow.step("a", lambda: "a", undo=lambda hold=None: got.append(hold))
+        flow.step("b", lambda: "b", undo=lambda hold=None, step=None: got.append((hold, step.id)))
+        flow.step("c", lambda: "c", undo=lambda own=7: got.append(own))
+        flow.step("d", lambda: "d", undo=lambda step=None: got.append(step.id))
+        flow.sleep("wait", "2h")
+
+    with pytest.raises(FlowCancelled):
+        FlowTest(trip, run_steps=True).cancel(after="1h").run()
+    assert got == ["undo:d#1", 7, ("b", "undo:b#1"), "a"]

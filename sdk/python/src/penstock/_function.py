@@ -73,13 +73,18 @@ def takes_step(callable: Callable[..., Any]) -> bool:
 
 
 def with_output(callable: Callable[..., Any], output: Any) -> Callable[..., Any]:
-    """An undo's function with the output as its first argument, unless it has no parameter for that."""
+    """An undo's function with the output as its first argument, unless it has no parameter for that.
+
+    A parameter that has a default is the function's own, as in `lambda n=n: …`, unless that default is `None`.
+    """
     try:
         signature = _signature(callable)
     except ValueError:
         return functools.partial(callable, output)
     takes_any = any(it.kind is it.VAR_POSITIONAL for it in signature.parameters.values())
-    return callable if _takes(signature, 0) and not takes_any else functools.partial(callable, output)
+    first = next(iter(signature.parameters.values()), None)
+    is_optional = first is not None and first.default is None and first.name != "step" and _takes(signature, 1)
+    return functools.partial(callable, output) if takes_any or is_optional or not _takes(signature, 0) else callable
 
 
 def _signature(callable: Callable[..., Any]) -> inspect.Signature:
