@@ -241,3 +241,10 @@ def test_a_label_without_a_value_is_refused_as_a_filter(client):
     for ask in (client.list, client.count, lambda **filter: client.count_by("status", **filter)):
         with pytest.raises(ValueError, match="tenant"):
             ask(labels={"tenant": None})
+
+
+@pytest.mark.parametrize("condition", ["key", "id", "flow", "parent", "namespace", "labels"])
+def test_empty_text_is_refused_as_a_filter(client, condition):
+    for ask in (client.list, client.count, client.audit, lambda **filter: client.count_by("status", **filter)):
+        with pytest.raises(ValueError, match="is empty"):
+            ask(**{condition: {"tenant": ""} if condition == "labels" else ""})

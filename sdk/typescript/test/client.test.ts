@@ -242,3 +242,7 @@ test("a failure's retryAfter is a duration", () => {
   assert.deepEqual([2000, '2s', 'PT2S', null, NaN].map(read), [2000, 2000, 2000, undefined, undefined]);
   for (const wrong of ['2000', 'soon', new Date()]) assert.throws(() => read(wrong), TypeError);
 });
+
+test('a label with empty text is refused as a filter', async () => {
+  await assert.rejects(async () => client.count({ labels: { tenant: '' } }), /`tenant` has no value/);
+});

@@ -166,7 +166,7 @@ class Client:
 
     def audit(self, **filter: Unpack[AuditFilter]) -> Iterator[AuditEntry]:
         """The entries of the audit log that match, the newest first. It needs the role `admin`."""
-        return self._api.pages("/v1/audit", "entries", filter)
+        return self._api.pages("/v1/audit", "entries", _query(filter))
 
     def runners(self) -> builtins.list[RunnerInfo]:
         """The runners that are alive."""
@@ -228,9 +228,14 @@ def _schedule_path(flow: str, verb: str) -> str:
     return f"/v1/schedules/{segment(namespace)}/{segment(name)}/{verb}"
 
 
-def _query(filter: Filter) -> dict[str, object]:
+def _query(filter: Mapping[str, Any]) -> dict[str, object]:
+    """The engine ignores an empty condition, and a mistake must not match everything."""
     labels = {f"label.{name}": value for name, value in filter.get("labels", {}).items()}
     for name, value in labels.items():
         if value is None:
             raise ValueError(f"the filter's {name} is None, which would match every instance; give it a value")
-    return {name: value for name, value in filter.items() if name != "labels"} | labels
+    query = {name: value for name, value in filter.items() if name != "labels"} | labels
+    for name, value in query.items():
+        if value == "":
+            raise ValueError(f"the filter's {name} is empty; leave it out to match everything")
+    return query

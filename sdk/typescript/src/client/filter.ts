@@ -52,7 +52,7 @@ export function toQuery(filter: Filter & AuditFilter): NonNullable<RequestOption
     if (isEmpty) throw new TypeError(`the filter's \`${name}\` is empty; leave it out to match everything`);
   }
   for (const [name, value] of Object.entries<unknown>(labels)) {
-    if (value === undefined || value === null) throw new TypeError(`the filter's label \`${name}\` has no value`);
+    if ((value ?? '') === '') throw new TypeError(`the filter's label \`${name}\` has no value`);
   }
   return {
     rerun_of: rerunOf,
