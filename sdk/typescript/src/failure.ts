@@ -61,11 +61,20 @@ const MAX_CAUSES = 8;
 
 /** The protocol's `error` for whatever was thrown. */
 export function toWireError(thrown: unknown): object {
-  if (!isError(thrown)) return { title: 'Error', detail: text(thrown) };
+  if (!isError(thrown)) return describeValue(thrown);
   const error = { title: text(thrown.name), detail: text(thrown.message), traceback: text(traceback(thrown)) };
   if (!isFailure(thrown)) return error;
   const { type, status, title, retryAfter } = thrown;
   return { ...error, type, status, title: title && text(title), retry_after: retryAfter && retryAfter / 1000 };
+}
+
+/** An object that is thrown in place of an error often holds a request with its credentials, so it is not told whole. */
+function describeValue(thrown: unknown): object {
+  if (Object(thrown) !== thrown) return { title: 'Error', detail: text(thrown) };
+  const { name, message, code } = thrown as Record<string, unknown>;
+  const told = [code, message].filter((it) => typeof it === 'string' || typeof it === 'number').join(': ');
+  const detail = told || `an object was thrown, with the keys [${Object.keys(thrown as object).join(', ')}]`;
+  return { title: typeof name === 'string' ? text(name) : 'Error', detail: text(detail) };
 }
 
 /** The JSON of that error, with any further `members`. It never throws. */

@@ -280,3 +280,15 @@ void test('a replay that returns with a wait still open completes', async () => 
   const { status, elapsed } = await testFlow(run, null, { replay: true });
   assert.deepEqual([status, elapsed], ['completed', HOUR]);
 });
+
+test('of a thrown object that is no error, only the name, the code and the message are saved', async () => {
+  const config = { headers: { authorization: 'Bearer secret' } };
+  const saved = async (thrown: unknown) => {
+    const { error } = await testFlow((flow: Flow) => flow.step('call', () => Promise.reject(thrown as Error)), {});
+    return [error?.title, error?.message, error?.traceback];
+  };
+  const named = { name: 'HttpError', code: 401, message: 'refused', config };
+  assert.deepEqual(await saved(named), ['HttpError', '401: refused', undefined]);
+  const keys = 'an object was thrown, with the keys [message, config]';
+  assert.deepEqual(await saved({ message: config, config }), ['Error', keys, undefined]);
+});
