@@ -292,3 +292,18 @@ test('of a thrown object that is no error, only the name, the code and the messa
   const keys = 'an object was thrown, with the keys [message, config]';
   assert.deepEqual(await saved({ message: config, config }), ['Error', keys, undefined]);
 });
+
+test('a bigint may be the key of a limit, and the data of an event', async () => {
+  const id = 2n ** 62n + 1n;
+  const { output, emitted } = await testFlow(async (flow: Flow) => {
+    await flow.emit('tell', { type: 'seen', data: id });
+    return flow.step('call', () => 'called', { limit: { name: 'vendor', key: id } });
+  }, {});
+  assert.deepEqual([output, emitted], ['called', [{ type: 'seen', data: id }]]);
+});
+
+test('an exception in a turn faults the instance, and does not end the process', async () => {
+  const thrown = Object.defineProperty(new Error('outer'), 'cause', { get: () => assert.fail('unreadable') });
+  const { status, error } = await testFlow(() => Promise.reject(thrown), {});
+  assert.deepEqual([status, error?.message], ['faulted', 'unreadable']);
+});

@@ -1,6 +1,7 @@
 // The attempts of flows that a runner holds, and the paused functions that it keeps between them.
 
 import { MAX_DELAY } from '../hosts.js';
+import { encode } from '../json.js';
 import type { Attempt, JournalPage, Outcome } from '../runner/messages.js';
 import type { ExchangeThread } from '../runner/thread.js';
 import { PausedCache } from './cache.js';
@@ -98,7 +99,7 @@ class FlowAttempt implements Slot {
     readonly execution: Execution,
   ) {
     this.#token = token;
-    this.#progress = last_progress ? JSON.stringify(last_progress) : NO_STEPS;
+    this.#progress = last_progress ? encode(last_progress, 'the progress') : NO_STEPS;
   }
 
   get isWanted(): boolean {

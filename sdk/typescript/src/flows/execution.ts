@@ -9,6 +9,7 @@
 
 import { setImmediate as nextLoop } from 'node:timers/promises';
 
+import { errorJson } from '../failure.js';
 import { encode } from '../json.js';
 import { type Attempt, type JournalPage, type Outcome, YIELDED } from '../runner/messages.js';
 import type { TraceContext } from '../tracing.js';
@@ -245,6 +246,15 @@ export class Execution implements FlowOwner {
 
   readonly #turn = (): void => {
     this.#isTurnDue = false;
+    try {
+      this.#takeTurn();
+    } catch (thrown) {
+      // Nothing else catches what a tick throws, and Node would end the process with all the other flows in it.
+      this.#end(`"error":${errorJson(thrown)}`, 'the flow has faulted');
+    }
+  };
+
+  #takeTurn(): void {
     const slot = this.#slot;
     if (slot === undefined) return this.#wake();
     if (!this.journal.isWhole) return;
@@ -261,7 +271,7 @@ export class Execution implements FlowOwner {
     const ready = this.#ready.pop();
     if (ready === undefined) this.#act(slot);
     else this.#settle(ready);
-  };
+  }
 
   /** Does what is new, now that the function has been given every outcome that it waits for. */
   #act(slot: Slot): void {

@@ -6,7 +6,7 @@ import { createHash } from 'node:crypto';
 
 import { messageOf } from '../errors.js';
 import { Failure, errorJson } from '../failure.js';
-import { encodeExactly } from '../json.js';
+import { encode, encodeExactly } from '../json.js';
 import { checkOptions } from '../options.js';
 import { type TraceContext, inSpan } from '../tracing.js';
 import { Call, type CallOwner, SHORT_WAIT } from './call.js';
@@ -29,7 +29,7 @@ export interface Step extends TraceContext {
 export type StepFunction<Output = unknown> = (step: Step) => Output | PromiseLike<Output>;
 
 /** A limit's name, or that and a key. Each key gets the limit's whole rule. */
-export type Limit = string | { name: string; key: string | number };
+export type Limit = string | { name: string; key: string | number | bigint };
 
 export interface StepOptions<Output = unknown> extends UndoOptions<Output> {
   /** A policy, or just its `attempts`. By default a step is tried once. */
@@ -44,7 +44,8 @@ export interface StepOptions<Output = unknown> extends UndoOptions<Output> {
 export interface StepRules {
   backoff?: Backoff | undefined;
   timeout?: number | undefined;
-  limit?: Limit | undefined;
+  /** As JSON. */
+  limit?: string | undefined;
 }
 
 export function toRules({ retry, timeout, limit }: StepOptions<never>): StepRules {
@@ -55,7 +56,7 @@ export function toRules({ retry, timeout, limit }: StepOptions<never>): StepRule
   return {
     backoff: retry === undefined ? undefined : toBackoff(retry),
     timeout: timeout === undefined ? undefined : toMilliseconds(timeout, '`timeout`'),
-    limit,
+    limit: limit === undefined ? undefined : encode(limit, 'limit'),
   };
 }
 
@@ -183,7 +184,7 @@ export class StepCall extends Call {
   #hasPermit(): boolean {
     const { limit } = this.rules;
     if (limit === undefined) return true;
-    return this.#hasEnded(this.owner.journal.record(this.#permitId()), JSON.stringify({ permit: limit }), true);
+    return this.#hasEnded(this.owner.journal.record(this.#permitId()), `{"permit":${limit}}`, true);
   }
 
   /** The journal learns of a try that has an undo before it begins, so no crash hides that it may have acted. */

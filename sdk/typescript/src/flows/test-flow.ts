@@ -288,9 +288,9 @@ class FlowTest implements Slot, Environment {
     if (sleep !== undefined) return after(sleep, '"output":null');
     if (listen !== undefined) return this.#listen(id, listen);
     if (child !== undefined) return this.#startChild(id, child, controller.signal);
-    const isRepeat = emit !== undefined && this.#emitted.get(id) === JSON.stringify(emit);
+    const isRepeat = emit !== undefined && this.#emitted.get(id) === encode(emit, 'the event');
     if (emit !== undefined && !isRepeat) {
-      this.#emitted.set(id, JSON.stringify(emit));
+      this.#emitted.set(id, encode(emit, 'the event'));
       this.#log.emitted.push(emit);
     }
     if ('state' in request) this.#log.state = request.state;
