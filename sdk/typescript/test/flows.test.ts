@@ -569,3 +569,9 @@ void describe('flows as code', { concurrency: 6 }, () => {
     assert.equal(await instance.result(), 7);
   });
 });
+
+test('a spread of a step has its key and its signal', async () => {
+  const isWhole = (step: Step, copy = { ...step }) => copy.idempotencyKey === step.idempotencyKey && copy.signal === step.signal;
+  await server.runner({ pool: 'spread' }).flow('test/spread', {}, (flow) => flow.step('copy', isWhole)).start();
+  assert.equal(await client.run('test/spread'), true);
+});

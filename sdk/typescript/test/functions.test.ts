@@ -33,6 +33,8 @@ test('a function gets its input and its task, and its result is the output', asy
   assert.ok(seen?.idempotencyKey);
   assert.deepEqual([seen.instance, seen.priority, seen.attempt, seen.lastProgress], [instance.id, 'high', 1, null]);
   assert.ok(!inspect(seen).includes(seen.token));
+  const copy = { ...seen };
+  assert.deepEqual([copy.idempotencyKey, copy.signal, copy.token], [seen.idempotencyKey, seen.signal, undefined]);
   assert.equal(await client.run(await offer(() => undefined)), null);
 });
 

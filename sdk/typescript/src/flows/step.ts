@@ -8,6 +8,7 @@ import { messageOf } from '../errors.js';
 import { Failure, errorJson } from '../failure.js';
 import { encode, encodeExactly } from '../json.js';
 import { checkOptions } from '../options.js';
+import { ownGetter } from '../own-getter.js';
 import { type TraceContext, inSpan } from '../tracing.js';
 import { Call, type CallOwner, SHORT_WAIT } from './call.js';
 import { type Duration, toMilliseconds } from './duration.js';
@@ -292,6 +293,11 @@ export class StepCall extends Call {
 
 /** The key and the signal are made on first use, since each costs more than the rest of a short step. */
 class Try implements Step {
+  static readonly #key = ownGetter((it: Try) => it.#makeKey());
+  static readonly #signal = ownGetter((it: Try) => (it.#controller ??= new AbortController()).signal);
+
+  declare readonly idempotencyKey: string;
+  declare readonly signal: AbortSignal;
   readonly began = performance.now();
   readonly traceparent: string | null;
   readonly tracestate: string | null;
@@ -309,15 +315,13 @@ class Try implements Step {
     this.tracestate = trace.tracestate;
     this.#attemptKey = attemptKey;
     this.#id = id;
+    Object.defineProperty(this, 'idempotencyKey', Try.#key);
+    Object.defineProperty(this, 'signal', Try.#signal);
   }
 
-  get idempotencyKey(): string {
+  #makeKey(): string {
     const hex = createHash('sha256').update(`${this.#attemptKey}\n${this.#id}`).digest('hex');
     return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-${hex.slice(12, 16)}-${hex.slice(16, 20)}-${hex.slice(20, 32)}`;
-  }
-
-  get signal(): AbortSignal {
-    return (this.#controller ??= new AbortController()).signal;
   }
 
   abort(reason: DOMException): void {

@@ -1,6 +1,7 @@
 // What a function knows of its attempt, and can tell of it.
 
 import { encode } from '../json.js';
+import { ownGetter } from '../own-getter.js';
 import type { Priority } from '../records.js';
 import type { TraceContext } from '../tracing.js';
 import type { Attempt } from './messages.js';
@@ -27,8 +28,18 @@ export interface Task extends TraceContext {
 
 const MAX_PROGRESS_BYTES = 64 << 10;
 
-/** Its data is in private fields, so that logging a task shows neither its token nor its input. */
+/** Its token and its input are in a private field, so that neither shows when a task is logged or spread. */
 export class RunningTask implements Task {
+  static readonly #signal = ownGetter((it: RunningTask) => it.#makeSignal());
+
+  readonly idempotencyKey: string;
+  readonly attempt: number;
+  readonly lastProgress: unknown;
+  readonly instance: string;
+  readonly priority: Priority;
+  readonly traceparent: string | null;
+  readonly tracestate: string | null;
+  declare readonly signal: AbortSignal;
   isDeferred = false;
   readonly #attempt: Attempt;
   readonly #report: (token: string, json: string) => void;
@@ -39,41 +50,21 @@ export class RunningTask implements Task {
   constructor(attempt: Attempt, report: (token: string, json: string) => void) {
     this.#attempt = attempt;
     this.#report = report;
-  }
-
-  get idempotencyKey(): string {
-    return this.#attempt.idempotency_key;
-  }
-
-  get attempt(): number {
-    return this.#attempt.attempt;
-  }
-
-  get lastProgress(): unknown {
-    return this.#attempt.last_progress ?? null;
+    this.idempotencyKey = attempt.idempotency_key;
+    this.attempt = attempt.attempt;
+    this.lastProgress = attempt.last_progress ?? null;
+    this.instance = attempt.instance;
+    this.priority = attempt.priority;
+    this.traceparent = attempt.traceparent ?? null;
+    this.tracestate = attempt.tracestate ?? null;
+    Object.defineProperty(this, 'signal', RunningTask.#signal);
   }
 
   get token(): string {
     return this.#attempt.token;
   }
 
-  get instance(): string {
-    return this.#attempt.instance;
-  }
-
-  get priority(): Priority {
-    return this.#attempt.priority;
-  }
-
-  get traceparent(): string | null {
-    return this.#attempt.traceparent ?? null;
-  }
-
-  get tracestate(): string | null {
-    return this.#attempt.tracestate ?? null;
-  }
-
-  get signal(): AbortSignal {
+  #makeSignal(): AbortSignal {
     this.#controller ??= new AbortController();
     if (this.#abortReason !== undefined) this.#controller.abort(this.#abortReason);
     return this.#controller.signal;
