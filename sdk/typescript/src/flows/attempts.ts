@@ -16,7 +16,7 @@ const PROGRESS_CHECK = 250;
 const MAX_NAMES = 100;
 const NO_STEPS = '{"steps":[]}';
 
-const REAL: Environment = {
+const REAL: Omit<Environment, 'warn'> = {
   setTimer(ms, fire) {
     const timer = setTimeout(fire, Math.min(ms, MAX_DELAY));
     return () => clearTimeout(timer);
@@ -29,6 +29,7 @@ export class FlowAttempts {
   readonly paused: PausedCache<Execution>;
   /** For each flow that keeps its slot through a wait, the function that makes it pause. */
   readonly lingering = new Set<() => void>();
+  readonly #environment: Environment;
   #isDraining = false;
   /** One timer looks for long steps, so that a step needs none of its own. */
   #progressTimer: NodeJS.Timeout | undefined;
@@ -38,7 +39,9 @@ export class FlowAttempts {
     cacheSize: number,
     /** Whether the runner has no slot left for ordinary work. */
     readonly isFull: () => boolean,
+    warn: Environment['warn'],
   ) {
+    this.#environment = { ...REAL, warn };
     this.paused = new PausedCache(cacheSize);
   }
 
@@ -46,7 +49,7 @@ export class FlowAttempts {
     const length = attempt.journal ?? 0;
     const key = `${attempt.instance} ${attempt.function} ${attempt.idempotency_key}`;
     const cached = this.paused.take(key);
-    const execution = cached && cached.journal.seen <= length ? cached : new Execution(run, attempt, REAL);
+    const execution = cached && cached.journal.seen <= length ? cached : new Execution(run, attempt, this.#environment);
     const held = new FlowAttempt(this, attempt, key, execution);
     this.held.set(attempt.token, held);
     this.thread.follow(attempt.token, execution.journal.seen);

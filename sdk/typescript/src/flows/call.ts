@@ -23,6 +23,8 @@ export interface CallOwner {
   /** Begins a request, unless that has been done. */
   begin(record: CallRecord<Call>, request: string, mayEndSoon: boolean): void;
   setActivity(call: Call, activity: Activity): void;
+  /** The function takes an outcome, with which any call that it has made so far may have lost a race. */
+  noteOutcome(): void;
 }
 
 /** What a unit test replaces. */
@@ -31,6 +33,7 @@ export interface Environment {
   setTimer(ms: number, fire: () => void): () => void;
   /** Gives the function to run for the step with this name. */
   stepFunction(name: string, run: StepFunction): StepFunction;
+  warn(message: string): void;
 }
 
 /**
@@ -87,6 +90,11 @@ export abstract class Call {
   /** Whether the flow waits for this call although its function has ended. */
   abstract outlives(ending: 'returned' | 'threw'): boolean;
 
+  noteAwait(): void {
+    this.isAwaited = true;
+    if (this.phase === 'settled') this.owner.noteOutcome();
+  }
+
   /** Ends the promise with the journal's outcome, or with `error`. Gives the error that it was rejected with. */
   settle(error: WireError | undefined = this.record.error): CallError | undefined {
     const { record } = this;
@@ -125,7 +133,7 @@ export class CallPromise extends Promise<unknown> {
     onFulfilled?: ((output: unknown) => Fulfilled | PromiseLike<Fulfilled>) | null,
     onRejected?: ((error: unknown) => Rejected | PromiseLike<Rejected>) | null,
   ): Promise<Fulfilled | Rejected> {
-    this.call.isAwaited = true;
+    this.call.noteAwait();
     return super.then(onFulfilled, onRejected);
   }
 }

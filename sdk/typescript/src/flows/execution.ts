@@ -9,7 +9,7 @@
 
 import { setImmediate as nextLoop } from 'node:timers/promises';
 
-import { errorJson } from '../failure.js';
+import { Failure, errorJson } from '../failure.js';
 import { encode } from '../json.js';
 import { type Attempt, type JournalPage, type Outcome, YIELDED } from '../runner/messages.js';
 import type { TraceContext } from '../tracing.js';
@@ -68,6 +68,8 @@ export class Execution implements FlowOwner {
   readonly #heldBack = new Set<Call>();
   /** Calls that failed when nothing awaited them. */
   readonly #unheard: [Call, CallError][] = [];
+  /** The function's calls since it last took an outcome. None of them can have lost a race. */
+  #fresh: Call[] = [];
   readonly #rejections = new Rejections();
   #settled = 0;
 
@@ -75,6 +77,9 @@ export class Execution implements FlowOwner {
   #isResuming = false;
   /** The function has returned, and its ending waits for Node's event loop. No entry would end a pause made now. */
   #isReturning = false;
+  #mustCheckAwaits = false;
+  #missingAwait: Failure | undefined;
+  readonly #instance: string;
   #mayEndSoon = false;
   #stopLingering: (() => void) | undefined;
 
@@ -84,6 +89,7 @@ export class Execution implements FlowOwner {
     readonly environment: Environment,
   ) {
     this.idempotencyKey = idempotency_key;
+    this.#instance = instance;
     const start = () => void this.#runFunction(run, new FlowCalls(this, instance), input);
     this.#start = () => runAsFlow(this.#rejections, start);
   }
@@ -129,11 +135,16 @@ export class Execution implements FlowOwner {
 
   add(call: Call): void {
     if (this.#ending !== undefined) return;
+    if (call.scope !== undefined) this.#fresh.push(call);
     // A call with an undo is ordinary work, which a function that has swallowed the cancel must not begin.
     call.isCleanUp ||= this.hasRaisedCancel && !call.isUndoable;
     if (call.record.hasOutcome) return this.#makeReady(call);
     this.#open.add(call);
     this.setActivity(call, 'due');
+  }
+
+  noteOutcome(): void {
+    this.#fresh = [];
   }
 
   abandon(call: Call): void {
@@ -195,11 +206,13 @@ export class Execution implements FlowOwner {
     let ending: Ending;
     try {
       ending = { how: 'returned', output: await run(flow, input) };
-      this.#isReturning = true;
+      this.#isReturning = this.#mustCheckAwaits = true;
+      this.#schedule();
       // Node tells which rejections have found a handler only at the end of a turn of its event loop.
       await nextLoop();
       this.#isReturning = false;
       this.#schedule();
+      if (this.#missingAwait !== undefined) throw this.#missingAwait;
       // What would fault the flow after its return must come first, so that it can be undone.
       if (flow.undos.isUsed) {
         // The loser of a race that has an undo ends its try, and begins no other.
@@ -255,6 +268,7 @@ export class Execution implements FlowOwner {
   };
 
   #takeTurn(): void {
+    if (this.#mustCheckAwaits) this.#checkAwaits();
     const slot = this.#slot;
     if (slot === undefined) return this.#wake();
     if (!this.journal.isWhole) return;
@@ -271,6 +285,27 @@ export class Execution implements FlowOwner {
     const ready = this.#ready.pop();
     if (ready === undefined) this.#act(slot);
     else this.#settle(ready);
+  }
+
+  /**
+   * Finds the calls that a missing `await` has left open. It runs in the first turn after the function's return, when
+   * every branch has come to rest and no further outcome has been given, so a replay finds the same calls.
+   */
+  #checkAwaits(): void {
+    this.#mustCheckAwaits = false;
+    if (this.journal.isCancelled) return;
+    const fresh = new Set(this.#fresh);
+    const open = [...this.#ready, ...this.#open].filter((it) => it.scope !== undefined && it.phase !== 'settled');
+    const stray = open.filter((it) => !this.#settling.has(it) && (it.isAwaited ? fresh.has(it) : it.isWait));
+    const isWork = (it: Call) => it instanceof StepCall || (it instanceof RequestCall && it.isChild);
+    const lost = this.#fresh.find((it) => isWork(it) && stray.includes(it));
+    if (lost !== undefined) {
+      const detail = `the function returned without waiting for ${lost.record.id}; await that call, or the branch that makes it`;
+      this.#missingAwait = new Failure(detail, { title: 'An await is missing' });
+    } else if (stray[0] !== undefined) {
+      // A wait may be a deadline that this path did not need, so it is no reason to fault.
+      this.environment.warn(`the instance ${this.#instance} returned without waiting for ${stray[0].record.id}; is an \`await\` missing?`);
+    }
   }
 
   /** Does what is new, now that the function has been given every outcome that it waits for. */
@@ -294,6 +329,7 @@ export class Execution implements FlowOwner {
     this.#schedule();
     if (call.phase === 'settled') return;
     this.#endLingering();
+    this.noteOutcome();
     call.order = this.#settled++;
     this.givenUpTo = Math.max(this.givenUpTo, call.record.position);
     const error = call.settle();

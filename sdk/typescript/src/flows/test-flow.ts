@@ -249,6 +249,10 @@ class FlowTest implements Slot, Environment {
     };
   }
 
+  warn(message: string): void {
+    process.emitWarning(message);
+  }
+
   #cancel(): void {
     if (!this.#journal.includes(CANCEL)) this.#journal.push(CANCEL);
   }

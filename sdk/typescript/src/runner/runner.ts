@@ -169,7 +169,7 @@ export class Runner {
     );
     const ordinarySlots = this.#settings.slots - Math.floor(this.#settings.slots / HIGH_RESERVE);
     const isFull = () => this.#tasks.size + flows.held.size >= ordinarySlots;
-    const flows: FlowAttempts = new FlowAttempts(thread, this.#cachedFlows, isFull);
+    const flows: FlowAttempts = new FlowAttempts(thread, this.#cachedFlows, isFull, this.#log);
     void thread.ended
       .catch(() => {
         for (const task of this.#tasks.values()) task.abort('the runner has stopped');
