@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
 
-from ._flow import AsyncFlow, Flow
+from ._flow import AsyncFlow, Flow, counting_waits
 from ._flow_errors import FlowCancelled, StepFailed, chief, step_behind
 from ._function import Validator, flow_input
 from ._journal import CANCELLED
@@ -81,9 +81,8 @@ class Definition:
         async def main() -> None:
             output, error = b"", None
             try:
-                value = await self._function(flow, input)
+                output = self._encode(await counting_waits(self._function(flow, input)))
                 await flow._finish_unheeded()
-                output = self._encode(value)
             except BaseException as raised:
                 error = raised
             try:

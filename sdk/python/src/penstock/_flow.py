@@ -3,7 +3,9 @@
 import asyncio
 import contextvars
 import copy
+import logging
 import math
+import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
@@ -17,6 +19,7 @@ from ._loop import FlowLoop
 from ._ordering import FlowFuture
 from ._run import BRIEF_WAIT_SECONDS, ENGINE_SECONDS, Call, RequestPlan, Run
 from ._step import Retry, StepFunction, StepPlan, Stubs
+from ._task import Failure
 from ._undo import DEFAULT_RETRY, Scope, Undo, UndoFunction, Undos
 
 T = TypeVar("T")
@@ -27,6 +30,10 @@ _MAX_NAME_BYTES = 200
 _MAX_SHORT_SLEEP_SECONDS = 0.1
 
 _scope: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("penstock_scope", default=None)
+# How often an async flow's function had waited when it ran this code, or made the task that runs it.
+_waits: contextvars.ContextVar[int] = contextvars.ContextVar("penstock_waits", default=0)
+
+_log = logging.getLogger("penstock.runner")
 
 
 class _Calls(Generic[R]):
@@ -278,7 +285,7 @@ class Pending(_Future):
 
     def __init__(self, call: Call, flow: "AsyncFlow") -> None:
         super().__init__(loop=_loop())
-        self._call, self._flow = call, flow
+        self._call, self._flow, self._waits = call, flow, _waits.get()
 
     def __await__(self) -> Generator[Any, None, Any]:
         self._heed()
@@ -395,9 +402,37 @@ class AsyncFlow(_Calls[Pending]):
 
     async def _finish_unheeded(self) -> None:
         """A forgotten `await` must neither lose a step nor hide a failure."""
-        for call, pending in list(self._unheeded.items()):
+        unheeded = dict(self._unheeded)
+        # A task that the function has just made has yet to make its calls, or to await the one that it was made of.
+        await _loop().rest()
+        for call, pending in unheeded.items():
+            if pending._waits == _waits.get() and not pending.done() and not call.is_settling:
+                self._unheeded[call] = pending
+        if not self._run.journal.is_cancelled:
+            self._check_awaits(unheeded)
+        for call, pending in unheeded.items():
             if call in self._unheeded and (isinstance(call.plan, StepPlan) or pending.done()):
                 await pending
+
+    def _check_awaits(self, unheeded: Mapping[Call, Pending]) -> None:
+        """A call cannot have lost a race if the function has not waited since it made the call, or the call's task."""
+        stray = []
+        for call, pending in self._pending.items():
+            plan, is_new = call.plan, pending._waits == _waits.get()
+            if call.is_settling or (call in unheeded and (isinstance(plan, StepPlan) or plan.must_end)):
+                continue
+            if is_new and (isinstance(plan, StepPlan) or plan.is_child):
+                remedy = "await that call, or the task or the `gather` that has it"
+                raise Failure(
+                    f"the function returned without waiting for {call.id}; {remedy}", title="An await is missing"
+                )
+            if is_new or call in self._unheeded:
+                stray.append(call.id)
+        if stray:
+            # A wait may be a deadline that this path did not need, so it is no reason to fault.
+            _log.warning(
+                "the instance %s returned without waiting for %s; is an `await` missing?", self.instance, stray[0]
+            )
 
     def _abandon(self, call: Call) -> None:
         self._pending.pop(call, None)
@@ -413,6 +448,25 @@ class AsyncFlow(_Calls[Pending]):
             pending.set_result(_take_output(call))
         else:
             pending.set_exception(error)
+
+
+@types.coroutine
+def counting_waits(function: Awaitable[T]) -> Generator[Any, Any, T]:
+    """Awaits a flow's function, and counts in `_waits` each time that it goes on after a wait."""
+    steps = function.__await__()
+    resume: Callable[[Any], Any] = steps.send
+    value = None
+    while True:
+        _waits.set(_waits.get() + 1)
+        try:
+            awaited = resume(value)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        try:
+            resume, value = steps.send, (yield awaited)
+        except BaseException as error:
+            resume, value = steps.throw, error
 
 
 def _loop() -> FlowLoop:

@@ -1,0 +1,77 @@
+"""What becomes of the calls and the tasks that an async flow's function does not await."""
+
+import asyncio
+
+import pytest
+
+from penstock.testing import FlowFaulted, FlowTest
+
+pytestmark = pytest.mark.parametrize("replay", [False, True], ids=["kept", "replayed"])
+
+
+def charge(flow):
+    return flow.step("charge", lambda: 1)
+
+
+async def branch(flow):
+    await charge(flow)
+    await flow.step("ship", lambda: 2)
+
+
+@pytest.mark.parametrize(
+    "forget",
+    [
+        lambda flow: asyncio.gather(charge(flow), charge(flow)),
+        lambda flow: asyncio.gather(branch(flow)),
+        lambda flow: asyncio.create_task(branch(flow)),
+        lambda flow: charge(flow).add_done_callback(print),
+        lambda flow: flow.child("charge", "shop/charge"),
+    ],
+)
+def test_work_without_its_await_faults_the_instance_also_in_a_retry(replay, forget):
+    async def function(flow, _):
+        await flow.race(flow.sleep("first", "1h"), flow.listen("early", "never"))
+        forget(flow)
+
+    with pytest.raises(FlowFaulted, match="charge#1") as raised:
+        FlowTest(function, run_steps=True, replay=replay).retry().run()
+    assert raised.value.error["title"] == "An await is missing"
+
+
+def test_a_task_that_is_just_a_step_runs_unless_it_is_cancelled(replay):
+    async def function(flow, _):
+        tasks = [asyncio.create_task(flow.step(name, lambda: None)) for name in ("unwanted", "mail")]
+        tasks[0].cancel()
+
+    test = FlowTest(function, run_steps=True, replay=replay)
+    assert (test.run(), test.steps) == (None, ["mail"])
+
+
+def test_the_loser_of_a_race_is_not_taken_for_a_missing_await(replay):
+    async def tidy(flow):
+        try:
+            await flow.listen("never", "never")
+        finally:
+            await charge(flow)
+
+    async def cleans_up(flow, _):
+        await flow.race(tidy(flow), flow.sleep("late", "1h"))
+        return "done"
+
+    async def decided(flow, _):
+        stop = flow.sleep("stop", "1m")
+        await flow.sleep("later", "1h")
+        await asyncio.wait([stop, asyncio.create_task(branch(flow))], return_when=asyncio.FIRST_COMPLETED)
+        return "done"
+
+    for function in (cleans_up, decided):
+        assert FlowTest(function, run_steps=True, replay=replay).run() == "done"
+
+
+def test_a_wait_that_nothing_has_awaited_is_logged(replay, caplog):
+    async def function(flow, _):
+        flow.sleep("cool-off", "1h")
+        return await charge(flow)
+
+    assert FlowTest(function, run_steps=True, replay=replay).run() == 1
+    assert "without waiting for cool-off#1" in caplog.text
