@@ -75,3 +75,35 @@ def test_a_wait_that_nothing_has_awaited_is_logged(replay, caplog):
 
     assert FlowTest(function, run_steps=True, replay=replay).run() == 1
     assert "without waiting for cool-off#1" in caplog.text
+
+
+@pytest.mark.parametrize("make", [branch, charge])
+@pytest.mark.parametrize("has_callback", [False, True])
+def test_a_failed_task_that_nothing_awaits_faults_the_instance_at_its_step(replay, make, has_callback):
+    async def function(flow, _):
+        tasks = {task := asyncio.create_task(make(flow))}
+        if has_callback:
+            task.add_done_callback(tasks.discard)
+        await flow.sleep("later", "1h")
+
+    with pytest.raises(FlowFaulted) as raised:
+        FlowTest(function, replay=replay).step("charge", OSError).run()
+    assert raised.value.error["step"] == "charge#1"
+
+
+def test_a_failed_task_that_was_awaited_read_cancelled_or_raced_does_not_fault_the_instance(replay):
+    async def late(flow):
+        await flow.sleep("pause", "10m")
+        await charge(flow)
+
+    async def function(flow, _):
+        awaited, read, cancelled, raced = (asyncio.create_task(late(flow)) for _ in range(4))
+        await asyncio.wait([raced, flow.sleep("soon", "1m")], return_when=asyncio.FIRST_COMPLETED)
+        await flow.sleep("later", "1h")
+        cancelled.cancel()
+        try:
+            await awaited
+        except Exception:
+            return read.exception().title
+
+    assert FlowTest(function, replay=replay).step("charge", OSError).run() == "OSError"

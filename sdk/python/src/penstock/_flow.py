@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from ._duration import Duration, seconds
-from ._flow_errors import FlowCancelled, StepFailed
+from ._flow_errors import FlowCancelled, StepFailed, chief
 from ._journal import ABANDONED, REDO, UNDO
 from ._json import OMITTED, encode_exact, given, stated
 from ._loop import FlowLoop
@@ -413,6 +413,10 @@ class AsyncFlow(_Calls[Pending]):
         for call, pending in unheeded.items():
             if call in self._unheeded and (isinstance(call.plan, StepPlan) or pending.done()):
                 await pending
+        for error in map(chief, _loop().unseen_errors()):
+            was_abandoned = isinstance(error, StepFailed) and error.type == ABANDONED["type"]
+            if not (was_abandoned or isinstance(error, FlowCancelled)):
+                raise error
 
     def _check_awaits(self, unheeded: Mapping[Call, Pending]) -> None:
         """A call cannot have lost a race if the function has not waited since it made the call, or the call's task."""

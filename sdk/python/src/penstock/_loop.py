@@ -40,7 +40,8 @@ class FlowLoop(_Base):  # type: ignore[misc]
         self._tasks: dict[asyncio.Task[Any], None] = {}
         self._jobs: set[asyncio.Future[Any]] = set()
         self._is_closed = False
-        self._just_ended: list[asyncio.Task[Any]] = []
+        self._just_ended: list[FlowTask] = []
+        self._failed: list[FlowTask] = []
         self._resting: list[asyncio.Future[None]] = []
 
     def __enter__(self) -> "FlowLoop":
@@ -85,7 +86,11 @@ class FlowLoop(_Base):  # type: ignore[misc]
 
     def recent_errors(self) -> list[BaseException]:
         """What tasks have raised since all of them last waited."""
-        return [error for task in self._just_ended if not task.cancelled() and (error := task.exception()) is not None]
+        return [task.error for task in self._just_ended if task.error is not None]
+
+    def unseen_errors(self) -> list[BaseException]:
+        """What tasks have raised that nothing has awaited, read or cancelled, the earliest first."""
+        return [task.error for task in self._failed if task.has_unseen_error and task.error is not None]
 
     def wake_at(self) -> float | None:
         """When a timer is due. It is infinite if only threads are awaited, and `None` if neither is."""
@@ -142,9 +147,11 @@ class FlowLoop(_Base):  # type: ignore[misc]
         task.add_done_callback(self._note_end)
         return task
 
-    def _note_end(self, task: "asyncio.Task[Any]") -> None:
+    def _note_end(self, task: FlowTask) -> None:
         del self._tasks[task]
         self._just_ended.append(task)
+        if task.has_unseen_error:
+            self._failed = [it for it in (*self._failed, task) if it.has_unseen_error]
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> "asyncio.Future[Any]":
         call = functools.partial(func, *args)

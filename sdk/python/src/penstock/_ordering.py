@@ -21,7 +21,23 @@ class FlowFuture(asyncio.Future[Any]):
 
 
 class FlowTask(FlowFuture, asyncio.Task[Any]):
-    pass
+    # It has been given to `asyncio.wait` or the like, and so may be the loser of a race.
+    _is_watched = False
+
+    def add_done_callback(self, callback: Any, /, **options: Any) -> None:
+        self._is_watched |= getattr(callback, "__module__", None) == asyncio.tasks.__name__
+        super().add_done_callback(callback, **options)
+
+    @property
+    def error(self) -> BaseException | None:
+        """What it has raised. Unlike `exception`, this does not count as having seen the error."""
+        error: BaseException | None = self._exception
+        return error
+
+    @property
+    def has_unseen_error(self) -> bool:
+        # asyncio clears this flag when the task is awaited, read or cancelled.
+        return self._log_traceback and not self._is_watched
 
 
 def refuse_unordered_start(coro: Any) -> None:
