@@ -7,6 +7,8 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from ._models import find_loss, path_part
+
 # Stands for an argument that was left out, where `None` would mean JSON's null.
 OMITTED: Any = type("Omitted", (), {"__repr__": lambda self: "OMITTED"})()
 
@@ -62,7 +64,8 @@ def _find_problem(value: Any, parents: set[int]) -> tuple[str, str] | None:
     if isinstance(value, float):
         return None if math.isfinite(value) else ("", "is NaN or infinite")
     if hasattr(type(value), "model_dump"):
-        return _find_problem(_dump(value), parents)
+        dumped = _dump_model(value)
+        return find_loss(value, dumped) or _find_problem(dumped, parents)
     if not isinstance(value, dict | list | tuple):
         hint = "; is an `await` missing?" if inspect.isawaitable(value) else ""
         return "", f"has the type {type(value).__name__}{hint}"
@@ -73,17 +76,23 @@ def _find_problem(value: Any, parents: set[int]) -> tuple[str, str] | None:
         if isinstance(value, dict) and not isinstance(key, str):
             return "", f"has a key of the type {type(key).__name__}, and keys must be text"
         if (problem := _find_problem(item, parents)) is not None:
-            is_word = isinstance(key, str) and key.isidentifier()
-            return (f".{key}" if is_word else f"[{json.dumps(key)}]") + problem[0], problem[1]
+            return path_part(key) + problem[0], problem[1]
     parents.remove(id(value))
     return None
 
 
 def _dump(value: Any) -> Any:
-    if hasattr(type(value), "model_dump"):
-        # Pydantic reads fields by their aliases, so only this form can be validated again.
-        return value.model_dump(mode="json", by_alias=True)
-    raise TypeError(f"it holds a value of the type {type(value).__name__}")
+    if not hasattr(type(value), "model_dump"):
+        raise TypeError(f"it holds a value of the type {type(value).__name__}")
+    dumped = _dump_model(value)
+    if (loss := find_loss(value, dumped)) is not None:
+        raise ValueError(f"{type(value).__name__}{loss[0]} {loss[1]}")
+    return dumped
+
+
+def _dump_model(model: Any) -> Any:
+    # Pydantic reads fields by their aliases, so only this form can be validated again.
+    return model.model_dump(mode="json", by_alias=True)
 
 
 def decode(data: bytes) -> Any:
