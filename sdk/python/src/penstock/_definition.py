@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
 
+from ._defaults import validate_steadily
 from ._flow import AsyncFlow, Flow, counting_waits
 from ._flow_errors import FlowCancelled, StepFailed, chief, step_behind
 from ._function import Validator, flow_input
@@ -58,7 +59,7 @@ class Definition:
         current_step.set(None)
         try:
             # The function gets a copy of the input, and may change it.
-            value = self.validator.validate(copy.deepcopy(input))
+            value = validate_steadily(self.validator, copy.deepcopy(input), run)
             if self._is_async:
                 self._run_async(run, value, submit)
             else:

@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
+from ._defaults import DEFAULTS
 from ._duration import Duration, seconds
 from ._flow_errors import FlowCancelled, StepFailed, chief
 from ._journal import ABANDONED, REDO, UNDO
@@ -156,6 +157,8 @@ class _Calls(Generic[R]):
             raise ValueError(f"a call's name has 1 to {_MAX_NAME_BYTES} bytes on one line, unlike {name[:300]!r}")
         if name.startswith((UNDO, REDO)):
             raise ValueError(f"names that begin with `{UNDO}` or `{REDO}` are kept for undos; rename {name!r}")
+        if name == DEFAULTS:
+            raise ValueError(f"the name `{DEFAULTS}` is kept for the input's defaults")
         if any(scope.is_closed for scope in self._scopes()):
             raise StepFailed(self._run.next_id(name), ABANDONED)
 
