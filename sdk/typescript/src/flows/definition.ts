@@ -2,7 +2,8 @@
 
 import { checkOptions } from '../options.js';
 import type { Priority } from '../records.js';
-import { type StandardSchema, validate } from '../runner/schema.js';
+import type { StandardSchema } from '../runner/schema.js';
+import { validateSteadily } from './defaults.js';
 import { type Duration, toMilliseconds } from './duration.js';
 import { FlowCalls, type FlowFunction } from './flow.js';
 
@@ -92,8 +93,10 @@ export function withOptions(run: FlowFunction, { input: schema, onFault = 'keep'
     throw new TypeError(`\`onFault\` is 'keep' or 'undo', not ${JSON.stringify(onFault)}`);
   }
   return (flow, input) => {
-    if (flow instanceof FlowCalls) flow.undos.undoesOnFault = onFault === 'undo';
-    return schema === undefined ? run(flow, input) : validate(schema, input).then((valid) => run(flow, valid));
+    if (!(flow instanceof FlowCalls)) throw new TypeError('only a runner or `testFlow` can call a flow');
+    flow.undos.undoesOnFault = onFault === 'undo';
+    if (schema === undefined) return run(flow, input);
+    return validateSteadily(schema, input, (filled) => flow.saveDefaults(filled)).then((valid) => run(flow, valid));
   };
 }
 

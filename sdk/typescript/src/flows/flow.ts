@@ -6,6 +6,7 @@ import type { CloudEvent } from '../client/events.js';
 import { encode } from '../json.js';
 import { checkOptions } from '../options.js';
 import { type Call, type CallOwner, CallPromise, SHORT_WAIT } from './call.js';
+import { DEFAULTS, type Filled } from './defaults.js';
 import { type Duration, toMilliseconds } from './duration.js';
 import { ABANDONED, CallError, NestedCallError } from './errors.js';
 import { type CallRecord, REDO, UNDO, nameOf } from './journal.js';
@@ -190,6 +191,14 @@ export class FlowCalls implements Flow {
     return race as Promise<Awaited<Calls[number]>>;
   }
 
+  saveDefaults(filled: Filled[]): Promise<Filled[] | null> {
+    const call = new StepCall(this.#owner, this.#owner.journal.record(`${DEFAULTS}#1`), DEFAULTS, () => filled, NO_RULES);
+    // The function has yet to begin, and a cancel is for it to handle.
+    call.isCleanUp = true;
+    this.#owner.add(call);
+    return call.promise as Promise<Filled[] | null>;
+  }
+
   /** One flow's function may be begun from within another's scope, whose context it then inherits. */
   get #scope(): Scope {
     const scope = runningScope.getStore();
@@ -226,6 +235,7 @@ export class FlowCalls implements Flow {
     if (count === 1 && (name.startsWith(UNDO) || name.startsWith(REDO))) {
       throw new TypeError(`names that begin with \`${UNDO}\` or \`${REDO}\` are kept for undos; rename \`${name}\``);
     }
+    if (name === DEFAULTS) throw new TypeError(`the name \`${DEFAULTS}\` is kept for the input's defaults`);
     this.#counts.set(name, count);
     return this.#owner.journal.record(`${name}#${count}`);
   }

@@ -13,6 +13,7 @@ import type { Entry, Outcome } from '../runner/messages.js';
 import type { StandardSchema } from '../runner/schema.js';
 import type { Environment } from './call.js';
 import { offeredOption, withOptions } from './definition.js';
+import { DEFAULTS } from './defaults.js';
 import { type Duration, toMilliseconds } from './duration.js';
 import { CANCELLED, type CallError, type WireError, toCallError } from './errors.js';
 import { Execution, type Slot } from './execution.js';
@@ -233,6 +234,7 @@ class FlowTest implements Slot, Environment {
   }
 
   stepFunction(name: string, run: StepFunction): StepFunction {
+    if (name === DEFAULTS) return run;
     const { steps = {} } = this.options;
     const [names, hasStub] = [Object.keys(steps), Object.hasOwn(steps, name)];
     if (!hasStub && !(this.options.runSteps ?? names.length === 0)) {
