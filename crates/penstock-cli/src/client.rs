@@ -59,8 +59,9 @@ pub fn flow_path(reference: &str) -> String {
 
 impl Filter {
     /// For a listing or a count. Each parameter begins with `&`.
-    pub fn to_query(&self) -> String {
-        let labels = self.label.iter().map(|(name, value)| format!("&label.{}={}", escaped(name), escaped(value)));
+    pub fn to_query(&self) -> Result<String> {
+        let labels =
+            self.labels()?.into_iter().map(|(name, value)| format!("&label.{}={}", escaped(&name), escaped(&value)));
         let others = parameters([
             ("namespace", self.namespace.as_deref()),
             ("flow", self.flow.as_deref()),
@@ -78,7 +79,17 @@ impl Filter {
             ("finished_after", self.finished_after.as_deref()),
             ("finished_before", self.finished_before.as_deref()),
         ]);
-        others + &labels.collect::<String>()
+        Ok(others + &labels.collect::<String>())
+    }
+
+    fn labels(&self) -> Result<BTreeMap<String, String>> {
+        let labels = BTreeMap::from_iter(self.label.iter().cloned());
+        match self.label.iter().find(|(name, value)| labels.get(name) != Some(value)) {
+            Some((name, _)) => {
+                Err(Failure::usage(format!("--label gives `{name}` two values, and no instance has both")))
+            }
+            None => Ok(labels),
+        }
     }
 
     /// For an operation.
@@ -95,16 +106,12 @@ impl Filter {
             parent,
             rerun_of,
             error,
-            label,
+            label: _,
             created_after,
             created_before,
             finished_after,
             finished_before,
         } = self.clone();
-        let labels = BTreeMap::from_iter(label.iter().cloned());
-        if let Some((name, _)) = label.iter().find(|(name, value)| labels.get(name) != Some(value)) {
-            return Err(Failure::usage(format!("--label gives `{name}` two values, and no instance has both")));
-        }
         Ok(wire::Filter {
             namespace,
             flow,
@@ -117,7 +124,7 @@ impl Filter {
             parent,
             rerun_of,
             error,
-            labels,
+            labels: self.labels()?,
             suspending: false,
             created_after,
             created_before,

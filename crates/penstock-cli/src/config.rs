@@ -61,7 +61,7 @@ impl Config {
         args.common.config.clone().or(named).or(found).map(|path| gathering.file(&path)).transpose()?;
         gathering.variables()?;
         gathering.flags(args)?;
-        let Gathering { given, secrets } = gathering;
+        let Gathering { given, secrets, .. } = gathering;
         let engine = given.iter().filter(|it| !is_own(it.0)).map(|(name, it)| (name.clone(), it.value.clone()));
         let engine = Settings::resolve(&engine.collect()).map_err(|error| match error {
             Error::Setting { name, problem, .. } => {

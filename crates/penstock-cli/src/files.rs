@@ -1,5 +1,6 @@
 //! Reads the files that commands are given.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -95,7 +96,7 @@ fn find(paths: &[PathBuf], wants_tests: bool, what: &str) -> Result<Vec<PathBuf>
     let mut found = Vec::new();
     for path in paths {
         let mut below = Vec::new();
-        collect(path, &mut below)?;
+        collect(path, &mut below, &mut HashSet::new())?;
         below.retain(|file| file == path || is_test(file) == wants_tests);
         if below.is_empty() {
             return Err(Failure::usage(format!("{} has no {what}", path.display())));
@@ -105,9 +106,14 @@ fn find(paths: &[PathBuf], wants_tests: bool, what: &str) -> Result<Vec<PathBuf>
     Ok(found)
 }
 
-fn collect(path: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
+/// Links can lead to a directory twice, or loop, so `entered` has the real paths of those that it has been in.
+fn collect(path: &Path, found: &mut Vec<PathBuf>, entered: &mut HashSet<PathBuf>) -> Result<()> {
     if !path.is_dir() {
         found.push(path.to_owned());
+        return Ok(());
+    }
+    let real = path.canonicalize().map_err(|error| unreadable(path, error))?;
+    if !entered.insert(real.clone()) {
         return Ok(());
     }
     let entries = path.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
@@ -116,9 +122,11 @@ fn collect(path: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
     for entry in entries.iter().filter(|entry| !is_hidden(entry)) {
         let path = entry.path();
         let is_flow = path.extension().is_some_and(|it| EXTENSIONS.iter().any(|kind| it.eq_ignore_ascii_case(kind)));
-        // Links to directories are not followed, because they can loop.
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) || (is_flow && !path.is_dir()) {
-            collect(&path, found)?;
+        // A link to a directory that holds this one would bring in all that is around it.
+        let is_around = || path.canonicalize().is_ok_and(|target| real.starts_with(target));
+        let is_wanted = if path.is_dir() { !is_around() } else { is_flow };
+        if is_wanted {
+            collect(&path, found, entered)?;
         }
     }
     Ok(())

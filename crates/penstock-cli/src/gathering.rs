@@ -44,6 +44,8 @@ pub struct Secret {
 #[derive(Default)]
 pub struct Gathering {
     pub given: BTreeMap<String, Given>,
+    /// The variables as the file has them.
+    in_file: BTreeMap<String, Value>,
     /// Apart from the settings, so that nothing lists them.
     pub secrets: Vec<Secret>,
 }
@@ -77,21 +79,42 @@ fn split_namespace(variable: &str) -> std::result::Result<(Option<String>, &str)
     Ok((Some(rest[..at].trim_matches('_').to_lowercase().replace('_', "-")), rest.get(at + 1..).unwrap_or_default()))
 }
 
+/// A variable keeps the type that the file gives it. As text, `False` would count as true, and `10.50` as above every number.
+fn with_type_of(in_file: &Value, text: String) -> std::result::Result<String, &'static str> {
+    match (in_file, Value::from_json(text.as_bytes())) {
+        (Value::String(_), _) if var_value(&text).as_str().is_none() => Ok(Value::from(text).to_json()),
+        (_, Ok(Value::Null)) => Ok(text),
+        (Value::Bool(_), _) => match &*text.trim().to_ascii_lowercase() {
+            "true" | "yes" | "on" | "1" => Ok("true".to_owned()),
+            "false" | "no" | "off" | "0" => Ok("false".to_owned()),
+            _ => Err("true or false"),
+        },
+        (Value::Number(_), Ok(Value::Number(number))) if var_value(&text).as_str().is_some() => {
+            Ok(number.canonical().to_string())
+        }
+        (Value::Number(_), Ok(Value::Number(_))) => Ok(text),
+        (Value::Number(_), _) => Err("a number"),
+        _ => Ok(text),
+    }
+}
+
 impl Gathering {
-    fn put(&mut self, name: &str, value: impl Into<String>, layer: Layer, origin: &str) {
+    fn put(&mut self, name: &str, value: impl Into<String>, layer: Layer, origin: &str) -> Result<()> {
         let (mut name, mut value) = (Settings::normal_name(name), value.into());
         if var_name(&name).is_some() {
-            // What was text stays text, even if it now looks like a number.
-            let is_text = |text: &str| var_value(text).as_str().is_some();
-            if self.given.get(&name).is_some_and(|it| it.layer == Layer::File && is_text(&it.value)) && !is_text(&value)
-            {
-                value = Value::from(value).to_json();
+            if let Some(in_file) = self.in_file.get(&name) {
+                let unfit =
+                    |kind| Failure::usage(format!("setting `{name}` from {origin}: it must be {kind}, as in the file"));
+                value = with_type_of(in_file, value).map_err(unfit)?;
+            } else if layer == Layer::File {
+                self.in_file.insert(name.clone(), var_value(&value));
             }
             self.given.retain(|other, _| !other.strip_prefix(&name).is_some_and(|rest| rest.starts_with('.')));
         } else if !NAMED.iter().chain([&NAMESPACES]).any(|section| name.starts_with(section)) {
             name = name.replace('-', "_");
         }
         self.given.insert(name, Given { value, layer, origin: origin.to_owned() });
+        Ok(())
     }
 
     pub fn file(&mut self, path: &Path) -> Result<()> {
@@ -124,7 +147,7 @@ impl Gathering {
                 }
                 // A limit with no rule can still be paused.
                 toml::Value::Table(table) if table.is_empty() && section.eq_ignore_ascii_case("limits.") => {
-                    self.put(&format!("{name}.concurrency"), "none", Layer::File, &path.to_string_lossy());
+                    self.put(&format!("{name}.concurrency"), "none", Layer::File, &path.to_string_lossy())?;
                     continue;
                 }
                 toml::Value::Table(table) => {
@@ -140,7 +163,7 @@ impl Gathering {
                 toml::Value::Boolean(flag) => flag.to_string(),
                 toml::Value::Datetime(time) => time.to_string(),
             };
-            self.put(&name, text, Layer::File, &path.to_string_lossy());
+            self.put(&name, text, Layer::File, &path.to_string_lossy())?;
         }
         Ok(())
     }
@@ -159,20 +182,20 @@ impl Gathering {
                 self.secrets.push(Secret { namespace, name: name.to_owned(), text });
                 continue;
             } else if let Some(name) = rest.strip_prefix("VARS_") {
-                self.put(&self.var_name(&format!("{section}vars."), name), value, Layer::Variable, &variable);
+                self.put(&self.var_name(&format!("{section}vars."), name), value, Layer::Variable, &variable)?;
                 continue;
             } else if namespace.is_some() {
-                self.put(&format!("{section}{rest}"), value, Layer::Variable, &variable);
+                self.put(&format!("{section}{rest}"), value, Layer::Variable, &variable)?;
                 continue;
             } else if let Some(name) = self.member_name(rest) {
-                self.put(&name, value, Layer::Variable, &variable);
+                self.put(&name, value, Layer::Variable, &variable)?;
                 continue;
             }
             let rest = rest.replace("__", "_").to_uppercase();
             // Kubernetes adds these last two for a service named penstock.
             let is_other = ["CONFIG", "IDEMPOTENCY_KEY", "SERVICE_", "PORT"].iter().any(|it| rest.starts_with(it));
             match (known.get(&rest), closest(&rest, known.keys().map(String::as_str))) {
-                (Some(name), _) => self.put(name, value, Layer::Variable, &variable),
+                (Some(name), _) => self.put(name, value, Layer::Variable, &variable)?,
                 _ if is_other => {}
                 (_, Some(near)) => {
                     return Err(refusal(&format!("there is no such setting; did you mean {PREFIX}{near}?")));
@@ -212,7 +235,7 @@ impl Gathering {
         for setting in &args.common.set {
             let malformed = || Failure::usage(format!("--set {setting}: write it as NAME=VALUE"));
             let (name, value) = setting.split_once('=').ok_or_else(malformed)?;
-            self.put(name, value, Layer::Set, "--set");
+            self.put(name, value, Layer::Set, "--set")?;
         }
         let common = &args.common;
         let mut flags = vec![
@@ -231,14 +254,16 @@ impl Gathering {
                 ("require-tokens", serve.require_tokens.then(|| "true".to_owned())),
             ]);
             if serve.no_auth {
-                self.put("require_tokens", "false", Layer::Flag, "--no-auth");
+                self.put("require_tokens", "false", Layer::Flag, "--no-auth")?;
             }
         }
         if let Command::Demo { listen } = &args.command {
             flags.push(("listen", listen.clone()));
         }
         for (name, value) in flags {
-            value.inspect(|value| self.put(name, value, Layer::Flag, &format!("--{}", name.replace('.', "-"))));
+            if let Some(value) = value {
+                self.put(name, value, Layer::Flag, &format!("--{}", name.replace('.', "-")))?;
+            }
         }
         Ok(())
     }

@@ -28,6 +28,8 @@ pub struct Remote {
     /// As in [`Call`].
     pub reason: Option<String>,
     url: Url,
+    /// Its URL for messages.
+    name: String,
     credentials: Credentials,
     http: reqwest::Client,
     trusted: Vec<CertificateDer<'static>>,
@@ -53,11 +55,15 @@ impl Remote {
         reason: Option<String>,
     ) -> Result<Self> {
         let http = http_builder(trusted.clone()).map_err(Failure::failed)?.build().map_err(Failure::failed)?;
-        Ok(Self { reason, url, credentials, http, trusted, direct: Mutex::default() })
+        let mut shown = url.clone();
+        // Only a URL that has no host refuses this, and such a one has no password.
+        _ = shown.set_password(None);
+        let name = shown.as_str().trim_end_matches('/').to_owned();
+        Ok(Self { reason, url, name, credentials, http, trusted, direct: Mutex::default() })
     }
 
     pub fn name(&self) -> &str {
-        self.url.as_str().trim_end_matches('/')
+        &self.name
     }
 
     pub async fn exchange(&self, call: &Call<'_>) -> Reply<Response> {
@@ -130,7 +136,10 @@ impl Remote {
     async fn send(&self, client: &reqwest::Client, token: Option<&str>, call: &Call<'_>) -> RawReply {
         // The builder, unlike a finished request, makes a header of a URL's user and password.
         let (Parts { method, headers, .. }, body) = call.request(token)?.into_parts();
-        let request = client.request(method, format!("{}{}", self.name(), call.path)).headers(headers).body(body);
+        let request = client
+            .request(method, format!("{}{}", self.url.as_str().trim_end_matches('/'), call.path))
+            .headers(headers)
+            .body(body);
         Ok(axum::http::Response::from(request.send().await?).map(Body::new))
     }
 }

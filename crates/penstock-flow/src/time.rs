@@ -158,16 +158,11 @@ fn from_millis(millis: f64) -> Duration {
 ///
 /// Date libraries allow a fraction only on the last unit of the time, and the DSL allows it on any.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    not_negative(parts_of(text)?)
-}
-
-/// For a span that may well be of months, where `3M` must not be taken for three minutes.
-pub fn parse_long_duration(text: &str) -> Result<Duration, String> {
     match text.trim().strip_suffix('M').filter(|count| count.trim_end().parse::<f64>().is_ok()) {
         Some(count) => {
             Err(format!("`{count}M` may mean months or minutes; write days as in 30d, or minutes as {count}m"))
         }
-        None => parse_duration(text),
+        None => not_negative(parts_of(text)?),
     }
 }
 

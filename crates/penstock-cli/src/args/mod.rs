@@ -154,7 +154,7 @@ pub enum Command {
         #[command(flatten)]
         selection: Selection,
         /// Only those that ended longer ago than this, as in 12h. Alone, it is filter enough
-        #[arg(long, value_name = "DURATION", value_parser = penstock_flow::time::parse_long_duration, conflicts_with_all = ["ids", "finished_before"])]
+        #[arg(long, value_name = "DURATION", value_parser = penstock_flow::time::parse_duration, conflicts_with_all = ["ids", "finished_before"])]
         older_than: Option<std::time::Duration>,
     },
     /// Show what waits and what runs at each level
@@ -351,7 +351,7 @@ pub struct Start {
     #[arg(long, value_name = "LEVEL")]
     pub priority: Option<Priority>,
     /// Makes the start safe to repeat. With --inputs, each line's key is KEY:LINE
-    #[arg(long, conflicts_with = "quick")]
+    #[arg(long, conflicts_with = "quick", value_parser = instances::not_empty)]
     pub key: Option<String>,
     /// Instances that differ in it take turns [default: the flow's own]
     #[arg(long, value_name = "KEY", value_parser = not_empty, conflicts_with = "quick")]
@@ -363,7 +363,7 @@ pub struct Start {
     #[arg(long, value_name = "TIME", conflicts_with_all = ["quick", "foreground"])]
     pub at: Option<String>,
     /// Begin after this long, as in 90m or 3d
-    #[arg(long = "in", value_name = "DURATION", value_parser = penstock_flow::time::parse_long_duration, conflicts_with_all = ["at", "quick", "foreground"])]
+    #[arg(long = "in", value_name = "DURATION", value_parser = penstock_flow::time::parse_duration, conflicts_with_all = ["at", "quick", "foreground"])]
     pub delay: Option<std::time::Duration>,
     /// Also give the instance an event of this type. If --key is known, only that is done
     #[arg(long, value_name = "TYPE", conflicts_with_all = ["quick", "inputs"])]

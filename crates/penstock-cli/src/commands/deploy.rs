@@ -1,7 +1,9 @@
 //! `deploy`.
 
+use std::collections::HashSet;
+
 use axum::http::Method;
-use penstock_server::wire::Deployment;
+use penstock_server::wire::{Deployment, Flows};
 use serde_json::json;
 
 use super::check::{self, Checked};
@@ -36,9 +38,25 @@ fn summary(Deployment { flow, version, changed, promoted, confined_to, .. }: &De
     )
 }
 
+/// Sends the versions that are deployed already. That changes nothing, unless it is refused because one has been edited,
+/// and no other flow of the release is then live yet.
+async fn check_unchanged(client: &Client, flows: &[Checked]) -> Result<()> {
+    let deployed: Flows = client.get("/v1/flows").await?;
+    let deployed = HashSet::<_>::from_iter(deployed.flows.iter().map(|it| format!("{}@{}", it.flow, it.version)));
+    for checked @ Checked { flow, .. } in flows {
+        if deployed.contains(&format!("{}/{}@{}", flow.namespace, flow.name, flow.version)) {
+            send(client, checked, false).await?;
+        }
+    }
+    Ok(())
+}
+
 pub async fn deploy(config: &Config, deploy: Deploy, is_json: bool) -> Result<()> {
     let flows = check::load_all(config, &deploy.paths)?;
     super::with(config, Use::Add, async |client| {
+        if flows.len() > 1 && !deploy.replace {
+            check_unchanged(client, &flows).await?;
+        }
         let mut deployments = Vec::new();
         for checked in &flows {
             let deployment = send(client, checked, deploy.replace).await?;

@@ -40,7 +40,7 @@ fn status(instance: &Instance) -> String {
 async fn counts(client: &Client, list: &List, is_json: bool) -> Result<()> {
     let group_by = list.group_by.as_deref().unwrap_or_default();
     let counted: Count =
-        client.get(&format!("/v1/instances/count?group_by={}{}", escaped(group_by), list.filter.to_query())).await?;
+        client.get(&format!("/v1/instances/count?group_by={}{}", escaped(group_by), list.filter.to_query()?)).await?;
     match &counted.groups {
         _ if is_json => say_json(&counted),
         None => say(counted.count),
@@ -55,7 +55,8 @@ pub async fn list(client: &Client, list: List, is_json: bool) -> Result<()> {
     if list.count || list.group_by.is_some() {
         return counts(client, &list, is_json).await;
     }
-    let path = with_query("/v1/instances", list.limit, [("cursor", list.cursor.as_deref())]) + &list.filter.to_query();
+    let path =
+        with_query("/v1/instances", list.limit, [("cursor", list.cursor.as_deref())]) + &list.filter.to_query()?;
     let page: Instances = client.get(&path).await?;
     if is_json {
         return say_json(&page);

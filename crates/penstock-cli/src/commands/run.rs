@@ -106,7 +106,7 @@ async fn note_known(client: &Client, instance: &Instance, checked: &Checked) -> 
 
 async fn note_interrupted_runs(client: &Client, new: &Instance) -> Result<()> {
     let filter = Filter { flow: Some(new.flow.clone()), ..Filter::default() };
-    let recent: Instances = client.get(&(with_query("/v1/instances", RECENT, []) + &filter.to_query())).await?;
+    let recent: Instances = client.get(&(with_query("/v1/instances", RECENT, []) + &filter.to_query()?)).await?;
     let is_left = |it: &&Instance| it.host.is_none() && matches!(it.status, Status::Pending | Status::Waiting);
     let keys = recent.instances.iter().filter(is_left).filter(|it| it.id != new.id).filter_map(|it| it.key.as_ref());
     for key in keys.filter(|key| client.is_local() && key.starts_with(MADE_KEY)) {

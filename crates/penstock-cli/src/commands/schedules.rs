@@ -29,7 +29,14 @@ fn path(flow: &str, action: &str) -> Result<String> {
     if !flow.contains('/') {
         return Err(Failure::usage(format!("a flow is named `namespace/name`, and `{flow}` has no namespace")));
     }
-    Ok(format!("/v1/schedules/{}/{action}", flow_path(flow.split('@').next().unwrap_or_default())))
+    // Pausing holds for every version, but a run would be of another version than the one that was asked for.
+    let (name, version) = flow.split_once('@').unzip();
+    if version.is_some() && matches!(action, "trigger" | "backfill") {
+        return Err(Failure::usage(format!(
+            "a schedule runs its flow's promoted version, so name `{flow}` without one"
+        )));
+    }
+    Ok(format!("/v1/schedules/{}/{action}", flow_path(name.unwrap_or(flow))))
 }
 
 async fn trigger(client: &Client, flow: &str, request: Trigger, is_json: bool) -> Result<()> {

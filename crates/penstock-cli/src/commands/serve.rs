@@ -1,6 +1,6 @@
 //! `serve`: a host with workers and the HTTP API.
 
-use std::path::PathBuf;
+use std::path::{Component, PathBuf};
 use std::time::Duration;
 
 use penstock::{Engine, HostMode};
@@ -75,9 +75,20 @@ pub async fn bind(config: &Config) -> Result<Listener> {
     Ok(Listener { socket, tls })
 }
 
+/// The one spelling of a path: absolute, and with no `..` or trailing slash. A link stays, since a release may move it.
+fn normalized(path: &str) -> Result<PathBuf> {
+    let mut normal = PathBuf::new();
+    for component in std::path::absolute(path).map_err(Failure::usage)?.components() {
+        match component {
+            Component::ParentDir => _ = normal.pop(),
+            other => normal.push(other),
+        }
+    }
+    Ok(normal)
+}
+
 async fn deploy_directory(engine: &Engine, directory: &str, flows: &[Checked]) -> Result<()> {
-    // Collecting its components drops a trailing slash.
-    let directory = PathBuf::from_iter(std::path::absolute(directory).map_err(Failure::usage)?.components());
+    let directory = normalized(directory)?;
     let (directory, mut deployed) = (directory.to_string_lossy(), Vec::new());
     for checked in flows {
         let deployment = engine.flows().deploy_from(&directory, &checked.source).await;

@@ -142,3 +142,13 @@ async fn an_event_that_the_database_refuses_is_not_answered_as_an_outage() {
     assert_eq!(status, 422);
     assert!(problem["detail"].as_str().unwrap().contains("it is audited"), "{problem}");
 }
+
+#[test]
+fn an_empty_key_and_a_label_with_two_values_are_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.flow("it", "- it: { set: {} }");
+    sandbox.write("rows.jsonl", "{}\n");
+    sandbox.run("deploy it.yaml").ok();
+    sandbox.run("start test/it --inputs rows.jsonl --key=").fails(2, &["--key", "empty"]);
+    sandbox.run("list --count --label a=1 --label a=2").fails(2, &["`a` two values"]);
+}

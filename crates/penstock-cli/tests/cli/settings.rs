@@ -113,6 +113,32 @@ fn variables_keep_their_types_and_letter_case_from_every_source() {
 }
 
 #[test]
+fn a_boolean_or_a_number_in_the_file_stays_one_however_it_is_overridden() {
+    let sandbox = Sandbox::new();
+    sandbox.flow("vars", "- it: { set: '${ [$vars.live, $vars.most < 1000] }' }");
+    sandbox.write("penstock.toml", "[vars]\nlive = true\nmost = 5000.5");
+    for (live, most) in [("False", "10.50"), ("0", "100.0"), (" no", "1e2")] {
+        let variables = [("PENSTOCK_VARS_LIVE", live), ("PENSTOCK_VARS_MOST", most)];
+        assert_eq!(Ran::of(sandbox.command("run vars.yaml").envs(variables)).json(), json!([false, true]));
+    }
+    sandbox.run("config --set vars.live=maybe").fails(2, &["`vars.live`", "true or false"]);
+    sandbox.run("config --set vars.most=10,50").fails(2, &["`vars.most`", "a number"]);
+}
+
+#[test]
+fn a_capital_m_is_taken_for_neither_months_nor_minutes() {
+    Sandbox::new().run("config --set persistence.retain=6M").fails(2, &["persistence.retain", "months or minutes"]);
+}
+
+#[tokio::test]
+async fn a_password_in_the_server_s_url_is_not_shown() {
+    let sandbox = Sandbox::new();
+    let other = wiremock::MockServer::start().await;
+    let refused = sandbox.run(&format!("list --token t --server http://me:hunter2@{}", other.address()));
+    assert!(refused.err.contains(&other.address().to_string()) && !refused.err.contains("hunter2"), "{}", refused.err);
+}
+
+#[test]
 fn a_password_in_a_mistyped_store_is_never_shown() {
     let sandbox = Sandbox::new();
     for store in ["'host=127.0.0.1 password=hunter2'", "postgres:/me:hunter2@127.0.0.1/x"] {

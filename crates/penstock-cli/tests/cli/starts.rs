@@ -55,10 +55,14 @@ fn the_dates_of_a_backfill_are_those_of_the_schedule_s_time_zone() {
     let tasks = "- it: { set: {} }\nschedule: { cron: '30 2 * * *' }";
     sandbox.write("it.yaml", with_settings("schedule: { timezone: Asia/Tokyo }", tasks));
     sandbox.run("deploy it.yaml").ok();
-    let runs = sandbox.run("schedules backfill test/it --from 2024-12-01 --to 2024-12-01 --json").json();
-    let times =
-        Vec::from_iter(runs["runs"].as_array().unwrap().iter().map(|it| &it["scheduled_at"].as_str().unwrap()[..16]));
-    assert_eq!(times, ["2024-11-30T17:30"]);
+    for day in ["2024-12-01", "20241201"] {
+        let runs = sandbox.run(&format!("schedules backfill test/it --from {day} --to {day} --json")).json();
+        let times = runs["runs"].as_array().unwrap().iter().map(|it| &it["scheduled_at"].as_str().unwrap()[..16]);
+        assert_eq!(Vec::from_iter(times), ["2024-11-30T17:30"]);
+    }
+    sandbox.run("schedules backfill test/it --from 24-12-01 --to 1970-01-09").fails(2, &["`24-12-01` must be"]);
+    sandbox.run("schedules backfill test/it@2.0.0 --from 2024-12-01").fails(2, &["promoted version"]);
+    sandbox.run("schedules trigger test/it@2.0.0").fails(2, &["promoted version"]);
 }
 
 #[test]

@@ -147,3 +147,40 @@ async fn a_flow_whose_file_was_missing_for_one_start_returns_with_its_versions_a
     serve_once(&sandbox, "flows").await;
     assert_eq!(listed(&sandbox), ["test/mail@1.0.0*", "test/mail@1.1.0"]);
 }
+
+#[test]
+fn a_release_with_an_edited_version_deploys_none_of_its_flows() {
+    let sandbox = Sandbox::new();
+    ["a", "b"].iter().for_each(|name| sandbox.write(&format!("flows/{name}.yaml"), flow(name, "- it: { set: {} }")));
+    sandbox.run("deploy flows").ok();
+    sandbox.write("flows/a.yaml", flow("a", "- it: { set: {} }").replace("1.0.0", "1.1.0"));
+    sandbox.write("flows/b.yaml", flow("b", "- edited: { set: {} }"));
+
+    sandbox.run("deploy flows").fails(1, &["b.yaml", "other content"]);
+
+    assert_eq!(sandbox.count("ps_catalog"), 2);
+}
+
+#[test]
+fn a_linked_directory_is_searched_once_unless_it_is_around_the_link() {
+    let sandbox = Sandbox::new();
+    sandbox.write("flows/own/a.yaml", flow("a", "- it: { set: {} }"));
+    sandbox.write("shared/b.yaml", flow("b", "- it: { set: {} }"));
+    sandbox.write("other.yaml", "no flow");
+    for (target, link) in [("../shared", "flows/linked"), ("own", "flows/same"), ("..", "flows/up")] {
+        std::os::unix::fs::symlink(target, sandbox.path(link)).unwrap();
+    }
+    assert_eq!(sandbox.run("deploy flows").ok(), "test/b@1.0.0 deployed\ntest/a@1.0.0 deployed");
+}
+
+#[tokio::test]
+async fn a_served_directory_is_the_same_by_any_way_to_it() {
+    let sandbox = Sandbox::new();
+    ["a", "b"].iter().for_each(|name| sandbox.write(&format!("flows/{name}.yaml"), flow(name, "- it: { set: {} }")));
+    drop(sandbox.serve("--flows flows").await);
+    std::fs::remove_file(sandbox.path("flows/b.yaml")).unwrap();
+
+    let server = sandbox.serve("--flows flows/../flows/").await;
+
+    assert_eq!(server.get("/v1/flows").await["flows"].as_array().unwrap().len(), 1);
+}

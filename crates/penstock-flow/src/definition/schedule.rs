@@ -92,7 +92,9 @@ impl Schedule {
     /// The first and the last moment of a day in its time zone, which is UTC unless its `cron` has another.
     pub fn day(&self, date: &str) -> Option<[Timestamp; 2]> {
         let zone = if let Trigger::Cron(cron) = &self.trigger { cron.zone.clone() } else { TimeZone::UTC };
-        let day = jiff::civil::Date::strptime("%Y-%m-%d", date.trim()).ok()?.to_zoned_datetime(zone).ok()?;
+        // The parser of dates would also take text that has a time, and drop that.
+        let day =
+            format!("{}T00:00", date.trim()).parse::<jiff::civil::DateTime>().ok()?.to_zoned_datetime(zone).ok()?;
         let ends = [day.start_of_day().ok()?, day.end_of_day().ok()?];
         Some(ends.map(|time| Timestamp::from_micros(time.timestamp().as_microsecond().max(0))))
     }
