@@ -23,7 +23,8 @@ use crate::signatures::Signed;
 use crate::wire::{Accepted, Problem};
 
 /// The headers in which senders tell one delivery from another, and which they repeat with a delivery.
-const DELIVERY_HEADERS: [&str; 3] = ["idempotency-key", "webhook-id", "x-github-delivery"];
+const DELIVERY_HEADERS: [&str; 6] =
+    ["idempotency-key", "webhook-id", "svix-id", "x-github-delivery", "x-gitlab-event-uuid", "x-shopify-webhook-id"];
 
 fn hook<'a>(engine: &'a Engine, name: &str) -> Option<&'a Hook> {
     engine.settings().hooks.get(&name.to_ascii_lowercase())
@@ -50,10 +51,10 @@ fn verify(engine: &Engine, hook: &Hook, headers: &HeaderMap, body: &[u8], now: T
 }
 
 /// A form's fields. A name that is repeated has a list.
-fn form(text: &str) -> Value {
+fn form(pairs: Vec<(String, String)>) -> Value {
     let mut fields = BTreeMap::<_, Vec<Value>>::new();
-    for (name, value) in form_urlencoded::parse(text.as_bytes()) {
-        fields.entry(name).or_default().push(Value::from(&*value));
+    for (name, value) in pairs {
+        fields.entry(name).or_default().push(value.into());
     }
     let field = |mut values: Vec<Value>| if values.len() == 1 { values.remove(0) } else { Value::array(values) };
     let form = Value::object(fields.iter().map(|(name, values)| (&**name, field(values.clone()))));
@@ -67,11 +68,15 @@ fn data(media: MediaType, body: &[u8]) -> std::result::Result<(Value, String), S
     let (text, json) = (media.text(body)?, "application/json".to_owned());
     let is_form = media.essence == "application/x-www-form-urlencoded";
     match Value::from_json(text.as_bytes()) {
+        // A code such as `123456` would otherwise be a number, and `012345` text.
+        Ok(data) if media.essence == "text/plain" && !matches!(data, Value::Array(_) | Value::Object(_)) => {
+            Ok((Value::from(&*text), media.essence))
+        }
         Ok(data) => Ok((data, json)),
         Err(error) if media.content() != Content::Text || is_form && text.trim_start().starts_with('{') => {
             Err(format!("it is not JSON: {error}; a hook takes JSON, a form or text, as its Content-Type says"))
         }
-        Err(_) if is_form => Ok((form(&text), json)),
+        Err(_) if is_form => Ok((form(media.form(&text)?), json)),
         Err(_) => Ok((Value::from(&*text), media.essence)),
     }
 }
@@ -90,15 +95,16 @@ pub(crate) async fn receive(
     let unknown = || Problem::new(StatusCode::NOT_FOUND, format!("this host's settings have no `[hooks.{name}]`"));
     let is_visible = |hook: &&Hook| penstock::actor::sees_all(hook.namespace.as_ref());
     let hook = hook(&app.engine, &name).filter(is_visible).ok_or_else(unknown)?;
-    let mut headers = request.headers().clone();
+    let (mut headers, query) = (request.headers().clone(), request.uri().query().map(str::to_owned));
     let body = extract::bytes(request, extract::Holds::Event).await?;
     let now = Timestamp::from(SystemTime::now());
     let delivery = if hook.is_signed() { verify(&app.engine, hook, &headers, &body, now)? } else { None };
     let unreadable = |cause| Problem::bad_request(format!("the body cannot be read: {cause}"));
     let (data, content_type) = data(MediaType::of(&headers), &body).map_err(unreadable)?;
     // No signature covers these, so a signed request could be replayed with others.
-    let named = DELIVERY_HEADERS.iter().filter(|_| !hook.is_signed()).filter_map(|name| headers.get(*name));
-    let named = Vec::from_iter(named.flat_map(|value| value.as_bytes().iter().copied().chain([0])));
+    let named = DELIVERY_HEADERS.iter().filter_map(|name| Some(headers.get(*name)?.as_bytes()));
+    let named = named.chain(query.as_deref().map(str::as_bytes)).filter(|_| !hook.is_signed());
+    let named = Vec::from_iter(named.flat_map(|value| value.iter().copied().chain([0])));
     headers.remove(header::AUTHORIZATION);
     let headers =
         headers.iter().map(|(name, it)| (name.as_str(), Value::from(&*String::from_utf8_lossy(it.as_bytes()))));

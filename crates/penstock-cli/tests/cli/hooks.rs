@@ -108,6 +108,10 @@ async fn a_hook_reads_forms_and_text_as_their_type_says() {
             &b"From=%2B1555&Body=Zo%C3%AB+1&tag=a&tag=b"[..],
             json!({ "From": "+1555", "Body": "Zoë 1", "tag": ["a", "b"] }),
         ),
+        ("application/x-www-form-urlencoded; charset=latin1", b"name=Zo%EB", json!({ "name": "Zoë" })),
+        (form, b"name=Zo%EB&charset=windows-1252", json!({ "name": "Zoë", "charset": "windows-1252" })),
+        ("text/plain", b"123456", json!("123456")),
+        ("text/plain", b"[1]", json!([1])),
         (form, b"payload=%7B%22id%22%3A7%7D", json!({ "id": 7 })),
         (form, br#"{"id": "a+b"}"#, json!({ "id": "a+b" })),
         ("text/csv; charset=windows-1252", b"name\r\nZo\xeb", json!("name\r\nZoë")),
@@ -117,7 +121,20 @@ async fn a_hook_reads_forms_and_text_as_their_type_says() {
         assert_eq!(answer(post(kind, body)).await.0, 202);
         assert_eq!(server.get("/v1/events?limit=1").await["events"][0]["event"]["data"], data);
     }
-    for (kind, body) in [(form, &b"{'id': 7}"[..]), ("application/json", b"paid"), ("image/png", b"\x89PNG")] {
+    for (kind, body) in
+        [(form, &b"{'id': 7}"[..]), (form, b"name=Zo%EB"), ("application/json", b"paid"), ("image/png", b"\x89PNG")]
+    {
         assert_eq!(answer(post(kind, body)).await.0, 400, "{kind}");
     }
+}
+
+#[tokio::test]
+async fn an_unsigned_hook_tells_deliveries_of_one_body_apart_by_their_queries() {
+    let sandbox = Sandbox::new();
+    sandbox.write("penstock.toml", "hooks.plain = { type = 'plain' }");
+    let server = sandbox.serve("").await;
+    for order in [1, 2, 1] {
+        assert_eq!(server.call(&format!("POST /v1/hooks/plain?order={order}"), "{}").await.0, 202);
+    }
+    assert_eq!(server.get("/v1/events").await["events"].as_array().unwrap().len(), 2);
 }

@@ -90,6 +90,8 @@ async fn a_body_is_sent_as_a_reply_of_its_type_would_be_read() {
     let encoded = "a=1&a=2&meta%5Bid%5D=%C3%A9&meta%5Btags%5D%5B0%5D=x&lines%5B0%5D%5Bn%5D=1";
     for (content_type, body, expected) in [
         ("text/csv; charset=iso-8859-1", "é", &b"\xe9"[..]),
+        ("application/xml", r#"'<?xml encoding="latin1"?>é'"#, b"<?xml encoding=\"latin1\"?>\xe9"),
+        ("application/x-www-form-urlencoded; charset=latin1", "{ é: 'ü +&' }", b"%E9=%FC+%2B%26"),
         ("image/png", "AP8=", &b"\x00\xff"[..]),
         ("application/x-ndjson", "test", b"test"),
         ("application/x-www-form-urlencoded", "test", b"test"),

@@ -28,6 +28,11 @@ paths:
         - { name: X-Note, in: header }
         - { name: session, in: cookie }
     put: { operationId: putOrder, parameters: [{ name: tags, in: query }], requestBody: { $ref: '#/components/requestBodies/order' } }
+  /users/{id}:
+    put:
+      operationId: putUser
+      parameters: [$ref: '#/components/parameters/an~1id']
+      requestBody: { content: { application/json: { schema: { required: [id], properties: { id: {}, name: {} } } } } }
   /login: { post: { operationId: login, requestBody: { content: { application/x-www-form-urlencoded: {} } } } }
   /upload: { post: { operationId: upload, requestBody: { content: { application/xml: {} } } } }
   /far: { get: { operationId: far, parameters: [$ref: 'other.yaml#/a'] } }
@@ -97,6 +102,16 @@ async fn parameters_and_bodies_go_where_the_document_says() {
         ("putOrder, parameters: { id: 7, body: [1] }", "PUT /live/orders/7 application/json [1]"),
         ("putOrder, parameters: { id: 7, body: a }", r#"PUT /live/orders/7 application/json "a""#),
         ("putOrder, parameters: { id: 7, cents: 5 }", r#"PUT /live/orders/7 application/json {"cents":5}"#),
+        (
+            "putOrder, parameters: { id: 7, note: '${ .absent }', all: [] }",
+            r#"PUT /live/orders/7 application/json {"all":[]}"#,
+        ),
+        ("putOrder, parameters: { id: 7, note: null }", "PUT /live/orders/7 application/json {}"),
+        (
+            "putOrder, parameters: { id: 7, body: { note: null } }",
+            r#"PUT /live/orders/7 application/json {"note":null}"#,
+        ),
+        ("putUser, parameters: { id: 7, name: a }", r#"PUT /live/users/7 application/json {"id":7,"name":"a"}"#),
         ("login, parameters: { user: a b }", "POST /live/login application/x-www-form-urlencoded user=a+b"),
     ] {
         assert_eq!(call(&server, "docs/api.yaml", with).json(), line);

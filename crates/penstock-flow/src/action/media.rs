@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8};
+use percent_encoding::{percent_decode_str, percent_encode};
 
 use crate::expr::value::Value;
 
@@ -23,6 +24,9 @@ const TEXT_SUBTYPES: [&str; 14] = [
     "xml",
     "yaml",
 ];
+
+/// The characters that give a form its structure wherever they are not escaped.
+const FORM_DELIMITERS: [char; 7] = ['&', '=', '+', ',', '|', '[', ']'];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content {
@@ -75,9 +79,37 @@ impl MediaType {
         Value::from_json(self.text(body)?.as_bytes()).map_err(|error| error.to_string())
     }
 
+    /// A form's names and values. A field may declare the charset, as those of HTML and of PayPal do.
+    pub fn form(&self, body: &str) -> Result<Vec<(String, String)>, String> {
+        let pairs = body.split('&').filter(|pair| !pair.is_empty()).map(|it| it.split_once('=').unwrap_or((it, "")));
+        let own = pairs.clone().find(|(name, _)| ["_charset_", "charset"].contains(name));
+        let charset =
+            self.charset.or_else(|| Encoding::for_label(own?.1.as_bytes())).unwrap_or(UTF_8).output_encoding();
+        let read = |escaped: &str| {
+            let bytes = Vec::from_iter(percent_decode_str(&escaped.replace('+', " ")));
+            let text = charset.decode_without_bom_handling_and_without_replacement(&bytes);
+            text.map(Cow::into_owned).ok_or_else(|| format!("it is not valid {}", charset.name()))
+        };
+        pairs.map(|(name, value)| Ok((read(name)?, read(value)?))).collect()
+    }
+
+    /// A form that has been escaped in UTF-8, in the declared charset.
+    pub fn encode_form(&self, form: String) -> Result<Vec<u8>, String> {
+        if self.charset.is_none_or(|charset| charset == UTF_8) {
+            return Ok(form.into_bytes());
+        }
+        let mut encoded = String::new();
+        for piece in form.split_inclusive(FORM_DELIMITERS) {
+            let (escaped, delimiter) = piece.split_at(piece.trim_end_matches(FORM_DELIMITERS).len());
+            let bytes = self.encode(&percent_decode_str(escaped).decode_utf8_lossy())?;
+            encoded.extend(percent_encode(&bytes, super::RESERVED).chain([delimiter]));
+        }
+        Ok(encoded.into_bytes())
+    }
+
     /// The bytes of a text in the declared charset.
     pub fn encode(&self, text: &str) -> Result<Vec<u8>, String> {
-        let charset = self.charset.unwrap_or(UTF_8);
+        let charset = self.charset.or_else(|| charset_of_xml(text.as_bytes())).unwrap_or(UTF_8);
         match charset.encode(text) {
             (_, used, _) if used != charset => Err(format!("sending {} is not supported", charset.name())),
             (_, _, true) => Err(format!("it has a character that {} lacks", charset.name())),

@@ -106,6 +106,14 @@ impl Test {
             Self::Computed(expr, reading) => match evaluate(expr, found) {
                 // An id that the instance lacks must not match every event that lacks it too.
                 None | Some(Value::Null) => false,
+                // One that does not read a boolean field gives the value that is wanted there.
+                Some(Value::Bool(wanted))
+                    if *reading == Reading::Json
+                        && matches!(found, Value::Bool(_) | Value::Null)
+                        && !expr.program.reads_input() =>
+                {
+                    *found == Value::Bool(wanted)
+                }
                 Some(Value::Bool(verdict)) => verdict,
                 Some(result) => *reading == Reading::Condition || reading.is_same(&result, found),
             },

@@ -384,3 +384,12 @@ fn a_listen_without_tasks_keeps_its_events_when_a_migration_renames_it_during_th
     run.run_until(1099);
     assert_eq!((run.finish(), run.millis), (Ok(json("[0, 1]")), 1100));
 }
+
+#[test]
+fn a_computed_boolean_is_compared_with_a_field_that_it_does_not_read() {
+    let task =
+        |wanted| format!("{{listen: {{to: {{one: {{with: {{data: {{open: '${{ $input.order {wanted} 7 }}'}}}}}}}}}}}}");
+    let [open, shut, neither] = [r#"{"open": true}"#, r#"{"open": false}"#, "{}"].map(|data| ("door", data));
+    assert_hears(&task("=="), &[shut, neither, open], r#"[{"open":true}]"#);
+    assert_hears(&task("!="), &[open, neither, shut], r#"[{"open":false}]"#);
+}

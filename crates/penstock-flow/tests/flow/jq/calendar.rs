@@ -57,6 +57,7 @@ fn a_time_is_read_from_seconds_text_or_a_descriptor() {
             r#""2030-10-27T01:30:00Z" | in_zone("Europe/Lisbon") | add_days(0) | fromdate | todate"#,
             r#""2030-10-27T01:30:00Z""#,
         ),
+        (r#"now | format_time("%c|%x|%r")"#, r#""Tue Jan  1 00:00:00 2030|01/01/30|12:00:00 AM""#),
         (r#"now | in_zone("America/New_York") | format_time("%u %F %H:%M %Z")"#, r#""1 2029-12-31 19:00 EST""#),
         ("[now + 1.5, now - 2 | duration_until]", r#"[{"seconds":1.5},{"seconds":-2}]"#),
     ]);

@@ -28,7 +28,8 @@ pub(crate) fn attach(request: RequestBuilder, mut headers: HeaderMap, body: &Val
             for (name, value) in fields.iter() {
                 add_form_field(name, value, &mut pairs);
             }
-            Ok(request.headers(headers).form(&pairs))
+            let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+            Ok(request.headers(headers).body(media.encode_form(form)?))
         }
         (Value::Object(fields), MULTIPART) => {
             let mut parts = Vec::new();

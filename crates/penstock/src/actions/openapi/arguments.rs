@@ -27,11 +27,16 @@ impl<'a> Arguments<'a> {
         let whole = body.and_then(|body| take_whole_body(body, parameters, &mut given));
         let flat_body = body.filter(|_| whole.is_none());
         let mut values = vec![Value::Null; parameters.len()];
-        let (mut server_variables, mut fields) = (Vec::new(), Vec::new());
+        let (mut server_variables, mut fields, mut shared) = (Vec::new(), Vec::new(), Vec::new());
         for (name, value) in given {
             let is_field = flat_body.is_some_and(|body| body.lists_field(&name));
             let takers = takers(parameters, &name, is_field);
             if !takers.is_empty() {
+                if flat_body.is_some_and(|body| body.requires_field(&name))
+                    && takers.iter().all(|index| parameters[*index].place == Place::Path)
+                {
+                    shared.push((name, value.clone()));
+                }
                 for index in takers {
                     values[index] = value.clone();
                 }
@@ -66,7 +71,10 @@ impl<'a> Arguments<'a> {
             (Some(_), Some((name, _))) => {
                 return Err(operation.unfit(format_args!("takes `{name}` or `{WHOLE_BODY}`, but not both")));
             }
-            (None, Some(_)) => Some(Value::object(fields)),
+            (None, Some(_)) => {
+                // A service would take null as an order to clear the field, where the flow only lacks a value for it.
+                Some(Value::object(shared.into_iter().chain(fields).filter(|(_, value)| *value != Value::Null)))
+            }
             (None, None) if body.is_some_and(|body| body.is_required) => {
                 let name = parameters.iter().find(|it| it.place == Place::Body).map_or(WHOLE_BODY, |it| it.name);
                 return Err(operation.unfit(format_args!("needs a request body; give it as the parameter `{name}`")));

@@ -66,6 +66,10 @@ impl<'a> Body<'a> {
         self.offers.iter().any(|offer| offer.schema.has_property(name))
     }
 
+    pub fn requires_field(&self, name: &str) -> bool {
+        self.offers.iter().any(|offer| offer.schema.requires_property(name))
+    }
+
     /// Whether a parameter that nothing else takes is a field of the body, rather than a mistake. Some documents give
     /// even a GET an empty body, which would swallow every misspelt name.
     pub fn takes_field(&self, name: &str) -> bool {
@@ -89,7 +93,9 @@ impl<'a> Body<'a> {
         let media = MediaType::parse(media_type);
         let unfit = |problem: String| self.operation.unfit(format_args!("cannot send `body`: {problem}"));
         let bytes = match (value, media.essence.as_str()) {
-            (Value::Object(_), FORM) => form::urlencoded(self.operation, &self.fields(offer, value))?.into_bytes(),
+            (Value::Object(_), FORM) => {
+                media.encode_form(form::urlencoded(self.operation, &self.fields(offer, value))?).map_err(unfit)?
+            }
             (Value::Object(_), MULTIPART) => {
                 let parts = form::parts(self.operation, &self.fields(offer, value))?;
                 return request_body::multipart(parts).map_err(unfit);

@@ -52,6 +52,12 @@ impl<'a> Schema<'a> {
         self.values_of("properties").any(|properties| properties.get(name).is_some())
     }
 
+    /// A property that is `readOnly` is required only in replies.
+    pub fn requires_property(&self, name: &str) -> bool {
+        let mut required = self.branches.iter().flat_map(|branch| items(branch, "required"));
+        required.any(|it| it.as_str() == Some(name)) && !self.property(name).values_of("readOnly").any(Value::is_truthy)
+    }
+
     pub fn property(&self, name: &str) -> Self {
         Self::new(self.document, self.values_of("properties").filter_map(|properties| properties.get(name)))
     }

@@ -3,6 +3,7 @@
 //! They pass a time on as text in the form of RFC 9557, which names the zone, so a flow can keep one in its data.
 
 use jiff::civil::{DateTime, Time};
+use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use jiff::{Span, Timestamp, ZonedDateTime};
@@ -123,7 +124,8 @@ fn format_time(time: Value, format: Value) -> Outcome {
         return fail(format_args!("format_time/1 requires a string format of up to {MAX_FORMAT} bytes"));
     };
     meter::charge(format.len());
-    let text = jiff::fmt::strtime::format(format, &read(&time, None)?);
+    let in_c_locale = strtime::Config::new().custom(strtime::PosixCustom::new());
+    let text = strtime::BrokenDownTime::from(&read(&time, None)?).to_string_with_config(&in_c_locale, format);
     text.map(account_for).or_else(|problem| fail(format_args!("format_time/1: {problem}")))
 }
 
