@@ -44,7 +44,7 @@ impl From<Error> for Problem {
             Error::WrongStatus(_) => (409, "wrong-status", "The instance has another status"),
             Error::Conflicts { .. } => (409, "conflicts", "The instance does not fit the version"),
             Error::Overlap(_) => (409, "overlap", "Another run of the schedule is under way"),
-            Error::Replaced => (409, "replaced", "Another instance has taken its place"),
+            Error::Replaced | Error::TakenOver(_) => (409, "replaced", "Another instance has taken its place"),
             Error::Overtaken => (409, "overtaken", "A later request of the runner came first"),
             Error::Locked(_) => (423, "locked", "Another host holds the instance"),
             Error::Busy(_) => (429, "busy", "No room to run it now"),

@@ -29,7 +29,7 @@ pub trait Commits {
     async fn resolve_doubt(&self, batch: Arc<Batch>) -> Result<Option<Receipt>>;
 
     /// Opens a transaction for a flow's SQL. It is rolled back once it has been open for `limit`.
-    async fn begin(&self, limit: std::time::Duration) -> Result<Box<dyn Transaction>>;
+    async fn begin(&self, limit: std::time::Duration, isolation: Isolation) -> Result<Box<dyn Transaction>>;
 
     /// Gives a new host its lease.
     async fn join(&self, host: NewHost) -> Result<HostId>;

@@ -119,6 +119,8 @@ pub enum Submitted {
     },
     /// The instance is completed or cancelled.
     Refused(Status),
+    /// The instance has faulted, and this rerun has taken over its work.
+    TakenOver(uuid::Uuid),
     InboxFull,
     NotFound,
 }

@@ -63,6 +63,6 @@ pub use records::*;
 pub use runners::*;
 pub use sqlite::{SqliteStore, backup};
 pub use tasks::Tasks;
-pub use transaction::{Param, SqlError, Transaction};
+pub use transaction::{Isolation, Param, SqlError, Transaction};
 
 pub type Result<T> = std::result::Result<T, StoreError>;

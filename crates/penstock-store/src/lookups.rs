@@ -6,6 +6,8 @@ use serde::Deserialize;
 pub const PARENT_LABEL: &str = "$parent";
 /// With the id of the instance that it runs again, written the same way.
 pub const RERUN_LABEL: &str = "$rerun_of";
+/// With the id of the rerun that has taken over its work, written the same way.
+pub(crate) const TAKEN_OVER_LABEL: &str = "$taken_over_by";
 /// While it is faulted, with the [`cause_of`] its error.
 pub const ERROR_LABEL: &str = "$error";
 

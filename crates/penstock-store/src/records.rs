@@ -195,6 +195,8 @@ pub struct Record {
     pub pending_stop: Option<Stop>,
     /// It is a faulted child, and its parent has started another in its place.
     pub is_replaced: bool,
+    /// Its parent waits for it, or has been told of its fault and may wait for it again.
+    pub is_awaited: bool,
     /// As in [`Lineage`].
     pub origin: Option<String>,
     /// The one that its host has yet to carry out.

@@ -17,6 +17,21 @@ pub trait Transaction: Send {
     async fn commit(self: Box<Self>, batch: Batch) -> Result<Receipt, SqlError>;
 }
 
+/// How a transaction is kept apart from others, so that flows' transactions have the effect of running one at a time.
+/// On SQLite they always do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Isolation {
+    /// For a single statement, which has no earlier read that could be out of date.
+    Statement,
+    /// It runs beside others, and is rolled back if it conflicts with one.
+    Serializable,
+    /// No other flow's transaction runs meanwhile, so only another program can conflict with it.
+    SerializableAlone,
+    /// No other flow's transaction runs meanwhile, and it sees the latest commits, as a batch must that reaches beyond
+    /// its own instance.
+    Alone,
+}
+
 /// A statement's parameter.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Param {
@@ -55,6 +70,8 @@ pub enum SqlError {
     NotHeld,
     /// It is rolled back, because a statement or a deferred check deadlocked or lost its connection. It may be run again.
     Interrupted(String),
+    /// It is rolled back, because it could not be serialized. It is to run again with this isolation.
+    Conflict(Isolation),
     /// It is rolled back, because the store failed as the engine wrote its own part. It may be run again.
     Unavailable(String),
     /// Its commit got no answer. The revision of its instance tells whether it took place.

@@ -81,6 +81,9 @@ pub enum Error {
     /// A faulted child was not retried, because its parent has started another in its place.
     #[error("its parent has started another child in its place, so a retry would repeat that one's work")]
     Replaced,
+    /// An event was not sent to a faulted instance, because this rerun has taken over its work.
+    #[error("the rerun {0} has taken over the instance's work, so send the event to that one")]
+    TakenOver(InstanceId),
     /// A runner's request came after a later one with its id, and nothing of it was taken.
     #[error(
         "a request of this runner with a higher `sequence` came first; if it sent none, two processes share its id"

@@ -194,6 +194,9 @@ fn a_map_of_arguments_gives_each_key_and_then_its_value() {
         sandbox.flow("it", &format!("- a: {{ {} }}", shell_task("printf '<%s>'", &format!("arguments: {arguments}"))));
         assert_eq!(sandbox.run(r#"run it.yaml --input '{"zone": "a b"}'"#).json(), output);
     }
+    let arguments = "arguments: { --exclude: '${ .absent }', --dry-run: null }";
+    sandbox.flow("it", &format!("- a: {{ {} }}", shell_task("printf '<%s>'", arguments)));
+    sandbox.run("run it.yaml").fails(1, &["the argument `--exclude`", "null"]);
 }
 
 #[test]

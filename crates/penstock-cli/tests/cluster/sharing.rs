@@ -170,3 +170,30 @@ async fn a_store_s_settings_take_effect_and_its_password_is_not_shown() {
     let connections = "pg_stat_activity WHERE datname = current_database() AND application_name = 'penstock'";
     until(async || database.count(connections) == 3).await;
 }
+
+#[needs(postgres)]
+#[tokio::test(flavor = "multi_thread")]
+async fn transactions_that_read_and_then_write_act_as_if_they_ran_one_at_a_time() {
+    let cluster = cluster(&[""; 2]).await;
+    cluster.database.sql("CREATE TABLE public.counter AS SELECT 0 AS n; CREATE TABLE public.seats (number int)");
+    let block = |read: &str, write: &str| {
+        let [read, write] = [format!("query: '{read}'"), format!("query: '{write}', params: ['${{ .rows[0].n }}']")];
+        format!(
+            "{{ metadata: {{ penstock: {{ transaction: true }} }}, \
+               do: [ read: {{ call: sql, with: {{ {read} }} }}, write: {{ call: sql, with: {{ {write} }} }} ] }}"
+        )
+    };
+    let count = block("select n from counter", "update counter set n = $1 + 1");
+    let seat = block("select count(*)::int as n from seats", "insert into seats values ($1)");
+    // The commit that wins this race also cancels a child, so it cannot be made from a snapshot.
+    let child = "{ run: { workflow: { namespace: test, name: nap, version: '1.0.0' } } }";
+    let race = format!("{{ fork: {{ compete: true, branches: [ child: {child}, count: {count} ] }} }}");
+    cluster.hosts[0].deploy("nap", "- nap: { wait: PT1H }").await;
+    cluster.hosts[0].deploy("book", &format!("- count: {count}\n- seat: {seat}\n- race: {race}")).await;
+
+    cluster.load("test/book", 0..40).await;
+
+    cluster.until_completed(40).await;
+    assert_eq!(cluster.database.sql("SELECT n, (SELECT count(DISTINCT number) FROM seats) FROM counter"), "80|40");
+    until(async || cluster.database.count("ps_instances WHERE status = 4") == 40).await;
+}

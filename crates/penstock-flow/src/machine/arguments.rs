@@ -137,7 +137,13 @@ impl Scope<'_> {
                 other => return Err(unfit("`arguments`", "an array or an object", &other)),
             },
             Arguments::Pairs(pairs) => {
-                let evaluated = pairs.iter().map(|(key, value)| Ok((self.value(key)?, self.value(value)?)));
+                let evaluated = pairs.iter().map(|(key, template)| match (self.value(key)?, self.value(template)?) {
+                    // The option would take the next argument for its value.
+                    (key, Value::Null) if matches!(template, Template::Expr(_)) => {
+                        Err(unfit(&format!("the argument `{}`", key.to_text()), "a value", &Value::Null))
+                    }
+                    pair => Ok(pair),
+                });
                 evaluated.collect::<Result<_, Fault>>()?
             }
         };
@@ -170,12 +176,13 @@ impl Scope<'_> {
     /// count as a duplicate, and one that has changed must not, so there the id derives from the task and the content.
     fn event_id(&self, number: u64, given: &[(String, Value)]) -> String {
         if !(self.turn.flow.undoes_on_fault || self.turn.flow.is_code) {
-            return format!("{}-{number}", self.turn.id);
+            return format!("{}-{number}", self.turn.event_seed());
         }
         let attempt = |step| if let Step::Try { attempt, .. } = step { attempt.map(u64::from) } else { None };
         let attempts = Value::array(self.place.steps().filter_map(attempt).map(Value::from));
         let content = Value::object(given.iter().filter(|it| it.0 != "time").map(|(name, it)| (&**name, it.clone())));
-        format!("{}-{}", self.turn.id, hash_of([self.turn.key(self.place).to_string().into(), attempts, content]))
+        let hash = hash_of([self.turn.key(self.place).to_string().into(), attempts, content]);
+        format!("{}-{hash}", self.turn.event_seed())
     }
 
     /// The CloudEvent that is the instance's `number`th.

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::arguments::unfit;
 use super::cleanup::{Abandonment, Unwound};
-use super::keys::Origin;
+use super::keys::{Origin, hash_of};
 use super::rerun::TAKEN_OVER;
 use super::scope::{Scope, Visit};
 use super::state::{Body, ChildState, RetriedChild};
@@ -327,6 +327,9 @@ impl Turn<'_> {
                 .chain_update(visit.place.pointer(visit.task).as_bytes()),
         );
         let first = || Origin { key_seed: Some(key), is_repeatable: call.is_awaited, ..Origin::default() };
+        let event_seed = Some(hash_of([format!("{} {} {key}", self.event_seed(), self.children).into()]));
+        let held = self.origin.outer_limits.iter().chain(self.flow.limit.iter().map(|limit| &limit.name));
+        let outer_limits = held.chain(&self.task_limits).filter(|_| call.is_awaited).cloned().collect();
         let (hash, millis) = (hash.finalize(), self.now.as_micros().unsigned_abs() / 1000);
         Ok(Child {
             id: uuid::Builder::from_unix_timestamp_millis(millis, &std::array::from_fn(|at| hash[at])).into_uuid(),
@@ -336,7 +339,11 @@ impl Turn<'_> {
             is_awaited: call.is_awaited,
             task: visit.place.pointer(visit.task),
             span: self.span_id(visit),
-            origin: self.origin.children.get(&key).cloned().unwrap_or_else(first),
+            origin: Origin {
+                event_seed,
+                outer_limits,
+                ..self.origin.children.get(&key).cloned().unwrap_or_else(first)
+            },
         })
     }
 }

@@ -16,7 +16,7 @@ use super::arguments::unfit;
 use super::counts::Counts;
 use super::place::{Place, Step};
 use super::scope::Scope;
-use crate::definition::model::{Task, Template};
+use crate::definition::model::{Flow, Task, Template};
 use crate::expr::value::Value;
 use crate::fault::Fault;
 use crate::time::Timestamp;
@@ -31,7 +31,7 @@ const MAX_STATED_KEY: usize = 255;
 pub struct Origin {
     /// The time that a scheduled run stands for.
     pub(super) scheduled_at: Option<Timestamp>,
-    /// Stands in for the instance's id in its keys, so that a child's replacement repeats them.
+    /// Stands in for the instance's id in its keys, so that an instance which takes its place repeats them.
     pub(super) key_seed: Option<Uuid>,
     /// It was stored in format 1. Its keys tell the passes of loops apart by position, and its long numbers were rounded.
     pub(super) is_from_format_1: bool,
@@ -48,6 +48,11 @@ pub struct Origin {
     pub(super) children: BTreeMap<Uuid, Origin>,
     /// Why its start was refused, if that had no caller to tell. The instance then only faults with this reason.
     pub(super) refusal: Option<String>,
+    /// Stands in for the instance's id in its events' ids, so that they are the same if it is made again after a restore.
+    /// A child's replacement has one of its own.
+    pub(super) event_seed: Option<Uuid>,
+    /// The limits whose permits its ancestors hold while they await it.
+    pub(super) outer_limits: Vec<Arc<str>>,
     /// The instance that this one runs again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) rerun_of: Option<Uuid>,
@@ -56,6 +61,13 @@ pub struct Origin {
 impl Origin {
     pub fn scheduled(at: Timestamp) -> Self {
         Self { scheduled_at: Some(at), ..Self::default() }
+    }
+
+    /// For a run of `flow` that a store makes by itself, and so makes again after it is restored from a backup. Its keys
+    /// and its events' ids derive from `cause`, which must be that of no other run of the flow.
+    pub fn caused_by(self, flow: &Flow, cause: impl IntoIterator<Item = Value>) -> Self {
+        let seed = Some(hash_of([&*flow.namespace, &flow.name].map(Value::from).into_iter().chain(cause)));
+        Self { key_seed: seed, event_seed: seed, ..self }
     }
 
     pub fn scheduled_at(&self) -> Option<Timestamp> {
@@ -69,6 +81,11 @@ impl Origin {
     /// For an instance that runs again the one that has this origin and this id. It shares none of that one's keys.
     pub fn for_rerun(&self, id: Uuid) -> Self {
         Self { scheduled_at: self.scheduled_at, rerun_of: Some(id), ..Self::default() }
+    }
+
+    /// A limit that `flow` names, and whose permits could all be held by instances that await its runs.
+    pub fn limit_inside_itself(&self, flow: &Flow) -> Option<&str> {
+        self.outer_limits.iter().find(|limit| flow.limits.contains(*limit)).map(|limit| &**limit)
     }
 
     pub fn rerun_of(&self) -> Option<Uuid> {
@@ -230,6 +247,11 @@ impl Keys<'_> {
 impl Turn<'_> {
     pub(super) fn keys(&self) -> Keys<'_> {
         Keys { id: self.id, origin: self.origin, aliases: self.aliases }
+    }
+
+    /// What the ids of the instance's events begin with.
+    pub(super) fn event_seed(&self) -> Uuid {
+        self.origin.event_seed.unwrap_or(self.id)
     }
 
     pub(super) fn key(&self, place: &Place<'_>) -> Uuid {

@@ -312,6 +312,7 @@ impl Machine {
             has_committed: false,
             time_limit: None,
             limit_key: None,
+            task_limits: Vec::new(),
             is_uncatchable: false,
             is_cleaning_up: false,
             inside: undo::Inside::Nothing,

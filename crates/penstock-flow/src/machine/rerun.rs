@@ -180,7 +180,11 @@ impl Machine {
             *root = Some(begun);
             Ok::<_, String>(known.scopes)
         })?;
-        let Some((original, _)) = original else { return Ok(()) };
+        let Some((original, effects_of_original)) = original else { return Ok(()) };
+        // A rerun from a task that the original never came to builds on the children, and does not start them again.
+        if began.is_some() {
+            original.cancel_children(effects_of_original);
+        }
         let versions = Versions { old: earlier, new: &flow, map };
         original.share_undos(self, versions, began, &scopes).map_err(|conflict| conflict.to_string())
     }
@@ -212,6 +216,16 @@ impl Machine {
     pub(super) fn take_over(&mut self, original: &mut Self) {
         original.state.continued_by = Some(self.id);
         self.state.left_version.clone_from(&original.state.left_version);
+    }
+
+    /// For an original whose rerun starts the children again that it still awaits. Both would otherwise do the same work.
+    pub(super) fn cancel_children(&mut self, effects: &mut Effects) {
+        let Some(root) = &mut self.state.root else { return };
+        root.cursor.slot.bodies(&mut |body| {
+            if let Body::Child(child) = body {
+                effects.abandoned.extend(child.running());
+            }
+        });
     }
 
     /// The error with which an instance faults again at once if it is retried after a rerun has taken over its work.

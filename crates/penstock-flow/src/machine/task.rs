@@ -181,12 +181,15 @@ impl Turn<'_> {
         let is_extended = !frame.extensions.is_empty() || matches!(frame.body, Body::Hooks(_));
         let outer = std::mem::replace(&mut self.refresh, refresh);
         let outer_key = std::mem::replace(&mut self.limit_key, frame.permit.as_ref().and_then(|it| it.key.clone()));
+        let outer_limits = self.task_limits.len();
+        self.task_limits.extend(task.limit.iter().map(|limit| limit.name.clone()));
         let polled = match done {
             Some(done) => Ok(Some(done)),
             None if is_extended => self.poll_extended(visit, frame),
             None => self.poll_body(visit, frame),
         };
         (self.refresh, self.limit_key) = (outer, outer_key);
+        self.task_limits.truncate(outer_limits);
         let Some(done) = polled? else { return Ok(None) };
         // Events cannot be had again, and an extended body has had its effect. So these keep their results, in case
         // `output` fails and is retried.

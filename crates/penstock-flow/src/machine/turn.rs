@@ -84,6 +84,8 @@ pub(super) struct Turn<'a> {
     pub time_limit: Option<Timestamp>,
     /// The key of the limit of the task that is being polled.
     pub limit_key: Option<Arc<str>>,
+    /// The limits of the tasks that the walk is inside.
+    pub task_limits: Vec<Arc<str>>,
     /// No `try` may catch the error under way: a clean-up has failed, or a rerun has taken over a child.
     pub is_uncatchable: bool,
     /// The walk is inside an undo, or inside the handler of a `try` that was abandoned.

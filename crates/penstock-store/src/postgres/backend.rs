@@ -134,11 +134,16 @@ pub(super) struct Nested<'a> {
     client: &'a Client,
     /// What comes before its next call.
     script: Option<String>,
+    /// The transaction reads from one snapshot, so a batch that conflicts would do so again.
+    has_snapshot: bool,
+    /// It has given up for that reason.
+    pub has_conflicted: bool,
 }
 
 impl<'a> Nested<'a> {
-    pub fn new(pool: &'a Pool, client: &'a Client) -> Self {
-        Self { pool, client, script: Some(format!("SET LOCAL statement_timeout = 0; {}; SAVEPOINT batch", settings())) }
+    pub fn new(pool: &'a Pool, client: &'a Client, has_snapshot: bool) -> Self {
+        let script = Some(format!("SET LOCAL statement_timeout = 0; {}; SAVEPOINT batch", settings()));
+        Self { pool, client, script, has_snapshot, has_conflicted: false }
     }
 }
 
@@ -152,6 +157,10 @@ impl Backend for Nested<'_> {
     }
 
     async fn restart(&mut self) -> Result<(), StoreError> {
+        if self.has_snapshot {
+            self.has_conflicted = true;
+            return Err(Failure::Conflict.into());
+        }
         self.script.get_or_insert_with(|| "ROLLBACK TO batch".to_owned());
         Ok(())
     }

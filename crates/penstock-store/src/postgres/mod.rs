@@ -113,8 +113,8 @@ impl Commits for PostgresStore {
         self.complete(Work::Batch(&batch), &mut applied).await.map(|()| Some(applied.receipt))
     }
 
-    async fn begin(&self, limit: Duration) -> Result<Box<dyn Transaction>> {
-        transaction::begin(self.flows.clone(), limit, self.memory.clone(), self.waker).await
+    async fn begin(&self, limit: Duration, isolation: Isolation) -> Result<Box<dyn Transaction>> {
+        transaction::begin(self.flows.clone(), limit, isolation, self.memory.clone(), self.waker).await
     }
 
     async fn join(&self, host: NewHost) -> Result<HostId> {

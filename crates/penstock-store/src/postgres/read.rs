@@ -21,7 +21,8 @@ const COLUMNS: &str = "
            i.parent, i.fairness, i.labels, c.cancelling IS TRUE, (SELECT stop FROM ps_pending_commands WHERE instance = i.seq),
            i.is_replaced, i.origin, c.migration, a.start_at, a.debounce, a.singleton,
            (SELECT (SELECT id FROM ps_instances WHERE seq = holder.instance) FROM ps_admissions holder
-            WHERE holder.singleton = a.singleton AND holder.place IS NOT NULL AND holder.place < a.place ORDER BY holder.place LIMIT 1)";
+            WHERE holder.singleton = a.singleton AND holder.place IS NOT NULL AND holder.place < a.place ORDER BY holder.place LIMIT 1),
+           i.is_awaited OR i.has_reported_fault AND NOT i.is_replaced";
 const JOINS: &str = "
     CROSS JOIN LATERAL (SELECT version, digest FROM ps_definitions WHERE id = i.definition LIMIT 1) d
     LEFT JOIN LATERAL (SELECT owner, waiting_for, inbox_seen, cancelling, migration FROM ps_checkpoints
@@ -64,6 +65,7 @@ fn record(row: &Row) -> Result<Record> {
         is_cancelling: row.try_get(19)?,
         pending_stop: row.try_get::<_, Option<Number<Stop>>>(20)?.map(|stop| stop.0),
         is_replaced: row.try_get(21)?,
+        is_awaited: row.try_get(28)?,
         origin: optional_text(row, 22)?,
         migration: optional_text(row, 23)?,
         held_back: HeldBack {
@@ -83,7 +85,7 @@ pub(super) async fn outcome(pool: &Pool, id: Uuid) -> Result<Option<Record>> {
     let sql = "SELECT o.id, 0::bigint, d.flow, d.version, d.digest, o.key, 6::smallint, o.priority, NULL, NULL::bytea,
                       o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0::bigint,
                       NULL::uuid, NULL::bytea, NULL::bytea, false, NULL::smallint, false, NULL::bytea, NULL::bytea,
-                      NULL::bigint, NULL::bytea, NULL::bytea, NULL::uuid
+                      NULL::bigint, NULL::bytea, NULL::bytea, NULL::uuid, false
                FROM ps_outcomes o JOIN ps_definitions d ON d.id = o.definition WHERE o.id = $1";
     Ok(pool.read(sql, &[param(&id)], record).await?.pop())
 }

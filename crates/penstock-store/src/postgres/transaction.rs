@@ -1,4 +1,7 @@
 //! Runs a flow's SQL on a connection of its own, and commits it together with a batch.
+//!
+//! A serializable transaction reads from one snapshot, and so would its batch. That is sound while the batch stays with its
+//! own instance, whose row cannot be locked if it has changed since. Any other batch needs [`Isolation::Alone`].
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,24 +19,28 @@ use super::session::Session;
 use super::statement;
 use crate::rules::{self, Memory, Work};
 use crate::transaction::several_statements;
-use crate::{Batch, Param, Receipt, SqlError, StoreError, Transaction};
+use crate::{Batch, Isolation, Param, Receipt, SqlError, StoreError, Transaction};
 
 /// A role that is named as our schema would have that on its path, and a flow's tables would be made there.
 const PATH_WITHOUT_OURS: &str = "
     SELECT set_config('search_path', array_to_string(ARRAY(
         SELECT quote_ident(name) FROM unnest(current_schemas(false)) name WHERE name <> '{schema}'), ','), true)";
 
-/// Whatever a statement reads, writes or refers to, however indirectly, it holds a lock on afterwards.
+/// Whatever a statement reads, writes or refers to, however indirectly, it holds a lock on afterwards. A predicate lock
+/// does not count, since it outlasts a statement that was rolled back, and even its transaction.
 const HAS_TOUCHED_OURS: &str = "
     SELECT EXISTS (SELECT FROM pg_catalog.pg_locks
-                   WHERE pid = pg_backend_pid() AND locktype <> 'advisory' AND (relation = ANY ($1) OR objid = ANY ($1)))
+                   WHERE pid = pg_backend_pid() AND locktype <> 'advisory' AND (relation = ANY ($1) OR objid = ANY ($1))
+                     AND mode <> 'SIReadLock' AND (relation IS DISTINCT FROM $1[1] OR mode = 'AccessExclusiveLock'))
         OR to_regnamespace('\"{schema}\"') IS NULL";
 
+/// The first is the table that every transaction locks.
 const OURS: &str = "
-    SELECT ARRAY(SELECT '\"{schema}\"'::regnamespace::oid UNION ALL
-                 SELECT objid FROM pg_depend
-                 WHERE refclassid = 'pg_namespace'::regclass AND refobjid = '\"{schema}\"'::regnamespace UNION ALL
-                 SELECT oid FROM pg_class WHERE relnamespace = '\"{schema}\"'::regnamespace AND relkind = 'i')";
+    SELECT '\"{schema}\".ps_transaction_lock'::regclass::oid || ARRAY(
+        SELECT '\"{schema}\"'::regnamespace::oid UNION ALL
+        SELECT objid FROM pg_depend
+        WHERE refclassid = 'pg_namespace'::regclass AND refobjid = '\"{schema}\"'::regnamespace UNION ALL
+        SELECT oid FROM pg_class WHERE relnamespace = '\"{schema}\"'::regnamespace AND relkind = 'i')";
 
 struct Open {
     /// `None` once the transaction has ended.
@@ -42,30 +49,43 @@ struct Open {
     /// Our schema, and all that is in it.
     ours: Vec<Oid>,
     deadline: Instant,
+    isolation: Isolation,
     memory: Arc<Memory>,
     waker: Waker,
 }
 
-/// The time limit counts from when it has a connection.
+/// The lock is on a table, because the `SELECT` that takes an advisory lock would fix the snapshot before it waits.
+fn opening(isolation: Isolation) -> String {
+    let (level, mode) = match isolation {
+        Isolation::Statement => ("READ COMMITTED", "ROW SHARE"),
+        Isolation::Serializable => ("SERIALIZABLE", "ROW SHARE"),
+        Isolation::SerializableAlone => ("SERIALIZABLE", "EXCLUSIVE"),
+        Isolation::Alone => ("READ COMMITTED", "EXCLUSIVE"),
+    };
+    format!("BEGIN ISOLATION LEVEL {level}; LOCK \"{{schema}}\".ps_transaction_lock IN {mode} MODE")
+}
+
+/// The time limit counts from when it has a connection, and its turn.
 pub(super) async fn begin(
     flows: Pool,
     limit: Duration,
+    isolation: Isolation,
     memory: Arc<Memory>,
     waker: Waker,
 ) -> crate::Result<Box<dyn Transaction>> {
-    let client = flows.get().await?;
-    let mut open =
-        Open { client: Some(client), pool: flows.clone(), ours: Vec::new(), deadline: Instant::now(), memory, waker };
+    let (client, pool) = (Some(flows.get().await?), flows.clone());
+    let mut open = Open { client, pool, ours: Vec::new(), deadline: Instant::now(), isolation, memory, waker };
     // The server ends it too, in case this host stalls or dies with a flow's rows locked.
     let limit_ms = limit.as_millis().clamp(1, i32::MAX as u128 / 2) + 100;
     if let Some(client) = &open.client {
         let start = format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = {limit_ms}; {}; {}",
+            "{}; SET LOCAL idle_in_transaction_session_timeout = {limit_ms}; {}; {}",
+            open.named(&opening(isolation)),
             open.named(PATH_WITHOUT_OURS),
             client.restoring_sql()
         );
         let ours = open.named(OURS);
-        let begun = timeout(flows.timeout, async {
+        let begun = timeout(flows.timeout.saturating_add(limit), async {
             tokio::try_join!(client.batch_execute(&start), client.query_typed_one(&ours, &[]))
         });
         open.ours = begun.await.map_err(|_| StoreError::Unavailable("it does not answer".into()))??.1.try_get(0)?;
@@ -79,6 +99,7 @@ impl From<tokio_postgres::Error> for SqlError {
         let failure = Failure(error);
         match failure.0.code() {
             Some(&SqlState::QUERY_CANCELED | &SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT) => Self::TimedOut,
+            Some(&SqlState::T_R_SERIALIZATION_FAILURE) => Self::Conflict(Isolation::SerializableAlone),
             Some(&SqlState::T_R_DEADLOCK_DETECTED) => Self::Interrupted(failure.to_string()),
             Some(&SqlState::SYNTAX_ERROR) if failure.to_string().contains("multiple commands") => several_statements(),
             // A foreign server's lost connection has the same code as a pooler's. Only after the first does the
@@ -171,14 +192,26 @@ impl Transaction for Open {
 
         let client = self.client.as_ref().ok_or(SqlError::TimedOut)?;
         self.memory.forget(&batch);
-        let applied =
-            rules::apply(&mut Nested::new(&self.pool, client), &Memory::default(), Work::Batch(&batch)).await?;
+        let has_snapshot = matches!(self.isolation, Isolation::Serializable | Isolation::SerializableAlone);
+        let mut nested = Nested::new(&self.pool, client, has_snapshot);
+        let applied = match rules::apply(&mut nested, &Memory::default(), Work::Batch(&batch)).await {
+            Ok(applied) if has_snapshot && applied.reaches_others => return Err(SqlError::Conflict(Isolation::Alone)),
+            Err(_) if nested.has_conflicted && self.isolation == Isolation::Serializable => {
+                return Err(SqlError::Conflict(Isolation::SerializableAlone));
+            }
+            // No flow's SQL was in its way, so it was the engine's own work, such as events for a busy instance.
+            Err(_) if nested.has_conflicted => return Err(SqlError::Conflict(Isolation::Alone)),
+            applied => applied?,
+        };
         if applied.receipt.checkpoints.contains(&None) {
             return Err(SqlError::NotHeld);
         }
         let committed =
             timeout(limit, client.batch_execute("COMMIT")).await.map_err(|_| SqlError::InDoubt(silence()))?;
         if let Err(failure) = committed.map_err(Failure) {
+            if failure.0.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) {
+                return Err(failure.0.into());
+            }
             // A foreign server commits first, and may refuse.
             let is_refused = failure.is_statement_error() && self.is_connected().await;
             let cause = failure.to_string();

@@ -2,12 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use uuid::Uuid;
+
+use super::inbox::{self, Delivery, Route};
 use super::transition::{Facts, Input};
 use super::unit::Unit;
 use super::{journal, messages, starts, subscriptions};
-use crate::rows::statements::{attempts, catalog, instances};
+use crate::lookups::TAKEN_OVER_LABEL;
+use crate::rows::statements::{attempts, catalog, events, instances};
 use crate::rows::{Backend, Outcome, Writes};
-use crate::{Amendment, Checkpoint, Command, Commanded, Start, Started, Status, StoreError, stored_labels};
+use crate::{
+    Amendment, CHILD_ENDED, Checkpoint, Command, Commanded, Start, Started, Status, StoreError, stored_labels,
+};
 
 fn is_as_read<B: Backend>(unit: &Unit<'_, B>, checkpoint: &Checkpoint, status: Status) -> bool {
     unit.record(checkpoint.id).is_some_and(|it| it.progress.status == status && it.is_unheld_at(checkpoint.revision))
@@ -31,7 +37,8 @@ async fn new_instances<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Vec<Op
 
 /// Gives an answer for each, or `None` if its instance has changed since it was read.
 pub(super) async fn apply<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Vec<Option<Commanded>>> {
-    let (amendments, mut answers, mut saved) = (&unit.batch.amendments, Vec::new(), Vec::new());
+    let (amendments, mut answers, mut saved, mut taken_over) =
+        (&unit.batch.amendments, Vec::new(), Vec::new(), Vec::new());
     if amendments.is_empty() {
         return Ok(answers);
     }
@@ -44,7 +51,10 @@ pub(super) async fn apply<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Vec
         let (id, record) = (amendment.id(), unit.record(amendment.id()));
         let (answer, checkpoints) = match amendment {
             Amendment::Create { checkpoint, original, .. } => match start.and_then(|_| started.next()) {
-                Some(Started::Created) => (Some(Commanded::Done), [Some(checkpoint), original.as_ref()]),
+                Some(Started::Created) => {
+                    taken_over.extend(original.as_ref().map(|original| (original.id, id)));
+                    (Some(Commanded::Done), [Some(checkpoint), original.as_ref()])
+                }
                 Some(Started::Exists(_)) => (Some(Commanded::Done), [None; 2]),
                 _ => (None, [None; 2]),
             },
@@ -74,7 +84,21 @@ pub(super) async fn apply<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Vec
     for checkpoint in &saved {
         unit.transition(checkpoint.id, Input::Amended, Facts::default());
     }
+    for (original, rerun) in taken_over {
+        take_over(unit, original, rerun).await?;
+    }
     messages::command_children(unit, &saved).await.map(|()| answers)
+}
+
+/// The original will never take another event. So the rerun gets those that wait for it, and later ones are refused.
+async fn take_over<B: Backend>(unit: &mut Unit<'_, B>, original: Uuid, rerun: Uuid) -> Outcome<()> {
+    let [Some(from), Some(to)] = [original, rerun].map(|id| Some(unit.record(id)?.identity.seq)) else { return Ok(()) };
+    unit.db.send(instances::add_label(from, TAKEN_OVER_LABEL, &rerun.simple().to_string()));
+    inbox::deliver_owed(unit, &[from]).await?;
+    let waiting = unit.db.read(events::waiting_except_from(from, CHILD_ENDED.1)).await?;
+    let copy =
+        |(event, at, is_direct)| Delivery { to, event, at, route: if is_direct { Route::Direct } else { Route::Owed } };
+    inbox::insert(unit, waiting.into_iter().map(copy).collect()).await.map(drop)
 }
 
 /// For checkpoints that have been saved.

@@ -10,6 +10,7 @@ use super::inbox::{self, Delivery, Route};
 use super::locks::{Lock, Mode};
 use super::subscriptions::published_late;
 use super::unit::Unit;
+use crate::lookups::TAKEN_OVER_LABEL;
 use crate::rows::statements::events::{self, Broadcast};
 use crate::rows::statements::{Seq, instances, schedules};
 use crate::rows::{Backend, Outcome};
@@ -49,6 +50,8 @@ pub(super) struct Dispatcher<'e> {
     messages: HashMap<(Seq, i64), Had>,
     /// The addressees that were deleted as they completed.
     vanished: BTreeSet<Uuid>,
+    /// The addressees whose work a rerun has taken over, each with that rerun.
+    taken_over: HashMap<Uuid, Uuid>,
     planned: Vec<Delivery>,
     has_broadcasts: bool,
     last_event: i64,
@@ -153,7 +156,10 @@ impl<'e> Dispatcher<'e> {
             unit.db.send_all(submissions.iter().map(|(event, _)| events::find(&event.stored_source(), &event.id)));
         let started = unit.db.send_all(topics.iter().map(|topic| schedules::started_by(*topic)));
         let (most, mut counts, mut outcomes) = (unit.batch.max_inbox.unwrap_or(MAX_INBOX), Vec::new(), Vec::new());
+        let mut reruns = Vec::new();
         for id in addressees {
+            let faulted = unit.record(id).filter(|it| it.progress.status == Status::Faulted).map(|it| it.identity.seq);
+            reruns.extend(faulted.map(|seq| (id, unit.db.send(instances::label_named(seq, TAKEN_OVER_LABEL)))));
             match unit.record(id).map(|record| record.identity.seq) {
                 Some(seq) => counts.push((seq, unit.db.send(events::count_waiting(seq, most)))),
                 None => outcomes.push((id, unit.db.send(instances::has_outcome(id)))),
@@ -170,6 +176,7 @@ impl<'e> Dispatcher<'e> {
             waiting,
             messages,
             vanished,
+            taken_over: HashMap::new(),
             planned,
             has_broadcasts,
             last_event,
@@ -182,6 +189,9 @@ impl<'e> Dispatcher<'e> {
         }
         for (id, answer) in outcomes {
             this.vanished.extend(unit.db.one(answer).await?.then_some(id));
+        }
+        for (id, answer) in reruns {
+            this.taken_over.extend(unit.db.first(answer).await?.and_then(|rerun| Some((id, rerun.parse().ok()?))));
         }
         let mut positions = Vec::new();
         for ((event, to), answer) in submissions.iter().copied().zip(found) {
@@ -237,6 +247,8 @@ impl<'e> Dispatcher<'e> {
             return dropped;
         } else if matches!(status, Status::Completed | Status::Cancelled) {
             return Reply::Ready(Submitted::Refused(status));
+        } else if let Some(rerun) = self.taken_over.get(&to) {
+            return Reply::Ready(Submitted::TakenOver(*rerun));
         } else if *waiting >= unit.batch.max_inbox.unwrap_or(MAX_INBOX) {
             return Reply::Ready(Submitted::InboxFull);
         }

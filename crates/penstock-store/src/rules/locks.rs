@@ -105,6 +105,10 @@ impl Locks {
         is_new
     }
 
+    pub fn has_more_than(&self, lock: Option<Lock<'_>>) -> bool {
+        self.named.keys().any(|key| Some(*key) != lock.map(Lock::key))
+    }
+
     pub fn wait_for_named<B: Backend>(&self, db: &mut Pipeline<'_, B>) {
         if B::IS_SERVER {
             db.send_all(self.named.iter().map(|(key, mode)| locks::wait(*key, *mode == Mode::Exclusive)));

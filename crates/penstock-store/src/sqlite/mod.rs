@@ -176,7 +176,7 @@ impl Commits for SqliteStore {
             .await
     }
 
-    async fn begin(&self, limit: Duration) -> Result<Box<dyn Transaction>> {
+    async fn begin(&self, limit: Duration, _: Isolation) -> Result<Box<dyn Transaction>> {
         transaction::begin(self.shared.clone(), self.transactions.clone().lock_owned().await, limit).await
     }
 

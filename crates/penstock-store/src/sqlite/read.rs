@@ -17,7 +17,8 @@ const COLUMNS: &str = "
            i.parent, i.fairness, i.labels, c.cancelling IS 1, (SELECT stop FROM ps_pending_commands WHERE instance = i.seq),
            i.is_replaced, i.origin, c.migration, a.start_at, a.debounce, a.singleton,
            (SELECT (SELECT id FROM ps_instances WHERE seq = holder.instance) FROM ps_admissions holder
-            WHERE holder.singleton = a.singleton AND holder.place IS NOT NULL AND holder.place < a.place ORDER BY holder.place LIMIT 1)";
+            WHERE holder.singleton = a.singleton AND holder.place IS NOT NULL AND holder.place < a.place ORDER BY holder.place LIMIT 1),
+           i.is_awaited OR i.has_reported_fault AND NOT i.is_replaced";
 const JOINS: &str = "
     CROSS JOIN ps_definitions d ON d.id = i.definition
     LEFT JOIN ps_checkpoints c ON c.instance = i.seq
@@ -48,6 +49,7 @@ fn record(row: &Row<'_>) -> Result<Record> {
         is_cancelling: row.get(19)?,
         pending_stop: row.get(20)?,
         is_replaced: row.get(21)?,
+        is_awaited: row.get(28)?,
         origin: row.get(22)?,
         migration: row.get(23)?,
         held_back: HeldBack {
@@ -67,7 +69,7 @@ pub(super) fn outcome(db: &Connection, id: Uuid) -> Result<Option<Record>> {
     db.first(
         "SELECT o.id, 0, d.flow, d.version, d.digest, o.key, ?2, o.priority, NULL, NULL,
                 o.preemptions, o.outcome, o.created_at, o.started_at, o.finished_at, 0, NULL, NULL, NULL, 0, NULL, 0, NULL, NULL,
-                NULL, NULL, NULL, NULL
+                NULL, NULL, NULL, NULL, 0
          FROM ps_outcomes o CROSS JOIN ps_definitions d ON d.id = o.definition WHERE o.id = ?1",
         params![id, Status::Completed],
         record,

@@ -167,12 +167,16 @@ fn column(param: &Param) -> Result<Column, SqlError> {
 
 fn read(statement: &mut Statement<'_>) -> Result<Rows, SqlError> {
     let (mut output, columns) = (Rows::new(statement.column_names())?, statement.column_count());
+    // SQLite keeps a boolean as 1 or 0, and both of those are true in an expression.
+    let names_boolean = |kind: &str| ["bool", "boolean"].iter().any(|name| kind.eq_ignore_ascii_case(name));
+    let is_boolean = Vec::from_iter(statement.columns().map(|it| it.decl_type().is_some_and(names_boolean)));
     let mut rows = statement.raw_query();
     while let Some(row) = rows.next()? {
-        let cell = |index| {
+        let cell = |index: usize| {
             Ok(match row.get_ref(index)? {
                 ValueRef::Text(bytes) | ValueRef::Blob(bytes) if bytes.len() > MAX_RESULT => return Err(too_large()),
                 ValueRef::Null => Value::Null,
+                ValueRef::Integer(flag @ (0 | 1)) if is_boolean[index] => (flag == 1).into(),
                 ValueRef::Integer(int) => int.into(),
                 // As PostgreSQL gives a double that is whole: `2`, and not `2.0`.
                 ValueRef::Real(float) if float.fract() == 0.0 && float.abs() < 1e15 => (float as i64).into(),

@@ -33,6 +33,7 @@ async fn a_start_is_stored_and_queued(store: &impl Store) {
         is_cancelling: false,
         pending_stop: None,
         is_replaced: false,
+        is_awaited: false,
     };
     assert_eq!(found, expected);
     assert_eq!(store.input(id).await.unwrap().as_deref(), Some("[1]"));

@@ -7,7 +7,7 @@ use crate::support::*;
 const LONG: Duration = Duration::from_secs(600);
 
 async fn with_a_row(store: &impl Store) -> Box<dyn Transaction> {
-    let mut transaction = store.begin(LONG).await.unwrap();
+    let mut transaction = store.begin(LONG, Isolation::Serializable).await.unwrap();
     transaction.execute("create table if not exists ledger (n integer unique)".into(), vec![]).await.unwrap();
     transaction.execute("insert into ledger values ($1)".into(), vec![1.into()]).await.unwrap();
     transaction
@@ -24,7 +24,8 @@ async fn rows_and_the_checkpoint_commit_together_or_not_at_all(store: &impl Stor
     with_a_row(store).await.commit(batch(0)).await.unwrap();
 
     assert_eq!(status(store, id).await, Completed);
-    let rows = store.begin(LONG).await.unwrap().execute("select n from ledger".into(), vec![]).await;
+    let rows =
+        store.begin(LONG, Isolation::Serializable).await.unwrap().execute("select n from ledger".into(), vec![]).await;
     assert_eq!(rows.unwrap(), r#"{"rows":[{"n":1}],"affected":0}"#);
 }
 
@@ -48,16 +49,16 @@ async fn sql_cannot_end_the_transaction(store: &impl Store) {
 
 async fn a_transaction_that_overstays_is_rolled_back_and_frees_the_store(store: &impl Store) {
     let endless = "with recursive n(i) as (select 1 union all select i + 1 from n) select count(*) from n";
-    let mut busy = store.begin(Duration::from_millis(20)).await.unwrap();
+    let mut busy = store.begin(Duration::from_millis(20), Isolation::Serializable).await.unwrap();
     assert_eq!(busy.execute(endless.into(), vec![]).await, Err(SqlError::TimedOut));
-    let idle = store.begin(Duration::from_millis(20)).await.unwrap();
+    let idle = store.begin(Duration::from_millis(20), Isolation::Serializable).await.unwrap();
     tokio::time::sleep(Duration::from_millis(20)).await;
     let host = Host::join(store, "a").await;
     assert_eq!(idle.commit(host.batch()).await, Err(SqlError::TimedOut));
 }
 
 async fn a_blob_goes_in_as_the_base64_that_it_comes_out_as(store: &impl Store) {
-    let mut transaction = store.begin(LONG).await.unwrap();
+    let mut transaction = store.begin(LONG, Isolation::Serializable).await.unwrap();
     let blob = || Param::Text("AP8Q".to_owned());
     transaction.execute("create table files (name text, \"data\" bytea)".into(), vec![]).await.unwrap();
     for (query, count, affected) in [
@@ -113,7 +114,19 @@ async fn a_flow_may_change_its_own_tables(store: &impl Store) {
     }
 }
 
+async fn a_boolean_comes_out_as_it_went_in(store: &impl Store) {
+    let mut transaction = store.begin(LONG, Isolation::Serializable).await.unwrap();
+    let mut run = async |query: &str, params| transaction.execute(query.into(), params).await.unwrap();
+    run("create table flags (a boolean, b BOOL not null, c Boolean, n integer)", vec![]).await;
+    let row = r#"{"rows":[{"a":false,"b":true,"c":null,"n":0}],"affected":N}"#;
+
+    let params = vec![Param::Bool(false), Param::Bool(true), Param::Null, 0.into()];
+    assert_eq!(run("insert into flags values ($1, $2, $3, $4) returning *", params).await, row.replace('N', "1"));
+    assert_eq!(run("select * from (select * from flags) it where not a", vec![]).await, row.replace('N', "0"));
+}
+
 contract!(
+    a_boolean_comes_out_as_it_went_in,
     a_blob_goes_in_as_the_base64_that_it_comes_out_as,
     a_flow_may_change_its_own_tables,
     rows_and_the_checkpoint_commit_together_or_not_at_all,

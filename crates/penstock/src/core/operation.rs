@@ -100,6 +100,20 @@ impl Request {
         }
     }
 
+    /// The parent that takes the command in this child's place, if that matches too.
+    ///
+    /// A parent's cancel reaches its child, whereas a child that was cancelled first would raise an error that the parent
+    /// might catch. And a parent that skips its task, or retries it with another input, has no more use for the child.
+    pub fn deciding_parent(&self, record: &Record) -> Option<Uuid> {
+        let is_left_to_parent = match self.command.verb {
+            Verb::Cancel => record.status != Status::Faulted,
+            Verb::Skip => true,
+            Verb::Retry => self.command.options.input.is_some(),
+            _ => false,
+        };
+        record.parent.filter(|_| is_left_to_parent && record.is_awaited && self.query.id.is_none())
+    }
+
     /// What an instance that has been listed must still meet when its turn comes.
     pub fn condition(&self) -> Result<Condition, Error> {
         let (version, verb) = (self.query.clone().filter()?.version, self.command.verb);

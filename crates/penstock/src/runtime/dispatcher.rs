@@ -8,12 +8,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use penstock_flow::events::lifecycle::{Announcement, TYPES};
 use penstock_flow::machine::{OWN_SOURCE, Origin};
-use penstock_flow::{Timestamp, Value};
+use penstock_flow::{Flow, Timestamp, Value};
 use penstock_store::{
     Audience, Budget, Cause, Digest, Event, Namespaces, Overlap, PendingTrigger, Priority, Purpose, ScheduleRecord,
     Start, StoreError, SystemJob, TriggerFilter,
 };
 use tokio::time::{Instant, sleep, timeout};
+use uuid::Uuid;
+use uuid::fmt::Hyphenated;
 
 use super::catalog::{Chosen, name_of};
 use super::starts::queued;
@@ -69,6 +71,14 @@ impl Failed {
 
 fn cause_in_store(error: &Error) -> Option<&StoreError> {
     if let Error::Store(cause) = error { cause.downcast_ref() } else { None }
+}
+
+/// For the run that an event starts. Only an id that begins with a UUID, as those of `emit` do, surely names one occurrence.
+/// Any other may come again for a new one, once retention has forgotten it.
+fn origin_of(flow: &Flow, event: &Value) -> Option<Origin> {
+    Uuid::try_parse(event.get("id")?.as_str()?.get(..Hyphenated::LENGTH)?).ok()?;
+    let cause = ["source", "id", "type", "subject", "data"].map(|name| event.get(name).cloned().unwrap_or_default());
+    Some(Origin::default().caused_by(flow, cause))
 }
 
 impl Host {
@@ -183,13 +193,12 @@ impl Host {
 
     /// No caller is there to be refused. So the run is made even if its tags fail, and if a key fails, it is made only to
     /// fault with the reason.
-    fn run_of(&self, chosen: &Chosen, input: &Value, occasion: Occasion) -> Start {
+    fn run_of(&self, chosen: &Chosen, input: &Value, occasion: Occasion, mut origin: Option<Origin>) -> Start {
         let options = StartOptions { occasion, ..StartOptions::default() };
         let tags = self.tags(&chosen.flow, input, &options);
         let tags =
             tags.inspect_err(|error| tracing::warn!("{} starts with no key or labels: {error}", name_of(&chosen.flow)));
         let mut start = queued(self.clock.new_id(), chosen, input, tags.unwrap_or_default(), self.clock.now());
-        let mut origin = occasion.scheduled_at().map(Origin::scheduled);
         match self.admission(&chosen.flow, input, &options) {
             Ok(admission) => start.admission = admission,
             Err(refusal) => origin = Some(origin.unwrap_or_default().refused(refusal.to_string())),
@@ -204,11 +213,16 @@ impl Host {
         let (chosen, schedule) = self.scheduled(definition).await?;
         let firing =
             schedules::fire(&schedule, Timestamp::from_micros(since), due, last_run_at, up_since, self.clock.now());
+        let run_for = |time: Timestamp| {
+            // `since` tells this store's schedule from that of another store which has the same flow.
+            let origin = Origin::scheduled(time).caused_by(&chosen.flow, [format!("{since} {time}").into()]);
+            self.run_of(&chosen, &schedule.input, Occasion::Due(time), Some(origin))
+        };
         Ok(SystemJob {
             cause: Cause::Due { definition, at: due.as_micros(), next_at: firing.next_at.map(Timestamp::as_micros) },
             flow,
             event: None,
-            start: firing.run_for.map(|time| self.run_of(&chosen, &schedule.input, Occasion::Due(time))),
+            start: firing.run_for.map(run_for),
             overlap: firing.overlap,
         })
     }
@@ -233,7 +247,8 @@ impl Host {
             }
             Purpose::Start { event, raw } => {
                 let ((chosen, schedule), event) = (self.scheduled(definition).await?, read(event));
-                let mut start = self.run_of(&chosen, &schedule.input_for(&event, raw.as_deref()), Occasion::Request);
+                let (input, origin) = (schedule.input_for(&event, raw.as_deref()), origin_of(&chosen.flow, &event));
+                let mut start = self.run_of(&chosen, &input, Occasion::Request, origin);
                 // Or a flow that reacts to faults would start itself for ever, once it faulted.
                 let text = |name| event.get(name).and_then(Value::as_str).unwrap_or_default();
                 start.lineage.is_quiet = text("source") == OWN_SOURCE && TYPES.contains(&text("type"));

@@ -3,7 +3,7 @@
 //! One process holds an operation, and renews its hold with each save of its progress. When that lapses, any host that
 //! serves takes the operation over. A page's ids are saved before any is acted on, so none is missed after a crash.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -48,8 +48,10 @@ fn is_transient(error: &Error) -> bool {
 struct Run<'a> {
     host: &'a Arc<Host>,
     record: OperationRecord,
-    request: Request,
+    request: Arc<Request>,
     progress: Progress,
+    /// For some of the listed instances, the [deciding parent](Request::deciding_parent), which is on no earlier page.
+    parents: HashMap<Uuid, Uuid>,
     save_at: Instant,
     /// The outcomes that this process has counted.
     counted: usize,
@@ -63,6 +65,13 @@ struct Outcome {
     skipped: Option<(String, Vec<Conflict>)>,
     /// Where it stands, if it is to be counted in a group.
     record: Option<Record>,
+}
+
+impl Outcome {
+    fn left_to_parent(id: Uuid, verb: Verb) -> Self {
+        let reason = || ("its parent matches too, and takes the command in its place".to_owned(), Vec::new());
+        Self { id, skipped: (verb != Verb::Cancel).then(reason), record: None }
+    }
 }
 
 impl Host {
@@ -132,6 +141,11 @@ impl Host {
         }
     }
 
+    async fn is_within_operation(&self, id: Uuid, request: &Request) -> Result<bool, Error> {
+        let page = self.list(Query { id: Some(id.to_string()), ..request.query.clone() }).await?;
+        Ok(page.items.iter().any(|record| request.applies_to(record)))
+    }
+
     async fn apply_within_operation(&self, id: Uuid, prepared: &Prepared, is_repeat: bool) -> Result<Outcome, Error> {
         let applied = AssertUnwindSafe(self.apply(id, prepared)).catch_unwind().await;
         let skipped = match applied.unwrap_or_else(|_| Err(Error::InvalidRequest("the command panicked".to_owned()))) {
@@ -161,8 +175,8 @@ impl Host {
             }
         };
         let (request, progress) = Request::read(&record)?;
-        let mut run =
-            Run { host: self, record, request, progress, save_at: Instant::now(), counted: 0, began: Instant::now() };
+        let (request, parents, now) = (Arc::new(request), HashMap::new(), Instant::now());
+        let mut run = Run { host: self, record, request, progress, parents, save_at: now, counted: 0, began: now };
         let outcome = actor::acting_as(run.request.actor.clone().map(Arc::new), run.go_on()).await;
         run.record.finished_at = outcome.is_ok().then(|| self.clock.now().as_micros());
         // With no hold left, another process can go on at once.
@@ -216,6 +230,7 @@ impl Run<'_> {
     async fn drop_changed(&mut self, condition: &Condition) -> Result<(), Error> {
         for id in self.progress.listed.clone() {
             let record = self.host.store.instance(id).await?;
+            self.parents.extend(record.as_ref().and_then(|it| Some((id, self.request.deciding_parent(it)?))));
             let mismatch =
                 record.as_ref().and_then(|it| condition.check(it.status, &it.version, it.labels.as_deref()).err());
             let is_listed_still = |record: &Record| self.request.still_applies_to(record, self.progress.listed_at);
@@ -243,11 +258,20 @@ impl Run<'_> {
         self.progress.listed_at = self.host.clock.now().as_micros();
         self.progress.before = page.next_cursor.and(page.items.last().map(|last| last.position));
         self.progress.query += usize::from(self.progress.before.is_none());
-        for record in page.items {
-            if self.request.applies_to(&record) {
-                self.progress.listed.insert(record.id);
-            } else {
-                self.progress.skip(record.id, Some(&record), Error::WrongStatus(record.status).to_string(), Vec::new());
+        let (listed, others): (Vec<_>, Vec<_>) = page.items.into_iter().partition(|it| self.request.applies_to(it));
+        for record in others {
+            self.progress.skip(record.id, Some(&record), Error::WrongStatus(record.status).to_string(), Vec::new());
+        }
+        let ids = HashSet::<_>::from_iter(listed.iter().map(|record| record.id));
+        self.progress.listed.extend(&ids);
+        self.parents.clear();
+        for record in listed {
+            match self.request.deciding_parent(&record) {
+                // By the child's turn this parent may have been changed, and no longer match.
+                Some(parent) if ids.contains(&parent) => {
+                    self.count(Outcome::left_to_parent(record.id, self.request.command.verb));
+                }
+                parent => self.parents.extend(parent.map(|parent| (record.id, parent))),
             }
         }
         Ok(())
@@ -270,7 +294,15 @@ impl Run<'_> {
                 let (host, prepared) = (host.clone(), prepared.clone());
                 // A purge is for making room, so its one entry in the audit log stands for all its instances.
                 let actor = actor::current().filter(|_| prepared.command.verb != Verb::Purge);
-                let apply = async move { host.paced(host.apply_within_operation(id, &prepared, is_repeat)).await };
+                let (request, parent) = (self.request.clone(), self.parents.remove(&id));
+                let apply = async move {
+                    if let Some(parent) = parent
+                        && host.is_within_operation(parent, &request).await?
+                    {
+                        return Ok(Outcome::left_to_parent(id, request.command.verb));
+                    }
+                    host.paced(host.apply_within_operation(id, &prepared, is_repeat)).await
+                };
                 under_way.spawn(actor::acting_as(actor, apply));
             }
             match timeout_at(self.save_at, under_way.join_next()).await {

@@ -70,6 +70,7 @@ impl Host {
             Submitted::Published { is_duplicate } => Ok((!is_duplicate).then_some(0)),
             Submitted::Sent { is_duplicate, position } => Ok((!is_duplicate).then_some(position)),
             Submitted::Refused(status) => Err(Error::WrongStatus(status)),
+            Submitted::TakenOver(rerun) => Err(Error::TakenOver(InstanceId(rerun))),
             Submitted::InboxFull => {
                 let most = self.settings.max.inbox;
                 Err(Error::Busy(format!("the instance has {most} events that it has yet to take (`max.inbox`)")))

@@ -263,3 +263,26 @@ async fn an_instance_that_waits_for_its_flow_s_permit_has_no_task_to_skip() {
     output(second).await;
     assert_eq!(world.names(), ["first", "second"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_child_with_a_computed_name_is_refused_if_it_needs_a_limit_that_is_held_for_it() {
+    let world = World::new();
+    let engine = open(&world, &[ONE]).await;
+    let child = "workflow: { namespace: test, name: '${ .way[0] }', input: '${ .way |= .[1:] }' }";
+    engine.deploy(&flow("middle", &format!("- it: {{ run: {{ {child} }} }}"))).await.unwrap();
+    let (inside, beside) = (format!("{{ {LIMITED}, run: {{ {child} }} }}"), format!("{{ run: {{ {child} }} }}"));
+    let detached = inside.replace("run: {", "run: { await: false,");
+    let beside = format!("{{ fork: {{ branches: [ own: {{ {LIMITED}, wait: PT1S }}, kid: {beside} ] }} }}");
+    for (task, way, is_refused) in [
+        (&inside, &["call"][..], true),
+        (&inside, &["middle", "call"], true),
+        (&inside, &["blip"], false),
+        (&detached, &["call"], false),
+        (&beside, &["call"], false),
+    ] {
+        let input = json!({ "way": way, "name": "kid", "ms": 1 });
+        let ended = begin(&engine, &flow("own", &format!("- it: {task}")), input).await.wait().await.unwrap();
+        let names_limit = ended.error.map(|error| error.detail.unwrap().contains("the limit `api`"));
+        assert_eq!(names_limit, is_refused.then_some(true), "{task} {way:?}");
+    }
+}

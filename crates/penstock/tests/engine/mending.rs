@@ -1,6 +1,6 @@
 //! Skipping a task, changing an instance's data, and running it again.
 
-use penstock::{Command, Engine, Error, Handle, InstanceId, Priority, Query, Status};
+use penstock::{Command, Engine, Error, Event, Handle, InstanceId, Priority, Query, Status};
 use serde_json::json;
 
 use crate::rig::*;
@@ -159,4 +159,42 @@ async fn a_rerun_finds_a_task_that_was_renamed_and_the_context_that_was_edited()
     assert_eq!(output(engine.handle(apply(&engine, id, Command::rerun("pay")).await.id)).await, json!([7, 3]));
     let again = apply(&engine, other, Command::rerun("pay").version("1.1.0").map("charge", "pay")).await;
     assert_eq!(output(engine.handle(again.id)).await, json!([7, 1]));
+}
+
+const CHECK: &str = "check: { if: .is_bad, raise: { error: { type: 'urn:bad', status: 400 } } }";
+
+#[tokio::test(start_paused = true)]
+async fn a_rerun_gets_the_events_that_waited_for_its_original_and_later_ones_are_refused() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let hear = "hear: { listen: { to: { all: [ { with: { type: a } }, { with: { type: b } } ] } } }";
+    let mut original = begin(&engine, &flow("own", &format!("- {CHECK}\n- {hear}")), json!({ "is_bad": true })).await;
+    original.wait().await.unwrap();
+    engine.send(original.id(), Event::new("a", 1)).await.unwrap();
+
+    let rerun = apply(&engine, original.id(), Command::rerun("check").input(json!({}))).await.id;
+
+    let refused = engine.send(original.id(), Event::new("b", 2)).await;
+    assert!(matches!(refused, Err(Error::TakenOver(by)) if by == rerun), "{refused:?}");
+    engine.send(rerun, Event::new("b", 3)).await.unwrap();
+    assert_eq!(output(engine.handle(rerun)).await, json!([1, 3]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rerun_cancels_the_children_of_its_original_only_if_it_starts_them_again() {
+    for from in ["both", "after"] {
+        let world = World::new();
+        let engine = world.open(&[]).await;
+        engine.deploy(&flow("kid", &format!("- nap: {{ wait: PT1M }}\n- it: {}", work("ship", 1)))).await.unwrap();
+        let kid = "kid: { run: { workflow: { namespace: test, name: kid } } }";
+        let both = format!("{{ fork: {{ branches: [ {kid}, own: {{ do: [ nap: {{ wait: PT1S }}, {CHECK} ] }} ] }} }}");
+        let tasks = format!("- both: {both}\n- after: {{ set: {{}} }}");
+        let mut original = begin(&engine, &flow("own", &tasks), json!({ "is_bad": true })).await;
+        original.wait().await.unwrap();
+
+        apply(&engine, original.id(), Command::rerun(from).input(json!({})).context(json!({}))).await;
+
+        world.until(600_000).await;
+        assert_eq!(world.names(), ["ship"], "{from}");
+    }
 }

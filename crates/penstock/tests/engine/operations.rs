@@ -269,3 +269,50 @@ async fn a_cancel_of_the_suspended_spares_an_instance_that_is_resumed_before_its
     assert_eq!((operation.done, operation.skipped), (899, 1));
     assert_eq!(engine.instance(last).await.unwrap().status, Status::Waiting);
 }
+
+const KID: &str = "{ run: { workflow: { namespace: test, name: kid, input: '${ . }' } } }";
+
+/// Starts a parent and then so many other instances, before the parent starts its child.
+async fn family(world: &World, engine: &Engine, tasks: &str, between: usize) -> InstanceId {
+    let parent =
+        begin(engine, &flow("own", &format!("- pause: {{ wait: PT1S }}\n{tasks}")), json!({ "is_bad": true })).await;
+    engine.deploy(&flow("other", "- it: { wait: P1D }")).await.unwrap();
+    try_join_all((0..between).map(|_| engine.start("test/other", json!({})).into_future())).await.unwrap();
+    world.until(world.now() + 2000).await;
+    parent.id()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_of_a_whole_family_raises_no_error_that_the_parent_could_catch() {
+    for between in [0, 1000] {
+        let world = World::new();
+        let engine = world.open(&[]).await;
+        engine.deploy(&flow("kid", "- it: { wait: P1D }")).await.unwrap();
+        let detached = KID.replace("run: {", "run: { await: false,");
+        let guard = format!("{{ try: [ kid: {KID} ], catch: {{ do: [ other: {} ] }} }}", work("fallback", 1));
+        family(&world, &engine, &format!("- detached: {detached}\n- guard: {guard}"), between).await;
+
+        let cancel = finished(&engine, Command::cancel(), Query::default()).await;
+
+        world.until(world.now() + 1000).await;
+        assert_eq!((cancel.done, cancel.skipped, world.names()), (between as u64 + 3, 0, vec![]));
+        assert_eq!(world.count("ps_instances WHERE status <> 4"), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_with_new_input_does_the_work_of_a_faulted_family_once() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let check = "{ if: .is_bad, raise: { error: { type: 'urn:bad', status: 400 } } }";
+    engine.deploy(&flow("kid", &format!("- check: {check}\n- it: {}", work("ship", 1)))).await.unwrap();
+    let parent = family(&world, &engine, &format!("- kid: {KID}"), 0).await;
+    let mut faulted = Query::default();
+    faulted.status = Some(Status::Faulted);
+
+    let retry = finished(&engine, Command::retry().input(json!({})), faulted).await;
+
+    output(engine.handle(parent)).await;
+    world.until(world.now() + 1000).await;
+    assert_eq!((retry.done, retry.skipped, world.names()), (1, 1, vec!["ship".to_owned()]));
+}

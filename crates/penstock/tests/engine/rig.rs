@@ -69,7 +69,7 @@ pub struct World {
     directory: tempfile::TempDir,
     began: Instant,
     began_at: SystemTime,
-    clock: Clock,
+    pub clock: Clock,
     pub log: Arc<Mutex<Log>>,
 }
 
@@ -97,8 +97,12 @@ impl World {
     }
 
     pub fn builder(&self, settings: &[&str]) -> Builder {
+        self.with_work(self.bare(settings).allow_sql())
+    }
+
+    pub fn with_work(&self, builder: Builder) -> Builder {
         let (log, began) = (self.log.clone(), self.began);
-        self.bare(settings).allow_sql().function("work", move |call: Call, context: Context| {
+        builder.function("work", move |call: Call, context: Context| {
             let running = Running(log.clone());
             let mut log = log.lock();
             log.running += 1;

@@ -1,6 +1,6 @@
 //! Flows that start by themselves: at times, on events, and when other instances end.
 
-use penstock::{Clock, Command, Event, HostMode, Priority, Query};
+use penstock::{Clock, Command, Engine, Event, HostMode, Priority, Query};
 use serde_json::json;
 
 use crate::rig::*;
@@ -243,5 +243,35 @@ async fn a_rerun_of_a_scheduled_run_obeys_overlap() {
         output(engine.handle(rerun)).await;
         world.until(31_000).await;
         assert_eq!(seconds(&world), expected, "{overlap}");
+    }
+}
+
+/// It has a SQLite store in both suites, since a copy of that is a file.
+#[tokio::test(start_paused = true)]
+async fn runs_that_a_restored_store_makes_again_repeat_their_keys() {
+    let world = World::new();
+    let (first, backup) = (world.path().with_extension("first"), world.path().with_extension("backup"));
+    let open = async |path| world.with_work(Engine::builder(path).clock(world.clock)).open().await.unwrap();
+    let engine = open(&first).await;
+    let child = "{ run: { workflow: { namespace: test, name: teller, version: '1.0.0' } } }";
+    let tell = "- tell: { emit: { event: { with: { type: told } } } }";
+    let hearer = format!("- it: {}\nschedule: {{ on: {{ one: {{ with: {{ type: told }} }} }} }}", work("heard", 1));
+    let ticker = format!("- it: {}\n{tell}\n- child: {child}\nschedule: {{ every: PT10S }}", work("run", 1));
+    for (name, tasks) in [("teller", tell), ("hearer", &hearer), ("ticker", &ticker)] {
+        engine.deploy(&flow(name, tasks)).await.unwrap();
+    }
+    engine.shutdown().await;
+    rusqlite::Connection::open(&first).unwrap().execute("VACUUM INTO ?", [backup.to_str()]).unwrap();
+
+    let engine = open(&first).await;
+    world.until(12_000).await;
+    engine.shutdown().await;
+    let _restored = open(&backup).await;
+    world.until(25_000).await;
+
+    for (name, each) in [("run", 1), ("heard", 2)] {
+        let keys = Vec::from_iter(world.calls(name).into_iter().map(|call| call.key));
+        assert_eq!((keys.len(), &keys[..each]), (3 * each, &keys[each..2 * each]), "{name}");
+        assert_eq!(std::collections::HashSet::<_>::from_iter(&keys).len(), 2 * each, "{name}");
     }
 }

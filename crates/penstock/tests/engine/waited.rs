@@ -76,9 +76,9 @@ impl Commits for Waited {
         .await
     }
 
-    async fn begin(&self, limit: Duration) -> Result<Box<dyn Transaction>> {
+    async fn begin(&self, limit: Duration, isolation: Isolation) -> Result<Box<dyn Transaction>> {
         let store = self.store.clone();
-        Ok(Box::new(Open(Some(waited(async move { store.begin(limit).await }).await?))))
+        Ok(Box::new(Open(Some(waited(async move { store.begin(limit, isolation).await }).await?))))
     }
 
     fn format(&self) -> u32 {

@@ -240,9 +240,9 @@ impl Commits for Link {
         Ok(())
     }
 
-    async fn begin(&self, _: Duration) -> Result<Box<dyn Transaction>> {
+    async fn begin(&self, _: Duration, isolation: Isolation) -> Result<Box<dyn Transaction>> {
         let (store, turn) = (self.store(), self.0.reach().await?);
-        let transaction = Some(at_once(async move { store.begin(DAY).await })?);
+        let transaction = Some(at_once(async move { store.begin(DAY, isolation).await })?);
         Ok(Box::new(Open { transaction, process: self.0.clone(), turn }))
     }
 

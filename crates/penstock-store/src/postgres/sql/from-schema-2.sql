@@ -1,5 +1,7 @@
 -- Migrates schemas 1 and 2, which have the same tables, to the one in schema.sql.
 
+CREATE TABLE ps_transaction_lock ();
+
 ALTER TABLE ps_letters RENAME TO ps_inbox;
 ALTER TABLE ps_orders RENAME TO ps_pending_commands;
 ALTER TABLE ps_notices RENAME TO ps_notifications;

@@ -13,6 +13,9 @@
 CREATE TABLE ps_version (version int NOT NULL);
 INSERT INTO ps_version VALUES (0);
 
+-- Every transaction of a flow's SQL locks this table, so that one of them can have a turn alone.
+CREATE TABLE ps_transaction_lock ();
+
 CREATE TABLE ps_hosts (
     id             bigint  PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     name           text    NOT NULL,

@@ -123,6 +123,10 @@ statements! {
               WHERE instance = $seq AND NOT is_consumed ORDER BY position LIMIT $most) m
         LEFT JOIN ps_events e ON e.seq = m.event AND octet_length(e.event) + coalesce(octet_length(e.raw), 0) <= $most_bytes
         ORDER BY position";
+    /// Each with its event, when it came, and whether it was sent directly. It leaves out what `sender` has sent directly.
+    fn waiting_except_from(seq: Seq, sender: &str) -> (i64, Micros, bool) = "SELECT event, at, is_direct
+        FROM ps_inbox m {^INDEXED BY ps_inbox_waiting} WHERE instance = $seq AND NOT is_consumed
+          AND NOT (is_direct AND (SELECT source FROM ps_events e WHERE e.seq = m.event) = $sender) ORDER BY position";
     fn consume(seq: Seq, position: i64) -> () =
         "UPDATE ps_inbox SET is_consumed = true WHERE instance = $seq AND NOT is_consumed AND position = $position";
     fn decline(seq: Seq, position: i64) -> () = "DELETE FROM ps_inbox WHERE instance = $seq AND NOT is_consumed AND position = $position";

@@ -198,6 +198,7 @@ statements! {
     fn replace_start(identity: &Identity, labels: Option<&str>) -> () =
         "UPDATE ps_instances SET fairness = $fairness, fairness_weight = $fairness_weight, labels = $labels, trace = @trace WHERE seq = $seq";
     fn add_label(seq: Seq, name: &str, value: &str) -> () = "INSERT INTO ps_labels (instance, name, value) VALUES (#seq, $name, $value)";
+    fn label_named(seq: Seq, name: &str) -> String = "SELECT value FROM ps_labels WHERE instance {+ 0} = $seq AND name || '' = $name";
     fn labels(seq: Seq) -> Option<String> = "SELECT labels FROM ps_instances WHERE seq = $seq";
     fn version_and_labels(seq: Seq) -> (String, Option<String>) =
         "SELECT (SELECT version FROM ps_definitions d WHERE d.id = definition), labels FROM ps_instances WHERE seq = $seq";

@@ -91,7 +91,7 @@ async fn a_dead_host_s_open_transaction_cannot_keep_its_instances() {
     let (dead, heir) = (Host::join_expired(&one, "dead").await, Host::join(&other, "heir").await);
     let id = dead.hold().await;
     let table = database.sql("SELECT 'ps_version'::regclass::oid");
-    let mut stuck = one.begin(Duration::from_secs(3600)).await.unwrap();
+    let mut stuck = one.begin(Duration::from_secs(3600), Isolation::Serializable).await.unwrap();
     stuck.execute(format!("SELECT 1 FROM pg_advisory_xact_lock_shared({table}, {})", dead.id), vec![]).await.unwrap();
 
     while status(&other, id).await == Running {

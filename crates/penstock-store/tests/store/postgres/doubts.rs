@@ -113,7 +113,7 @@ async fn a_cut_transaction_is_interrupted_or_in_doubt_and_its_revision_tells_whi
         database.sql("CREATE TABLE ledger (n int)");
         let host = Host::join(&store, "a").await;
         let step = checkpoint(host.hold().await, 0, Next::Hold(Running));
-        let mut transaction = store.begin(Duration::from_secs(600)).await.unwrap();
+        let mut transaction = store.begin(Duration::from_secs(600), Isolation::Serializable).await.unwrap();
         proxy.cut_once(text, cut);
 
         let error = match transaction.execute("insert into ledger values (1)".into(), vec![]).await {

@@ -16,11 +16,12 @@ const LONG: Duration = Duration::from_secs(600);
 async fn a_flow_s_sql_cannot_touch_the_engine_however_indirectly() {
     let (database, store) = fresh().await;
     database.sql("CREATE VIEW spy AS SELECT hash FROM ps_tokens");
-    let mut transaction = store.begin(LONG).await.unwrap();
+    let mut transaction = store.begin(LONG, Isolation::Serializable).await.unwrap();
     for query in [
         "select count(*) from penstock.ps_instances",
         "delete from Penstock.PS_Tokens",
         "drop table penstock.ps_queue",
+        "drop table penstock.ps_transaction_lock",
         "drop index penstock.ps_queue_in_order",
         "drop function penstock.ps_clock",
         "alter schema penstock rename to other",
@@ -44,7 +45,7 @@ async fn a_flow_s_sql_cannot_touch_the_engine_however_indirectly() {
 async fn parameters_take_the_types_of_the_query_and_rows_come_as_json() {
     let (database, store) = fresh().await;
     database.sql("CREATE TYPE mood AS ENUM ('glad')");
-    let mut transaction = store.begin(LONG).await.unwrap();
+    let mut transaction = store.begin(LONG, Isolation::Serializable).await.unwrap();
     let text = |text: &str| Param::Text(text.to_owned());
     let array = Param::Array { json: String::new(), items: vec![text("a\"\\,"), Param::Null] };
     let row = |item| Param::Array { json: format!("[\"{item}\"]"), items: vec![text(item)] };
@@ -90,7 +91,10 @@ async fn parameters_take_the_types_of_the_query_and_rows_come_as_json() {
 async fn of_two_transactions_that_deadlock_one_may_run_again() {
     let (database, store) = fresh().await;
     database.sql("CREATE TABLE ledger AS SELECT generate_series(1, 2) AS n");
-    let (mut a, mut b) = (store.begin(LONG).await.unwrap(), store.begin(LONG).await.unwrap());
+    let (mut a, mut b) = (
+        store.begin(LONG, Isolation::Serializable).await.unwrap(),
+        store.begin(LONG, Isolation::Serializable).await.unwrap(),
+    );
     let lock = |row: u8| format!("select from ledger where n = {row} for update");
     tokio::try_join!(a.execute(lock(1), vec![]), b.execute(lock(2), vec![])).unwrap();
     let outcomes: [_; 2] = tokio::join!(a.execute(lock(2), vec![]), b.execute(lock(1), vec![])).into();
@@ -116,10 +120,10 @@ async fn nothing_of_a_session_outlasts_its_transaction() {
         (select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()) as locks,
         (select count(*) from pg_cursors where name = 'mine') as cursors, to_json(array(select pg_listening_channels())),
         (select count(*) from pg_prepared_statements where name = 'mine') as prepared";
-    let fresh = ask(&mut *store.begin(LONG).await.unwrap(), state).await;
+    let fresh = ask(&mut *store.begin(LONG, Isolation::Serializable).await.unwrap(), state).await;
 
     for commits in [true, false] {
-        let mut transaction = store.begin(LONG).await.unwrap();
+        let mut transaction = store.begin(LONG, Isolation::Serializable).await.unwrap();
         for query in [
             "select set_config('app.tenant', 'acme', false), set_config('work_mem', '9MB', false) as b, 'glad'::mood",
             "create temp table scratch (n int)",
@@ -137,7 +141,7 @@ async fn nothing_of_a_session_outlasts_its_transaction() {
             drop(transaction);
         }
 
-        let mut next = store.begin(LONG).await.unwrap();
+        let mut next = store.begin(LONG, Isolation::Serializable).await.unwrap();
         assert_eq!(ask(&mut *next, state).await, fresh, "{commits}");
         assert!(next.execute("select lastval()".into(), vec![]).await.is_err());
     }
@@ -163,7 +167,7 @@ async fn a_foreign_server_s_failure_is_the_flow_s_own_error() {
     );
     let url = database.url().replace("penstock@", "postgres@");
     assert!(Postgres::psql().args(["-d", &url, "-c", &setup]).status().unwrap().success());
-    let mut transaction = store.begin(LONG).await.unwrap();
+    let mut transaction = store.begin(LONG, Isolation::Serializable).await.unwrap();
 
     let unreachable = transaction.execute("select * from far".into(), vec![]).await;
     ask(&mut *transaction, "insert into remote values (1), (1)").await;
@@ -174,4 +178,36 @@ async fn a_foreign_server_s_failure_is_the_flow_s_own_error() {
         "{unreachable:?}"
     );
     assert!(matches!(&refused, Err(SqlError::RolledBack(it)) if it.contains("duplicate key")), "{refused:?}");
+}
+
+#[needs(postgres)]
+#[tokio::test]
+async fn a_write_that_rests_on_an_outdated_read_conflicts_whoever_came_between() {
+    let (database, store) = fresh().await;
+    database.sql("CREATE TABLE stock AS SELECT 5 AS n");
+    for isolation in [Isolation::Serializable, Isolation::SerializableAlone] {
+        let mut transaction = store.begin(LONG, isolation).await.unwrap();
+        ask(&mut *transaction, "select n from stock").await;
+        database.sql("UPDATE stock SET n = n - 1");
+        let written = transaction.execute("update stock set n = 4".into(), vec![]).await;
+        assert_eq!(written, Err(SqlError::Conflict(Isolation::SerializableAlone)));
+    }
+}
+
+#[needs(postgres)]
+#[tokio::test]
+async fn a_batch_that_reaches_others_does_not_commit_from_a_snapshot() {
+    let (_database, store) = fresh().await;
+    let host = Host::join(&store, "a").await;
+    let id = host.hold().await;
+    let added = vec![Permit { number: 1, limit: "api".into(), is_action_scoped: false }];
+    let permits = Some(Permits { added, dropped: vec![], takes: false });
+    let checkpoints = vec![Checkpoint { permits, ..checkpoint(id, 0, Next::Hold(Running)) }];
+    let commit = async |isolation| {
+        let batch = Batch { checkpoints: checkpoints.clone(), ..host.batch() };
+        store.begin(LONG, isolation).await.unwrap().commit(batch).await.map(drop)
+    };
+
+    assert_eq!(commit(Isolation::Serializable).await, Err(SqlError::Conflict(Isolation::Alone)));
+    assert_eq!(commit(Isolation::Alone).await, Ok(()));
 }

@@ -79,7 +79,7 @@ async fn random_changes_keep_each_row_in_its_place() {
 async fn a_flow_s_sql_cannot_touch_the_engine() {
     let (_directory, store) = fresh().await;
     Host::join(&store, "a").await;
-    let mut transaction = store.begin(std::time::Duration::from_secs(600)).await.unwrap();
+    let mut transaction = store.begin(std::time::Duration::from_secs(600), Isolation::Serializable).await.unwrap();
     for query in [
         "create table mine (n integer primary key autoincrement)",
         "create trigger kept after delete on mine begin select 1; end",
@@ -118,7 +118,7 @@ async fn a_flow_s_sql_cannot_touch_the_engine() {
 #[tokio::test]
 async fn a_parameter_that_is_cast_to_a_blob_is_read_as_base64() {
     let (_directory, store) = fresh().await;
-    let mut transaction = store.begin(std::time::Duration::from_secs(600)).await.unwrap();
+    let mut transaction = store.begin(std::time::Duration::from_secs(600), Isolation::Serializable).await.unwrap();
     let output =
         transaction.execute("select hex(cast(? as BLOB)) as it".into(), vec![Param::Text("AP8=".into())]).await;
     assert_eq!(output.unwrap(), r#"{"rows":[{"it":"00FF"}],"affected":0}"#);
@@ -127,7 +127,7 @@ async fn a_parameter_that_is_cast_to_a_blob_is_read_as_base64() {
 #[tokio::test]
 async fn a_parameter_is_no_blob_within_a_larger_operand_and_is_refused_where_that_is_unclear() {
     let (_directory, store) = fresh().await;
-    let mut transaction = store.begin(std::time::Duration::from_secs(600)).await.unwrap();
+    let mut transaction = store.begin(std::time::Duration::from_secs(600), Isolation::Serializable).await.unwrap();
     for query in ["create table files (data blob)", "create table notes (data text)"] {
         transaction.execute(query.into(), vec![]).await.unwrap();
     }

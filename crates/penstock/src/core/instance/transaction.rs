@@ -57,7 +57,7 @@ impl Transaction {
             Phase::Advance(result) => {
                 let progress = copy.advance(result, replace(&mut self.budget, TASKS_PER_TURN), now);
                 if take(&mut copy.effects.commits) {
-                    let (change, written) = copy.snapshot(None)?;
+                    let (change, written) = copy.snapshot_of_transaction()?;
                     (Phase::Committing(progress, written), Output::Commit(change))
                 } else if copy.machine.zone() != Some(self.first.ticket) {
                     copy.mark(Unsaved::Work);

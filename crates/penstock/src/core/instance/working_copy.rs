@@ -416,6 +416,18 @@ impl WorkingCopy {
         Ok((Change::Snapshot(snapshot.into()), Written::Snapshot { parts: ledger, topics, permits }))
     }
 
+    /// Leaves the permits that are done with to the next checkpoint. Returning one serves its limit's line, for which the
+    /// transaction would have to run alone.
+    pub fn snapshot_of_transaction(&mut self) -> Result<(Change, Written), PastLimit> {
+        let (mut change, mut written) = self.snapshot(None)?;
+        if let (Change::Snapshot(snapshot), Written::Snapshot { permits, .. }) = (&mut change, &mut written)
+            && let Some(returned) = snapshot.permits.take_if(|permits| permits.added.is_empty())
+        {
+            permits.extend(returned.dropped);
+        }
+        Ok((change, written))
+    }
+
     /// Whether the store has all of a change already. An instance that was paused before an action comes back asking
     /// for just that action.
     pub fn is_stored(&self, change: &Change) -> bool {

@@ -66,6 +66,12 @@ fn start_of(handle: &InstanceHandle, child: &Child, chosen: &Chosen) -> Result<R
         );
         return refuse(Standard::Configuration, detail);
     }
+    // A deploy finds this too, unless the child's name is computed.
+    if let Some(limit) = child.origin.limit_inside_itself(&chosen.flow) {
+        let detail =
+            format!("nested limits could deadlock: {} has the limit `{limit}`, and is awaited inside that", child.flow);
+        return refuse(Standard::Configuration, detail);
+    }
     let (fairness_key, fairness_weight) = (own.fairness_key.clone(), own.fairness_weight);
     let options = StartOptions { fairness_key, fairness_weight, ..StartOptions::default() };
     let (tags, admission) =

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use penstock_flow::action::Action;
 use penstock_flow::machine::Machine;
 use penstock_flow::{Value, redact};
-use penstock_store::{Param, SqlError, Transaction};
+use penstock_store::{Isolation, Param, SqlError, Transaction};
 
 use super::STORE_RETRY;
 use crate::core::change::Change;
@@ -58,9 +58,14 @@ pub(super) fn hide_secrets(mut input: Input, machine: &Machine) -> Input {
     input
 }
 
-/// The transaction that is open, if one is, and its deadline. Dropping it rolls back.
+/// Dropping it rolls back.
 #[derive(Default)]
-pub(super) struct Sql(Option<(Box<dyn Transaction>, Instant)>);
+pub(super) struct Sql {
+    /// The transaction that is open, if one is, and its deadline.
+    open: Option<(Box<dyn Transaction>, Instant)>,
+    /// That of the next block, if the last one has conflicted.
+    isolation: Option<Isolation>,
+}
 
 impl Sql {
     /// `None` if there is no statement, and the transaction goes on.
@@ -70,12 +75,16 @@ impl Sql {
         action: Option<Action>,
     ) -> Result<Option<Input>, Gone> {
         let host = handle.host.clone();
-        let (transaction, deadline) = match &mut self.0 {
+        let (transaction, deadline) = match &mut self.open {
             Some(open) => open,
             None => {
                 let limit = host.settings.persistence.transaction_timeout;
-                match host.store.begin(limit).await {
-                    Ok(transaction) => self.0.insert((transaction, Instant::now() + limit)),
+                let isolation = match action {
+                    Some(Action::Sql { .. }) => Isolation::Statement,
+                    _ => self.isolation.unwrap_or(Isolation::Serializable),
+                };
+                match host.store.begin(limit, isolation).await {
+                    Ok(transaction) => self.open.insert((transaction, Instant::now() + limit)),
                     Err(error) => {
                         tokio::time::sleep(STORE_RETRY).await;
                         return Ok(Some(Input::RolledBack(SqlError::Unavailable(error.to_string()))));
@@ -101,21 +110,30 @@ impl Sql {
     }
 
     pub async fn commit(&mut self, handle: &mut InstanceHandle, change: Change) -> Result<Input, Gone> {
-        let Some((transaction, _)) = self.0.take() else { return Ok(Input::RolledBack(SqlError::TimedOut)) };
+        let Some((transaction, _)) = self.open.take() else { return Ok(Input::RolledBack(SqlError::TimedOut)) };
         match handle.commit(transaction, change).await {
-            Ok(()) => Ok(Input::Saved),
+            Ok(()) => {
+                self.isolation = None;
+                Ok(Input::Saved)
+            }
             Err(error) => self.fail(error).await,
         }
     }
 
     async fn fail(&mut self, error: SqlError) -> Result<Input, Gone> {
-        self.0 = None;
+        self.open = None;
         match error {
             SqlError::NotHeld => return Err(Gone),
+            SqlError::Conflict(isolation) => {
+                if self.isolation.replace(isolation) == Some(isolation) {
+                    tracing::warn!("a transaction keeps conflicting with another program's writes, and runs again");
+                    tokio::time::sleep(RERUN_GAP).await;
+                }
+            }
             SqlError::Interrupted(_) | SqlError::Unavailable(_) | SqlError::InDoubt(_) => {
                 tokio::time::sleep(RERUN_GAP).await
             }
-            SqlError::TimedOut | SqlError::Statement(_) | SqlError::RolledBack(_) => {}
+            SqlError::TimedOut | SqlError::Statement(_) | SqlError::RolledBack(_) => self.isolation = None,
         }
         Ok(Input::RolledBack(error))
     }
