@@ -28,14 +28,15 @@ async def branch(flow):
         lambda flow: flow.child("charge", "shop/charge"),
     ],
 )
-def test_work_without_its_await_faults_the_instance_also_in_a_retry(replay, forget):
-    async def function(flow, _):
+def test_work_that_an_early_return_leaves_is_logged_and_does_not_fault_the_instance(replay, forget, caplog):
+    async def function(flow, is_cached):
         await flow.race(flow.sleep("first", "1h"), flow.listen("early", "never"))
-        forget(flow)
+        work = forget(flow)
+        return "cached" if is_cached else await work
 
-    with pytest.raises(FlowFaulted, match="charge#1") as raised:
-        FlowTest(function, run_steps=True, replay=replay).retry().run()
-    assert raised.value.error["title"] == "An await is missing"
+    test = FlowTest(function, run_steps=True, replay=replay)
+    assert (test.run(True), test.steps) == ("cached", [])
+    assert "without waiting for charge#1" in caplog.text
 
 
 def test_a_task_that_is_just_a_step_runs_unless_it_is_cancelled(replay):
@@ -47,7 +48,7 @@ def test_a_task_that_is_just_a_step_runs_unless_it_is_cancelled(replay):
     assert (test.run(), test.steps) == (None, ["mail"])
 
 
-def test_the_loser_of_a_race_is_not_taken_for_a_missing_await(replay):
+def test_the_loser_of_a_race_is_not_taken_for_a_missing_await(replay, caplog):
     async def tidy(flow):
         try:
             await flow.listen("never", "never")
@@ -66,6 +67,7 @@ def test_the_loser_of_a_race_is_not_taken_for_a_missing_await(replay):
 
     for function in (cleans_up, decided):
         assert FlowTest(function, run_steps=True, replay=replay).run() == "done"
+    assert "without waiting" not in caplog.text
 
 
 def test_a_wait_that_nothing_has_awaited_is_logged(replay, caplog):
@@ -107,3 +109,20 @@ def test_a_failed_task_that_was_awaited_read_cancelled_or_raced_does_not_fault_t
             return read.exception().title
 
     assert FlowTest(function, replay=replay).step("charge", OSError).run() == "OSError"
+
+
+def test_a_cancelled_task_whose_clean_up_fails_does_not_fault_the_instance(replay):
+    async def tidy(flow):
+        try:
+            await flow.listen("never", "never")
+        finally:
+            await charge(flow)
+
+    async def function(flow, _):
+        task = asyncio.create_task(tidy(flow))
+        await flow.sleep("first", "1h")
+        task.cancel()
+        await flow.sleep("second", "1h")
+        return "done"
+
+    assert FlowTest(function, replay=replay).step("charge", OSError).run() == "done"

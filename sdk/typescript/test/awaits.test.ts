@@ -23,20 +23,31 @@ const forgetful: Record<string, (flow: Flow) => unknown> = {
 
 for (const replay of [false, true]) {
   for (const [what, forget] of Object.entries(forgetful)) {
-    test(`${what} without its await faults the instance, also in a retry, with replay: ${String(replay)}`, async () => {
-      const run = async (flow: Flow) => {
+    test(`${what} that an early return leaves is logged, with replay: ${String(replay)}`, async (context) => {
+      const warn = context.mock.method(process, 'emitWarning', () => undefined);
+      const run = async (flow: Flow, isCached: boolean) => {
         await flow.race([flow.sleep('first', '1h'), flow.listen('early', 'never')]);
-        forget(flow);
+        const work = forget(flow);
+        return isCached ? 'cached' : await work;
       };
-      for (const retries of [0, 1]) {
-        const { error } = await testFlow(run, {}, { replay, retries, children: { 'shop/charge': null } });
-        assert.equal(error?.title, 'An await is missing');
-        assert.match(error.message, /charge#1/);
-      }
+      const { output } = await testFlow(run, true, { replay, children: { 'shop/charge': null } });
+      assert.equal(output, 'cached');
+      assert.match(String(warn.mock.calls[0]?.arguments[0]), /without waiting for charge#1/);
     });
   }
 
-  test(`the loser of a race is not taken for a missing await, with replay: ${String(replay)}`, async () => {
+  test(`a step may lose a race to a promise that has settled, with replay: ${String(replay)}`, async (context) => {
+    context.mock.method(process, 'emitWarning', () => undefined);
+    const run = async (flow: Flow) => {
+      const stop = flow.sleep('stop', '1m').then(() => 'stopped');
+      await flow.sleep('later', '1h');
+      return Promise.race([stop, charge(flow)]);
+    };
+    assert.equal((await testFlow(run, {}, { replay })).output, 'stopped');
+  });
+
+  test(`the loser of a race is not taken for a missing await, with replay: ${String(replay)}`, async (context) => {
+    const warn = context.mock.method(process, 'emitWarning', () => undefined);
     const late = (flow: Flow) => Promise.race([branch(flow), flow.sleep('now', 0)]).then(() => 'done');
     const decided = async (flow: Flow) => {
       const stop = flow.sleep('stop', '1m');
@@ -45,6 +56,7 @@ for (const replay of [false, true]) {
       return 'done';
     };
     for (const run of [late, decided]) assert.equal((await testFlow(run, {}, { replay })).output, 'done');
+    assert.equal(warn.mock.callCount(), 0);
   });
 }
 

@@ -20,7 +20,6 @@ from ._loop import FlowLoop
 from ._ordering import FlowFuture
 from ._run import BRIEF_WAIT_SECONDS, ENGINE_SECONDS, Call, RequestPlan, Run
 from ._step import Retry, StepFunction, StepPlan, Stubs
-from ._task import Failure
 from ._undo import DEFAULT_RETRY, Scope, Undo, UndoFunction, Undos
 
 T = TypeVar("T")
@@ -422,24 +421,18 @@ class AsyncFlow(_Calls[Pending]):
                 raise error
 
     def _check_awaits(self, unheeded: Mapping[Call, Pending]) -> None:
-        """A call cannot have lost a race if the function has not waited since it made the call, or the call's task."""
-        stray = []
+        """A call cannot have lost a race if the function has not waited since it made the call, or the call's task.
+
+        It may still be work or a deadline that an early return did not need, so it is no reason to fault.
+        """
         for call, pending in self._pending.items():
-            plan, is_new = call.plan, pending._waits == _waits.get()
+            plan = call.plan
             if call.is_settling or (call in unheeded and (isinstance(plan, StepPlan) or plan.must_end)):
                 continue
-            if is_new and (isinstance(plan, StepPlan) or plan.is_child):
-                remedy = "await that call, or the task or the `gather` that has it"
-                raise Failure(
-                    f"the function returned without waiting for {call.id}; {remedy}", title="An await is missing"
-                )
-            if is_new or call in self._unheeded:
-                stray.append(call.id)
-        if stray:
-            # A wait may be a deadline that this path did not need, so it is no reason to fault.
-            _log.warning(
-                "the instance %s returned without waiting for %s; is an `await` missing?", self.instance, stray[0]
-            )
+            if pending._waits == _waits.get() or call in self._unheeded:
+                message = "the instance %s returned without waiting for %s; is an `await` missing?"
+                _log.warning(message, self.instance, call.id)
+                return
 
     def _abandon(self, call: Call) -> None:
         self._pending.pop(call, None)

@@ -21,8 +21,12 @@ class FlowFuture(asyncio.Future[Any]):
 
 
 class FlowTask(FlowFuture, asyncio.Task[Any]):
-    # It has been given to `asyncio.wait` or the like, and so may be the loser of a race.
+    # It has been cancelled, or given to `asyncio.wait` or the like, and so may be the loser of a race.
     _is_watched = False
+
+    def cancel(self, msg: Any = None) -> bool:
+        self._is_watched = True
+        return super().cancel(msg)
 
     def add_done_callback(self, callback: Any, /, **options: Any) -> None:
         self._is_watched |= getattr(callback, "__module__", None) == asyncio.tasks.__name__

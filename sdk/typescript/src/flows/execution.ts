@@ -9,7 +9,7 @@
 
 import { setImmediate as nextLoop } from 'node:timers/promises';
 
-import { Failure, errorJson } from '../failure.js';
+import { errorJson } from '../failure.js';
 import { encode } from '../json.js';
 import { type Attempt, type JournalPage, type Outcome, YIELDED } from '../runner/messages.js';
 import type { TraceContext } from '../tracing.js';
@@ -68,7 +68,7 @@ export class Execution implements FlowOwner {
   readonly #heldBack = new Set<Call>();
   /** Calls that failed when nothing awaited them. */
   readonly #unheard: [Call, CallError][] = [];
-  /** The function's calls since it last took an outcome. None of them can have lost a race. */
+  /** The function's calls since it last took an outcome. None of them can have lost a race to another call. */
   #fresh: Call[] = [];
   readonly #rejections = new Rejections();
   #settled = 0;
@@ -78,7 +78,6 @@ export class Execution implements FlowOwner {
   /** The function has returned, and its ending waits for Node's event loop. No entry would end a pause made now. */
   #isReturning = false;
   #mustCheckAwaits = false;
-  #missingAwait: Failure | undefined;
   readonly #instance: string;
   #mayEndSoon = false;
   #stopLingering: (() => void) | undefined;
@@ -212,7 +211,6 @@ export class Execution implements FlowOwner {
       await nextLoop();
       this.#isReturning = false;
       this.#schedule();
-      if (this.#missingAwait !== undefined) throw this.#missingAwait;
       // What would fault the flow after its return must come first, so that it can be undone.
       if (flow.undos.isUsed) {
         // The loser of a race that has an undo ends its try, and begins no other.
@@ -288,7 +286,7 @@ export class Execution implements FlowOwner {
   }
 
   /**
-   * Finds the calls that a missing `await` has left open. It runs in the first turn after the function's return, when
+   * Logs a call that a missing `await` may have left open. It runs in the first turn after the function's return, when
    * every branch has come to rest and no further outcome has been given, so a replay finds the same calls.
    */
   #checkAwaits(): void {
@@ -296,16 +294,10 @@ export class Execution implements FlowOwner {
     if (this.journal.isCancelled) return;
     const fresh = new Set(this.#fresh);
     const open = [...this.#ready, ...this.#open].filter((it) => it.scope !== undefined && it.phase !== 'settled');
-    const stray = open.filter((it) => !this.#settling.has(it) && (it.isAwaited ? fresh.has(it) : it.isWait));
-    const isWork = (it: Call) => it instanceof StepCall || (it instanceof RequestCall && it.isChild);
-    const lost = this.#fresh.find((it) => isWork(it) && stray.includes(it));
-    if (lost !== undefined) {
-      const detail = `the function returned without waiting for ${lost.record.id}; await that call, or the branch that makes it`;
-      this.#missingAwait = new Failure(detail, { title: 'An await is missing' });
-    } else if (stray[0] !== undefined) {
-      // A wait may be a deadline that this path did not need, so it is no reason to fault.
-      this.environment.warn(`the instance ${this.#instance} returned without waiting for ${stray[0].record.id}; is an \`await\` missing?`);
-    }
+    const stray = open.find((it) => !this.#settling.has(it) && (it.isAwaited ? fresh.has(it) : it.isWait));
+    if (stray === undefined) return;
+    // It may be work that an early return did not need, or have lost a race to a timer, so it is no reason to fault.
+    this.environment.warn(`the instance ${this.#instance} returned without waiting for ${stray.record.id}; is an \`await\` missing?`);
   }
 
   /** Does what is new, now that the function has been given every outcome that it waits for. */
