@@ -307,3 +307,13 @@ test('an exception in a turn faults the instance, and does not end the process',
   const { status, error } = await testFlow(() => Promise.reject(thrown), {});
   assert.deepEqual([status, error?.message], ['faulted', 'unreadable']);
 });
+
+test('a class of errors as `retry.when` retries only its instances', async () => {
+  class Busy extends Error {}
+  for (const [when, error, tries] of [[TypeError, new TypeError(), 3], [TypeError, new Error(), 1], [Busy, new Busy(), 3]] as const) {
+    let count = 0;
+    const fail = () => (count++, Promise.reject(error));
+    await testFlow((flow: Flow) => flow.step('fail', fail, { retry: { attempts: 3, when } }), {});
+    assert.equal(count, tries);
+  }
+});

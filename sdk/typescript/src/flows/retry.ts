@@ -13,9 +13,14 @@ export interface RetryPolicy {
   factor?: number | undefined;
   /** The longest pause, unless a Failure's `retryAfter` asks for more. The default is an hour, or a longer `delay`. */
   maxDelay?: Duration | undefined;
-  /** Gets what the step threw, or a timeout's Failure, and tells whether to try again. By default it always does. */
-  when?: ((thrown: unknown) => boolean) | undefined;
+  /**
+   * Gets what the step threw, or a timeout's Failure, and tells whether to try again. By default it always does.
+   * A class of errors stands for a test of whether the error is an instance of it.
+   */
+  when?: ((thrown: unknown) => boolean) | ErrorClass | undefined;
 }
+
+type ErrorClass = abstract new (...args: never) => Error;
 
 /** Gives the milliseconds until the next try, or undefined if there is none. */
 export type Backoff = (failedTries: number, thrown: unknown) => number | undefined;
@@ -30,11 +35,17 @@ export function toBackoff(policy: number | RetryPolicy): Backoff {
   const longest = toMilliseconds(maxDelay ?? Math.max(first, 3_600_000), '`retry.maxDelay`');
 
   return (failedTries, thrown) => {
-    const isWanted: unknown = failedTries + 1 <= attempts && (when === undefined || when(thrown));
+    const isWanted: unknown = failedTries + 1 <= attempts && (when === undefined || (isErrorClass(when) ? thrown instanceof when : when(thrown)));
     // A promise is truthy, so every error would be retried.
     if (isWanted instanceof Promise) throw new TypeError('`retry.when` must not be async', { cause: thrown });
     if (!isWanted) return undefined;
     const asked = isFailure(thrown) ? (thrown.retryAfter ?? 0) : 0;
     return Math.max(first === 0 ? 0 : Math.min(first * factor ** (failedTries - 1), longest), asked);
   };
+}
+
+/** Called as a function, `TypeError` would give an error, which is truthy. Under Jest it may be another realm's. */
+function isErrorClass(when: object): when is ErrorClass {
+  const { prototype } = when as { prototype?: object };
+  return prototype !== undefined && 'message' in prototype && 'name' in prototype;
 }
