@@ -1,16 +1,18 @@
 """Pydantic models as values, and as a flow's input."""
 
 import dataclasses
+import itertools
+import math
+import os
 import re
 import uuid
-from datetime import datetime
-from typing import Any
+from datetime import date, datetime
 
 import pytest
 from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretBytes, SecretStr, create_model, field_serializer
 
 from penstock._json import decode, encode, encode_exact
-from penstock.testing import FlowFaulted, FlowTest
+from penstock.testing import FlowTest
 
 
 def holding(kind, value, **options):
@@ -23,13 +25,9 @@ def holding(kind, value, **options):
         (holding(SecretStr, SecretStr("hunter2")), ".it is a secret"),
         (holding(dict[int, list[SecretBytes]], {1: [SecretBytes(b"hunter2")]}), '.it["1"][0] is a secret'),
         (RootModel[SecretStr]("hunter2"), " is a secret"),
-        (holding(int, 5, serialization_alias="Qty"), ".it is written as 'Qty'"),
-        (holding(int, 5, validation_alias="Qty"), ".it is written as 'it'"),
-        (holding(dict, {"a": float("nan")}), ".it.a is NaN"),
-        (holding(Any, holding(Any, float("inf"))), ".it.it is NaN or infinite"),
     ],
 )
-def test_a_model_that_json_would_change_is_refused_with_the_path(model, problem):
+def test_a_model_whose_secret_would_be_masked_is_refused_with_the_path(model, problem):
     with pytest.raises(ValueError, match=re.escape(f"$[0]{problem}")):
         encode_exact([model], "the value")
     with pytest.raises(ValueError, match=re.escape(problem)) as raised:
@@ -49,6 +47,22 @@ def test_a_model_that_can_be_read_back_is_written():
 
     login = Login(password="hunter2")
     assert Login.model_validate(decode(encode_exact(login, "the value"))) == login
+
+
+def test_a_model_is_written_in_the_form_that_it_asks_for():
+    class Reading(BaseModel):
+        sensor: str = Field(validation_alias="SensorId")
+        taken_by: str = Field(serialization_alias="takenBy")
+        level: float
+        key: SecretStr = Field(exclude=True)
+
+        @field_serializer("level")
+        def known(self, level):
+            return None if math.isnan(level) else level
+
+    reading = Reading(SensorId="s", taken_by="me", level=math.nan, key="hunter2")
+    for data in (encode(reading), encode_exact(reading, "the value")):
+        assert decode(data) == {"sensor": "s", "takenBy": "me", "level": None}
 
 
 @dataclasses.dataclass
@@ -81,9 +95,53 @@ def test_what_a_default_factory_fills_in_is_the_same_in_every_replay(is_async):
     assert (seen[0].lines[1][1].id, seen[0].key.get_secret_value(), test.steps) == (given, "hunter2", [])
 
 
-def test_a_default_that_varies_and_cannot_be_saved_faults_the_instance_with_its_name():
-    class Login(BaseModel):
-        password: SecretStr = Field(default_factory=lambda: SecretStr(uuid.uuid4().hex))
+def test_saving_a_default_changes_neither_its_type_nor_what_is_set_or_follows_from_it():
+    class Job(BaseModel):
+        id: str = Field(default_factory=uuid.uuid4)
+        day: date = Field(default_factory=datetime.now)
+        nonce: SecretStr = Field(default_factory=lambda: SecretStr(uuid.uuid4().hex))
+        _path: str
 
-    with pytest.raises(FlowFaulted, match="password: its default varies"):
-        FlowTest(lambda flow, _: None, model=Login).run({})
+        def model_post_init(self, _):
+            self._path = f"/jobs/{self.id}"
+
+    seen = []
+
+    def function(flow, job: Job):
+        seen.append((job.id, job.day, job._path, job.model_fields_set))
+        flow.sleep("wait", "1h")
+
+    FlowTest(function, replay=True).run({})
+    id, day = seen[0][:2]
+    assert (type(id), type(day), seen[1:]) == (uuid.UUID, datetime, [(id, day, f"/jobs/{id}", set())])
+
+
+def test_a_default_that_does_not_vary_stays_out_of_the_journal(monkeypatch):
+    class Call(BaseModel):
+        headers: dict[str, str] = Field(default_factory=lambda: {"key": os.environ["KEY"], "id": uuid.uuid4().hex})
+
+    seen = []
+
+    def function(flow, call: Call):
+        seen.append(call.headers)
+        monkeypatch.setenv("KEY", "rotated")
+        flow.sleep("wait", "1h")
+
+    monkeypatch.setenv("KEY", "hunter2")
+    FlowTest(function, replay=True).run({})
+    assert seen == [{"key": key, "id": seen[0]["id"]} for key in ("hunter2", "rotated")]
+
+
+def test_an_instance_that_has_made_calls_without_saving_defaults_goes_on_without_that():
+    seen, numbers = [], itertools.count(1)
+
+    class Job(BaseModel):
+        id: int = Field(default_factory=lambda: next(numbers) if seen else 0)
+
+    def function(flow, job: Job):
+        seen.append(job.id)
+        flow.sleep("first", "1h")
+        flow.sleep("second", "1h")
+
+    FlowTest(function, replay=True).run({})
+    assert seen == [0, 1, 2]

@@ -22,8 +22,37 @@ test('what the schema fills in is the same in every replay', async () => {
   assert.ok(seen.length > 1);
 });
 
-test('a default that varies and cannot be saved faults the instance, which names it', async () => {
-  const input = z.object({ ids: z.set(z.number()).default(() => new Set([++count])) });
-  const { error } = await testFlow(() => null, {}, { input });
-  assert.match(error?.message ?? '', /input\.ids gets a default that varies/);
+test('a value that varies and that JSON cannot carry is left as the schema makes it', async () => {
+  const input = z.object({}).transform(() => ({ seen: new Set([++count]) }));
+  const { output } = await testFlow((_: Flow, valid: unknown) => (valid as z.output<typeof input>).seen.size, {}, { input });
+  assert.equal(output, 1);
+});
+
+test('a default that does not vary stays out of the journal', async () => {
+  let key = 'hunter2';
+  const input = z.object({ headers: z.unknown().default(() => ({ key, id: ++count })) });
+  const seen: unknown[] = [];
+  const run = async (flow: Flow, valid: unknown) => {
+    seen.push((valid as z.output<typeof input>).headers);
+    key = 'rotated';
+    await flow.sleep('wait', '1h');
+  };
+  count = 0;
+  await testFlow(run, {}, { input, replay: true });
+  assert.deepEqual([seen[0], seen.at(-1)], [{ key: 'hunter2', id: 1 }, { key: 'rotated', id: 1 }]);
+});
+
+test('an instance that has made calls without saving defaults goes on without that', async () => {
+  let isDeployed = false;
+  const input = z.object({}).transform(() => (isDeployed ? { id: ++count } : {}));
+  const ids: unknown[] = [];
+  const run = async (flow: Flow, valid: unknown) => {
+    ids.push((valid as { id?: number }).id);
+    isDeployed = true;
+    await flow.sleep('first', '1h');
+    await flow.sleep('second', '1h');
+  };
+  count = 0;
+  await testFlow(run, {}, { input, replay: true });
+  assert.deepEqual(ids.slice(0, 3), [undefined, 1, 2]);
 });

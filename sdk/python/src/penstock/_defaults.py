@@ -1,99 +1,159 @@
 """Keeps what a model's default factories fill into a flow's input the same in every replay.
 
-The input is validated again in each replay, and a default such as a new id or the time would differ. So those values
-are saved once, and every run of the function validates the input with them in it.
+The input is validated again in each replay, and a default such as a new id or the time would differ. So the values that
+vary are saved once, and put in place of those that a replay makes. A default that does not vary may be a secret from
+the environment, and is never saved.
 """
 
 import contextvars
-import importlib
-from collections.abc import Iterator
-from contextlib import suppress
+import copy
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date, datetime
+from datetime import time as time_of_day
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from ._flow_errors import StepFailed
 from ._function import Validator
-from ._json import encode_exact
-from ._models import COLLECTIONS, fields, find_loss, root
+from ._json import decode, encode_exact
+from ._models import COLLECTIONS, fields
 from ._run import Run
 from ._step import StepPlan
-from ._task import Failure
 
 # The name of the step that saves them.
 DEFAULTS = "input:defaults"
+_ID = f"{DEFAULTS}#1"
 
 _CONSTANT_FACTORIES = (None, dict, str, int, float, bool, bytes, *COLLECTIONS)
+# The types that are saved as text, and how each is read back.
+_PARSERS: dict[type, Callable[[str], Any]] = {
+    UUID: UUID,
+    Decimal: Decimal,
+    datetime: datetime.fromisoformat,
+    date: date.fromisoformat,
+    time_of_day: time_of_day.fromisoformat,
+}
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?")
+_YEAR_SECONDS = 366 * 86400
 
 Path = tuple[str | int, ...]
 
 
+@dataclass
+class _Place:
+    """A value in the validated input."""
+
+    holder: Any
+    value: Any
+    # A default factory has made it.
+    is_filled: bool
+
+    def put(self, key: Any, value: Any) -> None:
+        if isinstance(value, datetime) and isinstance(self.value, datetime) and value.tzinfo and self.value.tzinfo:
+            # The text has an offset, and not the zone.
+            value = value.astimezone(self.value.tzinfo)
+        if isinstance(self.holder, dict | list | deque):
+            self.holder[key] = value
+        elif not isinstance(self.holder, tuple):
+            # The model may be frozen, and a default must not come to count as set.
+            object.__setattr__(self.holder, key, value)
+
+
 def validate_steadily(validator: Validator, input: Any, run: Run) -> Any:
-    """Gives what the model makes of the input, to which this adds the saved defaults."""
-    value = validator.validate(input)
-    if value is input or not (filled := dict(_find_filled(value, input, ()))):
+    """Gives what the model makes of a copy of the input, with the saved defaults in it."""
+    value = validator.validate(given := copy.deepcopy(input))
+    is_saved = run.journal.knows(_ID)
+    # An instance that has made calls without this step goes on without it, since its outcome would be out of order.
+    if value is given or not (is_saved or run.journal.is_empty) or not _has_factory(value):
         return value
-    for path, default in _save(filled, run):
-        # A rerun may have another input, whose own values count.
-        if tuple(path) in filled:
-            _put(input, path, default)
-    value = validator.validate(input)
-    if left := dict(_find_filled(value, input, ())):
-        for path, default in _find_filled(validator.validate(input), input, ()):
-            if left.get(path) != default:
-                detail = f"{'.'.join(map(str, path))}: its default varies and cannot be saved; make it in a step"
-                raise Failure(detail, type="validation", title="The input is not valid")
+    again = validator.validate(copy.deepcopy(input))
+    places = list(_compare(value, again, (), (), False))
+    unsteady = [(path, it.value) for path, _, it, varies in places if varies or (it.is_filled and _is_time(it.value))]
+    values = [[path, *form] for path, default in unsteady if (form := _dump(default)) is not None]
+    if not values and not is_saved:
+        return value
+    forms = {tuple(path): form for path, *form in _save(values, run)}
+    for path, key, place, _ in places:
+        if path in forms and forms[path] != _dump(place.value):
+            place.put(key, _load(*forms[path]))
     return value
 
 
-def _find_filled(value: Any, given: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    """The values that factories have made, each with the place in the input at which it could have been given."""
-    value = root(value)
+def _members(value: Any) -> dict[Any, _Place]:
+    if isinstance(value, dict):
+        return {key: _Place(value, it, False) for key, it in value.items()}
+    if isinstance(value, list | tuple | deque):
+        return {index: _Place(value, it, False) for index, it in enumerate(value)}
     if value is None or isinstance(value, str | int | float):
-        return
-    if isinstance(value, COLLECTIONS):
-        for index, item in enumerate(value):
-            yield from _find_filled(item, _get(given, index), (*path, index))
-    elif isinstance(value, dict):
-        # Validation may have converted the keys, and then only their order tells which is which.
-        is_converted = isinstance(given, dict) and len(given) == len(value) and given.keys() != value.keys()
-        for key, item in zip(given if is_converted else value, value.values(), strict=True):
-            yield from _find_filled(item, _get(given, key), (*path, str(key)))
-    else:
-        for field in fields(value):
-            present = [key for key in field.read_keys if isinstance(given, dict) and key in given]
-            key, member = [*present, *field.read_keys, field.name][0], getattr(value, field.name, None)
-            if present or field.name in getattr(value, "model_fields_set", ()):
-                yield from _find_filled(member, _get(given, key), (*path, key))
-            elif field.factory not in _CONSTANT_FACTORIES:
-                yield (*path, key), member
+        return {}
+    given = getattr(value, "model_fields_set", ())
+    private = _members(getattr(value, "__pydantic_private__", None))
+    return private | {
+        it.name: _Place(value, getattr(value, it.name, None), it.name not in given and _may_vary(it.factory))
+        for it in fields(value)
+    }
 
 
-def _save(filled: dict[Path, Any], run: Run) -> Any:
-    """Gives the pairs of a path and a value that the first run has saved."""
-    pairs = []
-    for path, default in filled.items():
-        with suppress(ValueError):
-            dumped = importlib.import_module("pydantic_core").to_jsonable_python(default, by_alias=True)
-            encode_exact(dumped, "the default")
-            if find_loss(default, dumped) is None:
-                pairs.append([path, dumped])
-    if not pairs:
-        return []
-    call = run.open_own(f"{DEFAULTS}#1", StepPlan(lambda: pairs, None, None, None, contextvars.Context(), True))
+def _may_vary(factory: object) -> bool:
+    return factory not in _CONSTANT_FACTORIES
+
+
+def _has_factory(value: Any, parents: tuple[int, ...] = ()) -> bool:
+    members = () if id(value) in parents else _members(value).values()
+    return any(it.is_filled or _has_factory(it.value, (*parents, id(value))) for it in members)
+
+
+def _compare(
+    value: Any, again: Any, path: Path, parents: tuple[int, ...], is_filled: bool
+) -> Iterator[tuple[Path, Any, _Place, bool]]:
+    """The innermost values, each with its path and key, and whether a second validation has made another."""
+    parents, others = (*parents, id(value)), _members(again)
+    for key, place in _members(value).items():
+        if key not in others or id(place.value) in parents:
+            continue
+        other, inner_path = others[key].value, (*path, key if isinstance(key, int) else str(key))
+        place.is_filled |= is_filled
+        inner = _members(place.value)
+        if not inner or inner.keys() != _members(other).keys():
+            is_same = type(other) in (str, int, float) and type(place.value) is type(other) and place.value == other
+            yield inner_path, key, place, not is_same and _dump(place.value) != _dump(other)
+        elif place.value is not other:
+            yield from _compare(place.value, other, inner_path, parents, place.is_filled)
+
+
+def _is_time(value: Any) -> bool:
+    """A reading of the clock may be the same in two validations, and still differ in a replay."""
+    if isinstance(value, int | float):
+        return any(abs(value // unit - int(time.time())) < _YEAR_SECONDS for unit in (1, 1000))
+    return isinstance(value, date | time_of_day) or (isinstance(value, str) and bool(_DATE.fullmatch(value)))
+
+
+def _dump(value: Any) -> list[Any] | None:
+    """The name of the value's type and its JSON form, unless those would not give it back."""
+    if type(value) in _PARSERS:
+        return [type(value).__name__, str(value)]
+    if value is not None and type(value) not in (str, int, float, bool, list, dict):
+        return None
+    try:
+        return ["json", value] if decode(encode_exact(value, "the default")) == value else None
+    except ValueError:
+        return None
+
+
+def _load(kind: str, form: Any) -> Any:
+    return next((parse(form) for it, parse in _PARSERS.items() if it.__name__ == kind), form)
+
+
+def _save(values: list[list[Any]], run: Run) -> Any:
+    """Gives what the first run has saved."""
+    call = run.open_own(_ID, StepPlan(lambda: values, None, None, None, contextvars.Context(), True))
     while run.is_open(call):
         run.next()
     if call.record.error is not None:
         raise StepFailed(call.id, call.record.error)
     return call.record.take_output() or []
-
-
-def _get(holder: Any, key: Any) -> Any:
-    if isinstance(holder, list):
-        return holder[key] if isinstance(key, int) and key < len(holder) else None
-    return holder.get(key) if isinstance(holder, dict) else None
-
-
-def _put(holder: Any, path: list[str | int], value: object) -> None:
-    for key in path[:-1]:
-        holder = _get(holder, key)
-    if isinstance(holder, dict):
-        holder.setdefault(path[-1], value)

@@ -1,6 +1,5 @@
 """A flow's function: how it is called on its run's thread, and how its end becomes the attempt's result."""
 
-import copy
 import functools
 import inspect
 import logging
@@ -59,7 +58,7 @@ class Definition:
         current_step.set(None)
         try:
             # The function gets a copy of the input, and may change it.
-            value = validate_steadily(self.validator, copy.deepcopy(input), run)
+            value = validate_steadily(self.validator, input, run)
             if self._is_async:
                 self._run_async(run, value, submit)
             else:

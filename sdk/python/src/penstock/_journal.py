@@ -130,6 +130,11 @@ class Journal:
     def is_whole(self) -> bool:
         return self.seen >= self.length
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no call."""
+        return not self._records
+
     def is_ahead_of_function(self) -> bool:
         """Whether the function has yet to come to the last call from before the cancel, and to another.
 

@@ -96,7 +96,7 @@ export function withOptions(run: FlowFunction, { input: schema, onFault = 'keep'
     if (!(flow instanceof FlowCalls)) throw new TypeError('only a runner or `testFlow` can call a flow');
     flow.undos.undoesOnFault = onFault === 'undo';
     if (schema === undefined) return run(flow, input);
-    return validateSteadily(schema, input, (filled) => flow.saveDefaults(filled)).then((valid) => run(flow, valid));
+    return validateSteadily(schema, input, flow).then((valid) => run(flow, valid));
   };
 }
 

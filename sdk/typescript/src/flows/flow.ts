@@ -6,7 +6,7 @@ import type { CloudEvent } from '../client/events.js';
 import { encode } from '../json.js';
 import { checkOptions } from '../options.js';
 import { type Call, type CallOwner, CallPromise, SHORT_WAIT } from './call.js';
-import { DEFAULTS, type Filled } from './defaults.js';
+import { DEFAULTS, type DefaultsStep, type Filled } from './defaults.js';
 import { type Duration, toMilliseconds } from './duration.js';
 import { ABANDONED, CallError, NestedCallError } from './errors.js';
 import { type CallRecord, REDO, UNDO, nameOf } from './journal.js';
@@ -189,6 +189,12 @@ export class FlowCalls implements Flow {
     // As with a call's own promise, the function may await the race only after it has failed.
     race.catch(() => undefined);
     return race as Promise<Awaited<Calls[number]>>;
+  }
+
+  get defaultsState(): DefaultsStep['defaultsState'] {
+    const { journal } = this.#owner;
+    if (journal.find(`${DEFAULTS}#1`) !== undefined) return 'saved';
+    return journal.isEmpty ? 'new' : 'missed';
   }
 
   saveDefaults(filled: Filled[]): Promise<Filled[] | null> {

@@ -97,6 +97,11 @@ export class Journal<Watcher> {
     return this.seen >= this.#length;
   }
 
+  /** Whether it has no call. */
+  get isEmpty(): boolean {
+    return this.#records.size === 0;
+  }
+
   get unconfirmed(): Iterable<string> {
     return this.#unconfirmed.values();
   }
