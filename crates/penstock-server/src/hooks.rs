@@ -102,8 +102,10 @@ pub(crate) async fn receive(
     let unreadable = |cause| Problem::bad_request(format!("the body cannot be read: {cause}"));
     let (data, content_type) = data(MediaType::of(&headers), &body).map_err(unreadable)?;
     // No signature covers these, so a signed request could be replayed with others.
-    let named = DELIVERY_HEADERS.iter().filter_map(|name| Some(headers.get(*name)?.as_bytes()));
-    let named = named.chain(query.as_deref().map(str::as_bytes)).filter(|_| !hook.is_signed());
+    let mut named = Vec::from_iter(DELIVERY_HEADERS.iter().filter_map(|name| Some(headers.get(*name)?.as_bytes())));
+    // A sender that names its deliveries may vary the query between its tries.
+    named.extend(query.as_deref().map(str::as_bytes).filter(|_| named.is_empty()));
+    let named = named.into_iter().filter(|_| !hook.is_signed());
     let named = Vec::from_iter(named.flat_map(|value| value.iter().copied().chain([0])));
     headers.remove(header::AUTHORIZATION);
     let headers =

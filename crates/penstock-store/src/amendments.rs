@@ -20,6 +20,8 @@ pub enum Amendment {
         checkpoint: Box<Checkpoint>,
         /// Of the faulted instance whose work it takes over. If that has changed since it was read, neither is stored.
         original: Option<Box<Checkpoint>>,
+        /// It will start the children again that the original still awaits, so those are cancelled.
+        replaces_children: bool,
     },
     /// Leaves a migration for the host that holds the instance, or that next does. The request is opaque to the store.
     AskHost { id: Uuid, migration: String },
@@ -42,7 +44,7 @@ impl Amendment {
     pub fn size(&self) -> usize {
         match self {
             Self::Rewrite { checkpoint, .. } => checkpoint.size(),
-            Self::Create { start, checkpoint, original } => {
+            Self::Create { start, checkpoint, original, .. } => {
                 start.input.len() + checkpoint.size() + original.as_ref().map_or(0, |it| it.size())
             }
             Self::AskHost { migration, .. } => migration.len(),

@@ -92,6 +92,8 @@ pub enum Commanded {
     Overlaps(Uuid),
     /// It cannot be retried, because another child has taken its place.
     Replaced,
+    /// A rerun would have to cancel this child of its original, whose clean-up could undo work that the rerun repeats.
+    ChildHasCleanup(Uuid),
     /// The instance does not meet the command's [`Condition`].
     Unmatched(Mismatch),
     NotFound,

@@ -30,6 +30,8 @@ pub struct Event {
     /// The payload as it came, where the JSON does not give it.
     pub raw: Option<Vec<u8>>,
     pub audience: Audience,
+    /// Its id derives from that of the instance that has emitted it, and so can never come again for another event.
+    pub has_unique_id: bool,
 }
 
 /// Events that agree in this are duplicates.

@@ -88,7 +88,12 @@ pub enum Purpose {
     /// Publish that an instance of the flow has come this far. The error is JSON.
     Announce { lifecycle_event: LifecycleEvent, instance: Uuid, key: Option<String>, error: Option<String> },
     /// Start the flow for this event.
-    Start { event: String, raw: Option<Vec<u8>> },
+    Start {
+        event: String,
+        raw: Option<Vec<u8>>,
+        /// The event's id, if it [has a unique one](crate::Event::has_unique_id).
+        unique_id: Option<String>,
+    },
 }
 
 /// Asks for the oldest pending triggers of a level: up to `limit`, and fewer if they are large.

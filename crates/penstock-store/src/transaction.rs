@@ -21,15 +21,22 @@ pub trait Transaction: Send {
 /// On SQLite they always do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Isolation {
-    /// For a single statement, which has no earlier read that could be out of date.
+    /// For a lone `select`, which waits for no other transaction.
+    Query,
+    /// For any other lone statement, which has no earlier read that could be out of date.
     Statement,
     /// It runs beside others, and is rolled back if it conflicts with one.
     Serializable,
-    /// No other flow's transaction runs meanwhile, so only another program can conflict with it.
-    SerializableAlone,
-    /// No other flow's transaction runs meanwhile, and it sees the latest commits, as a batch must that reaches beyond
-    /// its own instance.
+    /// No other flow's transaction writes meanwhile, and each of its statements sees the latest commits.
     Alone,
+}
+
+impl Isolation {
+    /// For a statement that is a transaction by itself.
+    pub fn of_statement(query: &str) -> Self {
+        let is_query = query.trim_start().get(.."select".len()).is_some_and(|word| word.eq_ignore_ascii_case("select"));
+        if is_query { Self::Query } else { Self::Statement }
+    }
 }
 
 /// A statement's parameter.
@@ -70,8 +77,10 @@ pub enum SqlError {
     NotHeld,
     /// It is rolled back, because a statement or a deferred check deadlocked or lost its connection. It may be run again.
     Interrupted(String),
-    /// It is rolled back, because it could not be serialized. It is to run again with this isolation.
-    Conflict(Isolation),
+    /// It is rolled back, because it could not be serialized, for this reason. It may be run again.
+    Conflict(String),
+    /// It is rolled back, because its batch can be applied only under [`Isolation::Alone`].
+    MustRunAlone,
     /// It is rolled back, because the store failed as the engine wrote its own part. It may be run again.
     Unavailable(String),
     /// Its commit got no answer. The revision of its instance tells whether it took place.

@@ -175,14 +175,15 @@ impl Scope<'_> {
     /// A retry after an undo goes back over tasks that have ended. An event that is the same as before must then
     /// count as a duplicate, and one that has changed must not, so there the id derives from the task and the content.
     fn event_id(&self, number: u64, given: &[(String, Value)]) -> String {
+        let seed = self.turn.origin.event_seed(self.turn.id);
         if !(self.turn.flow.undoes_on_fault || self.turn.flow.is_code) {
-            return format!("{}-{number}", self.turn.event_seed());
+            return format!("{seed}-{number}");
         }
         let attempt = |step| if let Step::Try { attempt, .. } = step { attempt.map(u64::from) } else { None };
         let attempts = Value::array(self.place.steps().filter_map(attempt).map(Value::from));
         let content = Value::object(given.iter().filter(|it| it.0 != "time").map(|(name, it)| (&**name, it.clone())));
         let hash = hash_of([self.turn.key(self.place).to_string().into(), attempts, content]);
-        format!("{}-{hash}", self.turn.event_seed())
+        format!("{seed}-{hash}")
     }
 
     /// The CloudEvent that is the instance's `number`th.

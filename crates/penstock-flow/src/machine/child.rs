@@ -327,7 +327,7 @@ impl Turn<'_> {
                 .chain_update(visit.place.pointer(visit.task).as_bytes()),
         );
         let first = || Origin { key_seed: Some(key), is_repeatable: call.is_awaited, ..Origin::default() };
-        let event_seed = Some(hash_of([format!("{} {} {key}", self.event_seed(), self.children).into()]));
+        let event_seed = Some(hash_of([format!("{} {} {key}", self.origin.event_seed(self.id), self.children).into()]));
         let held = self.origin.outer_limits.iter().chain(self.flow.limit.iter().map(|limit| &limit.name));
         let outer_limits = held.chain(&self.task_limits).filter(|_| call.is_awaited).cloned().collect();
         let (hash, millis) = (hash.finalize(), self.now.as_micros().unsigned_abs() / 1000);

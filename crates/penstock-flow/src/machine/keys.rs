@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use super::Turn;
 use super::aliases::Aliases;
 use super::arguments::unfit;
 use super::counts::Counts;
 use super::place::{Place, Step};
 use super::scope::Scope;
+use super::{Machine, Turn};
 use crate::definition::model::{Flow, Task, Template};
 use crate::expr::value::Value;
 use crate::fault::Fault;
@@ -86,6 +86,11 @@ impl Origin {
     /// A limit that `flow` names, and whose permits could all be held by instances that await its runs.
     pub fn limit_inside_itself(&self, flow: &Flow) -> Option<&str> {
         self.outer_limits.iter().find(|limit| flow.limits.contains(*limit)).map(|limit| &**limit)
+    }
+
+    /// What the default ids of its events begin with, for the instance with this id.
+    pub(super) fn event_seed(&self, id: Uuid) -> Uuid {
+        self.event_seed.unwrap_or(id)
     }
 
     pub fn rerun_of(&self) -> Option<Uuid> {
@@ -244,14 +249,16 @@ impl Keys<'_> {
     }
 }
 
+impl Machine {
+    /// Whether an event's id is one that only this instance can have made.
+    pub fn has_made_id(&self, event_id: &str) -> bool {
+        event_id.starts_with(&self.state.origin.event_seed(self.id).to_string())
+    }
+}
+
 impl Turn<'_> {
     pub(super) fn keys(&self) -> Keys<'_> {
         Keys { id: self.id, origin: self.origin, aliases: self.aliases }
-    }
-
-    /// What the ids of the instance's events begin with.
-    pub(super) fn event_seed(&self) -> Uuid {
-        self.origin.event_seed.unwrap_or(self.id)
     }
 
     pub(super) fn key(&self, place: &Place<'_>) -> Uuid {

@@ -117,6 +117,14 @@ fn way_to<'f>(flow: &'f Flow, name: &'f str) -> Result<Vec<Stop<'f>>, String> {
     }
 }
 
+impl Beginnings {
+    /// Whether the instance, which ended in the first of these versions, had come to the task `from` of the second.
+    pub fn has_begun(&self, from: &str, versions: [&Flow; 2]) -> bool {
+        let stop = way_to(versions[1], from).ok().and_then(|mut way| way.pop());
+        stop.is_some_and(|stop| self.of(&stop.names, stop.calls, versions).is_some())
+    }
+}
+
 impl Flow {
     /// Finds what would keep any instance from being run again from this task.
     pub fn check_rerun(&self, from: &str) -> Result<(), String> {
@@ -180,11 +188,7 @@ impl Machine {
             *root = Some(begun);
             Ok::<_, String>(known.scopes)
         })?;
-        let Some((original, effects_of_original)) = original else { return Ok(()) };
-        // A rerun from a task that the original never came to builds on the children, and does not start them again.
-        if began.is_some() {
-            original.cancel_children(effects_of_original);
-        }
+        let Some((original, _)) = original else { return Ok(()) };
         let versions = Versions { old: earlier, new: &flow, map };
         original.share_undos(self, versions, began, &scopes).map_err(|conflict| conflict.to_string())
     }
@@ -216,16 +220,6 @@ impl Machine {
     pub(super) fn take_over(&mut self, original: &mut Self) {
         original.state.continued_by = Some(self.id);
         self.state.left_version.clone_from(&original.state.left_version);
-    }
-
-    /// For an original whose rerun starts the children again that it still awaits. Both would otherwise do the same work.
-    pub(super) fn cancel_children(&mut self, effects: &mut Effects) {
-        let Some(root) = &mut self.state.root else { return };
-        root.cursor.slot.bodies(&mut |body| {
-            if let Body::Child(child) = body {
-                effects.abandoned.extend(child.running());
-            }
-        });
     }
 
     /// The error with which an instance faults again at once if it is retried after a rerun has taken over its work.

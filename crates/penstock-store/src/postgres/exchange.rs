@@ -265,7 +265,7 @@ mod tests {
 
         assert_eq!(
             (version(), hash),
-            (3, 3_970_841_863),
+            (3, 951_993_150),
             "if this schema has been released, add an upgrade to formats.rs, even an empty one"
         );
     }

@@ -92,7 +92,7 @@ pub(super) async fn pending_triggers(pool: &Pool, filter: &TriggerFilter) -> Res
             Some(Number(lifecycle_event)) => {
                 Purpose::Announce { lifecycle_event, instance: row.try_get(6)?, key, error: body }
             }
-            None => Purpose::Start { event: body.unwrap_or_default(), raw: row.try_get(9)? },
+            None => Purpose::Start { event: body.unwrap_or_default(), raw: row.try_get(9)?, unique_id: key },
         };
         let (number, at, flow, version) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
         Ok(PendingTrigger { number, at, flow, version, definition: row.try_get::<_, Hash>(4)?.0, purpose })

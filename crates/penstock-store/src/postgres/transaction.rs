@@ -34,7 +34,7 @@ const HAS_TOUCHED_OURS: &str = "
                      AND mode <> 'SIReadLock' AND (relation IS DISTINCT FROM $1[1] OR mode = 'AccessExclusiveLock'))
         OR to_regnamespace('\"{schema}\"') IS NULL";
 
-/// The first is the table that every transaction locks.
+/// The first is the table that transactions lock as they begin.
 const OURS: &str = "
     SELECT '\"{schema}\".ps_transaction_lock'::regclass::oid || ARRAY(
         SELECT '\"{schema}\"'::regnamespace::oid UNION ALL
@@ -49,20 +49,21 @@ struct Open {
     /// Our schema, and all that is in it.
     ours: Vec<Oid>,
     deadline: Instant,
-    isolation: Isolation,
+    /// It is serializable.
+    has_snapshot: bool,
     memory: Arc<Memory>,
     waker: Waker,
 }
 
 /// The lock is on a table, because the `SELECT` that takes an advisory lock would fix the snapshot before it waits.
 fn opening(isolation: Isolation) -> String {
-    let (level, mode) = match isolation {
-        Isolation::Statement => ("READ COMMITTED", "ROW SHARE"),
-        Isolation::Serializable => ("SERIALIZABLE", "ROW SHARE"),
-        Isolation::SerializableAlone => ("SERIALIZABLE", "EXCLUSIVE"),
-        Isolation::Alone => ("READ COMMITTED", "EXCLUSIVE"),
-    };
-    format!("BEGIN ISOLATION LEVEL {level}; LOCK \"{{schema}}\".ps_transaction_lock IN {mode} MODE")
+    let lock = |mode| format!("LOCK \"{{schema}}\".ps_transaction_lock IN {mode} MODE");
+    match isolation {
+        Isolation::Query => "BEGIN ISOLATION LEVEL READ COMMITTED".to_owned(),
+        Isolation::Statement => format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", lock("ROW SHARE")),
+        Isolation::Serializable => format!("BEGIN ISOLATION LEVEL SERIALIZABLE; {}", lock("ROW SHARE")),
+        Isolation::Alone => format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", lock("EXCLUSIVE")),
+    }
 }
 
 /// The time limit counts from when it has a connection, and its turn.
@@ -74,7 +75,8 @@ pub(super) async fn begin(
     waker: Waker,
 ) -> crate::Result<Box<dyn Transaction>> {
     let (client, pool) = (Some(flows.get().await?), flows.clone());
-    let mut open = Open { client, pool, ours: Vec::new(), deadline: Instant::now(), isolation, memory, waker };
+    let has_snapshot = isolation == Isolation::Serializable;
+    let mut open = Open { client, pool, ours: Vec::new(), deadline: Instant::now(), has_snapshot, memory, waker };
     // The server ends it too, in case this host stalls or dies with a flow's rows locked.
     let limit_ms = limit.as_millis().clamp(1, i32::MAX as u128 / 2) + 100;
     if let Some(client) = &open.client {
@@ -99,7 +101,7 @@ impl From<tokio_postgres::Error> for SqlError {
         let failure = Failure(error);
         match failure.0.code() {
             Some(&SqlState::QUERY_CANCELED | &SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT) => Self::TimedOut,
-            Some(&SqlState::T_R_SERIALIZATION_FAILURE) => Self::Conflict(Isolation::SerializableAlone),
+            Some(&SqlState::T_R_SERIALIZATION_FAILURE) => Self::Conflict(failure.to_string()),
             Some(&SqlState::T_R_DEADLOCK_DETECTED) => Self::Interrupted(failure.to_string()),
             Some(&SqlState::SYNTAX_ERROR) if failure.to_string().contains("multiple commands") => several_statements(),
             // A foreign server's lost connection has the same code as a pooler's. Only after the first does the
@@ -123,6 +125,14 @@ impl Open {
         sql.replace("{schema}", &self.pool.schema)
     }
 
+    /// Without a snapshot there is nothing to conflict, so a function or a foreign server has raised that error.
+    fn own_error(&self, error: SqlError) -> SqlError {
+        match error {
+            SqlError::Conflict(cause) if !self.has_snapshot => SqlError::Statement(cause),
+            other => other,
+        }
+    }
+
     fn time_left(&self) -> Result<(&Client, u128), SqlError> {
         let left = self.deadline.saturating_duration_since(Instant::now());
         let client = self.client.as_ref().filter(|_| !left.is_zero()).ok_or(SqlError::TimedOut)?;
@@ -143,7 +153,7 @@ impl Open {
             let has_touched = client.query_typed_one(&self.named(HAS_TOUCHED_OURS), &ours).await?.try_get(0)?;
             if has_touched { Err(statement::forbidden()) } else { Ok(output) }
         };
-        let result = guarded.await;
+        let result = guarded.await.map_err(|error| self.own_error(error));
         match &result {
             Ok(_) => client.batch_execute("RELEASE statement").await.map_err(interrupted)?,
             Err(SqlError::Statement(_)) => {
@@ -184,7 +194,7 @@ impl Transaction for Open {
         )
         .await
         .map_err(|_| SqlError::TimedOut)?;
-        match checked.map_err(SqlError::from) {
+        match checked.map_err(|error| self.own_error(error.into())) {
             Err(SqlError::Statement(cause)) if self.is_connected().await => return Err(SqlError::RolledBack(cause)),
             Err(SqlError::Statement(cause)) => return Err(SqlError::Interrupted(cause)),
             other => other?,
@@ -192,15 +202,10 @@ impl Transaction for Open {
 
         let client = self.client.as_ref().ok_or(SqlError::TimedOut)?;
         self.memory.forget(&batch);
-        let has_snapshot = matches!(self.isolation, Isolation::Serializable | Isolation::SerializableAlone);
-        let mut nested = Nested::new(&self.pool, client, has_snapshot);
+        let mut nested = Nested::new(&self.pool, client, self.has_snapshot);
         let applied = match rules::apply(&mut nested, &Memory::default(), Work::Batch(&batch)).await {
-            Ok(applied) if has_snapshot && applied.reaches_others => return Err(SqlError::Conflict(Isolation::Alone)),
-            Err(_) if nested.has_conflicted && self.isolation == Isolation::Serializable => {
-                return Err(SqlError::Conflict(Isolation::SerializableAlone));
-            }
-            // No flow's SQL was in its way, so it was the engine's own work, such as events for a busy instance.
-            Err(_) if nested.has_conflicted => return Err(SqlError::Conflict(Isolation::Alone)),
+            Ok(applied) if self.has_snapshot && applied.needs_latest_commits => return Err(SqlError::MustRunAlone),
+            Err(error) if nested.has_conflicted => return Err(SqlError::Conflict(error.to_string())),
             applied => applied?,
         };
         if applied.receipt.checkpoints.contains(&None) {
@@ -209,7 +214,7 @@ impl Transaction for Open {
         let committed =
             timeout(limit, client.batch_execute("COMMIT")).await.map_err(|_| SqlError::InDoubt(silence()))?;
         if let Err(failure) = committed.map_err(Failure) {
-            if failure.0.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) {
+            if self.has_snapshot && failure.0.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) {
                 return Err(failure.0.into());
             }
             // A foreign server commits first, and may refuse.

@@ -5,30 +5,46 @@ use std::collections::{BTreeMap, BTreeSet};
 use uuid::Uuid;
 
 use super::inbox::{self, Delivery, Route};
-use super::transition::{Facts, Input};
+use super::transition::{Facts, Input, Message};
 use super::unit::Unit;
 use super::{journal, messages, starts, subscriptions};
 use crate::lookups::TAKEN_OVER_LABEL;
 use crate::rows::statements::{attempts, catalog, events, instances};
 use crate::rows::{Backend, Outcome, Writes};
 use crate::{
-    Amendment, CHILD_ENDED, Checkpoint, Command, Commanded, Start, Started, Status, StoreError, stored_labels,
+    Amendment, CHILD_ENDED, Checkpoint, Command, Commanded, Start, Started, Status, Stop, StoreError, stored_labels,
 };
 
 fn is_as_read<B: Backend>(unit: &Unit<'_, B>, checkpoint: &Checkpoint, status: Status) -> bool {
     unit.record(checkpoint.id).is_some_and(|it| it.progress.status == status && it.is_unheld_at(checkpoint.revision))
 }
 
-/// For each amendment, the start that it makes. It makes none if its original has changed, or may by an earlier amendment.
-async fn new_instances<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Vec<Option<&'a Start>>> {
+/// The first of an instance's awaited children that a cancel would have clean up.
+async fn child_with_cleanup<B: Backend>(unit: &mut Unit<'_, B>, parent: Uuid) -> Outcome<Option<Uuid>> {
+    let mut children = unit.db.read(instances::awaited_children(parent)).await?;
+    children.sort_unstable();
+    unit.load_at(children.clone()).await?;
+    let calls = children.iter().map(|seq| instances::family_has_cleanup(*seq, CHILD_ENDED.0, CHILD_ENDED.1)).collect();
+    let found =
+        children.into_iter().zip(unit.db.read_each(calls).await?.concat()).find(|(_, has_cleanup)| *has_cleanup);
+    Ok(found.and_then(|(seq, _)| Some(unit.record_at(seq)?.identity.id)))
+}
+
+/// For each amendment, the start that it makes, or else its answer. That is `None` if its original has changed, or may by
+/// an earlier amendment.
+async fn new_instances<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Vec<Result<&'a Start, Option<Commanded>>>> {
     let (amendments, mut named, mut starts) = (&unit.batch.amendments, BTreeSet::new(), Vec::new());
     unit.load(amendments.iter().filter_map(Amendment::original).map(|it| it.id).collect()).await?;
     for amendment in amendments {
         let is_current =
             |original: &Checkpoint| !named.contains(&original.id) && is_as_read(unit, original, Status::Faulted);
         starts.push(match amendment {
-            Amendment::Create { start, .. } if amendment.original().is_none_or(is_current) => Some(&**start),
-            _ => None,
+            Amendment::Create { start, original: None, .. } => Ok(&**start),
+            Amendment::Create { start, original: Some(original), replaces_children, .. } if is_current(original) => {
+                let child = if *replaces_children { child_with_cleanup(unit, original.id).await? } else { None };
+                child.map_or(Ok(&**start), |child| Err(Some(Commanded::ChildHasCleanup(child))))
+            }
+            _ => Err(None),
         });
         named.extend([amendment.id()].into_iter().chain(amendment.original().map(|it| it.id)));
     }
@@ -50,13 +66,14 @@ pub(super) async fn apply<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Vec
     for (amendment, start) in amendments.iter().zip(new) {
         let (id, record) = (amendment.id(), unit.record(amendment.id()));
         let (answer, checkpoints) = match amendment {
-            Amendment::Create { checkpoint, original, .. } => match start.and_then(|_| started.next()) {
-                Some(Started::Created) => {
-                    taken_over.extend(original.as_ref().map(|original| (original.id, id)));
+            Amendment::Create { checkpoint, original, replaces_children, .. } => match start.map(|_| started.next()) {
+                Ok(Some(Started::Created)) => {
+                    taken_over.extend(original.as_ref().map(|original| (original.id, id, *replaces_children)));
                     (Some(Commanded::Done), [Some(checkpoint), original.as_ref()])
                 }
-                Some(Started::Exists(_)) => (Some(Commanded::Done), [None; 2]),
-                _ => (None, [None; 2]),
+                Ok(Some(Started::Exists(_))) => (Some(Commanded::Done), [None; 2]),
+                Ok(_) => (None, [None; 2]),
+                Err(answer) => (answer, [None; 2]),
             },
             Amendment::Rewrite { checkpoint, status, retries } if is_as_read(unit, checkpoint, *status) => {
                 let retry = Input::Command(Command::Retry);
@@ -84,8 +101,9 @@ pub(super) async fn apply<'a, B: Backend>(unit: &mut Unit<'a, B>) -> Outcome<Vec
     for checkpoint in &saved {
         unit.transition(checkpoint.id, Input::Amended, Facts::default());
     }
-    for (original, rerun) in taken_over {
+    for (original, rerun, replaces_children) in taken_over {
         take_over(unit, original, rerun).await?;
+        unit.outbox.extend(replaces_children.then_some((original, Message::StopChildren(Stop::Cancel))));
     }
     messages::command_children(unit, &saved).await.map(|()| answers)
 }

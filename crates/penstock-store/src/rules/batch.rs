@@ -43,7 +43,7 @@ pub(crate) struct Applied {
     pub wakes_all: bool,
     pub wakes: Vec<HostId>,
     /// It has read or changed more than one instance, or something that instances share, such as a topic or a limit.
-    pub reaches_others: bool,
+    pub needs_latest_commits: bool,
     /// The commit got no answer, for this reason. The rest is what came of the batch if it was committed.
     pub doubt: Option<String>,
 }
@@ -292,7 +292,8 @@ async fn finish<B: Backend>(unit: &mut Unit<'_, B>, mut applied: Applied) -> Out
     unit.write().await?;
     hosts::store_notifications(unit);
     if B::IS_SERVER {
-        applied.reaches_others = unit.entries.len() > 1 || unit.locks.has_more_than(unit.batch.host.map(Lock::Host));
+        applied.needs_latest_commits =
+            unit.entries.len() > 1 || unit.locks.has_more_than(unit.batch.host.map(Lock::Host));
         applied.wakes = unit.wakes.iter().copied().filter(|host| Some(*host) != unit.batch.host).collect();
         applied.wakes_all = unit.wakes_all && unit.context().await?.has_peers;
         // A batch that writes nothing needs no flush, and is as good as never sent.

@@ -314,6 +314,7 @@ impl<'e> Dispatcher<'e> {
                 &namespace_of(flow),
                 level,
                 number,
+                event.has_unique_id.then_some(&event.id),
                 &event.json,
                 event.raw.as_deref(),
                 unit.now,

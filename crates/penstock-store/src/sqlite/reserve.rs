@@ -92,7 +92,8 @@ impl Reserve {
         }
     }
 
-    /// Runs a write, and again if it found the disk full and room can be made. Only one that adds no data gets the reserve.
+    /// Runs a write, and again if it found the disk full and room can be made. Apart from copying the log, only a write
+    /// that adds no data may spend the reserve.
     pub fn write<T>(&self, db: &Connection, batch: Option<&Batch>, mut write: impl FnMut() -> Result<T>) -> Result<T> {
         let is_full = |result: &Result<T>| result.as_ref().is_err_and(|error| error.is_disk_full());
         let mut result = write();

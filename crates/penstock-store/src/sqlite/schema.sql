@@ -323,7 +323,8 @@ CREATE TABLE ps_triggers (
 
 CREATE TABLE ps_watched (lifecycle_event INTEGER PRIMARY KEY) STRICT;
 
--- With a lifecycle event, one to announce, and the body is its error. Without, the body is an event that starts the flow.
+-- With a lifecycle event, one to announce, and the body is its error. Without, the body is an event that starts the flow,
+-- and the key is that event's id if no other can ever have it.
 CREATE TABLE ps_pending_triggers (
     number     INTEGER PRIMARY KEY AUTOINCREMENT,
     at         INTEGER NOT NULL,

@@ -69,7 +69,7 @@ pub(super) fn pending_triggers(db: &Connection, filter: &TriggerFilter) -> Resul
         bytes += Option::as_ref(&body).map_or(0, String::len);
         let purpose = match Option::zip(lifecycle_event, instance) {
             Some((lifecycle_event, instance)) => Purpose::Announce { lifecycle_event, instance, key, error: body },
-            None => Purpose::Start { event: body.unwrap_or_default(), raw },
+            None => Purpose::Start { event: body.unwrap_or_default(), raw, unique_id: key },
         };
         pending_triggers.push(PendingTrigger { number, at, flow, version, definition, purpose });
     }

@@ -58,6 +58,7 @@ fn event(id: Uuid, topic: Uuid) -> Event {
         kind: topic.into(),
         json: "{}".into(),
         raw: None,
+        has_unique_id: false,
     }
 }
 

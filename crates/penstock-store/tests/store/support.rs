@@ -78,6 +78,7 @@ pub fn event(source: &str, id: &str) -> Event {
         kind: "shop.paid".into(),
         json: format!(r#"{{"id":"{id}"}}"#),
         raw: None,
+        has_unique_id: false,
     }
 }
 

@@ -137,5 +137,6 @@ pub(crate) fn stored_event(envelope: &Value) -> Event {
     let attribute = |name| envelope.get(name).map(Value::to_text).unwrap_or_default();
     let (source, id, kind) = (attribute("source"), attribute("id"), attribute("type"));
     let (parsed, raw) = with_json_as_data(envelope).unzip();
-    Event { source, id, kind, json: parsed.as_ref().unwrap_or(envelope).to_json(), raw, audience: Audience::Everyone }
+    let json = parsed.as_ref().unwrap_or(envelope).to_json();
+    Event { source, id, kind, json, raw, audience: Audience::Everyone, has_unique_id: false }
 }

@@ -114,6 +114,13 @@ impl Request {
         record.parent.filter(|_| is_left_to_parent && record.is_awaited && self.query.id.is_none())
     }
 
+    /// For a parent that matches. A second cancel does nothing to one that is cleaning up, unless it is forced.
+    pub fn decides_for_children(&self, parent: &Record) -> bool {
+        let is_idle_cancel =
+            self.command.verb == Verb::Cancel && parent.is_cancelling && !self.command.options.is_forced;
+        self.applies_to(parent) && !is_idle_cancel
+    }
+
     /// What an instance that has been listed must still meet when its turn comes.
     pub fn condition(&self) -> Result<Condition, Error> {
         let (version, verb) = (self.query.clone().filter()?.version, self.command.verb);

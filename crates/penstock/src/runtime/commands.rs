@@ -27,6 +27,10 @@ fn outcome(id: Uuid, commanded: Commanded) -> Result<(), Error> {
         Commanded::Done | Commanded::Pending => Ok(()),
         Commanded::Refused(status) => Err(Error::WrongStatus(status)),
         Commanded::Overlaps(other) => Err(Error::Overlap(InstanceId(other))),
+        Commanded::ChildHasCleanup(child) => Err(Error::InvalidRequest(format!(
+            "its child {child} is still under way and has work to undo, and a rerun would start a second beside it; \
+             `retry` the instance, or first cancel that child"
+        ))),
         Commanded::Replaced => Err(Error::Replaced),
         Commanded::Unmatched(mismatch) => Err(unmatched(mismatch)),
         Commanded::NotFound => Err(Error::InstanceNotFound(InstanceId(id))),

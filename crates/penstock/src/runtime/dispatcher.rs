@@ -8,14 +8,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use penstock_flow::events::lifecycle::{Announcement, TYPES};
 use penstock_flow::machine::{OWN_SOURCE, Origin};
-use penstock_flow::{Flow, Timestamp, Value};
+use penstock_flow::{Timestamp, Value};
 use penstock_store::{
     Audience, Budget, Cause, Digest, Event, Namespaces, Overlap, PendingTrigger, Priority, Purpose, ScheduleRecord,
     Start, StoreError, SystemJob, TriggerFilter,
 };
 use tokio::time::{Instant, sleep, timeout};
-use uuid::Uuid;
-use uuid::fmt::Hyphenated;
 
 use super::catalog::{Chosen, name_of};
 use super::starts::queued;
@@ -71,14 +69,6 @@ impl Failed {
 
 fn cause_in_store(error: &Error) -> Option<&StoreError> {
     if let Error::Store(cause) = error { cause.downcast_ref() } else { None }
-}
-
-/// For the run that an event starts. Only an id that begins with a UUID, as those of `emit` do, surely names one occurrence.
-/// Any other may come again for a new one, once retention has forgotten it.
-fn origin_of(flow: &Flow, event: &Value) -> Option<Origin> {
-    Uuid::try_parse(event.get("id")?.as_str()?.get(..Hyphenated::LENGTH)?).ok()?;
-    let cause = ["source", "id", "type", "subject", "data"].map(|name| event.get(name).cloned().unwrap_or_default());
-    Some(Origin::default().caused_by(flow, cause))
 }
 
 impl Host {
@@ -245,9 +235,12 @@ impl Host {
                 let audience = Audience::Unconfined(team.unwrap_or_else(|| Namespaces::of_flow(&flow)));
                 (Some(Event { audience, ..event }), None, Overlap::Allow)
             }
-            Purpose::Start { event, raw } => {
+            Purpose::Start { event, raw, unique_id } => {
                 let ((chosen, schedule), event) = (self.scheduled(definition).await?, read(event));
-                let (input, origin) = (schedule.input_for(&event, raw.as_deref()), origin_of(&chosen.flow, &event));
+                let input = schedule.input_for(&event, raw.as_deref());
+                // After a restore, the instance that emitted it may have come to other data.
+                let data = event.get("data").cloned().unwrap_or_default();
+                let origin = unique_id.map(|id| Origin::default().caused_by(&chosen.flow, [id.into(), data]));
                 let mut start = self.run_of(&chosen, &input, Occasion::Request, origin);
                 // Or a flow that reacts to faults would start itself for ever, once it faulted.
                 let text = |name| event.get(name).and_then(Value::as_str).unwrap_or_default();

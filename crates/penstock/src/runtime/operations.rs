@@ -141,9 +141,9 @@ impl Host {
         }
     }
 
-    async fn is_within_operation(&self, id: Uuid, request: &Request) -> Result<bool, Error> {
+    async fn decides_for_children(&self, id: Uuid, request: &Request) -> Result<bool, Error> {
         let page = self.list(Query { id: Some(id.to_string()), ..request.query.clone() }).await?;
-        Ok(page.items.iter().any(|record| request.applies_to(record)))
+        Ok(page.items.iter().any(|record| request.decides_for_children(record)))
     }
 
     async fn apply_within_operation(&self, id: Uuid, prepared: &Prepared, is_repeat: bool) -> Result<Outcome, Error> {
@@ -262,13 +262,14 @@ impl Run<'_> {
         for record in others {
             self.progress.skip(record.id, Some(&record), Error::WrongStatus(record.status).to_string(), Vec::new());
         }
-        let ids = HashSet::<_>::from_iter(listed.iter().map(|record| record.id));
-        self.progress.listed.extend(&ids);
+        let deciding = listed.iter().filter(|record| self.request.decides_for_children(record));
+        let deciding = HashSet::<_>::from_iter(deciding.map(|record| record.id));
+        self.progress.listed.extend(listed.iter().map(|record| record.id));
         self.parents.clear();
         for record in listed {
             match self.request.deciding_parent(&record) {
                 // By the child's turn this parent may have been changed, and no longer match.
-                Some(parent) if ids.contains(&parent) => {
+                Some(parent) if deciding.contains(&parent) => {
                     self.count(Outcome::left_to_parent(record.id, self.request.command.verb));
                 }
                 parent => self.parents.extend(parent.map(|parent| (record.id, parent))),
@@ -297,7 +298,7 @@ impl Run<'_> {
                 let (request, parent) = (self.request.clone(), self.parents.remove(&id));
                 let apply = async move {
                     if let Some(parent) = parent
-                        && host.is_within_operation(parent, &request).await?
+                        && host.decides_for_children(parent, &request).await?
                     {
                         return Ok(Outcome::left_to_parent(id, request.command.verb));
                     }

@@ -82,12 +82,15 @@ impl Host {
         let (given_input, context) = (prepared.input.clone(), prepared.context.clone());
         let taken_over = original.as_mut().map(|read| read.draft.parts());
         let rerun = Rerun { from, earlier: &earlier, input: given_input, context, map, original: taken_over };
+        let mut replaces_children = true;
         let begun = if earlier.is_code || chosen.flow.is_code {
             let journal = self.whole_journal(id).await?;
             machine.begin_after(rerun, &journal, now, effects)
         } else {
             let mut beginnings = self.beginnings(id, input).await?;
             beginnings.rename(map);
+            // A rerun from a task that the original never came to builds on that one's children.
+            replaces_children = beginnings.has_begun(from, [&earlier, &chosen.flow]);
             pace::heavy(prepared.largest.load(Relaxed), || machine.begin_at(rerun, &beginnings, now, effects))
         };
         begun.map_err(Error::InvalidRequest)?;
@@ -105,8 +108,8 @@ impl Host {
         };
         let revision = original.as_deref().map(|it| it.revision);
         let checkpoint = draft.into_checkpoint(new_id, 0, Status::Pending, now).map_err(Error::InvalidRequest)?.into();
-        if self.send_amendment(Amendment::Create { start: start.into(), checkpoint, original }, "rerun", detail).await?
-        {
+        let amendment = Amendment::Create { start: start.into(), checkpoint, original, replaces_children };
+        if self.send_amendment(amendment, "rerun", detail).await? {
             return Ok(Some(new_id));
         }
         // Otherwise it is the definition that has gone.

@@ -180,21 +180,47 @@ async fn a_rerun_gets_the_events_that_waited_for_its_original_and_later_ones_are
     assert_eq!(output(engine.handle(rerun)).await, json!([1, 3]));
 }
 
+/// One branch of its fork `both` awaits `test/kid`, and the other has faulted.
+async fn faulted_beside_a_child(engine: &Engine) -> InstanceId {
+    let kid = "kid: { run: { workflow: { namespace: test, name: kid } } }";
+    let both = format!("{{ fork: {{ branches: [ {kid}, own: {{ do: [ nap: {{ wait: PT1S }}, {CHECK} ] }} ] }} }}");
+    let tasks = format!("- both: {both}\n- after: {{ set: {{}} }}");
+    begin(engine, &flow("own", &tasks), json!({ "is_bad": true })).await.wait().await.unwrap().id
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_rerun_cancels_the_children_of_its_original_only_if_it_starts_them_again() {
     for from in ["both", "after"] {
         let world = World::new();
         let engine = world.open(&[]).await;
         engine.deploy(&flow("kid", &format!("- nap: {{ wait: PT1M }}\n- it: {}", work("ship", 1)))).await.unwrap();
-        let kid = "kid: { run: { workflow: { namespace: test, name: kid } } }";
-        let both = format!("{{ fork: {{ branches: [ {kid}, own: {{ do: [ nap: {{ wait: PT1S }}, {CHECK} ] }} ] }} }}");
-        let tasks = format!("- both: {both}\n- after: {{ set: {{}} }}");
-        let mut original = begin(&engine, &flow("own", &tasks), json!({ "is_bad": true })).await;
-        original.wait().await.unwrap();
+        let original = faulted_beside_a_child(&engine).await;
 
-        apply(&engine, original.id(), Command::rerun(from).input(json!({})).context(json!({}))).await;
+        apply(&engine, original, Command::rerun(from).input(json!({})).context(json!({}))).await;
 
         world.until(600_000).await;
         assert_eq!(world.names(), ["ship"], "{from}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rerun_is_refused_while_a_child_that_it_would_replace_has_work_to_undo() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    let charge = work("charge", 1).replace("{ call:", "{ metadata: { penstock: { undo: refund } }, call:");
+    let tasks = format!(
+        "- charge: {charge}\n- nap: {{ wait: P1D }}\nuse: {{ functions: {{ refund: {} }} }}",
+        work("refund", 1)
+    );
+    engine.deploy(&flow("kid", &tasks)).await.unwrap();
+    let original = faulted_beside_a_child(&engine).await;
+    let rerun = || engine.apply(original, Command::rerun("both").input(json!({})));
+
+    let refused = rerun().await.unwrap_err().to_string();
+
+    assert_eq!((refused.contains("has work to undo"), world.names()), (true, vec!["charge".to_owned()]), "{refused}");
+    let mut children = Query::default();
+    children.parent = Some(original);
+    engine.force_cancel(engine.instances(children).await.unwrap().items[0].id).await.unwrap();
+    rerun().await.unwrap();
 }

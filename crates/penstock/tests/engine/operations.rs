@@ -316,3 +316,20 @@ async fn a_retry_with_new_input_does_the_work_of_a_faulted_family_once() {
     world.until(world.now() + 1000).await;
     assert_eq!((retry.done, retry.skipped, world.names()), (1, 1, vec!["ship".to_owned()]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_is_not_left_to_a_parent_that_is_cleaning_up_already() {
+    let world = World::new();
+    let engine = world.open(&[]).await;
+    engine.deploy(&flow("kid", "- it: { wait: P1D }")).await.unwrap();
+    let guard = format!(
+        "metadata: {{ penstock: {{ catchCancel: true }} }}, try: [ nap: {{ wait: P1D }} ], catch: {{ do: [ kid: {KID} ] }}"
+    );
+    engine.cancel(family(&world, &engine, &format!("- guard: {{ {guard} }}"), 0).await).await.unwrap();
+    world.until(world.now() + 1000).await;
+
+    finished(&engine, Command::cancel(), Query::default()).await;
+
+    world.until(world.now() + 1000).await;
+    assert_eq!(world.count("ps_instances WHERE flow = 'test/kid' AND status = 4"), 1);
+}

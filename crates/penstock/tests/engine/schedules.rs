@@ -275,3 +275,15 @@ async fn runs_that_a_restored_store_makes_again_repeat_their_keys() {
         assert_eq!(std::collections::HashSet::<_>::from_iter(&keys).len(), 2 * each, "{name}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_id_from_outside_that_comes_again_after_retention_starts_a_run_with_new_keys() {
+    let world = World::new();
+    let engine = world.open(&["persistence.retain_events=1s"]).await;
+    engine.deploy(&scheduled("on: { one: { with: { type: remind } } }", "", 1)).await.unwrap();
+    for round in 1..=2 {
+        engine.publish(Event::new("remind", ()).with("id", "0199abcd-beef-7abc-8def-0123456789ab-1")).await.unwrap();
+        world.until(round * 600_000).await;
+    }
+    assert!(matches!(&world.calls("run")[..], [first, second] if first.key != second.key));
+}

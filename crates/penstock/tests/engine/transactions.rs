@@ -176,3 +176,12 @@ async fn what_a_block_exported_is_rolled_back_with_its_rows() {
         assert_eq!(output(begin(&engine, &flow("own", &tasks), json!({})).await).await, context);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_only_looks_like_a_conflict_is_raised_in_the_end() {
+    let (_world, engine) = ledger(&[]).await;
+    let raise = sql(either("select stale", "do $$ begin raise 'stale' using errcode = '40001'; end $$"));
+    for task in [format!("{{ {BLOCK}, do: [ it: {raise} ] }}"), raise] {
+        assert!(attempt(&engine, &task, json!({})).await["detail"].as_str().unwrap().contains("stale"), "{task}");
+    }
+}

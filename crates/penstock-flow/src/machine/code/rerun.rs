@@ -114,8 +114,7 @@ impl Machine {
             .into_iter()
             .partition(|call| rerun.original.is_some() && !left_before.contains(call));
         left.into_iter().for_each(|call| effects.add_entry(leave(call)));
-        if let Some((original, effects_of_original)) = rerun.original {
-            original.cancel_children(effects_of_original);
+        if let Some((_, effects_of_original)) = rerun.original {
             own.iter().for_each(|call| effects_of_original.add_entry(leave(call)));
         }
         if own.is_empty() { Ok(()) } else { self.begin_with_undos(now, effects) }

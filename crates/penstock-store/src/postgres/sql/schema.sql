@@ -13,7 +13,7 @@
 CREATE TABLE ps_version (version int NOT NULL);
 INSERT INTO ps_version VALUES (0);
 
--- Every transaction of a flow's SQL locks this table, so that one of them can have a turn alone.
+-- The transactions of flows' SQL lock this table, so that one of them can have a turn alone.
 CREATE TABLE ps_transaction_lock ();
 
 CREATE TABLE ps_hosts (

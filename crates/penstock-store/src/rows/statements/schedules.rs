@@ -44,9 +44,10 @@ statements! {
             {LATERAL (SELECT * FROM ps_schedules WHERE flow = t.flow LIMIT 1) s^ps_schedules s ON s.flow = t.flow}
         WHERE t.topic = $topic AND NOT s.is_paused";
 
-    fn add_event_trigger(definition: i64, namespace: &str, priority: Priority, event: i64, json: &str, raw: Option<&[u8]>, now: Micros) -> () =
-        "INSERT INTO ps_pending_triggers (definition, namespace, priority, event, body, raw, at)
-         VALUES ($definition, @namespace, $priority, $event, $json, $raw, $now)";
+    fn add_event_trigger(definition: i64, namespace: &str, priority: Priority, event: i64, unique_id: Option<&str>, json: &str,
+                         raw: Option<&[u8]>, now: Micros) -> () =
+        "INSERT INTO ps_pending_triggers (definition, namespace, priority, event, key, body, raw, at)
+         VALUES ($definition, @namespace, $priority, $event, $unique_id, $json, $raw, $now)";
     fn level_of_pending_triggers(instance: Uuid) -> Priority = "SELECT priority FROM ps_pending_triggers WHERE instance = $instance LIMIT 1";
     fn add_lifecycle_trigger(instance: &Identity, namespace: &str, event: LifecycleEvent, priority: Priority, error: Option<&str>, at: Micros) -> () =
         "INSERT INTO ps_pending_triggers (definition, namespace, priority, lifecycle_event, instance, key, body, at)

@@ -182,16 +182,25 @@ async fn a_foreign_server_s_failure_is_the_flow_s_own_error() {
 
 #[needs(postgres)]
 #[tokio::test]
-async fn a_write_that_rests_on_an_outdated_read_conflicts_whoever_came_between() {
+async fn a_write_that_rests_on_an_outdated_read_conflicts() {
     let (database, store) = fresh().await;
     database.sql("CREATE TABLE stock AS SELECT 5 AS n");
-    for isolation in [Isolation::Serializable, Isolation::SerializableAlone] {
-        let mut transaction = store.begin(LONG, isolation).await.unwrap();
-        ask(&mut *transaction, "select n from stock").await;
-        database.sql("UPDATE stock SET n = n - 1");
-        let written = transaction.execute("update stock set n = 4".into(), vec![]).await;
-        assert_eq!(written, Err(SqlError::Conflict(Isolation::SerializableAlone)));
-    }
+    let mut transaction = store.begin(LONG, Isolation::Serializable).await.unwrap();
+    ask(&mut *transaction, "select n from stock").await;
+
+    database.sql("UPDATE stock SET n = n - 1");
+
+    assert!(matches!(transaction.execute("update stock set n = 4".into(), vec![]).await, Err(SqlError::Conflict(_))));
+}
+
+#[needs(postgres)]
+#[tokio::test]
+async fn a_query_does_not_wait_for_a_transaction_that_runs_alone() {
+    let (_database, store) = fresh().await;
+    let _alone = store.begin(LONG, Isolation::Alone).await.unwrap();
+    let query = " SELECT 1 AS n";
+    let mut beside = store.begin(Duration::from_secs(60), Isolation::of_statement(query)).await.unwrap();
+    assert_eq!(ask(&mut *beside, query).await, json!({ "n": 1 }));
 }
 
 #[needs(postgres)]
@@ -208,6 +217,6 @@ async fn a_batch_that_reaches_others_does_not_commit_from_a_snapshot() {
         store.begin(LONG, isolation).await.unwrap().commit(batch).await.map(drop)
     };
 
-    assert_eq!(commit(Isolation::Serializable).await, Err(SqlError::Conflict(Isolation::Alone)));
+    assert_eq!(commit(Isolation::Serializable).await, Err(SqlError::MustRunAlone));
     assert_eq!(commit(Isolation::Alone).await, Ok(()));
 }

@@ -633,7 +633,8 @@ impl InstanceCore {
             SqlError::Interrupted(cause) => {
                 Some(sql_failure(format!("a statement was interrupted {MAX_INTERRUPTIONS} times in a row: {cause}")))
             }
-            SqlError::Conflict(_) | SqlError::Unavailable(_) | SqlError::InDoubt(_) | SqlError::NotHeld => None,
+            SqlError::Conflict(_) | SqlError::MustRunAlone => None,
+            SqlError::Unavailable(_) | SqlError::InDoubt(_) | SqlError::NotHeld => None,
             SqlError::Statement(cause) | SqlError::RolledBack(cause) => Some(sql_failure(cause)),
             SqlError::TimedOut => Some(transaction_timed_out(self.copy.rules.transaction_timeout)),
         };

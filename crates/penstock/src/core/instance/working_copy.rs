@@ -314,7 +314,11 @@ impl WorkingCopy {
         let entries = (!is_empty && !self.rules.is_quick).then(|| marks::piece(history, bookmarks));
         history.clear();
         bookmarks.clear();
-        let emitted = |event| Event { audience: actor::audience(self.machine.flow()), ..stored_event(&event) };
+        let emitted = |event| {
+            let event = stored_event(&event);
+            let has_unique_id = self.machine.has_made_id(&event.id);
+            Event { audience: actor::audience(self.machine.flow()), has_unique_id, ..event }
+        };
         Log { history: entries, events: events.drain(..).map(emitted).collect(), ends }
     }
 

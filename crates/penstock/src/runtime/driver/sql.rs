@@ -13,6 +13,8 @@ use crate::core::instance::{Input, sql_failure};
 use crate::runtime::handle::{Gone, InstanceHandle};
 
 const RERUN_GAP: Duration = Duration::from_millis(100);
+/// After this many conflicts in a row, a block runs alone. That holds up other flows' SQL, but it cannot conflict again.
+const MAX_CONFLICTS: u8 = 4;
 /// Of an array in PostgreSQL.
 const MAX_DIMENSIONS: usize = 6;
 
@@ -63,8 +65,8 @@ pub(super) fn hide_secrets(mut input: Input, machine: &Machine) -> Input {
 pub(super) struct Sql {
     /// The transaction that is open, if one is, and its deadline.
     open: Option<(Box<dyn Transaction>, Instant)>,
-    /// That of the next block, if the last one has conflicted.
-    isolation: Option<Isolation>,
+    /// How often in a row a block has conflicted.
+    conflicts: u8,
 }
 
 impl Sql {
@@ -79,9 +81,10 @@ impl Sql {
             Some(open) => open,
             None => {
                 let limit = host.settings.persistence.transaction_timeout;
-                let isolation = match action {
-                    Some(Action::Sql { .. }) => Isolation::Statement,
-                    _ => self.isolation.unwrap_or(Isolation::Serializable),
+                let isolation = match &action {
+                    Some(Action::Sql { query, .. }) => Isolation::of_statement(query),
+                    _ if self.conflicts < MAX_CONFLICTS => Isolation::Serializable,
+                    _ => Isolation::Alone,
                 };
                 match host.store.begin(limit, isolation).await {
                     Ok(transaction) => self.open.insert((transaction, Instant::now() + limit)),
@@ -113,7 +116,7 @@ impl Sql {
         let Some((transaction, _)) = self.open.take() else { return Ok(Input::RolledBack(SqlError::TimedOut)) };
         match handle.commit(transaction, change).await {
             Ok(()) => {
-                self.isolation = None;
+                self.conflicts = 0;
                 Ok(Input::Saved)
             }
             Err(error) => self.fail(error).await,
@@ -124,16 +127,12 @@ impl Sql {
         self.open = None;
         match error {
             SqlError::NotHeld => return Err(Gone),
-            SqlError::Conflict(isolation) => {
-                if self.isolation.replace(isolation) == Some(isolation) {
-                    tracing::warn!("a transaction keeps conflicting with another program's writes, and runs again");
-                    tokio::time::sleep(RERUN_GAP).await;
-                }
-            }
+            SqlError::Conflict(_) => self.conflicts += 1,
+            SqlError::MustRunAlone => self.conflicts = MAX_CONFLICTS,
             SqlError::Interrupted(_) | SqlError::Unavailable(_) | SqlError::InDoubt(_) => {
                 tokio::time::sleep(RERUN_GAP).await
             }
-            SqlError::TimedOut | SqlError::Statement(_) | SqlError::RolledBack(_) => self.isolation = None,
+            SqlError::TimedOut | SqlError::Statement(_) | SqlError::RolledBack(_) => self.conflicts = 0,
         }
         Ok(Input::RolledBack(error))
     }
