@@ -21,7 +21,7 @@ pub trait Transaction: Send {
 /// On SQLite they always do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Isolation {
-    /// For a lone `select`, which waits for no other transaction.
+    /// For a lone `select`, which waits for no other transaction. It may conflict if it writes after all.
     Query,
     /// For any other lone statement, which has no earlier read that could be out of date.
     Statement,

@@ -42,6 +42,13 @@ const OURS: &str = "
         WHERE refclassid = 'pg_namespace'::regclass AND refobjid = '\"{schema}\"'::regnamespace UNION ALL
         SELECT oid FROM pg_class WHERE relnamespace = '\"{schema}\"'::regnamespace AND relkind = 'i')";
 
+/// A query that has written through a function must not commit beside a transaction that runs alone. It cannot wait for
+/// that one, which may be waiting for its rows.
+const LOCK_IF_WRITTEN: &str = "
+    DO $$ BEGIN
+        IF txid_current_if_assigned() IS NOT NULL THEN LOCK \"{schema}\".ps_transaction_lock IN ROW SHARE MODE NOWAIT; END IF;
+    END $$";
+
 struct Open {
     /// `None` once the transaction has ended.
     client: Option<Object>,
@@ -49,8 +56,7 @@ struct Open {
     /// Our schema, and all that is in it.
     ours: Vec<Oid>,
     deadline: Instant,
-    /// It is serializable.
-    has_snapshot: bool,
+    isolation: Isolation,
     memory: Arc<Memory>,
     waker: Waker,
 }
@@ -75,8 +81,7 @@ pub(super) async fn begin(
     waker: Waker,
 ) -> crate::Result<Box<dyn Transaction>> {
     let (client, pool) = (Some(flows.get().await?), flows.clone());
-    let has_snapshot = isolation == Isolation::Serializable;
-    let mut open = Open { client, pool, ours: Vec::new(), deadline: Instant::now(), has_snapshot, memory, waker };
+    let mut open = Open { client, pool, ours: Vec::new(), deadline: Instant::now(), isolation, memory, waker };
     // The server ends it too, in case this host stalls or dies with a flow's rows locked.
     let limit_ms = limit.as_millis().clamp(1, i32::MAX as u128 / 2) + 100;
     if let Some(client) = &open.client {
@@ -125,10 +130,14 @@ impl Open {
         sql.replace("{schema}", &self.pool.schema)
     }
 
+    fn has_snapshot(&self) -> bool {
+        self.isolation == Isolation::Serializable
+    }
+
     /// Without a snapshot there is nothing to conflict, so a function or a foreign server has raised that error.
     fn own_error(&self, error: SqlError) -> SqlError {
         match error {
-            SqlError::Conflict(cause) if !self.has_snapshot => SqlError::Statement(cause),
+            SqlError::Conflict(cause) if !self.has_snapshot() => SqlError::Statement(cause),
             other => other,
         }
     }
@@ -187,13 +196,14 @@ impl Transaction for Open {
         let (limit, silence) = (self.pool.timeout, || "the server does not answer".to_owned());
         // Deferred checks may wait for others, so they come before the batch takes any lock.
         let checks = format!("SET LOCAL statement_timeout = {left}; SET CONSTRAINTS ALL IMMEDIATE");
+        let is_query = self.isolation == Isolation::Query;
+        let lock = if is_query { self.named(LOCK_IF_WRITTEN) } else { String::new() };
+        let after = format!("SET LOCAL idle_in_transaction_session_timeout = {left}; {lock}");
         let session = self.client.as_mut().ok_or(SqlError::TimedOut)?;
-        let checked = timeout_at(
-            deadline,
-            session.reset(&checks, &format!("SET LOCAL idle_in_transaction_session_timeout = {left}")),
-        )
-        .await
-        .map_err(|_| SqlError::TimedOut)?;
+        let checked = timeout_at(deadline, session.reset(&checks, &after)).await.map_err(|_| SqlError::TimedOut)?;
+        if is_query && checked.as_ref().is_err_and(|error| error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE)) {
+            return Err(SqlError::Conflict("it has written beside a transaction that runs alone".to_owned()));
+        }
         match checked.map_err(|error| self.own_error(error.into())) {
             Err(SqlError::Statement(cause)) if self.is_connected().await => return Err(SqlError::RolledBack(cause)),
             Err(SqlError::Statement(cause)) => return Err(SqlError::Interrupted(cause)),
@@ -202,9 +212,9 @@ impl Transaction for Open {
 
         let client = self.client.as_ref().ok_or(SqlError::TimedOut)?;
         self.memory.forget(&batch);
-        let mut nested = Nested::new(&self.pool, client, self.has_snapshot);
+        let mut nested = Nested::new(&self.pool, client, self.has_snapshot());
         let applied = match rules::apply(&mut nested, &Memory::default(), Work::Batch(&batch)).await {
-            Ok(applied) if self.has_snapshot && applied.needs_latest_commits => return Err(SqlError::MustRunAlone),
+            Ok(applied) if self.has_snapshot() && applied.needs_latest_commits => return Err(SqlError::MustRunAlone),
             Err(error) if nested.has_conflicted => return Err(SqlError::Conflict(error.to_string())),
             applied => applied?,
         };
@@ -214,7 +224,7 @@ impl Transaction for Open {
         let committed =
             timeout(limit, client.batch_execute("COMMIT")).await.map_err(|_| SqlError::InDoubt(silence()))?;
         if let Err(failure) = committed.map_err(Failure) {
-            if self.has_snapshot && failure.0.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) {
+            if self.has_snapshot() && failure.0.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) {
                 return Err(failure.0.into());
             }
             // A foreign server commits first, and may refuse.

@@ -29,7 +29,7 @@ fn outcome(id: Uuid, commanded: Commanded) -> Result<(), Error> {
         Commanded::Overlaps(other) => Err(Error::Overlap(InstanceId(other))),
         Commanded::ChildHasCleanup(child) => Err(Error::InvalidRequest(format!(
             "its child {child} is still under way and has work to undo, and a rerun would start a second beside it; \
-             `retry` the instance, or first cancel that child"
+             `retry` the instance instead"
         ))),
         Commanded::Replaced => Err(Error::Replaced),
         Commanded::Unmatched(mismatch) => Err(unmatched(mismatch)),

@@ -195,12 +195,25 @@ async fn a_write_that_rests_on_an_outdated_read_conflicts() {
 
 #[needs(postgres)]
 #[tokio::test]
-async fn a_query_does_not_wait_for_a_transaction_that_runs_alone() {
-    let (_database, store) = fresh().await;
+async fn a_query_commits_beside_a_transaction_that_runs_alone_only_if_it_has_not_written() {
+    let (database, store) = fresh().await;
+    database.sql(
+        "CREATE TABLE public.stock AS SELECT 5 AS n;
+         CREATE FUNCTION public.take() RETURNS int LANGUAGE sql AS 'UPDATE stock SET n = n - 1 RETURNING n'",
+    );
+    let host = Host::join(&store, "a").await;
+    let commit = async |query| {
+        let mut transaction = store.begin(LONG, Isolation::of_statement(query)).await.unwrap();
+        ask(&mut *transaction, query).await;
+        transaction.commit(host.batch()).await.map(drop)
+    };
+    assert_eq!(commit("select take()").await, Ok(()));
+
     let _alone = store.begin(LONG, Isolation::Alone).await.unwrap();
-    let query = " SELECT 1 AS n";
-    let mut beside = store.begin(Duration::from_secs(60), Isolation::of_statement(query)).await.unwrap();
-    assert_eq!(ask(&mut *beside, query).await, json!({ "n": 1 }));
+
+    assert_eq!(commit(" SELECT n FROM stock").await, Ok(()));
+    assert!(matches!(commit("select take()").await, Err(SqlError::Conflict(_))));
+    assert_eq!(database.sql("SELECT n FROM stock"), "4");
 }
 
 #[needs(postgres)]

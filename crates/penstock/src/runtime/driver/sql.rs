@@ -65,7 +65,7 @@ pub(super) fn hide_secrets(mut input: Input, machine: &Machine) -> Input {
 pub(super) struct Sql {
     /// The transaction that is open, if one is, and its deadline.
     open: Option<(Box<dyn Transaction>, Instant)>,
-    /// How often in a row a block has conflicted.
+    /// How often in a row a transaction has conflicted.
     conflicts: u8,
 }
 
@@ -82,7 +82,8 @@ impl Sql {
             None => {
                 let limit = host.settings.persistence.transaction_timeout;
                 let isolation = match &action {
-                    Some(Action::Sql { query, .. }) => Isolation::of_statement(query),
+                    Some(Action::Sql { query, .. }) if self.conflicts == 0 => Isolation::of_statement(query),
+                    Some(Action::Sql { .. }) => Isolation::Statement,
                     _ if self.conflicts < MAX_CONFLICTS => Isolation::Serializable,
                     _ => Isolation::Alone,
                 };
