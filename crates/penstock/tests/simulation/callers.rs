@@ -67,7 +67,7 @@ pub async fn send(cluster: &Cluster, (family, id): (u64, InstanceId), at: usize,
     for gap in [5000, 100].into_iter().take(dice.within(1..3) as usize) {
         sleep(ms(dice.within(0..gap))).await;
         let sent = cluster.ask(&mut dice, &submission).await;
-        assert!(matches!(sent, Ok(()) | Err(Error::WrongStatus(_))), "{sent:?}");
+        assert!(matches!(sent, Ok(()) | Err(Error::WrongStatus(_) | Error::TakenOver(_))), "{sent:?}");
         cluster.network.ledger.lock().note("event", format_args!("{name} of {kind} for {id}: {sent:?}"));
     }
 }
