@@ -48,13 +48,14 @@ def test_a_task_that_is_just_a_step_runs_unless_it_is_cancelled(replay):
     assert (test.run(), test.steps) == (None, ["mail"])
 
 
-def test_the_loser_of_a_race_is_not_taken_for_a_missing_await(replay, caplog):
-    async def tidy(flow):
-        try:
-            await flow.listen("never", "never")
-        finally:
-            await charge(flow)
+async def tidy(flow):
+    try:
+        await flow.listen("never", "never")
+    finally:
+        await charge(flow)
 
+
+def test_the_loser_of_a_race_is_not_taken_for_a_missing_await(replay, caplog):
     async def cleans_up(flow, _):
         await flow.race(tidy(flow), flow.sleep("late", "1h"))
         return "done"
@@ -112,12 +113,6 @@ def test_a_failed_task_that_was_awaited_read_cancelled_or_raced_does_not_fault_t
 
 
 def test_a_cancelled_task_whose_clean_up_fails_does_not_fault_the_instance(replay):
-    async def tidy(flow):
-        try:
-            await flow.listen("never", "never")
-        finally:
-            await charge(flow)
-
     async def function(flow, _):
         task = asyncio.create_task(tidy(flow))
         await flow.sleep("first", "1h")

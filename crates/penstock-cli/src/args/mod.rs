@@ -351,7 +351,7 @@ pub struct Start {
     #[arg(long, value_name = "LEVEL")]
     pub priority: Option<Priority>,
     /// Makes the start safe to repeat. With --inputs, each line's key is KEY:LINE
-    #[arg(long, conflicts_with = "quick", value_parser = instances::not_empty)]
+    #[arg(long, conflicts_with = "quick", value_parser = not_empty)]
     pub key: Option<String>,
     /// Instances that differ in it take turns [default: the flow's own]
     #[arg(long, value_name = "KEY", value_parser = not_empty, conflicts_with = "quick")]

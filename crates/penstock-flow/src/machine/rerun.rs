@@ -117,14 +117,6 @@ fn way_to<'f>(flow: &'f Flow, name: &'f str) -> Result<Vec<Stop<'f>>, String> {
     }
 }
 
-impl Beginnings {
-    /// Whether the instance, which ended in the first of these versions, had come to the task `from` of the second.
-    pub fn has_begun(&self, from: &str, versions: [&Flow; 2]) -> bool {
-        let stop = way_to(versions[1], from).ok().and_then(|mut way| way.pop());
-        stop.is_some_and(|stop| self.of(&stop.names, stop.calls, versions).is_some())
-    }
-}
-
 impl Flow {
     /// Finds what would keep any instance from being run again from this task.
     pub fn check_rerun(&self, from: &str) -> Result<(), String> {
@@ -146,13 +138,14 @@ struct Known<'a> {
 
 impl Machine {
     /// For a machine that has had no turn. The effects have what tasks had done to the labels by then.
+    /// Tells whether the earlier instance had come to the task.
     pub fn begin_at(
         &mut self,
         Rerun { from, earlier, input, context, map, mut original }: Rerun<'_>,
         beginnings: &Beginnings,
         now: Timestamp,
         effects: &mut Effects,
-    ) -> Result<(), String> {
+    ) -> Result<bool, String> {
         let flow = self.flow.clone();
         let (way, versions) = (way_to(&flow, from)?, [earlier, &flow]);
         let began = way.last().and_then(|stop| beginnings.of(&stop.names, stop.calls, versions));
@@ -188,9 +181,11 @@ impl Machine {
             *root = Some(begun);
             Ok::<_, String>(known.scopes)
         })?;
-        let Some((original, _)) = original else { return Ok(()) };
-        let versions = Versions { old: earlier, new: &flow, map };
-        original.share_undos(self, versions, began, &scopes).map_err(|conflict| conflict.to_string())
+        if let Some((original, _)) = original {
+            let versions = Versions { old: earlier, new: &flow, map };
+            original.share_undos(self, versions, began, &scopes).map_err(|conflict| conflict.to_string())?;
+        }
+        Ok(began.is_some())
     }
 
     /// The rerun that has taken over its work.

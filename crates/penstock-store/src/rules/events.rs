@@ -158,12 +158,13 @@ impl<'e> Dispatcher<'e> {
         let (most, mut counts, mut outcomes) = (unit.batch.max_inbox.unwrap_or(MAX_INBOX), Vec::new(), Vec::new());
         let mut reruns = Vec::new();
         for id in addressees {
-            let faulted = unit.record(id).filter(|it| it.progress.status == Status::Faulted).map(|it| it.identity.seq);
-            reruns.extend(faulted.map(|seq| (id, unit.db.send(instances::label_named(seq, TAKEN_OVER_LABEL)))));
-            match unit.record(id).map(|record| record.identity.seq) {
-                Some(seq) => counts.push((seq, unit.db.send(events::count_waiting(seq, most)))),
-                None => outcomes.push((id, unit.db.send(instances::has_outcome(id)))),
-            }
+            let Some(record) = unit.record(id) else {
+                outcomes.push((id, unit.db.send(instances::has_outcome(id))));
+                continue;
+            };
+            let (seq, is_faulted) = (record.identity.seq, record.progress.status == Status::Faulted);
+            reruns.extend(is_faulted.then(|| (id, unit.db.send(instances::label_named(seq, TAKEN_OVER_LABEL)))));
+            counts.push((seq, unit.db.send(events::count_waiting(seq, most))));
         }
         let (known, triggers, waiting, messages, vanished, planned, has_broadcasts, last_event) = Default::default();
         let audiences = Audiences::read(unit, &topics, allowances).await?;

@@ -82,18 +82,16 @@ impl Host {
         let (given_input, context) = (prepared.input.clone(), prepared.context.clone());
         let taken_over = original.as_mut().map(|read| read.draft.parts());
         let rerun = Rerun { from, earlier: &earlier, input: given_input, context, map, original: taken_over };
-        let mut replaces_children = true;
-        let begun = if earlier.is_code || chosen.flow.is_code {
+        // A rerun from a task that the original never came to builds on that one's children, and replaces none.
+        let replaces_children = if earlier.is_code || chosen.flow.is_code {
             let journal = self.whole_journal(id).await?;
-            machine.begin_after(rerun, &journal, now, effects)
+            machine.begin_after(rerun, &journal, now, effects).map(|()| true)
         } else {
             let mut beginnings = self.beginnings(id, input).await?;
             beginnings.rename(map);
-            // A rerun from a task that the original never came to builds on that one's children.
-            replaces_children = beginnings.has_begun(from, [&earlier, &chosen.flow]);
             pace::heavy(prepared.largest.load(Relaxed), || machine.begin_at(rerun, &beginnings, now, effects))
         };
-        begun.map_err(Error::InvalidRequest)?;
+        let replaces_children = replaces_children.map_err(Error::InvalidRequest)?;
         let original: Option<Box<Checkpoint>> = match original {
             Some(Read { stored, draft: mut original, .. }) => {
                 original.parts().1.history.push(prepared.entry(format!("left its work to the rerun {new_id}"), now));

@@ -125,5 +125,5 @@ fn a_cancelled_rerun_is_run_again_from_the_first_task_that_it_undid() {
         new.machine.begin_at(rerun, &first.beginnings, at(0), &mut Effects::default())
     };
     assert!(again("b").unwrap_err().contains("builds on the work of `a`"));
-    assert_eq!(again("a"), Ok(()));
+    assert_eq!(again("a"), Ok(false));
 }
